@@ -1,0 +1,140 @@
+//! Where a broker is.
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+/// Where a broker is: its folder, or only a socket that leads to it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Place {
+    folder: Option<PathBuf>,
+    socket: PathBuf,
+    reason: &'static str,
+}
+
+/// Why a [`Place`] cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum PlaceError {
+    /// There is no home folder to hold the default one.
+    #[error("cannot find the home folder; set HOME, or name the broker's folder in UNWEDGE_DIR")]
+    NoHome,
+    /// The path does not fit in a Unix socket address.
+    #[error(
+        "the socket path {} is too long: {} bytes, and this system allows {limit}; choose a shorter folder",
+        path.display(), path.as_os_str().len()
+    )]
+    #[non_exhaustive]
+    TooLong {
+        /// The socket's path.
+        path: PathBuf,
+        /// The most bytes that fit.
+        limit: usize,
+    },
+    /// Another user owns the folder, and could pose as the broker.
+    #[error("{} belongs to another user (uid {owner}); choose a folder of your own", path.display())]
+    #[non_exhaustive]
+    NotOwned {
+        /// The folder.
+        path: PathBuf,
+        /// Its owner's uid.
+        owner: u32,
+    },
+    /// The folder is a shared one such as `/tmp`, which must not be made private.
+    #[error("{} is shared between users; choose a folder inside it", path.display())]
+    #[non_exhaustive]
+    Shared {
+        /// The folder.
+        path: PathBuf,
+    },
+    /// The system refused an operation.
+    #[error("cannot use {}: {error}", path.display())]
+    #[non_exhaustive]
+    Io {
+        /// The file or folder.
+        path: PathBuf,
+        /// The system's error.
+        error: io::Error,
+    },
+}
+
+impl PlaceError {
+    pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |error| Self::Io { path: path.into(), error }
+    }
+}
+
+impl Place {
+    /// The broker that keeps its socket and files in `folder`.
+    pub fn in_folder(folder: impl AsRef<Path>) -> Self {
+        let folder = absolute(folder.as_ref());
+        Self { socket: folder.join("broker.sock"), folder: Some(folder), reason: "it was named" }
+    }
+
+    /// The broker behind `socket`, perhaps on another machine. None is ever started there.
+    pub fn at_socket(socket: impl AsRef<Path>) -> Self {
+        Self { folder: None, socket: absolute(socket.as_ref()), reason: "it was named" }
+    }
+
+    /// The broker's folder, unless only its socket is known.
+    pub fn folder(&self) -> Option<&Path> {
+        self.folder.as_deref()
+    }
+
+    /// The broker's socket.
+    pub fn socket(&self) -> &Path {
+        &self.socket
+    }
+
+    /// Why this place was chosen, for people to read.
+    pub fn reason(&self) -> &str {
+        self.reason
+    }
+
+    pub(crate) fn because(self, reason: &'static str) -> Self {
+        Self { reason, ..self }
+    }
+
+    /// Checks that a client may connect here. A missing folder passes.
+    pub(crate) fn check(&self) -> Result<(), PlaceError> {
+        let limit = if cfg!(target_os = "linux") { 107 } else { 103 };
+        if self.socket.as_os_str().len() > limit {
+            return Err(PlaceError::TooLong { path: self.socket.clone(), limit });
+        }
+        let Some(folder) = self.folder() else { return Ok(()) };
+        match fs::metadata(folder) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            Err(error) => Err(PlaceError::at(folder)(error)),
+            Ok(meta) if !meta.is_dir() => {
+                Err(PlaceError::at(folder)(io::ErrorKind::NotADirectory.into()))
+            }
+            Ok(meta) if meta.uid() != rustix::process::geteuid().as_raw() => {
+                Err(PlaceError::NotOwned { path: folder.into(), owner: meta.uid() })
+            }
+            Ok(meta) if meta.mode() & 0o1002 == 0o1002 => {
+                Err(PlaceError::Shared { path: folder.into() })
+            }
+            Ok(_) => Ok(()),
+        }
+    }
+
+    /// Makes the folder ready for a broker: there, ours and private.
+    pub(crate) fn prepare(&self) -> Result<(), PlaceError> {
+        self.check()?;
+        let Some(folder) = self.folder() else { return Ok(()) };
+        create_private(folder).map_err(PlaceError::at(folder))?;
+        // Someone else may have made it since the first look.
+        self.check()?;
+        fs::set_permissions(folder, Permissions::from_mode(0o700)).map_err(PlaceError::at(folder))
+    }
+}
+
+pub(crate) fn create_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+/// A place is handed to children that may run in other folders.
+fn absolute(path: &Path) -> PathBuf {
+    std::path::absolute(path).unwrap_or_else(|_| path.into())
+}

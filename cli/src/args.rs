@@ -1,0 +1,90 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{CommandFactory, Parser};
+use unwedge_tokio::{Place, Settings};
+
+use crate::exit::{self, Failure};
+
+/// Keeps AI agents from hanging: on each other, or on a tool.
+#[derive(Debug, Parser)]
+#[command(name = "unwedge", version, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Subcommand,
+    #[command(flatten)]
+    pub place: PlaceFlags,
+}
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Subcommand {
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(unwedge completions bash)")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Which broker")]
+pub struct PlaceFlags {
+    /// The broker's folder [env: UNWEDGE_DIR]
+    #[arg(long, global = true, value_name = "FOLDER", conflicts_with = "socket")]
+    dir: Option<PathBuf>,
+    /// Connect to this socket, and never start a broker [env: UNWEDGE_SOCKET]
+    #[arg(long, global = true, value_name = "PATH")]
+    socket: Option<PathBuf>,
+    /// See only the sessions of this scope [env: UNWEDGE_SCOPE, PI_INTERCOM_SCOPE_ID]
+    #[arg(long, global = true, value_name = "NAME")]
+    scope: Option<String>,
+}
+
+impl PlaceFlags {
+    /// The environment's settings, with these flags on top.
+    pub fn settings(self) -> Settings {
+        let mut settings = Settings::from_env();
+        if let Some(place) = self.socket.map(Place::at_socket).or(self.dir.map(Place::in_folder)) {
+            settings = settings.with_place(place);
+        }
+        if let Some(scope) = self.scope {
+            settings = settings.with_scope(scope);
+        }
+        settings
+    }
+}
+
+impl Cli {
+    /// Parses the process's arguments, or prints why not and gives the exit code.
+    pub fn from_env() -> Result<Self, ExitCode> {
+        Self::try_parse().map_err(|error| {
+            let _ = error.print();
+            // Under `run`, every low code belongs to the child.
+            let lenient = Self::command().ignore_errors(true).try_get_matches();
+            let running = lenient.is_ok_and(|matches| matches.subcommand_name() == Some("run"));
+            ExitCode::from(match (error.use_stderr(), running) {
+                (false, _) => 0,
+                (true, false) => exit::USAGE,
+                (true, true) => exit::RUN_FAILED,
+            })
+        })
+    }
+}
+
+/// Parses a flag's duration, which must not be zero.
+pub fn timeout(text: &str) -> Result<Duration, String> {
+    match unwedge_tokio::parse_duration(text) {
+        Ok(Duration::ZERO) => Err("it must be more than zero; try 500ms, 1.5s or 1h30m".into()),
+        parsed => parsed.map_err(|error| error.to_string()),
+    }
+}
+
+pub fn completions(shell: clap_complete::Shell) -> Result<ExitCode, Failure> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "unwedge", &mut script);
+    exit::print(&script)?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,45 @@
+//! How a command ends: its output, its complaint and its exit code.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+pub const ERROR: u8 = 1;
+pub const USAGE: u8 = 2;
+pub const DEADLOCK: u8 = 3;
+pub const NO_SESSION: u8 = 4;
+pub const LOST: u8 = 5;
+pub const TIMED_OUT: u8 = 124;
+/// `run` itself failed, as opposed to its child.
+pub const RUN_FAILED: u8 = 125;
+
+/// A command's failure: an exit code, and what to say on stderr.
+#[derive(Debug)]
+pub struct Failure {
+    code: u8,
+    message: Option<String>,
+}
+
+impl Failure {
+    pub fn new(code: u8, cause: impl Display) -> Self {
+        Self { code, message: Some(format!("unwedge: {cause}")) }
+    }
+
+    pub fn report(self) -> ExitCode {
+        if let Some(message) = self.message {
+            let _ = writeln!(io::stderr(), "{message}");
+        }
+        self.code.into()
+    }
+}
+
+/// Writes to stdout. If its reader has gone, as `head` does, the command ends quietly.
+pub fn print(bytes: impl AsRef<[u8]>) -> Result<(), Failure> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush()).map_err(|error| {
+        match error.kind() {
+            io::ErrorKind::BrokenPipe => Failure { code: 0, message: None },
+            _ => Failure::new(ERROR, format_args!("cannot write to stdout: {error}")),
+        }
+    })
+}

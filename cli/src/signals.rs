@@ -1,0 +1,29 @@
+//! The signals that ask a command to stop.
+
+use std::future::poll_fn;
+use std::io;
+use std::task::Poll;
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+/// SIGINT, SIGTERM and SIGHUP, caught from the moment that this is made.
+#[derive(Debug)]
+pub struct Stop(Vec<(SignalKind, Signal)>);
+
+impl Stop {
+    pub fn listen() -> io::Result<Self> {
+        let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
+        kinds.into_iter().map(|kind| Ok((kind, signal(kind)?))).collect::<Result<_, _>>().map(Self)
+    }
+
+    /// Waits for the next one, and gives the exit code that stands for it: 128 + its number.
+    pub async fn next(&mut self) -> u8 {
+        poll_fn(|cx| {
+            let mut caught = self.0.iter_mut().filter_map(|(kind, signal)| {
+                signal.poll_recv(cx).is_ready().then(|| 128 + kind.as_raw_value() as u8)
+            });
+            caught.next().map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
+    }
+}

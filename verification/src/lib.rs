@@ -1,0 +1,1 @@
+//! Checks of the code that ships: shared by the tests here and by the fuzz targets.
