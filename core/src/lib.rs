@@ -14,11 +14,24 @@
 
 extern crate alloc;
 
+mod graph;
+mod info;
+mod ledger;
+mod peer;
 mod time;
 mod units;
 
+pub use graph::{Edge, EdgeKind, Graph};
+pub use info::{BrokerStatus, SessionInfo};
+pub use ledger::{Ended, Ending, Ledger, MAX_WAITS, Refusal, SessionId, Wait, WaitId};
+pub use peer::{Cycle, Peer};
 pub use time::Instant;
 pub use units::{ParseError, parse_duration, parse_size};
 
 #[doc(hidden)]
+pub use peer::{Inert, closest_name};
+#[doc(hidden)]
 pub use units::{parse_millis, show_duration};
+
+/// How long an ask waits for its reply, unless it is told otherwise.
+pub const DEFAULT_ASK_TIMEOUT: core::time::Duration = core::time::Duration::from_secs(600);

@@ -1,0 +1,88 @@
+//! What a broker tells about its sessions and itself.
+
+use alloc::collections::BTreeMap;
+use alloc::string::String;
+use core::time::Duration;
+
+use crate::Peer;
+
+/// A session, with what it has said about itself. On a hub, that is only its name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SessionInfo {
+    pub(crate) peer: Peer,
+    pub(crate) cwd: Option<String>,
+    pub(crate) model: Option<String>,
+    pub(crate) status: Option<String>,
+    pub(crate) pid: Option<u32>,
+}
+
+impl SessionInfo {
+    #[doc(hidden)]
+    pub fn local(peer: Peer) -> Self {
+        Self { peer, cwd: None, model: None, status: None, pid: None }
+    }
+
+    /// Its id and name.
+    pub fn peer(&self) -> &Peer {
+        &self.peer
+    }
+
+    /// The folder that it works in.
+    pub fn cwd(&self) -> Option<&str> {
+        self.cwd.as_deref()
+    }
+
+    /// Its model, or the kind of program that it is.
+    pub fn model(&self) -> Option<&str> {
+        self.model.as_deref()
+    }
+
+    /// What it says that it is doing.
+    pub fn status(&self) -> Option<&str> {
+        self.status.as_deref()
+    }
+
+    /// Its process id, on its own machine.
+    pub fn pid(&self) -> Option<u32> {
+        self.pid
+    }
+}
+
+/// A broker's version, limits and counters.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "camelCase"))]
+pub struct BrokerStatus {
+    pub(crate) version: String,
+    pub(crate) pid: u32,
+    pub(crate) uptime_ms: u64,
+    pub(crate) limits: BTreeMap<String, u64>,
+    pub(crate) counters: BTreeMap<String, u64>,
+}
+
+impl BrokerStatus {
+    /// The version of unwedge that it runs.
+    pub fn version(&self) -> &str {
+        &self.version
+    }
+
+    /// Its process id, on its own machine.
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    /// How long it has run.
+    pub fn uptime(&self) -> Duration {
+        Duration::from_millis(self.uptime_ms)
+    }
+
+    /// Its limits, by name.
+    pub fn limits(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.limits.iter().map(|(name, &value)| (name.as_str(), value))
+    }
+
+    /// What it holds now and has done so far, by name, across all scopes.
+    pub fn counters(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.counters.iter().map(|(name, &value)| (name.as_str(), value))
+    }
+}

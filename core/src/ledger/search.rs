@@ -1,0 +1,109 @@
+//! Whether a new edge would close a cycle.
+
+use alloc::collections::{BTreeMap, VecDeque, btree_set};
+use alloc::vec;
+use alloc::vec::Vec;
+use core::ops::ControlFlow;
+
+use super::{Ledger, SessionId, WaitId};
+
+/// The cycle that an edge `from → to` would close, starting at `from`, with `ignored` left out.
+///
+/// One search runs forward from `to` and one backward from `from`, an edge each in turn. Either
+/// alone gives the answer, so the cost is that of the smaller side: a chain grows from either end
+/// in constant time for each link.
+pub(super) fn cycle<T>(
+    ledger: &Ledger<T>,
+    from: SessionId,
+    to: SessionId,
+    ignored: Option<WaitId>,
+) -> Option<Vec<SessionId>> {
+    if from == to {
+        return Some(vec![from]);
+    }
+    let mut forward = Search::new(ledger, Direction::Forward, to, from, ignored);
+    let mut backward = Search::new(ledger, Direction::Backward, from, to, ignored);
+    loop {
+        if let ControlFlow::Break(trail) = forward.step() {
+            // The trail runs from `from` back to `to`.
+            return trail.map(|mut cycle| {
+                cycle[1..].reverse();
+                cycle
+            });
+        }
+        if let ControlFlow::Break(trail) = backward.step() {
+            // The trail runs from `to` on to `from`.
+            return trail.map(|mut cycle| {
+                cycle.rotate_right(1);
+                cycle
+            });
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Direction {
+    Forward,
+    Backward,
+}
+
+impl Direction {
+    fn edges<T>(self, ledger: &Ledger<T>, session: SessionId) -> btree_set::Iter<'_, WaitId> {
+        let node = &ledger.sessions[&session];
+        match self {
+            Self::Forward => node.outbound.iter(),
+            Self::Backward => node.inbound.iter(),
+        }
+    }
+}
+
+/// A breadth-first search that can stop after any edge.
+struct Search<'a, T> {
+    ledger: &'a Ledger<T>,
+    direction: Direction,
+    goal: SessionId,
+    ignored: Option<WaitId>,
+    at: SessionId,
+    edges: btree_set::Iter<'a, WaitId>,
+    queue: VecDeque<SessionId>,
+    /// The graph has no cycle, so the start never gets an entry.
+    reached_from: BTreeMap<SessionId, SessionId>,
+}
+
+impl<'a, T> Search<'a, T> {
+    fn new(
+        ledger: &'a Ledger<T>,
+        direction: Direction,
+        at: SessionId,
+        goal: SessionId,
+        ignored: Option<WaitId>,
+    ) -> Self {
+        let (edges, queue, reached_from) =
+            (direction.edges(ledger, at), VecDeque::new(), BTreeMap::new());
+        Self { ledger, direction, goal, ignored, at, edges, queue, reached_from }
+    }
+
+    /// Breaks with the trail from the goal back to the start, or `None` if there is no way.
+    fn step(&mut self) -> ControlFlow<Option<Vec<SessionId>>> {
+        let Some(&id) = self.edges.next() else {
+            let Some(next) = self.queue.pop_front() else { return ControlFlow::Break(None) };
+            (self.at, self.edges) = (next, self.direction.edges(self.ledger, next));
+            return ControlFlow::Continue(());
+        };
+        let wait = &self.ledger.waits[&id];
+        let next = match self.direction {
+            Direction::Forward => wait.to,
+            Direction::Backward => wait.from,
+        };
+        if !wait.blocking || Some(id) == self.ignored || self.reached_from.contains_key(&next) {
+            return ControlFlow::Continue(());
+        }
+        self.reached_from.insert(next, self.at);
+        if next == self.goal {
+            let trail = core::iter::successors(Some(next), |at| self.reached_from.get(at).copied());
+            return ControlFlow::Break(Some(trail.collect()));
+        }
+        self.queue.push_back(next);
+        ControlFlow::Continue(())
+    }
+}

@@ -1,0 +1,123 @@
+//! Sessions as people see them.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::fmt::{self, Display, Write};
+
+/// A session's identity. It displays as its name or else its id, with control characters escaped.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct Peer {
+    id: String,
+    name: Option<String>,
+    #[cfg_attr(feature = "serde", serde(rename = "oneShot", default))]
+    one_shot: bool,
+}
+
+impl Peer {
+    #[doc(hidden)]
+    pub fn new(id: String, name: Option<String>, one_shot: bool) -> Self {
+        Self { id, name: name.filter(|name| !name.trim().is_empty()), one_shot }
+    }
+
+    /// Its id, which always addresses this very session.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Its name, which on a broker may be shared or change.
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    /// Whether it is a passing client such as `unwedge ask`, whose name is only a label.
+    pub fn is_one_shot(&self) -> bool {
+        self.one_shot
+    }
+}
+
+impl Display for Peer {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Inert(self.name().unwrap_or(&self.id)).fmt(out)
+    }
+}
+
+/// Another session's text, displayed on one line and unable to drive a terminal.
+#[derive(Clone, Copy, Debug)]
+pub struct Inert<'a>(pub &'a str);
+
+impl Display for Inert<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let reorders = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        self.0.chars().try_for_each(|c| match c.is_control() || reorders(c) {
+            true => c.escape_default().fmt(out),
+            false => out.write_char(c),
+        })
+    }
+}
+
+/// A cycle of waits that a refused ask would have closed. It displays as `c → a → b → c`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cycle(Vec<Peer>);
+
+impl Cycle {
+    #[doc(hidden)]
+    pub fn new(sessions: Vec<Peer>) -> Self {
+        Self(sessions)
+    }
+
+    /// The refused session, its target, and so on to the one that waits for the refused session.
+    pub fn sessions(&self) -> &[Peer] {
+        &self.0
+    }
+
+    /// The refusal in words: what happened, and what to do instead.
+    #[doc(hidden)]
+    pub fn refusal(&self) -> String {
+        let advice = match self.sessions() {
+            [first, .., last] => {
+                alloc::format!("{last} is already waiting for {first}: answer or finish that first")
+            }
+            _ => "A session cannot wait for itself: go on without the answer".into(),
+        };
+        alloc::format!(
+            "Mutual ask refused: it would deadlock ({self}). {advice}, or send a message that needs no reply."
+        )
+    }
+}
+
+impl Display for Cycle {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|peer| write!(out, "{peer} → "))?;
+        self.0.first().map_or(Ok(()), |first| first.fmt(out))
+    }
+}
+
+/// The name that `typed` is most likely a slip for, if any is near.
+pub fn closest_name<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    // The cut bounds the work for each name.
+    let letters =
+        |text: &str| -> Vec<char> { text.chars().take(64).flat_map(char::to_lowercase).collect() };
+    let typed = letters(typed);
+    let near = names.filter_map(|name| {
+        let candidate = letters(name);
+        let slips = edit_distance(&typed, &candidate);
+        let longer = typed.len().max(candidate.len());
+        let begun = !typed.is_empty() && candidate.starts_with(&typed);
+        (begun || slips <= longer.div_ceil(2).min(longer.saturating_sub(1)))
+            .then_some((slips, name))
+    });
+    near.min().map(|(_, name)| name)
+}
+
+fn edit_distance(left: &[char], right: &[char]) -> usize {
+    let mut row: Vec<usize> = (0..=right.len()).collect();
+    for (i, a) in left.iter().enumerate() {
+        let mut diagonal = core::mem::replace(&mut row[0], i + 1);
+        for (j, b) in right.iter().enumerate() {
+            let best = (diagonal + usize::from(a != b)).min(row[j] + 1).min(row[j + 1] + 1);
+            diagonal = core::mem::replace(&mut row[j + 1], best);
+        }
+    }
+    row[right.len()]
+}
