@@ -16,6 +16,10 @@ pub(crate) fn now<R: Runtime>() -> Instant {
     Instant::ZERO + R::now().saturating_duration_since(origin)
 }
 
+pub(crate) fn to_std(instant: Instant) -> std::time::Instant {
+    *ORIGIN + instant.duration_since(Instant::ZERO)
+}
+
 pub(crate) fn unix_millis() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
 }
@@ -38,9 +42,7 @@ impl<R: Runtime> Alarm<R> {
         let deadline = deadline.min(now + Self::FARTHEST);
         // An earlier timer is kept: one needless wake-up is cheaper than moving it every time.
         self.0.take_if(|(armed, _)| *armed > deadline || *armed <= now);
-        let (_, timer) = self.0.get_or_insert_with(|| {
-            (deadline, R::Timer::at(*ORIGIN + deadline.duration_since(Instant::ZERO)))
-        });
+        let (_, timer) = self.0.get_or_insert_with(|| (deadline, R::Timer::at(to_std(deadline))));
         if timer.poll(cx).is_ready() {
             self.0 = None;
             cx.waker().wake_by_ref();

@@ -5,23 +5,29 @@
 
 #![cfg(unix)]
 
+mod ask;
 mod clock;
 mod place;
 mod runtime;
 mod settings;
 mod socket;
+mod sync;
 mod sys;
 
 pub use api::*;
+pub use ask::{Ask, Hub, Session, WaitGuard};
 
 /// The items that have no runtime parameter, which each adapter exports as they are.
 #[doc(hidden)]
 pub mod api {
+    pub use unwedge_core::{BrokerStatus, Cycle, Edge, EdgeKind, Graph, Peer, SessionInfo};
     pub use unwedge_core::{ParseError, parse_duration, parse_size};
 
     #[doc(hidden)]
     pub use unwedge_core::show_duration;
 
+    pub use crate::ask::error::{AskError, JoinError};
+    pub use crate::ask::message::{Attachment, Delivery, Message, MessageId};
     pub use crate::place::{Place, PlaceError};
     pub use crate::settings::Settings;
 }
@@ -39,5 +45,14 @@ macro_rules! export_api {
     ($runtime:ty) => {
         #[doc(inline)]
         pub use $crate::api::*;
+
+        /// A meeting place for sessions in one process.
+        pub type Hub = $crate::Hub<$runtime>;
+        /// One agent's place among the others, on a [`Hub`] or through a broker.
+        pub type Session = $crate::Session<$runtime>;
+        /// An ask: a future of the reply. Dropping it withdraws the ask.
+        pub type Ask = $crate::Ask<$runtime>;
+        /// A declared wait, which lasts until this is dropped.
+        pub type WaitGuard = $crate::WaitGuard<$runtime>;
     };
 }

@@ -1,0 +1,219 @@
+//! What waits to be picked up by one session, and who is to be woken for it. It has no lock of its
+//! own: it lives under its link's.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::task::{Poll, Waker};
+
+use super::error::AskError;
+use super::link::{Answer, Outcome, Token};
+use super::message::Message;
+
+/// The most unread messages, and the most bytes of them, that a session holds.
+pub(crate) const MAX_UNREAD: usize = 65_536;
+pub(crate) const MAX_UNREAD_BYTES: usize = 64 << 20;
+
+/// Wakers to be woken once the lock is released, since a waker may run any code, also when dropped.
+#[derive(Debug, Default)]
+pub(crate) struct Wakes {
+    /// Nearly always there is just one, which needs no allocation.
+    first: Option<Waker>,
+    rest: Vec<Waker>,
+}
+
+impl Wakes {
+    pub(crate) fn push(&mut self, waker: Option<Waker>) {
+        match self.first {
+            None => self.first = waker,
+            Some(_) => self.rest.extend(waker),
+        }
+    }
+
+    /// Stores `waker` in `place`, unless it is there already.
+    pub(crate) fn store(&mut self, place: &mut Option<Waker>, waker: &Waker) {
+        if !place.as_ref().is_some_and(|old| old.will_wake(waker)) {
+            self.push(place.replace(waker.clone()));
+        }
+    }
+
+    pub(crate) fn wake(self) {
+        self.first.into_iter().chain(self.rest).for_each(Waker::wake);
+    }
+}
+
+/// What a listener waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Topic {
+    Inbox,
+    /// An ask to this session ended, or the session did.
+    Endings,
+}
+
+/// An open request, with `T` for what the link keeps about it.
+#[derive(Debug)]
+struct Slot<T> {
+    state: T,
+    outcome: Option<Outcome>,
+    waker: Option<Waker>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Desk<T> {
+    slots: BTreeMap<Token, Slot<T>>,
+    inbox: VecDeque<Message>,
+    inbox_bytes: usize,
+    listeners: Vec<(Token, Topic, Option<Waker>)>,
+    closed: bool,
+}
+
+impl<T> Desk<T> {
+    pub(crate) fn new() -> Self {
+        let (slots, inbox, listeners) = Default::default();
+        Self { slots, inbox, inbox_bytes: 0, listeners, closed: false }
+    }
+
+    pub(crate) fn open(&mut self, token: Token, state: T, waker: &Waker) {
+        self.slots.insert(token, Slot { state, outcome: None, waker: Some(waker.clone()) });
+    }
+
+    /// The link's state for a request that has not ended.
+    pub(crate) fn state(&mut self, token: Token) -> Option<&mut T> {
+        self.slots.get_mut(&token).filter(|slot| slot.is_open()).map(|slot| &mut slot.state)
+    }
+
+    /// The requests that have not ended.
+    pub(crate) fn requests(&mut self) -> impl Iterator<Item = (Token, &mut T)> {
+        let open = self.slots.iter_mut().filter(|(_, slot)| slot.is_open());
+        open.map(|(&token, slot)| (token, &mut slot.state))
+    }
+
+    /// Gives a request its outcome, unless it has ended. A reply then goes to the inbox, as late.
+    pub(crate) fn settle(&mut self, token: Token, outcome: Outcome, wakes: &mut Wakes) {
+        match self.slots.get_mut(&token).filter(|slot| slot.is_open()) {
+            Some(slot) => {
+                slot.outcome = Some(outcome);
+                wakes.push(slot.waker.take());
+            }
+            None => self.keep_reply(outcome, wakes),
+        }
+    }
+
+    pub(crate) fn poll_outcome(
+        &mut self,
+        token: Token,
+        waker: &Waker,
+        wakes: &mut Wakes,
+    ) -> Poll<Outcome> {
+        let Some(slot) = self.slots.get_mut(&token) else {
+            return Poll::Ready(Err(AskError::Closed));
+        };
+        let Some(outcome) = slot.outcome.take() else {
+            wakes.store(&mut slot.waker, waker);
+            return Poll::Pending;
+        };
+        if !matches!(outcome, Ok(Answer::Declared(_))) {
+            self.slots.remove(&token);
+        }
+        Poll::Ready(outcome)
+    }
+
+    /// Forgets a request, and returns its state if it had not ended.
+    pub(crate) fn withdraw(&mut self, token: Token, wakes: &mut Wakes) -> Option<T> {
+        let slot = self.slots.remove(&token)?;
+        let open = slot.is_open();
+        wakes.push(slot.waker);
+        // The replier was told that it arrived.
+        if let Some(outcome) = slot.outcome {
+            self.keep_reply(outcome, wakes);
+        }
+        open.then_some(slot.state)
+    }
+
+    fn keep_reply(&mut self, outcome: Outcome, wakes: &mut Wakes) {
+        if let Ok(Answer::Reply(reply)) = outcome {
+            self.deliver(Message { late: true, ..reply }, wakes);
+        }
+    }
+
+    pub(crate) fn deliver(&mut self, message: Message, wakes: &mut Wakes) {
+        self.inbox_bytes += weight(&message);
+        self.inbox.push_back(message);
+        self.notify(Topic::Inbox, wakes);
+    }
+
+    /// Takes back the first unread message that `wanted` picks.
+    pub(crate) fn take(&mut self, wanted: impl FnMut(&Message) -> bool) -> Option<Message> {
+        let message = self.inbox.remove(self.inbox.iter().position(wanted)?)?;
+        self.inbox_bytes -= weight(&message);
+        Some(message)
+    }
+
+    pub(crate) fn poll_recv(
+        &mut self,
+        listener: Option<(Token, &Waker)>,
+        wakes: &mut Wakes,
+    ) -> Poll<Option<Message>> {
+        let message = self.take(|_| true);
+        if message.is_some() || self.closed {
+            return Poll::Ready(message);
+        }
+        listener.map_or(Poll::Pending, |listener| self.listen(Topic::Inbox, listener, wakes))
+    }
+
+    pub(crate) fn unread(&self) -> usize {
+        self.inbox.len()
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.inbox.len() >= MAX_UNREAD || self.inbox_bytes >= MAX_UNREAD_BYTES
+    }
+
+    /// Arranges one wake-up, and is always pending.
+    pub(crate) fn listen<U>(
+        &mut self,
+        topic: Topic,
+        (token, waker): (Token, &Waker),
+        wakes: &mut Wakes,
+    ) -> Poll<U> {
+        match self.listeners.iter_mut().find(|(known, ..)| *known == token) {
+            Some((.., place)) => wakes.store(place, waker),
+            None => self.listeners.push((token, topic, Some(waker.clone()))),
+        }
+        Poll::Pending
+    }
+
+    pub(crate) fn forget_listener(&mut self, token: Token, wakes: &mut Wakes) {
+        self.listeners
+            .extract_if(.., |(known, ..)| *known == token)
+            .for_each(|(.., waker)| wakes.push(waker));
+    }
+
+    pub(crate) fn notify(&mut self, topic: Topic, wakes: &mut Wakes) {
+        self.listeners
+            .extract_if(.., |(_, wanted, _)| *wanted == topic)
+            .for_each(|(.., waker)| wakes.push(waker));
+    }
+
+    /// Ends every open request. What has arrived can still be picked up.
+    pub(crate) fn close(&mut self, wakes: &mut Wakes) {
+        self.closed = true;
+        for slot in self.slots.values_mut().filter(|slot| slot.is_open()) {
+            slot.outcome = Some(Err(AskError::Closed));
+            wakes.push(slot.waker.take());
+        }
+        self.listeners.drain(..).for_each(|(.., waker)| wakes.push(waker));
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.closed
+    }
+}
+
+impl<T> Slot<T> {
+    fn is_open(&self) -> bool {
+        matches!(self.outcome, None | Some(Ok(Answer::Declared(_))))
+    }
+}
+
+fn weight(message: &Message) -> usize {
+    message.text.len() + message.attachments.iter().map(|file| file.content.len()).sum::<usize>()
+}

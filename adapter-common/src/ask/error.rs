@@ -1,0 +1,113 @@
+//! Why asking fails.
+
+use std::time::Duration;
+
+use unwedge_core::{Cycle, Inert, Peer, show_duration};
+
+/// Why an ask, a send, a reply or a declared wait failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum AskError {
+    /// Waiting would have closed a cycle, so nothing was sent.
+    #[error("{}", cycle.refusal())]
+    #[non_exhaustive]
+    Deadlock {
+        /// The cycle, from this session on.
+        cycle: Cycle,
+    },
+    /// No session has that name or id.
+    #[error("no session is named {name:?}{}", did_you_mean(suggestion.as_deref()))]
+    #[non_exhaustive]
+    NotFound {
+        /// What was asked for.
+        name: String,
+        /// The closest name, if any is close.
+        suggestion: Option<String>,
+    },
+    /// Several sessions match.
+    #[error("several sessions match {name:?}; use a session's id instead")]
+    #[non_exhaustive]
+    Ambiguous {
+        /// What was asked for.
+        name: String,
+    },
+    /// The session has left. A send would be queued for it, but nobody may wait for it.
+    #[error("{name:?} is not connected, and asks are not queued; send a message instead")]
+    #[non_exhaustive]
+    NotConnected {
+        /// What was asked for.
+        name: String,
+    },
+    /// The other session left during the wait.
+    #[error("{peer} left without answering")]
+    #[non_exhaustive]
+    PeerLeft {
+        /// Who left.
+        peer: Peer,
+    },
+    /// No reply came in time. One that comes later arrives as a late message.
+    #[error("timed out: no reply within {}", show_duration(*after))]
+    #[non_exhaustive]
+    TimedOut {
+        /// The ask's timeout.
+        after: Duration,
+    },
+    /// The target replied that it failed.
+    #[error("{peer} failed: {reason}")]
+    #[non_exhaustive]
+    Failed {
+        /// Who failed.
+        peer: Peer,
+        /// Its own words, as they came.
+        reason: String,
+    },
+    /// The message is not an ask that this session may answer.
+    #[error("the message is not an ask to this session, so it takes no reply")]
+    NotAsked,
+    /// A limit was reached: a message's size, a full inbox or mailbox, or too many open asks.
+    #[error("{}", Inert(reason))]
+    #[non_exhaustive]
+    Limit {
+        /// Which limit.
+        reason: String,
+    },
+    /// The broker went away or does not answer. A message in flight may or may not have arrived.
+    #[error("the broker was lost")]
+    BrokerLost,
+    /// This session, or its hub, has been closed.
+    #[error("the session is closed")]
+    Closed,
+    /// It takes an unwedge broker, and this session has pi-intercom's, or a hub.
+    #[error("this needs an unwedge broker")]
+    Unsupported,
+    /// The broker refused for another reason.
+    #[error("the broker refused: {}", Inert(reason))]
+    #[non_exhaustive]
+    Rejected {
+        /// The broker's words.
+        reason: String,
+    },
+}
+
+fn did_you_mean(suggestion: Option<&str>) -> String {
+    suggestion.map(|name| format!("; did you mean {name:?}?")).unwrap_or_default()
+}
+
+/// Why a session could not join a hub.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum JoinError {
+    /// The name is empty, or only white space.
+    #[error("a session's name cannot be blank")]
+    BlankName,
+    /// Another session has the name, in some letter case.
+    #[error("the name {name:?} is taken")]
+    #[non_exhaustive]
+    NameTaken {
+        /// The name.
+        name: String,
+    },
+    /// The hub has been closed.
+    #[error("the hub is closed")]
+    Closed,
+}

@@ -1,0 +1,55 @@
+//! The user's handle on a hub.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use unwedge_core::{DEFAULT_ASK_TIMEOUT, Graph};
+use uuid::Uuid;
+
+use super::Session;
+use super::error::JoinError;
+use super::hub::Shared;
+use crate::clock;
+use crate::runtime::Runtime;
+
+/// A meeting place for sessions in one process. It needs no broker, socket or background task.
+///
+/// Clones are handles on the same hub, and its sessions keep it alive. Unlike a broker, it holds
+/// each name at most once, and keeps no mail for those who have left.
+#[derive(Debug)]
+pub struct Hub<R: Runtime>(Arc<Shared>, PhantomData<R>);
+
+impl<R: Runtime> Hub<R> {
+    /// A hub with no sessions.
+    pub fn new() -> Self {
+        Self(Arc::default(), PhantomData)
+    }
+
+    /// Adds a session. Others reach it by this name, in any letter case.
+    pub fn join(&self, name: impl AsRef<str>) -> Result<Session<R>, JoinError> {
+        let member = self.0.join(Uuid::new_v4().to_string(), name.as_ref())?;
+        Ok(Session::new(Arc::new(member), DEFAULT_ASK_TIMEOUT))
+    }
+
+    /// Who waits for whom, now.
+    pub fn graph(&self) -> Graph {
+        self.0.graph(clock::now::<R>())
+    }
+
+    /// Closes every session: open asks end with `AskError::Closed`, and nobody can join.
+    pub fn close(&self) {
+        self.0.close(clock::now::<R>());
+    }
+}
+
+impl<R: Runtime> Default for Hub<R> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<R: Runtime> Clone for Hub<R> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone(), PhantomData)
+    }
+}

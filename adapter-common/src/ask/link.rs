@@ -1,0 +1,104 @@
+//! What a session needs from the hub or the broker behind it.
+
+use std::fmt::Debug;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use unwedge_core::{BrokerStatus, Graph, Instant, Peer, SessionInfo};
+
+use super::error::AskError;
+use super::message::{Delivery, Message, MessageId};
+
+/// Names one request, or one listener, within the process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Token(pub(crate) u64);
+
+impl Token {
+    pub(crate) fn fresh() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+#[derive(Debug)]
+pub(crate) enum Request {
+    Post(Post),
+    Declare(Declared),
+    Sessions,
+    Graph,
+    Status,
+}
+
+#[derive(Debug)]
+pub(crate) struct Post {
+    pub(crate) to: Recipient,
+    pub(crate) text: String,
+    /// Present on an ask.
+    pub(crate) timeout: Option<Duration>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Recipient {
+    Named(String),
+    /// The sender of `ask`, whose text is left out.
+    Asker {
+        ask: Box<Message>,
+        failed: bool,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Declared {
+    /// This session waits for the named one.
+    For(String),
+    /// The named session waits for this one.
+    By(String),
+}
+
+#[derive(Debug)]
+pub(crate) enum Answer {
+    Reply(Message),
+    Sent(Delivery),
+    /// With the other session. The request stays open, and its next outcome is the wait's end.
+    Declared(Peer),
+    Sessions(Vec<SessionInfo>),
+    Graph(Graph),
+    Status(BrokerStatus),
+}
+
+pub(crate) type Outcome = Result<Answer, AskError>;
+
+/// A session's end of a hub or of a connection. No call blocks.
+pub(crate) trait Link: Debug + Send + Sync {
+    fn me(&self) -> &Peer;
+
+    /// The id that others see on the message that is posted under `token`.
+    fn message_id(&self, token: Token) -> MessageId;
+
+    /// Starts a request, and polls it once.
+    fn submit(&self, now: Instant, token: Token, request: Request, waker: &Waker) -> Poll<Outcome>;
+
+    fn poll_outcome(&self, now: Instant, token: Token, waker: &Waker) -> Poll<Outcome>;
+
+    /// Gives up on a request, and ends its wait.
+    fn withdraw(&self, now: Instant, token: Token);
+
+    /// Removes an ask's edge, and keeps the request.
+    fn release(&self, now: Instant, token: Token);
+
+    /// The next message, or `None` once the session has closed and none is left.
+    fn poll_recv(&self, listener: Option<(Token, &Waker)>) -> Poll<Option<Message>>;
+
+    /// Ready once nobody waits for the answer to `ask`.
+    fn poll_unwanted(&self, now: Instant, ask: &Message, listener: (Token, &Waker)) -> Poll<()>;
+
+    /// Ready once the session has left, and everything that it said has been passed on.
+    fn poll_closed(&self, listener: (Token, &Waker)) -> Poll<()>;
+
+    fn forget_listener(&self, listener: Token);
+
+    fn unread(&self) -> usize;
+
+    fn close(&self, now: Instant);
+}

@@ -1,0 +1,127 @@
+//! What a session receives.
+
+use std::fmt;
+use std::sync::Arc;
+
+use unwedge_core::{Instant, Peer, SessionId, WaitId};
+
+/// A message's id, unique for its sender.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct MessageId(pub(crate) Id);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Id {
+    Local(u64),
+    Wire(Arc<str>),
+}
+
+impl fmt::Display for MessageId {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Id::Local(number) => number.fmt(out),
+            Id::Wire(text) => text.fmt(out),
+        }
+    }
+}
+
+/// A plain message, an ask or a reply. A reply may be an ask too.
+#[derive(Clone, Debug)]
+pub struct Message {
+    pub(crate) id: MessageId,
+    pub(crate) from: Arc<Peer>,
+    pub(crate) text: String,
+    pub(crate) attachments: Vec<Attachment>,
+    pub(crate) reply_to: Option<MessageId>,
+    pub(crate) failed: bool,
+    pub(crate) late: bool,
+    /// Present on an ask.
+    pub(crate) due: Option<Instant>,
+    pub(crate) origin: Origin,
+}
+
+/// What the link that delivered a message needs to know about it later.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Origin {
+    Hub { asker: SessionId, ask: Option<WaitId>, to: Address },
+    Wire { connection: u64, size: usize, mail: Option<u64> },
+}
+
+/// Tells a hub's session from those of every hub in the process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Address(pub(crate) u64);
+
+impl Message {
+    /// Its id.
+    pub fn id(&self) -> &MessageId {
+        &self.id
+    }
+
+    /// Who sent it.
+    pub fn from(&self) -> &Peer {
+        &self.from
+    }
+
+    /// Its text.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Its text, without a copy.
+    pub fn into_text(self) -> String {
+        self.text
+    }
+
+    /// The files and snippets that a pi session attached.
+    pub fn attachments(&self) -> &[Attachment] {
+        &self.attachments
+    }
+
+    /// Whether it is an ask, whose sender waits for a reply.
+    pub fn expects_reply(&self) -> bool {
+        self.due.is_some()
+    }
+
+    /// The ask that it answers, if it is a reply.
+    pub fn reply_to(&self) -> Option<&MessageId> {
+        self.reply_to.as_ref()
+    }
+
+    /// Whether it is a reply that came after its ask had ended.
+    pub fn is_late(&self) -> bool {
+        self.late
+    }
+
+    /// Whether it is a reply that reports a failure, with the reason as its text.
+    pub fn is_failure(&self) -> bool {
+        self.failed
+    }
+}
+
+/// A file or snippet that came with a [`Message`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Attachment {
+    pub(crate) name: String,
+    pub(crate) content: String,
+}
+
+impl Attachment {
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its content.
+    pub fn content(&self) -> &str {
+        &self.content
+    }
+}
+
+/// What became of a message that was sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Delivery {
+    /// It went to a session that is there now.
+    Delivered,
+    /// The session has left, and the broker keeps the message for its return.
+    Queued,
+}

@@ -1,0 +1,226 @@
+//! The one API for asking, over either kind of link.
+
+use std::future::poll_fn;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use unwedge_core::{BrokerStatus, Graph, Peer, SessionInfo};
+
+use super::error::AskError;
+use super::future::{Ask, InFlight, WaitGuard, failure};
+use super::link::{Answer, Declared, Link, Outcome, Post, Recipient, Request, Token};
+use super::message::{Delivery, Message};
+use crate::clock::{self, Alarm};
+use crate::runtime::Runtime;
+
+/// One agent's place among the others, on a hub or through a broker.
+///
+/// Other sessions are named by id or by name, in any letter case; through a broker, the start of
+/// an id will do. Clones are the same session, which leaves when the last one is dropped.
+#[derive(Debug)]
+pub struct Session<R: Runtime> {
+    presence: Arc<Presence<R>>,
+    ask_timeout: Duration,
+}
+
+/// Leaves when dropped. Requests hold the link alone, so they do not keep a session present.
+#[derive(Debug)]
+struct Presence<R: Runtime>(Arc<dyn Link>, PhantomData<R>);
+
+impl<R: Runtime> Drop for Presence<R> {
+    fn drop(&mut self) {
+        self.0.close(clock::now::<R>());
+    }
+}
+
+impl<R: Runtime> Clone for Session<R> {
+    fn clone(&self) -> Self {
+        Self { presence: self.presence.clone(), ask_timeout: self.ask_timeout }
+    }
+}
+
+impl<R: Runtime> Session<R> {
+    pub(crate) fn new(link: Arc<dyn Link>, ask_timeout: Duration) -> Self {
+        Self { presence: Arc::new(Presence(link, PhantomData)), ask_timeout }
+    }
+
+    /// This session as others see it.
+    pub fn me(&self) -> &Peer {
+        self.link().me()
+    }
+
+    /// Asks, and waits for the reply: 10 minutes at most, unless another timeout is set.
+    ///
+    /// Until then this session counts as blocked on `to`. If `to` is already waiting for it,
+    /// directly or through others, the ask fails at once with [`AskError::Deadlock`].
+    pub fn ask(&self, to: impl Into<String>, text: impl Into<String>) -> Ask<R> {
+        Ask::new(self.link(), Recipient::Named(to.into()), text.into(), self.ask_timeout)
+    }
+
+    /// Sends a message that needs no reply. It is never refused for deadlock.
+    pub async fn send(
+        &self,
+        to: impl Into<String>,
+        text: impl Into<String>,
+    ) -> Result<Delivery, AskError> {
+        self.post(Recipient::Named(to.into()), text.into()).await
+    }
+
+    /// The next message, ask or late reply; `None` once the session has closed and none is left.
+    ///
+    /// Cancel-safe. A broker keeps queued mail until it has been returned from here.
+    pub async fn recv(&self) -> Option<Message> {
+        self.listen(|link, token, cx| link.poll_recv(Some((token, cx.waker())))).await
+    }
+
+    /// The next message, if one is there already.
+    pub fn try_recv(&self) -> Option<Message> {
+        match self.link().poll_recv(None) {
+            Poll::Ready(message) => message,
+            Poll::Pending => None,
+        }
+    }
+
+    /// How many messages are there already.
+    pub fn unread(&self) -> usize {
+        self.link().unread()
+    }
+
+    /// Answers an ask. If the ask has ended, the answer still arrives, marked late.
+    pub async fn reply(
+        &self,
+        ask: &Message,
+        text: impl Into<String>,
+    ) -> Result<Delivery, AskError> {
+        self.post(asker(ask, false), text.into()).await
+    }
+
+    /// Answers an ask with a failure, which the asker gets as [`AskError::Failed`].
+    pub async fn fail(
+        &self,
+        ask: &Message,
+        reason: impl Into<String>,
+    ) -> Result<Delivery, AskError> {
+        self.post(asker(ask, true), reason.into()).await
+    }
+
+    /// Answers an ask with a question, in one step: if the question is refused, nothing is sent.
+    pub fn reply_and_ask(&self, ask: &Message, text: impl Into<String>) -> Ask<R> {
+        Ask::new(self.link(), asker(ask, false), text.into(), self.ask_timeout)
+    }
+
+    /// Completes once nobody waits for the answer to `ask`: it was cancelled, has expired or is
+    /// answered. Race it against the work, to stop early. Cancel-safe.
+    pub async fn unwanted(&self, ask: &Message) {
+        let (Some(due), mut alarm) = (ask.due, Alarm::<R>::new()) else { return };
+        self.listen(|link, token, cx| {
+            match link.poll_unwanted(clock::now::<R>(), ask, (token, cx.waker())) {
+                Poll::Pending => alarm.poll_until(cx, due),
+                ready => ready,
+            }
+        })
+        .await;
+    }
+
+    /// Declares that this session is blocked on `other`, as a parent is on its child, so that an
+    /// ask from `other` is refused at once instead of hanging.
+    ///
+    /// It fails with [`AskError::Deadlock`] if `other` is already waiting for this session.
+    pub async fn wait_for(&self, other: impl Into<String>) -> Result<WaitGuard<R>, AskError> {
+        self.declare(Declared::For(other.into())).await
+    }
+
+    /// Declares that `parent` is blocked on this session: [`Self::wait_for`] from the child's side.
+    pub async fn awaited_by(&self, parent: impl Into<String>) -> Result<WaitGuard<R>, AskError> {
+        self.declare(Declared::By(parent.into())).await
+    }
+
+    /// The sessions that can be reached, oldest first. One-shot clients are not among them.
+    pub async fn sessions(&self) -> Result<Vec<SessionInfo>, AskError> {
+        match self.request(Request::Sessions).await {
+            Ok(Answer::Sessions(sessions)) => Ok(sessions),
+            other => Err(failure(other)),
+        }
+    }
+
+    /// Who waits for whom, now.
+    pub async fn graph(&self) -> Result<Graph, AskError> {
+        match self.request(Request::Graph).await {
+            Ok(Answer::Graph(graph)) => Ok(graph),
+            other => Err(failure(other)),
+        }
+    }
+
+    /// The broker's version, limits and counters.
+    pub async fn broker_status(&self) -> Result<BrokerStatus, AskError> {
+        match self.request(Request::Status).await {
+            Ok(Answer::Status(status)) => Ok(status),
+            other => Err(failure(other)),
+        }
+    }
+
+    /// Leaves, for every clone, and waits up to 2 s for the broker to have seen that.
+    pub async fn close(&self) {
+        self.link().close(clock::now::<R>());
+        self.listen(|link, token, cx| link.poll_closed((token, cx.waker()))).await;
+    }
+
+    fn link(&self) -> &Arc<dyn Link> {
+        &self.presence.0
+    }
+
+    async fn request(&self, request: Request) -> Outcome {
+        InFlight::<R>::new(self.link(), request).answer().await
+    }
+
+    async fn post(&self, to: Recipient, text: String) -> Result<Delivery, AskError> {
+        match self.request(Request::Post(Post { to, text, timeout: None })).await {
+            Ok(Answer::Sent(delivery)) => Ok(delivery),
+            other => Err(failure(other)),
+        }
+    }
+
+    async fn declare(&self, declared: Declared) -> Result<WaitGuard<R>, AskError> {
+        let mut request = InFlight::new(self.link(), Request::Declare(declared));
+        match request.answer().await {
+            Ok(Answer::Declared(peer)) => Ok(WaitGuard { request, peer }),
+            other => Err(failure(other)),
+        }
+    }
+
+    async fn listen<T>(
+        &self,
+        mut poll: impl FnMut(&dyn Link, Token, &mut Context<'_>) -> Poll<T>,
+    ) -> T {
+        let listener = Listener { link: &**self.link(), token: Token::fresh() };
+        poll_fn(|cx| poll(listener.link, listener.token, cx)).await
+    }
+}
+
+/// Takes its waker off the desk when its future is dropped.
+struct Listener<'a> {
+    link: &'a dyn Link,
+    token: Token,
+}
+
+impl Drop for Listener<'_> {
+    fn drop(&mut self) {
+        self.link.forget_listener(self.token);
+    }
+}
+
+fn asker(ask: &Message, failed: bool) -> Recipient {
+    let (id, from) = (ask.id.clone(), ask.from.clone());
+    let ask =
+        Message { id, from, text: String::new(), attachments: Vec::new(), reply_to: None, ..*ask };
+    Recipient::Asker { ask: Box::new(ask), failed }
+}
+
+impl Message {
+    /// When the asker stops waiting, if it is an ask.
+    pub fn deadline(&self) -> Option<std::time::Instant> {
+        self.due.map(clock::to_std)
+    }
+}
