@@ -1,1 +1,3 @@
 //! Checks of the code that ships: shared by the tests here and by the fuzz targets.
+
+pub mod asks;

@@ -1,0 +1,17 @@
+//! Schedules of asks, judged by an independent oracle.
+//!
+//! One [`Action`] type drives the exhaustive search, the property tests and the fuzzer. Each step
+//! goes to the [`Oracle`] and to the shipped code, and `assertions` compares the two.
+
+mod action;
+mod assertions;
+mod ledger;
+mod oracle;
+mod schedule;
+mod search;
+
+pub use action::{Action, Seat, Ticks, WaitNo};
+pub use ledger::LedgerRig;
+pub use oracle::{Oracle, Step, Verdict, Wait};
+pub use schedule::{Checked, Rig, Tally, play};
+pub use search::{Bounds, Explored, explore};

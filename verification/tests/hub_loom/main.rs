@@ -1,0 +1,21 @@
+//! Every interleaving of a few threads on the hub's own source file, compiled with loom's lock.
+
+#![expect(dead_code, reason = "the included files also serve the socket client")]
+
+#[path = "../../../adapter-common/src/ask/desk.rs"]
+mod desk;
+#[path = "../../../adapter-common/src/ask/error.rs"]
+mod error;
+#[path = "../../../adapter-common/src/ask/hub.rs"]
+mod hub;
+#[path = "../../../adapter-common/src/ask/link.rs"]
+mod link;
+#[path = "../../../adapter-common/src/ask/message.rs"]
+mod message;
+
+mod sync {
+    pub(crate) use loom::sync::Mutex;
+}
+
+mod races;
+mod rig;

@@ -1,0 +1,116 @@
+//! Short words for the hub's calls, and a model that insists on seeing every outcome.
+
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::task::{Poll, Wake, Waker};
+use std::time::Duration;
+
+use unwedge_core::Instant;
+
+use crate::hub::{Member, Shared};
+use crate::link::{Link, Outcome, Post, Recipient, Request, Token};
+use crate::message::Message;
+
+pub const START: Instant = Instant::ZERO;
+pub const TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Runs `scenario` in every interleaving, with no bound on preemptions. It returns which way the
+/// race went, and each of `outcomes` must come up.
+pub fn model(outcomes: &[&str], scenario: fn() -> &'static str) {
+    let counts = Arc::new(Mutex::new(BTreeMap::<&str, usize>::new()));
+    let (mut builder, shared) = (loom::model::Builder::new(), counts.clone());
+    builder.preemption_bound = None;
+    builder.check(move || {
+        let outcome = scenario();
+        *shared.lock().unwrap().entry(outcome).or_default() += 1;
+    });
+    let counts = counts.lock().unwrap();
+    println!("{} interleavings: {counts:?}", counts.values().sum::<usize>());
+    let mut expected = outcomes.to_vec();
+    expected.sort_unstable();
+    assert_eq!(counts.keys().copied().collect::<Vec<_>>(), expected, "the outcomes reached");
+}
+
+pub fn hub<const N: usize>(names: [&str; N]) -> (Arc<Shared>, [Arc<Member>; N]) {
+    let hub = Arc::<Shared>::default();
+    let members = names.map(|name| Arc::new(hub.join(format!("id-{name}"), name).unwrap()));
+    (hub, members)
+}
+
+/// Runs `work` on another thread. The caller's handle outlives it, so the session stays.
+pub fn spawn<T: 'static>(
+    member: &Arc<Member>,
+    work: impl FnOnce(&Member) -> T + 'static,
+) -> loom::thread::JoinHandle<T> {
+    let member = member.clone();
+    loom::thread::spawn(move || work(&member))
+}
+
+/// A task that polls only when the test says so. A missed wake is then a failed assertion, where a
+/// blocked thread would make loom abort the process.
+#[derive(Default)]
+pub struct Task(AtomicBool);
+
+impl Wake for Task {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+impl Task {
+    pub fn new() -> (Arc<Self>, Waker) {
+        let task = Arc::new(Self::default());
+        (task.clone(), task.into())
+    }
+
+    /// The result of a poll, or else of the one that a wake-up must have caused since.
+    pub fn finish<T>(&self, first: Poll<T>, again: impl FnOnce() -> Poll<T>) -> T {
+        let last = match first {
+            Poll::Pending => {
+                assert!(self.0.load(Ordering::Relaxed), "a missed wake");
+                again()
+            }
+            ready => ready,
+        };
+        let Poll::Ready(result) = last else { panic!("it is still pending") };
+        result
+    }
+}
+
+impl Member {
+    pub fn ask(&self, to: &str, waker: &Waker) -> (Token, Poll<Outcome>) {
+        let (token, to) = (Token::fresh(), Recipient::Named(to.into()));
+        let post = Post { to, text: "question".into(), timeout: Some(TIMEOUT) };
+        (token, self.submit(START, token, Request::Post(post), waker))
+    }
+
+    /// Asks `target`, which takes the question from its inbox.
+    pub fn ask_and_deliver(&self, target: &Self, waker: &Waker) -> (Token, Message) {
+        let (token, sent) = self.ask(target.me().id(), waker);
+        assert!(sent.is_pending());
+        (token, target.inbox().expect("the ask was delivered"))
+    }
+
+    pub fn reply(&self, ask: Message) -> Outcome {
+        let to = Recipient::Asker { ask: Box::new(ask), failed: false };
+        let post = Request::Post(Post { to, text: "answer".into(), timeout: None });
+        match self.submit(START, Token::fresh(), post, Waker::noop()) {
+            Poll::Ready(outcome) => outcome,
+            Poll::Pending => panic!("a reply does not wait"),
+        }
+    }
+
+    /// Blocks the thread, as a runtime would, until the request has its outcome.
+    pub fn block_on(&self, token: Token) -> Outcome {
+        loom::future::block_on(poll_fn(|cx| self.poll_outcome(START, token, cx.waker())))
+    }
+
+    pub fn inbox(&self) -> Option<Message> {
+        match self.poll_recv(None) {
+            Poll::Ready(message) => message,
+            Poll::Pending => None,
+        }
+    }
+}
