@@ -1,8 +1,9 @@
 //! Settings from environment variables.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use unwedge_core::{parse_duration, parse_millis, parse_size};
@@ -14,12 +15,14 @@ use crate::socket;
 /// honour the same variables.
 ///
 /// Of two variables for one setting, the first good one counts. A blank one is unset. A bad one is
-/// ignored, with a `tracing` warning each time that it is read.
+/// ignored, with a `tracing` warning the first time that it is read.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     vars: BTreeMap<String, OsString>,
     place: Option<Place>,
     scope: Option<String>,
+    /// The bad variables that were reported. Clones share it.
+    warned: Arc<Mutex<BTreeSet<String>>>,
 }
 
 impl Settings {
@@ -186,7 +189,12 @@ impl Settings {
             let value = self.vars.get(name)?;
             let parsed =
                 value.to_str().map_or(Err("it is not UTF-8".into()), |text| parse(name, text));
-            parsed.inspect_err(|why| tracing::warn!("ignoring {name}={value:?}: {why}")).ok()
+            if let Err(why) = &parsed
+                && self.warned.lock().is_ok_and(|mut warned| warned.insert(name.to_owned()))
+            {
+                tracing::warn!("ignoring {name}={value:?}: {why}");
+            }
+            parsed.ok()
         })
     }
 }
