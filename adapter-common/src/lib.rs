@@ -8,6 +8,7 @@
 mod ask;
 mod clock;
 mod place;
+mod process;
 mod runtime;
 mod settings;
 mod socket;
@@ -16,10 +17,12 @@ mod sys;
 
 pub use api::*;
 pub use ask::{Ask, Hub, Session, WaitGuard};
+pub use process::{Command, Running};
 
 /// The items that have no runtime parameter, which each adapter exports as they are.
 #[doc(hidden)]
 pub mod api {
+    pub use unwedge_core::run::{Background, Keep, Output};
     pub use unwedge_core::{BrokerStatus, Cycle, Edge, EdgeKind, Graph, Peer, SessionInfo};
     pub use unwedge_core::{ParseError, parse_duration, parse_size};
 
@@ -29,6 +32,7 @@ pub mod api {
     pub use crate::ask::error::{AskError, JoinError};
     pub use crate::ask::message::{Attachment, Delivery, Message, MessageId};
     pub use crate::place::{Place, PlaceError};
+    pub use crate::process::{Chunk, Chunks, Outcome, Report, SpawnError, Spill, Stream};
     pub use crate::settings::Settings;
 }
 
@@ -54,5 +58,9 @@ macro_rules! export_api {
         pub type Ask = $crate::Ask<$runtime>;
         /// A declared wait, which lasts until this is dropped.
         pub type WaitGuard = $crate::WaitGuard<$runtime>;
+        /// A process to run, which will end within timeout + grace + linger and in bounded memory.
+        pub type Command = $crate::Command<$runtime>;
+        /// A run that goes on in the background. Dropping it kills the run's processes.
+        pub type Running = $crate::Running<$runtime>;
     };
 }

@@ -3,9 +3,11 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+
+use rustix::process::Pid;
 
 /// The user at the other end of a Unix socket.
 #[cfg(any(target_os = "linux", target_os = "android"))]
@@ -53,4 +55,64 @@ pub(crate) fn daemonize(command: &mut Command) {
     };
     // SAFETY: the hook makes only async-signal-safe calls, and does not allocate.
     unsafe { command.pre_exec(detach) };
+}
+
+/// Opens this process's controlling terminal, if it has one.
+pub(crate) fn open_terminal() -> rustix::io::Result<std::os::fd::OwnedFd> {
+    use rustix::fs::{Mode, OFlags, open};
+    open(c"/dev/tty", OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())
+}
+
+/// Makes `command` start as the leader of a process group, with no controlling terminal.
+pub(crate) fn isolate(command: &mut Command) {
+    let leave = || {
+        // `setsid` fails only for the leader of a group, which the caller's own settings can make.
+        if rustix::process::setsid().is_err()
+            && rustix::process::getsid(None)? != rustix::process::getpid()
+            && let Ok(terminal) = open_terminal()
+        {
+            // SAFETY: this request takes no argument.
+            unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCNOTTY as _) };
+        }
+        Ok(())
+    };
+    // SAFETY: the hook makes only async-signal-safe calls, and does not allocate.
+    unsafe { command.pre_exec(leave) };
+}
+
+/// The group of a process, if it exists and has one.
+pub(crate) fn group_of(pid: Pid) -> Option<Pid> {
+    // SAFETY: the call touches no memory. rustix's wrapper cannot hold a kernel thread's group 0.
+    Pid::from_raw(unsafe { libc::getpgid(pid.as_raw_pid()) }.max(0))
+}
+
+/// Signals the group that the pidfd's process founded, even after that process was reaped, and
+/// never a later group of the same number. With `None`, only checks that it has members.
+#[cfg(target_os = "linux")]
+pub(crate) fn pidfd_signal_group(
+    pidfd: BorrowedFd<'_>,
+    signal: Option<rustix::process::Signal>,
+) -> rustix::io::Result<()> {
+    const PIDFD_SIGNAL_PROCESS_GROUP: libc::c_uint = 1 << 2;
+    let (fd, signal) = (pidfd.as_raw_fd(), signal.map_or(0, |signal| signal.as_raw()));
+    let (call, info) = (libc::SYS_pidfd_send_signal, std::ptr::null::<libc::siginfo_t>());
+    // SAFETY: the one pointer may be null. rustix's wrapper takes no flags.
+    match unsafe { libc::syscall(call, fd, signal, info, PIDFD_SIGNAL_PROCESS_GROUP) } {
+        0 => Ok(()),
+        _ => Err(rustix::io::Errno::from_io_error(&io::Error::last_os_error())
+            .unwrap_or(rustix::io::Errno::NOSYS)),
+    }
+}
+
+/// Makes SIGKILL to `group` the signal that `fd` sends while it is in `O_ASYNC` mode.
+#[cfg(target_os = "linux")]
+pub(crate) fn kill_group_on_io(fd: BorrowedFd<'_>, group: Pid) -> io::Result<()> {
+    const F_SETSIG: libc::c_int = 10;
+    for (request, value) in [(libc::F_SETOWN, -group.as_raw_pid()), (F_SETSIG, libc::SIGKILL)] {
+        // SAFETY: both requests take an integer, and touch no memory.
+        if unsafe { libc::fcntl(fd.as_raw_fd(), request, value) } == -1 {
+            return Err(io::Error::last_os_error());
+        }
+    }
+    Ok(())
 }

@@ -21,6 +21,8 @@ pub struct Cli {
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Subcommand {
+    /// Run a program, with limits on its time and output
+    Run(Box<crate::run::Args>),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(unwedge completions bash)")]
     Completions {

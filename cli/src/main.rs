@@ -3,6 +3,7 @@
 mod args;
 mod exit;
 mod log;
+mod run;
 mod signals;
 
 use std::process::ExitCode;
@@ -29,6 +30,7 @@ fn main() -> ExitCode {
 async fn dispatch(cli: Cli) -> Result<ExitCode, Failure> {
     let settings = cli.place.settings();
     match cli.command {
+        Subcommand::Run(args) => run::run(*args, &settings).await,
         Subcommand::Completions { shell } => args::completions(shell),
     }
 }

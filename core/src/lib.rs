@@ -18,6 +18,7 @@ mod graph;
 mod info;
 mod ledger;
 mod peer;
+pub mod run;
 mod time;
 mod units;
 

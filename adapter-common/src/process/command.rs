@@ -1,0 +1,260 @@
+use std::ffi::OsStr;
+use std::fmt;
+use std::future::poll_fn;
+use std::marker::PhantomData;
+use std::path::{Path, PathBuf};
+use std::process::{self, Stdio};
+use std::time::Duration;
+
+use unwedge_core::run::{Background, Capture, Keep, Limits};
+
+use super::driver::Driver;
+use super::launch::Program;
+use super::system::{self, System};
+use super::{Report, Running, SpawnError};
+use crate::runtime::Runtime;
+use crate::settings::Settings;
+
+const NON_INTERACTIVE: [(&str, &str); 15] = [
+    ("PAGER", "cat"),
+    ("GIT_PAGER", "cat"),
+    ("GH_PAGER", "cat"),
+    ("MANPAGER", "cat"),
+    ("SYSTEMD_PAGER", "cat"),
+    ("EDITOR", "false"),
+    ("VISUAL", "false"),
+    // Accepts a prepared message, as of a merge. git aborts on an empty one.
+    ("GIT_EDITOR", "true"),
+    ("TERM", "dumb"),
+    ("NO_COLOR", "1"),
+    ("CLICOLOR", "0"),
+    ("GIT_TERMINAL_PROMPT", "0"),
+    ("GCM_INTERACTIVE", "never"),
+    ("SSH_ASKPASS_REQUIRE", "never"),
+    ("DEBIAN_FRONTEND", "noninteractive"),
+];
+
+pub(super) enum Input {
+    Bytes(Vec<u8>),
+    From(Stdio),
+}
+
+/// A process to run, which will end within timeout + grace + linger and in bounded memory.
+///
+/// The child gets a process group of its own, no terminal, an empty stdin, and of our environment
+/// only `PATH`, `HOME`, `LANG` and `TERM`.
+#[must_use = "a command does nothing until it is run or spawned"]
+pub struct Command<R> {
+    pub(super) program: Program,
+    pub(super) limits: Limits,
+    pub(super) max_output: usize,
+    pub(super) keep: Keep,
+    pub(super) input: Input,
+    pub(super) merge: bool,
+    pub(super) spill: Option<PathBuf>,
+    pub(super) spill_limit: u64,
+    pub(super) system: &'static dyn System,
+    runtime: PhantomData<R>,
+}
+
+impl<R: Runtime> Command<R> {
+    /// A command for `program`. A name without a slash is looked up in the child's `PATH`.
+    pub fn new(program: impl AsRef<OsStr>) -> Self {
+        Self::of(Program::named(program.as_ref()))
+    }
+
+    /// A command for `bash -c script`.
+    pub fn shell(script: impl AsRef<OsStr>) -> Self {
+        Self::new("bash").arg("-c").arg(script)
+    }
+
+    fn of(program: Program) -> Self {
+        Self {
+            program,
+            limits: Limits::default(),
+            max_output: Capture::DEFAULT_CAP,
+            keep: Keep::default(),
+            input: Input::Bytes(Vec::new()),
+            merge: false,
+            spill: None,
+            spill_limit: 1 << 30,
+            system: system::NATIVE,
+            runtime: PhantomData,
+        }
+    }
+
+    /// Adds an argument.
+    pub fn arg(self, arg: impl AsRef<OsStr>) -> Self {
+        self.args([arg])
+    }
+
+    /// Adds arguments.
+    pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.program.command.args(args);
+        self
+    }
+
+    /// Sets the child's working folder. A relative program is then relative to it.
+    pub fn current_dir(mut self, folder: impl AsRef<Path>) -> Self {
+        self.program.command.current_dir(folder);
+        self
+    }
+
+    /// Sets a variable for the child.
+    pub fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
+        self.program.command.env(name, value);
+        self
+    }
+
+    /// Passes one of our variables on to the child, if it is set.
+    pub fn pass_env(self, name: impl AsRef<OsStr>) -> Self {
+        match std::env::var_os(&name) {
+            Some(value) => self.env(name, value),
+            None => self,
+        }
+    }
+
+    /// Withholds a variable that the child would otherwise get.
+    pub fn env_remove(mut self, name: impl AsRef<OsStr>) -> Self {
+        self.program.command.env_remove(name);
+        self
+    }
+
+    /// Passes on our whole environment, secrets included.
+    pub fn inherit_env(mut self) -> Self {
+        self.program.inherit_env = true;
+        self
+    }
+
+    /// Sets the variables that turn off pagers, editors, colour and git's credential prompt.
+    pub fn non_interactive(mut self) -> Self {
+        self.program.command.envs(NON_INTERACTIVE);
+        self
+    }
+
+    /// Takes the timeout and the cap from `settings` where it has them, and leads the child to the
+    /// same broker, scope and parent session. Later calls override it.
+    pub fn settings(mut self, settings: &Settings) -> Self {
+        for (name, value) in settings.child_vars() {
+            if name == "UNWEDGE_DIR" {
+                // An inherited socket would beat the folder.
+                self = self.env_remove("UNWEDGE_SOCKET");
+            }
+            self = self.env(name, value);
+        }
+        let timeout = settings.run_timeout().unwrap_or(self.get_timeout());
+        let cap = settings.max_output().unwrap_or(self.max_output);
+        self.timeout(timeout).max_output(cap)
+    }
+
+    /// Feeds these bytes to the child's stdin, and then closes it. The child need not read them.
+    pub fn stdin(self, bytes: impl Into<Vec<u8>>) -> Self {
+        Self { input: Input::Bytes(bytes.into()), ..self }
+    }
+
+    /// Gives the child this file or pipe as its stdin.
+    pub fn stdin_from(self, source: impl Into<Stdio>) -> Self {
+        Self { input: Input::From(source.into()), ..self }
+    }
+
+    /// Sets the time from the start to SIGTERM. The default is 60 s.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { limits: self.limits.with_timeout(timeout), ..self }
+    }
+
+    /// The timeout as it stands, for a caller that has a deadline of its own to lower it to.
+    pub fn get_timeout(&self) -> Duration {
+        self.limits.timeout()
+    }
+
+    /// Also stops the child once it has printed nothing for this long.
+    pub fn idle_timeout(self, silence: Duration) -> Self {
+        Self { limits: self.limits.with_idle_timeout(silence), ..self }
+    }
+
+    /// Sets the time from SIGTERM to SIGKILL. The default is 2 s.
+    pub fn grace(self, grace: Duration) -> Self {
+        Self { limits: self.limits.with_grace(grace), ..self }
+    }
+
+    /// Sets how long leftovers may go on after the child has exited. The default is 500 ms.
+    pub fn linger(self, linger: Duration) -> Self {
+        Self { limits: self.limits.with_linger(linger), ..self }
+    }
+
+    /// Sets what becomes of leftovers after the linger. By default they are ended.
+    pub fn background(self, background: Background) -> Self {
+        Self { limits: self.limits.with_background(background), ..self }
+    }
+
+    /// Sets how many bytes are kept of each stream. The default is 1 MiB. The rest is drained and
+    /// counted, so the child never blocks.
+    pub fn max_output(self, bytes: usize) -> Self {
+        Self { max_output: bytes, ..self }
+    }
+
+    /// Sets which part of a stream is kept when it passes the cap. The default is both ends.
+    pub fn keep(self, keep: Keep) -> Self {
+        Self { keep, ..self }
+    }
+
+    /// Sends stderr into stdout's pipe, which keeps the true order of the two.
+    pub fn merge(self) -> Self {
+        Self { merge: true, ..self }
+    }
+
+    /// Also writes both streams in full to a file that only this user can read, replacing what it
+    /// held.
+    pub fn spill(self, path: impl Into<PathBuf>) -> Self {
+        Self { spill: Some(path.into()), ..self }
+    }
+
+    /// Sets the size at which the spill file stops growing. The default is 1 GiB.
+    pub fn spill_limit(self, bytes: u64) -> Self {
+        Self { spill_limit: bytes, ..self }
+    }
+
+    /// Internal: uses only what every Unix has, so that the fallback can be tested on Linux.
+    #[doc(hidden)]
+    pub fn portable(self) -> Self {
+        Self { system: &system::Portable, ..self }
+    }
+
+    /// Runs the command to its end. A timeout or a non-zero exit is a report, not an error.
+    ///
+    /// The run advances only while this future is polled. Dropping the future kills the run's
+    /// processes at once, and reaps the child.
+    pub async fn run(self) -> Result<Report, SpawnError> {
+        let mut driver = Driver::start(self)?;
+        Ok(poll_fn(|cx| driver.poll(cx)).await)
+    }
+
+    /// Starts the command, and supervises it in a background task.
+    ///
+    /// # Panics
+    ///
+    /// On tokio, outside a runtime that has I/O and time enabled.
+    pub fn spawn(self) -> Result<Running<R>, SpawnError> {
+        Driver::start(self).map(Running::new)
+    }
+}
+
+/// Takes a command that is already set up, for instance by a sandbox. Its program, arguments,
+/// folder, user, `pre_exec` hooks and the variables that it sets all stay. Its standard streams are
+/// replaced, and the rest of its environment is the allowlist.
+impl<R: Runtime> From<process::Command> for Command<R> {
+    fn from(command: process::Command) -> Self {
+        Self::of(Program::prepared(command))
+    }
+}
+
+/// Leaves out arguments, variables and input, which may hold secrets.
+impl<R> fmt::Debug for Command<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Command")
+            .field("program", &self.program.name())
+            .field("limits", &self.limits)
+            .field("max_output", &self.max_output)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,191 @@
+//! Our ends of the child's standard streams.
+
+use std::io::{self, PipeReader};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::process::{Command, Stdio};
+use std::task::{Context, Poll};
+
+use rustix::buffer::spare_capacity;
+use rustix::io::{ioctl_fionbio, ioctl_fionread, retry_on_intr};
+
+use super::live::{Live, Stream};
+use super::spill::SpillFile;
+use super::system::System;
+use crate::runtime::{Interest, Io, Runtime};
+use crate::sys;
+
+/// Reads or writes on one pipe before other tasks, and the clock, get their turn.
+const TURN: usize = 4;
+const READ_SIZE: usize = 64 << 10;
+
+fn register<R: Runtime>(end: impl Into<OwnedFd>) -> io::Result<R::Io> {
+    let end = end.into();
+    ioctl_fionbio(&end, true)?;
+    R::Io::new(end)
+}
+
+/// Feeds the child's stdin. Dropping it ends the input.
+pub(super) struct Feed<R: Runtime> {
+    pipe: R::Io,
+    /// With a reader always there, a write cannot raise SIGPIPE in a host that does not ignore it.
+    _reader: PipeReader,
+    bytes: Vec<u8>,
+    sent: usize,
+}
+
+impl<R: Runtime> Feed<R> {
+    pub(super) fn new(bytes: Vec<u8>) -> io::Result<(Self, Stdio)> {
+        let (reader, writer) = io::pipe()?;
+        let feed =
+            Self { pipe: register::<R>(writer)?, _reader: reader.try_clone()?, bytes, sent: 0 };
+        Ok((feed, reader.into()))
+    }
+
+    /// Ready once there is no more to write.
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        for _ in 0..TURN {
+            let rest = &self.bytes[self.sent..];
+            let write = |pipe: BorrowedFd<'_>| Ok(retry_on_intr(|| rustix::io::write(pipe, rest))?);
+            match std::task::ready!(self.pipe.poll_io(cx, Interest::Write, write)) {
+                Ok(count) if count < rest.len() => self.sent += count,
+                _ => return Poll::Ready(()),
+            }
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+}
+
+/// Drains stdout and stderr.
+pub(super) struct Drain<R: Runtime> {
+    /// Those that have not ended.
+    pipes: Vec<(Stream, R::Io)>,
+    sink: Sink,
+}
+
+impl<R: Runtime> Drain<R> {
+    /// Also gives the child's ends, for its stdout and stderr.
+    pub(super) fn new(
+        merge: bool,
+        live: Live,
+        system: &'static dyn System,
+    ) -> io::Result<(Self, [Stdio; 2])> {
+        let mut pipes = Vec::new();
+        let mut open = |stream| {
+            let (reader, writer) = io::pipe()?;
+            pipes.push((stream, register::<R>(reader)?));
+            io::Result::Ok(writer)
+        };
+        let stdout = open(Stream::Stdout)?;
+        let stderr = if merge { stdout.try_clone()? } else { open(Stream::Stderr)? };
+        let buffer = Vec::with_capacity(READ_SIZE);
+        let sink = Sink { live, system, buffer, flooded: [false; 2], spill: None };
+        Ok((Self { pipes, sink }, [stdout.into(), stderr.into()]))
+    }
+
+    pub(super) fn spill(&mut self) -> &mut Option<SpillFile> {
+        &mut self.sink.spill
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.pipes.is_empty()
+    }
+
+    pub(super) fn open_pipes(&self) -> Vec<BorrowedFd<'_>> {
+        self.pipes.iter().map(|(_, pipe)| pipe.as_fd()).collect()
+    }
+
+    /// Takes a turn on each pipe, and tells whether any bytes came.
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> bool {
+        let mut heard = false;
+        self.pipes.retain(|(stream, pipe)| {
+            for _ in 0..TURN {
+                match pipe.poll_io(cx, Interest::Read, |pipe| self.sink.take(*stream, pipe)) {
+                    Poll::Pending => return true,
+                    Poll::Ready(Ok(1..)) => heard = true,
+                    Poll::Ready(Ok(0) | Err(_)) => return false,
+                }
+            }
+            cx.waker().wake_by_ref();
+            true
+        });
+        heard
+    }
+
+    /// Reads what the pipes hold now, but does not chase a writer that goes on.
+    pub(super) fn read_held(&mut self) {
+        for (stream, pipe) in &self.pipes {
+            let mut held = bytes_held(pipe.as_fd());
+            while held > 0 {
+                let Ok(count @ 1..) = self.sink.take(*stream, pipe.as_fd()) else { break };
+                held = held.saturating_sub(count);
+            }
+        }
+    }
+
+    /// Gives each open pipe a reader that outlives the host, so that the leftovers which write to
+    /// it neither block nor die of SIGPIPE. That reader ends when they do.
+    pub(super) fn hand_over(&mut self) {
+        for (_, pipe) in self.pipes.drain(..) {
+            if let Err(error) = start_cat(pipe.as_fd()) {
+                tracing::warn!("a background process may get SIGPIPE: cannot start cat: {error}");
+            }
+        }
+    }
+}
+
+fn start_cat(pipe: BorrowedFd<'_>) -> io::Result<()> {
+    ioctl_fionbio(pipe, false)?;
+    let mut cat = Command::new("cat");
+    cat.env_clear().env("PATH", "/bin:/usr/bin:/run/current-system/sw/bin").current_dir("/");
+    cat.stdin(pipe.try_clone_to_owned()?).stdout(Stdio::null()).stderr(Stdio::null());
+    sys::daemonize(&mut cat);
+    // This waits only for the go-between, and fails only if that is already reaped.
+    let _ = cat.spawn()?.wait();
+    Ok(())
+}
+
+fn bytes_held(pipe: BorrowedFd<'_>) -> usize {
+    ioctl_fionread(pipe).map_or(0, |count| count as usize)
+}
+
+/// Where the bytes go.
+struct Sink {
+    live: Live,
+    system: &'static dyn System,
+    buffer: Vec<u8>,
+    /// For each stream, whether it has passed its cap.
+    flooded: [bool; 2],
+    spill: Option<SpillFile>,
+}
+
+impl Sink {
+    /// Takes some bytes out of a pipe, and tells how many. Zero is the stream's end.
+    fn take(&mut self, stream: Stream, pipe: BorrowedFd<'_>) -> io::Result<usize> {
+        let flooded = self.flooded[stream as usize];
+        if flooded && !self.spill.as_ref().is_some_and(SpillFile::wants_more) {
+            let held = bytes_held(pipe);
+            let unwanted = self.live.capture(stream, |capture| capture.skippable(held));
+            if let Some(Ok(count @ 1..)) =
+                (unwanted > 0).then(|| self.system.discard(pipe, unwanted))
+            {
+                self.live.capture(stream, |capture| capture.skip(count));
+                return Ok(count);
+            }
+        }
+        self.buffer.clear();
+        let count = retry_on_intr(|| rustix::io::read(pipe, spare_capacity(&mut self.buffer)))?;
+        if let Some(spill) = &mut self.spill {
+            spill.write(&self.buffer);
+        }
+        let truncated = self.live.capture(stream, |capture| {
+            capture.push(&self.buffer);
+            capture.is_truncated()
+        });
+        if truncated && !flooded {
+            self.flooded[stream as usize] = true;
+            self.system.grow(pipe);
+        }
+        Ok(count)
+    }
+}

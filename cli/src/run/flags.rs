@@ -1,0 +1,135 @@
+//! The flags that set the run policy, for every subcommand that runs a program.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use unwedge_tokio::{Background, Command, Keep, Settings, parse_duration, parse_size};
+
+use crate::args;
+
+/// A program, and the policy to run it under.
+#[derive(Clone, Debug, clap::Args)]
+pub struct RunFlags {
+    /// Send SIGTERM after this long [default: 60s] [env: UNWEDGE_RUN_TIMEOUT]
+    #[arg(long, value_name = "TIME", value_parser = args::timeout, allow_hyphen_values = true)]
+    timeout: Option<Duration>,
+    /// Also send SIGTERM after this long without output
+    #[arg(long, value_name = "TIME", value_parser = args::timeout, allow_hyphen_values = true)]
+    idle_timeout: Option<Duration>,
+    /// Time from SIGTERM to SIGKILL [default: 2s]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, allow_hyphen_values = true)]
+    grace: Option<Duration>,
+    /// Time that leftover processes get after the program exits [default: 500ms]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, allow_hyphen_values = true)]
+    linger: Option<Duration>,
+    /// What becomes of leftover processes after the linger
+    #[arg(long, value_name = "FATE", default_value = "kill", ignore_case = true)]
+    background: Fate,
+    /// Keep this much of each stream [default: 1MiB] [env: UNWEDGE_MAX_OUTPUT]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, allow_hyphen_values = true)]
+    max_output: Option<u64>,
+    /// Which part to keep of a longer stream
+    #[arg(long, value_name = "PART", default_value = "ends", ignore_case = true)]
+    keep: Part,
+    /// Merge stderr into stdout, in true order
+    #[arg(long)]
+    merge: bool,
+    /// Also write the full output to this private file
+    #[arg(long, value_name = "FILE")]
+    spill: Option<PathBuf>,
+    /// Stop writing the spill file at this size [default: 1GiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, requires = "spill")]
+    spill_limit: Option<u64>,
+    /// Pass on or set a variable, besides PATH, HOME, LANG and TERM (repeatable)
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    #[arg(value_parser = OsStringValueParser::new().try_map(Variable::parse))]
+    env: Vec<Variable>,
+    /// Pass on the whole environment, secrets included
+    #[arg(long)]
+    inherit_env: bool,
+    /// Turn off pagers, editors, colour and git's credential prompt
+    #[arg(long)]
+    non_interactive: bool,
+    /// Run in this folder
+    #[arg(long, value_name = "FOLDER")]
+    cwd: Option<PathBuf>,
+    /// The program and its arguments
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    words: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Fate {
+    Kill,
+    Keep,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Part {
+    Ends,
+    Head,
+    Tail,
+}
+
+#[derive(Clone, Debug)]
+struct Variable {
+    name: OsString,
+    /// `None` passes on our own.
+    value: Option<OsString>,
+}
+
+impl Variable {
+    fn parse(text: OsString) -> Result<Self, &'static str> {
+        let parts = text.as_bytes().splitn(2, |byte| *byte == b'=');
+        let mut parts = parts.map(|part| OsStr::from_bytes(part).to_owned());
+        match parts.next() {
+            Some(name) if !name.is_empty() => Ok(Self { name, value: parts.next() }),
+            _ => Err("the name is missing; try RUST_LOG or RUST_LOG=debug"),
+        }
+    }
+}
+
+impl RunFlags {
+    /// A fresh command, with these flags on top of `settings`. Its `get_timeout` tells the timeout
+    /// that was chosen.
+    pub fn command(&self, settings: &Settings) -> Command {
+        let mut words = self.words.iter();
+        let mut command = Command::new(words.next().cloned().unwrap_or_default())
+            .args(words)
+            .settings(settings)
+            .keep(match self.keep {
+                Part::Ends => Keep::Ends,
+                Part::Head => Keep::Head,
+                Part::Tail => Keep::Tail,
+            })
+            .background(match self.background {
+                Fate::Kill => Background::Kill,
+                Fate::Keep => Background::Keep,
+            });
+        let cap = self.max_output.map(|cap| usize::try_from(cap).unwrap_or(usize::MAX));
+        command = cap.into_iter().fold(command, Command::max_output);
+        command = self.timeout.into_iter().fold(command, Command::timeout);
+        command = self.idle_timeout.into_iter().fold(command, Command::idle_timeout);
+        command = self.grace.into_iter().fold(command, Command::grace);
+        command = self.linger.into_iter().fold(command, Command::linger);
+        command = self.spill.iter().fold(command, Command::spill);
+        command = self.spill_limit.into_iter().fold(command, Command::spill_limit);
+        command = self.cwd.iter().fold(command, Command::current_dir);
+        if self.merge {
+            command = command.merge();
+        }
+        if self.inherit_env {
+            command = command.inherit_env();
+        }
+        if self.non_interactive {
+            command = command.non_interactive();
+        }
+        self.env.iter().fold(command, |command, Variable { name, value }| match value {
+            Some(value) => command.env(name, value),
+            None => command.pass_env(name),
+        })
+    }
+}

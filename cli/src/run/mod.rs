@@ -1,0 +1,119 @@
+//! `unwedge run`: one program under the run policy.
+
+mod flags;
+mod json;
+mod show;
+mod stdin;
+
+use std::fmt::Display;
+use std::io;
+use std::path::PathBuf;
+use std::pin::pin;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use tokio::signal::unix::{SignalKind, signal};
+use unwedge_tokio::{Outcome, Report, Running, Settings, SpawnError};
+
+pub use self::flags::RunFlags;
+use crate::exit::{self, Failure};
+use crate::signals::Stop;
+
+const CANNOT_EXECUTE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+/// As if SIGPIPE had ended the program, which it would have without us in between.
+const READER_GONE: u8 = 128 + 13;
+/// Once we are told to stop, how long our reader gets to take the last output.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+
+const AFTER_HELP: &str = "\
+Exit codes:
+  the program's own; 128+N for signal N; 124 timed out; 125 unwedge failed or was misused;
+  126 cannot execute; 127 not found
+
+Examples:
+  unwedge run --timeout 5m -- cargo test
+  unwedge run --json --max-output 64k --keep tail -- npm install
+  unwedge run --idle-timeout 30s --non-interactive --env SSH_AUTH_SOCK -- git pull
+  unwedge run --background keep -- bash -c 'npm run dev &'";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = AFTER_HELP, args_override_self = true)]
+#[command(override_usage = "unwedge run [OPTIONS] -- <PROGRAM> [ARG]...")]
+pub struct Args {
+    #[command(flatten)]
+    flags: RunFlags,
+    /// Feed the program this file, or our own stdin for - [default: nothing]
+    #[arg(long, value_name = "FILE|-")]
+    stdin: Option<PathBuf>,
+    /// Print one JSON object with the outcome and the output
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
+    let (running, mut stop) = args.start(settings)?;
+    let mut show = pin!(async {
+        if args.json { show::as_json(&running).await } else { show::as_text(&running).await }
+    });
+    let (shown, cancel_code) = tokio::select! {
+        shown = &mut show => (shown, READER_GONE),
+        code = stop.next() => {
+            let patience = async {
+                running.cancel().await;
+                tokio::time::sleep(LAST_WORDS).await;
+            };
+            tokio::select! {
+                shown = &mut show => (shown, code),
+                () = patience => return Ok(code.into()),
+            }
+        }
+    };
+    // The run is still going only if its output could not be written.
+    let report = running.cancel().await;
+    match shown {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::new(exit::RUN_FAILED, format_args!("cannot write to stdout: {error}")))
+        }
+        _ => Ok(exit_code(&report, cancel_code).into()),
+    }
+}
+
+impl Args {
+    fn start(&self, settings: &Settings) -> Result<(Running, Stop), Failure> {
+        // If we inherited an ignored SIGCHLD, the kernel would throw the child's status away.
+        let stop = signal(SignalKind::child()).and_then(|_| Stop::listen()).map_err(|error| {
+            self.not_started(exit::RUN_FAILED, format_args!("cannot catch signals: {error}"))
+        })?;
+        let mut command = self.flags.command(settings);
+        if let Some(path) = &self.stdin {
+            command = command.stdin_from(stdin::open(path).map_err(|error| {
+                let cause = format_args!("cannot read --stdin {path:?}: {error}");
+                self.not_started(exit::RUN_FAILED, cause)
+            })?);
+        }
+        let running = command.spawn().map_err(|error| match error {
+            SpawnError::NotFound { .. } => self.not_started(NOT_FOUND, error),
+            SpawnError::NotExecutable { .. } => self.not_started(CANNOT_EXECUTE, error),
+            _ => self.not_started(exit::RUN_FAILED, error),
+        })?;
+        Ok((running, stop))
+    }
+
+    fn not_started(&self, code: u8, cause: impl Display) -> Failure {
+        if self.json {
+            // The failure to start is the one to report.
+            let _ = exit::print(json::Summary::spawn_failed(&cause).to_line());
+        }
+        Failure::new(code, cause)
+    }
+}
+
+fn exit_code(report: &Report, cancel_code: u8) -> u8 {
+    let own = report.code().or(report.signal().map(|signal| 128 + signal));
+    match report.outcome() {
+        Outcome::TimedOut | Outcome::IdleTimedOut => exit::TIMED_OUT,
+        Outcome::Cancelled => cancel_code,
+        _ => own.and_then(|code| code.try_into().ok()).unwrap_or(exit::RUN_FAILED),
+    }
+}

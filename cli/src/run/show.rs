@@ -1,0 +1,73 @@
+//! Writes a run's output to our own streams, off the thread that supervises the child.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+use unwedge_tokio::{Chunk, Outcome, Report, Running, Stream};
+
+use super::json::Summary;
+
+/// Prints the report as one JSON object, once there is one.
+pub async fn as_json(running: &Running) -> io::Result<()> {
+    write(Stream::Stdout, Summary::of(&running.wait().await).to_line()).await
+}
+
+/// Prints each stream's head as it comes, then the rest, then whatever the exit code cannot say.
+pub async fn as_text(running: &Running) -> io::Result<()> {
+    let (mut heads, mut shown_out, mut shown_err) = (running.chunks().head_only(), 0, 0);
+    while let Some(Chunk::Data { stream, bytes, .. }) = heads.next().await {
+        *(if stream == Stream::Stdout { &mut shown_out } else { &mut shown_err }) += bytes.len();
+        write(stream, bytes).await?;
+    }
+    let report = running.wait().await;
+    write(Stream::Stdout, report.stdout().bytes_with_notice()[shown_out..].to_vec()).await?;
+
+    let (mut stderr, remarks) =
+        (report.stderr().bytes_with_notice().into_owned(), remarks(&report));
+    if !remarks.is_empty() && stderr.last().is_some_and(|last| *last != b'\n') {
+        stderr.push(b'\n');
+    }
+    write(Stream::Stderr, [&stderr[shown_err..], remarks.as_bytes()].concat()).await
+}
+
+fn remarks(report: &Report) -> String {
+    let plain = report.outcome() == Outcome::Exited
+        && report.descendants_ended() == 0
+        && report.survivors().is_empty();
+    let mut remarks = if plain { String::new() } else { format!("unwedge: {report}\n") };
+    if let Some(spill) = report.spill().filter(|spill| spill.is_truncated()) {
+        let (path, bytes) = (spill.path(), spill.written());
+        let why = spill.error().unwrap_or("it reached --spill-limit");
+        remarks += &format!("unwedge: {path:?} holds only the first {bytes} bytes: {why}\n");
+    }
+    remarks
+}
+
+async fn write(stream: Stream, bytes: Vec<u8>) -> io::Result<()> {
+    if bytes.is_empty() {
+        return Ok(());
+    }
+    tokio::task::spawn_blocking(move || match stream {
+        Stream::Stdout => write_all(io::stdout().as_fd(), &bytes),
+        // Nobody reading the complaints is no reason to stop the work.
+        _ => write_all(io::stderr().as_fd(), &bytes).or(Ok(())),
+    })
+    .await?
+}
+
+/// Unlike std's, this holds no lock that a warning would wait for, and copes with a stream that our
+/// parent left non-blocking.
+fn write_all(stream: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match rustix::io::write(stream, bytes) {
+            Ok(count) => bytes = &bytes[count..],
+            Err(Errno::AGAIN | Errno::INTR) => {
+                let _ = poll(&mut [PollFd::new(&stream, PollFlags::OUT)], None);
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
+}

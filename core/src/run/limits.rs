@@ -1,0 +1,78 @@
+use core::time::Duration;
+
+/// What becomes of the processes that a child leaves behind when it exits by itself.
+///
+/// A timeout or a cancel ends them either way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Background {
+    /// They are ended after the linger.
+    #[default]
+    Kill,
+    /// They live on, and what they print after the linger is discarded.
+    Keep,
+}
+
+/// The time that a run may take: at most timeout + grace + linger.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Limits {
+    pub(super) timeout: Duration,
+    pub(super) idle_timeout: Option<Duration>,
+    pub(super) grace: Duration,
+    pub(super) linger: Duration,
+    pub(super) background: Background,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            timeout: Duration::from_secs(60),
+            idle_timeout: None,
+            grace: Duration::from_secs(2),
+            linger: Duration::from_millis(500),
+            background: Background::Kill,
+        }
+    }
+}
+
+impl Limits {
+    /// Sets the time from the start to SIGTERM. The default is 60 s.
+    #[must_use]
+    pub const fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Sets the longest silence before SIGTERM. By default there is no such limit.
+    #[must_use]
+    pub const fn with_idle_timeout(self, idle_timeout: Duration) -> Self {
+        Self { idle_timeout: Some(idle_timeout), ..self }
+    }
+
+    /// Sets the time from SIGTERM to SIGKILL. The default is 2 s.
+    #[must_use]
+    pub const fn with_grace(self, grace: Duration) -> Self {
+        Self { grace, ..self }
+    }
+
+    /// Sets the wait for output after the child's exit or SIGKILL. The default is 500 ms.
+    #[must_use]
+    pub const fn with_linger(self, linger: Duration) -> Self {
+        Self { linger, ..self }
+    }
+
+    /// Sets what becomes of leftovers.
+    #[must_use]
+    pub const fn with_background(self, background: Background) -> Self {
+        Self { background, ..self }
+    }
+
+    /// The time from the start to SIGTERM.
+    pub const fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    /// The longest silence before SIGTERM.
+    pub const fn idle_timeout(&self) -> Option<Duration> {
+        self.idle_timeout
+    }
+}

@@ -1,0 +1,19 @@
+//! Where bytes that may be UTF-8 can be cut without splitting a character.
+
+/// The most bytes that a cut can leave of a character.
+const STUB: usize = 3;
+
+/// `bytes` without an unfinished character at the end.
+pub(super) fn trim_end(bytes: &[u8]) -> &[u8] {
+    let unfinished = |start: &usize| {
+        str::from_utf8(&bytes[*start..])
+            .is_err_and(|error| error.valid_up_to() == 0 && error.error_len().is_none())
+    };
+    let start = (bytes.len().saturating_sub(STUB)..bytes.len()).find(unfinished);
+    &bytes[..start.unwrap_or(bytes.len())]
+}
+
+/// How many of the first bytes are the rest of a character that began before them.
+pub(super) fn stub_len<'a>(bytes: impl IntoIterator<Item = &'a u8>) -> usize {
+    bytes.into_iter().take(STUB).take_while(|byte| matches!(byte, 0x80..=0xBF)).count()
+}
