@@ -14,6 +14,9 @@
 
 extern crate alloc;
 
+#[cfg(feature = "serde")]
+#[doc(hidden)]
+pub mod broker;
 mod graph;
 mod info;
 mod ledger;
@@ -21,6 +24,9 @@ mod peer;
 pub mod run;
 mod time;
 mod units;
+#[cfg(feature = "serde")]
+#[doc(hidden)]
+pub mod wire;
 
 pub use graph::{Edge, EdgeKind, Graph};
 pub use info::{BrokerStatus, SessionInfo};

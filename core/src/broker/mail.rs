@@ -1,0 +1,337 @@
+//! Mail for sessions that have left. It is on disk before it is `queued`, and until it has arrived.
+
+use alloc::boxed::Box;
+use alloc::collections::BTreeMap;
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use super::asks::Answer;
+use super::disk::After;
+use super::dispatch::Caller;
+use super::failure::{Delivery, Failure, verdict_frame};
+use super::history::{Fingerprint, Hold, Key};
+use super::records::{self, Letter, RecordError};
+use super::send::{Outgoing, check_size, message_frame};
+use super::{Job, Map, Now, Router, limits};
+use crate::wire::{Json, Object, WireMessage};
+use crate::{Instant, SessionId};
+
+#[derive(Clone, Debug)]
+pub(super) struct Mail {
+    /// Its place in the order of all mail, and the name of its file.
+    number: u64,
+    key: Key,
+    fingerprint: Fingerprint,
+    letter: Letter,
+}
+
+/// Mail that is on its way to the disk.
+#[derive(Clone, Debug)]
+pub(super) struct Posting {
+    by: Caller,
+    to: SessionId,
+    mail: Mail,
+    answers: Option<Answer>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Load {
+    count: usize,
+    bytes: usize,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Mailbox {
+    waiting: BTreeMap<u64, Mail>,
+    /// Given to the owner's connection, with how many bytes must be written for each to be out.
+    offered: BTreeMap<u64, (Mail, u64)>,
+    /// Those, and the mail that is being written.
+    load: Load,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct PostOffice {
+    /// Only those with a load.
+    boxes: Map<SessionId, Mailbox>,
+    load: Load,
+    next_number: u64,
+    next_sweep: Instant,
+}
+
+impl PostOffice {
+    pub(super) fn new(now: Now) -> Self {
+        // Numbers follow the clock, so that no later broker reuses that of an unreadable file.
+        let next_number = now.unix_ms.saturating_mul(1000).min(1 << 52);
+        Self { boxes: Map::default(), load: Load::default(), next_number, next_sweep: now.instant }
+    }
+
+    pub(super) fn has_mail(&self, owner: SessionId) -> bool {
+        self.boxes.contains_key(&owner)
+    }
+
+    pub(super) fn has_waiting(&self, owner: SessionId) -> bool {
+        self.boxes.get(&owner).is_some_and(|mailbox| !mailbox.waiting.is_empty())
+    }
+
+    pub(super) fn mailboxes(&self) -> usize {
+        self.boxes.len()
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.load.count
+    }
+
+    /// Mail that a lost connection has not confirmed waits again.
+    pub(super) fn take_back(&mut self, owner: SessionId) {
+        if let Some(Mailbox { waiting, offered, .. }) = self.boxes.get_mut(&owner) {
+            waiting.extend(
+                core::mem::take(offered).into_iter().map(|(number, (mail, _))| (number, mail)),
+            );
+        }
+    }
+
+    fn check_room(&self, owner: SessionId, size: usize) -> Result<(), Failure> {
+        let own = self.boxes.get(&owner).map(|mailbox| mailbox.load).unwrap_or_default();
+        let (whose, limit, unit) = if own.count >= limits::MAILBOX {
+            ("a session", limits::MAILBOX, "messages")
+        } else if own.count >= limits::MAILBOX_FLOOR && own.bytes + size > limits::MAILBOX_BYTES {
+            ("a session", limits::MAILBOX_BYTES, "bytes")
+        } else if self.load.count >= limits::ALL_MAIL {
+            ("the broker", limits::ALL_MAIL, "messages")
+        } else if self.load.bytes + size > limits::ALL_MAIL_BYTES {
+            ("the broker", limits::ALL_MAIL_BYTES, "bytes")
+        } else {
+            return Ok(());
+        };
+        Err(Failure::MailboxFull(format!(
+            "Mailbox is full: the limit for {whose} is {limit} {unit}"
+        )))
+    }
+
+    fn reserve(&mut self, owner: SessionId, mail: &Mail) {
+        for load in [&mut self.boxes.entry(owner).or_default().load, &mut self.load] {
+            (load.count, load.bytes) = (load.count + 1, load.bytes + mail.letter.size());
+        }
+    }
+
+    fn unreserve(&mut self, owner: SessionId, mail: &Mail) {
+        let Some(mailbox) = self.boxes.get_mut(&owner) else { return };
+        for load in [&mut mailbox.load, &mut self.load] {
+            (load.count, load.bytes) = (load.count - 1, load.bytes - mail.letter.size());
+        }
+        if mailbox.load.count == 0 {
+            self.boxes.remove(&owner);
+        }
+    }
+
+    fn put(&mut self, owner: SessionId, mail: Mail) {
+        self.reserve(owner, &mail);
+        self.boxes.entry(owner).or_default().waiting.insert(mail.number, mail);
+    }
+
+    fn take(&mut self, owner: SessionId, number: u64) -> Option<Mail> {
+        let mailbox = self.boxes.get_mut(&owner)?;
+        let mail =
+            mailbox.waiting.remove(&number).or_else(|| Some(mailbox.offered.remove(&number)?.0))?;
+        self.unreserve(owner, &mail);
+        Some(mail)
+    }
+
+    fn waiting(&self, owner: SessionId) -> impl Iterator<Item = &Mail> {
+        self.boxes.get(&owner).into_iter().flat_map(|mailbox| mailbox.waiting.values())
+    }
+}
+
+impl Router {
+    /// Takes back the mail in the file `name` of the mail folder.
+    pub fn restore_mail(&mut self, name: &str, contents: &[u8]) -> Result<(), RecordError> {
+        let (number, letter) = records::read_mail(name, contents)?;
+        let message = WireMessage::parse(Object::parse(&letter.message)?)?;
+        let to = self.enrol(&letter.to, letter.queued_ms);
+        let sender = self.enrol(&letter.sender, letter.queued_ms);
+        let key = Key { member: sender, id: message.id.as_ref().into() };
+        let fingerprint = Fingerprint::of(&letter.to.id, &message);
+        if letter.sender.one_shot && sender != to && self.is_forgettable(sender) {
+            self.forget(sender);
+        }
+        self.post.next_number = self.post.next_number.max(number + 1);
+        self.file_mail(to, Mail { number, key, fingerprint, letter });
+        Ok(())
+    }
+
+    pub(super) fn queue_mail(
+        &mut self,
+        outgoing: &Outgoing<'_>,
+        to: SessionId,
+    ) -> Result<(), Failure> {
+        let Outgoing { by, key, message, fingerprint, answers, .. } = outgoing;
+        let letter = Letter {
+            to: self.roster[to].identity().clone(),
+            sender: self.roster[by.member].identity().clone(),
+            from: self.roster.profile(by.member).into(),
+            message: message.object.raw().into(),
+            late: outgoing.is_late(),
+            queued_ms: self.now.unix_ms,
+        };
+        let mail = Mail {
+            number: self.post.next_number,
+            key: key.clone(),
+            fingerprint: *fingerprint,
+            letter,
+        };
+        check_size(mail.frame(message, self.now.unix_ms, true).len())?;
+        self.post.check_room(to, mail.letter.size())?;
+        self.post.reserve(to, &mail);
+        self.post.next_number += 1;
+        let job = Job::Save(Vec::from([(records::mail_path(mail.number), mail.letter.record())]));
+        self.wait_for_job(
+            by.conn,
+            job,
+            After::Posted(Box::new(Posting { by: *by, to, mail, answers: answers.clone() })),
+        );
+        Ok(())
+    }
+
+    pub(super) fn posted(
+        &mut self,
+        Posting { by, to, mail, answers }: Posting,
+        saved: Result<(), String>,
+    ) {
+        self.jobs.begin_step();
+        self.post.unreserve(to, &mail);
+        let id = mail.key.id.clone();
+        // A connection that replaced the sender's may have used the id meanwhile.
+        let verdict =
+            match (saved, self.history.replay(self.now.instant, &mail.key, mail.fingerprint)) {
+                (Ok(()), None) => {
+                    if let Some(answer) = answers {
+                        self.accept_reply(by.member, &answer);
+                    }
+                    self.file_mail(to, mail);
+                    self.forward_mail(Vec::from([to]));
+                    self.move_mail(to);
+                    Ok(Delivery::Queued)
+                }
+                (Ok(()), Some(earlier)) => {
+                    self.start_job(Job::Remove { path: records::mail_path(mail.number) });
+                    earlier
+                }
+                (Err(error), _) => Err(Failure::MailboxFull(format!(
+                    "The broker cannot store mail on its disk: {error}"
+                ))),
+            };
+        self.say_after_jobs(by.conn, verdict_frame(&id, &verdict));
+    }
+
+    fn file_mail(&mut self, to: SessionId, mail: Mail) {
+        let hold = Some(Hold::Mail(mail.number));
+        self.history.record(
+            self.now.instant,
+            &mail.key,
+            mail.fingerprint,
+            Ok(Delivery::Queued),
+            Some(to),
+            hold,
+        );
+        self.post.put(to, mail);
+    }
+
+    /// Gives a session that has come, or changed its name, all the mail that is now its own.
+    pub(super) fn collect_mail(&mut self, member: SessionId) {
+        self.forward_mail(self.roster.namesakes(member).collect());
+        self.move_mail(member);
+    }
+
+    /// Passes the mail of those `owners` who are absent to their heirs.
+    pub(super) fn forward_mail(&mut self, mut owners: Vec<SessionId>) {
+        owners.retain(|&owner| self.post.has_waiting(owner) && self.roster.stay(owner).is_none());
+        let heirs: Vec<_> =
+            owners.into_iter().filter_map(|owner| Some((owner, self.heir(owner)?))).collect();
+        for &(owner, heir) in &heirs {
+            let who = self.roster[heir].identity();
+            // Otherwise a session that restarts would get what it had sent to its former self.
+            let foreign = |mail: &&Mail| {
+                mail.letter.sender.id != who.id && !mail.letter.sender.is_namesake(who)
+            };
+            for number in
+                self.post.waiting(owner).filter(foreign).map(|mail| mail.number).collect::<Vec<_>>()
+            {
+                let Some(mail) = self.post.take(owner, number) else { continue };
+                self.history.redirect(&mail.key, heir);
+                self.post.put(heir, mail);
+            }
+        }
+        // Only now, so that mail from several boxes arrives in the order of its sending.
+        heirs.into_iter().for_each(|(_, heir)| self.move_mail(heir));
+    }
+
+    /// Offers a connected session as much mail as it has room for, and deletes what a stock client
+    /// has been written.
+    pub(super) fn move_mail(&mut self, owner: SessionId) {
+        let Some(conn) = self.roster.stay(owner).map(|stay| stay.conn) else { return };
+        let (ours, (written, _)) =
+            (self.roster[owner].identity().unwedge, self.conns.progress(conn));
+        if let Some(mailbox) = self.post.boxes.get(&owner).filter(|_| !ours) {
+            let out = mailbox
+                .offered
+                .iter()
+                .filter(|(_, (_, end))| *end <= written)
+                .map(|(&number, _)| number);
+            out.collect::<Vec<_>>().into_iter().for_each(|number| self.discard_mail(owner, number));
+        }
+        while !self.is_behind(owner, false) {
+            let Some(mail) = self.post.waiting(owner).next() else { return };
+            let (number, key) = (mail.number, mail.key.clone());
+            let message = Object::parse(&mail.letter.message).and_then(WireMessage::parse);
+            let (Ok(message), false) = (message, self.is_past_absence(mail.letter.queued_ms))
+            else {
+                self.discard_mail(owner, number);
+                continue;
+            };
+            let frame = mail.frame(&message, self.now.unix_ms, ours);
+            self.hand_over(&key, owner, &frame);
+            let (_, end) = self.conns.progress(conn);
+            if let Some(Mailbox { waiting, offered, .. }) = self.post.boxes.get_mut(&owner) {
+                offered.extend(waiting.remove(&number).map(|mail| (number, (mail, end))));
+            }
+        }
+    }
+
+    pub(super) fn discard_mail(&mut self, owner: SessionId, number: u64) {
+        if let Some(mail) = self.post.take(owner, number) {
+            self.history.finish(self.now.instant, &mail.key);
+            self.start_job(Job::Remove { path: records::mail_path(number) });
+        }
+    }
+
+    /// Drops what has grown too old. It rides on other work, so that an idle broker never wakes.
+    pub(super) fn sweep(&mut self) {
+        if self.now.instant < self.post.next_sweep {
+            return;
+        }
+        self.post.next_sweep = self.now.instant + Duration::from_secs(60);
+        let all = self
+            .post
+            .boxes
+            .keys()
+            .flat_map(|&owner| self.post.waiting(owner).map(move |mail| (owner, mail)));
+        let old = all.filter(|(_, mail)| self.is_past_absence(mail.letter.queued_ms));
+        for (owner, number) in old.map(|(owner, mail)| (owner, mail.number)).collect::<Vec<_>>() {
+            self.discard_mail(owner, number);
+        }
+        self.forget_the_longest_gone();
+        self.history.prune(self.now.instant);
+    }
+}
+
+impl Mail {
+    fn frame(&self, message: &WireMessage<'_>, now_ms: u64, ours: bool) -> String {
+        let Letter { from, sender, late, queued_ms, .. } = &self.letter;
+        message_frame(from, ours && sender.one_shot)
+            .nest("message", |out| message.relay(out, *late, *queued_ms, now_ms))
+            .maybe("mailId", ours.then_some(self.number), Json::number)
+            .finish()
+    }
+}
