@@ -272,7 +272,8 @@ impl Router {
         for &earlier in namesakes {
             let both_ours = [member, earlier].iter().all(|&id| self.roster[id].identity().unwedge);
             if both_ours && self.is_forgettable(earlier) && self.roster[earlier].open_asks == 0 {
-                self.forget(earlier);
+                // It keeps its id, and with that its right to mail and to resend.
+                self.roster.amend(earlier, |who| who.name = None);
             }
         }
     }
