@@ -157,7 +157,11 @@ impl Router {
             self.forget(sender);
         }
         self.post.next_number = self.post.next_number.max(number + 1);
-        self.file_mail(to, Mail { number, key, fingerprint, letter });
+        match self.history.replay(self.now.instant, &key, fingerprint) {
+            // A resend, whose file the last broker had no time to delete.
+            Some(Ok(_)) => _ = self.start_job(Job::Remove { path: records::mail_path(number) }),
+            _ => self.file_mail(to, Mail { number, key, fingerprint, letter }),
+        }
         Ok(())
     }
 
