@@ -1,3 +1,4 @@
 //! Checks of the code that ships: shared by the tests here and by the fuzz targets.
 
 pub mod asks;
+pub mod broker;

@@ -41,7 +41,7 @@ pub(super) fn real_cycle(oracle: &Oracle, action: Action, cycle: &[Seat]) {
 }
 
 /// 3: the edges are exactly the live waits.
-pub(super) fn same_waits<T: PartialEq + std::fmt::Debug>(found: &[T], expected: &[T]) {
+pub(super) fn same_waits(found: &[Wait], expected: &[Wait]) {
     assert_eq!(found, expected, "an edge is missing or a phantom");
 }
 
@@ -52,8 +52,8 @@ pub(super) fn same_endings(found: &mut [(WaitNo, Ending)], expected: &[(WaitNo, 
 }
 
 /// 4: the next timer is the earliest deadline.
-pub(super) fn earliest_timer(oracle: &Oracle, timer: Option<Ticks>) {
-    assert_eq!(timer, oracle.deadlines().min(), "the timer is not the earliest deadline");
+pub(super) fn earliest_timer(timer: Option<Ticks>, deadlines: impl Iterator<Item = Ticks>) {
+    assert_eq!(timer, deadlines.min(), "the timer is not the earliest deadline");
 }
 
 /// 5: past all deadlines every ask has ended, and once everyone has left nothing remains.

@@ -129,11 +129,15 @@ impl LedgerRig {
         let waits: Vec<_> = ledger.waits().map(describe).collect();
         assertions::acyclic(oracle.seats(), &waits);
         assertions::same_waits(&waits, oracle.open());
-        assertions::earliest_timer(oracle, ledger.poll_timeout().map(ticks));
+        assertions::earliest_timer(ledger.poll_timeout().map(ticks), oracle.deadlines());
 
         let found = ledger.sessions().fold(0_u64, |seats, id| seats | 1 << self.seat(id));
         let present = (0..oracle.seats()).filter(|&seat| oracle.is_present(seat));
-        assert_eq!(found, present.map(|seat| 1 << seat).sum(), "the wrong sessions are present");
+        assert_eq!(
+            found,
+            present.map(|seat| 1 << seat).sum::<u64>(),
+            "the wrong sessions are present"
+        );
         if let Some(newest) = self.waits.len().checked_sub(1) {
             let open = waits.last().map(|wait| &wait.number).filter(|&&number| number == newest);
             assert_eq!(ledger.get(self.waits[newest]).map(|wait| wait.tag()), open);

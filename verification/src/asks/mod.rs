@@ -5,13 +5,17 @@
 
 mod action;
 mod assertions;
+mod hearing;
 mod ledger;
 mod oracle;
+mod router;
 mod schedule;
 mod search;
 
 pub use action::{Action, Seat, Ticks, WaitNo};
 pub use ledger::LedgerRig;
 pub use oracle::{Oracle, Step, Verdict, Wait};
+pub use router::RouterRig;
+pub(crate) use schedule::with_counterexample;
 pub use schedule::{Checked, Rig, Tally, play};
 pub use search::{Bounds, Explored, explore};

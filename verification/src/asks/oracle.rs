@@ -79,25 +79,32 @@ impl Oracle {
 
     /// Does what the action should.
     pub fn apply(&mut self, action: Action) -> Step {
+        self.apply_sparing(action, &[])
+    }
+
+    /// As [`Self::apply`], but the `spared` waits outlast their target's leaving or reconnecting.
+    pub fn apply_sparing(&mut self, action: Action, spared: &[WaitNo]) -> Step {
         if !matches!(action, Action::Advance { .. } | Action::Join { .. }) {
             let now = self.now;
             self.end(Ending::TimedOut, |wait| wait.deadline.is_some_and(|due| due <= now));
         }
-        let verdict = self.judge(action).unwrap_or_else(|refusal| refusal);
+        let verdict = self.judge(action, spared).unwrap_or_else(|refusal| refusal);
         self.ended.sort_unstable();
         Step { verdict, ended: std::mem::take(&mut self.ended) }
     }
 
-    fn judge(&mut self, action: Action) -> Result<Verdict, Verdict> {
+    fn judge(&mut self, action: Action, spared: &[WaitNo]) -> Result<Verdict, Verdict> {
         match action {
             Action::Join { seat } => self.present[seat] = true,
             Action::Leave { seat } => {
-                self.judge(Action::Reconnect { seat, spare: false })?;
+                self.judge(Action::Reconnect { seat, spare: false }, spared)?;
                 self.present[seat] = false;
             }
             Action::Reconnect { seat, spare } => {
                 self.end(Ending::WaiterLeft, |wait| wait.from == seat);
-                self.end(Ending::TargetLeft, |wait| wait.to == seat && !spare);
+                self.end(Ending::TargetLeft, |wait| {
+                    wait.to == seat && !spare && !spared.contains(&wait.number)
+                });
             }
             Action::Ask { from, to, timeout } => return self.begin(from, to, Some(timeout), None),
             Action::Declare { from, to } => return self.begin(from, to, None, None),

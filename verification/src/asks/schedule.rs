@@ -69,8 +69,8 @@ impl Tally {
 /// # Panics
 /// With the schedule so far, when a property fails.
 pub fn play<R: Rig>(bytes: &[u8], tally: &mut Tally) {
-    // Short of the ledger's limit on open waits, which the oracle does not know.
-    const LONGEST: usize = 4000;
+    // Too few to reach a limit on open waits, or for a broker to forget an ask.
+    const LONGEST: usize = 800;
     let Some((&seats, steps)) = bytes.split_first() else { return };
     let seats = usize::from(seats) % 47 + 2;
     with_counterexample(seats, &mut Vec::new(), |schedule| {

@@ -1,7 +1,10 @@
 //! The core on fake time: every short schedule, and many long ones.
 
+mod broker;
 mod ledger;
 mod parsers;
+mod regressions;
+mod wire;
 
 use proptest::collection::vec;
 use proptest::prelude::*;

@@ -1,0 +1,299 @@
+//! The shipped router, in step with the oracle, and seen only through its frames.
+//!
+//! Even seats run our client and odd seats a stock one. Half of each kind leave by `unregister`,
+//! and the others just drop their connection. A tick is a second.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use unwedge_core::broker::Config;
+use unwedge_core::{Ending, Instant};
+
+use super::hearing::{Heard, News, is_ours, listen, seat_of};
+use super::{Action, Checked, Oracle, Rig, Seat, Step, Ticks, Verdict, Wait, WaitNo, assertions};
+use crate::broker::{Client, World, items, register, send};
+
+const STOCK_TIMEOUT: Ticks = 20;
+/// How long a stock asker waits for a target whose connection has dropped.
+const GRACE: Ticks = 3;
+
+/// A router with a client for each seat, and one more that asks for the graph.
+#[derive(Debug)]
+pub struct RouterRig {
+    oracle: Oracle,
+    world: World,
+    clients: Vec<Client>,
+    seats: BTreeMap<Client, Seat>,
+    observer: Client,
+    sent: usize,
+    /// For each wait, the seat that declared it. An ask has none.
+    declarers: Vec<Option<Seat>>,
+    /// The asks whose reply would not be late, with their deadlines. These outlast the edges.
+    answerable: BTreeMap<WaitNo, Ticks>,
+    graces: BTreeMap<Seat, Ticks>,
+    /// What clients should hear in this step, and on their return.
+    due: Vec<News>,
+    mail: Vec<News>,
+    ended: Vec<(WaitNo, Ending)>,
+}
+
+impl Rig for RouterRig {
+    fn new(seats: usize) -> Self {
+        let ask_timeout = Duration::from_secs(STOCK_TIMEOUT);
+        let mut world = World::new(Config { ask_timeout, ..Config::default() });
+        let observer = world.connect(true);
+        world.say(observer, &register("observer", true));
+        let (oracle, clients) = (Oracle::new(seats), vec![0; seats]);
+        let (seats, sent, declarers, answerable, graces, due, mail, ended) = Default::default();
+        let mut rig = Self {
+            oracle,
+            world,
+            clients,
+            seats,
+            observer,
+            sent,
+            declarers,
+            answerable,
+            graces,
+            due,
+            mail,
+            ended,
+        };
+        (0..rig.oracle.seats()).for_each(|seat| rig.connect(seat));
+        rig
+    }
+
+    fn oracle(&self) -> &Oracle {
+        &self.oracle
+    }
+
+    fn step(&mut self, action: Action) -> Checked {
+        if let Action::Advance { ticks } = action {
+            self.world.advance(Duration::from_secs(ticks));
+            return Checked { step: self.oracle.apply(action), cycle: 0 };
+        }
+        self.expect_what_is_due();
+        let (action, verdict, answered) = self.perform(action);
+        self.world.say(self.observer, &json!({"type": "graph", "requestId": "g"}));
+        let mut heard = listen(&mut self.world, &self.seats);
+
+        assert_eq!(heard.verdicts.len(), usize::from(answered.is_some()), "{:?}", heard.verdicts);
+        let mut cycle = Vec::new();
+        if let (Some(expected), Some((found, frame))) = (answered, heard.verdicts.pop()) {
+            assertions::verdict(found, expected);
+            if found == Verdict::Deadlock {
+                cycle.extend(items(&frame["cycle"]).iter().map(|peer| seat_of(&peer["id"])));
+                assertions::real_cycle(&self.oracle, action, &cycle);
+            }
+        }
+        self.check_state(&heard.graph);
+        heard.news.sort_unstable();
+        self.due.sort_unstable();
+        assert_eq!(heard.news, std::mem::take(&mut self.due), "clients heard the wrong outcomes");
+        let ended = std::mem::take(&mut self.ended);
+        Checked { step: Step { verdict, ended }, cycle: cycle.len() }
+    }
+
+    fn assert_empty(self) {
+        self.world.assert_nothing_remains();
+    }
+}
+
+impl RouterRig {
+    fn connect(&mut self, seat: Seat) {
+        self.clients[seat] = self.world.connect(is_ours(seat));
+        self.seats.insert(self.clients[seat], seat);
+        self.say(seat, &register(&seat.to_string(), is_ours(seat)));
+    }
+
+    fn say(&mut self, seat: Seat, frame: &Value) {
+        self.world.say(self.clients[seat], frame);
+    }
+
+    fn expect_what_is_due(&mut self) {
+        let now = self.oracle.now();
+        self.expect(Action::Timer, &[]);
+        self.answerable.retain(|_, due| *due > now);
+        for (seat, _) in self.graces.clone().into_iter().filter(|&(_, end)| end <= now) {
+            self.graces.remove(&seat);
+            self.expect(Action::Leave { seat }, &[]);
+        }
+    }
+
+    /// Gives an action to the oracle, and notes who should hear of the waits that it ends.
+    fn expect(&mut self, action: Action, spared: &[WaitNo]) -> Verdict {
+        let step = self.oracle.apply_sparing(action, spared);
+        for &(wait, ending) in &step.ended {
+            let (from, to) = self.oracle.ends(wait);
+            let hearer = self.declarers[wait].unwrap_or(from);
+            self.due.extend(match ending {
+                Ending::TimedOut if is_ours(from) => Some((from, wait, Heard::TimedOut)),
+                Ending::TargetLeft if hearer == from => Some((from, wait, Heard::Left)),
+                Ending::WaiterLeft if hearer == to => Some((to, wait, Heard::Left)),
+                _ => None,
+            });
+        }
+        self.ended.extend(step.ended);
+        step.verdict
+    }
+
+    /// Says the nearest thing to `action` that the protocol can. Returns that, the oracle's verdict
+    /// on it, and the verdict that a frame should bring.
+    fn perform(&mut self, action: Action) -> (Action, Verdict, Option<Verdict>) {
+        let present = |seat| self.oracle.is_present(seat);
+        match action {
+            Action::Join { seat } if !present(seat) => {
+                self.connect(seat);
+                self.graces.remove(&seat);
+                self.due.extend(self.mail.extract_if(.., |&mut (owner, ..)| owner == seat));
+                (action, self.expect(action, &[]), None)
+            }
+            Action::Leave { seat } | Action::Reconnect { seat, .. } if present(seat) => {
+                let spared = self.disconnect(seat, action);
+                let action = match action {
+                    Action::Reconnect { .. } => Action::Reconnect { seat, spare: false },
+                    leave => leave,
+                };
+                (action, self.expect(action, &spared), None)
+            }
+            Action::Ask { from, to, timeout } if present(from) => {
+                self.post(from, to, None, Some(timeout))
+            }
+            Action::Reply { by, wait } if present(by) => {
+                self.post(by, self.oracle.ends(wait).0, Some(wait), None)
+            }
+            Action::ReplyAndAsk { by, wait, timeout } if present(by) => {
+                self.post(by, self.oracle.ends(wait).0, Some(wait), Some(timeout))
+            }
+            Action::Declare { from, to } => {
+                let sides = [(from, "to", to), (to, "from", from)];
+                let able = sides.into_iter().find(|&(seat, ..)| is_ours(seat) && present(seat));
+                let Some((seat, field, other)) = able else { return self.perform(Action::Timer) };
+                let id = self.oracle.admitted().to_string();
+                self.say(
+                    seat,
+                    &json!({"type": "declare_wait", "waitId": id, field: other.to_string()}),
+                );
+                let verdict = self.expect(action, &[]);
+                self.declarers.resize(self.oracle.admitted(), Some(seat));
+                (action, verdict, Some(verdict))
+            }
+            Action::Cancel { by, wait } if present(by) => {
+                let (from, id) = (self.oracle.ends(wait).0, wait.to_string());
+                match self.declarers[wait].filter(|_| by == from) {
+                    Some(seat) => self.say(seat, &json!({"type": "end_wait", "waitId": id})),
+                    None => self.say(by, &json!({"type": "cancel_ask", "messageId": id})),
+                }
+                self.answerable.retain(|&ask, _| (ask, by) != (wait, from));
+                (action, self.expect(action, &[]), None)
+            }
+            Action::Release { by, wait } if present(by) && is_ours(by) => {
+                self.say(by, &json!({"type": "release_ask", "messageId": wait.to_string()}));
+                (action, self.expect(action, &[]), None)
+            }
+            _ => {
+                self.world.fire_timer();
+                (Action::Timer, Verdict::Done, None)
+            }
+        }
+    }
+
+    /// Ends a seat's connection, and returns the waits on it that should go on.
+    fn disconnect(&mut self, seat: Seat, action: Action) -> Vec<WaitNo> {
+        let replaced = matches!(action, Action::Reconnect { spare: true, .. });
+        let leaves = matches!(action, Action::Leave { .. });
+        let for_good = leaves && seat % 4 < 2;
+        if for_good {
+            self.say(seat, &json!({"type": "unregister"}));
+        }
+        if !replaced {
+            self.world.hang_up(self.clients[seat], false);
+        }
+        let inbound = self.oracle.open().iter().filter(|wait| wait.to == seat && !for_good);
+        let goes_on = |wait: &&Wait| match self.declarers[wait.number] {
+            Some(declarer) => replaced && declarer != seat,
+            None => replaced || !is_ours(wait.from),
+        };
+        let spared: Vec<_> = inbound.filter(goes_on).map(|wait| wait.number).collect();
+        if !leaves {
+            self.connect(seat);
+        } else if !spared.is_empty() {
+            self.graces.insert(seat, self.oracle.now() + GRACE);
+        }
+        spared
+    }
+
+    /// Sends an ask, a reply, or both in one.
+    fn post(
+        &mut self,
+        from: Seat,
+        to: Seat,
+        answers: Option<WaitNo>,
+        timeout: Option<Ticks>,
+    ) -> (Action, Verdict, Option<Verdict>) {
+        let timeout = timeout.map(|ticks| if is_ours(from) { ticks.max(1) } else { STOCK_TIMEOUT });
+        let number = self.oracle.admitted();
+        self.sent += 1;
+        let id = timeout.map_or(format!("reply {}", self.sent), |_| number.to_string());
+        let mut frame = send(&to.to_string(), &id, "");
+        frame["message"]["expectsReply"] = timeout.is_some().into();
+        if let Some(ask) = answers {
+            frame["message"]["replyTo"] = ask.to_string().into();
+        }
+        if let Some(ticks) = timeout.filter(|_| is_ours(from)) {
+            frame["timeoutMs"] = (ticks * 1000).into();
+        }
+        self.say(from, &frame);
+
+        let open = answers.filter(|&ask| self.oracle.open().iter().any(|wait| wait.number == ask));
+        let rightful = answers
+            .is_none_or(|ask| self.declarers[ask].is_none() && self.oracle.ends(ask).1 == from);
+        // On the wire, the right to reply outlasts the edge, and a late reply may still ask.
+        let action = match (answers, timeout) {
+            (Some(wait), None) => Action::Reply { by: from, wait },
+            (Some(wait), Some(timeout)) if open.is_some() || !rightful => {
+                Action::ReplyAndAsk { by: from, wait, timeout }
+            }
+            (_, timeout) => Action::Ask { from, to, timeout: timeout.unwrap_or_default() },
+        };
+        let verdict = self.expect(action, &[]);
+        let told = match verdict {
+            _ if !rightful => Verdict::WrongSession,
+            Verdict::NotOpen => Verdict::Done,
+            verdict => verdict,
+        };
+        if let (Verdict::Admitted, Some(ticks)) = (told, timeout) {
+            self.declarers.push(None);
+            self.answerable.insert(number, self.oracle.now() + ticks);
+            self.due.push((to, number, Heard::Asked));
+        }
+        if let (Verdict::Admitted | Verdict::Done, Some(ask)) = (told, answers) {
+            let heard = self.answerable.remove(&ask).map_or(Heard::LateReply, |_| Heard::Reply);
+            let queue = if self.oracle.is_present(to) { &mut self.due } else { &mut self.mail };
+            queue.push((to, ask, heard));
+        }
+        (action, verdict, Some(told))
+    }
+
+    fn check_state(&self, graph: &Value) {
+        let (oracle, now) = (&self.oracle, self.oracle.now());
+        let seconds = |millis: &Value| millis.as_u64().map(|millis| millis / 1000);
+        let edges = items(&graph["edges"]).iter().map(|edge| Wait {
+            number: 0,
+            from: seat_of(&edge["from"]),
+            to: seat_of(&edge["to"]),
+            since: now - seconds(&edge["ageMs"]).expect("an edge has an age"),
+            deadline: seconds(&edge["remainingMs"]).map(|left| now + left),
+            blocking: true,
+        });
+        let edges: Vec<_> = edges.collect();
+        assertions::acyclic(oracle.seats(), &edges);
+        let blocking = oracle.open().iter().filter(|wait| wait.blocking);
+        assertions::same_waits(&edges, &Vec::from_iter(blocking.map(|&w| Wait { number: 0, ..w })));
+
+        let timer = self.world.router.poll_timeout().map(|due| due.duration_since(Instant::ZERO));
+        let deadlines = self.answerable.values().chain(self.graces.values());
+        assertions::earliest_timer(timer.map(|due| due.as_secs()), deadlines.copied());
+    }
+}

@@ -1,0 +1,94 @@
+//! What pi's client demands of each frame. It drops its connection on anything else.
+
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use super::text;
+
+/// Each field as `name:type`, with `?` after the name if it may be absent. None may be `null`.
+fn fields(shape: &str) -> Option<&'static str> {
+    Some(match shape {
+        "health_ok" => "requestId:str protocol:str version:num",
+        "registered" => "sessionId:str features:[str",
+        "error" => "error:str",
+        "sessions" => "requestId:str sessions:[Session",
+        "session_joined" | "presence_update" => "session:Session",
+        "session_left" => "sessionId:str",
+        "message" => "from:Session message:Message",
+        "message_control" => "from:Session control:Control",
+        "message_receipt" => "from:Session receipt:Receipt",
+        "delivered" => "messageId:str delivery?:str retryable?:bool outcomeKnown?:bool",
+        "delivery_failed" => "messageId:str reason:str code:str retryable:bool outcomeKnown:bool",
+        "extension_owner" => "namespace:str ownerId?:str ownerEpoch?:str",
+        "extension_message" => "namespace:str fromSessionId:str ownerId?:str ownerEpoch?:str",
+        "extension_state" => "namespace:str revision:num",
+        "extension_state_result" => "namespace:str committed:bool revision:num reason?:str",
+        "Session" => {
+            "id:str cwd:str model:str pid:num startedAt:num lastActivity:num endpointEpoch:str \
+             name?:str status?:str tmuxPane?:str runtimeFallbackAlias?:bool trustedLocal:bool \
+             contextPct?:num contextTokens?:num contextWindow?:num peerUid?:never"
+        }
+        "Message" => {
+            "id:str timestamp:num content:Content expectsReply?:bool replyTo?:str lateReplyTo?:str \
+             supersedes?:str retryOf?:str senderSequence?:num receiverReceivedAt?:num \
+             injectedAt?:num brokerReceivedAt:num brokerDeliveredAt:num"
+        }
+        "Content" => "text:str attachments?:[Attachment",
+        "Attachment" => "type:str name:str content:str language?:str",
+        "Control" => "action:str messageId:str timestamp:num supersededBy?:str",
+        "Receipt" => "messageId:str timestamp:num status:str detail?:str",
+        _ => return None,
+    })
+}
+
+fn fits(value: &Value, shape: &str) -> bool {
+    let field_fits = |field: &str| {
+        let (name, shape) = field.split_once(':').expect("a field has a type");
+        let found = value.get(name.trim_end_matches('?'));
+        found.map_or(name.ends_with('?'), |found| fits(found, shape))
+    };
+    match (shape, shape.strip_prefix('[')) {
+        ("str", _) => value.is_string(),
+        ("num", _) => value.is_number(),
+        ("bool", _) => value.is_boolean(),
+        (_, Some(item)) => value.as_array().is_some_and(|all| all.iter().all(|v| fits(v, item))),
+        _ => value.is_object() && fields(shape).is_some_and(|all| all.split(' ').all(field_fits)),
+    }
+}
+
+/// Checks one frame from the broker. Only a client that has `opted_in` takes our own types.
+pub(super) fn read(bytes: &[u8], opted_in: bool) -> Value {
+    assert!(bytes.len() <= 1 << 20, "a frame of {} bytes", bytes.len());
+    let json = std::str::from_utf8(bytes).expect("a frame is UTF-8");
+    let frame: Value = serde_json::from_str(json).unwrap_or_else(|_| {
+        serde_json::from_str::<IgnoredAny>(json).unwrap_or_else(|why| panic!("{why}: {json}"));
+        serde_json::from_str(&tame(json)).unwrap_or_else(|why| panic!("{why}: {json}"))
+    });
+    let kind = text(&frame["type"]);
+    let ours = ["ask_ended", "ask_withdrawn", "wait_declared", "wait_ended", "graph", "status"];
+    assert!(fits(&frame, kind) || (opted_in && ours.contains(&kind)), "a bad frame: {json}");
+    assert_eq!(frame.get("ownerId").is_some(), frame.get("ownerEpoch").is_some(), "{json}");
+    frame
+}
+
+/// JavaScript takes lone surrogates and numbers of any size, which a `Value` cannot hold. This
+/// keeps the shape of valid JSON, with each surrogate a private character and each number zero.
+fn tame(json: &str) -> String {
+    let (mut tamed, mut quoted, mut escaped) = (String::new(), false, false);
+    for letter in json.replace("\\ud", "\\ue").replace("\\uD", "\\ue").chars() {
+        match letter {
+            _ if escaped => escaped = false,
+            '\\' => escaped = true,
+            '"' => quoted = !quoted,
+            _ if quoted => {}
+            '0'..='9' | '-' | '+' | '.' | 'e' | 'E' if tamed.ends_with('0') => continue,
+            '0'..='9' | '-' => {
+                tamed.push('0');
+                continue;
+            }
+            _ => {}
+        }
+        tamed.push(letter);
+    }
+    tamed
+}

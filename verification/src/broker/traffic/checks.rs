@@ -1,0 +1,197 @@
+//! What the clients may hear.
+
+use serde_json::Value;
+
+use super::deed::{Kind, mark};
+use super::{Conn, Letter, Reached, Request, Traffic};
+use crate::broker::{Client, items, text};
+
+impl Traffic {
+    pub(super) fn listen(&mut self, reached: &mut Reached) {
+        for (client, frame) in self.world.heard() {
+            let words =
+                [&frame["type"], &frame["code"], &frame["delivery"], &frame["control"]["action"]];
+            reached.extend(words.map(|word| text(word).to_owned()));
+            let conn = &mut self.conns[client];
+            let foreign = mark(1 - conn.who.scope);
+            assert!(!frame.to_string().contains(foreign), "a frame crossed scopes: {frame}");
+            assert!(conn.id.is_some() || frame["type"] == "registered", "a first frame: {frame}");
+            match text(&frame["type"]) {
+                "registered" => conn.id = Some(text(&frame["sessionId"]).into()),
+                "sessions" => conn.view = Some(items(&frame["sessions"]).to_vec()),
+                "session_joined" | "presence_update" | "session_left" => conn.follow(&frame),
+                "delivered" | "delivery_failed" => self.verdict(client, &frame),
+                "message" => self.message(client, &frame),
+                "message_control" | "message_receipt" => self.aftermath(client, &frame),
+                "extension_owner" => conn.owner = frame,
+                "extension_message" if frame["payload"]["audience"] == "owner" => {
+                    assert_eq!(frame["ownerId"].as_str(), conn.id.as_deref(), "not the owner");
+                }
+                "extension_state" => {
+                    let revision = frame["revision"].as_u64().expect("a whole number");
+                    assert!(revision >= conn.revision, "the state went back: {frame}");
+                    conn.revision = revision;
+                    let known = self.states.entry((conn.who.scope, revision));
+                    let known = known.or_insert_with(|| frame["payload"].clone());
+                    assert_eq!(*known, frame["payload"], "two commits of one revision");
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Each request gets one verdict, in order, and a resend gets the first one again.
+    fn verdict(&mut self, client: Client, frame: &Value) {
+        let request = self.conns[client].awaited.pop_front().expect("a verdict on nothing");
+        let (Request::Send(id) | Request::Cancel(id)) = request;
+        assert_eq!(frame["messageId"], id.to_string(), "a verdict out of order");
+        let (letter, queued) = (&mut self.letters[id], frame["delivery"] == "queued");
+        let withdrawn = match (request, frame["type"] == "delivered") {
+            (Request::Cancel(_), done) => done.then_some(id),
+            (Request::Send(_), false) => {
+                let code = text(&frame["code"]);
+                let retracted = matches!(code, "E_DELIVERY_CANCELLED" | "E_DELIVERY_SUPERSEDED");
+                assert!(letter.doubted || !retracted, "nobody withdrew it: {frame}");
+                letter.refusals += usize::from(!retracted);
+                None
+            }
+            (Request::Send(_), true) => {
+                let (_, first) = *letter.accepted.get_or_insert((self.step, queued));
+                assert_eq!(queued, first, "a resend got another verdict: {frame}");
+                letter.supersedes
+            }
+        };
+        if let Some(id) = withdrawn {
+            self.letters[id].withdrawn.get_or_insert(self.step);
+        }
+    }
+
+    /// A message arrives as it was written, at the right session, once, and in order.
+    fn message(&mut self, client: Client, frame: &Value) {
+        let (conn, message) = (&self.conns[client], &frame["message"]);
+        let Ok(id) = text(&message["id"]).parse::<usize>() else {
+            return assert_eq!(conn.kind, Kind::Stock, "a notice for our client: {frame}");
+        };
+        let letter = &self.letters[id];
+        assert_eq!(message["content"], letter.frame["message"]["content"]);
+        let sender = frame["from"]["pid"].as_u64().expect("a connection") as Client;
+        assert!(self.is_same_session(sender, letter.sender), "the wrong sender: {frame}");
+        let addressed =
+            letter.to.may_reach(conn.who) && letter.exactly.is_none_or(|to| to == client);
+        assert!(addressed, "connection {client} got another's message: {frame}");
+        assert!(letter.withdrawn.is_none_or(|at| at >= conn.opened), "it was withdrawn: {frame}");
+
+        // Mail may come again, on another connection, until its arrival is confirmed.
+        let stored = self.world.was_saved(&format!("#{id}#"));
+        let may_repeat = stored && !letter.confirmed && !letter.received_by.contains(&client);
+        assert!(letter.received_by.is_empty() || may_repeat, "delivered twice: {frame}");
+        for &before in conn.inbox.iter().filter(|_| !conn.who.is_twin()) {
+            assert!(!letter.precedes(id, &self.letters[before], before), "{before} overtook {id}");
+        }
+        self.letters[id].received_by.push(client);
+        self.conns[client].inbox.push(id);
+        self.conns[client].unacknowledged.extend(frame.get("mailId").cloned());
+    }
+
+    /// Controls go only from a message's sender to its receiver, and receipts only the other way.
+    fn aftermath(&self, client: Client, frame: &Value) {
+        let from = frame["from"]["pid"].as_u64().expect("a connection") as Client;
+        let (about, sender, receiver) = match frame.get("control") {
+            Some(control) => (control, from, client),
+            None => (&frame["receipt"], client, from),
+        };
+        let letter = &self.letters[text(&about["messageId"]).parse::<usize>().expect("a letter")];
+        assert!(self.is_same_session(sender, letter.sender), "not its sender: {frame}");
+        assert!(letter.to.may_reach(self.conns[receiver].who), "not its receiver: {frame}");
+        assert!(letter.doubted || frame.get("control").is_none(), "nobody withdrew it: {frame}");
+    }
+
+    /// The broker closes a connection only for another of the same session.
+    pub(super) fn assert_no_needless_close(&self) {
+        for client in (0..self.conns.len()).filter(|&client| !self.conns[client].ended) {
+            let rival = |other| other != client && self.is_same_session(client, other);
+            let excused = self.world.is_open(client) || (0..self.conns.len()).any(rival);
+            assert!(excused, "connection {client} was closed");
+        }
+    }
+
+    /// All is calm, and `client` has just listed the sessions. `view` is what it believed before.
+    pub(super) fn assert_agreement(
+        &mut self,
+        client: Client,
+        view: Option<Vec<Value>>,
+        live: &[Client],
+    ) {
+        let conn = &self.conns[client];
+        assert!(conn.awaited.is_empty(), "no verdict on {:?}", conn.awaited);
+        let listed = conn.view.as_deref().expect("a list");
+        let clients: Vec<_> =
+            listed.iter().filter_map(|one| Some(one["pid"].as_u64()? as Client)).collect();
+        let visible =
+            |other: &Conn| other.who.scope == conn.who.scope && other.kind != Kind::OneShot;
+        let mut sorted = clients.clone();
+        sorted.sort_unstable();
+        let expected: Vec<_> =
+            live.iter().copied().filter(|&other| visible(&self.conns[other])).collect();
+        assert_eq!(sorted, expected, "the wrong connections are listed");
+        for (session, &other) in listed.iter().zip(&clients) {
+            assert_eq!(session["status"].as_str(), self.conns[other].status.as_deref());
+        }
+        if let (Some(view), Kind::Stock) = (&view, conn.kind) {
+            let others = |all: &[Value]| -> Vec<Value> {
+                all.iter().filter(|session| session["pid"] != client).cloned().collect()
+            };
+            assert_eq!(others(view), others(listed), "events and the list disagree");
+        }
+
+        let owner = clients.iter().map(|&other| &self.conns[other]).find(|other| other.eligible);
+        let owner_id = owner.and_then(|owner| owner.id.as_deref());
+        assert_eq!(conn.owner["ownerId"].as_str(), owner_id, "not the first eligible member");
+        assert!(owner.is_none_or(|owner| owner.owner == conn.owner), "members differ on the epoch");
+        let revisions = self.states.keys().filter(|(scope, _)| *scope == conn.who.scope);
+        assert_eq!(conn.revision, revisions.last().map_or(0, |key| key.1), "a commit was lost");
+
+        let own = listed.iter().find(|session| session["pid"] == client);
+        let epoch = own.map(|session| text(&session["endpointEpoch"]).to_owned());
+        conn.inbox.iter().for_each(|&id| self.letters[id].confirmed = true);
+        self.conns[client].epoch = epoch;
+    }
+
+    /// Every session has come back for its mail.
+    pub(super) fn assert_nothing_was_lost(&self) {
+        for (id, letter) in self.letters.iter().enumerate() {
+            let arrived = !letter.received_by.is_empty();
+            assert!(!arrived || letter.refusals < letter.sends, "{id} was refused, and delivered");
+            let owed = match letter.accepted {
+                Some((_, true)) => !letter.doubted,
+                // A socket that breaks takes with it what it held.
+                Some((_, false)) => !self.world.was_undeliverable(&format!("#{id}#")),
+                None => false,
+            };
+            assert!(arrived || !owed, "{id} was accepted, and lost: {letter:?}");
+        }
+    }
+}
+
+impl Letter {
+    /// Whether it was accepted before `other` was sent, or came before it on one connection.
+    fn precedes(&self, id: usize, other: &Self, other_id: usize) -> bool {
+        let in_line = self.sender == other.sender && self.sends + other.sends == 2 && id < other_id;
+        in_line || self.accepted.is_some_and(|(at, _)| at < other.first_sent)
+    }
+}
+
+impl Conn {
+    fn follow(&mut self, event: &Value) {
+        let Some(view) = &mut self.view else { return };
+        let id = event.get("sessionId").unwrap_or(&event["session"]["id"]);
+        match (view.iter().position(|known| known["id"] == *id), event.get("session")) {
+            (Some(place), Some(session)) => view[place] = session.clone(),
+            (Some(place), None) => _ = view.remove(place),
+            (None, Some(session)) if event["type"] == "session_joined" => {
+                view.push(session.clone())
+            }
+            _ => panic!("news of a stranger: {event}"),
+        }
+    }
+}

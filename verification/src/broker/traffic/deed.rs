@@ -1,0 +1,141 @@
+//! What can happen in a run of traffic.
+
+use unwedge_core::broker::Lane;
+
+/// One of four sessions in one of two scopes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Who {
+    pub(super) scope: usize,
+    number: usize,
+}
+
+impl Who {
+    pub(super) fn all() -> impl Iterator<Item = Self> {
+        (0..8).map(|index| Self { scope: index / 4, number: index % 4 })
+    }
+
+    pub(super) fn id(self) -> String {
+        format!("id{}", self.number)
+    }
+
+    /// Two sessions of each scope share a name and a folder, and so may get each other's mail.
+    pub(super) fn is_twin(self) -> bool {
+        self.number >= 2
+    }
+
+    pub(super) fn name(self) -> String {
+        if self.is_twin() { "Twin".into() } else { format!("Name{}", self.number) }
+    }
+
+    /// Whether what is addressed to this session may reach `other`.
+    pub(super) fn may_reach(self, other: Self) -> bool {
+        self == other || (self.scope == other.scope && self.is_twin() && other.is_twin())
+    }
+}
+
+/// Marks all that a scope's sessions write, so that it shows if it reaches the other.
+pub(super) fn mark(scope: usize) -> &'static str {
+    ["<left>", "<right>"][scope]
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Kind {
+    #[default]
+    Stock,
+    Ours,
+    OneShot,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Style {
+    Plain,
+    ByName,
+    Exact,
+    Ask,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Exit {
+    Unregister,
+    Shutdown,
+    Killed,
+}
+
+/// What a session does on its newest connection. `back` picks one of its recent messages.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Act {
+    Send { to: Who, style: Style },
+    Reply { back: usize },
+    Resend { back: usize },
+    Cancel { back: usize },
+    Supersede { back: usize },
+    Receipt { back: usize },
+    Acknowledge,
+    Presence,
+    List { eligible: bool },
+    Publish { to_owner: bool },
+    Commit,
+    Stall(bool),
+    Leave(Exit),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Deed {
+    /// A new connection, which replaces any that the session has.
+    Connect {
+        who: Who,
+        kind: Kind,
+        eligible: bool,
+    },
+    /// A session that is not connected connects first.
+    By(Who, Act),
+    Job {
+        lane: Lane,
+        fail: bool,
+    },
+    Seconds {
+        count: u64,
+        timer: bool,
+    },
+    Crash,
+    /// Every client reads and every job ends, and then all must agree.
+    Calm,
+}
+
+impl Deed {
+    pub(super) fn decode([what, who, detail]: [u8; 3]) -> Self {
+        // Most of a run is in one scope, so that its sessions meet often.
+        let who = Who { scope: usize::from(who >= 192), number: usize::from(who % 4) };
+        let (flag, pick) = (detail >= 128, usize::from(detail));
+        let (to, back) = (Who { number: pick % 4, ..who }, pick % 4 / 2 * (pick / 4 % 4));
+        let act = match what % 64 {
+            0..=5 => {
+                let kind =
+                    [Kind::Stock, Kind::Stock, Kind::Ours, Kind::Ours, Kind::OneShot][pick % 5];
+                return Self::Connect { who, kind, eligible: flag };
+            }
+            6..=12 => {
+                let lane = [Lane::Durable, Lane::Durable, Lane::Lookup, Lane::Hint][pick % 4];
+                return Self::Job { lane, fail: detail >= 192 };
+            }
+            13..=14 => return Self::Seconds { count: u64::from(detail % 4) + 1, timer: flag },
+            15 if flag => return Self::Crash,
+            15..=19 => return Self::Calm,
+            20..=27 => Act::Send { to, style: Style::Plain },
+            28..=34 => Act::Send { to, style: [Style::ByName, Style::Exact, Style::Ask][pick % 3] },
+            35..=37 => Act::Reply { back },
+            38..=41 => Act::Resend { back },
+            42..=43 => Act::Cancel { back },
+            44..=45 => Act::Supersede { back },
+            46..=47 => Act::Receipt { back },
+            48 => Act::Acknowledge,
+            49 => Act::Presence,
+            50 => Act::List { eligible: flag },
+            51 => Act::Publish { to_owner: flag },
+            52..=54 => Act::Commit,
+            55..=57 => Act::Stall(flag),
+            _ => Act::Leave([Exit::Unregister, Exit::Shutdown, Exit::Killed][pick % 3]),
+        };
+        Self::By(who, act)
+    }
+}

@@ -1,0 +1,91 @@
+//! The router, behind a simulated driver.
+
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use serde_json::json;
+use unwedge_core::broker::Config;
+use unwedge_verification::asks::{RouterRig, play};
+use unwedge_verification::broker::{World, play_raw, register, send, traffic};
+
+const SCRIPTS: [&str; 3] = [
+    include_str!("../../../fuzz/seeds/frames/asks"),
+    include_str!("../../../fuzz/seeds/frames/extensions"),
+    include_str!("../../../fuzz/seeds/frames/mail"),
+];
+
+#[test]
+fn long_schedules_of_asks() {
+    crate::scripts::<4, _>(40, 500, play::<RouterRig>).assert_complete(8, &[]);
+}
+
+#[test]
+fn traffic_of_every_kind() {
+    let reached = crate::scripts::<3, _>(150, 200, traffic::play);
+    let wanted = "queued socket_delivered cancel supersede message_receipt presence_update \
+        session_left extension_message extension_state E_AMBIGUOUS_TARGET E_DELIVERY_CANCELLED \
+        E_DELIVERY_SUPERSEDED E_MAILBOX_FULL E_MUTUAL_ASK E_SUPERSEDE_TARGET \
+        E_TARGET_DISCONNECTED E_TARGET_NOT_FOUND E_TARGET_REBOUND";
+    for word in wanted.split(' ') {
+        assert!(reached.contains(word), "no client heard {word}");
+    }
+}
+
+/// A good script, with a few of its JSON values or punctuation marks swapped for others.
+fn damaged_script() -> impl Strategy<Value = String> {
+    let values =
+        vec!["null", "7", "-1e400", "true", "\"\"", "\"a\"", "\"\\udead\"", "[]", "{}", ""];
+    let swaps = prop::collection::vec((any::<Index>(), select(values)), 0..4);
+    (select(&SCRIPTS[..]), swaps).prop_map(|(script, swaps)| {
+        let mut script = script.to_owned();
+        for (place, value) in swaps {
+            let colons: Vec<_> = script.match_indices(':').map(|(at, _)| at + 1).collect();
+            let start = *place.get(&colons);
+            let length = script[start..].find([',', '}']).unwrap_or(0);
+            script.replace_range(start..start + length, value);
+        }
+        script
+    })
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(400))]
+
+    #[test]
+    fn damaged_frames_hurt_nobody_else(script in damaged_script()) {
+        play_raw(script.as_bytes());
+    }
+}
+
+/// Finds the longest text that is accepted. It must arrive, in a frame within the limit.
+#[test]
+fn a_message_at_the_limit_is_delivered_or_refused() {
+    for (ours, absent) in [(false, false), (true, true)] {
+        let accepts = |length: usize| {
+            let mut world = World::new(Config::default());
+            let [sender, mut target] = [(); 2].map(|()| world.connect(ours));
+            world.say(sender, &register("sender", ours));
+            world.say(target, &register("target", ours));
+            if absent {
+                world.hang_up(target, false);
+            }
+            world.say(sender, &send("target", "big", &"x".repeat(length)));
+            if absent {
+                target = world.connect(ours);
+                world.say(target, &register("target", ours));
+            }
+            let heard = world.heard();
+            let count = |field, value| {
+                heard.iter().filter(|(_, frame)| frame[field] == json!(value)).count()
+            };
+            let refused = count("code", "E_TOO_LARGE") == 1;
+            assert_eq!(
+                [count("type", "delivered"), count("type", "message")],
+                [usize::from(!refused); 2]
+            );
+            !refused
+        };
+        let lengths: Vec<_> = ((1 << 20) - 512..(1 << 20) - 128).collect();
+        let first_refused = lengths.partition_point(|&length| accepts(length));
+        assert!((1..lengths.len()).contains(&first_refused), "the limit is not in this range");
+    }
+}

@@ -1,0 +1,51 @@
+//! Corners of the router that were once wrong.
+
+use serde_json::Value;
+use unwedge_core::broker::{Config, Lane};
+use unwedge_verification::broker::{Client, World, register, send};
+
+fn join(world: &mut World, id: &str, name: &str, ours: bool) -> Client {
+    let (client, mut frame) = (world.connect(ours), register(id, ours));
+    frame["session"]["name"] = name.into();
+    world.say(client, &frame);
+    world.finish_job(Lane::Lookup, false);
+    client
+}
+
+/// The ids of the messages that have arrived.
+fn arrivals(world: &mut World) -> Vec<Value> {
+    world.heard().iter().filter_map(|(_, frame)| frame.pointer("/message/id").cloned()).collect()
+}
+
+#[test]
+fn a_session_outlasts_the_leaving_of_its_namesake() {
+    let mut world = World::new(Config::default());
+    let other = join(&mut world, "other", "other", false);
+    let [first, second] = ["first", "second"].map(|id| join(&mut world, id, "twin", true));
+    world.say(first, &send("other", "once", ""));
+    world.hang_up(first, false);
+    world.hang_up(second, false);
+
+    world.say(other, &send("first", "mail", ""));
+    let first = join(&mut world, "first", "twin", true);
+    world.say(first, &send("other", "once", ""));
+    assert_eq!(arrivals(&mut world), ["once", "mail"]);
+}
+
+#[test]
+fn a_resend_that_reached_the_disk_before_a_crash_arrives_once() {
+    let mut world = World::new(Config::default());
+    let target = join(&mut world, "target", "target", false);
+    world.hang_up(target, false);
+    world.slow_disk = true;
+    for _ in 0..2 {
+        let sender = join(&mut world, "sender", "sender", false);
+        world.say(sender, &send("target", "once", ""));
+    }
+    (0..2).for_each(|_| world.finish_job(Lane::Durable, false));
+    world.crash();
+
+    join(&mut world, "target", "target", false);
+    assert_eq!(arrivals(&mut world), ["once"]);
+    world.assert_nothing_remains();
+}
