@@ -6,6 +6,8 @@
 #![cfg(unix)]
 
 mod ask;
+mod broker;
+mod client;
 mod clock;
 mod place;
 mod process;
@@ -17,6 +19,8 @@ mod sys;
 
 pub use api::*;
 pub use ask::{Ask, Hub, Session, WaitGuard};
+pub use broker::{Broker, BrokerBuilder};
+pub use client::SessionBuilder;
 pub use process::{Command, Running};
 
 /// The items that have no runtime parameter, which each adapter exports as they are.
@@ -27,10 +31,12 @@ pub mod api {
     pub use unwedge_core::{ParseError, parse_duration, parse_size};
 
     #[doc(hidden)]
-    pub use unwedge_core::show_duration;
+    pub use unwedge_core::{Inert, show_duration};
 
     pub use crate::ask::error::{AskError, JoinError};
     pub use crate::ask::message::{Attachment, Delivery, Message, MessageId};
+    pub use crate::broker::BindError;
+    pub use crate::client::ConnectError;
     pub use crate::place::{Place, PlaceError};
     pub use crate::process::{Chunk, Chunks, Outcome, Report, SpawnError, Spill, Stream};
     pub use crate::settings::Settings;
@@ -54,6 +60,12 @@ macro_rules! export_api {
         pub type Hub = $crate::Hub<$runtime>;
         /// One agent's place among the others, on a [`Hub`] or through a broker.
         pub type Session = $crate::Session<$runtime>;
+        /// Sets up a [`Session`] on a broker.
+        pub type SessionBuilder = $crate::SessionBuilder<$runtime>;
+        /// A broker, which joins sessions in different processes.
+        pub type Broker = $crate::Broker<$runtime>;
+        /// Sets up a [`Broker`].
+        pub type BrokerBuilder = $crate::BrokerBuilder<$runtime>;
         /// An ask: a future of the reply. Dropping it withdraws the ask.
         pub type Ask = $crate::Ask<$runtime>;
         /// A declared wait, which lasts until this is dropped.

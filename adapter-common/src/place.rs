@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 /// Where a broker is: its folder, or only a socket that leads to it.
@@ -128,6 +128,13 @@ impl Place {
         self.check()?;
         fs::set_permissions(folder, Permissions::from_mode(0o700)).map_err(PlaceError::at(folder))
     }
+}
+
+/// Opens a file for writing, and makes it private if it is new.
+pub(crate) fn private_file() -> fs::OpenOptions {
+    let mut options = fs::OpenOptions::new();
+    options.write(true).create(true).mode(0o600);
+    options
 }
 
 pub(crate) fn create_private(folder: &Path) -> io::Result<()> {

@@ -18,6 +18,11 @@ pub trait Runtime: Debug + Send + Sync + Unpin + 'static {
         Instant::now()
     }
 
+    /// Has the current task polled again, once other tasks and the reactor have had a turn.
+    fn yield_now(cx: &mut Context<'_>) {
+        cx.waker().wake_by_ref();
+    }
+
     /// Runs a task in the background.
     fn spawn(task: impl Future<Output = ()> + Send + 'static);
 }

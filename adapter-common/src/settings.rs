@@ -199,6 +199,13 @@ impl Settings {
     }
 }
 
+impl From<Place> for Settings {
+    /// That place, and no variables.
+    fn from(place: Place) -> Self {
+        Self::default().with_place(place)
+    }
+}
+
 fn timeout(name: &str, text: &str, least: Duration) -> Result<Duration, String> {
     let parse = if name.ends_with("_MS") { parse_millis } else { parse_duration };
     match parse(text) {

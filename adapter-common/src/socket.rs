@@ -1,11 +1,14 @@
 //! Unix socket calls that never block and never raise SIGPIPE.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
+use std::task::{Context, Poll};
 
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SendFlags, SocketAddrUnix, SocketType};
+
+use crate::runtime::{Interest, Io};
 
 /// Connects, or fails with `WouldBlock` if the listener's queue is full.
 pub(crate) fn connect(path: &Path) -> io::Result<OwnedFd> {
@@ -15,14 +18,24 @@ pub(crate) fn connect(path: &Path) -> io::Result<OwnedFd> {
 }
 
 #[cfg(not(target_vendor = "apple"))]
+const FLAGS: net::SocketFlags = net::SocketFlags::CLOEXEC.union(net::SocketFlags::NONBLOCK);
+
 fn open() -> io::Result<OwnedFd> {
-    let flags = net::SocketFlags::CLOEXEC | net::SocketFlags::NONBLOCK;
-    Ok(net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?)
+    #[cfg(not(target_vendor = "apple"))]
+    return Ok(net::socket_with(AddressFamily::UNIX, SocketType::STREAM, FLAGS, None)?);
+    #[cfg(target_vendor = "apple")]
+    set_flags(net::socket(AddressFamily::UNIX, SocketType::STREAM, None)?)
+}
+
+pub(crate) fn accept(listener: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    #[cfg(not(target_vendor = "apple"))]
+    return Ok(net::accept_with(listener, FLAGS)?);
+    #[cfg(target_vendor = "apple")]
+    set_flags(net::accept(listener)?)
 }
 
 #[cfg(target_vendor = "apple")]
-fn open() -> io::Result<OwnedFd> {
-    let socket = net::socket(AddressFamily::UNIX, SocketType::STREAM, None)?;
+fn set_flags(socket: OwnedFd) -> io::Result<OwnedFd> {
     rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::CLOEXEC)?;
     rustix::io::ioctl_fionbio(&socket, true)?;
     net::sockopt::set_socket_nosigpipe(&socket, true)?;
@@ -40,6 +53,20 @@ pub(crate) fn send(socket: impl AsFd, bytes: &[u8]) -> io::Result<usize> {
     #[cfg(target_vendor = "apple")]
     let flags = SendFlags::empty();
     Ok(rustix::io::retry_on_intr(|| net::send(&socket, bytes, flags))?)
+}
+
+/// Sends without asking the reactor first, since a socket nearly always has room.
+pub(crate) fn poll_send(
+    io: &impl Io,
+    cx: &mut Context<'_>,
+    bytes: &[u8],
+) -> Poll<io::Result<usize>> {
+    match send(io, bytes) {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+            io.poll_io(cx, Interest::Write, |fd| send(fd, bytes))
+        }
+        sent => Poll::Ready(sent),
+    }
 }
 
 pub(crate) fn shut_write(socket: impl AsFd) {

@@ -20,6 +20,11 @@ impl Runtime for Tokio {
         tokio::time::Instant::now().into_std()
     }
 
+    /// A plain wake-up would let the task run dozens of times before sockets are looked at again.
+    fn yield_now(cx: &mut Context<'_>) {
+        let _ = std::pin::pin!(tokio::task::yield_now()).poll(cx);
+    }
+
     fn spawn(task: impl Future<Output = ()> + Send + 'static) {
         tokio::spawn(task);
     }

@@ -64,7 +64,14 @@ pub enum AskError {
     /// The message is not an ask that this session may answer.
     #[error("the message is not an ask to this session, so it takes no reply")]
     NotAsked,
-    /// A limit was reached: a message's size, a full inbox or mailbox, or too many open asks.
+    /// The message does not fit in a broker's frame of 1 MiB.
+    #[error("{}", Inert(reason))]
+    #[non_exhaustive]
+    TooLarge {
+        /// The sizes.
+        reason: String,
+    },
+    /// A limit was reached: a full inbox or mailbox, or too many open asks.
     #[error("{}", Inert(reason))]
     #[non_exhaustive]
     Limit {

@@ -335,7 +335,13 @@ impl Router {
     pub(super) fn expel(&mut self, id: ConnId, offence: &Offence) {
         let Some(conn) = self.conns.all.get(&id).filter(|conn| !conn.is_closing()) else { return };
         let reason = offence.to_string();
-        if conn.ours || matches!(offence, Offence::Limit(_)) {
+        // Slowness is no refusal: our client just connects again.
+        let told = match offence {
+            Offence::Limit(_) => true,
+            Offence::Malformed(_) | Offence::Replaced => conn.ours,
+            Offence::Unregistered => false,
+        };
+        if told {
             let replaced = matches!(offence, Offence::Replaced).then_some(true);
             self.say(id, &error_frame(&reason).maybe("replaced", replaced, Json::boolean).finish());
         }

@@ -8,8 +8,8 @@ use core::time::Duration;
 
 use sha2::{Digest, Sha256};
 
-use super::Router;
 use super::roster::Identity;
+use super::{Now, Router};
 use crate::wire::client::decode;
 use crate::wire::{Json, Malformed, Object, Value, WireMessage};
 
@@ -187,10 +187,10 @@ pub(super) fn pending_ask(
 
 impl Router {
     /// The contents of [`ABSENT_FILE`], so that the next broker takes mail for today's sessions.
-    pub fn absent_record(&self) -> String {
+    pub fn absent_record(&self, now: Now) -> String {
         let lasting = self.roster.members().filter(|member| !member.identity().one_shot);
         let sessions = lasting.map(|member| {
-            let left_ms = if member.stay.is_some() { self.now.unix_ms } else { member.left_ms };
+            let left_ms = if member.stay.is_some() { now.unix_ms } else { member.left_ms };
             Json::object()
                 .number("leftAt", left_ms)
                 .raw("session", &Json::encode(member.identity()))

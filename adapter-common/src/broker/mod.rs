@@ -1,0 +1,144 @@
+//! The broker: the core's router, bound to a socket and a folder.
+
+mod claim;
+mod ready;
+mod server;
+mod store;
+mod workers;
+
+use std::future::poll_fn;
+use std::marker::PhantomData;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use unwedge_core::DEFAULT_ASK_TIMEOUT;
+use unwedge_core::broker::{Config, Router};
+
+use self::claim::Claim;
+use self::server::Server;
+use crate::place::{Place, PlaceError};
+use crate::runtime::Runtime;
+use crate::settings::Settings;
+
+/// Why a broker could not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum BindError {
+    /// Another broker, ours or pi-intercom's, has the folder.
+    #[error("a broker is already running in {}", folder.display())]
+    #[non_exhaustive]
+    AlreadyRunning {
+        /// The folder.
+        folder: PathBuf,
+    },
+    /// The place is only a socket.
+    #[error(
+        "a broker needs a folder, but only a socket was named; give --dir or UNWEDGE_DIR instead"
+    )]
+    NoFolder,
+    /// The folder cannot be used.
+    #[error(transparent)]
+    Place(#[from] PlaceError),
+}
+
+/// A broker that listens, and serves its clients while [`run`](Self::run) is polled.
+///
+/// Dropping it stops it: that removes its socket, and blocks until its disk writes are done.
+#[derive(Debug)]
+pub struct Broker<R: Runtime> {
+    // In this order, so that the folder is ours until the last write.
+    server: Server<R>,
+    claim: Claim,
+    place: Place,
+}
+
+impl<R: Runtime> Broker<R> {
+    /// Takes the folder that `settings` names (a [`Place`] will do), and listens there.
+    pub async fn bind(settings: impl Into<Settings>) -> Result<Self, BindError> {
+        Self::builder(settings).bind().await
+    }
+
+    /// As [`Self::bind`], with more to choose.
+    pub fn builder(settings: impl Into<Settings>) -> BrokerBuilder<R> {
+        BrokerBuilder {
+            settings: settings.into(),
+            ask_timeout: None,
+            idle_exit: None,
+            pi: false,
+            runtime: PhantomData,
+        }
+    }
+
+    /// Where it listens.
+    pub fn place(&self) -> &Place {
+        &self.place
+    }
+
+    /// Serves every client, in this one task. It returns only if it is to exit when idle.
+    pub async fn run(mut self) {
+        poll_fn(|cx| self.server.poll(cx)).await;
+    }
+}
+
+impl<R: Runtime> Drop for Broker<R> {
+    fn drop(&mut self) {
+        self.claim.turn_clients_away();
+    }
+}
+
+/// Sets up a [`Broker`].
+#[derive(Debug)]
+#[must_use]
+pub struct BrokerBuilder<R: Runtime> {
+    settings: Settings,
+    ask_timeout: Option<Duration>,
+    idle_exit: Option<Duration>,
+    pi: bool,
+    runtime: PhantomData<R>,
+}
+
+impl<R: Runtime> BrokerBuilder<R> {
+    /// The timeout for asks that name none, as pi's do. The default is the settings', or 10 minutes.
+    pub fn ask_timeout(self, timeout: Duration) -> Self {
+        Self { ask_timeout: Some(timeout), ..self }
+    }
+
+    /// Makes [`Broker::run`] return once no session has been connected for this long.
+    pub fn exit_when_idle(self, after: Duration) -> Self {
+        Self { idle_exit: Some(after), ..self }
+    }
+
+    /// Takes pi-intercom's defaults: its folder, its exit after 5 idle seconds, its rate limit and
+    /// its files of pending asks.
+    pub fn pi_defaults(self) -> Self {
+        Self { pi: true, ..self }
+    }
+
+    /// Takes the folder, reads back what is stored there, and listens.
+    pub async fn bind(self) -> Result<Broker<R>, BindError> {
+        let Self { settings, ask_timeout, idle_exit, pi, .. } = self;
+        let place = if pi { settings.pi_place()? } else { settings.place()? };
+        let folder = place.folder().ok_or(BindError::NoFolder)?;
+        let from_settings = || {
+            if pi {
+                settings.ask_timeout_from(Duration::from_millis(1))
+            } else {
+                settings.ask_timeout()
+            }
+        };
+        let config = Config {
+            ask_timeout: ask_timeout.or_else(from_settings).unwrap_or(DEFAULT_ASK_TIMEOUT),
+            idle_exit: idle_exit.or(pi.then_some(Duration::from_secs(5))),
+            pi,
+            pid: std::process::id(),
+            seed: uuid::Uuid::new_v4().into_bytes(),
+        };
+        place.prepare()?;
+        let (claim, listener) = Claim::stake::<R>(folder, place.socket()).await?;
+        let mut router = Router::new(server::now::<R>(), config);
+        store::restore(folder, &mut router);
+        let server =
+            Server::new(listener, router, folder).map_err(PlaceError::at(place.socket()))?;
+        Ok(Broker { server, claim, place })
+    }
+}

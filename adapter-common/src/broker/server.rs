@@ -1,0 +1,255 @@
+//! Moves bytes between the sockets and the router, in one task and with no lock on the router.
+//!
+//! Each round reads from the connections that are ready, and only then writes, so that what several
+//! senders have for one reader goes out in one system call.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use rustix::io::Errno;
+use unwedge_core::Instant;
+use unwedge_core::broker::{ConnId, Event, Need, Now, Router};
+use unwedge_core::wire::Outbox;
+
+use super::ready::{ReadyQueue, Source};
+use super::store;
+use super::workers::Workers;
+use crate::clock::{self, Alarm};
+use crate::runtime::{self, Interest, Io, Runtime};
+use crate::{socket, sys};
+
+pub(super) fn now<R: Runtime>() -> Now {
+    Now { instant: clock::now::<R>(), unix_ms: clock::unix_millis() }
+}
+
+#[derive(Debug)]
+pub(super) struct Server<R: Runtime> {
+    router: Router,
+    folder: PathBuf,
+    listener: R::Io,
+    listener_waker: Waker,
+    /// Given up when descriptors run out, to accept a client for long enough to tell it so.
+    spare: Option<File>,
+    /// When to try again after a failure to accept.
+    accept_again: Option<Instant>,
+    clients: BTreeMap<ConnId, Client<R>>,
+    workers: Workers,
+    ready: ReadyQueue,
+    batch: Vec<Source>,
+    alarm: Alarm<R>,
+    buffer: Box<[u8]>,
+}
+
+#[derive(Debug)]
+struct Client<R: Runtime> {
+    io: R::Io,
+    waker: Waker,
+    /// Whether the reactor will wake it for input, and for room to write.
+    awaits_input: bool,
+    awaits_room: bool,
+    shut: bool,
+}
+
+impl<R: Runtime> Server<R> {
+    pub(super) fn new(listener: UnixListener, router: Router, folder: &Path) -> io::Result<Self> {
+        let ready = ReadyQueue::default();
+        let listener_waker = ready.waker(Source::Listener);
+        listener_waker.wake_by_ref();
+        Ok(Self {
+            router,
+            folder: folder.into(),
+            listener: R::Io::new(listener.into())?,
+            listener_waker,
+            spare: spare(),
+            accept_again: None,
+            clients: BTreeMap::new(),
+            workers: Workers::new(folder, ready.waker(Source::Disk)),
+            ready,
+            batch: Vec::new(),
+            alarm: Alarm::new(),
+            buffer: vec![0; 64 << 10].into(),
+        })
+    }
+
+    /// One round. Ready when the router says that it has been idle for long enough.
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let now = now::<R>();
+        self.router.handle_timeout(now);
+        if self.accept_again.take_if(|due| now.instant >= *due).is_some() {
+            self.listener_waker.wake_by_ref();
+        }
+        let mut batch = std::mem::take(&mut self.batch);
+        self.ready.take(&mut batch);
+        for source in batch.drain(..) {
+            match source {
+                Source::Listener => self.accept(now),
+                Source::Disk => self
+                    .workers
+                    .results()
+                    .for_each(|(job, result)| self.router.handle_done(now, job, result)),
+                Source::Connection(id) => self.serve(now, id),
+            }
+        }
+        self.batch = batch;
+        while let Some(event) = self.router.poll_event() {
+            match event {
+                Event::Attend(id) => self.attend(now, id),
+                Event::Drop(id) => _ = self.clients.remove(&id),
+                Event::Disk(id, job) => self.workers.start(id, job),
+                Event::Note(note) => tracing::info!("{note}"),
+                Event::Idle => return Poll::Ready(()),
+            }
+        }
+        if let Some(due) = self.router.poll_timeout().into_iter().chain(self.accept_again).min() {
+            self.alarm.wake_by(cx, now.instant, due);
+        }
+        if !self.ready.sleep(cx.waker()) {
+            R::yield_now(cx);
+        }
+        Poll::Pending
+    }
+
+    fn accept(&mut self, now: Now) {
+        // A few at a time, so that each is read before a crowd of newcomers can push it out.
+        for _ in 0..16 {
+            let cx = &mut Context::from_waker(&self.listener_waker);
+            let Poll::Ready(accepted) = self.listener.poll_io(cx, Interest::Read, socket::accept)
+            else {
+                return;
+            };
+            let Err(error) = accepted.and_then(|fd| self.admit(now, fd)) else { continue };
+            if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE))
+                && self.turn_one_away()
+            {
+                continue;
+            }
+            if error.kind() != io::ErrorKind::ConnectionAborted {
+                tracing::debug!("cannot accept a connection: {error}");
+                self.accept_again = Some(now.instant + Duration::from_millis(100));
+                return;
+            }
+        }
+        self.listener_waker.wake_by_ref();
+    }
+
+    fn admit(&mut self, now: Now, fd: OwnedFd) -> io::Result<()> {
+        let uid = sys::peer_uid(fd.as_fd())?;
+        if uid != rustix::process::geteuid().as_raw() {
+            tracing::warn!("refused a connection from another user (uid {uid})");
+            return Ok(());
+        }
+        let io = R::Io::new(fd)?;
+        let id = self.router.accept(now);
+        let waker = self.ready.waker(Source::Connection(id));
+        self.clients
+            .insert(id, Client { io, waker, awaits_input: false, awaits_room: false, shut: false });
+        Ok(())
+    }
+
+    /// Tells the next waiting client that there is no descriptor for it. False if none waits.
+    fn turn_one_away(&mut self) -> bool {
+        self.spare = None;
+        let turned = socket::accept(self.listener.as_fd()).map(|client| {
+            tracing::warn!("refused a connection: out of file descriptors");
+            let mut refusal = Outbox::default();
+            let _ = refusal.push(&Router::out_of_descriptors());
+            let _ = socket::send(client, refusal.pending());
+        });
+        self.spare = spare();
+        turned.is_ok()
+    }
+
+    /// Gives a connection that has woken its turn.
+    fn serve(&mut self, now: Now, id: ConnId) {
+        let Some(client) = self.clients.get_mut(&id) else { return };
+        client.awaits_input = false;
+        let stalled = std::mem::take(&mut client.awaits_room);
+        // The second look mostly finds nothing, and so asks the reactor for the next wake-up.
+        if self.read(now, id) && self.router.need(id) == Need::Input {
+            self.read(now, id);
+        }
+        match stalled {
+            true => self.attend(now, id),
+            false => self.schedule(id),
+        }
+    }
+
+    /// Does what a connection needs, once. False if there was nothing to do.
+    fn read(&mut self, now: Now, id: ConnId) -> bool {
+        let Some(client) = self.clients.get_mut(&id) else { return false };
+        let read = match self.router.need(id) {
+            Need::Nothing => return false,
+            Need::Turn => {
+                self.router.handle_input(now, id, &[]);
+                return true;
+            }
+            Need::LastInput => runtime::read(client.io.as_fd(), &mut self.buffer),
+            Need::Input | Need::Shutdown => {
+                let cx = &mut Context::from_waker(&client.waker);
+                let Poll::Ready(read) = client.io.poll_read(cx, &mut self.buffer) else {
+                    client.awaits_input = true;
+                    return false;
+                };
+                read
+            }
+        };
+        match read {
+            Ok(count @ 1..) => self.router.handle_input(now, id, &self.buffer[..count]),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                self.router.handle_silence(now, id)
+            }
+            Ok(0) | Err(_) => self.router.handle_eof(now, id),
+        }
+        true
+    }
+
+    fn attend(&mut self, now: Now, id: ConnId) {
+        let Some(client) = self.clients.get_mut(&id) else { return };
+        while !client.awaits_room && !self.router.output(id).is_empty() {
+            let cx = &mut Context::from_waker(&client.waker);
+            match socket::poll_send(&client.io, cx, self.router.output(id)) {
+                Poll::Ready(Ok(count)) => self.router.handle_written(now, id, count),
+                Poll::Ready(Err(_)) => self.router.handle_write_error(id),
+                Poll::Pending => client.awaits_room = true,
+            }
+        }
+        self.schedule(id);
+    }
+
+    /// Gives a connection another turn, unless the reactor or the router will ask for one.
+    fn schedule(&mut self, id: ConnId) {
+        let Some(client) = self.clients.get_mut(&id) else { return };
+        let need = self.router.need(id);
+        if need == Need::Shutdown && !std::mem::replace(&mut client.shut, true) {
+            socket::shut_write(&client.io);
+        }
+        match need {
+            Need::Nothing => {}
+            Need::Input | Need::Shutdown if client.awaits_input => {}
+            _ => client.waker.wake_by_ref(),
+        }
+    }
+}
+
+impl<R: Runtime> Drop for Server<R> {
+    fn drop(&mut self) {
+        self.clients.clear();
+        while let Some(event) = self.router.poll_event() {
+            if let Event::Disk(id, job) = event {
+                self.workers.start(id, job);
+            }
+        }
+        self.workers.finish();
+        store::leave(&self.folder, &self.router.absent_record(now::<R>()));
+    }
+}
+
+fn spare() -> Option<File> {
+    File::open("/dev/null").ok()
+}
