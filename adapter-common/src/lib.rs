@@ -28,7 +28,7 @@ pub use process::{Command, Running};
 pub mod api {
     pub use unwedge_core::run::{Background, Keep, Output};
     pub use unwedge_core::{BrokerStatus, Cycle, Edge, EdgeKind, Graph, Peer, SessionInfo};
-    pub use unwedge_core::{ParseError, parse_duration, parse_size};
+    pub use unwedge_core::{DEFAULT_ASK_TIMEOUT, ParseError, parse_duration, parse_size};
 
     #[doc(hidden)]
     pub use unwedge_core::{Inert, show_duration};

@@ -40,6 +40,10 @@ impl AsFd for Io {
 }
 
 impl internal::Io for Io {
+    #[allow(
+        deprecated,
+        reason = "it is unsound only for a descriptor that can change, unlike an OwnedFd"
+    )]
     fn new(fd: OwnedFd) -> io::Result<Self> {
         AsyncFd::new(fd).map(Self)
     }

@@ -23,6 +23,20 @@ pub struct Cli {
 pub enum Subcommand {
     /// Run a program, with limits on its time and output
     Run(Box<crate::run::Args>),
+    /// Ask a session, and print its reply. An ask that would deadlock is refused at once
+    Ask(crate::ask::AskArgs),
+    /// Send a session a message, without waiting
+    Send(crate::ask::SendArgs),
+    /// Be a session that runs a program for each message
+    Serve(Box<crate::serve::Args>),
+    /// List the sessions, and what each is waiting for
+    List(crate::list::Args),
+    /// Show who waits for whom
+    Graph(crate::graph::Args),
+    /// Show which broker is used and why, with its limits and counters
+    Status(crate::status::Args),
+    /// Run the broker in the foreground
+    Broker(crate::broker::Args),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(unwedge completions bash)")]
     Completions {

@@ -25,6 +25,24 @@ impl Failure {
         Self { code, message: Some(format!("unwedge: {cause}")) }
     }
 
+    /// With no prefix before the message.
+    pub fn bare(code: u8, message: impl Display) -> Self {
+        Self { code, message: Some(message.to_string()) }
+    }
+
+    pub fn quiet(code: u8) -> Self {
+        Self { code, message: None }
+    }
+
+    /// Adds a line to the message.
+    pub fn with_note(self, note: impl Display) -> Self {
+        Self { message: self.message.map(|message| format!("{message}\n{note}")), ..self }
+    }
+
+    pub fn code(&self) -> u8 {
+        self.code
+    }
+
     pub fn report(self) -> ExitCode {
         if let Some(message) = self.message {
             let _ = writeln!(io::stderr(), "{message}");
@@ -33,12 +51,17 @@ impl Failure {
     }
 }
 
+/// Says something on stderr that is no failure.
+pub fn remark(text: impl Display) {
+    let _ = writeln!(io::stderr(), "unwedge: {text}");
+}
+
 /// Writes to stdout. If its reader has gone, as `head` does, the command ends quietly.
 pub fn print(bytes: impl AsRef<[u8]>) -> Result<(), Failure> {
     let mut stdout = io::stdout().lock();
     stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush()).map_err(|error| {
         match error.kind() {
-            io::ErrorKind::BrokenPipe => Failure { code: 0, message: None },
+            io::ErrorKind::BrokenPipe => Failure::quiet(0),
             _ => Failure::new(ERROR, format_args!("cannot write to stdout: {error}")),
         }
     })

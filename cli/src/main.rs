@@ -1,10 +1,20 @@
 //! The `unwedge` command: a module for each subcommand, on the library's public API.
 
 mod args;
+mod ask;
+mod broker;
+mod connect;
 mod exit;
+mod graph;
+mod json;
+mod list;
 mod log;
+mod message;
 mod run;
+mod serve;
 mod signals;
+mod status;
+mod terminal;
 
 use std::process::ExitCode;
 
@@ -16,7 +26,10 @@ fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(code) => return code,
     };
-    log::to_stderr();
+    // The broker has a log of its own.
+    if !matches!(cli.command, Subcommand::Broker(_)) {
+        log::to_stderr();
+    }
     let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => runtime,
         Err(error) => return Failure::new(exit::ERROR, error).report(),
@@ -31,6 +44,13 @@ async fn dispatch(cli: Cli) -> Result<ExitCode, Failure> {
     let settings = cli.place.settings();
     match cli.command {
         Subcommand::Run(args) => run::run(*args, &settings).await,
+        Subcommand::Ask(args) => ask::ask(args, &settings).await,
+        Subcommand::Send(args) => ask::send(args, &settings).await,
+        Subcommand::Serve(args) => serve::run(*args, &settings).await,
+        Subcommand::List(args) => list::run(args, &settings).await,
+        Subcommand::Graph(args) => graph::run(args, &settings).await,
+        Subcommand::Status(args) => status::run(args, &settings).await,
+        Subcommand::Broker(args) => broker::run(args, &settings).await,
         Subcommand::Completions { shell } => args::completions(shell),
     }
 }

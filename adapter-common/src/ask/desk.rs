@@ -203,6 +203,19 @@ impl<T> Desk<T> {
         self.listeners.drain(..).for_each(|(.., waker)| wakes.push(waker));
     }
 
+    /// Ready if the desk is closed, and the link is `done` too.
+    pub(crate) fn poll_closed(
+        &mut self,
+        done: bool,
+        listener: Option<(Token, &Waker)>,
+        wakes: &mut Wakes,
+    ) -> Poll<()> {
+        if self.closed && done {
+            return Poll::Ready(());
+        }
+        listener.map_or(Poll::Pending, |listener| self.listen(Topic::Endings, listener, wakes))
+    }
+
     pub(crate) fn is_closed(&self) -> bool {
         self.closed
     }

@@ -13,7 +13,7 @@ use unwedge_core::{
 
 use super::desk::{Desk, MAX_UNREAD, MAX_UNREAD_BYTES, Topic, Wakes};
 use super::error::{AskError, JoinError};
-use super::link::{Answer, Declared, Link, Outcome, Post, Recipient, Request, Token};
+use super::link::{Answer, Closing, Declared, Link, Outcome, Post, Recipient, Request, Token};
 use super::message::{Address, Delivery, Id, Message, MessageId, Origin};
 use crate::sync::Mutex;
 
@@ -316,8 +316,8 @@ impl Link for Member {
         })
     }
 
-    fn poll_closed(&self, _: (Token, &Waker)) -> Poll<()> {
-        Poll::Ready(())
+    fn poll_closed(&self, _: Closing, listener: Option<(Token, &Waker)>) -> Poll<()> {
+        self.hub.with(|state, wakes| state.desk(self.id).poll_closed(true, listener, wakes))
     }
 
     fn forget_listener(&self, listener: Token) {

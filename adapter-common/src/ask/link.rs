@@ -67,6 +67,14 @@ pub(crate) enum Answer {
     Status(BrokerStatus),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Closing {
+    /// The session takes no more requests.
+    Begun,
+    /// Everything that it said has been passed on, too.
+    Done,
+}
+
 pub(crate) type Outcome = Result<Answer, AskError>;
 
 /// A session's end of a hub or of a connection. No call blocks.
@@ -93,8 +101,7 @@ pub(crate) trait Link: Debug + Send + Sync {
     /// Ready once nobody waits for the answer to `ask`.
     fn poll_unwanted(&self, now: Instant, ask: &Message, listener: (Token, &Waker)) -> Poll<()>;
 
-    /// Ready once the session has left, and everything that it said has been passed on.
-    fn poll_closed(&self, listener: (Token, &Waker)) -> Poll<()>;
+    fn poll_closed(&self, stage: Closing, listener: Option<(Token, &Waker)>) -> Poll<()>;
 
     fn forget_listener(&self, listener: Token);
 

@@ -10,7 +10,7 @@ use unwedge_core::{BrokerStatus, Graph, Peer, SessionInfo};
 
 use super::error::AskError;
 use super::future::{Ask, InFlight, WaitGuard, failure};
-use super::link::{Answer, Declared, Link, Outcome, Post, Recipient, Request, Token};
+use super::link::{Answer, Closing, Declared, Link, Outcome, Post, Recipient, Request, Token};
 use super::message::{Delivery, Message};
 use crate::clock::{self, Alarm};
 use crate::runtime::Runtime;
@@ -164,7 +164,20 @@ impl<R: Runtime> Session<R> {
     /// Leaves, for every clone, and waits up to 2 s for the broker to have seen that.
     pub async fn close(&self) {
         self.link().close(clock::now::<R>());
-        self.listen(|link, token, cx| link.poll_closed((token, cx.waker()))).await;
+        self.listen(|link, token, cx| link.poll_closed(Closing::Done, Some((token, cx.waker()))))
+            .await;
+    }
+
+    /// Whether the session has been closed: by [`Self::close`], with its hub, or by another
+    /// connection that took its id. One that is only reconnecting is not.
+    pub fn is_closed(&self) -> bool {
+        self.link().poll_closed(Closing::Begun, None).is_ready()
+    }
+
+    /// Completes once [`Self::is_closed`] holds. Cancel-safe.
+    pub async fn closed(&self) {
+        self.listen(|link, token, cx| link.poll_closed(Closing::Begun, Some((token, cx.waker()))))
+            .await;
     }
 
     fn link(&self) -> &Arc<dyn Link> {

@@ -15,7 +15,7 @@ use unwedge_core::{Instant, Peer};
 
 use self::state::State;
 use crate::ask::desk::{Topic, Wakes};
-use crate::ask::link::{Link, Outcome, Request, Token};
+use crate::ask::link::{Closing, Link, Outcome, Request, Token};
 use crate::ask::message::{Id, Message, MessageId};
 use crate::runtime::Runtime;
 
@@ -87,10 +87,9 @@ impl<R: Runtime> Link for Client<R> {
         })
     }
 
-    fn poll_closed(&self, listener: (Token, &Waker)) -> Poll<()> {
-        self.with(|state, wakes| match state.finished {
-            true => Poll::Ready(()),
-            false => state.desk.listen(Topic::Endings, listener, wakes),
+    fn poll_closed(&self, stage: Closing, listener: Option<(Token, &Waker)>) -> Poll<()> {
+        self.with(|state, wakes| {
+            state.desk.poll_closed(stage == Closing::Begun || state.finished, listener, wakes)
         })
     }
 

@@ -1,5 +1,7 @@
 //! Where `tracing` events go.
 
+mod broker;
+
 use std::fmt;
 
 use tracing::{Event, Level, Subscriber};
@@ -9,11 +11,19 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
+pub use self::broker::BrokerLog;
+
 /// Shows our own warnings on stderr, a line each.
 pub fn to_stderr() {
     let lines = tracing_subscriber::fmt::layer().event_format(Warning).with_writer(std::io::stderr);
-    let ours = Targets::new().with_target("unwedge", Level::WARN);
-    tracing_subscriber::registry().with(lines.log_internal_errors(false)).with(ours).init();
+    tracing_subscriber::registry()
+        .with(lines.log_internal_errors(false))
+        .with(ours(Level::WARN))
+        .init();
+}
+
+fn ours(level: Level) -> Targets {
+    Targets::new().with_target("unwedge", level)
 }
 
 struct Warning;

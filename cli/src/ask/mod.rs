@@ -1,0 +1,150 @@
+//! `unwedge ask` and `unwedge send`: one message from a passing client.
+
+mod parents;
+mod progress;
+mod result;
+
+use std::io::{self, IsTerminal, Read};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use unwedge_tokio::{DEFAULT_ASK_TIMEOUT, Session, Settings};
+
+use self::parents::{ParentFlags, Parents};
+use self::result::{Done, Problem};
+use crate::exit::{self, Failure};
+use crate::signals::Stop;
+use crate::{args, connect};
+
+const ASK_HELP: &str = "\
+Exit codes:
+  0 replied; 1 the reply is a failure, or another error; 2 usage; 3 refused, as it would deadlock;
+  4 no such session, or several; 5 the peer left or the broker was lost; 124 timed out
+
+Examples:
+  unwedge ask reviewer 'Is the migration safe?'
+  git diff | unwedge ask --timeout 2m --json reviewer";
+
+const SEND_HELP: &str = "Example:\n  unwedge send --as ci planner 'The build is green'";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = ASK_HELP)]
+pub struct AskArgs {
+    #[command(flatten)]
+    message: MessageArgs,
+    /// How long to wait for the reply [default: 10m] [env: UNWEDGE_ASK_TIMEOUT, PI_INTERCOM_ASK_TIMEOUT_MS]
+    #[arg(long, value_name = "TIME", value_parser = args::timeout, allow_hyphen_values = true)]
+    timeout: Option<Duration>,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = SEND_HELP)]
+pub struct SendArgs {
+    #[command(flatten)]
+    message: MessageArgs,
+}
+
+#[derive(Debug, clap::Args)]
+struct MessageArgs {
+    /// A session's name, its id, or the start of its id
+    to: String,
+    /// The message; without it, or with -, stdin
+    text: Option<String>,
+    /// The sender's label. For an ask, a connected session with this name is also its parent
+    #[arg(long = "as", value_name = "NAME", value_parser = connect::name)]
+    label: Option<String>,
+    #[command(flatten)]
+    parent: ParentFlags,
+    /// Print the result as one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn ask(
+    AskArgs { message, timeout }: AskArgs,
+    settings: &Settings,
+) -> Result<ExitCode, Failure> {
+    let timeout = timeout.or_else(|| settings.ask_timeout()).unwrap_or(DEFAULT_ASK_TIMEOUT);
+    message.deliver(settings, Some(timeout)).await
+}
+
+pub async fn send(
+    SendArgs { message }: SendArgs,
+    settings: &Settings,
+) -> Result<ExitCode, Failure> {
+    message.deliver(settings, None).await
+}
+
+impl MessageArgs {
+    /// An ask if it has a timeout.
+    async fn deliver(
+        self,
+        settings: &Settings,
+        timeout: Option<Duration>,
+    ) -> Result<ExitCode, Failure> {
+        let mut session = None;
+        let result = self.attempt(settings, timeout, &mut session).await;
+        if let Some(session) = session {
+            // Our edges should be gone when the caller goes on, but a frozen broker must not hold us.
+            let _ = tokio::time::timeout(Duration::from_millis(250), session.close()).await;
+        }
+        result::report(result, &self.to, self.json)
+    }
+
+    async fn attempt(
+        &self,
+        settings: &Settings,
+        timeout: Option<Duration>,
+        session: &mut Option<Session>,
+    ) -> Result<Done, Problem> {
+        let text = self.text().map_err(Problem::other)?;
+        let mut stop = Stop::listen().map_err(Problem::other)?;
+        let exchange = async {
+            let arrive = async {
+                let builder =
+                    connect::session(settings).one_shot().ask_timeout(timeout.unwrap_or_default());
+                let builder = self.label.iter().fold(builder, |builder, label| builder.name(label));
+                let session: &Session = session.insert(builder.connect().await?);
+                let implied = timeout.is_some().then(|| (self.label.as_deref(), settings.parent()));
+                Ok::<_, Problem>((session, Parents::declare(session, &self.parent, implied).await?))
+            };
+            let Some(timeout) = timeout else {
+                let (session, _parents) = arrive.await?;
+                return Ok(Done::Sent(session.send(&self.to, text).await?));
+            };
+            let arrived = tokio::time::timeout(timeout, arrive).await;
+            let (session, parents) = arrived.map_err(|_| Problem::broker_silent(timeout))??;
+            let reply =
+                progress::while_waiting(&self.to, timeout, session.ask(&self.to, text)).await;
+            reply.map(Done::Replied).map_err(|error| parents.explain(error))
+        };
+        tokio::select! {
+            result = exchange => result,
+            code = stop.next() => Err(Problem::cancelled(code)),
+        }
+    }
+
+    fn text(&self) -> io::Result<String> {
+        const LIMIT: usize = 1 << 20;
+        if let Some(text) = self.text.as_ref().filter(|text| *text != "-") {
+            return Ok(text.clone());
+        }
+        if io::stdin().is_terminal() {
+            exit::remark("reading the message from the terminal; end it with Ctrl-D");
+        }
+        let mut bytes = Vec::new();
+        let read = io::stdin().take(LIMIT as u64 + 1).read_to_end(&mut bytes);
+        read.map_err(|error| io::Error::other(format!("cannot read stdin: {error}")))?;
+        if bytes.len() > LIMIT {
+            return Err(io::Error::other(
+                "the message is too large: the limit is 1 MiB; send a file's path instead",
+            ));
+        }
+        String::from_utf8(bytes).map_err(|error| {
+            let at = error.utf8_error().valid_up_to();
+            io::Error::other(format!(
+                "stdin is not UTF-8 text (at byte {at}); convert it with iconv, or send a path"
+            ))
+        })
+    }
+}

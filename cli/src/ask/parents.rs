@@ -1,0 +1,86 @@
+//! The sessions that are blocked until this command ends. Without their edges, a cycle that runs
+//! through a tool process would go unseen.
+
+use unwedge_tokio::{AskError, Session, WaitGuard};
+
+use super::result::Problem;
+use crate::connect;
+
+#[derive(Debug, clap::Args)]
+pub struct ParentFlags {
+    /// Declare that SESSION is blocked until this command ends [default for ask: UNWEDGE_SESSION, PI_INTERCOM_SESSION_ID]
+    #[arg(long, value_name = "SESSION", value_parser = connect::name, conflicts_with = "no_parent")]
+    parent: Option<String>,
+    /// Assume no parent, as for a background job
+    #[arg(long)]
+    no_parent: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Parents {
+    named: Option<WaitGuard>,
+    /// Each with what implied it.
+    implied: Vec<(WaitGuard, &'static str)>,
+}
+
+impl Parents {
+    /// `implied` holds an ask's label, and the parent that its environment names.
+    pub async fn declare(
+        session: &Session,
+        flags: &ParentFlags,
+        implied: Option<(Option<&str>, Option<String>)>,
+    ) -> Result<Self, AskError> {
+        let mut parents = Self::default();
+        if let Some(parent) = &flags.parent {
+            match session.awaited_by(parent).await {
+                Err(AskError::Unsupported) => {
+                    tracing::warn!("this broker keeps no declared waits, so --parent is ignored")
+                }
+                declared => parents.named = Some(declared?),
+            }
+        }
+        let Some((label, inherited)) = implied.filter(|_| !flags.no_parent) else {
+            return Ok(parents);
+        };
+        let inherited = inherited.filter(|_| flags.parent.is_none());
+        if label.is_none() && inherited.is_none() {
+            return Ok(parents);
+        }
+        let sessions = session.sessions().await?;
+        let sources =
+            [(label, "--as"), (inherited.as_deref(), "UNWEDGE_SESSION or PI_INTERCOM_SESSION_ID")];
+        for (wanted, source) in
+            sources.into_iter().filter_map(|(wanted, source)| Some((wanted?, source)))
+        {
+            // Not by the start of an id, which a mere label could match by chance.
+            let mut matches = sessions.iter().map(|info| info.peer()).filter(|peer| {
+                peer.id() == wanted
+                    || peer.name().is_some_and(|name| name.to_lowercase() == wanted.to_lowercase())
+            });
+            let (Some(parent), None) = (matches.next(), matches.next()) else { continue };
+            let mut known =
+                parents.named.iter().chain(parents.implied.iter().map(|(wait, _)| wait));
+            if !known.any(|wait| wait.peer().id() == parent.id()) {
+                // It fails if the session has just left, or the broker is pi's. Then there is no parent.
+                parents
+                    .implied
+                    .extend(session.awaited_by(parent.id()).await.ok().map(|wait| (wait, source)));
+            }
+        }
+        Ok(parents)
+    }
+
+    /// Adds to a refusal that runs through a parent that the user did not name.
+    pub fn explain(&self, error: AskError) -> Problem {
+        let AskError::Deadlock { cycle, .. } = &error else { return error.into() };
+        let asker = cycle.sessions().first().map(|peer| peer.id());
+        match self.implied.iter().find(|(wait, _)| Some(wait.peer().id()) == asker) {
+            None => error.into(),
+            Some((wait, source)) => Problem::from(error).with_note(format_args!(
+                "{} counts as waiting for this command, as its default parent (from {source}). \
+                 If this is a background job, pass --no-parent.",
+                wait.peer()
+            )),
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! The line that shows on a terminal while an ask waits.
+
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use unwedge_tokio::{Inert, show_duration};
+
+use crate::terminal;
+
+const ERASE_LINE: &str = "\r\x1b[K";
+
+pub async fn while_waiting<T>(target: &str, timeout: Duration, ask: impl Future<Output = T>) -> T {
+    // A background job must not write over the prompt.
+    let foreground = || {
+        rustix::termios::tcgetpgrp(io::stderr())
+            .is_ok_and(|group| group == rustix::process::getpgrp())
+    };
+    if !terminal::is_smart(io::stderr()) {
+        return ask.await;
+    }
+    let show = async {
+        let (started, mut line) = (Instant::now(), None);
+        for second in 1.. {
+            let waited = Duration::from_secs(second);
+            tokio::time::sleep_until((started + waited).into()).await;
+            let left = Duration::from_secs(timeout.saturating_sub(waited).as_secs());
+            let text = format!(
+                "waiting for {}: {}, {} left",
+                Inert(target),
+                show_duration(waited),
+                show_duration(left)
+            );
+            if foreground() {
+                line.get_or_insert_with(|| Line).show(&text);
+            }
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        result = ask => result,
+        never = show => never,
+    }
+}
+
+/// Erased on drop.
+struct Line;
+
+impl Line {
+    fn show(&self, text: &str) {
+        // With wrapping off, a long line stays one line, and so can be erased.
+        let _ = write!(io::stderr(), "{ERASE_LINE}\x1b[?7l{text}\x1b[?7h");
+    }
+}
+
+impl Drop for Line {
+    fn drop(&mut self) {
+        let _ = write!(io::stderr(), "{ERASE_LINE}");
+    }
+}

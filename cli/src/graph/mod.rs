@@ -1,0 +1,134 @@
+//! `unwedge graph`: who waits for whom.
+
+mod picture;
+mod tree;
+mod view;
+
+use std::io;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use unwedge_tokio::{AskError, Edge, Graph, Session, Settings};
+
+pub use self::view::{View, Wait};
+use crate::exit::{self, Failure};
+use crate::signals::Stop;
+use crate::terminal::{self, Style};
+use crate::{connect, json};
+
+const AFTER_HELP: &str = "\
+Examples:
+  unwedge graph --watch
+  unwedge graph --dot | dot -Tpng -o waits.png";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct Args {
+    /// Print one JSON object
+    #[arg(long, group = "format")]
+    json: bool,
+    /// Print a Graphviz picture
+    #[arg(long, group = "format")]
+    dot: bool,
+    /// Print a Mermaid picture
+    #[arg(long, group = "format")]
+    mermaid: bool,
+    /// Keep it live on a terminal; elsewhere, print it again when it changes
+    #[arg(long)]
+    watch: bool,
+}
+
+pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
+    let session = connect::observer(settings).await?;
+    if !args.watch {
+        exit::print(args.render(&session.graph().await?))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut stop = Stop::listen().map_err(|error| Failure::new(exit::ERROR, error))?;
+    tokio::select! {
+        failure = args.watch(session, settings) => failure,
+        _ = stop.next() => Ok(ExitCode::SUCCESS),
+    }
+}
+
+impl Args {
+    fn render(&self, graph: &Graph) -> String {
+        match self {
+            Self { json: true, .. } => format!("{}\n", as_json(graph)),
+            Self { dot: true, .. } => picture::dot(&View::of(graph)),
+            Self { mermaid: true, .. } => picture::mermaid(&View::of(graph)),
+            _ => tree::draw(&View::of(graph), Style::for_stdout()),
+        }
+    }
+
+    async fn watch(&self, mut session: Session, settings: &Settings) -> Result<ExitCode, Failure> {
+        let screen =
+            (terminal::is_smart(io::stdout()) && !self.json).then(Screen::enter).transpose()?;
+        let mut shown: Option<Graph> = None;
+        loop {
+            match (session.graph().await, &screen) {
+                (Err(AskError::BrokerLost | AskError::Closed), _) => {
+                    session = connect::observer(settings).await?
+                }
+                (graph, Some(screen)) => screen.show(&self.render(&graph?))?,
+                (Ok(graph), None)
+                    if shown.as_ref().is_some_and(|shown| same_shape(shown, &graph)) => {}
+                (graph, None) => exit::print(self.render(shown.insert(graph?)))?,
+            }
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+    }
+}
+
+fn same_shape(one: &Graph, other: &Graph) -> bool {
+    fn shape(graph: &Graph) -> impl Iterator<Item = impl PartialEq> {
+        graph.edges().iter().map(|edge| (edge.from(), edge.to(), edge.kind()))
+    }
+    one.sessions() == other.sessions() && shape(one).eq(shape(other))
+}
+
+fn as_json(graph: &Graph) -> Value {
+    let edge = |edge: &Edge| {
+        json!({
+            "from": edge.from(),
+            "to": edge.to(),
+            "kind": json::edge_kind(edge.kind()),
+            "age_ms": json::millis(edge.age()),
+            "remaining_ms": edge.remaining().map(json::millis),
+        })
+    };
+    json!({
+        "sessions": graph.sessions().iter().map(json::peer).collect::<Value>(),
+        "edges": graph.edges().iter().map(edge).collect::<Value>(),
+    })
+}
+
+/// The terminal's second screen, with no cursor and no wrapping, until this is dropped.
+struct Screen;
+
+impl Screen {
+    fn enter() -> Result<Self, Failure> {
+        exit::print("\x1b[?1049h\x1b[?25l\x1b[?7l").map(|()| Self)
+    }
+
+    /// Writes over the last picture, since clearing first would flicker.
+    fn show(&self, text: &str) -> Result<(), Failure> {
+        let rows =
+            rustix::termios::tcgetwinsize(io::stdout()).map_or(0, |size| usize::from(size.ws_row));
+        let room = rows.checked_sub(1).unwrap_or(usize::MAX);
+        let lines: String =
+            text.lines().take(room).map(|line| format!("\x1b[2K{line}\n")).collect();
+        let footer = match text.lines().count().saturating_sub(room) {
+            0 => "Ctrl-C to stop".into(),
+            hidden => format!("{hidden} more lines; Ctrl-C to stop"),
+        };
+        exit::print(format!("\x1b[H{lines}\x1b[J{}", Style::for_stdout().dim(&footer)))
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        let _ = exit::print("\x1b[?7h\x1b[?25h\x1b[?1049l");
+    }
+}

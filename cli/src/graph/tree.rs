@@ -1,0 +1,50 @@
+//! The waits as trees, each under the session that holds the rest up.
+
+use std::collections::HashSet;
+use std::fmt::Write;
+
+use super::View;
+use crate::terminal::Style;
+
+/// Deeper levels are not indented further, so that a long chain takes linear space.
+const MAX_INDENT: usize = 24;
+
+pub fn draw(view: &View<'_>, style: Style) -> String {
+    let mut out = String::new();
+    let mut expanded = HashSet::new();
+    let free = view.sessions.iter().filter(|peer| view.waits_of(peer.id()).next().is_none());
+    let (roots, idle): (Vec<_>, Vec<_>) =
+        free.partition(|peer| !view.waits_on(peer.id()).is_empty());
+    for root in roots {
+        let _ = writeln!(out, "{} is holding up:", style.bold(&view.label(root)));
+        let mut path = vec![view.waits_on(root.id()).iter()];
+        while let Some(level) = path.last_mut() {
+            let Some(wait) = level.next() else {
+                path.pop();
+                continue;
+            };
+            let branch = if level.len() == 0 { "└─" } else { "├─" };
+            let above = path[..path.len() - 1].iter().take(MAX_INDENT);
+            let rails: String =
+                above.map(|level| if level.len() == 0 { "   " } else { "│  " }).collect();
+            let (waiters, mut details) = (view.waits_on(wait.from.id()), wait.summary());
+            // A session that waits for several stands under each, but its own waiters only once.
+            if expanded.insert(wait.from.id()) {
+                path.push(waiters.iter());
+            } else if !waiters.is_empty() {
+                details += "; its waiters are above";
+            }
+            let _ =
+                writeln!(out, "{rails}{branch} {}  {}", view.label(wait.from), style.dim(&details));
+        }
+        out.push('\n');
+    }
+    if view.waits.is_empty() {
+        out += "Nobody is waiting.\n";
+    }
+    if !idle.is_empty() {
+        let names: Vec<_> = idle.into_iter().map(|peer: &_| view.label(peer)).collect();
+        let _ = writeln!(out, "{}", style.dim(&format!("In no wait: {}", names.join(", "))));
+    }
+    format!("{}\n", out.trim_end())
+}

@@ -1,0 +1,81 @@
+//! `unwedge list`: the sessions, and what each is waiting for.
+
+use std::process::ExitCode;
+
+use serde_json::{Value, json};
+use unwedge_tokio::{AskError, Graph, Inert, SessionInfo, Settings, show_duration};
+
+use crate::exit::{self, Failure};
+use crate::graph::{View, Wait};
+use crate::{connect, json, terminal};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  unwedge list --json | jq -r '.sessions[].name'")]
+pub struct Args {
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
+    let session = connect::observer(settings).await?;
+    let mut sessions = session.sessions().await?;
+    // pi-intercom's broker lists even an observer, and keeps no graph.
+    sessions.retain(|info| info.peer().id() != session.me().id());
+    let graph = match session.graph().await {
+        Err(AskError::Unsupported) => Graph::default(),
+        graph => graph?,
+    };
+    let view = View::of(&graph);
+    match args.json {
+        true => json::print(
+            &json!({"sessions": sessions.iter().map(|info| as_json(info, &view)).collect::<Value>()}),
+        )?,
+        false if sessions.is_empty() => exit::print("No sessions are connected.\n")?,
+        false => exit::print(as_table(&sessions, &view))?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn as_json(info: &SessionInfo, view: &View<'_>) -> Value {
+    let wait = |wait: &Wait<'_>| {
+        json!({
+            "id": wait.to.id(),
+            "name": wait.to.name(),
+            "kind": json::edge_kind(wait.edge.kind()),
+            "age_ms": json::millis(wait.edge.age()),
+            "remaining_ms": wait.edge.remaining().map(json::millis),
+        })
+    };
+    json!({
+        "id": info.peer().id(),
+        "name": info.peer().name(),
+        "model": info.model(),
+        "cwd": info.cwd(),
+        "status": info.status(),
+        "pid": info.pid(),
+        "waiting_for": view.waits_of(info.peer().id()).map(wait).collect::<Value>(),
+    })
+}
+
+fn as_table(sessions: &[SessionInfo], view: &View<'_>) -> String {
+    let cell =
+        |text: Option<&str>| Inert(text.filter(|text| !text.is_empty()).unwrap_or("-")).to_string();
+    let row = |info: &SessionInfo| {
+        let peer = info.peer();
+        let waits = view
+            .waits_of(peer.id())
+            .map(|wait| format!("{} ({})", view.label(wait.to), show_duration(wait.edge.age())));
+        let waits = waits.collect::<Vec<_>>().join(", ");
+        [
+            cell(peer.name()),
+            terminal::short_id(peer.id()),
+            cell(Some(&waits)),
+            cell(info.status()),
+            cell(info.model()),
+            cell(info.cwd()),
+        ]
+    };
+    let header = ["NAME", "ID", "WAITING FOR", "STATUS", "MODEL", "FOLDER"].map(String::from);
+    terminal::table(&[header].into_iter().chain(sessions.iter().map(row)).collect::<Vec<_>>())
+}

@@ -1,0 +1,48 @@
+//! Messages as plain text, and replies that fit in a frame.
+
+use std::fmt::Write;
+
+use unwedge_tokio::{AskError, Delivery, Message, Session};
+
+/// A message's text, followed by its attachments.
+pub fn transcript(message: &Message) -> String {
+    message.attachments().iter().fold(message.text().to_owned(), |mut text, file| {
+        let _ = write!(text, "\n\n--- attachment: {} ---\n{}", file.name(), file.content());
+        text
+    })
+}
+
+/// Replies, with `Err` for a failure. What is too large for a frame loses its middle, not its all.
+pub async fn reply_to_fit(
+    session: &Session,
+    ask: &Message,
+    answer: Result<&str, &str>,
+) -> Result<Delivery, AskError> {
+    let (Ok(whole) | Err(whole)) = answer;
+    let (mut text, mut keep) = (whole.to_owned(), whole.len());
+    loop {
+        let sent = if answer.is_ok() {
+            session.reply(ask, text).await
+        } else {
+            session.fail(ask, text).await
+        };
+        // How much fits depends on JSON's escapes and on the broker's fields, so find out by trying.
+        if !matches!(sent, Err(AskError::TooLarge { .. })) || keep == 0 {
+            return sent;
+        }
+        keep = keep.min(1 << 20) * 7 / 8;
+        text = without_middle(whole, keep);
+    }
+}
+
+fn without_middle(text: &str, keep: usize) -> String {
+    let head = (0..=keep / 2).rev().find(|&at| text.is_char_boundary(at)).unwrap_or(0);
+    let tail =
+        (text.len() - keep / 2..).find(|&at| text.is_char_boundary(at)).unwrap_or(text.len());
+    let notice = format!(
+        "[truncated to fit in a message: {} of {} bytes left out]",
+        tail - head,
+        text.len()
+    );
+    format!("{}\n{notice}\n{}", &text[..head], &text[tail..])
+}

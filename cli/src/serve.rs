@@ -1,0 +1,145 @@
+//! `unwedge serve`: a session that runs a program for each message.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use tokio::task::JoinHandle;
+use unwedge_tokio::{Inert, Message, Report, Session, Settings};
+
+use crate::exit::{self, Failure};
+use crate::message::{reply_to_fit, transcript};
+use crate::run::RunFlags;
+use crate::signals::Stop;
+use crate::{connect, terminal};
+
+const AFTER_HELP: &str = "\
+The program gets the message on stdin, and UNWEDGE_FROM, UNWEDGE_SESSION and the broker's place in
+its environment. For an ask, its stdout is the reply, and a failed run is a failed reply.
+
+Examples:
+  unwedge serve --as shout -- tr a-z A-Z
+  unwedge serve --as reviewer --timeout 5m --env ANTHROPIC_API_KEY -- claude -p";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = AFTER_HELP, args_override_self = true)]
+#[command(override_usage = "unwedge serve --as <NAME> [OPTIONS] -- <PROGRAM> [ARG]...")]
+pub struct Args {
+    /// The session's name
+    #[arg(long = "as", value_name = "NAME", value_parser = connect::name)]
+    name: String,
+    #[command(flatten)]
+    flags: RunFlags,
+}
+
+pub async fn run(Args { name, flags }: Args, settings: &Settings) -> Result<ExitCode, Failure> {
+    let mut stop = Stop::listen().map_err(|error| Failure::new(exit::ERROR, error))?;
+    let settings = connect::pinned(settings)?;
+    // It never asks, so it has no use for the variable or for a warning about it.
+    let builder =
+        connect::session(&settings).name(&name).model("unwedge serve").ask_timeout(Duration::ZERO);
+    let session = tokio::select! {
+        session = builder.connect() => session?,
+        _ = stop.next() => return Ok(ExitCode::SUCCESS),
+    };
+    exit::remark(format_args!("serving as {} (id {})", Inert(&name), session.me().id()));
+    let mut server = Server { session: session.clone(), flags, settings, printing: None };
+    let mut serving = std::pin::pin!(server.serve());
+    tokio::select! {
+        () = &mut serving => return Err(Failure::new(exit::LOST, "another connection took this session's id")),
+        _ = stop.next() => {}
+    }
+    // Leaving wakes the askers at once, and makes the server cancel its handler.
+    tokio::join!(session.close(), serving);
+    Ok(ExitCode::SUCCESS)
+}
+
+struct Server {
+    session: Session,
+    flags: RunFlags,
+    settings: Settings,
+    /// The last write to stdout.
+    printing: Option<JoinHandle<()>>,
+}
+
+impl Server {
+    async fn serve(&mut self) {
+        while let Some(message) = self.session.recv().await {
+            if self.session.is_closed() {
+                return tracing::warn!(
+                    "stopping with {} messages unhandled",
+                    1 + self.session.unread()
+                );
+            }
+            self.handle(&message).await;
+        }
+    }
+
+    async fn handle(&mut self, message: &Message) {
+        let Some(answer) = self.run_handler(message).await else { return };
+        let from = message.from();
+        match answer {
+            answer if message.expects_reply() => {
+                if let Err(error) =
+                    reply_to_fit(&self.session, message, answer.as_deref().map_err(|why| &**why))
+                        .await
+                {
+                    tracing::warn!("cannot reply to {from}: {error}");
+                }
+            }
+            Ok(output) => self.print(output).await,
+            Err(why) => tracing::warn!("a message from {from}: {}", terminal::inert_lines(&why)),
+        }
+    }
+
+    /// The handler's output or the reason for its failure; `None` if it is no longer wanted.
+    async fn run_handler(&self, message: &Message) -> Option<Result<String, String>> {
+        // For an ask, that includes its deadline.
+        let mut unwanted = std::pin::pin!(async {
+            if message.expects_reply() {
+                self.session.unwanted(message).await
+            } else {
+                self.session.closed().await
+            }
+        });
+        tokio::select! {
+            biased;
+            () = &mut unwanted => return None,
+            () = std::future::ready(()) => {}
+        }
+        let command = (self.flags.command(&self.settings).stdin(transcript(message)))
+            .env("UNWEDGE_FROM", message.from().to_string())
+            .env("UNWEDGE_SESSION", self.session.me().id());
+        let running = match command.spawn() {
+            Ok(running) => running,
+            Err(error) => return Some(Err(error.to_string())),
+        };
+        tokio::select! {
+            biased;
+            report = running.wait() => Some(answer(&report)),
+            () = unwanted => {
+                running.cancel().await;
+                None
+            }
+        }
+    }
+
+    /// Shows what the handler printed for a plain message. A stalled reader costs only that output.
+    async fn print(&mut self, output: String) {
+        if self.printing.as_ref().is_some_and(|write| !write.is_finished()) {
+            return tracing::warn!("stdout is not being read; dropping {} bytes", output.len());
+        }
+        let write = self.printing.insert(tokio::task::spawn_blocking(|| _ = exit::print(output)));
+        let _ = tokio::time::timeout(Duration::from_secs(5), write).await;
+    }
+}
+
+fn answer(report: &Report) -> Result<String, String> {
+    if report.success() {
+        return Ok(report.stdout().text());
+    }
+    let printed = [("stderr", report.stderr().text()), ("stdout", report.stdout().text())];
+    let printed = printed.iter().filter(|(_, text)| !text.trim().is_empty());
+    Err(printed.fold(format!("the handler {report}"), |why, (name, text)| {
+        format!("{why}\n{name}:\n{}", text.trim_end())
+    }))
+}

@@ -1,0 +1,79 @@
+//! `unwedge status`: which broker, why that one, and how it is doing.
+
+use std::process::ExitCode;
+
+use serde_json::{Value, json};
+use unwedge_tokio::{AskError, BrokerStatus, Inert, Place, Settings, show_duration};
+
+use crate::exit::{self, Failure};
+use crate::{connect, json, terminal};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  unwedge status --json | jq .counters.deadlocks_refused")]
+pub struct Args {
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
+    let settings = connect::pinned(settings)?;
+    let place = settings.place().map_err(|error| Failure::new(exit::ERROR, error))?;
+    let why = format_args!("That place was chosen because {}.", place.reason());
+    let session = connect::observer(&settings).await.map_err(|failure| failure.with_note(why))?;
+    let status = match session.broker_status().await {
+        Err(AskError::Unsupported) => None,
+        status => Some(status?),
+    };
+    match args.json {
+        true => json::print(&as_json(&place, settings.scope(), status.as_ref()))?,
+        false => exit::print(as_text(&place, settings.scope(), status.as_ref()))?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn as_json(place: &Place, scope: Option<String>, status: Option<&BrokerStatus>) -> Value {
+    json!({
+        "broker": if status.is_some() { "unwedge" } else { "pi-intercom" },
+        "socket": place.socket().to_string_lossy(),
+        "dir": place.folder().map(|folder| folder.to_string_lossy()),
+        "reason": place.reason(),
+        "scope": scope,
+        "version": status.map(BrokerStatus::version),
+        "pid": status.map(BrokerStatus::pid),
+        "uptime_ms": status.map(|status| json::millis(status.uptime())),
+        "limits": status.into_iter().flat_map(BrokerStatus::limits).collect::<Value>(),
+        "counters": status.into_iter().flat_map(BrokerStatus::counters).collect::<Value>(),
+    })
+}
+
+fn as_text(place: &Place, scope: Option<String>, status: Option<&BrokerStatus>) -> String {
+    let broker = status.map_or(
+        "pi-intercom's: it sees only cycles of two, and tells no more".into(),
+        |status| {
+            format!(
+                "unwedge {}, pid {}, up {}",
+                Inert(status.version()),
+                status.pid(),
+                show_duration(status.uptime())
+            )
+        },
+    );
+    let mut text = terminal::table(&[
+        ["Broker".into(), broker],
+        ["Socket".into(), place.socket().display().to_string()],
+        ["Because".into(), place.reason().into()],
+        ["Scope".into(), Inert(scope.as_deref().unwrap_or("none")).to_string()],
+    ]);
+    if let Some(status) = status {
+        let row = |(name, value): (&str, u64)| [format!("  {}", Inert(name)), value.to_string()];
+        let (counters, limits): (Vec<_>, Vec<_>) =
+            (status.counters().map(row).collect(), status.limits().map(row).collect());
+        text += &format!(
+            "\nCounters\n{}\nLimits\n{}",
+            terminal::table(&counters),
+            terminal::table(&limits)
+        );
+    }
+    text
+}
