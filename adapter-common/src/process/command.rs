@@ -90,7 +90,7 @@ impl<R: Runtime> Command<R> {
 
     /// Adds arguments.
     pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
-        self.program.command.args(args);
+        args.into_iter().for_each(|arg| self.program.add_arg(arg.as_ref()));
         self
     }
 

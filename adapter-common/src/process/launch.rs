@@ -19,7 +19,7 @@ const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 pub(super) struct Program {
     pub(super) command: Command,
     pub(super) inherit_env: bool,
-    /// The caller made `command`, so it may hold settings that cannot be read back.
+    /// `command` may hold what cannot be read back, so it must not be rebuilt.
     prepared: bool,
 }
 
@@ -30,6 +30,12 @@ impl Program {
 
     pub(super) fn prepared(command: Command) -> Self {
         Self { command, inherit_env: false, prepared: true }
+    }
+
+    pub(super) fn add_arg(&mut self, arg: &OsStr) {
+        // std keeps a placeholder for an argument with a NUL, and refuses it only in `spawn`.
+        self.prepared |= arg.as_encoded_bytes().contains(&0);
+        self.command.arg(arg);
     }
 
     pub(super) fn name(&self) -> &Path {

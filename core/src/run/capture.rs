@@ -128,7 +128,7 @@ impl Capture {
     /// The bytes from `offset` to the tail's first whole character, once it is known where that is.
     fn gap(&self, offset: u64) -> Option<Piece> {
         let stub = utf8::stub_len(&self.tail);
-        let known = self.closed || stub < self.tail.len();
+        let known = self.closed || self.tail_cap == 0 || stub < self.tail.len();
         known.then(|| Piece::Missed(self.tail_start() + stub as u64 - offset))
     }
 
