@@ -2,3 +2,4 @@
 
 pub mod asks;
 pub mod broker;
+pub mod run;

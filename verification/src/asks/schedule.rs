@@ -1,7 +1,7 @@
 //! Playing a schedule, and counting what it reached.
 
 use std::collections::BTreeSet;
-use std::fmt::Debug;
+use std::fmt::{Debug, Display};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use unwedge_core::Ending;
@@ -73,7 +73,7 @@ pub fn play<R: Rig>(bytes: &[u8], tally: &mut Tally) {
     const LONGEST: usize = 800;
     let Some((&seats, steps)) = bytes.split_first() else { return };
     let seats = usize::from(seats) % 47 + 2;
-    with_counterexample(seats, &mut Vec::new(), |schedule| {
+    with_counterexample(format_args!("{seats} sessions"), &mut Vec::new(), |schedule| {
         let mut rig = R::new(seats);
         for &step in steps.as_chunks().0.iter().take(LONGEST) {
             let action = Action::decode(step, rig.oracle());
@@ -86,7 +86,7 @@ pub fn play<R: Rig>(bytes: &[u8], tally: &mut Tally) {
 
 /// Runs `check`, and adds to a panic the steps that it had noted by then.
 pub(crate) fn with_counterexample<A: Debug>(
-    sessions: usize,
+    setting: impl Display,
     schedule: &mut Vec<A>,
     check: impl FnOnce(&mut Vec<A>),
 ) {
@@ -94,5 +94,5 @@ pub(crate) fn with_counterexample<A: Debug>(
     let literal = panic.downcast_ref::<&str>().copied();
     let cause = literal.or(panic.downcast_ref::<String>().map(String::as_str)).unwrap_or_default();
     let steps: Vec<_> = schedule.iter().map(|step| format!("  {step:?}")).collect();
-    panic!("{cause}\ncounterexample, with {sessions} sessions:\n{}", steps.join("\n"));
+    panic!("{cause}\ncounterexample, with {setting}:\n{}", steps.join("\n"));
 }

@@ -78,7 +78,9 @@ fn visit(
 ) {
     let mut state = LedgerRig::new(bounds.sessions);
     schedule.iter().for_each(|&action| drop(state.step(action)));
-    with_counterexample(bounds.sessions, &mut schedule, |schedule| check(state, schedule));
+    with_counterexample(format_args!("{} sessions", bounds.sessions), &mut schedule, |schedule| {
+        check(state, schedule)
+    });
 }
 
 fn path(parents: &[Parent], index: usize) -> Vec<Action> {

@@ -1,0 +1,40 @@
+//! Badly behaved children, as real processes. One suite, compiled once for each runtime.
+
+// The tests find their processes in `/proc`.
+#![cfg(target_os = "linux")]
+#![allow(clippy::duplicate_mod)]
+
+mod support;
+
+#[path = "suite"]
+mod on_smol {
+    use smol::block_on;
+    use unwedge_smol as unwedge;
+
+    include!("suite/mod.rs");
+}
+
+#[path = "suite"]
+mod on_tokio {
+    use unwedge_tokio as unwedge;
+
+    /// One thread, which is where a run could starve others most easily.
+    fn block_on<F: Future>(test: F) -> F::Output {
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(test)
+    }
+
+    include!("suite/mod.rs");
+
+    #[test]
+    fn a_runtime_that_shuts_down_ends_its_runs() {
+        let (site, runtime) = (Site::new(), tokio::runtime::Runtime::new().unwrap());
+        let script = "trap '' TERM; setsid sleep 60 & echo ready; wait";
+        let running = runtime.block_on(when_ready(site.shell(script)));
+        runtime.spawn(site.shell("touch polled; sleep 60").run());
+        eventually("the second run starts", || site.path("polled").exists());
+        drop(runtime);
+        eventually("both runs end", || site.processes().is_empty());
+        let report = smol::block_on(running.wait());
+        assert_eq!((report.outcome(), &*report.stdout().text()), (Outcome::Cancelled, "ready\n"));
+    }
+}

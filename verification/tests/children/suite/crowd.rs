@@ -1,0 +1,74 @@
+//! Many runs, after which nothing may be left. Each test has a process to itself, to count in.
+
+use std::time::Instant;
+
+use futures_lite::future::{or, poll_once};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::*;
+
+fn leaves_nothing(test: &str, work: impl AsyncFnOnce(&Site)) {
+    if let Some(mut host) = support::host(module_path!(), test) {
+        return support::assert_passes(&mut host);
+    }
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
+    let site = Site::new();
+    block_on(async {
+        // The first run opens what all later ones share.
+        site.shell("head -c 999999 /dev/zero").max_output(0).spawn().unwrap().wait().await;
+        pause(Duration::from_millis(1)).await;
+        let before = support::open_descriptors();
+        work(&site).await;
+        assert_eq!(support::open_descriptors(), before, "descriptors leaked");
+    });
+    eventually("no process is left", || site.processes().is_empty());
+    eventually("no zombie is left", support::is_childless);
+}
+
+#[test]
+fn five_hundred_dropped_futures() {
+    leaves_nothing("five_hundred_dropped_futures", async |site| {
+        for round in 0..500 {
+            let mut run = Box::pin(site.shell("sleep 60 & sleep 60").stdin([0; 99_999]).run());
+            assert!(poll_once(&mut run).await.is_none());
+            let wait = pause(Duration::from_micros(round % 5 * 700));
+            or(async { panic!("it ended: {:?}", run.await) }, wait).await;
+        }
+    });
+}
+
+#[test]
+fn two_hundred_bad_children_at_once() {
+    const KINDS: [(&str, Outcome); 10] = [
+        ("sleep 60", Outcome::TimedOut),
+        ("trap '' TERM; sleep 60", Outcome::TimedOut),
+        ("(trap '' TERM; sleep 60) & wait", Outcome::TimedOut),
+        ("kill -STOP $$", Outcome::TimedOut),
+        ("setsid sleep 60 & wait", Outcome::TimedOut),
+        ("(setsid sleep 60 &); sleep 60", Outcome::TimedOut),
+        ("yes", Outcome::TimedOut),
+        ("sleep 60 & echo hi", Outcome::Exited),
+        ("head -c 200000 /dev/zero >&2", Outcome::Exited),
+        ("kill -9 $$", Outcome::Signaled),
+    ];
+    leaves_nothing("two_hundred_bad_children_at_once", async |site| {
+        let (timeout, grace) = (Duration::from_secs(4), Duration::from_millis(500));
+        let (mut runs, start) = (Vec::new(), Instant::now());
+        for (script, outcome) in KINDS.iter().cycle().take(200) {
+            // Floods start late, or they would keep the processor from those still starting.
+            let script = if *script == "yes" { "sleep 3; yes" } else { script };
+            let command = site.shell(script).timeout(timeout).grace(grace).max_output(4096);
+            runs.push((command.linger(AGES / 10).spawn().unwrap(), script, outcome));
+            futures_lite::future::yield_now().await;
+        }
+        let mut longest = Duration::ZERO;
+        for (running, script, outcome) in runs {
+            let report = running.wait().await;
+            assert_eq!((report.outcome(), report.survivors()), (*outcome, &[][..]), "{script}");
+            longest = longest.max(report.duration());
+        }
+        println!("the longest took {longest:?}, and all {:?}", start.elapsed());
+        assert!(longest < timeout + grace + AGES / 2, "one took {longest:?}");
+    });
+}

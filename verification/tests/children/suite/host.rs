@@ -1,0 +1,128 @@
+//! The process that runs the child: its terminal, its threads and its death.
+
+use std::fs::File;
+use std::os::unix::process::CommandExt;
+use std::process::Stdio;
+
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+use rustix::termios::tcgetattr;
+
+use super::*;
+
+#[test]
+fn the_child_has_no_terminal() {
+    if let Some(mut host) = support::host(module_path!(), "the_child_has_no_terminal") {
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let screen = openpt(flags).unwrap();
+        unlockpt(&screen).unwrap();
+        let terminal = ioctl_tiocgptpeer(&screen, flags).unwrap();
+        let modes = tcgetattr(&terminal).unwrap().local_modes;
+        support::assert_passes(host.stdin(terminal.try_clone().unwrap()));
+        assert_eq!(tcgetattr(&terminal).unwrap().local_modes, modes);
+        return assert_eq!(rustix::io::ioctl_fionread(&screen), Ok(0));
+    }
+    rustix::process::setsid().unwrap();
+    rustix::process::ioctl_tiocsctty(std::io::stdin()).unwrap();
+
+    let script = "stty -echo </dev/tty; echo Password: >/dev/tty; read x </dev/tty";
+    let mut own = std::process::Command::new("bash");
+    own.args(["-c", script]).process_group(0);
+    for command in [Command::shell(script), own.into()] {
+        let report = run(command.timeout(AGES));
+        assert_eq!((report.outcome(), report.code()), (Outcome::Exited, Some(1)), "{report:?}");
+    }
+    File::open("/dev/tty").expect("the host still has its terminal");
+}
+
+#[test]
+fn the_child_outlives_the_thread_that_spawned_it() {
+    let site = Site::new();
+    block_on(async {
+        let command = site.shell("until [ -e go ]; do sleep 0.01; done; echo alive");
+        let runtime = tokio::runtime::Handle::try_current();
+        let spawner = std::thread::spawn(move || {
+            let _inside = runtime.as_ref().map(|runtime| runtime.enter());
+            command.spawn().unwrap()
+        });
+        let running = spawner.join().unwrap();
+        std::fs::write(site.path("go"), "").unwrap();
+        check(&running.wait().await, Outcome::Exited, "alive\n");
+    });
+}
+
+#[test]
+fn the_group_dies_with_the_host() {
+    let Some(mut host) = support::host(module_path!(), "the_group_dies_with_the_host") else {
+        return block_on(async {
+            let script = "trap '' TERM HUP IO; sleep 600 & echo ready; sleep 600";
+            let running = when_ready(Command::shell(script)).await;
+            std::fs::write("ready", "").unwrap();
+            running.wait().await;
+        });
+    };
+    let site = Site::new();
+    let mut host = host.current_dir(site.path("")).stdout(Stdio::null()).spawn().unwrap();
+    eventually("the child runs", || site.path("ready").exists());
+    assert!(site.processes().len() >= 3);
+    host.kill().unwrap();
+    host.wait().unwrap();
+    eventually("the group is dead", || site.processes().is_empty());
+}
+
+#[test]
+fn a_kept_leftover_outlives_the_host() {
+    let Some(mut host) = support::host(module_path!(), "a_kept_leftover_outlives_the_host") else {
+        let script = "(until [ -e go ]; do sleep 0.02; done; echo tick && touch alive) &";
+        return assert!(run(Command::shell(script).background(Background::Keep)).success());
+    };
+    let site = Site::new();
+    support::assert_passes(host.current_dir(site.path("")));
+    std::fs::write(site.path("go"), "").unwrap();
+    eventually("the leftover has printed", || site.path("alive").exists());
+}
+
+/// As in a container whose first process is the host, and reaps no orphans.
+#[test]
+fn unreaped_orphans_do_not_count_as_alive() {
+    if let Some(mut host) = support::host(module_path!(), "unreaped_orphans_do_not_count_as_alive")
+    {
+        return support::assert_passes(&mut host);
+    }
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid())).unwrap();
+    let site = Site::new();
+    let report = run(site.shell("sleep 60 & setsid sleep 60 & exit").grace(AGES));
+    check(&report, Outcome::Exited, "");
+    assert_eq!((report.descendants_ended(), report.escalated()), (2, false));
+}
+
+#[test]
+fn a_host_that_ignores_sigchld_gets_the_output_but_no_status() {
+    let name = "a_host_that_ignores_sigchld_gets_the_output_but_no_status";
+    if let Some(host) = support::host(module_path!(), name) {
+        let mut deaf = std::process::Command::new("bash");
+        deaf.args(["-c", r#"trap '' CHLD; exec "$0" "$@""#]).arg(host.get_program());
+        deaf.args(host.get_args()).envs(host.get_envs().filter_map(|(name, to)| Some((name, to?))));
+        return support::assert_passes(&mut deaf);
+    }
+    let report = run(Command::new("echo").arg("hi").timeout(AGES));
+    check(&report, Outcome::Exited, "hi\n");
+    assert_eq!((report.code(), report.success()), (None, false));
+}
+
+#[test]
+fn a_child_that_we_may_not_signal_is_reported_as_a_survivor() {
+    if !rustix::process::geteuid().is_root() {
+        return eprintln!("skipped: only root can start a process that it then may not signal");
+    }
+    let name = "a_child_that_we_may_not_signal_is_reported_as_a_survivor";
+    if let Some(mut host) = support::host(module_path!(), name) {
+        let site = Site::new();
+        return support::assert_passes(host.current_dir(site.path("")));
+    }
+    let command = Command::shell("echo $$; exec sleep 60").timeout(TIMEOUT).grace(Duration::ZERO);
+    let give_up_root = async { rustix::thread::set_thread_uid(rustix::fs::Uid::from_raw(65534)) };
+    let (report, changed) = block_on(futures_lite::future::zip(command.run(), give_up_root));
+    let (report, ()) = (report.unwrap(), changed.unwrap());
+    assert_eq!((report.outcome(), report.signal()), (Outcome::TimedOut, None));
+    assert_eq!(report.survivors(), [report.stdout().text().trim().parse::<u32>().unwrap()]);
+}

@@ -1,0 +1,43 @@
+// Included in a module that supplies `unwedge` and `block_on`.
+
+mod crowd;
+mod fallback;
+mod handle;
+mod host;
+mod leftovers;
+mod output;
+mod starting;
+mod stopping;
+
+use std::time::Duration;
+
+use self::unwedge::*;
+use crate::support::{self, AGES, Site, TIMEOUT, eventually, pause};
+
+trait Shell {
+    fn shell(&self, script: &str) -> Command;
+}
+
+impl Shell for Site {
+    fn shell(&self, script: &str) -> Command {
+        Command::shell(script).current_dir(self.path("")).timeout(AGES)
+    }
+}
+
+fn run(command: Command) -> Report {
+    block_on(command.run()).unwrap()
+}
+
+/// Starts the command, and waits for its first output.
+async fn when_ready(command: Command) -> Running {
+    let running = command.spawn().unwrap();
+    running.chunks().next().await.expect("it ended without output");
+    running
+}
+
+/// Asserts the outcome and stdout, and that the run did not wait for a limit of `AGES`.
+#[track_caller]
+fn check(report: &Report, outcome: Outcome, stdout: &str) {
+    assert_eq!((report.outcome(), &*report.stdout().text()), (outcome, stdout), "{report:?}");
+    assert!(report.duration() < AGES && report.survivors().is_empty(), "{report:?}");
+}

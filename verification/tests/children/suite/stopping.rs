@@ -1,0 +1,156 @@
+//! Timeouts, and the children that resist them.
+
+use super::*;
+
+#[test]
+fn a_timeout_keeps_what_was_printed() {
+    let (site, timeout) = (Site::new(), Duration::from_millis(500));
+    let report = run(site.shell("echo working >&2; sleep 10").timeout(timeout).grace(AGES));
+    check(&report, Outcome::TimedOut, "");
+    assert_eq!(report.stderr().text(), "working\n");
+    assert_eq!((report.signal(), report.escalated(), report.success()), (Some(15), false, false));
+    assert!(report.duration() >= timeout);
+    assert_eq!(report.to_string(), "timed out after 500ms");
+    site.assert_empty();
+}
+
+#[test]
+fn ignoring_sigterm_brings_sigkill_after_the_grace() {
+    let (site, grace) = (Site::new(), Duration::from_millis(200));
+    let report = run(site.shell("trap '' TERM; sleep 60").timeout(TIMEOUT).grace(grace));
+    check(&report, Outcome::TimedOut, "");
+    assert_eq!((report.signal(), report.escalated()), (Some(9), true));
+    assert!(report.duration() >= TIMEOUT + grace);
+    site.assert_empty();
+}
+
+#[test]
+fn a_trap_gets_to_clean_up_and_the_run_has_still_timed_out() {
+    let site = Site::new();
+    let script = "touch L; trap 'rm L; exit 0' TERM; sleep 60 & wait";
+    let report = run(site.shell(script).timeout(TIMEOUT).grace(AGES));
+    check(&report, Outcome::TimedOut, "");
+    assert_eq!((report.code(), report.escalated(), report.success()), (Some(0), false, false));
+    assert!(!site.path("L").exists());
+}
+
+#[test]
+fn the_leaders_death_does_not_spare_the_rest() {
+    for redirect in ["", ">/dev/null 2>&1"] {
+        let site = Site::new();
+        let script = format!("(trap '' TERM; sleep 60) {redirect} & wait");
+        let report = run(site.shell(&script).timeout(TIMEOUT).grace(Duration::from_millis(100)));
+        check(&report, Outcome::TimedOut, "");
+        assert_eq!((report.signal(), report.escalated()), (Some(15), true));
+        site.assert_empty();
+    }
+}
+
+#[test]
+fn a_stopped_child_is_continued() {
+    let site = Site::new();
+    let script = "trap 'echo bye; exit' TERM; kill -STOP $$";
+    check(&run(site.shell(script).timeout(TIMEOUT).grace(AGES)), Outcome::TimedOut, "bye\n");
+}
+
+#[test]
+fn descendants_that_left_the_group_end_too() {
+    let scripts = [
+        "setsid sleep 60 & wait",
+        "(setsid sleep 60 &); sleep 60",
+        // Known only through a parent that dies first, and deaf to SIGTERM.
+        "(trap '' TERM; exec setsid sleep 60) >/dev/null 2>&1 & wait",
+        // Started during the grace.
+        "trap 'setsid sleep 60 & exit' TERM; sleep 60 & wait",
+        // Its name could pass for the fields that follow it in /proc.
+        "ln -s \"$(type -P bash)\" 'a) Z 1 (b'; setsid './a) Z 1 (b' -c 'sleep 60; :' & wait",
+    ];
+    let sites = scripts.map(|_| Site::new());
+    block_on(async {
+        let start = |(site, script): (&Site, _)| {
+            site.shell(script).timeout(TIMEOUT).grace(TIMEOUT).spawn().unwrap()
+        };
+        let runs: Vec<_> = sites.iter().zip(scripts).map(start).collect();
+        for (running, site) in runs.iter().zip(&sites) {
+            let report = running.wait().await;
+            check(&report, Outcome::TimedOut, "");
+            assert!(report.descendants_ended() >= 1, "{report:?}");
+            site.assert_empty();
+        }
+    });
+}
+
+#[test]
+fn other_runs_and_the_hosts_own_children_are_untouched() {
+    let (site, elsewhere) = (Site::new(), Site::new());
+    block_on(async {
+        let script = "(setsid sleep 60 &); echo ready; exec sleep 60";
+        let doomed = when_ready(site.shell(script)).await;
+        let other = when_ready(elsewhere.shell(script)).await;
+        let mut own = std::process::Command::new("sleep").arg("60").spawn().unwrap();
+        assert_eq!(doomed.cancel().await.descendants_ended(), 1);
+        site.assert_empty();
+        assert_eq!((elsewhere.processes().len(), other.is_finished()), (2, false));
+        assert_eq!(own.try_wait().unwrap(), None);
+        own.kill().unwrap();
+        own.wait().unwrap();
+    });
+}
+
+#[test]
+fn closing_the_streams_does_not_end_the_run() {
+    let site = Site::new();
+    check(&run(site.shell("exec >&- 2>&-; sleep 60").timeout(TIMEOUT)), Outcome::TimedOut, "");
+    site.assert_empty();
+}
+
+#[test]
+fn no_grace_and_no_linger_still_give_the_true_end() {
+    let site = Site::new();
+    let command = site.shell("trap '' TERM; echo ready; sleep 60");
+    let command = command.grace(Duration::ZERO).linger(Duration::ZERO);
+    let report = block_on(async { when_ready(command).await.cancel().await });
+    assert_eq!((report.outcome(), report.escalated()), (Outcome::Cancelled, true));
+    // Only a machine too busy to let it die in the last moment leaves a survivor, and says so.
+    assert!(report.signal() == Some(9) || !report.survivors().is_empty(), "{report:?}");
+    eventually("they are dead", || site.processes().is_empty());
+}
+
+#[test]
+fn a_prompt_meets_the_idle_timeout() {
+    let site = Site::new();
+    let report = run(site.shell("printf 'Password: '; sleep 600").idle_timeout(TIMEOUT));
+    check(&report, Outcome::IdleTimedOut, "Password: ");
+    assert_eq!(report.to_string(), "timed out after 800ms without output");
+}
+
+#[test]
+fn output_on_either_stream_puts_off_the_idle_timeout() {
+    let site = Site::new();
+    let script = "for i in {1..15}; do echo . >&2; sleep 0.1; done";
+    check(&run(site.shell(script).idle_timeout(Duration::from_secs(1))), Outcome::Exited, "");
+}
+
+#[test]
+fn a_flood_starves_neither_the_timeout_nor_other_tasks() {
+    let (site, mut turns) = (Site::new(), 0);
+    let neighbour = async {
+        loop {
+            pause(Duration::from_millis(5)).await;
+            turns += 1;
+        }
+    };
+    let flood = site.shell("yes >&2 & yes").timeout(TIMEOUT).max_output(100).run();
+    let report = block_on(futures_lite::future::or(flood, neighbour)).unwrap();
+    assert_eq!(report.outcome(), Outcome::TimedOut);
+    assert!(report.stdout().is_truncated() && report.stderr().is_truncated());
+    assert!(report.duration() < AGES && turns >= 5, "{turns} turns in {:?}", report.duration());
+}
+
+#[test]
+fn a_child_that_kills_itself_is_signaled() {
+    let report = run(Site::new().shell("echo part; kill -9 $$"));
+    check(&report, Outcome::Signaled, "part\n");
+    assert_eq!((report.code(), report.signal(), report.escalated()), (None, Some(9), false));
+    assert_eq!(report.to_string(), "killed by signal 9");
+}

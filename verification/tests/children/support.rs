@@ -1,0 +1,91 @@
+//! What the suite needs that does not depend on a runtime.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
+
+/// Long enough for a shell to set its traps on a busy machine.
+pub const TIMEOUT: Duration = Duration::from_millis(800);
+/// Far more than anything here needs, and far less than the children would take if left alone.
+pub const AGES: Duration = Duration::from_secs(20);
+
+/// A folder that one test's children run in, by which they can be told from all other processes.
+pub struct Site(tempfile::TempDir);
+
+impl Site {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().canonicalize().unwrap().join(name)
+    }
+
+    /// The live processes that work in this folder.
+    pub fn processes(&self) -> Vec<Pid> {
+        let here = self.path("");
+        let is_here =
+            |pid: &Pid| fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|to| to == here);
+        let names = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.file_name());
+        names
+            .filter_map(|name| Pid::from_raw(name.to_str()?.parse().ok()?))
+            .filter(is_here)
+            .collect()
+    }
+
+    #[track_caller]
+    pub fn assert_empty(&self) {
+        assert_eq!(self.processes(), [], "processes survived");
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        for pid in self.processes() {
+            let _ = kill_process(pid, Signal::KILL);
+        }
+    }
+}
+
+#[track_caller]
+pub fn eventually(what: &str, holds: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < AGES, "waited in vain until {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+pub async fn pause(span: Duration) {
+    smol::Timer::after(span).await;
+}
+
+/// A command that runs one test of this binary again, in a process of its own. `None` there.
+pub fn host(module: &str, test: &str) -> Option<Command> {
+    const MARK: &str = "CHILDREN_TEST_HOST";
+    let (_crate, module) = module.split_once("::").unwrap();
+    let mut host = Command::new(std::env::current_exe().unwrap());
+    host.args(["--exact", &format!("{module}::{test}"), "--nocapture"]);
+    host.env(MARK, "1").stdin(Stdio::null());
+    std::env::var_os(MARK).is_none().then_some(host)
+}
+
+#[track_caller]
+pub fn assert_passes(host: &mut Command) {
+    let output = host.output().unwrap();
+    let [out, err] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert!(output.status.success() && out.contains(" 1 passed"), "{out}\n{err}");
+}
+
+pub fn open_descriptors() -> usize {
+    fs::read_dir("/proc/self/fd").unwrap().count()
+}
+
+/// Whether this process has no child, dead or alive. It reaps none.
+pub fn is_childless() -> bool {
+    let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    waitid(WaitId::All, options).is_err_and(|error| error == rustix::io::Errno::CHILD)
+}
