@@ -149,7 +149,11 @@ impl Traffic {
         assert_eq!(conn.owner["ownerId"].as_str(), owner_id, "not the first eligible member");
         assert!(owner.is_none_or(|owner| owner.owner == conn.owner), "members differ on the epoch");
         let mut revisions = self.states.keys().filter(|(scope, _)| *scope == conn.who.scope);
-        assert_eq!(conn.revision, revisions.next_back().map_or(0, |key| key.1), "a commit was lost");
+        assert_eq!(
+            conn.revision,
+            revisions.next_back().map_or(0, |key| key.1),
+            "a commit was lost"
+        );
 
         let own = listed.iter().find(|session| session["pid"] == client);
         let epoch = own.map(|session| text(&session["endpointEpoch"]).to_owned());

@@ -37,7 +37,7 @@ pub fn play(bytes: &[u8], reached: &mut Reached) {
     let deeds = steps.as_chunks().0.iter().take(LONGEST).map(|&step| Deed::decode(step));
     let fetch = Who::all().map(|who| Deed::Connect { who, kind: Kind::Ours, eligible: false });
     let ending = fetch.flat_map(|connect| [Deed::Calm, connect]).chain([Deed::Calm]);
-    with_counterexample(Who::all().count(), &mut Vec::new(), |run| {
+    with_counterexample(format_args!("{} sessions", Who::all().count()), &mut Vec::new(), |run| {
         for deed in deeds.chain(ending) {
             run.push(deed);
             traffic.step += 1;

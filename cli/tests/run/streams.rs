@@ -1,0 +1,76 @@
+//! The command's own stdin, stdout and stderr.
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::*;
+
+#[test]
+fn a_cut_is_marked_in_place_on_both_streams() {
+    let site = Site::new();
+    let cases = [
+        ("ends", "1\n2\n[truncated: 284 of 292 bytes omitted]\n100\n"),
+        ("head", "1\n2\n3\n4\n[truncated: 284 of 292 bytes omitted]\n"),
+        ("tail", "[truncated: 284 of 292 bytes omitted]\n\n99\n100\n"),
+    ];
+    for (keep, cut) in cases {
+        let flags = format!("--max-output 8 --keep {keep}");
+        assert_eq!(finish(&mut site.bash(&flags, "seq 100; seq 100 >&2")), Ran::new(0, cut, cut));
+    }
+}
+
+#[test]
+fn output_under_the_cap_arrives_byte_for_byte() {
+    let ran = Site::new().around(
+        r#"head -c 1048576 /dev/urandom >data; "$0" run -- cat data | (sleep .2; cmp - data)"#,
+    );
+    assert_eq!(ran, Ran::new(0, "", ""));
+}
+
+#[test]
+fn merging_keeps_the_order_and_a_short_spill_is_reported() {
+    let site = Site::new();
+    let ran =
+        finish(&mut site.bash("--merge --spill log --spill-limit 4", "echo a; echo b >&2; echo c"));
+    let remark = "unwedge: \"log\" holds only the first 4 bytes: it reached --spill-limit\n";
+    assert_eq!(ran, Ran::new(0, "a\nb\nc\n", remark));
+    assert_eq!(std::fs::read_to_string(site.path("log")).unwrap(), "a\nb\n");
+}
+
+#[test]
+fn stdin_is_empty_unless_it_is_named() {
+    let ran = Site::new().around(
+        r#"echo unread | "$0" run -- cat
+           echo piped | "$0" run --stdin - -- cat
+           echo file >file; "$0" run --stdin file -- cat
+           mkfifo fifo; (sleep .1; echo fifo >fifo) & "$0" run --stdin fifo -- cat
+           "$0" run --stdin fifo --timeout 100ms -- cat"#,
+    );
+    assert_eq!(ran, Ran::new(124, "piped\nfile\nfifo\n", "unwedge: timed out after 100ms\n"));
+}
+
+#[test]
+fn a_stalled_reader_does_not_delay_the_timeout_or_a_signal() {
+    let site = Site::new();
+    let script = "trap 'touch stopped; exit' TERM; seq 999999; sleep 60 & wait";
+    let mut child = site.bash("--timeout 1s", script).spawn().unwrap();
+    site.wait_for("stopped");
+    assert_eq!(child.try_wait().unwrap(), None, "it still has output to deliver");
+    kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+    assert_eq!(child.wait().unwrap().code(), Some(143));
+}
+
+#[test]
+fn a_closed_pipe_stops_the_child_quietly() {
+    let site = Site::new();
+    let mut child = site.run("-- yes").spawn().unwrap();
+    assert_eq!(first_line(&mut child), "y\n");
+    child.stdout = None;
+    assert_eq!(Ran::of(child), Ran::new(141, "", ""));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_full_disk_is_our_failure() {
+    let ran = Site::new().around(r#""$0" run -- echo hi >/dev/full"#);
+    assert!(ran.code == 125 && ran.stderr.contains("cannot write to stdout"), "{ran:?}");
+}
