@@ -1,0 +1,107 @@
+//! Runs the benchmarks, and prints each figure beside its peer's and its target.
+
+mod table;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::{env, fs};
+
+use table::{Measure, ROWS, Row, Target};
+
+const USAGE: &str = "\
+usage: cargo run -p unwedge-benches -- [OPTION]
+  (none)          run every benchmark, then print the ratios
+  BENCH [FILTER]  run one bench target, or those of its benchmarks that match
+  --show          print the ratios of the last results
+  --quick         run each benchmark once in the dev profile, to check that it works";
+
+fn main() -> ExitCode {
+    let args: Vec<String> = env::args().skip(1).collect();
+    let done = match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        [] => measure("*", ""),
+        ["--show"] => show(),
+        ["--quick"] => check(),
+        [bench] if !bench.starts_with('-') => measure(bench, ""),
+        [bench, filter] => measure(bench, filter),
+        _ => Err(USAGE.into()),
+    };
+    done.map_or_else(
+        |error| {
+            eprintln!("{error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn measure(bench: &str, filter: &str) -> Result<(), String> {
+    // By itself, so that the peers' features do not leak into the command.
+    cargo(&["build", "--release", "-p", "unwedge"], &results()?)?;
+    cargo(&["bench", "-p", "unwedge-benches", "--bench", bench, "--", filter], &results()?)?;
+    show()
+}
+
+/// With `--workspace`, this reuses what `cargo test --workspace` has built.
+fn check() -> Result<(), String> {
+    let scratch = results()?.with_extension("quick");
+    cargo(&["test", "--workspace", "--no-run"], &scratch)?;
+    cargo(&["test", "--workspace", "--bench", "*"], &scratch)
+}
+
+fn cargo(args: &[&str], results: &Path) -> Result<(), String> {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    match cargo.args(args).env("CRITERION_HOME", results).status() {
+        Ok(status) if status.success() => Ok(()),
+        Ok(status) => Err(format!("cargo {}: {status}", args.join(" "))),
+        Err(error) => Err(format!("cannot start cargo: {error}")),
+    }
+}
+
+fn results() -> Result<PathBuf, String> {
+    let program = env::current_exe().map_err(|error| error.to_string())?;
+    Ok(program.ancestors().nth(2).ok_or("run this through cargo")?.join("criterion"))
+}
+
+fn show() -> Result<(), String> {
+    let results = results()?;
+    println!("\n| Work | Figure | Beside | Result | Target |\n| --- | --- | --- | --- | --- |");
+    for row in ROWS {
+        let cells = cells(row, &results).unwrap_or("not run | | |".into());
+        println!("| {} | {cells} |", row.work);
+    }
+    Ok(())
+}
+
+fn cells(row: &Row, results: &Path) -> Option<String> {
+    let ours = figure(results, row.id)?;
+    let ratio = |peer, name, ratio: fn(f64, f64) -> f64, unit| {
+        let theirs = figure(results, peer)?;
+        Some((format!("{} | {name}, {}", time(ours), time(theirs)), ratio(ours, theirs), unit))
+    };
+    let (figures, result, unit) = match row.measure {
+        Measure::Cost(peer, name) => ratio(peer, name, |ours, theirs| ours / theirs, "× the time")?,
+        Measure::Speed(peer, name) => ratio(peer, name, |ours, theirs| theirs / ours, "× as fast")?,
+        Measure::Alone(scale, unit) => (" | ".into(), ours / scale, unit),
+    };
+    let missed = |met| if met { "" } else { ", **missed**" };
+    let target = match row.target {
+        Target::AtMost(limit) => format!("≤ {limit}{}", missed(result <= limit)),
+        Target::AtLeast(limit) => format!("≥ {limit}{}", missed(result >= limit)),
+        Target::None => String::new(),
+    };
+    Some(format!("{figures} | {result:.2}{unit} | {target}"))
+}
+
+/// A recorded figure, or else criterion's median in nanoseconds.
+fn figure(results: &Path, id: &str) -> Option<f64> {
+    let read = |file| fs::read_to_string(results.join(id).join(file)).ok();
+    if let Some(recorded) = read("figure") {
+        return recorded.parse().ok();
+    }
+    let estimates: serde_json::Value = serde_json::from_str(&read("new/estimates.json")?).ok()?;
+    estimates["median"]["point_estimate"].as_f64()
+}
+
+fn time(nanos: f64) -> String {
+    format!("{:.2?}", std::time::Duration::from_secs_f64(nanos / 1e9))
+}

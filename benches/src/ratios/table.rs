@@ -1,0 +1,60 @@
+//! The figures to show, and their targets. An id is criterion's `group/name`, or one given to
+//! `unwedge_benches::record`.
+
+use Measure::{Alone, Cost, Speed};
+use Target::{AtLeast, AtMost};
+
+pub struct Row {
+    pub work: &'static str,
+    pub id: &'static str,
+    pub measure: Measure,
+    pub target: Target,
+}
+
+pub enum Measure {
+    /// Our time over that of a peer, given by its id and its name.
+    Cost(&'static str, &'static str),
+    /// The peer's time over ours.
+    Speed(&'static str, &'static str),
+    /// The figure itself, divided by a scale and followed by a unit.
+    Alone(f64, &'static str),
+}
+
+pub enum Target {
+    AtMost(f64),
+    AtLeast(f64),
+    /// A peer's own figure, for comparison.
+    None,
+}
+
+const fn row(work: &'static str, id: &'static str, measure: Measure, target: Target) -> Row {
+    Row { work, id, measure, target }
+}
+
+const MIB: Measure = Alone(1_048_576.0, " MiB");
+const STD: Measure = Cost("spawn/std", "std");
+const SMALL_STD: Measure = Cost("large-host/std-while-small", "std from a small host");
+const LOOP: Measure = Speed("drain/read-loop", "8 KiB reads");
+const PIPELINE: Measure = Speed("drain/timeout-tail", "`timeout` into `tail`");
+
+#[rustfmt::skip]
+pub const ROWS: &[Row] = &[
+    row("Spawn, unwedge-tokio", "spawn/unwedge-tokio", STD, AtMost(1.2)),
+    row("Spawn, unwedge-smol", "spawn/unwedge-smol", STD, AtMost(1.2)),
+    row("Spawn, tokio", "spawn/tokio", STD, Target::None),
+    row("Spawn, async-process", "spawn/async-process", STD, Target::None),
+    row("Spawn, processkit", "spawn/processkit", STD, Target::None),
+    row("2 GiB host, unwedge-tokio", "large-host/unwedge-tokio", SMALL_STD, AtMost(1.2)),
+    row("2 GiB host, unwedge-smol", "large-host/unwedge-smol", SMALL_STD, AtMost(1.2)),
+    row("2 GiB host, std", "large-host/std", SMALL_STD, Target::None),
+    row("2 GiB host, tokio", "large-host/tokio", SMALL_STD, Target::None),
+    row("2 GiB host, async-process", "large-host/async-process", SMALL_STD, Target::None),
+    row("2 GiB host, processkit", "large-host/processkit", SMALL_STD, Target::None),
+    row("Drain 4 GiB, head, unwedge-tokio", "drain/head-tokio", LOOP, AtLeast(1.5)),
+    row("Drain 4 GiB, head, unwedge-smol", "drain/head-smol", LOOP, AtLeast(1.5)),
+    row("Drain 4 GiB, both ends, unwedge-tokio", "drain/ends-tokio", LOOP, AtLeast(1.3)),
+    row("Drain 4 GiB, both ends, unwedge-smol", "drain/ends-smol", LOOP, AtLeast(1.3)),
+    row("Drain 4 GiB, `unwedge run`", "drain/command", PIPELINE, AtLeast(1.5)),
+    row("Drain 4 GiB, peak resident memory", "drain/command-peak", MIB, AtMost(12.0)),
+    row("`unwedge run -- /bin/true`", "command/unwedge", Cost("command/timeout", "`timeout`"), AtMost(1.5)),
+];
