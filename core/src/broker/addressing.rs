@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use core::ops::Bound;
 
 use super::failure::Failure;
-use super::roster::{clip, fold};
+use super::roster::{Identity, clip, fold};
 use super::{Router, limits};
 use crate::{SessionId, closest_name};
 
@@ -25,6 +25,10 @@ impl Router {
                     && !member.identity().one_shot
                     && self.is_addressable(id)
             };
+            if !connected && let Some(latest) = self.latest_run(named.iter().copied().filter(fits))
+            {
+                return Ok(latest);
+            }
             let from_here = scope.ids.range::<str, _>((Bound::Included(to), Bound::Unbounded));
             let prefixed = from_here.take_while(|(id, _)| !to.is_empty() && id.starts_with(to));
             let mut by_name = named.iter().copied().filter(fits);
@@ -47,6 +51,14 @@ impl Router {
         let names =
             scope.listed.values().filter_map(|&id| self.roster[id].identity().name.as_deref());
         Err(Failure::NotFound { suggestion: closest_name(to, names).map(String::from) })
+    }
+
+    /// The last to leave, if these absent sessions are all runs of one of our commands, which take a
+    /// new id at each start. Otherwise a name would be ambiguous once its `serve` had run twice.
+    fn latest_run(&self, mut absent: impl Iterator<Item = SessionId> + Clone) -> Option<SessionId> {
+        let latest = absent.clone().max_by_key(|&id| (self.roster[id].left_ms, id))?;
+        let same = |who: &Identity| who.unwedge && who.is_namesake(self.roster[latest].identity());
+        absent.all(|id| same(self.roster[id].identity())).then_some(latest)
     }
 
     /// The connected session with exactly this id, if its epoch is still this one.

@@ -237,9 +237,7 @@ impl Router {
         if !spared {
             self.cancel_grace(member);
         }
-        let namesakes: Vec<_> = self.roster.namesakes(member).collect();
-        self.forward_mail(namesakes.iter().copied().chain([member]).collect());
-        self.succeed(member, &namesakes);
+        self.forward_mail(self.roster.namesakes(member).chain([member]).collect());
         if self.roster[member].identity().one_shot {
             self.forget(member);
         }
@@ -263,18 +261,6 @@ impl Router {
     fn cancel_grace(&mut self, member: SessionId) {
         if let Some((_, due)) = self.roster[member].parting.take() {
             self.timers.remove(&(due, Timer::Grace(member)));
-        }
-    }
-
-    /// Our commands take a new id at each start. Without this, a name would be ambiguous to senders
-    /// as soon as its `serve` had been run twice.
-    fn succeed(&mut self, member: SessionId, namesakes: &[SessionId]) {
-        for &earlier in namesakes {
-            let both_ours = [member, earlier].iter().all(|&id| self.roster[id].identity().unwedge);
-            if both_ours && self.is_forgettable(earlier) && self.roster[earlier].open_asks == 0 {
-                // It keeps its id, and with that its right to mail and to resend.
-                self.roster.amend(earlier, |who| who.name = None);
-            }
         }
     }
 

@@ -33,12 +33,13 @@ fn mail_is_kept_until_it_has_been_read() {
         let [a, b] = world.join(["a", "b"]).await;
         b.close().await;
         assert!(matches!(a.ask("b", "?").await, Err(AskError::NotConnected { .. })));
-        for text in ["one", "two", "three"] {
+        for text in ["one", "two"] {
             assert_eq!(a.send("b", text).await, Ok(Delivery::Queued));
         }
         let [b] = world.join(["b"]).await;
         assert_eq!(b.recv().await.unwrap().text(), "one");
         b.close().await;
+        assert_eq!(a.send("b", "three").await, Ok(Delivery::Queued), "two runs of b are one b");
 
         // Two and three reach this session, and are offered again after the restart.
         let [b] = world.join(["b"]).await;
