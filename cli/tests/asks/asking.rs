@@ -1,0 +1,104 @@
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::support::*;
+
+#[test]
+fn a_ring_of_servers_finishes_with_exactly_one_refusal() {
+    let sandbox = Sandbox::new();
+    let _ring = [("a", "b"), ("b", "c"), ("c", "a")]
+        .map(|(name, next)| sandbox.serve(name, &format!("$U ask {next} hi 2>&1; echo {name}=$?")));
+    let ran = sandbox.run(&["ask", "a", "go"]);
+    assert_eq!(ran.code, 0);
+    assert!(
+        ran.out.starts_with("Mutual ask refused: it would deadlock (c → a → b → c)"),
+        "{ran:?}"
+    );
+    assert!(ran.out.contains("--no-parent") && ran.out.ends_with("c=3\nb=0\na=0\n"), "{ran:?}");
+    assert_eq!(ran.out.matches("refused").count(), 1);
+    sandbox.await_edges(0);
+}
+
+#[test]
+fn a_parent_is_named_or_implied_and_can_be_turned_off() {
+    let (sandbox, _broker) = Sandbox::served();
+    let _parent = sandbox.serve("parent", "echo yes");
+    let ask = |flags: &[&str], vars: &[(&str, &str)]| {
+        start(sandbox.unwedge(&["ask", "parent", "may I?"]).args(flags).envs(vars.iter().copied()))
+            .finish()
+    };
+    let named = ask(&["--parent", "parent"], &[]);
+    named.fails(3, "parent → parent");
+    assert!(named.err.starts_with("Mutual ask refused") && !named.err.contains("--no-parent"));
+    ask(&["--as", "PARENT"], &[]).fails(3, "--no-parent");
+
+    let id = sandbox.graph()["sessions"][0]["id"].as_str().unwrap().to_owned();
+    for variable in ["UNWEDGE_SESSION", "PI_INTERCOM_SESSION_ID"] {
+        ask(&[], &[(variable, &id)]).fails(3, "--no-parent");
+        assert_eq!(ask(&["--no-parent"], &[(variable, &id)]).out, "yes\n");
+        assert_eq!(ask(&[], &[(variable, "one-that-is-gone")]).out, "yes\n");
+    }
+    assert_eq!(ask(&["--as", &id[..1]], &[]).out, "yes\n");
+    ask(&["--parent", "nobody"], &[]).fails(4, "nobody");
+}
+
+#[test]
+fn the_message_comes_from_the_argument_or_from_stdin() {
+    let (sandbox, _broker) = Sandbox::served();
+    let _echo = sandbox.serve("echo", "echo -n \"$UNWEDGE_FROM:\"; cat");
+    assert_eq!(sandbox.run(&["ask", "--as", "me", "ECHO", "héllo"]).out, "me:héllo\n");
+    assert_eq!(sandbox.feed(&["ask", "--as", "me", "echo"], b"a\nb\n").out, "me:a\nb\n");
+    assert_eq!(sandbox.feed(&["ask", "--as", "me", "echo", "-"], b"dash").out, "me:dash\n");
+    sandbox.feed(&["ask", "echo"], b"\xff\xfeh\0i\0").fails(1, "not UTF-8");
+    sandbox.feed(&["send", "echo"], &vec![b'x'; 3 << 20]).fails(1, "too large");
+}
+
+#[test]
+fn each_ending_has_its_exit_code_and_its_json() {
+    let (sandbox, _broker) = Sandbox::served();
+    let _servers =
+        [("good", "cat"), ("bad", "echo oops >&2; exit 7"), ("twin", "cat"), ("twin", "cat")]
+            .map(|(name, script)| sandbox.serve(name, script));
+    let mut slow = sandbox.serve("slow", "sleep 60");
+    let mut outputs = Vec::new();
+    let mut expect = |code, ran: Ran| {
+        assert_eq!(ran.code, code, "{ran:?}");
+        outputs.push(json!({"exit": code, "stdout": ran.json()}));
+    };
+    expect(0, sandbox.run(&["ask", "--json", "good", "hi"]));
+    expect(0, sandbox.run(&["send", "--json", "good", "hi"]));
+    expect(1, sandbox.run(&["ask", "--json", "bad", "hi"]));
+    expect(3, sandbox.run(&["ask", "--json", "--as", "good", "good", "hi"]));
+    expect(4, sandbox.run(&["ask", "--json", "godo", "hi"]));
+    expect(4, sandbox.run(&["ask", "--json", "twin", "hi"]));
+    expect(124, sandbox.run(&["ask", "--json", "--timeout", "3s", "slow", "hi"]));
+    let asker = sandbox.start(&["ask", "--json", "slow", "hi"]);
+    sandbox.await_edges(1);
+    slow.0.signal(Signal::KILL);
+    expect(5, asker.finish());
+    expect(4, sandbox.run(&["ask", "--json", "slow", "hi"]));
+    expect(0, sandbox.run(&["send", "--json", "slow", "hi"]));
+    matches_golden("ask", outputs.into());
+}
+
+#[test]
+fn bad_input_is_named() {
+    let (sandbox, _broker) = Sandbox::served();
+    sandbox.run(&["ask", "--timeout", "soon", "a", "b"]).fails(2, "--timeout");
+    sandbox.run(&["ask", "--timeout", "-1", "a", "b"]).fails(2, "try 500ms");
+    sandbox.run(&["serve", "--as", " ", "--", "cat"]).fails(2, "--as");
+    sandbox.run(&["graph", "--json", "--dot"]).fails(2, "--dot");
+    sandbox.run(&["list", "--socket", "nowhere.sock"]).fails(5, "nowhere.sock");
+    sandbox.run(&["list", "--dir", &"x".repeat(200)]).fails(1, "too long");
+    std::fs::write(sandbox.home().join("file"), "").unwrap();
+    sandbox.run(&["list", "--dir", "file"]).fails(1, "not a directory");
+
+    let _echo = sandbox.serve("echo", "sleep 0.1; cat");
+    for junk in ["junk", "5"] {
+        let ran =
+            start(sandbox.unwedge(&["ask", "echo", "hi"]).env("PI_INTERCOM_ASK_TIMEOUT_MS", junk))
+                .finish();
+        assert_eq!((&*ran.out, ran.err.lines().count()), ("hi\n", 1), "{ran:?}");
+        assert!(ran.err.contains("PI_INTERCOM_ASK_TIMEOUT_MS"));
+    }
+}

@@ -1,0 +1,100 @@
+use std::process::Stdio;
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+/// `user` asks `lead`, whose handler asks `slow`.
+fn stall(sandbox: &Sandbox, slow: &str) -> Vec<Started> {
+    let mut running = vec![sandbox.serve(slow, "sleep 60"), sandbox.serve("idle", "cat")];
+    running.push(sandbox.serve_with(
+        "lead",
+        &["--env", &format!("SLOW={slow}")],
+        "$U ask \"$SLOW\" x",
+    ));
+    running.push(sandbox.start(&["ask", "--as", "user", "lead", "go"]));
+    sandbox.await_edges(3);
+    running
+}
+
+#[test]
+fn a_stall_shows_in_every_form() {
+    let (sandbox, _broker) = Sandbox::served();
+    assert_eq!(sandbox.run(&["graph"]).out, "Nobody is waiting.\n");
+    let _stall = stall(&sandbox, "slow");
+    matches_golden("graph", sandbox.graph());
+    matches_golden("list", sandbox.run(&["list", "--json"]).json());
+    matches_golden("status", sandbox.run(&["status", "--json"]).json());
+
+    let tree = sandbox.run(&["graph"]).out;
+    let shape: Vec<_> = tree.lines().map(|line| line.split("  ask, ").next().unwrap()).collect();
+    assert_eq!(shape, ["slow is holding up:", "└─ lead", "   └─ user", "", "In no wait: idle"]);
+    assert_eq!(tree.matches(" left").count(), 2);
+    let list = sandbox.run(&["list"]).out;
+    assert!(list.lines().any(|row| row.starts_with("lead ") && row.contains(" slow (")), "{list}");
+    assert!(sandbox.run(&["graph", "--dot"]).out.contains("n2 -> n0 [label=\"ask, "));
+    assert!(sandbox.run(&["graph", "--mermaid"]).out.contains("n2 -->|\"ask, "));
+    assert!(sandbox.run(&["status"]).out.contains("UNWEDGE_DIR is set"));
+}
+
+#[test]
+fn names_stay_text() {
+    let (sandbox, _broker) = Sandbox::served();
+    let _stall = stall(&sandbox, "x\"]; a -> b\n\x1b[2J<b>&amp;\\\u{202e}y");
+    let show = |args: &[&str]| {
+        let out = sandbox.run(args).out;
+        assert!(!out.contains(['\x1b', '\u{202e}']) && !out.contains("b\n"), "{out}");
+        out
+    };
+    show(&["list"]);
+    show(&["graph"]);
+    let dot = r#"n0 [label="x\"]; a -> b\\n\\u{1b}[2J<b>&amp;amp;\\\\u{202e}y"];"#;
+    assert!(show(&["graph", "--dot"]).contains(dot));
+    let mermaid = show(&["graph", "--mermaid"]);
+    let label = mermaid
+        .lines()
+        .nth(1)
+        .unwrap()
+        .strip_prefix("  n0[\"")
+        .unwrap()
+        .strip_suffix("\"]")
+        .unwrap();
+    assert!(label.chars().all(|c| c.is_alphanumeric() || " -#;".contains(c)), "{label}");
+}
+
+#[test]
+fn a_watcher_follows_changes_and_is_seen_by_nobody() {
+    let (sandbox, _broker) = Sandbox::served();
+    let mut watcher = sandbox.start(&["graph", "--watch"]);
+    eventually("it shows", || watcher.printed("out").contains("Nobody is waiting").then_some(()));
+    assert_eq!(sandbox.run(&["list"]).out, "No sessions are connected.\n");
+    let _stall = stall(&sandbox, "slow");
+    eventually("it follows", || {
+        watcher.printed("out").contains("slow is holding up").then_some(())
+    });
+    watcher.0.signal(Signal::INT);
+    assert_eq!(watcher.finish().code, 0);
+}
+
+#[test]
+fn a_closed_pipe_ends_a_command_quietly() {
+    let (sandbox, _broker) = Sandbox::served();
+    for args in [&["status"][..], &["graph", "--watch"], &["completions", "bash"], &["--help"]] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let ran = sandbox.unwedge(args).stdout(writer).stderr(Stdio::piped()).output().unwrap();
+        assert_eq!((ran.status.code(), &*ran.stderr), (Some(0), &b""[..]), "{args:?}");
+    }
+}
+
+#[test]
+fn the_command_describes_itself() {
+    let sandbox = Sandbox::new();
+    assert_eq!(sandbox.run(&["--version"]).out, format!("unwedge {}\n", env!("CARGO_PKG_VERSION")));
+    assert!(sandbox.run(&["completions", "zsh"]).out.contains("--no-parent"));
+    for command in
+        ["run", "ask", "send", "serve", "list", "graph", "status", "broker", "completions"]
+    {
+        assert!(sandbox.run(&[command, "--help"]).out.contains("Example"), "{command}");
+    }
+}

@@ -1,0 +1,87 @@
+use rustix::process::Signal;
+
+use crate::support::*;
+
+const STOPPABLE: &str = "trap 'echo stopped >>log; exit' TERM; echo started >>log; sleep 60 & wait";
+
+#[test]
+fn a_cancel_runs_down_a_chain_of_nested_asks() {
+    let (sandbox, _broker) = Sandbox::served();
+    let _chain = [("a", "$U ask b x"), ("b", "$U ask c x"), ("c", STOPPABLE)]
+        .map(|(name, script)| sandbox.serve(name, script));
+    for (round, signal) in [Signal::INT, Signal::KILL].into_iter().enumerate() {
+        let mut asker = sandbox.start(&["ask", "a", "go"]);
+        sandbox.await_lines("log", 2 * round + 1);
+        asker.0.signal(signal);
+        assert_eq!(asker.0.finish().code(), (signal == Signal::INT).then_some(130));
+        assert!(sandbox.await_lines("log", 2 * round + 2).ends_with("started\nstopped\n"));
+        sandbox.await_edges(0);
+    }
+}
+
+#[test]
+fn a_handler_ends_with_its_ask_and_one_for_an_ended_ask_never_starts() {
+    let (sandbox, _broker) = Sandbox::served();
+    let script = format!("case $(cat) in slow) {STOPPABLE};; *) echo ran >>log; echo quick;; esac");
+    let _server = sandbox.serve_with("w", &["--timeout", "1h"], &script);
+    let first = sandbox.start(&["ask", "--timeout", "8s", "w", "slow"]);
+    sandbox.await_lines("log", 1);
+    let mut second = sandbox.start(&["ask", "w", "queued behind it"]);
+    sandbox.await_edges(2);
+    second.0.signal(Signal::TERM);
+    first.finish().fails(124, "timed out");
+    assert_eq!(sandbox.run(&["ask", "w", "next"]).out, "quick\n");
+    assert_eq!(sandbox.await_lines("log", 3), "started\nstopped\nran\n");
+}
+
+#[test]
+fn a_signal_stops_the_handler_and_wakes_the_asker() {
+    let (sandbox, _broker) = Sandbox::served();
+    let mut server = sandbox.serve("worker", STOPPABLE);
+    let asker = sandbox.start(&["ask", "worker", "go"]);
+    sandbox.await_lines("log", 1);
+    server.0.signal(Signal::HUP);
+    assert_eq!(server.finish().code, 0);
+    assert_eq!(sandbox.await_lines("log", 2), "started\nstopped\n");
+    asker.finish().fails(5, "worker left");
+}
+
+#[test]
+fn a_failed_run_is_a_failed_reply_with_the_reason() {
+    let (sandbox, _broker) = Sandbox::served();
+    let _hangs =
+        sandbox.serve_with("hangs", &["--timeout", "3s"], "printf '\\033[2Jworking' >&2; sleep 60");
+    let ran = sandbox.run(&["ask", "hangs", "go"]);
+    ran.fails(1, "timed out after 3s");
+    assert!(ran.err.contains("working") && !ran.err.contains('\x1b'), "{ran:?}");
+
+    let missing = sandbox.start(&["serve", "--as", "missing", "--", "no-such-program"]);
+    eventually("it serves", || missing.printed("err").contains("serving").then_some(()));
+    sandbox.run(&["ask", "missing", "go"]).fails(1, "no-such-program");
+}
+
+#[test]
+fn a_reply_too_large_for_a_frame_loses_only_its_middle() {
+    let (sandbox, _broker) = Sandbox::served();
+    let script = "echo first; yes '\"€' | head -c 1500000; echo last";
+    let _server = sandbox.serve_with("big", &["--max-output", "8M"], script);
+    let reply = sandbox.run(&["ask", "big", "go"]).out;
+    assert!(reply.starts_with("first\n") && reply.ends_with("last\n") && reply.len() > 500_000);
+    assert!(reply.contains("truncated") && reply.contains("of 1500011 bytes"));
+}
+
+#[test]
+fn a_handler_gets_the_brokers_place_and_no_secret() {
+    let sandbox = Sandbox::new();
+    let mut command = sandbox.unwedge(&["serve", "--as", "w", "--", "env"]);
+    let vars = [("SECRET", "hunter2"), ("PI_INTERCOM_SCOPE_ID", "team")];
+    let server = start(command.envs(vars));
+    eventually("it serves", || server.printed("err").contains("serving").then_some(()));
+    sandbox.run(&["ask", "w", ""]).fails(4, "no session");
+    let env = sandbox.run(&["ask", "--scope", "team", "w", ""]).out;
+    let dir = format!("UNWEDGE_DIR={}\n", sandbox.dir().display());
+    assert!(
+        env.contains(&dir) && env.contains("UNWEDGE_SCOPE=team\n") && !env.contains("hunter2"),
+        "{env}"
+    );
+}
