@@ -7,6 +7,7 @@ use std::io::{self, Read};
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use rustix::io::Errno;
 use rustix::process::{Pid, RawPid, getpid};
 
 use super::system::{Marks, Member};
@@ -41,11 +42,21 @@ struct Stat {
 }
 
 impl Stat {
-    fn read(pid: Pid) -> Option<Self> {
+    /// `None` if the process is gone or hidden from us. A lack of resources must not pass for that.
+    fn read(pid: Pid) -> io::Result<Option<Self>> {
         let mut line = [0; 1024];
-        let len = File::open(format!("/proc/{pid}/stat")).ok()?.read(&mut line).ok()?;
+        match File::open(format!("/proc/{pid}/stat")).and_then(|mut file| file.read(&mut line)) {
+            Ok(len) => Ok(Self::parse(pid, &line[..len])),
+            Err(error) => match Errno::from_io_error(&error) {
+                Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM) => Err(error),
+                _ => Ok(None),
+            },
+        }
+    }
+
+    fn parse(pid: Pid, line: &[u8]) -> Option<Self> {
         // The name before the last parenthesis can hold any bytes.
-        let rest = line[..len].rsplit(|byte| *byte == b')').next()?;
+        let rest = line.rsplit(|byte| *byte == b')').next()?;
         let fields: Vec<_> = str::from_utf8(rest).ok()?.split_ascii_whitespace().take(20).collect();
         let [state, parent, group, .., threads, _, started] = fields[..] else { return None };
         Some(Self {
@@ -61,8 +72,10 @@ fn parse_pid(text: &str) -> Option<Pid> {
     text.parse().ok().filter(|raw| *raw > 0).and_then(Pid::from_raw)
 }
 
-pub(super) fn look_up(pid: Pid) -> Option<Member> {
-    Stat::read(pid).filter(|stat| !stat.dead).map(|stat| stat.member)
+/// The member as it is now, if it still lives.
+pub(super) fn look_up(member: &Member) -> io::Result<Option<Member>> {
+    let alive = Stat::read(member.pid)?.filter(|stat| !stat.dead).map(|stat| stat.member);
+    Ok(alive.filter(|now| now.started == member.started))
 }
 
 pub(super) fn take(marks: &Marks<'_>) -> io::Result<Vec<Member>> {
@@ -97,7 +110,7 @@ fn started_during(marks: &Marks<'_>) -> io::Result<HashMap<Pid, Stat>> {
         if sys::group_of(pid).is_none_or(|group| others.contains(&group.as_raw_pid())) {
             continue;
         }
-        let stat = Stat::read(pid).filter(|stat| stat.member.started >= marks.since);
+        let stat = Stat::read(pid)?.filter(|stat| stat.member.started >= marks.since);
         young.extend(stat.map(|stat| (pid, stat)));
     }
     // The clock is coarse, so a host that has only just started would pass for young.
@@ -127,5 +140,5 @@ fn lineage(pid: Pid, young: &HashMap<Pid, Stat>) -> impl Iterator<Item = Pid> {
 }
 
 fn host_lineage() -> impl Iterator<Item = Pid> {
-    std::iter::successors(Some(getpid()), |pid| Stat::read(*pid)?.parent)
+    std::iter::successors(Some(getpid()), |pid| Stat::read(*pid).ok()??.parent)
 }

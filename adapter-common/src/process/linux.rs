@@ -55,13 +55,13 @@ impl System for Linux {
     }
 
     fn refresh(&self, member: &Member) -> Option<Member> {
-        census::look_up(member.pid).filter(|now| now.started == member.started)
+        census::look_up(member).unwrap_or(Some(*member))
     }
 
     fn signal(&self, member: &Member, signal: Signal) {
         // Open first and check after, so that the descriptor is known to be the member's.
         let pidfd = self.pidfd(member.pid);
-        if self.refresh(member).is_some() {
+        if matches!(census::look_up(member), Ok(Some(_))) {
             // A process that we may not signal shows up as a survivor.
             let _ = match pidfd {
                 Some(pidfd) => pidfd_send_signal(pidfd, signal),

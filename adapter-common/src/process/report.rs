@@ -1,6 +1,7 @@
 use std::fmt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::sync::Arc;
 use std::time::Duration;
 
 use unwedge_core::run::{Cause, Limits, Output};
@@ -32,8 +33,8 @@ pub struct Report {
     pub(super) limits: Limits,
     pub(super) escalated: bool,
     pub(super) duration: Duration,
-    pub(super) stdout: Output,
-    pub(super) stderr: Output,
+    pub(super) stdout: Arc<Output>,
+    pub(super) stderr: Arc<Output>,
     pub(super) ended: usize,
     pub(super) survivors: Vec<u32>,
     pub(super) spill: Option<Spill>,

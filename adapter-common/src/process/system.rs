@@ -73,7 +73,7 @@ pub(super) trait System: Send + Sync {
         None
     }
 
-    /// The member as it is now, if it still lives.
+    /// The member as it is now, unless it is known to have ended.
     fn refresh(&self, _member: &Member) -> Option<Member> {
         None
     }

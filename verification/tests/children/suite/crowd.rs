@@ -72,3 +72,21 @@ fn two_hundred_bad_children_at_once() {
         assert!(longest < timeout + grace + AGES / 2, "one took {longest:?}");
     });
 }
+
+#[test]
+fn running_out_of_descriptors_spares_nobody() {
+    leaves_nothing("running_out_of_descriptors_spares_nobody", async |site| {
+        setrlimit(Resource::Nofile, Rlimit { current: Some(64), maximum: Some(64) }).unwrap();
+        let hoard = || std::iter::from_fn(|| std::fs::File::open("/dev/null").ok());
+        let script = "(trap '' TERM; echo ready; exec sleep 60) & wait";
+        let command = || site.shell(script).grace(Duration::from_millis(50));
+        for spare in 0..3 {
+            let running = when_ready(command()).await;
+            let mut held: Vec<_> = hoard().collect();
+            held.truncate(held.len() - spare);
+            let refusal = command().run().await.unwrap_err().to_string();
+            assert!(refusal.contains("Too many open files"), "{refusal}");
+            assert!(running.cancel().await.escalated(), "with {spare} to spare");
+        }
+    });
+}
