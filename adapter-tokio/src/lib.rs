@@ -1,4 +1,34 @@
 //! Deadlock-free asks between agents, and tool processes that always end, on tokio.
+//!
+//! # Running a process
+//!
+//! A timeout is a report, not an error, and it has what the child printed.
+//!
+//! ```
+//! use std::time::Duration;
+//! use unwedge_tokio::{Command, Outcome};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), unwedge_tokio::SpawnError> {
+//! let command = Command::shell("echo working; sleep 60").timeout(Duration::from_secs(1));
+//! let report = command.run().await?;
+//! assert_eq!(report.outcome(), Outcome::TimedOut);
+//! assert_eq!(report.stdout().text(), "working\n");
+//! # Ok(()) }
+//! ```
+//!
+//! [`Running`] is a handle on one that goes on in the background, such as a dev server.
+//!
+//! ```
+//! use unwedge_tokio::{Chunk, Command, Outcome};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), unwedge_tokio::SpawnError> {
+//! let server = Command::shell("echo listening; sleep 60").spawn()?;
+//! if let Some(Chunk::Data { bytes, .. }) = server.chunks().next().await {
+//!     assert_eq!(bytes, b"listening\n");
+//! }
+//! assert_eq!(server.cancel().await.outcome(), Outcome::Cancelled);
+//! # Ok(()) }
+//! ```
 
 #![cfg(unix)]
 
