@@ -35,6 +35,11 @@ pub enum Subcommand {
     Graph(crate::graph::Args),
     /// Show which broker is used and why, with its limits and counters
     Status(crate::status::Args),
+    /// Be an MCP server on stdio, with your own tools and asks between agents
+    Mcp(crate::mcp::Args),
+    /// Work with the tool files that `mcp` serves
+    #[command(subcommand)]
+    Tools(crate::tools::Command),
     /// Run the broker in the foreground
     Broker(crate::broker::Args),
     /// Print a completion script for a shell

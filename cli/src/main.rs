@@ -9,12 +9,14 @@ mod graph;
 mod json;
 mod list;
 mod log;
+mod mcp;
 mod message;
 mod run;
 mod serve;
 mod signals;
 mod status;
 mod terminal;
+mod tools;
 
 use std::process::ExitCode;
 
@@ -50,6 +52,8 @@ async fn dispatch(cli: Cli) -> Result<ExitCode, Failure> {
         Subcommand::List(args) => list::run(args, &settings).await,
         Subcommand::Graph(args) => graph::run(args, &settings).await,
         Subcommand::Status(args) => status::run(args, &settings).await,
+        Subcommand::Mcp(args) => mcp::run(args, &settings).await,
+        Subcommand::Tools(command) => tools::run(command),
         Subcommand::Broker(args) => broker::run(args, &settings).await,
         Subcommand::Completions { shell } => args::completions(shell),
     }

@@ -2,13 +2,22 @@
 
 use std::fmt::Write;
 
-use unwedge_tokio::{AskError, Delivery, Message, Session};
+use unwedge_tokio::{AskError, Delivery, Message, Report, Session};
 
 /// A message's text, followed by its attachments.
 pub fn transcript(message: &Message) -> String {
     message.attachments().iter().fold(message.text().to_owned(), |mut text, file| {
         let _ = write!(text, "\n\n--- attachment: {} ---\n{}", file.name(), file.content());
         text
+    })
+}
+
+/// How a handler's run failed, and what it printed.
+pub fn failure_account(subject: &str, report: &Report) -> String {
+    let printed = [("stderr", report.stderr().text()), ("stdout", report.stdout().text())];
+    let printed = printed.iter().filter(|(_, text)| !text.trim().is_empty());
+    printed.fold(format!("{subject} {report}"), |why, (name, text)| {
+        format!("{why}\n{name}:\n{}", text.trim_end())
     })
 }
 

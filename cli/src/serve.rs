@@ -7,7 +7,7 @@ use tokio::task::JoinHandle;
 use unwedge_tokio::{Inert, Message, Report, Session, Settings};
 
 use crate::exit::{self, Failure};
-use crate::message::{reply_to_fit, transcript};
+use crate::message::{failure_account, reply_to_fit, transcript};
 use crate::run::RunFlags;
 use crate::signals::Stop;
 use crate::{connect, terminal};
@@ -137,9 +137,5 @@ fn answer(report: &Report) -> Result<String, String> {
     if report.success() {
         return Ok(report.stdout().text());
     }
-    let printed = [("stderr", report.stderr().text()), ("stdout", report.stdout().text())];
-    let printed = printed.iter().filter(|(_, text)| !text.trim().is_empty());
-    Err(printed.fold(format!("the handler {report}"), |why, (name, text)| {
-        format!("{why}\n{name}:\n{}", text.trim_end())
-    }))
+    Err(failure_account("the handler", report))
 }

@@ -1,0 +1,267 @@
+//! The tools that talk to other sessions. Each may be dropped at any await, and loses nothing.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use rmcp::model::RequestId;
+use serde::Deserialize;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep_until, timeout_at};
+use unwedge_tokio::{Ask, AskError, Delivery, Inert, Session, SessionInfo, show_duration};
+
+use super::Answer;
+use super::inbox::{Inbox, is_wanted};
+use super::link::Link;
+use crate::graph::View;
+use crate::message::{reply_to_fit, transcript};
+use crate::terminal::short_id;
+
+/// A `wait` takes no further message once its result is this long. Clients cut long results.
+const BATCH_BYTES: usize = 16 << 10;
+
+#[derive(Debug, Deserialize)]
+pub struct Letter {
+    to: String,
+    message: String,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Reply {
+    message: String,
+    ask_id: Option<String>,
+    to: Option<String>,
+    #[serde(default)]
+    failed: bool,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Wait {
+    seconds: Option<f64>,
+}
+
+#[derive(Debug)]
+pub struct Asks {
+    link: Arc<Link>,
+    block: Duration,
+    inbox: Mutex<Inbox>,
+    noted: Notify,
+    /// Each `wait` announces itself here, which ends the one before.
+    listener: watch::Sender<()>,
+}
+
+impl Asks {
+    pub fn new(link: Arc<Link>, block: Duration) -> Self {
+        Self {
+            inbox: Mutex::new(Inbox::new(link.id())),
+            link,
+            // Further off, an `Instant` could overflow.
+            block: block.min(Duration::from_secs(u32::MAX.into())),
+            noted: Notify::new(),
+            listener: watch::Sender::new(()),
+        }
+    }
+
+    pub async fn sessions(&self) -> Answer {
+        let (mut sessions, graph) = self
+            .promptly(async |session| {
+                // pi-intercom's broker keeps no graph.
+                Ok((session.sessions().await?, session.graph().await.unwrap_or_default()))
+            })
+            .await?;
+        let view = View::of(&graph);
+        let line = |info: &SessionInfo| {
+            let peer = info.peer();
+            let you = if peer.id() == self.link.id() { " (you)" } else { "" };
+            let facts = [("", info.model()), ("in ", info.cwd()), ("", info.status())];
+            let facts = facts.into_iter().filter_map(|(label, fact)| {
+                fact.filter(|fact| !fact.is_empty()).map(|fact| format!(", {label}{}", Inert(fact)))
+            });
+            let waits = (view.waits_of(peer.id()))
+                .map(|wait| format!(", waiting for {} ({})", view.label(wait.to), wait.summary()));
+            let details: String = facts.chain(waits).collect();
+            format!("- {peer}{you}: id {}{details}", short_id(peer.id()))
+        };
+        sessions.sort_by_key(|info| info.peer().id() != self.link.id());
+        let alone = (sessions.len() < 2).then(|| "No other session is connected.".into());
+        Ok(sessions.iter().map(line).chain(alone).collect::<Vec<_>>().join("\n"))
+    }
+
+    pub async fn send(&self, Letter { to, message }: Letter) -> Answer {
+        let delivery = self.promptly(async |session| session.send(&to, message).await).await?;
+        Ok(delivered(delivery, &Inert(&to)))
+    }
+
+    pub async fn ask(self: &Arc<Self>, letter: Letter, request: &RequestId) -> Answer {
+        let (Letter { to, message }, due) = (letter, Instant::now() + self.block);
+        let session = self.link.session(due).await?;
+        let mut ask = session.ask(&to, &message);
+        self.inbox().asked(ask.id(), &message);
+        let Ok(outcome) = timeout_at(due, &mut ask).await else {
+            // The client may have given up unheard, so nobody can be said to be blocked any more.
+            ask.release();
+            let (waited, name) = (show_duration(self.block), Inert(&to).to_string());
+            tokio::spawn(self.clone().follow(session, ask, name.clone()));
+            return Ok(format!(
+                "No answer from {name} within {waited}. The ask is still open, and the answer will \
+                 come through `wait`. Do not ask again: call `wait`, now or after other work."
+            ));
+        };
+        let mut inbox = self.inbox();
+        let (answer, note) = match outcome {
+            Ok(reply) => {
+                let bare = (!reply.expects_reply()).then(|| transcript(&reply));
+                let note = inbox.read(&session, reply);
+                (Ok(bare.unwrap_or_else(|| note.clone())), note)
+            }
+            Err(error @ AskError::Failed { .. }) => {
+                (Err(error.to_string()), unanswered(&inbox, &ask, &Inert(&to), &error))
+            }
+            Err(error) => return Err(advice(&error)),
+        };
+        inbox.carry(request, vec![note]);
+        answer
+    }
+
+    /// Keeps the end of a released ask for `wait`.
+    async fn follow(self: Arc<Self>, session: Session, mut ask: Ask, to: String) {
+        let outcome = (&mut ask).await;
+        let mut inbox = self.inbox();
+        let note = match outcome {
+            Ok(reply) => inbox.read(&session, reply),
+            Err(error) => unanswered(&inbox, &ask, &to, &error),
+        };
+        inbox.add_note(note);
+        self.noted.notify_one();
+    }
+
+    pub async fn reply(&self, Reply { message, ask_id, to, failed }: Reply) -> Answer {
+        let given = |field: Option<String>| field.filter(|text| !text.trim().is_empty());
+        let debt = self.inbox().debt(given(ask_id).as_deref(), given(to).as_deref())?;
+        let answer = if failed { Err(&*message) } else { Ok(&*message) };
+        let (in_time, delivery) = self
+            .promptly(async |session| {
+                Ok((is_wanted(session, &debt.ask), reply_to_fit(session, &debt.ask, answer).await?))
+            })
+            .await?;
+        self.inbox().settle(&debt.id);
+        let late = if in_time { "" } else { " The ask had ended, so the answer is marked late." };
+        Ok(delivered(delivery, debt.ask.from()) + late)
+    }
+
+    pub async fn wait(&self, Wait { seconds }: Wait, request: &RequestId) -> Answer {
+        let asked = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let (span, start) = (asked.unwrap_or(self.block).min(self.block), Instant::now());
+        self.listener.send_replace(());
+        let mut successor = self.listener.subscribe();
+        let listen = async {
+            let session = self.link.session(start + self.block).await?;
+            let mut items = Vec::new();
+            let reminder = loop {
+                let reminder = self.inbox().review(&session);
+                // No await comes between taking a message and returning it.
+                self.take_ready(&session, &mut items);
+                if !items.is_empty() || start.elapsed() >= span {
+                    break reminder;
+                }
+                tokio::select! {
+                    biased;
+                    () = self.noted.notified() => {}
+                    message = session.recv() => {
+                        let message = message.ok_or_else(|| advice(&AskError::Closed))?;
+                        let mut inbox = self.inbox();
+                        let note = inbox.read(&session, message);
+                        inbox.add_note(note);
+                    }
+                    () = sleep_until(start + span) => {}
+                }
+            };
+            if items.is_empty() {
+                let next = reminder.unwrap_or("Call `wait` again to keep listening.".into());
+                return Ok(format!("No messages within {}. {next}", show_duration(span)));
+            }
+            let text = items.join("\n\n");
+            self.inbox().carry(request, items);
+            Ok(text)
+        };
+        tokio::select! {
+            biased;
+            _ = successor.changed() => Ok("A newer `wait` took over, and gets the messages.".into()),
+            answer = listen => answer,
+        }
+    }
+
+    fn take_ready(&self, session: &Session, items: &mut Vec<String>) {
+        let (mut inbox, mut bytes) = (self.inbox(), 0);
+        while bytes < BATCH_BYTES
+            && let Some(item) =
+                inbox.next_note().or_else(|| Some(inbox.read(session, session.try_recv()?)))
+        {
+            bytes += item.len();
+            items.push(item);
+        }
+    }
+
+    /// The client has cancelled `request`, so it ignores the result if one is on its way.
+    pub fn cancelled(&self, request: &RequestId) {
+        self.inbox().take_back(request);
+        self.noted.notify_one();
+    }
+
+    /// A line about unread messages, if there are any.
+    pub fn hint(&self) -> Option<String> {
+        match self.inbox().unread() + self.link.connected().map_or(0, |session| session.unread()) {
+            0 => None,
+            1 => Some("[unwedge] You have 1 unread message: call `wait` to read it.".into()),
+            count => Some(format!("[unwedge] You have {count} unread messages: call `wait`.")),
+        }
+    }
+
+    /// A request that a working broker answers at once.
+    async fn promptly<T>(
+        &self,
+        request: impl AsyncFnOnce(&Session) -> Result<T, AskError>,
+    ) -> Result<T, String> {
+        // A short `--block` is no reason to hurry the broker.
+        let due = Instant::now() + self.block.max(Duration::from_secs(10));
+        let session = self.link.session(due).await?;
+        let outcome = timeout_at(due, request(&session)).await;
+        outcome.unwrap_or(Err(AskError::BrokerLost)).map_err(|error| advice(&error))
+    }
+
+    fn inbox(&self) -> MutexGuard<'_, Inbox> {
+        self.inbox.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn delivered(delivery: Delivery, to: &dyn std::fmt::Display) -> String {
+    match delivery {
+        Delivery::Queued => {
+            format!(
+                "The message is queued: {to} is not connected, and gets it if back in 24 hours."
+            )
+        }
+        _ => format!("Delivered to {to}."),
+    }
+}
+
+fn unanswered(inbox: &Inbox, ask: &Ask, to: &dyn std::fmt::Display, error: &AskError) -> String {
+    format!("No answer from {to} to {}: {}", inbox.our_ask(&ask.id()), advice(error))
+}
+
+/// The error, and what a model should do about it.
+fn advice(error: &AskError) -> String {
+    let next = match error {
+        AskError::Deadlock { cycle, .. } if cycle.sessions().len() > 1 => {
+            "Nothing was sent. Call `wait` to read what you were asked, answer it with `reply`, and \
+             only then ask again. If no ask is there, finish your work, or use `send`."
+        }
+        AskError::NotFound { .. } | AskError::Ambiguous { .. } | AskError::PeerLeft { .. } => {
+            "Call `sessions` to see who is connected."
+        }
+        AskError::TimedOut { .. } => "Go on without it. A late answer would come through `wait`.",
+        AskError::BrokerLost => "The server reconnects by itself; try again in a moment.",
+        AskError::TooLarge { .. } => "Write it to a file, and send the path.",
+        _ => return error.to_string(),
+    };
+    format!("{error}\n{next}")
+}

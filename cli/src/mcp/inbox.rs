@@ -1,0 +1,179 @@
+//! What the model has yet to read, and the asks that it has read and not answered.
+
+use std::collections::VecDeque;
+use std::pin::pin;
+use std::task::{Context, Waker};
+use std::time::{Duration, Instant};
+
+use rmcp::model::RequestId;
+use unwedge_tokio::{Message, MessageId, Session, show_duration};
+
+use crate::message::transcript;
+use crate::tools::clip;
+
+/// A cancel that comes this soon after a result has probably crossed it on the wire.
+const CROSSING: Duration = Duration::from_secs(5);
+/// How many asks are remembered, in each direction.
+const REMEMBERED: usize = 1024;
+
+#[derive(Debug)]
+pub struct Inbox {
+    /// Starts each `ask_id`, so that one from before a restart matches nothing.
+    prefix: String,
+    asks_read: u64,
+    /// News that the session does not hold: how released asks ended, and results that were lost.
+    notes: VecDeque<String>,
+    /// What recent results carried.
+    carried: Vec<(RequestId, Instant, Vec<String>)>,
+    owed: VecDeque<Debt>,
+    /// The start of each of our own questions, to say what a late answer is about.
+    questions: VecDeque<(MessageId, String)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Debt {
+    pub id: String,
+    pub ask: Message,
+    /// It had ended by the last `wait`, so a bare `reply` is not meant for it if another is open.
+    stale: bool,
+}
+
+impl Inbox {
+    pub fn new(session_id: &str) -> Self {
+        let (notes, carried, owed, questions) = Default::default();
+        let prefix = session_id.chars().take(4).collect();
+        Self { prefix, asks_read: 0, notes, carried, owed, questions }
+    }
+
+    pub fn unread(&self) -> usize {
+        self.notes.len()
+    }
+
+    pub fn add_note(&mut self, note: String) {
+        self.notes.push_back(note);
+    }
+
+    pub fn next_note(&mut self) -> Option<String> {
+        self.notes.pop_front()
+    }
+
+    /// Records that the result of `request` carries these.
+    pub fn carry(&mut self, request: &RequestId, items: Vec<String>) {
+        self.carried.retain(|(_, at, _)| at.elapsed() < CROSSING);
+        self.carried.push((request.clone(), Instant::now(), items));
+    }
+
+    /// Makes unread again what the result of a cancelled request carried: the client drops it.
+    pub fn take_back(&mut self, request: &RequestId) {
+        let lost =
+            self.carried.extract_if(.., |(id, at, _)| id == request && at.elapsed() < CROSSING);
+        for item in lost.flat_map(|(.., items)| items.into_iter().rev()) {
+            self.notes.push_front(item);
+        }
+    }
+
+    pub fn asked(&mut self, id: MessageId, question: &str) {
+        if self.questions.len() == REMEMBERED {
+            self.questions.pop_front();
+        }
+        self.questions.push_back((id, clip(question, 80)));
+    }
+
+    /// Such as `your ask "Is it safe?"`.
+    pub fn our_ask(&self, id: &MessageId) -> String {
+        let known = self.questions.iter().rfind(|(asked, _)| asked == id);
+        known.map_or("an earlier message".into(), |(_, question)| format!("your ask {question:?}"))
+    }
+
+    /// A message in words. If it is an ask, it can be answered from now on.
+    pub fn read(&mut self, session: &Session, message: Message) -> String {
+        let (from, text) = (sender(&message), transcript(&message));
+        let head = match message.reply_to().map(|id| self.our_ask(id)) {
+            Some(ask) if message.is_failure() => format!("{from} failed to answer {ask}"),
+            Some(ask) if message.is_late() => format!("Late answer from {from} to {ask}"),
+            Some(ask) => format!("Answer from {from} to {ask}"),
+            None if message.expects_reply() => format!("Ask from {from}"),
+            None => format!("Message from {from}"),
+        };
+        if !message.expects_reply() {
+            return format!("{head}:\n{text}");
+        }
+        self.asks_read += 1;
+        let id = format!("{}-{}", self.prefix, self.asks_read);
+        let stale = !is_wanted(session, &message);
+        let advice = match message.deadline().filter(|_| !stale) {
+            Some(due) => {
+                let left = due.saturating_duration_since(Instant::now()).as_secs_f64().ceil();
+                let left = Duration::try_from_secs_f64(left).unwrap_or(Duration::MAX);
+                format!("answer with `reply` within {}", show_duration(left))
+            }
+            None => "the asker has stopped waiting, and a `reply` would arrive late".into(),
+        };
+        if self.owed.len() == REMEMBERED {
+            self.owed.remove(self.owed.iter().position(|debt| debt.stale).unwrap_or(0));
+        }
+        self.owed.push_back(Debt { id: id.clone(), ask: message, stale });
+        format!("{head} (ask_id {id}; {advice}):\n{text}")
+    }
+
+    /// Notes which asks have ended, and lists those that still wait for an answer.
+    pub fn review(&mut self, session: &Session) -> Option<String> {
+        self.owed.iter_mut().for_each(|debt| debt.stale = !is_wanted(session, &debt.ask));
+        let open: Vec<_> = self.owed.iter().filter(|debt| !debt.stale).collect();
+        (!open.is_empty()).then(|| format!("Still waiting for your `reply`:{}", list(&open)))
+    }
+
+    /// The one ask that a `reply` can mean.
+    pub fn debt(&self, id: Option<&str>, to: Option<&str>) -> Result<Debt, String> {
+        let is_from = |debt: &Debt, to: &str| {
+            let (peer, to) = (debt.ask.from(), to.trim());
+            let named = peer.name().is_some_and(|name| name.to_lowercase() == to.to_lowercase());
+            named
+                || debt.id == to
+                || (to.len() >= 8 && peer.id().starts_with(to))
+                || peer.id() == to
+        };
+        let mut meant: Vec<_> = (self.owed.iter())
+            .filter(|debt| id.is_none_or(|id| id.trim() == debt.id))
+            .filter(|debt| to.is_none_or(|to| is_from(debt, to)))
+            .collect();
+        if meant.iter().any(|debt| !debt.stale) {
+            meant.retain(|debt| !debt.stale);
+        }
+        match &*meant {
+            [debt] => Ok((*debt).clone()),
+            [] if self.owed.is_empty() => Err("There is no ask to reply to. Call `wait` to read \
+                 asks, or `send` for a message of your own."
+                .into()),
+            [] => {
+                Err(format!("No such ask. You can reply to:{}", list(&Vec::from_iter(&self.owed))))
+            }
+            several => Err(format!("Several asks are open, so give an ask_id:{}", list(several))),
+        }
+    }
+
+    pub fn settle(&mut self, id: &str) {
+        self.owed.retain(|debt| debt.id != id);
+    }
+}
+
+pub fn is_wanted(session: &Session, ask: &Message) -> bool {
+    pin!(session.unwanted(ask)).poll(&mut Context::from_waker(Waker::noop())).is_pending()
+}
+
+/// A passing client's name is only a label, so the model should not try to write back to it.
+fn sender(message: &Message) -> String {
+    match message.from() {
+        peer if !peer.is_one_shot() => peer.to_string(),
+        peer if peer.name().is_some() => format!("{peer} (a command, not a session)"),
+        _ => "a command".into(),
+    }
+}
+
+/// The newest few.
+fn list(debts: &[&Debt]) -> String {
+    let line = |Debt { id, ask, .. }: &&Debt| {
+        format!("\n- ask_id {id} from {}: {:?}", sender(ask), clip(ask.text(), 200))
+    };
+    debts[debts.len().saturating_sub(20)..].iter().map(line).collect()
+}

@@ -1,0 +1,95 @@
+//! The server's session, which connects in the background so that tools never depend on a broker.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, timeout, timeout_at};
+use unwedge_tokio::{ConnectError, Session, SessionBuilder, Settings};
+
+use crate::connect;
+
+#[derive(Debug)]
+pub struct Link {
+    /// Chosen beforehand, since handlers are told it whether or not a broker has answered.
+    id: String,
+    opened: Instant,
+    /// The last attempt's result. Once there is a session, it reconnects by itself.
+    attempt: watch::Sender<Option<Result<Session, String>>>,
+    retry: Notify,
+}
+
+impl Link {
+    pub fn open(
+        settings: &Settings,
+        name: Option<String>,
+        ask_timeout: Option<Duration>,
+    ) -> Arc<Self> {
+        let id = uuid::Uuid::new_v4().to_string();
+        let name = name.unwrap_or_else(|| {
+            let folder = std::env::current_dir().unwrap_or_default();
+            let folder = folder.file_name().map_or("mcp".into(), |name| name.to_string_lossy());
+            format!("{folder}-{}", &id[..4])
+        });
+        let link = Arc::new(Self {
+            id: id.clone(),
+            opened: Instant::now(),
+            attempt: watch::Sender::new(None),
+            retry: Notify::new(),
+        });
+        let settings = settings.clone();
+        tokio::spawn(link.clone().persist(move || {
+            let builder = connect::session(&settings).id(&id).name(&name).model("unwedge mcp");
+            ask_timeout.into_iter().fold(builder, SessionBuilder::ask_timeout)
+        }));
+        link
+    }
+
+    async fn persist(self: Arc<Self>, builder: impl Fn() -> SessionBuilder) {
+        loop {
+            let error = match builder().connect().await {
+                Ok(session) => return drop(self.attempt.send_replace(Some(Ok(session)))),
+                Err(error) => error,
+            };
+            if self.attempt.send_replace(Some(Err(error.to_string()))).is_none() {
+                tracing::warn!("{error}; serving tools, and asks once a broker answers");
+            }
+            // Knocking on a socket costs nothing. Starting a broker that keeps failing does.
+            let pause = if matches!(error, ConnectError::NoBroker { .. }) { 1 } else { 30 };
+            let _ = timeout(Duration::from_secs(pause), self.retry.notified()).await;
+        }
+    }
+
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Waits for the first attempt, but only while the server is younger than `age`.
+    pub async fn settle(&self, age: Duration) {
+        let mut attempts = self.attempt.subscribe();
+        let _ = timeout_at(self.opened + age, attempts.wait_for(Option::is_some)).await;
+    }
+
+    pub fn connected(&self) -> Option<Session> {
+        self.attempt.borrow().clone()?.ok()
+    }
+
+    /// The session, after one more attempt if there is none yet.
+    pub async fn session(&self, due: Instant) -> Result<Session, String> {
+        let mut attempts = self.attempt.subscribe();
+        if self.connected().is_none() {
+            self.retry.notify_one();
+            let _ = timeout_at(due, attempts.changed()).await;
+        }
+        let attempt = attempts.borrow().clone().unwrap_or(Err("it does not answer".into()));
+        attempt.map_err(|why| {
+            format!("The broker cannot be reached: {why}. Other tools still work; try again later.")
+        })
+    }
+
+    pub async fn close(&self) {
+        if let Some(session) = self.connected() {
+            session.close().await;
+        }
+    }
+}

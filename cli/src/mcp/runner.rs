@@ -1,0 +1,119 @@
+//! One call of a user's tool: its arguments checked, a turn taken, and its handler run.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+use tempfile::NamedTempFile;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
+use unwedge_tokio::{Command, Settings, show_duration};
+
+use super::Answer;
+use super::flags::Policy;
+use crate::message::failure_account;
+use crate::tools::{Definition, Handler};
+
+/// Clients give up at 60 s, and the report needs the grace and the linger on top.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(50);
+
+#[derive(Debug)]
+pub struct Runner {
+    policy: Policy,
+    /// How long the client is known to wait.
+    patience: Duration,
+    settings: Settings,
+    session_id: String,
+    turns: Semaphore,
+}
+
+impl Runner {
+    pub fn new(policy: Policy, patience: Duration, settings: Settings, session_id: &str) -> Self {
+        let turns = Semaphore::new(policy.concurrency.get().into());
+        Self { policy, patience, settings, session_id: session_id.into(), turns }
+    }
+
+    /// A cancel stops the handler as a timeout would, so this future must not just be dropped.
+    pub async fn call(
+        &self,
+        tool: Arc<Definition>,
+        arguments: Value,
+        arrived: Instant,
+        cancel: &CancellationToken,
+    ) -> Answer {
+        let command = self.command(&tool)?;
+        let limit = command.get_timeout();
+        // Time before the start shortens the run only as far as the client's patience demands.
+        let left = || limit.max(self.patience).saturating_sub(arrived.elapsed());
+        let admitted = async {
+            let input = checked(tool.clone(), arguments, left()).await?;
+            Ok::<_, String>((input, self.turn(left()).await?))
+        };
+        let (input, _turn) = cancel.run_until_cancelled(admitted).await.ok_or("Cancelled.")??;
+        let delay = Some(arrived.elapsed()).filter(|delay| delay.as_secs() > 0 && left() < limit);
+        let command = command.timeout(if delay.is_some() { left() } else { limit });
+        let (command, _file) = feed(command, input)
+            .map_err(|error| format!("cannot write the arguments to a temporary file: {error}"))?;
+        let running = command.spawn().map_err(|error| format!("{}: {error}", tool.name))?;
+        let report = match cancel.run_until_cancelled(running.wait()).await {
+            Some(report) => report,
+            None => running.cancel().await,
+        };
+        if report.success() {
+            return Ok(report.stdout().text().trim().into());
+        }
+        let subject = match delay {
+            Some(delay) => format!("{} queued for {}, then", tool.name, show_duration(delay)),
+            None => tool.name.clone(),
+        };
+        Err(failure_account(&subject, &report))
+    }
+
+    async fn turn(&self, patience: Duration) -> Result<SemaphorePermit<'_>, String> {
+        timeout(patience, self.turns.acquire()).await.ok().and_then(Result::ok).ok_or_else(|| {
+            format!(
+                "Not started: timed out in the queue, as only {} tools run at once. Call it again.",
+                self.policy.concurrency
+            )
+        })
+    }
+
+    /// The tool's own limits beat the flags, which beat the variables.
+    fn command(&self, tool: &Definition) -> Result<Command, String> {
+        let Policy { timeout, max_output, grace, linger, .. } = self.policy;
+        let command = tool.handler.command().map_err(|flaw| format!("{}: {flaw}", tool.name))?;
+        let mut command = (tool.env.iter().fold(command, Command::pass_env))
+            .timeout(DEFAULT_TIMEOUT)
+            .settings(&self.settings)
+            .env("UNWEDGE_SESSION", &self.session_id);
+        let cap = tool.max_output.or(max_output).map(|cap| cap.try_into().unwrap_or(usize::MAX));
+        command = cap.into_iter().fold(command, Command::max_output);
+        command = tool.timeout.or(timeout).into_iter().fold(command, Command::timeout);
+        command = grace.into_iter().fold(command, Command::grace);
+        command = linger.into_iter().fold(command, Command::linger);
+        Ok(tool.cwd.iter().fold(command, Command::current_dir))
+    }
+}
+
+/// The arguments as JSON, if they fit. A schema can be slow, so it is kept off the server's thread.
+async fn checked(tool: Arc<Definition>, arguments: Value, patience: Duration) -> Answer {
+    let check = tokio::task::spawn_blocking(move || match tool.schema.check(&arguments) {
+        Ok(()) => Ok(arguments.to_string()),
+        Err(flaw) => Err(format!("Invalid arguments for {}: {flaw}", tool.name)),
+    });
+    let verdict = timeout(patience, check).await.ok().and_then(Result::ok);
+    verdict.ok_or("Not started: checking the arguments against input_schema did not finish.")?
+}
+
+/// Hands over the arguments. The file, if one is needed, is deleted when it is dropped.
+fn feed(command: Command, input: String) -> io::Result<(Command, Option<NamedTempFile>)> {
+    let command = command.env_remove("TOOL_INPUT").env_remove("TOOL_INPUT_FILE");
+    if "TOOL_INPUT=".len() + input.len() < Handler::MAX_WORD {
+        return Ok((command.env("TOOL_INPUT", &input).stdin(input), None));
+    }
+    let mut file = tempfile::Builder::new().prefix("unwedge-input-").suffix(".json").tempfile()?;
+    file.write_all(input.as_bytes())?;
+    Ok((command.env("TOOL_INPUT_FILE", file.path()).stdin(input), Some(file)))
+}

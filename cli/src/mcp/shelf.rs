@@ -1,0 +1,85 @@
+//! The tools being served, kept in step with their folder.
+//!
+//! The folder is polled. Unlike a watch on it, that also notices a script elsewhere, a link's target,
+//! a folder that is replaced or does not exist yet, and changes on a network file system.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Mutex, watch};
+
+use crate::tools::{Broken, Catalog, Source};
+
+const POLL: Duration = Duration::from_millis(500);
+/// The time for an editor to get from moving a file aside to having written the new one.
+const SETTLE: Duration = Duration::from_millis(50);
+/// How long a call waits for a stuck disk before it goes by the last scan.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Debug)]
+pub struct Shelf {
+    source: Option<Arc<Mutex<Source>>>,
+    /// `None` before the first scan. Receivers wake only when the list changes.
+    catalog: watch::Sender<Option<Arc<Catalog>>>,
+}
+
+impl Shelf {
+    pub fn watch(source: Option<Source>) -> Arc<Self> {
+        let source = source.map(|source| Arc::new(Mutex::new(source)));
+        let shelf = Arc::new(Self { source, catalog: watch::Sender::new(None) });
+        let polled = shelf.clone();
+        tokio::spawn(async move {
+            while polled.edit(|_| ()).await.is_some() {
+                tokio::time::sleep(POLL).await;
+            }
+        });
+        shelf
+    }
+
+    /// The tools as they are on disk now.
+    pub async fn fresh(self: &Arc<Self>) -> Arc<Catalog> {
+        let patience = if self.catalog.borrow().is_some() { PATIENCE } else { Duration::MAX };
+        let _ = tokio::time::timeout(patience, self.edit(|_| ())).await;
+        self.catalog.borrow().clone().unwrap_or_default()
+    }
+
+    /// Tells of each change to the list from now on.
+    pub fn changes(&self) -> watch::Receiver<impl Sized + use<>> {
+        self.catalog.subscribe()
+    }
+
+    /// Makes a change to the folder, and then scans it. `None` if there is no folder.
+    pub async fn edit<T: Send + 'static>(
+        self: &Arc<Self>,
+        change: impl FnOnce(&mut Source) -> T + Send + 'static,
+    ) -> Option<T> {
+        let (mut source, shelf) = (self.source.clone()?.lock_owned().await, self.clone());
+        let work = tokio::task::spawn_blocking(move || {
+            let result = change(&mut source);
+            let news = shelf.scan(&mut source);
+            // A stderr that nobody reads must not hold the lock.
+            drop(source);
+            news.iter().for_each(|broken| tracing::warn!("skipping {broken}"));
+            result
+        });
+        work.await.ok()
+    }
+
+    /// Publishes the catalog, and returns what has newly broken.
+    fn scan(&self, source: &mut Source) -> Vec<Broken> {
+        let (old, mut new) = (self.catalog.borrow().clone(), source.scan());
+        if old.as_ref().is_some_and(|old| !old.lists_as(&new) || old.broken != new.broken) {
+            std::thread::sleep(SETTLE);
+            new = source.scan();
+        }
+        let known: HashSet<_> = old.iter().flat_map(|old| &old.broken).collect();
+        let news = new.broken.iter().filter(|broken| !known.contains(broken)).cloned().collect();
+        self.catalog.send_if_modified(|catalog| {
+            let changed = old.as_ref().is_some_and(|old| !old.lists_as(&new));
+            *catalog = Some(Arc::new(new));
+            changed
+        });
+        news
+    }
+}

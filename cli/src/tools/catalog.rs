@@ -1,0 +1,164 @@
+//! All the tools at a path, sound and broken.
+
+use std::collections::{BTreeMap, btree_map};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+use std::{fmt, fs, io};
+
+use unwedge_tokio::Inert;
+
+use super::file::{self, Entry, Format};
+use super::{Definition, Flaw, flaw, resolve};
+
+/// Where a tool is written.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Origin {
+    pub file: PathBuf,
+    /// Its place in an array.
+    pub index: Option<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Served {
+    pub tool: Arc<Definition>,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Broken {
+    pub name: Option<String>,
+    pub origin: Origin,
+    pub flaw: Flaw,
+}
+
+#[derive(Debug, Default)]
+pub struct Catalog {
+    pub served: BTreeMap<String, Served>,
+    pub broken: Vec<Broken>,
+}
+
+impl Catalog {
+    /// Whether a client would see the same list.
+    pub fn lists_as(&self, other: &Self) -> bool {
+        let face = |Served { tool, .. }: &Served| {
+            (tool.name.clone(), tool.description.clone(), tool.schema.json().clone())
+        };
+        self.served.values().map(face).eq(other.served.values().map(face))
+    }
+
+    pub fn broken_named(&self, name: &str) -> Option<&Broken> {
+        self.broken.iter().find(|broken| broken.name.as_deref() == Some(name))
+    }
+
+    /// Of two sound tools with one name, the first is served.
+    fn add(&mut self, file: &Path, entry: &Entry) {
+        let origin = Origin { file: file.into(), index: entry.index };
+        let flaw = match entry.tool.clone().and_then(|tool| tool.check_paths().map(|()| tool)) {
+            Err(flaw) => flaw,
+            Ok(tool) => match self.served.entry(tool.name.clone()) {
+                btree_map::Entry::Vacant(free) => {
+                    free.insert(Served { tool, origin });
+                    return;
+                }
+                btree_map::Entry::Occupied(taken) => {
+                    flaw!("duplicate name: it is already defined in {}", taken.get().origin)
+                }
+            },
+        };
+        self.broken.push(Broken { name: entry.name.clone(), origin, flaw });
+    }
+}
+
+/// A folder of tool files or one file, which can be scanned again cheaply.
+#[derive(Debug)]
+pub struct Source {
+    path: PathBuf,
+    files: BTreeMap<PathBuf, (Option<Stamp>, Vec<Entry>)>,
+}
+
+impl Source {
+    pub fn new(path: &Path) -> Self {
+        let path = resolve(Path::new(""), path);
+        // Handlers may run in another folder.
+        Self { path: std::path::absolute(&path).unwrap_or(path), files: BTreeMap::new() }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The tools as they are now. Only files that may have changed are read.
+    pub fn scan(&mut self) -> Catalog {
+        let (mut known, mut catalog) = (std::mem::take(&mut self.files), Catalog::default());
+        let paths = self.list().unwrap_or_else(|error| {
+            let tool = Err(flaw!("cannot read it: {error}"));
+            catalog.add(&self.path, &Entry { name: None, index: None, tool });
+            Vec::new()
+        });
+        for path in paths {
+            let stamp = Stamp::of(&path);
+            let entries = match known.remove(&path) {
+                Some((Some(old), entries)) if Some(old) == stamp => entries,
+                _ => file::load(&path),
+            };
+            entries.iter().for_each(|entry| catalog.add(&path, entry));
+            self.files.insert(path, (stamp, entries));
+        }
+        catalog
+    }
+
+    fn list(&self) -> io::Result<Vec<PathBuf>> {
+        if !fs::metadata(&self.path)?.is_dir() {
+            return Ok(vec![self.path.clone()]);
+        }
+        let mut paths = Vec::new();
+        for entry in fs::read_dir(&self.path)? {
+            let entry = entry?;
+            // Editors' lock and swap files are hidden, and so are macOS's `._` twins.
+            let hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
+            paths.extend(Some(entry.path()).filter(|path| !hidden && Format::of(path).is_some()));
+        }
+        paths.sort();
+        Ok(paths)
+    }
+}
+
+/// Changes whenever a file does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Stamp {
+    identity: (u64, u64),
+    size: u64,
+    changed: (i64, i64),
+}
+
+impl Stamp {
+    /// `None` for a file so new that a second write could get the same coarse time.
+    fn of(path: &Path) -> Option<Self> {
+        let found = fs::metadata(path).ok()?;
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).ok()?.as_secs().cast_signed();
+        (now.abs_diff(found.ctime()) > 2).then(|| Self {
+            identity: (found.dev(), found.ino()),
+            size: found.len(),
+            changed: (found.ctime(), found.ctime_nsec()),
+        })
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Inert(&self.file.to_string_lossy()).fmt(out)?;
+        self.index.map_or(Ok(()), |index| write!(out, " (entry {})", index + 1))
+    }
+}
+
+/// One line with the tool, the file and the cause.
+impl fmt::Display for Broken {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(name) = &self.name {
+            write!(out, "tool {name:?} in ")?;
+        }
+        write!(out, "{}: {}", self.origin, Inert(&self.flaw.0))
+    }
+}

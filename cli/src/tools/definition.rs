@@ -1,0 +1,224 @@
+//! One tool, checked field by field.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::fs::{Access, access};
+use serde_json::Value;
+use unwedge_tokio::{Command, parse_size};
+
+use super::{Flaw, Object, Schema, clip, flaw, resolve};
+use crate::args;
+use crate::mcp::Builtin;
+
+/// The fields of a tool file, in the order in which they are saved.
+pub const FIELDS: [&str; 10] = [
+    "name",
+    "description",
+    "input_schema",
+    "handler_type",
+    "handler_code",
+    "handler_path",
+    "timeout",
+    "max_output",
+    "cwd",
+    "env",
+];
+const MAX_NAME: usize = 100;
+const MAX_DESCRIPTION: usize = 1000;
+const MAX_DEPTH: usize = 64;
+
+#[derive(Debug)]
+pub struct Definition {
+    pub name: String,
+    pub description: String,
+    pub schema: Schema,
+    pub handler: Handler,
+    pub timeout: Option<Duration>,
+    pub max_output: Option<u64>,
+    pub cwd: Option<PathBuf>,
+    pub env: Vec<String>,
+    /// The fields that mean nothing here: a table's other columns, or slips.
+    pub ignored: Vec<String>,
+}
+
+#[derive(Debug)]
+pub enum Handler {
+    Shell(String),
+    Script(PathBuf),
+}
+
+impl Definition {
+    /// Relative paths start at `folder`. It does not look at the disk: see [`Self::check_paths`].
+    pub fn parse(value: &Value, folder: &Path) -> Result<Self, Flaw> {
+        let fields = value.as_object().map(Fields);
+        let fields = fields.ok_or_else(|| flaw!("a tool must be an object with a name"))?;
+        check_depth(value)?;
+        let name = fields.required("name")?;
+        check_name(name)?;
+        let description = fields.required("description")?;
+        if description.chars().count() > MAX_DESCRIPTION {
+            return Err(flaw!("description is longer than {MAX_DESCRIPTION} characters"));
+        }
+        let unknown = fields.0.keys().filter(|key| !FIELDS.iter().any(|field| spells(key, field)));
+        Ok(Self {
+            name: name.into(),
+            description: description.into(),
+            schema: Schema::parse(fields.get("input_schema"))?,
+            handler: Handler::parse(fields, folder)?,
+            timeout: fields.quantity("timeout", args::timeout)?,
+            max_output: fields.quantity("max_output", parse_size)?,
+            cwd: fields.text("cwd")?.map(|cwd| resolve(folder, cwd.as_ref())),
+            env: fields.variables()?,
+            ignored: unknown.map(|key| clip(key, 100)).collect(),
+        })
+    }
+
+    /// Whether the script and the working folder are there now.
+    pub fn check_paths(&self) -> Result<(), Flaw> {
+        if let Some(cwd) = self.cwd.as_ref().filter(|cwd| !cwd.is_dir()) {
+            return Err(flaw!("cwd {} is not a folder", cwd.display()));
+        }
+        self.handler.command().map(drop)
+    }
+}
+
+impl Handler {
+    /// Linux refuses an argument or a variable of this many bytes, with its closing NUL.
+    pub const MAX_WORD: usize = 128 << 10;
+
+    fn parse(fields: Fields<'_>, folder: &Path) -> Result<Self, Flaw> {
+        let kind = fields.text("handler_type")?.unwrap_or("shell");
+        match &*kind.trim().to_ascii_lowercase() {
+            "script" => {
+                Ok(Self::Script(resolve(folder, fields.required("handler_path")?.as_ref())))
+            }
+            "shell" => match fields.required("handler_code") {
+                Ok(code) if code.contains('\0') => Err(flaw!("handler_code holds a NUL")),
+                Ok(code) if code.len() >= Self::MAX_WORD => {
+                    Err(flaw!("handler_code must be under 128 KiB; move it into a script"))
+                }
+                Err(flaw) if fields.get("handler_path").is_some() => {
+                    Err(flaw!(r#"{flaw}; to run handler_path, set handler_type to "script""#))
+                }
+                code => Ok(Self::Shell(code?.into())),
+            },
+            _ => {
+                Err(flaw!(r#"handler_type must be "shell" or "script", not {:?}"#, clip(kind, 40)))
+            }
+        }
+    }
+
+    /// The command that runs it, going by the script as it is now.
+    pub fn command(&self) -> Result<Command, Flaw> {
+        let path = match self {
+            Self::Shell(code) => return Ok(Command::shell(code)),
+            Self::Script(path) => path,
+        };
+        let unusable = |why: &dyn std::fmt::Display| flaw!("the script {} {why}", path.display());
+        match fs::metadata(path) {
+            Ok(found) if found.is_file() => {}
+            Ok(_) => return Err(unusable(&"is not a file")),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+                return Err(unusable(&"is missing"));
+            }
+            Err(error) => return Err(unusable(&format_args!("cannot be read: {error}"))),
+        }
+        if access(path, Access::EXEC_OK).is_ok() {
+            return Ok(Command::new(path));
+        }
+        let interpreter = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            // The empty file name stops bun from loading a `.env`.
+            Some("ts" | "js") => Command::new("bun").args(["--env-file=", "run"]),
+            Some("py") => Command::new("python3"),
+            Some("sh") => Command::new("bash"),
+            _ => return Err(unusable(&"must be executable, or end in .ts, .js, .py or .sh")),
+        };
+        Ok(interpreter.arg(path))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Fields<'a>(&'a Object);
+
+impl<'a> Fields<'a> {
+    /// A table's unused columns are null or blank.
+    fn get(self, field: &str) -> Option<&'a Value> {
+        let respelled = || Some(self.0.iter().find(|(key, _)| spells(key, field))?.1);
+        let value = self.0.get(field).or_else(respelled)?;
+        let blank = value.is_null() || value.as_str().is_some_and(|text| text.trim().is_empty());
+        (!blank).then_some(value)
+    }
+
+    fn text(self, field: &str) -> Result<Option<&'a str>, Flaw> {
+        let text =
+            |value: &'a Value| value.as_str().ok_or_else(|| flaw!("{field} must be a string"));
+        self.get(field).map(text).transpose()
+    }
+
+    fn required(self, field: &str) -> Result<&'a str, Flaw> {
+        self.text(field)?.ok_or_else(|| flaw!("{field} is missing or empty"))
+    }
+
+    /// A number, or a string with a unit.
+    fn quantity<T, E: std::fmt::Display>(
+        self,
+        field: &str,
+        parse: fn(&str) -> Result<T, E>,
+    ) -> Result<Option<T>, Flaw> {
+        let Some(value) = self.get(field) else { return Ok(None) };
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        parse(&text).map(Some).map_err(|why| flaw!("{field} {:?}: {why}", clip(&text, 40)))
+    }
+
+    fn variables(self) -> Result<Vec<String>, Flaw> {
+        let name = |item: &Value| {
+            let name = item.as_str().filter(|name| !name.is_empty());
+            name.filter(|name| !name.contains(['=', '\0', ' ', ','])).map(str::to_owned)
+        };
+        let names = match self.get("env") {
+            Some(Value::Array(items)) => items.iter().map(name).collect(),
+            one => one.into_iter().map(name).collect::<Option<_>>(),
+        };
+        names.ok_or_else(|| flaw!(r#"env must be a list of names to pass on, like ["GH_TOKEN"]"#))
+    }
+}
+
+/// Ignoring MCP's own `inputSchema` as an unknown field would silently drop a tool's checks.
+fn spells(key: &str, field: &str) -> bool {
+    let letters = |text: &str| text.replace(['_', '-', ' '], "").to_ascii_lowercase();
+    letters(key) == letters(field)
+}
+
+pub fn name_of(tool: &Value) -> Option<String> {
+    Some(Fields(tool.as_object()?).get("name")?.as_str()?.into())
+}
+
+fn check_name(name: &str) -> Result<(), Flaw> {
+    let allowed = |c: char| matches!(c, 'a'..='z' | '0'..='9' | '_');
+    if !name.starts_with(|c: char| c.is_ascii_lowercase()) || !name.chars().all(allowed) {
+        Err(flaw!("name must match [a-z][a-z0-9_]*, like disk_usage"))
+    } else if name.len() > MAX_NAME {
+        Err(flaw!("name is longer than {MAX_NAME} characters"))
+    } else if Builtin::named(name).is_some() {
+        Err(flaw!("the name is reserved for a built-in tool"))
+    } else {
+        Ok(())
+    }
+}
+
+pub fn check_depth(value: &Value) -> Result<(), Flaw> {
+    fn depth(value: &Value) -> usize {
+        match value {
+            Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+            Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+            _ => 0,
+        }
+    }
+    if depth(value) > MAX_DEPTH { Err(too_deep()) } else { Ok(()) }
+}
+
+pub fn too_deep() -> Flaw {
+    flaw!("it is nested too deeply: the limit is {MAX_DEPTH} levels")
+}
