@@ -208,14 +208,15 @@ fn check_name(name: &str) -> Result<(), Flaw> {
     }
 }
 
-pub fn check_depth(value: &Value) -> Result<(), Flaw> {
-    fn depth(value: &Value) -> usize {
-        match value {
-            Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-            Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
-            _ => 0,
-        }
+pub fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
     }
+}
+
+pub fn check_depth(value: &Value) -> Result<(), Flaw> {
     if depth(value) > MAX_DEPTH { Err(too_deep()) } else { Ok(()) }
 }
 

@@ -1,19 +1,23 @@
 //! A tool's input schema: one that no client chokes on, and that checks arguments.
 
 use std::sync::Arc;
+use std::thread;
 
 use jsonschema::{ValidationError, Validator};
 use serde_json::{Value, json};
 
 use super::{Flaw, Object, clip, definition, flaw};
 
-/// The validator follows references by recursion.
-const MAX_REFERENCES: usize = 200;
+const MAX_REFERENCES: usize = 1000;
+/// Ample for the validator to descend one level, also in a debug build.
+const STACK_PER_LEVEL: usize = 8 << 10;
 
 #[derive(Debug)]
 pub struct Schema {
     json: Arc<Object>,
     validator: Validator,
+    /// The most levels that references can add, for each level of the arguments.
+    reach: usize,
 }
 
 impl Schema {
@@ -39,12 +43,20 @@ impl Schema {
                 clip(name, 100)
             ));
         }
-        if references(&schema) > MAX_REFERENCES {
+        let references = reference_depths(&schema, 1);
+        if references.len() > MAX_REFERENCES {
             return Err(flaw!("input_schema has more than {MAX_REFERENCES} references"));
         }
-        let validator = (jsonschema::options().offline().build(&schema))
-            .map_err(|error| flaw!("input_schema is invalid: {}", explain(&error, &error)))?;
-        Ok(Self { json: Arc::new(schema.as_object().cloned().unwrap_or_default()), validator })
+        let reach = references.into_iter().sum();
+        let validator = with_stack_for(reach, || {
+            (jsonschema::options().offline().build(&schema))
+                .map_err(|error| flaw!("input_schema is invalid: {}", explain(&error, &error)))
+        })?;
+        Ok(Self {
+            json: Arc::new(schema.as_object().cloned().unwrap_or_default()),
+            validator,
+            reach,
+        })
     }
 
     pub fn json(&self) -> &Arc<Object> {
@@ -53,10 +65,25 @@ impl Schema {
 
     /// Names the fields that are wrong.
     pub fn check(&self, arguments: &Value) -> Result<(), Flaw> {
-        let errors = self.validator.iter_errors(arguments).take(8);
-        let errors: Vec<_> = errors.map(|error| explain(&error, &error.masked())).collect();
-        if errors.is_empty() { Ok(()) } else { Err(Flaw(errors.join("; "))) }
+        with_stack_for(self.reach * (definition::depth(arguments) + 1), || {
+            let errors = self.validator.iter_errors(arguments).take(8);
+            let errors: Vec<_> = errors.map(|error| explain(&error, &error.masked())).collect();
+            if errors.is_empty() { Ok(()) } else { Err(Flaw(errors.join("; "))) }
+        })
     }
+}
+
+/// The validator follows references by recursion, and an overflow would abort the whole server.
+fn with_stack_for<T: Send>(
+    levels: usize,
+    work: impl FnOnce() -> Result<T, Flaw> + Send,
+) -> Result<T, Flaw> {
+    let stack = levels.saturating_mul(STACK_PER_LEVEL).saturating_add(8 << 20);
+    thread::scope(|scope| {
+        let worker = thread::Builder::new().stack_size(stack).spawn_scoped(scope, work);
+        let worker = worker.map_err(|error| flaw!("cannot check against input_schema: {error}"))?;
+        worker.join().map_err(|_| flaw!("the validator failed on input_schema"))?
+    })
 }
 
 /// The schema that a short form stands for.
@@ -74,14 +101,16 @@ fn expand(fields: &Object) -> Result<Value, Flaw> {
     Ok(json!({"type": "object", "properties": properties}))
 }
 
-fn references(value: &Value) -> usize {
-    let is_reference = |key: &str| matches!(key, "$ref" | "$dynamicRef" | "$recursiveRef");
+fn reference_depths(value: &Value, depth: usize) -> Vec<usize> {
+    let below = |item| reference_depths(item, depth + 1);
     match value {
-        Value::Array(items) => items.iter().map(references).sum(),
+        Value::Array(items) => items.iter().flat_map(below).collect(),
         Value::Object(fields) => {
-            fields.iter().map(|(key, item)| usize::from(is_reference(key)) + references(item)).sum()
+            let keys = ["$ref", "$dynamicRef", "$recursiveRef"].into_iter();
+            let own = keys.filter(|key| fields.contains_key(*key)).map(|_| depth);
+            own.chain(fields.values().flat_map(below)).collect()
         }
-        _ => 0,
+        _ => Vec::new(),
     }
 }
 
