@@ -1,0 +1,208 @@
+//! Loading tool files, as `unwedge tools check` reports it.
+
+use serde_json::{Value, json};
+
+use crate::common::Sandbox;
+use crate::{has, shell, with};
+
+/// The JSON report, after checking that the exit code agrees with it.
+#[track_caller]
+pub fn check(sandbox: &Sandbox, path: &str) -> Value {
+    let output = sandbox.unwedge(&["tools", "check", "--json", path]).output().unwrap();
+    let Ok(report) = serde_json::from_slice::<Value>(&output.stdout) else { panic!("{output:?}") };
+    assert_eq!(output.status.code(), Some(i32::from(report["broken"] != json!([]))));
+    report
+}
+
+pub fn column<'a>(rows: &'a Value, field: &str) -> Vec<&'a str> {
+    rows.as_array().unwrap().iter().map(|row| row[field].as_str().unwrap_or("-")).collect()
+}
+
+#[test]
+fn each_broken_tool_costs_only_itself() {
+    let object = |more: Value| json!({"input_schema": with(json!({"type": "object"}), more)});
+    let deep = (0..70).fold(json!({}), |inner, _| json!({"not": inner}));
+    let cases = [
+        (json!({"name": "Bad-Name"}), "name must match"),
+        (json!({"name": "n".repeat(101)}), "longer than 100"),
+        (json!({"name": "ask"}), "reserved"),
+        (json!({"name": "run_tool"}), "reserved"),
+        (json!({"name": "first"}), "duplicate name"),
+        (json!({"name": 5}), "name must be a string"),
+        (json!({"description": ""}), "description is missing"),
+        (json!({"description": "é".repeat(1001)}), "longer than 1000"),
+        (json!({"input_schema": "{oops"}), "input_schema holds invalid JSON"),
+        (json!({"input_schema": [1]}), "must be an object"),
+        (json!({"input_schema": {"properties": {}}}), r#"must have "type": "object""#),
+        (object(json!({"properties": {"x": true}})), r#"property "x" must be an object"#),
+        (object(json!({"properties": {"x": {"type": "text"}}})), "properties/x/type"),
+        (object(json!({"required": "x"})), "required"),
+        (object(json!({"$ref": "other.json"})), "other.json"),
+        (object(json!({"allOf": vec![json!({"$ref": "#"}); 1001]})), "1000 references"),
+        (object(deep), "64 levels"),
+        (json!({"handler_type": "inline"}), "\"inline\""),
+        (json!({"handler_code": null}), "handler_code is missing"),
+        (json!({"handler_code": "#".repeat(128 << 10)}), "128 KiB"),
+        (json!({"handler_type": "script", "handler_path": "gone.sh"}), "gone.sh is missing"),
+        (json!({"handler_type": "script", "handler_path": "all.json"}), "must be executable"),
+        (json!({"timeout": "soon"}), "timeout \"soon\""),
+        (json!({"timeout": 0}), "more than zero"),
+        (json!({"max_output": -1}), "max_output"),
+        (json!({"cwd": "gone"}), "not a folder"),
+        (json!({"env": ["A=b"]}), "env must be"),
+    ];
+    let broken = cases.iter().map(|(fields, _)| with(shell("bad", "true"), fields.clone()));
+    let longest = with(shell(&"z".repeat(100), "true"), json!({"description": "é".repeat(1000)}));
+    let tools: Vec<_> =
+        [shell("first", "true")].into_iter().chain(broken).chain([longest]).collect();
+    let report = check(&Sandbox::with_tools(&tools), "tools");
+    assert_eq!(column(&report["tools"], "name"), ["first", &"z".repeat(100)]);
+    let reasons = column(&report["broken"], "reason");
+    assert_eq!(reasons.len(), cases.len());
+    reasons.iter().zip(&cases).for_each(|(reason, (_, cause))| has(reason, &[cause]));
+}
+
+#[test]
+fn a_syntax_error_in_an_array_spares_the_other_entries() {
+    let [a, c] = ["a", "c"].map(|name| shell(name, r#"echo "}{" '\'"#));
+    let nested = format!(r#"{{"name": "b", "x": {}{}}}"#, "[".repeat(9999), "]".repeat(9999));
+    for (middle, name, cause) in [
+        (r#"{"name": "b", "description": "d",},"#, "b", "line 2, column 34: trailing comma"),
+        (r#"{"name": "b", "description": "d},"#, "b", "line 2"),
+        (r#"{"name": "b", "description": "\ud800"},"#, "b", "line 2"),
+        (&format!("{nested},"), "b", "64 levels"),
+        (&format!("// {},", shell("b", "true")), "-", "line 2, column 1"),
+        (&format!("/*\n{},*/", shell("b", "true")), "-", "line 2, column 1"),
+        ("5,", "-", "must be an object"),
+    ] {
+        let sandbox = Sandbox::new();
+        sandbox.put("all.json", format!("[{a},\n{middle}\n{c}]"));
+        let report = check(&sandbox, "tools");
+        assert_eq!(column(&report["tools"], "name"), ["a", "c"], "{report}");
+        assert_eq!(column(&report["broken"], "name"), [name]);
+        has(column(&report["broken"], "reason")[0], &[cause]);
+    }
+}
+
+#[test]
+fn a_file_that_cannot_be_loaded_gets_its_cause() {
+    let sandbox = Sandbox::with_tools(&[shell("sound", "true")]);
+    sandbox.put("b.json", " \n");
+    sandbox.put("c.json", b"{\n\"description\": \"caf\xe9\"}");
+    sandbox.put("d.toml", "name = \"d\"\ndescription = oops");
+    sandbox.put("e.json", " ".repeat((4 << 20) + 1));
+    sandbox.put("f.json", b"{\0\0\0}\0\0\0");
+    assert!(sandbox.command("mkfifo").arg("tools/g.json").status().unwrap().success());
+    sandbox.put("h.toml", format!("x = {}", "[".repeat(9999)));
+    for ignored in [".#lock.json", "notes.md", "all.json~", "sub/inner.json"] {
+        sandbox.put(ignored, "{");
+    }
+    let report = check(&sandbox, "tools");
+    assert_eq!(column(&report["tools"], "name"), ["sound"]);
+    let causes = [
+        "empty",
+        "line 2 is not valid UTF-8",
+        "TOML at line 2",
+        "4 MiB",
+        "UTF-32",
+        "regular file",
+        "TOML",
+    ];
+    let reasons = column(&report["broken"], "reason");
+    assert_eq!(reasons.len(), causes.len(), "{report}");
+    reasons.iter().zip(causes).for_each(|(reason, cause)| has(reason, &[cause]));
+    has(&check(&sandbox, "absent").to_string(), &["absent", "No such file"]);
+    has(&check(&sandbox, "tools/notes.md").to_string(), &[".json or .toml"]);
+}
+
+#[test]
+fn files_run_the_same_however_they_were_saved() {
+    let sandbox = Sandbox::new();
+    let mut names = Vec::new();
+    for encoding in ["utf8", "utf8_bom", "le", "le_bom", "be", "be_bom"] {
+        for format in ["JSON", "Toml"] {
+            let name = format!("{encoding}_{}", format.to_lowercase());
+            let text = match format {
+                "JSON" => format!(
+                    "{:#}",
+                    with(shell(&name, "x=é\necho $x$x"), json!({"handler_type": "SHELL"}))
+                ),
+                _ => format!(
+                    "name = '{name}'\ndescription = 'd'\nhandler_code = '''\nx=é\necho $x$x\n'''"
+                ),
+            };
+            let mark = if encoding.ends_with("bom") { "\u{feff}" } else { "" };
+            let text = format!("{mark}{}", text.replace('\n', "\r\n"));
+            let bytes = match &encoding[..2] {
+                "le" => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+                "be" => text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+                _ => text.into_bytes(),
+            };
+            sandbox.put(&format!("{name}.{format}"), bytes);
+            names.push(name);
+        }
+    }
+    let mut client = sandbox.mcp(&["--tools", "tools"]);
+    names.iter().for_each(|name| assert_eq!(client.run(name).ok(), "éé"));
+}
+
+#[test]
+fn rows_of_a_phantom_table_load_as_they_are() {
+    let row = |name: &str, schema: Value| {
+        let more = json!({"handler_path": null, "created_at": "2026-01-02", "registered_by": null});
+        with(with(shell(name, "true"), more), json!({"input_schema": schema}))
+    };
+    let sandbox = Sandbox::with_tools(&[
+        row("a", json!(r#"{"n": "number", "on": "boolean", "type": "string", "x": "list"}"#)),
+        row("b", json!("{}")),
+        row("c", json!(null)),
+        with(shell("d", "true"), json!({"inputSchema": {"type": "object", "required": ["x"]}})),
+    ]);
+    let report = check(&sandbox, "tools/all.json");
+    let schemas: Vec<_> = (0..4).map(|at| &report["tools"][at]["input_schema"]).collect();
+    let typed = json!({"n": {"type": "number"}, "on": {"type": "boolean"}, "type": {"type": "string"}, "x": {}});
+    let none = json!({"type": "object", "properties": {}});
+    assert_eq!(schemas[..3], [&json!({"type": "object", "properties": typed}), &none, &none]);
+    assert_eq!(schemas[3]["required"], json!(["x"]));
+}
+
+#[test]
+fn long_chains_and_rings_of_references_do_not_overflow_the_stack() {
+    let nest = |levels, inner| (0..levels).fold(inner, |inner, _| json!({"not": inner}));
+    let link =
+        |at: usize| (format!("d{at}"), nest(58, json!({"$ref": format!("#/$defs/d{}", at + 1)})));
+    let links: Value =
+        (0..199).map(link).chain([("d199".into(), json!({"required": ["x"]}))]).collect();
+    let schema = |name: &str, more| {
+        with(
+            shell(name, "echo ran"),
+            json!({"input_schema": with(json!({"type": "object"}), more)}),
+        )
+    };
+    let sandbox = Sandbox::with_tools(&[
+        schema("chain", json!({"$ref": "#/$defs/d0", "$defs": links})),
+        schema("ring", json!({"$ref": "#/$defs/a", "$defs": {"a": {"allOf": [{"$ref": "#"}]}}})),
+    ]);
+    let mut client = sandbox.mcp(&["--tools", "tools"]);
+    assert_eq!(client.call("chain", json!({"x": 1})).ok(), "ran");
+    has(&client.run("chain").error(), &["Invalid arguments"]);
+    assert_eq!(client.run("ring").ok(), "ran");
+    sandbox.put("all.json", "[]");
+    assert_eq!(client.names(), [""; 0]);
+    client.run("sessions").ok();
+}
+
+#[test]
+fn the_plain_report_has_a_line_for_each_tool() {
+    let sandbox = Sandbox::with_tools(&[
+        with(shell("sound", "true"), json!({"timout": 5})),
+        shell("bad\u{1b}[31m", "true"),
+    ]);
+    let output = sandbox.unwedge(&["tools", "check", "tools"]).output().unwrap();
+    let text = String::from_utf8(output.stdout).unwrap();
+    let lines: Vec<_> = text.lines().collect();
+    has(lines[0], &["ok", "sound", "all.json (entry 1)", "unused fields: timout"]);
+    has(lines[1], &["broken", "all.json (entry 2)", "name must match"]);
+    assert_eq!((lines[2], output.status.code()), ("1 ok, 1 broken", Some(1)));
+    assert!(!text.contains('\u{1b}'));
+}

@@ -1,0 +1,105 @@
+//! However the client goes, the server leaves nothing behind.
+
+use std::io::Write;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::client::{Client, GENERATIONS, handshake};
+use crate::common::{Process, Sandbox};
+use crate::{await_death, shell};
+
+/// The promise is a second. This leaves room for a loaded machine, and still fails on rmcp's 5 s.
+const CLIENTS_KILL_AFTER: Duration = Duration::from_secs(4);
+
+fn stubborn() -> Sandbox {
+    let code = "trap '' TERM; sleep 600 & echo $$ $! >pids; echo \"$TOOL_INPUT_FILE\" >input; wait";
+    Sandbox::with_tools(&[shell("stubborn", code)])
+}
+
+#[track_caller]
+fn ends_promptly(client: &mut Client, signal: Option<Signal>) {
+    let start = Instant::now();
+    match signal {
+        Some(signal) => client.process.signal(signal),
+        None => drop(client.process.stdin.take()),
+    }
+    assert!(client.process.finish().success(), "{}", client.stderr());
+    assert!(start.elapsed() < CLIENTS_KILL_AFTER, "it took {:?}", start.elapsed());
+}
+
+#[test]
+fn in_the_middle_of_calls_it_leaves_no_child_file_edge_or_session() {
+    for (generation, signal) in
+        GENERATIONS.into_iter().flat_map(|g| [(g, None), (g, Some(Signal::TERM))])
+    {
+        let sandbox = stubborn();
+        let _bob = sandbox.agent("bob", &[]);
+        let mut client = sandbox.mcp_speaking(generation, &["--tools", "tools", "--grace", "5m"]);
+        client.start("stubborn", json!({"big": "x".repeat(200_000)}));
+        client.start("ask", json!({"to": "bob", "message": "?"}));
+        client.start("wait", json!({}));
+        let input = std::path::PathBuf::from(sandbox.line_in("input"));
+        sandbox.await_count("edges", 1);
+        assert!(input.exists());
+
+        ends_promptly(&mut client, signal);
+        await_death(&sandbox.line_in("pids"));
+        sandbox.await_count("sessions", 1);
+        assert_eq!(sandbox.graph()["edges"], json!([]));
+        assert!(!input.exists());
+    }
+}
+
+#[test]
+fn a_frozen_broker_holds_up_neither_tools_nor_the_exit() {
+    let sandbox = stubborn();
+    let mut broker = sandbox.broker(&[]);
+    let mut joined = sandbox.agent("ann", &[]);
+    broker.signal(Signal::STOP);
+    let mut knocking = sandbox.mcp(&["--tools", "tools"]);
+    for client in [&mut joined, &mut knocking] {
+        client.start("sessions", json!({}));
+    }
+    knocking.start("stubborn", json!({}));
+    let pids = sandbox.line_in("pids");
+    ends_promptly(&mut joined, None);
+    ends_promptly(&mut knocking, None);
+    await_death(&pids);
+}
+
+#[test]
+fn it_ends_when_stdout_is_closed_or_never_read() {
+    for closed in [true, false] {
+        let sandbox = Sandbox::with_tools(&[shell("loud", "seq 200000; echo >printed")]);
+        let mut command = sandbox.unwedge(&["mcp", "--tools", "tools"]);
+        let mut server = Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
+        let _unread = server.stdout.take().filter(|_| !closed);
+        let requests = [("initialize", handshake()), ("tools/call", json!({"name": "loud"}))];
+        let lines = requests.map(|(method, params)| {
+            format!(
+                "{}\n",
+                json!({"jsonrpc": "2.0", "id": method, "method": method, "params": params})
+            )
+        });
+        server.stdin.as_mut().unwrap().write_all(lines.concat().as_bytes()).unwrap();
+        if !closed {
+            sandbox.line_in("printed");
+            server.stdin.take();
+        }
+        assert!(server.finish().success());
+    }
+}
+
+#[test]
+fn stdin_that_ends_before_any_request_is_no_error() {
+    let sandbox = Sandbox::new();
+    let _broker = sandbox.broker(&[]);
+    let output = sandbox.unwedge(&["mcp"]).output().unwrap();
+    assert_eq!(
+        (output.status.code(), &*output.stdout, &*output.stderr),
+        (Some(0), &[][..], &[][..])
+    );
+}
