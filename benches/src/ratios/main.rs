@@ -1,5 +1,6 @@
 //! Runs the benchmarks, and prints each figure beside its peer's and its target.
 
+mod plot;
 mod table;
 
 use std::path::{Path, PathBuf};
@@ -13,6 +14,7 @@ usage: cargo run -p unwedge-benches -- [OPTION]
   (none)          run every benchmark, then print the ratios
   BENCH [FILTER]  run one bench target, or those of its benchmarks that match
   --show          print the ratios of the last results
+  --plot          print the last cost against pending asks, as SVG
   --quick         run each benchmark once in the dev profile, to check that it works";
 
 fn main() -> ExitCode {
@@ -20,6 +22,7 @@ fn main() -> ExitCode {
     let done = match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [] => measure("*", ""),
         ["--show"] => show(),
+        ["--plot"] => plot(),
         ["--quick"] => check(),
         [bench] if !bench.starts_with('-') => measure(bench, ""),
         [bench, filter] => measure(bench, filter),
@@ -69,6 +72,12 @@ fn show() -> Result<(), String> {
         let cells = cells(row, &results).unwrap_or("not run | | |".into());
         println!("| {} | {cells} |", row.work);
     }
+    Ok(())
+}
+
+fn plot() -> Result<(), String> {
+    let results = results()?;
+    print!("{}", plot::svg(|id| figure(&results, id)).ok_or("run the benchmarks first")?);
     Ok(())
 }
 

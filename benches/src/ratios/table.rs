@@ -36,6 +36,9 @@ const STD: Measure = Cost("spawn/std", "std");
 const SMALL_STD: Measure = Cost("large-host/std-while-small", "std from a small host");
 const LOOP: Measure = Speed("drain/read-loop", "8 KiB reads");
 const PIPELINE: Measure = Speed("drain/timeout-tail", "`timeout` into `tail`");
+const NATS: Measure = Cost("broker/nats", "nats-server");
+const NONE_PENDING: Measure = Cost("broker/0", "none pending");
+const NANOS: Measure = Alone(1.0, " ns");
 
 #[rustfmt::skip]
 pub const ROWS: &[Row] = &[
@@ -57,4 +60,19 @@ pub const ROWS: &[Row] = &[
     row("Drain 4 GiB, `unwedge run`", "drain/command", PIPELINE, AtLeast(1.5)),
     row("Drain 4 GiB, peak resident memory", "drain/command-peak", MIB, AtMost(12.0)),
     row("`unwedge run -- /bin/true`", "command/unwedge", Cost("command/timeout", "`timeout`"), AtMost(1.5)),
+    row("Broker CPU for an ask and its reply", "broker/0", NATS, AtMost(0.5)),
+    row("The same, a bare relay", "broker/relay", NATS, Target::None),
+    row("Broker CPU, 1,000 asks pending", "broker/1000", NONE_PENDING, AtMost(1.3)),
+    row("Broker CPU, 100,000 asks pending", "broker/100000", NONE_PENDING, AtMost(1.3)),
+    row("Idle broker, resident memory", "idle/resident", MIB, AtMost(8.0)),
+    row("Idle broker, each of 4,000 sessions", "idle/each-session", Alone(1024.0, " KiB"), AtMost(16.0)),
+    row("Idle broker, in 10 s", "idle/wake-ups", Alone(1.0, " wake-ups"), AtMost(0.0)),
+    row("Hub, one thread", "one-thread/hub", Cost("one-thread/channel", "a bare channel"), AtMost(1.5)),
+    row("Hub, one thread", "one-thread/hub", Cost("one-thread/rsactor", "rsactor"), AtMost(1.0)),
+    row("Hub, two threads", "two-threads/hub", Cost("two-threads/channel", "a bare channel"), AtMost(1.5)),
+    row("Hub, two threads", "two-threads/hub", Cost("two-threads/rsactor", "rsactor"), AtMost(1.0)),
+    row("Ledger, admit and end, 10 edges", "ledger/10", NANOS, AtMost(300.0)),
+    row("Ledger, admit and end, 100,000 edges", "ledger/100000", NANOS, Target::None),
+    row("Chain of 100,000, grown at its head", "chain/head-100000", Cost("chain/head-10000", "10,000"), AtMost(20.0)),
+    row("Chain of 100,000, grown at its tail", "chain/tail-100000", Cost("chain/tail-10000", "10,000"), AtMost(20.0)),
 ];
