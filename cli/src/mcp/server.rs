@@ -151,7 +151,8 @@ impl Server {
     /// `None` if there is no such tool.
     async fn call_users(&self, name: &str, arguments: Object, request: &Request) -> Option<Answer> {
         let arrived = Instant::now();
-        let (catalog, ()) = tokio::join!(self.shelf.fresh(), self.link.settle(JOIN_BEFORE_RUNNING));
+        let joined = request.ct.run_until_cancelled(self.link.settle(JOIN_BEFORE_RUNNING));
+        let (catalog, _) = tokio::join!(self.shelf.fresh(), joined);
         let Some(served) = catalog.served.get(name) else {
             return catalog
                 .broken_named(name)

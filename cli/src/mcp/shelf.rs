@@ -39,6 +39,7 @@ impl Shelf {
 
     /// The tools as they are on disk now.
     pub async fn fresh(self: &Arc<Self>) -> Arc<Catalog> {
+        // Before the first scan, there is nothing to go by.
         let patience = if self.catalog.borrow().is_some() { PATIENCE } else { Duration::MAX };
         let _ = tokio::time::timeout(patience, self.edit(|_| ())).await;
         self.catalog.borrow().clone().unwrap_or_default()
@@ -57,10 +58,7 @@ impl Shelf {
         let (mut source, shelf) = (self.source.clone()?.lock_owned().await, self.clone());
         let work = tokio::task::spawn_blocking(move || {
             let result = change(&mut source);
-            let news = shelf.scan(&mut source);
-            // A stderr that nobody reads must not hold the lock.
-            drop(source);
-            news.iter().for_each(|broken| tracing::warn!("skipping {broken}"));
+            warn_of(shelf.scan(&mut source));
             result
         });
         work.await.ok()
@@ -82,4 +80,17 @@ impl Shelf {
         });
         news
     }
+}
+
+/// On a thread of its own, since a client may never read our stderr.
+fn warn_of(news: Vec<Broken>) {
+    if news.is_empty() {
+        return;
+    }
+    let (busy, done) = std::sync::mpsc::channel::<()>();
+    tokio::task::spawn_blocking(move || {
+        news.iter().for_each(|broken| tracing::warn!("skipping {broken}"));
+        drop(busy);
+    });
+    let _ = done.recv_timeout(POLL);
 }

@@ -59,8 +59,7 @@ fn entries(path: &Path) -> Result<Vec<Entry>, Flaw> {
     };
     if format == Format::Toml {
         let value = toml::from_str(&text).map_err(|error: toml::de::Error| {
-            let (line, column) = position(&text, error.span().map_or(0, |span| span.start));
-            flaw!("invalid TOML at line {line}, column {column}: {}", error.message())
+            syntax_flaw("TOML", &text, error.span().map_or(0, |span| span.start), error.message())
         });
         return Ok(vec![entry(None, &text, value)]);
     }
@@ -140,21 +139,29 @@ fn json_flaw(text: &str, part: &str, error: &serde_json::Error) -> Flaw {
     let before: usize =
         part.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
     let at = part.as_ptr().addr() - text.as_ptr().addr() + before;
-    let (line, column) = position(text, at + error.column().saturating_sub(1));
+    let at = at + error.column().saturating_sub(1);
     let error = error.to_string();
     let cause = match error.rsplit_once(" at line ").map_or(&*error, |(cause, _)| cause) {
         "recursion limit exceeded" => return definition::too_deep(),
         cause => cause,
     };
-    flaw!("invalid JSON at line {line}, column {column}: {cause}")
+    syntax_flaw("JSON", text, at, cause)
 }
 
-fn position(text: &str, offset: usize) -> (usize, usize) {
-    let before = text.get(..offset).unwrap_or_else(|| {
-        &text[..(0..offset).rfind(|&at| text.is_char_boundary(at)).unwrap_or(0)]
-    });
-    let line = before.rsplit('\n').next().unwrap_or_default();
-    (before.matches('\n').count() + 1, line.chars().count() + 1)
+/// A parser's own words say little about what comes with text pasted from a chat or a web page.
+fn syntax_flaw(format: &str, text: &str, offset: usize, cause: &str) -> Flaw {
+    let at = (0..=offset.min(text.len())).rfind(|&at| text.is_char_boundary(at)).unwrap_or(0);
+    let (before, rest) = text.split_at(at);
+    let lead = before.rsplit('\n').next().unwrap_or_default();
+    let cause = match rest.chars().next() {
+        _ if lead.starts_with("```") || rest.starts_with("```") => "remove the Markdown fence",
+        Some('/' | '#') if format == "JSON" => "JSON has no comments",
+        Some('\u{a0}') => "replace the no-break space with a plain one",
+        Some('“' | '”') => "replace the curly quotes with plain ones",
+        _ => cause,
+    };
+    let (line, column) = (before.matches('\n').count() + 1, lead.chars().count() + 1);
+    flaw!("invalid {format} at line {line}, column {column}: {cause}")
 }
 
 /// A guess at the name in text that does not parse.

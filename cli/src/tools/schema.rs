@@ -88,10 +88,11 @@ fn with_stack_for<T: Send>(
 
 /// The schema that a short form stands for.
 fn expand(fields: &Object) -> Result<Value, Flaw> {
-    let property = |(name, kind): (&String, &Value)| match kind.as_str() {
-        _ if name.starts_with('$') => None,
-        Some("string" | "number" | "boolean") => Some((name.clone(), json!({"type": kind}))),
-        word => word.map(|_| (name.clone(), json!({}))),
+    let property = |(name, word): (&String, &Value)| {
+        // `$schema` and `$ref` belong to a schema that lacks its type.
+        let word = word.as_str().filter(|_| !name.starts_with('$'))?.trim().to_lowercase();
+        let known = ["string", "number", "boolean"].contains(&&*word);
+        Some((name.clone(), if known { json!({"type": word}) } else { json!({}) }))
     };
     let properties = fields.iter().map(property).collect::<Option<Object>>().ok_or_else(|| {
         flaw!(

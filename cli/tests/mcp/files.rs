@@ -71,8 +71,8 @@ fn a_syntax_error_in_an_array_spares_the_other_entries() {
         (r#"{"name": "b", "description": "d},"#, "b", "line 2"),
         (r#"{"name": "b", "description": "\ud800"},"#, "b", "line 2"),
         (&format!("{nested},"), "b", "64 levels"),
-        (&format!("// {},", shell("b", "true")), "-", "line 2, column 1"),
-        (&format!("/*\n{},*/", shell("b", "true")), "-", "line 2, column 1"),
+        (&format!("// {},", shell("b", "true")), "-", "line 2, column 1: JSON has no comments"),
+        (&format!("/*\n{},*/", shell("b", "true")), "-", "line 2, column 1: JSON has no comments"),
         ("5,", "-", "must be an object"),
     ] {
         let sandbox = Sandbox::new();
@@ -94,6 +94,8 @@ fn a_file_that_cannot_be_loaded_gets_its_cause() {
     sandbox.put("f.json", b"{\0\0\0}\0\0\0");
     assert!(sandbox.command("mkfifo").arg("tools/g.json").status().unwrap().success());
     sandbox.put("h.toml", format!("x = {}", "[".repeat(9999)));
+    sandbox.put("i.toml", "```toml\nname = 'i'\n```");
+    sandbox.put("j.json", "{“name”: 1}");
     for ignored in [".#lock.json", "notes.md", "all.json~", "sub/inner.json"] {
         sandbox.put(ignored, "{");
     }
@@ -107,6 +109,8 @@ fn a_file_that_cannot_be_loaded_gets_its_cause() {
         "UTF-32",
         "regular file",
         "TOML",
+        "Markdown fence",
+        "curly quotes",
     ];
     let reasons = column(&report["broken"], "reason");
     assert_eq!(reasons.len(), causes.len(), "{report}");
@@ -153,7 +157,7 @@ fn rows_of_a_phantom_table_load_as_they_are() {
         with(with(shell(name, "true"), more), json!({"input_schema": schema}))
     };
     let sandbox = Sandbox::with_tools(&[
-        row("a", json!(r#"{"n": "number", "on": "boolean", "type": "string", "x": "list"}"#)),
+        row("a", json!(r#"{"n": "Number ", "on": "boolean", "type": "string", "x": "list"}"#)),
         row("b", json!("{}")),
         row("c", json!(null)),
         with(shell("d", "true"), json!({"inputSchema": {"type": "object", "required": ["x"]}})),

@@ -71,10 +71,13 @@ fn a_frozen_broker_holds_up_neither_tools_nor_the_exit() {
 }
 
 #[test]
-fn it_ends_when_stdout_is_closed_or_never_read() {
+fn it_serves_and_ends_though_its_output_is_closed_or_never_read() {
     for closed in [true, false] {
         let sandbox = Sandbox::with_tools(&[shell("loud", "seq 200000; echo >printed")]);
+        // More warnings than a pipe holds.
+        sandbox.put("broken.json", json!(vec![json!({}); 2000]).to_string());
         let mut command = sandbox.unwedge(&["mcp", "--tools", "tools"]);
+        command.stderr(Stdio::piped());
         let mut server = Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
         let _unread = server.stdout.take().filter(|_| !closed);
         let requests = [("initialize", handshake()), ("tools/call", json!({"name": "loud"}))];
