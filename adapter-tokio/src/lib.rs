@@ -29,6 +29,46 @@
 //! assert_eq!(server.cancel().await.outcome(), Outcome::Cancelled);
 //! # Ok(()) }
 //! ```
+//!
+//! # Asking
+//!
+//! A [`Hub`] joins sessions in one process. The ask that would close a cycle is refused at once.
+//!
+//! ```
+//! use unwedge_tokio::{AskError, Hub};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let hub = Hub::new();
+//! let (planner, worker) = (hub.join("planner")?, hub.join("worker")?);
+//! tokio::spawn(async move {
+//!     let question = worker.recv().await.unwrap();
+//!     let Err(AskError::Deadlock { cycle, .. }) = worker.ask("planner", "why?").await else { return };
+//!     worker.reply(&question, format!("I could not ask: {cycle}")).await.unwrap();
+//! });
+//! let reply = planner.ask("worker", "status?").await?;
+//! assert_eq!(reply.text(), "I could not ask: worker → planner → worker");
+//! # Ok(()) }
+//! ```
+//!
+//! A [`Broker`] joins them across processes, with the same [`Session`]. `Session::connect("planner")`
+//! finds the one that the `unwedge` command uses; here is a private one.
+//!
+//! ```
+//! use unwedge_tokio::{Broker, Place, Session};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! let place = Place::in_folder(&folder);
+//! tokio::spawn(Broker::bind(place.clone()).await?.run());
+//!
+//! let parent = Session::builder(place.clone()).name("parent").connect().await?;
+//! let child = Session::builder(place).name("child").connect().await?;
+//! let _waiting = parent.wait_for("child").await?;
+//! assert!(child.ask("parent", "may I?").await.is_err());
+//! child.send("parent", "done").await?;
+//! assert_eq!(parent.recv().await.unwrap().text(), "done");
+//! # Ok(()) }
+//! ```
 
 #![cfg(unix)]
 
