@@ -16,7 +16,7 @@ const STACK_PER_LEVEL: usize = 8 << 10;
 pub struct Schema {
     json: Arc<Object>,
     validator: Validator,
-    /// The most levels that references can add, for each level of the arguments.
+    /// The most levels that the validator descends, for each level of the arguments.
     reach: usize,
 }
 
@@ -47,7 +47,7 @@ impl Schema {
         if references.len() > MAX_REFERENCES {
             return Err(flaw!("input_schema has more than {MAX_REFERENCES} references"));
         }
-        let reach = references.into_iter().sum();
+        let reach = definition::depth(&schema) + references.into_iter().sum::<usize>();
         let validator = with_stack_for(reach, || {
             (jsonschema::options().offline().build(&schema))
                 .map_err(|error| flaw!("input_schema is invalid: {}", explain(&error, &error)))
@@ -78,6 +78,9 @@ fn with_stack_for<T: Send>(
     levels: usize,
     work: impl FnOnce() -> Result<T, Flaw> + Send,
 ) -> Result<T, Flaw> {
+    if levels <= 32 {
+        return work();
+    }
     let stack = levels.saturating_mul(STACK_PER_LEVEL).saturating_add(8 << 20);
     thread::scope(|scope| {
         let worker = thread::Builder::new().stack_size(stack).spawn_scoped(scope, work);
