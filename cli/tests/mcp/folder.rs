@@ -17,7 +17,6 @@ fn changes_are_announced_and_take_effect() {
     for generation in GENERATIONS {
         let sandbox = Sandbox::new();
         let mut client = sandbox.mcp_speaking(generation, &["--tools", "tools"]);
-        assert_eq!(client.names(), [""; 0]);
         if generation == Generation::Inline {
             client.begin(
                 "subscriptions/listen",
@@ -25,6 +24,7 @@ fn changes_are_announced_and_take_effect() {
             );
             client.notice("notifications/subscriptions/acknowledged");
         }
+        assert_eq!(client.names(), [""; 0]);
         let path = sandbox
             .put("x.json", json!([shell("zed", "echo 1"), shell("abe", "true")]).to_string());
         client.notice(CHANGED);
