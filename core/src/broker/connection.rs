@@ -153,10 +153,12 @@ impl Router {
             let Some(conn) = router.conns.get_mut(id).filter(|conn| !conn.is_closing()) else {
                 return;
             };
-            if conn.last_reads == Some(0) {
-                return router.give_up_on(id);
+            // A turn without bytes is no read: frames that each wait for the disk take many.
+            match &mut conn.last_reads {
+                Some(0) if !bytes.is_empty() => return router.give_up_on(id),
+                Some(left) if !bytes.is_empty() => *left -= 1,
+                _ => {}
             }
-            conn.last_reads = conn.last_reads.map(|left| left - 1);
             let mut decoder = mem::take(&mut conn.decoder);
             decoder.push(bytes);
             router.take_turn(id, &mut decoder);
@@ -389,9 +391,9 @@ impl Conn {
     }
 
     fn is_paused(&self) -> bool {
-        self.blocked
-            || matches!(self.phase, Phase::Joining(_))
-            || self.overflow >= limits::OVERFLOW_PAUSE
+        // Its last reads are few, and it cannot be closed before they are done.
+        let flooded = self.overflow >= limits::OVERFLOW_PAUSE && self.last_reads.is_none();
+        self.blocked || flooded || matches!(self.phase, Phase::Joining(_))
     }
 }
 
