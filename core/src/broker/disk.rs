@@ -52,6 +52,8 @@ impl Job {
 
 #[derive(Clone, Debug)]
 pub(super) enum After {
+    /// The connection goes on.
+    Resume,
     Say(String),
     Posted(Box<Posting>),
     Committed(Box<Commit>),
@@ -84,6 +86,7 @@ impl Router {
                 conn.blocked = false;
             }
             match after {
+                After::Resume => {}
                 After::Say(frame) => router.say(conn, &frame),
                 After::Posted(posting) => router.posted(*posting, result.map(drop)),
                 After::Committed(commit) => router.committed(conn, *commit, result.map(drop)),
@@ -115,6 +118,15 @@ impl Router {
         match self.jobs.latest.take() {
             Some(job) => self.block(conn, job, After::Say(frame)),
             None => self.say(conn, &frame),
+        }
+    }
+
+    /// Handles a frame that has no answer. The next one waits for the files that it has changed.
+    pub(super) fn finish_before_next(&mut self, conn: ConnId, handle: impl FnOnce(&mut Self)) {
+        self.jobs.begin_step();
+        handle(self);
+        if let Some(job) = self.jobs.latest.take() {
+            self.block(conn, job, After::Resume);
         }
     }
 

@@ -83,7 +83,10 @@ impl Router {
             ("unregister", Some(by)) => self.unregister(by),
             ("list", Some(by)) => self.list(by, answer_to(&frame, "sessions")?),
             ("presence", Some(by)) => self.presence(by, &frame)?,
-            ("cancel_ask", Some(by)) => self.cancel_ask(&by.key(&message_id(&frame)?)),
+            ("cancel_ask", Some(by)) => {
+                let ask = by.key(&message_id(&frame)?);
+                self.finish_before_next(id, |router| router.cancel_ask(&ask));
+            }
             ("cancel_message", Some(by)) => self.cancel_message(by, &message_id(&frame)?),
             ("message_receipt", Some(by)) => self.receipt(by, &frame)?,
             ("extension_capabilities_update", Some(by)) => self.update_extensions(by, &frame)?,
