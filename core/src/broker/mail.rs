@@ -149,8 +149,11 @@ impl Router {
     pub fn restore_mail(&mut self, name: &str, contents: &[u8]) -> Result<(), RecordError> {
         let (number, letter) = records::read_mail(name, contents)?;
         let message = WireMessage::parse(Object::parse(&letter.message)?)?;
-        let to = self.enrol(&letter.to, letter.queued_ms);
-        let sender = self.enrol(&letter.sender, letter.queued_ms);
+        let [to, sender] = [&letter.to, &letter.sender].map(|who| {
+            let member = self.enrol(who, letter.queued_ms);
+            self.roster.recall(member, who, letter.queued_ms);
+            member
+        });
         let key = Key { member: sender, id: message.id.as_ref().into() };
         let fingerprint = Fingerprint::of(&letter.to.id, &message);
         if letter.sender.one_shot && sender != to && self.is_forgettable(sender) {
@@ -222,9 +225,12 @@ impl Router {
                     self.start_job(Job::Remove { path: records::mail_path(mail.number) });
                     earlier
                 }
-                (Err(error), _) => Err(Failure::MailboxFull(format!(
-                    "The broker cannot store mail on its disk: {error}"
-                ))),
+                (Err(error), _) => {
+                    // If only the last sync failed, the next broker would deliver what was refused.
+                    self.start_job(Job::Remove { path: records::mail_path(mail.number) });
+                    let reason = format!("The broker cannot store mail on its disk: {error}");
+                    Err(Failure::MailboxFull(reason))
+                }
             };
         self.say_after_jobs(by.conn, verdict_frame(&id, &verdict));
     }

@@ -223,6 +223,17 @@ impl Roster {
         self.index_name(id);
     }
 
+    /// Takes what a record says of an absent member, unless something later is known. After a
+    /// crash, mail is newer than the list of sessions.
+    pub(super) fn recall(&mut self, id: SessionId, identity: &Identity, at_ms: u64) {
+        let left_ms = self[id].left_ms;
+        if left_ms <= at_ms && self.absent.remove(&(left_ms, id)) {
+            self.absent.insert((at_ms, id));
+            self[id].left_ms = at_ms;
+            self.amend(id, |known| known.clone_from(identity));
+        }
+    }
+
     pub(super) fn attach(&mut self, id: SessionId, stay: Stay) {
         self.absent.remove(&(self[id].left_ms, id));
         let Identity { one_shot, unwedge, .. } = self[id].identity;
