@@ -191,7 +191,7 @@ impl Router {
         let message = space
             .frame("extension_message", &name)
             .string("fromSessionId", &self.roster[by.member].identity().id);
-        Ok((audience, message.raw("payload", payload).finish()))
+        Ok((audience, message.raw("payload", &payload).finish()))
     }
 
     pub(super) fn commit(&mut self, by: Caller, frame: &Object<'_>) {
@@ -238,7 +238,7 @@ impl Router {
         if !saved.contains_key(key) && saved.len() + saving.len() >= limits::STATES {
             return Err("Too many namespaces have state: see extension_states in `unwedge status`");
         }
-        Ok(State { revision: expected + 1, updated_ms: self.now.unix_ms, payload: payload.into() })
+        Ok(State { revision: expected + 1, updated_ms: self.now.unix_ms, payload })
     }
 
     pub(super) fn committed(&mut self, conn: ConnId, commit: Commit, saved: Result<(), String>) {
@@ -318,8 +318,8 @@ impl Owner {
     }
 }
 
-fn payload<'a>(frame: &Object<'a>, limit: usize) -> Option<&'a str> {
-    frame.get("payload").map(Value::raw).filter(|payload| payload.len() <= limit)
+fn payload(frame: &Object<'_>, limit: usize) -> Option<String> {
+    frame.get("payload").map(Value::compact).filter(|payload| payload.len() <= limit)
 }
 
 fn state_frame(name: &str, state: &State) -> String {

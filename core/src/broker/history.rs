@@ -35,7 +35,7 @@ impl Fingerprint {
         let WireMessage {
             text, attachments, expects_reply, reply_to, supersedes, retry_of, ..
         } = message;
-        let content = (target_id, text.raw(), attachments.map(Value::raw));
+        let content = (target_id, text.respelled(), attachments.map(Value::raw));
         Self(foldhash::quality::FixedState::default().hash_one((
             content,
             expects_reply,

@@ -48,7 +48,9 @@ fn unseal(contents: &[u8]) -> Result<(Object<'_>, Value<'_>), RecordError> {
     }
     let payload = envelope.need("payload", Some)?;
     envelope.need("payloadSha256", |hash| {
-        hash.string().filter(|hash| *hash == sha256(payload.raw()))
+        // Another program may have laid the file out.
+        hash.string()
+            .filter(|hash| *hash == sha256(payload.raw()) || *hash == sha256(&payload.compact()))
     })?;
     Ok((envelope, payload))
 }
@@ -150,7 +152,7 @@ pub(super) fn read_state(name: &str, contents: &[u8]) -> Result<(String, State),
         envelope.need("namespace", |key| key.string().filter(|key| state_path(key) == path))?;
     let revision = envelope.need("revision", Value::integer)?;
     let updated_ms = envelope.need("updatedAt", Value::number)? as u64;
-    Ok((key.into(), State { revision, updated_ms, payload: payload.raw().into() }))
+    Ok((key.into(), State { revision, updated_ms, payload: payload.compact() }))
 }
 
 /// The path and contents of pi's file for an ask.

@@ -46,6 +46,25 @@ impl<'a> Value<'a> {
         serde_json::Deserializer::from_str(self.0).deserialize_bytes(Lossy).ok().map(Cow::Owned)
     }
 
+    /// A string's text, spelled the same whichever escapes its writer chose.
+    pub fn respelled(self) -> Cow<'a, str> {
+        // These two are the only escapes that have another common spelling.
+        let odd = self.0.contains("\\u") || self.0.contains("\\/");
+        let content = odd.then(|| self.string()).flatten();
+        content.map_or(Cow::Borrowed(self.0), |content| Json::encode(&content).into())
+    }
+
+    /// Its text without white space between tokens, as JavaScript writes it.
+    pub fn compact(self) -> String {
+        let (mut quoted, mut escaped, mut text) = (false, false, String::from(self.0));
+        text.retain(|letter| {
+            quoted ^= letter == '"' && !escaped;
+            escaped = letter == '\\' && !escaped;
+            quoted || !letter.is_ascii_whitespace()
+        });
+        text
+    }
+
     /// A finite number.
     pub fn number(self) -> Option<f64> {
         self.0.parse().ok().filter(|number: &f64| number.is_finite())
