@@ -4,7 +4,8 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
 use unwedge_tokio::{BindError, Broker, Settings};
 
 use crate::args;
@@ -42,6 +43,8 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
     let mut log = BrokerLog::install();
     let mut stop = Stop::listen().map_err(|error| Failure::new(exit::ERROR, error))?;
     raise_descriptor_limit();
+    // Once this is caught, a file over `ulimit -f` is a failed write and not the broker's end.
+    let _ = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()));
     let mut builder = Broker::builder(settings.clone());
     if args.pi {
         builder = builder.pi_defaults();
