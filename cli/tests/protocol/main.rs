@@ -1,13 +1,24 @@
 //! The broker's side of the wire protocol, checked from outside with a strict client.
 
+#[macro_use]
+mod pattern;
+mod client;
 #[path = "../common/mod.rs"]
 mod common;
+mod rig;
+mod strict;
 
-#[test]
-fn sigterm_removes_the_pid_file_and_the_socket() {
-    let sandbox = common::Sandbox::new();
-    let mut broker = sandbox.broker(&[]);
-    broker.signal(rustix::process::Signal::TERM);
-    assert!(broker.finish().success());
-    assert!(!sandbox.socket().exists() && !sandbox.dir().join("broker.pid").exists());
-}
+mod asks;
+mod control;
+mod crashes;
+mod extensions;
+mod folder;
+mod framing;
+mod golden;
+mod limits;
+mod load;
+mod mail;
+mod ours;
+mod pi;
+mod roster;
+mod sending;

@@ -1,0 +1,209 @@
+//! Our added frames and the formats on disk, against the files in `tests/golden`.
+//!
+//! `UPDATE_GOLDEN=1` rewrites the `.txt` files. Never change `folder-v1`: users have such folders.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::client::{Client, register, send};
+use crate::common::Sandbox;
+use crate::extensions::{commit, owner, result};
+use crate::pattern::{Verdict, merged};
+use crate::rig::{PI, Rig, read_json, sha256, tree};
+
+const VOLATILE: &str = "ageMs remainingMs brokerReceivedAt brokerDeliveredAt endpointEpoch mailId \
+    pid uptimeMs version queuedAt leftAt updatedAt createdAt expiresAt payloadSha256 lastActivity";
+
+fn golden(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden").join(name)
+}
+
+/// Puts the name of its type in place of each value that differs from run to run.
+fn steady(value: Value) -> Value {
+    let field = |(name, value): (String, Value)| match value {
+        Value::Number(_) if VOLATILE.split(' ').any(|it| it == name) => (name, "<number>".into()),
+        Value::String(_) if VOLATILE.split(' ').any(|it| it == name) => (name, "<string>".into()),
+        value => (name, steady(value)),
+    };
+    match value {
+        Value::Object(fields) => fields.into_iter().map(field).collect(),
+        Value::Array(items) => items.into_iter().map(steady).collect(),
+        Value::String(id) if id.len() == 36 && id.matches('-').count() == 4 => "<uuid>".into(),
+        other => other,
+    }
+}
+
+#[track_caller]
+fn assert_golden(name: &str, text: &str) {
+    if env::var_os("UPDATE_GOLDEN").is_some() {
+        fs::write(golden(name), text).unwrap();
+    }
+    let wanted = fs::read_to_string(golden(name)).unwrap();
+    text.lines().zip(wanted.lines()).for_each(|(line, wanted)| assert_eq!(line, wanted));
+    assert_eq!(text, wanted);
+}
+
+/// Named connections, and all that was said on them.
+#[derive(Default)]
+struct Transcript {
+    clients: Vec<(&'static str, Client)>,
+    text: String,
+}
+
+impl Transcript {
+    fn join(&mut self, rig: &Rig, who: &'static str, id: &str, patch: Value) {
+        let mut client = rig.connect();
+        client.opted_in = true;
+        self.clients.push((who, client));
+        self.say(who, merged(register(id, json!({"features": ["unwedge-v1"]})), patch));
+    }
+
+    /// Moves a connection to the front.
+    fn turn_to(&mut self, who: &str) -> &mut Client {
+        self.clients.sort_by_key(|(name, _)| (*name != who, *name));
+        &mut self.clients[0].1
+    }
+
+    fn put(&mut self, who: &str, frame: Value) {
+        writeln!(self.text, "\n{who} > {}", steady(frame.clone())).unwrap();
+        self.turn_to(who).put(frame);
+    }
+
+    fn hear(&mut self, who: &str) {
+        let frame = steady(self.turn_to(who).expect(json!({})));
+        writeln!(self.text, "{who} < {frame}").unwrap();
+    }
+
+    /// Sends a frame, and notes what each connection gets for it, the sender's first.
+    fn say(&mut self, who: &str, frame: Value) {
+        self.put(who, frame);
+        self.clients.retain_mut(|(name, client)| {
+            client.put(json!({"type": "health", "requestId": "end"}));
+            while let Some(frame) = client.find(|_| true) {
+                if frame["type"] == "health_ok" {
+                    return true;
+                }
+                writeln!(self.text, "{name} < {}", steady(frame)).unwrap();
+            }
+            writeln!(self.text, "{name} is closed").unwrap();
+            false
+        });
+    }
+}
+
+#[test]
+fn our_frames_keep_their_shape() {
+    let (rig, mut talk) = (Rig::new(), Transcript::default());
+    let ask =
+        |to, id| merged(send(to, id, json!({"expectsReply": true})), json!({"timeoutMs": 900_000}));
+    let wait = |id, end: &str, other| json!({"type": "declare_wait", "waitId": id, end: other});
+    talk.join(&rig, "a", "alpha", json!({}));
+    talk.join(&rig, "b", "beta", json!({}));
+    talk.say("a", ask("bet4", "typo"));
+    talk.say("a", ask("beta", "q1"));
+    talk.say("b", ask("alpha", "cycle"));
+    talk.say("a", json!({"type": "release_ask", "messageId": "q1"}));
+    talk.say("b", wait("w1", "to", "alpha"));
+    talk.say("b", json!({"type": "end_wait", "waitId": "w1"}));
+    talk.say("b", send("alpha", "r1", json!({"replyTo": "q1", "failed": true})));
+    talk.put("a", merged(ask("beta", "brief"), json!({"timeoutMs": 1})));
+    ["a", "a", "b", "b"].into_iter().for_each(|who| talk.hear(who));
+
+    talk.join(
+        &rig,
+        "c",
+        "ignored",
+        json!({"oneShot": true, "label": "gamma", "session": {"name": null}}),
+    );
+    talk.say("c", wait("w2", "from", "alpha"));
+    talk.say("c", ask("beta", "q2"));
+    talk.say("b", json!({"type": "graph", "requestId": "g"}));
+    talk.say("b", wait("w3", "to", "alpha"));
+    talk.say("c", json!({"type": "cancel_ask", "messageId": "q2"}));
+    talk.say("b", ask("alpha", "q3"));
+    talk.say("a", json!({"type": "malformed"}));
+    talk.say("b", send("alpha", "mail", json!({})));
+    talk.join(&rig, "d", "alpha", json!({}));
+    talk.join(&rig, "e", "beta", json!({}));
+    assert_golden("frames.txt", &talk.text);
+}
+
+#[test]
+fn status_keeps_its_shape() {
+    let rig = Rig::new();
+    let mut a = rig.ours("a", json!({}));
+    a.put(json!({"type": "status", "requestId": "s"}));
+    let mut frame = steady(a.take(&["status"]));
+    // The connection that found the broker listening may not be gone yet.
+    frame["status"]["counters"]["connections"] = "<number>".into();
+    assert_golden("status.txt", &format!("{frame:#}\n"));
+}
+
+#[test]
+fn what_is_written_keeps_its_shape() {
+    let mut rig = Rig::with(PI);
+    let [mut a, mut b] = ["a", "b"].map(|id| rig.scoped(id, "team"));
+    let (mut o, epoch) = owner(&rig, "team");
+    result(&mut o, commit(&epoch, 0, json!({"step": 1})));
+    result(&mut o, commit(&epoch, 1, json!({"step": 2})));
+    a.ask("b", "q").delivered();
+    a.leave();
+    b.send("a", "m").queued();
+    let mut text = String::new();
+    let mut note = |folder: &Path, path: &Path| {
+        let mut file = steady(read_json(path));
+        if let Some(Value::Array(sessions)) = file.pointer_mut("/payload/sessions") {
+            sessions.sort_by_key(Value::to_string);
+        }
+        let mut name = path.strip_prefix(folder).unwrap().display().to_string();
+        if name.starts_with("mail/") {
+            name = name.replace(|it: char| it.is_ascii_digit(), "N");
+        }
+        writeln!(text, "{name}\n{file}\n").unwrap();
+    };
+    for path in
+        ["mail", "extension-state", "pending-asks"].iter().flat_map(|it| tree(&rig.path(it)))
+    {
+        note(&rig.sandbox.dir(), &path);
+    }
+    rig.stop(Signal::TERM);
+    note(&rig.sandbox.dir(), &rig.path("sessions.json"));
+    assert_golden("files.txt", &text);
+}
+
+/// A broker on a copy of `folder-v1` that lacks these files. Its times lie in the year 2200, so
+/// that nothing in it expires.
+fn on_version_1(without: &[&str]) -> Rig {
+    let (sandbox, source) = (Sandbox::new(), golden("folder-v1"));
+    for path in tree(&source).into_iter().filter(|path| path.is_file()) {
+        let copy = sandbox.dir().join(path.strip_prefix(&source).unwrap());
+        fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        fs::copy(&path, copy).unwrap();
+    }
+    without.iter().for_each(|name| fs::remove_file(sandbox.dir().join(name)).unwrap());
+    Rig::inside(sandbox, &[])
+}
+
+#[test]
+fn a_folder_of_version_1_opens_whole() {
+    let mut rig = on_version_1(&[]);
+    let mut heir = rig.join_with("heir", json!({"scopeId": "team", "session": {"name": "worker"}}));
+    check!(heir.gets("m1"), {
+        "from": {"id": "a", "name": "planner", "cwd": "/work"},
+        "message": {"content": {"text": "héllo"}, "novel": [1], "brokerReceivedAt": 7_258_118_400_000_u64},
+    });
+    check!(heir.gets("m2"), {"message": {"lateReplyTo": "q", "replyTo": null}});
+    heir.send("sleeper", "known only from sessions.json").queued();
+    owner(&rig, "").0.expect(json!({"revision": 2, "payload": {"step": 2}}));
+    owner(&rig, "team").0.expect(json!({"revision": 1, "payload": ["scoped"]}));
+    rig.stop(Signal::TERM);
+    assert!(!rig.sandbox.log().contains("WARN"), "{}", rig.sandbox.log());
+    assert!(tree(&rig.path("pending-asks")).is_empty());
+
+    let rig = on_version_1(&[&format!("extension-state/{}.json", sha256("ns"))]);
+    owner(&rig, "").0.expect(json!({"revision": 1, "payload": {"step": 1}}));
+}

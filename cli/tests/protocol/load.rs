@@ -1,0 +1,130 @@
+//! Careless clients: those that never read, never stop, or take every descriptor.
+
+#![cfg(target_os = "linux")]
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use std::{fs, thread};
+
+use serde_json::json;
+
+use crate::client::{Client, bulk, framed, register, send};
+use crate::common::eventually;
+use crate::extensions::owner;
+use crate::pattern::Verdict;
+use crate::rig::{Rig, sessions, sessions_on};
+
+fn proc_file(rig: &Rig, name: &str) -> String {
+    fs::read_to_string(format!("/proc/{}/{name}", rig.broker.id())).unwrap()
+}
+
+#[track_caller]
+fn assert_peak_under_64_mib(rig: &Rig) {
+    let status = proc_file(rig, "status");
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    let kib: u64 = peak.trim_end_matches("kB").trim().parse().unwrap();
+    println!("the broker's peak was {kib} KiB");
+    assert!(kib < 64 << 10, "{kib} KiB");
+}
+
+/// The broker's time on a processor, in hundredths of a second.
+fn cpu_ticks(rig: &Rig) -> u64 {
+    let stat = proc_file(rig, "stat");
+    stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum()
+}
+
+fn converse(asker: &mut Client, (name, target): (&str, &mut Client), round: usize) {
+    let id = round.to_string();
+    asker.ask(name, &id).delivered();
+    let from = target.gets(&id)["from"]["id"].take();
+    target.reply(from.as_str().unwrap(), &id, &id).delivered();
+    asker.gets(&id);
+}
+
+/// Without optimisation the broker needs minutes to parse a gigabyte, so there the offer only
+/// exceeds the allowance. `cargo test --release` makes the whole one.
+#[test]
+fn a_gigabyte_offered_to_a_stalled_reader_stays_out_of_memory() {
+    let megabytes = if cfg!(debug_assertions) { 80 } else { 1000 };
+    let (rig, [mut a, _stalled, mut c, mut d]) = sessions();
+    let frame = send("b", "%", bulk(1_000_000)).to_string();
+    let mut refused = 0;
+    for round in 0..megabytes {
+        let verdict = a.submit(frame.replacen('%', &round.to_string(), 1));
+        refused += usize::from(verdict["code"] == "E_TARGET_BUSY");
+        converse(&mut c, ("d", &mut d), round);
+    }
+    assert!(refused > megabytes - 16, "{refused}");
+    assert_peak_under_64_mib(&rig);
+    check!(a.list(), [{}, {"id": "b"}, {}, {}]);
+}
+
+#[test]
+fn a_reader_that_stalls_on_what_cannot_be_refused_is_closed() {
+    let rig = Rig::new();
+    let (mut stalled, _) = owner(&rig, "");
+    let extensions = json!([{"namespace": "ns", "ownerEligible": false}]);
+    let mut a = rig.join_with("a", json!({"session": {"extensions": extensions}}));
+    let payload = "x".repeat(16_000);
+    let frame = json!({"type": "extension_publish", "namespace": "ns", "audience": "owner", "payload": payload});
+    a.write(&framed(frame.to_string()).repeat(900)).unwrap();
+    check!(a.take(&["session_left"]), {"sessionId": "o"});
+    assert_peak_under_64_mib(&rig);
+    stalled.closed();
+}
+
+#[test]
+fn a_client_that_never_reads_its_answers_is_slowed() {
+    let (rig, [mut a, mut b]) = sessions();
+    let mut deaf = rig.join_with("deaf", json!({"session": {"status": "x".repeat(200_000)}}));
+    // 200 MB of answers.
+    deaf.write(&framed(r#"{"type":"list","requestId":"r"}"#).repeat(1000)).unwrap();
+    (0..50).for_each(|round| converse(&mut a, ("b", &mut b), round));
+    assert_peak_under_64_mib(&rig);
+    (0..100).for_each(|_| drop(deaf.take(&["sessions"])));
+}
+
+#[test]
+fn a_noisy_client_cannot_starve_the_rest() {
+    let (rig, [mut a, mut b]) = sessions();
+    let done = AtomicBool::new(false);
+    let floods = [json!({"type": "presence"}), json!({"type": "cancel_ask", "messageId": "m"})];
+    thread::scope(|scope| {
+        for (index, flood) in floods.iter().enumerate() {
+            let (noisy, bytes) =
+                (rig.join(&format!("noisy{index}")), framed(flood.to_string()).repeat(8000));
+            noisy.write(&bytes).unwrap();
+            let done = &done;
+            scope.spawn(
+                move || while !done.load(Ordering::SeqCst) && noisy.write(&bytes).is_ok() {},
+            );
+        }
+        let served = scope.spawn(|| {
+            (0..10).for_each(|round| converse(&mut a, ("b", &mut b), round));
+            rig.join("newcomer").list()
+        });
+        let served = served.join();
+        done.store(true, Ordering::SeqCst);
+        check!(served.unwrap(), [{}, {}, {"id": "noisy0"}, {"id": "noisy1"}, {"id": "newcomer"}]);
+    });
+}
+
+#[test]
+fn without_descriptors_it_refuses_newcomers_rests_and_recovers() {
+    let (rig, [mut a, mut b]) = sessions_on(Rig::after("ulimit -n 40", &[]));
+    let try_to_join = |id: usize| {
+        let mut client = rig.connect();
+        // The refusal can come before this is written.
+        let _ = client.write(&framed(register(&id.to_string(), json!({})).to_string()));
+        (client.take(&["registered", "error"]), client)
+    };
+    let crowd: Vec<_> = (0..60).map(try_to_join).collect();
+    check!(crowd[0].0.clone(), {"type": "registered"});
+    check!(crowd[59].0.clone(), {"error": "*file descriptors*"});
+    let before = cpu_ticks(&rig);
+    thread::sleep(Duration::from_secs(1));
+    assert!(cpu_ticks(&rig) - before < 10, "it spins");
+    converse(&mut a, ("b", &mut b), 0);
+    drop(crowd);
+    eventually("there is room", || (try_to_join(0).0["type"] == "registered").then_some(()));
+}

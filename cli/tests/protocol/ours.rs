@@ -1,0 +1,86 @@
+//! The rules of `unwedge-v1`. The shape of its frames is in [`crate::golden`].
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::client::bulk;
+use crate::pattern::Verdict;
+use crate::rig::{PI, Rig, sessions};
+
+#[test]
+fn a_stock_client_cannot_use_our_frames() {
+    let rig = Rig::new();
+    for kind in ["release_ask", "declare_wait", "end_wait", "mail_ack", "read", "graph", "status"] {
+        let mut a = rig.join("a");
+        a.put(json!({
+            "type": kind, "requestId": "r", "messageId": "m", "waitId": "w", "to": "a",
+            "mailId": 1, "bytes": 1,
+        }));
+        check!(a.closed(), []);
+    }
+}
+
+#[test]
+fn our_clients_get_no_news_and_one_shots_make_none() {
+    let (rig, [mut stock]) = sessions();
+    let mut ours = rig.ours("ours", json!({}));
+    let mut passing = rig.ours("a", json!({"oneShot": true, "label": "label"}));
+    passing.send("a", "m").delivered();
+    check!(stock.gets("m"), {"from": {"name": "label"}, "oneShot": null});
+    stock.send("label", "back").refused("E_TARGET_NOT_FOUND", "*");
+    check!(stock.list(), [{"id": "a"}, {"id": "ours"}]);
+    passing.vanish();
+    check!(stock.news(), [{"session": {"id": "ours"}}]);
+    stock.vanish();
+    check!(ours.news(), []);
+}
+
+#[test]
+fn a_one_shot_client_keeps_no_mailbox() {
+    let (rig, [mut a]) = sessions();
+    let mut passing = rig.ours("passing", json!({"oneShot": true}));
+    passing.ask("a", "q").delivered();
+    let asker = a.gets("q")["from"]["id"].take();
+    passing.vanish();
+    a.reply(asker.as_str().unwrap(), "r", "q").refused("E_TARGET_NOT_FOUND", "*");
+}
+
+#[test]
+fn our_mail_stays_until_it_is_acknowledged() {
+    let (mut rig, [mut a]) = sessions();
+    rig.ours("b", json!({})).leave();
+    ["1", "2"].into_iter().for_each(|id| a.send("b", id).queued());
+    rig.ours("b", json!({})).gets("1");
+    rig.restart(Signal::TERM);
+    let mut b = rig.ours("b", json!({}));
+    let first = b.gets("1")["mailId"].take();
+    let second = b.gets("2")["mailId"].take();
+    rig.ours("stranger", json!({})).tell(json!({"type": "mail_ack", "mailId": second}));
+    b.tell(json!({"type": "mail_ack", "mailId": first}));
+    rig.restart(Signal::TERM);
+    let mut b = rig.ours("b", json!({}));
+    b.gets("2");
+    b.quiet();
+}
+
+#[test]
+fn messages_count_against_the_backlog_until_they_are_reported_read() {
+    let (rig, [mut a]) = sessions();
+    let mut b = rig.ours("b", json!({}));
+    for id in (0..9).map(|n| n.to_string()) {
+        a.send_with("b", &id, bulk(1_000_000)).delivered();
+        b.gets(&id);
+    }
+    a.send("b", "m").refused("E_TARGET_BUSY", "*");
+    b.ask("a", "q").delivered();
+    a.reply("b", "an awaited reply passes", "q").delivered();
+    b.tell(json!({"type": "read", "bytes": 1_000_000}));
+    a.send("b", "m").delivered();
+}
+
+#[test]
+fn our_clients_are_exempt_from_pis_rate_limit() {
+    let rig = Rig::with(PI);
+    let verdicts = rig.ours("a", json!({})).send_all((0..2000).map(|_| json!({"type": "send"})));
+    verdicts.for_each(|verdict| drop(verdict.refused("E_INVALID_MESSAGE", "*")));
+}

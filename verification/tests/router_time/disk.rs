@@ -1,0 +1,79 @@
+//! What happens while a job on disk is under way, and when it fails.
+
+use serde_json::json;
+use unwedge_core::broker::{Config, Lane};
+use unwedge_verification::broker::send;
+
+use crate::{MILLISECOND, Script, alone, ask, pair, send_with};
+
+#[test]
+fn only_the_sender_waits_for_its_mail_to_be_saved() {
+    let (mut world, a) = alone();
+    let c = world.join("c");
+    world.slow_disk = true;
+    world.say(a, &send("b", "mail", ""));
+    world.say(a, &send("c", "behind it", ""));
+    world.say(c, &send("a", "meanwhile", ""));
+    assert_eq!(world.gists(), ["registered", "socket_delivered", "meanwhile"]);
+    world.finish_job(Lane::Durable, false);
+    assert_eq!(world.gists(), ["queued", "socket_delivered", "behind it"]);
+}
+
+#[test]
+fn mail_finds_a_recipient_that_returned_while_it_was_being_saved() {
+    let (mut world, a) = alone();
+    world.slow_disk = true;
+    world.say(a, &send("b", "m", ""));
+    world.join("b");
+    world.finish_job(Lane::Lookup, false);
+    assert_eq!(world.gists(), ["registered"]);
+    world.finish_job(Lane::Durable, false);
+    assert_eq!(world.gists(), ["m", "queued"]);
+}
+
+#[test]
+fn a_failed_save_is_undone_before_it_is_refused() {
+    let (mut world, a) = alone();
+    world.slow_disk = true;
+    world.say(a, &send("b", "m", ""));
+    world.finish_job(Lane::Durable, true);
+    // The file may be in place, with only its last sync failed.
+    assert_eq!(world.gists(), [""; 0]);
+    world.finish_job(Lane::Durable, false);
+    assert_eq!(world.gists(), ["E_MAILBOX_FULL"]);
+    world.slow_disk = false;
+    assert_eq!(world.verdict(a, &send("b", "m", "")), "queued");
+    world.assert_nothing_remains();
+}
+
+#[test]
+fn a_lookup_that_hangs_delays_a_registration_by_a_second() {
+    let (mut world, _) = alone();
+    world.slow_disk = true;
+    world.join("c");
+    world.pass(999 * MILLISECOND);
+    assert_eq!(world.gists(), [""; 0]);
+    world.pass(MILLISECOND);
+    world.finish_job(Lane::Lookup, false);
+    assert_eq!(world.gists(), ["registered"]);
+}
+
+#[test]
+fn pis_files_change_before_the_caller_hears_more() {
+    let (mut world, a, b) = pair(Config { pi: true, ..Config::default() });
+    world.slow_disk = true;
+    let cancel = json!({"type": "cancel_ask", "messageId": "q2"});
+    let list = json!({"type": "list", "requestId": "r"});
+    let steps = [
+        (a, vec![ask("b", "q1")], vec!["q1"], "socket_delivered"),
+        (b, vec![send_with("a", "r", "replyTo", "q1")], vec!["r"], "socket_delivered"),
+        (a, vec![ask("b", "q2")], vec!["q2"], "socket_delivered"),
+        (a, vec![cancel, list], vec![], "sessions"),
+    ];
+    for (caller, frames, before, after) in steps {
+        frames.iter().for_each(|frame| world.say(caller, frame));
+        assert_eq!(world.gists(), before);
+        world.finish_job(Lane::Hint, false);
+        assert_eq!(world.gists(), [after]);
+    }
+}
