@@ -41,7 +41,7 @@ fn converse(asker: &mut Client, (name, target): (&str, &mut Client), round: usiz
     asker.gets(&id);
 }
 
-/// Without optimisation the broker needs minutes to parse a gigabyte, so there the offer only
+/// Without optimisation a gigabyte takes minutes to parse, so there the offer only
 /// exceeds the allowance. `cargo test --release` makes the whole one.
 #[test]
 fn a_gigabyte_offered_to_a_stalled_reader_stays_out_of_memory() {
