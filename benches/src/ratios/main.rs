@@ -3,6 +3,7 @@
 mod plot;
 mod table;
 
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::{env, fs};
@@ -67,12 +68,13 @@ fn results() -> Result<PathBuf, String> {
 
 fn show() -> Result<(), String> {
     let results = results()?;
-    println!("\n| Work | Figure | Beside | Result | Target |\n| --- | --- | --- | --- | --- |");
+    let mut table = String::from("| Work | Figure | Beside | Result | Target |\n");
+    table += "| --- | --- | --- | --- | --- |\n";
     for row in ROWS {
         let cells = cells(row, &results).unwrap_or("not run | | |".into());
-        println!("| {} | {cells} |", row.work);
+        table += &format!("| {} | {cells} |\n", row.work);
     }
-    Ok(())
+    io::stdout().write_all(table.as_bytes()).map_err(|error| error.to_string())
 }
 
 fn plot() -> Result<(), String> {
