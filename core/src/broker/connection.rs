@@ -93,6 +93,10 @@ impl Connections {
         if self.backlog < limits::ALL_BACKLOG { limits::BACKLOG } else { limits::TIGHT_BACKLOG }
     }
 
+    pub(super) fn is_deaf(&self, id: ConnId) -> bool {
+        self.all.get(&id).is_none_or(|conn| conn.deaf)
+    }
+
     /// Whether a connection is too far behind to be given anything that can be refused.
     pub(super) fn is_behind(&self, id: ConnId) -> bool {
         self.all

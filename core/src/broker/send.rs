@@ -82,10 +82,10 @@ impl Router {
             .transpose()?;
         let timeout = message.expects_reply.then_some(timeout);
         let outgoing = Outgoing { by, key, message, fingerprint, answers, timeout };
-        if self.roster.stay(target).is_some() {
+        if self.is_reachable(target) {
             return self.deliver(&outgoing, target).map(Some);
         }
-        match self.heir(target).filter(|&heir| heir != by.member) {
+        match self.heir(target).filter(|&heir| heir != by.member && self.is_reachable(heir)) {
             _ if message.supersedes.is_some() => Err(Failure::SupersedeAbsent),
             _ if message.expects_reply => Err(Failure::Disconnected),
             Some(heir) => self.deliver(&outgoing, heir).map(Some),
@@ -149,6 +149,11 @@ impl Router {
             let conn = stay.conn;
             self.say(conn, frame);
         }
+    }
+
+    /// A session that cannot be written to is as good as gone, though its last input is still read.
+    fn is_reachable(&self, member: SessionId) -> bool {
+        self.roster.stay(member).is_some_and(|stay| !self.conns.is_deaf(stay.conn))
     }
 
     /// Whether a session is too far behind, in its socket or else in its inbox, for another message.

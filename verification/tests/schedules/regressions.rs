@@ -49,3 +49,28 @@ fn a_resend_that_reached_the_disk_before_a_crash_arrives_once() {
     assert_eq!(arrivals(&mut world), ["once"]);
     world.assert_nothing_remains();
 }
+
+#[test]
+fn a_session_that_cannot_be_written_to_counts_as_gone() {
+    let mut world = World::new(Config::default());
+    let [sender, dead, absent] =
+        ["sender", "dead", "absent"].map(|id| join(&mut world, id, id, true));
+    world.hang_up(absent, false);
+    // While its own mail waits for the disk, the broker does not read the end of its input.
+    world.slow_disk = true;
+    world.say(dead, &send("absent", "own", ""));
+    world.hang_up(dead, true);
+    world.say(sender, &send("dead", "finds out", ""));
+    world.heard();
+
+    let mut ask = send("dead", "ask", "");
+    ask["message"]["expectsReply"] = true.into();
+    world.say(sender, &ask);
+    world.say(sender, &send("dead", "mail", ""));
+    world.calm();
+    let verdicts = world.heard();
+    assert_eq!(verdicts[0].1["code"], "E_TARGET_DISCONNECTED");
+    assert_eq!(verdicts[1].1["delivery"], "queued");
+    join(&mut world, "dead", "dead", true);
+    assert_eq!(arrivals(&mut world), ["mail"]);
+}

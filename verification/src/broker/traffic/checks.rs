@@ -50,6 +50,7 @@ impl Traffic {
             (Request::Cancel(_), done) => done.then_some(id),
             (Request::Send(_), false) => {
                 let code = text(&frame["code"]);
+                assert_ne!(code, "E_TARGET_BUSY", "no backlog is that long: {frame}");
                 let retracted = matches!(code, "E_DELIVERY_CANCELLED" | "E_DELIVERY_SUPERSEDED");
                 assert!(letter.doubted || !retracted, "nobody withdrew it: {frame}");
                 letter.refusals += usize::from(!retracted);
