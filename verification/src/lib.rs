@@ -3,3 +3,8 @@
 pub mod asks;
 pub mod broker;
 pub mod run;
+
+/// Runs the README's snippet.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;

@@ -2,6 +2,7 @@
 //! own: it lives under its link's.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use super::error::AskError;
@@ -35,8 +36,12 @@ impl Wakes {
         }
     }
 
+    #[inline]
     pub(crate) fn wake(self) {
-        self.first.into_iter().chain(self.rest).for_each(Waker::wake);
+        if let Some(first) = self.first {
+            first.wake();
+            self.rest.into_iter().for_each(Waker::wake);
+        }
     }
 }
 
@@ -129,8 +134,9 @@ impl<T> Desk<T> {
     }
 
     fn keep_reply(&mut self, outcome: Outcome, wakes: &mut Wakes) {
-        if let Ok(Answer::Reply(reply)) = outcome {
-            self.deliver(Message { late: true, ..reply }, wakes);
+        if let Ok(Answer::Reply(mut reply)) = outcome {
+            Arc::make_mut(&mut reply.0).late = true;
+            self.deliver(reply, wakes);
         }
     }
 
@@ -228,5 +234,6 @@ impl<T> Slot<T> {
 }
 
 fn weight(message: &Message) -> usize {
-    message.text.len() + message.attachments.iter().map(|file| file.content.len()).sum::<usize>()
+    message.text().len()
+        + message.attachments().iter().map(|file| file.content.len()).sum::<usize>()
 }

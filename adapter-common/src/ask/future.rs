@@ -1,7 +1,6 @@
 //! Requests in flight. Dropping one withdraws it, which is what keeps edges from outliving waits.
 
 use std::future::poll_fn;
-use std::marker::PhantomData;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
@@ -20,7 +19,8 @@ pub(super) struct InFlight<R: Runtime> {
     link: Arc<dyn Link>,
     token: Token,
     stage: Stage,
-    runtime: PhantomData<R>,
+    sent: Option<Instant>,
+    alarm: Alarm<R>,
 }
 
 #[derive(Debug)]
@@ -38,40 +38,39 @@ impl<R: Runtime> InFlight<R> {
             link: link.clone(),
             token: Token::fresh(),
             stage: Stage::Unsent(request),
-            runtime: PhantomData,
+            sent: None,
+            alarm: Alarm::new(),
         }
     }
 
     /// The outcome of a request that a working broker answers at once.
     pub(super) async fn answer(&mut self) -> Outcome {
         const PATIENCE: Duration = Duration::from_secs(30);
-        let (mut alarm, mut due) = (Alarm::<R>::new(), None);
         poll_fn(|cx| {
-            let now = clock::now::<R>();
-            let due = *due.get_or_insert(now + PATIENCE);
-            self.poll_until(cx, now, due, &mut alarm)
+            self.poll_within(cx, PATIENCE)
                 .map(|outcome| outcome.unwrap_or(Err(AskError::BrokerLost)))
         })
         .await
     }
 
     /// Our own clock decides when to give up, so that a frozen broker cannot hold us.
-    fn poll_until(
-        &mut self,
-        cx: &mut Context<'_>,
-        now: Instant,
-        due: Instant,
-        alarm: &mut Alarm<R>,
-    ) -> Poll<Option<Outcome>> {
+    fn poll_within(&mut self, cx: &mut Context<'_>, limit: Duration) -> Poll<Option<Outcome>> {
+        let fresh = self.sent.is_none();
+        // An outcome that is there already needs no look at the clock.
+        let sent = *self.sent.get_or_insert_with(clock::now::<R>);
+        if let Poll::Ready(outcome) = self.poll(sent, cx.waker()) {
+            return Poll::Ready(Some(outcome));
+        }
+        let (now, due) = (if fresh { sent } else { clock::now::<R>() }, sent + limit);
+        if now < due {
+            self.alarm.wake_by(cx, now, due);
+            return Poll::Pending;
+        }
         if let Poll::Ready(outcome) = self.poll(now, cx.waker()) {
             return Poll::Ready(Some(outcome));
         }
-        if now >= due {
-            self.withdraw();
-            return Poll::Ready(None);
-        }
-        alarm.wake_by(cx, now, due);
-        Poll::Pending
+        self.withdraw();
+        Poll::Ready(None)
     }
 
     fn poll(&mut self, now: Instant, waker: &Waker) -> Poll<Outcome> {
@@ -120,8 +119,6 @@ pub(super) fn failure(outcome: Outcome) -> AskError {
 pub struct Ask<R: Runtime> {
     request: InFlight<R>,
     timeout: Duration,
-    due: Option<Instant>,
-    alarm: Alarm<R>,
 }
 
 impl<R: Runtime> Ask<R> {
@@ -132,7 +129,7 @@ impl<R: Runtime> Ask<R> {
         timeout: Duration,
     ) -> Self {
         let request = InFlight::new(link, Request::Post(Post { to, text, timeout: Some(timeout) }));
-        Self { request, timeout, due: None, alarm: Alarm::new() }
+        Self { request, timeout }
     }
 
     /// Sets how long to wait for the reply. It has no effect once the ask is sent.
@@ -155,7 +152,7 @@ impl<R: Runtime> Ask<R> {
     pub fn release(&mut self) {
         let now = clock::now::<R>();
         if matches!(self.request.stage, Stage::Unsent(_)) {
-            self.due = Some(now + self.timeout);
+            self.request.sent = Some(now);
             if let Poll::Ready(outcome) = self.request.poll(now, Waker::noop()) {
                 self.request.stage = Stage::Settled(Box::new(outcome));
             }
@@ -168,12 +165,10 @@ impl<R: Runtime> Future for Ask<R> {
     type Output = Result<Message, AskError>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let Self { request, timeout, due, alarm } = self.get_mut();
-        let now = clock::now::<R>();
-        let due = *due.get_or_insert(now + *timeout);
-        Poll::Ready(match ready!(request.poll_until(cx, now, due, alarm)) {
-            Some(Ok(Answer::Reply(reply))) if reply.failed => {
-                Err(AskError::Failed { peer: Peer::clone(&reply.from), reason: reply.text })
+        let Self { request, timeout } = self.get_mut();
+        Poll::Ready(match ready!(request.poll_within(cx, *timeout)) {
+            Some(Ok(Answer::Reply(reply))) if reply.is_failure() => {
+                Err(AskError::Failed { peer: reply.from().clone(), reason: reply.into_text() })
             }
             Some(Ok(Answer::Reply(reply))) => Ok(reply),
             None | Some(Err(AskError::TimedOut { .. })) => {

@@ -14,7 +14,7 @@ use unwedge_core::{
 use super::desk::{Desk, MAX_UNREAD, MAX_UNREAD_BYTES, Topic, Wakes};
 use super::error::{AskError, JoinError};
 use super::link::{Answer, Closing, Declared, Link, Outcome, Post, Recipient, Request, Token};
-use super::message::{Address, Delivery, Id, Message, MessageId, Origin};
+use super::message::{Address, Body, Delivery, Id, Message, MessageId, Origin};
 use crate::sync::Mutex;
 
 #[derive(Debug, Default)]
@@ -147,13 +147,13 @@ impl State {
         let Step { now, me, token, waker } = step;
         let (to, answers, reply_to, failed) = match post.to {
             Recipient::Named(name) => (self.find(&name)?, None, None, false),
-            Recipient::Asker { ask, failed } => match ask.origin {
+            Recipient::Asker { ask, failed } => match ask.0.origin {
                 Origin::Hub { asker, ask: Some(wait), to } if to == self.seats[&me].address => {
                     if self.seats.get(&asker).is_none_or(|seat| seat.desk.is_closed()) {
-                        return Err(AskError::NotConnected { name: ask.from.to_string() });
+                        return Err(AskError::NotConnected { name: ask.from().to_string() });
                     }
                     let open = self.ledger.get(wait).map(|open| (wait, open.tag().1));
-                    (asker, open, Some(ask.id), failed)
+                    (asker, open, Some(ask.id().clone()), failed)
                 }
                 _ => return Err(AskError::NotAsked),
             },
@@ -176,7 +176,7 @@ impl State {
             (None, None) => Ok(None),
         };
         let wait = admitted.map_err(|refusal| self.explain(refusal))?;
-        let message = Message {
+        let message = Message::new(Body {
             id: MessageId(Id::Local(token.0)),
             from: self.seats[&me].peer.clone(),
             text: post.text,
@@ -186,7 +186,7 @@ impl State {
             failed,
             due: post.timeout.map(|limit| now + limit),
             origin: Origin::Hub { asker: me, ask: wait, to: address },
-        };
+        });
         match answers {
             Some((_, asked)) => self.desk(to).settle(asked, Ok(Answer::Reply(message)), wakes),
             None => self.desk(to).deliver(message, wakes),
@@ -306,7 +306,7 @@ impl Link for Member {
     }
 
     fn poll_unwanted(&self, now: Instant, ask: &Message, listener: (Token, &Waker)) -> Poll<()> {
-        self.hub.at(now, |state, wakes| match ask.origin {
+        self.hub.at(now, |state, wakes| match ask.0.origin {
             Origin::Hub { ask: Some(ask), to, .. }
                 if to == state.seats[&self.id].address && state.ledger.get(ask).is_some() =>
             {

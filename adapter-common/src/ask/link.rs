@@ -41,9 +41,9 @@ pub(crate) struct Post {
 #[derive(Debug)]
 pub(crate) enum Recipient {
     Named(String),
-    /// The sender of `ask`, whose text is left out.
+    /// The sender of `ask`.
     Asker {
-        ask: Box<Message>,
+        ask: Message,
         failed: bool,
     },
 }

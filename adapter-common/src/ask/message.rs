@@ -26,7 +26,11 @@ impl fmt::Display for MessageId {
 
 /// A plain message, an ask or a reply. A reply may be an ask too.
 #[derive(Clone, Debug)]
-pub struct Message {
+pub struct Message(pub(crate) Arc<Body>);
+
+/// Behind a pointer, since a message is moved many times on its way.
+#[derive(Clone, Debug)]
+pub(crate) struct Body {
     pub(crate) id: MessageId,
     pub(crate) from: Arc<Peer>,
     pub(crate) text: String,
@@ -51,49 +55,53 @@ pub(crate) enum Origin {
 pub(crate) struct Address(pub(crate) u64);
 
 impl Message {
+    pub(crate) fn new(body: Body) -> Self {
+        Self(Arc::new(body))
+    }
+
     /// Its id.
     pub fn id(&self) -> &MessageId {
-        &self.id
+        &self.0.id
     }
 
     /// Who sent it.
     pub fn from(&self) -> &Peer {
-        &self.from
+        &self.0.from
     }
 
     /// Its text.
     pub fn text(&self) -> &str {
-        &self.text
+        &self.0.text
     }
 
     /// Its text, without a copy.
     pub fn into_text(self) -> String {
-        self.text
+        Arc::unwrap_or_clone(self.0).text
     }
 
     /// The files and snippets that a pi session attached.
     pub fn attachments(&self) -> &[Attachment] {
-        &self.attachments
+        &self.0.attachments
     }
 
     /// Whether it is an ask, whose sender waits for a reply.
     pub fn expects_reply(&self) -> bool {
-        self.due.is_some()
+        self.0.due.is_some()
     }
 
     /// The ask that it answers, if it is a reply.
     pub fn reply_to(&self) -> Option<&MessageId> {
-        self.reply_to.as_ref()
+        self.0.reply_to.as_ref()
     }
 
     /// Whether it is a reply that came after its ask had ended.
     pub fn is_late(&self) -> bool {
-        self.late
+        self.0.late
     }
 
     /// Whether it is a reply that reports a failure, with the reason as its text.
     pub fn is_failure(&self) -> bool {
-        self.failed
+        self.0.failed
     }
 }
 

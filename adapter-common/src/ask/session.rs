@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use futures_lite::future::or;
 use unwedge_core::{BrokerStatus, Graph, Peer, SessionInfo};
 
 use super::error::AskError;
@@ -114,14 +115,11 @@ impl<R: Runtime> Session<R> {
     /// Completes once nobody waits for the answer to `ask`: it was cancelled, has expired or is
     /// answered. Race it against the work, to stop early. Cancel-safe.
     pub async fn unwanted(&self, ask: &Message) {
-        let (Some(due), mut alarm) = (ask.due, Alarm::<R>::new()) else { return };
-        self.listen(|link, token, cx| {
-            match link.poll_unwanted(clock::now::<R>(), ask, (token, cx.waker())) {
-                Poll::Pending => alarm.poll_until(cx, due),
-                ready => ready,
-            }
-        })
-        .await;
+        let (Some(due), mut alarm) = (ask.0.due, Alarm::<R>::new()) else { return };
+        let ended = self.listen(|link, token, cx| {
+            link.poll_unwanted(clock::now::<R>(), ask, (token, cx.waker()))
+        });
+        or(ended, poll_fn(|cx| alarm.poll_until(cx, due))).await;
     }
 
     /// Declares that this session is blocked on `other`, as a parent is on its child, so that an
@@ -208,7 +206,10 @@ impl<R: Runtime> Session<R> {
         mut poll: impl FnMut(&dyn Link, Token, &mut Context<'_>) -> Poll<T>,
     ) -> T {
         let listener = Listener { link: &**self.link(), token: Token::fresh() };
-        poll_fn(|cx| poll(listener.link, listener.token, cx)).await
+        let heard = poll_fn(|cx| poll(listener.link, listener.token, cx)).await;
+        // Whatever made it ready has taken its waker already.
+        std::mem::forget(listener);
+        heard
     }
 }
 
@@ -225,15 +226,12 @@ impl Drop for Listener<'_> {
 }
 
 fn asker(ask: &Message, failed: bool) -> Recipient {
-    let (id, from) = (ask.id.clone(), ask.from.clone());
-    let ask =
-        Message { id, from, text: String::new(), attachments: Vec::new(), reply_to: None, ..*ask };
-    Recipient::Asker { ask: Box::new(ask), failed }
+    Recipient::Asker { ask: ask.clone(), failed }
 }
 
 impl Message {
     /// When the asker stops waiting, if it is an ask.
     pub fn deadline(&self) -> Option<std::time::Instant> {
-        self.due.map(clock::to_std)
+        self.0.due.map(clock::to_std)
     }
 }

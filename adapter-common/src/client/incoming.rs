@@ -12,7 +12,7 @@ use super::state::{Asked, Retry, State};
 use crate::ask::desk::{Topic, Wakes};
 use crate::ask::error::AskError;
 use crate::ask::link::{Answer, Declared, Outcome};
-use crate::ask::message::{Attachment, Delivery, Id, Message, MessageId, Origin};
+use crate::ask::message::{Attachment, Body, Delivery, Id, Message, MessageId, Origin};
 use crate::runtime::Runtime;
 
 /// An ask to this session: its asker's id and its own.
@@ -21,7 +21,7 @@ pub(super) struct Debt(String, String);
 
 impl Debt {
     pub(super) fn of(ask: &Message) -> Self {
-        Self(ask.from.id().into(), ask.id.to_string())
+        Self(ask.from().id().into(), ask.id().to_string())
     }
 
     pub(super) fn id(&self) -> &str {
@@ -184,8 +184,18 @@ impl<R: Runtime> State<R> {
         if let Some(read) = mail_id.and_then(|number| self.seen_mail.note(number)) {
             return self.mark_read(origin(size, mail_id.filter(|_| read)));
         }
+        let ask = reply_to.as_deref().filter(|_| !late).and_then(|id| self.token(id));
+        let ask = ask
+            .filter(|&ask| matches!(self.desk.state(ask), Some(Asked::Post { is_ask: true, .. })));
+        let mut origin = origin(size, mail_id);
+        if ask.is_some() {
+            // It bypasses the inbox, so it counts as read now.
+            self.mark_read(origin);
+            origin = Origin::Wire { connection, size: 0, mail: None };
+        }
         let wire_id = |id: &str| MessageId(Id::Wire(id.into()));
-        let mut message = Message {
+        let due = expects_reply.then(|| now + timeout.unwrap_or(DEFAULT_ASK_TIMEOUT));
+        let message = Message::new(Body {
             id: wire_id(&id),
             from: Arc::new(from),
             text,
@@ -195,21 +205,15 @@ impl<R: Runtime> State<R> {
                 .collect(),
             reply_to: reply_to.as_deref().map(wire_id),
             failed,
-            late: reply_to.is_some(),
-            due: expects_reply.then(|| now + timeout.unwrap_or(DEFAULT_ASK_TIMEOUT)),
-            origin: origin(size, mail_id),
-        };
-        if let Some(due) = message.due {
+            late: reply_to.is_some() && ask.is_none(),
+            due,
+            origin,
+        });
+        if let Some(due) = due {
             self.owed.insert(now, Debt::of(&message), due);
         }
-        let ask = reply_to.filter(|_| !late).and_then(|id| self.token(&id));
-        match ask
-            .filter(|&ask| matches!(self.desk.state(ask), Some(Asked::Post { is_ask: true, .. })))
-        {
-            Some(ask) => {
-                self.mark_read(std::mem::replace(&mut message.origin, origin(0, None)));
-                self.desk.settle(ask, Ok(Answer::Reply(Message { late: false, ..message })), wakes);
-            }
+        match ask {
+            Some(ask) => self.desk.settle(ask, Ok(Answer::Reply(message)), wakes),
             None => self.desk.deliver(message, wakes),
         }
     }
@@ -221,7 +225,7 @@ impl<R: Runtime> State<R> {
         } else if let Some(unread) =
             self.desk.take(|message| !message.expects_reply() && Debt::of(message) == *debt)
         {
-            self.mark_read(unread.origin);
+            self.mark_read(unread.0.origin);
         }
     }
 }

@@ -76,7 +76,7 @@ impl<R: Runtime> Link for Client<R> {
             state
                 .desk
                 .poll_recv(listener, wakes)
-                .map(|message| message.inspect(|read| state.mark_read(read.origin)))
+                .map(|message| message.inspect(|read| state.mark_read(read.0.origin)))
         })
     }
 

@@ -183,9 +183,9 @@ impl<R: Runtime> State<R> {
         let (address, shown, settles, failed) = match to {
             Recipient::Named(name) => (name.clone(), name, None, false),
             Recipient::Asker { ask, failed }
-                if ask.expects_reply() && matches!(ask.origin, Origin::Wire { .. }) =>
+                if ask.expects_reply() && matches!(ask.0.origin, Origin::Wire { .. }) =>
             {
-                (ask.from.id().into(), ask.from.to_string(), Some(Debt::of(&ask)), failed)
+                (ask.from().id().into(), ask.from().to_string(), Some(Debt::of(&ask)), failed)
             }
             Recipient::Asker { .. } => return Err(AskError::NotAsked),
         };

@@ -94,7 +94,7 @@ impl Member {
     }
 
     pub fn reply(&self, ask: Message) -> Outcome {
-        let to = Recipient::Asker { ask: Box::new(ask), failed: false };
+        let to = Recipient::Asker { ask, failed: false };
         let post = Request::Post(Post { to, text: "answer".into(), timeout: None });
         match self.submit(START, Token::fresh(), post, Waker::noop()) {
             Poll::Ready(outcome) => outcome,
