@@ -41,6 +41,17 @@ pub trait Io: AsFd + Debug + Send + Sync + Sized + Unpin + 'static {
     /// Registers a descriptor. The caller has made it non-blocking.
     fn new(fd: OwnedFd) -> io::Result<Self>;
 
+    /// As [`Self::new`], for [`Interest::Read`] alone. A reactor that always watches for room to write
+    /// is woken each time that a socket's peer reads.
+    fn for_reading(fd: OwnedFd) -> io::Result<Self> {
+        Self::new(fd)
+    }
+
+    /// Makes one from [`Self::for_reading`] good for both directions. Its wakers may be lost.
+    fn and_writing(self) -> io::Result<Self> {
+        Ok(self)
+    }
+
     /// Tries `op` until it gives something other than `WouldBlock`.
     fn poll_io<T>(
         &self,

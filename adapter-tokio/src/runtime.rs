@@ -39,13 +39,21 @@ impl AsFd for Io {
     }
 }
 
+#[allow(
+    deprecated,
+    reason = "AsyncFd's constructors are sound for an OwnedFd, which cannot change"
+)]
 impl internal::Io for Io {
-    #[allow(
-        deprecated,
-        reason = "it is unsound only for a descriptor that can change, unlike an OwnedFd"
-    )]
     fn new(fd: OwnedFd) -> io::Result<Self> {
         AsyncFd::new(fd).map(Self)
+    }
+
+    fn for_reading(fd: OwnedFd) -> io::Result<Self> {
+        AsyncFd::with_interest(fd, tokio::io::Interest::READABLE).map(Self)
+    }
+
+    fn and_writing(self) -> io::Result<Self> {
+        Self::new(self.0.into_inner())
     }
 
     fn poll_io<T>(

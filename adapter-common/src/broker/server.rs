@@ -53,6 +53,8 @@ struct Client<R: Runtime> {
     /// Whether the reactor will wake it for input, and for room to write.
     awaits_input: bool,
     awaits_room: bool,
+    /// Whether it has ever been full, and so is watched for room too.
+    has_stalled: bool,
     shut: bool,
 }
 
@@ -144,11 +146,20 @@ impl<R: Runtime> Server<R> {
             tracing::warn!("refused a connection from another user (uid {uid})");
             return Ok(());
         }
-        let io = R::Io::new(fd)?;
+        let io = R::Io::for_reading(fd)?;
         let id = self.router.accept(now);
         let waker = self.ready.waker(Source::Connection(id));
-        self.clients
-            .insert(id, Client { io, waker, awaits_input: false, awaits_room: false, shut: false });
+        self.clients.insert(
+            id,
+            Client {
+                io,
+                waker,
+                awaits_input: false,
+                awaits_room: false,
+                has_stalled: false,
+                shut: false,
+            },
+        );
         Ok(())
     }
 
@@ -213,13 +224,35 @@ impl<R: Runtime> Server<R> {
         let Some(client) = self.clients.get_mut(&id) else { return };
         while !client.awaits_room && !self.router.output(id).is_empty() {
             let cx = &mut Context::from_waker(&client.waker);
-            match socket::poll_send(&client.io, cx, self.router.output(id)) {
+            let sent = match client.has_stalled {
+                true => socket::poll_send(&client.io, cx, self.router.output(id)),
+                false => Poll::Ready(socket::send(&client.io, self.router.output(id))),
+            };
+            match sent {
+                Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => {
+                    return self.watch_for_room(now, id);
+                }
                 Poll::Ready(Ok(count)) => self.router.handle_written(now, id, count),
                 Poll::Ready(Err(_)) => self.router.handle_write_error(id),
                 Poll::Pending => client.awaits_room = true,
             }
         }
         self.schedule(id);
+    }
+
+    fn watch_for_room(&mut self, now: Now, id: ConnId) {
+        let Some(client) = self.clients.remove(&id) else { return };
+        match client.io.and_writing() {
+            Ok(io) => {
+                self.clients
+                    .insert(id, Client { io, awaits_input: false, has_stalled: true, ..client });
+                self.attend(now, id);
+            }
+            Err(_) => {
+                self.router.handle_write_error(id);
+                self.router.handle_eof(now, id);
+            }
+        }
     }
 
     /// Gives a connection another turn, unless the reactor or the router will ask for one.
