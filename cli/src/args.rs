@@ -19,7 +19,9 @@ pub struct Cli {
     pub place: PlaceFlags,
 }
 
+// Deferred, so that a start builds the flags of one subcommand and not of all.
 #[derive(Debug, clap::Subcommand)]
+#[command(defer = true)]
 pub enum Subcommand {
     /// Run a program, with limits on its time and output
     Run(Box<crate::run::Args>),
