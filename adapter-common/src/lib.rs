@@ -30,7 +30,6 @@ pub mod api {
     pub use unwedge_core::{BrokerStatus, Cycle, Edge, EdgeKind, Graph, Peer, SessionInfo};
     pub use unwedge_core::{DEFAULT_ASK_TIMEOUT, ParseError, parse_duration, parse_size};
 
-    #[doc(hidden)]
     pub use unwedge_core::{Inert, show_duration};
 
     pub use crate::ask::error::{AskError, JoinError};

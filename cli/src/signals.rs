@@ -12,6 +12,8 @@ pub struct Stop(Vec<(SignalKind, Signal)>);
 
 impl Stop {
     pub fn listen() -> io::Result<Self> {
+        // If we inherited an ignored SIGCHLD, the kernel would throw our children's statuses away.
+        let _ = signal(SignalKind::child())?;
         let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
         kinds.into_iter().map(|kind| Ok((kind, signal(kind)?))).collect::<Result<_, _>>().map(Self)
     }

@@ -31,14 +31,14 @@ pub mod wire;
 pub use graph::{Edge, EdgeKind, Graph};
 pub use info::{BrokerStatus, SessionInfo};
 pub use ledger::{Ended, Ending, Ledger, MAX_WAITS, Refusal, SessionId, Wait, WaitId};
-pub use peer::{Cycle, Peer};
+pub use peer::{Cycle, Inert, Peer};
 pub use time::Instant;
-pub use units::{ParseError, parse_duration, parse_size};
+pub use units::{ParseError, parse_duration, parse_size, show_duration};
 
 #[doc(hidden)]
-pub use peer::{Inert, closest_name};
+pub use peer::closest_name;
 #[doc(hidden)]
-pub use units::{parse_millis, show_duration};
+pub use units::parse_millis;
 
 /// How long an ask waits for its reply, unless it is told otherwise.
 pub const DEFAULT_ASK_TIMEOUT: core::time::Duration = core::time::Duration::from_secs(600);

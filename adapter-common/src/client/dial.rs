@@ -206,7 +206,8 @@ fn start_broker(
     command.args(args).current_dir("/").env("UNWEDGE_DIR", folder).env_remove("UNWEDGE_SOCKET");
     let log = private_file().append(true).open(log).map_or(Stdio::null(), Stdio::from);
     sys::daemonize(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log));
-    command.spawn()?.wait().map(drop)
+    // Only the go-between is waited for, and a host that ignores SIGCHLD has no need to.
+    command.spawn().map(|mut go_between| _ = go_between.wait())
 }
 
 fn last_words(log: &Path) -> String {

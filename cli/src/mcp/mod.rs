@@ -16,7 +16,6 @@ use std::time::Duration;
 
 use rmcp::ServiceExt;
 use rmcp::service::ServerInitializeError;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use unwedge_tokio::Settings;
@@ -41,9 +40,7 @@ const LAST_GRACE: Duration = Duration::from_millis(300);
 type Answer = Result<String, String>;
 
 pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
-    // If we inherited an ignored SIGCHLD, the kernel would throw the handlers' statuses away.
-    let mut stop = (signal(SignalKind::child()).and_then(|_| Stop::listen()))
-        .map_err(|error| Failure::new(exit::ERROR, error))?;
+    let mut stop = Stop::listen().map_err(|error| Failure::new(exit::ERROR, error))?;
     let source = args.tools.as_deref().map(Source::new);
     if args.allow_register && source.as_ref().is_some_and(|source| source.path().is_file()) {
         return Err(Failure::new(exit::USAGE, "--allow-register needs a folder for --tools"));

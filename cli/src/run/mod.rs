@@ -12,7 +12,6 @@ use std::pin::pin;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use tokio::signal::unix::{SignalKind, signal};
 use unwedge_tokio::{Outcome, Report, Running, Settings, SpawnError};
 
 pub use self::flags::RunFlags;
@@ -81,8 +80,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
 
 impl Args {
     fn start(&self, settings: &Settings) -> Result<(Running, Stop), Failure> {
-        // If we inherited an ignored SIGCHLD, the kernel would throw the child's status away.
-        let stop = signal(SignalKind::child()).and_then(|_| Stop::listen()).map_err(|error| {
+        let stop = Stop::listen().map_err(|error| {
             self.not_started(exit::RUN_FAILED, format_args!("cannot catch signals: {error}"))
         })?;
         let mut command = self.flags.command(settings);

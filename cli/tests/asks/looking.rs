@@ -93,7 +93,7 @@ fn the_command_describes_itself() {
     assert_eq!(sandbox.run(&["--version"]).out, format!("unwedge {}\n", env!("CARGO_PKG_VERSION")));
     assert!(sandbox.run(&["completions", "zsh"]).out.contains("--no-parent"));
     for command in
-        ["run", "ask", "send", "serve", "list", "graph", "status", "broker", "completions"]
+        ["run", "ask", "send", "serve", "list", "graph", "status", "broker", "mcp", "completions"]
     {
         assert!(sandbox.run(&[command, "--help"]).out.contains("Example"), "{command}");
     }

@@ -1,4 +1,4 @@
-//! A connection's life: its buffers, its time to register, and its closing.
+//! A connection's life: its input, its time to register, and its closing.
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeSet;
@@ -51,28 +51,28 @@ pub(super) struct Conn {
     pub(super) blocked: bool,
     pub(super) bucket: Bucket,
     decoder: Decoder,
-    outbox: Outbox,
+    pub(super) outbox: Outbox,
     /// Bytes queued since the backlog was last within its limit.
-    overflow: usize,
+    pub(super) overflow: usize,
     due: Option<Instant>,
     /// It is to be closed once what it has already sent is handled, in this many reads at most.
-    last_reads: Option<u8>,
+    pub(super) last_reads: Option<u8>,
     /// Writing has failed.
-    deaf: bool,
+    pub(super) deaf: bool,
     queued_for_attention: bool,
 }
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Connections {
-    all: Map<ConnId, Conn>,
+    pub(super) all: Map<ConnId, Conn>,
     /// By deadline, so the oldest is first.
     unregistered: BTreeSet<(Instant, ConnId)>,
-    overflowed: Vec<ConnId>,
-    backlog: usize,
+    pub(super) overflowed: Vec<ConnId>,
+    pub(super) backlog: usize,
 }
 
 /// Enough for the largest `register`, and for all that a socket can hold.
-const LAST_READS: u8 = 64;
+pub(super) const LAST_READS: u8 = 64;
 
 impl Connections {
     pub(super) fn get_mut(&mut self, id: ConnId) -> Option<&mut Conn> {
@@ -87,28 +87,6 @@ impl Connections {
         if let Some(conn) = self.get_mut(id) {
             conn.queued_for_attention = false;
         }
-    }
-
-    fn backlog_limit(&self) -> usize {
-        if self.backlog < limits::ALL_BACKLOG { limits::BACKLOG } else { limits::TIGHT_BACKLOG }
-    }
-
-    pub(super) fn is_deaf(&self, id: ConnId) -> bool {
-        self.all.get(&id).is_none_or(|conn| conn.deaf)
-    }
-
-    /// Whether a connection is too far behind to be given anything that can be refused.
-    pub(super) fn is_behind(&self, id: ConnId) -> bool {
-        self.all
-            .get(&id)
-            .is_none_or(|conn| conn.deaf || conn.outbox.pending().len() >= self.backlog_limit())
-    }
-
-    /// How many bytes have been written, and how many will have been when all that is queued is.
-    pub(super) fn progress(&self, id: ConnId) -> (u64, u64) {
-        self.all.get(&id).map_or((0, u64::MAX), |Conn { outbox, .. }| {
-            (outbox.written(), outbox.written() + outbox.pending().len() as u64)
-        })
     }
 }
 
@@ -209,71 +187,6 @@ impl Router {
         });
     }
 
-    /// The bytes to write to a connection.
-    pub fn output(&self, id: ConnId) -> &[u8] {
-        self.conns.all.get(&id).map_or(&[], |conn| conn.outbox.pending())
-    }
-
-    /// Notes that the first `count` bytes of [`Self::output`] were written.
-    pub fn handle_written(&mut self, now: Now, id: ConnId, count: usize) {
-        let limit = self.conns.backlog_limit();
-        let Some(conn) = self.conns.all.get_mut(&id) else { return };
-        conn.outbox.advance(count);
-        self.conns.backlog -= count;
-        if conn.outbox.pending().len() < limit {
-            conn.overflow = 0;
-        }
-        match conn.phase {
-            Phase::Registered(member) if self.post.has_mail(member) => {
-                self.step(now, |router| router.move_mail(member));
-            }
-            _ => self.drop_if_finished(id),
-        }
-    }
-
-    /// Notes that a connection cannot be written to. What it has already sent still counts.
-    pub fn handle_write_error(&mut self, id: ConnId) {
-        let Some(conn) = self.conns.all.get_mut(&id) else { return };
-        self.conns.backlog -= conn.outbox.pending().len();
-        conn.outbox.discard();
-        (conn.deaf, conn.overflow) = (true, 0);
-        conn.last_reads.get_or_insert(LAST_READS);
-        self.drop_if_finished(id);
-    }
-
-    /// Queues a frame. One that is over the limit is dropped, as it would disconnect its receiver;
-    /// whatever matters has been measured before it gets here.
-    pub(super) fn say(&mut self, id: ConnId, frame: &str) {
-        let limit = self.conns.backlog_limit();
-        let Some(conn) =
-            self.conns.all.get_mut(&id).filter(|conn| !conn.deaf && !conn.is_closing())
-        else {
-            return;
-        };
-        let before = conn.outbox.pending().len();
-        if conn.outbox.push(frame).is_ok() {
-            let size = conn.outbox.pending().len() - before;
-            self.conns.backlog += size;
-            conn.overflow += if before >= limit { size } else { 0 };
-            self.attend(id);
-        }
-    }
-
-    /// Queues a frame that the connection did not ask for, and that nobody can be refused.
-    pub(super) fn notify(&mut self, id: ConnId, frame: &str) {
-        match self.conns.all.get(&id) {
-            Some(conn) if conn.overflow >= limits::OVERFLOW_CLOSE => self.conns.overflowed.push(id),
-            _ => self.say(id, frame),
-        }
-    }
-
-    /// Closing is put off until here, so that no session leaves in the middle of another's step.
-    pub(super) fn close_one_overflowed(&mut self) -> bool {
-        let Some(id) = self.conns.overflowed.pop() else { return false };
-        self.expel(id, &Offence::Limit("this connection has stopped reading".into()));
-        true
-    }
-
     pub(super) fn attend(&mut self, id: ConnId) {
         if self
             .conns
@@ -364,7 +277,7 @@ impl Router {
         self.attend(id);
     }
 
-    fn drop_if_finished(&mut self, id: ConnId) {
+    pub(super) fn drop_if_finished(&mut self, id: ConnId) {
         if let Some(Conn { phase: Phase::Closing { eof: true }, outbox, .. }) =
             self.conns.all.get(&id)
             && outbox.pending().is_empty()
@@ -390,7 +303,7 @@ impl Router {
 }
 
 impl Conn {
-    fn is_closing(&self) -> bool {
+    pub(super) fn is_closing(&self) -> bool {
         matches!(self.phase, Phase::Closing { .. })
     }
 

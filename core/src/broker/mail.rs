@@ -1,7 +1,6 @@
 //! Mail for sessions that have left. It is on disk before it is `queued`, and until it has arrived.
 
 use alloc::boxed::Box;
-use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -12,20 +11,12 @@ use super::disk::After;
 use super::dispatch::Caller;
 use super::failure::{Delivery, Failure, verdict_frame};
 use super::history::{Fingerprint, Hold, Key};
+use super::mailbox::Mail;
 use super::records::{self, Letter, RecordError};
 use super::send::{Outgoing, check_size, message_frame};
-use super::{Job, Map, Now, Router, limits};
+use super::{Job, Router};
+use crate::SessionId;
 use crate::wire::{Json, Object, WireMessage};
-use crate::{Instant, SessionId};
-
-#[derive(Clone, Debug)]
-pub(super) struct Mail {
-    /// Its place in the order of all mail, and the name of its file.
-    number: u64,
-    key: Key,
-    fingerprint: Fingerprint,
-    letter: Letter,
-}
 
 /// Mail that is on its way to the disk.
 #[derive(Clone, Debug)]
@@ -34,114 +25,6 @@ pub(super) struct Posting {
     to: SessionId,
     mail: Mail,
     answers: Option<Answer>,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-struct Load {
-    count: usize,
-    bytes: usize,
-}
-
-#[derive(Clone, Debug, Default)]
-struct Mailbox {
-    waiting: BTreeMap<u64, Mail>,
-    /// Given to the owner's connection, with how many bytes must be written for each to be out.
-    offered: BTreeMap<u64, (Mail, u64)>,
-    /// Those, and the mail that is being written.
-    load: Load,
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct PostOffice {
-    /// Only those with a load.
-    boxes: Map<SessionId, Mailbox>,
-    load: Load,
-    next_number: u64,
-    next_sweep: Instant,
-}
-
-impl PostOffice {
-    pub(super) fn new(now: Now) -> Self {
-        // Numbers follow the clock, so that no later broker reuses that of an unreadable file.
-        let next_number = now.unix_ms.saturating_mul(1000).min(1 << 52);
-        Self { boxes: Map::default(), load: Load::default(), next_number, next_sweep: now.instant }
-    }
-
-    pub(super) fn has_mail(&self, owner: SessionId) -> bool {
-        self.boxes.contains_key(&owner)
-    }
-
-    pub(super) fn has_waiting(&self, owner: SessionId) -> bool {
-        self.boxes.get(&owner).is_some_and(|mailbox| !mailbox.waiting.is_empty())
-    }
-
-    pub(super) fn mailboxes(&self) -> usize {
-        self.boxes.len()
-    }
-
-    pub(super) fn len(&self) -> usize {
-        self.load.count
-    }
-
-    /// Mail that a lost connection has not confirmed waits again.
-    pub(super) fn take_back(&mut self, owner: SessionId) {
-        if let Some(Mailbox { waiting, offered, .. }) = self.boxes.get_mut(&owner) {
-            waiting.extend(
-                core::mem::take(offered).into_iter().map(|(number, (mail, _))| (number, mail)),
-            );
-        }
-    }
-
-    fn check_room(&self, owner: SessionId, size: usize) -> Result<(), Failure> {
-        let own = self.boxes.get(&owner).map(|mailbox| mailbox.load).unwrap_or_default();
-        let (whose, limit, unit) = if own.count >= limits::MAILBOX {
-            ("a session", limits::MAILBOX, "messages")
-        } else if own.count >= limits::MAILBOX_FLOOR && own.bytes + size > limits::MAILBOX_BYTES {
-            ("a session", limits::MAILBOX_BYTES, "bytes")
-        } else if self.load.count >= limits::ALL_MAIL {
-            ("the broker", limits::ALL_MAIL, "messages")
-        } else if self.load.bytes + size > limits::ALL_MAIL_BYTES {
-            ("the broker", limits::ALL_MAIL_BYTES, "bytes")
-        } else {
-            return Ok(());
-        };
-        Err(Failure::MailboxFull(format!(
-            "Mailbox is full: the limit for {whose} is {limit} {unit}"
-        )))
-    }
-
-    fn reserve(&mut self, owner: SessionId, mail: &Mail) {
-        for load in [&mut self.boxes.entry(owner).or_default().load, &mut self.load] {
-            (load.count, load.bytes) = (load.count + 1, load.bytes + mail.letter.size());
-        }
-    }
-
-    fn unreserve(&mut self, owner: SessionId, mail: &Mail) {
-        let Some(mailbox) = self.boxes.get_mut(&owner) else { return };
-        for load in [&mut mailbox.load, &mut self.load] {
-            (load.count, load.bytes) = (load.count - 1, load.bytes - mail.letter.size());
-        }
-        if mailbox.load.count == 0 {
-            self.boxes.remove(&owner);
-        }
-    }
-
-    fn put(&mut self, owner: SessionId, mail: Mail) {
-        self.reserve(owner, &mail);
-        self.boxes.entry(owner).or_default().waiting.insert(mail.number, mail);
-    }
-
-    fn take(&mut self, owner: SessionId, number: u64) -> Option<Mail> {
-        let mailbox = self.boxes.get_mut(&owner)?;
-        let mail =
-            mailbox.waiting.remove(&number).or_else(|| Some(mailbox.offered.remove(&number)?.0))?;
-        self.unreserve(owner, &mail);
-        Some(mail)
-    }
-
-    fn waiting(&self, owner: SessionId) -> impl Iterator<Item = &Mail> {
-        self.boxes.get(&owner).into_iter().flat_map(|mailbox| mailbox.waiting.values())
-    }
 }
 
 impl Router {
@@ -283,13 +166,11 @@ impl Router {
         let Some(conn) = self.roster.stay(owner).map(|stay| stay.conn) else { return };
         let (ours, (written, _)) =
             (self.roster[owner].identity().unwedge, self.conns.progress(conn));
-        if let Some(mailbox) = self.post.boxes.get(&owner).filter(|_| !ours) {
-            let out = mailbox
-                .offered
-                .iter()
-                .filter(|(_, (_, end))| *end <= written)
-                .map(|(&number, _)| number);
-            out.collect::<Vec<_>>().into_iter().for_each(|number| self.discard_mail(owner, number));
+        if !ours {
+            self.post
+                .out(owner, written)
+                .into_iter()
+                .for_each(|number| self.discard_mail(owner, number));
         }
         while !self.is_behind(owner, false) {
             let Some(mail) = self.post.waiting(owner).next() else { return };
@@ -303,9 +184,7 @@ impl Router {
             let frame = mail.frame(&message, self.now.unix_ms, ours);
             self.hand_over(&key, owner, &frame);
             let (_, end) = self.conns.progress(conn);
-            if let Some(Mailbox { waiting, offered, .. }) = self.post.boxes.get_mut(&owner) {
-                offered.extend(waiting.remove(&number).map(|mail| (number, (mail, end))));
-            }
+            self.post.offer(owner, number, end);
         }
     }
 
@@ -322,12 +201,8 @@ impl Router {
             return;
         }
         self.post.next_sweep = self.now.instant + Duration::from_secs(60);
-        let all = self
-            .post
-            .boxes
-            .keys()
-            .flat_map(|&owner| self.post.waiting(owner).map(move |mail| (owner, mail)));
-        let old = all.filter(|(_, mail)| self.is_past_absence(mail.letter.queued_ms));
+        let old =
+            self.post.all_waiting().filter(|(_, mail)| self.is_past_absence(mail.letter.queued_ms));
         for (owner, number) in old.map(|(owner, mail)| (owner, mail.number)).collect::<Vec<_>>() {
             self.discard_mail(owner, number);
         }

@@ -18,6 +18,7 @@
 
 mod addressing;
 mod asks;
+mod backlog;
 mod connection;
 mod control;
 mod disk;
@@ -28,6 +29,7 @@ mod history;
 mod inspect;
 pub mod limits;
 mod mail;
+mod mailbox;
 mod presence;
 mod records;
 mod roster;
@@ -134,7 +136,7 @@ pub struct Router {
     roster: roster::Roster,
     ledger: Ledger<Key>,
     history: history::History,
-    post: mail::PostOffice,
+    post: mailbox::PostOffice,
     states: extensions::States,
     jobs: disk::Jobs,
     counters: inspect::Counters,
@@ -155,7 +157,7 @@ impl Router {
             roster: Default::default(),
             ledger: Ledger::new(),
             history: Default::default(),
-            post: mail::PostOffice::new(now),
+            post: mailbox::PostOffice::new(now),
             states: Default::default(),
             jobs: Default::default(),
             counters: Default::default(),

@@ -1,4 +1,4 @@
-//! JSON that is checked and passed on as it was written.
+//! Reading JSON, so that it can be passed on as it was written.
 //!
 //! A tree of values would lose what relaying must keep: lone surrogates, the spelling of numbers
 //! and the order of keys. So `serde_json` only checks the syntax and cuts out each field's text.
@@ -6,11 +6,13 @@
 use alloc::borrow::Cow;
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::fmt::{self, Write};
+use core::fmt;
 
 use serde::Deserializer;
 use serde::de::{MapAccess, Visitor};
 use serde_json::value::RawValue;
+
+use super::Json;
 
 /// The part of a frame that is missing or has the wrong type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -153,6 +155,11 @@ impl<'a> Object<'a> {
         self.fields.iter().rev().find(|field| field.name == name).map(|field| field.value)
     }
 
+    /// Each field's name, with its key and its value as they were written.
+    pub(super) fn entries(&self) -> impl Iterator<Item = (&str, &'a str, &'a str)> {
+        self.fields.iter().map(|field| (&*field.name, field.key.0, field.value.0))
+    }
+
     /// A field that must be there, and of the type that `read` takes.
     pub fn need<T>(
         &self,
@@ -184,7 +191,13 @@ impl<'a> Object<'a> {
     /// Whether arrays and objects nest more than `limit` deep, this object included.
     pub fn nests_deeper_than(&self, limit: usize) -> bool {
         // Nearly every frame has too few brackets to need a closer look.
-        if self.raw.bytes().filter(|byte| matches!(byte, b'[' | b'{')).count() <= limit {
+        // Counting in bytes lets it use vector instructions.
+        let count = |chunk: &[u8]| {
+            chunk.iter().map(|byte| u8::from(matches!(byte, b'[' | b'{'))).sum::<u8>()
+        };
+        if self.raw.as_bytes().chunks(128).map(|chunk| usize::from(count(chunk))).sum::<usize>()
+            <= limit
+        {
             return false;
         }
         let (mut bytes, mut depth, mut quoted) = (self.raw.bytes(), 0, false);
@@ -217,119 +230,5 @@ impl<'a> Visitor<'a> for Fields {
             fields.push(Field { name: key.string().unwrap_or_default(), key, value });
         }
         Ok(fields)
-    }
-}
-
-/// An object that is being written. Field names are ours, and need no escaping.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct Json(String);
-
-impl Json {
-    /// An empty object.
-    pub fn object() -> Self {
-        let mut text = String::with_capacity(256);
-        text.push('{');
-        Self(text)
-    }
-
-    /// A frame of this type.
-    pub fn frame(kind: &'static str) -> Self {
-        Self::object().string("type", kind)
-    }
-
-    /// Adds a field whose value is JSON already.
-    pub fn raw(self, name: &'static str, json: &str) -> Self {
-        self.field(name, |out| out.push_str(json))
-    }
-
-    /// Adds a string.
-    pub fn string(self, name: &'static str, text: &str) -> Self {
-        let plain = text
-            .bytes()
-            .fold(true, |plain, byte| plain & (byte >= b' ') & (byte != b'"') & (byte != b'\\'));
-        match plain {
-            true => self.field(name, |out| out.extend(["\"", text, "\""])),
-            false => self.raw(name, &Self::encode(&text)),
-        }
-    }
-
-    /// Adds a number.
-    pub fn number(self, name: &'static str, number: u64) -> Self {
-        self.field(name, |out| _ = write!(out, "{number}"))
-    }
-
-    /// Adds a boolean.
-    pub fn boolean(self, name: &'static str, value: bool) -> Self {
-        self.raw(name, if value { "true" } else { "false" })
-    }
-
-    /// Adds a field with `add`, if there is a value for it. The real client takes no `null`.
-    pub fn maybe<T>(
-        self,
-        name: &'static str,
-        value: Option<T>,
-        add: fn(Self, &'static str, T) -> Self,
-    ) -> Self {
-        match value {
-            Some(value) => add(self, name, value),
-            None => self,
-        }
-    }
-
-    /// Adds an array of items that are JSON already.
-    pub fn array(
-        self,
-        name: &'static str,
-        items: impl IntoIterator<Item = impl AsRef<str>>,
-    ) -> Self {
-        self.field(name, |out| {
-            out.push('[');
-            for item in items {
-                separate(out);
-                out.push_str(item.as_ref());
-            }
-            out.push(']');
-        })
-    }
-
-    /// Adds an object, written in place.
-    pub fn nest(self, name: &'static str, fill: impl FnOnce(Self) -> Self) -> Self {
-        Self(fill(self.raw(name, "{")).finish())
-    }
-
-    /// Adds the fields of `source` that `keep` picks by name, untouched.
-    pub fn copy(mut self, source: &Object<'_>, keep: impl Fn(&str) -> bool) -> Self {
-        self.0.reserve(source.raw.len() + 128);
-        for field in source.fields.iter().filter(|field| keep(&field.name)) {
-            separate(&mut self.0);
-            self.0.extend([field.key.0, ":", field.value.0]);
-        }
-        self
-    }
-
-    /// The finished text.
-    pub fn finish(mut self) -> String {
-        self.0.push('}');
-        self.0
-    }
-
-    /// The JSON for one of our own values.
-    pub fn encode(value: &impl serde::Serialize) -> String {
-        serde_json::to_string(value).expect("our types have string keys and cannot fail")
-    }
-
-    fn field(mut self, name: &'static str, value: impl FnOnce(&mut String)) -> Self {
-        separate(&mut self.0);
-        self.0.extend(["\"", name, "\":"]);
-        value(&mut self.0);
-        self
-    }
-}
-
-/// No value ends in an opening bracket, so one marks the first item.
-fn separate(out: &mut String) {
-    if !out.ends_with(['{', '[']) {
-        out.push(',');
     }
 }
