@@ -140,7 +140,7 @@ impl<R: Runtime> Ask<R> {
         self
     }
 
-    /// The ask's id, which a late reply names in [`Message::reply_to`].
+    /// The ask's id, which a late reply names in `Message::reply_to`.
     pub fn id(&self) -> MessageId {
         self.request.link.message_id(self.request.token)
     }

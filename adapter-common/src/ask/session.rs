@@ -55,7 +55,7 @@ impl<R: Runtime> Session<R> {
     /// Asks, and waits for the reply: 10 minutes at most, unless another timeout is set.
     ///
     /// Until then this session counts as blocked on `to`. If `to` is already waiting for it,
-    /// directly or through others, the ask fails at once with [`AskError::Deadlock`].
+    /// directly or through others, the ask fails at once with `AskError::Deadlock`.
     pub fn ask(&self, to: impl Into<String>, text: impl Into<String>) -> Ask<R> {
         Ask::new(self.link(), Recipient::Named(to.into()), text.into(), self.ask_timeout)
     }
@@ -98,7 +98,7 @@ impl<R: Runtime> Session<R> {
         self.post(asker(ask, false), text.into()).await
     }
 
-    /// Answers an ask with a failure, which the asker gets as [`AskError::Failed`].
+    /// Answers an ask with a failure, which the asker gets as `AskError::Failed`.
     pub async fn fail(
         &self,
         ask: &Message,
@@ -125,12 +125,12 @@ impl<R: Runtime> Session<R> {
     /// Declares that this session is blocked on `other`, as a parent is on its child, so that an
     /// ask from `other` is refused at once instead of hanging.
     ///
-    /// It fails with [`AskError::Deadlock`] if `other` is already waiting for this session.
+    /// It fails with `AskError::Deadlock` if `other` is already waiting for this session.
     pub async fn wait_for(&self, other: impl Into<String>) -> Result<WaitGuard<R>, AskError> {
         self.declare(Declared::For(other.into())).await
     }
 
-    /// Declares that `parent` is blocked on this session: [`Self::wait_for`] from the child's side.
+    /// Declares that `parent` is blocked on this session: `wait_for` from the child's side.
     pub async fn awaited_by(&self, parent: impl Into<String>) -> Result<WaitGuard<R>, AskError> {
         self.declare(Declared::By(parent.into())).await
     }
@@ -166,13 +166,13 @@ impl<R: Runtime> Session<R> {
             .await;
     }
 
-    /// Whether the session has been closed: by [`Self::close`], with its hub, or by another
+    /// Whether the session has been closed: by `close`, with its hub, or by another
     /// connection that took its id. One that is only reconnecting is not.
     pub fn is_closed(&self) -> bool {
         self.link().poll_closed(Closing::Begun, None).is_ready()
     }
 
-    /// Completes once [`Self::is_closed`] holds. Cancel-safe.
+    /// Completes once `is_closed` holds. Cancel-safe.
     pub async fn closed(&self) {
         self.listen(|link, token, cx| link.poll_closed(Closing::Begun, Some((token, cx.waker()))))
             .await;

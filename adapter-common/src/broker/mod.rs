@@ -41,7 +41,7 @@ pub enum BindError {
     Place(#[from] PlaceError),
 }
 
-/// A broker that listens, and serves its clients while [`run`](Self::run) is polled.
+/// A broker that listens, and serves its clients while `run` is polled.
 ///
 /// Dropping it stops it: that removes its socket, and blocks until its disk writes are done.
 #[derive(Debug)]
@@ -53,12 +53,12 @@ pub struct Broker<R: Runtime> {
 }
 
 impl<R: Runtime> Broker<R> {
-    /// Takes the folder that `settings` names (a [`Place`] will do), and listens there.
+    /// Takes the folder that `settings` names (a `Place` will do), and listens there.
     pub async fn bind(settings: impl Into<Settings>) -> Result<Self, BindError> {
         Self::builder(settings).bind().await
     }
 
-    /// As [`Self::bind`], with more to choose.
+    /// As `bind`, with more to choose.
     pub fn builder(settings: impl Into<Settings>) -> BrokerBuilder<R> {
         BrokerBuilder {
             settings: settings.into(),
@@ -86,7 +86,7 @@ impl<R: Runtime> Drop for Broker<R> {
     }
 }
 
-/// Sets up a [`Broker`].
+/// Sets up a `Broker`.
 #[derive(Debug)]
 #[must_use]
 pub struct BrokerBuilder<R: Runtime> {
@@ -103,7 +103,7 @@ impl<R: Runtime> BrokerBuilder<R> {
         Self { ask_timeout: Some(timeout), ..self }
     }
 
-    /// Makes [`Broker::run`] return once no session has been connected for this long.
+    /// Makes `Broker::run` return once no session has been connected for this long.
     pub fn exit_when_idle(self, after: Duration) -> Self {
         Self { idle_exit: Some(after), ..self }
     }

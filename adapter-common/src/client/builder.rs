@@ -26,7 +26,7 @@ impl<R: Runtime> Session<R> {
         Self::builder(Settings::from_env()).name(name).connect().await
     }
 
-    /// As [`Self::connect`], with more to choose. A `Place` will do for the settings.
+    /// As `connect`, with more to choose. A `Place` will do for the settings.
     pub fn builder(settings: impl Into<Settings>) -> SessionBuilder<R> {
         SessionBuilder {
             settings: settings.into(),
@@ -41,7 +41,7 @@ impl<R: Runtime> Session<R> {
     }
 }
 
-/// Sets up a [`Session`] on a broker.
+/// Sets up a `Session` on a broker.
 #[derive(Debug)]
 #[must_use]
 pub struct SessionBuilder<R: Runtime> {
