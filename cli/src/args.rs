@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 use unwedge_tokio::{Place, Settings};
 
@@ -56,7 +57,7 @@ pub enum Subcommand {
 #[command(next_help_heading = "Which broker")]
 pub struct PlaceFlags {
     /// The broker's folder [env: UNWEDGE_DIR]
-    #[arg(long, global = true, value_name = "FOLDER", conflicts_with = "socket")]
+    #[arg(long, global = true, value_name = "FOLDER")]
     dir: Option<PathBuf>,
     /// Connect to this socket, and never start a broker [env: UNWEDGE_SOCKET]
     #[arg(long, global = true, value_name = "PATH")]
@@ -83,7 +84,13 @@ impl PlaceFlags {
 impl Cli {
     /// Parses the process's arguments, or prints why not and gives the exit code.
     pub fn from_env() -> Result<Self, ExitCode> {
-        Self::try_parse().map_err(|error| {
+        // clap misses a conflict between a flag before the subcommand and one after it.
+        let parsed = Self::try_parse().and_then(|cli| match (&cli.place.dir, &cli.place.socket) {
+            (Some(_), Some(_)) => Err(Self::command()
+                .error(ErrorKind::ArgumentConflict, "--dir cannot be used with --socket")),
+            _ => Ok(cli),
+        });
+        parsed.map_err(|error| {
             let _ = error.print();
             // Under `run`, every low code belongs to the child.
             let lenient = Self::command().ignore_errors(true).try_get_matches();

@@ -41,7 +41,7 @@ pub struct Args {
 
 pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
     let mut log = BrokerLog::install();
-    let mut stop = Stop::listen().map_err(|error| Failure::new(exit::ERROR, error))?;
+    let mut stop = Stop::listen_as_server().map_err(|error| Failure::new(exit::ERROR, error))?;
     raise_descriptor_limit();
     // Once this is caught, a file over `ulimit -f` is a failed write and not the broker's end.
     let _ = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()));

@@ -56,6 +56,13 @@ pub fn remark(text: impl Display) {
     let _ = writeln!(io::stderr(), "unwedge: {text}");
 }
 
+/// Runs `write` on a thread, so that a reader that has stalled cannot make us deaf to signals.
+pub async fn aside<T: Send + 'static>(
+    write: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+) -> Result<T, Failure> {
+    tokio::task::spawn_blocking(write).await.map_err(|panic| Failure::new(ERROR, panic))?
+}
+
 /// Writes to stdout. If its reader has gone, as `head` does, the command ends quietly.
 pub fn print(bytes: impl AsRef<[u8]>) -> Result<(), Failure> {
     let mut stdout = io::stdout().lock();

@@ -32,7 +32,7 @@ pub struct Args {
 }
 
 pub async fn run(Args { name, flags }: Args, settings: &Settings) -> Result<ExitCode, Failure> {
-    let mut stop = Stop::listen().map_err(|error| Failure::new(exit::ERROR, error))?;
+    let mut stop = Stop::listen_as_server().map_err(|error| Failure::new(exit::ERROR, error))?;
     let settings = connect::pinned(settings)?;
     // It never asks, so it has no use for the variable or for a warning about it.
     let builder =
@@ -66,7 +66,7 @@ impl Server {
         while let Some(message) = self.session.recv().await {
             if self.session.is_closed() {
                 return tracing::warn!(
-                    "stopping with {} messages unhandled",
+                    "stopping with {} unread; those that were queued as mail stay queued",
                     1 + self.session.unread()
                 );
             }
@@ -118,6 +118,9 @@ impl Server {
             report = running.wait() => Some(answer(&report)),
             () = unwanted => {
                 running.cancel().await;
+                if !message.expects_reply() {
+                    tracing::warn!("stopped in the middle of a message from {}", message.from());
+                }
                 None
             }
         }

@@ -12,10 +12,26 @@ pub struct Stop(Vec<(SignalKind, Signal)>);
 
 impl Stop {
     pub fn listen() -> io::Result<Self> {
+        Self::listen_to(&[SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()])
+    }
+
+    /// As [`Self::listen`], but a server that was started under `nohup` outlives its terminal.
+    pub fn listen_as_server() -> io::Result<Self> {
+        // Only Linux tells this without `unsafe`. SIGHUP is the mask's lowest bit.
+        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+        let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+        match mask.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok()) {
+            Some(mask) if mask & 1 == 1 => {
+                Self::listen_to(&[SignalKind::interrupt(), SignalKind::terminate()])
+            }
+            _ => Self::listen(),
+        }
+    }
+
+    fn listen_to(kinds: &[SignalKind]) -> io::Result<Self> {
         // If we inherited an ignored SIGCHLD, the kernel would throw our children's statuses away.
         let _ = signal(SignalKind::child())?;
-        let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
-        kinds.into_iter().map(|kind| Ok((kind, signal(kind)?))).collect::<Result<_, _>>().map(Self)
+        kinds.iter().map(|&kind| Ok((kind, signal(kind)?))).collect::<Result<_, _>>().map(Self)
     }
 
     /// Waits for the next one, and gives the exit code that stands for it: 128 + its number.

@@ -113,7 +113,7 @@ impl<R: Runtime> Session<R> {
     }
 
     /// Completes once nobody waits for the answer to `ask`: it was cancelled, has expired or is
-    /// answered. Race it against the work, to stop early. Cancel-safe.
+    /// answered, or the broker was lost. Race it against the work, to stop early. Cancel-safe.
     pub async fn unwanted(&self, ask: &Message) {
         let (Some(due), mut alarm) = (ask.0.due, Alarm::<R>::new()) else { return };
         let ended = self.listen(|link, token, cx| {

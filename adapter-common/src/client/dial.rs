@@ -1,11 +1,10 @@
-//! Reaching a broker: connecting, registering, and starting one if need be.
+//! Reaching a broker: connecting and registering, for as long as that is worth trying.
 
 use std::ffi::OsString;
 use std::future::poll_fn;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,9 +12,10 @@ use unwedge_core::wire::client::{FromBroker, Register};
 use unwedge_core::wire::{Decoder, Json, Outbox};
 use unwedge_core::{Inert, show_duration};
 
-use crate::place::{Place, PlaceError, private_file};
+use super::start::{Log, start_broker};
+use crate::place::{Place, PlaceError};
 use crate::runtime::{Io, Runtime};
-use crate::{clock, socket, sys};
+use crate::{clock, socket};
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
 
@@ -99,7 +99,7 @@ impl Dialer {
                 .await;
         dialled.unwrap_or_else(|| {
             Err(match awaited_log {
-                Some(log) => ConnectError::NotStarted { reason: last_words(&log) },
+                Some(log) => log.failure(&log.news().unwrap_or("it gave no reason".into())),
                 None => ConnectError::Unresponsive { socket: self.place.socket().into() },
             })
         })
@@ -109,7 +109,7 @@ impl Dialer {
     async fn persist<R: Runtime>(
         &self,
         may_start: bool,
-        awaited_log: &mut Option<PathBuf>,
+        awaited_log: &mut Option<Log>,
     ) -> Result<Connection<R>, ConnectError> {
         let no_broker =
             |error| ConnectError::NoBroker { socket: self.place.socket().into(), error };
@@ -131,10 +131,13 @@ impl Dialer {
                 (Err(error), Some((folder, command)))
                     if error.kind() != io::ErrorKind::PermissionDenied =>
                 {
+                    if let Some(failure) = awaited_log.as_ref().and_then(Log::fatal) {
+                        return Err(failure);
+                    }
                     // Again after a while, as ours may have lost to one that was about to exit.
                     if clock::now::<R>() >= next_start {
                         self.place.prepare()?;
-                        let log = awaited_log.insert(folder.join("broker.log"));
+                        let log = awaited_log.get_or_insert_with(|| Log::in_folder(folder));
                         start_broker(command, folder, log).map_err(|error| {
                             ConnectError::NotStarted {
                                 reason: format!("{}: {error}", command.0.display()),
@@ -192,26 +195,4 @@ async fn write_all(io: &impl Io, outbox: &mut Outbox) -> io::Result<()> {
         outbox.advance(count);
     }
     Ok(())
-}
-
-fn start_broker(
-    (program, args): &(OsString, Vec<OsString>),
-    folder: &Path,
-    log: &Path,
-) -> io::Result<()> {
-    // It leaves our folder, so that it keeps no file system busy.
-    let relative = program.as_encoded_bytes().contains(&b'/');
-    let mut command =
-        Command::new(if relative { std::path::absolute(program)?.into() } else { program.clone() });
-    command.args(args).current_dir("/").env("UNWEDGE_DIR", folder).env_remove("UNWEDGE_SOCKET");
-    let log = private_file().append(true).open(log).map_or(Stdio::null(), Stdio::from);
-    sys::daemonize(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log));
-    // Only the go-between is waited for, and a host that ignores SIGCHLD has no need to.
-    command.spawn().map(|mut go_between| _ = go_between.wait())
-}
-
-fn last_words(log: &Path) -> String {
-    let text = std::fs::read(log).unwrap_or_default();
-    let text = String::from_utf8_lossy(&text);
-    format!("{} (from {})", text.lines().next_back().unwrap_or("it gave no reason"), log.display())
 }

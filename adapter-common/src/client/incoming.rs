@@ -42,7 +42,7 @@ impl Owed {
     }
 
     fn insert(&mut self, now: Instant, debt: Debt, due: Instant) {
-        // A stock broker never says that an ask has ended, and neither does a lost one.
+        // A stock broker never says that an ask has ended.
         if self.debts.len() >= self.prune_at {
             self.debts.retain(|_, due| *due > now);
             self.prune_at = 64 + 2 * self.debts.len();

@@ -4,6 +4,7 @@ mod builder;
 mod dial;
 mod driver;
 mod incoming;
+mod start;
 mod state;
 
 use std::sync::{Mutex, PoisonError};

@@ -9,7 +9,7 @@ use unwedge_core::wire::{Json, MAX_FRAME, Outbox, TooLong};
 use unwedge_core::{Graph, Instant, Peer};
 
 use super::incoming::{Debt, Owed, SeenMail};
-use crate::ask::desk::{Desk, Wakes};
+use crate::ask::desk::{Desk, Topic, Wakes};
 use crate::ask::error::AskError;
 use crate::ask::link::{Declared, Post, Recipient, Request, Token};
 use crate::ask::message::Origin;
@@ -113,6 +113,9 @@ impl<R: Runtime> State<R> {
     /// Ends every request but the admitted waits, which are declared again on the next connection.
     pub(super) fn disconnected(&mut self, wakes: &mut Wakes, waits_too: bool) {
         self.line = None;
+        // Their askers have lost the broker too, or have been told that we left.
+        self.owed = Owed::default();
+        self.desk.notify(Topic::Endings, wakes);
         let doomed = self
             .desk
             .requests()

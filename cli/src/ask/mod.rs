@@ -6,15 +6,18 @@ mod result;
 
 use std::io::{self, IsTerminal, Read};
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use unwedge_tokio::{DEFAULT_ASK_TIMEOUT, Session, Settings};
+use unwedge_tokio::{AskError, DEFAULT_ASK_TIMEOUT, Session, Settings};
 
 use self::parents::{ParentFlags, Parents};
 use self::result::{Done, Problem};
 use crate::exit::{self, Failure};
 use crate::signals::Stop;
 use crate::{args, connect};
+
+/// What connecting and leaving may each add to the timeout.
+const SLACK: Duration = Duration::from_millis(250);
 
 const ASK_HELP: &str = "\
 Exit codes:
@@ -82,45 +85,53 @@ impl MessageArgs {
         settings: &Settings,
         timeout: Option<Duration>,
     ) -> Result<ExitCode, Failure> {
+        // Before signals are caught, since reading may block.
+        let text = self.text();
+        let mut stop = Stop::listen().map_err(|error| Failure::new(exit::ERROR, error))?;
         let mut session = None;
-        let result = self.attempt(settings, timeout, &mut session).await;
+        let result = tokio::select! {
+            result = self.exchange(text, settings, timeout, &mut session) => result,
+            code = stop.next() => Err(Problem::cancelled(code)),
+        };
         if let Some(session) = session {
             // Our edges should be gone when the caller goes on, but a frozen broker must not hold us.
-            let _ = tokio::time::timeout(Duration::from_millis(250), session.close()).await;
+            let _ = tokio::time::timeout(SLACK, session.close()).await;
         }
-        result::report(result, &self.to, self.json)
+        tokio::select! {
+            ended = exit::aside(move || result::report(result, &self.to, self.json)) => ended,
+            code = stop.next() => Ok(code.into()),
+        }
     }
 
-    async fn attempt(
+    async fn exchange(
         &self,
+        text: io::Result<String>,
         settings: &Settings,
         timeout: Option<Duration>,
         session: &mut Option<Session>,
     ) -> Result<Done, Problem> {
-        let text = self.text().map_err(Problem::other)?;
-        let mut stop = Stop::listen().map_err(Problem::other)?;
-        let exchange = async {
-            let arrive = async {
-                let builder =
-                    connect::session(settings).one_shot().ask_timeout(timeout.unwrap_or_default());
-                let builder = self.label.iter().fold(builder, |builder, label| builder.name(label));
-                let session: &Session = session.insert(builder.connect().await?);
-                let implied = timeout.is_some().then(|| (self.label.as_deref(), settings.parent()));
-                Ok::<_, Problem>((session, Parents::declare(session, &self.parent, implied).await?))
-            };
-            let Some(timeout) = timeout else {
-                let (session, _parents) = arrive.await?;
-                return Ok(Done::Sent(session.send(&self.to, text).await?));
-            };
-            let arrived = tokio::time::timeout(timeout, arrive).await;
-            let (session, parents) = arrived.map_err(|_| Problem::broker_silent(timeout))??;
-            let reply =
-                progress::while_waiting(&self.to, timeout, session.ask(&self.to, text)).await;
-            reply.map(Done::Replied).map_err(|error| parents.explain(error))
+        let (text, started) = (text.map_err(Problem::other)?, Instant::now());
+        let arrive = async {
+            // The variable has been read already, or does not apply, and is not to warn again.
+            let builder = connect::session(settings).one_shot().ask_timeout(Duration::ZERO);
+            let builder = self.label.iter().fold(builder, |builder, label| builder.name(label));
+            let session: &Session = session.insert(builder.connect().await?);
+            let implied = timeout.is_some().then(|| (self.label.as_deref(), settings.parent()));
+            Ok::<_, Problem>((session, Parents::declare(session, &self.parent, implied).await?))
         };
-        tokio::select! {
-            result = exchange => result,
-            code = stop.next() => Err(Problem::cancelled(code)),
+        let Some(timeout) = timeout else {
+            let (session, _parents) = arrive.await?;
+            return Ok(Done::Sent(session.send(&self.to, text).await?));
+        };
+        let arrived = tokio::time::timeout(timeout, arrive).await;
+        let (session, parents) = arrived.map_err(|_| Problem::broker_silent(timeout))??;
+        let left = timeout.saturating_sub(started.elapsed().saturating_sub(SLACK));
+        match progress::while_waiting(&self.to, left, session.ask(&self.to, text).timeout(left))
+            .await
+        {
+            Ok(reply) => Ok(Done::Replied(reply)),
+            Err(AskError::TimedOut { .. }) => Err(Problem::no_reply(timeout)),
+            Err(error) => Err(parents.explain(error)),
         }
     }
 

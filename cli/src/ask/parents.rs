@@ -29,14 +29,17 @@ impl Parents {
         session: &Session,
         flags: &ParentFlags,
         implied: Option<(Option<&str>, Option<String>)>,
-    ) -> Result<Self, AskError> {
+    ) -> Result<Self, Problem> {
         let mut parents = Self::default();
         if let Some(parent) = &flags.parent {
             match session.awaited_by(parent).await {
                 Err(AskError::Unsupported) => {
                     tracing::warn!("this broker keeps no declared waits, so --parent is ignored")
                 }
-                declared => parents.named = Some(declared?),
+                Err(error) => {
+                    return Err(Problem::from(error).with_note("That session is the --parent."));
+                }
+                Ok(wait) => parents.named = Some(wait),
             }
         }
         let Some((label, inherited)) = implied.filter(|_| !flags.no_parent) else {

@@ -42,6 +42,11 @@ impl Problem {
         Self::coded("cancelled", code, "cancelled by a signal")
     }
 
+    pub fn no_reply(after: Duration) -> Self {
+        let error = format_args!("timed out: no reply within {}", show_duration(after));
+        Self::coded("timed_out", exit::TIMED_OUT, error)
+    }
+
     pub fn broker_silent(after: Duration) -> Self {
         let error =
             format_args!("timed out: the broker did not answer within {}", show_duration(after));
@@ -80,7 +85,6 @@ impl From<AskError> for Problem {
             AskError::Failed { peer, reason, .. } => {
                 ("failed", vec![("from", json::peer(peer)), ("text", json!(reason))])
             }
-            AskError::TimedOut { .. } => ("timed_out", vec![]),
             AskError::BrokerLost | AskError::Closed => ("broker_lost", vec![]),
             _ => ("error", vec![]),
         };

@@ -74,7 +74,10 @@ impl Args {
                 (graph, Some(screen)) => screen.show(&self.render(&graph?))?,
                 (Ok(graph), None)
                     if shown.as_ref().is_some_and(|shown| same_shape(shown, &graph)) => {}
-                (graph, None) => exit::print(self.render(shown.insert(graph?)))?,
+                (graph, None) => {
+                    let text = self.render(shown.insert(graph?));
+                    exit::aside(|| exit::print(text)).await?;
+                }
             }
             tokio::time::sleep(Duration::from_millis(250)).await;
         }

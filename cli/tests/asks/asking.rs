@@ -1,3 +1,6 @@
+use std::io::Read;
+use std::process::Stdio;
+
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -39,7 +42,9 @@ fn a_parent_is_named_or_implied_and_can_be_turned_off() {
         assert_eq!(ask(&[], &[(variable, "one-that-is-gone")]).out, "yes\n");
     }
     assert_eq!(ask(&["--as", &id[..1]], &[]).out, "yes\n");
-    ask(&["--parent", "nobody"], &[]).fails(4, "nobody");
+    ask(&["--parent", "nobody"], &[]).fails(4, "--parent");
+    sandbox.run(&["ask", &id[..3], "a name, by its length"]).fails(4, "no session");
+    assert_eq!(sandbox.run(&["ask", &id[..4], "the start of an id"]).out, "yes\n");
 }
 
 #[test]
@@ -82,11 +87,22 @@ fn each_ending_has_its_exit_code_and_its_json() {
 }
 
 #[test]
+fn a_signal_ends_an_ask_whose_reader_has_stalled() {
+    let (sandbox, _broker) = Sandbox::served();
+    let _big = sandbox.serve("big", "seq 100000");
+    let mut asker = Process::spawn(sandbox.unwedge(&["ask", "big", "go"]).stdout(Stdio::piped()));
+    asker.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    asker.signal(Signal::TERM);
+    assert_eq!(asker.finish().code(), Some(143));
+}
+
+#[test]
 fn bad_input_is_named() {
     let (sandbox, _broker) = Sandbox::served();
     sandbox.run(&["ask", "--timeout", "soon", "a", "b"]).fails(2, "--timeout");
     sandbox.run(&["ask", "--timeout", "-1", "a", "b"]).fails(2, "try 500ms");
     sandbox.run(&["serve", "--as", " ", "--", "cat"]).fails(2, "--as");
+    sandbox.run(&["--socket", "x", "list", "--dir", "y"]).fails(2, "--dir");
     sandbox.run(&["graph", "--json", "--dot"]).fails(2, "--dot");
     sandbox.run(&["list", "--socket", "nowhere.sock"]).fails(5, "nowhere.sock");
     sandbox.run(&["list", "--dir", &"x".repeat(200)]).fails(1, "too long");

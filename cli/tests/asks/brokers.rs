@@ -41,7 +41,7 @@ fn a_started_broker_is_detached_exits_when_idle_and_remembers_who_left() {
 fn a_killed_broker_fails_asks_plainly_and_loses_neither_servers_nor_mail() {
     let (sandbox, mut broker) = Sandbox::served();
     drop(sandbox.serve("away", "cat"));
-    let _slow = sandbox.serve("slow", "sleep 60");
+    let _slow = sandbox.serve("slow", "[[ $(cat) == quick ]] || sleep 60");
     let before = eventually("one has left", || {
         Some(sandbox.graph()["sessions"].clone()).filter(|all| all[1].is_null())
     });
@@ -53,6 +53,11 @@ fn a_killed_broker_fails_asks_plainly_and_loses_neither_servers_nor_mail() {
     asker.finish().fails(5, "the broker was lost");
     eventually("the server starts a broker", || sandbox.broker_pid());
     eventually("it is back under its id", || (sandbox.graph()["sessions"] == before).then_some(()));
+    assert_eq!(
+        sandbox.run(&["ask", "--timeout", "30s", "slow", "quick"]).code,
+        0,
+        "the dead ask is in the way"
+    );
     let _back = sandbox.serve("away", "cat >>mail");
     assert_eq!(sandbox.await_lines("mail", 1), "kept\n");
 }
@@ -70,6 +75,13 @@ fn a_frozen_broker_cannot_hold_an_asker_past_its_deadline() {
     waiting.finish().fails(124, "no reply within 6s");
     broker.signal(Signal::CONT);
     sandbox.await_edges(0);
+}
+
+#[test]
+fn a_broker_that_cannot_start_says_why() {
+    let sandbox = Sandbox::new();
+    std::fs::create_dir_all(sandbox.dir().join("broker.lock")).unwrap();
+    sandbox.run(&["ask", "--timeout", "9s", "a", "b"]).fails(1, "broker.lock: Is a directory");
 }
 
 #[test]

@@ -40,10 +40,26 @@ fn a_signal_stops_the_handler_and_wakes_the_asker() {
     let mut server = sandbox.serve("worker", STOPPABLE);
     let asker = sandbox.start(&["ask", "worker", "go"]);
     sandbox.await_lines("log", 1);
-    server.0.signal(Signal::HUP);
+    server.0.signal(Signal::TERM);
     assert_eq!(server.finish().code, 0);
     assert_eq!(sandbox.await_lines("log", 2), "started\nstopped\n");
     asker.finish().fails(5, "worker left");
+}
+
+#[test]
+fn a_server_under_nohup_outlives_a_hangup_and_tells_what_a_stop_cuts_short() {
+    let (sandbox, _broker) = Sandbox::served();
+    let mut server = start(
+        sandbox
+            .command("nohup")
+            .args([UNWEDGE, "serve", "--as", "w", "--", "bash", "-c", STOPPABLE]),
+    );
+    eventually("it serves", || server.printed("err").contains("serving").then_some(()));
+    server.0.signal(Signal::HUP);
+    sandbox.run(&["send", "--as", "me", "w", "go"]);
+    sandbox.await_lines("log", 1);
+    server.0.signal(Signal::TERM);
+    server.finish().fails(0, "stopped in the middle of a message from me");
 }
 
 #[test]

@@ -4,6 +4,8 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::ops::Bound;
 
+use uuid::Uuid;
+
 use super::failure::Failure;
 use super::roster::{Identity, clip, fold};
 use super::{Router, limits};
@@ -32,7 +34,14 @@ impl Router {
             let from_here = scope.ids.range::<str, _>((Bound::Included(to), Bound::Unbounded));
             let prefixed = from_here.take_while(|(id, _)| !to.is_empty() && id.starts_with(to));
             let mut by_name = named.iter().copied().filter(fits);
-            let mut by_prefix = prefixed.map(|(_, &id)| id).filter(fits);
+            // A name such as `a` starts one random id in sixteen, which our clients never mean.
+            let by_chance = |id: &str| {
+                to.len() < 4
+                    && self.roster[sender].identity().unwedge
+                    && Uuid::try_parse(id).is_ok()
+            };
+            let mut by_prefix =
+                prefixed.filter(|(id, _)| !by_chance(id)).map(|(_, &id)| id).filter(fits);
             let candidates: [&mut dyn Iterator<Item = SessionId>; 2] =
                 [&mut by_name, &mut by_prefix];
             for matches in candidates {

@@ -96,6 +96,7 @@ impl Router {
         let (order, namespaces) =
             former.map_or_else(|| (self.tick(), Vec::new()), |stay| (stay.order, stay.namespaces));
         let member = self.enrol(&identity, self.now.unix_ms);
+        let namesakes = self.roster.namesakes(member).collect();
         self.roster.amend(member, |known| *known = identity);
         self.cancel_grace(member);
         let joined = Json::frame("session_joined").raw("session", profile.json()).finish();
@@ -111,6 +112,8 @@ impl Router {
             Json::frame("registered").string("sessionId", &self.roster[member].identity().id);
         self.say(conn, &registered.array("features", features).finish());
         self.announce(member, &joined, Urgency::Essential);
+        // Under another name than before, it may have left a former namesake as the only heir.
+        self.forward_mail(namesakes);
         self.collect_mail(member);
         self.set_extensions(member, &extensions);
     }

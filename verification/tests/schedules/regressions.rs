@@ -33,6 +33,19 @@ fn a_session_outlasts_the_leaving_of_its_namesake() {
 }
 
 #[test]
+fn mail_goes_to_an_heir_once_its_rival_is_replaced_under_another_name() {
+    let mut world = World::new(Config::default());
+    let [sender, owner] = [("sender", "sender"), ("owner", "twin")]
+        .map(|(id, name)| join(&mut world, id, name, false));
+    let _twins = ["heir", "rival"].map(|id| join(&mut world, id, "twin", false));
+    world.hang_up(owner, false);
+    world.say(sender, &send("owner", "mail", ""));
+    assert!(arrivals(&mut world).is_empty());
+    join(&mut world, "rival", "renamed", false);
+    assert_eq!(arrivals(&mut world), ["mail"]);
+}
+
+#[test]
 fn a_resend_that_reached_the_disk_before_a_crash_arrives_once() {
     let mut world = World::new(Config::default());
     let target = join(&mut world, "target", "target", false);
