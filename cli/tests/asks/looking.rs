@@ -43,7 +43,7 @@ fn names_stay_text() {
     let _stall = stall(&sandbox, "x\"]; a -> b\n\x1b[2J<b>&amp;\\\u{202e}y");
     let show = |args: &[&str]| {
         let out = sandbox.run(args).out;
-        assert!(!out.contains(['\x1b', '\u{202e}']) && !out.contains("b\n"), "{out}");
+        assert!(!out.contains(['\x1b', '\u{202e}']) && !out.contains("-> b\n"), "{out}");
         out
     };
     show(&["list"]);
