@@ -34,7 +34,7 @@ pub fn framed(body: impl AsRef<[u8]>) -> Vec<u8> {
 /// A `register` frame with this id and name, changed by `patch`.
 pub fn register(id: &str, patch: Value) -> Value {
     let session = json!({
-        "name": id, "cwd": "/work", "model": "m", "pid": 1, "startedAt": 1, "lastActivity": 1,
+        "name": id, "cwd": "/project", "model": "m", "pid": 1, "startedAt": 1, "lastActivity": 1,
     });
     merged(json!({"type": "register", "sessionId": id, "session": session}), patch)
 }

@@ -193,7 +193,7 @@ fn a_folder_of_version_1_opens_whole() {
     let mut rig = on_version_1(&[]);
     let mut heir = rig.join_with("heir", json!({"scopeId": "team", "session": {"name": "worker"}}));
     check!(heir.gets("m1"), {
-        "from": {"id": "a", "name": "planner", "cwd": "/work"},
+        "from": {"id": "a", "name": "planner", "cwd": "/project"},
         "message": {"content": {"text": "héllo"}, "novel": [1], "brokerReceivedAt": 7_258_118_400_000_u64},
     });
     check!(heir.gets("m2"), {"message": {"lateReplyTo": "q", "replyTo": null}});
