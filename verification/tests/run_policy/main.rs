@@ -15,12 +15,6 @@ fn search_the_supervisor() {
 }
 
 #[test]
-#[ignore = "takes minutes"]
-fn deep_search_the_supervisor() {
-    println!("{:?}", explore(6, 4));
-}
-
-#[test]
 fn the_defaults_are_a_minute_two_seconds_half_a_second_and_a_mebibyte() {
     let mut run = Supervisor::new(Instant::ZERO, Limits::default());
     let steps = [(60_000, Action::Terminate), (62_000, Action::Kill), (62_500, Action::Finish)];
