@@ -19,7 +19,7 @@ pub struct Args {
 pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
     let settings = connect::pinned(settings)?;
     let place = settings.place().map_err(|error| Failure::new(exit::ERROR, error))?;
-    let why = format_args!("That place was chosen because {}.", place.reason());
+    let why = format!("That place was chosen because {}.", place.reason());
     let session = connect::observer(&settings).await.map_err(|failure| failure.with_note(why))?;
     let status = match session.broker_status().await {
         Err(AskError::Unsupported) => None,

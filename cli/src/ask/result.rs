@@ -43,13 +43,12 @@ impl Problem {
     }
 
     pub fn no_reply(after: Duration) -> Self {
-        let error = format_args!("timed out: no reply within {}", show_duration(after));
+        let error = format!("timed out: no reply within {}", show_duration(after));
         Self::coded("timed_out", exit::TIMED_OUT, error)
     }
 
     pub fn broker_silent(after: Duration) -> Self {
-        let error =
-            format_args!("timed out: the broker did not answer within {}", show_duration(after));
+        let error = format!("timed out: the broker did not answer within {}", show_duration(after));
         Self::coded("timed_out", exit::TIMED_OUT, error)
     }
 

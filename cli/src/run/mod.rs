@@ -86,7 +86,7 @@ impl Args {
         let mut command = self.flags.command(settings);
         if let Some(path) = &self.stdin {
             command = command.stdin_from(stdin::open(path).map_err(|error| {
-                let cause = format_args!("cannot read --stdin {path:?}: {error}");
+                let cause = format!("cannot read --stdin {path:?}: {error}");
                 self.not_started(exit::RUN_FAILED, cause)
             })?);
         }
