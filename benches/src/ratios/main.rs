@@ -15,8 +15,7 @@ usage: cargo run -p unwedge-benches -- [OPTION]
   (none)          run every benchmark, then print the ratios
   BENCH [FILTER]  run one bench target, or those of its benchmarks that match
   --show          print the ratios of the last results
-  --plot          print the last cost against pending asks, as SVG
-  --quick         run each benchmark once in the dev profile, to check that it works";
+  --plot          print the last cost against pending asks, as SVG";
 
 fn main() -> ExitCode {
     let args: Vec<String> = env::args().skip(1).collect();
@@ -24,7 +23,6 @@ fn main() -> ExitCode {
         [] => measure("*", ""),
         ["--show"] => show(),
         ["--plot"] => plot(),
-        ["--quick"] => check(),
         [bench] if !bench.starts_with('-') => measure(bench, ""),
         [bench, filter] => measure(bench, filter),
         _ => Err(USAGE.into()),
@@ -43,13 +41,6 @@ fn measure(bench: &str, filter: &str) -> Result<(), String> {
     cargo(&["build", "--release", "-p", "unwedge"], &results()?)?;
     cargo(&["bench", "-p", "unwedge-benches", "--bench", bench, "--", filter], &results()?)?;
     show()
-}
-
-/// With `--workspace`, this reuses what `cargo test --workspace` has built.
-fn check() -> Result<(), String> {
-    let scratch = results()?.with_extension("quick");
-    cargo(&["test", "--workspace", "--no-run"], &scratch)?;
-    cargo(&["test", "--workspace", "--bench", "*"], &scratch)
 }
 
 fn cargo(args: &[&str], results: &Path) -> Result<(), String> {
