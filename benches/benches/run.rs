@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::io::Read;
 use std::process::{self, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use criterion::measurement::WallTime;
 use criterion::{BenchmarkGroup, Criterion, SamplingMode};
@@ -38,6 +38,29 @@ fn bench(group: &mut Group<'_>, name: &str, mut succeeds: impl FnMut() -> bool) 
     group.bench_function(name, |timer| timer.iter(|| assert!(succeeds(), "{name} failed")));
 }
 
+/// On smol unless `tokio` is given. A sample stays inside one `block_on`, as a harness does: leaving
+/// smol's hands its reactor to another thread.
+fn bench_async(
+    group: &mut Group<'_>,
+    name: &str,
+    tokio: Option<&Runtime>,
+    succeeds: impl AsyncFn() -> bool,
+) {
+    let sample = async |count| {
+        let started = Instant::now();
+        for _ in 0..count {
+            assert!(succeeds().await, "{name} failed");
+        }
+        started.elapsed()
+    };
+    group.bench_function(name, |timer| {
+        timer.iter_custom(|count| match tokio {
+            Some(tokio) => tokio.block_on(sample(count)),
+            None => smol::block_on(sample(count)),
+        });
+    });
+}
+
 /// Every child gets the variables that unwedge allows and no others: cargo's `LD_LIBRARY_PATH`
 /// alone would slow the peers' children.
 fn allowed() -> impl Iterator<Item = (&'static str, std::ffi::OsString)> {
@@ -58,27 +81,22 @@ fn succeeds(command: &mut process::Command) -> bool {
 
 fn spawn(group: &mut Group<'_>, tokio: &Runtime, program: &str) {
     bench(group, "std", || succeeds(&mut plain(program)));
-    bench(group, "unwedge-tokio", || {
-        tokio.block_on(unwedge_tokio::Command::new(program).run()).unwrap().success()
+    bench_async(group, "unwedge-tokio", Some(tokio), async || {
+        unwedge_tokio::Command::new(program).run().await.unwrap().success()
     });
-    bench(group, "unwedge-smol", || {
-        smol::block_on(unwedge_smol::Command::new(program).run()).unwrap().success()
+    bench_async(group, "unwedge-smol", None, async || {
+        unwedge_smol::Command::new(program).run().await.unwrap().success()
     });
-    bench(group, "tokio", || {
+    bench_async(group, "tokio", Some(tokio), async || {
         let mut command = tokio::process::Command::from(plain(program));
-        tokio
-            .block_on(async { command.stdin(Stdio::null()).output().await })
-            .unwrap()
-            .status
-            .success()
+        command.stdin(Stdio::null()).output().await.unwrap().status.success()
     });
-    bench(group, "async-process", || {
-        let mut command = smol::process::Command::from(plain(program));
-        smol::block_on(command.output()).unwrap().status.success()
+    bench_async(group, "async-process", None, async || {
+        smol::process::Command::from(plain(program)).output().await.unwrap().status.success()
     });
-    bench(group, "processkit", || {
+    bench_async(group, "processkit", Some(tokio), async || {
         let command = processkit::Command::new(program).env_clear().envs(allowed());
-        tokio.block_on(command.output_bytes()).unwrap().is_success()
+        command.output_bytes().await.unwrap().is_success()
     });
 }
 
