@@ -61,7 +61,12 @@ impl<R: Runtime> InFlight<R> {
         if let Poll::Ready(outcome) = self.poll(sent, cx.waker()) {
             return Poll::Ready(Some(outcome));
         }
-        let (now, due) = (if fresh { sent } else { clock::now::<R>() }, sent + limit);
+        if fresh {
+            // An answer that comes within one turn then costs no timer, which can wake a thread.
+            R::yield_now(cx);
+            return Poll::Pending;
+        }
+        let (now, due) = (clock::now::<R>(), sent + limit);
         if now < due {
             self.alarm.wake_by(cx, now, due);
             return Poll::Pending;
