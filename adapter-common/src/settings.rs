@@ -11,6 +11,8 @@ use unwedge_core::{parse_duration, parse_millis, parse_size};
 use crate::place::{Place, PlaceError};
 use crate::socket;
 
+const SCOPE: [&str; 2] = ["UNWEDGE_SCOPE", "PI_INTERCOM_SCOPE_ID"];
+
 /// The settings that the `unwedge` command takes from its environment, for programs that want to
 /// honour the same variables.
 ///
@@ -93,7 +95,7 @@ impl Settings {
     pub fn scope(&self) -> Option<String> {
         match &self.scope {
             Some(scope) => Some(scope.trim().to_owned()).filter(|scope| !scope.is_empty()),
-            None => self.text(["UNWEDGE_SCOPE", "PI_INTERCOM_SCOPE_ID"]),
+            None => self.text(SCOPE),
         }
     }
 
@@ -133,18 +135,26 @@ impl Settings {
     }
 
     /// The variables that lead a child to the same broker, scope and parent. Only what was chosen
-    /// is passed on, under our own names.
-    pub(crate) fn child_vars(&self) -> Vec<(&'static str, OsString)> {
+    /// is passed on, under our own names. `None` withholds one that would undo a choice if the
+    /// child inherited it.
+    pub(crate) fn child_vars(&self) -> Vec<(&'static str, Option<OsString>)> {
         let place = self
             .named_place()
             .or_else(|| self.vars.get("PI_CODING_AGENT_DIR").and_then(|_| self.place().ok()));
-        let place = place.map(|place| match place.folder() {
-            Some(folder) => ("UNWEDGE_DIR", folder.into()),
-            None => ("UNWEDGE_SOCKET", place.socket().into()),
-        });
-        let scope = self.scope().map(|scope| ("UNWEDGE_SCOPE", scope.into()));
-        let parent = self.parent().map(|parent| ("UNWEDGE_SESSION", parent.into()));
-        [place, scope, parent].into_iter().flatten().collect()
+        let mut vars = match place.as_ref().map(|place| (place.folder(), place.socket())) {
+            Some((Some(folder), _)) => {
+                vec![("UNWEDGE_DIR", Some(folder.into())), ("UNWEDGE_SOCKET", None)]
+            }
+            Some((None, socket)) => vec![("UNWEDGE_SOCKET", Some(socket.into()))],
+            None => Vec::new(),
+        };
+        match self.scope() {
+            Some(scope) => vars.push(("UNWEDGE_SCOPE", Some(scope.into()))),
+            None if self.scope.is_some() => vars.extend(SCOPE.map(|name| (name, None))),
+            None => {}
+        }
+        vars.extend(self.parent().map(|parent| ("UNWEDGE_SESSION", Some(parent.into()))));
+        vars
     }
 
     fn named_place(&self) -> Option<Place> {

@@ -136,11 +136,10 @@ impl<R: Runtime> Command<R> {
     /// same broker, scope and parent session. Later calls override it.
     pub fn settings(mut self, settings: &Settings) -> Self {
         for (name, value) in settings.child_vars() {
-            if name == "UNWEDGE_DIR" {
-                // An inherited socket would beat the folder.
-                self = self.env_remove("UNWEDGE_SOCKET");
-            }
-            self = self.env(name, value);
+            self = match value {
+                Some(value) => self.env(name, value),
+                None => self.env_remove(name),
+            };
         }
         let timeout = settings.run_timeout().unwrap_or(self.get_timeout());
         let cap = settings.max_output().unwrap_or(self.max_output);

@@ -84,6 +84,10 @@ fn a_chosen_broker_scope_and_parent_pass_on_under_our_names() {
 
     let mut command = site.run("--dir broker --inherit-env -- env");
     assert_eq!(child_env(command.env("UNWEDGE_SOCKET", site.path("other"))), [dir]);
+
+    let mut command = site.run("--scope= --inherit-env -- env");
+    command.env("UNWEDGE_SCOPE", "team").env("PI_INTERCOM_SCOPE_ID", "team");
+    assert_eq!(child_env(&mut command), [""; 0], "no scope was chosen, so none is inherited");
 }
 
 #[test]
