@@ -22,6 +22,7 @@ mod info;
 mod ledger;
 mod peer;
 pub mod run;
+mod suggest;
 mod time;
 mod units;
 #[cfg(feature = "serde")]
@@ -36,7 +37,7 @@ pub use time::Instant;
 pub use units::{ParseError, parse_duration, parse_size, show_duration};
 
 #[doc(hidden)]
-pub use peer::closest_name;
+pub use suggest::closest_name;
 #[doc(hidden)]
 pub use units::parse_millis;
 

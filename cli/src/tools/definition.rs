@@ -1,14 +1,12 @@
 //! One tool, checked field by field.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::fs::{Access, access};
 use serde_json::Value;
-use unwedge_tokio::{Command, parse_size};
+use unwedge_tokio::parse_size;
 
-use super::{Flaw, Object, Schema, clip, flaw, resolve};
+use super::{Flaw, Handler, Object, Schema, clip, flaw, resolve};
 use crate::args;
 use crate::mcp::Builtin;
 
@@ -41,12 +39,6 @@ pub struct Definition {
     pub env: Vec<String>,
     /// The fields that mean nothing here: a table's other columns, or slips.
     pub ignored: Vec<String>,
-}
-
-#[derive(Debug)]
-pub enum Handler {
-    Shell(String),
-    Script(PathBuf),
 }
 
 impl Definition {
@@ -84,80 +76,25 @@ impl Definition {
     }
 }
 
-impl Handler {
-    /// Linux refuses an argument or a variable of this many bytes, with its closing NUL.
-    pub const MAX_WORD: usize = 128 << 10;
-
-    fn parse(fields: Fields<'_>, folder: &Path) -> Result<Self, Flaw> {
-        let kind = fields.text("handler_type")?.unwrap_or("shell");
-        match &*kind.trim().to_ascii_lowercase() {
-            "script" => {
-                Ok(Self::Script(resolve(folder, fields.required("handler_path")?.as_ref())))
-            }
-            "shell" => match fields.required("handler_code") {
-                Ok(code) if code.contains('\0') => Err(flaw!("handler_code holds a NUL")),
-                Ok(code) if code.len() >= Self::MAX_WORD => {
-                    Err(flaw!("handler_code must be under 128 KiB; move it into a script"))
-                }
-                Err(flaw) if fields.get("handler_path").is_some() => {
-                    Err(flaw!(r#"{flaw}; to run handler_path, set handler_type to "script""#))
-                }
-                code => Ok(Self::Shell(code?.into())),
-            },
-            _ => {
-                Err(flaw!(r#"handler_type must be "shell" or "script", not {:?}"#, clip(kind, 40)))
-            }
-        }
-    }
-
-    /// The command that runs it, going by the script as it is now.
-    pub fn command(&self) -> Result<Command, Flaw> {
-        let path = match self {
-            Self::Shell(code) => return Ok(Command::shell(code)),
-            Self::Script(path) => path,
-        };
-        let unusable = |why: &dyn std::fmt::Display| flaw!("the script {} {why}", path.display());
-        match fs::metadata(path) {
-            Ok(found) if found.is_file() => {}
-            Ok(_) => return Err(unusable(&"is not a file")),
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
-                return Err(unusable(&"is missing"));
-            }
-            Err(error) => return Err(unusable(&format_args!("cannot be read: {error}"))),
-        }
-        if access(path, Access::EXEC_OK).is_ok() {
-            return Ok(Command::new(path));
-        }
-        let interpreter = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-            // The empty file name stops bun from loading a `.env`.
-            Some("ts" | "js") => Command::new("bun").args(["--env-file=", "run"]),
-            Some("py") => Command::new("python3"),
-            Some("sh") => Command::new("bash"),
-            _ => return Err(unusable(&"must be executable, or end in .ts, .js, .py or .sh")),
-        };
-        Ok(interpreter.arg(path))
-    }
-}
-
 #[derive(Clone, Copy)]
-struct Fields<'a>(&'a Object);
+pub(super) struct Fields<'a>(&'a Object);
 
 impl<'a> Fields<'a> {
     /// A table's unused columns are null or blank.
-    fn get(self, field: &str) -> Option<&'a Value> {
+    pub(super) fn get(self, field: &str) -> Option<&'a Value> {
         let respelled = || Some(self.0.iter().find(|(key, _)| spells(key, field))?.1);
         let value = self.0.get(field).or_else(respelled)?;
         let blank = value.is_null() || value.as_str().is_some_and(|text| text.trim().is_empty());
         (!blank).then_some(value)
     }
 
-    fn text(self, field: &str) -> Result<Option<&'a str>, Flaw> {
+    pub(super) fn text(self, field: &str) -> Result<Option<&'a str>, Flaw> {
         let text =
             |value: &'a Value| value.as_str().ok_or_else(|| flaw!("{field} must be a string"));
         self.get(field).map(text).transpose()
     }
 
-    fn required(self, field: &str) -> Result<&'a str, Flaw> {
+    pub(super) fn required(self, field: &str) -> Result<&'a str, Flaw> {
         self.text(field)?.ok_or_else(|| flaw!("{field} is missing or empty"))
     }
 

@@ -4,6 +4,7 @@ mod catalog;
 mod check;
 mod definition;
 mod file;
+mod handler;
 mod schema;
 mod store;
 mod text;
@@ -12,7 +13,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 pub use self::catalog::{Broken, Catalog, Source};
-pub use self::definition::{Definition, Handler};
+pub use self::definition::Definition;
+pub use self::handler::Handler;
 pub use self::schema::Schema;
 use crate::exit::Failure;
 

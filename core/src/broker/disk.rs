@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use super::extensions::Commit;
+use super::extension_state::Commit;
 use super::mail::Posting;
 use super::{ConnId, Event, Map, Now, Router};
 

@@ -23,6 +23,7 @@ mod connection;
 mod control;
 mod disk;
 mod dispatch;
+mod extension_state;
 mod extensions;
 mod failure;
 mod history;
@@ -137,7 +138,7 @@ pub struct Router {
     ledger: Ledger<Key>,
     history: history::History,
     post: mailbox::PostOffice,
-    states: extensions::States,
+    states: extension_state::States,
     jobs: disk::Jobs,
     counters: inspect::Counters,
 }

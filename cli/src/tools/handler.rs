@@ -1,0 +1,71 @@
+//! What a tool runs: shell code or a script.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Access, access};
+use unwedge_tokio::Command;
+
+use super::definition::Fields;
+use super::{Flaw, clip, flaw, resolve};
+
+#[derive(Debug)]
+pub enum Handler {
+    Shell(String),
+    Script(PathBuf),
+}
+
+impl Handler {
+    /// Linux refuses an argument or a variable of this many bytes, with its closing NUL.
+    pub const MAX_WORD: usize = 128 << 10;
+
+    pub(super) fn parse(fields: Fields<'_>, folder: &Path) -> Result<Self, Flaw> {
+        let kind = fields.text("handler_type")?.unwrap_or("shell");
+        match &*kind.trim().to_ascii_lowercase() {
+            "script" => {
+                Ok(Self::Script(resolve(folder, fields.required("handler_path")?.as_ref())))
+            }
+            "shell" => match fields.required("handler_code") {
+                Ok(code) if code.contains('\0') => Err(flaw!("handler_code holds a NUL")),
+                Ok(code) if code.len() >= Self::MAX_WORD => {
+                    Err(flaw!("handler_code must be under 128 KiB; move it into a script"))
+                }
+                Err(flaw) if fields.get("handler_path").is_some() => {
+                    Err(flaw!(r#"{flaw}; to run handler_path, set handler_type to "script""#))
+                }
+                code => Ok(Self::Shell(code?.into())),
+            },
+            _ => {
+                Err(flaw!(r#"handler_type must be "shell" or "script", not {:?}"#, clip(kind, 40)))
+            }
+        }
+    }
+
+    /// The command that runs it, going by the script as it is now.
+    pub fn command(&self) -> Result<Command, Flaw> {
+        let path = match self {
+            Self::Shell(code) => return Ok(Command::shell(code)),
+            Self::Script(path) => path,
+        };
+        let unusable = |why: &dyn std::fmt::Display| flaw!("the script {} {why}", path.display());
+        match fs::metadata(path) {
+            Ok(found) if found.is_file() => {}
+            Ok(_) => return Err(unusable(&"is not a file")),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+                return Err(unusable(&"is missing"));
+            }
+            Err(error) => return Err(unusable(&format_args!("cannot be read: {error}"))),
+        }
+        if access(path, Access::EXEC_OK).is_ok() {
+            return Ok(Command::new(path));
+        }
+        let interpreter = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            // The empty file name stops bun from loading a `.env`.
+            Some("ts" | "js") => Command::new("bun").args(["--env-file=", "run"]),
+            Some("py") => Command::new("python3"),
+            Some("sh") => Command::new("bash"),
+            _ => return Err(unusable(&"must be executable, or end in .ts, .js, .py or .sh")),
+        };
+        Ok(interpreter.arg(path))
+    }
+}
