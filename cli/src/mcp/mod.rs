@@ -4,6 +4,7 @@ mod asks;
 mod builtin;
 mod flags;
 mod inbox;
+mod input;
 mod link;
 mod runner;
 mod server;
@@ -27,6 +28,7 @@ use self::link::Link;
 use self::runner::Runner;
 use self::server::Server;
 use self::shelf::Shelf;
+use self::transport::Stdio;
 use crate::exit::{self, Failure};
 use crate::signals::Stop;
 use crate::tools::Source;
@@ -48,6 +50,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
     // Without a home there is no broker, which must not cost the tools.
     let settings = crate::connect::pinned(settings).unwrap_or_else(|_| settings.clone());
     let (hung_up, calls) = (CancellationToken::new(), CancellationToken::new());
+    let stdio = Stdio::open(hung_up.clone()).map_err(|error| Failure::new(exit::ERROR, error))?;
     let link = Link::open(&settings, args.name, args.ask_timeout);
     let server = Server {
         shelf: Shelf::watch(source),
@@ -58,7 +61,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
         hung_up: hung_up.clone(),
     };
     let serving = async {
-        match server.serve_with_ct(transport::stdio(hung_up.clone()), calls.clone()).await {
+        match server.serve_with_ct(stdio, calls.clone()).await {
             Ok(service) => service.waiting().await.map(drop).map_err(|error| error.to_string()),
             Err(ServerInitializeError::Cancelled) => Ok(()),
             Err(_) if hung_up.is_cancelled() => Ok(()),

@@ -1,42 +1,57 @@
 //! Stdio that says at once when the client has gone. rmcp would first wait 5 s for open calls.
 
+use std::io;
+
 use rmcp::RoleServer;
 use rmcp::service::{RxJsonRpcMessage, TxJsonRpcMessage};
 use rmcp::transport::Transport;
 use rmcp::transport::async_rw::AsyncRwTransport;
+use tokio::io::{Empty, Stdout};
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-/// Cancels `hung_up` when stdin ends or stdout cannot be written.
-pub fn stdio(hung_up: CancellationToken) -> impl Transport<RoleServer> + 'static {
-    let (stdin, stdout) = rmcp::transport::stdio();
-    Watched { inner: AsyncRwTransport::new(stdin, stdout), hung_up }
-}
+use super::input::{self, Input};
 
-struct Watched<T> {
-    inner: T,
+pub struct Stdio {
+    inputs: mpsc::Receiver<Input>,
+    output: AsyncRwTransport<RoleServer, Empty, Stdout>,
     hung_up: CancellationToken,
 }
 
-impl<T: Transport<RoleServer>> Transport<RoleServer> for Watched<T> {
-    type Error = T::Error;
+impl Stdio {
+    /// Cancels `hung_up` when stdin ends or stdout cannot be written.
+    pub fn open(hung_up: CancellationToken) -> io::Result<Self> {
+        let output = AsyncRwTransport::new(tokio::io::empty(), tokio::io::stdout());
+        Ok(Self { inputs: input::from_stdin()?, output, hung_up })
+    }
+}
+
+impl Transport<RoleServer> for Stdio {
+    type Error = io::Error;
 
     fn send(
         &mut self,
         message: TxJsonRpcMessage<RoleServer>,
-    ) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
-        let (sending, hung_up) = (self.inner.send(message), self.hung_up.clone());
+    ) -> impl Future<Output = io::Result<()>> + Send + 'static {
+        let (sending, hung_up) = (self.output.send(message), self.hung_up.clone());
         async move { sending.await.inspect_err(|_| hung_up.cancel()) }
     }
 
     async fn receive(&mut self) -> Option<RxJsonRpcMessage<RoleServer>> {
-        let message = self.inner.receive().await;
-        if message.is_none() {
-            self.hung_up.cancel();
+        while let Some(input) = self.inputs.recv().await {
+            match input {
+                Input::Message(message) => return Some(*message),
+                // As a task, since this future may be dropped at any await.
+                Input::Unreadable(id, error) => {
+                    tokio::spawn(self.send(TxJsonRpcMessage::<RoleServer>::error(error, Some(id))));
+                }
+            }
         }
-        message
+        self.hung_up.cancel();
+        None
     }
 
-    async fn close(&mut self) -> Result<(), T::Error> {
-        self.inner.close().await
+    async fn close(&mut self) -> io::Result<()> {
+        self.output.close().await
     }
 }

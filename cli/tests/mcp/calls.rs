@@ -217,3 +217,42 @@ fn lines_that_are_no_requests_do_not_end_the_server() {
     client.cancel(999);
     assert_eq!(client.run("hi").ok(), "hi");
 }
+
+/// A call as the TypeScript SDK writes it, with the id last.
+fn raw_call(arguments: &str) -> String {
+    let params = format!(r#"{{"name":"echo","arguments":{arguments}}}"#);
+    format!(r#"{{"method":"tools/call","params":{params},"jsonrpc":"2.0","id":77}}"#)
+}
+
+#[test]
+fn a_cut_emoji_and_null_arguments_get_through() {
+    let sandbox = Sandbox::with_tools(&[shell("echo", "cat")]);
+    let mut client = sandbox.mcp(TOOLS);
+    client.write(raw_call(r#"{"a":"\ud83d \uDE00 \ud83d\ud83d\ude00 \\ud83d \ud83d"}"#));
+    let echoed: Value = serde_json::from_str(&client.finish(77).ok()).unwrap();
+    assert_eq!(echoed["a"], "\u{fffd} \u{fffd} \u{fffd}😀 \\ud83d \u{fffd}");
+    client.write(format!("\u{feff}{}\r", raw_call("null")));
+    assert_eq!(client.finish(77).ok(), "{}");
+}
+
+#[test]
+fn a_request_that_cannot_be_read_is_answered_under_its_id() {
+    let sandbox = Sandbox::with_tools(&[shell("echo", "cat")]);
+    let mut client = sandbox.mcp(TOOLS);
+    let huge = format!(r#"{{"a":"{}"}}"#, "x".repeat(17 << 20));
+    let cases = [
+        (raw_call(r#"{"a":1e999}"#), "out of range"),
+        (raw_call(&format!(r#"{{"a":{}{}}}"#, "[".repeat(200), "]".repeat(200))), "recursion"),
+        (raw_call(&huge), "16 MiB"),
+        (r#"{"id":77}"#.into(), "not an MCP message"),
+    ];
+    for (line, cause) in cases {
+        client.write(line);
+        let response = client.expect(|message| message["id"] == 77);
+        has(response["error"]["message"].as_str().unwrap(), &[cause]);
+    }
+    // One that is cut short does not swallow the next.
+    client.write(&huge[..huge.len() - 1]);
+    assert_eq!(client.run("echo").ok(), "{}");
+    has(&client.stderr(), &["ignoring a line of stdin"]);
+}

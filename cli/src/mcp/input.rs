@@ -1,0 +1,122 @@
+//! The client's lines. rmcp's own reader drops one that it cannot parse, which leaves a call hanging.
+
+use std::io::{self, BufRead, Read};
+
+use rmcp::model::RequestId;
+use rmcp::service::RxJsonRpcMessage;
+use rmcp::{ErrorData, RoleServer};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+use tokio::sync::mpsc;
+
+const MAX_LINE: usize = 16 << 20;
+
+#[derive(Debug)]
+pub enum Input {
+    Message(Box<RxJsonRpcMessage<RoleServer>>),
+    /// A request that cannot be read, with its answer.
+    Unreadable(RequestId, ErrorData),
+}
+
+/// Reads stdin on a thread. The channel ends when stdin does.
+pub fn from_stdin() -> io::Result<mpsc::Receiver<Input>> {
+    let (sender, inputs) = mpsc::channel(1);
+    std::thread::Builder::new().name("unwedge-stdin".into()).spawn(move || {
+        if let Err(error) = relay(io::stdin().lock(), &sender) {
+            tracing::warn!("cannot read stdin: {error}");
+        }
+    })?;
+    Ok(inputs)
+}
+
+fn relay(mut source: impl BufRead, inputs: &mpsc::Sender<Input>) -> io::Result<()> {
+    while !source.fill_buf()?.is_empty() {
+        let (mut rest, mut bytes) = (Line { source: &mut source, ended: false }, Vec::new());
+        rest.by_ref().take(MAX_LINE as u64 + 1).read_to_end(&mut bytes)?;
+        mend_surrogates(&mut bytes);
+        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        let input = if bytes.len() > MAX_LINE {
+            let why = format!("the request is over the limit of {} MiB", MAX_LINE >> 20);
+            refuse(text.chain(&mut rest), ErrorData::invalid_request(why, None))
+        } else if text.trim_ascii().is_empty() {
+            None
+        } else {
+            parse(text).map_or_else(|error| refuse(text, error), Some)
+        };
+        io::copy(&mut rest, &mut io::sink())?;
+        if input.is_some_and(|input| inputs.blocking_send(input).is_err()) {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn parse(text: &[u8]) -> Result<Input, ErrorData> {
+    let mut value: Value = serde_json::from_slice(text)
+        .map_err(|error| ErrorData::parse_error(format!("unreadable JSON: {error}"), None))?;
+    // Clients in languages with no `undefined` write null for a call without arguments.
+    if let Some(params) = value.get_mut("params").and_then(Value::as_object_mut) {
+        params.retain(|name, value| name != "arguments" || !value.is_null());
+    }
+    (serde_json::from_value(value).map(Input::Message))
+        .map_err(|error| ErrorData::invalid_request(format!("not an MCP message: {error}"), None))
+}
+
+/// Finds the id by skipping the other fields, which works at any size and depth.
+fn refuse(line: impl Read, error: ErrorData) -> Option<Input> {
+    #[derive(Deserialize)]
+    struct Envelope {
+        id: RequestId,
+        result: Option<IgnoredAny>,
+        error: Option<IgnoredAny>,
+    }
+    match serde_json::from_reader(io::BufReader::new(line)) {
+        Ok(Envelope { id, result: None, error: None }) => Some(Input::Unreadable(id, error)),
+        // Nobody waits for an answer to it, or could tell which call that belongs to.
+        _ => {
+            tracing::warn!("ignoring a line of stdin: {}", error.message);
+            None
+        }
+    }
+}
+
+/// Turns each lone surrogate escape into U+FFFD. JavaScript writes one when it cuts an emoji.
+fn mend_surrogates(mut json: &mut [u8]) {
+    let unit = |json: &[u8]| {
+        let digits = json.strip_prefix(b"\\u")?.get(..4)?;
+        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    };
+    while let Some(at) = json.iter().position(|&byte| byte == b'\\') {
+        json = &mut json[at..];
+        let length = match (unit(json), json.get(6..).and_then(unit)) {
+            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => 12,
+            (Some(0xd800..0xe000), _) => {
+                json[2..6].copy_from_slice(b"fffd");
+                6
+            }
+            _ => json.len().min(2),
+        };
+        json = &mut json[length..];
+    }
+}
+
+/// Reads through the next line feed, and no further.
+struct Line<R> {
+    source: R,
+    ended: bool,
+}
+
+impl<R: BufRead> Read for Line<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.ended || buffer.is_empty() {
+            return Ok(0);
+        }
+        let ready = self.source.fill_buf()?;
+        let count =
+            ready.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default().read(buffer)?;
+        self.ended = matches!(buffer[..count], [] | [.., b'\n']);
+        self.source.consume(count);
+        Ok(count)
+    }
+}
