@@ -1,8 +1,10 @@
 //! Where `tracing` events go.
 
 mod broker;
+mod stderr;
 
 use std::fmt;
+use std::sync::Mutex;
 
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
@@ -15,7 +17,8 @@ pub use self::broker::BrokerLog;
 
 /// Shows our own warnings on stderr, a line each.
 pub fn to_stderr() {
-    let lines = tracing_subscriber::fmt::layer().event_format(Warning).with_writer(std::io::stderr);
+    let stderr = Mutex::new(stderr::Warnings::default());
+    let lines = tracing_subscriber::fmt::layer().event_format(Warning).with_writer(stderr);
     tracing_subscriber::registry()
         .with(lines.log_internal_errors(false))
         .with(ours(Level::WARN))

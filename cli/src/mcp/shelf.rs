@@ -58,7 +58,7 @@ impl Shelf {
         let (mut source, shelf) = (self.source.clone()?.lock_owned().await, self.clone());
         let work = tokio::task::spawn_blocking(move || {
             let result = change(&mut source);
-            warn_of(shelf.scan(&mut source));
+            shelf.scan(&mut source).iter().for_each(|broken| tracing::warn!("skipping {broken}"));
             result
         });
         work.await.ok()
@@ -80,17 +80,4 @@ impl Shelf {
         });
         news
     }
-}
-
-/// On a thread of its own, since a client may never read our stderr.
-fn warn_of(news: Vec<Broken>) {
-    if news.is_empty() {
-        return;
-    }
-    let (busy, done) = std::sync::mpsc::channel::<()>();
-    tokio::task::spawn_blocking(move || {
-        news.iter().for_each(|broken| tracing::warn!("skipping {broken}"));
-        drop(busy);
-    });
-    let _ = done.recv_timeout(POLL);
 }

@@ -1,3 +1,6 @@
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
 use rustix::process::Signal;
 
 use crate::support::*;
@@ -100,4 +103,36 @@ fn a_handler_gets_the_brokers_place_and_no_secret() {
         env.contains(&dir) && env.contains("UNWEDGE_SCOPE=team\n") && !env.contains("hunter2"),
         "{env}"
     );
+}
+
+#[test]
+fn a_server_whose_stderr_is_not_read_still_answers_and_stops() {
+    let (sandbox, _broker) = Sandbox::served();
+    let script = "[[ $(cat) == loud ]] && { seq 200000 >&2; exit 1; }; echo ok";
+    let mut command = sandbox.unwedge(&["serve", "--as", "w", "--", "bash", "-c", script]);
+    let mut server = Process::spawn(command.stderr(Stdio::piped()));
+    let mut stderr = BufReader::new(server.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(stderr.next().unwrap().contains("serving as"));
+    let flood = || {
+        (0..8).for_each(|_| assert_eq!(sandbox.run(&["send", "w", "loud"]).code, 0));
+        assert_eq!(sandbox.run(&["ask", "w", "still there?"]).out, "ok\n");
+    };
+    flood();
+
+    // Once it is read again, it owns up to what it dropped.
+    let reader =
+        std::thread::spawn(move || (stderr.any(|line| line.contains("warnings are lost")), stderr));
+    eventually("it tells", || {
+        reader.is_finished().then_some(()).or_else(|| {
+            sandbox.run(&["send", "w", "loud"]);
+            sandbox.run(&["ask", "w", "done?"]);
+            None
+        })
+    });
+    let (told, _unread) = reader.join().unwrap();
+    assert!(told);
+
+    flood();
+    server.signal(Signal::TERM);
+    assert!(server.finish().success());
 }

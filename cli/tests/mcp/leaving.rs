@@ -90,6 +90,8 @@ fn it_serves_and_ends_though_its_output_is_closed_or_never_read() {
         server.stdin.as_mut().unwrap().write_all(lines.concat().as_bytes()).unwrap();
         if !closed {
             sandbox.line_in("printed");
+            // This warning comes when the pipe is full.
+            server.stdin.as_mut().unwrap().write_all(b"junk\n").unwrap();
             server.stdin.take();
         }
         assert!(server.finish().success());
