@@ -19,6 +19,8 @@ pub(super) fn start_broker(
     let mut command =
         Command::new(if relative { std::path::absolute(program)?.into() } else { program.clone() });
     command.args(args).current_dir("/").env("UNWEDGE_DIR", folder).env_remove("UNWEDGE_SOCKET");
+    // That timeout is for our asks. As the broker's, it would cut short those of every pi session.
+    command.env_remove("UNWEDGE_ASK_TIMEOUT");
     let log = private_file().append(true).open(&log.path).map_or(Stdio::null(), Stdio::from);
     sys::daemonize(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log));
     // Only the go-between is waited for, and a host that ignores SIGCHLD has no need to.

@@ -38,6 +38,17 @@ fn a_started_broker_is_detached_exits_when_idle_and_remembers_who_left() {
 }
 
 #[test]
+fn a_started_broker_does_not_take_its_starters_own_ask_timeout() {
+    let timeout_with = |variable, value| {
+        let sandbox = Sandbox::new();
+        let status = start(sandbox.unwedge(&["status", "--json"]).env(variable, value)).finish();
+        status.json()["limits"]["ask_timeout_ms"].clone()
+    };
+    assert_eq!(timeout_with("UNWEDGE_ASK_TIMEOUT", "5"), 600_000);
+    assert_eq!(timeout_with("PI_INTERCOM_ASK_TIMEOUT_MS", "5000"), 5000, "pi's clients share it");
+}
+
+#[test]
 fn a_killed_broker_fails_asks_plainly_and_loses_neither_servers_nor_mail() {
     let (sandbox, mut broker) = Sandbox::served();
     drop(sandbox.serve("away", "cat"));
