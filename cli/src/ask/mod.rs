@@ -52,6 +52,7 @@ struct MessageArgs {
     /// A session's name, its id, or the start of its id
     to: String,
     /// The message; without it, or with -, stdin
+    #[arg(allow_negative_numbers = true, allow_hyphen_values = has_dashed_text())]
     text: Option<String>,
     /// The sender's label. For an ask, a connected session with this name is also its parent
     #[arg(long = "as", value_name = "NAME", value_parser = connect::name)]
@@ -61,6 +62,15 @@ struct MessageArgs {
     /// Print the result as one JSON object
     #[arg(long)]
     json: bool,
+}
+
+/// Whether an argument starts as a list or a diff does. Otherwise a mistyped flag stays an error.
+fn has_dashed_text() -> bool {
+    std::env::args_os().any(|word| {
+        let mut bytes = word.as_encoded_bytes().iter().skip_while(|&&byte| byte == b'-');
+        word.as_encoded_bytes().starts_with(b"-")
+            && bytes.next().is_some_and(u8::is_ascii_whitespace)
+    })
 }
 
 pub async fn ask(

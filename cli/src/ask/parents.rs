@@ -1,7 +1,7 @@
 //! The sessions that are blocked until this command ends. Without their edges, a cycle that runs
 //! through a tool process would go unseen.
 
-use unwedge_tokio::{AskError, Session, WaitGuard};
+use unwedge_tokio::{AskError, Peer, Session, SessionInfo, WaitGuard};
 
 use super::result::Problem;
 use crate::connect;
@@ -55,12 +55,7 @@ impl Parents {
         for (wanted, source) in
             sources.into_iter().filter_map(|(wanted, source)| Some((wanted?, source)))
         {
-            // Not by the start of an id, which a mere label could match by chance.
-            let mut matches = sessions.iter().map(|info| info.peer()).filter(|peer| {
-                peer.id() == wanted
-                    || peer.name().is_some_and(|name| name.to_lowercase() == wanted.to_lowercase())
-            });
-            let (Some(parent), None) = (matches.next(), matches.next()) else { continue };
+            let Some(parent) = find(&sessions, wanted) else { continue };
             let mut known =
                 parents.named.iter().chain(parents.implied.iter().map(|(wait, _)| wait));
             if !known.any(|wait| wait.peer().id() == parent.id()) {
@@ -86,4 +81,22 @@ impl Parents {
             )),
         }
     }
+}
+
+/// By id or name, but not by the start of an id, which a mere label could match by chance.
+fn find<'a>(sessions: &'a [SessionInfo], wanted: &str) -> Option<&'a Peer> {
+    let (peers, folded) = (|| sessions.iter().map(SessionInfo::peer), wanted.to_lowercase());
+    peers().find(|peer| peer.id() == wanted).or_else(|| {
+        let mut named =
+            peers().filter(|peer| peer.name().is_some_and(|name| name.to_lowercase() == folded));
+        let first = named.next();
+        if named.next().is_some() {
+            tracing::warn!(
+                "several sessions are named {wanted:?}, so none counts as waiting for this \
+                 command; pass --parent with an id, or --no-parent"
+            );
+            return None;
+        }
+        first
+    })
 }

@@ -45,6 +45,9 @@ fn a_parent_is_named_or_implied_and_can_be_turned_off() {
     ask(&["--parent", "nobody"], &[]).fails(4, "--parent");
     sandbox.run(&["ask", &id[..3], "a name, by its length"]).fails(4, "no session");
     assert_eq!(sandbox.run(&["ask", &id[..4], "the start of an id"]).out, "yes\n");
+
+    let _twins = [(); 2].map(|()| sandbox.serve("twin", "cat"));
+    ask(&["--as", "twin"], &[]).fails(0, "several sessions are named \"twin\"");
 }
 
 #[test]
@@ -54,6 +57,10 @@ fn the_message_comes_from_the_argument_or_from_stdin() {
     assert_eq!(sandbox.run(&["ask", "--as", "me", "ECHO", "héllo"]).out, "me:héllo\n");
     assert_eq!(sandbox.feed(&["ask", "--as", "me", "echo"], b"a\nb\n").out, "me:a\nb\n");
     assert_eq!(sandbox.feed(&["ask", "--as", "me", "echo", "-"], b"dash").out, "me:dash\n");
+    for text in ["- an item", "--- a/file", "-1"] {
+        assert_eq!(sandbox.run(&["ask", "echo", text, "--as", "me"]).out, format!("me:{text}\n"));
+    }
+    sandbox.run(&["ask", "echo", "--jsno"]).fails(2, "--json");
     sandbox.feed(&["ask", "echo"], b"\xff\xfeh\0i\0").fails(1, "not UTF-8");
     sandbox.feed(&["send", "echo"], &vec![b'x'; 3 << 20]).fails(1, "too large");
 }
