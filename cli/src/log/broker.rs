@@ -32,6 +32,8 @@ impl BrokerLog {
         let (entries, queue) = mpsc::sync_channel(1024);
         let lines = tracing_subscriber::fmt::layer()
             .with_target(false)
+            // Another crate in the build can turn colour on.
+            .with_ansi(false)
             .with_writer(Arc::new(Inlet(entries.clone())));
         tracing_subscriber::registry().with(lines).with(super::ours(Level::INFO)).init();
         Self { entries, unstarted: Some(queue) }

@@ -22,6 +22,7 @@ fn many_clients_that_start_at_once_share_one_broker() {
     assert_eq!(sandbox.run(&["list", "--json"]).json()["sessions"].as_array().unwrap().len(), 16);
     let log = std::fs::read_to_string(sandbox.dir().join("broker.log")).unwrap();
     assert_eq!(log.matches("listens").count(), 1, "{log}");
+    assert!(!log.contains('\x1b'), "{log:?}");
 }
 
 #[test]

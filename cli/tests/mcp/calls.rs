@@ -251,6 +251,9 @@ fn a_request_that_cannot_be_read_is_answered_under_its_id() {
         let response = client.expect(|message| message["id"] == 77);
         has(response["error"]["message"].as_str().unwrap(), &[cause]);
     }
+    let deepest = format!("{}0{}", r#"{"a":"#.repeat(125), "}".repeat(125));
+    client.write(raw_call(&deepest));
+    assert_eq!(client.finish(77).ok(), deepest);
     // One that is cut short does not swallow the next.
     client.write(&huge[..huge.len() - 1]);
     assert_eq!(client.run("echo").ok(), "{}");
