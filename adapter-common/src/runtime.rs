@@ -6,6 +6,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::task::{Context, Poll};
 use std::time::Instant;
 
+use rustix::net::{RecvFlags, recv};
+
 /// An async runtime.
 pub trait Runtime: Debug + Send + Sync + Unpin + 'static {
     /// A descriptor that its reactor watches.
@@ -60,7 +62,7 @@ pub trait Io: AsFd + Debug + Send + Sync + Sized + Unpin + 'static {
         op: impl FnMut(BorrowedFd<'_>) -> io::Result<T>,
     ) -> Poll<io::Result<T>>;
 
-    /// Reads from a stream. A runtime may take a short read to mean that the stream is drained,
+    /// Reads from a socket. A runtime may take a short read to mean that the stream is drained,
     /// which saves the system call that would say so.
     fn poll_read(&self, cx: &mut Context<'_>, buf: &mut [u8]) -> Poll<io::Result<usize>> {
         self.poll_io(cx, Interest::Read, |fd| read(fd, buf))
@@ -76,7 +78,7 @@ pub trait Timer: Debug + Send + Sync + Unpin + 'static {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()>;
 }
 
-/// One `read` call.
+/// One read from a socket. `recv` takes a shorter way through the kernel than `read`.
 pub fn read(fd: BorrowedFd<'_>, buf: &mut [u8]) -> io::Result<usize> {
-    Ok(rustix::io::retry_on_intr(|| rustix::io::read(fd, &mut *buf))?)
+    Ok(rustix::io::retry_on_intr(|| recv(fd, &mut *buf, RecvFlags::empty()))?.0)
 }

@@ -67,14 +67,21 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
         // pi may have stopped reading, which is no reason to stop serving.
         let _ = exit::print(format!("Intercom broker started (pid: {pid})\n"));
     }
-    // As a task it is woken without the system calls that waking the main future takes.
-    let serving = tokio::spawn(async move {
-        tokio::select! {
-            () = broker.run() => tracing::info!("broker {pid} exits, as it is idle"),
-            _ = stop.next() => tracing::info!("broker {pid} exits on a signal"),
+    // As a task it is woken without the system calls that waking the main future takes, and
+    // without a look at the signals.
+    let mut serving = tokio::spawn(broker.run());
+    let ended = tokio::select! {
+        ended = &mut serving => ended,
+        _ = stop.next() => {
+            serving.abort();
+            serving.await
         }
-    });
-    serving.await.map_err(|panic| Failure::new(exit::ERROR, panic))?;
+    };
+    match ended {
+        Ok(()) => tracing::info!("broker {pid} exits, as it is idle"),
+        Err(error) if error.is_cancelled() => tracing::info!("broker {pid} exits on a signal"),
+        Err(panic) => return Err(Failure::new(exit::ERROR, panic)),
+    }
     Ok(ExitCode::SUCCESS)
 }
 
