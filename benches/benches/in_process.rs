@@ -15,10 +15,7 @@ const NOW: unwedge_core::Instant = unwedge_core::Instant::ZERO;
 const TIMEOUT: Duration = Duration::from_secs(600);
 
 fn main() {
-    let mut criterion = Criterion::default()
-        .warm_up_time(Duration::from_secs(1))
-        .measurement_time(Duration::from_secs(3))
-        .configure_from_args();
+    let mut criterion = unwedge_benches::criterion();
     ledger(&mut criterion);
     chain(&mut criterion);
     round_trip(
@@ -53,7 +50,7 @@ fn ledger(criterion: &mut Criterion) {
 
 fn chain(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("chain");
-    group.sample_size(20);
+    group.sample_size(10);
     for (end, links) in ["head", "tail"].into_iter().flat_map(|end| [(end, 10_000), (end, 100_000)])
     {
         group.bench_function(format!("{end}-{links}"), |timer| {

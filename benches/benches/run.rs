@@ -3,12 +3,12 @@
 use std::hint::black_box;
 use std::io::Read;
 use std::process::{self, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use criterion::measurement::WallTime;
 use criterion::{BenchmarkGroup, Criterion, SamplingMode};
 use tokio::runtime::Runtime;
-use unwedge_benches::{QUICK, binary, memory, record};
+use unwedge_benches::{QUICK, binary, is_first_round, memory, record};
 use unwedge_tokio::Keep;
 
 type Group<'a> = BenchmarkGroup<'a, WallTime>;
@@ -20,12 +20,13 @@ fn main() {
     // From a terminal, every spawn would pay for a fork to shed it.
     let _ = rustix::process::setsid();
     let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let mut criterion =
-        Criterion::default().warm_up_time(Duration::from_secs(1)).configure_from_args();
-    spawn(&mut group(&mut criterion, "spawn", 100), &tokio, "/bin/true");
-    command(&mut group(&mut criterion, "command", 100));
-    drain(&mut group(&mut criterion, "drain", 10), &tokio);
-    large_host(&mut group(&mut criterion, "large-host", 50), &tokio);
+    let mut criterion = unwedge_benches::criterion();
+    spawn(&mut group(&mut criterion, "spawn", 20), &tokio, "/bin/true");
+    command(&mut group(&mut criterion, "command", 20));
+    if is_first_round() {
+        drain(&mut group(&mut criterion, "drain", 10), &tokio);
+    }
+    large_host(&mut group(&mut criterion, "large-host", 10), &tokio);
 }
 
 fn group<'a>(criterion: &'a mut Criterion, name: &str, samples: usize) -> Group<'a> {

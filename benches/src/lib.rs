@@ -1,10 +1,31 @@
 //! What the benchmarks share with the `ratios` command that runs them.
 
 use std::path::PathBuf;
+use std::time::Duration;
 use std::{env, fs, io};
+
+use criterion::Criterion;
 
 /// In the dev profile the benchmarks only show that they run, so they should use small sizes.
 pub const QUICK: bool = cfg!(debug_assertions);
+
+/// The variable in which `ratios` counts its rounds, from 0.
+pub const ROUND: &str = "UNWEDGE_BENCH_ROUND";
+
+/// Whether to include what is too slow to repeat in each round.
+pub fn is_first_round() -> bool {
+    env::var_os(ROUND).is_none_or(|round| round == "0")
+}
+
+/// Criterion, set for one short round.
+pub fn criterion() -> Criterion {
+    Criterion::default()
+        .warm_up_time(Duration::from_millis(200))
+        .measurement_time(Duration::from_secs(1))
+        .sample_size(20)
+        .nresamples(10_000)
+        .configure_from_args()
+}
 
 /// The `unwedge` command of the same profile as the running benchmark.
 pub fn binary() -> PathBuf {

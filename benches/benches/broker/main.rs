@@ -10,9 +10,9 @@ mod server;
 use std::time::Duration;
 
 use criterion::measurement::WallTime;
-use criterion::{BenchmarkGroup, Criterion, SamplingMode};
+use criterion::{BenchmarkGroup, SamplingMode};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use unwedge_benches::{QUICK, memory, record};
+use unwedge_benches::{QUICK, is_first_round, memory, record};
 
 use self::intercom::Broker;
 use self::server::Server;
@@ -26,13 +26,9 @@ fn main() {
     if let Some(socket) = std::env::var_os(peers::RELAY_SOCKET) {
         return peers::be_the_relay(socket.as_ref());
     }
-    let mut criterion =
-        Criterion::default().warm_up_time(Duration::from_secs(1)).configure_from_args();
+    let mut criterion = unwedge_benches::criterion();
     let mut group = criterion.benchmark_group("broker");
-    group
-        .sampling_mode(SamplingMode::Flat)
-        .sample_size(50)
-        .measurement_time(Duration::from_secs(3));
+    group.sampling_mode(SamplingMode::Flat);
     let (server, exchange) = peers::relay();
     bench(&mut group, "relay", &server, exchange);
     let (server, exchange) = peers::nats();
@@ -45,7 +41,9 @@ fn main() {
         (0..if QUICK { 0 } else { 20_000 }).for_each(|_| exchange());
         bench(&mut group, &pending.to_string(), &broker.server, exchange);
     }
-    idle();
+    if is_first_round() {
+        idle();
+    }
 }
 
 fn bench(

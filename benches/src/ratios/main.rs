@@ -9,6 +9,11 @@ use std::process::{Command, ExitCode};
 use std::{env, fs};
 
 use table::{Measure, ROWS, Row, Target};
+use unwedge_benches::ROUND;
+
+/// A shared machine changes speed from one second to the next, so each figure is the median of
+/// several short rounds, in which we and the peers take turns.
+const ROUNDS: usize = 7;
 
 const USAGE: &str = "\
 usage: cargo run -p unwedge-benches -- [OPTION]
@@ -38,14 +43,17 @@ fn main() -> ExitCode {
 
 fn measure(bench: &str, filter: &str) -> Result<(), String> {
     // By itself, so that the peers' features do not leak into the command.
-    cargo(&["build", "--release", "-p", "unwedge"], &results()?)?;
-    cargo(&["bench", "-p", "unwedge-benches", "--bench", bench, "--", filter], &results()?)?;
+    cargo(&["build", "--release", "-p", "unwedge"], 0)?;
+    for round in 0..ROUNDS {
+        cargo(&["bench", "-p", "unwedge-benches", "--bench", bench, "--", filter], round)?;
+    }
     show()
 }
 
-fn cargo(args: &[&str], results: &Path) -> Result<(), String> {
+fn cargo(args: &[&str], round: usize) -> Result<(), String> {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    match cargo.args(args).env("CRITERION_HOME", results).status() {
+    cargo.env("CRITERION_HOME", results()?.join(round.to_string())).env(ROUND, round.to_string());
+    match cargo.args(args).status() {
         Ok(status) if status.success() => Ok(()),
         Ok(status) => Err(format!("cargo {}: {status}", args.join(" "))),
         Err(error) => Err(format!("cannot start cargo: {error}")),
@@ -94,8 +102,17 @@ fn cells(row: &Row, results: &Path) -> Option<String> {
     Some(format!("{figures} | {result:.2}{unit} | {target}"))
 }
 
-/// A recorded figure, or else criterion's median in nanoseconds.
+/// The median of the rounds that have this figure.
 fn figure(results: &Path, id: &str) -> Option<f64> {
+    let rounds =
+        (0..ROUNDS).filter_map(|round| figure_of_round(&results.join(round.to_string()), id));
+    let mut figures: Vec<f64> = rounds.collect();
+    figures.sort_by(f64::total_cmp);
+    figures.get(figures.len() / 2).copied()
+}
+
+/// A recorded figure, or else criterion's median in nanoseconds.
+fn figure_of_round(results: &Path, id: &str) -> Option<f64> {
     let read = |file| fs::read_to_string(results.join(id).join(file)).ok();
     if let Some(recorded) = read("figure") {
         return recorded.parse().ok();
