@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::sync::{Mutex, watch};
 
-use crate::tools::{Broken, Catalog, Source};
+use crate::tools::{Catalog, Source};
 
 const POLL: Duration = Duration::from_millis(500);
 /// The time for an editor to get from moving a file aside to having written the new one.
@@ -58,26 +58,27 @@ impl Shelf {
         let (mut source, shelf) = (self.source.clone()?.lock_owned().await, self.clone());
         let work = tokio::task::spawn_blocking(move || {
             let result = change(&mut source);
-            shelf.scan(&mut source).iter().for_each(|broken| tracing::warn!("skipping {broken}"));
+            shelf.scan(&mut source);
             result
         });
         work.await.ok()
     }
 
-    /// Publishes the catalog, and returns what has newly broken.
-    fn scan(&self, source: &mut Source) -> Vec<Broken> {
+    /// Publishes the catalog, and warns of what has newly broken.
+    fn scan(&self, source: &mut Source) {
         let (old, mut new) = (self.catalog.borrow().clone(), source.scan());
         if old.as_ref().is_some_and(|old| !old.lists_as(&new) || old.broken != new.broken) {
             std::thread::sleep(SETTLE);
             new = source.scan();
         }
-        let known: HashSet<_> = old.iter().flat_map(|old| &old.broken).collect();
-        let news = new.broken.iter().filter(|broken| !known.contains(broken)).cloned().collect();
+        let new = Arc::new(new);
         self.catalog.send_if_modified(|catalog| {
-            let changed = old.as_ref().is_some_and(|old| !old.lists_as(&new));
-            *catalog = Some(Arc::new(new));
-            changed
+            *catalog = Some(new.clone());
+            old.as_ref().is_some_and(|old| !old.lists_as(&new))
         });
-        news
+        let known: HashSet<_> = old.iter().flat_map(|old| &old.broken).collect();
+        for broken in new.broken.iter().filter(|broken| !known.contains(broken)) {
+            tracing::warn!("skipping {broken}");
+        }
     }
 }
