@@ -44,7 +44,8 @@ pub mod api {
 /// Internal: how our own crates reach each other. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::runtime::{Interest, Io, Runtime, Timer, read};
+    pub use crate::runtime::{Interest, Io, Runtime, Timer};
+    pub use crate::socket::recv;
 }
 
 /// Internal: exports the whole API for one runtime, so that the adapters cannot drift apart.

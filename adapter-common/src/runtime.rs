@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::task::{Context, Poll};
 use std::time::Instant;
 
-use rustix::net::{RecvFlags, recv};
+use crate::socket;
 
 /// An async runtime.
 pub trait Runtime: Debug + Send + Sync + Unpin + 'static {
@@ -65,7 +65,7 @@ pub trait Io: AsFd + Debug + Send + Sync + Sized + Unpin + 'static {
     /// Reads from a socket. A runtime may take a short read to mean that the stream is drained,
     /// which saves the system call that would say so.
     fn poll_read(&self, cx: &mut Context<'_>, buf: &mut [u8]) -> Poll<io::Result<usize>> {
-        self.poll_io(cx, Interest::Read, |fd| read(fd, buf))
+        self.poll_io(cx, Interest::Read, |fd| socket::recv(fd, buf))
     }
 }
 
@@ -76,9 +76,4 @@ pub trait Timer: Debug + Send + Sync + Unpin + 'static {
 
     /// Ready once the deadline has passed. Not polled again after that.
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()>;
-}
-
-/// One read from a socket. `recv` takes a shorter way through the kernel than `read`.
-pub fn read(fd: BorrowedFd<'_>, buf: &mut [u8]) -> io::Result<usize> {
-    Ok(rustix::io::retry_on_intr(|| recv(fd, &mut *buf, RecvFlags::empty()))?.0)
 }

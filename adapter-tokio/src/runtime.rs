@@ -76,7 +76,7 @@ impl internal::Io for Io {
     fn poll_read(&self, cx: &mut Context<'_>, buf: &mut [u8]) -> Poll<io::Result<usize>> {
         loop {
             let mut ready = ready!(self.0.poll_read_ready(cx))?;
-            if let Ok(result) = ready.try_io(|_| internal::read(self.as_fd(), buf)) {
+            if let Ok(result) = ready.try_io(|_| internal::recv(self.as_fd(), buf)) {
                 if result.as_ref().is_ok_and(|count| (1..buf.len()).contains(count)) {
                     ready.clear_ready();
                 }
