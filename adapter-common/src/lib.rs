@@ -46,6 +46,7 @@ pub mod api {
 pub mod internal {
     pub use crate::runtime::{Interest, Io, Runtime, Timer};
     pub use crate::socket::recv;
+    pub use crate::sys::group_of;
 }
 
 /// Internal: exports the whole API for one runtime, so that the adapters cannot drift apart.

@@ -68,7 +68,7 @@ pub(crate) fn isolate(command: &mut Command) {
     let leave = || {
         // `setsid` fails only for the leader of a group, which the caller's own settings can make.
         if rustix::process::setsid().is_err()
-            && rustix::process::getsid(None)? != rustix::process::getpid()
+            && !leads_its_session()
             && let Ok(terminal) = open_terminal()
         {
             // SAFETY: this request takes no argument.
@@ -80,9 +80,15 @@ pub(crate) fn isolate(command: &mut Command) {
     unsafe { command.pre_exec(leave) };
 }
 
-/// The group of a process, if it exists and has one.
-pub(crate) fn group_of(pid: Pid) -> Option<Pid> {
-    // SAFETY: the call touches no memory. rustix's wrapper cannot hold a kernel thread's group 0.
+fn leads_its_session() -> bool {
+    // SAFETY: the call touches no memory. rustix's wrapper cannot hold the 0 of a session that
+    // began outside our pid namespace.
+    unsafe { libc::getsid(0) == libc::getpid() }
+}
+
+/// The group of a process, if it exists and has one in our pid namespace.
+pub fn group_of(pid: Pid) -> Option<Pid> {
+    // SAFETY: the call touches no memory. rustix's wrappers cannot hold the group 0.
     Pid::from_raw(unsafe { libc::getpgid(pid.as_raw_pid()) }.max(0))
 }
 

@@ -106,7 +106,7 @@ fn started_during(marks: &Marks<'_>) -> io::Result<HashMap<Pid, Stat>> {
     let mut young = HashMap::new();
     for entry in fs::read_dir("/proc")? {
         let Some(pid) = entry?.file_name().to_str().and_then(parse_pid) else { continue };
-        // Kernel threads have no group.
+        // A run's processes all have a group. Kernel threads, for one, have none.
         if sys::group_of(pid).is_none_or(|group| others.contains(&group.as_raw_pid())) {
             continue;
         }

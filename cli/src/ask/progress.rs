@@ -3,6 +3,9 @@
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
+use rustix::process::getpid;
+use rustix::termios::tcgetpgrp;
+use unwedge_adapter::internal::group_of;
 use unwedge_tokio::{Inert, show_duration};
 
 use crate::terminal;
@@ -11,10 +14,8 @@ const ERASE_LINE: &str = "\r\x1b[K";
 
 pub async fn while_waiting<T>(target: &str, timeout: Duration, ask: impl Future<Output = T>) -> T {
     // A background job must not write over the prompt.
-    let foreground = || {
-        rustix::termios::tcgetpgrp(io::stderr())
-            .is_ok_and(|group| group == rustix::process::getpgrp())
-    };
+    let foreground =
+        || tcgetpgrp(io::stderr()).is_ok_and(|group| group_of(getpid()) == Some(group));
     if !terminal::is_smart(io::stderr()) {
         return ask.await;
     }

@@ -6,5 +6,6 @@ mod common;
 mod asking;
 mod brokers;
 mod looking;
+mod progress;
 mod serving;
 mod support;

@@ -73,6 +73,14 @@ pub fn host(module: &str, test: &str) -> Option<Command> {
     std::env::var_os(MARK).is_none().then_some(host)
 }
 
+/// `command`, with its arguments and variables, as the last arguments of `wrapper`.
+pub fn wrapped(wrapper: &[&str], command: &Command) -> Command {
+    let mut outer = Command::new(wrapper[0]);
+    outer.args(&wrapper[1..]).arg(command.get_program()).args(command.get_args());
+    outer.envs(command.get_envs().filter_map(|(name, to)| Some((name, to?))));
+    outer
+}
+
 #[track_caller]
 pub fn assert_passes(host: &mut Command) {
     let output = host.output().unwrap();

@@ -95,14 +95,34 @@ fn unreaped_orphans_do_not_count_as_alive() {
     assert_eq!((report.descendants_ended(), report.escalated()), (2, false));
 }
 
+/// As under `nsenter`, or an init that makes no session: our group and session both read as 0.
+#[test]
+fn a_host_whose_session_began_outside_its_pid_namespace() {
+    let name = "a_host_whose_session_began_outside_its_pid_namespace";
+    if let Some(host) = support::host(module_path!(), name) {
+        let unshare = ["unshare", "--map-root-user", "--pid", "--kill-child", "--mount-proc"];
+        let probe = support::wrapped(&unshare, &std::process::Command::new("true")).output();
+        if !probe.is_ok_and(|probe| probe.status.success()) {
+            return eprintln!("skipped: this user cannot make a pid namespace");
+        }
+        return support::assert_passes(&mut support::wrapped(&unshare, &host));
+    }
+    let (site, script) = (Site::new(), "setsid sh -c 'echo ready; exec sleep 60' & wait");
+    let mut own = std::process::Command::new("bash");
+    own.args(["-c", script]).current_dir(site.path("")).process_group(0);
+    for command in [site.shell(script), own.into()] {
+        let report = block_on(async { when_ready(command).await.cancel().await });
+        check(&report, Outcome::Cancelled, "ready\n");
+        site.assert_empty();
+    }
+}
+
 #[test]
 fn a_host_that_ignores_sigchld_gets_the_output_but_no_status() {
     let name = "a_host_that_ignores_sigchld_gets_the_output_but_no_status";
     if let Some(host) = support::host(module_path!(), name) {
-        let mut deaf = std::process::Command::new("bash");
-        deaf.args(["-c", r#"trap '' CHLD; exec "$0" "$@""#]).arg(host.get_program());
-        deaf.args(host.get_args()).envs(host.get_envs().filter_map(|(name, to)| Some((name, to?))));
-        return support::assert_passes(&mut deaf);
+        let deaf = ["bash", "-c", r#"trap '' CHLD; exec "$0" "$@""#];
+        return support::assert_passes(&mut support::wrapped(&deaf, &host));
     }
     let report = run(Command::new("echo").arg("hi").timeout(AGES));
     check(&report, Outcome::Exited, "hi\n");
