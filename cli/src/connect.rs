@@ -1,6 +1,6 @@
 //! How every subcommand reaches the broker, and what a failure to ask means for the exit code.
 
-use unwedge_tokio::{AskError, ConnectError, Session, SessionBuilder, Settings};
+use unwedge_tokio::{AskError, ConnectError, Peer, Session, SessionBuilder, Settings};
 
 use crate::exit::{self, Failure};
 
@@ -23,6 +23,11 @@ pub fn pinned(settings: &Settings) -> Result<Settings, ConnectError> {
 /// Parses a session's name.
 pub fn name(text: &str) -> Result<String, &'static str> {
     Some(text.trim().to_owned()).filter(|name| !name.is_empty()).ok_or("it is blank; try worker")
+}
+
+/// Whether `peer` has this name, in any letter case.
+pub fn is_named(peer: &Peer, name: &str) -> bool {
+    peer.name().is_some_and(|own| own.to_lowercase() == name.to_lowercase())
 }
 
 impl From<ConnectError> for Failure {

@@ -85,10 +85,9 @@ impl Parents {
 
 /// By id or name, but not by the start of an id, which a mere label could match by chance.
 fn find<'a>(sessions: &'a [SessionInfo], wanted: &str) -> Option<&'a Peer> {
-    let (peers, folded) = (|| sessions.iter().map(SessionInfo::peer), wanted.to_lowercase());
+    let peers = || sessions.iter().map(SessionInfo::peer);
     peers().find(|peer| peer.id() == wanted).or_else(|| {
-        let mut named =
-            peers().filter(|peer| peer.name().is_some_and(|name| name.to_lowercase() == folded));
+        let mut named = peers().filter(|peer| connect::is_named(peer, wanted));
         let first = named.next();
         if named.next().is_some() {
             tracing::warn!(

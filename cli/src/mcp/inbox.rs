@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use rmcp::model::RequestId;
 use unwedge_tokio::{Message, MessageId, Session, show_duration};
 
+use crate::connect::is_named;
 use crate::message::transcript;
 use crate::tools::clip;
 
@@ -127,8 +128,7 @@ impl Inbox {
     pub fn debt(&self, id: Option<&str>, to: Option<&str>) -> Result<Debt, String> {
         let is_from = |debt: &Debt, to: &str| {
             let (peer, to) = (debt.ask.from(), to.trim());
-            let named = peer.name().is_some_and(|name| name.to_lowercase() == to.to_lowercase());
-            named
+            is_named(peer, to)
                 || debt.id == to
                 || (to.len() >= 8 && peer.id().starts_with(to))
                 || peer.id() == to
