@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::client::bulk;
+use crate::client::{bulk, send};
 use crate::pattern::Verdict;
 use crate::rig::{PI, Rig, sessions};
 
@@ -43,6 +43,23 @@ fn a_one_shot_client_keeps_no_mailbox() {
     let asker = a.gets("q")["from"]["id"].take();
     passing.vanish();
     a.reply(asker.as_str().unwrap(), "r", "q").refused("E_TARGET_NOT_FOUND", "*");
+}
+
+#[test]
+fn sends_in_flight_to_a_one_shot_client_that_closes_are_refused() {
+    let (rig, [mut a]) = sessions();
+    for round in 0..20 {
+        let mut passing = rig.ours("passing", json!({"oneShot": true}));
+        passing.send("a", "hello").delivered();
+        let id = a.gets("hello")["from"]["id"].as_str().unwrap().to_owned();
+        // So the broker finds out by a failed write, while the input has not ended.
+        passing.socket().shutdown(std::net::Shutdown::Read).unwrap();
+        let sends = (0..600).map(|n| send(&id, &format!("{round}/{n}"), json!({})));
+        let verdicts: Vec<_> = a.send_all(sends).collect();
+        assert!(verdicts.iter().all(|verdict| verdict["delivery"] != "queued"));
+        a.send(&id, &format!("{round}/last")).refused("E_TARGET_NOT_FOUND", "*");
+    }
+    assert!(rig.mail_files().is_empty());
 }
 
 #[test]

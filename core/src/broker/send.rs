@@ -89,6 +89,10 @@ impl Router {
             _ if message.supersedes.is_some() => Err(Failure::SupersedeAbsent),
             _ if message.expects_reply => Err(Failure::Disconnected),
             Some(heir) => self.deliver(&outgoing, heir).map(Some),
+            // It has no mailbox, and is forgotten as soon as its connection ends.
+            None if self.roster[target].identity().one_shot => {
+                Err(Failure::NotFound { suggestion: None })
+            }
             None => self.queue_mail(&outgoing, target).map(|()| None),
         }
     }

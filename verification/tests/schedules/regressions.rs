@@ -87,3 +87,25 @@ fn a_session_that_cannot_be_written_to_counts_as_gone() {
     join(&mut world, "dead", "dead", true);
     assert_eq!(arrivals(&mut world), ["mail"]);
 }
+
+#[test]
+fn a_one_shot_client_that_cannot_be_written_to_is_queued_nothing() {
+    let mut world = World::new(Config::default());
+    let [sender, absent] = ["sender", "absent"].map(|id| join(&mut world, id, id, true));
+    world.hang_up(absent, false);
+    let (one_shot, mut frame) = (world.connect(true), register("ignored", true));
+    frame["oneShot"] = true.into();
+    world.say(one_shot, &frame);
+    let id = world.heard().pop().unwrap().1["sessionId"].as_str().unwrap().to_owned();
+    // Its own mail holds it between the write error and the end of its input.
+    world.slow_disk = true;
+    world.say(one_shot, &send("absent", "own", ""));
+    world.hang_up(one_shot, true);
+    world.say(sender, &send(&id, "finds out", ""));
+    world.heard();
+
+    world.say(sender, &send(&id, "too late", ""));
+    world.calm();
+    assert_eq!(world.heard()[0].1["code"], "E_TARGET_NOT_FOUND");
+    world.assert_nothing_remains();
+}
