@@ -14,6 +14,9 @@ jobs:
     timeout-minutes: 40
     steps:
       - uses: actions/checkout@v4
+        with:
+          # .ci/release needs the released commit.
+          fetch-depth: 0
       - run: rustup toolchain install 1.95.0 --profile minimal --component clippy,rustfmt
       - run: rustup default 1.95.0
       - run: bash .ci/run
