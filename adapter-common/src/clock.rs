@@ -1,4 +1,4 @@
-//! The core's time, read from a runtime.
+//! The clock and timers: the core's `Instant`, read from a runtime.
 
 use std::future::poll_fn;
 use std::sync::LazyLock;

@@ -44,8 +44,7 @@ pub mod api {
 /// Internal: how our own crates reach each other. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::runtime::{Interest, Io, Runtime, Timer};
-    pub use crate::socket::recv;
+    pub use crate::runtime::{Interest, Io, Runtime, Timer, recv};
     pub use crate::sys::group_of;
 }
 

@@ -1,4 +1,4 @@
-//! Where a broker is.
+//! `Place`, the location of a broker's folder and socket.
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::task::{Context, Poll};
 
 use rustix::io::Errno;
-use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketType};
+use rustix::net::{self, AddressFamily, SendFlags, SocketAddrUnix, SocketType};
 
 use crate::runtime::{Interest, Io};
 
@@ -45,11 +45,6 @@ fn set_flags(socket: OwnedFd) -> io::Result<OwnedFd> {
 /// Whether some process listens at `path`, even a frozen one.
 pub(crate) fn is_live(path: &Path) -> bool {
     connect(path).map_or_else(|error| Errno::from_io_error(&error) == Some(Errno::AGAIN), |_| true)
-}
-
-/// One read from a socket. `recv` takes a shorter way through the kernel than `read`.
-pub fn recv(socket: BorrowedFd<'_>, buf: &mut [u8]) -> io::Result<usize> {
-    Ok(rustix::io::retry_on_intr(|| net::recv(socket, &mut *buf, RecvFlags::empty()))?.0)
 }
 
 pub(crate) fn send(socket: impl AsFd, bytes: &[u8]) -> io::Result<usize> {

@@ -14,7 +14,7 @@ use rustix::process::Pid;
 pub(crate) fn peer_uid(socket: BorrowedFd<'_>) -> io::Result<u32> {
     let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
     let mut size = size_of::<libc::ucred>() as libc::socklen_t;
-    let (fd, out) = (std::os::fd::AsRawFd::as_raw_fd(&socket), (&raw mut peer).cast());
+    let (fd, out) = (socket.as_raw_fd(), (&raw mut peer).cast());
     // SAFETY: `out` points to `size` writable bytes. rustix's wrapper will not do: it cannot hold
     // the pid 0 that the kernel reports for a peer outside our pid namespace.
     match unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, out, &mut size) } {
@@ -28,8 +28,7 @@ pub(crate) fn peer_uid(socket: BorrowedFd<'_>) -> io::Result<u32> {
 pub(crate) fn peer_uid(socket: BorrowedFd<'_>) -> io::Result<u32> {
     let (mut uid, mut gid) = (0, 0);
     // SAFETY: both pointers are to live integers.
-    match unsafe { libc::getpeereid(std::os::fd::AsRawFd::as_raw_fd(&socket), &mut uid, &mut gid) }
-    {
+    match unsafe { libc::getpeereid(socket.as_raw_fd(), &mut uid, &mut gid) } {
         0 => Ok(uid),
         _ => Err(io::Error::last_os_error()),
     }

@@ -1,3 +1,5 @@
+//! The `Runtime` trait, implemented on smol.
+
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::pin::Pin;
@@ -14,8 +16,8 @@ use unwedge_adapter::internal::{self, Interest, Runtime};
 pub enum Smol {}
 
 impl Runtime for Smol {
-    type Io = Io;
-    type Timer = Timer;
+    type Io = SmolIo;
+    type Timer = SmolTimer;
 
     /// A smol program has no executor that a library can find, so ours gets a thread on first use.
     fn spawn(task: impl Future<Output = ()> + Send + 'static) {
@@ -31,15 +33,15 @@ impl Runtime for Smol {
 }
 
 #[derive(Debug)]
-pub struct Io(Async<OwnedFd>);
+pub struct SmolIo(Async<OwnedFd>);
 
-impl AsFd for Io {
+impl AsFd for SmolIo {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
 }
 
-impl internal::Io for Io {
+impl internal::Io for SmolIo {
     fn new(fd: OwnedFd) -> io::Result<Self> {
         Async::new_nonblocking(fd).map(Self)
     }
@@ -64,9 +66,9 @@ impl internal::Io for Io {
 }
 
 #[derive(Debug)]
-pub struct Timer(async_io::Timer);
+pub struct SmolTimer(async_io::Timer);
 
-impl internal::Timer for Timer {
+impl internal::Timer for SmolTimer {
     fn at(deadline: Instant) -> Self {
         Self(async_io::Timer::at(deadline))
     }

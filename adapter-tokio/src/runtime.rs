@@ -1,3 +1,5 @@
+//! The `Runtime` trait, implemented on tokio.
+
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::pin::Pin;
@@ -13,8 +15,8 @@ use unwedge_adapter::internal::{self, Interest, Runtime};
 pub enum Tokio {}
 
 impl Runtime for Tokio {
-    type Io = Io;
-    type Timer = Timer;
+    type Io = TokioIo;
+    type Timer = TokioTimer;
 
     fn now() -> Instant {
         tokio::time::Instant::now().into_std()
@@ -31,9 +33,9 @@ impl Runtime for Tokio {
 }
 
 #[derive(Debug)]
-pub struct Io(AsyncFd<OwnedFd>);
+pub struct TokioIo(AsyncFd<OwnedFd>);
 
-impl AsFd for Io {
+impl AsFd for TokioIo {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.get_ref().as_fd()
     }
@@ -43,7 +45,7 @@ impl AsFd for Io {
     deprecated,
     reason = "AsyncFd's constructors are sound for an OwnedFd, which cannot change"
 )]
-impl internal::Io for Io {
+impl internal::Io for TokioIo {
     fn new(fd: OwnedFd) -> io::Result<Self> {
         AsyncFd::new(fd).map(Self)
     }
@@ -87,9 +89,9 @@ impl internal::Io for Io {
 }
 
 #[derive(Debug)]
-pub struct Timer(Pin<Box<Sleep>>);
+pub struct TokioTimer(Pin<Box<Sleep>>);
 
-impl internal::Timer for Timer {
+impl internal::Timer for TokioTimer {
     fn at(deadline: Instant) -> Self {
         Self(Box::pin(tokio::time::sleep_until(deadline.into())))
     }

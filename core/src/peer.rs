@@ -1,4 +1,4 @@
-//! Sessions as people see them.
+//! A session's identity and a cycle of sessions, with their display.
 
 use alloc::string::String;
 use alloc::vec::Vec;

@@ -1,4 +1,4 @@
-//! What a mistyped name was meant to be.
+//! Suggestions for a mistyped name, by edit distance.
 
 use alloc::vec::Vec;
 

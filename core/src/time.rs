@@ -1,3 +1,5 @@
+//! `Instant`, the time that callers pass to the state machines.
+
 use core::ops::Add;
 use core::time::Duration;
 

@@ -1,4 +1,4 @@
-//! Durations and sizes as people type them.
+//! Parsing and display of durations and sizes.
 
 use alloc::format;
 use alloc::string::String;
@@ -6,14 +6,14 @@ use core::time::Duration;
 
 /// Why a text is not a duration or a size. Its message shows good values.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{cause}; try {examples}")]
+#[error("{reason}; try {examples}")]
 pub struct ParseError {
-    cause: Cause,
+    reason: Reason,
     examples: &'static str,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-enum Cause {
+enum Reason {
     #[error("expected a number")]
     NoNumber,
     #[error("it cannot be negative")]
@@ -40,19 +40,19 @@ const SECOND: u128 = 1_000 * MILLI;
 /// assert_eq!(unwedge_core::parse_duration("1m 30s"), Ok(Duration::from_secs(90)));
 /// ```
 pub fn parse_duration(text: &str) -> Result<Duration, ParseError> {
-    duration(text, SECOND).map_err(|cause| ParseError { cause, examples: "500ms, 1.5s or 1h30m" })
+    duration(text, SECOND).map_err(|reason| ParseError { reason, examples: "500ms, 1.5s or 1h30m" })
 }
 
 /// As [`parse_duration`], but a bare number is milliseconds.
 pub fn parse_millis(text: &str) -> Result<Duration, ParseError> {
-    duration(text, MILLI).map_err(|cause| ParseError { cause, examples: "30000 or 30s" })
+    duration(text, MILLI).map_err(|reason| ParseError { reason, examples: "30000 or 30s" })
 }
 
 /// Parses `4096`, `64k`, `1 MB` or `1MiB`, in any letter case, to bytes.
 ///
 /// As in GNU tools, `k` and `KiB` are 1,024 and `kB` is 1,000; likewise for `M`, `G` and `T`.
 pub fn parse_size(text: &str) -> Result<u64, ParseError> {
-    size(text).map_err(|cause| ParseError { cause, examples: "4096, 64k or 1MiB" })
+    size(text).map_err(|reason| ParseError { reason, examples: "4096, 64k or 1MiB" })
 }
 
 /// Writes a duration short enough for a message, in a form that [`parse_duration`] reads.
@@ -70,13 +70,13 @@ pub fn show_duration(span: Duration) -> String {
     }
 }
 
-fn duration(text: &str, bare: u128) -> Result<Duration, Cause> {
+fn duration(text: &str, bare: u128) -> Result<Duration, Reason> {
     let (mut rest, mut nanos, mut first) = (text, 0_u128, true);
     while first || !rest.is_empty() {
         let (term, after) = Term::split(rest)?;
         let unit = match term.unit.as_str() {
             "" if first && after.is_empty() => bare,
-            "" => return Err(Cause::NoUnit),
+            "" => return Err(Reason::NoUnit),
             "ns" => 1,
             "us" | "µs" => 1_000,
             "ms" | "msec" | "msecs" | "millis" | "millisecond" | "milliseconds" => MILLI,
@@ -84,29 +84,29 @@ fn duration(text: &str, bare: u128) -> Result<Duration, Cause> {
             "m" | "min" | "mins" | "minute" | "minutes" => 60 * SECOND,
             "h" | "hr" | "hrs" | "hour" | "hours" => 3_600 * SECOND,
             "d" | "day" | "days" => 86_400 * SECOND,
-            _ => return Err(Cause::Unit(term.unit)),
+            _ => return Err(Reason::Unit(term.unit)),
         };
         nanos = nanos.saturating_add(term.times(unit));
         (rest, first) = (after, false);
     }
-    u64::try_from(nanos).map(Duration::from_nanos).map_err(|_| Cause::TooLarge)
+    u64::try_from(nanos).map(Duration::from_nanos).map_err(|_| Reason::TooLarge)
 }
 
-fn size(text: &str) -> Result<u64, Cause> {
+fn size(text: &str) -> Result<u64, Reason> {
     let (term, after) = Term::split(text)?;
     if !after.is_empty() {
-        return Err(Cause::Unit(term.unit + after));
+        return Err(Reason::Unit(term.unit + after));
     }
     let unit = match term.unit.as_bytes() {
-        b"" | b"b" | b"byte" | b"bytes" if term.fraction != 0 => return Err(Cause::Fraction),
+        b"" | b"b" | b"byte" | b"bytes" if term.fraction != 0 => return Err(Reason::Fraction),
         b"" | b"b" | b"byte" | b"bytes" => 1,
         [prefix, suffix @ ..] => match ((1..).zip(b"kmgt").find(|(_, p)| *p == prefix), suffix) {
             (Some((power, _)), b"" | b"i" | b"ib") => 1024_u128.pow(power),
             (Some((power, _)), b"b") => 1000_u128.pow(power),
-            _ => return Err(Cause::Unit(term.unit)),
+            _ => return Err(Reason::Unit(term.unit)),
         },
     };
-    u64::try_from(term.times(unit)).map_err(|_| Cause::TooLarge)
+    u64::try_from(term.times(unit)).map_err(|_| Reason::TooLarge)
 }
 
 /// A decimal number and the lower-cased word after it. Integers keep `0.1s` exact.
@@ -121,7 +121,7 @@ impl Term {
     const PLACES: usize = 18;
     const SCALE: u128 = 10_u128.pow(Self::PLACES as u32);
 
-    fn split(text: &str) -> Result<(Self, &str), Cause> {
+    fn split(text: &str) -> Result<(Self, &str), Reason> {
         let text = text.trim();
         let (whole, rest) = take(text, |c| c.is_ascii_digit());
         let (places, rest) = match rest.strip_prefix('.') {
@@ -129,14 +129,14 @@ impl Term {
             None => ("", rest),
         };
         if whole.is_empty() && places.is_empty() {
-            return Err(if text.starts_with('-') { Cause::Negative } else { Cause::NoNumber });
+            return Err(if text.starts_with('-') { Reason::Negative } else { Reason::NoNumber });
         }
         if rest.starts_with(',') {
-            return Err(Cause::Comma);
+            return Err(Reason::Comma);
         }
         let (unit, rest) = take(rest.trim_start(), char::is_alphabetic);
         let whole =
-            if whole.is_empty() { 0 } else { whole.parse().map_err(|_| Cause::TooLarge)? };
+            if whole.is_empty() { 0 } else { whole.parse().map_err(|_| Reason::TooLarge)? };
         let digits = places.bytes().chain(core::iter::repeat(b'0')).take(Self::PLACES);
         let fraction = digits.fold(0, |sum, digit| sum * 10 + u128::from(digit - b'0'));
         Ok((Self { whole, fraction, unit: unit.to_lowercase() }, rest.trim_start()))

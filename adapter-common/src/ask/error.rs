@@ -1,4 +1,4 @@
-//! Why asking fails.
+//! The errors of asking and of joining a hub.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! Requests in flight. Dropping one withdraws it, which is what keeps edges from outliving waits.
+//! The futures of requests. Dropping one withdraws it, so that no edge outlives its wait.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -9,7 +9,7 @@ use std::time::Duration;
 use unwedge_core::{Instant, Peer};
 
 use super::error::AskError;
-use super::link::{Answer, Link, Outcome, Post, Recipient, Request, Token};
+use super::link::{Answer, Link, Outgoing, Recipient, Request, Response, Token};
 use super::message::{Message, MessageId};
 use crate::clock::{self, Alarm};
 use crate::runtime::Runtime;
@@ -28,7 +28,7 @@ enum Stage {
     Unsent(Request),
     Open,
     /// The outcome came when nobody was polling.
-    Settled(Box<Outcome>),
+    Settled(Box<Response>),
     Done,
 }
 
@@ -44,7 +44,7 @@ impl<R: Runtime> InFlight<R> {
     }
 
     /// The outcome of a request that a working broker answers at once.
-    pub(super) async fn answer(&mut self) -> Outcome {
+    pub(super) async fn answer(&mut self) -> Response {
         const PATIENCE: Duration = Duration::from_secs(30);
         poll_fn(|cx| {
             self.poll_within(cx, PATIENCE)
@@ -54,7 +54,7 @@ impl<R: Runtime> InFlight<R> {
     }
 
     /// Our own clock decides when to give up, so that a frozen broker cannot hold us.
-    fn poll_within(&mut self, cx: &mut Context<'_>, limit: Duration) -> Poll<Option<Outcome>> {
+    fn poll_within(&mut self, cx: &mut Context<'_>, limit: Duration) -> Poll<Option<Response>> {
         let fresh = self.sent.is_none();
         // An outcome that is there already needs no look at the clock.
         let sent = *self.sent.get_or_insert_with(clock::now::<R>);
@@ -78,7 +78,7 @@ impl<R: Runtime> InFlight<R> {
         Poll::Ready(None)
     }
 
-    fn poll(&mut self, now: Instant, waker: &Waker) -> Poll<Outcome> {
+    fn poll(&mut self, now: Instant, waker: &Waker) -> Poll<Response> {
         let outcome = match std::mem::replace(&mut self.stage, Stage::Done) {
             Stage::Unsent(request) => self.link.submit(now, self.token, request, waker),
             Stage::Open => self.link.poll_outcome(now, self.token, waker),
@@ -109,7 +109,7 @@ impl<R: Runtime> Drop for InFlight<R> {
 }
 
 /// The error for an outcome that is not the kind that the request has.
-pub(super) fn failure(outcome: Outcome) -> AskError {
+pub(super) fn failure(outcome: Response) -> AskError {
     outcome
         .err()
         .unwrap_or_else(|| AskError::Rejected { reason: "it answered another request".into() })
@@ -133,14 +133,15 @@ impl<R: Runtime> Ask<R> {
         text: String,
         timeout: Duration,
     ) -> Self {
-        let request = InFlight::new(link, Request::Post(Post { to, text, timeout: Some(timeout) }));
+        let request =
+            InFlight::new(link, Request::Send(Outgoing { to, text, timeout: Some(timeout) }));
         Self { request, timeout }
     }
 
     /// Sets how long to wait for the reply. It has no effect once the ask is sent.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        if let Stage::Unsent(Request::Post(post)) = &mut self.request.stage {
-            (post.timeout, self.timeout) = (Some(timeout), timeout);
+        if let Stage::Unsent(Request::Send(outgoing)) = &mut self.request.stage {
+            (outgoing.timeout, self.timeout) = (Some(timeout), timeout);
         }
         self
     }

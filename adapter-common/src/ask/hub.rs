@@ -1,4 +1,4 @@
-//! The in-process hub: the ledger and every session's desk, under one lock.
+//! The in-process hub: the ledger and every session's state, under one lock.
 //!
 //! The loom tests compile this very file, so all shared state must stay behind `crate::sync`.
 
@@ -11,43 +11,45 @@ use unwedge_core::{
     closest_name,
 };
 
-use super::desk::{Desk, MAX_UNREAD, MAX_UNREAD_BYTES, Topic, Wakes};
 use super::error::{AskError, JoinError};
-use super::link::{Answer, Closing, Declared, Link, Outcome, Post, Recipient, Request, Token};
+use super::link::{
+    Answer, Closing, Declared, Link, Outgoing, Recipient, ReplyKind, Request, Response, Token,
+};
 use super::message::{Address, Body, Delivery, Id, Message, MessageId, Origin};
+use super::session_state::{MAX_UNREAD, MAX_UNREAD_BYTES, SessionState, Topic, Wakes};
 use crate::sync::Mutex;
 
 #[derive(Debug, Default)]
-pub(crate) struct Shared(Mutex<State>);
+pub(crate) struct SharedHub(Mutex<HubState>);
 
 #[derive(Debug, Default)]
-struct State {
+struct HubState {
     /// A wait's tag is the session that asked or declared it, and its request there.
     ledger: Ledger<(SessionId, Token)>,
-    /// A seat outlasts its session's leaving, until nothing can look at its desk.
-    seats: BTreeMap<SessionId, Seat>,
+    /// An entry outlasts its session's leaving, until nothing can look at its state.
+    entries: BTreeMap<SessionId, Entry>,
     /// The ids and the lower-cased names of those who have not left.
     names: BTreeMap<String, SessionId>,
     closed: bool,
 }
 
 #[derive(Debug)]
-struct Seat {
+struct Entry {
     peer: Arc<Peer>,
     address: Address,
-    desk: Desk<WaitId>,
+    session: SessionState<WaitId>,
 }
 
 /// One session's link to the hub.
 #[derive(Debug)]
-pub(crate) struct Member {
-    hub: Arc<Shared>,
+pub(crate) struct HubLink {
+    hub: Arc<SharedHub>,
     id: SessionId,
     peer: Arc<Peer>,
 }
 
-impl Shared {
-    pub(crate) fn join(self: &Arc<Self>, id: String, name: &str) -> Result<Member, JoinError> {
+impl SharedHub {
+    pub(crate) fn join(self: &Arc<Self>, id: String, name: &str) -> Result<HubLink, JoinError> {
         let peer = Arc::new(Peer::new(id, Some(name.trim().to_owned()), false));
         let key = peer.name().ok_or(JoinError::BlankName)?.to_lowercase();
         self.with(|state, _| {
@@ -59,8 +61,9 @@ impl Shared {
             }
             let (id, address) = (state.ledger.join(), Address(Token::fresh().0));
             state.names.extend([(key, id), (peer.id().into(), id)]);
-            state.seats.insert(id, Seat { peer: peer.clone(), address, desk: Desk::new() });
-            Ok(Member { hub: self.clone(), id, peer })
+            let entry = Entry { peer: peer.clone(), address, session: SessionState::new() };
+            state.entries.insert(id, entry);
+            Ok(HubLink { hub: self.clone(), id, peer })
         })
     }
 
@@ -71,8 +74,8 @@ impl Shared {
     pub(crate) fn close(&self, now: Instant) {
         self.at(now, |state, wakes| {
             state.closed = true;
-            // Desks first, so that every waiter hears `Closed` and none `PeerLeft`.
-            state.seats.values_mut().for_each(|seat| seat.desk.close(wakes));
+            // Sessions first, so that every waiter hears `Closed` and none `PeerLeft`.
+            state.entries.values_mut().for_each(|entry| entry.session.close(wakes));
             for id in state.ledger.sessions().collect::<Vec<_>>() {
                 state.leave(now, id, wakes);
             }
@@ -80,7 +83,7 @@ impl Shared {
     }
 
     /// One atomic step. Tasks are woken after the lock is released.
-    fn with<T>(&self, step: impl FnOnce(&mut State, &mut Wakes) -> T) -> T {
+    fn with<T>(&self, step: impl FnOnce(&mut HubState, &mut Wakes) -> T) -> T {
         let mut wakes = Wakes::default();
         let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let result = step(&mut state, &mut wakes);
@@ -90,7 +93,7 @@ impl Shared {
     }
 
     /// A step that touches the ledger: what is due ends first, and what it ends is passed on.
-    fn at<T>(&self, now: Instant, step: impl FnOnce(&mut State, &mut Wakes) -> T) -> T {
+    fn at<T>(&self, now: Instant, step: impl FnOnce(&mut HubState, &mut Wakes) -> T) -> T {
         self.with(|state, wakes| {
             state.ledger.handle_timeout(now);
             state.pass_on_endings(wakes);
@@ -101,73 +104,73 @@ impl Shared {
     }
 }
 
-impl State {
-    fn desk(&mut self, id: SessionId) -> &mut Desk<WaitId> {
-        &mut self.seats.get_mut(&id).expect("a seat outlives its member and its waits").desk
+impl HubState {
+    fn session(&mut self, id: SessionId) -> &mut SessionState<WaitId> {
+        &mut self.entries.get_mut(&id).expect("an entry outlives its link and its waits").session
     }
 
     fn peer(&self, id: SessionId) -> Peer {
-        Peer::clone(&self.seats[&id].peer)
+        Peer::clone(&self.entries[&id].peer)
     }
 
     fn find(&self, name: &str) -> Result<SessionId, AskError> {
         let found = self.names.get(name).or_else(|| self.names.get(&name.trim().to_lowercase()));
         found.copied().ok_or_else(|| {
-            let names = self.ledger.sessions().filter_map(|id| self.seats[&id].peer.name());
+            let names = self.ledger.sessions().filter_map(|id| self.entries[&id].peer.name());
             let suggestion = closest_name(name, names).map(Into::into);
             AskError::NotFound { name: name.into(), suggestion }
         })
     }
 
-    fn start(&mut self, step: Step<'_>, request: Request, wakes: &mut Wakes) -> Poll<Outcome> {
+    fn start(&mut self, caller: Caller<'_>, request: Request, wakes: &mut Wakes) -> Poll<Response> {
         let outcome = match request {
-            _ if self.desk(step.me).is_closed() => Err(AskError::Closed),
-            Request::Post(post) => match self.post(step, post, wakes) {
+            _ if self.session(caller.me).is_closed() => Err(AskError::Closed),
+            Request::Send(outgoing) => match self.send(caller, outgoing, wakes) {
                 Ok(Some(_)) => return Poll::Pending,
                 sent => sent.map(|_| Answer::Sent(Delivery::Delivered)),
             },
-            Request::Declare(declared) => self.declare(step, &declared).map(Answer::Declared),
+            Request::Declare(declared) => self.declare(caller, &declared).map(Answer::Declared),
             Request::Sessions => {
                 let sessions = self.ledger.sessions().map(|id| SessionInfo::local(self.peer(id)));
                 Ok(Answer::Sessions(sessions.collect()))
             }
-            Request::Graph => Ok(Answer::Graph(self.graph(step.now))),
+            Request::Graph => Ok(Answer::Graph(self.graph(caller.now))),
             Request::Status => Err(AskError::Unsupported),
         };
         Poll::Ready(outcome)
     }
 
     /// Delivers a message, and returns its wait if it is an ask.
-    fn post(
+    fn send(
         &mut self,
-        step: Step<'_>,
-        post: Post,
+        caller: Caller<'_>,
+        outgoing: Outgoing,
         wakes: &mut Wakes,
     ) -> Result<Option<WaitId>, AskError> {
-        let Step { now, me, token, waker } = step;
-        let (to, answers, reply_to, failed) = match post.to {
+        let Caller { now, me, token, waker } = caller;
+        let (to, answers, reply_to, failed) = match outgoing.to {
             Recipient::Named(name) => (self.find(&name)?, None, None, false),
-            Recipient::Asker { ask, failed } => match ask.0.origin {
-                Origin::Hub { asker, ask: Some(wait), to } if to == self.seats[&me].address => {
-                    if self.seats.get(&asker).is_none_or(|seat| seat.desk.is_closed()) {
+            Recipient::Asker { ask, kind } => match ask.0.origin {
+                Origin::Hub { asker, ask: Some(wait), to } if to == self.entries[&me].address => {
+                    if self.entries.get(&asker).is_none_or(|entry| entry.session.is_closed()) {
                         return Err(AskError::NotConnected { name: ask.from().to_string() });
                     }
                     let open = self.ledger.get(wait).map(|open| (wait, open.tag().1));
-                    (asker, open, Some(ask.id().clone()), failed)
+                    (asker, open, Some(ask.id().clone()), kind == ReplyKind::Failure)
                 }
                 _ => return Err(AskError::NotAsked),
             },
         };
-        let Seat { peer, address, desk } = &self.seats[&to];
+        let Entry { peer, address, session } = &self.entries[&to];
         let address = *address;
-        if answers.is_none() && desk.is_full() {
+        if answers.is_none() && session.is_full() {
             let mib = MAX_UNREAD_BYTES >> 20;
             let reason = format!(
                 "{peer} is not reading: its inbox holds {MAX_UNREAD} messages or {mib} MiB"
             );
             return Err(AskError::Limit { reason });
         }
-        let admitted = match (answers, post.timeout) {
+        let admitted = match (answers, outgoing.timeout) {
             (Some((ask, _)), Some(limit)) => {
                 self.ledger.reply_and_ask(now, me, ask, limit, (me, token)).map(Some)
             }
@@ -178,34 +181,34 @@ impl State {
         let wait = admitted.map_err(|refusal| self.explain(refusal))?;
         let message = Message::new(Body {
             id: MessageId(Id::Local(token.0)),
-            from: self.seats[&me].peer.clone(),
-            text: post.text,
+            from: self.entries[&me].peer.clone(),
+            text: outgoing.text,
             attachments: Vec::new(),
             late: reply_to.is_some() && answers.is_none(),
             reply_to,
             failed,
-            due: post.timeout.map(|limit| now + limit),
+            due: outgoing.timeout.map(|limit| now + limit),
             origin: Origin::Hub { asker: me, ask: wait, to: address },
         });
         match answers {
-            Some((_, asked)) => self.desk(to).settle(asked, Ok(Answer::Reply(message)), wakes),
-            None => self.desk(to).deliver(message, wakes),
+            Some((_, asked)) => self.session(to).settle(asked, Ok(Answer::Reply(message)), wakes),
+            None => self.session(to).deliver(message, wakes),
         }
         if let Some(wait) = wait {
-            self.desk(me).open(token, wait, waker);
+            self.session(me).open(token, wait, waker);
         }
         Ok(wait)
     }
 
-    fn declare(&mut self, step: Step<'_>, declared: &Declared) -> Result<Peer, AskError> {
-        let Step { now, me, token, waker } = step;
+    fn declare(&mut self, caller: Caller<'_>, declared: &Declared) -> Result<Peer, AskError> {
+        let Caller { now, me, token, waker } = caller;
         let (Declared::For(name) | Declared::By(name)) = declared;
         let other = self.find(name)?;
         let (from, to) =
             if matches!(declared, Declared::For(_)) { (me, other) } else { (other, me) };
         let wait =
             self.ledger.declare(now, from, to, (me, token)).map_err(|why| self.explain(why))?;
-        self.desk(me).open(token, wait, waker);
+        self.session(me).open(token, wait, waker);
         Ok(self.peer(other))
     }
 
@@ -221,20 +224,20 @@ impl State {
     }
 
     fn leave(&mut self, now: Instant, id: SessionId, wakes: &mut Wakes) {
-        if let Some(Seat { peer, .. }) =
-            self.seats.get(&id).filter(|seat| self.names.contains_key(seat.peer.id()))
+        if let Some(Entry { peer, .. }) =
+            self.entries.get(&id).filter(|entry| self.names.contains_key(entry.peer.id()))
         {
             self.names.remove(peer.id());
             self.names.remove(&peer.name().unwrap_or_default().to_lowercase());
         }
-        self.desk(id).close(wakes);
+        self.session(id).close(wakes);
         self.ledger.leave(now, id);
     }
 
     fn pass_on_endings(&mut self, wakes: &mut Wakes) {
         while let Some(ended) = self.ledger.poll_ended() {
             let (wait, &(owner, token)) = (ended.wait(), ended.wait().tag());
-            self.desk(wait.to()).notify(Topic::Endings, wakes);
+            self.session(wait.to()).notify(Topic::Endings, wakes);
             let error = match (ended.ending(), wait.deadline()) {
                 (Ending::TimedOut, Some(due)) => {
                     AskError::TimedOut { after: due.duration_since(wait.since()) }
@@ -244,12 +247,12 @@ impl State {
                 // A reply and a cancel have dealt with the request already.
                 _ => continue,
             };
-            self.desk(owner).settle(token, Err(error), wakes);
+            self.session(owner).settle(token, Err(error), wakes);
         }
     }
 
     fn graph(&self, now: Instant) -> Graph {
-        let id = |session| self.seats[&session].peer.id();
+        let id = |session| self.entries[&session].peer.id();
         let blocking = self.ledger.waits().filter(|(_, wait)| wait.is_blocking());
         let edges = blocking.map(|(_, wait)| Edge::new(now, wait, id(wait.from()), id(wait.to())));
         Graph::new(self.ledger.sessions().map(|id| self.peer(id)).collect(), edges.collect())
@@ -258,14 +261,14 @@ impl State {
 
 /// Who makes a request, and when.
 #[derive(Clone, Copy)]
-struct Step<'a> {
+struct Caller<'a> {
     now: Instant,
     me: SessionId,
     token: Token,
     waker: &'a Waker,
 }
 
-impl Link for Member {
+impl Link for HubLink {
     fn me(&self) -> &Peer {
         &self.peer
     }
@@ -274,19 +277,25 @@ impl Link for Member {
         MessageId(Id::Local(token.0))
     }
 
-    fn submit(&self, now: Instant, token: Token, request: Request, waker: &Waker) -> Poll<Outcome> {
+    fn submit(
+        &self,
+        now: Instant,
+        token: Token,
+        request: Request,
+        waker: &Waker,
+    ) -> Poll<Response> {
         self.hub.at(now, |state, wakes| {
-            state.start(Step { now, me: self.id, token, waker }, request, wakes)
+            state.start(Caller { now, me: self.id, token, waker }, request, wakes)
         })
     }
 
-    fn poll_outcome(&self, now: Instant, token: Token, waker: &Waker) -> Poll<Outcome> {
-        self.hub.at(now, |state, wakes| state.desk(self.id).poll_outcome(token, waker, wakes))
+    fn poll_outcome(&self, now: Instant, token: Token, waker: &Waker) -> Poll<Response> {
+        self.hub.at(now, |state, wakes| state.session(self.id).poll_outcome(token, waker, wakes))
     }
 
     fn withdraw(&self, now: Instant, token: Token) {
         self.hub.at(now, |state, wakes| {
-            let Some(id) = state.desk(self.id).withdraw(token, wakes) else { return };
+            let Some(id) = state.session(self.id).withdraw(token, wakes) else { return };
             if let Some(waiter) = state.ledger.get(id).map(|wait| wait.from()) {
                 let _ = state.ledger.cancel(now, waiter, id);
             }
@@ -295,37 +304,39 @@ impl Link for Member {
 
     fn release(&self, now: Instant, token: Token) {
         self.hub.at(now, |state, _| {
-            if let Some(&mut ask) = state.desk(self.id).state(token) {
+            if let Some(&mut ask) = state.session(self.id).state(token) {
                 let _ = state.ledger.release(now, self.id, ask);
             }
         });
     }
 
     fn poll_recv(&self, listener: Option<(Token, &Waker)>) -> Poll<Option<Message>> {
-        self.hub.with(|state, wakes| state.desk(self.id).poll_recv(listener, wakes))
+        self.hub.with(|state, wakes| state.session(self.id).poll_recv(listener, wakes))
     }
 
     fn poll_unwanted(&self, now: Instant, ask: &Message, listener: (Token, &Waker)) -> Poll<()> {
         self.hub.at(now, |state, wakes| match ask.0.origin {
             Origin::Hub { ask: Some(ask), to, .. }
-                if to == state.seats[&self.id].address && state.ledger.get(ask).is_some() =>
+                if to == state.entries[&self.id].address && state.ledger.get(ask).is_some() =>
             {
-                state.desk(self.id).listen(Topic::Endings, listener, wakes)
+                state.session(self.id).listen(Topic::Endings, listener, wakes)
             }
             _ => Poll::Ready(()),
         })
     }
 
-    fn poll_closed(&self, _: Closing, listener: Option<(Token, &Waker)>) -> Poll<()> {
-        self.hub.with(|state, wakes| state.desk(self.id).poll_closed(true, listener, wakes))
+    fn poll_closed(&self, stage: Closing, listener: Option<(Token, &Waker)>) -> Poll<()> {
+        self.hub.with(|state, wakes| {
+            state.session(self.id).poll_closed(stage, Closing::Done, listener, wakes)
+        })
     }
 
     fn forget_listener(&self, listener: Token) {
-        self.hub.with(|state, wakes| state.desk(self.id).forget_listener(listener, wakes));
+        self.hub.with(|state, wakes| state.session(self.id).forget_listener(listener, wakes));
     }
 
     fn unread(&self) -> usize {
-        self.hub.with(|state, _| state.desk(self.id).unread())
+        self.hub.with(|state, _| state.session(self.id).unread())
     }
 
     fn close(&self, now: Instant) {
@@ -333,13 +344,13 @@ impl Link for Member {
     }
 }
 
-impl Drop for Member {
+impl Drop for HubLink {
     fn drop(&mut self) {
         self.hub.with(|state, wakes| {
             // It has normally left already. Nothing is due at time zero.
             state.leave(Instant::ZERO, self.id, wakes);
             state.pass_on_endings(wakes);
-            state.seats.remove(&self.id)
+            state.entries.remove(&self.id)
         });
     }
 }

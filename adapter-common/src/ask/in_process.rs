@@ -1,4 +1,4 @@
-//! The user's handle on a hub.
+//! `Hub`, the public handle on the in-process hub.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::Session;
 use super::error::JoinError;
-use super::hub::Shared;
+use super::hub::SharedHub;
 use crate::clock;
 use crate::runtime::Runtime;
 
@@ -17,7 +17,7 @@ use crate::runtime::Runtime;
 /// Clones are handles on the same hub, and its sessions keep it alive. Unlike a broker, it holds
 /// each name at most once, and keeps no mail for those who have left.
 #[derive(Debug)]
-pub struct Hub<R: Runtime>(Arc<Shared>, PhantomData<R>);
+pub struct Hub<R: Runtime>(Arc<SharedHub>, PhantomData<R>);
 
 impl<R: Runtime> Hub<R> {
     /// A hub with no sessions.
@@ -27,8 +27,8 @@ impl<R: Runtime> Hub<R> {
 
     /// Adds a session. Others reach it by this name, in any letter case.
     pub fn join(&self, name: impl AsRef<str>) -> Result<Session<R>, JoinError> {
-        let member = self.0.join(Uuid::new_v4().to_string(), name.as_ref())?;
-        Ok(Session::new(Arc::new(member), DEFAULT_ASK_TIMEOUT))
+        let link = self.0.join(Uuid::new_v4().to_string(), name.as_ref())?;
+        Ok(Session::new(Arc::new(link), DEFAULT_ASK_TIMEOUT))
     }
 
     /// Who waits for whom, now.

@@ -1,4 +1,4 @@
-//! What a session needs from the hub or the broker behind it.
+//! The `Link` trait, through which a session uses a hub or a broker, and its requests.
 
 use std::fmt::Debug;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -23,7 +23,7 @@ impl Token {
 
 #[derive(Debug)]
 pub(crate) enum Request {
-    Post(Post),
+    Send(Outgoing),
     Declare(Declared),
     Sessions,
     Graph,
@@ -31,7 +31,7 @@ pub(crate) enum Request {
 }
 
 #[derive(Debug)]
-pub(crate) struct Post {
+pub(crate) struct Outgoing {
     pub(crate) to: Recipient,
     pub(crate) text: String,
     /// Present on an ask.
@@ -44,8 +44,14 @@ pub(crate) enum Recipient {
     /// The sender of `ask`.
     Asker {
         ask: Message,
-        failed: bool,
+        kind: ReplyKind,
     },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ReplyKind {
+    Success,
+    Failure,
 }
 
 #[derive(Clone, Debug)]
@@ -67,27 +73,28 @@ pub(crate) enum Answer {
     Status(BrokerStatus),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd)]
 pub(crate) enum Closing {
     /// The session takes no more requests.
     Begun,
-    /// Everything that it said has been passed on, too.
+    /// Everything that it sent has been passed on, too.
     Done,
 }
 
-pub(crate) type Outcome = Result<Answer, AskError>;
+pub(crate) type Response = Result<Answer, AskError>;
 
 /// A session's end of a hub or of a connection. No call blocks.
 pub(crate) trait Link: Debug + Send + Sync {
     fn me(&self) -> &Peer;
 
-    /// The id that others see on the message that is posted under `token`.
+    /// The id that others see on the message that is sent under `token`.
     fn message_id(&self, token: Token) -> MessageId;
 
     /// Starts a request, and polls it once.
-    fn submit(&self, now: Instant, token: Token, request: Request, waker: &Waker) -> Poll<Outcome>;
+    fn submit(&self, now: Instant, token: Token, request: Request, waker: &Waker)
+    -> Poll<Response>;
 
-    fn poll_outcome(&self, now: Instant, token: Token, waker: &Waker) -> Poll<Outcome>;
+    fn poll_outcome(&self, now: Instant, token: Token, waker: &Waker) -> Poll<Response>;
 
     /// Gives up on a request, and ends its wait.
     fn withdraw(&self, now: Instant, token: Token);

@@ -1,4 +1,4 @@
-//! What a session receives.
+//! `Message` and the types that come with it.
 
 use std::fmt;
 use std::sync::Arc;

@@ -1,9 +1,8 @@
-//! Asking, in one process or through a broker.
+//! Sessions and their asks, in one process or through a broker.
 //!
 //! [`Session`] and its futures are written once, over a [`link::Link`]. The hub and the socket
-//! client each implement that, and keep a [`desk::Desk`] for each session under their lock.
+//! client each implement that, and keep a [`session_state::SessionState`] for each session.
 
-pub(crate) mod desk;
 pub(crate) mod error;
 mod future;
 mod hub;
@@ -11,6 +10,7 @@ mod in_process;
 pub(crate) mod link;
 pub(crate) mod message;
 mod session;
+pub(crate) mod session_state;
 
 pub use future::{Ask, WaitGuard};
 pub use in_process::Hub;

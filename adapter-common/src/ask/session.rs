@@ -1,4 +1,4 @@
-//! The one API for asking, over either kind of link.
+//! `Session`, the API for asking, over a hub or a broker.
 
 use std::future::poll_fn;
 use std::marker::PhantomData;
@@ -11,7 +11,9 @@ use unwedge_core::{BrokerStatus, Graph, Peer, SessionInfo};
 
 use super::error::AskError;
 use super::future::{Ask, InFlight, WaitGuard, failure};
-use super::link::{Answer, Closing, Declared, Link, Outcome, Post, Recipient, Request, Token};
+use super::link::{
+    Answer, Closing, Declared, Link, Outgoing, Recipient, ReplyKind, Request, Response, Token,
+};
 use super::message::{Delivery, Message};
 use crate::clock::{self, Alarm};
 use crate::runtime::Runtime;
@@ -22,15 +24,15 @@ use crate::runtime::Runtime;
 /// an id will do. Clones are the same session, which leaves when the last one is dropped.
 #[derive(Debug)]
 pub struct Session<R: Runtime> {
-    presence: Arc<Presence<R>>,
+    shared: Arc<LeaveOnDrop<R>>,
     ask_timeout: Duration,
 }
 
-/// Leaves when dropped. Requests hold the link alone, so they do not keep a session present.
+/// Shared by a session's clones. Requests hold only the link, so they do not delay the leaving.
 #[derive(Debug)]
-struct Presence<R: Runtime>(Arc<dyn Link>, PhantomData<R>);
+struct LeaveOnDrop<R: Runtime>(Arc<dyn Link>, PhantomData<R>);
 
-impl<R: Runtime> Drop for Presence<R> {
+impl<R: Runtime> Drop for LeaveOnDrop<R> {
     fn drop(&mut self) {
         self.0.close(clock::now::<R>());
     }
@@ -38,13 +40,13 @@ impl<R: Runtime> Drop for Presence<R> {
 
 impl<R: Runtime> Clone for Session<R> {
     fn clone(&self) -> Self {
-        Self { presence: self.presence.clone(), ask_timeout: self.ask_timeout }
+        Self { shared: self.shared.clone(), ask_timeout: self.ask_timeout }
     }
 }
 
 impl<R: Runtime> Session<R> {
     pub(crate) fn new(link: Arc<dyn Link>, ask_timeout: Duration) -> Self {
-        Self { presence: Arc::new(Presence(link, PhantomData)), ask_timeout }
+        Self { shared: Arc::new(LeaveOnDrop(link, PhantomData)), ask_timeout }
     }
 
     /// This session as others see it.
@@ -66,7 +68,7 @@ impl<R: Runtime> Session<R> {
         to: impl Into<String>,
         text: impl Into<String>,
     ) -> Result<Delivery, AskError> {
-        self.post(Recipient::Named(to.into()), text.into()).await
+        self.send_to(Recipient::Named(to.into()), text.into()).await
     }
 
     /// The next message, ask or late reply; `None` once the session has closed and none is left.
@@ -95,7 +97,7 @@ impl<R: Runtime> Session<R> {
         ask: &Message,
         text: impl Into<String>,
     ) -> Result<Delivery, AskError> {
-        self.post(asker(ask, false), text.into()).await
+        self.send_to(asker(ask, ReplyKind::Success), text.into()).await
     }
 
     /// Answers an ask with a failure, which the asker gets as `AskError::Failed`.
@@ -104,12 +106,12 @@ impl<R: Runtime> Session<R> {
         ask: &Message,
         reason: impl Into<String>,
     ) -> Result<Delivery, AskError> {
-        self.post(asker(ask, true), reason.into()).await
+        self.send_to(asker(ask, ReplyKind::Failure), reason.into()).await
     }
 
     /// Answers an ask with a question, in one step: if the question is refused, nothing is sent.
     pub fn reply_and_ask(&self, ask: &Message, text: impl Into<String>) -> Ask<R> {
-        Ask::new(self.link(), asker(ask, false), text.into(), self.ask_timeout)
+        Ask::new(self.link(), asker(ask, ReplyKind::Success), text.into(), self.ask_timeout)
     }
 
     /// Completes once nobody waits for the answer to `ask`: it was cancelled, has expired or is
@@ -179,15 +181,15 @@ impl<R: Runtime> Session<R> {
     }
 
     fn link(&self) -> &Arc<dyn Link> {
-        &self.presence.0
+        &self.shared.0
     }
 
-    async fn request(&self, request: Request) -> Outcome {
+    async fn request(&self, request: Request) -> Response {
         InFlight::<R>::new(self.link(), request).answer().await
     }
 
-    async fn post(&self, to: Recipient, text: String) -> Result<Delivery, AskError> {
-        match self.request(Request::Post(Post { to, text, timeout: None })).await {
+    async fn send_to(&self, to: Recipient, text: String) -> Result<Delivery, AskError> {
+        match self.request(Request::Send(Outgoing { to, text, timeout: None })).await {
             Ok(Answer::Sent(delivery)) => Ok(delivery),
             other => Err(failure(other)),
         }
@@ -213,7 +215,7 @@ impl<R: Runtime> Session<R> {
     }
 }
 
-/// Takes its waker off the desk when its future is dropped.
+/// Takes its waker out of the session's state when its future is dropped.
 struct Listener<'a> {
     link: &'a dyn Link,
     token: Token,
@@ -225,8 +227,8 @@ impl Drop for Listener<'_> {
     }
 }
 
-fn asker(ask: &Message, failed: bool) -> Recipient {
-    Recipient::Asker { ask: ask.clone(), failed }
+fn asker(ask: &Message, kind: ReplyKind) -> Recipient {
+    Recipient::Asker { ask: ask.clone(), kind }
 }
 
 impl Message {

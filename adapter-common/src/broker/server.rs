@@ -21,7 +21,7 @@ use super::ready::{ReadyQueue, Source};
 use super::store;
 use super::workers::Workers;
 use crate::clock::{self, Alarm};
-use crate::runtime::{Interest, Io, Runtime};
+use crate::runtime::{Interest, Io, Runtime, recv};
 use crate::{socket, sys};
 
 pub(super) fn now<R: Runtime>() -> Now {
@@ -200,7 +200,7 @@ impl<R: Runtime> Server<R> {
                 self.router.handle_input(now, id, &[]);
                 return true;
             }
-            Need::LastInput => socket::recv(client.io.as_fd(), &mut self.buffer),
+            Need::LastInput => recv(client.io.as_fd(), &mut self.buffer),
             Need::Input | Need::Shutdown => {
                 let cx = &mut Context::from_waker(&client.waker);
                 let Poll::Ready(read) = client.io.poll_read(cx, &mut self.buffer) else {

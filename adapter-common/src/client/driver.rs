@@ -11,7 +11,7 @@ use unwedge_core::wire::client::FromBroker;
 use super::Client;
 use super::dial::{Connection, Dialer};
 use super::state::{Line, State};
-use crate::ask::desk::Wakes;
+use crate::ask::session_state::Wakes;
 use crate::clock::{self, Alarm};
 use crate::runtime::{Io, Runtime};
 use crate::socket;
@@ -26,7 +26,7 @@ impl<R: Runtime> Drop for Driver<R> {
         self.0.with(|state, wakes| {
             state.disconnected(wakes, true);
             state.finished = true;
-            state.desk.close(wakes);
+            state.session.close(wakes);
         });
     }
 }
@@ -41,7 +41,7 @@ impl<R: Runtime> Driver<R> {
             or(self.serve(connection), overdue).await;
             let closed = self.0.with(|state, wakes| {
                 state.disconnected(wakes, false);
-                state.desk.is_closed()
+                state.session.is_closed()
             });
             if closed || dialer.register.one_shot {
                 return;
@@ -64,7 +64,7 @@ impl<R: Runtime> Driver<R> {
         poll_fn(|cx| {
             self.0.with(|state, wakes| {
                 wakes.store(&mut state.driver, cx.waker());
-                if state.desk.is_closed() { Poll::Ready(()) } else { Poll::Pending }
+                if state.session.is_closed() { Poll::Ready(()) } else { Poll::Pending }
             })
         })
         .await;
@@ -88,14 +88,14 @@ impl<R: Runtime> Driver<R> {
                         }
                         retrying = state.is_redeclaring();
                     }
-                    let closed = state.desk.is_closed();
+                    let closed = state.session.is_closed();
                     if state.line.as_mut().is_some_and(|line| drain(line, &connection.io, cx))
                         && closed
                     {
                         socket::shut_write(&connection.io);
                     }
                     // Our broker holds back long before the inbox is full. A stock one does not.
-                    Some(closed || !state.desk.is_full())
+                    Some(closed || !state.session.is_full())
                 });
                 match wants_input {
                     None => return Poll::Ready(()),

@@ -9,10 +9,10 @@ use unwedge_core::wire::client::{FromBroker, Received};
 use unwedge_core::{Cycle, DEFAULT_ASK_TIMEOUT, Instant, Peer};
 
 use super::state::{Asked, Retry, State};
-use crate::ask::desk::{Topic, Wakes};
 use crate::ask::error::AskError;
-use crate::ask::link::{Answer, Declared, Outcome};
+use crate::ask::link::{Answer, Declared, Response};
 use crate::ask::message::{Attachment, Body, Delivery, Id, Message, MessageId, Origin};
+use crate::ask::session_state::{Topic, Wakes};
 use crate::runtime::Runtime;
 
 /// An ask to this session: its asker's id and its own.
@@ -81,7 +81,7 @@ impl<R: Runtime> State<R> {
         size: usize,
         wakes: &mut Wakes,
     ) {
-        let (id, outcome): (_, Outcome) = match frame {
+        let (id, outcome): (_, Response) = match frame {
             FromBroker::Message(received) => return self.receive(now, received, size, wakes),
             FromBroker::Withdrawn { from, id } => {
                 return self.withdrawn(&Debt(from.into(), id.into()), wakes);
@@ -90,7 +90,7 @@ impl<R: Runtime> State<R> {
                 let Some(Asked::Post { is_ask, settles, .. }) = self.asked(&id) else { return };
                 let (is_ask, settled) = (*is_ask, settles.take());
                 if settled.is_some_and(|debt| self.owed.debts.remove(&debt).is_some()) {
-                    self.desk.notify(Topic::Endings, wakes);
+                    self.session.notify(Topic::Endings, wakes);
                 }
                 if is_ask {
                     return;
@@ -151,19 +151,19 @@ impl<R: Runtime> State<R> {
                 tracing::warn!("the broker says: {}", unwedge_core::Inert(&error));
                 // Coming back would only throw the other one out in turn.
                 return if replaced {
-                    self.desk.close(wakes)
+                    self.session.close(wakes)
                 };
             }
             FromBroker::Registered { .. } | FromBroker::Other => return,
         };
         if let Some(token) = self.token(&id) {
-            self.desk.settle(token, outcome, wakes);
+            self.session.settle(token, outcome, wakes);
         }
     }
 
     fn asked(&mut self, wire_id: &str) -> Option<&mut Asked> {
         let token = self.token(wire_id)?;
-        self.desk.state(token)
+        self.session.state(token)
     }
 
     fn receive(&mut self, now: Instant, received: Received<'_>, size: usize, wakes: &mut Wakes) {
@@ -185,8 +185,9 @@ impl<R: Runtime> State<R> {
             return self.mark_read(origin(size, mail_id.filter(|_| read)));
         }
         let ask = reply_to.as_deref().filter(|_| !late).and_then(|id| self.token(id));
-        let ask = ask
-            .filter(|&ask| matches!(self.desk.state(ask), Some(Asked::Post { is_ask: true, .. })));
+        let ask = ask.filter(|&ask| {
+            matches!(self.session.state(ask), Some(Asked::Post { is_ask: true, .. }))
+        });
         let mut origin = origin(size, mail_id);
         if ask.is_some() {
             // It bypasses the inbox, so it counts as read now.
@@ -213,17 +214,17 @@ impl<R: Runtime> State<R> {
             self.owed.insert(now, Debt::of(&message), due);
         }
         match ask {
-            Some(ask) => self.desk.settle(ask, Ok(Answer::Reply(message)), wakes),
-            None => self.desk.deliver(message, wakes),
+            Some(ask) => self.session.settle(ask, Ok(Answer::Reply(message)), wakes),
+            None => self.session.deliver(message, wakes),
         }
     }
 
     /// An ask stays in the inbox, as its text may still matter. A plain message is taken back.
     fn withdrawn(&mut self, debt: &Debt, wakes: &mut Wakes) {
         if self.owed.debts.remove(debt).is_some() {
-            self.desk.notify(Topic::Endings, wakes);
+            self.session.notify(Topic::Endings, wakes);
         } else if let Some(unread) =
-            self.desk.take(|message| !message.expects_reply() && Debt::of(message) == *debt)
+            self.session.take(|message| !message.expects_reply() && Debt::of(message) == *debt)
         {
             self.mark_read(unread.0.origin);
         }

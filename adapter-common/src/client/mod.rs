@@ -15,9 +15,9 @@ pub use dial::ConnectError;
 use unwedge_core::{Instant, Peer};
 
 use self::state::State;
-use crate::ask::desk::{Topic, Wakes};
-use crate::ask::link::{Closing, Link, Outcome, Request, Token};
+use crate::ask::link::{Closing, Link, Request, Response, Token};
 use crate::ask::message::{Id, Message, MessageId};
+use crate::ask::session_state::{Topic, Wakes};
 use crate::runtime::Runtime;
 
 /// Callers write to the socket themselves, so that even a `Drop` is heard at once. The driver task
@@ -50,15 +50,15 @@ impl<R: Runtime> Link for Client<R> {
         MessageId(Id::Wire(self.with(|state, _| state.wire_id(token)).into()))
     }
 
-    fn submit(&self, _: Instant, token: Token, request: Request, waker: &Waker) -> Poll<Outcome> {
+    fn submit(&self, _: Instant, token: Token, request: Request, waker: &Waker) -> Poll<Response> {
         match self.with(|state, _| state.submit(token, request, waker)) {
             Ok(()) => Poll::Pending,
             Err(error) => Poll::Ready(Err(error)),
         }
     }
 
-    fn poll_outcome(&self, _: Instant, token: Token, waker: &Waker) -> Poll<Outcome> {
-        self.with(|state, wakes| state.desk.poll_outcome(token, waker, wakes))
+    fn poll_outcome(&self, _: Instant, token: Token, waker: &Waker) -> Poll<Response> {
+        self.with(|state, wakes| state.session.poll_outcome(token, waker, wakes))
     }
 
     fn withdraw(&self, _: Instant, token: Token) {
@@ -71,35 +71,36 @@ impl<R: Runtime> Link for Client<R> {
 
     fn poll_recv(&self, listener: Option<(Token, &Waker)>) -> Poll<Option<Message>> {
         self.with(|state, wakes| {
-            if state.desk.is_full() {
+            if state.session.is_full() {
                 wakes.push(state.driver.take());
             }
             state
-                .desk
+                .session
                 .poll_recv(listener, wakes)
                 .map(|message| message.inspect(|read| state.mark_read(read.0.origin)))
         })
     }
 
     fn poll_unwanted(&self, _: Instant, ask: &Message, listener: (Token, &Waker)) -> Poll<()> {
-        self.with(|state, wakes| match state.owed.contains(ask) && !state.desk.is_closed() {
-            true => state.desk.listen(Topic::Endings, listener, wakes),
+        self.with(|state, wakes| match state.owed.contains(ask) && !state.session.is_closed() {
+            true => state.session.listen(Topic::Endings, listener, wakes),
             false => Poll::Ready(()),
         })
     }
 
     fn poll_closed(&self, stage: Closing, listener: Option<(Token, &Waker)>) -> Poll<()> {
         self.with(|state, wakes| {
-            state.desk.poll_closed(stage == Closing::Begun || state.finished, listener, wakes)
+            let reached = if state.finished { Closing::Done } else { Closing::Begun };
+            state.session.poll_closed(stage, reached, listener, wakes)
         })
     }
 
     fn forget_listener(&self, listener: Token) {
-        self.with(|state, wakes| state.desk.forget_listener(listener, wakes));
+        self.with(|state, wakes| state.session.forget_listener(listener, wakes));
     }
 
     fn unread(&self) -> usize {
-        self.with(|state, _| state.desk.unread())
+        self.with(|state, _| state.session.unread())
     }
 
     fn close(&self, _: Instant) {

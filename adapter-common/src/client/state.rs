@@ -9,10 +9,10 @@ use unwedge_core::wire::{Json, MAX_FRAME, Outbox, TooLong};
 use unwedge_core::{Graph, Instant, Peer};
 
 use super::incoming::{Debt, Owed, SeenMail};
-use crate::ask::desk::{Desk, Topic, Wakes};
 use crate::ask::error::AskError;
-use crate::ask::link::{Declared, Post, Recipient, Request, Token};
+use crate::ask::link::{Declared, Outgoing, Recipient, ReplyKind, Request, Token};
 use crate::ask::message::Origin;
+use crate::ask::session_state::{SessionState, Topic, Wakes};
 use crate::runtime::Runtime;
 use crate::{clock, socket};
 
@@ -23,7 +23,7 @@ const CREDIT_STEP: usize = 256 << 10;
 
 #[derive(Debug)]
 pub(super) struct State<R: Runtime> {
-    pub(super) desk: Desk<Asked>,
+    pub(super) session: SessionState<Asked>,
     pub(super) line: Option<Line<R>>,
     /// Counts the connections so far.
     pub(super) connection: u64,
@@ -77,7 +77,7 @@ pub(super) struct Retry {
 impl<R: Runtime> State<R> {
     pub(super) fn new() -> Self {
         Self {
-            desk: Desk::new(),
+            session: SessionState::new(),
             line: None,
             connection: 0,
             prefix: format!("{}-", uuid::Uuid::new_v4().simple()),
@@ -100,7 +100,7 @@ impl<R: Runtime> State<R> {
         self.connection += 1;
         self.line = Some(Line { io, outbox: Outbox::default(), congested: false, ours, credit: 0 });
         let now = clock::now::<R>();
-        for (_, asked) in self.desk.requests() {
+        for (_, asked) in self.session.requests() {
             if let Asked::Wait { retry, .. } = asked {
                 *retry = Some(Retry {
                     next: Some(now),
@@ -115,20 +115,20 @@ impl<R: Runtime> State<R> {
         self.line = None;
         // Their askers have lost the broker too, or have been told that we left.
         self.owed = Owed::default();
-        self.desk.notify(Topic::Endings, wakes);
+        self.session.notify(Topic::Endings, wakes);
         let doomed = self
-            .desk
+            .session
             .requests()
             .filter(|(_, asked)| waits_too || !matches!(asked, Asked::Wait { peer: Some(_), .. }));
         for token in doomed.map(|(token, _)| token).collect::<Vec<_>>() {
-            self.desk.settle(token, Err(AskError::BrokerLost), wakes);
+            self.session.settle(token, Err(AskError::BrokerLost), wakes);
         }
     }
 
     /// Declares the waits that are due for it again, and returns when the next one is.
     pub(super) fn redeclare(&mut self, now: Instant, wakes: &mut Wakes) -> Option<Instant> {
         let (mut due, mut later) = (Vec::new(), Vec::new());
-        for (token, asked) in self.desk.requests() {
+        for (token, asked) in self.session.requests() {
             if let Asked::Wait { declared, retry: Some(Retry { next, .. }), .. } = asked {
                 due.extend(next.take_if(|next| now >= *next).map(|_| (token, declared.clone())));
                 later.extend(*next);
@@ -136,14 +136,16 @@ impl<R: Runtime> State<R> {
         }
         for (token, declared) in due {
             if let Err(error) = self.say_ours(declare_frame(&self.wire_id(token), &declared)) {
-                self.desk.settle(token, Err(error), wakes);
+                self.session.settle(token, Err(error), wakes);
             }
         }
         later.into_iter().min()
     }
 
     pub(super) fn is_redeclaring(&mut self) -> bool {
-        self.desk.requests().any(|(_, asked)| matches!(asked, Asked::Wait { retry: Some(_), .. }))
+        self.session
+            .requests()
+            .any(|(_, asked)| matches!(asked, Asked::Wait { retry: Some(_), .. }))
     }
 
     pub(super) fn submit(
@@ -152,7 +154,7 @@ impl<R: Runtime> State<R> {
         request: Request,
         waker: &Waker,
     ) -> Result<(), AskError> {
-        if self.desk.is_closed() {
+        if self.session.is_closed() {
             return Err(AskError::Closed);
         }
         if self.line.as_ref().is_some_and(|line| line.outbox.pending().len() > MAX_UNSENT) {
@@ -163,7 +165,7 @@ impl<R: Runtime> State<R> {
         let id = self.wire_id(token);
         let look = |kind| Json::frame(kind).string("requestId", &id);
         let asked = match request {
-            Request::Post(post) => self.post(&id, post)?,
+            Request::Send(post) => self.post(&id, post)?,
             Request::Declare(declared) => {
                 self.say_ours(declare_frame(&id, &declared))?;
                 Asked::Wait { declared, peer: None, retry: None }
@@ -178,16 +180,21 @@ impl<R: Runtime> State<R> {
                 self.say_ours(look("status")).map(|()| Asked::Look(Graph::default()))?
             }
         };
-        self.desk.open(token, asked, waker);
+        self.session.open(token, asked, waker);
         Ok(())
     }
 
-    fn post(&mut self, id: &str, Post { to, text, timeout }: Post) -> Result<Asked, AskError> {
+    fn post(
+        &mut self,
+        id: &str,
+        Outgoing { to, text, timeout }: Outgoing,
+    ) -> Result<Asked, AskError> {
         let (address, shown, settles, failed) = match to {
             Recipient::Named(name) => (name.clone(), name, None, false),
-            Recipient::Asker { ask, failed }
+            Recipient::Asker { ask, kind }
                 if ask.expects_reply() && matches!(ask.0.origin, Origin::Wire { .. }) =>
             {
+                let failed = kind == ReplyKind::Failure;
                 (ask.from().id().into(), ask.from().to_string(), Some(Debt::of(&ask)), failed)
             }
             Recipient::Asker { .. } => return Err(AskError::NotAsked),
@@ -209,7 +216,7 @@ impl<R: Runtime> State<R> {
     pub(super) fn withdraw(&mut self, token: Token, wakes: &mut Wakes) {
         let id = self.wire_id(token);
         // A lost connection has ended the wait already.
-        let _ = match self.desk.withdraw(token, wakes) {
+        let _ = match self.session.withdraw(token, wakes) {
             Some(Asked::Post { is_ask: true, .. }) => {
                 self.say(&Json::frame("cancel_ask").string("messageId", &id).finish())
             }
@@ -221,7 +228,7 @@ impl<R: Runtime> State<R> {
     }
 
     pub(super) fn release(&mut self, token: Token) {
-        if self.desk.state(token).is_some() {
+        if self.session.state(token).is_some() {
             let _ =
                 self.say_ours(Json::frame("release_ask").string("messageId", &self.wire_id(token)));
         }
@@ -246,7 +253,7 @@ impl<R: Runtime> State<R> {
 
     pub(super) fn close(&mut self, wakes: &mut Wakes) {
         let _ = self.say(&Json::frame("unregister").finish());
-        self.desk.close(wakes);
+        self.session.close(wakes);
         wakes.push(self.driver.take());
     }
 
@@ -268,7 +275,7 @@ impl<R: Runtime> State<R> {
 
     fn say(&mut self, frame: &str) -> Result<(), AskError> {
         let line =
-            self.line.as_mut().filter(|_| !self.desk.is_closed()).ok_or(AskError::BrokerLost)?;
+            self.line.as_mut().filter(|_| !self.session.is_closed()).ok_or(AskError::BrokerLost)?;
         line.outbox.push(frame).map_err(|TooLong(size)| AskError::TooLarge {
             reason: format!(
                 "the message is too large: {size} bytes as JSON, and the limit is {MAX_FRAME}"

@@ -1,6 +1,7 @@
+//! `Command`, the builder that holds the options of a run.
+
 use std::ffi::OsStr;
 use std::fmt;
-use std::future::poll_fn;
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 use std::process::{self, Stdio};
@@ -8,12 +9,16 @@ use std::time::Duration;
 
 use unwedge_core::run::{Background, Capture, Keep, Limits};
 
-use super::driver::Driver;
 use super::launch::Program;
-use super::system::{self, System};
-use super::{Report, Running, SpawnError};
+use super::pipes::Stderr;
+use super::system::{Portable, System};
 use crate::runtime::Runtime;
 use crate::settings::Settings;
+
+#[cfg(target_os = "linux")]
+const NATIVE: &dyn System = &super::linux::Linux;
+#[cfg(not(target_os = "linux"))]
+const NATIVE: &dyn System = &Portable;
 
 const NON_INTERACTIVE: [(&str, &str); 15] = [
     ("PAGER", "cat"),
@@ -50,7 +55,7 @@ pub struct Command<R> {
     pub(super) max_output: usize,
     pub(super) keep: Keep,
     pub(super) input: Input,
-    pub(super) merge: bool,
+    pub(super) stderr: Stderr,
     pub(super) spill: Option<PathBuf>,
     pub(super) spill_limit: u64,
     pub(super) system: &'static dyn System,
@@ -75,10 +80,10 @@ impl<R: Runtime> Command<R> {
             max_output: Capture::DEFAULT_CAP,
             keep: Keep::default(),
             input: Input::Bytes(Vec::new()),
-            merge: false,
+            stderr: Stderr::Separate,
             spill: None,
             spill_limit: 1 << 30,
-            system: system::NATIVE,
+            system: NATIVE,
             runtime: PhantomData,
         }
     }
@@ -199,7 +204,7 @@ impl<R: Runtime> Command<R> {
 
     /// Sends stderr into stdout's pipe, which keeps the true order of the two.
     pub fn merge(self) -> Self {
-        Self { merge: true, ..self }
+        Self { stderr: Stderr::Merged, ..self }
     }
 
     /// Also writes both streams in full to a file that only this user can read, replacing what it
@@ -216,25 +221,7 @@ impl<R: Runtime> Command<R> {
     /// Internal: uses only what every Unix has, so that the fallback can be tested on Linux.
     #[doc(hidden)]
     pub fn portable(self) -> Self {
-        Self { system: &system::Portable, ..self }
-    }
-
-    /// Runs the command to its end. A timeout or a non-zero exit is a report, not an error.
-    ///
-    /// The run advances only while this future is polled. Dropping the future kills the run's
-    /// processes at once, and reaps the child.
-    pub async fn run(self) -> Result<Report, SpawnError> {
-        let mut driver = Driver::start(self)?;
-        Ok(poll_fn(|cx| driver.poll(cx)).await)
-    }
-
-    /// Starts the command, and supervises it in a background task.
-    ///
-    /// # Panics
-    ///
-    /// On tokio, outside a runtime that has I/O and time enabled.
-    pub fn spawn(self) -> Result<Running<R>, SpawnError> {
-        Driver::start(self).map(Running::new)
+        Self { system: &Portable, ..self }
     }
 }
 

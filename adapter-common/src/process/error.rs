@@ -1,3 +1,5 @@
+//! The errors of starting a command.
+
 use std::io;
 use std::path::PathBuf;
 

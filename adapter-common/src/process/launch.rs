@@ -1,4 +1,4 @@
-//! Starts the child: its path, its environment and its process group.
+//! Starting the child: its path, its environment and its process group.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};

@@ -1,4 +1,4 @@
-//! What Linux adds: pidfds, a lifeline, `/proc` and cheaper draining.
+//! The `System` trait on Linux: pidfds, a kill on a crash, `/proc` and cheaper draining.
 
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter};
@@ -11,8 +11,8 @@ use rustix::pipe::{SpliceFlags, fcntl_setpipe_size, splice};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::census;
-use super::system::{Lifeline, Marks, Member, Portable, System};
+use super::procfs;
+use super::system::{CrashGuard, Criteria, Portable, Process, System};
 use crate::sys;
 
 const FLOODED_PIPE_SIZE: usize = 1 << 20;
@@ -37,11 +37,11 @@ impl System for Linux {
         }
     }
 
-    fn lifeline(&self, group: Pid) -> Option<Lifeline> {
-        let tripwire = Tripwire::arm(group).inspect_err(|error| {
+    fn crash_guard(&self, group: Pid) -> Option<CrashGuard> {
+        let pipe = KillPipe::arm(group).inspect_err(|error| {
             tracing::warn!("process group {group} would outlive a crash of this process: {error}");
         });
-        Some(Box::new((tripwire.ok()?, census::Claim::new(group))))
+        Some(Box::new((pipe.ok()?, procfs::RegisteredGroup::new(group))))
     }
 
     fn clock(&self) -> u64 {
@@ -50,22 +50,23 @@ impl System for Linux {
         now.tv_sec as u64 * rate + now.tv_nsec as u64 * rate / 1_000_000_000
     }
 
-    fn census(&self, marks: &Marks<'_>) -> Option<Vec<Member>> {
-        census::take(marks).inspect_err(|error| tracing::debug!("cannot read /proc: {error}")).ok()
+    fn scan(&self, criteria: &Criteria<'_>) -> Option<Vec<Process>> {
+        let found = procfs::scan(criteria);
+        found.inspect_err(|error| tracing::debug!("cannot read /proc: {error}")).ok()
     }
 
-    fn refresh(&self, member: &Member) -> Option<Member> {
-        census::look_up(member).unwrap_or(Some(*member))
+    fn refresh(&self, process: &Process) -> Option<Process> {
+        procfs::look_up(process).unwrap_or(Some(*process))
     }
 
-    fn signal(&self, member: &Member, signal: Signal) {
-        // Open first and check after, so that the descriptor is known to be the member's.
-        let pidfd = self.pidfd(member.pid);
-        if matches!(census::look_up(member), Ok(Some(_))) {
+    fn signal(&self, process: &Process, signal: Signal) {
+        // Open first and check after, so that the descriptor is known to be the process's.
+        let pidfd = self.pidfd(process.pid);
+        if matches!(procfs::look_up(process), Ok(Some(_))) {
             // A process that we may not signal shows up as a survivor.
             let _ = match pidfd {
                 Some(pidfd) => pidfd_send_signal(pidfd, signal),
-                None => kill_process(member.pid, signal),
+                None => kill_process(process.pid, signal),
             };
         }
     }
@@ -86,17 +87,17 @@ impl System for Linux {
 /// A pipe that only this process holds. Whichever end the kernel closes first when we die, the
 /// other sends SIGKILL to the group. `PR_SET_PDEATHSIG` would follow a thread, and reach only the
 /// child.
-struct Tripwire(PipeReader, PipeWriter);
+struct KillPipe(PipeReader, PipeWriter);
 
-impl Tripwire {
+impl KillPipe {
     fn arm(group: Pid) -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
-        let wire = Self(reader, writer);
-        for end in wire.ends() {
+        let pipe = Self(reader, writer);
+        for end in pipe.ends() {
             sys::kill_group_on_io(end, group)?;
             fcntl_setfl(end, OFlags::ASYNC)?;
         }
-        Ok(wire)
+        Ok(pipe)
     }
 
     fn ends(&self) -> [BorrowedFd<'_>; 2] {
@@ -104,7 +105,7 @@ impl Tripwire {
     }
 }
 
-impl Drop for Tripwire {
+impl Drop for KillPipe {
     fn drop(&mut self) {
         for end in self.ends() {
             let _ = fcntl_setfl(end, OFlags::empty());

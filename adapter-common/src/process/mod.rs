@@ -1,15 +1,15 @@
-//! Runs a process under the core's run policy.
+//! Running a child process under the core's run policy.
 
-#[cfg(target_os = "linux")]
-mod census;
 mod command;
 mod driver;
 mod error;
 mod launch;
 #[cfg(target_os = "linux")]
 mod linux;
-mod live;
+mod output;
 mod pipes;
+#[cfg(target_os = "linux")]
+mod procfs;
 mod report;
 mod running;
 mod spill;
@@ -18,7 +18,7 @@ mod tree;
 
 pub use command::Command;
 pub use error::SpawnError;
-pub use live::{Chunk, Chunks, Stream};
+pub use output::{Chunk, Chunks, Stream};
 pub use report::{Outcome, Report};
 pub use running::Running;
 pub use spill::Spill;

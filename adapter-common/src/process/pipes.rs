@@ -1,4 +1,4 @@
-//! Our ends of the child's standard streams.
+//! The pipes to the child's stdin, stdout and stderr.
 
 use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use rustix::buffer::spare_capacity;
 use rustix::io::{ioctl_fionbio, ioctl_fionread, retry_on_intr};
 
-use super::live::{Live, Stream};
+use super::output::{SharedOutput, Stream};
 use super::spill::SpillFile;
 use super::system::System;
 use crate::runtime::{Interest, Io, Runtime};
@@ -25,7 +25,7 @@ fn register<R: Runtime>(end: impl Into<OwnedFd>) -> io::Result<R::Io> {
 }
 
 /// Feeds the child's stdin. Dropping it ends the input.
-pub(super) struct Feed<R: Runtime> {
+pub(super) struct InputWriter<R: Runtime> {
     pipe: R::Io,
     /// With a reader always there, a write cannot raise SIGPIPE in a host that does not ignore it.
     _reader: PipeReader,
@@ -33,12 +33,12 @@ pub(super) struct Feed<R: Runtime> {
     sent: usize,
 }
 
-impl<R: Runtime> Feed<R> {
+impl<R: Runtime> InputWriter<R> {
     pub(super) fn new(bytes: Vec<u8>) -> io::Result<(Self, Stdio)> {
         let (reader, writer) = io::pipe()?;
-        let feed =
+        let writer =
             Self { pipe: register::<R>(writer)?, _reader: reader.try_clone()?, bytes, sent: 0 };
-        Ok((feed, reader.into()))
+        Ok((writer, reader.into()))
     }
 
     /// Ready once there is no more to write.
@@ -56,18 +56,24 @@ impl<R: Runtime> Feed<R> {
     }
 }
 
+/// Whether stderr has a pipe of its own.
+pub(super) enum Stderr {
+    Separate,
+    Merged,
+}
+
 /// Drains stdout and stderr.
-pub(super) struct Drain<R: Runtime> {
+pub(super) struct OutputReader<R: Runtime> {
     /// Those that have not ended.
     pipes: Vec<(Stream, R::Io)>,
     sink: Sink,
 }
 
-impl<R: Runtime> Drain<R> {
+impl<R: Runtime> OutputReader<R> {
     /// Also gives the child's ends, for its stdout and stderr.
     pub(super) fn new(
-        merge: bool,
-        live: Live,
+        stderr: Stderr,
+        output: SharedOutput,
         system: &'static dyn System,
     ) -> io::Result<(Self, [Stdio; 2])> {
         let mut pipes = Vec::new();
@@ -77,9 +83,12 @@ impl<R: Runtime> Drain<R> {
             io::Result::Ok(writer)
         };
         let stdout = open(Stream::Stdout)?;
-        let stderr = if merge { stdout.try_clone()? } else { open(Stream::Stderr)? };
+        let stderr = match stderr {
+            Stderr::Separate => open(Stream::Stderr)?,
+            Stderr::Merged => stdout.try_clone()?,
+        };
         let buffer = Vec::with_capacity(READ_SIZE);
-        let sink = Sink { live, system, buffer, flooded: [false; 2], spill: None };
+        let sink = Sink { output, system, buffer, flooded: [false; 2], spill: None };
         Ok((Self { pipes, sink }, [stdout.into(), stderr.into()]))
     }
 
@@ -97,19 +106,19 @@ impl<R: Runtime> Drain<R> {
 
     /// Takes a turn on each pipe, and tells whether any bytes came.
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> bool {
-        let mut heard = false;
+        let mut got_bytes = false;
         self.pipes.retain(|(stream, pipe)| {
             for _ in 0..TURN {
                 match pipe.poll_io(cx, Interest::Read, |pipe| self.sink.take(*stream, pipe)) {
                     Poll::Pending => return true,
-                    Poll::Ready(Ok(1..)) => heard = true,
+                    Poll::Ready(Ok(1..)) => got_bytes = true,
                     Poll::Ready(Ok(0) | Err(_)) => return false,
                 }
             }
             cx.waker().wake_by_ref();
             true
         });
-        heard
+        got_bytes
     }
 
     /// Reads what the pipes hold now, but does not chase a writer that goes on.
@@ -151,7 +160,7 @@ fn bytes_held(pipe: BorrowedFd<'_>) -> usize {
 
 /// Where the bytes go.
 struct Sink {
-    live: Live,
+    output: SharedOutput,
     system: &'static dyn System,
     buffer: Vec<u8>,
     /// For each stream, whether it has passed its cap.
@@ -165,11 +174,11 @@ impl Sink {
         let flooded = self.flooded[stream as usize];
         if flooded && !self.spill.as_ref().is_some_and(SpillFile::wants_more) {
             let held = bytes_held(pipe);
-            let unwanted = self.live.capture(stream, |capture| capture.skippable(held));
+            let unwanted = self.output.capture(stream, |capture| capture.skippable(held));
             if let Some(Ok(count @ 1..)) =
                 (unwanted > 0).then(|| self.system.discard(pipe, unwanted))
             {
-                self.live.capture(stream, |capture| capture.skip(count));
+                self.output.capture(stream, |capture| capture.skip(count));
                 return Ok(count);
             }
         }
@@ -178,7 +187,7 @@ impl Sink {
         if let Some(spill) = &mut self.spill {
             spill.write(&self.buffer);
         }
-        let truncated = self.live.capture(stream, |capture| {
+        let truncated = self.output.capture(stream, |capture| {
             capture.push(&self.buffer);
             capture.is_truncated()
         });

@@ -1,3 +1,5 @@
+//! `Report`, the result of a run.
+
 use std::fmt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;

@@ -1,3 +1,5 @@
+//! Running a `Command`, in place or in the background behind a `Running`.
+
 use std::fmt;
 use std::future::poll_fn;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,11 +9,31 @@ use std::time::Duration;
 
 use unwedge_core::run::Output;
 
-use super::driver::Driver;
-use super::live::Live;
-use super::{Chunks, Report, Stream};
+use super::driver::RunDriver;
+use super::output::SharedOutput;
+use super::{Chunks, Command, Report, SpawnError, Stream};
 use crate::clock;
 use crate::runtime::Runtime;
+
+impl<R: Runtime> Command<R> {
+    /// Runs the command to its end. A timeout or a non-zero exit is a report, not an error.
+    ///
+    /// The run advances only while this future is polled. Dropping the future kills the run's
+    /// processes at once, and reaps the child.
+    pub async fn run(self) -> Result<Report, SpawnError> {
+        let mut driver = RunDriver::start(self)?;
+        Ok(poll_fn(|cx| driver.poll(cx)).await)
+    }
+
+    /// Starts the command, and supervises it in a background task.
+    ///
+    /// # Panics
+    ///
+    /// On tokio, outside a runtime that has I/O and time enabled.
+    pub fn spawn(self) -> Result<Running<R>, SpawnError> {
+        RunDriver::start(self).map(Running::new)
+    }
+}
 
 /// A run that a background task drains and times, whether or not anyone polls this handle.
 ///
@@ -19,18 +41,18 @@ use crate::runtime::Runtime;
 #[must_use = "dropping it kills the process"]
 pub struct Running<R: Runtime> {
     id: u32,
-    live: Live,
+    output: SharedOutput,
     control: Control<R>,
 }
 
 impl<R: Runtime> Running<R> {
-    pub(super) fn new(driver: Driver<R>) -> Self {
-        let (id, live) = (driver.id(), driver.live().clone());
-        let slot = Mutex::new(Slot { driver: Some(driver), task: Waker::noop().clone() });
-        let shared = Arc::new(Shared { slot, wanted: AtomicBool::new(false) });
+    fn new(driver: RunDriver<R>) -> Self {
+        let (id, output) = (driver.id(), driver.output().clone());
+        let state = Mutex::new(RunState { driver: Some(driver), task: Waker::noop().clone() });
+        let shared = Arc::new(SharedRun { state, wanted: AtomicBool::new(false) });
         let task = Control(Arc::clone(&shared));
         R::spawn(poll_fn(move |cx| task.poll(cx)));
-        Self { id, live, control: Control(shared) }
+        Self { id, output, control: Control(shared) }
     }
 
     /// The child's pid, which is also its process group's.
@@ -40,27 +62,27 @@ impl<R: Runtime> Running<R> {
 
     /// Follows the output from its start. Each call gives an independent reader.
     pub fn chunks(&self) -> Chunks {
-        Chunks::new(self.live.clone())
+        Chunks::new(self.output.clone())
     }
 
     /// What is kept of stdout so far.
     pub fn stdout(&self) -> Output {
-        self.live.output(Stream::Stdout)
+        self.output.snapshot(Stream::Stdout)
     }
 
     /// What is kept of stderr so far.
     pub fn stderr(&self) -> Output {
-        self.live.output(Stream::Stderr)
+        self.output.snapshot(Stream::Stderr)
     }
 
     /// Whether the report is ready.
     pub fn is_finished(&self) -> bool {
-        self.live.is_finished()
+        self.output.is_finished()
     }
 
     /// Waits for the run's end. Dropping the future changes nothing, and it can be called again.
     pub async fn wait(&self) -> Report {
-        poll_fn(|cx| self.live.poll_report(cx)).await
+        poll_fn(|cx| self.output.poll_report(cx)).await
     }
 
     /// Waits for at most `patience`. On `None` the run goes on.
@@ -71,7 +93,7 @@ impl<R: Runtime> Running<R> {
     /// Stops the run as a timeout would, and waits for its report. A run that was already ending
     /// keeps its own outcome. Once first polled, the cancel goes ahead even if this is dropped.
     pub async fn cancel(&self) -> Report {
-        self.control.interrupt(|driver| driver.iter_mut().for_each(Driver::cancel));
+        self.control.interrupt(|driver| driver.iter_mut().for_each(RunDriver::cancel));
         self.wait().await
     }
 }
@@ -82,21 +104,21 @@ impl<R: Runtime> fmt::Debug for Running<R> {
     }
 }
 
-struct Slot<R: Runtime> {
+struct RunState<R: Runtime> {
     /// `None` after the report, so that a finished run holds no descriptors.
-    driver: Option<Driver<R>>,
+    driver: Option<RunDriver<R>>,
     task: Waker,
 }
 
-struct Shared<R: Runtime> {
-    slot: Mutex<Slot<R>>,
+struct SharedRun<R: Runtime> {
+    state: Mutex<RunState<R>>,
     /// The handle is waiting for the lock, which a task that drains a flood could keep from it.
     wanted: AtomicBool,
 }
 
 /// The handle and the task each have one. Whichever is dropped first ends the run, so the clean-up
 /// does not depend on a runtime that may be shutting down.
-struct Control<R: Runtime>(Arc<Shared<R>>);
+struct Control<R: Runtime>(Arc<SharedRun<R>>);
 
 impl<R: Runtime> Control<R> {
     fn poll(&self, cx: &mut Context<'_>) -> Poll<()> {
@@ -104,28 +126,28 @@ impl<R: Runtime> Control<R> {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
-        let mut slot = self.lock();
-        slot.task.clone_from(cx.waker());
-        let Some(driver) = &mut slot.driver else { return Poll::Ready(()) };
-        let (report, live) = (std::task::ready!(driver.poll(cx)), driver.live().clone());
-        slot.driver = None;
-        drop(slot);
-        live.publish(report);
+        let mut state = self.lock();
+        state.task.clone_from(cx.waker());
+        let Some(driver) = &mut state.driver else { return Poll::Ready(()) };
+        let (report, output) = (std::task::ready!(driver.poll(cx)), driver.output().clone());
+        state.driver = None;
+        drop(state);
+        output.publish(report);
         Poll::Ready(())
     }
 
-    fn interrupt<T>(&self, change: impl FnOnce(&mut Option<Driver<R>>) -> T) -> T {
+    fn interrupt<T>(&self, change: impl FnOnce(&mut Option<RunDriver<R>>) -> T) -> T {
         self.0.wanted.store(true, Ordering::Relaxed);
-        let mut slot = self.lock();
+        let mut state = self.lock();
         self.0.wanted.store(false, Ordering::Relaxed);
-        let (result, task) = (change(&mut slot.driver), slot.task.clone());
-        drop(slot);
+        let (result, task) = (change(&mut state.driver), state.task.clone());
+        drop(state);
         task.wake();
         result
     }
 
-    fn lock(&self) -> MutexGuard<'_, Slot<R>> {
-        self.0.slot.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, RunState<R>> {
+        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -134,7 +156,7 @@ impl<R: Runtime> Drop for Control<R> {
         if let Some(mut driver) = self.interrupt(Option::take)
             && let Some(report) = driver.abort()
         {
-            driver.live().publish(report);
+            driver.output().publish(report);
         }
     }
 }

@@ -43,7 +43,7 @@ impl Spill {
 pub(super) struct SpillFile {
     file: File,
     limit: u64,
-    pub(super) account: Spill,
+    pub(super) summary: Spill,
 }
 
 impl SpillFile {
@@ -51,8 +51,8 @@ impl SpillFile {
     pub(super) fn open(path: PathBuf, limit: u64) -> Result<Self, SpawnError> {
         match open_private(&path) {
             Ok(file) => {
-                let account = Spill { path, written: 0, truncated: false, error: None };
-                Ok(Self { file, limit, account })
+                let summary = Spill { path, written: 0, truncated: false, error: None };
+                Ok(Self { file, limit, summary })
             }
             Err(cause) => Err(SpawnError::Spill { path, cause }),
         }
@@ -67,25 +67,25 @@ impl SpillFile {
     }
 
     pub(super) fn wants_more(&self) -> bool {
-        !self.account.truncated
+        !self.summary.truncated
     }
 
     pub(super) fn write(&mut self, bytes: &[u8]) {
         if !self.wants_more() {
             return;
         }
-        let room = (self.limit - self.account.written).min(bytes.len() as u64);
-        self.account.truncated = room < bytes.len() as u64;
+        let room = (self.limit - self.summary.written).min(bytes.len() as u64);
+        self.summary.truncated = room < bytes.len() as u64;
         match self.file.write_all(&bytes[..room as usize]) {
-            Ok(()) => self.account.written += room,
+            Ok(()) => self.summary.written += room,
             Err(error) => self.fail(&error),
         }
     }
 
     fn fail(&mut self, error: &io::Error) {
-        self.account.written = self.file.metadata().map_or(self.account.written, |file| file.len());
-        self.account.truncated = true;
-        self.account.error = Some(error.to_string());
+        self.summary.written = self.file.metadata().map_or(self.summary.written, |file| file.len());
+        self.summary.truncated = true;
+        self.summary.error = Some(error.to_string());
     }
 }
 

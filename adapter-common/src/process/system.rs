@@ -1,28 +1,23 @@
-//! What differs between systems. The trait's own methods are the portable fallback.
+//! The `System` trait: process calls that differ between systems, with portable defaults.
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use rustix::process::{Pid, Signal};
 
-#[cfg(target_os = "linux")]
-pub(super) const NATIVE: &dyn System = &super::linux::Linux;
-#[cfg(not(target_os = "linux"))]
-pub(super) const NATIVE: &dyn System = &Portable;
-
 /// A live process of a run. Its start time tells it from a later one with the same pid.
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
-pub(super) struct Member {
+pub(super) struct Process {
     pub(super) pid: Pid,
     pub(super) started: u64,
     pub(super) group: Option<Pid>,
 }
 
-/// What marks a process as one of a run's.
+/// The criteria by which a process is known to be one of a run's.
 #[derive(Debug)]
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
-pub(super) struct Marks<'a> {
+pub(super) struct Criteria<'a> {
     /// The child, whose pid also names its group.
     pub(super) leader: Pid,
     /// [`System::clock`] just before the child started.
@@ -31,13 +26,13 @@ pub(super) struct Marks<'a> {
     pub(super) unreaped: bool,
     /// Whether the group has never been seen empty, so that its number is still the run's.
     pub(super) grouped: bool,
-    pub(super) known: &'a [Member],
+    pub(super) known: &'a [Process],
     /// The output pipes that someone still holds.
     pub(super) pipes: &'a [BorrowedFd<'a>],
 }
 
-/// Ties a group's life to the host's, until it is dropped.
-pub(super) type Lifeline = Box<dyn Send + Sync>;
+/// Has a group killed if the host dies, until it is dropped.
+pub(super) type CrashGuard = Box<dyn Send + Sync>;
 
 pub(super) trait System: Send + Sync {
     /// A descriptor that stands for this child, and becomes readable when it exits.
@@ -58,28 +53,28 @@ pub(super) trait System: Send + Sync {
         }
     }
 
-    fn lifeline(&self, _group: Pid) -> Option<Lifeline> {
+    fn crash_guard(&self, _group: Pid) -> Option<CrashGuard> {
         None
     }
 
-    /// The clock of [`Member::started`].
+    /// The clock of [`Process::started`].
     fn clock(&self) -> u64 {
         0
     }
 
-    /// Every live process that bears one of the marks or descends from one that does. `None` if
+    /// Every live process that meets one of the criteria or descends from one that does. `None` if
     /// processes cannot be listed.
-    fn census(&self, _marks: &Marks<'_>) -> Option<Vec<Member>> {
+    fn scan(&self, _criteria: &Criteria<'_>) -> Option<Vec<Process>> {
         None
     }
 
-    /// The member as it is now, unless it is known to have ended.
-    fn refresh(&self, _member: &Member) -> Option<Member> {
+    /// The process as it is now, unless it is known to have ended.
+    fn refresh(&self, _process: &Process) -> Option<Process> {
         None
     }
 
-    /// Signals a member, unless its pid has passed to another process.
-    fn signal(&self, _member: &Member, _signal: Signal) {}
+    /// Signals a process, unless its pid has passed to another process.
+    fn signal(&self, _process: &Process, _signal: Signal) {}
 
     /// Gives a flooded pipe more room, if it can.
     fn grow(&self, _pipe: BorrowedFd<'_>) {}

@@ -13,12 +13,12 @@ use std::time::{Duration, Instant};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
-use super::system::{Lifeline, Marks, Member, System};
+use super::system::{CrashGuard, Criteria, Process, System};
 use crate::runtime::{Interest, Io, Runtime};
 use crate::sys;
 
 /// How long a thread may be held up for killed processes to die, when it cannot await them.
-const SETTLE: Duration = Duration::from_millis(100);
+const MAX_BLOCK: Duration = Duration::from_millis(100);
 
 /// The output pipes that are still open, by which orphans are known.
 type Pipes<'a> = &'a [BorrowedFd<'a>];
@@ -38,11 +38,11 @@ pub(super) struct Tree<R: Runtime> {
     status: Option<ExitStatus>,
     watch: Option<ExitWatch<R>>,
     /// `None` once the group was seen empty: its number may then be another's.
-    group: Option<Option<Lifeline>>,
-    /// Those that were alive at the last look.
-    members: Vec<Member>,
+    group: Option<Option<CrashGuard>>,
+    /// Those that were alive at the last check.
+    alive: Vec<Process>,
     /// The processes other than the child that were alive at or after the first signal.
-    doomed: HashSet<Pid>,
+    signalled: HashSet<Pid>,
     /// The last of SIGTERM and SIGKILL that was sent.
     sent: Option<Signal>,
 }
@@ -58,9 +58,9 @@ impl<R: Runtime> Tree<R> {
             child: Some(child),
             status: None,
             watch: None,
-            group: Some(system.lifeline(leader)),
-            members: Vec::new(),
-            doomed: HashSet::new(),
+            group: Some(system.crash_guard(leader)),
+            alive: Vec::new(),
+            signalled: HashSet::new(),
             sent: None,
         }
     }
@@ -129,21 +129,21 @@ impl<R: Runtime> Tree<R> {
             return false;
         }
         self.probe_group();
-        self.refresh_members();
-        if !self.members.is_empty() {
+        self.refresh_alive();
+        if !self.alive.is_empty() {
             return false;
         }
         if self.group.is_none() && pipes.is_empty() {
             return true;
         }
         // The group may hold only zombies, and a dying process may have started another.
-        if !self.take_census(pipes) {
+        if !self.scan(pipes) {
             return self.group.is_none();
         }
         if self.was_killed() {
             self.signal_all(Signal::KILL);
         }
-        self.members.is_empty()
+        self.alive.is_empty()
     }
 
     pub(super) fn terminate(&mut self, pipes: Pipes<'_>) {
@@ -157,59 +157,59 @@ impl<R: Runtime> Tree<R> {
     }
 
     /// Blocks for the moment that killed processes need to die.
-    pub(super) fn settle(&mut self, pipes: Pipes<'_>) {
+    pub(super) fn block_until_gone(&mut self, pipes: Pipes<'_>) {
         let (start, mut pause) = (Instant::now(), Duration::from_micros(50));
-        while !self.is_gone(pipes) && start.elapsed() + pause < SETTLE {
+        while !self.is_gone(pipes) && start.elapsed() + pause < MAX_BLOCK {
             thread::sleep(pause);
-            pause = (pause * 2).min(SETTLE / 20);
+            pause = (pause * 2).min(MAX_BLOCK / 20);
         }
     }
 
     /// How many processes besides the child were ended, and which of all have survived.
-    pub(super) fn toll(&mut self) -> (usize, Vec<u32>) {
+    pub(super) fn ended_and_survivors(&mut self) -> (usize, Vec<u32>) {
         if self.sent.is_none() {
             return (0, Vec::new());
         }
-        self.refresh_members();
-        let mut alive: HashSet<_> = self.members.iter().map(|member| member.pid).collect();
+        self.refresh_alive();
+        let mut alive: HashSet<_> = self.alive.iter().map(|process| process.pid).collect();
         alive.extend(self.child.as_ref().map(Pid::from_child));
         let mut pids: Vec<_> = alive.iter().map(|pid| pid.as_raw_pid().unsigned_abs()).collect();
         pids.sort_unstable();
-        (self.doomed.difference(&alive).count(), pids)
+        (self.signalled.difference(&alive).count(), pids)
     }
 
     /// Notes the processes before signalling: once a parent dies, nothing leads to its children.
     fn stop(&mut self, signal: Signal, name: &str, pipes: Pipes<'_>) {
         self.sent = Some(signal);
         self.probe_group();
-        self.take_census(pipes);
-        tracing::info!(pid = self.id(), processes = self.members.len(), "sending {name} to a run");
+        self.scan(pipes);
+        tracing::info!(pid = self.id(), processes = self.alive.len(), "sending {name} to a run");
         self.signal_all(signal);
     }
 
-    fn take_census(&mut self, pipes: Pipes<'_>) -> bool {
-        let marks = Marks {
+    fn scan(&mut self, pipes: Pipes<'_>) -> bool {
+        let criteria = Criteria {
             leader: self.leader,
             since: self.since,
             unreaped: !self.has_exited(),
             grouped: self.group.is_some(),
-            known: &self.members,
+            known: &self.alive,
             pipes,
         };
-        let Some(members) = self.system.census(&marks) else { return false };
+        let Some(alive) = self.system.scan(&criteria) else { return false };
         if self.sent.is_some() {
-            let others = members.iter().map(|member| member.pid).filter(|pid| *pid != self.leader);
-            self.doomed.extend(others);
+            let others = alive.iter().map(|process| process.pid).filter(|pid| *pid != self.leader);
+            self.signalled.extend(others);
         }
-        self.members = members;
+        self.alive = alive;
         true
     }
 
-    fn refresh_members(&mut self) {
-        let alive = self.members.iter().filter_map(|member| self.system.refresh(member));
+    fn refresh_alive(&mut self) {
+        let alive = self.alive.iter().filter_map(|process| self.system.refresh(process));
         // Until the first signal, a daemon is free to detach.
-        let bound = |member: &Member| self.sent.is_some() || member.group == Some(self.leader);
-        self.members = alive.filter(bound).collect();
+        let bound = |process: &Process| self.sent.is_some() || process.group == Some(self.leader);
+        self.alive = alive.filter(bound).collect();
     }
 
     /// Signals each process once, since some take a second SIGTERM as a call to skip their clean-up.
@@ -219,9 +219,9 @@ impl<R: Runtime> Tree<R> {
         if !self.has_exited() && has_left(self.leader) {
             let _ = kill_process(self.leader, signal);
         }
-        let others = self.members.iter().filter(|member| member.pid != self.leader);
-        for member in others.filter(|member| has_left(member.pid)) {
-            self.system.signal(member, signal);
+        let others = self.alive.iter().filter(|process| process.pid != self.leader);
+        for process in others.filter(|process| has_left(process.pid)) {
+            self.system.signal(process, signal);
         }
     }
 

@@ -1,4 +1,4 @@
-//! Who waits for whom.
+//! The ledger: the graph of waits between sessions, kept free of cycles.
 
 mod search;
 mod types;
@@ -7,12 +7,10 @@ use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::vec::Vec;
 use core::time::Duration;
 
-pub use types::{Ended, Ending, Refusal, SessionId, Wait, WaitId};
+pub use types::{Ended, Ending, MAX_WAITS, Refusal, SessionId, Wait, WaitId};
 
+use self::search::{Adjacency, Node};
 use crate::Instant;
-
-/// The most asks and declared waits that one session may have open.
-pub const MAX_WAITS: usize = 4096;
 
 /// The asks and declared waits among a set of sessions, kept free of cycles.
 ///
@@ -42,13 +40,6 @@ pub struct Ledger<T = ()> {
     ended: VecDeque<Ended<T>>,
     next_session: u64,
     next_wait: u64,
-}
-
-/// A session's open waits, released ones included.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-struct Node {
-    outbound: BTreeSet<WaitId>,
-    inbound: BTreeSet<WaitId>,
 }
 
 impl<T> Default for Ledger<T> {
@@ -221,7 +212,8 @@ impl<T> Ledger<T> {
         else {
             return Err(Refusal::UnknownSession);
         };
-        if let Some(cycle) = search::cycle(self, wait.from, wait.to, answered) {
+        let graph = Adjacency { sessions: &self.sessions, waits: &self.waits };
+        if let Some(cycle) = search::cycle(&graph, wait.from, wait.to, answered) {
             return Err(Refusal::Deadlock { cycle });
         }
         if from.outbound.len() >= MAX_WAITS {

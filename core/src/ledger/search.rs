@@ -1,11 +1,24 @@
-//! Whether a new edge would close a cycle.
+//! The search for the cycle that a new edge would close.
 
-use alloc::collections::{BTreeMap, VecDeque, btree_set};
+use alloc::collections::{BTreeMap, BTreeSet, VecDeque, btree_set};
 use alloc::vec;
 use alloc::vec::Vec;
 use core::ops::ControlFlow;
 
-use super::{Ledger, SessionId, WaitId};
+use super::types::{SessionId, Wait, WaitId};
+
+/// A session's open waits, released ones included.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Node {
+    pub(super) outbound: BTreeSet<WaitId>,
+    pub(super) inbound: BTreeSet<WaitId>,
+}
+
+/// The part of a ledger that the search reads.
+pub(super) struct Adjacency<'a, T> {
+    pub(super) sessions: &'a BTreeMap<SessionId, Node>,
+    pub(super) waits: &'a BTreeMap<WaitId, Wait<T>>,
+}
 
 /// The cycle that an edge `from → to` would close, starting at `from`, with `ignored` left out.
 ///
@@ -13,7 +26,7 @@ use super::{Ledger, SessionId, WaitId};
 /// alone gives the answer, so the cost is that of the smaller side: a chain grows from either end
 /// in constant time for each link.
 pub(super) fn cycle<T>(
-    ledger: &Ledger<T>,
+    graph: &Adjacency<'_, T>,
     from: SessionId,
     to: SessionId,
     ignored: Option<WaitId>,
@@ -21,8 +34,8 @@ pub(super) fn cycle<T>(
     if from == to {
         return Some(vec![from]);
     }
-    let mut forward = Search::new(ledger, Direction::Forward, to, from, ignored);
-    let mut backward = Search::new(ledger, Direction::Backward, from, to, ignored);
+    let mut forward = Search::new(graph, Direction::Forward, to, from, ignored);
+    let mut backward = Search::new(graph, Direction::Backward, from, to, ignored);
     loop {
         if let ControlFlow::Break(trail) = forward.step() {
             // The trail runs from `from` back to `to`.
@@ -48,8 +61,7 @@ enum Direction {
 }
 
 impl Direction {
-    fn edges<T>(self, ledger: &Ledger<T>, session: SessionId) -> btree_set::Iter<'_, WaitId> {
-        let node = &ledger.sessions[&session];
+    fn edges(self, node: &Node) -> btree_set::Iter<'_, WaitId> {
         match self {
             Self::Forward => node.outbound.iter(),
             Self::Backward => node.inbound.iter(),
@@ -59,7 +71,7 @@ impl Direction {
 
 /// A breadth-first search that can stop after any edge.
 struct Search<'a, T> {
-    ledger: &'a Ledger<T>,
+    graph: &'a Adjacency<'a, T>,
     direction: Direction,
     goal: SessionId,
     ignored: Option<WaitId>,
@@ -72,25 +84,25 @@ struct Search<'a, T> {
 
 impl<'a, T> Search<'a, T> {
     fn new(
-        ledger: &'a Ledger<T>,
+        graph: &'a Adjacency<'a, T>,
         direction: Direction,
         at: SessionId,
         goal: SessionId,
         ignored: Option<WaitId>,
     ) -> Self {
         let (edges, queue, reached_from) =
-            (direction.edges(ledger, at), VecDeque::new(), BTreeMap::new());
-        Self { ledger, direction, goal, ignored, at, edges, queue, reached_from }
+            (direction.edges(&graph.sessions[&at]), VecDeque::new(), BTreeMap::new());
+        Self { graph, direction, goal, ignored, at, edges, queue, reached_from }
     }
 
     /// Breaks with the trail from the goal back to the start, or `None` if there is no way.
     fn step(&mut self) -> ControlFlow<Option<Vec<SessionId>>> {
         let Some(&id) = self.edges.next() else {
             let Some(next) = self.queue.pop_front() else { return ControlFlow::Break(None) };
-            (self.at, self.edges) = (next, self.direction.edges(self.ledger, next));
+            (self.at, self.edges) = (next, self.direction.edges(&self.graph.sessions[&next]));
             return ControlFlow::Continue(());
         };
-        let wait = &self.ledger.waits[&id];
+        let wait = &self.graph.waits[&id];
         let next = match self.direction {
             Direction::Forward => wait.to,
             Direction::Backward => wait.from,

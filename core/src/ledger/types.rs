@@ -1,9 +1,11 @@
-//! What goes into the ledger and comes out of it.
+//! The ledger's ids, waits, endings and refusals.
 
 use alloc::vec::Vec;
 
-use super::MAX_WAITS;
 use crate::Instant;
+
+/// The most asks and declared waits that one session may have open.
+pub const MAX_WAITS: usize = 4096;
 
 /// A session in a [`Ledger`](super::Ledger). Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -1,3 +1,5 @@
+//! `Capture`, the bounded buffer for one output stream.
+
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 

@@ -1,3 +1,5 @@
+//! `Limits`, a run's timeouts and its policy for leftover processes.
+
 use core::time::Duration;
 
 /// What becomes of the processes that a child leaves behind when it exits by itself.

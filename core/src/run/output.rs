@@ -1,3 +1,5 @@
+//! `Output`, the kept bytes of a stream and their text.
+
 use alloc::borrow::Cow;
 use alloc::format;
 use alloc::string::String;

@@ -1,3 +1,5 @@
+//! `Supervisor`, the state machine that decides when a run is signalled and when it is over.
+
 use alloc::collections::VecDeque;
 
 use super::{Background, Limits};

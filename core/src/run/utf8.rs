@@ -1,4 +1,4 @@
-//! Where bytes that may be UTF-8 can be cut without splitting a character.
+//! Cutting bytes that may be UTF-8 without splitting a character.
 
 /// The most bytes that a cut can leave of a character.
 const STUB: usize = 3;

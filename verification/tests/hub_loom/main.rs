@@ -2,8 +2,6 @@
 
 #![expect(dead_code, reason = "the included files also serve the socket client")]
 
-#[path = "../../../adapter-common/src/ask/desk.rs"]
-mod desk;
 #[path = "../../../adapter-common/src/ask/error.rs"]
 mod error;
 #[path = "../../../adapter-common/src/ask/hub.rs"]
@@ -12,6 +10,8 @@ mod hub;
 mod link;
 #[path = "../../../adapter-common/src/ask/message.rs"]
 mod message;
+#[path = "../../../adapter-common/src/ask/session_state.rs"]
+mod session_state;
 
 mod sync {
     pub(crate) use loom::sync::Mutex;

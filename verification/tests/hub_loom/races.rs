@@ -4,29 +4,29 @@ use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
 
 use crate::error::AskError;
-use crate::hub::{Member, Shared};
-use crate::link::{Answer, Declared, Link, Outcome, Request, Token};
+use crate::hub::{HubLink, SharedHub};
+use crate::link::{Answer, Declared, Link, Request, Response, Token};
 use crate::rig::{START, TIMEOUT, Task, hub, model, spawn};
 
-fn assert_no_edge(hub: &Shared) {
+fn assert_no_edge(hub: &SharedHub) {
     assert_eq!(hub.graph(START).edges(), [], "a phantom edge");
 }
 
-fn assert_answered(outcome: &Outcome) {
+fn assert_answered(outcome: &Response) {
     assert!(matches!(outcome, Ok(Answer::Reply(reply)) if !reply.is_late()), "{outcome:?}");
 }
 
 /// The one copy of the answer is in the inbox, marked late.
-fn assert_late(asker: &Member) {
+fn assert_late(asker: &HubLink) {
     assert!(asker.inbox().is_some_and(|reply| reply.is_late()), "the answer was lost");
     assert!(asker.inbox().is_none(), "the answer came twice");
 }
 
 /// Each session asks the next, all at once. The refused one answers its asker, and so on.
 fn ring<const N: usize>(names: [&'static str; N]) -> &'static str {
-    let (hub, members) = hub(names);
+    let (hub, links) = hub(names);
     let threads: [_; N] = std::array::from_fn(|at| {
-        spawn(&members[at], move |me| {
+        spawn(&links[at], move |me| {
             let (task, waker) = Task::new();
             (task, me.ask(names[(at + 1) % N], &waker))
         })
@@ -40,12 +40,12 @@ fn ring<const N: usize>(names: [&'static str; N]) -> &'static str {
 
     for back in 1..N {
         let at = (refused + N - back) % N;
-        let (target, (task, (token, _))) = (&members[(at + 1) % N], &asks[at]);
+        let (target, (task, (token, _))) = (&links[(at + 1) % N], &asks[at]);
         target.reply(target.inbox().unwrap()).unwrap();
-        let poll = || members[at].poll_outcome(START, *token, Waker::noop());
+        let poll = || links[at].poll_outcome(START, *token, Waker::noop());
         assert_answered(&task.finish(Poll::Pending, poll));
     }
-    assert!(members.iter().all(|member| member.unread() == 0), "a refused ask was delivered");
+    assert!(links.iter().all(|link| link.unread() == 0), "a refused ask was delivered");
     assert_no_edge(&hub);
     names[refused]
 }
@@ -63,7 +63,7 @@ fn a_ring_of_three() {
 /// Threads that really block: loom reports a deadlock if any is left waiting.
 #[test]
 fn crossing_asks_on_blocking_threads() {
-    fn converse(me: &Member, other: &str) -> bool {
+    fn converse(me: &HubLink, other: &str) -> bool {
         let (token, sent) = me.ask(other, Waker::noop());
         match sent {
             Poll::Pending => assert_answered(&me.block_on(token)),
@@ -255,7 +255,7 @@ fn shutdown_with_waiters() {
 /// A waker may run any code, so one that is called under the lock would deadlock here.
 #[test]
 fn a_waker_may_call_the_hub() {
-    struct Inline(Arc<Shared>);
+    struct Inline(Arc<SharedHub>);
     impl Wake for Inline {
         fn wake(self: Arc<Self>) {
             assert_no_edge(&self.0);

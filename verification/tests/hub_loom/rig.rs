@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use unwedge_core::Instant;
 
-use crate::hub::{Member, Shared};
-use crate::link::{Link, Outcome, Post, Recipient, Request, Token};
+use crate::hub::{HubLink, SharedHub};
+use crate::link::{Link, Outgoing, Recipient, ReplyKind, Request, Response, Token};
 use crate::message::Message;
 
 pub const START: Instant = Instant::ZERO;
@@ -33,19 +33,19 @@ pub fn model(outcomes: &[&str], scenario: fn() -> &'static str) {
     assert_eq!(counts.keys().copied().collect::<Vec<_>>(), expected, "the outcomes reached");
 }
 
-pub fn hub<const N: usize>(names: [&str; N]) -> (Arc<Shared>, [Arc<Member>; N]) {
-    let hub = Arc::<Shared>::default();
-    let members = names.map(|name| Arc::new(hub.join(format!("id-{name}"), name).unwrap()));
-    (hub, members)
+pub fn hub<const N: usize>(names: [&str; N]) -> (Arc<SharedHub>, [Arc<HubLink>; N]) {
+    let hub = Arc::<SharedHub>::default();
+    let links = names.map(|name| Arc::new(hub.join(format!("id-{name}"), name).unwrap()));
+    (hub, links)
 }
 
 /// Runs `work` on another thread. The caller's handle outlives it, so the session stays.
 pub fn spawn<T: 'static>(
-    member: &Arc<Member>,
-    work: impl FnOnce(&Member) -> T + 'static,
+    link: &Arc<HubLink>,
+    work: impl FnOnce(&HubLink) -> T + 'static,
 ) -> loom::thread::JoinHandle<T> {
-    let member = member.clone();
-    loom::thread::spawn(move || work(&member))
+    let link = link.clone();
+    loom::thread::spawn(move || work(&link))
 }
 
 /// A task that polls only when the test says so. A missed wake is then a failed assertion, where a
@@ -79,11 +79,11 @@ impl Task {
     }
 }
 
-impl Member {
-    pub fn ask(&self, to: &str, waker: &Waker) -> (Token, Poll<Outcome>) {
+impl HubLink {
+    pub fn ask(&self, to: &str, waker: &Waker) -> (Token, Poll<Response>) {
         let (token, to) = (Token::fresh(), Recipient::Named(to.into()));
-        let post = Post { to, text: "question".into(), timeout: Some(TIMEOUT) };
-        (token, self.submit(START, token, Request::Post(post), waker))
+        let outgoing = Outgoing { to, text: "question".into(), timeout: Some(TIMEOUT) };
+        (token, self.submit(START, token, Request::Send(outgoing), waker))
     }
 
     /// Asks `target`, which takes the question from its inbox.
@@ -93,17 +93,17 @@ impl Member {
         (token, target.inbox().expect("the ask was delivered"))
     }
 
-    pub fn reply(&self, ask: Message) -> Outcome {
-        let to = Recipient::Asker { ask, failed: false };
-        let post = Request::Post(Post { to, text: "answer".into(), timeout: None });
-        match self.submit(START, Token::fresh(), post, Waker::noop()) {
+    pub fn reply(&self, ask: Message) -> Response {
+        let to = Recipient::Asker { ask, kind: ReplyKind::Success };
+        let outgoing = Request::Send(Outgoing { to, text: "answer".into(), timeout: None });
+        match self.submit(START, Token::fresh(), outgoing, Waker::noop()) {
             Poll::Ready(outcome) => outcome,
             Poll::Pending => panic!("a reply does not wait"),
         }
     }
 
     /// Blocks the thread, as a runtime would, until the request has its outcome.
-    pub fn block_on(&self, token: Token) -> Outcome {
+    pub fn block_on(&self, token: Token) -> Response {
         loom::future::block_on(poll_fn(|cx| self.poll_outcome(START, token, cx.waker())))
     }
 

@@ -1,12 +1,11 @@
-//! What waits to be picked up by one session, and who is to be woken for it. It has no lock of its
-//! own: it lives under its link's.
+//! One session's open requests, inbox and wakers. It lives under its link's lock.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use super::error::AskError;
-use super::link::{Answer, Outcome, Token};
+use super::link::{Answer, Closing, Response, Token};
 use super::message::Message;
 
 /// The most unread messages, and the most bytes of them, that a session holds.
@@ -57,12 +56,12 @@ pub(crate) enum Topic {
 #[derive(Debug)]
 struct Slot<T> {
     state: T,
-    outcome: Option<Outcome>,
+    outcome: Option<Response>,
     waker: Option<Waker>,
 }
 
 #[derive(Debug)]
-pub(crate) struct Desk<T> {
+pub(crate) struct SessionState<T> {
     slots: BTreeMap<Token, Slot<T>>,
     inbox: VecDeque<Message>,
     inbox_bytes: usize,
@@ -70,7 +69,7 @@ pub(crate) struct Desk<T> {
     closed: bool,
 }
 
-impl<T> Desk<T> {
+impl<T> SessionState<T> {
     pub(crate) fn new() -> Self {
         let (slots, inbox, listeners) = Default::default();
         Self { slots, inbox, inbox_bytes: 0, listeners, closed: false }
@@ -92,7 +91,7 @@ impl<T> Desk<T> {
     }
 
     /// Gives a request its outcome, unless it has ended. A reply then goes to the inbox, as late.
-    pub(crate) fn settle(&mut self, token: Token, outcome: Outcome, wakes: &mut Wakes) {
+    pub(crate) fn settle(&mut self, token: Token, outcome: Response, wakes: &mut Wakes) {
         match self.slots.get_mut(&token).filter(|slot| slot.is_open()) {
             Some(slot) => {
                 slot.outcome = Some(outcome);
@@ -107,7 +106,7 @@ impl<T> Desk<T> {
         token: Token,
         waker: &Waker,
         wakes: &mut Wakes,
-    ) -> Poll<Outcome> {
+    ) -> Poll<Response> {
         let Some(slot) = self.slots.get_mut(&token) else {
             return Poll::Ready(Err(AskError::Closed));
         };
@@ -133,7 +132,7 @@ impl<T> Desk<T> {
         open.then_some(slot.state)
     }
 
-    fn keep_reply(&mut self, outcome: Outcome, wakes: &mut Wakes) {
+    fn keep_reply(&mut self, outcome: Response, wakes: &mut Wakes) {
         if let Ok(Answer::Reply(mut reply)) = outcome {
             Arc::make_mut(&mut reply.0).late = true;
             self.deliver(reply, wakes);
@@ -209,14 +208,15 @@ impl<T> Desk<T> {
         self.listeners.drain(..).for_each(|(.., waker)| wakes.push(waker));
     }
 
-    /// Ready if the desk is closed, and the link is `done` too.
+    /// Ready if the session is closed, and its link has `reached` the `wanted` stage.
     pub(crate) fn poll_closed(
         &mut self,
-        done: bool,
+        wanted: Closing,
+        reached: Closing,
         listener: Option<(Token, &Waker)>,
         wakes: &mut Wakes,
     ) -> Poll<()> {
-        if self.closed && done {
+        if self.closed && reached >= wanted {
             return Poll::Ready(());
         }
         listener.map_or(Poll::Pending, |listener| self.listen(Topic::Endings, listener, wakes))

@@ -1,33 +1,11 @@
-//! What the drivers need from an async runtime: readiness, timers and tasks.
+//! The `Io` trait: a descriptor that a runtime's reactor watches.
 
 use std::fmt::Debug;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::task::{Context, Poll};
-use std::time::Instant;
 
-use crate::socket;
-
-/// An async runtime.
-pub trait Runtime: Debug + Send + Sync + Unpin + 'static {
-    /// A descriptor that its reactor watches.
-    type Io: Io;
-    /// Its timer.
-    type Timer: Timer;
-
-    /// The clock that its timers follow.
-    fn now() -> Instant {
-        Instant::now()
-    }
-
-    /// Has the current task polled again, once other tasks and the reactor have had a turn.
-    fn yield_now(cx: &mut Context<'_>) {
-        cx.waker().wake_by_ref();
-    }
-
-    /// Runs a task in the background.
-    fn spawn(task: impl Future<Output = ()> + Send + 'static);
-}
+use rustix::net::{self, RecvFlags};
 
 /// The direction of an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,15 +43,11 @@ pub trait Io: AsFd + Debug + Send + Sync + Sized + Unpin + 'static {
     /// Reads from a socket. A runtime may take a short read to mean that the stream is drained,
     /// which saves the system call that would say so.
     fn poll_read(&self, cx: &mut Context<'_>, buf: &mut [u8]) -> Poll<io::Result<usize>> {
-        self.poll_io(cx, Interest::Read, |fd| socket::recv(fd, buf))
+        self.poll_io(cx, Interest::Read, |fd| recv(fd, buf))
     }
 }
 
-/// A timer that fires once.
-pub trait Timer: Debug + Send + Sync + Unpin + 'static {
-    /// A timer for `deadline`.
-    fn at(deadline: Instant) -> Self;
-
-    /// Ready once the deadline has passed. Not polled again after that.
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()>;
+/// One read from a socket. `recv` takes a shorter way through the kernel than `read`.
+pub fn recv(socket: BorrowedFd<'_>, buf: &mut [u8]) -> io::Result<usize> {
+    Ok(rustix::io::retry_on_intr(|| net::recv(socket, &mut *buf, RecvFlags::empty()))?.0)
 }

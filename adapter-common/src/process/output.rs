@@ -1,4 +1,4 @@
-//! What a run shares with those who watch it.
+//! A run's output and report, shared between its driver and its readers.
 
 use std::fmt;
 use std::pin::Pin;
@@ -42,26 +42,26 @@ pub enum Chunk {
     },
 }
 
-struct State {
+struct OutputState {
     captures: [Capture; 2],
     report: Option<Report>,
     watchers: Vec<Waker>,
 }
 
 #[derive(Clone)]
-pub(super) struct Live(Arc<Mutex<State>>);
+pub(super) struct SharedOutput(Arc<Mutex<OutputState>>);
 
-impl Live {
+impl SharedOutput {
     pub(super) fn new(capture: Capture) -> Self {
         let captures = [capture.clone(), capture];
-        Self(Arc::new(Mutex::new(State { captures, report: None, watchers: Vec::new() })))
+        Self(Arc::new(Mutex::new(OutputState { captures, report: None, watchers: Vec::new() })))
     }
 
     pub(super) fn capture<T>(&self, stream: Stream, with: impl FnOnce(&mut Capture) -> T) -> T {
         with(&mut self.lock().captures[stream as usize])
     }
 
-    pub(super) fn output(&self, stream: Stream) -> Output {
+    pub(super) fn snapshot(&self, stream: Stream) -> Output {
         self.capture(stream, |capture| capture.output())
     }
 
@@ -87,12 +87,12 @@ impl Live {
         state.report.clone().map_or_else(|| state.watch(cx), Poll::Ready)
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
+    fn lock(&self) -> MutexGuard<'_, OutputState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl State {
+impl OutputState {
     fn watch<T>(&mut self, cx: &mut Context<'_>) -> Poll<T> {
         if !self.watchers.iter().any(|known| known.will_wake(cx.waker())) {
             self.watchers.push(cx.waker().clone());
@@ -106,7 +106,7 @@ impl State {
 /// It reads from what the run keeps, so it never holds up the child, and buffers nothing. A reader
 /// always gets the head. One that then falls behind by more than the tail is told what it missed.
 pub struct Chunks {
-    live: Live,
+    output: SharedOutput,
     offsets: [u64; 2],
     /// The streams take turns, so that a flood on one does not hide the other.
     order: [Stream; 2],
@@ -114,8 +114,9 @@ pub struct Chunks {
 }
 
 impl Chunks {
-    pub(super) fn new(live: Live) -> Self {
-        Self { live, offsets: [0; 2], order: [Stream::Stdout, Stream::Stderr], read: Capture::read }
+    pub(super) fn new(output: SharedOutput) -> Self {
+        let order = [Stream::Stdout, Stream::Stderr];
+        Self { output, offsets: [0; 2], order, read: Capture::read }
     }
 
     /// Gives only each stream's head: bytes that are sure to start its [`Output`] in the report.
@@ -134,8 +135,8 @@ impl futures_lite::Stream for Chunks {
     type Item = Chunk;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Chunk>> {
-        let Self { live, offsets, order, read } = self.get_mut();
-        let mut state = live.lock();
+        let Self { output, offsets, order, read } = self.get_mut();
+        let mut state = output.lock();
         for stream in *order {
             let offset = &mut offsets[stream as usize];
             let (count, chunk) = match read(&state.captures[stream as usize], *offset) {

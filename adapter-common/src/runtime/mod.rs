@@ -1,0 +1,39 @@
+//! The `Runtime` trait: readiness, timers and tasks from an async runtime.
+
+mod io;
+
+use std::fmt::Debug;
+use std::task::{Context, Poll};
+use std::time::Instant;
+
+pub use io::{Interest, Io, recv};
+
+/// An async runtime.
+pub trait Runtime: Debug + Send + Sync + Unpin + 'static {
+    /// A descriptor that its reactor watches.
+    type Io: Io;
+    /// Its timer.
+    type Timer: Timer;
+
+    /// The clock that its timers follow.
+    fn now() -> Instant {
+        Instant::now()
+    }
+
+    /// Has the current task polled again, once other tasks and the reactor have had a turn.
+    fn yield_now(cx: &mut Context<'_>) {
+        cx.waker().wake_by_ref();
+    }
+
+    /// Runs a task in the background.
+    fn spawn(task: impl Future<Output = ()> + Send + 'static);
+}
+
+/// A timer that fires once.
+pub trait Timer: Debug + Send + Sync + Unpin + 'static {
+    /// A timer for `deadline`.
+    fn at(deadline: Instant) -> Self;
+
+    /// Ready once the deadline has passed. Not polled again after that.
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()>;
+}
