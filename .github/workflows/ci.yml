@@ -17,6 +17,6 @@ jobs:
         with:
           # .ci/release needs the released commit.
           fetch-depth: 0
-      - run: rustup toolchain install 1.95.0 --profile minimal --component clippy,rustfmt
+      - run: rustup toolchain install 1.95.0 --profile minimal --component clippy,rustfmt --target x86_64-pc-windows-msvc
       - run: rustup default 1.95.0
       - run: bash .ci/run

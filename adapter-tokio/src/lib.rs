@@ -70,8 +70,8 @@
 //! # Ok(()) }
 //! ```
 
-#![cfg(unix)]
-
+#[cfg(unix)]
+mod io;
 mod runtime;
 
 unwedge_adapter::export_api!(runtime::Tokio);

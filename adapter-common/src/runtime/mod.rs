@@ -1,16 +1,19 @@
 //! The `Runtime` trait: readiness, timers and tasks from an async runtime.
 
+#[cfg(unix)]
 mod io;
 
 use std::fmt::Debug;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
+#[cfg(unix)]
 pub use io::{Interest, Io, recv};
 
 /// An async runtime.
 pub trait Runtime: Debug + Send + Sync + Unpin + 'static {
     /// A descriptor that its reactor watches.
+    #[cfg(unix)]
     type Io: Io;
     /// Its timer.
     type Timer: Timer;
