@@ -8,7 +8,10 @@
 //! Each takes its inputs together with the current [`Instant`], and does what is due first. After
 //! an input, drain its `poll_*` output, then arrange to call `handle_timeout` at the instant that
 //! `poll_timeout` names. A timer that fires early, late or twice does no harm.
-
+//!
+//! This program, `examples/embed.rs`, drives a [`Ledger`] with threads and channels:
+//!
+#![doc = concat!("```\n", include_str!("../examples/embed.rs"), "```")]
 #![no_std]
 #![forbid(unsafe_code)]
 

@@ -91,6 +91,11 @@ impl<T> Ended<T> {
     pub fn wait(&self) -> &Wait<T> {
         &self.wait
     }
+
+    /// What the caller attached to the wait, by value.
+    pub fn into_tag(self) -> T {
+        self.wait.tag
+    }
 }
 
 /// How a wait ended.
