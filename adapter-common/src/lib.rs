@@ -6,6 +6,9 @@
 // What the modules share is all in use only in a full build.
 #![cfg_attr(not(all(unix, feature = "broker")), allow(dead_code))]
 
+#[macro_use]
+mod docs;
+
 mod ask;
 #[cfg(all(unix, feature = "broker"))]
 mod broker;

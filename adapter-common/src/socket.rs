@@ -12,20 +12,16 @@ use crate::runtime::{Interest, Io};
 
 /// Connects, or fails with `WouldBlock` if the listener's queue is full.
 pub(crate) fn connect(path: &Path) -> io::Result<OwnedFd> {
-    let socket = open()?;
+    #[cfg(not(target_vendor = "apple"))]
+    let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, FLAGS, None)?;
+    #[cfg(target_vendor = "apple")]
+    let socket = set_flags(net::socket(AddressFamily::UNIX, SocketType::STREAM, None)?)?;
     net::connect(&socket, &SocketAddrUnix::new(path)?)?;
     Ok(socket)
 }
 
 #[cfg(not(target_vendor = "apple"))]
 const FLAGS: net::SocketFlags = net::SocketFlags::CLOEXEC.union(net::SocketFlags::NONBLOCK);
-
-fn open() -> io::Result<OwnedFd> {
-    #[cfg(not(target_vendor = "apple"))]
-    return Ok(net::socket_with(AddressFamily::UNIX, SocketType::STREAM, FLAGS, None)?);
-    #[cfg(target_vendor = "apple")]
-    set_flags(net::socket(AddressFamily::UNIX, SocketType::STREAM, None)?)
-}
 
 pub(crate) fn accept(listener: BorrowedFd<'_>) -> io::Result<OwnedFd> {
     #[cfg(not(target_vendor = "apple"))]

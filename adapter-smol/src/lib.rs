@@ -1,74 +1,11 @@
 //! Deadlock-free asks between agents, and tool processes that always end, on smol.
 //!
-//! # Running a process
-//!
-//! A timeout is a report, not an error, and it has what the child printed.
-//!
 //! ```
-//! use std::time::Duration;
-//! use unwedge_smol::{Command, Outcome};
-//!
-//! # fn main() -> Result<(), unwedge_smol::SpawnError> { smol::block_on(async {
-//! let command = Command::shell("echo working; sleep 60").timeout(Duration::from_secs(1));
-//! let report = command.run().await?;
-//! assert_eq!(report.outcome(), Outcome::TimedOut);
-//! assert_eq!(report.stdout().text(), "working\n");
-//! # Ok(()) }) }
+//! let report = smol::block_on(unwedge_smol::Command::shell("echo hello").run())?;
+//! assert_eq!(report.stdout().text(), "hello\n");
+//! # Ok::<(), unwedge_smol::SpawnError>(())
 //! ```
-//!
-//! [`Running`] is a handle on one that goes on in the background, such as a dev server.
-//!
-//! ```
-//! use unwedge_smol::{Chunk, Command, Outcome};
-//!
-//! # fn main() -> Result<(), unwedge_smol::SpawnError> { smol::block_on(async {
-//! let server = Command::shell("echo listening; sleep 60").spawn()?;
-//! if let Some(Chunk::Data { bytes, .. }) = server.chunks().next().await {
-//!     assert_eq!(bytes, b"listening\n");
-//! }
-//! assert_eq!(server.cancel().await.outcome(), Outcome::Cancelled);
-//! # Ok(()) }) }
-//! ```
-//!
-//! # Asking
-//!
-//! A [`Hub`] joins sessions in one process. The ask that would close a cycle is refused at once.
-//!
-//! ```
-//! use unwedge_smol::{AskError, Hub};
-//!
-//! # fn main() -> Result<(), Box<dyn std::error::Error>> { smol::block_on(async {
-//! let hub = Hub::new();
-//! let (planner, worker) = (hub.join("planner")?, hub.join("worker")?);
-//! smol::spawn(async move {
-//!     let question = worker.recv().await.unwrap();
-//!     let Err(AskError::Deadlock { cycle, .. }) = worker.ask("planner", "why?").await else { return };
-//!     worker.reply(&question, format!("I could not ask: {cycle}")).await.unwrap();
-//! }).detach();
-//! let reply = planner.ask("worker", "status?").await?;
-//! assert_eq!(reply.text(), "I could not ask: worker → planner → worker");
-//! # Ok(()) }) }
-//! ```
-//!
-//! A [`Broker`] joins them across processes, with the same [`Session`]. `Session::connect("planner")`
-//! finds the one that the `unwedge` command uses; here is a private one.
-//!
-//! ```
-//! use unwedge_smol::{Broker, Place, Session};
-//!
-//! # fn main() -> Result<(), Box<dyn std::error::Error>> { smol::block_on(async {
-//! # let folder = tempfile::tempdir()?;
-//! let place = Place::in_folder(&folder);
-//! smol::spawn(Broker::bind(place.clone()).await?.run()).detach();
-//!
-//! let parent = Session::builder(place.clone()).name("parent").connect().await?;
-//! let child = Session::builder(place).name("child").connect().await?;
-//! let _waiting = parent.wait_for("child").await?;
-//! assert!(child.ask("parent", "may I?").await.is_err());
-//! child.send("parent", "done").await?;
-//! assert_eq!(parent.recv().await.unwrap().text(), "done");
-//! # Ok(()) }) }
-//! ```
+#![doc = unwedge_adapter::overview!()]
 
 #[cfg(unix)]
 mod io;

@@ -115,10 +115,18 @@ pub(super) fn failure(outcome: Response) -> AskError {
         .unwrap_or_else(|| AskError::Rejected { reason: "it answered another request".into() })
 }
 
-/// An ask: a future of the reply.
+/// An ask, from [`Session::ask`](crate::Session::ask): a future of the reply.
 ///
 /// The ask is sent when this is first polled. Dropping it withdraws the ask and its edge; a reply
-/// that comes all the same arrives through `Session::recv`, marked late.
+/// that comes all the same arrives through [`Session::recv`](crate::Session::recv), marked late.
+#[doc = example!(start)]
+/// # let hub = Hub::new();
+/// # let (planner, worker) = (hub.join("planner")?, hub.join("worker")?);
+/// let mut ask = planner.ask("worker", "status?");
+/// ask.release(); // It is sent, and the planner does not count as blocked.
+/// worker.reply(&worker.recv().await.unwrap(), "done").await?;
+/// assert_eq!(ask.await?.text(), "done");
+#[doc = example!(end)]
 #[derive(Debug)]
 #[must_use = "an ask is sent only when it is awaited"]
 pub struct Ask<R: Runtime> {
@@ -146,7 +154,7 @@ impl<R: Runtime> Ask<R> {
         self
     }
 
-    /// The ask's id, which a late reply names in `Message::reply_to`.
+    /// The ask's id, which a late reply names in [`Message::reply_to`].
     pub fn id(&self) -> MessageId {
         self.request.link.message_id(self.request.token)
     }
@@ -186,7 +194,16 @@ impl<R: Runtime> Future for Ask<R> {
     }
 }
 
-/// A declared wait. Its edge lasts until this is dropped, or either session leaves.
+/// A declared wait, from [`Session::wait_for`](crate::Session::wait_for). Its edge lasts until this
+/// is dropped, or either session leaves.
+#[doc = example!(start)]
+/// # let hub = Hub::new();
+/// # let (parent, child) = (hub.join("parent")?, hub.join("child")?);
+/// let waiting = parent.wait_for("child").await?;
+/// assert!(matches!(child.ask("parent", "may I?").await, Err(AskError::Deadlock { .. })));
+/// drop(waiting);
+/// assert!(hub.graph().edges().is_empty());
+#[doc = example!(end)]
 #[derive(Debug)]
 #[must_use = "the wait ends when this is dropped"]
 pub struct WaitGuard<R: Runtime> {

@@ -12,10 +12,16 @@ use super::hub::SharedHub;
 use crate::clock;
 use crate::runtime::Runtime;
 
-/// A meeting place for sessions in one process. It needs no broker, socket or background task.
+/// A group of sessions in one process. It needs no broker, socket or background task.
 ///
 /// Clones are handles on the same hub, and its sessions keep it alive. Unlike a broker, it holds
 /// each name at most once, and keeps no mail for those who have left.
+#[doc = example!(start)]
+/// let hub = Hub::new();
+/// let (planner, worker) = (hub.join("planner")?, hub.join("worker")?);
+/// planner.send("worker", "start").await?;
+/// assert_eq!(worker.recv().await.unwrap().text(), "start");
+#[doc = example!(end)]
 #[derive(Debug)]
 pub struct Hub<R: Runtime>(Arc<SharedHub>, PhantomData<R>);
 

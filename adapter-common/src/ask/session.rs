@@ -18,10 +18,23 @@ use super::message::{Delivery, Message};
 use crate::clock::{self, Alarm};
 use crate::runtime::Runtime;
 
-/// One agent's place among the others, on a hub or through a broker.
+/// An agent's handle for asking and answering, from [`Hub::join`](crate::Hub::join) or
+/// [`Session::connect`].
 ///
 /// Other sessions are named by id or by name, in any letter case; through a broker, the start of
 /// an id will do. Clones are the same session, which leaves when the last one is dropped.
+#[doc = example!(start)]
+/// let hub = Hub::new();
+/// let (planner, worker) = (hub.join("planner")?, hub.join("worker")?);
+/// let work = async {
+///     let question = worker.recv().await.unwrap();
+///     let refused = worker.ask("planner", "why?").await; // The planner is waiting for us.
+///     let Err(AskError::Deadlock { cycle, .. }) = refused else { unreachable!() };
+///     worker.reply(&question, format!("I could not ask: {cycle}")).await
+/// };
+/// let (reply, _) = futures_lite::future::zip(planner.ask("worker", "status?"), work).await;
+/// assert_eq!(reply?.text(), "I could not ask: worker → planner → worker");
+#[doc = example!(end)]
 #[derive(Debug)]
 pub struct Session<R: Runtime> {
     shared: Arc<LeaveOnDrop<R>>,
@@ -57,7 +70,13 @@ impl<R: Runtime> Session<R> {
     /// Asks, and waits for the reply: 10 minutes at most, unless another timeout is set.
     ///
     /// Until then this session counts as blocked on `to`. If `to` is already waiting for it,
-    /// directly or through others, the ask fails at once with `AskError::Deadlock`.
+    /// directly or through others, the ask fails at once with [`AskError::Deadlock`].
+    #[doc = example!(start)]
+    /// # let hub = Hub::new();
+    /// # let (planner, _worker) = (hub.join("planner")?, hub.join("worker")?);
+    /// let ask = planner.ask("worker", "status?").timeout(Duration::from_millis(10));
+    /// assert!(matches!(ask.await, Err(AskError::TimedOut { .. })));
+    #[doc = example!(end)]
     pub fn ask(&self, to: impl Into<String>, text: impl Into<String>) -> Ask<R> {
         Ask::new(self.link(), Recipient::Named(to.into()), text.into(), self.ask_timeout)
     }
@@ -100,7 +119,7 @@ impl<R: Runtime> Session<R> {
         self.send_to(asker(ask, ReplyKind::Success), text.into()).await
     }
 
-    /// Answers an ask with a failure, which the asker gets as `AskError::Failed`.
+    /// Answers an ask with a failure, which the asker gets as [`AskError::Failed`].
     pub async fn fail(
         &self,
         ask: &Message,
@@ -127,7 +146,7 @@ impl<R: Runtime> Session<R> {
     /// Declares that this session is blocked on `other`, as a parent is on its child, so that an
     /// ask from `other` is refused at once instead of hanging.
     ///
-    /// It fails with `AskError::Deadlock` if `other` is already waiting for this session.
+    /// It fails with [`AskError::Deadlock`] if `other` is already waiting for this session.
     pub async fn wait_for(&self, other: impl Into<String>) -> Result<WaitGuard<R>, AskError> {
         self.declare(Declared::For(other.into())).await
     }

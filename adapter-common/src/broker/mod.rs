@@ -41,9 +41,21 @@ pub enum BindError {
     Place(#[from] PlaceError),
 }
 
-/// A broker that listens, and serves its clients while `run` is polled.
+/// A broker that listens, and serves its clients while [`run`](Self::run) is polled.
 ///
 /// Dropping it stops it: that removes its socket, and blocks until its disk writes are done.
+#[doc = example!(start)]
+/// # let (folder, spawn) = (tempfile::tempdir()?, $spawn);
+/// let place = Place::in_folder(&folder);
+/// spawn(Broker::bind(place.clone()).await?.run()); // Your runtime's `spawn`.
+///
+/// let parent = Session::builder(place.clone()).name("parent").connect().await?;
+/// let child = Session::builder(place).name("child").connect().await?;
+/// let _waiting = parent.wait_for("child").await?;
+/// assert!(child.ask("parent", "may I?").await.is_err());
+/// child.send("parent", "done").await?;
+/// assert_eq!(parent.recv().await.unwrap().text(), "done");
+#[doc = example!(end)]
 #[derive(Debug)]
 pub struct Broker<R: Runtime> {
     // In this order, so that the folder is ours until the last write.
@@ -53,12 +65,12 @@ pub struct Broker<R: Runtime> {
 }
 
 impl<R: Runtime> Broker<R> {
-    /// Takes the folder that `settings` names (a `Place` will do), and listens there.
+    /// Takes the folder that `settings` names (a [`Place`] will do), and listens there.
     pub async fn bind(settings: impl Into<Settings>) -> Result<Self, BindError> {
         Self::builder(settings).bind().await
     }
 
-    /// As `bind`, with more to choose.
+    /// As [`bind`](Self::bind), with more to choose.
     pub fn builder(settings: impl Into<Settings>) -> BrokerBuilder<R> {
         BrokerBuilder {
             settings: settings.into(),
@@ -86,7 +98,12 @@ impl<R: Runtime> Drop for Broker<R> {
     }
 }
 
-/// Sets up a `Broker`.
+/// The options of a broker, from [`Broker::builder`].
+#[doc = example!(start)]
+/// # let folder = tempfile::tempdir()?;
+/// let builder = Broker::builder(Place::in_folder(&folder)).exit_when_idle(Duration::from_millis(10));
+/// builder.bind().await?.run().await;
+#[doc = example!(end)]
 #[derive(Debug)]
 #[must_use]
 pub struct BrokerBuilder<R: Runtime> {
@@ -103,7 +120,7 @@ impl<R: Runtime> BrokerBuilder<R> {
         Self { ask_timeout: Some(timeout), ..self }
     }
 
-    /// Makes `Broker::run` return once no session has been connected for this long.
+    /// Makes [`Broker::run`] return once no session has been connected for this long.
     pub fn exit_when_idle(self, after: Duration) -> Self {
         Self { idle_exit: Some(after), ..self }
     }

@@ -26,7 +26,7 @@ impl<R: Runtime> Session<R> {
         Self::builder(Settings::from_env()).name(name).connect().await
     }
 
-    /// As `connect`, with more to choose. A `Place` will do for the settings.
+    /// As [`connect`](Self::connect), with more to choose. A `Place` will do for the settings.
     pub fn builder(settings: impl Into<Settings>) -> SessionBuilder<R> {
         SessionBuilder {
             settings: settings.into(),
@@ -41,7 +41,14 @@ impl<R: Runtime> Session<R> {
     }
 }
 
-/// Sets up a `Session` on a broker.
+/// The options of a session on a broker, from [`Session::builder`].
+///
+/// ```no_run
+/// # use unwedge_tokio::*; async fn example() -> Result<(), ConnectError> {
+/// let builder = Session::builder(Settings::from_env()).name("planner");
+/// let planner = builder.broker_command("unwedge", ["broker", "--auto"]).connect().await?;
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 #[must_use]
 pub struct SessionBuilder<R: Runtime> {

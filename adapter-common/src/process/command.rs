@@ -10,7 +10,7 @@ use std::time::Duration;
 use unwedge_core::run::{Background, Capture, Keep, Limits};
 
 use super::launch::Program;
-use super::pipes::Stderr;
+use super::output::Stream;
 use super::system::{Portable, System};
 use crate::runtime::Runtime;
 use crate::settings::Settings;
@@ -47,7 +47,13 @@ pub(super) enum Input {
 /// A process to run, which will end within timeout + grace + linger and in bounded memory.
 ///
 /// The child gets a process group of its own, no terminal, an empty stdin, and of our environment
-/// only `PATH`, `HOME`, `LANG` and `TERM`.
+/// only `PATH`, `HOME`, `LANG` and `TERM`. [`run`](Self::run) or [`spawn`](Self::spawn) starts it.
+#[doc = example!(start)]
+/// let command = Command::shell("echo working; sleep 60").timeout(Duration::from_secs(1));
+/// let report = command.run().await?;
+/// assert_eq!(report.outcome(), Outcome::TimedOut);
+/// assert_eq!(report.stdout().text(), "working\n");
+#[doc = example!(end)]
 #[must_use = "a command does nothing until it is run or spawned"]
 pub struct Command<R> {
     pub(super) program: Program,
@@ -55,7 +61,7 @@ pub struct Command<R> {
     pub(super) max_output: usize,
     pub(super) keep: Keep,
     pub(super) input: Input,
-    pub(super) stderr: Stderr,
+    pub(super) stderr_to: Stream,
     pub(super) spill: Option<PathBuf>,
     pub(super) spill_limit: u64,
     pub(super) system: &'static dyn System,
@@ -80,7 +86,7 @@ impl<R: Runtime> Command<R> {
             max_output: Capture::DEFAULT_CAP,
             keep: Keep::default(),
             input: Input::Bytes(Vec::new()),
-            stderr: Stderr::Separate,
+            stderr_to: Stream::Stderr,
             spill: None,
             spill_limit: 1 << 30,
             system: NATIVE,
@@ -204,7 +210,7 @@ impl<R: Runtime> Command<R> {
 
     /// Sends stderr into stdout's pipe, which keeps the true order of the two.
     pub fn merge(self) -> Self {
-        Self { stderr: Stderr::Merged, ..self }
+        Self { stderr_to: Stream::Stdout, ..self }
     }
 
     /// Also writes both streams in full to a file that only this user can read, replacing what it

@@ -44,7 +44,7 @@ impl<R: Runtime> RunDriver<R> {
 
         let output = SharedOutput::new(Capture::new(command.max_output, command.keep));
         let (mut reader, [stdout, stderr]) =
-            OutputReader::new(command.stderr, output.clone(), system).map_err(other)?;
+            OutputReader::new(command.stderr_to, output.clone(), system).map_err(other)?;
         let (writer, stdin) = match command.input {
             Input::From(source) => (None, source),
             Input::Bytes(bytes) if bytes.is_empty() => (None, Stdio::null()),

@@ -3,9 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-/// Why a command did not start. Whatever happens after the start is in its [`Report`].
-///
-/// [`Report`]: crate::Report
+/// Why a command did not start. What happens after the start is in its [`Report`](crate::Report).
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum SpawnError {

@@ -56,12 +56,6 @@ impl<R: Runtime> InputWriter<R> {
     }
 }
 
-/// Whether stderr has a pipe of its own.
-pub(super) enum Stderr {
-    Separate,
-    Merged,
-}
-
 /// Drains stdout and stderr.
 pub(super) struct OutputReader<R: Runtime> {
     /// Those that have not ended.
@@ -72,7 +66,7 @@ pub(super) struct OutputReader<R: Runtime> {
 impl<R: Runtime> OutputReader<R> {
     /// Also gives the child's ends, for its stdout and stderr.
     pub(super) fn new(
-        stderr: Stderr,
+        stderr_to: Stream,
         output: SharedOutput,
         system: &'static dyn System,
     ) -> io::Result<(Self, [Stdio; 2])> {
@@ -83,9 +77,9 @@ impl<R: Runtime> OutputReader<R> {
             io::Result::Ok(writer)
         };
         let stdout = open(Stream::Stdout)?;
-        let stderr = match stderr {
-            Stderr::Separate => open(Stream::Stderr)?,
-            Stderr::Merged => stdout.try_clone()?,
+        let stderr = match stderr_to {
+            Stream::Stderr => open(Stream::Stderr)?,
+            Stream::Stdout => stdout.try_clone()?,
         };
         let buffer = Vec::with_capacity(READ_SIZE);
         let sink = Sink { output, system, buffer, flooded: [false; 2], spill: None };

@@ -20,6 +20,10 @@ impl<R: Runtime> Command<R> {
     ///
     /// The run advances only while this future is polled. Dropping the future kills the run's
     /// processes at once, and reaps the child.
+    #[doc = example!(start)]
+    /// let report = Command::new("tr").args(["a-z", "A-Z"]).stdin("hello").run().await?;
+    /// assert_eq!((report.code(), &*report.stdout().text()), (Some(0), "HELLO"));
+    #[doc = example!(end)]
     pub async fn run(self) -> Result<Report, SpawnError> {
         let mut driver = RunDriver::start(self)?;
         Ok(poll_fn(|cx| driver.poll(cx)).await)
@@ -38,6 +42,13 @@ impl<R: Runtime> Command<R> {
 /// A run that a background task drains and times, whether or not anyone polls this handle.
 ///
 /// Dropping the handle kills the run's processes at once, and reaps the child.
+#[doc = example!(start)]
+/// let server = Command::shell("echo listening; sleep 60").spawn()?;
+/// if let Some(Chunk::Data { bytes, .. }) = server.chunks().next().await {
+///     assert_eq!(bytes, b"listening\n");
+/// }
+/// assert_eq!(server.cancel().await.outcome(), Outcome::Cancelled);
+#[doc = example!(end)]
 #[must_use = "dropping it kills the process"]
 pub struct Running<R: Runtime> {
     id: u32,

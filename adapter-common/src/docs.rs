@@ -1,0 +1,30 @@
+//! Macros for the documentation that both adapters share.
+
+/// The two ends of an example, between which it runs as an async block on each runtime.
+macro_rules! example {
+    (start) => {
+        "\n```\n# macro_rules! on { ($adapter:ident, $spawn:expr) => { async { use {std::time::*, $adapter::*};"
+    };
+    (end) => {
+        "# Ok::<_, Box<dyn std::error::Error>>(()) } } }
+# tokio::runtime::Runtime::new().unwrap().block_on(on!(unwedge_tokio, tokio::spawn)).unwrap();
+# smol::block_on(on!(unwedge_smol, |task| smol::spawn(task).detach())).unwrap();\n```"
+    };
+}
+
+/// Internal: the part of an adapter's front page that does not depend on its runtime.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! overview {
+    () => {
+        "
+| To | Start at | Needs |
+| --- | --- | --- |
+| Run a process that cannot hang | [`Command`], [`Running`] | Unix |
+| Ask in one process, with deadlocks refused | [`Hub`], [`Session`] | |
+| Ask between processes | [`Session::connect`], [`Broker`] | Unix, and the default `broker` feature |
+
+These pages show a parameter `R`, the runtime. This crate fills it in: write `Session`, not
+`Session<R>`. Their examples run in an async function, with this crate's names imported."
+    };
+}
