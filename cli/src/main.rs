@@ -1,27 +1,17 @@
-//! The `unwedge` command: a module for each subcommand, on the library's public API.
+//! The `unwedge` command, built on the library's public API.
+//!
+//! Each folder imports only those after it: `commands`, `mcp`, `tools`, `shared`.
 
-mod args;
-mod ask;
-mod broker;
-mod connect;
-mod exit;
-mod graph;
-mod json;
-mod list;
-mod log;
+mod commands;
 mod mcp;
-mod message;
-mod run;
-mod serve;
-mod signals;
-mod status;
-mod terminal;
+mod shared;
 mod tools;
 
 use std::process::ExitCode;
 
-use args::{Cli, Subcommand};
-use exit::Failure;
+use commands::{Cli, Subcommand};
+use shared::exit::Failure;
+use shared::log;
 
 fn main() -> ExitCode {
     let cli = match Cli::from_env() {
@@ -34,27 +24,10 @@ fn main() -> ExitCode {
     }
     let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => runtime,
-        Err(error) => return Failure::new(exit::ERROR, error).report(),
+        Err(error) => return Failure::other(error).report(),
     };
-    let code = runtime.block_on(dispatch(cli)).unwrap_or_else(Failure::report);
+    let code = runtime.block_on(cli.run()).map_or_else(Failure::report, |()| ExitCode::SUCCESS);
     // A thread that is blocked on stdin or stdout must not hold up the exit.
     runtime.shutdown_background();
     code
-}
-
-async fn dispatch(cli: Cli) -> Result<ExitCode, Failure> {
-    let settings = cli.place.settings();
-    match cli.command {
-        Subcommand::Run(args) => run::run(*args, &settings).await,
-        Subcommand::Ask(args) => ask::ask(args, &settings).await,
-        Subcommand::Send(args) => ask::send(args, &settings).await,
-        Subcommand::Serve(args) => serve::run(*args, &settings).await,
-        Subcommand::List(args) => list::run(args, &settings).await,
-        Subcommand::Graph(args) => graph::run(args, &settings).await,
-        Subcommand::Status(args) => status::run(args, &settings).await,
-        Subcommand::Mcp(args) => mcp::run(args, &settings).await,
-        Subcommand::Tools(command) => tools::run(command),
-        Subcommand::Broker(args) => broker::run(args, &settings).await,
-        Subcommand::Completions { shell } => args::completions(shell),
-    }
 }

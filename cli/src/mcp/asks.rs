@@ -9,12 +9,12 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until, timeout_at};
 use unwedge_tokio::{Ask, AskError, Delivery, Inert, Session, SessionInfo, show_duration};
 
-use super::Answer;
 use super::inbox::{Inbox, is_wanted};
 use super::link::Link;
-use crate::graph::View;
-use crate::message::{reply_to_fit, transcript};
-use crate::terminal::short_id;
+use crate::shared::connect::graph_or_empty;
+use crate::shared::message::{Answer, reply_to_fit, transcript};
+use crate::shared::terminal::short_id;
+use crate::shared::view::View;
 
 /// A `wait` takes no further message once its result is this long. Clients cut long results.
 const BATCH_BYTES: usize = 16 << 10;
@@ -64,8 +64,7 @@ impl Asks {
     pub async fn sessions(&self) -> Answer {
         let (mut sessions, graph) = self
             .promptly(async |session| {
-                // pi-intercom's broker keeps no graph.
-                Ok((session.sessions().await?, session.graph().await.unwrap_or_default()))
+                Ok((session.sessions().await?, graph_or_empty(session).await?))
             })
             .await?;
         let view = View::of(&graph);
@@ -137,10 +136,13 @@ impl Asks {
     pub async fn reply(&self, Reply { message, ask_id, to, failed }: Reply) -> Answer {
         let given = |field: Option<String>| field.filter(|text| !text.trim().is_empty());
         let debt = self.inbox().debt(given(ask_id).as_deref(), given(to).as_deref())?;
-        let answer = if failed { Err(&*message) } else { Ok(&*message) };
+        let answer = if failed { Err(message) } else { Ok(message) };
         let (in_time, delivery) = self
             .promptly(async |session| {
-                Ok((is_wanted(session, &debt.ask), reply_to_fit(session, &debt.ask, answer).await?))
+                Ok((
+                    is_wanted(session, &debt.ask),
+                    reply_to_fit(session, &debt.ask, &answer).await?,
+                ))
             })
             .await?;
         self.inbox().settle(&debt.id);

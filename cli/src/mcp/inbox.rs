@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use rmcp::model::RequestId;
 use unwedge_tokio::{Message, MessageId, Session, show_duration};
 
-use crate::connect::is_named;
-use crate::message::transcript;
-use crate::tools::clip;
+use crate::shared::connect::is_named;
+use crate::shared::message::transcript;
+use crate::shared::terminal::clip;
 
 /// A cancel that comes this soon after a result has probably crossed it on the wire.
 const CROSSING: Duration = Duration::from_secs(5);

@@ -7,7 +7,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout, timeout_at};
 use unwedge_tokio::{ConnectError, Session, SessionBuilder, Settings};
 
-use crate::connect;
+use crate::shared::connect;
 
 #[derive(Debug)]
 pub struct Link {

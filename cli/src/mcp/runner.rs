@@ -1,6 +1,7 @@
 //! One call of a user's tool: its arguments checked, a turn taken, and its handler run.
 
 use std::io::{self, Write};
+use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,9 +12,8 @@ use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use unwedge_tokio::{Command, Settings, show_duration};
 
-use super::Answer;
-use super::flags::Policy;
-use crate::message::failure_account;
+use crate::shared::flags::Limits;
+use crate::shared::message::{Answer, failure_account};
 use crate::tools::{Definition, Handler};
 
 /// Clients give up at 60 s, and the report needs the grace and the linger on top.
@@ -21,7 +21,8 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(50);
 
 #[derive(Debug)]
 pub struct Runner {
-    policy: Policy,
+    limits: Limits,
+    concurrency: NonZeroU16,
     /// How long the client is known to wait.
     patience: Duration,
     settings: Settings,
@@ -30,9 +31,15 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub fn new(policy: Policy, patience: Duration, settings: Settings, session_id: &str) -> Self {
-        let turns = Semaphore::new(policy.concurrency.get().into());
-        Self { policy, patience, settings, session_id: session_id.into(), turns }
+    pub fn new(
+        limits: Limits,
+        concurrency: NonZeroU16,
+        patience: Duration,
+        settings: Settings,
+        session_id: &str,
+    ) -> Self {
+        let turns = Semaphore::new(concurrency.get().into());
+        Self { limits, concurrency, patience, settings, session_id: session_id.into(), turns }
     }
 
     /// A cancel stops the handler as a timeout would, so this future must not just be dropped.
@@ -75,24 +82,21 @@ impl Runner {
         timeout(patience, self.turns.acquire()).await.ok().and_then(Result::ok).ok_or_else(|| {
             format!(
                 "Not started: timed out in the queue, as only {} tools run at once. Call it again.",
-                self.policy.concurrency
+                self.concurrency
             )
         })
     }
 
     /// The tool's own limits beat the flags, which beat the variables.
     fn command(&self, tool: &Definition) -> Result<Command, String> {
-        let Policy { timeout, max_output, grace, linger, .. } = self.policy;
         let command = tool.handler.command().map_err(|flaw| format!("{}: {flaw}", tool.name))?;
-        let mut command = (tool.env.iter().fold(command, Command::pass_env))
+        let command = (tool.env.iter().fold(command, Command::pass_env))
             .timeout(DEFAULT_TIMEOUT)
             .settings(&self.settings)
             .env("UNWEDGE_SESSION", &self.session_id);
-        let cap = tool.max_output.or(max_output).map(|cap| cap.try_into().unwrap_or(usize::MAX));
-        command = cap.into_iter().fold(command, Command::max_output);
-        command = tool.timeout.or(timeout).into_iter().fold(command, Command::timeout);
-        command = grace.into_iter().fold(command, Command::grace);
-        command = linger.into_iter().fold(command, Command::linger);
+        let timeout = tool.timeout.or(self.limits.timeout);
+        let max_output = tool.max_output.or(self.limits.max_output);
+        let command = Limits { timeout, max_output, ..self.limits }.apply(command);
         Ok(tool.cwd.iter().fold(command, Command::current_dir))
     }
 }

@@ -13,16 +13,19 @@ use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde::Deserialize;
 use serde_json::Value;
+use strum::IntoEnumIterator;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::Answer;
 use super::asks::Asks;
-use super::builtin::{Builtin, INSTRUCTIONS};
+use super::builtin::{INSTRUCTIONS, listing, parse};
 use super::link::Link;
 use super::runner::Runner;
 use super::shelf::Shelf;
-use crate::tools::{Flaw, Object, Source, clip};
+use crate::shared::json::Object;
+use crate::shared::message::Answer;
+use crate::shared::terminal::clip;
+use crate::tools::{Builtin, Flaw, Source};
 
 type Request = RequestContext<RoleServer>;
 
@@ -103,8 +106,8 @@ impl ServerHandler for Server {
         let users = catalog.served.values().map(|served| &served.tool).map(|tool| {
             Tool::new(tool.name.clone(), tool.description.clone(), tool.schema.json().clone())
         });
-        let ours = Builtin::ALL.into_iter().filter(|builtin| self.offers(*builtin));
-        let mut tools: Vec<_> = ours.map(Builtin::listing).chain(users).collect();
+        let ours = Builtin::iter().filter(|builtin| self.offers(*builtin));
+        let mut tools: Vec<_> = ours.map(listing).chain(users).collect();
         tools.sort_by(|left, right| left.name.cmp(&right.name));
         Ok(ListToolsResult::with_all_items(tools))
     }
@@ -116,7 +119,7 @@ impl ServerHandler for Server {
     ) -> Result<CallToolResponse, ErrorData> {
         let (name, arguments) = (&*params.name, params.arguments.unwrap_or_default());
         let call = async {
-            match Builtin::named(name).filter(|builtin| self.offers(*builtin)) {
+            match name.parse().ok().filter(|builtin| self.offers(*builtin)) {
                 Some(builtin) => Some(self.call_builtin(builtin, arguments, &request).await),
                 None => self.call_users(name, arguments, &request).await,
             }
@@ -166,24 +169,24 @@ impl Server {
         let stopped = || Err("Cancelled: the server is stopping.".into());
         match tool {
             Builtin::Sessions => asks.sessions().await,
-            Builtin::Send => asks.send(tool.parse(arguments)?).await,
-            Builtin::Reply => asks.reply(tool.parse(arguments)?).await,
+            Builtin::Send => asks.send(parse(tool, arguments)?).await,
+            Builtin::Reply => asks.reply(parse(tool, arguments)?).await,
             Builtin::Ask => {
-                let ask = asks.ask(tool.parse(arguments)?, id);
+                let ask = asks.ask(parse(tool, arguments)?, id);
                 self.while_wanted(request, ask).await.unwrap_or_else(stopped)
             }
             Builtin::Wait => {
-                let wait = asks.wait(tool.parse(arguments)?, id);
+                let wait = asks.wait(parse(tool, arguments)?, id);
                 self.while_wanted(request, wait).await.unwrap_or_else(stopped)
             }
             Builtin::ListDynamicTools => Ok(self.shelf.fresh().await.to_json().to_string()),
             Builtin::RunTool => {
-                let Named { name, arguments } = tool.parse(arguments)?;
+                let Named { name, arguments } = parse(tool, arguments)?;
                 let answer = self.call_users(&name, arguments, request).await;
                 answer.ok_or_else(|| format!("{}. Call `list_dynamic_tools`.", unknown(&name)))?
             }
             Builtin::RegisterTool => {
-                let fields: Value = tool.parse(arguments)?;
+                let fields: Value = parse(tool, arguments)?;
                 let name = fields["name"].as_str().unwrap_or_default().to_owned();
                 let (file, replaced) =
                     self.edit("register", &name, move |source| source.register(&fields)).await?;
@@ -194,7 +197,7 @@ impl Server {
                 ))
             }
             Builtin::UnregisterTool => {
-                let Named { name, .. } = tool.parse(arguments)?;
+                let Named { name, .. } = parse(tool, arguments)?;
                 let doomed = name.clone();
                 self.edit("unregister", &name, move |source| source.unregister(&doomed)).await?;
                 Ok(format!("Unregistered {name}."))

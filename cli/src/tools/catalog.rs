@@ -7,10 +7,12 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{fmt, fs, io};
 
+use serde_json::{Value, json};
 use unwedge_tokio::Inert;
 
+use super::definition::{Definition, resolve};
+use super::error::{Flaw, flaw};
 use super::file::{self, Entry, Format};
-use super::{Definition, Flaw, flaw, resolve};
 
 /// Where a tool is written.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -50,6 +52,23 @@ impl Catalog {
 
     pub fn broken_named(&self, name: &str) -> Option<&Broken> {
         self.broken.iter().find(|broken| broken.name.as_deref() == Some(name))
+    }
+
+    /// What `tools check --json` and `list_dynamic_tools` give.
+    pub fn to_json(&self) -> Value {
+        let served = |Served { tool, origin }: &Served| {
+            json!({
+                "name": tool.name,
+                "description": tool.description,
+                "input_schema": **tool.schema.json(),
+                "file": origin.file.to_string_lossy(),
+            })
+        };
+        let broken = |Broken { name, origin, flaw }: &Broken| json!({"name": name, "file": origin.file.to_string_lossy(), "reason": flaw.0});
+        json!({
+            "tools": self.served.values().map(served).collect::<Value>(),
+            "broken": self.broken.iter().map(broken).collect::<Value>(),
+        })
     }
 
     /// Of two sound tools with one name, the first is served.

@@ -6,9 +6,13 @@ use std::time::Duration;
 use serde_json::Value;
 use unwedge_tokio::parse_size;
 
-use super::{Flaw, Handler, Object, Schema, clip, flaw, resolve};
-use crate::args;
-use crate::mcp::Builtin;
+use super::builtin::Builtin;
+use super::error::{Flaw, flaw};
+use super::handler::Handler;
+use super::schema::{Schema, check_depth};
+use crate::shared::flags;
+use crate::shared::json::Object;
+use crate::shared::terminal::clip;
 
 /// The fields of a tool file, in the order in which they are saved.
 pub const FIELDS: [&str; 10] = [
@@ -25,7 +29,6 @@ pub const FIELDS: [&str; 10] = [
 ];
 const MAX_NAME: usize = 100;
 const MAX_DESCRIPTION: usize = 1000;
-const MAX_DEPTH: usize = 64;
 
 #[derive(Debug)]
 pub struct Definition {
@@ -58,8 +61,8 @@ impl Definition {
             name: name.into(),
             description: description.into(),
             schema: Schema::parse(fields.get("input_schema"))?,
-            handler: Handler::parse(fields, folder)?,
-            timeout: fields.quantity("timeout", args::timeout)?,
+            handler: fields.handler(folder)?,
+            timeout: fields.quantity("timeout", flags::timeout)?,
             max_output: fields.quantity("max_output", parse_size)?,
             cwd: fields.text("cwd")?.map(|cwd| resolve(folder, cwd.as_ref())),
             env: fields.variables()?,
@@ -77,24 +80,24 @@ impl Definition {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Fields<'a>(&'a Object);
+struct Fields<'a>(&'a Object);
 
 impl<'a> Fields<'a> {
     /// A table's unused columns are null or blank.
-    pub(super) fn get(self, field: &str) -> Option<&'a Value> {
+    fn get(self, field: &str) -> Option<&'a Value> {
         let respelled = || Some(self.0.iter().find(|(key, _)| spells(key, field))?.1);
         let value = self.0.get(field).or_else(respelled)?;
         let blank = value.is_null() || value.as_str().is_some_and(|text| text.trim().is_empty());
         (!blank).then_some(value)
     }
 
-    pub(super) fn text(self, field: &str) -> Result<Option<&'a str>, Flaw> {
+    fn text(self, field: &str) -> Result<Option<&'a str>, Flaw> {
         let text =
             |value: &'a Value| value.as_str().ok_or_else(|| flaw!("{field} must be a string"));
         self.get(field).map(text).transpose()
     }
 
-    pub(super) fn required(self, field: &str) -> Result<&'a str, Flaw> {
+    fn required(self, field: &str) -> Result<&'a str, Flaw> {
         self.text(field)?.ok_or_else(|| flaw!("{field} is missing or empty"))
     }
 
@@ -107,6 +110,28 @@ impl<'a> Fields<'a> {
         let Some(value) = self.get(field) else { return Ok(None) };
         let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         parse(&text).map(Some).map_err(|why| flaw!("{field} {:?}: {why}", clip(&text, 40)))
+    }
+
+    fn handler(self, folder: &Path) -> Result<Handler, Flaw> {
+        let kind = self.text("handler_type")?.unwrap_or("shell");
+        match &*kind.trim().to_ascii_lowercase() {
+            "script" => {
+                Ok(Handler::Script(resolve(folder, self.required("handler_path")?.as_ref())))
+            }
+            "shell" => match self.required("handler_code") {
+                Ok(code) if code.contains('\0') => Err(flaw!("handler_code holds a NUL")),
+                Ok(code) if code.len() >= Handler::MAX_WORD => {
+                    Err(flaw!("handler_code must be under 128 KiB; move it into a script"))
+                }
+                Err(flaw) if self.get("handler_path").is_some() => {
+                    Err(flaw!(r#"{flaw}; to run handler_path, set handler_type to "script""#))
+                }
+                code => Ok(Handler::Shell(code?.into())),
+            },
+            _ => {
+                Err(flaw!(r#"handler_type must be "shell" or "script", not {:?}"#, clip(kind, 40)))
+            }
+        }
     }
 
     fn variables(self) -> Result<Vec<String>, Flaw> {
@@ -138,25 +163,17 @@ fn check_name(name: &str) -> Result<(), Flaw> {
         Err(flaw!("name must match [a-z][a-z0-9_]*, like disk_usage"))
     } else if name.len() > MAX_NAME {
         Err(flaw!("name is longer than {MAX_NAME} characters"))
-    } else if Builtin::named(name).is_some() {
+    } else if name.parse::<Builtin>().is_ok() {
         Err(flaw!("the name is reserved for a built-in tool"))
     } else {
         Ok(())
     }
 }
 
-pub fn depth(value: &Value) -> usize {
-    match value {
-        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
-        _ => 0,
+/// A path from a config file, where no shell has expanded a leading `~`.
+pub fn resolve(base: &Path, path: &Path) -> PathBuf {
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => base.join(path),
     }
-}
-
-pub fn check_depth(value: &Value) -> Result<(), Flaw> {
-    if depth(value) > MAX_DEPTH { Err(too_deep()) } else { Ok(()) }
-}
-
-pub fn too_deep() -> Flaw {
-    flaw!("it is nested too deeply: the limit is {MAX_DEPTH} levels")
 }

@@ -6,7 +6,10 @@ use std::sync::Arc;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{Definition, Flaw, clip, definition, flaw, text};
+use super::definition::{self, Definition};
+use super::error::{Flaw, flaw};
+use super::{schema, text};
+use crate::shared::terminal::clip;
 
 const MAX_ENTRIES: usize = 10_000;
 
@@ -142,7 +145,7 @@ fn json_flaw(text: &str, part: &str, error: &serde_json::Error) -> Flaw {
     let at = at + error.column().saturating_sub(1);
     let error = error.to_string();
     let cause = match error.rsplit_once(" at line ").map_or(&*error, |(cause, _)| cause) {
-        "recursion limit exceeded" => return definition::too_deep(),
+        "recursion limit exceeded" => return schema::too_deep(),
         cause => cause,
     };
     syntax_flaw("JSON", text, at, cause)

@@ -1,13 +1,12 @@
 //! What a tool runs: shell code or a script.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use rustix::fs::{Access, access};
 use unwedge_tokio::Command;
 
-use super::definition::Fields;
-use super::{Flaw, clip, flaw, resolve};
+use super::error::{Flaw, flaw};
 
 #[derive(Debug)]
 pub enum Handler {
@@ -18,28 +17,6 @@ pub enum Handler {
 impl Handler {
     /// Linux refuses an argument or a variable of this many bytes, with its closing NUL.
     pub const MAX_WORD: usize = 128 << 10;
-
-    pub(super) fn parse(fields: Fields<'_>, folder: &Path) -> Result<Self, Flaw> {
-        let kind = fields.text("handler_type")?.unwrap_or("shell");
-        match &*kind.trim().to_ascii_lowercase() {
-            "script" => {
-                Ok(Self::Script(resolve(folder, fields.required("handler_path")?.as_ref())))
-            }
-            "shell" => match fields.required("handler_code") {
-                Ok(code) if code.contains('\0') => Err(flaw!("handler_code holds a NUL")),
-                Ok(code) if code.len() >= Self::MAX_WORD => {
-                    Err(flaw!("handler_code must be under 128 KiB; move it into a script"))
-                }
-                Err(flaw) if fields.get("handler_path").is_some() => {
-                    Err(flaw!(r#"{flaw}; to run handler_path, set handler_type to "script""#))
-                }
-                code => Ok(Self::Shell(code?.into())),
-            },
-            _ => {
-                Err(flaw!(r#"handler_type must be "shell" or "script", not {:?}"#, clip(kind, 40)))
-            }
-        }
-    }
 
     /// The command that runs it, going by the script as it is now.
     pub fn command(&self) -> Result<Command, Flaw> {

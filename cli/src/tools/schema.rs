@@ -6,8 +6,11 @@ use std::thread;
 use jsonschema::{ValidationError, Validator};
 use serde_json::{Value, json};
 
-use super::{Flaw, Object, clip, definition, flaw};
+use super::error::{Flaw, flaw};
+use crate::shared::json::Object;
+use crate::shared::terminal::clip;
 
+const MAX_DEPTH: usize = 64;
 const MAX_REFERENCES: usize = 1000;
 /// Ample for the validator to descend one level, also in a debug build.
 const STACK_PER_LEVEL: usize = 8 << 10;
@@ -28,7 +31,7 @@ impl Schema {
                 .map_err(|error| flaw!("input_schema holds invalid JSON: {error}"))?,
             given => given.cloned().unwrap_or_default(),
         };
-        definition::check_depth(&given)?;
+        check_depth(&given)?;
         let schema = match given {
             Value::Null => expand(&Object::new())?,
             Value::Object(_) if given["type"] == "object" => given,
@@ -47,7 +50,7 @@ impl Schema {
         if references.len() > MAX_REFERENCES {
             return Err(flaw!("input_schema has more than {MAX_REFERENCES} references"));
         }
-        let reach = definition::depth(&schema) + references.into_iter().sum::<usize>();
+        let reach = depth(&schema) + references.into_iter().sum::<usize>();
         let validator = with_stack_for(reach, || {
             (jsonschema::options().offline().build(&schema))
                 .map_err(|error| flaw!("input_schema is invalid: {}", explain(&error, &error)))
@@ -65,7 +68,7 @@ impl Schema {
 
     /// Names the fields that are wrong.
     pub fn check(&self, arguments: &Value) -> Result<(), Flaw> {
-        with_stack_for(self.reach * (definition::depth(arguments) + 1), || {
+        with_stack_for(self.reach * (depth(arguments) + 1), || {
             let errors = self.validator.iter_errors(arguments).take(8);
             let errors: Vec<_> = errors.map(|error| explain(&error, &error.masked())).collect();
             if errors.is_empty() { Ok(()) } else { Err(Flaw(errors.join("; "))) }
@@ -124,4 +127,20 @@ fn explain(error: &ValidationError<'_>, words: &dyn std::fmt::Display) -> String
         Some(field) => format!("{}: {words}", clip(field, 200)),
         None => words,
     }
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+pub fn check_depth(value: &Value) -> Result<(), Flaw> {
+    if depth(value) > MAX_DEPTH { Err(too_deep()) } else { Ok(()) }
+}
+
+pub fn too_deep() -> Flaw {
+    flaw!("it is nested too deeply: the limit is {MAX_DEPTH} levels")
 }

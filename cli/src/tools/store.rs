@@ -9,16 +9,17 @@ use std::time::Duration;
 use rustix::fs::{FlockOperation, flock};
 use serde_json::Value;
 
-use super::catalog::Origin;
-use super::definition::FIELDS;
+use super::catalog::{Catalog, Origin, Source};
+use super::definition::{Definition, FIELDS};
+use super::error::{Flaw, flaw};
 use super::file::{self, Format};
-use super::{Catalog, Definition, Flaw, Object, Source, flaw, text};
+use super::text;
 
 impl Source {
     /// Saves a tool, in place of a sound one with its name. Tells where, and whether there was one.
     pub fn register(&mut self, given: &Value) -> Result<(PathBuf, bool), Flaw> {
         let field = |name: &str| Some((name.to_owned(), given.get(name)?.clone()));
-        let fields = Value::Object(FIELDS.into_iter().filter_map(field).collect::<Object>());
+        let fields = FIELDS.into_iter().filter_map(field).collect::<Value>();
         let tool = Definition::parse(&fields, self.path())?;
         tool.check_paths()?;
         let text = format!("{fields:#}");

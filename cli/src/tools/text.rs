@@ -6,7 +6,7 @@ use std::path::Path;
 
 use rustix::fs::{Mode, OFlags};
 
-use super::{Flaw, flaw};
+use super::error::{Flaw, flaw};
 
 pub const MAX_FILE_BYTES: usize = 4 << 20;
 

@@ -1,4 +1,4 @@
-//! The flags that set the run policy, for every subcommand that runs a program.
+//! The flags that name a program and set its run policy, for `run` and `serve`.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -6,31 +6,20 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use unwedge_tokio::{Background, Command, Keep, Settings, parse_duration, parse_size};
+use unwedge_tokio::{Background, Command, Keep, Settings, parse_size};
 
-use crate::args;
+use crate::shared::flags::{self, Limits};
 
-/// A program, and the policy to run it under.
 #[derive(Clone, Debug, clap::Args)]
 pub struct RunFlags {
-    /// Send SIGTERM after this long [default: 60s] [env: UNWEDGE_RUN_TIMEOUT]
-    #[arg(long, value_name = "TIME", value_parser = args::timeout, allow_hyphen_values = true)]
-    timeout: Option<Duration>,
+    #[command(flatten)]
+    limits: Limits,
     /// Also send SIGTERM after this long without output
-    #[arg(long, value_name = "TIME", value_parser = args::timeout, allow_hyphen_values = true)]
+    #[arg(long, value_name = "TIME", value_parser = flags::timeout, allow_hyphen_values = true)]
     idle_timeout: Option<Duration>,
-    /// Time from SIGTERM to SIGKILL [default: 2s]
-    #[arg(long, value_name = "TIME", value_parser = parse_duration, allow_hyphen_values = true)]
-    grace: Option<Duration>,
-    /// Time that leftover processes get after the program exits [default: 500ms]
-    #[arg(long, value_name = "TIME", value_parser = parse_duration, allow_hyphen_values = true)]
-    linger: Option<Duration>,
     /// What becomes of leftover processes after the linger
     #[arg(long, value_name = "FATE", default_value = "kill", ignore_case = true)]
     background: Fate,
-    /// Keep this much of each stream [default: 1MiB] [env: UNWEDGE_MAX_OUTPUT]
-    #[arg(long, value_name = "SIZE", value_parser = parse_size, allow_hyphen_values = true)]
-    max_output: Option<u64>,
     /// Which part to keep of a longer stream
     #[arg(long, value_name = "PART", default_value = "ends", ignore_case = true)]
     keep: Part,
@@ -93,8 +82,7 @@ impl Variable {
 }
 
 impl RunFlags {
-    /// A fresh command, with these flags on top of `settings`. Its `get_timeout` tells the timeout
-    /// that was chosen.
+    /// A fresh command, with these flags on top of `settings`.
     pub fn command(&self, settings: &Settings) -> Command {
         let mut words = self.words.iter();
         let mut command = Command::new(words.next().cloned().unwrap_or_default())
@@ -109,12 +97,8 @@ impl RunFlags {
                 Fate::Kill => Background::Kill,
                 Fate::Keep => Background::Keep,
             });
-        let cap = self.max_output.map(|cap| usize::try_from(cap).unwrap_or(usize::MAX));
-        command = cap.into_iter().fold(command, Command::max_output);
-        command = self.timeout.into_iter().fold(command, Command::timeout);
+        command = self.limits.apply(command);
         command = self.idle_timeout.into_iter().fold(command, Command::idle_timeout);
-        command = self.grace.into_iter().fold(command, Command::grace);
-        command = self.linger.into_iter().fold(command, Command::linger);
         command = self.spill.iter().fold(command, Command::spill);
         command = self.spill_limit.into_iter().fold(command, Command::spill_limit);
         command = self.cwd.iter().fold(command, Command::current_dir);

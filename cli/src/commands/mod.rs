@@ -1,14 +1,24 @@
-//! The command line.
+//! The command line, with a module for each subcommand.
+
+mod ask;
+mod broker;
+mod graph;
+mod list;
+mod mcp;
+mod program;
+mod run;
+mod serve;
+mod status;
+mod tools;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 use unwedge_tokio::{Place, Settings};
 
-use crate::exit::{self, Failure};
+use crate::shared::exit::{self, Failure};
 
 /// Keeps AI agents from hanging: on each other, or on a tool.
 #[derive(Debug, Parser)]
@@ -17,7 +27,7 @@ pub struct Cli {
     #[command(subcommand)]
     pub command: Subcommand,
     #[command(flatten)]
-    pub place: PlaceFlags,
+    place: PlaceFlags,
 }
 
 // Deferred, so that a start builds the flags of one subcommand and not of all.
@@ -25,26 +35,26 @@ pub struct Cli {
 #[command(defer = true)]
 pub enum Subcommand {
     /// Run a program, with limits on its time and output
-    Run(Box<crate::run::Args>),
+    Run(Box<run::Args>),
     /// Ask a session, and print its reply. An ask that would deadlock is refused at once
-    Ask(crate::ask::AskArgs),
+    Ask(ask::AskArgs),
     /// Send a session a message, without waiting
-    Send(crate::ask::SendArgs),
+    Send(ask::SendArgs),
     /// Be a session that runs a program for each message
-    Serve(Box<crate::serve::Args>),
+    Serve(Box<serve::Args>),
     /// List the sessions, and what each is waiting for
-    List(crate::list::Args),
+    List(list::Args),
     /// Show who waits for whom
-    Graph(crate::graph::Args),
+    Graph(graph::Args),
     /// Show which broker is used and why, with its limits and counters
-    Status(crate::status::Args),
+    Status(status::Args),
     /// Be an MCP server on stdio, with your own tools and asks between agents
-    Mcp(crate::mcp::Args),
+    Mcp(mcp::Args),
     /// Work with the tool files that `mcp` serves
     #[command(subcommand)]
-    Tools(crate::tools::Command),
+    Tools(tools::ToolsCommand),
     /// Run the broker in the foreground
-    Broker(crate::broker::Args),
+    Broker(broker::Args),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(unwedge completions bash)")]
     Completions {
@@ -55,7 +65,7 @@ pub enum Subcommand {
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Which broker")]
-pub struct PlaceFlags {
+struct PlaceFlags {
     /// The broker's folder [env: UNWEDGE_DIR]
     #[arg(long, global = true, value_name = "FOLDER")]
     dir: Option<PathBuf>,
@@ -69,7 +79,7 @@ pub struct PlaceFlags {
 
 impl PlaceFlags {
     /// The environment's settings, with these flags on top.
-    pub fn settings(self) -> Settings {
+    fn settings(self) -> Settings {
         let mut settings = Settings::from_env();
         if let Some(place) = self.socket.map(Place::at_socket).or(self.dir.map(Place::in_folder)) {
             settings = settings.with_place(place);
@@ -102,19 +112,25 @@ impl Cli {
             })
         })
     }
-}
 
-/// Parses a flag's duration, which must not be zero.
-pub fn timeout(text: &str) -> Result<Duration, String> {
-    match unwedge_tokio::parse_duration(text) {
-        Ok(Duration::ZERO) => Err("it must be more than zero; try 500ms, 1.5s or 1h30m".into()),
-        parsed => parsed.map_err(|error| error.to_string()),
+    pub async fn run(self) -> Result<(), Failure> {
+        let settings = self.place.settings();
+        match self.command {
+            Subcommand::Run(args) => run::run(*args, &settings).await,
+            Subcommand::Ask(args) => ask::ask(args, &settings).await,
+            Subcommand::Send(args) => ask::send(args, &settings).await,
+            Subcommand::Serve(args) => serve::run(*args, &settings).await,
+            Subcommand::List(args) => list::run(args, &settings).await,
+            Subcommand::Graph(args) => graph::run(args, &settings).await,
+            Subcommand::Status(args) => status::run(args, &settings).await,
+            Subcommand::Mcp(args) => mcp::run(args, &settings).await,
+            Subcommand::Tools(tools::ToolsCommand::Check(args)) => tools::check(&args),
+            Subcommand::Broker(args) => broker::run(args, &settings).await,
+            Subcommand::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "unwedge", &mut script);
+                exit::print(script)
+            }
+        }
     }
-}
-
-pub fn completions(shell: clap_complete::Shell) -> Result<ExitCode, Failure> {
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "unwedge", &mut script);
-    exit::print(&script)?;
-    Ok(ExitCode::SUCCESS)
 }

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::fmt::Write;
 
-use super::View;
-use crate::terminal::Style;
+use crate::shared::terminal::Style;
+use crate::shared::view::View;
 
 /// Deeper levels are not indented further, so that a long chain takes linear space.
 const MAX_INDENT: usize = 24;

@@ -2,19 +2,20 @@
 
 mod parents;
 mod progress;
-mod result;
 
 use std::io::{self, IsTerminal, Read};
-use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use unwedge_tokio::{AskError, DEFAULT_ASK_TIMEOUT, Session, Settings};
+use serde_json::json;
+use unwedge_tokio::{
+    AskError, DEFAULT_ASK_TIMEOUT, Delivery, Inert, Message, Session, Settings, show_duration,
+};
 
 use self::parents::{ParentFlags, Parents};
-use self::result::{Done, Problem};
-use crate::exit::{self, Failure};
-use crate::signals::Stop;
-use crate::{args, connect};
+use crate::shared::exit::{self, Failure};
+use crate::shared::message::transcript;
+use crate::shared::signals::Stop;
+use crate::shared::{connect, flags, json, terminal};
 
 /// What connecting and leaving may each add to the timeout.
 const SLACK: Duration = Duration::from_millis(250);
@@ -36,7 +37,7 @@ pub struct AskArgs {
     #[command(flatten)]
     message: MessageArgs,
     /// How long to wait for the reply [default: 10m] [env: UNWEDGE_ASK_TIMEOUT, PI_INTERCOM_ASK_TIMEOUT_MS]
-    #[arg(long, value_name = "TIME", value_parser = args::timeout, allow_hyphen_values = true)]
+    #[arg(long, value_name = "TIME", value_parser = flags::timeout, allow_hyphen_values = true)]
     timeout: Option<Duration>,
 }
 
@@ -55,7 +56,7 @@ struct MessageArgs {
     #[arg(allow_negative_numbers = true, allow_hyphen_values = has_dashed_text())]
     text: Option<String>,
     /// The sender's label. For an ask, a connected session with this name is also its parent
-    #[arg(long = "as", value_name = "NAME", value_parser = connect::name)]
+    #[arg(long = "as", value_name = "NAME", value_parser = flags::name)]
     label: Option<String>,
     #[command(flatten)]
     parent: ParentFlags,
@@ -76,76 +77,113 @@ fn has_dashed_text() -> bool {
 pub async fn ask(
     AskArgs { message, timeout }: AskArgs,
     settings: &Settings,
-) -> Result<ExitCode, Failure> {
+) -> Result<(), Failure> {
     let timeout = timeout.or_else(|| settings.ask_timeout()).unwrap_or(DEFAULT_ASK_TIMEOUT);
     message.deliver(settings, Some(timeout)).await
 }
 
-pub async fn send(
-    SendArgs { message }: SendArgs,
-    settings: &Settings,
-) -> Result<ExitCode, Failure> {
+pub async fn send(SendArgs { message }: SendArgs, settings: &Settings) -> Result<(), Failure> {
     message.deliver(settings, None).await
+}
+
+enum Done {
+    Replied(Message),
+    Sent(Delivery),
 }
 
 impl MessageArgs {
     /// An ask if it has a timeout.
-    async fn deliver(
-        self,
-        settings: &Settings,
-        timeout: Option<Duration>,
-    ) -> Result<ExitCode, Failure> {
+    async fn deliver(self, settings: &Settings, timeout: Option<Duration>) -> Result<(), Failure> {
         // Before signals are caught, since reading may block.
         let text = self.text();
-        let mut stop = Stop::listen().map_err(|error| Failure::new(exit::ERROR, error))?;
+        let mut stop = Stop::listen().map_err(Failure::other)?;
         let mut session = None;
         let result = tokio::select! {
             result = self.exchange(text, settings, timeout, &mut session) => result,
-            code = stop.next() => Err(Problem::cancelled(code)),
+            code = stop.next() => Err(Failure::new(code, "cancelled by a signal").with("outcome", "cancelled")),
         };
         if let Some(session) = session {
             // Our edges should be gone when the caller goes on, but a frozen broker must not hold us.
             let _ = tokio::time::timeout(SLACK, session.close()).await;
         }
         tokio::select! {
-            ended = exit::aside(move || result::report(result, &self.to, self.json)) => ended,
-            code = stop.next() => Ok(code.into()),
+            ended = exit::aside(move || self.report(result)) => ended,
+            code = stop.next() => Err(Failure::quiet(code)),
         }
     }
 
     async fn exchange(
         &self,
-        text: io::Result<String>,
+        text: Result<String, Failure>,
         settings: &Settings,
         timeout: Option<Duration>,
         session: &mut Option<Session>,
-    ) -> Result<Done, Problem> {
-        let (text, started) = (text.map_err(Problem::other)?, Instant::now());
+    ) -> Result<Done, Failure> {
+        let (text, started) = (text?, Instant::now());
         let arrive = async {
             // The variable has been read already, or does not apply, and is not to warn again.
             let builder = connect::session(settings).one_shot().ask_timeout(Duration::ZERO);
             let builder = self.label.iter().fold(builder, |builder, label| builder.name(label));
             let session: &Session = session.insert(builder.connect().await?);
             let implied = timeout.is_some().then(|| (self.label.as_deref(), settings.parent()));
-            Ok::<_, Problem>((session, Parents::declare(session, &self.parent, implied).await?))
+            Ok::<_, Failure>((session, Parents::declare(session, &self.parent, implied).await?))
         };
         let Some(timeout) = timeout else {
             let (session, _parents) = arrive.await?;
             return Ok(Done::Sent(session.send(&self.to, text).await?));
         };
+        let timed_out = |what| {
+            let cause = format!("timed out: {what} within {}", show_duration(timeout));
+            Failure::new(exit::TIMED_OUT, cause).with("outcome", "timed_out")
+        };
         let arrived = tokio::time::timeout(timeout, arrive).await;
-        let (session, parents) = arrived.map_err(|_| Problem::broker_silent(timeout))??;
+        let (session, parents) = arrived.map_err(|_| timed_out("the broker did not answer"))??;
         let left = timeout.saturating_sub(started.elapsed().saturating_sub(SLACK));
         match progress::while_waiting(&self.to, left, session.ask(&self.to, text).timeout(left))
             .await
         {
             Ok(reply) => Ok(Done::Replied(reply)),
-            Err(AskError::TimedOut { .. }) => Err(Problem::no_reply(timeout)),
+            Err(AskError::TimedOut { .. }) => Err(timed_out("no reply")),
             Err(error) => Err(parents.explain(error)),
         }
     }
 
-    fn text(&self) -> io::Result<String> {
+    fn report(&self, result: Result<Done, Failure>) -> Result<(), Failure> {
+        match result {
+            Err(failure) => {
+                if self.json {
+                    // The first failure is the one to report.
+                    let _ = exit::print_json(failure.json());
+                }
+                Err(failure)
+            }
+            Ok(Done::Replied(reply)) if self.json => {
+                let (from, text) = (json::peer(reply.from()), transcript(&reply));
+                exit::print_json(&json!({"outcome": "replied", "from": from, "text": text}))
+            }
+            Ok(Done::Replied(reply)) => {
+                let text = transcript(&reply);
+                let text =
+                    if io::stdout().is_terminal() { terminal::inert_lines(&text) } else { text };
+                exit::print(if text.is_empty() || text.ends_with('\n') {
+                    text
+                } else {
+                    text + "\n"
+                })
+            }
+            Ok(Done::Sent(delivery)) if self.json => {
+                let outcome = if delivery == Delivery::Queued { "queued" } else { "delivered" };
+                exit::print_json(&json!({"outcome": outcome}))
+            }
+            Ok(Done::Sent(Delivery::Queued)) => exit::print(format!(
+                "queued: {} is not connected, and gets it if back within 24 hours\n",
+                Inert(&self.to)
+            )),
+            Ok(Done::Sent(_)) => Ok(()),
+        }
+    }
+
+    fn text(&self) -> Result<String, Failure> {
         const LIMIT: usize = 1 << 20;
         if let Some(text) = self.text.as_ref().filter(|text| *text != "-") {
             return Ok(text.clone());
@@ -155,15 +193,15 @@ impl MessageArgs {
         }
         let mut bytes = Vec::new();
         let read = io::stdin().take(LIMIT as u64 + 1).read_to_end(&mut bytes);
-        read.map_err(|error| io::Error::other(format!("cannot read stdin: {error}")))?;
+        read.map_err(|error| Failure::other(format!("cannot read stdin: {error}")))?;
         if bytes.len() > LIMIT {
-            return Err(io::Error::other(
+            return Err(Failure::other(
                 "the message is too large: the limit is 1 MiB; send a file's path instead",
             ));
         }
         String::from_utf8(bytes).map_err(|error| {
             let at = error.utf8_error().valid_up_to();
-            io::Error::other(format!(
+            Failure::other(format!(
                 "stdin is not UTF-8 text (at byte {at}); convert it with iconv, or send a path"
             ))
         })

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use unwedge_tokio::EdgeKind;
 
-use super::View;
+use crate::shared::view::View;
 
 pub fn dot(view: &View<'_>) -> String {
     let node = |number, label: &str| {

@@ -1,16 +1,15 @@
 //! `unwedge serve`: a session that runs a program for each message.
 
-use std::process::ExitCode;
 use std::time::Duration;
 
 use tokio::task::JoinHandle;
 use unwedge_tokio::{Inert, Message, Report, Session, Settings};
 
-use crate::exit::{self, Failure};
-use crate::message::{failure_account, reply_to_fit, transcript};
-use crate::run::RunFlags;
-use crate::signals::Stop;
-use crate::{connect, terminal};
+use super::program::RunFlags;
+use crate::shared::exit::{self, Failure};
+use crate::shared::message::{Answer, failure_account, reply_to_fit, transcript};
+use crate::shared::signals::Stop;
+use crate::shared::{connect, flags, terminal};
 
 const AFTER_HELP: &str = "\
 The program gets the message on stdin, and UNWEDGE_FROM, UNWEDGE_SESSION and the broker's place in
@@ -25,21 +24,21 @@ Examples:
 #[command(override_usage = "unwedge serve --as <NAME> [OPTIONS] -- <PROGRAM> [ARG]...")]
 pub struct Args {
     /// The session's name
-    #[arg(long = "as", value_name = "NAME", value_parser = connect::name)]
+    #[arg(long = "as", value_name = "NAME", value_parser = flags::name)]
     name: String,
     #[command(flatten)]
     flags: RunFlags,
 }
 
-pub async fn run(Args { name, flags }: Args, settings: &Settings) -> Result<ExitCode, Failure> {
-    let mut stop = Stop::listen_as_server().map_err(|error| Failure::new(exit::ERROR, error))?;
+pub async fn run(Args { name, flags }: Args, settings: &Settings) -> Result<(), Failure> {
+    let mut stop = Stop::listen_as_server().map_err(Failure::other)?;
     let settings = connect::pinned(settings)?;
     // It never asks, so it has no use for the variable or for a warning about it.
     let builder =
         connect::session(&settings).name(&name).model("unwedge serve").ask_timeout(Duration::ZERO);
     let session = tokio::select! {
         session = builder.connect() => session?,
-        _ = stop.next() => return Ok(ExitCode::SUCCESS),
+        _ = stop.next() => return Ok(()),
     };
     exit::remark(format_args!("serving as {} (id {})", Inert(&name), session.me().id()));
     let mut server = Server { session: session.clone(), flags, settings, printing: None };
@@ -50,7 +49,7 @@ pub async fn run(Args { name, flags }: Args, settings: &Settings) -> Result<Exit
     }
     // Leaving wakes the askers at once, and makes the server cancel its handler.
     tokio::join!(session.close(), serving);
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 struct Server {
@@ -79,10 +78,7 @@ impl Server {
         let from = message.from();
         match answer {
             answer if message.expects_reply() => {
-                if let Err(error) =
-                    reply_to_fit(&self.session, message, answer.as_deref().map_err(|why| &**why))
-                        .await
-                {
+                if let Err(error) = reply_to_fit(&self.session, message, &answer).await {
                     tracing::warn!("cannot reply to {from}: {error}");
                 }
             }
@@ -92,7 +88,7 @@ impl Server {
     }
 
     /// The handler's output or the reason for its failure; `None` if it is no longer wanted.
-    async fn run_handler(&self, message: &Message) -> Option<Result<String, String>> {
+    async fn run_handler(&self, message: &Message) -> Option<Answer> {
         // For an ask, that includes its deadline.
         let mut unwanted = std::pin::pin!(async {
             if message.expects_reply() {
@@ -136,7 +132,7 @@ impl Server {
     }
 }
 
-fn answer(report: &Report) -> Result<String, String> {
+fn answer(report: &Report) -> Answer {
     if report.success() {
         return Ok(report.stdout().text());
     }

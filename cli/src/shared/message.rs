@@ -4,6 +4,9 @@ use std::fmt::Write;
 
 use unwedge_tokio::{AskError, Delivery, Message, Report, Session};
 
+/// The text of a reply or of a tool's result. `Err` marks it as a failure.
+pub type Answer = Result<String, String>;
+
 /// A message's text, followed by its attachments.
 pub fn transcript(message: &Message) -> String {
     message.attachments().iter().fold(message.text().to_owned(), |mut text, file| {
@@ -21,11 +24,11 @@ pub fn failure_account(subject: &str, report: &Report) -> String {
     })
 }
 
-/// Replies, with `Err` for a failure. What is too large for a frame loses its middle, not its all.
+/// Replies. A text that is too large for a frame loses its middle.
 pub async fn reply_to_fit(
     session: &Session,
     ask: &Message,
-    answer: Result<&str, &str>,
+    answer: &Answer,
 ) -> Result<Delivery, AskError> {
     let (Ok(whole) | Err(whole)) = answer;
     let (mut text, mut keep) = (whole.to_owned(), whole.len());

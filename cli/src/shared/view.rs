@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use unwedge_tokio::{Edge, EdgeKind, Graph, Peer, show_duration};
 
-use crate::terminal::short_id;
+use crate::shared::terminal::short_id;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Wait<'a> {

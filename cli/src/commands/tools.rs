@@ -1,16 +1,12 @@
 //! `unwedge tools check`: what a server would make of some tool files.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
-use serde_json::{Value, json};
 use unwedge_tokio::Inert;
 
-use super::catalog::Served;
-use super::{Broken, Catalog, Source};
-use crate::exit::{self, Failure};
-use crate::json;
-use crate::terminal::{self, Style};
+use crate::shared::exit::{self, Failure};
+use crate::shared::terminal::{self, Style};
+use crate::tools::{Broken, Catalog, Served, Source};
 
 const AFTER_HELP: &str = "\
 Exit codes:
@@ -19,6 +15,12 @@ Exit codes:
 Examples:
   unwedge tools check ~/tools
   unwedge tools check --json tools.json | jq -r '.broken[].reason'";
+
+#[derive(Debug, clap::Subcommand)]
+pub enum ToolsCommand {
+    /// List each tool's state, and fail if any is broken
+    Check(Args),
+}
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = AFTER_HELP)]
@@ -30,34 +32,12 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(args: &Args) -> Result<ExitCode, Failure> {
+pub fn check(args: &Args) -> Result<(), Failure> {
     let catalog = Source::new(&args.path).scan();
     let printed =
-        if args.json { json::print(&catalog.to_json()) } else { exit::print(table(&catalog)) };
+        if args.json { exit::print_json(&catalog.to_json()) } else { exit::print(table(&catalog)) };
     // A reader that left early does not make the tools sound.
-    if catalog.broken.is_empty() {
-        printed.map(|()| ExitCode::SUCCESS)
-    } else {
-        Ok(exit::ERROR.into())
-    }
-}
-
-impl Catalog {
-    pub fn to_json(&self) -> Value {
-        let served = |Served { tool, origin }: &Served| {
-            json!({
-                "name": tool.name,
-                "description": tool.description,
-                "input_schema": **tool.schema.json(),
-                "file": origin.file.to_string_lossy(),
-            })
-        };
-        let broken = |Broken { name, origin, flaw }: &Broken| json!({"name": name, "file": origin.file.to_string_lossy(), "reason": flaw.0});
-        json!({
-            "tools": self.served.values().map(served).collect::<Value>(),
-            "broken": self.broken.iter().map(broken).collect::<Value>(),
-        })
-    }
+    if catalog.broken.is_empty() { printed } else { Err(Failure::quiet(exit::ERROR)) }
 }
 
 fn table(catalog: &Catalog) -> String {

@@ -2,20 +2,18 @@
 
 mod picture;
 mod tree;
-mod view;
 
 use std::io;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 use unwedge_tokio::{AskError, Edge, Graph, Session, Settings};
 
-pub use self::view::{View, Wait};
-use crate::exit::{self, Failure};
-use crate::signals::Stop;
-use crate::terminal::{self, Style};
-use crate::{connect, json};
+use crate::shared::exit::{self, Failure};
+use crate::shared::signals::Stop;
+use crate::shared::terminal::{self, Style};
+use crate::shared::view::View;
+use crate::shared::{connect, json};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -39,16 +37,15 @@ pub struct Args {
     watch: bool,
 }
 
-pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
+pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
     let session = connect::observer(settings).await?;
     if !args.watch {
-        exit::print(args.render(&session.graph().await?))?;
-        return Ok(ExitCode::SUCCESS);
+        return exit::print(args.render(&session.graph().await?));
     }
-    let mut stop = Stop::listen().map_err(|error| Failure::new(exit::ERROR, error))?;
+    let mut stop = Stop::listen().map_err(Failure::other)?;
     tokio::select! {
         failure = args.watch(session, settings) => failure,
-        _ = stop.next() => Ok(ExitCode::SUCCESS),
+        _ = stop.next() => Ok(()),
     }
 }
 
@@ -62,7 +59,7 @@ impl Args {
         }
     }
 
-    async fn watch(&self, mut session: Session, settings: &Settings) -> Result<ExitCode, Failure> {
+    async fn watch(&self, mut session: Session, settings: &Settings) -> Result<(), Failure> {
         let screen =
             (terminal::is_smart(io::stdout()) && !self.json).then(Screen::enter).transpose()?;
         let mut shown: Option<Graph> = None;
@@ -92,15 +89,7 @@ fn same_shape(one: &Graph, other: &Graph) -> bool {
 }
 
 fn as_json(graph: &Graph) -> Value {
-    let edge = |edge: &Edge| {
-        json!({
-            "from": edge.from(),
-            "to": edge.to(),
-            "kind": json::edge_kind(edge.kind()),
-            "age_ms": json::millis(edge.age()),
-            "remaining_ms": edge.remaining().map(json::millis),
-        })
-    };
+    let edge = |edge: &Edge| json::edge(json!({"from": edge.from(), "to": edge.to()}), edge);
     json!({
         "sessions": graph.sessions().iter().map(json::peer).collect::<Value>(),
         "edges": graph.edges().iter().map(edge).collect::<Value>(),

@@ -1,12 +1,10 @@
 //! `unwedge status`: which broker, why that one, and how it is doing.
 
-use std::process::ExitCode;
-
 use serde_json::{Value, json};
 use unwedge_tokio::{AskError, BrokerStatus, Inert, Place, Settings, show_duration};
 
-use crate::exit::{self, Failure};
-use crate::{connect, json, terminal};
+use crate::shared::exit::{self, Failure};
+use crate::shared::{connect, json, terminal};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  unwedge status --json | jq .counters.deadlocks_refused")]
@@ -16,20 +14,20 @@ pub struct Args {
     json: bool,
 }
 
-pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
+pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
     let settings = connect::pinned(settings)?;
-    let place = settings.place().map_err(|error| Failure::new(exit::ERROR, error))?;
+    let place = settings.place().map_err(Failure::other)?;
     let why = format!("That place was chosen because {}.", place.reason());
-    let session = connect::observer(&settings).await.map_err(|failure| failure.with_note(why))?;
+    let session =
+        connect::observer(&settings).await.map_err(|error| Failure::from(error).with_note(why))?;
     let status = match session.broker_status().await {
         Err(AskError::Unsupported) => None,
         status => Some(status?),
     };
     match args.json {
-        true => json::print(&as_json(&place, settings.scope(), status.as_ref()))?,
-        false => exit::print(as_text(&place, settings.scope(), status.as_ref()))?,
+        true => exit::print_json(&as_json(&place, settings.scope(), status.as_ref())),
+        false => exit::print(as_text(&place, settings.scope(), status.as_ref())),
     }
-    Ok(ExitCode::SUCCESS)
 }
 
 fn as_json(place: &Place, scope: Option<String>, status: Option<&BrokerStatus>) -> Value {

@@ -1,6 +1,5 @@
 //! `unwedge run`: one program under the run policy.
 
-mod flags;
 mod json;
 mod show;
 mod stdin;
@@ -9,14 +8,13 @@ use std::fmt::Display;
 use std::io;
 use std::path::PathBuf;
 use std::pin::pin;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use unwedge_tokio::{Outcome, Report, Running, Settings, SpawnError};
 
-pub use self::flags::RunFlags;
-use crate::exit::{self, Failure};
-use crate::signals::Stop;
+use super::program::RunFlags;
+use crate::shared::exit::{self, Failure};
+use crate::shared::signals::Stop;
 
 const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
@@ -50,7 +48,7 @@ pub struct Args {
     json: bool,
 }
 
-pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
+pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
     let (running, mut stop) = args.start(settings)?;
     let mut show = pin!(async {
         if args.json { show::as_json(&running).await } else { show::as_text(&running).await }
@@ -64,7 +62,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
             };
             tokio::select! {
                 shown = &mut show => (shown, code),
-                () = patience => return Ok(code.into()),
+                () = patience => return Err(Failure::quiet(code)),
             }
         }
     };
@@ -74,7 +72,10 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Failure::new(exit::RUN_FAILED, format_args!("cannot write to stdout: {error}")))
         }
-        _ => Ok(exit_code(&report, cancel_code).into()),
+        _ => match exit_code(&report, cancel_code) {
+            0 => Ok(()),
+            code => Err(Failure::quiet(code)),
+        },
     }
 }
 
@@ -101,7 +102,7 @@ impl Args {
     fn not_started(&self, code: u8, cause: impl Display) -> Failure {
         if self.json {
             // The failure to start is the one to report.
-            let _ = exit::print(json::Summary::spawn_failed(&cause).to_line());
+            let _ = exit::print_json(&json::spawn_failed(&cause));
         }
         Failure::new(code, cause)
     }

@@ -1,13 +1,11 @@
 //! `unwedge list`: the sessions, and what each is waiting for.
 
-use std::process::ExitCode;
-
 use serde_json::{Value, json};
-use unwedge_tokio::{AskError, Graph, Inert, SessionInfo, Settings, show_duration};
+use unwedge_tokio::{Inert, SessionInfo, Settings, show_duration};
 
-use crate::exit::{self, Failure};
-use crate::graph::{View, Wait};
-use crate::{connect, json, terminal};
+use crate::shared::exit::{self, Failure};
+use crate::shared::view::{View, Wait};
+use crate::shared::{connect, json, terminal};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  unwedge list --json | jq -r '.sessions[].name'")]
@@ -17,36 +15,25 @@ pub struct Args {
     json: bool,
 }
 
-pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
+pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
     let session = connect::observer(settings).await?;
     let mut sessions = session.sessions().await?;
-    // pi-intercom's broker lists even an observer, and keeps no graph.
+    // pi-intercom's broker lists even an observer.
     sessions.retain(|info| info.peer().id() != session.me().id());
-    let graph = match session.graph().await {
-        Err(AskError::Unsupported) => Graph::default(),
-        graph => graph?,
-    };
+    let graph = connect::graph_or_empty(&session).await?;
     let view = View::of(&graph);
-    match args.json {
-        true => json::print(
-            &json!({"sessions": sessions.iter().map(|info| as_json(info, &view)).collect::<Value>()}),
-        )?,
-        false if sessions.is_empty() => exit::print("No sessions are connected.\n")?,
-        false => exit::print(as_table(&sessions, &view))?,
+    if args.json {
+        let sessions: Value = sessions.iter().map(|info| as_json(info, &view)).collect();
+        exit::print_json(&json!({"sessions": sessions}))
+    } else if sessions.is_empty() {
+        exit::print("No sessions are connected.\n")
+    } else {
+        exit::print(as_table(&sessions, &view))
     }
-    Ok(ExitCode::SUCCESS)
 }
 
 fn as_json(info: &SessionInfo, view: &View<'_>) -> Value {
-    let wait = |wait: &Wait<'_>| {
-        json!({
-            "id": wait.to.id(),
-            "name": wait.to.name(),
-            "kind": json::edge_kind(wait.edge.kind()),
-            "age_ms": json::millis(wait.edge.age()),
-            "remaining_ms": wait.edge.remaining().map(json::millis),
-        })
-    };
+    let wait = |wait: &Wait<'_>| json::edge(json::peer(wait.to), wait.edge);
     json!({
         "id": info.peer().id(),
         "name": info.peer().name(),

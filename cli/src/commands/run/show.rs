@@ -7,11 +7,12 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use unwedge_tokio::{Chunk, Outcome, Report, Running, Stream};
 
-use super::json::Summary;
+use super::json;
 
 /// Prints the report as one JSON object, once there is one.
 pub async fn as_json(running: &Running) -> io::Result<()> {
-    write(Stream::Stdout, Summary::of(&running.wait().await).to_line()).await
+    let line = format!("{}\n", json::of_report(&running.wait().await));
+    write(Stream::Stdout, line.into()).await
 }
 
 /// Prints each stream's head as it comes, then the rest, then whatever the exit code cannot say.

@@ -1,17 +1,16 @@
 //! `unwedge broker`.
 
 use std::ffi::OsString;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use unwedge_tokio::{BindError, Broker, Settings};
 
-use crate::args;
-use crate::exit::{self, Failure};
-use crate::log::BrokerLog;
-use crate::signals::Stop;
+use crate::shared::exit::{self, Failure};
+use crate::shared::flags;
+use crate::shared::log::BrokerLog;
+use crate::shared::signals::Stop;
 
 const AFTER_HELP: &str = r#"The other commands start a broker when they need one, so this is for services and for pi.
 
@@ -23,10 +22,10 @@ Examples:
 #[command(after_help = AFTER_HELP)]
 pub struct Args {
     /// The timeout for asks that name none [default: 10m] [env: UNWEDGE_ASK_TIMEOUT, PI_INTERCOM_ASK_TIMEOUT_MS]
-    #[arg(long, value_name = "TIME", value_parser = args::timeout, allow_hyphen_values = true)]
+    #[arg(long, value_name = "TIME", value_parser = flags::timeout, allow_hyphen_values = true)]
     ask_timeout: Option<Duration>,
     /// Exit once no session has been connected for this long [default: never; 5s with --pi or --auto]
-    #[arg(long, value_name = "TIME", value_parser = args::timeout, allow_hyphen_values = true)]
+    #[arg(long, value_name = "TIME", value_parser = flags::timeout, allow_hyphen_values = true)]
     exit_when_idle: Option<Duration>,
     /// Stand in for pi-intercom's broker, with its defaults
     #[arg(long)]
@@ -39,9 +38,9 @@ pub struct Args {
     script: Option<OsString>,
 }
 
-pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
+pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
     let mut log = BrokerLog::install();
-    let mut stop = Stop::listen_as_server().map_err(|error| Failure::new(exit::ERROR, error))?;
+    let mut stop = Stop::listen_as_server().map_err(Failure::other)?;
     raise_descriptor_limit();
     // Once this is caught, a file over `ulimit -f` is a failed write and not the broker's end.
     let _ = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()));
@@ -58,7 +57,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
     let broker = builder.bind().await.map_err(|error| match error {
         // Clients that start at once each start a broker. That is no news for the winner's log.
         BindError::AlreadyRunning { .. } if args.auto => Failure::quiet(exit::ERROR),
-        error => Failure::new(exit::ERROR, error),
+        error => Failure::other(error),
     })?;
     let (place, pid) = (broker.place(), std::process::id());
     log.start(place.folder().filter(|_| args.auto || args.pi), !args.auto);
@@ -80,9 +79,9 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode, Failure> {
     match ended {
         Ok(()) => tracing::info!("broker {pid} exits, as it is idle"),
         Err(error) if error.is_cancelled() => tracing::info!("broker {pid} exits on a signal"),
-        Err(panic) => return Err(Failure::new(exit::ERROR, panic)),
+        Err(panic) => return Err(Failure::other(panic)),
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 /// Each session takes a descriptor, and the usual soft limit is 1,024.

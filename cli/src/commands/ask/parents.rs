@@ -3,13 +3,13 @@
 
 use unwedge_tokio::{AskError, Peer, Session, SessionInfo, WaitGuard};
 
-use super::result::Problem;
-use crate::connect;
+use crate::shared::exit::Failure;
+use crate::shared::{connect, flags};
 
 #[derive(Debug, clap::Args)]
 pub struct ParentFlags {
     /// Declare that SESSION is blocked until this command ends [default for ask: UNWEDGE_SESSION, PI_INTERCOM_SESSION_ID]
-    #[arg(long, value_name = "SESSION", value_parser = connect::name, conflicts_with = "no_parent")]
+    #[arg(long, value_name = "SESSION", value_parser = flags::name, conflicts_with = "no_parent")]
     parent: Option<String>,
     /// Assume no parent, as for a background job
     #[arg(long)]
@@ -29,7 +29,7 @@ impl Parents {
         session: &Session,
         flags: &ParentFlags,
         implied: Option<(Option<&str>, Option<String>)>,
-    ) -> Result<Self, Problem> {
+    ) -> Result<Self, Failure> {
         let mut parents = Self::default();
         if let Some(parent) = &flags.parent {
             match session.awaited_by(parent).await {
@@ -37,7 +37,7 @@ impl Parents {
                     tracing::warn!("this broker keeps no declared waits, so --parent is ignored")
                 }
                 Err(error) => {
-                    return Err(Problem::from(error).with_note("That session is the --parent."));
+                    return Err(Failure::from(error).with_note("That session is the --parent."));
                 }
                 Ok(wait) => parents.named = Some(wait),
             }
@@ -69,12 +69,12 @@ impl Parents {
     }
 
     /// Adds to a refusal that runs through a parent that the user did not name.
-    pub fn explain(&self, error: AskError) -> Problem {
+    pub fn explain(&self, error: AskError) -> Failure {
         let AskError::Deadlock { cycle, .. } = &error else { return error.into() };
         let asker = cycle.sessions().first().map(|peer| peer.id());
         match self.implied.iter().find(|(wait, _)| Some(wait.peer().id()) == asker) {
             None => error.into(),
-            Some((wait, source)) => Problem::from(error).with_note(format_args!(
+            Some((wait, source)) => Failure::from(error).with_note(format_args!(
                 "{} counts as waiting for this command, as its default parent (from {source}). \
                  If this is a background job, pass --no-parent.",
                 wait.peer()

@@ -8,7 +8,7 @@ use rustix::termios::tcgetpgrp;
 use unwedge_adapter::internal::group_of;
 use unwedge_tokio::{Inert, show_duration};
 
-use crate::terminal;
+use crate::shared::terminal;
 
 const ERASE_LINE: &str = "\r\x1b[K";
 

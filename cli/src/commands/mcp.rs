@@ -1,0 +1,81 @@
+//! `unwedge mcp`: starts the MCP server. Clients pass few variables, so every setting has a flag.
+
+use std::num::NonZeroU16;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+use unwedge_tokio::Settings;
+
+use crate::mcp::{Asks, Link, Runner, Server, Shelf, serve_stdio};
+use crate::shared::connect;
+use crate::shared::exit::{self, Failure};
+use crate::shared::flags::{self, Limits};
+use crate::shared::signals::Stop;
+use crate::tools::Source;
+
+const AFTER_HELP: &str = "\
+Stdout carries only the protocol, and warnings go to stderr. The server ends with its stdin.
+
+Examples:
+  claude mcp add unwedge -- unwedge mcp --as claude --tools ~/tools
+  codex mcp add unwedge -- unwedge mcp --as codex --tools ~/tools --allow-register
+  unwedge mcp --tools ~/tools --timeout 9m --block 9m    # for a client that waits 10 minutes";
+
+const TIMEOUT_HELP: &str =
+    "Stop a tool that sets no timeout after this long [default: 50s] [env: UNWEDGE_RUN_TIMEOUT]";
+const MAX_OUTPUT_HELP: &str = "Keep this much of each stream, unless the tool sets a cap [default: 1MiB] [env: UNWEDGE_MAX_OUTPUT]";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = AFTER_HELP, args_override_self = true)]
+#[command(mut_arg("timeout", |arg| arg.help(TIMEOUT_HELP)))]
+#[command(mut_arg("max_output", |arg| arg.help(MAX_OUTPUT_HELP)))]
+pub struct Args {
+    /// A folder of .json and .toml tool files, or one file. Changes take effect at once
+    #[arg(long, value_name = "PATH")]
+    tools: Option<PathBuf>,
+    /// The session's name [default: the working folder's name, with a random ending]
+    #[arg(long = "as", value_name = "NAME", value_parser = flags::name)]
+    name: Option<String>,
+    /// Let the model add and remove tools in the folder, and so run any command as you
+    #[arg(long, requires = "tools")]
+    allow_register: bool,
+    /// How long ask and wait block, and a call may queue. Keep it below the client's timeout
+    #[arg(long, value_name = "TIME", default_value = "50s", allow_hyphen_values = true)]
+    #[arg(value_parser = flags::timeout)]
+    block: Duration,
+    /// How long an ask stays open [default: 10m] [env: UNWEDGE_ASK_TIMEOUT, PI_INTERCOM_ASK_TIMEOUT_MS]
+    #[arg(long, value_name = "TIME", value_parser = flags::timeout, allow_hyphen_values = true)]
+    ask_timeout: Option<Duration>,
+    /// How many tools run at once. Further calls queue
+    #[arg(long, value_name = "COUNT", default_value = "16", allow_hyphen_values = true)]
+    #[arg(value_parser = count, help_heading = "Running tools")]
+    concurrency: NonZeroU16,
+    #[command(flatten, next_help_heading = "Running tools")]
+    limits: Limits,
+}
+
+pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
+    let stop = Stop::listen().map_err(Failure::other)?;
+    let source = args.tools.as_deref().map(Source::new);
+    if args.allow_register && source.as_ref().is_some_and(|source| source.path().is_file()) {
+        return Err(Failure::new(exit::USAGE, "--allow-register needs a folder for --tools"));
+    }
+    // Without a home there is no broker, which must not cost the tools.
+    let settings = connect::pinned(settings).unwrap_or_else(|_| settings.clone());
+    let link = Link::open(&settings, args.name, args.ask_timeout);
+    let server = Server {
+        shelf: Shelf::watch(source),
+        runner: Runner::new(args.limits, args.concurrency, args.block, settings, link.id()),
+        asks: Arc::new(Asks::new(link.clone(), args.block)),
+        link,
+        allow_register: args.allow_register,
+        hung_up: CancellationToken::new(),
+    };
+    serve_stdio(server, stop).await
+}
+
+fn count(text: &str) -> Result<NonZeroU16, &'static str> {
+    text.trim().parse().map_err(|_| "it must be a whole number from 1 to 65535; try 16")
+}

@@ -1,0 +1,136 @@
+//! How a command ends: its output, its error message and its exit code.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use serde_json::{Value, json};
+use unwedge_tokio::{AskError, ConnectError};
+
+use super::{json, terminal};
+
+pub const ERROR: u8 = 1;
+pub const USAGE: u8 = 2;
+const DEADLOCK: u8 = 3;
+const NO_SESSION: u8 = 4;
+pub const LOST: u8 = 5;
+pub const TIMED_OUT: u8 = 124;
+/// `run` itself failed, as opposed to its child.
+pub const RUN_FAILED: u8 = 125;
+
+/// A command's failure: an exit code, a message for stderr, and an object for `ask --json`.
+#[derive(Debug)]
+pub struct Failure {
+    code: u8,
+    message: Option<String>,
+    json: Value,
+}
+
+impl Failure {
+    pub fn new(code: u8, cause: impl Display) -> Self {
+        let json = json!({"outcome": "error", "error": cause.to_string()});
+        Self { code, message: Some(format!("unwedge: {cause}")), json }
+    }
+
+    /// One that has no exit code of its own.
+    pub fn other(cause: impl Display) -> Self {
+        Self::new(ERROR, cause)
+    }
+
+    /// One that prints nothing.
+    pub fn quiet(code: u8) -> Self {
+        Self { code, message: None, json: Value::Null }
+    }
+
+    /// Sets a field of the JSON object.
+    pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
+        self.json[key] = value.into();
+        self
+    }
+
+    /// Adds a line to the message.
+    pub fn with_note(self, note: impl Display) -> Self {
+        let message = self.message.map(|message| format!("{message}\n{note}"));
+        Self { message, ..self }.with("note", note.to_string())
+    }
+
+    pub fn json(&self) -> &Value {
+        &self.json
+    }
+
+    pub fn report(self) -> ExitCode {
+        if let Some(message) = self.message {
+            let _ = writeln!(io::stderr(), "{message}");
+        }
+        self.code.into()
+    }
+}
+
+impl From<ConnectError> for Failure {
+    fn from(error: ConnectError) -> Self {
+        match error {
+            ConnectError::NoBroker { .. } | ConnectError::Unresponsive { .. } => {
+                Self::new(LOST, error).with("outcome", "broker_lost")
+            }
+            _ => Self::other(error),
+        }
+    }
+}
+
+impl From<AskError> for Failure {
+    fn from(error: AskError) -> Self {
+        let text = terminal::inert_lines(&error.to_string());
+        let failure = |code, outcome| {
+            Self::new(code, &text).with("outcome", outcome).with("error", error.to_string())
+        };
+        match &error {
+            AskError::Deadlock { cycle, .. } => {
+                // Scripts and models match on how this message starts, so it has no prefix.
+                Self { message: Some(error.to_string()), ..failure(DEADLOCK, "deadlock") }
+                    .with("cycle", cycle.sessions().iter().map(json::peer).collect::<Value>())
+            }
+            AskError::NotFound { suggestion, .. } => {
+                failure(NO_SESSION, "not_found").with("suggestion", json!(suggestion))
+            }
+            AskError::Ambiguous { .. } => failure(NO_SESSION, "ambiguous"),
+            AskError::NotConnected { .. } => failure(NO_SESSION, "not_connected"),
+            AskError::PeerLeft { peer, .. } => {
+                failure(LOST, "peer_left").with("from", json::peer(peer))
+            }
+            AskError::Failed { peer, reason, .. } => {
+                failure(ERROR, "failed").with("from", json::peer(peer)).with("text", json!(reason))
+            }
+            AskError::BrokerLost | AskError::Closed => failure(LOST, "broker_lost"),
+            AskError::TimedOut { .. } => failure(TIMED_OUT, "timed_out"),
+            _ => failure(ERROR, "error"),
+        }
+    }
+}
+
+/// Says something on stderr that is no failure.
+pub fn remark(text: impl Display) {
+    let _ = writeln!(io::stderr(), "unwedge: {text}");
+}
+
+/// Runs `write` on a thread, so that a reader that has stalled cannot make us deaf to signals.
+pub async fn aside<T: Send + 'static>(
+    write: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+) -> Result<T, Failure> {
+    tokio::task::spawn_blocking(write).await.map_err(Failure::other)?
+}
+
+/// Writes to stdout. If its reader has gone, as `head` does, the command ends quietly.
+pub fn print(bytes: impl AsRef<[u8]>) -> Result<(), Failure> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush()).map_err(|error| {
+        match error.kind() {
+            io::ErrorKind::BrokenPipe => Failure::quiet(0),
+            _ => Failure::other(format_args!("cannot write to stdout: {error}")),
+        }
+    })
+}
+
+/// Prints one JSON object, on one line.
+pub fn print_json(value: &Value) -> Result<(), Failure> {
+    print(format!("{value}\n"))
+}

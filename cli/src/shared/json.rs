@@ -1,0 +1,22 @@
+//! The pieces that several `--json` outputs share.
+
+use serde_json::{Value, json};
+use unwedge_tokio::{Edge, EdgeKind, Peer};
+
+pub type Object = serde_json::Map<String, Value>;
+
+pub fn peer(peer: &Peer) -> Value {
+    json!({"id": peer.id(), "name": peer.name()})
+}
+
+/// Adds an edge's kind and times to `ends`, the object that names its sessions.
+pub fn edge(mut ends: Value, edge: &Edge) -> Value {
+    ends["kind"] = json!(if edge.kind() == EdgeKind::Ask { "ask" } else { "wait" });
+    ends["age_ms"] = json!(millis(edge.age()));
+    ends["remaining_ms"] = json!(edge.remaining().map(millis));
+    ends
+}
+
+pub fn millis(span: std::time::Duration) -> u64 {
+    span.as_millis().try_into().unwrap_or(u64::MAX)
+}
