@@ -18,10 +18,10 @@ fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(code) => return code,
     };
-    // The broker has a log of its own.
-    if !matches!(cli.command, Subcommand::Broker(_)) {
-        log::to_stderr();
-    }
+    log::install(match cli.command {
+        Subcommand::Broker(_) => log::Mode::Broker,
+        _ => log::Mode::Command,
+    });
     let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => runtime,
         Err(error) => return Failure::other(error).report(),

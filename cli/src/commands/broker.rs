@@ -9,7 +9,7 @@ use unwedge_tokio::{BindError, Broker, Settings};
 
 use crate::shared::exit::{self, Failure};
 use crate::shared::flags;
-use crate::shared::log::BrokerLog;
+use crate::shared::log;
 use crate::shared::signals::Stop;
 
 const AFTER_HELP: &str = r#"The other commands start a broker when they need one, so this is for services and for pi.
@@ -39,7 +39,12 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
-    let mut log = BrokerLog::install();
+    let ended = serve(args, settings).await;
+    log::flush(Duration::from_secs(1));
+    ended
+}
+
+async fn serve(args: Args, settings: &Settings) -> Result<(), Failure> {
     let mut stop = Stop::listen_as_server().map_err(Failure::other)?;
     raise_descriptor_limit();
     // Once this is caught, a file over `ulimit -f` is a failed write and not the broker's end.
@@ -60,7 +65,11 @@ pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
         error => Failure::other(error),
     })?;
     let (place, pid) = (broker.place(), std::process::id());
-    log.start(place.folder().filter(|_| args.auto || args.pi), !args.auto);
+    let log_folder = place.folder().filter(|_| args.auto || args.pi);
+    log::start(
+        log_folder.map(|folder| folder.join("broker.log")),
+        (!args.auto).then(std::io::stderr),
+    );
     tracing::info!("broker {pid} listens on {}", place.socket().display());
     if args.pi {
         // pi may have stopped reading, which is no reason to stop serving.

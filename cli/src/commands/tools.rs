@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use unwedge_tokio::Inert;
 
 use crate::shared::exit::{self, Failure};
-use crate::shared::terminal::{self, Style};
+use crate::shared::terminal::{self, BOLD, DIM, styled};
 use crate::tools::{Broken, Catalog, Served, Source};
 
 const AFTER_HELP: &str = "\
@@ -41,17 +41,16 @@ pub fn check(args: &Args) -> Result<(), Failure> {
 }
 
 fn table(catalog: &Catalog) -> String {
-    let style = Style::for_stdout();
     let served = catalog.served.values().map(|Served { tool, origin }| {
         let note = match &*tool.ignored {
             [] => String::new(),
-            fields => style.dim(&format!(" (unused fields: {})", Inert(&fields.join(", ")))),
+            fields => styled(DIM, format!(" (unused fields: {})", Inert(&fields.join(", ")))),
         };
         ["ok".into(), tool.name.clone(), format!("{origin}{note}")]
     });
     let broken = catalog.broken.iter().map(|Broken { name, origin, flaw }| {
         let name = Inert(name.as_deref().unwrap_or("-")).to_string();
-        ["broken".into(), name, format!("{origin}: {}", style.bold(&Inert(&flaw.0).to_string()))]
+        ["broken".into(), name, format!("{origin}: {}", styled(BOLD, Inert(&flaw.0)))]
     });
     let (sound, unsound) = (catalog.served.len(), catalog.broken.len());
     let rows = terminal::table(&served.chain(broken).collect::<Vec<_>>());

@@ -1,7 +1,11 @@
-//! Writing for people: colour, tables, and other sessions' text kept as text.
+//! Text for a terminal: styles, tables, and escapes for control characters.
 
+use std::fmt::Display;
 use std::io::{self, IsTerminal};
+use std::sync::LazyLock;
 
+use anstyle::Style;
+use unicode_width::UnicodeWidthStr;
 use unwedge_tokio::Inert;
 
 /// Whether `stream` is a terminal that understands escape sequences.
@@ -9,29 +13,15 @@ pub fn is_smart(stream: impl IsTerminal) -> bool {
     stream.is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
 }
 
-/// Emphasis on stdout, where it is welcome.
-#[derive(Clone, Copy, Debug)]
-pub struct Style(bool);
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
 
-impl Style {
-    pub fn for_stdout() -> Self {
-        Self(
-            is_smart(io::stdout())
-                && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
-        )
-    }
-
-    pub fn bold(self, text: &str) -> String {
-        self.wrap(1, text)
-    }
-
-    pub fn dim(self, text: &str) -> String {
-        self.wrap(2, text)
-    }
-
-    fn wrap(self, code: u8, text: &str) -> String {
-        if self.0 { format!("\x1b[{code}m{text}\x1b[0m") } else { text.into() }
-    }
+/// `text` in this style, if stdout takes styles.
+pub fn styled(style: Style, text: impl Display) -> String {
+    static ENABLED: LazyLock<bool> = LazyLock::new(|| {
+        is_smart(io::stdout()) && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+    });
+    if *ENABLED { format!("{style}{text}{style:#}") } else { text.to_string() }
 }
 
 /// Text with its lines and tabs, and every other control character escaped.
@@ -49,14 +39,15 @@ pub fn short_id(id: &str) -> String {
 
 /// Rows in aligned columns. A very long cell pushes only its own row aside.
 pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
-    let width = |column: usize| {
-        rows.iter().map(|row| row[column].chars().count()).filter(|&width| width <= 48).max()
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].width()).filter(|&width| width <= 48).max().unwrap_or(0)
+    });
+    // `format!` would pad by characters, of which some take two columns and some none.
+    let pad = |(cell, width): (&String, usize)| {
+        cell.clone() + &" ".repeat(width.saturating_sub(cell.width()) + 2)
     };
-    let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
     let line = |row: &[String; N]| {
-        let cells: String =
-            row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
-        format!("{}\n", cells.trim_end())
+        format!("{}\n", row.iter().zip(widths).map(pad).collect::<String>().trim_end())
     };
     rows.iter().map(line).collect()
 }

@@ -1,9 +1,11 @@
-//! A tool file's bytes as text, however an editor saved them.
+//! Reads a tool file as text, from UTF-8 or UTF-16.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use rustix::fs::{Mode, OFlags};
 
 use super::error::{Flaw, flaw};
@@ -32,25 +34,27 @@ fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Both formats start with an ASCII character, so its zero bytes tell the encoding without a mark.
-fn decode(bytes: &[u8]) -> Result<String, Flaw> {
-    match bytes {
+/// Both formats start with an ASCII character, so its zero bytes tell UTF-16 that has no mark.
+fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Flaw> {
+    let unmarked = match bytes {
+        // This would otherwise pass for UTF-16.
         [0xff, 0xfe, 0, 0, ..]
         | [0, 0, 0xfe, 0xff, ..]
         | [1..=127, 0, 0, 0, ..]
-        | [0, 0, 0, 1..=127, ..] => Err(flaw!("the file is in UTF-32; save it as UTF-8")),
-        [0xff, 0xfe, ..] | [1..=127, 0, ..] => utf16(bytes, u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=127, ..] => utf16(bytes, u16::from_be_bytes),
-        _ => str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
-            let line = bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
-            flaw!("line {line} is not valid UTF-8; save the file in the UTF-8 encoding")
-        }),
+        | [0, 0, 0, 1..=127, ..] => {
+            return Err(flaw!("the file is in UTF-32; save it as UTF-8"));
+        }
+        [1..=127, 0, ..] => UTF_16LE,
+        [0, 1..=127, ..] => UTF_16BE,
+        _ => UTF_8,
+    };
+    match unmarked.decode(bytes) {
+        (text, _, false) => Ok(text),
+        (_, encoding, _) if encoding == UTF_8 => {
+            let line =
+                bytes[..Encoding::utf8_valid_up_to(bytes)].split(|&byte| byte == b'\n').count();
+            Err(flaw!("line {line} is not valid UTF-8; save the file in the UTF-8 encoding"))
+        }
+        _ => Err(flaw!("the file is not valid UTF-16; save it as UTF-8")),
     }
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Flaw> {
-    let (pairs, odd) = bytes.as_chunks();
-    let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>();
-    (text.ok().filter(|_| odd.is_empty()))
-        .ok_or_else(|| flaw!("the file is not valid UTF-16; save it as UTF-8"))
 }

@@ -11,7 +11,7 @@ use unwedge_tokio::{AskError, Edge, Graph, Session, Settings};
 
 use crate::shared::exit::{self, Failure};
 use crate::shared::signals::Stop;
-use crate::shared::terminal::{self, Style};
+use crate::shared::terminal::{self, DIM, styled};
 use crate::shared::view::View;
 use crate::shared::{connect, json};
 
@@ -55,7 +55,7 @@ impl Args {
             Self { json: true, .. } => format!("{}\n", as_json(graph)),
             Self { dot: true, .. } => picture::dot(&View::of(graph)),
             Self { mermaid: true, .. } => picture::mermaid(&View::of(graph)),
-            _ => tree::draw(&View::of(graph), Style::for_stdout()),
+            _ => tree::draw(&View::of(graph)),
         }
     }
 
@@ -115,7 +115,7 @@ impl Screen {
             0 => "Ctrl-C to stop".into(),
             hidden => format!("{hidden} more lines; Ctrl-C to stop"),
         };
-        exit::print(format!("\x1b[H{lines}\x1b[J{}", Style::for_stdout().dim(&footer)))
+        exit::print(format!("\x1b[H{lines}\x1b[J{}", styled(DIM, footer)))
     }
 }
 

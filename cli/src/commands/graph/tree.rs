@@ -3,20 +3,20 @@
 use std::collections::HashSet;
 use std::fmt::Write;
 
-use crate::shared::terminal::Style;
+use crate::shared::terminal::{BOLD, DIM, styled};
 use crate::shared::view::View;
 
 /// Deeper levels are not indented further, so that a long chain takes linear space.
 const MAX_INDENT: usize = 24;
 
-pub fn draw(view: &View<'_>, style: Style) -> String {
+pub fn draw(view: &View<'_>) -> String {
     let mut out = String::new();
     let mut expanded = HashSet::new();
     let free = view.sessions.iter().filter(|peer| view.waits_of(peer.id()).next().is_none());
     let (roots, idle): (Vec<_>, Vec<_>) =
         free.partition(|peer| !view.waits_on(peer.id()).is_empty());
     for root in roots {
-        let _ = writeln!(out, "{} is holding up:", style.bold(&view.label(root)));
+        let _ = writeln!(out, "{} is holding up:", styled(BOLD, view.label(root)));
         let mut path = vec![view.waits_on(root.id()).iter()];
         while let Some(level) = path.last_mut() {
             let Some(wait) = level.next() else {
@@ -34,8 +34,12 @@ pub fn draw(view: &View<'_>, style: Style) -> String {
             } else if !waiters.is_empty() {
                 details += "; its waiters are above";
             }
-            let _ =
-                writeln!(out, "{rails}{branch} {}  {}", view.label(wait.from), style.dim(&details));
+            let _ = writeln!(
+                out,
+                "{rails}{branch} {}  {}",
+                view.label(wait.from),
+                styled(DIM, details)
+            );
         }
         out.push('\n');
     }
@@ -44,7 +48,7 @@ pub fn draw(view: &View<'_>, style: Style) -> String {
     }
     if !idle.is_empty() {
         let names: Vec<_> = idle.into_iter().map(|peer: &_| view.label(peer)).collect();
-        let _ = writeln!(out, "{}", style.dim(&format!("In no wait: {}", names.join(", "))));
+        let _ = writeln!(out, "{}", styled(DIM, format!("In no wait: {}", names.join(", "))));
     }
     format!("{}\n", out.trim_end())
 }
