@@ -12,22 +12,21 @@ use std::process::ExitCode;
 use commands::{Cli, Subcommand};
 use shared::exit::Failure;
 use shared::log;
+use tokio::runtime::Builder;
 
 fn main() -> ExitCode {
-    let cli = match Cli::from_env() {
-        Ok(cli) => cli,
-        Err(code) => return code,
-    };
+    run().map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+fn run() -> Result<(), Failure> {
+    let cli = Cli::from_env()?;
     log::install(match cli.command {
         Subcommand::Broker(_) => log::Mode::Broker,
         _ => log::Mode::Command,
     });
-    let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-        Ok(runtime) => runtime,
-        Err(error) => return Failure::other(error).report(),
-    };
-    let code = runtime.block_on(cli.run()).map_or_else(Failure::report, |()| ExitCode::SUCCESS);
+    let runtime = Builder::new_current_thread().enable_all().build().map_err(Failure::other)?;
+    let ended = runtime.block_on(cli.run());
     // A thread that is blocked on stdin or stdout must not hold up the exit.
     runtime.shutdown_background();
-    code
+    ended
 }

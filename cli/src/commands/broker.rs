@@ -1,4 +1,4 @@
-//! `unwedge broker`.
+//! `unwedge broker`: runs the broker in this process.
 
 use std::ffi::OsString;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use unwedge_tokio::{BindError, Broker, Settings};
 use crate::shared::exit::{self, Failure};
 use crate::shared::flags;
 use crate::shared::log;
-use crate::shared::signals::Stop;
+use crate::shared::signals::StopSignals;
 
 const AFTER_HELP: &str = r#"The other commands start a broker when they need one, so this is for services and for pi.
 
@@ -20,7 +20,7 @@ Examples:
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = AFTER_HELP)]
-pub struct Args {
+pub struct BrokerArgs {
     /// The timeout for asks that name none [default: 10m] [env: UNWEDGE_ASK_TIMEOUT, PI_INTERCOM_ASK_TIMEOUT_MS]
     #[arg(long, value_name = "TIME", value_parser = flags::timeout, allow_hyphen_values = true)]
     ask_timeout: Option<Duration>,
@@ -38,14 +38,14 @@ pub struct Args {
     script: Option<OsString>,
 }
 
-pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
+pub async fn run(args: BrokerArgs, settings: &Settings) -> Result<(), Failure> {
     let ended = serve(args, settings).await;
     log::flush(Duration::from_secs(1));
     ended
 }
 
-async fn serve(args: Args, settings: &Settings) -> Result<(), Failure> {
-    let mut stop = Stop::listen_as_server().map_err(Failure::other)?;
+async fn serve(args: BrokerArgs, settings: &Settings) -> Result<(), Failure> {
+    let mut stop = StopSignals::listen_as_server().map_err(Failure::other)?;
     raise_descriptor_limit();
     // Once this is caught, a file over `ulimit -f` is a failed write and not the broker's end.
     let _ = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()));

@@ -9,13 +9,13 @@ use crate::shared::{connect, json, terminal};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  unwedge list --json | jq -r '.sessions[].name'")]
-pub struct Args {
+pub struct ListArgs {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
 }
 
-pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
+pub async fn run(args: ListArgs, settings: &Settings) -> Result<(), Failure> {
     let session = connect::observer(settings).await?;
     let mut sessions = session.sessions().await?;
     // pi-intercom's broker lists even an observer.

@@ -8,11 +8,11 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 use unwedge_tokio::Settings;
 
-use crate::mcp::{Asks, Link, Runner, Server, Shelf, serve_stdio};
+use crate::mcp::{Asks, BrokerLink, LiveCatalog, Runner, Server, serve_stdio};
 use crate::shared::connect;
 use crate::shared::exit::{self, Failure};
 use crate::shared::flags::{self, Limits};
-use crate::shared::signals::Stop;
+use crate::shared::signals::StopSignals;
 use crate::tools::Source;
 
 const AFTER_HELP: &str = "\
@@ -31,7 +31,7 @@ const MAX_OUTPUT_HELP: &str = "Keep this much of each stream, unless the tool se
 #[command(after_help = AFTER_HELP, args_override_self = true)]
 #[command(mut_arg("timeout", |arg| arg.help(TIMEOUT_HELP)))]
 #[command(mut_arg("max_output", |arg| arg.help(MAX_OUTPUT_HELP)))]
-pub struct Args {
+pub struct McpArgs {
     /// A folder of .json and .toml tool files, or one file. Changes take effect at once
     #[arg(long, value_name = "PATH")]
     tools: Option<PathBuf>,
@@ -56,17 +56,17 @@ pub struct Args {
     limits: Limits,
 }
 
-pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
-    let stop = Stop::listen().map_err(Failure::other)?;
+pub async fn run(args: McpArgs, settings: &Settings) -> Result<(), Failure> {
+    let stop = StopSignals::listen().map_err(Failure::other)?;
     let source = args.tools.as_deref().map(Source::new);
     if args.allow_register && source.as_ref().is_some_and(|source| source.path().is_file()) {
         return Err(Failure::new(exit::USAGE, "--allow-register needs a folder for --tools"));
     }
     // Without a home there is no broker, which must not cost the tools.
     let settings = connect::pinned(settings).unwrap_or_else(|_| settings.clone());
-    let link = Link::open(&settings, args.name, args.ask_timeout);
+    let link = BrokerLink::open(&settings, args.name, args.ask_timeout);
     let server = Server {
-        shelf: Shelf::watch(source),
+        tools: LiveCatalog::watch(source),
         runner: Runner::new(args.limits, args.concurrency, args.block, settings, link.id()),
         asks: Arc::new(Asks::new(link.clone(), args.block)),
         link,

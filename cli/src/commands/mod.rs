@@ -12,7 +12,6 @@ mod status;
 mod tools;
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
@@ -35,26 +34,27 @@ pub struct Cli {
 #[command(defer = true)]
 pub enum Subcommand {
     /// Run a program, with limits on its time and output
-    Run(Box<run::Args>),
+    Run(Box<run::RunArgs>),
     /// Ask a session, and print its reply. An ask that would deadlock is refused at once
     Ask(ask::AskArgs),
     /// Send a session a message, without waiting
-    Send(ask::SendArgs),
+    #[command(after_help = ask::SEND_HELP)]
+    Send(ask::MessageArgs),
     /// Be a session that runs a program for each message
-    Serve(Box<serve::Args>),
+    Serve(Box<serve::ServeArgs>),
     /// List the sessions, and what each is waiting for
-    List(list::Args),
+    List(list::ListArgs),
     /// Show who waits for whom
-    Graph(graph::Args),
+    Graph(graph::GraphArgs),
     /// Show which broker is used and why, with its limits and counters
-    Status(status::Args),
+    Status(status::StatusArgs),
     /// Be an MCP server on stdio, with your own tools and asks between agents
-    Mcp(mcp::Args),
+    Mcp(mcp::McpArgs),
     /// Work with the tool files that `mcp` serves
     #[command(subcommand)]
     Tools(tools::ToolsCommand),
     /// Run the broker in the foreground
-    Broker(broker::Args),
+    Broker(broker::BrokerArgs),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(unwedge completions bash)")]
     Completions {
@@ -92,8 +92,8 @@ impl PlaceFlags {
 }
 
 impl Cli {
-    /// Parses the process's arguments, or prints why not and gives the exit code.
-    pub fn from_env() -> Result<Self, ExitCode> {
+    /// Parses the process's arguments, or prints why not.
+    pub fn from_env() -> Result<Self, Failure> {
         // clap misses a conflict between a flag before the subcommand and one after it.
         let parsed = Self::try_parse().and_then(|cli| match (&cli.place.dir, &cli.place.socket) {
             (Some(_), Some(_)) => Err(Self::command()
@@ -105,7 +105,7 @@ impl Cli {
             // Under `run`, every low code belongs to the child.
             let lenient = Self::command().ignore_errors(true).try_get_matches();
             let running = lenient.is_ok_and(|matches| matches.subcommand_name() == Some("run"));
-            ExitCode::from(match (error.use_stderr(), running) {
+            Failure::quiet(match (error.use_stderr(), running) {
                 (false, _) => 0,
                 (true, false) => exit::USAGE,
                 (true, true) => exit::RUN_FAILED,
@@ -118,7 +118,7 @@ impl Cli {
         match self.command {
             Subcommand::Run(args) => run::run(*args, &settings).await,
             Subcommand::Ask(args) => ask::ask(args, &settings).await,
-            Subcommand::Send(args) => ask::send(args, &settings).await,
+            Subcommand::Send(args) => args.deliver(&settings, None).await,
             Subcommand::Serve(args) => serve::run(*args, &settings).await,
             Subcommand::List(args) => list::run(args, &settings).await,
             Subcommand::Graph(args) => graph::run(args, &settings).await,

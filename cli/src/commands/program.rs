@@ -19,10 +19,10 @@ pub struct RunFlags {
     idle_timeout: Option<Duration>,
     /// What becomes of leftover processes after the linger
     #[arg(long, value_name = "FATE", default_value = "kill", ignore_case = true)]
-    background: Fate,
+    background: BackgroundFlag,
     /// Which part to keep of a longer stream
     #[arg(long, value_name = "PART", default_value = "ends", ignore_case = true)]
-    keep: Part,
+    keep: KeepFlag,
     /// Merge stderr into stdout, in true order
     #[arg(long)]
     merge: bool,
@@ -51,13 +51,13 @@ pub struct RunFlags {
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Fate {
+enum BackgroundFlag {
     Kill,
     Keep,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Part {
+enum KeepFlag {
     Ends,
     Head,
     Tail,
@@ -89,13 +89,13 @@ impl RunFlags {
             .args(words)
             .settings(settings)
             .keep(match self.keep {
-                Part::Ends => Keep::Ends,
-                Part::Head => Keep::Head,
-                Part::Tail => Keep::Tail,
+                KeepFlag::Ends => Keep::Ends,
+                KeepFlag::Head => Keep::Head,
+                KeepFlag::Tail => Keep::Tail,
             })
             .background(match self.background {
-                Fate::Kill => Background::Kill,
-                Fate::Keep => Background::Keep,
+                BackgroundFlag::Kill => Background::Kill,
+                BackgroundFlag::Keep => Background::Keep,
             });
         command = self.limits.apply(command);
         command = self.idle_timeout.into_iter().fold(command, Command::idle_timeout);

@@ -7,8 +7,8 @@ use unwedge_tokio::{Inert, Message, Report, Session, Settings};
 
 use super::program::RunFlags;
 use crate::shared::exit::{self, Failure};
-use crate::shared::message::{Answer, failure_account, reply_to_fit, transcript};
-use crate::shared::signals::Stop;
+use crate::shared::message::{Answer, describe_failure, is_wanted, reply_to_fit, transcript};
+use crate::shared::signals::StopSignals;
 use crate::shared::{connect, flags, terminal};
 
 const AFTER_HELP: &str = "\
@@ -22,7 +22,7 @@ Examples:
 #[derive(Debug, clap::Args)]
 #[command(after_help = AFTER_HELP, args_override_self = true)]
 #[command(override_usage = "unwedge serve --as <NAME> [OPTIONS] -- <PROGRAM> [ARG]...")]
-pub struct Args {
+pub struct ServeArgs {
     /// The session's name
     #[arg(long = "as", value_name = "NAME", value_parser = flags::name)]
     name: String,
@@ -30,8 +30,8 @@ pub struct Args {
     flags: RunFlags,
 }
 
-pub async fn run(Args { name, flags }: Args, settings: &Settings) -> Result<(), Failure> {
-    let mut stop = Stop::listen_as_server().map_err(Failure::other)?;
+pub async fn run(ServeArgs { name, flags }: ServeArgs, settings: &Settings) -> Result<(), Failure> {
+    let mut stop = StopSignals::listen_as_server().map_err(Failure::other)?;
     let settings = connect::pinned(settings)?;
     // It never asks, so it has no use for the variable or for a warning about it.
     let builder =
@@ -40,9 +40,9 @@ pub async fn run(Args { name, flags }: Args, settings: &Settings) -> Result<(), 
         session = builder.connect() => session?,
         _ = stop.next() => return Ok(()),
     };
-    exit::remark(format_args!("serving as {} (id {})", Inert(&name), session.me().id()));
-    let mut server = Server { session: session.clone(), flags, settings, printing: None };
-    let mut serving = std::pin::pin!(server.serve());
+    exit::notice(format_args!("serving as {} (id {})", Inert(&name), session.me().id()));
+    let mut responder = Responder { session: session.clone(), flags, settings, printing: None };
+    let mut serving = std::pin::pin!(responder.serve());
     tokio::select! {
         () = &mut serving => return Err(Failure::new(exit::LOST, "another connection took this session's id")),
         _ = stop.next() => {}
@@ -52,7 +52,7 @@ pub async fn run(Args { name, flags }: Args, settings: &Settings) -> Result<(), 
     Ok(())
 }
 
-struct Server {
+struct Responder {
     session: Session,
     flags: RunFlags,
     settings: Settings,
@@ -60,7 +60,7 @@ struct Server {
     printing: Option<JoinHandle<()>>,
 }
 
-impl Server {
+impl Responder {
     async fn serve(&mut self) {
         while let Some(message) = self.session.recv().await {
             if self.session.is_closed() {
@@ -89,19 +89,17 @@ impl Server {
 
     /// The handler's output or the reason for its failure; `None` if it is no longer wanted.
     async fn run_handler(&self, message: &Message) -> Option<Answer> {
+        if message.expects_reply() && !is_wanted(&self.session, message) {
+            return None;
+        }
         // For an ask, that includes its deadline.
-        let mut unwanted = std::pin::pin!(async {
+        let unwanted = async {
             if message.expects_reply() {
                 self.session.unwanted(message).await
             } else {
                 self.session.closed().await
             }
-        });
-        tokio::select! {
-            biased;
-            () = &mut unwanted => return None,
-            () = std::future::ready(()) => {}
-        }
+        };
         let command = (self.flags.command(&self.settings).stdin(transcript(message)))
             .env("UNWEDGE_FROM", message.from().to_string())
             .env("UNWEDGE_SESSION", self.session.me().id());
@@ -136,5 +134,5 @@ fn answer(report: &Report) -> Answer {
     if report.success() {
         return Ok(report.stdout().text());
     }
-    Err(failure_account("the handler", report))
+    Err(describe_failure("the handler", report))
 }

@@ -1,4 +1,4 @@
-//! `unwedge status`: which broker, why that one, and how it is doing.
+//! `unwedge status`: shows which broker is used and why, with its limits and counters.
 
 use serde_json::{Value, json};
 use unwedge_tokio::{AskError, BrokerStatus, Inert, Place, Settings, show_duration};
@@ -8,13 +8,13 @@ use crate::shared::{connect, json, terminal};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  unwedge status --json | jq .counters.deadlocks_refused")]
-pub struct Args {
+pub struct StatusArgs {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
 }
 
-pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
+pub async fn run(args: StatusArgs, settings: &Settings) -> Result<(), Failure> {
     let settings = connect::pinned(settings)?;
     let place = settings.place().map_err(Failure::other)?;
     let why = format!("That place was chosen because {}.", place.reason());

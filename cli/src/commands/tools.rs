@@ -1,4 +1,4 @@
-//! `unwedge tools check`: what a server would make of some tool files.
+//! `unwedge tools check`: lists the sound and the broken tools at a path.
 
 use std::path::PathBuf;
 
@@ -19,12 +19,12 @@ Examples:
 #[derive(Debug, clap::Subcommand)]
 pub enum ToolsCommand {
     /// List each tool's state, and fail if any is broken
-    Check(Args),
+    Check(CheckArgs),
 }
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = AFTER_HELP)]
-pub struct Args {
+pub struct CheckArgs {
     /// A folder of .json and .toml tool files, or one file
     path: PathBuf,
     /// Print one JSON object
@@ -32,7 +32,7 @@ pub struct Args {
     json: bool,
 }
 
-pub fn check(args: &Args) -> Result<(), Failure> {
+pub fn check(args: &CheckArgs) -> Result<(), Failure> {
     let catalog = Source::new(&args.path).scan();
     let printed =
         if args.json { exit::print_json(&catalog.to_json()) } else { exit::print(table(&catalog)) };
@@ -48,9 +48,9 @@ fn table(catalog: &Catalog) -> String {
         };
         ["ok".into(), tool.name.clone(), format!("{origin}{note}")]
     });
-    let broken = catalog.broken.iter().map(|Broken { name, origin, flaw }| {
+    let broken = catalog.broken.iter().map(|Broken { name, origin, error }| {
         let name = Inert(name.as_deref().unwrap_or("-")).to_string();
-        ["broken".into(), name, format!("{origin}: {}", styled(BOLD, Inert(&flaw.0)))]
+        ["broken".into(), name, format!("{origin}: {}", styled(BOLD, Inert(&error.0)))]
     });
     let (sound, unsound) = (catalog.served.len(), catalog.broken.len());
     let rows = terminal::table(&served.chain(broken).collect::<Vec<_>>());

@@ -1,4 +1,4 @@
-//! The tools that talk to other sessions. Each may be dropped at any await, and loses nothing.
+//! The built-in tools for asks and messages. Each may be dropped at any await, and loses nothing.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -9,10 +9,10 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until, timeout_at};
 use unwedge_tokio::{Ask, AskError, Delivery, Inert, Session, SessionInfo, show_duration};
 
-use super::inbox::{Inbox, is_wanted};
-use super::link::Link;
+use super::inbox::Inbox;
+use super::link::BrokerLink;
 use crate::shared::connect::graph_or_empty;
-use crate::shared::message::{Answer, reply_to_fit, transcript};
+use crate::shared::message::{Answer, is_wanted, reply_to_fit, transcript};
 use crate::shared::terminal::short_id;
 use crate::shared::view::View;
 
@@ -20,13 +20,13 @@ use crate::shared::view::View;
 const BATCH_BYTES: usize = 16 << 10;
 
 #[derive(Debug, Deserialize)]
-pub struct Letter {
+pub struct MessageParams {
     to: String,
     message: String,
 }
 
 #[derive(Debug, Deserialize)]
-pub struct Reply {
+pub struct ReplyParams {
     message: String,
     ask_id: Option<String>,
     to: Option<String>,
@@ -35,13 +35,13 @@ pub struct Reply {
 }
 
 #[derive(Debug, Deserialize)]
-pub struct Wait {
+pub struct WaitParams {
     seconds: Option<f64>,
 }
 
 #[derive(Debug)]
 pub struct Asks {
-    link: Arc<Link>,
+    link: Arc<BrokerLink>,
     block: Duration,
     inbox: Mutex<Inbox>,
     noted: Notify,
@@ -50,7 +50,7 @@ pub struct Asks {
 }
 
 impl Asks {
-    pub fn new(link: Arc<Link>, block: Duration) -> Self {
+    pub fn new(link: Arc<BrokerLink>, block: Duration) -> Self {
         Self {
             inbox: Mutex::new(Inbox::new(link.id())),
             link,
@@ -63,7 +63,7 @@ impl Asks {
 
     pub async fn sessions(&self) -> Answer {
         let (mut sessions, graph) = self
-            .promptly(async |session| {
+            .with_session(async |session| {
                 Ok((session.sessions().await?, graph_or_empty(session).await?))
             })
             .await?;
@@ -85,13 +85,13 @@ impl Asks {
         Ok(sessions.iter().map(line).chain(alone).collect::<Vec<_>>().join("\n"))
     }
 
-    pub async fn send(&self, Letter { to, message }: Letter) -> Answer {
-        let delivery = self.promptly(async |session| session.send(&to, message).await).await?;
+    pub async fn send(&self, MessageParams { to, message }: MessageParams) -> Answer {
+        let delivery = self.with_session(async |session| session.send(&to, message).await).await?;
         Ok(delivered(delivery, &Inert(&to)))
     }
 
-    pub async fn ask(self: &Arc<Self>, letter: Letter, request: &RequestId) -> Answer {
-        let (Letter { to, message }, due) = (letter, Instant::now() + self.block);
+    pub async fn ask(self: &Arc<Self>, params: MessageParams, request: &RequestId) -> Answer {
+        let (MessageParams { to, message }, due) = (params, Instant::now() + self.block);
         let session = self.link.session(due).await?;
         let mut ask = session.ask(&to, &message);
         self.inbox().asked(ask.id(), &message);
@@ -117,7 +117,7 @@ impl Asks {
             }
             Err(error) => return Err(advice(&error)),
         };
-        inbox.carry(request, vec![note]);
+        inbox.remember_result(request, vec![note]);
         answer
     }
 
@@ -133,24 +133,24 @@ impl Asks {
         self.noted.notify_one();
     }
 
-    pub async fn reply(&self, Reply { message, ask_id, to, failed }: Reply) -> Answer {
+    pub async fn reply(&self, ReplyParams { message, ask_id, to, failed }: ReplyParams) -> Answer {
         let given = |field: Option<String>| field.filter(|text| !text.trim().is_empty());
-        let debt = self.inbox().debt(given(ask_id).as_deref(), given(to).as_deref())?;
+        let entry = self.inbox().reply_target(given(ask_id).as_deref(), given(to).as_deref())?;
         let answer = if failed { Err(message) } else { Ok(message) };
         let (in_time, delivery) = self
-            .promptly(async |session| {
+            .with_session(async |session| {
                 Ok((
-                    is_wanted(session, &debt.ask),
-                    reply_to_fit(session, &debt.ask, &answer).await?,
+                    is_wanted(session, &entry.ask),
+                    reply_to_fit(session, &entry.ask, &answer).await?,
                 ))
             })
             .await?;
-        self.inbox().settle(&debt.id);
+        self.inbox().mark_answered(&entry.id);
         let late = if in_time { "" } else { " The ask had ended, so the answer is marked late." };
-        Ok(delivered(delivery, debt.ask.from()) + late)
+        Ok(delivered(delivery, entry.ask.from()) + late)
     }
 
-    pub async fn wait(&self, Wait { seconds }: Wait, request: &RequestId) -> Answer {
+    pub async fn wait(&self, WaitParams { seconds }: WaitParams, request: &RequestId) -> Answer {
         let asked = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         let (span, start) = (asked.unwrap_or(self.block).min(self.block), Instant::now());
         self.listener.send_replace(());
@@ -182,7 +182,7 @@ impl Asks {
                 return Ok(format!("No messages within {}. {next}", show_duration(span)));
             }
             let text = items.join("\n\n");
-            self.inbox().carry(request, items);
+            self.inbox().remember_result(request, items);
             Ok(text)
         };
         tokio::select! {
@@ -205,7 +205,7 @@ impl Asks {
 
     /// The client has cancelled `request`, so it ignores the result if one is on its way.
     pub fn cancelled(&self, request: &RequestId) {
-        self.inbox().take_back(request);
+        self.inbox().restore_unread(request);
         self.noted.notify_one();
     }
 
@@ -219,7 +219,7 @@ impl Asks {
     }
 
     /// A request that a working broker answers at once.
-    async fn promptly<T>(
+    async fn with_session<T>(
         &self,
         request: impl AsyncFnOnce(&Session) -> Result<T, AskError>,
     ) -> Result<T, String> {

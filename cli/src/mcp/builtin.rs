@@ -32,7 +32,7 @@ pub fn parse<T: DeserializeOwned>(builtin: Builtin, mut arguments: Object) -> Re
     let arguments = Value::Object(arguments);
     let invalid = |why: String| format!("Invalid arguments for {builtin}: {why}");
     (Schema::parse(Some(&schema(builtin))).and_then(|schema| schema.check(&arguments)))
-        .map_err(|flaw| invalid(flaw.to_string()))?;
+        .map_err(|error| invalid(error.to_string()))?;
     serde_json::from_value(arguments).map_err(|error| invalid(error.to_string()))
 }
 

@@ -1,19 +1,17 @@
-//! What the model has yet to read, and the asks that it has read and not answered.
+//! The model's unread messages, and the asks that it has read and not answered.
 
 use std::collections::VecDeque;
-use std::pin::pin;
-use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
 use rmcp::model::RequestId;
 use unwedge_tokio::{Message, MessageId, Session, show_duration};
 
 use crate::shared::connect::is_named;
-use crate::shared::message::transcript;
+use crate::shared::message::{is_wanted, transcript};
 use crate::shared::terminal::clip;
 
 /// A cancel that comes this soon after a result has probably crossed it on the wire.
-const CROSSING: Duration = Duration::from_secs(5);
+const CANCEL_WINDOW: Duration = Duration::from_secs(5);
 /// How many asks are remembered, in each direction.
 const REMEMBERED: usize = 1024;
 
@@ -24,15 +22,15 @@ pub struct Inbox {
     asks_read: u64,
     /// News that the session does not hold: how released asks ended, and results that were lost.
     notes: VecDeque<String>,
-    /// What recent results carried.
-    carried: Vec<(RequestId, Instant, Vec<String>)>,
-    owed: VecDeque<Debt>,
+    /// The messages that recent results carried.
+    results: Vec<(RequestId, Instant, Vec<String>)>,
+    received: VecDeque<ReceivedAsk>,
     /// The start of each of our own questions, to say what a late answer is about.
     questions: VecDeque<(MessageId, String)>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Debt {
+pub struct ReceivedAsk {
     pub id: String,
     pub ask: Message,
     /// It had ended by the last `wait`, so a bare `reply` is not meant for it if another is open.
@@ -41,9 +39,9 @@ pub struct Debt {
 
 impl Inbox {
     pub fn new(session_id: &str) -> Self {
-        let (notes, carried, owed, questions) = Default::default();
+        let (notes, results, received, questions) = Default::default();
         let prefix = session_id.chars().take(4).collect();
-        Self { prefix, asks_read: 0, notes, carried, owed, questions }
+        Self { prefix, asks_read: 0, notes, results, received, questions }
     }
 
     pub fn unread(&self) -> usize {
@@ -59,15 +57,16 @@ impl Inbox {
     }
 
     /// Records that the result of `request` carries these.
-    pub fn carry(&mut self, request: &RequestId, items: Vec<String>) {
-        self.carried.retain(|(_, at, _)| at.elapsed() < CROSSING);
-        self.carried.push((request.clone(), Instant::now(), items));
+    pub fn remember_result(&mut self, request: &RequestId, items: Vec<String>) {
+        self.results.retain(|(_, at, _)| at.elapsed() < CANCEL_WINDOW);
+        self.results.push((request.clone(), Instant::now(), items));
     }
 
     /// Makes unread again what the result of a cancelled request carried: the client drops it.
-    pub fn take_back(&mut self, request: &RequestId) {
-        let lost =
-            self.carried.extract_if(.., |(id, at, _)| id == request && at.elapsed() < CROSSING);
+    pub fn restore_unread(&mut self, request: &RequestId) {
+        let lost = self
+            .results
+            .extract_if(.., |(id, at, _)| id == request && at.elapsed() < CANCEL_WINDOW);
         for item in lost.flat_map(|(.., items)| items.into_iter().rev()) {
             self.notes.push_front(item);
         }
@@ -110,58 +109,57 @@ impl Inbox {
             }
             None => "the asker has stopped waiting, and a `reply` would arrive late".into(),
         };
-        if self.owed.len() == REMEMBERED {
-            self.owed.remove(self.owed.iter().position(|debt| debt.stale).unwrap_or(0));
+        if self.received.len() == REMEMBERED {
+            self.received.remove(self.received.iter().position(|entry| entry.stale).unwrap_or(0));
         }
-        self.owed.push_back(Debt { id: id.clone(), ask: message, stale });
+        self.received.push_back(ReceivedAsk { id: id.clone(), ask: message, stale });
         format!("{head} (ask_id {id}; {advice}):\n{text}")
     }
 
     /// Notes which asks have ended, and lists those that still wait for an answer.
     pub fn review(&mut self, session: &Session) -> Option<String> {
-        self.owed.iter_mut().for_each(|debt| debt.stale = !is_wanted(session, &debt.ask));
-        let open: Vec<_> = self.owed.iter().filter(|debt| !debt.stale).collect();
+        self.received.iter_mut().for_each(|entry| entry.stale = !is_wanted(session, &entry.ask));
+        let open: Vec<_> = self.received.iter().filter(|entry| !entry.stale).collect();
         (!open.is_empty()).then(|| format!("Still waiting for your `reply`:{}", list(&open)))
     }
 
     /// The one ask that a `reply` can mean.
-    pub fn debt(&self, id: Option<&str>, to: Option<&str>) -> Result<Debt, String> {
-        let is_from = |debt: &Debt, to: &str| {
-            let (peer, to) = (debt.ask.from(), to.trim());
+    pub fn reply_target(&self, id: Option<&str>, to: Option<&str>) -> Result<ReceivedAsk, String> {
+        let is_from = |entry: &ReceivedAsk, to: &str| {
+            let (peer, to) = (entry.ask.from(), to.trim());
             is_named(peer, to)
-                || debt.id == to
+                || entry.id == to
                 || (to.len() >= 8 && peer.id().starts_with(to))
                 || peer.id() == to
         };
-        let mut meant: Vec<_> = (self.owed.iter())
-            .filter(|debt| id.is_none_or(|id| id.trim() == debt.id))
-            .filter(|debt| to.is_none_or(|to| is_from(debt, to)))
+        let mut meant: Vec<_> = (self.received.iter())
+            .filter(|entry| id.is_none_or(|id| id.trim() == entry.id))
+            .filter(|entry| to.is_none_or(|to| is_from(entry, to)))
             .collect();
-        if meant.iter().any(|debt| !debt.stale) {
-            meant.retain(|debt| !debt.stale);
+        if meant.iter().any(|entry| !entry.stale) {
+            meant.retain(|entry| !entry.stale);
         }
         match &*meant {
-            [debt] => Ok((*debt).clone()),
-            [] if self.owed.is_empty() => Err("There is no ask to reply to. Call `wait` to read \
+            [entry] => Ok((*entry).clone()),
+            [] if self.received.is_empty() => {
+                Err("There is no ask to reply to. Call `wait` to read \
                  asks, or `send` for a message of your own."
-                .into()),
-            [] => {
-                Err(format!("No such ask. You can reply to:{}", list(&Vec::from_iter(&self.owed))))
+                    .into())
             }
+            [] => Err(format!(
+                "No such ask. You can reply to:{}",
+                list(&Vec::from_iter(&self.received))
+            )),
             several => Err(format!("Several asks are open, so give an ask_id:{}", list(several))),
         }
     }
 
-    pub fn settle(&mut self, id: &str) {
-        self.owed.retain(|debt| debt.id != id);
+    pub fn mark_answered(&mut self, id: &str) {
+        self.received.retain(|entry| entry.id != id);
     }
 }
 
-pub fn is_wanted(session: &Session, ask: &Message) -> bool {
-    pin!(session.unwanted(ask)).poll(&mut Context::from_waker(Waker::noop())).is_pending()
-}
-
-/// A passing client's name is only a label, so the model should not try to write back to it.
+/// A one-shot client's name is only a label, so the model should not try to write back to it.
 fn sender(message: &Message) -> String {
     match message.from() {
         peer if !peer.is_one_shot() => peer.to_string(),
@@ -171,9 +169,9 @@ fn sender(message: &Message) -> String {
 }
 
 /// The newest few.
-fn list(debts: &[&Debt]) -> String {
-    let line = |Debt { id, ask, .. }: &&Debt| {
+fn list(asks: &[&ReceivedAsk]) -> String {
+    let line = |ReceivedAsk { id, ask, .. }: &&ReceivedAsk| {
         format!("\n- ask_id {id} from {}: {:?}", sender(ask), clip(ask.text(), 200))
     };
-    debts[debts.len().saturating_sub(20)..].iter().map(line).collect()
+    asks[asks.len().saturating_sub(20)..].iter().map(line).collect()
 }

@@ -1,4 +1,6 @@
-//! The client's lines. rmcp's own reader drops one that it cannot parse, which leaves a call hanging.
+//! Reads JSON-RPC lines from stdin.
+//!
+//! rmcp's own reader drops one that it cannot parse, which leaves a call hanging.
 
 use std::io::{self, BufRead, Read};
 
@@ -32,9 +34,9 @@ pub fn from_stdin() -> io::Result<mpsc::Receiver<Input>> {
 
 fn relay(mut source: impl BufRead, inputs: &mpsc::Sender<Input>) -> io::Result<()> {
     while !source.fill_buf()?.is_empty() {
-        let (mut rest, mut bytes) = (Line { source: &mut source, ended: false }, Vec::new());
+        let (mut rest, mut bytes) = (LineReader { source: &mut source, ended: false }, Vec::new());
         rest.by_ref().take(MAX_LINE as u64 + 1).read_to_end(&mut bytes)?;
-        mend_surrogates(&mut bytes);
+        replace_lone_surrogates(&mut bytes);
         let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
         let input = if bytes.len() > MAX_LINE {
             let why = format!("the request is over the limit of {} MiB", MAX_LINE >> 20);
@@ -82,7 +84,7 @@ fn refuse(line: impl Read, error: ErrorData) -> Option<Input> {
 }
 
 /// Turns each lone surrogate escape into U+FFFD. JavaScript writes one when it cuts an emoji.
-fn mend_surrogates(mut json: &mut [u8]) {
+fn replace_lone_surrogates(mut json: &mut [u8]) {
     let unit = |json: &[u8]| {
         let digits = json.strip_prefix(b"\\u")?.get(..4)?;
         u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
@@ -102,12 +104,12 @@ fn mend_surrogates(mut json: &mut [u8]) {
 }
 
 /// Reads through the next line feed, and no further.
-struct Line<R> {
+struct LineReader<R> {
     source: R,
     ended: bool,
 }
 
-impl<R: BufRead> Read for Line<R> {
+impl<R: BufRead> Read for LineReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.ended || buffer.is_empty() {
             return Ok(0);

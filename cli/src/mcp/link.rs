@@ -10,7 +10,7 @@ use unwedge_tokio::{ConnectError, Session, SessionBuilder, Settings};
 use crate::shared::connect;
 
 #[derive(Debug)]
-pub struct Link {
+pub struct BrokerLink {
     /// Chosen beforehand, since handlers are told it whether or not a broker has answered.
     id: String,
     opened: Instant,
@@ -19,7 +19,7 @@ pub struct Link {
     retry: Notify,
 }
 
-impl Link {
+impl BrokerLink {
     pub fn open(
         settings: &Settings,
         name: Option<String>,
@@ -38,14 +38,14 @@ impl Link {
             retry: Notify::new(),
         });
         let settings = settings.clone();
-        tokio::spawn(link.clone().persist(move || {
+        tokio::spawn(link.clone().keep_trying(move || {
             let builder = connect::session(&settings).id(&id).name(&name).model("unwedge mcp");
             ask_timeout.into_iter().fold(builder, SessionBuilder::ask_timeout)
         }));
         link
     }
 
-    async fn persist(self: Arc<Self>, builder: impl Fn() -> SessionBuilder) {
+    async fn keep_trying(self: Arc<Self>, builder: impl Fn() -> SessionBuilder) {
         loop {
             let error = match builder().connect().await {
                 Ok(session) => return drop(self.attempt.send_replace(Some(Ok(session)))),
@@ -54,7 +54,7 @@ impl Link {
             if self.attempt.send_replace(Some(Err(error.to_string()))).is_none() {
                 tracing::warn!("{error}; serving tools, and asks once a broker answers");
             }
-            // Knocking on a socket costs nothing. Starting a broker that keeps failing does.
+            // Trying a socket costs nothing. Starting a broker that keeps failing does.
             let pause = if matches!(error, ConnectError::NoBroker { .. }) { 1 } else { 30 };
             let _ = timeout(Duration::from_secs(pause), self.retry.notified()).await;
         }
@@ -65,7 +65,7 @@ impl Link {
     }
 
     /// Waits for the first attempt, but only while the server is younger than `age`.
-    pub async fn settle(&self, age: Duration) {
+    pub async fn first_attempt(&self, age: Duration) {
         let mut attempts = self.attempt.subscribe();
         let _ = timeout_at(self.opened + age, attempts.wait_for(Option::is_some)).await;
     }

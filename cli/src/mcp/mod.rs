@@ -5,9 +5,9 @@ mod builtin;
 mod inbox;
 mod input;
 mod link;
+mod live_catalog;
 mod runner;
 mod server;
-mod shelf;
 mod transport;
 
 use std::time::Duration;
@@ -18,13 +18,13 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 pub use self::asks::Asks;
-pub use self::link::Link;
+pub use self::link::BrokerLink;
+pub use self::live_catalog::LiveCatalog;
 pub use self::runner::Runner;
 pub use self::server::Server;
-pub use self::shelf::Shelf;
-use self::transport::Stdio;
+use self::transport::StdioTransport;
 use crate::shared::exit::Failure;
-use crate::shared::signals::Stop;
+use crate::shared::signals::StopSignals;
 
 /// After the end of stdin, the time for quick calls to finish, as for requests that were piped in.
 const DRAIN: Duration = Duration::from_millis(200);
@@ -32,9 +32,9 @@ const DRAIN: Duration = Duration::from_millis(200);
 const LAST_GRACE: Duration = Duration::from_millis(300);
 
 /// Serves one client until it hangs up or a signal comes.
-pub async fn serve_stdio(server: Server, mut stop: Stop) -> Result<(), Failure> {
+pub async fn serve_stdio(server: Server, mut stop: StopSignals) -> Result<(), Failure> {
     let (link, hung_up) = (server.link.clone(), server.hung_up.clone());
-    let stdio = Stdio::open(hung_up.clone()).map_err(Failure::other)?;
+    let stdio = StdioTransport::open(hung_up.clone()).map_err(Failure::other)?;
     let calls = CancellationToken::new();
     let serving = async {
         match server.serve_with_ct(stdio, calls.clone()).await {

@@ -1,4 +1,4 @@
-//! One call of a user's tool: its arguments checked, a turn taken, and its handler run.
+//! One call of a user's tool: its arguments checked, a permit taken, and its handler run.
 
 use std::io::{self, Write};
 use std::num::NonZeroU16;
@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use unwedge_tokio::{Command, Settings, show_duration};
 
 use crate::shared::flags::Limits;
-use crate::shared::message::{Answer, failure_account};
+use crate::shared::message::{Answer, describe_failure};
 use crate::tools::{Definition, Handler};
 
 /// Clients give up at 60 s, and the report needs the grace and the linger on top.
@@ -23,23 +23,23 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(50);
 pub struct Runner {
     limits: Limits,
     concurrency: NonZeroU16,
-    /// How long the client is known to wait.
-    patience: Duration,
+    /// `--block`: how long the client is known to wait.
+    block: Duration,
     settings: Settings,
     session_id: String,
-    turns: Semaphore,
+    permits: Semaphore,
 }
 
 impl Runner {
     pub fn new(
         limits: Limits,
         concurrency: NonZeroU16,
-        patience: Duration,
+        block: Duration,
         settings: Settings,
         session_id: &str,
     ) -> Self {
-        let turns = Semaphore::new(concurrency.get().into());
-        Self { limits, concurrency, patience, settings, session_id: session_id.into(), turns }
+        let permits = Semaphore::new(concurrency.get().into());
+        Self { limits, concurrency, block, settings, session_id: session_id.into(), permits }
     }
 
     /// A cancel stops the handler as a timeout would, so this future must not just be dropped.
@@ -52,13 +52,13 @@ impl Runner {
     ) -> Answer {
         let command = self.command(&tool)?;
         let limit = command.get_timeout();
-        // Time before the start shortens the run only as far as the client's patience demands.
-        let left = || limit.max(self.patience).saturating_sub(arrived.elapsed());
+        // Time before the start shortens the run only as far as the client's timeout demands.
+        let left = || limit.max(self.block).saturating_sub(arrived.elapsed());
         let admitted = async {
             let input = checked(tool.clone(), arguments, left()).await?;
-            Ok::<_, String>((input, self.turn(left()).await?))
+            Ok::<_, String>((input, self.permit(left()).await?))
         };
-        let (input, _turn) = cancel.run_until_cancelled(admitted).await.ok_or("Cancelled.")??;
+        let (input, _permit) = cancel.run_until_cancelled(admitted).await.ok_or("Cancelled.")??;
         let delay = Some(arrived.elapsed()).filter(|delay| delay.as_secs() > 0 && left() < limit);
         let command = command.timeout(if delay.is_some() { left() } else { limit });
         let (command, _file) = feed(command, input)
@@ -75,11 +75,11 @@ impl Runner {
             Some(delay) => format!("{} queued for {}, then", tool.name, show_duration(delay)),
             None => tool.name.clone(),
         };
-        Err(failure_account(&subject, &report))
+        Err(describe_failure(&subject, &report))
     }
 
-    async fn turn(&self, patience: Duration) -> Result<SemaphorePermit<'_>, String> {
-        timeout(patience, self.turns.acquire()).await.ok().and_then(Result::ok).ok_or_else(|| {
+    async fn permit(&self, limit: Duration) -> Result<SemaphorePermit<'_>, String> {
+        timeout(limit, self.permits.acquire()).await.ok().and_then(Result::ok).ok_or_else(|| {
             format!(
                 "Not started: timed out in the queue, as only {} tools run at once. Call it again.",
                 self.concurrency
@@ -89,7 +89,7 @@ impl Runner {
 
     /// The tool's own limits beat the flags, which beat the variables.
     fn command(&self, tool: &Definition) -> Result<Command, String> {
-        let command = tool.handler.command().map_err(|flaw| format!("{}: {flaw}", tool.name))?;
+        let command = tool.handler.command().map_err(|error| format!("{}: {error}", tool.name))?;
         let command = (tool.env.iter().fold(command, Command::pass_env))
             .timeout(DEFAULT_TIMEOUT)
             .settings(&self.settings)
@@ -102,12 +102,12 @@ impl Runner {
 }
 
 /// The arguments as JSON, if they fit. A schema can be slow, so it is kept off the server's thread.
-async fn checked(tool: Arc<Definition>, arguments: Value, patience: Duration) -> Answer {
+async fn checked(tool: Arc<Definition>, arguments: Value, limit: Duration) -> Answer {
     let check = tokio::task::spawn_blocking(move || match tool.schema.check(&arguments) {
         Ok(()) => Ok(arguments.to_string()),
-        Err(flaw) => Err(format!("Invalid arguments for {}: {flaw}", tool.name)),
+        Err(error) => Err(format!("Invalid arguments for {}: {error}", tool.name)),
     });
-    let verdict = timeout(patience, check).await.ok().and_then(Result::ok);
+    let verdict = timeout(limit, check).await.ok().and_then(Result::ok);
     verdict.ok_or("Not started: checking the arguments against input_schema did not finish.")?
 }
 

@@ -1,4 +1,4 @@
-//! MCP's requests, for both generations of the protocol.
+//! Handles MCP's requests, for both generations of the protocol.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,13 +19,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::asks::Asks;
 use super::builtin::{INSTRUCTIONS, listing, parse};
-use super::link::Link;
+use super::link::BrokerLink;
+use super::live_catalog::LiveCatalog;
 use super::runner::Runner;
-use super::shelf::Shelf;
 use crate::shared::json::Object;
 use crate::shared::message::Answer;
 use crate::shared::terminal::clip;
-use crate::tools::{Builtin, Flaw, Source};
+use crate::tools::{Builtin, Source, ToolError};
 
 type Request = RequestContext<RoleServer>;
 
@@ -37,16 +37,16 @@ const JOIN_BEFORE_RUNNING: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 pub struct Server {
-    pub shelf: Arc<Shelf>,
+    pub tools: Arc<LiveCatalog>,
     pub runner: Runner,
     pub asks: Arc<Asks>,
-    pub link: Arc<Link>,
+    pub link: Arc<BrokerLink>,
     pub allow_register: bool,
     pub hung_up: CancellationToken,
 }
 
 #[derive(Debug, Deserialize)]
-struct Named {
+struct ToolParams {
     name: String,
     #[serde(default)]
     arguments: Object,
@@ -66,8 +66,8 @@ impl ServerHandler for Server {
         params: InitializeRequestParams,
         Request { peer, .. }: Request,
     ) -> Result<InitializeResult, ErrorData> {
-        self.link.settle(JOIN_BEFORE_OPENING).await;
-        let (result, mut changes) = (self.negotiate_initialize(&params)?, self.shelf.changes());
+        self.link.first_attempt(JOIN_BEFORE_OPENING).await;
+        let (result, mut changes) = (self.negotiate_initialize(&params)?, self.tools.changes());
         tokio::spawn(async move {
             while changes.changed().await.is_ok() && peer.notify_tool_list_changed().await.is_ok() {
             }
@@ -76,7 +76,7 @@ impl ServerHandler for Server {
     }
 
     async fn discover(&self, _: Request) -> Result<DiscoverResult, ErrorData> {
-        self.link.settle(JOIN_BEFORE_OPENING).await;
+        self.link.first_attempt(JOIN_BEFORE_OPENING).await;
         let versions = self.supported_protocol_versions().into_owned();
         Ok(DiscoverResult::from_server_info(versions, self.get_info()))
     }
@@ -86,7 +86,7 @@ impl ServerHandler for Server {
     }
 
     async fn listen(&self, subscription: SubscriptionContext) -> Result<(), ErrorData> {
-        let mut changes = self.shelf.changes();
+        let mut changes = self.tools.changes();
         let relay = async {
             while changes.changed().await.is_ok() {
                 // The sink refuses it if the client did not ask for it.
@@ -102,7 +102,7 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: Request,
     ) -> Result<ListToolsResult, ErrorData> {
-        let catalog = self.shelf.fresh().await;
+        let catalog = self.tools.fresh().await;
         let users = catalog.served.values().map(|served| &served.tool).map(|tool| {
             Tool::new(tool.name.clone(), tool.description.clone(), tool.schema.json().clone())
         });
@@ -154,8 +154,8 @@ impl Server {
     /// `None` if there is no such tool.
     async fn call_users(&self, name: &str, arguments: Object, request: &Request) -> Option<Answer> {
         let arrived = Instant::now();
-        let joined = request.ct.run_until_cancelled(self.link.settle(JOIN_BEFORE_RUNNING));
-        let (catalog, _) = tokio::join!(self.shelf.fresh(), joined);
+        let joined = request.ct.run_until_cancelled(self.link.first_attempt(JOIN_BEFORE_RUNNING));
+        let (catalog, _) = tokio::join!(self.tools.fresh(), joined);
         let Some(served) = catalog.served.get(name) else {
             return catalog
                 .broken_named(name)
@@ -179,9 +179,9 @@ impl Server {
                 let wait = asks.wait(parse(tool, arguments)?, id);
                 self.while_wanted(request, wait).await.unwrap_or_else(stopped)
             }
-            Builtin::ListDynamicTools => Ok(self.shelf.fresh().await.to_json().to_string()),
+            Builtin::ListDynamicTools => Ok(self.tools.fresh().await.to_json().to_string()),
             Builtin::RunTool => {
-                let Named { name, arguments } = parse(tool, arguments)?;
+                let ToolParams { name, arguments } = parse(tool, arguments)?;
                 let answer = self.call_users(&name, arguments, request).await;
                 answer.ok_or_else(|| format!("{}. Call `list_dynamic_tools`.", unknown(&name)))?
             }
@@ -197,9 +197,9 @@ impl Server {
                 ))
             }
             Builtin::UnregisterTool => {
-                let Named { name, .. } = parse(tool, arguments)?;
-                let doomed = name.clone();
-                self.edit("unregister", &name, move |source| source.unregister(&doomed)).await?;
+                let ToolParams { name, .. } = parse(tool, arguments)?;
+                let target = name.clone();
+                self.edit("unregister", &name, move |source| source.unregister(&target)).await?;
                 Ok(format!("Unregistered {name}."))
             }
         }
@@ -209,10 +209,10 @@ impl Server {
         &self,
         verb: &str,
         name: &str,
-        change: impl FnOnce(&mut Source) -> Result<T, Flaw> + Send + 'static,
+        change: impl FnOnce(&mut Source) -> Result<T, ToolError> + Send + 'static,
     ) -> Result<T, String> {
-        let result = self.shelf.edit(change).await.ok_or("The tools folder is not available.")?;
-        result.map_err(|flaw| format!("Cannot {verb} {:?}: {flaw}", clip(name, 120)))
+        let result = self.tools.edit(change).await.ok_or("The tools folder is not available.")?;
+        result.map_err(|error| format!("Cannot {verb} {:?}: {error}", clip(name, 120)))
     }
 
     /// Drops `work` as soon as its result could no longer reach the model.

@@ -1,4 +1,4 @@
-//! Stdio that says at once when the client has gone. rmcp would first wait 5 s for open calls.
+//! The stdio transport. It tells at once when the client has gone, where rmcp would wait 5 s.
 
 use std::io;
 
@@ -12,13 +12,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::input::{self, Input};
 
-pub struct Stdio {
+pub struct StdioTransport {
     inputs: mpsc::Receiver<Input>,
     output: AsyncRwTransport<RoleServer, Empty, Stdout>,
     hung_up: CancellationToken,
 }
 
-impl Stdio {
+impl StdioTransport {
     /// Cancels `hung_up` when stdin ends or stdout cannot be written.
     pub fn open(hung_up: CancellationToken) -> io::Result<Self> {
         let output = AsyncRwTransport::new(tokio::io::empty(), tokio::io::stdout());
@@ -26,7 +26,7 @@ impl Stdio {
     }
 }
 
-impl Transport<RoleServer> for Stdio {
+impl Transport<RoleServer> for StdioTransport {
     type Error = io::Error;
 
     fn send(

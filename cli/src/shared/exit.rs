@@ -107,13 +107,13 @@ impl From<AskError> for Failure {
     }
 }
 
-/// Says something on stderr that is no failure.
-pub fn remark(text: impl Display) {
+/// Prints a line on stderr that is no failure.
+pub fn notice(text: impl Display) {
     let _ = writeln!(io::stderr(), "unwedge: {text}");
 }
 
 /// Runs `write` on a thread, so that a reader that has stalled cannot make us deaf to signals.
-pub async fn aside<T: Send + 'static>(
+pub async fn off_thread<T: Send + 'static>(
     write: impl FnOnce() -> Result<T, Failure> + Send + 'static,
 ) -> Result<T, Failure> {
     tokio::task::spawn_blocking(write).await.map_err(Failure::other)?

@@ -1,4 +1,4 @@
-//! The pieces that several `--json` outputs share.
+//! The JSON forms of peers, edges and durations.
 
 use serde_json::{Value, json};
 use unwedge_tokio::{Edge, EdgeKind, Peer};

@@ -1,6 +1,8 @@
-//! Messages as plain text, and replies that fit in a frame.
+//! Helpers for answering messages: their plain text, and replies that fit in a frame.
 
 use std::fmt::Write;
+use std::pin::pin;
+use std::task::{Context, Waker};
 
 use unwedge_tokio::{AskError, Delivery, Message, Report, Session};
 
@@ -16,7 +18,7 @@ pub fn transcript(message: &Message) -> String {
 }
 
 /// How a handler's run failed, and what it printed.
-pub fn failure_account(subject: &str, report: &Report) -> String {
+pub fn describe_failure(subject: &str, report: &Report) -> String {
     let printed = [("stderr", report.stderr().text()), ("stdout", report.stdout().text())];
     let printed = printed.iter().filter(|(_, text)| !text.trim().is_empty());
     printed.fold(format!("{subject} {report}"), |why, (name, text)| {
@@ -57,4 +59,9 @@ fn without_middle(text: &str, keep: usize) -> String {
         text.len()
     );
     format!("{}\n{notice}\n{}", &text[..head], &text[tail..])
+}
+
+/// Whether the sender of `ask` still waits for the reply.
+pub fn is_wanted(session: &Session, ask: &Message) -> bool {
+    pin!(session.unwanted(ask)).poll(&mut Context::from_waker(Waker::noop())).is_pending()
 }

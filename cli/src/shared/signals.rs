@@ -8,9 +8,9 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 /// SIGINT, SIGTERM and SIGHUP, caught from the moment that this is made.
 #[derive(Debug)]
-pub struct Stop(Vec<(SignalKind, Signal)>);
+pub struct StopSignals(Vec<(SignalKind, Signal)>);
 
-impl Stop {
+impl StopSignals {
     pub fn listen() -> io::Result<Self> {
         Self::listen_to(&[SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()])
     }

@@ -9,7 +9,7 @@ use unicode_width::UnicodeWidthStr;
 use unwedge_tokio::Inert;
 
 /// Whether `stream` is a terminal that understands escape sequences.
-pub fn is_smart(stream: impl IsTerminal) -> bool {
+pub fn takes_escapes(stream: impl IsTerminal) -> bool {
     stream.is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
 }
 
@@ -19,7 +19,8 @@ pub const DIM: Style = Style::new().dimmed();
 /// `text` in this style, if stdout takes styles.
 pub fn styled(style: Style, text: impl Display) -> String {
     static ENABLED: LazyLock<bool> = LazyLock::new(|| {
-        is_smart(io::stdout()) && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        takes_escapes(io::stdout())
+            && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
     });
     if *ENABLED { format!("{style}{text}{style:#}") } else { text.to_string() }
 }

@@ -1,4 +1,4 @@
-//! The graph as people think of it: an `unwedge ask` inside an agent's tool is that agent asking.
+//! The wait graph for display, with each one-shot client folded into the sessions that wait for it.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! All the tools at a path, sound and broken.
+//! Scans a folder or a file into a catalog of its sound and broken tools.
 
 use std::collections::{BTreeMap, btree_map};
 use std::os::unix::fs::MetadataExt;
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use unwedge_tokio::Inert;
 
 use super::definition::{Definition, resolve};
-use super::error::{Flaw, flaw};
+use super::error::{ToolError, tool_error};
 use super::file::{self, Entry, Format};
 
 /// Where a tool is written.
@@ -32,7 +32,7 @@ pub struct Served {
 pub struct Broken {
     pub name: Option<String>,
     pub origin: Origin,
-    pub flaw: Flaw,
+    pub error: ToolError,
 }
 
 #[derive(Debug, Default)]
@@ -44,10 +44,10 @@ pub struct Catalog {
 impl Catalog {
     /// Whether a client would see the same list.
     pub fn lists_as(&self, other: &Self) -> bool {
-        let face = |Served { tool, .. }: &Served| {
+        let listing = |Served { tool, .. }: &Served| {
             (tool.name.clone(), tool.description.clone(), tool.schema.json().clone())
         };
-        self.served.values().map(face).eq(other.served.values().map(face))
+        self.served.values().map(listing).eq(other.served.values().map(listing))
     }
 
     pub fn broken_named(&self, name: &str) -> Option<&Broken> {
@@ -64,7 +64,7 @@ impl Catalog {
                 "file": origin.file.to_string_lossy(),
             })
         };
-        let broken = |Broken { name, origin, flaw }: &Broken| json!({"name": name, "file": origin.file.to_string_lossy(), "reason": flaw.0});
+        let broken = |Broken { name, origin, error }: &Broken| json!({"name": name, "file": origin.file.to_string_lossy(), "reason": error.0});
         json!({
             "tools": self.served.values().map(served).collect::<Value>(),
             "broken": self.broken.iter().map(broken).collect::<Value>(),
@@ -74,19 +74,19 @@ impl Catalog {
     /// Of two sound tools with one name, the first is served.
     fn add(&mut self, file: &Path, entry: &Entry) {
         let origin = Origin { file: file.into(), index: entry.index };
-        let flaw = match entry.tool.clone().and_then(|tool| tool.check_paths().map(|()| tool)) {
-            Err(flaw) => flaw,
+        let error = match entry.tool.clone().and_then(|tool| tool.check_paths().map(|()| tool)) {
+            Err(error) => error,
             Ok(tool) => match self.served.entry(tool.name.clone()) {
                 btree_map::Entry::Vacant(free) => {
                     free.insert(Served { tool, origin });
                     return;
                 }
                 btree_map::Entry::Occupied(taken) => {
-                    flaw!("duplicate name: it is already defined in {}", taken.get().origin)
+                    tool_error!("duplicate name: it is already defined in {}", taken.get().origin)
                 }
             },
         };
-        self.broken.push(Broken { name: entry.name.clone(), origin, flaw });
+        self.broken.push(Broken { name: entry.name.clone(), origin, error });
     }
 }
 
@@ -94,7 +94,7 @@ impl Catalog {
 #[derive(Debug)]
 pub struct Source {
     path: PathBuf,
-    files: BTreeMap<PathBuf, (Option<Stamp>, Vec<Entry>)>,
+    files: BTreeMap<PathBuf, (Option<Fingerprint>, Vec<Entry>)>,
 }
 
 impl Source {
@@ -112,18 +112,18 @@ impl Source {
     pub fn scan(&mut self) -> Catalog {
         let (mut known, mut catalog) = (std::mem::take(&mut self.files), Catalog::default());
         let paths = self.list().unwrap_or_else(|error| {
-            let tool = Err(flaw!("cannot read it: {error}"));
+            let tool = Err(tool_error!("cannot read it: {error}"));
             catalog.add(&self.path, &Entry { name: None, index: None, tool });
             Vec::new()
         });
         for path in paths {
-            let stamp = Stamp::of(&path);
+            let fingerprint = Fingerprint::of(&path);
             let entries = match known.remove(&path) {
-                Some((Some(old), entries)) if Some(old) == stamp => entries,
+                Some((Some(old), entries)) if Some(old) == fingerprint => entries,
                 _ => file::load(&path),
             };
             entries.iter().for_each(|entry| catalog.add(&path, entry));
-            self.files.insert(path, (stamp, entries));
+            self.files.insert(path, (fingerprint, entries));
         }
         catalog
     }
@@ -146,13 +146,13 @@ impl Source {
 
 /// Changes whenever a file does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Stamp {
+struct Fingerprint {
     identity: (u64, u64),
     size: u64,
     changed: (i64, i64),
 }
 
-impl Stamp {
+impl Fingerprint {
     /// `None` for a file so new that a second write could get the same coarse time.
     fn of(path: &Path) -> Option<Self> {
         let found = fs::metadata(path).ok()?;
@@ -178,6 +178,6 @@ impl fmt::Display for Broken {
         if let Some(name) = &self.name {
             write!(out, "tool {name:?} in ")?;
         }
-        write!(out, "{}: {}", self.origin, Inert(&self.flaw.0))
+        write!(out, "{}: {}", self.origin, Inert(&self.error.0))
     }
 }

@@ -1,4 +1,4 @@
-//! One tool, checked field by field.
+//! A tool's definition, parsed and checked field by field.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -7,7 +7,7 @@ use serde_json::Value;
 use unwedge_tokio::parse_size;
 
 use super::builtin::Builtin;
-use super::error::{Flaw, flaw};
+use super::error::{ToolError, tool_error};
 use super::handler::Handler;
 use super::schema::{Schema, check_depth};
 use crate::shared::flags;
@@ -46,15 +46,15 @@ pub struct Definition {
 
 impl Definition {
     /// Relative paths start at `folder`. It does not look at the disk: see [`Self::check_paths`].
-    pub fn parse(value: &Value, folder: &Path) -> Result<Self, Flaw> {
+    pub fn parse(value: &Value, folder: &Path) -> Result<Self, ToolError> {
         let fields = value.as_object().map(Fields);
-        let fields = fields.ok_or_else(|| flaw!("a tool must be an object with a name"))?;
+        let fields = fields.ok_or_else(|| tool_error!("a tool must be an object with a name"))?;
         check_depth(value)?;
         let name = fields.required("name")?;
         check_name(name)?;
         let description = fields.required("description")?;
         if description.chars().count() > MAX_DESCRIPTION {
-            return Err(flaw!("description is longer than {MAX_DESCRIPTION} characters"));
+            return Err(tool_error!("description is longer than {MAX_DESCRIPTION} characters"));
         }
         let unknown = fields.0.keys().filter(|key| !FIELDS.iter().any(|field| spells(key, field)));
         Ok(Self {
@@ -71,9 +71,9 @@ impl Definition {
     }
 
     /// Whether the script and the working folder are there now.
-    pub fn check_paths(&self) -> Result<(), Flaw> {
+    pub fn check_paths(&self) -> Result<(), ToolError> {
         if let Some(cwd) = self.cwd.as_ref().filter(|cwd| !cwd.is_dir()) {
-            return Err(flaw!("cwd {} is not a folder", cwd.display()));
+            return Err(tool_error!("cwd {} is not a folder", cwd.display()));
         }
         self.handler.command().map(drop)
     }
@@ -91,14 +91,15 @@ impl<'a> Fields<'a> {
         (!blank).then_some(value)
     }
 
-    fn text(self, field: &str) -> Result<Option<&'a str>, Flaw> {
-        let text =
-            |value: &'a Value| value.as_str().ok_or_else(|| flaw!("{field} must be a string"));
+    fn text(self, field: &str) -> Result<Option<&'a str>, ToolError> {
+        let text = |value: &'a Value| {
+            value.as_str().ok_or_else(|| tool_error!("{field} must be a string"))
+        };
         self.get(field).map(text).transpose()
     }
 
-    fn required(self, field: &str) -> Result<&'a str, Flaw> {
-        self.text(field)?.ok_or_else(|| flaw!("{field} is missing or empty"))
+    fn required(self, field: &str) -> Result<&'a str, ToolError> {
+        self.text(field)?.ok_or_else(|| tool_error!("{field} is missing or empty"))
     }
 
     /// A number, or a string with a unit.
@@ -106,35 +107,36 @@ impl<'a> Fields<'a> {
         self,
         field: &str,
         parse: fn(&str) -> Result<T, E>,
-    ) -> Result<Option<T>, Flaw> {
+    ) -> Result<Option<T>, ToolError> {
         let Some(value) = self.get(field) else { return Ok(None) };
         let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        parse(&text).map(Some).map_err(|why| flaw!("{field} {:?}: {why}", clip(&text, 40)))
+        parse(&text).map(Some).map_err(|why| tool_error!("{field} {:?}: {why}", clip(&text, 40)))
     }
 
-    fn handler(self, folder: &Path) -> Result<Handler, Flaw> {
+    fn handler(self, folder: &Path) -> Result<Handler, ToolError> {
         let kind = self.text("handler_type")?.unwrap_or("shell");
         match &*kind.trim().to_ascii_lowercase() {
             "script" => {
                 Ok(Handler::Script(resolve(folder, self.required("handler_path")?.as_ref())))
             }
             "shell" => match self.required("handler_code") {
-                Ok(code) if code.contains('\0') => Err(flaw!("handler_code holds a NUL")),
+                Ok(code) if code.contains('\0') => Err(tool_error!("handler_code holds a NUL")),
                 Ok(code) if code.len() >= Handler::MAX_WORD => {
-                    Err(flaw!("handler_code must be under 128 KiB; move it into a script"))
+                    Err(tool_error!("handler_code must be under 128 KiB; move it into a script"))
                 }
-                Err(flaw) if self.get("handler_path").is_some() => {
-                    Err(flaw!(r#"{flaw}; to run handler_path, set handler_type to "script""#))
-                }
+                Err(error) if self.get("handler_path").is_some() => Err(tool_error!(
+                    r#"{error}; to run handler_path, set handler_type to "script""#
+                )),
                 code => Ok(Handler::Shell(code?.into())),
             },
-            _ => {
-                Err(flaw!(r#"handler_type must be "shell" or "script", not {:?}"#, clip(kind, 40)))
-            }
+            _ => Err(tool_error!(
+                r#"handler_type must be "shell" or "script", not {:?}"#,
+                clip(kind, 40)
+            )),
         }
     }
 
-    fn variables(self) -> Result<Vec<String>, Flaw> {
+    fn variables(self) -> Result<Vec<String>, ToolError> {
         let name = |item: &Value| {
             let name = item.as_str().filter(|name| !name.is_empty());
             name.filter(|name| !name.contains(['=', '\0', ' ', ','])).map(str::to_owned)
@@ -143,7 +145,9 @@ impl<'a> Fields<'a> {
             Some(Value::Array(items)) => items.iter().map(name).collect(),
             one => one.into_iter().map(name).collect::<Option<_>>(),
         };
-        names.ok_or_else(|| flaw!(r#"env must be a list of names to pass on, like ["GH_TOKEN"]"#))
+        names.ok_or_else(|| {
+            tool_error!(r#"env must be a list of names to pass on, like ["GH_TOKEN"]"#)
+        })
     }
 }
 
@@ -157,14 +161,14 @@ pub fn name_of(tool: &Value) -> Option<String> {
     Some(Fields(tool.as_object()?).get("name")?.as_str()?.into())
 }
 
-fn check_name(name: &str) -> Result<(), Flaw> {
+fn check_name(name: &str) -> Result<(), ToolError> {
     let allowed = |c: char| matches!(c, 'a'..='z' | '0'..='9' | '_');
     if !name.starts_with(|c: char| c.is_ascii_lowercase()) || !name.chars().all(allowed) {
-        Err(flaw!("name must match [a-z][a-z0-9_]*, like disk_usage"))
+        Err(tool_error!("name must match [a-z][a-z0-9_]*, like disk_usage"))
     } else if name.len() > MAX_NAME {
-        Err(flaw!("name is longer than {MAX_NAME} characters"))
+        Err(tool_error!("name is longer than {MAX_NAME} characters"))
     } else if name.parse::<Builtin>().is_ok() {
-        Err(flaw!("the name is reserved for a built-in tool"))
+        Err(tool_error!("the name is reserved for a built-in tool"))
     } else {
         Ok(())
     }

@@ -3,10 +3,10 @@
 /// Why a tool or a file cannot be used, in words for whoever can mend it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[error("{0}")]
-pub struct Flaw(pub String);
+pub struct ToolError(pub String);
 
-/// A [`Flaw`], with the arguments of `format!`.
-macro_rules! flaw {
-    ($($words:tt)*) => { $crate::tools::error::Flaw(format!($($words)*)) };
+/// A [`ToolError`], with the arguments of `format!`.
+macro_rules! tool_error {
+    ($($words:tt)*) => { $crate::tools::error::ToolError(format!($($words)*)) };
 }
-pub(super) use flaw;
+pub(super) use tool_error;

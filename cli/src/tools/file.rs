@@ -1,4 +1,4 @@
-//! From a file to its entries, each of which stands or falls alone.
+//! Parses a JSON or TOML file into entries. An error in one does not affect the others.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::definition::{self, Definition};
-use super::error::{Flaw, flaw};
+use super::error::{ToolError, tool_error};
 use super::{schema, text};
 use crate::shared::terminal::clip;
 
@@ -36,33 +36,34 @@ pub struct Entry {
     pub name: Option<String>,
     /// Its place in an array.
     pub index: Option<usize>,
-    pub tool: Result<Arc<Definition>, Flaw>,
+    pub tool: Result<Arc<Definition>, ToolError>,
 }
 
 pub fn load(path: &Path) -> Vec<Entry> {
-    entries(path).unwrap_or_else(|flaw| vec![Entry { name: None, index: None, tool: Err(flaw) }])
+    entries(path).unwrap_or_else(|error| vec![Entry { name: None, index: None, tool: Err(error) }])
 }
 
-fn entries(path: &Path) -> Result<Vec<Entry>, Flaw> {
+fn entries(path: &Path) -> Result<Vec<Entry>, ToolError> {
     let text = text::read(path)?;
-    let format = Format::of(path).ok_or_else(|| flaw!("its name must end in .json or .toml"))?;
+    let format =
+        Format::of(path).ok_or_else(|| tool_error!("its name must end in .json or .toml"))?;
     if text.trim().is_empty() {
-        return Err(flaw!("the file is empty"));
+        return Err(tool_error!("the file is empty"));
     }
     let folder = path.parent().unwrap_or(path);
-    let entry = |index, source: &str, value: Result<Value, Flaw>| Entry {
+    let entry = |index, source: &str, value: Result<Value, ToolError>| Entry {
         name: (value.as_ref().map_or_else(|_| name_in(source), definition::name_of))
             .map(|name| clip(&name, 120)),
         index,
         tool: value.and_then(|value| Definition::parse(&value, folder)).map(Arc::new),
     };
     let json = |index, part: &str| {
-        let value = serde_json::from_str(part).map_err(|error| json_flaw(&text, part, &error));
+        let value = serde_json::from_str(part).map_err(|error| json_error(&text, part, &error));
         entry(index, part, value)
     };
     if format == Format::Toml {
         let value = toml::from_str(&text).map_err(|error: toml::de::Error| {
-            syntax_flaw("TOML", &text, error.span().map_or(0, |span| span.start), error.message())
+            syntax_error("TOML", &text, error.span().map_or(0, |span| span.start), error.message())
         });
         return Ok(vec![entry(None, &text, value)]);
     }
@@ -71,21 +72,21 @@ fn entries(path: &Path) -> Result<Vec<Entry>, Flaw> {
     }
     let (parts, damage) = match elements(&text) {
         Ok(parts) => (parts, None),
-        Err(flaw) => (salvage(&text), Some(flaw)),
+        Err(error) => (salvage(&text), Some(error)),
     };
     if parts.len() > MAX_ENTRIES {
-        return Err(flaw!("the file holds too many tools: the limit is {MAX_ENTRIES}"));
+        return Err(tool_error!("the file holds too many tools: the limit is {MAX_ENTRIES}"));
     }
     // Damage between the elements shows in none of them.
     let damage = damage.filter(|_| parts.iter().all(|part| is_json(part)));
     let tools = parts.iter().enumerate().map(|(index, part)| json(Some(index), part));
-    Ok(tools.chain(damage.map(|flaw| entry(None, "", Err(flaw)))).collect())
+    Ok(tools.chain(damage.map(|error| entry(None, "", Err(error)))).collect())
 }
 
 /// The text of each element of a JSON array.
-pub fn elements(text: &str) -> Result<Vec<&str>, Flaw> {
+pub fn elements(text: &str) -> Result<Vec<&str>, ToolError> {
     let parts: Vec<&RawValue> =
-        serde_json::from_str(text).map_err(|error| json_flaw(text, text, &error))?;
+        serde_json::from_str(text).map_err(|error| json_error(text, text, &error))?;
     Ok(parts.into_iter().map(RawValue::get).collect())
 }
 
@@ -138,7 +139,7 @@ fn object_length(text: &str, indent: usize) -> usize {
 }
 
 /// Words an error in `part`, a slice of `text`, with its place in the whole.
-fn json_flaw(text: &str, part: &str, error: &serde_json::Error) -> Flaw {
+fn json_error(text: &str, part: &str, error: &serde_json::Error) -> ToolError {
     let before: usize =
         part.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
     let at = part.as_ptr().addr() - text.as_ptr().addr() + before;
@@ -148,11 +149,11 @@ fn json_flaw(text: &str, part: &str, error: &serde_json::Error) -> Flaw {
         "recursion limit exceeded" => return schema::too_deep(),
         cause => cause,
     };
-    syntax_flaw("JSON", text, at, cause)
+    syntax_error("JSON", text, at, cause)
 }
 
 /// A parser's own words say little about what comes with text pasted from a chat or a web page.
-fn syntax_flaw(format: &str, text: &str, offset: usize, cause: &str) -> Flaw {
+fn syntax_error(format: &str, text: &str, offset: usize, cause: &str) -> ToolError {
     let at = (0..=offset.min(text.len())).rfind(|&at| text.is_char_boundary(at)).unwrap_or(0);
     let (before, rest) = text.split_at(at);
     let lead = before.rsplit('\n').next().unwrap_or_default();
@@ -164,7 +165,7 @@ fn syntax_flaw(format: &str, text: &str, offset: usize, cause: &str) -> Flaw {
         _ => cause,
     };
     let (line, column) = (before.matches('\n').count() + 1, lead.chars().count() + 1);
-    flaw!("invalid {format} at line {line}, column {column}: {cause}")
+    tool_error!("invalid {format} at line {line}, column {column}: {cause}")
 }
 
 /// A guess at the name in text that does not parse.

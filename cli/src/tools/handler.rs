@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use rustix::fs::{Access, access};
 use unwedge_tokio::Command;
 
-use super::error::{Flaw, flaw};
+use super::error::{ToolError, tool_error};
 
 #[derive(Debug)]
 pub enum Handler {
@@ -19,12 +19,13 @@ impl Handler {
     pub const MAX_WORD: usize = 128 << 10;
 
     /// The command that runs it, going by the script as it is now.
-    pub fn command(&self) -> Result<Command, Flaw> {
+    pub fn command(&self) -> Result<Command, ToolError> {
         let path = match self {
             Self::Shell(code) => return Ok(Command::shell(code)),
             Self::Script(path) => path,
         };
-        let unusable = |why: &dyn std::fmt::Display| flaw!("the script {} {why}", path.display());
+        let unusable =
+            |why: &dyn std::fmt::Display| tool_error!("the script {} {why}", path.display());
         match fs::metadata(path) {
             Ok(found) if found.is_file() => {}
             Ok(_) => return Err(unusable(&"is not a file")),

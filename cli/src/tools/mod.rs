@@ -13,6 +13,6 @@ mod text;
 pub use self::builtin::Builtin;
 pub use self::catalog::{Broken, Catalog, Served, Source};
 pub use self::definition::Definition;
-pub use self::error::Flaw;
+pub use self::error::ToolError;
 pub use self::handler::Handler;
 pub use self::schema::Schema;

@@ -1,4 +1,4 @@
-//! A tool's input schema: one that no client chokes on, and that checks arguments.
+//! A tool's input schema: parsed, made safe for MCP clients, and used to check arguments.
 
 use std::sync::Arc;
 use std::thread;
@@ -6,7 +6,7 @@ use std::thread;
 use jsonschema::{ValidationError, Validator};
 use serde_json::{Value, json};
 
-use super::error::{Flaw, flaw};
+use super::error::{ToolError, tool_error};
 use crate::shared::json::Object;
 use crate::shared::terminal::clip;
 
@@ -25,10 +25,10 @@ pub struct Schema {
 
 impl Schema {
     /// Takes a JSON Schema or the short form, or either as JSON in a string.
-    pub fn parse(given: Option<&Value>) -> Result<Self, Flaw> {
+    pub fn parse(given: Option<&Value>) -> Result<Self, ToolError> {
         let given = match given {
             Some(Value::String(text)) => serde_json::from_str(text)
-                .map_err(|error| flaw!("input_schema holds invalid JSON: {error}"))?,
+                .map_err(|error| tool_error!("input_schema holds invalid JSON: {error}"))?,
             given => given.cloned().unwrap_or_default(),
         };
         check_depth(&given)?;
@@ -36,24 +36,25 @@ impl Schema {
             Value::Null => expand(&Object::new())?,
             Value::Object(_) if given["type"] == "object" => given,
             Value::Object(fields) => expand(&fields)?,
-            _ => return Err(flaw!("input_schema must be an object")),
+            _ => return Err(tool_error!("input_schema must be an object")),
         };
         // `true` is a valid schema, but the TypeScript SDK rejects the whole list over it.
         let mut properties = schema["properties"].as_object().into_iter().flatten();
         if let Some((name, _)) = properties.find(|(_, property)| !property.is_object()) {
-            return Err(flaw!(
+            return Err(tool_error!(
                 r#"input_schema: the property {:?} must be an object, such as {{"type": "string"}}"#,
                 clip(name, 100)
             ));
         }
         let references = reference_depths(&schema, 1);
         if references.len() > MAX_REFERENCES {
-            return Err(flaw!("input_schema has more than {MAX_REFERENCES} references"));
+            return Err(tool_error!("input_schema has more than {MAX_REFERENCES} references"));
         }
         let reach = depth(&schema) + references.into_iter().sum::<usize>();
         let validator = with_stack_for(reach, || {
-            (jsonschema::options().offline().build(&schema))
-                .map_err(|error| flaw!("input_schema is invalid: {}", explain(&error, &error)))
+            (jsonschema::options().offline().build(&schema)).map_err(|error| {
+                tool_error!("input_schema is invalid: {}", explain(&error, &error))
+            })
         })?;
         Ok(Self {
             json: Arc::new(schema.as_object().cloned().unwrap_or_default()),
@@ -67,11 +68,11 @@ impl Schema {
     }
 
     /// Names the fields that are wrong.
-    pub fn check(&self, arguments: &Value) -> Result<(), Flaw> {
+    pub fn check(&self, arguments: &Value) -> Result<(), ToolError> {
         with_stack_for(self.reach * (depth(arguments) + 1), || {
             let errors = self.validator.iter_errors(arguments).take(8);
             let errors: Vec<_> = errors.map(|error| explain(&error, &error.masked())).collect();
-            if errors.is_empty() { Ok(()) } else { Err(Flaw(errors.join("; "))) }
+            if errors.is_empty() { Ok(()) } else { Err(ToolError(errors.join("; "))) }
         })
     }
 }
@@ -79,21 +80,22 @@ impl Schema {
 /// The validator follows references by recursion, and an overflow would abort the whole server.
 fn with_stack_for<T: Send>(
     levels: usize,
-    work: impl FnOnce() -> Result<T, Flaw> + Send,
-) -> Result<T, Flaw> {
+    work: impl FnOnce() -> Result<T, ToolError> + Send,
+) -> Result<T, ToolError> {
     if levels <= 32 {
         return work();
     }
     let stack = levels.saturating_mul(STACK_PER_LEVEL).saturating_add(8 << 20);
     thread::scope(|scope| {
         let worker = thread::Builder::new().stack_size(stack).spawn_scoped(scope, work);
-        let worker = worker.map_err(|error| flaw!("cannot check against input_schema: {error}"))?;
-        worker.join().map_err(|_| flaw!("the validator failed on input_schema"))?
+        let worker =
+            worker.map_err(|error| tool_error!("cannot check against input_schema: {error}"))?;
+        worker.join().map_err(|_| tool_error!("the validator failed on input_schema"))?
     })
 }
 
 /// The schema that a short form stands for.
-fn expand(fields: &Object) -> Result<Value, Flaw> {
+fn expand(fields: &Object) -> Result<Value, ToolError> {
     let property = |(name, word): (&String, &Value)| {
         // `$schema` and `$ref` belong to a schema that lacks its type.
         let word = word.as_str().filter(|_| !name.starts_with('$'))?.trim().to_lowercase();
@@ -101,7 +103,7 @@ fn expand(fields: &Object) -> Result<Value, Flaw> {
         Some((name.clone(), if known { json!({"type": word}) } else { json!({}) }))
     };
     let properties = fields.iter().map(property).collect::<Option<Object>>().ok_or_else(|| {
-        flaw!(
+        tool_error!(
             r#"input_schema must have "type": "object", or be a short form like {{"path": "string"}}"#
         )
     })?;
@@ -137,10 +139,10 @@ fn depth(value: &Value) -> usize {
     }
 }
 
-pub fn check_depth(value: &Value) -> Result<(), Flaw> {
+pub fn check_depth(value: &Value) -> Result<(), ToolError> {
     if depth(value) > MAX_DEPTH { Err(too_deep()) } else { Ok(()) }
 }
 
-pub fn too_deep() -> Flaw {
-    flaw!("it is nested too deeply: the limit is {MAX_DEPTH} levels")
+pub fn too_deep() -> ToolError {
+    tool_error!("it is nested too deeply: the limit is {MAX_DEPTH} levels")
 }

@@ -1,5 +1,6 @@
-//! Changing the folder. Each change is one rename or unlink, and a file with a broken tool in it is
-//! never touched.
+//! Registers and unregisters tools in the folder.
+//!
+//! Each change is one rename or unlink, and a file with a broken tool in it is never touched.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -11,13 +12,13 @@ use serde_json::Value;
 
 use super::catalog::{Catalog, Origin, Source};
 use super::definition::{Definition, FIELDS};
-use super::error::{Flaw, flaw};
+use super::error::{ToolError, tool_error};
 use super::file::{self, Format};
 use super::text;
 
 impl Source {
     /// Saves a tool, in place of a sound one with its name. Tells where, and whether there was one.
-    pub fn register(&mut self, given: &Value) -> Result<(PathBuf, bool), Flaw> {
+    pub fn register(&mut self, given: &Value) -> Result<(PathBuf, bool), ToolError> {
         let field = |name: &str| Some((name.to_owned(), given.get(name)?.clone()));
         let fields = FIELDS.into_iter().filter_map(field).collect::<Value>();
         let tool = Definition::parse(&fields, self.path())?;
@@ -26,14 +27,14 @@ impl Source {
         fs::create_dir_all(self.path()).map_err(|error| cannot_change(self.path(), &error))?;
         let (_lock, catalog) = (lock(self.path())?, self.scan());
         match editable(&catalog, &tool.name)? {
-            Some(origin) if Format::of(&origin.file) == Some(Format::Toml) => {
-                Err(flaw!("it is defined in {origin}; edit that file, or unregister it first"))
-            }
+            Some(origin) if Format::of(&origin.file) == Some(Format::Toml) => Err(tool_error!(
+                "it is defined in {origin}; edit that file, or unregister it first"
+            )),
             Some(origin) => replace(origin, Some(&text)).map(|()| (origin.file.clone(), true)),
             None => {
                 let (mut path, mut copies) = (self.path().join(format!("{}.json", tool.name)), 1);
                 while path.symlink_metadata().is_ok() {
-                    leave_broken(&catalog, &path)?;
+                    refuse_if_broken(&catalog, &path)?;
                     copies += 1;
                     path.set_file_name(format!("{}-{copies}.json", tool.name));
                 }
@@ -43,29 +44,32 @@ impl Source {
     }
 
     /// Removes a sound tool, but not its script.
-    pub fn unregister(&mut self, name: &str) -> Result<(), Flaw> {
+    pub fn unregister(&mut self, name: &str) -> Result<(), ToolError> {
         let (_lock, catalog) = (lock(self.path())?, self.scan());
-        replace(editable(&catalog, name)?.ok_or_else(|| flaw!("there is no such tool"))?, None)
+        replace(
+            editable(&catalog, name)?.ok_or_else(|| tool_error!("there is no such tool"))?,
+            None,
+        )
     }
 }
 
 /// Where the tool with this name is, unless that is for the operator to mend.
-fn editable<'a>(catalog: &'a Catalog, name: &str) -> Result<Option<&'a Origin>, Flaw> {
+fn editable<'a>(catalog: &'a Catalog, name: &str) -> Result<Option<&'a Origin>, ToolError> {
     if let Some(broken) = catalog.broken_named(name) {
-        leave_broken(catalog, &broken.origin.file)?;
+        refuse_if_broken(catalog, &broken.origin.file)?;
     }
     let Some(served) = catalog.served.get(name) else { return Ok(None) };
-    leave_broken(catalog, &served.origin.file).map(|()| Some(&served.origin))
+    refuse_if_broken(catalog, &served.origin.file).map(|()| Some(&served.origin))
 }
 
-fn leave_broken(catalog: &Catalog, file: &Path) -> Result<(), Flaw> {
+fn refuse_if_broken(catalog: &Catalog, file: &Path) -> Result<(), ToolError> {
     catalog.broken.iter().find(|broken| broken.origin.file == file).map_or(Ok(()), |broken| {
-        Err(flaw!("a file with a broken tool is left for the operator to mend ({broken})"))
+        Err(tool_error!("a file with a broken tool is left for the operator to mend ({broken})"))
     })
 }
 
 /// The other tools of an array keep their text.
-fn replace(Origin { file, index }: &Origin, tool: Option<&str>) -> Result<(), Flaw> {
+fn replace(Origin { file, index }: &Origin, tool: Option<&str>) -> Result<(), ToolError> {
     let text = match *index {
         None => tool.map(str::to_owned),
         Some(index) => {
@@ -83,9 +87,9 @@ fn replace(Origin { file, index }: &Origin, tool: Option<&str>) -> Result<(), Fl
     }
 }
 
-fn write(path: &Path, text: &str) -> Result<(), Flaw> {
+fn write(path: &Path, text: &str) -> Result<(), ToolError> {
     if text.len() >= text::MAX_FILE_BYTES {
-        return Err(flaw!("{} would be too large to load", path.display()));
+        return Err(tool_error!("{} would be too large to load", path.display()));
     }
     let folder = path.parent().unwrap_or(path);
     let attempt = || {
@@ -103,7 +107,7 @@ fn write(path: &Path, text: &str) -> Result<(), Flaw> {
 }
 
 /// Keeps out other servers that share the folder.
-fn lock(folder: &Path) -> Result<File, Flaw> {
+fn lock(folder: &Path) -> Result<File, ToolError> {
     let handle = File::open(folder).map_err(|error| cannot_change(folder, &error))?;
     for _ in 0..500 {
         match flock(&handle, FlockOperation::NonBlockingLockExclusive) {
@@ -112,9 +116,9 @@ fn lock(folder: &Path) -> Result<File, Flaw> {
             _ => return Ok(handle),
         }
     }
-    Err(flaw!("another process keeps {} locked; try again", folder.display()))
+    Err(tool_error!("another process keeps {} locked; try again", folder.display()))
 }
 
-fn cannot_change(path: &Path, error: &io::Error) -> Flaw {
-    flaw!("cannot change {}: {error}", path.display())
+fn cannot_change(path: &Path, error: &io::Error) -> ToolError {
+    tool_error!("cannot change {}: {error}", path.display())
 }

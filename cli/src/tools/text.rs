@@ -8,15 +8,18 @@ use std::path::Path;
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use rustix::fs::{Mode, OFlags};
 
-use super::error::{Flaw, flaw};
+use super::error::{ToolError, tool_error};
 
 pub const MAX_FILE_BYTES: usize = 4 << 20;
 
 /// The file's text, with no byte order mark and with `\n` for every line ending.
-pub fn read(path: &Path) -> Result<String, Flaw> {
-    let bytes = read_bytes(path).map_err(|error| flaw!("cannot read the file: {error}"))?;
+pub fn read(path: &Path) -> Result<String, ToolError> {
+    let bytes = read_bytes(path).map_err(|error| tool_error!("cannot read the file: {error}"))?;
     if bytes.len() > MAX_FILE_BYTES {
-        return Err(flaw!("the file is too large: the limit is {} MiB", MAX_FILE_BYTES >> 20));
+        return Err(tool_error!(
+            "the file is too large: the limit is {} MiB",
+            MAX_FILE_BYTES >> 20
+        ));
     }
     // A carriage return in a TOML string would otherwise reach bash as part of a word.
     Ok(decode(&bytes)?.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
@@ -35,14 +38,14 @@ fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 /// Both formats start with an ASCII character, so its zero bytes tell UTF-16 that has no mark.
-fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Flaw> {
+fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, ToolError> {
     let unmarked = match bytes {
         // This would otherwise pass for UTF-16.
         [0xff, 0xfe, 0, 0, ..]
         | [0, 0, 0xfe, 0xff, ..]
         | [1..=127, 0, 0, 0, ..]
         | [0, 0, 0, 1..=127, ..] => {
-            return Err(flaw!("the file is in UTF-32; save it as UTF-8"));
+            return Err(tool_error!("the file is in UTF-32; save it as UTF-8"));
         }
         [1..=127, 0, ..] => UTF_16LE,
         [0, 1..=127, ..] => UTF_16BE,
@@ -53,8 +56,8 @@ fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Flaw> {
         (_, encoding, _) if encoding == UTF_8 => {
             let line =
                 bytes[..Encoding::utf8_valid_up_to(bytes)].split(|&byte| byte == b'\n').count();
-            Err(flaw!("line {line} is not valid UTF-8; save the file in the UTF-8 encoding"))
+            Err(tool_error!("line {line} is not valid UTF-8; save the file in the UTF-8 encoding"))
         }
-        _ => Err(flaw!("the file is not valid UTF-16; save it as UTF-8")),
+        _ => Err(tool_error!("the file is not valid UTF-16; save it as UTF-8")),
     }
 }

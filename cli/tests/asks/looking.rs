@@ -98,3 +98,14 @@ fn the_command_describes_itself() {
         assert!(sandbox.run(&[command, "--help"]).out.contains("Example"), "{command}");
     }
 }
+
+#[test]
+fn wide_and_combining_characters_keep_the_columns() {
+    let (sandbox, _broker) = Sandbox::served();
+    let _servers = ["審査担当", "cafe\u{301}"].map(|name| sandbox.serve(name, "cat"));
+    let list = sandbox.run(&["list"]).out;
+    for start in ["NAME      ", "審査担当  ", "cafe\u{301}      "] {
+        let rest = list.lines().find_map(|row| row.strip_prefix(start));
+        assert!(rest.is_some_and(|rest| !rest.starts_with(' ')), "{list}");
+    }
+}

@@ -210,3 +210,16 @@ fn the_plain_report_has_a_line_for_each_tool() {
     assert_eq!((lines[2], output.status.code()), ("1 ok, 1 broken", Some(1)));
     assert!(!text.contains('\u{1b}'));
 }
+
+#[test]
+fn damaged_utf16_is_refused_and_not_patched() {
+    let sandbox = Sandbox::new();
+    let units: Vec<_> = shell("t", "echo ?").to_string().encode_utf16().collect();
+    let lone_surrogate = units.iter().map(|&unit| if unit == '?' as u16 { 0xd800 } else { unit });
+    sandbox.put("a.json", lone_surrogate.flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    let odd_length = units.iter().flat_map(|unit| unit.to_be_bytes()).chain([0]);
+    sandbox.put("b.json", odd_length.collect::<Vec<_>>());
+    let report = check(&sandbox, "tools");
+    let reason = "the file is not valid UTF-16; save it as UTF-8";
+    assert_eq!(column(&report["broken"], "reason"), [reason; 2]);
+}

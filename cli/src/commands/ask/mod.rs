@@ -1,4 +1,4 @@
-//! `unwedge ask` and `unwedge send`: one message from a passing client.
+//! `unwedge ask` and `unwedge send`: one message from a one-shot client.
 
 mod parents;
 mod progress;
@@ -14,7 +14,7 @@ use unwedge_tokio::{
 use self::parents::{ParentFlags, Parents};
 use crate::shared::exit::{self, Failure};
 use crate::shared::message::transcript;
-use crate::shared::signals::Stop;
+use crate::shared::signals::StopSignals;
 use crate::shared::{connect, flags, json, terminal};
 
 /// What connecting and leaving may each add to the timeout.
@@ -29,7 +29,7 @@ Examples:
   unwedge ask reviewer 'Is the migration safe?'
   git diff | unwedge ask --timeout 2m --json reviewer";
 
-const SEND_HELP: &str = "Example:\n  unwedge send --as ci planner 'The build is green'";
+pub const SEND_HELP: &str = "Example:\n  unwedge send --as ci planner 'The build is green'";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = ASK_HELP)]
@@ -42,14 +42,7 @@ pub struct AskArgs {
 }
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = SEND_HELP)]
-pub struct SendArgs {
-    #[command(flatten)]
-    message: MessageArgs,
-}
-
-#[derive(Debug, clap::Args)]
-struct MessageArgs {
+pub struct MessageArgs {
     /// A session's name, its id, or the start of its id
     to: String,
     /// The message; without it, or with -, stdin
@@ -82,21 +75,21 @@ pub async fn ask(
     message.deliver(settings, Some(timeout)).await
 }
 
-pub async fn send(SendArgs { message }: SendArgs, settings: &Settings) -> Result<(), Failure> {
-    message.deliver(settings, None).await
-}
-
-enum Done {
+enum Success {
     Replied(Message),
     Sent(Delivery),
 }
 
 impl MessageArgs {
-    /// An ask if it has a timeout.
-    async fn deliver(self, settings: &Settings, timeout: Option<Duration>) -> Result<(), Failure> {
+    /// With a timeout this is an ask, and without one a send.
+    pub async fn deliver(
+        self,
+        settings: &Settings,
+        timeout: Option<Duration>,
+    ) -> Result<(), Failure> {
         // Before signals are caught, since reading may block.
         let text = self.text();
-        let mut stop = Stop::listen().map_err(Failure::other)?;
+        let mut stop = StopSignals::listen().map_err(Failure::other)?;
         let mut session = None;
         let result = tokio::select! {
             result = self.exchange(text, settings, timeout, &mut session) => result,
@@ -107,7 +100,7 @@ impl MessageArgs {
             let _ = tokio::time::timeout(SLACK, session.close()).await;
         }
         tokio::select! {
-            ended = exit::aside(move || self.report(result)) => ended,
+            ended = exit::off_thread(move || self.report(result)) => ended,
             code = stop.next() => Err(Failure::quiet(code)),
         }
     }
@@ -118,7 +111,7 @@ impl MessageArgs {
         settings: &Settings,
         timeout: Option<Duration>,
         session: &mut Option<Session>,
-    ) -> Result<Done, Failure> {
+    ) -> Result<Success, Failure> {
         let (text, started) = (text?, Instant::now());
         let arrive = async {
             // The variable has been read already, or does not apply, and is not to warn again.
@@ -130,7 +123,7 @@ impl MessageArgs {
         };
         let Some(timeout) = timeout else {
             let (session, _parents) = arrive.await?;
-            return Ok(Done::Sent(session.send(&self.to, text).await?));
+            return Ok(Success::Sent(session.send(&self.to, text).await?));
         };
         let timed_out = |what| {
             let cause = format!("timed out: {what} within {}", show_duration(timeout));
@@ -142,13 +135,13 @@ impl MessageArgs {
         match progress::while_waiting(&self.to, left, session.ask(&self.to, text).timeout(left))
             .await
         {
-            Ok(reply) => Ok(Done::Replied(reply)),
+            Ok(reply) => Ok(Success::Replied(reply)),
             Err(AskError::TimedOut { .. }) => Err(timed_out("no reply")),
             Err(error) => Err(parents.explain(error)),
         }
     }
 
-    fn report(&self, result: Result<Done, Failure>) -> Result<(), Failure> {
+    fn report(&self, result: Result<Success, Failure>) -> Result<(), Failure> {
         match result {
             Err(failure) => {
                 if self.json {
@@ -157,11 +150,11 @@ impl MessageArgs {
                 }
                 Err(failure)
             }
-            Ok(Done::Replied(reply)) if self.json => {
+            Ok(Success::Replied(reply)) if self.json => {
                 let (from, text) = (json::peer(reply.from()), transcript(&reply));
                 exit::print_json(&json!({"outcome": "replied", "from": from, "text": text}))
             }
-            Ok(Done::Replied(reply)) => {
+            Ok(Success::Replied(reply)) => {
                 let text = transcript(&reply);
                 let text =
                     if io::stdout().is_terminal() { terminal::inert_lines(&text) } else { text };
@@ -171,15 +164,15 @@ impl MessageArgs {
                     text + "\n"
                 })
             }
-            Ok(Done::Sent(delivery)) if self.json => {
+            Ok(Success::Sent(delivery)) if self.json => {
                 let outcome = if delivery == Delivery::Queued { "queued" } else { "delivered" };
                 exit::print_json(&json!({"outcome": outcome}))
             }
-            Ok(Done::Sent(Delivery::Queued)) => exit::print(format!(
+            Ok(Success::Sent(Delivery::Queued)) => exit::print(format!(
                 "queued: {} is not connected, and gets it if back within 24 hours\n",
                 Inert(&self.to)
             )),
-            Ok(Done::Sent(_)) => Ok(()),
+            Ok(Success::Sent(_)) => Ok(()),
         }
     }
 
@@ -189,7 +182,7 @@ impl MessageArgs {
             return Ok(text.clone());
         }
         if io::stdin().is_terminal() {
-            exit::remark("reading the message from the terminal; end it with Ctrl-D");
+            exit::notice("reading the message from the terminal; end it with Ctrl-D");
         }
         let mut bytes = Vec::new();
         let read = io::stdin().take(LIMIT as u64 + 1).read_to_end(&mut bytes);

@@ -1,5 +1,6 @@
-//! The sessions that are blocked until this command ends. Without their edges, a cycle that runs
-//! through a tool process would go unseen.
+//! Declares an ask's parents: the sessions that are blocked until this command ends.
+//!
+//! Without their edges, a cycle that runs through a tool process would go unseen.
 
 use unwedge_tokio::{AskError, Peer, Session, SessionInfo, WaitGuard};
 

@@ -16,7 +16,7 @@ pub async fn while_waiting<T>(target: &str, timeout: Duration, ask: impl Future<
     // A background job must not write over the prompt.
     let foreground =
         || tcgetpgrp(io::stderr()).is_ok_and(|group| group_of(getpid()) == Some(group));
-    if !terminal::is_smart(io::stderr()) {
+    if !terminal::takes_escapes(io::stderr()) {
         return ask.await;
     }
     let show = async {
@@ -32,7 +32,7 @@ pub async fn while_waiting<T>(target: &str, timeout: Duration, ask: impl Future<
                 show_duration(left)
             );
             if foreground() {
-                line.get_or_insert_with(|| Line).show(&text);
+                line.get_or_insert_with(|| StatusLine).show(&text);
             }
         }
         std::future::pending().await
@@ -44,16 +44,16 @@ pub async fn while_waiting<T>(target: &str, timeout: Duration, ask: impl Future<
 }
 
 /// Erased on drop.
-struct Line;
+struct StatusLine;
 
-impl Line {
+impl StatusLine {
     fn show(&self, text: &str) {
         // With wrapping off, a long line stays one line, and so can be erased.
         let _ = write!(io::stderr(), "{ERASE_LINE}\x1b[?7l{text}\x1b[?7h");
     }
 }
 
-impl Drop for Line {
+impl Drop for StatusLine {
     fn drop(&mut self) {
         let _ = write!(io::stderr(), "{ERASE_LINE}");
     }

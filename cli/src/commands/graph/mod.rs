@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use unwedge_tokio::{AskError, Edge, Graph, Session, Settings};
 
 use crate::shared::exit::{self, Failure};
-use crate::shared::signals::Stop;
+use crate::shared::signals::StopSignals;
 use crate::shared::terminal::{self, DIM, styled};
 use crate::shared::view::View;
 use crate::shared::{connect, json};
@@ -22,7 +22,7 @@ Examples:
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = AFTER_HELP)]
-pub struct Args {
+pub struct GraphArgs {
     /// Print one JSON object
     #[arg(long, group = "format")]
     json: bool,
@@ -37,19 +37,19 @@ pub struct Args {
     watch: bool,
 }
 
-pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
+pub async fn run(args: GraphArgs, settings: &Settings) -> Result<(), Failure> {
     let session = connect::observer(settings).await?;
     if !args.watch {
         return exit::print(args.render(&session.graph().await?));
     }
-    let mut stop = Stop::listen().map_err(Failure::other)?;
+    let mut stop = StopSignals::listen().map_err(Failure::other)?;
     tokio::select! {
         failure = args.watch(session, settings) => failure,
         _ = stop.next() => Ok(()),
     }
 }
 
-impl Args {
+impl GraphArgs {
     fn render(&self, graph: &Graph) -> String {
         match self {
             Self { json: true, .. } => format!("{}\n", as_json(graph)),
@@ -60,8 +60,9 @@ impl Args {
     }
 
     async fn watch(&self, mut session: Session, settings: &Settings) -> Result<(), Failure> {
-        let screen =
-            (terminal::is_smart(io::stdout()) && !self.json).then(Screen::enter).transpose()?;
+        let screen = (terminal::takes_escapes(io::stdout()) && !self.json)
+            .then(Screen::enter)
+            .transpose()?;
         let mut shown: Option<Graph> = None;
         loop {
             match (session.graph().await, &screen) {
@@ -73,7 +74,7 @@ impl Args {
                     if shown.as_ref().is_some_and(|shown| same_shape(shown, &graph)) => {}
                 (graph, None) => {
                     let text = self.render(shown.insert(graph?));
-                    exit::aside(|| exit::print(text)).await?;
+                    exit::off_thread(|| exit::print(text)).await?;
                 }
             }
             tokio::time::sleep(Duration::from_millis(250)).await;

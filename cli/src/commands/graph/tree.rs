@@ -1,4 +1,4 @@
-//! The waits as trees, each under the session that holds the rest up.
+//! Draws the graph as text: a tree of waiters under each session that is not waiting.
 
 use std::collections::HashSet;
 use std::fmt::Write;

@@ -14,14 +14,14 @@ use unwedge_tokio::{Outcome, Report, Running, Settings, SpawnError};
 
 use super::program::RunFlags;
 use crate::shared::exit::{self, Failure};
-use crate::shared::signals::Stop;
+use crate::shared::signals::StopSignals;
 
 const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 /// As if SIGPIPE had ended the program, which it would have without us in between.
 const READER_GONE: u8 = 128 + 13;
 /// Once we are told to stop, how long our reader gets to take the last output.
-const LAST_WORDS: Duration = Duration::from_secs(1);
+const FINAL_OUTPUT: Duration = Duration::from_secs(1);
 
 const AFTER_HELP: &str = "\
 Exit codes:
@@ -37,7 +37,7 @@ Examples:
 #[derive(Debug, clap::Args)]
 #[command(after_help = AFTER_HELP, args_override_self = true)]
 #[command(override_usage = "unwedge run [OPTIONS] -- <PROGRAM> [ARG]...")]
-pub struct Args {
+pub struct RunArgs {
     #[command(flatten)]
     flags: RunFlags,
     /// Feed the program this file, or our own stdin for - [default: nothing]
@@ -48,7 +48,7 @@ pub struct Args {
     json: bool,
 }
 
-pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
+pub async fn run(args: RunArgs, settings: &Settings) -> Result<(), Failure> {
     let (running, mut stop) = args.start(settings)?;
     let mut show = pin!(async {
         if args.json { show::as_json(&running).await } else { show::as_text(&running).await }
@@ -56,13 +56,13 @@ pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
     let (shown, cancel_code) = tokio::select! {
         shown = &mut show => (shown, READER_GONE),
         code = stop.next() => {
-            let patience = async {
+            let deadline = async {
                 running.cancel().await;
-                tokio::time::sleep(LAST_WORDS).await;
+                tokio::time::sleep(FINAL_OUTPUT).await;
             };
             tokio::select! {
                 shown = &mut show => (shown, code),
-                () = patience => return Err(Failure::quiet(code)),
+                () = deadline => return Err(Failure::quiet(code)),
             }
         }
     };
@@ -79,9 +79,9 @@ pub async fn run(args: Args, settings: &Settings) -> Result<(), Failure> {
     }
 }
 
-impl Args {
-    fn start(&self, settings: &Settings) -> Result<(Running, Stop), Failure> {
-        let stop = Stop::listen().map_err(|error| {
+impl RunArgs {
+    fn start(&self, settings: &Settings) -> Result<(Running, StopSignals), Failure> {
+        let stop = StopSignals::listen().map_err(|error| {
             self.not_started(exit::RUN_FAILED, format_args!("cannot catch signals: {error}"))
         })?;
         let mut command = self.flags.command(settings);

@@ -25,25 +25,25 @@ pub async fn as_text(running: &Running) -> io::Result<()> {
     let report = running.wait().await;
     write(Stream::Stdout, report.stdout().bytes_with_notice()[shown_out..].to_vec()).await?;
 
-    let (mut stderr, remarks) =
-        (report.stderr().bytes_with_notice().into_owned(), remarks(&report));
-    if !remarks.is_empty() && stderr.last().is_some_and(|last| *last != b'\n') {
+    let (mut stderr, notices) =
+        (report.stderr().bytes_with_notice().into_owned(), notices(&report));
+    if !notices.is_empty() && stderr.last().is_some_and(|last| *last != b'\n') {
         stderr.push(b'\n');
     }
-    write(Stream::Stderr, [&stderr[shown_err..], remarks.as_bytes()].concat()).await
+    write(Stream::Stderr, [&stderr[shown_err..], notices.as_bytes()].concat()).await
 }
 
-fn remarks(report: &Report) -> String {
+fn notices(report: &Report) -> String {
     let plain = report.outcome() == Outcome::Exited
         && report.descendants_ended() == 0
         && report.survivors().is_empty();
-    let mut remarks = if plain { String::new() } else { format!("unwedge: {report}\n") };
+    let mut notices = if plain { String::new() } else { format!("unwedge: {report}\n") };
     if let Some(spill) = report.spill().filter(|spill| spill.is_truncated()) {
         let (path, bytes) = (spill.path(), spill.written());
         let why = spill.error().unwrap_or("it reached --spill-limit");
-        remarks += &format!("unwedge: {path:?} holds only the first {bytes} bytes: {why}\n");
+        notices += &format!("unwedge: {path:?} holds only the first {bytes} bytes: {why}\n");
     }
-    remarks
+    notices
 }
 
 async fn write(stream: Stream, bytes: Vec<u8>) -> io::Result<()> {
@@ -52,7 +52,7 @@ async fn write(stream: Stream, bytes: Vec<u8>) -> io::Result<()> {
     }
     tokio::task::spawn_blocking(move || match stream {
         Stream::Stdout => write_all(io::stdout().as_fd(), &bytes),
-        // Nobody reading the complaints is no reason to stop the work.
+        // Nobody reading stderr is no reason to stop the work.
         _ => write_all(io::stderr().as_fd(), &bytes).or(Ok(())),
     })
     .await?

@@ -13,35 +13,35 @@ use crate::tools::{Catalog, Source};
 
 const POLL: Duration = Duration::from_millis(500);
 /// The time for an editor to get from moving a file aside to having written the new one.
-const SETTLE: Duration = Duration::from_millis(50);
+const DEBOUNCE: Duration = Duration::from_millis(50);
 /// How long a call waits for a stuck disk before it goes by the last scan.
-const PATIENCE: Duration = Duration::from_secs(5);
+const SCAN_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
-pub struct Shelf {
+pub struct LiveCatalog {
     source: Option<Arc<Mutex<Source>>>,
     /// `None` before the first scan. Receivers wake only when the list changes.
     catalog: watch::Sender<Option<Arc<Catalog>>>,
 }
 
-impl Shelf {
+impl LiveCatalog {
     pub fn watch(source: Option<Source>) -> Arc<Self> {
         let source = source.map(|source| Arc::new(Mutex::new(source)));
-        let shelf = Arc::new(Self { source, catalog: watch::Sender::new(None) });
-        let polled = shelf.clone();
+        let live = Arc::new(Self { source, catalog: watch::Sender::new(None) });
+        let polled = live.clone();
         tokio::spawn(async move {
             while polled.edit(|_| ()).await.is_some() {
                 tokio::time::sleep(POLL).await;
             }
         });
-        shelf
+        live
     }
 
     /// The tools as they are on disk now.
     pub async fn fresh(self: &Arc<Self>) -> Arc<Catalog> {
         // Before the first scan, there is nothing to go by.
-        let patience = if self.catalog.borrow().is_some() { PATIENCE } else { Duration::MAX };
-        let _ = tokio::time::timeout(patience, self.edit(|_| ())).await;
+        let limit = if self.catalog.borrow().is_some() { SCAN_TIMEOUT } else { Duration::MAX };
+        let _ = tokio::time::timeout(limit, self.edit(|_| ())).await;
         self.catalog.borrow().clone().unwrap_or_default()
     }
 
@@ -55,10 +55,10 @@ impl Shelf {
         self: &Arc<Self>,
         change: impl FnOnce(&mut Source) -> T + Send + 'static,
     ) -> Option<T> {
-        let (mut source, shelf) = (self.source.clone()?.lock_owned().await, self.clone());
+        let (mut source, live) = (self.source.clone()?.lock_owned().await, self.clone());
         let work = tokio::task::spawn_blocking(move || {
             let result = change(&mut source);
-            shelf.scan(&mut source);
+            live.scan(&mut source);
             result
         });
         work.await.ok()
@@ -68,7 +68,7 @@ impl Shelf {
     fn scan(&self, source: &mut Source) {
         let (old, mut new) = (self.catalog.borrow().clone(), source.scan());
         if old.as_ref().is_some_and(|old| !old.lists_as(&new) || old.broken != new.broken) {
-            std::thread::sleep(SETTLE);
+            std::thread::sleep(DEBOUNCE);
             new = source.scan();
         }
         let new = Arc::new(new);
