@@ -41,12 +41,14 @@ pub fn check(args: &CheckArgs) -> Result<(), Failure> {
 }
 
 fn table(catalog: &Catalog) -> String {
+    let note = |label: &str, names: &[String]| match names {
+        [] => String::new(),
+        _ => styled(DIM, format!(" ({label}: {})", Inert(&names.join(", ")))),
+    };
     let served = catalog.served.values().map(|Served { tool, origin }| {
-        let note = match &*tool.ignored {
-            [] => String::new(),
-            fields => styled(DIM, format!(" (unused fields: {})", Inert(&fields.join(", ")))),
-        };
-        ["ok".into(), tool.name.clone(), format!("{origin}{note}")]
+        let notes =
+            note("unused fields", &tool.ignored) + &note("any type", &tool.schema.untyped());
+        ["ok".into(), tool.name.clone(), format!("{origin}{notes}")]
     });
     let broken = catalog.broken.iter().map(|Broken { name, origin, error }| {
         let name = Inert(name.as_deref().unwrap_or("-")).to_string();

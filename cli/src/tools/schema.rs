@@ -67,6 +67,12 @@ impl Schema {
         &self.json
     }
 
+    /// The arguments that may hold anything, as after a mistyped word in the short form.
+    pub fn untyped(&self) -> Vec<String> {
+        let all = self.json.get("properties").and_then(Value::as_object).into_iter().flatten();
+        all.filter(|(_, schema)| **schema == json!({})).map(|(name, _)| clip(name, 100)).collect()
+    }
+
     /// Names the fields that are wrong.
     pub fn check(&self, arguments: &Value) -> Result<(), ToolError> {
         with_stack_for(self.reach * (depth(arguments) + 1), || {

@@ -223,3 +223,11 @@ fn damaged_utf16_is_refused_and_not_patched() {
     let reason = "the file is not valid UTF-16; save it as UTF-8";
     assert_eq!(column(&report["broken"], "reason"), [reason; 2]);
 }
+
+#[test]
+fn the_plain_report_shows_a_mistyped_word_in_the_short_form() {
+    let schema = json!({"input_schema": {"count": "number", "path": "strng"}});
+    let sandbox = Sandbox::with_tools(&[with(shell("t", "true"), schema)]);
+    let output = sandbox.unwedge(&["tools", "check", "tools"]).output().unwrap();
+    has(&String::from_utf8(output.stdout).unwrap(), &["(any type: path)", "1 ok\n"]);
+}
