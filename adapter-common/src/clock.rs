@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::sync::LazyLock;
 use std::task::{Context, Poll};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use unwedge_core::Instant;
 
@@ -20,8 +20,11 @@ pub(crate) fn to_std(instant: Instant) -> std::time::Instant {
     *ORIGIN + instant.duration_since(Instant::ZERO)
 }
 
-pub(crate) fn unix_millis() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
+/// The time with the wall clock's, as the protocol needs it.
+#[cfg(all(unix, feature = "broker"))]
+pub(crate) fn now_with_date<R: Runtime>() -> unwedge_protocol::Now {
+    let since = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    unwedge_protocol::Now { instant: now::<R>(), unix_ms: since.as_millis() as u64 }
 }
 
 /// Wakes a task at a deadline that may move.

@@ -1,10 +1,11 @@
 //! A snapshot of who waits for whom.
 
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use crate::{Instant, Peer, Wait};
+use crate::{Cycle, Instant, Peer, Wait};
 
 /// The wait graph at one moment. It has no cycle, and both ends of each edge are among its sessions.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -25,6 +26,56 @@ impl Graph {
     pub fn append(&mut self, page: Self) {
         self.sessions.extend(page.sessions);
         self.edges.extend(page.edges);
+    }
+
+    /// The graph as people think of it: an `unwedge ask` in an agent's tool is that agent asking.
+    ///
+    /// A one-shot client that waits, and that has only declared waits on it, is left out. Its own
+    /// waits become those of its parents.
+    #[doc(hidden)]
+    pub fn fold_one_shots(&self) -> Self {
+        let one_shots: BTreeSet<_> =
+            self.sessions.iter().filter(|peer| peer.is_one_shot()).map(Peer::id).collect();
+        let waiting = self.edges.iter().map(Edge::from).filter(|id| one_shots.contains(id));
+        let mut parents: BTreeMap<_, _> = waiting.map(|id| (id, Vec::new())).collect();
+        for edge in &self.edges {
+            match (edge.kind(), parents.get_mut(edge.to())) {
+                (EdgeKind::Wait, Some(parents)) => parents.push(edge.from()),
+                _ => _ = parents.remove(edge.to()),
+            }
+        }
+        parents.retain(|_, parents| !parents.is_empty());
+        let mut edges = Vec::new();
+        for edge in self.edges.iter().filter(|edge| !parents.contains_key(edge.to())) {
+            let (mut waiters, mut seen) = (Vec::from([edge.from()]), BTreeSet::new());
+            while let Some(from) = waiters.pop() {
+                match parents.get(from) {
+                    Some(above) => waiters.extend(above.iter().rev().filter(|&id| seen.insert(id))),
+                    None => edges.push(Edge { from: from.into(), ..edge.clone() }),
+                }
+            }
+        }
+        let sessions = self.sessions.iter().filter(|peer| !parents.contains_key(peer.id()));
+        Self { sessions: sessions.cloned().collect(), edges }
+    }
+
+    /// A refused cycle, folded likewise. `kind` tells how the session at an index waits for the next.
+    #[doc(hidden)]
+    pub fn fold_cycle(sessions: Vec<Peer>, kind: impl Fn(usize) -> EdgeKind) -> Cycle {
+        let links = sessions.iter().zip(sessions.iter().cycle().skip(1)).enumerate();
+        let edges = links.map(|(index, (from, to))| Edge {
+            from: from.id().into(),
+            to: to.id().into(),
+            age_ms: 0,
+            remaining_ms: (kind(index) == EdgeKind::Ask).then_some(0),
+        });
+        let ring = Self { edges: edges.collect(), sessions };
+        let mut folded = ring.fold_one_shots().sessions;
+        if !folded.is_empty() && folded.first() != ring.sessions.first() {
+            // The refused session was folded into the last, which takes its place.
+            folded.rotate_right(1);
+        }
+        Cycle::new(folded)
     }
 
     /// The sessions, oldest first. A one-shot client is here only while it has an edge.

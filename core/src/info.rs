@@ -9,17 +9,22 @@ use crate::Peer;
 /// A session, with what it has said about itself. On a hub, that is only its name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SessionInfo {
-    pub(crate) peer: Peer,
-    pub(crate) cwd: Option<String>,
-    pub(crate) model: Option<String>,
-    pub(crate) status: Option<String>,
-    pub(crate) pid: Option<u32>,
+    peer: Peer,
+    cwd: Option<String>,
+    model: Option<String>,
+    status: Option<String>,
+    pid: Option<u32>,
 }
 
 impl SessionInfo {
     #[doc(hidden)]
     pub fn local(peer: Peer) -> Self {
-        Self { peer, cwd: None, model: None, status: None, pid: None }
+        Self::new(peer, [None, None, None], None)
+    }
+
+    #[doc(hidden)]
+    pub fn new(peer: Peer, [cwd, model, status]: [Option<String>; 3], pid: Option<u32>) -> Self {
+        Self { peer, cwd, model, status, pid }
     }
 
     /// Its id and name.
@@ -53,14 +58,26 @@ impl SessionInfo {
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "camelCase"))]
 pub struct BrokerStatus {
-    pub(crate) version: String,
-    pub(crate) pid: u32,
-    pub(crate) uptime_ms: u64,
-    pub(crate) limits: BTreeMap<String, u64>,
-    pub(crate) counters: BTreeMap<String, u64>,
+    version: String,
+    pid: u32,
+    uptime_ms: u64,
+    limits: BTreeMap<String, u64>,
+    counters: BTreeMap<String, u64>,
 }
 
 impl BrokerStatus {
+    #[doc(hidden)]
+    pub fn new(pid: u32, uptime: Duration, [limits, counters]: [&[(&str, u64)]; 2]) -> Self {
+        let named = |&(name, value): &(&str, u64)| (name.into(), value);
+        Self {
+            version: env!("CARGO_PKG_VERSION").into(),
+            pid,
+            uptime_ms: uptime.as_millis() as u64,
+            limits: limits.iter().map(named).collect(),
+            counters: counters.iter().map(named).collect(),
+        }
+    }
+
     /// The version of unwedge that it runs.
     pub fn version(&self) -> &str {
         &self.version

@@ -17,9 +17,6 @@
 
 extern crate alloc;
 
-#[cfg(feature = "serde")]
-#[doc(hidden)]
-pub mod broker;
 mod graph;
 mod info;
 mod ledger;
@@ -28,9 +25,6 @@ pub mod run;
 mod suggest;
 mod time;
 mod units;
-#[cfg(feature = "serde")]
-#[doc(hidden)]
-pub mod wire;
 
 pub use graph::{Edge, EdgeKind, Graph};
 pub use info::{BrokerStatus, SessionInfo};

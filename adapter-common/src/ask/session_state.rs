@@ -84,12 +84,6 @@ impl<T> SessionState<T> {
         self.slots.get_mut(&token).filter(|slot| slot.is_open()).map(|slot| &mut slot.state)
     }
 
-    /// The requests that have not ended.
-    pub(crate) fn requests(&mut self) -> impl Iterator<Item = (Token, &mut T)> {
-        let open = self.slots.iter_mut().filter(|(_, slot)| slot.is_open());
-        open.map(|(&token, slot)| (token, &mut slot.state))
-    }
-
     /// Gives a request its outcome, unless it has ended. A reply then goes to the inbox, as late.
     pub(crate) fn settle(&mut self, token: Token, outcome: Response, wakes: &mut Wakes) {
         match self.slots.get_mut(&token).filter(|slot| slot.is_open()) {

@@ -10,7 +10,8 @@ use std::time::Duration;
 use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
 
-use super::{BindError, store};
+use super::error::BindError;
+use super::store;
 use crate::place::{PlaceError, private_file};
 use crate::runtime::Runtime;
 use crate::{clock, socket};

@@ -1,6 +1,7 @@
-//! The broker: the core's router, bound to a socket and a folder.
+//! The broker: the protocol's router, bound to a socket and a folder.
 
 mod claim;
+mod error;
 mod ready;
 mod server;
 mod store;
@@ -8,38 +9,18 @@ mod workers;
 
 use std::future::poll_fn;
 use std::marker::PhantomData;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use unwedge_core::DEFAULT_ASK_TIMEOUT;
-use unwedge_core::broker::{Config, Router};
+use unwedge_protocol::broker::{Config, Router};
 
 use self::claim::Claim;
+pub use self::error::BindError;
 use self::server::Server;
+use crate::clock;
 use crate::place::{Place, PlaceError};
 use crate::runtime::Runtime;
 use crate::settings::Settings;
-
-/// Why a broker could not start.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum BindError {
-    /// Another broker, ours or pi-intercom's, has the folder.
-    #[error("a broker is already running in {}", folder.display())]
-    #[non_exhaustive]
-    AlreadyRunning {
-        /// The folder.
-        folder: PathBuf,
-    },
-    /// The place is only a socket.
-    #[error(
-        "a broker needs a folder, but only a socket was named; give --dir or UNWEDGE_DIR instead"
-    )]
-    NoFolder,
-    /// The folder cannot be used.
-    #[error(transparent)]
-    Place(#[from] PlaceError),
-}
 
 /// A broker that listens, and serves its clients while [`run`](Self::run) is polled.
 ///
@@ -152,7 +133,7 @@ impl<R: Runtime> BrokerBuilder<R> {
         };
         place.prepare()?;
         let (claim, listener) = Claim::stake::<R>(folder, place.socket()).await?;
-        let mut router = Router::new(server::now::<R>(), config);
+        let mut router = Router::new(clock::now_with_date::<R>(), config);
         store::restore(folder, &mut router);
         let server =
             Server::new(listener, router, folder).map_err(PlaceError::at(place.socket()))?;

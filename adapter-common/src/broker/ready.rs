@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Wake, Waker};
 
-use unwedge_core::broker::ConnId;
+use unwedge_protocol::ConnId;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Source {

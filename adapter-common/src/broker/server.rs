@@ -14,8 +14,9 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use unwedge_core::Instant;
-use unwedge_core::broker::{ConnId, Event, Need, Now, Router};
-use unwedge_core::wire::Outbox;
+use unwedge_protocol::broker::{Event, Need, Router};
+use unwedge_protocol::frame::{BrokerFrame, Outbox};
+use unwedge_protocol::{ConnId, Now};
 
 use super::ready::{ReadyQueue, Source};
 use super::store;
@@ -23,10 +24,6 @@ use super::workers::Workers;
 use crate::clock::{self, Alarm};
 use crate::runtime::{Interest, Io, Runtime, recv};
 use crate::{socket, sys};
-
-pub(super) fn now<R: Runtime>() -> Now {
-    Now { instant: clock::now::<R>(), unix_ms: clock::unix_millis() }
-}
 
 #[derive(Debug)]
 pub(super) struct Server<R: Runtime> {
@@ -81,7 +78,7 @@ impl<R: Runtime> Server<R> {
 
     /// One round. Ready when the router says that it has been idle for long enough.
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let now = now::<R>();
+        let now = clock::now_with_date::<R>();
         self.router.handle_timeout(now);
         if self.accept_again.take_if(|due| now.instant >= *due).is_some() {
             self.listener_waker.wake_by_ref();
@@ -168,8 +165,9 @@ impl<R: Runtime> Server<R> {
         self.spare = None;
         let turned = socket::accept(self.listener.as_fd()).map(|client| {
             tracing::warn!("refused a connection: out of file descriptors");
+            let reason = "The broker is out of file descriptors: raise its limit with ulimit -n";
             let mut refusal = Outbox::default();
-            let _ = refusal.push(&Router::out_of_descriptors());
+            let _ = refusal.push(&BrokerFrame::error(reason).encode());
             let _ = socket::send(client, refusal.pending());
         });
         self.spare = spare();
@@ -279,7 +277,7 @@ impl<R: Runtime> Drop for Server<R> {
             }
         }
         self.workers.finish();
-        store::leave(&self.folder, &self.router.absent_record(now::<R>()));
+        store::leave(&self.folder, &self.router.absent_record(clock::now_with_date::<R>()));
     }
 }
 

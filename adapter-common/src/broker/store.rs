@@ -1,12 +1,13 @@
-//! The files in a broker's folder. The core decides their names and contents.
+//! The files in a broker's folder. The router decides their names and contents.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use unwedge_core::broker::{
-    ABSENT_FILE, ASKS_FOLDER, Job, MAIL_FOLDER, RecordError, Router, STATE_FOLDER,
+use unwedge_protocol::broker::Router;
+use unwedge_protocol::store::{
+    ABSENT_FILE, ASKS_FOLDER, Job, MAIL_FOLDER, RecordError, STATE_FOLDER,
 };
 
 use crate::place::{create_private, private_file};

@@ -9,7 +9,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::task::Waker;
 use std::thread::{self, JoinHandle};
 
-use unwedge_core::broker::{Job, JobId, Lane};
+use unwedge_protocol::store::{Job, JobId, Lane};
 
 use super::store;
 
@@ -18,7 +18,7 @@ type Done = (JobId, Result<Option<String>, String>);
 #[derive(Debug)]
 pub(super) struct Workers {
     lanes: BTreeMap<Lane, Worker>,
-    desk: Reporter,
+    reporter: Reporter,
     /// The lock is never taken. It only makes the broker `Sync`.
     results: Mutex<Receiver<Done>>,
 }
@@ -39,21 +39,21 @@ struct Reporter {
 impl Workers {
     pub(super) fn new(folder: &Path, waker: Waker) -> Self {
         let (sender, results) = mpsc::channel();
-        let desk = Reporter { folder: folder.into(), results: sender, waker };
-        Self { lanes: BTreeMap::new(), desk, results: Mutex::new(results) }
+        let reporter = Reporter { folder: folder.into(), results: sender, waker };
+        Self { lanes: BTreeMap::new(), reporter, results: Mutex::new(results) }
     }
 
     pub(super) fn start(&mut self, id: JobId, job: Job) {
         let worker = match self.lanes.entry(job.lane()) {
             Entry::Occupied(lane) => Ok(lane.into_mut()),
             Entry::Vacant(lane) => {
-                Worker::spawn(self.desk.clone()).map(|worker| lane.insert(worker))
+                Worker::spawn(self.reporter.clone()).map(|worker| lane.insert(worker))
             }
         };
         if let Err(error) =
             worker.and_then(|worker| worker.jobs.send((id, job)).map_err(io::Error::other))
         {
-            self.desk.report(id, Err(error));
+            self.reporter.report(id, Err(error));
         }
     }
 
@@ -73,10 +73,12 @@ impl Workers {
 }
 
 impl Worker {
-    fn spawn(desk: Reporter) -> io::Result<Self> {
+    fn spawn(reporter: Reporter) -> io::Result<Self> {
         let (jobs, queue) = mpsc::channel();
         let work = move || {
-            queue.iter().for_each(|(id, job)| desk.report(id, store::run(&desk.folder, &job)))
+            queue
+                .iter()
+                .for_each(|(id, job)| reporter.report(id, store::run(&reporter.folder, &job)))
         };
         Ok(Self { jobs, thread: thread::Builder::new().name("unwedge-disk".into()).spawn(work)? })
     }

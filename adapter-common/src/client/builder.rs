@@ -2,18 +2,16 @@
 
 use std::ffi::OsString;
 use std::marker::PhantomData;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use unwedge_core::wire::client::Register;
-use unwedge_core::{DEFAULT_ASK_TIMEOUT, Peer};
+use unwedge_core::DEFAULT_ASK_TIMEOUT;
+use unwedge_protocol::client::Config;
+use uuid::Uuid;
 
-use super::Client;
-use super::dial::{ConnectError, Dialer};
+use super::dial::Dialer;
 use super::driver::Driver;
-use super::state::State;
+use super::error::ConnectError;
 use crate::ask::Session;
-use crate::clock;
 use crate::runtime::Runtime;
 use crate::settings::Settings;
 
@@ -106,25 +104,19 @@ impl<R: Runtime> SessionBuilder<R> {
     /// Connects and registers, within 10 s. The session has a background task from then on.
     pub async fn connect(self) -> Result<Session<R>, ConnectError> {
         let Self { settings, name, id, model, one_shot, ask_timeout, broker_command, .. } = self;
-        let register = Register {
-            id: id.filter(|_| !one_shot).unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
-            name: name.clone(),
+        let config = Config {
+            id: id.filter(|_| !one_shot).unwrap_or_else(|| Uuid::new_v4().to_string()),
+            name,
             scope: settings.scope(),
             one_shot,
             cwd: std::env::current_dir().unwrap_or_default().to_string_lossy().into(),
             model,
             pid: std::process::id(),
-            started_ms: clock::unix_millis(),
+            prefix: Uuid::new_v4().simple().to_string(),
         };
         let ask_timeout =
             ask_timeout.or_else(|| settings.ask_timeout()).unwrap_or(DEFAULT_ASK_TIMEOUT);
-        let dialer = Dialer { place: settings.place()?, register, broker_command };
-        let connection = dialer.dial::<R>(true).await?;
-        let mut state = State::new();
-        state.connected(connection.io.clone(), connection.ours);
-        let me = Peer::new(connection.id.clone(), name, one_shot);
-        let client = Arc::new(Client { me, state: Mutex::new(state) });
-        R::spawn(Driver(client.clone()).run(connection, dialer));
-        Ok(Session::new(client, ask_timeout))
+        let dialer = Dialer::new(settings.place()?, broker_command);
+        Ok(Session::new(Driver::<R>::start(config, dialer).await?, ask_timeout))
     }
 }

@@ -1,148 +1,123 @@
-//! The task behind a client: it reads, drains a congested socket, and reconnects.
+//! The task behind a session on a broker: it connects, reads, drains a full socket and keeps time.
 
 use std::future::poll_fn;
+use std::io;
 use std::sync::Arc;
-use std::task::{Context, Poll};
-use std::time::Duration;
+use std::task::{Context, Poll, ready};
 
 use futures_lite::future::or;
-use unwedge_core::wire::client::FromBroker;
+use unwedge_protocol::client::{Client, Config, ConnectFailure, Need};
 
-use super::Client;
-use super::dial::{Connection, Dialer};
-use super::state::{Line, State};
-use crate::ask::session_state::Wakes;
+use super::dial::Dialer;
+use super::error::ConnectError;
+use super::link::BrokerLink;
+use super::state::Locked;
 use crate::clock::{self, Alarm};
 use crate::runtime::{Io, Runtime};
 use crate::socket;
 
-const CLOSE_TIME: Duration = Duration::from_secs(2);
+pub(super) struct Driver<R: Runtime> {
+    state: Arc<Locked<R>>,
+    alarm: Alarm<R>,
+    buffer: Vec<u8>,
+}
 
-/// Ends its client when it is dropped, also by a runtime that shuts down.
-pub(super) struct Driver<R: Runtime>(pub(super) Arc<Client<R>>);
-
+/// Ends its client, also when a runtime that shuts down drops it.
 impl<R: Runtime> Drop for Driver<R> {
     fn drop(&mut self) {
-        self.0.with(|state, wakes| {
-            state.disconnected(wakes, true);
-            state.finished = true;
-            state.session.close(wakes);
-        });
+        self.state.with(|state, _| state.client.abort());
     }
 }
 
 impl<R: Runtime> Driver<R> {
-    pub(super) async fn run(self, mut connection: Connection<R>, dialer: Dialer) {
-        loop {
-            let overdue = async {
-                self.closed().await;
-                clock::sleep::<R>(CLOSE_TIME).await;
-            };
-            or(self.serve(connection), overdue).await;
-            let closed = self.0.with(|state, wakes| {
-                state.disconnected(wakes, false);
-                state.session.is_closed()
-            });
-            if closed || dialer.register.one_shot {
-                return;
+    /// Makes the first connection, and then goes on in the background.
+    pub(super) async fn start(
+        config: Config,
+        mut dialer: Dialer,
+    ) -> Result<Arc<BrokerLink<R>>, ConnectError> {
+        let state = Arc::new(Locked::new(Client::new(clock::now_with_date::<R>(), config)));
+        let mut driver =
+            Self { state: state.clone(), alarm: Alarm::new(), buffer: vec![0; 16 << 10] };
+        let error = driver.run(&mut dialer, |client| client.joined().is_some()).await;
+        match state.with(|state, _| state.client.joined().cloned()) {
+            Some(Ok(me)) => {
+                R::spawn(async move { _ = driver.run(&mut dialer, |_| false).await });
+                Ok(Arc::new(BrokerLink { me, state }))
             }
-            tracing::warn!("lost the broker; reconnecting");
-            let give_up = async {
-                self.closed().await;
-                None
-            };
-            let Some(next) = or(give_up, async { Some(dialer.redial::<R>().await) }).await else {
-                return;
-            };
-            connection = next;
-            self.0.with(|state, _| state.connected(connection.io.clone(), connection.ours));
-            tracing::info!("reconnected to the broker");
+            Some(Err(ConnectFailure::Refused(reason))) => Err(ConnectError::Refused { reason }),
+            Some(Err(ConnectFailure::Unresponsive)) => Err(dialer.too_slow()),
+            _ => Err(error
+                .unwrap_or_else(|| dialer.no_broker(io::Error::other("it closed the connection")))),
         }
     }
 
-    async fn closed(&self) {
-        poll_fn(|cx| {
-            self.0.with(|state, wakes| {
-                wakes.store(&mut state.driver, cx.waker());
-                if state.session.is_closed() { Poll::Ready(()) } else { Poll::Pending }
-            })
-        })
-        .await;
-    }
-
-    /// Returns when the connection has ended.
-    async fn serve(&self, mut connection: Connection<R>) {
-        let mut buffer = vec![0; 16 << 10];
-        let mut alarm = Alarm::<R>::new();
-        let mut retrying = true;
-        poll_fn(|cx| {
-            // A bounded turn, so that a flood cannot starve the session's other tasks.
-            for _ in 0..32 {
-                let wants_input = self.0.with(|state, wakes| {
-                    wakes.store(&mut state.driver, cx.waker());
-                    let now = clock::now::<R>();
-                    self.take_frames(&mut connection, state, wakes)?;
-                    if retrying {
-                        if let Some(next) = state.redeclare(now, wakes) {
-                            alarm.wake_by(cx, now, next);
-                        }
-                        retrying = state.is_redeclaring();
-                    }
-                    let closed = state.session.is_closed();
-                    if state.line.as_mut().is_some_and(|line| drain(line, &connection.io, cx))
-                        && closed
-                    {
-                        socket::shut_write(&connection.io);
-                    }
-                    // Our broker holds back long before the inbox is full. A stock one does not.
-                    Some(closed || !state.session.is_full())
-                });
-                match wants_input {
-                    None => return Poll::Ready(()),
-                    Some(false) => return Poll::Pending,
-                    Some(true) => match std::task::ready!(connection.io.poll_read(cx, &mut buffer))
-                    {
-                        Ok(count @ 1..) => connection.decoder.push(&buffer[..count]),
-                        Ok(0) | Err(_) => return Poll::Ready(()),
-                    },
+    /// Serves the client until it is `done` or has ended. Returns the last attempt's error.
+    async fn run(
+        &mut self,
+        dialer: &mut Dialer,
+        done: fn(&Client) -> bool,
+    ) -> Option<ConnectError> {
+        let mut error = None;
+        let is_idle = |client: &Client| {
+            done(client) || matches!(client.need(), Need::Connect(_) | Need::Nothing)
+        };
+        while let Need::Connect(absence) = poll_fn(|cx| self.poll(cx, is_idle)).await {
+            let over = |client: &Client| !matches!(client.need(), Need::Connect(_));
+            let given_up = poll_fn(|cx| self.poll(cx, over).map(|_| None));
+            let Some(dialled) = or(given_up, async { Some(dialer.dial::<R>(absence).await) }).await
+            else {
+                continue;
+            };
+            let now = clock::now_with_date::<R>();
+            error = self.state.with(|state, _| match dialled {
+                Ok(socket) => {
+                    state.socket = Some(Arc::new(socket));
+                    state.client.handle_connected(now);
+                    None
                 }
-            }
-            R::yield_now(cx);
-            Poll::Pending
-        })
-        .await;
+                Err(error) => {
+                    state.client.handle_disconnected(now.instant);
+                    Some(error)
+                }
+            });
+            error.as_ref().inspect(|error| tracing::debug!("cannot connect: {error}"));
+        }
+        error
     }
 
-    /// `None` if the stream cannot be followed any further.
-    fn take_frames(
-        &self,
-        connection: &mut Connection<R>,
-        state: &mut State<R>,
-        wakes: &mut Wakes,
-    ) -> Option<()> {
-        let complain =
-            |error: &dyn std::fmt::Display| tracing::warn!("a bad frame from the broker: {error}");
-        while let Some(bytes) =
-            connection.decoder.next_frame().inspect_err(|error| complain(error)).ok()?
-        {
-            match FromBroker::parse(bytes) {
-                Ok(frame) => state.take(clock::now::<R>(), &self.0.me, frame, bytes.len(), wakes),
-                Err(error) => complain(&error),
+    /// Moves bytes and keeps time. Ready with the client's need once `until` holds.
+    fn poll(&mut self, cx: &mut Context<'_>, until: impl Fn(&Client) -> bool) -> Poll<Need> {
+        let mut read = None;
+        // A bounded turn, so that a flood cannot starve the session's other tasks.
+        for turn in 0.. {
+            let (now, alarm, buffer) = (clock::now::<R>(), &mut self.alarm, &self.buffer);
+            let (reached, socket) = self.state.with(|state, wakes| {
+                match read.take() {
+                    Some(Ok(count @ 1..)) => state.client.handle_input(now, &buffer[..count]),
+                    Some(Ok(0) | Err(_)) => state.client.handle_disconnected(now),
+                    None => {}
+                }
+                state.client.handle_timeout(now);
+                state.client.poll_timeout().inspect(|&due| alarm.wake_by(cx, now, due));
+                wakes.store(&mut state.driver, cx.waker());
+                state.write(|io, bytes| socket::poll_send(io, cx, bytes));
+                let need = state.client.need();
+                if let (Need::Shutdown, Some(socket)) = (need, &state.socket) {
+                    socket::shut_write(socket);
+                }
+                // Our broker holds back long before the inbox is full. A stock one does not.
+                let has_room = state.session.is_closed() || !state.session.is_full();
+                let reads = has_room && matches!(need, Need::Input | Need::Shutdown);
+                (until(&state.client).then_some(need), state.socket.clone().filter(|_| reads))
+            });
+            match (reached, socket) {
+                (Some(need), _) => return Poll::Ready(need),
+                (None, None) => return Poll::Pending,
+                (None, Some(_)) if turn == 32 => break,
+                (None, Some(socket)) => read = Some(ready!(socket.poll_read(cx, &mut self.buffer))),
             }
         }
-        Some(())
+        R::yield_now(cx);
+        Poll::Pending
     }
-}
-
-/// Writes what is pending, and tells whether that is done.
-fn drain<R: Runtime>(line: &mut Line<R>, io: &R::Io, cx: &mut Context<'_>) -> bool {
-    line.congested = false;
-    while !line.congested && !line.outbox.pending().is_empty() {
-        match socket::poll_send(io, cx, line.outbox.pending()) {
-            Poll::Ready(Ok(count)) => line.outbox.advance(count),
-            Poll::Ready(Err(_)) => line.outbox.discard(),
-            Poll::Pending => line.congested = true,
-        }
-    }
-    !line.congested
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{fs, io};
 
-use super::ConnectError;
+use super::error::ConnectError;
 use crate::place::private_file;
 use crate::sys;
 

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use unwedge_tokio::{Inert, SessionInfo, Settings, show_duration};
 
 use crate::shared::exit::{self, Failure};
-use crate::shared::view::{View, Wait};
+use crate::shared::view::{NamedEdge, View};
 use crate::shared::{connect, json, terminal};
 
 #[derive(Debug, clap::Args)]
@@ -20,7 +20,7 @@ pub async fn run(args: ListArgs, settings: &Settings) -> Result<(), Failure> {
     let mut sessions = session.sessions().await?;
     // pi-intercom's broker lists even an observer.
     sessions.retain(|info| info.peer().id() != session.me().id());
-    let graph = connect::graph_or_empty(&session).await?;
+    let graph = connect::graph_or_empty(&session).await?.fold_one_shots();
     let view = View::of(&graph);
     if args.json {
         let sessions: Value = sessions.iter().map(|info| as_json(info, &view)).collect();
@@ -33,7 +33,7 @@ pub async fn run(args: ListArgs, settings: &Settings) -> Result<(), Failure> {
 }
 
 fn as_json(info: &SessionInfo, view: &View<'_>) -> Value {
-    let wait = |wait: &Wait<'_>| json::edge(json::peer(wait.to), wait.edge);
+    let wait = |wait: &NamedEdge<'_>| json::edge(json::peer(wait.to), wait.edge);
     json!({
         "id": info.peer().id(),
         "name": info.peer().name(),

@@ -64,7 +64,7 @@ impl Asks {
     pub async fn sessions(&self) -> Answer {
         let (mut sessions, graph) = self
             .with_session(async |session| {
-                Ok((session.sessions().await?, graph_or_empty(session).await?))
+                Ok((session.sessions().await?, graph_or_empty(session).await?.fold_one_shots()))
             })
             .await?;
         let view = View::of(&graph);

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use unwedge_core::broker::Config;
 use unwedge_core::{Ending, Instant};
+use unwedge_protocol::broker::Config;
 
 use super::hearing::{Heard, News, is_ours, listen, seat_of};
 use super::{Action, Checked, Oracle, Rig, Seat, Step, Ticks, Verdict, Wait, WaitNo, assertions};

@@ -4,7 +4,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use serde_json::json;
-use unwedge_core::broker::{Config, Lane};
+use unwedge_protocol::broker::Config;
+use unwedge_protocol::store::Lane;
 
 use super::{World, framed, register};
 

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 use unwedge_core::Instant;
-use unwedge_core::broker::{ASKS_FOLDER, MAIL_FOLDER, STATE_FOLDER};
-use unwedge_core::broker::{Config, ConnId, Event, Job, JobId, Lane, Need, Now, Router};
+use unwedge_protocol::broker::{Config, Event, Need, Router};
+use unwedge_protocol::store::{ASKS_FOLDER, Job, JobId, Lane, MAIL_FOLDER, STATE_FOLDER};
+use unwedge_protocol::{ConnId, Now};
 
 use super::strict;
 
@@ -304,8 +305,7 @@ impl Socket {
 /// All that a router holds, private fields included, but for its numbers and the order of its maps.
 fn outline(router: &Router) -> Vec<u8> {
     let text = format!("{router:?}").replace(|letter: char| letter.is_ascii_digit(), "");
-    // It keeps the id of its latest job.
-    let mut letters = text.replace("Some(JobId())", "None").into_bytes();
+    let mut letters = text.into_bytes();
     letters.sort_unstable();
     letters
 }

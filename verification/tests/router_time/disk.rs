@@ -1,7 +1,8 @@
 //! What happens while a job on disk is under way, and when it fails.
 
 use serde_json::json;
-use unwedge_core::broker::{Config, Lane};
+use unwedge_protocol::broker::Config;
+use unwedge_protocol::store::Lane;
 use unwedge_verification::broker::send;
 
 use crate::{MILLISECOND, Script, alone, ask, pair, send_with};

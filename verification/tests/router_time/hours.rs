@@ -1,7 +1,7 @@
 //! What the broker forgets, to the millisecond.
 
 use serde_json::json;
-use unwedge_core::broker::Config;
+use unwedge_protocol::broker::Config;
 use unwedge_verification::broker::send;
 
 use crate::{HOUR, MILLISECOND, Script, alone, ask, pair, send_with};

@@ -5,7 +5,8 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use unwedge_core::broker::{Config, limits};
+use unwedge_protocol::broker::Config;
+use unwedge_protocol::limits;
 use unwedge_verification::broker::{Client, World, framed, register, send};
 
 use crate::{MILLISECOND, Script, alone, ask, gist, pair};

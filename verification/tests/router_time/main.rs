@@ -7,7 +7,7 @@ mod limits;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use unwedge_core::broker::Config;
+use unwedge_protocol::broker::Config;
 use unwedge_verification::broker::{Client, World, register, send};
 
 const MILLISECOND: Duration = Duration::from_millis(1);

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use serde_json::json;
-use unwedge_core::broker::Config;
+use unwedge_protocol::broker::Config;
 use unwedge_verification::asks::{RouterRig, play};
 use unwedge_verification::broker::{World, play_raw, register, send, traffic};
 

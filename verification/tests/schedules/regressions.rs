@@ -1,7 +1,8 @@
 //! Corners of the router that were once wrong.
 
 use serde_json::Value;
-use unwedge_core::broker::{Config, Lane};
+use unwedge_protocol::broker::Config;
+use unwedge_protocol::store::Lane;
 use unwedge_verification::broker::{Client, World, register, send};
 
 fn join(world: &mut World, id: &str, name: &str, ours: bool) -> Client {

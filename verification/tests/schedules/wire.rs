@@ -2,8 +2,9 @@
 
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
-use serde_json::Value;
-use unwedge_core::wire::{Decoder, Json, MAX_FRAME, Object, Outbox, TooLong};
+use serde_json::{Value, json};
+use unwedge_protocol::frame::{Decoder, Object, Outbox, TooLong, encode, field};
+use unwedge_protocol::limits::FRAME as MAX_FRAME;
 use unwedge_verification::broker::framed;
 
 fn json() -> impl Strategy<Value = Value> {
@@ -63,12 +64,14 @@ proptest! {
     }
 
     #[test]
-    fn an_object_is_copied_and_measured_exactly(fields in btree_map(".{0,4}", json(), 0..5)) {
+    fn an_object_is_copied_and_measured_exactly(fields in btree_map("a|.{0,4}", json(), 0..5)) {
         let value = Value::from_iter(fields);
         for text in [format!("{value}"), format!("{value:#}")] {
             let object = Object::parse(&text).unwrap();
-            let copy = Json::object().copy(&object, |_| true).finish();
-            prop_assert_eq!(&serde_json::from_str::<Value>(&copy).unwrap(), &value);
+            let (copy, mut expected) = (object.edit(&["a"], &json!({"added": 1})), value.clone());
+            expected.as_object_mut().unwrap().remove("a");
+            expected["added"] = 1.into();
+            prop_assert_eq!(serde_json::from_str::<Value>(&copy).unwrap(), expected);
             prop_assert!(object.nests_deeper_than(depth(&value) - 1));
             prop_assert!(!object.nests_deeper_than(depth(&value)));
         }
@@ -80,10 +83,10 @@ proptest! {
     ) {
         let escapes: String = units.iter().map(|unit| format!("\\u{unit:04x}")).collect();
         let (json, text) = (format!(r#"{{"text":"{escapes}"}}"#), String::from_utf16_lossy(&units));
-        let read = Object::parse(&json).unwrap().string("text");
+        let read = field::<String>(&Object::parse(&json).unwrap(), "text").ok();
         prop_assert_eq!(read.as_deref(), Some(&*text));
-        let written = Json::object().string("text", &text).finish();
-        prop_assert_eq!(&serde_json::from_str::<Value>(&written).unwrap()["text"], &text);
+        let written = encode(&text);
+        prop_assert_eq!(&serde_json::from_str::<Value>(&written).unwrap(), &text);
     }
 }
 

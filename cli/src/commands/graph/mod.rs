@@ -53,9 +53,9 @@ impl GraphArgs {
     fn render(&self, graph: &Graph) -> String {
         match self {
             Self { json: true, .. } => format!("{}\n", as_json(graph)),
-            Self { dot: true, .. } => picture::dot(&View::of(graph)),
-            Self { mermaid: true, .. } => picture::mermaid(&View::of(graph)),
-            _ => tree::draw(&View::of(graph)),
+            Self { dot: true, .. } => picture::dot(&View::of(&graph.fold_one_shots())),
+            Self { mermaid: true, .. } => picture::mermaid(&View::of(&graph.fold_one_shots())),
+            _ => tree::draw(&View::of(&graph.fold_one_shots())),
         }
     }
 

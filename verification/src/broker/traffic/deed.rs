@@ -1,6 +1,6 @@
 //! What can happen in a run of traffic.
 
-use unwedge_core::broker::Lane;
+use unwedge_protocol::store::Lane;
 
 /// One of four sessions in one of two scopes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

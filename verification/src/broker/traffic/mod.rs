@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use serde_json::Value;
-use unwedge_core::broker::Config;
+use unwedge_protocol::broker::Config;
 
 use self::deed::{Deed, Kind, Who};
 use super::{Client, World};

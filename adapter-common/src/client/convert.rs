@@ -1,0 +1,88 @@
+//! Conversions between a session's types, which the hub shares, and the protocol's.
+
+use std::sync::Arc;
+
+use unwedge_core::Cycle;
+use unwedge_protocol::client::{self, Direction, Failure, Incoming, Unread};
+use unwedge_protocol::frame::{self, Code, Refusal};
+
+use crate::ask::error::AskError;
+use crate::ask::link::{Answer, Declared, Outgoing, Recipient, ReplyKind, Request};
+use crate::ask::message::{Attachment, Body, Delivery, Id, Message, MessageId, Origin};
+
+pub(super) fn request(request: &Request) -> Result<client::Request<'_>, AskError> {
+    Ok(match request {
+        Request::Send(Outgoing { to, text, timeout }) => {
+            let to = match to {
+                Recipient::Named(name) => client::Recipient::Named(name),
+                Recipient::Asker { ask, kind } => match &ask.id().0 {
+                    Id::Wire(id) if ask.expects_reply() => {
+                        let failed = *kind == ReplyKind::Failure;
+                        client::Recipient::Asker { peer: ask.from(), id, failed }
+                    }
+                    _ => return Err(AskError::NotAsked),
+                },
+            };
+            client::Request::Send { to, text, timeout: *timeout }
+        }
+        Request::Declare(Declared::For(other)) => client::Request::Declare(Direction::For, other),
+        Request::Declare(Declared::By(other)) => client::Request::Declare(Direction::By, other),
+        Request::Sessions => client::Request::Sessions,
+        Request::Graph => client::Request::Graph,
+        Request::Status => client::Request::Status,
+    })
+}
+
+pub(super) fn answer(answer: client::Answer) -> Answer {
+    match answer {
+        client::Answer::Reply(reply) => Answer::Reply(message(reply)),
+        client::Answer::Sent(frame::Delivery::Queued) => Answer::Sent(Delivery::Queued),
+        client::Answer::Sent(_) => Answer::Sent(Delivery::Delivered),
+        client::Answer::Declared(peer) => Answer::Declared(peer),
+        client::Answer::Sessions(sessions) => Answer::Sessions(sessions),
+        client::Answer::Graph(graph) => Answer::Graph(graph),
+        client::Answer::Status(status) => Answer::Status(status),
+    }
+}
+
+pub(super) fn error(failure: Failure) -> AskError {
+    let (name, Refusal { code, reason, suggestion, cycle }) = match failure {
+        Failure::Refused(name, refusal) => (name, *refusal),
+        Failure::PeerLeft(peer) => return AskError::PeerLeft { peer },
+        // The ask's future knows its timeout.
+        Failure::TimedOut => return AskError::TimedOut { after: Default::default() },
+        Failure::BrokerLost => return AskError::BrokerLost,
+        Failure::Closed => return AskError::Closed,
+        Failure::Unsupported => return AskError::Unsupported,
+    };
+    match code {
+        Code::EMutualAsk => AskError::Deadlock {
+            cycle: Cycle::new(cycle.into_iter().flatten().map(Into::into).collect()),
+        },
+        Code::ETargetNotFound => AskError::NotFound { name, suggestion },
+        Code::EAmbiguousTarget => AskError::Ambiguous { name },
+        Code::ETargetDisconnected => AskError::NotConnected { name },
+        Code::EReplyTarget => AskError::NotAsked,
+        Code::ETooLarge => AskError::TooLarge { reason },
+        Code::EMailboxFull | Code::ETargetBusy => AskError::Limit { reason },
+        _ => AskError::Rejected { reason },
+    }
+}
+
+pub(super) fn message(incoming: Incoming) -> Message {
+    let Incoming { id, from, text, attachments, reply_to, late, failed, due, unread } = incoming;
+    let wire_id = |id: String| MessageId(Id::Wire(id.into()));
+    let (id, from, reply_to) = (wire_id(id), Arc::new(from), reply_to.map(wire_id));
+    let attachments =
+        attachments.into_iter().map(|(name, content)| Attachment { name, content }).collect();
+    let origin =
+        Origin::Wire { connection: unread.connection, size: unread.size, mail: unread.mail };
+    Message::new(Body { id, from, text, attachments, reply_to, failed, late, due, origin })
+}
+
+pub(super) fn unread(message: &Message) -> Unread {
+    match message.0.origin {
+        Origin::Wire { connection, size, mail } => Unread { connection, size, mail },
+        Origin::Hub { .. } => Unread::default(),
+    }
+}

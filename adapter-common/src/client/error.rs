@@ -1,0 +1,48 @@
+//! `ConnectError`.
+
+use std::io;
+use std::path::PathBuf;
+
+use unwedge_core::{Inert, show_duration};
+use unwedge_protocol::client::CONNECT_TIME;
+
+use crate::place::PlaceError;
+
+/// Why a session could not connect to a broker.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConnectError {
+    /// Nothing serves the socket, and no broker was to be started.
+    #[error("no broker answers at {}: {error}", socket.display())]
+    #[non_exhaustive]
+    NoBroker {
+        /// The socket's path.
+        socket: PathBuf,
+        /// The system's error.
+        error: io::Error,
+    },
+    /// A broker was to be started, and did not come up.
+    #[error("cannot start a broker: {reason}")]
+    #[non_exhaustive]
+    NotStarted {
+        /// The system's error, or the last line of the broker's log.
+        reason: String,
+    },
+    /// The socket accepts, but nothing answers: the broker is frozen, or its tunnel is.
+    #[error("the broker at {} did not answer within {}", socket.display(), show_duration(CONNECT_TIME))]
+    #[non_exhaustive]
+    Unresponsive {
+        /// The socket's path.
+        socket: PathBuf,
+    },
+    /// The broker refused the session.
+    #[error("the broker refused the session: {}", Inert(reason))]
+    #[non_exhaustive]
+    Refused {
+        /// The broker's words.
+        reason: String,
+    },
+    /// The broker's place cannot be used.
+    #[error(transparent)]
+    Place(#[from] PlaceError),
+}

@@ -1,0 +1,95 @@
+//! The `Link` through which a session uses a broker.
+
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use unwedge_core::{Instant, Peer};
+use unwedge_protocol::client::{Need, RequestId};
+
+use super::convert;
+use super::state::Locked;
+use crate::ask::link::{Closing, Link, Request, Response, Token};
+use crate::ask::message::{Id, Message, MessageId};
+use crate::ask::session_state::Topic;
+use crate::clock;
+use crate::runtime::Runtime;
+
+#[derive(Debug)]
+pub(super) struct BrokerLink<R: Runtime> {
+    pub(super) me: Peer,
+    pub(super) state: Arc<Locked<R>>,
+}
+
+impl<R: Runtime> Link for BrokerLink<R> {
+    fn me(&self) -> &Peer {
+        &self.me
+    }
+
+    fn message_id(&self, token: Token) -> MessageId {
+        MessageId(Id::Wire(
+            self.state.with(|it, _| it.client.message_id(RequestId(token.0))).into(),
+        ))
+    }
+
+    fn submit(&self, _: Instant, token: Token, request: Request, waker: &Waker) -> Poll<Response> {
+        let (now, request) = (clock::now_with_date::<R>(), convert::request(&request)?);
+        self.state.with(|state, _| {
+            state.client.submit(now, RequestId(token.0), request).map_err(convert::error)?;
+            state.session.open(token, (), waker);
+            Poll::Pending
+        })
+    }
+
+    fn poll_outcome(&self, _: Instant, token: Token, waker: &Waker) -> Poll<Response> {
+        self.state.with(|state, wakes| state.session.poll_outcome(token, waker, wakes))
+    }
+
+    fn withdraw(&self, _: Instant, token: Token) {
+        self.state.with(|state, wakes| {
+            state.session.withdraw(token, wakes);
+            state.client.withdraw(RequestId(token.0));
+        });
+    }
+
+    fn release(&self, _: Instant, token: Token) {
+        self.state.with(|state, _| state.client.release(RequestId(token.0)));
+    }
+
+    fn poll_recv(&self, listener: Option<(Token, &Waker)>) -> Poll<Option<Message>> {
+        self.state.with(|state, wakes| {
+            if state.session.is_full() {
+                wakes.push(state.driver.take());
+            }
+            let next = state.session.poll_recv(listener, wakes);
+            next.map(|message| message.inspect(|read| state.mark_read(read)))
+        })
+    }
+
+    fn poll_unwanted(&self, _: Instant, ask: &Message, listener: (Token, &Waker)) -> Poll<()> {
+        let id = ask.id().to_string();
+        self.state.with(|state, wakes| match state.client.is_wanted(ask.from().id(), &id) {
+            true => state.session.listen(Topic::Endings, listener, wakes),
+            false => Poll::Ready(()),
+        })
+    }
+
+    fn poll_closed(&self, stage: Closing, listener: Option<(Token, &Waker)>) -> Poll<()> {
+        self.state.with(|state, wakes| {
+            let ended = state.client.need() == Need::Nothing;
+            let reached = if ended { Closing::Done } else { Closing::Begun };
+            state.session.poll_closed(stage, reached, listener, wakes)
+        })
+    }
+
+    fn forget_listener(&self, listener: Token) {
+        self.state.with(|state, wakes| state.session.forget_listener(listener, wakes));
+    }
+
+    fn unread(&self) -> usize {
+        self.state.with(|state, _| state.session.unread())
+    }
+
+    fn close(&self, now: Instant) {
+        self.state.with(|state, _| state.client.close(now));
+    }
+}

@@ -1,0 +1,49 @@
+//! A `register` frame that has proved valid.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use super::connections::CloseReason;
+use super::identity::{Identity, tidy_folder};
+use crate::frame::{Dialect, Malformed, Object, Profile, Register, field};
+use crate::limits::{self, check_id, clip};
+use crate::pi::{Capability, capabilities};
+use crate::types::Uuids;
+
+#[derive(Clone, Debug)]
+pub(super) struct Registration {
+    pub(super) identity: Identity,
+    pub(super) profile: Profile,
+    /// Tells it from the session's other registrations.
+    pub(super) epoch: String,
+    pub(super) extensions: Vec<Capability>,
+}
+
+impl Registration {
+    pub(super) fn new(
+        now_ms: u64,
+        frame: Register<'_>,
+        dialect: Dialect,
+        uuids: &mut Uuids,
+    ) -> Result<Self, CloseReason> {
+        let one_shot = dialect == Dialect::Unwedge && frame.one_shot.0 == Some(true);
+        let session = Object::parse(frame.session.0).map_err(|_| Malformed("session"))?;
+        let id = match frame.session_id {
+            Some(id) if id.trim().is_empty() => return Err(Malformed("sessionId").into()),
+            // A one-shot client must never take over a session, or its mailbox.
+            Some(id) if !one_shot => id,
+            _ => uuids.next(),
+        };
+        let scope = String::from(frame.scope_id.unwrap_or_default().trim());
+        check_id("sessionId", &id).and(check_id("scopeId", &scope)).map_err(CloseReason::Limit)?;
+        let epoch = uuids.next();
+        let mut profile = Profile::new(&session, &id, &epoch)?;
+        if let Some(label) = frame.label.filter(|_| one_shot) {
+            profile = profile.renamed(clip(&label, limits::ID), now_ms)?;
+        }
+        let folder = tidy_folder(&field::<String>(&session, "cwd")?);
+        let identity = Identity { scope, id, folder, dialect, one_shot, ..Identity::default() };
+        let extensions = session.get("extensions").map_or(Ok(Vec::new()), capabilities)?;
+        Ok(Self { identity: identity.named_as(&profile), profile, epoch, extensions })
+    }
+}

@@ -1,0 +1,175 @@
+//! A client's connection to its broker: connecting, backing off, writing, credit and closing.
+
+use alloc::format;
+use alloc::string::String;
+use core::time::Duration;
+
+use unwedge_core::Instant;
+
+use super::types::{Absence, CONNECT_TIME, Failure, Need, Unread};
+use crate::frame::{ClientFrame, Code, Dialect, Outbox, TooLong};
+use crate::limits::{CLOSE_TIME, FRAME};
+
+/// How much a broker that has stopped reading can make us hold.
+const MAX_UNSENT: usize = 64 * FRAME;
+/// How much is read before the broker is told, which is far less than it lets us fall behind.
+const CREDIT_STEP: usize = 256 << 10;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+/// A broker that is being restarted gets this long a pause, and those before it, to come back.
+const START_PAUSE: Duration = Duration::from_millis(400);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Phase {
+    /// Until the next attempt.
+    Waiting(Instant),
+    Connecting,
+    Registering,
+    Registered(Dialect),
+    /// It has said all that it will, and waits for the broker to hang up.
+    Closing,
+    Ended,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Connection {
+    phase: Phase,
+    /// The end of an attempt to connect, or of closing.
+    deadline: Option<Instant>,
+    /// The latest wait before an attempt.
+    pause: Duration,
+    /// How many times it has registered.
+    count: u64,
+    outbox: Outbox,
+    /// Bytes of messages read that the broker has not been told of.
+    credit: usize,
+}
+
+impl Connection {
+    pub(super) fn new(now: Instant) -> Self {
+        let (deadline, pause, outbox) =
+            (Some(now + CONNECT_TIME), Duration::ZERO, Outbox::default());
+        Self { phase: Phase::Connecting, deadline, pause, count: 0, outbox, credit: 0 }
+    }
+
+    pub(super) fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    pub(super) fn need(&self) -> Need {
+        match self.phase {
+            Phase::Waiting(_) => Need::Timer,
+            Phase::Connecting if self.count > 0 && self.pause < START_PAUSE => {
+                Need::Connect(Absence::GiveUp)
+            }
+            Phase::Connecting => Need::Connect(Absence::StartBroker),
+            Phase::Closing if self.outbox.pending().is_empty() => Need::Shutdown,
+            Phase::Registering | Phase::Registered(_) | Phase::Closing => Need::Input,
+            Phase::Ended => Need::Nothing,
+        }
+    }
+
+    pub(super) fn outbox(&mut self) -> &mut Outbox {
+        &mut self.outbox
+    }
+
+    pub(super) fn poll_timeout(&self) -> Option<Instant> {
+        let next = if let Phase::Waiting(until) = self.phase { Some(until) } else { None };
+        next.into_iter().chain(self.deadline).min()
+    }
+
+    /// Begins an attempt that is due, and tells whether the current one, or closing, is overdue.
+    pub(super) fn handle_timeout(&mut self, now: Instant) -> bool {
+        if matches!(self.phase, Phase::Waiting(until) if now >= until) {
+            self.phase = Phase::Connecting;
+            self.deadline.get_or_insert(now + CONNECT_TIME);
+        }
+        self.deadline.is_some_and(|due| now >= due)
+    }
+
+    pub(super) fn register(&mut self, frame: &ClientFrame) -> Result<(), TooLong> {
+        self.phase = Phase::Registering;
+        self.outbox.push(&frame.encode())
+    }
+
+    pub(super) fn registered(&mut self, dialect: Dialect) {
+        (self.phase, self.deadline, self.pause) =
+            (Phase::Registered(dialect), None, Duration::ZERO);
+        (self.count, self.credit) = (self.count + 1, 0);
+    }
+
+    /// Plans the next attempt, after a lost connection or a failed attempt. The first connection gets
+    /// a few quick ones, and only if the broker hung up: it may have been exiting, or crowded.
+    pub(super) fn retry(&mut self, now: Instant) -> bool {
+        if self.count > 0 {
+            (self.pause, self.deadline) =
+                ((2 * self.pause).clamp(FIRST_PAUSE, LONGEST_PAUSE), None);
+        } else if self.phase == Phase::Registering && self.pause < Duration::from_millis(8) {
+            self.pause = (2 * self.pause).max(Duration::from_millis(1));
+        } else {
+            return false;
+        }
+        (self.phase, self.outbox) = (Phase::Waiting(now + self.pause), Outbox::default());
+        true
+    }
+
+    pub(super) fn close(&mut self, now: Instant) {
+        match self.phase {
+            Phase::Registered(_) => {
+                (self.phase, self.deadline) = (Phase::Closing, Some(now + CLOSE_TIME))
+            }
+            Phase::Closing => {}
+            _ => self.end(),
+        }
+    }
+
+    pub(super) fn end(&mut self) {
+        (self.phase, self.deadline, self.outbox) = (Phase::Ended, None, Outbox::default());
+    }
+
+    /// Queues the frame that starts a request.
+    pub(super) fn request(&mut self, frame: &ClientFrame) -> Result<(), Failure> {
+        match self.outbox.pending().len() > MAX_UNSENT {
+            true => Err(refused(
+                Code::ETargetBusy,
+                format!("the broker has not read the last {MAX_UNSENT} bytes"),
+            )),
+            false => self.send(frame),
+        }
+    }
+
+    pub(super) fn send(&mut self, frame: &ClientFrame) -> Result<(), Failure> {
+        match self.phase {
+            Phase::Registered(Dialect::Stock) if frame.is_addition() => Err(Failure::Unsupported),
+            Phase::Registered(_) => self.outbox.push(&frame.encode()).map_err(|TooLong(size)| {
+                refused(
+                    Code::ETooLarge,
+                    format!(
+                        "the message is too large: {size} bytes as JSON, and the limit is {FRAME}"
+                    ),
+                )
+            }),
+            Phase::Closing | Phase::Ended => Err(Failure::Closed),
+            _ => Err(Failure::BrokerLost),
+        }
+    }
+
+    /// What a `message` frame of `size` bytes owes this connection.
+    pub(super) fn unread(&self, size: usize, mail: Option<u64>) -> Unread {
+        Unread { connection: self.count, size, mail }
+    }
+
+    /// Lets the broker send more, for a message that has been read.
+    pub(super) fn credit(&mut self, read: Unread) {
+        self.credit += if read.connection == self.count { read.size } else { 0 };
+        if self.credit >= CREDIT_STEP {
+            let bytes = core::mem::take(&mut self.credit) as u64;
+            let _ = self.send(&ClientFrame::Read { bytes });
+        }
+    }
+}
+
+fn refused(code: Code, reason: String) -> Failure {
+    Failure::Refused(String::new(), code.because(reason))
+}

@@ -1,0 +1,376 @@
+//! The client: it gives each input and each frame to the part that owns it.
+
+use alloc::collections::VecDeque;
+use alloc::format;
+use alloc::string::{String, ToString};
+use core::time::Duration;
+
+use unwedge_core::{DEFAULT_ASK_TIMEOUT, Graph, Instant, Peer};
+
+use super::connection::{Connection, Phase};
+use super::inbound::{AskId, SeenMail, Wanted};
+use super::requests::{FAILED, Requests};
+use super::types::{
+    Answer, Config, ConnectFailure, Event, Failure, Incoming, Need, Note, Request, RequestId,
+    Unread,
+};
+use crate::frame::{
+    BrokerFrame, ClientFrame, Code, Decoder, Delivery, Dialect, Envelope, FEATURE, Lenient,
+    Malformed, Message, NewSession, Object, Outbox, Raw, Refusal, Register, encode,
+};
+use crate::types::Now;
+
+/// One session's end of the protocol, across any number of connections.
+#[derive(Clone, Debug)]
+pub struct Client {
+    config: Config,
+    started_ms: u64,
+    joined: Option<Result<Peer, ConnectFailure>>,
+    conn: Connection,
+    input: Decoder,
+    requests: Requests,
+    wanted: Wanted,
+    seen_mail: SeenMail,
+    events: VecDeque<Event>,
+}
+
+/// What the driver calls.
+impl Client {
+    /// A client that is about to connect.
+    pub fn new(now: Now, config: Config) -> Self {
+        let (conn, requests) = (Connection::new(now.instant), Requests::new(&config.prefix));
+        let (joined, input, wanted, seen_mail, events) = Default::default();
+        Self {
+            config,
+            started_ms: now.unix_ms,
+            joined,
+            conn,
+            input,
+            requests,
+            wanted,
+            seen_mail,
+            events,
+        }
+    }
+
+    /// How the first connection has ended: with this session as others see it, or for good.
+    pub fn joined(&self) -> Option<&Result<Peer, ConnectFailure>> {
+        self.joined.as_ref()
+    }
+
+    /// What to do about a socket.
+    pub fn need(&self) -> Need {
+        self.conn.need()
+    }
+
+    /// The bytes to write. After a failure to write, discard them, and read on to the end.
+    pub fn output(&mut self) -> &mut Outbox {
+        self.conn.outbox()
+    }
+
+    /// The next thing for the user.
+    pub fn poll_event(&mut self) -> Option<Event> {
+        self.take_outcomes();
+        self.events.pop_front()
+    }
+
+    /// The earliest deadline. An ask's own is its caller's to keep, who withdraws it then.
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        self.conn.poll_timeout().into_iter().chain(self.requests.poll_timeout()).min()
+    }
+
+    /// Does what is due.
+    pub fn handle_timeout(&mut self, now: Instant) {
+        if self.conn.handle_timeout(now) {
+            self.fail(now, ConnectFailure::Unresponsive);
+        }
+        self.requests.handle_timeout(now, &mut self.conn);
+    }
+
+    /// Notes that there is a socket now, and registers on it.
+    pub fn handle_connected(&mut self, now: Now) {
+        let (Need::Connect(_), Config { id, name, scope, one_shot, cwd, model, pid, .. }) =
+            (self.need(), &self.config)
+        else {
+            return;
+        };
+        let session = encode(&NewSession {
+            name: name.as_deref().filter(|_| !one_shot),
+            cwd,
+            model,
+            pid: *pid,
+            started_at: self.started_ms,
+            last_activity: now.unix_ms,
+        });
+        let register = ClientFrame::Register(Register {
+            session_id: Some(id.clone()),
+            scope_id: scope.clone(),
+            session: Raw(&session),
+            features: &[FEATURE],
+            one_shot: Lenient(one_shot.then_some(true)),
+            // A stock broker ignores it.
+            label: name.clone().filter(|_| *one_shot),
+        });
+        self.input = Decoder::default();
+        if let Err(too_long) = self.conn.register(&register) {
+            self.fail(now.instant, ConnectFailure::Refused(too_long.to_string()));
+        }
+    }
+
+    /// Notes the end of the socket's input, or a failure to connect or to read.
+    pub fn handle_disconnected(&mut self, now: Instant) {
+        self.fail(now, ConnectFailure::Unreachable);
+    }
+
+    /// Takes bytes that were read.
+    pub fn handle_input(&mut self, now: Instant, bytes: &[u8]) {
+        let mut input = core::mem::take(&mut self.input);
+        input.push(bytes);
+        while matches!(self.need(), Need::Input | Need::Shutdown) {
+            let (fault, is_fatal) = match input.next_frame() {
+                Ok(None) => break,
+                Ok(Some(frame)) => match self.dispatch(now, frame) {
+                    Ok(()) => continue,
+                    Err(fault) => (fault.to_string(), self.conn.phase() == Phase::Registering),
+                },
+                Err(too_long) => (too_long.to_string(), true),
+            };
+            self.emit(Event::Note(Note::BadFrame(fault)));
+            if is_fatal {
+                let reason = "what listens there does not speak the protocol";
+                self.fail(now, ConnectFailure::Refused(reason.into()));
+            }
+        }
+        self.input = input;
+    }
+
+    /// Ends the client at once, as its driver is going.
+    pub fn abort(&mut self) {
+        self.requests.fail_all(&Failure::BrokerLost);
+        self.conn.end();
+        self.emit(Event::Closed);
+    }
+}
+
+/// What the user calls.
+impl Client {
+    /// Starts a request. Unless it fails here or is withdrawn, it ends in an [`Event::Outcome`].
+    pub fn submit(&mut self, now: Now, id: RequestId, request: Request) -> Result<(), Failure> {
+        self.requests.submit(now.unix_ms, &mut self.conn, id, request)
+    }
+
+    /// Gives up on a request, and ends its wait.
+    pub fn withdraw(&mut self, id: RequestId) {
+        self.requests.withdraw(&mut self.conn, id);
+    }
+
+    /// Removes an ask's edge, and keeps the request.
+    pub fn release(&mut self, id: RequestId) {
+        if self.requests.is_ask(id) {
+            let _ = self.conn.send(&ClientFrame::ReleaseAsk { message_id: self.message_id(id) });
+        }
+    }
+
+    /// The id that others see on a request's message.
+    pub fn message_id(&self, id: RequestId) -> String {
+        self.requests.wire_id(id)
+    }
+
+    /// Whether the session with the id `asker` still waits for the answer to `ask`.
+    pub fn is_wanted(&self, asker: &str, ask: &str) -> bool {
+        !self.is_closed() && self.wanted.contains(&(asker.into(), ask.into()))
+    }
+
+    /// Lets the broker delete a message, if it is mail, and send more.
+    pub fn mark_read(&mut self, read: Unread) {
+        if let Some(mail_id) = read.mail {
+            self.seen_mail.mark_read(mail_id);
+            let _ = self.conn.send(&ClientFrame::MailAck { mail_id });
+        }
+        self.conn.credit(read);
+    }
+
+    /// Leaves, and gives the broker a moment to see that.
+    pub fn close(&mut self, now: Instant) {
+        let _ = self.conn.send(&ClientFrame::Unregister);
+        self.requests.fail_all(&Failure::Closed);
+        self.conn.close(now);
+        self.emit(Event::Closed);
+    }
+
+    fn is_closed(&self) -> bool {
+        matches!(self.conn.phase(), Phase::Closing | Phase::Ended)
+    }
+}
+
+/// What the broker says.
+impl Client {
+    /// Ends a connection, or an attempt at one.
+    fn fail(&mut self, now: Instant, why: ConnectFailure) {
+        let was_registered = matches!(self.conn.phase(), Phase::Registered(_));
+        let may_retry = match self.joined {
+            None => why == ConnectFailure::Unreachable,
+            Some(_) => !self.config.one_shot && !self.is_closed(),
+        };
+        if !may_retry || !self.conn.retry(now) {
+            self.joined.get_or_insert(Err(why));
+            self.abort();
+        } else if was_registered {
+            self.requests.disconnected();
+            // Their askers have lost the broker too, or have been told that we left.
+            self.wanted = Wanted::default();
+            self.emit(Event::AskEnded);
+            self.emit(Event::Note(Note::Lost));
+        }
+    }
+
+    fn dispatch(&mut self, now: Instant, bytes: &[u8]) -> Result<(), Malformed> {
+        let object = Object::from_bytes(bytes)?;
+        match (BrokerFrame::decode(&object)?, self.conn.phase()) {
+            (BrokerFrame::Registered { session_id, .. }, Phase::Registering) => {
+                self.registered(now, session_id, Dialect::of(&object));
+            }
+            (BrokerFrame::Error { error, .. }, Phase::Registering) => {
+                self.fail(now, ConnectFailure::Refused(error));
+            }
+            (_, Phase::Registering) => return Err(Malformed("type")),
+            (BrokerFrame::Error { error, replaced }, _) => {
+                self.emit(Event::Note(Note::Error(error)));
+                // Coming back would only throw the other one out in turn.
+                if replaced {
+                    self.close(now);
+                }
+            }
+            (BrokerFrame::Message(envelope), _) => self.receive(now, &envelope, bytes.len())?,
+            (BrokerFrame::MessageControl { from, control }, _) => {
+                self.withdrawn((from.info(false)?.peer().id().into(), control.message_id));
+            }
+            (BrokerFrame::AskWithdrawn { from_id, message_id }, _) => {
+                self.withdrawn((from_id, message_id))
+            }
+            (frame, _) => _ = self.answer(now, frame),
+        }
+        Ok(())
+    }
+
+    fn registered(&mut self, now: Instant, id: String, dialect: Dialect) {
+        let Config { name, one_shot, .. } = self.config.clone();
+        self.conn.registered(dialect);
+        // A stock broker has no labels. A generated name at least takes nobody's mail.
+        if let (Some(label), true, Dialect::Stock) = (&name, one_shot, dialect) {
+            let name = Some(format!("{label} (one-shot)"));
+            let _ =
+                self.conn.send(&ClientFrame::Presence { name, runtime_fallback_alias: Some(true) });
+        }
+        match self.joined {
+            Some(_) => self.emit(Event::Note(Note::Reconnected)),
+            None => self.joined = Some(Ok(Peer::new(id, name, one_shot))),
+        }
+        self.requests.reconnected(now);
+        self.requests.handle_timeout(now, &mut self.conn);
+    }
+
+    /// Takes a frame that concerns one of our requests. `None` if that has ended, or it is no such frame.
+    fn answer(&mut self, now: Instant, frame: BrokerFrame) -> Option<()> {
+        let requests = &mut self.requests;
+        match frame {
+            BrokerFrame::Delivered { message_id, delivery, .. } => {
+                let delivery = delivery.unwrap_or(Delivery::SocketDelivered);
+                let answered = requests.delivered(requests.find(&message_id)?, delivery)?;
+                self.wanted.remove(&answered).then(|| self.emit(Event::AskEnded));
+            }
+            BrokerFrame::DeliveryFailed { message_id, reason, code, suggestion, cycle, .. } => {
+                let refusal =
+                    Refusal { code: code.unwrap_or(Code::Unknown), reason, suggestion, cycle };
+                let me = self.joined.as_ref()?.as_ref().ok()?;
+                requests.refused(now, me, requests.find(&message_id)?, refusal);
+            }
+            BrokerFrame::WaitDeclared { wait_id, peer } => {
+                requests.declared(now, &mut self.conn, requests.find(&wait_id)?, peer.into());
+            }
+            BrokerFrame::AskEnded { message_id, peer, .. } => {
+                let failure = peer.map_or(Failure::TimedOut, |peer| Failure::PeerLeft(peer.into()));
+                requests.finish(requests.find(&message_id)?, Err(failure));
+            }
+            BrokerFrame::WaitEnded { wait_id, peer } => {
+                requests.wait_ended(requests.find(&wait_id)?, peer.into())
+            }
+            BrokerFrame::Sessions { request_id, sessions } => {
+                let sessions = sessions.iter().filter_map(|it| it.info(false).ok()).collect();
+                requests
+                    .finish(requests.find(&request_id.decode())?, Ok(Answer::Sessions(sessions)));
+            }
+            BrokerFrame::Graph { request_id, sessions, edges, more } => {
+                let page = Graph::new(sessions.into_iter().map(Into::into).collect(), edges);
+                requests.graph_page(requests.find(&request_id.decode())?, page, more);
+            }
+            BrokerFrame::Status { request_id, status } => {
+                requests.finish(requests.find(&request_id.decode())?, Ok(Answer::Status(status)));
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn receive(&mut self, now: Instant, envelope: &Envelope, size: usize) -> Result<(), Malformed> {
+        let &Envelope { ref from, one_shot, message, timeout_ms, mail_id } = envelope;
+        let (from, message) = (from.info(one_shot)?.peer().clone(), Message::parse(message)?);
+        if let Some(read) = mail_id.and_then(|number| self.seen_mail.note(number)) {
+            self.mark_read(self.conn.unread(size, mail_id.filter(|_| read)));
+            return Ok(());
+        }
+        let attachments = message.attachments()?.into_iter();
+        let (text, failed) = (message.content.text.decode(), message.failed.0 == Some(true));
+        let ask = message.reply_to.as_ref().and_then(|id| self.requests.find(id));
+        let ask = ask.filter(|&ask| self.requests.is_ask(ask) && message.late_reply_to.0.is_none());
+        let reply_to = message.reply_to.or(message.late_reply_to.0);
+        let timeout = timeout_ms.map_or(DEFAULT_ASK_TIMEOUT, Duration::from_millis);
+        let mut incoming = Incoming {
+            id: message.id.into(),
+            from,
+            text: text.strip_prefix(FAILED).filter(|_| failed).unwrap_or(&text).into(),
+            attachments: attachments
+                .map(|it| (it.name.decode().into(), it.content.decode().into()))
+                .collect(),
+            late: reply_to.is_some() && ask.is_none(),
+            reply_to,
+            failed,
+            due: message.expects_reply.then(|| now + timeout),
+            unread: self.conn.unread(size, mail_id),
+        };
+        if let Some(due) = incoming.due {
+            self.wanted.insert(now, (incoming.from.id().into(), incoming.id.clone()), due);
+        }
+        match ask {
+            None => self.emit(Event::Message(incoming)),
+            Some(ask) => {
+                // It bypasses the inbox, so it counts as read now.
+                self.mark_read(core::mem::take(&mut incoming.unread));
+                self.requests.finish(ask, Ok(Answer::Reply(incoming)));
+            }
+        }
+        Ok(())
+    }
+
+    /// An ask stays in the inbox, as its text may still matter. A plain message is taken back.
+    fn withdrawn(&mut self, message: AskId) {
+        let was_wanted = self.wanted.remove(&message);
+        self.emit(if was_wanted {
+            Event::AskEnded
+        } else {
+            Event::Retracted(message.0, message.1)
+        });
+    }
+
+    /// Keeps events in the order of their causes.
+    fn emit(&mut self, event: Event) {
+        self.take_outcomes();
+        self.events.push_back(event);
+    }
+
+    fn take_outcomes(&mut self) {
+        while let Some((id, outcome)) = self.requests.poll_outcome() {
+            self.events.push_back(Event::Outcome(id, outcome));
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! JSON as text, so that it can be passed on as it was written.
+//!
+//! A tree of values would lose what relaying must keep: lone surrogates, the spelling of numbers
+//! and the order of keys. So `serde_json` only checks the syntax and cuts out each field's text.
+
+use alloc::borrow::Cow;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::fmt;
+
+use serde::de::{self, Deserializer, MapAccess, Visitor};
+use serde::{Deserialize, Serialize, Serializer, ser};
+use serde_json::value::RawValue;
+
+/// The JSON for one of our own values.
+pub fn encode(value: &(impl Serialize + ?Sized)) -> String {
+    serde_json::to_string(value).expect("our types have string keys, and raw parts are valid")
+}
+
+/// The part of a frame that is missing or has the wrong type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("bad or missing {0}")]
+pub struct Malformed(pub &'static str);
+
+impl Malformed {
+    /// A fault that the field around it has yet to name.
+    pub(super) const VALUE: Self = Self("value");
+}
+
+impl de::Error for Malformed {
+    fn custom<T: fmt::Display>(_: T) -> Self {
+        Self::VALUE
+    }
+
+    fn missing_field(name: &'static str) -> Self {
+        Self(name)
+    }
+}
+
+/// A field that counts as absent if it has the wrong type.
+#[derive(Clone, Debug, Serialize)]
+#[serde(transparent)]
+pub struct Lenient<T>(pub Option<T>);
+
+impl<T> Lenient<T> {
+    pub(super) fn is_none(&self) -> bool {
+        self.0.is_none()
+    }
+}
+
+impl<'a, T: Deserialize<'a>> Deserialize<'a> for Lenient<T> {
+    fn deserialize<D: Deserializer<'a>>(value: D) -> Result<Self, D::Error> {
+        Ok(Self(T::deserialize(value).ok()))
+    }
+}
+
+/// The text of one valid JSON value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+pub struct Raw<'a>(pub(crate) &'a str);
+
+impl Serialize for Raw<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        serde_json::from_str::<&RawValue>(self.0).map_err(ser::Error::custom)?.serialize(out)
+    }
+}
+
+impl Raw<'_> {
+    /// Its text without white space between tokens, as JavaScript writes it.
+    pub(crate) fn compact(self) -> String {
+        outside_strings(self.0)
+            .filter_map(|(letter, outside)| (!outside || letter > ' ').then_some(letter))
+            .collect()
+    }
+}
+
+/// Each character of valid JSON, and whether it is outside all strings.
+fn outside_strings(json: &str) -> impl Iterator<Item = (char, bool)> {
+    let (mut quoted, mut escaped) = (false, false);
+    json.chars().map(move |letter| {
+        quoted ^= letter == '"' && !escaped;
+        escaped = letter == '\\' && !escaped;
+        (letter, !quoted)
+    })
+}
+
+/// A JSON string as it was written, with its quotes and escapes.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(try_from = "Raw<'a>", bound(deserialize = "'de: 'a"))]
+pub struct Text<'a>(pub(crate) Raw<'a>);
+
+impl<'a> TryFrom<Raw<'a>> for Text<'a> {
+    type Error = Malformed;
+
+    fn try_from(raw: Raw<'a>) -> Result<Self, Malformed> {
+        raw.0.starts_with('"').then_some(Self(raw)).ok_or(Malformed::VALUE)
+    }
+}
+
+impl<'a> Text<'a> {
+    /// What is between its quotes.
+    pub(crate) fn escaped(self) -> &'a str {
+        &self.0.0[1..self.0.0.len() - 1]
+    }
+
+    /// Its text, spelled the same whichever escapes its writer chose.
+    pub(crate) fn respelled(self) -> Cow<'a, str> {
+        // These two are the only escapes that have another common spelling.
+        let odd = self.0.0.split('\\').skip(1).any(|rest| rest.starts_with(['u', '/']));
+        if odd { encode(&self.decode()).into() } else { self.0.0.into() }
+    }
+
+    /// Its content, with U+FFFD for each lone surrogate.
+    pub fn decode(self) -> Cow<'a, str> {
+        if !self.escaped().contains('\\') {
+            return self.escaped().into();
+        }
+        let Wtf8(bytes) = serde_json::from_str(self.0.0).unwrap_or_default();
+        let mut text = String::with_capacity(bytes.len());
+        for chunk in bytes.utf8_chunks() {
+            text.push_str(chunk.valid());
+            if chunk.invalid().first() == Some(&0xED) {
+                text.push(char::REPLACEMENT_CHARACTER);
+            }
+        }
+        text.into()
+    }
+}
+
+/// A string's content, in which a lone surrogate is three bytes that start with 0xED.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(transparent)]
+struct Wtf8<'a>(#[serde(borrow)] Cow<'a, [u8]>);
+
+/// An object's fields, in order. Of two with one name the last counts, as in JavaScript.
+#[derive(Clone, Debug, Default)]
+pub struct Object<'a> {
+    text: &'a str,
+    fields: Vec<(Wtf8<'a>, Raw<'a>)>,
+}
+
+impl<'a> Object<'a> {
+    /// Checks the whole text, at any depth, without recursion.
+    pub fn parse(text: &'a str) -> Result<Self, Malformed> {
+        let mut parser = serde_json::Deserializer::from_str(text);
+        let fields = parser.deserialize_map(Cut).and_then(|fields| parser.end().map(|()| fields));
+        Ok(Self { text, fields: fields.map_err(|_| Malformed("JSON object"))? })
+    }
+
+    /// As [`Self::parse`], from bytes.
+    pub fn from_bytes(bytes: &'a [u8]) -> Result<Self, Malformed> {
+        Self::parse(core::str::from_utf8(bytes).map_err(|_| Malformed("UTF-8"))?)
+    }
+
+    pub(crate) fn text(&self) -> &'a str {
+        self.text
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<Raw<'a>> {
+        self.fields.iter().rev().find(|(key, _)| *key.0 == *name.as_bytes()).map(|field| field.1)
+    }
+
+    /// Its text without the fields in `remove`, and with those of `add`, which must have some.
+    pub fn edit(&self, remove: &[&str], add: &impl Serialize) -> String {
+        let (add, mut start) = (encode(add), 0);
+        let mut edited = String::with_capacity(self.text.len() + add.len());
+        edited.push('{');
+        for (key, Raw(value)) in &self.fields {
+            let end = value.as_ptr().addr() + value.len() - self.text.as_ptr().addr();
+            if !remove.iter().any(|name| *key.0 == *name.as_bytes()) {
+                edited.extend([self.text[start..end].trim_start_matches(|c| c != '"'), ","]);
+            }
+            start = end;
+        }
+        edited + &add[1..]
+    }
+
+    /// Whether arrays and objects nest more than `limit` deep, this object included.
+    pub fn nests_deeper_than(&self, limit: usize) -> bool {
+        // Nearly every frame has too few brackets to need a closer look.
+        // Counting in bytes lets it use vector instructions.
+        let count = |chunk: &[u8]| {
+            usize::from(chunk.iter().map(|byte| u8::from(matches!(byte, b'[' | b'{'))).sum::<u8>())
+        };
+        let mut depth = 0;
+        self.text.as_bytes().chunks(128).map(count).sum::<usize>() > limit
+            && outside_strings(self.text).any(|token| {
+                match token {
+                    ('[' | '{', true) => depth += 1,
+                    (']' | '}', true) => depth -= 1,
+                    _ => {}
+                }
+                depth > limit
+            })
+    }
+}
+
+/// Cuts an object into its fields.
+struct Cut;
+
+impl<'a> Visitor<'a> for Cut {
+    type Value = Vec<(Wtf8<'a>, Raw<'a>)>;
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let mut fields = Vec::with_capacity(8);
+        while let Some((key, value)) = map.next_entry::<_, &RawValue>()? {
+            fields.push((key, Raw(value.get())));
+        }
+        Ok(fields)
+    }
+}

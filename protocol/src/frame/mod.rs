@@ -1,0 +1,20 @@
+//! The frames of pi-intercom's protocol, version 1, with our additions. See `docs/protocol.md`.
+
+#![allow(missing_docs, reason = "frames and their fields are named as in docs/protocol.md")]
+
+mod json;
+mod message;
+mod profile;
+mod reader;
+mod stream;
+mod types;
+mod verdict;
+
+pub use json::{Lenient, Malformed, Object, Raw, Text, encode};
+pub(crate) use message::Timing;
+pub use message::{Attachment, Content, Message, NewMessage, Receipt};
+pub use profile::{NewSession, Profile};
+pub use reader::{decode, field};
+pub use stream::{Decoder, Outbox, TooLong};
+pub use types::*;
+pub use verdict::{Refusal, Verdict};

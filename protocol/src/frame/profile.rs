@@ -1,0 +1,144 @@
+//! The protocol's Session object.
+
+use alloc::boxed::Box;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::value::RawValue;
+use unwedge_core::{Peer, SessionInfo};
+
+use super::json::{Malformed, Object, Raw, Text, encode};
+use super::reader::{decode, field};
+
+/// A session as our client registers it.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NewSession<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<&'a str>,
+    pub cwd: &'a str,
+    pub model: &'a str,
+    pub pid: u32,
+    pub started_at: u64,
+    pub last_activity: u64,
+}
+
+/// A field that a client sets.
+struct Field(&'static str, Type, Rule);
+
+enum Type {
+    String,
+    Number,
+    Boolean,
+    /// A number that `null` clears.
+    Gauge,
+}
+
+struct Rule {
+    required: bool,
+    /// Whether `presence` may change it.
+    live: bool,
+}
+
+const FIELDS: [Field; 12] = [
+    Field("name", Type::String, Rule { required: false, live: true }),
+    Field("runtimeFallbackAlias", Type::Boolean, Rule { required: false, live: true }),
+    Field("cwd", Type::String, Rule { required: true, live: false }),
+    Field("model", Type::String, Rule { required: true, live: true }),
+    Field("pid", Type::Number, Rule { required: true, live: false }),
+    Field("startedAt", Type::Number, Rule { required: true, live: false }),
+    Field("lastActivity", Type::Number, Rule { required: true, live: false }),
+    Field("status", Type::String, Rule { required: false, live: true }),
+    Field("tmuxPane", Type::String, Rule { required: false, live: false }),
+    Field("contextPct", Type::Gauge, Rule { required: false, live: true }),
+    Field("contextTokens", Type::Gauge, Rule { required: false, live: true }),
+    Field("contextWindow", Type::Gauge, Rule { required: false, live: true }),
+];
+
+impl Field {
+    /// Its value in `given`, or else `old`.
+    fn read<'a>(&self, given: &Object<'a>, old: Option<Raw<'a>>) -> Result<Entry<'a>, Malformed> {
+        let Self(name, kind, rule) = self;
+        let value = match (kind, given.get(name)) {
+            (_, None) => Ok(old),
+            (Type::Gauge, Some(Raw("null"))) => Ok(None),
+            (Type::String, Some(value)) => Text::try_from(value).map(|_| Some(value)),
+            (Type::Number | Type::Gauge, Some(value)) => decode::<f64>(value).map(|_| Some(value)),
+            (Type::Boolean, Some(value)) => decode::<bool>(value).map(|_| Some(value)),
+        };
+        let value = value.ok().filter(|value| value.is_some() || !rule.required);
+        Ok((name, value.ok_or(Malformed(name))?))
+    }
+}
+
+type Entry<'a> = (&'static str, Option<Raw<'a>>);
+
+/// An object of the entries that have a value.
+struct Entries<'a>(Vec<Entry<'a>>);
+
+impl Serialize for Entries<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_map(self.0.iter().filter_map(|&(name, value)| Some((name, value?))))
+    }
+}
+
+/// A session as others see it, kept as finished JSON because it goes out with every message.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Profile(Box<RawValue>);
+
+impl Profile {
+    /// From the `session` of a `register`. Fields that we cannot check are left out.
+    pub(crate) fn new(session: &Object<'_>, id: &str, epoch: &str) -> Result<Self, Malformed> {
+        let (id, epoch) = (encode(id), encode(epoch));
+        let mut entries = Vec::from([("id", Some(Raw(&id)))]);
+        for field in &FIELDS {
+            entries.push(field.read(session, None)?);
+        }
+        entries.extend([("endpointEpoch", Some(Raw(&epoch))), ("trustedLocal", Some(Raw("true")))]);
+        Self::from_json(encode(&Entries(entries)))
+    }
+
+    /// The profile after a `presence`, and whether anything but its time has changed.
+    pub(crate) fn updated(
+        &self,
+        with: &Object<'_>,
+        now_ms: u64,
+    ) -> Result<(Self, bool), Malformed> {
+        let (old, now) = (self.object()?, encode(&now_ms));
+        let live = FIELDS.iter().filter(|Field(.., rule)| rule.live);
+        let mut entries =
+            live.map(|field| field.read(with, old.get(field.0))).collect::<Result<Vec<_>, _>>()?;
+        let changed = entries.iter().any(|&(name, value)| value != old.get(name));
+        entries.push(("lastActivity", Some(Raw(&now))));
+        let names: Vec<_> = entries.iter().map(|&(name, _)| name).collect();
+        Ok((Self::from_json(old.edit(&names, &Entries(entries)))?, changed))
+    }
+
+    /// The profile under another name.
+    pub(crate) fn renamed(&self, name: &str, now_ms: u64) -> Result<Self, Malformed> {
+        let change = encode(&Entries(Vec::from([("name", Some(Raw(&encode(name))))])));
+        Ok(self.updated(&Object::parse(&change)?, now_ms)?.0)
+    }
+
+    /// What our client keeps of it.
+    pub(crate) fn info(&self, one_shot: bool) -> Result<SessionInfo, Malformed> {
+        let session = self.object()?;
+        let peer = Peer::new(field(&session, "id")?, field(&session, "name").ok(), one_shot);
+        let texts = ["cwd", "model", "status"].map(|name| field(&session, name).ok());
+        Ok(SessionInfo::new(peer, texts, field(&session, "pid").ok()))
+    }
+
+    pub(crate) fn object(&self) -> Result<Object<'_>, Malformed> {
+        Object::parse(self.0.get())
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.0.get().len()
+    }
+
+    fn from_json(json: String) -> Result<Self, Malformed> {
+        RawValue::from_string(json).map(Self).map_err(|_| Malformed("session"))
+    }
+}

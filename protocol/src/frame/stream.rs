@@ -1,0 +1,114 @@
+//! Framing: a 4-byte big-endian length, then that much JSON.
+
+use alloc::vec::Vec;
+
+use crate::limits::FRAME;
+
+/// A frame over [`FRAME`], with its length.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("a frame of {0} bytes is over the limit of {FRAME}")]
+pub struct TooLong(pub usize);
+
+/// Bytes that join at the back and leave from the front.
+#[derive(Clone, Debug, Default)]
+struct Queue {
+    bytes: Vec<u8>,
+    start: usize,
+}
+
+impl Queue {
+    /// What an idle connection may keep allocated.
+    const SPARE: usize = 2048;
+
+    fn as_slice(&self) -> &[u8] {
+        &self.bytes[self.start..]
+    }
+
+    /// Reclaims the front once it is the larger part, so that each byte moves once on average.
+    fn tidy(&mut self) {
+        if self.start * 2 >= self.bytes.len() {
+            self.bytes.drain(..core::mem::take(&mut self.start));
+            if self.bytes.is_empty() {
+                self.bytes.shrink_to(Self::SPARE);
+            }
+        }
+    }
+}
+
+/// Finds the frames in a stream that arrives in any pieces.
+#[derive(Clone, Debug, Default)]
+pub struct Decoder(Queue);
+
+impl Decoder {
+    /// Adds the next piece.
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.0.tidy();
+        self.0.bytes.extend_from_slice(bytes);
+    }
+
+    /// The next whole frame. An error is final: the stream cannot be followed past it.
+    pub fn next_frame(&mut self) -> Result<Option<&[u8]>, TooLong> {
+        let Some(length) = self.peek()? else {
+            self.0.tidy();
+            return Ok(None);
+        };
+        self.0.start += 4 + length;
+        Ok(Some(&self.0.bytes[self.0.start - length..self.0.start]))
+    }
+
+    /// Whether [`Self::next_frame`] has something to say without more input.
+    pub fn is_ready(&self) -> bool {
+        self.peek() != Ok(None)
+    }
+
+    fn peek(&self) -> Result<Option<usize>, TooLong> {
+        let Some((header, rest)) = self.0.as_slice().split_first_chunk() else { return Ok(None) };
+        match u32::from_be_bytes(*header) as usize {
+            length if length > FRAME => Err(TooLong(length)),
+            length => Ok((rest.len() >= length).then_some(length)),
+        }
+    }
+}
+
+/// Frames that wait to be written.
+#[derive(Clone, Debug, Default)]
+pub struct Outbox {
+    queue: Queue,
+    written: u64,
+}
+
+impl Outbox {
+    /// Adds a frame.
+    pub fn push(&mut self, json: &str) -> Result<(), TooLong> {
+        if json.len() > FRAME {
+            return Err(TooLong(json.len()));
+        }
+        self.queue.bytes.reserve(4 + json.len());
+        self.queue.bytes.extend_from_slice(&(json.len() as u32).to_be_bytes());
+        self.queue.bytes.extend_from_slice(json.as_bytes());
+        Ok(())
+    }
+
+    /// The bytes to write next.
+    pub fn pending(&self) -> &[u8] {
+        self.queue.as_slice()
+    }
+
+    /// Notes that the first `count` pending bytes were written.
+    pub fn advance(&mut self, count: usize) {
+        assert!(count <= self.pending().len(), "wrote more than was pending");
+        self.queue.start += count;
+        self.written += count as u64;
+        self.queue.tidy();
+    }
+
+    /// How many bytes have been written in all.
+    pub fn written(&self) -> u64 {
+        self.written
+    }
+
+    /// Drops what is pending, without counting it as written.
+    pub fn discard(&mut self) {
+        self.queue = Queue::default();
+    }
+}

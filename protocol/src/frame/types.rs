@@ -1,0 +1,332 @@
+//! The frames, in both directions. Those that only pi's client uses are in `crate::pi`.
+
+use alloc::borrow::Cow;
+use alloc::string::{String, ToString};
+use alloc::vec::Vec;
+use core::ops::Not;
+
+use serde::{Deserialize, Deserializer, Serialize, de};
+use unwedge_core::{BrokerStatus, Edge, Peer};
+
+use super::json::{Lenient, Malformed, Object, Raw, Text, encode};
+use super::profile::Profile;
+use super::reader::field;
+
+/// The feature that stands for all of our additions.
+pub const FEATURE: &str = "unwedge-v1";
+
+/// Which frames the other end understands. On disk, it is the flag `unwedge`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "bool", into = "bool")]
+pub enum Dialect {
+    /// Only pi-intercom's.
+    #[default]
+    Stock,
+    /// Our additions too.
+    Unwedge,
+}
+
+impl Dialect {
+    /// From the `features` of a `register` or a `registered`, however malformed the rest is.
+    pub(crate) fn of(frame: &Object<'_>) -> Self {
+        let features: Vec<Lenient<String>> = field(frame, "features").unwrap_or_default();
+        features.iter().any(|name| name.0.as_deref() == Some(FEATURE)).into()
+    }
+}
+
+impl From<bool> for Dialect {
+    fn from(unwedge: bool) -> Self {
+        if unwedge { Self::Unwedge } else { Self::Stock }
+    }
+}
+
+impl From<Dialect> for bool {
+    fn from(dialect: Dialect) -> Self {
+        dialect == Dialect::Unwedge
+    }
+}
+
+/// Declares the frames of one direction. Serde's own reading of a `type` tag buffers the fields,
+/// which loses their text, so it is derived with no tag, and our deserializer finds the variant.
+macro_rules! frames {
+    ($(#[$doc:meta])* pub enum $name:ident<'a> $variants:tt) => {
+        $(#[$doc])*
+        #[derive(Debug, Serialize)]
+        #[serde(tag = "type", rename_all = "snake_case", rename_all_fields = "camelCase")]
+        pub enum $name<'a> $variants
+
+        const _: () = {
+            type Frame<'a> = $name<'a>;
+
+            #[derive(Deserialize)]
+            #[serde(remote = "Frame", rename_all = "snake_case", rename_all_fields = "camelCase")]
+            #[serde(bound(deserialize = "'de: 'a"))]
+            enum Untagged<'a> $variants
+
+            impl<'a> Frame<'a> {
+                pub fn decode(frame: &Object<'a>) -> Result<Self, Malformed> {
+                    Untagged::deserialize(frame)
+                }
+
+                pub fn encode(&self) -> String {
+                    encode(self)
+                }
+            }
+        };
+    };
+}
+
+frames! {
+    /// A frame from a client.
+    pub enum ClientFrame<'a> {
+        Health { request_id: Text<'a> },
+        Register(Register<'a>),
+        Unregister,
+        List { request_id: Text<'a> },
+        /// These are the fields that our client sets. [`Profile`] knows them all.
+        Presence { name: Option<String>, runtime_fallback_alias: Option<bool> },
+        Send(Send<'a>),
+        CancelAsk { message_id: String },
+        CancelMessage { message_id: String },
+        MessageReceipt { receipt: Raw<'a> },
+        ReleaseAsk { message_id: String },
+        DeclareWait(DeclareWait),
+        EndWait { wait_id: String },
+        MailAck { mail_id: u64 },
+        Read { bytes: u64 },
+        Graph { request_id: Text<'a> },
+        Status { request_id: Text<'a> },
+        #[serde(other)]
+        Other,
+    }
+}
+
+impl ClientFrame<'_> {
+    /// Whether it is one of our additions, on which a stock broker would drop the connection.
+    pub(crate) fn is_addition(&self) -> bool {
+        use ClientFrame::*;
+        let waits = matches!(self, ReleaseAsk { .. } | DeclareWait(_) | EndWait { .. });
+        waits || matches!(self, MailAck { .. } | Read { .. } | Graph { .. } | Status { .. })
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Register<'a> {
+    pub session_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scope_id: Option<String>,
+    #[serde(borrow)]
+    pub session: Raw<'a>,
+    #[serde(skip_deserializing)]
+    pub features: &'static [&'static str],
+    #[serde(skip_serializing_if = "Lenient::is_none")]
+    pub one_shot: Lenient<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Send<'a> {
+    #[serde(borrow)]
+    pub to: Cow<'a, str>,
+    pub message: Raw<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout_ms: Option<serde_json::Number>,
+    #[serde(skip_serializing)]
+    pub target_id: Option<Lenient<String>>,
+    #[serde(skip_serializing)]
+    pub target_epoch: Option<Lenient<String>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DeclareWait {
+    pub wait_id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub to: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub exact: bool,
+}
+
+frames! {
+    /// A frame from the broker.
+    pub enum BrokerFrame<'a> {
+        HealthOk { request_id: Text<'a>, protocol: &'a str, version: u32 },
+        Registered {
+            session_id: String,
+            #[serde(skip_deserializing)]
+            features: &'static [&'static str],
+        },
+        Error {
+            error: String,
+            #[serde(default, skip_serializing_if = "Not::not")]
+            replaced: bool,
+        },
+        Sessions { request_id: Text<'a>, sessions: Vec<Cow<'a, Profile>> },
+        Message(Envelope<'a>),
+        Delivered {
+            message_id: Cow<'a, str>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            delivery: Option<Delivery>,
+            #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+            retryable: Option<bool>,
+            #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+            outcome_known: Option<bool>,
+        },
+        DeliveryFailed {
+            message_id: Cow<'a, str>,
+            reason: String,
+            code: Option<Code>,
+            delivery: Option<Delivery>,
+            retryable: Option<bool>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            suggestion: Option<String>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            cycle: Option<Vec<WirePeer>>,
+            outcome_known: Option<bool>,
+        },
+        MessageControl { from: Cow<'a, Profile>, control: Control },
+        MessageReceipt { from: Cow<'a, Profile>, receipt: Raw<'a> },
+        AskEnded {
+            message_id: String,
+            reason: AskEnding,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            peer: Option<WirePeer>,
+        },
+        AskWithdrawn { from_id: String, message_id: String },
+        WaitDeclared { wait_id: String, peer: WirePeer },
+        WaitEnded { wait_id: String, peer: WirePeer },
+        Graph {
+            request_id: Text<'a>,
+            sessions: Vec<WirePeer>,
+            #[serde(deserialize_with = "with_nulls")]
+            edges: Vec<Edge>,
+            more: bool,
+        },
+        Status { request_id: Text<'a>, status: BrokerStatus },
+        /// One that our client has no use for, or that a later broker has added.
+        #[serde(other)]
+        Other,
+    }
+}
+
+impl BrokerFrame<'_> {
+    pub fn error(error: impl ToString) -> Self {
+        Self::Error { error: error.to_string(), replaced: false }
+    }
+}
+
+/// A message on its way to its receiver.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Envelope<'a> {
+    pub from: Cow<'a, Profile>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub one_shot: bool,
+    #[serde(borrow)]
+    pub message: Raw<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mail_id: Option<u64>,
+}
+
+impl<'a> Envelope<'a> {
+    /// With none of our additions.
+    pub(crate) fn stock(from: &'a Profile, message: &'a str) -> Self {
+        let (from, message) = (Cow::Borrowed(from), Raw(message));
+        Self { from, one_shot: false, message, timeout_ms: None, mail_id: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Delivery {
+    SocketDelivered,
+    Queued,
+    Failed,
+    #[serde(other)]
+    Unknown,
+}
+
+/// Why a request was refused. Clients match on these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Code {
+    EInvalidMessage,
+    EInvalidTarget,
+    ETargetNotFound,
+    EAmbiguousTarget,
+    ETargetRebound,
+    ETargetDisconnected,
+    EMutualAsk,
+    EReplyTarget,
+    ESupersedeTarget,
+    EMessageIdReuse,
+    EDeliveryCancelled,
+    EDeliverySuperseded,
+    ENotCancellable,
+    ETooLarge,
+    EMailboxFull,
+    ETargetBusy,
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Control {
+    pub action: ControlAction,
+    pub message_id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub superseded_by: Option<String>,
+    #[serde(skip_deserializing)]
+    pub timestamp: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ControlAction {
+    Cancel,
+    Supersede,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AskEnding {
+    TimedOut,
+    TargetLeft,
+}
+
+/// A [`Peer`] on the wire, where what is absent is left out.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WirePeer {
+    id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<String>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    one_shot: bool,
+}
+
+impl From<&Peer> for WirePeer {
+    fn from(peer: &Peer) -> Self {
+        let (id, name) = (peer.id().into(), peer.name().map(Into::into));
+        Self { id, name, one_shot: peer.is_one_shot() }
+    }
+}
+
+impl From<WirePeer> for Peer {
+    fn from(WirePeer { id, name, one_shot }: WirePeer) -> Self {
+        Self::new(id, name, one_shot)
+    }
+}
+
+/// An edge's `remainingMs` is the one field that may be `null`.
+fn with_nulls<'a, D: Deserializer<'a>>(edges: D) -> Result<Vec<Edge>, D::Error> {
+    serde_json::from_str(Raw::deserialize(edges)?.0).map_err(de::Error::custom)
+}

@@ -1,0 +1,92 @@
+//! The limits on what a client can make the broker hold, and for how long.
+
+use alloc::format;
+use alloc::string::String;
+use core::time::Duration;
+
+use unwedge_core::MAX_WAITS;
+
+const MIB: usize = 1 << 20;
+
+/// Declares the limits, and lists them for `status` under the names that scripts know them by.
+macro_rules! limits {
+    ($($(#[$doc:meta])* $constant:ident $name:literal = $value:expr;)*) => {
+        $($(#[$doc])* pub const $constant: usize = $value;)*
+        pub(crate) const ALL: &[(&str, u64)] = &[$(($name, $constant as u64)),*];
+    };
+}
+
+limits! {
+    /// Bytes of JSON in a frame, in either direction.
+    FRAME "frame_bytes" = MIB;
+    /// Depth of arrays and objects in a frame. Common parsers stop at 128.
+    NESTING "nesting" = 100;
+    /// Bytes in an id or a scope. Names are matched on this many.
+    ID "id_bytes" = 1024;
+    /// Connected sessions, in all scopes.
+    SESSIONS "sessions" = 16_384;
+    /// Bytes of a scope's sessions, which must fit in one frame with a request's id.
+    SCOPE_BYTES "scope_bytes" = FRAME - 8 * ID;
+    /// Sessions that have left and can still be sent mail, beside those with mail waiting.
+    ABSENT "absent_sessions" = 8192;
+    /// Connections that have not registered.
+    UNREGISTERED "unregistered_connections" = 32;
+    /// A session's open asks, and also its declared waits.
+    WAITS "asks_per_session" = MAX_WAITS;
+    /// Open asks, and also declared waits, in all.
+    ALL_WAITS "asks" = 262_144;
+    /// Bytes that wait for one reader, before senders are refused.
+    BACKLOG "backlog_bytes" = 8 * MIB;
+    /// Bytes that wait for all readers, before each gets only [`TIGHT_BACKLOG`].
+    ALL_BACKLOG "total_backlog_bytes" = 32 * MIB;
+    /// Messages in one mailbox.
+    MAILBOX "mailbox_messages" = 4096;
+    /// Bytes in one mailbox, once it holds [`MAILBOX_FLOOR`] messages.
+    MAILBOX_BYTES "mailbox_bytes" = 32 * MIB;
+    /// Messages in all mailboxes.
+    ALL_MAIL "total_mail_messages" = 65_536;
+    /// Bytes in all mailboxes.
+    ALL_MAIL_BYTES "total_mail_bytes" = 512 * MIB;
+    /// Finished messages that are remembered, for resends, receipts and late replies.
+    HISTORY "remembered_messages" = 32_768;
+    /// Namespaces with stored extension state.
+    STATES "extension_states" = 1024;
+}
+
+/// See [`ALL_BACKLOG`].
+pub const TIGHT_BACKLOG: usize = 64 << 10;
+/// Bytes past a full backlog at which we stop reading a connection's own requests.
+pub const OVERFLOW_PAUSE: usize = MIB;
+/// Bytes past a full backlog at which a connection is closed, when frames cannot be refused.
+pub const OVERFLOW_CLOSE: usize = 4 * MIB;
+/// Messages that a mailbox takes whatever their size.
+pub const MAILBOX_FLOOR: usize = 256;
+/// Sessions larger than this may use only half of [`SCOPE_BYTES`], which leaves room for the rest.
+pub const LARGE_SESSION: usize = 4096;
+/// Frames of one connection that are handled before the others get a turn.
+pub const TURN: usize = 64;
+
+pub(crate) const REGISTER_TIME: Duration = Duration::from_secs(1);
+pub(crate) const CLOSE_TIME: Duration = Duration::from_secs(2);
+pub(crate) const HISTORY_TIME: Duration = Duration::from_secs(3600);
+/// How long mail is kept, and a session that has left is remembered.
+pub(crate) const ABSENCE: Duration = Duration::from_secs(24 * 3600);
+
+/// The start of `text`, in at most `bytes` bytes.
+pub(crate) fn clip(text: &str, bytes: usize) -> &str {
+    let end = (0..=bytes.min(text.len())).rev().find(|&end| text.is_char_boundary(end));
+    &text[..end.unwrap_or(0)]
+}
+
+pub(crate) fn check_id(what: &str, id: &str) -> Result<(), String> {
+    if id.len() <= ID { Ok(()) } else { Err(format!("{what} is over the limit of {ID} bytes")) }
+}
+
+pub(crate) fn too_deep() -> String {
+    format!("The frame nests deeper than the limit of {NESTING} levels")
+}
+
+/// Whether something from `since_ms` is older than [`ABSENCE`].
+pub(crate) fn is_expired(now_ms: u64, since_ms: u64) -> bool {
+    u128::from(now_ms.saturating_sub(since_ms)) >= ABSENCE.as_millis()
+}

@@ -1,0 +1,14 @@
+//! What exists only for stock pi clients. Nothing here knows the router.
+
+mod bus;
+mod frame;
+mod hint;
+mod notice;
+mod rate;
+mod state;
+
+pub(crate) use bus::{Bus, Commit, Participant};
+pub(crate) use frame::{Capability, PiFrame, capabilities};
+pub(crate) use hint::PendingAsk;
+pub(crate) use notice::{NOTICE_ID, Notices};
+pub(crate) use rate::RateLimit;
