@@ -4,6 +4,7 @@
 
 #![no_std]
 #![forbid(unsafe_code)]
+#![allow(missing_docs, reason = "frames and their fields are named as in docs/protocol.md")]
 
 extern crate alloc;
 
@@ -12,7 +13,32 @@ pub mod client;
 pub mod frame;
 pub mod limits;
 mod pi;
+mod session;
 pub mod store;
-mod types;
 
-pub use types::{ConnId, Now};
+/// What std would give, and the core's names for time and sessions.
+mod prelude {
+    pub(crate) use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
+    pub(crate) use alloc::string::{String, ToString};
+    pub(crate) use alloc::{borrow::Cow, boxed::Box, format, sync::Arc, vec::Vec};
+    pub(crate) use core::{mem, time::Duration};
+
+    pub(crate) use serde::{Deserialize, Serialize};
+    pub(crate) use unwedge_core::{Instant, Peer, SessionId};
+
+    /// Only the broker's owner can connect, so a fixed hash is safe, and it keeps the router pure.
+    pub(crate) type Map<K, V> = hashbrown::HashMap<K, V, foldhash::fast::FixedState>;
+}
+
+/// The moment of an input.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Now {
+    /// For deadlines.
+    pub instant: prelude::Instant,
+    /// For timestamps, and for ages that outlast the broker.
+    pub unix_ms: u64,
+}
+
+/// A connection to a broker. Never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnId(u64);

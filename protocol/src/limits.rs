@@ -1,10 +1,8 @@
 //! The limits on what a client can make the broker hold, and for how long.
 
-use alloc::format;
-use alloc::string::String;
-use core::time::Duration;
-
 use unwedge_core::MAX_WAITS;
+
+use crate::prelude::*;
 
 const MIB: usize = 1 << 20;
 
@@ -63,6 +61,8 @@ pub const OVERFLOW_CLOSE: usize = 4 * MIB;
 pub const MAILBOX_FLOOR: usize = 256;
 /// Sessions larger than this may use only half of [`SCOPE_BYTES`], which leaves room for the rest.
 pub const LARGE_SESSION: usize = 4096;
+/// Look-ups of folders that may be under way, since each can hang.
+pub const LOOKUPS: usize = 1024;
 /// Frames of one connection that are handled before the others get a turn.
 pub const TURN: usize = 64;
 
@@ -80,10 +80,6 @@ pub(crate) fn clip(text: &str, bytes: usize) -> &str {
 
 pub(crate) fn check_id(what: &str, id: &str) -> Result<(), String> {
     if id.len() <= ID { Ok(()) } else { Err(format!("{what} is over the limit of {ID} bytes")) }
-}
-
-pub(crate) fn too_deep() -> String {
-    format!("The frame nests deeper than the limit of {NESTING} levels")
 }
 
 /// Whether something from `since_ms` is older than [`ABSENCE`].

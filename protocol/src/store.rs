@@ -2,14 +2,10 @@
 //!
 //! No id or name ever chooses a path: it is hashed or escaped first.
 
-use alloc::format;
-use alloc::string::String;
-use alloc::vec::Vec;
-
-use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use crate::frame::{Malformed, Object, Raw, encode, field};
+use crate::prelude::*;
 
 /// Holds a file for each queued message.
 pub const MAIL_FOLDER: &str = "mail";
@@ -22,11 +18,10 @@ pub const ABSENT_FILE: &str = "sessions.json";
 
 /// A [`Job`] that has been handed out. Never reused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct JobId(pub(crate) u64);
+pub struct JobId(u64);
 
 /// Work for the disk. Each `path` is inside the broker's folder.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[expect(missing_docs, reason = "the fields are described with their variants")]
 pub enum Job {
     /// Replace each path with its contents, atomically, durably and in this order.
     Save(Vec<(String, String)>),
@@ -59,6 +54,29 @@ impl Job {
             Self::WriteHint { .. } | Self::RemoveHint { .. } => Lane::Hint,
             Self::Resolve { .. } => Lane::Lookup,
         }
+    }
+}
+
+/// The jobs that have been started, and that the driver has yet to take.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Disk {
+    queue: VecDeque<(JobId, Job)>,
+    latest: JobId,
+}
+
+impl Disk {
+    pub(crate) fn start(&mut self, job: Job) -> JobId {
+        self.latest.0 += 1;
+        self.queue.push_back((self.latest, job));
+        self.latest
+    }
+
+    pub(crate) fn latest(&self) -> JobId {
+        self.latest
+    }
+
+    pub(crate) fn poll_job(&mut self) -> Option<(JobId, Job)> {
+        self.queue.pop_front()
     }
 }
 
@@ -106,7 +124,12 @@ pub(crate) fn unseal(contents: &[u8]) -> Result<(Object<'_>, Raw<'_>), RecordErr
     }
 }
 
-/// The payload of a file that only we write.
+/// The contents of a file that only we read.
+pub(crate) fn write(payload: &impl Serialize) -> String {
+    seal((), &encode(payload))
+}
+
+/// The payload of such a file.
 pub(crate) fn read<T: serde::de::DeserializeOwned>(contents: &[u8]) -> Result<T, RecordError> {
     Ok(serde_json::from_str(unseal(contents)?.1.0).map_err(|_| Malformed("payload"))?)
 }

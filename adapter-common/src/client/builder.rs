@@ -12,6 +12,7 @@ use super::dial::Dialer;
 use super::driver::Driver;
 use super::error::ConnectError;
 use crate::ask::Session;
+use crate::clock;
 use crate::runtime::Runtime;
 use crate::settings::Settings;
 
@@ -112,6 +113,7 @@ impl<R: Runtime> SessionBuilder<R> {
             cwd: std::env::current_dir().unwrap_or_default().to_string_lossy().into(),
             model,
             pid: std::process::id(),
+            started_ms: clock::now_with_date::<R>().unix_ms,
             prefix: Uuid::new_v4().simple().to_string(),
         };
         let ask_timeout =

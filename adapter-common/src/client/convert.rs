@@ -23,7 +23,7 @@ pub(super) fn request(request: &Request) -> Result<client::Request<'_>, AskError
                     _ => return Err(AskError::NotAsked),
                 },
             };
-            client::Request::Send { to, text, timeout: *timeout }
+            client::Request::Send(to, text, *timeout)
         }
         Request::Declare(Declared::For(other)) => client::Request::Declare(Direction::For, other),
         Request::Declare(Declared::By(other)) => client::Request::Declare(Direction::By, other),

@@ -35,7 +35,7 @@ impl<R: Runtime> Driver<R> {
         config: Config,
         mut dialer: Dialer,
     ) -> Result<Arc<BrokerLink<R>>, ConnectError> {
-        let state = Arc::new(Locked::new(Client::new(clock::now_with_date::<R>(), config)));
+        let state = Arc::new(Locked::new(Client::new(clock::now::<R>(), config)));
         let mut driver =
             Self { state: state.clone(), alarm: Alarm::new(), buffer: vec![0; 16 << 10] };
         let error = driver.run(&mut dialer, |client| client.joined().is_some()).await;

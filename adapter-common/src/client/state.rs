@@ -4,7 +4,7 @@ use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Poll, Waker};
 
-use unwedge_protocol::client::{Client, Event, Need, Note};
+use unwedge_protocol::client::{Client, Event, Need};
 
 use super::convert;
 use crate::ask::link::Token;
@@ -97,8 +97,8 @@ impl<R: Runtime> State<R> {
                 self.session.close(wakes);
                 wakes.push(self.driver.take());
             }
-            Event::Note(note @ Note::Reconnected) => tracing::info!("{note}"),
-            Event::Note(note) => tracing::warn!("{note}"),
+            Event::Reconnected => tracing::info!("reconnected to the broker"),
+            Event::Warning(warning) => tracing::warn!("{warning}"),
         }
     }
 }

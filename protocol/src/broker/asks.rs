@@ -3,51 +3,43 @@
 //! An ask's edge goes the moment that either side leaves, but it can be answered until its deadline.
 //! A declared wait belongs to the connection that declared it, which may be at either end.
 
-use alloc::boxed::Box;
-use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
-use alloc::format;
-use alloc::string::String;
-use alloc::sync::Arc;
-use alloc::vec::Vec;
-use core::time::Duration;
+use unwedge_core::{Cycle, EdgeKind, Ended, Ending, Graph, Ledger, Wait, WaitId};
 
-use unwedge_core::{
-    Cycle, EdgeKind, Ended, Ending, Graph, Instant, Ledger, SessionId, Wait, WaitId,
-};
+use super::history::{Key, id_reused};
+use super::roster::{Roster, disconnected};
+use crate::frame::{AskEnding, BrokerFrame, Checked, Code, DeclareWait, Dialect, Refusal};
+use crate::pi::Notices;
+use crate::prelude::*;
+use crate::session::Connected;
+use crate::{ConnId, Now, limits};
 
-use super::history::Key;
-use super::roster::Roster;
-use crate::frame::{Code, Refusal};
-use crate::limits;
-use crate::types::Map;
-
-/// What has happened, for those concerned to hear.
+/// What follows from a change.
 #[derive(Clone, Debug)]
 pub(super) enum AskEvent {
-    Refused(Cycle),
-    TimedOut {
-        ask: Key,
-        target: SessionId,
-    },
-    TargetLeft {
-        ask: Key,
-        target: SessionId,
-    },
-    /// Nobody waits for the answer, so its target can stop working on it.
-    Withdrawn {
-        ask: Key,
-        target: SessionId,
-    },
-    /// A reply from now on is late. `file` is what it was opened with.
-    Closed {
-        ask: Key,
-        file: Option<String>,
-    },
-    /// The other end of a declared wait has left.
-    WaitEnded {
-        wait: Key,
-        other: SessionId,
-    },
+    /// A frame for a connection.
+    Tell(ConnId, String),
+    /// A line for the log.
+    Note(String),
+    /// A reply to this ask is late from now on. With pi's file for it.
+    Closed(Key, Option<String>),
+}
+
+/// An ask to admit.
+pub(super) struct NewAsk<'a> {
+    pub(super) key: &'a Key,
+    pub(super) target: SessionId,
+    pub(super) timeout: Duration,
+    /// The ask that it answers, whose edge ends in the same step.
+    pub(super) answers: Option<&'a Key>,
+    pub(super) file: Option<String>,
+}
+
+/// How a session's connection has ended.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Leaving {
+    Unregistered,
+    Dropped,
+    Replaced,
 }
 
 /// An ask that may still be answered.
@@ -82,6 +74,7 @@ pub(super) struct Asks {
     own: Map<SessionId, Own>,
     /// Of the open asks that have lost their edge.
     deadlines: BTreeSet<(Instant, Key)>,
+    notices: Notices,
     events: VecDeque<AskEvent>,
     counters: Counters,
 }
@@ -100,46 +93,44 @@ impl Asks {
         self.counters
     }
 
-    pub(super) fn poll_event(&mut self, now: Instant) -> Option<AskEvent> {
-        while let Some(ended) = self.ledger.poll_ended() {
-            self.ended(now, &ended);
-        }
+    pub(super) fn poll_event(&mut self) -> Option<AskEvent> {
         self.events.pop_front()
     }
 
     pub(super) fn poll_timeout(&self) -> Option<Instant> {
         let edgeless = self.deadlines.first().map(|&(due, _)| due);
-        edgeless.into_iter().chain(self.ledger.poll_timeout()).min()
+        let grace = self.notices.next_deadline().map(|(due, _)| due);
+        [edgeless, grace, self.ledger.poll_timeout()].into_iter().flatten().min()
     }
 
-    pub(super) fn handle_timeout(&mut self, now: Instant) {
-        self.ledger.handle_timeout(now);
-        while self.deadlines.first().is_some_and(|&(due, _)| now >= due) {
+    pub(super) fn handle_timeout(&mut self, now: Now, roster: &Roster) {
+        self.ledger.handle_timeout(now.instant);
+        while let Some((_, left)) = self.notices.next_deadline().filter(|it| now.instant >= it.0) {
+            self.ledger.disconnect(now.instant, left, |_| false);
+            self.take_endings(now, roster);
+            self.notices.end_grace(left);
+        }
+        self.take_endings(now, roster);
+        while self.deadlines.first().is_some_and(|&(due, _)| now.instant >= due) {
             self.deadlines.pop_first().and_then(|(_, ask)| self.close(&ask));
         }
     }
 
-    /// If `by` may still answer `ask` in time, whether its asker is waiting for that.
-    pub(super) fn is_awaited(&self, ask: &Key, by: SessionId) -> Option<bool> {
-        self.get(ask).filter(|open| open.target == by).map(|open| open.wait.is_some())
+    /// Whether an ask's asker is still waiting for the answer.
+    pub(super) fn is_awaited(&self, ask: &Key) -> bool {
+        self.get(ask).is_some_and(|open| open.wait.is_some())
     }
 
-    /// Admits an ask. The edge of the one that it `answers` ends in the same step.
-    pub(super) fn ask(
-        &mut self,
-        (now, roster): (Instant, &Roster),
-        (ask, answers): (&Key, Option<&Key>),
-        (target, timeout): (SessionId, Duration),
-        file: Option<String>,
-    ) -> Result<(), Box<Refusal>> {
-        check_room(self.own.get(&ask.session).map_or(0, |own| own.asks.len()), self.counters.open)?;
+    pub(super) fn ask(&mut self, now: Instant, roster: &Roster, new: NewAsk) -> Checked<()> {
+        let NewAsk { key, target, timeout, answers, file } = new;
+        check_room(self.own.get(&key.session).map_or(0, |own| own.asks.len()), self.counters.open)?;
         let admitted = match answers.and_then(|answered| self.get(answered)?.wait) {
-            Some(edge) => self.ledger.reply_and_ask(now, ask.session, edge, timeout, ask.clone()),
-            None => self.ledger.ask(now, ask.session, target, timeout, ask.clone()),
+            Some(edge) => self.ledger.reply_and_ask(now, key.session, edge, timeout, key.clone()),
+            None => self.ledger.ask(now, key.session, target, timeout, key.clone()),
         };
         let wait = Some(admitted.map_err(|refusal| self.explain(refusal, roster))?);
         let open = OpenAsk { target, due: now + timeout, wait, file };
-        self.own.entry(ask.session).or_default().asks.insert(ask.id.clone(), open);
+        self.own.entry(key.session).or_default().asks.insert(key.id.clone(), open);
         self.counters.open += 1;
         self.counters.asks += 1;
         Ok(())
@@ -154,11 +145,14 @@ impl Asks {
         }
     }
 
-    /// Ends an ask that its asker no longer wants.
-    pub(super) fn withdraw(&mut self, now: Instant, ask: &Key) {
+    /// Ends an ask that nobody waits for any more, and lets its target stop working on it.
+    pub(super) fn withdraw(&mut self, now: Instant, roster: &Roster, ask: &Key) {
         let Some((target, wait)) = self.close(ask) else { return };
         wait.into_iter().for_each(|wait| self.cancel(now, wait));
-        self.events.push_back(AskEvent::Withdrawn { ask: ask.clone(), target });
+        if let Some(asker) = roster.identity(ask.session) {
+            let (from_id, message_id) = (asker.id.clone(), ask.id.to_string());
+            self.tell(roster, target, BrokerFrame::AskWithdrawn { from_id, message_id });
+        }
     }
 
     /// Removes an ask's edge, and keeps the ask.
@@ -168,21 +162,31 @@ impl Asks {
         }
     }
 
+    /// Admits a declared wait between `by` and another session, and returns that one.
     pub(super) fn declare(
         &mut self,
-        (now, roster): (Instant, &Roster),
-        key: Key,
-        (from, to): (SessionId, SessionId),
-    ) -> Result<(), Box<Refusal>> {
-        let waits = &self.own.entry(key.session).or_default().waits;
+        now: Now,
+        roster: &Roster,
+        by: Connected,
+        wait: &DeclareWait,
+    ) -> Checked<Peer> {
+        let name = wait.to.as_deref().or(wait.from.as_deref()).unwrap_or_default();
+        let (other, who) = match wait.exact {
+            true => roster.resolve_exactly(&by.who.scope, name, None)?,
+            false => roster.resolve(now.unix_ms, by.who, name)?,
+        };
+        roster.connected(other).ok_or_else(disconnected)?;
+        let key = Key::new(by.id, &wait.wait_id);
+        let waits = &self.own.entry(by.id).or_default().waits;
         if waits.contains_key(&key.id) {
-            return Err(Code::EMessageIdReuse.because("The wait's id is in use"));
+            return Err(id_reused());
         }
         check_room(waits.len(), self.ledger.waits().len())?;
-        let admitted = self.ledger.declare(now, from, to, key.clone());
-        let wait = admitted.map_err(|refusal| self.explain(refusal, roster))?;
-        self.own.entry(key.session).or_default().waits.insert(key.id, wait);
-        Ok(())
+        let (from, to) = if wait.to.is_some() { (by.id, other) } else { (other, by.id) };
+        let admitted = self.ledger.declare(now.instant, from, to, key.clone());
+        let edge = admitted.map_err(|refusal| self.explain(refusal, roster))?;
+        self.own.entry(by.id).or_default().waits.insert(key.id, edge);
+        Ok(who.peer())
     }
 
     pub(super) fn end_wait(&mut self, now: Instant, key: &Key) {
@@ -191,54 +195,96 @@ impl Asks {
         }
     }
 
-    /// Ends the edges of a session's connection, and those on the session that `spare` does not keep.
-    pub(super) fn disconnect(
-        &mut self,
-        now: Instant,
-        session: SessionId,
-        spare: impl FnMut(&Wait<Key>) -> bool,
-    ) {
-        let declared = self.own.get_mut(&session).map(|own| core::mem::take(&mut own.waits));
-        declared.into_iter().flatten().for_each(|(_, wait)| self.cancel(now, wait));
-        self.ledger.disconnect(now, session, spare);
+    /// Notes that a session has a connection again.
+    pub(super) fn connect(&mut self, session: SessionId) {
+        self.notices.end_grace(session);
+    }
+
+    /// Ends the edges of a session's connection, and those on the session that are not to outlast it.
+    pub(super) fn disconnect(&mut self, now: Now, roster: &Roster, of: Connected, how: Leaving) {
+        let declared = self.own.get_mut(&of.id).map(|own| mem::take(&mut own.waits));
+        declared.into_iter().flatten().for_each(|(_, wait)| self.cancel(now.instant, wait));
+        // A stock asker waits on for a session that may return.
+        let (may_return, mut spared) = (how == Leaving::Dropped && !of.who.one_shot, false);
+        self.ledger.disconnect(now.instant, of.id, |wait| {
+            let stock = roster.identity(wait.from()).is_some_and(|asker| !asker.is_ours());
+            let spare = may_return && stock && wait.deadline().is_some();
+            spared |= spare;
+            spare || how == Leaving::Replaced
+        });
+        self.notices.begin_grace(now.instant, of);
+        self.take_endings(now, roster);
+        if !spared {
+            self.notices.end_grace(of.id);
+        }
+    }
+
+    /// Whether asks still wait for a session that has left.
+    pub(super) fn is_in_grace(&self, session: SessionId) -> bool {
+        self.notices.is_in_grace(session)
     }
 
     /// Removes a session that has no edge left. It can never get its answers.
-    pub(super) fn forget(&mut self, now: Instant, session: SessionId) {
+    pub(super) fn forget(&mut self, now: Instant, roster: &Roster, session: SessionId) {
         let asks = self.own.get(&session).into_iter().flat_map(|own| own.asks.keys().cloned());
-        for id in asks.collect::<Vec<_>>() {
-            self.withdraw(now, &Key { session, id });
+        for id in Vec::from_iter(asks) {
+            self.withdraw(now, roster, &Key { session, id });
         }
         self.own.remove(&session);
         self.ledger.leave(now, session);
     }
 
-    fn ended(&mut self, now: Instant, ended: &Ended<Key>) {
-        let (wait, key, target) = (ended.wait(), ended.wait().tag(), ended.wait().to());
-        let Some(own) = self.own.get_mut(&key.session) else { return };
-        match ended.ending() {
+    /// Passes on the waits that the ledger has ended.
+    pub(super) fn take_endings(&mut self, now: Now, roster: &Roster) {
+        while let Some(ended) = self.ledger.poll_ended() {
             // Whoever caused these has dealt with them.
-            Ending::Replied | Ending::Cancelled => {}
-            _ if wait.deadline().is_none() => {
-                own.waits.remove(&key.id);
-                let other = if target == key.session { wait.from() } else { target };
-                self.events.push_back(AskEvent::WaitEnded { wait: key.clone(), other });
-            }
-            Ending::TimedOut => {
-                self.counters.expired += 1;
-                self.events.push_back(AskEvent::TimedOut { ask: key.clone(), target });
-                self.withdraw(now, key);
-            }
-            ending => {
-                if let Some(open) = own.asks.get_mut(&key.id) {
-                    (open.wait, open.due) = (None, open.due.min(now + limits::ABSENCE));
-                    self.deadlines.insert((open.due, key.clone()));
-                }
-                if ending == Ending::TargetLeft {
-                    self.events.push_back(AskEvent::TargetLeft { ask: key.clone(), target });
-                }
+            if !matches!(ended.ending(), Ending::Replied | Ending::Cancelled) {
+                self.ended(now, roster, &ended);
             }
         }
+    }
+
+    fn ended(&mut self, now: Now, roster: &Roster, ended: &Ended<Key>) -> Option<()> {
+        let (wait, key) = (ended.wait(), ended.wait().tag());
+        let other = if wait.to() == key.session { wait.from() } else { wait.to() };
+        let (own, peer, id) =
+            (self.own.get_mut(&key.session)?, roster.peer(other)?, key.id.to_string());
+        if wait.deadline().is_none() {
+            own.waits.remove(&key.id);
+            return self.tell(
+                roster,
+                key.session,
+                BrokerFrame::WaitEnded { wait_id: id, peer: (&peer).into() },
+            );
+        }
+        let frame = |reason, peer| BrokerFrame::AskEnded { message_id: id, reason, peer };
+        if ended.ending() == Ending::TimedOut {
+            self.counters.expired += 1;
+            // A stock asker has its own timer.
+            self.tell(roster, key.session, frame(AskEnding::TimedOut, None));
+            self.withdraw(now.instant, roster, key);
+            let note = format!("ask expired: {} → {peer}", roster.peer(key.session)?);
+            self.events.push_back(AskEvent::Note(note));
+            return None;
+        }
+        let open = own.asks.get_mut(&key.id)?;
+        (open.wait, open.due) = (None, open.due.min(now.instant + limits::ABSENCE));
+        self.deadlines.insert((open.due, key.clone()));
+        let asker =
+            roster.connected(key.session).filter(|_| ended.ending() == Ending::TargetLeft)?;
+        let frame = match asker.who.dialect {
+            Dialect::Stock => self.notices.notice(now.unix_ms, other, &key.id)?,
+            Dialect::Unwedge => frame(AskEnding::TargetLeft, Some((&peer).into())).encode(),
+        };
+        self.events.push_back(AskEvent::Tell(asker.conn, frame));
+        None
+    }
+
+    /// Sends one of our own frames to a session, if it is there and takes them.
+    fn tell(&mut self, roster: &Roster, session: SessionId, frame: BrokerFrame) -> Option<()> {
+        let hearer = roster.connected(session).filter(|it| it.who.is_ours())?;
+        self.events.push_back(AskEvent::Tell(hearer.conn, frame.encode()));
+        Some(())
     }
 
     /// Ends the right to answer, and returns the ask's target and edge.
@@ -248,7 +294,7 @@ impl Asks {
             self.deadlines.remove(&(open.due, ask.clone()));
         }
         self.counters.open -= 1;
-        self.events.push_back(AskEvent::Closed { ask: ask.clone(), file: open.file });
+        self.events.push_back(AskEvent::Closed(ask.clone(), open.file));
         Some((open.target, open.wait))
     }
 
@@ -285,13 +331,13 @@ impl Asks {
         let mut refusal = Code::EMutualAsk.because(cycle.refusal());
         refusal.cycle = Some(cycle.sessions().iter().map(Into::into).collect());
         self.counters.refused += 1;
-        self.events.push_back(AskEvent::Refused(cycle));
+        self.events.push_back(AskEvent::Note(format!("wait refused: it would deadlock: {cycle}")));
         refusal
     }
 }
 
 /// Whether a session with `own` waits of one kind may have another, among `all`.
-fn check_room(own: usize, all: usize) -> Result<(), Box<Refusal>> {
+fn check_room(own: usize, all: usize) -> Checked<()> {
     let (limit, whose) = match (own >= limits::WAITS, all >= limits::ALL_WAITS) {
         (true, _) => (limits::WAITS, "a session"),
         (_, true) => (limits::ALL_WAITS, "the broker"),

@@ -1,18 +1,12 @@
 //! The connections: their buffers and back-pressure, their time to register, and their closing.
 
-use alloc::collections::{BTreeSet, VecDeque};
-use alloc::string::{String, ToString};
-use alloc::vec::Vec;
-use core::mem;
-
-use unwedge_core::{Instant, SessionId};
-
-use super::driver::{Event, Need, Note};
+use super::{Event, Need};
+use crate::ConnId;
 use crate::frame::{BrokerFrame, Decoder, Dialect, Malformed, Outbox};
 use crate::limits;
 use crate::pi::RateLimit;
+use crate::prelude::*;
 use crate::store::JobId;
-use crate::types::{ConnId, Map};
 
 /// Enough for the largest `register`, and for all that a socket can hold.
 const LAST_READS: u8 = 64;
@@ -38,9 +32,9 @@ pub(super) enum Phase {
     /// Its `register` is good, and waits for this job to resolve its folder.
     Registering(JobId),
     Registered(SessionId),
-    Closing {
-        eof: bool,
-    },
+    Closing,
+    /// Its input has ended too.
+    Ended,
 }
 
 /// What has happened to a connection that concerns the other parts.
@@ -75,7 +69,7 @@ struct Conn {
 
 impl Conn {
     fn is_open(&self) -> bool {
-        !matches!(self.phase, Phase::Closing { .. })
+        !matches!(self.phase, Phase::Closing | Phase::Ended)
     }
 
     fn is_paused(&self) -> bool {
@@ -125,11 +119,8 @@ impl Connections {
     pub(super) fn poll_change(&mut self, now: Instant) -> Option<Change> {
         while self.changes.is_empty() {
             let id = self.overflowed.pop()?;
-            self.close_for(
-                now,
-                id,
-                &CloseReason::Limit("this connection has stopped reading".into()),
-            );
+            let reason = CloseReason::Limit("this connection has stopped reading".into());
+            self.close_for(now, id, &reason);
         }
         self.changes.pop_front()
     }
@@ -152,7 +143,7 @@ impl Connections {
             Phase::Unregistered => _ = conn.last_reads.get_or_insert(LAST_READS),
             Phase::Registering(job) => self.changes.push_back(Change::Overdue(job)),
             Phase::Registered(_) => {}
-            Phase::Closing { .. } => self.remove(id),
+            Phase::Closing | Phase::Ended => self.remove(id),
         }
         self.attend(id);
     }
@@ -168,7 +159,7 @@ impl Connections {
         let due = match phase {
             Phase::Unregistered | Phase::Registering(_) => Some(now + limits::REGISTER_TIME),
             Phase::Registered(_) => None,
-            Phase::Closing { .. } => Some(now + limits::CLOSE_TIME),
+            Phase::Closing | Phase::Ended => Some(now + limits::CLOSE_TIME),
         };
         if let Some(former) = mem::replace(&mut conn.due, due) {
             self.deadlines.remove(&(former, id));
@@ -204,9 +195,9 @@ impl Connections {
     pub(super) fn need(&self, id: ConnId) -> Need {
         let Some(conn) = self.all.get(&id) else { return Need::Nothing };
         match conn.phase {
-            Phase::Closing { eof: true } => Need::Nothing,
-            Phase::Closing { .. } if conn.outbox.pending().is_empty() => Need::Shutdown,
-            Phase::Closing { .. } => Need::Input,
+            Phase::Ended => Need::Nothing,
+            Phase::Closing if conn.outbox.pending().is_empty() => Need::Shutdown,
+            Phase::Closing => Need::Input,
             _ if conn.is_paused() => Need::Nothing,
             _ if conn.decoder.is_ready() => Need::Turn,
             _ if conn.last_reads.is_some() => Need::LastInput,
@@ -259,7 +250,7 @@ impl Connections {
 
     pub(super) fn handle_eof(&mut self, now: Instant, id: ConnId) {
         self.close(now, id);
-        self.update(id, |conn| conn.phase = Phase::Closing { eof: true });
+        self.update(id, |conn| conn.phase = Phase::Ended);
         self.remove_if_finished(id);
     }
 
@@ -280,7 +271,7 @@ impl Connections {
         if told {
             self.send(id, &BrokerFrame::Error { error: error.clone(), replaced }.encode());
         }
-        self.events.push_back(Event::Note(Note::Closed(error)));
+        self.events.push_back(Event::Note(format!("connection closed: {error}")));
         self.close(now, id);
     }
 
@@ -290,11 +281,11 @@ impl Connections {
         if let Phase::Registered(session) = conn.phase {
             self.changes.push_back(Change::Lost(session));
         }
-        self.enter(now, id, Phase::Closing { eof: false });
+        self.enter(now, id, Phase::Closing);
     }
 
     fn remove_if_finished(&mut self, id: ConnId) {
-        let ended = self.all.get(&id).is_some_and(|it| it.phase == Phase::Closing { eof: true });
+        let ended = self.all.get(&id).is_some_and(|it| it.phase == Phase::Ended);
         if ended && self.output(id).is_empty() {
             self.remove(id);
         }

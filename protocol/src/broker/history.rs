@@ -1,16 +1,16 @@
 //! What the broker remembers of each message: for resends, receipts, cancels and late replies.
 
-use alloc::collections::VecDeque;
-use alloc::sync::Arc;
 use core::hash::BuildHasher;
 
 use hashbrown::hash_map::Entry;
-use unwedge_core::{Instant, SessionId};
 
-use super::roster::{Connected, Departures};
-use crate::frame::{Code, Message, Verdict};
+use super::roster::Departures;
+use crate::frame::{Checked, Code, Delivery, Message, Refusal};
 use crate::limits;
-use crate::types::Map;
+use crate::prelude::*;
+use crate::session::Connected;
+
+type Verdict = Checked<Delivery>;
 
 /// A session, and the id of one of its messages or waits.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,11 +31,17 @@ impl Key {
 pub(super) struct Fingerprint(u64);
 
 impl Fingerprint {
-    pub(super) fn of(target_id: &str, message: &Message<'_>) -> Self {
+    pub(super) fn of(target_id: &str, message: &Message) -> Self {
         let Message { content, expects_reply, reply_to, supersedes, retry_of, .. } = message;
         let content = (target_id, content.text.respelled(), content.attachments);
         let links = (expects_reply, reply_to, supersedes, retry_of);
         Self(foldhash::quality::FixedState::default().hash_one((content, links)))
+    }
+
+    /// What to remember of this message.
+    pub(super) fn sent(self, verdict: Verdict, to: Option<SessionId>, hold: Option<Hold>) -> Sent {
+        let (is_ask, until) = (hold == Some(Hold::Ask), (Instant::ZERO, u64::MAX));
+        Sent { fingerprint: self, verdict, to, delivered: None, is_ask, hold, until }
     }
 }
 
@@ -48,18 +54,18 @@ pub(super) struct Sent {
     /// When it went to its receiver.
     pub(super) delivered: Option<Departures>,
     pub(super) is_ask: bool,
-    pub(super) hold: Hold,
+    pub(super) hold: Option<Hold>,
+    /// Once it has no hold: when it is forgotten, and its place among those that have finished.
+    until: (Instant, u64),
 }
 
 /// What keeps a message in memory.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Hold {
     /// It may still be answered.
     Ask,
     /// It is the mail with this number.
     Mail(u64),
-    /// Nothing: it is finished, and is the `serial`th to be so.
-    Until { due: Instant, serial: u64 },
 }
 
 #[derive(Clone, Debug, Default)]
@@ -78,36 +84,27 @@ impl History {
     }
 
     pub(super) fn get(&self, now: Instant, key: &Key) -> Option<&Sent> {
-        self.sent
-            .get(key)
-            .filter(|sent| !matches!(sent.hold, Hold::Until { due, .. } if now >= due))
+        self.sent.get(key).filter(|sent| sent.hold.is_some() || now < sent.until.0)
     }
 
     /// The verdict that a resend gets again, or `None` if it is to be judged afresh.
     pub(super) fn replay(&self, now: Instant, key: &Key, content: Fingerprint) -> Option<Verdict> {
         let sent = self.get(now, key)?;
-        let reused = "Message id was reused with different authored content";
         match &sent.verdict {
-            _ if sent.fingerprint != content => Some(Err(Code::EMessageIdReuse.because(reused))),
+            _ if sent.fingerprint != content => Some(Err(id_reused())),
             Err(refusal) if refusal.code == Code::ETargetRebound => None,
             verdict => Some(verdict.clone()),
         }
     }
 
     /// Remembers a verdict: while `hold` lasts, and then for a time.
-    pub(super) fn record(
-        &mut self,
-        now: Instant,
-        (key, fingerprint): (&Key, Fingerprint),
-        verdict: Verdict,
-        to: Option<SessionId>,
-        hold: Option<Hold>,
-    ) {
-        let is_ask = matches!(hold, Some(Hold::Ask));
-        let hold = hold.unwrap_or_else(|| self.next_finished(now, key));
-        let sent = Sent { fingerprint, verdict, to, delivered: None, is_ask, hold };
+    pub(super) fn record(&mut self, now: Instant, key: &Key, sent: Sent) {
+        let is_finished = sent.hold.is_none();
         if let Some(old) = self.sent.insert(key.clone(), sent) {
             self.unroute(key, old.to);
+        }
+        if is_finished {
+            self.finish(now, key);
         }
     }
 
@@ -120,14 +117,15 @@ impl History {
 
     /// Ends a message's hold. From now on it is remembered only for a time.
     pub(super) fn finish(&mut self, now: Instant, key: &Key) {
-        let until = self.next_finished(now, key);
-        if let Some(sent) = self.sent.get_mut(key) {
-            sent.hold = until;
-        }
+        self.prune(now);
+        let Some(sent) = self.sent.get_mut(key) else { return };
+        let due = now + limits::HISTORY_TIME;
+        (sent.hold, sent.until) = (None, (due, self.forgotten + self.finished.len() as u64));
+        self.finished.push_back((key.clone(), due));
     }
 
     /// Notes that a message has gone to a receiver, which sends receipts if it is a stock client.
-    pub(super) fn route(&mut self, key: &Key, to: Connected<'_>, when: Departures) {
+    pub(super) fn route(&mut self, key: &Key, to: Connected, when: Departures) {
         let Some(sent) = self.sent.get_mut(key) else { return };
         sent.delivered = Some(when);
         if !to.who.is_ours() {
@@ -150,29 +148,18 @@ impl History {
 
     /// Forgets what is too old, and more while there is too much.
     pub(super) fn prune(&mut self, now: Instant) {
-        let is_due = |finished: &VecDeque<(Key, Instant)>| {
-            finished
-                .front()
-                .is_some_and(|&(_, due)| now >= due || finished.len() >= limits::HISTORY)
-        };
-        while is_due(&self.finished) {
-            let Some((key, _)) = self.finished.pop_front() else { return };
+        while let Some((key, due)) = self.finished.pop_front() {
+            if now < due && self.finished.len() + 1 < limits::HISTORY {
+                return self.finished.push_front((key, due));
+            }
             if let Entry::Occupied(entry) = self.sent.entry(key)
-                && matches!(entry.get().hold, Hold::Until { serial, .. } if serial == self.forgotten)
+                && entry.get().until.1 == self.forgotten
             {
                 let (key, sent) = entry.remove_entry();
                 self.unroute(&key, sent.to);
             }
             self.forgotten += 1;
         }
-    }
-
-    fn next_finished(&mut self, now: Instant, key: &Key) -> Hold {
-        self.prune(now);
-        let (due, serial) =
-            (now + limits::HISTORY_TIME, self.forgotten + self.finished.len() as u64);
-        self.finished.push_back((key.clone(), due));
-        Hold::Until { due, serial }
     }
 
     fn unroute(&mut self, key: &Key, to: Option<SessionId>) {
@@ -182,4 +169,8 @@ impl History {
             self.senders.remove(&received);
         }
     }
+}
+
+pub(super) fn id_reused() -> Box<Refusal> {
+    Code::EMessageIdReuse.because("Message id was reused with different authored content")
 }

@@ -1,23 +1,13 @@
 //! The mail that is held for each session, its limits, and its files.
 
-use alloc::boxed::Box;
-use alloc::collections::BTreeMap;
-use alloc::format;
-use alloc::string::String;
-use alloc::vec::Vec;
-
-use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use unwedge_core::SessionId;
 
 use super::history::{Fingerprint, Key};
-use super::identity::Identity;
-use crate::frame::{
-    BrokerFrame, Code, Dialect, Envelope, Malformed, Message, Profile, Raw, Refusal, Timing, encode,
-};
+use crate::frame::{Checked, Code, Dialect, Envelope, Malformed, Message, Profile, Raw, Timing};
 use crate::limits;
+use crate::prelude::*;
+use crate::session::Identity;
 use crate::store::{self, Job, MAIL_FOLDER, RecordError};
-use crate::types::Map;
 
 /// The payload of a file of mail.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,16 +23,6 @@ pub(super) struct StoredMail {
 }
 
 impl StoredMail {
-    /// Reads the file `name` of the mail folder, and returns its number too.
-    pub(super) fn read(name: &str, contents: &[u8]) -> Result<(u64, Self), RecordError> {
-        let stored: Self = store::read(contents)?;
-        stored.from.object().and(stored.message())?;
-        let number = name.strip_suffix(".json").and_then(|number| number.parse().ok());
-        let number =
-            number.filter(|&it| it < 1 << 53 && path(it) == format!("{MAIL_FOLDER}/{name}"));
-        Ok((number.ok_or(Malformed("file name"))?, stored))
-    }
-
     pub(super) fn message(&self) -> Result<Message<'_>, Malformed> {
         Message::parse(Raw(self.message.get()))
     }
@@ -59,8 +39,26 @@ pub(super) struct Mail {
 }
 
 impl Mail {
+    /// Reads the file `name` of the mail folder. `session` gives the id for one that it names.
+    pub(super) fn read(
+        name: &str,
+        contents: &[u8],
+        mut session: impl FnMut(&Identity, u64) -> SessionId,
+    ) -> Result<(SessionId, Self), RecordError> {
+        let stored: StoredMail = store::read(contents)?;
+        let message = stored.from.object().and(stored.message())?;
+        let number = name.strip_suffix(".json").and_then(|number| number.parse().ok());
+        let number =
+            number.filter(|&it| it < 1 << 53 && path(it) == format!("{MAIL_FOLDER}/{name}"));
+        let number = number.ok_or(Malformed("file name"))?;
+        let [owner, sender] = [&stored.to, &stored.sender].map(|it| session(it, stored.queued_at));
+        let (key, fingerprint) =
+            (Key::new(sender, &message.id), Fingerprint::of(&stored.to.id, &message));
+        Ok((owner, Self { number, key, fingerprint, stored }))
+    }
+
     pub(super) fn save(&self) -> Job {
-        Job::Save(Vec::from([(path(self.number), store::seal((), &encode(&self.stored)))]))
+        Job::Save(Vec::from([(path(self.number), store::write(&self.stored))]))
     }
 
     pub(super) fn delete(&self) -> Job {
@@ -68,15 +66,14 @@ impl Mail {
     }
 
     /// Its `message` frame. `message` is its own, parsed.
-    pub(super) fn frame(&self, message: &Message<'_>, now_ms: u64, dialect: Dialect) -> String {
+    pub(super) fn frame(&self, message: &Message, now_ms: u64, dialect: Dialect) -> String {
         let StoredMail { from, sender, late, queued_at, .. } = &self.stored;
         let timing = if *late { Timing::Late } else { Timing::OnTime };
-        let relayed = message.relayed(timing, *queued_at, now_ms);
-        let mut envelope = Envelope::stock(from, &relayed);
+        let mut envelope = Envelope::new(from);
         if dialect == Dialect::Unwedge {
             (envelope.one_shot, envelope.mail_id) = (sender.one_shot, Some(self.number));
         }
-        BrokerFrame::Message(envelope).encode()
+        envelope.around(&message.relayed(timing, *queued_at, now_ms))
     }
 
     fn size(&self) -> usize {
@@ -96,15 +93,14 @@ struct Load {
 
 #[derive(Clone, Debug, Default)]
 struct Mailbox {
-    /// On its way to the disk.
-    saving: BTreeMap<u64, Mail>,
     waiting: BTreeMap<u64, Mail>,
     /// Given to the owner's connection, with how many bytes must be written for each to be out.
     offered: BTreeMap<u64, (Mail, u64)>,
+    /// Those, and the mail that is being saved.
     load: Load,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Mailboxes {
     /// Only those with a load.
     boxes: Map<SessionId, Mailbox>,
@@ -116,7 +112,7 @@ impl Mailboxes {
     pub(super) fn new(now_ms: u64) -> Self {
         // Numbers follow the clock, so that no later broker reuses that of an unreadable file.
         let next_number = now_ms.saturating_mul(1000).min(1 << 52);
-        Self { boxes: Map::default(), load: Load::default(), next_number }
+        Self { next_number, ..Self::default() }
     }
 
     pub(super) fn next_number(&self) -> u64 {
@@ -136,12 +132,16 @@ impl Mailboxes {
         self.boxes.get(&owner).into_iter().flat_map(|mailbox| mailbox.waiting.values())
     }
 
+    pub(super) fn has_waiting(&self, owner: SessionId) -> bool {
+        self.waiting(owner).next().is_some()
+    }
+
     pub(super) fn all_waiting(&self) -> impl Iterator<Item = (SessionId, &Mail)> {
         self.boxes.keys().flat_map(|&owner| self.waiting(owner).map(move |mail| (owner, mail)))
     }
 
-    /// Takes mail that is being saved, if there is room. It waits once it is [`Self::put`].
-    pub(super) fn reserve(&mut self, owner: SessionId, mail: Mail) -> Result<(), Box<Refusal>> {
+    /// Takes room for mail that is being saved, if there is any.
+    pub(super) fn reserve(&mut self, owner: SessionId, mail: &Mail) -> Checked<()> {
         let (own, size) =
             (self.boxes.get(&owner).map(|it| it.load).unwrap_or_default(), mail.size());
         let (whose, limit, unit) = if own.count >= limits::MAILBOX {
@@ -153,7 +153,7 @@ impl Mailboxes {
         } else if self.load.bytes + size > limits::ALL_MAIL_BYTES {
             ("the broker", limits::ALL_MAIL_BYTES, "bytes")
         } else {
-            self.count(owner, &mail).saving.insert(mail.number, mail);
+            self.count(owner, mail);
             return Ok(());
         };
         let reason = format!("Mailbox is full: the limit for {whose} is {limit} {unit}");
@@ -166,11 +166,21 @@ impl Mailboxes {
 
     /// Removes mail that is waiting or offered.
     pub(super) fn take(&mut self, owner: SessionId, number: u64) -> Option<Mail> {
-        self.remove(owner, |it| it.waiting.remove(&number).or(it.offered.remove(&number).unzip().0))
+        let Mailbox { waiting, offered, .. } = self.boxes.get_mut(&owner)?;
+        let mail = waiting.remove(&number).or_else(|| Some(offered.remove(&number)?.0))?;
+        self.release(owner, &mail);
+        Some(mail)
     }
 
-    pub(super) fn take_reserved(&mut self, owner: SessionId, number: u64) -> Option<Mail> {
-        self.remove(owner, |mailbox| mailbox.saving.remove(&number))
+    /// Gives back the room that mail has taken.
+    pub(super) fn release(&mut self, owner: SessionId, mail: &Mail) {
+        let Some(mailbox) = self.boxes.get_mut(&owner) else { return };
+        for load in [&mut mailbox.load, &mut self.load] {
+            (load.count, load.bytes) = (load.count - 1, load.bytes - mail.size());
+        }
+        if mailbox.load.count == 0 {
+            self.boxes.remove(&owner);
+        }
     }
 
     /// Notes that mail has been given to its owner's connection, and is out once `end` bytes are.
@@ -189,7 +199,7 @@ impl Mailboxes {
     /// Mail that a lost connection has not confirmed waits again.
     pub(super) fn take_back(&mut self, owner: SessionId) {
         if let Some(Mailbox { waiting, offered, .. }) = self.boxes.get_mut(&owner) {
-            waiting.extend(core::mem::take(offered).into_values().map(|(it, _)| (it.number, it)));
+            waiting.extend(mem::take(offered).into_values().map(|(it, _)| (it.number, it)));
         }
     }
 
@@ -200,21 +210,5 @@ impl Mailboxes {
             (load.count, load.bytes) = (load.count + 1, load.bytes + mail.size());
         }
         mailbox
-    }
-
-    fn remove(
-        &mut self,
-        owner: SessionId,
-        pick: impl FnOnce(&mut Mailbox) -> Option<Mail>,
-    ) -> Option<Mail> {
-        let mailbox = self.boxes.get_mut(&owner)?;
-        let mail = pick(mailbox)?;
-        for load in [&mut mailbox.load, &mut self.load] {
-            (load.count, load.bytes) = (load.count - 1, load.bytes - mail.size());
-        }
-        if mailbox.load.count == 0 {
-            self.boxes.remove(&owner);
-        }
-        Some(mail)
     }
 }

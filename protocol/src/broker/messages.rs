@@ -3,34 +3,21 @@
 //! Every check comes before any change, so a refused send changes nothing. Mail is on disk before it
 //! is `queued`, and until it has arrived.
 
-use alloc::borrow::Cow;
-use alloc::boxed::Box;
-use alloc::format;
-use alloc::string::String;
-use alloc::vec::Vec;
-use core::time::Duration;
-
-use serde_json::value::RawValue;
-use unwedge_core::{Instant, SessionId};
-
-use super::asks::Asks;
+use super::Config;
+use super::asks::{Asks, NewAsk};
 use super::connections::Connections;
-use super::disk::Disk;
-use super::driver::Config;
 use super::history::{Fingerprint, History, Hold, Key};
-use super::identity::Identity;
 use super::mailboxes::{Mail, Mailboxes, StoredMail};
-use super::roster::{Connected, Roster, not_found};
+use super::roster::{Roster, disconnected, not_found};
 use crate::frame::{
-    BrokerFrame, Code, Control, ControlAction, Delivery, Dialect, Envelope, Lenient, Malformed,
-    Message, Object, Raw, Receipt, Refusal, Send, Timing, Verdict, decode, field,
+    BrokerFrame, Checked, Code, Control, ControlAction, Delivery, Dialect, Envelope, Lenient,
+    Malformed, Message, Object, Raw, Receipt, Send, Timing, decode, field,
 };
 use crate::limits::{self, check_id, is_expired};
-use crate::pi::{NOTICE_ID, PendingAsk};
-use crate::store::{Job, JobId};
-use crate::types::Now;
-
-type Result<T> = core::result::Result<T, Box<Refusal>>;
+use crate::prelude::*;
+use crate::session::{Connected, Identity};
+use crate::store::{Disk, Job};
+use crate::{Now, pi};
 
 /// The other parts that a message passes through, lent for one step.
 pub(super) struct Context<'a> {
@@ -44,17 +31,17 @@ pub(super) struct Context<'a> {
 
 /// What came of a `send`.
 pub(super) enum Outcome {
-    /// The frame of its verdict.
-    Judged(String),
-    /// It is mail, whose verdict [`Messages::saved`] gives once the job is done.
-    Saving(JobId, Saving),
+    /// Its frame.
+    Verdict(String),
+    /// It is mail, whose verdict [`Messages::saved`] gives once the latest job is done.
+    Saving(Box<Saving>),
 }
 
 /// Mail that is on its way to the disk.
 #[derive(Clone, Debug)]
 pub(super) struct Saving {
     owner: SessionId,
-    number: u64,
+    mail: Mail,
     answers: Option<Key>,
 }
 
@@ -66,13 +53,11 @@ struct Outgoing<'a> {
     fingerprint: Fingerprint,
     answers: Option<Key>,
     timing: Timing,
-    /// Whether it is a reply that its asker is waiting for.
-    awaited: bool,
     /// Present on an ask.
     timeout: Option<Duration>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Messages {
     history: History,
     mail: Mailboxes,
@@ -82,7 +67,7 @@ pub(super) struct Messages {
 /// Sending.
 impl Messages {
     pub(super) fn new(now: Now) -> Self {
-        Self { history: History::default(), mail: Mailboxes::new(now.unix_ms), delivered: 0 }
+        Self { mail: Mailboxes::new(now.unix_ms), ..Self::default() }
     }
 
     pub(super) fn mail(&self) -> &Mailboxes {
@@ -95,143 +80,116 @@ impl Messages {
     }
 
     pub(super) fn send(&mut self, cx: &mut Context, by: Connected, frame: &Object) -> Outcome {
-        let judged = |id, verdict| Outcome::Judged(BrokerFrame::verdict(id, verdict).encode());
-        let message = match field(frame, "message").and_then(Message::parse) {
-            Ok(message) => message,
-            Err(fault) => return judged("unknown", Err(invalid(fault))),
-        };
-        let outgoing = match self.check(cx, by, frame, &message) {
-            Ok(checked) => checked,
-            Err(verdict) => return judged(&message.id, verdict),
-        };
-        match self.route(cx, &outgoing.0, outgoing.1) {
-            Ok(Some((job, saving))) => Outcome::Saving(job, saving),
-            verdict => judged(&message.id, verdict.map(|_| Delivery::SocketDelivered)),
+        match field(frame, "message").and_then(Message::parse) {
+            Ok(it) => {
+                self.route(cx, by, frame, &it).unwrap_or_else(|why| verdict(&it.id, Err(why)))
+            }
+            Err(fault) => verdict("unknown", Err(fault.into())),
         }
     }
 
-    /// The message and its target, or its verdict if that is known already.
-    fn check<'a>(
-        &mut self,
-        cx: &Context,
-        by: Connected<'a>,
-        frame: &Object,
-        message: &'a Message,
-    ) -> core::result::Result<(Outgoing<'a>, SessionId), Verdict> {
-        let send: Send = decode(frame).map_err(|fault| Err(invalid(fault)))?;
-        let timeout = timeout(&send, cx.config).map_err(|fault| Err(invalid(fault)))?;
-        let too_large = |reason| Err(Code::ETooLarge.because(reason));
-        check_id("The message id", &message.id).map_err(too_large)?;
-        if frame.nests_deeper_than(limits::NESTING) {
-            return Err(too_large(limits::too_deep()));
-        }
-        let (now, key) = (cx.now.instant, Key::new(by.id, &message.id));
-        let (target_id, target) = match exact_target(&send).map_err(Err)? {
-            Some((id, epoch)) => (id, cx.roster.resolve_exactly(&by.who.scope, id, Some(epoch))),
-            None => {
-                let target = cx.roster.resolve(cx.now.unix_ms, by.who, &send.to).map_err(Err)?;
-                (&*target.1.id, Ok(target))
-            }
-        };
-        let fingerprint = Fingerprint::of(target_id, message);
-        self.history.replay(now, &key, fingerprint).map_or(Ok(()), Err)?;
-        let (target, _) = target.map_err(|refusal| {
-            self.history.record(now, (&key, fingerprint), Err(refusal.clone()), None, None);
-            Err(refusal)
-        })?;
-        let answers = message.reply_to.as_deref().map(|id| Key::new(target, id));
-        let open = answers.as_ref().map(|ask| (ask, cx.asks.is_awaited(ask, by.id)));
-        let was_asked =
-            |ask| self.history.get(now, ask).is_some_and(|it| it.is_ask && it.to == Some(by.id));
-        let (timing, awaited) = match open {
-            None => (Timing::OnTime, false),
-            Some((_, Some(awaited))) => (Timing::OnTime, awaited),
-            Some((ask, None)) if was_asked(ask) => (Timing::Late, false),
-            Some(_) => {
-                let reason = "Reply target does not match a pending ask";
-                return Err(Err(Code::EReplyTarget.because(reason)));
-            }
-        };
-        let timeout = message.expects_reply.then_some(timeout);
-        Ok((Outgoing { by, key, message, fingerprint, answers, timing, awaited, timeout }, target))
-    }
-
-    /// Delivers a message now, or begins to save it as mail.
     fn route(
         &mut self,
         cx: &mut Context,
-        outgoing: &Outgoing,
-        target: SessionId,
-    ) -> Result<Option<(JobId, Saving)>> {
+        by: Connected,
+        frame: &Object,
+        message: &Message,
+    ) -> Checked<Outcome> {
+        let send: Send = decode(frame)?;
+        let timeout = message.expects_reply.then_some(timeout(&send, cx.config)?);
+        let too_large = |reason| Code::ETooLarge.because(reason);
+        check_id("The message id", &message.id).map_err(too_large)?;
+        frame.check_nesting().map_err(too_large)?;
+        let (now, roster, key) = (cx.now.instant, cx.roster, Key::new(by.id, &message.id));
+        let (target_id, target) = match exact_target(&send)? {
+            Some((id, epoch)) => (id, roster.resolve_exactly(&by.who.scope, id, Some(epoch))),
+            None => {
+                roster.resolve(cx.now.unix_ms, by.who, &send.to).map(|it| (&*it.1.id, Ok(it)))?
+            }
+        };
+        let fingerprint = Fingerprint::of(target_id, message);
+        if let Some(earlier) = self.history.replay(now, &key, fingerprint) {
+            return Ok(verdict(&key.id, earlier));
+        }
+        let (target, owner) = target.inspect_err(|refusal| {
+            self.history.record(now, &key, fingerprint.sent(Err(refusal.clone()), None, None));
+        })?;
+        let answers = message.reply_to.as_deref().map(|id| Key::new(target, id));
+        let timing =
+            answers.as_ref().map_or(Ok(Timing::OnTime), |it| self.timing(cx, by.id, it))?;
+        let outgoing = Outgoing { by, key, message, fingerprint, answers, timing, timeout };
+
         // A session that cannot be written to is as good as gone, though its last input is read.
         let reachable = |session: &Connected| cx.conns.is_writable(session.conn);
-        let to = match cx.roster.connected(target).filter(reachable) {
-            None if outgoing.message.supersedes.is_some() => {
+        let to = match roster.connected(target).filter(reachable) {
+            None if message.supersedes.is_some() => {
                 return Err(Code::ESupersedeTarget.because("Supersede target is not connected"));
             }
-            None if outgoing.timeout.is_some() => return Err(disconnected()),
-            None => {
-                cx.roster.successor(target).filter(|it| it.id != outgoing.by.id && reachable(it))
-            }
+            None if message.expects_reply => return Err(disconnected()),
+            None => roster.successor(target).filter(|it| it.id != by.id && reachable(it)),
             connected => connected,
         };
-        // A one-shot client has no mailbox, and is forgotten as soon as its connection ends.
-        match (to, cx.roster.identity(target).filter(|owner| !owner.one_shot)) {
-            (Some(to), _) => self.deliver(cx, outgoing, to).map(|()| None),
-            (None, Some(owner)) => self.queue(cx, outgoing, target, owner).map(Some),
-            (None, None) => Err(not_found()),
+        match to {
+            Some(to) => Ok(verdict(&message.id, self.deliver(cx, &outgoing, to))),
+            // It has no mailbox, and is forgotten as soon as its connection ends.
+            None if owner.one_shot => Err(not_found()),
+            None => self.queue(cx, outgoing, target, owner),
         }
     }
 
-    fn deliver(&mut self, cx: &mut Context, outgoing: &Outgoing, to: Connected) -> Result<()> {
+    /// Whether a reply from `by` to `ask` is in time, if it is one at all.
+    fn timing(&self, cx: &Context, by: SessionId, ask: &Key) -> Checked<Timing> {
+        let sent =
+            self.history.get(cx.now.instant, ask).filter(|it| it.is_ask && it.to == Some(by));
+        let reason = "Reply target does not match a pending ask";
+        let hold = sent.ok_or_else(|| Code::EReplyTarget.because(reason))?.hold;
+        Ok(if hold.is_some() { Timing::OnTime } else { Timing::Late })
+    }
+
+    fn deliver(
+        &mut self,
+        cx: &mut Context,
+        outgoing: &Outgoing,
+        to: Connected,
+    ) -> Checked<Delivery> {
         let &Outgoing { by, ref key, message, fingerprint, timing, timeout, .. } = outgoing;
-        let Now { instant: now, unix_ms: now_ms } = cx.now;
+        let (now, now_ms, answers) = (cx.now.instant, cx.now.unix_ms, outgoing.answers.as_ref());
         let superseded = message.supersedes.as_deref().map(|id| Key::new(by.id, id));
         if superseded.as_ref().is_some_and(|old| self.receiver(cx, old) != Some(to.id)) {
             return Err(Code::ESupersedeTarget.because(
                 "Supersede target does not match a previous message from this sender to this receiver",
             ));
         }
-        let relayed = message.relayed(timing, now_ms, now_ms);
-        let mut envelope = Envelope::stock(by.profile, &relayed);
+        let mut envelope = Envelope::new(by.profile);
         if to.who.is_ours() {
             envelope.one_shot = by.who.one_shot;
             envelope.timeout_ms = timeout.map(|span| span.as_millis() as u64);
         }
-        let frame = within_limit(BrokerFrame::Message(envelope).encode())?;
+        let frame = within_limit(envelope.around(&message.relayed(timing, now_ms, now_ms)))?;
         // An awaited reply goes straight to its asker, and takes no room in an inbox.
-        let has_room = match outgoing.awaited {
+        let has_room = match answers.is_some_and(|ask| cx.asks.is_awaited(ask)) {
             true => cx.conns.has_room(to.conn),
-            false => {
-                cx.conns.has_room_in_inbox(to.conn) && self.mail.waiting(to.id).next().is_none()
-            }
+            false => cx.conns.has_room_in_inbox(to.conn) && !self.mail.has_waiting(to.id),
         };
         if !has_room {
-            let (who, limit) = (to.who.peer(), limits::BACKLOG);
-            let reason =
-                format!("{who} is not reading: its backlog is at the limit of {limit} bytes");
-            return Err(Code::ETargetBusy.because(reason));
+            let (who, max) = (to.who.peer(), limits::BACKLOG);
+            let why = format!("{who} is not reading: its backlog is at the limit of {max} bytes");
+            return Err(Code::ETargetBusy.because(why));
         }
         if let Some(timeout) = timeout {
-            let parties = [by.who, to.who].map(|who| (&*who.id, who.name.as_deref()));
-            let hint = PendingAsk::new(parties, message, now_ms, timeout);
-            let hint = cx.config.pi.then(|| hint.file(&by.who.scope));
-            let (ask, file) =
-                ((key, outgoing.answers.as_ref()), hint.as_ref().map(|it| it.0.clone()));
-            cx.asks.ask((now, cx.roster), ask, (to.id, timeout), file)?;
-            hint.map(|(path, contents)| cx.disk.start(Job::WriteHint { path, contents }));
+            let path = cx.config.pi.then(|| pi::hint_path(&by.who.scope, &key.id));
+            let ask = NewAsk { key, target: to.id, timeout, answers, file: path.clone() };
+            cx.asks.ask(now, cx.roster, ask)?;
+            let contents = || pi::hint(now_ms, [by.who, to.who], message, timeout);
+            path.map(|path| cx.disk.start(Job::WriteHint { path, contents: contents() }));
         }
 
-        if let Some(ask) = &outgoing.answers {
-            cx.asks.reply(now, ask);
-        }
-        if let Some(old) = superseded {
-            self.retract(cx, by, &old, Some(&key.id));
-        }
+        answers.inspect(|ask| cx.asks.reply(now, ask));
+        superseded.map(|old| self.retract(cx, by, &old, Some(&key.id)));
         let (verdict, hold) = (Ok(Delivery::SocketDelivered), timeout.map(|_| Hold::Ask));
-        self.history.record(now, (key, fingerprint), verdict, Some(to.id), hold);
+        self.history.record(now, key, fingerprint.sent(verdict.clone(), Some(to.id), hold));
         self.hand_over(cx, key, to, &frame);
-        Ok(())
+        verdict
     }
 
     fn hand_over(&mut self, cx: &mut Context, key: &Key, to: Connected, frame: &str) {
@@ -264,8 +222,8 @@ impl Messages {
     fn retract(&mut self, cx: &mut Context, by: Connected, key: &Key, new: Option<&str>) -> bool {
         let receiver = self.receiver(cx, key).and_then(|to| cx.roster.connected(to));
         match self.history.get(cx.now.instant, key).map(|sent| (sent.hold, sent.to)) {
-            Some((Hold::Mail(number), Some(owner))) => self.discard(cx, owner, number),
-            Some((Hold::Ask, _)) => cx.asks.withdraw(cx.now.instant, key),
+            Some((Some(Hold::Mail(number)), Some(owner))) => self.discard(cx, owner, number),
+            Some((Some(Hold::Ask), _)) => cx.asks.withdraw(cx.now.instant, cx.roster, key),
             _ if receiver.is_none() => return false,
             _ => {}
         }
@@ -296,7 +254,7 @@ impl Messages {
     /// Whether a receipt is for a message that `by` was really given.
     pub(super) fn is_receipt_due(&self, by: SessionId, receipt: Raw) -> bool {
         decode(receipt).is_ok_and(|Receipt { message_id: id, .. }| {
-            id.starts_with(NOTICE_ID) || self.history.received(&Key::new(by, &id)).is_some()
+            id.starts_with(pi::NOTICE_ID) || self.history.received(&Key::new(by, &id)).is_some()
         })
     }
 
@@ -313,87 +271,70 @@ impl Messages {
     fn queue(
         &mut self,
         cx: &mut Context,
-        outgoing: &Outgoing,
+        outgoing: Outgoing,
         owner: SessionId,
         to: &Identity,
-    ) -> Result<(JobId, Saving)> {
-        let &Outgoing { by, message, fingerprint, timing, .. } = outgoing;
+    ) -> Checked<Outcome> {
+        let Outgoing { by, key, message, fingerprint, answers, timing, .. } = outgoing;
         let stored = StoredMail {
             queued_at: cx.now.unix_ms,
             to: to.clone(),
             sender: by.who.clone(),
             late: timing == Timing::Late,
             from: by.profile.clone(),
-            message: RawValue::from_string(message.json().into())
-                .map_err(|_| invalid(Malformed("message")))?,
+            message: message.to_owned()?,
         };
-        let number = self.mail.next_number();
-        let mail = Mail { number, key: outgoing.key.clone(), fingerprint, stored };
+        let mail = Mail { number: self.mail.next_number(), key, fingerprint, stored };
         within_limit(mail.frame(message, cx.now.unix_ms, Dialect::Unwedge))?;
-        let job = mail.save();
-        self.mail.reserve(owner, mail)?;
-        Ok((cx.disk.start(job), Saving { owner, number, answers: outgoing.answers.clone() }))
+        self.mail.reserve(owner, &mail)?;
+        cx.disk.start(mail.save());
+        Ok(Outcome::Saving(Box::new(Saving { owner, mail, answers })))
     }
 
     /// Takes the result of saving mail, and returns the frame of its verdict.
-    pub(super) fn saved(
-        &mut self,
-        cx: &mut Context,
-        Saving { owner, number, answers }: Saving,
-        result: core::result::Result<(), String>,
-    ) -> Option<String> {
-        let mail = self.mail.take_reserved(owner, number)?;
+    pub(super) fn saved(&mut self, cx: &mut Context, it: Saving, error: Option<String>) -> String {
+        let (Saving { owner, mail, answers }, now) = (it, cx.now.instant);
+        self.mail.release(owner, &mail);
         let id = mail.key.id.clone();
-        // If only the last sync failed, the next broker would deliver what was refused.
-        let failure = result.err().map(|error| {
-            Err(Code::EMailboxFull
-                .because(format!("The broker cannot store mail on its disk: {error}")))
-        });
+        let failure =
+            error.map(|error| format!("The broker cannot store mail on its disk: {error}"));
+        let failure = failure.map(|reason| Err(Code::EMailboxFull.because(reason)));
         // A connection that replaced the sender's may have used the id meanwhile.
-        let verdict = failure.or(self.history.replay(cx.now.instant, &mail.key, mail.fingerprint));
+        let verdict = failure.or(self.history.replay(now, &mail.key, mail.fingerprint));
         if verdict.is_some() {
+            // If only the last sync failed, the next broker would deliver what was refused.
             cx.disk.start(mail.delete());
         } else {
-            answers.inspect(|ask| cx.asks.reply(cx.now.instant, ask));
-            self.put(cx.now.instant, owner, mail);
-            self.forward(cx, Vec::from([owner]));
-            self.flush(cx, owner);
+            answers.inspect(|ask| cx.asks.reply(now, ask));
+            self.put(now, owner, mail);
+            self.collect(cx, owner, Vec::new());
         }
-        Some(BrokerFrame::verdict(&id, verdict.unwrap_or(Ok(Delivery::Queued))).encode())
+        BrokerFrame::verdict(&id, verdict.unwrap_or(Ok(Delivery::Queued))).encode()
     }
 
     /// Takes back mail that an earlier broker stored.
-    pub(super) fn restore(
-        &mut self,
-        cx: &mut Context,
-        [owner, sender]: [SessionId; 2],
-        (number, stored): (u64, StoredMail),
-    ) -> core::result::Result<(), Malformed> {
-        let message = stored.message()?;
-        let (key, fingerprint) =
-            (Key::new(sender, &message.id), Fingerprint::of(&stored.to.id, &message));
-        let mail = Mail { number, key, fingerprint, stored };
-        match self.history.replay(cx.now.instant, &mail.key, fingerprint) {
+    pub(super) fn restore(&mut self, cx: &mut Context, owner: SessionId, mail: Mail) {
+        match self.history.replay(cx.now.instant, &mail.key, mail.fingerprint) {
             // A resend, whose file the last broker had no time to delete.
             Some(Ok(_)) => _ = cx.disk.start(mail.delete()),
             _ => self.put(cx.now.instant, owner, mail),
         }
-        Ok(())
     }
 
     fn put(&mut self, now: Instant, owner: SessionId, mail: Mail) {
-        let (sent, hold) = ((&mail.key, mail.fingerprint), Some(Hold::Mail(mail.number)));
-        self.history.record(now, sent, Ok(Delivery::Queued), Some(owner), hold);
+        let (verdict, hold) = (Ok(Delivery::Queued), Some(Hold::Mail(mail.number)));
+        self.history.record(now, &mail.key, mail.fingerprint.sent(verdict, Some(owner), hold));
         self.mail.put(owner, mail);
     }
 
-    /// Passes the mail of those `owners` who are absent to their successors.
-    pub(super) fn forward(&mut self, cx: &mut Context, mut owners: Vec<SessionId>) {
+    /// Moves the mail of a session that has come, gone, changed its name or got mail, and that of its
+    /// namesakes, `former` ones included: from the absent to their successors, and on to its readers.
+    pub(super) fn collect(&mut self, cx: &mut Context, session: SessionId, former: Vec<SessionId>) {
         let roster = cx.roster;
-        owners
-            .retain(|&id| self.mail.waiting(id).next().is_some() && roster.connected(id).is_none());
-        let moves =
-            Vec::from_iter(owners.iter().filter_map(|&id| Some((id, roster.successor(id)?))));
+        let owners = former.into_iter().chain(roster.namesakes(session)).chain([session]);
+        let absent =
+            owners.filter(|&id| self.mail.has_waiting(id) && roster.connected(id).is_none());
+        let moves = Vec::from_iter(absent.filter_map(|id| Some((id, roster.successor(id)?))));
         for &(owner, to) in &moves {
             // Otherwise a session that restarts would get what it had sent to its former self.
             let foreign = |sender: &Identity| sender.id != to.who.id && !sender.is_namesake(to.who);
@@ -405,7 +346,7 @@ impl Messages {
             }
         }
         // Only now, so that mail from several boxes arrives in the order of its sending.
-        moves.into_iter().for_each(|(_, to)| self.flush(cx, to.id));
+        moves.into_iter().map(|(_, to)| to.id).chain([session]).for_each(|id| self.flush(cx, id));
     }
 
     /// Offers a connected session as much mail as it has room for, and deletes what a stock client
@@ -455,16 +396,11 @@ impl Messages {
     }
 }
 
-pub(super) fn disconnected() -> Box<Refusal> {
-    let reason = "Target session is not currently connected; blocking asks are not queued";
-    Code::ETargetDisconnected.because(reason)
+fn verdict(id: &str, verdict: Checked<Delivery>) -> Outcome {
+    Outcome::Verdict(BrokerFrame::verdict(id, verdict).encode())
 }
 
-fn invalid(fault: Malformed) -> Box<Refusal> {
-    Code::EInvalidMessage.because(format!("Invalid message format: {fault}"))
-}
-
-fn within_limit(frame: String) -> Result<String> {
+fn within_limit(frame: String) -> Checked<String> {
     let (size, limit) = (frame.len(), limits::FRAME);
     (size <= limit).then_some(frame).ok_or_else(|| {
         Code::ETooLarge.because(format!(
@@ -474,7 +410,7 @@ fn within_limit(frame: String) -> Result<String> {
 }
 
 /// An exact send's `targetId` and `targetEpoch`.
-fn exact_target<'a>(send: &'a Send) -> Result<Option<(&'a str, &'a str)>> {
+fn exact_target<'a>(send: &'a Send) -> Checked<Option<(&'a str, &'a str)>> {
     let text = |part: &'a Lenient<String>| part.0.as_deref().filter(|text| !text.is_empty());
     match (send.target_id.as_ref().map(text), send.target_epoch.as_ref().map(text)) {
         (None, None) => Ok(None),
@@ -483,7 +419,7 @@ fn exact_target<'a>(send: &'a Send) -> Result<Option<(&'a str, &'a str)>> {
     }
 }
 
-fn timeout(send: &Send, config: &Config) -> core::result::Result<Duration, Malformed> {
+fn timeout(send: &Send, config: &Config) -> Result<Duration, Malformed> {
     let Some(given) = &send.timeout_ms else { return Ok(config.ask_timeout) };
     let millis = given.as_f64().filter(|&millis| millis > 0.0).ok_or(Malformed("timeoutMs"))?;
     // The cap is 140,000 years, and keeps the number exact for JavaScript.

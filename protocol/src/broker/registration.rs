@@ -1,14 +1,11 @@
 //! A `register` frame that has proved valid.
 
-use alloc::string::String;
-use alloc::vec::Vec;
-
 use super::connections::CloseReason;
-use super::identity::{Identity, tidy_folder};
-use crate::frame::{Dialect, Malformed, Object, Profile, Register, field};
+use crate::frame::{Dialect, Malformed, Object, Profile, Register, decode, field};
 use crate::limits::{self, check_id, clip};
 use crate::pi::{Capability, capabilities};
-use crate::types::Uuids;
+use crate::prelude::*;
+use crate::session::{Identity, Uuids};
 
 #[derive(Clone, Debug)]
 pub(super) struct Registration {
@@ -20,12 +17,8 @@ pub(super) struct Registration {
 }
 
 impl Registration {
-    pub(super) fn new(
-        now_ms: u64,
-        frame: Register<'_>,
-        dialect: Dialect,
-        uuids: &mut Uuids,
-    ) -> Result<Self, CloseReason> {
+    pub(super) fn new(frame: &Object, uuids: &mut Uuids) -> Result<Self, CloseReason> {
+        let (dialect, frame) = (Dialect::of(frame), decode::<Register>(frame)?);
         let one_shot = dialect == Dialect::Unwedge && frame.one_shot.0 == Some(true);
         let session = Object::parse(frame.session.0).map_err(|_| Malformed("session"))?;
         let id = match frame.session_id {
@@ -39,11 +32,25 @@ impl Registration {
         let epoch = uuids.next();
         let mut profile = Profile::new(&session, &id, &epoch)?;
         if let Some(label) = frame.label.filter(|_| one_shot) {
-            profile = profile.renamed(clip(&label, limits::ID), now_ms)?;
+            profile = profile.renamed(clip(&label, limits::ID))?;
         }
         let folder = tidy_folder(&field::<String>(&session, "cwd")?);
         let identity = Identity { scope, id, folder, dialect, one_shot, ..Identity::default() };
         let extensions = session.get("extensions").map_or(Ok(Vec::new()), capabilities)?;
         Ok(Self { identity: identity.named_as(&profile), profile, epoch, extensions })
     }
+}
+
+/// A folder without `.`, `..` and spare slashes. Only the driver can see through its symlinks.
+fn tidy_folder(cwd: &str) -> String {
+    let absolute = cwd.starts_with('/');
+    let mut parts = Vec::new();
+    for part in clip(cwd, 4 * limits::ID).split('/') {
+        match part {
+            "" | "." => {}
+            ".." if absolute || parts.last().is_some_and(|&last| last != "..") => _ = parts.pop(),
+            _ => parts.push(part),
+        }
+    }
+    String::from(if absolute { "/" } else { "" }) + &parts.join("/")
 }

@@ -2,24 +2,17 @@
 //!
 //! Any session may have been forgotten, so every look-up can fail, and none panics.
 
-use alloc::boxed::Box;
-use alloc::collections::{BTreeMap, BTreeSet};
-use alloc::format;
-use alloc::string::String;
-use alloc::vec::Vec;
 use core::ops::Bound;
-use core::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use unwedge_core::{Instant, Peer, SessionId, closest_name};
+use unwedge_core::closest_name;
 use uuid::Uuid;
 
-use super::identity::{Identity, address};
 use super::registration::Registration;
-use crate::frame::{Code, Profile, Refusal};
+use crate::frame::{Checked, Code, Profile, Refusal};
 use crate::limits::{self, clip, is_expired};
-use crate::pi::Participant;
-use crate::types::{ConnId, Map, Now};
+use crate::prelude::*;
+use crate::session::{Connected, Identity, address};
+use crate::{ConnId, Now};
 
 #[derive(Clone, Debug)]
 struct Session {
@@ -44,22 +37,6 @@ struct Presence {
 /// A count of the times that any session has left, which dates an event against them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Departures(u64);
-
-/// A view of a connected session.
-#[derive(Clone, Copy)]
-pub(super) struct Connected<'a> {
-    pub(super) id: SessionId,
-    pub(super) who: &'a Identity,
-    pub(super) conn: ConnId,
-    pub(super) profile: &'a Profile,
-    order: u64,
-}
-
-impl<'a> From<Connected<'a>> for Participant<'a> {
-    fn from(Connected { who, conn, order, .. }: Connected<'a>) -> Self {
-        Self { conn, order, scope: &who.scope, id: &who.id }
-    }
-}
 
 #[derive(Clone, Debug, Default)]
 struct Scope {
@@ -134,7 +111,7 @@ impl Roster {
     }
 
     /// The stock clients that are told about a session. Ours ask when they want to know.
-    pub(super) fn watchers(&self, of: Connected<'_>) -> impl Iterator<Item = ConnId> {
+    pub(super) fn watchers(&self, of: Connected) -> impl Iterator<Item = ConnId> {
         let scope = self.scopes.get(&of.who.scope).filter(|_| !of.who.one_shot);
         let watchers = scope.into_iter().flat_map(|scope| &scope.watchers).copied();
         watchers.filter(move |&conn| conn != of.conn)
@@ -203,24 +180,19 @@ impl Roster {
             return Err(Code::EAmbiguousTarget.because(reason));
         }
         let names = self.listed(&sender.scope).filter_map(|session| session.who.name.as_deref());
-        Err(Box::new(Refusal {
-            suggestion: closest_name(to, names).map(Into::into),
-            ..*not_found()
-        }))
+        let suggestion = closest_name(to, names).map(Into::into);
+        Err(Box::new(Refusal { suggestion, ..*not_found() }))
     }
 
     /// The connected session with exactly this id, and this epoch if one is given.
     pub(super) fn resolve_exactly(&self, scope: &str, id: &str, epoch: Option<&str>) -> Found<'_> {
         let id =
-            *self.scopes.get(scope).and_then(|scope| scope.ids.get(id)).ok_or_else(not_found)?;
-        match self.sessions.get(&id) {
-            Some(Session { identity, presence: Some(presence), .. }) => match epoch {
-                Some(epoch) if epoch != presence.epoch => {
-                    Err(Code::ETargetRebound.because("Target endpoint changed before delivery"))
-                }
-                _ => Ok((id, identity)),
-            },
-            _ => Err(not_found()),
+            self.scopes.get(scope).and_then(|scope| scope.ids.get(id)).ok_or_else(not_found)?;
+        let Session { identity, presence, .. } = self.sessions.get(id).ok_or_else(not_found)?;
+        let current = &presence.as_ref().ok_or_else(not_found)?.epoch;
+        match epoch.is_none_or(|epoch| epoch == current) {
+            true => Ok((*id, identity)),
+            false => Err(Code::ETargetRebound.because("Target endpoint changed before delivery")),
         }
     }
 
@@ -293,13 +265,10 @@ impl Roster {
         due.map(|presence| presence.announced = now).is_some()
     }
 
-    /// Notes that a session has left, and returns its last profile.
-    pub(super) fn disconnect(&mut self, now_ms: u64, id: SessionId) -> Option<Profile> {
-        let mut session = self.remove(id)?;
-        let presence = session.presence.take();
+    pub(super) fn disconnect(&mut self, left_ms: u64, id: SessionId) {
+        let Some(Session { identity, .. }) = self.remove(id) else { return };
         self.departures.0 += 1;
-        self.insert(id, Session { left_ms: now_ms, left: self.departures, ..session });
-        presence.map(|presence| presence.profile)
+        self.insert(id, Session { identity, presence: None, left_ms, left: self.departures });
     }
 
     pub(super) fn forget(&mut self, id: SessionId) {
@@ -348,7 +317,12 @@ impl Roster {
     }
 }
 
-type Found<'a> = Result<(SessionId, &'a Identity), Box<Refusal>>;
+type Found<'a> = Checked<(SessionId, &'a Identity)>;
+
+pub(super) fn disconnected() -> Box<Refusal> {
+    let reason = "Target session is not currently connected; blocking asks are not queued";
+    Code::ETargetDisconnected.because(reason)
+}
 
 pub(super) fn not_found() -> Box<Refusal> {
     Code::ETargetNotFound.because("Session not found")

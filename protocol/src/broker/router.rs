@@ -1,32 +1,25 @@
 //! The router: it gives each input to the part that owns it, and passes on what that part reports.
 
-use alloc::boxed::Box;
-use alloc::collections::VecDeque;
-use alloc::string::{String, ToString};
-use alloc::vec::Vec;
-use core::time::Duration;
+use unwedge_core::BrokerStatus;
 
-use unwedge_core::{BrokerStatus, Instant, SessionId};
-
-use super::asks::{AskEvent, Asks};
+use super::asks::{AskEvent, Asks, Leaving};
 use super::connections::{Change, CloseReason, Connections, Phase};
-use super::disk::Disk;
-use super::driver::{Config, Event, Need, Note};
 use super::history::Key;
-use super::identity::Identity;
-use super::inspect;
-use super::mailboxes::StoredMail;
-use super::messages::{Context, Messages, Outcome, Saving, disconnected};
+use super::mailboxes::Mail;
+use super::messages::{Context, Messages, Outcome, Saving};
 use super::registration::Registration;
 use super::roster::{Roster, Stored};
+use super::{Config, Event, Need, graph};
 use crate::frame::{
-    AskEnding, BrokerFrame, ClientFrame, DeclareWait, Dialect, FEATURE, Malformed, Object, Receipt,
-    Text, decode, encode, field,
+    BrokerFrame, ClientFrame, DeclareWait, Dialect, FEATURE, Malformed, Object, Receipt, Text,
+    decode, encode, field,
 };
 use crate::limits::{self, check_id, is_expired};
-use crate::pi::{Bus, Commit, Notices, PiFrame};
-use crate::store::{self, Job, JobId, RecordError};
-use crate::types::{ConnId, Map, Now, Uuids};
+use crate::pi::{Bus, Commit, PiFrame};
+use crate::prelude::*;
+use crate::session::{Identity, Uuids};
+use crate::store::{self, Disk, Job, JobId, RecordError};
+use crate::{ConnId, Now};
 
 /// What follows a job that a connection waits for.
 #[derive(Clone, Debug)]
@@ -34,19 +27,12 @@ enum After {
     /// This answer, if there is one.
     Answer(Option<String>),
     Register(Box<Registration>),
-    Mail(Saving),
+    Mail(Box<Saving>),
     Commit(Commit),
 }
 
-/// How a session's connection has ended.
-#[derive(Clone, Copy, PartialEq)]
-enum Leaving {
-    Unregistered,
-    Dropped,
-}
-
 /// A whole broker, without I/O.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Router {
     config: Config,
     now: Now,
@@ -56,12 +42,13 @@ pub struct Router {
     uuids: Uuids,
     events: VecDeque<Event>,
     waiting: Map<JobId, (ConnId, After)>,
+    /// The look-ups of folders that are under way.
+    lookups: BTreeSet<JobId>,
     conns: Connections,
     roster: Roster,
     asks: Asks,
     messages: Messages,
     disk: Disk,
-    notices: Notices,
     bus: Bus,
 }
 
@@ -83,24 +70,10 @@ macro_rules! context {
 impl Router {
     /// A broker with no connections and nothing stored.
     pub fn new(now: Now, config: Config) -> Self {
-        let (events, waiting, conns, roster, asks, disk, notices, bus) = Default::default();
-        Self {
-            now,
-            started: now.instant,
-            idle_at: config.idle_exit.map(|span| now.instant + span),
-            next_sweep: now.instant,
-            uuids: Uuids::new(config.seed),
-            messages: Messages::new(now),
-            config,
-            events,
-            waiting,
-            conns,
-            roster,
-            asks,
-            disk,
-            notices,
-            bus,
-        }
+        let (started, idle_at) = (now.instant, config.idle_exit.map(|span| now.instant + span));
+        let (uuids, bus, messages) =
+            (Uuids(config.seed), Bus::new(config.seed), Messages::new(now));
+        Self { config, now, started, idle_at, uuids, messages, bus, ..Self::default() }
     }
 
     /// Takes back the list of sessions. Call it before restoring mail.
@@ -112,13 +85,10 @@ impl Router {
 
     /// Takes back the file `name` of the mail folder.
     pub fn restore_mail(&mut self, name: &str, contents: &[u8]) -> Result<(), RecordError> {
-        let (number, mail) = StoredMail::read(name, contents)?;
-        let [to, sender] = [&mail.to, &mail.sender].map(|who| self.remember(who, mail.queued_at));
-        let one_shot = mail.sender.one_shot;
-        self.messages.restore(context!(self), [to, sender], (number, mail))?;
-        if one_shot {
-            self.forget(sender);
-        }
+        let (owner, mail) = Mail::read(name, contents, |who, at| self.remember(who, at))?;
+        let one_shot = mail.stored.sender.one_shot.then_some(mail.key.session);
+        self.messages.restore(context!(self), owner, mail);
+        one_shot.inspect(|&sender| self.forget(sender));
         Ok(())
     }
 
@@ -129,13 +99,30 @@ impl Router {
 
     /// The list of sessions to store, so that the next broker takes mail for today's.
     pub fn absent_record(&self, now: Now) -> String {
-        store::seal((), &encode(&self.roster.stored(now.unix_ms)))
+        store::write(&self.roster.stored(now.unix_ms))
     }
 
     /// The broker's version, limits and counters.
     pub fn broker_status(&self) -> BrokerStatus {
-        let parts = (&self.conns, &self.roster, &self.asks, &self.messages);
-        inspect::status((&self.config, self.now.instant.duration_since(self.started)), parts)
+        let (asks, (sessions, absent)) = (self.asks.counters(), self.roster.counts());
+        let counters = [
+            ("connections", self.conns.len()),
+            ("sessions", sessions),
+            ("absent_sessions", absent),
+            ("waits", self.asks.waits().len()),
+            ("open_asks", asks.open),
+            ("queued_mail", self.messages.mail().counts().1),
+            ("remembered_messages", self.messages.counts().0),
+            ("messages", self.messages.counts().1),
+            ("asks", asks.asks),
+            ("replies", asks.replies),
+            ("deadlocks_refused", asks.refused),
+            ("asks_expired", asks.expired),
+        ];
+        let timeout = ("ask_timeout_ms", self.config.ask_timeout.as_millis() as u64);
+        let tables =
+            [&[limits::ALL, &[timeout]].concat()[..], &counters.map(|it| (it.0, it.1 as u64))];
+        BrokerStatus::new(self.config.pid, self.now.instant.duration_since(self.started), tables)
     }
 
     /// The next thing to do.
@@ -146,36 +133,24 @@ impl Router {
 
     /// The earliest deadline. An idle broker has none.
     pub fn poll_timeout(&self) -> Option<Instant> {
-        let grace = self.notices.next_deadline().map(|(due, _)| due);
-        [self.asks.poll_timeout(), self.conns.poll_timeout(), grace, self.idle_at]
-            .into_iter()
-            .flatten()
-            .min()
+        let parts = [self.asks.poll_timeout(), self.conns.poll_timeout(), self.idle_at];
+        parts.into_iter().flatten().min()
     }
 
     /// Does what is due.
     pub fn handle_timeout(&mut self, now: Now) {
         self.now = now;
-        if self.poll_timeout().is_some_and(|due| now.instant >= due) {
-            self.asks.handle_timeout(now.instant);
-            self.settle();
-            while let Some((_, left)) =
-                self.notices.next_deadline().filter(|it| now.instant >= it.0)
-            {
-                self.asks.disconnect(now.instant, left, |_| false);
-                self.pass_on_events();
-                self.notices.end_grace(left);
-            }
-            self.conns.handle_timeout(now.instant);
-            self.settle();
-            self.events
-                .extend(self.idle_at.take_if(|due| now.instant >= *due).map(|_| Event::Idle));
-        }
+        self.asks.handle_timeout(now, &self.roster);
+        self.conns.handle_timeout(now.instant);
         // It rides on other work, so that an idle broker never wakes.
         if now.instant >= self.next_sweep {
             self.next_sweep = now.instant + Duration::from_secs(60);
             self.messages.sweep(context!(self));
             self.forget_the_longest_gone();
+        }
+        self.settle();
+        if self.idle_at.take_if(|due| now.instant >= *due).is_some() {
+            self.events.push_back(Event::Idle);
         }
     }
 
@@ -236,7 +211,7 @@ impl Router {
 
     /// Takes the result of a job: the real path for a [`Job::Resolve`], or the system's error.
     pub fn handle_done(&mut self, now: Now, job: JobId, result: Result<Option<String>, String>) {
-        self.disk.done(job);
+        self.lookups.remove(&job);
         self.step(now, |router| router.resume(job, result));
     }
 }
@@ -244,7 +219,8 @@ impl Router {
 /// One frame.
 impl Router {
     fn dispatch(&mut self, conn: ConnId, bytes: &[u8]) -> Result<(), CloseReason> {
-        let (now, frame) = (self.now.instant, Object::from_bytes(bytes)?);
+        let (now, before, frame) =
+            (self.now.instant, self.disk.latest(), Object::from_bytes(bytes)?);
         let kind = field::<Text>(&frame, "type")?.decode();
         let by = self.conns.session(conn).and_then(|session| self.roster.connected(session));
         if self.config.pi {
@@ -254,50 +230,44 @@ impl Router {
                 return Err(CloseReason::Limit("Intercom broker rate limit exceeded".into()));
             }
         }
-        let before = self.disk.latest();
+        // Whatever is wrong with a `send` costs only that send.
+        if kind != "send" || by.is_none() {
+            frame.check_nesting().map_err(CloseReason::Limit)?;
+            let request_id = field(&frame, "requestId").map_or("", Text::escaped);
+            check_id("requestId", request_id).map_err(CloseReason::Limit)?;
+        }
         match (&*kind, by) {
-            // Whatever is wrong with a `send` costs only that send.
-            ("send", Some(by)) => {
-                match self.messages.send(context!(self), by, &frame) {
-                    Outcome::Judged(verdict) => self.answer(conn, before, Some(verdict)),
-                    Outcome::Saving(job, mail) => self.wait_for(conn, job, After::Mail(mail)),
-                }
-                return Ok(());
+            ("send", Some(by)) => match self.messages.send(context!(self), by, &frame) {
+                Outcome::Verdict(verdict) => self.answer(conn, before, Some(verdict)),
+                Outcome::Saving(mail) => self.wait_for_disk(conn, After::Mail(mail)),
+            },
+            ("register", None) => self.register(conn, &frame)?,
+            ("health", _) => {
+                let request_id = field(&frame, "requestId")?;
+                let ok = BrokerFrame::HealthOk { request_id, protocol: "pi-intercom", version: 1 };
+                self.conns.send(conn, &ok.encode());
             }
-            _ if frame.nests_deeper_than(limits::NESTING) => {
-                return Err(CloseReason::Limit(limits::too_deep()));
-            }
-            ("register", None) => self.conns.set_dialect(conn, Dialect::of(&frame)),
-            _ => {}
+            (_, by) => self.request(by.ok_or(Malformed("type"))?.id, &frame)?,
         }
-        if let Ok(id) = field::<Text>(&frame, "requestId") {
-            check_id("requestId", id.escaped()).map_err(CloseReason::Limit)?;
-        }
-        let (request, by) = match (ClientFrame::decode(&frame)?, by) {
-            (ClientFrame::Health { request_id }, _) => {
-                let answer =
-                    BrokerFrame::HealthOk { request_id, protocol: "pi-intercom", version: 1 };
-                self.conns.send(conn, &answer.encode());
-                return Ok(());
-            }
-            (ClientFrame::Register(register), None) => {
-                let (now_ms, dialect) = (self.now.unix_ms, Dialect::of(&frame));
-                let registration = Registration::new(now_ms, register, dialect, &mut self.uuids)?;
-                self.register(conn, registration);
-                return Ok(());
-            }
-            (request, Some(by)) if by.who.is_ours() || !request.is_addition() => (request, by),
-            _ => return Err(Malformed("type").into()),
-        };
-        let (me, scope) = (by.id, &by.who.scope);
-        match request {
+        Ok(())
+    }
+
+    /// Any other frame from a session.
+    fn request(&mut self, me: SessionId, frame: &Object) -> Result<(), CloseReason> {
+        let Some(by) = self.roster.connected(me) else { return Ok(()) };
+        let (now, conn, scope, before) =
+            (self.now.instant, by.conn, &by.who.scope, self.disk.latest());
+        let key = |id: String| Key::new(me, &id);
+        match ClientFrame::decode(frame)? {
+            request if request.is_addition() && !by.who.is_ours() => Err(Malformed("type"))?,
+            ClientFrame::Register(_) | ClientFrame::Send(_) => Err(Malformed("type"))?,
             ClientFrame::Unregister => {
                 self.conns.enter(now, conn, Phase::Unregistered);
                 self.leave(me, Leaving::Unregistered);
             }
-            ClientFrame::Presence { .. } => self.presence(me, &frame)?,
+            ClientFrame::Presence { .. } => self.presence(me, frame)?,
             ClientFrame::CancelAsk { message_id } => {
-                self.asks.withdraw(now, &Key::new(me, &message_id));
+                self.asks.withdraw(now, &self.roster, &key(message_id));
                 self.answer(conn, before, None);
             }
             ClientFrame::CancelMessage { message_id } => {
@@ -305,24 +275,24 @@ impl Router {
                 self.answer(conn, before, Some(answer));
             }
             ClientFrame::MessageReceipt { receipt } => {
-                let Receipt { message_id, .. } = decode(receipt)?;
-                self.messages.receipt(context!(self), by, &message_id, receipt);
+                let id = decode::<Receipt>(receipt)?.message_id;
+                self.messages.receipt(context!(self), by, &id, receipt);
             }
-            ClientFrame::ReleaseAsk { message_id } => {
-                self.asks.release(now, &Key::new(me, &message_id))
-            }
+            ClientFrame::ReleaseAsk { message_id } => self.asks.release(now, &key(message_id)),
             ClientFrame::DeclareWait(wait) => self.declare(me, wait)?,
-            ClientFrame::EndWait { wait_id } => self.asks.end_wait(now, &Key::new(me, &wait_id)),
+            ClientFrame::EndWait { wait_id } => self.asks.end_wait(now, &key(wait_id)),
             ClientFrame::MailAck { mail_id } => self.messages.discard(context!(self), me, mail_id),
             ClientFrame::Read { bytes } => {
                 self.conns.credit(conn, bytes);
                 self.messages.flush(context!(self), me);
             }
             ClientFrame::List { request_id } => {
-                self.conns.send(conn, &inspect::list(&self.roster, scope, request_id));
+                let sessions =
+                    self.roster.listed(scope).map(|it| Cow::Borrowed(it.profile)).collect();
+                self.conns.send(conn, &BrokerFrame::Sessions { request_id, sessions }.encode());
             }
             ClientFrame::Graph { request_id } => {
-                let pages = inspect::graph(now, (&self.roster, &self.asks), scope, request_id);
+                let pages = graph::pages(now, &self.roster, &self.asks, scope, request_id);
                 pages.iter().for_each(|page| self.conns.send(conn, page));
             }
             ClientFrame::Status { request_id } => {
@@ -330,44 +300,29 @@ impl Router {
                 self.conns.send(conn, &BrokerFrame::Status { request_id, status }.encode());
             }
             ClientFrame::Other => {
-                let commit =
-                    self.bus.handle(self.now.unix_ms, by.into(), &frame, &mut self.uuids)?;
-                if let Some((job, commit)) = commit {
-                    let job = self.disk.start(job);
-                    self.wait_for(conn, job, After::Commit(commit));
+                if let Some((job, commit)) = self.bus.handle(self.now.unix_ms, by, frame)? {
+                    self.disk.start(job);
+                    self.wait_for_disk(conn, After::Commit(commit));
                 }
-            }
-            ClientFrame::Health { .. } | ClientFrame::Register(_) | ClientFrame::Send(_) => {
-                return Err(Malformed("type").into());
             }
         }
         Ok(())
     }
 
     fn declare(&mut self, me: SessionId, wait: DeclareWait) -> Result<(), CloseReason> {
-        let DeclareWait { wait_id, to, from, exact } = wait;
-        check_id("waitId", &wait_id).map_err(CloseReason::Limit)?;
-        let name = to.as_ref().xor(from.as_ref()).ok_or(Malformed("to or from"))?;
+        check_id("waitId", &wait.wait_id).map_err(CloseReason::Limit)?;
+        wait.to.as_ref().xor(wait.from.as_ref()).ok_or(Malformed("to or from"))?;
         let Some(by) = self.roster.connected(me) else { return Ok(()) };
-        let found = match exact {
-            true => self.roster.resolve_exactly(&by.who.scope, name, None),
-            false => self.roster.resolve(self.now.unix_ms, by.who, name),
-        };
-        let declared = found.and_then(|(other, _)| {
-            let other = self.roster.connected(other).ok_or_else(disconnected)?;
-            let edge = if to.is_some() { (me, other.id) } else { (other.id, me) };
-            self.asks.declare((self.now.instant, &self.roster), Key::new(me, &wait_id), edge)?;
-            Ok(other.who)
-        });
+        let declared = self.asks.declare(self.now, &self.roster, by, &wait);
         let answer = match &declared {
-            Ok(other) => BrokerFrame::WaitDeclared { wait_id, peer: (&other.peer()).into() },
-            Err(refusal) => BrokerFrame::verdict(&wait_id, Err(refusal.clone())),
+            Ok(other) => BrokerFrame::WaitDeclared { wait_id: wait.wait_id, peer: other.into() },
+            Err(refusal) => BrokerFrame::verdict(&wait.wait_id, Err(refusal.clone())),
         };
         self.conns.send(by.conn, &answer.encode());
         // A nameless one-shot client takes the name of the session that it works for.
-        let nameless = from.is_some() && by.who.one_shot && by.who.name.is_none();
-        if let Some(name) = declared.ok().and_then(|it| it.name.as_deref()).filter(|_| nameless) {
-            self.roster.set_profile(me, by.profile.renamed(name, self.now.unix_ms)?);
+        let nameless = wait.from.is_some() && by.who.one_shot && by.who.name.is_none();
+        if let Some(name) = declared.iter().find_map(Peer::name).filter(|_| nameless) {
+            self.roster.set_profile(me, by.profile.renamed(name)?);
         }
         Ok(())
     }
@@ -375,15 +330,15 @@ impl Router {
     /// Answers once the files that have changed since the job `before` are as the answer implies.
     fn answer(&mut self, conn: ConnId, before: JobId, frame: Option<String>) {
         self.pass_on_events();
-        match self.disk.latest() {
-            job if job != before => self.wait_for(conn, job, After::Answer(frame)),
-            _ => frame.iter().for_each(|frame| self.conns.send(conn, frame)),
+        match self.disk.latest() == before {
+            true => frame.iter().for_each(|frame| self.conns.send(conn, frame)),
+            false => self.wait_for_disk(conn, After::Answer(frame)),
         }
     }
 
-    /// Handles nothing more from `conn` until `job` is done.
-    fn wait_for(&mut self, conn: ConnId, job: JobId, after: After) {
-        self.waiting.insert(job, (conn, after));
+    /// Handles nothing more from `conn` until the latest job is done.
+    fn wait_for_disk(&mut self, conn: ConnId, after: After) {
+        self.waiting.insert(self.disk.latest(), (conn, after));
         self.conns.set_waits_for_disk(conn, true);
     }
 
@@ -393,49 +348,91 @@ impl Router {
         self.conns.set_waits_for_disk(conn, false);
         match after {
             After::Answer(frame) => self.answer(conn, before, frame),
-            After::Register(mut registration) if self.conns.is_open(conn) => {
-                let folder = &mut registration.identity.folder;
-                result.into_iter().flatten().for_each(|real| *folder = real);
+            After::Register(mut registration) => {
+                result.into_iter().flatten().for_each(|real| registration.identity.folder = real);
                 self.join(conn, *registration);
             }
-            After::Register(_) => {}
             After::Mail(mail) => {
-                let verdict = self.messages.saved(context!(self), mail, result.map(drop));
-                self.answer(conn, before, verdict);
+                let verdict = self.messages.saved(context!(self), *mail, result.err());
+                self.answer(conn, before, Some(verdict));
             }
             After::Commit(commit) => self.bus.committed(conn, &commit, result.map(drop)),
         }
         self.conns.attend(conn);
     }
+
+    /// One input: what is due comes first, and what follows from the input comes last.
+    fn step<T>(&mut self, now: Now, input: impl FnOnce(&mut Self) -> T) -> T {
+        self.handle_timeout(now);
+        let result = input(self);
+        self.settle();
+        result
+    }
+
+    fn settle(&mut self) {
+        self.pass_on_events();
+        while let Some(change) = self.conns.poll_change(self.now.instant) {
+            match change {
+                Change::Lost(session) => self.leave(session, Leaving::Dropped),
+                // A hung file system must not keep a session out.
+                Change::Overdue(lookup) => self.resume(lookup, Ok(None)),
+            }
+            self.pass_on_events();
+        }
+    }
+
+    fn pass_on_events(&mut self) {
+        self.bus.frames().for_each(|(conn, frame)| self.conns.notify(conn, &frame));
+        self.asks.take_endings(self.now, &self.roster);
+        while let Some(event) = self.asks.poll_event() {
+            match event {
+                AskEvent::Tell(conn, frame) => self.conns.notify(conn, &frame),
+                AskEvent::Note(note) => self.events.push_back(Event::Note(note)),
+                AskEvent::Closed(ask, file) => {
+                    self.messages.ask_closed(self.now.instant, &ask);
+                    file.map(|path| self.disk.start(Job::RemoveHint { path }));
+                }
+            }
+        }
+    }
 }
 
 /// Sessions that come, change and go.
 impl Router {
-    fn register(&mut self, conn: ConnId, registration: Registration) {
+    fn register(&mut self, conn: ConnId, frame: &Object) -> Result<(), CloseReason> {
+        // First, so that our client is told what is wrong with the rest.
+        self.conns.set_dialect(conn, Dialect::of(frame));
+        let registration = Registration::new(frame, &mut self.uuids)?;
         let Identity { one_shot, folder, .. } = &registration.identity;
-        let Some(job) = (!one_shot).then(|| self.disk.resolve(folder)).flatten() else {
-            return self.join(conn, registration);
-        };
-        self.conns.enter(self.now.instant, conn, Phase::Registering(job));
-        self.wait_for(conn, job, After::Register(Box::new(registration)));
+        if *one_shot || !folder.starts_with('/') || self.lookups.len() >= limits::LOOKUPS {
+            self.join(conn, registration);
+        } else {
+            let lookup = self.disk.start(Job::Resolve { folder: folder.clone() });
+            self.lookups.insert(lookup);
+            self.conns.enter(self.now.instant, conn, Phase::Registering(lookup));
+            self.wait_for_disk(conn, After::Register(Box::new(registration)));
+        }
+        Ok(())
     }
 
     fn join(&mut self, conn: ConnId, mut registration: Registration) {
-        let (now, extensions) = (self.now.instant, core::mem::take(&mut registration.extensions));
+        let (now, extensions) = (self.now.instant, mem::take(&mut registration.extensions));
         if let Err(reason) = self.roster.check_room(&registration.identity, &registration.profile) {
-            return self.conns.close_for(now, conn, &CloseReason::Limit(reason));
+            self.conns.close_for(now, conn, &CloseReason::Limit(reason));
+        }
+        if !self.conns.is_open(conn) {
+            return;
         }
         let me = self.roster.find(&registration.identity).unwrap_or_else(|| self.asks.join());
         if let Some(replaced) = self.roster.connected(me) {
             self.conns.close_for(now, replaced.conn, &CloseReason::Replaced);
             self.messages.disconnect(me);
-            self.asks.disconnect(now, me, |_| true);
-            self.pass_on_events();
+            self.asks.disconnect(self.now, &self.roster, replaced, Leaving::Replaced);
         }
         let former_namesakes = self.roster.namesakes(me);
         self.roster.connect(self.now, me, conn, registration);
         self.conns.enter(now, conn, Phase::Registered(me));
-        self.notices.end_grace(me);
+        self.asks.connect(me);
         self.idle_at = None;
 
         let Some(session) = self.roster.connected(me) else { return };
@@ -444,8 +441,8 @@ impl Router {
         self.conns.send(conn, &BrokerFrame::Registered { session_id, features }.encode());
         let news = encode(&PiFrame::SessionJoined { session: session.profile });
         self.roster.watchers(session).for_each(|watcher| self.conns.notify(watcher, &news));
-        self.bus.join(session.into(), &extensions, &mut self.uuids);
-        self.collect_mail(me, former_namesakes);
+        self.bus.join(session, &extensions);
+        self.messages.collect(context!(self), me, former_namesakes);
     }
 
     fn presence(&mut self, me: SessionId, frame: &Object) -> Result<(), Malformed> {
@@ -456,58 +453,35 @@ impl Router {
             return Ok(());
         }
         let news = encode(&PiFrame::PresenceUpdate { session: &profile });
-        let (watchers, before) = (Vec::from_iter(self.roster.watchers(by)), by.who.clone());
-        let former_namesakes =
-            (before.clone().named_as(&profile) != before).then(|| self.roster.namesakes(me));
+        let watchers = Vec::from_iter(self.roster.watchers(by));
+        let renamed = by.who.clone().named_as(&profile) != *by.who;
+        let former_namesakes = renamed.then(|| self.roster.namesakes(me));
         self.roster.set_profile(me, profile);
-        if let Some(former_namesakes) = former_namesakes {
-            self.collect_mail(me, former_namesakes);
-        }
+        former_namesakes.into_iter().for_each(|it| self.messages.collect(context!(self), me, it));
         if self.roster.is_news(self.now.instant, me, changed) {
             watchers.into_iter().for_each(|watcher| self.conns.offer(watcher, &news));
         }
         Ok(())
     }
 
-    /// Gives a session that has come, or changed its name, the mail that is now its own. It may
-    /// also have left one of its former namesakes as the successor of the others.
-    fn collect_mail(&mut self, me: SessionId, former_namesakes: Vec<SessionId>) {
-        self.messages
-            .forward(context!(self), [former_namesakes, self.roster.namesakes(me)].concat());
-        self.messages.flush(context!(self), me);
-    }
-
     fn leave(&mut self, me: SessionId, how: Leaving) {
-        let (now, Some(session)) = (self.now.instant, self.roster.connected(me)) else { return };
-        self.bus.join(session.into(), &[], &mut self.uuids);
+        let Some(session) = self.roster.connected(me) else { return };
+        self.bus.join(session, &[]);
         self.bus.frames().for_each(|(conn, frame)| self.conns.notify(conn, &frame));
         let news = encode(&PiFrame::SessionLeft { session_id: &session.who.id });
         self.roster.watchers(session).for_each(|watcher| self.conns.notify(watcher, &news));
-        let one_shot = session.who.one_shot;
-        let Some(profile) = self.roster.disconnect(self.now.unix_ms, me) else { return };
+        self.asks.disconnect(self.now, &self.roster, session, how);
         self.messages.disconnect(me);
-        self.idle_at =
-            self.config.idle_exit.filter(|_| self.roster.counts().0 == 0).map(|it| now + it);
-
-        // A stock asker waits on for a session that may return.
-        let (may_return, mut spared) = (how == Leaving::Dropped && !one_shot, false);
-        self.notices.begin_grace(now, me, profile);
-        self.asks.disconnect(now, me, |wait| {
-            let stock = self.roster.identity(wait.from()).is_some_and(|asker| !asker.is_ours());
-            let spare = may_return && stock && wait.deadline().is_some();
-            spared |= spare;
-            spare
-        });
+        let one_shot = session.who.one_shot;
+        self.roster.disconnect(self.now.unix_ms, me);
         self.pass_on_events();
-        if !spared {
-            self.notices.end_grace(me);
-        }
-        self.messages
-            .forward(context!(self), [self.roster.namesakes(me), Vec::from([me])].concat());
+        self.messages.collect(context!(self), me, Vec::new());
         if one_shot {
             self.forget(me);
         }
         self.forget_the_longest_gone();
+        let idle = self.config.idle_exit.filter(|_| self.roster.counts().0 == 0);
+        self.idle_at = idle.map(|span| self.now.instant + span);
     }
 
     /// Notes a session that an earlier broker knew.
@@ -530,95 +504,12 @@ impl Router {
     /// The one way in which an absent session is forgotten, so that no part can keep it.
     fn forget(&mut self, id: SessionId) {
         if !self.is_needed(id) {
-            self.asks.forget(self.now.instant, id);
-            self.pass_on_events();
+            self.asks.forget(self.now.instant, &self.roster, id);
             self.roster.forget(id);
         }
     }
 
     fn is_needed(&self, absent: SessionId) -> bool {
-        self.notices.is_in_grace(absent) || self.messages.mail().has_mail(absent)
-    }
-}
-
-/// What the parts report.
-impl Router {
-    /// One input: what is due comes first, and what follows from the input comes last.
-    fn step<T>(&mut self, now: Now, input: impl FnOnce(&mut Self) -> T) -> T {
-        self.handle_timeout(now);
-        let result = input(self);
-        self.settle();
-        result
-    }
-
-    fn settle(&mut self) {
-        loop {
-            self.pass_on_events();
-            match self.conns.poll_change(self.now.instant) {
-                Some(Change::Lost(session)) => self.leave(session, Leaving::Dropped),
-                // A hung file system must not keep a session out.
-                Some(Change::Overdue(lookup)) => self.resume(lookup, Ok(None)),
-                None => return,
-            }
-        }
-    }
-
-    fn pass_on_events(&mut self) {
-        while let Some(event) = self.asks.poll_event(self.now.instant) {
-            if let Some((conn, frame)) = self.pass_on(event) {
-                self.conns.notify(conn, &frame);
-            }
-        }
-        self.bus.frames().for_each(|(conn, frame)| self.conns.notify(conn, &frame));
-    }
-
-    /// Returns the frame that tells of an event, if someone is there to hear it.
-    fn pass_on(&mut self, event: AskEvent) -> Option<(ConnId, String)> {
-        let roster = &self.roster;
-        let ended = |ask: &Key, reason, peer| BrokerFrame::AskEnded {
-            message_id: ask.id.to_string(),
-            reason,
-            peer,
-        };
-        let (hearer, frame) = match event {
-            AskEvent::Refused(cycle) => {
-                self.events.push_back(Event::Note(Note::Deadlock(cycle)));
-                return None;
-            }
-            AskEvent::Closed { ask, file } => {
-                self.messages.ask_closed(self.now.instant, &ask);
-                self.disk.start(Job::RemoveHint { path: file? });
-                return None;
-            }
-            // A stock asker has its own timer.
-            AskEvent::TimedOut { ask, target } => {
-                let note = Note::Expired(roster.peer(ask.session)?, roster.peer(target)?);
-                self.events.push_back(Event::Note(note));
-                (ask.session, ended(&ask, AskEnding::TimedOut, None))
-            }
-            AskEvent::TargetLeft { ask, target } => {
-                let (asker, peer) = (roster.connected(ask.session)?, roster.peer(target)?);
-                if !asker.who.is_ours() {
-                    let notice = self.notices.notice(
-                        self.now.unix_ms,
-                        (target, &peer),
-                        &ask.id,
-                        &mut self.uuids,
-                    );
-                    return Some((asker.conn, notice?));
-                }
-                (ask.session, ended(&ask, AskEnding::TargetLeft, Some((&peer).into())))
-            }
-            AskEvent::Withdrawn { ask, target } => {
-                let from_id = roster.identity(ask.session)?.id.clone();
-                (target, BrokerFrame::AskWithdrawn { from_id, message_id: ask.id.to_string() })
-            }
-            AskEvent::WaitEnded { wait, other } => {
-                let peer = (&roster.peer(other)?).into();
-                (wait.session, BrokerFrame::WaitEnded { wait_id: wait.id.to_string(), peer })
-            }
-        };
-        let hearer = roster.connected(hearer).filter(|hearer| hearer.who.is_ours())?;
-        Some((hearer.conn, frame.encode()))
+        self.asks.is_in_grace(absent) || self.messages.mail().has_mail(absent)
     }
 }

@@ -1,14 +1,9 @@
 //! A client's connection to its broker: connecting, backing off, writing, credit and closing.
 
-use alloc::format;
-use alloc::string::String;
-use core::time::Duration;
-
-use unwedge_core::Instant;
-
-use super::types::{Absence, CONNECT_TIME, Failure, Need, Unread};
+use super::{Absence, CONNECT_TIME, Failure, Need, Unread};
 use crate::frame::{ClientFrame, Code, Dialect, Outbox, TooLong};
 use crate::limits::{CLOSE_TIME, FRAME};
+use crate::prelude::*;
 
 /// How much a broker that has stopped reading can make us hold.
 const MAX_UNSENT: usize = 64 * FRAME;
@@ -164,7 +159,7 @@ impl Connection {
     pub(super) fn credit(&mut self, read: Unread) {
         self.credit += if read.connection == self.count { read.size } else { 0 };
         if self.credit >= CREDIT_STEP {
-            let bytes = core::mem::take(&mut self.credit) as u64;
+            let bytes = mem::take(&mut self.credit) as u64;
             let _ = self.send(&ClientFrame::Read { bytes });
         }
     }

@@ -1,11 +1,7 @@
 //! What a client remembers of the messages that it gets: the asks to answer, and the mail.
 
-use alloc::collections::BTreeMap;
-use alloc::string::String;
-
-use unwedge_core::Instant;
-
 use crate::limits;
+use crate::prelude::*;
 
 /// An ask to this session: its asker's id and its own.
 pub(super) type AskId = (String, String);

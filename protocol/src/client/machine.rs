@@ -1,30 +1,24 @@
 //! The client: it gives each input and each frame to the part that owns it.
 
-use alloc::collections::VecDeque;
-use alloc::format;
-use alloc::string::{String, ToString};
-use core::time::Duration;
-
-use unwedge_core::{DEFAULT_ASK_TIMEOUT, Graph, Instant, Peer};
+use unwedge_core::{DEFAULT_ASK_TIMEOUT, Inert};
 
 use super::connection::{Connection, Phase};
-use super::inbound::{AskId, SeenMail, Wanted};
+use super::inbound::{SeenMail, Wanted};
 use super::requests::{FAILED, Requests};
-use super::types::{
-    Answer, Config, ConnectFailure, Event, Failure, Incoming, Need, Note, Request, RequestId,
-    Unread,
+use super::{
+    Answer, Config, ConnectFailure, Event, Failure, Incoming, Need, Request, RequestId, Unread,
 };
+use crate::Now;
 use crate::frame::{
-    BrokerFrame, ClientFrame, Code, Decoder, Delivery, Dialect, Envelope, FEATURE, Lenient,
-    Malformed, Message, NewSession, Object, Outbox, Raw, Refusal, Register, encode,
+    BrokerFrame, ClientFrame, Code, Decoder, Dialect, Envelope, FEATURE, Lenient, Malformed,
+    Message, NewSession, Object, Outbox, Raw, Register, encode, field,
 };
-use crate::types::Now;
+use crate::prelude::*;
 
 /// One session's end of the protocol, across any number of connections.
 #[derive(Clone, Debug)]
 pub struct Client {
     config: Config,
-    started_ms: u64,
     joined: Option<Result<Peer, ConnectFailure>>,
     conn: Connection,
     input: Decoder,
@@ -37,20 +31,10 @@ pub struct Client {
 /// What the driver calls.
 impl Client {
     /// A client that is about to connect.
-    pub fn new(now: Now, config: Config) -> Self {
-        let (conn, requests) = (Connection::new(now.instant), Requests::new(&config.prefix));
+    pub fn new(now: Instant, config: Config) -> Self {
+        let (conn, requests) = (Connection::new(now), Requests::new(&config.prefix));
         let (joined, input, wanted, seen_mail, events) = Default::default();
-        Self {
-            config,
-            started_ms: now.unix_ms,
-            joined,
-            conn,
-            input,
-            requests,
-            wanted,
-            seen_mail,
-            events,
-        }
+        Self { config, joined, conn, input, requests, wanted, seen_mail, events }
     }
 
     /// How the first connection has ended: with this session as others see it, or for good.
@@ -70,7 +54,6 @@ impl Client {
 
     /// The next thing for the user.
     pub fn poll_event(&mut self) -> Option<Event> {
-        self.take_outcomes();
         self.events.pop_front()
     }
 
@@ -84,32 +67,27 @@ impl Client {
         if self.conn.handle_timeout(now) {
             self.fail(now, ConnectFailure::Unresponsive);
         }
-        self.requests.handle_timeout(now, &mut self.conn);
+        self.events.extend(self.requests.handle_timeout(now, &mut self.conn));
     }
 
     /// Notes that there is a socket now, and registers on it.
     pub fn handle_connected(&mut self, now: Now) {
-        let (Need::Connect(_), Config { id, name, scope, one_shot, cwd, model, pid, .. }) =
-            (self.need(), &self.config)
-        else {
+        if self.conn.phase() != Phase::Connecting {
             return;
-        };
-        let session = encode(&NewSession {
-            name: name.as_deref().filter(|_| !one_shot),
-            cwd,
-            model,
-            pid: *pid,
-            started_at: self.started_ms,
-            last_activity: now.unix_ms,
-        });
+        }
+        let &Config { ref cwd, ref model, pid, started_ms: started_at, one_shot, .. } =
+            &self.config;
+        let (name, last_activity) =
+            (self.config.name.as_deref().filter(|_| !one_shot), now.unix_ms);
+        let session = encode(&NewSession { name, cwd, model, pid, started_at, last_activity });
         let register = ClientFrame::Register(Register {
-            session_id: Some(id.clone()),
-            scope_id: scope.clone(),
+            session_id: Some(self.config.id.clone()),
+            scope_id: self.config.scope.clone(),
             session: Raw(&session),
             features: &[FEATURE],
             one_shot: Lenient(one_shot.then_some(true)),
             // A stock broker ignores it.
-            label: name.clone().filter(|_| *one_shot),
+            label: self.config.name.clone().filter(|_| one_shot),
         });
         self.input = Decoder::default();
         if let Err(too_long) = self.conn.register(&register) {
@@ -124,7 +102,7 @@ impl Client {
 
     /// Takes bytes that were read.
     pub fn handle_input(&mut self, now: Instant, bytes: &[u8]) {
-        let mut input = core::mem::take(&mut self.input);
+        let mut input = mem::take(&mut self.input);
         input.push(bytes);
         while matches!(self.need(), Need::Input | Need::Shutdown) {
             let (fault, is_fatal) = match input.next_frame() {
@@ -135,7 +113,7 @@ impl Client {
                 },
                 Err(too_long) => (too_long.to_string(), true),
             };
-            self.emit(Event::Note(Note::BadFrame(fault)));
+            self.events.push_back(Event::Warning(format!("a bad frame from the broker: {fault}")));
             if is_fatal {
                 let reason = "what listens there does not speak the protocol";
                 self.fail(now, ConnectFailure::Refused(reason.into()));
@@ -146,9 +124,9 @@ impl Client {
 
     /// Ends the client at once, as its driver is going.
     pub fn abort(&mut self) {
-        self.requests.fail_all(&Failure::BrokerLost);
+        self.events.extend(self.requests.fail_all(Failure::BrokerLost));
         self.conn.end();
-        self.emit(Event::Closed);
+        self.events.push_back(Event::Closed);
     }
 }
 
@@ -193,9 +171,9 @@ impl Client {
     /// Leaves, and gives the broker a moment to see that.
     pub fn close(&mut self, now: Instant) {
         let _ = self.conn.send(&ClientFrame::Unregister);
-        self.requests.fail_all(&Failure::Closed);
+        self.events.extend(self.requests.fail_all(Failure::Closed));
         self.conn.close(now);
-        self.emit(Event::Closed);
+        self.events.push_back(Event::Closed);
     }
 
     fn is_closed(&self) -> bool {
@@ -216,39 +194,46 @@ impl Client {
             self.joined.get_or_insert(Err(why));
             self.abort();
         } else if was_registered {
-            self.requests.disconnected();
+            self.events.extend(self.requests.disconnected());
             // Their askers have lost the broker too, or have been told that we left.
             self.wanted = Wanted::default();
-            self.emit(Event::AskEnded);
-            self.emit(Event::Note(Note::Lost));
+            let warning = Event::Warning("lost the broker; reconnecting".into());
+            self.events.extend([Event::AskEnded, warning]);
         }
     }
 
     fn dispatch(&mut self, now: Instant, bytes: &[u8]) -> Result<(), Malformed> {
         let object = Object::from_bytes(bytes)?;
-        match (BrokerFrame::decode(&object)?, self.conn.phase()) {
-            (BrokerFrame::Registered { session_id, .. }, Phase::Registering) => {
+        let registering = self.conn.phase() == Phase::Registering;
+        match BrokerFrame::decode(&object)? {
+            BrokerFrame::Registered { session_id, .. } if registering => {
                 self.registered(now, session_id, Dialect::of(&object));
             }
-            (BrokerFrame::Error { error, .. }, Phase::Registering) => {
-                self.fail(now, ConnectFailure::Refused(error));
+            BrokerFrame::Error { error, .. } if registering => {
+                self.fail(now, ConnectFailure::Refused(error))
             }
-            (_, Phase::Registering) => return Err(Malformed("type")),
-            (BrokerFrame::Error { error, replaced }, _) => {
-                self.emit(Event::Note(Note::Error(error)));
+            _ if registering => return Err(Malformed("type")),
+            BrokerFrame::Error { error, replaced } => {
+                self.events
+                    .push_back(Event::Warning(format!("the broker says: {}", Inert(&error))));
                 // Coming back would only throw the other one out in turn.
-                if replaced {
-                    self.close(now);
+                replaced.then(|| self.close(now));
+            }
+            BrokerFrame::Message(envelope) => self.receive(now, &envelope, bytes.len())?,
+            BrokerFrame::MessageControl { from, control } => {
+                self.withdrawn(field(&from.object()?, "id")?, control.message_id);
+            }
+            BrokerFrame::AskWithdrawn { from_id, message_id } => {
+                self.withdrawn(from_id, message_id)
+            }
+            frame => {
+                let id =
+                    ["messageId", "waitId", "requestId"].map(|name| field::<String>(&object, name));
+                let id = id.into_iter().flatten().find_map(|id| self.requests.parse_id(&id));
+                if let Some(id) = id {
+                    self.answer(now, id, frame);
                 }
             }
-            (BrokerFrame::Message(envelope), _) => self.receive(now, &envelope, bytes.len())?,
-            (BrokerFrame::MessageControl { from, control }, _) => {
-                self.withdrawn((from.info(false)?.peer().id().into(), control.message_id));
-            }
-            (BrokerFrame::AskWithdrawn { from_id, message_id }, _) => {
-                self.withdrawn((from_id, message_id))
-            }
-            (frame, _) => _ = self.answer(now, frame),
         }
         Ok(())
     }
@@ -263,53 +248,29 @@ impl Client {
                 self.conn.send(&ClientFrame::Presence { name, runtime_fallback_alias: Some(true) });
         }
         match self.joined {
-            Some(_) => self.emit(Event::Note(Note::Reconnected)),
+            Some(_) => self.events.push_back(Event::Reconnected),
             None => self.joined = Some(Ok(Peer::new(id, name, one_shot))),
         }
         self.requests.reconnected(now);
-        self.requests.handle_timeout(now, &mut self.conn);
+        self.events.extend(self.requests.handle_timeout(now, &mut self.conn));
     }
 
-    /// Takes a frame that concerns one of our requests. `None` if that has ended, or it is no such frame.
-    fn answer(&mut self, now: Instant, frame: BrokerFrame) -> Option<()> {
-        let requests = &mut self.requests;
-        match frame {
-            BrokerFrame::Delivered { message_id, delivery, .. } => {
-                let delivery = delivery.unwrap_or(Delivery::SocketDelivered);
-                let answered = requests.delivered(requests.find(&message_id)?, delivery)?;
-                self.wanted.remove(&answered).then(|| self.emit(Event::AskEnded));
-            }
-            BrokerFrame::DeliveryFailed { message_id, reason, code, suggestion, cycle, .. } => {
-                let refusal =
-                    Refusal { code: code.unwrap_or(Code::Unknown), reason, suggestion, cycle };
-                let me = self.joined.as_ref()?.as_ref().ok()?;
-                requests.refused(now, me, requests.find(&message_id)?, refusal);
-            }
-            BrokerFrame::WaitDeclared { wait_id, peer } => {
-                requests.declared(now, &mut self.conn, requests.find(&wait_id)?, peer.into());
-            }
-            BrokerFrame::AskEnded { message_id, peer, .. } => {
-                let failure = peer.map_or(Failure::TimedOut, |peer| Failure::PeerLeft(peer.into()));
-                requests.finish(requests.find(&message_id)?, Err(failure));
-            }
-            BrokerFrame::WaitEnded { wait_id, peer } => {
-                requests.wait_ended(requests.find(&wait_id)?, peer.into())
-            }
-            BrokerFrame::Sessions { request_id, sessions } => {
-                let sessions = sessions.iter().filter_map(|it| it.info(false).ok()).collect();
-                requests
-                    .finish(requests.find(&request_id.decode())?, Ok(Answer::Sessions(sessions)));
-            }
-            BrokerFrame::Graph { request_id, sessions, edges, more } => {
-                let page = Graph::new(sessions.into_iter().map(Into::into).collect(), edges);
-                requests.graph_page(requests.find(&request_id.decode())?, page, more);
-            }
-            BrokerFrame::Status { request_id, status } => {
-                requests.finish(requests.find(&request_id.decode())?, Ok(Answer::Status(status)));
-            }
-            _ => return None,
+    /// Takes a frame that concerns one of our requests.
+    fn answer(&mut self, now: Instant, id: RequestId, frame: BrokerFrame) {
+        let delivered = matches!(frame, BrokerFrame::Delivered { .. });
+        let answered =
+            self.requests.take_answered(id).filter(|ask| delivered && self.wanted.remove(ask));
+        self.events.extend(answered.map(|_| Event::AskEnded));
+        let mut outcome = self.requests.answer(now, &mut self.conn, id, frame);
+        // A stock broker sees only cycles of two, and names nobody.
+        if let Some(Event::Outcome(_, Err(Failure::Refused(name, refusal)))) = &mut outcome
+            && let (Code::EMutualAsk, None, Some(Ok(me))) =
+                (refusal.code, &refusal.cycle, &self.joined)
+        {
+            refusal.cycle =
+                Some(Vec::from([me, &Peer::new(name.clone(), None, false)].map(Into::into)));
         }
-        Some(())
+        self.events.extend(outcome);
     }
 
     fn receive(&mut self, now: Instant, envelope: &Envelope, size: usize) -> Result<(), Malformed> {
@@ -321,7 +282,7 @@ impl Client {
         }
         let attachments = message.attachments()?.into_iter();
         let (text, failed) = (message.content.text.decode(), message.failed.0 == Some(true));
-        let ask = message.reply_to.as_ref().and_then(|id| self.requests.find(id));
+        let ask = message.reply_to.as_ref().and_then(|id| self.requests.parse_id(id));
         let ask = ask.filter(|&ask| self.requests.is_ask(ask) && message.late_reply_to.0.is_none());
         let reply_to = message.reply_to.or(message.late_reply_to.0);
         let timeout = timeout_ms.map_or(DEFAULT_ASK_TIMEOUT, Duration::from_millis);
@@ -342,35 +303,23 @@ impl Client {
             self.wanted.insert(now, (incoming.from.id().into(), incoming.id.clone()), due);
         }
         match ask {
-            None => self.emit(Event::Message(incoming)),
+            None => self.events.push_back(Event::Message(incoming)),
             Some(ask) => {
                 // It bypasses the inbox, so it counts as read now.
-                self.mark_read(core::mem::take(&mut incoming.unread));
-                self.requests.finish(ask, Ok(Answer::Reply(incoming)));
+                self.mark_read(mem::take(&mut incoming.unread));
+                self.events.extend(self.requests.finish(ask, Ok(Answer::Reply(incoming))));
             }
         }
         Ok(())
     }
 
     /// An ask stays in the inbox, as its text may still matter. A plain message is taken back.
-    fn withdrawn(&mut self, message: AskId) {
-        let was_wanted = self.wanted.remove(&message);
-        self.emit(if was_wanted {
+    fn withdrawn(&mut self, from: String, id: String) {
+        let was_wanted = self.wanted.remove(&(from.clone(), id.clone()));
+        self.events.push_back(if was_wanted {
             Event::AskEnded
         } else {
-            Event::Retracted(message.0, message.1)
+            Event::Retracted(from, id)
         });
-    }
-
-    /// Keeps events in the order of their causes.
-    fn emit(&mut self, event: Event) {
-        self.take_outcomes();
-        self.events.push_back(event);
-    }
-
-    fn take_outcomes(&mut self) {
-        while let Some((id, outcome)) = self.requests.poll_outcome() {
-            self.events.push_back(Event::Outcome(id, outcome));
-        }
     }
 }

@@ -10,7 +10,164 @@ mod connection;
 mod inbound;
 mod machine;
 mod requests;
-mod types;
 
 pub use machine::Client;
-pub use types::*;
+use unwedge_core::{BrokerStatus, Graph, SessionInfo};
+
+use crate::frame::{Delivery, Refusal};
+use crate::prelude::*;
+
+/// How long one attempt to reach a broker may take, and all of those for the first connection.
+pub const CONNECT_TIME: Duration = Duration::from_secs(10);
+
+/// What a client says about itself.
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    pub id: String,
+    pub name: Option<String>,
+    pub scope: Option<String>,
+    pub one_shot: bool,
+    pub cwd: String,
+    pub model: String,
+    pub pid: u32,
+    pub started_ms: u64,
+    /// Random. It starts the id of each request, which is so new even under an old session id.
+    pub prefix: String,
+}
+
+/// What the driver is to do about a socket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    /// Connect, and call `handle_connected` or `handle_disconnected`.
+    Connect(Absence),
+    /// Read, and call `handle_input` or `handle_disconnected`.
+    Input,
+    /// All is written: shut down the write side, and go on as for `Input`.
+    Shutdown,
+    /// Only wait for the timer.
+    Timer,
+    /// The client has ended.
+    Nothing,
+}
+
+/// What to do if no broker answers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Absence {
+    /// Start one, if there is a way.
+    StartBroker,
+    /// Leave it, as it may be restarting.
+    GiveUp,
+}
+
+/// Why the first connection failed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ConnectFailure {
+    /// No socket could be had, or the broker kept hanging up.
+    Unreachable,
+    /// [`CONNECT_TIME`] has passed.
+    Unresponsive,
+    /// The broker said no, in these words.
+    Refused(String),
+}
+
+/// Names a request. The caller chooses it, and never uses it again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RequestId(pub u64);
+
+/// Something to ask of the broker.
+#[derive(Clone, Copy, Debug)]
+pub enum Request<'a> {
+    /// A text, which is an ask if it has a timeout.
+    Send(Recipient<'a>, &'a str, Option<Duration>),
+    Declare(Direction, &'a str),
+    Sessions,
+    Graph,
+    Status,
+}
+
+/// Whom a message is for.
+#[derive(Clone, Copy, Debug)]
+pub enum Recipient<'a> {
+    /// A session's name or id.
+    Named(&'a str),
+    /// The `peer` who sent the ask with this `id`, which has `failed` or is answered.
+    Asker { peer: &'a Peer, id: &'a str, failed: bool },
+}
+
+/// Which way a declared wait runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// This session waits for the other.
+    For,
+    /// The other waits for this one.
+    By,
+}
+
+/// A request's success.
+#[derive(Clone, Debug)]
+pub enum Answer {
+    Reply(Incoming),
+    Sent(Delivery),
+    /// With the other session. The request stays open, and its next outcome is the wait's end.
+    Declared(Peer),
+    Sessions(Vec<SessionInfo>),
+    Graph(Graph),
+    Status(BrokerStatus),
+}
+
+/// A request's failure.
+#[derive(Clone, Debug)]
+pub enum Failure {
+    /// By the broker or by one of our own limits, with the name that was asked for. A deadlock always has its cycle.
+    Refused(String, Box<Refusal>),
+    PeerLeft(Peer),
+    TimedOut,
+    BrokerLost,
+    Closed,
+    Unsupported,
+}
+
+/// A message for this session.
+#[derive(Clone, Debug)]
+pub struct Incoming {
+    pub id: String,
+    pub from: Peer,
+    pub text: String,
+    /// Each one's name and content.
+    pub attachments: Vec<(String, String)>,
+    pub reply_to: Option<String>,
+    pub late: bool,
+    pub failed: bool,
+    /// Present on an ask.
+    pub due: Option<Instant>,
+    pub unread: Unread,
+}
+
+/// What a client is to be given back once its user has read a message.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Unread {
+    /// Which of the client's connections it came on.
+    pub connection: u64,
+    /// The bytes of its frame.
+    pub size: usize,
+    /// Its number, if it is mail.
+    pub mail: Option<u64>,
+}
+
+/// Something for the client's user.
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// A request has ended, or a wait has been admitted.
+    Outcome(RequestId, Result<Answer, Failure>),
+    /// For the inbox.
+    Message(Incoming),
+    /// The sender with this id takes back the plain message with that id, if it is still unread.
+    Retracted(String, String),
+    /// Some ask to this session is no longer wanted.
+    AskEnded,
+    /// The session takes no more requests.
+    Closed,
+    Reconnected,
+    /// Worth a line in the log.
+    Warning(String),
+}

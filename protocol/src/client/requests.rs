@@ -1,21 +1,15 @@
 //! A client's open requests. Each gets one last outcome, and a declared wait outlives a connection.
 
-use alloc::boxed::Box;
-use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
-use alloc::format;
-use alloc::string::{String, ToString};
-use alloc::vec::Vec;
-use core::time::Duration;
-
-use unwedge_core::{Graph, Instant, Peer};
+use unwedge_core::Graph;
 
 use super::connection::{Connection, Phase};
 use super::inbound::AskId;
-use super::types::{Answer, Direction, Failure, Recipient, Request, RequestId};
+use super::{Answer, Direction, Event, Failure, Recipient, Request, RequestId};
 use crate::frame::{
-    ClientFrame, Code, Content, DeclareWait, Delivery, Dialect, NewMessage, Raw, Refusal, Send,
+    BrokerFrame, ClientFrame, Code, DeclareWait, Delivery, Dialect, NewMessage, Raw, Refusal, Send,
     Text, encode,
 };
+use crate::prelude::*;
 
 /// Starts the text of a failed reply, for receivers that do not know the `failed` field.
 pub(super) const FAILED: &str = "[failed] ";
@@ -24,54 +18,49 @@ const REDECLARE_TIME: Duration = Duration::from_secs(30);
 const REDECLARE_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug)]
-enum Open {
-    Message {
-        to: String,
-        is_ask: bool,
-        answers: Option<AskId>,
-    },
+struct Open {
+    kind: Kind,
+    /// The other session, as an error is to name it.
+    name: String,
+    /// The ask that it answers.
+    answers: Option<AskId>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Kind {
+    Message,
+    Ask,
     /// A wait that has not been admitted yet.
-    Declaring(Direction, String),
-    /// A wait for this very session, whoever takes its name. `until` ends the attempts to declare it again.
-    Wait {
-        direction: Direction,
-        peer: Peer,
-        until: Instant,
-    },
+    Declaring(Direction),
+    /// A wait for this very session, whoever takes its name.
+    Wait(Direction, Peer),
     /// With the pages so far, if it is for the graph.
     Query(Graph),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Requests {
     prefix: String,
     open: BTreeMap<RequestId, Open>,
     redeclare: BTreeSet<(Instant, RequestId)>,
-    outcomes: VecDeque<(RequestId, Result<Answer, Failure>)>,
+    redeclare_until: Instant,
 }
 
 impl Requests {
     pub(super) fn new(prefix: &str) -> Self {
-        let (open, redeclare, outcomes) = Default::default();
-        Self { prefix: format!("{prefix}-"), open, redeclare, outcomes }
+        Self { prefix: format!("{prefix}-"), ..Self::default() }
     }
 
     pub(super) fn wire_id(&self, id: RequestId) -> String {
         format!("{}{}", self.prefix, id.0)
     }
 
-    /// The open request with this id on the wire.
-    pub(super) fn find(&self, wire_id: &str) -> Option<RequestId> {
-        let id = RequestId(wire_id.strip_prefix(&self.prefix)?.parse().ok()?);
-        self.open.contains_key(&id).then_some(id)
+    pub(super) fn parse_id(&self, wire_id: &str) -> Option<RequestId> {
+        wire_id.strip_prefix(&self.prefix)?.parse().ok().map(RequestId)
     }
 
     pub(super) fn is_ask(&self, id: RequestId) -> bool {
-        matches!(self.open.get(&id), Some(Open::Message { is_ask: true, .. }))
-    }
-
-    pub(super) fn poll_outcome(&mut self) -> Option<(RequestId, Result<Answer, Failure>)> {
-        self.outcomes.pop_front()
+        self.open.get(&id).is_some_and(|open| open.kind == Kind::Ask)
     }
 
     pub(super) fn submit(
@@ -82,65 +71,90 @@ impl Requests {
         request: Request,
     ) -> Result<(), Failure> {
         let wire_id = self.wire_id(id);
-        let mut query = |frame: fn(Text) -> ClientFrame| {
-            conn.request(&frame(Text(Raw(&encode(&wire_id)))))
-                .map(|()| Open::Query(Graph::default()))
-        };
-        let open = match request {
-            Request::Sessions => query(|request_id| ClientFrame::List { request_id })?,
-            Request::Graph => query(|request_id| ClientFrame::Graph { request_id })?,
-            Request::Status => query(|request_id| ClientFrame::Status { request_id })?,
-            Request::Send { to, text, timeout } => send(now_ms, conn, &wire_id, to, text, timeout)?,
+        let (quoted, message);
+        let mut open =
+            Open { kind: Kind::Query(Graph::default()), name: String::new(), answers: None };
+        let frame = match request {
+            Request::Send(to, text, timeout) => {
+                let (to, reply_to, failed) = match to {
+                    Recipient::Named(name) => (name, None, false),
+                    Recipient::Asker { peer, id, failed } => (peer.id(), Some((peer, id)), failed),
+                };
+                open.kind = if timeout.is_some() { Kind::Ask } else { Kind::Message };
+                open.name = reply_to.map_or_else(|| to.into(), |(peer, _)| peer.to_string());
+                open.answers = reply_to.map(|(_, ask)| (to.into(), ask.into()));
+                let text = if failed { &[FAILED, text].concat() } else { text };
+                let new = NewMessage::new(now_ms, &wire_id, text, reply_to.map(|(_, ask)| ask));
+                message = encode(&NewMessage { expects_reply: timeout.is_some(), failed, ..new });
+                let timeout =
+                    timeout.filter(|_| conn.phase() == Phase::Registered(Dialect::Unwedge));
+                // Rounded up, so that the edge does not end before the wait.
+                let millis =
+                    timeout.map(|it| it.as_nanos().div_ceil(1_000_000).clamp(1, 1 << 52) as u64);
+                let (to, message, timeout_ms) = (to.into(), Raw(&message), millis.map(Into::into));
+                ClientFrame::Send(Send {
+                    to,
+                    message,
+                    timeout_ms,
+                    target_id: None,
+                    target_epoch: None,
+                })
+            }
             Request::Declare(direction, name) => {
-                conn.request(&ClientFrame::DeclareWait(declaration(wire_id, direction, name)))?;
-                Open::Declaring(direction, name.into())
+                (open.kind, open.name) = (Kind::Declaring(direction), name.into());
+                ClientFrame::DeclareWait(declaration(wire_id, direction, name))
+            }
+            Request::Sessions | Request::Graph | Request::Status => {
+                quoted = encode(&wire_id);
+                let request_id = Text(Raw(&quoted));
+                match request {
+                    Request::Sessions => ClientFrame::List { request_id },
+                    Request::Graph => ClientFrame::Graph { request_id },
+                    _ => ClientFrame::Status { request_id },
+                }
             }
         };
-        self.open.insert(id, open);
-        Ok(())
+        conn.request(&frame).map(|()| _ = self.open.insert(id, open))
     }
 
     /// Forgets a request, and ends its wait. A lost connection has ended that already.
     pub(super) fn withdraw(&mut self, conn: &mut Connection, id: RequestId) {
-        let frame = match self.open.remove(&id) {
-            Some(Open::Message { is_ask: true, .. }) => {
-                ClientFrame::CancelAsk { message_id: self.wire_id(id) }
-            }
-            Some(Open::Declaring(..) | Open::Wait { .. }) => {
-                ClientFrame::EndWait { wait_id: self.wire_id(id) }
+        let _ = conn.send(&match (self.open.remove(&id).map(|it| it.kind), self.wire_id(id)) {
+            (Some(Kind::Ask), message_id) => ClientFrame::CancelAsk { message_id },
+            (Some(Kind::Declaring(_) | Kind::Wait(..)), wait_id) => {
+                ClientFrame::EndWait { wait_id }
             }
             _ => return,
-        };
-        let _ = conn.send(&frame);
+        });
     }
 
     /// Gives a request its last outcome.
-    pub(super) fn finish(&mut self, id: RequestId, outcome: Result<Answer, Failure>) {
-        self.outcomes.extend(self.open.remove(&id).map(|_| (id, outcome)));
+    pub(super) fn finish(
+        &mut self,
+        id: RequestId,
+        outcome: Result<Answer, Failure>,
+    ) -> Option<Event> {
+        self.open.remove(&id).map(|_| Event::Outcome(id, outcome))
     }
 
-    pub(super) fn fail_all(&mut self, failure: &Failure) {
-        let ids = core::mem::take(&mut self.open).into_keys();
-        self.outcomes.extend(ids.map(|id| (id, Err(failure.clone()))));
+    pub(super) fn fail_all(&mut self, failure: Failure) -> impl Iterator<Item = Event> {
         self.redeclare.clear();
+        mem::take(&mut self.open)
+            .into_keys()
+            .map(move |id| Event::Outcome(id, Err(failure.clone())))
     }
 
     /// Ends every request but the admitted waits, which are declared again on the next connection.
-    pub(super) fn disconnected(&mut self) {
-        let lost = self.open.iter().filter(|(_, open)| !matches!(open, Open::Wait { .. }));
-        for id in Vec::from_iter(lost.map(|(&id, _)| id)) {
-            self.finish(id, Err(Failure::BrokerLost));
-        }
+    pub(super) fn disconnected(&mut self) -> Vec<Event> {
         self.redeclare.clear();
+        let lost = self.open.iter().filter(|(_, open)| !matches!(open.kind, Kind::Wait(..)));
+        let lost = Vec::from_iter(lost.map(|(&id, _)| id));
+        lost.into_iter().filter_map(|id| self.finish(id, Err(Failure::BrokerLost))).collect()
     }
 
     pub(super) fn reconnected(&mut self, now: Instant) {
-        for (&id, open) in &mut self.open {
-            if let Open::Wait { until, .. } = open {
-                *until = now + REDECLARE_TIME;
-                self.redeclare.insert((now, id));
-            }
-        }
+        self.redeclare = self.open.keys().map(|&id| (now, id)).collect();
+        self.redeclare_until = now + REDECLARE_TIME;
     }
 
     pub(super) fn poll_timeout(&self) -> Option<Instant> {
@@ -148,126 +162,89 @@ impl Requests {
     }
 
     /// Declares again the waits that are due for it.
-    pub(super) fn handle_timeout(&mut self, now: Instant, conn: &mut Connection) {
+    pub(super) fn handle_timeout(&mut self, now: Instant, conn: &mut Connection) -> Vec<Event> {
+        let mut failed = Vec::new();
         while let Some(&(due, id)) = self.redeclare.first().filter(|(due, _)| now >= *due) {
             self.redeclare.remove(&(due, id));
-            let Some(Open::Wait { direction, peer, .. }) = self.open.get(&id) else { continue };
-            let wait =
-                DeclareWait { exact: true, ..declaration(self.wire_id(id), *direction, peer.id()) };
-            if let Err(failure) = conn.send(&ClientFrame::DeclareWait(wait)) {
-                self.finish(id, Err(failure));
-            }
+            let Some(Kind::Wait(direction, peer)) = self.open.get(&id).map(|it| &it.kind) else {
+                continue;
+            };
+            let wait = declaration(self.wire_id(id), *direction, peer.id());
+            let sent = conn.send(&ClientFrame::DeclareWait(DeclareWait { exact: true, ..wait }));
+            failed.extend(sent.err().and_then(|failure| self.finish(id, Err(failure))));
         }
+        failed
     }
 
-    /// Takes a `delivered`, and returns the ask that this message answered.
-    pub(super) fn delivered(&mut self, id: RequestId, delivery: Delivery) -> Option<AskId> {
-        let Open::Message { is_ask, answers, .. } = self.open.get_mut(&id)? else { return None };
-        let answered = answers.take();
-        if !*is_ask {
-            self.finish(id, Ok(Answer::Sent(delivery)));
-        }
-        answered
+    /// The ask that a message answers, once.
+    pub(super) fn take_answered(&mut self, id: RequestId) -> Option<AskId> {
+        self.open.get_mut(&id)?.answers.take()
     }
 
-    pub(super) fn refused(&mut self, now: Instant, me: &Peer, id: RequestId, mut refusal: Refusal) {
-        use Code::{EAmbiguousTarget, ETargetDisconnected, ETargetNotFound};
-        let name = match self.open.get(&id) {
-            Some(Open::Wait { .. })
-                if matches!(
-                    refusal.code,
-                    ETargetNotFound | ETargetDisconnected | EAmbiguousTarget
-                ) =>
-            {
-                return self.peer_is_absent(now, id);
-            }
-            Some(Open::Wait { peer, .. }) => peer.id().to_string(),
-            Some(Open::Message { to: name, .. } | Open::Declaring(_, name)) => name.clone(),
-            Some(Open::Query(_)) | None => return,
-        };
-        if refusal.code == Code::EMutualAsk && refusal.cycle.is_none() {
-            // A stock broker sees only cycles of two, and names nobody.
-            refusal.cycle =
-                Some([me, &Peer::new(name.clone(), None, false)].map(Into::into).into());
-        }
-        self.finish(id, Err(Failure::Refused(name, Box::new(refusal))));
-    }
-
-    pub(super) fn declared(
+    /// Takes a frame that concerns the request `id`.
+    pub(super) fn answer(
         &mut self,
         now: Instant,
         conn: &mut Connection,
         id: RequestId,
-        with: Peer,
-    ) {
-        match self.open.get(&id) {
-            Some(&Open::Declaring(direction, _)) => {
-                self.open.insert(id, Open::Wait { direction, peer: with.clone(), until: now });
-                self.outcomes.push_back((id, Ok(Answer::Declared(with))));
+        frame: BrokerFrame,
+    ) -> Option<Event> {
+        use Code::{EAmbiguousTarget, ETargetDisconnected, ETargetNotFound};
+        let Open { kind, name, .. } = self.open.get_mut(&id)?;
+        let outcome = match (frame, &mut *kind) {
+            (BrokerFrame::Delivered { delivery, .. }, Kind::Message) => {
+                Ok(Answer::Sent(delivery.unwrap_or(Delivery::SocketDelivered)))
+            }
+            (BrokerFrame::DeliveryFailed { code, reason, suggestion, cycle, .. }, kind) => {
+                let code = code.unwrap_or(Code::Unknown);
+                if let (ETargetNotFound | ETargetDisconnected | EAmbiguousTarget, Kind::Wait(..)) =
+                    (code, kind)
+                {
+                    return self.peer_is_absent(now, id);
+                }
+                Err(Failure::Refused(
+                    name.clone(),
+                    Box::new(Refusal { code, reason, suggestion, cycle }),
+                ))
+            }
+            (BrokerFrame::WaitDeclared { peer, .. }, &mut Kind::Declaring(direction)) => {
+                *kind = Kind::Wait(direction, peer.clone().into());
+                return Some(Event::Outcome(id, Ok(Answer::Declared(peer.into()))));
             }
             // A broker that does not know `exact` has taken the id for another's name.
-            Some(Open::Wait { peer, .. }) if peer.id() != with.id() => {
-                let _ = conn.send(&ClientFrame::EndWait { wait_id: self.wire_id(id) });
-                self.peer_is_absent(now, id);
+            (BrokerFrame::WaitDeclared { wait_id, peer }, Kind::Wait(_, own))
+                if peer.id != own.id() =>
+            {
+                let _ = conn.send(&ClientFrame::EndWait { wait_id });
+                return self.peer_is_absent(now, id);
             }
-            _ => {}
-        }
+            (BrokerFrame::WaitEnded { peer, .. }, Kind::Wait(_, own)) if peer.id == own.id() => {
+                Err(Failure::PeerLeft(peer.into()))
+            }
+            (BrokerFrame::AskEnded { peer, .. }, _) => {
+                Err(peer.map_or(Failure::TimedOut, |peer| Failure::PeerLeft(peer.into())))
+            }
+            (BrokerFrame::Sessions { sessions, .. }, _) => {
+                Ok(Answer::Sessions(sessions.iter().filter_map(|it| it.info(false).ok()).collect()))
+            }
+            (BrokerFrame::Graph { sessions, edges, more, .. }, Kind::Query(graph)) => {
+                graph.append(Graph::new(sessions.into_iter().map(Into::into).collect(), edges));
+                Ok(Answer::Graph((!more).then(|| mem::take(graph))?))
+            }
+            (BrokerFrame::Status { status, .. }, _) => Ok(Answer::Status(status)),
+            _ => return None,
+        };
+        self.finish(id, outcome)
     }
 
-    pub(super) fn wait_ended(&mut self, id: RequestId, left: Peer) {
-        if matches!(self.open.get(&id), Some(Open::Wait { peer, .. }) if peer.id() == left.id()) {
-            self.finish(id, Err(Failure::PeerLeft(left)));
+    fn peer_is_absent(&mut self, now: Instant, id: RequestId) -> Option<Event> {
+        let Kind::Wait(_, peer) = &self.open.get(&id)?.kind else { return None };
+        if now >= self.redeclare_until {
+            return self.finish(id, Err(Failure::PeerLeft(peer.clone())));
         }
+        self.redeclare.insert((now + REDECLARE_PAUSE, id));
+        None
     }
-
-    fn peer_is_absent(&mut self, now: Instant, id: RequestId) {
-        let Some(Open::Wait { peer, until, .. }) = self.open.get(&id) else { return };
-        match now < *until {
-            true => _ = self.redeclare.insert((now + REDECLARE_PAUSE, id)),
-            false => self.finish(id, Err(Failure::PeerLeft(peer.clone()))),
-        }
-    }
-
-    pub(super) fn graph_page(&mut self, id: RequestId, page: Graph, more: bool) {
-        let Some(Open::Query(graph)) = self.open.get_mut(&id) else { return };
-        graph.append(page);
-        if !more {
-            let graph = core::mem::take(graph);
-            self.finish(id, Ok(Answer::Graph(graph)));
-        }
-    }
-}
-
-fn send(
-    now_ms: u64,
-    conn: &mut Connection,
-    id: &str,
-    to: Recipient,
-    text: &str,
-    timeout: Option<Duration>,
-) -> Result<Open, Failure> {
-    let (address, shown, reply_to, failed) = match to {
-        Recipient::Named(name) => (name, name.into(), None, false),
-        Recipient::Asker { peer, id, failed } => (peer.id(), peer.to_string(), Some(id), failed),
-    };
-    let text = if failed { &[FAILED, text].concat() } else { text };
-    let (content, expects_reply) = (Content { text, attachments: None }, timeout.is_some());
-    let message =
-        encode(&NewMessage { id, timestamp: now_ms, content, expects_reply, reply_to, failed });
-    // Rounded up, so that the edge does not end before the wait.
-    let millis =
-        |span: Duration| (span.as_nanos().div_ceil(1_000_000).clamp(1, 1 << 52) as u64).into();
-    conn.request(&ClientFrame::Send(Send {
-        to: address.into(),
-        message: Raw(&message),
-        timeout_ms: timeout
-            .filter(|_| conn.phase() == Phase::Registered(Dialect::Unwedge))
-            .map(millis),
-        target_id: None,
-        target_epoch: None,
-    }))?;
-    let answers = reply_to.map(|ask| (address.into(), ask.into()));
-    Ok(Open::Message { to: shown, is_ask: expects_reply, answers })
 }
 
 fn declaration(wait_id: String, direction: Direction, other: &str) -> DeclareWait {

@@ -3,14 +3,14 @@
 //! A tree of values would lose what relaying must keep: lone surrogates, the spelling of numbers
 //! and the order of keys. So `serde_json` only checks the syntax and cuts out each field's text.
 
-use alloc::borrow::Cow;
-use alloc::string::String;
-use alloc::vec::Vec;
 use core::fmt;
 
 use serde::de::{self, Deserializer, MapAccess, Visitor};
-use serde::{Deserialize, Serialize, Serializer, ser};
+use serde::{Serializer, ser};
 use serde_json::value::RawValue;
+
+use crate::limits::NESTING;
+use crate::prelude::*;
 
 /// The JSON for one of our own values.
 pub fn encode(value: &(impl Serialize + ?Sized)) -> String {
@@ -105,7 +105,7 @@ impl<'a> Text<'a> {
     /// Its text, spelled the same whichever escapes its writer chose.
     pub(crate) fn respelled(self) -> Cow<'a, str> {
         // These two are the only escapes that have another common spelling.
-        let odd = self.0.0.split('\\').skip(1).any(|rest| rest.starts_with(['u', '/']));
+        let odd = self.0.0.contains('\\') && (self.0.0.contains("\\u") || self.0.0.contains("\\/"));
         if odd { encode(&self.decode()).into() } else { self.0.0.into() }
     }
 
@@ -172,6 +172,11 @@ impl<'a> Object<'a> {
             start = end;
         }
         edited + &add[1..]
+    }
+
+    pub(crate) fn check_nesting(&self) -> Result<(), String> {
+        let reason = || format!("The frame nests deeper than the limit of {NESTING} levels");
+        self.nests_deeper_than(NESTING).then(reason).map_or(Ok(()), Err)
     }
 
     /// Whether arrays and objects nest more than `limit` deep, this object included.

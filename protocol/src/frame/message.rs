@@ -1,14 +1,12 @@
 //! The protocol's Message, Attachment and Receipt objects.
 
-use alloc::borrow::Cow;
-use alloc::string::String;
-use alloc::vec::Vec;
 use core::ops::Not;
 
-use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use super::json::{Lenient, Malformed, Object, Raw, Text};
 use super::reader::decode;
+use crate::prelude::*;
 
 /// A message as we write it.
 #[derive(Debug, Serialize)]
@@ -23,6 +21,18 @@ pub struct NewMessage<'a> {
     pub reply_to: Option<&'a str>,
     #[serde(skip_serializing_if = "Not::not")]
     pub failed: bool,
+}
+
+impl<'a> NewMessage<'a> {
+    pub(crate) fn new(
+        timestamp: u64,
+        id: &'a str,
+        text: &'a str,
+        reply_to: Option<&'a str>,
+    ) -> Self {
+        let content = Content { text, attachments: None };
+        Self { id, timestamp, content, expects_reply: false, reply_to, failed: false }
+    }
 }
 
 /// A message as it was written. Its known fields all have the right type, since a wrong one would
@@ -100,8 +110,8 @@ impl<'a> Message<'a> {
         attachments.map_err(|_| Malformed("attachments"))
     }
 
-    pub(crate) fn json(&self) -> &'a str {
-        self.object.text()
+    pub(crate) fn to_owned(&self) -> Result<Box<RawValue>, Malformed> {
+        RawValue::from_string(self.object.text().into()).map_err(|_| Malformed("message"))
     }
 
     /// The message as its receiver gets it: its own fields untouched, then the broker's.

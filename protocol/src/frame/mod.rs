@@ -1,7 +1,5 @@
 //! The frames of pi-intercom's protocol, version 1, with our additions. See `docs/protocol.md`.
 
-#![allow(missing_docs, reason = "frames and their fields are named as in docs/protocol.md")]
-
 mod json;
 mod message;
 mod profile;
@@ -17,4 +15,4 @@ pub use profile::{NewSession, Profile};
 pub use reader::{decode, field};
 pub use stream::{Decoder, Outbox, TooLong};
 pub use types::*;
-pub use verdict::{Refusal, Verdict};
+pub use verdict::{Checked, Refusal};

@@ -1,15 +1,12 @@
 //! The protocol's Session object.
 
-use alloc::boxed::Box;
-use alloc::string::String;
-use alloc::vec::Vec;
-
-use serde::{Deserialize, Serialize, Serializer};
+use serde::Serializer;
 use serde_json::value::RawValue;
-use unwedge_core::{Peer, SessionInfo};
+use unwedge_core::SessionInfo;
 
 use super::json::{Malformed, Object, Raw, Text, encode};
 use super::reader::{decode, field};
+use crate::prelude::*;
 
 /// A session as our client registers it.
 #[derive(Debug, Serialize)]
@@ -117,9 +114,10 @@ impl Profile {
     }
 
     /// The profile under another name.
-    pub(crate) fn renamed(&self, name: &str, now_ms: u64) -> Result<Self, Malformed> {
+    pub(crate) fn renamed(&self, name: &str) -> Result<Self, Malformed> {
         let change = encode(&Entries(Vec::from([("name", Some(Raw(&encode(name))))])));
-        Ok(self.updated(&Object::parse(&change)?, now_ms)?.0)
+        let last_activity: f64 = field(&self.object()?, "lastActivity")?;
+        Ok(self.updated(&Object::parse(&change)?, last_activity as u64)?.0)
     }
 
     /// What our client keeps of it.

@@ -4,15 +4,13 @@
 //! surrogate is U+FFFD, `1.0` is an integer, and an object's `type` names its variant. An error
 //! names its field.
 
-use alloc::borrow::Cow;
-use alloc::vec::Vec;
-
 use serde::de::value::{BorrowedStrDeserializer, SeqDeserializer};
 use serde::de::{self, DeserializeSeed, Deserializer, IntoDeserializer, Visitor};
-use serde::{Deserialize, forward_to_deserialize_any};
+use serde::forward_to_deserialize_any;
 use serde_json::value::RawValue;
 
 use super::json::{Malformed, Object, Raw, Text};
+use crate::prelude::*;
 
 type Result<T> = core::result::Result<T, Malformed>;
 type Names = &'static [&'static str];

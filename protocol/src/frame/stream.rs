@@ -1,8 +1,7 @@
 //! Framing: a 4-byte big-endian length, then that much JSON.
 
-use alloc::vec::Vec;
-
 use crate::limits::FRAME;
+use crate::prelude::*;
 
 /// A frame over [`FRAME`], with its length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -27,7 +26,7 @@ impl Queue {
     /// Reclaims the front once it is the larger part, so that each byte moves once on average.
     fn tidy(&mut self) {
         if self.start * 2 >= self.bytes.len() {
-            self.bytes.drain(..core::mem::take(&mut self.start));
+            self.bytes.drain(..mem::take(&mut self.start));
             if self.bytes.is_empty() {
                 self.bytes.shrink_to(Self::SPARE);
             }

@@ -1,16 +1,14 @@
 //! The frames, in both directions. Those that only pi's client uses are in `crate::pi`.
 
-use alloc::borrow::Cow;
-use alloc::string::{String, ToString};
-use alloc::vec::Vec;
 use core::ops::Not;
 
-use serde::{Deserialize, Deserializer, Serialize, de};
-use unwedge_core::{BrokerStatus, Edge, Peer};
+use serde::{Deserializer, de};
+use unwedge_core::{BrokerStatus, Edge};
 
 use super::json::{Lenient, Malformed, Object, Raw, Text, encode};
 use super::profile::Profile;
 use super::reader::field;
+use crate::prelude::*;
 
 /// The feature that stands for all of our additions.
 pub const FEATURE: &str = "unwedge-v1";
@@ -79,7 +77,6 @@ macro_rules! frames {
 frames! {
     /// A frame from a client.
     pub enum ClientFrame<'a> {
-        Health { request_id: Text<'a> },
         Register(Register<'a>),
         Unregister,
         List { request_id: Text<'a> },
@@ -236,10 +233,18 @@ pub struct Envelope<'a> {
 }
 
 impl<'a> Envelope<'a> {
-    /// With none of our additions.
-    pub(crate) fn stock(from: &'a Profile, message: &'a str) -> Self {
-        let (from, message) = (Cow::Borrowed(from), Raw(message));
+    /// One with none of our additions, and no message yet.
+    pub(crate) fn new(from: &'a Profile) -> Self {
+        let (from, message) = (Cow::Borrowed(from), Raw("{}"));
         Self { from, one_shot: false, message, timeout_ms: None, mail_id: None }
+    }
+
+    /// Its frame, with a message that has been checked. Serde would check it again, which costs a
+    /// fifth of the broker's work. Only numbers follow its place.
+    pub(crate) fn around(self, message: &str) -> String {
+        let frame = BrokerFrame::Message(self).encode();
+        let (head, tail) = frame.rsplit_once("{}").unwrap_or_default();
+        [head, message, tail].concat()
     }
 }
 
@@ -306,7 +311,7 @@ pub enum AskEnding {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct WirePeer {
-    id: String,
+    pub id: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<String>,
     #[serde(default, skip_serializing_if = "Not::not")]

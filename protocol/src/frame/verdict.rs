@@ -1,13 +1,12 @@
 //! The broker's answer to a `send`, and to other requests that it can refuse.
 
-use alloc::boxed::Box;
-use alloc::string::{String, ToString};
-use alloc::vec::Vec;
-
+use super::json::Malformed;
 use super::types::{BrokerFrame, Code, Delivery, WirePeer};
 use crate::limits::{self, clip};
+use crate::prelude::*;
 
-pub type Verdict = Result<Delivery, Box<Refusal>>;
+/// The result of something that the broker may refuse.
+pub type Checked<T> = Result<T, Box<Refusal>>;
 
 /// What a `delivery_failed` frame says.
 #[derive(Clone, Debug)]
@@ -26,8 +25,14 @@ impl Code {
     }
 }
 
+impl From<Malformed> for Box<Refusal> {
+    fn from(fault: Malformed) -> Self {
+        Code::EInvalidMessage.because(format!("Invalid message format: {fault}"))
+    }
+}
+
 impl<'a> BrokerFrame<'a> {
-    pub(crate) fn verdict(id: &'a str, verdict: Verdict) -> Self {
+    pub(crate) fn verdict(id: &'a str, verdict: Checked<Delivery>) -> Self {
         // The cut keeps even this frame within the limit.
         let (message_id, outcome_known) = (clip(id, limits::FRAME / 8).into(), Some(true));
         match verdict.map(Some).map_err(|refusal| *refusal) {

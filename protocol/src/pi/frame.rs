@@ -1,11 +1,7 @@
 //! The frames that only pi's client uses: news of sessions, and the extension bus.
 
-use alloc::string::String;
-use alloc::vec::Vec;
-
-use serde::{Deserialize, Serialize};
-
 use crate::frame::{Lenient, Malformed, Profile, Raw, decode};
+use crate::prelude::*;
 
 const MAX_NAMESPACES: usize = 32;
 

@@ -1,13 +1,10 @@
 //! pi's file for each open ask, which other programs read.
 
-use alloc::format;
-use alloc::string::String;
-use core::time::Duration;
-
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::Serialize;
 
 use crate::frame::{Message, Text, encode};
+use crate::prelude::*;
+use crate::session::Identity;
 use crate::store::{ASKS_FOLDER, sha256};
 
 /// What JavaScript's `encodeURIComponent` escapes.
@@ -24,7 +21,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct PendingAsk<'a> {
+struct PendingAsk<'a> {
     ask_id: &'a str,
     message_id: &'a str,
     asker: Party<'a>,
@@ -41,24 +38,15 @@ struct Party<'a> {
     name: Option<&'a str>,
 }
 
-impl<'a> PendingAsk<'a> {
-    /// `parties` are the id and name of the asker, and of the target.
-    pub(crate) fn new(
-        parties: [(&'a str, Option<&'a str>); 2],
-        ask: &'a Message<'_>,
-        now_ms: u64,
-        timeout: Duration,
-    ) -> Self {
-        let [asker, target] = parties.map(|(session_id, name)| Party { session_id, name });
-        let (id, question) = (&*ask.id, ask.content.text);
-        let expires_at = now_ms.saturating_add(timeout.as_millis() as u64);
-        Self { ask_id: id, message_id: id, asker, target, question, created_at: now_ms, expires_at }
-    }
+pub(crate) fn hint_path(scope: &str, ask_id: &str) -> String {
+    let prefix = if scope.is_empty() { String::new() } else { sha256(scope) + "-" };
+    format!("{ASKS_FOLDER}/{prefix}{}.json", utf8_percent_encode(ask_id, ESCAPED))
+}
 
-    /// The file's path and contents.
-    pub(crate) fn file(&self, scope: &str) -> (String, String) {
-        let prefix = if scope.is_empty() { String::new() } else { sha256(scope) + "-" };
-        let name = utf8_percent_encode(self.ask_id, ESCAPED);
-        (format!("{ASKS_FOLDER}/{prefix}{name}.json"), encode(self))
-    }
+/// The file's contents. `parties` are the asker and the target.
+pub(crate) fn hint(now_ms: u64, parties: [&Identity; 2], ask: &Message, time: Duration) -> String {
+    let [asker, target] = parties.map(|it| Party { session_id: &it.id, name: it.name.as_deref() });
+    let (ask_id, message_id, question) = (&*ask.id, &*ask.id, ask.content.text);
+    let (created_at, expires_at) = (now_ms, now_ms.saturating_add(time.as_millis() as u64));
+    encode(&PendingAsk { ask_id, message_id, asker, target, question, created_at, expires_at })
 }

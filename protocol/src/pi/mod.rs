@@ -7,8 +7,8 @@ mod notice;
 mod rate;
 mod state;
 
-pub(crate) use bus::{Bus, Commit, Participant};
+pub(crate) use bus::{Bus, Commit};
 pub(crate) use frame::{Capability, PiFrame, capabilities};
-pub(crate) use hint::PendingAsk;
+pub(crate) use hint::{hint, hint_path};
 pub(crate) use notice::{NOTICE_ID, Notices};
 pub(crate) use rate::RateLimit;

@@ -1,16 +1,8 @@
 //! Telling a stock asker that its target has left, after a grace in which the target may return.
 
-use alloc::collections::BTreeSet;
-use alloc::format;
-use alloc::string::String;
-use core::time::Duration;
-
-use unwedge_core::{Instant, Peer, SessionId};
-
-use crate::frame::{
-    BrokerFrame, Content, Envelope, Message, NewMessage, Profile, Raw, Timing, encode,
-};
-use crate::types::{Map, Uuids};
+use crate::frame::{Envelope, Message, NewMessage, Profile, Raw, Timing, encode, field};
+use crate::prelude::*;
+use crate::session::Connected;
 
 /// Starts the id of a message that the broker wrote.
 pub(crate) const NOTICE_ID: &str = "broker-notice-";
@@ -20,18 +12,19 @@ const GRACE: Duration = Duration::from_secs(3);
 /// The sessions in whose name a notice may yet be written.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Notices {
-    left: Map<SessionId, (Profile, Instant)>,
+    left: Map<SessionId, (Peer, Profile, Instant)>,
+    written: u64,
     deadlines: BTreeSet<(Instant, SessionId)>,
 }
 
 impl Notices {
-    pub(crate) fn begin_grace(&mut self, now: Instant, session: SessionId, profile: Profile) {
-        self.left.insert(session, (profile, now + GRACE));
-        self.deadlines.insert((now + GRACE, session));
+    pub(crate) fn begin_grace(&mut self, now: Instant, of: Connected) {
+        self.left.insert(of.id, (of.who.peer(), of.profile.clone(), now + GRACE));
+        self.deadlines.insert((now + GRACE, of.id));
     }
 
     pub(crate) fn end_grace(&mut self, session: SessionId) {
-        if let Some((_, due)) = self.left.remove(&session) {
+        if let Some((.., due)) = self.left.remove(&session) {
             self.deadlines.remove(&(due, session));
         }
     }
@@ -46,27 +39,17 @@ impl Notices {
     }
 
     /// A stock client wakes only for a reply from its target, so the broker writes one in its name.
-    pub(crate) fn notice(
-        &self,
-        now_ms: u64,
-        (target, who): (SessionId, &Peer),
-        ask: &str,
-        uuids: &mut Uuids,
-    ) -> Option<String> {
-        let (profile, _) = self.left.get(&target)?;
+    pub(crate) fn notice(&mut self, now_ms: u64, target: SessionId, ask: &str) -> Option<String> {
+        let (who, profile, _) = self.left.get(&target)?;
         let text = format!(
             "[broker notice] NOT an answer or approval: {who} left before it answered. \
              If it comes back and replies, that will arrive as a new message."
         );
-        let message = encode(&NewMessage {
-            id: &format!("{NOTICE_ID}{}", uuids.next()),
-            timestamp: now_ms,
-            content: Content { text: &text, attachments: None },
-            expects_reply: false,
-            reply_to: Some(ask),
-            failed: false,
-        });
+        self.written += 1;
+        let epoch: String = field(&profile.object().ok()?, "endpointEpoch").ok()?;
+        let id = format!("{NOTICE_ID}{epoch}-{}", self.written);
+        let message = encode(&NewMessage::new(now_ms, &id, &text, Some(ask)));
         let message = Message::parse(Raw(&message)).ok()?.relayed(Timing::OnTime, now_ms, now_ms);
-        Some(BrokerFrame::Message(Envelope::stock(profile, &message)).encode())
+        Some(Envelope::new(profile).around(&message))
     }
 }

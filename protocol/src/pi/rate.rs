@@ -1,8 +1,6 @@
 //! pi's rate limit: a burst of 240 frames, and 120 a second.
 
-use core::time::Duration;
-
-use unwedge_core::Instant;
+use crate::prelude::*;
 
 /// One connection's token bucket.
 #[derive(Clone, Debug, Default)]

@@ -1,14 +1,9 @@
 //! The stored state of each namespace, which its owner replaces by compare-and-swap.
 
-use alloc::format;
-use alloc::string::String;
-
-use serde::Serialize;
-
 use crate::frame::{Malformed, encode, field};
 use crate::limits;
+use crate::prelude::*;
 use crate::store::{Job, RecordError, STATE_FOLDER, seal, sha256, unseal};
-use crate::types::Map;
 
 /// A namespace within its scope, as pi-intercom names it on disk.
 pub(super) fn key(scope: &str, namespace: &str) -> String {
