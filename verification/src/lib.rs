@@ -3,6 +3,7 @@
 pub mod asks;
 pub mod broker;
 pub mod run;
+pub mod system;
 
 /// Runs the README's snippet.
 #[cfg(doctest)]

@@ -10,10 +10,10 @@ use serde_json::json;
 
 use crate::asks::pending_on;
 use crate::client::{Client, bulk, framed, send};
-use crate::common::{PATIENCE, eventually};
+use crate::common::{PATIENCE, Sandbox, UNWEDGE, eventually};
 use crate::extensions::{commit, owner, result};
 use crate::pattern::{Verdict, merged};
-use crate::rig::{Rig, sessions, tree};
+use crate::rig::{Rig, sessions, sessions_on, tree};
 
 /// Sends mail, several at a time, until the broker dies. Returns the ids that it called queued.
 fn post_until_killed(mut sender: Client, label: &str, progress: mpsc::Sender<()>) -> Vec<String> {
@@ -138,4 +138,37 @@ fn a_write_that_hangs_holds_up_only_its_own_connection() {
     check!(a.verdict(), {"messageId": "stuck"});
     b.gets("behind it");
     eventually("the draft is gone", || (!draft.exists()).then_some(()));
+}
+
+#[test]
+fn mail_and_its_name_are_synced_before_it_is_called_queued() {
+    let sandbox = Sandbox::new();
+    let log = sandbox.home().join("calls");
+    let traced = |program: &[&str]| {
+        let mut strace = sandbox.command("strace");
+        // With -D, the program is our own child.
+        strace.args(["-D", "-f", "-y", "-s200", "-e", "trace=fsync,/^rename,sendto", "-o"]);
+        strace.arg(&log).args(program);
+        strace
+    };
+    if !traced(&["true"]).output().is_ok_and(|run| run.status.success() && run.stderr.is_empty()) {
+        return eprintln!("skipped: strace is missing, or may not trace");
+    }
+    let broker = sandbox.broker_from(&mut traced(&[UNWEDGE, "broker"]));
+    let (_rig, [mut a, mut b]) = sessions_on(Rig { broker, sandbox });
+    b.leave();
+    a.send("b", "m").queued();
+    let calls = eventually("the verdict is traced", || {
+        fs::read_to_string(&log).ok().filter(|calls| calls.contains("queued"))
+    });
+    let mut lines = calls.lines();
+    for words in [
+        ["fsync(", "/mail/.tmp>"],
+        ["rename", "/mail/0"],
+        ["fsync(", "/mail>"],
+        ["sendto(", "queued"],
+    ] {
+        let found = lines.any(|line| words.iter().all(|word| line.contains(word)));
+        assert!(found, "{words:?} is missing or out of order in:\n{calls}");
+    }
 }

@@ -3,9 +3,7 @@
 //! A tree of values would lose what relaying must keep: lone surrogates, the spelling of numbers
 //! and the order of keys. So `serde_json` only checks the syntax and cuts out each field's text.
 
-use core::fmt;
-
-use serde::de::{self, Deserializer, MapAccess, Visitor};
+use serde::de::{self, Deserializer, IgnoredAny};
 use serde::{Serializer, ser};
 use serde_json::value::RawValue;
 
@@ -28,7 +26,7 @@ impl Malformed {
 }
 
 impl de::Error for Malformed {
-    fn custom<T: fmt::Display>(_: T) -> Self {
+    fn custom<T: core::fmt::Display>(_: T) -> Self {
         Self::VALUE
     }
 
@@ -135,15 +133,22 @@ struct Wtf8<'a>(#[serde(borrow)] Cow<'a, [u8]>);
 #[derive(Clone, Debug, Default)]
 pub struct Object<'a> {
     text: &'a str,
-    fields: Vec<(Wtf8<'a>, Raw<'a>)>,
+    /// Each one's name, that as it was written, and its value.
+    fields: Vec<(Wtf8<'a>, &'a str, Raw<'a>)>,
 }
 
 impl<'a> Object<'a> {
     /// Checks the whole text, at any depth, without recursion.
     pub fn parse(text: &'a str) -> Result<Self, Malformed> {
-        let mut parser = serde_json::Deserializer::from_str(text);
-        let fields = parser.deserialize_map(Cut).and_then(|fields| parser.end().map(|()| fields));
-        Ok(Self { text, fields: fields.map_err(|_| Malformed("JSON object"))? })
+        let (mut rest, mut fields, fault) = (text, Vec::with_capacity(8), Malformed("JSON object"));
+        let is_empty = text.trim_ascii().strip_prefix('{').is_some_and(|it| it.trim_ascii() == "}");
+        while !is_empty && (fields.is_empty() || rest.trim_ascii() != "}") {
+            let mark = if fields.is_empty() { '{' } else { ',' };
+            let key = take(&mut rest, mark).filter(|(_, key)| key.starts_with('"'));
+            let ((name, key), (IgnoredAny, value)) = key.zip(take(&mut rest, ':')).ok_or(fault)?;
+            fields.push((name, key, Raw(value)));
+        }
+        Ok(Self { text, fields })
     }
 
     /// As [`Self::parse`], from bytes.
@@ -156,20 +161,17 @@ impl<'a> Object<'a> {
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<Raw<'a>> {
-        self.fields.iter().rev().find(|(key, _)| *key.0 == *name.as_bytes()).map(|field| field.1)
+        self.fields.iter().rev().find(|(key, ..)| *key.0 == *name.as_bytes()).map(|field| field.2)
     }
 
     /// Its text without the fields in `remove`, and with those of `add`, which must have some.
     pub fn edit(&self, remove: &[&str], add: &impl Serialize) -> String {
-        let (add, mut start) = (encode(add), 0);
-        let mut edited = String::with_capacity(self.text.len() + add.len());
-        edited.push('{');
-        for (key, Raw(value)) in &self.fields {
-            let end = value.as_ptr().addr() + value.len() - self.text.as_ptr().addr();
-            if !remove.iter().any(|name| *key.0 == *name.as_bytes()) {
-                edited.extend([self.text[start..end].trim_start_matches(|c| c != '"'), ","]);
+        let add = encode(add);
+        let mut edited = String::with_capacity(self.text.len() + add.len()) + "{";
+        for (name, key, Raw(value)) in &self.fields {
+            if !remove.iter().any(|gone| *name.0 == *gone.as_bytes()) {
+                edited.extend([key, ":", value, ","]);
             }
-            start = end;
         }
         edited + &add[1..]
     }
@@ -199,21 +201,11 @@ impl<'a> Object<'a> {
     }
 }
 
-/// Cuts an object into its fields.
-struct Cut;
-
-impl<'a> Visitor<'a> for Cut {
-    type Value = Vec<(Wtf8<'a>, Raw<'a>)>;
-
-    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let mut fields = Vec::with_capacity(8);
-        while let Some((key, value)) = map.next_entry::<_, &RawValue>()? {
-            fields.push((key, Raw(value.get())));
-        }
-        Ok(fields)
-    }
+/// Takes `mark` and the value after it off the front of `rest`. A `RawValue` would scan it twice.
+fn take<'a, T: Deserialize<'a>>(rest: &mut &'a str, mark: char) -> Option<(T, &'a str)> {
+    let text = rest.trim_ascii_start().strip_prefix(mark)?.trim_ascii_start();
+    let mut values = serde_json::Deserializer::from_str(text).into_iter();
+    let value = values.next()?.ok()?;
+    *rest = &text[values.byte_offset()..];
+    Some((value, &text[..values.byte_offset()]))
 }

@@ -14,6 +14,7 @@ mod search;
 
 pub use action::{Action, Seat, Ticks, WaitNo};
 pub use ledger::LedgerRig;
+pub(crate) use oracle::closure;
 pub use oracle::{Oracle, Step, Verdict, Wait};
 pub use router::RouterRig;
 pub(crate) use schedule::with_counterexample;

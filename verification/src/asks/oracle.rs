@@ -204,7 +204,7 @@ impl Oracle {
 }
 
 /// Warshall's algorithm, on the blocking waits.
-pub(super) fn closure<'a>(seats: usize, waits: impl Iterator<Item = &'a Wait>) -> Vec<u64> {
+pub(crate) fn closure<'a>(seats: usize, waits: impl Iterator<Item = &'a Wait>) -> Vec<u64> {
     let mut reach = vec![0_u64; seats];
     waits.filter(|wait| wait.blocking).for_each(|wait| reach[wait.from] |= 1 << wait.to);
     for via in 0..seats {

@@ -1,5 +1,6 @@
 //! The shipped router, behind a simulated driver with fake sockets, a fake disk and fake time.
 
+pub(crate) mod disk;
 mod raw;
 mod strict;
 pub mod traffic;

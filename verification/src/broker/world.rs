@@ -1,15 +1,16 @@
 //! A driver that does what the router's contract says and no more, so that a connection which the
 //! router forgets to wake stays stuck.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use serde_json::Value;
 use unwedge_core::Instant;
 use unwedge_protocol::broker::{Config, Event, Need, Router};
-use unwedge_protocol::store::{ASKS_FOLDER, Job, JobId, Lane, MAIL_FOLDER, STATE_FOLDER};
+use unwedge_protocol::store::Lane;
 use unwedge_protocol::{ConnId, Now};
 
+use super::disk::Disk;
 use super::strict;
 
 /// A connection, counted from zero.
@@ -43,10 +44,7 @@ pub struct World {
     config: Config,
     now: Now,
     sockets: Vec<Socket>,
-    jobs: Vec<(JobId, Job)>,
-    files: BTreeMap<String, String>,
-    /// All that has ever been saved.
-    saved: String,
+    disk: Disk,
     heard: Vec<(Client, Value)>,
 }
 
@@ -59,20 +57,9 @@ impl World {
     /// A broker with an empty folder.
     pub fn new(config: Config) -> Self {
         let now = Now { instant: Instant::ZERO, unix_ms: 1_700_000_000_000 };
-        let (sockets, jobs, files, saved, heard) = Default::default();
+        let (sockets, disk, heard) = Default::default();
         let router = Router::new(now, config.clone());
-        Self {
-            router,
-            chunk: 64 << 10,
-            slow_disk: false,
-            config,
-            now,
-            sockets,
-            jobs,
-            files,
-            saved,
-            heard,
-        }
+        Self { router, chunk: 64 << 10, slow_disk: false, config, now, sockets, disk, heard }
     }
 
     /// A new connection. With `opted_in`, it may be sent frames of our own types.
@@ -131,10 +118,8 @@ impl World {
 
     /// The oldest job of a lane ends, if there is one. Only a save or a lookup can `fail`.
     pub fn finish_job(&mut self, lane: Lane, fail: bool) {
-        if let Some(oldest) = self.jobs.iter().position(|(_, job)| job.lane() == lane) {
-            self.carry_out(oldest, fail);
-            self.run();
-        }
+        self.disk.finish(&mut self.router, self.now, lane, fail);
+        self.run();
     }
 
     /// Every client reads and every job ends, until nothing is left to do.
@@ -146,7 +131,7 @@ impl World {
 
     /// Whether a file has ever held this text.
     pub fn was_saved(&self, text: &str) -> bool {
-        self.saved.contains(text)
+        self.disk.was_saved(text)
     }
 
     /// Whether this text was on its way to a client when their connection ended.
@@ -160,8 +145,7 @@ impl World {
     /// The broker is killed, with its jobs undone, and another starts on the same folder.
     pub fn crash(&mut self) {
         self.sockets.iter_mut().for_each(|socket| socket.conn = None);
-        self.jobs.clear();
-        self.files.retain(|path, _| !path.starts_with(ASKS_FOLDER));
+        self.disk.kill();
         self.config.seed[0] = self.config.seed[0].wrapping_add(1);
         self.router = self.restored();
         self.run();
@@ -178,27 +162,13 @@ impl World {
             self.fire_timer();
         }
         assert!(self.sockets.iter().all(|socket| socket.conn.is_none()), "a socket stays open");
-        let stray = self.files.keys().find(|path| !path.starts_with(STATE_FOLDER));
-        assert_eq!(stray, None, "a file remains");
-        let status = self.router.broker_status();
-        for gauge in ["connections", "sessions", "waits", "open_asks", "queued_mail"] {
-            assert_eq!(status.counters().find(|(name, _)| *name == gauge), Some((gauge, 0)));
-        }
+        self.disk.assert_empty(&self.router);
         let same = outline(&self.router) == outline(&self.restored());
         assert!(same, "something remains after everyone left: {:#?}", self.router);
     }
 
     fn restored(&self) -> Router {
-        let mut router = Router::new(self.now, self.config.clone());
-        for (path, contents) in self.files.iter().filter(|(path, _)| !path.ends_with(".bak")) {
-            let restored = match path.split_once('/') {
-                Some((MAIL_FOLDER, name)) => router.restore_mail(name, contents.as_bytes()),
-                Some((STATE_FOLDER, name)) => router.restore_state(name, contents.as_bytes()),
-                _ => continue,
-            };
-            assert_eq!(restored, Ok(()), "the broker cannot read its own {path}: {contents}");
-        }
-        router
+        self.disk.router(self.now, self.config.clone(), None)
     }
 
     fn touch(&mut self, client: Client, change: impl FnOnce(&mut Socket)) {
@@ -216,10 +186,12 @@ impl World {
                     let client = owner(conn).expect("a connection is dropped once");
                     self.sockets[client].conn = None;
                 }
-                Some(Event::Disk(id, job)) => self.jobs.push((id, job)),
+                Some(Event::Disk(id, job)) => self.disk.start(id, job),
                 Some(Event::Note(_) | Event::Idle) => {}
-                None if self.slow_disk || self.jobs.is_empty() => return,
-                None => self.carry_out(0, false),
+                None => match self.disk.next_lane().filter(|_| !self.slow_disk) {
+                    Some(lane) => self.disk.finish(&mut self.router, self.now, lane, false),
+                    None => return,
+                },
             }
         }
     }
@@ -261,34 +233,6 @@ impl World {
                 Need::Input => return,
             }
         }
-    }
-
-    fn carry_out(&mut self, index: usize, fail: bool) {
-        let (id, job) = self.jobs.remove(index);
-        let mut result = Ok(None);
-        match job {
-            Job::Save(_) | Job::Resolve { .. } if fail => result = Err("the disk is full".into()),
-            Job::Save(files) => {
-                for (path, contents) in files {
-                    self.saved += &contents;
-                    self.store(path, contents);
-                }
-            }
-            Job::WriteHint { path, contents } => self.store(path, contents),
-            Job::Remove { path } | Job::RemoveHint { path } => _ = self.files.remove(&path),
-            Job::Resolve { folder } => result = Ok(Some(folder)),
-        }
-        self.router.handle_done(self.now, id, result);
-    }
-
-    fn store(&mut self, path: String, contents: String) {
-        let inside = path.split_once('/').is_some_and(|(folder, name)| {
-            [MAIL_FOLDER, STATE_FOLDER, ASKS_FOLDER].contains(&folder)
-                && !name.contains(['/', '\0'])
-                && name.contains(".json")
-        });
-        assert!(inside, "a client has chosen the path {path:?}");
-        self.files.insert(path, contents);
     }
 }
 

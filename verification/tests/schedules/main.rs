@@ -1,9 +1,11 @@
 //! The core on fake time: every short schedule, and many long ones.
 
 mod broker;
+mod client;
 mod ledger;
 mod parsers;
 mod regressions;
+mod system;
 mod wire;
 
 use proptest::collection::vec;

@@ -3,9 +3,11 @@
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use serde_json::{Value, json};
-use unwedge_protocol::frame::{Decoder, Object, Outbox, TooLong, encode, field};
+use unwedge_protocol::frame::{Decoder, Malformed, Object, Outbox, TooLong, encode, field};
 use unwedge_protocol::limits::FRAME as MAX_FRAME;
 use unwedge_verification::broker::framed;
+
+const PIECES: [&str; 9] = ["{", "}", "\"a\"", "\"a\":1", ":", ",", "1", "[1]", " "];
 
 fn json() -> impl Strategy<Value = Value> {
     let text = || r#"[a\[\]{}"\\\x00é😀]{0,6}"#;
@@ -98,4 +100,26 @@ fn the_limit_is_known_from_the_header_alone() {
         assert_eq!(decoder.next_frame(), verdict);
         assert_eq!(Outbox::default().push(&"x".repeat(length)), verdict.map(drop));
     }
+}
+
+/// Every text of up to six pieces.
+#[test]
+fn exactly_the_objects_parse() {
+    let mut texts = vec![String::new()];
+    for _ in 0..6 {
+        texts =
+            texts.iter().flat_map(|text| PIECES.map(|piece| format!("{text}{piece}"))).collect();
+        for text in &texts {
+            let is_object = serde_json::from_str::<Value>(text).is_ok_and(|it| it.is_object());
+            assert_eq!(Object::parse(text).is_ok(), is_object, "{text}");
+        }
+    }
+}
+
+#[test]
+fn fields_are_read_as_javascript_reads_them() {
+    let object = Object::parse(r#"{"n":1,"n":2.0,"half":0.5,"no":null,"\u0061":"x"}"#).unwrap();
+    assert_eq!((field(&object, "n"), field(&object, "a")), (Ok(2_u64), Ok("x")));
+    assert_eq!(field::<u64>(&object, "half"), Err(Malformed("half")));
+    assert_eq!(field::<Option<u64>>(&object, "no"), Err(Malformed("no")));
 }

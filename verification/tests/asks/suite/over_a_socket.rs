@@ -58,6 +58,22 @@ fn mail_is_kept_until_it_has_been_read() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn mail_that_cannot_be_synced_is_refused() {
+    with_a_broker(async |world| {
+        let [a, b] = world.join(["a", "b"]).await;
+        b.close().await;
+        // The draft takes every write, and then its sync fails.
+        let mail = world.folder.path().join("mail");
+        std::fs::create_dir(&mail).unwrap();
+        std::os::unix::fs::symlink("/dev/null", mail.join(".tmp")).unwrap();
+        let sent = a.send("b", "unsafe").await;
+        assert!(matches!(sent, Err(AskError::Limit { .. })), "{sent:?}");
+        assert_eq!(a.send("b", "safe").await, Ok(Delivery::Queued));
+    });
+}
+
+#[test]
 fn an_answer_waits_for_an_asker_that_has_left() {
     with_a_broker(async |world| {
         let [a, b] = world.join(["a", "b"]).await;

@@ -1,0 +1,132 @@
+//! What can happen in the whole system.
+
+use unwedge_protocol::client::Direction;
+use unwedge_protocol::store::Lane;
+
+/// The ids and names of the lasting sessions, which all work in one folder. The second and third are
+/// namesakes. The last has an id that starts with the first's, and the second's id for its name.
+pub(super) const LASTING: [(&str, &str); 4] =
+    [("anna", "lead"), ("bob", "twin"), ("cleo", "twin"), ("annabel", "bob")];
+
+/// What a new process registers as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// One of the four lasting sessions. If that one is running, this takes it over.
+    Lasting(usize),
+    /// A one-shot client.
+    OneShot,
+}
+
+/// How a broker ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Crash {
+    /// It finishes its jobs, and writes down the sessions.
+    Clean,
+    /// Its jobs are not done.
+    Kill,
+    /// What was not synced is undone too.
+    PowerCut,
+}
+
+/// One step of a schedule. Processes, sessions and sockets are counted from zero, in the order of
+/// their starting. An action that is not possible does nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the fields are described with their variants")]
+pub enum Action {
+    /// The process `by` asks the session `to`, and waits this many seconds at most.
+    Ask { by: usize, to: usize, seconds: u64 },
+    /// It sends a plain message, padded with this many bytes.
+    Send { by: usize, to: usize, padding: usize },
+    /// It declares a wait, for a session that it knows by its name or its id.
+    Declare { by: usize, other: usize, direction: Direction, by_name: bool },
+    /// It reads one message.
+    Read { by: usize },
+    /// It reads up to an ask, and answers that, perhaps with a question.
+    Reply { by: usize, and_ask: bool },
+    /// It drops one of its open requests.
+    Withdraw { by: usize, pick: usize },
+    /// It releases one, if that is an ask.
+    Release { by: usize, pick: usize },
+    /// A process starts.
+    Start(Role),
+    /// A process closes its session.
+    Close(usize),
+    /// A process is killed.
+    Kill(usize),
+    /// A process's socket breaks, at both ends.
+    Cut(usize),
+    /// The broker ends.
+    Crash(Crash),
+    /// A broker starts.
+    Restart,
+    /// The broker reads from a socket, up to this many bytes.
+    Up(usize, usize),
+    /// The broker writes up to this many bytes to a socket, and its client reads as many.
+    Down(usize, usize),
+    /// A process connects, if it wants to.
+    Connect(usize),
+    /// A job on disk ends, or fails.
+    Job { lane: Lane, fail: bool },
+    /// `Flow` leaves a socket's input unread, until all is `Calm`.
+    Delay(usize),
+    /// Bytes move, in pieces of this size, until none can. Jobs end too if the disk is `fast`.
+    Flow { piece: usize, fast: bool },
+    /// Time passes, and the timers fire or are late.
+    Time { millis: u64, timers: bool },
+    /// Everything that is under way ends, and all clients reconnect. Then the graph must be exact.
+    Calm,
+}
+
+/// What there is to choose among.
+pub(super) struct Choices {
+    pub(super) processes: Vec<usize>,
+    pub(super) sessions: usize,
+    pub(super) sockets: Vec<usize>,
+}
+
+impl Action {
+    /// Reads any three bytes as an action, and perhaps what usually follows it.
+    pub(super) fn decode([kind, who, detail]: [u8; 3], among: &Choices) -> Vec<Self> {
+        let (who, pick, flag) = (usize::from(who), usize::from(detail), detail >= 128);
+        // The newest of each kind are the likeliest to be of interest.
+        let recent = |all: &[usize]| all.iter().rev().nth(who % all.len().clamp(1, 6)).copied();
+        let (by, socket) = (recent(&among.processes), recent(&among.sockets));
+        let to = if pick % 8 < 5 { pick / 8 % LASTING.len() } else { among.sessions - 1 };
+        let bytes = [1, 7, 90, 400, usize::MAX][pick % 5];
+        let action = match kind % 64 {
+            0..=11 => by.map(|by| Self::Ask { by, to, seconds: if flag { 2 } else { 600 } }),
+            12..=19 => by.map(|by| Self::Send { by, to, padding: 0 }),
+            20..=24 => {
+                let direction = if who < 128 { Direction::For } else { Direction::By };
+                by.map(|by| Self::Declare { by, other: to, direction, by_name: flag })
+            }
+            25..=26 => by.map(|by| Self::Read { by }),
+            27..=32 => by.map(|by| Self::Reply { by, and_ask: flag }),
+            33..=35 => by.map(|by| Self::Withdraw { by, pick }),
+            36..=37 => by.map(|by| Self::Release { by, pick }),
+            38..=40 => Some(Self::Start(Role::Lasting(pick % LASTING.len()))),
+            41..=42 => Some(Self::Start(Role::OneShot)),
+            43 => by.map(Self::Close),
+            44..=45 => by.map(Self::Kill),
+            46 => by.map(Self::Cut),
+            47 if flag => Some(Self::Crash([Crash::Clean, Crash::Kill, Crash::PowerCut][pick % 3])),
+            47..=48 => Some(Self::Restart),
+            49..=50 => socket.map(|socket| Self::Up(socket, bytes)),
+            51..=52 => socket.map(|socket| Self::Down(socket, bytes)),
+            53 => by.map(Self::Connect),
+            54..=55 => {
+                let lane = [Lane::Durable, Lane::Durable, Lane::Lookup][pick % 3];
+                Some(Self::Job { lane, fail: flag })
+            }
+            56..=57 => socket.map(Self::Delay),
+            58..=60 => Some(Self::Time { millis: [60, 500, 3000, 11_000][pick % 4], timers: flag }),
+            _ => Some(Self::Calm),
+        };
+        let piece = if who % 16 == 15 { 97 } else { usize::MAX };
+        let flow = (kind >= 64).then_some(Self::Flow { piece, fast: kind >= 128 });
+        // Otherwise clients would seldom reconnect in the midst of other work.
+        let recovers = who % 2 == 0 && matches!(action, Some(Self::Cut(_) | Self::Crash(_)));
+        let recovery = [Self::Restart, Self::Time { millis: 60, timers: true }];
+        action.into_iter().chain(flow).chain(recovery.into_iter().filter(|_| recovers)).collect()
+    }
+}

@@ -1,0 +1,205 @@
+//! A broker's process and the sockets to it. No byte moves and no job ends until it is told to.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use unwedge_core::Instant;
+use unwedge_protocol::broker::{Config, Event, Need, Router};
+use unwedge_protocol::store::Lane;
+use unwedge_protocol::{ConnId, Now};
+
+use super::action::Crash;
+use crate::broker::disk::Disk;
+
+/// A connection, counted from zero.
+pub(super) type SocketNo = usize;
+
+/// One end of a socket, as the other end finds it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
+pub(super) enum End {
+    #[default]
+    Open,
+    /// It writes no more.
+    Shut,
+    /// Writes to it fail, too.
+    Closed,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Socket {
+    /// Until the broker closes it.
+    conn: Option<ConnId>,
+    up: VecDeque<u8>,
+    down: VecDeque<u8>,
+    client: End,
+    broker: End,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Network {
+    now: Now,
+    router: Option<Router>,
+    restarts: u8,
+    disk: Disk,
+    /// What the last broker to stop cleanly has left.
+    sessions_file: Option<String>,
+    sockets: Vec<Socket>,
+}
+
+impl Network {
+    pub(super) fn new() -> Self {
+        let now = Now { instant: Instant::ZERO, unix_ms: 1_700_000_000_000 };
+        let (router, restarts, disk, sessions_file, sockets) = Default::default();
+        Self { now, router, restarts, disk, sessions_file, sockets }
+    }
+
+    pub(super) fn now(&self) -> Now {
+        self.now
+    }
+
+    pub(super) fn advance(&mut self, span: Duration) {
+        self.now.instant = self.now.instant + span;
+        self.now.unix_ms += span.as_millis() as u64;
+    }
+
+    /// Starts a broker, unless one is running.
+    pub(super) fn start(&mut self) {
+        if self.router.is_none() {
+            self.restarts += 1;
+            self.advance(Duration::from_millis(1));
+            let config = Config { seed: [self.restarts; 16], ..Config::default() };
+            self.router = Some(self.disk.router(self.now, config, self.sessions_file.as_deref()));
+            self.with_router(|_, _| {});
+        }
+    }
+
+    pub(super) fn stop(&mut self, how: Crash) {
+        while how == Crash::Clean && self.finish_job(None, false) {}
+        let Some(router) = self.router.take() else { return };
+        match how {
+            Crash::Clean => self.sessions_file = Some(router.absent_record(self.now)),
+            Crash::Kill => self.disk.kill(),
+            Crash::PowerCut => self.disk.cut_power(),
+        }
+        self.sockets.iter_mut().for_each(|it| (it.conn, it.broker) = (None, End::Closed));
+    }
+
+    pub(super) fn fire_timer(&mut self) {
+        self.with_router(|router, now| router.handle_timeout(now));
+    }
+
+    /// Ends the oldest job, or the oldest of a lane. False if there is none at all.
+    pub(super) fn finish_job(&mut self, lane: Option<Lane>, fail: bool) -> bool {
+        let (Some(router), Some(next)) = (&mut self.router, self.disk.next_lane()) else {
+            return false;
+        };
+        self.disk.finish(router, self.now, lane.unwrap_or(next), fail);
+        self.with_router(|_, _| {});
+        true
+    }
+
+    /// The sockets that the broker has open.
+    pub(super) fn accepted(&self) -> Vec<SocketNo> {
+        (0..self.sockets.len()).filter(|&number| self.sockets[number].conn.is_some()).collect()
+    }
+
+    /// The broker does what a connection needs, with up to `most` bytes. False if that is nothing.
+    pub(super) fn broker_reads(&mut self, number: SocketNo, most: usize) -> bool {
+        let socket = &mut self.sockets[number];
+        let (Some(router), Some(conn)) = (&mut self.router, socket.conn) else { return false };
+        match router.need(conn) {
+            Need::Nothing => return false,
+            Need::Turn => router.handle_input(self.now, conn, &[]),
+            _ if !socket.up.is_empty() => {
+                router.handle_input(self.now, conn, &take(&mut socket.up, most));
+            }
+            _ if socket.client >= End::Shut => router.handle_eof(self.now, conn),
+            Need::Shutdown if socket.broker == End::Open => socket.broker = End::Shut,
+            Need::LastInput => router.handle_silence(self.now, conn),
+            Need::Input | Need::Shutdown => return false,
+        }
+        self.with_router(|_, _| {});
+        true
+    }
+
+    /// The broker writes up to `most` bytes, or fails to. False if it has none.
+    pub(super) fn broker_writes(&mut self, number: SocketNo, most: usize) -> bool {
+        let socket = &mut self.sockets[number];
+        let (Some(router), Some(conn)) = (&mut self.router, socket.conn) else { return false };
+        match router.output(conn).len().min(most) {
+            0 => return false,
+            _ if socket.client == End::Closed => router.handle_write_error(conn),
+            count => {
+                socket.down.extend(&router.output(conn)[..count]);
+                router.handle_written(self.now, conn, count);
+            }
+        }
+        self.with_router(|_, _| {});
+        true
+    }
+
+    /// A new socket, if a broker is running.
+    pub(super) fn connect(&mut self) -> Option<SocketNo> {
+        let conn = Some(self.router.as_mut()?.accept(self.now));
+        self.sockets.push(Socket { conn, ..Socket::default() });
+        Some(self.sockets.len() - 1)
+    }
+
+    /// A client writes. False if that fails.
+    pub(super) fn client_writes(&mut self, number: SocketNo, bytes: &[u8]) -> bool {
+        let socket = &mut self.sockets[number];
+        socket.up.extend(bytes.iter().filter(|_| socket.broker != End::Closed));
+        socket.broker != End::Closed
+    }
+
+    /// Up to `most` bytes, none at the end of the stream, or `None` if the read would block.
+    pub(super) fn client_reads(&mut self, number: SocketNo, most: usize) -> Option<Vec<u8>> {
+        let Socket { down, broker, .. } = &mut self.sockets[number];
+        (!down.is_empty() || *broker >= End::Shut).then(|| take(down, most))
+    }
+
+    pub(super) fn client_ends(&mut self, number: SocketNo, end: End) {
+        let socket = &mut self.sockets[number];
+        socket.client = if end > socket.client { end } else { socket.client };
+    }
+
+    /// The way between two ends breaks, as a tunnel does, and loses half of what it held.
+    pub(super) fn cut(&mut self, number: SocketNo) {
+        let Socket { up, down, client, broker, .. } = &mut self.sockets[number];
+        [up, down].into_iter().for_each(|bytes| bytes.truncate(bytes.len() / 2));
+        (*client, *broker) = (End::Closed, End::Closed);
+    }
+
+    /// Panics if anything remains. Everyone left days ago.
+    pub(super) fn assert_empty(&self) {
+        let router = self.router.as_ref().expect("a broker is running");
+        self.disk.assert_empty(router);
+        assert_eq!(router.poll_timeout(), None, "a timer remains");
+        let status = router.broker_status();
+        let known = status.counters().find(|(name, _)| *name == "absent_sessions");
+        assert_eq!(known, Some(("absent_sessions", 0)));
+    }
+
+    fn with_router(&mut self, input: impl FnOnce(&mut Router, Now)) {
+        let Some(router) = &mut self.router else { return };
+        input(router, self.now);
+        while let Some(event) = router.poll_event() {
+            match event {
+                Event::Disk(id, job) => self.disk.start(id, job),
+                Event::Drop(conn) => {
+                    let socket = self.sockets.iter_mut().find(|it| it.conn == Some(conn));
+                    let socket = socket.expect("a connection is dropped once");
+                    (socket.conn, socket.broker) = (None, End::Closed);
+                }
+                Event::Attend(_) | Event::Note(_) | Event::Idle => {}
+            }
+        }
+    }
+}
+
+fn take(bytes: &mut VecDeque<u8>, most: usize) -> Vec<u8> {
+    let count = bytes.len().min(most);
+    let taken = bytes.make_contiguous()[..count].to_vec();
+    bytes.drain(..count);
+    taken
+}

@@ -1,0 +1,480 @@
+//! What the users of the clients may see, judged from what they did. It sees no frame.
+//!
+//! Users cannot tell when the broker handles a request, so an edge *may* exist from its request until
+//! it has surely gone. A refusal needs a path of such edges. When all is calm nothing is in doubt, and
+//! the broker's graph must be exactly what the users hold.
+
+use std::collections::BTreeSet;
+
+use unwedge_core::{Graph, Instant, Peer};
+use unwedge_protocol::client::{Answer, Direction, Failure, Incoming};
+use unwedge_protocol::frame::{Code, Delivery};
+
+use super::action::LASTING;
+use super::network::SocketNo;
+use crate::asks::{Wait, closure};
+
+/// The kinds of outcome that users saw.
+pub type Reached = BTreeSet<&'static str>;
+
+/// When something happened, in steps.
+type Moment = usize;
+/// A set of sessions, a bit for each.
+type Sessions = u64;
+
+/// Where a request is made.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Origin {
+    pub(super) process: usize,
+    pub(super) session: usize,
+    pub(super) socket: Option<SocketNo>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Kind {
+    #[default]
+    Message,
+    Ask {
+        due: Instant,
+    },
+    Wait(Direction),
+}
+
+/// A request, and all that is known of its fate. Its number is its id, and starts its text.
+#[derive(Clone, Debug, Default)]
+struct Record {
+    origin: Origin,
+    kind: Kind,
+    /// When it was made, or last declared again.
+    made: Moment,
+    /// Whom its address may mean.
+    other: Sessions,
+    answers: Option<usize>,
+    /// Its user is waiting for its outcome.
+    open: bool,
+    released: bool,
+    admitted: bool,
+    /// When a user said on this socket that its edge is to go.
+    ending: Option<(Moment, SocketNo)>,
+    /// From when its edge has surely gone.
+    gone: Option<Moment>,
+    /// Its target has tried to answer, perhaps in vain.
+    unanswered: bool,
+    accepted: Option<Delivery>,
+    refused: bool,
+    /// The processes that it has come to, and whether a user has read it.
+    receivers: Vec<usize>,
+    read: bool,
+}
+
+#[derive(Clone, Debug)]
+struct Session {
+    id: String,
+    /// Since when it has surely been connected, on one socket.
+    steady: Option<Moment>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Oracle {
+    step: Moment,
+    sessions: Vec<Session>,
+    records: Vec<Record>,
+    disk_failed: bool,
+    reached: Reached,
+}
+
+/// What users do.
+impl Oracle {
+    pub(super) fn new() -> Self {
+        let sessions = LASTING.map(|(id, _)| Session { id: id.into(), steady: None }).into();
+        Self { step: 0, sessions, records: Vec::new(), disk_failed: false, reached: Reached::new() }
+    }
+
+    pub(super) fn tick(&mut self) {
+        self.step += 1;
+    }
+
+    pub(super) fn reached(&self) -> &Reached {
+        &self.reached
+    }
+
+    pub(super) fn sessions(&self) -> usize {
+        self.sessions.len()
+    }
+
+    pub(super) fn id(&self, session: usize) -> &str {
+        &self.sessions[session].id
+    }
+
+    /// The session with this id, which is added if it is new.
+    pub(super) fn session(&mut self, id: &str) -> usize {
+        self.sessions.iter().position(|known| known.id == id).unwrap_or_else(|| {
+            self.sessions.push(Session { id: id.into(), steady: None });
+            self.sessions.len() - 1
+        })
+    }
+
+    /// Something has happened that may cost a session, or all of them, its connection.
+    pub(super) fn disturb(&mut self, session: Option<usize>) {
+        let all = self.sessions.iter_mut().enumerate();
+        all.filter(|(number, _)| session.is_none_or(|it| it == *number))
+            .for_each(|it| it.1.steady = None);
+    }
+
+    pub(super) fn disk_fails(&mut self) {
+        self.disk_failed = true;
+    }
+
+    /// Notes a request to `address`, and returns its number.
+    pub(super) fn request(
+        &mut self,
+        origin: Origin,
+        kind: Kind,
+        address: &str,
+        answers: Option<usize>,
+    ) -> usize {
+        let means = |number: usize| {
+            self.id(number).starts_with(address)
+                || LASTING.get(number).is_some_and(|it| it.1 == address)
+        };
+        let exact = self.sessions.iter().position(|it| it.id == address && it.steady.is_some());
+        let all =
+            (0..self.sessions.len()).filter(|&it| exact.map_or(means(it), |exact| exact == it));
+        let (made, other) = (self.step, all.map(|number| 1 << number).sum());
+        self.records.push(Record {
+            origin,
+            kind,
+            made,
+            other,
+            answers,
+            open: true,
+            ..Record::default()
+        });
+        answers.inspect(|&ask| self.end_edge(ask, origin.socket));
+        self.records.len() - 1
+    }
+
+    /// The open requests of a process.
+    pub(super) fn open(&self, process: usize) -> impl Iterator<Item = (usize, Kind)> {
+        let records = self.records.iter().enumerate();
+        records
+            .filter(move |(_, it)| it.open && it.origin.process == process)
+            .map(|(n, it)| (n, it.kind))
+    }
+
+    pub(super) fn withdraw(&mut self, number: usize, socket: Option<SocketNo>) {
+        self.records[number].open = false;
+        self.unanswer(number);
+        self.end_edge(number, socket);
+    }
+
+    pub(super) fn release(&mut self, number: usize, socket: Option<SocketNo>) {
+        self.records[number].released = true;
+        self.end_edge(number, socket);
+    }
+
+    /// A reply has been refused, or its user will never know.
+    fn unanswer(&mut self, reply: usize) {
+        if let Some(ask) = self.records[reply].answers {
+            (self.records[ask].ending, self.records[ask].unanswered) = (None, true);
+        }
+    }
+
+    fn end_edge(&mut self, number: usize, socket: Option<SocketNo>) {
+        let ending = &mut self.records[number].ending;
+        *ending = ending.or(socket.map(|socket| (self.step, socket)));
+    }
+
+    /// A process has a new socket, on which it declares its waits again.
+    pub(super) fn reconnected(&mut self, origin: Origin) {
+        self.reached.insert("reconnected");
+        for wait in
+            self.records.iter_mut().filter(|it| it.open && it.origin.process == origin.process)
+        {
+            assert!(
+                wait.admitted && matches!(wait.kind, Kind::Wait(_)),
+                "it outlived its connection: {wait:?}"
+            );
+            (wait.origin, wait.made) = (origin, self.step);
+        }
+    }
+}
+
+/// What users see.
+impl Oracle {
+    pub(super) fn outcome(
+        &mut self,
+        now: Instant,
+        number: usize,
+        outcome: Result<Answer, Failure>,
+    ) {
+        let record = &mut self.records[number];
+        assert!(std::mem::take(&mut record.open), "a second outcome of {record:?}: {outcome:?}");
+        let (kind, step) = (record.kind, self.step);
+        let seen = match (outcome, kind) {
+            (Ok(Answer::Declared(peer)), Kind::Wait(_)) => {
+                assert!(!record.admitted, "admitted twice: {record:?}");
+                (record.open, record.admitted) = (true, true);
+                self.learn_target(number, &peer);
+                "declared"
+            }
+            (Ok(Answer::Sent(delivery)), Kind::Message) => {
+                record.accepted = Some(delivery);
+                record.answers.inspect(|&ask| _ = self.records[ask].gone.get_or_insert(step));
+                if delivery == Delivery::Queued { "queued" } else { "delivered" }
+            }
+            (Ok(Answer::Reply(reply)), Kind::Ask { .. }) => {
+                record.gone.get_or_insert(step);
+                let origin = record.origin;
+                let answer = self.arrives(origin, &reply);
+                assert_eq!(self.records[answer].answers, Some(number), "another ask's reply");
+                self.records[answer].read = true;
+                "reply"
+            }
+            (Err(failure), _) => self.failure(now, number, failure),
+            (Ok(answer), _) => panic!("{answer:?} is no answer to {record:?}"),
+        };
+        self.reached.insert(seen);
+    }
+
+    /// A request has failed before it was sent.
+    pub(super) fn unsent(&mut self, now: Instant, number: usize, failure: Failure) {
+        self.outcome(now, number, Err(failure));
+        self.records[number].gone = Some(0);
+        self.unanswer(number);
+    }
+
+    fn failure(&mut self, now: Instant, number: usize, failure: Failure) -> &'static str {
+        let Record { origin, kind, made, other, answers, admitted, .. } = self.records[number];
+        // A reply is judged by all that has happened since its ask.
+        let since = answers.map_or(made, |ask| self.records[ask].made);
+        let own = self.is_disturbed(1 << origin.session, since);
+        let others = other == 0 || self.is_disturbed(other, since);
+        let (seen, is_fair) = match &failure {
+            Failure::BrokerLost => ("broker lost", own),
+            Failure::Closed => ("closed", own),
+            Failure::TimedOut => ("timed out", matches!(kind, Kind::Ask { due } if now >= due)),
+            Failure::PeerLeft(peer) => {
+                self.learn_target(number, peer);
+                ("peer left", others)
+            }
+            Failure::Refused(_, refusal) => match refusal.code {
+                Code::EMutualAsk => {
+                    assert!(
+                        self.may_close_a_cycle(number),
+                        "a false refusal of {:?}",
+                        self.records[number]
+                    );
+                    (if admitted { "deadlock on declaring again" } else { "deadlock" }, true)
+                }
+                Code::ETargetNotFound => ("not found", others),
+                Code::ETargetDisconnected => ("not connected", others),
+                Code::EAmbiguousTarget => ("ambiguous", other.count_ones() > 1),
+                Code::EReplyTarget => ("not asked", own || others),
+                Code::EMailboxFull => ("disk full", self.disk_failed),
+                Code::ETargetBusy => ("busy", true),
+                _ => ("another refusal", false),
+            },
+            Failure::Unsupported => ("unsupported", false),
+        };
+        assert!(is_fair, "{failure:?} has no cause: {:?}", self.records[number]);
+        let record = &mut self.records[number];
+        match failure {
+            Failure::Refused(..) if !admitted => {
+                (record.refused, record.gone) = (true, Some(0));
+                assert!(record.receivers.is_empty(), "refused, and delivered: {record:?}");
+                self.unanswer(number);
+            }
+            Failure::BrokerLost | Failure::Closed => {}
+            _ => _ = record.gone.get_or_insert(self.step),
+        }
+        seen
+    }
+
+    /// A message comes to a process. Returns its number.
+    pub(super) fn arrives(&mut self, at: Origin, message: &Incoming) -> usize {
+        let number = number_of(message);
+        let twins: Sessions = 0b110;
+        let record = &self.records[number];
+        assert_eq!(message.from.id(), self.id(record.origin.session), "the wrong sender");
+        assert!(!record.refused, "refused, and delivered: {record:?}");
+        let successors =
+            if record.other & twins != 0 && record.kind == Kind::Message { twins } else { 0 };
+        // An id that a new broker has not heard of yet may be taken for a name.
+        let addressed = (record.other | successors) >> at.session & 1 == 1
+            || self.is_disturbed(record.other, record.made);
+        assert!(addressed, "{at:?} got another's message: {record:?}");
+        // Only mail may come again, and only to another process.
+        let is_mail = message.unread.mail.is_some() || record.accepted == Some(Delivery::Queued);
+        let is_new =
+            record.receivers.is_empty() || (is_mail && !record.receivers.contains(&at.process));
+        assert!(is_new, "delivered twice: {record:?}");
+        if record.receivers.is_empty() && record.other == 1 << at.session && successors == 0 {
+            let same_way =
+                |it: &&Record| it.origin.socket == record.origin.socket && it.other == record.other;
+            let mut later = self.records[number + 1..].iter().filter(same_way);
+            assert!(!later.any(|it| it.receivers.contains(&at.process)), "overtaken: {record:?}");
+        }
+        self.reached.extend((!record.receivers.is_empty()).then_some("mail again"));
+        self.reached.extend(message.late.then_some("late reply"));
+        let record = &mut self.records[number];
+        record.receivers.push(at.process);
+        if record.kind != Kind::Message {
+            record.other = 1 << at.session;
+        }
+        number
+    }
+
+    pub(super) fn read(&mut self, message: &Incoming) {
+        self.records[number_of(message)].read = true;
+    }
+
+    /// Whether an ask's target should find it wanted, unless a lost connection leaves that open.
+    pub(super) fn is_wanted(&self, ask: &Incoming) -> Option<bool> {
+        let ask = &self.records[number_of(ask)];
+        (!self.is_disturbed(ask.other | 1 << ask.origin.session, ask.made)).then_some(ask.open)
+    }
+
+    /// Nothing is under way, and these sessions are connected.
+    pub(super) fn calm(&mut self, connected: &[usize], graph: &Graph) {
+        let present: Sessions = connected.iter().map(|session| 1 << session).sum();
+        let mut found = Vec::from_iter(graph.edges().iter().map(|edge| {
+            let [from, to] =
+                [edge.from(), edge.to()].map(|id| self.sessions.iter().position(|it| it.id == id));
+            (
+                1 << from.expect("a known waiter"),
+                1 << to.expect("a known target"),
+                edge.remaining().is_some(),
+            )
+        }));
+        let edges = Vec::from_iter(found.iter().map(|&(from, to, _)| (from, to)));
+        let reach = self.closure(&edges);
+        assert!(
+            (0..reach.len()).all(|it| reach[it] >> it & 1 == 0),
+            "a deadlock was missed: {graph:?}"
+        );
+
+        let mut held = Vec::from_iter(self.records.iter().filter(|it| it.open && !it.released));
+        held.sort_by_key(|record| record.other.count_ones());
+        for record in held {
+            assert!(record.kind != Kind::Message, "no outcome of {record:?}");
+            let ((from, to), is_ask) = (record.edge(), matches!(record.kind, Kind::Ask { .. }));
+            assert!(is_ask || record.admitted, "no outcome of {record:?}");
+            // A wait is declared again for some time, if its peer is not back.
+            if is_ask || record.other & present != 0 {
+                let fits = |edge: &(Sessions, Sessions, bool)| {
+                    edge.0 & from != 0 && edge.1 & to != 0 && edge.2 == is_ask
+                };
+                let place = found.iter().position(fits);
+                found.remove(place.unwrap_or_else(|| {
+                    panic!("an edge is missing or a phantom: {record:?} in {graph:?}")
+                }));
+            }
+        }
+        assert!(found.is_empty(), "an edge is missing or a phantom: {found:?} in {graph:?}");
+
+        for record in self.records.iter_mut().filter(|it| !it.open || it.released) {
+            record.gone.get_or_insert(self.step);
+        }
+        for (number, session) in self.sessions.iter_mut().enumerate() {
+            session.steady =
+                session.steady.or(Some(self.step)).filter(|_| present >> number & 1 == 1);
+        }
+    }
+
+    /// Everyone has answered all that they were asked. Only a lost connection can have lost an ask.
+    pub(super) fn assert_answered(&self) {
+        for ask in self.records.iter().filter(|it| it.open && matches!(it.kind, Kind::Ask { .. })) {
+            assert!(
+                ask.unanswered || self.is_disturbed(ask.other, ask.made),
+                "no outcome of {ask:?}"
+            );
+        }
+        for sent in self.records.iter().filter(|it| it.accepted.is_some() && !it.read) {
+            let is_mail = sent.accepted == Some(Delivery::Queued);
+            assert!(
+                is_mail || self.is_disturbed(sent.other, sent.made),
+                "delivered, and lost: {sent:?}"
+            );
+        }
+    }
+
+    /// The lasting sessions for which mail may still be waiting.
+    pub(super) fn awaiting_mail(&self) -> Vec<usize> {
+        let unread =
+            self.records.iter().filter(|it| it.accepted == Some(Delivery::Queued) && !it.read);
+        members(unread.fold(0, |all, mail| all | mail.other))
+            .filter(|&it| it < LASTING.len())
+            .collect()
+    }
+
+    /// Every lasting session has come back, and has read its inbox.
+    pub(super) fn assert_no_mail_lost(&self) {
+        for mail in self.records.iter().filter(|it| it.accepted == Some(Delivery::Queued)) {
+            assert!(mail.read, "queued, and lost: {mail:?}");
+        }
+        assert_eq!(self.records.iter().position(|it| it.open), None, "a request is still open");
+    }
+
+    fn learn_target(&mut self, number: usize, peer: &Peer) {
+        let session = self.session(peer.id());
+        let Record { other, made, .. } = self.records[number];
+        let fits = other >> session & 1 == 1 || self.is_disturbed(other, made);
+        assert!(fits, "{peer} is not the other end of {:?}", self.records[number]);
+        self.records[number].other = 1 << session;
+    }
+
+    /// Whether any of these sessions may have lacked its connection at some time since then.
+    fn is_disturbed(&self, sessions: Sessions, since: Moment) -> bool {
+        let mut all = self.sessions.iter().enumerate();
+        all.any(|(number, it)| {
+            sessions >> number & 1 == 1 && it.steady.is_none_or(|from| from > since)
+        })
+    }
+
+    fn may_close_a_cycle(&self, number: usize) -> bool {
+        let refused = &self.records[number];
+        // What a client says on one socket is handled in order.
+        let has_gone = |wait: &Record| {
+            let said = wait.ending.filter(|&(_, socket)| Some(socket) == refused.origin.socket);
+            wait.gone.is_some_and(|at| at < refused.made)
+                || said.is_some_and(|(at, _)| at <= refused.made)
+        };
+        let waits = self
+            .records
+            .iter()
+            .enumerate()
+            .filter(|&(other, it)| other != number && it.kind != Kind::Message);
+        let edges =
+            Vec::from_iter(waits.filter(|(_, wait)| !has_gone(wait)).map(|(_, wait)| wait.edge()));
+        let (reach, (from, to)) = (self.closure(&edges), refused.edge());
+        from & to != 0 || members(to).any(|target| reach[target] & from != 0)
+    }
+
+    fn closure(&self, edges: &[(Sessions, Sessions)]) -> Vec<u64> {
+        let pairs = edges.iter().flat_map(|&(from, to)| {
+            members(from).flat_map(move |a| members(to).map(move |b| (a, b)))
+        });
+        let wait =
+            |(from, to)| Wait { number: 0, from, to, since: 0, deadline: None, blocking: true };
+        closure(self.sessions.len(), Vec::from_iter(pairs.map(wait)).iter())
+    }
+}
+
+impl Record {
+    fn edge(&self) -> (Sessions, Sessions) {
+        match (1 << self.origin.session, self.kind) {
+            (own, Kind::Wait(Direction::By)) => (self.other, own),
+            (own, _) => (own, self.other),
+        }
+    }
+}
+
+pub(super) fn number_of(message: &Incoming) -> usize {
+    message.text.trim_end().parse().expect("a text is its request's number")
+}
+
+fn members(sessions: Sessions) -> impl Iterator<Item = usize> {
+    (0..(Sessions::BITS - sessions.leading_zeros()) as usize)
+        .filter(move |it| sessions >> it & 1 == 1)
+}

@@ -1,0 +1,96 @@
+//! Every schedule of a few steps, for two clients.
+
+use unwedge_protocol::client::Direction;
+use unwedge_protocol::store::Lane;
+
+use super::action::{Action, Crash, Role};
+use super::oracle::Reached;
+use super::simulation::Simulation;
+use crate::asks::with_counterexample;
+
+/// How many more steps of each kind a schedule may have.
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    /// What users do.
+    pub requests: usize,
+    /// What breaks, and time that passes.
+    pub faults: usize,
+    /// Steps of any kind, also those that move bytes or end a job.
+    pub steps: usize,
+}
+
+/// Plays every schedule within the budget, and the quiet phase after each. Returns how many.
+///
+/// # Panics
+/// With the schedule, when a property fails.
+pub fn explore(roles: [Role; 2], budget: Budget, reached: &mut Reached) -> usize {
+    let mut count = 0;
+    with_counterexample(format_args!("{roles:?}"), &mut Vec::new(), |schedule| {
+        count = visit(&Simulation::new(&roles), budget, schedule, reached);
+    });
+    count
+}
+
+fn visit(
+    state: &Simulation,
+    budget: Budget,
+    schedule: &mut Vec<Action>,
+    reached: &mut Reached,
+) -> usize {
+    reached.extend(state.clone().drain());
+    let Some(steps) = budget.steps.checked_sub(1) else { return 1 };
+    let budget = Budget { steps, ..budget };
+    let kinds = [
+        (
+            budget.requests.checked_sub(1).map(|requests| Budget { requests, ..budget }),
+            requests(state),
+        ),
+        (budget.faults.checked_sub(1).map(|faults| Budget { faults, ..budget }), faults()),
+        (Some(budget), moves(state)),
+    ];
+    let mut count = 1;
+    for (left, actions) in kinds.into_iter().filter_map(|(left, all)| Some((left?, all))) {
+        for action in actions {
+            let mut next = state.clone();
+            schedule.push(action);
+            count += if next.step(action) { visit(&next, left, schedule, reached) } else { 0 };
+            schedule.pop();
+        }
+    }
+    count
+}
+
+fn requests(state: &Simulation) -> Vec<Action> {
+    let of = |by: usize| {
+        let to = state.session(1 - by).expect("both have registered");
+        [
+            Action::Ask { by, to, seconds: 2 },
+            Action::Send { by, to, padding: 0 },
+            Action::Declare { by, other: to, direction: Direction::For, by_name: true },
+            Action::Reply { by, and_ask: false },
+            Action::Reply { by, and_ask: true },
+            Action::Withdraw { by, pick: 0 },
+            Action::Release { by, pick: 0 },
+        ]
+    };
+    (0..2).flat_map(of).collect()
+}
+
+fn faults() -> Vec<Action> {
+    let of = |process| [Action::Close(process), Action::Kill(process), Action::Cut(process)];
+    let time = Action::Time { millis: 2000, timers: true };
+    (0..2)
+        .flat_map(of)
+        .chain([Action::Start(Role::Lasting(0)), Action::Crash(Crash::PowerCut), time])
+        .collect()
+}
+
+fn moves(state: &Simulation) -> Vec<Action> {
+    let choices = state.choices();
+    let bytes = choices
+        .sockets
+        .iter()
+        .flat_map(|&it| [Action::Up(it, usize::MAX), Action::Down(it, usize::MAX)]);
+    let connects = choices.processes.iter().map(|&process| Action::Connect(process));
+    bytes.chain(connects).chain([Action::Job { lane: Lane::Durable, fail: false }]).collect()
+}

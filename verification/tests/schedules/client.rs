@@ -1,0 +1,126 @@
+//! The client on its own, against brokers that the simulation does not have.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use unwedge_core::Instant;
+use unwedge_protocol::Now;
+use unwedge_protocol::client::{
+    Absence, CONNECT_TIME, Client, Config, ConnectFailure, Direction, Event, Failure, Need,
+    Request, RequestId,
+};
+use unwedge_protocol::frame::Decoder;
+use unwedge_verification::broker::framed;
+
+struct Rig {
+    client: Client,
+    now: Now,
+}
+
+impl Rig {
+    fn new() -> Self {
+        let config = Config { id: "me".into(), prefix: "p".into(), ..Config::default() };
+        Self { client: Client::new(Instant::ZERO, config), now: Now::default() }
+    }
+
+    fn register(&mut self, features: &[&str]) {
+        self.client.handle_connected(self.now);
+        assert_eq!(self.said()[0]["type"], "register");
+        self.hear(json!({"type": "registered", "sessionId": "me", "features": features}));
+    }
+
+    /// A client whose wait for `bob` has been admitted, and that has just lost its broker.
+    fn with_a_wait() -> Self {
+        let mut rig = Self::new();
+        rig.register(&["unwedge-v1"]);
+        rig.client.submit(rig.now, RequestId(1), Request::Declare(Direction::For, "Bob")).unwrap();
+        rig.hear(json!({"type": "wait_declared", "waitId": "p-1", "peer": {"id": "bob"}}));
+        rig.client.handle_disconnected(rig.now.instant);
+        rig.wait();
+        assert!(rig.failures().is_empty());
+        rig
+    }
+
+    fn hear(&mut self, frame: Value) {
+        self.client.handle_input(self.now.instant, &framed(frame.to_string().as_bytes()));
+    }
+
+    fn said(&mut self) -> Vec<Value> {
+        let (mut decoder, output) = (Decoder::default(), self.client.output());
+        decoder.push(output.pending());
+        output.advance(output.pending().len());
+        std::iter::from_fn(|| serde_json::from_slice(decoder.next_frame().unwrap()?).ok()).collect()
+    }
+
+    fn failures(&mut self) -> Vec<Failure> {
+        let events = std::iter::from_fn(|| self.client.poll_event());
+        events
+            .filter_map(|it| if let Event::Outcome(_, outcome) = it { outcome.err() } else { None })
+            .collect()
+    }
+
+    /// Lets the timer fire, and returns how long that took.
+    fn wait(&mut self) -> Duration {
+        let due = self.client.poll_timeout().expect("a timer");
+        self.client.handle_timeout(due);
+        due.duration_since(std::mem::replace(&mut self.now.instant, due))
+    }
+}
+
+#[test]
+fn it_backs_off_and_starts_a_broker_only_after_a_pause() {
+    let mut rig = Rig::new();
+    rig.register(&[]);
+    let attempts = [(); 8].map(|()| {
+        rig.client.handle_disconnected(rig.now.instant);
+        (rig.wait().as_millis(), rig.client.need() == Need::Connect(Absence::StartBroker))
+    });
+    assert_eq!(attempts.map(|it| it.0), [50, 100, 200, 400, 800, 1600, 2000, 2000]);
+    assert_eq!(attempts.map(|it| it.1), [false, false, false, true, true, true, true, true]);
+}
+
+#[test]
+fn the_first_connection_gives_up() {
+    let mut rig = Rig::new();
+    for _ in 0..4 {
+        rig.client.handle_connected(rig.now);
+        rig.client.handle_disconnected(rig.now.instant);
+        rig.wait();
+    }
+    let mut frozen = rig.client.clone();
+    rig.client.handle_connected(rig.now);
+    rig.client.handle_disconnected(rig.now.instant);
+    assert_eq!(rig.client.joined(), Some(&Err(ConnectFailure::Unreachable)));
+
+    frozen.handle_connected(rig.now);
+    assert_eq!(frozen.poll_timeout(), Some(Instant::ZERO + CONNECT_TIME));
+    frozen.handle_timeout(Instant::ZERO + CONNECT_TIME);
+    assert_eq!(
+        (frozen.joined(), frozen.need()),
+        (Some(&Err(ConnectFailure::Unresponsive)), Need::Nothing)
+    );
+}
+
+/// The first release ignores `exact`, and so takes an unknown id for a name, or for a prefix.
+#[test]
+fn a_wait_that_an_older_broker_attaches_to_another_is_taken_back() {
+    let mut rig = Rig::with_a_wait();
+    rig.register(&["unwedge-v1"]);
+    let again = json!({"type": "declare_wait", "waitId": "p-1", "to": "bob", "exact": true});
+    while rig.failures().is_empty() {
+        assert_eq!(rig.said(), std::slice::from_ref(&again));
+        rig.hear(json!({"type": "wait_declared", "waitId": "p-1", "peer": {"id": "bobby"}}));
+        rig.hear(json!({"type": "wait_ended", "waitId": "p-1", "peer": {"id": "bobby"}}));
+        assert_eq!(rig.said(), [json!({"type": "end_wait", "waitId": "p-1"})]);
+        rig.client.poll_timeout().map(|_| rig.wait());
+    }
+    assert_eq!(rig.now.instant, Instant::ZERO + Duration::from_millis(30_050));
+}
+
+#[test]
+fn a_wait_ends_if_the_next_broker_is_a_stock_one() {
+    let mut rig = Rig::with_a_wait();
+    rig.register(&[]);
+    assert!(rig.said().is_empty());
+    assert!(matches!(rig.failures()[..], [Failure::Unsupported]));
+}

@@ -1,0 +1,93 @@
+//! The clients and the router together.
+
+use unwedge_protocol::client::Direction;
+use unwedge_protocol::store::Lane;
+use unwedge_verification::system::{
+    Action, Budget, Crash, Reached, Role, Simulation, explore, play,
+};
+
+const TWO_SESSIONS: [Role; 2] = [Role::Lasting(0), Role::Lasting(1)];
+const WITH_A_ONE_SHOT: [Role; 2] = [Role::Lasting(0), Role::OneShot];
+const LOOKUP: Action = Action::Job { lane: Lane::Lookup, fail: false };
+const FLOW: Action = Action::Flow { piece: usize::MAX, fast: true };
+
+fn assert_reached(reached: &Reached, wanted: &str) {
+    wanted.split(", ").for_each(|word| assert!(reached.contains(word), "no user saw '{word}'"));
+}
+
+fn search(roles: [Role; 2], budget: Budget, wanted: &str) {
+    let mut reached = Reached::new();
+    println!("{roles:?}, {budget:?}: {} schedules", explore(roles, budget, &mut reached));
+    assert_reached(&reached, wanted);
+}
+
+#[test]
+fn long_schedules() {
+    assert_reached(
+        &crate::scripts::<3, _>(1000, 120, play),
+        "reply, late reply, delivered, queued, mail again, declared, deadlock, timed out, \
+         peer left, broker lost, closed, reconnected, not found, \
+         not connected, ambiguous, not asked, disk full",
+    );
+}
+
+#[test]
+fn search_two_sessions() {
+    let wanted = "reply, queued, deadlock, peer left, broker lost, closed, reconnected";
+    search(TWO_SESSIONS, Budget { requests: 2, faults: 1, steps: 4 }, wanted);
+}
+
+#[test]
+fn search_a_session_and_a_one_shot_client() {
+    let wanted = "reply, deadlock, peer left, not found";
+    search(WITH_A_ONE_SHOT, Budget { requests: 2, faults: 1, steps: 5 }, wanted);
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn deep_search_two_clients() {
+    for roles in [TWO_SESSIONS, WITH_A_ONE_SHOT] {
+        search(roles, Budget { requests: 3, faults: 2, steps: 6 }, "reply, late reply, deadlock");
+    }
+}
+
+fn after(roles: &[Role], schedule: &[Action]) -> Reached {
+    let mut simulation = Simulation::new(roles);
+    schedule.iter().for_each(|&action| assert!(simulation.step(action), "{action:?} did nothing"));
+    simulation.drain()
+}
+
+/// The waiter returns first, and so its wait is not in the graph when the other asks it.
+#[test]
+fn a_wait_that_is_declared_again_can_be_refused() {
+    let wait = Action::Declare { by: 0, other: 1, direction: Direction::For, by_name: false };
+    let ask = Action::Ask { by: 1, to: 0, seconds: 600 };
+    let soon = Action::Time { millis: 60, timers: true };
+    let restart = [Action::Crash(Crash::Kill), Action::Restart, FLOW, soon];
+    let returns = [Action::Connect(0), Action::Up(2, usize::MAX), LOOKUP];
+    let declares = [Action::Down(2, usize::MAX), Action::Up(2, usize::MAX), FLOW];
+    let schedule = [&[wait, FLOW][..], &restart, &returns, &declares, &[ask, FLOW]].concat();
+    assert_reached(&after(&TWO_SESSIONS, &schedule), "deadlock on declaring again");
+}
+
+/// A reader that is 8 MiB behind is refused more, and reading gives the room back.
+#[test]
+fn credit_follows_reading_across_a_reconnect() {
+    let mut simulation = Simulation::new(&TWO_SESSIONS);
+    let send = |simulation: &mut Simulation, count, then: &[Action]| {
+        for _ in 0..count {
+            simulation.step(Action::Send { by: 0, to: 1, padding: 1_000_000 });
+            [FLOW].iter().chain(then).for_each(|&action| _ = simulation.step(action));
+        }
+        simulation.reached().contains("busy")
+    };
+    assert!(!send(&mut simulation, 10, &[Action::Read { by: 1 }, FLOW]));
+    assert!(!send(&mut simulation, 4, &[]));
+    // What came on the old connection is no credit on the new one.
+    simulation.step(Action::Cut(1));
+    simulation.step(Action::Calm);
+    assert!(!send(&mut simulation, 9, &[]));
+    (0..4).for_each(|_| assert!(simulation.step(Action::Read { by: 1 })));
+    simulation.step(FLOW);
+    assert!(send(&mut simulation, 1, &[]));
+}
