@@ -5,9 +5,10 @@ use std::sync::LazyLock;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use futures_lite::FutureExt;
 use unwedge_core::Instant;
 
-use crate::runtime::{Runtime, Timer};
+use crate::runtime::Runtime;
 
 static ORIGIN: LazyLock<std::time::Instant> = LazyLock::new(std::time::Instant::now);
 
@@ -45,7 +46,7 @@ impl<R: Runtime> Alarm<R> {
         let deadline = deadline.min(now + Self::FARTHEST);
         // An earlier timer is kept: one needless wake-up is cheaper than moving it every time.
         self.0.take_if(|(armed, _)| *armed > deadline || *armed <= now);
-        let (_, timer) = self.0.get_or_insert_with(|| (deadline, R::Timer::at(to_std(deadline))));
+        let (_, timer) = self.0.get_or_insert_with(|| (deadline, R::timer(to_std(deadline))));
         if timer.poll(cx).is_ready() {
             self.0 = None;
             cx.waker().wake_by_ref();
@@ -74,5 +75,5 @@ pub(crate) async fn within<R: Runtime, F: Future>(limit: Duration, work: F) -> O
         sleep::<R>(limit).await;
         None
     };
-    futures_lite::future::or(async { Some(work.await) }, late).await
+    async { Some(work.await) }.or(late).await
 }

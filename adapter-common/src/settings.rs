@@ -119,10 +119,9 @@ impl Settings {
         let pi = self.pi_default().filter(|pi| {
             self.vars.contains_key("PI_CODING_AGENT_DIR") || pi.folder().is_some_and(Path::exists)
         });
+        let is_live = |place: &Place| socket::is_live(place.socket());
         match (pi, own) {
-            (Some(pi), Some(own))
-                if !socket::is_live(pi.socket()) && socket::is_live(own.socket()) =>
-            {
+            (Some(pi), Some(own)) if !is_live(&pi) && is_live(&own) => {
                 Ok(own.because("its broker is running, and none is in pi-intercom's folder"))
             }
             (pi, own) => pi.or(own).ok_or(PlaceError::NoHome),
@@ -138,16 +137,12 @@ impl Settings {
     /// is passed on, under our own names. `None` withholds one that would undo a choice if the
     /// child inherited it.
     pub(crate) fn child_vars(&self) -> Vec<(&'static str, Option<OsString>)> {
-        let place = self
-            .named_place()
-            .or_else(|| self.vars.get("PI_CODING_AGENT_DIR").and_then(|_| self.place().ok()));
-        let mut vars = match place.as_ref().map(|place| (place.folder(), place.socket())) {
-            Some((Some(folder), _)) => {
-                vec![("UNWEDGE_DIR", Some(folder.into())), ("UNWEDGE_SOCKET", None)]
-            }
-            Some((None, socket)) => vec![("UNWEDGE_SOCKET", Some(socket.into()))],
-            None => Vec::new(),
-        };
+        let pi_chosen = || self.vars.get("PI_CODING_AGENT_DIR").and_then(|_| self.place().ok());
+        let mut vars = Vec::new();
+        if let Some(place) = self.named_place().or_else(pi_chosen) {
+            vars.extend(place.folder().map(|folder| ("UNWEDGE_DIR", Some(folder.into()))));
+            vars.push(("UNWEDGE_SOCKET", place.folder().is_none().then(|| place.socket().into())));
+        }
         match self.scope() {
             Some(scope) => vars.push(("UNWEDGE_SCOPE", Some(scope.into()))),
             None if self.scope.is_some() => vars.extend(SCOPE.map(|name| (name, None))),

@@ -7,7 +7,13 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
+use rustix::io::Errno;
 use rustix::process::Pid;
+
+/// The result of a call that fails with -1.
+fn checked<T: PartialEq + From<i8>>(result: T) -> io::Result<T> {
+    if result == T::from(-1) { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
 
 /// The user at the other end of a Unix socket.
 #[cfg(any(target_os = "linux", target_os = "android"))]
@@ -17,10 +23,8 @@ pub(crate) fn peer_uid(socket: BorrowedFd<'_>) -> io::Result<u32> {
     let (fd, out) = (socket.as_raw_fd(), (&raw mut peer).cast());
     // SAFETY: `out` points to `size` writable bytes. rustix's wrapper will not do: it cannot hold
     // the pid 0 that the kernel reports for a peer outside our pid namespace.
-    match unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, out, &mut size) } {
-        0 => Ok(peer.uid),
-        _ => Err(io::Error::last_os_error()),
-    }
+    checked(unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, out, &mut size) })?;
+    Ok(peer.uid)
 }
 
 /// The user at the other end of a Unix socket.
@@ -28,10 +32,8 @@ pub(crate) fn peer_uid(socket: BorrowedFd<'_>) -> io::Result<u32> {
 pub(crate) fn peer_uid(socket: BorrowedFd<'_>) -> io::Result<u32> {
     let (mut uid, mut gid) = (0, 0);
     // SAFETY: both pointers are to live integers.
-    match unsafe { libc::getpeereid(socket.as_raw_fd(), &mut uid, &mut gid) } {
-        0 => Ok(uid),
-        _ => Err(io::Error::last_os_error()),
-    }
+    checked(unsafe { libc::getpeereid(socket.as_raw_fd(), &mut uid, &mut gid) })?;
+    Ok(uid)
 }
 
 /// Makes `command` start as an orphan in a session of its own, holding only its three standard
@@ -45,8 +47,7 @@ pub(crate) fn daemonize(command: &mut Command) {
             unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
         }
         // SAFETY: this process has one thread, and both sides go straight to exec or exit.
-        match unsafe { libc::fork() } {
-            -1 => Err(io::Error::last_os_error()),
+        match checked(unsafe { libc::fork() })? {
             0 => Ok(()),
             // SAFETY: `_exit` runs no destructors or handlers.
             _ => unsafe { libc::_exit(0) },
@@ -57,7 +58,7 @@ pub(crate) fn daemonize(command: &mut Command) {
 }
 
 /// Opens this process's controlling terminal, if it has one.
-pub(crate) fn open_terminal() -> rustix::io::Result<std::os::fd::OwnedFd> {
+pub(crate) fn open_terminal() -> Result<std::os::fd::OwnedFd, Errno> {
     use rustix::fs::{Mode, OFlags, open};
     open(c"/dev/tty", OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())
 }
@@ -102,11 +103,9 @@ pub(crate) fn pidfd_signal_group(
     let (fd, signal) = (pidfd.as_raw_fd(), signal.map_or(0, |signal| signal.as_raw()));
     let (call, info) = (libc::SYS_pidfd_send_signal, std::ptr::null::<libc::siginfo_t>());
     // SAFETY: the one pointer may be null. rustix's wrapper takes no flags.
-    match unsafe { libc::syscall(call, fd, signal, info, PIDFD_SIGNAL_PROCESS_GROUP) } {
-        0 => Ok(()),
-        _ => Err(rustix::io::Errno::from_io_error(&io::Error::last_os_error())
-            .unwrap_or(rustix::io::Errno::NOSYS)),
-    }
+    let sent =
+        checked(unsafe { libc::syscall(call, fd, signal, info, PIDFD_SIGNAL_PROCESS_GROUP) });
+    sent.map(drop).map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::NOSYS))
 }
 
 /// Makes SIGKILL to `group` the signal that `fd` sends while it is in `O_ASYNC` mode.
@@ -115,9 +114,7 @@ pub(crate) fn kill_group_on_io(fd: BorrowedFd<'_>, group: Pid) -> io::Result<()>
     const F_SETSIG: libc::c_int = 10;
     for (request, value) in [(libc::F_SETOWN, -group.as_raw_pid()), (F_SETSIG, libc::SIGKILL)] {
         // SAFETY: both requests take an integer, and touch no memory.
-        if unsafe { libc::fcntl(fd.as_raw_fd(), request, value) } == -1 {
-            return Err(io::Error::last_os_error());
-        }
+        checked(unsafe { libc::fcntl(fd.as_raw_fd(), request, value) })?;
     }
     Ok(())
 }

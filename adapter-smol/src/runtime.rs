@@ -1,21 +1,23 @@
 //! The `Runtime` trait, implemented on smol.
 
-use std::pin::Pin;
 use std::sync::Once;
-use std::task::{Context, Poll};
 use std::time::Instant;
 
 use async_executor::Executor;
-use unwedge_adapter::internal::{Runtime, Timer};
+use unwedge_adapter::internal::Runtime;
 
 /// smol's reactor, which works under any executor.
-#[derive(Debug)]
-pub enum Smol {}
+#[derive(Clone, Debug, Default)]
+pub struct Smol;
 
 impl Runtime for Smol {
     #[cfg(unix)]
     type Io = crate::io::SmolIo;
-    type Timer = SmolTimer;
+    type Timer = async_io::Timer;
+
+    fn timer(deadline: Instant) -> Self::Timer {
+        async_io::Timer::at(deadline)
+    }
 
     /// A smol program has no executor that a library can find, so ours gets a thread on first use.
     fn spawn(task: impl Future<Output = ()> + Send + 'static) {
@@ -27,18 +29,5 @@ impl Runtime for Smol {
             thread.spawn(run).expect("cannot start unwedge's executor thread");
         });
         EXECUTOR.spawn(task).detach();
-    }
-}
-
-#[derive(Debug)]
-pub struct SmolTimer(async_io::Timer);
-
-impl Timer for SmolTimer {
-    fn at(deadline: Instant) -> Self {
-        Self(async_io::Timer::at(deadline))
-    }
-
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        Pin::new(&mut self.0).poll(cx).map(drop)
     }
 }

@@ -1,20 +1,24 @@
 //! The `Runtime` trait, implemented on tokio.
 
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::Context;
 use std::time::Instant;
 
 use tokio::time::Sleep;
-use unwedge_adapter::internal::{Runtime, Timer};
+use unwedge_adapter::internal::Runtime;
 
 /// The tokio runtime of the calling task.
-#[derive(Debug)]
-pub enum Tokio {}
+#[derive(Clone, Debug, Default)]
+pub struct Tokio;
 
 impl Runtime for Tokio {
     #[cfg(unix)]
     type Io = crate::io::TokioIo;
-    type Timer = TokioTimer;
+    type Timer = Pin<Box<Sleep>>;
+
+    fn timer(deadline: Instant) -> Self::Timer {
+        Box::pin(tokio::time::sleep_until(deadline.into()))
+    }
 
     fn now() -> Instant {
         tokio::time::Instant::now().into_std()
@@ -27,18 +31,5 @@ impl Runtime for Tokio {
 
     fn spawn(task: impl Future<Output = ()> + Send + 'static) {
         tokio::spawn(task);
-    }
-}
-
-#[derive(Debug)]
-pub struct TokioTimer(Pin<Box<Sleep>>);
-
-impl Timer for TokioTimer {
-    fn at(deadline: Instant) -> Self {
-        Self(Box::pin(tokio::time::sleep_until(deadline.into())))
-    }
-
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.0.as_mut().poll(cx)
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use unwedge_core::{Instant, Peer};
 
 use super::error::AskError;
-use super::link::{Answer, Link, Outgoing, Recipient, Request, Response, Token};
+use super::link::{Answer, Link, Request, Response, Token};
 use super::message::{Message, MessageId};
 use crate::clock::{self, Alarm};
 use crate::runtime::Runtime;
@@ -34,23 +34,14 @@ enum Stage {
 
 impl<R: Runtime> InFlight<R> {
     pub(super) fn new(link: &Arc<dyn Link>, request: Request) -> Self {
-        Self {
-            link: link.clone(),
-            token: Token::fresh(),
-            stage: Stage::Unsent(request),
-            sent: None,
-            alarm: Alarm::new(),
-        }
+        let (token, stage) = (Token::fresh(), Stage::Unsent(request));
+        Self { link: link.clone(), token, stage, sent: None, alarm: Alarm::new() }
     }
 
     /// The outcome of a request that a working broker answers at once.
     pub(super) async fn answer(&mut self) -> Response {
         const PATIENCE: Duration = Duration::from_secs(30);
-        poll_fn(|cx| {
-            self.poll_within(cx, PATIENCE)
-                .map(|outcome| outcome.unwrap_or(Err(AskError::BrokerLost)))
-        })
-        .await
+        poll_fn(|cx| self.poll_within(cx, PATIENCE)).await.unwrap_or(Err(AskError::BrokerLost))
     }
 
     /// Our own clock decides when to give up, so that a frozen broker cannot hold us.
@@ -130,22 +121,11 @@ pub(super) fn failure(outcome: Response) -> AskError {
 #[derive(Debug)]
 #[must_use = "an ask is sent only when it is awaited"]
 pub struct Ask<R: Runtime> {
-    request: InFlight<R>,
-    timeout: Duration,
+    pub(super) request: InFlight<R>,
+    pub(super) timeout: Duration,
 }
 
 impl<R: Runtime> Ask<R> {
-    pub(super) fn new(
-        link: &Arc<dyn Link>,
-        to: Recipient,
-        text: String,
-        timeout: Duration,
-    ) -> Self {
-        let request =
-            InFlight::new(link, Request::Send(Outgoing { to, text, timeout: Some(timeout) }));
-        Self { request, timeout }
-    }
-
     /// Sets how long to wait for the reply. It has no effect once the ask is sent.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         if let Stage::Unsent(Request::Send(outgoing)) = &mut self.request.stage {

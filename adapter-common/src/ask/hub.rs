@@ -224,10 +224,9 @@ impl HubState {
     }
 
     fn leave(&mut self, now: Instant, id: SessionId, wakes: &mut Wakes) {
-        if let Some(Entry { peer, .. }) =
-            self.entries.get(&id).filter(|entry| self.names.contains_key(entry.peer.id()))
-        {
-            self.names.remove(peer.id());
+        let peer = &self.entries[&id].peer;
+        // If it has left before, its name may be another's by now.
+        if self.names.remove(peer.id()).is_some() {
             self.names.remove(&peer.name().unwrap_or_default().to_lowercase());
         }
         self.session(id).close(wakes);

@@ -22,13 +22,13 @@ use crate::runtime::Runtime;
 /// planner.send("worker", "start").await?;
 /// assert_eq!(worker.recv().await.unwrap().text(), "start");
 #[doc = example!(end)]
-#[derive(Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Hub<R: Runtime>(Arc<SharedHub>, PhantomData<R>);
 
 impl<R: Runtime> Hub<R> {
     /// A hub with no sessions.
     pub fn new() -> Self {
-        Self(Arc::default(), PhantomData)
+        Self::default()
     }
 
     /// Adds a session. Others reach it by this name, in any letter case.
@@ -45,17 +45,5 @@ impl<R: Runtime> Hub<R> {
     /// Closes every session: open asks end with `AskError::Closed`, and nobody can join.
     pub fn close(&self) {
         self.0.close(clock::now::<R>());
-    }
-}
-
-impl<R: Runtime> Default for Hub<R> {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
-impl<R: Runtime> Clone for Hub<R> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone(), PhantomData)
     }
 }

@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use futures_lite::future::or;
@@ -35,7 +35,7 @@ use crate::runtime::Runtime;
 /// let (reply, _) = futures_lite::future::zip(planner.ask("worker", "status?"), work).await;
 /// assert_eq!(reply?.text(), "I could not ask: worker → planner → worker");
 #[doc = example!(end)]
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Session<R: Runtime> {
     shared: Arc<LeaveOnDrop<R>>,
     ask_timeout: Duration,
@@ -48,12 +48,6 @@ struct LeaveOnDrop<R: Runtime>(Arc<dyn Link>, PhantomData<R>);
 impl<R: Runtime> Drop for LeaveOnDrop<R> {
     fn drop(&mut self) {
         self.0.close(clock::now::<R>());
-    }
-}
-
-impl<R: Runtime> Clone for Session<R> {
-    fn clone(&self) -> Self {
-        Self { shared: self.shared.clone(), ask_timeout: self.ask_timeout }
     }
 }
 
@@ -78,7 +72,7 @@ impl<R: Runtime> Session<R> {
     /// assert!(matches!(ask.await, Err(AskError::TimedOut { .. })));
     #[doc = example!(end)]
     pub fn ask(&self, to: impl Into<String>, text: impl Into<String>) -> Ask<R> {
-        Ask::new(self.link(), Recipient::Named(to.into()), text.into(), self.ask_timeout)
+        self.ask_of(Recipient::Named(to.into()), text.into())
     }
 
     /// Sends a message that needs no reply. It is never refused for deadlock.
@@ -94,15 +88,13 @@ impl<R: Runtime> Session<R> {
     ///
     /// Cancel-safe. A broker keeps queued mail until it has been returned from here.
     pub async fn recv(&self) -> Option<Message> {
-        self.listen(|link, token, cx| link.poll_recv(Some((token, cx.waker())))).await
+        self.listen(|listener| self.link().poll_recv(Some(listener))).await
     }
 
     /// The next message, if one is there already.
     pub fn try_recv(&self) -> Option<Message> {
-        match self.link().poll_recv(None) {
-            Poll::Ready(message) => message,
-            Poll::Pending => None,
-        }
+        let Poll::Ready(message) = self.link().poll_recv(None) else { return None };
+        message
     }
 
     /// How many messages are there already.
@@ -130,16 +122,15 @@ impl<R: Runtime> Session<R> {
 
     /// Answers an ask with a question, in one step: if the question is refused, nothing is sent.
     pub fn reply_and_ask(&self, ask: &Message, text: impl Into<String>) -> Ask<R> {
-        Ask::new(self.link(), asker(ask, ReplyKind::Success), text.into(), self.ask_timeout)
+        self.ask_of(asker(ask, ReplyKind::Success), text.into())
     }
 
     /// Completes once nobody waits for the answer to `ask`: it was cancelled, has expired or is
     /// answered, or the broker was lost. Race it against the work, to stop early. Cancel-safe.
     pub async fn unwanted(&self, ask: &Message) {
         let (Some(due), mut alarm) = (ask.0.due, Alarm::<R>::new()) else { return };
-        let ended = self.listen(|link, token, cx| {
-            link.poll_unwanted(clock::now::<R>(), ask, (token, cx.waker()))
-        });
+        let ended =
+            self.listen(|listener| self.link().poll_unwanted(clock::now::<R>(), ask, listener));
         or(ended, poll_fn(|cx| alarm.poll_until(cx, due))).await;
     }
 
@@ -183,8 +174,7 @@ impl<R: Runtime> Session<R> {
     /// Leaves, for every clone, and waits up to 2 s for the broker to have seen that.
     pub async fn close(&self) {
         self.link().close(clock::now::<R>());
-        self.listen(|link, token, cx| link.poll_closed(Closing::Done, Some((token, cx.waker()))))
-            .await;
+        self.listen(|listener| self.link().poll_closed(Closing::Done, Some(listener))).await;
     }
 
     /// Whether the session has been closed: by `close`, with its hub, or by another
@@ -195,8 +185,7 @@ impl<R: Runtime> Session<R> {
 
     /// Completes once `is_closed` holds. Cancel-safe.
     pub async fn closed(&self) {
-        self.listen(|link, token, cx| link.poll_closed(Closing::Begun, Some((token, cx.waker()))))
-            .await;
+        self.listen(|listener| self.link().poll_closed(Closing::Begun, Some(listener))).await;
     }
 
     fn link(&self) -> &Arc<dyn Link> {
@@ -205,6 +194,11 @@ impl<R: Runtime> Session<R> {
 
     async fn request(&self, request: Request) -> Response {
         InFlight::<R>::new(self.link(), request).answer().await
+    }
+
+    fn ask_of(&self, to: Recipient, text: String) -> Ask<R> {
+        let request = Request::Send(Outgoing { to, text, timeout: Some(self.ask_timeout) });
+        Ask { request: InFlight::new(self.link(), request), timeout: self.ask_timeout }
     }
 
     async fn send_to(&self, to: Recipient, text: String) -> Result<Delivery, AskError> {
@@ -222,12 +216,9 @@ impl<R: Runtime> Session<R> {
         }
     }
 
-    async fn listen<T>(
-        &self,
-        mut poll: impl FnMut(&dyn Link, Token, &mut Context<'_>) -> Poll<T>,
-    ) -> T {
+    async fn listen<T>(&self, mut poll: impl FnMut((Token, &Waker)) -> Poll<T>) -> T {
         let listener = Listener { link: &**self.link(), token: Token::fresh() };
-        let heard = poll_fn(|cx| poll(listener.link, listener.token, cx)).await;
+        let heard = poll_fn(|cx| poll((listener.token, cx.waker()))).await;
         // Whatever made it ready has taken its waker already.
         std::mem::forget(listener);
         heard

@@ -14,7 +14,7 @@ use std::time::Duration;
 use unwedge_core::DEFAULT_ASK_TIMEOUT;
 use unwedge_protocol::broker::{Config, Router};
 
-use self::claim::Claim;
+use self::claim::{Claim, OwnFile};
 pub use self::error::BindError;
 use self::server::Server;
 use crate::clock;
@@ -39,9 +39,10 @@ use crate::settings::Settings;
 #[doc = example!(end)]
 #[derive(Debug)]
 pub struct Broker<R: Runtime> {
-    // In this order, so that the folder is ours until the last write.
+    // Dropped in this order: clients are turned away, and the folder is ours until the last write.
+    _socket: OwnFile,
     server: Server<R>,
-    claim: Claim,
+    _claim: Claim,
     place: Place,
 }
 
@@ -53,13 +54,8 @@ impl<R: Runtime> Broker<R> {
 
     /// As [`bind`](Self::bind), with more to choose.
     pub fn builder(settings: impl Into<Settings>) -> BrokerBuilder<R> {
-        BrokerBuilder {
-            settings: settings.into(),
-            ask_timeout: None,
-            idle_exit: None,
-            pi: false,
-            runtime: PhantomData,
-        }
+        let (settings, runtime) = (settings.into(), PhantomData);
+        BrokerBuilder { settings, ask_timeout: None, idle_exit: None, pi: false, runtime }
     }
 
     /// Where it listens.
@@ -70,12 +66,6 @@ impl<R: Runtime> Broker<R> {
     /// Serves every client, in this one task. It returns only if it is to exit when idle.
     pub async fn run(mut self) {
         poll_fn(|cx| self.server.poll(cx)).await;
-    }
-}
-
-impl<R: Runtime> Drop for Broker<R> {
-    fn drop(&mut self) {
-        self.claim.turn_clients_away();
     }
 }
 
@@ -117,12 +107,9 @@ impl<R: Runtime> BrokerBuilder<R> {
         let Self { settings, ask_timeout, idle_exit, pi, .. } = self;
         let place = if pi { settings.pi_place()? } else { settings.place()? };
         let folder = place.folder().ok_or(BindError::NoFolder)?;
-        let from_settings = || {
-            if pi {
-                settings.ask_timeout_from(Duration::from_millis(1))
-            } else {
-                settings.ask_timeout()
-            }
+        let from_settings = || match pi {
+            true => settings.ask_timeout_from(Duration::from_millis(1)),
+            false => settings.ask_timeout(),
         };
         let config = Config {
             ask_timeout: ask_timeout.or_else(from_settings).unwrap_or(DEFAULT_ASK_TIMEOUT),
@@ -132,11 +119,12 @@ impl<R: Runtime> BrokerBuilder<R> {
             seed: uuid::Uuid::new_v4().into_bytes(),
         };
         place.prepare()?;
-        let (claim, listener) = Claim::stake::<R>(folder, place.socket()).await?;
+        let socket = place.socket();
+        let claim = Claim::take::<R>(folder, socket).await?;
+        let (file, listener) = claim.listen(socket).map_err(PlaceError::at(socket))?;
         let mut router = Router::new(clock::now_with_date::<R>(), config);
         store::restore(folder, &mut router);
-        let server =
-            Server::new(listener, router, folder).map_err(PlaceError::at(place.socket()))?;
-        Ok(Broker { server, claim, place })
+        let server = Server::new(listener, router, folder).map_err(PlaceError::at(socket))?;
+        Ok(Broker { _socket: file, server, _claim: claim, place })
     }
 }

@@ -1,10 +1,12 @@
 //! Tells one task which of its many sources woke it, so that it never scans the idle ones.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, Weak};
 use std::task::{Wake, Waker};
 
 use unwedge_protocol::ConnId;
+
+use crate::sync::lock;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Source {
@@ -28,13 +30,13 @@ struct Flag {
     source: Source,
     raised: AtomicBool,
     /// Weak, because the queue holds the raised flags.
-    queue: std::sync::Weak<Mutex<Queue>>,
+    queue: Weak<Mutex<Queue>>,
 }
 
 impl ReadyQueue {
     pub(super) fn waker(&self, source: Source) -> Waker {
-        Arc::new(Flag { source, raised: AtomicBool::new(false), queue: Arc::downgrade(&self.0) })
-            .into()
+        let queue = Arc::downgrade(&self.0);
+        Arc::new(Flag { source, raised: AtomicBool::new(false), queue }).into()
     }
 
     /// Moves the sources that have woken to `batch`, each once.
@@ -58,20 +60,13 @@ impl ReadyQueue {
 
 impl Wake for Flag {
     fn wake(self: Arc<Self>) {
-        let Some(queue) =
-            self.queue.upgrade().filter(|_| !self.raised.swap(true, Ordering::SeqCst))
-        else {
-            return;
-        };
-        let task = {
-            let mut queue = lock(&queue);
+        let Some(shared) = self.queue.upgrade() else { return };
+        if !self.raised.swap(true, Ordering::SeqCst) {
+            let mut queue = lock(&shared);
             queue.woken.push(self);
-            queue.task.take()
-        };
-        task.into_iter().for_each(Waker::wake);
+            let task = queue.task.take();
+            drop(queue);
+            task.into_iter().for_each(Waker::wake);
+        }
     }
-}
-
-fn lock(queue: &Mutex<Queue>) -> MutexGuard<'_, Queue> {
-    queue.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -88,10 +88,11 @@ impl<R: Runtime> Server<R> {
         for source in batch.drain(..) {
             match source {
                 Source::Listener => self.accept(now),
-                Source::Disk => self
-                    .workers
-                    .results()
-                    .for_each(|(job, result)| self.router.handle_done(now, job, result)),
+                Source::Disk => {
+                    for (job, result) in self.workers.results() {
+                        self.router.handle_done(now, job, result);
+                    }
+                }
                 Source::Connection(id) => self.serve(now, id),
             }
         }
@@ -146,17 +147,8 @@ impl<R: Runtime> Server<R> {
         let io = R::Io::for_reading(fd)?;
         let id = self.router.accept(now);
         let waker = self.ready.waker(Source::Connection(id));
-        self.clients.insert(
-            id,
-            Client {
-                io,
-                waker,
-                awaits_input: false,
-                awaits_room: false,
-                has_stalled: false,
-                shut: false,
-            },
-        );
+        let [awaits_input, awaits_room, has_stalled, shut] = [false; 4];
+        self.clients.insert(id, Client { io, waker, awaits_input, awaits_room, has_stalled, shut });
         Ok(())
     }
 
@@ -183,10 +175,7 @@ impl<R: Runtime> Server<R> {
         if self.read(now, id) && self.router.need(id) == Need::Input {
             self.read(now, id);
         }
-        match stalled {
-            true => self.attend(now, id),
-            false => self.schedule(id),
-        }
+        if stalled { self.attend(now, id) } else { self.schedule(id) }
     }
 
     /// Does what a connection needs, once. False if there was nothing to do.
@@ -240,17 +229,12 @@ impl<R: Runtime> Server<R> {
 
     fn watch_for_room(&mut self, now: Now, id: ConnId) {
         let Some(client) = self.clients.remove(&id) else { return };
-        match client.io.and_writing() {
-            Ok(io) => {
-                self.clients
-                    .insert(id, Client { io, awaits_input: false, has_stalled: true, ..client });
-                self.attend(now, id);
-            }
-            Err(_) => {
-                self.router.handle_write_error(id);
-                self.router.handle_eof(now, id);
-            }
-        }
+        let Ok(io) = client.io.and_writing() else {
+            self.router.handle_write_error(id);
+            return self.router.handle_eof(now, id);
+        };
+        self.clients.insert(id, Client { io, awaits_input: false, has_stalled: true, ..client });
+        self.attend(now, id);
     }
 
     /// Gives a connection another turn, unless the reactor or the router will ask for one.

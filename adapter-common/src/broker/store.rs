@@ -1,9 +1,10 @@
 //! The files in a broker's folder. The router decides their names and contents.
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use unwedge_protocol::broker::Router;
 use unwedge_protocol::store::{
@@ -14,11 +15,12 @@ use crate::place::{create_private, private_file};
 
 const TEMPORARY: &str = ".tmp";
 
+type Restored = Result<(), RecordError>;
+
 pub(super) fn run(folder: &Path, job: &Job) -> io::Result<Option<String>> {
     let logged = |path: &str, change: &dyn Fn(&Path) -> io::Result<()>| {
         let path = folder.join(path);
-        change(&path)
-            .inspect_err(|error| tracing::warn!("cannot update {}: {error}", path.display()))
+        change(&path).inspect_err(|why| tracing::warn!("cannot update {}: {why}", path.display()))
     };
     match job {
         Job::Save(files) => files
@@ -52,28 +54,33 @@ pub(super) fn replace(path: &Path, contents: &str, durable: bool) -> io::Result<
 }
 
 pub(super) fn remove(path: &Path) -> io::Result<()> {
-    fs::remove_file(path)
-        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    unless_missing(fs::remove_file(path)).map(drop)
+}
+
+fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
 }
 
 /// Gives the router what earlier brokers stored. A bad file costs only itself, and is reported.
 pub(super) fn restore(folder: &Path, router: &mut Router) {
     load(&folder.join(ABSENT_FILE), |contents| router.restore_absent(contents));
     let mail = folder.join(MAIL_FOLDER);
-    for name in names(&mail).iter().filter(|name| name.ends_with(".json")) {
-        if load(&mail.join(name), |contents| router.restore_mail(name, contents)) == Loaded::Corrupt
-        {
+    for name in records(&mail) {
+        let loaded = load(&mail.join(&name), |contents| router.restore_mail(&name, contents));
+        if let Some(Err(RecordError::Corrupt(_))) = loaded {
             // Kept for its owner to look at, and out of the next broker's way.
-            let _ = fs::rename(mail.join(name), mail.join(format!("{name}.corrupt")));
+            let _ = fs::rename(mail.join(&name), mail.join(format!("{name}.corrupt")));
         }
     }
     let states = folder.join(STATE_FOLDER);
-    let files = names(&states);
-    let wanted: BTreeSet<_> = files.iter().map(|name| name.trim_end_matches(".bak")).collect();
-    for name in wanted.into_iter().filter(|name| name.ends_with(".json")) {
-        let mut take = |file: PathBuf| load(&file, |contents| router.restore_state(name, contents));
-        if take(states.join(name)) != Loaded::Whole {
-            take(states.join(format!("{name}.bak")));
+    for name in records(&states) {
+        let mut take =
+            |file| load(&states.join(file), |contents| router.restore_state(&name, contents));
+        if !matches!(take(name.clone()), Some(Ok(()))) {
+            take(format!("{name}.bak"));
         }
     }
     // What was being written was never confirmed to anyone.
@@ -93,29 +100,14 @@ pub(super) fn leave(folder: &Path, absent: &str) {
 /// No ask outlives its broker.
 fn clear_asks(folder: &Path) {
     let asks = folder.join(ASKS_FOLDER);
-    names(&asks)
-        .iter()
-        .filter(|name| name.ends_with(".json"))
-        .for_each(|name| _ = remove(&asks.join(name)));
+    records(&asks).iter().for_each(|name| _ = remove(&asks.join(name)));
 }
 
-#[derive(PartialEq)]
-enum Loaded {
-    Whole,
-    Corrupt,
-    Skipped,
-}
-
-fn load(path: &Path, restore: impl FnOnce(&[u8]) -> Result<(), RecordError>) -> Loaded {
-    let (loaded, why) = match read(path).map(|contents| restore(&contents)) {
-        Ok(Ok(())) => return Loaded::Whole,
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Loaded::Skipped,
-        Ok(Err(error @ RecordError::Corrupt(_))) => (Loaded::Corrupt, error.to_string()),
-        Ok(Err(error)) => (Loaded::Skipped, error.to_string()),
-        Err(error) => (Loaded::Skipped, error.to_string()),
-    };
-    tracing::warn!("skipping {}: {why}", path.display());
-    loaded
+/// What `restore` made of the file, or `None` if it cannot be read.
+fn load(path: &Path, restore: impl FnOnce(&[u8]) -> Restored) -> Option<Restored> {
+    let warn = |why: &dyn Display| tracing::warn!("skipping {}: {why}", path.display());
+    let contents = unless_missing(read(path)).inspect_err(|error| warn(error)).ok()??;
+    Some(restore(&contents).inspect_err(|error| warn(error)))
 }
 
 fn read(path: &Path) -> io::Result<Vec<u8>> {
@@ -128,15 +120,11 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
     Ok(contents)
 }
 
-fn names(folder: &Path) -> BTreeSet<String> {
-    let entries = fs::read_dir(folder).inspect_err(|error| {
-        if error.kind() != io::ErrorKind::NotFound {
-            tracing::warn!("cannot read {}: {error}", folder.display());
-        }
-    });
-    entries
-        .into_iter()
-        .flatten()
-        .filter_map(|entry| entry.ok()?.file_name().into_string().ok())
-        .collect()
+/// The names of a folder's JSON files, and of those that are left only as a backup.
+fn records(folder: &Path) -> BTreeSet<String> {
+    let warn = |error: &io::Error| tracing::warn!("cannot read {}: {error}", folder.display());
+    let entries = unless_missing(fs::read_dir(folder)).inspect_err(warn).unwrap_or_default();
+    let files = entries.into_iter().flatten().flatten().map(|entry| entry.file_name());
+    let names = files.filter_map(|file| Some(file.to_str()?.trim_end_matches(".bak").to_owned()));
+    names.filter(|name| name.ends_with(".json")).collect()
 }

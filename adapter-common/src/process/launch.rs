@@ -45,10 +45,8 @@ impl Program {
     /// Starts the program as the leader of a new group, and closes our copies of its streams.
     pub(super) fn launch(mut self, streams: [Stdio; 3]) -> Result<Child, SpawnError> {
         let vars = self.vars();
-        let search = match vars.get(OsStr::new("PATH")) {
-            Some(chosen) => chosen.clone(),
-            None => std::env::var_os("PATH"),
-        };
+        let search =
+            vars.get(OsStr::new("PATH")).cloned().unwrap_or_else(|| std::env::var_os("PATH"));
         let file = self.find(search.as_deref().unwrap_or(DEFAULT_PATH.as_ref()));
         let mut resolved;
         let command = match &file {

@@ -1,7 +1,7 @@
 //! The `System` trait on Linux: pidfds, a kill on a crash, `/proc` and cheaper draining.
 
 use std::fs::File;
-use std::io::{self, PipeReader, PipeWriter};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
 
@@ -87,27 +87,23 @@ impl System for Linux {
 /// A pipe that only this process holds. Whichever end the kernel closes first when we die, the
 /// other sends SIGKILL to the group. `PR_SET_PDEATHSIG` would follow a thread, and reach only the
 /// child.
-struct KillPipe(PipeReader, PipeWriter);
+struct KillPipe([OwnedFd; 2]);
 
 impl KillPipe {
     fn arm(group: Pid) -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
-        let pipe = Self(reader, writer);
-        for end in pipe.ends() {
-            sys::kill_group_on_io(end, group)?;
+        let pipe = Self([reader.into(), writer.into()]);
+        for end in &pipe.0 {
+            sys::kill_group_on_io(end.as_fd(), group)?;
             fcntl_setfl(end, OFlags::ASYNC)?;
         }
         Ok(pipe)
-    }
-
-    fn ends(&self) -> [BorrowedFd<'_>; 2] {
-        [self.0.as_fd(), self.1.as_fd()]
     }
 }
 
 impl Drop for KillPipe {
     fn drop(&mut self) {
-        for end in self.ends() {
+        for end in &self.0 {
             let _ = fcntl_setfl(end, OFlags::empty());
         }
     }

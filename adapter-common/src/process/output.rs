@@ -2,13 +2,14 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
 use futures_lite::StreamExt;
 use unwedge_core::run::{Capture, Output, Piece};
 
 use super::Report;
+use crate::sync::lock;
 
 /// One of a child's output streams.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -58,7 +59,7 @@ impl SharedOutput {
     }
 
     pub(super) fn capture<T>(&self, stream: Stream, with: impl FnOnce(&mut Capture) -> T) -> T {
-        with(&mut self.lock().captures[stream as usize])
+        with(&mut lock(&self.0).captures[stream as usize])
     }
 
     pub(super) fn snapshot(&self, stream: Stream) -> Output {
@@ -66,12 +67,12 @@ impl SharedOutput {
     }
 
     pub(super) fn wake_watchers(&self) {
-        let watchers = std::mem::take(&mut self.lock().watchers);
+        let watchers = std::mem::take(&mut lock(&self.0).watchers);
         watchers.into_iter().for_each(Waker::wake);
     }
 
     pub(super) fn publish(&self, report: Report) {
-        let mut state = self.lock();
+        let mut state = lock(&self.0);
         state.captures.iter_mut().for_each(Capture::close);
         state.report = Some(report);
         drop(state);
@@ -79,16 +80,12 @@ impl SharedOutput {
     }
 
     pub(super) fn is_finished(&self) -> bool {
-        self.lock().report.is_some()
+        lock(&self.0).report.is_some()
     }
 
     pub(super) fn poll_report(&self, cx: &mut Context<'_>) -> Poll<Report> {
-        let mut state = self.lock();
+        let mut state = lock(&self.0);
         state.report.clone().map_or_else(|| state.watch(cx), Poll::Ready)
-    }
-
-    fn lock(&self) -> MutexGuard<'_, OutputState> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -136,7 +133,7 @@ impl futures_lite::Stream for Chunks {
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Chunk>> {
         let Self { output, offsets, order, read } = self.get_mut();
-        let mut state = output.lock();
+        let mut state = lock(&output.0);
         for stream in *order {
             let offset = &mut offsets[stream as usize];
             let (count, chunk) = match read(&state.captures[stream as usize], *offset) {

@@ -5,13 +5,16 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use rustix::io::Errno;
 use rustix::process::{Pid, RawPid, getpid};
 
 use super::system::{Criteria, Process};
+use crate::sync::lock;
 use crate::sys;
+
+static REGISTERED: Mutex<BTreeSet<RawPid>> = Mutex::new(BTreeSet::new());
 
 /// Registers a group as one run's. Every other run's scan passes over its members at the cost of
 /// one cheap call, which is what keeps hundreds of timeouts at once on time.
@@ -19,19 +22,14 @@ pub(super) struct RegisteredGroup(RawPid);
 
 impl RegisteredGroup {
     pub(super) fn new(group: Pid) -> Self {
-        Self::all().insert(group.as_raw_pid());
+        lock(&REGISTERED).insert(group.as_raw_pid());
         Self(group.as_raw_pid())
-    }
-
-    fn all() -> MutexGuard<'static, BTreeSet<RawPid>> {
-        static GROUPS: Mutex<BTreeSet<RawPid>> = Mutex::new(BTreeSet::new());
-        GROUPS.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Drop for RegisteredGroup {
     fn drop(&mut self) {
-        Self::all().remove(&self.0);
+        lock(&REGISTERED).remove(&self.0);
     }
 }
 
@@ -80,11 +78,9 @@ pub(super) fn look_up(process: &Process) -> io::Result<Option<Process>> {
 
 pub(super) fn scan(criteria: &Criteria<'_>) -> io::Result<Vec<Process>> {
     let recent = started_during(criteria)?;
-    let pipes = criteria
-        .pipes
-        .iter()
-        .map(|pipe| Ok(PathBuf::from(format!("pipe:[{}]", rustix::fs::fstat(pipe)?.st_ino))));
-    let pipes = pipes.collect::<io::Result<Vec<_>>>()?;
+    let link =
+        |pipe| rustix::fs::fstat(pipe).map(|found| format!("pipe:[{}]", found.st_ino).into());
+    let pipes = criteria.pipes.iter().map(link).collect::<Result<Vec<PathBuf>, _>>()?;
     let matches = |Process { pid, started, group }: Process| {
         (criteria.unreaped && pid == criteria.leader)
             || (criteria.grouped && group == Some(criteria.leader))
@@ -102,7 +98,7 @@ fn started_during(criteria: &Criteria<'_>) -> io::Result<HashMap<Pid, Stat>> {
     if fs::read_link("/proc/self")?.to_str().and_then(parse_pid) != Some(getpid()) {
         return Err(io::Error::other("it shows another pid namespace"));
     }
-    let mut others = RegisteredGroup::all().clone();
+    let mut others = lock(&REGISTERED).clone();
     others.remove(&criteria.leader.as_raw_pid());
     let mut recent = HashMap::new();
     for entry in fs::read_dir("/proc")? {

@@ -108,17 +108,13 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let timeout = show_duration(self.limits.timeout());
+        let silence = show_duration(self.limits.idle_timeout().unwrap_or_default());
+        let duration = show_duration(self.duration);
         match (self.outcome(), self.code(), self.signal()) {
-            (Outcome::TimedOut, ..) => {
-                write!(f, "timed out after {}", show_duration(self.limits.timeout()))
-            }
-            (Outcome::IdleTimedOut, ..) => {
-                let silence = self.limits.idle_timeout().unwrap_or_default();
-                write!(f, "timed out after {} without output", show_duration(silence))
-            }
-            (Outcome::Cancelled, ..) => {
-                write!(f, "cancelled after {}", show_duration(self.duration))
-            }
+            (Outcome::TimedOut, ..) => write!(f, "timed out after {timeout}"),
+            (Outcome::IdleTimedOut, ..) => write!(f, "timed out after {silence} without output"),
+            (Outcome::Cancelled, ..) => write!(f, "cancelled after {duration}"),
             (_, Some(code), _) => write!(f, "exited with code {code}"),
             (_, _, Some(signal)) => write!(f, "killed by signal {signal}"),
             _ => write!(f, "exited with an unknown status"),

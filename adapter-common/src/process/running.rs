@@ -3,7 +3,7 @@
 use std::fmt;
 use std::future::poll_fn;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -14,6 +14,7 @@ use super::output::SharedOutput;
 use super::{Chunks, Command, Report, SpawnError, Stream};
 use crate::clock;
 use crate::runtime::Runtime;
+use crate::sync::lock;
 
 impl<R: Runtime> Command<R> {
     /// Runs the command to its end. A timeout or a non-zero exit is a report, not an error.
@@ -35,7 +36,13 @@ impl<R: Runtime> Command<R> {
     ///
     /// On tokio, outside a runtime that has I/O and time enabled.
     pub fn spawn(self) -> Result<Running<R>, SpawnError> {
-        RunDriver::start(self).map(Running::new)
+        let driver = RunDriver::start(self)?;
+        let (id, output) = (driver.id(), driver.output().clone());
+        let state = Mutex::new(RunState { driver: Some(driver), task: Waker::noop().clone() });
+        let shared = Arc::new(SharedRun { state, wanted: AtomicBool::new(false) });
+        let task = Control(Arc::clone(&shared));
+        R::spawn(poll_fn(move |cx| task.poll(cx)));
+        Ok(Running { id, output, control: Control(shared) })
     }
 }
 
@@ -57,15 +64,6 @@ pub struct Running<R: Runtime> {
 }
 
 impl<R: Runtime> Running<R> {
-    fn new(driver: RunDriver<R>) -> Self {
-        let (id, output) = (driver.id(), driver.output().clone());
-        let state = Mutex::new(RunState { driver: Some(driver), task: Waker::noop().clone() });
-        let shared = Arc::new(SharedRun { state, wanted: AtomicBool::new(false) });
-        let task = Control(Arc::clone(&shared));
-        R::spawn(poll_fn(move |cx| task.poll(cx)));
-        Self { id, output, control: Control(shared) }
-    }
-
     /// The child's pid, which is also its process group's.
     pub fn id(&self) -> u32 {
         self.id
@@ -137,7 +135,7 @@ impl<R: Runtime> Control<R> {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
-        let mut state = self.lock();
+        let mut state = lock(&self.0.state);
         state.task.clone_from(cx.waker());
         let Some(driver) = &mut state.driver else { return Poll::Ready(()) };
         let (report, output) = (std::task::ready!(driver.poll(cx)), driver.output().clone());
@@ -149,16 +147,12 @@ impl<R: Runtime> Control<R> {
 
     fn interrupt<T>(&self, change: impl FnOnce(&mut Option<RunDriver<R>>) -> T) -> T {
         self.0.wanted.store(true, Ordering::Relaxed);
-        let mut state = self.lock();
+        let mut state = lock(&self.0.state);
         self.0.wanted.store(false, Ordering::Relaxed);
         let (result, task) = (change(&mut state.driver), state.task.clone());
         drop(state);
         task.wake();
         result
-    }
-
-    fn lock(&self) -> MutexGuard<'_, RunState<R>> {
-        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -6,8 +6,7 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use super::SpawnError;
-
-const PRIVATE: u32 = 0o600;
+use crate::place::private_file;
 
 /// What went into a run's spill file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,13 +48,9 @@ pub(super) struct SpillFile {
 impl SpillFile {
     /// Opens the file, but leaves what it holds until [`Self::begin`].
     pub(super) fn open(path: PathBuf, limit: u64) -> Result<Self, SpawnError> {
-        match open_private(&path) {
-            Ok(file) => {
-                let summary = Spill { path, written: 0, truncated: false, error: None };
-                Ok(Self { file, limit, summary })
-            }
-            Err(cause) => Err(SpawnError::Spill { path, cause }),
-        }
+        let file =
+            open_private(&path).map_err(|cause| SpawnError::Spill { path: path.clone(), cause })?;
+        Ok(Self { file, limit, summary: Spill { path, written: 0, truncated: false, error: None } })
     }
 
     /// Empties the file, now that the child has started.
@@ -96,11 +91,10 @@ fn open_private(path: &Path) -> io::Result<File> {
         return Err(irregular());
     }
     let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY;
-    let mut options = File::options();
-    let file = options.write(true).create(true).mode(PRIVATE).custom_flags(flags).open(path)?;
+    let file = private_file().custom_flags(flags).open(path)?;
     if !file.metadata()?.is_file() {
         return Err(irregular());
     }
-    file.set_permissions(Permissions::from_mode(PRIVATE))?;
+    file.set_permissions(Permissions::from_mode(0o600))?;
     Ok(file)
 }

@@ -4,19 +4,22 @@
 mod io;
 
 use std::fmt::Debug;
-use std::task::{Context, Poll};
+use std::task::Context;
 use std::time::Instant;
 
 #[cfg(unix)]
 pub use io::{Interest, Io, recv};
 
 /// An async runtime.
-pub trait Runtime: Debug + Send + Sync + Unpin + 'static {
+pub trait Runtime: Clone + Debug + Default + Send + Sync + Unpin + 'static {
     /// A descriptor that its reactor watches.
     #[cfg(unix)]
     type Io: Io;
     /// Its timer.
-    type Timer: Timer;
+    type Timer: Future + Debug + Send + Sync + Unpin;
+
+    /// A timer that fires once, at `deadline`.
+    fn timer(deadline: Instant) -> Self::Timer;
 
     /// The clock that its timers follow.
     fn now() -> Instant {
@@ -30,13 +33,4 @@ pub trait Runtime: Debug + Send + Sync + Unpin + 'static {
 
     /// Runs a task in the background.
     fn spawn(task: impl Future<Output = ()> + Send + 'static);
-}
-
-/// A timer that fires once.
-pub trait Timer: Debug + Send + Sync + Unpin + 'static {
-    /// A timer for `deadline`.
-    fn at(deadline: Instant) -> Self;
-
-    /// Ready once the deadline has passed. Not polled again after that.
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()>;
 }
