@@ -8,9 +8,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use unwedge_tokio::{BindError, Broker, Settings};
 
 use crate::shared::exit::{self, Failure};
-use crate::shared::flags;
-use crate::shared::log;
 use crate::shared::signals::StopSignals;
+use crate::shared::{flags, log};
 
 const AFTER_HELP: &str = r#"The other commands start a broker when they need one, so this is for services and for pi.
 
@@ -65,11 +64,8 @@ async fn serve(args: BrokerArgs, settings: &Settings) -> Result<(), Failure> {
         error => Failure::other(error),
     })?;
     let (place, pid) = (broker.place(), std::process::id());
-    let log_folder = place.folder().filter(|_| args.auto || args.pi);
-    log::start(
-        log_folder.map(|folder| folder.join("broker.log")),
-        (!args.auto).then(std::io::stderr),
-    );
+    let log_file = place.folder().map(|folder| folder.join("broker.log"));
+    log::start(log_file.filter(|_| args.auto || args.pi), (!args.auto).then(std::io::stderr));
     tracing::info!("broker {pid} listens on {}", place.socket().display());
     if args.pi {
         // pi may have stopped reading, which is no reason to stop serving.

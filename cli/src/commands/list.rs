@@ -17,10 +17,9 @@ pub struct ListArgs {
 
 pub async fn run(args: ListArgs, settings: &Settings) -> Result<(), Failure> {
     let session = connect::observer(settings).await?;
-    let mut sessions = session.sessions().await?;
+    let (mut sessions, graph) = connect::overview(&session).await?;
     // pi-intercom's broker lists even an observer.
     sessions.retain(|info| info.peer().id() != session.me().id());
-    let graph = connect::graph_or_empty(&session).await?.fold_one_shots();
     let view = View::of(&graph);
     if args.json {
         let sessions: Value = sessions.iter().map(|info| as_json(info, &view)).collect();
@@ -48,20 +47,15 @@ fn as_json(info: &SessionInfo, view: &View<'_>) -> Value {
 fn as_table(sessions: &[SessionInfo], view: &View<'_>) -> String {
     let cell =
         |text: Option<&str>| Inert(text.filter(|text| !text.is_empty()).unwrap_or("-")).to_string();
+    let wait = |wait: &NamedEdge<'_>| {
+        format!("{} ({})", view.label(wait.to), show_duration(wait.edge.age()))
+    };
     let row = |info: &SessionInfo| {
-        let peer = info.peer();
-        let waits = view
-            .waits_of(peer.id())
-            .map(|wait| format!("{} ({})", view.label(wait.to), show_duration(wait.edge.age())));
-        let waits = waits.collect::<Vec<_>>().join(", ");
-        [
-            cell(peer.name()),
-            terminal::short_id(peer.id()),
-            cell(Some(&waits)),
-            cell(info.status()),
-            cell(info.model()),
-            cell(info.cwd()),
-        ]
+        let (name, id) = (info.peer().name(), info.peer().id());
+        let waits = view.waits_of(id).map(wait).collect::<Vec<_>>().join(", ");
+        let [name, waits, status, model, cwd] =
+            [name, Some(&waits), info.status(), info.model(), info.cwd()].map(cell);
+        [name, terminal::short_id(id), waits, status, model, cwd]
     };
     let header = ["NAME", "ID", "WAITING FOR", "STATUS", "MODEL", "FOLDER"].map(String::from);
     terminal::table(&[header].into_iter().chain(sessions.iter().map(row)).collect::<Vec<_>>())

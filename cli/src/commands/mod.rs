@@ -117,14 +117,14 @@ impl Cli {
         let settings = self.place.settings();
         match self.command {
             Subcommand::Run(args) => run::run(*args, &settings).await,
-            Subcommand::Ask(args) => ask::ask(args, &settings).await,
-            Subcommand::Send(args) => args.deliver(&settings, None).await,
+            Subcommand::Ask(args) => ask::run(args, &settings).await,
+            Subcommand::Send(args) => args.run(&settings, None).await,
             Subcommand::Serve(args) => serve::run(*args, &settings).await,
             Subcommand::List(args) => list::run(args, &settings).await,
             Subcommand::Graph(args) => graph::run(args, &settings).await,
             Subcommand::Status(args) => status::run(args, &settings).await,
             Subcommand::Mcp(args) => mcp::run(args, &settings).await,
-            Subcommand::Tools(tools::ToolsCommand::Check(args)) => tools::check(&args),
+            Subcommand::Tools(command) => tools::run(command),
             Subcommand::Broker(args) => broker::run(args, &settings).await,
             Subcommand::Completions { shell } => {
                 let mut script = Vec::new();

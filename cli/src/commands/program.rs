@@ -34,8 +34,8 @@ pub struct RunFlags {
     spill_limit: Option<u64>,
     /// Pass on or set a variable, besides PATH, HOME, LANG and TERM (repeatable)
     #[arg(long, value_name = "NAME[=VALUE]")]
-    #[arg(value_parser = OsStringValueParser::new().try_map(Variable::parse))]
-    env: Vec<Variable>,
+    #[arg(value_parser = OsStringValueParser::new().try_map(variable))]
+    env: Vec<(OsString, Option<OsString>)>,
     /// Pass on the whole environment, secrets included
     #[arg(long)]
     inherit_env: bool,
@@ -63,22 +63,12 @@ enum KeepFlag {
     Tail,
 }
 
-#[derive(Clone, Debug)]
-struct Variable {
-    name: OsString,
-    /// `None` passes on our own.
-    value: Option<OsString>,
-}
-
-impl Variable {
-    fn parse(text: OsString) -> Result<Self, &'static str> {
-        let parts = text.as_bytes().splitn(2, |byte| *byte == b'=');
-        let mut parts = parts.map(|part| OsStr::from_bytes(part).to_owned());
-        match parts.next() {
-            Some(name) if !name.is_empty() => Ok(Self { name, value: parts.next() }),
-            _ => Err("the name is missing; try RUST_LOG or RUST_LOG=debug"),
-        }
-    }
+/// Parses a variable's name, and its value unless our own is to be passed on.
+fn variable(text: OsString) -> Result<(OsString, Option<OsString>), &'static str> {
+    let parts = text.as_bytes().splitn(2, |byte| *byte == b'=');
+    let mut parts = parts.map(|part| OsStr::from_bytes(part).to_owned());
+    let name = parts.next().filter(|name| !name.is_empty());
+    Ok((name.ok_or("the name is missing; try RUST_LOG or RUST_LOG=debug")?, parts.next()))
 }
 
 impl RunFlags {
@@ -111,7 +101,7 @@ impl RunFlags {
         if self.non_interactive {
             command = command.non_interactive();
         }
-        self.env.iter().fold(command, |command, Variable { name, value }| match value {
+        self.env.iter().fold(command, |command, (name, value)| match value {
             Some(value) => command.env(name, value),
             None => command.pass_env(name),
         })

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokio::task::JoinHandle;
-use unwedge_tokio::{Inert, Message, Report, Session, Settings};
+use unwedge_tokio::{Inert, Message, Session, Settings};
 
 use super::program::RunFlags;
 use crate::shared::exit::{self, Failure};
@@ -109,7 +109,10 @@ impl Responder {
         };
         tokio::select! {
             biased;
-            report = running.wait() => Some(answer(&report)),
+            report = running.wait() => Some(match report.success() {
+                true => Ok(report.stdout().text()),
+                false => Err(describe_failure("the handler", &report)),
+            }),
             () = unwanted => {
                 running.cancel().await;
                 if !message.expects_reply() {
@@ -128,11 +131,4 @@ impl Responder {
         let write = self.printing.insert(tokio::task::spawn_blocking(|| _ = exit::print(output)));
         let _ = tokio::time::timeout(Duration::from_secs(5), write).await;
     }
-}
-
-fn answer(report: &Report) -> Answer {
-    if report.success() {
-        return Ok(report.stdout().text());
-    }
-    Err(describe_failure("the handler", report))
 }

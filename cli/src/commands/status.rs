@@ -46,17 +46,13 @@ fn as_json(place: &Place, scope: Option<String>, status: Option<&BrokerStatus>) 
 }
 
 fn as_text(place: &Place, scope: Option<String>, status: Option<&BrokerStatus>) -> String {
-    let broker = status.map_or(
-        "pi-intercom's: it sees only cycles of two, and tells no more".into(),
-        |status| {
-            format!(
-                "unwedge {}, pid {}, up {}",
-                Inert(status.version()),
-                status.pid(),
-                show_duration(status.uptime())
-            )
-        },
-    );
+    let broker = match status {
+        Some(status) => {
+            let (version, uptime) = (Inert(status.version()), show_duration(status.uptime()));
+            format!("unwedge {version}, pid {}, up {uptime}", status.pid())
+        }
+        None => "pi-intercom's: it sees only cycles of two, and tells no more".into(),
+    };
     let mut text = terminal::table(&[
         ["Broker".into(), broker],
         ["Socket".into(), place.socket().display().to_string()],
@@ -65,13 +61,9 @@ fn as_text(place: &Place, scope: Option<String>, status: Option<&BrokerStatus>) 
     ]);
     if let Some(status) = status {
         let row = |(name, value): (&str, u64)| [format!("  {}", Inert(name)), value.to_string()];
-        let (counters, limits): (Vec<_>, Vec<_>) =
-            (status.counters().map(row).collect(), status.limits().map(row).collect());
-        text += &format!(
-            "\nCounters\n{}\nLimits\n{}",
-            terminal::table(&counters),
-            terminal::table(&limits)
-        );
+        let counters = terminal::table(&status.counters().map(row).collect::<Vec<_>>());
+        let limits = terminal::table(&status.limits().map(row).collect::<Vec<_>>());
+        text += &format!("\nCounters\n{counters}\nLimits\n{limits}");
     }
     text
 }

@@ -19,23 +19,20 @@ Examples:
 #[derive(Debug, clap::Subcommand)]
 pub enum ToolsCommand {
     /// List each tool's state, and fail if any is broken
-    Check(CheckArgs),
+    #[command(after_help = AFTER_HELP)]
+    Check {
+        /// A folder of .json and .toml tool files, or one file
+        path: PathBuf,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
 }
 
-#[derive(Debug, clap::Args)]
-#[command(after_help = AFTER_HELP)]
-pub struct CheckArgs {
-    /// A folder of .json and .toml tool files, or one file
-    path: PathBuf,
-    /// Print one JSON object
-    #[arg(long)]
-    json: bool,
-}
-
-pub fn check(args: &CheckArgs) -> Result<(), Failure> {
-    let catalog = Source::new(&args.path).scan();
+pub fn run(ToolsCommand::Check { path, json }: ToolsCommand) -> Result<(), Failure> {
+    let catalog = Source::new(&path).scan();
     let printed =
-        if args.json { exit::print_json(&catalog.to_json()) } else { exit::print(table(&catalog)) };
+        if json { exit::print_json(&catalog.to_json()) } else { exit::print(table(&catalog)) };
     // A reader that left early does not make the tools sound.
     if catalog.broken.is_empty() { printed } else { Err(Failure::quiet(exit::ERROR)) }
 }
@@ -54,10 +51,9 @@ fn table(catalog: &Catalog) -> String {
         let name = Inert(name.as_deref().unwrap_or("-")).to_string();
         ["broken".into(), name, format!("{origin}: {}", styled(BOLD, Inert(&error.0)))]
     });
-    let (sound, unsound) = (catalog.served.len(), catalog.broken.len());
     let rows = terminal::table(&served.chain(broken).collect::<Vec<_>>());
-    match unsound {
-        0 => format!("{rows}{sound} ok\n"),
-        _ => format!("{rows}{sound} ok, {unsound} broken\n"),
+    match (catalog.served.len(), catalog.broken.len()) {
+        (sound, 0) => format!("{rows}{sound} ok\n"),
+        (sound, unsound) => format!("{rows}{sound} ok, {unsound} broken\n"),
     }
 }

@@ -1,8 +1,9 @@
 //! The built-in tools for asks and messages. Each may be dropped at any await, and loses nothing.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rmcp::model::RequestId;
 use serde::Deserialize;
 use tokio::sync::{Notify, watch};
@@ -11,7 +12,7 @@ use unwedge_tokio::{Ask, AskError, Delivery, Inert, Session, SessionInfo, show_d
 
 use super::inbox::Inbox;
 use super::link::BrokerLink;
-use crate::shared::connect::graph_or_empty;
+use crate::shared::connect::overview;
 use crate::shared::message::{Answer, is_wanted, reply_to_fit, transcript};
 use crate::shared::terminal::short_id;
 use crate::shared::view::View;
@@ -62,11 +63,7 @@ impl Asks {
     }
 
     pub async fn sessions(&self) -> Answer {
-        let (mut sessions, graph) = self
-            .with_session(async |session| {
-                Ok((session.sessions().await?, graph_or_empty(session).await?.fold_one_shots()))
-            })
-            .await?;
+        let (mut sessions, graph) = self.with_session(overview).await?;
         let view = View::of(&graph);
         let line = |info: &SessionInfo| {
             let peer = info.peer();
@@ -94,7 +91,7 @@ impl Asks {
         let (MessageParams { to, message }, due) = (params, Instant::now() + self.block);
         let session = self.link.session(due).await?;
         let mut ask = session.ask(&to, &message);
-        self.inbox().asked(ask.id(), &message);
+        self.inbox.lock().asked(ask.id(), &message);
         let Ok(outcome) = timeout_at(due, &mut ask).await else {
             // The client may have given up unheard, so nobody can be said to be blocked any more.
             ask.release();
@@ -105,7 +102,7 @@ impl Asks {
                  come through `wait`. Do not ask again: call `wait`, now or after other work."
             ));
         };
-        let mut inbox = self.inbox();
+        let mut inbox = self.inbox.lock();
         let (answer, note) = match outcome {
             Ok(reply) => {
                 let bare = (!reply.expects_reply()).then(|| transcript(&reply));
@@ -124,28 +121,25 @@ impl Asks {
     /// Keeps the end of a released ask for `wait`.
     async fn follow(self: Arc<Self>, session: Session, mut ask: Ask, to: String) {
         let outcome = (&mut ask).await;
-        let mut inbox = self.inbox();
+        let mut inbox = self.inbox.lock();
         let note = match outcome {
             Ok(reply) => inbox.read(&session, reply),
             Err(error) => unanswered(&inbox, &ask, &to, &error),
         };
-        inbox.add_note(note);
+        inbox.notes.push_back(note);
         self.noted.notify_one();
     }
 
     pub async fn reply(&self, ReplyParams { message, ask_id, to, failed }: ReplyParams) -> Answer {
         let given = |field: Option<String>| field.filter(|text| !text.trim().is_empty());
-        let entry = self.inbox().reply_target(given(ask_id).as_deref(), given(to).as_deref())?;
+        let entry =
+            self.inbox.lock().reply_target(given(ask_id).as_deref(), given(to).as_deref())?;
         let answer = if failed { Err(message) } else { Ok(message) };
-        let (in_time, delivery) = self
-            .with_session(async |session| {
-                Ok((
-                    is_wanted(session, &entry.ask),
-                    reply_to_fit(session, &entry.ask, &answer).await?,
-                ))
-            })
-            .await?;
-        self.inbox().mark_answered(&entry.id);
+        let reply = async |session: &Session| {
+            Ok((is_wanted(session, &entry.ask), reply_to_fit(session, &entry.ask, &answer).await?))
+        };
+        let (in_time, delivery) = self.with_session(reply).await?;
+        self.inbox.lock().mark_answered(&entry.id);
         let late = if in_time { "" } else { " The ask had ended, so the answer is marked late." };
         Ok(delivered(delivery, entry.ask.from()) + late)
     }
@@ -159,7 +153,7 @@ impl Asks {
             let session = self.link.session(start + self.block).await?;
             let mut items = Vec::new();
             let reminder = loop {
-                let reminder = self.inbox().review(&session);
+                let reminder = self.inbox.lock().review(&session);
                 // No await comes between taking a message and returning it.
                 self.take_ready(&session, &mut items);
                 if !items.is_empty() || start.elapsed() >= span {
@@ -170,9 +164,9 @@ impl Asks {
                     () = self.noted.notified() => {}
                     message = session.recv() => {
                         let message = message.ok_or_else(|| advice(&AskError::Closed))?;
-                        let mut inbox = self.inbox();
+                        let mut inbox = self.inbox.lock();
                         let note = inbox.read(&session, message);
-                        inbox.add_note(note);
+                        inbox.notes.push_back(note);
                     }
                     () = sleep_until(start + span) => {}
                 }
@@ -182,7 +176,7 @@ impl Asks {
                 return Ok(format!("No messages within {}. {next}", show_duration(span)));
             }
             let text = items.join("\n\n");
-            self.inbox().remember_result(request, items);
+            self.inbox.lock().remember_result(request, items);
             Ok(text)
         };
         tokio::select! {
@@ -193,10 +187,10 @@ impl Asks {
     }
 
     fn take_ready(&self, session: &Session, items: &mut Vec<String>) {
-        let (mut inbox, mut bytes) = (self.inbox(), 0);
+        let (mut inbox, mut bytes) = (self.inbox.lock(), 0);
         while bytes < BATCH_BYTES
             && let Some(item) =
-                inbox.next_note().or_else(|| Some(inbox.read(session, session.try_recv()?)))
+                inbox.notes.pop_front().or_else(|| Some(inbox.read(session, session.try_recv()?)))
         {
             bytes += item.len();
             items.push(item);
@@ -205,13 +199,14 @@ impl Asks {
 
     /// The client has cancelled `request`, so it ignores the result if one is on its way.
     pub fn cancelled(&self, request: &RequestId) {
-        self.inbox().restore_unread(request);
+        self.inbox.lock().restore_unread(request);
         self.noted.notify_one();
     }
 
     /// A line about unread messages, if there are any.
     pub fn hint(&self) -> Option<String> {
-        match self.inbox().unread() + self.link.connected().map_or(0, |session| session.unread()) {
+        let notes = self.inbox.lock().notes.len();
+        match notes + self.link.connected().map_or(0, |session| session.unread()) {
             0 => None,
             1 => Some("[unwedge] You have 1 unread message: call `wait` to read it.".into()),
             count => Some(format!("[unwedge] You have {count} unread messages: call `wait`.")),
@@ -229,21 +224,13 @@ impl Asks {
         let outcome = timeout_at(due, request(&session)).await;
         outcome.unwrap_or(Err(AskError::BrokerLost)).map_err(|error| advice(&error))
     }
-
-    fn inbox(&self) -> MutexGuard<'_, Inbox> {
-        self.inbox.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 fn delivered(delivery: Delivery, to: &dyn std::fmt::Display) -> String {
-    match delivery {
-        Delivery::Queued => {
-            format!(
-                "The message is queued: {to} is not connected, and gets it if back in 24 hours."
-            )
-        }
-        _ => format!("Delivered to {to}."),
+    if delivery != Delivery::Queued {
+        return format!("Delivered to {to}.");
     }
+    format!("The message is queued: {to} is not connected, and gets it if back in 24 hours.")
 }
 
 fn unanswered(inbox: &Inbox, ask: &Ask, to: &dyn std::fmt::Display, error: &AskError) -> String {

@@ -1,8 +1,9 @@
-//! The descriptions and input schemas of the server's own tools. Their arguments are permanent.
+//! The listings and input schemas of the server's own tools. Their arguments are permanent.
 
 use rmcp::model::{Tool, ToolAnnotations};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use strum::EnumMessage;
 
 use crate::shared::json::Object;
 use crate::tools::{Builtin, Schema};
@@ -14,7 +15,8 @@ mentions unread messages, and answer asks with `reply`, since the asker is block
 
 pub fn listing(builtin: Builtin) -> Tool {
     let schema = schema(builtin).as_object().cloned().unwrap_or_default();
-    let tool = Tool::new(builtin.to_string(), description(builtin), schema);
+    let description = builtin.get_documentation().unwrap_or_default().trim().replace('\n', " ");
+    let tool = Tool::new(builtin.to_string(), description, schema);
     match builtin {
         Builtin::Sessions | Builtin::ListDynamicTools => {
             tool.with_annotations(ToolAnnotations::new().read_only(true))
@@ -34,36 +36,6 @@ pub fn parse<T: DeserializeOwned>(builtin: Builtin, mut arguments: Object) -> Re
     (Schema::parse(Some(&schema(builtin))).and_then(|schema| schema.check(&arguments)))
         .map_err(|error| invalid(error.to_string()))?;
     serde_json::from_value(arguments).map_err(|error| invalid(error.to_string()))
-}
-
-fn description(builtin: Builtin) -> &'static str {
-    match builtin {
-        Builtin::Sessions => "List the agent sessions that you can reach, and whom each waits for.",
-        Builtin::Ask => {
-            "Ask another session, and block for its answer. If the answer is slow, this returns \
-             and it comes through `wait`: do not ask again. If the ask is refused as a deadlock, \
-             that session is waiting for you: call `wait`, `reply`, and only then ask again."
-        }
-        Builtin::Send => {
-            "Send another session a message that needs no answer. It never blocks or deadlocks. \
-             To answer an ask, use `reply`."
-        }
-        Builtin::Reply => "Answer an ask that `wait` gave you. Its sender is blocked until you do.",
-        Builtin::Wait => {
-            "Get your unread messages, asks and late answers. If there are none, block until one \
-             comes or the time is up; call it again to keep listening."
-        }
-        Builtin::RegisterTool => {
-            "Save a tool that lasts across restarts, replacing one with the same name. Its handler \
-             gets the arguments as JSON on stdin and in $TOOL_INPUT, and prints the result. If it \
-             does not appear among your tools, call it through `run_tool`."
-        }
-        Builtin::UnregisterTool => "Delete a saved tool.",
-        Builtin::ListDynamicTools => {
-            "List the saved tools with their input schemas, and the broken ones with their reasons."
-        }
-        Builtin::RunTool => "Run a saved tool by name, also one that is not among your tools yet.",
-    }
 }
 
 fn schema(builtin: Builtin) -> Value {

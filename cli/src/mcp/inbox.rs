@@ -14,14 +14,16 @@ use crate::shared::terminal::clip;
 const CANCEL_WINDOW: Duration = Duration::from_secs(5);
 /// How many asks are remembered, in each direction.
 const REMEMBERED: usize = 1024;
+const NO_ASKS: &str =
+    "There is no ask to reply to. Call `wait` to read asks, or `send` for a message of your own.";
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Inbox {
     /// Starts each `ask_id`, so that one from before a restart matches nothing.
     prefix: String,
     asks_read: u64,
     /// News that the session does not hold: how released asks ended, and results that were lost.
-    notes: VecDeque<String>,
+    pub notes: VecDeque<String>,
     /// The messages that recent results carried.
     results: Vec<(RequestId, Instant, Vec<String>)>,
     received: VecDeque<ReceivedAsk>,
@@ -39,21 +41,7 @@ pub struct ReceivedAsk {
 
 impl Inbox {
     pub fn new(session_id: &str) -> Self {
-        let (notes, results, received, questions) = Default::default();
-        let prefix = session_id.chars().take(4).collect();
-        Self { prefix, asks_read: 0, notes, results, received, questions }
-    }
-
-    pub fn unread(&self) -> usize {
-        self.notes.len()
-    }
-
-    pub fn add_note(&mut self, note: String) {
-        self.notes.push_back(note);
-    }
-
-    pub fn next_note(&mut self) -> Option<String> {
-        self.notes.pop_front()
+        Self { prefix: session_id.chars().take(4).collect(), ..Self::default() }
     }
 
     /// Records that the result of `request` carries these.
@@ -64,9 +52,8 @@ impl Inbox {
 
     /// Makes unread again what the result of a cancelled request carried: the client drops it.
     pub fn restore_unread(&mut self, request: &RequestId) {
-        let lost = self
-            .results
-            .extract_if(.., |(id, at, _)| id == request && at.elapsed() < CANCEL_WINDOW);
+        self.results.retain(|(_, at, _)| at.elapsed() < CANCEL_WINDOW);
+        let lost = self.results.extract_if(.., |(id, ..)| id == request);
         for item in lost.flat_map(|(.., items)| items.into_iter().rev()) {
             self.notes.push_front(item);
         }
@@ -139,17 +126,11 @@ impl Inbox {
         if meant.iter().any(|entry| !entry.stale) {
             meant.retain(|entry| !entry.stale);
         }
+        let all = Vec::from_iter(&self.received);
         match &*meant {
             [entry] => Ok((*entry).clone()),
-            [] if self.received.is_empty() => {
-                Err("There is no ask to reply to. Call `wait` to read \
-                 asks, or `send` for a message of your own."
-                    .into())
-            }
-            [] => Err(format!(
-                "No such ask. You can reply to:{}",
-                list(&Vec::from_iter(&self.received))
-            )),
+            [] if all.is_empty() => Err(NO_ASKS.into()),
+            [] => Err(format!("No such ask. You can reply to:{}", list(&all))),
             several => Err(format!("Several asks are open, so give an ask_id:{}", list(several))),
         }
     }

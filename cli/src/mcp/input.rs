@@ -5,7 +5,7 @@
 use std::io::{self, BufRead, Read};
 
 use rmcp::model::RequestId;
-use rmcp::service::RxJsonRpcMessage;
+use rmcp::service::{RxJsonRpcMessage, TxJsonRpcMessage};
 use rmcp::{ErrorData, RoleServer};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -14,12 +14,10 @@ use tokio::sync::mpsc;
 
 const MAX_LINE: usize = 16 << 20;
 
-#[derive(Debug)]
-pub enum Input {
-    Message(Box<RxJsonRpcMessage<RoleServer>>),
-    /// A request that cannot be read, with its answer.
-    Unreadable(RequestId, ErrorData),
-}
+pub type Incoming = RxJsonRpcMessage<RoleServer>;
+pub type Outgoing = TxJsonRpcMessage<RoleServer>;
+/// A message, or the answer to a request that cannot be read.
+pub type Input = Result<Incoming, Outgoing>;
 
 /// Reads stdin on a thread. The channel ends when stdin does.
 pub fn from_stdin() -> io::Result<mpsc::Receiver<Input>> {
@@ -44,7 +42,7 @@ fn relay(mut source: impl BufRead, inputs: &mpsc::Sender<Input>) -> io::Result<(
         } else if text.trim_ascii().is_empty() {
             None
         } else {
-            parse(text).map_or_else(|error| refuse(text, error), Some)
+            parse(text).map_or_else(|error| refuse(text, error), |message| Some(Ok(message)))
         };
         io::copy(&mut rest, &mut io::sink())?;
         if input.is_some_and(|input| inputs.blocking_send(input).is_err()) {
@@ -54,14 +52,14 @@ fn relay(mut source: impl BufRead, inputs: &mpsc::Sender<Input>) -> io::Result<(
     Ok(())
 }
 
-fn parse(text: &[u8]) -> Result<Input, ErrorData> {
+fn parse(text: &[u8]) -> Result<Incoming, ErrorData> {
     let mut value: Value = serde_json::from_slice(text)
         .map_err(|error| ErrorData::parse_error(format!("unreadable JSON: {error}"), None))?;
     // Clients in languages with no `undefined` write null for a call without arguments.
     if let Some(params) = value.get_mut("params").and_then(Value::as_object_mut) {
         params.retain(|name, value| name != "arguments" || !value.is_null());
     }
-    (serde_json::from_value(value).map(Input::Message))
+    serde_json::from_value(value)
         .map_err(|error| ErrorData::invalid_request(format!("not an MCP message: {error}"), None))
 }
 
@@ -74,7 +72,9 @@ fn refuse(line: impl Read, error: ErrorData) -> Option<Input> {
         error: Option<IgnoredAny>,
     }
     match serde_json::from_reader(io::BufReader::new(line)) {
-        Ok(Envelope { id, result: None, error: None }) => Some(Input::Unreadable(id, error)),
+        Ok(Envelope { id, result: None, error: None }) => {
+            Some(Err(Outgoing::error(error, Some(id))))
+        }
         // Nobody waits for an answer to it, or could tell which call that belongs to.
         _ => {
             tracing::warn!("ignoring a line of stdin: {}", error.message);

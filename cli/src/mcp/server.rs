@@ -157,9 +157,7 @@ impl Server {
         let joined = request.ct.run_until_cancelled(self.link.first_attempt(JOIN_BEFORE_RUNNING));
         let (catalog, _) = tokio::join!(self.tools.fresh(), joined);
         let Some(served) = catalog.served.get(name) else {
-            return catalog
-                .broken_named(name)
-                .map(|broken| Err(format!("Cannot run broken {broken}")));
+            return Some(Err(format!("Cannot run broken {}", catalog.broken_named(name)?)));
         };
         Some(self.runner.call(served.tool.clone(), arguments.into(), arrived, &request.ct).await)
     }

@@ -3,14 +3,13 @@
 use std::io;
 
 use rmcp::RoleServer;
-use rmcp::service::{RxJsonRpcMessage, TxJsonRpcMessage};
 use rmcp::transport::Transport;
 use rmcp::transport::async_rw::AsyncRwTransport;
 use tokio::io::{Empty, Stdout};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::input::{self, Input};
+use super::input::{self, Incoming, Input, Outgoing};
 
 pub struct StdioTransport {
     inputs: mpsc::Receiver<Input>,
@@ -29,22 +28,17 @@ impl StdioTransport {
 impl Transport<RoleServer> for StdioTransport {
     type Error = io::Error;
 
-    fn send(
-        &mut self,
-        message: TxJsonRpcMessage<RoleServer>,
-    ) -> impl Future<Output = io::Result<()>> + Send + 'static {
+    fn send(&mut self, message: Outgoing) -> impl Future<Output = io::Result<()>> + Send + 'static {
         let (sending, hung_up) = (self.output.send(message), self.hung_up.clone());
         async move { sending.await.inspect_err(|_| hung_up.cancel()) }
     }
 
-    async fn receive(&mut self) -> Option<RxJsonRpcMessage<RoleServer>> {
+    async fn receive(&mut self) -> Option<Incoming> {
         while let Some(input) = self.inputs.recv().await {
             match input {
-                Input::Message(message) => return Some(*message),
+                Ok(message) => return Some(message),
                 // As a task, since this future may be dropped at any await.
-                Input::Unreadable(id, error) => {
-                    tokio::spawn(self.send(TxJsonRpcMessage::<RoleServer>::error(error, Some(id))));
-                }
+                Err(answer) => drop(tokio::spawn(self.send(answer))),
             }
         }
         self.hung_up.cancel();

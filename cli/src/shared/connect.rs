@@ -1,6 +1,8 @@
 //! How every subcommand reaches the broker.
 
-use unwedge_tokio::{AskError, ConnectError, Graph, Peer, Session, SessionBuilder, Settings};
+use unwedge_tokio::{
+    AskError, ConnectError, Graph, Peer, Session, SessionBuilder, SessionInfo, Settings,
+};
 
 /// A session that starts this very program as the broker when none answers.
 pub fn session(settings: &Settings) -> SessionBuilder {
@@ -23,10 +25,11 @@ pub fn is_named(peer: &Peer, name: &str) -> bool {
     peer.name().is_some_and(|own| own.to_lowercase() == name.to_lowercase())
 }
 
-/// The wait graph, which is empty on pi-intercom's broker, as that keeps none.
-pub async fn graph_or_empty(session: &Session) -> Result<Graph, AskError> {
+/// The sessions, and their folded graph. That is empty on pi-intercom's broker, which keeps none.
+pub async fn overview(session: &Session) -> Result<(Vec<SessionInfo>, Graph), AskError> {
+    let sessions = session.sessions().await?;
     match session.graph().await {
-        Err(AskError::Unsupported) => Ok(Graph::default()),
-        graph => graph,
+        Err(AskError::Unsupported) => Ok((sessions, Graph::default())),
+        graph => Ok((sessions, graph?.fold_one_shots())),
     }
 }

@@ -122,11 +122,10 @@ pub async fn off_thread<T: Send + 'static>(
 /// Writes to stdout. If its reader has gone, as `head` does, the command ends quietly.
 pub fn print(bytes: impl AsRef<[u8]>) -> Result<(), Failure> {
     let mut stdout = io::stdout().lock();
-    stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush()).map_err(|error| {
-        match error.kind() {
-            io::ErrorKind::BrokenPipe => Failure::quiet(0),
-            _ => Failure::other(format_args!("cannot write to stdout: {error}")),
-        }
+    let written = stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush());
+    written.map_err(|error| match error.kind() {
+        io::ErrorKind::BrokenPipe => Failure::quiet(0),
+        _ => Failure::other(format_args!("cannot write to stdout: {error}")),
     })
 }
 

@@ -5,9 +5,10 @@ use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Condvar, Mutex, MutexGuard, Once, PoisonError};
+use std::sync::Once;
 use std::time::Duration;
 
+use parking_lot::{Condvar, Mutex};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
@@ -40,7 +41,7 @@ pub enum Mode {
 pub fn install(mode: Mode) {
     // Another crate in the build can turn colour on.
     let lines = tracing_subscriber::fmt::layer().with_ansi(false).with_target(false);
-    let lines = lines.with_writer(Mutex::new(mode));
+    let lines = lines.with_writer(move || mode);
     let (lines, level) = match mode {
         Mode::Command => (lines.without_time().with_level(false).boxed(), Level::WARN),
         Mode::Broker => (lines.boxed(), Level::INFO),
@@ -54,13 +55,14 @@ pub fn start(file: Option<PathBuf>, mut stderr: Option<io::Stderr>) {
     static STARTED: Once = Once::new();
     let mut open = None;
     let write = move || loop {
-        let filled = CHANGED.wait_while(queue(), |queue| queue.lines.is_empty());
-        let line = filled.ok().and_then(|mut queue| queue.lines.pop_front());
-        let Some(line) = line else { return };
+        let mut queue = QUEUE.lock();
+        CHANGED.wait_while(&mut queue, |queue| queue.lines.is_empty());
+        let line = queue.lines.pop_front().unwrap_or_default();
+        drop(queue);
         // There is nowhere left to report a failure to log.
         let _ = file.as_ref().map(|path| append(path, &mut open, &line));
         let _ = stderr.as_mut().map(|stderr| stderr.write_all(&line));
-        queue().unwritten -= line.len();
+        QUEUE.lock().unwritten -= line.len();
         CHANGED.notify_all();
     };
     STARTED.call_once(|| _ = std::thread::Builder::new().name("unwedge-log".into()).spawn(write));
@@ -69,17 +71,12 @@ pub fn start(file: Option<PathBuf>, mut stderr: Option<io::Stderr>) {
 /// Tells whether all lines were written within `limit`. Before [`start`], they go to stderr.
 pub fn flush(limit: Duration) -> bool {
     start(None, Some(io::stderr()));
-    let waited = CHANGED.wait_timeout_while(queue(), limit, |queue| queue.unwritten > 0);
-    waited.is_ok_and(|(_queue, waited)| !waited.timed_out())
-}
-
-fn queue() -> MutexGuard<'static, Queue> {
-    QUEUE.lock().unwrap_or_else(PoisonError::into_inner)
+    !CHANGED.wait_while_for(&mut QUEUE.lock(), |queue| queue.unwritten > 0, limit).timed_out()
 }
 
 /// Queues or drops a line, and tells how many bytes were waiting before it.
 fn push(line: &[&[u8]], loss_notice: impl Fn(usize) -> String) -> usize {
-    let mut queue = queue();
+    let mut queue = QUEUE.lock();
     let backlog = queue.unwritten;
     if backlog >= MAX_UNWRITTEN {
         queue.dropped += 1;

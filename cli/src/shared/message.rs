@@ -35,10 +35,9 @@ pub async fn reply_to_fit(
     let (Ok(whole) | Err(whole)) = answer;
     let (mut text, mut keep) = (whole.to_owned(), whole.len());
     loop {
-        let sent = if answer.is_ok() {
-            session.reply(ask, text).await
-        } else {
-            session.fail(ask, text).await
+        let sent = match answer {
+            Ok(_) => session.reply(ask, text).await,
+            Err(_) => session.fail(ask, text).await,
         };
         // How much fits depends on JSON's escapes and on the broker's fields, so find out by trying.
         if !matches!(sent, Err(AskError::TooLarge { .. })) || keep == 0 {
@@ -50,14 +49,11 @@ pub async fn reply_to_fit(
 }
 
 fn without_middle(text: &str, keep: usize) -> String {
-    let head = (0..=keep / 2).rev().find(|&at| text.is_char_boundary(at)).unwrap_or(0);
-    let tail =
-        (text.len() - keep / 2..).find(|&at| text.is_char_boundary(at)).unwrap_or(text.len());
-    let notice = format!(
-        "[truncated to fit in a message: {} of {} bytes left out]",
-        tail - head,
-        text.len()
-    );
+    let size = text.len();
+    let head = (0..=keep / 2).rfind(|&at| text.is_char_boundary(at)).unwrap_or(0);
+    let tail = (size - keep / 2..).find(|&at| text.is_char_boundary(at)).unwrap_or(size);
+    let notice =
+        format!("[truncated to fit in a message: {} of {size} bytes left out]", tail - head);
     format!("{}\n{notice}\n{}", &text[..head], &text[tail..])
 }
 

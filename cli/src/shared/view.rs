@@ -1,6 +1,6 @@
 //! The wait graph for display.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::time::Duration;
 
 use unwedge_tokio::{Edge, Graph, Peer, show_duration};
@@ -18,12 +18,9 @@ impl NamedEdge<'_> {
     /// Such as `ask, 12s, 9m48s left`.
     pub fn summary(&self) -> String {
         // Tenths would only flicker.
-        let show = |span: Duration| {
-            show_duration(if span.as_secs() > 0 {
-                Duration::from_secs(span.as_secs())
-            } else {
-                span
-            })
+        let show = |span: Duration| match span.as_secs() {
+            0 => show_duration(span),
+            seconds => show_duration(Duration::from_secs(seconds)),
         };
         match self.edge.remaining() {
             Some(left) => format!("ask, {}, {} left", show(self.edge.age()), show(left)),
@@ -32,37 +29,32 @@ impl NamedEdge<'_> {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct View<'a> {
     pub sessions: &'a [Peer],
     pub waits: Vec<NamedEdge<'a>>,
     by_waiter: HashMap<&'a str, Vec<NamedEdge<'a>>>,
     by_target: HashMap<&'a str, Vec<NamedEdge<'a>>>,
-    shared_names: HashSet<&'a str>,
+    name_counts: HashMap<&'a str, usize>,
 }
 
 impl<'a> View<'a> {
     /// `graph` has had its one-shot clients folded.
     pub fn of(graph: &'a Graph) -> Self {
         let peers: HashMap<_, _> = graph.sessions().iter().map(|peer| (peer.id(), peer)).collect();
-        let ends = |edge: &'a Edge| {
+        let named = |edge: &'a Edge| {
             Some(NamedEdge { from: peers.get(edge.from())?, to: peers.get(edge.to())?, edge })
         };
-        let waits: Vec<_> = graph.edges().iter().filter_map(ends).collect();
-        let sessions = graph.sessions();
-        let mut seen = HashSet::new();
-        let shared_names = sessions
-            .iter()
-            .filter_map(|peer| peer.name())
-            .filter(|name| !seen.insert(*name))
-            .collect();
-        Self {
-            by_waiter: group(&waits, |wait| wait.from),
-            by_target: group(&waits, |wait| wait.to),
-            sessions,
-            waits,
-            shared_names,
+        let mut view = Self { sessions: graph.sessions(), ..Self::default() };
+        for wait in graph.edges().iter().filter_map(named) {
+            view.waits.push(wait);
+            view.by_waiter.entry(wait.from.id()).or_default().push(wait);
+            view.by_target.entry(wait.to.id()).or_default().push(wait);
         }
+        for name in graph.sessions().iter().filter_map(Peer::name) {
+            *view.name_counts.entry(name).or_default() += 1;
+        }
+        view
     }
 
     pub fn waits_of(&self, id: &str) -> impl Iterator<Item = &NamedEdge<'a>> {
@@ -75,22 +67,12 @@ impl<'a> View<'a> {
 
     /// A short name that no other session here has, with no control characters.
     pub fn label(&self, peer: &Peer) -> String {
+        let id = short_id(peer.id());
         match peer.name() {
-            None if peer.is_one_shot() => format!("(one-shot {})", short_id(peer.id())),
-            None => format!("({})", short_id(peer.id())),
-            Some(name) if self.shared_names.contains(name) => {
-                format!("{peer} ({})", short_id(peer.id()))
-            }
+            None if peer.is_one_shot() => format!("(one-shot {id})"),
+            None => format!("({id})"),
+            Some(name) if self.name_counts.get(name) > Some(&1) => format!("{peer} ({id})"),
             Some(_) => peer.to_string(),
         }
     }
-}
-
-fn group<'a>(
-    waits: &[NamedEdge<'a>],
-    end: fn(&NamedEdge<'a>) -> &'a Peer,
-) -> HashMap<&'a str, Vec<NamedEdge<'a>>> {
-    let mut groups: HashMap<_, Vec<_>> = HashMap::new();
-    waits.iter().for_each(|wait| groups.entry(end(wait).id()).or_default().push(*wait));
-    groups
 }

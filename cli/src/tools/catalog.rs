@@ -1,6 +1,6 @@
 //! Scans a folder or a file into a catalog of its sound and broken tools.
 
-use std::collections::{BTreeMap, btree_map};
+use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -76,13 +76,12 @@ impl Catalog {
         let origin = Origin { file: file.into(), index: entry.index };
         let error = match entry.tool.clone().and_then(|tool| tool.check_paths().map(|()| tool)) {
             Err(error) => error,
-            Ok(tool) => match self.served.entry(tool.name.clone()) {
-                btree_map::Entry::Vacant(free) => {
-                    free.insert(Served { tool, origin });
-                    return;
+            Ok(tool) => match self.served.get(&tool.name) {
+                Some(first) => {
+                    tool_error!("duplicate name: it is already defined in {}", first.origin)
                 }
-                btree_map::Entry::Occupied(taken) => {
-                    tool_error!("duplicate name: it is already defined in {}", taken.get().origin)
+                None => {
+                    return drop(self.served.insert(tool.name.clone(), Served { tool, origin }));
                 }
             },
         };
@@ -117,7 +116,7 @@ impl Source {
             Vec::new()
         });
         for path in paths {
-            let fingerprint = Fingerprint::of(&path);
+            let fingerprint = fingerprint(&path);
             let entries = match known.remove(&path) {
                 Some((Some(old), entries)) if Some(old) == fingerprint => entries,
                 _ => file::load(&path),
@@ -144,25 +143,15 @@ impl Source {
     }
 }
 
-/// Changes whenever a file does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Fingerprint {
-    identity: (u64, u64),
-    size: u64,
-    changed: (i64, i64),
-}
+/// A file's identity, size and time of change. It changes whenever the file does.
+type Fingerprint = ([u64; 3], [i64; 2]);
 
-impl Fingerprint {
-    /// `None` for a file so new that a second write could get the same coarse time.
-    fn of(path: &Path) -> Option<Self> {
-        let found = fs::metadata(path).ok()?;
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).ok()?.as_secs().cast_signed();
-        (now.abs_diff(found.ctime()) > 2).then(|| Self {
-            identity: (found.dev(), found.ino()),
-            size: found.len(),
-            changed: (found.ctime(), found.ctime_nsec()),
-        })
-    }
+/// `None` for a file so new that a second write could get the same coarse time.
+fn fingerprint(path: &Path) -> Option<Fingerprint> {
+    let found = fs::metadata(path).ok()?;
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).ok()?.as_secs().cast_signed();
+    let settled = now.abs_diff(found.ctime()) > 2;
+    settled.then(|| ([found.dev(), found.ino(), found.len()], [found.ctime(), found.ctime_nsec()]))
 }
 
 impl fmt::Display for Origin {

@@ -64,7 +64,7 @@ impl Definition {
             handler: fields.handler(folder)?,
             timeout: fields.quantity("timeout", flags::timeout)?,
             max_output: fields.quantity("max_output", parse_size)?,
-            cwd: fields.text("cwd")?.map(|cwd| resolve(folder, cwd.as_ref())),
+            cwd: fields.text("cwd")?.map(|cwd| resolve(folder, cwd)),
             env: fields.variables()?,
             ignored: unknown.map(|key| clip(key, 100)).collect(),
         })
@@ -92,10 +92,8 @@ impl<'a> Fields<'a> {
     }
 
     fn text(self, field: &str) -> Result<Option<&'a str>, ToolError> {
-        let text = |value: &'a Value| {
-            value.as_str().ok_or_else(|| tool_error!("{field} must be a string"))
-        };
-        self.get(field).map(text).transpose()
+        let Some(value) = self.get(field) else { return Ok(None) };
+        value.as_str().map(Some).ok_or_else(|| tool_error!("{field} must be a string"))
     }
 
     fn required(self, field: &str) -> Result<&'a str, ToolError> {
@@ -116,9 +114,7 @@ impl<'a> Fields<'a> {
     fn handler(self, folder: &Path) -> Result<Handler, ToolError> {
         let kind = self.text("handler_type")?.unwrap_or("shell");
         match &*kind.trim().to_ascii_lowercase() {
-            "script" => {
-                Ok(Handler::Script(resolve(folder, self.required("handler_path")?.as_ref())))
-            }
+            "script" => Ok(Handler::Script(resolve(folder, self.required("handler_path")?))),
             "shell" => match self.required("handler_code") {
                 Ok(code) if code.contains('\0') => Err(tool_error!("handler_code holds a NUL")),
                 Ok(code) if code.len() >= Handler::MAX_WORD => {
@@ -175,8 +171,8 @@ fn check_name(name: &str) -> Result<(), ToolError> {
 }
 
 /// A path from a config file, where no shell has expanded a leading `~`.
-pub fn resolve(base: &Path, path: &Path) -> PathBuf {
-    match (path.strip_prefix("~"), std::env::home_dir()) {
+pub fn resolve(base: &Path, path: impl AsRef<Path>) -> PathBuf {
+    match (path.as_ref().strip_prefix("~"), std::env::home_dir()) {
         (Ok(rest), Some(home)) => home.join(rest),
         _ => base.join(path),
     }

@@ -51,16 +51,11 @@ impl Schema {
             return Err(tool_error!("input_schema has more than {MAX_REFERENCES} references"));
         }
         let reach = depth(&schema) + references.into_iter().sum::<usize>();
-        let validator = with_stack_for(reach, || {
-            (jsonschema::options().offline().build(&schema)).map_err(|error| {
-                tool_error!("input_schema is invalid: {}", explain(&error, &error))
-            })
-        })?;
-        Ok(Self {
-            json: Arc::new(schema.as_object().cloned().unwrap_or_default()),
-            validator,
-            reach,
-        })
+        let invalid = |error| tool_error!("input_schema is invalid: {}", explain(&error, &error));
+        let compile = || jsonschema::options().offline().build(&schema).map_err(invalid);
+        let validator = with_stack_for(reach, compile)?;
+        let json = Arc::new(schema.as_object().cloned().unwrap_or_default());
+        Ok(Self { json, validator, reach })
     }
 
     pub fn json(&self) -> &Arc<Object> {
@@ -108,11 +103,10 @@ fn expand(fields: &Object) -> Result<Value, ToolError> {
         let known = ["string", "number", "boolean"].contains(&&*word);
         Some((name.clone(), if known { json!({"type": word}) } else { json!({}) }))
     };
-    let properties = fields.iter().map(property).collect::<Option<Object>>().ok_or_else(|| {
-        tool_error!(
-            r#"input_schema must have "type": "object", or be a short form like {{"path": "string"}}"#
-        )
-    })?;
+    let why =
+        r#"input_schema must have "type": "object", or be a short form like {"path": "string"}"#;
+    let properties: Option<Object> = fields.iter().map(property).collect();
+    let properties = properties.ok_or_else(|| ToolError(why.into()))?;
     Ok(json!({"type": "object", "properties": properties}))
 }
 

@@ -46,10 +46,8 @@ impl Source {
     /// Removes a sound tool, but not its script.
     pub fn unregister(&mut self, name: &str) -> Result<(), ToolError> {
         let (_lock, catalog) = (lock(self.path())?, self.scan());
-        replace(
-            editable(&catalog, name)?.ok_or_else(|| tool_error!("there is no such tool"))?,
-            None,
-        )
+        let origin = editable(&catalog, name)?;
+        replace(origin.ok_or_else(|| tool_error!("there is no such tool"))?, None)
     }
 }
 
@@ -74,10 +72,9 @@ fn replace(Origin { file, index }: &Origin, tool: Option<&str>) -> Result<(), To
         None => tool.map(str::to_owned),
         Some(index) => {
             let old = text::read(file)?;
-            let parts = file::elements(&old)?.into_iter().enumerate();
-            let parts: Vec<_> = parts
-                .filter_map(|(at, part)| if at == index { tool } else { Some(part) })
-                .collect();
+            let keep = |(at, part)| if at == index { tool } else { Some(part) };
+            let parts: Vec<_> =
+                file::elements(&old)?.into_iter().enumerate().filter_map(keep).collect();
             (!parts.is_empty()).then(|| format!("[{}]", parts.join(",\n")))
         }
     };

@@ -16,10 +16,8 @@ pub const MAX_FILE_BYTES: usize = 4 << 20;
 pub fn read(path: &Path) -> Result<String, ToolError> {
     let bytes = read_bytes(path).map_err(|error| tool_error!("cannot read the file: {error}"))?;
     if bytes.len() > MAX_FILE_BYTES {
-        return Err(tool_error!(
-            "the file is too large: the limit is {} MiB",
-            MAX_FILE_BYTES >> 20
-        ));
+        let mib = MAX_FILE_BYTES >> 20;
+        return Err(tool_error!("the file is too large: the limit is {mib} MiB"));
     }
     // A carriage return in a TOML string would otherwise reach bash as part of a word.
     Ok(decode(&bytes)?.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))

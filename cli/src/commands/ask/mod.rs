@@ -67,12 +67,9 @@ fn has_dashed_text() -> bool {
     })
 }
 
-pub async fn ask(
-    AskArgs { message, timeout }: AskArgs,
-    settings: &Settings,
-) -> Result<(), Failure> {
-    let timeout = timeout.or_else(|| settings.ask_timeout()).unwrap_or(DEFAULT_ASK_TIMEOUT);
-    message.deliver(settings, Some(timeout)).await
+pub async fn run(args: AskArgs, settings: &Settings) -> Result<(), Failure> {
+    let timeout = args.timeout.or_else(|| settings.ask_timeout()).unwrap_or(DEFAULT_ASK_TIMEOUT);
+    args.message.run(settings, Some(timeout)).await
 }
 
 enum Success {
@@ -82,13 +79,9 @@ enum Success {
 
 impl MessageArgs {
     /// With a timeout this is an ask, and without one a send.
-    pub async fn deliver(
-        self,
-        settings: &Settings,
-        timeout: Option<Duration>,
-    ) -> Result<(), Failure> {
+    pub async fn run(self, settings: &Settings, timeout: Option<Duration>) -> Result<(), Failure> {
         // Before signals are caught, since reading may block.
-        let text = self.text();
+        let text = self.text().map_err(Failure::other);
         let mut stop = StopSignals::listen().map_err(Failure::other)?;
         let mut session = None;
         let result = tokio::select! {
@@ -132,9 +125,8 @@ impl MessageArgs {
         let arrived = tokio::time::timeout(timeout, arrive).await;
         let (session, parents) = arrived.map_err(|_| timed_out("the broker did not answer"))??;
         let left = timeout.saturating_sub(started.elapsed().saturating_sub(SLACK));
-        match progress::while_waiting(&self.to, left, session.ask(&self.to, text).timeout(left))
-            .await
-        {
+        let ask = session.ask(&self.to, text).timeout(left);
+        match progress::while_waiting(&self.to, left, ask).await {
             Ok(reply) => Ok(Success::Replied(reply)),
             Err(AskError::TimedOut { .. }) => Err(timed_out("no reply")),
             Err(error) => Err(parents.explain(error)),
@@ -158,11 +150,8 @@ impl MessageArgs {
                 let text = transcript(&reply);
                 let text =
                     if io::stdout().is_terminal() { terminal::inert_lines(&text) } else { text };
-                exit::print(if text.is_empty() || text.ends_with('\n') {
-                    text
-                } else {
-                    text + "\n"
-                })
+                let end = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
+                exit::print(text + end)
             }
             Ok(Success::Sent(delivery)) if self.json => {
                 let outcome = if delivery == Delivery::Queued { "queued" } else { "delivered" };
@@ -176,7 +165,7 @@ impl MessageArgs {
         }
     }
 
-    fn text(&self) -> Result<String, Failure> {
+    fn text(&self) -> Result<String, String> {
         const LIMIT: usize = 1 << 20;
         if let Some(text) = self.text.as_ref().filter(|text| *text != "-") {
             return Ok(text.clone());
@@ -186,17 +175,14 @@ impl MessageArgs {
         }
         let mut bytes = Vec::new();
         let read = io::stdin().take(LIMIT as u64 + 1).read_to_end(&mut bytes);
-        read.map_err(|error| Failure::other(format!("cannot read stdin: {error}")))?;
+        read.map_err(|error| format!("cannot read stdin: {error}"))?;
         if bytes.len() > LIMIT {
-            return Err(Failure::other(
-                "the message is too large: the limit is 1 MiB; send a file's path instead",
-            ));
+            let why = "the message is too large: the limit is 1 MiB; send a file's path instead";
+            return Err(why.into());
         }
         String::from_utf8(bytes).map_err(|error| {
             let at = error.utf8_error().valid_up_to();
-            Failure::other(format!(
-                "stdin is not UTF-8 text (at byte {at}); convert it with iconv, or send a path"
-            ))
+            format!("stdin is not UTF-8 text (at byte {at}); convert it with iconv, or send a path")
         })
     }
 }

@@ -17,12 +17,9 @@ pub struct ParentFlags {
     no_parent: bool,
 }
 
+/// Each parent's wait, with what implied it unless `--parent` named it.
 #[derive(Debug, Default)]
-pub struct Parents {
-    named: Option<WaitGuard>,
-    /// Each with what implied it.
-    implied: Vec<(WaitGuard, &'static str)>,
-}
+pub struct Parents(Vec<(WaitGuard, Option<&'static str>)>);
 
 impl Parents {
     /// `implied` holds an ask's label, and the parent that its environment names.
@@ -40,7 +37,7 @@ impl Parents {
                 Err(error) => {
                     return Err(Failure::from(error).with_note("That session is the --parent."));
                 }
-                Ok(wait) => parents.named = Some(wait),
+                Ok(wait) => parents.0.push((wait, None)),
             }
         }
         let Some((label, inherited)) = implied.filter(|_| !flags.no_parent) else {
@@ -53,17 +50,12 @@ impl Parents {
         let sessions = session.sessions().await?;
         let sources =
             [(label, "--as"), (inherited.as_deref(), "UNWEDGE_SESSION or PI_INTERCOM_SESSION_ID")];
-        for (wanted, source) in
-            sources.into_iter().filter_map(|(wanted, source)| Some((wanted?, source)))
-        {
-            let Some(parent) = find(&sessions, wanted) else { continue };
-            let mut known =
-                parents.named.iter().chain(parents.implied.iter().map(|(wait, _)| wait));
-            if !known.any(|wait| wait.peer().id() == parent.id()) {
+        for (wanted, source) in sources {
+            let Some(parent) = wanted.and_then(|wanted| find(&sessions, wanted)) else { continue };
+            if parents.0.iter().all(|(wait, _)| wait.peer().id() != parent.id()) {
                 // It fails if the session has just left, or the broker is pi's. Then there is no parent.
-                parents
-                    .implied
-                    .extend(session.awaited_by(parent.id()).await.ok().map(|wait| (wait, source)));
+                let wait = session.awaited_by(parent.id()).await.ok();
+                parents.0.extend(wait.map(|wait| (wait, Some(source))));
             }
         }
         Ok(parents)
@@ -73,13 +65,13 @@ impl Parents {
     pub fn explain(&self, error: AskError) -> Failure {
         let AskError::Deadlock { cycle, .. } = &error else { return error.into() };
         let asker = cycle.sessions().first().map(|peer| peer.id());
-        match self.implied.iter().find(|(wait, _)| Some(wait.peer().id()) == asker) {
-            None => error.into(),
-            Some((wait, source)) => Failure::from(error).with_note(format_args!(
+        match self.0.iter().find(|(wait, _)| Some(wait.peer().id()) == asker) {
+            Some((wait, Some(source))) => Failure::from(error).with_note(format_args!(
                 "{} counts as waiting for this command, as its default parent (from {source}). \
                  If this is a background job, pass --no-parent.",
                 wait.peer()
             )),
+            _ => error.into(),
         }
     }
 }

@@ -25,13 +25,9 @@ pub async fn while_waiting<T>(target: &str, timeout: Duration, ask: impl Future<
             let waited = Duration::from_secs(second);
             tokio::time::sleep_until((started + waited).into()).await;
             let left = Duration::from_secs(timeout.saturating_sub(waited).as_secs());
-            let text = format!(
-                "waiting for {}: {}, {} left",
-                Inert(target),
-                show_duration(waited),
-                show_duration(left)
-            );
+            let (waited, left) = (show_duration(waited), show_duration(left));
             if foreground() {
+                let text = format!("waiting for {}: {waited}, {left} left", Inert(target));
                 line.get_or_insert_with(|| StatusLine).show(&text);
             }
         }

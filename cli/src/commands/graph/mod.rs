@@ -60,9 +60,8 @@ impl GraphArgs {
     }
 
     async fn watch(&self, mut session: Session, settings: &Settings) -> Result<(), Failure> {
-        let screen = (terminal::takes_escapes(io::stdout()) && !self.json)
-            .then(Screen::enter)
-            .transpose()?;
+        let live = terminal::takes_escapes(io::stdout()) && !self.json;
+        let screen = live.then(Screen::enter).transpose()?;
         let mut shown: Option<Graph> = None;
         loop {
             match (session.graph().await, &screen) {

@@ -2,53 +2,41 @@
 
 use std::collections::HashMap;
 
-use unwedge_tokio::EdgeKind;
+use unwedge_tokio::{EdgeKind, Peer};
 
-use crate::shared::view::View;
+use crate::shared::view::{NamedEdge, View};
 
 pub fn dot(view: &View<'_>) -> String {
-    let node = |number, label: &str| {
-        let label = label.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;");
-        format!("  n{number} [label=\"{label}\"];\n")
-    };
-    let edge = |from, to, kind, summary: &str| {
-        let style = if kind == EdgeKind::Ask { "solid" } else { "dashed" };
-        format!("  n{from} -> n{to} [label=\"{summary}\", style={style}];\n")
-    };
-    format!(
-        "digraph waits {{\n  rankdir=LR;\n  node [shape=box, style=rounded];\n{}}}\n",
-        body(view, node, edge)
-    )
+    let mut out = "digraph waits {\n  rankdir=LR;\n  node [shape=box, style=rounded];\n".to_owned();
+    for (number, peer) in view.sessions.iter().enumerate() {
+        let label =
+            view.label(peer).replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;");
+        out += &format!("  n{number} [label=\"{label}\"];\n");
+    }
+    for (from, to, wait) in numbered_waits(view) {
+        let style = if wait.edge.kind() == EdgeKind::Ask { "solid" } else { "dashed" };
+        out += &format!("  n{from} -> n{to} [label=\"{}\", style={style}];\n", wait.summary());
+    }
+    out + "}\n"
 }
 
 pub fn mermaid(view: &View<'_>) -> String {
-    let node = |number, label: &str| {
-        let escape = |c: char| match c.is_alphanumeric() || " -".contains(c) {
-            true => c.to_string(),
-            false => format!("#{};", u32::from(c)),
-        };
-        format!("  n{number}[\"{}\"]\n", label.chars().map(escape).collect::<String>())
-    };
-    let edge = |from, to, kind, summary: &str| {
-        format!(
-            "  n{from} {}|\"{summary}\"| n{to}\n",
-            if kind == EdgeKind::Ask { "-->" } else { "-.->" }
-        )
-    };
-    format!("flowchart LR\n{}", body(view, node, edge))
+    let is_plain = |c: char| c.is_alphanumeric() || " -".contains(c);
+    let escape = |c| if is_plain(c) { c.to_string() } else { format!("#{};", u32::from(c)) };
+    let mut out = "flowchart LR\n".to_owned();
+    for (number, peer) in view.sessions.iter().enumerate() {
+        let label: String = view.label(peer).chars().map(escape).collect();
+        out += &format!("  n{number}[\"{label}\"]\n");
+    }
+    for (from, to, wait) in numbered_waits(view) {
+        let arrow = if wait.edge.kind() == EdgeKind::Ask { "-->" } else { "-.->" };
+        out += &format!("  n{from} {arrow}|\"{}\"| n{to}\n", wait.summary());
+    }
+    out
 }
 
-fn body(
-    view: &View<'_>,
-    node: impl Fn(usize, &str) -> String,
-    edge: impl Fn(usize, usize, EdgeKind, &str) -> String,
-) -> String {
-    let numbers: HashMap<_, _> =
-        view.sessions.iter().enumerate().map(|(number, peer)| (peer.id(), number)).collect();
-    let nodes =
-        view.sessions.iter().enumerate().map(|(number, peer)| node(number, &view.label(peer)));
-    let edges = view.waits.iter().map(|wait| {
-        edge(numbers[wait.from.id()], numbers[wait.to.id()], wait.edge.kind(), &wait.summary())
-    });
-    nodes.chain(edges).collect()
+/// Each wait, after the numbers of its two ends.
+fn numbered_waits<'a>(view: &View<'a>) -> impl Iterator<Item = (usize, usize, NamedEdge<'a>)> {
+    let numbers: HashMap<_, _> = view.sessions.iter().map(Peer::id).zip(0..).collect();
+    view.waits.iter().map(move |wait| (numbers[wait.from.id()], numbers[wait.to.id()], *wait))
 }

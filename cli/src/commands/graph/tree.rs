@@ -1,7 +1,6 @@
 //! Draws the graph as text: a tree of waiters under each session that is not waiting.
 
 use std::collections::HashSet;
-use std::fmt::Write;
 
 use crate::shared::terminal::{BOLD, DIM, styled};
 use crate::shared::view::View;
@@ -16,7 +15,7 @@ pub fn draw(view: &View<'_>) -> String {
     let (roots, idle): (Vec<_>, Vec<_>) =
         free.partition(|peer| !view.waits_on(peer.id()).is_empty());
     for root in roots {
-        let _ = writeln!(out, "{} is holding up:", styled(BOLD, view.label(root)));
+        out += &format!("{} is holding up:\n", styled(BOLD, view.label(root)));
         let mut path = vec![view.waits_on(root.id()).iter()];
         while let Some(level) = path.last_mut() {
             let Some(wait) = level.next() else {
@@ -34,12 +33,8 @@ pub fn draw(view: &View<'_>) -> String {
             } else if !waiters.is_empty() {
                 details += "; its waiters are above";
             }
-            let _ = writeln!(
-                out,
-                "{rails}{branch} {}  {}",
-                view.label(wait.from),
-                styled(DIM, details)
-            );
+            out +=
+                &format!("{rails}{branch} {}  {}\n", view.label(wait.from), styled(DIM, details));
         }
         out.push('\n');
     }
@@ -48,7 +43,7 @@ pub fn draw(view: &View<'_>) -> String {
     }
     if !idle.is_empty() {
         let names: Vec<_> = idle.into_iter().map(|peer: &_| view.label(peer)).collect();
-        let _ = writeln!(out, "{}", styled(DIM, format!("In no wait: {}", names.join(", "))));
+        out += &styled(DIM, format!("In no wait: {}", names.join(", ")));
     }
     format!("{}\n", out.trim_end())
 }
