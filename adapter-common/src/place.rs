@@ -103,12 +103,11 @@ impl Place {
             return Err(PlaceError::TooLong { path: self.socket.clone(), limit });
         }
         let Some(folder) = self.folder() else { return Ok(()) };
+        let unusable = PlaceError::at(folder);
         match fs::metadata(folder) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            Err(error) => Err(PlaceError::at(folder)(error)),
-            Ok(meta) if !meta.is_dir() => {
-                Err(PlaceError::at(folder)(io::ErrorKind::NotADirectory.into()))
-            }
+            Err(error) => Err(unusable(error)),
+            Ok(meta) if !meta.is_dir() => Err(unusable(io::ErrorKind::NotADirectory.into())),
             Ok(meta) if meta.uid() != rustix::process::geteuid().as_raw() => {
                 Err(PlaceError::NotOwned { path: folder.into(), owner: meta.uid() })
             }

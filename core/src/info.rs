@@ -18,11 +18,6 @@ pub struct SessionInfo {
 
 impl SessionInfo {
     #[doc(hidden)]
-    pub fn local(peer: Peer) -> Self {
-        Self::new(peer, [None, None, None], None)
-    }
-
-    #[doc(hidden)]
     pub fn new(peer: Peer, [cwd, model, status]: [Option<String>; 3], pid: Option<u32>) -> Self {
         Self { peer, cwd, model, status, pid }
     }

@@ -101,9 +101,8 @@ impl<R: Runtime> Drop for InFlight<R> {
 
 /// The error for an outcome that is not the kind that the request has.
 pub(super) fn failure(outcome: Response) -> AskError {
-    outcome
-        .err()
-        .unwrap_or_else(|| AskError::Rejected { reason: "it answered another request".into() })
+    let mismatch = || AskError::Rejected { reason: "it answered another request".into() };
+    outcome.err().unwrap_or_else(mismatch)
 }
 
 /// An ask, from [`Session::ask`](crate::Session::ask): a future of the reply.

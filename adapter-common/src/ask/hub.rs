@@ -131,8 +131,8 @@ impl HubState {
             },
             Request::Declare(declared) => self.declare(caller, &declared).map(Answer::Declared),
             Request::Sessions => {
-                let sessions = self.ledger.sessions().map(|id| SessionInfo::local(self.peer(id)));
-                Ok(Answer::Sessions(sessions.collect()))
+                let info = |id| SessionInfo::new(self.peer(id), Default::default(), None);
+                Ok(Answer::Sessions(self.ledger.sessions().map(info).collect()))
             }
             Request::Graph => Ok(Answer::Graph(self.graph(caller.now))),
             Request::Status => Err(AskError::Unsupported),

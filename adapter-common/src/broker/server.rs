@@ -119,10 +119,8 @@ impl<R: Runtime> Server<R> {
         // A few at a time, so that each is read before a crowd of newcomers can push it out.
         for _ in 0..16 {
             let cx = &mut Context::from_waker(&self.listener_waker);
-            let Poll::Ready(accepted) = self.listener.poll_io(cx, Interest::Read, socket::accept)
-            else {
-                return;
-            };
+            let accepted = self.listener.poll_io(cx, Interest::Read, socket::accept);
+            let Poll::Ready(accepted) = accepted else { return };
             let Err(error) = accepted.and_then(|fd| self.admit(now, fd)) else { continue };
             if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE))
                 && self.turn_one_away()

@@ -77,10 +77,9 @@ pub(super) fn restore(folder: &Path, router: &mut Router) {
     }
     let states = folder.join(STATE_FOLDER);
     for name in records(&states) {
-        let mut take =
-            |file| load(&states.join(file), |contents| router.restore_state(&name, contents));
-        if !matches!(take(name.clone()), Some(Ok(()))) {
-            take(format!("{name}.bak"));
+        let mut restore = |contents: &[u8]| router.restore_state(&name, contents);
+        if !matches!(load(&states.join(&name), &mut restore), Some(Ok(()))) {
+            load(&states.join(format!("{name}.bak")), restore);
         }
     }
     // What was being written was never confirmed to anyone.

@@ -169,9 +169,8 @@ impl Sink {
         if flooded && !self.spill.as_ref().is_some_and(SpillFile::wants_more) {
             let held = bytes_held(pipe);
             let unwanted = self.output.capture(stream, |capture| capture.skippable(held));
-            if let Some(Ok(count @ 1..)) =
-                (unwanted > 0).then(|| self.system.discard(pipe, unwanted))
-            {
+            let discarded = (unwanted > 0).then(|| self.system.discard(pipe, unwanted));
+            if let Some(Ok(count @ 1..)) = discarded {
                 self.output.capture(stream, |capture| capture.skip(count));
                 return Ok(count);
             }

@@ -17,13 +17,12 @@ pub fn listing(builtin: Builtin) -> Tool {
     let schema = schema(builtin).as_object().cloned().unwrap_or_default();
     let description = builtin.get_documentation().unwrap_or_default().trim().replace('\n', " ");
     let tool = Tool::new(builtin.to_string(), description, schema);
+    let hints = ToolAnnotations::new();
     match builtin {
         Builtin::Sessions | Builtin::ListDynamicTools => {
-            tool.with_annotations(ToolAnnotations::new().read_only(true))
+            tool.with_annotations(hints.read_only(true))
         }
-        Builtin::Ask | Builtin::Send | Builtin::Reply | Builtin::Wait => {
-            tool.with_annotations(ToolAnnotations::new().destructive(false))
-        }
+        _ if builtin.is_basic() => tool.with_annotations(hints.destructive(false)),
         _ => tool,
     }
 }
@@ -43,53 +42,49 @@ fn schema(builtin: Builtin) -> Value {
     let text = |about: &str| field("string", about);
     let either = |other: &str, about: &str| json!({"anyOf": [{"type": other}, {"type": "string"}], "description": about});
     let (to, name) = (text("A session's name or id"), text("The tool's name"));
-    let (properties, required): (Value, &[&str]) = match builtin {
-        Builtin::Sessions | Builtin::ListDynamicTools => (json!({}), &[]),
-        Builtin::Ask => (json!({"to": to, "message": text("The question")}), &["to", "message"]),
-        Builtin::Send => (json!({"to": to, "message": text("The text")}), &["to", "message"]),
-        Builtin::Reply => (
-            json!({
-                "message": text("The answer"),
-                "ask_id": text("From `wait`. Needed only when several asks are open"),
-                "to": text("The asker's name or id, in place of ask_id"),
-                "failed": field("boolean", "True if you cannot answer, and message says why"),
-            }),
-            &["message"],
-        ),
-        Builtin::Wait => (
-            json!({"seconds": {
-                "type": "number",
-                "minimum": 0,
-                "description": "Block for less than the usual time; 0 only looks",
-            }}),
-            &[],
-        ),
-        Builtin::RegisterTool => (
-            json!({
-                "name": text("Lower-case letters, digits and _, starting with a letter"),
-                "description": text("What it does and when to use it, in up to 1000 characters"),
-                "input_schema": either(
-                    "object",
-                    r#"A JSON Schema with "type": "object", or short: {"path": "string"}"#,
-                ),
-                "handler_type": text("shell (the default) or script"),
-                "handler_code": text("For shell: the bash code"),
-                "handler_path": text("For script: an existing file, relative to the tools folder"),
-                "timeout": either("number", "Seconds, or like 500ms"),
-                "max_output": either("integer", "Bytes to keep of each stream, or like 64k"),
-                "cwd": text("The working folder, relative to the tools folder"),
-                "env": {
-                    "type": "array",
-                    "items": {"type": "string"},
-                    "description": "Names of the server's variables to pass on",
-                },
-            }),
-            &["name", "description"],
-        ),
-        Builtin::UnregisterTool => (json!({"name": name}), &["name"]),
-        Builtin::RunTool => {
-            (json!({"name": name, "arguments": field("object", "Its arguments")}), &["name"])
-        }
+    let properties = match builtin {
+        Builtin::Sessions | Builtin::ListDynamicTools => json!({}),
+        Builtin::Ask => json!({"to": to, "message": text("The question")}),
+        Builtin::Send => json!({"to": to, "message": text("The text")}),
+        Builtin::Reply => json!({
+            "message": text("The answer"),
+            "ask_id": text("From `wait`. Needed only when several asks are open"),
+            "to": text("The asker's name or id, in place of ask_id"),
+            "failed": field("boolean", "True if you cannot answer, and message says why"),
+        }),
+        Builtin::Wait => json!({"seconds": {
+            "type": "number",
+            "minimum": 0,
+            "description": "Block for less than the usual time; 0 only looks",
+        }}),
+        Builtin::RegisterTool => json!({
+            "name": text("Lower-case letters, digits and _, starting with a letter"),
+            "description": text("What it does and when to use it, in up to 1000 characters"),
+            "input_schema": either(
+                "object",
+                r#"A JSON Schema with "type": "object", or short: {"path": "string"}"#,
+            ),
+            "handler_type": text("shell (the default) or script"),
+            "handler_code": text("For shell: the bash code"),
+            "handler_path": text("For script: an existing file, relative to the tools folder"),
+            "timeout": either("number", "Seconds, or like 500ms"),
+            "max_output": either("integer", "Bytes to keep of each stream, or like 64k"),
+            "cwd": text("The working folder, relative to the tools folder"),
+            "env": {
+                "type": "array",
+                "items": {"type": "string"},
+                "description": "Names of the server's variables to pass on",
+            },
+        }),
+        Builtin::UnregisterTool => json!({"name": name}),
+        Builtin::RunTool => json!({"name": name, "arguments": field("object", "Its arguments")}),
+    };
+    let required: &[&str] = match builtin {
+        Builtin::Sessions | Builtin::ListDynamicTools | Builtin::Wait => &[],
+        Builtin::Ask | Builtin::Send => &["to", "message"],
+        Builtin::Reply => &["message"],
+        Builtin::RegisterTool => &["name", "description"],
+        Builtin::UnregisterTool | Builtin::RunTool => &["name"],
     };
     json!({"type": "object", "properties": properties, "required": required})
 }

@@ -31,12 +31,8 @@ impl BrokerLink {
             let folder = folder.file_name().map_or("mcp".into(), |name| name.to_string_lossy());
             format!("{folder}-{}", &id[..4])
         });
-        let link = Arc::new(Self {
-            id: id.clone(),
-            opened: Instant::now(),
-            attempt: watch::Sender::new(None),
-            retry: Notify::new(),
-        });
+        let (attempt, retry) = Default::default();
+        let link = Arc::new(Self { id: id.clone(), opened: Instant::now(), attempt, retry });
         let settings = settings.clone();
         tokio::spawn(link.clone().keep_trying(move || {
             let builder = connect::session(&settings).id(&id).name(&name).model("unwedge mcp");

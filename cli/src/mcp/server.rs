@@ -28,6 +28,7 @@ use crate::shared::terminal::clip;
 use crate::tools::{Builtin, Source, ToolError};
 
 type Request = RequestContext<RoleServer>;
+type Notification = NotificationContext<RoleServer>;
 
 /// How long the opening waits for the broker, so that a server that is up can be asked. Stdin is
 /// not read meanwhile, so this must leave room to exit within a second.
@@ -137,11 +138,7 @@ impl ServerHandler for Server {
         Ok(result(blocks).into())
     }
 
-    async fn on_cancelled(
-        &self,
-        params: CancelledNotificationParam,
-        _: NotificationContext<RoleServer>,
-    ) {
+    async fn on_cancelled(&self, params: CancelledNotificationParam, _: Notification) {
         params.request_id.iter().for_each(|request| self.asks.cancelled(request));
     }
 }

@@ -1,6 +1,7 @@
 //! What a tool runs: shell code or a script.
 
 use std::fs;
+use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use rustix::fs::{Access, access};
@@ -24,15 +25,14 @@ impl Handler {
             Self::Shell(code) => return Ok(Command::shell(code)),
             Self::Script(path) => path,
         };
-        let unusable =
-            |why: &dyn std::fmt::Display| tool_error!("the script {} {why}", path.display());
+        let unusable = |why: &str| tool_error!("the script {} {why}", path.display());
         match fs::metadata(path) {
             Ok(found) if found.is_file() => {}
-            Ok(_) => return Err(unusable(&"is not a file")),
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
-                return Err(unusable(&"is missing"));
+            Ok(_) => return Err(unusable("is not a file")),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                return Err(unusable("is missing"));
             }
-            Err(error) => return Err(unusable(&format_args!("cannot be read: {error}"))),
+            Err(error) => return Err(unusable(&format!("cannot be read: {error}"))),
         }
         if access(path, Access::EXEC_OK).is_ok() {
             return Ok(Command::new(path));
@@ -42,7 +42,7 @@ impl Handler {
             Some("ts" | "js") => Command::new("bun").args(["--env-file=", "run"]),
             Some("py") => Command::new("python3"),
             Some("sh") => Command::new("bash"),
-            _ => return Err(unusable(&"must be executable, or end in .ts, .js, .py or .sh")),
+            _ => return Err(unusable("must be executable, or end in .ts, .js, .py or .sh")),
         };
         Ok(interpreter.arg(path))
     }

@@ -28,7 +28,9 @@ pub async fn while_waiting<T>(target: &str, timeout: Duration, ask: impl Future<
             let (waited, left) = (show_duration(waited), show_duration(left));
             if foreground() {
                 let text = format!("waiting for {}: {waited}, {left} left", Inert(target));
-                line.get_or_insert_with(|| StatusLine).show(&text);
+                line.get_or_insert_with(|| StatusLine);
+                // With wrapping off, a long line stays one line, and so can be erased.
+                let _ = write!(io::stderr(), "{ERASE_LINE}\x1b[?7l{text}\x1b[?7h");
             }
         }
         std::future::pending().await
@@ -39,15 +41,8 @@ pub async fn while_waiting<T>(target: &str, timeout: Duration, ask: impl Future<
     }
 }
 
-/// Erased on drop.
+/// A line that has been shown. It is erased on drop.
 struct StatusLine;
-
-impl StatusLine {
-    fn show(&self, text: &str) {
-        // With wrapping off, a long line stays one line, and so can be erased.
-        let _ = write!(io::stderr(), "{ERASE_LINE}\x1b[?7l{text}\x1b[?7h");
-    }
-}
 
 impl Drop for StatusLine {
     fn drop(&mut self) {

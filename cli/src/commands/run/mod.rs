@@ -81,15 +81,13 @@ pub async fn run(args: RunArgs, settings: &Settings) -> Result<(), Failure> {
 
 impl RunArgs {
     fn start(&self, settings: &Settings) -> Result<(Running, StopSignals), Failure> {
-        let stop = StopSignals::listen().map_err(|error| {
-            self.not_started(exit::RUN_FAILED, format_args!("cannot catch signals: {error}"))
-        })?;
+        let failed =
+            |what: &str, error| self.not_started(exit::RUN_FAILED, format!("{what}: {error}"));
+        let stop = StopSignals::listen().map_err(|error| failed("cannot catch signals", error))?;
         let mut command = self.flags.command(settings);
         if let Some(path) = &self.stdin {
-            command = command.stdin_from(stdin::open(path).map_err(|error| {
-                let cause = format!("cannot read --stdin {path:?}: {error}");
-                self.not_started(exit::RUN_FAILED, cause)
-            })?);
+            let unreadable = |error| failed(&format!("cannot read --stdin {path:?}"), error);
+            command = command.stdin_from(stdin::open(path).map_err(unreadable)?);
         }
         let running = command.spawn().map_err(|error| match error {
             SpawnError::NotFound { .. } => self.not_started(NOT_FOUND, error),

@@ -29,11 +29,9 @@ fn relay<S: Read>(open: impl FnOnce() -> io::Result<S> + Send + 'static) -> io::
         // `io::copy` on the bare source would splice, which locks the pipe while it waits.
         let copied =
             open().and_then(|mut source| io::copy(&mut source as &mut dyn Read, &mut writer));
-        match copied {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-                tracing::warn!("the program's input was cut short: {error}");
-            }
-            _ => {}
+        if let Some(error) = copied.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe)
+        {
+            tracing::warn!("the program's input was cut short: {error}");
         }
     })?;
     Ok(reader.into())
