@@ -19,11 +19,15 @@ use crate::{clock, socket};
 #[derive(Debug)]
 pub(super) struct Claim {
     lock: File,
+    socket: Option<OwnFile>,
     pid_file: Option<OwnFile>,
 }
 
 impl Claim {
-    pub(super) async fn take<R: Runtime>(folder: &Path, socket: &Path) -> Result<Self, BindError> {
+    pub(super) async fn stake<R: Runtime>(
+        folder: &Path,
+        socket: &Path,
+    ) -> Result<(Self, UnixListener), BindError> {
         let taken = || BindError::AlreadyRunning { folder: folder.into() };
         let path = folder.join("broker.lock");
         let lock = private_file().open(&path).map_err(PlaceError::at(&path))?;
@@ -38,7 +42,7 @@ impl Claim {
             }
             clock::sleep::<R>(Duration::from_millis(10)).await;
         }
-        let mut claim = Self { lock, pid_file: None };
+        let mut claim = Self { lock, socket: None, pid_file: None };
         // pi-intercom's broker takes no lock.
         if socket::is_live(socket) {
             return Err(taken());
@@ -49,23 +53,27 @@ impl Claim {
             Ok(()) => claim.pid_file = OwnFile::at(&path).ok(),
             Err(error) => tracing::warn!("cannot write {}: {error}", path.display()),
         }
-        Ok(claim)
+        let listener = claim.listen(socket).map_err(PlaceError::at(socket))?;
+        Ok((claim, listener))
     }
 
-    /// Listens at `socket`, which takes clients until its file is dropped.
-    pub(super) fn listen(&self, socket: &Path) -> io::Result<(OwnFile, UnixListener)> {
+    fn listen(&mut self, socket: &Path) -> io::Result<UnixListener> {
         store::remove(socket)?;
         let listener = UnixListener::bind(socket)?;
-        let file = OwnFile::at(socket)?;
+        self.socket = Some(OwnFile::at(socket)?);
         fs::set_permissions(socket, Permissions::from_mode(0o600))?;
         listener.set_nonblocking(true)?;
-        Ok((file, listener))
+        Ok(listener)
+    }
+
+    pub(super) fn turn_clients_away(&mut self) {
+        self.socket = None;
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.pid_file = None;
+        (self.socket, self.pid_file) = (None, None);
         // Closing is not enough while a child, between fork and exec, has a copy of the descriptor.
         let _ = flock(&self.lock, FlockOperation::Unlock);
     }
@@ -73,7 +81,7 @@ impl Drop for Claim {
 
 /// A file that is removed on drop, unless someone has put another in its place.
 #[derive(Debug)]
-pub(super) struct OwnFile {
+struct OwnFile {
     path: PathBuf,
     inode: u64,
 }

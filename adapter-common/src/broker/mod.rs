@@ -14,7 +14,7 @@ use std::time::Duration;
 use unwedge_core::DEFAULT_ASK_TIMEOUT;
 use unwedge_protocol::broker::{Config, Router};
 
-use self::claim::{Claim, OwnFile};
+use self::claim::Claim;
 pub use self::error::BindError;
 use self::server::Server;
 use crate::clock;
@@ -39,10 +39,9 @@ use crate::settings::Settings;
 #[doc = example!(end)]
 #[derive(Debug)]
 pub struct Broker<R: Runtime> {
-    // Dropped in this order: clients are turned away, and the folder is ours until the last write.
-    _socket: OwnFile,
+    // In this order, so that the folder is ours until the last write.
     server: Server<R>,
-    _claim: Claim,
+    claim: Claim,
     place: Place,
 }
 
@@ -66,6 +65,12 @@ impl<R: Runtime> Broker<R> {
     /// Serves every client, in this one task. It returns only if it is to exit when idle.
     pub async fn run(mut self) {
         poll_fn(|cx| self.server.poll(cx)).await;
+    }
+}
+
+impl<R: Runtime> Drop for Broker<R> {
+    fn drop(&mut self) {
+        self.claim.turn_clients_away();
     }
 }
 
@@ -120,11 +125,10 @@ impl<R: Runtime> BrokerBuilder<R> {
         };
         place.prepare()?;
         let socket = place.socket();
-        let claim = Claim::take::<R>(folder, socket).await?;
-        let (file, listener) = claim.listen(socket).map_err(PlaceError::at(socket))?;
+        let (claim, listener) = Claim::stake::<R>(folder, socket).await?;
         let mut router = Router::new(clock::now_with_date::<R>(), config);
         store::restore(folder, &mut router);
         let server = Server::new(listener, router, folder).map_err(PlaceError::at(socket))?;
-        Ok(Broker { _socket: file, server, _claim: claim, place })
+        Ok(Broker { server, claim, place })
     }
 }
