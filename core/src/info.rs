@@ -60,9 +60,11 @@ pub struct BrokerStatus {
     counters: BTreeMap<String, u64>,
 }
 
+type Table<'a> = [(&'a str, u64)];
+
 impl BrokerStatus {
     #[doc(hidden)]
-    pub fn new(pid: u32, uptime: Duration, [limits, counters]: [&[(&str, u64)]; 2]) -> Self {
+    pub fn new(pid: u32, uptime: Duration, limits: &Table, counters: &Table) -> Self {
         let named = |&(name, value): &(&str, u64)| (name.into(), value);
         Self {
             version: env!("CARGO_PKG_VERSION").into(),

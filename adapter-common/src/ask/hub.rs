@@ -12,9 +12,7 @@ use unwedge_core::{
 };
 
 use super::error::{AskError, JoinError};
-use super::link::{
-    Answer, Closing, Declared, Link, Outgoing, Recipient, ReplyKind, Request, Response, Token,
-};
+use super::link::{Answer, Closing, Declared, Link, Outgoing, Recipient, Request, Response, Token};
 use super::message::{Address, Body, Delivery, Id, Message, MessageId, Origin};
 use super::session_state::{MAX_UNREAD, MAX_UNREAD_BYTES, SessionState, Topic, Wakes};
 use crate::sync::Mutex;
@@ -150,13 +148,13 @@ impl HubState {
         let Caller { now, me, token, waker } = caller;
         let (to, answers, reply_to, failed) = match outgoing.to {
             Recipient::Named(name) => (self.find(&name)?, None, None, false),
-            Recipient::Asker { ask, kind } => match ask.0.origin {
+            Recipient::Asker { ask, failed } => match ask.0.origin {
                 Origin::Hub { asker, ask: Some(wait), to } if to == self.entries[&me].address => {
                     if self.entries.get(&asker).is_none_or(|entry| entry.session.is_closed()) {
                         return Err(AskError::NotConnected { name: ask.from().to_string() });
                     }
                     let open = self.ledger.get(wait).map(|open| (wait, open.tag().1));
-                    (asker, open, Some(ask.id().clone()), kind == ReplyKind::Failure)
+                    (asker, open, Some(ask.id().clone()), failed)
                 }
                 _ => return Err(AskError::NotAsked),
             },

@@ -41,17 +41,7 @@ pub(crate) struct Outgoing {
 #[derive(Debug)]
 pub(crate) enum Recipient {
     Named(String),
-    /// The sender of `ask`.
-    Asker {
-        ask: Message,
-        kind: ReplyKind,
-    },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum ReplyKind {
-    Success,
-    Failure,
+    Asker { ask: Message, failed: bool },
 }
 
 #[derive(Clone, Debug)]

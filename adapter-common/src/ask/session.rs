@@ -11,9 +11,7 @@ use unwedge_core::{BrokerStatus, Graph, Peer, SessionInfo};
 
 use super::error::AskError;
 use super::future::{Ask, InFlight, WaitGuard, failure};
-use super::link::{
-    Answer, Closing, Declared, Link, Outgoing, Recipient, ReplyKind, Request, Response, Token,
-};
+use super::link::{Answer, Closing, Declared, Link, Outgoing, Recipient, Request, Response, Token};
 use super::message::{Delivery, Message};
 use crate::clock::{self, Alarm};
 use crate::runtime::Runtime;
@@ -108,7 +106,7 @@ impl<R: Runtime> Session<R> {
         ask: &Message,
         text: impl Into<String>,
     ) -> Result<Delivery, AskError> {
-        self.send_to(asker(ask, ReplyKind::Success), text.into()).await
+        self.send_to(Recipient::Asker { ask: ask.clone(), failed: false }, text.into()).await
     }
 
     /// Answers an ask with a failure, which the asker gets as [`AskError::Failed`].
@@ -117,12 +115,12 @@ impl<R: Runtime> Session<R> {
         ask: &Message,
         reason: impl Into<String>,
     ) -> Result<Delivery, AskError> {
-        self.send_to(asker(ask, ReplyKind::Failure), reason.into()).await
+        self.send_to(Recipient::Asker { ask: ask.clone(), failed: true }, reason.into()).await
     }
 
     /// Answers an ask with a question, in one step: if the question is refused, nothing is sent.
     pub fn reply_and_ask(&self, ask: &Message, text: impl Into<String>) -> Ask<R> {
-        self.ask_of(asker(ask, ReplyKind::Success), text.into())
+        self.ask_of(Recipient::Asker { ask: ask.clone(), failed: false }, text.into())
     }
 
     /// Completes once nobody waits for the answer to `ask`: it was cancelled, has expired or is
@@ -235,10 +233,6 @@ impl Drop for Listener<'_> {
     fn drop(&mut self) {
         self.link.forget_listener(self.token);
     }
-}
-
-fn asker(ask: &Message, kind: ReplyKind) -> Recipient {
-    Recipient::Asker { ask: ask.clone(), kind }
 }
 
 impl Message {

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use unwedge_core::Cycle;
-use unwedge_protocol::client::{self, Direction, Failure, Incoming, Unread};
+use unwedge_protocol::client::{self, Direction, Failure, Incoming};
 use unwedge_protocol::frame::{self, Code, Refusal};
 
 use crate::ask::error::AskError;
-use crate::ask::link::{Answer, Declared, Outgoing, Recipient, ReplyKind, Request};
+use crate::ask::link::{Answer, Declared, Outgoing, Recipient, Request};
 use crate::ask::message::{Attachment, Body, Delivery, Id, Message, MessageId, Origin};
 
 pub(super) fn request(request: &Request) -> Result<client::Request<'_>, AskError> {
@@ -15,9 +15,8 @@ pub(super) fn request(request: &Request) -> Result<client::Request<'_>, AskError
         Request::Send(Outgoing { to, text, timeout }) => {
             let to = match to {
                 Recipient::Named(name) => client::Recipient::Named(name),
-                Recipient::Asker { ask, kind } => match &ask.id().0 {
+                &Recipient::Asker { ref ask, failed } => match &ask.id().0 {
                     Id::Wire(id) if ask.expects_reply() => {
-                        let failed = *kind == ReplyKind::Failure;
                         client::Recipient::Asker { peer: ask.from(), id, failed }
                     }
                     _ => return Err(AskError::NotAsked),
@@ -78,11 +77,4 @@ pub(super) fn message(incoming: Incoming) -> Message {
     let origin =
         Origin::Wire { connection: unread.connection, size: unread.size, mail: unread.mail };
     Message::new(Body { id, from, text, attachments, reply_to, failed, late, due, origin })
-}
-
-pub(super) fn unread(message: &Message) -> Unread {
-    match message.0.origin {
-        Origin::Wire { connection, size, mail } => Unread { connection, size, mail },
-        Origin::Hub { .. } => Unread::default(),
-    }
 }

@@ -4,8 +4,6 @@ use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use unwedge_protocol::client::Absence;
-
 use super::error::ConnectError;
 use super::start::{Log, start_broker};
 use crate::place::Place;
@@ -26,15 +24,11 @@ impl Dialer {
         Self { place, broker_command, awaited: None }
     }
 
-    /// Tries for as long as a broker is starting, or has no room in its queue.
-    pub(super) async fn dial<R: Runtime>(
-        &mut self,
-        absent: Absence,
-    ) -> Result<R::Io, ConnectError> {
+    /// Tries for as long as a broker is starting, or has no room in its queue. It may `start` one.
+    pub(super) async fn dial<R: Runtime>(&mut self, start: bool) -> Result<R::Io, ConnectError> {
         self.place.check()?;
         self.awaited = None;
-        let starter = self.place.folder().zip(self.broker_command.as_ref());
-        let starter = starter.filter(|_| absent == Absence::StartBroker);
+        let starter = self.place.folder().zip(self.broker_command.as_ref()).filter(|_| start);
         let (mut pause, mut next_start) = (Duration::from_millis(1), clock::now::<R>());
         loop {
             match (socket::connect(self.place.socket()), starter) {

@@ -59,15 +59,13 @@ impl<R: Runtime> Driver<R> {
     ) -> Option<ConnectError> {
         let mut error = None;
         let is_idle = |client: &Client| {
-            done(client) || matches!(client.need(), Need::Connect(_) | Need::Nothing)
+            done(client) || matches!(client.need(), Need::Connect { .. } | Need::Nothing)
         };
-        while let Need::Connect(absence) = poll_fn(|cx| self.poll(cx, is_idle)).await {
-            let over = |client: &Client| !matches!(client.need(), Need::Connect(_));
+        while let Need::Connect { start_broker } = poll_fn(|cx| self.poll(cx, is_idle)).await {
+            let over = |client: &Client| !matches!(client.need(), Need::Connect { .. });
             let given_up = poll_fn(|cx| self.poll(cx, over).map(|_| None));
-            let Some(dialled) = or(given_up, async { Some(dialer.dial::<R>(absence).await) }).await
-            else {
-                continue;
-            };
+            let dialling = async { Some(dialer.dial::<R>(start_broker).await) };
+            let Some(dialled) = or(given_up, dialling).await else { continue };
             let now = clock::now_with_date::<R>();
             error = self.state.with(|state, _| match dialled {
                 Ok(socket) => {
@@ -100,7 +98,10 @@ impl<R: Runtime> Driver<R> {
                 state.client.handle_timeout(now);
                 state.client.poll_timeout().inspect(|&due| alarm.wake_by(cx, now, due));
                 wakes.store(&mut state.driver, cx.waker());
-                state.write(|io, bytes| socket::poll_send(io, cx, bytes));
+                state.write(|io, bytes| match socket::poll_send(io, cx, bytes) {
+                    Poll::Ready(sent) => sent,
+                    Poll::Pending => Err(io::ErrorKind::WouldBlock.into()),
+                });
                 let need = state.client.need();
                 if let (Need::Shutdown, Some(socket)) = (need, &state.socket) {
                     socket::shut_write(socket);

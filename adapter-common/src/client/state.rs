@@ -1,17 +1,18 @@
 //! What a session's callers share with its background task, under one lock.
 
 use std::io;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::task::{Poll, Waker};
+use std::sync::{Arc, Mutex};
+use std::task::Waker;
 
-use unwedge_protocol::client::{Client, Event, Need};
+use unwedge_protocol::client::{Client, Event, Need, Unread};
 
 use super::convert;
 use crate::ask::link::Token;
-use crate::ask::message::Message;
+use crate::ask::message::{Message, Origin};
 use crate::ask::session_state::{SessionState, Topic, Wakes};
 use crate::runtime::Runtime;
 use crate::socket;
+use crate::sync::lock;
 
 #[derive(Debug)]
 pub(super) struct Locked<R: Runtime>(Mutex<State<R>>);
@@ -36,7 +37,7 @@ impl<R: Runtime> Locked<R> {
     /// once. Tasks are woken after unlocking.
     pub(super) fn with<T>(&self, step: impl FnOnce(&mut State<R>, &mut Wakes) -> T) -> T {
         let mut wakes = Wakes::default();
-        let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = lock(&self.0);
         let result = step(&mut state, &mut wakes);
         while let Some(event) = state.client.poll_event() {
             state.pass_on(event, &mut wakes);
@@ -44,8 +45,10 @@ impl<R: Runtime> Locked<R> {
         if !matches!(state.client.need(), Need::Input | Need::Shutdown) {
             state.socket = None;
         }
-        if !state.congested && !state.write(|io, bytes| Poll::Ready(socket::send(io, bytes))) {
-            wakes.push(state.driver.take());
+        if !state.congested {
+            state.write(|io, bytes| socket::send(io, bytes));
+            let congested = state.congested;
+            wakes.push(state.driver.take_if(|_| congested));
         }
         drop(state);
         wakes.wake();
@@ -54,30 +57,23 @@ impl<R: Runtime> Locked<R> {
 }
 
 impl<R: Runtime> State<R> {
-    /// Writes what the socket takes now, and tells whether that was all.
-    pub(super) fn write(
-        &mut self,
-        mut send: impl FnMut(&R::Io, &[u8]) -> Poll<io::Result<usize>>,
-    ) -> bool {
+    /// Writes what the socket takes now.
+    pub(super) fn write(&mut self, mut send: impl FnMut(&R::Io, &[u8]) -> io::Result<usize>) {
         let output = self.client.output();
-        self.congested = false;
         while let Some(io) = self.socket.as_ref().filter(|_| !output.pending().is_empty()) {
             match send(io, output.pending()) {
-                Poll::Ready(Ok(count)) => output.advance(count),
-                Poll::Ready(Err(error)) if error.kind() != io::ErrorKind::WouldBlock => {
-                    output.discard()
-                }
-                _ => {
-                    self.congested = true;
-                    break;
-                }
+                Ok(count) => output.advance(count),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                Err(_) => output.discard(),
             }
         }
-        !self.congested
+        self.congested = !output.pending().is_empty();
     }
 
     pub(super) fn mark_read(&mut self, message: &Message) {
-        self.client.mark_read(convert::unread(message));
+        if let Origin::Wire { connection, size, mail } = message.0.origin {
+            self.client.mark_read(Unread { connection, size, mail });
+        }
     }
 
     fn pass_on(&mut self, event: Event, wakes: &mut Wakes) {

@@ -7,7 +7,7 @@ use unwedge_core::{Cycle, EdgeKind, Ended, Ending, Graph, Ledger, Wait, WaitId};
 
 use super::history::{Key, id_reused};
 use super::roster::{Roster, disconnected};
-use crate::frame::{AskEnding, BrokerFrame, Checked, Code, DeclareWait, Dialect, Refusal};
+use crate::frame::{AskEnding, BrokerFrame, Checked, Code, DeclareWait, Dialect, Lenient, Refusal};
 use crate::pi::Notices;
 use crate::prelude::*;
 use crate::session::Connected;
@@ -60,12 +60,12 @@ struct Own {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Counters {
-    pub(super) open: usize,
-    pub(super) asks: usize,
-    pub(super) replies: usize,
-    pub(super) refused: usize,
-    pub(super) expired: usize,
+struct Counters {
+    open: usize,
+    asks: usize,
+    replies: usize,
+    refused: usize,
+    expired: usize,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -89,8 +89,11 @@ impl Asks {
         self.ledger.waits().map(|(_, wait)| wait)
     }
 
-    pub(super) fn counters(&self) -> Counters {
-        self.counters
+    /// For `status`.
+    pub(super) fn counters(&self) -> impl Iterator<Item = (&'static str, usize)> {
+        let Counters { open, asks, replies, refused, expired } = self.counters;
+        let names = ["waits", "open_asks", "asks", "replies", "deadlocks_refused", "asks_expired"];
+        names.into_iter().zip([self.waits().len(), open, asks, replies, refused, expired])
     }
 
     pub(super) fn poll_event(&mut self) -> Option<AskEvent> {
@@ -172,7 +175,7 @@ impl Asks {
     ) -> Checked<Peer> {
         let name = wait.to.as_deref().or(wait.from.as_deref()).unwrap_or_default();
         let (other, who) = match wait.exact {
-            true => roster.resolve_exactly(&by.who.scope, name, None)?,
+            true => roster.exactly(&by.who.scope, name, None)?,
             false => roster.resolve(now.unix_ms, by.who, name)?,
         };
         roster.connected(other).ok_or_else(disconnected)?;
@@ -245,23 +248,20 @@ impl Asks {
     }
 
     fn ended(&mut self, now: Now, roster: &Roster, ended: &Ended<Key>) -> Option<()> {
-        let (wait, key) = (ended.wait(), ended.wait().tag());
+        let (wait, key, ending) = (ended.wait(), ended.wait().tag(), ended.ending());
         let other = if wait.to() == key.session { wait.from() } else { wait.to() };
-        let (own, peer, id) =
-            (self.own.get_mut(&key.session)?, roster.peer(other)?, key.id.to_string());
+        let (own, peer) = (self.own.get_mut(&key.session)?, roster.peer(other)?);
         if wait.deadline().is_none() {
             own.waits.remove(&key.id);
-            return self.tell(
-                roster,
-                key.session,
-                BrokerFrame::WaitEnded { wait_id: id, peer: (&peer).into() },
-            );
+            let (wait_id, peer) = (key.id.to_string(), (&peer).into());
+            return self.tell(roster, key.session, BrokerFrame::WaitEnded { wait_id, peer });
         }
-        let frame = |reason, peer| BrokerFrame::AskEnded { message_id: id, reason, peer };
-        if ended.ending() == Ending::TimedOut {
+        let message_id = key.id.to_string();
+        let frame = |why, peer| BrokerFrame::AskEnded { message_id, reason: Lenient(why), peer };
+        if ending == Ending::TimedOut {
             self.counters.expired += 1;
             // A stock asker has its own timer.
-            self.tell(roster, key.session, frame(AskEnding::TimedOut, None));
+            self.tell(roster, key.session, frame(Some(AskEnding::TimedOut), None));
             self.withdraw(now.instant, roster, key);
             let note = format!("ask expired: {} → {peer}", roster.peer(key.session)?);
             self.events.push_back(AskEvent::Note(note));
@@ -270,11 +270,10 @@ impl Asks {
         let open = own.asks.get_mut(&key.id)?;
         (open.wait, open.due) = (None, open.due.min(now.instant + limits::ABSENCE));
         self.deadlines.insert((open.due, key.clone()));
-        let asker =
-            roster.connected(key.session).filter(|_| ended.ending() == Ending::TargetLeft)?;
+        let asker = roster.connected(key.session).filter(|_| ending == Ending::TargetLeft)?;
         let frame = match asker.who.dialect {
             Dialect::Stock => self.notices.notice(now.unix_ms, other, &key.id)?,
-            Dialect::Unwedge => frame(AskEnding::TargetLeft, Some((&peer).into())).encode(),
+            Dialect::Unwedge => frame(Some(AskEnding::TargetLeft), Some((&peer).into())).encode(),
         };
         self.events.push_back(AskEvent::Tell(asker.conn, frame));
         None

@@ -4,7 +4,7 @@ use serde_json::value::RawValue;
 
 use super::history::{Fingerprint, Key};
 use crate::frame::{Checked, Code, Dialect, Envelope, Malformed, Message, Profile, Raw, Timing};
-use crate::limits;
+use crate::limits::{self, is_expired};
 use crate::prelude::*;
 use crate::session::Identity;
 use crate::store::{self, Job, MAIL_FOLDER, RecordError};
@@ -48,9 +48,8 @@ impl Mail {
         let stored: StoredMail = store::read(contents)?;
         let message = stored.from.object().and(stored.message())?;
         let number = name.strip_suffix(".json").and_then(|number| number.parse().ok());
-        let number =
-            number.filter(|&it| it < 1 << 53 && path(it) == format!("{MAIL_FOLDER}/{name}"));
-        let number = number.ok_or(Malformed("file name"))?;
+        let is_ours = |&it: &u64| it < 1 << 53 && path(it) == format!("{MAIL_FOLDER}/{name}");
+        let number = number.filter(is_ours).ok_or(Malformed("file name"))?;
         let [owner, sender] = [&stored.to, &stored.sender].map(|it| session(it, stored.queued_at));
         let (key, fingerprint) =
             (Key::new(sender, &message.id), Fingerprint::of(&stored.to.id, &message));
@@ -136,14 +135,16 @@ impl Mailboxes {
         self.waiting(owner).next().is_some()
     }
 
-    pub(super) fn all_waiting(&self) -> impl Iterator<Item = (SessionId, &Mail)> {
-        self.boxes.keys().flat_map(|&owner| self.waiting(owner).map(move |mail| (owner, mail)))
+    /// The owner and number of each waiting message that has grown too old.
+    pub(super) fn expired(&self, now_ms: u64) -> Vec<(SessionId, u64)> {
+        let old = |owner| self.waiting(owner).filter(|it| is_expired(now_ms, it.stored.queued_at));
+        self.boxes.keys().flat_map(|&owner| old(owner).map(move |it| (owner, it.number))).collect()
     }
 
     /// Takes room for mail that is being saved, if there is any.
     pub(super) fn reserve(&mut self, owner: SessionId, mail: &Mail) -> Checked<()> {
-        let (own, size) =
-            (self.boxes.get(&owner).map(|it| it.load).unwrap_or_default(), mail.size());
+        let own = self.boxes.get(&owner).map(|mailbox| mailbox.load).unwrap_or_default();
+        let size = mail.size();
         let (whose, limit, unit) = if own.count >= limits::MAILBOX {
             ("a session", limits::MAILBOX, "messages")
         } else if own.count >= limits::MAILBOX_FLOOR && own.bytes + size > limits::MAILBOX_BYTES {

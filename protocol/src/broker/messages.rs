@@ -8,7 +8,7 @@ use super::asks::{Asks, NewAsk};
 use super::connections::Connections;
 use super::history::{Fingerprint, History, Hold, Key};
 use super::mailboxes::{Mail, Mailboxes, StoredMail};
-use super::roster::{Roster, disconnected, not_found};
+use super::roster::{Found, Roster, disconnected, not_found};
 use crate::frame::{
     BrokerFrame, Checked, Code, Control, ControlAction, Delivery, Dialect, Envelope, Lenient,
     Malformed, Message, Object, Raw, Receipt, Send, Timing, decode, field,
@@ -74,9 +74,10 @@ impl Messages {
         &self.mail
     }
 
-    /// How many messages are remembered, and how many have been delivered.
-    pub(super) fn counts(&self) -> (usize, usize) {
-        (self.history.len(), self.delivered)
+    /// For `status`.
+    pub(super) fn counters(&self) -> [(&'static str, usize); 3] {
+        let (mail, remembered) = (self.mail.counts().1, self.history.len());
+        [("queued_mail", mail), ("remembered_messages", remembered), ("messages", self.delivered)]
     }
 
     pub(super) fn send(&mut self, cx: &mut Context, by: Connected, frame: &Object) -> Outcome {
@@ -101,8 +102,9 @@ impl Messages {
         check_id("The message id", &message.id).map_err(too_large)?;
         frame.check_nesting().map_err(too_large)?;
         let (now, roster, key) = (cx.now.instant, cx.roster, Key::new(by.id, &message.id));
-        let (target_id, target) = match exact_target(&send)? {
-            Some((id, epoch)) => (id, roster.resolve_exactly(&by.who.scope, id, Some(epoch))),
+        let exact = exact_target(frame)?;
+        let (target_id, target) = match &exact {
+            Some([id, epoch]) => (&**id, roster.exactly(&by.who.scope, id, Some(epoch))),
             None => {
                 roster.resolve(cx.now.unix_ms, by.who, &send.to).map(|it| (&*it.1.id, Ok(it)))?
             }
@@ -130,30 +132,24 @@ impl Messages {
             connected => connected,
         };
         match to {
-            Some(to) => Ok(verdict(&message.id, self.deliver(cx, &outgoing, to))),
+            Some(to) => Ok(verdict(&message.id, self.deliver(cx, outgoing, to))),
             // It has no mailbox, and is forgotten as soon as its connection ends.
             None if owner.one_shot => Err(not_found()),
-            None => self.queue(cx, outgoing, target, owner),
+            None => self.queue(cx, outgoing, (target, owner)),
         }
     }
 
     /// Whether a reply from `by` to `ask` is in time, if it is one at all.
     fn timing(&self, cx: &Context, by: SessionId, ask: &Key) -> Checked<Timing> {
-        let sent =
-            self.history.get(cx.now.instant, ask).filter(|it| it.is_ask && it.to == Some(by));
-        let reason = "Reply target does not match a pending ask";
-        let hold = sent.ok_or_else(|| Code::EReplyTarget.because(reason))?.hold;
-        Ok(if hold.is_some() { Timing::OnTime } else { Timing::Late })
+        match self.history.get(cx.now.instant, ask).filter(|it| it.is_ask && it.to == Some(by)) {
+            Some(sent) => Ok(if sent.hold.is_some() { Timing::OnTime } else { Timing::Late }),
+            None => Err(Code::EReplyTarget.because("Reply target does not match a pending ask")),
+        }
     }
 
-    fn deliver(
-        &mut self,
-        cx: &mut Context,
-        outgoing: &Outgoing,
-        to: Connected,
-    ) -> Checked<Delivery> {
-        let &Outgoing { by, ref key, message, fingerprint, timing, timeout, .. } = outgoing;
-        let (now, now_ms, answers) = (cx.now.instant, cx.now.unix_ms, outgoing.answers.as_ref());
+    fn deliver(&mut self, cx: &mut Context, new: Outgoing, to: Connected) -> Checked<Delivery> {
+        let Outgoing { by, ref key, message, fingerprint, ref answers, timing, timeout } = new;
+        let (now, now_ms, answers) = (cx.now.instant, cx.now.unix_ms, answers.as_ref());
         let superseded = message.supersedes.as_deref().map(|id| Key::new(by.id, id));
         if superseded.as_ref().is_some_and(|old| self.receiver(cx, old) != Some(to.id)) {
             return Err(Code::ESupersedeTarget.because(
@@ -234,7 +230,8 @@ impl Messages {
         self.history.set_verdict(key, Err(code.because(format!("Message was {reason}"))));
         if let Some(to) = receiver {
             let (message_id, superseded_by) = (String::from(&*key.id), new.map(Into::into));
-            let control = Control { action, message_id, superseded_by, timestamp: cx.now.unix_ms };
+            let (action, timestamp) = (Lenient(Some(action)), Lenient(Some(cx.now.unix_ms)));
+            let control = Control { action, message_id, superseded_by, timestamp };
             let frame = BrokerFrame::MessageControl { from: Cow::Borrowed(by.profile), control };
             cx.conns.notify(to.conn, &frame.encode());
         }
@@ -268,14 +265,8 @@ impl Messages {
 
 /// Mail.
 impl Messages {
-    fn queue(
-        &mut self,
-        cx: &mut Context,
-        outgoing: Outgoing,
-        owner: SessionId,
-        to: &Identity,
-    ) -> Checked<Outcome> {
-        let Outgoing { by, key, message, fingerprint, answers, timing, .. } = outgoing;
+    fn queue(&mut self, cx: &mut Context, new: Outgoing, (owner, to): Found) -> Checked<Outcome> {
+        let Outgoing { by, key, message, fingerprint, answers, timing, .. } = new;
         let stored = StoredMail {
             queued_at: cx.now.unix_ms,
             to: to.clone(),
@@ -296,8 +287,7 @@ impl Messages {
         let (Saving { owner, mail, answers }, now) = (it, cx.now.instant);
         self.mail.release(owner, &mail);
         let id = mail.key.id.clone();
-        let failure =
-            error.map(|error| format!("The broker cannot store mail on its disk: {error}"));
+        let failure = error.map(|why| format!("The broker cannot store mail on its disk: {why}"));
         let failure = failure.map(|reason| Err(Code::EMailboxFull.because(reason)));
         // A connection that replaced the sender's may have used the id meanwhile.
         let verdict = failure.or(self.history.replay(now, &mail.key, mail.fingerprint));
@@ -332,8 +322,8 @@ impl Messages {
     pub(super) fn collect(&mut self, cx: &mut Context, session: SessionId, former: Vec<SessionId>) {
         let roster = cx.roster;
         let owners = former.into_iter().chain(roster.namesakes(session)).chain([session]);
-        let absent =
-            owners.filter(|&id| self.mail.has_waiting(id) && roster.connected(id).is_none());
+        let with_mail = owners.filter(|&id| self.mail.has_waiting(id));
+        let absent = with_mail.filter(|&id| roster.connected(id).is_none());
         let moves = Vec::from_iter(absent.filter_map(|id| Some((id, roster.successor(id)?))));
         for &(owner, to) in &moves {
             // Otherwise a session that restarts would get what it had sent to its former self.
@@ -387,9 +377,7 @@ impl Messages {
 
     /// Drops what has grown too old.
     pub(super) fn sweep(&mut self, cx: &mut Context) {
-        let old =
-            self.mail.all_waiting().filter(|it| is_expired(cx.now.unix_ms, it.1.stored.queued_at));
-        for (owner, number) in Vec::from_iter(old.map(|(owner, mail)| (owner, mail.number))) {
+        for (owner, number) in self.mail.expired(cx.now.unix_ms) {
             self.discard(cx, owner, number);
         }
         self.history.prune(cx.now.instant);
@@ -410,11 +398,11 @@ fn within_limit(frame: String) -> Checked<String> {
 }
 
 /// An exact send's `targetId` and `targetEpoch`.
-fn exact_target<'a>(send: &'a Send) -> Checked<Option<(&'a str, &'a str)>> {
-    let text = |part: &'a Lenient<String>| part.0.as_deref().filter(|text| !text.is_empty());
-    match (send.target_id.as_ref().map(text), send.target_epoch.as_ref().map(text)) {
-        (None, None) => Ok(None),
-        (Some(Some(id)), Some(Some(epoch))) => Ok(Some((id, epoch))),
+fn exact_target(frame: &Object) -> Checked<Option<[String; 2]>> {
+    let text = |part| decode(part).ok().filter(|text: &String| !text.is_empty());
+    match ["targetId", "targetEpoch"].map(|name| frame.get(name).map(text)) {
+        [None, None] => Ok(None),
+        [Some(Some(id)), Some(Some(epoch))] => Ok(Some([id, epoch])),
         _ => Err(Code::EInvalidTarget.because("Exact target requires an id and endpoint epoch")),
     }
 }

@@ -18,13 +18,13 @@
 
 mod asks;
 mod connections;
-mod graph;
 mod history;
 mod mailboxes;
 mod messages;
 mod registration;
 mod roster;
 mod router;
+mod views;
 
 pub use router::Router;
 use unwedge_core::DEFAULT_ASK_TIMEOUT;

@@ -129,9 +129,8 @@ impl Roster {
     pub(super) fn namesakes(&self, id: SessionId) -> Vec<SessionId> {
         let Some(who) = self.identity(id) else { return Vec::new() };
         let named = who.address().and_then(|name| self.scopes.get(&who.scope)?.names.get(&name));
-        let same =
-            |other| other != id && self.identity(other).is_some_and(|it| it.is_namesake(who));
-        named.into_iter().flatten().copied().filter(|&other| same(other)).collect()
+        let others = named.into_iter().flatten().copied().filter(|&other| other != id);
+        others.filter(|&other| self.identity(other).is_some_and(|it| it.is_namesake(who))).collect()
     }
 
     /// The one connected session that has another's name and folder, and so takes its mail.
@@ -142,7 +141,7 @@ impl Roster {
 
     /// By exact id; then by name and by the start of an id among the connected; then the same among
     /// those who have left. A one-shot client is found by its exact id alone.
-    pub(super) fn resolve(&self, now_ms: u64, sender: &Identity, to: &str) -> Found<'_> {
+    pub(super) fn resolve(&self, now_ms: u64, sender: &Identity, to: &str) -> Checked<Found<'_>> {
         let scope = self.scopes.get(&sender.scope).ok_or_else(not_found)?;
         let known = |id: &SessionId| {
             let session = self.sessions.get(id)?;
@@ -165,8 +164,7 @@ impl Roster {
             }
             if matches.is_empty() && !to.is_empty() {
                 let ids = scope.ids.range::<str, _>((Bound::Included(to), Bound::Unbounded));
-                let ids =
-                    ids.take_while(|(id, _)| id.starts_with(to)).filter(|it| !by_chance(it.0));
+                let ids = ids.take_while(|it| it.0.starts_with(to)).filter(|it| !by_chance(it.0));
                 matches.extend(ids.filter_map(|(_, id)| known(id)).filter(fits).take(2));
             }
             let to = clip(to, limits::ID);
@@ -185,9 +183,8 @@ impl Roster {
     }
 
     /// The connected session with exactly this id, and this epoch if one is given.
-    pub(super) fn resolve_exactly(&self, scope: &str, id: &str, epoch: Option<&str>) -> Found<'_> {
-        let id =
-            self.scopes.get(scope).and_then(|scope| scope.ids.get(id)).ok_or_else(not_found)?;
+    pub(super) fn exactly(&self, scope: &str, id: &str, epoch: Option<&str>) -> Checked<Found<'_>> {
+        let id = self.scopes.get(scope).and_then(|it| it.ids.get(id)).ok_or_else(not_found)?;
         let Session { identity, presence, .. } = self.sessions.get(id).ok_or_else(not_found)?;
         let current = &presence.as_ref().ok_or_else(not_found)?.epoch;
         match epoch.is_none_or(|epoch| epoch == current) {
@@ -298,10 +295,9 @@ impl Roster {
         let session = self.sessions.remove(&id)?;
         let (who, scope) = (&session.identity, self.scopes.get_mut(&session.identity.scope)?);
         scope.ids.remove(&who.id);
-        if let Some((name, mut named)) = who.address().and_then(|it| scope.names.remove_entry(&it))
-        {
-            named.retain(|&other| other != id);
-            scope.names.extend((!named.is_empty()).then_some((name, named)));
+        if let Some((name, mut ids)) = who.address().and_then(|it| scope.names.remove_entry(&it)) {
+            ids.retain(|&other| other != id);
+            scope.names.extend((!ids.is_empty()).then_some((name, ids)));
         }
         self.absent.remove(&(session.left_ms, id));
         if let Some(it) = &session.presence
@@ -317,7 +313,8 @@ impl Roster {
     }
 }
 
-type Found<'a> = Checked<(SessionId, &'a Identity)>;
+/// A session that an address has led to.
+pub(super) type Found<'a> = (SessionId, &'a Identity);
 
 pub(super) fn disconnected() -> Box<Refusal> {
     let reason = "Target session is not currently connected; blocking asks are not queued";

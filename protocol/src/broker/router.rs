@@ -9,7 +9,7 @@ use super::mailboxes::Mail;
 use super::messages::{Context, Messages, Outcome, Saving};
 use super::registration::Registration;
 use super::roster::{Roster, Stored};
-use super::{Config, Event, Need, graph};
+use super::{Config, Event, Need, views};
 use crate::frame::{
     BrokerFrame, ClientFrame, DeclareWait, Dialect, FEATURE, Malformed, Object, Receipt, Text,
     decode, encode, field,
@@ -52,7 +52,7 @@ pub struct Router {
     bus: Bus,
 }
 
-/// Lends [`Messages`] the other parts. A method would borrow the whole router.
+/// Lends the parts that a request passes through. A method would borrow the whole router.
 macro_rules! context {
     ($router:ident) => {
         &mut Context {
@@ -71,9 +71,8 @@ impl Router {
     /// A broker with no connections and nothing stored.
     pub fn new(now: Now, config: Config) -> Self {
         let (started, idle_at) = (now.instant, config.idle_exit.map(|span| now.instant + span));
-        let (uuids, bus, messages) =
-            (Uuids(config.seed), Bus::new(config.seed), Messages::new(now));
-        Self { config, now, started, idle_at, uuids, messages, bus, ..Self::default() }
+        let (uuids, bus, new) = (Uuids(config.seed), Bus::new(config.seed), Self::default());
+        Self { config, now, started, idle_at, uuids, messages: Messages::new(now), bus, ..new }
     }
 
     /// Takes back the list of sessions. Call it before restoring mail.
@@ -104,25 +103,13 @@ impl Router {
 
     /// The broker's version, limits and counters.
     pub fn broker_status(&self) -> BrokerStatus {
-        let (asks, (sessions, absent)) = (self.asks.counters(), self.roster.counts());
-        let counters = [
-            ("connections", self.conns.len()),
-            ("sessions", sessions),
-            ("absent_sessions", absent),
-            ("waits", self.asks.waits().len()),
-            ("open_asks", asks.open),
-            ("queued_mail", self.messages.mail().counts().1),
-            ("remembered_messages", self.messages.counts().0),
-            ("messages", self.messages.counts().1),
-            ("asks", asks.asks),
-            ("replies", asks.replies),
-            ("deadlocks_refused", asks.refused),
-            ("asks_expired", asks.expired),
-        ];
+        let ((sessions, absent), conns) = (self.roster.counts(), self.conns.len());
+        let own = [("connections", conns), ("sessions", sessions), ("absent_sessions", absent)];
+        let counters = self.asks.counters().chain(self.messages.counters()).chain(own);
+        let counters = Vec::from_iter(counters.map(|(name, count)| (name, count as u64)));
         let timeout = ("ask_timeout_ms", self.config.ask_timeout.as_millis() as u64);
-        let tables =
-            [&[limits::ALL, &[timeout]].concat()[..], &counters.map(|it| (it.0, it.1 as u64))];
-        BrokerStatus::new(self.config.pid, self.now.instant.duration_since(self.started), tables)
+        let uptime = self.now.instant.duration_since(self.started);
+        BrokerStatus::new(self.config.pid, uptime, &[limits::ALL, &[timeout]].concat(), &counters)
     }
 
     /// The next thing to do.
@@ -219,14 +206,13 @@ impl Router {
 /// One frame.
 impl Router {
     fn dispatch(&mut self, conn: ConnId, bytes: &[u8]) -> Result<(), CloseReason> {
-        let (now, before, frame) =
-            (self.now.instant, self.disk.latest(), Object::from_bytes(bytes)?);
+        let (before, frame) = (self.disk.latest(), Object::from_bytes(bytes)?);
         let kind = field::<Text>(&frame, "type")?.decode();
         let by = self.conns.session(conn).and_then(|session| self.roster.connected(session));
         if self.config.pi {
             let receipt = by.zip(frame.get("receipt")).filter(|_| kind == "message_receipt");
             let free = receipt.is_some_and(|(by, it)| self.messages.is_receipt_due(by.id, it));
-            if !free && !self.conns.is_within_rate(now, conn) {
+            if !free && !self.conns.is_within_rate(self.now.instant, conn) {
                 return Err(CloseReason::Limit("Intercom broker rate limit exceeded".into()));
             }
         }
@@ -255,8 +241,7 @@ impl Router {
     /// Any other frame from a session.
     fn request(&mut self, me: SessionId, frame: &Object) -> Result<(), CloseReason> {
         let Some(by) = self.roster.connected(me) else { return Ok(()) };
-        let (now, conn, scope, before) =
-            (self.now.instant, by.conn, &by.who.scope, self.disk.latest());
+        let (now, conn, before) = (self.now.instant, by.conn, self.disk.latest());
         let key = |id: String| Key::new(me, &id);
         match ClientFrame::decode(frame)? {
             request if request.is_addition() && !by.who.is_ours() => Err(Malformed("type"))?,
@@ -286,15 +271,8 @@ impl Router {
                 self.conns.credit(conn, bytes);
                 self.messages.flush(context!(self), me);
             }
-            ClientFrame::List { request_id } => {
-                let sessions =
-                    self.roster.listed(scope).map(|it| Cow::Borrowed(it.profile)).collect();
-                self.conns.send(conn, &BrokerFrame::Sessions { request_id, sessions }.encode());
-            }
-            ClientFrame::Graph { request_id } => {
-                let pages = graph::pages(now, &self.roster, &self.asks, scope, request_id);
-                pages.iter().for_each(|page| self.conns.send(conn, page));
-            }
+            ClientFrame::List { request_id } => views::list(context!(self), by, request_id),
+            ClientFrame::Graph { request_id } => views::graph(context!(self), by, request_id),
             ClientFrame::Status { request_id } => {
                 let status = self.broker_status();
                 self.conns.send(conn, &BrokerFrame::Status { request_id, status }.encode());
@@ -497,7 +475,7 @@ impl Router {
         let excess = self.roster.counts().1.saturating_sub(room);
         let absent = self.roster.absent().filter(|&(_, id)| !self.is_needed(id)).enumerate();
         let old =
-            absent.take_while(|&(count, it)| count < excess || is_expired(self.now.unix_ms, it.0));
+            absent.take_while(|&(nth, it)| nth < excess || is_expired(self.now.unix_ms, it.0));
         Vec::from_iter(old).into_iter().for_each(|(_, (_, id))| self.forget(id));
     }
 

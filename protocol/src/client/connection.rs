@@ -1,6 +1,6 @@
 //! A client's connection to its broker: connecting, backing off, writing, credit and closing.
 
-use super::{Absence, CONNECT_TIME, Failure, Need, Unread};
+use super::{CONNECT_TIME, Failure, Need, Unread};
 use crate::frame::{ClientFrame, Code, Dialect, Outbox, TooLong};
 use crate::limits::{CLOSE_TIME, FRAME};
 use crate::prelude::*;
@@ -15,10 +15,11 @@ const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const START_PAUSE: Duration = Duration::from_millis(400);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Phase {
     /// Until the next attempt.
     Waiting(Instant),
+    #[default]
     Connecting,
     Registering,
     Registered(Dialect),
@@ -27,7 +28,7 @@ pub(super) enum Phase {
     Ended,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Connection {
     phase: Phase,
     /// The end of an attempt to connect, or of closing.
@@ -43,9 +44,7 @@ pub(super) struct Connection {
 
 impl Connection {
     pub(super) fn new(now: Instant) -> Self {
-        let (deadline, pause, outbox) =
-            (Some(now + CONNECT_TIME), Duration::ZERO, Outbox::default());
-        Self { phase: Phase::Connecting, deadline, pause, count: 0, outbox, credit: 0 }
+        Self { deadline: Some(now + CONNECT_TIME), ..Self::default() }
     }
 
     pub(super) fn phase(&self) -> Phase {
@@ -55,10 +54,9 @@ impl Connection {
     pub(super) fn need(&self) -> Need {
         match self.phase {
             Phase::Waiting(_) => Need::Timer,
-            Phase::Connecting if self.count > 0 && self.pause < START_PAUSE => {
-                Need::Connect(Absence::GiveUp)
+            Phase::Connecting => {
+                Need::Connect { start_broker: self.count == 0 || self.pause >= START_PAUSE }
             }
-            Phase::Connecting => Need::Connect(Absence::StartBroker),
             Phase::Closing if self.outbox.pending().is_empty() => Need::Shutdown,
             Phase::Registering | Phase::Registered(_) | Phase::Closing => Need::Input,
             Phase::Ended => Need::Nothing,
@@ -89,17 +87,16 @@ impl Connection {
     }
 
     pub(super) fn registered(&mut self, dialect: Dialect) {
-        (self.phase, self.deadline, self.pause) =
-            (Phase::Registered(dialect), None, Duration::ZERO);
-        (self.count, self.credit) = (self.count + 1, 0);
+        let (phase, count) = (Phase::Registered(dialect), self.count + 1);
+        *self = Self { phase, count, ..Self::default() };
     }
 
     /// Plans the next attempt, after a lost connection or a failed attempt. The first connection gets
     /// a few quick ones, and only if the broker hung up: it may have been exiting, or crowded.
     pub(super) fn retry(&mut self, now: Instant) -> bool {
         if self.count > 0 {
-            (self.pause, self.deadline) =
-                ((2 * self.pause).clamp(FIRST_PAUSE, LONGEST_PAUSE), None);
+            self.pause = (2 * self.pause).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+            self.deadline = None;
         } else if self.phase == Phase::Registering && self.pause < Duration::from_millis(8) {
             self.pause = (2 * self.pause).max(Duration::from_millis(1));
         } else {
@@ -123,28 +120,23 @@ impl Connection {
         (self.phase, self.deadline, self.outbox) = (Phase::Ended, None, Outbox::default());
     }
 
+    pub(super) fn has_additions(&self) -> bool {
+        self.phase == Phase::Registered(Dialect::Unwedge)
+    }
+
     /// Queues the frame that starts a request.
     pub(super) fn request(&mut self, frame: &ClientFrame) -> Result<(), Failure> {
-        match self.outbox.pending().len() > MAX_UNSENT {
-            true => Err(refused(
-                Code::ETargetBusy,
-                format!("the broker has not read the last {MAX_UNSENT} bytes"),
-            )),
-            false => self.send(frame),
+        if self.outbox.pending().len() > MAX_UNSENT {
+            let reason = format!("the broker has not read the last {MAX_UNSENT} bytes");
+            return Err(Failure::Refused(String::new(), Code::ETargetBusy.because(reason)));
         }
+        self.send(frame)
     }
 
     pub(super) fn send(&mut self, frame: &ClientFrame) -> Result<(), Failure> {
         match self.phase {
             Phase::Registered(Dialect::Stock) if frame.is_addition() => Err(Failure::Unsupported),
-            Phase::Registered(_) => self.outbox.push(&frame.encode()).map_err(|TooLong(size)| {
-                refused(
-                    Code::ETooLarge,
-                    format!(
-                        "the message is too large: {size} bytes as JSON, and the limit is {FRAME}"
-                    ),
-                )
-            }),
+            Phase::Registered(_) => self.outbox.push(&frame.encode()).map_err(too_large),
             Phase::Closing | Phase::Ended => Err(Failure::Closed),
             _ => Err(Failure::BrokerLost),
         }
@@ -165,6 +157,7 @@ impl Connection {
     }
 }
 
-fn refused(code: Code, reason: String) -> Failure {
-    Failure::Refused(String::new(), code.because(reason))
+fn too_large(TooLong(size): TooLong) -> Failure {
+    let why = format!("the message is too large: {size} bytes as JSON, and the limit is {FRAME}");
+    Failure::Refused(String::new(), Code::ETooLarge.because(why))
 }

@@ -10,8 +10,8 @@ use super::{
 };
 use crate::Now;
 use crate::frame::{
-    BrokerFrame, ClientFrame, Code, Decoder, Dialect, Envelope, FEATURE, Lenient, Malformed,
-    Message, NewSession, Object, Outbox, Raw, Register, encode, field,
+    Attachment, BrokerFrame, ClientFrame, Code, Decoder, Dialect, Envelope, FEATURE, Lenient,
+    Malformed, Message, NewSession, Object, Outbox, Raw, Register, encode, field,
 };
 use crate::prelude::*;
 
@@ -75,19 +75,18 @@ impl Client {
         if self.conn.phase() != Phase::Connecting {
             return;
         }
-        let &Config { ref cwd, ref model, pid, started_ms: started_at, one_shot, .. } =
-            &self.config;
-        let (name, last_activity) =
-            (self.config.name.as_deref().filter(|_| !one_shot), now.unix_ms);
+        let Config { id, name, scope, one_shot, cwd, model, pid, .. } = self.config.clone();
+        let (label, name) = if one_shot { (name, None) } else { (None, name) };
+        let (started_at, last_activity) = (self.config.started_ms, now.unix_ms);
         let session = encode(&NewSession { name, cwd, model, pid, started_at, last_activity });
         let register = ClientFrame::Register(Register {
-            session_id: Some(self.config.id.clone()),
-            scope_id: self.config.scope.clone(),
+            session_id: Some(id),
+            scope_id: scope,
             session: Raw(&session),
             features: &[FEATURE],
             one_shot: Lenient(one_shot.then_some(true)),
             // A stock broker ignores it.
-            label: self.config.name.clone().filter(|_| one_shot),
+            label,
         });
         self.input = Decoder::default();
         if let Err(too_long) = self.conn.register(&register) {
@@ -214,8 +213,8 @@ impl Client {
             }
             _ if registering => return Err(Malformed("type")),
             BrokerFrame::Error { error, replaced } => {
-                self.events
-                    .push_back(Event::Warning(format!("the broker says: {}", Inert(&error))));
+                let warning = format!("the broker says: {}", Inert(&error));
+                self.events.push_back(Event::Warning(warning));
                 // Coming back would only throw the other one out in turn.
                 replaced.then(|| self.close(now));
             }
@@ -244,8 +243,8 @@ impl Client {
         // A stock broker has no labels. A generated name at least takes nobody's mail.
         if let (Some(label), true, Dialect::Stock) = (&name, one_shot, dialect) {
             let name = Some(format!("{label} (one-shot)"));
-            let _ =
-                self.conn.send(&ClientFrame::Presence { name, runtime_fallback_alias: Some(true) });
+            let presence = ClientFrame::Presence { name, runtime_fallback_alias: Some(true) };
+            let _ = self.conn.send(&presence);
         }
         match self.joined {
             Some(_) => self.events.push_back(Event::Reconnected),
@@ -280,7 +279,8 @@ impl Client {
             self.mark_read(self.conn.unread(size, mail_id.filter(|_| read)));
             return Ok(());
         }
-        let attachments = message.attachments()?.into_iter();
+        let file = |it: Attachment| (it.name.decode().into(), it.content.decode().into());
+        let attachments = message.attachments()?.into_iter().map(file).collect();
         let (text, failed) = (message.content.text.decode(), message.failed.0 == Some(true));
         let ask = message.reply_to.as_ref().and_then(|id| self.requests.parse_id(id));
         let ask = ask.filter(|&ask| self.requests.is_ask(ask) && message.late_reply_to.0.is_none());
@@ -290,9 +290,7 @@ impl Client {
             id: message.id.into(),
             from,
             text: text.strip_prefix(FAILED).filter(|_| failed).unwrap_or(&text).into(),
-            attachments: attachments
-                .map(|it| (it.name.decode().into(), it.content.decode().into()))
-                .collect(),
+            attachments,
             late: reply_to.is_some() && ask.is_none(),
             reply_to,
             failed,
@@ -315,11 +313,7 @@ impl Client {
 
     /// An ask stays in the inbox, as its text may still matter. A plain message is taken back.
     fn withdrawn(&mut self, from: String, id: String) {
-        let was_wanted = self.wanted.remove(&(from.clone(), id.clone()));
-        self.events.push_back(if was_wanted {
-            Event::AskEnded
-        } else {
-            Event::Retracted(from, id)
-        });
+        let is_ask = self.wanted.remove(&(from.clone(), id.clone()));
+        self.events.push_back(if is_ask { Event::AskEnded } else { Event::Retracted(from, id) });
     }
 }

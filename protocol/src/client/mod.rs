@@ -39,7 +39,7 @@ pub struct Config {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Need {
     /// Connect, and call `handle_connected` or `handle_disconnected`.
-    Connect(Absence),
+    Connect { start_broker: bool },
     /// Read, and call `handle_input` or `handle_disconnected`.
     Input,
     /// All is written: shut down the write side, and go on as for `Input`.
@@ -48,15 +48,6 @@ pub enum Need {
     Timer,
     /// The client has ended.
     Nothing,
-}
-
-/// What to do if no broker answers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Absence {
-    /// Start one, if there is a way.
-    StartBroker,
-    /// Leave it, as it may be restarting.
-    GiveUp,
 }
 
 /// Why the first connection failed.
@@ -103,6 +94,8 @@ pub enum Direction {
     By,
 }
 
+pub type Outcome = Result<Answer, Failure>;
+
 /// A request's success.
 #[derive(Clone, Debug)]
 pub enum Answer {
@@ -118,7 +111,7 @@ pub enum Answer {
 /// A request's failure.
 #[derive(Clone, Debug)]
 pub enum Failure {
-    /// By the broker or by one of our own limits, with the name that was asked for. A deadlock always has its cycle.
+    /// By the broker or by our own limits, with the name that was asked for.
     Refused(String, Box<Refusal>),
     PeerLeft(Peer),
     TimedOut,
@@ -158,7 +151,7 @@ pub struct Unread {
 #[derive(Clone, Debug)]
 pub enum Event {
     /// A request has ended, or a wait has been admitted.
-    Outcome(RequestId, Result<Answer, Failure>),
+    Outcome(RequestId, Outcome),
     /// For the inbox.
     Message(Incoming),
     /// The sender with this id takes back the plain message with that id, if it is still unread.

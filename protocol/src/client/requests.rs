@@ -2,11 +2,11 @@
 
 use unwedge_core::Graph;
 
-use super::connection::{Connection, Phase};
+use super::connection::Connection;
 use super::inbound::AskId;
-use super::{Answer, Direction, Event, Failure, Recipient, Request, RequestId};
+use super::{Answer, Direction, Event, Failure, Outcome, Recipient, Request, RequestId};
 use crate::frame::{
-    BrokerFrame, ClientFrame, Code, DeclareWait, Delivery, Dialect, NewMessage, Raw, Refusal, Send,
+    BrokerFrame, ClientFrame, Code, Content, DeclareWait, Delivery, NewMessage, Raw, Refusal, Send,
     Text, encode,
 };
 use crate::prelude::*;
@@ -71,42 +71,33 @@ impl Requests {
         request: Request,
     ) -> Result<(), Failure> {
         let wire_id = self.wire_id(id);
-        let (quoted, message);
-        let mut open =
-            Open { kind: Kind::Query(Graph::default()), name: String::new(), answers: None };
+        let (open, json);
         let frame = match request {
             Request::Send(to, text, timeout) => {
-                let (to, reply_to, failed) = match to {
-                    Recipient::Named(name) => (name, None, false),
-                    Recipient::Asker { peer, id, failed } => (peer.id(), Some((peer, id)), failed),
+                let (to, name, reply_to, failed) = match to {
+                    Recipient::Named(name) => (name, name.into(), None, false),
+                    Recipient::Asker { peer, id, failed } => {
+                        (peer.id(), peer.to_string(), Some(id), failed)
+                    }
                 };
-                open.kind = if timeout.is_some() { Kind::Ask } else { Kind::Message };
-                open.name = reply_to.map_or_else(|| to.into(), |(peer, _)| peer.to_string());
-                open.answers = reply_to.map(|(_, ask)| (to.into(), ask.into()));
+                let (id, timestamp, expects_reply) = (&*wire_id, now_ms, timeout.is_some());
+                let kind = if expects_reply { Kind::Ask } else { Kind::Message };
+                open = Open { kind, name, answers: reply_to.map(|ask| (to.into(), ask.into())) };
                 let text = if failed { &[FAILED, text].concat() } else { text };
-                let new = NewMessage::new(now_ms, &wire_id, text, reply_to.map(|(_, ask)| ask));
-                message = encode(&NewMessage { expects_reply: timeout.is_some(), failed, ..new });
-                let timeout =
-                    timeout.filter(|_| conn.phase() == Phase::Registered(Dialect::Unwedge));
-                // Rounded up, so that the edge does not end before the wait.
-                let millis =
-                    timeout.map(|it| it.as_nanos().div_ceil(1_000_000).clamp(1, 1 << 52) as u64);
-                let (to, message, timeout_ms) = (to.into(), Raw(&message), millis.map(Into::into));
-                ClientFrame::Send(Send {
-                    to,
-                    message,
-                    timeout_ms,
-                    target_id: None,
-                    target_epoch: None,
-                })
+                let content = Content { text, attachments: None };
+                let new = NewMessage { id, timestamp, content, expects_reply, reply_to, failed };
+                json = encode(&new);
+                let timeout_ms = timeout.filter(|_| conn.has_additions()).map(millis);
+                ClientFrame::Send(Send { to: to.into(), message: Raw(&json), timeout_ms })
             }
             Request::Declare(direction, name) => {
-                (open.kind, open.name) = (Kind::Declaring(direction), name.into());
+                open = Open { kind: Kind::Declaring(direction), name: name.into(), answers: None };
                 ClientFrame::DeclareWait(declaration(wire_id, direction, name))
             }
             Request::Sessions | Request::Graph | Request::Status => {
-                quoted = encode(&wire_id);
-                let request_id = Text(Raw(&quoted));
+                open = Open { kind: Kind::Query(Graph::default()), name: "".into(), answers: None };
+                json = encode(&wire_id);
+                let request_id = Text(Raw(&json));
                 match request {
                     Request::Sessions => ClientFrame::List { request_id },
                     Request::Graph => ClientFrame::Graph { request_id },
@@ -129,19 +120,14 @@ impl Requests {
     }
 
     /// Gives a request its last outcome.
-    pub(super) fn finish(
-        &mut self,
-        id: RequestId,
-        outcome: Result<Answer, Failure>,
-    ) -> Option<Event> {
+    pub(super) fn finish(&mut self, id: RequestId, outcome: Outcome) -> Option<Event> {
         self.open.remove(&id).map(|_| Event::Outcome(id, outcome))
     }
 
     pub(super) fn fail_all(&mut self, failure: Failure) -> impl Iterator<Item = Event> {
         self.redeclare.clear();
-        mem::take(&mut self.open)
-            .into_keys()
-            .map(move |id| Event::Outcome(id, Err(failure.clone())))
+        let ids = mem::take(&mut self.open).into_keys();
+        ids.map(move |id| Event::Outcome(id, Err(failure.clone())))
     }
 
     /// Ends every request but the admitted waits, which are declared again on the next connection.
@@ -189,7 +175,6 @@ impl Requests {
         id: RequestId,
         frame: BrokerFrame,
     ) -> Option<Event> {
-        use Code::{EAmbiguousTarget, ETargetDisconnected, ETargetNotFound};
         let Open { kind, name, .. } = self.open.get_mut(&id)?;
         let outcome = match (frame, &mut *kind) {
             (BrokerFrame::Delivered { delivery, .. }, Kind::Message) => {
@@ -197,15 +182,13 @@ impl Requests {
             }
             (BrokerFrame::DeliveryFailed { code, reason, suggestion, cycle, .. }, kind) => {
                 let code = code.unwrap_or(Code::Unknown);
-                if let (ETargetNotFound | ETargetDisconnected | EAmbiguousTarget, Kind::Wait(..)) =
-                    (code, kind)
-                {
+                let absent =
+                    [Code::ETargetNotFound, Code::ETargetDisconnected, Code::EAmbiguousTarget];
+                if matches!(kind, Kind::Wait(..)) && absent.contains(&code) {
                     return self.peer_is_absent(now, id);
                 }
-                Err(Failure::Refused(
-                    name.clone(),
-                    Box::new(Refusal { code, reason, suggestion, cycle }),
-                ))
+                let refusal = Box::new(Refusal { code, reason, suggestion, cycle });
+                Err(Failure::Refused(name.clone(), refusal))
             }
             (BrokerFrame::WaitDeclared { peer, .. }, &mut Kind::Declaring(direction)) => {
                 *kind = Kind::Wait(direction, peer.clone().into());
@@ -245,6 +228,11 @@ impl Requests {
         self.redeclare.insert((now + REDECLARE_PAUSE, id));
         None
     }
+}
+
+/// Rounded up, so that the edge does not end before the wait.
+fn millis(timeout: Duration) -> serde_json::Number {
+    (timeout.as_nanos().div_ceil(1_000_000).clamp(1, 1 << 52) as u64).into()
 }
 
 fn declaration(wait_id: String, direction: Direction, other: &str) -> DeclareWait {

@@ -9,7 +9,7 @@ use super::reader::decode;
 use crate::prelude::*;
 
 /// A message as we write it.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NewMessage<'a> {
     pub id: &'a str,
@@ -21,18 +21,6 @@ pub struct NewMessage<'a> {
     pub reply_to: Option<&'a str>,
     #[serde(skip_serializing_if = "Not::not")]
     pub failed: bool,
-}
-
-impl<'a> NewMessage<'a> {
-    pub(crate) fn new(
-        timestamp: u64,
-        id: &'a str,
-        text: &'a str,
-        reply_to: Option<&'a str>,
-    ) -> Self {
-        let content = Content { text, attachments: None };
-        Self { id, timestamp, content, expects_reply: false, reply_to, failed: false }
-    }
 }
 
 /// A message as it was written. Its known fields all have the right type, since a wrong one would
@@ -59,7 +47,7 @@ pub struct Message<'a> {
     pub failed: Lenient<bool>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Content<'a, T> {
     pub text: T,
     #[serde(borrow, skip_serializing)]

@@ -11,18 +11,18 @@ use crate::prelude::*;
 /// A session as our client registers it.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct NewSession<'a> {
+pub struct NewSession {
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub name: Option<&'a str>,
-    pub cwd: &'a str,
-    pub model: &'a str,
+    pub name: Option<String>,
+    pub cwd: String,
+    pub model: String,
     pub pid: u32,
     pub started_at: u64,
     pub last_activity: u64,
 }
 
 /// A field that a client sets.
-struct Field(&'static str, Type, Rule);
+struct Field(&'static str, Type);
 
 enum Type {
     String,
@@ -32,31 +32,28 @@ enum Type {
     Gauge,
 }
 
-struct Rule {
-    required: bool,
-    /// Whether `presence` may change it.
-    live: bool,
-}
-
 const FIELDS: [Field; 12] = [
-    Field("name", Type::String, Rule { required: false, live: true }),
-    Field("runtimeFallbackAlias", Type::Boolean, Rule { required: false, live: true }),
-    Field("cwd", Type::String, Rule { required: true, live: false }),
-    Field("model", Type::String, Rule { required: true, live: true }),
-    Field("pid", Type::Number, Rule { required: true, live: false }),
-    Field("startedAt", Type::Number, Rule { required: true, live: false }),
-    Field("lastActivity", Type::Number, Rule { required: true, live: false }),
-    Field("status", Type::String, Rule { required: false, live: true }),
-    Field("tmuxPane", Type::String, Rule { required: false, live: false }),
-    Field("contextPct", Type::Gauge, Rule { required: false, live: true }),
-    Field("contextTokens", Type::Gauge, Rule { required: false, live: true }),
-    Field("contextWindow", Type::Gauge, Rule { required: false, live: true }),
+    Field("name", Type::String),
+    Field("runtimeFallbackAlias", Type::Boolean),
+    Field("cwd", Type::String),
+    Field("model", Type::String),
+    Field("pid", Type::Number),
+    Field("startedAt", Type::Number),
+    Field("lastActivity", Type::Number),
+    Field("status", Type::String),
+    Field("tmuxPane", Type::String),
+    Field("contextPct", Type::Gauge),
+    Field("contextTokens", Type::Gauge),
+    Field("contextWindow", Type::Gauge),
 ];
+const REQUIRED: [&str; 5] = ["cwd", "model", "pid", "startedAt", "lastActivity"];
+/// Those that `presence` cannot change.
+const FIXED: [&str; 5] = ["cwd", "pid", "startedAt", "lastActivity", "tmuxPane"];
 
 impl Field {
     /// Its value in `given`, or else `old`.
     fn read<'a>(&self, given: &Object<'a>, old: Option<Raw<'a>>) -> Result<Entry<'a>, Malformed> {
-        let Self(name, kind, rule) = self;
+        let Self(name, kind) = self;
         let value = match (kind, given.get(name)) {
             (_, None) => Ok(old),
             (Type::Gauge, Some(Raw("null"))) => Ok(None),
@@ -64,7 +61,7 @@ impl Field {
             (Type::Number | Type::Gauge, Some(value)) => decode::<f64>(value).map(|_| Some(value)),
             (Type::Boolean, Some(value)) => decode::<bool>(value).map(|_| Some(value)),
         };
-        let value = value.ok().filter(|value| value.is_some() || !rule.required);
+        let value = value.ok().filter(|value| value.is_some() || !REQUIRED.contains(name));
         Ok((name, value.ok_or(Malformed(name))?))
     }
 }
@@ -98,15 +95,11 @@ impl Profile {
     }
 
     /// The profile after a `presence`, and whether anything but its time has changed.
-    pub(crate) fn updated(
-        &self,
-        with: &Object<'_>,
-        now_ms: u64,
-    ) -> Result<(Self, bool), Malformed> {
+    pub(crate) fn updated(&self, with: &Object, now_ms: u64) -> Result<(Self, bool), Malformed> {
         let (old, now) = (self.object()?, encode(&now_ms));
-        let live = FIELDS.iter().filter(|Field(.., rule)| rule.live);
-        let mut entries =
-            live.map(|field| field.read(with, old.get(field.0))).collect::<Result<Vec<_>, _>>()?;
+        let live = FIELDS.iter().filter(|Field(name, _)| !FIXED.contains(name));
+        let read = |field: &Field| field.read(with, old.get(field.0));
+        let mut entries = live.map(read).collect::<Result<Vec<_>, _>>()?;
         let changed = entries.iter().any(|&(name, value)| value != old.get(name));
         entries.push(("lastActivity", Some(Raw(&now))));
         let names: Vec<_> = entries.iter().map(|&(name, _)| name).collect();

@@ -123,6 +123,7 @@ pub struct Register<'a> {
     pub label: Option<String>,
 }
 
+/// A `send`, but for the two fields of an exact one.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Send<'a> {
@@ -131,10 +132,6 @@ pub struct Send<'a> {
     pub message: Raw<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout_ms: Option<serde_json::Number>,
-    #[serde(skip_serializing)]
-    pub target_id: Option<Lenient<String>>,
-    #[serde(skip_serializing)]
-    pub target_epoch: Option<Lenient<String>>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -190,7 +187,7 @@ frames! {
         MessageReceipt { from: Cow<'a, Profile>, receipt: Raw<'a> },
         AskEnded {
             message_id: String,
-            reason: AskEnding,
+            reason: Lenient<AskEnding>,
             #[serde(skip_serializing_if = "Option::is_none")]
             peer: Option<WirePeer>,
         },
@@ -285,12 +282,11 @@ pub enum Code {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Control {
-    pub action: ControlAction,
+    pub action: Lenient<ControlAction>,
     pub message_id: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub superseded_by: Option<String>,
-    #[serde(skip_deserializing)]
-    pub timestamp: u64,
+    pub timestamp: Lenient<u64>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! Telling a stock asker that its target has left, after a grace in which the target may return.
 
-use crate::frame::{Envelope, Message, NewMessage, Profile, Raw, Timing, encode, field};
+use crate::frame::{Content, Envelope, Message, NewMessage, Profile, Raw, Timing, encode, field};
 use crate::prelude::*;
 use crate::session::Connected;
 
@@ -41,15 +41,16 @@ impl Notices {
     /// A stock client wakes only for a reply from its target, so the broker writes one in its name.
     pub(crate) fn notice(&mut self, now_ms: u64, target: SessionId, ask: &str) -> Option<String> {
         let (who, profile, _) = self.left.get(&target)?;
-        let text = format!(
+        let text: &str = &format!(
             "[broker notice] NOT an answer or approval: {who} left before it answered. \
              If it comes back and replies, that will arrive as a new message."
         );
         self.written += 1;
         let epoch: String = field(&profile.object().ok()?, "endpointEpoch").ok()?;
-        let id = format!("{NOTICE_ID}{epoch}-{}", self.written);
-        let message = encode(&NewMessage::new(now_ms, &id, &text, Some(ask)));
-        let message = Message::parse(Raw(&message)).ok()?.relayed(Timing::OnTime, now_ms, now_ms);
-        Some(Envelope::new(profile).around(&message))
+        let id = &format!("{NOTICE_ID}{epoch}-{}", self.written);
+        let (content, reply_to) = (Content { text, attachments: None }, Some(ask));
+        let new = NewMessage { id, timestamp: now_ms, content, reply_to, ..Default::default() };
+        let new = Message::parse(Raw(&encode(&new))).ok()?.relayed(Timing::OnTime, now_ms, now_ms);
+        Some(Envelope::new(profile).around(&new))
     }
 }

@@ -128,7 +128,11 @@ impl Simulation {
                     ask.from.id(),
                     Some(number_of(&ask)),
                 );
-                let to = Recipient::Asker { peer: &ask.from, id: &ask.id, failed: number % 3 == 0 };
+                let to = Recipient::Asker {
+                    peer: &ask.from,
+                    id: &ask.id,
+                    failed: number.is_multiple_of(3),
+                };
                 self.submit(by, number, Request::Send(to, &number.to_string(), timeout));
             }
             Action::Withdraw { by, pick } => self.withdraw(by, self.pick(by, pick)?.0),
@@ -388,7 +392,7 @@ impl Simulation {
 impl Simulation {
     fn connect(&mut self, number: usize) -> bool {
         let (process, now) = (&mut self.processes[number], self.network.now());
-        if !process.alive || !matches!(process.client.need(), Need::Connect(_)) {
+        if !process.alive || !matches!(process.client.need(), Need::Connect { .. }) {
             return false;
         }
         process.socket = self.network.connect();

@@ -10,7 +10,7 @@ use std::time::Duration;
 use unwedge_core::Instant;
 
 use crate::hub::{HubLink, SharedHub};
-use crate::link::{Link, Outgoing, Recipient, ReplyKind, Request, Response, Token};
+use crate::link::{Link, Outgoing, Recipient, Request, Response, Token};
 use crate::message::Message;
 
 pub const START: Instant = Instant::ZERO;
@@ -94,7 +94,7 @@ impl HubLink {
     }
 
     pub fn reply(&self, ask: Message) -> Response {
-        let to = Recipient::Asker { ask, kind: ReplyKind::Success };
+        let to = Recipient::Asker { ask, failed: false };
         let outgoing = Request::Send(Outgoing { to, text: "answer".into(), timeout: None });
         match self.submit(START, Token::fresh(), outgoing, Waker::noop()) {
             Poll::Ready(outcome) => outcome,

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use unwedge_core::Instant;
 use unwedge_protocol::Now;
 use unwedge_protocol::client::{
-    Absence, CONNECT_TIME, Client, Config, ConnectFailure, Direction, Event, Failure, Need,
-    Request, RequestId,
+    CONNECT_TIME, Client, Config, ConnectFailure, Direction, Event, Failure, Need, Request,
+    RequestId,
 };
 use unwedge_protocol::frame::Decoder;
 use unwedge_verification::broker::framed;
@@ -73,7 +73,7 @@ fn it_backs_off_and_starts_a_broker_only_after_a_pause() {
     rig.register(&[]);
     let attempts = [(); 8].map(|()| {
         rig.client.handle_disconnected(rig.now.instant);
-        (rig.wait().as_millis(), rig.client.need() == Need::Connect(Absence::StartBroker))
+        (rig.wait().as_millis(), rig.client.need() == Need::Connect { start_broker: true })
     });
     assert_eq!(attempts.map(|it| it.0), [50, 100, 200, 400, 800, 1600, 2000, 2000]);
     assert_eq!(attempts.map(|it| it.1), [false, false, false, true, true, true, true, true]);
