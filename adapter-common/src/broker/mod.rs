@@ -1,7 +1,7 @@
 //! The broker: the protocol's router, bound to a socket and a folder.
 
-mod claim;
 mod error;
+mod lock;
 mod ready;
 mod server;
 mod store;
@@ -14,8 +14,8 @@ use std::time::Duration;
 use unwedge_core::DEFAULT_ASK_TIMEOUT;
 use unwedge_protocol::broker::{Config, Router};
 
-use self::claim::Claim;
 pub use self::error::BindError;
+use self::lock::FolderLock;
 use self::server::Server;
 use crate::clock;
 use crate::place::{Place, PlaceError};
@@ -41,7 +41,7 @@ use crate::settings::Settings;
 pub struct Broker<R: Runtime> {
     // In this order, so that the folder is ours until the last write.
     server: Server<R>,
-    claim: Claim,
+    lock: FolderLock,
     place: Place,
 }
 
@@ -70,7 +70,7 @@ impl<R: Runtime> Broker<R> {
 
 impl<R: Runtime> Drop for Broker<R> {
     fn drop(&mut self) {
-        self.claim.turn_clients_away();
+        self.lock.turn_clients_away();
     }
 }
 
@@ -125,10 +125,10 @@ impl<R: Runtime> BrokerBuilder<R> {
         };
         place.prepare()?;
         let socket = place.socket();
-        let (claim, listener) = Claim::stake::<R>(folder, socket).await?;
+        let (lock, listener) = FolderLock::acquire::<R>(folder, socket).await?;
         let mut router = Router::new(clock::now_with_date::<R>(), config);
         store::restore(folder, &mut router);
         let server = Server::new(listener, router, folder).map_err(PlaceError::at(socket))?;
-        Ok(Broker { server, claim, place })
+        Ok(Broker { server, lock, place })
     }
 }

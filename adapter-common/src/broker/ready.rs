@@ -16,10 +16,10 @@ pub(super) enum Source {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct ReadyQueue(Arc<Mutex<Queue>>);
+pub(super) struct ReadyQueue(Arc<Mutex<Woken>>);
 
 #[derive(Debug, Default)]
-struct Queue {
+struct Woken {
     woken: Vec<Arc<Flag>>,
     /// Present only while the task sleeps.
     task: Option<Waker>,
@@ -30,7 +30,7 @@ struct Flag {
     source: Source,
     raised: AtomicBool,
     /// Weak, because the queue holds the raised flags.
-    queue: Weak<Mutex<Queue>>,
+    queue: Weak<Mutex<Woken>>,
 }
 
 impl ReadyQueue {

@@ -35,7 +35,7 @@ pub(super) struct Server<R: Runtime> {
     spare: Option<File>,
     /// When to try again after a failure to accept.
     accept_again: Option<Instant>,
-    clients: BTreeMap<ConnId, Client<R>>,
+    clients: BTreeMap<ConnId, Socket<R>>,
     workers: Workers,
     ready: ReadyQueue,
     batch: Vec<Source>,
@@ -44,7 +44,7 @@ pub(super) struct Server<R: Runtime> {
 }
 
 #[derive(Debug)]
-struct Client<R: Runtime> {
+struct Socket<R: Runtime> {
     io: R::Io,
     waker: Waker,
     /// Whether the reactor will wake it for input, and for room to write.
@@ -146,7 +146,7 @@ impl<R: Runtime> Server<R> {
         let id = self.router.accept(now);
         let waker = self.ready.waker(Source::Connection(id));
         let [awaits_input, awaits_room, has_stalled, shut] = [false; 4];
-        self.clients.insert(id, Client { io, waker, awaits_input, awaits_room, has_stalled, shut });
+        self.clients.insert(id, Socket { io, waker, awaits_input, awaits_room, has_stalled, shut });
         Ok(())
     }
 
@@ -231,7 +231,7 @@ impl<R: Runtime> Server<R> {
             self.router.handle_write_error(id);
             return self.router.handle_eof(now, id);
         };
-        self.clients.insert(id, Client { io, awaits_input: false, has_stalled: true, ..client });
+        self.clients.insert(id, Socket { io, awaits_input: false, has_stalled: true, ..client });
         self.attend(now, id);
     }
 

@@ -20,12 +20,12 @@ type Worker = (mpsc::Sender<(JobId, Job)>, JoinHandle<()>);
 #[derive(Debug)]
 pub(super) struct Workers {
     lanes: BTreeMap<Lane, Worker>,
-    disk: Arc<Disk>,
+    shared: Arc<Shared>,
 }
 
 /// What the threads share with the server.
 #[derive(Debug)]
-struct Disk {
+struct Shared {
     folder: PathBuf,
     results: Mutex<Vec<Done>>,
     waker: Waker,
@@ -33,21 +33,21 @@ struct Disk {
 
 impl Workers {
     pub(super) fn new(folder: &Path, waker: Waker) -> Self {
-        let disk = Disk { folder: folder.into(), results: Mutex::default(), waker };
-        Self { lanes: BTreeMap::new(), disk: Arc::new(disk) }
+        let shared = Shared { folder: folder.into(), results: Mutex::default(), waker };
+        Self { lanes: BTreeMap::new(), shared: Arc::new(shared) }
     }
 
     pub(super) fn start(&mut self, id: JobId, job: Job) {
         let worker = match self.lanes.entry(job.lane()) {
             Entry::Occupied(lane) => Ok(lane.into_mut()),
-            Entry::Vacant(lane) => self.disk.clone().spawn().map(|worker| lane.insert(worker)),
+            Entry::Vacant(lane) => self.shared.clone().spawn().map(|worker| lane.insert(worker)),
         };
         let queued = worker.and_then(|(jobs, _)| jobs.send((id, job)).map_err(io::Error::other));
-        queued.unwrap_or_else(|error| self.disk.report(id, Err(error)));
+        queued.unwrap_or_else(|error| self.shared.report(id, Err(error)));
     }
 
     pub(super) fn results(&self) -> Vec<Done> {
-        std::mem::take(&mut lock(&self.disk.results))
+        std::mem::take(&mut lock(&self.shared.results))
     }
 
     /// Waits for every write. A lookup may hang, and matters to nobody any more.
@@ -61,7 +61,7 @@ impl Workers {
     }
 }
 
-impl Disk {
+impl Shared {
     fn spawn(self: Arc<Self>) -> io::Result<Worker> {
         let (jobs, queue) = mpsc::channel();
         let run = move |(id, job)| self.report(id, store::run(&self.folder, &job));

@@ -59,7 +59,7 @@ impl Transcript {
         let mut client = rig.connect();
         client.opted_in = true;
         self.clients.push((who, client));
-        self.say(who, merged(register(id, json!({"features": ["unwedge-v1"]})), patch));
+        self.write(who, merged(register(id, json!({"features": ["unwedge-v1"]})), patch));
     }
 
     /// Moves a connection to the front.
@@ -79,7 +79,7 @@ impl Transcript {
     }
 
     /// Sends a frame, and notes what each connection gets for it, the sender's first.
-    fn say(&mut self, who: &str, frame: Value) {
+    fn write(&mut self, who: &str, frame: Value) {
         self.put(who, frame);
         self.clients.retain_mut(|(name, client)| {
             client.put(json!({"type": "health", "requestId": "end"}));
@@ -103,13 +103,13 @@ fn our_frames_keep_their_shape() {
     let wait = |id, end: &str, other| json!({"type": "declare_wait", "waitId": id, end: other});
     talk.join(&rig, "a", "alpha", json!({}));
     talk.join(&rig, "b", "beta", json!({}));
-    talk.say("a", ask("bet4", "typo"));
-    talk.say("a", ask("beta", "q1"));
-    talk.say("b", ask("alpha", "cycle"));
-    talk.say("a", json!({"type": "release_ask", "messageId": "q1"}));
-    talk.say("b", wait("w1", "to", "alpha"));
-    talk.say("b", json!({"type": "end_wait", "waitId": "w1"}));
-    talk.say("b", send("alpha", "r1", json!({"replyTo": "q1", "failed": true})));
+    talk.write("a", ask("bet4", "typo"));
+    talk.write("a", ask("beta", "q1"));
+    talk.write("b", ask("alpha", "cycle"));
+    talk.write("a", json!({"type": "release_ask", "messageId": "q1"}));
+    talk.write("b", wait("w1", "to", "alpha"));
+    talk.write("b", json!({"type": "end_wait", "waitId": "w1"}));
+    talk.write("b", send("alpha", "r1", json!({"replyTo": "q1", "failed": true})));
     talk.put("a", merged(ask("beta", "brief"), json!({"timeoutMs": 1})));
     ["a", "a", "b", "b"].into_iter().for_each(|who| talk.hear(who));
 
@@ -119,14 +119,14 @@ fn our_frames_keep_their_shape() {
         "ignored",
         json!({"oneShot": true, "label": "gamma", "session": {"name": null}}),
     );
-    talk.say("c", wait("w2", "from", "alpha"));
-    talk.say("c", ask("beta", "q2"));
-    talk.say("b", json!({"type": "graph", "requestId": "g"}));
-    talk.say("b", wait("w3", "to", "alpha"));
-    talk.say("c", json!({"type": "cancel_ask", "messageId": "q2"}));
-    talk.say("b", ask("alpha", "q3"));
-    talk.say("a", json!({"type": "malformed"}));
-    talk.say("b", send("alpha", "mail", json!({})));
+    talk.write("c", wait("w2", "from", "alpha"));
+    talk.write("c", ask("beta", "q2"));
+    talk.write("b", json!({"type": "graph", "requestId": "g"}));
+    talk.write("b", wait("w3", "to", "alpha"));
+    talk.write("c", json!({"type": "cancel_ask", "messageId": "q2"}));
+    talk.write("b", ask("alpha", "q3"));
+    talk.write("a", json!({"type": "malformed"}));
+    talk.write("b", send("alpha", "mail", json!({})));
     talk.join(&rig, "d", "alpha", json!({}));
     talk.join(&rig, "e", "beta", json!({}));
     assert_golden("frames.txt", &talk.text);

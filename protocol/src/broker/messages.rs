@@ -30,7 +30,7 @@ pub(super) struct Context<'a> {
 }
 
 /// What came of a `send`.
-pub(super) enum Outcome {
+pub(super) enum Routed {
     /// Its frame.
     Verdict(String),
     /// It is mail, whose verdict [`Messages::saved`] gives once the latest job is done.
@@ -46,7 +46,7 @@ pub(super) struct Saving {
 }
 
 /// A message whose target is known.
-struct Outgoing<'a> {
+struct Addressed<'a> {
     by: Connected<'a>,
     key: Key,
     message: &'a Message<'a>,
@@ -80,7 +80,7 @@ impl Messages {
         [("queued_mail", mail), ("remembered_messages", remembered), ("messages", self.delivered)]
     }
 
-    pub(super) fn send(&mut self, cx: &mut Context, by: Connected, frame: &Object) -> Outcome {
+    pub(super) fn send(&mut self, cx: &mut Context, by: Connected, frame: &Object) -> Routed {
         match field(frame, "message").and_then(Message::parse) {
             Ok(it) => {
                 self.route(cx, by, frame, &it).unwrap_or_else(|why| verdict(&it.id, Err(why)))
@@ -95,7 +95,7 @@ impl Messages {
         by: Connected,
         frame: &Object,
         message: &Message,
-    ) -> Checked<Outcome> {
+    ) -> Checked<Routed> {
         let send: Send = decode(frame)?;
         let timeout = message.expects_reply.then_some(timeout(&send, cx.config)?);
         let too_large = |reason| Code::ETooLarge.because(reason);
@@ -119,7 +119,7 @@ impl Messages {
         let answers = message.reply_to.as_deref().map(|id| Key::new(target, id));
         let timing =
             answers.as_ref().map_or(Ok(Timing::OnTime), |it| self.timing(cx, by.id, it))?;
-        let outgoing = Outgoing { by, key, message, fingerprint, answers, timing, timeout };
+        let addressed = Addressed { by, key, message, fingerprint, answers, timing, timeout };
 
         // A session that cannot be written to is as good as gone, though its last input is read.
         let reachable = |session: &Connected| cx.conns.is_writable(session.conn);
@@ -132,10 +132,10 @@ impl Messages {
             connected => connected,
         };
         match to {
-            Some(to) => Ok(verdict(&message.id, self.deliver(cx, outgoing, to))),
+            Some(to) => Ok(verdict(&message.id, self.deliver(cx, addressed, to))),
             // It has no mailbox, and is forgotten as soon as its connection ends.
             None if owner.one_shot => Err(not_found()),
-            None => self.queue(cx, outgoing, (target, owner)),
+            None => self.queue(cx, addressed, (target, owner)),
         }
     }
 
@@ -147,8 +147,8 @@ impl Messages {
         }
     }
 
-    fn deliver(&mut self, cx: &mut Context, new: Outgoing, to: Connected) -> Checked<Delivery> {
-        let Outgoing { by, ref key, message, fingerprint, ref answers, timing, timeout } = new;
+    fn deliver(&mut self, cx: &mut Context, new: Addressed, to: Connected) -> Checked<Delivery> {
+        let Addressed { by, ref key, message, fingerprint, ref answers, timing, timeout } = new;
         let (now, now_ms, answers) = (cx.now.instant, cx.now.unix_ms, answers.as_ref());
         let superseded = message.supersedes.as_deref().map(|id| Key::new(by.id, id));
         if superseded.as_ref().is_some_and(|old| self.receiver(cx, old) != Some(to.id)) {
@@ -265,8 +265,8 @@ impl Messages {
 
 /// Mail.
 impl Messages {
-    fn queue(&mut self, cx: &mut Context, new: Outgoing, (owner, to): Found) -> Checked<Outcome> {
-        let Outgoing { by, key, message, fingerprint, answers, timing, .. } = new;
+    fn queue(&mut self, cx: &mut Context, new: Addressed, (owner, to): Found) -> Checked<Routed> {
+        let Addressed { by, key, message, fingerprint, answers, timing, .. } = new;
         let stored = StoredMail {
             queued_at: cx.now.unix_ms,
             to: to.clone(),
@@ -279,7 +279,7 @@ impl Messages {
         within_limit(mail.frame(message, cx.now.unix_ms, Dialect::Unwedge))?;
         self.mail.reserve(owner, &mail)?;
         cx.disk.start(mail.save());
-        Ok(Outcome::Saving(Box::new(Saving { owner, mail, answers })))
+        Ok(Routed::Saving(Box::new(Saving { owner, mail, answers })))
     }
 
     /// Takes the result of saving mail, and returns the frame of its verdict.
@@ -384,8 +384,8 @@ impl Messages {
     }
 }
 
-fn verdict(id: &str, verdict: Checked<Delivery>) -> Outcome {
-    Outcome::Verdict(BrokerFrame::verdict(id, verdict).encode())
+fn verdict(id: &str, verdict: Checked<Delivery>) -> Routed {
+    Routed::Verdict(BrokerFrame::verdict(id, verdict).encode())
 }
 
 fn within_limit(frame: String) -> Checked<String> {

@@ -6,7 +6,7 @@ use super::asks::{AskEvent, Asks, Leaving};
 use super::connections::{Change, CloseReason, Connections, Phase};
 use super::history::Key;
 use super::mailboxes::Mail;
-use super::messages::{Context, Messages, Outcome, Saving};
+use super::messages::{Context, Messages, Routed, Saving};
 use super::registration::Registration;
 use super::roster::{Roster, Stored};
 use super::{Config, Event, Need, views};
@@ -224,8 +224,8 @@ impl Router {
         }
         match (&*kind, by) {
             ("send", Some(by)) => match self.messages.send(context!(self), by, &frame) {
-                Outcome::Verdict(verdict) => self.answer(conn, before, Some(verdict)),
-                Outcome::Saving(mail) => self.wait_for_disk(conn, After::Mail(mail)),
+                Routed::Verdict(verdict) => self.answer(conn, before, Some(verdict)),
+                Routed::Saving(mail) => self.wait_for_disk(conn, After::Mail(mail)),
             },
             ("register", None) => self.register(conn, &frame)?,
             ("health", _) => {

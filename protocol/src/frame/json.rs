@@ -12,7 +12,15 @@ use crate::prelude::*;
 
 /// The JSON for one of our own values.
 pub fn encode(value: &(impl Serialize + ?Sized)) -> String {
-    serde_json::to_string(value).expect("our types have string keys, and raw parts are valid")
+    #[cfg(feature = "std")]
+    let json = {
+        // Growing it would cost the broker more than all its other allocations.
+        let mut json = Vec::with_capacity(1000);
+        serde_json::to_writer(&mut json, value).ok().and_then(|()| String::from_utf8(json).ok())
+    };
+    #[cfg(not(feature = "std"))]
+    let json = serde_json::to_string(value).ok();
+    json.expect("our types have string keys, and raw parts are valid")
 }
 
 /// The part of a frame that is missing or has the wrong type.

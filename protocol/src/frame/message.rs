@@ -90,7 +90,8 @@ impl<'a> Message<'a> {
         for id in [&mut message.reply_to, &mut message.supersedes, &mut message.retry_of] {
             id.take_if(|id| id.is_empty());
         }
-        Ok(Self { object, ..message })
+        message.object = object;
+        Ok(message)
     }
 
     pub(crate) fn attachments(&self) -> Result<Vec<Attachment<'a>>, Malformed> {

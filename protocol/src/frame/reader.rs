@@ -38,6 +38,9 @@ impl<'a> Deserializer<'a> for Raw<'a> {
                 let items: Vec<&RawValue> = serde_json::from_str(self.0).map_err(unnamed)?;
                 visitor.visit_seq(SeqDeserializer::new(items.iter().map(|item| Raw(item.get()))))
             }
+            _ if self.0.len() < 16 && self.0.bytes().all(|it| it.is_ascii_digit()) => {
+                visitor.visit_u64(self.0.parse().map_err(unnamed)?)
+            }
             Some(b'-' | b'0'..=b'9') => match self.0.parse::<f64>().map_err(unnamed)? {
                 // Up to JavaScript's largest safe integer.
                 whole if whole as u64 as f64 == whole && (whole as u64) < 1 << 53 => {
@@ -95,7 +98,7 @@ impl<'a> Deserializer<'a> for &Object<'a> {
     }
 
     fn deserialize_struct<V: Visitor<'a>>(self, _: &str, names: Names, to: V) -> Result<V::Value> {
-        to.visit_map(Fields { object: self, names: names.iter(), next: ("", Raw("")) })
+        to.visit_map(Fields { object: self, names: names.iter().enumerate(), next: ("", Raw("")) })
     }
 
     forward_to_deserialize_any! {
@@ -137,7 +140,7 @@ impl<'a> de::VariantAccess<'a> for &Object<'a> {
 /// The fields of an object that a struct wants.
 struct Fields<'a, 'o> {
     object: &'o Object<'a>,
-    names: core::slice::Iter<'static, &'static str>,
+    names: core::iter::Enumerate<core::slice::Iter<'static, &'static str>>,
     next: (&'static str, Raw<'a>),
 }
 
@@ -145,10 +148,10 @@ impl<'a> de::MapAccess<'a> for Fields<'a, '_> {
     type Error = Malformed;
 
     fn next_key_seed<S: DeserializeSeed<'a>>(&mut self, seed: S) -> Result<Option<S::Value>> {
-        let found = self.names.find_map(|&name| Some((name, self.object.get(name)?)));
-        let Some(next) = found else { return Ok(None) };
+        let found = self.names.find_map(|(nth, &name)| Some((nth, (name, self.object.get(name)?))));
+        let Some((nth, next)) = found else { return Ok(None) };
         self.next = next;
-        seed.deserialize(next.0.into_deserializer()).map(Some)
+        seed.deserialize(nth.into_deserializer()).map(Some)
     }
 
     fn next_value_seed<S: DeserializeSeed<'a>>(&mut self, seed: S) -> Result<S::Value> {

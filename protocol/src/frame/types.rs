@@ -221,7 +221,8 @@ pub struct Envelope<'a> {
     pub from: Cow<'a, Profile>,
     #[serde(default, skip_serializing_if = "Not::not")]
     pub one_shot: bool,
-    #[serde(borrow)]
+    /// It is written as `{}`, which [`Self::around`] fills.
+    #[serde(borrow, serialize_with = "empty_object")]
     pub message: Raw<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout_ms: Option<u64>,
@@ -239,10 +240,14 @@ impl<'a> Envelope<'a> {
     /// Its frame, with a message that has been checked. Serde would check it again, which costs a
     /// fifth of the broker's work. Only numbers follow its place.
     pub(crate) fn around(self, message: &str) -> String {
-        let frame = BrokerFrame::Message(self).encode();
-        let (head, tail) = frame.rsplit_once("{}").unwrap_or_default();
-        [head, message, tail].concat()
+        let mut frame = BrokerFrame::Message(self).encode();
+        frame.insert_str(frame.rfind('{').unwrap_or_default() + 1, &message[1..message.len() - 1]);
+        frame
     }
+}
+
+fn empty_object<S: serde::Serializer>(_: &Raw, out: S) -> Result<S::Ok, S::Error> {
+    out.collect_map(None::<((), ())>)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,8 +5,8 @@
 
 mod action;
 mod assertions;
-mod hearing;
 mod ledger;
+mod observed;
 mod oracle;
 mod router;
 mod schedule;

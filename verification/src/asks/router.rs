@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use unwedge_core::{Ending, Instant};
 use unwedge_protocol::broker::Config;
 
-use super::hearing::{Heard, News, is_ours, listen, seat_of};
+use super::observed::{Heard, News, is_ours, listen, seat_of};
 use super::{Action, Checked, Oracle, Rig, Seat, Step, Ticks, Verdict, Wait, WaitNo, assertions};
 use crate::broker::{Client, World, items, register, send};
 
@@ -43,7 +43,7 @@ impl Rig for RouterRig {
         let ask_timeout = Duration::from_secs(STOCK_TIMEOUT);
         let mut world = World::new(Config { ask_timeout, ..Config::default() });
         let observer = world.connect(true);
-        world.say(observer, &register("observer", true));
+        world.write_frame(observer, &register("observer", true));
         let (oracle, clients) = (Oracle::new(seats), vec![0; seats]);
         let (seats, sent, declarers, answerable, graces, due, mail, ended) = Default::default();
         let mut rig = Self {
@@ -75,7 +75,7 @@ impl Rig for RouterRig {
         }
         self.expect_what_is_due();
         let (action, verdict, answered) = self.perform(action);
-        self.world.say(self.observer, &json!({"type": "graph", "requestId": "g"}));
+        self.world.write_frame(self.observer, &json!({"type": "graph", "requestId": "g"}));
         let mut heard = listen(&mut self.world, &self.seats);
 
         assert_eq!(heard.verdicts.len(), usize::from(answered.is_some()), "{:?}", heard.verdicts);
@@ -104,11 +104,11 @@ impl RouterRig {
     fn connect(&mut self, seat: Seat) {
         self.clients[seat] = self.world.connect(is_ours(seat));
         self.seats.insert(self.clients[seat], seat);
-        self.say(seat, &register(&seat.to_string(), is_ours(seat)));
+        self.write_frame(seat, &register(&seat.to_string(), is_ours(seat)));
     }
 
-    fn say(&mut self, seat: Seat, frame: &Value) {
-        self.world.say(self.clients[seat], frame);
+    fn write_frame(&mut self, seat: Seat, frame: &Value) {
+        self.world.write_frame(self.clients[seat], frame);
     }
 
     fn expect_what_is_due(&mut self) {
@@ -171,7 +171,7 @@ impl RouterRig {
                 let able = sides.into_iter().find(|&(seat, ..)| is_ours(seat) && present(seat));
                 let Some((seat, field, other)) = able else { return self.perform(Action::Timer) };
                 let id = self.oracle.admitted().to_string();
-                self.say(
+                self.write_frame(
                     seat,
                     &json!({"type": "declare_wait", "waitId": id, field: other.to_string()}),
                 );
@@ -182,14 +182,19 @@ impl RouterRig {
             Action::Cancel { by, wait } if present(by) => {
                 let (from, id) = (self.oracle.ends(wait).0, wait.to_string());
                 match self.declarers[wait].filter(|_| by == from) {
-                    Some(seat) => self.say(seat, &json!({"type": "end_wait", "waitId": id})),
-                    None => self.say(by, &json!({"type": "cancel_ask", "messageId": id})),
+                    Some(seat) => {
+                        self.write_frame(seat, &json!({"type": "end_wait", "waitId": id}))
+                    }
+                    None => self.write_frame(by, &json!({"type": "cancel_ask", "messageId": id})),
                 }
                 self.answerable.retain(|&ask, _| (ask, by) != (wait, from));
                 (action, self.expect(action, &[]), None)
             }
             Action::Release { by, wait } if present(by) && is_ours(by) => {
-                self.say(by, &json!({"type": "release_ask", "messageId": wait.to_string()}));
+                self.write_frame(
+                    by,
+                    &json!({"type": "release_ask", "messageId": wait.to_string()}),
+                );
                 (action, self.expect(action, &[]), None)
             }
             _ => {
@@ -205,7 +210,7 @@ impl RouterRig {
         let leaves = matches!(action, Action::Leave { .. });
         let for_good = leaves && seat % 4 < 2;
         if for_good {
-            self.say(seat, &json!({"type": "unregister"}));
+            self.write_frame(seat, &json!({"type": "unregister"}));
         }
         if !replaced {
             self.world.hang_up(self.clients[seat], false);
@@ -244,7 +249,7 @@ impl RouterRig {
         if let Some(ticks) = timeout.filter(|_| is_ours(from)) {
             frame["timeoutMs"] = (ticks * 1000).into();
         }
-        self.say(from, &frame);
+        self.write_frame(from, &frame);
 
         let open = answers.filter(|&ask| self.oracle.open().iter().any(|wait| wait.number == ask));
         let rightful = answers

@@ -33,7 +33,7 @@ pub fn play_raw(script: &[u8]) {
     apart["scopeId"] = hash.finish().to_string().into();
     let stand_by = |world: &mut World| {
         let bystander = world.connect(false);
-        world.say(bystander, &apart);
+        world.write_frame(bystander, &apart);
         world.calm();
         world.heard();
         bystander
@@ -69,7 +69,7 @@ pub fn play_raw(script: &[u8]) {
             epoch = frame["ownerEpoch"].as_str().map_or(epoch, String::from);
         }
     }
-    world.say(bystander, &json!({"type": "list", "requestId": "last"}));
+    world.write_frame(bystander, &json!({"type": "list", "requestId": "last"}));
     let answer = world.heard().into_iter().find(|&(client, _)| client == bystander);
     let listed = answer.map(|(_, frame)| super::items(&frame["sessions"]).len());
     assert_eq!(listed, Some(1), "the bystander is not served, or not alone");

@@ -71,7 +71,7 @@ impl World {
     }
 
     /// The client writes a frame.
-    pub fn say(&mut self, client: Client, frame: &Value) {
+    pub fn write_frame(&mut self, client: Client, frame: &Value) {
         self.write(client, &framed(frame.to_string().as_bytes()));
     }
 

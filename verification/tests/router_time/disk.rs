@@ -12,9 +12,9 @@ fn only_the_sender_waits_for_its_mail_to_be_saved() {
     let (mut world, a) = alone();
     let c = world.join("c");
     world.slow_disk = true;
-    world.say(a, &send("b", "mail", ""));
-    world.say(a, &send("c", "behind it", ""));
-    world.say(c, &send("a", "meanwhile", ""));
+    world.write_frame(a, &send("b", "mail", ""));
+    world.write_frame(a, &send("c", "behind it", ""));
+    world.write_frame(c, &send("a", "meanwhile", ""));
     assert_eq!(world.gists(), ["registered", "socket_delivered", "meanwhile"]);
     world.finish_job(Lane::Durable, false);
     assert_eq!(world.gists(), ["queued", "socket_delivered", "behind it"]);
@@ -24,7 +24,7 @@ fn only_the_sender_waits_for_its_mail_to_be_saved() {
 fn mail_finds_a_recipient_that_returned_while_it_was_being_saved() {
     let (mut world, a) = alone();
     world.slow_disk = true;
-    world.say(a, &send("b", "m", ""));
+    world.write_frame(a, &send("b", "m", ""));
     world.join("b");
     world.finish_job(Lane::Lookup, false);
     assert_eq!(world.gists(), ["registered"]);
@@ -36,7 +36,7 @@ fn mail_finds_a_recipient_that_returned_while_it_was_being_saved() {
 fn a_failed_save_is_undone_before_it_is_refused() {
     let (mut world, a) = alone();
     world.slow_disk = true;
-    world.say(a, &send("b", "m", ""));
+    world.write_frame(a, &send("b", "m", ""));
     world.finish_job(Lane::Durable, true);
     // The file may be in place, with only its last sync failed.
     assert_eq!(world.gists(), [""; 0]);
@@ -72,7 +72,7 @@ fn pis_files_change_before_the_caller_hears_more() {
         (a, vec![cancel, list], vec![], "sessions"),
     ];
     for (caller, frames, before, after) in steps {
-        frames.iter().for_each(|frame| world.say(caller, frame));
+        frames.iter().for_each(|frame| world.write_frame(caller, frame));
         assert_eq!(world.gists(), before);
         world.finish_job(Lane::Hint, false);
         assert_eq!(world.gists(), [after]);

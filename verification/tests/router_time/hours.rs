@@ -10,9 +10,9 @@ use crate::{HOUR, MILLISECOND, Script, alone, ask, pair, send_with};
 fn mail_waits_for_24_hours_also_across_a_crash() {
     for crash in [false, true] {
         let (mut world, a) = alone();
-        world.say(a, &send("b", "old", ""));
+        world.write_frame(a, &send("b", "old", ""));
         world.pass(MILLISECOND);
-        world.say(a, &send("b", "young", ""));
+        world.write_frame(a, &send("b", "young", ""));
         world.pass(24 * HOUR - MILLISECOND);
         if crash {
             world.crash();
@@ -43,12 +43,12 @@ fn a_verdict_and_a_route_are_kept_for_an_hour() {
     let receipt = json!({"type": "message_receipt", "receipt": receipt});
     world.answer(a, &send("b", "m", ""));
     world.pass(HOUR - MILLISECOND);
-    world.say(b, &receipt);
-    world.say(a, &send("b", "m", "other"));
+    world.write_frame(b, &receipt);
+    world.write_frame(a, &send("b", "m", "other"));
     assert_eq!(world.gists(), ["message_receipt", "E_MESSAGE_ID_REUSE"]);
     world.pass(MILLISECOND);
-    world.say(b, &receipt);
-    world.say(a, &send("b", "m", "other"));
+    world.write_frame(b, &receipt);
+    world.write_frame(a, &send("b", "m", "other"));
     assert_eq!(world.gists(), ["socket_delivered", "m"]);
 }
 
@@ -71,7 +71,7 @@ fn an_ask_lasts_ten_minutes_and_takes_late_replies_for_an_hour_more() {
 fn the_right_to_reply_outlives_the_edge_until_the_deadline() {
     for (wait, field) in [(HOUR / 6 - MILLISECOND, "replyTo"), (HOUR / 6, "lateReplyTo")] {
         let (mut world, a, b) = pair(Config::default());
-        world.say(a, &ask("b", "q"));
+        world.write_frame(a, &ask("b", "q"));
         world.hang_up(a, true);
         world.pass(wait);
         assert_eq!(world.verdict(b, &send_with("a", "r", "replyTo", "q")), "queued");

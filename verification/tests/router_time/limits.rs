@@ -58,7 +58,7 @@ fn a_full_mailbox_refuses_new_mail_and_evicts_none() {
 #[test]
 fn the_longest_gone_are_forgotten_first_unless_they_have_mail() {
     let (mut world, a) = alone();
-    world.say(a, &send("b", "m", ""));
+    world.write_frame(a, &send("b", "m", ""));
     for id in 10_000..=10_000 + limits::ABSENT {
         world.advance(MILLISECOND);
         let (client, _) = enter(&mut world, id, |_| ());
@@ -71,7 +71,7 @@ fn the_longest_gone_are_forgotten_first_unless_they_have_mail() {
 #[test]
 fn the_oldest_verdicts_are_forgotten_first_and_open_asks_never() {
     let (mut world, a, _) = pair(Config::default());
-    world.say(a, &ask("b", "q"));
+    world.write_frame(a, &ask("b", "q"));
     (0..=limits::HISTORY).for_each(|id| drop(world.answer(a, &send("b", &id.to_string(), ""))));
     let verdicts = ["q", "2", "0"].map(|id| world.verdict(a, &send("b", id, "other")));
     assert_eq!(verdicts, ["E_MESSAGE_ID_REUSE", "E_MESSAGE_ID_REUSE", "socket_delivered"]);
@@ -82,9 +82,12 @@ fn only_so_many_namespaces_have_state() {
     let (mut world, a) = alone();
     let mut commit = |name: usize, revision: u64| {
         let extensions = json!([{"namespace": name.to_string(), "ownerEligible": true}]);
-        world.say(a, &json!({"type": "extension_capabilities_update", "extensions": extensions}));
+        world.write_frame(
+            a,
+            &json!({"type": "extension_capabilities_update", "extensions": extensions}),
+        );
         let epoch = world.heard().remove(0).1["ownerEpoch"].take();
-        world.say(a, &json!({
+        world.write_frame(a, &json!({
             "type": "extension_state_commit", "namespace": name.to_string(), "ownerEpoch": epoch,
             "expectedRevision": revision, "payload": 1,
         }));

@@ -61,7 +61,7 @@ trait Script {
 impl Script for World {
     fn join(&mut self, id: &str) -> Client {
         let client = self.connect(false);
-        self.say(client, &register(id, false));
+        self.write_frame(client, &register(id, false));
         client
     }
 
@@ -76,7 +76,7 @@ impl Script for World {
     }
 
     fn answer(&mut self, client: Client, frame: &Value) -> Value {
-        self.say(client, frame);
+        self.write_frame(client, frame);
         let own = self.heard().into_iter().rfind(|(hearer, _)| *hearer == client);
         own.map_or(json!({"type": "nothing"}), |(_, frame)| frame)
     }

@@ -63,15 +63,15 @@ fn a_message_at_the_limit_is_delivered_or_refused() {
         let accepts = |length: usize| {
             let mut world = World::new(Config::default());
             let [sender, mut target] = [(); 2].map(|()| world.connect(ours));
-            world.say(sender, &register("sender", ours));
-            world.say(target, &register("target", ours));
+            world.write_frame(sender, &register("sender", ours));
+            world.write_frame(target, &register("target", ours));
             if absent {
                 world.hang_up(target, false);
             }
-            world.say(sender, &send("target", "big", &"x".repeat(length)));
+            world.write_frame(sender, &send("target", "big", &"x".repeat(length)));
             if absent {
                 target = world.connect(ours);
-                world.say(target, &register("target", ours));
+                world.write_frame(target, &register("target", ours));
             }
             let heard = world.heard();
             let count = |field, value| {

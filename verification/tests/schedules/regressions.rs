@@ -8,7 +8,7 @@ use unwedge_verification::broker::{Client, World, register, send};
 fn join(world: &mut World, id: &str, name: &str, ours: bool) -> Client {
     let (client, mut frame) = (world.connect(ours), register(id, ours));
     frame["session"]["name"] = name.into();
-    world.say(client, &frame);
+    world.write_frame(client, &frame);
     world.finish_job(Lane::Lookup, false);
     client
 }
@@ -23,13 +23,13 @@ fn a_session_outlasts_the_leaving_of_its_namesake() {
     let mut world = World::new(Config::default());
     let other = join(&mut world, "other", "other", false);
     let [first, second] = ["first", "second"].map(|id| join(&mut world, id, "twin", true));
-    world.say(first, &send("other", "once", ""));
+    world.write_frame(first, &send("other", "once", ""));
     world.hang_up(first, false);
     world.hang_up(second, false);
 
-    world.say(other, &send("first", "mail", ""));
+    world.write_frame(other, &send("first", "mail", ""));
     let first = join(&mut world, "first", "twin", true);
-    world.say(first, &send("other", "once", ""));
+    world.write_frame(first, &send("other", "once", ""));
     assert_eq!(arrivals(&mut world), ["once", "mail"]);
 }
 
@@ -40,7 +40,7 @@ fn mail_goes_to_an_heir_once_its_rival_is_replaced_under_another_name() {
         .map(|(id, name)| join(&mut world, id, name, false));
     let _twins = ["heir", "rival"].map(|id| join(&mut world, id, "twin", false));
     world.hang_up(owner, false);
-    world.say(sender, &send("owner", "mail", ""));
+    world.write_frame(sender, &send("owner", "mail", ""));
     assert!(arrivals(&mut world).is_empty());
     join(&mut world, "rival", "renamed", false);
     assert_eq!(arrivals(&mut world), ["mail"]);
@@ -54,7 +54,7 @@ fn a_resend_that_reached_the_disk_before_a_crash_arrives_once() {
     world.slow_disk = true;
     for _ in 0..2 {
         let sender = join(&mut world, "sender", "sender", false);
-        world.say(sender, &send("target", "once", ""));
+        world.write_frame(sender, &send("target", "once", ""));
     }
     (0..2).for_each(|_| world.finish_job(Lane::Durable, false));
     world.crash();
@@ -72,15 +72,15 @@ fn a_session_that_cannot_be_written_to_counts_as_gone() {
     world.hang_up(absent, false);
     // While its own mail waits for the disk, the broker does not read the end of its input.
     world.slow_disk = true;
-    world.say(dead, &send("absent", "own", ""));
+    world.write_frame(dead, &send("absent", "own", ""));
     world.hang_up(dead, true);
-    world.say(sender, &send("dead", "finds out", ""));
+    world.write_frame(sender, &send("dead", "finds out", ""));
     world.heard();
 
     let mut ask = send("dead", "ask", "");
     ask["message"]["expectsReply"] = true.into();
-    world.say(sender, &ask);
-    world.say(sender, &send("dead", "mail", ""));
+    world.write_frame(sender, &ask);
+    world.write_frame(sender, &send("dead", "mail", ""));
     world.calm();
     let verdicts = world.heard();
     assert_eq!(verdicts[0].1["code"], "E_TARGET_DISCONNECTED");
@@ -96,16 +96,16 @@ fn a_one_shot_client_that_cannot_be_written_to_is_queued_nothing() {
     world.hang_up(absent, false);
     let (one_shot, mut frame) = (world.connect(true), register("ignored", true));
     frame["oneShot"] = true.into();
-    world.say(one_shot, &frame);
+    world.write_frame(one_shot, &frame);
     let id = world.heard().pop().unwrap().1["sessionId"].as_str().unwrap().to_owned();
     // Its own mail holds it between the write error and the end of its input.
     world.slow_disk = true;
-    world.say(one_shot, &send("absent", "own", ""));
+    world.write_frame(one_shot, &send("absent", "own", ""));
     world.hang_up(one_shot, true);
-    world.say(sender, &send(&id, "finds out", ""));
+    world.write_frame(sender, &send(&id, "finds out", ""));
     world.heard();
 
-    world.say(sender, &send(&id, "too late", ""));
+    world.write_frame(sender, &send(&id, "too late", ""));
     world.calm();
     assert_eq!(world.heard()[0].1["code"], "E_TARGET_NOT_FOUND");
     world.assert_nothing_remains();

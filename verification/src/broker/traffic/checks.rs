@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::deed::{Kind, mark};
+use super::action::{Kind, mark};
 use super::{Conn, Letter, Reached, Request, Traffic};
 use crate::broker::{Client, items, text};
 

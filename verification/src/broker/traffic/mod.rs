@@ -4,8 +4,8 @@
 //! Nothing here predicts the router's answers. `checks` holds what clients hear against what
 //! clients have said.
 
+mod action;
 mod checks;
-mod deed;
 mod perform;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -14,7 +14,7 @@ use std::time::Duration;
 use serde_json::Value;
 use unwedge_protocol::broker::Config;
 
-use self::deed::{Deed, Kind, Who};
+use self::action::{Action, Kind, Who};
 use super::{Client, World};
 use crate::asks::with_counterexample;
 
@@ -34,15 +34,15 @@ pub fn play(bytes: &[u8], reached: &mut Reached) {
     let (conns, letters, states, step, last_crash) = Default::default();
     let mut traffic = Traffic { world, conns, letters, states, step, last_crash };
 
-    let deeds = steps.as_chunks().0.iter().take(LONGEST).map(|&step| Deed::decode(step));
-    let fetch = Who::all().map(|who| Deed::Connect { who, kind: Kind::Ours, eligible: false });
-    let ending = fetch.flat_map(|connect| [Deed::Calm, connect]).chain([Deed::Calm]);
+    let actions = steps.as_chunks().0.iter().take(LONGEST).map(|&step| Action::decode(step));
+    let fetch = Who::all().map(|who| Action::Connect { who, kind: Kind::Ours, eligible: false });
+    let ending = fetch.flat_map(|connect| [Action::Calm, connect]).chain([Action::Calm]);
     with_counterexample(format_args!("{} sessions", Who::all().count()), &mut Vec::new(), |run| {
-        for deed in deeds.chain(ending) {
-            run.push(deed);
+        for action in actions.chain(ending) {
+            run.push(action);
             traffic.step += 1;
             traffic.world.advance(Duration::from_millis(25));
-            traffic.perform(deed, reached);
+            traffic.perform(action, reached);
         }
         traffic.assert_nothing_was_lost();
         traffic.world.assert_nothing_remains();

@@ -4,34 +4,34 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::deed::{Act, Deed, Exit, Kind, Style, Who, mark};
+use super::action::{Act, Action, Exit, Kind, Style, Who, mark};
 use super::{Conn, Letter, Reached, Request, Traffic};
 use crate::broker::{Client, register, send};
 
 impl Traffic {
-    pub(super) fn perform(&mut self, deed: Deed, reached: &mut Reached) {
-        match deed {
-            Deed::Connect { who, kind, eligible } => _ = self.connect(who, kind, eligible),
-            Deed::By(who, act) => {
+    pub(super) fn perform(&mut self, action: Action, reached: &mut Reached) {
+        match action {
+            Action::Connect { who, kind, eligible } => _ = self.connect(who, kind, eligible),
+            Action::By(who, act) => {
                 let kind = if self.step.is_multiple_of(2) { Kind::Stock } else { Kind::Ours };
                 let newest = self.conns.iter().rposition(|conn| conn.who == who);
                 let open = newest.filter(|&client| self.world.is_open(client));
                 let client = open.unwrap_or_else(|| self.connect(who, kind, true));
                 self.act(client, act);
             }
-            Deed::Job { lane, fail } => self.world.finish_job(lane, fail),
-            Deed::Seconds { count, timer } => {
+            Action::Job { lane, fail } => self.world.finish_job(lane, fail),
+            Action::Seconds { count, timer } => {
                 self.world.advance(Duration::from_secs(count));
                 if timer {
                     self.world.fire_timer();
                 }
             }
-            Deed::Crash => {
+            Action::Crash => {
                 self.world.crash();
                 self.conns.iter_mut().for_each(|conn| conn.ended = true);
                 self.last_crash = self.step;
             }
-            Deed::Calm => return self.calm(reached),
+            Action::Calm => return self.calm(reached),
         }
         self.listen(reached);
     }
@@ -45,7 +45,7 @@ impl Traffic {
         let views: Vec<_> = live.iter().map(|&client| self.conns[client].view.clone()).collect();
         for &client in &live {
             self.act(client, Act::Acknowledge);
-            self.world.say(client, &json!({"type": "list", "requestId": "calm"}));
+            self.world.write_frame(client, &json!({"type": "list", "requestId": "calm"}));
         }
         self.world.calm();
         self.listen(reached);
@@ -65,7 +65,7 @@ impl Traffic {
         frame["session"]["model"] = mark(who.scope).into();
         frame["session"]["pid"] = client.into();
         self.conns.push(Conn { who, kind, eligible, opened: self.step, ..Conn::default() });
-        self.world.say(client, &frame);
+        self.world.write_frame(client, &frame);
         client
     }
 
@@ -117,7 +117,7 @@ impl Traffic {
                     .unacknowledged
                     .drain(..)
                     .map(|id| json!({"type": "mail_ack", "mailId": id}));
-                return acks.for_each(|ack| self.world.say(client, &ack));
+                return acks.for_each(|ack| self.world.write_frame(client, &ack));
             }
             Act::Presence => json!({"type": "presence", "status": conn.status.insert(marked)}),
             Act::List { eligible } => {
@@ -137,12 +137,12 @@ impl Traffic {
             Act::Leave(exit) => {
                 conn.ended = true;
                 if let Exit::Unregister = exit {
-                    self.world.say(client, &json!({"type": "unregister"}));
+                    self.world.write_frame(client, &json!({"type": "unregister"}));
                 }
                 return self.world.hang_up(client, matches!(exit, Exit::Killed));
             }
         };
-        self.world.say(client, &frame);
+        self.world.write_frame(client, &frame);
     }
 
     /// One of the latest messages from this client's session, on any of its connections.
@@ -184,7 +184,7 @@ impl Traffic {
     fn post(&mut self, client: Client, id: usize) {
         self.letters[id].sends += 1;
         self.conns[client].awaited.push_back(Request::Send(id));
-        self.world.say(client, &self.letters[id].frame);
+        self.world.write_frame(client, &self.letters[id].frame);
     }
 }
 

@@ -80,7 +80,7 @@ pub(super) enum Act {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Deed {
+pub(super) enum Action {
     /// A new connection, which replaces any that the session has.
     Connect {
         who: Who,
@@ -102,7 +102,7 @@ pub(super) enum Deed {
     Calm,
 }
 
-impl Deed {
+impl Action {
     pub(super) fn decode([what, who, detail]: [u8; 3]) -> Self {
         // Most of a run is in one scope, so that its sessions meet often.
         let who = Who { scope: usize::from(who >= 192), number: usize::from(who % 4) };

@@ -21,7 +21,7 @@ pub(super) enum Heard {
 pub(super) type News = (Seat, WaitNo, Heard);
 
 #[derive(Debug, Default)]
-pub(super) struct Hearing {
+pub(super) struct Observed {
     pub(super) verdicts: Vec<(Verdict, Value)>,
     pub(super) news: Vec<News>,
     pub(super) graph: Value,
@@ -40,17 +40,17 @@ fn number(id: &Value) -> Option<usize> {
 }
 
 /// Reads what every client was sent, and acknowledges mail as our client does.
-pub(super) fn listen(world: &mut World, seats: &BTreeMap<Client, Seat>) -> Hearing {
-    let mut hearing = Hearing::default();
+pub(super) fn listen(world: &mut World, seats: &BTreeMap<Client, Seat>) -> Observed {
+    let mut observed = Observed::default();
     for (client, frame) in world.heard() {
         let mut tell = |id: &Value, heard| {
-            hearing.news.extend(number(id).map(|wait| (seats[&client], wait, heard)));
+            observed.news.extend(number(id).map(|wait| (seats[&client], wait, heard)));
         };
         match text(&frame["type"]) {
             "delivered" | "delivery_failed" | "wait_declared" => {
-                hearing.verdicts.push((verdict(&frame), frame));
+                observed.verdicts.push((verdict(&frame), frame));
             }
-            "graph" => hearing.graph = frame,
+            "graph" => observed.graph = frame,
             "ask_ended" if frame["reason"] == "timed_out" => {
                 tell(&frame["messageId"], Heard::TimedOut)
             }
@@ -63,13 +63,13 @@ pub(super) fn listen(world: &mut World, seats: &BTreeMap<Client, Seat>) -> Heari
                 tell(&message["replyTo"], if notice { Heard::Left } else { Heard::Reply });
                 tell(&message["lateReplyTo"], Heard::LateReply);
                 if let Some(id) = frame.get("mailId") {
-                    world.say(client, &json!({"type": "mail_ack", "mailId": id}));
+                    world.write_frame(client, &json!({"type": "mail_ack", "mailId": id}));
                 }
             }
             _ => {}
         }
     }
-    hearing
+    observed
 }
 
 fn verdict(frame: &Value) -> Verdict {

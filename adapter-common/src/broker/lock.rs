@@ -1,4 +1,4 @@
-//! One broker for each folder, held by a lock that the system releases however the broker ends.
+//! `FolderLock`: it admits one broker to a folder, and the system releases it however that ends.
 
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -17,14 +17,14 @@ use crate::runtime::Runtime;
 use crate::{clock, socket};
 
 #[derive(Debug)]
-pub(super) struct Claim {
+pub(super) struct FolderLock {
     lock: File,
     socket: Option<OwnFile>,
     pid_file: Option<OwnFile>,
 }
 
-impl Claim {
-    pub(super) async fn stake<R: Runtime>(
+impl FolderLock {
+    pub(super) async fn acquire<R: Runtime>(
         folder: &Path,
         socket: &Path,
     ) -> Result<(Self, UnixListener), BindError> {
@@ -42,7 +42,7 @@ impl Claim {
             }
             clock::sleep::<R>(Duration::from_millis(10)).await;
         }
-        let mut claim = Self { lock, socket: None, pid_file: None };
+        let mut held = Self { lock, socket: None, pid_file: None };
         // pi-intercom's broker takes no lock.
         if socket::is_live(socket) {
             return Err(taken());
@@ -50,11 +50,11 @@ impl Claim {
         // First, so that whoever can connect can read it. It only informs, so a full disk may pass.
         let path = folder.join("broker.pid");
         match store::replace(&path, &std::process::id().to_string(), false) {
-            Ok(()) => claim.pid_file = OwnFile::at(&path).ok(),
+            Ok(()) => held.pid_file = OwnFile::at(&path).ok(),
             Err(error) => tracing::warn!("cannot write {}: {error}", path.display()),
         }
-        let listener = claim.listen(socket).map_err(PlaceError::at(socket))?;
-        Ok((claim, listener))
+        let listener = held.listen(socket).map_err(PlaceError::at(socket))?;
+        Ok((held, listener))
     }
 
     fn listen(&mut self, socket: &Path) -> io::Result<UnixListener> {
@@ -71,7 +71,7 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for FolderLock {
     fn drop(&mut self) {
         (self.socket, self.pid_file) = (None, None);
         // Closing is not enough while a child, between fork and exec, has a copy of the descriptor.
