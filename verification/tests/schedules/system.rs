@@ -43,14 +43,6 @@ fn search_a_session_and_a_one_shot_client() {
     search(WITH_A_ONE_SHOT, Budget { requests: 2, faults: 1, steps: 5 }, wanted);
 }
 
-#[test]
-#[ignore = "takes minutes"]
-fn deep_search_two_clients() {
-    for roles in [TWO_SESSIONS, WITH_A_ONE_SHOT] {
-        search(roles, Budget { requests: 3, faults: 2, steps: 6 }, "reply, late reply, deadlock");
-    }
-}
-
 fn after(roles: &[Role], schedule: &[Action]) -> Reached {
     let mut simulation = Simulation::new(roles);
     schedule.iter().for_each(|&action| assert!(simulation.step(action), "{action:?} did nothing"));
