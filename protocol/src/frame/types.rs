@@ -221,7 +221,7 @@ pub struct Envelope<'a> {
     pub from: Cow<'a, Profile>,
     #[serde(default, skip_serializing_if = "Not::not")]
     pub one_shot: bool,
-    /// It is written as `{}`, which [`Self::around`] fills.
+    /// It is written as `{}`, which `around` fills.
     #[serde(borrow, serialize_with = "empty_object")]
     pub message: Raw<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
