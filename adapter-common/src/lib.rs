@@ -29,7 +29,7 @@ mod sync;
 mod sys;
 
 pub use api::*;
-pub use ask::{Ask, Hub, Session, WaitGuard};
+pub use ask::{Ask, Hub, Sending, Session, WaitGuard};
 #[cfg(unix)]
 pub use process::{Command, Running};
 #[cfg(all(unix, feature = "broker"))]
@@ -44,7 +44,8 @@ pub mod api {
     pub use unwedge_core::{parse_duration, parse_size, show_duration};
 
     pub use crate::ask::error::{AskError, JoinError};
-    pub use crate::ask::message::{Attachment, Delivery, Message, MessageId};
+    pub use crate::ask::message::{Attachment, Delivery, Message, MessageId, Undelivered};
+    pub use crate::ask::taken::Taken;
     #[cfg(unix)]
     pub use crate::process::{Chunk, Chunks, Outcome, Report, SpawnError, Spill, Stream};
     #[cfg(all(unix, feature = "broker"))]
@@ -71,7 +72,7 @@ macro_rules! export_api {
         #[doc(inline)]
         pub use $crate::api::*;
 
-        $crate::export_api!($runtime: Ask, Hub, Session, WaitGuard);
+        $crate::export_api!($runtime: Ask, Hub, Sending, Session, WaitGuard);
         #[cfg(unix)]
         $crate::export_api!($runtime: Command, Running);
         #[cfg(all(unix, feature = "broker"))]

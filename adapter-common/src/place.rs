@@ -2,8 +2,13 @@
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+
+use crate::{socket, sys};
+
+pub(crate) const PID_FILE: &str = "broker.pid";
 
 /// Where a broker is: its folder, or only a socket that leads to it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -90,6 +95,21 @@ impl Place {
     /// Why this place was chosen, for people to read.
     pub fn reason(&self) -> &str {
         self.reason
+    }
+
+    /// The process that listens here, even if it does not answer. Behind a tunnel, that is the tunnel.
+    pub fn broker_pid(&self) -> Option<u32> {
+        let told = match socket::connect(&self.socket) {
+            Ok(socket) => sys::peer(socket.as_fd()).ok()?.pid,
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
+            Err(_) => return None,
+        };
+        told.or_else(|| self.recorded_pid()).filter(|&pid| pid > 0)
+    }
+
+    /// What the folder's pid file says. It may be that of a broker that was killed.
+    pub(crate) fn recorded_pid(&self) -> Option<u32> {
+        fs::read_to_string(self.folder()?.join(PID_FILE)).ok()?.trim().parse().ok()
     }
 
     pub(crate) fn because(self, reason: &'static str) -> Self {

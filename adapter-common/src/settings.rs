@@ -41,7 +41,7 @@ impl Settings {
         let prefixes = ["UNWEDGE_", "PI_INTERCOM_", "PHANTOM_DYNAMIC_HANDLER_"];
         let vars = vars.into_iter().filter_map(|(name, value)| {
             let (name, value) = (name.as_ref().to_str()?, value.as_ref());
-            let ours = ["HOME", "PI_CODING_AGENT_DIR"].contains(&name)
+            let ours = ["HOME", "PI_CODING_AGENT_DIR", "PI_SESSION_ID"].contains(&name)
                 || prefixes.iter().any(|prefix| name.starts_with(prefix));
             let blank = || value.as_encoded_bytes().trim_ascii().is_empty();
             (ours && !blank()).then(|| (name.to_owned(), value.to_owned()))
@@ -104,6 +104,28 @@ impl Settings {
         self.text(["UNWEDGE_SESSION", "PI_INTERCOM_SESSION_ID"])
     }
 
+    /// The sessions that may have started this process, of which the first that is connected counts:
+    /// `UNWEDGE_SESSION` alone, or else `PI_SESSION_ID` and `PI_INTERCOM_SESSION_ID`. In pi, the last
+    /// can name a subagent that lives in the same process.
+    pub fn parent_candidates(&self) -> Vec<String> {
+        let pi = self.text(["PI_SESSION_ID"]).filter(|_| self.text(["UNWEDGE_SESSION"]).is_none());
+        let mut candidates = Vec::from_iter(pi.into_iter().chain(self.parent()));
+        candidates.dedup();
+        candidates
+    }
+
+    /// `PI_INTERCOM_RECEIPT_TIMEOUT_MS`, which must end before pi's senders give up.
+    pub(crate) fn receipt_timeout(&self) -> Option<Duration> {
+        self.first_good(["PI_INTERCOM_RECEIPT_TIMEOUT_MS"], |name, text| {
+            let span = timeout(name, text, Duration::from_millis(1))?;
+            if span < Duration::from_secs(10) {
+                Ok(span)
+            } else {
+                Err("it must be under 10000".into())
+            }
+        })
+    }
+
     /// Where the broker is: `UNWEDGE_SOCKET`, `UNWEDGE_DIR`, or the default folder.
     ///
     /// The default is pi-intercom's folder if `PI_CODING_AGENT_DIR` is set or that folder exists,
@@ -148,7 +170,13 @@ impl Settings {
             None if self.scope.is_some() => vars.extend(SCOPE.map(|name| (name, None))),
             None => {}
         }
-        vars.extend(self.parent().map(|parent| ("UNWEDGE_SESSION", Some(parent.into()))));
+        // Only a client can tell which of pi's two names a session.
+        let parents = self.parent_candidates();
+        let names: &[_] = match parents.len() {
+            1 => &["UNWEDGE_SESSION"],
+            _ => &["PI_SESSION_ID", "PI_INTERCOM_SESSION_ID"],
+        };
+        vars.extend(names.iter().zip(parents).map(|(&name, id)| (name, Some(id.into()))));
         vars
     }
 
@@ -181,13 +209,13 @@ impl Settings {
         })
     }
 
-    fn text(&self, names: [&str; 2]) -> Option<String> {
+    fn text<const N: usize>(&self, names: [&str; N]) -> Option<String> {
         self.first_good(names, |_, text| Ok(text.trim().to_owned()))
     }
 
-    fn first_good<T>(
+    fn first_good<T, const N: usize>(
         &self,
-        names: [&str; 2],
+        names: [&str; N],
         parse: impl Fn(&str, &str) -> Result<T, String>,
     ) -> Option<T> {
         names.into_iter().find_map(|name| {

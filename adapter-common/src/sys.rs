@@ -15,34 +15,42 @@ fn checked<T: PartialEq + From<i8>>(result: T) -> io::Result<T> {
     if result == T::from(-1) { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
-/// The user at the other end of a Unix socket.
+/// The other end of a Unix socket.
+pub(crate) struct Peer {
+    pub(crate) uid: u32,
+    /// `None` if the system does not tell, and 0 for one outside our pid namespace.
+    pub(crate) pid: Option<u32>,
+}
+
 #[cfg(any(target_os = "linux", target_os = "android"))]
-pub(crate) fn peer_uid(socket: BorrowedFd<'_>) -> io::Result<u32> {
+pub(crate) fn peer(socket: BorrowedFd<'_>) -> io::Result<Peer> {
     let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
     let mut size = size_of::<libc::ucred>() as libc::socklen_t;
     let (fd, out) = (socket.as_raw_fd(), (&raw mut peer).cast());
     // SAFETY: `out` points to `size` writable bytes. rustix's wrapper will not do: it cannot hold
     // the pid 0 that the kernel reports for a peer outside our pid namespace.
     checked(unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, out, &mut size) })?;
-    Ok(peer.uid)
+    Ok(Peer { uid: peer.uid, pid: peer.pid.try_into().ok() })
 }
 
-/// The user at the other end of a Unix socket.
 #[cfg(not(any(target_os = "linux", target_os = "android")))]
-pub(crate) fn peer_uid(socket: BorrowedFd<'_>) -> io::Result<u32> {
+pub(crate) fn peer(socket: BorrowedFd<'_>) -> io::Result<Peer> {
     let (mut uid, mut gid) = (0, 0);
     // SAFETY: both pointers are to live integers.
     checked(unsafe { libc::getpeereid(socket.as_raw_fd(), &mut uid, &mut gid) })?;
-    Ok(uid)
+    Ok(Peer { uid, pid: None })
 }
 
 /// Makes `command` start as an orphan in a session of its own, holding only its three standard
 /// streams. The child that `spawn` returns is a go-between that exits at once.
 pub(crate) fn daemonize(command: &mut Command) {
-    let detach = || {
+    let listed = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();
+    let listed = listed.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let high = Vec::from_iter(listed.filter(|&fd: &libc::c_int| fd >= 1024));
+    let detach = move || {
         rustix::process::setsid()?;
         // An inherited pipe would keep its reader waiting for as long as the daemon lives.
-        for fd in 3..1024 {
+        for fd in (3..1024).chain(high.iter().copied()) {
             // SAFETY: setting a flag touches no memory, and fails harmlessly on a closed number.
             unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
         }

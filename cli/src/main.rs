@@ -8,6 +8,7 @@ mod shared;
 mod tools;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use commands::{Cli, Subcommand};
 use shared::exit::Failure;
@@ -15,7 +16,9 @@ use shared::log;
 use tokio::runtime::Builder;
 
 fn main() -> ExitCode {
-    run().map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    let code = run().map_or_else(Failure::report, |()| ExitCode::SUCCESS);
+    log::flush(Duration::ZERO);
+    code
 }
 
 fn run() -> Result<(), Failure> {

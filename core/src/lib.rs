@@ -40,3 +40,6 @@ pub use units::parse_millis;
 
 /// How long an ask waits for its reply, unless it is told otherwise.
 pub const DEFAULT_ASK_TIMEOUT: core::time::Duration = core::time::Duration::from_secs(600);
+
+/// How many times a message is taken and not acknowledged, before it is set aside.
+pub const MAX_ATTEMPTS: u32 = 5;

@@ -28,6 +28,11 @@ mod prelude {
 
     /// Only the broker's owner can connect, so a fixed hash is safe, and it keeps the router pure.
     pub(crate) type Map<K, V> = hashbrown::HashMap<K, V, foldhash::fast::FixedState>;
+
+    /// Stands for a value in a comparison. It is never stored on disk.
+    pub(crate) fn digest(value: impl core::hash::Hash) -> u64 {
+        core::hash::BuildHasher::hash_one(&foldhash::quality::FixedState::default(), value)
+    }
 }
 
 /// The moment of an input.

@@ -1,6 +1,6 @@
 //! The limits on what a client can make the broker hold, and for how long.
 
-use unwedge_core::MAX_WAITS;
+use unwedge_core::{MAX_ATTEMPTS, MAX_WAITS};
 
 use crate::prelude::*;
 
@@ -45,6 +45,10 @@ limits! {
     ALL_MAIL "total_mail_messages" = 65_536;
     /// Bytes in all mailboxes.
     ALL_MAIL_BYTES "total_mail_bytes" = 512 * MIB;
+    /// Bytes of unacknowledged messages in memory, before some go to the disk.
+    UNSAVED "unsaved_bytes" = 8 * MIB;
+    /// Times that a message is taken and not acknowledged, before it is set aside.
+    ATTEMPTS "attempts" = MAX_ATTEMPTS as usize;
     /// Finished messages that are remembered, for resends, receipts and late replies.
     HISTORY "remembered_messages" = 32_768;
     /// Namespaces with stored extension state.
@@ -57,6 +61,19 @@ pub const TIGHT_BACKLOG: usize = 64 << 10;
 pub const OVERFLOW_PAUSE: usize = MIB;
 /// Bytes past a full backlog at which a connection is closed, when frames cannot be refused.
 pub const OVERFLOW_CLOSE: usize = 4 * MIB;
+/// Bytes that wait for all readers, past which those that have stalled longest are dropped.
+pub const BACKLOG_EVICT: usize = ALL_BACKLOG + 4 * MIB;
+/// The same, past which a stalled reader is dropped rather than given another frame.
+pub const BACKLOG_CEILING: usize = ALL_BACKLOG + 8 * MIB;
+/// Bytes of [`UNSAVED`] messages, past which senders wait for the disk. If that takes no more, each
+/// receiver gets only [`TIGHT_BACKLOG`].
+pub const UNSAVED_TIGHT: usize = UNSAVED + 4 * MIB;
+/// The same, past which no receiver gets any.
+pub const UNSAVED_CEILING: usize = UNSAVED + 8 * MIB;
+/// Bytes of mail that are read from the disk at a time, and that wait for a reader unprompted.
+pub const MAIL_READ: usize = 256 << 10;
+/// Verdicts that wait for a receiver's receipt.
+pub const UNCONFIRMED: usize = 16_384;
 /// Messages that a mailbox takes whatever their size.
 pub const MAILBOX_FLOOR: usize = 256;
 /// Sessions larger than this may use only half of [`SCOPE_BYTES`], which leaves room for the rest.

@@ -45,13 +45,31 @@ impl Identity {
         self.name.as_deref().filter(|name| !self.one_shot && !name.is_empty()).map(address)
     }
 
-    /// Whether `other` counts as this session under a new id: the same chosen name and folder.
-    pub(crate) fn is_namesake(&self, other: &Self) -> bool {
-        !self.generated_name
-            && !other.generated_name
-            && self.folder == other.folder
-            && self.address().is_some_and(|name| Some(name) == other.address())
+    /// Its chosen name and its folder, which it shares with its namesakes.
+    pub(crate) fn name_and_folder(&self) -> Option<(String, &str)> {
+        self.address().filter(|_| !self.generated_name).map(|name| (name, &*self.folder))
     }
+
+    /// Whether `other` counts as this session under a new id.
+    pub(crate) fn is_namesake(&self, other: &Self) -> bool {
+        self.name_and_folder().is_some_and(|own| Some(own) == other.name_and_folder())
+    }
+
+    /// The bytes of its strings.
+    pub(crate) fn size(&self) -> usize {
+        let name = self.name.as_ref().map_or(0, String::len);
+        self.scope.len() + self.id.len() + name + self.folder.len()
+    }
+}
+
+/// How a client confirms a message that is not mail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Confirms {
+    Never,
+    /// A stock client's receipt comes at once, and the sender's verdict waits for it.
+    ByReceipt,
+    /// Ours acknowledges a plain message once it is handled, and the broker keeps it until then.
+    ByAck,
 }
 
 pub(crate) fn address(name: &str) -> String {
@@ -65,6 +83,7 @@ pub(crate) struct Connected<'a> {
     pub(crate) who: &'a Identity,
     pub(crate) conn: ConnId,
     pub(crate) profile: &'a Profile,
+    pub(crate) confirms: Confirms,
     /// Its place in the order of registering, which a replacing connection keeps.
     pub(crate) order: u64,
 }

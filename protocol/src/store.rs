@@ -2,6 +2,7 @@
 //!
 //! No id or name ever chooses a path: it is hashed or escaped first.
 
+use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
 use crate::frame::{Malformed, Object, Raw, encode, field};
@@ -9,12 +10,18 @@ use crate::prelude::*;
 
 /// Holds a file for each queued message.
 pub const MAIL_FOLDER: &str = "mail";
+/// Holds the messages that were taken too often and never acknowledged.
+pub const SET_ASIDE_FOLDER: &str = "set-aside";
 /// Holds a file for each namespace with state, and its `.bak`.
 pub const STATE_FOLDER: &str = "extension-state";
 /// Holds pi's file for each open ask.
 pub const ASKS_FOLDER: &str = "pending-asks";
 /// Lists the sessions that a broker knew when it stopped.
 pub const ABSENT_FILE: &str = "sessions.json";
+/// Counts how often mail has been taken and not acknowledged.
+pub const ATTEMPTS_FILE: &str = "attempts.json";
+/// Lists the mail that a broker has left to the one that took its folder, a name on each line.
+pub const HANDOVER_FILE: &str = "handover";
 
 /// A [`Job`] that has been handed out. Never reused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -25,6 +32,11 @@ pub struct JobId(u64);
 pub enum Job {
     /// Replace each path with its contents, atomically, durably and in this order.
     Save(Vec<(String, String)>),
+    /// Save a new file in the mail folder, durably. It may share a sync and a [`pack`] with others,
+    /// and so go ahead of jobs of other kinds.
+    SaveMail { name: String, contents: String },
+    /// Read these files of the mail folder, each out of its pack if it is in one.
+    LoadMail(Vec<String>),
     /// Delete a saved file.
     Remove { path: String },
     /// Replace a file that only informs other programs: atomically, but with no sync.
@@ -33,7 +45,24 @@ pub enum Job {
     RemoveHint { path: String },
     /// Find the real path of a session's folder, which may be anywhere.
     Resolve { folder: String },
+    /// Find out whether a process lives, whose id the process `peer` has given as its own.
+    Probe { pid: u32, peer: Option<u32> },
 }
+
+/// What a job has found.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Done {
+    Nothing,
+    /// The real path, for [`Job::Resolve`].
+    Folder(String),
+    /// Each file's contents or the system's error, for [`Job::LoadMail`].
+    Mail(Vec<Result<Vec<u8>, String>>),
+    /// That the process lives, for [`Job::Probe`].
+    Alive,
+}
+
+/// A job's result, or the system's error.
+pub type JobResult = Result<Done, String>;
 
 /// Jobs keep their order within a lane, and a slow lane must not hold up another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,6 +71,8 @@ pub enum Lane {
     Durable,
     /// Does not.
     Hint,
+    /// Reads mail.
+    Load,
     /// May hang on a remote file system.
     Lookup,
 }
@@ -50,8 +81,9 @@ impl Job {
     /// The lane that it runs in.
     pub fn lane(&self) -> Lane {
         match self {
-            Self::Save(_) | Self::Remove { .. } => Lane::Durable,
-            Self::WriteHint { .. } | Self::RemoveHint { .. } => Lane::Hint,
+            Self::Save(_) | Self::SaveMail { .. } | Self::Remove { .. } => Lane::Durable,
+            Self::WriteHint { .. } | Self::RemoveHint { .. } | Self::Probe { .. } => Lane::Hint,
+            Self::LoadMail(_) => Lane::Load,
             Self::Resolve { .. } => Lane::Lookup,
         }
     }
@@ -113,6 +145,8 @@ pub(crate) fn unseal(contents: &[u8]) -> Result<(Object<'_>, Raw<'_>), RecordErr
     match field(&record, "formatVersion")? {
         0 => return Err(Malformed("formatVersion").into()),
         1 => {}
+        // It would have been unpacked, if it were whole and held this file.
+        _ if contents.starts_with(PACK_START.as_bytes()) => return Err(Malformed("pack").into()),
         newer => return Err(RecordError::Newer(newer)),
     }
     let (payload, hash): (Raw<'_>, String) =
@@ -132,6 +166,22 @@ pub(crate) fn write(payload: &impl Serialize) -> String {
 /// The payload of such a file.
 pub(crate) fn read<T: serde::de::DeserializeOwned>(contents: &[u8]) -> Result<T, RecordError> {
     Ok(serde_json::from_str(unseal(contents)?.1.0).map_err(|_| Malformed("payload"))?)
+}
+
+const PACK_START: &str = r#"{"formatVersion":2,"pack":"#;
+
+/// The contents of one file that stands for several, each given by its name and contents. It is
+/// linked under all of those names, so that one sync saves them all and each is deleted alone.
+pub fn pack(files: &[(&str, &str)]) -> String {
+    let members = files.iter().map(|(name, contents)| format!("\n{}:{contents}", encode(name)));
+    format!("{PACK_START}{{{}}}}}", Vec::from_iter(members).join(","))
+}
+
+/// The files in a [`pack`], by name. A damaged one has none.
+pub fn unpack(contents: &[u8]) -> Option<BTreeMap<String, Vec<u8>>> {
+    let members = contents.strip_prefix(PACK_START.as_bytes())?.strip_suffix(b"}")?;
+    let members: BTreeMap<String, &RawValue> = serde_json::from_slice(members).ok()?;
+    Some(members.into_iter().map(|(name, file)| (name, file.get().into())).collect())
 }
 
 pub(crate) fn sha256(text: &str) -> String {

@@ -25,11 +25,13 @@ pub enum AskError {
         suggestion: Option<String>,
     },
     /// Several sessions match.
-    #[error("several sessions match {name:?}; use a session's id instead")]
+    #[error("several sessions match {name:?}; use a session's id instead{}", list(candidates))]
     #[non_exhaustive]
     Ambiguous {
         /// What was asked for.
         name: String,
+        /// Those sessions, or some of them. pi-intercom's broker names none.
+        candidates: Vec<Peer>,
     },
     /// The session has left. A send would be queued for it, but nobody may wait for it.
     #[error("{name:?} is not connected, and asks are not queued; send a message instead")]
@@ -84,7 +86,7 @@ pub enum AskError {
     /// This session, or its hub, has been closed.
     #[error("the session is closed")]
     Closed,
-    /// It takes an unwedge broker, and this session has pi-intercom's, or a hub.
+    /// It takes an unwedge broker, and this session has pi-intercom's, too old a one, or a hub.
     #[error("this needs an unwedge broker")]
     Unsupported,
     /// The broker refused for another reason.
@@ -94,6 +96,19 @@ pub enum AskError {
         /// The broker's words.
         reason: String,
     },
+    /// The target is a pi session that confirms what it gets, and has not. It may have the message.
+    #[error("the message may or may not have arrived: {}", Inert(reason))]
+    #[non_exhaustive]
+    Unconfirmed {
+        /// The broker's words.
+        reason: String,
+    },
+}
+
+fn list(candidates: &[Peer]) -> String {
+    let line =
+        |peer: &Peer| format!("\n  {}  {}", Inert(peer.id()), Inert(peer.name().unwrap_or("-")));
+    candidates.iter().map(line).collect()
 }
 
 fn did_you_mean(suggestion: Option<&str>) -> String {

@@ -9,8 +9,8 @@ use std::time::Duration;
 use unwedge_core::{Instant, Peer};
 
 use super::error::AskError;
-use super::link::{Answer, Link, Request, Response, Token};
-use super::message::{Message, MessageId};
+use super::link::{Answer, Link, Outgoing, Request, Response, Token};
+use super::message::{Delivery, Message, MessageId};
 use crate::clock::{self, Alarm};
 use crate::runtime::Runtime;
 
@@ -40,8 +40,18 @@ impl<R: Runtime> InFlight<R> {
 
     /// The outcome of a request that a working broker answers at once.
     pub(super) async fn answer(&mut self) -> Response {
+        poll_fn(|cx| self.poll_answer(cx)).await
+    }
+
+    fn poll_answer(&mut self, cx: &mut Context<'_>) -> Poll<Response> {
         const PATIENCE: Duration = Duration::from_secs(30);
-        poll_fn(|cx| self.poll_within(cx, PATIENCE)).await.unwrap_or(Err(AskError::BrokerLost))
+        self.poll_within(cx, PATIENCE).map(|outcome| outcome.unwrap_or(Err(AskError::BrokerLost)))
+    }
+
+    /// Its message, until that is sent.
+    fn unsent(&mut self) -> Option<&mut Outgoing> {
+        let Stage::Unsent(Request::Send(outgoing)) = &mut self.stage else { return None };
+        Some(outgoing)
     }
 
     /// Our own clock decides when to give up, so that a frozen broker cannot hold us.
@@ -127,7 +137,7 @@ pub struct Ask<R: Runtime> {
 impl<R: Runtime> Ask<R> {
     /// Sets how long to wait for the reply. It has no effect once the ask is sent.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        if let Stage::Unsent(Request::Send(outgoing)) = &mut self.request.stage {
+        if let Some(outgoing) = self.request.unsent() {
             (outgoing.timeout, self.timeout) = (Some(timeout), timeout);
         }
         self
@@ -169,6 +179,53 @@ impl<R: Runtime> Future for Ask<R> {
                 Err(AskError::TimedOut { after: *timeout })
             }
             Some(other) => Err(failure(other)),
+        })
+    }
+}
+
+/// A plain message on its way, from [`Session::send`](crate::Session::send): a future of the verdict.
+///
+/// It is sent when this is first polled, after which its options have no effect.
+#[doc = example!(start)]
+/// # let hub = Hub::new();
+/// # let (planner, worker) = (hub.join("planner")?, hub.join("worker")?);
+/// let sending = planner.send("worker", "start").no_wake();
+/// let id = sending.id();
+/// sending.await?;
+/// drop(worker); // It leaves without reading.
+/// assert_eq!(planner.undelivered().await.unwrap().id(), &id);
+#[doc = example!(end)]
+#[derive(Debug)]
+#[must_use = "a message is sent only when it is awaited"]
+pub struct Sending<R: Runtime>(pub(super) InFlight<R>);
+
+impl<R: Runtime> Sending<R> {
+    /// Has the broker put it on disk before the verdict, also if its target is connected, so that it
+    /// survives the broker's death. Where that cannot be, it fails with [`AskError::Unsupported`].
+    pub fn durable(mut self) -> Self {
+        self.0.unsent().into_iter().for_each(|outgoing| outgoing.durable = true);
+        self
+    }
+
+    /// Asks that no idle agent be woken for it.
+    pub fn no_wake(mut self) -> Self {
+        self.0.unsent().into_iter().for_each(|outgoing| outgoing.no_wake = true);
+        self
+    }
+
+    /// The message's id, which its receiver sees, and which an `Undelivered` names.
+    pub fn id(&self) -> MessageId {
+        self.0.link.message_id(self.0.token)
+    }
+}
+
+impl<R: Runtime> Future for Sending<R> {
+    type Output = Result<Delivery, AskError>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.get_mut().0.poll_answer(cx).map(|outcome| match outcome {
+            Ok(Answer::Sent(delivery)) => Ok(delivery),
+            other => Err(failure(other)),
         })
     }
 }

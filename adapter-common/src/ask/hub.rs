@@ -12,8 +12,11 @@ use unwedge_core::{
 };
 
 use super::error::{AskError, JoinError};
-use super::link::{Answer, Closing, Declared, Link, Outgoing, Recipient, Request, Response, Token};
-use super::message::{Address, Body, Delivery, Id, Message, MessageId, Origin};
+use super::link::{
+    Answer, Closing, Declared, Link, LoanEnd, Outgoing, Recipient, Request, Response, Taking,
+    Token, Unread,
+};
+use super::message::{Address, Body, Delivery, Id, Message, MessageId, Origin, Undelivered};
 use super::session_state::{MAX_UNREAD, MAX_UNREAD_BYTES, SessionState, Topic, Wakes};
 use crate::sync::Mutex;
 
@@ -123,6 +126,7 @@ impl HubState {
     fn start(&mut self, caller: Caller<'_>, request: Request, wakes: &mut Wakes) -> Poll<Response> {
         let outcome = match request {
             _ if self.session(caller.me).is_closed() => Err(AskError::Closed),
+            Request::Send(Outgoing { durable: true, .. }) => Err(AskError::Unsupported),
             Request::Send(outgoing) => match self.send(caller, outgoing, wakes) {
                 Ok(Some(_)) => return Poll::Pending,
                 sent => sent.map(|_| Answer::Sent(Delivery::Delivered)),
@@ -185,6 +189,8 @@ impl HubState {
             late: reply_to.is_some() && answers.is_none(),
             reply_to,
             failed,
+            no_wake: outgoing.no_wake,
+            attempts: 0,
             due: outgoing.timeout.map(|limit| now + limit),
             origin: Origin::Hub { asker: me, ask: wait, to: address },
         });
@@ -229,6 +235,16 @@ impl HubState {
         }
         self.session(id).close(wakes);
         self.ledger.leave(now, id);
+    }
+
+    /// Tells the sender of a plain message that `to` will not handle it.
+    fn give_up(&mut self, message: &Message, to: SessionId, reason: &str, wakes: &mut Wakes) {
+        let Origin::Hub { asker: sender, ask: None, .. } = message.0.origin else { return };
+        let news =
+            Undelivered { id: message.id().clone(), to: self.peer(to), reason: reason.into() };
+        if let Some(sender) = self.entries.get_mut(&sender) {
+            sender.session.note_undelivered(news, wakes);
+        }
     }
 
     fn pass_on_endings(&mut self, wakes: &mut Wakes) {
@@ -307,8 +323,21 @@ impl Link for HubLink {
         });
     }
 
-    fn poll_recv(&self, listener: Option<(Token, &Waker)>) -> Poll<Option<Message>> {
+    fn poll_recv(&self, _: Taking, listener: Option<(Token, &Waker)>) -> Poll<Option<Unread>> {
         self.hub.with(|state, wakes| state.session(self.id).poll_recv(listener, wakes))
+    }
+
+    fn end_loan(&self, unread: Unread, end: LoanEnd) {
+        const TOO_OFTEN: &str = "it was taken too often and never acknowledged";
+        self.hub.with(|state, wakes| match end {
+            LoanEnd::Handled => {}
+            LoanEnd::Returned => state.session(self.id).put_back(unread, wakes),
+            LoanEnd::GivenUp => state.give_up(&unread.message, self.id, TOO_OFTEN, wakes),
+        });
+    }
+
+    fn poll_undelivered(&self, listener: (Token, &Waker)) -> Poll<Option<Undelivered>> {
+        self.hub.with(|state, wakes| state.session(self.id).poll_undelivered(listener, wakes))
     }
 
     fn poll_unwanted(&self, now: Instant, ask: &Message, listener: (Token, &Waker)) -> Poll<()> {
@@ -347,6 +376,14 @@ impl Drop for HubLink {
             // It has normally left already. Nothing is due at time zero.
             state.leave(Instant::ZERO, self.id, wakes);
             state.pass_on_endings(wakes);
+            while let Some(Unread { message, .. }) = state.session(self.id).take(|_| true) {
+                state.give_up(
+                    &message,
+                    self.id,
+                    "its receiver left, and a hub keeps no mail",
+                    wakes,
+                );
+            }
             state.entries.remove(&self.id)
         });
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use unwedge_core::{BrokerStatus, Graph, Instant, Peer, SessionInfo};
 
 use super::error::AskError;
-use super::message::{Delivery, Message, MessageId};
+use super::message::{Delivery, Message, MessageId, Undelivered};
 
 /// Names one request, or one listener, within the process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,6 +36,14 @@ pub(crate) struct Outgoing {
     pub(crate) text: String,
     /// Present on an ask.
     pub(crate) timeout: Option<Duration>,
+    pub(crate) durable: bool,
+    pub(crate) no_wake: bool,
+}
+
+impl Outgoing {
+    pub(crate) fn new(to: Recipient, text: String, timeout: Option<Duration>) -> Self {
+        Self { to, text, timeout, durable: false, no_wake: false }
+    }
 }
 
 #[derive(Debug)]
@@ -71,6 +79,30 @@ pub(crate) enum Closing {
     Done,
 }
 
+/// A message, with its place in the order of an inbox.
+#[derive(Debug)]
+pub(crate) struct Unread {
+    pub(crate) place: u64,
+    pub(crate) message: Message,
+}
+
+/// How a message leaves the inbox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Taking {
+    ForGood,
+    /// Until [`Link::end_loan`].
+    OnLoan,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum LoanEnd {
+    Handled,
+    /// It goes back to its place.
+    Returned,
+    /// It has been taken too often.
+    GivenUp,
+}
+
 pub(crate) type Response = Result<Answer, AskError>;
 
 /// A session's end of a hub or of a connection. No call blocks.
@@ -93,7 +125,12 @@ pub(crate) trait Link: Debug + Send + Sync {
     fn release(&self, now: Instant, token: Token);
 
     /// The next message, or `None` once the session has closed and none is left.
-    fn poll_recv(&self, listener: Option<(Token, &Waker)>) -> Poll<Option<Message>>;
+    fn poll_recv(&self, how: Taking, listener: Option<(Token, &Waker)>) -> Poll<Option<Unread>>;
+
+    fn end_loan(&self, unread: Unread, end: LoanEnd);
+
+    /// The next of this session's messages to be given up on, or `None` once it has closed.
+    fn poll_undelivered(&self, listener: (Token, &Waker)) -> Poll<Option<Undelivered>>;
 
     /// Ready once nobody waits for the answer to `ask`.
     fn poll_unwanted(&self, now: Instant, ask: &Message, listener: (Token, &Waker)) -> Poll<()>;

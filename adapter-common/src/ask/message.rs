@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use unwedge_core::{Instant, Peer, SessionId, WaitId};
+use unwedge_core::{Inert, Instant, Peer, SessionId, WaitId};
 
 /// A message's id, unique for its sender.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -38,6 +38,9 @@ pub(crate) struct Body {
     pub(crate) reply_to: Option<MessageId>,
     pub(crate) failed: bool,
     pub(crate) late: bool,
+    pub(crate) no_wake: bool,
+    /// How often it has been taken before, and not acknowledged.
+    pub(crate) attempts: u32,
     /// Present on an ask.
     pub(crate) due: Option<Instant>,
     pub(crate) origin: Origin,
@@ -103,6 +106,16 @@ impl Message {
     pub fn is_failure(&self) -> bool {
         self.0.failed
     }
+
+    /// Whether an idle agent should be woken for it. Its sender can say no.
+    pub fn should_wake(&self) -> bool {
+        !self.0.no_wake
+    }
+
+    /// Whether a broker keeps it until it is acknowledged.
+    pub(crate) fn is_kept(&self) -> bool {
+        matches!(self.0.origin, Origin::Wire { mail: Some(_), .. })
+    }
 }
 
 /// A file or snippet that came with a [`Message`].
@@ -132,4 +145,36 @@ pub enum Delivery {
     Delivered,
     /// The session has left, and the broker keeps the message for its return.
     Queued,
+}
+
+/// A message that was accepted and will not be handled, from `Session::undelivered`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Undelivered {
+    pub(crate) id: MessageId,
+    pub(crate) to: Peer,
+    pub(crate) reason: String,
+}
+
+impl Undelivered {
+    /// The message's id.
+    pub fn id(&self) -> &MessageId {
+        &self.id
+    }
+
+    /// Whom it was for.
+    pub fn to(&self) -> &Peer {
+        &self.to
+    }
+
+    /// Why, for people to read.
+    pub fn reason(&self) -> &str {
+        &self.reason
+    }
+}
+
+impl fmt::Display for Undelivered {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { id, to, reason } = self;
+        write!(out, "message {id} to {to} was not handled, as {}", Inert(reason))
+    }
 }

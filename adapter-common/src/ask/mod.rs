@@ -11,7 +11,8 @@ pub(crate) mod link;
 pub(crate) mod message;
 mod session;
 pub(crate) mod session_state;
+pub(crate) mod taken;
 
-pub use future::{Ask, WaitGuard};
+pub use future::{Ask, Sending, WaitGuard};
 pub use in_process::Hub;
 pub use session::Session;

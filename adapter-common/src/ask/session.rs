@@ -10,9 +10,12 @@ use futures_lite::future::or;
 use unwedge_core::{BrokerStatus, Graph, Peer, SessionInfo};
 
 use super::error::AskError;
-use super::future::{Ask, InFlight, WaitGuard, failure};
-use super::link::{Answer, Closing, Declared, Link, Outgoing, Recipient, Request, Response, Token};
-use super::message::{Delivery, Message};
+use super::future::{Ask, InFlight, Sending, WaitGuard, failure};
+use super::link::{
+    Answer, Closing, Declared, Link, Outgoing, Recipient, Request, Response, Taking, Token,
+};
+use super::message::{Delivery, Message, Undelivered};
+use super::taken::Taken;
 use crate::clock::{self, Alarm};
 use crate::runtime::Runtime;
 
@@ -74,25 +77,53 @@ impl<R: Runtime> Session<R> {
     }
 
     /// Sends a message that needs no reply. It is never refused for deadlock.
-    pub async fn send(
-        &self,
-        to: impl Into<String>,
-        text: impl Into<String>,
-    ) -> Result<Delivery, AskError> {
-        self.send_to(Recipient::Named(to.into()), text.into()).await
+    pub fn send(&self, to: impl Into<String>, text: impl Into<String>) -> Sending<R> {
+        self.send_to(Recipient::Named(to.into()), text.into())
+    }
+
+    /// The next of this session's messages that was accepted and will not be handled; `None` once
+    /// the session has closed and none is left. Cancel-safe.
+    pub async fn undelivered(&self) -> Option<Undelivered> {
+        self.listen(|listener| self.link().poll_undelivered(listener)).await
     }
 
     /// The next message, ask or late reply; `None` once the session has closed and none is left.
     ///
-    /// Cancel-safe. A broker keeps queued mail until it has been returned from here.
+    /// Cancel-safe. A message counts as handled once it has been returned from here. To decide that
+    /// yourself, use [`take`](Self::take). A broker cannot be told of one that is returned after the
+    /// session has closed, and keeps it as mail.
     pub async fn recv(&self) -> Option<Message> {
-        self.listen(|listener| self.link().poll_recv(Some(listener))).await
+        let next = self.listen(|listener| self.link().poll_recv(Taking::ForGood, Some(listener)));
+        Some(next.await?.message)
     }
 
     /// The next message, if one is there already.
     pub fn try_recv(&self) -> Option<Message> {
-        let Poll::Ready(message) = self.link().poll_recv(None) else { return None };
-        message
+        let Poll::Ready(next) = self.link().poll_recv(Taking::ForGood, None) else { return None };
+        Some(next?.message)
+    }
+
+    /// As [`recv`](Self::recv), but the message comes again unless it is acknowledged. Cancel-safe.
+    ///
+    /// Once the session has closed, this leaves alone what a broker keeps as mail.
+    #[doc = example!(start)]
+    /// # let hub = Hub::new();
+    /// # let (planner, worker) = (hub.join("planner")?, hub.join("worker")?);
+    /// planner.send("worker", "build it").await?;
+    /// drop(worker.take().await); // The work has failed.
+    /// let job = worker.take().await.unwrap();
+    /// assert_eq!((job.text(), job.attempt()), ("build it", 2));
+    /// job.ack();
+    #[doc = example!(end)]
+    pub async fn take(&self) -> Option<Taken> {
+        let next = self.listen(|listener| self.link().poll_recv(Taking::OnLoan, Some(listener)));
+        Some(Taken::new(self.link(), next.await?))
+    }
+
+    /// As [`take`](Self::take), if a message is there already.
+    pub fn try_take(&self) -> Option<Taken> {
+        let Poll::Ready(next) = self.link().poll_recv(Taking::OnLoan, None) else { return None };
+        Some(Taken::new(self.link(), next?))
     }
 
     /// How many messages are there already.
@@ -195,15 +226,12 @@ impl<R: Runtime> Session<R> {
     }
 
     fn ask_of(&self, to: Recipient, text: String) -> Ask<R> {
-        let request = Request::Send(Outgoing { to, text, timeout: Some(self.ask_timeout) });
+        let request = Request::Send(Outgoing::new(to, text, Some(self.ask_timeout)));
         Ask { request: InFlight::new(self.link(), request), timeout: self.ask_timeout }
     }
 
-    async fn send_to(&self, to: Recipient, text: String) -> Result<Delivery, AskError> {
-        match self.request(Request::Send(Outgoing { to, text, timeout: None })).await {
-            Ok(Answer::Sent(delivery)) => Ok(delivery),
-            other => Err(failure(other)),
-        }
+    fn send_to(&self, to: Recipient, text: String) -> Sending<R> {
+        Sending(InFlight::new(self.link(), Request::Send(Outgoing::new(to, text, None))))
     }
 
     async fn declare(&self, declared: Declared) -> Result<WaitGuard<R>, AskError> {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use super::error::AskError;
-use super::link::{Answer, Closing, Response, Token};
-use super::message::Message;
+use super::link::{Answer, Closing, Response, Token, Unread};
+use super::message::{Message, Undelivered};
 
 /// The most unread messages, and the most bytes of them, that a session holds.
 pub(crate) const MAX_UNREAD: usize = 65_536;
@@ -48,6 +48,7 @@ impl Wakes {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Topic {
     Inbox,
+    Undelivered,
     /// An ask to this session ended, or the session did.
     Endings,
 }
@@ -63,16 +64,19 @@ struct Slot<T> {
 #[derive(Debug)]
 pub(crate) struct SessionState<T> {
     slots: BTreeMap<Token, Slot<T>>,
-    inbox: VecDeque<Message>,
+    inbox: VecDeque<Unread>,
     inbox_bytes: usize,
+    /// How many messages have come.
+    arrivals: u64,
+    undelivered: VecDeque<Undelivered>,
     listeners: Vec<(Token, Topic, Option<Waker>)>,
     closed: bool,
 }
 
 impl<T> SessionState<T> {
     pub(crate) fn new() -> Self {
-        let (slots, inbox, listeners) = Default::default();
-        Self { slots, inbox, inbox_bytes: 0, listeners, closed: false }
+        let (slots, inbox, undelivered, listeners) = Default::default();
+        Self { slots, inbox, inbox_bytes: 0, arrivals: 0, undelivered, listeners, closed: false }
     }
 
     pub(crate) fn open(&mut self, token: Token, state: T, waker: &Waker) {
@@ -135,22 +139,49 @@ impl<T> SessionState<T> {
 
     pub(crate) fn deliver(&mut self, message: Message, wakes: &mut Wakes) {
         self.inbox_bytes += weight(&message);
-        self.inbox.push_back(message);
+        self.arrivals += 1;
+        self.inbox.push_back(Unread { place: self.arrivals, message });
         self.notify(Topic::Inbox, wakes);
     }
 
-    /// Takes back the first unread message that `wanted` picks.
-    pub(crate) fn take(&mut self, wanted: impl FnMut(&Message) -> bool) -> Option<Message> {
-        let message = self.inbox.remove(self.inbox.iter().position(wanted)?)?;
-        self.inbox_bytes -= weight(&message);
-        Some(message)
+    pub(crate) fn put_back(&mut self, unread: Unread, wakes: &mut Wakes) {
+        self.inbox_bytes += weight(&unread.message);
+        self.inbox.insert(self.inbox.partition_point(|it| it.place < unread.place), unread);
+        self.notify(Topic::Inbox, wakes);
+    }
+
+    /// Takes out the first unread message that `wanted` picks.
+    pub(crate) fn take(&mut self, mut wanted: impl FnMut(&Message) -> bool) -> Option<Unread> {
+        let unread = self.inbox.remove(self.inbox.iter().position(|it| wanted(&it.message))?)?;
+        self.inbox_bytes -= weight(&unread.message);
+        Some(unread)
+    }
+
+    /// Keeps only the latest, since a session need not look at them.
+    pub(crate) fn note_undelivered(&mut self, undelivered: Undelivered, wakes: &mut Wakes) {
+        if self.undelivered.len() == MAX_UNREAD {
+            self.undelivered.pop_front();
+        }
+        self.undelivered.push_back(undelivered);
+        self.notify(Topic::Undelivered, wakes);
+    }
+
+    pub(crate) fn poll_undelivered(
+        &mut self,
+        listener: (Token, &Waker),
+        wakes: &mut Wakes,
+    ) -> Poll<Option<Undelivered>> {
+        match self.undelivered.pop_front() {
+            None if !self.closed => self.listen(Topic::Undelivered, listener, wakes),
+            next => Poll::Ready(next),
+        }
     }
 
     pub(crate) fn poll_recv(
         &mut self,
         listener: Option<(Token, &Waker)>,
         wakes: &mut Wakes,
-    ) -> Poll<Option<Message>> {
+    ) -> Poll<Option<Unread>> {
         let message = self.take(|_| true);
         if message.is_some() || self.closed {
             return Poll::Ready(message);

@@ -9,11 +9,16 @@ use crate::place::PlaceError;
 #[non_exhaustive]
 pub enum BindError {
     /// Another broker, ours or pi-intercom's, has the folder.
-    #[error("a broker is already running in {}", folder.display())]
+    #[error(
+        "a broker is already running in {}{}",
+        folder.display(), pid.map(|pid| format!(" (pid {pid})")).unwrap_or_default()
+    )]
     #[non_exhaustive]
     AlreadyRunning {
         /// The folder.
         folder: PathBuf,
+        /// Its process id, if that can be found out.
+        pid: Option<u32>,
     },
     /// The place is only a socket.
     #[error(

@@ -1,10 +1,14 @@
 //! The broker: the protocol's router, bound to a socket and a folder.
 
 mod error;
+mod files;
 mod lock;
+mod packs;
+mod probe;
 mod ready;
 mod server;
 mod store;
+mod watch;
 mod workers;
 
 use std::future::poll_fn;
@@ -24,7 +28,8 @@ use crate::settings::Settings;
 
 /// A broker that listens, and serves its clients while [`run`](Self::run) is polled.
 ///
-/// Dropping it stops it: that removes its socket, and blocks until its disk writes are done.
+/// Dropping it stops it: that removes its socket, saves the messages that have not been
+/// acknowledged, and blocks until its disk writes are done.
 #[doc = example!(start)]
 /// # let (folder, spawn) = (tempfile::tempdir()?, $spawn);
 /// let place = Place::in_folder(&folder);
@@ -39,9 +44,7 @@ use crate::settings::Settings;
 #[doc = example!(end)]
 #[derive(Debug)]
 pub struct Broker<R: Runtime> {
-    // In this order, so that the folder is ours until the last write.
     server: Server<R>,
-    lock: FolderLock,
     place: Place,
 }
 
@@ -62,15 +65,11 @@ impl<R: Runtime> Broker<R> {
         &self.place
     }
 
-    /// Serves every client, in this one task. It returns only if it is to exit when idle.
+    /// Serves every client, in this one task, and makes its socket again if that is deleted.
+    ///
+    /// It returns if it is to exit when idle, or if another broker has got there first.
     pub async fn run(mut self) {
         poll_fn(|cx| self.server.poll(cx)).await;
-    }
-}
-
-impl<R: Runtime> Drop for Broker<R> {
-    fn drop(&mut self) {
-        self.lock.turn_clients_away();
     }
 }
 
@@ -119,16 +118,19 @@ impl<R: Runtime> BrokerBuilder<R> {
         let config = Config {
             ask_timeout: ask_timeout.or_else(from_settings).unwrap_or(DEFAULT_ASK_TIMEOUT),
             idle_exit: idle_exit.or(pi.then_some(Duration::from_secs(5))),
+            receipt_timeout: settings
+                .receipt_timeout()
+                .unwrap_or(Config::default().receipt_timeout),
             pi,
             pid: std::process::id(),
             seed: uuid::Uuid::new_v4().into_bytes(),
         };
         place.prepare()?;
         let socket = place.socket();
-        let (lock, listener) = FolderLock::acquire::<R>(folder, socket).await?;
+        let (lock, listener) = FolderLock::acquire::<R>(&place, folder).await?;
         let mut router = Router::new(clock::now_with_date::<R>(), config);
         store::restore(folder, &mut router);
-        let server = Server::new(listener, router, folder).map_err(PlaceError::at(socket))?;
-        Ok(Broker { server, lock, place })
+        let server = Server::new(listener, router, lock).map_err(PlaceError::at(socket))?;
+        Ok(Broker { server, place })
     }
 }

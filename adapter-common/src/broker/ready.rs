@@ -12,6 +12,7 @@ use crate::sync::lock;
 pub(super) enum Source {
     Listener,
     Disk,
+    Folder,
     Connection(ConnId),
 }
 

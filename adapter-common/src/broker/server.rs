@@ -6,29 +6,36 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixListener;
-use std::path::{Path, PathBuf};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
 use unwedge_core::Instant;
 use unwedge_protocol::broker::{Event, Need, Router};
 use unwedge_protocol::frame::{BrokerFrame, Outbox};
 use unwedge_protocol::{ConnId, Now};
 
+use super::files::Writer;
+use super::lock::{Claim, FolderLock};
 use super::ready::{ReadyQueue, Source};
 use super::store;
+use super::watch::Watch;
 use super::workers::Workers;
 use crate::clock::{self, Alarm};
 use crate::runtime::{Interest, Io, Runtime, recv};
 use crate::{socket, sys};
 
+/// Descriptors that clients do not get, so that mail can still be saved and read.
+const RESERVED: u64 = 4;
+
 #[derive(Debug)]
 pub(super) struct Server<R: Runtime> {
     router: Router,
-    folder: PathBuf,
+    lock: FolderLock,
+    watch: Watch<R>,
     listener: R::Io,
     listener_waker: Waker,
     /// Given up when descriptors run out, to accept a client for long enough to tell it so.
@@ -56,19 +63,24 @@ struct Socket<R: Runtime> {
 }
 
 impl<R: Runtime> Server<R> {
-    pub(super) fn new(listener: UnixListener, router: Router, folder: &Path) -> io::Result<Self> {
+    pub(super) fn new(
+        listener: UnixListener,
+        router: Router,
+        lock: FolderLock,
+    ) -> io::Result<Self> {
         let ready = ReadyQueue::default();
         let listener_waker = ready.waker(Source::Listener);
         listener_waker.wake_by_ref();
         Ok(Self {
             router,
-            folder: folder.into(),
+            watch: Watch::new(ready.waker(Source::Folder)),
             listener: R::Io::new(listener.into())?,
             listener_waker,
             spare: spare(),
             accept_again: None,
             clients: BTreeMap::new(),
-            workers: Workers::new(folder, ready.waker(Source::Disk)),
+            workers: Workers::new(lock.folder(), ready.waker(Source::Disk)),
+            lock,
             ready,
             batch: Vec::new(),
             alarm: Alarm::new(),
@@ -76,23 +88,23 @@ impl<R: Runtime> Server<R> {
         })
     }
 
-    /// One round. Ready when the router says that it has been idle for long enough.
+    /// One round. Ready when the broker is to exit.
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let now = clock::now_with_date::<R>();
         self.router.handle_timeout(now);
         if self.accept_again.take_if(|due| now.instant >= *due).is_some() {
             self.listener_waker.wake_by_ref();
         }
+        if self.watch.is_due(now.instant, self.lock.folder()) && !self.keep_folder(now) {
+            return exit("another has taken its socket");
+        }
         let mut batch = std::mem::take(&mut self.batch);
         self.ready.take(&mut batch);
         for source in batch.drain(..) {
             match source {
                 Source::Listener => self.accept(now),
-                Source::Disk => {
-                    for (job, result) in self.workers.results() {
-                        self.router.handle_done(now, job, result);
-                    }
-                }
+                Source::Disk => self.take_results(now),
+                Source::Folder => self.watch.read_changes(now.instant),
                 Source::Connection(id) => self.serve(now, id),
             }
         }
@@ -103,16 +115,50 @@ impl<R: Runtime> Server<R> {
                 Event::Drop(id) => _ = self.clients.remove(&id),
                 Event::Disk(id, job) => self.workers.start(id, job),
                 Event::Note(note) => tracing::info!("{note}"),
-                Event::Idle => return Poll::Ready(()),
+                Event::Idle => return exit("it is idle"),
             }
         }
-        if let Some(due) = self.router.poll_timeout().into_iter().chain(self.accept_again).min() {
+        let deadlines = [self.router.poll_timeout(), self.accept_again, self.watch.due()];
+        if let Some(due) = deadlines.into_iter().flatten().min() {
             self.alarm.wake_by(cx, now.instant, due);
         }
         if !self.ready.sleep(cx.waker()) {
             R::yield_now(cx);
         }
         Poll::Pending
+    }
+
+    fn take_results(&mut self, now: Now) {
+        for (job, result) in self.workers.results() {
+            self.router.handle_done(now, job, result);
+        }
+    }
+
+    /// Puts back what has been deleted under it. False if another broker has got there first.
+    fn keep_folder(&mut self, now: Now) -> bool {
+        if !self.router.is_idle() {
+            self.lock.restore_folder();
+        }
+        match self.lock.claim() {
+            Ok(Claim::Lost) => return false,
+            Ok(Claim::Held(None)) => {}
+            Ok(Claim::Held(Some(listener))) => {
+                tracing::warn!("its socket was deleted; listening again");
+                store::check_mail(self.lock.folder(), &mut self.router, now);
+                self.accept(now);
+                let Ok(listener) = R::Io::new(listener.into()) else { return false };
+                self.listener = listener;
+                self.listener_waker.wake_by_ref();
+            }
+            Ok(Claim::Contested) | Err(_) => {
+                self.watch.look_again(now.instant);
+                return true;
+            }
+        }
+        if store::take_over(self.lock.folder(), &mut self.router) {
+            self.router.handle_restored(now);
+        }
+        true
     }
 
     fn accept(&mut self, now: Now) {
@@ -137,13 +183,21 @@ impl<R: Runtime> Server<R> {
     }
 
     fn admit(&mut self, now: Now, fd: OwnedFd) -> io::Result<()> {
-        let uid = sys::peer_uid(fd.as_fd())?;
+        let sys::Peer { uid, pid } = sys::peer(fd.as_fd())?;
         if uid != rustix::process::geteuid().as_raw() {
             tracing::warn!("refused a connection from another user (uid {uid})");
             return Ok(());
         }
+        // The system gives out the lowest number that is free.
+        if getrlimit(Resource::Nofile)
+            .current
+            .is_some_and(|it| fd.as_raw_fd() as u64 + RESERVED >= it)
+        {
+            turn_away(fd);
+            return Ok(());
+        }
         let io = R::Io::for_reading(fd)?;
-        let id = self.router.accept(now);
+        let id = self.router.accept(now, pid);
         let waker = self.ready.waker(Source::Connection(id));
         let [awaits_input, awaits_room, has_stalled, shut] = [false; 4];
         self.clients.insert(id, Socket { io, waker, awaits_input, awaits_room, has_stalled, shut });
@@ -153,13 +207,7 @@ impl<R: Runtime> Server<R> {
     /// Tells the next waiting client that there is no descriptor for it. False if none waits.
     fn turn_one_away(&mut self) -> bool {
         self.spare = None;
-        let turned = socket::accept(self.listener.as_fd()).map(|client| {
-            tracing::warn!("refused a connection: out of file descriptors");
-            let reason = "The broker is out of file descriptors: raise its limit with ulimit -n";
-            let mut refusal = Outbox::default();
-            let _ = refusal.push(&BrokerFrame::error(reason).encode());
-            let _ = socket::send(client, refusal.pending());
-        });
+        let turned = socket::accept(self.listener.as_fd()).map(turn_away);
         self.spare = spare();
         turned.is_ok()
     }
@@ -250,17 +298,79 @@ impl<R: Runtime> Server<R> {
     }
 }
 
-impl<R: Runtime> Drop for Server<R> {
-    fn drop(&mut self) {
-        self.clients.clear();
-        while let Some(event) = self.router.poll_event() {
-            if let Event::Disk(id, job) = event {
-                self.workers.start(id, job);
+/// Stopping.
+impl<R: Runtime> Server<R> {
+    /// Saves what has not been acknowledged, and tells senders of what could not be saved.
+    fn stop(&mut self, now: Now) {
+        for (&id, client) in &self.clients {
+            self.router.handle_last_input(id, &[]);
+            // More than a socket holds, and yet an end for a client that goes on writing.
+            for _ in 0..16 {
+                let Ok(count @ 1..) = recv(client.io.as_fd(), &mut self.buffer) else { break };
+                self.router.handle_last_input(id, &self.buffer[..count]);
             }
         }
-        self.workers.finish();
-        store::leave(&self.folder, &self.router.absent_record(clock::now_with_date::<R>()));
+        self.router.stop(now);
+        self.finish_jobs(now);
+        store::check_mail(self.lock.folder(), &mut self.router, now);
+        for (id, client) in std::mem::take(&mut self.clients) {
+            while let Ok(count @ 1..) = socket::send(&client.io, self.router.output(id)) {
+                self.router.handle_written(now, id, count);
+            }
+        }
+        self.finish_jobs(now);
     }
+
+    fn finish_jobs(&mut self, now: Now) {
+        let mut has_started = true;
+        while std::mem::take(&mut has_started) {
+            self.workers.finish();
+            self.take_results(now);
+            while let Some(event) = self.router.poll_event() {
+                match event {
+                    Event::Disk(id, job) => {
+                        self.workers.start(id, job);
+                        has_started = true;
+                    }
+                    Event::Note(note) => tracing::info!("{note}"),
+                    _ => {}
+                }
+            }
+        }
+    }
+}
+
+impl<R: Runtime> Drop for Server<R> {
+    fn drop(&mut self) {
+        let now = clock::now_with_date::<R>();
+        self.lock.turn_clients_away();
+        if !self.lock.is_held() {
+            self.workers.writer = Writer::Guest;
+        }
+        // A second panic in the router would abort the host.
+        if std::thread::panicking() {
+            self.workers.finish()
+        } else {
+            self.stop(now)
+        }
+        match self.lock.is_held() {
+            true => store::leave(self.lock.folder(), &self.router.absent_record(now)),
+            false => store::hand_over(self.lock.folder(), &self.router.mail_files()),
+        }
+    }
+}
+
+fn exit(reason: &str) -> Poll<()> {
+    tracing::info!("broker {} exits, as {reason}", std::process::id());
+    Poll::Ready(())
+}
+
+fn turn_away(client: OwnedFd) {
+    tracing::warn!("refused a connection: out of file descriptors");
+    let reason = "The broker is out of file descriptors: raise its limit with ulimit -n";
+    let mut refusal = Outbox::default();
+    let _ = refusal.push(&BrokerFrame::error(reason).encode());
+    let _ = socket::send(client, refusal.pending());
 }
 
 fn spare() -> Option<File> {

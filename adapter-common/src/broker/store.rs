@@ -1,23 +1,24 @@
 //! The files in a broker's folder. The router decides their names and contents.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::fs;
+use std::io;
 use std::path::Path;
 
+use unwedge_protocol::Now;
 use unwedge_protocol::broker::Router;
 use unwedge_protocol::store::{
-    ABSENT_FILE, ASKS_FOLDER, Job, MAIL_FOLDER, RecordError, STATE_FOLDER,
+    ABSENT_FILE, ASKS_FOLDER, ATTEMPTS_FILE, Done, HANDOVER_FILE, Job, MAIL_FOLDER, RecordError,
+    STATE_FOLDER,
 };
 
-use crate::place::{create_private, private_file};
-
-const TEMPORARY: &str = ".tmp";
+use super::files::{Writer, read, remove, unless_missing};
+use super::{packs, probe};
 
 type Restored = Result<(), RecordError>;
 
-pub(super) fn run(folder: &Path, job: &Job) -> io::Result<Option<String>> {
+pub(super) fn run(folder: &Path, writer: Writer, job: &Job) -> io::Result<Done> {
     let logged = |path: &str, change: &dyn Fn(&Path) -> io::Result<()>| {
         let path = folder.join(path);
         change(&path).inspect_err(|why| tracing::warn!("cannot update {}: {why}", path.display()))
@@ -25,57 +26,55 @@ pub(super) fn run(folder: &Path, job: &Job) -> io::Result<Option<String>> {
     match job {
         Job::Save(files) => files
             .iter()
-            .try_for_each(|(path, text)| logged(path, &|path| replace(path, text, true)))?,
-        Job::WriteHint { path, contents } => logged(path, &|path| replace(path, contents, false))?,
-        Job::Remove { path } | Job::RemoveHint { path } => logged(path, &remove)?,
-        Job::Resolve { folder } => {
-            return Ok(fs::canonicalize(folder)?.into_os_string().into_string().ok());
+            .try_for_each(|(path, text)| logged(path, &|path| writer.replace(path, text, true)))?,
+        Job::SaveMail { name, contents } => {
+            logged(&format!("{MAIL_FOLDER}/{name}"), &|path| writer.replace(path, contents, true))?
         }
+        Job::WriteHint { path, contents } => {
+            logged(path, &|path| writer.replace(path, contents, false))?
+        }
+        Job::Remove { path } | Job::RemoveHint { path } => logged(path, &remove)?,
+        Job::LoadMail(names) => return Ok(load_mail(&folder.join(MAIL_FOLDER), names)),
+        Job::Resolve { folder } => {
+            let real = fs::canonicalize(folder)?.into_os_string().into_string();
+            return Ok(real.map_or(Done::Nothing, Done::Folder));
+        }
+        &Job::Probe { pid, peer } if probe::is_alive(pid, peer) => return Ok(Done::Alive),
+        Job::Probe { .. } => {}
     }
-    Ok(None)
+    Ok(Done::Nothing)
 }
 
-/// Replaces a file atomically. If `durable`, the result also survives a power cut.
-pub(super) fn replace(path: &Path, contents: &str, durable: bool) -> io::Result<()> {
-    let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
-    let sync = |path: &Path| if durable { File::open(path)?.sync_all() } else { Ok(()) };
-    if !folder.is_dir() {
-        create_private(folder)?;
-        folder.parent().map_or(Ok(()), sync)?;
-    }
-    // One name will do, as each folder has one writer. It is short, as the real one may only just fit.
-    let draft = folder.join(TEMPORARY);
-    let written = private_file().truncate(true).open(&draft).and_then(|mut file| {
-        file.write_all(contents.as_bytes())?;
-        if durable { file.sync_all() } else { Ok(()) }
+/// Saves the mail of several jobs at once. After a failure, each job is to try for itself.
+pub(super) fn save_together<'a>(
+    folder: &Path,
+    writer: Writer,
+    jobs: impl Iterator<Item = &'a Job>,
+) -> bool {
+    let files = Vec::from_iter(jobs.filter_map(|job| match job {
+        Job::SaveMail { name, contents } => Some((&**name, &**contents)),
+        _ => None,
+    }));
+    files.len() > 1 && packs::save(&folder.join(MAIL_FOLDER), writer, &files).is_ok()
+}
+
+fn load_mail(mail: &Path, names: &[String]) -> Done {
+    let mut files = BTreeMap::new();
+    packs::read_each(mail, names.iter().cloned().collect(), |name, contents| {
+        let contents = contents.inspect_err(|why| warn_of(&mail.join(&name), why));
+        files.insert(name, contents.map_err(|error| error.to_string()));
     });
-    written.and_then(|()| fs::rename(&draft, path)).inspect_err(|_| _ = fs::remove_file(&draft))?;
-    sync(folder)
-}
-
-pub(super) fn remove(path: &Path) -> io::Result<()> {
-    unless_missing(fs::remove_file(path)).map(drop)
-}
-
-fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        result => result.map(Some),
-    }
+    Done::Mail(names.iter().filter_map(|name| files.remove(name)).collect())
 }
 
 /// Gives the router what earlier brokers stored. A bad file costs only itself, and is reported.
 pub(super) fn restore(folder: &Path, router: &mut Router) {
     load(&folder.join(ABSENT_FILE), |contents| router.restore_absent(contents));
-    let mail = folder.join(MAIL_FOLDER);
-    for name in records(&mail) {
-        let loaded = load(&mail.join(&name), |contents| router.restore_mail(&name, contents));
-        if let Some(Err(RecordError::Corrupt(_))) = loaded {
-            // Kept for its owner to look at, and out of the next broker's way.
-            let _ = fs::rename(mail.join(&name), mail.join(format!("{name}.corrupt")));
-        }
-    }
-    let states = folder.join(STATE_FOLDER);
+    let (mail, states) = (folder.join(MAIL_FOLDER), folder.join(STATE_FOLDER));
+    // All that it lists is among the rest.
+    let _ = remove(&folder.join(HANDOVER_FILE));
+    restore_mail(&mail, records(&mail), router);
+    load(&folder.join(ATTEMPTS_FILE), |contents| router.restore_attempts(contents));
     for name in records(&states) {
         let mut restore = |contents: &[u8]| router.restore_state(&name, contents);
         if !matches!(load(&states.join(&name), &mut restore), Some(Ok(()))) {
@@ -83,17 +82,49 @@ pub(super) fn restore(folder: &Path, router: &mut Router) {
         }
     }
     // What was being written was never confirmed to anyone.
-    let _ = (remove(&mail.join(TEMPORARY)), remove(&states.join(TEMPORARY)));
+    let _ = [mail, states].map(|folder| remove(&Writer::Owner.draft(&folder)));
     clear_asks(folder);
+}
+
+fn restore_mail(mail: &Path, names: BTreeSet<String>, router: &mut Router) {
+    packs::read_each(mail, names, |name, contents| {
+        let path = mail.join(&name);
+        let loaded = take_back(&path, contents, |contents| router.restore_mail(&name, contents));
+        if let Some(Err(RecordError::Corrupt(_))) = loaded {
+            // Kept for its owner to look at, and out of the next broker's way.
+            let _ = fs::rename(path, mail.join(format!("{name}.corrupt")));
+        }
+    });
+}
+
+/// Gives the router the mail that another broker has left to it. False if there is none.
+pub(super) fn take_over(folder: &Path, router: &mut Router) -> bool {
+    let (path, mail) = (folder.join(HANDOVER_FILE), folder.join(MAIL_FOLDER));
+    let Ok(list) = read(&path).and_then(|list| remove(&path).map(|()| list)) else { return false };
+    let listed = String::from_utf8_lossy(&list).lines().map(String::from).collect();
+    restore_mail(&mail, &records(&mail) & &listed, router);
+    true
+}
+
+/// Has the router give up on the mail whose files have been deleted.
+pub(super) fn check_mail(folder: &Path, router: &mut Router, now: Now) {
+    let mail = folder.join(MAIL_FOLDER);
+    router.check_mail_files(now, |name| matches!(mail.join(name).try_exists(), Ok(false)));
+}
+
+/// Leaves mail to the broker that has the folder now.
+pub(super) fn hand_over(folder: &Path, mail: &[String]) {
+    // A folder that was deleted under us is to stay deleted.
+    if folder.is_dir() && !mail.is_empty() {
+        let _ =
+            run(folder, Writer::Guest, &Job::Save(vec![(HANDOVER_FILE.into(), mail.join("\n"))]));
+    }
 }
 
 /// Leaves the folder as the next broker should find it.
 pub(super) fn leave(folder: &Path, absent: &str) {
-    // A folder that was deleted under us is to stay deleted.
-    if folder.is_dir() {
-        let _ = run(folder, &Job::Save(vec![(ABSENT_FILE.into(), absent.into())]));
-        clear_asks(folder);
-    }
+    let _ = run(folder, Writer::Owner, &Job::Save(vec![(ABSENT_FILE.into(), absent.into())]));
+    clear_asks(folder);
 }
 
 /// No ask outlives its broker.
@@ -104,19 +135,20 @@ fn clear_asks(folder: &Path) {
 
 /// What `restore` made of the file, or `None` if it cannot be read.
 fn load(path: &Path, restore: impl FnOnce(&[u8]) -> Restored) -> Option<Restored> {
-    let warn = |why: &dyn Display| tracing::warn!("skipping {}: {why}", path.display());
-    let contents = unless_missing(read(path)).inspect_err(|error| warn(error)).ok()??;
-    Some(restore(&contents).inspect_err(|error| warn(error)))
+    take_back(path, read(path), restore)
 }
 
-fn read(path: &Path) -> io::Result<Vec<u8>> {
-    // Opening a pipe would block.
-    if !fs::metadata(path)?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    let mut contents = Vec::new();
-    File::open(path)?.take(256 << 20).read_to_end(&mut contents)?;
-    Ok(contents)
+fn take_back(
+    path: &Path,
+    contents: io::Result<Vec<u8>>,
+    restore: impl FnOnce(&[u8]) -> Restored,
+) -> Option<Restored> {
+    let contents = unless_missing(contents).inspect_err(|error| warn_of(path, error)).ok()??;
+    Some(restore(&contents).inspect_err(|error| warn_of(path, error)))
+}
+
+fn warn_of(path: &Path, why: &dyn Display) {
+    tracing::warn!("skipping {}: {why}", path.display());
 }
 
 /// The names of a folder's JSON files, and of those that are left only as a backup.

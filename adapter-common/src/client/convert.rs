@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use unwedge_core::Cycle;
-use unwedge_protocol::client::{self, Direction, Failure, Incoming};
+use unwedge_protocol::client::{self, Direction, Failure, Incoming, Options};
 use unwedge_protocol::frame::{self, Code, Refusal};
 
 use crate::ask::error::AskError;
@@ -12,7 +12,7 @@ use crate::ask::message::{Attachment, Body, Delivery, Id, Message, MessageId, Or
 
 pub(super) fn request(request: &Request) -> Result<client::Request<'_>, AskError> {
     Ok(match request {
-        Request::Send(Outgoing { to, text, timeout }) => {
+        Request::Send(Outgoing { to, text, timeout, durable, no_wake }) => {
             let to = match to {
                 Recipient::Named(name) => client::Recipient::Named(name),
                 &Recipient::Asker { ref ask, failed } => match &ask.id().0 {
@@ -22,7 +22,8 @@ pub(super) fn request(request: &Request) -> Result<client::Request<'_>, AskError
                     _ => return Err(AskError::NotAsked),
                 },
             };
-            client::Request::Send(to, text, *timeout)
+            let (timeout, durable, no_wake) = (*timeout, *durable, *no_wake);
+            client::Request::Send(to, text, Options { timeout, durable, no_wake })
         }
         Request::Declare(Declared::For(other)) => client::Request::Declare(Direction::For, other),
         Request::Declare(Declared::By(other)) => client::Request::Declare(Direction::By, other),
@@ -45,7 +46,7 @@ pub(super) fn answer(answer: client::Answer) -> Answer {
 }
 
 pub(super) fn error(failure: Failure) -> AskError {
-    let (name, Refusal { code, reason, suggestion, cycle }) = match failure {
+    let (name, Refusal { code, reason, suggestion, cycle, candidates }) = match failure {
         Failure::Refused(name, refusal) => (name, *refusal),
         Failure::PeerLeft(peer) => return AskError::PeerLeft { peer },
         // The ask's future knows its timeout.
@@ -59,7 +60,11 @@ pub(super) fn error(failure: Failure) -> AskError {
             cycle: Cycle::new(cycle.into_iter().flatten().map(Into::into).collect()),
         },
         Code::ETargetNotFound => AskError::NotFound { name, suggestion },
-        Code::EAmbiguousTarget => AskError::Ambiguous { name },
+        Code::EAmbiguousTarget => AskError::Ambiguous {
+            name,
+            candidates: candidates.into_iter().map(Into::into).collect(),
+        },
+        Code::EReceiptTimeout | Code::EReceiverDisconnected => AskError::Unconfirmed { reason },
         Code::ETargetDisconnected => AskError::NotConnected { name },
         Code::EReplyTarget => AskError::NotAsked,
         Code::ETooLarge => AskError::TooLarge { reason },
@@ -69,12 +74,26 @@ pub(super) fn error(failure: Failure) -> AskError {
 }
 
 pub(super) fn message(incoming: Incoming) -> Message {
-    let Incoming { id, from, text, attachments, reply_to, late, failed, due, unread } = incoming;
+    let Incoming { id, from, text, attachments, reply_to, late, failed, due, unread, .. } =
+        incoming;
+    let Incoming { no_wake, attempts, .. } = incoming;
     let wire_id = |id: String| MessageId(Id::Wire(id.into()));
     let (id, from, reply_to) = (wire_id(id), Arc::new(from), reply_to.map(wire_id));
     let attachments =
         attachments.into_iter().map(|(name, content)| Attachment { name, content }).collect();
     let origin =
         Origin::Wire { connection: unread.connection, size: unread.size, mail: unread.mail };
-    Message::new(Body { id, from, text, attachments, reply_to, failed, late, due, origin })
+    Message::new(Body {
+        id,
+        from,
+        text,
+        attachments,
+        reply_to,
+        failed,
+        late,
+        no_wake,
+        attempts,
+        due,
+        origin,
+    })
 }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use super::error::ConnectError;
+use super::error::{ConnectError, what_to_end};
 use super::start::{Log, start_broker};
 use crate::place::Place;
 use crate::runtime::{Io, Runtime};
@@ -64,9 +64,18 @@ impl Dialer {
 
     /// The error for having run out of time.
     pub(super) fn too_slow(&self) -> ConnectError {
-        match &self.awaited {
-            Some(log) => log.failure(&log.news().unwrap_or("it gave no reason".into())),
-            None => ConnectError::Unresponsive { socket: self.place.socket().into() },
-        }
+        let Some(log) = &self.awaited else {
+            let (socket, pid) =
+                (self.place.socket().into(), self.place.broker_pid().or(self.place.recorded_pid()));
+            return ConnectError::Unresponsive { socket, pid };
+        };
+        log.failure(&match (log.news(), self.place.recorded_pid()) {
+            (Some(words), _) => words,
+            // The broker that we started has left quietly, as it does for one that holds the lock.
+            (None, Some(pid)) => {
+                format!("another has the folder and does not listen{}", what_to_end(Some(pid)))
+            }
+            (None, None) => "it gave no reason".into(),
+        })
     }
 }

@@ -29,11 +29,16 @@ pub enum ConnectError {
         reason: String,
     },
     /// The socket accepts, but nothing answers: the broker is frozen, or its tunnel is.
-    #[error("the broker at {} did not answer within {}", socket.display(), show_duration(CONNECT_TIME))]
+    #[error(
+        "the broker at {} did not answer within {}{}",
+        socket.display(), show_duration(CONNECT_TIME), what_to_end(*pid)
+    )]
     #[non_exhaustive]
     Unresponsive {
         /// The socket's path.
         socket: PathBuf,
+        /// The process that listens there, if that can be found out.
+        pid: Option<u32>,
     },
     /// The broker refused the session.
     #[error("the broker refused the session: {}", Inert(reason))]
@@ -45,4 +50,8 @@ pub enum ConnectError {
     /// The broker's place cannot be used.
     #[error(transparent)]
     Place(#[from] PlaceError),
+}
+
+pub(super) fn what_to_end(pid: Option<u32>) -> String {
+    pid.map(|pid| format!("; it is pid {pid}, which may be stopped or stuck")).unwrap_or_default()
 }

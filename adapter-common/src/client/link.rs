@@ -1,15 +1,15 @@
 //! The `Link` through which a session uses a broker.
 
 use std::sync::Arc;
-use std::task::{Poll, Waker};
+use std::task::{Poll, Waker, ready};
 
 use unwedge_core::{Instant, Peer};
-use unwedge_protocol::client::{Need, RequestId};
+use unwedge_protocol::client::{Need, Progress, RequestId};
 
 use super::convert;
 use super::state::Locked;
-use crate::ask::link::{Closing, Link, Request, Response, Token};
-use crate::ask::message::{Id, Message, MessageId};
+use crate::ask::link::{Closing, Link, LoanEnd, Request, Response, Taking, Token, Unread};
+use crate::ask::message::{Id, Message, MessageId, Undelivered};
 use crate::ask::session_state::Topic;
 use crate::clock;
 use crate::runtime::Runtime;
@@ -55,14 +55,43 @@ impl<R: Runtime> Link for BrokerLink<R> {
         self.state.with(|state, _| state.client.release(RequestId(token.0)));
     }
 
-    fn poll_recv(&self, listener: Option<(Token, &Waker)>) -> Poll<Option<Message>> {
+    fn poll_recv(&self, how: Taking, listener: Option<(Token, &Waker)>) -> Poll<Option<Unread>> {
         self.state.with(|state, wakes| {
             if state.session.is_full() {
                 wakes.push(state.driver.take());
             }
-            let next = state.session.poll_recv(listener, wakes);
-            next.map(|message| message.inspect(|read| state.mark_read(read)))
+            while let Some(unread) = ready!(state.session.poll_recv(listener, wakes)) {
+                let message = &unread.message;
+                match how {
+                    Taking::ForGood => state.report(message, Progress::Handled),
+                    // It could not be acknowledged, and so would be handled twice.
+                    Taking::OnLoan if state.session.is_closed() && message.is_kept() => continue,
+                    Taking::OnLoan => {
+                        state.report(message, Progress::Attempts(message.0.attempts + 1))
+                    }
+                }
+                return Poll::Ready(Some(unread));
+            }
+            Poll::Ready(None)
         })
+    }
+
+    fn end_loan(&self, unread: Unread, end: LoanEnd) {
+        self.state.with(|state, wakes| {
+            let progress = match end {
+                LoanEnd::Handled => Progress::Handled,
+                LoanEnd::Returned => Progress::Attempts(unread.message.0.attempts),
+                LoanEnd::GivenUp => Progress::Rejected,
+            };
+            state.report(&unread.message, progress);
+            if end == LoanEnd::Returned {
+                state.session.put_back(unread, wakes);
+            }
+        });
+    }
+
+    fn poll_undelivered(&self, listener: (Token, &Waker)) -> Poll<Option<Undelivered>> {
+        self.state.with(|state, wakes| state.session.poll_undelivered(listener, wakes))
     }
 
     fn poll_unwanted(&self, _: Instant, ask: &Message, listener: (Token, &Waker)) -> Poll<()> {

@@ -4,11 +4,11 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 
-use unwedge_protocol::client::{Client, Event, Need, Unread};
+use unwedge_protocol::client::{Client, Event, Need, Progress, Unread};
 
 use super::convert;
 use crate::ask::link::Token;
-use crate::ask::message::{Message, Origin};
+use crate::ask::message::{Id, Message, MessageId, Origin, Undelivered};
 use crate::ask::session_state::{SessionState, Topic, Wakes};
 use crate::runtime::Runtime;
 use crate::socket;
@@ -70,9 +70,9 @@ impl<R: Runtime> State<R> {
         self.congested = !output.pending().is_empty();
     }
 
-    pub(super) fn mark_read(&mut self, message: &Message) {
+    pub(super) fn report(&mut self, message: &Message, progress: Progress) {
         if let Origin::Wire { connection, size, mail } = message.0.origin {
-            self.client.mark_read(Unread { connection, size, mail });
+            self.client.report(Unread { connection, size, mail }, progress);
         }
     }
 
@@ -86,7 +86,12 @@ impl<R: Runtime> State<R> {
             Event::Retracted(from, id) => {
                 let is_it = |it: &Message| it.from().id() == from && it.id().to_string() == id;
                 let unread = self.session.take(|it| !it.expects_reply() && is_it(it));
-                unread.inspect(|message| self.mark_read(message));
+                unread.inspect(|unread| self.report(&unread.message, Progress::Handled));
+            }
+            Event::Lost(id, to, reason) => {
+                let undelivered = Undelivered { id: MessageId(Id::Wire(id.into())), to, reason };
+                tracing::warn!("{undelivered}");
+                self.session.note_undelivered(undelivered, wakes);
             }
             Event::AskEnded => self.session.notify(Topic::Endings, wakes),
             Event::Closed => {

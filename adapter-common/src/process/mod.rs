@@ -9,7 +9,7 @@ mod linux;
 mod output;
 mod pipes;
 #[cfg(target_os = "linux")]
-mod procfs;
+pub(crate) mod procfs;
 mod report;
 mod running;
 mod spill;

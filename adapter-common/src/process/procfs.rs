@@ -137,5 +137,9 @@ fn ancestry(pid: Pid, recent: &HashMap<Pid, Stat>) -> impl Iterator<Item = Pid> 
 }
 
 fn host_ancestry() -> impl Iterator<Item = Pid> {
-    std::iter::successors(Some(getpid()), |pid| Stat::read(*pid).ok()??.parent)
+    std::iter::successors(Some(getpid()), |&pid| parent_of(pid))
+}
+
+pub(crate) fn parent_of(pid: Pid) -> Option<Pid> {
+    Stat::read(pid).ok()??.parent
 }

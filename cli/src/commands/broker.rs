@@ -38,12 +38,6 @@ pub struct BrokerArgs {
 }
 
 pub async fn run(args: BrokerArgs, settings: &Settings) -> Result<(), Failure> {
-    let ended = serve(args, settings).await;
-    log::flush(Duration::from_secs(1));
-    ended
-}
-
-async fn serve(args: BrokerArgs, settings: &Settings) -> Result<(), Failure> {
     let mut stop = StopSignals::listen_as_server().map_err(Failure::other)?;
     raise_descriptor_limit();
     // Once this is caught, a file over `ulimit -f` is a failed write and not the broker's end.
@@ -82,7 +76,7 @@ async fn serve(args: BrokerArgs, settings: &Settings) -> Result<(), Failure> {
         }
     };
     match ended {
-        Ok(()) => tracing::info!("broker {pid} exits, as it is idle"),
+        Ok(()) => {}
         Err(error) if error.is_cancelled() => tracing::info!("broker {pid} exits on a signal"),
         Err(panic) => return Err(Failure::other(panic)),
     }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use unwedge_tokio::{Inert, SessionInfo, Settings, show_duration};
 
 use crate::shared::exit::{self, Failure};
-use crate::shared::view::{NamedEdge, View};
+use crate::shared::view::{NamedEdge, ShortIds, View};
 use crate::shared::{connect, json, terminal};
 
 #[derive(Debug, clap::Args)]
@@ -50,12 +50,13 @@ fn as_table(sessions: &[SessionInfo], view: &View<'_>) -> String {
     let wait = |wait: &NamedEdge<'_>| {
         format!("{} ({})", view.label(wait.to), show_duration(wait.edge.age()))
     };
+    let ids = ShortIds::of(sessions.iter().map(SessionInfo::peer));
     let row = |info: &SessionInfo| {
         let (name, id) = (info.peer().name(), info.peer().id());
         let waits = view.waits_of(id).map(wait).collect::<Vec<_>>().join(", ");
         let [name, waits, status, model, cwd] =
             [name, Some(&waits), info.status(), info.model(), info.cwd()].map(cell);
-        [name, terminal::short_id(id), waits, status, model, cwd]
+        [name, ids.get(id), waits, status, model, cwd]
     };
     let header = ["NAME", "ID", "WAITING FOR", "STATUS", "MODEL", "FOLDER"].map(String::from);
     terminal::table(&[header].into_iter().chain(sessions.iter().map(row)).collect::<Vec<_>>())

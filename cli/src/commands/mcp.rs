@@ -2,7 +2,6 @@
 
 use std::num::NonZeroU16;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
@@ -68,7 +67,7 @@ pub async fn run(args: McpArgs, settings: &Settings) -> Result<(), Failure> {
     let server = Server {
         tools: LiveCatalog::watch(source),
         runner: Runner::new(args.limits, args.concurrency, args.block, settings, link.id()),
-        asks: Arc::new(Asks::new(link.clone(), args.block)),
+        asks: Asks::start(link.clone(), args.block),
         link,
         allow_register: args.allow_register,
         hung_up: CancellationToken::new(),

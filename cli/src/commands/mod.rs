@@ -18,6 +18,7 @@ use clap::{CommandFactory, Parser};
 use unwedge_tokio::{Place, Settings};
 
 use crate::shared::exit::{self, Failure};
+use crate::shared::{log, terminal};
 
 /// Keeps AI agents from hanging: on each other, or on a tool.
 #[derive(Debug, Parser)]
@@ -38,8 +39,7 @@ pub enum Subcommand {
     /// Ask a session, and print its reply. An ask that would deadlock is refused at once
     Ask(ask::AskArgs),
     /// Send a session a message, without waiting
-    #[command(after_help = ask::SEND_HELP)]
-    Send(ask::MessageArgs),
+    Send(ask::SendArgs),
     /// Be a session that runs a program for each message
     Serve(Box<serve::ServeArgs>),
     /// List the sessions, and what each is waiting for
@@ -101,7 +101,13 @@ impl Cli {
             _ => Ok(cli),
         });
         parsed.map_err(|error| {
-            let _ = error.print();
+            match error.use_stderr() {
+                true if terminal::takes_styles(std::io::stderr()) => {
+                    log::say(error.render().ansi().to_string())
+                }
+                true => log::say(error.render().to_string()),
+                false => _ = error.print(),
+            }
             // Under `run`, every low code belongs to the child.
             let lenient = Self::command().ignore_errors(true).try_get_matches();
             let running = lenient.is_ok_and(|matches| matches.subcommand_name() == Some("run"));
@@ -117,8 +123,8 @@ impl Cli {
         let settings = self.place.settings();
         match self.command {
             Subcommand::Run(args) => run::run(*args, &settings).await,
-            Subcommand::Ask(args) => ask::run(args, &settings).await,
-            Subcommand::Send(args) => args.run(&settings, None).await,
+            Subcommand::Ask(args) => ask::ask(args, &settings).await,
+            Subcommand::Send(args) => ask::send(args, &settings).await,
             Subcommand::Serve(args) => serve::run(*args, &settings).await,
             Subcommand::List(args) => list::run(args, &settings).await,
             Subcommand::Graph(args) => graph::run(args, &settings).await,

@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
+use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
-use unwedge_tokio::{Inert, Message, Session, Settings};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use unwedge_tokio::{Inert, Outcome, Report, Running, Session, Settings, SpawnError, Taken};
 
 use super::program::RunFlags;
 use crate::shared::exit::{self, Failure};
@@ -11,9 +14,14 @@ use crate::shared::message::{Answer, describe_failure, is_wanted, reply_to_fit, 
 use crate::shared::signals::StopSignals;
 use crate::shared::{connect, flags, terminal};
 
+/// How long after a handler's death by a signal the same signal may still reach us, as when a whole
+/// service is stopped.
+const SAME_STOP: Duration = Duration::from_millis(250);
+
 const AFTER_HELP: &str = "\
-The program gets the message on stdin, and UNWEDGE_FROM, UNWEDGE_SESSION and the broker's place in
-its environment. For an ask, its stdout is the reply, and a failed run is a failed reply.
+The program gets the message on stdin, and UNWEDGE_FROM, UNWEDGE_ATTEMPT, UNWEDGE_SESSION and the
+broker's place in its environment. For an ask, its stdout is the reply, and a failed run is a failed
+reply. A plain message stays with the broker until the program has run.
 
 Examples:
   unwedge serve --as shout -- tr a-z A-Z
@@ -41,86 +49,118 @@ pub async fn run(ServeArgs { name, flags }: ServeArgs, settings: &Settings) -> R
         _ = stop.next() => return Ok(()),
     };
     exit::notice(format_args!("serving as {} (id {})", Inert(&name), session.me().id()));
-    let mut responder = Responder { session: session.clone(), flags, settings, printing: None };
+    let (stopping, unsettled) = (CancellationToken::new(), Mutex::new(()));
+    let (session, stopping, unsettled) = (&session, &stopping, &unsettled);
+    let mut responder =
+        Responder { session, flags, settings, stopping, unsettled, has_run: false, printing: None };
     let mut serving = std::pin::pin!(responder.serve());
     tokio::select! {
-        () = &mut serving => return Err(Failure::new(exit::LOST, "another connection took this session's id")),
-        _ = stop.next() => {}
+        failure = &mut serving => {
+            session.close().await;
+            return failure.and(Err(Failure::new(exit::LOST, "another connection took this session's id")));
+        }
+        _ = stop.next() => stopping.cancel(),
     }
-    // Leaving wakes the askers at once, and makes the server cancel its handler.
-    tokio::join!(session.close(), serving);
-    Ok(())
+    // Leaving wakes the askers at once, and makes the server cancel the handler of an ask.
+    let leave = async {
+        drop(unsettled.lock().await);
+        session.close().await;
+    };
+    let served = tokio::join!(leave, serving).1;
+    if let unread @ 1.. = session.unread() {
+        tracing::warn!("stopping with {unread} unread; those that the broker keeps come again");
+    }
+    served
 }
 
-struct Responder {
-    session: Session,
+struct Responder<'a> {
+    session: &'a Session,
     flags: RunFlags,
     settings: Settings,
+    stopping: &'a CancellationToken,
+    /// Held during a plain message, as the broker must hear of its fate before the session leaves.
+    unsettled: &'a Mutex<()>,
+    /// Whether the handler has ever got as far as to run.
+    has_run: bool,
     /// The last write to stdout.
     printing: Option<JoinHandle<()>>,
 }
 
-impl Responder {
-    async fn serve(&mut self) {
-        while let Some(message) = self.session.recv().await {
-            if self.session.is_closed() {
-                return tracing::warn!(
-                    "stopping with {} unread; those that were queued as mail stay queued",
-                    1 + self.session.unread()
-                );
-            }
-            self.handle(&message).await;
-        }
-    }
-
-    async fn handle(&mut self, message: &Message) {
-        let Some(answer) = self.run_handler(message).await else { return };
-        let from = message.from();
-        match answer {
-            answer if message.expects_reply() => {
-                if let Err(error) = reply_to_fit(&self.session, message, &answer).await {
-                    tracing::warn!("cannot reply to {from}: {error}");
-                }
-            }
-            Ok(output) => self.print(output).await,
-            Err(why) => tracing::warn!("a message from {from}: {}", terminal::inert_lines(&why)),
-        }
-    }
-
-    /// The handler's output or the reason for its failure; `None` if it is no longer wanted.
-    async fn run_handler(&self, message: &Message) -> Option<Answer> {
-        if message.expects_reply() && !is_wanted(&self.session, message) {
-            return None;
-        }
-        // For an ask, that includes its deadline.
-        let unwanted = async {
+impl Responder<'_> {
+    async fn serve(&mut self) -> Result<(), Failure> {
+        while let Some(Some(message)) = self.stopping.run_until_cancelled(self.session.take()).await
+            && !self.session.is_closed()
+        {
             if message.expects_reply() {
-                self.session.unwanted(message).await
+                self.answer(&message).await;
+                message.ack();
             } else {
-                self.session.closed().await
-            }
-        };
-        let command = (self.flags.command(&self.settings).stdin(transcript(message)))
-            .env("UNWEDGE_FROM", message.from().to_string())
-            .env("UNWEDGE_SESSION", self.session.me().id());
-        let running = match command.spawn() {
-            Ok(running) => running,
-            Err(error) => return Some(Err(error.to_string())),
-        };
-        tokio::select! {
-            biased;
-            report = running.wait() => Some(match report.success() {
-                true => Ok(report.stdout().text()),
-                false => Err(describe_failure("the handler", &report)),
-            }),
-            () = unwanted => {
-                running.cancel().await;
-                if !message.expects_reply() {
-                    tracing::warn!("stopped in the middle of a message from {}", message.from());
-                }
-                None
+                self.handle(message).await?;
             }
         }
+        Ok(())
+    }
+
+    async fn answer(&mut self, ask: &Taken) {
+        if !is_wanted(self.session, ask) {
+            return;
+        }
+        let answer = match self.spawn(ask) {
+            Ok(running) => match wait_unless(&running, self.session.unwanted(ask)).await {
+                report if report.outcome() == Outcome::Cancelled => return,
+                report => {
+                    self.has_run |= launch_failure(&report).is_none();
+                    output(&report)
+                }
+            },
+            Err(error) => Err(error.to_string()),
+        };
+        if let Err(error) = reply_to_fit(self.session, ask, &answer).await {
+            tracing::warn!("cannot reply to {}: {error}", ask.from());
+        }
+    }
+
+    /// Handles a plain message. It fails only if the handler cannot be started.
+    async fn handle(&mut self, message: Taken) -> Result<(), Failure> {
+        let (_unsettled, from) = (self.unsettled.lock().await, message.from().clone());
+        let stays =
+            format!("Stopping, so that the message from {from} and any others stay queued.");
+        let running = match self.spawn(&message) {
+            Ok(running) => running,
+            Err(error) => {
+                message.put_back();
+                return Err(Failure::new(exit::not_started(&error), error).with_note(stays));
+            }
+        };
+        let stopped = || self.stopping.run_until_cancelled(self.session.closed());
+        let report = wait_unless(&running, stopped()).await;
+        if report.outcome() == Outcome::Cancelled
+            || (report.signal().is_some() && timeout(SAME_STOP, stopped()).await.is_ok())
+        {
+            tracing::warn!("stopped in the middle of a message from {from}");
+            message.put_back();
+            return Ok(());
+        }
+        let not_launched = launch_failure(&report).filter(|_| !self.has_run);
+        match (output(&report).map_err(|why| terminal::inert_lines(&why)), not_launched) {
+            // This one counts as an attempt, since the message may be the cause.
+            (Err(why), Some(code)) => return Err(Failure::new(code, why).with_note(stays)),
+            (Err(why), None) => tracing::warn!("a message from {from}: {why}"),
+            (Ok(output), _) => self.print(output).await,
+        }
+        self.has_run = true;
+        message.ack();
+        Ok(())
+    }
+
+    fn spawn(&self, message: &Taken) -> Result<Running, SpawnError> {
+        // A sender must not be able to make the environment too large to start with.
+        let from = terminal::clip(&message.from().to_string(), 16 << 10);
+        (self.flags.command(&self.settings).stdin(transcript(message)))
+            .env("UNWEDGE_FROM", from)
+            .env("UNWEDGE_ATTEMPT", message.attempt().to_string())
+            .env("UNWEDGE_SESSION", self.session.me().id())
+            .spawn()
     }
 
     /// Shows what the handler printed for a plain message. A stalled reader costs only that output.
@@ -129,6 +169,34 @@ impl Responder {
             return tracing::warn!("stdout is not being read; dropping {} bytes", output.len());
         }
         let write = self.printing.insert(tokio::task::spawn_blocking(|| _ = exit::print(output)));
-        let _ = tokio::time::timeout(Duration::from_secs(5), write).await;
+        let _ = timeout(Duration::from_secs(5), write).await;
+    }
+}
+
+/// The handler's report, after cancelling it if `unwanted` comes first.
+async fn wait_unless(running: &Running, unwanted: impl Future) -> Report {
+    tokio::select! {
+        biased;
+        report = running.wait() => report,
+        _ = unwanted => running.cancel().await,
+    }
+}
+
+/// The code with which `env` or a shell has said that it cannot start the real program.
+fn launch_failure(report: &Report) -> Option<u8> {
+    let code = u8::try_from(report.code()?).ok()?;
+    let is_silent = report.stdout().text().is_empty();
+    (is_silent && [exit::CANNOT_EXECUTE, exit::NOT_FOUND].contains(&code)).then_some(code)
+}
+
+/// The handler's output, or the reason for its failure.
+fn output(report: &Report) -> Answer {
+    let failure = || describe_failure("the handler", report);
+    let limit = |flag| format!("{}\nThat limit is `serve {flag}`, not the sender's.", failure());
+    match report.outcome() {
+        _ if report.success() => Ok(report.stdout().text()),
+        Outcome::TimedOut => Err(limit("--timeout")),
+        Outcome::IdleTimedOut => Err(limit("--idle-timeout")),
+        _ => Err(failure()),
     }
 }

@@ -10,12 +10,11 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until, timeout_at};
 use unwedge_tokio::{Ask, AskError, Delivery, Inert, Session, SessionInfo, show_duration};
 
-use super::inbox::Inbox;
+use super::inbox::{Inbox, Note};
 use super::link::BrokerLink;
 use crate::shared::connect::overview;
 use crate::shared::message::{Answer, is_wanted, reply_to_fit, transcript};
-use crate::shared::terminal::short_id;
-use crate::shared::view::View;
+use crate::shared::view::{ShortIds, View};
 
 /// A `wait` takes no further message once its result is this long. Clients cut long results.
 const BATCH_BYTES: usize = 16 << 10;
@@ -51,20 +50,32 @@ pub struct Asks {
 }
 
 impl Asks {
-    pub fn new(link: Arc<BrokerLink>, block: Duration) -> Self {
-        Self {
+    pub fn start(link: Arc<BrokerLink>, block: Duration) -> Arc<Self> {
+        let asks = Arc::new(Self {
             inbox: Mutex::new(Inbox::new(link.id())),
             link,
             // Further off, an `Instant` could overflow.
             block: block.min(Duration::from_secs(u32::MAX.into())),
             noted: Notify::new(),
             listener: watch::Sender::new(()),
+        });
+        tokio::spawn(asks.clone().note_undelivered());
+        asks
+    }
+
+    async fn note_undelivered(self: Arc<Self>) -> Option<()> {
+        let session = self.link.when_connected().await?;
+        loop {
+            let news = session.undelivered().await?;
+            self.inbox.lock().note_undelivered(&news);
+            self.noted.notify_one();
         }
     }
 
     pub async fn sessions(&self) -> Answer {
         let (mut sessions, graph) = self.with_session(overview).await?;
-        let view = View::of(&graph);
+        sessions.sort_by_key(|info| info.peer().id() != self.link.id());
+        let (view, ids) = (View::of(&graph), ShortIds::of(sessions.iter().map(SessionInfo::peer)));
         let line = |info: &SessionInfo| {
             let peer = info.peer();
             let you = if peer.id() == self.link.id() { " (you)" } else { "" };
@@ -75,15 +86,19 @@ impl Asks {
             let waits = (view.waits_of(peer.id()))
                 .map(|wait| format!(", waiting for {} ({})", view.label(wait.to), wait.summary()));
             let details: String = facts.chain(waits).collect();
-            format!("- {peer}{you}: id {}{details}", short_id(peer.id()))
+            format!("- {peer}{you}: id {}{details}", ids.get(peer.id()))
         };
-        sessions.sort_by_key(|info| info.peer().id() != self.link.id());
         let alone = (sessions.len() < 2).then(|| "No other session is connected.".into());
         Ok(sessions.iter().map(line).chain(alone).collect::<Vec<_>>().join("\n"))
     }
 
     pub async fn send(&self, MessageParams { to, message }: MessageParams) -> Answer {
-        let delivery = self.with_session(async |session| session.send(&to, message).await).await?;
+        let send = async |session: &Session| {
+            let sending = session.send(&to, &message);
+            self.inbox.lock().sent(sending.id(), &message);
+            sending.await
+        };
+        let delivery = self.with_session(send).await?;
         Ok(delivered(delivery, &Inert(&to)))
     }
 
@@ -91,7 +106,7 @@ impl Asks {
         let (MessageParams { to, message }, due) = (params, Instant::now() + self.block);
         let session = self.link.session(due).await?;
         let mut ask = session.ask(&to, &message);
-        self.inbox.lock().asked(ask.id(), &message);
+        self.inbox.lock().sent(ask.id(), &message);
         let Ok(outcome) = timeout_at(due, &mut ask).await else {
             // The client may have given up unheard, so nobody can be said to be blocked any more.
             ask.release();
@@ -114,7 +129,7 @@ impl Asks {
             }
             Err(error) => return Err(advice(&error)),
         };
-        inbox.remember_result(request, vec![note]);
+        inbox.remember_result(request, vec![note.into()]);
         answer
     }
 
@@ -126,7 +141,7 @@ impl Asks {
             Ok(reply) => inbox.read(&session, reply),
             Err(error) => unanswered(&inbox, &ask, &to, &error),
         };
-        inbox.notes.push_back(note);
+        inbox.notes.push_back(note.into());
         self.noted.notify_one();
     }
 
@@ -162,10 +177,10 @@ impl Asks {
                 tokio::select! {
                     biased;
                     () = self.noted.notified() => {}
-                    message = session.recv() => {
+                    message = session.take() => {
                         let message = message.ok_or_else(|| advice(&AskError::Closed))?;
                         let mut inbox = self.inbox.lock();
-                        let note = inbox.read(&session, message);
+                        let note = inbox.take(&session, message);
                         inbox.notes.push_back(note);
                     }
                     () = sleep_until(start + span) => {}
@@ -175,7 +190,7 @@ impl Asks {
                 let next = reminder.unwrap_or("Call `wait` again to keep listening.".into());
                 return Ok(format!("No messages within {}. {next}", show_duration(span)));
             }
-            let text = items.join("\n\n");
+            let text = Vec::from_iter(items.iter().map(|note| &*note.text)).join("\n\n");
             self.inbox.lock().remember_result(request, items);
             Ok(text)
         };
@@ -186,15 +201,20 @@ impl Asks {
         }
     }
 
-    fn take_ready(&self, session: &Session, items: &mut Vec<String>) {
+    fn take_ready(&self, session: &Session, items: &mut Vec<Note>) {
         let (mut inbox, mut bytes) = (self.inbox.lock(), 0);
         while bytes < BATCH_BYTES
             && let Some(item) =
-                inbox.notes.pop_front().or_else(|| Some(inbox.read(session, session.try_recv()?)))
+                inbox.notes.pop_front().or_else(|| Some(inbox.take(session, session.try_take()?)))
         {
-            bytes += item.len();
+            bytes += item.text.len();
             items.push(item);
         }
+    }
+
+    /// The result of `request` is with the client.
+    pub fn result_written(&self, request: &RequestId) {
+        self.inbox.lock().result_written(request);
     }
 
     /// The client has cancelled `request`, so it ignores the result if one is on its way.
@@ -222,7 +242,7 @@ impl Asks {
         let due = Instant::now() + self.block.max(Duration::from_secs(10));
         let session = self.link.session(due).await?;
         let outcome = timeout_at(due, request(&session)).await;
-        outcome.unwrap_or(Err(AskError::BrokerLost)).map_err(|error| advice(&error))
+        outcome.map_err(|_| self.link.does_not_answer())?.map_err(|error| advice(&error))
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use rmcp::model::RequestId;
-use unwedge_tokio::{Message, MessageId, Session, show_duration};
+use unwedge_tokio::{Inert, Message, MessageId, Session, Taken, Undelivered, show_duration};
 
 use crate::shared::connect::is_named;
 use crate::shared::message::{is_wanted, transcript};
@@ -23,12 +23,26 @@ pub struct Inbox {
     prefix: String,
     asks_read: u64,
     /// News that the session does not hold: how released asks ended, and results that were lost.
-    pub notes: VecDeque<String>,
+    pub notes: VecDeque<Note>,
     /// The messages that recent results carried.
-    results: Vec<(RequestId, Instant, Vec<String>)>,
+    results: Vec<(RequestId, Instant, Vec<Note>)>,
     received: VecDeque<ReceivedAsk>,
-    /// The start of each of our own questions, to say what a late answer is about.
+    /// The start of each of our own messages, to say what later news is about.
     questions: VecDeque<(MessageId, String)>,
+}
+
+/// Something for the model to read.
+#[derive(Debug)]
+pub struct Note {
+    pub text: String,
+    /// The message that it tells of, until a result that carries it has been written.
+    taken: Option<Taken>,
+}
+
+impl From<String> for Note {
+    fn from(text: String) -> Self {
+        Self { text, taken: None }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -45,21 +59,33 @@ impl Inbox {
     }
 
     /// Records that the result of `request` carries these.
-    pub fn remember_result(&mut self, request: &RequestId, items: Vec<String>) {
-        self.results.retain(|(_, at, _)| at.elapsed() < CANCEL_WINDOW);
+    pub fn remember_result(&mut self, request: &RequestId, items: Vec<Note>) {
+        self.forget_old_results();
         self.results.push((request.clone(), Instant::now(), items));
+    }
+
+    /// Acknowledges the messages that the result of `request` has carried to the client.
+    pub fn result_written(&mut self, request: &RequestId) {
+        let notes =
+            self.results.iter_mut().filter(|(id, ..)| id == request).flat_map(|it| &mut it.2);
+        notes.filter_map(|note| note.taken.take()).for_each(Taken::ack);
+    }
+
+    fn forget_old_results(&mut self) {
+        let is_unwritten = |notes: &[Note]| notes.iter().any(|note| note.taken.is_some());
+        self.results.retain(|(_, at, notes)| at.elapsed() < CANCEL_WINDOW || is_unwritten(notes));
     }
 
     /// Makes unread again what the result of a cancelled request carried: the client drops it.
     pub fn restore_unread(&mut self, request: &RequestId) {
-        self.results.retain(|(_, at, _)| at.elapsed() < CANCEL_WINDOW);
+        self.forget_old_results();
         let lost = self.results.extract_if(.., |(id, ..)| id == request);
         for item in lost.flat_map(|(.., items)| items.into_iter().rev()) {
             self.notes.push_front(item);
         }
     }
 
-    pub fn asked(&mut self, id: MessageId, question: &str) {
+    pub fn sent(&mut self, id: MessageId, question: &str) {
         if self.questions.len() == REMEMBERED {
             self.questions.pop_front();
         }
@@ -68,8 +94,22 @@ impl Inbox {
 
     /// Such as `your ask "Is it safe?"`.
     pub fn our_ask(&self, id: &MessageId) -> String {
-        let known = self.questions.iter().rfind(|(asked, _)| asked == id);
-        known.map_or("an earlier message".into(), |(_, question)| format!("your ask {question:?}"))
+        self.our("ask", id)
+    }
+
+    fn our(&self, kind: &str, id: &MessageId) -> String {
+        let known = self.questions.iter().rfind(|(sent, _)| sent == id);
+        known.map_or("an earlier message".into(), |(_, start)| format!("your {kind} {start:?}"))
+    }
+
+    pub fn note_undelivered(&mut self, news: &Undelivered) {
+        let (message, to, why) = (self.our("message", news.id()), news.to(), Inert(news.reason()));
+        self.notes.push_back(format!("{to} has not handled {message}, as {why}.").into());
+    }
+
+    /// As [`Self::read`], for a message that the broker keeps until the client has it.
+    pub fn take(&mut self, session: &Session, taken: Taken) -> Note {
+        Note { text: self.read(session, taken.clone()), taken: Some(taken) }
     }
 
     /// A message in words. If it is an ask, it can be answered from now on.

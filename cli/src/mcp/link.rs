@@ -13,6 +13,7 @@ use crate::shared::connect;
 pub struct BrokerLink {
     /// Chosen beforehand, since handlers are told it whether or not a broker has answered.
     id: String,
+    settings: Settings,
     opened: Instant,
     /// The last attempt's result. Once there is a session, it reconnects by itself.
     attempt: watch::Sender<Option<Result<Session, String>>>,
@@ -32,7 +33,13 @@ impl BrokerLink {
             format!("{folder}-{}", &id[..4])
         });
         let (attempt, retry) = Default::default();
-        let link = Arc::new(Self { id: id.clone(), opened: Instant::now(), attempt, retry });
+        let link = Arc::new(Self {
+            id: id.clone(),
+            settings: settings.clone(),
+            opened: Instant::now(),
+            attempt,
+            retry,
+        });
         let settings = settings.clone();
         tokio::spawn(link.clone().keep_trying(move || {
             let builder = connect::session(&settings).id(&id).name(&name).model("unwedge mcp");
@@ -70,6 +77,16 @@ impl BrokerLink {
         self.attempt.borrow().clone()?.ok()
     }
 
+    /// The session, however long that takes.
+    pub async fn when_connected(&self) -> Option<Session> {
+        self.attempt.subscribe().wait_for(|attempt| matches!(attempt, Some(Ok(_)))).await.ok()?;
+        self.connected()
+    }
+
+    pub fn does_not_answer(&self) -> String {
+        unreachable(&format!("it does not answer{}", connect::broker_hint(&self.settings)))
+    }
+
     /// The session, after one more attempt if there is none yet.
     pub async fn session(&self, due: Instant) -> Result<Session, String> {
         let mut attempts = self.attempt.subscribe();
@@ -77,10 +94,8 @@ impl BrokerLink {
             self.retry.notify_one();
             let _ = timeout_at(due, attempts.changed()).await;
         }
-        let attempt = attempts.borrow().clone().unwrap_or(Err("it does not answer".into()));
-        attempt.map_err(|why| {
-            format!("The broker cannot be reached: {why}. Other tools still work; try again later.")
-        })
+        let attempt = attempts.borrow().clone();
+        attempt.ok_or_else(|| self.does_not_answer())?.map_err(|why| unreachable(&why))
     }
 
     pub async fn close(&self) {
@@ -88,4 +103,8 @@ impl BrokerLink {
             session.close().await;
         }
     }
+}
+
+fn unreachable(why: &str) -> String {
+    format!("The broker cannot be reached: {why}. Other tools still work; try again later.")
 }

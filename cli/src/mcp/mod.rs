@@ -34,8 +34,9 @@ const LAST_GRACE: Duration = Duration::from_millis(300);
 /// Serves one client until it hangs up or a signal comes.
 pub async fn serve_stdio(server: Server, mut stop: StopSignals) -> Result<(), Failure> {
     let (link, hung_up) = (server.link.clone(), server.hung_up.clone());
-    let stdio = StdioTransport::open(hung_up.clone()).map_err(Failure::other)?;
-    let calls = CancellationToken::new();
+    let stdio =
+        StdioTransport::open(hung_up.clone(), server.asks.clone()).map_err(Failure::other)?;
+    let (calls, writes) = (CancellationToken::new(), stdio.writes.clone());
     let serving = async {
         match server.serve_with_ct(stdio, calls.clone()).await {
             Ok(service) => service.waiting().await.map(drop).map_err(|error| error.to_string()),
@@ -61,7 +62,12 @@ pub async fn serve_stdio(server: Server, mut stop: StopSignals) -> Result<(), Fa
             None => timeout(LAST_GRACE, serving).await.unwrap_or(Ok(())),
         }
     };
+    let leave = async {
+        // A message that the client has just read is acknowledged first, or it would come again.
+        let _ = timeout(LAST_GRACE / 3, writes.closed()).await;
+        link.close().await;
+    };
     // Whatever still runs after this is killed as the runtime drops its task.
-    let (served, _) = tokio::join!(wind_up, timeout(LAST_GRACE, link.close()));
+    let (served, _) = tokio::join!(wind_up, timeout(LAST_GRACE, leave));
     served.map_err(Failure::other)
 }

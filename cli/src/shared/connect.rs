@@ -20,6 +20,12 @@ pub fn pinned(settings: &Settings) -> Result<Settings, ConnectError> {
     Ok(settings.clone().with_place(settings.place()?))
 }
 
+/// Words to add when the broker does not answer, that tell which process to look at.
+pub fn broker_hint(settings: &Settings) -> String {
+    let pid = settings.place().ok().and_then(|place| place.broker_pid());
+    pid.map(|pid| format!("; it is pid {pid}")).unwrap_or_default()
+}
+
 /// Whether `peer` has this name, in any letter case.
 pub fn is_named(peer: &Peer, name: &str) -> bool {
     peer.name().is_some_and(|own| own.to_lowercase() == name.to_lowercase())

@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
-use unwedge_tokio::{AskError, ConnectError};
+use unwedge_tokio::{AskError, ConnectError, SpawnError};
 
-use super::{json, terminal};
+use super::{json, log, terminal};
 
 pub const ERROR: u8 = 1;
 pub const USAGE: u8 = 2;
@@ -17,6 +17,17 @@ pub const LOST: u8 = 5;
 pub const TIMED_OUT: u8 = 124;
 /// `run` itself failed, as opposed to its child.
 pub const RUN_FAILED: u8 = 125;
+pub const CANNOT_EXECUTE: u8 = 126;
+pub const NOT_FOUND: u8 = 127;
+
+/// The code for a program that could not be started, as a shell's.
+pub fn not_started(error: &SpawnError) -> u8 {
+    match error {
+        SpawnError::NotFound { .. } => NOT_FOUND,
+        SpawnError::NotExecutable { .. } => CANNOT_EXECUTE,
+        _ => RUN_FAILED,
+    }
+}
 
 /// A command's failure: an exit code, a message for stderr, and an object for `ask --json`.
 #[derive(Debug)]
@@ -60,7 +71,7 @@ impl Failure {
 
     pub fn report(self) -> ExitCode {
         if let Some(message) = self.message {
-            let _ = writeln!(io::stderr(), "{message}");
+            log::say(message + "\n");
         }
         self.code.into()
     }
@@ -92,7 +103,10 @@ impl From<AskError> for Failure {
             AskError::NotFound { suggestion, .. } => {
                 failure(NO_SESSION, "not_found").with("suggestion", json!(suggestion))
             }
-            AskError::Ambiguous { .. } => failure(NO_SESSION, "ambiguous"),
+            AskError::Ambiguous { candidates, .. } => failure(NO_SESSION, "ambiguous")
+                .with("error", text.lines().next())
+                .with("candidates", candidates.iter().map(json::peer).collect::<Value>()),
+            AskError::Unconfirmed { .. } => failure(LOST, "unconfirmed"),
             AskError::NotConnected { .. } => failure(NO_SESSION, "not_connected"),
             AskError::PeerLeft { peer, .. } => {
                 failure(LOST, "peer_left").with("from", json::peer(peer))
@@ -109,7 +123,7 @@ impl From<AskError> for Failure {
 
 /// Prints a line on stderr that is no failure.
 pub fn notice(text: impl Display) {
-    let _ = writeln!(io::stderr(), "unwedge: {text}");
+    log::say(format!("unwedge: {text}\n"));
 }
 
 /// Runs `write` on a thread, so that a reader that has stalled cannot make us deaf to signals.

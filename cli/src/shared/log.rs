@@ -1,15 +1,18 @@
-//! Writes `tracing` events from a thread, so that a full pipe or a slow disk never stalls a command.
+//! Writes `tracing` events and all else for stderr from a thread, so that a full pipe or a slow disk
+//! never stalls a command.
 
 use std::collections::VecDeque;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Once;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -19,8 +22,13 @@ const MAX_UNWRITTEN: usize = 4 << 20;
 /// Past this, `broker.log` becomes `broker.log.1`, in place of the one before.
 const MAX_FILE: u64 = 512 << 10;
 const MAX_BROKER_LINE: usize = 4096;
+/// How long the reader of stderr may take no byte, before a command ends without it.
+const PATIENCE: Duration = Duration::from_secs(1);
 
-static QUEUE: Mutex<Queue> = Mutex::new(Queue { lines: VecDeque::new(), unwritten: 0, dropped: 0 });
+const WARNING: &str = "unwedge: warning: ";
+
+static QUEUE: Mutex<Queue> =
+    Mutex::new(Queue { lines: VecDeque::new(), unwritten: 0, dropped: 0, has_written: false });
 static CHANGED: Condvar = Condvar::new();
 
 struct Queue {
@@ -28,6 +36,7 @@ struct Queue {
     /// The bytes of those lines, and of the one that is being written.
     unwritten: usize,
     dropped: usize,
+    has_written: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -51,7 +60,7 @@ pub fn install(mode: Mode) {
 }
 
 /// Starts the thread that writes to `file`, `stderr` or both. Only the first call counts.
-pub fn start(file: Option<PathBuf>, mut stderr: Option<io::Stderr>) {
+pub fn start(file: Option<PathBuf>, stderr: Option<io::Stderr>) {
     static STARTED: Once = Once::new();
     let mut open = None;
     let write = move || loop {
@@ -61,17 +70,35 @@ pub fn start(file: Option<PathBuf>, mut stderr: Option<io::Stderr>) {
         drop(queue);
         // There is nowhere left to report a failure to log.
         let _ = file.as_ref().map(|path| append(path, &mut open, &line));
-        let _ = stderr.as_mut().map(|stderr| stderr.write_all(&line));
-        QUEUE.lock().unwritten -= line.len();
+        let _ = stderr.as_ref().map(|stderr| write_all(stderr.as_fd(), &line));
+        let mut queue = QUEUE.lock();
+        (queue.unwritten, queue.has_written) = (queue.unwritten - line.len(), true);
         CHANGED.notify_all();
     };
     STARTED.call_once(|| _ = std::thread::Builder::new().name("unwedge-log".into()).spawn(write));
 }
 
-/// Tells whether all lines were written within `limit`. Before [`start`], they go to stderr.
-pub fn flush(limit: Duration) -> bool {
+/// Waits until all is written, for as long as that gets on. A stream that has ever taken anything may
+/// also pause until `allowance` is over. Before [`start`], it goes to stderr.
+pub fn flush(allowance: Duration) {
+    let (mut queue, began) = (QUEUE.lock(), Instant::now());
+    while queue.unwritten > 0 {
+        start(None, Some(io::stderr()));
+        let has_stalled = CHANGED.wait_for(&mut queue, PATIENCE).timed_out();
+        if has_stalled && !(queue.has_written && began.elapsed() < allowance) {
+            return;
+        }
+    }
+}
+
+/// Queues a child's stderr, which the run policy has bounded already.
+pub fn relay(bytes: &[u8]) {
     start(None, Some(io::stderr()));
-    !CHANGED.wait_while_for(&mut QUEUE.lock(), |queue| queue.unwritten > 0, limit).timed_out()
+    let mut queue = QUEUE.lock();
+    queue.unwritten += bytes.len();
+    // In pieces, so that a slow reader is seen to get on.
+    queue.lines.extend(bytes.chunks(4096).map(Vec::from));
+    CHANGED.notify_all();
 }
 
 /// Queues or drops a line, and tells how many bytes were waiting before it.
@@ -95,7 +122,7 @@ fn push(line: &[&[u8]], loss_notice: impl Fn(usize) -> String) -> usize {
 impl Write for Mode {
     fn write(&mut self, event: &[u8]) -> io::Result<usize> {
         match self {
-            Self::Command => warn(event),
+            Self::Command => say([WARNING.as_bytes(), event].concat()),
             Self::Broker => {
                 let (kept, rest) = event.split_at(event.len().min(MAX_BROKER_LINE));
                 let notice = |lost| format!("the log fell behind; {lost} lines are lost\n");
@@ -110,23 +137,42 @@ impl Write for Mode {
     }
 }
 
-/// Waits for the write while stderr has room, which keeps it ahead of later output and of the exit.
-fn warn(event: &[u8]) {
-    const PREFIX: &str = "unwedge: warning: ";
-    let notice = |lost| format!("{PREFIX}stderr was not read; {lost} warnings are lost\n");
+/// Writes to stderr. It waits for that while there is room, which keeps it ahead of later output.
+pub fn say(text: impl AsRef<[u8]>) {
+    let notice = |lost| format!("{WARNING}stderr was not read; {lost} warnings are lost\n");
     let has_room = || {
         poll(&mut [PollFd::new(&io::stderr(), PollFlags::OUT)], Some(&Timespec::default())) != Ok(0)
     };
-    if push(&[PREFIX.as_bytes(), event], notice) == 0 {
+    let is_written = || {
+        let moment = Duration::from_millis(50);
+        !CHANGED.wait_while_for(&mut QUEUE.lock(), |it| it.unwritten > 0, moment).timed_out()
+    };
+    start(None, Some(io::stderr()));
+    if push(&[text.as_ref()], notice) == 0 {
         // A file always has room, even on a disk that hangs.
-        (0..100).find(|_| flush(Duration::from_millis(50)) || !has_room());
+        (0..100).find(|_| is_written() || !has_room());
     }
 }
 
-/// Appends to the file, which stays `open` until it fails or is rotated.
+/// Unlike std's, this takes no lock, and copes with a stream that our parent left non-blocking.
+pub fn write_all(stream: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match rustix::io::write(stream, bytes) {
+            Ok(count) => bytes = &bytes[count..],
+            Err(Errno::AGAIN | Errno::INTR) => {
+                let _ = poll(&mut [PollFd::new(&stream, PollFlags::OUT)], None);
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
+}
+
+/// Appends to the file, which stays `open` until it fails, is rotated or is deleted.
 fn append(path: &Path, open: &mut Option<File>, line: &[u8]) -> io::Result<()> {
     let create = || OpenOptions::new().append(true).create(true).mode(0o600).open(path);
-    let mut file = open.take().map_or_else(create, Ok)?;
+    let is_there = |file: &File| file.metadata().is_ok_and(|meta| meta.nlink() > 0);
+    let mut file = open.take().filter(is_there).map_or_else(create, Ok)?;
     file.write_all(line)?;
     if file.metadata()?.len() > MAX_FILE {
         return fs::rename(path, path.with_extension("log.1"));

@@ -13,15 +13,16 @@ pub fn takes_escapes(stream: impl IsTerminal) -> bool {
     stream.is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
 }
 
+pub fn takes_styles(stream: impl IsTerminal) -> bool {
+    takes_escapes(stream) && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
 
 /// `text` in this style, if stdout takes styles.
 pub fn styled(style: Style, text: impl Display) -> String {
-    static ENABLED: LazyLock<bool> = LazyLock::new(|| {
-        takes_escapes(io::stdout())
-            && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-    });
+    static ENABLED: LazyLock<bool> = LazyLock::new(|| takes_styles(io::stdout()));
     if *ENABLED { format!("{style}{text}{style:#}") } else { text.to_string() }
 }
 
@@ -31,11 +32,6 @@ pub fn inert_lines(text: &str) -> String {
         line.split('\t').map(|part| Inert(part).to_string()).collect::<Vec<_>>().join("\t")
     };
     text.lines().map(line).collect::<Vec<_>>().join("\n")
-}
-
-/// The start of an id: enough to tell sessions apart, and to address one.
-pub fn short_id(id: &str) -> String {
-    Inert(&id.chars().take(8).collect::<String>()).to_string()
 }
 
 /// Rows in aligned columns. A very long cell pushes only its own row aside.

@@ -1,11 +1,30 @@
 //! The wait graph for display.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Duration;
 
-use unwedge_tokio::{Edge, Graph, Peer, show_duration};
+use unwedge_tokio::{Edge, Graph, Inert, Peer, show_duration};
 
-use crate::shared::terminal::short_id;
+/// Shortens the ids of some sessions. pi's begin with the time, so a fixed length will not do.
+#[derive(Debug, Default)]
+pub struct ShortIds<'a>(BTreeSet<&'a str>);
+
+impl<'a> ShortIds<'a> {
+    pub fn of(peers: impl IntoIterator<Item = &'a Peer>) -> Self {
+        Self(peers.into_iter().map(Peer::id).collect())
+    }
+
+    /// The start of an id: enough to tell it from the others, and so to address its session.
+    pub fn get(&self, id: &str) -> String {
+        let before = self.0.range::<str, _>((Unbounded, Excluded(id))).next_back();
+        let after = self.0.range::<str, _>((Excluded(id), Unbounded)).next();
+        let shared =
+            |other: &&str| other.chars().zip(id.chars()).take_while(|(a, b)| a == b).count();
+        let length = before.into_iter().chain(after).map(shared).fold(7, usize::max) + 1;
+        Inert(&id.chars().take(length).collect::<String>()).to_string()
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct NamedEdge<'a> {
@@ -36,6 +55,7 @@ pub struct View<'a> {
     by_waiter: HashMap<&'a str, Vec<NamedEdge<'a>>>,
     by_target: HashMap<&'a str, Vec<NamedEdge<'a>>>,
     name_counts: HashMap<&'a str, usize>,
+    ids: ShortIds<'a>,
 }
 
 impl<'a> View<'a> {
@@ -45,7 +65,8 @@ impl<'a> View<'a> {
         let named = |edge: &'a Edge| {
             Some(NamedEdge { from: peers.get(edge.from())?, to: peers.get(edge.to())?, edge })
         };
-        let mut view = Self { sessions: graph.sessions(), ..Self::default() };
+        let (sessions, ids) = (graph.sessions(), ShortIds::of(graph.sessions()));
+        let mut view = Self { sessions, ids, ..Self::default() };
         for wait in graph.edges().iter().filter_map(named) {
             view.waits.push(wait);
             view.by_waiter.entry(wait.from.id()).or_default().push(wait);
@@ -67,7 +88,7 @@ impl<'a> View<'a> {
 
     /// A short name that no other session here has, with no control characters.
     pub fn label(&self, peer: &Peer) -> String {
-        let id = short_id(peer.id());
+        let id = self.ids.get(peer.id());
         match peer.name() {
             None if peer.is_one_shot() => format!("(one-shot {id})"),
             None => format!("({id})"),

@@ -5,7 +5,10 @@ mod common;
 
 mod asking;
 mod brokers;
+mod healing;
+mod keeping;
 mod looking;
 mod progress;
 mod serving;
+mod stderr;
 mod support;

@@ -77,6 +77,21 @@ impl Sandbox {
         server
     }
 
+    /// Sends a message, and returns whether it was `delivered` or `queued`.
+    #[track_caller]
+    pub fn send(&self, args: &[&str]) -> String {
+        let ran = self.run(&[&["send", "--json"], args].concat());
+        assert_eq!(ran.code, 0, "{ran:?}");
+        ran.json()["outcome"].as_str().unwrap().into()
+    }
+
+    /// Waits until the broker knows this many sessions to be connected.
+    pub fn await_sessions(&self, count: usize) {
+        eventually(&format!("there are {count} sessions"), || {
+            (self.graph()["sessions"].as_array().unwrap().len() == count).then_some(())
+        });
+    }
+
     pub fn graph(&self) -> Value {
         self.run(&["graph", "--json"]).json()
     }

@@ -9,13 +9,13 @@ use crate::client::{Client, Generation};
 use crate::common::{Process, Sandbox, UNWEDGE, eventually};
 use crate::{has, shell};
 
-fn letter(to: &str, message: &str) -> Value {
+pub fn letter(to: &str, message: &str) -> Value {
     json!({"to": to, "message": message})
 }
 
 /// Waits until results mention this many unread messages.
 #[track_caller]
-fn await_unread(client: &mut Client, count: usize) {
+pub fn await_unread(client: &mut Client, count: usize) {
     eventually("the hint comes", || {
         client.run("sessions").hint.filter(|hint| hint.contains(&format!(" {count} unread")))
     });
@@ -23,7 +23,7 @@ fn await_unread(client: &mut Client, count: usize) {
 
 /// Waits for as many short `wait`s as it takes.
 #[track_caller]
-fn next_news(client: &mut Client) -> String {
+pub fn next_news(client: &mut Client) -> String {
     eventually("news comes", || {
         Some(client.run("wait").ok()).filter(|text| !text.starts_with("No messages"))
     })

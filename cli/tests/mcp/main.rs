@@ -9,6 +9,7 @@ mod client;
 mod examples;
 mod files;
 mod folder;
+mod keeping;
 mod leaving;
 
 use std::fs;

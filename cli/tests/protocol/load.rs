@@ -6,25 +6,26 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{fs, thread};
 
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::client::{Client, bulk, framed, register, send};
 use crate::common::eventually;
 use crate::extensions::owner;
 use crate::pattern::Verdict;
-use crate::rig::{Rig, sessions, sessions_on};
+use crate::rig::{Rig, raise_descriptor_limit, sessions, sessions_on};
 
 fn proc_file(rig: &Rig, name: &str) -> String {
     fs::read_to_string(format!("/proc/{}/{name}", rig.broker.id())).unwrap()
 }
 
 #[track_caller]
-fn assert_peak_under_64_mib(rig: &Rig) {
+fn assert_peak_under(mib: u64, rig: &Rig) {
     let status = proc_file(rig, "status");
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
     let kib: u64 = peak.trim_end_matches("kB").trim().parse().unwrap();
     println!("the broker's peak was {kib} KiB");
-    assert!(kib < 64 << 10, "{kib} KiB");
+    assert!(kib < mib << 10, "{kib} KiB");
 }
 
 /// The broker's time on a processor, in hundredths of a second.
@@ -55,8 +56,53 @@ fn a_gigabyte_offered_to_a_stalled_reader_stays_out_of_memory() {
         converse(&mut c, ("d", &mut d), round);
     }
     assert!(refused > megabytes - 16, "{refused}");
-    assert_peak_under_64_mib(&rig);
+    assert_peak_under(64, &rig);
     check!(a.list(), [{}, {"id": "b"}, {}, {}]);
+}
+
+/// As above, `cargo test --release` fills all the mailboxes.
+#[test]
+fn large_mail_stays_on_the_disk() {
+    queue_restore_and_read(if cfg!(debug_assertions) { 2 } else { 16 }, 32, 1_046_000);
+}
+
+#[test]
+fn the_index_of_much_mail_is_small() {
+    queue_restore_and_read(16, if cfg!(debug_assertions) { 64 } else { 4096 }, 7900);
+}
+
+fn queue_restore_and_read(owners: usize, each: usize, bytes: usize) {
+    let (mut rig, [mut a]) = sessions();
+    let id = |owner: usize, number: usize| format!("{owner:018}{number:018}");
+    for owner in 0..owners {
+        rig.join(&format!("w{owner}")).leave();
+        for batch in (0..each).step_by(32) {
+            let frame = |number| send(&format!("w{owner}"), &id(owner, number), bulk(bytes));
+            a.send_all((batch..batch + 32).map(frame)).for_each(Verdict::queued);
+        }
+    }
+    assert_peak_under(48, &rig);
+    rig.restart(Signal::KILL);
+    for owner in 0..owners {
+        let mut reader = rig.join(&format!("w{owner}"));
+        (0..each).for_each(|number| drop(reader.gets(&id(owner, number))));
+    }
+    assert_peak_under(48, &rig);
+}
+
+#[test]
+fn news_for_any_number_of_stalled_readers_stays_near_the_total_backlog() {
+    raise_descriptor_limit();
+    // Fewer and larger pieces of news are as much, and quicker without optimisation.
+    let (reconnects, status) = if cfg!(debug_assertions) { (200, 8000) } else { (4000, 0) };
+    let rig = Rig::new();
+    let _stalled = Vec::from_iter((0..300).map(|id| rig.join(&format!("stalled{id}"))));
+    for _ in 0..reconnects {
+        rig.join_with("restless", json!({"session": {"status": "x".repeat(status)}})).vanish();
+    }
+    assert_peak_under(80, &rig);
+    let (mut a, mut b) = (rig.join("a"), rig.join("b"));
+    converse(&mut a, ("b", &mut b), 0);
 }
 
 #[test]
@@ -69,7 +115,7 @@ fn a_reader_that_stalls_on_what_cannot_be_refused_is_closed() {
     let frame = json!({"type": "extension_publish", "namespace": "ns", "audience": "owner", "payload": payload});
     a.write(&framed(frame.to_string()).repeat(900)).unwrap();
     check!(a.take(&["session_left"]), {"sessionId": "o"});
-    assert_peak_under_64_mib(&rig);
+    assert_peak_under(64, &rig);
     stalled.closed();
 }
 
@@ -80,7 +126,7 @@ fn a_client_that_never_reads_its_answers_is_slowed() {
     // 200 MB of answers.
     deaf.write(&framed(r#"{"type":"list","requestId":"r"}"#).repeat(1000)).unwrap();
     (0..50).for_each(|round| converse(&mut a, ("b", &mut b), round));
-    assert_peak_under_64_mib(&rig);
+    assert_peak_under(64, &rig);
     (0..100).for_each(|_| drop(deaf.take(&["sessions"])));
 }
 

@@ -33,7 +33,7 @@ use Shape::{Anything, Flag, List, Number, Object, Text, Word};
 type Fields = &'static [(&'static str, Shape)];
 
 const SESSION: Shape = Object(&[
-    ("id cwd model endpointEpoch name? status? tmuxPane?", Text),
+    ("id cwd model endpointEpoch name? status? tmuxPane? herdrPaneId?", Text),
     ("pid startedAt lastActivity contextPct? contextTokens? contextWindow? peerUid?", Number),
     ("trustedLocal runtimeFallbackAlias?", Flag),
 ]);
@@ -43,7 +43,7 @@ const MESSAGE: Shape = Object(&[
     ("id replyTo? lateReplyTo? supersedes? retryOf?", Text),
     ("timestamp senderSequence? receiverReceivedAt? injectedAt?", Number),
     ("brokerReceivedAt? brokerDeliveredAt?", Number),
-    ("expectsReply?", Flag),
+    ("expectsReply? noWake?", Flag),
     ("content", Object(&[("text", Text), ("attachments?", List(&ATTACHMENT))])),
 ]);
 const RECEIPT: Shape = Object(&[
@@ -80,7 +80,7 @@ const FRAMES: &[(&str, Fields)] = &[
         "delivery_failed",
         &[
             ("messageId reason code?", Text),
-            ("delivery?", Word(&["failed"])),
+            ("delivery?", Word(&["failed", "unknown"])),
             ("retryable? outcomeKnown?", Flag),
         ],
     ),

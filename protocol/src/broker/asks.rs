@@ -7,7 +7,9 @@ use unwedge_core::{Cycle, EdgeKind, Ended, Ending, Graph, Ledger, Wait, WaitId};
 
 use super::history::{Key, id_reused};
 use super::roster::{Roster, disconnected};
-use crate::frame::{AskEnding, BrokerFrame, Checked, Code, DeclareWait, Dialect, Lenient, Refusal};
+use crate::frame::{
+    AskEnding, BrokerFrame, Checked, Code, DeclareWait, Dialect, Lenient, Profile, Refusal,
+};
 use crate::pi::Notices;
 use crate::prelude::*;
 use crate::session::Connected;
@@ -20,6 +22,8 @@ pub(super) enum AskEvent {
     Tell(ConnId, String),
     /// A line for the log.
     Note(String),
+    /// This stock target is to take the ask with this id off its list.
+    Cancel(SessionId, Arc<str>, Profile),
     /// A reply to this ask is late from now on. With pi's file for it.
     Closed(Key, Option<String>),
 }
@@ -32,6 +36,8 @@ pub(super) struct NewAsk<'a> {
     /// The ask that it answers, whose edge ends in the same step.
     pub(super) answers: Option<&'a Key>,
     pub(super) file: Option<String>,
+    /// The asker's profile, if the target is to get a `message_control` when the asker gives up.
+    pub(super) cancel_from: Option<Profile>,
 }
 
 /// How a session's connection has ended.
@@ -50,6 +56,7 @@ struct OpenAsk {
     /// Its entry in the ledger, until either side leaves.
     wait: Option<WaitId>,
     file: Option<String>,
+    cancel_from: Option<Profile>,
 }
 
 /// What one session has open, by the ids that it gave them.
@@ -115,7 +122,10 @@ impl Asks {
         }
         self.take_endings(now, roster);
         while self.deadlines.first().is_some_and(|&(due, _)| now.instant >= due) {
-            self.deadlines.pop_first().and_then(|(_, ask)| self.close(&ask));
+            if let Some((_, ask)) = self.deadlines.pop_first() {
+                self.cancel_at_target(&ask);
+                self.close(&ask);
+            }
         }
     }
 
@@ -125,16 +135,19 @@ impl Asks {
     }
 
     pub(super) fn ask(&mut self, now: Instant, roster: &Roster, new: NewAsk) -> Checked<()> {
-        let NewAsk { key, target, timeout, answers, file } = new;
+        let NewAsk { key, target, timeout, answers, file, cancel_from } = new;
         check_room(self.own.get(&key.session).map_or(0, |own| own.asks.len()), self.counters.open)?;
         let admitted = match answers.and_then(|answered| self.get(answered)?.wait) {
             Some(edge) => self.ledger.reply_and_ask(now, key.session, edge, timeout, key.clone()),
             None => self.ledger.ask(now, key.session, target, timeout, key.clone()),
         };
         let wait = Some(admitted.map_err(|refusal| self.explain(refusal, roster))?);
-        let open = OpenAsk { target, due: now + timeout, wait, file };
-        self.own.entry(key.session).or_default().asks.insert(key.id.clone(), open);
-        self.counters.open += 1;
+        let open = OpenAsk { target, due: now + timeout, wait, file, cancel_from };
+        match self.own.entry(key.session).or_default().asks.insert(key.id.clone(), open) {
+            // It was not confirmed, and has been sent again.
+            Some(edgeless) => _ = self.deadlines.remove(&(edgeless.due, key.clone())),
+            None => self.counters.open += 1,
+        }
         self.counters.asks += 1;
         Ok(())
     }
@@ -150,12 +163,34 @@ impl Asks {
 
     /// Ends an ask that nobody waits for any more, and lets its target stop working on it.
     pub(super) fn withdraw(&mut self, now: Instant, roster: &Roster, ask: &Key) {
+        self.cancel_at_target(ask);
+        self.retract(now, roster, ask);
+    }
+
+    /// As [`Self::withdraw`], for a caller that sends the `message_control` itself.
+    pub(super) fn retract(&mut self, now: Instant, roster: &Roster, ask: &Key) {
         let Some((target, wait)) = self.close(ask) else { return };
         wait.into_iter().for_each(|wait| self.cancel(now, wait));
         if let Some(asker) = roster.identity(ask.session) {
             let (from_id, message_id) = (asker.id.clone(), ask.id.to_string());
             self.tell(roster, target, BrokerFrame::AskWithdrawn { from_id, message_id });
         }
+    }
+
+    fn cancel_at_target(&mut self, ask: &Key) {
+        let from = self.get(ask).and_then(|open| Some((open.target, open.cancel_from.clone()?)));
+        self.events.extend(from.map(|(to, from)| AskEvent::Cancel(to, ask.id.clone(), from)));
+    }
+
+    /// Takes an ask out of the ledger, and keeps the right to answer it until its deadline.
+    pub(super) fn detach(&mut self, now: Instant, ask: &Key) {
+        let open = self.own.get_mut(&ask.session).and_then(|own| own.asks.get_mut(&ask.id));
+        let Some((wait, open)) = open.and_then(|open| Some((open.wait.take()?, open))) else {
+            return;
+        };
+        open.due = open.due.min(now + limits::ABSENCE);
+        self.deadlines.insert((open.due, ask.clone()));
+        self.cancel(now, wait);
     }
 
     /// Removes an ask's edge, and keeps the ask.
@@ -267,9 +302,8 @@ impl Asks {
             self.events.push_back(AskEvent::Note(note));
             return None;
         }
-        let open = own.asks.get_mut(&key.id)?;
-        (open.wait, open.due) = (None, open.due.min(now.instant + limits::ABSENCE));
-        self.deadlines.insert((open.due, key.clone()));
+        self.get(key)?;
+        self.detach(now.instant, key);
         let asker = roster.connected(key.session).filter(|_| ending == Ending::TargetLeft)?;
         let frame = match asker.who.dialect {
             Dialect::Stock => self.notices.notice(now.unix_ms, other, &key.id)?,

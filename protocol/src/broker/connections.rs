@@ -23,13 +23,25 @@ pub(super) enum CloseReason {
     Unregistered,
     #[error("another connection registered with the same id")]
     Replaced,
+    #[error("a live process holds its session id")]
+    Held,
+}
+
+/// What of a connection's input waits for the disk.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Pause {
+    #[default]
+    Nothing,
+    /// What has not been read. More mail that has been read may join the same sync.
+    Reads,
+    Frames,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Phase {
     #[default]
     Unregistered,
-    /// Its `register` is good, and waits for this job to resolve its folder.
+    /// Its `register` is good, and waits for this job.
     Registering(JobId),
     Registered(SessionId),
     Closing,
@@ -52,7 +64,11 @@ struct Conn {
     /// When its phase ends.
     due: Option<Instant>,
     dialect: Dialect,
+    /// The process at its other end, if the system tells.
+    peer: Option<u32>,
     rate: RateLimit,
+    /// Its next frame was put back, and has been counted against the rate.
+    repeats: bool,
     decoder: Decoder,
     outbox: Outbox,
     /// Bytes queued since the backlog was last within its limit.
@@ -61,8 +77,14 @@ struct Conn {
     unread: usize,
     /// It is to be closed once what it has already sent is handled, in this many reads at most.
     last_reads: Option<u8>,
-    waits_for_disk: bool,
+    pause: Pause,
     write_failed: bool,
+    /// When it was last attended to or written to, by [`Connections::turns`], if it has output left.
+    stalled: Option<u64>,
+    /// The connection that it has replaced, until its own `registered` is out.
+    replaces: Option<ConnId>,
+    /// It is such a connection, and must not end yet.
+    lingers: bool,
     /// Whether an [`Event::Attend`] for it is queued.
     flagged: bool,
 }
@@ -75,7 +97,7 @@ impl Conn {
     fn is_paused(&self) -> bool {
         // Its last reads are few, and it cannot be closed before they are done.
         let flooded = self.overflow >= limits::OVERFLOW_PAUSE && self.last_reads.is_none();
-        self.waits_for_disk || flooded
+        self.pause == Pause::Frames || flooded
     }
 }
 
@@ -89,6 +111,8 @@ pub(super) struct Connections {
     overflowed: Vec<ConnId>,
     /// The bytes in all outboxes.
     backlog: usize,
+    /// Counts the chances to write that connections have had.
+    turns: u64,
     events: VecDeque<Event>,
     changes: VecDeque<Change>,
 }
@@ -99,10 +123,10 @@ impl Connections {
         self.all.len()
     }
 
-    pub(super) fn accept(&mut self, now: Instant) -> ConnId {
+    pub(super) fn accept(&mut self, now: Instant, peer: Option<u32>) -> ConnId {
         self.accepted += 1;
         let id = ConnId(self.accepted);
-        self.all.insert(id, Conn::default());
+        self.all.insert(id, Conn { peer, ..Conn::default() });
         self.enter(now, id, Phase::Unregistered);
         id
     }
@@ -110,13 +134,24 @@ impl Connections {
     pub(super) fn poll_event(&mut self) -> Option<Event> {
         let event = self.events.pop_front()?;
         if let Event::Attend(id) = event {
-            self.update(id, |conn| conn.flagged = false);
+            self.turns += 1;
+            let turn = Some(self.turns);
+            self.update(id, |conn| {
+                conn.flagged = false;
+                conn.stalled = conn.stalled.or(turn).filter(|_| !conn.outbox.pending().is_empty());
+            });
         }
         Some(event)
     }
 
     /// Stalled readers are closed only here, so that no session leaves in another's step.
     pub(super) fn poll_change(&mut self, now: Instant) -> Option<Change> {
+        while self.backlog > limits::BACKLOG_EVICT
+            && let Some((_, id)) =
+                self.all.iter().filter_map(|(&id, conn)| Some((conn.stalled?, id))).min()
+        {
+            self.evict(id);
+        }
         while self.changes.is_empty() {
             let id = self.overflowed.pop()?;
             let reason = CloseReason::Limit("this connection has stopped reading".into());
@@ -146,6 +181,10 @@ impl Connections {
             Phase::Closing | Phase::Ended => self.remove(id),
         }
         self.attend(id);
+    }
+
+    pub(super) fn peer(&self, id: ConnId) -> Option<u32> {
+        self.all.get(&id)?.peer
     }
 
     pub(super) fn session(&self, id: ConnId) -> Option<SessionId> {
@@ -184,22 +223,32 @@ impl Connections {
     /// Counts a frame against pi's rate limit, from which our clients are exempt.
     pub(super) fn is_within_rate(&mut self, now: Instant, id: ConnId) -> bool {
         let stock = self.all.get_mut(&id).filter(|conn| conn.dialect == Dialect::Stock);
-        stock.is_none_or(|conn| conn.rate.allows(now))
+        stock.is_none_or(|conn| mem::take(&mut conn.repeats) || conn.rate.allows(now))
     }
 
-    /// Holds a connection's further frames back, or lets them go on.
-    pub(super) fn set_waits_for_disk(&mut self, id: ConnId, waits: bool) {
-        self.update(id, |conn| conn.waits_for_disk = waits);
+    /// Holds more of a connection's input back.
+    pub(super) fn pause(&mut self, id: ConnId, pause: Pause) {
+        self.update(id, |conn| conn.pause = conn.pause.max(pause));
+    }
+
+    /// Notes that a connection's frame has been put back, until it resumes.
+    pub(super) fn defer(&mut self, id: ConnId) {
+        self.update(id, |conn| (conn.pause, conn.repeats) = (Pause::Frames, true));
+    }
+
+    pub(super) fn resume(&mut self, id: ConnId) {
+        self.update(id, |conn| conn.pause = Pause::Nothing);
     }
 
     pub(super) fn need(&self, id: ConnId) -> Need {
         let Some(conn) = self.all.get(&id) else { return Need::Nothing };
         match conn.phase {
             Phase::Ended => Need::Nothing,
-            Phase::Closing if conn.outbox.pending().is_empty() => Need::Shutdown,
+            Phase::Closing if conn.outbox.pending().is_empty() && !conn.lingers => Need::Shutdown,
             Phase::Closing => Need::Input,
             _ if conn.is_paused() => Need::Nothing,
             _ if conn.decoder.is_ready() => Need::Turn,
+            _ if conn.pause == Pause::Reads => Need::Nothing,
             _ if conn.last_reads.is_some() => Need::LastInput,
             _ => Need::Input,
         }
@@ -254,6 +303,22 @@ impl Connections {
         self.remove_if_finished(id);
     }
 
+    /// Closes `old` for `new`. pi's client must have `registered` on the one before the other ends.
+    pub(super) fn replace(&mut self, now: Instant, old: ConnId, new: ConnId) {
+        let lingers = self.is_writable(new);
+        self.update(old, |conn| conn.lingers = lingers);
+        self.update(new, |conn| conn.replaces = Some(old));
+        self.close_for(now, old, &CloseReason::Replaced);
+    }
+
+    /// Lets the connection end that `id` has replaced, if there is one.
+    fn end_replaced(&mut self, id: ConnId) {
+        if let Some(old) = self.all.get_mut(&id).and_then(|conn| conn.replaces.take()) {
+            self.update(old, |conn| conn.lingers = false);
+            self.attend(old);
+        }
+    }
+
     /// Closes a connection, and tells it why if it can use that.
     pub(super) fn close_for(&mut self, now: Instant, id: ConnId, reason: &CloseReason) {
         let Some(conn) = self.all.get_mut(&id).filter(|conn| conn.is_open()) else { return };
@@ -266,7 +331,7 @@ impl Connections {
         let told = match reason {
             CloseReason::Limit(_) => true,
             CloseReason::Malformed(_) | CloseReason::Replaced => conn.dialect == Dialect::Unwedge,
-            CloseReason::Unregistered => false,
+            CloseReason::Unregistered | CloseReason::Held => false,
         };
         if told {
             self.send(id, &BrokerFrame::Error { error: error.clone(), replaced }.encode());
@@ -293,7 +358,7 @@ impl Connections {
 
     fn remove(&mut self, id: ConnId) {
         let Some(conn) = self.all.remove(&id) else { return };
-        self.backlog -= conn.outbox.pending().len();
+        self.backlog -= conn.outbox.size();
         conn.due.map(|due| self.deadlines.remove(&(due, id)));
         self.events.push_back(Event::Drop(id));
     }
@@ -315,16 +380,27 @@ impl Connections {
         self.all.get(&id).map_or(&[], |conn| conn.outbox.pending())
     }
 
+    /// How many bytes wait for a connection.
+    pub(super) fn unwritten(&self, id: ConnId) -> usize {
+        self.all.get(&id).map_or(0, |conn| conn.outbox.size())
+    }
+
     /// Returns the connection's session, which may now have room for more.
     pub(super) fn handle_written(&mut self, id: ConnId, count: usize) -> Option<SessionId> {
         let limit = self.backlog_limit();
         let conn = self.all.get_mut(&id)?;
         conn.outbox.advance(count);
         self.backlog -= count;
-        if conn.outbox.pending().len() < limit {
+        self.turns += 1;
+        conn.stalled = Some(self.turns).filter(|_| !conn.outbox.pending().is_empty());
+        if conn.outbox.size() < limit {
             conn.overflow = 0;
         }
-        if let Phase::Registered(session) = conn.phase {
+        let phase = conn.phase;
+        if conn.replaces.is_some() {
+            self.end_replaced(id);
+        }
+        if let Phase::Registered(session) = phase {
             return Some(session);
         }
         self.remove_if_finished(id);
@@ -333,11 +409,20 @@ impl Connections {
 
     pub(super) fn handle_write_error(&mut self, id: ConnId) {
         let Some(conn) = self.all.get_mut(&id) else { return };
-        self.backlog -= conn.outbox.pending().len();
+        self.backlog -= conn.outbox.size();
         conn.outbox.discard();
-        (conn.write_failed, conn.overflow) = (true, 0);
+        (conn.write_failed, conn.overflow, conn.stalled) = (true, 0, None);
         conn.last_reads.get_or_insert(LAST_READS);
+        self.end_replaced(id);
         self.remove_if_finished(id);
+    }
+
+    /// Frees what waits for a stalled reader. Its input counts as after a failed write.
+    fn evict(&mut self, id: ConnId) {
+        let note = "connection dropped: it has stopped reading, and the total backlog is full";
+        self.events.push_back(Event::Note(note.into()));
+        self.handle_write_error(id);
+        self.attend(id);
     }
 
     /// Queues a frame. One that is over the limit is dropped, as it would disconnect its receiver;
@@ -346,9 +431,12 @@ impl Connections {
         let limit = self.backlog_limit();
         let writable = self.all.get_mut(&id).filter(|conn| conn.is_open() && !conn.write_failed);
         let Some(conn) = writable else { return };
-        let before = conn.outbox.pending().len();
+        if self.backlog > limits::BACKLOG_CEILING && conn.stalled.is_some() {
+            return self.evict(id);
+        }
+        let before = conn.outbox.size();
         if conn.outbox.push(frame).is_ok() {
-            let size = conn.outbox.pending().len() - before;
+            let size = conn.outbox.size() - before;
             self.backlog += size;
             conn.overflow += if before >= limit { size } else { 0 };
             self.attend(id);
@@ -390,7 +478,7 @@ impl Connections {
     /// Whether a connection may be given a frame that could also be refused.
     pub(super) fn has_room(&self, id: ConnId) -> bool {
         let limit = self.backlog_limit();
-        self.all.get(&id).is_some_and(|it| !it.write_failed && it.outbox.pending().len() < limit)
+        self.all.get(&id).is_some_and(|it| !it.write_failed && it.outbox.size() < limit)
     }
 
     /// As [`Self::has_room`], for a message that will wait in its client's inbox.

@@ -1,16 +1,12 @@
 //! What the broker remembers of each message: for resends, receipts, cancels and late replies.
 
-use core::hash::BuildHasher;
-
 use hashbrown::hash_map::Entry;
 
 use super::roster::Departures;
-use crate::frame::{Checked, Code, Delivery, Message, Refusal};
+use crate::frame::{Code, Message, Refusal, Verdict};
 use crate::limits;
 use crate::prelude::*;
 use crate::session::Connected;
-
-type Verdict = Checked<Delivery>;
 
 /// A session, and the id of one of its messages or waits.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -34,8 +30,8 @@ impl Fingerprint {
     pub(super) fn of(target_id: &str, message: &Message) -> Self {
         let Message { content, expects_reply, reply_to, supersedes, retry_of, .. } = message;
         let content = (target_id, content.text.respelled(), content.attachments);
-        let links = (expects_reply, reply_to, supersedes, retry_of);
-        Self(foldhash::quality::FixedState::default().hash_one((content, links)))
+        let links = (expects_reply, reply_to, supersedes, retry_of, message.origin().ok());
+        Self(digest((content, links)))
     }
 
     /// What to remember of this message.
@@ -70,21 +66,25 @@ pub(super) enum Hold {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct History {
-    sent: Map<Key, Sent>,
+    /// Boxed, as a table is up to half empty, and is there twice while it grows.
+    sent: Map<Key, Box<Sent>>,
     /// The finished ones, oldest first. A key is stale here if it has finished again since.
     finished: VecDeque<(Key, Instant)>,
     forgotten: u64,
+    /// How many messages have gone to a receiver.
+    routed: usize,
     /// From a stock receiver and a message's id to its sender, since a receipt names only the id.
     senders: Map<Key, SessionId>,
 }
 
 impl History {
-    pub(super) fn len(&self) -> usize {
-        self.sent.len()
+    /// For `status`.
+    pub(super) fn counters(&self) -> [(&'static str, usize); 2] {
+        [("remembered_messages", self.sent.len()), ("messages", self.routed)]
     }
 
     pub(super) fn get(&self, now: Instant, key: &Key) -> Option<&Sent> {
-        self.sent.get(key).filter(|sent| sent.hold.is_some() || now < sent.until.0)
+        self.sent.get(key).map(Box::as_ref).filter(|sent| sent.hold.is_some() || now < sent.until.0)
     }
 
     /// The verdict that a resend gets again, or `None` if it is to be judged afresh.
@@ -93,6 +93,7 @@ impl History {
         match &sent.verdict {
             _ if sent.fingerprint != content => Some(Err(id_reused())),
             Err(refusal) if refusal.code == Code::ETargetRebound => None,
+            Err(refusal) if refusal.code.is_unconfirmed() => None,
             verdict => Some(verdict.clone()),
         }
     }
@@ -100,7 +101,7 @@ impl History {
     /// Remembers a verdict: while `hold` lasts, and then for a time.
     pub(super) fn record(&mut self, now: Instant, key: &Key, sent: Sent) {
         let is_finished = sent.hold.is_none();
-        if let Some(old) = self.sent.insert(key.clone(), sent) {
+        if let Some(old) = self.sent.insert(key.clone(), Box::new(sent)) {
             self.unroute(key, old.to);
         }
         if is_finished {
@@ -108,10 +109,18 @@ impl History {
         }
     }
 
-    /// Sets what a resend gets from now on.
+    /// Sets what a resend gets from now on, unless the message has been taken back.
     pub(super) fn set_verdict(&mut self, key: &Key, verdict: Verdict) {
-        if let Some(sent) = self.sent.get_mut(key) {
+        let unknown = verdict.as_ref().is_err_and(|refusal| refusal.code.is_unconfirmed());
+        if let Some(sent) = self.sent.get_mut(key).filter(|it| it.verdict.is_ok() || !unknown) {
             sent.verdict = verdict;
+        }
+    }
+
+    /// Forgets a message at once, so that a resend of it is delivered.
+    pub(super) fn forget(&mut self, key: &Key) {
+        if let Some(sent) = self.sent.remove(key) {
+            self.unroute(key, sent.to);
         }
     }
 
@@ -126,6 +135,7 @@ impl History {
 
     /// Notes that a message has gone to a receiver, which sends receipts if it is a stock client.
     pub(super) fn route(&mut self, key: &Key, to: Connected, when: Departures) {
+        self.routed += 1;
         let Some(sent) = self.sent.get_mut(key) else { return };
         sent.delivered = Some(when);
         if !to.who.is_ours() {

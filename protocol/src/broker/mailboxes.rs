@@ -1,106 +1,103 @@
-//! The mail that is held for each session, its limits, and its files.
+//! The index of the mail: whose each message is, where it is, and how much there is.
 
-use serde_json::value::RawValue;
+use core::ops::{AddAssign, SubAssign};
 
-use super::history::{Fingerprint, Key};
-use crate::frame::{Checked, Code, Dialect, Envelope, Malformed, Message, Profile, Raw, Timing};
-use crate::limits::{self, is_expired};
+use super::history::Key;
+use super::mail::StoredMail;
+use crate::frame::{Checked, Code};
+use crate::limits;
 use crate::prelude::*;
-use crate::session::Identity;
-use crate::store::{self, Job, MAIL_FOLDER, RecordError};
+use crate::session::Connected;
 
-/// The payload of a file of mail.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct StoredMail {
-    pub(super) queued_at: u64,
-    pub(super) to: Identity,
-    pub(super) sender: Identity,
-    #[serde(default)]
-    pub(super) late: bool,
-    pub(super) from: Profile,
-    pub(super) message: Box<RawValue>,
+/// The state of a message's file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum File {
+    /// There is none. Its receiver is connected, and will probably acknowledge it soon.
+    None,
+    Saving,
+    /// It may be there all the same.
+    Failed,
+    Saved,
 }
 
-impl StoredMail {
-    pub(super) fn message(&self) -> Result<Message<'_>, Malformed> {
-        Message::parse(Raw(self.message.get()))
-    }
-}
-
-/// A queued message.
+/// A message that the broker keeps until it has arrived.
 #[derive(Clone, Debug)]
 pub(super) struct Mail {
-    /// Its place in the order of all mail, and the name of its file.
-    pub(super) number: u64,
     pub(super) key: Key,
-    pub(super) fingerprint: Fingerprint,
-    pub(super) stored: StoredMail,
+    pub(super) owner: SessionId,
+    pub(super) queued_at: u64,
+    /// Stands for its sender's name and folder, and for the sender's id.
+    sender: [u64; 2],
+    size: u32,
+    pub(super) file: File,
+    /// Once it is saved, this is here only on its way to a reader.
+    pub(super) body: Option<Box<StoredMail>>,
 }
 
 impl Mail {
-    /// Reads the file `name` of the mail folder. `session` gives the id for one that it names.
-    pub(super) fn read(
-        name: &str,
-        contents: &[u8],
-        mut session: impl FnMut(&Identity, u64) -> SessionId,
-    ) -> Result<(SessionId, Self), RecordError> {
-        let stored: StoredMail = store::read(contents)?;
-        let message = stored.from.object().and(stored.message())?;
-        let number = name.strip_suffix(".json").and_then(|number| number.parse().ok());
-        let is_ours = |&it: &u64| it < 1 << 53 && path(it) == format!("{MAIL_FOLDER}/{name}");
-        let number = number.filter(is_ours).ok_or(Malformed("file name"))?;
-        let [owner, sender] = [&stored.to, &stored.sender].map(|it| session(it, stored.queued_at));
-        let (key, fingerprint) =
-            (Key::new(sender, &message.id), Fingerprint::of(&stored.to.id, &message));
-        Ok((owner, Self { number, key, fingerprint, stored }))
+    pub(super) fn new(key: Key, owner: SessionId, body: StoredMail, file: File) -> Self {
+        let sender = [digest(body.sender.name_and_folder()), digest(&body.sender.id)];
+        let (queued_at, size) = (body.queued_at, body.size() as u32);
+        Self { key, owner, queued_at, sender, size, file, body: Some(Box::new(body)) }
     }
 
-    pub(super) fn save(&self) -> Job {
-        Job::Save(Vec::from([(path(self.number), store::write(&self.stored))]))
+    /// Whether this session, which has a chosen name, or a namesake of it has sent it.
+    pub(super) fn is_from(&self, session: Connected) -> bool {
+        let [name_and_folder, id] = self.sender;
+        id == digest(&session.who.id) || name_and_folder == digest(session.who.name_and_folder())
     }
 
-    pub(super) fn delete(&self) -> Job {
-        Job::Remove { path: path(self.number) }
+    pub(super) fn size(&self) -> usize {
+        self.size as usize
     }
 
-    /// Its `message` frame. `message` is its own, parsed.
-    pub(super) fn frame(&self, message: &Message, now_ms: u64, dialect: Dialect) -> String {
-        let StoredMail { from, sender, late, queued_at, .. } = &self.stored;
-        let timing = if *late { Timing::Late } else { Timing::OnTime };
-        let mut envelope = Envelope::new(from);
-        if dialect == Dialect::Unwedge {
-            (envelope.one_shot, envelope.mail_id) = (sender.one_shot, Some(self.number));
-        }
-        envelope.around(&message.relayed(timing, *queued_at, now_ms))
+    pub(super) fn is_stored(&self) -> bool {
+        matches!(self.file, File::Saving | File::Saved)
     }
 
-    fn size(&self) -> usize {
-        self.stored.from.size() + self.stored.message.get().len()
+    fn load(&self) -> Load {
+        let memory = self.body.as_ref().map_or(0, |body| body.memory());
+        let stored = usize::from(self.is_stored());
+        let (bytes, unsaved) = (stored * self.size(), (1 - stored) * memory);
+        Load { count: 1, stored, bytes, memory, unsaved }
     }
 }
 
-fn path(number: u64) -> String {
-    format!("{MAIL_FOLDER}/{number:020}.json")
-}
-
+/// An amount of mail.
 #[derive(Clone, Copy, Debug, Default)]
-struct Load {
-    count: usize,
+pub(super) struct Load {
+    pub(super) count: usize,
+    /// How many of those are on the disk or on their way there, and their bytes.
+    pub(super) stored: usize,
     bytes: usize,
+    /// The bytes in memory, and how many of those are not on their way to the disk.
+    pub(super) memory: usize,
+    pub(super) unsaved: usize,
 }
 
+impl Load {
+    fn combine(&mut self, other: Self, with: fn(&mut usize, usize)) {
+        with(&mut self.count, other.count);
+        with(&mut self.stored, other.stored);
+        with(&mut self.bytes, other.bytes);
+        with(&mut self.memory, other.memory);
+        with(&mut self.unsaved, other.unsaved);
+    }
+}
+
+/// Mail that is in neither list has not been accepted yet.
 #[derive(Clone, Debug, Default)]
 struct Mailbox {
-    waiting: BTreeMap<u64, Mail>,
+    waiting: BTreeSet<u64>,
     /// Given to the owner's connection, with how many bytes must be written for each to be out.
-    offered: BTreeMap<u64, (Mail, u64)>,
-    /// Those, and the mail that is being saved.
+    offered: BTreeMap<u64, u64>,
     load: Load,
 }
 
+/// Each message has a number: its place in the order of all mail, and the name of its file.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Mailboxes {
+    mail: BTreeMap<u64, Mail>,
     /// Only those with a load.
     boxes: Map<SessionId, Mailbox>,
     load: Load,
@@ -118,98 +115,156 @@ impl Mailboxes {
         self.next_number
     }
 
-    /// How many mailboxes hold anything, and how many messages they hold.
-    pub(super) fn counts(&self) -> (usize, usize) {
-        (self.boxes.len(), self.load.count)
+    pub(super) fn get(&self, number: u64) -> Option<&Mail> {
+        self.mail.get(&number)
+    }
+
+    pub(super) fn numbers(&self) -> impl Iterator<Item = u64> {
+        self.mail.keys().copied()
+    }
+
+    /// The sessions that have any mail.
+    pub(super) fn owners(&self) -> impl ExactSizeIterator<Item = SessionId> {
+        self.boxes.keys().copied()
+    }
+
+    pub(super) fn total(&self) -> Load {
+        self.load
+    }
+
+    pub(super) fn load(&self, owner: SessionId) -> Load {
+        self.boxes.get(&owner).map(|mailbox| mailbox.load).unwrap_or_default()
     }
 
     pub(super) fn has_mail(&self, owner: SessionId) -> bool {
         self.boxes.contains_key(&owner)
     }
 
-    pub(super) fn waiting(&self, owner: SessionId) -> impl Iterator<Item = &Mail> {
-        self.boxes.get(&owner).into_iter().flat_map(|mailbox| mailbox.waiting.values())
+    pub(super) fn waiting(&self, owner: SessionId) -> impl Iterator<Item = (u64, &Mail)> {
+        let numbers = self.boxes.get(&owner).into_iter().flat_map(|mailbox| &mailbox.waiting);
+        numbers.filter_map(|&number| Some((number, self.get(number)?)))
     }
 
     pub(super) fn has_waiting(&self, owner: SessionId) -> bool {
-        self.waiting(owner).next().is_some()
+        self.boxes.get(&owner).is_some_and(|mailbox| !mailbox.waiting.is_empty())
     }
 
-    /// The owner and number of each waiting message that has grown too old.
-    pub(super) fn expired(&self, now_ms: u64) -> Vec<(SessionId, u64)> {
-        let old = |owner| self.waiting(owner).filter(|it| is_expired(now_ms, it.stored.queued_at));
-        self.boxes.keys().flat_map(|&owner| old(owner).map(move |it| (owner, it.number))).collect()
+    /// A session's accepted mail, waiting or offered.
+    pub(super) fn accepted(&self, owner: SessionId) -> Vec<u64> {
+        let all = |it: &Mailbox| it.offered.keys().chain(&it.waiting).copied().collect();
+        self.boxes.get(&owner).map(all).unwrap_or_default()
     }
 
-    /// Takes room for mail that is being saved, if there is any.
-    pub(super) fn reserve(&mut self, owner: SessionId, mail: &Mail) -> Checked<()> {
-        let own = self.boxes.get(&owner).map(|mailbox| mailbox.load).unwrap_or_default();
-        let size = mail.size();
-        let (whose, limit, unit) = if own.count >= limits::MAILBOX {
-            ("a session", limits::MAILBOX, "messages")
-        } else if own.count >= limits::MAILBOX_FLOOR && own.bytes + size > limits::MAILBOX_BYTES {
-            ("a session", limits::MAILBOX_BYTES, "bytes")
-        } else if self.load.count >= limits::ALL_MAIL {
-            ("the broker", limits::ALL_MAIL, "messages")
-        } else if self.load.bytes + size > limits::ALL_MAIL_BYTES {
-            ("the broker", limits::ALL_MAIL_BYTES, "bytes")
+    pub(super) fn is_accepted(&self, number: u64) -> bool {
+        let mailbox = self.get(number).and_then(|mail| self.boxes.get(&mail.owner));
+        mailbox.is_some_and(|it| it.waiting.contains(&number) || it.offered.contains_key(&number))
+    }
+
+    /// Whether a session's mailbox takes a new message of this size.
+    pub(super) fn check_room(&self, owner: SessionId, size: usize) -> Checked<()> {
+        let own = self.load(owner);
+        if own.stored >= limits::MAILBOX {
+            full("a session", limits::MAILBOX, "messages")
+        } else if own.stored >= limits::MAILBOX_FLOOR && own.bytes + size > limits::MAILBOX_BYTES {
+            full("a session", limits::MAILBOX_BYTES, "bytes")
         } else {
-            self.count(owner, mail);
-            return Ok(());
-        };
-        let reason = format!("Mailbox is full: the limit for {whose} is {limit} {unit}");
-        Err(Code::EMailboxFull.because(reason))
-    }
-
-    pub(super) fn put(&mut self, owner: SessionId, mail: Mail) {
-        self.count(owner, &mail).waiting.insert(mail.number, mail);
-    }
-
-    /// Removes mail that is waiting or offered.
-    pub(super) fn take(&mut self, owner: SessionId, number: u64) -> Option<Mail> {
-        let Mailbox { waiting, offered, .. } = self.boxes.get_mut(&owner)?;
-        let mail = waiting.remove(&number).or_else(|| Some(offered.remove(&number)?.0))?;
-        self.release(owner, &mail);
-        Some(mail)
-    }
-
-    /// Gives back the room that mail has taken.
-    pub(super) fn release(&mut self, owner: SessionId, mail: &Mail) {
-        let Some(mailbox) = self.boxes.get_mut(&owner) else { return };
-        for load in [&mut mailbox.load, &mut self.load] {
-            (load.count, load.bytes) = (load.count - 1, load.bytes - mail.size());
+            self.check_total_room(size)
         }
-        if mailbox.load.count == 0 {
-            self.boxes.remove(&owner);
+    }
+
+    /// Whether the disk is to take one. That is all that counts for one that was accepted live.
+    pub(super) fn check_total_room(&self, size: usize) -> Checked<()> {
+        if self.load.stored >= limits::ALL_MAIL {
+            full("the broker", limits::ALL_MAIL, "messages")
+        } else if self.load.bytes + size > limits::ALL_MAIL_BYTES {
+            full("the broker", limits::ALL_MAIL_BYTES, "bytes")
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Adds mail that has not been accepted yet.
+    pub(super) fn insert(&mut self, number: u64, mail: Mail) {
+        self.next_number = self.next_number.max(number + 1);
+        self.count(mail.owner, mail.load(), usize::add_assign);
+        self.mail.insert(number, mail);
+    }
+
+    /// Has mail wait for its owner: when it is accepted, and when it comes back.
+    pub(super) fn put_in_line(&mut self, number: u64) {
+        if let Some(mailbox) = self.mailbox_of(number) {
+            mailbox.offered.remove(&number);
+            mailbox.waiting.insert(number);
         }
     }
 
     /// Notes that mail has been given to its owner's connection, and is out once `end` bytes are.
-    pub(super) fn offer(&mut self, owner: SessionId, number: u64, end: u64) {
-        if let Some(Mailbox { waiting, offered, .. }) = self.boxes.get_mut(&owner) {
-            offered.extend(waiting.remove(&number).map(|mail| (number, (mail, end))));
+    pub(super) fn offer(&mut self, number: u64, end: u64) {
+        if let Some(mailbox) = self.mailbox_of(number) {
+            mailbox.waiting.remove(&number);
+            mailbox.offered.insert(number, end);
         }
     }
 
     /// The offered mail that is out, now that `written` bytes are.
     pub(super) fn written(&self, owner: SessionId, written: u64) -> Vec<u64> {
         let offered = self.boxes.get(&owner).into_iter().flat_map(|mailbox| &mailbox.offered);
-        offered.filter(|(_, (_, end))| *end <= written).map(|(&number, _)| number).collect()
+        offered.filter(|&(_, &end)| end <= written).map(|(&number, _)| number).collect()
     }
 
-    /// Mail that a lost connection has not confirmed waits again.
-    pub(super) fn take_back(&mut self, owner: SessionId) {
-        if let Some(Mailbox { waiting, offered, .. }) = self.boxes.get_mut(&owner) {
-            waiting.extend(mem::take(offered).into_values().map(|(it, _)| (it.number, it)));
+    /// Sets the state of a message's file.
+    pub(super) fn set_file(&mut self, number: u64, file: File) {
+        self.change(number, |mail| mail.file = file);
+    }
+
+    /// Brings a message that is saved into memory, or takes it out again.
+    pub(super) fn cache(&mut self, number: u64, body: Option<StoredMail>) {
+        if self.get(number).is_some_and(|mail| mail.file == File::Saved) {
+            self.change(number, |mail| mail.body = body.map(Box::new));
         }
     }
 
-    fn count(&mut self, owner: SessionId, mail: &Mail) -> &mut Mailbox {
-        self.next_number = self.next_number.max(mail.number + 1);
-        let mailbox = self.boxes.entry(owner).or_default();
-        for load in [&mut mailbox.load, &mut self.load] {
-            (load.count, load.bytes) = (load.count + 1, load.bytes + mail.size());
+    /// Has mail wait for another session.
+    pub(super) fn transfer(&mut self, number: u64, owner: SessionId) {
+        if let Some(mail) = self.remove(number) {
+            self.insert(number, Mail { owner, ..mail });
+            self.put_in_line(number);
         }
-        mailbox
     }
+
+    pub(super) fn remove(&mut self, number: u64) -> Option<Mail> {
+        let mailbox = self.mailbox_of(number)?;
+        mailbox.waiting.remove(&number);
+        mailbox.offered.remove(&number);
+        let mail = self.mail.remove(&number)?;
+        self.count(mail.owner, mail.load(), usize::sub_assign);
+        Some(mail)
+    }
+
+    fn change(&mut self, number: u64, change: impl FnOnce(&mut Mail)) {
+        let Some(mail) = self.mail.get_mut(&number) else { return };
+        let before = mail.load();
+        change(mail);
+        let (owner, after) = (mail.owner, mail.load());
+        self.count(owner, after, usize::add_assign);
+        self.count(owner, before, usize::sub_assign);
+    }
+
+    fn count(&mut self, owner: SessionId, load: Load, with: fn(&mut usize, usize)) {
+        self.load.combine(load, with);
+        let own = &mut self.boxes.entry(owner).or_default().load;
+        own.combine(load, with);
+        if own.count == 0 {
+            self.boxes.remove(&owner);
+        }
+    }
+
+    fn mailbox_of(&mut self, number: u64) -> Option<&mut Mailbox> {
+        self.boxes.get_mut(&self.mail.get(&number)?.owner)
+    }
+}
+
+fn full(whose: &str, limit: usize, unit: &str) -> Checked<()> {
+    let reason = format!("Mailbox is full: the limit for {whose} is {limit} {unit}");
+    Err(Code::EMailboxFull.because(reason))
 }

@@ -1,47 +1,60 @@
 //! The path of a message: its checks, its delivery now or as mail, and its cancel or receipt.
 //!
-//! Every check comes before any change, so a refused send changes nothing. Mail is on disk before it
-//! is `queued`, and until it has arrived.
+//! Every check comes before any change, so a send that is refused or put off changes nothing.
 
 use super::Config;
-use super::asks::{Asks, NewAsk};
-use super::connections::Connections;
+use super::asks::NewAsk;
+use super::context::Context;
 use super::history::{Fingerprint, History, Hold, Key};
-use super::mailboxes::{Mail, Mailboxes, StoredMail};
-use super::roster::{Found, Roster, disconnected, not_found};
+use super::mail::{Offer, StoredMail};
+use super::mailer::{Mailer, Room};
+use super::roster::{Found, disconnected, not_found};
+use crate::ConnId;
 use crate::frame::{
-    BrokerFrame, Checked, Code, Control, ControlAction, Delivery, Dialect, Envelope, Lenient,
-    Malformed, Message, Object, Raw, Receipt, Send, Timing, decode, field,
+    Accepted, BrokerFrame, Checked, Code, Control, ControlAction, Delivery, Dialect, Envelope,
+    Lenient, Malformed, Message, Object, Profile, Raw, Receipt, ReceiptStatus, Send, Timing,
+    Verdict, decode, field,
 };
-use crate::limits::{self, check_id, is_expired};
+use crate::limits::{self, check_id};
+use crate::pi::{self, Delivered, Unconfirmed};
 use crate::prelude::*;
-use crate::session::{Connected, Identity};
-use crate::store::{Disk, Job};
-use crate::{Now, pi};
+use crate::session::{Confirms, Connected, Identity};
+use crate::store::{Job, JobId};
 
-/// The other parts that a message passes through, lent for one step.
-pub(super) struct Context<'a> {
-    pub(super) now: Now,
-    pub(super) config: &'a Config,
-    pub(super) roster: &'a Roster,
-    pub(super) asks: &'a mut Asks,
-    pub(super) conns: &'a mut Connections,
-    pub(super) disk: &'a mut Disk,
+/// Where a `send` stands among its connection's requests.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Turn {
+    First,
+    /// Earlier mail is still being saved. Only more mail can go on, to share its sync.
+    BehindMail,
 }
 
 /// What came of a `send`.
 pub(super) enum Routed {
     /// Its frame.
     Verdict(String),
-    /// It is mail, whose verdict [`Messages::saved`] gives once the latest job is done.
-    Saving(Box<Saving>),
+    /// It is delivered, and its verdict waits for the receiver's receipt.
+    Unconfirmed,
+    /// It is mail, whose verdict [`Messages::saved`] gives once this job is done.
+    Saving(JobId, Box<Saving>),
+    /// It is to be handled again in its turn, and after this job if there is one.
+    Later(Option<JobId>),
 }
 
 /// Mail that is on its way to the disk.
 #[derive(Clone, Debug)]
 pub(super) struct Saving {
+    number: u64,
+    key: Key,
     owner: SessionId,
-    mail: Mail,
+    fingerprint: Fingerprint,
+    outcome: Outcome,
+}
+
+/// What follows once a message counts as accepted.
+#[derive(Clone, Debug)]
+struct Outcome {
+    verdict: Accepted,
     answers: Option<Key>,
 }
 
@@ -57,73 +70,110 @@ struct Addressed<'a> {
     timeout: Option<Duration>,
 }
 
+impl Addressed<'_> {
+    /// It as mail for `to`, and its frame under the next number.
+    fn as_mail(
+        &self,
+        cx: &Context,
+        mailer: &Mailer,
+        to: &Identity,
+    ) -> Checked<(StoredMail, String)> {
+        let stored = StoredMail {
+            queued_at: cx.now.unix_ms,
+            to: to.clone(),
+            sender: self.by.who.clone(),
+            late: self.timing == Timing::Late,
+            from: self.by.profile.clone(),
+            message: self.message.to_owned()?,
+        };
+        let (number, now_ms) = (mailer.boxes().next_number(), cx.now.unix_ms);
+        let offer = Offer { number, attempts: 0, now_ms, dialect: Dialect::Unwedge };
+        let frame = within_limit(stored.frame(self.message, offer))?;
+        Ok((stored, frame))
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct Messages {
-    history: History,
-    mail: Mailboxes,
-    delivered: usize,
+    unconfirmed: Unconfirmed<Outcome>,
 }
 
 /// Sending.
 impl Messages {
-    pub(super) fn new(now: Now) -> Self {
-        Self { mail: Mailboxes::new(now.unix_ms), ..Self::default() }
-    }
-
-    pub(super) fn mail(&self) -> &Mailboxes {
-        &self.mail
-    }
-
-    /// For `status`.
-    pub(super) fn counters(&self) -> [(&'static str, usize); 3] {
-        let (mail, remembered) = (self.mail.counts().1, self.history.len());
-        [("queued_mail", mail), ("remembered_messages", remembered), ("messages", self.delivered)]
-    }
-
-    pub(super) fn send(&mut self, cx: &mut Context, by: Connected, frame: &Object) -> Routed {
-        match field(frame, "message").and_then(Message::parse) {
+    pub(super) fn send(
+        &mut self,
+        cx: &mut Context,
+        mailer: &mut Mailer,
+        (by, turn): (Connected, Turn),
+        frame: &Object,
+    ) -> Routed {
+        let routed = match field(frame, "message").and_then(Message::parse) {
             Ok(it) => {
-                self.route(cx, by, frame, &it).unwrap_or_else(|why| verdict(&it.id, Err(why)))
+                let routed = self.route(cx, mailer, (by, turn), frame, &it);
+                routed.unwrap_or_else(|why| verdict(&it.id, Err(why)))
             }
             Err(fault) => verdict("unknown", Err(fault.into())),
+        };
+        match routed {
+            Routed::Verdict(_) if turn == Turn::BehindMail => Routed::Later(None),
+            routed => routed,
         }
     }
 
     fn route(
         &mut self,
         cx: &mut Context,
-        by: Connected,
+        mailer: &mut Mailer,
+        (by, turn): (Connected, Turn),
         frame: &Object,
         message: &Message,
     ) -> Checked<Routed> {
+        if let Err(fault) = message.no_wake().and(message.origin()) {
+            return Ok(verdict("unknown", Err(fault.into())));
+        }
         let send: Send = decode(frame)?;
         let timeout = message.expects_reply.then_some(timeout(&send, cx.config)?);
+        let durable = send.durable.0 == Some(true);
+        if durable && (message.expects_reply || message.supersedes.is_some()) {
+            let reason = "A durable message cannot be an ask, nor supersede another";
+            return Err(Code::EInvalidMessage.because(reason));
+        }
         let too_large = |reason| Code::ETooLarge.because(reason);
         check_id("The message id", &message.id).map_err(too_large)?;
         frame.check_nesting().map_err(too_large)?;
         let (now, roster, key) = (cx.now.instant, cx.roster, Key::new(by.id, &message.id));
         let exact = exact_target(frame)?;
+        if turn == Turn::BehindMail && (exact.is_some() || message.reply_to.is_some()) {
+            return Ok(Routed::Later(None));
+        }
         let (target_id, target) = match &exact {
             Some([id, epoch]) => (&**id, roster.exactly(&by.who.scope, id, Some(epoch))),
             None => {
-                roster.resolve(cx.now.unix_ms, by.who, &send.to).map(|it| (&*it.1.id, Ok(it)))?
+                let found = one_shot_asker(cx, by, message, &send.to).map(Ok);
+                let found =
+                    found.unwrap_or_else(|| roster.resolve(cx.now.unix_ms, by.who, &send.to))?;
+                (&*found.1.id, Ok(found))
             }
         };
         let fingerprint = Fingerprint::of(target_id, message);
-        if let Some(earlier) = self.history.replay(now, &key, fingerprint) {
-            return Ok(verdict(&key.id, earlier));
+        if let Some(earlier) = cx.history.replay(now, &key, fingerprint) {
+            let to = receiver(cx, &key).and_then(|to| roster.connected(to));
+            let mut waits =
+                |to: Connected| self.unconfirmed.resend(to.conn, &key.id, by.id, by.conn);
+            let unconfirmed = earlier.is_ok() && turn == Turn::First && to.is_some_and(&mut waits);
+            return Ok(if unconfirmed { Routed::Unconfirmed } else { verdict(&key.id, earlier) });
         }
         let (target, owner) = target.inspect_err(|refusal| {
-            self.history.record(now, &key, fingerprint.sent(Err(refusal.clone()), None, None));
+            cx.history.record(now, &key, fingerprint.sent(Err(refusal.clone()), None, None));
         })?;
         let answers = message.reply_to.as_deref().map(|id| Key::new(target, id));
-        let timing =
-            answers.as_ref().map_or(Ok(Timing::OnTime), |it| self.timing(cx, by.id, it))?;
-        let addressed = Addressed { by, key, message, fingerprint, answers, timing, timeout };
+        let timing = answers.as_ref().map_or(Ok(Timing::OnTime), |it| timing(cx, by.id, it))?;
+        let new = Addressed { by, key, message, fingerprint, answers, timing, timeout };
 
         // A session that cannot be written to is as good as gone, though its last input is read.
         let reachable = |session: &Connected| cx.conns.is_writable(session.conn);
         let to = match roster.connected(target).filter(reachable) {
+            None if exact.is_some() => return Err(not_found()),
             None if message.supersedes.is_some() => {
                 return Err(Code::ESupersedeTarget.because("Supersede target is not connected"));
             }
@@ -132,259 +182,312 @@ impl Messages {
             connected => connected,
         };
         match to {
-            Some(to) => Ok(verdict(&message.id, self.deliver(cx, addressed, to))),
             // It has no mailbox, and is forgotten as soon as its connection ends.
-            None if owner.one_shot => Err(not_found()),
-            None => self.queue(cx, addressed, (target, owner)),
+            _ if owner.one_shot && (durable || to.is_none()) => Err(not_found()),
+            Some(to) if durable => {
+                queue(cx, mailer, new, (to.id, to.who), Delivery::SocketDelivered)
+            }
+            Some(_) if turn == Turn::BehindMail => Ok(Routed::Later(None)),
+            Some(to) => self.deliver(cx, mailer, new, to),
+            None => queue(cx, mailer, new, (target, owner), Delivery::Queued),
         }
     }
 
-    /// Whether a reply from `by` to `ask` is in time, if it is one at all.
-    fn timing(&self, cx: &Context, by: SessionId, ask: &Key) -> Checked<Timing> {
-        match self.history.get(cx.now.instant, ask).filter(|it| it.is_ask && it.to == Some(by)) {
-            Some(sent) => Ok(if sent.hold.is_some() { Timing::OnTime } else { Timing::Late }),
-            None => Err(Code::EReplyTarget.because("Reply target does not match a pending ask")),
-        }
-    }
-
-    fn deliver(&mut self, cx: &mut Context, new: Addressed, to: Connected) -> Checked<Delivery> {
+    fn deliver(
+        &mut self,
+        cx: &mut Context,
+        mailer: &mut Mailer,
+        new: Addressed,
+        to: Connected,
+    ) -> Checked<Routed> {
         let Addressed { by, ref key, message, fingerprint, ref answers, timing, timeout } = new;
-        let (now, now_ms, answers) = (cx.now.instant, cx.now.unix_ms, answers.as_ref());
+        let (now, now_ms) = (cx.now.instant, cx.now.unix_ms);
         let superseded = message.supersedes.as_deref().map(|id| Key::new(by.id, id));
-        if superseded.as_ref().is_some_and(|old| self.receiver(cx, old) != Some(to.id)) {
+        if superseded.as_ref().is_some_and(|old| receiver(cx, old) != Some(to.id)) {
             return Err(Code::ESupersedeTarget.because(
                 "Supersede target does not match a previous message from this sender to this receiver",
             ));
         }
-        let mut envelope = Envelope::new(by.profile);
-        if to.who.is_ours() {
-            envelope.one_shot = by.who.one_shot;
-            envelope.timeout_ms = timeout.map(|span| span.as_millis() as u64);
-        }
-        let frame = within_limit(envelope.around(&message.relayed(timing, now_ms, now_ms)))?;
         // An awaited reply goes straight to its asker, and takes no room in an inbox.
-        let has_room = match answers.is_some_and(|ask| cx.asks.is_awaited(ask)) {
-            true => cx.conns.has_room(to.conn),
-            false => cx.conns.has_room_in_inbox(to.conn) && !self.mail.has_waiting(to.id),
+        let is_awaited = answers.as_ref().is_some_and(|ask| cx.asks.is_awaited(ask));
+        let (kept, frame) = if to.confirms == Confirms::ByAck && timeout.is_none() && !is_awaited {
+            new.as_mail(cx, mailer, to.who).map(|(stored, frame)| (Some(stored), frame))?
+        } else {
+            let (one_shot, timeout_ms) = (by.who.one_shot, timeout.map(|it| it.as_millis() as u64));
+            let envelope = Envelope { one_shot, timeout_ms, ..Envelope::new(by.profile) };
+            let relayed = message.relayed(timing, now_ms, now_ms);
+            (None, within_limit(envelope.in_dialect(to.who.dialect).around(&relayed))?)
         };
-        if !has_room {
-            let (who, max) = (to.who.peer(), limits::BACKLOG);
-            let why = format!("{who} is not reading: its backlog is at the limit of {max} bytes");
-            return Err(Code::ETargetBusy.because(why));
+        if let Some(job) = self.check_room(cx, mailer, to, is_awaited, kept.is_some())? {
+            return Ok(Routed::Later(Some(job)));
         }
         if let Some(timeout) = timeout {
-            let path = cx.config.pi.then(|| pi::hint_path(&by.who.scope, &key.id));
-            let ask = NewAsk { key, target: to.id, timeout, answers, file: path.clone() };
-            cx.asks.ask(now, cx.roster, ask)?;
+            let file = cx.config.pi.then(|| pi::hint_path(&by.who.scope, &key.id));
+            // pi lists an ask until it is answered or cancelled, and our askers give up sooner.
+            let cancel_from = (by.who.is_ours() && !to.who.is_ours()).then(|| by.profile.clone());
+            let (target, answers, path) = (to.id, answers.as_ref(), file.clone());
+            cx.asks.ask(
+                now,
+                cx.roster,
+                NewAsk { key, target, timeout, answers, file, cancel_from },
+            )?;
             let contents = || pi::hint(now_ms, [by.who, to.who], message, timeout);
             path.map(|path| cx.disk.start(Job::WriteHint { path, contents: contents() }));
         }
 
-        answers.inspect(|ask| cx.asks.reply(now, ask));
-        superseded.map(|old| self.retract(cx, by, &old, Some(&key.id)));
-        let (verdict, hold) = (Ok(Delivery::SocketDelivered), timeout.map(|_| Hold::Ask));
-        self.history.record(now, key, fingerprint.sent(verdict.clone(), Some(to.id), hold));
-        self.hand_over(cx, key, to, &frame);
-        verdict
+        let accepted = Accepted { delivery: Delivery::SocketDelivered, timing };
+        let routed = if to.confirms == Confirms::ByReceipt {
+            // A reply that asks in return has ended the edge already.
+            answers.iter().filter(|_| timeout.is_some()).for_each(|ask| cx.asks.detach(now, ask));
+            self.unconfirmed.add(Delivered {
+                sender: by.id,
+                id: key.id.clone(),
+                receiver: to.conn,
+                due: now + cx.config.receipt_timeout,
+                owed: (by.conn, 1),
+                then: Outcome { verdict: accepted, answers: answers.clone() },
+            });
+            Routed::Unconfirmed
+        } else {
+            answers.iter().for_each(|ask| cx.asks.reply(now, ask));
+            verdict(&key.id, Ok(accepted))
+        };
+        superseded.map(|old| retract(cx, mailer, by, &old, Some(&key.id)));
+        let mail = kept.as_ref().map(|_| Hold::Mail(mailer.boxes().next_number()));
+        let hold = timeout.map(|_| Hold::Ask).or(mail);
+        cx.history.record(now, key, fingerprint.sent(Ok(accepted), Some(to.id), hold));
+        kept.into_iter().for_each(|stored| mailer.keep(key.clone(), to.id, stored));
+        cx.deliver(key, to, &frame);
+        Ok(routed)
     }
 
-    fn hand_over(&mut self, cx: &mut Context, key: &Key, to: Connected, frame: &str) {
-        self.history.route(key, to, cx.roster.departures());
-        self.delivered += 1;
-        cx.conns.deliver(to.conn, frame);
+    /// Refuses a message that its receiver has no room for, or returns a job that may make some.
+    fn check_room(
+        &self,
+        cx: &mut Context,
+        mailer: &mut Mailer,
+        to: Connected,
+        is_awaited: bool,
+        is_kept: bool,
+    ) -> Checked<Option<JobId>> {
+        let busy = |what: &str, limit: usize, unit: &str| {
+            let who = to.who.peer();
+            let why = format!("{who} is not reading: {what} at the limit of {limit} {unit}");
+            Err(Code::ETargetBusy.because(why))
+        };
+        if to.confirms == Confirms::ByReceipt && self.unconfirmed.len() >= limits::UNCONFIRMED {
+            return busy(
+                "the verdicts that wait for receipts are",
+                limits::UNCONFIRMED,
+                "messages",
+            );
+        }
+        let room = match is_awaited {
+            true if cx.conns.has_room(to.conn) => Room::Now,
+            true => Room::None,
+            false => mailer.room_in_inbox(cx, to),
+        };
+        match room {
+            Room::None => busy("its backlog is", limits::BACKLOG, "bytes"),
+            Room::After(job) => Ok(Some(job)),
+            Room::Now if !is_kept => Ok(None),
+            Room::Now => match mailer.room_to_keep(cx, to.id) {
+                Room::None => {
+                    let what = "the disk takes no more, and unacknowledged messages are";
+                    busy(what, limits::UNSAVED, "bytes")
+                }
+                Room::After(job) => Ok(Some(job)),
+                Room::Now => Ok(None),
+            },
+        }
     }
 
-    /// Notes that an ask can no longer be answered in time.
-    pub(super) fn ask_closed(&mut self, now: Instant, ask: &Key) {
-        self.history.finish(now, ask);
+    /// Takes the result of saving mail, and returns the frame of its verdict.
+    pub(super) fn saved(
+        cx: &mut Context,
+        mailer: &mut Mailer,
+        Saving { number, key, owner, fingerprint, outcome }: Saving,
+        error: Option<String>,
+    ) -> String {
+        let failure = error.map(|why| format!("The broker cannot store mail on its disk: {why}"));
+        let failure = failure.map(|reason| Err(Code::EMailboxFull.because(reason)));
+        // The sender may have used the id meanwhile.
+        let other = failure.or(cx.history.replay(cx.now.instant, &key, fingerprint));
+        if other.is_some() {
+            mailer.refuse(cx, number);
+        } else {
+            outcome.answers.inspect(|ask| cx.asks.reply(cx.now.instant, ask));
+            let sent = fingerprint.sent(Ok(outcome.verdict), Some(owner), Some(Hold::Mail(number)));
+            cx.history.record(cx.now.instant, &key, sent);
+            mailer.accept(cx, number);
+        }
+        BrokerFrame::verdict(&key.id, other.unwrap_or(Ok(outcome.verdict))).encode()
     }
 }
 
 /// What follows a message.
 impl Messages {
     /// Returns the frame that answers a `cancel_message`.
-    pub(super) fn cancel(&mut self, cx: &mut Context, by: Connected, id: &str) -> String {
+    pub(super) fn cancel(cx: &mut Context, mailer: &mut Mailer, by: Connected, id: &str) -> String {
         let (message_id, reason) = (id.into(), "Message cannot be cancelled by this session");
-        let (delivery, retryable, outcome_known) = (None, None, None);
-        match self.retract(cx, by, &Key::new(by.id, id), None) {
-            true => BrokerFrame::Delivered { message_id, delivery, retryable, outcome_known },
+        let (delivery, retryable, outcome_known, demoted) = Default::default();
+        match retract(cx, mailer, by, &Key::new(by.id, id), None) {
+            true => {
+                BrokerFrame::Delivered { message_id, delivery, retryable, outcome_known, demoted }
+            }
             false => BrokerFrame::verdict(id, Err(Code::ENotCancellable.because(reason))),
         }
         .encode()
     }
 
-    /// Cancels or supersedes a message, unless it is out of reach: tells its receiver, ends what it
-    /// holds, and sets what a resend of it gets.
-    fn retract(&mut self, cx: &mut Context, by: Connected, key: &Key, new: Option<&str>) -> bool {
-        let receiver = self.receiver(cx, key).and_then(|to| cx.roster.connected(to));
-        match self.history.get(cx.now.instant, key).map(|sent| (sent.hold, sent.to)) {
-            Some((Some(Hold::Mail(number)), Some(owner))) => self.discard(cx, owner, number),
-            Some((Some(Hold::Ask), _)) => cx.asks.withdraw(cx.now.instant, cx.roster, key),
-            _ if receiver.is_none() => return false,
-            _ => {}
+    /// Passes a receipt on to its message's sender, after the verdict that it may confirm. It is only
+    /// news, so a slow reader goes without.
+    pub(super) fn receipt(
+        &mut self,
+        cx: &mut Context,
+        by: Connected,
+        receipt: Raw,
+    ) -> Result<(), Malformed> {
+        use ReceiptStatus::{Acknowledged, Injected, Queued, ReceiverReceived};
+        let Receipt { message_id: id, status, .. } = decode(receipt)?;
+        if matches!(status, ReceiverReceived | Acknowledged | Queued | Injected)
+            && let Some(message) = self.unconfirmed.confirm(by.conn, &id)
+        {
+            message.then.answers.iter().for_each(|ask| cx.asks.reply(cx.now.instant, ask));
+            give_verdict(cx, &message, Ok(message.then.verdict));
         }
-        let (action, code, reason) = match new {
-            None => (ControlAction::Cancel, Code::EDeliveryCancelled, "cancelled by its sender"),
-            _ => (ControlAction::Supersede, Code::EDeliverySuperseded, "superseded by a later one"),
-        };
-        self.history.set_verdict(key, Err(code.because(format!("Message was {reason}"))));
-        if let Some(to) = receiver {
-            let (message_id, superseded_by) = (String::from(&*key.id), new.map(Into::into));
-            let (action, timestamp) = (Lenient(Some(action)), Lenient(Some(cx.now.unix_ms)));
-            let control = Control { action, message_id, superseded_by, timestamp };
-            let frame = BrokerFrame::MessageControl { from: Cow::Borrowed(by.profile), control };
-            cx.conns.notify(to.conn, &frame.encode());
-        }
-        true
-    }
-
-    /// Passes a receipt on to its message's sender. It is only news, so a slow reader goes without.
-    pub(super) fn receipt(&self, cx: &mut Context, by: Connected, id: &str, receipt: Raw) {
-        let key = self.history.received(&Key::new(by.id, id));
-        let key = key.filter(|key| self.receiver(cx, key) == Some(by.id));
+        let key = cx.history.received(&Key::new(by.id, &id));
+        let key = key.filter(|key| receiver(cx, key) == Some(by.id));
         if let Some(sender) = key.and_then(|key| cx.roster.connected(key.session)) {
             let frame = BrokerFrame::MessageReceipt { from: Cow::Borrowed(by.profile), receipt };
             cx.conns.offer(sender.conn, &frame.encode());
         }
+        Ok(())
     }
 
     /// Whether a receipt is for a message that `by` was really given.
-    pub(super) fn is_receipt_due(&self, by: SessionId, receipt: Raw) -> bool {
+    pub(super) fn is_receipt_due(history: &History, by: SessionId, receipt: Raw) -> bool {
         decode(receipt).is_ok_and(|Receipt { message_id: id, .. }| {
-            id.starts_with(pi::NOTICE_ID) || self.history.received(&Key::new(by, &id)).is_some()
+            id.starts_with(pi::NOTICE_ID) || history.received(&Key::new(by, &id)).is_some()
         })
     }
 
-    /// Who got a message, if neither side has left since.
-    fn receiver(&self, cx: &Context, key: &Key) -> Option<SessionId> {
-        let sent = self.history.get(cx.now.instant, key)?;
-        let (to, when) = (sent.to?, sent.delivered?);
-        [key.session, to].into_iter().all(|id| cx.roster.has_stayed(id, when)).then_some(to)
+    pub(super) fn poll_timeout(&self) -> Option<Instant> {
+        self.unconfirmed.poll_timeout()
+    }
+
+    pub(super) fn handle_timeout(&mut self, cx: &mut Context) {
+        while let Some(message) = self.unconfirmed.take_due(cx.now.instant) {
+            let millis = cx.config.receipt_timeout.as_millis();
+            let reason = format!("Receiver did not confirm receipt within {millis}ms");
+            give_up(cx, &message, Code::EReceiptTimeout, &reason);
+        }
+    }
+
+    /// Notes that no more receipts will come on a connection.
+    pub(super) fn disconnect(&mut self, cx: &mut Context, receiver: ConnId) {
+        while let Some(message) = self.unconfirmed.take_for(receiver) {
+            let reason = "Receiver disconnected before confirming receipt";
+            give_up(cx, &message, Code::EReceiverDisconnected, reason);
+        }
     }
 }
 
-/// Mail.
-impl Messages {
-    fn queue(&mut self, cx: &mut Context, new: Addressed, (owner, to): Found) -> Checked<Routed> {
-        let Addressed { by, key, message, fingerprint, answers, timing, .. } = new;
-        let stored = StoredMail {
-            queued_at: cx.now.unix_ms,
-            to: to.clone(),
-            sender: by.who.clone(),
-            late: timing == Timing::Late,
-            from: by.profile.clone(),
-            message: message.to_owned()?,
-        };
-        let mail = Mail { number: self.mail.next_number(), key, fingerprint, stored };
-        within_limit(mail.frame(message, cx.now.unix_ms, Dialect::Unwedge))?;
-        self.mail.reserve(owner, &mail)?;
-        cx.disk.start(mail.save());
-        Ok(Routed::Saving(Box::new(Saving { owner, mail, answers })))
-    }
+fn queue(
+    cx: &mut Context,
+    mailer: &mut Mailer,
+    new: Addressed,
+    (owner, to): Found,
+    delivery: Delivery,
+) -> Checked<Routed> {
+    let ((stored, _), number) = (new.as_mail(cx, mailer, to)?, mailer.boxes().next_number());
+    let Addressed { key, fingerprint, answers, timing, .. } = new;
+    let job = mailer.queue(cx, key.clone(), owner, stored)?;
+    let outcome = Outcome { verdict: Accepted { delivery, timing }, answers };
+    Ok(Routed::Saving(job, Box::new(Saving { number, key, owner, fingerprint, outcome })))
+}
 
-    /// Takes the result of saving mail, and returns the frame of its verdict.
-    pub(super) fn saved(&mut self, cx: &mut Context, it: Saving, error: Option<String>) -> String {
-        let (Saving { owner, mail, answers }, now) = (it, cx.now.instant);
-        self.mail.release(owner, &mail);
-        let id = mail.key.id.clone();
-        let failure = error.map(|why| format!("The broker cannot store mail on its disk: {why}"));
-        let failure = failure.map(|reason| Err(Code::EMailboxFull.because(reason)));
-        // A connection that replaced the sender's may have used the id meanwhile.
-        let verdict = failure.or(self.history.replay(now, &mail.key, mail.fingerprint));
-        if verdict.is_some() {
-            // If only the last sync failed, the next broker would deliver what was refused.
-            cx.disk.start(mail.delete());
-        } else {
-            answers.inspect(|ask| cx.asks.reply(now, ask));
-            self.put(now, owner, mail);
-            self.collect(cx, owner, Vec::new());
-        }
-        BrokerFrame::verdict(&id, verdict.unwrap_or(Ok(Delivery::Queued))).encode()
-    }
+/// The one-shot client whose ask a stock client answers, if `to` is its label. pi shows only that.
+fn one_shot_asker<'a>(
+    cx: &Context<'a>,
+    by: Connected,
+    reply: &Message,
+    to: &str,
+) -> Option<Found<'a>> {
+    let id = reply.reply_to.as_deref().filter(|_| !by.who.is_ours())?;
+    let asker = cx.roster.connected(cx.history.received(&Key::new(by.id, id))?.session)?;
+    let is_label = asker.who.name.as_ref()?.to_lowercase() == to.to_lowercase();
+    (asker.who.one_shot && is_label).then_some((asker.id, asker.who))
+}
 
-    /// Takes back mail that an earlier broker stored.
-    pub(super) fn restore(&mut self, cx: &mut Context, owner: SessionId, mail: Mail) {
-        match self.history.replay(cx.now.instant, &mail.key, mail.fingerprint) {
-            // A resend, whose file the last broker had no time to delete.
-            Some(Ok(_)) => _ = cx.disk.start(mail.delete()),
-            _ => self.put(cx.now.instant, owner, mail),
-        }
-    }
-
-    fn put(&mut self, now: Instant, owner: SessionId, mail: Mail) {
-        let (verdict, hold) = (Ok(Delivery::Queued), Some(Hold::Mail(mail.number)));
-        self.history.record(now, &mail.key, mail.fingerprint.sent(verdict, Some(owner), hold));
-        self.mail.put(owner, mail);
-    }
-
-    /// Moves the mail of a session that has come, gone, changed its name or got mail, and that of its
-    /// namesakes, `former` ones included: from the absent to their successors, and on to its readers.
-    pub(super) fn collect(&mut self, cx: &mut Context, session: SessionId, former: Vec<SessionId>) {
-        let roster = cx.roster;
-        let owners = former.into_iter().chain(roster.namesakes(session)).chain([session]);
-        let with_mail = owners.filter(|&id| self.mail.has_waiting(id));
-        let absent = with_mail.filter(|&id| roster.connected(id).is_none());
-        let moves = Vec::from_iter(absent.filter_map(|id| Some((id, roster.successor(id)?))));
-        for &(owner, to) in &moves {
-            // Otherwise a session that restarts would get what it had sent to its former self.
-            let foreign = |sender: &Identity| sender.id != to.who.id && !sender.is_namesake(to.who);
-            let moving = self.mail.waiting(owner).filter(|mail| foreign(&mail.stored.sender));
-            for number in Vec::from_iter(moving.map(|mail| mail.number)) {
-                let Some(mail) = self.mail.take(owner, number) else { continue };
-                self.history.redirect(&mail.key, to.id);
-                self.mail.put(to.id, mail);
-            }
-        }
-        // Only now, so that mail from several boxes arrives in the order of its sending.
-        moves.into_iter().map(|(_, to)| to.id).chain([session]).for_each(|id| self.flush(cx, id));
-    }
-
-    /// Offers a connected session as much mail as it has room for, and deletes what a stock client
-    /// has been written.
-    pub(super) fn flush(&mut self, cx: &mut Context, owner: SessionId) {
-        let Some(to) = cx.roster.connected(owner) else { return };
-        if !to.who.is_ours() {
-            let written = self.mail.written(owner, cx.conns.written(to.conn));
-            written.into_iter().for_each(|number| self.discard(cx, owner, number));
-        }
-        while cx.conns.has_room_in_inbox(to.conn) {
-            let Some(mail) = self.mail.waiting(owner).next() else { return };
-            let (number, key) = (mail.number, mail.key.clone());
-            let fresh = !is_expired(cx.now.unix_ms, mail.stored.queued_at);
-            let Some(message) = mail.stored.message().ok().filter(|_| fresh) else {
-                self.discard(cx, owner, number);
-                continue;
-            };
-            let frame = mail.frame(&message, cx.now.unix_ms, to.who.dialect);
-            self.hand_over(cx, &key, to, &frame);
-            let end = cx.conns.written(to.conn) + cx.conns.output(to.conn).len() as u64;
-            self.mail.offer(owner, number, end);
-        }
-    }
-
-    /// Notes that a session's connection has ended, or has been replaced.
-    pub(super) fn disconnect(&mut self, session: SessionId) {
-        self.mail.take_back(session);
-    }
-
-    /// Deletes mail that has arrived, or is not to.
-    pub(super) fn discard(&mut self, cx: &mut Context, owner: SessionId, number: u64) {
-        if let Some(mail) = self.mail.take(owner, number) {
-            self.history.finish(cx.now.instant, &mail.key);
-            cx.disk.start(mail.delete());
-        }
-    }
-
-    /// Drops what has grown too old.
-    pub(super) fn sweep(&mut self, cx: &mut Context) {
-        for (owner, number) in self.mail.expired(cx.now.unix_ms) {
-            self.discard(cx, owner, number);
-        }
-        self.history.prune(cx.now.instant);
+/// Whether a reply from `by` to `ask` is in time, if it is one at all.
+fn timing(cx: &Context, by: SessionId, ask: &Key) -> Checked<Timing> {
+    match cx.history.get(cx.now.instant, ask).filter(|it| it.is_ask && it.to == Some(by)) {
+        Some(sent) => Ok(if sent.hold.is_some() { Timing::OnTime } else { Timing::Late }),
+        None => Err(Code::EReplyTarget.because("Reply target does not match a pending ask")),
     }
 }
 
-fn verdict(id: &str, verdict: Checked<Delivery>) -> Routed {
+/// Who got a message, if neither side has left since.
+fn receiver(cx: &Context, key: &Key) -> Option<SessionId> {
+    let sent = cx.history.get(cx.now.instant, key)?;
+    let (to, when) = (sent.to?, sent.delivered?);
+    [key.session, to].into_iter().all(|id| cx.roster.has_stayed(id, when)).then_some(to)
+}
+
+/// Cancels or supersedes a message, unless it is out of reach: tells its receiver, ends what it
+/// holds, and sets what a resend of it gets.
+fn retract(
+    cx: &mut Context,
+    mailer: &mut Mailer,
+    by: Connected,
+    key: &Key,
+    new: Option<&str>,
+) -> bool {
+    let receiver = receiver(cx, key).and_then(|to| cx.roster.connected(to));
+    match cx.history.get(cx.now.instant, key).and_then(|sent| sent.hold) {
+        Some(Hold::Mail(number)) => mailer.discard(cx, number),
+        Some(Hold::Ask) if receiver.is_none() => cx.asks.withdraw(cx.now.instant, cx.roster, key),
+        Some(Hold::Ask) => cx.asks.retract(cx.now.instant, cx.roster, key),
+        None if receiver.is_none() => return false,
+        None => {}
+    }
+    let (code, reason) = match new {
+        None => (Code::EDeliveryCancelled, "cancelled by its sender"),
+        Some(_) => (Code::EDeliverySuperseded, "superseded by a later one"),
+    };
+    cx.history.set_verdict(key, Err(code.because(format!("Message was {reason}"))));
+    receiver
+        .inspect(|to| cx.conns.notify(to.conn, &control(cx.now.unix_ms, by.profile, &key.id, new)));
+    true
+}
+
+/// The frame that cancels the message `id`, or supersedes it with a `new` one.
+pub(super) fn control(now_ms: u64, from: &Profile, id: &str, new: Option<&str>) -> String {
+    let action = if new.is_some() { ControlAction::Supersede } else { ControlAction::Cancel };
+    let (action, timestamp) = (Lenient(Some(action)), Lenient(Some(now_ms)));
+    let (message_id, superseded_by) = (id.into(), new.map(Into::into));
+    let control = Control { action, message_id, superseded_by, timestamp };
+    BrokerFrame::MessageControl { from: Cow::Borrowed(from), control }.encode()
+}
+
+/// Ends the wait for a receipt. An ask loses its edge, and a resend is delivered again.
+fn give_up(cx: &mut Context, message: &Delivered<Outcome>, code: Code, reason: &str) {
+    let key = Key { session: message.sender, id: message.id.clone() };
+    cx.asks.detach(cx.now.instant, &key);
+    cx.history.set_verdict(&key, Err(code.because(reason)));
+    give_verdict(cx, message, Err(code.because(reason)));
+}
+
+fn give_verdict(cx: &mut Context, message: &Delivered<Outcome>, verdict: Verdict) {
+    let (conn, count) = message.owed;
+    if cx.conns.session(conn) == Some(message.sender) {
+        let frame = BrokerFrame::verdict(&message.id, verdict).encode();
+        (0..count).for_each(|_| cx.conns.notify(conn, &frame));
+    }
+}
+
+fn verdict(id: &str, verdict: Verdict) -> Routed {
     Routed::Verdict(BrokerFrame::verdict(id, verdict).encode())
 }
 

@@ -7,24 +7,32 @@
 //! [`Router::handle_timeout`] at [`Router::poll_timeout`].
 //!
 //! To attend to a connection, on [`Event::Attend`] or when its socket is ready:
-//! 1. Write [`Router::output`], and report that to [`Router::handle_written`], or a failure to
+//! 1. Write [`Router::output`] until it is empty, and report each write to [`Router::handle_written`], or a failure to
 //!    [`Router::handle_write_error`].
 //! 2. Do what [`Router::need`] says.
 //!
 //! Carry out each [`Event::Disk`] away from the sockets, in order within its lane, and report it to
 //! [`Router::handle_done`]. Only the connection that caused it waits meanwhile.
 //!
-//! To stop, drop the sockets and tell the router nothing: nobody is to hear that others "left".
+//! To stop, give what can still be read to [`Router::handle_last_input`], call [`Router::stop`], and
+//! finish its jobs. Then write what the sockets take, and drop them without telling the router:
+//! nobody is to hear that others "left".
 
 mod asks;
+mod attempts;
 mod connections;
+mod context;
 mod history;
+mod losses;
+mod mail;
 mod mailboxes;
+mod mailer;
 mod messages;
 mod registration;
 mod roster;
 mod router;
 mod views;
+mod waiting;
 
 pub use router::Router;
 use unwedge_core::DEFAULT_ASK_TIMEOUT;
@@ -40,7 +48,10 @@ pub struct Config {
     pub ask_timeout: Duration,
     /// How long to go on with no session before [`Event::Idle`].
     pub idle_exit: Option<Duration>,
-    /// Whether to keep pi's rate limit and its files of pending asks.
+    /// How long a verdict waits for the receipt of a client that has promised one.
+    pub receipt_timeout: Duration,
+    /// Whether to keep pi's rate limit, its files of pending asks, and its rules for a session that
+    /// reloads or is opened twice.
     pub pi: bool,
     /// The broker's process id, for `status`.
     pub pid: u32,
@@ -50,7 +61,8 @@ pub struct Config {
 
 impl Default for Config {
     fn default() -> Self {
-        Self { ask_timeout: DEFAULT_ASK_TIMEOUT, idle_exit: None, pi: false, pid: 0, seed: [0; 16] }
+        let (ask_timeout, receipt_timeout) = (DEFAULT_ASK_TIMEOUT, Duration::from_secs(5));
+        Self { ask_timeout, receipt_timeout, idle_exit: None, pi: false, pid: 0, seed: [0; 16] }
     }
 }
 

@@ -1,11 +1,13 @@
 //! A `register` frame that has proved valid.
 
 use super::connections::CloseReason;
-use crate::frame::{Dialect, Malformed, Object, Profile, Register, decode, field};
+use crate::frame::{
+    ACK_FEATURE, Dialect, Malformed, Object, Profile, Register, decode, field, has_feature,
+};
 use crate::limits::{self, check_id, clip};
 use crate::pi::{Capability, capabilities};
 use crate::prelude::*;
-use crate::session::{Identity, Uuids};
+use crate::session::{Confirms, Identity, Uuids};
 
 #[derive(Clone, Debug)]
 pub(super) struct Registration {
@@ -14,10 +16,12 @@ pub(super) struct Registration {
     /// Tells it from the session's other registrations.
     pub(super) epoch: String,
     pub(super) extensions: Vec<Capability>,
+    pub(super) confirms: Confirms,
 }
 
 impl Registration {
     pub(super) fn new(frame: &Object, uuids: &mut Uuids) -> Result<Self, CloseReason> {
+        let acknowledges = has_feature(frame, ACK_FEATURE);
         let (dialect, frame) = (Dialect::of(frame), decode::<Register>(frame)?);
         let one_shot = dialect == Dialect::Unwedge && frame.one_shot.0 == Some(true);
         let session = Object::parse(frame.session.0).map_err(|_| Malformed("session"))?;
@@ -37,7 +41,14 @@ impl Registration {
         let folder = tidy_folder(&field::<String>(&session, "cwd")?);
         let identity = Identity { scope, id, folder, dialect, one_shot, ..Identity::default() };
         let extensions = session.get("extensions").map_or(Ok(Vec::new()), capabilities)?;
-        Ok(Self { identity: identity.named_as(&profile), profile, epoch, extensions })
+        let confirms = match dialect {
+            Dialect::Unwedge if acknowledges => Confirms::ByAck,
+            Dialect::Stock if field(&session, "acknowledgesReceipts") == Ok(true) => {
+                Confirms::ByReceipt
+            }
+            _ => Confirms::Never,
+        };
+        Ok(Self { identity: identity.named_as(&profile), profile, epoch, extensions, confirms })
     }
 }
 

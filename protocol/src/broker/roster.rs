@@ -11,8 +11,11 @@ use super::registration::Registration;
 use crate::frame::{Checked, Code, Profile, Refusal};
 use crate::limits::{self, clip, is_expired};
 use crate::prelude::*;
-use crate::session::{Connected, Identity, address};
+use crate::session::{Confirms, Connected, Identity, address};
 use crate::{ConnId, Now};
+
+/// How many sessions the refusal of an ambiguous target names.
+const CANDIDATES: usize = 16;
 
 #[derive(Clone, Debug)]
 struct Session {
@@ -29,6 +32,7 @@ struct Presence {
     conn: ConnId,
     profile: Profile,
     epoch: String,
+    confirms: Confirms,
     /// Its place in lists, which a replacing connection keeps.
     order: u64,
     announced: Instant,
@@ -86,8 +90,8 @@ impl Roster {
 
     pub(super) fn connected(&self, id: SessionId) -> Option<Connected<'_>> {
         let Session { identity: who, presence, .. } = self.sessions.get(&id)?;
-        let Presence { conn, profile, order, .. } = presence.as_ref()?;
-        Some(Connected { id, who, conn: *conn, profile, order: *order })
+        let &Presence { conn, ref profile, confirms, order, .. } = presence.as_ref()?;
+        Some(Connected { id, who, conn, profile, confirms, order })
     }
 
     pub(super) fn find(&self, who: &Identity) -> Option<SessionId> {
@@ -165,7 +169,7 @@ impl Roster {
             if matches.is_empty() && !to.is_empty() {
                 let ids = scope.ids.range::<str, _>((Bound::Included(to), Bound::Unbounded));
                 let ids = ids.take_while(|it| it.0.starts_with(to)).filter(|it| !by_chance(it.0));
-                matches.extend(ids.filter_map(|(_, id)| known(id)).filter(fits).take(2));
+                matches.extend(ids.filter_map(|(_, id)| known(id)).filter(fits).take(CANDIDATES));
             }
             let to = clip(to, limits::ID);
             let several = match matches[..] {
@@ -175,7 +179,12 @@ impl Roster {
                 _ => format!("disconnected sessions named \"{to}\" take mail"),
             };
             let reason = format!("Multiple {several}. Use the session ID instead.");
-            return Err(Code::EAmbiguousTarget.because(reason));
+            let candidates = matches.iter().take(CANDIDATES);
+            let candidates = candidates.map(|(_, it)| (&it.identity.peer()).into()).collect();
+            return Err(Box::new(Refusal {
+                candidates,
+                ..*Code::EAmbiguousTarget.because(reason)
+            }));
         }
         let names = self.listed(&sender.scope).filter_map(|session| session.who.name.as_deref());
         let suggestion = closest_name(to, names).map(Into::into);
@@ -229,7 +238,7 @@ impl Roster {
     /// Notes a session as absent since `left_ms`, unless something later is known of it. After a
     /// crash, mail is newer than the list of sessions.
     pub(super) fn remember(&mut self, id: SessionId, identity: &Identity, left_ms: u64) {
-        if self.sessions.get(&id).is_none_or(|known| known.left_ms <= left_ms) {
+        if self.sessions.get(&id).is_none_or(|it| it.presence.is_none() && it.left_ms <= left_ms) {
             self.remove(id);
             let (identity, left) = (identity.clone(), Departures::default());
             self.insert(id, Session { identity, presence: None, left_ms, left });
@@ -238,12 +247,13 @@ impl Roster {
 
     /// Gives a session a connection, in place of any that it has.
     pub(super) fn connect(&mut self, now: Now, id: SessionId, conn: ConnId, with: Registration) {
-        let Registration { identity, profile, epoch, .. } = with;
+        let Registration { identity, profile, epoch, confirms, .. } = with;
         let old = self.remove(id);
         let left = old.as_ref().map(|old| old.left).unwrap_or_default();
         self.arrivals += 1;
         let order = old.and_then(|old| old.presence).map_or(self.arrivals, |old| old.order);
-        let presence = Some(Presence { conn, profile, epoch, order, announced: now.instant });
+        let presence =
+            Some(Presence { conn, profile, epoch, confirms, order, announced: now.instant });
         self.insert(id, Session { identity, presence, left_ms: now.unix_ms, left });
     }
 

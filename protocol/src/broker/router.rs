@@ -3,22 +3,25 @@
 use unwedge_core::BrokerStatus;
 
 use super::asks::{AskEvent, Asks, Leaving};
-use super::connections::{Change, CloseReason, Connections, Phase};
-use super::history::Key;
-use super::mailboxes::Mail;
-use super::messages::{Context, Messages, Routed, Saving};
+use super::connections::{Change, CloseReason, Connections, Pause, Phase};
+use super::context::Context;
+use super::history::{History, Key};
+use super::mail::{self, StoredMail};
+use super::mailer::Mailer;
+use super::messages::{self, Messages, Routed, Saving, Turn};
 use super::registration::Registration;
 use super::roster::{Roster, Stored};
+use super::waiting::Waiting;
 use super::{Config, Event, Need, views};
 use crate::frame::{
-    BrokerFrame, ClientFrame, DeclareWait, Dialect, FEATURE, Malformed, Object, Receipt, Text,
-    decode, encode, field,
+    ACK_FEATURE, BrokerFrame, ClientFrame, DeclareWait, Decoder, Dialect, FEATURE, Malformed,
+    Object, Text, encode, field,
 };
 use crate::limits::{self, check_id, is_expired};
-use crate::pi::{Bus, Commit, PiFrame};
+use crate::pi::{self, Bus, Commit, PiFrame};
 use crate::prelude::*;
-use crate::session::{Identity, Uuids};
-use crate::store::{self, Disk, Job, JobId, RecordError};
+use crate::session::{Confirms, Connected, Identity, Uuids};
+use crate::store::{self, Disk, Done, Job, JobId, JobResult, RecordError};
 use crate::{ConnId, Now};
 
 /// What follows a job that a connection waits for.
@@ -26,9 +29,22 @@ use crate::{ConnId, Now};
 enum After {
     /// This answer, if there is one.
     Answer(Option<String>),
+    /// Its folder is resolved.
     Register(Box<Registration>),
+    /// It is known whether the process lives that has its id, on this connection.
+    Probe(Box<Registration>, ConnId),
+    /// This new session's first mail has been read, or another's.
+    FirstMail(SessionId),
     Mail(Box<Saving>),
     Commit(Commit),
+}
+
+/// What has become of a frame.
+#[derive(PartialEq)]
+enum Handled {
+    Now,
+    /// It stays in its connection's input, until all that the connection waits for is done.
+    Later,
 }
 
 /// A whole broker, without I/O.
@@ -41,13 +57,15 @@ pub struct Router {
     next_sweep: Instant,
     uuids: Uuids,
     events: VecDeque<Event>,
-    waiting: Map<JobId, (ConnId, After)>,
+    waiting: Waiting<After>,
     /// The look-ups of folders that are under way.
     lookups: BTreeSet<JobId>,
     conns: Connections,
     roster: Roster,
     asks: Asks,
     messages: Messages,
+    mailer: Mailer,
+    history: History,
     disk: Disk,
     bus: Bus,
 }
@@ -62,6 +80,7 @@ macro_rules! context {
             asks: &mut $router.asks,
             conns: &mut $router.conns,
             disk: &mut $router.disk,
+            history: &mut $router.history,
         }
     };
 }
@@ -72,7 +91,7 @@ impl Router {
     pub fn new(now: Now, config: Config) -> Self {
         let (started, idle_at) = (now.instant, config.idle_exit.map(|span| now.instant + span));
         let (uuids, bus, new) = (Uuids(config.seed), Bus::new(config.seed), Self::default());
-        Self { config, now, started, idle_at, uuids, messages: Messages::new(now), bus, ..new }
+        Self { config, now, started, idle_at, uuids, mailer: Mailer::new(now.unix_ms), bus, ..new }
     }
 
     /// Takes back the list of sessions. Call it before restoring mail.
@@ -82,13 +101,41 @@ impl Router {
         Ok(())
     }
 
-    /// Takes back the file `name` of the mail folder.
+    /// Takes back the file `name` of the mail folder, unless it has that mail already.
     pub fn restore_mail(&mut self, name: &str, contents: &[u8]) -> Result<(), RecordError> {
-        let (owner, mail) = Mail::read(name, contents, |who, at| self.remember(who, at))?;
-        let one_shot = mail.stored.sender.one_shot.then_some(mail.key.session);
-        self.messages.restore(context!(self), owner, mail);
-        one_shot.inspect(|&sender| self.forget(sender));
-        Ok(())
+        let (body, number) = (StoredMail::read(contents)?, mail::number(name)?);
+        if self.mailer.boxes().get(number).is_some() {
+            return Ok(());
+        }
+        let parties =
+            [&body.sender, &body.to].map(|who| (self.remember(who, body.queued_at), who.one_shot));
+        let restored = self.mailer.restore(context!(self), number, parties.map(|(id, _)| id), body);
+        parties.into_iter().filter(|&(_, one_shot)| one_shot).for_each(|(id, _)| self.forget(id));
+        Ok(restored?)
+    }
+
+    /// Takes back the counts of attempts. Call it after restoring mail.
+    pub fn restore_attempts(&mut self, contents: &[u8]) -> Result<(), RecordError> {
+        self.mailer.restore_attempts(context!(self), contents)
+    }
+
+    /// Passes on mail that was restored while sessions were connected.
+    pub fn handle_restored(&mut self, now: Now) {
+        self.step(now, |router| {
+            for owner in Vec::from_iter(router.mailer.boxes().owners()) {
+                router.mailer.collect(context!(router), owner, Vec::new());
+            }
+        });
+    }
+
+    /// Tells the senders of the mail whose file, by its name, has been deleted under the broker.
+    pub fn check_mail_files(&mut self, now: Now, is_missing: impl Fn(&str) -> bool) {
+        self.step(now, |router| router.mailer.check_files(context!(router), is_missing));
+    }
+
+    /// The names of the files of its mail.
+    pub fn mail_files(&self) -> Vec<String> {
+        self.mailer.boxes().numbers().map(mail::file_name).collect()
     }
 
     /// Takes back the file `name` of the state folder, or its backup.
@@ -105,7 +152,8 @@ impl Router {
     pub fn broker_status(&self) -> BrokerStatus {
         let ((sessions, absent), conns) = (self.roster.counts(), self.conns.len());
         let own = [("connections", conns), ("sessions", sessions), ("absent_sessions", absent)];
-        let counters = self.asks.counters().chain(self.messages.counters()).chain(own);
+        let counters = self.asks.counters().chain(self.mailer.counters()).chain(own);
+        let counters = counters.chain(self.history.counters());
         let counters = Vec::from_iter(counters.map(|(name, count)| (name, count as u64)));
         let timeout = ("ask_timeout_ms", self.config.ask_timeout.as_millis() as u64);
         let uptime = self.now.instant.duration_since(self.started);
@@ -118,10 +166,17 @@ impl Router {
         job.or_else(|| self.conns.poll_event()).or_else(|| self.events.pop_front())
     }
 
-    /// The earliest deadline. An idle broker has none.
+    /// The earliest deadline. An idle broker has none, unless it has mail that may expire.
     pub fn poll_timeout(&self) -> Option<Instant> {
-        let parts = [self.asks.poll_timeout(), self.conns.poll_timeout(), self.idle_at];
-        parts.into_iter().flatten().min()
+        let sweep = (self.mailer.boxes().total().stored > 0).then_some(self.next_sweep);
+        let parts =
+            [self.asks.poll_timeout(), self.conns.poll_timeout(), self.messages.poll_timeout()];
+        parts.into_iter().chain([sweep, self.idle_at]).flatten().min()
+    }
+
+    /// Whether it has no session, and is to exit unless one comes.
+    pub fn is_idle(&self) -> bool {
+        self.idle_at.is_some()
     }
 
     /// Does what is due.
@@ -129,10 +184,13 @@ impl Router {
         self.now = now;
         self.asks.handle_timeout(now, &self.roster);
         self.conns.handle_timeout(now.instant);
-        // It rides on other work, so that an idle broker never wakes.
+        self.messages.handle_timeout(context!(self));
+        // It rides on other work, so that an idle broker with no mail never wakes.
         if now.instant >= self.next_sweep {
             self.next_sweep = now.instant + Duration::from_secs(60);
-            self.messages.sweep(context!(self));
+            self.mailer.sweep(context!(self));
+            self.history.prune(now.instant);
+            self.pass_on_events();
             self.forget_the_longest_gone();
         }
         self.settle();
@@ -141,9 +199,9 @@ impl Router {
         }
     }
 
-    /// Takes a new connection, from a peer that is known to be the broker's owner.
-    pub fn accept(&mut self, now: Now) -> ConnId {
-        self.step(now, |router| router.conns.accept(now.instant))
+    /// Takes a new connection from one of the broker's owner's processes, with its id if known.
+    pub fn accept(&mut self, now: Now, peer: Option<u32>) -> ConnId {
+        self.step(now, |router| router.conns.accept(now.instant, peer))
     }
 
     /// What to do with a connection after writing its output.
@@ -151,7 +209,7 @@ impl Router {
         self.conns.need(conn)
     }
 
-    /// The bytes to write to a connection.
+    /// The bytes to write to a connection next.
     pub fn output(&self, conn: ConnId) -> &[u8] {
         self.conns.output(conn)
     }
@@ -159,8 +217,8 @@ impl Router {
     /// Notes that the first `count` bytes of [`Self::output`] were written.
     pub fn handle_written(&mut self, now: Now, conn: ConnId, count: usize) {
         let session = self.conns.handle_written(conn, count);
-        if let Some(owner) = session.filter(|&owner| self.messages.mail().has_mail(owner)) {
-            self.step(now, |router| router.messages.flush(context!(router), owner));
+        if let Some(owner) = session.filter(|&owner| self.mailer.boxes().has_mail(owner)) {
+            self.step(now, |router| router.mailer.flush(context!(router), owner));
         }
     }
 
@@ -174,11 +232,8 @@ impl Router {
         self.step(now, |router| {
             let Some(mut input) = router.conns.begin_turn(now.instant, conn, bytes) else { return };
             for _ in 0..limits::TURN {
-                let next = router.conns.may_go_on(conn).then(|| input.next_frame().transpose());
-                let Some(frame) = next.flatten() else { break };
-                let frame = frame.map_err(|too_long| CloseReason::Limit(too_long.to_string()));
-                if let Err(reason) = frame.and_then(|frame| router.dispatch(conn, frame)) {
-                    router.conns.close_for(now.instant, conn, &reason);
+                if !router.conns.may_go_on(conn) || router.next_frame(conn, &mut input).is_none() {
+                    break;
                 }
                 router.settle();
             }
@@ -196,22 +251,71 @@ impl Router {
         self.step(now, |router| router.conns.handle_eof(now.instant, conn));
     }
 
-    /// Takes the result of a job: the real path for a [`Job::Resolve`], or the system's error.
-    pub fn handle_done(&mut self, now: Now, job: JobId, result: Result<Option<String>, String>) {
+    /// Takes the result of a job.
+    pub fn handle_done(&mut self, now: Now, job: JobId, result: JobResult) {
         self.lookups.remove(&job);
-        self.step(now, |router| router.resume(job, result));
+        self.step(now, |router| {
+            let result = router.mailer.handle_done(context!(router), job, result);
+            router.resume(job, &result);
+        });
+    }
+
+    /// Takes bytes that were read as the broker stops. Only what they say about mail still counts.
+    pub fn handle_last_input(&mut self, conn: ConnId, bytes: &[u8]) {
+        let session = self.conns.session(conn).and_then(|session| self.roster.connected(session));
+        let Some(me) = session.filter(|it| it.who.is_ours()).map(|it| it.id) else { return };
+        let Some(mut input) = self.conns.begin_turn(self.now.instant, conn, bytes) else { return };
+        while let Ok(Some(frame)) = input.next_frame() {
+            match Object::from_bytes(frame).and_then(|frame| ClientFrame::decode(&frame)) {
+                Ok(ClientFrame::MailAck { mail_id }) => {
+                    self.mailer.acknowledge(context!(self), me, mail_id)
+                }
+                Ok(ClientFrame::MailAttempts { mail_id, attempts }) => {
+                    self.mailer.count_attempts(context!(self), me, mail_id, attempts);
+                }
+                _ => {}
+            }
+        }
+        self.conns.end_turn(conn, input);
+    }
+
+    /// Saves what has not been acknowledged. Give it no more input after this.
+    pub fn stop(&mut self, now: Now) {
+        self.step(now, |router| router.mailer.stop(context!(router)));
     }
 }
 
 /// One frame.
 impl Router {
-    fn dispatch(&mut self, conn: ConnId, bytes: &[u8]) -> Result<(), CloseReason> {
-        let (before, frame) = (self.disk.latest(), Object::from_bytes(bytes)?);
+    /// Handles a connection's next frame, if there is a whole one.
+    fn next_frame(&mut self, conn: ConnId, input: &mut Decoder) -> Option<()> {
+        let (length, handled) = match input.next_frame().transpose()? {
+            Ok(frame) => (Some(frame.len()), self.dispatch(conn, frame)),
+            Err(too_long) => (None, Err(CloseReason::Limit(too_long.to_string()))),
+        };
+        match handled {
+            Ok(Handled::Now) => {}
+            // Its earlier frames get their verdicts first.
+            Err(reason) if !self.waiting.is_waiting(conn) => {
+                self.conns.close_for(self.now.instant, conn, &reason);
+            }
+            Ok(Handled::Later) | Err(_) => {
+                length.into_iter().for_each(|length| input.put_back(length));
+                self.conns.defer(conn);
+            }
+        }
+        Some(())
+    }
+
+    fn dispatch(&mut self, conn: ConnId, bytes: &[u8]) -> Result<Handled, CloseReason> {
+        let frame = Object::from_bytes(bytes)?;
         let kind = field::<Text>(&frame, "type")?.decode();
         let by = self.conns.session(conn).and_then(|session| self.roster.connected(session));
+        let turn = if self.waiting.is_waiting(conn) { Turn::BehindMail } else { Turn::First };
         if self.config.pi {
             let receipt = by.zip(frame.get("receipt")).filter(|_| kind == "message_receipt");
-            let free = receipt.is_some_and(|(by, it)| self.messages.is_receipt_due(by.id, it));
+            let free =
+                receipt.is_some_and(|(by, it)| Messages::is_receipt_due(&self.history, by.id, it));
             if !free && !self.conns.is_within_rate(self.now.instant, conn) {
                 return Err(CloseReason::Limit("Intercom broker rate limit exceeded".into()));
             }
@@ -222,11 +326,23 @@ impl Router {
             let request_id = field(&frame, "requestId").map_or("", Text::escaped);
             check_id("requestId", request_id).map_err(CloseReason::Limit)?;
         }
+        let before = self.disk.latest();
         match (&*kind, by) {
-            ("send", Some(by)) => match self.messages.send(context!(self), by, &frame) {
-                Routed::Verdict(verdict) => self.answer(conn, before, Some(verdict)),
-                Routed::Saving(mail) => self.wait_for_disk(conn, After::Mail(mail)),
-            },
+            ("send", Some(by)) => {
+                match self.messages.send(context!(self), &mut self.mailer, (by, turn), &frame) {
+                    Routed::Verdict(verdict) => self.answer(conn, before, Some(verdict)),
+                    Routed::Unconfirmed => self.answer(conn, before, None),
+                    Routed::Saving(job, mail) => {
+                        self.waiting.push_back(conn, job, After::Mail(mail));
+                        self.conns.pause(conn, Pause::Reads);
+                    }
+                    Routed::Later(job) => {
+                        job.inspect(|&job| self.wait_for(conn, job, After::Answer(None)));
+                        return Ok(Handled::Later);
+                    }
+                }
+            }
+            _ if turn == Turn::BehindMail => return Ok(Handled::Later),
             ("register", None) => self.register(conn, &frame)?,
             ("health", _) => {
                 let request_id = field(&frame, "requestId")?;
@@ -235,7 +351,7 @@ impl Router {
             }
             (_, by) => self.request(by.ok_or(Malformed("type"))?.id, &frame)?,
         }
-        Ok(())
+        Ok(Handled::Now)
     }
 
     /// Any other frame from a session.
@@ -256,20 +372,25 @@ impl Router {
                 self.answer(conn, before, None);
             }
             ClientFrame::CancelMessage { message_id } => {
-                let answer = self.messages.cancel(context!(self), by, &message_id);
+                let answer = Messages::cancel(context!(self), &mut self.mailer, by, &message_id);
                 self.answer(conn, before, Some(answer));
             }
             ClientFrame::MessageReceipt { receipt } => {
-                let id = decode::<Receipt>(receipt)?.message_id;
-                self.messages.receipt(context!(self), by, &id, receipt);
+                self.messages.receipt(context!(self), by, receipt)?
             }
             ClientFrame::ReleaseAsk { message_id } => self.asks.release(now, &key(message_id)),
             ClientFrame::DeclareWait(wait) => self.declare(me, wait)?,
             ClientFrame::EndWait { wait_id } => self.asks.end_wait(now, &key(wait_id)),
-            ClientFrame::MailAck { mail_id } => self.messages.discard(context!(self), me, mail_id),
+            ClientFrame::MailAck { mail_id } => {
+                self.mailer.acknowledge(context!(self), me, mail_id)
+            }
+            ClientFrame::MailAttempts { mail_id, attempts } => {
+                self.mailer.count_attempts(context!(self), me, mail_id, attempts);
+            }
+            ClientFrame::MailReject { mail_id } => self.mailer.reject(context!(self), me, mail_id),
             ClientFrame::Read { bytes } => {
                 self.conns.credit(conn, bytes);
-                self.messages.flush(context!(self), me);
+                self.mailer.flush(context!(self), me);
             }
             ClientFrame::List { request_id } => views::list(context!(self), by, request_id),
             ClientFrame::Graph { request_id } => views::graph(context!(self), by, request_id),
@@ -279,8 +400,8 @@ impl Router {
             }
             ClientFrame::Other => {
                 if let Some((job, commit)) = self.bus.handle(self.now.unix_ms, by, frame)? {
-                    self.disk.start(job);
-                    self.wait_for_disk(conn, After::Commit(commit));
+                    let job = self.disk.start(job);
+                    self.wait_for(conn, job, After::Commit(commit));
                 }
             }
         }
@@ -310,33 +431,56 @@ impl Router {
         self.pass_on_events();
         match self.disk.latest() == before {
             true => frame.iter().for_each(|frame| self.conns.send(conn, frame)),
-            false => self.wait_for_disk(conn, After::Answer(frame)),
+            false => self.wait_for(conn, self.disk.latest(), After::Answer(frame)),
         }
     }
 
-    /// Handles nothing more from `conn` until the latest job is done.
-    fn wait_for_disk(&mut self, conn: ConnId, after: After) {
-        self.waiting.insert(self.disk.latest(), (conn, after));
-        self.conns.set_waits_for_disk(conn, true);
+    /// Handles nothing more from `conn`, and gives it no later verdict, until `job` is done.
+    fn wait_for(&mut self, conn: ConnId, job: JobId, after: After) {
+        self.waiting.push_front(conn, job, after);
+        self.conns.pause(conn, Pause::Frames);
     }
 
-    fn resume(&mut self, job: JobId, result: Result<Option<String>, String>) {
-        let Some((conn, after)) = self.waiting.remove(&job) else { return };
+    fn resume(&mut self, job: JobId, result: &JobResult) {
+        for conn in self.waiting.finish(job, result) {
+            while let Some((after, result)) = self.waiting.pop(conn) {
+                self.go_on(conn, after, result);
+            }
+            if !self.waiting.is_waiting(conn) {
+                self.conns.resume(conn);
+            }
+            self.conns.attend(conn);
+        }
+    }
+
+    fn go_on(&mut self, conn: ConnId, after: After, result: JobResult) {
         let before = self.disk.latest();
-        self.conns.set_waits_for_disk(conn, false);
         match after {
             After::Answer(frame) => self.answer(conn, before, frame),
             After::Register(mut registration) => {
-                result.into_iter().flatten().for_each(|real| registration.identity.folder = real);
-                self.join(conn, *registration);
+                if let Ok(Done::Folder(real)) = result {
+                    registration.identity.folder = real;
+                }
+                self.admit(conn, registration);
             }
+            After::Probe(registration, probed) => {
+                match Self::holder(&self.roster, &self.config, &registration) {
+                    Some((holder, _)) if holder.conn != probed => self.admit(conn, registration),
+                    Some((holder, _)) if result == Ok(Done::Alive) => {
+                        pi::held(holder.profile).inspect(|refusal| self.conns.send(conn, refusal));
+                        self.conns.close_for(self.now.instant, conn, &CloseReason::Held);
+                    }
+                    _ => self.join(conn, *registration),
+                }
+            }
+            After::FirstMail(session) => self.wait_for_mail(conn, session),
             After::Mail(mail) => {
-                let verdict = self.messages.saved(context!(self), *mail, result.err());
+                let verdict =
+                    Messages::saved(context!(self), &mut self.mailer, *mail, result.err());
                 self.answer(conn, before, Some(verdict));
             }
             After::Commit(commit) => self.bus.committed(conn, &commit, result.map(drop)),
         }
-        self.conns.attend(conn);
     }
 
     /// One input: what is due comes first, and what follows from the input comes last.
@@ -353,7 +497,7 @@ impl Router {
             match change {
                 Change::Lost(session) => self.leave(session, Leaving::Dropped),
                 // A hung file system must not keep a session out.
-                Change::Overdue(lookup) => self.resume(lookup, Ok(None)),
+                Change::Overdue(lookup) => self.resume(lookup, &Ok(Done::Nothing)),
             }
             self.pass_on_events();
         }
@@ -366,11 +510,18 @@ impl Router {
             match event {
                 AskEvent::Tell(conn, frame) => self.conns.notify(conn, &frame),
                 AskEvent::Note(note) => self.events.push_back(Event::Note(note)),
+                AskEvent::Cancel(target, ask, from) => {
+                    let frame = messages::control(self.now.unix_ms, &from, &ask, None);
+                    self.roster.connected(target).inspect(|it| self.conns.notify(it.conn, &frame));
+                }
                 AskEvent::Closed(ask, file) => {
-                    self.messages.ask_closed(self.now.instant, &ask);
+                    self.history.finish(self.now.instant, &ask);
                     file.map(|path| self.disk.start(Job::RemoveHint { path }));
                 }
             }
+        }
+        while let Some(note) = self.mailer.report_loss(context!(self)) {
+            self.events.push_back(Event::Note(note));
         }
     }
 }
@@ -380,17 +531,46 @@ impl Router {
     fn register(&mut self, conn: ConnId, frame: &Object) -> Result<(), CloseReason> {
         // First, so that our client is told what is wrong with the rest.
         self.conns.set_dialect(conn, Dialect::of(frame));
-        let registration = Registration::new(frame, &mut self.uuids)?;
+        let registration = Box::new(Registration::new(frame, &mut self.uuids)?);
         let Identity { one_shot, folder, .. } = &registration.identity;
         if *one_shot || !folder.starts_with('/') || self.lookups.len() >= limits::LOOKUPS {
-            self.join(conn, registration);
+            self.admit(conn, registration);
         } else {
-            let lookup = self.disk.start(Job::Resolve { folder: folder.clone() });
-            self.lookups.insert(lookup);
-            self.conns.enter(self.now.instant, conn, Phase::Registering(lookup));
-            self.wait_for_disk(conn, After::Register(Box::new(registration)));
+            let job = Job::Resolve { folder: folder.clone() };
+            self.look_up(conn, job, After::Register(registration));
         }
         Ok(())
+    }
+
+    /// Has a registration wait for a job, but not for long.
+    fn look_up(&mut self, conn: ConnId, job: Job, after: After) {
+        let job = self.disk.start(job);
+        self.lookups.insert(job);
+        self.conns.enter(self.now.instant, conn, Phase::Registering(job));
+        self.wait_for(conn, job, after);
+    }
+
+    fn admit(&mut self, conn: ConnId, registration: Box<Registration>) {
+        match Self::holder(&self.roster, &self.config, &registration)
+            .filter(|_| self.conns.is_open(conn))
+        {
+            Some((Connected { conn: held, .. }, pid)) => {
+                let job = Job::Probe { pid, peer: self.conns.peer(held) };
+                self.look_up(conn, job, After::Probe(registration, held));
+            }
+            None => self.join(conn, *registration),
+        }
+    }
+
+    /// The session that keeps a newcomer's id if its process lives, and that process.
+    fn holder<'a>(
+        roster: &'a Roster,
+        config: &Config,
+        new: &Registration,
+    ) -> Option<(Connected<'a>, u32)> {
+        let holder = roster.connected(roster.find(&new.identity)?)?;
+        let applies = config.pi && !holder.who.is_ours() && !new.identity.is_ours();
+        Some((holder, pi::rival_pid(holder.profile, &new.profile).filter(|_| applies)?))
     }
 
     fn join(&mut self, conn: ConnId, mut registration: Registration) {
@@ -403,8 +583,9 @@ impl Router {
         }
         let me = self.roster.find(&registration.identity).unwrap_or_else(|| self.asks.join());
         if let Some(replaced) = self.roster.connected(me) {
-            self.conns.close_for(now, replaced.conn, &CloseReason::Replaced);
-            self.messages.disconnect(me);
+            self.conns.replace(now, replaced.conn, conn);
+            self.messages.disconnect(context!(self), replaced.conn);
+            self.mailer.disconnect(context!(self), me);
             self.asks.disconnect(self.now, &self.roster, replaced, Leaving::Replaced);
         }
         let former_namesakes = self.roster.namesakes(me);
@@ -414,13 +595,22 @@ impl Router {
         self.idle_at = None;
 
         let Some(session) = self.roster.connected(me) else { return };
-        let features = &["extension-bus-v1", "exact-send-v1", FEATURE];
+        let all = &["extension-bus-v1", "exact-send-v1", FEATURE, ACK_FEATURE];
+        let features = if session.confirms == Confirms::ByAck { &all[..] } else { &all[..3] };
         let session_id = session.who.id.clone();
         self.conns.send(conn, &BrokerFrame::Registered { session_id, features }.encode());
         let news = encode(&PiFrame::SessionJoined { session: session.profile });
         self.roster.watchers(session).for_each(|watcher| self.conns.notify(watcher, &news));
         self.bus.join(session, &extensions);
-        self.messages.collect(context!(self), me, former_namesakes);
+        self.mailer.collect(context!(self), me, former_namesakes);
+        self.wait_for_mail(conn, me);
+    }
+
+    /// Has a session's first mail come before the answers to its next frames.
+    fn wait_for_mail(&mut self, conn: ConnId, session: SessionId) {
+        if let Some(job) = self.mailer.reading_for(session) {
+            self.wait_for(conn, job, After::FirstMail(session));
+        }
     }
 
     fn presence(&mut self, me: SessionId, frame: &Object) -> Result<(), Malformed> {
@@ -431,11 +621,14 @@ impl Router {
             return Ok(());
         }
         let news = encode(&PiFrame::PresenceUpdate { session: &profile });
-        let watchers = Vec::from_iter(self.roster.watchers(by));
+        let (conn, watchers) = (by.conn, Vec::from_iter(self.roster.watchers(by)));
         let renamed = by.who.clone().named_as(&profile) != *by.who;
         let former_namesakes = renamed.then(|| self.roster.namesakes(me));
         self.roster.set_profile(me, profile);
-        former_namesakes.into_iter().for_each(|it| self.messages.collect(context!(self), me, it));
+        if let Some(former_namesakes) = former_namesakes {
+            self.mailer.collect(context!(self), me, former_namesakes);
+            self.wait_for_mail(conn, me);
+        }
         if self.roster.is_news(self.now.instant, me, changed) {
             watchers.into_iter().for_each(|watcher| self.conns.offer(watcher, &news));
         }
@@ -448,12 +641,15 @@ impl Router {
         self.bus.frames().for_each(|(conn, frame)| self.conns.notify(conn, &frame));
         let news = encode(&PiFrame::SessionLeft { session_id: &session.who.id });
         self.roster.watchers(session).for_each(|watcher| self.conns.notify(watcher, &news));
+        self.messages.disconnect(context!(self), session.conn);
+        // pi's `/reload` unregisters, and is back within a second.
+        let how = if self.config.pi && !session.who.is_ours() { Leaving::Dropped } else { how };
         self.asks.disconnect(self.now, &self.roster, session, how);
-        self.messages.disconnect(me);
+        self.mailer.disconnect(context!(self), me);
         let one_shot = session.who.one_shot;
         self.roster.disconnect(self.now.unix_ms, me);
         self.pass_on_events();
-        self.messages.collect(context!(self), me, Vec::new());
+        self.mailer.collect(context!(self), me, Vec::new());
         if one_shot {
             self.forget(me);
         }
@@ -471,7 +667,7 @@ impl Router {
 
     /// Forgets those who left too long ago, and more while there are too many.
     fn forget_the_longest_gone(&mut self) {
-        let room = limits::ABSENT + self.messages.mail().counts().0;
+        let room = limits::ABSENT + self.mailer.boxes().owners().len();
         let excess = self.roster.counts().1.saturating_sub(room);
         let absent = self.roster.absent().filter(|&(_, id)| !self.is_needed(id)).enumerate();
         let old =
@@ -488,6 +684,6 @@ impl Router {
     }
 
     fn is_needed(&self, absent: SessionId) -> bool {
-        self.asks.is_in_grace(absent) || self.messages.mail().has_mail(absent)
+        self.asks.is_in_grace(absent) || self.mailer.boxes().has_mail(absent)
     }
 }

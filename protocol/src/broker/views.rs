@@ -2,7 +2,7 @@
 
 use unwedge_core::Edge;
 
-use super::messages::Context;
+use super::context::Context;
 use crate::frame::{BrokerFrame, Text, WirePeer, encode};
 use crate::limits;
 use crate::prelude::*;

@@ -38,6 +38,8 @@ pub(super) struct Connection {
     /// How many times it has registered.
     count: u64,
     outbox: Outbox,
+    /// Whether the broker has [`ACK_FEATURE`](crate::frame::ACK_FEATURE).
+    keeps_messages: bool,
     /// Bytes of messages read that the broker has not been told of.
     credit: usize,
 }
@@ -86,9 +88,9 @@ impl Connection {
         self.outbox.push(&frame.encode())
     }
 
-    pub(super) fn registered(&mut self, dialect: Dialect) {
+    pub(super) fn registered(&mut self, dialect: Dialect, keeps_messages: bool) {
         let (phase, count) = (Phase::Registered(dialect), self.count + 1);
-        *self = Self { phase, count, ..Self::default() };
+        *self = Self { phase, count, keeps_messages, ..Self::default() };
     }
 
     /// Plans the next attempt, after a lost connection or a failed attempt. The first connection gets
@@ -126,7 +128,7 @@ impl Connection {
 
     /// Queues the frame that starts a request.
     pub(super) fn request(&mut self, frame: &ClientFrame) -> Result<(), Failure> {
-        if self.outbox.pending().len() > MAX_UNSENT {
+        if self.outbox.size() > MAX_UNSENT {
             let reason = format!("the broker has not read the last {MAX_UNSENT} bytes");
             return Err(Failure::Refused(String::new(), Code::ETargetBusy.because(reason)));
         }
@@ -136,6 +138,9 @@ impl Connection {
     pub(super) fn send(&mut self, frame: &ClientFrame) -> Result<(), Failure> {
         match self.phase {
             Phase::Registered(Dialect::Stock) if frame.is_addition() => Err(Failure::Unsupported),
+            Phase::Registered(_) if frame.needs_ack_feature() && !self.keeps_messages => {
+                Err(Failure::Unsupported)
+            }
             Phase::Registered(_) => self.outbox.push(&frame.encode()).map_err(too_large),
             Phase::Closing | Phase::Ended => Err(Failure::Closed),
             _ => Err(Failure::BrokerLost),

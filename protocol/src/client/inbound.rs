@@ -1,6 +1,6 @@
 //! What a client remembers of the messages that it gets: the asks to answer, and the mail.
 
-use crate::limits;
+use crate::frame::ClientFrame;
 use crate::prelude::*;
 
 /// An ask to this session: its asker's id and its own.
@@ -32,22 +32,56 @@ impl Wanted {
     }
 }
 
-/// Recent mail, and whether each has been read: a broker sends it again until it hears so.
+/// How far a client's user has got with a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// It has begun this many times to handle it.
+    Attempts(u32),
+    Handled,
+    /// It has given up.
+    Rejected,
+}
+
+impl Progress {
+    /// The frame that tells the broker.
+    pub(super) fn frame(self, mail_id: u64) -> ClientFrame<'static> {
+        match self {
+            Self::Attempts(attempts) => ClientFrame::MailAttempts { mail_id, attempts },
+            Self::Handled => ClientFrame::MailAck { mail_id },
+            Self::Rejected => ClientFrame::MailReject { mail_id },
+        }
+    }
+}
+
+/// More than a broker lets a client have unacknowledged, and so more than it can send again.
+const REMEMBERED_MAIL: usize = 65_536;
+
+/// Recent mail. A broker sends it again on each connection, until it has heard of its end.
 #[derive(Clone, Debug, Default)]
-pub(super) struct SeenMail(BTreeMap<u64, bool>);
+pub(super) struct SeenMail {
+    /// By number. A broker whose clock went back can reuse one, so each has a digest of its id.
+    mail: BTreeMap<u64, (u64, Progress)>,
+    /// Those that have ended, oldest first.
+    ended: VecDeque<u64>,
+}
 
 impl SeenMail {
-    pub(super) fn mark_read(&mut self, number: u64) {
-        self.0.entry(number).and_modify(|read| *read = true);
-    }
-
-    /// Whether it was read, if it has come before.
-    pub(super) fn note(&mut self, number: u64) -> Option<bool> {
-        let earlier = self.0.get(&number).copied();
-        self.0.entry(number).or_insert(false);
-        if self.0.len() > 2 * limits::MAILBOX {
-            self.0.pop_first();
+    /// Notes mail that has come, and returns its progress if it has come before.
+    pub(super) fn note(&mut self, number: u64, id: &str, attempts: u32) -> Option<Progress> {
+        let earlier = self.mail.get(&number).filter(|(own, _)| *own == digest(id)).map(|it| it.1);
+        if earlier.is_none() {
+            self.mail.insert(number, (digest(id), Progress::Attempts(attempts)));
         }
         earlier
+    }
+
+    pub(super) fn set(&mut self, number: u64, progress: Progress) {
+        self.mail.entry(number).and_modify(|(_, own)| *own = progress);
+        if !matches!(progress, Progress::Attempts(_)) {
+            self.ended.push_back(number);
+            if self.ended.len() > REMEMBERED_MAIL {
+                self.ended.pop_front().map(|oldest| self.mail.remove(&oldest));
+            }
+        }
     }
 }

@@ -3,15 +3,16 @@
 use unwedge_core::{DEFAULT_ASK_TIMEOUT, Inert};
 
 use super::connection::{Connection, Phase};
-use super::inbound::{SeenMail, Wanted};
+use super::inbound::{Progress, SeenMail, Wanted};
 use super::requests::{FAILED, Requests};
 use super::{
     Answer, Config, ConnectFailure, Event, Failure, Incoming, Need, Request, RequestId, Unread,
 };
 use crate::Now;
 use crate::frame::{
-    Attachment, BrokerFrame, ClientFrame, Code, Decoder, Dialect, Envelope, FEATURE, Lenient,
-    Malformed, Message, NewSession, Object, Outbox, Raw, Register, encode, field,
+    ACK_FEATURE, Attachment, BrokerFrame, ClientFrame, Code, Decoder, Dialect, Envelope, FEATURE,
+    Lenient, Malformed, Message, NewSession, Object, Outbox, Raw, Register, encode, field,
+    has_feature,
 };
 use crate::prelude::*;
 
@@ -83,7 +84,7 @@ impl Client {
             session_id: Some(id),
             scope_id: scope,
             session: Raw(&session),
-            features: &[FEATURE],
+            features: &[FEATURE, ACK_FEATURE],
             one_shot: Lenient(one_shot.then_some(true)),
             // A stock broker ignores it.
             label,
@@ -158,13 +159,15 @@ impl Client {
         !self.is_closed() && self.wanted.contains(&(asker.into(), ask.into()))
     }
 
-    /// Lets the broker delete a message, if it is mail, and send more.
-    pub fn mark_read(&mut self, read: Unread) {
-        if let Some(mail_id) = read.mail {
-            self.seen_mail.mark_read(mail_id);
-            let _ = self.conn.send(&ClientFrame::MailAck { mail_id });
+    /// Tells the broker how far the user has got with a message. At its end, the broker sends more.
+    pub fn report(&mut self, message: Unread, progress: Progress) {
+        if let Some(number) = message.mail {
+            self.seen_mail.set(number, progress);
+            let _ = self.conn.send(&progress.frame(number));
         }
-        self.conn.credit(read);
+        if !matches!(progress, Progress::Attempts(_)) {
+            self.conn.credit(message);
+        }
     }
 
     /// Leaves, and gives the broker a moment to see that.
@@ -206,7 +209,7 @@ impl Client {
         let registering = self.conn.phase() == Phase::Registering;
         match BrokerFrame::decode(&object)? {
             BrokerFrame::Registered { session_id, .. } if registering => {
-                self.registered(now, session_id, Dialect::of(&object));
+                self.registered(now, session_id, &object);
             }
             BrokerFrame::Error { error, .. } if registering => {
                 self.fail(now, ConnectFailure::Refused(error))
@@ -219,6 +222,9 @@ impl Client {
                 replaced.then(|| self.close(now));
             }
             BrokerFrame::Message(envelope) => self.receive(now, &envelope, bytes.len())?,
+            BrokerFrame::MessageLost { message_id, to, reason, .. } => {
+                self.events.push_back(Event::Lost(message_id, to.into(), reason));
+            }
             BrokerFrame::MessageControl { from, control } => {
                 self.withdrawn(field(&from.object()?, "id")?, control.message_id);
             }
@@ -237,9 +243,10 @@ impl Client {
         Ok(())
     }
 
-    fn registered(&mut self, now: Instant, id: String, dialect: Dialect) {
+    fn registered(&mut self, now: Instant, id: String, frame: &Object) {
         let Config { name, one_shot, .. } = self.config.clone();
-        self.conn.registered(dialect);
+        let dialect = Dialect::of(frame);
+        self.conn.registered(dialect, has_feature(frame, ACK_FEATURE));
         // A stock broker has no labels. A generated name at least takes nobody's mail.
         if let (Some(label), true, Dialect::Stock) = (&name, one_shot, dialect) {
             let name = Some(format!("{label} (one-shot)"));
@@ -273,12 +280,20 @@ impl Client {
     }
 
     fn receive(&mut self, now: Instant, envelope: &Envelope, size: usize) -> Result<(), Malformed> {
-        let &Envelope { ref from, one_shot, message, timeout_ms, mail_id } = envelope;
+        let &Envelope { ref from, one_shot, message, timeout_ms, mail_id, attempts } = envelope;
         let (from, message) = (from.info(one_shot)?.peer().clone(), Message::parse(message)?);
-        if let Some(read) = mail_id.and_then(|number| self.seen_mail.note(number)) {
-            self.mark_read(self.conn.unread(size, mail_id.filter(|_| read)));
+        let attempts = attempts.unwrap_or(0);
+        if let Some(number) = mail_id
+            && let Some(progress) = self.seen_mail.note(number, &message.id, attempts)
+        {
+            // The broker may have missed what we said of it on the last connection.
+            if progress != Progress::Attempts(attempts) {
+                let _ = self.conn.send(&progress.frame(number));
+            }
+            self.conn.credit(self.conn.unread(size, None));
             return Ok(());
         }
+        let no_wake = message.no_wake() == Ok(true);
         let file = |it: Attachment| (it.name.decode().into(), it.content.decode().into());
         let attachments = message.attachments()?.into_iter().map(file).collect();
         let (text, failed) = (message.content.text.decode(), message.failed.0 == Some(true));
@@ -294,6 +309,8 @@ impl Client {
             late: reply_to.is_some() && ask.is_none(),
             reply_to,
             failed,
+            no_wake,
+            attempts,
             due: message.expects_reply.then(|| now + timeout),
             unread: self.conn.unread(size, mail_id),
         };
@@ -304,7 +321,7 @@ impl Client {
             None => self.events.push_back(Event::Message(incoming)),
             Some(ask) => {
                 // It bypasses the inbox, so it counts as read now.
-                self.mark_read(mem::take(&mut incoming.unread));
+                self.report(mem::take(&mut incoming.unread), Progress::Handled);
                 self.events.extend(self.requests.finish(ask, Ok(Answer::Reply(incoming))));
             }
         }

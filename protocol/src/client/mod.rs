@@ -11,6 +11,7 @@ mod inbound;
 mod machine;
 mod requests;
 
+pub use inbound::Progress;
 pub use machine::Client;
 use unwedge_core::{BrokerStatus, Graph, SessionInfo};
 
@@ -68,12 +69,20 @@ pub struct RequestId(pub u64);
 /// Something to ask of the broker.
 #[derive(Clone, Copy, Debug)]
 pub enum Request<'a> {
-    /// A text, which is an ask if it has a timeout.
-    Send(Recipient<'a>, &'a str, Option<Duration>),
+    Send(Recipient<'a>, &'a str, Options),
     Declare(Direction, &'a str),
     Sessions,
     Graph,
     Status,
+}
+
+/// How a message is sent.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Present on an ask.
+    pub timeout: Option<Duration>,
+    pub durable: bool,
+    pub no_wake: bool,
 }
 
 /// Whom a message is for.
@@ -131,6 +140,9 @@ pub struct Incoming {
     pub reply_to: Option<String>,
     pub late: bool,
     pub failed: bool,
+    pub no_wake: bool,
+    /// How often it has been taken before, and not acknowledged.
+    pub attempts: u32,
     /// Present on an ask.
     pub due: Option<Instant>,
     pub unread: Unread,
@@ -143,7 +155,7 @@ pub struct Unread {
     pub connection: u64,
     /// The bytes of its frame.
     pub size: usize,
-    /// Its number, if it is mail.
+    /// Its number, if the broker keeps it until it is acknowledged.
     pub mail: Option<u64>,
 }
 
@@ -156,6 +168,8 @@ pub enum Event {
     Message(Incoming),
     /// The sender with this id takes back the plain message with that id, if it is still unread.
     Retracted(String, String),
+    /// The broker has given up on our message with this id, to this session, for this reason.
+    Lost(String, Peer, String),
     /// Some ask to this session is no longer wanted.
     AskEnded,
     /// The session takes no more requests.

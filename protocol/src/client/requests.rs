@@ -4,10 +4,10 @@ use unwedge_core::Graph;
 
 use super::connection::Connection;
 use super::inbound::AskId;
-use super::{Answer, Direction, Event, Failure, Outcome, Recipient, Request, RequestId};
+use super::{Answer, Direction, Event, Failure, Options, Outcome, Recipient, Request, RequestId};
 use crate::frame::{
-    BrokerFrame, ClientFrame, Code, Content, DeclareWait, Delivery, NewMessage, Raw, Refusal, Send,
-    Text, encode,
+    BrokerFrame, ClientFrame, Code, Content, DeclareWait, Delivery, Lenient, NewMessage, Raw,
+    Refusal, Send, Text, encode,
 };
 use crate::prelude::*;
 
@@ -73,7 +73,7 @@ impl Requests {
         let wire_id = self.wire_id(id);
         let (open, json);
         let frame = match request {
-            Request::Send(to, text, timeout) => {
+            Request::Send(to, text, Options { timeout, durable, no_wake }) => {
                 let (to, name, reply_to, failed) = match to {
                     Recipient::Named(name) => (name, name.into(), None, false),
                     Recipient::Asker { peer, id, failed } => {
@@ -85,10 +85,12 @@ impl Requests {
                 open = Open { kind, name, answers: reply_to.map(|ask| (to.into(), ask.into())) };
                 let text = if failed { &[FAILED, text].concat() } else { text };
                 let content = Content { text, attachments: None };
-                let new = NewMessage { id, timestamp, content, expects_reply, reply_to, failed };
+                let new =
+                    NewMessage { id, timestamp, content, expects_reply, reply_to, failed, no_wake };
                 json = encode(&new);
                 let timeout_ms = timeout.filter(|_| conn.has_additions()).map(millis);
-                ClientFrame::Send(Send { to: to.into(), message: Raw(&json), timeout_ms })
+                let durable = Lenient(durable.then_some(true));
+                ClientFrame::Send(Send { to: to.into(), message: Raw(&json), timeout_ms, durable })
             }
             Request::Declare(direction, name) => {
                 open = Open { kind: Kind::Declaring(direction), name: name.into(), answers: None };
@@ -180,14 +182,17 @@ impl Requests {
             (BrokerFrame::Delivered { delivery, .. }, Kind::Message) => {
                 Ok(Answer::Sent(delivery.unwrap_or(Delivery::SocketDelivered)))
             }
-            (BrokerFrame::DeliveryFailed { code, reason, suggestion, cycle, .. }, kind) => {
+            (
+                BrokerFrame::DeliveryFailed { code, reason, suggestion, cycle, candidates, .. },
+                kind,
+            ) => {
                 let code = code.unwrap_or(Code::Unknown);
                 let absent =
                     [Code::ETargetNotFound, Code::ETargetDisconnected, Code::EAmbiguousTarget];
                 if matches!(kind, Kind::Wait(..)) && absent.contains(&code) {
                     return self.peer_is_absent(now, id);
                 }
-                let refusal = Box::new(Refusal { code, reason, suggestion, cycle });
+                let refusal = Box::new(Refusal { code, reason, suggestion, cycle, candidates });
                 Err(Failure::Refused(name.clone(), refusal))
             }
             (BrokerFrame::WaitDeclared { peer, .. }, &mut Kind::Declaring(direction)) => {

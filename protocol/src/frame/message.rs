@@ -21,6 +21,8 @@ pub struct NewMessage<'a> {
     pub reply_to: Option<&'a str>,
     #[serde(skip_serializing_if = "Not::not")]
     pub failed: bool,
+    #[serde(skip_serializing_if = "Not::not")]
+    pub no_wake: bool,
 }
 
 /// A message as it was written. Its known fields all have the right type, since a wrong one would
@@ -45,6 +47,43 @@ pub struct Message<'a> {
     pub retry_of: Option<String>,
     pub late_reply_to: Lenient<String>,
     pub failed: Lenient<bool>,
+    /// These three are as they were written; see `Origin`.
+    no_wake: Option<Raw<'a>>,
+    provenance: Option<Raw<'a>>,
+    cross_machine: Option<Raw<'a>>,
+}
+
+/// The fields that pi's client has checked since 0.12. Older mail may have them in any shape, so
+/// only a new message must fit.
+#[derive(Debug, Hash)]
+pub(crate) struct Origin {
+    provenance: Option<Provenance>,
+    cross_machine: Option<CrossMachine>,
+}
+
+#[derive(Debug, Deserialize, Hash)]
+#[serde(rename_all = "camelCase")]
+struct Provenance {
+    r#type: String,
+    extension_id: String,
+    extension_name: String,
+    request_id: String,
+}
+
+#[derive(Debug, Deserialize, Hash)]
+struct CrossMachine {
+    r#type: String,
+    version: u64,
+    trust: String,
+    origin: RemoteSession,
+}
+
+#[derive(Debug, Deserialize, Hash)]
+#[serde(rename_all = "camelCase")]
+struct RemoteSession {
+    name: String,
+    session_id: String,
+    machine: String,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -97,6 +136,28 @@ impl<'a> Message<'a> {
     pub(crate) fn attachments(&self) -> Result<Vec<Attachment<'a>>, Malformed> {
         let attachments = self.content.attachments.map_or(Ok(Vec::new()), decode);
         attachments.map_err(|_| Malformed("attachments"))
+    }
+
+    /// Whether its sender has asked that it wake nobody.
+    pub(crate) fn no_wake(&self) -> Result<bool, Malformed> {
+        self.no_wake.map_or(Ok(false), decode).map_err(|_| Malformed("noWake"))
+    }
+
+    pub(crate) fn origin(&self) -> Result<Origin, Malformed> {
+        let provenance = |json| {
+            let read = decode::<Provenance>(json).ok();
+            read.filter(|it| it.r#type == "extension_outbox").ok_or(Malformed("provenance"))
+        };
+        let cross_machine = |json| {
+            let is_known = |it: &CrossMachine| {
+                (&*it.r#type, it.version, &*it.trust) == ("ssh-relay", 1, "ssh-asserted")
+            };
+            decode(json).ok().filter(is_known).ok_or(Malformed("crossMachine"))
+        };
+        Ok(Origin {
+            provenance: self.provenance.map(provenance).transpose()?,
+            cross_machine: self.cross_machine.map(cross_machine).transpose()?,
+        })
     }
 
     pub(crate) fn to_owned(&self) -> Result<Box<RawValue>, Malformed> {

@@ -10,9 +10,10 @@ mod verdict;
 
 pub use json::{Lenient, Malformed, Object, Raw, Text, encode};
 pub(crate) use message::Timing;
-pub use message::{Attachment, Content, Message, NewMessage, Receipt};
+pub use message::{Attachment, Content, Message, NewMessage, Receipt, ReceiptStatus};
 pub use profile::{NewSession, Profile};
 pub use reader::{decode, field};
 pub use stream::{Decoder, Outbox, TooLong};
 pub use types::*;
+pub(crate) use verdict::{Accepted, Verdict};
 pub use verdict::{Checked, Refusal};

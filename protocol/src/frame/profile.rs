@@ -32,7 +32,7 @@ enum Type {
     Gauge,
 }
 
-const FIELDS: [Field; 12] = [
+const FIELDS: [Field; 13] = [
     Field("name", Type::String),
     Field("runtimeFallbackAlias", Type::Boolean),
     Field("cwd", Type::String),
@@ -42,13 +42,14 @@ const FIELDS: [Field; 12] = [
     Field("lastActivity", Type::Number),
     Field("status", Type::String),
     Field("tmuxPane", Type::String),
+    Field("herdrPaneId", Type::String),
     Field("contextPct", Type::Gauge),
     Field("contextTokens", Type::Gauge),
     Field("contextWindow", Type::Gauge),
 ];
 const REQUIRED: [&str; 5] = ["cwd", "model", "pid", "startedAt", "lastActivity"];
 /// Those that `presence` cannot change.
-const FIXED: [&str; 5] = ["cwd", "pid", "startedAt", "lastActivity", "tmuxPane"];
+const FIXED: [&str; 6] = ["cwd", "pid", "startedAt", "lastActivity", "tmuxPane", "herdrPaneId"];
 
 impl Field {
     /// Its value in `given`, or else `old`.

@@ -27,8 +27,9 @@ impl Queue {
     fn tidy(&mut self) {
         if self.start * 2 >= self.bytes.len() {
             self.bytes.drain(..mem::take(&mut self.start));
-            if self.bytes.is_empty() {
-                self.bytes.shrink_to(Self::SPARE);
+            // A reader that stalls near the end of a large backlog must not keep its room.
+            if self.bytes.len() < self.bytes.capacity() / 4 {
+                self.bytes.shrink_to((2 * self.bytes.len()).max(Self::SPARE));
             }
         }
     }
@@ -55,6 +56,11 @@ impl Decoder {
         Ok(Some(&self.0.bytes[self.0.start - length..self.0.start]))
     }
 
+    /// Puts back the frame that [`Self::next_frame`] has just given, which has this length.
+    pub(crate) fn put_back(&mut self, length: usize) {
+        self.0.start -= 4 + length;
+    }
+
     /// Whether [`Self::next_frame`] has something to say without more input.
     pub fn is_ready(&self) -> bool {
         self.peek() != Ok(None)
@@ -72,33 +78,65 @@ impl Decoder {
 /// Frames that wait to be written.
 #[derive(Clone, Debug, Default)]
 pub struct Outbox {
-    queue: Queue,
+    /// Empty only if `rest` is.
+    front: Queue,
+    rest: VecDeque<Vec<u8>>,
+    size: usize,
     written: u64,
 }
 
 impl Outbox {
+    /// A backlog is kept in pieces. Many that each grew in one would leave as much again in holes.
+    const PIECE: usize = 64 << 10;
+
     /// Adds a frame.
     pub fn push(&mut self, json: &str) -> Result<(), TooLong> {
         if json.len() > FRAME {
             return Err(TooLong(json.len()));
         }
-        self.queue.bytes.reserve(4 + json.len());
-        self.queue.bytes.extend_from_slice(&(json.len() as u32).to_be_bytes());
-        self.queue.bytes.extend_from_slice(json.as_bytes());
+        self.extend(&(json.len() as u32).to_be_bytes(), json.len());
+        self.extend(json.as_bytes(), 0);
         Ok(())
     }
 
-    /// The bytes to write next.
+    /// Adds bytes, with room for those that are to `follow`.
+    fn extend(&mut self, mut bytes: &[u8], follow: usize) {
+        self.size += bytes.len();
+        while !bytes.is_empty() {
+            let last = self.rest.back_mut().unwrap_or(&mut self.front.bytes);
+            let room = Self::PIECE - last.len();
+            let wanted = room.min(bytes.len() + follow);
+            if last.capacity() - last.len() < wanted {
+                last.reserve_exact(wanted.max(last.len()).min(room));
+            }
+            let (fitting, more) = bytes.split_at(room.min(bytes.len()));
+            last.extend_from_slice(fitting);
+            self.rest.extend((!more.is_empty()).then(Vec::new));
+            bytes = more;
+        }
+    }
+
+    /// The bytes to write next. More may follow them.
     pub fn pending(&self) -> &[u8] {
-        self.queue.as_slice()
+        self.front.as_slice()
+    }
+
+    /// How many bytes wait in all.
+    pub fn size(&self) -> usize {
+        self.size
     }
 
     /// Notes that the first `count` pending bytes were written.
     pub fn advance(&mut self, count: usize) {
         assert!(count <= self.pending().len(), "wrote more than was pending");
-        self.queue.start += count;
-        self.written += count as u64;
-        self.queue.tidy();
+        self.front.start += count;
+        (self.size, self.written) = (self.size - count, self.written + count as u64);
+        if self.pending().is_empty()
+            && let Some(bytes) = self.rest.pop_front()
+        {
+            self.front = Queue { bytes, start: 0 };
+        }
+        self.front.tidy();
     }
 
     /// How many bytes have been written in all.
@@ -108,6 +146,6 @@ impl Outbox {
 
     /// Drops what is pending, without counting it as written.
     pub fn discard(&mut self) {
-        self.queue = Queue::default();
+        *self = Self { written: self.written, ..Self::default() };
     }
 }

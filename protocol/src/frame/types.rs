@@ -10,8 +10,16 @@ use super::profile::Profile;
 use super::reader::field;
 use crate::prelude::*;
 
-/// The feature that stands for all of our additions.
+/// The feature that stands for our additions.
 pub const FEATURE: &str = "unwedge-v1";
+/// The feature by which every plain message is acknowledged, and a `send` can be durable.
+pub const ACK_FEATURE: &str = "unwedge-ack-v1";
+
+/// Whether a `register` or a `registered` lists a feature, however malformed the rest is.
+pub(crate) fn has_feature(frame: &Object<'_>, feature: &str) -> bool {
+    let features: Vec<Lenient<String>> = field(frame, "features").unwrap_or_default();
+    features.iter().any(|name| name.0.as_deref() == Some(feature))
+}
 
 /// Which frames the other end understands. On disk, it is the flag `unwedge`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,10 +33,9 @@ pub enum Dialect {
 }
 
 impl Dialect {
-    /// From the `features` of a `register` or a `registered`, however malformed the rest is.
+    /// That of a `register` or a `registered`.
     pub(crate) fn of(frame: &Object<'_>) -> Self {
-        let features: Vec<Lenient<String>> = field(frame, "features").unwrap_or_default();
-        features.iter().any(|name| name.0.as_deref() == Some(FEATURE)).into()
+        has_feature(frame, FEATURE).into()
     }
 }
 
@@ -90,6 +97,8 @@ frames! {
         DeclareWait(DeclareWait),
         EndWait { wait_id: String },
         MailAck { mail_id: u64 },
+        MailAttempts { mail_id: u64, attempts: u32 },
+        MailReject { mail_id: u64 },
         Read { bytes: u64 },
         Graph { request_id: Text<'a> },
         Status { request_id: Text<'a> },
@@ -103,7 +112,16 @@ impl ClientFrame<'_> {
     pub(crate) fn is_addition(&self) -> bool {
         use ClientFrame::*;
         let waits = matches!(self, ReleaseAsk { .. } | DeclareWait(_) | EndWait { .. });
-        waits || matches!(self, MailAck { .. } | Read { .. } | Graph { .. } | Status { .. })
+        let mail = matches!(self, MailAck { .. } | MailAttempts { .. } | MailReject { .. });
+        waits || mail || matches!(self, Read { .. } | Graph { .. } | Status { .. })
+    }
+
+    /// Whether a broker without [`ACK_FEATURE`] would misread it.
+    pub(crate) fn needs_ack_feature(&self) -> bool {
+        match self {
+            Self::Send(send) => send.durable.0.is_some(),
+            frame => matches!(frame, Self::MailAttempts { .. } | Self::MailReject { .. }),
+        }
     }
 }
 
@@ -132,6 +150,8 @@ pub struct Send<'a> {
     pub message: Raw<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout_ms: Option<serde_json::Number>,
+    #[serde(skip_serializing_if = "Lenient::is_none")]
+    pub durable: Lenient<bool>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -170,6 +190,8 @@ frames! {
             retryable: Option<bool>,
             #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
             outcome_known: Option<bool>,
+            #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+            demoted: Option<&'static str>,
         },
         DeliveryFailed {
             message_id: Cow<'a, str>,
@@ -181,8 +203,11 @@ frames! {
             suggestion: Option<String>,
             #[serde(skip_serializing_if = "Option::is_none")]
             cycle: Option<Vec<WirePeer>>,
+            #[serde(default, skip_serializing_if = "Vec::is_empty")]
+            candidates: Vec<WirePeer>,
             outcome_known: Option<bool>,
         },
+        MessageLost { message_id: String, to: WirePeer, cause: Lenient<Loss>, reason: String },
         MessageControl { from: Cow<'a, Profile>, control: Control },
         MessageReceipt { from: Cow<'a, Profile>, receipt: Raw<'a> },
         AskEnded {
@@ -228,13 +253,26 @@ pub struct Envelope<'a> {
     pub timeout_ms: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mail_id: Option<u64>,
+    /// How often it has been taken and not acknowledged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attempts: Option<u32>,
 }
 
 impl<'a> Envelope<'a> {
     /// One with none of our additions, and no message yet.
     pub(crate) fn new(from: &'a Profile) -> Self {
         let (from, message) = (Cow::Borrowed(from), Raw("{}"));
-        Self { from, one_shot: false, message, timeout_ms: None, mail_id: None }
+        Self { from, one_shot: false, message, timeout_ms: None, mail_id: None, attempts: None }
+    }
+
+    /// Itself, without the fields that a receiver of this dialect does not know.
+    pub(crate) fn in_dialect(self, dialect: Dialect) -> Self {
+        match dialect {
+            Dialect::Unwedge => self,
+            Dialect::Stock => {
+                Self { one_shot: false, timeout_ms: None, mail_id: None, attempts: None, ..self }
+            }
+        }
     }
 
     /// Its frame, with a message that has been checked. Serde would check it again, which costs a
@@ -280,8 +318,37 @@ pub enum Code {
     ETooLarge,
     EMailboxFull,
     ETargetBusy,
+    EReceiptTimeout,
+    EReceiverDisconnected,
     #[serde(other)]
     Unknown,
+}
+
+impl Code {
+    /// Whether the message went out, and may or may not have arrived.
+    pub fn is_unconfirmed(self) -> bool {
+        matches!(self, Self::EReceiptTimeout | Self::EReceiverDisconnected)
+    }
+}
+
+/// Why the broker has given up on a message that it had accepted.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, thiserror::Error,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Loss {
+    #[error("nobody took it within 24 hours")]
+    Expired,
+    #[error("its receiver left, and keeps no mailbox")]
+    NoMailbox,
+    #[error("its receiver left, and the broker has no room for more mail")]
+    NoRoom,
+    #[error("its receiver left, and the broker cannot store mail on its disk")]
+    NotStored,
+    #[error("the broker cannot read it back from its disk")]
+    Unreadable,
+    #[error("its receiver failed on it again and again, so it is in the broker's set-aside folder")]
+    SetAside,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

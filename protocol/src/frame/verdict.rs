@@ -1,6 +1,7 @@
 //! The broker's answer to a `send`, and to other requests that it can refuse.
 
 use super::json::Malformed;
+use super::message::Timing;
 use super::types::{BrokerFrame, Code, Delivery, WirePeer};
 use crate::limits::{self, clip};
 use crate::prelude::*;
@@ -17,11 +18,24 @@ pub struct Refusal {
     pub suggestion: Option<String>,
     /// The sessions of a deadlock.
     pub cycle: Option<Vec<WirePeer>>,
+    /// Some of the sessions that an ambiguous target could mean.
+    pub candidates: Vec<WirePeer>,
 }
+
+/// What a `delivered` frame says.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Accepted {
+    pub(crate) delivery: Delivery,
+    pub(crate) timing: Timing,
+}
+
+/// The answer to a `send`.
+pub(crate) type Verdict = Checked<Accepted>;
 
 impl Code {
     pub(crate) fn because(self, reason: impl ToString) -> Box<Refusal> {
-        Box::new(Refusal { code: self, reason: reason.to_string(), suggestion: None, cycle: None })
+        let (suggestion, cycle, candidates) = Default::default();
+        Box::new(Refusal { code: self, reason: reason.to_string(), suggestion, cycle, candidates })
     }
 }
 
@@ -32,23 +46,32 @@ impl From<Malformed> for Box<Refusal> {
 }
 
 impl<'a> BrokerFrame<'a> {
-    pub(crate) fn verdict(id: &'a str, verdict: Checked<Delivery>) -> Self {
+    pub(crate) fn verdict(id: &'a str, verdict: Verdict) -> Self {
         // The cut keeps even this frame within the limit.
-        let (message_id, outcome_known) = (clip(id, limits::FRAME / 8).into(), Some(true));
-        match verdict.map(Some).map_err(|refusal| *refusal) {
-            Ok(delivery) => {
-                Self::Delivered { message_id, delivery, retryable: Some(false), outcome_known }
-            }
-            Err(Refusal { code, reason, suggestion, cycle }) => Self::DeliveryFailed {
+        let message_id = clip(id, limits::FRAME / 8).into();
+        match verdict.map_err(|refusal| *refusal) {
+            Ok(Accepted { delivery, timing }) => Self::Delivered {
                 message_id,
-                reason,
-                code: Some(code),
-                delivery: Some(Delivery::Failed),
-                retryable: Some(matches!(code, Code::ETargetRebound | Code::ETargetBusy)),
-                suggestion,
-                cycle,
-                outcome_known,
+                delivery: Some(delivery),
+                retryable: Some(false),
+                outcome_known: Some(true),
+                demoted: (timing == Timing::Late).then_some("late_reply"),
             },
+            Err(Refusal { code, reason, suggestion, cycle, candidates }) => {
+                let unknown = code.is_unconfirmed();
+                let passing = matches!(code, Code::ETargetRebound | Code::ETargetBusy);
+                Self::DeliveryFailed {
+                    message_id,
+                    reason,
+                    code: Some(code),
+                    delivery: Some(if unknown { Delivery::Unknown } else { Delivery::Failed }),
+                    retryable: Some(unknown || passing),
+                    suggestion,
+                    cycle,
+                    candidates,
+                    outcome_known: Some(!unknown),
+                }
+            }
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Telling a stock asker that its target has left, after a grace in which the target may return.
+//! Messages that the broker writes, such as the one that tells a stock asker that its target has
+//! left, after a grace in which the target may return.
 
 use crate::frame::{Content, Envelope, Message, NewMessage, Profile, Raw, Timing, encode, field};
 use crate::prelude::*;
@@ -47,10 +48,20 @@ impl Notices {
         );
         self.written += 1;
         let epoch: String = field(&profile.object().ok()?, "endpointEpoch").ok()?;
-        let id = &format!("{NOTICE_ID}{epoch}-{}", self.written);
-        let (content, reply_to) = (Content { text, attachments: None }, Some(ask));
-        let new = NewMessage { id, timestamp: now_ms, content, reply_to, ..Default::default() };
-        let new = Message::parse(Raw(&encode(&new))).ok()?.relayed(Timing::OnTime, now_ms, now_ms);
-        Some(Envelope::new(profile).around(&new))
+        notice(now_ms, profile, &format!("{epoch}-{}", self.written), text, Some(ask))
     }
+}
+
+/// The frame of a message in the name of `from`. `tag` makes its id unique.
+pub(crate) fn notice(
+    now_ms: u64,
+    from: &Profile,
+    tag: &str,
+    text: &str,
+    reply_to: Option<&str>,
+) -> Option<String> {
+    let (id, content) = (&format!("{NOTICE_ID}{tag}"), Content { text, attachments: None });
+    let new = NewMessage { id, timestamp: now_ms, content, reply_to, ..Default::default() };
+    let new = Message::parse(Raw(&encode(&new))).ok()?.relayed(Timing::OnTime, now_ms, now_ms);
+    Some(Envelope::new(from).around(&new))
 }

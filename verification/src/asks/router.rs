@@ -299,6 +299,12 @@ impl RouterRig {
 
         let timer = self.world.router.poll_timeout().map(|due| due.duration_since(Instant::ZERO));
         let deadlines = self.answerable.values().chain(self.graces.values());
-        assertions::earliest_timer(timer.map(|due| due.as_secs()), deadlines.copied());
+        let mut timer = timer.map(|due| due.as_secs());
+        // Mail is looked over each minute.
+        if !self.mail.is_empty() {
+            assert!(timer.is_some_and(|due| due <= now + 60), "mail would never expire");
+            timer = deadlines.clone().copied().min().filter(|&first| timer <= Some(first));
+        }
+        assertions::earliest_timer(timer, deadlines.copied());
     }
 }

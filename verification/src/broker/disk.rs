@@ -4,7 +4,12 @@ use std::collections::BTreeMap;
 
 use unwedge_protocol::Now;
 use unwedge_protocol::broker::{Config, Router};
-use unwedge_protocol::store::{ASKS_FOLDER, Job, JobId, Lane, MAIL_FOLDER, STATE_FOLDER};
+use unwedge_protocol::store::{
+    ASKS_FOLDER, ATTEMPTS_FILE, Done, Job, JobId, Lane, MAIL_FOLDER, SET_ASIDE_FOLDER, STATE_FOLDER,
+};
+
+/// Processes from this id on are alive.
+const LIVE_PIDS: u32 = 1000;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Disk {
@@ -12,12 +17,15 @@ pub(crate) struct Disk {
     files: BTreeMap<String, String>,
     /// What a power cut leaves: each file as it was last synced, also if it was deleted since.
     synced: BTreeMap<String, String>,
-    /// All that has ever been saved.
+    /// All the mail that it has ever been given to save.
     saved: String,
 }
 
 impl Disk {
     pub(crate) fn start(&mut self, id: JobId, job: Job) {
+        if let Job::SaveMail { contents, .. } = &job {
+            self.saved += contents;
+        }
         self.jobs.push((id, job));
     }
 
@@ -30,19 +38,25 @@ impl Disk {
     pub(crate) fn finish(&mut self, router: &mut Router, now: Now, lane: Lane, fail: bool) {
         let Some(oldest) = self.jobs.iter().position(|(_, job)| job.lane() == lane) else { return };
         let (id, job) = self.jobs.remove(oldest);
-        let mut result = Ok(None);
+        let mut result = Ok(Done::Nothing);
         match job {
-            Job::Save(_) | Job::Resolve { .. } if fail => result = Err("the disk is full".into()),
-            Job::Save(files) => {
-                for (path, contents) in files {
-                    self.saved += &contents;
-                    self.synced.insert(path.clone(), contents.clone());
-                    self.store(path, contents);
-                }
+            Job::Save(_) | Job::SaveMail { .. } | Job::Resolve { .. } if fail => {
+                result = Err("the disk is full".into())
+            }
+            Job::Save(files) => files.into_iter().for_each(|(path, text)| self.save(path, text)),
+            Job::SaveMail { name, contents } => {
+                self.save(format!("{MAIL_FOLDER}/{name}"), contents)
+            }
+            Job::LoadMail(names) => {
+                let read = |name| self.files.get(&format!("{MAIL_FOLDER}/{name}")).cloned();
+                let file = |name| read(name).map(Vec::from).ok_or("it is missing".into());
+                result = Ok(Done::Mail(names.into_iter().map(file).collect()));
             }
             Job::WriteHint { path, contents } => self.store(path, contents),
             Job::Remove { path } | Job::RemoveHint { path } => _ = self.files.remove(&path),
-            Job::Resolve { folder } => result = Ok(Some(folder)),
+            Job::Resolve { folder } => result = Ok(Done::Folder(folder)),
+            Job::Probe { pid, .. } if pid >= LIVE_PIDS => result = Ok(Done::Alive),
+            Job::Probe { .. } => {}
         }
         router.handle_done(now, id, result);
     }
@@ -73,31 +87,43 @@ impl Disk {
             };
             assert_eq!(restored, Ok(()), "the broker cannot read its own {path}: {contents}");
         }
+        if let Some(attempts) = self.files.get(ATTEMPTS_FILE) {
+            assert_eq!(router.restore_attempts(attempts.as_bytes()), Ok(()), "{attempts}");
+        }
         router
     }
 
-    /// Whether a file has ever held this text.
+    /// Whether this text has ever been in mail that was to be saved.
     pub(crate) fn was_saved(&self, text: &str) -> bool {
         self.saved.contains(text)
     }
 
-    /// Panics unless only extension state is stored, and `router` counts nothing as open.
+    /// Panics unless only extension state and what was set aside are stored, and `router` counts nothing as open.
     pub(crate) fn assert_empty(&self, router: &Router) {
-        let stray = self.files.keys().find(|path| !path.starts_with(STATE_FOLDER));
+        let stays =
+            |path: &str| path.starts_with(STATE_FOLDER) || path.starts_with(SET_ASIDE_FOLDER);
+        let stray = self.files.keys().find(|path| !stays(path));
         assert_eq!(stray, None, "a file remains");
         let status = router.broker_status();
-        for gauge in ["connections", "sessions", "waits", "open_asks", "queued_mail"] {
+        for gauge in
+            ["connections", "sessions", "waits", "open_asks", "queued_mail", "unsaved_messages"]
+        {
             assert_eq!(status.counters().find(|(name, _)| *name == gauge), Some((gauge, 0)));
         }
     }
 
+    fn save(&mut self, path: String, contents: String) {
+        self.synced.insert(path.clone(), contents.clone());
+        self.store(path, contents);
+    }
+
     fn store(&mut self, path: String, contents: String) {
         let inside = path.split_once('/').is_some_and(|(folder, name)| {
-            [MAIL_FOLDER, STATE_FOLDER, ASKS_FOLDER].contains(&folder)
+            [MAIL_FOLDER, SET_ASIDE_FOLDER, STATE_FOLDER, ASKS_FOLDER].contains(&folder)
                 && !name.contains(['/', '\0'])
                 && name.contains(".json")
         });
-        assert!(inside, "a client has chosen the path {path:?}");
+        assert!(inside || path == ATTEMPTS_FILE, "a client has chosen the path {path:?}");
         self.files.insert(path, contents);
     }
 }

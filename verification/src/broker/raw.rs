@@ -50,7 +50,7 @@ pub fn play_raw(script: &[u8]) {
             b'h' | b'k' => world.hang_up(client, *verb == b'k'),
             b's' | b'g' => world.stall(client, *verb == b's'),
             b'd' => world.slow_disk = true,
-            b'j' | b'f' => [Lane::Lookup, Lane::Durable, Lane::Hint]
+            b'j' | b'f' => [Lane::Lookup, Lane::Durable, Lane::Hint, Lane::Load]
                 .into_iter()
                 .for_each(|lane| world.finish_job(lane, *verb == b'f')),
             b't' => world.advance(Duration::from_secs(1)),

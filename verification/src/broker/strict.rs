@@ -10,14 +10,16 @@ fn fields(shape: &str) -> Option<&'static str> {
     Some(match shape {
         "health_ok" => "requestId:str protocol:str version:num",
         "registered" => "sessionId:str features:[str",
-        "error" => "error:str",
+        "error" => "error:str code?:str",
         "sessions" => "requestId:str sessions:[Session",
         "session_joined" | "presence_update" => "session:Session",
         "session_left" => "sessionId:str",
         "message" => "from:Session message:Message",
         "message_control" => "from:Session control:Control",
         "message_receipt" => "from:Session receipt:Receipt",
-        "delivered" => "messageId:str delivery?:str retryable?:bool outcomeKnown?:bool",
+        "delivered" => {
+            "messageId:str delivery?:str retryable?:bool outcomeKnown?:bool demoted?:str"
+        }
         "delivery_failed" => "messageId:str reason:str code:str retryable:bool outcomeKnown:bool",
         "extension_owner" => "namespace:str ownerId?:str ownerEpoch?:str",
         "extension_message" => "namespace:str fromSessionId:str ownerId?:str ownerEpoch?:str",
@@ -26,13 +28,17 @@ fn fields(shape: &str) -> Option<&'static str> {
         "Session" => {
             "id:str cwd:str model:str pid:num startedAt:num lastActivity:num endpointEpoch:str \
              name?:str status?:str tmuxPane?:str runtimeFallbackAlias?:bool trustedLocal:bool \
-             contextPct?:num contextTokens?:num contextWindow?:num peerUid?:never"
+             contextPct?:num contextTokens?:num contextWindow?:num herdrPaneId?:str peerUid?:never"
         }
         "Message" => {
             "id:str timestamp:num content:Content expectsReply?:bool replyTo?:str lateReplyTo?:str \
              supersedes?:str retryOf?:str senderSequence?:num receiverReceivedAt?:num \
-             injectedAt?:num brokerReceivedAt:num brokerDeliveredAt:num"
+             injectedAt?:num brokerReceivedAt:num brokerDeliveredAt:num noWake?:bool \
+             provenance?:Provenance crossMachine?:CrossMachine"
         }
+        "Provenance" => "type:str extensionId:str extensionName:str requestId:str",
+        "CrossMachine" => "type:str version:num trust:str origin:Origin",
+        "Origin" => "name:str sessionId:str machine:str",
         "Content" => "text:str attachments?:[Attachment",
         "Attachment" => "type:str name:str content:str language?:str",
         "Control" => "action:str messageId:str timestamp:num supersededBy?:str",
@@ -65,7 +71,15 @@ pub(super) fn read(bytes: &[u8], opted_in: bool) -> Value {
         serde_json::from_str(&tame(json)).unwrap_or_else(|why| panic!("{why}: {json}"))
     });
     let kind = text(&frame["type"]);
-    let ours = ["ask_ended", "ask_withdrawn", "wait_declared", "wait_ended", "graph", "status"];
+    let ours = [
+        "ask_ended",
+        "ask_withdrawn",
+        "wait_declared",
+        "wait_ended",
+        "graph",
+        "status",
+        "message_lost",
+    ];
     assert!(fits(&frame, kind) || (opted_in && ours.contains(&kind)), "a bad frame: {json}");
     assert_eq!(frame.get("ownerId").is_some(), frame.get("ownerEpoch").is_some(), "{json}");
     frame

@@ -64,7 +64,7 @@ impl World {
 
     /// A new connection. With `opted_in`, it may be sent frames of our own types.
     pub fn connect(&mut self, opted_in: bool) -> Client {
-        let conn = Some(self.router.accept(self.now));
+        let conn = Some(self.router.accept(self.now, None));
         self.sockets.push(Socket { conn, opted_in, ..Socket::default() });
         self.run();
         self.sockets.len() - 1
@@ -129,7 +129,7 @@ impl World {
         self.slow_disk = slow;
     }
 
-    /// Whether a file has ever held this text.
+    /// Whether this text has ever been in mail that was to be saved.
     pub fn was_saved(&self, text: &str) -> bool {
         self.disk.was_saved(text)
     }

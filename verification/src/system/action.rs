@@ -20,7 +20,7 @@ pub enum Role {
 /// How a broker ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Crash {
-    /// It finishes its jobs, and writes down the sessions.
+    /// It saves what is unacknowledged, finishes its jobs, and writes down the sessions.
     Clean,
     /// Its jobs are not done.
     Kill,
@@ -36,11 +36,13 @@ pub enum Action {
     /// The process `by` asks the session `to`, and waits this many seconds at most.
     Ask { by: usize, to: usize, seconds: u64 },
     /// It sends a plain message, padded with this many bytes.
-    Send { by: usize, to: usize, padding: usize },
+    Send { by: usize, to: usize, padding: usize, durable: bool },
     /// It declares a wait, for a session that it knows by its name or its id.
     Declare { by: usize, other: usize, direction: Direction, by_name: bool },
-    /// It reads one message.
+    /// It reads one message, and acknowledges it.
     Read { by: usize },
+    /// It takes its next message this many times, and fails each time to handle it.
+    Fumble { by: usize, times: usize },
     /// It reads up to an ask, and answers that, perhaps with a question.
     Reply { by: usize, and_ask: bool },
     /// It drops one of its open requests.
@@ -94,8 +96,9 @@ impl Action {
         let to = if pick % 8 < 5 { pick / 8 % LASTING.len() } else { among.sessions - 1 };
         let bytes = [1, 7, 90, 400, usize::MAX][pick % 5];
         let action = match kind % 64 {
-            0..=11 => by.map(|by| Self::Ask { by, to, seconds: if flag { 2 } else { 600 } }),
-            12..=19 => by.map(|by| Self::Send { by, to, padding: 0 }),
+            0..=9 => by.map(|by| Self::Ask { by, to, seconds: if flag { 2 } else { 600 } }),
+            10..=11 => by.map(|by| Self::Fumble { by, times: [1, 2, 5, 6][pick % 4] }),
+            12..=19 => by.map(|by| Self::Send { by, to, padding: 0, durable: detail >= 192 }),
             20..=24 => {
                 let direction = if who < 128 { Direction::For } else { Direction::By };
                 by.map(|by| Self::Declare { by, other: to, direction, by_name: flag })
@@ -115,7 +118,7 @@ impl Action {
             51..=52 => socket.map(|socket| Self::Down(socket, bytes)),
             53 => by.map(Self::Connect),
             54..=55 => {
-                let lane = [Lane::Durable, Lane::Durable, Lane::Lookup][pick % 3];
+                let lane = [Lane::Durable, Lane::Durable, Lane::Lookup, Lane::Load][pick % 4];
                 Some(Self::Job { lane, fail: flag })
             }
             56..=57 => socket.map(Self::Delay),
@@ -127,6 +130,16 @@ impl Action {
         // Otherwise clients would seldom reconnect in the midst of other work.
         let recovers = who % 2 == 0 && matches!(action, Some(Self::Cut(_) | Self::Crash(_)));
         let recovery = [Self::Restart, Self::Time { millis: 60, timers: true }];
-        action.into_iter().chain(flow).chain(recovery.into_iter().filter(|_| recovers)).collect()
+        // And the disk would seldom fail just when a receiver has left.
+        let fails = who % 8 == 1 && matches!(action, Some(Self::Kill(_) | Self::Close(_)));
+        let slow = Self::Flow { piece, fast: false };
+        let failure =
+            [slow, Self::Job { lane: Lane::Durable, fail: true }].into_iter().filter(|_| fails);
+        action
+            .into_iter()
+            .chain(failure)
+            .chain(flow)
+            .chain(recovery.into_iter().filter(|_| recovers))
+            .collect()
     }
 }

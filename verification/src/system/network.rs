@@ -74,7 +74,9 @@ impl Network {
     }
 
     pub(super) fn stop(&mut self, how: Crash) {
-        while how == Crash::Clean && self.finish_job(None, false) {}
+        if how == Crash::Clean {
+            self.wind_up();
+        }
         let Some(router) = self.router.take() else { return };
         match how {
             Crash::Clean => self.sessions_file = Some(router.absent_record(self.now)),
@@ -82,6 +84,20 @@ impl Network {
             Crash::PowerCut => self.disk.cut_power(),
         }
         self.sockets.iter_mut().for_each(|it| (it.conn, it.broker) = (None, End::Closed));
+    }
+
+    fn wind_up(&mut self) {
+        for socket in &mut self.sockets {
+            if let (Some(router), Some(conn)) = (&mut self.router, socket.conn) {
+                router.handle_last_input(conn, &take(&mut socket.up, usize::MAX));
+            }
+        }
+        self.with_router(|router, now| router.stop(now));
+        while self.finish_job(None, false) {}
+        for socket in self.accepted() {
+            while self.broker_writes(socket, usize::MAX) {}
+        }
+        while self.finish_job(None, false) {}
     }
 
     pub(super) fn fire_timer(&mut self) {
@@ -140,7 +156,7 @@ impl Network {
 
     /// A new socket, if a broker is running.
     pub(super) fn connect(&mut self) -> Option<SocketNo> {
-        let conn = Some(self.router.as_mut()?.accept(self.now));
+        let conn = Some(self.router.as_mut()?.accept(self.now, None));
         self.sockets.push(Socket { conn, ..Socket::default() });
         Some(self.sockets.len() - 1)
     }

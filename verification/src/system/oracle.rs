@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use unwedge_core::{Graph, Instant, Peer};
+use unwedge_core::{Graph, Instant, MAX_ATTEMPTS, Peer};
 use unwedge_protocol::client::{Answer, Direction, Failure, Incoming};
 use unwedge_protocol::frame::{Code, Delivery};
 
@@ -21,6 +21,8 @@ pub type Reached = BTreeSet<&'static str>;
 type Moment = usize;
 /// A set of sessions, a bit for each.
 type Sessions = u64;
+/// The two that share a name and a folder, and so may get each other's mail.
+const TWINS: Sessions = 0b110;
 
 /// Where a request is made.
 #[derive(Clone, Copy, Debug, Default)]
@@ -62,9 +64,18 @@ struct Record {
     unanswered: bool,
     accepted: Option<Delivery>,
     refused: bool,
-    /// The processes that it has come to, and whether a user has read it.
+    durable: bool,
+    /// The processes that it has come to, and when a user last read it.
     receivers: Vec<usize>,
-    read: bool,
+    read: Option<Moment>,
+    /// How often users have failed to handle it.
+    fumbles: u32,
+    /// The broker has surely heard that it was read.
+    settled: bool,
+    /// Its sender has heard that it will not be handled.
+    told: bool,
+    /// A broker has died since it was sent.
+    crashed: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -123,6 +134,16 @@ impl Oracle {
 
     pub(super) fn disk_fails(&mut self) {
         self.disk_failed = true;
+    }
+
+    pub(super) fn broker_dies(&mut self, power_cut: bool) {
+        for record in &mut self.records {
+            (record.crashed, record.settled) = (true, record.settled && !power_cut);
+        }
+    }
+
+    pub(super) fn make_durable(&mut self, number: usize) {
+        self.records[number].durable = true;
     }
 
     /// Notes a request to `address`, and returns its number.
@@ -228,7 +249,7 @@ impl Oracle {
                 let origin = record.origin;
                 let answer = self.arrives(origin, &reply);
                 assert_eq!(self.records[answer].answers, Some(number), "another ask's reply");
-                self.records[answer].read = true;
+                self.records[answer].read = Some(step);
                 "reply"
             }
             (Err(failure), _) => self.failure(now, number, failure),
@@ -267,7 +288,10 @@ impl Oracle {
                     );
                     (if admitted { "deadlock on declaring again" } else { "deadlock" }, true)
                 }
-                Code::ETargetNotFound => ("not found", others),
+                // A one-shot client has no mailbox.
+                Code::ETargetNotFound => {
+                    ("not found", others || (self.records[number].durable && is_one_shot(other)))
+                }
                 Code::ETargetDisconnected => ("not connected", others),
                 Code::EAmbiguousTarget => ("ambiguous", other.count_ones() > 1),
                 Code::EReplyTarget => ("not asked", own || others),
@@ -294,12 +318,11 @@ impl Oracle {
     /// A message comes to a process. Returns its number.
     pub(super) fn arrives(&mut self, at: Origin, message: &Incoming) -> usize {
         let number = number_of(message);
-        let twins: Sessions = 0b110;
         let record = &self.records[number];
         assert_eq!(message.from.id(), self.id(record.origin.session), "the wrong sender");
         assert!(!record.refused, "refused, and delivered: {record:?}");
         let successors =
-            if record.other & twins != 0 && record.kind == Kind::Message { twins } else { 0 };
+            if record.other & TWINS != 0 && record.kind == Kind::Message { TWINS } else { 0 };
         // An id that a new broker has not heard of yet may be taken for a name.
         let addressed = (record.other | successors) >> at.session & 1 == 1
             || self.is_disturbed(record.other, record.made);
@@ -308,10 +331,16 @@ impl Oracle {
         let is_mail = message.unread.mail.is_some() || record.accepted == Some(Delivery::Queued);
         let is_new =
             record.receivers.is_empty() || (is_mail && !record.receivers.contains(&at.process));
-        assert!(is_new, "delivered twice: {record:?}");
-        if record.receivers.is_empty() && record.other == 1 << at.session && successors == 0 {
-            let same_way =
-                |it: &&Record| it.origin.socket == record.origin.socket && it.other == record.other;
+        assert!(is_new && !record.settled, "delivered twice: {record:?}");
+        assert!(message.attempts <= record.fumbles, "attempts that nobody made: {record:?}");
+        let may_be_old = record.crashed && !record.receivers.is_empty();
+        if !may_be_old && record.other == 1 << at.session && successors == 0 {
+            // An awaited reply passes the inbox.
+            let same_way = |it: &&Record| {
+                it.origin.socket == record.origin.socket
+                    && it.other == record.other
+                    && it.answers.is_none()
+            };
             let mut later = self.records[number + 1..].iter().filter(same_way);
             assert!(!later.any(|it| it.receivers.contains(&at.process)), "overtaken: {record:?}");
         }
@@ -326,7 +355,31 @@ impl Oracle {
     }
 
     pub(super) fn read(&mut self, message: &Incoming) {
-        self.records[number_of(message)].read = true;
+        self.records[number_of(message)].read = Some(self.step);
+        self.reached.extend((message.attempts > 0).then_some("handled at a later attempt"));
+    }
+
+    pub(super) fn fumble(&mut self, message: &Incoming) {
+        self.records[number_of(message)].fumbles += 1;
+    }
+
+    pub(super) fn told_of_loss(&mut self, at: Origin, number: usize) {
+        let record = &self.records[number];
+        assert_eq!(at.session, record.origin.session, "news of another's message: {record:?}");
+        let cause = self.cause_to_give_up(record);
+        self.reached.insert(cause.unwrap_or_else(|| panic!("given up for nothing: {record:?}")));
+        self.records[number].told = true;
+    }
+
+    /// Why the broker may be unable to keep a message.
+    fn cause_to_give_up(&self, message: &Record) -> Option<&'static str> {
+        let left = self.is_disturbed(message.other, message.made);
+        let causes = [
+            (message.fumbles >= MAX_ATTEMPTS, "set aside"),
+            (left && is_one_shot(message.other), "no mailbox"),
+            (left && self.disk_failed && !message.is_on_disk(), "not stored"),
+        ];
+        causes.into_iter().find_map(|(applies, cause)| applies.then_some(cause))
     }
 
     /// Whether an ask's target should find it wanted, unless a lost connection leaves that open.
@@ -376,6 +429,12 @@ impl Oracle {
         for record in self.records.iter_mut().filter(|it| !it.open || it.released) {
             record.gone.get_or_insert(self.step);
         }
+        for number in 0..self.records.len() {
+            let Record { read, other, .. } = self.records[number];
+            // Between namesakes, mail can move on while its acknowledgement is under way.
+            let heard = other & TWINS == 0 && read.is_some_and(|at| !self.is_disturbed(other, at));
+            self.records[number].settled |= heard;
+        }
         for (number, session) in self.sessions.iter_mut().enumerate() {
             session.steady =
                 session.steady.or(Some(self.step)).filter(|_| present >> number & 1 == 1);
@@ -390,28 +449,30 @@ impl Oracle {
                 "no outcome of {ask:?}"
             );
         }
-        for sent in self.records.iter().filter(|it| it.accepted.is_some() && !it.read) {
-            let is_mail = sent.accepted == Some(Delivery::Queued);
-            assert!(
-                is_mail || self.is_disturbed(sent.other, sent.made),
-                "delivered, and lost: {sent:?}"
-            );
-        }
+    }
+
+    /// The messages that were accepted, and that nobody has read.
+    fn unread(&self) -> impl Iterator<Item = &Record> {
+        self.records.iter().filter(|it| it.accepted.is_some() && it.read.is_none())
     }
 
     /// The lasting sessions for which mail may still be waiting.
     pub(super) fn awaiting_mail(&self) -> Vec<usize> {
-        let unread =
-            self.records.iter().filter(|it| it.accepted == Some(Delivery::Queued) && !it.read);
-        members(unread.fold(0, |all, mail| all | mail.other))
-            .filter(|&it| it < LASTING.len())
-            .collect()
+        let all = self.unread().fold(0, |all, mail| all | mail.other);
+        members(all).filter(|&it| it < LASTING.len()).collect()
     }
 
-    /// Every lasting session has come back, and has read its inbox.
-    pub(super) fn assert_no_mail_lost(&self) {
-        for mail in self.records.iter().filter(|it| it.accepted == Some(Delivery::Queued)) {
-            assert!(mail.read, "queued, and lost: {mail:?}");
+    /// Every lasting session has come back, and has read its inbox. This is the broker's promise.
+    pub(super) fn assert_nothing_was_lost(&self) {
+        for message in self.unread().filter(|it| !it.told) {
+            let in_memory = !message.is_on_disk();
+            let sender_left = self.is_disturbed(1 << message.origin.session, message.made);
+            // An awaited reply is no plain message: it ends with its ask.
+            let asker_left =
+                message.answers.is_some() && self.is_disturbed(message.other, message.made);
+            let excused = (in_memory && (message.crashed || asker_left))
+                || (sender_left && self.cause_to_give_up(message).is_some());
+            assert!(excused, "accepted, and lost: {message:?}");
         }
         assert_eq!(self.records.iter().position(|it| it.open), None, "a request is still open");
     }
@@ -462,6 +523,11 @@ impl Oracle {
 }
 
 impl Record {
+    /// Whether its sender has been promised that it survives the broker.
+    fn is_on_disk(&self) -> bool {
+        self.durable || self.accepted == Some(Delivery::Queued)
+    }
+
     fn edge(&self) -> (Sessions, Sessions) {
         match (1 << self.origin.session, self.kind) {
             (own, Kind::Wait(Direction::By)) => (self.other, own),
@@ -472,6 +538,10 @@ impl Record {
 
 pub(super) fn number_of(message: &Incoming) -> usize {
     message.text.trim_end().parse().expect("a text is its request's number")
+}
+
+fn is_one_shot(sessions: Sessions) -> bool {
+    sessions >> LASTING.len() != 0
 }
 
 fn members(sessions: Sessions) -> impl Iterator<Item = usize> {

@@ -65,7 +65,7 @@ fn requests(state: &Simulation) -> Vec<Action> {
         let to = state.session(1 - by).expect("both have registered");
         [
             Action::Ask { by, to, seconds: 2 },
-            Action::Send { by, to, padding: 0 },
+            Action::Send { by, to, padding: 0, durable: false },
             Action::Declare { by, other: to, direction: Direction::For, by_name: true },
             Action::Reply { by, and_ask: false },
             Action::Reply { by, and_ask: true },
@@ -81,7 +81,12 @@ fn faults() -> Vec<Action> {
     let time = Action::Time { millis: 2000, timers: true };
     (0..2)
         .flat_map(of)
-        .chain([Action::Start(Role::Lasting(0)), Action::Crash(Crash::PowerCut), time])
+        .chain([
+            Action::Start(Role::Lasting(0)),
+            Action::Crash(Crash::PowerCut),
+            Action::Crash(Crash::Clean),
+            time,
+        ])
         .collect()
 }
 

@@ -3,12 +3,12 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use unwedge_core::Graph;
+use unwedge_core::{Graph, MAX_ATTEMPTS};
 use unwedge_protocol::client::{
-    Answer, Client, Config, Event, Incoming, Need, Recipient, Request, RequestId,
+    Answer, Client, Config, Event, Incoming, Need, Options, Progress, Recipient, Request, RequestId,
 };
 
-use super::action::{Action, Choices, LASTING, Role};
+use super::action::{Action, Choices, Crash, LASTING, Role};
 use super::network::{End, Network, SocketNo};
 use super::oracle::{Kind, Oracle, Origin, Reached, number_of};
 use crate::asks::with_counterexample;
@@ -105,9 +105,12 @@ impl Simulation {
     fn perform(&mut self, action: Action) -> Option<()> {
         match action {
             Action::Ask { by, to, seconds } => {
-                self.send(by, to, 0, Some(Duration::from_secs(seconds)))?
+                let timeout = Some(Duration::from_secs(seconds));
+                self.send(by, to, 0, Options { timeout, ..Options::default() })?
             }
-            Action::Send { by, to, padding } => self.send(by, to, padding, None)?,
+            Action::Send { by, to, padding, durable } => {
+                self.send(by, to, padding, Options { durable, ..Options::default() })?
+            }
             Action::Declare { by, other, direction, by_name } => {
                 let name = LASTING.get(other).filter(|_| by_name).map(|(_, name)| *name);
                 let address = name.unwrap_or(self.oracle.id(other)).to_owned();
@@ -116,6 +119,7 @@ impl Simulation {
                 self.submit(by, number, Request::Declare(direction, &address));
             }
             Action::Read { by } => self.read(by)?,
+            Action::Fumble { by, times } => (0..times).try_for_each(|_| self.fumble(by))?,
             Action::Reply { by, and_ask } => {
                 while self.origin(by).is_some() && self.processes[by].asked.is_empty() {
                     self.read(by)?;
@@ -133,7 +137,8 @@ impl Simulation {
                     id: &ask.id,
                     failed: number.is_multiple_of(3),
                 };
-                self.submit(by, number, Request::Send(to, &number.to_string(), timeout));
+                let options = Options { timeout, ..Options::default() };
+                self.submit(by, number, Request::Send(to, &number.to_string(), options));
             }
             Action::Withdraw { by, pick } => self.withdraw(by, self.pick(by, pick)?.0),
             Action::Release { by, pick } => {
@@ -156,6 +161,9 @@ impl Simulation {
             }
             Action::Crash(how) => {
                 self.oracle.disturb(None);
+                if how != Crash::Clean {
+                    self.oracle.broker_dies(how == Crash::PowerCut);
+                }
                 self.network.stop(how);
             }
             Action::Restart => self.network.start(),
@@ -205,10 +213,11 @@ impl Simulation {
         self.step(FLOW);
         for by in self.live() {
             while self.step(Action::Read { by }) {}
-            self.step(Action::Close(by));
         }
         self.step(FLOW);
-        self.oracle.assert_no_mail_lost();
+        self.oracle.assert_nothing_was_lost();
+        self.live().into_iter().for_each(|process| _ = self.step(Action::Close(process)));
+        self.step(FLOW);
         assert_eq!(self.live(), [0; 0], "a closed client has not ended");
         // A day for the last ask or mail to end, and one for the memory of it.
         for _ in 0..2 {
@@ -312,17 +321,13 @@ impl Simulation {
         self.processes.push(Process { client, role, socket, session, inbox, asked, alive: true });
     }
 
-    fn send(
-        &mut self,
-        by: usize,
-        to: usize,
-        padding: usize,
-        timeout: Option<Duration>,
-    ) -> Option<()> {
+    fn send(&mut self, by: usize, to: usize, padding: usize, options: Options) -> Option<()> {
         let address = self.oracle.id(to).to_owned();
-        let number = self.oracle.request(self.origin(by)?, self.kind(timeout), &address, None);
+        let number =
+            self.oracle.request(self.origin(by)?, self.kind(options.timeout), &address, None);
+        options.durable.then(|| self.oracle.make_durable(number));
         let text = number.to_string() + &" ".repeat(padding);
-        self.submit(by, number, Request::Send(Recipient::Named(&address), &text, timeout));
+        self.submit(by, number, Request::Send(Recipient::Named(&address), &text, options));
         Some(())
     }
 
@@ -350,8 +355,26 @@ impl Simulation {
         self.origin(by)?;
         let message = self.processes[by].inbox.pop_front()?;
         self.oracle.read(&message);
-        self.with_client(by, |client| client.mark_read(message.unread));
+        self.with_client(by, |client| client.report(message.unread, Progress::Handled));
         self.processes[by].asked.extend(message.due.map(|_| message));
+        Some(())
+    }
+
+    /// As the library does with a message that is taken and then dropped.
+    fn fumble(&mut self, by: usize) -> Option<()> {
+        self.origin(by)?;
+        let inbox = &mut self.processes[by].inbox;
+        let message = inbox.front_mut().filter(|message| message.unread.mail.is_some())?;
+        let (unread, attempts) = (message.unread, message.attempts + 1);
+        let progress = if attempts > MAX_ATTEMPTS {
+            inbox.pop_front();
+            Progress::Rejected
+        } else {
+            message.attempts = attempts;
+            self.oracle.fumble(message);
+            Progress::Attempts(attempts)
+        };
+        self.with_client(by, |client| client.report(unread, progress));
         Some(())
     }
 
@@ -430,9 +453,11 @@ impl Simulation {
         let Process { client, socket, alive, .. } = &mut self.processes[number];
         if let Some(open) = *socket {
             let output = client.output();
-            match self.network.client_writes(open, output.pending()) {
-                true => output.advance(output.pending().len()),
-                false => output.discard(),
+            while output.size() > 0 {
+                match self.network.client_writes(open, output.pending()) {
+                    true => output.advance(output.pending().len()),
+                    false => output.discard(),
+                }
             }
             let end = match client.need() {
                 Need::Input => End::Open,
@@ -459,6 +484,10 @@ impl Simulation {
             Event::Message(message) => {
                 self.oracle.arrives(origin, &message);
                 process.inbox.push_back(message);
+            }
+            Event::Lost(id, ..) => {
+                let number = id.rsplit('-').next().and_then(|number| number.parse().ok());
+                self.oracle.told_of_loss(origin, number.expect("an id ends in its number"));
             }
             Event::Reconnected => self.oracle.reconnected(origin),
             Event::Closed => {

@@ -5,7 +5,7 @@ use std::task::{Poll, Wake, Waker};
 
 use crate::error::AskError;
 use crate::hub::{HubLink, SharedHub};
-use crate::link::{Answer, Declared, Link, Request, Response, Token};
+use crate::link::{Answer, Declared, Link, Request, Response, Taking, Token};
 use crate::rig::{START, TIMEOUT, Task, hub, model, spawn};
 
 fn assert_no_edge(hub: &SharedHub) {
@@ -206,17 +206,17 @@ fn a_message_wakes_the_receiver_that_stays() {
         let asker = spawn(&a, |a| a.ask("b", Waker::noop()));
         let quitter = spawn(&b, |b| {
             let token = Token::fresh();
-            let took = b.poll_recv(Some((token, &Task::new().1))).is_ready();
+            let took = b.poll_recv(Taking::ForGood, Some((token, &Task::new().1))).is_ready();
             b.forget_listener(token);
             took
         });
         let listener = (Token::fresh(), &waker);
-        let (first, _) = (b.poll_recv(Some(listener)), asker.join().unwrap());
+        let (first, _) = (b.poll_recv(Taking::ForGood, Some(listener)), asker.join().unwrap());
         if quitter.join().unwrap() {
             assert!(first.is_pending() && b.unread() == 0, "the message came twice");
             return "the other took it";
         }
-        assert!(task.finish(first, || b.poll_recv(Some(listener))).is_some());
+        assert!(task.finish(first, || b.poll_recv(Taking::ForGood, Some(listener))).is_some());
         "received"
     });
 }
@@ -241,12 +241,13 @@ fn shutdown_with_waiters() {
         let (hub, [a, b, c]) = hub(["a", "b", "c"]);
         let ((asking, ask_waker), (reading, read_waker)) = (Task::new(), Task::new());
         let asker = spawn(&a, move |a| a.ask("b", &ask_waker));
-        let reader = spawn(&c, move |c| c.poll_recv(Some((Token::fresh(), &read_waker))));
+        let reader =
+            spawn(&c, move |c| c.poll_recv(Taking::ForGood, Some((Token::fresh(), &read_waker))));
         hub.close(START);
         let ((token, sent), read) = (asker.join().unwrap(), reader.join().unwrap());
         let outcome = asking.finish(sent, || a.poll_outcome(START, token, Waker::noop()));
         assert!(matches!(outcome, Err(AskError::Closed)), "{outcome:?}");
-        assert!(reading.finish(read, || c.poll_recv(None)).is_none());
+        assert!(reading.finish(read, || c.poll_recv(Taking::ForGood, None)).is_none());
         assert_eq!(hub.graph(START), Default::default());
         if b.unread() == 0 { "never sent" } else { "sent" }
     });

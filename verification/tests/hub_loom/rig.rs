@@ -10,7 +10,7 @@ use std::time::Duration;
 use unwedge_core::Instant;
 
 use crate::hub::{HubLink, SharedHub};
-use crate::link::{Link, Outgoing, Recipient, Request, Response, Token};
+use crate::link::{Link, Outgoing, Recipient, Request, Response, Taking, Token};
 use crate::message::Message;
 
 pub const START: Instant = Instant::ZERO;
@@ -82,7 +82,7 @@ impl Task {
 impl HubLink {
     pub fn ask(&self, to: &str, waker: &Waker) -> (Token, Poll<Response>) {
         let (token, to) = (Token::fresh(), Recipient::Named(to.into()));
-        let outgoing = Outgoing { to, text: "question".into(), timeout: Some(TIMEOUT) };
+        let outgoing = Outgoing::new(to, "question".into(), Some(TIMEOUT));
         (token, self.submit(START, token, Request::Send(outgoing), waker))
     }
 
@@ -95,7 +95,7 @@ impl HubLink {
 
     pub fn reply(&self, ask: Message) -> Response {
         let to = Recipient::Asker { ask, failed: false };
-        let outgoing = Request::Send(Outgoing { to, text: "answer".into(), timeout: None });
+        let outgoing = Request::Send(Outgoing::new(to, "answer".into(), None));
         match self.submit(START, Token::fresh(), outgoing, Waker::noop()) {
             Poll::Ready(outcome) => outcome,
             Poll::Pending => panic!("a reply does not wait"),
@@ -108,8 +108,8 @@ impl HubLink {
     }
 
     pub fn inbox(&self) -> Option<Message> {
-        match self.poll_recv(None) {
-            Poll::Ready(message) => message,
+        match self.poll_recv(Taking::ForGood, None) {
+            Poll::Ready(unread) => unread.map(|unread| unread.message),
             Poll::Pending => None,
         }
     }

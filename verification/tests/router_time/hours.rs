@@ -18,7 +18,9 @@ fn mail_waits_for_24_hours_also_across_a_crash() {
             world.crash();
         }
         world.join("b");
-        assert_eq!(world.gists(), ["queued", "queued", "registered", "young"]);
+        let gists = world.gists();
+        assert!(gists[2].starts_with("broker-notice"), "{gists:?}");
+        assert_eq!(gists[3..], ["registered", "young"]);
         world.assert_nothing_remains();
     }
 }

@@ -2,7 +2,9 @@
 
 mod disk;
 mod hours;
+mod keeping;
 mod limits;
+mod receipts;
 
 use std::time::Duration;
 

@@ -7,9 +7,10 @@ use unwedge_protocol::broker::Config;
 use unwedge_verification::asks::{RouterRig, play};
 use unwedge_verification::broker::{World, play_raw, register, send, traffic};
 
-const SCRIPTS: [&str; 3] = [
+const SCRIPTS: [&str; 4] = [
     include_str!("../../../fuzz/seeds/frames/asks"),
     include_str!("../../../fuzz/seeds/frames/extensions"),
+    include_str!("../../../fuzz/seeds/frames/keeping"),
     include_str!("../../../fuzz/seeds/frames/mail"),
 ];
 

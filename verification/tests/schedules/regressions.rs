@@ -59,6 +59,7 @@ fn a_resend_that_reached_the_disk_before_a_crash_arrives_once() {
     (0..2).for_each(|_| world.finish_job(Lane::Durable, false));
     world.crash();
 
+    world.slow_disk = false;
     join(&mut world, "target", "target", false);
     assert_eq!(arrivals(&mut world), ["once"]);
     world.assert_nothing_remains();
@@ -86,6 +87,7 @@ fn a_session_that_cannot_be_written_to_counts_as_gone() {
     assert_eq!(verdicts[0].1["code"], "E_TARGET_DISCONNECTED");
     assert_eq!(verdicts[1].1["delivery"], "queued");
     join(&mut world, "dead", "dead", true);
+    world.calm();
     assert_eq!(arrivals(&mut world), ["mail"]);
 }
 

@@ -27,7 +27,8 @@ fn long_schedules() {
         &crate::scripts::<3, _>(1000, 120, play),
         "reply, late reply, delivered, queued, mail again, declared, deadlock, timed out, \
          peer left, broker lost, closed, reconnected, not found, \
-         not connected, ambiguous, not asked, disk full",
+         not connected, ambiguous, not asked, disk full, handled at a later attempt, set aside, \
+         no mailbox, not stored",
     );
 }
 
@@ -68,7 +69,7 @@ fn credit_follows_reading_across_a_reconnect() {
     let mut simulation = Simulation::new(&TWO_SESSIONS);
     let send = |simulation: &mut Simulation, count, then: &[Action]| {
         for _ in 0..count {
-            simulation.step(Action::Send { by: 0, to: 1, padding: 1_000_000 });
+            simulation.step(Action::Send { by: 0, to: 1, padding: 1_000_000, durable: false });
             [FLOW].iter().chain(then).for_each(|&action| _ = simulation.step(action));
         }
         simulation.reached().contains("busy")

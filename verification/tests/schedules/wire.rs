@@ -52,17 +52,26 @@ proptest! {
     }
 
     #[test]
-    fn an_outbox_survives_any_partial_writes(steps in vec((".{0,20}", 0..60_usize), 0..20)) {
+    fn an_outbox_survives_any_partial_writes(
+        steps in vec((".{0,20}", 0..4_usize, 0..60_usize, 0..4_usize), 0..20),
+    ) {
         let (mut outbox, mut written, mut expected) = (Outbox::default(), Vec::new(), Vec::new());
-        for (frame, room) in steps {
+        let scale = |pick: usize| [1, 1, 1, 3000][pick];
+        for (frame, copies, room, turns) in steps {
+            let frame = frame.repeat(scale(copies));
             outbox.push(&frame).unwrap();
             expected.extend(framed(frame.as_bytes()));
-            let count = room.min(outbox.pending().len());
+            let count = (room * scale(turns)).min(outbox.pending().len());
             written.extend_from_slice(&outbox.pending()[..count]);
             outbox.advance(count);
             prop_assert_eq!(outbox.written(), written.len() as u64);
+            prop_assert_eq!(outbox.size(), expected.len() - written.len());
         }
-        prop_assert_eq!([&written, outbox.pending()].concat(), expected);
+        while !outbox.pending().is_empty() {
+            written.extend_from_slice(outbox.pending());
+            outbox.advance(outbox.pending().len());
+        }
+        prop_assert!(written == expected);
     }
 
     #[test]

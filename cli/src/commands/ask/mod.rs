@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 use unwedge_tokio::{
-    AskError, DEFAULT_ASK_TIMEOUT, Delivery, Inert, Message, Session, Settings, show_duration,
+    AskError, ConnectError, DEFAULT_ASK_TIMEOUT, Delivery, Inert, Message, Session, Settings,
+    show_duration,
 };
 
 use self::parents::{ParentFlags, Parents};
@@ -29,7 +30,10 @@ Examples:
   unwedge ask reviewer 'Is the migration safe?'
   git diff | unwedge ask --timeout 2m --json reviewer";
 
-pub const SEND_HELP: &str = "Example:\n  unwedge send --as ci planner 'The build is green'";
+const SEND_HELP: &str = "\
+Examples:
+  unwedge send --as ci planner 'The build is green'
+  unwedge send --durable worker 'Migrate the orders table'";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = ASK_HELP)]
@@ -42,7 +46,20 @@ pub struct AskArgs {
 }
 
 #[derive(Debug, clap::Args)]
-pub struct MessageArgs {
+#[command(after_help = SEND_HELP)]
+pub struct SendArgs {
+    #[command(flatten)]
+    message: MessageArgs,
+    /// Put it on disk first, also if the session is connected, so that it survives the broker's death
+    #[arg(long)]
+    durable: bool,
+    /// Do not wake an idle agent for it
+    #[arg(long)]
+    no_wake: bool,
+}
+
+#[derive(Clone, Debug, clap::Args)]
+struct MessageArgs {
     /// A session's name, its id, or the start of its id
     to: String,
     /// The message; without it, or with -, stdin
@@ -67,9 +84,49 @@ fn has_dashed_text() -> bool {
     })
 }
 
-pub async fn run(args: AskArgs, settings: &Settings) -> Result<(), Failure> {
+pub async fn ask(args: AskArgs, settings: &Settings) -> Result<(), Failure> {
     let timeout = args.timeout.or_else(|| settings.ask_timeout()).unwrap_or(DEFAULT_ASK_TIMEOUT);
-    args.message.run(settings, Some(timeout)).await
+    let message = &args.message;
+    message.run(async |text, session| message.ask(text, settings, timeout, session).await).await
+}
+
+pub async fn send(args: SendArgs, settings: &Settings) -> Result<(), Failure> {
+    args.message.run(async |text, session| args.send(text, settings, session).await).await
+}
+
+impl SendArgs {
+    async fn send(
+        &self,
+        text: String,
+        settings: &Settings,
+        session: &mut Option<Session>,
+    ) -> Result<Success, Failure> {
+        let MessageArgs { to, label, parent, .. } = &self.message;
+        let session = session.insert(one_shot(settings, label.as_deref()).await?);
+        // It takes its parent's name as a label, since a send holds nobody up.
+        let inherited = parent.inherited(settings);
+        if label.is_none()
+            && !inherited.is_empty()
+            && let Some(name) = parents::name_of(session, &inherited).await?
+        {
+            *session = one_shot(settings, Some(&name)).await?;
+        }
+        let _parents = Parents::declare(session, parent, None).await?;
+        let sending = session.send(to, text);
+        let sending = if self.durable { sending.durable() } else { sending };
+        match if self.no_wake { sending.no_wake() } else { sending }.await {
+            Err(error @ AskError::Unsupported) => Err(Failure::from(error).with_note(
+                "This broker is pi-intercom's or an older release, and cannot keep a --durable message.",
+            )),
+            sent => Ok(Success::Sent(sent?)),
+        }
+    }
+}
+
+async fn one_shot(settings: &Settings, label: Option<&str>) -> Result<Session, ConnectError> {
+    // The variable has been read already, or does not apply, and is not to warn again.
+    let builder = connect::session(settings).one_shot().ask_timeout(Duration::ZERO);
+    label.into_iter().fold(builder, |builder, label| builder.name(label)).connect().await
 }
 
 enum Success {
@@ -78,57 +135,55 @@ enum Success {
 }
 
 impl MessageArgs {
-    /// With a timeout this is an ask, and without one a send.
-    pub async fn run(self, settings: &Settings, timeout: Option<Duration>) -> Result<(), Failure> {
+    /// Gives `exchange` the text, and a place for its session.
+    async fn run(
+        &self,
+        exchange: impl AsyncFnOnce(String, &mut Option<Session>) -> Result<Success, Failure>,
+    ) -> Result<(), Failure> {
         // Before signals are caught, since reading may block.
         let text = self.text().map_err(Failure::other);
         let mut stop = StopSignals::listen().map_err(Failure::other)?;
         let mut session = None;
         let result = tokio::select! {
-            result = self.exchange(text, settings, timeout, &mut session) => result,
+            result = async { exchange(text?, &mut session).await } => result,
             code = stop.next() => Err(Failure::new(code, "cancelled by a signal").with("outcome", "cancelled")),
         };
         if let Some(session) = session {
             // Our edges should be gone when the caller goes on, but a frozen broker must not hold us.
             let _ = tokio::time::timeout(SLACK, session.close()).await;
         }
+        let args = self.clone();
         tokio::select! {
-            ended = exit::off_thread(move || self.report(result)) => ended,
+            ended = exit::off_thread(move || args.report(result)) => ended,
             code = stop.next() => Err(Failure::quiet(code)),
         }
     }
 
-    async fn exchange(
+    async fn ask(
         &self,
-        text: Result<String, Failure>,
+        text: String,
         settings: &Settings,
-        timeout: Option<Duration>,
+        timeout: Duration,
         session: &mut Option<Session>,
     ) -> Result<Success, Failure> {
-        let (text, started) = (text?, Instant::now());
+        let (started, label) = (Instant::now(), self.label.as_deref());
         let arrive = async {
-            // The variable has been read already, or does not apply, and is not to warn again.
-            let builder = connect::session(settings).one_shot().ask_timeout(Duration::ZERO);
-            let builder = self.label.iter().fold(builder, |builder, label| builder.name(label));
-            let session: &Session = session.insert(builder.connect().await?);
-            let implied = timeout.is_some().then(|| (self.label.as_deref(), settings.parent()));
+            let session: &Session = session.insert(one_shot(settings, label).await?);
+            let inherited = self.parent.inherited(settings);
+            let implied = Some((label, &*inherited));
             Ok::<_, Failure>((session, Parents::declare(session, &self.parent, implied).await?))
         };
-        let Some(timeout) = timeout else {
-            let (session, _parents) = arrive.await?;
-            return Ok(Success::Sent(session.send(&self.to, text).await?));
-        };
-        let timed_out = |what| {
-            let cause = format!("timed out: {what} within {}", show_duration(timeout));
+        let timed_out = |what: &str, hint: &str| {
+            let cause = format!("timed out: {what} within {}{hint}", show_duration(timeout));
             Failure::new(exit::TIMED_OUT, cause).with("outcome", "timed_out")
         };
-        let arrived = tokio::time::timeout(timeout, arrive).await;
-        let (session, parents) = arrived.map_err(|_| timed_out("the broker did not answer"))??;
+        let frozen = |_| timed_out("the broker did not answer", &connect::broker_hint(settings));
+        let (session, parents) = tokio::time::timeout(timeout, arrive).await.map_err(frozen)??;
         let left = timeout.saturating_sub(started.elapsed().saturating_sub(SLACK));
         let ask = session.ask(&self.to, text).timeout(left);
         match progress::while_waiting(&self.to, left, ask).await {
             Ok(reply) => Ok(Success::Replied(reply)),
-            Err(AskError::TimedOut { .. }) => Err(timed_out("no reply")),
+            Err(AskError::TimedOut { .. }) => Err(timed_out("no reply", "")),
             Err(error) => Err(parents.explain(error)),
         }
     }

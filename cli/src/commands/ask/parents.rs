@@ -2,14 +2,14 @@
 //!
 //! Without their edges, a cycle that runs through a tool process would go unseen.
 
-use unwedge_tokio::{AskError, Peer, Session, SessionInfo, WaitGuard};
+use unwedge_tokio::{AskError, Peer, Session, SessionInfo, Settings, WaitGuard};
 
 use crate::shared::exit::Failure;
 use crate::shared::{connect, flags};
 
-#[derive(Debug, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 pub struct ParentFlags {
-    /// Declare that SESSION is blocked until this command ends [default for ask: UNWEDGE_SESSION, PI_INTERCOM_SESSION_ID]
+    /// Declare that SESSION is blocked until this command ends [default for ask: UNWEDGE_SESSION, PI_SESSION_ID, PI_INTERCOM_SESSION_ID]
     #[arg(long, value_name = "SESSION", value_parser = flags::name, conflicts_with = "no_parent")]
     parent: Option<String>,
     /// Assume no parent, as for a background job
@@ -17,16 +17,30 @@ pub struct ParentFlags {
     no_parent: bool,
 }
 
+impl ParentFlags {
+    /// The sessions that the environment names, unless a flag overrides it.
+    pub fn inherited(&self, settings: &Settings) -> Vec<String> {
+        let applies = self.parent.is_none() && !self.no_parent;
+        if applies { settings.parent_candidates() } else { Vec::new() }
+    }
+}
+
+/// The name of the first of the `inherited` sessions that is connected.
+pub async fn name_of(session: &Session, inherited: &[String]) -> Result<Option<String>, AskError> {
+    let sessions = session.sessions().await?;
+    Ok(inherited.iter().find_map(|it| find(&sessions, it)).and_then(Peer::name).map(Into::into))
+}
+
 /// Each parent's wait, with what implied it unless `--parent` named it.
 #[derive(Debug, Default)]
 pub struct Parents(Vec<(WaitGuard, Option<&'static str>)>);
 
 impl Parents {
-    /// `implied` holds an ask's label, and the parent that its environment names.
+    /// `implied` holds an ask's label, and the sessions that it has inherited.
     pub async fn declare(
         session: &Session,
         flags: &ParentFlags,
-        implied: Option<(Option<&str>, Option<String>)>,
+        implied: Option<(Option<&str>, &[String])>,
     ) -> Result<Self, Failure> {
         let mut parents = Self::default();
         if let Some(parent) = &flags.parent {
@@ -43,15 +57,15 @@ impl Parents {
         let Some((label, inherited)) = implied.filter(|_| !flags.no_parent) else {
             return Ok(parents);
         };
-        let inherited = inherited.filter(|_| flags.parent.is_none());
-        if label.is_none() && inherited.is_none() {
+        if label.is_none() && inherited.is_empty() {
             return Ok(parents);
         }
         let sessions = session.sessions().await?;
-        let sources =
-            [(label, "--as"), (inherited.as_deref(), "UNWEDGE_SESSION or PI_INTERCOM_SESSION_ID")];
-        for (wanted, source) in sources {
-            let Some(parent) = wanted.and_then(|wanted| find(&sessions, wanted)) else { continue };
+        let labelled = label.and_then(|label| find(&sessions, label));
+        let inherited = inherited.iter().find_map(|wanted| find(&sessions, wanted));
+        let variables = "UNWEDGE_SESSION, PI_SESSION_ID or PI_INTERCOM_SESSION_ID";
+        for (parent, source) in [(labelled, "--as"), (inherited, variables)] {
+            let Some(parent) = parent else { continue };
             if parents.0.iter().all(|(wait, _)| wait.peer().id() != parent.id()) {
                 // It fails if the session has just left, or the broker is pi's. Then there is no parent.
                 let wait = session.awaited_by(parent.id()).await.ok();

@@ -1,6 +1,6 @@
 //! The line that shows on a terminal while an ask waits.
 
-use std::io::{self, Write};
+use std::io;
 use std::time::{Duration, Instant};
 
 use rustix::process::getpid;
@@ -8,7 +8,7 @@ use rustix::termios::tcgetpgrp;
 use unwedge_adapter::internal::group_of;
 use unwedge_tokio::{Inert, show_duration};
 
-use crate::shared::terminal;
+use crate::shared::{log, terminal};
 
 const ERASE_LINE: &str = "\r\x1b[K";
 
@@ -30,7 +30,7 @@ pub async fn while_waiting<T>(target: &str, timeout: Duration, ask: impl Future<
                 let text = format!("waiting for {}: {waited}, {left} left", Inert(target));
                 line.get_or_insert_with(|| StatusLine);
                 // With wrapping off, a long line stays one line, and so can be erased.
-                let _ = write!(io::stderr(), "{ERASE_LINE}\x1b[?7l{text}\x1b[?7h");
+                log::say(format!("{ERASE_LINE}\x1b[?7l{text}\x1b[?7h"));
             }
         }
         std::future::pending().await
@@ -46,6 +46,6 @@ struct StatusLine;
 
 impl Drop for StatusLine {
     fn drop(&mut self) {
-        let _ = write!(io::stderr(), "{ERASE_LINE}");
+        log::say(ERASE_LINE);
     }
 }

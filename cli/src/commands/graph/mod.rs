@@ -40,7 +40,7 @@ pub struct GraphArgs {
 pub async fn run(args: GraphArgs, settings: &Settings) -> Result<(), Failure> {
     let session = connect::observer(settings).await?;
     if !args.watch {
-        return exit::print(args.render(&session.graph().await?));
+        return exit::print(args.render(&session, &session.graph().await?).await);
     }
     let mut stop = StopSignals::listen().map_err(Failure::other)?;
     tokio::select! {
@@ -50,12 +50,16 @@ pub async fn run(args: GraphArgs, settings: &Settings) -> Result<(), Failure> {
 }
 
 impl GraphArgs {
-    fn render(&self, graph: &Graph) -> String {
+    async fn render(&self, session: &Session, graph: &Graph) -> String {
         match self {
             Self { json: true, .. } => format!("{}\n", as_json(graph)),
             Self { dot: true, .. } => picture::dot(&View::of(&graph.fold_one_shots())),
             Self { mermaid: true, .. } => picture::mermaid(&View::of(&graph.fold_one_shots())),
-            _ => tree::draw(&View::of(&graph.fold_one_shots())),
+            _ => {
+                // They only add to the picture.
+                let sessions = session.sessions().await.unwrap_or_default();
+                tree::draw(&View::of(&graph.fold_one_shots()), &sessions)
+            }
         }
     }
 
@@ -68,11 +72,11 @@ impl GraphArgs {
                 (Err(AskError::BrokerLost | AskError::Closed), _) => {
                     session = connect::observer(settings).await?
                 }
-                (graph, Some(screen)) => screen.show(&self.render(&graph?))?,
+                (graph, Some(screen)) => screen.show(&self.render(&session, &graph?).await)?,
                 (Ok(graph), None)
                     if shown.as_ref().is_some_and(|shown| same_shape(shown, &graph)) => {}
                 (graph, None) => {
-                    let text = self.render(shown.insert(graph?));
+                    let text = self.render(&session, shown.insert(graph?)).await;
                     exit::off_thread(|| exit::print(text)).await?;
                 }
             }

@@ -1,6 +1,8 @@
 //! Draws the graph as text: a tree of waiters under each session that is not waiting.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+
+use unwedge_tokio::{Inert, Peer, SessionInfo};
 
 use crate::shared::terminal::{BOLD, DIM, styled};
 use crate::shared::view::View;
@@ -8,7 +10,8 @@ use crate::shared::view::View;
 /// Deeper levels are not indented further, so that a long chain takes linear space.
 const MAX_INDENT: usize = 24;
 
-pub fn draw(view: &View<'_>) -> String {
+pub fn draw(view: &View<'_>, sessions: &[SessionInfo]) -> String {
+    let sessions = sessions.iter().map(|info| (info.peer().id(), info)).collect();
     let mut out = String::new();
     let mut expanded = HashSet::new();
     let free = view.sessions.iter().filter(|peer| view.waits_of(peer.id()).next().is_none());
@@ -36,6 +39,7 @@ pub fn draw(view: &View<'_>) -> String {
             out +=
                 &format!("{rails}{branch} {}  {}\n", view.label(wait.from), styled(DIM, details));
         }
+        out.extend(about_holder(view, &sessions, root).map(|line| styled(DIM, line) + "\n"));
         out.push('\n');
     }
     if view.waits.is_empty() {
@@ -46,4 +50,24 @@ pub fn draw(view: &View<'_>) -> String {
         out += &styled(DIM, format!("In no wait: {}", names.join(", ")));
     }
     format!("{}\n", out.trim_end())
+}
+
+/// What a session says that it is doing. pi's subagents run in their parent's process, and nobody
+/// declares its wait for them.
+fn about_holder(
+    view: &View<'_>,
+    sessions: &HashMap<&str, &SessionInfo>,
+    holder: &Peer,
+) -> Option<String> {
+    let pid_of = |peer: &Peer| sessions.get(peer.id())?.pid();
+    let status = sessions.get(holder.id())?.status().filter(|status| !status.is_empty())?;
+    let line = format!("{}'s status is {}.", view.label(holder), Inert(status));
+    let mut waiters = view.waits_on(holder.id()).iter().map(|wait| wait.from);
+    let shared =
+        pid_of(holder).and_then(|pid| Some((pid, waiters.find(|it| pid_of(it) == Some(pid))?)));
+    let Some((pid, waiter)) = shared else { return Some(line) };
+    let waiter = view.label(waiter);
+    Some(format!(
+        "{line} It shares process {pid} with {waiter}, and may be waiting for it in turn."
+    ))
 }

@@ -10,14 +10,12 @@ use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
 
-use unwedge_tokio::{Outcome, Report, Running, Settings, SpawnError};
+use unwedge_tokio::{Outcome, Report, Running, Settings};
 
 use super::program::RunFlags;
 use crate::shared::exit::{self, Failure};
 use crate::shared::signals::StopSignals;
 
-const CANNOT_EXECUTE: u8 = 126;
-const NOT_FOUND: u8 = 127;
 /// As if SIGPIPE had ended the program, which it would have without us in between.
 const READER_GONE: u8 = 128 + 13;
 /// Once we are told to stop, how long our reader gets to take the last output.
@@ -49,9 +47,13 @@ pub struct RunArgs {
 }
 
 pub async fn run(args: RunArgs, settings: &Settings) -> Result<(), Failure> {
-    let (running, mut stop) = args.start(settings)?;
+    let (running, timeout, mut stop) = args.start(settings)?;
     let mut show = pin!(async {
-        if args.json { show::as_json(&running).await } else { show::as_text(&running).await }
+        if args.json {
+            show::as_json(&running).await
+        } else {
+            show::as_text(&running, timeout).await
+        }
     });
     let (shown, cancel_code) = tokio::select! {
         shown = &mut show => (shown, READER_GONE),
@@ -80,7 +82,7 @@ pub async fn run(args: RunArgs, settings: &Settings) -> Result<(), Failure> {
 }
 
 impl RunArgs {
-    fn start(&self, settings: &Settings) -> Result<(Running, StopSignals), Failure> {
+    fn start(&self, settings: &Settings) -> Result<(Running, Duration, StopSignals), Failure> {
         let failed =
             |what: &str, error| self.not_started(exit::RUN_FAILED, format!("{what}: {error}"));
         let stop = StopSignals::listen().map_err(|error| failed("cannot catch signals", error))?;
@@ -89,12 +91,10 @@ impl RunArgs {
             let unreadable = |error| failed(&format!("cannot read --stdin {path:?}"), error);
             command = command.stdin_from(stdin::open(path).map_err(unreadable)?);
         }
-        let running = command.spawn().map_err(|error| match error {
-            SpawnError::NotFound { .. } => self.not_started(NOT_FOUND, error),
-            SpawnError::NotExecutable { .. } => self.not_started(CANNOT_EXECUTE, error),
-            _ => self.not_started(exit::RUN_FAILED, error),
-        })?;
-        Ok((running, stop))
+        let timeout = command.get_timeout();
+        let running =
+            command.spawn().map_err(|error| self.not_started(exit::not_started(&error), error))?;
+        Ok((running, timeout, stop))
     }
 
     fn not_started(&self, code: u8, cause: impl Display) -> Failure {

@@ -1,13 +1,15 @@
 //! Writes a run's output to our own streams, off the thread that supervises the child.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
+use std::sync::LazyLock;
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::Errno;
+use rustix::fs::fstat;
 use unwedge_tokio::{Chunk, Outcome, Report, Running, Stream};
 
 use super::json;
+use crate::shared::log;
 
 /// Prints the report as one JSON object, once there is one.
 pub async fn as_json(running: &Running) -> io::Result<()> {
@@ -16,7 +18,7 @@ pub async fn as_json(running: &Running) -> io::Result<()> {
 }
 
 /// Prints each stream's head as it comes, then the rest, then whatever the exit code cannot say.
-pub async fn as_text(running: &Running) -> io::Result<()> {
+pub async fn as_text(running: &Running, timeout: Duration) -> io::Result<()> {
     let (mut heads, mut shown_out, mut shown_err) = (running.chunks().head_only(), 0, 0);
     while let Some(Chunk::Data { stream, bytes, .. }) = heads.next().await {
         *(if stream == Stream::Stdout { &mut shown_out } else { &mut shown_err }) += bytes.len();
@@ -30,7 +32,13 @@ pub async fn as_text(running: &Running) -> io::Result<()> {
     if !notices.is_empty() && stderr.last().is_some_and(|last| *last != b'\n') {
         stderr.push(b'\n');
     }
-    write(Stream::Stderr, [&stderr[shown_err..], notices.as_bytes()].concat()).await
+    write(Stream::Stderr, [&stderr[shown_err..], notices.as_bytes()].concat()).await?;
+    if !stderr.is_empty() {
+        // A slow reader gets the time that the program has not used.
+        let left = timeout.saturating_sub(report.duration());
+        tokio::task::spawn_blocking(move || log::flush(left)).await?;
+    }
+    Ok(())
 }
 
 fn notices(report: &Report) -> String {
@@ -50,25 +58,21 @@ async fn write(stream: Stream, bytes: Vec<u8>) -> io::Result<()> {
     if bytes.is_empty() {
         return Ok(());
     }
+    // As after `2>&1`, the order counts, and a reader such as a pager may take its time.
+    static IS_SHARED: LazyLock<bool> = LazyLock::new(|| {
+        let [out, err] = [fstat(io::stdout()), fstat(io::stderr())];
+        out.is_ok_and(|out| {
+            err.is_ok_and(|err| (out.st_dev, out.st_ino) == (err.st_dev, err.st_ino))
+        })
+    });
+    if stream != Stream::Stdout && !*IS_SHARED {
+        log::relay(&bytes);
+        return Ok(());
+    }
     tokio::task::spawn_blocking(move || match stream {
-        Stream::Stdout => write_all(io::stdout().as_fd(), &bytes),
-        // Nobody reading stderr is no reason to stop the work.
-        _ => write_all(io::stderr().as_fd(), &bytes).or(Ok(())),
+        Stream::Stdout => log::write_all(io::stdout().as_fd(), &bytes),
+        // A reader that has gone is no reason to stop the work.
+        _ => log::write_all(io::stderr().as_fd(), &bytes).or(Ok(())),
     })
     .await?
-}
-
-/// Unlike std's, this holds no lock that a warning would wait for, and copes with a stream that our
-/// parent left non-blocking.
-fn write_all(stream: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
-    while !bytes.is_empty() {
-        match rustix::io::write(stream, bytes) {
-            Ok(count) => bytes = &bytes[count..],
-            Err(Errno::AGAIN | Errno::INTR) => {
-                let _ = poll(&mut [PollFd::new(&stream, PollFlags::OUT)], None);
-            }
-            Err(error) => return Err(error.into()),
-        }
-    }
-    Ok(())
 }

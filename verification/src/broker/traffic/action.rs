@@ -43,6 +43,8 @@ pub(super) enum Kind {
     #[default]
     Stock,
     Ours,
+    /// One of ours that acknowledges every plain message.
+    Acking,
     OneShot,
 }
 
@@ -51,6 +53,7 @@ pub(super) enum Style {
     Plain,
     ByName,
     Exact,
+    Durable,
     Ask,
 }
 
@@ -111,17 +114,19 @@ impl Action {
         let act = match what % 64 {
             0..=5 => {
                 let kind =
-                    [Kind::Stock, Kind::Stock, Kind::Ours, Kind::Ours, Kind::OneShot][pick % 5];
+                    [Kind::Stock, Kind::Stock, Kind::Ours, Kind::Acking, Kind::OneShot][pick % 5];
                 return Self::Connect { who, kind, eligible: flag };
             }
             6..=12 => {
-                let lane = [Lane::Durable, Lane::Durable, Lane::Lookup, Lane::Hint][pick % 4];
+                let lane =
+                    [Lane::Durable, Lane::Durable, Lane::Lookup, Lane::Hint, Lane::Load][pick % 5];
                 return Self::Job { lane, fail: detail >= 192 };
             }
             13..=14 => return Self::Seconds { count: u64::from(detail % 4) + 1, timer: flag },
             15 if flag => return Self::Crash,
             15..=19 => return Self::Calm,
-            20..=27 => Act::Send { to, style: Style::Plain },
+            20..=25 => Act::Send { to, style: Style::Plain },
+            26..=27 => Act::Send { to, style: Style::Durable },
             28..=34 => Act::Send { to, style: [Style::ByName, Style::Exact, Style::Ask][pick % 3] },
             35..=37 => Act::Reply { back },
             38..=41 => Act::Resend { back },

@@ -22,6 +22,9 @@ impl Traffic {
                 "session_joined" | "presence_update" | "session_left" => conn.follow(&frame),
                 "delivered" | "delivery_failed" => self.verdict(client, &frame),
                 "message" => self.message(client, &frame),
+                "message_lost" => {
+                    assert!(frame["cause"] == "not_stored" && self.disk_failed, "no cause: {frame}")
+                }
                 "message_control" | "message_receipt" => self.aftermath(client, &frame),
                 "extension_owner" => conn.owner = frame,
                 "extension_message" if frame["payload"]["audience"] == "owner" => {
@@ -58,7 +61,9 @@ impl Traffic {
             }
             (Request::Send(_), true) => {
                 let (_, first) = *letter.accepted.get_or_insert((self.step, queued));
-                assert_eq!(queued, first, "a resend got another verdict: {frame}");
+                // One that could not be stored is forgotten, so that its resend is a new attempt.
+                let is_new = !first && self.disk_failed;
+                assert!(queued == first || is_new, "a resend got another verdict: {frame}");
                 letter.supersedes
             }
         };
@@ -71,24 +76,30 @@ impl Traffic {
     fn message(&mut self, client: Client, frame: &Value) {
         let (conn, message) = (&self.conns[client], &frame["message"]);
         let Ok(id) = text(&message["id"]).parse::<usize>() else {
-            return assert_eq!(conn.kind, Kind::Stock, "a notice for our client: {frame}");
+            let of_a_loss = conn.kind != Kind::Acking && message.get("replyTo").is_none();
+            return assert!(conn.kind == Kind::Stock || of_a_loss, "a needless notice: {frame}");
         };
         let letter = &self.letters[id];
         assert_eq!(message["content"], letter.frame["message"]["content"]);
         let sender = frame["from"]["pid"].as_u64().expect("a connection") as Client;
         assert!(self.is_same_session(sender, letter.sender), "the wrong sender: {frame}");
-        let addressed =
-            letter.to.may_reach(conn.who) && letter.exactly.is_none_or(|to| to == client);
+        // What that very connection has not acknowledged becomes mail like any other.
+        let is_meant = |to: Client| to == client || self.conns[to].kind == Kind::Acking;
+        let addressed = letter.to.may_reach(conn.who) && letter.exactly.is_none_or(is_meant);
         assert!(addressed, "connection {client} got another's message: {frame}");
-        assert!(letter.withdrawn.is_none_or(|at| at >= conn.opened), "it was withdrawn: {frame}");
+        // What had arrived already may come again after a crash.
+        let repeats = !letter.received_by.is_empty() && self.last_crash > letter.first_sent;
+        let is_withdrawn = letter.withdrawn.is_some_and(|at| at < conn.opened);
+        assert!(!is_withdrawn || repeats, "it was withdrawn: {frame}");
 
         // Mail may come again, on another connection, until its arrival is confirmed.
-        let stored = self.world.was_saved(&format!("#{id}#"));
+        let stored = letter.kept || self.world.was_saved(&format!("#{id}#"));
         let may_repeat = stored && !letter.confirmed && !letter.received_by.contains(&client);
         assert!(letter.received_by.is_empty() || may_repeat, "delivered twice: {frame}");
         for &before in conn.inbox.iter().filter(|_| !conn.who.is_twin()) {
             assert!(!letter.precedes(id, &self.letters[before], before), "{before} overtook {id}");
         }
+        self.letters[id].kept |= frame.get("mailId").is_some();
         self.letters[id].received_by.push(client);
         self.conns[client].inbox.push(id);
         self.conns[client].unacknowledged.extend(frame.get("mailId").cloned());
@@ -104,7 +115,11 @@ impl Traffic {
         let letter = &self.letters[text(&about["messageId"]).parse::<usize>().expect("a letter")];
         assert!(self.is_same_session(sender, letter.sender), "not its sender: {frame}");
         assert!(letter.to.may_reach(self.conns[receiver].who), "not its receiver: {frame}");
-        assert!(letter.doubted || frame.get("control").is_none(), "nobody withdrew it: {frame}");
+        // The ask of one of our clients is also cancelled when that client leaves.
+        let is_our_ask = letter.frame["message"]["expectsReply"] == true
+            && self.conns[letter.sender].kind != Kind::Stock;
+        let withdrawn = letter.doubted || is_our_ask;
+        assert!(withdrawn || frame.get("control").is_none(), "nobody withdrew it: {frame}");
     }
 
     /// The broker closes a connection only for another of the same session.
@@ -168,9 +183,9 @@ impl Traffic {
             let arrived = !letter.received_by.is_empty();
             assert!(!arrived || letter.refusals < letter.sends, "{id} was refused, and delivered");
             let owed = match letter.accepted {
-                Some((_, true)) => !letter.doubted,
+                Some((_, queued)) if queued || letter.frame["durable"] == true => !letter.doubted,
                 // A socket that breaks takes with it what it held.
-                Some((_, false)) => !self.world.was_undeliverable(&format!("#{id}#")),
+                Some(_) => !self.world.was_undeliverable(&format!("#{id}#")),
                 None => false,
             };
             assert!(arrived || !owed, "{id} was accepted, and lost: {letter:?}");

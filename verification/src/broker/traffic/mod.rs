@@ -31,8 +31,8 @@ pub fn play(bytes: &[u8], reached: &mut Reached) {
     let Some((&setup, steps)) = bytes.split_first() else { return };
     let mut world = World::new(Config { pi: setup & 1 == 1, ..Config::default() });
     (world.slow_disk, world.chunk) = (setup & 6 != 0, if setup & 24 == 0 { 97 } else { 4096 });
-    let (conns, letters, states, step, last_crash) = Default::default();
-    let mut traffic = Traffic { world, conns, letters, states, step, last_crash };
+    let (conns, letters, states, step, last_crash, disk_failed) = Default::default();
+    let mut traffic = Traffic { world, conns, letters, states, step, last_crash, disk_failed };
 
     let actions = steps.as_chunks().0.iter().take(LONGEST).map(|&step| Action::decode(step));
     let fetch = Who::all().map(|who| Action::Connect { who, kind: Kind::Ours, eligible: false });
@@ -63,6 +63,7 @@ struct Traffic {
     states: BTreeMap<(usize, u64), Value>,
     step: Moment,
     last_crash: Moment,
+    disk_failed: bool,
 }
 
 /// A connection, as its client knows it.
@@ -113,6 +114,8 @@ struct Letter {
     doubted: bool,
     withdrawn: Option<Moment>,
     received_by: Vec<Client>,
+    /// It has come with a number to acknowledge.
+    kept: bool,
     /// The broker has been told that it arrived, and has had time to delete it.
     confirmed: bool,
 }

@@ -2,7 +2,7 @@
 
 use super::*;
 
-fn everywhere(case: impl AsyncFn(&World)) {
+pub fn everywhere(case: impl AsyncFn(&World)) {
     for world in [World::hub(), World::socket(serve), World::socket(serve_on_the_other_runtime)] {
         block_on(bounded(case(&world)));
     }

@@ -6,6 +6,7 @@ use unwedge::*;
 
 use crate::support::{Served, begun, bounded, events_of, eventually};
 
+mod acknowledging;
 mod any_link;
 mod over_a_socket;
 mod settings;

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixListener;
 
 use super::*;
 
-fn with_a_broker(case: impl AsyncFnOnce(&mut World)) {
+pub fn with_a_broker(case: impl AsyncFnOnce(&mut World)) {
     block_on(bounded(case(&mut World::socket(serve))));
 }
 

@@ -1,0 +1,115 @@
+//! No message is lost when `serve` or the broker stops, fails or dies.
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+const RECORD: &str = r#"echo "$(head -n1) $UNWEDGE_ATTEMPT" >>log"#;
+
+fn stop(sandbox: &Sandbox, mut server: Started, signal: Signal) {
+    server.0.signal(signal);
+    server.0.finish();
+    sandbox.await_sessions(0);
+}
+
+fn first_attempts(count: usize) -> String {
+    (0..count).map(|number| format!("{number} 1\n")).collect()
+}
+
+#[test]
+fn a_handler_that_cannot_be_started_consumes_nothing() {
+    let (sandbox, _broker) = Sandbox::served();
+    stop(&sandbox, sandbox.serve("w", ":"), Signal::TERM);
+    (0..20).for_each(|number| assert_eq!(sandbox.send(&["w", &number.to_string()]), "queued"));
+    std::fs::write(sandbox.home().join("plain"), "").unwrap();
+    // More often than a message may be attempted.
+    for _ in 0..2 {
+        sandbox.run(&["serve", "--as", "w", "--", "./typo"]).fails(127, "./typo");
+        sandbox.run(&["serve", "--as", "w", "--", "./plain"]).fails(126, "stay queued");
+        sandbox.run(&["serve", "--as", "w", "--cwd", "nowhere", "--", "cat"]).fails(125, "nowhere");
+    }
+    let _server = sandbox.serve("w", RECORD);
+    assert_eq!(sandbox.await_lines("log", 20), first_attempts(20));
+}
+
+#[test]
+fn a_typo_behind_env_or_a_shell_consumes_nothing_unless_the_handler_has_worked_before() {
+    let (sandbox, _broker) = Sandbox::served();
+    stop(&sandbox, sandbox.serve("w", ":"), Signal::TERM);
+    ["true", "typo", "echo last >>log"].iter().for_each(|text| _ = sandbox.send(&["w", text]));
+    sandbox.run(&["serve", "--as", "w", "--", "env", "pyhton3"]).fails(127, "pyhton3");
+    let _server = sandbox.serve("w", "echo $UNWEDGE_ATTEMPT >>log; bash");
+    assert_eq!(sandbox.await_lines("log", 4), "2\n1\n1\nlast\n");
+}
+
+#[test]
+fn a_message_comes_again_after_a_kill_and_a_stop_is_no_attempt() {
+    let (sandbox, _broker) = Sandbox::served();
+    let slow = format!("{RECORD}; sleep 60");
+    stop(&sandbox, sandbox.serve("w", ":"), Signal::TERM);
+    assert_eq!(sandbox.send(&["w", "job"]), "queued");
+    for (round, signal) in [Signal::KILL, Signal::TERM, Signal::KILL].into_iter().enumerate() {
+        let server = sandbox.serve("w", &slow);
+        sandbox.await_lines("log", round + 1);
+        stop(&sandbox, server, signal);
+    }
+    // A handler that fails has run all the same.
+    let server = sandbox.serve("w", &format!("{RECORD}; exit 1"));
+    sandbox.run(&["ask", "w", "ask"]).fails(1, "exited with code 1");
+    stop(&sandbox, server, Signal::KILL);
+    let _server = sandbox.serve("w", RECORD);
+    sandbox.send(&["w", "last"]);
+    assert_eq!(sandbox.await_lines("log", 6), "job 1\njob 2\njob 2\njob 3\nask 1\nlast 1\n");
+}
+
+#[test]
+fn a_message_that_keeps_killing_its_receiver_is_set_aside() {
+    let (sandbox, mut broker) = Sandbox::served();
+    let script = format!("{RECORD}; ! tail -n1 log | grep poison || sleep 60");
+    for attempt in 1..=5 {
+        let server = sandbox.serve("w", &script);
+        if attempt == 1 {
+            ["poison", "next"].iter().for_each(|text| _ = sandbox.send(&["w", text]));
+        }
+        assert!(sandbox.await_lines("log", attempt).ends_with(&format!("poison {attempt}\n")));
+        stop(&sandbox, server, Signal::KILL);
+        broker.signal(Signal::TERM);
+        broker.finish();
+        broker = sandbox.broker(&[]);
+    }
+    let server = sandbox.serve("w", &script);
+    assert!(sandbox.await_lines("log", 6).ends_with("poison 5\nnext 1\n"));
+    assert!(server.printed("err").contains("set-aside"), "{}", server.printed("err"));
+    eventually("it is kept and logged", || {
+        let file = std::fs::read_dir(sandbox.dir().join("set-aside")).ok()?.next()?.ok()?;
+        let kept = std::fs::read_to_string(file.path()).ok()?.contains("poison");
+        (kept && sandbox.log().contains("message not handled")).then_some(())
+    });
+}
+
+#[test]
+fn what_a_paused_server_has_not_read_survives_a_restart_in_order() {
+    for (signal, flags) in [(Signal::TERM, &[][..]), (Signal::KILL, &["--durable"])] {
+        let (sandbox, mut broker) = Sandbox::served();
+        let mut server = sandbox.serve("w", RECORD);
+        server.0.signal(Signal::STOP);
+        for number in 0..100 {
+            let text = format!("{number}\n{}", "x".repeat(20_000));
+            assert_eq!(sandbox.send(&[flags, &["w", &text]].concat()), "delivered");
+        }
+        broker.signal(signal);
+        broker.finish();
+        let _broker = sandbox.broker(&[]);
+        server.0.signal(Signal::CONT);
+        sandbox.await_lines("log", 100);
+        sandbox.run(&["ask", "w", "100"]);
+        assert_eq!(sandbox.await_lines("log", 101), first_attempts(101));
+    }
+}
+
+#[test]
+fn a_handler_that_runs_out_of_time_names_the_flag() {
+    let (sandbox, _broker) = Sandbox::served();
+    let _server = sandbox.serve_with("w", &["--timeout", "100ms"], "sleep 70");
+    sandbox.run(&["ask", "--timeout", "10m", "w", "go"]).fails(1, "`serve --timeout`");
+}

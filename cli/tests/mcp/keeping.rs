@@ -1,0 +1,61 @@
+//! A message counts as handled once a result has carried it.
+
+use std::io::Write;
+use std::process::Stdio;
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::asks::{await_unread, letter, next_news};
+use crate::client::handshake;
+use crate::common::{Process, Sandbox};
+use crate::has;
+
+#[test]
+fn a_message_outlasts_a_restart_until_wait_has_returned_it() {
+    for signal in [Signal::TERM, Signal::KILL] {
+        let sandbox = Sandbox::new();
+        let (mut ann, mut bob) = (sandbox.agent("ann", &[]), sandbox.agent("bob", &[]));
+        ann.call("send", letter("bob", "first")).ok();
+        has(&bob.run("wait").ok(), &["first"]);
+        has(&ann.call("send", letter("bob", "second")).ok(), &["Delivered"]);
+        await_unread(&mut bob, 1);
+        bob.process.signal(signal);
+        bob.process.finish();
+        assert_eq!(sandbox.agent("bob", &[]).run("wait").ok(), "Message from ann:\nsecond");
+    }
+}
+
+#[test]
+fn a_result_that_could_not_be_written_has_carried_nothing() {
+    let sandbox = Sandbox::new();
+    let mut ann = sandbox.agent("ann", &[]);
+    let mut command = sandbox.unwedge(&["mcp", "--as", "bob"]);
+    let mut deaf = Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
+    for (id, method, params) in
+        [(1, "initialize", handshake()), (2, "tools/call", json!({"name": "wait"}))]
+    {
+        let request = json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params});
+        writeln!(deaf.stdin.as_ref().unwrap(), "{request}").unwrap();
+    }
+    sandbox.await_count("sessions", 2);
+    // More than the pipe takes.
+    let text = "x".repeat(300_000);
+    ann.call("send", letter("bob", &text)).ok();
+    crate::common::eventually("the result is on its way", || {
+        (rustix::io::ioctl_fionread(deaf.stdout.as_ref().unwrap()).unwrap() > 30_000).then_some(())
+    });
+    deaf.signal(Signal::TERM);
+    deaf.finish();
+    assert!(sandbox.agent("bob", &[]).run("wait").ok().ends_with(&text));
+}
+
+#[test]
+fn a_sender_reads_in_wait_that_its_message_was_not_handled() {
+    let sandbox = Sandbox::new();
+    let (mut ann, bob) = (sandbox.agent("ann", &[]), sandbox.agent("bob", &[]));
+    std::fs::write(sandbox.dir().join("mail"), "in the way").unwrap();
+    ann.call("send", letter("bob", "the plan")).ok();
+    drop(bob);
+    has(&next_news(&mut ann), &["bob has not handled your message \"the plan\"", "disk"]);
+}
