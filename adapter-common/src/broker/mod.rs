@@ -73,6 +73,12 @@ impl<R: Runtime> Broker<R> {
     }
 }
 
+impl<R: Runtime> Drop for Broker<R> {
+    fn drop(&mut self) {
+        self.server.stop();
+    }
+}
+
 /// The options of a broker, from [`Broker::builder`].
 #[doc = example!(start)]
 /// # let folder = tempfile::tempdir()?;

@@ -300,8 +300,27 @@ impl<R: Runtime> Server<R> {
 
 /// Stopping.
 impl<R: Runtime> Server<R> {
+    /// Leaves the folder and the messages as the next broker should find them.
+    pub(super) fn stop(&mut self) {
+        let now = clock::now_with_date::<R>();
+        self.lock.turn_clients_away();
+        if !self.lock.is_held() {
+            self.workers.writer = Writer::Guest;
+        }
+        // A second panic in the router would abort the host.
+        if std::thread::panicking() {
+            self.workers.finish()
+        } else {
+            self.save_messages(now)
+        }
+        match self.lock.is_held() {
+            true => store::leave(self.lock.folder(), &self.router.absent_record(now)),
+            false => store::hand_over(self.lock.folder(), &self.router.mail_files()),
+        }
+    }
+
     /// Saves what has not been acknowledged, and tells senders of what could not be saved.
-    fn stop(&mut self, now: Now) {
+    fn save_messages(&mut self, now: Now) {
         for (&id, client) in &self.clients {
             self.router.handle_last_input(id, &[]);
             // More than a socket holds, and yet an end for a client that goes on writing.
@@ -336,26 +355,6 @@ impl<R: Runtime> Server<R> {
                     _ => {}
                 }
             }
-        }
-    }
-}
-
-impl<R: Runtime> Drop for Server<R> {
-    fn drop(&mut self) {
-        let now = clock::now_with_date::<R>();
-        self.lock.turn_clients_away();
-        if !self.lock.is_held() {
-            self.workers.writer = Writer::Guest;
-        }
-        // A second panic in the router would abort the host.
-        if std::thread::panicking() {
-            self.workers.finish()
-        } else {
-            self.stop(now)
-        }
-        match self.lock.is_held() {
-            true => store::leave(self.lock.folder(), &self.router.absent_record(now)),
-            false => store::hand_over(self.lock.folder(), &self.router.mail_files()),
         }
     }
 }
