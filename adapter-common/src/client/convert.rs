@@ -64,7 +64,7 @@ pub(super) fn error(failure: Failure) -> AskError {
             name,
             candidates: candidates.into_iter().map(Into::into).collect(),
         },
-        Code::EReceiptTimeout | Code::EReceiverDisconnected => AskError::Unconfirmed { reason },
+        code if code.is_unconfirmed() => AskError::Unconfirmed { reason },
         Code::ETargetDisconnected => AskError::NotConnected { name },
         Code::EReplyTarget => AskError::NotAsked,
         Code::ETooLarge => AskError::TooLarge { reason },
@@ -74,9 +74,19 @@ pub(super) fn error(failure: Failure) -> AskError {
 }
 
 pub(super) fn message(incoming: Incoming) -> Message {
-    let Incoming { id, from, text, attachments, reply_to, late, failed, due, unread, .. } =
-        incoming;
-    let Incoming { no_wake, attempts, .. } = incoming;
+    let Incoming {
+        id,
+        from,
+        text,
+        attachments,
+        reply_to,
+        late,
+        failed,
+        no_wake,
+        attempts,
+        due,
+        unread,
+    } = incoming;
     let wire_id = |id: String| MessageId(Id::Wire(id.into()));
     let (id, from, reply_to) = (wire_id(id), Arc::new(from), reply_to.map(wire_id));
     let attachments =

@@ -65,9 +65,8 @@ impl Dialer {
     /// The error for having run out of time.
     pub(super) fn too_slow(&self) -> ConnectError {
         let Some(log) = &self.awaited else {
-            let (socket, pid) =
-                (self.place.socket().into(), self.place.broker_pid().or(self.place.recorded_pid()));
-            return ConnectError::Unresponsive { socket, pid };
+            let pid = self.place.broker_pid().or_else(|| self.place.recorded_pid());
+            return ConnectError::Unresponsive { socket: self.place.socket().into(), pid };
         };
         log.failure(&match (log.news(), self.place.recorded_pid()) {
             (Some(words), _) => words,

@@ -185,8 +185,8 @@ async fn wait_unless(running: &Running, unwanted: impl Future) -> Report {
 /// The code with which `env` or a shell has said that it cannot start the real program.
 fn launch_failure(report: &Report) -> Option<u8> {
     let code = u8::try_from(report.code()?).ok()?;
-    let is_silent = report.stdout().text().is_empty();
-    (is_silent && [exit::CANNOT_EXECUTE, exit::NOT_FOUND].contains(&code)).then_some(code)
+    let is_launchers = [exit::CANNOT_EXECUTE, exit::NOT_FOUND].contains(&code);
+    (is_launchers && report.stdout().text().is_empty()).then_some(code)
 }
 
 /// The handler's output, or the reason for its failure.

@@ -87,9 +87,7 @@ impl Sandbox {
 
     /// Waits until the broker knows this many sessions to be connected.
     pub fn await_sessions(&self, count: usize) {
-        eventually(&format!("there are {count} sessions"), || {
-            (self.graph()["sessions"].as_array().unwrap().len() == count).then_some(())
-        });
+        self.await_count("sessions", count);
     }
 
     pub fn graph(&self) -> Value {
@@ -97,9 +95,12 @@ impl Sandbox {
     }
 
     pub fn await_edges(&self, count: usize) {
-        let what = format!("there are {count} edges");
-        eventually(&what, || {
-            (self.graph()["edges"].as_array().unwrap().len() == count).then_some(())
+        self.await_count("edges", count);
+    }
+
+    fn await_count(&self, part: &str, count: usize) {
+        eventually(&format!("there are {count} {part}"), || {
+            (self.graph()[part].as_array().unwrap().len() == count).then_some(())
         });
     }
 

@@ -111,7 +111,7 @@ impl SendArgs {
         {
             *session = one_shot(settings, Some(&name)).await?;
         }
-        let _parents = Parents::declare(session, parent, None).await?;
+        let _parents = Parents::declare(session, parent, None, &[]).await?;
         let sending = session.send(to, text);
         let sending = if self.durable { sending.durable() } else { sending };
         match if self.no_wake { sending.no_wake() } else { sending }.await {
@@ -170,8 +170,8 @@ impl MessageArgs {
         let arrive = async {
             let session: &Session = session.insert(one_shot(settings, label).await?);
             let inherited = self.parent.inherited(settings);
-            let implied = Some((label, &*inherited));
-            Ok::<_, Failure>((session, Parents::declare(session, &self.parent, implied).await?))
+            let parents = Parents::declare(session, &self.parent, label, &inherited).await?;
+            Ok::<_, Failure>((session, parents))
         };
         let timed_out = |what: &str, hint: &str| {
             let cause = format!("timed out: {what} within {}{hint}", show_duration(timeout));

@@ -36,11 +36,12 @@ pub async fn name_of(session: &Session, inherited: &[String]) -> Result<Option<S
 pub struct Parents(Vec<(WaitGuard, Option<&'static str>)>);
 
 impl Parents {
-    /// `implied` holds an ask's label, and the sessions that it has inherited.
+    /// Only an ask has a `label` or `inherited` sessions that imply a parent.
     pub async fn declare(
         session: &Session,
         flags: &ParentFlags,
-        implied: Option<(Option<&str>, &[String])>,
+        label: Option<&str>,
+        inherited: &[String],
     ) -> Result<Self, Failure> {
         let mut parents = Self::default();
         if let Some(parent) = &flags.parent {
@@ -54,10 +55,7 @@ impl Parents {
                 Ok(wait) => parents.0.push((wait, None)),
             }
         }
-        let Some((label, inherited)) = implied.filter(|_| !flags.no_parent) else {
-            return Ok(parents);
-        };
-        if label.is_none() && inherited.is_empty() {
+        if flags.no_parent || (label.is_none() && inherited.is_empty()) {
             return Ok(parents);
         }
         let sessions = session.sessions().await?;
