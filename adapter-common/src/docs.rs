@@ -22,6 +22,7 @@ macro_rules! overview {
 | --- | --- | --- |
 | Run a process that cannot hang | [`Command`], [`Running`] | Unix |
 | Ask in one process, with deadlocks refused | [`Hub`], [`Session`] | |
+| Share locks and slots, in the same graph | [`Pool`], [`Session::acquire`] | |
 | Ask between processes | [`Session::connect`], [`Broker`] | Unix, and the default `broker` feature |
 
 These pages show a parameter `R`, the runtime. This crate fills it in: write `Session`, not

@@ -88,6 +88,19 @@ pub(crate) fn isolate(command: &mut Command) {
     unsafe { command.pre_exec(leave) };
 }
 
+/// On Linux, has the process of `command` killed when the thread that starts it ends.
+pub(crate) fn die_with_parent(command: &mut Command) {
+    let parent = rustix::process::getpid();
+    let arm = move || {
+        #[cfg(target_os = "linux")]
+        rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
+        // It may have ended before that.
+        if rustix::process::getppid() == Some(parent) { Ok(()) } else { Err(Errno::SRCH.into()) }
+    };
+    // SAFETY: the hook makes only async-signal-safe calls, and does not allocate.
+    unsafe { command.pre_exec(arm) };
+}
+
 fn leads_its_session() -> bool {
     // SAFETY: the call touches no memory. rustix's wrapper cannot hold the 0 of a session that
     // began outside our pid namespace.

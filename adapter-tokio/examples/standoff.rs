@@ -1,11 +1,14 @@
-//! Both promises, on real processes: three agents ask in a ring, then three tools misbehave.
+//! Both promises: three agents ask in a ring, nested agents would starve a pool, and three tools
+//! misbehave.
 //!
-//! The agents are this same program, started again with their own name and their neighbour's.
+//! The agents of the ring are this same program, started again with their own name and their neighbour's.
 
 use std::error::Error;
 use std::time::{Duration, Instant};
 
-use unwedge_tokio::{AskError, Broker, Command, Output, Place, Session, Settings};
+use unwedge_tokio::{
+    AskError, Broker, Command, Hub, Output, Permit, Place, Pool, Session, Settings,
+};
 
 type Outcome = Result<(), Box<dyn Error>>;
 
@@ -17,6 +20,7 @@ async fn main() -> Outcome {
         return agent(name, next).await;
     }
     ring().await?;
+    nested().await?;
     println!("\nThree tools that would hang a naive runner, with a cap of 64 KiB a stream:");
     tool("head -c 5000000 /dev/zero >&2; echo ok", Duration::from_secs(60)).await?;
     tool("trap '' TERM; echo stubborn; sleep 60", Duration::from_millis(500)).await?;
@@ -75,6 +79,45 @@ async fn agent(name: &str, next: &str) -> Outcome {
         session.reply(&ask, format!("{name} is done")).await?;
     }
     session.close().await;
+    Ok(())
+}
+
+async fn nested() -> Outcome {
+    println!("\nTwo parents hold both slots of a pool, and each asks a child that needs one:");
+    let (hub, pool) = (Hub::new(), Pool::new("agents", 2));
+    let (docs, tests) = (hub.join("docs")?, hub.join("tests")?);
+    let permits = (docs.acquire(&pool).await?, tests.acquire(&pool).await?);
+    for name in ["writer", "runner"] {
+        tokio::spawn(child(hub.join(name)?, pool.clone()));
+    }
+    tokio::try_join!(parent(&docs, permits.0, "writer"), parent(&tests, permits.1, "runner"))?;
+    Ok(())
+}
+
+async fn parent(session: &Session, permit: Permit, child: &str) -> Outcome {
+    let reply = match session.ask(child, "your part, please").await {
+        Err(AskError::Failed { .. }) => {
+            println!("  {} gives its slot back while it asks again", session.me());
+            let (reply, permit) = permit.release_during(session.ask(child, "and now?")).await;
+            permit.and(reply)?
+        }
+        reply => reply?,
+    };
+    println!("  {} finishes, with {:?}", session.me(), reply.text());
+    Ok(())
+}
+
+async fn child(session: Session, pool: Pool) -> Result<(), AskError> {
+    while let Some(job) = session.recv().await {
+        let started = Instant::now();
+        match session.acquire(&pool).await {
+            Ok(_permit) => session.reply(&job, format!("{}'s part", session.me())).await?,
+            Err(error) => {
+                println!("  {} hears after {:.1?}: {error}", session.me(), started.elapsed());
+                session.fail(&job, "I got no slot").await?
+            }
+        };
+    }
     Ok(())
 }
 

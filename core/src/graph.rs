@@ -5,80 +5,136 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use crate::{Cycle, Instant, Peer, Wait};
+use crate::{EdgeKind, Instant, Ledger, Peer, Pool, SessionId};
 
-/// The wait graph at one moment. It has no cycle, and both ends of each edge are among its sessions.
+/// The wait graph at one moment. Each id in it is that of one of its sessions.
+///
+/// Its edges have no cycle. Waits for any and for slots can form cycles that are harmless.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "camelCase"))]
 pub struct Graph {
     sessions: Vec<Peer>,
     edges: Vec<Edge>,
+    #[cfg_attr(feature = "serde", serde(default))]
+    any_waits: Vec<AnyEdge>,
+    #[cfg_attr(feature = "serde", serde(default))]
+    pools: Vec<PoolState>,
 }
 
 impl Graph {
+    /// The waits in a ledger among the sessions for which `id` gives one. It has no sessions yet.
     #[doc(hidden)]
-    pub fn new(sessions: Vec<Peer>, edges: Vec<Edge>) -> Self {
-        Self { sessions, edges }
+    pub fn of<T>(
+        now: Instant,
+        ledger: &Ledger<T>,
+        mut id: impl FnMut(SessionId) -> Option<String>,
+    ) -> Self {
+        let millis = |from, to: Instant| to.duration_since(from).as_millis() as u64;
+        let blocking = ledger.waits().map(|(_, wait)| wait).filter(|wait| wait.is_blocking());
+        let edges = Vec::from_iter(blocking.filter_map(|wait| {
+            let (from, to, age_ms) = (id(wait.from())?, id(wait.to())?, millis(wait.since(), now));
+            Some(Edge { from, to, age_ms, remaining_ms: wait.deadline().map(|it| millis(now, it)) })
+        }));
+        let any_waits = Vec::from_iter(ledger.any_waits().filter_map(|(_, wait)| {
+            let (from, age_ms) = (id(wait.from())?, millis(wait.since(), now));
+            Some(AnyEdge { from, to: wait.to().iter().filter_map(|&it| id(it)).collect(), age_ms })
+        }));
+        let pools = Vec::from_iter(ledger.pools().filter_map(|(pool, claims)| {
+            let mut state = PoolState::empty(pool.name(), pool.slots());
+            for claim in claims {
+                let list = if claim.is_held() { &mut state.holders } else { &mut state.queue };
+                list.push(id(claim.session())?);
+            }
+            Some(state)
+        }));
+        Self { sessions: Vec::new(), edges, any_waits, pools }
     }
 
-    /// Adds the next page of a graph that came in several frames.
+    /// Adds the next page of a graph that came in several frames. A pool may come in pieces.
     #[doc(hidden)]
-    pub fn append(&mut self, page: Self) {
-        self.sessions.extend(page.sessions);
-        self.edges.extend(page.edges);
+    pub fn append(
+        &mut self,
+        sessions: Vec<Peer>,
+        edges: Vec<Edge>,
+        any_waits: Vec<AnyEdge>,
+        pools: Vec<PoolState>,
+    ) {
+        self.sessions.extend(sessions);
+        self.edges.extend(edges);
+        self.any_waits.extend(any_waits);
+        for piece in pools {
+            match self.pools.last_mut().filter(|last| last.name == piece.name) {
+                Some(last) => {
+                    last.holders.extend(piece.holders);
+                    last.queue.extend(piece.queue);
+                }
+                None => self.pools.push(piece),
+            }
+        }
+    }
+
+    /// Itself, with these sessions.
+    #[doc(hidden)]
+    pub fn with_sessions(self, sessions: Vec<Peer>) -> Self {
+        Self { sessions, ..self }
     }
 
     /// The graph as people think of it: an `unwedge ask` in an agent's tool is that agent asking.
     ///
-    /// A one-shot client that waits, and that has only declared waits on it, is left out. Its own
-    /// waits become those of its parents.
+    /// A one-shot client that waits or holds a slot, and that has only declared waits on it, is left
+    /// out. Its own waits become those of its parents, and its claims those of the first.
     #[doc(hidden)]
     pub fn fold_one_shots(&self) -> Self {
         let one_shots: BTreeSet<_> =
             self.sessions.iter().filter(|peer| peer.is_one_shot()).map(Peer::id).collect();
-        let waiting = self.edges.iter().map(Edge::from).filter(|id| one_shots.contains(id));
-        let mut parents: BTreeMap<_, _> = waiting.map(|id| (id, Vec::new())).collect();
+        let claimants = self.pools.iter().flat_map(|pool| pool.holders.iter().chain(&pool.queue));
+        let busy = self.edges.iter().map(Edge::from).chain(claimants.map(String::as_str));
+        let busy = busy.chain(self.any_waits.iter().map(AnyEdge::from));
+        let mut parents: BTreeMap<_, _> =
+            busy.filter(|id| one_shots.contains(id)).map(|id| (id, Vec::new())).collect();
         for edge in &self.edges {
             match (edge.kind(), parents.get_mut(edge.to())) {
                 (EdgeKind::Wait, Some(parents)) => parents.push(edge.from()),
                 _ => _ = parents.remove(edge.to()),
             }
         }
+        self.any_waits.iter().flat_map(AnyEdge::to).for_each(|id| _ = parents.remove(&**id));
         parents.retain(|_, parents| !parents.is_empty());
-        let mut edges = Vec::new();
-        for edge in self.edges.iter().filter(|edge| !parents.contains_key(edge.to())) {
-            let (mut waiters, mut seen) = (Vec::from([edge.from()]), BTreeSet::new());
-            while let Some(from) = waiters.pop() {
-                match parents.get(from) {
-                    Some(above) => waiters.extend(above.iter().rev().filter(|&id| seen.insert(id))),
-                    None => edges.push(Edge { from: from.into(), ..edge.clone() }),
+        // Those who stand for a session: itself, or its parents.
+        let stand_ins = |id: &str| {
+            let (mut found, mut todo, mut seen) = (Vec::new(), Vec::from([id]), BTreeSet::new());
+            while let Some(id) = todo.pop() {
+                match parents.get(id) {
+                    Some(above) => todo.extend(above.iter().rev().filter(|&id| seen.insert(id))),
+                    None => found.push(String::from(id)),
                 }
             }
-        }
-        let sessions = self.sessions.iter().filter(|peer| !parents.contains_key(peer.id()));
-        Self { sessions: sessions.cloned().collect(), edges }
-    }
-
-    /// A refused cycle, folded likewise. `kind` tells how the session at an index waits for the next.
-    #[doc(hidden)]
-    pub fn fold_cycle(sessions: Vec<Peer>, kind: impl Fn(usize) -> EdgeKind) -> Cycle {
-        let links = sessions.iter().zip(sessions.iter().cycle().skip(1)).enumerate();
-        let edges = links.map(|(index, (from, to))| Edge {
-            from: from.id().into(),
-            to: to.id().into(),
-            age_ms: 0,
-            remaining_ms: (kind(index) == EdgeKind::Ask).then_some(0),
+            found.into_iter()
+        };
+        let firsts = |ids: &[String]| ids.iter().filter_map(|id| stand_ins(id).next()).collect();
+        let edges = self.edges.iter().filter(|edge| !parents.contains_key(edge.to()));
+        let edges =
+            edges.flat_map(|it| stand_ins(&it.from).map(|from| Edge { from, ..it.clone() }));
+        let any_waits = self
+            .any_waits
+            .iter()
+            .flat_map(|wait| stand_ins(&wait.from).map(|from| AnyEdge { from, ..wait.clone() }));
+        let pools = self.pools.iter().map(|pool| PoolState {
+            holders: firsts(&pool.holders),
+            queue: firsts(&pool.queue),
+            ..PoolState::empty(&pool.name, pool.slots)
         });
-        let ring = Self { edges: edges.collect(), sessions };
-        let mut folded = ring.fold_one_shots().sessions;
-        if !folded.is_empty() && folded.first() != ring.sessions.first() {
-            // The refused session was folded into the last, which takes its place.
-            folded.rotate_right(1);
+        let sessions = self.sessions.iter().filter(|peer| !parents.contains_key(peer.id()));
+        Self {
+            sessions: sessions.cloned().collect(),
+            edges: edges.collect(),
+            any_waits: any_waits.collect(),
+            pools: pools.collect(),
         }
-        Cycle::new(folded)
     }
 
-    /// The sessions, oldest first. A one-shot client is here only while it has an edge.
+    /// The sessions, oldest first. A one-shot client is here only while the rest names it.
     pub fn sessions(&self) -> &[Peer] {
         &self.sessions
     }
@@ -86,6 +142,16 @@ impl Graph {
     /// The edges, oldest first.
     pub fn edges(&self) -> &[Edge] {
         &self.edges
+    }
+
+    /// The waits for any of several sessions, oldest first.
+    pub fn any_waits(&self) -> &[AnyEdge] {
+        &self.any_waits
+    }
+
+    /// The pools that are in use, by name.
+    pub fn pools(&self) -> &[PoolState] {
+        &self.pools
     }
 }
 
@@ -100,27 +166,7 @@ pub struct Edge {
     remaining_ms: Option<u64>,
 }
 
-/// What makes an [`Edge`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum EdgeKind {
-    /// An ask that has had no reply.
-    Ask,
-    /// A declared wait.
-    Wait,
-}
-
 impl Edge {
-    #[doc(hidden)]
-    pub fn new<T>(now: Instant, wait: &Wait<T>, from: &str, to: &str) -> Self {
-        Self {
-            from: from.into(),
-            to: to.into(),
-            age_ms: now.duration_since(wait.since()).as_millis() as u64,
-            remaining_ms: wait.deadline().map(|due| due.duration_since(now).as_millis() as u64),
-        }
-    }
-
     /// The id of the session that waits.
     pub fn from(&self) -> &str {
         &self.from
@@ -144,5 +190,74 @@ impl Edge {
     /// The time until an ask expires. A declared wait has no deadline.
     pub fn remaining(&self) -> Option<Duration> {
         self.remaining_ms.map(Duration::from_millis)
+    }
+}
+
+/// One session blocked until any of several is done.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "camelCase"))]
+pub struct AnyEdge {
+    from: String,
+    to: Vec<String>,
+    age_ms: u64,
+}
+
+impl AnyEdge {
+    /// The id of the session that waits.
+    pub fn from(&self) -> &str {
+        &self.from
+    }
+
+    /// The ids of the sessions that it waits for.
+    pub fn to(&self) -> &[String] {
+        &self.to
+    }
+
+    /// How long it has waited.
+    pub fn age(&self) -> Duration {
+        Duration::from_millis(self.age_ms)
+    }
+}
+
+/// A pool that is in use: who holds its slots, and who waits for one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct PoolState {
+    name: String,
+    slots: usize,
+    holders: Vec<String>,
+    queue: Vec<String>,
+}
+
+impl PoolState {
+    fn empty(name: &str, slots: usize) -> Self {
+        Self { name: name.into(), slots, holders: Vec::new(), queue: Vec::new() }
+    }
+
+    /// Its name and size.
+    pub fn pool(&self) -> Pool {
+        Pool::new(&self.name, self.slots)
+    }
+
+    /// The id of the holder of each slot that is taken. A session may hold several.
+    pub fn holders(&self) -> &[String] {
+        &self.holders
+    }
+
+    /// The ids of those who wait, the next to be served first.
+    pub fn queue(&self) -> &[String] {
+        &self.queue
+    }
+
+    /// Itself in pieces for [`Graph::append`], each with at most `size` holders and waiters.
+    #[doc(hidden)]
+    pub fn pieces(&self, size: usize) -> impl Iterator<Item = Self> {
+        let count = self.holders.len().max(self.queue.len()).div_ceil(size);
+        (0..count).map(move |nth| {
+            let part = |ids: &[String]| ids.chunks(size).nth(nth).unwrap_or_default().into();
+            let (holders, queue) = (part(&self.holders), part(&self.queue));
+            Self { holders, queue, ..Self::empty(&self.name, self.slots) }
+        })
     }
 }

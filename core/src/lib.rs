@@ -17,19 +17,26 @@
 
 extern crate alloc;
 
+mod cycle;
 mod graph;
 mod info;
 mod ledger;
 mod peer;
+mod pool;
 pub mod run;
 mod suggest;
 mod time;
 mod units;
 
-pub use graph::{Edge, EdgeKind, Graph};
+pub use cycle::{Cycle, Dependency};
+pub use graph::{AnyEdge, Edge, Graph, PoolState};
 pub use info::{BrokerStatus, SessionInfo};
-pub use ledger::{Ended, Ending, Ledger, MAX_WAITS, Refusal, SessionId, Wait, WaitId};
-pub use peer::{Cycle, Inert, Peer};
+pub use ledger::{
+    AnyWait, Claim, EdgeKind, Ended, Ending, Ledger, LedgerEvent, MAX_MEMBERS, MAX_POOL_NAME,
+    MAX_POOLS, MAX_QUEUE, MAX_SLOTS, MAX_WAITS, Refusal, SessionId, Wait, WaitId,
+};
+pub use peer::{Inert, Peer};
+pub use pool::Pool;
 pub use time::Instant;
 pub use units::{ParseError, parse_duration, parse_size, show_duration};
 

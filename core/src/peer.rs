@@ -1,7 +1,6 @@
-//! A session's identity and a cycle of sessions, with their display.
+//! A session's identity, with its display.
 
 use alloc::string::String;
-use alloc::vec::Vec;
 use core::fmt::{self, Display, Write};
 
 /// A session's identity. It displays as its name or else its id, with control characters escaped.
@@ -53,42 +52,5 @@ impl Display for Inert<'_> {
             true => c.escape_default().fmt(out),
             false => out.write_char(c),
         })
-    }
-}
-
-/// A cycle of waits that a refused ask would have closed. It displays as `c → a → b → c`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Cycle(Vec<Peer>);
-
-impl Cycle {
-    #[doc(hidden)]
-    pub fn new(sessions: Vec<Peer>) -> Self {
-        Self(sessions)
-    }
-
-    /// The refused session, its target, and so on to the one that waits for the refused session.
-    pub fn sessions(&self) -> &[Peer] {
-        &self.0
-    }
-
-    /// The refusal in words: what happened, and what to do instead.
-    #[doc(hidden)]
-    pub fn refusal(&self) -> String {
-        let advice = match self.sessions() {
-            [first, .., last] => {
-                alloc::format!("{last} is already waiting for {first}: answer or finish that first")
-            }
-            _ => "A session cannot wait for itself: go on without the answer".into(),
-        };
-        alloc::format!(
-            "Mutual ask refused: it would deadlock ({self}). {advice}, or send a message that needs no reply."
-        )
-    }
-}
-
-impl Display for Cycle {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|peer| write!(out, "{peer} → "))?;
-        self.0.first().map_or(Ok(()), |first| first.fmt(out))
     }
 }

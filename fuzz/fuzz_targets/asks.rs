@@ -1,13 +1,14 @@
-//! Schedules of asks against the oracle, through the ledger or through the broker's routing.
+//! Schedules of asks and claims against the oracle, through the ledger or the broker's routing.
 
 #![no_main]
 
-use unwedge_verification::asks::{LedgerRig, RouterRig, Tally, play};
+use unwedge_verification::asks::{LedgerRig, Mix, RouterRig, Tally, play};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    match bytes {
-        [0..128, schedule @ ..] => play::<LedgerRig>(schedule, &mut Tally::default()),
-        [_, schedule @ ..] => play::<RouterRig>(schedule, &mut Tally::default()),
-        [] => {}
+    let Some((&setup, schedule)) = bytes.split_first() else { return };
+    let mix = if setup % 2 == 0 { Mix::Asks } else { Mix::Pools };
+    match setup {
+        0..128 => play::<LedgerRig>(mix, schedule, &mut Tally::default()),
+        _ => play::<RouterRig>(mix, schedule, &mut Tally::default()),
     }
 });

@@ -2,6 +2,10 @@
 
 #![no_main]
 
+use unwedge_verification::asks::Mix;
 use unwedge_verification::system::{Reached, play};
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| play(bytes, &mut Reached::new()));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let mix = if bytes.first() < Some(&128) { Mix::Asks } else { Mix::Pools };
+    play(mix, bytes, &mut Reached::new())
+});

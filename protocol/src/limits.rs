@@ -1,6 +1,6 @@
 //! The limits on what a client can make the broker hold, and for how long.
 
-use unwedge_core::{MAX_ATTEMPTS, MAX_WAITS};
+use unwedge_core::{MAX_ATTEMPTS, MAX_MEMBERS, MAX_POOLS, MAX_QUEUE, MAX_SLOTS, MAX_WAITS};
 
 use crate::prelude::*;
 
@@ -29,10 +29,18 @@ limits! {
     ABSENT "absent_sessions" = 8192;
     /// Connections that have not registered.
     UNREGISTERED "unregistered_connections" = 32;
-    /// A session's open asks, and also its declared waits.
+    /// A session's open asks, and also its other waits and its slots.
     WAITS "asks_per_session" = MAX_WAITS;
-    /// Open asks, and also declared waits, in all.
+    /// Open asks, and also other waits and slots, in all.
     ALL_WAITS "asks" = 262_144;
+    /// Sessions that a wait for any names.
+    MEMBERS "any_wait_sessions" = MAX_MEMBERS;
+    /// Pools in use, in all scopes.
+    POOLS "pools" = MAX_POOLS;
+    /// Slots of one pool, and so its holders.
+    SLOTS "pool_slots" = MAX_SLOTS;
+    /// Claims in one pool's queue.
+    QUEUE "pool_queue" = MAX_QUEUE;
     /// Bytes that wait for one reader, before senders are refused.
     BACKLOG "backlog_bytes" = 8 * MIB;
     /// Bytes that wait for all readers, before each gets only [`TIGHT_BACKLOG`].
@@ -85,6 +93,8 @@ pub const TURN: usize = 64;
 
 pub(crate) const REGISTER_TIME: Duration = Duration::from_secs(1);
 pub(crate) const CLOSE_TIME: Duration = Duration::from_secs(2);
+/// How long a new broker grants nothing, if slots were held when the last one ended.
+pub const RECLAIM_TIME: Duration = Duration::from_secs(3);
 pub(crate) const HISTORY_TIME: Duration = Duration::from_secs(3600);
 /// How long mail is kept, and a session that has left is remembered.
 pub(crate) const ABSENCE: Duration = Duration::from_secs(24 * 3600);

@@ -22,6 +22,8 @@ pub const ABSENT_FILE: &str = "sessions.json";
 pub const ATTEMPTS_FILE: &str = "attempts.json";
 /// Lists the mail that a broker has left to the one that took its folder, a name on each line.
 pub const HANDOVER_FILE: &str = "handover";
+/// Is there, and empty, while slots are held.
+pub const MARKER_FILE: &str = "slots-held";
 
 /// A [`Job`] that has been handed out. Never reused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -41,7 +43,9 @@ pub enum Job {
     Remove { path: String },
     /// Replace a file that only informs other programs: atomically, but with no sync.
     WriteHint { path: String, contents: String },
-    /// Delete such a file.
+    /// Create an empty file, with no sync.
+    Touch { path: String },
+    /// Delete a file of either kind.
     RemoveHint { path: String },
     /// Find the real path of a session's folder, which may be anywhere.
     Resolve { folder: String },
@@ -82,7 +86,10 @@ impl Job {
     pub fn lane(&self) -> Lane {
         match self {
             Self::Save(_) | Self::SaveMail { .. } | Self::Remove { .. } => Lane::Durable,
-            Self::WriteHint { .. } | Self::RemoveHint { .. } | Self::Probe { .. } => Lane::Hint,
+            Self::WriteHint { .. }
+            | Self::Touch { .. }
+            | Self::RemoveHint { .. }
+            | Self::Probe { .. } => Lane::Hint,
             Self::LoadMail(_) => Lane::Load,
             Self::Resolve { .. } => Lane::Lookup,
         }

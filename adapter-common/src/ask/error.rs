@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use unwedge_core::{Cycle, Inert, Peer, show_duration};
+use unwedge_core::{Cycle, Inert, Peer, Pool, show_duration};
 
-/// Why an ask, a send, a reply or a declared wait failed.
+/// Why an ask, a send, a reply, a declared wait or a claim on a slot failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum AskError {
-    /// Waiting would have closed a cycle, so nothing was sent.
+    /// Waiting would have left some session stuck, so nothing was sent or claimed.
     #[error("{}", cycle.refusal())]
     #[non_exhaustive]
     Deadlock {
@@ -47,12 +47,14 @@ pub enum AskError {
         /// Who left.
         peer: Peer,
     },
-    /// No reply came in time. One that comes later arrives as a late message.
-    #[error("timed out: no reply within {}", show_duration(*after))]
+    /// No reply or no slot came in time. A reply that comes later arrives as a late message.
+    #[error("timed out: {} within {}", awaited(pool.as_ref()), show_duration(*after))]
     #[non_exhaustive]
     TimedOut {
-        /// The ask's timeout.
+        /// The timeout.
         after: Duration,
+        /// The pool, if the wait was for a slot.
+        pool: Option<Pool>,
     },
     /// The target replied that it failed.
     #[error("{peer} failed: {reason}")]
@@ -73,7 +75,7 @@ pub enum AskError {
         /// The sizes.
         reason: String,
     },
-    /// A limit was reached: a full inbox or mailbox, or too many open asks.
+    /// A limit was reached: a full inbox or mailbox, or too many open asks, waits or slots.
     #[error("{}", Inert(reason))]
     #[non_exhaustive]
     Limit {
@@ -103,6 +105,29 @@ pub enum AskError {
         /// The broker's words.
         reason: String,
     },
+    /// The pool is in use with another size, or its name or size is out of bounds.
+    #[error("{}", Inert(reason))]
+    #[non_exhaustive]
+    InvalidPool {
+        /// Which of those, with the numbers.
+        reason: String,
+    },
+    /// The connection to the broker broke, and the slot could not be reclaimed. Another may have it.
+    #[error("the slot of {pool} was lost: {}", Inert(reason))]
+    #[non_exhaustive]
+    SlotLost {
+        /// The slot's pool.
+        pool: Pool,
+        /// Why not.
+        reason: String,
+    },
+}
+
+/// What a link reports. The request's future knows the rest.
+pub(crate) const TIMED_OUT: AskError = AskError::TimedOut { after: Duration::ZERO, pool: None };
+
+fn awaited(pool: Option<&Pool>) -> String {
+    pool.map_or("no reply".into(), |pool| format!("no slot of {pool}"))
 }
 
 fn list(candidates: &[Peer]) -> String {

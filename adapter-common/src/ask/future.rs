@@ -38,6 +38,14 @@ impl<R: Runtime> InFlight<R> {
         Self { link: link.clone(), token, stage, sent: None, alarm: Alarm::new() }
     }
 
+    pub(super) fn link(&self) -> &Arc<dyn Link> {
+        &self.link
+    }
+
+    pub(super) fn token(&self) -> Token {
+        self.token
+    }
+
     /// The outcome of a request that a working broker answers at once.
     pub(super) async fn answer(&mut self) -> Response {
         poll_fn(|cx| self.poll_answer(cx)).await
@@ -48,14 +56,22 @@ impl<R: Runtime> InFlight<R> {
         self.poll_within(cx, PATIENCE).map(|outcome| outcome.unwrap_or(Err(AskError::BrokerLost)))
     }
 
-    /// Its message, until that is sent.
-    fn unsent(&mut self) -> Option<&mut Outgoing> {
-        let Stage::Unsent(Request::Send(outgoing)) = &mut self.stage else { return None };
-        Some(outgoing)
+    /// The request, until it is sent.
+    pub(super) fn unsent(&mut self) -> Option<&mut Request> {
+        if let Stage::Unsent(request) = &mut self.stage { Some(request) } else { None }
+    }
+
+    /// Its message, likewise.
+    fn outgoing(&mut self) -> Option<&mut Outgoing> {
+        if let Request::Send(outgoing) = self.unsent()? { Some(outgoing) } else { None }
     }
 
     /// Our own clock decides when to give up, so that a frozen broker cannot hold us.
-    fn poll_within(&mut self, cx: &mut Context<'_>, limit: Duration) -> Poll<Option<Response>> {
+    pub(super) fn poll_within(
+        &mut self,
+        cx: &mut Context<'_>,
+        limit: Duration,
+    ) -> Poll<Option<Response>> {
         let fresh = self.sent.is_none();
         // An outcome that is there already needs no look at the clock.
         let sent = *self.sent.get_or_insert_with(clock::now::<R>);
@@ -79,6 +95,11 @@ impl<R: Runtime> InFlight<R> {
         Poll::Ready(None)
     }
 
+    /// The next outcome, however long that takes.
+    pub(super) fn poll_now(&mut self, waker: &Waker) -> Poll<Response> {
+        self.poll(clock::now::<R>(), waker)
+    }
+
     fn poll(&mut self, now: Instant, waker: &Waker) -> Poll<Response> {
         let outcome = match std::mem::replace(&mut self.stage, Stage::Done) {
             Stage::Unsent(request) => self.link.submit(now, self.token, request, waker),
@@ -87,7 +108,8 @@ impl<R: Runtime> InFlight<R> {
             Stage::Done => Poll::Ready(Err(AskError::Closed)),
         };
         match &outcome {
-            Poll::Pending | Poll::Ready(Ok(Answer::Declared(_))) => self.stage = Stage::Open,
+            Poll::Pending => self.stage = Stage::Open,
+            Poll::Ready(Ok(answer)) if answer.is_lasting() => self.stage = Stage::Open,
             Poll::Ready(Err(AskError::Deadlock { cycle })) => {
                 tracing::info!(session = %self.link.me(), %cycle, "wait refused: it would deadlock");
             }
@@ -122,8 +144,7 @@ pub(super) fn failure(outcome: Response) -> AskError {
 #[doc = example!(start)]
 /// # let hub = Hub::new();
 /// # let (planner, worker) = (hub.join("planner")?, hub.join("worker")?);
-/// let mut ask = planner.ask("worker", "status?");
-/// ask.release(); // It is sent, and the planner does not count as blocked.
+/// let ask = planner.ask("worker", "status?").released(); // Sent, and blocking nobody.
 /// worker.reply(&worker.recv().await.unwrap(), "done").await?;
 /// assert_eq!(ask.await?.text(), "done");
 #[doc = example!(end)]
@@ -131,13 +152,17 @@ pub(super) fn failure(outcome: Response) -> AskError {
 #[must_use = "an ask is sent only when it is awaited"]
 pub struct Ask<R: Runtime> {
     pub(super) request: InFlight<R>,
-    pub(super) timeout: Duration,
+    timeout: Duration,
 }
 
 impl<R: Runtime> Ask<R> {
+    pub(super) fn new(link: &Arc<dyn Link>, outgoing: Outgoing, timeout: Duration) -> Self {
+        Self { request: InFlight::new(link, Request::Send(outgoing)), timeout }
+    }
+
     /// Sets how long to wait for the reply. It has no effect once the ask is sent.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        if let Some(outgoing) = self.request.unsent() {
+        if let Some(outgoing) = self.request.outgoing() {
             (outgoing.timeout, self.timeout) = (Some(timeout), timeout);
         }
         self
@@ -151,16 +176,43 @@ impl<R: Runtime> Ask<R> {
     /// Declares that this session is no longer blocked on the reply, so that the target may ask it
     /// in turn. The ask stays open until its timeout, and this future still gives the outcome.
     ///
-    /// An ask that has not been sent is sent first, and so may still be refused.
+    /// An ask that has not been sent is sent now, and never blocks, so it cannot be refused for
+    /// deadlock. Only a broker without pools needs two steps for that.
     pub fn release(&mut self) {
         let now = clock::now::<R>();
-        if matches!(self.request.stage, Stage::Unsent(_)) {
-            self.request.sent = Some(now);
-            if let Poll::Ready(outcome) = self.request.poll(now, Waker::noop()) {
-                self.request.stage = Stage::Settled(Box::new(outcome));
-            }
+        let Some(outgoing) = self.request.outgoing() else {
+            return self.request.link.release(now, self.request.token);
+        };
+        outgoing.released = true;
+        self.request.sent = Some(now);
+        if let Poll::Ready(outcome) = self.request.poll(now, Waker::noop()) {
+            self.request.stage = Stage::Settled(Box::new(outcome));
         }
-        self.request.link.release(now, self.request.token);
+    }
+
+    /// As [`release`](Self::release), for an ask that is to block nobody from the start.
+    pub fn released(mut self) -> Self {
+        self.release();
+        self
+    }
+
+    /// Declares that this session is blocked on the reply again. Like a new ask, that fails with
+    /// [`AskError::Deadlock`] if it would leave anyone stuck; the ask then stays open, and released.
+    #[doc = example!(start)]
+    /// # let hub = Hub::new();
+    /// # let (planner, worker) = (hub.join("planner")?, hub.join("worker")?);
+    /// let mut ask = planner.ask("worker", "status?").released();
+    /// let waiting = worker.wait_for("planner").await?;
+    /// assert!(matches!(ask.block().await, Err(AskError::Deadlock { .. })));
+    /// drop(waiting);
+    /// ask.block().await?;
+    #[doc = example!(end)]
+    pub async fn block(&mut self) -> Result<(), AskError> {
+        let InFlight { link, token, stage: Stage::Open, .. } = &self.request else { return Ok(()) };
+        match InFlight::<R>::new(link, Request::Block(*token)).answer().await {
+            Ok(Answer::Done) => Ok(()),
+            other => Err(failure(other)),
+        }
     }
 }
 
@@ -176,7 +228,7 @@ impl<R: Runtime> Future for Ask<R> {
             Some(Ok(Answer::Reply(reply))) => Ok(reply),
             None | Some(Err(AskError::TimedOut { .. })) => {
                 tracing::info!(session = %request.link.me(), after = ?timeout, "ask expired");
-                Err(AskError::TimedOut { after: *timeout })
+                Err(AskError::TimedOut { after: *timeout, pool: None })
             }
             Some(other) => Err(failure(other)),
         })
@@ -203,13 +255,13 @@ impl<R: Runtime> Sending<R> {
     /// Has the broker put it on disk before the verdict, also if its target is connected, so that it
     /// survives the broker's death. Where that cannot be, it fails with [`AskError::Unsupported`].
     pub fn durable(mut self) -> Self {
-        self.0.unsent().into_iter().for_each(|outgoing| outgoing.durable = true);
+        self.0.outgoing().into_iter().for_each(|outgoing| outgoing.durable = true);
         self
     }
 
     /// Asks that no idle agent be woken for it.
     pub fn no_wake(mut self) -> Self {
-        self.0.unsent().into_iter().for_each(|outgoing| outgoing.no_wake = true);
+        self.0.outgoing().into_iter().for_each(|outgoing| outgoing.no_wake = true);
         self
     }
 
@@ -230,8 +282,8 @@ impl<R: Runtime> Future for Sending<R> {
     }
 }
 
-/// A declared wait, from [`Session::wait_for`](crate::Session::wait_for). Its edge lasts until this
-/// is dropped, or either session leaves.
+/// A declared wait, from [`Session::wait_for`](crate::Session::wait_for) and its like. It lasts until
+/// this is dropped, or any of its sessions leaves.
 #[doc = example!(start)]
 /// # let hub = Hub::new();
 /// # let (parent, child) = (hub.join("parent")?, hub.join("child")?);
@@ -244,18 +296,24 @@ impl<R: Runtime> Future for Sending<R> {
 #[must_use = "the wait ends when this is dropped"]
 pub struct WaitGuard<R: Runtime> {
     pub(super) request: InFlight<R>,
-    pub(super) peer: Peer,
+    /// Never empty.
+    pub(super) peers: Vec<Peer>,
 }
 
 impl<R: Runtime> WaitGuard<R> {
-    /// The other session.
+    /// The other session. Of several, it is the first.
     pub fn peer(&self) -> &Peer {
-        &self.peer
+        &self.peers[0]
     }
 
-    /// Waits until the edge ends by itself, and tells why: the other session left, this one closed,
+    /// The other sessions.
+    pub fn peers(&self) -> &[Peer] {
+        &self.peers
+    }
+
+    /// Waits until the wait ends by itself, and tells why: another session left, this one closed,
     /// or the wait was refused when it was declared again after a reconnect. Cancel-safe.
     pub async fn ended(&mut self) -> AskError {
-        failure(poll_fn(|cx| self.request.poll(clock::now::<R>(), cx.waker())).await)
+        failure(poll_fn(|cx| self.request.poll_now(cx.waker())).await)
     }
 }

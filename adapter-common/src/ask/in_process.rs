@@ -33,7 +33,7 @@ impl<R: Runtime> Hub<R> {
 
     /// Adds a session. Others reach it by this name, in any letter case.
     pub fn join(&self, name: impl AsRef<str>) -> Result<Session<R>, JoinError> {
-        let link = self.0.join(Uuid::new_v4().to_string(), name.as_ref())?;
+        let link = self.0.join(Uuid::new_v4().to_string(), name.as_ref(), clock::now::<R>)?;
         Ok(Session::new(Arc::new(link), DEFAULT_ASK_TIMEOUT))
     }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use unwedge_core::{BrokerStatus, Graph, Instant, Peer, SessionInfo};
+use unwedge_core::{BrokerStatus, Graph, Instant, Peer, Pool, SessionInfo};
 
 use super::error::AskError;
 use super::message::{Delivery, Message, MessageId, Undelivered};
@@ -25,6 +25,14 @@ impl Token {
 pub(crate) enum Request {
     Send(Outgoing),
     Declare(Declared),
+    /// A wait for any of these sessions.
+    DeclareAny(Vec<String>),
+    /// This released ask is to block again.
+    Block(Token),
+    /// A wait for the end of any of these asks.
+    BlockAny(Vec<Token>),
+    /// A slot, for which it waits this long, or not at all. Without one it has timed out.
+    Acquire(Pool, Option<Duration>),
     Sessions,
     Graph,
     Status,
@@ -38,11 +46,15 @@ pub(crate) struct Outgoing {
     pub(crate) timeout: Option<Duration>,
     pub(crate) durable: bool,
     pub(crate) no_wake: bool,
+    /// Whether the ask does not block.
+    pub(crate) released: bool,
+    /// The wait for any that a released ask is to end, when it ends.
+    pub(crate) ends: Option<Token>,
 }
 
 impl Outgoing {
     pub(crate) fn new(to: Recipient, text: String, timeout: Option<Duration>) -> Self {
-        Self { to, text, timeout, durable: false, no_wake: false }
+        Self { to, text, timeout, durable: false, no_wake: false, released: false, ends: None }
     }
 }
 
@@ -64,11 +76,23 @@ pub(crate) enum Declared {
 pub(crate) enum Answer {
     Reply(Message),
     Sent(Delivery),
-    /// With the other session. The request stays open, and its next outcome is the wait's end.
+    /// With the other session.
     Declared(Peer),
+    /// With the sessions that it has named.
+    DeclaredAny(Vec<Peer>),
+    Granted,
+    /// An ask blocks again, or an ask that was to block has ended.
+    Done,
     Sessions(Vec<SessionInfo>),
     Graph(Graph),
     Status(BrokerStatus),
+}
+
+impl Answer {
+    /// Whether its request stays open, to have the end of its wait or slot as its next outcome.
+    pub(crate) fn is_lasting(&self) -> bool {
+        matches!(self, Self::Declared(_) | Self::DeclaredAny(_) | Self::Granted)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd)]
@@ -118,7 +142,7 @@ pub(crate) trait Link: Debug + Send + Sync {
 
     fn poll_outcome(&self, now: Instant, token: Token, waker: &Waker) -> Poll<Response>;
 
-    /// Gives up on a request, and ends its wait.
+    /// Gives up on a request, and ends its wait or gives its slot back.
     fn withdraw(&self, now: Instant, token: Token);
 
     /// Removes an ask's edge, and keeps the request.

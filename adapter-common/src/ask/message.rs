@@ -2,8 +2,9 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
-use unwedge_core::{Inert, Instant, Peer, SessionId, WaitId};
+use unwedge_core::{DEFAULT_ASK_TIMEOUT, Inert, Instant, Peer, SessionId, WaitId};
 
 /// A message's id, unique for its sender.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -43,8 +44,12 @@ pub(crate) struct Body {
     pub(crate) attempts: u32,
     /// Present on an ask.
     pub(crate) due: Option<Instant>,
+    pub(crate) clock: Clock,
     pub(crate) origin: Origin,
 }
+
+/// Reads the clock of the runtime that a message has come to.
+pub(crate) type Clock = fn() -> Instant;
 
 /// What the link that delivered a message needs to know about it later.
 #[derive(Clone, Copy, Debug)]
@@ -90,6 +95,25 @@ impl Message {
     /// Whether it is an ask, whose sender waits for a reply.
     pub fn expects_reply(&self) -> bool {
         self.0.due.is_some()
+    }
+
+    /// How long its asker will still wait, if it is an ask.
+    pub fn remaining(&self) -> Option<Duration> {
+        self.0.due.map(|due| due.duration_since((self.0.clock)()))
+    }
+
+    /// The timeout for a step of the work on this ask: what [remains](Self::remaining), less a
+    /// `margin` in which to answer. The step then expires first, and what it has got so far can still
+    /// be passed back. For a plain message it is [`DEFAULT_ASK_TIMEOUT`].
+    ///
+    /// ```
+    /// # use {std::time::Duration, unwedge_tokio::*};
+    /// # async fn example(session: Session, job: Message) -> Result<Message, AskError> {
+    /// session.ask("tests", "run them").timeout(job.remaining_less(Duration::from_secs(5))).await
+    /// # }
+    /// ```
+    pub fn remaining_less(&self, margin: Duration) -> Duration {
+        self.remaining().map_or(DEFAULT_ASK_TIMEOUT, |left| left.saturating_sub(margin))
     }
 
     /// The ask that it answers, if it is a reply.

@@ -3,16 +3,21 @@
 //! [`Session`] and its futures are written once, over a [`link::Link`]. The hub and the socket
 //! client each implement that, and keep a [`session_state::SessionState`] for each session.
 
+mod any;
 pub(crate) mod error;
 mod future;
 mod hub;
+mod hub_state;
 mod in_process;
 pub(crate) mod link;
 pub(crate) mod message;
+mod permit;
 mod session;
 pub(crate) mod session_state;
 pub(crate) mod taken;
 
+pub use any::AskAny;
 pub use future::{Ask, Sending, WaitGuard};
 pub use in_process::Hub;
+pub use permit::{Acquire, Permit};
 pub use session::Session;

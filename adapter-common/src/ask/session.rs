@@ -7,14 +7,16 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use futures_lite::future::or;
-use unwedge_core::{BrokerStatus, Graph, Peer, SessionInfo};
+use unwedge_core::{BrokerStatus, Graph, Peer, Pool, SessionInfo};
 
+use super::any::AskAny;
 use super::error::AskError;
 use super::future::{Ask, InFlight, Sending, WaitGuard, failure};
 use super::link::{
     Answer, Closing, Declared, Link, Outgoing, Recipient, Request, Response, Taking, Token,
 };
 use super::message::{Delivery, Message, Undelivered};
+use super::permit::{Acquire, Permit};
 use super::taken::Taken;
 use crate::clock::{self, Alarm};
 use crate::runtime::Runtime;
@@ -74,6 +76,31 @@ impl<R: Runtime> Session<R> {
     #[doc = example!(end)]
     pub fn ask(&self, to: impl Into<String>, text: impl Into<String>) -> Ask<R> {
         self.ask_of(Recipient::Named(to.into()), text.into())
+    }
+
+    /// Asks several sessions the same, and takes the first answer.
+    ///
+    /// It is refused for deadlock only if all of them would be stuck. If one fails or leaves, it waits
+    /// on for the rest, which can be refused in turn. If all do, the error is the last one's.
+    #[doc = example!(start)]
+    /// # let hub = Hub::new();
+    /// # let (planner, fast, slow) = (hub.join("planner")?, hub.join("fast")?, hub.join("slow")?);
+    /// let work = async {
+    ///     let job = fast.recv().await.unwrap();
+    ///     let _waiting = slow.wait_for("planner").await?; // No deadlock: `fast` will free it.
+    ///     fast.reply(&job, "42").await
+    /// };
+    /// let first = planner.ask_any(["fast", "slow"], "the answer?");
+    /// let (reply, worked) = futures_lite::future::zip(first, work).await;
+    /// assert_eq!((reply?.text(), worked?), ("42", Delivery::Delivered));
+    #[doc = example!(end)]
+    pub fn ask_any(
+        &self,
+        to: impl IntoIterator<Item = impl Into<String>>,
+        text: impl Into<String>,
+    ) -> AskAny<R> {
+        let to = to.into_iter().map(Into::into).collect();
+        AskAny::new(self.link(), to, text.into(), self.ask_timeout)
     }
 
     /// Sends a message that needs no reply. It is never refused for deadlock.
@@ -168,12 +195,52 @@ impl<R: Runtime> Session<R> {
     ///
     /// It fails with [`AskError::Deadlock`] if `other` is already waiting for this session.
     pub async fn wait_for(&self, other: impl Into<String>) -> Result<WaitGuard<R>, AskError> {
-        self.declare(Declared::For(other.into())).await
+        self.declare(Request::Declare(Declared::For(other.into()))).await
     }
 
     /// Declares that `parent` is blocked on this session: `wait_for` from the child's side.
     pub async fn awaited_by(&self, parent: impl Into<String>) -> Result<WaitGuard<R>, AskError> {
-        self.declare(Declared::By(parent.into())).await
+        self.declare(Request::Declare(Declared::By(parent.into()))).await
+    }
+
+    /// Declares that this session is blocked until any of `others` is done. It is refused for
+    /// deadlock only if all of them would be stuck.
+    ///
+    /// The wait ends as soon as one of them leaves. To wait on for the rest, declare it again.
+    pub async fn wait_for_any(
+        &self,
+        others: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<WaitGuard<R>, AskError> {
+        self.declare(Request::DeclareAny(others.into_iter().map(Into::into).collect())).await
+    }
+
+    /// Waits for a slot of `pool`, first come, first served, and for as long as an ask would.
+    ///
+    /// Meanwhile this session counts as blocked. If the slot could never come, because its holders
+    /// wait for this session, it fails at once with [`AskError::Deadlock`]. A session may hold
+    /// several slots, but a lock is not reentrant.
+    #[doc = example!(start)]
+    /// # let hub = Hub::new();
+    /// # let (parent, child) = (hub.join("parent")?, hub.join("child")?);
+    /// let workers = Pool::new("workers", 1);
+    /// let permit = parent.acquire(&workers).await?;
+    /// let _waiting = parent.wait_for("child").await?;
+    /// assert!(matches!(child.acquire(&workers).await, Err(AskError::Deadlock { .. })));
+    /// drop(permit);
+    /// let _permit = child.acquire(&workers).timeout(Duration::from_secs(1)).await?;
+    #[doc = example!(end)]
+    pub fn acquire(&self, pool: &Pool) -> Acquire<R> {
+        Acquire::new(self.link(), pool.clone(), self.ask_timeout)
+    }
+
+    /// Takes a slot of `pool` if one is free, and does not wait for one.
+    pub async fn try_acquire(&self, pool: &Pool) -> Result<Option<Permit<R>>, AskError> {
+        let mut request = InFlight::new(self.link(), Request::Acquire(pool.clone(), None));
+        match request.answer().await {
+            Ok(Answer::Granted) => Ok(Some(Permit::new(request, pool.clone(), self.ask_timeout))),
+            Err(AskError::TimedOut { .. }) => Ok(None),
+            other => Err(failure(other)),
+        }
     }
 
     /// The sessions that can be reached, oldest first. One-shot clients are not among them.
@@ -226,18 +293,18 @@ impl<R: Runtime> Session<R> {
     }
 
     fn ask_of(&self, to: Recipient, text: String) -> Ask<R> {
-        let request = Request::Send(Outgoing::new(to, text, Some(self.ask_timeout)));
-        Ask { request: InFlight::new(self.link(), request), timeout: self.ask_timeout }
+        Ask::new(self.link(), Outgoing::new(to, text, Some(self.ask_timeout)), self.ask_timeout)
     }
 
     fn send_to(&self, to: Recipient, text: String) -> Sending<R> {
         Sending(InFlight::new(self.link(), Request::Send(Outgoing::new(to, text, None))))
     }
 
-    async fn declare(&self, declared: Declared) -> Result<WaitGuard<R>, AskError> {
-        let mut request = InFlight::new(self.link(), Request::Declare(declared));
+    async fn declare(&self, wait: Request) -> Result<WaitGuard<R>, AskError> {
+        let mut request = InFlight::new(self.link(), wait);
         match request.answer().await {
-            Ok(Answer::Declared(peer)) => Ok(WaitGuard { request, peer }),
+            Ok(Answer::Declared(peer)) => Ok(WaitGuard { request, peers: vec![peer] }),
+            Ok(Answer::DeclaredAny(peers)) if !peers.is_empty() => Ok(WaitGuard { request, peers }),
             other => Err(failure(other)),
         }
     }
@@ -264,7 +331,8 @@ impl Drop for Listener<'_> {
 }
 
 impl Message {
-    /// When the asker stops waiting, if it is an ask.
+    /// When the asker stops waiting, if it is an ask. It is on the runtime's clock, which paused
+    /// tokio time moves away from the real one; [`remaining`](Self::remaining) is right on both.
     pub fn deadline(&self) -> Option<std::time::Instant> {
         self.0.due.map(clock::to_std)
     }

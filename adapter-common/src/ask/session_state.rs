@@ -55,7 +55,7 @@ pub(crate) enum Topic {
 
 /// An open request, with `T` for what the link keeps about it.
 #[derive(Debug)]
-struct Slot<T> {
+struct Open<T> {
     state: T,
     outcome: Option<Response>,
     waker: Option<Waker>,
@@ -63,7 +63,7 @@ struct Slot<T> {
 
 #[derive(Debug)]
 pub(crate) struct SessionState<T> {
-    slots: BTreeMap<Token, Slot<T>>,
+    requests: BTreeMap<Token, Open<T>>,
     inbox: VecDeque<Unread>,
     inbox_bytes: usize,
     /// How many messages have come.
@@ -75,25 +75,28 @@ pub(crate) struct SessionState<T> {
 
 impl<T> SessionState<T> {
     pub(crate) fn new() -> Self {
-        let (slots, inbox, undelivered, listeners) = Default::default();
-        Self { slots, inbox, inbox_bytes: 0, arrivals: 0, undelivered, listeners, closed: false }
+        let (requests, inbox, undelivered, listeners) = Default::default();
+        Self { requests, inbox, inbox_bytes: 0, arrivals: 0, undelivered, listeners, closed: false }
     }
 
     pub(crate) fn open(&mut self, token: Token, state: T, waker: &Waker) {
-        self.slots.insert(token, Slot { state, outcome: None, waker: Some(waker.clone()) });
+        self.requests.insert(token, Open { state, outcome: None, waker: Some(waker.clone()) });
     }
 
     /// The link's state for a request that has not ended.
     pub(crate) fn state(&mut self, token: Token) -> Option<&mut T> {
-        self.slots.get_mut(&token).filter(|slot| slot.is_open()).map(|slot| &mut slot.state)
+        self.requests
+            .get_mut(&token)
+            .filter(|request| request.is_open())
+            .map(|request| &mut request.state)
     }
 
     /// Gives a request its outcome, unless it has ended. A reply then goes to the inbox, as late.
     pub(crate) fn settle(&mut self, token: Token, outcome: Response, wakes: &mut Wakes) {
-        match self.slots.get_mut(&token).filter(|slot| slot.is_open()) {
-            Some(slot) => {
-                slot.outcome = Some(outcome);
-                wakes.push(slot.waker.take());
+        match self.requests.get_mut(&token).filter(|request| request.is_open()) {
+            Some(request) => {
+                request.outcome = Some(outcome);
+                wakes.push(request.waker.take());
             }
             None => self.keep_reply(outcome, wakes),
         }
@@ -105,29 +108,29 @@ impl<T> SessionState<T> {
         waker: &Waker,
         wakes: &mut Wakes,
     ) -> Poll<Response> {
-        let Some(slot) = self.slots.get_mut(&token) else {
+        let Some(request) = self.requests.get_mut(&token) else {
             return Poll::Ready(Err(AskError::Closed));
         };
-        let Some(outcome) = slot.outcome.take() else {
-            wakes.store(&mut slot.waker, waker);
+        let Some(outcome) = request.outcome.take() else {
+            wakes.store(&mut request.waker, waker);
             return Poll::Pending;
         };
-        if !matches!(outcome, Ok(Answer::Declared(_))) {
-            self.slots.remove(&token);
+        if !outcome.as_ref().is_ok_and(Answer::is_lasting) {
+            self.requests.remove(&token);
         }
         Poll::Ready(outcome)
     }
 
     /// Forgets a request, and returns its state if it had not ended.
     pub(crate) fn withdraw(&mut self, token: Token, wakes: &mut Wakes) -> Option<T> {
-        let slot = self.slots.remove(&token)?;
-        let open = slot.is_open();
-        wakes.push(slot.waker);
+        let request = self.requests.remove(&token)?;
+        let open = request.is_open();
+        wakes.push(request.waker);
         // The replier was told that it arrived.
-        if let Some(outcome) = slot.outcome {
+        if let Some(outcome) = request.outcome {
             self.keep_reply(outcome, wakes);
         }
-        open.then_some(slot.state)
+        open.then_some(request.state)
     }
 
     fn keep_reply(&mut self, outcome: Response, wakes: &mut Wakes) {
@@ -226,9 +229,9 @@ impl<T> SessionState<T> {
     /// Ends every open request. What has arrived can still be picked up.
     pub(crate) fn close(&mut self, wakes: &mut Wakes) {
         self.closed = true;
-        for slot in self.slots.values_mut().filter(|slot| slot.is_open()) {
-            slot.outcome = Some(Err(AskError::Closed));
-            wakes.push(slot.waker.take());
+        for request in self.requests.values_mut().filter(|request| request.is_open()) {
+            request.outcome = Some(Err(AskError::Closed));
+            wakes.push(request.waker.take());
         }
         self.listeners.drain(..).for_each(|(.., waker)| wakes.push(waker));
     }
@@ -252,9 +255,9 @@ impl<T> SessionState<T> {
     }
 }
 
-impl<T> Slot<T> {
+impl<T> Open<T> {
     fn is_open(&self) -> bool {
-        matches!(self.outcome, None | Some(Ok(Answer::Declared(_))))
+        self.outcome.as_ref().is_none_or(|outcome| outcome.as_ref().is_ok_and(Answer::is_lasting))
     }
 }
 

@@ -136,6 +136,9 @@ impl<R: Runtime> BrokerBuilder<R> {
         let (lock, listener) = FolderLock::acquire::<R>(&place, folder).await?;
         let mut router = Router::new(clock::now_with_date::<R>(), config);
         store::restore(folder, &mut router);
+        if store::had_holders(folder) {
+            router.restore_marker(clock::now_with_date::<R>());
+        }
         let server = Server::new(listener, router, lock).map_err(PlaceError::at(socket))?;
         Ok(Broker { server, place })
     }

@@ -145,6 +145,7 @@ impl<R: Runtime> Server<R> {
             Ok(Claim::Held(Some(listener))) => {
                 tracing::warn!("its socket was deleted; listening again");
                 store::check_mail(self.lock.folder(), &mut self.router, now);
+                self.router.renew_marker();
                 self.accept(now);
                 let Ok(listener) = R::Io::new(listener.into()) else { return false };
                 self.listener = listener;

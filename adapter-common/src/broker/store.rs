@@ -9,12 +9,13 @@ use std::path::Path;
 use unwedge_protocol::Now;
 use unwedge_protocol::broker::Router;
 use unwedge_protocol::store::{
-    ABSENT_FILE, ASKS_FOLDER, ATTEMPTS_FILE, Done, HANDOVER_FILE, Job, MAIL_FOLDER, RecordError,
-    STATE_FOLDER,
+    ABSENT_FILE, ASKS_FOLDER, ATTEMPTS_FILE, Done, HANDOVER_FILE, Job, MAIL_FOLDER, MARKER_FILE,
+    RecordError, STATE_FOLDER,
 };
 
 use super::files::{Writer, read, remove, unless_missing};
 use super::{packs, probe};
+use crate::place::private_file;
 
 type Restored = Result<(), RecordError>;
 
@@ -33,6 +34,7 @@ pub(super) fn run(folder: &Path, writer: Writer, job: &Job) -> io::Result<Done> 
         Job::WriteHint { path, contents } => {
             logged(path, &|path| writer.replace(path, contents, false))?
         }
+        Job::Touch { path } => logged(path, &|path| private_file().open(path).map(drop))?,
         Job::Remove { path } | Job::RemoveHint { path } => logged(path, &remove)?,
         Job::LoadMail(names) => return Ok(load_mail(&folder.join(MAIL_FOLDER), names)),
         Job::Resolve { folder } => {
@@ -84,6 +86,11 @@ pub(super) fn restore(folder: &Path, router: &mut Router) {
     // What was being written was never confirmed to anyone.
     let _ = [mail, states].map(|folder| remove(&Writer::Owner.draft(&folder)));
     clear_asks(folder);
+}
+
+/// Whether slots were held when the last broker ended. In doubt, they were.
+pub(super) fn had_holders(folder: &Path) -> bool {
+    folder.join(MARKER_FILE).try_exists().unwrap_or(true)
 }
 
 fn restore_mail(mail: &Path, names: BTreeSet<String>, router: &mut Router) {

@@ -20,7 +20,8 @@ impl<R: Runtime> Session<R> {
     /// Joins the running broker that the environment leads to, under this name.
     ///
     /// If the broker is lost, open asks fail with `AskError::BrokerLost`, and so do new ones until
-    /// the session is back. It reconnects by itself, under the same id, and declares its waits again.
+    /// the session is back. It reconnects by itself, under the same id, declares its waits again and
+    /// reclaims its slots.
     pub async fn connect(name: impl Into<String>) -> Result<Self, ConnectError> {
         Self::builder(Settings::from_env()).name(name).connect().await
     }
@@ -79,12 +80,12 @@ impl<R: Runtime> SessionBuilder<R> {
     }
 
     /// Makes it a passing client: it is in nobody's list, its name is only a label, the broker
-    /// chooses its id, it keeps no mailbox, and it does not reconnect.
+    /// chooses its id, it keeps no mailbox, and it reconnects only while it holds a slot.
     pub fn one_shot(self) -> Self {
         Self { one_shot: true, ..self }
     }
 
-    /// The timeout of its asks, unless they set one. The default is the settings', or 10 minutes.
+    /// The timeout of its asks and claims, unless they set one. The default is the settings', or 10 minutes.
     pub fn ask_timeout(self, timeout: Duration) -> Self {
         Self { ask_timeout: Some(timeout), ..self }
     }

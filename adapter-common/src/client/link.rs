@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
 
 use unwedge_core::{Instant, Peer};
-use unwedge_protocol::client::{Need, Progress, RequestId};
+use unwedge_protocol::client::{Need, Progress};
 
-use super::convert;
+use super::convert::{self, request_id};
 use super::state::Locked;
 use crate::ask::link::{Closing, Link, LoanEnd, Request, Response, Taking, Token, Unread};
 use crate::ask::message::{Id, Message, MessageId, Undelivered};
@@ -26,15 +26,13 @@ impl<R: Runtime> Link for BrokerLink<R> {
     }
 
     fn message_id(&self, token: Token) -> MessageId {
-        MessageId(Id::Wire(
-            self.state.with(|it, _| it.client.message_id(RequestId(token.0))).into(),
-        ))
+        MessageId(Id::Wire(self.state.with(|it, _| it.client.message_id(request_id(token))).into()))
     }
 
     fn submit(&self, _: Instant, token: Token, request: Request, waker: &Waker) -> Poll<Response> {
         let (now, request) = (clock::now_with_date::<R>(), convert::request(&request)?);
         self.state.with(|state, _| {
-            state.client.submit(now, RequestId(token.0), request).map_err(convert::error)?;
+            state.client.submit(now, request_id(token), request).map_err(convert::error)?;
             state.session.open(token, (), waker);
             Poll::Pending
         })
@@ -47,12 +45,12 @@ impl<R: Runtime> Link for BrokerLink<R> {
     fn withdraw(&self, _: Instant, token: Token) {
         self.state.with(|state, wakes| {
             state.session.withdraw(token, wakes);
-            state.client.withdraw(RequestId(token.0));
+            state.client.withdraw(request_id(token));
         });
     }
 
     fn release(&self, _: Instant, token: Token) {
-        self.state.with(|state, _| state.client.release(RequestId(token.0)));
+        self.state.with(|state, _| state.client.release(request_id(token)));
     }
 
     fn poll_recv(&self, how: Taking, listener: Option<(Token, &Waker)>) -> Poll<Option<Unread>> {

@@ -11,8 +11,8 @@ use crate::ask::link::Token;
 use crate::ask::message::{Id, Message, MessageId, Origin, Undelivered};
 use crate::ask::session_state::{SessionState, Topic, Wakes};
 use crate::runtime::Runtime;
-use crate::socket;
 use crate::sync::lock;
+use crate::{clock, socket};
 
 #[derive(Debug)]
 pub(super) struct Locked<R: Runtime>(Mutex<State<R>>);
@@ -79,10 +79,13 @@ impl<R: Runtime> State<R> {
     fn pass_on(&mut self, event: Event, wakes: &mut Wakes) {
         match event {
             Event::Outcome(id, outcome) => {
-                let outcome = outcome.map(convert::answer).map_err(convert::error);
+                let outcome =
+                    outcome.map(|it| convert::answer(it, clock::now::<R>)).map_err(convert::error);
                 self.session.settle(Token(id.0), outcome, wakes);
             }
-            Event::Message(message) => self.session.deliver(convert::message(message), wakes),
+            Event::Message(message) => {
+                self.session.deliver(convert::message(message, clock::now::<R>), wakes)
+            }
             Event::Retracted(from, id) => {
                 let is_it = |it: &Message| it.from().id() == from && it.id().to_string() == id;
                 let unread = self.session.take(|it| !it.expects_reply() && is_it(it));

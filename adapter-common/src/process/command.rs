@@ -145,16 +145,19 @@ impl<R: Runtime> Command<R> {
 
     /// Takes the timeout and the cap from `settings` where it has them, and leads the child to the
     /// same broker, scope and parent session. Later calls override it.
-    pub fn settings(mut self, settings: &Settings) -> Self {
-        for (name, value) in settings.child_vars() {
-            self = match value {
-                Some(value) => self.env(name, value),
-                None => self.env_remove(name),
-            };
-        }
+    pub fn settings(self, settings: &Settings) -> Self {
         let timeout = settings.run_timeout().unwrap_or(self.get_timeout());
         let cap = settings.max_output().unwrap_or(self.max_output);
-        self.timeout(timeout).max_output(cap)
+        self.place(settings).timeout(timeout).max_output(cap)
+    }
+
+    /// Internal: the part of [`settings`](Self::settings) that leads the child to the same broker.
+    #[doc(hidden)]
+    pub fn place(self, settings: &Settings) -> Self {
+        settings.child_vars().into_iter().fold(self, |command, (name, value)| match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        })
     }
 
     /// Feeds these bytes to the child's stdin, and then closes it. The child need not read them.
@@ -222,6 +225,14 @@ impl<R: Runtime> Command<R> {
     /// Sets the size at which the spill file stops growing. The default is 1 GiB.
     pub fn spill_limit(self, bytes: u64) -> Self {
         Self { spill_limit: bytes, ..self }
+    }
+
+    /// Internal: gives the child our own streams, and our terminal and group if we have a terminal.
+    /// It must be spawned from a thread that lasts as long as this process.
+    #[doc(hidden)]
+    pub fn attached(mut self) -> Self {
+        self.program.attached = true;
+        self
     }
 
     /// Internal: uses only what every Unix has, so that the fallback can be tested on Linux.

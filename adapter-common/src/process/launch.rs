@@ -19,17 +19,19 @@ const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 pub(super) struct Program {
     pub(super) command: Command,
     pub(super) inherit_env: bool,
+    /// Whether it gets our own streams and terminal.
+    pub(super) attached: bool,
     /// `command` may hold what cannot be read back, so it must not be rebuilt.
     prepared: bool,
 }
 
 impl Program {
     pub(super) fn named(name: &OsStr) -> Self {
-        Self { command: Command::new(name), inherit_env: false, prepared: false }
+        Self { command: Command::new(name), inherit_env: false, attached: false, prepared: false }
     }
 
     pub(super) fn prepared(command: Command) -> Self {
-        Self { command, inherit_env: false, prepared: true }
+        Self { command, inherit_env: false, attached: false, prepared: true }
     }
 
     pub(super) fn add_arg(&mut self, arg: &OsStr) {
@@ -42,7 +44,8 @@ impl Program {
         self.command.get_program().as_ref()
     }
 
-    /// Starts the program as the leader of a new group, and closes our copies of its streams.
+    /// Starts the program as the leader of a new group, unless it shares our terminal, and closes our
+    /// copies of its streams.
     pub(super) fn launch(mut self, streams: [Stdio; 3]) -> Result<Child, SpawnError> {
         let vars = self.vars();
         let search =
@@ -68,12 +71,17 @@ impl Program {
         }
         // A hook makes std fork, so we pay for one only to shed a terminal, or where a new group
         // would make the `setsid` in a hook of the caller's fail.
-        if self.prepared || sys::open_terminal().is_ok() {
-            sys::isolate(command);
-        } else {
-            command.process_group(0);
+        match (self.attached, self.prepared || sys::open_terminal().is_ok()) {
+            // Only our own group may use the terminal as we do.
+            (true, true) => {}
+            (false, true) => sys::isolate(command),
+            (_, false) => _ = command.process_group(0),
         }
-        let [stdin, stdout, stderr] = streams;
+        if self.attached {
+            sys::die_with_parent(command);
+        }
+        let [stdin, stdout, stderr] =
+            streams.map(|it| if self.attached { Stdio::inherit() } else { it });
         let started = command.stdin(stdin).stdout(stdout).stderr(stderr).spawn();
         started.map_err(|cause| self.explain(cause, file.as_deref()))
     }

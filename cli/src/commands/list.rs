@@ -53,7 +53,8 @@ fn as_table(sessions: &[SessionInfo], view: &View<'_>) -> String {
     let ids = ShortIds::of(sessions.iter().map(SessionInfo::peer));
     let row = |info: &SessionInfo| {
         let (name, id) = (info.peer().name(), info.peer().id());
-        let waits = view.waits_of(id).map(wait).collect::<Vec<_>>().join(", ");
+        let waits =
+            Vec::from_iter(view.waits_of(id).map(wait).chain(view.other_waits_of(id))).join(", ");
         let [name, waits, status, model, cwd] =
             [name, Some(&waits), info.status(), info.model(), info.cwd()].map(cell);
         [name, ids.get(id), waits, status, model, cwd]

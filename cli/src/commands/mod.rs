@@ -4,7 +4,9 @@ mod ask;
 mod broker;
 mod graph;
 mod list;
+mod lock;
 mod mcp;
+mod one_shot;
 mod program;
 mod run;
 mod serve;
@@ -40,6 +42,8 @@ pub enum Subcommand {
     Ask(ask::AskArgs),
     /// Send a session a message, without waiting
     Send(ask::SendArgs),
+    /// Run a program while holding a lock, or one of several slots. A wait that would deadlock is refused at once
+    Lock(lock::LockArgs),
     /// Be a session that runs a program for each message
     Serve(Box<serve::ServeArgs>),
     /// List the sessions, and what each is waiting for
@@ -108,9 +112,10 @@ impl Cli {
                 true => log::say(error.render().to_string()),
                 false => _ = error.print(),
             }
-            // Under `run`, every low code belongs to the child.
+            // Under `run` and `lock`, every low code belongs to the child.
             let lenient = Self::command().ignore_errors(true).try_get_matches();
-            let running = lenient.is_ok_and(|matches| matches.subcommand_name() == Some("run"));
+            let running =
+                lenient.is_ok_and(|it| matches!(it.subcommand_name(), Some("run" | "lock")));
             Failure::quiet(match (error.use_stderr(), running) {
                 (false, _) => 0,
                 (true, false) => exit::USAGE,
@@ -125,6 +130,7 @@ impl Cli {
             Subcommand::Run(args) => run::run(*args, &settings).await,
             Subcommand::Ask(args) => ask::ask(args, &settings).await,
             Subcommand::Send(args) => ask::send(args, &settings).await,
+            Subcommand::Lock(args) => lock::run(args, &settings).await,
             Subcommand::Serve(args) => serve::run(*args, &settings).await,
             Subcommand::List(args) => list::run(args, &settings).await,
             Subcommand::Graph(args) => graph::run(args, &settings).await,

@@ -85,7 +85,8 @@ impl Asks {
             });
             let waits = (view.waits_of(peer.id()))
                 .map(|wait| format!(", waiting for {} ({})", view.label(wait.to), wait.summary()));
-            let details: String = facts.chain(waits).collect();
+            let others = view.other_waits_of(peer.id()).map(|what| format!(", waiting for {what}"));
+            let details: String = facts.chain(waits).chain(others).collect();
             format!("- {peer}{you}: id {}{details}", ids.get(peer.id()))
         };
         let alone = (sessions.len() < 2).then(|| "No other session is connected.".into());

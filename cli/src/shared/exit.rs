@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
-use unwedge_tokio::{AskError, ConnectError, SpawnError};
+use unwedge_tokio::{AskError, ConnectError, Outcome, Report, SpawnError};
 
 use super::{json, log, terminal};
 
@@ -15,7 +15,7 @@ const DEADLOCK: u8 = 3;
 const NO_SESSION: u8 = 4;
 pub const LOST: u8 = 5;
 pub const TIMED_OUT: u8 = 124;
-/// `run` itself failed, as opposed to its child.
+/// `run` or `lock` itself failed, as opposed to its child.
 pub const RUN_FAILED: u8 = 125;
 pub const CANNOT_EXECUTE: u8 = 126;
 pub const NOT_FOUND: u8 = 127;
@@ -26,6 +26,16 @@ pub fn not_started(error: &SpawnError) -> u8 {
         SpawnError::NotFound { .. } => NOT_FOUND,
         SpawnError::NotExecutable { .. } => CANNOT_EXECUTE,
         _ => RUN_FAILED,
+    }
+}
+
+/// The code for a run that has ended.
+pub fn of_run(report: &Report, cancel_code: u8) -> u8 {
+    let own = report.code().or(report.signal().map(|signal| 128 + signal));
+    match report.outcome() {
+        Outcome::TimedOut | Outcome::IdleTimedOut => TIMED_OUT,
+        Outcome::Cancelled => cancel_code,
+        _ => own.and_then(|code| code.try_into().ok()).unwrap_or(RUN_FAILED),
     }
 }
 
@@ -51,6 +61,14 @@ impl Failure {
     /// One that prints nothing.
     pub fn quiet(code: u8) -> Self {
         Self { code, message: None, json: Value::Null }
+    }
+
+    /// Itself, for a command whose low codes are those of a program, but for a few that it names.
+    pub fn beside_a_program(self) -> Self {
+        Self {
+            code: if [ERROR, NO_SESSION].contains(&self.code) { RUN_FAILED } else { self.code },
+            ..self
+        }
     }
 
     /// Sets a field of the JSON object.

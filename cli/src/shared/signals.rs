@@ -6,6 +6,9 @@ use std::task::Poll;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+/// What [`StopSignals::next`] gives for SIGINT.
+pub const INTERRUPTED: u8 = 128 + SignalKind::interrupt().as_raw_value() as u8;
+
 /// SIGINT, SIGTERM and SIGHUP, caught from the moment that this is made.
 #[derive(Debug)]
 pub struct StopSignals(Vec<(SignalKind, Signal)>);

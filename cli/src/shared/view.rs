@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Duration;
 
-use unwedge_tokio::{Edge, Graph, Inert, Peer, show_duration};
+use unwedge_tokio::{AnyEdge, Edge, Graph, Inert, Peer, Pool, show_duration};
 
 /// Shortens the ids of some sessions. pi's begin with the time, so a fixed length will not do.
 #[derive(Debug, Default)]
@@ -36,11 +36,6 @@ pub struct NamedEdge<'a> {
 impl NamedEdge<'_> {
     /// Such as `ask, 12s, 9m48s left`.
     pub fn summary(&self) -> String {
-        // Tenths would only flicker.
-        let show = |span: Duration| match span.as_secs() {
-            0 => show_duration(span),
-            seconds => show_duration(Duration::from_secs(seconds)),
-        };
         match self.edge.remaining() {
             Some(left) => format!("ask, {}, {} left", show(self.edge.age()), show(left)),
             None => format!("wait, {}", show(self.edge.age())),
@@ -48,12 +43,62 @@ impl NamedEdge<'_> {
     }
 }
 
+/// Tenths would only flicker.
+fn show(span: Duration) -> String {
+    match span.as_secs() {
+        0 => show_duration(span),
+        seconds => show_duration(Duration::from_secs(seconds)),
+    }
+}
+
+#[derive(Debug)]
+pub struct NamedAny<'a> {
+    pub from: &'a Peer,
+    pub to: Vec<&'a Peer>,
+    wait: &'a AnyEdge,
+}
+
+impl NamedAny<'_> {
+    /// Such as `any of 3, 12s`.
+    pub fn summary(&self) -> String {
+        format!("any of {}, {}", self.to.len(), show(self.wait.age()))
+    }
+}
+
+#[derive(Debug)]
+pub struct NamedPool<'a> {
+    pool: Pool,
+    pub holders: Vec<&'a Peer>,
+    pub queue: Vec<&'a Peer>,
+}
+
+impl NamedPool<'_> {
+    /// Such as `lock "db"`, or `pool "builds" (1 of 2 slots)`.
+    pub fn label(&self) -> String {
+        match self.pool.slots() {
+            1 => self.pool.to_string(),
+            slots => format!("{} ({} of {slots} slots)", self.pool, self.holders.len()),
+        }
+    }
+}
+
+/// A session that waits for another, alone or among several.
+#[derive(Debug)]
+pub struct Waiter<'a> {
+    pub from: &'a Peer,
+    pub summary: String,
+}
+
 #[derive(Debug, Default)]
 pub struct View<'a> {
     pub sessions: &'a [Peer],
     pub waits: Vec<NamedEdge<'a>>,
+    pub any_waits: Vec<NamedAny<'a>>,
+    pub pools: Vec<NamedPool<'a>>,
     by_waiter: HashMap<&'a str, Vec<NamedEdge<'a>>>,
-    by_target: HashMap<&'a str, Vec<NamedEdge<'a>>>,
+    by_target: HashMap<&'a str, Vec<Waiter<'a>>>,
+    /// What each session waits for besides its edges, in words.
+    other_waits: HashMap<&'a str, Vec<String>>,
     name_counts: HashMap<&'a str, usize>,
     ids: ShortIds<'a>,
 }
@@ -62,28 +107,64 @@ impl<'a> View<'a> {
     /// `graph` has had its one-shot clients folded.
     pub fn of(graph: &'a Graph) -> Self {
         let peers: HashMap<_, _> = graph.sessions().iter().map(|peer| (peer.id(), peer)).collect();
+        let all =
+            |ids: &[String]| Vec::from_iter(ids.iter().filter_map(|id| peers.get(&**id).copied()));
         let named = |edge: &'a Edge| {
             Some(NamedEdge { from: peers.get(edge.from())?, to: peers.get(edge.to())?, edge })
         };
         let (sessions, ids) = (graph.sessions(), ShortIds::of(graph.sessions()));
         let mut view = Self { sessions, ids, ..Self::default() };
+        for name in graph.sessions().iter().filter_map(Peer::name) {
+            *view.name_counts.entry(name).or_default() += 1;
+        }
         for wait in graph.edges().iter().filter_map(named) {
             view.waits.push(wait);
             view.by_waiter.entry(wait.from.id()).or_default().push(wait);
-            view.by_target.entry(wait.to.id()).or_default().push(wait);
+            view.add_waiter(wait.from, wait.to, wait.summary());
         }
-        for name in graph.sessions().iter().filter_map(Peer::name) {
-            *view.name_counts.entry(name).or_default() += 1;
+        for wait in graph.any_waits() {
+            let Some(&from) = peers.get(wait.from()) else { continue };
+            let wait = NamedAny { from, to: all(wait.to()), wait };
+            wait.to.iter().for_each(|to| view.add_waiter(from, to, wait.summary()));
+            view.add_other_wait(from, format!("any of ({})", view.labels(&wait.to)));
+            view.any_waits.push(wait);
+        }
+        for state in graph.pools() {
+            let (pool, holders, queue) = (state.pool(), all(state.holders()), all(state.queue()));
+            queue.iter().for_each(|from| view.add_other_wait(from, pool.to_string()));
+            view.pools.push(NamedPool { pool, holders, queue });
         }
         view
     }
 
+    fn add_waiter(&mut self, from: &'a Peer, to: &'a Peer, summary: String) {
+        self.by_target.entry(to.id()).or_default().push(Waiter { from, summary });
+    }
+
+    fn add_other_wait(&mut self, from: &'a Peer, words: String) {
+        self.other_waits.entry(from.id()).or_default().push(words);
+    }
+
+    /// A session's edges.
     pub fn waits_of(&self, id: &str) -> impl Iterator<Item = &NamedEdge<'a>> {
         self.by_waiter.get(id).into_iter().flatten()
     }
 
-    pub fn waits_on(&self, id: &str) -> &[NamedEdge<'a>] {
+    /// Its waits for any and for slots, in words.
+    pub fn other_waits_of(&self, id: &str) -> impl Iterator<Item = String> {
+        self.other_waits.get(id).into_iter().flatten().cloned()
+    }
+
+    pub fn is_waiting(&self, id: &str) -> bool {
+        self.by_waiter.contains_key(id) || self.other_waits.contains_key(id)
+    }
+
+    pub fn waiters_on(&self, id: &str) -> &[Waiter<'a>] {
         self.by_target.get(id).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn labels(&self, peers: &[&Peer]) -> String {
+        Vec::from_iter(peers.iter().map(|peer| self.label(peer))).join(", ")
     }
 
     /// A short name that no other session here has, with no control characters.

@@ -92,9 +92,19 @@ fn the_command_describes_itself() {
     let sandbox = Sandbox::new();
     assert_eq!(sandbox.run(&["--version"]).out, format!("unwedge {}\n", env!("CARGO_PKG_VERSION")));
     assert!(sandbox.run(&["completions", "zsh"]).out.contains("--no-parent"));
-    for command in
-        ["run", "ask", "send", "serve", "list", "graph", "status", "broker", "mcp", "completions"]
-    {
+    for command in [
+        "run",
+        "ask",
+        "send",
+        "lock",
+        "serve",
+        "list",
+        "graph",
+        "status",
+        "broker",
+        "mcp",
+        "completions",
+    ] {
         assert!(sandbox.run(&[command, "--help"]).out.contains("Example"), "{command}");
     }
 }

@@ -1,4 +1,4 @@
-//! `ask`, `send`, `serve`, `list`, `graph` and `status`, as a user runs them.
+//! `ask`, `send`, `lock`, `serve`, `list`, `graph` and `status`, as a user runs them.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -7,6 +7,7 @@ mod asking;
 mod brokers;
 mod healing;
 mod keeping;
+mod locking;
 mod looking;
 mod progress;
 mod serving;

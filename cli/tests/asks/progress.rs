@@ -4,23 +4,8 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::process::Stdio;
-
-use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
 use crate::support::*;
-
-/// Runs `args` in a session of its own on a new terminal, and returns that terminal's screen.
-fn on_a_terminal(sandbox: &Sandbox, args: &[&str]) -> (Process, File) {
-    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let screen = openpt(flags).unwrap();
-    unlockpt(&screen).unwrap();
-    rustix::io::ioctl_fionbio(&screen, true).unwrap();
-    let terminal = || ioctl_tiocgptpeer(&screen, flags).unwrap();
-    let mut command = sandbox.command("setsid");
-    command.arg("--ctty").args(args).stdin(terminal()).stderr(terminal()).stdout(Stdio::null());
-    (Process::spawn(&mut command), screen.into())
-}
 
 fn read_on(screen: &mut File, shown: &mut String) {
     // It always ends in an error: there is nothing more for now, or the terminal has closed.

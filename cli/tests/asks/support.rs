@@ -138,3 +138,18 @@ pub fn matches_golden(name: &str, mut actual: Value) {
     }
     assert_eq!(actual, std::fs::read_to_string(&path).unwrap(), "scripts rely on {path}");
 }
+
+/// Runs `args` in a session of its own on a new terminal, and returns that terminal's screen.
+#[cfg(target_os = "linux")]
+pub fn on_a_terminal(sandbox: &Sandbox, args: &[&str]) -> (Process, std::fs::File) {
+    use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let screen = openpt(flags).unwrap();
+    unlockpt(&screen).unwrap();
+    rustix::io::ioctl_fionbio(&screen, true).unwrap();
+    let terminal = || ioctl_tiocgptpeer(&screen, flags).unwrap();
+    let mut command = sandbox.command("setsid");
+    command.arg("--ctty").args(args).stdin(terminal()).stderr(terminal()).stdout(Stdio::null());
+    (Process::spawn(&mut command), screen.into())
+}

@@ -1,21 +1,36 @@
-//! The ledger: the graph of waits between sessions, kept free of cycles.
+//! The ledger: the waits among sessions, kept free of deadlock.
 
+mod any;
+mod edges;
+mod index;
+mod pools;
 mod search;
+mod stuck;
 mod types;
 
-use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
+use alloc::collections::{BTreeSet, VecDeque};
 use alloc::vec::Vec;
 use core::time::Duration;
 
-pub use types::{Ended, Ending, MAX_WAITS, Refusal, SessionId, Wait, WaitId};
+pub use any::AnyWait;
+pub use pools::Claim;
+pub use types::*;
 
-use self::search::{Adjacency, Node};
-use crate::Instant;
+use self::any::AnyWaits;
+use self::edges::Edges;
+use self::pools::Pools;
+use self::stuck::{Awaited, Stuck, Waits};
+use crate::pool::PoolKey;
+use crate::{Instant, Pool};
 
-/// The asks and declared waits among a set of sessions, kept free of cycles.
+/// The waits among a set of sessions, kept free of deadlock.
 ///
-/// A wait is refused for deadlock exactly when its edge would close a cycle, and each admitted wait
-/// comes out of [`poll_ended`](Self::poll_ended) exactly once, with the tag `T` that it was given.
+/// A session is blocked until all of its waits are satisfied. One that is not blocked is assumed to
+/// finish: to answer, and to give back its slots. A wait is refused for deadlock exactly when it
+/// would leave some session unable to finish.
+///
+/// Each admitted wait ends exactly once, with the tag `T` that it was given: an ask or a declared
+/// wait in [`poll_ended`](Self::poll_ended), and any other in [`poll_event`](Self::poll_event).
 ///
 /// ```
 /// use core::time::Duration;
@@ -34,12 +49,24 @@ use crate::Instant;
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Ledger<T = ()> {
-    sessions: BTreeMap<SessionId, Node>,
-    waits: BTreeMap<WaitId, Wait<T>>,
-    deadlines: BTreeSet<(Instant, WaitId)>,
+    edges: Edges<T>,
+    any: AnyWaits<T>,
+    pools: Pools<T>,
     ended: VecDeque<Ended<T>>,
+    events: VecDeque<LedgerEvent<T>>,
     next_session: u64,
     next_wait: u64,
+}
+
+/// What has become of a claim, or of a wait for any.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum LedgerEvent<T> {
+    /// This claim has left the queue, and has its slot.
+    Granted(WaitId),
+    /// This claim has ended, in the queue or with its slot.
+    ClaimEnded(WaitId, Ending, Claim<T>),
+    /// This wait for any has ended, with the member whose leaving or whose ask has ended it, if any.
+    AnyEnded(WaitId, Ending, AnyWait<T>, Option<SessionId>),
 }
 
 impl<T> Default for Ledger<T> {
@@ -52,10 +79,11 @@ impl<T> Ledger<T> {
     /// A ledger with no sessions.
     pub const fn new() -> Self {
         Self {
-            sessions: BTreeMap::new(),
-            waits: BTreeMap::new(),
-            deadlines: BTreeSet::new(),
+            edges: Edges::new(),
+            any: AnyWaits::new(),
+            pools: Pools::new(),
             ended: VecDeque::new(),
+            events: VecDeque::new(),
             next_session: 0,
             next_wait: 0,
         }
@@ -65,18 +93,18 @@ impl<T> Ledger<T> {
     pub fn join(&mut self) -> SessionId {
         let id = SessionId(self.next_session);
         self.next_session += 1;
-        self.sessions.insert(id, Node::default());
+        self.edges.join(id);
         id
     }
 
-    /// Removes a session, and ends its waits in both directions.
+    /// Removes a session, ends its waits in both directions, and frees its slots.
     pub fn leave(&mut self, now: Instant, session: SessionId) {
         self.disconnect(now, session, |_| false);
-        self.sessions.remove(&session);
+        self.edges.leave(session);
     }
 
-    /// Notes that a session lost its connection but may come back. Its own waits end. Those on it
-    /// end too, unless `spare` keeps them.
+    /// Notes that a session lost its connection but may come back. Its own waits and claims
+    /// end. The waits on it end too, but for the asks and declared waits that `spare` keeps.
     pub fn disconnect(
         &mut self,
         now: Instant,
@@ -84,13 +112,23 @@ impl<T> Ledger<T> {
         mut spare: impl FnMut(&Wait<T>) -> bool,
     ) {
         self.handle_timeout(now);
-        let Some(node) = self.sessions.get(&session) else { return };
+        let Some(node) = self.edges.sessions().get(&session) else { return };
         let own = node.outbound.iter().map(|&id| (id, Ending::WaiterLeft));
-        let others = node.inbound.iter().filter(|id| !spare(&self.waits[id]));
+        let others = node.inbound.iter().filter(|id| !spare(&self.edges.all()[id]));
         let doomed: Vec<_> = own.chain(others.map(|&id| (id, Ending::TargetLeft))).collect();
+        for id in Vec::from_iter(self.any.by_waiter().get(session)) {
+            self.end_any(id, Ending::WaiterLeft, None);
+        }
+        for id in Vec::from_iter(self.any.by_member().get(session)) {
+            self.end_any(id, Ending::TargetLeft, Some(session));
+        }
         for (id, ending) in doomed {
             self.end(id, ending);
         }
+        // Those in a queue go first, or they would be granted the slots of the others.
+        let mut claims = Vec::from_iter(self.pools.by_session().get(session));
+        claims.sort_by_key(|id| self.pools.claims()[id].is_held());
+        claims.into_iter().for_each(|id| self.end_claim(id, Ending::WaiterLeft));
     }
 
     /// Blocks `from` on `to` until a reply, or for `timeout` at most.
@@ -103,7 +141,20 @@ impl<T> Ledger<T> {
         tag: T,
     ) -> Result<WaitId, Refusal> {
         self.handle_timeout(now);
-        self.admit(Wait::new(from, to, now, Some(now + timeout), tag), None)
+        self.admit(Wait::ask(from, to, now, now + timeout, tag), None)
+    }
+
+    /// Opens an ask that is [released](Self::release) from the start, and so cannot deadlock.
+    pub fn ask_released(
+        &mut self,
+        now: Instant,
+        from: SessionId,
+        to: SessionId,
+        timeout: Duration,
+        tag: T,
+    ) -> Result<WaitId, Refusal> {
+        self.handle_timeout(now);
+        self.admit(Wait::ask(from, to, now, now + timeout, tag).released(), None)
     }
 
     /// Blocks `from` on `to` with no deadline and no reply, as a parent is blocked on its child.
@@ -115,7 +166,7 @@ impl<T> Ledger<T> {
         tag: T,
     ) -> Result<WaitId, Refusal> {
         self.handle_timeout(now);
-        self.admit(Wait::new(from, to, now, None, tag), None)
+        self.admit(Wait::declared(from, to, now, tag), None)
     }
 
     /// Ends an ask with its target's reply.
@@ -137,111 +188,353 @@ impl<T> Ledger<T> {
     ) -> Result<WaitId, Refusal> {
         self.handle_timeout(now);
         let asker = self.answerable(by, ask)?;
-        let id = self.admit(Wait::new(by, asker, now, Some(now + timeout), tag), Some(ask))?;
+        let id = self.admit(Wait::ask(by, asker, now, now + timeout, tag), Some(ask))?;
         self.end(ask, Ending::Replied);
         Ok(id)
     }
 
-    /// Ends an ask or a declared wait, at its waiter's wish.
+    /// Ends any wait at its waiter's wish, or gives a slot back.
     pub fn cancel(&mut self, now: Instant, by: SessionId, wait: WaitId) -> Result<(), Refusal> {
         self.handle_timeout(now);
-        self.owned(by, wait)?;
+        if self.waiter(wait).ok_or(Refusal::NotOpen)? != by {
+            return Err(Refusal::WrongSession);
+        }
         self.end(wait, Ending::Cancelled);
+        self.end_any(wait, Ending::Cancelled, None);
+        self.end_claim(wait, Ending::Cancelled);
         Ok(())
     }
 
     /// Removes an ask's edge, since its asker is no longer blocked. The ask itself stays open.
     pub fn release(&mut self, now: Instant, by: SessionId, ask: WaitId) -> Result<(), Refusal> {
         self.handle_timeout(now);
-        let wait = self.owned(by, ask)?;
-        wait.deadline.ok_or(Refusal::NotAnAsk)?;
-        wait.blocking = false;
+        self.own_ask(by, ask)?;
+        self.edges.set_blocking(ask, false);
         Ok(())
     }
 
-    /// Ends the asks whose deadline has come.
+    /// Gives a released ask its edge again. If that is refused, the ask stays open and released.
+    pub fn block(&mut self, now: Instant, by: SessionId, ask: WaitId) -> Result<(), Refusal> {
+        self.handle_timeout(now);
+        let to = self.own_ask(by, ask)?.to;
+        self.check(by, Awaited::One(to, EdgeKind::Ask), None)?;
+        self.edges.set_blocking(ask, true);
+        Ok(())
+    }
+
+    /// Blocks `from` until any of `to` is done. It ends as soon as one of them leaves, since the rest
+    /// could be stuck; to wait on for those, declare it again.
+    pub fn declare_any(
+        &mut self,
+        now: Instant,
+        from: SessionId,
+        to: &[SessionId],
+        tag: T,
+    ) -> Result<WaitId, Refusal> {
+        self.handle_timeout(now);
+        if !(1..=MAX_MEMBERS).contains(&to.len()) {
+            return Err(Refusal::InvalidMembers);
+        }
+        to.iter().chain([&from]).try_for_each(|&session| self.check_known(session))?;
+        let mut seen = BTreeSet::new();
+        let to = Vec::from_iter(to.iter().copied().filter(|&member| seen.insert(member)));
+        self.check(from, Awaited::Any(&to), None)?;
+        if self.any.by_waiter().count(from) >= MAX_WAITS {
+            return Err(Refusal::TooManyWaits);
+        }
+        let id = self.next_id();
+        self.any.insert(id, AnyWait::new(from, to, now, tag));
+        Ok(id)
+    }
+
+    /// Has a wait for any end in the same step as an ask does, and in the same way. To ask several
+    /// for the first answer, declare the wait, and attach a released ask to each member.
+    pub fn attach(
+        &mut self,
+        now: Instant,
+        by: SessionId,
+        ask: WaitId,
+        any: WaitId,
+    ) -> Result<(), Refusal> {
+        self.handle_timeout(now);
+        self.own_ask(by, ask)?;
+        if self.any_wait(any).ok_or(Refusal::NotOpen)?.from() != by {
+            return Err(Refusal::WrongSession);
+        }
+        self.any.attach(any, ask);
+        Ok(())
+    }
+
+    /// Blocks `by` until any of its open `asks` ends: a wait for any of their targets, with each
+    /// ask attached.
+    pub fn block_any(
+        &mut self,
+        now: Instant,
+        by: SessionId,
+        asks: &[WaitId],
+        tag: T,
+    ) -> Result<WaitId, Refusal> {
+        self.handle_timeout(now);
+        let targets = asks.iter().map(|&ask| Ok(self.own_ask(by, ask)?.to));
+        let targets = targets.collect::<Result<Vec<_>, _>>()?;
+        let id = self.declare_any(now, by, &targets, tag)?;
+        asks.iter().for_each(|&ask| self.any.attach(id, ask));
+        Ok(id)
+    }
+
+    /// Claims a slot of `pool`. If one is free, the claim [is held](Claim::is_held) at once.
+    /// Otherwise `by` is blocked in the pool's queue until [`LedgerEvent::Granted`], or for `timeout`
+    /// at most. [`cancel`](Self::cancel) ends the claim either way.
+    ///
+    /// ```
+    /// use core::time::Duration;
+    /// use unwedge_core::{Instant, Ledger, LedgerEvent, Pool, Refusal};
+    ///
+    /// let (mut ledger, now, minute) = (Ledger::new(), Instant::ZERO, Duration::from_secs(60));
+    /// let (a, b, lock) = (ledger.join(), ledger.join(), Pool::lock("db"));
+    /// let held = ledger.acquire(now, a, &lock, minute, ())?;
+    /// let queued = ledger.acquire(now, b, &lock, minute, ())?;
+    /// assert!(matches!(ledger.ask(now, a, b, minute, ()), Err(Refusal::Deadlock { .. })));
+    ///
+    /// ledger.cancel(now, a, held)?;
+    /// assert_eq!(ledger.poll_event(), Some(LedgerEvent::Granted(queued)));
+    /// # Ok::<(), Refusal>(())
+    /// ```
+    pub fn acquire(
+        &mut self,
+        now: Instant,
+        by: SessionId,
+        pool: &Pool,
+        timeout: Duration,
+        tag: T,
+    ) -> Result<WaitId, Refusal> {
+        let deadline = match self.can_grant(now, by, pool)? {
+            true => None,
+            false => self.check(by, Awaited::Slot(pool), None).map(|()| Some(now + timeout))?,
+        };
+        Ok(self.add_claim(Claim::new(by, pool, deadline, tag)))
+    }
+
+    /// Takes a slot of `pool` if that needs no waiting. Otherwise it is [`Refusal::NoSlot`].
+    pub fn try_acquire(
+        &mut self,
+        now: Instant,
+        by: SessionId,
+        pool: &Pool,
+        tag: T,
+    ) -> Result<WaitId, Refusal> {
+        match self.can_grant(now, by, pool)? {
+            true => Ok(self.add_claim(Claim::new(by, pool, None, tag))),
+            false => Err(Refusal::NoSlot),
+        }
+    }
+
+    /// Grants no slot before `until`, so that the holders of an earlier ledger's can reclaim them.
+    pub fn pause_grants(&mut self, until: Instant) {
+        self.pools.set_paused_until(Some(until));
+    }
+
+    /// Takes a slot ahead of the queue, while grants are paused. Like any admission, it is refused
+    /// if it would deadlock.
+    pub fn reclaim(
+        &mut self,
+        now: Instant,
+        by: SessionId,
+        pool: &Pool,
+        tag: T,
+    ) -> Result<WaitId, Refusal> {
+        self.handle_timeout(now);
+        self.check_known(by)?;
+        self.pools.paused_until().ok_or(Refusal::NotPaused)?;
+        if !self.pools.check(by, pool)? {
+            return Err(Refusal::NoSlot);
+        }
+        let id = WaitId(self.next_wait);
+        self.pools.insert(id, Claim::new(by, pool, None, tag));
+        let verdict = Stuck::behind(by, self.view(None)).admit_open_waits();
+        verdict.map(|()| self.next_id()).inspect_err(|_| _ = self.pools.remove(id))
+    }
+
+    /// Ends the asks and the queued claims whose deadline has come, and then a pause that is over.
     pub fn handle_timeout(&mut self, now: Instant) {
-        while let Some(&(_, id)) = self.deadlines.first().filter(|(due, _)| now >= *due) {
+        let is_due = |due: &Instant| now >= *due;
+        while let Some((_, id)) = self.edges.next_deadline().filter(|(due, _)| is_due(due)) {
             self.end(id, Ending::TimedOut);
+        }
+        while let Some((_, id)) = self.pools.next_deadline().filter(|(due, _)| is_due(due)) {
+            self.end_claim(id, Ending::TimedOut);
+        }
+        if self.pools.paused_until().as_ref().is_some_and(is_due) {
+            self.pools.set_paused_until(None);
+            Vec::from_iter(self.pools.all().keys().cloned()).iter().for_each(|it| self.grant(it));
         }
     }
 
     /// The earliest deadline.
     pub fn poll_timeout(&self) -> Option<Instant> {
-        self.deadlines.first().map(|&(due, _)| due)
+        let waits = self.edges.next_deadline().into_iter().chain(self.pools.next_deadline());
+        waits.map(|(due, _)| due).chain(self.pools.paused_until()).min()
     }
 
-    /// The next wait that has ended.
+    /// The next ask or declared wait that has ended.
     pub fn poll_ended(&mut self) -> Option<Ended<T>> {
         self.ended.pop_front()
     }
 
-    /// An open wait.
-    pub fn get(&self, wait: WaitId) -> Option<&Wait<T>> {
-        self.waits.get(&wait)
+    /// The next thing that has become of a claim, or of a wait for any.
+    pub fn poll_event(&mut self) -> Option<LedgerEvent<T>> {
+        self.events.pop_front()
     }
 
-    /// The open waits, oldest first. The blocking ones are the edges of the graph.
+    /// The session that is blocked in an open wait of any kind, or that has a claim.
+    pub fn waiter(&self, wait: WaitId) -> Option<SessionId> {
+        let any = || self.any_wait(wait).map(AnyWait::from);
+        self.get(wait).map(Wait::from).or_else(any).or_else(|| self.claim(wait).map(Claim::session))
+    }
+
+    /// An open ask or declared wait.
+    pub fn get(&self, wait: WaitId) -> Option<&Wait<T>> {
+        self.edges.all().get(&wait)
+    }
+
+    /// The open asks and declared waits, oldest first. The blocking ones are the edges of the graph.
     pub fn waits(&self) -> impl ExactSizeIterator<Item = (WaitId, &Wait<T>)> {
-        self.waits.iter().map(|(&id, wait)| (id, wait))
+        self.edges.all().iter().map(|(&id, wait)| (id, wait))
+    }
+
+    /// The open waits for any, oldest first.
+    pub fn any_waits(&self) -> impl ExactSizeIterator<Item = (WaitId, &AnyWait<T>)> {
+        self.any.all().iter().map(|(&id, wait)| (id, wait))
+    }
+
+    /// An open wait for any.
+    pub fn any_wait(&self, wait: WaitId) -> Option<&AnyWait<T>> {
+        self.any.all().get(&wait)
+    }
+
+    /// An open claim.
+    pub fn claim(&self, claim: WaitId) -> Option<&Claim<T>> {
+        self.pools.claims().get(&claim)
+    }
+
+    /// The pools that are in use, by name, each with its claims: those held, then its queue.
+    pub fn pools(&self) -> impl ExactSizeIterator<Item = (&Pool, impl Iterator<Item = &Claim<T>>)> {
+        self.pools.all().values().map(|claims| {
+            let ids = claims.held.iter().chain(&claims.queue);
+            (&claims.pool, ids.map(|id| &self.pools.claims()[id]))
+        })
+    }
+
+    /// Whether grants are paused.
+    pub fn is_paused(&self) -> bool {
+        self.pools.paused_until().is_some()
     }
 
     /// The sessions, oldest first.
     pub fn sessions(&self) -> impl ExactSizeIterator<Item = SessionId> {
-        self.sessions.keys().copied()
+        self.edges.sessions().keys().copied()
     }
 
     /// The asker, if `by` may answer `ask`.
     fn answerable(&self, by: SessionId, ask: WaitId) -> Result<SessionId, Refusal> {
-        let wait = self.waits.get(&ask).ok_or(Refusal::NotOpen)?;
-        if wait.to != by {
-            return Err(Refusal::WrongSession);
+        let wait = self.get(ask).ok_or(Refusal::NotOpen)?;
+        wait.check_ask(wait.to == by).map(|()| wait.from)
+    }
+
+    fn own_ask(&self, by: SessionId, ask: WaitId) -> Result<&Wait<T>, Refusal> {
+        let wait = self.get(ask).ok_or(Refusal::NotOpen)?;
+        wait.check_ask(wait.from == by).map(|()| wait)
+    }
+
+    fn check_known(&self, session: SessionId) -> Result<(), Refusal> {
+        self.edges.sessions().get(&session).map(drop).ok_or(Refusal::UnknownSession)
+    }
+
+    /// Whether `by` can have a slot without waiting, if it may claim one at all.
+    fn can_grant(&mut self, now: Instant, by: SessionId, pool: &Pool) -> Result<bool, Refusal> {
+        self.handle_timeout(now);
+        self.check_known(by)?;
+        Ok(self.pools.check(by, pool)? && !self.is_paused())
+    }
+
+    /// Refuses a new wait that would deadlock. `answered` is an ask that ends in the same step.
+    fn check(
+        &self,
+        from: SessionId,
+        new: Awaited<'_>,
+        answered: Option<WaitId>,
+    ) -> Result<(), Refusal> {
+        let (view, has_queue) = (self.view(answered), self.pools.next_deadline().is_some());
+        match new {
+            Awaited::One(to, kind) if !has_queue && self.any.all().is_empty() => {
+                let Some(cycle) = search::cycle(view.edges, from, to, answered) else {
+                    return Ok(());
+                };
+                let links = cycle.iter().zip(cycle.iter().cycle().skip(1)).skip(1);
+                let kinds = links.map(|(&from, &to)| view.edges.kind(from, to));
+                let dependencies = [kind].into_iter().chain(kinds).map(Into::into).collect();
+                Err(Refusal::Deadlock { cycle, dependencies })
+            }
+            // A holder's ask need not look at the queue behind it.
+            Awaited::One(to, _) if to != from && view.is_idle(to) => Ok(()),
+            _ => Stuck::behind(from, view).admit(new),
         }
-        wait.deadline.map(|_| wait.from).ok_or(Refusal::NotAnAsk)
     }
 
-    fn owned(&mut self, by: SessionId, wait: WaitId) -> Result<&mut Wait<T>, Refusal> {
-        let wait = self.waits.get_mut(&wait).ok_or(Refusal::NotOpen)?;
-        if wait.from == by { Ok(wait) } else { Err(Refusal::WrongSession) }
+    fn view(&self, answered: Option<WaitId>) -> Waits<'_, T> {
+        Waits { edges: &self.edges, any: &self.any, pools: &self.pools, answered }
     }
 
-    /// The one way in. `answered` is an edge that ends in the same step.
+    fn next_id(&mut self) -> WaitId {
+        self.next_wait += 1;
+        WaitId(self.next_wait - 1)
+    }
+
+    /// The one way in for an ask or a declared wait.
     fn admit(&mut self, wait: Wait<T>, answered: Option<WaitId>) -> Result<WaitId, Refusal> {
-        let (Some(from), true) =
-            (self.sessions.get(&wait.from), self.sessions.contains_key(&wait.to))
-        else {
-            return Err(Refusal::UnknownSession);
-        };
-        let graph = Adjacency { sessions: &self.sessions, waits: &self.waits };
-        if let Some(cycle) = search::cycle(&graph, wait.from, wait.to, answered) {
-            return Err(Refusal::Deadlock { cycle });
+        let open =
+            self.edges.sessions().get(&wait.from).ok_or(Refusal::UnknownSession)?.outbound.len();
+        self.check_known(wait.to)?;
+        if wait.blocking {
+            self.check(wait.from, Awaited::One(wait.to, wait.kind), answered)?;
         }
-        if from.outbound.len() >= MAX_WAITS {
+        if open >= MAX_WAITS {
             return Err(Refusal::TooManyWaits);
         }
-        let id = WaitId(self.next_wait);
-        self.next_wait += 1;
-        self.node(wait.from).outbound.insert(id);
-        self.node(wait.to).inbound.insert(id);
-        if let Some(due) = wait.deadline {
-            self.deadlines.insert((due, id));
-        }
-        self.waits.insert(id, wait);
+        let id = self.next_id();
+        self.edges.insert(id, wait);
         Ok(id)
     }
 
-    /// The one way out.
+    /// The one way out for them.
     fn end(&mut self, id: WaitId, ending: Ending) {
-        let Some(wait) = self.waits.remove(&id) else { return };
-        self.node(wait.from).outbound.remove(&id);
-        self.node(wait.to).inbound.remove(&id);
-        if let Some(due) = wait.deadline {
-            self.deadlines.remove(&(due, id));
+        let Some(wait) = self.edges.remove(id) else { return };
+        for any in Vec::from_iter(self.any.by_ask().get(id)) {
+            self.end_any(any, ending, Some(wait.to));
         }
         self.ended.push_back(Ended { id, ending, wait });
     }
 
-    fn node(&mut self, session: SessionId) -> &mut Node {
-        self.sessions.get_mut(&session).expect("a session outlives its waits")
+    fn end_any(&mut self, id: WaitId, ending: Ending, member: Option<SessionId>) {
+        let Some(wait) = self.any.remove(id) else { return };
+        self.events.push_back(LedgerEvent::AnyEnded(id, ending, wait, member));
+    }
+
+    fn add_claim(&mut self, claim: Claim<T>) -> WaitId {
+        let id = self.next_id();
+        self.pools.insert(id, claim);
+        id
+    }
+
+    fn end_claim(&mut self, id: WaitId, ending: Ending) {
+        let Some(claim) = self.pools.remove(id) else { return };
+        self.grant(&claim.pool().key);
+        self.events.push_back(LedgerEvent::ClaimEnded(id, ending, claim));
+    }
+
+    fn grant(&mut self, pool: &PoolKey) {
+        while let Some(id) = self.pools.grant_next(pool) {
+            self.events.push_back(LedgerEvent::Granted(id));
+        }
     }
 }

@@ -1,24 +1,13 @@
-//! The search for the cycle that a new edge would close.
+//! The search for the cycle that a new edge would close. It is the whole rule for deadlock while
+//! nobody waits for a slot or for any of several.
 
-use alloc::collections::{BTreeMap, BTreeSet, VecDeque, btree_set};
+use alloc::collections::{BTreeMap, VecDeque, btree_set};
 use alloc::vec;
 use alloc::vec::Vec;
 use core::ops::ControlFlow;
 
-use super::types::{SessionId, Wait, WaitId};
-
-/// A session's open waits, released ones included.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct Node {
-    pub(super) outbound: BTreeSet<WaitId>,
-    pub(super) inbound: BTreeSet<WaitId>,
-}
-
-/// The part of a ledger that the search reads.
-pub(super) struct Adjacency<'a, T> {
-    pub(super) sessions: &'a BTreeMap<SessionId, Node>,
-    pub(super) waits: &'a BTreeMap<WaitId, Wait<T>>,
-}
+use super::edges::{Edges, Node};
+use super::types::{SessionId, WaitId};
 
 /// The cycle that an edge `from → to` would close, starting at `from`, with `ignored` left out.
 ///
@@ -26,7 +15,7 @@ pub(super) struct Adjacency<'a, T> {
 /// alone gives the answer, so the cost is that of the smaller side: a chain grows from either end
 /// in constant time for each link.
 pub(super) fn cycle<T>(
-    graph: &Adjacency<'_, T>,
+    graph: &Edges<T>,
     from: SessionId,
     to: SessionId,
     ignored: Option<WaitId>,
@@ -71,27 +60,27 @@ impl Direction {
 
 /// A breadth-first search that can stop after any edge.
 struct Search<'a, T> {
-    graph: &'a Adjacency<'a, T>,
+    graph: &'a Edges<T>,
     direction: Direction,
     goal: SessionId,
     ignored: Option<WaitId>,
     at: SessionId,
     edges: btree_set::Iter<'a, WaitId>,
     queue: VecDeque<SessionId>,
-    /// The graph has no cycle, so the start never gets an entry.
+    /// The edges have no cycle, so the start never gets an entry.
     reached_from: BTreeMap<SessionId, SessionId>,
 }
 
 impl<'a, T> Search<'a, T> {
     fn new(
-        graph: &'a Adjacency<'a, T>,
+        graph: &'a Edges<T>,
         direction: Direction,
         at: SessionId,
         goal: SessionId,
         ignored: Option<WaitId>,
     ) -> Self {
         let (edges, queue, reached_from) =
-            (direction.edges(&graph.sessions[&at]), VecDeque::new(), BTreeMap::new());
+            (direction.edges(&graph.sessions()[&at]), VecDeque::new(), BTreeMap::new());
         Self { graph, direction, goal, ignored, at, edges, queue, reached_from }
     }
 
@@ -99,10 +88,10 @@ impl<'a, T> Search<'a, T> {
     fn step(&mut self) -> ControlFlow<Option<Vec<SessionId>>> {
         let Some(&id) = self.edges.next() else {
             let Some(next) = self.queue.pop_front() else { return ControlFlow::Break(None) };
-            (self.at, self.edges) = (next, self.direction.edges(&self.graph.sessions[&next]));
+            (self.at, self.edges) = (next, self.direction.edges(&self.graph.sessions()[&next]));
             return ControlFlow::Continue(());
         };
-        let wait = &self.graph.waits[&id];
+        let wait = &self.graph.all()[&id];
         let next = match self.direction {
             Direction::Forward => wait.to,
             Direction::Backward => wait.from,

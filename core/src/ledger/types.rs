@@ -2,24 +2,55 @@
 
 use alloc::vec::Vec;
 
-use crate::Instant;
+use crate::{Dependency, Instant, Pool};
 
-/// The most asks and declared waits that one session may have open.
+/// The most asks and declared waits that one session may have open. It may have as many waits for
+/// any, and as many claims on slots.
 pub const MAX_WAITS: usize = 4096;
+/// The most sessions that a wait for any may name.
+pub const MAX_MEMBERS: usize = 1024;
+/// The most pools that may be in use at one time.
+pub const MAX_POOLS: usize = 16_384;
+/// The most slots that a pool may have.
+pub const MAX_SLOTS: usize = 65_536;
+/// The most claims that may wait in one pool's queue.
+pub const MAX_QUEUE: usize = 65_536;
+/// The most bytes in a pool's name.
+pub const MAX_POOL_NAME: usize = 1024;
 
 /// A session in a [`Ledger`](super::Ledger). Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SessionId(pub(super) u64);
 
-/// An ask or a declared wait in a [`Ledger`](super::Ledger). Never reused.
+/// An ask, a declared wait, a wait for any or a claim in a [`Ledger`](super::Ledger). Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WaitId(pub(super) u64);
+
+/// What makes one session wait for one other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum EdgeKind {
+    /// An ask that has had no reply.
+    Ask,
+    /// A declared wait.
+    Wait,
+}
+
+impl<S> From<EdgeKind> for Dependency<S> {
+    fn from(kind: EdgeKind) -> Self {
+        match kind {
+            EdgeKind::Ask => Self::Ask,
+            EdgeKind::Wait => Self::Wait,
+        }
+    }
+}
 
 /// An ask or a declared wait.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Wait<T> {
     pub(super) from: SessionId,
     pub(super) to: SessionId,
+    pub(super) kind: EdgeKind,
     since: Instant,
     pub(super) deadline: Option<Instant>,
     pub(super) blocking: bool,
@@ -27,14 +58,36 @@ pub struct Wait<T> {
 }
 
 impl<T> Wait<T> {
-    pub(super) fn new(
+    pub(super) fn ask(
         from: SessionId,
         to: SessionId,
         since: Instant,
-        deadline: Option<Instant>,
+        due: Instant,
         tag: T,
     ) -> Self {
-        Self { from, to, since, deadline, blocking: true, tag }
+        Self { kind: EdgeKind::Ask, deadline: Some(due), ..Self::declared(from, to, since, tag) }
+    }
+
+    pub(super) fn declared(from: SessionId, to: SessionId, since: Instant, tag: T) -> Self {
+        Self { from, to, kind: EdgeKind::Wait, since, deadline: None, blocking: true, tag }
+    }
+
+    pub(super) fn released(self) -> Self {
+        Self { blocking: false, ..self }
+    }
+
+    /// Refuses to treat it as an ask unless it is one, and the caller `is_party` to it.
+    pub(super) fn check_ask(&self, is_party: bool) -> Result<(), Refusal> {
+        match (is_party, self.kind) {
+            (false, _) => Err(Refusal::WrongSession),
+            (true, EdgeKind::Wait) => Err(Refusal::NotAnAsk),
+            (true, EdgeKind::Ask) => Ok(()),
+        }
+    }
+
+    /// Whether it is an ask or a declared wait.
+    pub fn kind(&self) -> EdgeKind {
+        self.kind
     }
 
     /// The session that waits.
@@ -57,7 +110,7 @@ impl<T> Wait<T> {
         self.deadline
     }
 
-    /// Whether it is an edge of the graph, which it is until it is released.
+    /// Whether it is an edge of the graph, which it is unless it is released.
     pub fn is_blocking(&self) -> bool {
         self.blocking
     }
@@ -118,12 +171,14 @@ pub enum Ending {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {
-    /// The wait would close a cycle.
+    /// The wait would leave some session stuck.
     #[error("it would close a cycle of {} waits", cycle.len())]
     #[non_exhaustive]
     Deadlock {
         /// The waiter, its target, and so on to the session that waits for the waiter.
         cycle: Vec<SessionId>,
+        /// How each of those waits for the next.
+        dependencies: Vec<Dependency<SessionId>>,
     },
     /// The waiter has [`MAX_WAITS`] open already.
     #[error("a session may have at most {MAX_WAITS} asks and waits open")]
@@ -140,4 +195,37 @@ pub enum Refusal {
     /// A declared wait cannot be answered or released.
     #[error("a declared wait is not an ask")]
     NotAnAsk,
+    /// A wait for any names no session, or more than [`MAX_MEMBERS`].
+    #[error("a wait for any must name from 1 to {MAX_MEMBERS} sessions")]
+    InvalidMembers,
+    /// A pool's name or size is out of bounds.
+    #[error(
+        "a pool must have from 1 to {MAX_SLOTS} slots, and a name that is not blank, of at most \
+         {MAX_POOL_NAME} bytes"
+    )]
+    InvalidPool,
+    /// The pool is in use with another size.
+    #[error("{pool} is in use with a size of {}, not {wanted}", pool.slots())]
+    #[non_exhaustive]
+    OtherSize {
+        /// The pool as it is in use.
+        pool: Pool,
+        /// The size that was given.
+        wanted: usize,
+    },
+    /// No slot can be had without waiting.
+    #[error("no slot is free")]
+    NoSlot,
+    /// A slot can be reclaimed only while grants are paused.
+    #[error("the slot has been free for others to take")]
+    NotPaused,
+    /// The session has [`MAX_WAITS`] claims already.
+    #[error("a session may hold or wait for at most {MAX_WAITS} slots")]
+    TooManyClaims,
+    /// [`MAX_QUEUE`] claims wait for the pool already.
+    #[error("at most {MAX_QUEUE} may wait for one pool")]
+    QueueFull,
+    /// [`MAX_POOLS`] are in use already.
+    #[error("at most {MAX_POOLS} pools may be in use")]
+    TooManyPools,
 }

@@ -1,14 +1,16 @@
-//! Asks and declared waits: their edges in the ledger, and the right to answer an ask.
+//! The ledger, with the asks in it and the right to answer each. Its other waits are in [`Waits`].
 //!
 //! An ask's edge goes the moment that either side leaves, but it can be answered until its deadline.
-//! A declared wait belongs to the connection that declared it, which may be at either end.
 
-use unwedge_core::{Cycle, EdgeKind, Ended, Ending, Graph, Ledger, Wait, WaitId};
+use unwedge_core::{EdgeKind, Ended, Ending, Ledger, LedgerEvent, WaitId};
 
-use super::history::{Key, id_reused};
-use super::roster::{Roster, disconnected};
+use super::history::Key;
+use super::refusals::{check_room, explain};
+use super::roster::Roster;
+use super::waits::{Admission, Waits};
 use crate::frame::{
-    AskEnding, BrokerFrame, Checked, Code, DeclareWait, Dialect, Lenient, Profile, Refusal,
+    Acquire, AskEnding, BrokerFrame, Checked, Code, DeclareAny, DeclareWait, Dialect, Lenient,
+    Profile, Refusal, WirePeer,
 };
 use crate::pi::Notices;
 use crate::prelude::*;
@@ -26,6 +28,8 @@ pub(super) enum AskEvent {
     Cancel(SessionId, Arc<str>, Profile),
     /// A reply to this ask is late from now on. With pi's file for it.
     Closed(Key, Option<String>),
+    /// This claim has its slot, and has not been told.
+    Granted(WaitId),
 }
 
 /// An ask to admit.
@@ -33,11 +37,19 @@ pub(super) struct NewAsk<'a> {
     pub(super) key: &'a Key,
     pub(super) target: SessionId,
     pub(super) timeout: Duration,
+    pub(super) blocking: &'a Blocking,
     /// The ask that it answers, whose edge ends in the same step.
     pub(super) answers: Option<&'a Key>,
     pub(super) file: Option<String>,
     /// The asker's profile, if the target is to get a `message_control` when the asker gives up.
     pub(super) cancel_from: Option<Profile>,
+}
+
+/// Whether a new ask blocks its asker.
+pub(super) enum Blocking {
+    Yes,
+    /// It is released from the start, and ends this wait for any when it ends.
+    No(Option<Key>),
 }
 
 /// How a session's connection has ended.
@@ -59,13 +71,6 @@ struct OpenAsk {
     cancel_from: Option<Profile>,
 }
 
-/// What one session has open, by the ids that it gave them.
-#[derive(Clone, Debug, Default)]
-struct Own {
-    asks: BTreeMap<Arc<str>, OpenAsk>,
-    waits: BTreeMap<Arc<str>, WaitId>,
-}
-
 #[derive(Clone, Copy, Debug, Default)]
 struct Counters {
     open: usize,
@@ -78,7 +83,9 @@ struct Counters {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Asks {
     ledger: Ledger<Key>,
-    own: Map<SessionId, Own>,
+    /// By their asker, and the id that it gave them.
+    own: Map<SessionId, BTreeMap<Arc<str>, OpenAsk>>,
+    waits: Waits,
     /// Of the open asks that have lost their edge.
     deadlines: BTreeSet<(Instant, Key)>,
     notices: Notices,
@@ -92,15 +99,17 @@ impl Asks {
         self.ledger.join()
     }
 
-    pub(super) fn waits(&self) -> impl ExactSizeIterator<Item = &Wait<Key>> {
-        self.ledger.waits().map(|(_, wait)| wait)
+    pub(super) fn ledger(&self) -> &Ledger<Key> {
+        &self.ledger
     }
 
     /// For `status`.
     pub(super) fn counters(&self) -> impl Iterator<Item = (&'static str, usize)> {
         let Counters { open, asks, replies, refused, expired } = self.counters;
+        let waits = self.ledger.waits().len() + self.ledger.any_waits().len();
         let names = ["waits", "open_asks", "asks", "replies", "deadlocks_refused", "asks_expired"];
-        names.into_iter().zip([self.waits().len(), open, asks, replies, refused, expired])
+        let counters = names.into_iter().zip([waits, open, asks, replies, refused, expired]);
+        counters.chain([("pools", self.ledger.pools().len())])
     }
 
     pub(super) fn poll_event(&mut self) -> Option<AskEvent> {
@@ -135,15 +144,21 @@ impl Asks {
     }
 
     pub(super) fn ask(&mut self, now: Instant, roster: &Roster, new: NewAsk) -> Checked<()> {
-        let NewAsk { key, target, timeout, answers, file, cancel_from } = new;
-        check_room(self.own.get(&key.session).map_or(0, |own| own.asks.len()), self.counters.open)?;
-        let admitted = match answers.and_then(|answered| self.get(answered)?.wait) {
-            Some(edge) => self.ledger.reply_and_ask(now, key.session, edge, timeout, key.clone()),
-            None => self.ledger.ask(now, key.session, target, timeout, key.clone()),
+        let NewAsk { key, target, timeout, blocking, answers, file, cancel_from } = new;
+        check_room(self.own.get(&key.session).map_or(0, BTreeMap::len), self.counters.open)?;
+        let (me, tag) = (key.session, key.clone());
+        let admitted = match (blocking, answers.and_then(|answered| self.get(answered)?.wait)) {
+            (Blocking::No(_), _) => self.ledger.ask_released(now, me, target, timeout, tag),
+            (Blocking::Yes, Some(edge)) => self.ledger.reply_and_ask(now, me, edge, timeout, tag),
+            (Blocking::Yes, None) => self.ledger.ask(now, me, target, timeout, tag),
         };
-        let wait = Some(admitted.map_err(|refusal| self.explain(refusal, roster))?);
-        let open = OpenAsk { target, due: now + timeout, wait, file, cancel_from };
-        match self.own.entry(key.session).or_default().asks.insert(key.id.clone(), open) {
+        let wait = self.noted(admitted.map_err(|refusal| explain(refusal, roster)))?;
+        // An earlier ask may have ended that wait already.
+        if let Blocking::No(Some(any)) = blocking {
+            self.waits.get(any).map(|any| self.ledger.attach(now, me, wait, any));
+        }
+        let open = OpenAsk { target, due: now + timeout, wait: Some(wait), file, cancel_from };
+        match self.own.entry(me).or_default().insert(key.id.clone(), open) {
             // It was not confirmed, and has been sent again.
             Some(edgeless) => _ = self.deadlines.remove(&(edgeless.due, key.clone())),
             None => self.counters.open += 1,
@@ -184,7 +199,7 @@ impl Asks {
 
     /// Takes an ask out of the ledger, and keeps the right to answer it until its deadline.
     pub(super) fn detach(&mut self, now: Instant, ask: &Key) {
-        let open = self.own.get_mut(&ask.session).and_then(|own| own.asks.get_mut(&ask.id));
+        let open = self.own.get_mut(&ask.session).and_then(|own| own.get_mut(&ask.id));
         let Some((wait, open)) = open.and_then(|open| Some((open.wait.take()?, open))) else {
             return;
         };
@@ -200,6 +215,14 @@ impl Asks {
         }
     }
 
+    /// Gives a released ask its edge again, and returns its target.
+    pub(super) fn block(&mut self, now: Instant, roster: &Roster, ask: &Key) -> Checked<Peer> {
+        let (wait, target) = self.edge(ask)?;
+        let blocked = self.ledger.block(now, ask.session, wait);
+        self.noted(blocked.map_err(|refusal| explain(refusal, roster)))?;
+        roster.peer(target).ok_or_else(ask_ended)
+    }
+
     /// Admits a declared wait between `by` and another session, and returns that one.
     pub(super) fn declare(
         &mut self,
@@ -208,27 +231,69 @@ impl Asks {
         by: Connected,
         wait: &DeclareWait,
     ) -> Checked<Peer> {
-        let name = wait.to.as_deref().or(wait.from.as_deref()).unwrap_or_default();
-        let (other, who) = match wait.exact {
-            true => roster.exactly(&by.who.scope, name, None)?,
-            false => roster.resolve(now.unix_ms, by.who, name)?,
-        };
-        roster.connected(other).ok_or_else(disconnected)?;
-        let key = Key::new(by.id, &wait.wait_id);
-        let waits = &self.own.entry(by.id).or_default().waits;
-        if waits.contains_key(&key.id) {
-            return Err(id_reused());
-        }
-        check_room(waits.len(), self.ledger.waits().len())?;
-        let (from, to) = if wait.to.is_some() { (by.id, other) } else { (other, by.id) };
-        let admitted = self.ledger.declare(now.instant, from, to, key.clone());
-        let edge = admitted.map_err(|refusal| self.explain(refusal, roster))?;
-        self.own.entry(by.id).or_default().waits.insert(key.id, edge);
-        Ok(who.peer())
+        let declared =
+            self.waits.declare(Admission { now, by, roster, ledger: &mut self.ledger }, wait);
+        self.noted(declared)
     }
 
+    /// Admits a wait for any, and returns the sessions that it has named.
+    pub(super) fn declare_any(
+        &mut self,
+        now: Now,
+        roster: &Roster,
+        by: Connected,
+        wait: &DeclareAny,
+    ) -> Checked<Vec<WirePeer>> {
+        let asks = wait.asks.iter().map(|id| Ok(self.edge(&Key::new(by.id, id))?.0));
+        let asks = asks.collect::<Checked<Vec<_>>>()?;
+        let on = Admission { now, by, roster, ledger: &mut self.ledger };
+        let declared = self.waits.declare_any(on, wait, &asks);
+        self.noted(declared)
+    }
+
+    /// Admits a claim on a slot. Its grant is an event, also if it comes at once.
+    pub(super) fn acquire(
+        &mut self,
+        now: Now,
+        roster: &Roster,
+        by: Connected,
+        claim: &Acquire,
+    ) -> Checked<()> {
+        let admitted =
+            self.waits.acquire(Admission { now, by, roster, ledger: &mut self.ledger }, claim);
+        let id = self.noted(admitted)?;
+        let held = self.ledger.claim(id).filter(|claim| claim.is_held());
+        self.events.extend(held.map(|_| AskEvent::Granted(id)));
+        Ok(())
+    }
+
+    /// Tells a claim that it has its slot, unless it has ended meanwhile.
+    pub(super) fn tell_grant(&mut self, roster: &Roster, claim: WaitId) -> Option<()> {
+        let key = self.ledger.claim(claim)?.tag();
+        self.tell(roster, key.session, BrokerFrame::SlotGranted { wait_id: key.id.to_string() })
+    }
+
+    /// Takes back a slot that has not been told, and refuses its claim.
+    pub(super) fn revoke(&mut self, now: Instant, roster: &Roster, claim: WaitId, reason: &str) {
+        let Some(key) = self.ledger.claim(claim).map(|claim| claim.tag().clone()) else { return };
+        self.end_wait(now, &key);
+        let refusal = BrokerFrame::verdict(&key.id, Err(Code::ETargetBusy.because(reason)));
+        self.tell(roster, key.session, refusal);
+    }
+
+    /// Grants nothing until the holders of the last broker's slots have had time to reclaim them.
+    pub(super) fn await_reclaims(&mut self, now: Instant) {
+        self.ledger.pause_grants(now + limits::RECLAIM_TIME);
+    }
+
+    /// Whether any slot is held, or may still be reclaimed.
+    pub(super) fn has_holders(&self) -> bool {
+        self.ledger.is_paused() || self.ledger.pools().len() > 0
+    }
+
+    /// Ends a wait that is no ask, or gives a slot back.
     pub(super) fn end_wait(&mut self, now: Instant, key: &Key) {
-        if let Some(wait) = self.own.get_mut(&key.session).and_then(|it| it.waits.remove(&key.id)) {
+        if let Some(wait) = self.waits.remove(key) {
             self.cancel(now, wait);
         }
     }
@@ -240,13 +305,12 @@ impl Asks {
 
     /// Ends the edges of a session's connection, and those on the session that are not to outlast it.
     pub(super) fn disconnect(&mut self, now: Now, roster: &Roster, of: Connected, how: Leaving) {
-        let declared = self.own.get_mut(&of.id).map(|own| mem::take(&mut own.waits));
-        declared.into_iter().flatten().for_each(|(_, wait)| self.cancel(now.instant, wait));
+        self.waits.remove_all(of.id).into_iter().for_each(|wait| self.cancel(now.instant, wait));
         // A stock asker waits on for a session that may return.
         let (may_return, mut spared) = (how == Leaving::Dropped && !of.who.one_shot, false);
         self.ledger.disconnect(now.instant, of.id, |wait| {
             let stock = roster.identity(wait.from()).is_some_and(|asker| !asker.is_ours());
-            let spare = may_return && stock && wait.deadline().is_some();
+            let spare = may_return && stock && wait.kind() == EdgeKind::Ask;
             spared |= spare;
             spare || how == Leaving::Replaced
         });
@@ -264,7 +328,7 @@ impl Asks {
 
     /// Removes a session that has no edge left. It can never get its answers.
     pub(super) fn forget(&mut self, now: Instant, roster: &Roster, session: SessionId) {
-        let asks = self.own.get(&session).into_iter().flat_map(|own| own.asks.keys().cloned());
+        let asks = self.own.get(&session).into_iter().flat_map(|own| own.keys().cloned());
         for id in Vec::from_iter(asks) {
             self.withdraw(now, roster, &Key { session, id });
         }
@@ -280,17 +344,43 @@ impl Asks {
                 self.ended(now, roster, &ended);
             }
         }
+        while let Some(event) = self.ledger.poll_event() {
+            self.pass_on(roster, event);
+        }
+    }
+
+    fn pass_on(&mut self, roster: &Roster, event: LedgerEvent<Key>) -> Option<()> {
+        match event {
+            LedgerEvent::Granted(claim) => {
+                self.events.push_back(AskEvent::Granted(claim));
+                None
+            }
+            LedgerEvent::ClaimEnded(_, Ending::TimedOut, claim) => {
+                let (key, why) = (claim.tag(), Code::ENoSlot.because("no slot came in time"));
+                self.waits.remove(key);
+                self.tell(roster, key.session, BrokerFrame::verdict(&key.id, Err(why)))
+            }
+            LedgerEvent::AnyEnded(_, _, wait, Some(member)) => {
+                self.wait_ended(roster, wait.tag(), member)
+            }
+            // Their own connection has ended these.
+            LedgerEvent::ClaimEnded(..) | LedgerEvent::AnyEnded(.., None) => None,
+        }
+    }
+
+    fn wait_ended(&mut self, roster: &Roster, key: &Key, other: SessionId) -> Option<()> {
+        self.waits.remove(key)?;
+        let (wait_id, peer) = (key.id.to_string(), (&roster.peer(other)?).into());
+        self.tell(roster, key.session, BrokerFrame::WaitEnded { wait_id, peer })
     }
 
     fn ended(&mut self, now: Now, roster: &Roster, ended: &Ended<Key>) -> Option<()> {
         let (wait, key, ending) = (ended.wait(), ended.wait().tag(), ended.ending());
         let other = if wait.to() == key.session { wait.from() } else { wait.to() };
-        let (own, peer) = (self.own.get_mut(&key.session)?, roster.peer(other)?);
-        if wait.deadline().is_none() {
-            own.waits.remove(&key.id);
-            let (wait_id, peer) = (key.id.to_string(), (&peer).into());
-            return self.tell(roster, key.session, BrokerFrame::WaitEnded { wait_id, peer });
+        if wait.kind() == EdgeKind::Wait {
+            return self.wait_ended(roster, key, other);
         }
+        let peer = roster.peer(other)?;
         let message_id = key.id.to_string();
         let frame = |why, peer| BrokerFrame::AskEnded { message_id, reason: Lenient(why), peer };
         if ending == Ending::TimedOut {
@@ -322,7 +412,7 @@ impl Asks {
 
     /// Ends the right to answer, and returns the ask's target and edge.
     fn close(&mut self, ask: &Key) -> Option<(SessionId, Option<WaitId>)> {
-        let open = self.own.get_mut(&ask.session)?.asks.remove(&ask.id)?;
+        let open = self.own.get_mut(&ask.session)?.remove(&ask.id)?;
         if open.wait.is_none() {
             self.deadlines.remove(&(open.due, ask.clone()));
         }
@@ -332,50 +422,31 @@ impl Asks {
     }
 
     fn cancel(&mut self, now: Instant, wait: WaitId) {
-        if let Some(waiter) = self.ledger.get(wait).map(Wait::from) {
+        if let Some(waiter) = self.ledger.waiter(wait) {
             let _ = self.ledger.cancel(now, waiter, wait);
         }
     }
 
     fn get(&self, ask: &Key) -> Option<&OpenAsk> {
-        self.own.get(&ask.session)?.asks.get(&ask.id)
+        self.own.get(&ask.session)?.get(&ask.id)
     }
 
-    fn explain(&mut self, refusal: unwedge_core::Refusal, roster: &Roster) -> Box<Refusal> {
-        let unwedge_core::Refusal::Deadlock { cycle: ids, .. } = refusal else {
-            return Code::ETargetBusy.because(refusal);
-        };
-        // The first link is the refused wait, which is no edge.
-        let kind = |index: usize| {
-            let link = [ids[index], ids[(index + 1) % ids.len()]];
-            let declared = link.iter().filter_map(|end| self.own.get(end));
-            let mut waits = declared.flat_map(|own| own.waits.values());
-            let links = |&id| self.ledger.get(id).is_some_and(|it| [it.from(), it.to()] == link);
-            if index > 0 && waits.any(links) { EdgeKind::Wait } else { EdgeKind::Ask }
-        };
-        let cycle = Graph::fold_cycle(ids.iter().filter_map(|&id| roster.peer(id)).collect(), kind);
-        // No real cycle is this long; the cut keeps the refusal within a frame.
-        let mut room = limits::FRAME / 16;
-        let peers = cycle.sessions().iter().take_while(|peer| {
-            room = room.saturating_sub(peer.id().len() + peer.name().map_or(0, str::len) + 4);
-            room > 0
-        });
-        let cycle = Cycle::new(peers.cloned().collect());
-        let mut refusal = Code::EMutualAsk.because(cycle.refusal());
-        refusal.cycle = Some(cycle.sessions().iter().map(Into::into).collect());
-        self.counters.refused += 1;
-        self.events.push_back(AskEvent::Note(format!("wait refused: it would deadlock: {cycle}")));
-        refusal
+    /// An ask's entry in the ledger, and its target.
+    fn edge(&self, ask: &Key) -> Checked<(WaitId, SessionId)> {
+        self.get(ask).and_then(|open| Some((open.wait?, open.target))).ok_or_else(ask_ended)
+    }
+
+    /// Counts and logs a refusal for deadlock.
+    fn noted<T>(&mut self, admitted: Checked<T>) -> Checked<T> {
+        if let Some(refusal) = admitted.as_ref().err().filter(|it| it.code == Code::EMutualAsk) {
+            let note = format!("wait refused: it would deadlock: {}", refusal.to_cycle());
+            self.counters.refused += 1;
+            self.events.push_back(AskEvent::Note(note));
+        }
+        admitted
     }
 }
 
-/// Whether a session with `own` waits of one kind may have another, among `all`.
-fn check_room(own: usize, all: usize) -> Checked<()> {
-    let (limit, whose) = match (own >= limits::WAITS, all >= limits::ALL_WAITS) {
-        (true, _) => (limits::WAITS, "a session"),
-        (_, true) => (limits::ALL_WAITS, "the broker"),
-        _ => return Ok(()),
-    };
-    let reason = format!("Too many pending asks: the limit for {whose} is {limit}");
-    Err(Code::ETargetBusy.because(reason))
+fn ask_ended() -> Box<Refusal> {
+    Code::EAskEnded.because("The ask has ended")
 }

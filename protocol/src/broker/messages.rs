@@ -3,7 +3,7 @@
 //! Every check comes before any change, so a send that is refused or put off changes nothing.
 
 use super::Config;
-use super::asks::NewAsk;
+use super::asks::{Blocking, NewAsk};
 use super::context::Context;
 use super::history::{Fingerprint, History, Hold, Key};
 use super::mail::{Offer, StoredMail};
@@ -68,6 +68,7 @@ struct Addressed<'a> {
     timing: Timing,
     /// Present on an ask.
     timeout: Option<Duration>,
+    blocking: Blocking,
 }
 
 impl Addressed<'_> {
@@ -168,7 +169,11 @@ impl Messages {
         })?;
         let answers = message.reply_to.as_deref().map(|id| Key::new(target, id));
         let timing = answers.as_ref().map_or(Ok(Timing::OnTime), |it| timing(cx, by.id, it))?;
-        let new = Addressed { by, key, message, fingerprint, answers, timing, timeout };
+        let blocking = match send.released.0 == Some(true) && by.who.is_ours() {
+            true => Blocking::No(send.wait_id.0.map(|any| Key::new(by.id, &any))),
+            false => Blocking::Yes,
+        };
+        let new = Addressed { by, key, message, fingerprint, answers, timing, timeout, blocking };
 
         // A session that cannot be written to is as good as gone, though its last input is read.
         let reachable = |session: &Connected| cx.conns.is_writable(session.conn);
@@ -200,7 +205,7 @@ impl Messages {
         new: Addressed,
         to: Connected,
     ) -> Checked<Routed> {
-        let Addressed { by, ref key, message, fingerprint, ref answers, timing, timeout } = new;
+        let Addressed { by, ref key, message, fingerprint, ref answers, timing, timeout, .. } = new;
         let (now, now_ms) = (cx.now.instant, cx.now.unix_ms);
         let superseded = message.supersedes.as_deref().map(|id| Key::new(by.id, id));
         if superseded.as_ref().is_some_and(|old| receiver(cx, old) != Some(to.id)) {
@@ -226,11 +231,9 @@ impl Messages {
             // pi lists an ask until it is answered or cancelled, and our askers give up sooner.
             let cancel_from = (by.who.is_ours() && !to.who.is_ours()).then(|| by.profile.clone());
             let (target, answers, path) = (to.id, answers.as_ref(), file.clone());
-            cx.asks.ask(
-                now,
-                cx.roster,
-                NewAsk { key, target, timeout, answers, file, cancel_from },
-            )?;
+            let blocking = &new.blocking;
+            let ask = NewAsk { key, target, timeout, blocking, answers, file, cancel_from };
+            cx.asks.ask(now, cx.roster, ask)?;
             let contents = || pi::hint(now_ms, [by.who, to.who], message, timeout);
             path.map(|path| cx.disk.start(Job::WriteHint { path, contents: contents() }));
         }

@@ -27,12 +27,15 @@ mod losses;
 mod mail;
 mod mailboxes;
 mod mailer;
+mod marker;
 mod messages;
+mod refusals;
 mod registration;
 mod roster;
 mod router;
 mod views;
 mod waiting;
+mod waits;
 
 pub use router::Router;
 use unwedge_core::DEFAULT_ASK_TIMEOUT;

@@ -20,18 +20,24 @@ pub(super) struct Registration {
 }
 
 impl Registration {
-    pub(super) fn new(frame: &Object, uuids: &mut Uuids) -> Result<Self, CloseReason> {
+    /// `is_lasting` tells whether an id in a scope is that of a session that is not one-shot.
+    pub(super) fn new(
+        frame: &Object,
+        is_lasting: impl Fn(&str, &str) -> bool,
+        uuids: &mut Uuids,
+    ) -> Result<Self, CloseReason> {
         let acknowledges = has_feature(frame, ACK_FEATURE);
         let (dialect, frame) = (Dialect::of(frame), decode::<Register>(frame)?);
         let one_shot = dialect == Dialect::Unwedge && frame.one_shot.0 == Some(true);
         let session = Object::parse(frame.session.0).map_err(|_| Malformed("session"))?;
+        let scope = String::from(frame.scope_id.unwrap_or_default().trim());
+        let may_resume = |id: &str| frame.resume.0 == Some(true) && !is_lasting(&scope, id);
         let id = match frame.session_id {
             Some(id) if id.trim().is_empty() => return Err(Malformed("sessionId").into()),
             // A one-shot client must never take over a session, or its mailbox.
-            Some(id) if !one_shot => id,
+            Some(id) if !one_shot || may_resume(&id) => id,
             _ => uuids.next(),
         };
-        let scope = String::from(frame.scope_id.unwrap_or_default().trim());
         check_id("sessionId", &id).and(check_id("scopeId", &scope)).map_err(CloseReason::Limit)?;
         let epoch = uuids.next();
         let mut profile = Profile::new(&session, &id, &epoch)?;

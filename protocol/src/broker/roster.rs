@@ -98,6 +98,12 @@ impl Roster {
         self.scopes.get(&who.scope)?.ids.get(&who.id).copied()
     }
 
+    /// Whether this id is that of a session that is not one-shot, connected or not.
+    pub(super) fn is_lasting(&self, scope: &str, id: &str) -> bool {
+        let session = self.scopes.get(scope).and_then(|scope| scope.ids.get(id));
+        session.and_then(|&id| self.identity(id)).is_some_and(|who| !who.one_shot)
+    }
+
     /// How many sessions are connected, and how many are not.
     pub(super) fn counts(&self) -> (usize, usize) {
         (self.sessions.len() - self.absent.len(), self.absent.len())

@@ -8,14 +8,15 @@ use super::context::Context;
 use super::history::{History, Key};
 use super::mail::{self, StoredMail};
 use super::mailer::Mailer;
+use super::marker::Marker;
 use super::messages::{self, Messages, Routed, Saving, Turn};
 use super::registration::Registration;
 use super::roster::{Roster, Stored};
 use super::waiting::Waiting;
 use super::{Config, Event, Need, views};
 use crate::frame::{
-    ACK_FEATURE, BrokerFrame, ClientFrame, DeclareWait, Decoder, Dialect, FEATURE, Malformed,
-    Object, Text, encode, field,
+    ACK_FEATURE, BrokerFrame, Checked, ClientFrame, DeclareWait, Decoder, Dialect, FEATURE,
+    Malformed, Object, POOLS_FEATURE, Text, encode, field,
 };
 use crate::limits::{self, check_id, is_expired};
 use crate::pi::{self, Bus, Commit, PiFrame};
@@ -63,6 +64,7 @@ pub struct Router {
     conns: Connections,
     roster: Roster,
     asks: Asks,
+    marker: Marker,
     messages: Messages,
     mailer: Mailer,
     history: History,
@@ -117,6 +119,17 @@ impl Router {
     /// Takes back the counts of attempts. Call it after restoring mail.
     pub fn restore_attempts(&mut self, contents: &[u8]) -> Result<(), RecordError> {
         self.mailer.restore_attempts(context!(self), contents)
+    }
+
+    /// Notes that slots were held when the last broker ended. Their holders' time starts `now`.
+    pub fn restore_marker(&mut self, now: Now) {
+        self.marker = Marker::found();
+        self.asks.await_reclaims(now.instant);
+    }
+
+    /// Writes the marker of held slots again, as the folder may have been deleted.
+    pub fn renew_marker(&mut self) {
+        self.marker.renew(&mut self.disk);
     }
 
     /// Passes on mail that was restored while sessions were connected.
@@ -255,6 +268,11 @@ impl Router {
     pub fn handle_done(&mut self, now: Now, job: JobId, result: JobResult) {
         self.lookups.remove(&job);
         self.step(now, |router| {
+            if let Some((grants, why)) = router.marker.handle_done(job, &result) {
+                let why = format!("The broker cannot note on its disk that a slot is held: {why}");
+                let Self { asks, roster, .. } = router;
+                grants.into_iter().for_each(|it| asks.revoke(now.instant, roster, it, &why));
+            }
             let result = router.mailer.handle_done(context!(router), job, result);
             router.resume(job, &result);
         });
@@ -359,6 +377,7 @@ impl Router {
         let Some(by) = self.roster.connected(me) else { return Ok(()) };
         let (now, conn, before) = (self.now.instant, by.conn, self.disk.latest());
         let key = |id: String| Key::new(me, &id);
+        let check = |wait_id: &str| check_id("waitId", wait_id).map_err(CloseReason::Limit);
         match ClientFrame::decode(frame)? {
             request if request.is_addition() && !by.who.is_ours() => Err(Malformed("type"))?,
             ClientFrame::Register(_) | ClientFrame::Send(_) => Err(Malformed("type"))?,
@@ -379,8 +398,33 @@ impl Router {
                 self.messages.receipt(context!(self), by, receipt)?
             }
             ClientFrame::ReleaseAsk { message_id } => self.asks.release(now, &key(message_id)),
-            ClientFrame::DeclareWait(wait) => self.declare(me, wait)?,
-            ClientFrame::EndWait { wait_id } => self.asks.end_wait(now, &key(wait_id)),
+            ClientFrame::BlockAsk { wait_id, message_id } => {
+                check(&wait_id)?;
+                let target = self.asks.block(now, &self.roster, &key(message_id));
+                self.conns.send(conn, &declared(wait_id, &target));
+            }
+            ClientFrame::DeclareWait(wait) => {
+                check(&wait.wait_id).and_then(|()| self.declare(me, &wait))?
+            }
+            ClientFrame::DeclareAny(wait) => {
+                check(&wait.wait_id)?;
+                let answer = match self.asks.declare_any(self.now, &self.roster, by, &wait) {
+                    Ok(peers) => BrokerFrame::AnyDeclared { wait_id: wait.wait_id, peers },
+                    Err(refusal) => BrokerFrame::verdict(&wait.wait_id, Err(refusal)),
+                };
+                self.conns.send(conn, &answer.encode());
+            }
+            ClientFrame::Acquire(claim) => {
+                check(&claim.wait_id)?;
+                if let Err(refusal) = self.asks.acquire(self.now, &self.roster, by, &claim) {
+                    self.conns
+                        .send(conn, &BrokerFrame::verdict(&claim.wait_id, Err(refusal)).encode());
+                }
+            }
+            ClientFrame::EndWait { wait_id } => {
+                self.asks.end_wait(now, &key(wait_id));
+                self.answer(conn, before, None);
+            }
             ClientFrame::MailAck { mail_id } => {
                 self.mailer.acknowledge(context!(self), me, mail_id)
             }
@@ -408,19 +452,14 @@ impl Router {
         Ok(())
     }
 
-    fn declare(&mut self, me: SessionId, wait: DeclareWait) -> Result<(), CloseReason> {
-        check_id("waitId", &wait.wait_id).map_err(CloseReason::Limit)?;
+    fn declare(&mut self, me: SessionId, wait: &DeclareWait) -> Result<(), CloseReason> {
         wait.to.as_ref().xor(wait.from.as_ref()).ok_or(Malformed("to or from"))?;
         let Some(by) = self.roster.connected(me) else { return Ok(()) };
-        let declared = self.asks.declare(self.now, &self.roster, by, &wait);
-        let answer = match &declared {
-            Ok(other) => BrokerFrame::WaitDeclared { wait_id: wait.wait_id, peer: other.into() },
-            Err(refusal) => BrokerFrame::verdict(&wait.wait_id, Err(refusal.clone())),
-        };
-        self.conns.send(by.conn, &answer.encode());
+        let other = self.asks.declare(self.now, &self.roster, by, wait);
+        self.conns.send(by.conn, &declared(wait.wait_id.clone(), &other));
         // A nameless one-shot client takes the name of the session that it works for.
         let nameless = wait.from.is_some() && by.who.one_shot && by.who.name.is_none();
-        if let Some(name) = declared.iter().find_map(Peer::name).filter(|_| nameless) {
+        if let Some(name) = other.iter().find_map(Peer::name).filter(|_| nameless) {
             self.roster.set_profile(me, by.profile.renamed(name)?);
         }
         Ok(())
@@ -506,8 +545,9 @@ impl Router {
     fn pass_on_events(&mut self) {
         self.bus.frames().for_each(|(conn, frame)| self.conns.notify(conn, &frame));
         self.asks.take_endings(self.now, &self.roster);
-        while let Some(event) = self.asks.poll_event() {
+        while let Some(event) = self.next_ask_event() {
             match event {
+                AskEvent::Granted(claim) => self.marker.add_grant(&mut self.disk, claim),
                 AskEvent::Tell(conn, frame) => self.conns.notify(conn, &frame),
                 AskEvent::Note(note) => self.events.push_back(Event::Note(note)),
                 AskEvent::Cancel(target, ask, from) => {
@@ -520,9 +560,27 @@ impl Router {
                 }
             }
         }
+        if !self.asks.has_holders() {
+            self.marker.clear(&mut self.disk);
+        }
         while let Some(note) = self.mailer.report_loss(context!(self)) {
             self.events.push_back(Event::Note(note));
         }
+    }
+
+    fn next_ask_event(&mut self) -> Option<AskEvent> {
+        while let Some(claim) = self.marker.poll_grant() {
+            self.asks.tell_grant(&self.roster, claim);
+        }
+        self.asks.poll_event()
+    }
+}
+
+/// The frame that answers a new edge, to or from the `other` session.
+fn declared(wait_id: String, other: &Checked<Peer>) -> String {
+    match other {
+        Ok(peer) => BrokerFrame::WaitDeclared { wait_id, peer: peer.into() }.encode(),
+        Err(refusal) => BrokerFrame::verdict(&wait_id, Err(refusal.clone())).encode(),
     }
 }
 
@@ -531,7 +589,8 @@ impl Router {
     fn register(&mut self, conn: ConnId, frame: &Object) -> Result<(), CloseReason> {
         // First, so that our client is told what is wrong with the rest.
         self.conns.set_dialect(conn, Dialect::of(frame));
-        let registration = Box::new(Registration::new(frame, &mut self.uuids)?);
+        let is_lasting = |scope: &str, id: &str| self.roster.is_lasting(scope, id);
+        let registration = Box::new(Registration::new(frame, is_lasting, &mut self.uuids)?);
         let Identity { one_shot, folder, .. } = &registration.identity;
         if *one_shot || !folder.starts_with('/') || self.lookups.len() >= limits::LOOKUPS {
             self.admit(conn, registration);
@@ -595,7 +654,7 @@ impl Router {
         self.idle_at = None;
 
         let Some(session) = self.roster.connected(me) else { return };
-        let all = &["extension-bus-v1", "exact-send-v1", FEATURE, ACK_FEATURE];
+        let all = &["extension-bus-v1", "exact-send-v1", FEATURE, ACK_FEATURE, POOLS_FEATURE];
         let features = if session.confirms == Confirms::ByAck { &all[..] } else { &all[..3] };
         let session_id = session.who.id.clone();
         self.conns.send(conn, &BrokerFrame::Registered { session_id, features }.encode());

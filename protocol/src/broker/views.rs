@@ -1,12 +1,15 @@
 //! The answers to `list` and `graph`, within the scope of the session that asks.
 
-use unwedge_core::Edge;
+use unwedge_core::Graph;
 
 use super::context::Context;
 use crate::frame::{BrokerFrame, Text, WirePeer, encode};
 use crate::limits;
 use crate::prelude::*;
 use crate::session::Connected;
+
+/// So many holders and as many waiters fit in a quarter of a frame, whatever their ids.
+const POOL_PIECE: usize = 16;
 
 pub(super) fn list(cx: &mut Context, by: Connected, request_id: Text) {
     let sessions = cx.roster.listed(&by.who.scope).map(|it| Cow::Borrowed(it.profile)).collect();
@@ -16,31 +19,31 @@ pub(super) fn list(cx: &mut Context, by: Connected, request_id: Text) {
 /// A large graph takes several frames, all from the same moment.
 pub(super) fn graph(cx: &mut Context, by: Connected, id: Text) {
     let &mut Context { now, roster, .. } = cx;
-    let (mut edges, mut unlisted) = (Vec::new(), BTreeSet::new());
-    for wait in cx.asks.waits().filter(|wait| wait.is_blocking()) {
-        let ends = [wait.from(), wait.to()];
-        let [Some(from), Some(to)] = ends.map(|id| roster.identity(id)) else { continue };
-        if from.scope == by.who.scope {
-            edges.push(Edge::new(now.instant, wait, &from.id, &to.id));
-            let is_unlisted = |&id: &_| roster.connected(id).is_none_or(|it| it.who.one_shot);
-            unlisted.extend(ends.into_iter().filter(is_unlisted));
-        }
-    }
+    let mut unlisted = BTreeSet::new();
+    let graph = Graph::of(now.instant, cx.asks.ledger(), |session| {
+        let who = roster.identity(session).filter(|who| who.scope == by.who.scope)?;
+        unlisted.extend((who.one_shot || roster.connected(session).is_none()).then_some(session));
+        Some(who.id.clone())
+    });
     let ids = roster.listed(&by.who.scope).map(|session| session.id).chain(unlisted);
-    let mut sessions = ids.filter_map(|id| Some(WirePeer::from(&roster.peer(id)?))).peekable();
-    let (mut edges, mut more) = (edges.into_iter().peekable(), true);
+    let mut sessions = ids.filter_map(|id| Some(WirePeer::from(&roster.peer(id)?)));
+    let (mut edges, mut any_waits) =
+        (graph.edges().iter().cloned(), graph.any_waits().iter().cloned());
+    let mut pools = graph.pools().iter().flat_map(|pool| pool.pieces(POOL_PIECE));
+    let mut more = true;
     while more {
-        let page = (take_page(&mut sessions), take_page(&mut edges));
-        more = sessions.peek().is_some() || edges.peek().is_some();
-        let frame = BrokerFrame::Graph { request_id: id, sessions: page.0, edges: page.1, more };
+        let mut room = limits::FRAME / 2;
+        let (sessions, edges) = (take(&mut sessions, &mut room), take(&mut edges, &mut room));
+        let (any_waits, pools) = (take(&mut any_waits, &mut room), take(&mut pools, &mut room));
+        more = room == 0;
+        let frame = BrokerFrame::Graph { request_id: id, sessions, edges, any_waits, pools, more };
         cx.conns.send(by.conn, &frame.encode());
     }
 }
 
-/// The next items, up to about a quarter of a frame.
-fn take_page<T: Serialize>(items: &mut impl Iterator<Item = T>) -> Vec<T> {
-    let mut room = limits::FRAME / 4;
+/// The next items, until they have used up the `room`. The last may take a quarter of a frame more.
+fn take<T: Serialize>(items: &mut impl Iterator<Item = T>, room: &mut usize) -> Vec<T> {
     let next =
-        || (room > 0).then(|| items.next())?.inspect(|it| room -= encode(it).len().min(room));
+        || (*room > 0).then(|| items.next())?.inspect(|it| *room -= encode(it).len().min(*room));
     core::iter::from_fn(next).collect()
 }

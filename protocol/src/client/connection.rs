@@ -28,6 +28,14 @@ pub(super) enum Phase {
     Ended,
 }
 
+/// How far attempts to reconnect may spread out.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Pace {
+    Usual,
+    /// There is a slot to reclaim.
+    Urgent,
+}
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct Connection {
     phase: Phase,
@@ -38,8 +46,8 @@ pub(super) struct Connection {
     /// How many times it has registered.
     count: u64,
     outbox: Outbox,
-    /// Whether the broker has [`ACK_FEATURE`](crate::frame::ACK_FEATURE).
-    keeps_messages: bool,
+    /// Those of our later features that the broker has.
+    features: Vec<&'static str>,
     /// Bytes of messages read that the broker has not been told of.
     credit: usize,
 }
@@ -88,16 +96,17 @@ impl Connection {
         self.outbox.push(&frame.encode())
     }
 
-    pub(super) fn registered(&mut self, dialect: Dialect, keeps_messages: bool) {
+    pub(super) fn registered(&mut self, dialect: Dialect, features: Vec<&'static str>) {
         let (phase, count) = (Phase::Registered(dialect), self.count + 1);
-        *self = Self { phase, count, keeps_messages, ..Self::default() };
+        *self = Self { phase, count, features, ..Self::default() };
     }
 
     /// Plans the next attempt, after a lost connection or a failed attempt. The first connection gets
     /// a few quick ones, and only if the broker hung up: it may have been exiting, or crowded.
-    pub(super) fn retry(&mut self, now: Instant) -> bool {
+    pub(super) fn retry(&mut self, now: Instant, pace: Pace) -> bool {
         if self.count > 0 {
-            self.pause = (2 * self.pause).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+            let longest = if pace == Pace::Urgent { START_PAUSE } else { LONGEST_PAUSE };
+            self.pause = (2 * self.pause).clamp(FIRST_PAUSE, longest);
             self.deadline = None;
         } else if self.phase == Phase::Registering && self.pause < Duration::from_millis(8) {
             self.pause = (2 * self.pause).max(Duration::from_millis(1));
@@ -126,6 +135,10 @@ impl Connection {
         self.phase == Phase::Registered(Dialect::Unwedge)
     }
 
+    pub(super) fn has(&self, feature: &str) -> bool {
+        self.features.contains(&feature)
+    }
+
     /// Queues the frame that starts a request.
     pub(super) fn request(&mut self, frame: &ClientFrame) -> Result<(), Failure> {
         if self.outbox.size() > MAX_UNSENT {
@@ -138,7 +151,7 @@ impl Connection {
     pub(super) fn send(&mut self, frame: &ClientFrame) -> Result<(), Failure> {
         match self.phase {
             Phase::Registered(Dialect::Stock) if frame.is_addition() => Err(Failure::Unsupported),
-            Phase::Registered(_) if frame.needs_ack_feature() && !self.keeps_messages => {
+            Phase::Registered(_) if frame.feature().is_some_and(|it| !self.has(it)) => {
                 Err(Failure::Unsupported)
             }
             Phase::Registered(_) => self.outbox.push(&frame.encode()).map_err(too_large),

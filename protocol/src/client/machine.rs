@@ -2,7 +2,7 @@
 
 use unwedge_core::{DEFAULT_ASK_TIMEOUT, Inert};
 
-use super::connection::{Connection, Phase};
+use super::connection::{Connection, Pace, Phase};
 use super::inbound::{Progress, SeenMail, Wanted};
 use super::requests::{FAILED, Requests};
 use super::{
@@ -11,8 +11,8 @@ use super::{
 use crate::Now;
 use crate::frame::{
     ACK_FEATURE, Attachment, BrokerFrame, ClientFrame, Code, Decoder, Dialect, Envelope, FEATURE,
-    Lenient, Malformed, Message, NewSession, Object, Outbox, Raw, Register, encode, field,
-    has_feature,
+    Lenient, Malformed, Message, NewSession, Object, Outbox, POOLS_FEATURE, Raw, Register, encode,
+    field, has_feature,
 };
 use crate::prelude::*;
 
@@ -80,8 +80,10 @@ impl Client {
         let (label, name) = if one_shot { (name, None) } else { (None, name) };
         let (started_at, last_activity) = (self.config.started_ms, now.unix_ms);
         let session = encode(&NewSession { name, cwd, model, pid, started_at, last_activity });
+        let resumed = self.joined.iter().flatten().next().filter(|_| one_shot);
         let register = ClientFrame::Register(Register {
-            session_id: Some(id),
+            session_id: Some(resumed.map_or(id, |me| me.id().into())),
+            resume: Lenient(resumed.map(|_| true)),
             scope_id: scope,
             session: Raw(&session),
             features: &[FEATURE, ACK_FEATURE],
@@ -134,7 +136,13 @@ impl Client {
 impl Client {
     /// Starts a request. Unless it fails here or is withdrawn, it ends in an [`Event::Outcome`].
     pub fn submit(&mut self, now: Now, id: RequestId, request: Request) -> Result<(), Failure> {
-        self.requests.submit(now.unix_ms, &mut self.conn, id, request)
+        let is_released = matches!(request, Request::Send(.., options) if options.released);
+        self.requests.submit(now.unix_ms, &mut self.conn, id, request)?;
+        // An older broker can only be told in a second step.
+        if is_released && !self.conn.has(POOLS_FEATURE) {
+            self.release(id);
+        }
+        Ok(())
     }
 
     /// Gives up on a request, and ends its wait.
@@ -188,15 +196,16 @@ impl Client {
     /// Ends a connection, or an attempt at one.
     fn fail(&mut self, now: Instant, why: ConnectFailure) {
         let was_registered = matches!(self.conn.phase(), Phase::Registered(_));
+        let pace = if self.requests.holds_a_slot() { Pace::Urgent } else { Pace::Usual };
         let may_retry = match self.joined {
             None => why == ConnectFailure::Unreachable,
-            Some(_) => !self.config.one_shot && !self.is_closed(),
+            Some(_) => (!self.config.one_shot || pace == Pace::Urgent) && !self.is_closed(),
         };
-        if !may_retry || !self.conn.retry(now) {
+        if !may_retry || !self.conn.retry(now, pace) {
             self.joined.get_or_insert(Err(why));
             self.abort();
         } else if was_registered {
-            self.events.extend(self.requests.disconnected());
+            self.events.extend(self.requests.disconnected(now));
             // Their askers have lost the broker too, or have been told that we left.
             self.wanted = Wanted::default();
             let warning = Event::Warning("lost the broker; reconnecting".into());
@@ -246,7 +255,8 @@ impl Client {
     fn registered(&mut self, now: Instant, id: String, frame: &Object) {
         let Config { name, one_shot, .. } = self.config.clone();
         let dialect = Dialect::of(frame);
-        self.conn.registered(dialect, has_feature(frame, ACK_FEATURE));
+        let features = [ACK_FEATURE, POOLS_FEATURE].into_iter().filter(|it| has_feature(frame, it));
+        self.conn.registered(dialect, features.collect());
         // A stock broker has no labels. A generated name at least takes nobody's mail.
         if let (Some(label), true, Dialect::Stock) = (&name, one_shot, dialect) {
             let name = Some(format!("{label} (one-shot)"));

@@ -13,13 +13,17 @@ mod requests;
 
 pub use inbound::Progress;
 pub use machine::Client;
-use unwedge_core::{BrokerStatus, Graph, SessionInfo};
+use unwedge_core::{BrokerStatus, Graph, Pool, SessionInfo};
 
 use crate::frame::{Delivery, Refusal};
 use crate::prelude::*;
 
 /// How long one attempt to reach a broker may take, and all of those for the first connection.
 pub const CONNECT_TIME: Duration = Duration::from_secs(10);
+
+/// How long a slot counts as held once the broker is lost. The rest of a new broker's
+/// [`RECLAIM_TIME`](crate::limits::RECLAIM_TIME) is for its holder to stop.
+pub const HOLD_TIME: Duration = Duration::from_millis(2500);
 
 /// What a client says about itself.
 #[derive(Clone, Debug, Default)]
@@ -67,10 +71,18 @@ pub enum ConnectFailure {
 pub struct RequestId(pub u64);
 
 /// Something to ask of the broker.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum Request<'a> {
     Send(Recipient<'a>, &'a str, Options),
     Declare(Direction, &'a str),
+    /// A wait for any of these sessions.
+    DeclareAny(&'a [String]),
+    /// A released ask is to block again.
+    Block(RequestId),
+    /// A wait for the end of any of these asks.
+    BlockAny(Vec<RequestId>),
+    /// A slot, for which it waits this long, or not at all.
+    Acquire(&'a Pool, Option<Duration>),
     Sessions,
     Graph,
     Status,
@@ -83,6 +95,10 @@ pub struct Options {
     pub timeout: Option<Duration>,
     pub durable: bool,
     pub no_wake: bool,
+    /// Whether the ask does not block.
+    pub released: bool,
+    /// The wait for any that a released ask is to end, when it ends.
+    pub ends: Option<RequestId>,
 }
 
 /// Whom a message is for.
@@ -112,6 +128,12 @@ pub enum Answer {
     Sent(Delivery),
     /// With the other session. The request stays open, and its next outcome is the wait's end.
     Declared(Peer),
+    /// The same for a wait for any, with the sessions that it has named.
+    DeclaredAny(Vec<Peer>),
+    /// The request stays open, and its next outcome is the loss of the slot.
+    Granted,
+    /// An ask blocks again, or an ask that was to block has ended.
+    Done,
     Sessions(Vec<SessionInfo>),
     Graph(Graph),
     Status(BrokerStatus),
@@ -123,7 +145,10 @@ pub enum Failure {
     /// By the broker or by our own limits, with the name that was asked for.
     Refused(String, Box<Refusal>),
     PeerLeft(Peer),
+    /// An ask, or a claim that got no slot.
     TimedOut,
+    /// A slot of this pool could not be reclaimed, for this reason.
+    SlotLost(Pool, String),
     BrokerLost,
     Closed,
     Unsupported,

@@ -1,13 +1,16 @@
-//! A client's open requests. Each gets one last outcome, and a declared wait outlives a connection.
+//! A client's open requests. Each gets one last outcome; a declared wait or a slot outlives a
+//! connection.
 
-use unwedge_core::Graph;
+use unwedge_core::{Graph, Pool};
 
 use super::connection::Connection;
 use super::inbound::AskId;
-use super::{Answer, Direction, Event, Failure, Options, Outcome, Recipient, Request, RequestId};
+use super::{
+    Answer, Direction, Event, Failure, HOLD_TIME, Options, Outcome, Recipient, Request, RequestId,
+};
 use crate::frame::{
-    BrokerFrame, ClientFrame, Code, Content, DeclareWait, Delivery, Lenient, NewMessage, Raw,
-    Refusal, Send, Text, encode,
+    Acquire, BrokerFrame, ClientFrame, Code, Content, DeclareAny, DeclareWait, Delivery, Lenient,
+    NewMessage, Raw, Refusal, Send, Text, encode,
 };
 use crate::prelude::*;
 
@@ -34,8 +37,50 @@ enum Kind {
     Declaring(Direction),
     /// A wait for this very session, whoever takes its name.
     Wait(Direction, Peer),
+    /// A wait for any that has not been admitted yet.
+    DeclaringAny,
+    /// A wait for any of these very sessions.
+    Any(Vec<Peer>),
+    /// A wait for any that ends with its asks, and so with the connection.
+    AnyAsk,
+    /// A released ask's return to blocking.
+    Block,
+    /// A claim that has no slot yet.
+    Acquiring(Pool),
+    /// With the time by which a broker must have confirmed it, if the last one was lost.
+    Slot(Pool, Option<Instant>),
     /// With the pages so far, if it is for the graph.
     Query(Graph),
+}
+
+impl Open {
+    fn new(kind: Kind, name: &str) -> Self {
+        Self { kind, name: name.into(), answers: None }
+    }
+}
+
+impl Kind {
+    fn outlives_connection(&self) -> bool {
+        matches!(self, Self::Wait(..) | Self::Any(_) | Self::Slot(..))
+    }
+
+    /// The frame that makes it again on a new connection.
+    fn again(&self, wait_id: String) -> Option<ClientFrame<'static>> {
+        Some(match self {
+            Self::Wait(direction, peer) => {
+                let wait = declaration(wait_id, *direction, peer.id());
+                ClientFrame::DeclareWait(DeclareWait { exact: true, ..wait })
+            }
+            Self::Any(peers) => {
+                let to = peers.iter().map(|peer| peer.id().into()).collect();
+                ClientFrame::DeclareAny(DeclareAny { wait_id, to, asks: Vec::new(), exact: true })
+            }
+            Self::Slot(pool, _) => {
+                ClientFrame::Acquire(Acquire { reclaim: true, ..claim(wait_id, pool, None) })
+            }
+            _ => return None,
+        })
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -44,6 +89,8 @@ pub(super) struct Requests {
     open: BTreeMap<RequestId, Open>,
     redeclare: BTreeSet<(Instant, RequestId)>,
     redeclare_until: Instant,
+    /// The slots that a broker has yet to confirm, or had at the time.
+    unconfirmed: BTreeSet<(Instant, RequestId)>,
 }
 
 impl Requests {
@@ -63,6 +110,10 @@ impl Requests {
         self.open.get(&id).is_some_and(|open| open.kind == Kind::Ask)
     }
 
+    pub(super) fn holds_a_slot(&self) -> bool {
+        self.open.values().any(|open| matches!(open.kind, Kind::Slot(..)))
+    }
+
     pub(super) fn submit(
         &mut self,
         now_ms: u64,
@@ -73,7 +124,7 @@ impl Requests {
         let wire_id = self.wire_id(id);
         let (open, json);
         let frame = match request {
-            Request::Send(to, text, Options { timeout, durable, no_wake }) => {
+            Request::Send(to, text, Options { timeout, durable, no_wake, released, ends }) => {
                 let (to, name, reply_to, failed) = match to {
                     Recipient::Named(name) => (name, name.into(), None, false),
                     Recipient::Asker { peer, id, failed } => {
@@ -88,16 +139,44 @@ impl Requests {
                 let new =
                     NewMessage { id, timestamp, content, expects_reply, reply_to, failed, no_wake };
                 json = encode(&new);
-                let timeout_ms = timeout.filter(|_| conn.has_additions()).map(millis);
-                let durable = Lenient(durable.then_some(true));
-                ClientFrame::Send(Send { to: to.into(), message: Raw(&json), timeout_ms, durable })
+                if let Some(any) = ends.and_then(|any| self.open.get_mut(&any)) {
+                    any.kind = Kind::AnyAsk;
+                }
+                ClientFrame::Send(Send {
+                    to: to.into(),
+                    message: Raw(&json),
+                    timeout_ms: timeout
+                        .filter(|_| conn.has_additions())
+                        .map(|it| millis(it).into()),
+                    durable: Lenient(durable.then_some(true)),
+                    released: Lenient((released && conn.has_additions()).then_some(true)),
+                    wait_id: Lenient(ends.map(|any| self.wire_id(any))),
+                })
             }
             Request::Declare(direction, name) => {
-                open = Open { kind: Kind::Declaring(direction), name: name.into(), answers: None };
+                open = Open::new(Kind::Declaring(direction), name);
                 ClientFrame::DeclareWait(declaration(wire_id, direction, name))
             }
+            Request::DeclareAny(names) => {
+                open = Open::new(Kind::DeclaringAny, "");
+                let (wait_id, to) = (wire_id, names.into());
+                ClientFrame::DeclareAny(DeclareAny { wait_id, to, ..DeclareAny::default() })
+            }
+            Request::Block(ask) => {
+                open = Open::new(Kind::Block, "");
+                ClientFrame::BlockAsk { wait_id: wire_id, message_id: self.wire_id(ask) }
+            }
+            Request::BlockAny(asks) => {
+                open = Open::new(Kind::AnyAsk, "");
+                let (wait_id, asks) = (wire_id, asks.iter().map(|&it| self.wire_id(it)).collect());
+                ClientFrame::DeclareAny(DeclareAny { wait_id, asks, ..DeclareAny::default() })
+            }
+            Request::Acquire(pool, timeout) => {
+                open = Open::new(Kind::Acquiring(pool.clone()), "");
+                ClientFrame::Acquire(claim(wire_id, pool, timeout))
+            }
             Request::Sessions | Request::Graph | Request::Status => {
-                open = Open { kind: Kind::Query(Graph::default()), name: "".into(), answers: None };
+                open = Open::new(Kind::Query(Graph::default()), "");
                 json = encode(&wire_id);
                 let request_id = Text(Raw(&json));
                 match request {
@@ -114,10 +193,8 @@ impl Requests {
     pub(super) fn withdraw(&mut self, conn: &mut Connection, id: RequestId) {
         let _ = conn.send(&match (self.open.remove(&id).map(|it| it.kind), self.wire_id(id)) {
             (Some(Kind::Ask), message_id) => ClientFrame::CancelAsk { message_id },
-            (Some(Kind::Declaring(_) | Kind::Wait(..)), wait_id) => {
-                ClientFrame::EndWait { wait_id }
-            }
-            _ => return,
+            (None | Some(Kind::Message | Kind::Block | Kind::Query(_)), _) => return,
+            (Some(_), wait_id) => ClientFrame::EndWait { wait_id },
         });
     }
 
@@ -128,14 +205,21 @@ impl Requests {
 
     pub(super) fn fail_all(&mut self, failure: Failure) -> impl Iterator<Item = Event> {
         self.redeclare.clear();
+        self.unconfirmed.clear();
         let ids = mem::take(&mut self.open).into_keys();
         ids.map(move |id| Event::Outcome(id, Err(failure.clone())))
     }
 
-    /// Ends every request but the admitted waits, which are declared again on the next connection.
-    pub(super) fn disconnected(&mut self) -> Vec<Event> {
+    /// Ends every request but the admitted waits and the slots, which are made again on the next
+    /// connection.
+    pub(super) fn disconnected(&mut self, now: Instant) -> Vec<Event> {
         self.redeclare.clear();
-        let lost = self.open.iter().filter(|(_, open)| !matches!(open.kind, Kind::Wait(..)));
+        for (&id, open) in &mut self.open {
+            if let Kind::Slot(_, due) = &mut open.kind {
+                self.unconfirmed.insert((*due.get_or_insert(now + HOLD_TIME), id));
+            }
+        }
+        let lost = self.open.iter().filter(|(_, open)| !open.kind.outlives_connection());
         let lost = Vec::from_iter(lost.map(|(&id, _)| id));
         lost.into_iter().filter_map(|id| self.finish(id, Err(Failure::BrokerLost))).collect()
     }
@@ -146,20 +230,25 @@ impl Requests {
     }
 
     pub(super) fn poll_timeout(&self) -> Option<Instant> {
-        self.redeclare.first().map(|&(due, _)| due)
+        self.redeclare.first().into_iter().chain(self.unconfirmed.first()).map(|it| it.0).min()
     }
 
-    /// Declares again the waits that are due for it.
+    /// Gives up the slots that no broker has confirmed in time, and makes again what is due for it.
     pub(super) fn handle_timeout(&mut self, now: Instant, conn: &mut Connection) -> Vec<Event> {
         let mut failed = Vec::new();
-        while let Some(&(due, id)) = self.redeclare.first().filter(|(due, _)| now >= *due) {
-            self.redeclare.remove(&(due, id));
-            let Some(Kind::Wait(direction, peer)) = self.open.get(&id).map(|it| &it.kind) else {
-                continue;
-            };
-            let wait = declaration(self.wire_id(id), *direction, peer.id());
-            let sent = conn.send(&ClientFrame::DeclareWait(DeclareWait { exact: true, ..wait }));
-            failed.extend(sent.err().and_then(|failure| self.finish(id, Err(failure))));
+        while let Some((due, id)) = take_due(&mut self.unconfirmed, now) {
+            if let Some(Kind::Slot(pool, own)) = self.open.get(&id).map(|it| &it.kind)
+                && *own == Some(due)
+            {
+                let lost = Failure::SlotLost(pool.clone(), "the broker was lost".into());
+                self.withdraw(conn, id);
+                failed.push(Event::Outcome(id, Err(lost)));
+            }
+        }
+        while let Some((_, id)) = take_due(&mut self.redeclare, now) {
+            let frame = self.open.get(&id).and_then(|open| open.kind.again(self.wire_id(id)));
+            let failure = frame.and_then(|frame| conn.send(&frame).err());
+            failed.extend(failure.and_then(|failure| self.finish(id, Err(failure))));
         }
         failed
     }
@@ -177,23 +266,47 @@ impl Requests {
         id: RequestId,
         frame: BrokerFrame,
     ) -> Option<Event> {
-        let Open { kind, name, .. } = self.open.get_mut(&id)?;
+        let kind = &mut self.open.get_mut(&id)?.kind;
         let outcome = match (frame, &mut *kind) {
             (BrokerFrame::Delivered { delivery, .. }, Kind::Message) => {
                 Ok(Answer::Sent(delivery.unwrap_or(Delivery::SocketDelivered)))
             }
             (
-                BrokerFrame::DeliveryFailed { code, reason, suggestion, cycle, candidates, .. },
-                kind,
+                BrokerFrame::DeliveryFailed {
+                    code,
+                    reason,
+                    suggestion,
+                    cycle,
+                    candidates,
+                    dependencies,
+                    target,
+                    ..
+                },
+                _,
             ) => {
                 let code = code.unwrap_or(Code::Unknown);
-                let absent =
-                    [Code::ETargetNotFound, Code::ETargetDisconnected, Code::EAmbiguousTarget];
-                if matches!(kind, Kind::Wait(..)) && absent.contains(&code) {
-                    return self.peer_is_absent(now, id);
+                let refusal =
+                    Refusal { code, reason, suggestion, cycle, candidates, dependencies, target };
+                return self.refused(now, id, refusal);
+            }
+            (BrokerFrame::WaitDeclared { .. }, Kind::Block) => Ok(Answer::Done),
+            (BrokerFrame::AnyDeclared { peers, .. }, Kind::DeclaringAny | Kind::AnyAsk) => {
+                let peers = Vec::from_iter(peers.into_iter().map(Peer::from));
+                if *kind == Kind::DeclaringAny {
+                    *kind = Kind::Any(peers.clone());
                 }
-                let refusal = Box::new(Refusal { code, reason, suggestion, cycle, candidates });
-                Err(Failure::Refused(name.clone(), refusal))
+                return Some(Event::Outcome(id, Ok(Answer::DeclaredAny(peers))));
+            }
+            (BrokerFrame::WaitEnded { peer, .. }, Kind::Any(_) | Kind::AnyAsk) => {
+                Err(Failure::PeerLeft(peer.into()))
+            }
+            (BrokerFrame::SlotGranted { .. }, Kind::Acquiring(pool)) => {
+                *kind = Kind::Slot(pool.clone(), None);
+                return Some(Event::Outcome(id, Ok(Answer::Granted)));
+            }
+            (BrokerFrame::SlotGranted { .. }, Kind::Slot(_, due)) => {
+                self.unconfirmed.remove(&(due.take()?, id));
+                return None;
             }
             (BrokerFrame::WaitDeclared { peer, .. }, &mut Kind::Declaring(direction)) => {
                 *kind = Kind::Wait(direction, peer.clone().into());
@@ -203,8 +316,8 @@ impl Requests {
             (BrokerFrame::WaitDeclared { wait_id, peer }, Kind::Wait(_, own))
                 if peer.id != own.id() =>
             {
-                let _ = conn.send(&ClientFrame::EndWait { wait_id });
-                return self.peer_is_absent(now, id);
+                let (_, own) = (conn.send(&ClientFrame::EndWait { wait_id }), own.clone());
+                return self.peer_is_absent(now, id, own);
             }
             (BrokerFrame::WaitEnded { peer, .. }, Kind::Wait(_, own)) if peer.id == own.id() => {
                 Err(Failure::PeerLeft(peer.into()))
@@ -215,8 +328,16 @@ impl Requests {
             (BrokerFrame::Sessions { sessions, .. }, _) => {
                 Ok(Answer::Sessions(sessions.iter().filter_map(|it| it.info(false).ok()).collect()))
             }
-            (BrokerFrame::Graph { sessions, edges, more, .. }, Kind::Query(graph)) => {
-                graph.append(Graph::new(sessions.into_iter().map(Into::into).collect(), edges));
+            (
+                BrokerFrame::Graph { sessions, edges, any_waits, pools, more, .. },
+                Kind::Query(graph),
+            ) => {
+                graph.append(
+                    sessions.into_iter().map(Into::into).collect(),
+                    edges,
+                    any_waits,
+                    pools,
+                );
                 Ok(Answer::Graph((!more).then(|| mem::take(graph))?))
             }
             (BrokerFrame::Status { status, .. }, _) => Ok(Answer::Status(status)),
@@ -225,19 +346,58 @@ impl Requests {
         self.finish(id, outcome)
     }
 
-    fn peer_is_absent(&mut self, now: Instant, id: RequestId) -> Option<Event> {
-        let Kind::Wait(_, peer) = &self.open.get(&id)?.kind else { return None };
+    fn refused(&mut self, now: Instant, id: RequestId, refusal: Refusal) -> Option<Event> {
+        use Code::*;
+        let Open { kind, name, .. } = self.open.get(&id)?;
+        let is_absent =
+            matches!(refusal.code, ETargetNotFound | ETargetDisconnected | EAmbiguousTarget);
+        let outcome = match (kind, refusal.code) {
+            (Kind::Wait(_, peer), _) if is_absent => {
+                return self.peer_is_absent(now, id, peer.clone());
+            }
+            (Kind::Any(peers), _) if is_absent => {
+                let peer = peers.iter().find(|it| Some(it.id()) == refusal.target.as_deref());
+                return self.peer_is_absent(now, id, peer.or(peers.first())?.clone());
+            }
+            (Kind::Block | Kind::AnyAsk, EAskEnded) => Ok(Answer::Done),
+            (Kind::Acquiring(_), ENoSlot) => Err(Failure::TimedOut),
+            (Kind::Slot(pool, _), code) if code != EMutualAsk => {
+                Err(Failure::SlotLost(pool.clone(), refusal.reason))
+            }
+            _ => Err(Failure::Refused(
+                refusal.target.as_ref().unwrap_or(name).clone(),
+                refusal.into(),
+            )),
+        };
+        self.finish(id, outcome)
+    }
+
+    fn peer_is_absent(&mut self, now: Instant, id: RequestId, peer: Peer) -> Option<Event> {
         if now >= self.redeclare_until {
-            return self.finish(id, Err(Failure::PeerLeft(peer.clone())));
+            return self.finish(id, Err(Failure::PeerLeft(peer)));
         }
         self.redeclare.insert((now + REDECLARE_PAUSE, id));
         None
     }
 }
 
+fn take_due(
+    timers: &mut BTreeSet<(Instant, RequestId)>,
+    now: Instant,
+) -> Option<(Instant, RequestId)> {
+    timers.first().filter(|(due, _)| now >= *due)?;
+    timers.pop_first()
+}
+
 /// Rounded up, so that the edge does not end before the wait.
-fn millis(timeout: Duration) -> serde_json::Number {
-    (timeout.as_nanos().div_ceil(1_000_000).clamp(1, 1 << 52) as u64).into()
+fn millis(timeout: Duration) -> u64 {
+    timeout.as_nanos().div_ceil(1_000_000).clamp(1, 1 << 52) as u64
+}
+
+fn claim(wait_id: String, pool: &Pool, timeout: Option<Duration>) -> Acquire {
+    // A size that JSON cannot hold is to be refused as too large, not as malformed.
+    let (pool, slots) = (pool.name().into(), (pool.slots() as u64).min(1 << 52));
+    Acquire { wait_id, pool, slots, timeout_ms: timeout.map(millis), reclaim: false }
 }
 
 fn declaration(wait_id: String, direction: Direction, other: &str) -> DeclareWait {

@@ -2,8 +2,9 @@
 
 use core::ops::Not;
 
-use serde::{Deserializer, de};
-use unwedge_core::{BrokerStatus, Edge};
+use serde::Deserializer;
+use serde::de::{self, DeserializeOwned};
+use unwedge_core::{AnyEdge, BrokerStatus, Dependency, Edge, PoolState};
 
 use super::json::{Lenient, Malformed, Object, Raw, Text, encode};
 use super::profile::Profile;
@@ -14,6 +15,8 @@ use crate::prelude::*;
 pub const FEATURE: &str = "unwedge-v1";
 /// The feature by which every plain message is acknowledged, and a `send` can be durable.
 pub const ACK_FEATURE: &str = "unwedge-ack-v1";
+/// The feature that stands for pools, waits for any, and asks that block only for a while.
+pub const POOLS_FEATURE: &str = "unwedge-pools-v1";
 
 /// Whether a `register` or a `registered` lists a feature, however malformed the rest is.
 pub(crate) fn has_feature(frame: &Object<'_>, feature: &str) -> bool {
@@ -95,6 +98,9 @@ frames! {
         MessageReceipt { receipt: Raw<'a> },
         ReleaseAsk { message_id: String },
         DeclareWait(DeclareWait),
+        DeclareAny(DeclareAny),
+        Acquire(Acquire),
+        BlockAsk { wait_id: String, message_id: String },
         EndWait { wait_id: String },
         MailAck { mail_id: u64 },
         MailAttempts { mail_id: u64, attempts: u32 },
@@ -113,14 +119,17 @@ impl ClientFrame<'_> {
         use ClientFrame::*;
         let waits = matches!(self, ReleaseAsk { .. } | DeclareWait(_) | EndWait { .. });
         let mail = matches!(self, MailAck { .. } | MailAttempts { .. } | MailReject { .. });
-        waits || mail || matches!(self, Read { .. } | Graph { .. } | Status { .. })
+        let views = matches!(self, Read { .. } | Graph { .. } | Status { .. });
+        waits || mail || views || self.feature() == Some(POOLS_FEATURE)
     }
 
-    /// Whether a broker without [`ACK_FEATURE`] would misread it.
-    pub(crate) fn needs_ack_feature(&self) -> bool {
+    /// The later feature without which a broker would misread it.
+    pub(crate) fn feature(&self) -> Option<&'static str> {
         match self {
-            Self::Send(send) => send.durable.0.is_some(),
-            frame => matches!(frame, Self::MailAttempts { .. } | Self::MailReject { .. }),
+            Self::Send(send) => send.durable.0.map(|_| ACK_FEATURE),
+            Self::MailAttempts { .. } | Self::MailReject { .. } => Some(ACK_FEATURE),
+            Self::DeclareAny(_) | Self::Acquire(_) | Self::BlockAsk { .. } => Some(POOLS_FEATURE),
+            _ => None,
         }
     }
 }
@@ -137,6 +146,8 @@ pub struct Register<'a> {
     pub features: &'static [&'static str],
     #[serde(skip_serializing_if = "Lenient::is_none")]
     pub one_shot: Lenient<bool>,
+    #[serde(skip_serializing_if = "Lenient::is_none")]
+    pub resume: Lenient<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
 }
@@ -152,6 +163,11 @@ pub struct Send<'a> {
     pub timeout_ms: Option<serde_json::Number>,
     #[serde(skip_serializing_if = "Lenient::is_none")]
     pub durable: Lenient<bool>,
+    #[serde(skip_serializing_if = "Lenient::is_none")]
+    pub released: Lenient<bool>,
+    /// The wait for any that is to end with this ask.
+    #[serde(skip_serializing_if = "Lenient::is_none")]
+    pub wait_id: Lenient<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -164,6 +180,32 @@ pub struct DeclareWait {
     pub from: Option<String>,
     #[serde(default, skip_serializing_if = "Not::not")]
     pub exact: bool,
+}
+
+/// A wait for any of the sessions in `to`, or else for the end of any of the `asks`.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DeclareAny {
+    pub wait_id: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub to: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub asks: Vec<String>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub exact: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Acquire {
+    pub wait_id: String,
+    pub pool: String,
+    pub slots: u64,
+    /// Without one, it does not wait.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout_ms: Option<u64>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub reclaim: bool,
 }
 
 frames! {
@@ -205,6 +247,11 @@ frames! {
             cycle: Option<Vec<WirePeer>>,
             #[serde(default, skip_serializing_if = "Vec::is_empty")]
             candidates: Vec<WirePeer>,
+            #[serde(default, skip_serializing_if = "Vec::is_empty")]
+            #[serde(deserialize_with = "if_known")]
+            dependencies: Vec<Dependency<WirePeer>>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            target: Option<String>,
             outcome_known: Option<bool>,
         },
         MessageLost { message_id: String, to: WirePeer, cause: Lenient<Loss>, reason: String },
@@ -218,12 +265,18 @@ frames! {
         },
         AskWithdrawn { from_id: String, message_id: String },
         WaitDeclared { wait_id: String, peer: WirePeer },
+        AnyDeclared { wait_id: String, peers: Vec<WirePeer> },
+        SlotGranted { wait_id: String },
         WaitEnded { wait_id: String, peer: WirePeer },
         Graph {
             request_id: Text<'a>,
             sessions: Vec<WirePeer>,
             #[serde(deserialize_with = "with_nulls")]
             edges: Vec<Edge>,
+            #[serde(default, skip_serializing_if = "Vec::is_empty")]
+            any_waits: Vec<AnyEdge>,
+            #[serde(default, skip_serializing_if = "Vec::is_empty")]
+            pools: Vec<PoolState>,
             more: bool,
         },
         Status { request_id: Text<'a>, status: BrokerStatus },
@@ -320,6 +373,9 @@ pub enum Code {
     ETargetBusy,
     EReceiptTimeout,
     EReceiverDisconnected,
+    EInvalidPool,
+    ENoSlot,
+    EAskEnded,
     #[serde(other)]
     Unknown,
 }
@@ -400,6 +456,11 @@ impl From<WirePeer> for Peer {
 }
 
 /// An edge's `remainingMs` is the one field that may be `null`.
-fn with_nulls<'a, D: Deserializer<'a>>(edges: D) -> Result<Vec<Edge>, D::Error> {
-    serde_json::from_str(Raw::deserialize(edges)?.0).map_err(de::Error::custom)
+fn with_nulls<'a, D: Deserializer<'a>, T: DeserializeOwned>(list: D) -> Result<Vec<T>, D::Error> {
+    serde_json::from_str(Raw::deserialize(list)?.0).map_err(de::Error::custom)
+}
+
+/// A list that only explains, and so is left out if a later broker has added a kind of item.
+fn if_known<'a, D: Deserializer<'a>, T: DeserializeOwned>(list: D) -> Result<Vec<T>, D::Error> {
+    Ok(with_nulls(list).unwrap_or_default())
 }

@@ -1,5 +1,7 @@
 //! The broker's answer to a `send`, and to other requests that it can refuse.
 
+use unwedge_core::{Cycle, Dependency};
+
 use super::json::Malformed;
 use super::message::Timing;
 use super::types::{BrokerFrame, Code, Delivery, WirePeer};
@@ -20,6 +22,19 @@ pub struct Refusal {
     pub cycle: Option<Vec<WirePeer>>,
     /// Some of the sessions that an ambiguous target could mean.
     pub candidates: Vec<WirePeer>,
+    /// How each session of the `cycle` waits for the next.
+    pub dependencies: Vec<Dependency<WirePeer>>,
+    /// Which of several targets is the cause.
+    pub target: Option<String>,
+}
+
+impl Refusal {
+    /// The cycle of a deadlock.
+    pub fn to_cycle(&self) -> Cycle {
+        let sessions = self.cycle.iter().flatten().cloned().map(Into::into).collect();
+        let how = self.dependencies.iter().map(|it| it.clone().map(|peer| Some(peer.into())));
+        Cycle::new(sessions, how.collect())
+    }
 }
 
 /// What a `delivered` frame says.
@@ -34,8 +49,9 @@ pub(crate) type Verdict = Checked<Accepted>;
 
 impl Code {
     pub(crate) fn because(self, reason: impl ToString) -> Box<Refusal> {
-        let (suggestion, cycle, candidates) = Default::default();
-        Box::new(Refusal { code: self, reason: reason.to_string(), suggestion, cycle, candidates })
+        let (suggestion, cycle, candidates, dependencies, target) = Default::default();
+        let (code, reason) = (self, reason.to_string());
+        Box::new(Refusal { code, reason, suggestion, cycle, candidates, dependencies, target })
     }
 }
 
@@ -57,7 +73,7 @@ impl<'a> BrokerFrame<'a> {
                 outcome_known: Some(true),
                 demoted: (timing == Timing::Late).then_some("late_reply"),
             },
-            Err(Refusal { code, reason, suggestion, cycle, candidates }) => {
+            Err(Refusal { code, reason, suggestion, cycle, candidates, dependencies, target }) => {
                 let unknown = code.is_unconfirmed();
                 let passing = matches!(code, Code::ETargetRebound | Code::ETargetBusy);
                 Self::DeliveryFailed {
@@ -69,6 +85,8 @@ impl<'a> BrokerFrame<'a> {
                     suggestion,
                     cycle,
                     candidates,
+                    dependencies,
+                    target,
                     outcome_known: Some(!unknown),
                 }
             }

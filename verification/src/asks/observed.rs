@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
+use unwedge_core::Dependency;
 
-use super::{Seat, Verdict, WaitNo};
-use crate::broker::{Client, World, text};
+use super::state::{pool_named, set_of};
+use super::{AnyWait, Claim, Seat, State, Ticks, Verdict, Wait, WaitNo};
+use crate::broker::{Client, World, items, text};
 
 /// What a client has heard about a wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,6 +18,7 @@ pub(super) enum Heard {
     TimedOut,
     /// The other side left.
     Left,
+    Granted,
 }
 
 pub(super) type News = (Seat, WaitNo, Heard);
@@ -47,7 +50,11 @@ pub(super) fn listen(world: &mut World, seats: &BTreeMap<Client, Seat>) -> Obser
             observed.news.extend(number(id).map(|wait| (seats[&client], wait, heard)));
         };
         match text(&frame["type"]) {
-            "delivered" | "delivery_failed" | "wait_declared" => {
+            "slot_granted" => tell(&frame["waitId"], Heard::Granted),
+            "delivery_failed" if frame["code"] == "E_NO_SLOT" => {
+                tell(&frame["messageId"], Heard::TimedOut)
+            }
+            "delivered" | "delivery_failed" | "wait_declared" | "any_declared" => {
                 observed.verdicts.push((verdict(&frame), frame));
             }
             "graph" => observed.graph = frame,
@@ -75,10 +82,58 @@ pub(super) fn listen(world: &mut World, seats: &BTreeMap<Client, Seat>) -> Obser
 fn verdict(frame: &Value) -> Verdict {
     match text(&frame["code"]) {
         "" if text(&frame["messageId"]).starts_with("reply") => Verdict::Done,
+        "" if frame["waitId"] == "block" => Verdict::Done,
         "" => Verdict::Admitted,
+        "E_ASK_ENDED" => Verdict::NotOpen,
         "E_MUTUAL_ASK" => Verdict::Deadlock,
         "E_TARGET_DISCONNECTED" => Verdict::UnknownSession,
         "E_REPLY_TARGET" => Verdict::WrongSession,
         _ => panic!("an unexpected refusal: {frame}"),
+    }
+}
+
+/// The sessions of a refusal's cycle, and how each waits for the next.
+pub(super) fn cycle_of(refusal: &Value) -> (Vec<Seat>, Vec<Dependency<Seat>>) {
+    let seat = |peer: &Value| seat_of(&peer["id"]);
+    let how: Vec<Dependency<Value>> =
+        serde_json::from_value(refusal["dependencies"].clone()).expect("a refusal explains itself");
+    let how = how.into_iter().map(|it| it.map(|peer| Some(seat(&peer))));
+    (items(&refusal["cycle"]).iter().map(seat).collect(), how.collect())
+}
+
+/// What a `graph` frame shows, in the form of [`as_shown`].
+pub(super) fn state_of(graph: &Value, now: Ticks) -> State {
+    let seconds = |millis: &Value| millis.as_u64().map(|millis| millis / 1000);
+    let since = |wait: &Value| now - seconds(&wait["ageMs"]).expect("a wait has an age");
+    let waits = items(&graph["edges"]).iter().map(|edge| Wait {
+        number: 0,
+        from: seat_of(&edge["from"]),
+        to: seat_of(&edge["to"]),
+        since: since(edge),
+        deadline: seconds(&edge["remainingMs"]).map(|left| now + left),
+        blocking: true,
+    });
+    let any = items(&graph["anyWaits"]).iter().map(|wait| {
+        let among = set_of(items(&wait["to"]).iter().map(seat_of));
+        AnyWait { number: 0, from: seat_of(&wait["from"]), among, since: since(wait) }
+    });
+    let mut claims = Vec::new();
+    for state in items(&graph["pools"]) {
+        let pool = pool_named(text(&state["name"]));
+        for (list, deadline) in [("holders", None), ("queue", Some(0))] {
+            let claim = |id| Claim { number: 0, by: seat_of(id), pool, deadline };
+            claims.extend(items(&state[list]).iter().map(claim));
+        }
+    }
+    State { waits: waits.collect(), any: any.collect(), claims }
+}
+
+/// A state without what a graph does not show: numbers, released asks and the deadlines of claims.
+pub(super) fn as_shown(State { waits, any, claims }: &State) -> State {
+    let claim = |&it: &Claim| Claim { number: 0, deadline: it.deadline.map(|_| 0), ..it };
+    State {
+        waits: waits.iter().filter(|it| it.blocking).map(|&it| Wait { number: 0, ..it }).collect(),
+        any: any.iter().map(|&it| AnyWait { number: 0, ..it }).collect(),
+        claims: claims.iter().map(claim).collect(),
     }
 }

@@ -10,9 +10,13 @@ use serde_json::{Value, json};
 use unwedge_core::{Ending, Instant};
 use unwedge_protocol::broker::Config;
 
-use super::observed::{Heard, News, is_ours, listen, seat_of};
-use super::{Action, Checked, Oracle, Rig, Seat, Step, Ticks, Verdict, Wait, WaitNo, assertions};
-use crate::broker::{Client, World, items, register, send};
+use super::observed::{Heard, News, as_shown, cycle_of, is_ours, listen, state_of};
+use super::state::members;
+use super::{
+    Action, Checked, Oracle, POOLS, PoolNo, Rig, Seat, Step, Ticks, Verdict, Wait, WaitNo,
+    assertions,
+};
+use crate::broker::{Client, World, register, send};
 
 const STOCK_TIMEOUT: Ticks = 20;
 /// How long a stock asker waits for a target whose connection has dropped.
@@ -36,6 +40,7 @@ pub struct RouterRig {
     due: Vec<News>,
     mail: Vec<News>,
     ended: Vec<(WaitNo, Ending)>,
+    granted: Vec<WaitNo>,
 }
 
 impl Rig for RouterRig {
@@ -45,7 +50,8 @@ impl Rig for RouterRig {
         let observer = world.connect(true);
         world.write_frame(observer, &register("observer", true));
         let (oracle, clients) = (Oracle::new(seats), vec![0; seats]);
-        let (seats, sent, declarers, answerable, graces, due, mail, ended) = Default::default();
+        let (seats, sent, declarers, answerable, graces, due, mail, ended, granted) =
+            Default::default();
         let mut rig = Self {
             oracle,
             world,
@@ -59,6 +65,7 @@ impl Rig for RouterRig {
             due,
             mail,
             ended,
+            granted,
         };
         (0..rig.oracle.seats()).for_each(|seat| rig.connect(seat));
         rig
@@ -71,7 +78,7 @@ impl Rig for RouterRig {
     fn step(&mut self, action: Action) -> Checked {
         if let Action::Advance { ticks } = action {
             self.world.advance(Duration::from_secs(ticks));
-            return Checked { step: self.oracle.apply(action), cycle: 0 };
+            return Checked { action, step: self.oracle.apply(action), how: Vec::new() };
         }
         self.expect_what_is_due();
         let (action, verdict, answered) = self.perform(action);
@@ -79,20 +86,21 @@ impl Rig for RouterRig {
         let mut heard = listen(&mut self.world, &self.seats);
 
         assert_eq!(heard.verdicts.len(), usize::from(answered.is_some()), "{:?}", heard.verdicts);
-        let mut cycle = Vec::new();
+        let mut how = Vec::new();
         if let (Some(expected), Some((found, frame))) = (answered, heard.verdicts.pop()) {
             assertions::verdict(found, expected);
             if found == Verdict::Deadlock {
-                cycle.extend(items(&frame["cycle"]).iter().map(|peer| seat_of(&peer["id"])));
-                assertions::real_cycle(&self.oracle, action, &cycle);
+                let cycle;
+                (cycle, how) = cycle_of(&frame);
+                assertions::real_cycle(&self.oracle, action, &cycle, &how);
             }
         }
         self.check_state(&heard.graph);
         heard.news.sort_unstable();
         self.due.sort_unstable();
         assert_eq!(heard.news, std::mem::take(&mut self.due), "clients heard the wrong outcomes");
-        let ended = std::mem::take(&mut self.ended);
-        Checked { step: Step { verdict, ended }, cycle: cycle.len() }
+        let (ended, granted) = (std::mem::take(&mut self.ended), std::mem::take(&mut self.granted));
+        Checked { action, step: Step { verdict, ended, granted }, how }
     }
 
     fn assert_empty(self) {
@@ -130,10 +138,13 @@ impl RouterRig {
             self.due.extend(match ending {
                 Ending::TimedOut if is_ours(from) => Some((from, wait, Heard::TimedOut)),
                 Ending::TargetLeft if hearer == from => Some((from, wait, Heard::Left)),
-                Ending::WaiterLeft if hearer == to => Some((to, wait, Heard::Left)),
+                Ending::WaiterLeft if hearer == to && to != from => Some((to, wait, Heard::Left)),
                 _ => None,
             });
         }
+        self.due
+            .extend(step.granted.iter().map(|&it| (self.oracle.ends(it).0, it, Heard::Granted)));
+        self.granted.extend(step.granted);
         self.ended.extend(step.ended);
         step.verdict
     }
@@ -142,6 +153,7 @@ impl RouterRig {
     /// on it, and the verdict that a frame should bring.
     fn perform(&mut self, action: Action) -> (Action, Verdict, Option<Verdict>) {
         let present = |seat| self.oracle.is_present(seat);
+        let able = |seat| present(seat) && is_ours(seat);
         match action {
             Action::Join { seat } if !present(seat) => {
                 self.connect(seat);
@@ -168,15 +180,10 @@ impl RouterRig {
             }
             Action::Declare { from, to } => {
                 let sides = [(from, "to", to), (to, "from", from)];
-                let able = sides.into_iter().find(|&(seat, ..)| is_ours(seat) && present(seat));
+                let able = sides.into_iter().find(|&(seat, ..)| able(seat));
                 let Some((seat, field, other)) = able else { return self.perform(Action::Timer) };
-                let id = self.oracle.admitted().to_string();
-                self.write_frame(
-                    seat,
-                    &json!({"type": "declare_wait", "waitId": id, field: other.to_string()}),
-                );
-                let verdict = self.expect(action, &[]);
-                self.declarers.resize(self.oracle.admitted(), Some(seat));
+                let frame = json!({"type": "declare_wait", field: other.to_string()});
+                let verdict = self.declare(seat, action, frame);
                 (action, verdict, Some(verdict))
             }
             Action::Cancel { by, wait } if present(by) => {
@@ -190,7 +197,30 @@ impl RouterRig {
                 self.answerable.retain(|&ask, _| (ask, by) != (wait, from));
                 (action, self.expect(action, &[]), None)
             }
-            Action::Release { by, wait } if present(by) && is_ours(by) => {
+            Action::AskReleased { from, to, timeout } if able(from) => {
+                let (id, ticks) = (self.oracle.admitted(), timeout);
+                let mut frame = send(&to.to_string(), &id.to_string(), "");
+                frame["message"]["expectsReply"] = true.into();
+                (frame["timeoutMs"], frame["released"]) = ((ticks * 1000).into(), true.into());
+                self.write_frame(from, &frame);
+                let verdict = self.expect(action, &[]);
+                (verdict == Verdict::Admitted).then(|| self.asked(to, id, ticks));
+                (action, verdict, Some(verdict))
+            }
+            Action::Block { by, wait } if able(by) => {
+                let frame =
+                    json!({"type": "block_ask", "waitId": "block", "messageId": wait.to_string()});
+                self.write_frame(by, &frame);
+                let verdict = self.expect(action, &[]);
+                (action, verdict, Some(verdict))
+            }
+            Action::DeclareAny { from, among } if able(from) => {
+                let to = Vec::from_iter(members(among).map(|seat| seat.to_string()));
+                let verdict = self.declare(from, action, json!({"type": "declare_any", "to": to}));
+                (action, verdict, Some(verdict))
+            }
+            Action::Acquire { by, pool, timeout } if able(by) => self.acquire(by, pool, timeout),
+            Action::Release { by, wait } if able(by) => {
                 self.write_frame(
                     by,
                     &json!({"type": "release_ask", "messageId": wait.to_string()}),
@@ -202,6 +232,41 @@ impl RouterRig {
                 (Action::Timer, Verdict::Done, None)
             }
         }
+    }
+
+    /// Has `seat` make a wait that is no ask, under the next number.
+    fn declare(&mut self, seat: Seat, action: Action, mut frame: Value) -> Verdict {
+        frame["waitId"] = self.oracle.admitted().to_string().into();
+        self.write_frame(seat, &frame);
+        let verdict = self.expect(action, &[]);
+        self.declarers.resize(self.oracle.admitted(), Some(seat));
+        verdict
+    }
+
+    fn acquire(
+        &mut self,
+        by: Seat,
+        pool: PoolNo,
+        timeout: Option<Ticks>,
+    ) -> (Action, Verdict, Option<Verdict>) {
+        let (action, number) = (Action::Acquire { by, pool, timeout }, self.oracle.admitted());
+        let mut frame = json!({"type": "acquire", "pool": POOLS[pool].0, "slots": POOLS[pool].1});
+        timeout.inspect(|ticks| frame["timeoutMs"] = (ticks * 1000).into());
+        let verdict = self.declare(by, action, frame);
+        let claims = &self.oracle.state().claims;
+        self.due.extend(match (verdict, claims.last().map(|claim| claim.deadline)) {
+            (Verdict::NoSlot, _) => Some((by, number, Heard::TimedOut)),
+            (Verdict::Admitted, Some(None)) => Some((by, number, Heard::Granted)),
+            _ => None,
+        });
+        (action, verdict, Some(verdict).filter(|&it| it == Verdict::Deadlock))
+    }
+
+    /// Notes an ask that was admitted.
+    fn asked(&mut self, to: Seat, number: WaitNo, timeout: Ticks) {
+        self.declarers.push(None);
+        self.answerable.insert(number, self.oracle.now() + timeout);
+        self.due.push((to, number, Heard::Asked));
     }
 
     /// Ends a seat's connection, and returns the waits on it that should go on.
@@ -269,9 +334,7 @@ impl RouterRig {
             verdict => verdict,
         };
         if let (Verdict::Admitted, Some(ticks)) = (told, timeout) {
-            self.declarers.push(None);
-            self.answerable.insert(number, self.oracle.now() + ticks);
-            self.due.push((to, number, Heard::Asked));
+            self.asked(to, number, ticks);
         }
         if let (Verdict::Admitted | Verdict::Done, Some(ask)) = (told, answers) {
             let heard = self.answerable.remove(&ask).map_or(Heard::LateReply, |_| Heard::Reply);
@@ -283,22 +346,14 @@ impl RouterRig {
 
     fn check_state(&self, graph: &Value) {
         let (oracle, now) = (&self.oracle, self.oracle.now());
-        let seconds = |millis: &Value| millis.as_u64().map(|millis| millis / 1000);
-        let edges = items(&graph["edges"]).iter().map(|edge| Wait {
-            number: 0,
-            from: seat_of(&edge["from"]),
-            to: seat_of(&edge["to"]),
-            since: now - seconds(&edge["ageMs"]).expect("an edge has an age"),
-            deadline: seconds(&edge["remainingMs"]).map(|left| now + left),
-            blocking: true,
-        });
-        let edges: Vec<_> = edges.collect();
-        assertions::acyclic(oracle.seats(), &edges);
-        let blocking = oracle.open().iter().filter(|wait| wait.blocking);
-        assertions::same_waits(&edges, &Vec::from_iter(blocking.map(|&w| Wait { number: 0, ..w })));
+        let state = state_of(graph, now);
+        assertions::nobody_stuck(&state);
+        assertions::slots_add_up(&state, false);
+        assertions::same_state(&state, &as_shown(oracle.state()));
 
         let timer = self.world.router.poll_timeout().map(|due| due.duration_since(Instant::ZERO));
-        let deadlines = self.answerable.values().chain(self.graces.values());
+        let queued = oracle.state().claims.iter().filter_map(|claim| claim.deadline.as_ref());
+        let deadlines = self.answerable.values().chain(self.graces.values()).chain(queued);
         let mut timer = timer.map(|due| due.as_secs());
         // Mail is looked over each minute.
         if !self.mail.is_empty() {

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use unwedge_protocol::Now;
 use unwedge_protocol::broker::{Config, Router};
 use unwedge_protocol::store::{
-    ASKS_FOLDER, ATTEMPTS_FILE, Done, Job, JobId, Lane, MAIL_FOLDER, SET_ASIDE_FOLDER, STATE_FOLDER,
+    ASKS_FOLDER, ATTEMPTS_FILE, Done, Job, JobId, Lane, MAIL_FOLDER, MARKER_FILE, SET_ASIDE_FOLDER,
+    STATE_FOLDER,
 };
 
 /// Processes from this id on are alive.
@@ -34,13 +35,16 @@ impl Disk {
         self.jobs.first().map(|(_, job)| job.lane())
     }
 
-    /// Ends the oldest job of a lane, if there is one. Only a save or a lookup can `fail`.
+    /// Ends the oldest job of a lane, if there is one. Only a save, the marker or a lookup
+    /// can `fail`.
     pub(crate) fn finish(&mut self, router: &mut Router, now: Now, lane: Lane, fail: bool) {
         let Some(oldest) = self.jobs.iter().position(|(_, job)| job.lane() == lane) else { return };
         let (id, job) = self.jobs.remove(oldest);
         let mut result = Ok(Done::Nothing);
         match job {
-            Job::Save(_) | Job::SaveMail { .. } | Job::Resolve { .. } if fail => {
+            Job::Save(_) | Job::SaveMail { .. } | Job::Touch { .. } | Job::Resolve { .. }
+                if fail =>
+            {
                 result = Err("the disk is full".into())
             }
             Job::Save(files) => files.into_iter().for_each(|(path, text)| self.save(path, text)),
@@ -53,6 +57,7 @@ impl Disk {
                 result = Ok(Done::Mail(names.into_iter().map(file).collect()));
             }
             Job::WriteHint { path, contents } => self.store(path, contents),
+            Job::Touch { path } => self.store(path, String::new()),
             Job::Remove { path } | Job::RemoveHint { path } => _ = self.files.remove(&path),
             Job::Resolve { folder } => result = Ok(Done::Folder(folder)),
             Job::Probe { pid, .. } if pid >= LIVE_PIDS => result = Ok(Done::Alive),
@@ -90,6 +95,9 @@ impl Disk {
         if let Some(attempts) = self.files.get(ATTEMPTS_FILE) {
             assert_eq!(router.restore_attempts(attempts.as_bytes()), Ok(()), "{attempts}");
         }
+        if self.files.contains_key(MARKER_FILE) {
+            router.restore_marker(now);
+        }
         router
     }
 
@@ -105,9 +113,15 @@ impl Disk {
         let stray = self.files.keys().find(|path| !stays(path));
         assert_eq!(stray, None, "a file remains");
         let status = router.broker_status();
-        for gauge in
-            ["connections", "sessions", "waits", "open_asks", "queued_mail", "unsaved_messages"]
-        {
+        for gauge in [
+            "connections",
+            "sessions",
+            "waits",
+            "open_asks",
+            "pools",
+            "queued_mail",
+            "unsaved_messages",
+        ] {
             assert_eq!(status.counters().find(|(name, _)| *name == gauge), Some((gauge, 0)));
         }
     }
@@ -123,7 +137,10 @@ impl Disk {
                 && !name.contains(['/', '\0'])
                 && name.contains(".json")
         });
-        assert!(inside || path == ATTEMPTS_FILE, "a client has chosen the path {path:?}");
+        assert!(
+            inside || [ATTEMPTS_FILE, MARKER_FILE].contains(&&*path),
+            "a client has chosen the path {path:?}"
+        );
         self.files.insert(path, contents);
     }
 }

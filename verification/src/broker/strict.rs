@@ -76,6 +76,8 @@ pub(super) fn read(bytes: &[u8], opted_in: bool) -> Value {
         "ask_withdrawn",
         "wait_declared",
         "wait_ended",
+        "any_declared",
+        "slot_granted",
         "graph",
         "status",
         "message_lost",

@@ -3,6 +3,8 @@
 use unwedge_protocol::client::Direction;
 use unwedge_protocol::store::Lane;
 
+use crate::asks::{Mix, PoolNo};
+
 /// The ids and names of the lasting sessions, which all work in one folder. The second and third are
 /// namesakes. The last has an id that starts with the first's, and the second's id for its name.
 pub(super) const LASTING: [(&str, &str); 4] =
@@ -35,6 +37,14 @@ pub enum Crash {
 pub enum Action {
     /// The process `by` asks the session `to`, and waits this many seconds at most.
     Ask { by: usize, to: usize, seconds: u64 },
+    /// It does so without blocking.
+    AskReleased { by: usize, to: usize },
+    /// It has one of its released asks block again.
+    Block { by: usize, pick: usize },
+    /// It waits for either of two sessions.
+    DeclareAny { by: usize, among: [usize; 2] },
+    /// It claims a slot, and waits this many seconds for it, or not at all.
+    Acquire { by: usize, pool: PoolNo, seconds: Option<u64> },
     /// It sends a plain message, padded with this many bytes.
     Send { by: usize, to: usize, padding: usize, durable: bool },
     /// It declares a wait, for a session that it knows by its name or its id.
@@ -45,7 +55,7 @@ pub enum Action {
     Fumble { by: usize, times: usize },
     /// It reads up to an ask, and answers that, perhaps with a question.
     Reply { by: usize, and_ask: bool },
-    /// It drops one of its open requests.
+    /// It drops one of its open requests, or gives a slot back.
     Withdraw { by: usize, pick: usize },
     /// It releases one, if that is an ask.
     Release { by: usize, pick: usize },
@@ -88,14 +98,24 @@ pub(super) struct Choices {
 
 impl Action {
     /// Reads any three bytes as an action, and perhaps what usually follows it.
-    pub(super) fn decode([kind, who, detail]: [u8; 3], among: &Choices) -> Vec<Self> {
+    pub(super) fn decode([kind, who, detail]: [u8; 3], mix: Mix, among: &Choices) -> Vec<Self> {
         let (who, pick, flag) = (usize::from(who), usize::from(detail), detail >= 128);
         // The newest of each kind are the likeliest to be of interest.
         let recent = |all: &[usize]| all.iter().rev().nth(who % all.len().clamp(1, 6)).copied();
         let (by, socket) = (recent(&among.processes), recent(&among.sockets));
         let to = if pick % 8 < 5 { pick / 8 % LASTING.len() } else { among.sessions - 1 };
         let bytes = [1, 7, 90, 400, usize::MAX][pick % 5];
+        let pools = mix == Mix::Pools;
         let action = match kind % 64 {
+            0 if pools => by.map(|by| Self::AskReleased { by, to }),
+            1..=2 if pools => by.map(|by| Self::Block { by, pick }),
+            3..=4 if pools => by.map(|by| Self::DeclareAny { by, among: [to, who / 8 % 3] }),
+            10..=19 | 25..=26 if pools => {
+                let seconds = [None, Some(2), Some(600), Some(600)][pick / 4 % 4];
+                by.map(|by| Self::Acquire { by, pool: pick % 3, seconds })
+            }
+            54 if pools => Some(Self::Job { lane: Lane::Hint, fail: flag }),
+            55 if pools => Some(Self::Crash([Crash::Clean, Crash::Kill][pick % 2])),
             0..=9 => by.map(|by| Self::Ask { by, to, seconds: if flag { 2 } else { 600 } }),
             10..=11 => by.map(|by| Self::Fumble { by, times: [1, 2, 5, 6][pick % 4] }),
             12..=19 => by.map(|by| Self::Send { by, to, padding: 0, durable: detail >= 192 }),

@@ -8,6 +8,7 @@ mod network;
 mod oracle;
 mod search;
 mod simulation;
+mod slots;
 
 pub use action::{Action, Crash, Role};
 pub use oracle::Reached;

@@ -12,7 +12,10 @@ use unwedge_protocol::frame::{Code, Delivery};
 
 use super::action::LASTING;
 use super::network::SocketNo;
-use crate::asks::{Wait, closure};
+use super::slots::{Slots, state_of};
+use crate::asks::assertions::nobody_stuck;
+use crate::asks::state::{closure, members, set_of};
+use crate::asks::{Claim, POOLS, PoolNo};
 
 /// The kinds of outcome that users saw.
 pub type Reached = BTreeSet<&'static str>;
@@ -40,6 +43,30 @@ pub(super) enum Kind {
         due: Instant,
     },
     Wait(Direction),
+    /// A wait for any of the others.
+    Any,
+    /// This released ask's return to blocking.
+    Block(usize),
+    /// A claim that has no slot yet. Without a deadline, it does not wait.
+    Claim {
+        pool: PoolNo,
+        due: Option<Instant>,
+    },
+    Slot(PoolNo),
+}
+
+impl Kind {
+    pub(super) fn due(self) -> Option<Instant> {
+        match self {
+            Self::Ask { due } => Some(due),
+            Self::Claim { due, .. } => due,
+            _ => None,
+        }
+    }
+
+    fn pool(self) -> Option<PoolNo> {
+        if let Self::Claim { pool, .. } | Self::Slot(pool) = self { Some(pool) } else { None }
+    }
 }
 
 /// A request, and all that is known of its fate. Its number is its id, and starts its text.
@@ -91,6 +118,7 @@ pub(super) struct Oracle {
     sessions: Vec<Session>,
     records: Vec<Record>,
     disk_failed: bool,
+    pub(super) slots: Slots,
     reached: Reached,
 }
 
@@ -98,7 +126,14 @@ pub(super) struct Oracle {
 impl Oracle {
     pub(super) fn new() -> Self {
         let sessions = LASTING.map(|(id, _)| Session { id: id.into(), steady: None }).into();
-        Self { step: 0, sessions, records: Vec::new(), disk_failed: false, reached: Reached::new() }
+        Self {
+            step: 0,
+            sessions,
+            records: Vec::new(),
+            disk_failed: false,
+            slots: Slots::default(),
+            reached: Reached::new(),
+        }
     }
 
     pub(super) fn tick(&mut self) {
@@ -127,6 +162,7 @@ impl Oracle {
 
     /// Something has happened that may cost a session, or all of them, its connection.
     pub(super) fn disturb(&mut self, session: Option<usize>) {
+        session.inspect(|&session| self.slots.disturb(session));
         let all = self.sessions.iter_mut().enumerate();
         all.filter(|(number, _)| session.is_none_or(|it| it == *number))
             .for_each(|it| it.1.steady = None);
@@ -154,25 +190,42 @@ impl Oracle {
         address: &str,
         answers: Option<usize>,
     ) -> usize {
+        let number = self.record(origin, kind, self.meanings(address));
+        self.records[number].answers = answers;
+        answers.inspect(|&ask| self.end_edge(ask, origin.socket));
+        number
+    }
+
+    pub(super) fn request_any(&mut self, origin: Origin, addresses: &[String]) -> usize {
+        let others = addresses.iter().fold(0, |all, address| all | self.meanings(address));
+        self.record(origin, Kind::Any, others)
+    }
+
+    /// Notes that one of a process's released asks is to block again. Returns both numbers.
+    pub(super) fn block(&mut self, origin: Origin, pick: usize) -> Option<(usize, usize)> {
+        let asks = self.open(origin.process).map(|(number, _)| number);
+        let asks = Vec::from_iter(asks.filter(|&it| self.records[it].released));
+        let ask = asks[pick.checked_rem(asks.len())?];
+        let record = &mut self.records[ask];
+        (record.released, record.ending, record.gone) = (false, None, None);
+        let other = record.other;
+        Some((self.record(origin, Kind::Block(ask), other), ask))
+    }
+
+    pub(super) fn record(&mut self, origin: Origin, kind: Kind, other: Sessions) -> usize {
+        let made = self.step;
+        self.records.push(Record { origin, kind, made, other, open: true, ..Record::default() });
+        self.records.len() - 1
+    }
+
+    /// Whom an address may mean.
+    fn meanings(&self, address: &str) -> Sessions {
         let means = |number: usize| {
             self.id(number).starts_with(address)
                 || LASTING.get(number).is_some_and(|it| it.1 == address)
         };
         let exact = self.sessions.iter().position(|it| it.id == address && it.steady.is_some());
-        let all =
-            (0..self.sessions.len()).filter(|&it| exact.map_or(means(it), |exact| exact == it));
-        let (made, other) = (self.step, all.map(|number| 1 << number).sum());
-        self.records.push(Record {
-            origin,
-            kind,
-            made,
-            other,
-            answers,
-            open: true,
-            ..Record::default()
-        });
-        answers.inspect(|&ask| self.end_edge(ask, origin.socket));
-        self.records.len() - 1
+        set_of((0..self.sessions.len()).filter(|&it| exact.map_or(means(it), |exact| exact == it)))
     }
 
     /// The open requests of a process.
@@ -189,9 +242,16 @@ impl Oracle {
         self.end_edge(number, socket);
     }
 
-    pub(super) fn release(&mut self, number: usize, socket: Option<SocketNo>) {
-        self.records[number].released = true;
-        self.end_edge(number, socket);
+    /// `None` if the ask is about to block again, since `Ask::block` borrows it meanwhile.
+    pub(super) fn release(&mut self, number: usize, socket: Option<SocketNo>) -> Option<()> {
+        (!self.records.iter().any(|it| it.open && it.kind == Kind::Block(number))).then(|| {
+            self.records[number].released = true;
+            self.end_edge(number, socket);
+        })
+    }
+
+    pub(super) fn never_blocks(&mut self, number: usize) {
+        (self.records[number].released, self.records[number].gone) = (true, Some(0));
     }
 
     /// A reply has been refused, or its user will never know.
@@ -213,7 +273,7 @@ impl Oracle {
             self.records.iter_mut().filter(|it| it.open && it.origin.process == origin.process)
         {
             assert!(
-                wait.admitted && matches!(wait.kind, Kind::Wait(_)),
+                wait.admitted && matches!(wait.kind, Kind::Wait(_) | Kind::Any | Kind::Slot(_)),
                 "it outlived its connection: {wait:?}"
             );
             (wait.origin, wait.made) = (origin, self.step);
@@ -238,6 +298,20 @@ impl Oracle {
                 (record.open, record.admitted) = (true, true);
                 self.learn_target(number, &peer);
                 "declared"
+            }
+            (Ok(Answer::DeclaredAny(peers)), Kind::Any) => {
+                assert!(!record.admitted, "admitted twice: {record:?}");
+                (record.open, record.admitted) = (true, true);
+                self.records[number].other = set_of(peers.iter().map(|it| self.session(it.id())));
+                "declared for any"
+            }
+            (Ok(Answer::Done), Kind::Block(_)) => "blocking again",
+            (Ok(Answer::Granted), Kind::Claim { pool, .. }) => {
+                (record.open, record.admitted, record.kind) = (true, true, Kind::Slot(pool));
+                let holders =
+                    self.records.iter().filter(|it| it.open && it.kind == Kind::Slot(pool));
+                self.slots.granted(now, pool, holders.map(|it| it.origin.session));
+                "granted"
             }
             (Ok(Answer::Sent(delivery)), Kind::Message) => {
                 record.accepted = Some(delivery);
@@ -274,7 +348,16 @@ impl Oracle {
         let (seen, is_fair) = match &failure {
             Failure::BrokerLost => ("broker lost", own),
             Failure::Closed => ("closed", own),
-            Failure::TimedOut => ("timed out", matches!(kind, Kind::Ask { due } if now >= due)),
+            Failure::TimedOut => match kind {
+                Kind::Claim { pool, due: None } => {
+                    let rivals =
+                        self.possible_waits(number).filter(|it| it.kind.pool() == Some(pool));
+                    ("no slot", rivals.count() >= POOLS[pool].1 || self.slots.has_restarted())
+                }
+                _ => ("timed out", kind.due().is_some_and(|due| now >= due)),
+            },
+            Failure::SlotLost(..) => ("slot lost", own),
+            Failure::PeerLeft(_) if kind == Kind::Any => ("peer left", others),
             Failure::PeerLeft(peer) => {
                 self.learn_target(number, peer);
                 ("peer left", others)
@@ -302,6 +385,9 @@ impl Oracle {
             Failure::Unsupported => ("unsupported", false),
         };
         assert!(is_fair, "{failure:?} has no cause: {:?}", self.records[number]);
+        if let Kind::Block(ask) = kind {
+            self.records[ask].released = true;
+        }
         let record = &mut self.records[number];
         match failure {
             Failure::Refused(..) if !admitted => {
@@ -389,25 +475,35 @@ impl Oracle {
     }
 
     /// Nothing is under way, and these sessions are connected.
-    pub(super) fn calm(&mut self, connected: &[usize], graph: &Graph) {
-        let present: Sessions = connected.iter().map(|session| 1 << session).sum();
-        let mut found = Vec::from_iter(graph.edges().iter().map(|edge| {
-            let [from, to] =
-                [edge.from(), edge.to()].map(|id| self.sessions.iter().position(|it| it.id == id));
-            (
-                1 << from.expect("a known waiter"),
-                1 << to.expect("a known target"),
-                edge.remaining().is_some(),
-            )
-        }));
-        let edges = Vec::from_iter(found.iter().map(|&(from, to, _)| (from, to)));
-        let reach = self.closure(&edges);
-        assert!(
-            (0..reach.len()).all(|it| reach[it] >> it & 1 == 0),
-            "a deadlock was missed: {graph:?}"
+    pub(super) fn calm(&mut self, now: Instant, connected: &[usize], graph: &Graph) {
+        let present = set_of(connected.iter().copied());
+        let state = state_of(graph, |id| self.sessions.iter().position(|it| it.id == id));
+        nobody_stuck(&state);
+        let mut found = Vec::from_iter(
+            state.waits.iter().map(|it| (1 << it.from, 1 << it.to, it.deadline.is_some())),
         );
 
-        let mut held = Vec::from_iter(self.records.iter().filter(|it| it.open && !it.released));
+        let open = || self.records.iter().filter(|it| it.open);
+        // A wait is declared again for some time, if a peer is not back.
+        let any = open().filter(|it| it.kind == Kind::Any && it.other & !present == 0);
+        let mut any = [
+            Vec::from_iter(any.map(|it| (it.origin.session, it.other))),
+            Vec::from_iter(state.any.iter().map(|it| (it.from, it.among))),
+        ];
+        any.iter_mut().for_each(|waits| waits.sort_unstable());
+        assert_eq!(any[0], any[1], "a wait for any is missing or a phantom");
+        let claim = |it: &Record| {
+            let (by, deadline) =
+                (it.origin.session, matches!(it.kind, Kind::Claim { .. }).then_some(0));
+            Some(Claim { number: 0, by, pool: it.kind.pool()?, deadline })
+        };
+        let reclaimed = open().any(|it| matches!(it.kind, Kind::Slot(_)) && it.crashed);
+        self.reached.extend(reclaimed.then_some("reclaimed"));
+        self.slots.calm(now, &state, open().filter_map(claim).collect());
+
+        let is_edge =
+            |it: &&Record| !it.released && it.kind != Kind::Any && it.kind.pool().is_none();
+        let mut held = Vec::from_iter(open().filter(is_edge));
         held.sort_by_key(|record| record.other.count_ones());
         for record in held {
             assert!(record.kind != Kind::Message, "no outcome of {record:?}");
@@ -493,32 +589,34 @@ impl Oracle {
         })
     }
 
-    fn may_close_a_cycle(&self, number: usize) -> bool {
-        let refused = &self.records[number];
+    /// The other waits and claims that the broker may have had, when it handled a request.
+    fn possible_waits(&self, number: usize) -> impl Iterator<Item = &Record> {
+        let request = &self.records[number];
         // What a client says on one socket is handled in order.
         let has_gone = |wait: &Record| {
-            let said = wait.ending.filter(|&(_, socket)| Some(socket) == refused.origin.socket);
-            wait.gone.is_some_and(|at| at < refused.made)
-                || said.is_some_and(|(at, _)| at <= refused.made)
+            let said = wait.ending.filter(|&(_, socket)| Some(socket) == request.origin.socket);
+            wait.gone.is_some_and(|at| at < request.made)
+                || said.is_some_and(|(at, _)| at <= request.made)
         };
-        let waits = self
-            .records
-            .iter()
-            .enumerate()
-            .filter(|&(other, it)| other != number && it.kind != Kind::Message);
-        let edges =
-            Vec::from_iter(waits.filter(|(_, wait)| !has_gone(wait)).map(|(_, wait)| wait.edge()));
-        let (reach, (from, to)) = (self.closure(&edges), refused.edge());
-        from & to != 0 || members(to).any(|target| reach[target] & from != 0)
+        let others = self.records.iter().enumerate().filter(move |&(other, _)| other != number);
+        others.map(|(_, it)| it).filter(move |it| it.kind != Kind::Message && !has_gone(it))
     }
 
-    fn closure(&self, edges: &[(Sessions, Sessions)]) -> Vec<u64> {
-        let pairs = edges.iter().flat_map(|&(from, to)| {
+    fn may_close_a_cycle(&self, number: usize) -> bool {
+        let (refused, waits) = (&self.records[number], Vec::from_iter(self.possible_waits(number)));
+        // A claim may wait for any other on its pool, the refused one included.
+        let edge = |wait: &Record| {
+            let all = waits.iter().copied().chain([refused]).filter(|it| !std::ptr::eq(*it, wait));
+            let rivals =
+                all.filter(|it| it.kind.pool().is_some() && it.kind.pool() == wait.kind.pool());
+            let (from, to) = wait.edge();
+            (from, to | set_of(rivals.map(|it| it.origin.session)))
+        };
+        let pairs = waits.iter().map(|it| edge(it)).flat_map(|(from, to)| {
             members(from).flat_map(move |a| members(to).map(move |b| (a, b)))
         });
-        let wait =
-            |(from, to)| Wait { number: 0, from, to, since: 0, deadline: None, blocking: true };
-        closure(self.sessions.len(), Vec::from_iter(pairs.map(wait)).iter())
+        let (reach, (from, to)) = (closure(self.sessions.len(), pairs), edge(refused));
+        from & to != 0 || members(to).any(|target| reach[target] & from != 0)
     }
 }
 
@@ -542,9 +640,4 @@ pub(super) fn number_of(message: &Incoming) -> usize {
 
 fn is_one_shot(sessions: Sessions) -> bool {
     sessions >> LASTING.len() != 0
-}
-
-fn members(sessions: Sessions) -> impl Iterator<Item = usize> {
-    (0..(Sessions::BITS - sessions.leading_zeros()) as usize)
-        .filter(move |it| sessions >> it & 1 == 1)
 }

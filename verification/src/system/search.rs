@@ -6,13 +6,15 @@ use unwedge_protocol::store::Lane;
 use super::action::{Action, Crash, Role};
 use super::oracle::Reached;
 use super::simulation::Simulation;
-use crate::asks::with_counterexample;
+use crate::asks::{Mix, with_counterexample};
 
 /// How many more steps of each kind a schedule may have.
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
     /// What users do.
     pub requests: usize,
+    /// Whether that is about a lock, and not about messages.
+    pub mix: Mix,
     /// What breaks, and time that passes.
     pub faults: usize,
     /// Steps of any kind, also those that move bytes or end a job.
@@ -43,10 +45,13 @@ fn visit(
     let kinds = [
         (
             budget.requests.checked_sub(1).map(|requests| Budget { requests, ..budget }),
-            requests(state),
+            requests(state, budget.mix),
         ),
-        (budget.faults.checked_sub(1).map(|faults| Budget { faults, ..budget }), faults()),
-        (Some(budget), moves(state)),
+        (
+            budget.faults.checked_sub(1).map(|faults| Budget { faults, ..budget }),
+            faults(budget.mix),
+        ),
+        (Some(budget), moves(state, budget.mix)),
     ];
     let mut count = 1;
     for (left, actions) in kinds.into_iter().filter_map(|(left, all)| Some((left?, all))) {
@@ -60,10 +65,18 @@ fn visit(
     count
 }
 
-fn requests(state: &Simulation) -> Vec<Action> {
+fn requests(state: &Simulation, mix: Mix) -> Vec<Action> {
     let of = |by: usize| {
         let to = state.session(1 - by).expect("both have registered");
-        [
+        if mix == Mix::Pools {
+            let lock = Action::Acquire { by, pool: 0, seconds: Some(600) };
+            return vec![
+                lock,
+                Action::Ask { by, to, seconds: 600 },
+                Action::Withdraw { by, pick: 0 },
+            ];
+        }
+        vec![
             Action::Ask { by, to, seconds: 2 },
             Action::Send { by, to, padding: 0, durable: false },
             Action::Declare { by, other: to, direction: Direction::For, by_name: true },
@@ -76,26 +89,27 @@ fn requests(state: &Simulation) -> Vec<Action> {
     (0..2).flat_map(of).collect()
 }
 
-fn faults() -> Vec<Action> {
+fn faults(mix: Mix) -> Vec<Action> {
     let of = |process| [Action::Close(process), Action::Kill(process), Action::Cut(process)];
     let time = Action::Time { millis: 2000, timers: true };
     (0..2)
         .flat_map(of)
         .chain([
             Action::Start(Role::Lasting(0)),
-            Action::Crash(Crash::PowerCut),
+            Action::Crash(if mix == Mix::Pools { Crash::Kill } else { Crash::PowerCut }),
             Action::Crash(Crash::Clean),
             time,
         ])
         .collect()
 }
 
-fn moves(state: &Simulation) -> Vec<Action> {
+fn moves(state: &Simulation, mix: Mix) -> Vec<Action> {
+    let lane = if mix == Mix::Pools { Lane::Hint } else { Lane::Durable };
     let choices = state.choices();
     let bytes = choices
         .sockets
         .iter()
         .flat_map(|&it| [Action::Up(it, usize::MAX), Action::Down(it, usize::MAX)]);
     let connects = choices.processes.iter().map(|&process| Action::Connect(process));
-    bytes.chain(connects).chain([Action::Job { lane: Lane::Durable, fail: false }]).collect()
+    bytes.chain(connects).chain([Action::Job { lane, fail: false }]).collect()
 }

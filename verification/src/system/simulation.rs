@@ -11,7 +11,7 @@ use unwedge_protocol::client::{
 use super::action::{Action, Choices, Crash, LASTING, Role};
 use super::network::{End, Network, SocketNo};
 use super::oracle::{Kind, Oracle, Origin, Reached, number_of};
-use crate::asks::with_counterexample;
+use crate::asks::{Mix, real_pool, with_counterexample};
 
 const ALL: usize = usize::MAX;
 const FLOW: Action = Action::Flow { piece: ALL, fast: true };
@@ -22,7 +22,7 @@ const GRAPH: RequestId = RequestId(u64::MAX);
 ///
 /// # Panics
 /// With the schedule so far, when a property fails.
-pub fn play(bytes: &[u8], reached: &mut Reached) {
+pub fn play(mix: Mix, bytes: &[u8], reached: &mut Reached) {
     // Too few for the one-shot clients to outgrow a set of 64 sessions.
     const LONGEST: usize = 120;
     let Some((&setup, steps)) = bytes.split_first() else { return };
@@ -30,7 +30,7 @@ pub fn play(bytes: &[u8], reached: &mut Reached) {
     with_counterexample(format_args!("{roles:?}"), &mut Vec::new(), |schedule| {
         let mut simulation = Simulation::new(&roles);
         for &step in steps.as_chunks().0.iter().take(LONGEST) {
-            for action in Action::decode(step, &simulation.choices()) {
+            for action in Action::decode(step, mix, &simulation.choices()) {
                 schedule.push(action);
                 simulation.step(action);
             }
@@ -108,6 +108,26 @@ impl Simulation {
                 let timeout = Some(Duration::from_secs(seconds));
                 self.send(by, to, 0, Options { timeout, ..Options::default() })?
             }
+            Action::AskReleased { by, to } => {
+                let timeout = Some(Duration::from_secs(600));
+                self.send(by, to, 0, Options { timeout, released: true, ..Options::default() })?
+            }
+            Action::Block { by, pick } => {
+                let origin = self.origin(by)?;
+                let (number, ask) = self.oracle.block(origin, pick)?;
+                self.submit(by, number, Request::Block(RequestId(ask as u64)));
+            }
+            Action::DeclareAny { by, among } => {
+                let ids = among.map(|session| self.oracle.id(session).to_owned());
+                let number = self.oracle.request_any(self.origin(by)?, &ids);
+                self.submit(by, number, Request::DeclareAny(&ids));
+            }
+            Action::Acquire { by, pool, seconds } => {
+                let timeout = seconds.map(Duration::from_secs);
+                let due = timeout.map(|timeout| self.network.now().instant + timeout);
+                let number = self.oracle.record(self.origin(by)?, Kind::Claim { pool, due }, 0);
+                self.submit(by, number, Request::Acquire(&real_pool(pool), timeout));
+            }
             Action::Send { by, to, padding, durable } => {
                 self.send(by, to, padding, Options { durable, ..Options::default() })?
             }
@@ -140,10 +160,15 @@ impl Simulation {
                 let options = Options { timeout, ..Options::default() };
                 self.submit(by, number, Request::Send(to, &number.to_string(), options));
             }
-            Action::Withdraw { by, pick } => self.withdraw(by, self.pick(by, pick)?.0),
+            Action::Withdraw { by, pick } => {
+                // Its user would never know whether the ask blocks.
+                let (number, _) =
+                    self.pick(by, pick).filter(|it| !matches!(it.1, Kind::Block(_)))?;
+                self.withdraw(by, number);
+            }
             Action::Release { by, pick } => {
                 let (number, Kind::Ask { .. }) = self.pick(by, pick)? else { return None };
-                self.oracle.release(number, self.processes[by].socket);
+                self.oracle.release(number, self.processes[by].socket)?;
                 self.with_client(by, |client| client.release(RequestId(number as u64)));
             }
             Action::Start(Role::OneShot) if self.oracle.sessions() + self.live().len() >= 60 => {
@@ -161,12 +186,13 @@ impl Simulation {
             }
             Action::Crash(how) => {
                 self.oracle.disturb(None);
+                self.oracle.slots.broker_ends(self.network.now().instant, how == Crash::PowerCut);
                 if how != Crash::Clean {
                     self.oracle.broker_dies(how == Crash::PowerCut);
                 }
                 self.network.stop(how);
             }
-            Action::Restart => self.network.start(),
+            Action::Restart => self.restart(),
             Action::Up(socket, most) => self.network.broker_reads(socket, most).then_some(())?,
             Action::Down(socket, most) => {
                 let wrote = self.network.broker_writes(socket, most);
@@ -228,9 +254,14 @@ impl Simulation {
         self.oracle.reached().clone()
     }
 
+    fn restart(&mut self) {
+        self.network.start();
+        self.oracle.slots.broker_runs(self.network.now().instant);
+    }
+
     fn calm(&mut self) {
         self.delayed.clear();
-        self.network.start();
+        self.restart();
         // First those who are reconnecting, and then their waits for one another.
         for _ in 0..50 {
             self.fire_timers();
@@ -257,7 +288,7 @@ impl Simulation {
         let sessions = Vec::from_iter(sessions);
         let is_alone = |(index, session)| !sessions[..index].contains(session);
         assert!(sessions.iter().enumerate().all(is_alone), "two processes hold one session");
-        self.oracle.calm(&sessions, &self.graph.take().expect("no answer to `graph`"));
+        self.oracle.calm(now.instant, &sessions, &self.graph.take().expect("no answer to `graph`"));
         for Process { client, asked, .. } in live.iter().map(|&process| &self.processes[process]) {
             for (ask, wanted) in
                 asked.iter().filter_map(|it| Some((it, self.oracle.is_wanted(it)?)))
@@ -290,9 +321,8 @@ impl Simulation {
         let now = self.network.now().instant;
         for process in self.live() {
             self.with_client(process, |client| client.handle_timeout(now));
-            // An ask's future keeps its own deadline.
-            let is_due =
-                |(_, kind): &(usize, Kind)| matches!(kind, Kind::Ask { due } if now >= *due);
+            // The future of an ask or of a slot keeps its own deadline.
+            let is_due = |(_, kind): &(usize, Kind)| kind.due().is_some_and(|due| now >= due);
             for (number, _) in Vec::from_iter(self.oracle.open(process).filter(is_due)) {
                 self.withdraw(process, number);
             }
@@ -326,6 +356,7 @@ impl Simulation {
         let number =
             self.oracle.request(self.origin(by)?, self.kind(options.timeout), &address, None);
         options.durable.then(|| self.oracle.make_durable(number));
+        options.released.then(|| self.oracle.never_blocks(number));
         let text = number.to_string() + &" ".repeat(padding);
         self.submit(by, number, Request::Send(Recipient::Named(&address), &text, options));
         Some(())

@@ -26,6 +26,16 @@ mod on_tokio {
 
     include!("suite/mod.rs");
 
+    #[tokio::test(start_paused = true)]
+    async fn the_time_left_follows_paused_time() {
+        let [a, b] = World::hub().join(["a", "b"]).await;
+        tokio::time::sleep(Duration::from_secs(600)).await;
+        let _ask = begun(a.ask("b", "?").timeout(Duration::from_secs(5))).await;
+        let job = b.recv().await.unwrap();
+        tokio::time::advance(Duration::from_secs(2)).await;
+        assert_eq!(job.remaining(), Some(Duration::from_secs(3)));
+    }
+
     #[test]
     fn a_runtime_that_shuts_down_closes_its_sessions() {
         let world = World::socket(serve);

@@ -1,4 +1,4 @@
-//! Every interleaving of a few threads on the hub's own source file, compiled with loom's lock.
+//! Every interleaving of a few threads on the hub's own source files, compiled with loom's lock.
 
 #![expect(dead_code, reason = "the included files also serve the socket client")]
 
@@ -6,6 +6,8 @@
 mod error;
 #[path = "../../../adapter-common/src/ask/hub.rs"]
 mod hub;
+#[path = "../../../adapter-common/src/ask/hub_state.rs"]
+mod hub_state;
 #[path = "../../../adapter-common/src/ask/link.rs"]
 mod link;
 #[path = "../../../adapter-common/src/ask/message.rs"]
@@ -19,3 +21,4 @@ mod sync {
 
 mod races;
 mod rig;
+mod slots;

@@ -35,7 +35,7 @@ pub fn model(outcomes: &[&str], scenario: fn() -> &'static str) {
 
 pub fn hub<const N: usize>(names: [&str; N]) -> (Arc<SharedHub>, [Arc<HubLink>; N]) {
     let hub = Arc::<SharedHub>::default();
-    let links = names.map(|name| Arc::new(hub.join(format!("id-{name}"), name).unwrap()));
+    let links = names.map(|name| Arc::new(hub.join(format!("id-{name}"), name, || START).unwrap()));
     (hub, links)
 }
 

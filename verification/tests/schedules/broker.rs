@@ -4,19 +4,28 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use serde_json::json;
 use unwedge_protocol::broker::Config;
-use unwedge_verification::asks::{RouterRig, play};
+use unwedge_verification::asks::{Mix, RouterRig, USUAL_CASES, play};
 use unwedge_verification::broker::{World, play_raw, register, send, traffic};
 
-const SCRIPTS: [&str; 4] = [
+const SCRIPTS: [&str; 5] = [
     include_str!("../../../fuzz/seeds/frames/asks"),
     include_str!("../../../fuzz/seeds/frames/extensions"),
     include_str!("../../../fuzz/seeds/frames/keeping"),
     include_str!("../../../fuzz/seeds/frames/mail"),
+    include_str!("../../../fuzz/seeds/frames/pools"),
 ];
 
 #[test]
 fn long_schedules_of_asks() {
-    crate::scripts::<4, _>(40, 500, play::<RouterRig>).assert_complete(8, &[]);
+    crate::scripts::<4, _>(40, 500, |bytes, tally| play::<RouterRig>(Mix::Asks, bytes, tally))
+        .assert_complete(8, &[]);
+}
+
+#[test]
+fn long_schedules_with_pools() {
+    let tally =
+        crate::scripts::<4, _>(60, 300, |bytes, tally| play::<RouterRig>(Mix::Pools, bytes, tally));
+    tally.assert_reached(&USUAL_CASES);
 }
 
 #[test]

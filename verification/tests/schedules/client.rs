@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use unwedge_core::Instant;
+use unwedge_core::{Instant, Pool};
 use unwedge_protocol::Now;
 use unwedge_protocol::client::{
-    CONNECT_TIME, Client, Config, ConnectFailure, Direction, Event, Failure, Need, Request,
-    RequestId,
+    CONNECT_TIME, Client, Config, ConnectFailure, Direction, Event, Failure, Need, Options,
+    Recipient, Request, RequestId,
 };
 use unwedge_protocol::frame::Decoder;
 use unwedge_verification::broker::framed;
@@ -123,4 +123,47 @@ fn a_wait_ends_if_the_next_broker_is_a_stock_one() {
     rig.register(&[]);
     assert!(rig.said().is_empty());
     assert!(matches!(rig.failures()[..], [Failure::Unsupported]));
+}
+
+#[test]
+fn the_first_release_has_no_pools_and_releases_in_a_second_step() {
+    let mut rig = Rig::new();
+    rig.register(&["unwedge-v1"]);
+    let (lock, names) = (Pool::lock("db"), ["bob".into()]);
+    for request in
+        [Request::Acquire(&lock, None), Request::DeclareAny(&names), Request::Block(RequestId(1))]
+    {
+        assert!(matches!(
+            rig.client.submit(rig.now, RequestId(2), request),
+            Err(Failure::Unsupported)
+        ));
+    }
+    let options = Options { timeout: Some(CONNECT_TIME), released: true, ..Options::default() };
+    rig.client
+        .submit(rig.now, RequestId(1), Request::Send(Recipient::Named("bob"), "?", options))
+        .unwrap();
+    assert_eq!(
+        Vec::from_iter(rig.said().iter().map(|it| it["type"].clone())),
+        ["send", "release_ask"]
+    );
+}
+
+#[test]
+fn a_slot_is_given_up_before_a_new_broker_could_grant_it() {
+    let (mut rig, features) = (Rig::new(), ["unwedge-v1", "unwedge-pools-v1"]);
+    rig.register(&features);
+    rig.client.submit(rig.now, RequestId(1), Request::Acquire(&Pool::lock("db"), None)).unwrap();
+    rig.hear(json!({"type": "slot_granted", "waitId": "p-1"}));
+    let pauses = [(); 7].map(|()| {
+        rig.client.handle_disconnected(rig.now.instant);
+        rig.wait().as_millis()
+    });
+    assert_eq!(pauses, [50, 100, 200, 400, 400, 400, 400]);
+    // This broker takes the reclaim, and freezes.
+    rig.register(&features);
+    assert_eq!((&rig.said()[0]["reclaim"], rig.failures().len()), (&json!(true), 0));
+    rig.wait();
+    assert_eq!(rig.now.instant, Instant::ZERO + Duration::from_millis(2500));
+    assert!(matches!(rig.failures()[..], [Failure::SlotLost(..)]));
+    assert_eq!(rig.said(), [json!({"type": "end_wait", "waitId": "p-1"})]);
 }

@@ -98,10 +98,15 @@ fn a_slip_suggests_the_nearest_name() {
 #[test]
 fn a_refusal_names_the_cycle_and_who_waits() {
     let peer = |id: &str, name: &str| Peer::new(id.into(), Some(name.into()), false);
-    let refusal = Cycle::new(vec![peer("1", "c"), peer("2", " "), peer("3", "b\n")]).refusal();
+    let refusal =
+        Cycle::new(vec![peer("1", "c"), peer("2", " "), peer("3", "b\n")], vec![]).refusal();
     assert!(refusal.starts_with("Mutual ask refused"), "{refusal}");
     assert!(refusal.contains(r"(c → 2 → b\n → c). b\n is already waiting for c"), "{refusal}");
-    assert!(Cycle::new(vec![peer("1", "a")]).refusal().contains("(a → a). A session cannot wait"));
+    assert!(
+        Cycle::new(vec![peer("1", "a")], vec![])
+            .refusal()
+            .contains("(a → a). A session cannot wait")
+    );
 }
 
 /// Text that is often nearly a duration or a size.

@@ -2,6 +2,7 @@
 
 use unwedge_protocol::client::Direction;
 use unwedge_protocol::store::Lane;
+use unwedge_verification::asks::Mix;
 use unwedge_verification::system::{
     Action, Budget, Crash, Reached, Role, Simulation, explore, play,
 };
@@ -24,7 +25,7 @@ fn search(roles: [Role; 2], budget: Budget, wanted: &str) {
 #[test]
 fn long_schedules() {
     assert_reached(
-        &crate::scripts::<3, _>(1000, 120, play),
+        &crate::scripts::<3, _>(1000, 120, |bytes, reached| play(Mix::Asks, bytes, reached)),
         "reply, late reply, delivered, queued, mail again, declared, deadlock, timed out, \
          peer left, broker lost, closed, reconnected, not found, \
          not connected, ambiguous, not asked, disk full, handled at a later attempt, set aside, \
@@ -33,15 +34,30 @@ fn long_schedules() {
 }
 
 #[test]
+fn long_schedules_with_pools() {
+    assert_reached(
+        &crate::scripts::<3, _>(500, 120, |bytes, reached| play(Mix::Pools, bytes, reached)),
+        "granted, no slot, timed out, reclaimed, slot lost, declared for any, blocking again, \
+         deadlock, busy",
+    );
+}
+
+#[test]
+fn search_a_lock_between_a_session_and_a_one_shot_client() {
+    let budget = Budget { requests: 2, mix: Mix::Pools, faults: 1, steps: 5 };
+    search(WITH_A_ONE_SHOT, budget, "granted, deadlock, reclaimed, slot lost, broker lost");
+}
+
+#[test]
 fn search_two_sessions() {
     let wanted = "reply, queued, deadlock, peer left, broker lost, closed, reconnected";
-    search(TWO_SESSIONS, Budget { requests: 2, faults: 1, steps: 4 }, wanted);
+    search(TWO_SESSIONS, Budget { requests: 2, mix: Mix::Asks, faults: 1, steps: 4 }, wanted);
 }
 
 #[test]
 fn search_a_session_and_a_one_shot_client() {
     let wanted = "reply, deadlock, peer left, not found";
-    search(WITH_A_ONE_SHOT, Budget { requests: 2, faults: 1, steps: 5 }, wanted);
+    search(WITH_A_ONE_SHOT, Budget { requests: 2, mix: Mix::Asks, faults: 1, steps: 5 }, wanted);
 }
 
 fn after(roles: &[Role], schedule: &[Action]) -> Reached {
@@ -61,6 +77,22 @@ fn a_wait_that_is_declared_again_can_be_refused() {
     let declares = [Action::Down(2, usize::MAX), Action::Up(2, usize::MAX), FLOW];
     let schedule = [&[wait, FLOW][..], &restart, &returns, &declares, &[ask, FLOW]].concat();
     assert_reached(&after(&TWO_SESSIONS, &schedule), "deadlock on declaring again");
+}
+
+/// The broker dies before or after its marker is written, and a newcomer is quicker than the holder.
+#[test]
+fn a_slot_is_not_granted_twice_across_a_crash() {
+    let claim = |by| Action::Acquire { by, pool: 0, seconds: Some(600) };
+    for fast in [false, true] {
+        let first = [claim(0), Action::Flow { piece: usize::MAX, fast }];
+        let restart =
+            [Action::Crash(Crash::Kill), Action::Restart, Action::Start(Role::Lasting(2))];
+        let schedule = [&first[..], &restart, &[FLOW, claim(2), FLOW]].concat();
+        assert_reached(
+            &after(&TWO_SESSIONS, &schedule),
+            if fast { "reclaimed" } else { "broker lost" },
+        );
+    }
 }
 
 /// A reader that is 8 MiB behind is refused more, and reading gives the room back.

@@ -7,7 +7,7 @@ use std::io;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use unwedge_tokio::{AskError, Edge, Graph, Session, Settings};
+use unwedge_tokio::{AnyEdge, AskError, Edge, Graph, PoolState, Session, Settings};
 
 use crate::shared::exit::{self, Failure};
 use crate::shared::signals::StopSignals;
@@ -89,14 +89,27 @@ fn same_shape(one: &Graph, other: &Graph) -> bool {
     fn shape(graph: &Graph) -> impl Iterator<Item = impl PartialEq> {
         graph.edges().iter().map(|edge| (edge.from(), edge.to(), edge.kind()))
     }
-    one.sessions() == other.sessions() && shape(one).eq(shape(other))
+    fn any(graph: &Graph) -> impl Iterator<Item = impl PartialEq> {
+        graph.any_waits().iter().map(|wait| (wait.from(), wait.to()))
+    }
+    (one.sessions(), one.pools()) == (other.sessions(), other.pools())
+        && shape(one).eq(shape(other))
+        && any(one).eq(any(other))
 }
 
 fn as_json(graph: &Graph) -> Value {
     let edge = |edge: &Edge| json::edge(json!({"from": edge.from(), "to": edge.to()}), edge);
+    let any =
+        |it: &AnyEdge| json!({"from": it.from(), "to": it.to(), "age_ms": json::millis(it.age())});
+    let pool = |state: &PoolState| {
+        let (pool, holders, queue) = (state.pool(), state.holders(), state.queue());
+        json!({"name": pool.name(), "slots": pool.slots(), "holders": holders, "queue": queue})
+    };
     json!({
         "sessions": graph.sessions().iter().map(json::peer).collect::<Value>(),
         "edges": graph.edges().iter().map(edge).collect::<Value>(),
+        "pools": graph.pools().iter().map(pool).collect::<Value>(),
+        "any_waits": graph.any_waits().iter().map(any).collect::<Value>(),
     })
 }
 

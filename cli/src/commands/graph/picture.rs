@@ -4,18 +4,33 @@ use std::collections::HashMap;
 
 use unwedge_tokio::{EdgeKind, Peer};
 
-use crate::shared::view::{NamedEdge, View};
+use crate::shared::view::View;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Shape {
+    Session,
+    Pool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Line {
+    Solid,
+    Dashed,
+}
+
+/// From a node that waits to the one that holds it up, each by its number.
+struct Arrow(usize, usize, Line, String);
 
 pub fn dot(view: &View<'_>) -> String {
     let mut out = "digraph waits {\n  rankdir=LR;\n  node [shape=box, style=rounded];\n".to_owned();
-    for (number, peer) in view.sessions.iter().enumerate() {
-        let label =
-            view.label(peer).replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;");
-        out += &format!("  n{number} [label=\"{label}\"];\n");
+    for (number, (shape, label)) in nodes(view).enumerate() {
+        let label = label.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;");
+        let shape = if shape == Shape::Pool { ", shape=hexagon" } else { "" };
+        out += &format!("  n{number} [label=\"{label}\"{shape}];\n");
     }
-    for (from, to, wait) in numbered_waits(view) {
-        let style = if wait.edge.kind() == EdgeKind::Ask { "solid" } else { "dashed" };
-        out += &format!("  n{from} -> n{to} [label=\"{}\", style={style}];\n", wait.summary());
+    for Arrow(from, to, line, label) in arrows(view) {
+        let style = if line == Line::Solid { "solid" } else { "dashed" };
+        out += &format!("  n{from} -> n{to} [label=\"{label}\", style={style}];\n");
     }
     out + "}\n"
 }
@@ -24,19 +39,41 @@ pub fn mermaid(view: &View<'_>) -> String {
     let is_plain = |c: char| c.is_alphanumeric() || " -".contains(c);
     let escape = |c| if is_plain(c) { c.to_string() } else { format!("#{};", u32::from(c)) };
     let mut out = "flowchart LR\n".to_owned();
-    for (number, peer) in view.sessions.iter().enumerate() {
-        let label: String = view.label(peer).chars().map(escape).collect();
-        out += &format!("  n{number}[\"{label}\"]\n");
+    for (number, (shape, label)) in nodes(view).enumerate() {
+        let label: String = label.chars().map(escape).collect();
+        let (open, close) = if shape == Shape::Pool { ("{{", "}}") } else { ("[", "]") };
+        out += &format!("  n{number}{open}\"{label}\"{close}\n");
     }
-    for (from, to, wait) in numbered_waits(view) {
-        let arrow = if wait.edge.kind() == EdgeKind::Ask { "-->" } else { "-.->" };
-        out += &format!("  n{from} {arrow}|\"{}\"| n{to}\n", wait.summary());
+    for Arrow(from, to, line, label) in arrows(view) {
+        let arrow = if line == Line::Solid { "-->" } else { "-.->" };
+        out += &format!("  n{from} {arrow}|\"{label}\"| n{to}\n");
     }
     out
 }
 
-/// Each wait, after the numbers of its two ends.
-fn numbered_waits<'a>(view: &View<'a>) -> impl Iterator<Item = (usize, usize, NamedEdge<'a>)> {
+/// The sessions, and then the pools.
+fn nodes(view: &View<'_>) -> impl Iterator<Item = (Shape, String)> {
+    let sessions = view.sessions.iter().map(|peer| (Shape::Session, view.label(peer)));
+    sessions.chain(view.pools.iter().map(|pool| (Shape::Pool, pool.label())))
+}
+
+fn arrows(view: &View<'_>) -> Vec<Arrow> {
     let numbers: HashMap<_, _> = view.sessions.iter().map(Peer::id).zip(0..).collect();
-    view.waits.iter().map(move |wait| (numbers[wait.from.id()], numbers[wait.to.id()], *wait))
+    let (mut arrows, node) = (Vec::new(), |peer: &Peer| numbers[peer.id()]);
+    for wait in &view.waits {
+        let line = if wait.edge.kind() == EdgeKind::Ask { Line::Solid } else { Line::Dashed };
+        arrows.push(Arrow(node(wait.from), node(wait.to), line, wait.summary()));
+    }
+    for wait in &view.any_waits {
+        let arrow = |to: &&Peer| Arrow(node(wait.from), node(to), Line::Dashed, wait.summary());
+        arrows.extend(wait.to.iter().map(arrow));
+    }
+    for (pool, own) in view.pools.iter().zip(view.sessions.len()..) {
+        for (from, place) in pool.queue.iter().zip(1..) {
+            arrows.push(Arrow(node(from), own, Line::Solid, format!("number {place} in line")));
+        }
+        let held = |by: &&Peer| Arrow(own, node(by), Line::Solid, "held by".into());
+        arrows.extend(pool.holders.iter().map(held));
+    }
+    arrows
 }

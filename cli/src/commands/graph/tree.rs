@@ -1,55 +1,72 @@
-//! Draws the graph as text: a tree of waiters under each session that is not waiting.
+//! Draws the graph as text: a tree of waiters under each session that is not waiting, and each pool.
 
 use std::collections::{HashMap, HashSet};
 
 use unwedge_tokio::{Inert, Peer, SessionInfo};
 
 use crate::shared::terminal::{BOLD, DIM, styled};
-use crate::shared::view::View;
+use crate::shared::view::{NamedPool, View, Waiter};
 
 /// Deeper levels are not indented further, so that a long chain takes linear space.
 const MAX_INDENT: usize = 24;
 
 pub fn draw(view: &View<'_>, sessions: &[SessionInfo]) -> String {
     let sessions = sessions.iter().map(|info| (info.peer().id(), info)).collect();
-    let mut out = String::new();
-    let mut expanded = HashSet::new();
-    let free = view.sessions.iter().filter(|peer| view.waits_of(peer.id()).next().is_none());
+    let (mut out, mut expanded) = (String::new(), HashSet::new());
+    let free = view.sessions.iter().filter(|peer| !view.is_waiting(peer.id()));
     let (roots, idle): (Vec<_>, Vec<_>) =
-        free.partition(|peer| !view.waits_on(peer.id()).is_empty());
+        free.partition(|peer| !view.waiters_on(peer.id()).is_empty());
     for root in roots {
         out += &format!("{} is holding up:\n", styled(BOLD, view.label(root)));
-        let mut path = vec![view.waits_on(root.id()).iter()];
-        while let Some(level) = path.last_mut() {
-            let Some(wait) = level.next() else {
-                path.pop();
-                continue;
-            };
-            let branch = if level.len() == 0 { "└─" } else { "├─" };
-            let above = path[..path.len() - 1].iter().take(MAX_INDENT);
-            let rails: String =
-                above.map(|level| if level.len() == 0 { "   " } else { "│  " }).collect();
-            let (waiters, mut details) = (view.waits_on(wait.from.id()), wait.summary());
-            // A session that waits for several stands under each, but its own waiters only once.
-            if expanded.insert(wait.from.id()) {
-                path.push(waiters.iter());
-            } else if !waiters.is_empty() {
-                details += "; its waiters are above";
-            }
-            out +=
-                &format!("{rails}{branch} {}  {}\n", view.label(wait.from), styled(DIM, details));
-        }
+        out += &branches(view, view.waiters_on(root.id()), &mut expanded);
         out.extend(about_holder(view, &sessions, root).map(|line| styled(DIM, line) + "\n"));
         out.push('\n');
     }
-    if view.waits.is_empty() {
+    for pool in &view.pools {
+        let in_line = |(&from, place)| Waiter { from, summary: format!("number {place} in line") };
+        let queue = Vec::from_iter(pool.queue.iter().zip(1..).map(in_line));
+        out += &(about_pool(view, pool) + &branches(view, &queue, &mut expanded) + "\n");
+    }
+    if !view.sessions.iter().any(|peer| view.is_waiting(peer.id())) {
         out += "Nobody is waiting.\n";
     }
     if !idle.is_empty() {
-        let names: Vec<_> = idle.into_iter().map(|peer: &_| view.label(peer)).collect();
-        out += &styled(DIM, format!("In no wait: {}", names.join(", ")));
+        out += &styled(DIM, format!("In no wait: {}", view.labels(&idle)));
     }
     format!("{}\n", out.trim_end())
+}
+
+/// A line for each of these waiters, and under it its own, unless it is among the `expanded`.
+fn branches<'a>(view: &View<'a>, top: &[Waiter<'a>], expanded: &mut HashSet<&'a str>) -> String {
+    let (mut out, mut path) = (String::new(), vec![top.iter()]);
+    while let Some(level) = path.last_mut() {
+        let Some(Waiter { from, summary }) = level.next() else {
+            path.pop();
+            continue;
+        };
+        let branch = if level.len() == 0 { "└─" } else { "├─" };
+        let above = path[..path.len() - 1].iter().take(MAX_INDENT);
+        let rails: String =
+            above.map(|level| if level.len() == 0 { "   " } else { "│  " }).collect();
+        let (waiters, mut details) = (view.waiters_on(from.id()), summary.clone());
+        // A session that waits for several stands under each, but its own waiters only once.
+        if expanded.insert(from.id()) {
+            path.push(waiters.iter());
+        } else if !waiters.is_empty() {
+            details += "; its waiters are above";
+        }
+        out += &format!("{rails}{branch} {}  {}\n", view.label(from), styled(DIM, details));
+    }
+    out
+}
+
+fn about_pool(view: &View<'_>, pool: &NamedPool<'_>) -> String {
+    let holders = match &pool.holders[..] {
+        [] => "kept for the last broker's holders".into(),
+        holders => format!("held by {}", view.labels(holders)),
+    };
+    let end = if pool.queue.is_empty() { "." } else { ", and is holding up:" };
+    format!("{} is {holders}{end}\n", styled(BOLD, pool.label()))
 }
 
 /// What a session says that it is doing. pi's subagents run in their parent's process, and nobody
@@ -62,7 +79,7 @@ fn about_holder(
     let pid_of = |peer: &Peer| sessions.get(peer.id())?.pid();
     let status = sessions.get(holder.id())?.status().filter(|status| !status.is_empty())?;
     let line = format!("{}'s status is {}.", view.label(holder), Inert(status));
-    let mut waiters = view.waits_on(holder.id()).iter().map(|wait| wait.from);
+    let mut waiters = view.waiters_on(holder.id()).iter().map(|wait| wait.from);
     let shared =
         pid_of(holder).and_then(|pid| Some((pid, waiters.find(|it| pid_of(it) == Some(pid))?)));
     let Some((pid, waiter)) = shared else { return Some(line) };

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
 
-use unwedge_tokio::{Outcome, Report, Running, Settings};
+use unwedge_tokio::{Running, Settings};
 
 use super::program::RunFlags;
 use crate::shared::exit::{self, Failure};
@@ -74,7 +74,7 @@ pub async fn run(args: RunArgs, settings: &Settings) -> Result<(), Failure> {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Failure::new(exit::RUN_FAILED, format_args!("cannot write to stdout: {error}")))
         }
-        _ => match exit_code(&report, cancel_code) {
+        _ => match exit::of_run(&report, cancel_code) {
             0 => Ok(()),
             code => Err(Failure::quiet(code)),
         },
@@ -103,14 +103,5 @@ impl RunArgs {
             let _ = exit::print_json(&json::spawn_failed(&cause));
         }
         Failure::new(code, cause)
-    }
-}
-
-fn exit_code(report: &Report, cancel_code: u8) -> u8 {
-    let own = report.code().or(report.signal().map(|signal| 128 + signal));
-    match report.outcome() {
-        Outcome::TimedOut | Outcome::IdleTimedOut => exit::TIMED_OUT,
-        Outcome::Cancelled => cancel_code,
-        _ => own.and_then(|code| code.try_into().ok()).unwrap_or(exit::RUN_FAILED),
     }
 }

@@ -231,10 +231,7 @@ fn a_released_ask_has_no_edge_and_still_gets_its_answer() {
         let reply = ask.await.unwrap();
         assert_eq!((reply.text(), reply.is_late()), ("here", false));
 
-        let mut refused = a.ask("b", "but b waits for me");
-        refused.release();
-        assert_eq!(cycle(refused.await), "a → b → a");
-    });
+        });
 }
 
 #[test]

@@ -9,7 +9,9 @@ use crate::support::{Served, begun, bounded, events_of, eventually};
 mod acknowledging;
 mod any_link;
 mod over_a_socket;
+mod pools;
 mod settings;
+mod several;
 
 pub fn serve(folder: &Path) -> Served {
     let (place, (stop, stopped)) = (Place::in_folder(folder), smol::channel::bounded::<()>(1));

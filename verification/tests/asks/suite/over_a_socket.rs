@@ -203,6 +203,7 @@ fn the_deadline_is_our_own_and_a_stock_broker_hears_only_its_own_frames() {
         assert!(matches!(ask.await, Err(AskError::TimedOut { .. })));
         assert_eq!(a.wait_for("b").await.unwrap_err(), AskError::Unsupported);
         assert_eq!(a.graph().await.unwrap_err(), AskError::Unsupported);
+        assert_eq!(a.acquire(&Pool::lock("db")).await.unwrap_err(), AskError::Unsupported);
         a.close().await;
     }));
     assert_eq!(broker.join().unwrap(), ["register", "send", "cancel_ask", "unregister"]);

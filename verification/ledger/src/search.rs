@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::hash::{Hash, Hasher};
 
 use super::schedule::with_counterexample;
-use super::{Action, LedgerRig, Rig, Tally, Ticks, Verdict, assertions};
+use super::{Action, LedgerRig, Rig, Seat, Tally, Ticks, assertions};
 
 /// What keeps a search finite. Replies, cancels, reconnects, leaving and the timer are not bounded.
 #[derive(Clone, Copy, Debug)]
@@ -21,6 +21,26 @@ pub struct Bounds {
     pub rejoins: usize,
     /// How many of the open waits may be declared or released at one time.
     pub unusual: usize,
+    /// What there is besides asks and declared waits.
+    pub kinds: Kinds,
+}
+
+/// The further actions of a search.
+#[derive(Clone, Copy, Debug)]
+pub struct Kinds {
+    /// How many of the [`POOLS`](super::POOLS) are in use.
+    pub pools: usize,
+    /// Whether grants can be paused, and slots reclaimed.
+    pub pauses: bool,
+    /// Whether there are waits for any of two.
+    pub any: bool,
+    /// Whether asks can start released, block again, and end a wait for any.
+    pub released: bool,
+}
+
+impl Kinds {
+    /// None of them.
+    pub const NONE: Self = Self { pools: 0, pauses: false, any: false, released: false };
 }
 
 /// The size of a search that ran until its frontier was empty.
@@ -34,11 +54,11 @@ pub struct Explored {
     pub depth: usize,
 }
 
-/// Checks every action in every state that can be reached.
+/// Checks every action in every state that can be reached, and tells what it has met.
 ///
 /// # Panics
-/// With a shortest counterexample, or if some outcome was never reached.
-pub fn explore(bounds: Bounds) -> Explored {
+/// With a shortest counterexample.
+pub fn explore(bounds: Bounds) -> (Explored, Tally) {
     let mut seen = HashSet::from([Key::of(&LedgerRig::new(bounds.sessions))]);
     // In order of discovery, so those not yet visited are the frontier.
     let mut states: Vec<Parent> = vec![None];
@@ -62,9 +82,8 @@ pub fn explore(bounds: Bounds) -> Explored {
     for index in 0..states.len() {
         visit(bounds, path(&states, index), assertions::drains);
     }
-    let unreachable: &[_] = if bounds.unusual == 0 { &[Verdict::NotAnAsk] } else { &[] };
-    tally.assert_complete(bounds.sessions.min(bounds.waits + 1), unreachable);
-    Explored { states: seen.len(), transitions, depth: path(&states, visited - 1).len() }
+    let depth = path(&states, visited - 1).len();
+    (Explored { states: seen.len(), transitions, depth }, tally)
 }
 
 /// The state before a state, and the action between them. The first state has none.
@@ -107,6 +126,34 @@ impl Bounds {
                 actions.push(Action::Release { by, wait });
                 let reply_and_ask = |&timeout| Action::ReplyAndAsk { by, wait, timeout };
                 actions.extend(self.timeouts.iter().map(reply_and_ask));
+            }
+            actions.extend(self.further_actions(state, seat));
+        }
+        actions.extend(self.kinds.pauses.then_some(Action::Pause { ticks: 1 }));
+        actions
+    }
+
+    fn further_actions(&self, state: &LedgerRig, by: Seat) -> Vec<Action> {
+        let (Kinds { pools, pauses, any, released }, mut actions) = (self.kinds, Vec::new());
+        for pool in 0..pools {
+            let timeouts = self.timeouts.iter().copied().map(Some).chain([None]);
+            actions.extend(timeouts.map(|timeout| Action::Acquire { by, pool, timeout }));
+            actions.extend(pauses.then_some(Action::Reclaim { by, pool }));
+        }
+        let pairs = (0..1_u64 << self.sessions).filter(|among| any && among.count_ones() == 2);
+        actions.extend(pairs.map(|among| Action::DeclareAny { from: by, among }));
+        if released {
+            let (timeout, oracle) = (self.timeouts[0], state.oracle());
+            actions.extend((0..self.sessions).map(|to| Action::AskReleased {
+                from: by,
+                to,
+                timeout,
+            }));
+            for ask in 0..oracle.admitted() {
+                actions.push(Action::Block { by, wait: ask });
+                let open = oracle.state().any.iter();
+                actions.extend(open.map(|any| Action::Attach { by, ask, any: any.number }));
+                actions.extend((0..=ask).map(|other| Action::BlockAny { by, asks: [other, ask] }));
             }
         }
         actions

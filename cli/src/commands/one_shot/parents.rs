@@ -1,15 +1,16 @@
-//! Declares an ask's parents: the sessions that are blocked until this command ends.
+//! Declares a command's parents: the sessions that are blocked until this command ends.
 //!
 //! Without their edges, a cycle that runs through a tool process would go unseen.
 
 use unwedge_tokio::{AskError, Peer, Session, SessionInfo, Settings, WaitGuard};
+use uuid::Uuid;
 
 use crate::shared::exit::Failure;
 use crate::shared::{connect, flags};
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct ParentFlags {
-    /// Declare that SESSION is blocked until this command ends [default for ask: UNWEDGE_SESSION, PI_SESSION_ID, PI_INTERCOM_SESSION_ID]
+    /// Declare that SESSION is blocked until this command ends [default for ask and lock: UNWEDGE_SESSION, PI_SESSION_ID, PI_INTERCOM_SESSION_ID]
     #[arg(long, value_name = "SESSION", value_parser = flags::name, conflicts_with = "no_parent")]
     parent: Option<String>,
     /// Assume no parent, as for a background job
@@ -23,12 +24,27 @@ impl ParentFlags {
         let applies = self.parent.is_none() && !self.no_parent;
         if applies { settings.parent_candidates() } else { Vec::new() }
     }
+
+    /// Whether neither a flag nor the environment names a parent.
+    pub fn names_none(&self, settings: &Settings) -> bool {
+        self.parent.is_none() && self.inherited(settings).is_empty()
+    }
 }
 
 /// The name of the first of the `inherited` sessions that is connected.
 pub async fn name_of(session: &Session, inherited: &[String]) -> Result<Option<String>, AskError> {
     let sessions = session.sessions().await?;
-    Ok(inherited.iter().find_map(|it| find(&sessions, it)).and_then(Peer::name).map(Into::into))
+    let parent = match inherited.iter().find_map(|it| find(&sessions, it)) {
+        Some(listed) => Some(listed.clone()),
+        None => unlisted(session, inherited).await.map(|wait| wait.peer().clone()),
+    };
+    Ok(parent.as_ref().and_then(Peer::name).map(Into::into))
+}
+
+/// The wait of an inherited parent that is a one-shot client, as `unwedge lock` is. No list has it.
+async fn unlisted(session: &Session, inherited: &[String]) -> Option<WaitGuard> {
+    let id = inherited.first().filter(|id| Uuid::try_parse(id).is_ok())?;
+    session.awaited_by(id).await.ok()
 }
 
 /// Each parent's wait, with what implied it unless `--parent` named it.
@@ -36,7 +52,7 @@ pub async fn name_of(session: &Session, inherited: &[String]) -> Result<Option<S
 pub struct Parents(Vec<(WaitGuard, Option<&'static str>)>);
 
 impl Parents {
-    /// Only an ask has a `label` or `inherited` sessions that imply a parent.
+    /// A send has no `label` or `inherited` sessions that imply a parent.
     pub async fn declare(
         session: &Session,
         flags: &ParentFlags,
@@ -60,15 +76,18 @@ impl Parents {
         }
         let sessions = session.sessions().await?;
         let labelled = label.and_then(|label| find(&sessions, label));
-        let inherited = inherited.iter().find_map(|wanted| find(&sessions, wanted));
+        let listed = inherited.iter().find_map(|wanted| find(&sessions, wanted));
         let variables = "UNWEDGE_SESSION, PI_SESSION_ID or PI_INTERCOM_SESSION_ID";
-        for (parent, source) in [(labelled, "--as"), (inherited, variables)] {
+        for (parent, source) in [(labelled, "--as"), (listed, variables)] {
             let Some(parent) = parent else { continue };
             if parents.0.iter().all(|(wait, _)| wait.peer().id() != parent.id()) {
                 // It fails if the session has just left, or the broker is pi's. Then there is no parent.
                 let wait = session.awaited_by(parent.id()).await.ok();
                 parents.0.extend(wait.map(|wait| (wait, Some(source))));
             }
+        }
+        if listed.is_none() {
+            parents.0.extend(unlisted(session, inherited).await.map(|it| (it, Some(variables))));
         }
         Ok(parents)
     }

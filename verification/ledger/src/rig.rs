@@ -3,10 +3,14 @@
 use std::hash::{Hash, Hasher};
 use std::time::Duration;
 
-use unwedge_core::{Instant, Ledger, Refusal, SessionId, WaitId};
+use unwedge_core::{Ending, Instant, Ledger, LedgerEvent, Pool, Refusal, SessionId, WaitId};
 
 use super::schedule::Checked;
-use super::{Action, Oracle, Rig, Seat, Ticks, Verdict, Wait, WaitNo, assertions};
+use super::state::{members, pool_named, set_of};
+use super::{
+    Action, AnyWait, Claim, Oracle, POOLS, PoolNo, Rig, Seat, State, Ticks, Verdict, Wait, WaitNo,
+    assertions,
+};
 
 /// A ledger whose tags are the numbers of its waits. A tick is its smallest step of time.
 #[derive(Clone, Debug)]
@@ -41,15 +45,16 @@ impl Rig for LedgerRig {
         let result = self.command(action);
         let step = self.oracle.apply(action);
         assertions::verdict(verdict(&result), step.verdict);
-        let mut cycle = Vec::new();
+        let mut how = Vec::new();
         match result {
             Ok(Some(id)) => {
                 assert!(!self.waits.contains(&id), "{id:?} was reused");
                 self.waits.push(id);
             }
-            Err(Refusal::Deadlock { cycle: sessions, .. }) => {
-                cycle.extend(sessions.into_iter().map(|id| self.seat(id)));
-                assertions::real_cycle(&self.oracle, action, &cycle);
+            Err(Refusal::Deadlock { cycle, dependencies, .. }) => {
+                let cycle = Vec::from_iter(cycle.into_iter().map(|id| self.seat(id)));
+                how.extend(dependencies.into_iter().map(|it| it.map(|id| Some(self.seat(id)))));
+                assertions::real_cycle(&self.oracle, action, &cycle, &how);
             }
             _ => {}
         }
@@ -58,9 +63,11 @@ impl Rig for LedgerRig {
             assert_eq!(end.id(), self.waits[*end.wait().tag()], "an ending has another's tag");
             ended.push((*end.wait().tag(), end.ending()));
         }
+        let granted = self.take_events(action, &mut ended);
         self.check_state();
+        assert_eq!(granted, step.granted, "the wrong claims were granted");
         assertions::same_endings(&mut ended, &step.ended);
-        Checked { step, cycle: cycle.len() }
+        Checked { action, step, how }
     }
 
     fn assert_empty(self) {
@@ -83,6 +90,31 @@ impl LedgerRig {
     /// How many sessions have taken an empty seat.
     pub(super) fn rejoins(&self) -> usize {
         self.retired.len()
+    }
+
+    /// Adds to the waits that have `ended`, and returns the claims that were granted.
+    fn take_events(&mut self, action: Action, ended: &mut Vec<(WaitNo, Ending)>) -> Vec<WaitNo> {
+        let mut granted = Vec::new();
+        while let Some(event) = self.ledger.poll_event() {
+            let (id, ending, number) = match event {
+                LedgerEvent::Granted(id) => {
+                    granted.extend(self.waits.iter().position(|&known| known == id));
+                    continue;
+                }
+                LedgerEvent::ClaimEnded(id, ending, claim) => (id, ending, *claim.tag()),
+                LedgerEvent::AnyEnded(id, ending, wait, member) => {
+                    let cancel = Action::Cancel { by: self.seat(wait.from()), wait: *wait.tag() };
+                    let is_own = ending == Ending::WaiterLeft
+                        || (action, ending) == (cancel, Ending::Cancelled);
+                    assert_eq!(member.is_none(), is_own, "the wrong member has ended {wait:?}");
+                    (id, ending, *wait.tag())
+                }
+            };
+            assert_eq!(id, self.waits[number], "an ending has another's tag");
+            ended.push((number, ending));
+        }
+        granted.sort_unstable();
+        granted
     }
 
     fn command(&mut self, action: Action) -> Result<Option<WaitId>, Refusal> {
@@ -111,6 +143,35 @@ impl LedgerRig {
             Action::Reply { by, wait } => ledger.reply(now, sessions[by], waits[wait])?,
             Action::Cancel { by, wait } => ledger.cancel(now, sessions[by], waits[wait])?,
             Action::Release { by, wait } => ledger.release(now, sessions[by], waits[wait])?,
+            Action::AskReleased { from, to, timeout } => {
+                let (from, to) = (sessions[from], sessions[to]);
+                return ledger.ask_released(now, from, to, span(timeout), tag).map(Some);
+            }
+            Action::Block { by, wait } => ledger.block(now, sessions[by], waits[wait])?,
+            Action::DeclareAny { from, among } => {
+                let to = Vec::from_iter(members(among).map(|seat| sessions[seat]));
+                return ledger.declare_any(now, sessions[from], &to, tag).map(Some);
+            }
+            Action::Attach { by, ask, any } => {
+                ledger.attach(now, sessions[by], waits[ask], waits[any])?
+            }
+            Action::BlockAny { by, asks } => {
+                return ledger
+                    .block_any(now, sessions[by], &asks.map(|it| waits[it]), tag)
+                    .map(Some);
+            }
+            Action::Acquire { by, pool, timeout: Some(timeout) } => {
+                return ledger
+                    .acquire(now, sessions[by], &real_pool(pool), span(timeout), tag)
+                    .map(Some);
+            }
+            Action::Acquire { by, pool, timeout: None } => {
+                return ledger.try_acquire(now, sessions[by], &real_pool(pool), tag).map(Some);
+            }
+            Action::Reclaim { by, pool } => {
+                return ledger.reclaim(now, sessions[by], &real_pool(pool), tag).map(Some);
+            }
+            Action::Pause { ticks } => ledger.pause_grants(now + span(ticks)),
             Action::Timer => ledger.handle_timeout(now),
         }
         Ok(None)
@@ -126,9 +187,27 @@ impl LedgerRig {
             deadline: wait.deadline().map(ticks),
             blocking: wait.is_blocking(),
         };
-        let waits: Vec<_> = ledger.waits().map(describe).collect();
-        assertions::acyclic(oracle.seats(), &waits);
-        assertions::same_waits(&waits, oracle.open());
+        let any = ledger.any_waits().map(|(_, wait)| {
+            let among = set_of(wait.to().iter().map(|&id| self.seat(id)));
+            assert_eq!(among.count_ones() as usize, wait.to().len(), "a member stands twice");
+            AnyWait {
+                number: *wait.tag(),
+                from: self.seat(wait.from()),
+                among,
+                since: ticks(wait.since()),
+            }
+        });
+        let claims = ledger.pools().flat_map(|(_, claims)| claims).map(|claim| Claim {
+            number: *claim.tag(),
+            by: self.seat(claim.session()),
+            pool: pool_named(claim.pool().name()),
+            deadline: claim.deadline().map(ticks),
+        });
+        let waits = ledger.waits().map(describe).collect();
+        let state = State { waits, any: any.collect(), claims: claims.collect() };
+        assertions::nobody_stuck(&state);
+        assertions::slots_add_up(&state, oracle.is_paused());
+        assertions::same_state(&state, oracle.state());
         assertions::earliest_timer(ledger.poll_timeout().map(ticks), oracle.deadlines());
 
         let found = ledger.sessions().fold(0_u64, |seats, id| seats | 1 << self.seat(id));
@@ -139,7 +218,8 @@ impl LedgerRig {
             "the wrong sessions are present"
         );
         if let Some(newest) = self.waits.len().checked_sub(1) {
-            let open = waits.last().map(|wait| &wait.number).filter(|&&number| number == newest);
+            let open =
+                state.waits.last().map(|wait| &wait.number).filter(|&&number| number == newest);
             assert_eq!(ledger.get(self.waits[newest]).map(|wait| wait.tag()), open);
         }
     }
@@ -147,6 +227,11 @@ impl LedgerRig {
     fn seat(&self, id: SessionId) -> Seat {
         self.sessions.iter().position(|&held| held == id).expect("a session that has left is named")
     }
+}
+
+/// The library's description of a pool.
+pub fn real_pool(pool: PoolNo) -> Pool {
+    Pool::new(POOLS[pool].0, POOLS[pool].1)
 }
 
 fn ticks(instant: Instant) -> Ticks {
@@ -162,6 +247,8 @@ fn verdict(result: &Result<Option<WaitId>, Refusal>) -> Verdict {
         Err(Refusal::NotOpen) => Verdict::NotOpen,
         Err(Refusal::WrongSession) => Verdict::WrongSession,
         Err(Refusal::NotAnAsk) => Verdict::NotAnAsk,
+        Err(Refusal::NoSlot) => Verdict::NoSlot,
+        Err(Refusal::NotPaused) => Verdict::NotPaused,
         Err(other) => panic!("no schedule is long enough to be refused with {other:?}"),
     }
 }

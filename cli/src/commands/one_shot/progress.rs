@@ -1,11 +1,8 @@
-//! The line that shows on a terminal while an ask waits.
+//! The line that shows on a terminal while a command waits.
 
 use std::io;
 use std::time::{Duration, Instant};
 
-use rustix::process::getpid;
-use rustix::termios::tcgetpgrp;
-use unwedge_adapter::internal::group_of;
 use unwedge_tokio::{Inert, show_duration};
 
 use crate::shared::{log, terminal};
@@ -13,9 +10,6 @@ use crate::shared::{log, terminal};
 const ERASE_LINE: &str = "\r\x1b[K";
 
 pub async fn while_waiting<T>(target: &str, timeout: Duration, ask: impl Future<Output = T>) -> T {
-    // A background job must not write over the prompt.
-    let foreground =
-        || tcgetpgrp(io::stderr()).is_ok_and(|group| group_of(getpid()) == Some(group));
     if !terminal::takes_escapes(io::stderr()) {
         return ask.await;
     }
@@ -26,7 +20,8 @@ pub async fn while_waiting<T>(target: &str, timeout: Duration, ask: impl Future<
             tokio::time::sleep_until((started + waited).into()).await;
             let left = Duration::from_secs(timeout.saturating_sub(waited).as_secs());
             let (waited, left) = (show_duration(waited), show_duration(left));
-            if foreground() {
+            // A background job must not write over the prompt.
+            if terminal::is_foreground(io::stderr()) {
                 let text = format!("waiting for {}: {waited}, {left} left", Inert(target));
                 line.get_or_insert_with(|| StatusLine);
                 // With wrapping off, a long line stays one line, and so can be erased.

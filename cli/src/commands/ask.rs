@@ -1,25 +1,17 @@
 //! `unwedge ask` and `unwedge send`: one message from a one-shot client.
 
-mod parents;
-mod progress;
-
 use std::io::{self, IsTerminal, Read};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::json;
-use unwedge_tokio::{
-    AskError, ConnectError, DEFAULT_ASK_TIMEOUT, Delivery, Inert, Message, Session, Settings,
-    show_duration,
-};
+use unwedge_tokio::{AskError, Delivery, Inert, Message, Settings};
 
-use self::parents::{ParentFlags, Parents};
+use super::one_shot::parents::{self, ParentFlags, Parents};
+use super::one_shot::{self, Arrived, OneShot, progress};
 use crate::shared::exit::{self, Failure};
 use crate::shared::message::transcript;
 use crate::shared::signals::StopSignals;
-use crate::shared::{connect, flags, json, terminal};
-
-/// What connecting and leaving may each add to the timeout.
-const SLACK: Duration = Duration::from_millis(250);
+use crate::shared::{flags, json, terminal};
 
 const ASK_HELP: &str = "\
 Exit codes:
@@ -85,13 +77,13 @@ fn has_dashed_text() -> bool {
 }
 
 pub async fn ask(args: AskArgs, settings: &Settings) -> Result<(), Failure> {
-    let timeout = args.timeout.or_else(|| settings.ask_timeout()).unwrap_or(DEFAULT_ASK_TIMEOUT);
+    let timeout = one_shot::timeout(args.timeout, settings);
     let message = &args.message;
-    message.run(async |text, session| message.ask(text, settings, timeout, session).await).await
+    message.run(async |text, client| message.ask(text, settings, timeout, client).await).await
 }
 
 pub async fn send(args: SendArgs, settings: &Settings) -> Result<(), Failure> {
-    args.message.run(async |text, session| args.send(text, settings, session).await).await
+    args.message.run(async |text, client| args.send(text, settings, client).await).await
 }
 
 impl SendArgs {
@@ -99,17 +91,17 @@ impl SendArgs {
         &self,
         text: String,
         settings: &Settings,
-        session: &mut Option<Session>,
+        client: &mut OneShot,
     ) -> Result<Success, Failure> {
         let MessageArgs { to, label, parent, .. } = &self.message;
-        let session = session.insert(one_shot(settings, label.as_deref()).await?);
+        let mut session = client.connect(settings, label.as_deref()).await?;
         // It takes its parent's name as a label, since a send holds nobody up.
         let inherited = parent.inherited(settings);
         if label.is_none()
             && !inherited.is_empty()
             && let Some(name) = parents::name_of(session, &inherited).await?
         {
-            *session = one_shot(settings, Some(&name)).await?;
+            session = client.connect(settings, Some(&name)).await?;
         }
         let _parents = Parents::declare(session, parent, None, &[]).await?;
         let sending = session.send(to, text);
@@ -123,12 +115,6 @@ impl SendArgs {
     }
 }
 
-async fn one_shot(settings: &Settings, label: Option<&str>) -> Result<Session, ConnectError> {
-    // The variable has been read already, or does not apply, and is not to warn again.
-    let builder = connect::session(settings).one_shot().ask_timeout(Duration::ZERO);
-    label.into_iter().fold(builder, |builder, label| builder.name(label)).connect().await
-}
-
 enum Success {
     Replied(Message),
     Sent(Delivery),
@@ -138,20 +124,17 @@ impl MessageArgs {
     /// Gives `exchange` the text, and a place for its session.
     async fn run(
         &self,
-        exchange: impl AsyncFnOnce(String, &mut Option<Session>) -> Result<Success, Failure>,
+        exchange: impl AsyncFnOnce(String, &mut OneShot) -> Result<Success, Failure>,
     ) -> Result<(), Failure> {
         // Before signals are caught, since reading may block.
         let text = self.text().map_err(Failure::other);
         let mut stop = StopSignals::listen().map_err(Failure::other)?;
-        let mut session = None;
+        let mut client = OneShot::default();
         let result = tokio::select! {
-            result = async { exchange(text?, &mut session).await } => result,
+            result = async { exchange(text?, &mut client).await } => result,
             code = stop.next() => Err(Failure::new(code, "cancelled by a signal").with("outcome", "cancelled")),
         };
-        if let Some(session) = session {
-            // Our edges should be gone when the caller goes on, but a frozen broker must not hold us.
-            let _ = tokio::time::timeout(SLACK, session.close()).await;
-        }
+        client.close().await;
         let args = self.clone();
         tokio::select! {
             ended = exit::off_thread(move || args.report(result)) => ended,
@@ -164,26 +147,14 @@ impl MessageArgs {
         text: String,
         settings: &Settings,
         timeout: Duration,
-        session: &mut Option<Session>,
+        client: &mut OneShot,
     ) -> Result<Success, Failure> {
-        let (started, label) = (Instant::now(), self.label.as_deref());
-        let arrive = async {
-            let session: &Session = session.insert(one_shot(settings, label).await?);
-            let inherited = self.parent.inherited(settings);
-            let parents = Parents::declare(session, &self.parent, label, &inherited).await?;
-            Ok::<_, Failure>((session, parents))
-        };
-        let timed_out = |what: &str, hint: &str| {
-            let cause = format!("timed out: {what} within {}{hint}", show_duration(timeout));
-            Failure::new(exit::TIMED_OUT, cause).with("outcome", "timed_out")
-        };
-        let frozen = |_| timed_out("the broker did not answer", &connect::broker_hint(settings));
-        let (session, parents) = tokio::time::timeout(timeout, arrive).await.map_err(frozen)??;
-        let left = timeout.saturating_sub(started.elapsed().saturating_sub(SLACK));
+        let Arrived { session, parents, left } =
+            client.arrive(settings, self.label.as_deref(), &self.parent, timeout).await?;
         let ask = session.ask(&self.to, text).timeout(left);
         match progress::while_waiting(&self.to, left, ask).await {
             Ok(reply) => Ok(Success::Replied(reply)),
-            Err(AskError::TimedOut { .. }) => Err(timed_out("no reply", "")),
+            Err(AskError::TimedOut { .. }) => Err(one_shot::timed_out("no reply", timeout, "")),
             Err(error) => Err(parents.explain(error)),
         }
     }

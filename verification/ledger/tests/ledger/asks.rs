@@ -3,15 +3,25 @@
 use std::time::Duration;
 
 use unwedge_core::{Ending, Instant, Ledger, MAX_WAITS, Refusal};
-use unwedge_verification::asks::{Bounds, LedgerRig, explore, play};
+use unwedge_ledger_checks::{Bounds, Kinds, LedgerRig, Mix, Verdict, explore, play};
 
-const FOUR_ASKS: Bounds =
-    Bounds { sessions: 3, waits: 4, timeouts: &[2], ticks: 2, rejoins: 0, unusual: 0 };
+pub const FOUR_ASKS: Bounds = Bounds {
+    sessions: 3,
+    waits: 4,
+    timeouts: &[2],
+    ticks: 2,
+    rejoins: 0,
+    unusual: 0,
+    kinds: Kinds::NONE,
+};
 const EVERY_KIND: Bounds =
-    Bounds { sessions: 3, waits: 2, timeouts: &[1, 2], ticks: 2, rejoins: 1, unusual: 2 };
+    Bounds { waits: 2, timeouts: &[1, 2], rejoins: 1, unusual: 2, ..FOUR_ASKS };
 
 fn search(bounds: Bounds) {
-    println!("{bounds:?}: {:?}", explore(bounds));
+    let (explored, tally) = explore(bounds);
+    println!("{bounds:?}: {explored:?}");
+    let unreachable: &[_] = if bounds.unusual == 0 { &[Verdict::NotAnAsk] } else { &[] };
+    tally.assert_complete(bounds.sessions.min(bounds.waits + 1), unreachable);
 }
 
 #[test]
@@ -38,7 +48,8 @@ fn deep_search_every_kind_of_wait() {
 
 #[test]
 fn long_schedules() {
-    crate::scripts::<4, _>(200, 600, play::<LedgerRig>).assert_complete(10, &[]);
+    crate::scripts::<4, _>(200, 600, |bytes, tally| play::<LedgerRig>(Mix::Asks, bytes, tally))
+        .assert_complete(10, &[]);
 }
 
 #[test]

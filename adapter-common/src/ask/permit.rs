@@ -1,0 +1,131 @@
+//! The future of a slot, and the permit that holds it.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
+
+use unwedge_core::Pool;
+
+use super::error::AskError;
+use super::future::{InFlight, failure};
+use super::link::{Answer, Link, Request};
+use crate::runtime::Runtime;
+
+/// A claim on a slot, from [`Session::acquire`](crate::Session::acquire): a future of the permit.
+///
+/// It joins the queue when it is first polled. Dropping it leaves the queue, or gives back a slot
+/// that has come meanwhile.
+#[derive(Debug)]
+#[must_use = "a slot is claimed only when this is awaited"]
+pub struct Acquire<R: Runtime> {
+    /// `None` once the permit has it.
+    request: Option<InFlight<R>>,
+    pool: Pool,
+    timeout: Duration,
+}
+
+impl<R: Runtime> Acquire<R> {
+    pub(super) fn new(link: &Arc<dyn Link>, pool: Pool, timeout: Duration) -> Self {
+        let request = InFlight::new(link, Request::Acquire(pool.clone(), Some(timeout)));
+        Self { request: Some(request), pool, timeout }
+    }
+
+    /// Sets how long to wait for the slot. It has no effect once this has been polled.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        if let Some(Request::Acquire(_, own)) = self.request.as_mut().and_then(InFlight::unsent) {
+            (*own, self.timeout) = (Some(timeout), timeout);
+        }
+        self
+    }
+}
+
+impl<R: Runtime> Future for Acquire<R> {
+    type Output = Result<Permit<R>, AskError>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let Self { request, pool, timeout } = self.get_mut();
+        let outcome = match request {
+            Some(request) => ready!(request.poll_within(cx, *timeout)),
+            None => Some(Err(AskError::Closed)),
+        };
+        Poll::Ready(match (outcome, request.take()) {
+            (Some(Ok(Answer::Granted)), Some(request)) => {
+                Ok(Permit::new(request, pool.clone(), *timeout))
+            }
+            (None | Some(Err(AskError::TimedOut { .. })), _) => {
+                Err(AskError::TimedOut { after: *timeout, pool: Some(pool.clone()) })
+            }
+            (Some(other), _) => Err(failure(other)),
+        })
+    }
+}
+
+/// One slot of a pool. It is given back when this is dropped, or when its session leaves.
+#[derive(Debug)]
+#[must_use = "the slot is given back when this is dropped"]
+pub struct Permit<R: Runtime> {
+    request: InFlight<R>,
+    pool: Pool,
+    /// For acquiring it again.
+    timeout: Duration,
+    lost: Option<AskError>,
+}
+
+impl<R: Runtime> Permit<R> {
+    pub(super) fn new(request: InFlight<R>, pool: Pool, timeout: Duration) -> Self {
+        Self { request, pool, timeout, lost: None }
+    }
+
+    /// The pool that the slot belongs to.
+    pub fn pool(&self) -> &Pool {
+        &self.pool
+    }
+
+    /// Gives the slot back, awaits `work`, and then queues for a slot again, with the same timeout.
+    /// This is how to wait for a session that may need the slot.
+    ///
+    /// The work's output comes back also if no slot does.
+    #[doc = example!(start)]
+    /// # let hub = Hub::new();
+    /// # let (parent, child) = (hub.join("parent")?, hub.join("child")?);
+    /// let lock = Pool::lock("db");
+    /// let permit = parent.acquire(&lock).await?;
+    /// let work = async {
+    ///     let job = child.recv().await.unwrap();
+    ///     let _permit = child.acquire(&lock).await?;
+    ///     child.reply(&job, "migrated").await
+    /// };
+    /// let delegate = permit.release_during(parent.ask("child", "migrate"));
+    /// let ((reply, permit), _) = futures_lite::future::zip(delegate, work).await;
+    /// assert_eq!((reply?.text(), permit?.pool()), ("migrated", &lock));
+    #[doc = example!(end)]
+    pub async fn release_during<F: IntoFuture>(
+        self,
+        work: F,
+    ) -> (F::Output, Result<Self, AskError>) {
+        let again = Acquire::new(self.request.link(), self.pool.clone(), self.timeout);
+        drop(self);
+        (work.await, again.await)
+    }
+
+    /// Waits until the slot is no longer this session's, and tells why: the session has closed, or
+    /// the broker was lost and the slot could not be reclaimed. Race it against the work. Cancel-safe.
+    pub async fn lost(&mut self) -> AskError {
+        poll_fn(|cx| self.poll_lost(cx.waker())).await
+    }
+
+    /// Whether [`lost`](Self::lost) would return at once.
+    pub fn is_lost(&mut self) -> bool {
+        self.poll_lost(Waker::noop()).is_ready()
+    }
+
+    fn poll_lost(&mut self, waker: &Waker) -> Poll<AskError> {
+        let error = match self.lost.take() {
+            Some(error) => error,
+            None => failure(ready!(self.request.poll_now(waker))),
+        };
+        Poll::Ready(self.lost.insert(error).clone())
+    }
+}

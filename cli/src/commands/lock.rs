@@ -1,0 +1,135 @@
+//! `unwedge lock`: one program, run while this command holds a slot.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::time::Duration;
+
+use unwedge_tokio::{AskError, Background, Command, Permit, Pool, Running, Session, Settings};
+
+use super::one_shot::parents::ParentFlags;
+use super::one_shot::{self, Arrived, OneShot, progress};
+use crate::shared::exit::{self, Failure};
+use crate::shared::signals::{INTERRUPTED, StopSignals};
+use crate::shared::{connect, flags, terminal};
+
+/// From SIGTERM to SIGKILL, once the slot is lost. A new broker grants it half a second after that.
+const LOST_GRACE: Duration = Duration::from_millis(400);
+
+const AFTER_HELP: &str = "\
+The program keeps our streams, terminal and environment, and has no time limit. An `unwedge ask` or
+`unwedge lock` inside it counts as this holder waiting. It is stopped if the slot is lost.
+
+Exit codes:
+  the program's own; 3 refused, as it would deadlock; 5 the broker or the slot was lost;
+  124 no slot in time; 125 unwedge failed or was misused; 126 cannot execute; 127 not found
+
+Examples:
+  unwedge lock git -- git commit -am 'Fix the parser'
+  unwedge lock builds --slots 2 --timeout 30m -- cargo build";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = AFTER_HELP)]
+#[command(override_usage = "unwedge lock [OPTIONS] <NAME> -- <PROGRAM> [ARG]...")]
+pub struct LockArgs {
+    /// The pool's name. It exists while anyone holds or waits for it
+    #[arg(value_parser = flags::name)]
+    name: String,
+    /// How many may hold it at one time. All who use it must agree
+    #[arg(long, value_name = "N", default_value_t = 1, allow_negative_numbers = true)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    slots: u32,
+    /// How long to wait for the slot [default: 10m] [env: UNWEDGE_ASK_TIMEOUT, PI_INTERCOM_ASK_TIMEOUT_MS]
+    #[arg(long, value_name = "TIME", value_parser = flags::timeout, allow_hyphen_values = true)]
+    timeout: Option<Duration>,
+    /// The holder's label. A connected session with this name is also its parent
+    #[arg(long = "as", value_name = "NAME", value_parser = flags::name)]
+    label: Option<String>,
+    #[command(flatten)]
+    parent: ParentFlags,
+    /// The program and its arguments
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    words: Vec<OsString>,
+}
+
+pub async fn run(args: LockArgs, settings: &Settings) -> Result<(), Failure> {
+    let mut client = OneShot::default();
+    let code = args.hold(settings, &mut client).await;
+    client.close().await;
+    match code {
+        Ok(0) => Ok(()),
+        Ok(code) => Err(Failure::quiet(code)),
+        Err(failure) => Err(failure.beside_a_program()),
+    }
+}
+
+impl LockArgs {
+    /// Waits for the slot, runs the program, and returns its exit code.
+    async fn hold(&self, settings: &Settings, client: &mut OneShot) -> Result<u8, Failure> {
+        let settings = connect::pinned(settings)?;
+        let mut stop = StopSignals::listen_as_server().map_err(Failure::other)?;
+        let (arrived, mut permit) = tokio::select! {
+            acquired = self.acquire(&settings, client) => acquired?,
+            code = stop.next() => return Ok(code),
+        };
+        let running = self.start(&settings, arrived.session)?;
+        tokio::select! {
+            biased;
+            code = supervise(&running, &mut stop) => Ok(code),
+            why = permit.lost() => {
+                // Dropping it kills whatever is left.
+                let _ = tokio::time::timeout(LOST_GRACE, running.cancel()).await;
+                let why = terminal::inert_lines(&why.to_string());
+                Err(Failure::new(exit::LOST, format_args!("the program was stopped: {why}")))
+            }
+        }
+    }
+
+    async fn acquire<'a>(
+        &self,
+        settings: &Settings,
+        client: &'a mut OneShot,
+    ) -> Result<(Arrived<'a>, Permit), Failure> {
+        let timeout = one_shot::timeout(self.timeout, settings);
+        // With a parent, it takes that one's name.
+        let own = self.parent.names_none(settings).then(|| format!("pid {}", std::process::id()));
+        let label = self.label.as_deref().or(own.as_deref());
+        let arrived = client.arrive(settings, label, &self.parent, timeout).await?;
+        let pool = Pool::new(&self.name, self.slots as usize);
+        let acquire = arrived.session.acquire(&pool).timeout(arrived.left);
+        match progress::while_waiting(&pool.to_string(), arrived.left, acquire).await {
+            Ok(permit) => Ok((arrived, permit)),
+            Err(AskError::TimedOut { .. }) => {
+                let hint = "; `unwedge graph` shows who holds it";
+                Err(one_shot::timed_out(&format!("no slot of {pool}"), timeout, hint))
+            }
+            Err(error @ AskError::Unsupported) => Err(Failure::from(error)
+                .with_note("This broker is pi-intercom's or an older release, and has no pools.")),
+            Err(error) => Err(arrived.parents.explain(error)),
+        }
+    }
+
+    fn start(&self, settings: &Settings, holder: &Session) -> Result<Running, Failure> {
+        let mut words = self.words.iter();
+        let program = Command::new(words.next().cloned().unwrap_or_default()).args(words);
+        (program.attached().inherit_env().place(settings))
+            .env("UNWEDGE_SESSION", holder.me().id())
+            .timeout(Duration::MAX)
+            .background(Background::Keep)
+            .spawn()
+            .map_err(|error| Failure::new(exit::not_started(&error), error))
+    }
+}
+
+/// Waits for the program to end, and stops it if we are told to stop.
+async fn supervise(running: &Running, stop: &mut StopSignals) -> u8 {
+    let is_foreground = || File::open("/dev/tty").is_ok_and(terminal::is_foreground);
+    loop {
+        tokio::select! {
+            report = running.wait() => return exit::of_run(&report, exit::RUN_FAILED),
+            // The program has had that Ctrl-C too, and may want to go on.
+            code = stop.next() => if code != INTERRUPTED || !is_foreground() {
+                return exit::of_run(&running.cancel().await, code);
+            },
+        }
+    }
+}

@@ -1,0 +1,266 @@
+//! `unwedge lock`.
+
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::support::*;
+
+/// Starts a child that does not end by itself, and notes both ids in `~/pids`.
+const LINGERS: &str = "sleep 120 & echo $$ $! >>~/pids; wait";
+
+impl Sandbox {
+    /// `unwedge lock FLAGS -- bash -c SCRIPT`, in which `$U` is the command under test.
+    fn lock(&self, flags: &[&str], script: &str) -> Started {
+        let args = [&["lock"], flags, &["--", "bash", "-c", script]].concat();
+        start(self.unwedge(&args).env("U", UNWEDGE))
+    }
+
+    /// Waits until the first pool has this many holders and waiters.
+    fn await_claims(&self, holders: usize, queue: usize) {
+        eventually("the claims are there", || {
+            let pool = &self.graph()["pools"][0];
+            let count = |list: &str| pool[list].as_array().map_or(0, Vec::len);
+            ((count("holders"), count("queue")) == (holders, queue)).then_some(())
+        });
+    }
+
+    fn touch(&self, name: &str) {
+        std::fs::write(self.home().join(name), "").unwrap();
+    }
+}
+
+fn until(file: &str) -> String {
+    format!("until [ -e ~/{file} ]; do sleep 0.02; done")
+}
+
+#[cfg(target_os = "linux")]
+fn is_running(pid: &str) -> bool {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat"));
+    stat.is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+#[test]
+fn the_program_has_our_streams_and_environment_and_gives_the_exit_code() {
+    let sandbox = Sandbox::new();
+    let script = r#"tr a-z A-Z; echo "$UNWEDGE_DIR ${#UNWEDGE_SESSION} $HOME" >&2; exit 7"#;
+    let ran = sandbox.feed(&["lock", "db", "--", "bash", "-c", script], b"hello");
+    let expected = format!("{} 36 {}\n", sandbox.dir().display(), sandbox.home().display());
+    assert_eq!((ran.code, &*ran.out, ran.err), (7, "HELLO", expected));
+    assert_eq!(sandbox.lock(&["db"], "kill -TERM $$").finish().code, 143);
+}
+
+#[test]
+fn each_failure_has_its_code_and_names_its_cause() {
+    let (sandbox, _broker) = Sandbox::served();
+    sandbox.run(&["lock", "db", "--", "no-such-program"]).fails(127, "not found");
+    sandbox.run(&["lock", "db", "--", "/"]).fails(126, "directory");
+    sandbox.run(&["lock", "db"]).fails(125, "PROGRAM");
+    sandbox.run(&["lock", "db", "--slots", "0", "--", "true"]).fails(125, "--slots");
+    sandbox.run(&["lock", "db", "--slots", "70000", "--", "true"]).fails(125, "65536");
+    sandbox.run(&["lock", "db", "--parent", "nobody", "--", "true"]).fails(125, "nobody");
+    sandbox.run(&["lock", "db", "--socket", "none.sock", "--", "true"]).fails(5, "none.sock");
+    sandbox
+        .lock(&["db"], "$U lock db -- true")
+        .finish()
+        .fails(3, "Slot refused: it would deadlock");
+    let background = "$U lock db --no-parent --timeout 300ms -- true";
+    sandbox.lock(&["db"], background).finish().fails(124, "no slot of lock \"db\" within 300ms");
+    sandbox.lock(&["db"], "$U lock db --slots 3 -- true").finish().fails(125, "size of 1, not 3");
+    assert_eq!(sandbox.graph()["pools"], json!([]));
+}
+
+#[test]
+fn five_dining_philosophers_end_with_exactly_one_refusal() {
+    const DINNER: &str = r#"
+        for n in 0 1 2 3 4; do
+          $U lock fork$n --as philosopher$n -- bash -c '
+            touch ~/seated.$0
+            until [ $(ls ~/seated.* | wc -l) = 5 ]; do sleep 0.02; done
+            $U lock fork$(( ($0 + 1) % 5 )) -- true' $n &
+          diners+=($!)
+        done
+        for diner in ${diners[@]}; do wait $diner; echo $?; done >~/codes
+        sort ~/codes | xargs"#;
+    let (sandbox, _broker) = Sandbox::served();
+    let ran = start(sandbox.command("bash").args(["-c", DINNER]).env("U", UNWEDGE)).finish();
+    assert_eq!(ran.out, "0 0 0 0 3\n", "{ran:?}");
+    assert_eq!(
+        (ran.err.matches("refused").count(), ran.err.matches(" → philosopher").count()),
+        (1, 5),
+        "{ran:?}"
+    );
+}
+
+#[test]
+fn no_more_run_at_once_than_there_are_slots() {
+    let (sandbox, _broker) = Sandbox::served();
+    let script = format!("echo + >>~/log; {}; echo - >>~/log", until("go"));
+    let all = [(); 6].map(|()| sandbox.lock(&["builds", "--slots", "2"], &script));
+    sandbox.await_claims(2, 4);
+    sandbox.await_lines("log", 2);
+    sandbox.touch("go");
+    assert_eq!(all.map(|it| it.finish().code), [0; 6]);
+    let steps = sandbox.await_lines("log", 12);
+    let running = steps.lines().scan(0, |count, step| {
+        *count += if step == "+" { 1 } else { -1 };
+        Some(*count)
+    });
+    assert_eq!(running.max(), Some(2));
+}
+
+#[test]
+fn an_ask_inside_it_is_the_holder_waiting() {
+    let (sandbox, _broker) = Sandbox::served();
+    let _needy = sandbox.serve("needy", "$U lock db -- true");
+    let ran = sandbox.lock(&["db", "--as", "lead"], "$U ask needy hello").finish();
+    ran.fails(
+        1,
+        "(needy → lead → needy). needy waits for lock \"db\", held by lead; lead asks needy.",
+    );
+
+    let scribe = sandbox.serve("scribe", "echo from $UNWEDGE_FROM");
+    assert_eq!(sandbox.lock(&["db", "--as", "lead"], "$U send scribe hi").finish().code, 0);
+    eventually("it is labelled", || (scribe.printed("out") == "from lead\n").then_some(()));
+}
+
+#[test]
+fn pools_show_in_every_form() {
+    let (sandbox, _broker) = Sandbox::served();
+    let _worker = sandbox.serve("worker", "$U lock builds --slots 2 -- true");
+    let _first = sandbox.lock(&["builds", "--slots", "2", "--as", "one"], "sleep 600");
+    sandbox.await_claims(1, 0);
+    let _second = sandbox.lock(&["builds", "--slots", "2", "--as", "two"], "sleep 600");
+    sandbox.await_claims(2, 0);
+    let _ask = sandbox.start(&["ask", "--as", "user", "worker", "go"]);
+    sandbox.await_claims(2, 1);
+
+    let graph = sandbox.graph();
+    let (pool, sessions) = (&graph["pools"][0], graph["sessions"].as_array().unwrap());
+    assert_eq!((&pool["name"], &pool["slots"]), (&json!("builds"), &json!(2)));
+    assert!(sessions.iter().any(|it| it["id"] == pool["holders"][1] && it["name"] == "two"));
+    let tree = sandbox.run(&["graph"]).out;
+    let top = "pool \"builds\" (2 of 2 slots) is held by one, two, and is holding up:";
+    let shape: Vec<_> = tree.lines().map(|line| line.split("  ask, ").next().unwrap()).collect();
+    assert_eq!(
+        shape,
+        [top, "└─ worker  number 1 in line", "   └─ user", "", "In no wait: one, two"]
+    );
+    assert!(sandbox.run(&["list"]).out.contains(" pool \"builds\" "));
+    let dot = sandbox.run(&["graph", "--dot"]).out;
+    for part in
+        [r#"n4 [label="pool \"builds\" (2 of 2 slots)", shape=hexagon]"#, "n0 -> n4", "n4 -> n2"]
+    {
+        assert!(dot.contains(part), "{dot}");
+    }
+    let mermaid = sandbox.run(&["graph", "--mermaid"]).out;
+    assert!(
+        mermaid.contains("n4{{\"pool #34;builds") && mermaid.contains("n4 -->|\"held by\"| n1")
+    );
+}
+
+#[test]
+fn a_holder_outlasts_a_killed_broker_and_keeps_the_next_out() {
+    let (sandbox, mut broker) = Sandbox::served();
+    let script =
+        format!("echo in >>~/log; {}; $U lock db -- true; echo out $? >>~/log", until("go"));
+    let holder = sandbox.lock(&["db"], &script);
+    sandbox.await_lines("log", 1);
+    broker.signal(Signal::KILL);
+    broker.finish();
+    let _broker = sandbox.broker(&[]);
+    let next = sandbox.lock(&["db"], "echo next >>~/log");
+    sandbox.await_claims(1, 1);
+    sandbox.touch("go");
+    assert_eq!([holder, next].map(|it| it.finish().code), [0, 0]);
+    // It is still the parent of what it runs.
+    assert_eq!(sandbox.await_lines("log", 3), "in\nout 3\nnext\n");
+}
+
+#[test]
+fn a_new_broker_waits_for_holders_only_if_there_were_any() {
+    let (sandbox, mut broker) = Sandbox::served();
+    let mut holder = sandbox.lock(&["db"], "echo >~/held; exec sleep 600");
+    sandbox.await_lines("held", 1);
+    holder.0.signal(Signal::STOP);
+    broker.signal(Signal::KILL);
+    broker.finish();
+    let (started, mut broker) = (Instant::now(), sandbox.broker(&[]));
+    assert_eq!(sandbox.lock(&["db"], "true").finish().code, 0);
+    assert!(started.elapsed() >= Duration::from_secs(3));
+    holder.0.signal(Signal::CONT);
+    holder.finish().fails(5, "the slot of lock \"db\" was lost");
+
+    eventually("the marker goes", || (!sandbox.dir().join("slots-held").exists()).then_some(()));
+    broker.signal(Signal::KILL);
+    broker.finish();
+    let _broker = sandbox.broker(&[]);
+    assert_eq!(sandbox.lock(&["db", "--timeout", "2500ms"], "true").finish().code, 0);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_program_does_not_outlive_the_slot() {
+    let (sandbox, mut broker) = Sandbox::served();
+    let socket = sandbox.socket();
+    let flags = ["db", "--socket", socket.to_str().unwrap()];
+    let pids = |nth: usize| {
+        Vec::from_iter(
+            sandbox
+                .await_lines("pids", nth + 1)
+                .lines()
+                .nth(nth)
+                .unwrap()
+                .split(' ')
+                .map(String::from),
+        )
+    };
+
+    let mut stopped = sandbox.lock(&flags, LINGERS);
+    let running = pids(0);
+    stopped.0.signal(Signal::TERM);
+    assert_eq!((stopped.finish().code, running.iter().any(|it| is_running(it))), (143, false));
+
+    let mut killed = sandbox.lock(&flags, LINGERS);
+    let running = pids(1);
+    eventually("it has taken charge of the group", || {
+        let open = std::fs::read_dir(format!("/proc/{}/fd", killed.0.id())).unwrap().flatten();
+        open.flat_map(|fd| std::fs::read_link(fd.path()))
+            .find(|it| it.to_string_lossy().contains("pidfd"))
+    });
+    killed.0.signal(Signal::KILL);
+    eventually("the program ends", || (!is_running(&running[0])).then_some(()));
+    // On a terminal, it shares our group, and only the program itself can be reached.
+    if std::fs::File::open("/dev/tty").is_err() {
+        eventually("its child ends", || (!is_running(&running[1])).then_some(()));
+    }
+
+    let stubborn = sandbox.lock(&flags, &format!("trap '' TERM; {LINGERS}"));
+    let running = pids(2);
+    broker.signal(Signal::KILL);
+    stubborn.finish().fails(5, "the program was stopped");
+    eventually("all have ended", || (!running.iter().any(|it| is_running(it))).then_some(()));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn on_a_terminal_the_program_reads_it_gets_ctrl_c_and_dies_with_us() {
+    use std::io::Write;
+
+    let (sandbox, _broker) = Sandbox::served();
+    let script = "trap 'echo caught >>~/log' INT; echo $$ >>~/log
+        while :; do read -r line </dev/tty && echo $line >>~/log; done";
+    let args = [UNWEDGE, "lock", "db", "--", "bash", "-c", script];
+    let (mut lock, mut keys) = on_a_terminal(&sandbox, &args);
+    let pid = sandbox.await_lines("log", 1);
+    keys.write_all(b"typed\n").unwrap();
+    sandbox.await_lines("log", 2);
+    keys.write_all(b"\x03").unwrap();
+    keys.write_all(b"more\n").unwrap();
+    let log = sandbox.await_lines("log", 4);
+    assert!(["typed\n", "caught\n", "more\n"].iter().all(|line| log.contains(line)), "{log}");
+    sandbox.await_claims(1, 0);
+    lock.signal(Signal::KILL);
+    eventually("the program ends", || (!is_running(pid.trim())).then_some(()));
+}

@@ -1,0 +1,61 @@
+//! `Pool`, the name and size of a set of slots.
+
+use alloc::string::String;
+use core::fmt;
+
+/// A named set of slots, which sessions hold and wait for in turn. A lock is a pool of one.
+///
+/// This is only a description. The pool exists while anyone holds or waits for one of its slots,
+/// and meanwhile all must agree on its size. Names are compared exactly.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Pool {
+    pub(crate) key: PoolKey,
+    slots: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct PoolKey {
+    scope: String,
+    name: String,
+}
+
+impl Pool {
+    /// A pool of this many slots.
+    pub fn new(name: impl Into<String>, slots: usize) -> Self {
+        Self { key: PoolKey { scope: String::new(), name: name.into() }, slots }
+    }
+
+    /// A pool of one slot.
+    pub fn lock(name: impl Into<String>) -> Self {
+        Self::new(name, 1)
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.key.name
+    }
+
+    /// How many slots it has.
+    pub fn slots(&self) -> usize {
+        self.slots
+    }
+
+    /// The pool of this name in one of a broker's scopes.
+    #[doc(hidden)]
+    pub fn in_scope(mut self, scope: &str) -> Self {
+        self.key.scope = scope.into();
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn scope(&self) -> &str {
+        &self.key.scope
+    }
+}
+
+/// Such as `lock "db"`, or `pool "workers"`.
+impl fmt::Display for Pool {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} {:?}", if self.slots == 1 { "lock" } else { "pool" }, self.name())
+    }
+}

@@ -1,0 +1,143 @@
+//! The waits that are no asks: declared waits, waits for any, and claims on slots.
+//!
+//! Each belongs to the connection that made it, under an id of that connection's choosing. A
+//! declared wait's may be at either end.
+
+use unwedge_core::{Ledger, Pool, WaitId};
+
+use super::history::{Key, id_reused};
+use super::refusals::{check_room, explain};
+use super::roster::{Roster, disconnected};
+use crate::frame::{Acquire, Checked, Code, DeclareAny, DeclareWait, Refusal, WirePeer, encode};
+use crate::prelude::*;
+use crate::session::Connected;
+use crate::{Now, limits};
+
+/// Who asks for a wait, and what it is admitted against.
+pub(super) struct Admission<'a> {
+    pub(super) now: Now,
+    pub(super) by: Connected<'a>,
+    pub(super) roster: &'a Roster,
+    pub(super) ledger: &'a mut Ledger<Key>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Entry {
+    id: WaitId,
+    /// What it adds to [`Waits::load`].
+    load: usize,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Waits {
+    /// Only sessions that have some.
+    own: Map<SessionId, BTreeMap<Arc<str>, Entry>>,
+    /// The claims, and the members of waits for any. Each counts as an ask against the limit.
+    load: usize,
+}
+
+impl Waits {
+    pub(super) fn get(&self, key: &Key) -> Option<WaitId> {
+        Some(self.own.get(&key.session)?.get(&key.id)?.id)
+    }
+
+    /// Admits a declared wait, and returns the other session.
+    pub(super) fn declare(&mut self, on: Admission, wait: &DeclareWait) -> Checked<Peer> {
+        let name = wait.to.as_deref().or(wait.from.as_deref()).unwrap_or_default();
+        let ((other, peer), me) = (on.find(name, wait.exact)?, on.by.id);
+        let (from, to) = if wait.to.is_some() { (me, other) } else { (other, me) };
+        self.admit(on, &wait.wait_id, 0, |ledger, now, key| ledger.declare(now, from, to, key))?;
+        Ok(peer)
+    }
+
+    /// Admits a wait for any of some sessions, or else of these `asks`, and returns its members.
+    pub(super) fn declare_any(
+        &mut self,
+        on: Admission,
+        wait: &DeclareAny,
+        asks: &[WaitId],
+    ) -> Checked<Vec<WirePeer>> {
+        let find = |name: &String| {
+            let target = Some(limits::clip(name, limits::ID).into());
+            on.find(name, wait.exact).map_err(|refusal| Box::new(Refusal { target, ..*refusal }))
+        };
+        // One more than the ledger takes is enough for it to refuse.
+        let named = wait.to.iter().take(limits::MEMBERS + 1).map(find);
+        let (mut to, mut peers, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
+        for (id, peer) in named.collect::<Checked<Vec<_>>>()? {
+            to.push(id);
+            peers.extend(seen.insert(id).then(|| WirePeer::from(&peer)));
+        }
+        if encode(&peers).len() > limits::FRAME / 4 {
+            return Err(
+                Code::ETooLarge.because("The sessions' ids and names do not fit in a frame")
+            );
+        }
+        let me = on.by.id;
+        self.admit(on, &wait.wait_id, to.len() + asks.len(), |ledger, now, key| match asks {
+            [] => ledger.declare_any(now, me, &to, key),
+            asks => ledger.block_any(now, me, asks, key),
+        })?;
+        Ok(peers)
+    }
+
+    pub(super) fn acquire(&mut self, on: Admission, claim: &Acquire) -> Checked<WaitId> {
+        let slots = claim.slots.try_into().unwrap_or(usize::MAX);
+        let (me, pool) = (on.by.id, Pool::new(&claim.pool, slots).in_scope(&on.by.who.scope));
+        self.admit(on, &claim.wait_id, 1, |ledger, now, key| match claim.timeout_ms {
+            _ if claim.reclaim => ledger.reclaim(now, me, &pool, key),
+            Some(millis) => ledger.acquire(now, me, &pool, Duration::from_millis(millis), key),
+            None => ledger.try_acquire(now, me, &pool, key),
+        })
+    }
+
+    /// Forgets a wait, which its caller ends or the ledger has ended.
+    pub(super) fn remove(&mut self, key: &Key) -> Option<WaitId> {
+        let own = self.own.get_mut(&key.session)?;
+        let entry = own.remove(&key.id)?;
+        if own.is_empty() {
+            self.own.remove(&key.session);
+        }
+        self.load -= entry.load;
+        Some(entry.id)
+    }
+
+    /// Forgets all that a session has made, likewise.
+    pub(super) fn remove_all(&mut self, session: SessionId) -> Vec<WaitId> {
+        let own = self.own.remove(&session).unwrap_or_default();
+        self.load -= own.values().map(|entry| entry.load).sum::<usize>();
+        own.values().map(|entry| entry.id).collect()
+    }
+
+    fn admit(
+        &mut self,
+        Admission { now, by, roster, ledger }: Admission,
+        wait_id: &str,
+        load: usize,
+        admit: impl FnOnce(&mut Ledger<Key>, Instant, Key) -> Result<WaitId, unwedge_core::Refusal>,
+    ) -> Checked<WaitId> {
+        let key = Key::new(by.id, wait_id);
+        if self.get(&key).is_some() {
+            return Err(id_reused());
+        }
+        check_room(
+            self.own.get(&by.id).map_or(0, BTreeMap::len),
+            ledger.waits().len() + self.load,
+        )?;
+        let id = admit(ledger, now.instant, key.clone()).map_err(|why| explain(why, roster))?;
+        self.own.entry(by.id).or_default().insert(key.id, Entry { id, load });
+        self.load += load;
+        Ok(id)
+    }
+}
+
+impl Admission<'_> {
+    /// The connected session that `name` stands for, or that has `exactly` this id.
+    fn find(&self, name: &str, exactly: bool) -> Checked<(SessionId, Peer)> {
+        let (id, who) = match exactly {
+            true => self.roster.exactly(&self.by.who.scope, name, None)?,
+            false => self.roster.resolve(self.now.unix_ms, self.by.who, name)?,
+        };
+        self.roster.connected(id).map(|_| (id, who.peer())).ok_or_else(disconnected)
+    }
+}

@@ -1,0 +1,8 @@
+//! The ledger on fake time: every short schedule, and many long ones.
+
+mod asks;
+mod pools;
+#[path = "../../../tests/schedules/random.rs"]
+mod random;
+
+use random::scripts;

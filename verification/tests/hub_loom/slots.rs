@@ -1,0 +1,130 @@
+//! The races of a grant, and of a wait for any.
+
+use std::task::{Poll, Waker};
+
+use unwedge_core::Pool;
+
+use crate::error::AskError;
+use crate::hub::{HubLink, SharedHub};
+use crate::link::{Answer, Link, Outgoing, Recipient, Request, Response, Token};
+use crate::rig::{START, TIMEOUT, Task, hub, model, spawn};
+
+impl HubLink {
+    fn acquire(&self, name: &str, waker: &Waker) -> (Token, Poll<Response>) {
+        let (token, claim) = (Token::fresh(), Request::Acquire(Pool::lock(name), Some(TIMEOUT)));
+        (token, self.submit(START, token, claim, waker))
+    }
+
+    fn hold(&self, name: &str) -> Token {
+        let (token, outcome) = self.acquire(name, Waker::noop());
+        assert!(matches!(outcome, Poll::Ready(Ok(Answer::Granted))), "{outcome:?}");
+        token
+    }
+
+    fn queue(&self, name: &str, waker: &Waker) -> Token {
+        let (token, outcome) = self.acquire(name, waker);
+        assert!(outcome.is_pending(), "more holders than slots");
+        token
+    }
+}
+
+/// The holders and the queue of the one pool that may be in use.
+fn claims(hub: &SharedHub) -> [Vec<String>; 2] {
+    let graph = hub.graph(START);
+    let pool = graph.pools().first();
+    pool.map(|pool| [pool.holders().into(), pool.queue().into()]).unwrap_or_default()
+}
+
+/// `b` is next for `a`'s lock, and `c` is behind it. `a` gives it back, while `b` goes by `leave`.
+/// Whichever is first, the lock must come to `c`.
+fn a_grant_against(leave: fn(&HubLink, Token)) -> &'static str {
+    let ((hub, [a, b, c]), (task, waker)) = (hub(["a", "b", "c"]), Task::new());
+    let (held, next, last) = (a.hold("db"), b.queue("db", Waker::noop()), c.queue("db", &waker));
+    let holder = spawn(&a, move |a| a.withdraw(START, held));
+    leave(&b, next);
+    let poll = || c.poll_outcome(START, last, &waker);
+    let first = poll();
+    holder.join().unwrap();
+    assert_eq!(claims(&hub), [vec!["id-c"], vec![]], "a slot is leaked");
+    let race = if first.is_ready() { "ready at once" } else { "woken" };
+    assert!(matches!(task.finish(first, poll), Ok(Answer::Granted)));
+    race
+}
+
+#[test]
+fn a_grant_against_a_cancel() {
+    model(&["ready at once", "woken"], || a_grant_against(|b, claim| b.withdraw(START, claim)));
+}
+
+#[test]
+fn a_grant_against_leaving() {
+    model(&["ready at once", "woken"], || a_grant_against(|b, _| b.close(START)));
+}
+
+#[test]
+fn a_grant_against_expiry() {
+    model(&["granted", "timed out"], || {
+        let (hub, [a, b]) = hub(["a", "b"]);
+        let (held, next) = (a.hold("db"), b.queue("db", Waker::noop()));
+        let holder = spawn(&a, move |a| a.withdraw(START, held));
+        let outcome = b.poll_outcome(START + TIMEOUT, next, Waker::noop());
+        holder.join().unwrap();
+        match (outcome, claims(&hub).concat()) {
+            (Poll::Ready(Ok(Answer::Granted)), claims) if claims == ["id-b"] => "granted",
+            (Poll::Ready(Err(AskError::TimedOut { .. })), claims) if claims.is_empty() => {
+                "timed out"
+            }
+            both => panic!("the waiter and the hub disagree: {both:?}"),
+        }
+    });
+}
+
+#[test]
+fn crossing_locks() {
+    model(&["a", "b"], || {
+        let (_, [a, b]) = hub(["a", "b"]);
+        let _held = (a.hold("left"), b.hold("right"));
+        let other = spawn(&b, |b| b.acquire("left", Waker::noop()).1);
+        match (a.acquire("right", Waker::noop()).1, other.join().unwrap()) {
+            (Poll::Ready(Err(AskError::Deadlock { .. })), Poll::Pending) => "a",
+            (Poll::Pending, Poll::Ready(Err(AskError::Deadlock { .. }))) => "b",
+            both => panic!("not exactly one refusal: {both:?}"),
+        }
+    });
+}
+
+fn ask_released(from: &HubLink, to: &str, ends: Option<Token>) {
+    let ask = Outgoing::new(Recipient::Named(to.into()), "question".into(), Some(TIMEOUT));
+    let ask = Request::Send(Outgoing { released: true, ends, ..ask });
+    assert!(from.submit(START, Token::fresh(), ask, Waker::noop()).is_pending(), "a false refusal");
+}
+
+#[test]
+fn a_released_ask_against_its_target_asking_back() {
+    model(&["after it", "before it"], || {
+        let (_, [a, b]) = hub(["a", "b"]);
+        let back = spawn(&b, |b| (b.unread(), b.ask("a", Waker::noop()).1));
+        ask_released(&a, "b", None);
+        let (unread, asked) = back.join().unwrap();
+        assert!(asked.is_pending(), "a false refusal");
+        if unread == 1 { "after it" } else { "before it" }
+    });
+}
+
+/// The planner is free from the moment of the first answer, though it has not woken yet.
+#[test]
+fn the_first_answer_against_both_workers_asking_back() {
+    model(&["still waiting", "answered"], || {
+        let (hub, [planner, fast, slow]) = hub(["planner", "fast", "slow"]);
+        let (wait, any) = (Token::fresh(), Request::DeclareAny(vec!["fast".into(), "slow".into()]));
+        assert!(planner.submit(START, wait, any, Waker::noop()).is_ready());
+        ["fast", "slow"].into_iter().for_each(|to| ask_released(&planner, to, Some(wait)));
+        let first = spawn(&fast, |fast| {
+            fast.reply(fast.inbox().unwrap()).unwrap();
+            fast.ask("planner", Waker::noop()).1
+        });
+        let (second, graph) = (slow.ask("planner", Waker::noop()).1, hub.graph(START));
+        assert!(second.is_pending() && first.join().unwrap().is_pending(), "a false refusal");
+        if graph.any_waits().is_empty() { "answered" } else { "still waiting" }
+    });
+}
