@@ -60,7 +60,7 @@ pub mod api {
 pub mod internal {
     pub use crate::runtime::*;
     #[cfg(unix)]
-    pub use crate::sys::group_of;
+    pub use crate::sys::{die_of, group_of};
 }
 
 /// Internal: exports the whole API for one runtime, so that the adapters cannot drift apart.

@@ -101,6 +101,15 @@ pub(crate) fn die_with_parent(command: &mut Command) {
     unsafe { command.pre_exec(arm) };
 }
 
+/// Ends this process as a signal does that nobody catches.
+pub fn die_of(signal: rustix::process::Signal) {
+    // SAFETY: neither call touches memory, and no handler is installed. rustix wraps neither.
+    unsafe {
+        libc::signal(signal.as_raw(), libc::SIG_DFL);
+        libc::raise(signal.as_raw());
+    }
+}
+
 fn leads_its_session() -> bool {
     // SAFETY: the call touches no memory. rustix's wrapper cannot hold the 0 of a session that
     // began outside our pid namespace.

@@ -136,7 +136,7 @@ impl<R: Runtime> BrokerBuilder<R> {
         let (lock, listener) = FolderLock::acquire::<R>(&place, folder).await?;
         let mut router = Router::new(clock::now_with_date::<R>(), config);
         store::restore(folder, &mut router);
-        if store::had_holders(folder) {
+        if store::has_marker(folder) {
             router.restore_marker(clock::now_with_date::<R>());
         }
         let server = Server::new(listener, router, lock).map_err(PlaceError::at(socket))?;

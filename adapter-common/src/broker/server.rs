@@ -145,7 +145,6 @@ impl<R: Runtime> Server<R> {
             Ok(Claim::Held(Some(listener))) => {
                 tracing::warn!("its socket was deleted; listening again");
                 store::check_mail(self.lock.folder(), &mut self.router, now);
-                self.router.renew_marker();
                 self.accept(now);
                 let Ok(listener) = R::Io::new(listener.into()) else { return false };
                 self.listener = listener;
@@ -155,6 +154,9 @@ impl<R: Runtime> Server<R> {
                 self.watch.look_again(now.instant);
                 return true;
             }
+        }
+        if !store::has_marker(self.lock.folder()) {
+            self.router.renew_marker();
         }
         if store::take_over(self.lock.folder(), &mut self.router) {
             self.router.handle_restored(now);

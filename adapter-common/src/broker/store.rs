@@ -88,8 +88,8 @@ pub(super) fn restore(folder: &Path, router: &mut Router) {
     clear_asks(folder);
 }
 
-/// Whether slots were held when the last broker ended. In doubt, they were.
-pub(super) fn had_holders(folder: &Path) -> bool {
+/// Whether the folder says that slots are held. In doubt, it does.
+pub(super) fn has_marker(folder: &Path) -> bool {
     folder.join(MARKER_FILE).try_exists().unwrap_or(true)
 }
 

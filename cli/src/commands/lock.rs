@@ -4,13 +4,16 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::time::Duration;
 
+use rustix::process::Signal;
+use tokio::signal::unix::{SignalKind, signal};
+use unwedge_adapter::internal::die_of;
 use unwedge_tokio::{AskError, Background, Command, Permit, Pool, Running, Session, Settings};
 
 use super::one_shot::parents::ParentFlags;
 use super::one_shot::{self, Arrived, OneShot, progress};
 use crate::shared::exit::{self, Failure};
 use crate::shared::signals::{INTERRUPTED, StopSignals};
-use crate::shared::{connect, flags, terminal};
+use crate::shared::{connect, flags, log, terminal};
 
 /// From SIGTERM to SIGKILL, once the slot is lost. A new broker grants it half a second after that.
 const LOST_GRACE: Duration = Duration::from_millis(400);
@@ -55,6 +58,11 @@ pub async fn run(args: LockArgs, settings: &Settings) -> Result<(), Failure> {
     let mut client = OneShot::default();
     let code = args.hold(settings, &mut client).await;
     client.close().await;
+    // A shell goes on with its script after a Ctrl-C that its command has not died of.
+    if matches!(code, Ok(INTERRUPTED)) && is_foreground() {
+        log::flush(Duration::ZERO);
+        die_of(Signal::INT);
+    }
     match code {
         Ok(0) => Ok(()),
         Ok(code) => Err(Failure::quiet(code)),
@@ -66,12 +74,17 @@ impl LockArgs {
     /// Waits for the slot, runs the program, and returns its exit code.
     async fn hold(&self, settings: &Settings, client: &mut OneShot) -> Result<u8, Failure> {
         let settings = connect::pinned(settings)?;
-        let mut stop = StopSignals::listen_as_server().map_err(Failure::other)?;
+        // A script's background job ignores the terminal's Ctrl-C, as one under `nohup` does SIGHUP.
+        let kept = [SignalKind::hangup(), SignalKind::interrupt()];
+        let kept = if is_foreground() { &kept } else { &kept[..1] };
+        let mut stop = StopSignals::listen_unless_ignored(kept).map_err(Failure::other)?;
         let (arrived, mut permit) = tokio::select! {
             acquired = self.acquire(&settings, client) => acquired?,
             code = stop.next() => return Ok(code),
         };
         let running = self.start(&settings, arrived.session)?;
+        // Ctrl-\ is for the program too.
+        let _quit = is_foreground().then(|| signal(SignalKind::quit()));
         tokio::select! {
             biased;
             code = supervise(&running, &mut stop) => Ok(code),
@@ -122,7 +135,6 @@ impl LockArgs {
 
 /// Waits for the program to end, and stops it if we are told to stop.
 async fn supervise(running: &Running, stop: &mut StopSignals) -> u8 {
-    let is_foreground = || File::open("/dev/tty").is_ok_and(terminal::is_foreground);
     loop {
         tokio::select! {
             report = running.wait() => return exit::of_run(&report, exit::RUN_FAILED),
@@ -132,4 +144,9 @@ async fn supervise(running: &Running, stop: &mut StopSignals) -> u8 {
             },
         }
     }
+}
+
+/// Whether a terminal's keys signal us and the program alike.
+fn is_foreground() -> bool {
+    File::open("/dev/tty").is_ok_and(terminal::is_foreground)
 }

@@ -6,6 +6,9 @@ use std::task::Poll;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+const STOPS: [SignalKind; 3] =
+    [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
+
 /// What [`StopSignals::next`] gives for SIGINT.
 pub const INTERRUPTED: u8 = 128 + SignalKind::interrupt().as_raw_value() as u8;
 
@@ -15,20 +18,23 @@ pub struct StopSignals(Vec<(SignalKind, Signal)>);
 
 impl StopSignals {
     pub fn listen() -> io::Result<Self> {
-        Self::listen_to(&[SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()])
+        Self::listen_to(&STOPS)
     }
 
     /// As [`Self::listen`], but a server that was started under `nohup` outlives its terminal.
     pub fn listen_as_server() -> io::Result<Self> {
-        // Only Linux tells this without `unsafe`. SIGHUP is the mask's lowest bit.
+        Self::listen_unless_ignored(&[SignalKind::hangup()])
+    }
+
+    /// As [`Self::listen`], but those of these `kinds` that we were started to ignore stay ignored.
+    pub fn listen_unless_ignored(kinds: &[SignalKind]) -> io::Result<Self> {
+        // Only Linux tells this without `unsafe`. Signal 1 is the mask's lowest bit.
         let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
         let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-        match mask.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok()) {
-            Some(mask) if mask & 1 == 1 => {
-                Self::listen_to(&[SignalKind::interrupt(), SignalKind::terminate()])
-            }
-            _ => Self::listen(),
-        }
+        let mask = mask.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0);
+        let stays =
+            |kind: &SignalKind| kinds.contains(kind) && mask >> (kind.as_raw_value() - 1) & 1 == 1;
+        Self::listen_to(&Vec::from_iter(STOPS.into_iter().filter(|kind| !stays(kind))))
     }
 
     fn listen_to(kinds: &[SignalKind]) -> io::Result<Self> {

@@ -167,6 +167,9 @@ fn a_holder_outlasts_a_killed_broker_and_keeps_the_next_out() {
         format!("echo in >>~/log; {}; $U lock db -- true; echo out $? >>~/log", until("go"));
     let holder = sandbox.lock(&["db"], &script);
     sandbox.await_lines("log", 1);
+    let marker = sandbox.dir().join("slots-held");
+    std::fs::remove_file(&marker).unwrap();
+    eventually("the marker is back", || marker.exists().then_some(()));
     broker.signal(Signal::KILL);
     broker.finish();
     let _broker = sandbox.broker(&[]);
@@ -176,6 +179,35 @@ fn a_holder_outlasts_a_killed_broker_and_keeps_the_next_out() {
     assert_eq!([holder, next].map(|it| it.finish().code), [0, 0]);
     // It is still the parent of what it runs.
     assert_eq!(sandbox.await_lines("log", 3), "in\nout 3\nnext\n");
+}
+
+#[test]
+fn those_who_reach_a_new_broker_before_the_holder_change_nothing() {
+    let (sandbox, mut broker) = Sandbox::served();
+    let script = format!("echo >~/held; {}; $U lock db -- true", until("go"));
+    let mut holder = sandbox.lock(&["db"], &script);
+    sandbox.await_lines("held", 1);
+    holder.0.signal(Signal::STOP);
+    broker.signal(Signal::KILL);
+    broker.finish();
+    let _broker = sandbox.broker(&[]);
+    let (newcomer, started) = (sandbox.lock(&["db", "--slots", "2"], "true"), Instant::now());
+    sandbox.touch("go");
+    // The newcomer, the nested command and this one.
+    eventually("both are there", || {
+        let status = sandbox.run(&["status", "--json"]).json();
+        let counters = &status["counters"];
+        (counters["awaiting_reclaims"] == 0
+            || (counters["sessions"] == 3 && counters["pools"] == 1))
+            .then_some(())
+    });
+    holder.0.signal(Signal::CONT);
+    let holder = holder.finish();
+    if holder.code == 5 && started.elapsed() >= Duration::from_secs(2) {
+        return eprintln!("skipped: this machine was too slow for the holder to be back in time");
+    }
+    holder.fails(3, "Slot refused");
+    newcomer.finish().fails(125, "size of 1, not 2");
 }
 
 #[test]
@@ -251,7 +283,7 @@ fn on_a_terminal_the_program_reads_it_gets_ctrl_c_and_dies_with_us() {
     let (sandbox, _broker) = Sandbox::served();
     let script = "trap 'echo caught >>~/log' INT; echo $$ >>~/log
         while :; do read -r line </dev/tty && echo $line >>~/log; done";
-    let args = [UNWEDGE, "lock", "db", "--", "bash", "-c", script];
+    let args = ["env", "--default-signal=INT", UNWEDGE, "lock", "db", "--", "bash", "-c", script];
     let (mut lock, mut keys) = on_a_terminal(&sandbox, &args);
     let pid = sandbox.await_lines("log", 1);
     keys.write_all(b"typed\n").unwrap();
@@ -263,4 +295,19 @@ fn on_a_terminal_the_program_reads_it_gets_ctrl_c_and_dies_with_us() {
     sandbox.await_claims(1, 0);
     lock.signal(Signal::KILL);
     eventually("the program ends", || (!is_running(pid.trim())).then_some(()));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn ctrl_c_ends_the_script_around_it() {
+    use std::io::Write;
+    use std::os::unix::process::ExitStatusExt;
+
+    let (sandbox, _broker) = Sandbox::served();
+    let script = "$0 lock db -- bash -c 'echo >~/held; exec sleep 600'; exit 0";
+    let shell = ["env", "--default-signal=INT", "bash", "-c", script, UNWEDGE];
+    let (mut shell, mut keys) = on_a_terminal(&sandbox, &shell);
+    sandbox.await_lines("held", 1);
+    keys.write_all(b"\x03").unwrap();
+    assert_eq!(shell.finish().signal(), Some(2));
 }

@@ -18,6 +18,10 @@ impl<K: Ord> Index<K> {
         self.0.get(&key).into_iter().flatten().copied()
     }
 
+    pub(super) fn first(&self, key: K) -> Option<WaitId> {
+        self.0.get(&key)?.first().copied()
+    }
+
     pub(super) fn count(&self, key: K) -> usize {
         self.0.get(&key).map_or(0, BTreeSet::len)
     }

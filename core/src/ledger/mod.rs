@@ -18,7 +18,7 @@ pub use types::*;
 
 use self::any::AnyWaits;
 use self::edges::Edges;
-use self::pools::Pools;
+use self::pools::{Claims, Pools};
 use self::stuck::{Awaited, Stuck, Waits};
 use crate::pool::PoolKey;
 use crate::{Instant, Pool};
@@ -116,10 +116,10 @@ impl<T> Ledger<T> {
         let own = node.outbound.iter().map(|&id| (id, Ending::WaiterLeft));
         let others = node.inbound.iter().filter(|id| !spare(&self.edges.all()[id]));
         let doomed: Vec<_> = own.chain(others.map(|&id| (id, Ending::TargetLeft))).collect();
-        for id in Vec::from_iter(self.any.by_waiter().get(session)) {
+        while let Some(id) = self.any.by_waiter().first(session) {
             self.end_any(id, Ending::WaiterLeft, None);
         }
-        for id in Vec::from_iter(self.any.by_member().get(session)) {
+        while let Some(id) = self.any.by_member().first(session) {
             self.end_any(id, Ending::TargetLeft, Some(session));
         }
         for (id, ending) in doomed {
@@ -335,7 +335,7 @@ impl<T> Ledger<T> {
     }
 
     /// Takes a slot ahead of the queue, while grants are paused. Like any admission, it is refused
-    /// if it would deadlock.
+    /// if it would deadlock. The first holder's size for the pool beats that of its queue.
     pub fn reclaim(
         &mut self,
         now: Instant,
@@ -346,6 +346,12 @@ impl<T> Ledger<T> {
         self.handle_timeout(now);
         self.check_known(by)?;
         self.pools.paused_until().ok_or(Refusal::NotPaused)?;
+        if let Err(Refusal::OtherSize { .. }) = self.pools.check(by, pool)
+            && let Claims { held, queue, .. } = &self.pools.all()[&pool.key]
+            && held.is_empty()
+        {
+            queue.clone().into_iter().for_each(|id| self.end_claim(id, Ending::OtherSize));
+        }
         if !self.pools.check(by, pool)? {
             return Err(Refusal::NoSlot);
         }
@@ -423,6 +429,11 @@ impl<T> Ledger<T> {
             let ids = claims.held.iter().chain(&claims.queue);
             (&claims.pool, ids.map(|id| &self.pools.claims()[id]))
         })
+    }
+
+    /// The size with which the pool of this name is in use.
+    pub fn size_of(&self, pool: &Pool) -> Option<usize> {
+        self.pools.all().get(&pool.key).map(|claims| claims.pool.slots())
     }
 
     /// Whether grants are paused.
@@ -509,7 +520,7 @@ impl<T> Ledger<T> {
     /// The one way out for them.
     fn end(&mut self, id: WaitId, ending: Ending) {
         let Some(wait) = self.edges.remove(id) else { return };
-        for any in Vec::from_iter(self.any.by_ask().get(id)) {
+        while let Some(any) = self.any.by_ask().first(id) {
             self.end_any(any, ending, Some(wait.to));
         }
         self.ended.push_back(Ended { id, ending, wait });

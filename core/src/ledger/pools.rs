@@ -111,10 +111,10 @@ impl<T> Pools<T> {
             return Err(Refusal::InvalidPool);
         }
         match self.pools.get(&pool.key) {
+            _ if self.by_session.count(session) >= MAX_WAITS => Err(Refusal::TooManyClaims),
             Some(claims) if claims.pool != *pool => {
                 Err(Refusal::OtherSize { pool: claims.pool.clone(), wanted: pool.slots() })
             }
-            _ if self.by_session.count(session) >= MAX_WAITS => Err(Refusal::TooManyClaims),
             Some(claims) if claims.queue.len() >= MAX_QUEUE => Err(Refusal::QueueFull),
             Some(claims) => Ok(claims.held.len() < pool.slots()),
             None if self.pools.len() >= MAX_POOLS => Err(Refusal::TooManyPools),

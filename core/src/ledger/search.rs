@@ -23,6 +23,10 @@ pub(super) fn cycle<T>(
     if from == to {
         return Some(vec![from]);
     }
+    // The usual case, which need not set up a search.
+    if graph.sessions()[&to].outbound.is_empty() {
+        return None;
+    }
     let mut forward = Search::new(graph, Direction::Forward, to, from, ignored);
     let mut backward = Search::new(graph, Direction::Backward, from, to, ignored);
     loop {

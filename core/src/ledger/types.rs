@@ -165,6 +165,8 @@ pub enum Ending {
     WaiterLeft,
     /// The target left.
     TargetLeft,
+    /// The claim was queued during a pause, and a holder has reclaimed its pool with another size.
+    OtherSize,
 }
 
 /// Why the ledger refused a command. A refused command changes nothing.

@@ -109,7 +109,8 @@ impl Asks {
         let waits = self.ledger.waits().len() + self.ledger.any_waits().len();
         let names = ["waits", "open_asks", "asks", "replies", "deadlocks_refused", "asks_expired"];
         let counters = names.into_iter().zip([waits, open, asks, replies, refused, expired]);
-        counters.chain([("pools", self.ledger.pools().len())])
+        let reclaims = ("awaiting_reclaims", self.ledger.is_paused().into());
+        counters.chain([("pools", self.ledger.pools().len()), reclaims])
     }
 
     pub(super) fn poll_event(&mut self) -> Option<AskEvent> {
@@ -244,7 +245,7 @@ impl Asks {
         by: Connected,
         wait: &DeclareAny,
     ) -> Checked<Vec<WirePeer>> {
-        let asks = wait.asks.iter().map(|id| Ok(self.edge(&Key::new(by.id, id))?.0));
+        let asks = wait.asks.iter().map(|id| self.edge(&Key::new(by.id, id)));
         let asks = asks.collect::<Checked<Vec<_>>>()?;
         let on = Admission { now, by, roster, ledger: &mut self.ledger };
         let declared = self.waits.declare_any(on, wait, &asks);
@@ -355,8 +356,15 @@ impl Asks {
                 self.events.push_back(AskEvent::Granted(claim));
                 None
             }
-            LedgerEvent::ClaimEnded(_, Ending::TimedOut, claim) => {
-                let (key, why) = (claim.tag(), Code::ENoSlot.because("no slot came in time"));
+            LedgerEvent::ClaimEnded(_, ending @ (Ending::TimedOut | Ending::OtherSize), claim) => {
+                let (key, pool) = (claim.tag(), claim.pool());
+                let why = match self.ledger.size_of(pool).filter(|_| ending == Ending::OtherSize) {
+                    Some(slots) => Code::EInvalidPool.because(format!(
+                        "{pool} has been reclaimed with a size of {slots}, not {}",
+                        pool.slots()
+                    )),
+                    None => Code::ENoSlot.because("no slot came in time"),
+                };
                 self.waits.remove(key);
                 self.tell(roster, key.session, BrokerFrame::verdict(&key.id, Err(why)))
             }

@@ -127,7 +127,7 @@ impl Router {
         self.asks.await_reclaims(now.instant);
     }
 
-    /// Writes the marker of held slots again, as the folder may have been deleted.
+    /// Writes the marker of held slots again, if it should be there.
     pub fn renew_marker(&mut self) {
         self.marker.renew(&mut self.disk);
     }

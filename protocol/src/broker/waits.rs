@@ -50,31 +50,34 @@ impl Waits {
         Ok(peer)
     }
 
-    /// Admits a wait for any of some sessions, or else of these `asks`, and returns its members.
+    /// Admits a wait for any of some sessions, or else of these `asks`' targets, and returns its
+    /// members.
     pub(super) fn declare_any(
         &mut self,
         on: Admission,
         wait: &DeclareAny,
-        asks: &[WaitId],
+        asks: &[(WaitId, SessionId)],
     ) -> Checked<Vec<WirePeer>> {
         let find = |name: &String| {
             let target = Some(limits::clip(name, limits::ID).into());
-            on.find(name, wait.exact).map_err(|refusal| Box::new(Refusal { target, ..*refusal }))
+            let found = on.find(name, wait.exact).map(|(id, _)| id);
+            found.map_err(|refusal| Box::new(Refusal { target, ..*refusal }))
         };
         // One more than the ledger takes is enough for it to refuse.
         let named = wait.to.iter().take(limits::MEMBERS + 1).map(find);
-        let (mut to, mut peers, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
-        for (id, peer) in named.collect::<Checked<Vec<_>>>()? {
-            to.push(id);
-            peers.extend(seen.insert(id).then(|| WirePeer::from(&peer)));
-        }
+        let (asks, targets): (Vec<_>, Vec<_>) =
+            asks.iter().take(limits::MEMBERS + 1).copied().unzip();
+        let to = if asks.is_empty() { named.collect::<Checked<_>>()? } else { targets };
+        let mut seen = BTreeSet::new();
+        let members = to.iter().filter(|&id| seen.insert(id)).filter_map(|&id| on.roster.peer(id));
+        let peers = Vec::from_iter(members.map(|peer| WirePeer::from(&peer)));
         if encode(&peers).len() > limits::FRAME / 4 {
             return Err(
                 Code::ETooLarge.because("The sessions' ids and names do not fit in a frame")
             );
         }
         let me = on.by.id;
-        self.admit(on, &wait.wait_id, to.len() + asks.len(), |ledger, now, key| match asks {
+        self.admit(on, &wait.wait_id, to.len(), |ledger, now, key| match &asks[..] {
             [] => ledger.declare_any(now, me, &to, key),
             asks => ledger.block_any(now, me, asks, key),
         })?;

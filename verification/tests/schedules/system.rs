@@ -79,15 +79,16 @@ fn a_wait_that_is_declared_again_can_be_refused() {
     assert_reached(&after(&TWO_SESSIONS, &schedule), "deadlock on declaring again");
 }
 
-/// The broker dies before or after its marker is written, and a newcomer is quicker than the holder.
+/// The broker dies before or after its marker is written, and a rival is back before the holder.
 #[test]
 fn a_slot_is_not_granted_twice_across_a_crash() {
     let claim = |by| Action::Acquire { by, pool: 0, seconds: Some(600) };
     for fast in [false, true] {
         let first = [claim(0), Action::Flow { piece: usize::MAX, fast }];
-        let restart =
-            [Action::Crash(Crash::Kill), Action::Restart, Action::Start(Role::Lasting(2))];
-        let schedule = [&first[..], &restart, &[FLOW, claim(2), FLOW]].concat();
+        let soon = Action::Time { millis: 60, timers: true };
+        let restart = [Action::Crash(Crash::Kill), Action::Restart, FLOW, soon];
+        let rival = [Action::Connect(0), Action::Delay(2), FLOW, claim(1), FLOW];
+        let schedule = [&first[..], &restart, &rival].concat();
         assert_reached(
             &after(&TWO_SESSIONS, &schedule),
             if fast { "reclaimed" } else { "broker lost" },

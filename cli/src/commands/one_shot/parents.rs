@@ -2,6 +2,8 @@
 //!
 //! Without their edges, a cycle that runs through a tool process would go unseen.
 
+use std::time::Duration;
+
 use unwedge_tokio::{AskError, Peer, Session, SessionInfo, Settings, WaitGuard};
 use uuid::Uuid;
 
@@ -44,7 +46,19 @@ pub async fn name_of(session: &Session, inherited: &[String]) -> Result<Option<S
 /// The wait of an inherited parent that is a one-shot client, as `unwedge lock` is. No list has it.
 async fn unlisted(session: &Session, inherited: &[String]) -> Option<WaitGuard> {
     let id = inherited.first().filter(|id| Uuid::try_parse(id).is_ok())?;
-    session.awaited_by(id).await.ok()
+    let mut may_return = true;
+    loop {
+        match session.awaited_by(id).await {
+            Err(AskError::NotFound { .. } | AskError::NotConnected { .. }) if may_return => {}
+            declared => return declared.ok(),
+        }
+        // After a crash, the holder may be slower than we are to reach the new broker.
+        let status = session.broker_status().await.ok()?;
+        may_return = status.counters().any(|counter| counter == ("awaiting_reclaims", 1));
+        if may_return {
+            tokio::time::sleep(Duration::from_millis(25)).await;
+        }
+    }
 }
 
 /// Each parent's wait, with what implied it unless `--parent` named it.

@@ -99,6 +99,23 @@ fn a_pool_needs_a_name_and_one_size() {
 }
 
 #[test]
+fn the_first_to_reclaim_a_pool_gives_it_its_size() {
+    let (mut ledger, lock, pair) = (Ledger::new(), Pool::lock("db"), Pool::new("db", 2));
+    let (holder, newcomer) = (ledger.join(), ledger.join());
+    ledger.pause_grants(NOW + LONG);
+    let queued = ledger.acquire(NOW, newcomer, &lock, LONG, ()).unwrap();
+    ledger.reclaim(NOW, holder, &pair, ()).unwrap();
+    let ended = ledger.poll_event();
+    assert!(
+        matches!(ended, Some(LedgerEvent::ClaimEnded(id, Ending::OtherSize, _)) if id == queued)
+    );
+
+    let queued = ledger.acquire(NOW, newcomer, &pair, LONG, ()).unwrap();
+    assert!(matches!(ledger.reclaim(NOW, newcomer, &lock, ()), Err(Refusal::OtherSize { .. })));
+    assert_eq!((ledger.size_of(&lock), ledger.waiter(queued)), (Some(2), Some(newcomer)));
+}
+
+#[test]
 fn pools_and_a_sessions_claims_are_limited() {
     let mut ledger = Ledger::new();
     let all = sessions(&mut ledger, MAX_POOLS / MAX_WAITS + 1);
