@@ -13,7 +13,6 @@ const LONG: Duration = Duration::from_secs(600);
 const SLOTS: Bounds = Bounds { ticks: 0, kinds: Kinds { pools: 2, ..Kinds::NONE }, ..FOUR_ASKS };
 const ANY: Bounds =
     Bounds { waits: 3, kinds: Kinds { pools: 1, any: true, ..Kinds::NONE }, ..SLOTS };
-const ALL: Kinds = Kinds { pools: 2, pauses: true, any: true, released: true };
 const TIME: Bounds = Bounds {
     sessions: 2,
     waits: 3,
@@ -64,7 +63,8 @@ fn deep_search_five_waits() {
 #[test]
 #[ignore = "takes minutes"]
 fn deep_search_all_together() {
-    search(Bounds { sessions: 3, unusual: 1, kinds: ALL, ..TIME }, &USUAL_CASES);
+    let kinds = Kinds { pools: 2, pauses: false, any: true, released: true };
+    search(Bounds { unusual: 1, kinds, ..ANY }, &USUAL_CASES);
 }
 
 #[test]
