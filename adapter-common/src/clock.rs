@@ -17,6 +17,11 @@ pub(crate) fn now<R: Runtime>() -> Instant {
     Instant::ZERO + R::now().saturating_duration_since(origin)
 }
 
+/// The time on a clock that no test can pause.
+pub(crate) fn real_now() -> Instant {
+    Instant::ZERO + ORIGIN.elapsed()
+}
+
 pub(crate) fn to_std(instant: Instant) -> std::time::Instant {
     *ORIGIN + instant.duration_since(Instant::ZERO)
 }
@@ -67,13 +72,4 @@ impl<R: Runtime> Alarm<R> {
 pub(crate) async fn sleep<R: Runtime>(span: Duration) {
     let (deadline, mut alarm) = (now::<R>() + span, Alarm::<R>::new());
     poll_fn(|cx| alarm.poll_until(cx, deadline)).await;
-}
-
-/// The output of `work`, or `None` if it takes longer than `limit`.
-pub(crate) async fn within<R: Runtime, F: Future>(limit: Duration, work: F) -> Option<F::Output> {
-    let late = async {
-        sleep::<R>(limit).await;
-        None
-    };
-    async { Some(work.await) }.or(late).await
 }

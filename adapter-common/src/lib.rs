@@ -38,7 +38,7 @@ pub use {broker::Broker, broker::BrokerBuilder, client::SessionBuilder};
 /// The items that have no runtime parameter, which each adapter exports as they are.
 #[doc(hidden)]
 pub mod api {
-    pub use unwedge_core::run::{Background, Keep, Output};
+    pub use unwedge_core::run::{Background, Keep, Output, ProcessInfo};
     pub use unwedge_core::{AnyEdge, Dependency, Pool, PoolState};
     pub use unwedge_core::{BrokerStatus, Cycle, Edge, EdgeKind, Graph, Inert, Peer, SessionInfo};
     pub use unwedge_core::{DEFAULT_ASK_TIMEOUT, ParseError};
@@ -48,7 +48,7 @@ pub mod api {
     pub use crate::ask::message::{Attachment, Delivery, Message, MessageId, Undelivered};
     pub use crate::ask::taken::Taken;
     #[cfg(unix)]
-    pub use crate::process::{Chunk, Chunks, Outcome, Report, SpawnError, Spill, Stream};
+    pub use crate::process::{Chunk, Chunks, Detached, Outcome, Report, SpawnError, Spill, Stream};
     #[cfg(all(unix, feature = "broker"))]
     pub use crate::{broker::BindError, client::ConnectError};
     #[cfg(unix)]
@@ -60,7 +60,10 @@ pub mod api {
 pub mod internal {
     pub use crate::runtime::*;
     #[cfg(unix)]
-    pub use crate::sys::{die_of, group_of};
+    pub use crate::{
+        process::reap_orphans,
+        sys::{group_of, is_ignored, raise_uncaught},
+    };
 }
 
 /// Internal: exports the whole API for one runtime, so that the adapters cannot drift apart.

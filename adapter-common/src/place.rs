@@ -2,12 +2,15 @@
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{FlockOperation, Mode, OFlags, flock, open};
+
 use crate::{socket, sys};
 
+pub(crate) const LOCK_FILE: &str = "broker.lock";
 pub(crate) const PID_FILE: &str = "broker.pid";
 
 /// Where a broker is: its folder, or only a socket that leads to it.
@@ -99,12 +102,40 @@ impl Place {
 
     /// The process that listens here, even if it does not answer. Behind a tunnel, that is the tunnel.
     pub fn broker_pid(&self) -> Option<u32> {
-        let told = match socket::connect(&self.socket) {
+        let told = match self.connect() {
             Ok(socket) => sys::peer(socket.as_fd()).ok()?.pid,
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
             Err(_) => return None,
         };
         told.or_else(|| self.recorded_pid()).filter(|&pid| pid > 0)
+    }
+
+    /// Connects, or fails with `WouldBlock` if a broker is there and cannot take us yet.
+    pub(crate) fn connect(&self) -> io::Result<OwnedFd> {
+        socket::connect(&self.socket).map_err(|error| match error.kind() {
+            // macOS refuses when the listener's queue is full, just as it does for a dead socket.
+            io::ErrorKind::ConnectionRefused if self.is_locked() => {
+                io::ErrorKind::WouldBlock.into()
+            }
+            _ => error,
+        })
+    }
+
+    /// Whether a broker listens here, even a frozen one.
+    pub(crate) fn is_live(&self) -> bool {
+        socket::shows_a_listener(self.connect())
+    }
+
+    /// Whether a broker holds the lock beside the socket.
+    fn is_locked(&self) -> bool {
+        let path = self.socket.with_file_name(LOCK_FILE);
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        open(path, flags, Mode::empty()).is_ok_and(|file| {
+            let taken = flock(&file, FlockOperation::NonBlockingLockShared);
+            // Closing is not enough while a child, between fork and exec, has a copy.
+            let _ = flock(&file, FlockOperation::Unlock);
+            taken == Err(rustix::io::Errno::WOULDBLOCK)
+        })
     }
 
     /// What the folder's pid file says. It may be that of a broker that was killed.

@@ -9,7 +9,6 @@ use std::time::Duration;
 use unwedge_core::{parse_duration, parse_millis, parse_size};
 
 use crate::place::{Place, PlaceError};
-use crate::socket;
 
 const SCOPE: [&str; 2] = ["UNWEDGE_SCOPE", "PI_INTERCOM_SCOPE_ID"];
 
@@ -141,9 +140,9 @@ impl Settings {
         let pi = self.pi_default().filter(|pi| {
             self.vars.contains_key("PI_CODING_AGENT_DIR") || pi.folder().is_some_and(Path::exists)
         });
-        let is_live = |place: &Place| socket::is_live(place.socket());
+
         match (pi, own) {
-            (Some(pi), Some(own)) if !is_live(&pi) && is_live(&own) => {
+            (Some(pi), Some(own)) if !pi.is_live() && own.is_live() => {
                 Ok(own.because("its broker is running, and none is in pi-intercom's folder"))
             }
             (pi, own) => pi.or(own).ok_or(PlaceError::NoHome),

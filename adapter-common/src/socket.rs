@@ -5,7 +5,6 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::task::{Context, Poll};
 
-use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SendFlags, SocketAddrUnix, SocketType};
 
 use crate::runtime::{Interest, Io};
@@ -34,20 +33,17 @@ pub(crate) fn accept(listener: BorrowedFd<'_>) -> io::Result<OwnedFd> {
 fn set_flags(socket: OwnedFd) -> io::Result<OwnedFd> {
     rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::CLOEXEC)?;
     rustix::io::ioctl_fionbio(&socket, true)?;
-    net::sockopt::set_socket_nosigpipe(&socket, true)?;
     Ok(socket)
 }
 
-/// Whether some process listens at `path`, even a frozen one.
-pub(crate) fn is_live(path: &Path) -> bool {
-    connect(path).map_or_else(|error| Errno::from_io_error(&error) == Some(Errno::AGAIN), |_| true)
+/// Whether an attempt to connect has found a process that listens, even a frozen one.
+pub(crate) fn shows_a_listener(attempt: io::Result<OwnedFd>) -> bool {
+    attempt.err().is_none_or(|error| error.kind() == io::ErrorKind::WouldBlock)
 }
 
 pub(crate) fn send(socket: impl AsFd, bytes: &[u8]) -> io::Result<usize> {
-    #[cfg(not(target_vendor = "apple"))]
-    let flags = SendFlags::NOSIGNAL;
-    #[cfg(target_vendor = "apple")]
-    let flags = SendFlags::empty();
+    // macOS has this flag too. Its `SO_NOSIGPIPE` cannot be set once the peer has closed.
+    let flags = SendFlags::from_bits_retain(libc::MSG_NOSIGNAL as _);
     Ok(rustix::io::retry_on_intr(|| net::send(&socket, bytes, flags))?)
 }
 

@@ -4,7 +4,7 @@
 //! to keep the example short.
 
 use std::error::Error;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use unwedge_smol::{AskError, Broker, Command, Place, Session};
 
@@ -42,7 +42,9 @@ async fn help(me: Session) -> Outcome {
         Err(error) => return Err(error.into()),
     };
     let build = Command::shell("echo \"built $BRANCH\"").env("BRANCH", branch);
-    let report = build.timeout(Duration::from_secs(30)).run().await?;
+    // If the session is closed meanwhile, the build gets SIGTERM and time to clean up.
+    let deadline = Instant::now() + Duration::from_secs(30);
+    let report = build.deadline(deadline).run_until(me.closed()).await?;
     me.send("lead", format!("{} ({report})", report.stdout().text().trim())).await?;
     Ok(())
 }

@@ -5,7 +5,7 @@
 use std::error::Error;
 use std::time::Duration;
 
-use unwedge_tokio::{AskError, Command, Hub, Message, Session};
+use unwedge_tokio::{AskError, Command, Hub, Message, Outcome, Session};
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
@@ -37,17 +37,18 @@ async fn work(me: Session) -> Result<(), AskError> {
             me.reply(&verdict, format!("left alone, as you said {:?}", verdict.text())).await?;
             continue;
         }
-        tokio::select! {
-            done = run(&me, &job) => done?,
-            // Dropping the run kills its processes.
-            () = me.unwanted(&job) => {}
-        }
+        run(&me, &job).await?;
     }
     Ok(())
 }
 
 async fn run(me: &Session, job: &Message) -> Result<(), AskError> {
-    match Command::shell(job.text()).non_interactive().run().await {
+    // If the planner stops waiting, the job gets SIGTERM and time to clean up.
+    match Command::shell(job.text()).non_interactive().run_until(me.unwanted(job)).await {
+        Ok(report) if report.outcome() == Outcome::Cancelled => {
+            println!("worker: {report:#}");
+            return Ok(());
+        }
         Ok(report) if report.success() => me.reply(job, report.stdout().text().trim()).await?,
         Ok(report) => me.fail(job, format!("{report}: {}", report.stderr().text().trim())).await?,
         Err(error) => me.fail(job, error.to_string()).await?,

@@ -2,6 +2,7 @@
 
 pub mod asks;
 pub mod broker;
+pub mod containment;
 pub mod run;
 pub mod system;
 

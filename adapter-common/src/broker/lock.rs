@@ -11,7 +11,7 @@ use rustix::fs::{FlockOperation, flock};
 
 use super::error::BindError;
 use super::files::{self, Writer};
-use crate::place::{PID_FILE, Place, PlaceError, private_file};
+use crate::place::{LOCK_FILE, PID_FILE, Place, PlaceError, private_file};
 use crate::runtime::Runtime;
 use crate::{clock, socket};
 
@@ -71,14 +71,14 @@ impl FolderLock {
         let socket = self.place.socket();
         self.socket.take_if(|file| !file.is_there());
         // pi-intercom's broker takes no lock.
-        if self.socket.is_none() && socket::is_live(socket) {
+        if self.socket.is_none() && socket::shows_a_listener(socket::connect(socket)) {
             // Its own pid file may have the inode number that ours had.
             self.pid_file.iter_mut().for_each(|file| file.id = None);
             (self.on_folder, self.on_file) = (None, None);
             return Ok(Claim::Lost);
         }
         self.place.check()?;
-        let file = self.folder.join("broker.lock");
+        let file = self.folder.join(LOCK_FILE);
         let open = |path: &Path| private_file().open(path);
         if !Lock::renew(&mut self.on_folder, &self.folder, |path| File::open(path))?
             || !Lock::renew(&mut self.on_file, &file, open)?

@@ -4,7 +4,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
 #[cfg(target_os = "linux")]
-use crate::process::procfs::parent_of;
+use crate::process::linux::procfs::parent_of;
 
 /// `peer` is the process that has connected, if the system tells. The id that it gave counts only if
 /// it is that process or a child of it: one that came through a tunnel means nothing here.

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use super::error::{ConnectError, what_to_end};
 use super::start::{Log, start_broker};
+use crate::clock;
 use crate::place::Place;
 use crate::runtime::{Io, Runtime};
-use crate::{clock, socket};
 
 #[derive(Debug)]
 pub(super) struct Dialer {
@@ -31,7 +31,7 @@ impl Dialer {
         let starter = self.place.folder().zip(self.broker_command.as_ref()).filter(|_| start);
         let (mut pause, mut next_start) = (Duration::from_millis(1), clock::now::<R>());
         loop {
-            match (socket::connect(self.place.socket()), starter) {
+            match (self.place.connect(), starter) {
                 (Err(error), _) if error.kind() == ErrorKind::WouldBlock => {}
                 (Err(error), Some((folder, command)))
                     if error.kind() != ErrorKind::PermissionDenied =>

@@ -7,6 +7,7 @@ use std::{fs, io};
 
 use super::error::ConnectError;
 use crate::place::private_file;
+use crate::process::SHARED_BROKER;
 use crate::sys;
 
 pub(super) fn start_broker(
@@ -21,6 +22,7 @@ pub(super) fn start_broker(
     command.args(args).current_dir("/").env("UNWEDGE_DIR", folder).env_remove("UNWEDGE_SOCKET");
     // That timeout is for our asks. As the broker's, it would cut short those of every pi session.
     command.env_remove("UNWEDGE_ASK_TIMEOUT");
+    command.env(SHARED_BROKER, "1");
     let log = private_file().append(true).open(&log.path).map_or(Stdio::null(), Stdio::from);
     sys::daemonize(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log));
     // Only the go-between is waited for, and a host that ignores SIGCHLD has no need to.

@@ -5,10 +5,11 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 use std::process::{self, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use unwedge_core::run::{Background, Capture, Keep, Limits};
 
+use super::environment::{Inherit, NON_INTERACTIVE};
 use super::launch::Program;
 use super::output::Stream;
 use super::system::{Portable, System};
@@ -20,24 +21,18 @@ const NATIVE: &dyn System = &super::linux::Linux;
 #[cfg(not(target_os = "linux"))]
 const NATIVE: &dyn System = &Portable;
 
-const NON_INTERACTIVE: [(&str, &str); 15] = [
-    ("PAGER", "cat"),
-    ("GIT_PAGER", "cat"),
-    ("GH_PAGER", "cat"),
-    ("MANPAGER", "cat"),
-    ("SYSTEMD_PAGER", "cat"),
-    ("EDITOR", "false"),
-    ("VISUAL", "false"),
-    // Accepts a prepared message, as of a merge. git aborts on an empty one.
-    ("GIT_EDITOR", "true"),
-    ("TERM", "dumb"),
-    ("NO_COLOR", "1"),
-    ("CLICOLOR", "0"),
-    ("GIT_TERMINAL_PROMPT", "0"),
-    ("GCM_INTERACTIVE", "never"),
-    ("SSH_ASKPASS_REQUIRE", "never"),
-    ("DEBIAN_FRONTEND", "noninteractive"),
-];
+/// What becomes of a daemon that has detached fully: it is orphaned, has left the child's group,
+/// and has let go of the run's pipes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Detached {
+    /// It is no longer the run's, and lives on.
+    #[default]
+    Keep,
+    /// It stays the run's, and ends as any leftover does. Only a broker that was started for
+    /// everyone is spared. This needs Linux, and no privileges.
+    Kill,
+}
 
 pub(super) enum Input {
     Bytes(Vec<u8>),
@@ -46,8 +41,9 @@ pub(super) enum Input {
 
 /// A process to run, which will end within timeout + grace + linger and in bounded memory.
 ///
-/// The child gets a process group of its own, no terminal, an empty stdin, and of our environment
-/// only `PATH`, `HOME`, `LANG` and `TERM`. [`run`](Self::run) or [`spawn`](Self::spawn) starts it.
+/// The child gets a process group of its own, no terminal, no blocked or ignored signals, an empty
+/// stdin, and of our environment only `PATH`, `HOME`, `LANG` and `TERM`. [`run`](Self::run) or
+/// [`spawn`](Self::spawn) starts it. Its limits follow the real clock, even if tokio's is paused.
 #[doc = example!(start)]
 /// let command = Command::shell("echo working; sleep 60").timeout(Duration::from_secs(1));
 /// let report = command.run().await?;
@@ -57,7 +53,11 @@ pub(super) enum Input {
 #[must_use = "a command does nothing until it is run or spawned"]
 pub struct Command<R> {
     pub(super) program: Program,
+    /// All but the timeout, which the next two decide.
     pub(super) limits: Limits,
+    timeout: Option<Duration>,
+    deadline: Option<Instant>,
+    pub(super) max_memory: Option<u64>,
     pub(super) max_output: usize,
     pub(super) keep: Keep,
     pub(super) input: Input,
@@ -83,6 +83,9 @@ impl<R: Runtime> Command<R> {
         Self {
             program,
             limits: Limits::default(),
+            timeout: None,
+            deadline: None,
+            max_memory: None,
             max_output: Capture::DEFAULT_CAP,
             keep: Keep::default(),
             input: Input::Bytes(Vec::new()),
@@ -117,6 +120,15 @@ impl<R: Runtime> Command<R> {
         self
     }
 
+    /// Sets variables for the child.
+    pub fn envs(
+        mut self,
+        vars: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>,
+    ) -> Self {
+        self.program.command.envs(vars);
+        self
+    }
+
     /// Passes one of our variables on to the child, if it is set.
     pub fn pass_env(self, name: impl AsRef<OsStr>) -> Self {
         match std::env::var_os(&name) {
@@ -133,22 +145,34 @@ impl<R: Runtime> Command<R> {
 
     /// Passes on our whole environment, secrets included.
     pub fn inherit_env(mut self) -> Self {
-        self.program.inherit_env = true;
+        self.program.environment.inherit = Inherit::All;
         self
     }
 
-    /// Sets the variables that turn off pagers, editors, colour and git's credential prompt.
-    pub fn non_interactive(mut self) -> Self {
-        self.program.command.envs(NON_INTERACTIVE);
+    /// Passes on none of our environment. The child gets exactly what is set for it, before or after
+    /// this call, or on the `std::process::Command` that this one was made from.
+    #[doc = example!(start)]
+    /// let report = Command::new("env").envs([("A", "1"), ("B", "2")]).exact_env().run().await?;
+    /// assert_eq!(report.stdout().text(), "A=1\nB=2\n");
+    #[doc = example!(end)]
+    pub fn exact_env(mut self) -> Self {
+        self.program.environment.inherit = Inherit::Nothing;
         self
+    }
+
+    /// Sets the variables that turn off the editors, pagers, prompts, colour and output buffering of
+    /// common tools, and passes on `CI` if we have it.
+    pub fn non_interactive(mut self) -> Self {
+        self.program.environment.non_interactive = true;
+        self.envs(NON_INTERACTIVE)
     }
 
     /// Takes the timeout and the cap from `settings` where it has them, and leads the child to the
     /// same broker, scope and parent session. Later calls override it.
     pub fn settings(self, settings: &Settings) -> Self {
-        let timeout = settings.run_timeout().unwrap_or(self.get_timeout());
+        let timeout = settings.run_timeout().or(self.timeout);
         let cap = settings.max_output().unwrap_or(self.max_output);
-        self.place(settings).timeout(timeout).max_output(cap)
+        Self { timeout, ..self }.place(settings).max_output(cap)
     }
 
     /// Internal: the part of [`settings`](Self::settings) that leads the child to the same broker.
@@ -172,12 +196,29 @@ impl<R: Runtime> Command<R> {
 
     /// Sets the time from the start to SIGTERM. The default is 60 s.
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { limits: self.limits.with_timeout(timeout), ..self }
+        Self { timeout: Some(timeout), ..self }
     }
 
-    /// The timeout as it stands, for a caller that has a deadline of its own to lower it to.
+    /// Lets the child run for as long as it likes, as a server must. The other limits still hold.
+    pub fn no_timeout(self) -> Self {
+        self.timeout(Duration::MAX)
+    }
+
+    /// Times the run out at this instant, in place of the default timeout. With a timeout too, the
+    /// earlier of the two counts.
+    #[doc = example!(start)]
+    /// let deadline = Instant::now() + Duration::from_millis(200);
+    /// let report = Command::shell("sleep 60").deadline(deadline).run().await?;
+    /// assert_eq!(report.outcome(), Outcome::TimedOut);
+    #[doc = example!(end)]
+    pub fn deadline(self, deadline: impl Into<Instant>) -> Self {
+        Self { deadline: Some(deadline.into()), ..self }
+    }
+
+    /// The time that the child would have if it started now.
     pub fn get_timeout(&self) -> Duration {
-        self.limits.timeout()
+        let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        self.timeout.into_iter().chain(left).min().unwrap_or(self.limits.timeout())
     }
 
     /// Also stops the child once it has printed nothing for this long.
@@ -198,6 +239,23 @@ impl<R: Runtime> Command<R> {
     /// Sets what becomes of leftovers after the linger. By default they are ended.
     pub fn background(self, background: Background) -> Self {
         Self { limits: self.limits.with_background(background), ..self }
+    }
+
+    /// Sets what becomes of daemons that have detached fully. By default they live on.
+    ///
+    /// [`Detached::Kill`] puts a copy of this process between it and the child, made with `fork`.
+    pub fn detached(mut self, detached: Detached) -> Self {
+        self.program.subreaper = detached == Detached::Kill;
+        self
+    }
+
+    /// Kills the run once its processes together hold more than this many bytes, not counting mapped
+    /// files. The outcome is then [`MemoryExceeded`](crate::Outcome::MemoryExceeded).
+    ///
+    /// Memory is measured every 10 to 100 ms, so a run can overshoot by what it allocates in that
+    /// time. This needs Linux, and no cgroup.
+    pub fn max_memory(self, bytes: u64) -> Self {
+        Self { max_memory: Some(bytes), ..self }
     }
 
     /// Sets how many bytes are kept of each stream. The default is 1 MiB. The rest is drained and
@@ -244,7 +302,7 @@ impl<R: Runtime> Command<R> {
 
 /// Takes a command that is already set up, for instance by a sandbox. Its program, arguments,
 /// folder, user, `pre_exec` hooks and the variables that it sets all stay. Its standard streams are
-/// replaced, and the rest of its environment is the allowlist.
+/// replaced, and the rest of its environment is the allowlist, or with [`Command::exact_env`] empty.
 impl<R: Runtime> From<process::Command> for Command<R> {
     fn from(command: process::Command) -> Self {
         Self::of(Program::prepared(command))
@@ -256,7 +314,8 @@ impl<R> fmt::Debug for Command<R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Command")
             .field("program", &self.program.name())
-            .field("limits", &self.limits)
+            .field("timeout", &self.timeout)
+            .field("deadline", &self.deadline)
             .field("max_output", &self.max_output)
             .finish_non_exhaustive()
     }

@@ -1,24 +1,42 @@
 //! Starting the child: its path, its environment and its process group.
 
-use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
+use rustix::process::Pid;
 
 use super::SpawnError;
+use super::child::Child;
+use super::environment::{Environment, Inherit, Vars};
+use super::system::System;
 use crate::sys;
 
-const ALLOWED: [&str; 4] = ["PATH", "HOME", "LANG", "TERM"];
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
+/// The child's ends of its standard streams.
+pub(super) struct Streams {
+    pub(super) stdin: Stdin,
+    pub(super) outputs: [OwnedFd; 2],
+}
+
+pub(super) enum Stdin {
+    Ours(OwnedFd),
+    Given(Stdio),
+}
+
 pub(super) struct Program {
+    name: PathBuf,
     pub(super) command: Command,
-    pub(super) inherit_env: bool,
+    pub(super) environment: Environment,
+    /// Whether a subreaper stands between us and it.
+    pub(super) subreaper: bool,
     /// Whether it gets our own streams and terminal.
     pub(super) attached: bool,
     /// `command` may hold what cannot be read back, so it must not be rebuilt.
@@ -27,11 +45,12 @@ pub(super) struct Program {
 
 impl Program {
     pub(super) fn named(name: &OsStr) -> Self {
-        Self { command: Command::new(name), inherit_env: false, attached: false, prepared: false }
+        Self { prepared: false, ..Self::prepared(Command::new(name)) }
     }
 
     pub(super) fn prepared(command: Command) -> Self {
-        Self { command, inherit_env: false, attached: false, prepared: true }
+        let (name, environment) = (command.get_program().into(), Environment::default());
+        Self { name, command, environment, subreaper: false, attached: false, prepared: true }
     }
 
     pub(super) fn add_arg(&mut self, arg: &OsStr) {
@@ -41,26 +60,80 @@ impl Program {
     }
 
     pub(super) fn name(&self) -> &Path {
-        self.command.get_program().as_ref()
+        &self.name
     }
 
     /// Starts the program as the leader of a new group, unless it shares our terminal, and closes our
     /// copies of its streams.
-    pub(super) fn launch(mut self, streams: [Stdio; 3]) -> Result<Child, SpawnError> {
-        let vars = self.vars();
+    pub(super) fn launch(
+        mut self,
+        streams: Streams,
+        system: &'static dyn System,
+    ) -> Result<Child, SpawnError> {
+        let program = self.name().to_owned();
+        let other = |cause| SpawnError::Other { program: program.clone(), cause };
+        let vars = self.environment.vars(&self.command);
         let search =
             vars.get(OsStr::new("PATH")).cloned().unwrap_or_else(|| std::env::var_os("PATH"));
         let file = self.find(search.as_deref().unwrap_or(DEFAULT_PATH.as_ref()));
-        let mut resolved;
-        let command = match &file {
-            _ if self.prepared => &mut self.command,
-            Some(file) => {
-                resolved = self.resolved(file);
-                &mut resolved
-            }
+        let has_terminal = sys::open_terminal().is_ok();
+        match &file {
+            _ if self.prepared => {}
             None => return Err(self.explain(Errno::NOENT.into(), None)),
+            Some(file) => {
+                #[cfg(target_os = "linux")]
+                if let Some(started) = self.spawn_directly(file, &vars, &streams, has_terminal) {
+                    let pid = started.map_err(|cause| self.explain(cause, Some(file)))?;
+                    return Child::new(pid, None, system).map_err(other);
+                }
+                self.command = self.resolved(file);
+            }
+        }
+        self.set_up(vars, streams, has_terminal);
+        let link = self.subreaper.then(|| {
+            let (ours, theirs) = UnixStream::pair()?;
+            system.add_subreaper(&mut self.command, theirs.into()).map(|()| ours)
+        });
+        let link = link.transpose().map_err(other)?;
+        let spawned = self.command.spawn().map_err(|cause| self.explain(cause, file.as_deref()))?;
+        // The command holds the subreaper's end of the link.
+        drop(self);
+        Child::new(Pid::from_child(&spawned), link, system).map_err(other)
+    }
+
+    /// Starts it with no `fork`, unless it needs a hook or what only std can read.
+    #[cfg(target_os = "linux")]
+    fn spawn_directly(
+        &self,
+        file: &Path,
+        vars: &Vars,
+        Streams { stdin, outputs: [stdout, stderr] }: &Streams,
+        has_terminal: bool,
+    ) -> Option<io::Result<Pid>> {
+        use std::os::fd::AsFd;
+
+        let (Stdin::Ours(stdin), false, false) = (stdin, self.attached, self.subreaper) else {
+            return None;
         };
-        if !self.inherit_env {
+        let inherited = (self.environment.inherit == Inherit::All).then(std::env::vars_os);
+        let inherited =
+            inherited.into_iter().flatten().filter(|(name, _)| !vars.contains_key(name));
+        let set = vars.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?)));
+        let spawn = sys::Spawn {
+            file,
+            args: [self.name().as_ref()].into_iter().chain(self.command.get_args()).collect(),
+            vars: inherited.chain(set).collect(),
+            folder: self.command.get_current_dir(),
+            streams: [stdin, stdout, stderr].map(AsFd::as_fd),
+            new_session: has_terminal,
+        };
+        spawn.start()
+    }
+
+    /// Readies `command` for std to start it.
+    fn set_up(&mut self, vars: Vars, streams: Streams, has_terminal: bool) {
+        let command = &mut self.command;
+        if self.environment.inherit != Inherit::All {
             command.env_clear();
         }
         for (name, value) in vars {
@@ -71,19 +144,22 @@ impl Program {
         }
         // A hook makes std fork, so we pay for one only to shed a terminal, or where a new group
         // would make the `setsid` in a hook of the caller's fail.
-        match (self.attached, self.prepared || sys::open_terminal().is_ok()) {
+        match (self.attached, self.prepared || has_terminal) {
             // Only our own group may use the terminal as we do.
             (true, true) => {}
             (false, true) => sys::isolate(command),
             (_, false) => _ = command.process_group(0),
         }
         if self.attached {
-            sys::die_with_parent(command);
+            // It stands in for us, so the signals that we were started to ignore stay ignored.
+            return sys::die_with_parent(command);
         }
-        let [stdin, stdout, stderr] =
-            streams.map(|it| if self.attached { Stdio::inherit() } else { it });
-        let started = command.stdin(stdin).stdout(stdout).stderr(stderr).spawn();
-        started.map_err(|cause| self.explain(cause, file.as_deref()))
+        sys::reset_signals(command);
+        let Streams { stdin, outputs: [stdout, stderr] } = streams;
+        command.stdout(stdout).stderr(stderr).stdin(match stdin {
+            Stdin::Ours(stdin) => stdin.into(),
+            Stdin::Given(stdin) => stdin,
+        });
     }
 
     /// Given a bare name and a changed environment, std forks, which is slow in a large host.
@@ -94,14 +170,6 @@ impl Program {
             command.current_dir(folder);
         }
         command
-    }
-
-    /// The variables to set, or with `None` to withhold.
-    fn vars(&self) -> BTreeMap<OsString, Option<OsString>> {
-        let allowed = ALLOWED.iter().filter(|_| !self.inherit_env);
-        let allowed = allowed.map(|name| (name.into(), std::env::var_os(name)));
-        let chosen = self.command.get_envs().map(|(name, to)| (name.into(), to.map(Into::into)));
-        allowed.chain(chosen).collect()
     }
 
     /// The file that the program's name stands for, as seen from the child's folder. Failing an

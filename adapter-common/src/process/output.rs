@@ -1,6 +1,8 @@
 //! A run's output and report, shared between its driver and its readers.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
@@ -46,7 +48,10 @@ pub enum Chunk {
 struct OutputState {
     captures: [Capture; 2],
     report: Option<Report>,
-    watchers: Vec<Waker>,
+    /// Whether a pause was asked for, and is not yet complete.
+    pausing: bool,
+    wakers: BTreeMap<u64, Waker>,
+    watchers_made: u64,
 }
 
 #[derive(Clone)]
@@ -55,7 +60,8 @@ pub(super) struct SharedOutput(Arc<Mutex<OutputState>>);
 impl SharedOutput {
     pub(super) fn new(capture: Capture) -> Self {
         let captures = [capture.clone(), capture];
-        Self(Arc::new(Mutex::new(OutputState { captures, report: None, watchers: Vec::new() })))
+        let (report, pausing, wakers, watchers_made) = Default::default();
+        Self(Arc::new(Mutex::new(OutputState { captures, report, pausing, wakers, watchers_made })))
     }
 
     pub(super) fn capture<T>(&self, stream: Stream, with: impl FnOnce(&mut Capture) -> T) -> T {
@@ -67,8 +73,14 @@ impl SharedOutput {
     }
 
     pub(super) fn wake_watchers(&self) {
-        let watchers = std::mem::take(&mut lock(&self.0).watchers);
-        watchers.into_iter().for_each(Waker::wake);
+        let wakers = std::mem::take(&mut lock(&self.0).wakers);
+        wakers.into_values().for_each(Waker::wake);
+    }
+
+    pub(super) fn set_pausing(&self, pausing: bool) {
+        if std::mem::replace(&mut lock(&self.0).pausing, pausing) != pausing {
+            self.wake_watchers();
+        }
     }
 
     pub(super) fn publish(&self, report: Report) {
@@ -83,18 +95,56 @@ impl SharedOutput {
         lock(&self.0).report.is_some()
     }
 
-    pub(super) fn poll_report(&self, cx: &mut Context<'_>) -> Poll<Report> {
-        let mut state = lock(&self.0);
-        state.report.clone().map_or_else(|| state.watch(cx), Poll::Ready)
+    pub(super) async fn report(&self) -> Report {
+        let watcher = Watcher::new(self.clone());
+        poll_fn(|cx| watcher.poll(cx, |state| state.report.clone())).await
+    }
+
+    /// Waits until no pause is under way.
+    pub(super) async fn settled(&self) {
+        let watcher = Watcher::new(self.clone());
+        let is_settled = |state: &OutputState| !state.pausing || state.report.is_some();
+        poll_fn(|cx| watcher.poll(cx, |state| is_settled(state).then_some(()))).await;
     }
 }
 
-impl OutputState {
-    fn watch<T>(&mut self, cx: &mut Context<'_>) -> Poll<T> {
-        if !self.watchers.iter().any(|known| known.will_wake(cx.waker())) {
-            self.watchers.push(cx.waker().clone());
+/// One waiter's place among the wakers, which it gives up when it is dropped.
+struct Watcher {
+    output: SharedOutput,
+    key: u64,
+}
+
+impl Watcher {
+    fn new(output: SharedOutput) -> Self {
+        let mut state = lock(&output.0);
+        state.watchers_made += 1;
+        let key = state.watchers_made;
+        drop(state);
+        Self { output, key }
+    }
+
+    /// Ready once `look` finds something.
+    fn poll<T>(
+        &self,
+        cx: &mut Context<'_>,
+        look: impl FnOnce(&OutputState) -> Option<T>,
+    ) -> Poll<T> {
+        let mut state = lock(&self.output.0);
+        if let Some(found) = look(&state) {
+            return Poll::Ready(found);
         }
+        let replaced = state.wakers.insert(self.key, cx.waker().clone());
+        // Dropping a waker may drop a task, and its watchers with it.
+        drop(state);
+        drop(replaced);
         Poll::Pending
+    }
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        let waker = lock(&self.output.0).wakers.remove(&self.key);
+        drop(waker);
     }
 }
 
@@ -103,7 +153,7 @@ impl OutputState {
 /// It reads from what the run keeps, so it never holds up the child, and buffers nothing. A reader
 /// always gets the head. One that then falls behind by more than the tail is told what it missed.
 pub struct Chunks {
-    output: SharedOutput,
+    watcher: Watcher,
     offsets: [u64; 2],
     /// The streams take turns, so that a flood on one does not hide the other.
     order: [Stream; 2],
@@ -113,7 +163,7 @@ pub struct Chunks {
 impl Chunks {
     pub(super) fn new(output: SharedOutput) -> Self {
         let order = [Stream::Stdout, Stream::Stderr];
-        Self { output, offsets: [0; 2], order, read: Capture::read }
+        Self { watcher: Watcher::new(output), offsets: [0; 2], order, read: Capture::read }
     }
 
     /// Gives only each stream's head: bytes that are sure to start its [`Output`] in the report.
@@ -132,22 +182,25 @@ impl futures_lite::Stream for Chunks {
     type Item = Chunk;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Chunk>> {
-        let Self { output, offsets, order, read } = self.get_mut();
-        let mut state = lock(&output.0);
-        for stream in *order {
-            let offset = &mut offsets[stream as usize];
-            let (count, chunk) = match read(&state.captures[stream as usize], *offset) {
-                Some(Piece::Bytes(bytes)) => (bytes.len() as u64, Chunk::Data { stream, bytes }),
-                Some(Piece::Missed(count)) => (count, Chunk::Missed { stream, count }),
-                _ => continue,
-            };
-            *offset += count;
-            if stream == order[0] {
-                order.reverse();
+        let Self { watcher, offsets, order, read } = self.get_mut();
+        watcher.poll(cx, |state| {
+            for stream in *order {
+                let offset = &mut offsets[stream as usize];
+                let (count, chunk) = match read(&state.captures[stream as usize], *offset) {
+                    Some(Piece::Bytes(bytes)) => {
+                        (bytes.len() as u64, Chunk::Data { stream, bytes })
+                    }
+                    Some(Piece::Missed(count)) => (count, Chunk::Missed { stream, count }),
+                    _ => continue,
+                };
+                *offset += count;
+                if stream == order[0] {
+                    order.reverse();
+                }
+                return Some(Some(chunk));
             }
-            return Poll::Ready(Some(chunk));
-        }
-        if state.report.is_some() { Poll::Ready(None) } else { state.watch(cx) }
+            state.report.is_some().then_some(None)
+        })
     }
 }
 

@@ -4,12 +4,15 @@ use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::process::{Command, Stdio};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use rustix::buffer::spare_capacity;
 use rustix::io::{ioctl_fionbio, ioctl_fionread, retry_on_intr};
+use unwedge_core::run::internal::Pipe;
 
 use super::output::{SharedOutput, Stream};
-use super::spill::SpillFile;
+use super::reaping;
+use super::spill::{Spill, SpillFile};
 use super::system::System;
 use crate::runtime::{Interest, Io, Runtime};
 use crate::sys;
@@ -34,7 +37,7 @@ pub(super) struct InputWriter<R: Runtime> {
 }
 
 impl<R: Runtime> InputWriter<R> {
-    pub(super) fn new(bytes: Vec<u8>) -> io::Result<(Self, Stdio)> {
+    pub(super) fn new(bytes: Vec<u8>) -> io::Result<(Self, OwnedFd)> {
         let (reader, writer) = io::pipe()?;
         let writer =
             Self { pipe: register::<R>(writer)?, _reader: reader.try_clone()?, bytes, sent: 0 };
@@ -69,10 +72,11 @@ impl<R: Runtime> OutputReader<R> {
         stderr_to: Stream,
         output: SharedOutput,
         system: &'static dyn System,
-    ) -> io::Result<(Self, [Stdio; 2])> {
+    ) -> io::Result<(Self, [OwnedFd; 2])> {
         let mut pipes = Vec::new();
         let mut open = |stream| {
             let (reader, writer) = io::pipe()?;
+            system.mark(reader.as_fd());
             pipes.push((stream, register::<R>(reader)?));
             io::Result::Ok(writer)
         };
@@ -86,20 +90,30 @@ impl<R: Runtime> OutputReader<R> {
         Ok((Self { pipes, sink }, [stdout.into(), stderr.into()]))
     }
 
-    pub(super) fn spill(&mut self) -> &mut Option<SpillFile> {
-        &mut self.sink.spill
+    pub(super) fn spill_to(&mut self, file: SpillFile) {
+        file.begin();
+        self.sink.spill = Some(file);
+    }
+
+    pub(super) fn spills(&self) -> bool {
+        self.sink.spill.is_some()
     }
 
     pub(super) fn is_closed(&self) -> bool {
         self.pipes.is_empty()
     }
 
-    pub(super) fn open_pipes(&self) -> Vec<BorrowedFd<'_>> {
-        self.pipes.iter().map(|(_, pipe)| pipe.as_fd()).collect()
+    pub(super) fn ids(&self) -> Vec<Pipe> {
+        let found = self.pipes.iter().filter_map(|(_, pipe)| rustix::fs::fstat(pipe).ok());
+        found.map(|found| Pipe(found.st_ino as _)).collect()
     }
 
-    /// Takes a turn on each pipe, and tells whether any bytes came.
+    /// Takes a turn on each pipe, and tells whether the child has had anything to say.
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> bool {
+        // A slow disk holds up the child, which is no silence of its own.
+        if self.sink.spill.as_ref().is_some_and(|spill| spill.poll_room(cx).is_pending()) {
+            return true;
+        }
         let mut got_bytes = false;
         self.pipes.retain(|(stream, pipe)| {
             for _ in 0..TURN {
@@ -135,6 +149,12 @@ impl<R: Runtime> OutputReader<R> {
             }
         }
     }
+
+    /// Closes the pipes, and blocks for up to `patience` until the spill file is written.
+    pub(super) fn close(self, patience: Duration) -> Option<Spill> {
+        drop(self.pipes);
+        self.sink.spill.map(|file| file.close(patience))
+    }
 }
 
 fn start_cat(pipe: BorrowedFd<'_>) -> io::Result<()> {
@@ -144,8 +164,7 @@ fn start_cat(pipe: BorrowedFd<'_>) -> io::Result<()> {
     cat.stdin(pipe.try_clone_to_owned()?).stdout(Stdio::null()).stderr(Stdio::null());
     sys::daemonize(&mut cat);
     // This waits only for the go-between, and fails only if that is already reaped.
-    let _ = cat.spawn()?.wait();
-    Ok(())
+    reaping::held_off(|| cat.spawn().map(|mut go_between| _ = go_between.wait()))
 }
 
 fn bytes_held(pipe: BorrowedFd<'_>) -> usize {

@@ -6,13 +6,14 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
-use unwedge_core::run::{Cause, Limits, Output};
-use unwedge_core::show_duration;
+use unwedge_core::run::{Capture, Cause, Keep, Limits, Output, ProcessInfo};
+use unwedge_core::{Inert, show_duration};
 
 use super::Spill;
 
 /// How a run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Outcome {
     /// The child exited by itself: see [`Report::code`].
@@ -25,33 +26,54 @@ pub enum Outcome {
     IdleTimedOut,
     /// It was stopped at the caller's wish, or because its runtime shut down.
     Cancelled,
+    /// It was killed because its processes together passed the memory limit.
+    MemoryExceeded,
 }
 
 /// The account of a run. It displays as one line, such as `timed out after 5s`.
+///
+/// With `{:#}`, the line also names the innermost of what was [running](Self::running), whose
+/// arguments may hold secrets. With the `serde` feature, it serialises as the object that
+/// `unwedge run --json` prints.
 #[derive(Clone, Debug)]
 pub struct Report {
-    pub(super) cause: Cause,
-    pub(super) status: Option<ExitStatus>,
-    pub(super) limits: Limits,
+    pub(super) outcome: Outcome,
+    pub(super) code: Option<i32>,
+    pub(super) signal: Option<i32>,
+    /// `None` if there was no run.
+    pub(super) limits: Option<Limits>,
+    pub(super) max_memory: Option<u64>,
     pub(super) escalated: bool,
     pub(super) duration: Duration,
     pub(super) stdout: Arc<Output>,
     pub(super) stderr: Arc<Output>,
+    pub(super) running: Vec<ProcessInfo>,
     pub(super) ended: usize,
     pub(super) survivors: Vec<u32>,
     pub(super) spill: Option<Spill>,
 }
 
 impl Report {
-    /// How the run ended.
-    pub fn outcome(&self) -> Outcome {
-        match self.cause {
-            Cause::Exit if self.signal().is_some() => Outcome::Signaled,
+    /// How many processes its line names.
+    const MAX_NAMED: usize = 3;
+
+    pub(super) fn of(cause: Cause, status: Option<ExitStatus>) -> Self {
+        let (code, signal) = status.map_or((None, None), |status| (status.code(), status.signal()));
+        let outcome = match cause {
+            Cause::Exit if signal.is_some() => Outcome::Signaled,
             Cause::Exit => Outcome::Exited,
             Cause::Timeout => Outcome::TimedOut,
             Cause::Idle => Outcome::IdleTimedOut,
-            _ => Outcome::Cancelled,
-        }
+            Cause::Memory => Outcome::MemoryExceeded,
+            Cause::Cancel => Outcome::Cancelled,
+            _ => unreachable!("the core is pinned to this version"),
+        };
+        Self { code, signal, ..Self::new(outcome) }
+    }
+
+    /// How the run ended.
+    pub fn outcome(&self) -> Outcome {
+        self.outcome
     }
 
     /// Whether the child exited by itself with code 0.
@@ -62,12 +84,12 @@ impl Report {
     /// The child's exit code, also after a timeout or a cancel. `None` if a signal ended it, if it
     /// survived, or if this process ignores SIGCHLD or reaped it elsewhere.
     pub fn code(&self) -> Option<i32> {
-        self.status?.code()
+        self.code
     }
 
     /// The signal that ended the child, whoever sent it.
     pub fn signal(&self) -> Option<i32> {
-        self.status?.signal()
+        self.signal
     }
 
     /// Whether SIGKILL had to be sent, to the child or to a descendant.
@@ -90,6 +112,12 @@ impl Report {
         &self.stderr
     }
 
+    /// What was alive when the run had to be stopped, the innermost first, and at most 32. Without
+    /// Linux's `/proc`, only the child is known.
+    pub fn running(&self) -> &[ProcessInfo] {
+        &self.running
+    }
+
     /// How many processes besides the child were ended. They are counted only on Linux.
     pub fn descendants_ended(&self) -> usize {
         self.ended
@@ -106,30 +134,153 @@ impl Report {
     }
 }
 
+/// Reports for the tests of code that takes one.
+impl Report {
+    /// A report with this outcome, no status and no output.
+    #[doc = example!(start)]
+    /// let report = Report::new(Outcome::Exited).with_code(1).with_stderr("no such file\n");
+    /// assert_eq!((report.success(), &*report.to_string()), (false, "exited with code 1"));
+    #[doc = example!(end)]
+    pub fn new(outcome: Outcome) -> Self {
+        Self {
+            outcome,
+            code: None,
+            signal: None,
+            limits: None,
+            max_memory: None,
+            escalated: false,
+            duration: Duration::ZERO,
+            stdout: Arc::default(),
+            stderr: Arc::default(),
+            running: Vec::new(),
+            ended: 0,
+            survivors: Vec::new(),
+            spill: None,
+        }
+    }
+
+    /// Sets the child's exit code.
+    #[must_use]
+    pub fn with_code(self, code: i32) -> Self {
+        Self { code: Some(code), signal: None, ..self }
+    }
+
+    /// Sets the signal that ended the child.
+    #[must_use]
+    pub fn with_signal(self, signal: i32) -> Self {
+        Self { code: None, signal: Some(signal), ..self }
+    }
+
+    /// Sets whether SIGKILL was needed.
+    #[must_use]
+    pub fn with_escalated(self, escalated: bool) -> Self {
+        Self { escalated, ..self }
+    }
+
+    /// Sets how long the run took.
+    #[must_use]
+    pub fn with_duration(self, duration: Duration) -> Self {
+        Self { duration, ..self }
+    }
+
+    /// Sets what was written to stdout. It is cut as by the default cap.
+    #[must_use]
+    pub fn with_stdout(self, bytes: impl AsRef<[u8]>) -> Self {
+        Self { stdout: captured(bytes.as_ref()), ..self }
+    }
+
+    /// Sets what was written to stderr. It is cut as by the default cap.
+    #[must_use]
+    pub fn with_stderr(self, bytes: impl AsRef<[u8]>) -> Self {
+        Self { stderr: captured(bytes.as_ref()), ..self }
+    }
+
+    /// Sets what was alive when the run had to be stopped.
+    #[must_use]
+    pub fn with_running(self, running: impl IntoIterator<Item = ProcessInfo>) -> Self {
+        Self { running: running.into_iter().collect(), ..self }
+    }
+
+    /// Sets how many processes besides the child were ended.
+    #[must_use]
+    pub fn with_descendants_ended(self, ended: usize) -> Self {
+        Self { ended, ..self }
+    }
+
+    /// Sets the pids that outlasted SIGKILL.
+    #[must_use]
+    pub fn with_survivors(self, pids: impl IntoIterator<Item = u32>) -> Self {
+        Self { survivors: pids.into_iter().collect(), ..self }
+    }
+}
+
+fn captured(bytes: &[u8]) -> Arc<Output> {
+    let mut capture = Capture::new(Capture::DEFAULT_CAP, Keep::default());
+    capture.push(bytes);
+    capture.output().into()
+}
+
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let timeout = show_duration(self.limits.timeout());
-        let silence = show_duration(self.limits.idle_timeout().unwrap_or_default());
-        let duration = show_duration(self.duration);
-        match (self.outcome(), self.code(), self.signal()) {
-            (Outcome::TimedOut, ..) => write!(f, "timed out after {timeout}"),
-            (Outcome::IdleTimedOut, ..) => write!(f, "timed out after {silence} without output"),
-            (Outcome::Cancelled, ..) => write!(f, "cancelled after {duration}"),
+        let limit = |of: fn(Limits) -> Option<Duration>| {
+            show_duration(self.limits.and_then(of).unwrap_or(self.duration))
+        };
+        match (self.outcome, self.code, self.signal) {
+            (Outcome::TimedOut, ..) => {
+                write!(f, "timed out after {}", limit(|it| Some(it.timeout())))
+            }
+            (Outcome::IdleTimedOut, ..) => {
+                write!(f, "timed out after {} without output", limit(|it| it.idle_timeout()))
+            }
+            (Outcome::Cancelled, ..) => write!(f, "cancelled after {}", limit(|_| None)),
+            (Outcome::MemoryExceeded, ..) => match self.max_memory {
+                Some(limit) => write!(f, "exceeded its memory limit of {}", show_size(limit)),
+                None => write!(f, "exceeded its memory limit"),
+            },
             (_, Some(code), _) => write!(f, "exited with code {code}"),
             (_, _, Some(signal)) => write!(f, "killed by signal {signal}"),
             _ => write!(f, "exited with an unknown status"),
         }?;
-        match (self.cause, self.ended) {
-            (Cause::Exit, 1) => write!(f, "; ended 1 leftover process")?,
-            (Cause::Exit, count @ 2..) => write!(f, "; ended {count} leftover processes")?,
+        match (self.outcome, self.ended) {
+            (Outcome::Exited | Outcome::Signaled, 1) => write!(f, "; ended 1 leftover process")?,
+            (Outcome::Exited | Outcome::Signaled, count @ 2..) => {
+                write!(f, "; ended {count} leftover processes")?;
+            }
             _ => {}
         }
-        if self.escalated {
+        if self.escalated && self.outcome != Outcome::MemoryExceeded {
             write!(f, "; SIGKILL was needed")?;
         }
         if !self.survivors.is_empty() {
             write!(f, "; could not end the pids {:?}", self.survivors)?;
         }
+        if !f.alternate() {
+            return Ok(());
+        }
+        let mut named = Vec::new();
+        for command in self.running.iter().filter(|it| it.is_innermost()).map(ProcessInfo::command)
+        {
+            match named.len() {
+                _ if named.contains(&command) => continue,
+                0 => write!(f, "; it was running {}", Inert(command))?,
+                1..Self::MAX_NAMED => write!(f, ", {}", Inert(command))?,
+                _ => return write!(f, " and more"),
+            }
+            named.push(command);
+        }
         Ok(())
     }
+}
+
+/// A size in the largest unit that it is a whole number of.
+fn show_size(bytes: u64) -> String {
+    let units = [
+        ("GiB", 1 << 30),
+        ("GB", 1_000_000_000),
+        ("MiB", 1 << 20),
+        ("MB", 1_000_000),
+        ("KiB", 1 << 10),
+    ];
+    let whole = units.into_iter().find(|(_, unit)| bytes >= *unit && bytes.is_multiple_of(*unit));
+    whole.map_or_else(|| format!("{bytes} bytes"), |(name, unit)| format!("{}{name}", bytes / unit))
 }

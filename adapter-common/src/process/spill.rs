@@ -4,9 +4,16 @@ use std::fs::{File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
-use super::SpawnError;
+use super::{SpawnError, threads};
 use crate::place::private_file;
+use crate::sync::lock;
+
+/// The bytes that may wait for the disk before the child has to.
+const MAX_QUEUED: usize = 1 << 20;
 
 /// What went into a run's spill file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,48 +46,143 @@ impl Spill {
     }
 }
 
+/// A spill file, which a thread of its own writes.
 pub(super) struct SpillFile {
-    file: File,
-    limit: u64,
-    pub(super) summary: Spill,
+    shared: Arc<Shared>,
+    /// How many more bytes the limit allows.
+    room: u64,
+}
+
+struct Shared {
+    queue: Mutex<Queue>,
+    changed: Condvar,
+}
+
+struct Queue {
+    bytes: Vec<u8>,
+    /// Whether the child has started. Until then, the file keeps what it held.
+    begun: bool,
+    /// Whether no more will be queued, and whether no more will be written.
+    closed: bool,
+    finished: bool,
+    summary: Spill,
+    driver: Option<Waker>,
 }
 
 impl SpillFile {
     /// Opens the file, but leaves what it holds until [`Self::begin`].
     pub(super) fn open(path: PathBuf, limit: u64) -> Result<Self, SpawnError> {
-        let file =
-            open_private(&path).map_err(|cause| SpawnError::Spill { path: path.clone(), cause })?;
-        Ok(Self { file, limit, summary: Spill { path, written: 0, truncated: false, error: None } })
+        let summary = Spill { path: path.clone(), written: 0, truncated: false, error: None };
+        let (bytes, begun, closed, finished, driver) = Default::default();
+        let queue = Mutex::new(Queue { bytes, begun, closed, finished, summary, driver });
+        let shared = Arc::new(Shared { queue, changed: Condvar::new() });
+        let writer = Arc::clone(&shared);
+        open_private(&path)
+            .and_then(|file| threads::spawn("unwedge-spill", move || writer.write_to(file)))
+            .map_err(|cause| SpawnError::Spill { path, cause })?;
+        Ok(Self { shared, room: limit })
     }
 
-    /// Empties the file, now that the child has started.
-    pub(super) fn begin(mut self) -> Self {
-        if let Err(error) = self.file.set_len(0) {
-            self.fail(&error);
-        }
-        self
+    /// Has the file emptied, now that the child has started.
+    pub(super) fn begin(&self) {
+        self.shared.change(|queue| queue.begun = true);
     }
 
     pub(super) fn wants_more(&self) -> bool {
-        !self.summary.truncated
+        !lock(&self.shared.queue).summary.truncated
+    }
+
+    /// Ready while the disk keeps up.
+    pub(super) fn poll_room(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut queue = lock(&self.shared.queue);
+        if queue.bytes.len() < MAX_QUEUED {
+            return Poll::Ready(());
+        }
+        queue.driver = Some(cx.waker().clone());
+        Poll::Pending
     }
 
     pub(super) fn write(&mut self, bytes: &[u8]) {
-        if !self.wants_more() {
-            return;
-        }
-        let room = (self.limit - self.summary.written).min(bytes.len() as u64);
-        self.summary.truncated = room < bytes.len() as u64;
-        match self.file.write_all(&bytes[..room as usize]) {
-            Ok(()) => self.summary.written += room,
-            Err(error) => self.fail(&error),
-        }
+        let taken = &bytes[..self.room.min(bytes.len() as u64) as usize];
+        self.room -= taken.len() as u64;
+        self.shared.change(|queue| {
+            if !queue.summary.truncated {
+                queue.bytes.extend_from_slice(taken);
+                queue.summary.truncated = taken.len() < bytes.len();
+            }
+        });
     }
 
-    fn fail(&mut self, error: &io::Error) {
-        self.summary.written = self.file.metadata().map_or(self.summary.written, |file| file.len());
-        self.summary.truncated = true;
-        self.summary.error = Some(error.to_string());
+    /// Blocks for up to `patience` until all is written.
+    pub(super) fn close(self, patience: Duration) -> Spill {
+        let Shared { queue, changed } = &*self.shared;
+        self.shared.change(|queue| queue.closed = true);
+        let waited = changed.wait_timeout_while(lock(queue), patience, |queue| !queue.finished);
+        let mut queue = waited.unwrap_or_else(PoisonError::into_inner).0;
+        if !queue.finished {
+            queue.fail("the disk did not keep up");
+        }
+        queue.summary.clone()
+    }
+}
+
+impl Drop for SpillFile {
+    fn drop(&mut self) {
+        self.shared.change(|queue| queue.closed = true);
+    }
+}
+
+impl Shared {
+    fn change(&self, change: impl FnOnce(&mut Queue)) {
+        change(&mut lock(&self.queue));
+        self.changed.notify_all();
+    }
+
+    fn write_to(&self, mut file: File) {
+        let written = self.drain(&mut file).map_err(|error| (error, file.metadata()));
+        drop(file);
+        let mut driver = None;
+        self.change(|queue| {
+            if let Err((error, found)) = written {
+                queue.summary.written = found.map_or(queue.summary.written, |found| found.len());
+                queue.fail(error);
+            }
+            (queue.finished, driver) = (true, queue.driver.take());
+        });
+        driver.into_iter().for_each(Waker::wake);
+    }
+
+    fn drain(&self, file: &mut File) -> io::Result<()> {
+        let wait_until = |holds: fn(&Queue) -> bool| {
+            let is_idle = |queue: &mut Queue| !queue.closed && !holds(queue);
+            self.changed
+                .wait_while(lock(&self.queue), is_idle)
+                .unwrap_or_else(PoisonError::into_inner)
+        };
+        if wait_until(|queue| queue.begun).begun {
+            file.set_len(0)?;
+        }
+        let mut batch = Vec::new();
+        loop {
+            let mut queue = wait_until(|queue| !queue.bytes.is_empty());
+            std::mem::swap(&mut queue.bytes, &mut batch);
+            let driver = queue.driver.take();
+            drop(queue);
+            driver.into_iter().for_each(Waker::wake);
+            if batch.is_empty() {
+                return Ok(());
+            }
+            file.write_all(&batch)?;
+            lock(&self.queue).summary.written += batch.len() as u64;
+            batch.clear();
+        }
+    }
+}
+
+impl Queue {
+    fn fail(&mut self, error: impl ToString) {
+        self.bytes = Vec::new();
+        (self.summary.truncated, self.summary.error) = (true, Some(error.to_string()));
     }
 }
 

@@ -3,8 +3,7 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use unwedge_tokio::{BindError, Broker, Settings};
 
 use crate::shared::exit::{self, Failure};
@@ -38,10 +37,8 @@ pub struct BrokerArgs {
 }
 
 pub async fn run(args: BrokerArgs, settings: &Settings) -> Result<(), Failure> {
-    let mut stop = StopSignals::listen_as_server().map_err(Failure::other)?;
+    let mut stop = StopSignals::listen().map_err(Failure::other)?;
     raise_descriptor_limit();
-    // Once this is caught, a file over `ulimit -f` is a failed write and not the broker's end.
-    let _ = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()));
     let mut builder = Broker::builder(settings.clone());
     if args.pi {
         builder = builder.pi_defaults();

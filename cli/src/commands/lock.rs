@@ -1,18 +1,18 @@
 //! `unwedge lock`: one program, run while this command holds a slot.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::time::Duration;
 
 use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
-use unwedge_adapter::internal::die_of;
+use unwedge_adapter::internal::raise_uncaught;
 use unwedge_tokio::{AskError, Background, Command, Permit, Pool, Running, Session, Settings};
 
 use super::one_shot::parents::ParentFlags;
 use super::one_shot::{self, Arrived, OneShot, progress};
 use crate::shared::exit::{self, Failure};
 use crate::shared::signals::{INTERRUPTED, StopSignals};
+use crate::shared::terminal::is_in_foreground;
 use crate::shared::{connect, flags, log, terminal};
 
 /// From SIGTERM to SIGKILL, once the slot is lost. A new broker grants it half a second after that.
@@ -59,9 +59,9 @@ pub async fn run(args: LockArgs, settings: &Settings) -> Result<(), Failure> {
     let code = args.hold(settings, &mut client).await;
     client.close().await;
     // A shell goes on with its script after a Ctrl-C that its command has not died of.
-    if matches!(code, Ok(INTERRUPTED)) && is_foreground() {
+    if matches!(code, Ok(INTERRUPTED)) && is_in_foreground() {
         log::flush(Duration::ZERO);
-        die_of(Signal::INT);
+        raise_uncaught(Signal::INT);
     }
     match code {
         Ok(0) => Ok(()),
@@ -74,17 +74,14 @@ impl LockArgs {
     /// Waits for the slot, runs the program, and returns its exit code.
     async fn hold(&self, settings: &Settings, client: &mut OneShot) -> Result<u8, Failure> {
         let settings = connect::pinned(settings)?;
-        // A script's background job ignores the terminal's Ctrl-C, as one under `nohup` does SIGHUP.
-        let kept = [SignalKind::hangup(), SignalKind::interrupt()];
-        let kept = if is_foreground() { &kept } else { &kept[..1] };
-        let mut stop = StopSignals::listen_unless_ignored(kept).map_err(Failure::other)?;
+        let mut stop = StopSignals::listen().map_err(Failure::other)?;
         let (arrived, mut permit) = tokio::select! {
             acquired = self.acquire(&settings, client) => acquired?,
             code = stop.next() => return Ok(code),
         };
         let running = self.start(&settings, arrived.session)?;
         // Ctrl-\ is for the program too.
-        let _quit = is_foreground().then(|| signal(SignalKind::quit()));
+        let _quit = is_in_foreground().then(|| signal(SignalKind::quit()));
         tokio::select! {
             biased;
             code = supervise(&running, &mut stop) => Ok(code),
@@ -126,7 +123,7 @@ impl LockArgs {
         let program = Command::new(words.next().cloned().unwrap_or_default()).args(words);
         (program.attached().inherit_env().place(settings))
             .env("UNWEDGE_SESSION", holder.me().id())
-            .timeout(Duration::MAX)
+            .no_timeout()
             .background(Background::Keep)
             .spawn()
             .map_err(|error| Failure::new(exit::not_started(&error), error))
@@ -139,14 +136,9 @@ async fn supervise(running: &Running, stop: &mut StopSignals) -> u8 {
         tokio::select! {
             report = running.wait() => return exit::of_run(&report, exit::RUN_FAILED),
             // The program has had that Ctrl-C too, and may want to go on.
-            code = stop.next() => if code != INTERRUPTED || !is_foreground() {
+            code = stop.next() => if code != INTERRUPTED || !is_in_foreground() {
                 return exit::of_run(&running.cancel().await, code);
             },
         }
     }
-}
-
-/// Whether a terminal's keys signal us and the program alike.
-fn is_foreground() -> bool {
-    File::open("/dev/tty").is_ok_and(terminal::is_foreground)
 }

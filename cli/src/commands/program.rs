@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use unwedge_tokio::{Background, Command, Keep, Settings, parse_size};
+use unwedge_tokio::{Background, Command, Detached, Keep, Settings, parse_size};
 
 use crate::shared::flags::{self, Limits};
 
@@ -19,7 +19,13 @@ pub struct RunFlags {
     idle_timeout: Option<Duration>,
     /// What becomes of leftover processes after the linger
     #[arg(long, value_name = "FATE", default_value = "kill", ignore_case = true)]
-    background: BackgroundFlag,
+    background: Fate,
+    /// What becomes of daemons that have detached fully. A shared broker is always kept
+    #[arg(long, value_name = "FATE", default_value = "keep", ignore_case = true)]
+    detached: Fate,
+    /// Kill all its processes once they together hold more memory than this
+    #[arg(long, value_name = "SIZE", value_parser = flags::memory, allow_hyphen_values = true)]
+    max_memory: Option<u64>,
     /// Which part to keep of a longer stream
     #[arg(long, value_name = "PART", default_value = "ends", ignore_case = true)]
     keep: KeepFlag,
@@ -39,7 +45,7 @@ pub struct RunFlags {
     /// Pass on the whole environment, secrets included
     #[arg(long)]
     inherit_env: bool,
-    /// Turn off pagers, editors, colour and git's credential prompt
+    /// Turn off editors, pagers, prompts, colour and Python's buffering
     #[arg(long)]
     non_interactive: bool,
     /// Run in this folder
@@ -51,7 +57,7 @@ pub struct RunFlags {
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum BackgroundFlag {
+enum Fate {
     Kill,
     Keep,
 }
@@ -84,9 +90,14 @@ impl RunFlags {
                 KeepFlag::Tail => Keep::Tail,
             })
             .background(match self.background {
-                BackgroundFlag::Kill => Background::Kill,
-                BackgroundFlag::Keep => Background::Keep,
+                Fate::Kill => Background::Kill,
+                Fate::Keep => Background::Keep,
+            })
+            .detached(match self.detached {
+                Fate::Kill => Detached::Kill,
+                Fate::Keep => Detached::Keep,
             });
+        command = self.max_memory.into_iter().fold(command, Command::max_memory);
         command = self.limits.apply(command);
         command = self.idle_timeout.into_iter().fold(command, Command::idle_timeout);
         command = self.spill.iter().fold(command, Command::spill);

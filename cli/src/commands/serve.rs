@@ -1,5 +1,6 @@
 //! `unwedge serve`: a session that runs a program for each message.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::sync::Mutex;
@@ -11,7 +12,7 @@ use unwedge_tokio::{Inert, Outcome, Report, Running, Session, Settings, SpawnErr
 use super::program::RunFlags;
 use crate::shared::exit::{self, Failure};
 use crate::shared::message::{Answer, describe_failure, is_wanted, reply_to_fit, transcript};
-use crate::shared::signals::StopSignals;
+use crate::shared::signals::{JobControl, StopSignals};
 use crate::shared::{connect, flags, terminal};
 
 /// How long after a handler's death by a signal the same signal may still reach us, as when a whole
@@ -38,8 +39,20 @@ pub struct ServeArgs {
     flags: RunFlags,
 }
 
-pub async fn run(ServeArgs { name, flags }: ServeArgs, settings: &Settings) -> Result<(), Failure> {
-    let mut stop = StopSignals::listen_as_server().map_err(Failure::other)?;
+pub async fn run(args: ServeArgs, settings: &Settings) -> Result<(), Failure> {
+    let jobs = JobControl::default();
+    tokio::select! {
+        never = jobs.listen().map_err(Failure::other)? => match never {},
+        served = serve(args, settings, &jobs) => served,
+    }
+}
+
+async fn serve(
+    ServeArgs { name, flags }: ServeArgs,
+    settings: &Settings,
+    jobs: &JobControl,
+) -> Result<(), Failure> {
+    let mut stop = StopSignals::listen().map_err(Failure::other)?;
     let settings = connect::pinned(settings)?;
     // It never asks, so it has no use for the variable or for a warning about it.
     let builder =
@@ -51,8 +64,16 @@ pub async fn run(ServeArgs { name, flags }: ServeArgs, settings: &Settings) -> R
     exit::notice(format_args!("serving as {} (id {})", Inert(&name), session.me().id()));
     let (stopping, unsettled) = (CancellationToken::new(), Mutex::new(()));
     let (session, stopping, unsettled) = (&session, &stopping, &unsettled);
-    let mut responder =
-        Responder { session, flags, settings, stopping, unsettled, has_run: false, printing: None };
+    let mut responder = Responder {
+        session,
+        flags,
+        settings,
+        jobs,
+        stopping,
+        unsettled,
+        has_run: false,
+        printing: None,
+    };
     let mut serving = std::pin::pin!(responder.serve());
     tokio::select! {
         failure = &mut serving => {
@@ -77,6 +98,7 @@ struct Responder<'a> {
     session: &'a Session,
     flags: RunFlags,
     settings: Settings,
+    jobs: &'a JobControl,
     stopping: &'a CancellationToken,
     /// Held during a plain message, as the broker must hear of its fate before the session leaves.
     unsettled: &'a Mutex<()>,
@@ -106,7 +128,7 @@ impl Responder<'_> {
             return;
         }
         let answer = match self.spawn(ask) {
-            Ok(running) => match wait_unless(&running, self.session.unwanted(ask)).await {
+            Ok(running) => match running.cancel_on(self.session.unwanted(ask)).await {
                 report if report.outcome() == Outcome::Cancelled => return,
                 report => {
                     self.has_run |= launch_failure(&report).is_none();
@@ -133,7 +155,7 @@ impl Responder<'_> {
             }
         };
         let stopped = || self.stopping.run_until_cancelled(self.session.closed());
-        let report = wait_unless(&running, stopped()).await;
+        let report = running.cancel_on(stopped()).await;
         if report.outcome() == Outcome::Cancelled
             || (report.signal().is_some() && timeout(SAME_STOP, stopped()).await.is_ok())
         {
@@ -153,7 +175,7 @@ impl Responder<'_> {
         Ok(())
     }
 
-    fn spawn(&self, message: &Taken) -> Result<Running, SpawnError> {
+    fn spawn(&self, message: &Taken) -> Result<Rc<Running>, SpawnError> {
         // A sender must not be able to make the environment too large to start with.
         let from = terminal::clip(&message.from().to_string(), 16 << 10);
         (self.flags.command(&self.settings).stdin(transcript(message)))
@@ -161,6 +183,7 @@ impl Responder<'_> {
             .env("UNWEDGE_ATTEMPT", message.attempt().to_string())
             .env("UNWEDGE_SESSION", self.session.me().id())
             .spawn()
+            .map(|running| self.jobs.follow(running))
     }
 
     /// Shows what the handler printed for a plain message. A stalled reader costs only that output.
@@ -170,15 +193,6 @@ impl Responder<'_> {
         }
         let write = self.printing.insert(tokio::task::spawn_blocking(|| _ = exit::print(output)));
         let _ = timeout(Duration::from_secs(5), write).await;
-    }
-}
-
-/// The handler's report, after cancelling it if `unwanted` comes first.
-async fn wait_unless(running: &Running, unwanted: impl Future) -> Report {
-    tokio::select! {
-        biased;
-        report = running.wait() => report,
-        _ = unwanted => running.cancel().await,
     }
 }
 
@@ -197,6 +211,7 @@ fn output(report: &Report) -> Answer {
         _ if report.success() => Ok(report.stdout().text()),
         Outcome::TimedOut => Err(limit("--timeout")),
         Outcome::IdleTimedOut => Err(limit("--idle-timeout")),
+        Outcome::MemoryExceeded => Err(limit("--max-memory")),
         _ => Err(failure()),
     }
 }

@@ -63,11 +63,8 @@ impl Runner {
         let command = command.timeout(if delay.is_some() { left() } else { limit });
         let (command, _file) = feed(command, input)
             .map_err(|error| format!("cannot write the arguments to a temporary file: {error}"))?;
-        let running = command.spawn().map_err(|error| format!("{}: {error}", tool.name))?;
-        let report = match cancel.run_until_cancelled(running.wait()).await {
-            Some(report) => report,
-            None => running.cancel().await,
-        };
+        let report = command.run_until(cancel.cancelled()).await;
+        let report = report.map_err(|error| format!("{}: {error}", tool.name))?;
         if report.success() {
             return Ok(report.stdout().text().trim().into());
         }

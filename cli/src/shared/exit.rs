@@ -19,6 +19,8 @@ pub const TIMED_OUT: u8 = 124;
 pub const RUN_FAILED: u8 = 125;
 pub const CANNOT_EXECUTE: u8 = 126;
 pub const NOT_FOUND: u8 = 127;
+/// As after the kernel's own SIGKILL for a lack of memory.
+const OUT_OF_MEMORY: u8 = 128 + 9;
 
 /// The code for a program that could not be started, as a shell's.
 pub fn not_started(error: &SpawnError) -> u8 {
@@ -35,6 +37,7 @@ pub fn of_run(report: &Report, cancel_code: u8) -> u8 {
     match report.outcome() {
         Outcome::TimedOut | Outcome::IdleTimedOut => TIMED_OUT,
         Outcome::Cancelled => cancel_code,
+        Outcome::MemoryExceeded => OUT_OF_MEMORY,
         _ => own.and_then(|code| code.try_into().ok()).unwrap_or(RUN_FAILED),
     }
 }

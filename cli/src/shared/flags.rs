@@ -7,8 +7,8 @@ use unwedge_tokio::{Command, parse_duration, parse_size};
 // The limits on a run. A doc comment here would replace the subcommand's own in `--help`.
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub struct Limits {
-    /// Send SIGTERM after this long [default: 60s] [env: UNWEDGE_RUN_TIMEOUT]
-    #[arg(long, value_name = "TIME", value_parser = timeout, allow_hyphen_values = true)]
+    /// Send SIGTERM after this long, or never for `none` [default: 60s] [env: UNWEDGE_RUN_TIMEOUT]
+    #[arg(long, value_name = "TIME", value_parser = timeout_or_none, allow_hyphen_values = true)]
     pub timeout: Option<Duration>,
     /// Time from SIGTERM to SIGKILL [default: 2s]
     #[arg(long, value_name = "TIME", value_parser = parse_duration, allow_hyphen_values = true)]
@@ -36,6 +36,18 @@ impl Limits {
 pub fn timeout(text: &str) -> Result<Duration, String> {
     match parse_duration(text) {
         Ok(Duration::ZERO) => Err("it must be more than zero; try 500ms, 1.5s or 1h30m".into()),
+        parsed => parsed.map_err(|error| error.to_string()),
+    }
+}
+
+fn timeout_or_none(text: &str) -> Result<Duration, String> {
+    if text.trim().eq_ignore_ascii_case("none") { Ok(Duration::MAX) } else { timeout(text) }
+}
+
+/// Parses a size, which must not be zero.
+pub fn memory(text: &str) -> Result<u64, String> {
+    match parse_size(text) {
+        Ok(0) => Err("it must be more than zero; try 512MiB or 2G".into()),
         parsed => parsed.map_err(|error| error.to_string()),
     }
 }

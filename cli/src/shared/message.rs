@@ -21,7 +21,7 @@ pub fn transcript(message: &Message) -> String {
 pub fn describe_failure(subject: &str, report: &Report) -> String {
     let printed = [("stderr", report.stderr().text()), ("stdout", report.stdout().text())];
     let printed = printed.iter().filter(|(_, text)| !text.trim().is_empty());
-    printed.fold(format!("{subject} {report}"), |why, (name, text)| {
+    printed.fold(format!("{subject} {report:#}"), |why, (name, text)| {
         format!("{why}\n{name}:\n{}", text.trim_end())
     })
 }

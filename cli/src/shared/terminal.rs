@@ -65,3 +65,8 @@ pub fn clip(text: &str, most_chars: usize) -> String {
 pub fn is_foreground(terminal: impl AsFd) -> bool {
     tcgetpgrp(terminal).is_ok_and(|group| group_of(getpid()) == Some(group))
 }
+
+/// Whether our terminal's keys signal us.
+pub fn is_in_foreground() -> bool {
+    std::fs::File::open("/dev/tty").is_ok_and(is_foreground)
+}

@@ -180,3 +180,15 @@ fn the_log_of_a_started_broker_is_bounded() {
     assert!(!eventually("the refusal is logged", read).contains("old"));
     assert!(sandbox.dir().join("broker.log.1").exists());
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_broker_that_a_run_started_outlives_it_when_other_daemons_do_not() {
+    let sandbox = Sandbox::new();
+    let script = r#"(setsid sleep 60 >/dev/null 2>&1 &); "$0" send nobody hi; "$0" status --json"#;
+    let flags = ["run", "--json", "--detached", "kill", "--inherit-env"];
+    let report = sandbox.run(&[&flags[..], &["--", "bash", "-c", script, UNWEDGE]].concat()).json();
+    let inside: Value = serde_json::from_str(report["stdout"]["text"].as_str().unwrap()).unwrap();
+    assert!(report["descendants_ended"] == 1 && inside["pid"].is_u64(), "{report}");
+    assert_eq!(sandbox.run(&["status", "--json"]).json()["pid"], inside["pid"]);
+}

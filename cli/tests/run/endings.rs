@@ -1,6 +1,4 @@
-//! Exit codes, signals and the JSON object.
-
-use rustix::process::{Pid, Signal, kill_process};
+//! Exit codes and the JSON object.
 
 use super::*;
 
@@ -15,9 +13,25 @@ fn what_the_code_cannot_say_is_said_on_stderr() {
     let site = Site::new();
     let cases = [
         ("", "kill -9 $$", 137, "killed by signal 9"),
-        ("--timeout 800ms", "sleep 60", 124, "timed out after 800ms"),
-        ("--idle-timeout .8", "sleep 60", 124, "timed out after 800ms without output"),
-        ("--linger 50ms", "sleep 60 &", 0, "exited with code 0; ended 1 leftover process"),
+        ("--timeout 800ms", "sleep 60", 124, "timed out after 800ms; it was running sleep 60"),
+        (
+            "--idle-timeout .8",
+            "sleep 60",
+            124,
+            "timed out after 800ms without output; it was running sleep 60",
+        ),
+        (
+            "--linger 800ms",
+            "sleep 60 &",
+            0,
+            "exited with code 0; ended 1 leftover process; it was running sleep 60",
+        ),
+        (
+            "--max-memory 50MiB",
+            "exec tail /dev/zero",
+            137,
+            "exceeded its memory limit of 50MiB; it was running tail /dev/zero",
+        ),
     ];
     for (flags, script, code, remark) in cases {
         let ran = finish(&mut site.bash(flags, &format!("printf part >&2; {script}")));
@@ -54,7 +68,8 @@ fn the_json_matches_its_golden_file() {
         site.bash("--json", "echo part; kill -9 $$"),
         site.bash("--json --timeout 1 --grace 0.1", "trap '' TERM; sleep 60 & wait"),
         site.bash("--json --idle-timeout 1", "printf 'Password: '; exec sleep 60"),
-        site.bash("--json", "kill -INT $PPID; exec sleep 60"),
+        site.bash("--json", "kill -INT $PPID; while :; do :; done"),
+        site.bash("--json --max-memory 50MiB", "exec tail /dev/zero"),
         site.bash("--json --max-output 8 --spill log --spill-limit 100", "seq 100"),
         site.run("--json -- no-such-program"),
     ];
@@ -63,29 +78,13 @@ fn the_json_matches_its_golden_file() {
         let mut object = ran.json();
         assert!(object["duration_ms"].is_u64() && ran.stdout.lines().count() == 1);
         object["duration_ms"] = 0.into();
+        for process in object["running"].as_array_mut().unwrap() {
+            assert!(process["pid"].is_u64());
+            process["pid"] = 0.into();
+        }
         format!("{} {object}\n", ran.code)
     });
     assert_eq!(lines.collect::<String>(), include_str!("golden.txt"));
-}
-
-#[test]
-fn a_signal_to_the_command_is_a_cancel_with_the_usual_grace() {
-    for (signal, code) in [(Signal::INT, 130), (Signal::TERM, 143), (Signal::HUP, 129)] {
-        let site = Site::new();
-        let script = "trap 'echo bye; exit' TERM; (echo ready; exec sleep 60) & wait";
-        let mut child = site.bash("", script).spawn().unwrap();
-        assert_eq!(first_line(&mut child), "ready\n");
-        kill_process(Pid::from_child(&child), signal).unwrap();
-        let ran = Ran::of(child);
-        assert_eq!((ran.code, &*ran.stdout), (code, "bye\n"));
-        assert!(ran.stderr.starts_with("unwedge: cancelled after "), "{ran:?}");
-    }
-}
-
-#[test]
-fn the_code_survives_a_parent_that_ignores_sigchld() {
-    let ran = Site::new().around(r#"trap '' CHLD; exec "$0" run -- bash -c 'exit 3'"#);
-    assert_eq!(ran, Ran::new(3, "", ""));
 }
 
 #[test]

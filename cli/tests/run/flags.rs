@@ -19,6 +19,8 @@ fn a_bad_flag_is_125_and_shows_a_good_value() {
         ("--max-output lots", "64k"),
         ("--keep middle", "tail"),
         ("--background maybe", "keep"),
+        ("--detached maybe", "kill"),
+        ("--max-memory 0", "512MiB"),
         ("--env =x", "RUST_LOG=debug"),
     ];
     for (flag, hint) in cases {
@@ -60,7 +62,16 @@ fn a_flag_beats_the_first_variable_which_beats_the_second() {
     assert_eq!(kept("", "junk"), (3, 1), "a bad variable is ignored with one warning");
 
     let ran = finish(site.run("-- sleep 60").env("PHANTOM_DYNAMIC_HANDLER_TIMEOUT_MS", "100"));
-    assert_eq!(ran, Ran::new(124, "", "unwedge: timed out after 100ms\n"));
+    assert_eq!(ran, Ran::new(124, "", "unwedge: timed out after 100ms; it was running sleep 60\n"));
+}
+
+#[test]
+fn no_timeout_beats_the_variable() {
+    let mut command = Site::new().run("--timeout none --cwd / -- sleep 0.2");
+    assert_eq!(
+        finish(command.current_dir("/").env("UNWEDGE_RUN_TIMEOUT", "1ms")),
+        Ran::new(0, "", "")
+    );
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod endings;
 mod flags;
+mod signals;
 mod streams;
 
 use std::io::{BufRead, BufReader};

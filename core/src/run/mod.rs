@@ -1,12 +1,27 @@
 //! The run policy: when to stop a process, and what to keep of its output.
 
 mod capture;
+mod census;
+mod containment;
 mod limits;
+mod memory;
 mod output;
+mod process_info;
+mod processes;
 mod supervisor;
 mod utf8;
 
 pub use capture::{Capture, Keep, Piece};
 pub use limits::{Background, Limits};
 pub use output::Output;
+pub use process_info::ProcessInfo;
 pub use supervisor::{Action, Cause, Supervisor};
+
+/// Internal: the decisions about a run's processes. They may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use super::census::Roots;
+    pub use super::containment::{Account, Containment, Order};
+    pub use super::memory::{Measure, MemoryWatch};
+    pub use super::processes::{Pid, Pipe, Process, Processes, Signal, Since, State};
+}

@@ -29,6 +29,8 @@ pub enum Cause {
     Idle,
     /// The caller cancelled.
     Cancel,
+    /// The run's processes passed their memory limit.
+    Memory,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -128,6 +130,18 @@ impl Supervisor {
         self.handle_timeout(now);
     }
 
+    /// The run's processes have passed their memory limit. They get no grace, in which they would
+    /// grow on.
+    pub fn handle_memory_exceeded(&mut self, now: Instant) {
+        self.handle_timeout(now);
+        if !matches!(self.phase, Phase::Killed { .. } | Phase::Finished) && !self.keeps_leftovers()
+        {
+            self.cause.get_or_insert(Cause::Memory);
+            self.kill(now);
+        }
+        self.handle_timeout(now);
+    }
+
     /// Does what is due at `now`.
     pub fn handle_timeout(&mut self, now: Instant) {
         let lingering = matches!(self.phase, Phase::Lingering { .. });
@@ -141,10 +155,7 @@ impl Supervisor {
                 }
                 Phase::Running { .. } => self.terminate(now, Cause::Idle),
                 Phase::Lingering { .. } => self.end_linger(now),
-                Phase::Terminated { .. } => {
-                    self.actions.push_back(Action::Kill);
-                    self.phase = Phase::Killed { until: now + self.limits.linger };
-                }
+                Phase::Terminated { .. } => self.kill(now),
                 Phase::Killed { .. } | Phase::Finished => self.finish(),
             }
         }
@@ -200,6 +211,11 @@ impl Supervisor {
         self.cause = Some(cause);
         self.actions.push_back(Action::Terminate);
         self.phase = Phase::Terminated { until: now + self.limits.grace };
+    }
+
+    fn kill(&mut self, now: Instant) {
+        self.actions.push_back(Action::Kill);
+        self.phase = Phase::Killed { until: now + self.limits.linger };
     }
 
     fn finish(&mut self) {

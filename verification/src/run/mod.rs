@@ -41,7 +41,8 @@ pub fn play(bytes: &[u8]) {
                 0 => Event::Close,
                 1 => Event::Exit,
                 2 => Event::Gone,
-                3 => Event::Cancel,
+                3 if kind & 16 == 0 => Event::Cancel,
+                3 => Event::Memory,
                 4..7 => Event::Timer,
                 7..11 => Event::Advance((size % 32).into()),
                 _ => {

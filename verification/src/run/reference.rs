@@ -34,6 +34,8 @@ pub enum Event {
     Gone,
     /// The caller cancels.
     Cancel,
+    /// The memory limit is passed.
+    Memory,
     /// The timer fires, on time or not.
     Timer,
     /// Time passes, and the supervisor is not told.
@@ -78,6 +80,8 @@ impl History {
                 (action, cause)
             } else if event == Event::Cancel && action == Action::Terminate {
                 (action, Some(Cause::Cancel))
+            } else if event == Event::Memory && action != Action::Finish {
+                (Action::Kill, Some(Cause::Memory))
             } else {
                 break;
             };
@@ -108,7 +112,9 @@ impl History {
     }
 
     pub(super) fn only_processes_remain(&self) -> bool {
-        !self.finished && self.exited.is_some() && (self.closed || self.terminated.is_some())
+        !self.finished
+            && self.exited.is_some()
+            && (self.closed || self.terminated.or(self.killed).is_some())
     }
 
     pub(super) fn keeps_leftovers(&self, policy: Policy) -> bool {

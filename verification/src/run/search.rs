@@ -7,12 +7,13 @@ use unwedge_core::run::Cause;
 use super::{Event, Policy, SupervisorRig, Ticks};
 use crate::asks::with_counterexample;
 
-const EVENTS: [Event; 7] = [
+const EVENTS: [Event; 8] = [
     Event::Output,
     Event::Close,
     Event::Exit,
     Event::Gone,
     Event::Cancel,
+    Event::Memory,
     Event::Timer,
     Event::Advance(1),
 ];
@@ -60,7 +61,11 @@ pub fn explore(longest: Ticks, slack: Ticks) -> Explored {
     }
     let stopped = [Cause::Exit, Cause::Timeout, Cause::Idle, Cause::Cancel];
     let signalled = stopped.into_iter().flat_map(|cause| [(cause, 1), (cause, 2)]);
-    assert_eq!(endings, signalled.chain([(Cause::Exit, 0)]).collect(), "the endings reached");
+    assert_eq!(
+        endings,
+        signalled.chain([(Cause::Exit, 0), (Cause::Memory, 1)]).collect(),
+        "the endings reached"
+    );
     explored
 }
 

@@ -49,6 +49,7 @@ impl SupervisorRig {
             Event::Exit => self.shipped.handle_exit(now),
             Event::Gone => self.shipped.handle_gone(now),
             Event::Cancel => self.shipped.handle_cancel(now),
+            Event::Memory => self.shipped.handle_memory_exceeded(now),
             Event::Timer => self.shipped.handle_timeout(now),
             Event::Advance(ticks) => {
                 self.lateness += self.until_due().map_or(0, |wait| ticks.saturating_sub(wait));
@@ -81,7 +82,8 @@ impl SupervisorRig {
     fn assert_promises(&self) {
         use Action::{Finish, Kill, Terminate};
         let signals = self.taken.strip_suffix(&[Finish]);
-        let in_order = [Terminate, Kill].starts_with(signals.unwrap_or(&self.taken));
+        let in_order =
+            matches!(signals.unwrap_or(&self.taken), [] | [Terminate | Kill] | [Terminate, Kill]);
         assert!(in_order, "actions out of order, or after the finish: {:?}", self.taken);
         if signals.is_some() {
             assert!(self.shipped.cause().is_some(), "it finished for no cause");

@@ -25,6 +25,15 @@ mod on_tokio {
 
     include!("suite/mod.rs");
 
+    #[tokio::test(start_paused = true)]
+    async fn a_child_runs_on_the_real_clock_while_tokios_is_paused() {
+        let command = || Command::shell("sleep 0.2; echo done").idle_timeout(AGES);
+        check(&command().run().await.unwrap(), Outcome::Exited, "done\n");
+        check(&command().spawn().unwrap().wait_for(AGES).await.unwrap(), Outcome::Exited, "done\n");
+        let report = Command::shell("sleep 60").timeout(TIMEOUT).run().await.unwrap();
+        assert!(report.outcome() == Outcome::TimedOut && report.duration() >= TIMEOUT);
+    }
+
     #[test]
     fn a_runtime_that_shuts_down_ends_its_runs() {
         let (site, runtime) = (Site::new(), tokio::runtime::Runtime::new().unwrap());

@@ -1,5 +1,7 @@
 //! The core's run policy on fake time: every order of events, and any chunking of the output.
 
+mod containment;
+
 use std::time::Duration;
 
 use proptest::collection::vec;

@@ -14,7 +14,7 @@ use unwedge_tokio::{Running, Settings};
 
 use super::program::RunFlags;
 use crate::shared::exit::{self, Failure};
-use crate::shared::signals::StopSignals;
+use crate::shared::signals::{JobControl, StopSignals};
 
 /// As if SIGPIPE had ended the program, which it would have without us in between.
 const READER_GONE: u8 = 128 + 13;
@@ -24,12 +24,13 @@ const FINAL_OUTPUT: Duration = Duration::from_secs(1);
 const AFTER_HELP: &str = "\
 Exit codes:
   the program's own; 128+N for signal N; 124 timed out; 125 unwedge failed or was misused;
-  126 cannot execute; 127 not found
+  126 cannot execute; 127 not found; 137 over --max-memory
 
 Examples:
   unwedge run --timeout 5m -- cargo test
   unwedge run --json --max-output 64k --keep tail -- npm install
   unwedge run --idle-timeout 30s --non-interactive --env SSH_AUTH_SOCK -- git pull
+  unwedge run --detached kill --max-memory 2GiB -- make test
   unwedge run --background keep -- bash -c 'npm run dev &'";
 
 #[derive(Debug, clap::Args)]
@@ -47,7 +48,16 @@ pub struct RunArgs {
 }
 
 pub async fn run(args: RunArgs, settings: &Settings) -> Result<(), Failure> {
+    let jobs = JobControl::default();
+    tokio::select! {
+        never = jobs.listen().map_err(|error| Failure::new(exit::RUN_FAILED, error))? => match never {},
+        ran = supervise(args, settings, &jobs) => ran,
+    }
+}
+
+async fn supervise(args: RunArgs, settings: &Settings, jobs: &JobControl) -> Result<(), Failure> {
     let (running, timeout, mut stop) = args.start(settings)?;
+    let running = jobs.follow(running);
     let mut show = pin!(async {
         if args.json {
             show::as_json(&running).await

@@ -8,12 +8,11 @@ use std::time::Duration;
 use rustix::fs::fstat;
 use unwedge_tokio::{Chunk, Outcome, Report, Running, Stream};
 
-use super::json;
 use crate::shared::log;
 
 /// Prints the report as one JSON object, once there is one.
 pub async fn as_json(running: &Running) -> io::Result<()> {
-    let line = format!("{}\n", json::of_report(&running.wait().await));
+    let line = format!("{}\n", serde_json::to_string(&running.wait().await)?);
     write(Stream::Stdout, line.into()).await
 }
 
@@ -45,11 +44,14 @@ fn notices(report: &Report) -> String {
     let plain = report.outcome() == Outcome::Exited
         && report.descendants_ended() == 0
         && report.survivors().is_empty();
-    let mut notices = if plain { String::new() } else { format!("unwedge: {report}\n") };
+    let mut notices = String::new();
     if let Some(spill) = report.spill().filter(|spill| spill.is_truncated()) {
         let (path, bytes) = (spill.path(), spill.written());
         let why = spill.error().unwrap_or("it reached --spill-limit");
         notices += &format!("unwedge: {path:?} holds only the first {bytes} bytes: {why}\n");
+    }
+    if !plain {
+        notices += &format!("unwedge: {report:#}\n");
     }
     notices
 }

@@ -230,3 +230,24 @@ fn a_reply_that_overtakes_the_verdict_is_kept() {
     }));
     broker.join().unwrap();
 }
+
+/// On macOS, a broker whose queue of connections is full refuses them, as a dead one does.
+#[test]
+fn a_socket_that_refuses_while_the_lock_is_held_has_a_broker() {
+    let folder = tempfile::tempdir().unwrap();
+    let (place, path) = (Place::in_folder(folder.path()), |name| folder.path().join(name));
+    drop(UnixListener::bind(place.socket()).unwrap());
+    std::fs::write(path("broker.pid"), "4242").unwrap();
+    let lock = std::fs::File::create(path("broker.lock")).unwrap();
+    assert_eq!(place.broker_pid(), None);
+
+    rustix::fs::flock(&lock, rustix::fs::FlockOperation::LockExclusive).unwrap();
+    assert_eq!(place.broker_pid(), Some(4242));
+    block_on(bounded(async {
+        let mut connect = Box::pin(Session::builder(place.clone()).connect());
+        assert!(futures_lite::future::poll_once(&mut connect).await.is_none(), "it gave up");
+        rustix::fs::flock(&lock, rustix::fs::FlockOperation::Unlock).unwrap();
+        let _broker = serve(folder.path());
+        connect.await.unwrap();
+    }));
+}

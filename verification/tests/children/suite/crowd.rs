@@ -20,7 +20,7 @@ fn leaves_nothing(test: &str, work: impl AsyncFnOnce(&Site)) {
         pause(Duration::from_millis(1)).await;
         let before = support::open_descriptors();
         work(&site).await;
-        assert_eq!(support::open_descriptors(), before, "descriptors leaked");
+        eventually("no descriptor is left", || support::open_descriptors() == before);
     });
     eventually("no process is left", || site.processes().is_empty());
     eventually("no zombie is left", support::is_childless);
@@ -88,5 +88,24 @@ fn running_out_of_descriptors_spares_nobody() {
             assert!(refusal.contains("Too many open files"), "{refusal}");
             assert!(running.cancel().await.escalated(), "with {spare} to spare");
         }
+    });
+}
+
+#[test]
+fn runs_time_out_on_time_among_thousands_of_other_processes() {
+    let (site, elsewhere) = (Site::new(), Site::new());
+    block_on(async {
+        let crowd = "for (1..3000) { fork // die or exit !sleep 600 } syswrite STDOUT, 1; sleep 600";
+        let crowd = Command::new("perl").args(["-e", crowd]).current_dir(elsewhere.path(""));
+        let crowd = when_ready(crowd.no_timeout()).await;
+        let timeout = Duration::from_secs(2);
+        let command = || site.shell("(setsid sleep 60 &); sleep 60").timeout(timeout).grace(AGES);
+        for running in Vec::from_iter((0..48).map(|_| command().spawn().unwrap())) {
+            let report = running.wait().await;
+            check(&report, Outcome::TimedOut, "");
+            assert!(report.duration() < timeout + Duration::from_secs(3), "{report:?}");
+        }
+        site.assert_empty();
+        assert_eq!(crowd.cancel().await.descendants_ended(), 3000);
     });
 }

@@ -42,3 +42,20 @@ fn dropping_kills_the_group() {
     drop(block_on(when_ready(site.shell("sleep 60 & echo ready; wait").portable())));
     eventually("the group is dead", || site.processes().is_empty());
 }
+
+/// As on macOS, the thread's `waitid` also returns for a stop.
+#[test]
+fn a_stop_is_not_taken_for_the_exit() {
+    let script = "(until grep -q stopped /proc/$$/status; do :; done; sleep 0.1; kill -CONT $$) &
+        kill -STOP $$; echo continued";
+    check(&run(Site::new().shell(script).portable()), Outcome::Exited, "continued\n");
+}
+
+#[test]
+fn what_needs_linux_is_refused() {
+    let command = || Command::new("true").portable();
+    for command in [command().max_memory(1 << 30), command().detached(Detached::Kill)] {
+        let refusal = block_on(command.run()).unwrap_err().to_string();
+        assert!(refusal.contains("need Linux"), "{refusal}");
+    }
+}

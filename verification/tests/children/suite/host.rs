@@ -93,6 +93,7 @@ fn unreaped_orphans_do_not_count_as_alive() {
     let report = run(site.shell("sleep 60 & setsid sleep 60 & exit").grace(AGES));
     check(&report, Outcome::Exited, "");
     assert_eq!((report.descendants_ended(), report.escalated()), (2, false));
+    assert!(support::is_childless(), "the run's orphans are not reaped");
 }
 
 /// As under `nsenter`, or an init that makes no session: our group and session both read as 0.
@@ -145,4 +146,32 @@ fn a_child_that_we_may_not_signal_is_reported_as_a_survivor() {
     let (report, ()) = (report.unwrap(), changed.unwrap());
     assert_eq!((report.outcome(), report.signal()), (Outcome::TimedOut, None));
     assert_eq!(report.survivors(), [report.stdout().text().trim().parse::<u32>().unwrap()]);
+}
+
+#[test]
+fn a_member_that_proc_hides_is_still_killed() {
+    use rustix::fs::{Gid, Uid};
+
+    let name = "a_member_that_proc_hides_is_still_killed";
+    if let Some(host) = support::host(module_path!(), name) {
+        let mount = r#"mount -t proc -o hidepid=2 proc /proc && chmod 777 . && exec "$0" "$@""#;
+        let hide = ["unshare", "--mount", "--pid", "--kill-child", "sh", "-c", mount];
+        let site = Site::new();
+        let mut probe = support::wrapped(&hide, &std::process::Command::new("true"));
+        if !probe.current_dir(site.path("")).output().is_ok_and(|probe| probe.status.success()) {
+            return eprintln!("skipped: this user cannot mount /proc");
+        }
+        return support::assert_passes(support::wrapped(&hide, &host).current_dir(site.path("")));
+    }
+    rustix::thread::set_thread_groups(&[]).unwrap();
+    rustix::thread::set_thread_gid(Gid::from_raw(65534)).unwrap();
+    rustix::thread::set_thread_uid(Uid::from_raw(65534)).unwrap();
+    // A program that cannot be read is not dumpable.
+    let script = "install -m 111 /bin/sleep hidden; (trap '' TERM; exec ./hidden 60) >&- 2>&- &
+        while [ -e /proc/$!/stat ]; do :; done; echo $!; wait";
+    let command = Command::shell(script).env("PATH", "/bin:/usr/bin").grace(TIMEOUT).linger(AGES);
+    let report = block_on(async { when_ready(command).await.cancel().await });
+    let hidden = rustix::process::Pid::from_raw(report.stdout().text().trim().parse().unwrap());
+    assert_eq!((report.escalated(), report.descendants_ended()), (true, 1), "{report:?}");
+    assert_eq!(rustix::process::test_kill_process(hidden.unwrap()), Err(rustix::io::Errno::SRCH));
 }

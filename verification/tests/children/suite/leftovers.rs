@@ -42,8 +42,22 @@ fn a_leftover_that_prints_for_ever_cannot_stretch_the_linger() {
 #[test]
 fn what_the_pipe_holds_is_read_even_with_no_linger() {
     let site = Site::new();
-    let command = site.shell("sleep 60 & head -c 300000 /dev/zero").linger(Duration::ZERO);
-    assert_eq!(run(command.background(Background::Keep)).stdout().total(), 300_000);
+    // 1031 is F_SETPIPE_SZ. The pipe then holds more than the driver reads in one turn.
+    let script = "sleep 60 & echo $$ >pid; until [ -e go ]; do sleep 0.01; done
+        exec perl -e 'fcntl STDOUT, 1031, 1 << 20 or die; print q(x) x 900000'";
+    let command = site.shell(script).linger(Duration::ZERO).background(Background::Keep);
+    let report = block_on(async {
+        let mut run = Box::pin(command.run());
+        assert!(futures_lite::future::poll_once(&mut run).await.is_none());
+        std::fs::write(site.path("go"), "").unwrap();
+        let read = |path| std::fs::read_to_string(path).unwrap_or_default();
+        let stat = || read(format!("/proc/{}/stat", read(site.path("pid")).trim()).into());
+        eventually("the child has exited, unseen", || stat().contains(") Z "));
+        // This lets the reactor see the exit, while nothing polls the run.
+        pause(Duration::from_millis(20)).await;
+        run.await.unwrap()
+    });
+    assert_eq!(report.stdout().total(), 900_000, "output was lost: {:?}", report.stderr().text());
 }
 
 #[test]

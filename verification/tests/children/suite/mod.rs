@@ -1,11 +1,18 @@
 // Included in a module that supplies `unwedge` and `block_on`.
 
+mod cancelling;
 mod crowd;
+mod detached;
+mod environment;
 mod fallback;
 mod handle;
 mod host;
 mod leftovers;
+mod memory;
 mod output;
+mod random_trees;
+mod reports;
+mod signals;
 mod starting;
 mod stopping;
 

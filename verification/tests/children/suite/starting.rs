@@ -1,4 +1,4 @@
-//! What a child starts with, and why it may not start.
+//! Starting a child, and why it may not start.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -10,45 +10,6 @@ use super::*;
 fn script(site: &Site, name: &str, text: &str, mode: u32) {
     assert!(run(site.shell(&format!("cat >{name}")).stdin(text)).success());
     fs::set_permissions(site.path(name), fs::Permissions::from_mode(mode)).unwrap();
-}
-
-fn variables(command: Command) -> Vec<String> {
-    run(command).stdout().text().lines().map(str::to_owned).collect()
-}
-
-#[test]
-fn the_environment_is_an_allowlist() {
-    if let Some(mut host) = support::host(module_path!(), "the_environment_is_an_allowlist") {
-        let vars =
-            [("API_KEY", "secret"), ("HOME", "/h"), ("LANG", "C"), ("PATH", "/bin:/usr/bin")];
-        return support::assert_passes(host.envs(vars).env_remove("TERM"));
-    }
-    let env = || Command::new("env");
-    assert_eq!(variables(env()), ["HOME=/h", "LANG=C", "PATH=/bin:/usr/bin"]);
-    let chosen = env().pass_env("API_KEY").pass_env("UNSET").env("LANG", "x").env_remove("HOME");
-    assert!(!format!("{chosen:?}").contains("secret"));
-    assert_eq!(variables(chosen), ["API_KEY=secret", "LANG=x", "PATH=/bin:/usr/bin"]);
-    assert!(variables(env().inherit_env()).contains(&"API_KEY=secret".into()));
-    assert_eq!(variables(std::process::Command::new("env").into()), variables(env()));
-}
-
-#[test]
-fn settings_apply_and_later_calls_override_them() {
-    let settings = Settings::from_vars([
-        ("PHANTOM_DYNAMIC_HANDLER_TIMEOUT_MS", "9000"),
-        ("UNWEDGE_MAX_OUTPUT", "2"),
-        ("PI_INTERCOM_SCOPE_ID", "team"),
-    ]);
-    let command = || Command::shell("printf $UNWEDGE_SCOPE").settings(&settings);
-    assert_eq!(command().get_timeout(), Duration::from_secs(9));
-    assert_eq!(run(command()).stdout().bytes(), b"tm");
-    check(&run(command().max_output(4)), Outcome::Exited, "team");
-}
-
-#[test]
-fn the_preset_turns_off_pagers_editors_colour_and_prompts() {
-    let command = Command::shell("echo $PAGER $EDITOR $NO_COLOR $GIT_TERMINAL_PROMPT");
-    check(&run(command.non_interactive()), Outcome::Exited, "cat false 1 0\n");
 }
 
 #[test]

@@ -154,3 +154,60 @@ fn a_child_that_kills_itself_is_signaled() {
     assert_eq!((report.code(), report.signal(), report.escalated()), (None, Some(9), false));
     assert_eq!(report.to_string(), "killed by signal 9");
 }
+
+#[test]
+fn a_child_that_forks_while_it_is_stopped_leaves_nothing() {
+    let script = "for i in $(seq 140); do timeout 20 sleep 20 >/dev/null 2>&1 & done; wait";
+    for millis in [20, 40, 60, 100] {
+        let site = Site::new();
+        let report = run(site.shell(script).timeout(Duration::from_millis(millis)).grace(TIMEOUT));
+        check(&report, Outcome::TimedOut, "");
+        site.assert_empty();
+    }
+}
+
+#[test]
+fn each_process_gets_sigterm_once() {
+    let site = Site::new();
+    let script = "job() { trap 'echo term' TERM; touch $1; for _ in {1..999}; do sleep 1; done; }
+        export -f job; job a & setsid bash -c 'job b' &
+        until [ -e a ] && [ -e b ]; do sleep 0.01; done; echo ready; wait";
+    let command = site.shell(script).grace(Duration::from_secs(3));
+    let report = block_on(async { when_ready(command).await.cancel().await });
+    check(&report, Outcome::Cancelled, "ready\nterm\nterm\n");
+}
+
+#[test]
+fn the_processes_of_a_run_inside_the_run_end_too() {
+    let name = "the_processes_of_a_run_inside_the_run_end_too";
+    let Some(host) = support::host(module_path!(), name) else {
+        // Only the inner run's pipes lead to this orphan, and its host gets no time to end it.
+        let script = "trap '' TERM; (setsid sleep 60 &); sleep 60 & touch ready; wait";
+        return drop(run(Command::shell(script)));
+    };
+    let site = Site::new();
+    let report = block_on(async {
+        let running = Command::from(host).current_dir(site.path("")).grace(TIMEOUT).spawn().unwrap();
+        eventually("the inner run has started", || site.path("ready").exists());
+        running.cancel().await
+    });
+    assert_eq!((report.descendants_ended(), report.escalated()), (3, true), "{report:?}");
+    site.assert_empty();
+}
+
+#[test]
+fn a_server_that_was_handed_the_pipes_keeps_its_worker() {
+    let (site, elsewhere) = (Site::new(), Site::new());
+    let serve = "until [ -s pid ]; do sleep 0.01; done
+        bash -c 'echo working; exec sleep 60' >/proc/$(<pid)/fd/1; :";
+    let mut server = std::process::Command::new("bash");
+    let mut server = server.args(["-c", serve]).current_dir(elsewhere.path("")).spawn().unwrap();
+    // Start times have steps of 10 ms, and the server must be seen to be older.
+    std::thread::sleep(Duration::from_millis(30));
+    let command = site.shell(r#"echo $$ >"$0"; exec sleep 60"#).arg(elsewhere.path("pid"));
+    let report = block_on(async { when_ready(command).await.cancel().await });
+    check(&report, Outcome::Cancelled, "working\n");
+    assert_eq!((report.descendants_ended(), elsewhere.processes().len()), (0, 2));
+    drop(elsewhere);
+    server.wait().unwrap();
+}

@@ -3,23 +3,38 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::process::Command;
 use std::sync::OnceLock;
 
-use rustix::fs::{OFlags, fcntl_setfl};
+use rustix::fs::{OFlags, fchmod, fcntl_setfl};
 use rustix::io::Errno;
 use rustix::pipe::{SpliceFlags, fcntl_setpipe_size, splice};
-use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
-use rustix::time::{ClockId, clock_gettime};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open};
 
-use super::procfs;
-use super::system::{CrashGuard, Criteria, Portable, Process, System};
+use super::scan::Start;
+use super::view::ProcView;
+use super::{procfs, subreaper};
+use crate::process::system::{CrashGuard, Outset, Portable, System};
 use crate::sys;
 
 const FLOODED_PIPE_SIZE: usize = 1 << 20;
 
-pub(super) struct Linux;
+pub(in crate::process) struct Linux;
 
 impl System for Linux {
+    fn outset(&self) -> Outset {
+        let start = Start::now();
+        Box::new(move |child| Box::new(ProcView::new(start, child)))
+    }
+
+    fn require_listing(&self) -> io::Result<()> {
+        if procfs::is_ours() { Ok(()) } else { Portable.require_listing() }
+    }
+
+    fn add_subreaper(&self, command: &mut Command, link: OwnedFd) -> io::Result<()> {
+        self.require_listing().map(|()| subreaper::add(command, link))
+    }
+
     fn pidfd(&self, child: Pid) -> Option<OwnedFd> {
         pidfd_open(child, PidfdFlags::empty()).ok()
     }
@@ -38,37 +53,19 @@ impl System for Linux {
     }
 
     fn crash_guard(&self, group: Pid) -> Option<CrashGuard> {
-        let pipe = KillPipe::arm(group).inspect_err(|error| {
-            tracing::warn!("process group {group} would outlive a crash of this process: {error}");
-        });
-        Some(Box::new((pipe.ok()?, procfs::RegisteredGroup::new(group))))
-    }
-
-    fn clock(&self) -> u64 {
-        let (now, rate) =
-            (clock_gettime(ClockId::Boottime), rustix::param::clock_ticks_per_second());
-        now.tv_sec as u64 * rate + now.tv_nsec as u64 * rate / 1_000_000_000
-    }
-
-    fn scan(&self, criteria: &Criteria<'_>) -> Option<Vec<Process>> {
-        let found = procfs::scan(criteria);
-        found.inspect_err(|error| tracing::debug!("cannot read /proc: {error}")).ok()
-    }
-
-    fn refresh(&self, process: &Process) -> Option<Process> {
-        procfs::look_up(process).unwrap_or(Some(*process))
-    }
-
-    fn signal(&self, process: &Process, signal: Signal) {
-        // Open first and check after, so that the descriptor is known to be the process's.
-        let pidfd = self.pidfd(process.pid);
-        if matches!(procfs::look_up(process), Ok(Some(_))) {
-            // A process that we may not signal shows up as a survivor.
-            let _ = match pidfd {
-                Some(pidfd) => pidfd_send_signal(pidfd, signal),
-                None => kill_process(process.pid, signal),
-            };
+        match KillPipe::arm(group) {
+            Ok(pipe) => return Some(Box::new(pipe)),
+            // A subreaper has already reaped it.
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::SRCH) => {}
+            Err(error) => tracing::warn!(
+                "process group {group} would outlive a crash of this process: {error}"
+            ),
         }
+        None
+    }
+
+    fn mark(&self, pipe: BorrowedFd<'_>) {
+        let _ = fchmod(pipe, procfs::RUN_PIPE_MODE);
     }
 
     fn grow(&self, pipe: BorrowedFd<'_>) {

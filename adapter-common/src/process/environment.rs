@@ -1,0 +1,121 @@
+//! The child's environment: the allowlist, and the non-interactive preset.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::process::Command;
+
+/// Set for a broker that a client starts for everyone, which no run may end.
+pub(crate) const SHARED_BROKER: &str = "UNWEDGE_SHARED_BROKER";
+
+const ALLOWED: [&str; 4] = ["PATH", "HOME", "LANG", "TERM"];
+
+/// The part of the preset that replaces what the caller has set before.
+pub(super) const NON_INTERACTIVE: [(&str, &str); 15] = [
+    ("PAGER", "cat"),
+    ("GIT_PAGER", "cat"),
+    ("GH_PAGER", "cat"),
+    ("MANPAGER", "cat"),
+    ("SYSTEMD_PAGER", "cat"),
+    ("EDITOR", "false"),
+    ("VISUAL", "false"),
+    // Accepts a prepared message, as of a merge. git aborts on an empty one.
+    ("GIT_EDITOR", "true"),
+    ("TERM", "dumb"),
+    ("NO_COLOR", "1"),
+    ("CLICOLOR", "0"),
+    ("GIT_TERMINAL_PROMPT", "0"),
+    ("GCM_INTERACTIVE", "never"),
+    ("SSH_ASKPASS_REQUIRE", "never"),
+    ("DEBIAN_FRONTEND", "noninteractive"),
+];
+
+/// The part that yields to whatever the caller sets. Most of these beat a tool's config file, which
+/// `EDITOR` and `PAGER` do not.
+const NON_INTERACTIVE_DEFAULTS: &[(&str, &str)] = &[
+    ("PYTHONUNBUFFERED", "1"),
+    ("GFORTRAN_UNBUFFERED_PRECONNECTED", "y"),
+    ("NSUnbufferedIO", "YES"),
+    // Accepts the plan of a rebase as it stands.
+    ("GIT_SEQUENCE_EDITOR", "true"),
+    ("CVSEDITOR", "false"),
+    ("GH_EDITOR", "false"),
+    ("HGEDITOR", "false"),
+    ("JJ_EDITOR", "false"),
+    ("KUBE_EDITOR", "false"),
+    ("P4EDITOR", "false"),
+    ("SUDO_EDITOR", "false"),
+    ("SVN_EDITOR", "false"),
+    ("SYSTEMD_EDITOR", "false"),
+    ("AWS_PAGER", ""),
+    ("BAT_PAGER", "cat"),
+    ("DELTA_PAGER", "cat"),
+    ("JJ_PAGER", "cat"),
+    ("PSQL_PAGER", "cat"),
+    // Empty, it also turns off `core.askPass` and `SSH_ASKPASS`.
+    ("GIT_ASKPASS", ""),
+    ("APT_LISTCHANGES_FRONTEND", "none"),
+    ("AWS_CLI_AUTO_PROMPT", "off"),
+    ("COMPOSER_NO_INTERACTION", "1"),
+    ("COREPACK_ENABLE_DOWNLOAD_PROMPT", "0"),
+    ("GH_PROMPT_DISABLED", "1"),
+    ("NG_CLI_ANALYTICS", "false"),
+    ("PERL_MM_USE_DEFAULT", "1"),
+    ("PIP_NO_INPUT", "1"),
+    ("TF_INPUT", "0"),
+];
+
+/// Variables to set, or with `None` to withhold.
+pub(super) type Vars = BTreeMap<OsString, Option<OsString>>;
+
+/// How much of our environment a child gets, besides what is set for it.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Inherit {
+    Nothing,
+    #[default]
+    Allowlist,
+    All,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Environment {
+    pub(super) inherit: Inherit,
+    pub(super) non_interactive: bool,
+}
+
+impl Environment {
+    /// The variables for a command. With [`Inherit::All`] they go on top of ours.
+    pub(super) fn vars(self, command: &Command) -> Vars {
+        let ours = |name: &str| (name.into(), std::env::var_os(name));
+        let mut vars = match self.inherit {
+            Inherit::Nothing => Vars::new(),
+            Inherit::Allowlist => ALLOWED.map(ours).into(),
+            Inherit::All => Vars::from([(SHARED_BROKER.into(), None)]),
+        };
+        if self.non_interactive {
+            let inherited = (self.inherit == Inherit::All).then(std::env::vars_os);
+            vars.extend(inherited.into_iter().flatten().filter_map(|(name, value)| {
+                let replacement = replacement(&name, &value)?;
+                Some((name, replacement.map(Into::into)))
+            }));
+            let defaults = NON_INTERACTIVE_DEFAULTS.iter();
+            vars.extend(defaults.map(|(name, value)| (name.into(), Some(value.into()))));
+            // Only passed on: where it is not set, setting it would change what builds do.
+            vars.extend((self.inherit != Inherit::Nothing).then(|| ours("CI")));
+        }
+        vars.extend(command.get_envs().map(|(name, to)| (name.into(), to.map(Into::into))));
+        vars
+    }
+}
+
+/// What an inherited variable becomes, if it leads to an editor, a pager, a prompt or our terminal.
+fn replacement(name: &OsStr, value: &OsStr) -> Option<Option<&'static str>> {
+    let name = name.to_str()?.to_ascii_uppercase();
+    let is_terminal = name.ends_with("TTY") || value.as_encoded_bytes().starts_with(b"/dev/pts/");
+    match &*name {
+        "FORCE_COLOR" | "CLICOLOR_FORCE" => Some(None),
+        _ if name.ends_with("EDITOR") => Some(Some("false")),
+        _ if name.ends_with("PAGER") => Some(Some("cat")),
+        _ if name.ends_with("ASKPASS") => Some(None),
+        _ => (is_terminal && value.as_encoded_bytes().starts_with(b"/dev/")).then_some(None),
+    }
+}

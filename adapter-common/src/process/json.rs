@@ -1,0 +1,78 @@
+//! How a report serialises: as the object that `unwedge run --json` prints.
+
+use std::borrow::Cow;
+
+use serde::{Serialize, Serializer};
+use unwedge_core::run::Output;
+
+use super::{Outcome, Report};
+
+#[derive(Serialize)]
+struct ReportFields<'a> {
+    outcome: Outcome,
+    code: Option<i32>,
+    signal: Option<i32>,
+    escalated: bool,
+    duration_ms: u64,
+    stdout: StreamFields,
+    stderr: StreamFields,
+    descendants_ended: usize,
+    survivors: &'a [u32],
+    running: Vec<ProcessFields<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    spill: Option<SpillFields<'a>>,
+}
+
+#[derive(Serialize)]
+struct StreamFields {
+    text: String,
+    bytes: u64,
+    truncated: bool,
+}
+
+#[derive(Serialize)]
+struct ProcessFields<'a> {
+    pid: u32,
+    command: &'a str,
+}
+
+#[derive(Serialize)]
+struct SpillFields<'a> {
+    path: Cow<'a, str>,
+    bytes: u64,
+    truncated: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<&'a str>,
+}
+
+impl Serialize for Report {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let stream = |output: &Output| StreamFields {
+            text: output.text(),
+            bytes: output.total(),
+            truncated: output.is_truncated(),
+        };
+        let running = self.running().iter();
+        let fields = ReportFields {
+            outcome: self.outcome(),
+            code: self.code(),
+            signal: self.signal(),
+            escalated: self.escalated(),
+            duration_ms: self.duration().as_millis().try_into().unwrap_or(u64::MAX),
+            stdout: stream(self.stdout()),
+            stderr: stream(self.stderr()),
+            descendants_ended: self.descendants_ended(),
+            survivors: self.survivors(),
+            running: running
+                .map(|it| ProcessFields { pid: it.pid(), command: it.command() })
+                .collect(),
+            spill: self.spill().map(|spill| SpillFields {
+                path: spill.path().to_string_lossy(),
+                bytes: spill.written(),
+                truncated: spill.is_truncated(),
+                error: spill.error(),
+            }),
+        };
+        fields.serialize(serializer)
+    }
+}

@@ -1,0 +1,95 @@
+//! Single calls on sockets, processes and descriptors.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use rustix::process::Pid;
+
+/// The result of a call that fails with -1.
+pub(super) fn checked<T: PartialEq + From<i8>>(result: T) -> io::Result<T> {
+    if result == T::from(-1) { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// The other end of a Unix socket.
+pub(crate) struct Peer {
+    pub(crate) uid: u32,
+    /// `None` if the system does not tell, and 0 for one outside our pid namespace.
+    pub(crate) pid: Option<u32>,
+}
+
+#[cfg(any(target_os = "linux", target_os = "android"))]
+pub(crate) fn peer(socket: BorrowedFd<'_>) -> io::Result<Peer> {
+    let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
+    let mut size = size_of::<libc::ucred>() as libc::socklen_t;
+    let (fd, out) = (socket.as_raw_fd(), (&raw mut peer).cast());
+    // SAFETY: `out` points to `size` writable bytes. rustix's wrapper will not do: it cannot hold
+    // the pid 0 that the kernel reports for a peer outside our pid namespace.
+    checked(unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, out, &mut size) })?;
+    Ok(Peer { uid: peer.uid, pid: peer.pid.try_into().ok() })
+}
+
+#[cfg(not(any(target_os = "linux", target_os = "android")))]
+pub(crate) fn peer(socket: BorrowedFd<'_>) -> io::Result<Peer> {
+    let (mut uid, mut gid) = (0, 0);
+    // SAFETY: both pointers are to live integers.
+    checked(unsafe { libc::getpeereid(socket.as_raw_fd(), &mut uid, &mut gid) })?;
+    Ok(Peer { uid, pid: None })
+}
+
+/// The group of a process, if it exists and has one in our pid namespace.
+pub fn group_of(pid: Pid) -> Option<Pid> {
+    // SAFETY: the call touches no memory. rustix's wrappers cannot hold the group 0.
+    Pid::from_raw(unsafe { libc::getpgid(pid.as_raw_pid()) }.max(0))
+}
+
+/// The session of a process, if it exists and has one in our pid namespace.
+pub(crate) fn session_of(pid: Pid) -> Option<Pid> {
+    // SAFETY: the call touches no memory. rustix's wrapper cannot hold the session 0.
+    Pid::from_raw(unsafe { libc::getsid(pid.as_raw_pid()) }.max(0))
+}
+
+/// A child that has ended, which stays unreaped.
+pub(crate) fn ended_child() -> Option<Pid> {
+    // SAFETY: `info` is plain data that the call fills in, and its pid stays 0 if there is no such
+    // child. rustix's wrapper does not give the pid.
+    unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        libc::waitid(libc::P_ALL, 0, &mut info, libc::WEXITED | libc::WNOHANG | libc::WNOWAIT);
+        Pid::from_raw(info.si_pid().max(0))
+    }
+}
+
+/// Has `work` called when this process exits in the ordinary way.
+pub(crate) fn at_exit(work: extern "C" fn()) {
+    // SAFETY: the function lives as long as this code does, and cannot unwind.
+    unsafe { libc::atexit(work) };
+}
+
+/// Signals the group that the pidfd's process founded, even after that process was reaped, and
+/// never a later group of the same number. With `None`, only checks that it has members.
+#[cfg(target_os = "linux")]
+pub(crate) fn pidfd_signal_group(
+    pidfd: BorrowedFd<'_>,
+    signal: Option<rustix::process::Signal>,
+) -> rustix::io::Result<()> {
+    use rustix::io::Errno;
+
+    const PIDFD_SIGNAL_PROCESS_GROUP: libc::c_uint = 1 << 2;
+    let (fd, signal) = (pidfd.as_raw_fd(), signal.map_or(0, |signal| signal.as_raw()));
+    let (call, info) = (libc::SYS_pidfd_send_signal, std::ptr::null::<libc::siginfo_t>());
+    // SAFETY: the one pointer may be null. rustix's wrapper takes no flags.
+    let sent =
+        checked(unsafe { libc::syscall(call, fd, signal, info, PIDFD_SIGNAL_PROCESS_GROUP) });
+    sent.map(drop).map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::NOSYS))
+}
+
+/// Makes SIGKILL to `group` the signal that `fd` sends while it is in `O_ASYNC` mode.
+#[cfg(target_os = "linux")]
+pub(crate) fn kill_group_on_io(fd: BorrowedFd<'_>, group: Pid) -> io::Result<()> {
+    const F_SETSIG: libc::c_int = 10;
+    for (request, value) in [(libc::F_SETOWN, -group.as_raw_pid()), (F_SETSIG, libc::SIGKILL)] {
+        // SAFETY: both requests take an integer, and touch no memory.
+        checked(unsafe { libc::fcntl(fd.as_raw_fd(), request, value) })?;
+    }
+    Ok(())
+}

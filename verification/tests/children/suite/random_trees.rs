@@ -1,0 +1,141 @@
+//! Seeded random trees of processes that fork, regroup, detach and ignore signals, stopped at random
+//! moments. `UNWEDGE_TREES_SEED` and `UNWEDGE_TREES_RUNS` choose others.
+
+use std::fmt::Write;
+
+use fastrand::Rng;
+
+use super::*;
+
+const THREADS: u64 = 4;
+
+/// What keeps a tree's processes the run's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Tie {
+    Pipes,
+    Group,
+    Subreaper,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stop {
+    Timeout,
+    Cancel,
+    PauseAndCancel,
+    Drop,
+}
+
+struct Tree {
+    rng: Rng,
+    tie: Tie,
+    /// A function for each process.
+    script: String,
+    functions: usize,
+}
+
+impl Tree {
+    /// Writes the function of a process and those of its descendants, and gives its name.
+    fn grow(&mut self, depth: u32) -> String {
+        let mut body = String::new();
+        for _ in 0..self.rng.u32(1..5) {
+            let step = match self.rng.u32(..12) {
+                0..7 if depth > 0 => self.fork(depth - 1),
+                7 | 8 => "trap '' TERM".into(),
+                9 if self.tie != Tie::Pipes => "exec >/dev/null 2>&1".into(),
+                10 => format!("sleep 0.00{}", self.rng.u32(1..10)),
+                _ => ":".into(),
+            };
+            writeln!(body, "{step}").unwrap();
+        }
+        let ends = ["exit", "wait", "exec sleep 60", "kill -STOP $BASHPID; sleep 60"];
+        let deaf = "trap '' TERM HUP; echo deaf; exec sleep 60";
+        let end = if self.rng.u32(..8) == 0 { deaf } else { self.rng.choice(ends).unwrap() };
+        self.functions += 1;
+        let name = format!("node{}", self.functions);
+        writeln!(self.script, "{name}() {{ {body}{end}; }}; export -f {name}").unwrap();
+        name
+    }
+
+    fn fork(&mut self, depth: u32) -> String {
+        let node = self.grow(depth);
+        let start = match self.rng.u32(..4) {
+            0 if self.tie != Tie::Group => format!("setsid bash -c {node}"),
+            1 if self.tie != Tie::Group => format!("timeout 60 bash -c {node}"),
+            _ => node,
+        };
+        match self.rng.u32(..8) {
+            0 | 1 => format!("({start} &)"),
+            2 if depth == 0 => format!("for _ in {{1..12}}; do {start} & done"),
+            3 => format!("trap '{start} & exit' TERM"),
+            _ => format!("{start} &"),
+        }
+    }
+}
+
+async fn stop_a_tree(seed: u64) -> Report {
+    let mut rng = Rng::with_seed(seed);
+    let tie = rng.choice([Tie::Pipes, Tie::Group, Tie::Subreaper]).unwrap();
+    let stop = rng.choice([Stop::Timeout, Stop::Cancel, Stop::PauseAndCancel, Stop::Drop]).unwrap();
+    let mut tree = Tree { rng: rng.fork(), tie, script: String::new(), functions: 0 };
+    let (first, second) = (tree.fork(2), tree.fork(1));
+    let script = format!("{}{first}\n{second}\nsleep 60 & wait $!", tree.script);
+    let moment = Duration::from_micros(rng.u64(..60_000));
+    let grace = Duration::from_millis(rng.u64(..20));
+
+    let site = Site::new();
+    let command = site.shell(&script).grace(grace).linger(AGES);
+    let command = if tie == Tie::Subreaper { command.detached(Detached::Kill) } else { command };
+    let running = if stop == Stop::Timeout { command.timeout(moment) } else { command }.spawn().unwrap();
+    let case = format!("seed {seed}, {tie:?}, {stop:?}:\n{script}");
+    running.wait_for(moment).await;
+    let (report, outcome) = match stop {
+        Stop::Timeout => (running.wait().await, Outcome::TimedOut),
+        Stop::Cancel => (running.cancel().await, Outcome::Cancelled),
+        Stop::PauseAndCancel => {
+            running.pause().await;
+            (running.cancel().await, Outcome::Cancelled)
+        }
+        Stop::Drop => {
+            drop(running);
+            eventually(&format!("no process is left, with {case}"), || site.processes().is_empty());
+            return Report::new(Outcome::Cancelled);
+        }
+    };
+    assert_eq!(site.processes(), [], "processes survived, with {case}\n{report:?}");
+    let is_ours = |process: &ProcessInfo| {
+        let program = process.command().split(' ').next().unwrap();
+        ["bash", "sleep", "setsid", "timeout"].contains(&program)
+    };
+    let is_cut = report.running().len() == 32;
+    let is_true = report.outcome() == outcome
+        && report.survivors().is_empty()
+        && report.duration() < AGES
+        && report.code().or(report.signal()).is_some()
+        && (is_cut || report.running().iter().any(|process| process.pid() == running.id()))
+        && report.running().iter().all(is_ours)
+        && report.running().len() <= report.descendants_ended() + 1
+        && (report.escalated() || !report.stdout().text().contains("deaf"))
+        && (report.escalated() || report.signal() != Some(9));
+    assert!(is_true, "a false report, with {case}\n{report:?}");
+    report
+}
+
+#[test]
+fn nothing_is_left_and_each_report_is_true() {
+    let var = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().unwrap());
+    // Each runtime gets trees of its own.
+    let first = var("UNWEDGE_TREES_SEED").unwrap_or(module_path!().len() as u64 * 1_000_000);
+    let seeds = first..first + var("UNWEDGE_TREES_RUNS").unwrap_or(500);
+    let reports: Vec<_> = std::thread::scope(|scope| {
+        let share = |thread| {
+            let seeds = seeds.clone().filter(move |seed| seed % THREADS == thread);
+            scope.spawn(|| Vec::from_iter(seeds.map(|seed| block_on(stop_a_tree(seed)))))
+        };
+        let threads = Vec::from_iter((0..THREADS).map(share));
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    });
+    let ended: usize = reports.iter().map(Report::descendants_ended).sum();
+    let escalated = reports.iter().filter(|report| report.escalated()).count();
+    println!("{} runs, {ended} descendants ended, SIGKILL in {escalated}", reports.len());
+    assert!(ended >= reports.len() / 4 && escalated >= reports.len() / 100, "the trees are too tame");
+}

@@ -1,0 +1,39 @@
+//! What a report tells of the processes that had to be stopped.
+
+use super::*;
+
+async fn cancel_once_running(site: &Site, script: &str, sleepers: usize) -> Report {
+    let running = site.shell(script).spawn().unwrap();
+    let name = |pid| std::fs::read_to_string(format!("/proc/{pid}/comm"));
+    let count = || site.processes().into_iter().flat_map(name).filter(|it| it == "sleep\n").count();
+    eventually("all have started", || count() == sleepers);
+    running.cancel().await
+}
+
+#[test]
+fn it_names_what_a_pipeline_waited_for() {
+    let script = "(echo 'port taken'; sleep 15; :) | tail -5";
+    let report = block_on(cancel_once_running(&Site::new(), script, 1));
+    assert_eq!((report.running().len(), report.running()[0].command()), (4, "sleep 15"));
+    assert!(report.running()[0].is_innermost() && !report.running()[3].is_innermost());
+    assert!(format!("{report:#}").contains("; it was running sleep 15, "), "{report:#}");
+    assert!(!report.to_string().contains("sleep"), "arguments may hold secrets");
+}
+
+#[test]
+fn the_list_and_each_command_are_bounded() {
+    let script = r#"for i in {1..40}; do (exec -a "$i$(printf 'é%.0s' {1..9999})" sleep 60) & done; wait"#;
+    let report = block_on(cancel_once_running(&Site::new(), script, 40));
+    assert_eq!((report.running().len(), report.descendants_ended()), (32, 40));
+    assert!(report.running().iter().all(|process| process.command().chars().count() == 201));
+    assert!(format!("{report:#}").ends_with("… and more"), "{report:#}");
+}
+
+#[test]
+fn one_that_was_built_serialises_as_a_real_one() {
+    let real = run(Command::shell("echo out; echo err >&2; exit 3"));
+    let built = Report::new(Outcome::Exited).with_code(3).with_duration(real.duration());
+    let built = built.with_stdout("out\n").with_stderr("err\n");
+    let [real, built] = [real, built].map(|report| serde_json::to_value(report).unwrap());
+    assert_eq!((&real, &real["running"]), (&built, &serde_json::json!([])));
+}
