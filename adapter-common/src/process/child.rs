@@ -112,6 +112,11 @@ impl Child {
         lock(&self.state).reap()
     }
 
+    /// Whether the child or another process has not ended.
+    pub(super) fn is_alive(&self, pid: Pid) -> bool {
+        if pid == self.pid { !self.reap() } else { self.system.is_alive(pid) }
+    }
+
     /// Signals the child, unless it has been reaped.
     pub(super) fn signal(&self, signal: Signal) -> bool {
         let mut state = lock(&self.state);

@@ -12,13 +12,14 @@ use unwedge_core::run::internal::{Account, Order};
 
 use super::child::{Child, Remaining};
 use super::sweeper::{Findings, Request, Sweeper};
+use super::system::{from_core, to_core};
 use super::threads;
 use crate::clock::real_now;
 use crate::sync::lock;
 
 /// At the finish, how long killed processes get to die, and how long SIGKILL may take to be sent.
 const TIME_TO_DIE: Duration = Duration::from_millis(100);
-const TIME_TO_KILL: Duration = Duration::from_secs(1);
+const TIME_TO_KILL: Duration = Duration::from_secs(5);
 
 /// Who gives the sweeper its turns.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -137,6 +138,11 @@ impl Container {
         if busy && self.killed {
             // The sweeper is stuck in `/proc`, or starved.
             account.escalated |= self.child.signal_group(Some(Signal::KILL));
+            until = real_now() + TIME_TO_DIE;
+        }
+        // Its last census may be old.
+        while self.recheck(&mut account) && self.killed && real_now() < until {
+            std::thread::sleep(Duration::from_millis(1));
         }
         self.child.release(if self.killed && !empty {
             Remaining::Killed
@@ -144,6 +150,16 @@ impl Container {
             Remaining::LiveOn
         });
         account
+    }
+
+    /// Counts the survivors that have died meanwhile as ended, and tells whether any remain.
+    fn recheck(&self, Account { survivors, ended, .. }: &mut Account) -> bool {
+        let has_died = |pid: &mut _| !from_core(*pid).is_some_and(|pid| self.child.is_alive(pid));
+        *ended += survivors
+            .extract_if(.., has_died)
+            .filter(|pid| *pid != to_core(self.child.pid()))
+            .count();
+        !survivors.is_empty()
     }
 
     fn take_turn(&self) -> Option<Instant> {

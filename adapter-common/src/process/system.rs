@@ -51,6 +51,11 @@ pub(super) trait System: Send + Sync {
         }
     }
 
+    /// Whether a process has not ended. It does not block.
+    fn is_alive(&self, pid: Pid) -> bool {
+        opaque(pid).is_some()
+    }
+
     fn crash_guard(&self, _group: Pid) -> Option<CrashGuard> {
         None
     }

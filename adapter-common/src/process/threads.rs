@@ -10,7 +10,7 @@ use crate::sync::lock;
 use crate::sys;
 
 /// How long this process's exit waits for what [`finish_aside`] has begun.
-const EXIT_PATIENCE: Duration = Duration::from_secs(2);
+const EXIT_PATIENCE: Duration = Duration::from_secs(6);
 
 static UNFINISHED: AtomicUsize = AtomicUsize::new(0);
 

@@ -28,7 +28,7 @@ pub struct Account {
     pub running: Vec<ProcessInfo>,
     /// How many processes besides the child have ended since then.
     pub ended: usize,
-    /// Those that are still alive after a signal.
+    /// Those that are still alive after an order to end them.
     pub survivors: Vec<Pid>,
     /// Whether SIGKILL found anything to kill.
     pub escalated: bool,
@@ -165,7 +165,8 @@ impl Containment {
 
     /// What it has found and done so far.
     pub fn account(&self) -> Account {
-        let alive = self.alive().filter(|_| self.sent.is_some());
+        let is_ending = self.pending.is_some_and(|(order, _)| order != Order::Pause);
+        let alive = self.alive().filter(|_| is_ending || self.sent.is_some());
         let alive = BTreeSet::from_iter(alive.map(|process| process.pid));
         Account {
             running: self.running.clone(),

@@ -158,11 +158,11 @@ impl<'a> Rig<'a> {
         assert!(left.iter().all(|pid| is_foreign(*pid)), "a process is left: {left:?}");
         assert!(left.iter().all(|pid| account.survivors.contains(pid)), "a survivor is not named");
         assert!(account.survivors.iter().all(|pid| is_foreign(*pid)), "a false survivor");
-        assert_eq!(
-            self.shipped.is_empty(),
-            account.survivors.is_empty(),
-            "it is not taken for empty"
-        );
+        // Where processes may be hidden, a zombie that keeps the group answering could be one.
+        let in_group = |it: &Entry| it.group == CHILD && it.life == Life::Zombie;
+        let is_unsure = table.tree == Tree::Hidden && table.entries.iter().any(in_group);
+        let is_empty = account.survivors.is_empty() && !is_unsure;
+        assert_eq!(self.shipped.is_empty(), is_empty, "it is not taken for empty");
         self.assert_none_stopped();
 
         let has_ended = |it: &Entry| it.pid != CHILD && !it.is_alive();

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::ops::RangeInclusive;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Condvar, Mutex, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, RawPid};
@@ -56,12 +56,24 @@ pub(super) struct Mark {
     forks: u64,
 }
 
-#[derive(Default)]
 pub(super) struct Scan {
-    pub(super) processes: Vec<Process>,
+    processes: Vec<Process>,
+    pid_max: Option<RawPid>,
     /// Where it ended, if the system tells.
     pub(super) end: Option<Mark>,
     pub(super) complete: bool,
+}
+
+impl Scan {
+    /// The processes that one of its requests asked for.
+    pub(super) fn since(&self, from: Option<Mark>, ticks: u64) -> Vec<Process> {
+        let window = Window::between(from, self.end, self.pid_max);
+        let is_wanted = |process: &&Process| {
+            process.started.is_none_or(|at| at >= ticks)
+                && window.as_ref().is_none_or(|window| window.contains(process.pid.0 as RawPid))
+        };
+        self.processes.iter().filter(is_wanted).copied().collect()
+    }
 }
 
 struct Request {
@@ -70,27 +82,39 @@ struct Request {
     reply: mpsc::Sender<Arc<Scan>>,
 }
 
-/// The processes that started after a mark and no earlier than `ticks`, and perhaps some more: those
-/// who ask while a scan runs all get the next one.
+struct Queue {
+    waiting: Vec<Request>,
+    is_scanning: bool,
+}
+
+/// Scans for the processes that started after a mark and no earlier than `ticks`. Those who ask while
+/// a scan runs all get the next one.
 pub(super) fn shared(from: Option<Mark>, ticks: u64) -> Arc<Scan> {
-    static WAITING: Mutex<Vec<Request>> = Mutex::new(Vec::new());
-    static SCANNING: Mutex<()> = Mutex::new(());
+    static QUEUE: Mutex<Queue> = Mutex::new(Queue { waiting: Vec::new(), is_scanning: false });
+    static SCANNED: Condvar = Condvar::new();
     let (reply, result) = mpsc::channel();
-    lock(&WAITING).push(Request { from, ticks, reply });
-    let _turn = lock(&SCANNING);
-    if let Ok(scan) = result.try_recv() {
-        return scan;
+    let mut queue = lock(&QUEUE);
+    queue.waiting.push(Request { from, ticks, reply });
+    while queue.is_scanning {
+        queue = SCANNED.wait(queue).unwrap_or_else(PoisonError::into_inner);
+        if let Ok(scan) = result.try_recv() {
+            return scan;
+        }
     }
-    let requests = std::mem::take(&mut *lock(&WAITING));
+    queue.is_scanning = true;
+    let requests = std::mem::take(&mut queue.waiting);
+    drop(queue);
     let scan = Arc::new(scan(&requests));
     requests.iter().for_each(|request| _ = request.reply.send(scan.clone()));
+    lock(&QUEUE).is_scanning = false;
+    SCANNED.notify_all();
     scan
 }
 
 fn scan(requests: &[Request]) -> Scan {
     let since = requests.iter().map(|request| request.ticks).min().unwrap_or(0);
     let (mut end, pid_max) = (mark(), number("/proc/sys/kernel/pid_max"));
-    let window = |from: Option<Mark>, to: Option<Mark>| Window::between(from?, to?, pid_max?);
+    let window = |from, to| Window::between(from, to, pid_max);
     let windows: Option<Vec<_>> =
         requests.iter().map(|request| window(request.from, end)).collect();
     let mut next = windows.and_then(|windows| windows.into_iter().max_by_key(Window::len));
@@ -105,12 +129,12 @@ fn scan(requests: &[Request]) -> Scan {
         let Some((from, last_pid)) =
             end.zip(last_pid()).filter(|(from, last)| from.last_pid != *last)
         else {
-            return Scan { processes: found.into_values().collect(), end, complete: true };
+            return Scan { processes: found.into_values().collect(), pid_max, end, complete: true };
         };
         end = Some(Mark { last_pid, ..from });
         next = window(Some(from), end);
     }
-    Scan { processes: found.into_values().collect(), end: None, complete: false }
+    Scan { processes: found.into_values().collect(), pid_max, end: None, complete: false }
 }
 
 /// The pids that are in use in a window, or with `None` all, in the order of their handing out.
@@ -136,8 +160,9 @@ fn pids_in(window: Option<Window>) -> Option<Vec<Pid>> {
 struct Window(Vec<RangeInclusive<RawPid>>);
 
 impl Window {
-    /// `None` if so many were handed out that they may have come full circle.
-    fn between(from: Mark, to: Mark, pid_max: RawPid) -> Option<Self> {
+    /// `None` if that is not known, or so many were handed out that they may have come full circle.
+    fn between(from: Option<Mark>, to: Option<Mark>, pid_max: Option<RawPid>) -> Option<Self> {
+        let (from, to, pid_max) = (from?, to?, pid_max?);
         let forks = to.forks.checked_sub(from.forks)?;
         (forks < u64::from(pid_max.unsigned_abs() / 2)).then(|| {
             match from.last_pid <= to.last_pid {
@@ -145,6 +170,10 @@ impl Window {
                 false => Self(vec![from.last_pid + 1..=pid_max, 1..=to.last_pid]),
             }
         })
+    }
+
+    fn contains(&self, pid: RawPid) -> bool {
+        self.0.iter().any(|range| range.contains(&pid))
     }
 
     fn len(&self) -> RawPid {

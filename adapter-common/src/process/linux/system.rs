@@ -52,6 +52,10 @@ impl System for Linux {
         }
     }
 
+    fn is_alive(&self, pid: Pid) -> bool {
+        procfs::look_up_hidden(pid).is_some_and(|process| process.is_alive())
+    }
+
     fn crash_guard(&self, group: Pid) -> Option<CrashGuard> {
         match KillPipe::arm(group) {
             Ok(pipe) => return Some(Box::new(pipe)),

@@ -52,9 +52,7 @@ impl View for ProcView {
         self.scanned_to = scan.end.or(from);
         // Under `hidepid`, init is hidden too.
         self.sees_all = scan.complete && Stat::of(Pid::INIT).is_some();
-        let is_recent =
-            |process: &&Process| process.started.is_none_or(|at| at >= self.start.ticks);
-        scan.processes.iter().filter(is_recent).copied().collect()
+        scan.since(from, self.start.ticks)
     }
 
     fn sees_all(&self) -> bool {

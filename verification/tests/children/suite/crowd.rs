@@ -97,7 +97,7 @@ fn runs_time_out_on_time_among_thousands_of_other_processes() {
     block_on(async {
         let crowd = "for (1..3000) { fork // die or exit !sleep 600 } syswrite STDOUT, 1; sleep 600";
         let crowd = Command::new("perl").args(["-e", crowd]).current_dir(elsewhere.path(""));
-        let crowd = when_ready(crowd.no_timeout()).await;
+        let crowd = when_ready(crowd.no_timeout().grace(AGES)).await;
         let timeout = Duration::from_secs(2);
         let command = || site.shell("(setsid sleep 60 &); sleep 60").timeout(timeout).grace(AGES);
         for running in Vec::from_iter((0..48).map(|_| command().spawn().unwrap())) {
