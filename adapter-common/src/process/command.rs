@@ -249,8 +249,8 @@ impl<R: Runtime> Command<R> {
         self
     }
 
-    /// Kills the run once its processes together hold more than this many bytes, not counting mapped
-    /// files. The outcome is then [`MemoryExceeded`](crate::Outcome::MemoryExceeded).
+    /// Kills the run once its processes together hold more than this many bytes, not counting files
+    /// on a disk. The outcome is then [`MemoryExceeded`](crate::Outcome::MemoryExceeded).
     ///
     /// Memory is measured every 10 to 100 ms, so a run can overshoot by what it allocates in that
     /// time. This needs Linux, and no cgroup.

@@ -125,8 +125,10 @@ impl<R: Runtime> RunDriver<R> {
 
     /// Ready once there is nothing more to drive.
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if let Some(run) = self.run.take_if(|run| run.poll(cx).is_ready()) {
-            run.finish();
+        if self.run.as_mut().is_some_and(|run| run.poll(cx).is_ready()) {
+            // Leftovers that are kept must not stay stopped.
+            self.resume();
+            self.run.take().into_iter().for_each(Run::finish);
         }
         if self.run.is_some() { Poll::Pending } else { Poll::Ready(()) }
     }

@@ -69,7 +69,7 @@ impl Sweeper {
         match request {
             Request::Watch => self.containment.hurry(real_now()),
             Request::Order(order) => self.containment.order(real_now(), order),
-            Request::Resume => self.containment.resume(&mut self.system),
+            Request::Resume => self.containment.resume(real_now(), &mut self.system),
         }
     }
 
@@ -96,7 +96,7 @@ impl Sweeper {
 
     fn due(&self) -> Option<Instant> {
         let step = self.containment.poll_timeout()?;
-        let step = (self.watching || self.is_busy()).then_some(step);
+        let step = (self.watching || self.containment.is_active()).then_some(step);
         step.into_iter().chain(self.memory.as_ref().map(|(_, due)| *due)).min()
     }
 }

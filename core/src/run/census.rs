@@ -22,8 +22,17 @@ pub(super) struct Walk {
     pub(super) since: Since,
     /// Whether the last census's members stay, even if they have detached.
     pub(super) holds_members: bool,
-    /// Whether each is sent SIGSTOP before its children are listed.
-    pub(super) stops: bool,
+    pub(super) stops: Stops,
+}
+
+/// Who is sent SIGSTOP before their children are listed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stops {
+    Nobody,
+    /// Those whose parent has stopped. One that sees its child stop may stop itself, as `su` does, or
+    /// give up waiting, as a shell does.
+    ParentsFirst,
+    Everybody,
 }
 
 /// A run's processes, as one walk found them.
@@ -33,8 +42,8 @@ pub(super) struct Census {
     pub(super) members: Vec<Process>,
     /// Whether the child's group answered.
     pub(super) grouped: bool,
-    /// Whether any that was sent SIGSTOP had not yet stopped.
-    pub(super) stopping: bool,
+    /// Those that can be stopped, and had not yet stopped.
+    pub(super) stopping: BTreeSet<Pid>,
     /// Whether any went between being listed and being looked up, and so may have left a child.
     pub(super) missed: bool,
 }
@@ -46,7 +55,7 @@ impl Census {
         last: &Self,
         system: &mut impl Processes,
     ) -> Self {
-        let grouped = system.signal_group(walk.stops.then_some(Signal::Stop));
+        let grouped = system.signal_group((walk.stops == Stops::Everybody).then_some(Signal::Stop));
         let mut others = system.scan(walk.since);
         let mut walker = Walker {
             roots,
@@ -130,7 +139,7 @@ enum Verdict {
 struct Walker<'a, S> {
     roots: &'a Roots,
     last: &'a Census,
-    stops: bool,
+    stops: Stops,
     system: &'a mut S,
     census: Census,
     seen: BTreeMap<Pid, Verdict>,
@@ -155,21 +164,31 @@ impl<S: Processes> Walker<'_, S> {
             if self.spares(&process) {
                 self.seen.insert(pid, Verdict::Spared);
                 // It was sent SIGSTOP in the midst of the `exec` that made it a broker.
-                if self.stops && self.last.members.iter().any(|member| member.is(&process)) {
+                if self.stops != Stops::Nobody && self.last.members.iter().any(|it| it.is(&process))
+                {
                     self.system.signal(&process, Signal::Continue);
                 }
                 continue;
             }
             self.seen.insert(pid, Verdict::Member);
             self.census.members.push(process);
-            if self.stops && matches!(process.state, State::Running | State::Unknown) {
-                let sent = self.system.signal(&process, Signal::Stop);
-                self.census.stopping |= sent && process.state == State::Running;
+            if self.stops != Stops::Nobody
+                && matches!(process.state, State::Running | State::Unknown)
+            {
+                self.stop(&process);
             }
             if process.is_alive() {
                 let children = self.system.children(pid).into_iter().rev();
                 stack.extend(children.map(|child| (child, Lead::ListedBy(pid))));
             }
+        }
+    }
+
+    fn stop(&mut self, process: &Process) {
+        let parent_runs = process.parent.is_some_and(|it| self.census.stopping.contains(&it));
+        let waits = self.stops == Stops::ParentsFirst && parent_runs;
+        if waits || (self.system.signal(process, Signal::Stop) && process.state == State::Running) {
+            self.census.stopping.insert(process.pid);
         }
     }
 

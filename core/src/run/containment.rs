@@ -5,9 +5,9 @@ use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use super::census::{Census, Roots, Walk};
+use super::census::{Census, Roots, Stops, Walk};
 use super::process_info::ProcessInfo;
-use super::processes::{Pid, Process, Processes, Signal, Since};
+use super::processes::{Pid, Process, Processes, Signal, Since, State};
 use crate::Instant;
 
 /// What to do to all of a run's processes.
@@ -37,7 +37,7 @@ pub struct Account {
 /// Signals all of a run's processes, and tells when none is left.
 ///
 /// A list of processes that run is out of date at once. So an order first freezes them: each step
-/// sends SIGSTOP to all that it finds, until a step finds them all stopped and nothing new.
+/// sends SIGSTOP to those that it finds, until a step finds them all stopped and nothing new.
 #[derive(Clone, Debug)]
 pub struct Containment {
     roots: Roots,
@@ -49,6 +49,8 @@ pub struct Containment {
     /// The last of SIGTERM and SIGKILL that was sent.
     sent: Option<Signal>,
     paused: bool,
+    /// When those that are stopped next get SIGCONT, and until when that goes on.
+    continuing: Option<(Instant, Instant)>,
     empty: bool,
     /// The processes besides the child that were alive at or after the first signal.
     signalled: BTreeSet<Pid>,
@@ -62,6 +64,10 @@ impl Containment {
     /// The longest that an order waits for the processes to stop. One that is stuck in the kernel
     /// never does.
     pub const PATIENCE: Duration = Duration::from_millis(250);
+
+    /// After a pause, for how long processes are kept from stopping. A parent still gets SIGCHLD for
+    /// its child's stop, and some, such as `script`, then stop themselves.
+    const AFTER_PAUSE: Duration = Duration::from_secs(1);
 
     /// Nothing announces that a process has stopped or a group has emptied, so steps come at
     /// growing intervals between these two.
@@ -77,6 +83,7 @@ impl Containment {
             pending: None,
             sent: None,
             paused: false,
+            continuing: None,
             empty: false,
             signalled: BTreeSet::new(),
             running: Vec::new(),
@@ -89,14 +96,14 @@ impl Containment {
     /// Begins an order, which later steps carry out. The last one must be done.
     pub fn order(&mut self, now: Instant, order: Order) {
         self.pending = Some((order, now + Self::PATIENCE));
-        (self.outdated, self.empty) = (true, false);
+        (self.outdated, self.empty, self.continuing) = (true, false, None);
         self.hurry(now);
     }
 
     /// Ends a pause.
-    pub fn resume(&mut self, system: &mut impl Processes) {
+    pub fn resume(&mut self, now: Instant, system: &mut impl Processes) {
         if core::mem::take(&mut self.paused) {
-            self.signal_all(Signal::Continue, system);
+            self.continue_all(now, Self::AFTER_PAUSE, system);
         }
     }
 
@@ -113,7 +120,7 @@ impl Containment {
             since: if self.outdated { Since::Start } else { Since::LastScan },
             // Until it is first stopped, a daemon is free to detach.
             holds_members: self.sent.is_some() || self.paused || (freezing && !self.outdated),
-            stops: freezing || self.paused || killing,
+            stops: self.stops(now),
         };
         let census = Census::take(&self.roots, walk, &self.census, system);
         let confirmed = !self.outdated && census.confirms(&self.census);
@@ -122,12 +129,16 @@ impl Containment {
         let none_left = none_seen && !self.has_unseen_members(system);
         self.empty = confirmed && none_left && !freezing;
 
-        let frozen = confirmed && !self.census.stopping;
+        let frozen = confirmed && self.census.stopping.is_empty();
         if let Some((order, _)) = self.pending.take_if(|(_, until)| frozen || now >= *until) {
-            self.carry_out(order, none_left, system);
+            self.carry_out(now, order, none_left, system);
             self.hurry(now);
         } else if killing {
             self.signal_all(Signal::Kill, system);
+        } else if let Some((_, until)) = self.continuing.take_if(|(due, _)| now >= *due) {
+            let stopped = self.census.alive().rev().filter(|it| it.state == State::Stopped);
+            stopped.for_each(|process| _ = system.signal(process, Signal::Continue));
+            self.continuing = (now < until).then_some((now + Self::LONGEST_INTERVAL, until));
         }
         if self.sent.is_some() {
             let pids = self.census.alive().map(|process| process.pid);
@@ -153,6 +164,11 @@ impl Containment {
         self.pending.is_some()
     }
 
+    /// Whether it needs steps, even if nobody waits for the end.
+    pub fn is_active(&self) -> bool {
+        self.is_busy() || self.continuing.is_some()
+    }
+
     /// Whether none of the run's processes is left.
     pub fn is_empty(&self) -> bool {
         self.empty
@@ -176,18 +192,39 @@ impl Containment {
         }
     }
 
+    fn stops(&self, now: Instant) -> Stops {
+        match self.pending {
+            Some((Order::Kill, _)) => Stops::Everybody,
+            // Only a signal to the group catches processes that fork and exit without end.
+            Some((_, until)) if now + Self::PATIENCE / 2 >= until => Stops::Everybody,
+            Some(_) => Stops::ParentsFirst,
+            None if self.paused || self.sent == Some(Signal::Kill) => Stops::Everybody,
+            None => Stops::Nobody,
+        }
+    }
+
     /// Whether the group answers, and zombies do not explain it.
     fn has_unseen_members(&self, system: &mut impl Processes) -> bool {
         let in_group = |member: &Process| member.group == Some(self.roots.group);
         self.census.grouped && !(self.census.members.iter().any(in_group) && system.sees_all())
     }
 
-    fn carry_out(&mut self, order: Order, none_left: bool, system: &mut impl Processes) {
+    fn carry_out(
+        &mut self,
+        now: Instant,
+        order: Order,
+        none_left: bool,
+        system: &mut impl Processes,
+    ) {
         self.paused = order == Order::Pause;
         let signal = match order {
             Order::Terminate => Signal::Terminate,
             Order::Kill => Signal::Kill,
-            Order::Pause => return,
+            Order::Pause => {
+                // For the members that cannot be seen.
+                system.signal_group(Some(Signal::Stop));
+                return;
+            }
         };
         if self.sent.replace(signal).is_none() {
             self.running = ProcessInfo::list(self.census.alive(), |pid| system.command(pid));
@@ -196,8 +233,14 @@ impl Containment {
         if signal == Signal::Kill {
             self.escalated |= !none_left;
         } else {
-            self.signal_all(Signal::Continue, system);
+            self.continue_all(now, Duration::MAX, system);
         }
+    }
+
+    /// Sends SIGCONT, and for a while sends it again to any that stop.
+    fn continue_all(&mut self, now: Instant, span: Duration, system: &mut impl Processes) {
+        self.signal_all(Signal::Continue, system);
+        self.continuing = Some((now + Self::LONGEST_INTERVAL, now + span));
     }
 
     /// Signals each process once, since some take a second SIGTERM as a call to skip their

@@ -28,12 +28,22 @@ pub(super) struct Kernel<'a> {
     pub(super) doomed: Option<BTreeSet<usize>>,
     /// Those that left the group just as it was sent SIGSTOP.
     pub(super) slipped: BTreeSet<usize>,
+    /// Whether the processes will run again, so that no parent may find its child stopped.
+    pub(super) is_discreet: bool,
     scanned: usize,
 }
 
 impl<'a> Kernel<'a> {
     pub(super) fn new(table: Table, choices: Choices, events: &'a mut Vec<Event>) -> Self {
-        Self { table, choices, events, doomed: None, slipped: BTreeSet::new(), scanned: 0 }
+        Self {
+            table,
+            choices,
+            events,
+            doomed: None,
+            slipped: BTreeSet::new(),
+            is_discreet: false,
+            scanned: 0,
+        }
     }
 
     /// Panics if any of the run's processes could still fork.
@@ -89,7 +99,16 @@ impl<'a> Kernel<'a> {
                 self.doomed = Some(self.table.attached());
             }
         }
-        self.table.signal(at, signal)
+        let sent = self.table.signal(at, signal);
+        let is_plain = |it: &&Entry| it.kind == Kind::Plain && self.is_discreet;
+        for it in self.table.entries.iter().filter(is_plain).filter(|it| it.is_stopped()) {
+            let parent = self.table.find(it.parent);
+            let runs =
+                |at: &usize| matches!(self.table.entries[*at].life, Life::Running | Life::Stopping);
+            let sees = parent.filter(runs).is_some_and(|at| self.table.attached().contains(&at));
+            assert!(!sees, "the parent of {it:?} can see it stop");
+        }
+        sent
     }
 
     fn is(&self, pid: Pid, what: impl Fn(&Entry) -> bool) -> bool {

@@ -68,7 +68,7 @@ impl Scenario {
                 Script::Pause => {
                     rig.order(Order::Pause);
                     rig.kernel.assert_frozen();
-                    rig.shipped.resume(&mut rig.kernel);
+                    rig.shipped.resume(rig.now, &mut rig.kernel);
                     rig.assert_none_stopped();
                 }
             }
@@ -101,6 +101,7 @@ impl<'a> Rig<'a> {
             self.kernel.table.free_the_detached();
         }
         let began = self.now;
+        self.kernel.is_discreet = order != Order::Kill;
         self.shipped.order(began, order);
         for _ in 0..MAX_STEPS {
             self.kernel.doomed = None;
@@ -180,8 +181,10 @@ impl<'a> Rig<'a> {
 
     fn assert_none_stopped(&self) {
         for (at, it) in self.kernel.table.entries.iter().enumerate() {
-            let is_stopped = matches!(it.life, Life::Stopping | Life::Stopped);
-            assert!(!is_stopped || self.kernel.slipped.contains(&at), "{it:?} is left stopped");
+            assert!(
+                !it.is_stopped() || self.kernel.slipped.contains(&at),
+                "{it:?} is left stopped"
+            );
         }
     }
 

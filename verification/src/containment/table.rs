@@ -82,6 +82,10 @@ pub(super) struct Entry {
 }
 
 impl Entry {
+    pub(super) fn is_stopped(&self) -> bool {
+        matches!(self.life, Life::Stopping | Life::Stopped)
+    }
+
     pub(super) fn is_alive(&self) -> bool {
         !matches!(self.life, Life::Zombie | Life::Reaped)
     }

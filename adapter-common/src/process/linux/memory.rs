@@ -1,4 +1,4 @@
-//! The memory that a process holds: what the kernel cannot drop, so no mapped files.
+//! The memory that a process holds: what the kernel cannot drop, so no files that are on a disk.
 
 use std::fs;
 
@@ -21,7 +21,14 @@ pub(super) fn of(pid: Pid, how: Measure) -> u64 {
 
 /// The bytes on the lines with these names. `None` if one is missing.
 fn sum(pid: Pid, file: &str, names: [&str; 3]) -> Option<u64> {
-    let bytes = fs::read(format!("/proc/{pid}/{file}")).ok()?;
+    // A main thread that has ended shows nothing, while the others run on.
+    let others = std::iter::once_with(|| procfs::threads(pid)).flatten();
+    let mut threads = std::iter::once(pid).chain(others);
+    threads.find_map(|id| sum_in(&format!("/proc/{pid}/task/{id}/{file}"), names))
+}
+
+fn sum_in(path: &str, names: [&str; 3]) -> Option<u64> {
+    let bytes = fs::read(path).ok()?;
     let text = String::from_utf8_lossy(&bytes);
     let size = |name| {
         let rest = text.lines().find_map(|line| line.strip_prefix(name))?;

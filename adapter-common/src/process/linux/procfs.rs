@@ -176,7 +176,7 @@ pub(super) fn parse_pid(text: &str) -> Option<Pid> {
     text.parse().ok().filter(|raw| *raw > 0).and_then(Pid::from_raw)
 }
 
-fn threads(pid: Pid) -> impl Iterator<Item = Pid> {
+pub(super) fn threads(pid: Pid) -> impl Iterator<Item = Pid> {
     listed(&format!("/proc/{pid}/task")).into_iter().flatten()
 }
 

@@ -91,3 +91,44 @@ fn a_waker_is_dropped_with_its_future() {
         assert_eq!(Arc::strong_count(&task), 1);
     });
 }
+
+#[test]
+fn a_parent_does_not_find_its_child_stopped_by_a_pause() {
+    let site = Site::new();
+    block_on(async {
+        let script = "set -m; sh -c 'echo ready; until [ -e go ]; do :; done'; echo status $?";
+        let running = when_ready(site.shell(script)).await;
+        running.pause().await;
+        std::fs::write(site.path("go"), "").unwrap();
+        running.resume();
+        check(&running.wait().await, Outcome::Exited, "ready\nstatus 0\n");
+    });
+}
+
+/// As `script` does when it hears that its child was stopped.
+#[test]
+fn one_that_stops_itself_after_the_freeze_is_continued() {
+    let site = Site::new();
+    block_on(async {
+        let script = "trap 'kill -STOP $$; echo bye; exit' TERM; (echo ready; exec sleep 60) & wait";
+        let running = when_ready(site.shell(script).grace(AGES)).await;
+        check(&running.cancel().await, Outcome::Cancelled, "ready\nbye\n");
+    });
+}
+
+#[test]
+fn leftovers_that_are_kept_are_continued_if_the_run_ends_in_a_pause() {
+    let site = Site::new();
+    block_on(async {
+        let script = "setsid sh -c 'echo ready; exec >&- 2>&-; touch quiet
+            until [ -e go ]; do sleep 0.01; done; touch alive' & wait";
+        let running = when_ready(site.shell(script).background(Background::Keep)).await;
+        eventually("it has let go of the pipes", || site.path("quiet").exists());
+        running.pause().await;
+        let child = rustix::process::Pid::from_raw(running.id() as i32).unwrap();
+        rustix::process::kill_process(child, rustix::process::Signal::KILL).unwrap();
+        check(&running.wait().await, Outcome::Signaled, "ready\n");
+    });
+    std::fs::write(site.path("go"), "").unwrap();
+    eventually("the leftover has run on", || site.path("alive").exists());
+}

@@ -25,3 +25,12 @@ fn a_page_that_several_share_counts_once() {
     let script = "hold 70 'fork for 1..3; sleep 1; 1 while wait > 0'; echo done";
     check(&run(holding(&Site::new(), script)), Outcome::Exited, "done\n");
 }
+
+#[test]
+fn a_process_whose_main_thread_has_ended_still_counts() {
+    let script = "import ctypes, threading, time
+def hold(): time.sleep(0.3); kept = b'x' * (200 << 20); time.sleep(60)
+threading.Thread(target=hold).start(); ctypes.CDLL(None).pthread_exit(None)";
+    let command = Command::new("python3").args(["-c", script]).max_memory(150 << 20);
+    check(&run(command.timeout(AGES)), Outcome::MemoryExceeded, "");
+}
