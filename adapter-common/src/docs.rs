@@ -21,6 +21,8 @@ macro_rules! overview {
 | To | Start at | Needs |
 | --- | --- | --- |
 | Run a process that cannot hang | [`Command`], [`Running`] | Unix |
+| Talk to a server, a REPL or a terminal | [`Command::spawn_piped`], [`Command::pty`], [`Running::write`], [`Chunks`] | Unix |
+| Bound a child that you have spawned | [`adopt`] | Unix, and the default `adopt` feature |
 | Ask in one process, with deadlocks refused | [`Hub`], [`Session`] | |
 | Share locks and slots, in the same graph | [`Pool`], [`Session::acquire`] | |
 | Ask between processes | [`Session::connect`], [`Broker`] | Unix, and the default `broker` feature |

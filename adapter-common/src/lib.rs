@@ -31,14 +31,14 @@ mod sys;
 pub use api::*;
 pub use ask::{Acquire, Ask, AskAny, Hub, Permit, Sending, Session, WaitGuard};
 #[cfg(unix)]
-pub use process::{Command, Running};
+pub use process::{Adopted, Command, PipedStdin, PipedStdout, Running};
 #[cfg(all(unix, feature = "broker"))]
 pub use {broker::Broker, broker::BrokerBuilder, client::SessionBuilder};
 
 /// The items that have no runtime parameter, which each adapter exports as they are.
 #[doc(hidden)]
 pub mod api {
-    pub use unwedge_core::run::{Background, Keep, Output, ProcessInfo};
+    pub use unwedge_core::run::{Background, Excerpt, Keep, Output, ProcessInfo, Stream};
     pub use unwedge_core::{AnyEdge, Dependency, Pool, PoolState};
     pub use unwedge_core::{BrokerStatus, Cycle, Edge, EdgeKind, Graph, Inert, Peer, SessionInfo};
     pub use unwedge_core::{DEFAULT_ASK_TIMEOUT, ParseError};
@@ -46,9 +46,13 @@ pub mod api {
 
     pub use crate::ask::error::{AskError, JoinError};
     pub use crate::ask::message::{Attachment, Delivery, Message, MessageId, Undelivered};
+    pub use crate::ask::messages::Messages;
     pub use crate::ask::taken::Taken;
     #[cfg(unix)]
-    pub use crate::process::{Chunk, Chunks, Detached, Outcome, Report, SpawnError, Spill, Stream};
+    pub use crate::process::{
+        Chunk, Chunks, Detached, Outcome, ReadError, Report, SpawnError, Spill, TerminalSize,
+        WriteError,
+    };
     #[cfg(all(unix, feature = "broker"))]
     pub use crate::{broker::BindError, client::ConnectError};
     #[cfg(unix)]
@@ -78,7 +82,7 @@ macro_rules! export_api {
 
         $crate::export_api!($runtime: Acquire, Ask, AskAny, Hub, Permit, Sending, Session, WaitGuard);
         #[cfg(unix)]
-        $crate::export_api!($runtime: Command, Running);
+        $crate::export_api!($runtime: Adopted, Command, PipedStdin, PipedStdout, Running);
         #[cfg(all(unix, feature = "broker"))]
         $crate::export_api!($runtime: Broker, BrokerBuilder, SessionBuilder);
     };

@@ -7,8 +7,14 @@
 //! ```
 #![doc = unwedge_adapter::overview!()]
 
+#[cfg(all(unix, feature = "adopt"))]
+mod child;
 #[cfg(unix)]
 mod io;
 mod runtime;
+
+pub use futures_io;
+#[cfg(all(unix, feature = "adopt"))]
+pub use {async_process, child::adopt};
 
 unwedge_adapter::export_api!(runtime::Smol);

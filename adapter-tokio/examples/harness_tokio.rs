@@ -1,11 +1,16 @@
 //! A small harness in one process: a planner hands shell jobs to a worker, which runs them as tools.
+//! Then it talks to a JSON-RPC server, a REPL and a dev server, all of which need `python3`.
 //!
 //! Where a real harness would call a model, these agents follow a script.
 
 use std::error::Error;
 use std::time::Duration;
 
-use unwedge_tokio::{AskError, Command, Hub, Message, Outcome, Session};
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use unwedge_tokio::{AskError, Command, Hub, Message, Outcome, Session, TerminalSize};
+
+const PATIENCE: Duration = Duration::from_secs(30);
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
@@ -26,7 +31,11 @@ async fn main() -> Result<(), Box<dyn Error>> {
         }
     }
     hub.close();
-    Ok(worker.await??)
+    worker.await??;
+
+    call_a_server().await?;
+    use_a_repl().await?;
+    await_a_dev_server().await
 }
 
 async fn work(me: Session) -> Result<(), AskError> {
@@ -53,5 +62,54 @@ async fn run(me: &Session, job: &Message) -> Result<(), AskError> {
         Ok(report) => me.fail(job, format!("{report}: {}", report.stderr().text().trim())).await?,
         Err(error) => me.fail(job, error.to_string()).await?,
     };
+    Ok(())
+}
+
+async fn call_a_server() -> Result<(), Box<dyn Error>> {
+    const SERVER: &str = "import json, sys
+for call in map(json.loads, sys.stdin):
+    print(json.dumps({'jsonrpc': '2.0', 'id': call['id'], 'result': 'x' * call['params'][0]}))";
+    let command = Command::new("python3").args(["-uc", SERVER]).no_timeout();
+    let (server, mut stdin, stdout) = command.spawn_piped()?;
+    let mut answers = BufReader::new(stdout).lines();
+    for id in 1..=3 {
+        let call = json!({"jsonrpc": "2.0", "id": id, "method": "fill", "params": [2_000_000]});
+        stdin.write_all(format!("{call}\n").as_bytes()).await?;
+        let answer: Value = answers.next_line().await?.ok_or("the server has ended")?.parse()?;
+        println!(
+            "answer {} has {} bytes",
+            answer["id"],
+            answer["result"].as_str().map_or(0, str::len)
+        );
+    }
+    println!("the server {}", server.shutdown().await);
+    Ok(())
+}
+
+async fn use_a_repl() -> Result<(), Box<dyn Error>> {
+    let command = Command::new("python3").arg("-q").pty(TerminalSize::default());
+    let python = command.non_interactive().env("HOME", "/nonexistent").clean().spawn()?;
+    let mut output = python.chunks();
+    output.read_until(">>> ", PATIENCE).await?;
+    python.write("x = 6; print(x * 111); import time; time.sleep(600)\n")?;
+    output.read_until("666", PATIENCE).await?;
+    python.interrupt();
+    print!("{}", output.read_until(">>> ", PATIENCE).await?);
+    python.write("x * 7\n")?;
+    println!("{}", output.read_until(">>> ", PATIENCE).await?);
+    python.shutdown().await;
+    Ok(())
+}
+
+async fn await_a_dev_server() -> Result<(), Box<dyn Error>> {
+    let command = Command::new("python3").args(["-um", "http.server", "-b", "127.0.0.1", "0"]);
+    let server = command.no_timeout().spawn()?;
+    let mut log = server.chunks();
+    log.read_until(" port ", PATIENCE).await?;
+    let port: u16 = log.read_until(" ", PATIENCE).await?.text().trim().parse()?;
+    let mut connection = tokio::net::TcpStream::connect(("127.0.0.1", port)).await?;
+    connection.write_all(b"HEAD / HTTP/1.0\r\n\r\n").await?;
+    log.read_until("HTTP/1.0\" 200", PATIENCE).await?;
+    println!("the dev server has served a page, and is {}", server.cancel().await);
     Ok(())
 }

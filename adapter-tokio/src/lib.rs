@@ -10,8 +10,13 @@
 //! ```
 #![doc = unwedge_adapter::overview!()]
 
+#[cfg(all(unix, feature = "adopt"))]
+mod child;
 #[cfg(unix)]
 mod io;
 mod runtime;
+
+#[cfg(all(unix, feature = "adopt"))]
+pub use child::adopt;
 
 unwedge_adapter::export_api!(runtime::Tokio);

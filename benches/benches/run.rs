@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use criterion::measurement::WallTime;
 use criterion::{BenchmarkGroup, Criterion, SamplingMode};
+use smol::prelude::*;
 use tokio::runtime::Runtime;
 use unwedge_benches::{QUICK, binary, is_first_round, memory, record};
 use unwedge_tokio::Keep;
@@ -15,11 +16,16 @@ type Group<'a> = BenchmarkGroup<'a, WallTime>;
 
 const HOST_BYTES: usize = if QUICK { 1 << 20 } else { 2 << 30 };
 const FLOOD_MIB: u64 = if QUICK { 8 } else { 4096 };
+const PIPED_BYTES: u64 = if QUICK { 1 << 20 } else { 1 << 30 };
 
 fn main() {
-    // From a terminal, every spawn would pay for a fork to shed it.
+    // With a terminal, each child would get a session too.
     let _ = rustix::process::setsid();
     let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    if is_first_round() {
+        // Before all else, as the peak is this whole process's.
+        piped(&tokio);
+    }
     let mut criterion = unwedge_benches::criterion();
     spawn(&mut group(&mut criterion, "spawn", 20), &tokio, "/bin/true");
     command(&mut group(&mut criterion, "command", 20));
@@ -112,6 +118,40 @@ fn command(group: &mut Group<'_>) {
     let unwedge = binary();
     bench(group, "timeout", || succeeds(plain("/usr/bin/timeout").args(["60", "/bin/true"])));
     bench(group, "unwedge", || succeeds(plain(&unwedge).args(["run", "--", "/bin/true"])));
+}
+
+fn piped(tokio: &Runtime) {
+    tokio.block_on(async {
+        let (_cat, stdin, stdout) = unwedge_tokio::Command::new("cat").spawn_piped().unwrap();
+        echo(stdin, stdout).await;
+    });
+    let (_cat, stdin, stdout) = unwedge_smol::Command::new("cat").spawn_piped().unwrap();
+    smol::block_on(echo(stdin, stdout));
+    if let Ok(peak) = memory(process::id(), "VmHWM") {
+        record("piped/peak", peak);
+    }
+}
+
+/// Writes a count in words of 8 bytes, and checks that just that comes back.
+async fn echo(mut stdin: impl AsyncWrite + Unpin, mut stdout: impl AsyncRead + Unpin) {
+    const WORDS: u64 = 1 << 14;
+    let block = |at| Vec::from_iter((at * WORDS..(at + 1) * WORDS).flat_map(u64::to_le_bytes));
+    let blocks = || (0..PIPED_BYTES / WORDS / 8).map(block);
+    let write = async {
+        for block in blocks() {
+            stdin.write_all(&block).await.unwrap();
+        }
+        stdin.close().await.unwrap();
+    };
+    let read = async {
+        let mut read = block(0);
+        for block in blocks() {
+            stdout.read_exact(&mut read).await.unwrap();
+            assert!(read == block, "bytes have changed");
+        }
+        assert_eq!(stdout.read(&mut read).await.unwrap(), 0);
+    };
+    smol::future::zip(write, read).await;
 }
 
 fn drain(group: &mut Group<'_>, tokio: &Runtime) {

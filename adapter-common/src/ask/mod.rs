@@ -11,6 +11,7 @@ mod hub_state;
 mod in_process;
 pub(crate) mod link;
 pub(crate) mod message;
+pub(crate) mod messages;
 mod permit;
 mod session;
 pub(crate) mod session_state;

@@ -16,6 +16,7 @@ use super::link::{
     Answer, Closing, Declared, Link, Outgoing, Recipient, Request, Response, Taking, Token,
 };
 use super::message::{Delivery, Message, Undelivered};
+use super::messages::Messages;
 use super::permit::{Acquire, Permit};
 use super::taken::Taken;
 use crate::clock::{self, Alarm};
@@ -122,6 +123,22 @@ impl<R: Runtime> Session<R> {
     pub async fn recv(&self) -> Option<Message> {
         let next = self.listen(|listener| self.link().poll_recv(Taking::ForGood, Some(listener)));
         Some(next.await?.message)
+    }
+
+    /// The messages as a `futures` stream.
+    #[doc = example!(start)]
+    /// use futures_lite::StreamExt;
+    ///
+    /// # let hub = Hub::new();
+    /// # let (planner, worker) = (hub.join("planner")?, hub.join("worker")?);
+    /// let mut texts = worker.messages().map(Message::into_text);
+    /// planner.send("worker", "build it").await?;
+    /// assert_eq!(texts.next().await.unwrap(), "build it");
+    /// drop(worker);
+    /// assert_eq!(texts.next().await, None);
+    #[doc = example!(end)]
+    pub fn messages(&self) -> Messages {
+        Messages::new(self.link().clone())
     }
 
     /// The next message, if one is there already.

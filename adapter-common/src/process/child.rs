@@ -10,13 +10,14 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
 use rustix::io::{Errno, retry_on_intr};
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, waitid};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, getpid, waitid};
 
 use super::reaping::Awaited;
 use super::system::{CrashGuard, System, signal_pid};
 use super::threads;
-use crate::runtime::{Interest, Io, recv};
+use crate::runtime::{ForeignChild, Interest, Io, recv};
 use crate::sync::lock;
+use crate::sys;
 
 type SharedFd = Arc<dyn AsFd + Send + Sync>;
 
@@ -55,12 +56,26 @@ impl Child {
         link: Option<UnixStream>,
         system: &'static dyn System,
     ) -> io::Result<Self> {
-        let pid =
-            link.as_ref().map_or(Ok(own), read_pid).inspect_err(|_| Awaited::new(own).kill())?;
+        let pid = link
+            .as_ref()
+            .map_or(Ok(own), read_pid)
+            .inspect_err(|_| Awaited::new(own, None).kill())?;
         let subreaper = link.as_ref().map(|_| own);
-        let (spawned, group) = (Some(Awaited::new(own)), Some(system.crash_guard(pid)));
+        let (spawned, group) = (Some(Awaited::new(own, None)), Some(system.crash_guard(pid)));
         let state = ChildState { spawned, link, pidfd: None, ended: None, group };
         Ok(Self { pid, subreaper, system, state: Mutex::new(state) })
+    }
+
+    /// Takes charge of a runtime's child. One that is reaped already gets a pid that no process has.
+    pub(super) fn adopt(mut handle: Box<dyn ForeignChild>, system: &'static dyn System) -> Self {
+        const NONE: Pid = Pid::from_raw(i32::MAX).unwrap();
+        let pid = handle.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+        // Its number names no group unless it leads one, and we could have joined that.
+        let leads = pid.filter(|&pid| sys::group_of(getpid()) != Some(pid));
+        let (group, pid) = (leads.map(|pid| system.crash_guard(pid)), pid.unwrap_or(NONE));
+        let spawned = Some(Awaited::new(pid, Some(handle)));
+        let state = ChildState { spawned, link: None, pidfd: None, ended: None, group };
+        Self { pid, subreaper: None, system, state: Mutex::new(state) }
     }
 
     /// A descriptor that becomes readable when the child exits.
@@ -123,6 +138,11 @@ impl Child {
         !state.reap() && signal_pid(self.pid, signal)
     }
 
+    /// Signals the child's group, or the child alone if it leads none. False if neither is there.
+    pub(super) fn signal_job(&self, signal: Signal) -> bool {
+        self.signal_group(Some(signal)) || self.signal(signal)
+    }
+
     /// Signals the child's group, or with `None` only asks. False if it has no members.
     ///
     /// Without a pidfd for the group, asking often after the child is reaped is what keeps a signal
@@ -158,7 +178,7 @@ impl Child {
 
 impl ChildState {
     fn reap(&mut self) -> bool {
-        match (self.ended, &self.link, &self.spawned) {
+        match (self.ended, &self.link, &mut self.spawned) {
             (None, Some(link), _) => {
                 let mut raw = [0; 4];
                 self.ended = match recv(link.as_fd(), &mut raw) {

@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use std::process::{self, Stdio};
 use std::time::{Duration, Instant};
 
-use unwedge_core::run::{Background, Capture, Keep, Limits};
+use unwedge_core::run::internal::Form;
+use unwedge_core::run::{Background, Capture, Keep, Limits, Stream};
 
 use super::environment::{Inherit, NON_INTERACTIVE};
 use super::launch::Program;
-use super::output::Stream;
+use super::streams::{Source, TerminalSize, Wiring};
 use super::system::{Portable, System};
 use crate::runtime::Runtime;
 use crate::settings::Settings;
@@ -32,11 +33,6 @@ pub enum Detached {
     /// It stays the run's, and ends as any leftover does. Only a broker that was started for
     /// everyone is spared. This needs Linux, and no privileges.
     Kill,
-}
-
-pub(super) enum Input {
-    Bytes(Vec<u8>),
-    From(Stdio),
 }
 
 /// A process to run, which will end within timeout + grace + linger and in bounded memory.
@@ -60,8 +56,8 @@ pub struct Command<R> {
     pub(super) max_memory: Option<u64>,
     pub(super) max_output: usize,
     pub(super) keep: Keep,
-    pub(super) input: Input,
-    pub(super) stderr_to: Stream,
+    pub(super) form: Form,
+    pub(super) wiring: Wiring,
     pub(super) spill: Option<PathBuf>,
     pub(super) spill_limit: u64,
     pub(super) system: &'static dyn System,
@@ -88,8 +84,13 @@ impl<R: Runtime> Command<R> {
             max_memory: None,
             max_output: Capture::DEFAULT_CAP,
             keep: Keep::default(),
-            input: Input::Bytes(Vec::new()),
-            stderr_to: Stream::Stderr,
+            form: Form::Raw,
+            wiring: Wiring {
+                source: None,
+                stays_open: false,
+                stderr_to: Stream::Stderr,
+                terminal: None,
+            },
             spill: None,
             spill_limit: 1 << 30,
             system: NATIVE,
@@ -185,13 +186,36 @@ impl<R: Runtime> Command<R> {
     }
 
     /// Feeds these bytes to the child's stdin, and then closes it. The child need not read them.
-    pub fn stdin(self, bytes: impl Into<Vec<u8>>) -> Self {
-        Self { input: Input::Bytes(bytes.into()), ..self }
+    pub fn stdin(mut self, bytes: impl Into<Vec<u8>>) -> Self {
+        self.wiring.source = Some(Source::Bytes(bytes.into()));
+        self
     }
 
     /// Gives the child this file or pipe as its stdin.
-    pub fn stdin_from(self, source: impl Into<Stdio>) -> Self {
-        Self { input: Input::From(source.into()), ..self }
+    pub fn stdin_from(mut self, source: impl Into<Stdio>) -> Self {
+        self.wiring.source = Some(Source::From(source.into()));
+        self
+    }
+
+    /// Keeps the stdin of a child that is [spawned](Self::spawn) open, for
+    /// [`Running::write`](crate::Running::write). Any [`stdin`](Self::stdin) bytes come first.
+    pub fn open_stdin(mut self) -> Self {
+        self.wiring.stays_open = true;
+        self
+    }
+
+    /// Gives the child a terminal of its own, whose output is the run's stdout.
+    ///
+    /// Unless the child is given other input, that is its stdin too: open if it is
+    /// [spawned](Self::spawn), and at its end if it is [run](Self::run).
+    #[doc = example!(start)]
+    /// let size = TerminalSize { rows: 50, columns: 132 };
+    /// let report = Command::new("stty").arg("size").pty(size).run().await?;
+    /// assert_eq!(report.stdout().text(), "50 132\r\n");
+    #[doc = example!(end)]
+    pub fn pty(mut self, size: TerminalSize) -> Self {
+        self.wiring.terminal = Some(size);
+        self
     }
 
     /// Sets the time from the start to SIGTERM. The default is 60 s.
@@ -270,8 +294,19 @@ impl<R: Runtime> Command<R> {
     }
 
     /// Sends stderr into stdout's pipe, which keeps the true order of the two.
-    pub fn merge(self) -> Self {
-        Self { stderr_to: Stream::Stdout, ..self }
+    pub fn merge(mut self) -> Self {
+        self.wiring.stderr_to = Stream::Stdout;
+        self
+    }
+
+    /// Keeps text as a screen would end up showing it, in place of the raw bytes: no escapes, and only
+    /// the last state of a line that was rewritten. The cap then applies to that text.
+    #[doc = example!(start)]
+    /// let build = Command::shell(r"printf '10%%\r100%%\n\033[31mFAIL\033[0m\n'");
+    /// assert_eq!(build.clean().run().await?.stdout().text(), "100%\nFAIL\n");
+    #[doc = example!(end)]
+    pub fn clean(self) -> Self {
+        Self { form: Form::Clean, ..self }
     }
 
     /// Also writes both streams in full to a file that only this user can read, replacing what it

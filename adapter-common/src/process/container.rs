@@ -110,7 +110,7 @@ impl Container {
 
     /// Kills all with no grace. The group stops at once, before this returns.
     pub(super) fn abort(&mut self) {
-        self.child.signal_group(Some(Signal::STOP));
+        self.child.signal_job(Signal::STOP);
         self.request(Request::Order(Order::Kill));
     }
 
@@ -137,7 +137,7 @@ impl Container {
         self.shared.changed.notify_all();
         if busy && self.killed {
             // The sweeper is stuck in `/proc`, or starved.
-            account.escalated |= self.child.signal_group(Some(Signal::KILL));
+            account.escalated |= self.child.signal_job(Signal::KILL);
             until = real_now() + TIME_TO_DIE;
         }
         // Its last census may be old.

@@ -1,27 +1,30 @@
 //! The driver of one run: it passes events to the supervisor, and carries out its actions.
 
-use std::fs::File;
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use rustix::process::Signal;
 use unwedge_core::Instant;
-use unwedge_core::run::internal::Order;
-use unwedge_core::run::{Action, Capture, Cause, Limits, Supervisor};
+use unwedge_core::run::internal::{Order, Transcript};
+use unwedge_core::run::{Action, Capture, Cause, Limits, Stream, Supervisor};
 
 use super::child::Child;
-use super::command::Input;
 use super::container::Container;
-use super::launch::{Stdin, Streams};
-use super::output::{SharedOutput, Stream};
-use super::pipes::{InputWriter, OutputReader};
+use super::output::SharedOutput;
+use super::run_clock::RunClock;
 use super::spill::SpillFile;
+use super::streams::Streams;
 use super::sweeper::{Request, Sweeper};
+use super::system::View;
 use super::threads;
 use super::timer::Timer;
 use super::{Command, Report, SpawnError};
 use crate::clock::real_now;
-use crate::runtime::Runtime;
+use crate::runtime::{ForeignChild, Runtime};
 
 /// How long the report waits for the spill file: what a child that exited has left of its timeout,
 /// but between these two.
@@ -38,41 +41,62 @@ pub(super) struct RunDriver<R: Runtime> {
 
 impl<R: Runtime> RunDriver<R> {
     pub(super) fn start(command: Command<R>) -> Result<Self, SpawnError> {
-        let name = command.program.name().to_owned();
+        let (name, setup) = (command.program.name().to_owned(), Setup::of(&command));
         let other = |cause| SpawnError::Other { program: name.clone(), cause };
-        let limits = command.limits.with_timeout(command.get_timeout());
-        let Command { program, system, max_memory, .. } = command;
-        max_memory.map_or(Ok(()), |_| system.require_listing()).map_err(other)?;
+        let Command { program, wiring, system, .. } = command;
+        setup.max_memory.map_or(Ok(()), |_| system.require_listing()).map_err(other)?;
         Timer::start_thread().map_err(other)?;
-
-        let output = SharedOutput::new(Capture::new(command.max_output, command.keep));
-        let (mut reader, outputs) =
-            OutputReader::new(command.stderr_to, output.clone(), system).map_err(other)?;
-        let (writer, stdin) = match command.input {
-            Input::From(source) => Ok((None, Stdin::Given(source))),
-            Input::Bytes(bytes) if bytes.is_empty() => {
-                File::open("/dev/null").map(|null| (None, Stdin::Ours(null.into())))
-            }
-            Input::Bytes(bytes) => {
-                InputWriter::new(bytes).map(|(writer, stdin)| (Some(writer), Stdin::Ours(stdin)))
-            }
-        }
-        .map_err(other)?;
+        let (mut streams, ends) =
+            Streams::open(wiring, setup.output.clone(), system).map_err(other)?;
         let spill = command.spill.map(|path| SpillFile::open(path, command.spill_limit));
         let spill = spill.transpose()?;
 
         let (outset, started) = (system.outset(), real_now());
-        let child = Arc::new(program.launch(Streams { stdin, outputs }, system)?);
-        spill.into_iter().for_each(|file| reader.spill_to(file));
-        let sweeper = Sweeper::new(child.clone(), outset(child.pid()), reader.ids(), max_memory);
+        let child = program.launch(ends, system)?;
+        tracing::debug!(pid = child.pid().as_raw_pid(), program = ?name, "started a run");
+        spill.into_iter().for_each(|file| streams.reader.spill_to(file));
+        let view = outset(child.pid());
+        Self::supervise(setup, started, child, view, streams).map_err(other)
+    }
+
+    /// Takes the limits from `options`, whose program is not started.
+    pub(super) fn adopt(
+        options: Command<R>,
+        mut handle: Box<dyn ForeignChild>,
+    ) -> Result<Self, SpawnError> {
+        let (setup, system) = (Setup::of(&options), options.system);
+        let [stdout, stderr] = handle.take_outputs().map(Option::transpose);
+        let child = Child::adopt(handle, system);
+        let streams = || {
+            setup.max_memory.map_or(Ok(()), |_| system.require_listing())?;
+            Timer::start_thread()?;
+            Streams::adopt([stdout?, stderr?], setup.output.clone(), system)
+        };
+        let streams = streams().inspect_err(|_| _ = child.signal_job(Signal::KILL));
+        let view = system.view_of(child.pid());
+        streams
+            .and_then(|streams| Self::supervise(setup, real_now(), child, view, streams))
+            .map_err(|cause| SpawnError::Other { program: options.program.name().into(), cause })
+    }
+
+    fn supervise(
+        Setup { limits, max_memory, output }: Setup,
+        started: Instant,
+        child: Child,
+        view: Box<dyn View>,
+        streams: Streams<R>,
+    ) -> io::Result<Self> {
+        let child = Arc::new(child);
+        let sweeper = Sweeper::new(child.clone(), view, streams.ids.clone(), max_memory);
         let mut container = Container::new(child.clone(), sweeper);
         max_memory.inspect(|_| container.start_sweeper());
         let (id, watch) = (child.pid().as_raw_pid().unsigned_abs(), child.watch());
         let run = Run {
             supervisor: Supervisor::new(started, limits),
-            clock: RunClock::Running { behind: Duration::ZERO },
+            clock: RunClock::default(),
             watch: watch.as_ref().ok().cloned(),
             has_exited: false,
+            has_closed: false,
             watches_leftovers: false,
             timer: Timer::default(),
             output: output.clone(),
@@ -81,13 +105,40 @@ impl<R: Runtime> RunDriver<R> {
             started,
             child,
             container,
-            writer,
-            reader,
+            streams,
         };
         let driver = Self { id, output, run: Some(run) };
-        watch.map_err(other)?;
-        tracing::debug!(pid = id, program = ?name, "started a run");
-        Ok(driver)
+        watch.map(|_| driver)
+    }
+
+    /// Drives the run in this task, and cancels it if `cancel` completes first.
+    pub(super) async fn drive(mut self, mut cancel: Pin<&mut impl Future>) -> Report {
+        let mut cancelled = false;
+        let drive = |cx: &mut Context<'_>| {
+            // The driver first, so that a child that has exited keeps its outcome.
+            let finished = self.poll(cx);
+            if finished.is_pending() && !cancelled && cancel.as_mut().poll(cx).is_ready() {
+                cancelled = true;
+                self.cancel();
+                cx.waker().wake_by_ref();
+            }
+            finished
+        };
+        poll_fn(drive).await;
+        self.output.report().await
+    }
+
+    /// `None` once the run has finished.
+    pub(super) fn streams(&mut self) -> Option<&mut Streams<R>> {
+        self.run.as_mut().map(|run| &mut run.streams)
+    }
+
+    pub(super) fn interrupt(&mut self) {
+        let Some(run) = &self.run else { return };
+        match run.streams.terminal() {
+            Some(terminal) => terminal.interrupt(),
+            None => _ = run.child.signal_job(Signal::INT),
+        }
     }
 
     pub(super) fn id(&self) -> u32 {
@@ -106,9 +157,8 @@ impl<R: Runtime> RunDriver<R> {
     /// Stops the run's processes and its clock. Its output tells when they have stopped.
     pub(super) fn pause(&mut self) {
         if let Some(run) = &mut self.run
-            && let RunClock::Running { .. } = run.clock
+            && run.clock.pause()
         {
-            run.clock = RunClock::Paused { at: run.clock.now() };
             run.container.request(Request::Order(Order::Pause));
             self.output.set_pausing(true);
         }
@@ -116,9 +166,8 @@ impl<R: Runtime> RunDriver<R> {
 
     pub(super) fn resume(&mut self) {
         if let Some(run) = &mut self.run
-            && let RunClock::Paused { at } = run.clock
+            && run.clock.resume()
         {
-            run.clock = RunClock::Running { behind: real_now().duration_since(at) };
             run.container.request(Request::Resume);
         }
     }
@@ -148,28 +197,20 @@ impl<R: Runtime> Drop for RunDriver<R> {
     }
 }
 
-/// The real clock, less the time for which the run was paused.
-#[derive(Clone, Copy)]
-enum RunClock {
-    Running { behind: Duration },
-    Paused { at: Instant },
+/// What a run takes from its command, however its child was started.
+struct Setup {
+    limits: Limits,
+    max_memory: Option<u64>,
+    output: SharedOutput,
 }
 
-impl RunClock {
-    fn now(self) -> Instant {
-        match self {
-            Self::Running { behind } => {
-                Instant::ZERO + real_now().duration_since(Instant::ZERO + behind)
-            }
-            Self::Paused { at } => at,
-        }
-    }
-
-    /// When it will show `time`, on the real clock.
-    fn when(self, time: Instant) -> Option<Instant> {
-        match self {
-            Self::Running { behind } => Some(time + behind),
-            Self::Paused { .. } => None,
+impl Setup {
+    fn of<R: Runtime>(command: &Command<R>) -> Self {
+        let capture = Capture::new(command.max_output, command.keep);
+        Self {
+            limits: command.limits.with_timeout(command.get_timeout()),
+            max_memory: command.max_memory,
+            output: SharedOutput::new(Transcript::new(capture, command.form)),
         }
     }
 }
@@ -186,8 +227,8 @@ struct Run<R: Runtime> {
     has_exited: bool,
     container: Container,
     watches_leftovers: bool,
-    writer: Option<InputWriter<R>>,
-    reader: OutputReader<R>,
+    streams: Streams<R>,
+    has_closed: bool,
     output: SharedOutput,
 }
 
@@ -196,6 +237,7 @@ impl<R: Runtime> Run<R> {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let now = self.clock.now();
         self.observe_child(cx, now);
+        let input = self.streams.poll_input(cx);
         let mut sweep = self.observe_processes(cx, now);
         self.supervisor.handle_timeout(now);
         while let Some(action) = self.supervisor.poll_action() {
@@ -210,7 +252,7 @@ impl<R: Runtime> Run<R> {
             sweep = self.observe_processes(cx, now);
         }
         let due = self.supervisor.poll_timeout().and_then(|due| self.clock.when(due));
-        if let Some(due) = due.into_iter().chain(sweep).min() {
+        if let Some(due) = due.into_iter().chain(sweep).chain(input).min() {
             self.timer.wake_by(cx, due);
         }
         Poll::Pending
@@ -221,16 +263,17 @@ impl<R: Runtime> Run<R> {
             self.has_exited = true;
             self.supervisor.handle_exit(now);
         }
-        self.writer.take_if(|writer| writer.poll(cx).is_ready());
-        if !self.reader.is_closed() {
-            if self.reader.poll(cx) {
-                self.supervisor.handle_output(now);
-                self.output.wake_watchers();
-            }
-            if self.reader.is_closed() {
-                self.supervisor.handle_closed(now);
-                self.watches_leftovers = false;
-            }
+        let reader = &mut self.streams.reader;
+        if let Some(at) = self.limits.idle_timeout().and_then(|_| reader.last_lent_output()) {
+            self.supervisor.handle_output(self.clock.at(at).min(now));
+        }
+        if reader.poll(cx) {
+            self.supervisor.handle_output(now);
+            self.output.wake_watchers();
+        }
+        if reader.is_closed() && !std::mem::replace(&mut self.has_closed, true) {
+            self.supervisor.handle_closed(now);
+            self.watches_leftovers = false;
         }
     }
 
@@ -238,7 +281,9 @@ impl<R: Runtime> Run<R> {
     fn observe_processes(&mut self, cx: &mut Context<'_>, now: Instant) -> Option<Instant> {
         let is_over = self.supervisor.poll_timeout().is_none();
         if self.has_exited && !is_over && !std::mem::replace(&mut self.watches_leftovers, true) {
-            match self.container.has_no_leads() {
+            // The supervisor does not hear of the end of a stdout that was lent.
+            let is_held = self.has_closed && self.streams.reader.has_writers();
+            match !is_held && self.container.has_no_leads() {
                 true => self.supervisor.handle_gone(now),
                 false => self.container.request(Request::Watch),
             }
@@ -258,18 +303,20 @@ impl<R: Runtime> Run<R> {
 
     /// Publishes the report, from another thread if anything may block.
     fn finish(self) {
-        let hands_over = self.supervisor.keeps_leftovers() && !self.reader.is_closed();
-        if self.container.is_idle() && !hands_over && !self.reader.spills() {
+        let hands_over = self.supervisor.keeps_leftovers() && self.streams.reader.has_writers();
+        if self.container.is_idle() && !hands_over && !self.streams.reader.spills() {
             return self.publish();
         }
         threads::finish_aside(|| self.publish());
     }
 
     fn publish(self) {
-        let Self { supervisor, limits, started, child, mut reader, output, .. } = self;
+        let Self { supervisor, limits, started, child, streams, output, .. } = self;
         let account = self.container.close();
         // Not before: the child must not take a cut input for a whole one.
-        drop((self.writer, self.watch));
+        streams.close_input();
+        drop(self.watch);
+        let mut reader = streams.reader;
         reader.read_held();
         if supervisor.keeps_leftovers() {
             reader.hand_over();

@@ -84,13 +84,17 @@ pub(super) struct Environment {
 
 impl Environment {
     /// The variables for a command. With [`Inherit::All`] they go on top of ours.
-    pub(super) fn vars(self, command: &Command) -> Vars {
+    pub(super) fn vars(self, command: &Command, has_terminal: bool) -> Vars {
         let ours = |name: &str| (name.into(), std::env::var_os(name));
         let mut vars = match self.inherit {
             Inherit::Nothing => Vars::new(),
             Inherit::Allowlist => ALLOWED.map(ours).into(),
             Inherit::All => Vars::from([(SHARED_BROKER.into(), None)]),
         };
+        // Without it, programs that draw on a terminal refuse to start.
+        if has_terminal && self.inherit != Inherit::Nothing && std::env::var_os("TERM").is_none() {
+            vars.insert("TERM".into(), Some("xterm".into()));
+        }
         if self.non_interactive {
             let inherited = (self.inherit == Inherit::All).then(std::env::vars_os);
             vars.extend(inherited.into_iter().flatten().filter_map(|(name, value)| {

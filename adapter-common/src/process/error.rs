@@ -1,7 +1,10 @@
-//! The errors of starting a command.
+//! The errors of starting a command, and of talking to its child.
 
 use std::io;
 use std::path::PathBuf;
+use std::time::Duration;
+
+use unwedge_core::show_duration;
 
 /// Why a command did not start. What happens after the start is in its [`Report`](crate::Report).
 #[derive(Debug, thiserror::Error)]
@@ -49,5 +52,42 @@ pub enum SpawnError {
         program: PathBuf,
         /// The system's error.
         cause: io::Error,
+    },
+}
+
+/// Why [`Running::write`](crate::Running::write) took no input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum WriteError {
+    /// The command was spawned without a stdin that stays open.
+    #[error("the child's stdin was not kept open; use open_stdin or pty")]
+    NotOpen,
+    /// We or the child have closed it, or the run has ended.
+    #[error("the child's stdin is closed")]
+    Closed,
+    /// A mebibyte of earlier input is still waiting for the child to read it.
+    #[error("the child is not reading its stdin")]
+    Full,
+}
+
+/// Why [`Chunks::read_until`](crate::Chunks::read_until) did not find its text.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ReadError {
+    /// The time passed. The run goes on.
+    #[error("{text:?} did not appear within {}", show_duration(*patience))]
+    #[non_exhaustive]
+    TimedOut {
+        /// The text.
+        text: String,
+        /// How long it was waited for.
+        patience: Duration,
+    },
+    /// The run ended first.
+    #[error("the run ended before {text:?} appeared")]
+    #[non_exhaustive]
+    Ended {
+        /// The text.
+        text: String,
     },
 }

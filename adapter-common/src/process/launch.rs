@@ -21,9 +21,11 @@ use crate::sys;
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// The child's ends of its standard streams.
-pub(super) struct Streams {
+pub(super) struct Ends {
     pub(super) stdin: Stdin,
     pub(super) outputs: [OwnedFd; 2],
+    /// Whether the outputs are a terminal, which is to be its controlling one.
+    pub(super) is_terminal: bool,
 }
 
 pub(super) enum Stdin {
@@ -67,12 +69,12 @@ impl Program {
     /// copies of its streams.
     pub(super) fn launch(
         mut self,
-        streams: Streams,
+        streams: Ends,
         system: &'static dyn System,
     ) -> Result<Child, SpawnError> {
         let program = self.name().to_owned();
         let other = |cause| SpawnError::Other { program: program.clone(), cause };
-        let vars = self.environment.vars(&self.command);
+        let vars = self.environment.vars(&self.command, streams.is_terminal);
         let search =
             vars.get(OsStr::new("PATH")).cloned().unwrap_or_else(|| std::env::var_os("PATH"));
         let file = self.find(search.as_deref().unwrap_or(DEFAULT_PATH.as_ref()));
@@ -89,12 +91,17 @@ impl Program {
                 self.command = self.resolved(file);
             }
         }
+        let is_terminal = streams.is_terminal;
         self.set_up(vars, streams, has_terminal);
         let link = self.subreaper.then(|| {
             let (ours, theirs) = UnixStream::pair()?;
             system.add_subreaper(&mut self.command, theirs.into()).map(|()| ours)
         });
         let link = link.transpose().map_err(other)?;
+        if is_terminal {
+            // This hook is the last, so that it runs in the program and not in its subreaper.
+            sys::take_terminal(&mut self.command);
+        }
         let spawned = self.command.spawn().map_err(|cause| self.explain(cause, file.as_deref()))?;
         // The command holds the subreaper's end of the link.
         drop(self);
@@ -107,12 +114,13 @@ impl Program {
         &self,
         file: &Path,
         vars: &Vars,
-        Streams { stdin, outputs: [stdout, stderr] }: &Streams,
+        Ends { stdin, outputs: [stdout, stderr], is_terminal }: &Ends,
         has_terminal: bool,
     ) -> Option<io::Result<Pid>> {
         use std::os::fd::AsFd;
 
-        let (Stdin::Ours(stdin), false, false) = (stdin, self.attached, self.subreaper) else {
+        let (Stdin::Ours(stdin), false) = (stdin, self.attached || self.subreaper || *is_terminal)
+        else {
             return None;
         };
         let inherited = (self.environment.inherit == Inherit::All).then(std::env::vars_os);
@@ -131,7 +139,7 @@ impl Program {
     }
 
     /// Readies `command` for std to start it.
-    fn set_up(&mut self, vars: Vars, streams: Streams, has_terminal: bool) {
+    fn set_up(&mut self, vars: Vars, streams: Ends, has_terminal: bool) {
         let command = &mut self.command;
         if self.environment.inherit != Inherit::All {
             command.env_clear();
@@ -145,6 +153,7 @@ impl Program {
         // A hook makes std fork, so we pay for one only to shed a terminal, or where a new group
         // would make the `setsid` in a hook of the caller's fail.
         match (self.attached, self.prepared || has_terminal) {
+            _ if streams.is_terminal => {}
             // Only our own group may use the terminal as we do.
             (true, true) => {}
             (false, true) => sys::isolate(command),
@@ -155,7 +164,7 @@ impl Program {
             return sys::die_with_parent(command);
         }
         sys::reset_signals(command);
-        let Streams { stdin, outputs: [stdout, stderr] } = streams;
+        let Ends { stdin, outputs: [stdout, stderr], .. } = streams;
         command.stdout(stdout).stderr(stderr).stdin(match stdin {
             Stdin::Ours(stdin) => stdin.into(),
             Stdin::Given(stdin) => stdin,

@@ -1,53 +1,19 @@
 //! A run's output and report, shared between its driver and its readers.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::future::poll_fn;
-use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
-use futures_lite::StreamExt;
-use unwedge_core::run::{Capture, Output, Piece};
+use unwedge_core::run::internal::Transcript;
+use unwedge_core::run::{Output, Stream};
 
 use super::Report;
 use crate::sync::lock;
 
-/// One of a child's output streams.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Stream {
-    /// Standard output, and standard error too if the two are merged.
-    Stdout,
-    /// Standard error.
-    Stderr,
-}
-
-/// The next part of a run's output.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Chunk {
-    /// Bytes that the child wrote. No character is split between two chunks.
-    #[non_exhaustive]
-    Data {
-        /// Where it wrote them.
-        stream: Stream,
-        /// The bytes.
-        bytes: Vec<u8>,
-    },
-    /// Bytes that fell to the cap before this reader came for them.
-    #[non_exhaustive]
-    Missed {
-        /// Where they were written.
-        stream: Stream,
-        /// How many.
-        count: u64,
-    },
-}
-
-struct OutputState {
-    captures: [Capture; 2],
-    report: Option<Report>,
+pub(super) struct OutputState {
+    pub(super) transcript: Transcript,
+    pub(super) report: Option<Report>,
     /// Whether a pause was asked for, and is not yet complete.
     pausing: bool,
     wakers: BTreeMap<u64, Waker>,
@@ -58,18 +24,18 @@ struct OutputState {
 pub(super) struct SharedOutput(Arc<Mutex<OutputState>>);
 
 impl SharedOutput {
-    pub(super) fn new(capture: Capture) -> Self {
-        let captures = [capture.clone(), capture];
+    pub(super) fn new(transcript: Transcript) -> Self {
         let (report, pausing, wakers, watchers_made) = Default::default();
-        Self(Arc::new(Mutex::new(OutputState { captures, report, pausing, wakers, watchers_made })))
+        let state = OutputState { transcript, report, pausing, wakers, watchers_made };
+        Self(Arc::new(Mutex::new(state)))
     }
 
-    pub(super) fn capture<T>(&self, stream: Stream, with: impl FnOnce(&mut Capture) -> T) -> T {
-        with(&mut lock(&self.0).captures[stream as usize])
+    pub(super) fn transcript<T>(&self, with: impl FnOnce(&mut Transcript) -> T) -> T {
+        with(&mut lock(&self.0).transcript)
     }
 
     pub(super) fn snapshot(&self, stream: Stream) -> Output {
-        self.capture(stream, |capture| capture.output())
+        self.transcript(|transcript| transcript.output(stream))
     }
 
     pub(super) fn wake_watchers(&self) {
@@ -84,10 +50,7 @@ impl SharedOutput {
     }
 
     pub(super) fn publish(&self, report: Report) {
-        let mut state = lock(&self.0);
-        state.captures.iter_mut().for_each(Capture::close);
-        state.report = Some(report);
-        drop(state);
+        lock(&self.0).report = Some(report);
         self.wake_watchers();
     }
 
@@ -109,13 +72,13 @@ impl SharedOutput {
 }
 
 /// One waiter's place among the wakers, which it gives up when it is dropped.
-struct Watcher {
+pub(super) struct Watcher {
     output: SharedOutput,
     key: u64,
 }
 
 impl Watcher {
-    fn new(output: SharedOutput) -> Self {
+    pub(super) fn new(output: SharedOutput) -> Self {
         let mut state = lock(&output.0);
         state.watchers_made += 1;
         let key = state.watchers_made;
@@ -124,13 +87,13 @@ impl Watcher {
     }
 
     /// Ready once `look` finds something.
-    fn poll<T>(
+    pub(super) fn poll<T>(
         &self,
         cx: &mut Context<'_>,
-        look: impl FnOnce(&OutputState) -> Option<T>,
+        look: impl FnOnce(&mut OutputState) -> Option<T>,
     ) -> Poll<T> {
         let mut state = lock(&self.output.0);
-        if let Some(found) = look(&state) {
+        if let Some(found) = look(&mut state) {
             return Poll::Ready(found);
         }
         let replaced = state.wakers.insert(self.key, cx.waker().clone());
@@ -145,67 +108,5 @@ impl Drop for Watcher {
     fn drop(&mut self) {
         let waker = lock(&self.output.0).wakers.remove(&self.key);
         drop(waker);
-    }
-}
-
-/// Follows a run's output from its start, and ends when the run has. It is also a `futures` stream.
-///
-/// It reads from what the run keeps, so it never holds up the child, and buffers nothing. A reader
-/// always gets the head. One that then falls behind by more than the tail is told what it missed.
-pub struct Chunks {
-    watcher: Watcher,
-    offsets: [u64; 2],
-    /// The streams take turns, so that a flood on one does not hide the other.
-    order: [Stream; 2],
-    read: fn(&Capture, u64) -> Option<Piece>,
-}
-
-impl Chunks {
-    pub(super) fn new(output: SharedOutput) -> Self {
-        let order = [Stream::Stdout, Stream::Stderr];
-        Self { watcher: Watcher::new(output), offsets: [0; 2], order, read: Capture::read }
-    }
-
-    /// Gives only each stream's head: bytes that are sure to start its [`Output`] in the report.
-    #[must_use]
-    pub fn head_only(self) -> Self {
-        Self { read: Capture::read_head, ..self }
-    }
-
-    /// The next chunk, or `None` after the last. Dropping the future loses nothing.
-    pub async fn next(&mut self) -> Option<Chunk> {
-        StreamExt::next(self).await
-    }
-}
-
-impl futures_lite::Stream for Chunks {
-    type Item = Chunk;
-
-    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Chunk>> {
-        let Self { watcher, offsets, order, read } = self.get_mut();
-        watcher.poll(cx, |state| {
-            for stream in *order {
-                let offset = &mut offsets[stream as usize];
-                let (count, chunk) = match read(&state.captures[stream as usize], *offset) {
-                    Some(Piece::Bytes(bytes)) => {
-                        (bytes.len() as u64, Chunk::Data { stream, bytes })
-                    }
-                    Some(Piece::Missed(count)) => (count, Chunk::Missed { stream, count }),
-                    _ => continue,
-                };
-                *offset += count;
-                if stream == order[0] {
-                    order.reverse();
-                }
-                return Some(Some(chunk));
-            }
-            state.report.is_some().then_some(None)
-        })
-    }
-}
-
-impl fmt::Debug for Chunks {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Chunks").field("offsets", &self.offsets).finish_non_exhaustive()
     }
 }

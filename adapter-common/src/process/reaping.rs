@@ -9,6 +9,7 @@ use rustix::io::retry_on_intr;
 use rustix::process::{Pid, RawPid, Signal, WaitOptions, waitpid};
 
 use super::system::signal_pid;
+use crate::runtime::ForeignChild;
 use crate::sync::lock;
 use crate::sys;
 
@@ -17,27 +18,37 @@ static AWAITED: Mutex<BTreeSet<RawPid>> = Mutex::new(BTreeSet::new());
 static HOLDS: RwLock<()> = RwLock::new(());
 
 /// A child that its run will reap.
-pub(super) struct Awaited(Pid);
+pub(super) struct Awaited {
+    pid: Pid,
+    /// The runtime's handle on it, through which alone it may then be reaped.
+    handle: Option<Box<dyn ForeignChild>>,
+}
 
 impl Awaited {
-    pub(super) fn new(child: Pid) -> Self {
-        lock(&AWAITED).insert(child.as_raw_pid());
-        Self(child)
+    pub(super) fn new(pid: Pid, handle: Option<Box<dyn ForeignChild>>) -> Self {
+        lock(&AWAITED).insert(pid.as_raw_pid());
+        Self { pid, handle }
     }
 
     /// Reaps it if it has ended. The status is lost if the host ignores SIGCHLD or reaps at large.
-    pub(super) fn try_wait(&self) -> Option<Option<ExitStatus>> {
-        let ended = waitpid(Some(self.0), WaitOptions::NOHANG).transpose()?;
+    pub(super) fn try_wait(&mut self) -> Option<Option<ExitStatus>> {
+        if let Some(handle) = &mut self.handle {
+            return handle.try_wait().transpose().map(Result::ok);
+        }
+        let ended = waitpid(Some(self.pid), WaitOptions::NOHANG).transpose()?;
         Some(ended.ok().map(|(_, status)| ExitStatus::from_raw(status.as_raw())))
     }
 
+    /// Waits for its end, unless a runtime will once its handle is dropped.
     pub(super) fn wait(self) {
-        let _ = retry_on_intr(|| waitpid(Some(self.0), WaitOptions::empty()));
+        if self.handle.is_none() {
+            let _ = retry_on_intr(|| waitpid(Some(self.pid), WaitOptions::empty()));
+        }
     }
 
     /// Kills it if it still lives, and reaps it.
-    pub(super) fn kill(self) {
-        if self.try_wait().is_none() && signal_pid(self.0, Signal::KILL) {
+    pub(super) fn kill(mut self) {
+        if self.try_wait().is_none() && signal_pid(self.pid, Signal::KILL) {
             self.wait();
         }
     }
@@ -45,7 +56,7 @@ impl Awaited {
 
 impl Drop for Awaited {
     fn drop(&mut self) {
-        lock(&AWAITED).remove(&self.0.as_raw_pid());
+        lock(&AWAITED).remove(&self.pid.as_raw_pid());
     }
 }
 

@@ -3,21 +3,19 @@
 use std::fmt;
 use std::future::{pending, poll_fn};
 use std::pin::pin;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use futures_lite::future::{or, poll_once};
-use unwedge_core::run::Output;
+use unwedge_core::run::{Output, Stream};
 
+use super::control::Control;
 use super::driver::RunDriver;
 use super::output::SharedOutput;
+use super::streams::{PipedStdin, PipedStdout, Streams, TerminalSize};
 use super::timer::Timer;
-use super::{Chunks, Command, Outcome, Report, SpawnError, Stream};
+use super::{Chunks, Command, Outcome, Report, SpawnError, WriteError};
 use crate::clock;
 use crate::runtime::Runtime;
-use crate::sync::lock;
 
 impl<R: Runtime> Command<R> {
     /// Runs the command to its end. A timeout or a non-zero exit is a report, not an error.
@@ -43,24 +41,14 @@ impl<R: Runtime> Command<R> {
     /// assert_eq!(report.outcome(), Outcome::Cancelled);
     /// assert_eq!(report.stdout().text(), "cleaned up\n");
     #[doc = example!(end)]
-    pub async fn run_until(self, cancel: impl IntoFuture) -> Result<Report, SpawnError> {
+    pub async fn run_until(mut self, cancel: impl IntoFuture) -> Result<Report, SpawnError> {
         let mut cancel = pin!(cancel.into_future());
         if poll_once(&mut cancel).await.is_some() {
             return Ok(Report::new(Outcome::Cancelled));
         }
-        let (mut driver, mut cancelled) = (RunDriver::start(self)?, false);
-        let drive = |cx: &mut Context<'_>| {
-            // The driver first, so that a child that has exited keeps its outcome.
-            let finished = driver.poll(cx);
-            if finished.is_pending() && !cancelled && cancel.as_mut().poll(cx).is_ready() {
-                cancelled = true;
-                driver.cancel();
-                cx.waker().wake_by_ref();
-            }
-            finished
-        };
-        poll_fn(drive).await;
-        Ok(driver.output().report().await)
+        // Nobody could write to it.
+        self.wiring.stays_open = false;
+        Ok(RunDriver::start(self)?.drive(cancel).await)
     }
 
     /// Starts the command, and supervises it in a background task.
@@ -68,14 +56,31 @@ impl<R: Runtime> Command<R> {
     /// # Panics
     ///
     /// On tokio, outside a runtime that has I/O and time enabled.
-    pub fn spawn(self) -> Result<Running<R>, SpawnError> {
-        let driver = RunDriver::start(self)?;
-        let (id, output) = (driver.id(), driver.output().clone());
-        let state = Mutex::new(RunState { driver: Some(driver), task: Waker::noop().clone() });
-        let shared = Arc::new(SharedRun { state, wanted: AtomicBool::new(false) });
-        let task = Control(Arc::clone(&shared));
-        R::spawn(poll_fn(move |cx| task.poll(cx)));
-        Ok(Running { id, output, control: Control(shared) })
+    pub fn spawn(mut self) -> Result<Running<R>, SpawnError> {
+        self.wiring.stays_open |= self.wiring.terminal.is_some() && self.wiring.source.is_none();
+        let grace = self.limits.grace();
+        RunDriver::start(self).map(|driver| Running::new(driver, grace))
+    }
+
+    /// As [`spawn`](Self::spawn), but its stdin and stdout are yours, as lossless streams. Stderr is
+    /// still drained and capped, and what you read is in neither the report nor the spill file.
+    ///
+    /// The timeout applies as ever, so give a server [`no_timeout`](Self::no_timeout).
+    #[doc = example!(start)]
+    /// use futures_lite::{AsyncReadExt, AsyncWriteExt}; // or tokio's
+    ///
+    /// let (server, mut stdin, mut stdout) = Command::new("cat").no_timeout().spawn_piped()?;
+    /// stdin.write_all(b"ping").await?;
+    /// let mut answer = [0; 4];
+    /// stdout.read_exact(&mut answer).await?;
+    /// assert!(&answer == b"ping" && server.shutdown().await.success());
+    #[doc = example!(end)]
+    #[expect(clippy::type_complexity, reason = "callers take the three apart at once")]
+    pub fn spawn_piped(self) -> Result<(Running<R>, PipedStdin<R>, PipedStdout<R>), SpawnError> {
+        let grace = self.limits.grace();
+        let mut driver = RunDriver::start(self.open_stdin())?;
+        let (stdin, stdout) = driver.streams().expect("it has not been polled").lend();
+        Ok((Running::new(driver, grace), stdin, stdout))
     }
 }
 
@@ -92,11 +97,17 @@ impl<R: Runtime> Command<R> {
 #[must_use = "dropping it kills the process"]
 pub struct Running<R: Runtime> {
     id: u32,
+    grace: Duration,
     output: SharedOutput,
     control: Control<R>,
 }
 
 impl<R: Runtime> Running<R> {
+    fn new(driver: RunDriver<R>, grace: Duration) -> Self {
+        let (id, output) = (driver.id(), driver.output().clone());
+        Self { id, grace, output, control: Control::spawn(driver) }
+    }
+
     /// The child's pid, which is also its process group's.
     pub fn id(&self) -> u32 {
         self.id
@@ -115,6 +126,39 @@ impl<R: Runtime> Running<R> {
     /// What is kept of stderr so far.
     pub fn stderr(&self) -> Output {
         self.output.snapshot(Stream::Stderr)
+    }
+
+    /// Gives the child more input, if it has an [open stdin](Command::open_stdin) or a
+    /// [terminal](Command::pty). It takes all of the bytes or none, and never waits: what the child is not
+    /// ready for is queued.
+    #[doc = example!(start)]
+    /// let shell = Command::new("sh").open_stdin().spawn()?;
+    /// shell.write("echo $((6 * 7))\n")?;
+    /// assert_eq!(shell.chunks().read_until("\n", Duration::from_secs(30)).await?.text(), "42\n");
+    #[doc = example!(end)]
+    pub fn write(&self, bytes: impl AsRef<[u8]>) -> Result<(), WriteError> {
+        self.with_streams(|streams| streams.write(bytes.as_ref()))
+            .unwrap_or(Err(WriteError::Closed))
+    }
+
+    /// Ends the child's input, after what was written. On a terminal, it types Ctrl-D from then on.
+    pub fn close_stdin(&self) {
+        self.with_streams(Streams::end_input);
+    }
+
+    /// Does what Ctrl-C does: SIGINT to the child's group, or to its terminal's foreground job. A program
+    /// that reads raw keys gets the key. The run goes on, unless the child ends.
+    pub fn interrupt(&self) {
+        self.control.tell(RunDriver::interrupt);
+    }
+
+    /// Changes the size of the child's terminal, if it has one. Its foreground job gets SIGWINCH.
+    pub fn resize(&self, size: TerminalSize) {
+        self.with_streams(|streams| streams.terminal().map(|terminal| terminal.resize(size)));
+    }
+
+    fn with_streams<T>(&self, work: impl FnOnce(&Streams<R>) -> T) -> Option<T> {
+        self.control.tell(|driver| driver.streams().map(|streams| work(streams))).flatten()
     }
 
     /// Whether the report is ready.
@@ -139,6 +183,17 @@ impl<R: Runtime> Running<R> {
     pub async fn cancel(&self) -> Report {
         self.control.tell(RunDriver::cancel);
         self.wait().await
+    }
+
+    /// Ends a server as its protocol expects: closes its stdin, gives it the grace to exit by itself,
+    /// and then [cancels](Self::cancel) it.
+    pub async fn shutdown(&self) -> Report {
+        self.close_stdin();
+        self.resume();
+        match self.wait_for(self.grace).await {
+            Some(report) => report,
+            None => self.cancel().await,
+        }
     }
 
     /// Waits for the run's end, and [cancels](Self::cancel) it if `cancel` completes first.
@@ -177,53 +232,5 @@ impl<R: Runtime> Running<R> {
 impl<R: Runtime> fmt::Debug for Running<R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Running").field("id", &self.id).finish_non_exhaustive()
-    }
-}
-
-struct RunState<R: Runtime> {
-    /// `None` once the handle or the task has been dropped.
-    driver: Option<RunDriver<R>>,
-    task: Waker,
-}
-
-struct SharedRun<R: Runtime> {
-    state: Mutex<RunState<R>>,
-    /// The handle is waiting for the lock, which a task that drains a flood could keep from it.
-    wanted: AtomicBool,
-}
-
-/// The handle and the task each have one. Whichever is dropped first ends the run, so the clean-up
-/// does not depend on a runtime that may be shutting down.
-struct Control<R: Runtime>(Arc<SharedRun<R>>);
-
-impl<R: Runtime> Control<R> {
-    fn poll(&self, cx: &mut Context<'_>) -> Poll<()> {
-        if self.0.wanted.load(Ordering::Relaxed) {
-            cx.waker().wake_by_ref();
-            return Poll::Pending;
-        }
-        let mut state = lock(&self.0.state);
-        state.task.clone_from(cx.waker());
-        state.driver.as_mut().map_or(Poll::Ready(()), |driver| driver.poll(cx))
-    }
-
-    fn tell(&self, change: fn(&mut RunDriver<R>)) {
-        self.interrupt(|driver| driver.iter_mut().for_each(change));
-    }
-
-    fn interrupt<T>(&self, change: impl FnOnce(&mut Option<RunDriver<R>>) -> T) -> T {
-        self.0.wanted.store(true, Ordering::Relaxed);
-        let mut state = lock(&self.0.state);
-        self.0.wanted.store(false, Ordering::Relaxed);
-        let (result, task) = (change(&mut state.driver), state.task.clone());
-        drop(state);
-        task.wake();
-        result
-    }
-}
-
-impl<R: Runtime> Drop for Control<R> {
-    fn drop(&mut self) {
-        drop(self.interrupt(Option::take));
     }
 }

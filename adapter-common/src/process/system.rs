@@ -22,6 +22,11 @@ pub(super) trait System: Send + Sync {
         Box::new(|child| Box::new(ChildOnly(child)))
     }
 
+    /// The view of a child that started some time ago.
+    fn view_of(&self, child: Pid) -> Box<dyn View> {
+        Box::new(ChildOnly(child))
+    }
+
     /// Fails unless a view can find all of a run's processes and measure them.
     fn require_listing(&self) -> io::Result<()> {
         Err(needs_linux())

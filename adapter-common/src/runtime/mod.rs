@@ -1,12 +1,16 @@
 //! The `Runtime` trait: readiness, timers and tasks from an async runtime.
 
 #[cfg(unix)]
+mod child;
+#[cfg(unix)]
 mod io;
 
 use std::fmt::Debug;
 use std::task::Context;
 use std::time::Instant;
 
+#[cfg(unix)]
+pub use child::ForeignChild;
 #[cfg(unix)]
 pub use io::{Interest, Io, recv};
 

@@ -58,6 +58,22 @@ pub(crate) fn isolate(command: &mut Command) {
     unsafe { command.pre_exec(leave) };
 }
 
+/// Makes `command` start as the leader of a session, whose controlling terminal is its stdout.
+pub(crate) fn take_terminal(command: &mut Command) {
+    let our_group = super::calls::group_of(getpid());
+    let take = move || {
+        // The leader of a group cannot make a session, and the caller's own settings can make one.
+        if session_of(getpid()) != Some(getpid()) {
+            let _ = rustix::process::setpgid(None, our_group.or(rustix::process::getppid()));
+            rustix::process::setsid()?;
+        }
+        // SAFETY: this request takes an integer.
+        checked(unsafe { libc::ioctl(libc::STDOUT_FILENO, libc::TIOCSCTTY as _, 0) }).map(drop)
+    };
+    // SAFETY: the hook makes only async-signal-safe calls, and does not allocate.
+    unsafe { command.pre_exec(take) };
+}
+
 /// On Linux, has the process of `command` killed when the thread that starts it ends.
 pub(crate) fn die_with_parent(command: &mut Command) {
     let parent = getpid();

@@ -59,6 +59,7 @@ pub const ROWS: &[Row] = &[
     row("Drain 4 GiB, both ends, unwedge-smol", "drain/ends-smol", LOOP, AtLeast(1.3)),
     row("Drain 4 GiB, `unwedge run`", "drain/command", PIPELINE, AtLeast(1.5)),
     row("Drain 4 GiB, peak resident memory", "drain/command-peak", MIB, AtMost(12.0)),
+    row("1 GiB through a piped `cat`, peak resident memory", "piped/peak", MIB, AtMost(16.0)),
     row("`unwedge run -- /bin/true`", "command/unwedge", Cost("command/timeout", "`timeout`"), AtMost(1.5)),
     row("Broker CPU for an ask and its reply", "broker/0", NATS, AtMost(0.5)),
     row("The same, a bare relay", "broker/relay", NATS, Target::None),

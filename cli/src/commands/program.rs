@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use unwedge_tokio::{Background, Command, Detached, Keep, Settings, parse_size};
+use unwedge_tokio::{Background, Command, Detached, Keep, Settings, TerminalSize, parse_size};
 
 use crate::shared::flags::{self, Limits};
 
@@ -32,6 +32,12 @@ pub struct RunFlags {
     /// Merge stderr into stdout, in true order
     #[arg(long)]
     merge: bool,
+    /// Give it a terminal of its own, whose output is stdout
+    #[arg(long)]
+    pty: bool,
+    /// Keep text as a screen would end up showing it: no escapes, no old states of a progress bar
+    #[arg(long)]
+    clean: bool,
     /// Also write the full output to this private file
     #[arg(long, value_name = "FILE")]
     spill: Option<PathBuf>,
@@ -105,6 +111,13 @@ impl RunFlags {
         command = self.cwd.iter().fold(command, Command::current_dir);
         if self.merge {
             command = command.merge();
+        }
+        if self.pty {
+            // Nobody will type, so its input is at its end.
+            command = command.pty(TerminalSize::default()).stdin([]);
+        }
+        if self.clean {
+            command = command.clean();
         }
         if self.inherit_env {
             command = command.inherit_env();

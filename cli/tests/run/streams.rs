@@ -81,3 +81,24 @@ fn a_full_disk_is_our_failure() {
     let ran = Site::new().around(r#""$0" run -- echo hi >/dev/full"#);
     assert!(ran.code == 125 && ran.stderr.contains("cannot write to stdout"), "{ran:?}");
 }
+
+#[test]
+fn a_terminal_and_clean_text() {
+    let site = Site::new();
+    let script = r"cat; [ -t 0 ] && printf '\033[31mFAIL\033[0m\n' >&2; printf '\r%d%%' {1..100}";
+    assert_eq!(finish(&mut site.bash("--pty --clean", script)), Ran::new(0, "FAIL\n100%", ""));
+    let stdout = finish(&mut site.bash("--pty --clean --json", script)).json()["stdout"].take();
+    assert_eq!(stdout, serde_json::json!({"text": "FAIL\n100%", "bytes": 407, "truncated": false}));
+    let ran = site.around(r#"echo piped | "$0" run --pty --stdin - -- cat"#);
+    assert_eq!(ran, Ran::new(0, "piped\r\n", ""));
+}
+
+#[test]
+fn clean_lines_are_printed_as_they_come() {
+    let site = Site::new();
+    let script = "echo first; until [ -e go ]; do sleep 0.01; done; seq 999";
+    let mut child = site.bash("--clean --max-output 16", script).spawn().unwrap();
+    assert_eq!(first_line(&mut child), "first\n");
+    std::fs::write(site.path("go"), "").unwrap();
+    assert_eq!(Ran::of(child).stdout, "1\n[truncated: 3878 of 3894 bytes omitted]\n998\n999\n");
+}

@@ -103,28 +103,45 @@ impl Capture {
             true => (utf8::trim_end(&self.head), utf8::stub_len(&self.tail)),
             false => (&self.head[..], 0),
         };
-        Output::new(self.join(head, stub), head.len(), self.total)
+        Output::new(self.join(head, stub, usize::MAX), head.len(), self.total)
     }
 
     /// What follows the first `offset` bytes of the stream, if anything does yet. The reader adds
     /// the piece's length to its offset.
     pub fn read(&self, offset: u64) -> Option<Piece> {
-        let in_tail = offset.checked_sub(self.tail_start());
-        let mut bytes = match in_tail {
-            Some(skip) => self.join(&[], usize::try_from(skip).ok()?),
-            None if !self.is_truncated() => self.join(&self.head[offset as usize..], 0),
-            None => return self.read_head(offset).or_else(|| self.gap(offset)),
+        self.read_before(offset, u64::MAX)
+    }
+
+    /// As [`Self::read`], but only bytes that will start [`Self::output`] whatever follows.
+    pub fn read_head(&self, offset: u64) -> Option<Piece> {
+        self.read_before(offset, self.head_len()).filter(|_| offset < self.head_len())
+    }
+
+    /// As [`Self::read`], but with no bytes from `end` on.
+    pub(super) fn read_before(&self, offset: u64, end: u64) -> Option<Piece> {
+        let join = |head, skip, end: u64| {
+            self.join(head, skip, end.saturating_sub(offset).try_into().unwrap_or(usize::MAX))
         };
-        if !self.closed {
+        let mut bytes = match offset.checked_sub(self.tail_start()) {
+            Some(skip) => join(&[], usize::try_from(skip).ok()?, end),
+            None if !self.is_truncated() => join(&self.head[offset as usize..], 0, end),
+            None if offset >= self.head_len() => return self.gap(offset),
+            None => join(&self.head[offset as usize..], 0, end.min(self.head_len())),
+        };
+        let stop = offset + bytes.len() as u64;
+        if stop != self.head_len() && !(self.closed && stop == self.total) {
             bytes.truncate(utf8::trim_end(&bytes).len());
         }
         (!bytes.is_empty()).then_some(Piece::Bytes(bytes))
     }
 
-    /// As [`Self::read`], but only bytes that will start [`Self::output`] whatever follows.
-    pub fn read_head(&self, offset: u64) -> Option<Piece> {
-        let bytes = utf8::trim_end(&self.head).get(usize::try_from(offset).ok()?..)?;
-        (!bytes.is_empty()).then(|| Piece::Bytes(bytes.to_vec()))
+    pub(super) fn total(&self) -> u64 {
+        self.total
+    }
+
+    /// The length of the head, without a character that it has only the start of.
+    pub(super) fn head_len(&self) -> u64 {
+        utf8::trim_end(&self.head).len() as u64
     }
 
     /// The bytes from `offset` to the tail's first whole character, once it is known where that is.
@@ -138,10 +155,15 @@ impl Capture {
         self.total - self.tail.len() as u64
     }
 
-    /// `head`, then the tail without its first `skip` bytes.
-    fn join(&self, head: &[u8], skip: usize) -> Vec<u8> {
+    /// `head`, then the tail without its first `skip` bytes: in all, no more than `most`.
+    fn join(&self, head: &[u8], skip: usize, mut most: usize) -> Vec<u8> {
         let (older, newer) = self.tail.as_slices();
         let newer = newer.get(skip.saturating_sub(older.len())..).unwrap_or_default();
-        [head, older.get(skip..).unwrap_or_default(), newer].concat()
+        let parts = [head, older.get(skip..).unwrap_or_default(), newer].map(|part| {
+            let len = part.len().min(most);
+            most -= len;
+            &part[..len]
+        });
+        parts.concat()
     }
 }

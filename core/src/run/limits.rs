@@ -77,4 +77,9 @@ impl Limits {
     pub const fn idle_timeout(&self) -> Option<Duration> {
         self.idle_timeout
     }
+
+    /// The time from SIGTERM to SIGKILL.
+    pub const fn grace(&self) -> Duration {
+        self.grace
+    }
 }

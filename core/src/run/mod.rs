@@ -2,26 +2,34 @@
 
 mod capture;
 mod census;
+mod cleaner;
 mod containment;
+mod cursor;
 mod limits;
 mod memory;
 mod output;
 mod process_info;
 mod processes;
+mod screen;
 mod supervisor;
+mod transcript;
 mod utf8;
 
 pub use capture::{Capture, Keep, Piece};
+pub use cursor::Excerpt;
 pub use limits::{Background, Limits};
 pub use output::Output;
 pub use process_info::ProcessInfo;
 pub use supervisor::{Action, Cause, Supervisor};
+pub use transcript::Stream;
 
-/// Internal: the decisions about a run's processes. They may change in any release.
+/// Internal: the decisions about a run's processes and its readers. They may change in any release.
 #[doc(hidden)]
 pub mod internal {
     pub use super::census::Roots;
     pub use super::containment::{Account, Containment, Order};
+    pub use super::cursor::{Cursor, Search};
     pub use super::memory::{Measure, MemoryWatch};
     pub use super::processes::{Pid, Pipe, Process, Processes, Signal, Since, State};
+    pub use super::transcript::{Form, Transcript};
 }

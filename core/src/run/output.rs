@@ -6,22 +6,30 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::fmt;
 
+use super::utf8;
+
 /// What was kept of one output stream.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Output {
     kept: Vec<u8>,
     /// Where in `kept` the omitted bytes were.
     cut: usize,
+    /// The length of what was cut from, which cleaning makes less than what was written.
+    whole: u64,
     total: u64,
 }
 
 impl Output {
     pub(super) fn new(kept: Vec<u8>, cut: usize, total: u64) -> Self {
         let cut = if total > kept.len() as u64 { cut } else { kept.len() };
-        Self { kept, cut, total }
+        Self { kept, cut, whole: total, total }
     }
 
-    /// The kept bytes as they were written: the head, then the tail, with no notice.
+    pub(super) fn cleaned_from(self, total: u64) -> Self {
+        Self { total, ..self }
+    }
+
+    /// The kept bytes as they were written or cleaned: the head, then the tail, with no notice.
     pub fn bytes(&self) -> &[u8] {
         &self.kept
     }
@@ -52,7 +60,7 @@ impl Output {
             return Cow::Borrowed(&self.kept);
         }
         let start = if matches!(self.head().last(), None | Some(b'\n')) { "" } else { "\n" };
-        let (omitted, total) = (self.omitted(), self.total);
+        let (omitted, total) = (self.omitted(), self.whole);
         let notice = format!("{start}[truncated: {omitted} of {total} bytes omitted]\n");
         Cow::Owned([self.head(), notice.as_bytes(), self.tail()].concat())
     }
@@ -60,11 +68,11 @@ impl Output {
     /// Text that is safe to hand to a model: [`Self::bytes_with_notice`], with U+FFFD in place of
     /// each NUL and of what is not UTF-8.
     pub fn text(&self) -> String {
-        String::from_utf8_lossy(&self.bytes_with_notice()).replace('\0', "\u{FFFD}")
+        utf8::safe_text(&self.bytes_with_notice())
     }
 
     fn omitted(&self) -> u64 {
-        self.total - self.kept.len() as u64
+        self.whole - self.kept.len() as u64
     }
 }
 

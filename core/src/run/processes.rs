@@ -7,9 +7,14 @@ use alloc::vec::Vec;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Pid(pub u32);
 
-/// A pipe's inode number.
+/// A pipe, or a terminal that stands in for one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Pipe(pub u64);
+pub enum Pipe {
+    /// A pipe's inode.
+    Unnamed(u64),
+    /// A terminal's file system and inode.
+    Terminal(u64, u64),
+}
 
 /// The signals that a containment sends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -10,9 +10,9 @@ pub(super) const CHILD: Pid = Pid(10);
 pub(super) const SERVER: Pid = Pid(4);
 const HOST: Pid = Pid(2);
 
-pub(super) const PIPE: Pipe = Pipe(1);
+pub(super) const PIPE: Pipe = Pipe::Unnamed(1);
 /// That of a run inside the run.
-pub(super) const INNER_PIPE: Pipe = Pipe(2);
+pub(super) const INNER_PIPE: Pipe = Pipe::Unnamed(2);
 
 /// The kind of system that the run is on.
 #[derive(Clone, Copy, Debug)]

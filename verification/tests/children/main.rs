@@ -9,14 +9,26 @@ mod support;
 #[path = "suite"]
 mod on_smol {
     use smol::block_on;
+    use smol::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+    use smol::process::Command as NativeCommand;
     use unwedge_smol as unwedge;
+
+    async fn reap(child: &mut smol::process::Child) {
+        child.status().await.unwrap();
+    }
 
     include!("suite/mod.rs");
 }
 
 #[path = "suite"]
 mod on_tokio {
+    use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+    use tokio::process::Command as NativeCommand;
     use unwedge_tokio as unwedge;
+
+    async fn reap(child: &mut tokio::process::Child) {
+        child.wait().await.unwrap();
+    }
 
     /// One thread, which is where a run could starve others most easily.
     fn block_on<F: Future>(test: F) -> F::Output {

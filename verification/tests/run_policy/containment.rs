@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use unwedge_core::Instant;
 use unwedge_core::run::internal::{Measure, MemoryWatch};
 use unwedge_verification::containment::{Scenario, Script, explore, play};
@@ -33,12 +32,7 @@ fn deep_search_two_moves() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        cases: ProptestConfig::default().cases.max(10_000),
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(super::seeded(10_000))]
 
     #[test]
     fn many_moves(script in vec(any::<u8>(), 2..50)) {

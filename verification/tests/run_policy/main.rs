@@ -1,6 +1,8 @@
 //! The core's run policy on fake time: every order of events, and any chunking of the output.
 
+mod cleaning;
 mod containment;
+mod reading;
 
 use std::time::Duration;
 
@@ -10,6 +12,13 @@ use proptest::test_runner::RngSeed;
 use unwedge_core::Instant;
 use unwedge_core::run::{Action, Capture, Keep, Limits, Supervisor};
 use unwedge_verification::run::{CaptureRig, explore, play};
+
+/// `PROPTEST_CASES` can ask for more.
+fn seeded(cases: u32) -> ProptestConfig {
+    let default = ProptestConfig::default();
+    let (rng_seed, cases) = (RngSeed::Fixed(1), default.cases.max(cases));
+    ProptestConfig { rng_seed, cases, failure_persistence: None, ..default }
+}
 
 #[test]
 fn search_the_supervisor() {
@@ -52,11 +61,7 @@ fn streams() -> impl Strategy<Value = Vec<u8>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::with_cases(4000)
-    })]
+    #![proptest_config(seeded(4000))]
 
     #[test]
     fn capture_agrees_with_the_reference_at_any_chunking(

@@ -182,7 +182,10 @@ pub(super) fn threads(pid: Pid) -> impl Iterator<Item = Pid> {
 
 fn pipe_at(link: &Path) -> Option<Pipe> {
     let target = fs::read_link(link).ok()?;
-    target.to_str()?.strip_prefix("pipe:[")?.strip_suffix(']')?.parse().ok().map(Pipe)
+    if target.starts_with("/dev/pts") {
+        return link.metadata().ok().map(|it| Pipe::Terminal(it.dev(), it.ino()));
+    }
+    target.to_str()?.strip_prefix("pipe:[")?.strip_suffix(']')?.parse().ok().map(Pipe::Unnamed)
 }
 
 /// Passes each word of a file to `take`, until that breaks. Words end with `end`, and a long one is

@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 use std::sync::{Arc, Condvar, Mutex, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, RawPid};
+use rustix::process::{Pid, RawPid, getpid};
 use rustix::time::{ClockId, clock_gettime};
 use unwedge_core::run::internal::Process;
 
@@ -40,6 +40,12 @@ impl Start {
         let now = clock_gettime(ClockId::Boottime);
         let rate = rustix::param::clock_ticks_per_second();
         Self { ticks: now.tv_sec as u64 * rate + now.tv_nsec as u64 * rate / 1_000_000_000, forks }
+    }
+
+    /// That of a child that started some time ago. If it is gone, ours is early enough.
+    pub(super) fn of(child: Pid) -> Self {
+        let stat = procfs::Stat::of(child).or_else(|| procfs::Stat::of(getpid()));
+        Self { ticks: stat.map_or(0, |stat| stat.started), forks: None }
     }
 
     /// The mark that is just before the child.

@@ -14,7 +14,7 @@ use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open};
 use super::scan::Start;
 use super::view::ProcView;
 use super::{procfs, subreaper};
-use crate::process::system::{CrashGuard, Outset, Portable, System};
+use crate::process::system::{CrashGuard, Outset, Portable, System, View};
 use crate::sys;
 
 const FLOODED_PIPE_SIZE: usize = 1 << 20;
@@ -25,6 +25,10 @@ impl System for Linux {
     fn outset(&self) -> Outset {
         let start = Start::now();
         Box::new(move |child| Box::new(ProcView::new(start, child)))
+    }
+
+    fn view_of(&self, child: Pid) -> Box<dyn View> {
+        Box::new(ProcView::new(Start::of(child), child))
     }
 
     fn require_listing(&self) -> io::Result<()> {

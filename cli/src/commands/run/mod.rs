@@ -30,6 +30,7 @@ Examples:
   unwedge run --timeout 5m -- cargo test
   unwedge run --json --max-output 64k --keep tail -- npm install
   unwedge run --idle-timeout 30s --non-interactive --env SSH_AUTH_SOCK -- git pull
+  unwedge run --pty --clean -- npm test
   unwedge run --detached kill --max-memory 2GiB -- make test
   unwedge run --background keep -- bash -c 'npm run dev &'";
 

@@ -13,7 +13,7 @@ async fn next_data(chunks: &mut Chunks) -> (Stream, String) {
 fn chunks_come_live_and_split_no_character() {
     let site = Site::new();
     let script =
-        r"printf 'a\342\202'; until [ -e go ]; do sleep 0.01; done; printf '\254'; echo e >&2";
+        r"printf 'a\342\202'; until [ -e go ]; do sleep 0.01; done; printf '\254'";
     block_on(async {
         let running = site.shell(script).spawn().unwrap();
         let mut chunks = running.chunks();
@@ -21,9 +21,27 @@ fn chunks_come_live_and_split_no_character() {
         assert_eq!((running.stdout().total(), running.is_finished()), (3, false));
         std::fs::write(site.path("go"), "").unwrap();
         check(&running.wait().await, Outcome::Exited, "a€");
-        assert_eq!(next_data(&mut chunks).await, (Stream::Stderr, "e\n".into()));
         assert_eq!(next_data(&mut chunks).await, (Stream::Stdout, "€".into()));
         assert_eq!(chunks.next().await, None);
+    });
+}
+
+#[test]
+fn a_late_reader_gets_the_chunks_in_the_order_in_which_they_were_read() {
+    block_on(async {
+        let script = "for n in 1 2 3 4; do read; echo $n >&$((2 - n % 2)); done";
+        let running = Command::shell(script).open_stdin().spawn().unwrap();
+        let mut early = running.chunks();
+        for _ in 0..4 {
+            running.write("\n").unwrap();
+            early.next().await.unwrap();
+        }
+        let late = futures_lite::StreamExt::map(running.chunks(), |chunk| match chunk {
+            Chunk::Data { stream, bytes, .. } => format!("{stream:?} {}", bytes[0] as char),
+            other => panic!("{other:?}"),
+        });
+        let late: Vec<_> = futures_lite::StreamExt::collect(late).await;
+        assert_eq!(late, ["Stdout 1", "Stderr 2", "Stdout 3", "Stderr 4"]);
     });
 }
 
@@ -98,6 +116,9 @@ fn runs_can_move_between_threads() {
     sendable(Command::new("true").run());
     sendable(async {
         let running = Command::new("true").spawn().unwrap();
+        let _ = running.chunks().read_until("", AGES).await;
+        sendable(Command::new("true").spawn_piped());
+        sendable(running.shutdown());
         (running.chunks().next().await, running.wait_for(AGES).await, running.cancel().await)
     });
 }

@@ -1,5 +1,6 @@
-// Included in a module that supplies `unwedge` and `block_on`.
+// Included in a module that supplies `unwedge`, `block_on`, `NativeCommand`, `reap` and the runtime's I/O traits.
 
+mod adopting;
 mod cancelling;
 mod crowd;
 mod detached;
@@ -7,14 +8,17 @@ mod environment;
 mod fallback;
 mod handle;
 mod host;
+mod interacting;
 mod leftovers;
 mod memory;
 mod output;
+mod piped;
 mod random_trees;
 mod reports;
 mod signals;
 mod starting;
 mod stopping;
+mod terminal;
 
 use std::time::Duration;
 

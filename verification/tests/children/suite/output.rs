@@ -119,3 +119,13 @@ fn a_run_that_cannot_start_leaves_an_old_file_as_it_was() {
     assert!(block_on(Command::new("no-such-program").spill(site.path("old")).run()).is_err());
     assert_eq!(fs::read_to_string(site.path("old")).unwrap(), "precious");
 }
+
+#[test]
+fn clean_text_has_no_escapes_and_a_progress_bar_pushes_nothing_out() {
+    let script = r"printf '\033[31mFAIL\033[0m\n'; printf '\rstep %d of 2000' {1..2000}";
+    let site = Site::new();
+    let report = run(site.shell(script).clean().max_output(64).keep(Keep::Tail).spill(site.path("log")));
+    check(&report, Outcome::Exited, "FAIL\nstep 2000 of 2000");
+    assert_eq!((report.stdout().total(), report.stdout().is_truncated()), (34_907, false));
+    assert_eq!(report.spill().unwrap().written(), 34_907);
+}

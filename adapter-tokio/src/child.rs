@@ -1,0 +1,43 @@
+//! The `ForeignChild` trait, implemented on `tokio::process`.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::process::ExitStatus;
+
+use unwedge_adapter::internal::ForeignChild;
+
+/// Puts a child that you have spawned under the run policy, in place of `wait_with_output`.
+///
+/// ```
+/// # use std::{process::Stdio, time::Duration};
+/// # tokio::runtime::Runtime::new()?.block_on(async {
+/// let mut command = tokio::process::Command::new("sh");
+/// let child = command.args(["-c", "echo hi; sleep 60"]).stdout(Stdio::piped()).spawn()?;
+/// let report = unwedge_tokio::adopt(child).timeout(Duration::from_secs(1)).await?;
+/// assert_eq!(report.to_string(), "timed out after 1s");
+/// assert_eq!(report.stdout().text(), "hi\n");
+/// # Ok::<_, Box<dyn std::error::Error>>(()) })
+/// ```
+pub fn adopt(child: tokio::process::Child) -> unwedge_adapter::Adopted<crate::runtime::Tokio> {
+    unwedge_adapter::Adopted::new(Child(child))
+}
+
+struct Child(tokio::process::Child);
+
+impl ForeignChild for Child {
+    fn id(&mut self) -> Option<u32> {
+        self.0.id()
+    }
+
+    fn take_outputs(&mut self) -> [Option<io::Result<OwnedFd>>; 2] {
+        self.0.stdin = None;
+        [
+            self.0.stdout.take().map(|pipe| pipe.into_owned_fd()),
+            self.0.stderr.take().map(|pipe| pipe.into_owned_fd()),
+        ]
+    }
+
+    fn try_wait(&mut self) -> io::Result<Option<ExitStatus>> {
+        self.0.try_wait()
+    }
+}

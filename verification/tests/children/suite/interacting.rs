@@ -1,0 +1,106 @@
+//! Writing to a child and reading from it, through pipes and through a terminal.
+
+use futures_lite::future::poll_once;
+
+use super::*;
+
+fn both_ways(command: impl Fn() -> Command) -> [Command; 2] {
+    [command().open_stdin(), command().pty(TerminalSize::default())].map(Command::clean)
+}
+
+#[test]
+fn python_is_interrupted_and_goes_on() {
+    let site = Site::new();
+    let python = || Command::new("python3").args(["-qiu"]).env("HOME", site.path("")).env("TERM", "dumb");
+    for command in both_ways(python) {
+        block_on(async {
+            let python = command.grace(AGES).spawn().unwrap();
+            let mut output = python.chunks();
+            let mut enter = async |line: &str, awaited| {
+                python.write(line).unwrap();
+                output.read_until(awaited, AGES).await.unwrap().to_string()
+            };
+            enter("", ">>> ").await;
+            enter("x = 6\n", ">>> ").await;
+            enter("exec('print(x * 111)\\nwhile True: pass')\n", "666").await;
+            python.interrupt();
+            assert!(enter("", ">>> ").await.contains("KeyboardInterrupt"));
+            enter("x * 7\n", "42\n").await;
+            assert!(python.shutdown().await.success());
+        });
+    }
+}
+
+#[test]
+fn closing_ends_the_input_after_what_was_written() {
+    for command in both_ways(|| Command::shell("wc -c; wc -c").timeout(AGES)) {
+        block_on(async {
+            let running = command.spawn().unwrap();
+            running.write("line\n".repeat(30_000) + "unfinished").unwrap();
+            running.close_stdin();
+            assert_eq!(running.write("more"), Err(WriteError::Closed));
+            let report = running.wait().await;
+            assert!(report.success() && report.stdout().text().ends_with("150010\n0\n"), "{report}");
+        });
+    }
+}
+
+#[test]
+fn a_child_that_does_not_read_holds_up_neither_a_write_nor_an_interrupt() {
+    for command in both_ways(|| Command::new("sleep").arg("60")) {
+        block_on(async {
+            let running = command.spawn().unwrap();
+            running.write("line\n".repeat(999_999)).unwrap();
+            assert_eq!(running.write("more"), Err(WriteError::Full));
+            running.interrupt();
+            assert_eq!(running.wait_for(AGES).await.unwrap().signal(), Some(2));
+            assert_eq!(running.write("more"), Err(WriteError::Closed));
+        });
+    }
+}
+
+#[test]
+fn stdin_is_open_only_where_someone_can_write_to_it() {
+    check(&run(Command::new("cat").open_stdin().timeout(AGES)), Outcome::Exited, "");
+    let refused = block_on(async { Command::new("sleep").arg("60").spawn().unwrap().write("?") });
+    assert_eq!(refused, Err(WriteError::NotOpen));
+}
+
+#[test]
+fn a_read_ends_at_its_size_at_its_time_or_with_the_run() {
+    block_on(async {
+        let running = Command::shell("printf 'abc€def'; read; echo end").open_stdin().spawn().unwrap();
+        let (mut output, start) = (running.chunks(), std::time::Instant::now());
+        assert_eq!(output.read(AGES, 5).await.text(), "abc");
+        assert_eq!(output.read(Duration::from_millis(50), 99).await.text(), "€def");
+        assert_eq!(output.read(Duration::ZERO, 99).await.text(), "");
+        running.write("\n").unwrap();
+        assert_eq!(output.read(AGES, 99).await.text(), "end\n");
+        assert!(start.elapsed() < AGES && running.is_finished());
+    });
+}
+
+#[test]
+fn a_wait_that_fails_or_is_dropped_reads_nothing() {
+    block_on(async {
+        let running = when_ready(Command::shell("echo starting; read; echo broken").open_stdin()).await;
+        let mut output = running.chunks();
+        assert!(poll_once(output.read(AGES, 99)).await.is_none());
+        assert!(poll_once(output.read_until("ready", AGES)).await.is_none());
+        let late = output.read_until("ready", Duration::from_millis(20)).await.unwrap_err();
+        assert_eq!(late.to_string(), r#""ready" did not appear within 20ms"#);
+        running.close_stdin();
+        assert!(matches!(output.read_until("ready", AGES).await, Err(ReadError::Ended { .. })));
+        assert_eq!(output.read(AGES, 99).await.text(), "starting\nbroken\n");
+    });
+}
+
+#[test]
+fn a_text_is_found_after_a_flood_and_the_gap_is_told() {
+    block_on(async {
+        let server = Command::shell("seq 999999; echo ready; sleep 60").max_output(16).spawn().unwrap();
+        let excerpt = server.chunks().read_until("ready", AGES).await.unwrap();
+        assert_eq!(excerpt.text(), "1\n2\n3\n4\n[truncated: 6888878 bytes omitted]\n9\nready");
+        assert_eq!(excerpt.missed(), 6_888_878);
+    });
+}

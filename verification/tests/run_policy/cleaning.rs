@@ -1,0 +1,129 @@
+//! Clean text: what a screen would show, at any chunking.
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use unwedge_core::run::internal::{Cursor, Form, Transcript};
+use unwedge_core::run::{Capture, Keep, Piece, Stream};
+
+use super::seeded;
+
+fn transcript() -> Transcript {
+    Transcript::new(Capture::new(usize::MAX, Keep::Head), Form::Clean)
+}
+
+fn clean<'a>(chunks: impl IntoIterator<Item = &'a [u8]>) -> String {
+    let mut transcript = transcript();
+    chunks.into_iter().for_each(|chunk| transcript.push(Stream::Stdout, chunk));
+    transcript.close();
+    transcript.output(Stream::Stdout).text()
+}
+
+#[test]
+fn each_control_does_what_it_does_on_a_screen() {
+    let cases: [(&[u8], &str); 19] = [
+        (b"\x1b[1;31mred\x1b[0m\x07\x00\x7f\x1b[?25l\x1b(B", "red"),
+        (b"a\r\nb\r\r\n", "a\nb\n"),
+        (b"100%\rab", "ab0%"),
+        (b"loading\r       \rdone\n", "done\n"),
+        (b"loading\rdone\x1b[K", "done"),
+        (b"loading\x1b[2K\x1b[Gok", "ok"),
+        (b"abcd\x1b[2G\x1b[1K", "  cd"),
+        (b"-\x08\\\x08|\x08\x08\x08ok", "ok"),
+        (b"a\x1b[3Cb\x1b[2Dc", "a  cb"),
+        (b"abcd\x1b[2G\x1b[2P\x1b[@x\r\x1b[X", " xd"),
+        (b"a 0%\nb 0%\n\x1b[2Aa 9%\nb 8%\n", "a 9%\nb 8%\n"),
+        (b"keep\nx\ny\x1b[F\x1b[Jz\x1b[Ew\x1bM!", "keep\nz!\nw"),
+        (b"error\x1b[2J\x1b[Hnext\x1b[5;3Hlast", "error\nnext\n  last"),
+        (b"\x1b]8;;https://example.com\x1b\\link\x1b]8;;\x07", "link"),
+        (b"a\x1b]0;never ended\nerror\n", "a\nerror\n"),
+        (b"a\tb  \n>>> ", "a\tb  \n>>> "),
+        (b"\xff\x9b1\xe2\x82", "\u{fffd}\u{fffd}1\u{fffd}"),
+        ("éa€".as_bytes(), "éa€"),
+        (b"\x1b[9A\x1b[9Dtop", "top"),
+    ];
+    for (bytes, text) in cases {
+        assert_eq!((clean([bytes]), clean(bytes.chunks(1))), (text.into(), text.into()));
+    }
+}
+
+#[test]
+fn a_line_without_end_is_held_only_in_part() {
+    let (mut transcript, line) = (transcript(), "0123456789".repeat(100_000));
+    transcript.push(Stream::Stdout, line.as_bytes());
+    let Some((_, Piece::Bytes(settled))) = Cursor::default().next(&mut transcript) else {
+        panic!()
+    };
+    assert!(line.len() - settled.len() <= 4096 && transcript.output(Stream::Stdout).text() == line);
+}
+
+#[test]
+fn a_live_reader_sees_only_the_first_and_the_last_frame_of_a_display() {
+    let (mut transcript, mut cursor) = (transcript(), Cursor::default());
+    for frame in 0..100 {
+        let up = if frame > 0 { "\x1b[2A" } else { "" };
+        transcript.push(Stream::Stdout, format!("{up}a {frame}\nb {frame}\n").as_bytes());
+        while cursor.next(&mut transcript).is_some() {}
+    }
+    assert_eq!(transcript.output(Stream::Stdout).text(), "a 0\nb 0\na 99\nb 99\n");
+}
+
+#[test]
+fn a_line_that_was_read_unfinished_goes_on_or_comes_again() {
+    let (mut transcript, mut cursor) = (transcript(), Cursor::default());
+    let steps = [
+        (">>> ", ">>> "),
+        ("\r>>> go\n1%", "go\n1%"),
+        ("\r2%\r3%", "\n3%"),
+        ("\r\x1b[K", ""),
+        ("\n", "\n"),
+    ];
+    for (written, read) in steps {
+        transcript.push(Stream::Stdout, written.as_bytes());
+        assert_eq!(cursor.read(&mut transcript, 99).text(), read);
+    }
+}
+
+#[test]
+fn a_search_finds_a_prompt_and_keeps_no_state_of_a_progress_bar() {
+    let (mut transcript, mut cursor) = (transcript(), Cursor::default());
+    let mut search = cursor.search("done\n$ ");
+    let found = ["1%", "\r2%", "\rdone\n$", "\x1b[0m rest"].map(|written| {
+        transcript.push(Stream::Stdout, written.as_bytes());
+        cursor.read_until(&mut transcript, &mut search).map(|excerpt| excerpt.to_string())
+    });
+    assert_eq!(found, [None, None, None, Some("done\n$ ".into())]);
+}
+
+fn noise() -> impl Strategy<Value = Vec<u8>> {
+    let parts = "\x1b\\[[0-9]{0,5}[A-KPXfm@]|\x1b[\\]PM\\[]|[ab é€\n\r\t\x08]{1,9}"
+        .prop_map(String::into_bytes);
+    vec(prop_oneof![9 => parts, 1 => vec(any::<u8>(), 1)], 0..40).prop_map(|parts| parts.concat())
+}
+
+proptest! {
+    #![proptest_config(seeded(1000))]
+
+    #[test]
+    fn plain_text_is_unchanged(text in "[a é€🦀\t\n]{0,300}", size in 1..9_usize) {
+        prop_assert_eq!(clean(text.as_bytes().chunks(size)), text);
+    }
+
+    #[test]
+    fn chunking_changes_nothing_and_no_control_is_left(bytes in noise(), size in 1..9_usize) {
+        let whole = clean([&bytes[..]]);
+        prop_assert!(!whole.contains(|it: char| it.is_control() && !"\n\t".contains(it)));
+        prop_assert_eq!(clean(bytes.chunks(size)), whole);
+    }
+
+    #[test]
+    fn a_reader_gets_what_the_report_has(bytes in noise(), size in 1..30_usize) {
+        let (mut transcript, mut cursor, mut read) = (transcript(), Cursor::default(), String::new());
+        for chunk in bytes.chunks(size) {
+            transcript.push(Stream::Stdout, chunk);
+            read += cursor.read(&mut transcript, size).text();
+        }
+        transcript.close();
+        read += cursor.read(&mut transcript, usize::MAX).text();
+        prop_assert_eq!(read, transcript.output(Stream::Stdout).text());
+    }
+}
