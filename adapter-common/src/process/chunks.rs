@@ -73,7 +73,7 @@ impl Chunks {
     }
 
     /// Reads what is new, once `patience` has passed, `max_bytes` have come or the run has ended.
-    /// What does not fit stays for the next call.
+    /// What does not fit stays for the next call. A size under 4 counts as 4.
     #[doc = example!(start)]
     /// let job = Command::shell("echo abcdef; sleep 60").spawn()?;
     /// let mut output = job.chunks();

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 use unwedge_core::Instant;
-use unwedge_core::run::internal::{Order, Transcript};
+use unwedge_core::run::internal::{Order, Roots, Transcript};
 use unwedge_core::run::{Action, Capture, Cause, Limits, Stream, Supervisor};
 
 use super::child::Child;
@@ -19,7 +19,7 @@ use super::run_clock::RunClock;
 use super::spill::SpillFile;
 use super::streams::Streams;
 use super::sweeper::{Request, Sweeper};
-use super::system::View;
+use super::system::{View, to_core};
 use super::threads;
 use super::timer::Timer;
 use super::{Command, Report, SpawnError};
@@ -87,7 +87,10 @@ impl<R: Runtime> RunDriver<R> {
         streams: Streams<R>,
     ) -> io::Result<Self> {
         let child = Arc::new(child);
-        let sweeper = Sweeper::new(child.clone(), view, streams.ids.clone(), max_memory);
+        let (group, subreaper) = (to_core(child.pid()), child.subreaper().map(to_core));
+        let session = streams.terminal().map(|_| group);
+        let roots = Roots { group, session, subreaper, pipes: streams.ids.clone() };
+        let sweeper = Sweeper::new(child.clone(), view, roots, max_memory);
         let mut container = Container::new(child.clone(), sweeper);
         max_memory.inspect(|_| container.start_sweeper());
         let (id, watch) = (child.pid().as_raw_pid().unsigned_abs(), child.watch());
@@ -134,10 +137,10 @@ impl<R: Runtime> RunDriver<R> {
     }
 
     pub(super) fn interrupt(&mut self) {
-        let Some(run) = &self.run else { return };
-        match run.streams.terminal() {
-            Some(terminal) => terminal.interrupt(),
-            None => _ = run.child.signal_job(Signal::INT),
+        if let Some(run) = &self.run
+            && !run.streams.interrupt()
+        {
+            run.child.signal_job(Signal::INT);
         }
     }
 
@@ -261,9 +264,13 @@ impl<R: Runtime> Run<R> {
     fn observe_child(&mut self, cx: &mut Context<'_>, now: Instant) {
         if self.watch.take_if(|watch| self.child.poll_exit(cx, &**watch).is_ready()).is_some() {
             self.has_exited = true;
+            self.streams.handle_exit();
             self.supervisor.handle_exit(now);
         }
         let reader = &mut self.streams.reader;
+        if self.has_exited && reader.is_backed_up() {
+            self.supervisor.handle_backpressure(now);
+        }
         if let Some(at) = self.limits.idle_timeout().and_then(|_| reader.last_lent_output()) {
             self.supervisor.handle_output(self.clock.at(at).min(now));
         }
@@ -283,7 +290,7 @@ impl<R: Runtime> Run<R> {
         if self.has_exited && !is_over && !std::mem::replace(&mut self.watches_leftovers, true) {
             // The supervisor does not hear of the end of a stdout that was lent.
             let is_held = self.has_closed && self.streams.reader.has_writers();
-            match !is_held && self.container.has_no_leads() {
+            match !is_held && self.streams.terminal().is_none() && self.container.has_no_leads() {
                 true => self.supervisor.handle_gone(now),
                 false => self.container.request(Request::Watch),
             }

@@ -146,8 +146,9 @@ impl<R: Runtime> Running<R> {
         self.with_streams(Streams::end_input);
     }
 
-    /// Does what Ctrl-C does: SIGINT to the child's group, or to its terminal's foreground job. A program
-    /// that reads raw keys gets the key. The run goes on, unless the child ends.
+    /// Does what Ctrl-C does: SIGINT to the child's group, or to the foreground job of its terminal,
+    /// which also drops unread input. A program that reads raw keys gets the key. The run goes on,
+    /// unless the child ends.
     pub fn interrupt(&self) {
         self.control.tell(RunDriver::interrupt);
     }

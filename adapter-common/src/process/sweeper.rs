@@ -46,12 +46,11 @@ impl Sweeper {
     pub(super) fn new(
         child: Arc<Child>,
         view: Box<dyn View>,
-        pipes: Vec<Pipe>,
+        roots: Roots,
         max_memory: Option<u64>,
     ) -> Self {
-        let (group, subreaper) = (to_core(child.pid()), child.subreaper().map(to_core));
         Self {
-            containment: Containment::new(Roots { group, subreaper, pipes }),
+            containment: Containment::new(roots),
             system: RealProcesses { child, view },
             watching: false,
             memory: max_memory.map(|limit| (MemoryWatch::new(limit), Instant::ZERO)),

@@ -136,8 +136,9 @@ impl View for ChildOnly {
 /// All that is known of a process without `/proc`, if it exists.
 pub(super) fn opaque(pid: Pid) -> Option<Process> {
     let group = Some(to_core(sys::group_of(pid)?));
+    let session = sys::session_of(pid).map(to_core);
     let (pid, state) = (to_core(pid), State::Unknown);
-    Some(Process { pid, started: None, parent: None, group, state, outputs: [None; 2] })
+    Some(Process { pid, started: None, parent: None, group, session, state, outputs: [None; 2] })
 }
 
 /// Signals one process by its number, but never init or ourselves.

@@ -10,6 +10,8 @@ use super::processes::{Pid, Pipe, Process, Processes, Signal, Since, State};
 pub struct Roots {
     /// The child's group.
     pub group: Pid,
+    /// The child's session, if it has a terminal. A shell there puts each job in a group of its own.
+    pub session: Option<Pid>,
     /// The process of ours that adopts the run's orphans, if there is one.
     pub subreaper: Option<Pid>,
     /// The run's output pipes.
@@ -207,6 +209,7 @@ impl<S: Processes> Walker<'_, S> {
             |group| is_member(group) || (self.census.grouped && group == self.roots.group);
         other.parent.is_some_and(by_parent)
             || other.group.is_some_and(by_group)
+            || other.session.is_some_and(|session| Some(session) == self.roots.session)
             || (other.outputs.into_iter().flatten().any(|pipe| self.owns(pipe))
                 && !self.system.belongs_to_a_server(other))
     }

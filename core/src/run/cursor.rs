@@ -9,6 +9,8 @@ use super::screen::Screen;
 use super::transcript::{Offsets, STREAMS, Stream, Transcript};
 use super::{Piece, utf8};
 
+/// Any character fits in this.
+const SMALLEST_READ: usize = utf8::STUB + 1;
 const UNBOUNDED: Offsets = [u64::MAX; 2];
 
 /// A part of a run's output as text, with both streams in the order in which they were read.
@@ -77,19 +79,20 @@ impl Cursor {
         self.take(transcript, UNBOUNDED, usize::MAX)
     }
 
-    /// Whether at least so many bytes are unread.
+    /// Whether a read of so many bytes would be full.
     pub fn has(&self, transcript: &mut Transcript, count: usize) -> bool {
         transcript.settle(Screen::settle_lines);
         let ends = self.ends(transcript);
-        ends.iter().sum::<u64>().saturating_sub(self.offsets.iter().sum()) >= count as u64
+        ends.iter().sum::<u64>().saturating_sub(self.offsets.iter().sum())
+            >= count.max(SMALLEST_READ) as u64
     }
 
-    /// Reads what is unread, up to so many bytes or one character.
+    /// Reads what is unread, up to so many bytes.
     pub fn read(&mut self, transcript: &mut Transcript, most: usize) -> Excerpt {
         if !self.has(transcript, most) {
             transcript.settle(Screen::settle_all);
         }
-        let (mut excerpt, mut room) = (Excerpt::default(), most.max(utf8::STUB + 1));
+        let (mut excerpt, mut room) = (Excerpt::default(), most.max(SMALLEST_READ));
         while let Some((_, piece)) = self.take(transcript, UNBOUNDED, room) {
             if let Piece::Bytes(bytes) = &piece {
                 room -= bytes.len();

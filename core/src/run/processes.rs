@@ -53,6 +53,8 @@ pub struct Process {
     pub parent: Option<Pid>,
     /// Its process group.
     pub group: Option<Pid>,
+    /// Its session.
+    pub session: Option<Pid>,
     /// Its state.
     pub state: State,
     /// Its stdout and stderr, where they are pipes.

@@ -8,6 +8,8 @@ use alloc::vec::Vec;
 const ROWS: usize = 64;
 /// A longer line goes on in the next row, and is joined again in the text.
 const COLUMNS: usize = 4096;
+/// The most blanks that one escape can make.
+const MAX_BLANKS: usize = 256;
 
 #[derive(Clone, Debug, Default)]
 struct Line {
@@ -24,7 +26,9 @@ pub(super) struct Screen {
     lines: VecDeque<Line>,
     row: usize,
     column: usize,
-    /// The farthest that the cursor has been above the last line.
+    /// How far the cursor has gone up and not yet come down.
+    raised: usize,
+    /// The height of what is being redrawn, until a line is added below it.
     reach: usize,
     /// What had to settle of the first line before it was finished.
     shown: String,
@@ -34,14 +38,14 @@ pub(super) struct Screen {
 impl Screen {
     pub(super) fn new() -> Self {
         let (lines, (shown, settled)) = ([Line::default()].into(), Default::default());
-        Self { lines, row: 0, column: 0, reach: 0, shown, settled }
+        Self { lines, row: 0, column: 0, raised: 0, reach: 0, shown, settled }
     }
 
     pub(super) fn take_settled(&mut self) -> String {
         core::mem::take(&mut self.settled)
     }
 
-    /// Settles the finished lines that the writer has not shown a habit of going back to.
+    /// Settles the finished lines above what is being redrawn.
     pub(super) fn settle_lines(&mut self) {
         self.settle_above((self.lines.len() - 1).saturating_sub(self.reach).min(self.row));
     }
@@ -50,7 +54,7 @@ impl Screen {
     pub(super) fn settle_all(&mut self) {
         self.settle_above(self.lines.len() - 1);
         let text = String::from_iter(&self.lines[0].cells);
-        if !self.shown.starts_with(&text) {
+        if !self.has_shown(&text) {
             self.settle(&text);
             self.shown = text;
         }
@@ -79,9 +83,19 @@ impl Screen {
     fn settle(&mut self, text: &str) {
         match text.strip_prefix(&self.shown) {
             Some(rest) => self.settled.push_str(rest),
-            None if self.shown.starts_with(text) => {}
+            None if self.has_shown(text) => {}
             None => self.settled.extend(["\n", text]),
         }
+    }
+
+    fn has_shown(&self, text: &str) -> bool {
+        self.shown.strip_prefix(text).is_some_and(|rest| text.is_empty() || rest.trim().is_empty())
+    }
+
+    /// Goes below all that is written.
+    fn leave(&mut self) {
+        self.row = self.lines.len() - 1;
+        self.down((!self.lines[self.row].cells.is_empty()).into());
     }
 
     fn put(&mut self, cell: char) {
@@ -93,6 +107,7 @@ impl Screen {
         match line.cells.get_mut(self.column) {
             Some(old) => (*old, line.is_rewritten) = (cell, true),
             None => {
+                self.column = self.column.min(line.cells.len() + MAX_BLANKS);
                 line.cells.resize(self.column, ' ');
                 line.cells.push(cell);
             }
@@ -106,18 +121,21 @@ impl Screen {
     }
 
     fn down(&mut self, rows: usize) {
+        self.reach = if rows > self.raised { 0 } else { self.reach };
+        self.raised = self.raised.saturating_sub(rows);
         self.row += rows.min(ROWS);
         self.lines.resize_with(self.lines.len().max(self.row + 1), Line::default);
         self.settle_above(self.lines.len().saturating_sub(ROWS));
     }
 
     fn up(&mut self, rows: usize) {
-        self.reach = self.reach.max(self.lines.len() - 1 - self.row + rows).min(ROWS);
+        self.raised = ROWS.min(self.raised + rows);
+        self.reach = self.reach.max(self.raised);
         self.row = self.row.saturating_sub(rows);
     }
 
     fn go_to(&mut self, column: usize) {
-        self.column = column.min(COLUMNS - 1);
+        self.column = column.min(self.lines[self.row].cells.len().max(MAX_BLANKS));
     }
 
     /// Blanks cells, and drops them if they end the line.
@@ -167,13 +185,17 @@ impl vte::Perform for Screen {
             ('G', _) => self.go_to(count - 1),
             // The top of the screen is not known, and what a cleared screen held must not be lost.
             ('H' | 'f', _) => {
-                self.row = self.lines.len() - 1;
-                self.down((!self.lines[self.row].cells.is_empty()).into());
+                self.leave();
                 self.go_to(params.next().unwrap_or(0).saturating_sub(1));
             }
             ('J', 0) => {
                 self.erase(column, usize::MAX);
                 self.lines.truncate(self.row + 1);
+            }
+            ('J', 2) => {
+                self.leave();
+                self.settle_above(self.row);
+                self.column = 0;
             }
             ('K', 0) => self.erase(column, usize::MAX),
             ('K', 1) => self.erase(0, column + 1),
@@ -181,8 +203,8 @@ impl vte::Perform for Screen {
             ('X', _) => self.erase(column, count),
             ('P' | '@', _) => {
                 let cells = &mut self.lines[self.row].cells;
-                let (from, count) = (column.min(cells.len()), count.min(COLUMNS));
-                let (gone, blanks) = if action == 'P' { (count, 0) } else { (0, count) };
+                let (from, count) = (column.min(cells.len()), count.min(MAX_BLANKS));
+                let (gone, blanks) = if action == 'P' { (mode.max(1), 0) } else { (0, count) };
                 cells.splice(from..cells.len().min(from + gone), core::iter::repeat_n(' ', blanks));
                 cells.truncate(COLUMNS);
             }

@@ -111,6 +111,14 @@ impl Supervisor {
         self.handle_timeout(now);
     }
 
+    /// Leftovers are waiting for the caller to read their output, so the linger begins again.
+    pub fn handle_backpressure(&mut self, now: Instant) {
+        if let Phase::Lingering { until } = &mut self.phase {
+            *until = self.deadline.min(now + self.limits.linger);
+        }
+        self.handle_timeout(now);
+    }
+
     /// None of the run's processes is left. It counts only while [`Self::awaits_gone`].
     pub fn handle_gone(&mut self, now: Instant) {
         if self.awaits_gone() {

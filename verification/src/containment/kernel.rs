@@ -82,7 +82,8 @@ impl<'a> Kernel<'a> {
         let shown = kind != Kind::Hidden;
         let (started, parent) = (shown.then_some(at as u64), shown.then_some(parent));
         let outputs = [pipe.filter(|_| shown), None];
-        Process { pid, started, parent, group: Some(group), state, outputs }
+        let session = Some(if kind == Kind::Stranger { SERVER } else { CHILD });
+        Process { pid, started, parent, group: Some(group), session, state, outputs }
     }
 
     fn deliver(&mut self, at: usize, signal: Signal) -> bool {

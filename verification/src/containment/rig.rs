@@ -41,9 +41,9 @@ pub struct Scenario {
 impl Scenario {
     /// Every combination.
     pub fn all() -> Vec<Self> {
-        use Tree::{Alone, Broker, Daemon, Foreign, Hidden, Nested, Orphan, Regrouped};
+        use Tree::{Alone, Broker, Daemon, Foreign, Hidden, Job, Nested, Orphan, Regrouped};
         let mut all = Vec::new();
-        for tree in [Alone, Regrouped, Orphan, Nested, Daemon, Hidden, Foreign, Broker] {
+        for tree in [Alone, Regrouped, Orphan, Nested, Daemon, Hidden, Job, Foreign, Broker] {
             for bits in 0..8 {
                 let [lists_children, is_slow, has_subreaper] = [1, 2, 4].map(|bit| bits & bit != 0);
                 let system = System { lists_children, is_slow, has_subreaper };
@@ -92,7 +92,9 @@ struct Rig<'a> {
 impl<'a> Rig<'a> {
     fn new(kernel: Kernel<'a>) -> Self {
         let subreaper = kernel.table.system.has_subreaper.then_some(SUBREAPER);
-        let shipped = Containment::new(Roots { group: CHILD, subreaper, pipes: vec![PIPE] });
+        let session = (kernel.table.tree == Tree::Job).then_some(CHILD);
+        let shipped =
+            Containment::new(Roots { group: CHILD, session, subreaper, pipes: vec![PIPE] });
         Self { shipped, kernel, now: Instant::ZERO, doomed: BTreeSet::new(), has_signalled: false }
     }
 

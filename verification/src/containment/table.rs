@@ -40,6 +40,8 @@ pub enum Tree {
     Daemon,
     /// An orphan in the group that `/proc` hides, and that ignores SIGTERM.
     Hidden,
+    /// An orphan in another group, without the pipes, in the session of the child's terminal.
+    Job,
     /// A grandchild that we may not signal.
     Foreign,
     /// A grandchild that is about to become a shared broker.
@@ -142,6 +144,7 @@ impl Table {
             Tree::Hidden => {
                 vec![Entry { group: CHILD, kind: Kind::Hidden, ignores_sigterm: true, ..orphan }]
             }
+            Tree::Job => vec![orphan],
             Tree::Foreign => vec![Entry { kind: Kind::Foreign, ..grandchild }],
             Tree::Broker => vec![Entry { kind: Kind::FutureBroker, ..grandchild }],
         };
@@ -175,6 +178,7 @@ impl Table {
             let is_reached = |it: &Entry| match it.kind {
                 Kind::Stranger | Kind::Broker => false,
                 Kind::Hidden => it.group == CHILD,
+                _ if self.tree == Tree::Job => true,
                 _ => {
                     let inner = it.pipe == Some(INNER_PIPE) && leads(CHILD);
                     let by_root = it.group == CHILD || it.parent == SUBREAPER;

@@ -40,7 +40,8 @@ pub fn play(bytes: &[u8]) {
             let event = match kind % 16 {
                 0 => Event::Close,
                 1 => Event::Exit,
-                2 => Event::Gone,
+                2 if kind & 16 == 0 => Event::Gone,
+                2 => Event::Backpressure,
                 3 if kind & 16 == 0 => Event::Cancel,
                 3 => Event::Memory,
                 4..7 => Event::Timer,

@@ -32,6 +32,8 @@ pub enum Event {
     Exit,
     /// The driver finds no process left.
     Gone,
+    /// Leftovers wait for the caller to read.
+    Backpressure,
     /// The caller cancels.
     Cancel,
     /// The memory limit is passed.
@@ -63,6 +65,9 @@ impl History {
                 return Vec::new();
             }
             Event::Output if self.cause.is_none() => self.spoke = self.now,
+            Event::Backpressure if self.terminated.or(self.killed).is_none() && !self.finished => {
+                self.exited = self.exited.map(|_| self.now);
+            }
             Event::Close => self.closed = true,
             Event::Exit => {
                 self.exited.get_or_insert(self.now);

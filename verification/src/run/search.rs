@@ -7,11 +7,12 @@ use unwedge_core::run::Cause;
 use super::{Event, Policy, SupervisorRig, Ticks};
 use crate::asks::with_counterexample;
 
-const EVENTS: [Event; 8] = [
+const EVENTS: [Event; 9] = [
     Event::Output,
     Event::Close,
     Event::Exit,
     Event::Gone,
+    Event::Backpressure,
     Event::Cancel,
     Event::Memory,
     Event::Timer,

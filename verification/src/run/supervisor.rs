@@ -48,6 +48,7 @@ impl SupervisorRig {
             Event::Close => self.shipped.handle_closed(now),
             Event::Exit => self.shipped.handle_exit(now),
             Event::Gone => self.shipped.handle_gone(now),
+            Event::Backpressure => self.shipped.handle_backpressure(now),
             Event::Cancel => self.shipped.handle_cancel(now),
             Event::Memory => self.shipped.handle_memory_exceeded(now),
             Event::Timer => self.shipped.handle_timeout(now),

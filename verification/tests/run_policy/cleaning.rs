@@ -20,7 +20,7 @@ fn clean<'a>(chunks: impl IntoIterator<Item = &'a [u8]>) -> String {
 
 #[test]
 fn each_control_does_what_it_does_on_a_screen() {
-    let cases: [(&[u8], &str); 19] = [
+    let cases: [(&[u8], &str); 20] = [
         (b"\x1b[1;31mred\x1b[0m\x07\x00\x7f\x1b[?25l\x1b(B", "red"),
         (b"a\r\nb\r\r\n", "a\nb\n"),
         (b"100%\rab", "ab0%"),
@@ -39,6 +39,7 @@ fn each_control_does_what_it_does_on_a_screen() {
         (b"a\tb  \n>>> ", "a\tb  \n>>> "),
         (b"\xff\x9b1\xe2\x82", "\u{fffd}\u{fffd}1\u{fffd}"),
         ("éa€".as_bytes(), "éa€"),
+        (b"error\n\x1b[2J\x1b[999A\x1b[Jnew", "error\nnew"),
         (b"\x1b[9A\x1b[9Dtop", "top"),
     ];
     for (bytes, text) in cases {
@@ -65,6 +66,9 @@ fn a_live_reader_sees_only_the_first_and_the_last_frame_of_a_display() {
         while cursor.next(&mut transcript).is_some() {}
     }
     assert_eq!(transcript.output(Stream::Stdout).text(), "a 0\nb 0\na 99\nb 99\n");
+    transcript.push(Stream::Stdout, b"ready\n");
+    let (_, piece) = cursor.next(&mut transcript).unwrap();
+    assert_eq!(piece, Piece::Bytes(b"a 99\nb 99\nready\n".into()), "the display is over");
 }
 
 #[test]
@@ -74,6 +78,7 @@ fn a_line_that_was_read_unfinished_goes_on_or_comes_again() {
         (">>> ", ">>> "),
         ("\r>>> go\n1%", "go\n1%"),
         ("\r2%\r3%", "\n3%"),
+        ("\r\x1b[K3", "\n3"),
         ("\r\x1b[K", ""),
         ("\n", "\n"),
     ];

@@ -33,6 +33,7 @@ pub(super) struct Stat {
     state: u8,
     pub(super) parent: Option<Pid>,
     group: Option<Pid>,
+    session: Option<Pid>,
     /// Whether it has not called `exec` since it was forked.
     is_copy: bool,
     threads: u64,
@@ -61,6 +62,7 @@ impl Stat {
             state: field(3)?.bytes().next()?,
             parent: parse_pid(field(4)?),
             group: parse_pid(field(5)?),
+            session: parse_pid(field(6)?),
             is_copy: number(9)? & PF_FORKNOEXEC != 0,
             threads: number(20)?,
             started: number(22)?,
@@ -106,6 +108,7 @@ pub(super) fn look_up(pid: Pid, since: u64) -> Option<Process> {
         started: Some(stat.started),
         parent: stat.parent.map(to_core),
         group: stat.group.map(to_core),
+        session: stat.session.map(to_core),
         state: stat.state(pid),
         outputs: [1, 2].map(|fd| pipe_at(Path::new(&format!("/proc/{pid}/fd/{fd}")))),
     })

@@ -80,6 +80,18 @@ impl<R: Runtime> Input<R> {
         }
     }
 
+    /// Drops what is queued. The driver must be polled afterwards.
+    pub(super) fn discard(&self) {
+        let mut state = lock(&self.0);
+        state.queue = VecDeque::new();
+        if state.is_ending {
+            return close(state);
+        }
+        let writer = state.writer.take();
+        drop(state);
+        writer.into_iter().for_each(Waker::wake);
+    }
+
     pub(super) fn close(&self) {
         close(lock(&self.0));
     }

@@ -152,6 +152,27 @@ impl<R: Runtime> Streams<R> {
         self.terminal.as_ref()
     }
 
+    /// Does what Ctrl-C does on the terminal. False if there is none.
+    pub(super) fn interrupt(&self) -> bool {
+        let Some(terminal) = &self.terminal else { return false };
+        let typed = self.input.as_ref().filter(|_| self.is_typed);
+        match terminal.raw_interrupt() {
+            Some(key) if typed.is_none_or(|input| input.push(&[key]).is_err()) => {
+                terminal.press(key)
+            }
+            Some(_) => {}
+            None => {
+                typed.into_iter().for_each(Input::discard);
+                terminal.interrupt();
+            }
+        }
+        true
+    }
+
+    pub(super) fn handle_exit(&mut self) {
+        self.terminal.iter_mut().for_each(Terminal::let_go);
+    }
+
     /// Feeds the child, and tells when to poll again, on the real clock.
     pub(super) fn poll_input(&mut self, cx: &mut Context<'_>) -> Option<Instant> {
         let is_open = self.input.as_ref().is_some_and(|input| input.poll(cx).is_pending());

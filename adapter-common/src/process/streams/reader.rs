@@ -69,6 +69,11 @@ impl<R: Runtime> OutputReader<R> {
             || self.lent.as_ref().is_some_and(LentStdout::has_writers)
     }
 
+    /// Whether a writer may be waiting for the caller to read a stdout that is lent.
+    pub(in crate::process) fn is_backed_up(&self) -> bool {
+        self.lent.as_ref().is_some_and(LentStdout::is_backed_up)
+    }
+
     /// When a stdout that is lent last had output, on the real clock, if that is news.
     pub(in crate::process) fn last_lent_output(&self) -> Option<Instant> {
         self.lent.as_ref()?.last_output()

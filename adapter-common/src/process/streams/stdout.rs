@@ -16,6 +16,9 @@ use crate::clock::real_now;
 use crate::runtime::{Interest, Io, Runtime};
 use crate::sync::lock;
 
+/// A reader cannot ask whether a pipe is full, and small writes fill only half of each page.
+const MAYBE_FULL: usize = 16 << 10;
+
 /// The driver's hold on it.
 pub(super) struct LentStdout<R: Runtime>(Arc<Mutex<StdoutState<R>>>);
 
@@ -55,6 +58,11 @@ impl<R: Runtime> LentStdout<R> {
 
     pub(super) fn has_writers(&self) -> bool {
         lock(&self.0).pipe.as_ref().is_some_and(|pipe| pipe::has_peer(pipe.as_fd()))
+    }
+
+    pub(super) fn is_backed_up(&self) -> bool {
+        let is_full = |pipe: &R::Io| pipe::bytes_held(pipe.as_fd()) >= MAYBE_FULL;
+        lock(&self.0).pipe.as_ref().is_some_and(is_full) && self.has_writers()
     }
 
     /// Takes the pipe back. The caller gets what it holds now, and then the end.

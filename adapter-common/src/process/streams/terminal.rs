@@ -5,11 +5,11 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags, open};
-use rustix::process::{Signal, getpid, kill_process_group};
+use rustix::process::{Pid, Signal, getpid, kill_process_group};
 use rustix::pty::{grantpt, ptsname, unlockpt};
 use rustix::termios::{
-    InputModes, LocalModes, OptionalActions, SpecialCodeIndex, Winsize, tcgetattr, tcgetpgrp,
-    tcsetattr, tcsetwinsize,
+    InputModes, LocalModes, OptionalActions, QueueSelector, SpecialCodeIndex, Winsize, tcflush,
+    tcgetattr, tcgetpgrp, tcsetattr, tcsetwinsize,
 };
 use unwedge_core::Instant;
 
@@ -33,6 +33,10 @@ impl Default for TerminalSize {
 
 pub(in crate::process) struct Terminal {
     master: OwnedFd,
+    /// Held while the child lives, which may close all its streams and then open `/dev/tty`.
+    theirs: Option<OwnedFd>,
+    /// How often in a row the end of input was typed for a program that reads raw keys.
+    raw_ends: usize,
     /// When to type the end of input again, and how long to wait after that.
     next_end: Instant,
     interval: Duration,
@@ -41,6 +45,8 @@ pub(in crate::process) struct Terminal {
 impl Terminal {
     const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
     const LONGEST_INTERVAL: Duration = Duration::from_millis(500);
+    /// A pager or an editor answers each key, and would never be idle.
+    const MAX_RAW_ENDS: usize = 3;
 
     /// Also gives the child's side.
     pub(super) fn open(size: TerminalSize) -> io::Result<(Self, OwnedFd)> {
@@ -53,7 +59,13 @@ impl Terminal {
         // A Ctrl-S in the input would stop the output for good.
         modes.input_modes = (modes.input_modes | InputModes::IUTF8) - InputModes::IXON;
         tcsetattr(&theirs, OptionalActions::Now, &modes)?;
-        let terminal = Self { master, next_end: Instant::ZERO, interval: Self::SHORTEST_INTERVAL };
+        let terminal = Self {
+            master,
+            theirs: Some(theirs.try_clone()?),
+            raw_ends: 0,
+            next_end: Instant::ZERO,
+            interval: Self::SHORTEST_INTERVAL,
+        };
         terminal.resize(size);
         Ok((terminal, theirs))
     }
@@ -68,15 +80,28 @@ impl Terminal {
         let _ = tcsetwinsize(&self.master, size);
     }
 
-    /// Does what Ctrl-C does. The signal is sent directly, as the key would wait behind unread input.
-    pub(in crate::process) fn interrupt(&self) {
-        let signals =
-            tcgetattr(&self.master).is_ok_and(|it| it.local_modes.contains(LocalModes::ISIG));
-        let is_theirs = |group: &_| Some(*group) != sys::group_of(getpid());
-        let group =
-            tcgetpgrp(&self.master).ok().filter(|it| signals && !it.is_init()).filter(is_theirs);
-        if group.is_none_or(|group| kill_process_group(group, Signal::INT).is_err()) {
-            self.press(SpecialCodeIndex::VINTR);
+    /// Lets the output end, once all others have closed it too.
+    pub(super) fn let_go(&mut self) {
+        self.theirs = None;
+    }
+
+    /// The key for Ctrl-C, if the program reads that in place of getting a signal.
+    pub(super) fn raw_interrupt(&self) -> Option<u8> {
+        let modes = tcgetattr(&self.master).ok();
+        let modes = modes.filter(|modes| !modes.local_modes.contains(LocalModes::ISIG))?;
+        Some(modes.special_codes[SpecialCodeIndex::VINTR])
+    }
+
+    /// Discards unread input and signals the foreground job. The key would wait behind that input.
+    pub(super) fn interrupt(&self) {
+        let _ = self.theirs.as_ref().map(|theirs| tcflush(theirs, QueueSelector::IFlush));
+        let is_theirs = |group: &Pid| !group.is_init() && Some(*group) != sys::group_of(getpid());
+        let group = tcgetpgrp(&self.master).ok().filter(is_theirs);
+        // The key also reaches the processes of another user.
+        if group.is_none_or(|group| kill_process_group(group, Signal::INT).is_err())
+            && let Ok(modes) = tcgetattr(&self.master)
+        {
+            self.press(modes.special_codes[SpecialCodeIndex::VINTR]);
         }
     }
 
@@ -85,16 +110,20 @@ impl Terminal {
     pub(super) fn end_input(&mut self) -> Instant {
         let now = real_now();
         if now >= self.next_end {
-            self.press(SpecialCodeIndex::VEOF);
+            if let Ok(modes) = tcgetattr(&self.master) {
+                let is_raw = !modes.local_modes.contains(LocalModes::ICANON);
+                self.raw_ends = if is_raw { self.raw_ends + 1 } else { 0 };
+                if self.raw_ends <= Self::MAX_RAW_ENDS {
+                    self.press(modes.special_codes[SpecialCodeIndex::VEOF]);
+                }
+            }
             self.next_end = now + self.interval;
             self.interval = Self::LONGEST_INTERVAL.min(self.interval * 2);
         }
         self.next_end
     }
 
-    fn press(&self, key: SpecialCodeIndex) {
-        if let Ok(modes) = tcgetattr(&self.master) {
-            let _ = rustix::io::write(&self.master, &[modes.special_codes[key]]);
-        }
+    pub(super) fn press(&self, key: u8) {
+        let _ = rustix::io::write(&self.master, &[key]);
     }
 }

@@ -140,3 +140,14 @@ fn dropping_the_handle_kills_the_tree_and_ends_a_read_that_waits() {
     });
     eventually("all are dead", || site.processes().is_empty());
 }
+
+#[test]
+fn a_filter_that_waits_for_the_reader_outlasts_the_linger() {
+    block_on(async {
+        let command = Command::shell("exec > >(cat); head -c 120000 /dev/zero").linger(TIMEOUT);
+        let (running, _stdin, stdout) = command.spawn_piped().unwrap();
+        assert!(running.wait_for(TIMEOUT * 3).await.is_none());
+        assert_eq!(rest(stdout).await.len(), 120_000);
+        assert_eq!(running.wait().await.descendants_ended(), 0);
+    });
+}

@@ -106,3 +106,38 @@ fn it_can_be_a_lossless_stream() {
         assert_eq!((all.len(), running.wait().await.success()), (7 + 688_887, true));
     });
 }
+
+#[test]
+fn a_job_of_a_shell_is_a_leftover() {
+    let site = Site::new();
+    let command = on_a_terminal(&site, "set -m; sleep 60 </dev/null >/dev/null 2>&1 &");
+    assert_eq!(run(command.linger(Duration::from_millis(50))).descendants_ended(), 1);
+    site.assert_empty();
+}
+
+#[test]
+fn a_program_that_answers_each_key_still_becomes_idle() {
+    let site = Site::new();
+    let command = on_a_terminal(&site, "stty raw; exec od -v -w1").idle_timeout(TIMEOUT);
+    assert_eq!(run(command).outcome(), Outcome::IdleTimedOut);
+}
+
+#[test]
+fn it_can_be_opened_again_after_all_streams_were_closed() {
+    let site = Site::new();
+    let command = on_a_terminal(&site, "exec <&- >&- 2>&-; sleep 0.1; echo late >/dev/tty");
+    check(&run(command), Outcome::Exited, "late\r\n");
+}
+
+#[test]
+fn an_interrupt_drops_what_was_typed_ahead() {
+    let site = Site::new();
+    block_on(async {
+        let script = "trap 'read x; echo read $x; exit' INT; (echo ready; exec sleep 60) & wait";
+        let running = when_ready(on_a_terminal(&site, script)).await;
+        running.write("old\n".repeat(99_999)).unwrap();
+        running.interrupt();
+        running.write("new\n").unwrap();
+        assert!(running.wait().await.stdout().text().ends_with("read new\r\n"));
+    });
+}
