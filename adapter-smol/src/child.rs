@@ -16,7 +16,7 @@ use unwedge_adapter::internal::ForeignChild;
 /// let report = unwedge_smol::adopt(child).timeout(Duration::from_secs(1)).await?;
 /// assert_eq!(report.to_string(), "timed out after 1s");
 /// assert_eq!(report.stdout().text(), "hi\n");
-/// # Ok::<_, Box<dyn std::error::Error>>(()) })
+/// # Ok::<_, Box<dyn std::error::Error>>(()) }).unwrap();
 /// ```
 pub fn adopt(child: async_process::Child) -> unwedge_adapter::Adopted<crate::runtime::Smol> {
     unwedge_adapter::Adopted::new(Child(child))

@@ -10,13 +10,13 @@ use unwedge_adapter::internal::ForeignChild;
 ///
 /// ```
 /// # use std::{process::Stdio, time::Duration};
-/// # tokio::runtime::Runtime::new()?.block_on(async {
+/// # tokio::runtime::Runtime::new().unwrap().block_on(async {
 /// let mut command = tokio::process::Command::new("sh");
 /// let child = command.args(["-c", "echo hi; sleep 60"]).stdout(Stdio::piped()).spawn()?;
 /// let report = unwedge_tokio::adopt(child).timeout(Duration::from_secs(1)).await?;
 /// assert_eq!(report.to_string(), "timed out after 1s");
 /// assert_eq!(report.stdout().text(), "hi\n");
-/// # Ok::<_, Box<dyn std::error::Error>>(()) })
+/// # Ok::<_, Box<dyn std::error::Error>>(()) }).unwrap();
 /// ```
 pub fn adopt(child: tokio::process::Child) -> unwedge_adapter::Adopted<crate::runtime::Tokio> {
     unwedge_adapter::Adopted::new(Child(child))
