@@ -29,7 +29,7 @@ mod sync;
 mod sys;
 
 pub use api::*;
-pub use ask::{Acquire, Ask, AskAny, Hub, Permit, Sending, Session, WaitGuard};
+pub use ask::{Acquire, Ask, AskAny, Call, Hub, Permit, Sending, Session, WaitGuard};
 #[cfg(unix)]
 pub use process::{Adopted, Command, PipedStdin, PipedStdout, Running};
 #[cfg(all(unix, feature = "broker"))]
@@ -39,7 +39,7 @@ pub use {broker::Broker, broker::BrokerBuilder, client::SessionBuilder};
 #[doc(hidden)]
 pub mod api {
     pub use unwedge_core::run::{Background, Excerpt, Keep, Output, ProcessInfo, Stream};
-    pub use unwedge_core::{AnyEdge, Dependency, Pool, PoolState};
+    pub use unwedge_core::{AnyEdge, Dependency, OpenAsk, Pool, PoolState};
     pub use unwedge_core::{BrokerStatus, Cycle, Edge, EdgeKind, Graph, Inert, Peer, SessionInfo};
     pub use unwedge_core::{DEFAULT_ASK_TIMEOUT, ParseError};
     pub use unwedge_core::{parse_duration, parse_size, show_duration};
@@ -80,7 +80,7 @@ macro_rules! export_api {
         #[doc(inline)]
         pub use $crate::api::*;
 
-        $crate::export_api!($runtime: Acquire, Ask, AskAny, Hub, Permit, Sending, Session, WaitGuard);
+        $crate::export_api!($runtime: Acquire, Ask, AskAny, Call, Hub, Permit, Sending, Session, WaitGuard);
         #[cfg(unix)]
         $crate::export_api!($runtime: Adopted, Command, PipedStdin, PipedStdout, Running);
         #[cfg(all(unix, feature = "broker"))]

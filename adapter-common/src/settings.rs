@@ -113,6 +113,17 @@ impl Settings {
         candidates
     }
 
+    /// The call in which this process was started: `UNWEDGE_CALL`, unless `UNWEDGE_SESSION` has since
+    /// been set to another session.
+    pub fn call(&self) -> Option<String> {
+        let session = self.text(["UNWEDGE_SESSION"]);
+        let is_theirs = |call: &String| match (&session, call.rsplit_once('/')) {
+            (Some(session), Some((owner, _))) => session == owner,
+            _ => true,
+        };
+        self.text(["UNWEDGE_CALL"]).filter(is_theirs)
+    }
+
     /// `PI_INTERCOM_RECEIPT_TIMEOUT_MS`, which must end before pi's senders give up.
     pub(crate) fn receipt_timeout(&self) -> Option<Duration> {
         self.first_good(["PI_INTERCOM_RECEIPT_TIMEOUT_MS"], |name, text| {
@@ -176,6 +187,7 @@ impl Settings {
             _ => &["PI_SESSION_ID", "PI_INTERCOM_SESSION_ID"],
         };
         vars.extend(names.iter().zip(parents).map(|(&name, id)| (name, Some(id.into()))));
+        vars.extend(self.call().map(|call| ("UNWEDGE_CALL", Some(call.into()))));
         vars
     }
 

@@ -5,7 +5,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use crate::{EdgeKind, Instant, Ledger, Peer, Pool, SessionId};
+use crate::{EdgeKind, Instant, Ledger, Peer, Pool, SessionId, Wait};
 
 /// The wait graph at one moment. Each id in it is that of one of its sessions.
 ///
@@ -20,15 +20,19 @@ pub struct Graph {
     any_waits: Vec<AnyEdge>,
     #[cfg_attr(feature = "serde", serde(default))]
     pools: Vec<PoolState>,
+    #[cfg_attr(feature = "serde", serde(default))]
+    open_asks: Vec<OpenAsk>,
 }
 
 impl Graph {
-    /// The waits in a ledger among the sessions for which `id` gives one. It has no sessions yet.
+    /// The waits in a ledger among the sessions for which `id` gives one, and whether each ask has
+    /// been `read`. It has no sessions yet.
     #[doc(hidden)]
     pub fn of<T>(
         now: Instant,
         ledger: &Ledger<T>,
         mut id: impl FnMut(SessionId) -> Option<String>,
+        read: impl Fn(&Wait<T>) -> Option<bool>,
     ) -> Self {
         let millis = |from, to: Instant| to.duration_since(from).as_millis() as u64;
         let blocking = ledger.waits().map(|(_, wait)| wait).filter(|wait| wait.is_blocking());
@@ -48,7 +52,12 @@ impl Graph {
             }
             Some(state)
         }));
-        Self { sessions: Vec::new(), edges, any_waits, pools }
+        let open_asks = Vec::from_iter(ledger.waits().filter_map(|(_, wait)| {
+            let (remaining_ms, age_ms) = (millis(now, wait.deadline()?), millis(wait.since(), now));
+            let (from, to, released) = (id(wait.from())?, id(wait.to())?, !wait.is_blocking());
+            Some(OpenAsk { from, to, age_ms, remaining_ms, released, read: read(wait) })
+        }));
+        Self { sessions: Vec::new(), edges, any_waits, pools, open_asks }
     }
 
     /// Adds the next page of a graph that came in several frames. A pool may come in pieces.
@@ -59,7 +68,9 @@ impl Graph {
         edges: Vec<Edge>,
         any_waits: Vec<AnyEdge>,
         pools: Vec<PoolState>,
+        open_asks: Vec<OpenAsk>,
     ) {
+        self.open_asks.extend(open_asks);
         self.sessions.extend(sessions);
         self.edges.extend(edges);
         self.any_waits.extend(any_waits);
@@ -91,6 +102,7 @@ impl Graph {
         let claimants = self.pools.iter().flat_map(|pool| pool.holders.iter().chain(&pool.queue));
         let busy = self.edges.iter().map(Edge::from).chain(claimants.map(String::as_str));
         let busy = busy.chain(self.any_waits.iter().map(AnyEdge::from));
+        let busy = busy.chain(self.open_asks.iter().map(OpenAsk::from));
         let mut parents: BTreeMap<_, _> =
             busy.filter(|id| one_shots.contains(id)).map(|id| (id, Vec::new())).collect();
         for edge in &self.edges {
@@ -100,6 +112,7 @@ impl Graph {
             }
         }
         self.any_waits.iter().flat_map(AnyEdge::to).for_each(|id| _ = parents.remove(&**id));
+        self.open_asks.iter().for_each(|ask| _ = parents.remove(ask.to()));
         parents.retain(|_, parents| !parents.is_empty());
         // Those who stand for a session: itself, or its parents.
         let stand_ins = |id: &str| {
@@ -125,12 +138,15 @@ impl Graph {
             queue: firsts(&pool.queue),
             ..PoolState::empty(&pool.name, pool.slots)
         });
+        let open_asks = (self.open_asks.iter())
+            .flat_map(|ask| stand_ins(&ask.from).map(|from| OpenAsk { from, ..ask.clone() }));
         let sessions = self.sessions.iter().filter(|peer| !parents.contains_key(peer.id()));
         Self {
             sessions: sessions.cloned().collect(),
             edges: edges.collect(),
             any_waits: any_waits.collect(),
             pools: pools.collect(),
+            open_asks: open_asks.collect(),
         }
     }
 
@@ -152,6 +168,12 @@ impl Graph {
     /// The pools that are in use, by name.
     pub fn pools(&self) -> &[PoolState] {
         &self.pools
+    }
+
+    /// The asks whose answers are still wanted, oldest first. Unlike the edges, they include those
+    /// that are released.
+    pub fn open_asks(&self) -> &[OpenAsk] {
+        &self.open_asks
     }
 }
 
@@ -190,6 +212,59 @@ impl Edge {
     /// The time until an ask expires. A declared wait has no deadline.
     pub fn remaining(&self) -> Option<Duration> {
         self.remaining_ms.map(Duration::from_millis)
+    }
+}
+
+/// An ask whose answer is still wanted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "camelCase"))]
+pub struct OpenAsk {
+    from: String,
+    to: String,
+    age_ms: u64,
+    remaining_ms: u64,
+    released: bool,
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Option::is_none"))]
+    read: Option<bool>,
+}
+
+impl OpenAsk {
+    /// What an edge tells of its ask, if it is one.
+    #[doc(hidden)]
+    pub fn of(edge: &Edge) -> Option<Self> {
+        let (remaining_ms, Edge { from, to, age_ms, .. }) = (edge.remaining_ms?, edge.clone());
+        Some(Self { from, to, age_ms, remaining_ms, released: false, read: None })
+    }
+
+    /// The id of the session that has asked.
+    pub fn from(&self) -> &str {
+        &self.from
+    }
+
+    /// The id of the session that is to answer.
+    pub fn to(&self) -> &str {
+        &self.to
+    }
+
+    /// How long it has been open.
+    pub fn age(&self) -> Duration {
+        Duration::from_millis(self.age_ms)
+    }
+
+    /// The time until it expires.
+    pub fn remaining(&self) -> Duration {
+        Duration::from_millis(self.remaining_ms)
+    }
+
+    /// Whether it has no edge, as its asker is not blocked on it.
+    pub fn is_released(&self) -> bool {
+        self.released
+    }
+
+    /// Whether its target has read it. `None` if that session does not tell.
+    pub fn is_read(&self) -> Option<bool> {
+        self.read
     }
 }
 

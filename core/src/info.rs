@@ -6,7 +6,7 @@ use core::time::Duration;
 
 use crate::Peer;
 
-/// A session, with what it has said about itself. On a hub, that is only its name.
+/// A session, with what it has said about itself. On a hub, that is its name and status.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SessionInfo {
     peer: Peer,

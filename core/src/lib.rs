@@ -29,7 +29,7 @@ mod time;
 mod units;
 
 pub use cycle::{Cycle, Dependency};
-pub use graph::{AnyEdge, Edge, Graph, PoolState};
+pub use graph::{AnyEdge, Edge, Graph, OpenAsk, PoolState};
 pub use info::{BrokerStatus, SessionInfo};
 pub use ledger::{
     AnyWait, Claim, EdgeKind, Ended, Ending, Ledger, LedgerEvent, MAX_MEMBERS, MAX_POOL_NAME,

@@ -113,3 +113,6 @@ pub(crate) fn check_id(what: &str, id: &str) -> Result<(), String> {
 pub(crate) fn is_expired(now_ms: u64, since_ms: u64) -> bool {
     u128::from(now_ms.saturating_sub(since_ms)) >= ABSENCE.as_millis()
 }
+
+/// A wait that lasts this long gets a line in the log.
+pub const LONG_WAIT: Duration = Duration::from_secs(3);

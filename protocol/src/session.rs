@@ -69,7 +69,20 @@ pub(crate) enum Confirms {
     /// A stock client's receipt comes at once, and the sender's verdict waits for it.
     ByReceipt,
     /// Ours acknowledges a plain message once it is handled, and the broker keeps it until then.
-    ByAck,
+    ByAck(Receipts),
+}
+
+impl Confirms {
+    pub(crate) fn is_by_ack(self) -> bool {
+        matches!(self, Self::ByAck(_))
+    }
+}
+
+/// When our client sends a receipt for an ask.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Receipts {
+    Never,
+    OnRead,
 }
 
 pub(crate) fn address(name: &str) -> String {

@@ -311,7 +311,7 @@ impl<R: Runtime> WaitGuard<R> {
         &self.peers
     }
 
-    /// Waits until the wait ends by itself, and tells why: another session left, this one closed,
+    /// Waits until the wait ends by itself, and tells why: another session left or ended its call, this one closed,
     /// or the wait was refused when it was declared again after a reconnect. Cancel-safe.
     pub async fn ended(&mut self) -> AskError {
         failure(poll_fn(|cx| self.request.poll_now(cx.waker())).await)

@@ -103,6 +103,10 @@ impl Link for HubLink {
         self.hub.with(|state, wakes| state.session(self.id).poll_recv(listener, wakes))
     }
 
+    fn poll_peek(&self, listener: (Token, &Waker)) -> Poll<Option<Message>> {
+        self.hub.with(|state, wakes| state.session(self.id).poll_peek(listener, wakes))
+    }
+
     fn end_loan(&self, unread: Unread, end: LoanEnd) {
         const TOO_OFTEN: &str = "it was taken too often and never acknowledged";
         self.hub.with(|state, wakes| match end {
@@ -135,6 +139,10 @@ impl Link for HubLink {
 
     fn unread(&self) -> usize {
         self.hub.with(|state, _| state.session(self.id).unread())
+    }
+
+    fn set_status(&self, status: &str) {
+        self.hub.with(|state, _| state.set_status(self.id, status));
     }
 
     fn close(&self, now: Instant) {

@@ -1,6 +1,6 @@
 //! What a hub knows: the ledger, the names, and every session's state. It lives under the hub's lock.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
@@ -33,6 +33,7 @@ struct Entry {
     peer: Arc<Peer>,
     address: Address,
     clock: Clock,
+    status: Option<String>,
     session: SessionState<WaitId>,
 }
 
@@ -47,8 +48,16 @@ impl HubState {
         }
         let (id, address) = (self.ledger.join(), Address(Token::fresh().0));
         self.names.extend([(name.to_lowercase(), id), (peer.id().into(), id)]);
-        self.entries
-            .insert(id, Entry { peer: peer.clone(), address, clock, session: SessionState::new() });
+        self.entries.insert(
+            id,
+            Entry {
+                peer: peer.clone(),
+                address,
+                clock,
+                status: None,
+                session: SessionState::new(),
+            },
+        );
         Ok(id)
     }
 
@@ -112,6 +121,10 @@ impl HubState {
         &mut self.entries.get_mut(&id).expect("an entry outlives its link and its waits").session
     }
 
+    pub(super) fn set_status(&mut self, id: SessionId, status: &str) {
+        self.entries.entry(id).and_modify(|entry| entry.status = Some(status.into()));
+    }
+
     fn peer(&self, id: SessionId) -> Peer {
         Peer::clone(&self.entries[&id].peer)
     }
@@ -144,11 +157,12 @@ impl HubState {
             Request::BlockAny(asks) => self.block_any(caller, &asks),
             Request::Acquire(pool, timeout) => return self.acquire(caller, &pool, timeout),
             Request::Sessions => {
-                let info = |id| SessionInfo::new(self.peer(id), Default::default(), None);
+                let texts = |id| [None, None, self.entries[&id].status.clone()];
+                let info = |id| SessionInfo::new(self.peer(id), texts(id), None);
                 Ok(Answer::Sessions(self.ledger.sessions().map(info).collect()))
             }
             Request::Graph => Ok(Answer::Graph(self.graph(caller.now))),
-            Request::Status => Err(AskError::Unsupported),
+            Request::Status | Request::Call(_) => Err(AskError::Unsupported),
         };
         Poll::Ready(outcome)
     }
@@ -174,7 +188,7 @@ impl HubState {
                 _ => return Err(AskError::NotAsked),
             },
         };
-        let &Entry { ref peer, address, clock, ref session } = &self.entries[&to];
+        let &Entry { ref peer, address, clock, ref session, .. } = &self.entries[&to];
         if answers.is_none() && session.is_full() {
             let mib = MAX_UNREAD_BYTES >> 20;
             let reason = format!(
@@ -226,7 +240,9 @@ impl HubState {
 
     fn declare(&mut self, caller: Caller<'_>, declared: &Declared) -> Result<Peer, AskError> {
         let Caller { now, me, token, .. } = caller;
-        let (Declared::For(name) | Declared::By(name)) = declared;
+        let (Declared::For(name) | Declared::By(name)) = declared else {
+            return Err(AskError::Unsupported);
+        };
         let other = self.find(name)?;
         let (from, to) =
             if matches!(declared, Declared::For(_)) { (me, other) } else { (other, me) };
@@ -371,7 +387,13 @@ impl HubState {
     }
 
     pub(super) fn graph(&self, now: Instant) -> Graph {
-        let graph = Graph::of(now, &self.ledger, |id| Some(self.entries[&id].peer.id().into()));
+        let inboxes = self.entries.values().flat_map(|entry| entry.session.inbox());
+        let unread = BTreeSet::from_iter(inboxes.filter_map(|message| match message.id().0 {
+            Id::Local(token) => Some(Token(token)),
+            Id::Wire(_) => None,
+        }));
+        let id = |id| Some(self.entries[&id].peer.id().into());
+        let graph = Graph::of(now, &self.ledger, id, |ask| Some(!unread.contains(&ask.tag().1)));
         graph.with_sessions(self.ledger.sessions().map(|id| self.peer(id)).collect())
     }
 }

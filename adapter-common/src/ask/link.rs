@@ -27,6 +27,8 @@ pub(crate) enum Request {
     Declare(Declared),
     /// A wait for any of these sessions.
     DeclareAny(Vec<String>),
+    /// A call with this id. It stays open, with no outcome.
+    Call(String),
     /// This released ask is to block again.
     Block(Token),
     /// A wait for the end of any of these asks.
@@ -70,6 +72,8 @@ pub(crate) enum Declared {
     For(String),
     /// The named session waits for this one.
     By(String),
+    /// The session that has this call open waits for this one.
+    ByCall(String),
 }
 
 #[derive(Debug)]
@@ -151,6 +155,9 @@ pub(crate) trait Link: Debug + Send + Sync {
     /// The next message, or `None` once the session has closed and none is left.
     fn poll_recv(&self, how: Taking, listener: Option<(Token, &Waker)>) -> Poll<Option<Unread>>;
 
+    /// The oldest unread message that should wake an agent, or `None` once the session has closed.
+    fn poll_peek(&self, listener: (Token, &Waker)) -> Poll<Option<Message>>;
+
     fn end_loan(&self, unread: Unread, end: LoanEnd);
 
     /// The next of this session's messages to be given up on, or `None` once it has closed.
@@ -164,6 +171,8 @@ pub(crate) trait Link: Debug + Send + Sync {
     fn forget_listener(&self, listener: Token);
 
     fn unread(&self) -> usize;
+
+    fn set_status(&self, status: &str);
 
     fn close(&self, now: Instant);
 }

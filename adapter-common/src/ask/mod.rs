@@ -4,6 +4,7 @@
 //! client each implement that, and keep a [`session_state::SessionState`] for each session.
 
 mod any;
+mod call;
 pub(crate) mod error;
 mod future;
 mod hub;
@@ -18,6 +19,7 @@ pub(crate) mod session_state;
 pub(crate) mod taken;
 
 pub use any::AskAny;
+pub use call::Call;
 pub use future::{Ask, Sending, WaitGuard};
 pub use in_process::Hub;
 pub use permit::{Acquire, Permit};

@@ -10,6 +10,7 @@ use futures_lite::future::or;
 use unwedge_core::{BrokerStatus, Graph, Peer, Pool, SessionInfo};
 
 use super::any::AskAny;
+use super::call::Call;
 use super::error::AskError;
 use super::future::{Ask, InFlight, Sending, WaitGuard, failure};
 use super::link::{
@@ -63,6 +64,11 @@ impl<R: Runtime> Session<R> {
     /// This session as others see it.
     pub fn me(&self) -> &Peer {
         self.link().me()
+    }
+
+    /// Says what this session is doing, for [`SessionInfo::status`]. It lasts across reconnects.
+    pub fn set_status(&self, status: impl AsRef<str>) {
+        self.link().set_status(status.as_ref());
     }
 
     /// Asks, and waits for the reply: 10 minutes at most, unless another timeout is set.
@@ -170,6 +176,20 @@ impl<R: Runtime> Session<R> {
         Some(Taken::new(self.link(), next?))
     }
 
+    /// Waits for an unread message that [should wake](Message::should_wake) an idle agent, and gives
+    /// the oldest, which stays unread. `None` once the session has closed. Cancel-safe.
+    #[doc = example!(start)]
+    /// # let hub = Hub::new();
+    /// # let (planner, worker) = (hub.join("planner")?, hub.join("worker")?);
+    /// planner.send("worker", "for the record").no_wake().await?;
+    /// planner.send("worker", "build it").await?;
+    /// assert_eq!(worker.peek_waking().await.unwrap().text(), "build it");
+    /// assert_eq!(worker.unread(), 2);
+    #[doc = example!(end)]
+    pub async fn peek_waking(&self) -> Option<Message> {
+        self.listen(|listener| self.link().poll_peek(listener)).await
+    }
+
     /// How many messages are there already.
     pub fn unread(&self) -> usize {
         self.link().unread()
@@ -218,6 +238,24 @@ impl<R: Runtime> Session<R> {
     /// Declares that `parent` is blocked on this session: `wait_for` from the child's side.
     pub async fn awaited_by(&self, parent: impl Into<String>) -> Result<WaitGuard<R>, AskError> {
         self.declare(Request::Declare(Declared::By(parent.into()))).await
+    }
+
+    /// Begins a [`Call`], in which the processes that this session starts can declare that it waits
+    /// for them. A hub and an older broker have none, and give [`AskError::Unsupported`].
+    pub fn begin_call(&self) -> Result<Call<R>, AskError> {
+        self.begin_call_as(format!("{}/{}", self.me().id(), uuid::Uuid::new_v4().simple()))
+    }
+
+    /// As [`begin_call`](Self::begin_call), with an id that those processes can work out themselves.
+    /// While two calls have one id, nobody can declare a wait through either.
+    pub fn begin_call_as(&self, id: impl Into<String>) -> Result<Call<R>, AskError> {
+        Call::begin(self.link(), id.into())
+    }
+
+    /// Declares that the session which has this [`Call`] open is blocked on this one, until that call
+    /// ends. If it has ended already, the error is [`AskError::NotFound`].
+    pub async fn awaited_by_call(&self, id: impl Into<String>) -> Result<WaitGuard<R>, AskError> {
+        self.declare(Request::Declare(Declared::ByCall(id.into()))).await
     }
 
     /// Declares that this session is blocked until any of `others` is done. It is refused for

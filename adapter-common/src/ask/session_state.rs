@@ -192,6 +192,23 @@ impl<T> SessionState<T> {
         listener.map_or(Poll::Pending, |listener| self.listen(Topic::Inbox, listener, wakes))
     }
 
+    pub(crate) fn poll_peek(
+        &mut self,
+        listener: (Token, &Waker),
+        wakes: &mut Wakes,
+    ) -> Poll<Option<Message>> {
+        let waking = self.inbox().find(|message| message.should_wake()).cloned();
+        match waking {
+            _ if self.closed => Poll::Ready(None),
+            None => self.listen(Topic::Inbox, listener, wakes),
+            waking => Poll::Ready(waking),
+        }
+    }
+
+    pub(crate) fn inbox(&self) -> impl Iterator<Item = &Message> {
+        self.inbox.iter().map(|unread| &unread.message)
+    }
+
     pub(crate) fn unread(&self) -> usize {
         self.inbox.len()
     }

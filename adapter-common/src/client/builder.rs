@@ -34,6 +34,7 @@ impl<R: Runtime> Session<R> {
             id: None,
             model: "unwedge".into(),
             one_shot: false,
+            read_receipts: false,
             ask_timeout: None,
             broker_command: None,
             runtime: PhantomData,
@@ -57,6 +58,7 @@ pub struct SessionBuilder<R: Runtime> {
     id: Option<String>,
     model: String,
     one_shot: bool,
+    read_receipts: bool,
     ask_timeout: Option<Duration>,
     broker_command: Option<(OsString, Vec<OsString>)>,
     runtime: PhantomData<R>,
@@ -83,6 +85,12 @@ impl<R: Runtime> SessionBuilder<R> {
     /// chooses its id, it keeps no mailbox, and it reconnects only while it holds a slot.
     pub fn one_shot(self) -> Self {
         Self { one_shot: true, ..self }
+    }
+
+    /// Has it tell the broker when it reads an ask, so that the graph can show which are unread.
+    /// That costs a frame for each.
+    pub fn read_receipts(self) -> Self {
+        Self { read_receipts: true, ..self }
     }
 
     /// The timeout of its asks and claims, unless they set one. The default is the settings', or 10 minutes.
@@ -115,6 +123,8 @@ impl<R: Runtime> SessionBuilder<R> {
             model,
             pid: std::process::id(),
             started_ms: clock::now_with_date::<R>().unix_ms,
+            status: None,
+            read_receipts: self.read_receipts,
             prefix: Uuid::new_v4().simple().to_string(),
         };
         let ask_timeout =

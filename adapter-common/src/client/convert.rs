@@ -31,6 +31,8 @@ pub(super) fn request(request: &Request) -> Result<client::Request<'_>, AskError
         }
         Request::Declare(Declared::For(other)) => client::Request::Declare(Direction::For, other),
         Request::Declare(Declared::By(other)) => client::Request::Declare(Direction::By, other),
+        Request::Declare(Declared::ByCall(id)) => client::Request::Declare(Direction::ByCall, id),
+        Request::Call(id) => client::Request::Call(id),
         Request::DeclareAny(others) => client::Request::DeclareAny(others),
         Request::Block(ask) => client::Request::Block(request_id(*ask)),
         Request::BlockAny(asks) => {

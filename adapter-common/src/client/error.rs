@@ -13,7 +13,7 @@ use crate::place::PlaceError;
 #[non_exhaustive]
 pub enum ConnectError {
     /// Nothing serves the socket, and no broker was to be started.
-    #[error("no broker answers at {}: {error}", socket.display())]
+    #[error("no broker answers at {}: {error}{}", socket.display(), if_denied(error))]
     #[non_exhaustive]
     NoBroker {
         /// The socket's path.
@@ -54,4 +54,15 @@ pub enum ConnectError {
 
 pub(super) fn what_to_end(pid: Option<u32>) -> String {
     pid.map(|pid| format!("; it is pid {pid}, which may be stopped or stuck")).unwrap_or_default()
+}
+
+/// A file's permissions give EACCES. On a socket, EPERM comes from a filter on system calls.
+fn if_denied(error: &io::Error) -> &'static str {
+    match error.raw_os_error() == Some(rustix::io::Errno::PERM.raw_os_error()) {
+        true => {
+            "; a sandbox denies this process the socket. Use the tools of `unwedge mcp`, which runs \
+             outside it, or allow the sandbox to use Unix sockets"
+        }
+        false => "",
+    }
 }

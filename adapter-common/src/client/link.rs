@@ -68,10 +68,15 @@ impl<R: Runtime> Link for BrokerLink<R> {
                         state.report(message, Progress::Attempts(message.0.attempts + 1))
                     }
                 }
+                state.report_read(message, true);
                 return Poll::Ready(Some(unread));
             }
             Poll::Ready(None)
         })
+    }
+
+    fn poll_peek(&self, listener: (Token, &Waker)) -> Poll<Option<Message>> {
+        self.state.with(|state, wakes| state.session.poll_peek(listener, wakes))
     }
 
     fn end_loan(&self, unread: Unread, end: LoanEnd) {
@@ -83,6 +88,7 @@ impl<R: Runtime> Link for BrokerLink<R> {
             };
             state.report(&unread.message, progress);
             if end == LoanEnd::Returned {
+                state.report_read(&unread.message, false);
                 state.session.put_back(unread, wakes);
             }
         });
@@ -114,6 +120,10 @@ impl<R: Runtime> Link for BrokerLink<R> {
 
     fn unread(&self) -> usize {
         self.state.with(|state, _| state.session.unread())
+    }
+
+    fn set_status(&self, status: &str) {
+        self.state.with(|state, _| state.client.set_status(status));
     }
 
     fn close(&self, now: Instant) {

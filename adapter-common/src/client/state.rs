@@ -7,7 +7,7 @@ use std::task::Waker;
 use unwedge_protocol::client::{Client, Event, Need, Progress, Unread};
 
 use super::convert;
-use crate::ask::link::Token;
+use crate::ask::link::{Answer, Token};
 use crate::ask::message::{Id, Message, MessageId, Origin, Undelivered};
 use crate::ask::session_state::{SessionState, Topic, Wakes};
 use crate::runtime::Runtime;
@@ -76,11 +76,20 @@ impl<R: Runtime> State<R> {
         }
     }
 
+    pub(super) fn report_read(&mut self, message: &Message, read: bool) {
+        if let (Id::Wire(id), true) = (&message.id().0, message.expects_reply()) {
+            self.client.report_read(clock::now_with_date::<R>(), id, read);
+        }
+    }
+
     fn pass_on(&mut self, event: Event, wakes: &mut Wakes) {
         match event {
             Event::Outcome(id, outcome) => {
                 let outcome =
                     outcome.map(|it| convert::answer(it, clock::now::<R>)).map_err(convert::error);
+                if let Ok(Answer::Reply(reply)) = &outcome {
+                    self.report_read(reply, true);
+                }
                 self.session.settle(Token(id.0), outcome, wakes);
             }
             Event::Message(message) => {

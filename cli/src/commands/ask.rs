@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::json;
 use unwedge_tokio::{AskError, Delivery, Inert, Message, Settings};
 
-use super::one_shot::parents::{self, ParentFlags, Parents};
+use super::one_shot::parents::{self, Inherited, ParentFlags, Parents};
 use super::one_shot::{self, Arrived, OneShot, progress};
 use crate::shared::exit::{self, Failure};
 use crate::shared::message::transcript;
@@ -96,14 +96,14 @@ impl SendArgs {
         let MessageArgs { to, label, parent, .. } = &self.message;
         let mut session = client.connect(settings, label.as_deref()).await?;
         // It takes its parent's name as a label, since a send holds nobody up.
-        let inherited = parent.inherited(settings);
+        let inherited = parent.inherited(settings).sessions;
         if label.is_none()
             && !inherited.is_empty()
             && let Some(name) = parents::name_of(session, &inherited).await?
         {
             session = client.connect(settings, Some(&name)).await?;
         }
-        let _parents = Parents::declare(session, parent, None, &[]).await?;
+        let _parents = Parents::declare(session, parent, None, &Inherited::default()).await?;
         let sending = session.send(to, text);
         let sending = if self.durable { sending.durable() } else { sending };
         match if self.no_wake { sending.no_wake() } else { sending }.await {

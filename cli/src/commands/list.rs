@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 use unwedge_tokio::{Inert, SessionInfo, Settings, show_duration};
 
 use crate::shared::exit::{self, Failure};
-use crate::shared::view::{NamedEdge, ShortIds, View};
-use crate::shared::{connect, json, terminal};
+use crate::shared::view::{NamedAsk, NamedEdge, ShortIds, View, if_read};
+use crate::shared::{agent, connect, json, terminal};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  unwedge list --json | jq -r '.sessions[].name'")]
@@ -33,6 +33,8 @@ pub async fn run(args: ListArgs, settings: &Settings) -> Result<(), Failure> {
 
 fn as_json(info: &SessionInfo, view: &View<'_>) -> Value {
     let wait = |wait: &NamedEdge<'_>| json::edge(json::peer(wait.to), wait.edge);
+    let ask =
+        |it: &NamedAsk<'_>| json::open_ask(json!({"from": it.from.id(), "to": it.to.id()}), it.ask);
     json!({
         "id": info.peer().id(),
         "name": info.peer().name(),
@@ -41,6 +43,8 @@ fn as_json(info: &SessionInfo, view: &View<'_>) -> Value {
         "status": info.status(),
         "pid": info.pid(),
         "waiting_for": view.waits_of(info.peer().id()).map(wait).collect::<Value>(),
+        "listening": agent::is_listening(info),
+        "asked_by": view.asks_to(info.peer().id()).map(ask).collect::<Value>(),
     })
 }
 
@@ -50,15 +54,20 @@ fn as_table(sessions: &[SessionInfo], view: &View<'_>) -> String {
     let wait = |wait: &NamedEdge<'_>| {
         format!("{} ({})", view.label(wait.to), show_duration(wait.edge.age()))
     };
+    let ask = |NamedAsk { from, ask, .. }: &NamedAsk<'_>| {
+        format!("{} ({}{})", view.label(from), show_duration(ask.age()), if_read(ask.is_read()))
+    };
     let ids = ShortIds::of(sessions.iter().map(SessionInfo::peer));
     let row = |info: &SessionInfo| {
         let (name, id) = (info.peer().name(), info.peer().id());
         let waits =
             Vec::from_iter(view.waits_of(id).map(wait).chain(view.other_waits_of(id))).join(", ");
-        let [name, waits, status, model, cwd] =
-            [name, Some(&waits), info.status(), info.model(), info.cwd()].map(cell);
-        [name, ids.get(id), waits, status, model, cwd]
+        let asks = Vec::from_iter(view.asks_to(id).map(ask)).join(", ");
+        let [name, waits, asks, status, model, cwd] =
+            [name, Some(&waits), Some(&asks), info.status(), info.model(), info.cwd()].map(cell);
+        [name, ids.get(id), waits, asks, status, model, cwd]
     };
-    let header = ["NAME", "ID", "WAITING FOR", "STATUS", "MODEL", "FOLDER"].map(String::from);
+    let header =
+        ["NAME", "ID", "WAITING FOR", "ASKED BY", "STATUS", "MODEL", "FOLDER"].map(String::from);
     terminal::table(&[header].into_iter().chain(sessions.iter().map(row)).collect::<Vec<_>>())
 }

@@ -6,7 +6,9 @@ use std::time::Duration;
 use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 use unwedge_adapter::internal::raise_uncaught;
-use unwedge_tokio::{AskError, Background, Command, Permit, Pool, Running, Session, Settings};
+use unwedge_tokio::{
+    AskError, Background, Call, Command, Permit, Pool, Running, Session, Settings,
+};
 
 use super::one_shot::parents::ParentFlags;
 use super::one_shot::{self, Arrived, OneShot, progress};
@@ -79,7 +81,8 @@ impl LockArgs {
             acquired = self.acquire(&settings, client) => acquired?,
             code = stop.next() => return Ok(code),
         };
-        let running = self.start(&settings, arrived.session)?;
+        let call = arrived.session.begin_call().ok();
+        let running = self.start(&settings, arrived.session, call.as_ref())?;
         // Ctrl-\ is for the program too.
         let _quit = is_in_foreground().then(|| signal(SignalKind::quit()));
         tokio::select! {
@@ -118,11 +121,17 @@ impl LockArgs {
         }
     }
 
-    fn start(&self, settings: &Settings, holder: &Session) -> Result<Running, Failure> {
+    fn start(
+        &self,
+        settings: &Settings,
+        holder: &Session,
+        call: Option<&Call>,
+    ) -> Result<Running, Failure> {
         let mut words = self.words.iter();
         let program = Command::new(words.next().cloned().unwrap_or_default()).args(words);
         (program.attached().inherit_env().place(settings))
             .env("UNWEDGE_SESSION", holder.me().id())
+            .envs(call.into_iter().flat_map(Call::vars))
             .no_timeout()
             .background(Background::Keep)
             .spawn()

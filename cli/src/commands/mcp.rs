@@ -7,7 +7,10 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 use unwedge_tokio::Settings;
 
-use crate::mcp::{Asks, BrokerLink, LiveCatalog, Runner, Server, serve_stdio};
+use crate::mcp::{
+    Budget, Conversations, LiveCatalog, Mode, Options, Parent, Runner, Server, WakeFlags,
+    serve_stdio,
+};
 use crate::shared::connect;
 use crate::shared::exit::{self, Failure};
 use crate::shared::flags::{self, Limits};
@@ -18,8 +21,8 @@ const AFTER_HELP: &str = "\
 Stdout carries only the protocol, and warnings go to stderr. The server ends with its stdin.
 
 Examples:
-  claude mcp add unwedge -- unwedge mcp --as claude --tools ~/tools
-  codex mcp add unwedge -- unwedge mcp --as codex --tools ~/tools --allow-register
+  unwedge setup claude -- --as claude --tools ~/tools    # prints the client's config
+  unwedge mcp --wake-command 'tmux send-keys -t \"$TMUX_PANE\" \"$(cat)\" Enter'
   unwedge mcp --tools ~/tools --timeout 9m --block 9m    # for a client that waits 10 minutes";
 
 const TIMEOUT_HELP: &str =
@@ -47,6 +50,22 @@ pub struct McpArgs {
     /// How long an ask stays open [default: 10m] [env: UNWEDGE_ASK_TIMEOUT, PI_INTERCOM_ASK_TIMEOUT_MS]
     #[arg(long, value_name = "TIME", value_parser = flags::timeout, allow_hyphen_values = true)]
     ask_timeout: Option<Duration>,
+    /// Whom the results are for
+    #[arg(long, default_value = "auto", ignore_case = true)]
+    mode: Mode,
+    /// The most that one result for a model holds
+    #[arg(long, value_name = "SIZE", default_value = "10000", allow_hyphen_values = true)]
+    #[arg(value_parser = Budget::parse)]
+    result_budget: Budget,
+    #[command(flatten)]
+    wake: WakeFlags,
+    /// Do not count the tool or handler that has started this agent as waiting for it
+    #[arg(long)]
+    no_parent: bool,
+    /// Where windows share this server, one that has made no call for this long leaves the list
+    #[arg(long, value_name = "TIME", default_value = "1h", allow_hyphen_values = true)]
+    #[arg(value_parser = flags::timeout)]
+    forget_after: Duration,
     /// How many tools run at once. Further calls queue
     #[arg(long, value_name = "COUNT", default_value = "16", allow_hyphen_values = true)]
     #[arg(value_parser = count, help_heading = "Running tools")]
@@ -63,12 +82,17 @@ pub async fn run(args: McpArgs, settings: &Settings) -> Result<(), Failure> {
     }
     // Without a home there is no broker, which must not cost the tools.
     let settings = connect::pinned(settings).unwrap_or_else(|_| settings.clone());
-    let link = BrokerLink::open(&settings, args.name, args.ask_timeout);
+    // Further off, an `Instant` could overflow.
+    let block = args.block.min(Duration::from_secs(u32::MAX.into()));
+    let McpArgs { ask_timeout, wake, limits, .. } = args;
+    let options = Options { settings: settings.clone(), block, ask_timeout, wake, limits };
+    let parent = if args.no_parent { Parent::None } else { Parent::Inherited };
     let server = Server {
         tools: LiveCatalog::watch(source),
-        runner: Runner::new(args.limits, args.concurrency, args.block, settings, link.id()),
-        asks: Asks::start(link.clone(), args.block),
-        link,
+        runner: Runner::new(limits, args.concurrency, block, settings).into(),
+        conversations: Conversations::start(options, args.name, parent, args.forget_after),
+        mode: args.mode,
+        budget: args.result_budget,
         allow_register: args.allow_register,
         hung_up: CancellationToken::new(),
     };

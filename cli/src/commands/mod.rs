@@ -10,6 +10,7 @@ mod one_shot;
 mod program;
 mod run;
 mod serve;
+mod setup;
 mod status;
 mod tools;
 
@@ -53,7 +54,9 @@ pub enum Subcommand {
     /// Show which broker is used and why, with its limits and counters
     Status(status::StatusArgs),
     /// Be an MCP server on stdio, with your own tools and asks between agents
-    Mcp(mcp::McpArgs),
+    Mcp(Box<mcp::McpArgs>),
+    /// Print the config that connects a client, and where it goes
+    Setup(setup::SetupArgs),
     /// Work with the tool files that `mcp` serves
     #[command(subcommand)]
     Tools(tools::ToolsCommand),
@@ -135,8 +138,9 @@ impl Cli {
             Subcommand::List(args) => list::run(args, &settings).await,
             Subcommand::Graph(args) => graph::run(args, &settings).await,
             Subcommand::Status(args) => status::run(args, &settings).await,
-            Subcommand::Mcp(args) => mcp::run(args, &settings).await,
-            Subcommand::Tools(command) => tools::run(command),
+            Subcommand::Mcp(args) => mcp::run(*args, &settings).await,
+            Subcommand::Tools(command) => tools::run(command).await,
+            Subcommand::Setup(args) => setup::run(&args, &settings),
             Subcommand::Broker(args) => broker::run(args, &settings).await,
             Subcommand::Completions { shell } => {
                 let mut script = Vec::new();

@@ -7,11 +7,13 @@ use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use unwedge_tokio::{Inert, Outcome, Report, Running, Session, Settings, SpawnError, Taken};
+use unwedge_tokio::{Call, Inert, Outcome, Report, Running, Session, Settings, SpawnError, Taken};
 
 use super::program::RunFlags;
 use crate::shared::exit::{self, Failure};
-use crate::shared::message::{Answer, describe_failure, is_wanted, reply_to_fit, transcript};
+use crate::shared::message::{
+    Answer, describe_failure, is_wanted, printed, reply_to_fit, transcript,
+};
 use crate::shared::signals::{JobControl, StopSignals};
 use crate::shared::{connect, flags, terminal};
 
@@ -20,9 +22,9 @@ use crate::shared::{connect, flags, terminal};
 const SAME_STOP: Duration = Duration::from_millis(250);
 
 const AFTER_HELP: &str = "\
-The program gets the message on stdin, and UNWEDGE_FROM, UNWEDGE_ATTEMPT, UNWEDGE_SESSION and the
-broker's place in its environment. For an ask, its stdout is the reply, and a failed run is a failed
-reply. A plain message stays with the broker until the program has run.
+The program gets the message on stdin, and UNWEDGE_FROM, UNWEDGE_ATTEMPT, UNWEDGE_SESSION,
+UNWEDGE_CALL and the broker's place in its environment. For an ask, its stdout is the reply, and a
+failed run is a failed reply. A plain message stays with the broker until the program has run.
 
 Examples:
   unwedge serve --as shout -- tr a-z A-Z
@@ -55,8 +57,11 @@ async fn serve(
     let mut stop = StopSignals::listen().map_err(Failure::other)?;
     let settings = connect::pinned(settings)?;
     // It never asks, so it has no use for the variable or for a warning about it.
-    let builder =
-        connect::session(&settings).name(&name).model("unwedge serve").ask_timeout(Duration::ZERO);
+    let builder = connect::session(&settings)
+        .name(&name)
+        .model("unwedge serve")
+        .read_receipts()
+        .ask_timeout(Duration::ZERO);
     let session = tokio::select! {
         session = builder.connect() => session?,
         _ = stop.next() => return Ok(()),
@@ -127,7 +132,8 @@ impl Responder<'_> {
         if !is_wanted(self.session, ask) {
             return;
         }
-        let answer = match self.spawn(ask) {
+        let call = self.session.begin_call().ok();
+        let answer = match self.spawn(ask, call.as_ref()) {
             Ok(running) => match running.cancel_on(self.session.unwanted(ask)).await {
                 report if report.outcome() == Outcome::Cancelled => return,
                 report => {
@@ -137,6 +143,7 @@ impl Responder<'_> {
             },
             Err(error) => Err(error.to_string()),
         };
+        drop(call);
         if let Err(error) = reply_to_fit(self.session, ask, &answer).await {
             tracing::warn!("cannot reply to {}: {error}", ask.from());
         }
@@ -147,7 +154,8 @@ impl Responder<'_> {
         let (_unsettled, from) = (self.unsettled.lock().await, message.from().clone());
         let stays =
             format!("Stopping, so that the message from {from} and any others stay queued.");
-        let running = match self.spawn(&message) {
+        let call = self.session.begin_call().ok();
+        let running = match self.spawn(&message, call.as_ref()) {
             Ok(running) => running,
             Err(error) => {
                 message.put_back();
@@ -156,6 +164,7 @@ impl Responder<'_> {
         };
         let stopped = || self.stopping.run_until_cancelled(self.session.closed());
         let report = running.cancel_on(stopped()).await;
+        drop(call);
         if report.outcome() == Outcome::Cancelled
             || (report.signal().is_some() && timeout(SAME_STOP, stopped()).await.is_ok())
         {
@@ -175,13 +184,14 @@ impl Responder<'_> {
         Ok(())
     }
 
-    fn spawn(&self, message: &Taken) -> Result<Rc<Running>, SpawnError> {
+    fn spawn(&self, message: &Taken, call: Option<&Call>) -> Result<Rc<Running>, SpawnError> {
         // A sender must not be able to make the environment too large to start with.
         let from = terminal::clip(&message.from().to_string(), 16 << 10);
         (self.flags.command(&self.settings).stdin(transcript(message)))
             .env("UNWEDGE_FROM", from)
             .env("UNWEDGE_ATTEMPT", message.attempt().to_string())
             .env("UNWEDGE_SESSION", self.session.me().id())
+            .envs(call.into_iter().flat_map(Call::vars))
             .spawn()
             .map(|running| self.jobs.follow(running))
     }
@@ -205,7 +215,7 @@ fn launch_failure(report: &Report) -> Option<u8> {
 
 /// The handler's output, or the reason for its failure.
 fn output(report: &Report) -> Answer {
-    let failure = || describe_failure("the handler", report);
+    let failure = || describe_failure("the handler", report, printed(report));
     let limit = |flag| format!("{}\nThat limit is `serve {flag}`, not the sender's.", failure());
     match report.outcome() {
         _ if report.success() => Ok(report.stdout().text()),

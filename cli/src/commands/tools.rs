@@ -1,12 +1,12 @@
 //! `unwedge tools check`: lists the sound and the broken tools at a path.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use unwedge_tokio::Inert;
 
 use crate::shared::exit::{self, Failure};
 use crate::shared::terminal::{self, BOLD, DIM, styled};
-use crate::tools::{Broken, Catalog, Served, Source};
+use crate::tools::{Broken, Catalog, Served, Source, serve_as_child};
 
 const AFTER_HELP: &str = "\
 Exit codes:
@@ -27,10 +27,23 @@ pub enum ToolsCommand {
         #[arg(long)]
         json: bool,
     },
+    /// Internal: the child in which the server checks what may be costly
+    #[command(hide = true)]
+    Validate,
 }
 
-pub fn run(ToolsCommand::Check { path, json }: ToolsCommand) -> Result<(), Failure> {
-    let catalog = Source::new(&path).scan();
+pub async fn run(command: ToolsCommand) -> Result<(), Failure> {
+    match command {
+        ToolsCommand::Check { path, json } => exit::off_thread(move || check(&path, json)).await,
+        ToolsCommand::Validate => match serve_as_child().map_err(Failure::other)? {
+            true => Ok(()),
+            false => Err(Failure::quiet(exit::ERROR)),
+        },
+    }
+}
+
+fn check(path: &Path, json: bool) -> Result<(), Failure> {
+    let catalog = Source::new(path).scan();
     let printed =
         if json { exit::print_json(&catalog.to_json()) } else { exit::print(table(&catalog)) };
     // A reader that left early does not make the tools sound.
@@ -42,10 +55,13 @@ fn table(catalog: &Catalog) -> String {
         [] => String::new(),
         _ => styled(DIM, format!(" ({label}: {})", Inert(&names.join(", ")))),
     };
-    let served = catalog.served.values().map(|Served { tool, origin }| {
+    let served = catalog.served.values().flat_map(|Served { tool, origin }| {
         let notes =
             note("unused fields", &tool.ignored) + &note("any type", &tool.schema.untyped());
-        ["ok".into(), tool.name.clone(), format!("{origin}{notes}")]
+        let warning =
+            |text: String| ["warning".into(), tool.name.clone(), Inert(&text).to_string()];
+        let line = ["ok".into(), tool.name.clone(), format!("{origin}{notes}")];
+        [line].into_iter().chain(tool.warnings().into_iter().map(warning))
     });
     let broken = catalog.broken.iter().map(|Broken { name, origin, error }| {
         let name = Inert(name.as_deref().unwrap_or("-")).to_string();

@@ -1,12 +1,14 @@
 //! The listings and input schemas of the server's own tools. Their arguments are permanent.
 
+use std::fmt::Display;
+
 use rmcp::model::{Tool, ToolAnnotations};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use strum::EnumMessage;
 
-use crate::shared::json::Object;
-use crate::tools::{Builtin, Schema};
+use crate::shared::json::{check_fits_a_tree, encode, members};
+use crate::tools::{Arguments, Builtin, Validator};
 
 pub const INSTRUCTIONS: &str = "\
 Other agents on this machine are sessions. `sessions` lists them, `ask` gets an answer from one, and \
@@ -28,13 +30,18 @@ pub fn listing(builtin: Builtin) -> Tool {
 }
 
 /// Checks the arguments against the schema. Models send `null` for what they leave out.
-pub fn parse<T: DeserializeOwned>(builtin: Builtin, mut arguments: Object) -> Result<T, String> {
-    arguments.retain(|_, value| !value.is_null());
-    let arguments = Value::Object(arguments);
-    let invalid = |why: String| format!("Invalid arguments for {builtin}: {why}");
-    (Schema::parse(Some(&schema(builtin))).and_then(|schema| schema.check(&arguments)))
-        .map_err(|error| invalid(error.to_string()))?;
-    serde_json::from_value(arguments).map_err(|error| invalid(error.to_string()))
+pub fn parse<T: DeserializeOwned>(builtin: Builtin, arguments: &Arguments) -> Result<T, String> {
+    let invalid = |why: &dyn Display| format!("Invalid arguments for {builtin}: {why}");
+    let schema = schema(builtin);
+    let mut given = members(arguments.text(), |name| schema["properties"].get(name).is_some());
+    given.retain(|_, value| value.get() != "null");
+    // Those that `run_tool` passes on are for that tool's schema to check.
+    let mut own = given.clone();
+    own.retain(|name, value| name != "arguments" || !value.get().starts_with('{'));
+    let own = encode(&own);
+    check_fits_a_tree(&own).map_err(|why| invalid(&why))?;
+    Validator::new(&schema).and_then(|it| it.check(&own)).map_err(|error| invalid(&error))?;
+    serde_json::from_str(&encode(&given)).map_err(|error| invalid(&error))
 }
 
 fn schema(builtin: Builtin) -> Value {
@@ -44,7 +51,11 @@ fn schema(builtin: Builtin) -> Value {
     let (to, name) = (text("A session's name or id"), text("The tool's name"));
     let properties = match builtin {
         Builtin::Sessions | Builtin::ListDynamicTools => json!({}),
-        Builtin::Ask => json!({"to": to, "message": text("The question")}),
+        Builtin::Ask => json!({
+            "to": to,
+            "message": text("The question"),
+            "timeout": either("number", "How long the ask stays open: seconds, or like 30m"),
+        }),
         Builtin::Send => json!({"to": to, "message": text("The text")}),
         Builtin::Reply => json!({
             "message": text("The answer"),
@@ -75,6 +86,10 @@ fn schema(builtin: Builtin) -> Value {
                 "items": {"type": "string"},
                 "description": "Names of the server's variables to pass on",
             },
+            "stdin": text("arguments (the default), or none for programs such as rg that would search it"),
+            "background": text("kill (the default) or keep: the fate of processes that it leaves running"),
+            "max_memory": either("integer", "Bytes for all of its processes together, or like 2G"),
+            "pty": field("boolean", "True to give it a terminal"),
         }),
         Builtin::UnregisterTool => json!({"name": name}),
         Builtin::RunTool => json!({"name": name, "arguments": field("object", "Its arguments")}),

@@ -5,29 +5,38 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use tokio::sync::{Mutex, watch};
 
-use crate::tools::{Catalog, Source};
+use crate::tools::{Catalog, Served, Source};
 
 const POLL: Duration = Duration::from_millis(500);
 /// The time for an editor to get from moving a file aside to having written the new one.
 const DEBOUNCE: Duration = Duration::from_millis(50);
-/// How long a call waits for a stuck disk before it goes by the last scan.
-const SCAN_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a scan may take before calls go by the last one.
+const SCAN_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a request waits for the first scan. Codex gives a server 10 s to start.
+const FIRST_SCAN_TIMEOUT: Duration = Duration::from_secs(8);
 
 #[derive(Debug)]
 pub struct LiveCatalog {
     source: Option<Arc<Mutex<Source>>>,
     /// `None` before the first scan. Receivers wake only when the list changes.
     catalog: watch::Sender<Option<Arc<Catalog>>>,
+    /// When the scan that is under way began.
+    scanning: parking_lot::Mutex<Option<Instant>>,
+    /// Whether a client has been answered without the first scan, which then counts as a change.
+    is_overdue: AtomicBool,
 }
 
 impl LiveCatalog {
     pub fn watch(source: Option<Source>) -> Arc<Self> {
         let source = source.map(|source| Arc::new(Mutex::new(source)));
-        let live = Arc::new(Self { source, catalog: watch::Sender::new(None) });
+        let catalog = watch::Sender::new(source.is_none().then(Arc::default));
+        let (scanning, is_overdue) = Default::default();
+        let live = Arc::new(Self { source, catalog, scanning, is_overdue });
         let polled = live.clone();
         tokio::spawn(async move {
             while polled.edit(|_| ()).await.is_some() {
@@ -37,12 +46,17 @@ impl LiveCatalog {
         live
     }
 
-    /// The tools as they are on disk now.
-    pub async fn fresh(self: &Arc<Self>) -> Arc<Catalog> {
-        // Before the first scan, there is nothing to go by.
-        let limit = if self.catalog.borrow().is_some() { SCAN_TIMEOUT } else { Duration::MAX };
+    /// The tools as they are on disk now, or as they last were if the disk does not answer.
+    pub async fn fresh(self: &Arc<Self>) -> Result<Arc<Catalog>, &'static str> {
+        let stuck = self.scanning.lock().map(|since| since.elapsed()).unwrap_or_default();
+        let has_scanned = self.catalog.borrow().is_some();
+        let limit =
+            if has_scanned { SCAN_TIMEOUT.saturating_sub(stuck) } else { FIRST_SCAN_TIMEOUT };
         let _ = tokio::time::timeout(limit, self.edit(|_| ())).await;
-        self.catalog.borrow().clone().unwrap_or_default()
+        self.catalog.borrow().clone().ok_or_else(|| {
+            self.is_overdue.store(true, Ordering::Relaxed);
+            "The tools have not been read yet, as their disk is slow. Try again later."
+        })
     }
 
     /// Tells of each change to the list from now on.
@@ -57,8 +71,10 @@ impl LiveCatalog {
     ) -> Option<T> {
         let (mut source, live) = (self.source.clone()?.lock_owned().await, self.clone());
         let work = tokio::task::spawn_blocking(move || {
+            *live.scanning.lock() = Some(Instant::now());
             let result = change(&mut source);
             live.scan(&mut source);
+            *live.scanning.lock() = None;
             result
         });
         work.await.ok()
@@ -74,11 +90,23 @@ impl LiveCatalog {
         let new = Arc::new(new);
         self.catalog.send_if_modified(|catalog| {
             *catalog = Some(new.clone());
-            old.as_ref().is_some_and(|old| !old.lists_as(&new))
+            old.as_ref().map_or(self.is_overdue.load(Ordering::Relaxed), |old| !old.lists_as(&new))
         });
         let known: HashSet<_> = old.iter().flat_map(|old| &old.broken).collect();
         for broken in new.broken.iter().filter(|broken| !known.contains(broken)) {
             tracing::warn!("skipping {broken}");
+        }
+        for (name, Served { tool, origin }) in
+            new.served.iter().filter(|(_, it)| !it.tool.unusable.is_empty())
+        {
+            let known = old.as_ref().and_then(|old| old.served.get(name));
+            for error in tool
+                .unusable
+                .iter()
+                .filter(|it| known.is_none_or(|old| !old.tool.unusable.contains(it)))
+            {
+                tracing::warn!("tool {name:?} in {origin}: {error}, so it is ignored");
+            }
         }
     }
 }

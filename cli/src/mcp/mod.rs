@@ -1,28 +1,29 @@
 //! The MCP server: the user's tools and asks between agents, for any MCP client.
 
-mod asks;
+mod budget;
 mod builtin;
-mod inbox;
-mod input;
-mod link;
+mod call;
+mod client;
+mod conversation;
+mod disk;
 mod live_catalog;
-mod runner;
 mod server;
-mod transport;
+mod spills;
+mod stdio;
 
 use std::time::Duration;
 
 use rmcp::ServiceExt;
 use rmcp::service::ServerInitializeError;
 use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
 
-pub use self::asks::Asks;
-pub use self::link::BrokerLink;
+pub use self::budget::Budget;
+pub use self::call::Runner;
+pub use self::client::Mode;
+pub use self::conversation::{Conversations, Options, Parent, WakeFlags};
 pub use self::live_catalog::LiveCatalog;
-pub use self::runner::Runner;
 pub use self::server::Server;
-use self::transport::StdioTransport;
+use self::stdio::StdioTransport;
 use crate::shared::exit::Failure;
 use crate::shared::signals::StopSignals;
 
@@ -33,10 +34,11 @@ const LAST_GRACE: Duration = Duration::from_millis(300);
 
 /// Serves one client until it hangs up or a signal comes.
 pub async fn serve_stdio(server: Server, mut stop: StopSignals) -> Result<(), Failure> {
-    let (link, hung_up) = (server.link.clone(), server.hung_up.clone());
+    let (conversations, hung_up) = (server.conversations.clone(), server.hung_up.clone());
     let stdio =
-        StdioTransport::open(hung_up.clone(), server.asks.clone()).map_err(Failure::other)?;
-    let (calls, writes) = (CancellationToken::new(), stdio.writes.clone());
+        StdioTransport::open(hung_up.clone(), conversations.clone()).map_err(Failure::other)?;
+    let (calls, spills) = (server.runner.stop.clone(), server.runner.spills.clone());
+    let writes = stdio.writes.clone();
     let serving = async {
         match server.serve_with_ct(stdio, calls.clone()).await {
             Ok(service) => service.waiting().await.map(drop).map_err(|error| error.to_string()),
@@ -64,10 +66,12 @@ pub async fn serve_stdio(server: Server, mut stop: StopSignals) -> Result<(), Fa
     };
     let leave = async {
         // A message that the client has just read is acknowledged first, or it would come again.
-        let _ = timeout(LAST_GRACE / 3, writes.closed()).await;
-        link.close().await;
+        writes.close();
+        let _ = timeout(LAST_GRACE / 3, writes.wait()).await;
+        conversations.leave().await;
     };
     // Whatever still runs after this is killed as the runtime drops its task.
     let (served, _) = tokio::join!(wind_up, timeout(LAST_GRACE, leave));
+    disk::within(LAST_GRACE, move || spills.remove()).await;
     served.map_err(Failure::other)
 }

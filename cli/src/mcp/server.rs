@@ -13,19 +13,20 @@ use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde::Deserialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 use strum::IntoEnumIterator;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::asks::Asks;
+use super::budget::{Budget, weight};
 use super::builtin::{INSTRUCTIONS, listing, parse};
-use super::link::BrokerLink;
+use super::call::{Invocation, Runner, ToolResult};
+use super::client::{Caller, Client, Mode};
+use super::conversation::{Conversation, Conversations};
 use super::live_catalog::LiveCatalog;
-use super::runner::Runner;
-use crate::shared::json::Object;
 use crate::shared::message::Answer;
 use crate::shared::terminal::clip;
-use crate::tools::{Builtin, Source, ToolError};
+use crate::tools::{Arguments, Builtin, Source, ToolError};
 
 type Request = RequestContext<RoleServer>;
 type Notification = NotificationContext<RoleServer>;
@@ -35,22 +36,33 @@ type Notification = NotificationContext<RoleServer>;
 const JOIN_BEFORE_OPENING: Duration = Duration::from_millis(500);
 /// How long the first tools wait for it: a handler's asks count as ours only once we are there.
 const JOIN_BEFORE_RUNNING: Duration = Duration::from_secs(2);
+/// How long a change to the tools folder may take.
+const EDIT_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub struct Server {
     pub tools: Arc<LiveCatalog>,
-    pub runner: Runner,
-    pub asks: Arc<Asks>,
-    pub link: Arc<BrokerLink>,
+    pub runner: Arc<Runner>,
+    pub conversations: Arc<Conversations>,
+    pub mode: Mode,
+    pub budget: Budget,
     pub allow_register: bool,
     pub hung_up: CancellationToken,
+}
+
+/// A `tools/call`, and whom it is for.
+#[derive(Debug)]
+struct Context {
+    request: Request,
+    conversation: Arc<Conversation>,
+    /// `None` for a program.
+    budget: Option<Budget>,
 }
 
 #[derive(Debug, Deserialize)]
 struct ToolParams {
     name: String,
-    #[serde(default)]
-    arguments: Object,
+    arguments: Option<Box<RawValue>>,
 }
 
 impl ServerHandler for Server {
@@ -67,7 +79,7 @@ impl ServerHandler for Server {
         params: InitializeRequestParams,
         Request { peer, .. }: Request,
     ) -> Result<InitializeResult, ErrorData> {
-        self.link.first_attempt(JOIN_BEFORE_OPENING).await;
+        self.open(Client::of(&params.client_info)).await;
         let (result, mut changes) = (self.negotiate_initialize(&params)?, self.tools.changes());
         tokio::spawn(async move {
             while changes.changed().await.is_ok() && peer.notify_tool_list_changed().await.is_ok() {
@@ -76,8 +88,8 @@ impl ServerHandler for Server {
         Ok(result)
     }
 
-    async fn discover(&self, _: Request) -> Result<DiscoverResult, ErrorData> {
-        self.link.first_attempt(JOIN_BEFORE_OPENING).await;
+    async fn discover(&self, request: Request) -> Result<DiscoverResult, ErrorData> {
+        self.open(Caller::of(&request).client).await;
         let versions = self.supported_protocol_versions().into_owned();
         Ok(DiscoverResult::from_server_info(versions, self.get_info()))
     }
@@ -101,9 +113,11 @@ impl ServerHandler for Server {
     async fn list_tools(
         &self,
         _: Option<PaginatedRequestParams>,
-        _: Request,
+        request: Request,
     ) -> Result<ListToolsResult, ErrorData> {
-        let catalog = self.tools.fresh().await;
+        // On the newest revision, this may be the first request.
+        self.identify(Caller::of(&request).client);
+        let catalog = self.tools.fresh().await.unwrap_or_default();
         let users = catalog.served.values().map(|served| &served.tool).map(|tool| {
             Tool::new(tool.name.clone(), tool.description.clone(), tool.schema.json().clone())
         });
@@ -118,28 +132,43 @@ impl ServerHandler for Server {
         params: CallToolRequestParams,
         request: Request,
     ) -> Result<CallToolResponse, ErrorData> {
-        let (name, arguments) = (&*params.name, params.arguments.unwrap_or_default());
+        let caller = Caller::of(&request);
+        let conversation = match self.conversations.enter(&caller) {
+            Ok(conversation) => conversation,
+            Err(why) => return Ok(CallToolResult::error(vec![ContentBlock::text(why)]).into()),
+        };
+        let (name, _busy) = (&*params.name, conversation.work.token());
+        let arguments = request.extensions.get().cloned().unwrap_or_default();
+        let budget = self.mode.is_for_a_model(caller.client).then_some(self.budget);
+        let context = Context { request, conversation, budget };
         let call = async {
             match name.parse().ok().filter(|builtin| self.offers(*builtin)) {
-                Some(builtin) => Some(self.call_builtin(builtin, arguments, &request).await),
-                None => self.call_users(name, arguments, &request).await,
+                Some(builtin) => {
+                    let result = self.call_builtin(builtin, &arguments, &context).await;
+                    Some(result.unwrap_or_else(|why| Err(why).into()))
+                }
+                None => self.call_users(name, arguments, &context).await,
             }
         };
-        let answer = tokio::select! {
+        let ToolResult { answer, remarks } = tokio::select! {
             biased;
-            answer = call => answer.ok_or_else(|| ErrorData::invalid_params(unknown(name), None))?,
-            never = report_progress(&request) => match never {},
+            result = call => result.ok_or_else(|| ErrorData::invalid_params(unknown(name), None))?,
+            never = report_progress(&context.request) => match never {},
         };
-        let (Ok(text) | Err(text)) = &answer;
-        // The hint is a block of its own, so that a tool's output stays as it was printed.
-        let blocks = [text.replace('\0', "\u{fffd}")].into_iter().chain(self.asks.hint());
-        let blocks = blocks.map(ContentBlock::text).collect();
         let result = if answer.is_ok() { CallToolResult::success } else { CallToolResult::error };
-        Ok(result(blocks).into())
+        let (Ok(mut text) | Err(mut text)) = answer;
+        if let Some(budget) = budget {
+            let taken = remarks.iter().map(|remark| weight(remark)).sum();
+            text = self.runner.spills.fit(text, budget.room().saturating_sub(taken)).await;
+        }
+        // The hint is a block of its own, so that a tool's output stays as it was printed.
+        let blocks =
+            [text.replace('\0', "\u{fffd}")].into_iter().chain(context.conversation.asks.hint());
+        Ok(result(blocks.chain(remarks).map(ContentBlock::text).collect()).into())
     }
 
     async fn on_cancelled(&self, params: CancelledNotificationParam, _: Notification) {
-        params.request_id.iter().for_each(|request| self.asks.cancelled(request));
+        params.request_id.inspect(|request| self.conversations.each(|it| it.cancelled(request)));
     }
 }
 
@@ -148,38 +177,75 @@ impl Server {
         builtin.is_basic() || self.allow_register
     }
 
-    /// `None` if there is no such tool.
-    async fn call_users(&self, name: &str, arguments: Object, request: &Request) -> Option<Answer> {
-        let arrived = Instant::now();
-        let joined = request.ct.run_until_cancelled(self.link.first_attempt(JOIN_BEFORE_RUNNING));
-        let (catalog, _) = tokio::join!(self.tools.fresh(), joined);
-        let Some(served) = catalog.served.get(name) else {
-            return Some(Err(format!("Cannot run broken {}", catalog.broken_named(name)?)));
-        };
-        Some(self.runner.call(served.tool.clone(), arguments.into(), arrived, &request.ct).await)
+    fn identify(&self, client: Client) {
+        self.conversations.each(|it| it.identify(&Caller { client, thread: None }));
     }
 
-    async fn call_builtin(&self, tool: Builtin, arguments: Object, request: &Request) -> Answer {
-        let (asks, id) = (&self.asks, &request.id);
+    async fn open(&self, client: Client) {
+        self.identify(client);
+        self.conversations.first_attempt(JOIN_BEFORE_OPENING).await;
+    }
+
+    /// `None` if there is no such tool.
+    async fn call_users(
+        &self,
+        name: &str,
+        arguments: Arguments,
+        context: &Context,
+    ) -> Option<ToolResult> {
+        let (Context { request, conversation, budget }, arrived) = (context, Instant::now());
+        let joined =
+            request.ct.run_until_cancelled(conversation.link.first_attempt(JOIN_BEFORE_RUNNING));
+        let catalog = match tokio::join!(self.tools.fresh(), joined).0 {
+            Ok(catalog) => catalog,
+            Err(why) => return Some(Err(why.into()).into()),
+        };
+        let Some(served) = catalog.served.get(name) else {
+            return Some(Err(format!("Cannot run broken {}", catalog.broken_named(name)?)).into());
+        };
+        let (tool, conversation, budget) = (served.tool.clone(), conversation.clone(), *budget);
+        Some(
+            self.runner
+                .call(Invocation { tool, arguments, arrived, conversation, budget }, &request.ct)
+                .await,
+        )
+    }
+
+    async fn run_tool(
+        &self,
+        arguments: &Arguments,
+        context: &Context,
+    ) -> Result<ToolResult, String> {
+        let ToolParams { name, arguments } = parse(Builtin::RunTool, arguments)?;
+        let arguments =
+            arguments.as_deref().map(Arguments::new).transpose().map_err(|error| error.0)?;
+        let result = self.call_users(&name, arguments.unwrap_or_default(), context).await;
+        result.ok_or_else(|| format!("{}. Call `list_dynamic_tools`.", unknown(&name)))
+    }
+
+    async fn call_builtin(
+        &self,
+        tool: Builtin,
+        arguments: &Arguments,
+        context: &Context,
+    ) -> Result<ToolResult, String> {
+        let Context { request, conversation, budget } = context;
+        let (asks, id) = (&conversation.asks, &request.id);
         let stopped = || Err("Cancelled: the server is stopping.".into());
-        match tool {
+        let answer: Answer = match tool {
             Builtin::Sessions => asks.sessions().await,
             Builtin::Send => asks.send(parse(tool, arguments)?).await,
             Builtin::Reply => asks.reply(parse(tool, arguments)?).await,
             Builtin::Ask => {
-                let ask = asks.ask(parse(tool, arguments)?, id);
+                let ask = asks.ask(parse(tool, arguments)?, id, *budget);
                 self.while_wanted(request, ask).await.unwrap_or_else(stopped)
             }
             Builtin::Wait => {
-                let wait = asks.wait(parse(tool, arguments)?, id);
+                let wait = asks.wait(parse(tool, arguments)?, id, *budget);
                 self.while_wanted(request, wait).await.unwrap_or_else(stopped)
             }
-            Builtin::ListDynamicTools => Ok(self.tools.fresh().await.to_json().to_string()),
-            Builtin::RunTool => {
-                let ToolParams { name, arguments } = parse(tool, arguments)?;
-                let answer = self.call_users(&name, arguments, request).await;
-                answer.ok_or_else(|| format!("{}. Call `list_dynamic_tools`.", unknown(&name)))?
-            }
+            Builtin::ListDynamicTools => Ok(self.tools.fresh().await?.to_json().to_string()),
+            Builtin::RunTool => return self.run_tool(arguments, context).await,
             Builtin::RegisterTool => {
                 let fields: Value = parse(tool, arguments)?;
                 let name = fields["name"].as_str().unwrap_or_default().to_owned();
@@ -197,7 +263,8 @@ impl Server {
                 self.edit("unregister", &name, move |source| source.unregister(&target)).await?;
                 Ok(format!("Unregistered {name}."))
             }
-        }
+        };
+        Ok(answer.into())
     }
 
     async fn edit<T: Send + 'static>(
@@ -206,7 +273,10 @@ impl Server {
         name: &str,
         change: impl FnOnce(&mut Source) -> Result<T, ToolError> + Send + 'static,
     ) -> Result<T, String> {
-        let result = self.tools.edit(change).await.ok_or("The tools folder is not available.")?;
+        let result = timeout(EDIT_TIMEOUT, self.tools.edit(change)).await;
+        let result =
+            result.map_err(|_| "The tools' disk does not answer. The change may still be made.")?;
+        let result = result.ok_or("The tools folder is not available.")?;
         result.map_err(|error| format!("Cannot {verb} {:?}: {error}", clip(name, 120)))
     }
 

@@ -17,9 +17,14 @@ pub fn transcript(message: &Message) -> String {
     })
 }
 
+/// The text of a run's stdout and stderr.
+pub fn printed(report: &Report) -> [String; 2] {
+    [report.stdout().text(), report.stderr().text()]
+}
+
 /// How a handler's run failed, and what it printed.
-pub fn describe_failure(subject: &str, report: &Report) -> String {
-    let printed = [("stderr", report.stderr().text()), ("stdout", report.stdout().text())];
+pub fn describe_failure(subject: &str, report: &Report, [stdout, stderr]: [String; 2]) -> String {
+    let printed = [("stderr", stderr), ("stdout", stdout)];
     let printed = printed.iter().filter(|(_, text)| !text.trim().is_empty());
     printed.fold(format!("{subject} {report:#}"), |why, (name, text)| {
         format!("{why}\n{name}:\n{}", text.trim_end())

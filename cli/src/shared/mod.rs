@@ -1,5 +1,6 @@
 //! What the subcommands, the MCP server and the tool files share. It imports none of them.
 
+pub mod agent;
 pub mod connect;
 pub mod exit;
 pub mod flags;

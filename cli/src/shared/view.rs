@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Duration;
 
-use unwedge_tokio::{AnyEdge, Edge, Graph, Inert, Peer, Pool, show_duration};
+use unwedge_tokio::{AnyEdge, Edge, Graph, Inert, OpenAsk, Peer, Pool, show_duration};
 
 /// Shortens the ids of some sessions. pi's begin with the time, so a fixed length will not do.
 #[derive(Debug, Default)]
@@ -31,16 +31,40 @@ pub struct NamedEdge<'a> {
     pub from: &'a Peer,
     pub to: &'a Peer,
     pub edge: &'a Edge,
+    read: Option<bool>,
 }
 
 impl NamedEdge<'_> {
-    /// Such as `ask, 12s, 9m48s left`.
+    /// Such as `ask, 12s, 9m48s left, unread`.
     pub fn summary(&self) -> String {
         match self.edge.remaining() {
-            Some(left) => format!("ask, {}, {} left", show(self.edge.age()), show(left)),
+            Some(left) => ask_summary(self.edge.age(), left, self.read),
             None => format!("wait, {}", show(self.edge.age())),
         }
     }
+}
+
+/// An open ask. One that is released has no edge.
+#[derive(Clone, Copy, Debug)]
+pub struct NamedAsk<'a> {
+    pub from: &'a Peer,
+    pub to: &'a Peer,
+    pub ask: &'a OpenAsk,
+}
+
+impl NamedAsk<'_> {
+    pub fn summary(&self) -> String {
+        ask_summary(self.ask.age(), self.ask.remaining(), self.ask.is_read())
+    }
+}
+
+fn ask_summary(age: Duration, left: Duration, read: Option<bool>) -> String {
+    format!("ask, {}, {} left{}", show(age), show(left), if_read(read))
+}
+
+/// Words to add about an ask.
+pub fn if_read(read: Option<bool>) -> &'static str {
+    read.map_or("", |read| if read { ", read" } else { ", unread" })
 }
 
 /// Tenths would only flicker.
@@ -93,10 +117,13 @@ pub struct Waiter<'a> {
 pub struct View<'a> {
     pub sessions: &'a [Peer],
     pub waits: Vec<NamedEdge<'a>>,
+    pub asks: Vec<NamedAsk<'a>>,
     pub any_waits: Vec<NamedAny<'a>>,
     pub pools: Vec<NamedPool<'a>>,
     by_waiter: HashMap<&'a str, Vec<NamedEdge<'a>>>,
     by_target: HashMap<&'a str, Vec<Waiter<'a>>>,
+    asks_by_asker: HashMap<&'a str, Vec<NamedAsk<'a>>>,
+    asks_by_target: HashMap<&'a str, Vec<NamedAsk<'a>>>,
     /// What each session waits for besides its edges, in words.
     other_waits: HashMap<&'a str, Vec<String>>,
     name_counts: HashMap<&'a str, usize>,
@@ -109,8 +136,11 @@ impl<'a> View<'a> {
         let peers: HashMap<_, _> = graph.sessions().iter().map(|peer| (peer.id(), peer)).collect();
         let all =
             |ids: &[String]| Vec::from_iter(ids.iter().filter_map(|id| peers.get(&**id).copied()));
+        // The asks that block are the edges that have a deadline, in the same order.
+        let mut blocking = graph.open_asks().iter().filter(|ask| !ask.is_released());
         let named = |edge: &'a Edge| {
-            Some(NamedEdge { from: peers.get(edge.from())?, to: peers.get(edge.to())?, edge })
+            let read = edge.remaining().and_then(|_| blocking.next()?.is_read());
+            Some(NamedEdge { from: peers.get(edge.from())?, to: peers.get(edge.to())?, edge, read })
         };
         let (sessions, ids) = (graph.sessions(), ShortIds::of(graph.sessions()));
         let mut view = Self { sessions, ids, ..Self::default() };
@@ -121,6 +151,15 @@ impl<'a> View<'a> {
             view.waits.push(wait);
             view.by_waiter.entry(wait.from.id()).or_default().push(wait);
             view.add_waiter(wait.from, wait.to, wait.summary());
+        }
+        for ask in graph.open_asks() {
+            let Some((&from, &to)) = peers.get(ask.from()).zip(peers.get(ask.to())) else {
+                continue;
+            };
+            let named = NamedAsk { from, to, ask };
+            view.asks.push(named);
+            view.asks_by_asker.entry(from.id()).or_default().push(named);
+            view.asks_by_target.entry(to.id()).or_default().push(named);
         }
         for wait in graph.any_waits() {
             let Some(&from) = peers.get(wait.from()) else { continue };
@@ -148,6 +187,16 @@ impl<'a> View<'a> {
     /// A session's edges.
     pub fn waits_of(&self, id: &str) -> impl Iterator<Item = &NamedEdge<'a>> {
         self.by_waiter.get(id).into_iter().flatten()
+    }
+
+    /// Its open asks.
+    pub fn asks_of(&self, id: &str) -> impl Iterator<Item = &NamedAsk<'a>> {
+        self.asks_by_asker.get(id).into_iter().flatten()
+    }
+
+    /// The open asks that it is to answer.
+    pub fn asks_to(&self, id: &str) -> impl Iterator<Item = &NamedAsk<'a>> {
+        self.asks_by_target.get(id).into_iter().flatten()
     }
 
     /// Its waits for any and for slots, in words.

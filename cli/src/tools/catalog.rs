@@ -57,12 +57,16 @@ impl Catalog {
     /// What `tools check --json` and `list_dynamic_tools` give.
     pub fn to_json(&self) -> Value {
         let served = |Served { tool, origin }: &Served| {
-            json!({
+            let mut entry = json!({
                 "name": tool.name,
                 "description": tool.description,
                 "input_schema": **tool.schema.json(),
                 "file": origin.file.to_string_lossy(),
-            })
+            });
+            if let warnings @ [_, ..] = &tool.warnings()[..] {
+                entry["warnings"] = warnings.into();
+            }
+            entry
         };
         let broken = |Broken { name, origin, error }: &Broken| json!({"name": name, "file": origin.file.to_string_lossy(), "reason": error.0});
         json!({

@@ -4,18 +4,18 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde_json::Value;
-use unwedge_tokio::parse_size;
+use unwedge_tokio::{Background, parse_size};
 
 use super::builtin::Builtin;
 use super::error::{ToolError, tool_error};
 use super::handler::Handler;
 use super::schema::{Schema, check_depth};
 use crate::shared::flags;
-use crate::shared::json::Object;
+use crate::shared::json::{Object, as_text};
 use crate::shared::terminal::clip;
 
 /// The fields of a tool file, in the order in which they are saved.
-pub const FIELDS: [&str; 10] = [
+pub const FIELDS: [&str; 14] = [
     "name",
     "description",
     "input_schema",
@@ -26,9 +26,20 @@ pub const FIELDS: [&str; 10] = [
     "max_output",
     "cwd",
     "env",
+    "stdin",
+    "background",
+    "max_memory",
+    "pty",
 ];
 const MAX_NAME: usize = 100;
 const MAX_DESCRIPTION: usize = 1000;
+
+/// What a handler reads on stdin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stdin {
+    Arguments,
+    None,
+}
 
 #[derive(Debug)]
 pub struct Definition {
@@ -40,6 +51,13 @@ pub struct Definition {
     pub max_output: Option<u64>,
     pub cwd: Option<PathBuf>,
     pub env: Vec<String>,
+    pub stdin: Option<Stdin>,
+    pub background: Background,
+    pub max_memory: Option<u64>,
+    pub pty: bool,
+    /// What is wrong with those four. The first release ignored fields of their names, so a file that
+    /// has another use for one is still served.
+    pub unusable: Vec<ToolError>,
     /// The fields that mean nothing here: a table's other columns, or slips.
     pub ignored: Vec<String>,
 }
@@ -57,7 +75,26 @@ impl Definition {
             return Err(tool_error!("description is longer than {MAX_DESCRIPTION} characters"));
         }
         let unknown = fields.0.keys().filter(|key| !FIELDS.iter().any(|field| spells(key, field)));
+        let stdin =
+            fields.choice("stdin", [("arguments", Stdin::Arguments), ("none", Stdin::None)]);
+        let background =
+            fields.choice("background", [("kill", Background::Kill), ("keep", Background::Keep)]);
+        let max_memory = fields.quantity("max_memory", flags::memory);
+        // A table has no booleans.
+        let pty =
+            fields.choice("pty", [("true", true), ("false", false), ("1", true), ("0", false)]);
+        let unusable = [
+            stdin.as_ref().err(),
+            background.as_ref().err(),
+            max_memory.as_ref().err(),
+            pty.as_ref().err(),
+        ];
         Ok(Self {
+            unusable: unusable.into_iter().flatten().cloned().collect(),
+            stdin: stdin.ok().flatten(),
+            background: background.ok().flatten().unwrap_or(Background::Kill),
+            max_memory: max_memory.ok().flatten(),
+            pty: pty == Ok(Some(true)),
             name: name.into(),
             description: description.into(),
             schema: Schema::parse(fields.get("input_schema"))?,
@@ -75,7 +112,17 @@ impl Definition {
         if let Some(cwd) = self.cwd.as_ref().filter(|cwd| !cwd.is_dir()) {
             return Err(tool_error!("cwd {} is not a folder", cwd.display()));
         }
-        self.handler.command().map(drop)
+        self.handler.check()
+    }
+
+    /// What is likely to go wrong, though the tool is served.
+    pub fn warnings(&self) -> Vec<String> {
+        let unusable = self.unusable.iter().map(|error| format!("{error}, so it is ignored"));
+        let searches = self.stdin.is_none() && self.handler.may_search_stdin();
+        let searches = searches.then(|| {
+            r#"rg, ag and ack search the arguments on stdin, not the folder; set stdin = "none""#.into()
+        });
+        unusable.chain(self.schema.dropped_by()).chain(searches).collect()
     }
 }
 
@@ -106,15 +153,36 @@ impl<'a> Fields<'a> {
         field: &str,
         parse: fn(&str) -> Result<T, E>,
     ) -> Result<Option<T>, ToolError> {
-        let Some(value) = self.get(field) else { return Ok(None) };
-        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let Some(text) = self.get(field).map(as_text) else { return Ok(None) };
         parse(&text).map(Some).map_err(|why| tool_error!("{field} {:?}: {why}", clip(&text, 40)))
+    }
+
+    /// One of some words, of which an error names the first two.
+    fn choice<T: Copy, const N: usize>(
+        self,
+        field: &str,
+        words: [(&str, T); N],
+    ) -> Result<Option<T>, ToolError> {
+        let Some(text) = self.get(field).map(as_text) else { return Ok(None) };
+        let chosen = words.iter().find(|(word, _)| text.trim().eq_ignore_ascii_case(word));
+        chosen.map(|&(_, value)| Some(value)).ok_or_else(|| {
+            tool_error!(
+                "{field} must be {:?} or {:?}, not {:?}",
+                words[0].0,
+                words[1].0,
+                clip(&text, 40)
+            )
+        })
     }
 
     fn handler(self, folder: &Path) -> Result<Handler, ToolError> {
         let kind = self.text("handler_type")?.unwrap_or("shell");
         match &*kind.trim().to_ascii_lowercase() {
-            "script" => Ok(Handler::Script(resolve(folder, self.required("handler_path")?))),
+            "script" => {
+                let path = self.required("handler_path")?;
+                let is_relative = resolve(Path::new(""), path).is_relative();
+                Ok(Handler::Script(resolve(folder, path), is_relative.then(|| folder.into())))
+            }
             "shell" => match self.required("handler_code") {
                 Ok(code) if code.contains('\0') => Err(tool_error!("handler_code holds a NUL")),
                 Ok(code) if code.len() >= Handler::MAX_WORD => {

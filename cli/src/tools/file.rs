@@ -48,7 +48,12 @@ fn entries(path: &Path) -> Result<Vec<Entry>, ToolError> {
     let format =
         Format::of(path).ok_or_else(|| tool_error!("its name must end in .json or .toml"))?;
     if text.trim().is_empty() {
-        return Err(tool_error!("the file is empty"));
+        // That is what `sqlite3 -json` prints for an empty table.
+        return if format == Format::Json {
+            Ok(Vec::new())
+        } else {
+            Err(tool_error!("the file is empty"))
+        };
     }
     let folder = path.parent().unwrap_or(path);
     let entry = |index, source: &str, value: Result<Value, ToolError>| Entry {

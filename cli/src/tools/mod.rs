@@ -1,5 +1,6 @@
 //! Tool files: loading, checking and saving them.
 
+mod arguments;
 mod builtin;
 mod catalog;
 mod definition;
@@ -9,10 +10,12 @@ mod handler;
 mod schema;
 mod store;
 mod text;
+mod validator;
 
+pub use self::arguments::Arguments;
 pub use self::builtin::Builtin;
 pub use self::catalog::{Broken, Catalog, Served, Source};
-pub use self::definition::Definition;
+pub use self::definition::{Definition, Stdin};
 pub use self::error::ToolError;
 pub use self::handler::Handler;
-pub use self::schema::Schema;
+pub use self::validator::{Validator, serve_as_child};

@@ -1,30 +1,38 @@
 //! A tool's input schema: parsed, made safe for MCP clients, and used to check arguments.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::thread;
 
-use jsonschema::{ValidationError, Validator};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use tokio::runtime::Handle;
 
+use super::arguments::Arguments;
 use super::error::{ToolError, tool_error};
-use crate::shared::json::Object;
+use super::validator::{Validator, check_in_child, depth, reference_depths};
+use crate::shared::json::{Object, encode, members};
 use crate::shared::terminal::clip;
 
 const MAX_DEPTH: usize = 64;
 const MAX_REFERENCES: usize = 1000;
-/// Ample for the validator to descend one level, also in a debug build.
-const STACK_PER_LEVEL: usize = 8 << 10;
+/// The most bytes of schema times bytes of arguments that the server checks itself.
+const MAX_WORK: usize = 4 << 20;
+/// The most costly keywords that the server compiles itself.
+const MAX_COSTLY: usize = 8;
 
 #[derive(Debug)]
 pub struct Schema {
     json: Arc<Object>,
-    validator: Validator,
-    /// The most levels that the validator descends, for each level of the arguments.
-    reach: usize,
+    size: usize,
+    /// Whether it looks at nothing but which arguments there are, and their types.
+    is_flat: bool,
+    /// `None` if the cost of a check has no bound.
+    validator: Option<Validator>,
 }
 
 impl Schema {
-    /// Takes a JSON Schema or the short form, or either as JSON in a string.
+    /// Takes a JSON Schema or the short form, or either as JSON in a string. A costly one blocks
+    /// for a while, so this must not run on the runtime's thread.
     pub fn parse(given: Option<&Value>) -> Result<Self, ToolError> {
         let given = match given {
             Some(Value::String(text)) => serde_json::from_str(text)
@@ -46,16 +54,17 @@ impl Schema {
                 clip(name, 100)
             ));
         }
-        let references = reference_depths(&schema, 1);
-        if references.len() > MAX_REFERENCES {
+        let references = reference_depths(&schema, 1).len();
+        if references > MAX_REFERENCES {
             return Err(tool_error!("input_schema has more than {MAX_REFERENCES} references"));
         }
-        let reach = depth(&schema) + references.into_iter().sum::<usize>();
-        let invalid = |error| tool_error!("input_schema is invalid: {}", explain(&error, &error));
-        let compile = || jsonschema::options().offline().build(&schema).map_err(invalid);
-        let validator = with_stack_for(reach, compile)?;
+        let validator = match references + objects(&schema).into_iter().map(cost).sum::<usize>() {
+            0 => Some(Validator::new(&schema)?),
+            1..=MAX_COSTLY => Validator::new(&schema).map(|_| None)?,
+            _ => Handle::current().block_on(check_in_child(&schema, None)).map(|()| None)?,
+        };
         let json = Arc::new(schema.as_object().cloned().unwrap_or_default());
-        Ok(Self { json, validator, reach })
+        Ok(Self { size: encode(&schema).len(), is_flat: is_flat(&json), json, validator })
     }
 
     pub fn json(&self) -> &Arc<Object> {
@@ -64,44 +73,108 @@ impl Schema {
 
     /// The arguments that may hold anything, as after a mistyped word in the short form.
     pub fn untyped(&self) -> Vec<String> {
-        let all = self.json.get("properties").and_then(Value::as_object).into_iter().flatten();
-        all.filter(|(_, schema)| **schema == json!({})).map(|(name, _)| clip(name, 100)).collect()
+        let untyped = properties(&self.json).filter(|(_, schema)| **schema == json!({}));
+        untyped.map(|(name, _)| clip(name, 100)).collect()
     }
 
-    /// Names the fields that are wrong.
-    pub fn check(&self, arguments: &Value) -> Result<(), ToolError> {
-        with_stack_for(self.reach * (depth(arguments) + 1), || {
-            let errors = self.validator.iter_errors(arguments).take(8);
-            let errors: Vec<_> = errors.map(|error| explain(&error, &error.masked())).collect();
-            if errors.is_empty() { Ok(()) } else { Err(ToolError(errors.join("; "))) }
-        })
+    /// Why some client would leave the tool out of its list.
+    pub fn dropped_by(&self) -> Vec<String> {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
+        let is_odd = |name: &&String| !(1..=64).contains(&name.len()) || !name.chars().all(allowed);
+        let claude = properties(&self.json).map(|(name, _)| name).find(is_odd).map(|name| {
+            let name = clip(name, 100);
+            format!("Claude Code drops it, as the property {name:?} does not match ^[a-zA-Z0-9_.-]{{1,64}}$")
+        });
+        let mut all = self.json.values().flat_map(objects);
+        let has_tuple = all.any(|object| object.get("items").is_some_and(Value::is_array));
+        let codex =
+            has_tuple.then(|| "Codex drops it, as `items` is a list; use `prefixItems`".into());
+        claude.into_iter().chain(codex).collect()
+    }
+
+    /// Names the fields that are wrong. Nothing works on once this is dropped.
+    pub async fn check(&self, arguments: &Arguments) -> Result<(), ToolError> {
+        match &self.validator {
+            Some(validator) if self.is_flat => validator.check(&self.outline(arguments)),
+            Some(validator) if self.size.saturating_mul(arguments.text().len()) <= MAX_WORK => {
+                validator.check(arguments.text())
+            }
+            _ => check_in_child(&Object::clone(&self.json).into(), Some(arguments.text())).await,
+        }
+    }
+
+    /// The arguments that a flat schema names, each emptied of what it does not look at.
+    fn outline(&self, arguments: &Arguments) -> String {
+        let required = self.json.get("required").and_then(Value::as_array).into_iter().flatten();
+        let names = properties(&self.json).map(|(name, _)| &**name);
+        let names = BTreeSet::from_iter(names.chain(required.filter_map(Value::as_str)));
+        let member = |(name, value): (String, &RawValue)| {
+            let emptied =
+                ["[]", "{}", "\"\""].into_iter().find(|it| value.get().starts_with(&it[..1]));
+            format!("{}:{}", encode(&name), emptied.unwrap_or(value.get()))
+        };
+        let members =
+            members(arguments.text(), |name| names.contains(name)).into_iter().map(member);
+        format!("{{{}}}", Vec::from_iter(members).join(","))
     }
 }
 
-/// The validator follows references by recursion, and an overflow would abort the whole server.
-fn with_stack_for<T: Send>(
-    levels: usize,
-    work: impl FnOnce() -> Result<T, ToolError> + Send,
-) -> Result<T, ToolError> {
-    if levels <= 32 {
-        return work();
+fn properties(schema: &Object) -> impl Iterator<Item = (&String, &Value)> {
+    schema.get("properties").and_then(Value::as_object).into_iter().flatten()
+}
+
+fn is_flat(schema: &Object) -> bool {
+    let has_only = |object: &Object, more: &[&str]| {
+        let always = ["type", "title", "description", "default"];
+        object.keys().all(|key| always.contains(&&**key) || more.contains(&&**key))
+    };
+    has_only(schema, &["$schema", "properties", "required"])
+        && properties(schema).all(|(_, it)| it.as_object().is_some_and(|it| has_only(it, &[])))
+}
+
+/// Every object in a value.
+fn objects(value: &Value) -> Vec<&Object> {
+    match value {
+        Value::Array(items) => items.iter().flat_map(objects).collect(),
+        Value::Object(fields) => fields.values().flat_map(objects).chain([fields]).collect(),
+        _ => Vec::new(),
     }
-    let stack = levels.saturating_mul(STACK_PER_LEVEL).saturating_add(8 << 20);
-    thread::scope(|scope| {
-        let worker = thread::Builder::new().stack_size(stack).spawn_scoped(scope, work);
-        let worker =
-            worker.map_err(|error| tool_error!("cannot check against input_schema: {error}"))?;
-        worker.join().map_err(|_| tool_error!("the validator failed on input_schema"))?
-    })
+}
+
+/// How many of an object's keywords can cost more than their size, besides references.
+fn cost(object: &Object) -> usize {
+    let of = |(key, value): (&String, &Value)| match (&**key, value) {
+        ("pattern", Value::String(_)) | ("uniqueItems", Value::Bool(true)) => 1,
+        ("format", format) => usize::from(format == "regex"),
+        ("patternProperties", Value::Object(patterns)) => patterns.len(),
+        // Each compiles all that is beside it once more.
+        ("unevaluatedProperties" | "unevaluatedItems", _) => MAX_COSTLY / 2,
+        _ => 0,
+    };
+    object.iter().map(of).sum()
 }
 
 /// The schema that a short form stands for.
 fn expand(fields: &Object) -> Result<Value, ToolError> {
-    let property = |(name, word): (&String, &Value)| {
-        // `$schema` and `$ref` belong to a schema that lacks its type.
-        let word = word.as_str().filter(|_| !name.starts_with('$'))?.trim().to_lowercase();
+    let property = |(name, given): (&String, &Value)| {
+        let word = match given {
+            // These belong to a schema that lacks its type.
+            _ if name.starts_with('$') => return None,
+            Value::Object(inner)
+                if name == "properties" && inner.values().all(Value::is_object) =>
+            {
+                return None;
+            }
+            Value::Object(inner) => inner.get("type").and_then(Value::as_str).unwrap_or_default(),
+            word => word.as_str()?,
+        };
+        let word = word.trim().to_lowercase();
         let known = ["string", "number", "boolean"].contains(&&*word);
-        Some((name.clone(), if known { json!({"type": word}) } else { json!({}) }))
+        let mut schema = if known { json!({"type": word}) } else { json!({}) };
+        if let Some(description) = given["description"].as_str() {
+            schema["description"] = description.into();
+        }
+        Some((name.clone(), schema))
     };
     let why =
         r#"input_schema must have "type": "object", or be a short form like {"path": "string"}"#;
@@ -110,37 +183,8 @@ fn expand(fields: &Object) -> Result<Value, ToolError> {
     Ok(json!({"type": "object", "properties": properties}))
 }
 
-fn reference_depths(value: &Value, depth: usize) -> Vec<usize> {
-    let below = |item| reference_depths(item, depth + 1);
-    match value {
-        Value::Array(items) => items.iter().flat_map(below).collect(),
-        Value::Object(fields) => {
-            let keys = ["$ref", "$dynamicRef", "$recursiveRef"].into_iter();
-            let own = keys.filter(|key| fields.contains_key(*key)).map(|_| depth);
-            own.chain(fields.values().flat_map(below)).collect()
-        }
-        _ => Vec::new(),
-    }
-}
-
-fn explain(error: &ValidationError<'_>, words: &dyn std::fmt::Display) -> String {
-    let words = clip(&words.to_string(), 300);
-    match error.instance_path().as_str().strip_prefix('/') {
-        Some(field) => format!("{}: {words}", clip(field, 200)),
-        None => words,
-    }
-}
-
-fn depth(value: &Value) -> usize {
-    match value {
-        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
-        _ => 0,
-    }
-}
-
 pub fn check_depth(value: &Value) -> Result<(), ToolError> {
-    if depth(value) > MAX_DEPTH { Err(too_deep()) } else { Ok(()) }
+    if depth(&value.to_string()) > MAX_DEPTH { Err(too_deep()) } else { Ok(()) }
 }
 
 pub fn too_deep() -> ToolError {

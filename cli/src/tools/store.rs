@@ -22,7 +22,7 @@ impl Source {
         let field = |name: &str| Some((name.to_owned(), given.get(name)?.clone()));
         let fields = FIELDS.into_iter().filter_map(field).collect::<Value>();
         let tool = Definition::parse(&fields, self.path())?;
-        tool.check_paths()?;
+        tool.unusable.first().cloned().map_or_else(|| tool.check_paths(), Err)?;
         let text = format!("{fields:#}");
         fs::create_dir_all(self.path()).map_err(|error| cannot_change(self.path(), &error))?;
         let (_lock, catalog) = (lock(self.path())?, self.scan());

@@ -22,7 +22,12 @@ fn a_stall_shows_in_every_form() {
     let (sandbox, _broker) = Sandbox::served();
     assert_eq!(sandbox.run(&["graph"]).out, "Nobody is waiting.\n");
     let _stall = stall(&sandbox, "slow");
-    matches_golden("graph", sandbox.graph());
+    let is_read =
+        |graph: &serde_json::Value| graph["open_asks"].to_string().matches("true").count() == 2;
+    matches_golden(
+        "graph",
+        eventually("both asks are read", || Some(sandbox.graph()).filter(is_read)),
+    );
     matches_golden("list", sandbox.run(&["list", "--json"]).json());
     matches_golden("status", sandbox.run(&["status", "--json"]).json());
 

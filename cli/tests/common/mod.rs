@@ -157,3 +157,9 @@ impl Drop for Process {
         let _ = self.0.wait();
     }
 }
+
+impl From<Child> for Process {
+    fn from(child: Child) -> Self {
+        Self(child)
+    }
+}

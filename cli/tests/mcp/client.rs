@@ -25,6 +25,9 @@ pub const GENERATIONS: [Generation; 2] = [Generation::Handshake, Generation::Inl
 pub struct Client {
     pub process: Process,
     generation: Generation,
+    name: &'static str,
+    /// The window that calls from now on.
+    pub thread: Option<&'static str>,
     lines: Receiver<String>,
     /// What has come and has not been asked for.
     pub seen: Vec<Value>,
@@ -38,6 +41,10 @@ pub struct Outcome {
     failed: bool,
     text: String,
     pub hint: Option<String>,
+    /// The blocks after the first.
+    pub more: Vec<String>,
+    /// Of the whole result, as JSON.
+    pub size: usize,
 }
 
 impl Outcome {
@@ -71,7 +78,27 @@ impl Sandbox {
         client
     }
 
+    /// As [`Self::agent`], for one of the known clients.
+    pub fn agent_in(&self, client: &'static str, name: &str, flags: &[&str]) -> Client {
+        self.agent_from(client, self.unwedge(&["mcp", "--as", name]).args(flags))
+    }
+
+    pub fn agent_from(&self, client: &'static str, command: &mut Command) -> Client {
+        let mut client = self.open(Generation::Handshake, client, command);
+        client.run("sessions").ok();
+        client
+    }
+
     pub fn mcp_from(&self, generation: Generation, command: &mut Command) -> Client {
+        self.open(generation, "test", command)
+    }
+
+    pub fn open(
+        &self,
+        generation: Generation,
+        name: &'static str,
+        command: &mut Command,
+    ) -> Client {
         let (_, stderr) = tempfile::NamedTempFile::new_in(self.home()).unwrap().keep().unwrap();
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(File::create(&stderr).unwrap());
         let mut process = Process::spawn(command);
@@ -82,9 +109,19 @@ impl Sandbox {
                 .map_while(Result::ok)
                 .try_for_each(|line| sender.send(line))
         });
-        let mut client = Client { process, generation, lines, seen: vec![], last_id: 0, stderr };
+        let mut client = Client {
+            process,
+            generation,
+            name,
+            thread: None,
+            lines,
+            seen: vec![],
+            last_id: 0,
+            stderr,
+        };
         let opening = match generation {
-            Generation::Handshake => client.request("initialize", handshake()),
+            Generation::Handshake => client
+                .request("initialize", with(handshake(), json!({"clientInfo": client.info()}))),
             Generation::Inline => client.request("server/discover", json!({})),
         };
         assert_eq!(opening["result"]["capabilities"]["tools"]["listChanged"], true, "{opening}");
@@ -100,7 +137,14 @@ pub fn handshake() -> Value {
     json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": info})
 }
 
+pub const CLAUDE: &str = "claude-code";
+pub const CODEX: &str = "codex-mcp-client";
+
 impl Client {
+    fn info(&self) -> Value {
+        json!({"name": self.name, "version": "1"})
+    }
+
     pub fn write(&mut self, line: impl std::fmt::Display) {
         let stdin = self.process.stdin.as_mut().unwrap();
         stdin.write_all(format!("{line}\n").as_bytes()).unwrap();
@@ -114,8 +158,10 @@ impl Client {
         if self.generation == Generation::Inline {
             params["_meta"]["io.modelcontextprotocol/protocolVersion"] = json!("2026-07-28");
             params["_meta"]["io.modelcontextprotocol/clientCapabilities"] = json!({});
-            params["_meta"]["io.modelcontextprotocol/clientInfo"] =
-                handshake()["clientInfo"].take();
+            params["_meta"]["io.modelcontextprotocol/clientInfo"] = self.info();
+        }
+        if let Some(thread) = self.thread {
+            params["_meta"]["threadId"] = json!(thread);
         }
         self.last_id += 1;
         let id = self.last_id;
@@ -134,7 +180,7 @@ impl Client {
                 panic!("it did not come; stdout: {:?}, stderr: {}", self.seen, self.stderr());
             };
             let message: Value = serde_json::from_str(&line).unwrap();
-            assert_eq!(message["jsonrpc"], "2.0");
+            assert_eq!(message.get(0).unwrap_or(&message)["jsonrpc"], "2.0");
             self.seen.push(message);
         }
     }
@@ -159,7 +205,14 @@ impl Client {
         let response = self.expect(|message| message["id"] == id);
         let text = |at: usize| response["result"]["content"][at]["text"].as_str().map(String::from);
         let Some(first) = text(0) else { panic!("no text in {response}") };
-        Outcome { failed: response["result"]["isError"] == true, text: first, hint: text(1) }
+        let (more, size) = ((1..).map_while(text).collect(), response["result"].to_string().len());
+        Outcome {
+            failed: response["result"]["isError"] == true,
+            text: first,
+            hint: text(1),
+            more,
+            size,
+        }
     }
 
     #[track_caller]

@@ -87,7 +87,6 @@ fn a_syntax_error_in_an_array_spares_the_other_entries() {
 #[test]
 fn a_file_that_cannot_be_loaded_gets_its_cause() {
     let sandbox = Sandbox::with_tools(&[shell("sound", "true")]);
-    sandbox.put("b.json", " \n");
     sandbox.put("c.json", b"{\n\"description\": \"caf\xe9\"}");
     sandbox.put("d.toml", "name = \"d\"\ndescription = oops");
     sandbox.put("e.json", " ".repeat((4 << 20) + 1));
@@ -102,7 +101,6 @@ fn a_file_that_cannot_be_loaded_gets_its_cause() {
     let report = check(&sandbox, "tools");
     assert_eq!(column(&report["tools"], "name"), ["sound"]);
     let causes = [
-        "empty",
         "line 2 is not valid UTF-8",
         "TOML at line 2",
         "4 MiB",
@@ -230,4 +228,48 @@ fn the_plain_report_shows_a_mistyped_word_in_the_short_form() {
     let sandbox = Sandbox::with_tools(&[with(shell("t", "true"), schema)]);
     let output = sandbox.unwedge(&["tools", "check", "tools"]).output().unwrap();
     has(&String::from_utf8(output.stdout).unwrap(), &["(any type: path)", "1 ok\n"]);
+}
+
+#[test]
+fn what_phantom_runs_is_loaded_and_run() {
+    let sandbox = Sandbox::new();
+    sandbox.script("bin/bun", "#!/bin/sh\nbasename \"$3\"");
+    let script = |name: &str, path: &str| json!({"name": name, "description": "d", "handler_type": "script", "handler_path": path});
+    let endings = ["mjs", "cjs", "mts", "tsx", "ts"];
+    let mut rows = Vec::from(endings.map(|ending| script(ending, &format!("s.{ending}"))));
+    endings.iter().for_each(|ending| _ = sandbox.put(&format!("s.{ending}"), "console.log(1)"));
+    sandbox.script("tools/s.ts", "console.log(1)");
+    rows.push(with(shell("typed", "cat"), json!({"input_schema": r#"{"q": {"type": "string"}}"#})));
+    rows.push(script("elsewhere", "bin/bun"));
+    sandbox.put("rows.json", json!(rows).to_string());
+    sandbox.put("empty_table.json", "");
+    let report = check(&sandbox, "tools");
+    assert_eq!(column(&report["broken"], "name"), ["elsewhere"]);
+    has(
+        column(&report["broken"], "reason")[0],
+        &["is relative to", "/tools, the folder of the tool's file"],
+    );
+
+    let path = format!("{}/bin:{}", sandbox.home().display(), std::env::var("PATH").unwrap());
+    let mut client =
+        sandbox.agent_from("test", sandbox.unwedge(&["mcp", "--tools", "tools"]).env("PATH", path));
+    endings.iter().for_each(|ending| assert_eq!(client.run(ending).ok(), format!("s.{ending}")));
+    assert_eq!(client.call("typed", json!({"q": "x"})).ok(), r#"{"q":"x"}"#);
+    has(&client.call("typed", json!({"q": 1})).error(), &["q: "]);
+}
+
+#[test]
+fn a_tool_that_a_client_would_drop_is_served_with_a_warning() {
+    let tool = |name, schema| with(shell(name, "true"), json!({"input_schema": schema}));
+    let pair = json!({"type": "array", "items": [{"type": "string"}]});
+    let tuple = json!({"$schema": "http://json-schema.org/draft-07/schema#", "type": "object", "properties": {"pair": pair}});
+    let sandbox = Sandbox::with_tools(&[
+        tool("plain", json!({"a.b-c": "string"})),
+        tool("spaced", json!({"a b": "string"})),
+        tool("tuple", tuple),
+    ]);
+    let tools = check(&sandbox, "tools")["tools"].take();
+    assert_eq!(tools[0].get("warnings"), None);
+    has(&tools[1]["warnings"].to_string(), &["Claude Code drops it", "a b"]);
+    has(&tools[2]["warnings"].to_string(), &["Codex drops it"]);
 }

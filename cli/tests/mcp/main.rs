@@ -4,13 +4,20 @@
 mod common;
 
 mod asks;
+mod budgets;
 mod calls;
 mod client;
+mod conversations;
 mod examples;
 mod files;
 mod folder;
 mod keeping;
 mod leaving;
+mod parents;
+mod setup;
+mod strain;
+mod truth;
+mod waking;
 
 use std::fs;
 use std::path::PathBuf;
@@ -59,6 +66,23 @@ impl Sandbox {
     fn line_in(&self, name: &str) -> String {
         eventually("a handler writes its line", || {
             Some(fs::read_to_string(self.home().join(name)).ok()?.strip_suffix('\n')?.to_owned())
+        })
+    }
+
+    fn script(&self, name: &str, code: &str) {
+        // Through a child, as a file that a sibling test's fork holds open for writing cannot be run.
+        let write = r#"mkdir -p "$(dirname "$1")" && printf %s "$2" >"$1" && chmod +x "$1""#;
+        assert!(
+            self.command("sh").args(["-c", write, "-", name, code]).status().unwrap().success()
+        );
+    }
+
+    /// Waits until `unwedge ARGS` prints this.
+    #[track_caller]
+    fn await_output(&self, args: &[&str], piece: &str) -> String {
+        eventually(&format!("{args:?} shows {piece:?}"), || {
+            let printed = String::from_utf8(self.unwedge(args).output().unwrap().stdout).unwrap();
+            printed.contains(piece).then_some(printed)
         })
     }
 

@@ -129,6 +129,11 @@ fn our_frames_keep_their_shape() {
     talk.write("b", send("alpha", "mail", json!({})));
     talk.join(&rig, "d", "alpha", json!({}));
     talk.join(&rig, "e", "beta", json!({}));
+
+    talk.write("d", json!({"type": "begin_call", "waitId": "c1", "call": "alpha/1"}));
+    talk.write("e", wait("w4", "call", "alpha/1"));
+    talk.write("d", json!({"type": "end_wait", "waitId": "c1"}));
+    talk.write("e", wait("w5", "call", "alpha/1"));
     assert_golden("frames.txt", &talk.text);
 }
 

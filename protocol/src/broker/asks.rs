@@ -5,6 +5,7 @@
 use unwedge_core::{EdgeKind, Ended, Ending, Ledger, LedgerEvent, WaitId};
 
 use super::history::Key;
+use super::long_waits::{At, LongWaits};
 use super::refusals::{check_room, explain};
 use super::roster::Roster;
 use super::waits::{Admission, Waits};
@@ -36,6 +37,8 @@ pub(super) enum AskEvent {
 pub(super) struct NewAsk<'a> {
     pub(super) key: &'a Key,
     pub(super) target: SessionId,
+    /// Whether the target will say when it reads it.
+    pub(super) expects_receipt: bool,
     pub(super) timeout: Duration,
     pub(super) blocking: &'a Blocking,
     /// The ask that it answers, whose edge ends in the same step.
@@ -67,6 +70,8 @@ struct OpenAsk {
     due: Instant,
     /// Its entry in the ledger, until either side leaves.
     wait: Option<WaitId>,
+    /// Whether its target has read it, if that one tells.
+    read: Option<bool>,
     file: Option<String>,
     cancel_from: Option<Profile>,
 }
@@ -89,6 +94,7 @@ pub(super) struct Asks {
     /// Of the open asks that have lost their edge.
     deadlines: BTreeSet<(Instant, Key)>,
     notices: Notices,
+    long_waits: LongWaits,
     events: VecDeque<AskEvent>,
     counters: Counters,
 }
@@ -110,7 +116,11 @@ impl Asks {
         let names = ["waits", "open_asks", "asks", "replies", "deadlocks_refused", "asks_expired"];
         let counters = names.into_iter().zip([waits, open, asks, replies, refused, expired]);
         let reclaims = ("awaiting_reclaims", self.ledger.is_paused().into());
-        counters.chain([("pools", self.ledger.pools().len()), reclaims])
+        counters.chain([
+            ("pools", self.ledger.pools().len()),
+            ("calls", self.waits.calls.len()),
+            reclaims,
+        ])
     }
 
     pub(super) fn poll_event(&mut self) -> Option<AskEvent> {
@@ -144,8 +154,18 @@ impl Asks {
         self.get(ask).is_some_and(|open| open.wait.is_some())
     }
 
+    /// Whether an open ask has been read, if that is known.
+    pub(super) fn is_read(&self, ask: &Key) -> Option<bool> {
+        self.get(ask)?.read
+    }
+
+    pub(super) fn set_read(&mut self, ask: &Key, read: bool) {
+        self.get_mut(ask).into_iter().for_each(|open| open.read = Some(read));
+    }
+
     pub(super) fn ask(&mut self, now: Instant, roster: &Roster, new: NewAsk) -> Checked<()> {
-        let NewAsk { key, target, timeout, blocking, answers, file, cancel_from } = new;
+        let NewAsk { key, target, expects_receipt, timeout, blocking, answers, file, cancel_from } =
+            new;
         check_room(self.own.get(&key.session).map_or(0, BTreeMap::len), self.counters.open)?;
         let (me, tag) = (key.session, key.clone());
         let admitted = match (blocking, answers.and_then(|answered| self.get(answered)?.wait)) {
@@ -158,7 +178,9 @@ impl Asks {
         if let Blocking::No(Some(any)) = blocking {
             self.waits.get(any).map(|any| self.ledger.attach(now, me, wait, any));
         }
-        let open = OpenAsk { target, due: now + timeout, wait: Some(wait), file, cancel_from };
+        let read = expects_receipt.then_some(false);
+        let open =
+            OpenAsk { target, due: now + timeout, wait: Some(wait), read, file, cancel_from };
         match self.own.entry(me).or_default().insert(key.id.clone(), open) {
             // It was not confirmed, and has been sent again.
             Some(edgeless) => _ = self.deadlines.remove(&(edgeless.due, key.clone())),
@@ -200,12 +222,13 @@ impl Asks {
 
     /// Takes an ask out of the ledger, and keeps the right to answer it until its deadline.
     pub(super) fn detach(&mut self, now: Instant, ask: &Key) {
-        let open = self.own.get_mut(&ask.session).and_then(|own| own.get_mut(&ask.id));
-        let Some((wait, open)) = open.and_then(|open| Some((open.wait.take()?, open))) else {
+        let Some((wait, open)) = self.get_mut(ask).and_then(|open| Some((open.wait.take()?, open)))
+        else {
             return;
         };
         open.due = open.due.min(now + limits::ABSENCE);
-        self.deadlines.insert((open.due, ask.clone()));
+        let due = open.due;
+        self.deadlines.insert((due, ask.clone()));
         self.cancel(now, wait);
     }
 
@@ -263,6 +286,7 @@ impl Asks {
         let admitted =
             self.waits.acquire(Admission { now, by, roster, ledger: &mut self.ledger }, claim);
         let id = self.noted(admitted)?;
+        self.long_waits.claim_admitted(now.instant, id);
         let held = self.ledger.claim(id).filter(|claim| claim.is_held());
         self.events.extend(held.map(|_| AskEvent::Granted(id)));
         Ok(())
@@ -277,7 +301,7 @@ impl Asks {
     /// Takes back a slot that has not been told, and refuses its claim.
     pub(super) fn revoke(&mut self, now: Instant, roster: &Roster, claim: WaitId, reason: &str) {
         let Some(key) = self.ledger.claim(claim).map(|claim| claim.tag().clone()) else { return };
-        self.end_wait(now, &key);
+        self.end_wait(now, roster, &key);
         let refusal = BrokerFrame::verdict(&key.id, Err(Code::ETargetBusy.because(reason)));
         self.tell(roster, key.session, refusal);
     }
@@ -292,11 +316,33 @@ impl Asks {
         self.ledger.is_paused() || self.ledger.pools().len() > 0
     }
 
-    /// Ends a wait that is no ask, or gives a slot back.
-    pub(super) fn end_wait(&mut self, now: Instant, key: &Key) {
+    pub(super) fn begin_call(&mut self, by: Connected, wait_id: &str, id: String) -> Checked<()> {
+        self.waits.calls.begin(Key::new(by.id, wait_id), &by.who.scope, id)
+    }
+
+    /// Ends a wait that is no ask or a call, or gives a slot back.
+    pub(super) fn end_wait(&mut self, now: Instant, roster: &Roster, key: &Key) {
         if let Some(wait) = self.waits.remove(key) {
             self.cancel(now, wait);
         }
+        self.end_call(now, roster, key);
+    }
+
+    fn end_call(&mut self, now: Instant, roster: &Roster, call: &Key) {
+        for wait in self.waits.calls.end(call) {
+            let key = self.ledger.get(wait).map(|wait| wait.tag().clone());
+            self.cancel(now, wait);
+            key.and_then(|key| self.wait_ended(roster, &key, call.session));
+        }
+    }
+
+    /// Logs the long waits that are open as the broker stops.
+    pub(super) fn stop(&mut self, now: Instant, roster: &Roster) {
+        let at = At(now, roster);
+        let waits = self.ledger.waits().filter_map(|(_, wait)| at.wait(wait, None));
+        let any = self.ledger.any_waits().filter_map(|(_, wait)| at.any(wait, None));
+        let claims = self.long_waits.stop(at, &self.ledger);
+        self.events.extend(waits.chain(any).chain(claims).map(AskEvent::Note));
     }
 
     /// Notes that a session has a connection again.
@@ -307,6 +353,7 @@ impl Asks {
     /// Ends the edges of a session's connection, and those on the session that are not to outlast it.
     pub(super) fn disconnect(&mut self, now: Now, roster: &Roster, of: Connected, how: Leaving) {
         self.waits.remove_all(of.id).into_iter().for_each(|wait| self.cancel(now.instant, wait));
+        self.waits.calls.of(of.id).iter().for_each(|call| self.end_call(now.instant, roster, call));
         // A stock asker waits on for a session that may return.
         let (may_return, mut spared) = (how == Leaving::Dropped && !of.who.one_shot, false);
         self.ledger.disconnect(now.instant, of.id, |wait| {
@@ -340,12 +387,16 @@ impl Asks {
     /// Passes on the waits that the ledger has ended.
     pub(super) fn take_endings(&mut self, now: Now, roster: &Roster) {
         while let Some(ended) = self.ledger.poll_ended() {
+            let line = At(now.instant, roster).wait(ended.wait(), Some(ended.ending()));
+            self.events.extend(line.map(AskEvent::Note));
             // Whoever caused these has dealt with them.
             if !matches!(ended.ending(), Ending::Replied | Ending::Cancelled) {
                 self.ended(now, roster, &ended);
             }
         }
         while let Some(event) = self.ledger.poll_event() {
+            let line = self.long_waits.of_event(At(now.instant, roster), &self.ledger, &event);
+            self.events.extend(line.map(AskEvent::Note));
             self.pass_on(roster, event);
         }
     }
@@ -437,6 +488,10 @@ impl Asks {
 
     fn get(&self, ask: &Key) -> Option<&OpenAsk> {
         self.own.get(&ask.session)?.get(&ask.id)
+    }
+
+    fn get_mut(&mut self, ask: &Key) -> Option<&mut OpenAsk> {
+        self.own.get_mut(&ask.session)?.get_mut(&ask.id)
     }
 
     /// An ask's entry in the ledger, and its target.

@@ -6,7 +6,7 @@ use super::roster::Departures;
 use crate::frame::{Code, Message, Refusal, Verdict};
 use crate::limits;
 use crate::prelude::*;
-use crate::session::Connected;
+use crate::session::{Confirms, Connected, Receipts};
 
 /// A session, and the id of one of its messages or waits.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -133,12 +133,12 @@ impl History {
         self.finished.push_back((key.clone(), due));
     }
 
-    /// Notes that a message has gone to a receiver, which sends receipts if it is a stock client.
+    /// Notes that a message has gone to a receiver, which may send receipts for it.
     pub(super) fn route(&mut self, key: &Key, to: Connected, when: Departures) {
         self.routed += 1;
         let Some(sent) = self.sent.get_mut(key) else { return };
         sent.delivered = Some(when);
-        if !to.who.is_ours() {
+        if !to.who.is_ours() || to.confirms == Confirms::ByAck(Receipts::OnRead) {
             self.senders.insert(Key { session: to.id, id: key.id.clone() }, key.session);
         }
     }

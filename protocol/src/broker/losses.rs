@@ -7,7 +7,7 @@ use super::mailboxes::Mail;
 use crate::frame::{BrokerFrame, Lenient, Loss, NewSession, Object, Profile, encode};
 use crate::pi;
 use crate::prelude::*;
-use crate::session::{Confirms, Identity};
+use crate::session::Identity;
 
 /// How many messages one notice or one line of the log names.
 const NAMED: usize = 64;
@@ -47,7 +47,7 @@ impl Losses {
         let (peer, list) = (to.peer(), ids.join(", "));
         match cx.roster.connected(sender) {
             None => {}
-            Some(sender) if sender.confirms == Confirms::ByAck => {
+            Some(sender) if sender.confirms.is_by_ack() => {
                 for id in &ids {
                     let (message_id, to) = (id.to_string(), (&peer).into());
                     let (cause, reason) = (Lenient(Some(loss)), loss.to_string());
@@ -72,7 +72,7 @@ impl Losses {
             cx.roster.peer(sender).map_or("a client that has left".into(), |it| it.to_string());
         let note = format!("message not handled: {from} → {peer} ({}): {loss}", Inert(&list));
         // Whoever watches the receiver should learn why it has stopped failing.
-        let receiver = cx.roster.connected(receiver).filter(|it| it.confirms == Confirms::ByAck);
+        let receiver = cx.roster.connected(receiver).filter(|it| it.confirms.is_by_ack());
         if let Some(receiver) = receiver.filter(|_| loss == Loss::SetAside) {
             cx.conns.notify(receiver.conn, &BrokerFrame::error(&note).encode());
         }

@@ -18,7 +18,7 @@ use crate::frame::{
 use crate::limits::{self, check_id};
 use crate::pi::{self, Delivered, Unconfirmed};
 use crate::prelude::*;
-use crate::session::{Confirms, Connected, Identity};
+use crate::session::{Confirms, Connected, Identity, Receipts};
 use crate::store::{Job, JobId};
 
 /// Where a `send` stands among its connection's requests.
@@ -215,7 +215,7 @@ impl Messages {
         }
         // An awaited reply goes straight to its asker, and takes no room in an inbox.
         let is_awaited = answers.as_ref().is_some_and(|ask| cx.asks.is_awaited(ask));
-        let (kept, frame) = if to.confirms == Confirms::ByAck && timeout.is_none() && !is_awaited {
+        let (kept, frame) = if to.confirms.is_by_ack() && timeout.is_none() && !is_awaited {
             new.as_mail(cx, mailer, to.who).map(|(stored, frame)| (Some(stored), frame))?
         } else {
             let (one_shot, timeout_ms) = (by.who.one_shot, timeout.map(|it| it.as_millis() as u64));
@@ -232,7 +232,17 @@ impl Messages {
             let cancel_from = (by.who.is_ours() && !to.who.is_ours()).then(|| by.profile.clone());
             let (target, answers, path) = (to.id, answers.as_ref(), file.clone());
             let blocking = &new.blocking;
-            let ask = NewAsk { key, target, timeout, blocking, answers, file, cancel_from };
+            let expects_receipt = to.confirms == Confirms::ByAck(Receipts::OnRead);
+            let ask = NewAsk {
+                key,
+                target,
+                expects_receipt,
+                timeout,
+                blocking,
+                answers,
+                file,
+                cancel_from,
+            };
             cx.asks.ask(now, cx.roster, ask)?;
             let contents = || pi::hint(now_ms, [by.who, to.who], message, timeout);
             path.map(|path| cx.disk.start(Job::WriteHint { path, contents: contents() }));
@@ -361,6 +371,9 @@ impl Messages {
         }
         let key = cx.history.received(&Key::new(by.id, &id));
         let key = key.filter(|key| receiver(cx, key) == Some(by.id));
+        if let (Some(key), Queued | Injected) = (&key, status) {
+            cx.asks.set_read(key, status == Injected);
+        }
         if let Some(sender) = key.and_then(|key| cx.roster.connected(key.session)) {
             let frame = BrokerFrame::MessageReceipt { from: Cow::Borrowed(by.profile), receipt };
             cx.conns.offer(sender.conn, &frame.encode());

@@ -20,9 +20,11 @@
 
 mod asks;
 mod attempts;
+mod calls;
 mod connections;
 mod context;
 mod history;
+mod long_waits;
 mod losses;
 mod mail;
 mod mailboxes;

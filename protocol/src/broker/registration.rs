@@ -2,12 +2,13 @@
 
 use super::connections::CloseReason;
 use crate::frame::{
-    ACK_FEATURE, Dialect, Malformed, Object, Profile, Register, decode, field, has_feature,
+    ACK_FEATURE, Dialect, Malformed, Object, Profile, RECEIPTS_FEATURE, Register, decode, field,
+    has_feature,
 };
 use crate::limits::{self, check_id, clip};
 use crate::pi::{Capability, capabilities};
 use crate::prelude::*;
-use crate::session::{Confirms, Identity, Uuids};
+use crate::session::{Confirms, Identity, Receipts, Uuids};
 
 #[derive(Clone, Debug)]
 pub(super) struct Registration {
@@ -27,6 +28,8 @@ impl Registration {
         uuids: &mut Uuids,
     ) -> Result<Self, CloseReason> {
         let acknowledges = has_feature(frame, ACK_FEATURE);
+        let receipts =
+            if has_feature(frame, RECEIPTS_FEATURE) { Receipts::OnRead } else { Receipts::Never };
         let (dialect, frame) = (Dialect::of(frame), decode::<Register>(frame)?);
         let one_shot = dialect == Dialect::Unwedge && frame.one_shot.0 == Some(true);
         let session = Object::parse(frame.session.0).map_err(|_| Malformed("session"))?;
@@ -48,7 +51,7 @@ impl Registration {
         let identity = Identity { scope, id, folder, dialect, one_shot, ..Identity::default() };
         let extensions = session.get("extensions").map_or(Ok(Vec::new()), capabilities)?;
         let confirms = match dialect {
-            Dialect::Unwedge if acknowledges => Confirms::ByAck,
+            Dialect::Unwedge if acknowledges => Confirms::ByAck(receipts),
             Dialect::Stock if field(&session, "acknowledgesReceipts") == Ok(true) => {
                 Confirms::ByReceipt
             }

@@ -15,13 +15,13 @@ use super::roster::{Roster, Stored};
 use super::waiting::Waiting;
 use super::{Config, Event, Need, views};
 use crate::frame::{
-    ACK_FEATURE, BrokerFrame, Checked, ClientFrame, DeclareWait, Decoder, Dialect, FEATURE,
-    Malformed, Object, POOLS_FEATURE, Text, encode, field,
+    ACK_FEATURE, BrokerFrame, CALLS_FEATURE, Checked, ClientFrame, DeclareWait, Decoder, Dialect,
+    FEATURE, Malformed, Object, POOLS_FEATURE, Text, encode, field,
 };
 use crate::limits::{self, check_id, is_expired};
 use crate::pi::{self, Bus, Commit, PiFrame};
 use crate::prelude::*;
-use crate::session::{Confirms, Connected, Identity, Uuids};
+use crate::session::{Connected, Identity, Uuids};
 use crate::store::{self, Disk, Done, Job, JobId, JobResult, RecordError};
 use crate::{ConnId, Now};
 
@@ -299,7 +299,10 @@ impl Router {
 
     /// Saves what has not been acknowledged. Give it no more input after this.
     pub fn stop(&mut self, now: Now) {
-        self.step(now, |router| router.mailer.stop(context!(router)));
+        self.step(now, |router| {
+            router.asks.stop(now.instant, &router.roster);
+            router.mailer.stop(context!(router));
+        });
     }
 }
 
@@ -421,8 +424,14 @@ impl Router {
                         .send(conn, &BrokerFrame::verdict(&claim.wait_id, Err(refusal)).encode());
                 }
             }
+            ClientFrame::BeginCall { wait_id, call } => {
+                check(&wait_id).and(check_id("call", &call).map_err(CloseReason::Limit))?;
+                if let Err(refusal) = self.asks.begin_call(by, &wait_id, call) {
+                    self.conns.send(conn, &BrokerFrame::verdict(&wait_id, Err(refusal)).encode());
+                }
+            }
             ClientFrame::EndWait { wait_id } => {
-                self.asks.end_wait(now, &key(wait_id));
+                self.asks.end_wait(now, &self.roster, &key(wait_id));
                 self.answer(conn, before, None);
             }
             ClientFrame::MailAck { mail_id } => {
@@ -453,12 +462,14 @@ impl Router {
     }
 
     fn declare(&mut self, me: SessionId, wait: &DeclareWait) -> Result<(), CloseReason> {
-        wait.to.as_ref().xor(wait.from.as_ref()).ok_or(Malformed("to or from"))?;
+        if [&wait.to, &wait.from, &wait.call].into_iter().flatten().count() != 1 {
+            return Err(Malformed("to or from").into());
+        }
         let Some(by) = self.roster.connected(me) else { return Ok(()) };
         let other = self.asks.declare(self.now, &self.roster, by, wait);
         self.conns.send(by.conn, &declared(wait.wait_id.clone(), &other));
         // A nameless one-shot client takes the name of the session that it works for.
-        let nameless = wait.from.is_some() && by.who.one_shot && by.who.name.is_none();
+        let nameless = wait.to.is_none() && by.who.one_shot && by.who.name.is_none();
         if let Some(name) = other.iter().find_map(Peer::name).filter(|_| nameless) {
             self.roster.set_profile(me, by.profile.renamed(name)?);
         }
@@ -654,8 +665,15 @@ impl Router {
         self.idle_at = None;
 
         let Some(session) = self.roster.connected(me) else { return };
-        let all = &["extension-bus-v1", "exact-send-v1", FEATURE, ACK_FEATURE, POOLS_FEATURE];
-        let features = if session.confirms == Confirms::ByAck { &all[..] } else { &all[..3] };
+        let all = &[
+            "extension-bus-v1",
+            "exact-send-v1",
+            FEATURE,
+            ACK_FEATURE,
+            POOLS_FEATURE,
+            CALLS_FEATURE,
+        ];
+        let features = if session.confirms.is_by_ack() { &all[..] } else { &all[..3] };
         let session_id = session.who.id.clone();
         self.conns.send(conn, &BrokerFrame::Registered { session_id, features }.encode());
         let news = encode(&PiFrame::SessionJoined { session: session.profile });

@@ -20,23 +20,39 @@ pub(super) fn list(cx: &mut Context, by: Connected, request_id: Text) {
 pub(super) fn graph(cx: &mut Context, by: Connected, id: Text) {
     let &mut Context { now, roster, .. } = cx;
     let mut unlisted = BTreeSet::new();
-    let graph = Graph::of(now.instant, cx.asks.ledger(), |session| {
-        let who = roster.identity(session).filter(|who| who.scope == by.who.scope)?;
-        unlisted.extend((who.one_shot || roster.connected(session).is_none()).then_some(session));
-        Some(who.id.clone())
-    });
+    let graph = Graph::of(
+        now.instant,
+        cx.asks.ledger(),
+        |session| {
+            let who = roster.identity(session).filter(|who| who.scope == by.who.scope)?;
+            unlisted
+                .extend((who.one_shot || roster.connected(session).is_none()).then_some(session));
+            Some(who.id.clone())
+        },
+        |ask| cx.asks.is_read(ask.tag()),
+    );
     let ids = roster.listed(&by.who.scope).map(|session| session.id).chain(unlisted);
     let mut sessions = ids.filter_map(|id| Some(WirePeer::from(&roster.peer(id)?)));
     let (mut edges, mut any_waits) =
         (graph.edges().iter().cloned(), graph.any_waits().iter().cloned());
     let mut pools = graph.pools().iter().flat_map(|pool| pool.pieces(POOL_PIECE));
+    let mut open_asks = graph.open_asks().iter().cloned();
     let mut more = true;
     while more {
         let mut room = limits::FRAME / 2;
         let (sessions, edges) = (take(&mut sessions, &mut room), take(&mut edges, &mut room));
         let (any_waits, pools) = (take(&mut any_waits, &mut room), take(&mut pools, &mut room));
+        let open_asks = take(&mut open_asks, &mut room);
         more = room == 0;
-        let frame = BrokerFrame::Graph { request_id: id, sessions, edges, any_waits, pools, more };
+        let frame = BrokerFrame::Graph {
+            request_id: id,
+            sessions,
+            edges,
+            any_waits,
+            pools,
+            open_asks,
+            more,
+        };
         cx.conns.send(by.conn, &frame.encode());
     }
 }

@@ -5,6 +5,7 @@
 
 use unwedge_core::{Ledger, Pool, WaitId};
 
+use super::calls::Calls;
 use super::history::{Key, id_reused};
 use super::refusals::{check_room, explain};
 use super::roster::{Roster, disconnected};
@@ -34,6 +35,7 @@ pub(super) struct Waits {
     own: Map<SessionId, BTreeMap<Arc<str>, Entry>>,
     /// The claims, and the members of waits for any. Each counts as an ask against the limit.
     load: usize,
+    pub(super) calls: Calls,
 }
 
 impl Waits {
@@ -43,10 +45,17 @@ impl Waits {
 
     /// Admits a declared wait, and returns the other session.
     pub(super) fn declare(&mut self, on: Admission, wait: &DeclareWait) -> Checked<Peer> {
+        let call =
+            wait.call.as_ref().map(|id| self.calls.find(&on.by.who.scope, id)).transpose()?;
         let name = wait.to.as_deref().or(wait.from.as_deref()).unwrap_or_default();
-        let ((other, peer), me) = (on.find(name, wait.exact)?, on.by.id);
-        let (from, to) = if wait.to.is_some() { (me, other) } else { (other, me) };
-        self.admit(on, &wait.wait_id, 0, |ledger, now, key| ledger.declare(now, from, to, key))?;
+        let (other, peer) = match &call {
+            Some(call) => (call.session, on.roster.peer(call.session).ok_or_else(disconnected)?),
+            None => on.find(name, wait.exact)?,
+        };
+        let (from, to) = if wait.to.is_some() { (on.by.id, other) } else { (other, on.by.id) };
+        let id = self
+            .admit(on, &wait.wait_id, 0, |ledger, now, key| ledger.declare(now, from, to, key))?;
+        call.into_iter().for_each(|call| self.calls.add_wait(call, id));
         Ok(peer)
     }
 
@@ -102,6 +111,7 @@ impl Waits {
             self.own.remove(&key.session);
         }
         self.load -= entry.load;
+        self.calls.remove_wait(entry.id);
         Some(entry.id)
     }
 
@@ -109,7 +119,7 @@ impl Waits {
     pub(super) fn remove_all(&mut self, session: SessionId) -> Vec<WaitId> {
         let own = self.own.remove(&session).unwrap_or_default();
         self.load -= own.values().map(|entry| entry.load).sum::<usize>();
-        own.values().map(|entry| entry.id).collect()
+        own.values().map(|entry| entry.id).inspect(|&id| self.calls.remove_wait(id)).collect()
     }
 
     fn admit(

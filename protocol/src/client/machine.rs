@@ -8,13 +8,13 @@ use super::requests::{FAILED, Requests};
 use super::{
     Answer, Config, ConnectFailure, Event, Failure, Incoming, Need, Request, RequestId, Unread,
 };
-use crate::Now;
 use crate::frame::{
-    ACK_FEATURE, Attachment, BrokerFrame, ClientFrame, Code, Decoder, Dialect, Envelope, FEATURE,
-    Lenient, Malformed, Message, NewSession, Object, Outbox, POOLS_FEATURE, Raw, Register, encode,
-    field, has_feature,
+    ACK_FEATURE, Attachment, BrokerFrame, CALLS_FEATURE, ClientFrame, Code, Decoder, Dialect,
+    Envelope, FEATURE, Lenient, Malformed, Message, NewSession, Object, Outbox, POOLS_FEATURE,
+    RECEIPTS_FEATURE, Raw, Receipt, ReceiptStatus, Register, Text, encode, field, has_feature,
 };
 use crate::prelude::*;
+use crate::{Now, limits};
 
 /// One session's end of the protocol, across any number of connections.
 #[derive(Clone, Debug)]
@@ -86,7 +86,10 @@ impl Client {
             resume: Lenient(resumed.map(|_| true)),
             scope_id: scope,
             session: Raw(&session),
-            features: &[FEATURE, ACK_FEATURE],
+            features: match self.config.read_receipts {
+                true => &[FEATURE, ACK_FEATURE, RECEIPTS_FEATURE],
+                false => &[FEATURE, ACK_FEATURE],
+            },
             one_shot: Lenient(one_shot.then_some(true)),
             // A stock broker ignores it.
             label,
@@ -178,6 +181,35 @@ impl Client {
         }
     }
 
+    /// Tells the broker whether the user has `read` the ask with this id, if it has promised to.
+    pub fn report_read(&mut self, now: Now, ask: &str, read: bool) {
+        if self.conn.has(CALLS_FEATURE) && self.config.read_receipts {
+            let status = if read { ReceiptStatus::Injected } else { ReceiptStatus::Queued };
+            let (message_id, timestamp) = (ask.into(), now.unix_ms as f64);
+            let receipt = encode(&Receipt { message_id, timestamp, status, detail: None });
+            let _ = self.conn.send(&ClientFrame::MessageReceipt { receipt: Raw(&receipt) });
+        }
+    }
+
+    /// Sets what lists show as its status, on this connection and on later ones.
+    pub fn set_status(&mut self, status: &str) {
+        let status = limits::clip(status, limits::ID);
+        if self.config.status.as_deref().unwrap_or_default() != status {
+            self.config.status = Some(status.into());
+            self.send_status();
+        }
+    }
+
+    fn send_status(&mut self) {
+        let Some(status) = self.config.status.as_ref().map(encode) else { return };
+        let status = Some(Text(Raw(&status)));
+        let _ = self.conn.send(&ClientFrame::Presence {
+            name: None,
+            runtime_fallback_alias: None,
+            status,
+        });
+    }
+
     /// Leaves, and gives the broker a moment to see that.
     pub fn close(&mut self, now: Instant) {
         let _ = self.conn.send(&ClientFrame::Unregister);
@@ -255,18 +287,22 @@ impl Client {
     fn registered(&mut self, now: Instant, id: String, frame: &Object) {
         let Config { name, one_shot, .. } = self.config.clone();
         let dialect = Dialect::of(frame);
-        let features = [ACK_FEATURE, POOLS_FEATURE].into_iter().filter(|it| has_feature(frame, it));
+        let features = [ACK_FEATURE, POOLS_FEATURE, CALLS_FEATURE]
+            .into_iter()
+            .filter(|it| has_feature(frame, it));
         self.conn.registered(dialect, features.collect());
         // A stock broker has no labels. A generated name at least takes nobody's mail.
         if let (Some(label), true, Dialect::Stock) = (&name, one_shot, dialect) {
             let name = Some(format!("{label} (one-shot)"));
-            let presence = ClientFrame::Presence { name, runtime_fallback_alias: Some(true) };
+            let presence =
+                ClientFrame::Presence { name, runtime_fallback_alias: Some(true), status: None };
             let _ = self.conn.send(&presence);
         }
         match self.joined {
             Some(_) => self.events.push_back(Event::Reconnected),
             None => self.joined = Some(Ok(Peer::new(id, name, one_shot))),
         }
+        self.send_status();
         self.requests.reconnected(now);
         self.events.extend(self.requests.handle_timeout(now, &mut self.conn));
     }

@@ -36,6 +36,9 @@ pub struct Config {
     pub model: String,
     pub pid: u32,
     pub started_ms: u64,
+    pub status: Option<String>,
+    /// Whether it tells the broker of each ask that its user reads.
+    pub read_receipts: bool,
     /// Random. It starts the id of each request, which is so new even under an old session id.
     pub prefix: String,
 }
@@ -77,6 +80,8 @@ pub enum Request<'a> {
     Declare(Direction, &'a str),
     /// A wait for any of these sessions.
     DeclareAny(&'a [String]),
+    /// A call with this id. It has no outcome while the client lasts.
+    Call(&'a str),
     /// A released ask is to block again.
     Block(RequestId),
     /// A wait for the end of any of these asks.
@@ -117,6 +122,8 @@ pub enum Direction {
     For,
     /// The other waits for this one.
     By,
+    /// The session that has this call open waits for this one, until that call ends.
+    ByCall,
 }
 
 pub type Outcome = Result<Answer, Failure>;

@@ -1,7 +1,7 @@
 //! A client's open requests. Each gets one last outcome; a declared wait or a slot outlives a
 //! connection.
 
-use unwedge_core::{Graph, Pool};
+use unwedge_core::{Graph, OpenAsk, Pool};
 
 use super::connection::Connection;
 use super::inbound::AskId;
@@ -9,8 +9,8 @@ use super::{
     Answer, Direction, Event, Failure, HOLD_TIME, Options, Outcome, Recipient, Request, RequestId,
 };
 use crate::frame::{
-    Acquire, BrokerFrame, ClientFrame, Code, Content, DeclareAny, DeclareWait, Delivery, Lenient,
-    NewMessage, Raw, Refusal, Send, Text, encode,
+    Acquire, BrokerFrame, CALLS_FEATURE, ClientFrame, Code, Content, DeclareAny, DeclareWait,
+    Delivery, Lenient, NewMessage, Raw, Refusal, Send, Text, encode,
 };
 use crate::prelude::*;
 
@@ -37,6 +37,9 @@ enum Kind {
     Declaring(Direction),
     /// A wait for this very session, whoever takes its name.
     Wait(Direction, Peer),
+    /// A wait by this session, for as long as its call with this id lasts.
+    CallWait(String, Peer),
+    Call(String),
     /// A wait for any that has not been admitted yet.
     DeclaringAny,
     /// A wait for any of these very sessions.
@@ -61,7 +64,10 @@ impl Open {
 
 impl Kind {
     fn outlives_connection(&self) -> bool {
-        matches!(self, Self::Wait(..) | Self::Any(_) | Self::Slot(..))
+        matches!(
+            self,
+            Self::Wait(..) | Self::CallWait(..) | Self::Call(_) | Self::Any(_) | Self::Slot(..)
+        )
     }
 
     /// The frame that makes it again on a new connection.
@@ -71,6 +77,10 @@ impl Kind {
                 let wait = declaration(wait_id, *direction, peer.id());
                 ClientFrame::DeclareWait(DeclareWait { exact: true, ..wait })
             }
+            Self::CallWait(call, _) => {
+                ClientFrame::DeclareWait(declaration(wait_id, Direction::ByCall, call))
+            }
+            Self::Call(call) => ClientFrame::BeginCall { wait_id, call: call.clone() },
             Self::Any(peers) => {
                 let to = peers.iter().map(|peer| peer.id().into()).collect();
                 ClientFrame::DeclareAny(DeclareAny { wait_id, to, asks: Vec::new(), exact: true })
@@ -156,6 +166,10 @@ impl Requests {
             Request::Declare(direction, name) => {
                 open = Open::new(Kind::Declaring(direction), name);
                 ClientFrame::DeclareWait(declaration(wire_id, direction, name))
+            }
+            Request::Call(call) => {
+                open = Open::new(Kind::Call(call.into()), "");
+                ClientFrame::BeginCall { wait_id: wire_id, call: call.into() }
             }
             Request::DeclareAny(names) => {
                 open = Open::new(Kind::DeclaringAny, "");
@@ -266,7 +280,7 @@ impl Requests {
         id: RequestId,
         frame: BrokerFrame,
     ) -> Option<Event> {
-        let kind = &mut self.open.get_mut(&id)?.kind;
+        let Open { kind, name, .. } = self.open.get_mut(&id)?;
         let outcome = match (frame, &mut *kind) {
             (BrokerFrame::Delivered { delivery, .. }, Kind::Message) => {
                 Ok(Answer::Sent(delivery.unwrap_or(Delivery::SocketDelivered)))
@@ -309,17 +323,24 @@ impl Requests {
                 return None;
             }
             (BrokerFrame::WaitDeclared { peer, .. }, &mut Kind::Declaring(direction)) => {
-                *kind = Kind::Wait(direction, peer.clone().into());
+                *kind = match direction {
+                    Direction::ByCall => Kind::CallWait(name.clone(), peer.clone().into()),
+                    Direction::For | Direction::By => Kind::Wait(direction, peer.clone().into()),
+                };
                 return Some(Event::Outcome(id, Ok(Answer::Declared(peer.into()))));
             }
-            // A broker that does not know `exact` has taken the id for another's name.
-            (BrokerFrame::WaitDeclared { wait_id, peer }, Kind::Wait(_, own))
-                if peer.id != own.id() =>
-            {
+            // A broker that does not know `exact` has taken the id for another's name, or another
+            // has begun a call with the same id.
+            (
+                BrokerFrame::WaitDeclared { wait_id, peer },
+                Kind::Wait(_, own) | Kind::CallWait(_, own),
+            ) if peer.id != own.id() => {
                 let (_, own) = (conn.send(&ClientFrame::EndWait { wait_id }), own.clone());
                 return self.peer_is_absent(now, id, own);
             }
-            (BrokerFrame::WaitEnded { peer, .. }, Kind::Wait(_, own)) if peer.id == own.id() => {
+            (BrokerFrame::WaitEnded { peer, .. }, Kind::Wait(_, own) | Kind::CallWait(_, own))
+                if peer.id == own.id() =>
+            {
                 Err(Failure::PeerLeft(peer.into()))
             }
             (BrokerFrame::AskEnded { peer, .. }, _) => {
@@ -329,14 +350,20 @@ impl Requests {
                 Ok(Answer::Sessions(sessions.iter().filter_map(|it| it.info(false).ok()).collect()))
             }
             (
-                BrokerFrame::Graph { sessions, edges, any_waits, pools, more, .. },
+                BrokerFrame::Graph {
+                    sessions, edges, any_waits, pools, mut open_asks, more, ..
+                },
                 Kind::Query(graph),
             ) => {
+                if !conn.has(CALLS_FEATURE) {
+                    open_asks = edges.iter().filter_map(OpenAsk::of).collect();
+                }
                 graph.append(
                     sessions.into_iter().map(Into::into).collect(),
                     edges,
                     any_waits,
                     pools,
+                    open_asks,
                 );
                 Ok(Answer::Graph((!more).then(|| mem::take(graph))?))
             }
@@ -352,7 +379,7 @@ impl Requests {
         let is_absent =
             matches!(refusal.code, ETargetNotFound | ETargetDisconnected | EAmbiguousTarget);
         let outcome = match (kind, refusal.code) {
-            (Kind::Wait(_, peer), _) if is_absent => {
+            (Kind::Wait(_, peer) | Kind::CallWait(_, peer), _) if is_absent => {
                 return self.peer_is_absent(now, id, peer.clone());
             }
             (Kind::Any(peers), _) if is_absent => {
@@ -402,5 +429,6 @@ fn claim(wait_id: String, pool: &Pool, timeout: Option<Duration>) -> Acquire {
 
 fn declaration(wait_id: String, direction: Direction, other: &str) -> DeclareWait {
     let other = |wanted| (direction == wanted).then(|| other.into());
-    DeclareWait { wait_id, to: other(Direction::For), from: other(Direction::By), exact: false }
+    let [to, from, call] = [Direction::For, Direction::By, Direction::ByCall].map(other);
+    DeclareWait { wait_id, to, from, call, exact: false }
 }

@@ -4,7 +4,7 @@ use core::ops::Not;
 
 use serde::Deserializer;
 use serde::de::{self, DeserializeOwned};
-use unwedge_core::{AnyEdge, BrokerStatus, Dependency, Edge, PoolState};
+use unwedge_core::{AnyEdge, BrokerStatus, Dependency, Edge, OpenAsk, PoolState};
 
 use super::json::{Lenient, Malformed, Object, Raw, Text, encode};
 use super::profile::Profile;
@@ -17,6 +17,10 @@ pub const FEATURE: &str = "unwedge-v1";
 pub const ACK_FEATURE: &str = "unwedge-ack-v1";
 /// The feature that stands for pools, waits for any, and asks that block only for a while.
 pub const POOLS_FEATURE: &str = "unwedge-pools-v1";
+/// The feature that stands for calls, and for open asks in the graph.
+pub const CALLS_FEATURE: &str = "unwedge-calls-v1";
+/// The feature by which a client promises a receipt for each ask that it reads.
+pub const RECEIPTS_FEATURE: &str = "unwedge-receipts-v1";
 
 /// Whether a `register` or a `registered` lists a feature, however malformed the rest is.
 pub(crate) fn has_feature(frame: &Object<'_>, feature: &str) -> bool {
@@ -91,7 +95,14 @@ frames! {
         Unregister,
         List { request_id: Text<'a> },
         /// These are the fields that our client sets. [`Profile`] knows them all.
-        Presence { name: Option<String>, runtime_fallback_alias: Option<bool> },
+        Presence {
+            #[serde(skip_serializing_if = "Option::is_none")]
+            name: Option<String>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            runtime_fallback_alias: Option<bool>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            status: Option<Text<'a>>,
+        },
         Send(Send<'a>),
         CancelAsk { message_id: String },
         CancelMessage { message_id: String },
@@ -101,6 +112,7 @@ frames! {
         DeclareAny(DeclareAny),
         Acquire(Acquire),
         BlockAsk { wait_id: String, message_id: String },
+        BeginCall { wait_id: String, call: String },
         EndWait { wait_id: String },
         MailAck { mail_id: u64 },
         MailAttempts { mail_id: u64, attempts: u32 },
@@ -120,7 +132,7 @@ impl ClientFrame<'_> {
         let waits = matches!(self, ReleaseAsk { .. } | DeclareWait(_) | EndWait { .. });
         let mail = matches!(self, MailAck { .. } | MailAttempts { .. } | MailReject { .. });
         let views = matches!(self, Read { .. } | Graph { .. } | Status { .. });
-        waits || mail || views || self.feature() == Some(POOLS_FEATURE)
+        waits || mail || views || matches!(self.feature(), Some(POOLS_FEATURE | CALLS_FEATURE))
     }
 
     /// The later feature without which a broker would misread it.
@@ -129,6 +141,8 @@ impl ClientFrame<'_> {
             Self::Send(send) => send.durable.0.map(|_| ACK_FEATURE),
             Self::MailAttempts { .. } | Self::MailReject { .. } => Some(ACK_FEATURE),
             Self::DeclareAny(_) | Self::Acquire(_) | Self::BlockAsk { .. } => Some(POOLS_FEATURE),
+            Self::BeginCall { .. } => Some(CALLS_FEATURE),
+            Self::DeclareWait(wait) => wait.call.as_ref().map(|_| CALLS_FEATURE),
             _ => None,
         }
     }
@@ -170,7 +184,8 @@ pub struct Send<'a> {
     pub wait_id: Lenient<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+/// A wait for the session `to`, or by the session `from` or the one that has this `call` open.
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DeclareWait {
     pub wait_id: String,
@@ -178,6 +193,8 @@ pub struct DeclareWait {
     pub to: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub call: Option<String>,
     #[serde(default, skip_serializing_if = "Not::not")]
     pub exact: bool,
 }
@@ -277,6 +294,8 @@ frames! {
             any_waits: Vec<AnyEdge>,
             #[serde(default, skip_serializing_if = "Vec::is_empty")]
             pools: Vec<PoolState>,
+            #[serde(default, skip_serializing_if = "Vec::is_empty")]
+            open_asks: Vec<OpenAsk>,
             more: bool,
         },
         Status { request_id: Text<'a>, status: BrokerStatus },

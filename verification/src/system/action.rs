@@ -49,6 +49,10 @@ pub enum Action {
     Send { by: usize, to: usize, padding: usize, durable: bool },
     /// It declares a wait, for a session that it knows by its name or its id.
     Declare { by: usize, other: usize, direction: Direction, by_name: bool },
+    /// It begins a call.
+    BeginCall { by: usize },
+    /// It declares that one of the last few calls, which may have ended, waits for it.
+    DeclareByCall { by: usize, pick: usize },
     /// It reads one message, and acknowledges it.
     Read { by: usize },
     /// It takes its next message this many times, and fails each time to handle it.
@@ -119,7 +123,9 @@ impl Action {
             0..=9 => by.map(|by| Self::Ask { by, to, seconds: if flag { 2 } else { 600 } }),
             10..=11 => by.map(|by| Self::Fumble { by, times: [1, 2, 5, 6][pick % 4] }),
             12..=19 => by.map(|by| Self::Send { by, to, padding: 0, durable: detail >= 192 }),
-            20..=24 => {
+            20 => by.map(|by| Self::BeginCall { by }),
+            21..=22 if !flag => by.map(|by| Self::DeclareByCall { by, pick }),
+            21..=24 => {
                 let direction = if who < 128 { Direction::For } else { Direction::By };
                 by.map(|by| Self::Declare { by, other: to, direction, by_name: flag })
             }

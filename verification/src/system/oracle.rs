@@ -43,6 +43,7 @@ pub(super) enum Kind {
         due: Instant,
     },
     Wait(Direction),
+    Call,
     /// A wait for any of the others.
     Any,
     /// This released ask's return to blocking.
@@ -79,12 +80,16 @@ struct Record {
     /// Whom its address may mean.
     other: Sessions,
     answers: Option<usize>,
+    /// The call that it is declared through.
+    call: Option<usize>,
     /// Its user is waiting for its outcome.
     open: bool,
     released: bool,
     admitted: bool,
     /// When a user said on this socket that its edge is to go.
     ending: Option<(Moment, SocketNo)>,
+    /// From when the broker has surely known of it.
+    heard: Option<Moment>,
     /// From when its edge has surely gone.
     gone: Option<Moment>,
     /// Its target has tried to answer, perhaps in vain.
@@ -201,6 +206,20 @@ impl Oracle {
         self.record(origin, Kind::Any, others)
     }
 
+    /// Notes a wait through one of the last calls. Returns both numbers.
+    pub(super) fn declare_by_call(
+        &mut self,
+        origin: Origin,
+        pick: usize,
+    ) -> Option<(usize, usize)> {
+        let calls = self.records.iter().enumerate().rev().filter(|(_, it)| it.kind == Kind::Call);
+        let (call, owner) =
+            calls.map(|(call, it)| (call, it.origin.session)).take(pick % 3 + 1).last()?;
+        let number = self.record(origin, Kind::Wait(Direction::ByCall), 1 << owner);
+        self.records[number].call = Some(call);
+        Some((number, call))
+    }
+
     /// Notes that one of a process's released asks is to block again. Returns both numbers.
     pub(super) fn block(&mut self, origin: Origin, pick: usize) -> Option<(usize, usize)> {
         let asks = self.open(origin.process).map(|(number, _)| number);
@@ -273,7 +292,9 @@ impl Oracle {
             self.records.iter_mut().filter(|it| it.open && it.origin.process == origin.process)
         {
             assert!(
-                wait.admitted && matches!(wait.kind, Kind::Wait(_) | Kind::Any | Kind::Slot(_)),
+                wait.kind == Kind::Call
+                    || wait.admitted
+                        && matches!(wait.kind, Kind::Wait(_) | Kind::Any | Kind::Slot(_)),
                 "it outlived its connection: {wait:?}"
             );
             (wait.origin, wait.made) = (origin, self.step);
@@ -297,7 +318,11 @@ impl Oracle {
                 assert!(!record.admitted, "admitted twice: {record:?}");
                 (record.open, record.admitted) = (true, true);
                 self.learn_target(number, &peer);
-                "declared"
+                if kind == Kind::Wait(Direction::ByCall) {
+                    "declared by a call"
+                } else {
+                    "declared"
+                }
             }
             (Ok(Answer::DeclaredAny(peers)), Kind::Any) => {
                 assert!(!record.admitted, "admitted twice: {record:?}");
@@ -345,7 +370,16 @@ impl Oracle {
         let since = answers.map_or(made, |ask| self.records[ask].made);
         let own = self.is_disturbed(1 << origin.session, since);
         let others = other == 0 || self.is_disturbed(other, since);
+        let call = self.records[number].call.map(|call| &self.records[call]);
         let (seen, is_fair) = match &failure {
+            Failure::PeerLeft(_) if call.is_some_and(|it| !it.open) => ("call ended", admitted),
+            // The broker may not have heard of it yet.
+            Failure::Refused(_, refusal)
+                if refusal.code == Code::ETargetNotFound
+                    && call.is_some_and(|it| !it.open || it.heard.is_none_or(|at| at > made)) =>
+            {
+                ("no such call", true)
+            }
             Failure::BrokerLost => ("broker lost", own),
             Failure::Closed => ("closed", own),
             Failure::TimedOut => match kind {
@@ -501,8 +535,13 @@ impl Oracle {
         self.reached.extend(reclaimed.then_some("reclaimed"));
         self.slots.calm(now, &state, open().filter_map(claim).collect());
 
-        let is_edge =
-            |it: &&Record| !it.released && it.kind != Kind::Any && it.kind.pool().is_none();
+        let is_edge = |it: &&Record| {
+            let has_its_call = it.call.is_none_or(|call| self.records[call].open);
+            has_its_call
+                && !it.released
+                && !matches!(it.kind, Kind::Any | Kind::Call)
+                && it.kind.pool().is_none()
+        };
         let mut held = Vec::from_iter(open().filter(is_edge));
         held.sort_by_key(|record| record.other.count_ones());
         for record in held {
@@ -526,6 +565,7 @@ impl Oracle {
             record.gone.get_or_insert(self.step);
         }
         for number in 0..self.records.len() {
+            self.records[number].heard.get_or_insert(self.step);
             let Record { read, other, .. } = self.records[number];
             // Between namesakes, mail can move on while its acknowledgement is under way.
             let heard = other & TWINS == 0 && read.is_some_and(|at| !self.is_disturbed(other, at));
@@ -628,7 +668,7 @@ impl Record {
 
     fn edge(&self) -> (Sessions, Sessions) {
         match (1 << self.origin.session, self.kind) {
-            (own, Kind::Wait(Direction::By)) => (self.other, own),
+            (own, Kind::Wait(Direction::By | Direction::ByCall)) => (self.other, own),
             (own, _) => (own, self.other),
         }
     }

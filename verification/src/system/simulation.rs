@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use unwedge_core::{Graph, MAX_ATTEMPTS};
 use unwedge_protocol::client::{
-    Answer, Client, Config, Event, Incoming, Need, Options, Progress, Recipient, Request, RequestId,
+    Answer, Client, Config, Direction, Event, Incoming, Need, Options, Progress, Recipient,
+    Request, RequestId,
 };
 
 use super::action::{Action, Choices, Crash, LASTING, Role};
@@ -137,6 +138,14 @@ impl Simulation {
                 let number =
                     self.oracle.request(self.origin(by)?, Kind::Wait(direction), &address, None);
                 self.submit(by, number, Request::Declare(direction, &address));
+            }
+            Action::BeginCall { by } => {
+                let number = self.oracle.record(self.origin(by)?, Kind::Call, 0);
+                self.submit(by, number, Request::Call(&number.to_string()));
+            }
+            Action::DeclareByCall { by, pick } => {
+                let (number, call) = self.oracle.declare_by_call(self.origin(by)?, pick)?;
+                self.submit(by, number, Request::Declare(Direction::ByCall, &call.to_string()));
             }
             Action::Read { by } => self.read(by)?,
             Action::Fumble { by, times } => (0..times).try_for_each(|_| self.fumble(by))?,

@@ -29,7 +29,7 @@ fn long_schedules() {
         "reply, late reply, delivered, queued, mail again, declared, deadlock, timed out, \
          peer left, broker lost, closed, reconnected, not found, \
          not connected, ambiguous, not asked, disk full, handled at a later attempt, set aside, \
-         no mailbox, not stored",
+         no mailbox, not stored, declared by a call, call ended, no such call",
     );
 }
 

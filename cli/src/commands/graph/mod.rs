@@ -1,19 +1,23 @@
 //! `unwedge graph`: who waits for whom.
 
 mod picture;
+mod screen;
 mod tree;
 
 use std::io;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use unwedge_tokio::{AnyEdge, AskError, Edge, Graph, PoolState, Session, Settings};
+use tokio_util::sync::CancellationToken;
+use unwedge_tokio::{
+    AnyEdge, AskError, Edge, Graph, OpenAsk, PoolState, Session, SessionInfo, Settings,
+};
 
+use self::screen::Screen;
 use crate::shared::exit::{self, Failure};
 use crate::shared::signals::StopSignals;
-use crate::shared::terminal::{self, DIM, styled};
 use crate::shared::view::View;
-use crate::shared::{connect, json};
+use crate::shared::{agent, connect, json, terminal};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -32,7 +36,7 @@ pub struct GraphArgs {
     /// Print a Mermaid picture
     #[arg(long, group = "format")]
     mermaid: bool,
-    /// Keep it live on a terminal; elsewhere, print it again when it changes
+    /// Keep it live on a terminal, until q is pressed; elsewhere, print it again when it changes
     #[arg(long)]
     watch: bool,
 }
@@ -40,43 +44,70 @@ pub struct GraphArgs {
 pub async fn run(args: GraphArgs, settings: &Settings) -> Result<(), Failure> {
     let session = connect::observer(settings).await?;
     if !args.watch {
-        return exit::print(args.render(&session, &session.graph().await?).await);
+        return exit::print(args.render(&Snapshot::take(&session).await?));
     }
-    let mut stop = StopSignals::listen().map_err(Failure::other)?;
+    let (mut stop, quit) =
+        (StopSignals::listen().map_err(Failure::other)?, CancellationToken::new());
     tokio::select! {
-        failure = args.watch(session, settings) => failure,
+        failure = args.watch(session, settings, quit.clone()) => failure,
         _ = stop.next() => Ok(()),
+        () = quit.cancelled() => Ok(()),
+    }
+}
+
+struct Snapshot {
+    graph: Graph,
+    sessions: Vec<SessionInfo>,
+}
+
+impl Snapshot {
+    async fn take(session: &Session) -> Result<Self, AskError> {
+        // The sessions only add to the picture.
+        Ok(Self {
+            graph: session.graph().await?,
+            sessions: session.sessions().await.unwrap_or_default(),
+        })
+    }
+
+    /// All but its times.
+    fn shape(&self) -> impl PartialEq {
+        let Self { graph, sessions } = self;
+        let edges = Vec::from_iter(graph.edges().iter().map(|it| (it.from(), it.to(), it.kind())));
+        let any = Vec::from_iter(graph.any_waits().iter().map(|it| (it.from(), it.to())));
+        let asks =
+            Vec::from_iter(graph.open_asks().iter().map(|it| (it.from(), it.to(), it.is_read())));
+        (graph.sessions(), graph.pools(), edges, any, asks, sessions)
     }
 }
 
 impl GraphArgs {
-    async fn render(&self, session: &Session, graph: &Graph) -> String {
+    fn render(&self, Snapshot { graph, sessions }: &Snapshot) -> String {
         match self {
-            Self { json: true, .. } => format!("{}\n", as_json(graph)),
+            Self { json: true, .. } => format!("{}\n", as_json(graph, sessions)),
             Self { dot: true, .. } => picture::dot(&View::of(&graph.fold_one_shots())),
             Self { mermaid: true, .. } => picture::mermaid(&View::of(&graph.fold_one_shots())),
-            _ => {
-                // They only add to the picture.
-                let sessions = session.sessions().await.unwrap_or_default();
-                tree::draw(&View::of(&graph.fold_one_shots()), &sessions)
-            }
+            _ => tree::draw(&View::of(&graph.fold_one_shots()), sessions),
         }
     }
 
-    async fn watch(&self, mut session: Session, settings: &Settings) -> Result<(), Failure> {
+    async fn watch(
+        &self,
+        mut session: Session,
+        settings: &Settings,
+        quit: CancellationToken,
+    ) -> Result<(), Failure> {
         let live = terminal::takes_escapes(io::stdout()) && !self.json;
-        let screen = live.then(Screen::enter).transpose()?;
-        let mut shown: Option<Graph> = None;
+        let screen = live.then(|| Screen::enter(quit)).transpose()?;
+        let mut shown: Option<Snapshot> = None;
         loop {
-            match (session.graph().await, &screen) {
+            match (Snapshot::take(&session).await, &screen) {
                 (Err(AskError::BrokerLost | AskError::Closed), _) => {
                     session = connect::observer(settings).await?
                 }
-                (graph, Some(screen)) => screen.show(&self.render(&session, &graph?).await)?,
-                (Ok(graph), None)
-                    if shown.as_ref().is_some_and(|shown| same_shape(shown, &graph)) => {}
-                (graph, None) => {
-                    let text = self.render(&session, shown.insert(graph?)).await;
+                (now, Some(screen)) => screen.show(&self.render(&now?))?,
+                (Ok(now), None) if shown.as_ref().is_some_and(|it| it.shape() == now.shape()) => {}
+                (now, None) => {
+                    let text = self.render(shown.insert(now?));
                     exit::off_thread(|| exit::print(text)).await?;
                 }
             }
@@ -85,19 +116,9 @@ impl GraphArgs {
     }
 }
 
-fn same_shape(one: &Graph, other: &Graph) -> bool {
-    fn shape(graph: &Graph) -> impl Iterator<Item = impl PartialEq> {
-        graph.edges().iter().map(|edge| (edge.from(), edge.to(), edge.kind()))
-    }
-    fn any(graph: &Graph) -> impl Iterator<Item = impl PartialEq> {
-        graph.any_waits().iter().map(|wait| (wait.from(), wait.to()))
-    }
-    (one.sessions(), one.pools()) == (other.sessions(), other.pools())
-        && shape(one).eq(shape(other))
-        && any(one).eq(any(other))
-}
-
-fn as_json(graph: &Graph) -> Value {
+fn as_json(graph: &Graph, sessions: &[SessionInfo]) -> Value {
+    let ask = |ask: &OpenAsk| json::open_ask(json!({"from": ask.from(), "to": ask.to()}), ask);
+    let listening = sessions.iter().filter(|info| agent::is_listening(info));
     let edge = |edge: &Edge| json::edge(json!({"from": edge.from(), "to": edge.to()}), edge);
     let any =
         |it: &AnyEdge| json!({"from": it.from(), "to": it.to(), "age_ms": json::millis(it.age())});
@@ -110,34 +131,7 @@ fn as_json(graph: &Graph) -> Value {
         "edges": graph.edges().iter().map(edge).collect::<Value>(),
         "pools": graph.pools().iter().map(pool).collect::<Value>(),
         "any_waits": graph.any_waits().iter().map(any).collect::<Value>(),
+        "open_asks": graph.open_asks().iter().map(ask).collect::<Value>(),
+        "listening": listening.map(|info| info.peer().id()).collect::<Value>(),
     })
-}
-
-/// The terminal's second screen, with no cursor and no wrapping, until this is dropped.
-struct Screen;
-
-impl Screen {
-    fn enter() -> Result<Self, Failure> {
-        exit::print("\x1b[?1049h\x1b[?25l\x1b[?7l").map(|()| Self)
-    }
-
-    /// Writes over the last picture, since clearing first would flicker.
-    fn show(&self, text: &str) -> Result<(), Failure> {
-        let rows =
-            rustix::termios::tcgetwinsize(io::stdout()).map_or(0, |size| usize::from(size.ws_row));
-        let room = rows.checked_sub(1).unwrap_or(usize::MAX);
-        let lines: String =
-            text.lines().take(room).map(|line| format!("\x1b[2K{line}\n")).collect();
-        let footer = match text.lines().count().saturating_sub(room) {
-            0 => "Ctrl-C to stop".into(),
-            hidden => format!("{hidden} more lines; Ctrl-C to stop"),
-        };
-        exit::print(format!("\x1b[H{lines}\x1b[J{}", styled(DIM, footer)))
-    }
-}
-
-impl Drop for Screen {
-    fn drop(&mut self) {
-        let _ = exit::print("\x1b[?7h\x1b[?25h\x1b[?1049l");
-    }
 }

@@ -64,6 +64,10 @@ fn arrows(view: &View<'_>) -> Vec<Arrow> {
         let line = if wait.edge.kind() == EdgeKind::Ask { Line::Solid } else { Line::Dashed };
         arrows.push(Arrow(node(wait.from), node(wait.to), line, wait.summary()));
     }
+    for ask in view.asks.iter().filter(|it| it.ask.is_released()) {
+        let label = format!("{}, not blocked", ask.summary());
+        arrows.push(Arrow(node(ask.from), node(ask.to), Line::Dashed, label));
+    }
     for wait in &view.any_waits {
         let arrow = |to: &&Peer| Arrow(node(wait.from), node(to), Line::Dashed, wait.summary());
         arrows.extend(wait.to.iter().map(arrow));

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use unwedge_tokio::{Inert, Peer, SessionInfo};
 
+use crate::shared::agent::is_listening;
 use crate::shared::terminal::{BOLD, DIM, styled};
 use crate::shared::view::{NamedPool, View, Waiter};
 
@@ -11,7 +12,7 @@ use crate::shared::view::{NamedPool, View, Waiter};
 const MAX_INDENT: usize = 24;
 
 pub fn draw(view: &View<'_>, sessions: &[SessionInfo]) -> String {
-    let sessions = sessions.iter().map(|info| (info.peer().id(), info)).collect();
+    let sessions: HashMap<_, _> = sessions.iter().map(|info| (info.peer().id(), info)).collect();
     let (mut out, mut expanded) = (String::new(), HashSet::new());
     let free = view.sessions.iter().filter(|peer| !view.is_waiting(peer.id()));
     let (roots, idle): (Vec<_>, Vec<_>) =
@@ -27,11 +28,29 @@ pub fn draw(view: &View<'_>, sessions: &[SessionInfo]) -> String {
         let queue = Vec::from_iter(pool.queue.iter().zip(1..).map(in_line));
         out += &(about_pool(view, pool) + &branches(view, &queue, &mut expanded) + "\n");
     }
-    if !view.sessions.iter().any(|peer| view.is_waiting(peer.id())) {
+    let released = Vec::from_iter(view.asks.iter().filter(|it| it.ask.is_released()));
+    if !released.is_empty() {
+        out += "Open asks that block nobody:\n";
+        for ask in &released {
+            let (from, to) = (view.label(ask.from), view.label(ask.to));
+            out += &format!("   {from} → {to}  {}\n", styled(DIM, ask.summary()));
+        }
+        out.push('\n');
+    }
+    let listens = |peer: &&Peer| sessions.get(peer.id()).is_some_and(|info| is_listening(info));
+    let listening = Vec::from_iter(view.sessions.iter().filter(listens));
+    if !listening.is_empty() {
+        out += &format!("Listening for messages: {}\n", view.labels(&listening));
+    } else if released.is_empty() && !view.sessions.iter().any(|peer| view.is_waiting(peer.id())) {
         out += "Nobody is waiting.\n";
     }
+    let with_status = |peer: &Peer| match status_of(&sessions, peer) {
+        Some(status) => format!("{} ({})", view.label(peer), Inert(status)),
+        None => view.label(peer),
+    };
+    let idle = Vec::from_iter(idle.into_iter().filter(|peer| !listens(peer)).map(with_status));
     if !idle.is_empty() {
-        out += &styled(DIM, format!("In no wait: {}", view.labels(&idle)));
+        out += &styled(DIM, format!("In no wait: {}", idle.join(", ")));
     }
     format!("{}\n", out.trim_end())
 }
@@ -77,7 +96,7 @@ fn about_holder(
     holder: &Peer,
 ) -> Option<String> {
     let pid_of = |peer: &Peer| sessions.get(peer.id())?.pid();
-    let status = sessions.get(holder.id())?.status().filter(|status| !status.is_empty())?;
+    let status = status_of(sessions, holder)?;
     let line = format!("{}'s status is {}.", view.label(holder), Inert(status));
     let mut waiters = view.waiters_on(holder.id()).iter().map(|wait| wait.from);
     let shared =
@@ -87,4 +106,8 @@ fn about_holder(
     Some(format!(
         "{line} It shares process {pid} with {waiter}, and may be waiting for it in turn."
     ))
+}
+
+fn status_of<'a>(sessions: &HashMap<&str, &'a SessionInfo>, peer: &Peer) -> Option<&'a str> {
+    sessions.get(peer.id())?.status().filter(|status| !status.is_empty())
 }

@@ -4,15 +4,15 @@
 
 use std::time::Duration;
 
-use unwedge_tokio::{AskError, Peer, Session, SessionInfo, Settings, WaitGuard};
+use unwedge_tokio::{AskError, EdgeKind, Peer, Session, SessionInfo, Settings, WaitGuard};
 use uuid::Uuid;
 
 use crate::shared::exit::Failure;
-use crate::shared::{connect, flags};
+use crate::shared::{agent, connect, flags};
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct ParentFlags {
-    /// Declare that SESSION is blocked until this command ends [default for ask and lock: UNWEDGE_SESSION, PI_SESSION_ID, PI_INTERCOM_SESSION_ID]
+    /// Declare that SESSION is blocked until this command ends [default for ask and lock: UNWEDGE_SESSION, PI_SESSION_ID, PI_INTERCOM_SESSION_ID, or the agent whose shell this is]
     #[arg(long, value_name = "SESSION", value_parser = flags::name, conflicts_with = "no_parent")]
     parent: Option<String>,
     /// Assume no parent, as for a background job
@@ -20,16 +20,30 @@ pub struct ParentFlags {
     no_parent: bool,
 }
 
+/// What the environment says about parents.
+#[derive(Debug, Default)]
+pub struct Inherited {
+    /// Of these, the first that is connected counts.
+    pub sessions: Vec<String>,
+    /// The call in which that one has started us.
+    call: Option<String>,
+    /// The calls that stand for an agent's shell, each with the variable that has led to it.
+    shells: Vec<(&'static str, String)>,
+}
+
 impl ParentFlags {
-    /// The sessions that the environment names, unless a flag overrides it.
-    pub fn inherited(&self, settings: &Settings) -> Vec<String> {
-        let applies = self.parent.is_none() && !self.no_parent;
-        if applies { settings.parent_candidates() } else { Vec::new() }
+    /// What the environment says, unless a flag overrides it.
+    pub fn inherited(&self, settings: &Settings) -> Inherited {
+        if self.parent.is_some() || self.no_parent {
+            return Inherited::default();
+        }
+        let (sessions, call) = (settings.parent_candidates(), settings.call());
+        Inherited { sessions, call, shells: agent::own_shell_calls() }
     }
 
     /// Whether neither a flag nor the environment names a parent.
     pub fn names_none(&self, settings: &Settings) -> bool {
-        self.parent.is_none() && self.inherited(settings).is_empty()
+        self.parent.is_none() && self.inherited(settings).sessions.is_empty()
     }
 }
 
@@ -41,6 +55,34 @@ pub async fn name_of(session: &Session, inherited: &[String]) -> Result<Option<S
         None => unlisted(session, inherited).await.map(|wait| wait.peer().clone()),
     };
     Ok(parent.as_ref().and_then(Peer::name).map(Into::into))
+}
+
+/// The wait of the session that has started us, unless the `call` in which it did has ended.
+async fn starter(
+    session: &Session,
+    listed: &[SessionInfo],
+    inherited: &[String],
+    call: Option<&str>,
+) -> Option<WaitGuard> {
+    let Some(parent) = inherited.iter().find_map(|wanted| find(listed, wanted)) else {
+        return unlisted(session, inherited).await;
+    };
+    match call {
+        Some(call) => session.awaited_by_call(call).await.ok(),
+        None => session.awaited_by(parent.id()).await.ok(),
+    }
+}
+
+/// The wait of the agent whose shell this is. Of two, nothing tells which runs inside the other.
+async fn shells_agent(
+    session: &Session,
+    shells: &[(&'static str, String)],
+) -> Option<(WaitGuard, &'static str)> {
+    let mut waits = Vec::new();
+    for (variable, call) in shells {
+        waits.extend(session.awaited_by_call(call).await.map(|wait| (wait, *variable)));
+    }
+    waits.pop().filter(|_| waits.is_empty())
 }
 
 /// The wait of an inherited parent that is a one-shot client, as `unwedge lock` is. No list has it.
@@ -71,7 +113,7 @@ impl Parents {
         session: &Session,
         flags: &ParentFlags,
         label: Option<&str>,
-        inherited: &[String],
+        Inherited { sessions: inherited, call, shells }: &Inherited,
     ) -> Result<Self, Failure> {
         let mut parents = Self::default();
         if let Some(parent) = &flags.parent {
@@ -85,25 +127,40 @@ impl Parents {
                 Ok(wait) => parents.0.push((wait, None)),
             }
         }
-        if flags.no_parent || (label.is_none() && inherited.is_empty()) {
+        if flags.no_parent {
             return Ok(parents);
         }
-        let sessions = session.sessions().await?;
-        let labelled = label.and_then(|label| find(&sessions, label));
-        let listed = inherited.iter().find_map(|wanted| find(&sessions, wanted));
-        let variables = "UNWEDGE_SESSION, PI_SESSION_ID or PI_INTERCOM_SESSION_ID";
-        for (parent, source) in [(labelled, "--as"), (listed, variables)] {
-            let Some(parent) = parent else { continue };
-            if parents.0.iter().all(|(wait, _)| wait.peer().id() != parent.id()) {
+        if label.is_some() || !inherited.is_empty() {
+            let sessions = session.sessions().await?;
+            if let Some(parent) = label.and_then(|label| find(&sessions, label)) {
                 // It fails if the session has just left, or the broker is pi's. Then there is no parent.
-                let wait = session.awaited_by(parent.id()).await.ok();
-                parents.0.extend(wait.map(|wait| (wait, Some(source))));
+                parents.add(session.awaited_by(parent.id()).await.ok(), "--as");
             }
+            let wait = starter(session, &sessions, inherited, call.as_deref()).await;
+            parents.add(wait, "UNWEDGE_SESSION, PI_SESSION_ID or PI_INTERCOM_SESSION_ID");
         }
-        if listed.is_none() {
-            parents.0.extend(unlisted(session, inherited).await.map(|it| (it, Some(variables))));
+        if let Some((wait, variable)) = shells_agent(session, shells).await
+            && (inherited.is_empty() || parents.await_too(session, wait.peer()).await)
+        {
+            parents.add(Some(wait), variable);
         }
         Ok(parents)
+    }
+
+    fn add(&mut self, wait: Option<WaitGuard>, source: &'static str) {
+        let is_new =
+            |new: &WaitGuard| self.0.iter().all(|(old, _)| old.peer().id() != new.peer().id());
+        let wait = wait.filter(is_new);
+        self.0.extend(wait.map(|wait| (wait, Some(source))));
+    }
+
+    /// Whether a parent has started this agent. Otherwise the agent's variable may have come down to
+    /// us through that parent, as through a `serve` that the agent left in the background.
+    async fn await_too(&self, session: &Session, agent: &Peer) -> bool {
+        let is_parent = |id: &str| self.0.iter().any(|(wait, _)| wait.peer().id() == id);
+        let graph = session.graph().await.unwrap_or_default();
+        let mut waits = graph.edges().iter().filter(|edge| edge.kind() == EdgeKind::Wait);
+        waits.any(|edge| edge.to() == agent.id() && is_parent(edge.from()))
     }
 
     /// Adds to a refusal that runs through a parent that the user did not name.

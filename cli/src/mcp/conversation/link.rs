@@ -1,13 +1,12 @@
-//! The server's session, which connects in the background so that tools never depend on a broker.
+//! A conversation's session, which connects in the background so that tools never depend on a broker.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout, timeout_at};
-use unwedge_tokio::{ConnectError, Session, SessionBuilder, Settings};
+use unwedge_tokio::{ConnectError, Session, SessionBuilder, Settings, WaitGuard};
 
-use crate::shared::connect;
+use crate::shared::{agent, connect};
 
 #[derive(Debug)]
 pub struct BrokerLink {
@@ -21,37 +20,24 @@ pub struct BrokerLink {
 }
 
 impl BrokerLink {
-    pub fn open(
-        settings: &Settings,
-        name: Option<String>,
-        ask_timeout: Option<Duration>,
-    ) -> Arc<Self> {
-        let id = uuid::Uuid::new_v4().to_string();
-        let name = name.unwrap_or_else(|| {
-            let folder = std::env::current_dir().unwrap_or_default();
-            let folder = folder.file_name().map_or("mcp".into(), |name| name.to_string_lossy());
-            format!("{folder}-{}", &id[..4])
-        });
+    pub fn new(settings: Settings, id: String) -> Self {
         let (attempt, retry) = Default::default();
-        let link = Arc::new(Self {
-            id: id.clone(),
-            settings: settings.clone(),
-            opened: Instant::now(),
-            attempt,
-            retry,
-        });
-        let settings = settings.clone();
-        tokio::spawn(link.clone().keep_trying(move || {
-            let builder = connect::session(&settings).id(&id).name(&name).model("unwedge mcp");
-            ask_timeout.into_iter().fold(builder, SessionBuilder::ask_timeout)
-        }));
-        link
+        Self { id, settings, opened: Instant::now(), attempt, retry }
     }
 
-    async fn keep_trying(self: Arc<Self>, builder: impl Fn() -> SessionBuilder) {
-        loop {
-            let error = match builder().connect().await {
-                Ok(session) => return drop(self.attempt.send_replace(Some(Ok(session)))),
+    /// Tries until there is a session. The wait of the `parent` call is declared before any tool can use it.
+    pub async fn connect(
+        &self,
+        name: &str,
+        ask_timeout: Option<Duration>,
+        parent: Option<String>,
+    ) -> (Session, Option<WaitGuard>) {
+        let session = loop {
+            let builder =
+                connect::session(&self.settings).id(&self.id).name(name).model(agent::MODEL);
+            let builder = ask_timeout.into_iter().fold(builder, SessionBuilder::ask_timeout);
+            let error = match builder.read_receipts().connect().await {
+                Ok(session) => break session,
                 Err(error) => error,
             };
             if self.attempt.send_replace(Some(Err(error.to_string()))).is_none() {
@@ -60,14 +46,20 @@ impl BrokerLink {
             // Trying a socket costs nothing. Starting a broker that keeps failing does.
             let pause = if matches!(error, ConnectError::NoBroker { .. }) { 1 } else { 30 };
             let _ = timeout(Duration::from_secs(pause), self.retry.notified()).await;
-        }
+        };
+        let wait = match parent {
+            Some(call) => session.awaited_by_call(call).await.ok(),
+            None => None,
+        };
+        self.attempt.send_replace(Some(Ok(session.clone())));
+        (session, wait)
     }
 
     pub fn id(&self) -> &str {
         &self.id
     }
 
-    /// Waits for the first attempt, but only while the server is younger than `age`.
+    /// Waits for the first attempt, but only while this link is younger than `age`.
     pub async fn first_attempt(&self, age: Duration) {
         let mut attempts = self.attempt.subscribe();
         let _ = timeout_at(self.opened + age, attempts.wait_for(Option::is_some)).await;
@@ -75,12 +67,6 @@ impl BrokerLink {
 
     pub fn connected(&self) -> Option<Session> {
         self.attempt.borrow().clone()?.ok()
-    }
-
-    /// The session, however long that takes.
-    pub async fn when_connected(&self) -> Option<Session> {
-        self.attempt.subscribe().wait_for(|attempt| matches!(attempt, Some(Ok(_)))).await.ok()?;
-        self.connected()
     }
 
     pub fn does_not_answer(&self) -> String {

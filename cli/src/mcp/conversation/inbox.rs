@@ -1,17 +1,15 @@
-//! The model's unread messages, and the asks that it has read and not answered.
+//! Messages in words for the model, and the asks that it has read and not answered.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use rmcp::model::RequestId;
 use unwedge_tokio::{Inert, Message, MessageId, Session, Taken, Undelivered, show_duration};
 
+use super::unread::Note;
 use crate::shared::connect::is_named;
 use crate::shared::message::{is_wanted, transcript};
 use crate::shared::terminal::clip;
 
-/// A cancel that comes this soon after a result has probably crossed it on the wire.
-const CANCEL_WINDOW: Duration = Duration::from_secs(5);
 /// How many asks are remembered, in each direction.
 const REMEMBERED: usize = 1024;
 const NO_ASKS: &str =
@@ -22,27 +20,9 @@ pub struct Inbox {
     /// Starts each `ask_id`, so that one from before a restart matches nothing.
     prefix: String,
     asks_read: u64,
-    /// News that the session does not hold: how released asks ended, and results that were lost.
-    pub notes: VecDeque<Note>,
-    /// The messages that recent results carried.
-    results: Vec<(RequestId, Instant, Vec<Note>)>,
     received: VecDeque<ReceivedAsk>,
     /// The start of each of our own messages, to say what later news is about.
     questions: VecDeque<(MessageId, String)>,
-}
-
-/// Something for the model to read.
-#[derive(Debug)]
-pub struct Note {
-    pub text: String,
-    /// The message that it tells of, until a result that carries it has been written.
-    taken: Option<Taken>,
-}
-
-impl From<String> for Note {
-    fn from(text: String) -> Self {
-        Self { text, taken: None }
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -56,33 +36,6 @@ pub struct ReceivedAsk {
 impl Inbox {
     pub fn new(session_id: &str) -> Self {
         Self { prefix: session_id.chars().take(4).collect(), ..Self::default() }
-    }
-
-    /// Records that the result of `request` carries these.
-    pub fn remember_result(&mut self, request: &RequestId, items: Vec<Note>) {
-        self.forget_old_results();
-        self.results.push((request.clone(), Instant::now(), items));
-    }
-
-    /// Acknowledges the messages that the result of `request` has carried to the client.
-    pub fn result_written(&mut self, request: &RequestId) {
-        let notes =
-            self.results.iter_mut().filter(|(id, ..)| id == request).flat_map(|it| &mut it.2);
-        notes.filter_map(|note| note.taken.take()).for_each(Taken::ack);
-    }
-
-    fn forget_old_results(&mut self) {
-        let is_unwritten = |notes: &[Note]| notes.iter().any(|note| note.taken.is_some());
-        self.results.retain(|(_, at, notes)| at.elapsed() < CANCEL_WINDOW || is_unwritten(notes));
-    }
-
-    /// Makes unread again what the result of a cancelled request carried: the client drops it.
-    pub fn restore_unread(&mut self, request: &RequestId) {
-        self.forget_old_results();
-        let lost = self.results.extract_if(.., |(id, ..)| id == request);
-        for item in lost.flat_map(|(.., items)| items.into_iter().rev()) {
-            self.notes.push_front(item);
-        }
     }
 
     pub fn sent(&mut self, id: MessageId, question: &str) {
@@ -102,18 +55,22 @@ impl Inbox {
         known.map_or("an earlier message".into(), |(_, start)| format!("your {kind} {start:?}"))
     }
 
-    pub fn note_undelivered(&mut self, news: &Undelivered) {
+    pub fn undelivered(&self, news: &Undelivered) -> Note {
         let (message, to, why) = (self.our("message", news.id()), news.to(), Inert(news.reason()));
-        self.notes.push_back(format!("{to} has not handled {message}, as {why}.").into());
+        let text = format!("{to} has not handled {message}, as {why}.");
+        Note::new(String::new(), text, Some("news of a message that you sent".into()))
     }
 
     /// As [`Self::read`], for a message that the broker keeps until the client has it.
     pub fn take(&mut self, session: &Session, taken: Taken) -> Note {
-        Note { text: self.read(session, taken.clone()), taken: Some(taken) }
+        let mut note = self.read(session, taken.clone());
+        note.taken = Some(taken);
+        note
     }
 
     /// A message in words. If it is an ask, it can be answered from now on.
-    pub fn read(&mut self, session: &Session, message: Message) -> String {
+    pub fn read(&mut self, session: &Session, message: Message) -> Note {
+        let cause = message.should_wake().then(|| cause(&message));
         let (from, text) = (sender(&message), transcript(&message));
         let head = match message.reply_to().map(|id| self.our_ask(id)) {
             Some(ask) if message.is_failure() => format!("{from} failed to answer {ask}"),
@@ -123,7 +80,7 @@ impl Inbox {
             None => format!("Message from {from}"),
         };
         if !message.expects_reply() {
-            return format!("{head}:\n{text}");
+            return Note::new(format!("{head}:\n"), text, cause);
         }
         self.asks_read += 1;
         let id = format!("{}-{}", self.prefix, self.asks_read);
@@ -140,7 +97,7 @@ impl Inbox {
             self.received.remove(self.received.iter().position(|entry| entry.stale).unwrap_or(0));
         }
         self.received.push_back(ReceivedAsk { id: id.clone(), ask: message, stale });
-        format!("{head} (ask_id {id}; {advice}):\n{text}")
+        Note::new(format!("{head} (ask_id {id}; {advice}):\n"), text, cause)
     }
 
     /// Notes which asks have ended, and lists those that still wait for an answer.
@@ -186,6 +143,22 @@ fn sender(message: &Message) -> String {
         peer if !peer.is_one_shot() => peer.to_string(),
         peer if peer.name().is_some() => format!("{peer} (a command, not a session)"),
         _ => "a command".into(),
+    }
+}
+
+/// How a doorbell's notice names a message. It may be typed into a terminal, or pass for the user's words.
+pub fn cause(message: &Message) -> String {
+    let kind = match message.reply_to() {
+        Some(_) => "an answer",
+        None if message.expects_reply() => "an ask",
+        None => "a message",
+    };
+    let inert = |c: char| if c.is_alphanumeric() || "-_. ".contains(c) { c } else { '_' };
+    match message.from().name() {
+        Some(name) => {
+            format!("{kind} from \"{}\"", name.chars().take(40).map(inert).collect::<String>())
+        }
+        None => kind.into(),
     }
 }
 

@@ -1,0 +1,57 @@
+//! `Call`, a span in which a session is blocked on the processes that it starts.
+
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use super::error::AskError;
+use super::future::{InFlight, failure};
+use super::link::{Link, Request};
+use crate::runtime::Runtime;
+
+/// The longest id that a broker takes.
+const MAX_ID: usize = 1024;
+
+/// A span in which a session is blocked on the processes that it starts, from
+/// [`Session::begin_call`](crate::Session::begin_call). It ends when this is dropped.
+///
+/// It is no edge by itself. A process that is given its id declares one with
+/// [`awaited_by_call`](crate::Session::awaited_by_call), as `unwedge mcp`, `ask` and `lock` do by
+/// themselves. That edge ends with the call, also if the process lives on.
+///
+/// ```no_run
+/// # use unwedge_tokio::*; async fn example(session: Session) -> Result<(), Box<dyn std::error::Error>> {
+/// let call = session.begin_call()?;
+/// let report = Command::new("claude").args(["-p", "review it"]).envs(call.vars()).run().await?;
+/// drop(call);
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+#[must_use = "the call ends when this is dropped"]
+pub struct Call<R: Runtime> {
+    request: InFlight<R>,
+    id: String,
+}
+
+impl<R: Runtime> Call<R> {
+    pub(super) fn begin(link: &Arc<dyn Link>, id: String) -> Result<Self, AskError> {
+        if id.len() > MAX_ID {
+            let reason = format!("a call's id may have at most {MAX_ID} bytes");
+            return Err(AskError::TooLarge { reason });
+        }
+        let mut request = InFlight::new(link, Request::Call(id.clone()));
+        match request.poll_now(Waker::noop()) {
+            Poll::Pending => Ok(Self { request, id }),
+            Poll::Ready(outcome) => Err(failure(outcome)),
+        }
+    }
+
+    /// Its id.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// `UNWEDGE_SESSION` and `UNWEDGE_CALL`, for a child's environment.
+    pub fn vars(&self) -> [(&'static str, &str); 2] {
+        [("UNWEDGE_SESSION", self.request.link().me().id()), ("UNWEDGE_CALL", &self.id)]
+    }
+}

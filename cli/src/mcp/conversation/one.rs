@@ -1,0 +1,137 @@
+//! One conversation: its session, and the tasks that keep that up to date.
+
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rmcp::model::RequestId;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use unwedge_tokio::{Session, Settings};
+
+use super::asks::Asks;
+use super::doorbell::WakeFlags;
+use super::link::BrokerLink;
+use super::parent;
+use super::status::Status;
+use super::unread::Cancel;
+use super::waking::Waking;
+use crate::mcp::client::{Caller, Client};
+use crate::shared::agent::{self, CLAUDE_SOCKET, CODEX_THREAD};
+use crate::shared::flags::Limits;
+
+/// What all conversations of a server have in common.
+#[derive(Debug)]
+pub struct Options {
+    pub settings: Settings,
+    pub block: Duration,
+    pub ask_timeout: Option<Duration>,
+    pub wake: WakeFlags,
+    pub limits: Limits,
+}
+
+/// Whether the call in which the server was started counts as waiting for a conversation.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Parent {
+    Inherited,
+    None,
+}
+
+#[derive(Debug)]
+pub struct Conversation {
+    pub link: Arc<BrokerLink>,
+    pub asks: Arc<Asks>,
+    pub status: Status,
+    /// Its calls, released asks and background tools.
+    pub work: TaskTracker,
+    caller: watch::Sender<Option<Caller>>,
+    left: CancellationToken,
+}
+
+impl Conversation {
+    pub fn open(options: Arc<Options>, id: String, name: String, parent: Parent) -> Arc<Self> {
+        let link = Arc::new(BrokerLink::new(options.settings.clone(), id));
+        let (status, work, caller, left): (Status, TaskTracker, _, _) = Default::default();
+        let asks = Arc::new(Asks::new(link.clone(), status.clone(), work.clone(), options.block));
+        let opened = Arc::new(Self { link, asks, status, work, caller, left });
+        let this = opened.clone();
+        tokio::spawn(async move {
+            this.left.run_until_cancelled(this.run(&options, &name, parent)).await
+        });
+        opened
+    }
+
+    async fn run(&self, options: &Options, name: &str, parent: Parent) {
+        let Options { settings, ask_timeout, wake, limits, .. } = options;
+        let call =
+            if parent == Parent::Inherited { parent::call(settings.clone()).await } else { None };
+        let (session, _parents_wait) = self.link.connect(name, *ask_timeout, call).await;
+        let waking = Waking {
+            flags: wake,
+            settings,
+            limits: *limits,
+            asks: &self.asks,
+            status: &self.status,
+        };
+        tokio::join!(
+            self.asks.note_undelivered(&session),
+            self.status.publish(&session),
+            self.stand_for_its_shell(&session),
+            waking.run(&session, self.caller.subscribe()),
+        );
+    }
+
+    /// Keeps open the call by which commands in the agent's shell find it.
+    async fn stand_for_its_shell(&self, session: &Session) -> Option<()> {
+        let id = |caller: &Option<Caller>| match caller.as_ref()? {
+            Caller { client: Client::Claude, .. } => {
+                Some(agent::shell_call(CLAUDE_SOCKET, &agent::variable(CLAUDE_SOCKET)?))
+            }
+            Caller { client: Client::Codex, thread } => {
+                Some(agent::shell_call(CODEX_THREAD, thread.as_ref()?))
+            }
+            _ => None,
+        };
+        let id =
+            id(&*self.caller.subscribe().wait_for(|caller| id(caller).is_some()).await.ok()?)?;
+        loop {
+            // It fails while the broker is away, or is one without calls.
+            if let Ok(_call) = session.begin_call_as(&id) {
+                return pending().await;
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    /// Notes who is calling. A thread is not forgotten when a later request names none.
+    pub fn identify(&self, caller: &Caller) {
+        self.caller.send_if_modified(|known| {
+            let is_news = known.as_ref().is_none_or(|it| it.thread.is_none() && it != caller);
+            if is_news {
+                *known = Some(caller.clone());
+            }
+            is_news
+        });
+    }
+
+    pub fn cancelled(&self, request: &RequestId) {
+        let has_read =
+            self.caller.borrow().as_ref().is_some_and(|it| it.client.cancels_what_it_has_read());
+        self.asks.cancelled(
+            request,
+            if has_read { Cancel::FollowsTheResult } else { Cancel::DropsTheResult },
+        );
+    }
+
+    pub fn is_busy(&self) -> bool {
+        !self.work.is_empty()
+    }
+
+    /// Leaves the broker, and waits for its work to end.
+    pub async fn leave(self: Arc<Self>) {
+        self.left.cancel();
+        self.work.close();
+        tokio::join!(self.link.close(), self.work.wait());
+    }
+}

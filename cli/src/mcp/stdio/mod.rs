@@ -1,0 +1,9 @@
+//! JSON-RPC on stdin and stdout.
+
+mod batches;
+mod departure;
+mod input;
+mod output;
+mod transport;
+
+pub use self::transport::StdioTransport;
