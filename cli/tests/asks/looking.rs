@@ -124,3 +124,39 @@ fn wide_and_combining_characters_keep_the_columns() {
         assert!(rest.is_some_and(|rest| !rest.starts_with(' ')), "{list}");
     }
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn q_quits_a_watcher_and_gives_the_terminal_back() {
+    use rustix::termios::{LocalModes, tcgetattr};
+
+    let (sandbox, _broker) = Sandbox::served();
+    let watch = format!("{UNWEDGE} graph --watch >&2; echo $? >code; exec sleep 600");
+    let (_shell, mut screen) = on_a_terminal(&sandbox, &["sh", "-c", &watch]);
+    let echoes =
+        |screen: &std::fs::File| tcgetattr(screen).unwrap().local_modes.contains(LocalModes::ECHO);
+    eventually("it reads keys", || (!echoes(&screen)).then_some(()));
+    std::io::Write::write_all(&mut screen, b"xq").unwrap();
+    let code =
+        || std::fs::read_to_string(sandbox.home().join("code")).ok().filter(|it| !it.is_empty());
+    assert_eq!(eventually("it quits", code), "0\n");
+    assert!(echoes(&screen));
+}
+
+#[test]
+fn a_sandbox_that_denies_the_socket_is_named() {
+    let (sandbox, _broker) = Sandbox::served();
+    let denied = |program: &[&str]| {
+        let mut strace = sandbox.command("strace");
+        strace
+            .args(["-f", "-o/dev/null", "-e", "inject=connect:error=EPERM"])
+            .args(program)
+            .output()
+    };
+    if !denied(&["true"]).is_ok_and(|ran| ran.status.success()) {
+        return eprintln!("skipped: strace is missing, or may not trace");
+    }
+    let ran = denied(&[UNWEDGE, "ask", "anyone", "hi"]).unwrap();
+    assert_eq!(ran.status.code(), Some(5));
+    assert!(String::from_utf8_lossy(&ran.stderr).contains("a sandbox denies"), "{ran:?}");
+}
