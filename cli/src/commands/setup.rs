@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use clap::{Args, Command};
+use clap::{Arg, Args, Command};
 use serde_json::{Value, json};
 use strum::IntoEnumIterator;
 use unwedge_tokio::Settings;
@@ -23,7 +23,7 @@ Examples:
 pub struct SetupArgs {
     /// The client
     #[arg(ignore_case = true)]
-    client: Client,
+    client: Target,
     /// Print one JSON object, with each file's path and content
     #[arg(long)]
     json: bool,
@@ -33,7 +33,7 @@ pub struct SetupArgs {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-enum Client {
+enum Target {
     Claude,
     Codex,
     Gemini,
@@ -49,13 +49,14 @@ struct Part {
 }
 
 pub fn run(args: &SetupArgs, settings: &Settings) -> Result<(), Failure> {
-    if args.client == Client::Pi && !args.flags.is_empty() {
+    if args.client == Target::Pi && !args.flags.is_empty() {
         return Err(Failure::new(
             exit::USAGE,
             "pi uses our broker and no MCP server, so it takes no flags",
         ));
     }
     let mcp = McpArgs::augment_args(Command::new("unwedge mcp").no_binary_name(true));
+    let mcp = mcp.args(["dir", "socket", "scope"].map(|global| Arg::new(global).long(global)));
     mcp.try_get_matches_from(&args.flags)
         .map_err(|error| Failure::new(exit::USAGE, error.to_string().trim_end()))?;
     let parts = args.parts(settings);
@@ -78,7 +79,7 @@ impl SetupArgs {
         let part = |path, note, value: Value| Part { path, note, content: format!("{value:#}\n") };
         let asking = || Builtin::iter().filter(|tool| tool.is_basic());
         match self.client {
-            Client::Claude => {
+            Target::Claude => {
                 let server = json!({"command": program, "args": args, "alwaysLoad": true});
                 let tools: Value = asking().map(|tool| format!("mcp__unwedge__{tool}")).collect();
                 let note = "So that asks raise no dialog. Your own tools still do.";
@@ -87,7 +88,7 @@ impl SetupArgs {
                     part("~/.claude/settings.json", note, json!({"permissions": {"allow": tools}})),
                 ]
             }
-            Client::Codex => {
+            Target::Codex => {
                 // JSON's strings and arrays of them are TOML too.
                 let (program, args) = (json!(program), json!(args));
                 let mut content = format!(
@@ -99,11 +100,11 @@ impl SetupArgs {
                 );
                 vec![Part { path: "~/.codex/config.toml", note: WAKE, content }]
             }
-            Client::Gemini => {
+            Target::Gemini => {
                 let config = json!({"mcpServers": {"unwedge": {"command": program, "args": args}}});
                 vec![part("~/.gemini/settings.json", NO_WAKE, config)]
             }
-            Client::Opencode => {
+            Target::Opencode => {
                 let server = json!({"type": "local", "command": ([vec![program], args].concat())});
                 vec![part(
                     "~/.config/opencode/opencode.json",
@@ -111,7 +112,7 @@ impl SetupArgs {
                     json!({"mcp": {"unwedge": server}}),
                 )]
             }
-            Client::Pi => {
+            Target::Pi => {
                 let config = json!({"brokerCommand": program, "brokerArgs": ["broker", "--pi"]});
                 vec![part(
                     "~/.pi/agent/intercom/config.json",
@@ -125,7 +126,7 @@ impl SetupArgs {
     /// Clients pass on few variables, so a broker that was chosen is named in flags.
     fn server_args(&self, settings: &Settings) -> Vec<String> {
         let mut args = vec!["mcp".to_owned()];
-        args.extend(matches!(self.client, Client::Claude | Client::Codex).then(|| "--wake".into()));
+        args.extend(matches!(self.client, Target::Claude | Target::Codex).then(|| "--wake".into()));
         let default =
             Settings::from_vars(std::env::var_os("HOME").map(|home| ("HOME", home))).place().ok();
         if let Some(place) =
@@ -136,8 +137,23 @@ impl SetupArgs {
             args.extend([flag.into(), path.to_string_lossy().into()]);
         }
         args.extend(settings.scope().into_iter().flat_map(|scope| ["--scope".into(), scope]));
-        [args, self.flags.clone()].concat()
+        [args, with_absolute_paths(&self.flags)].concat()
     }
+}
+
+/// A client starts the server in whatever folder it is opened in, which may be a stranger's checkout.
+fn with_absolute_paths(flags: &[String]) -> Vec<String> {
+    let takes_path = |flag: &str| ["--tools", "--dir", "--socket"].contains(&flag);
+    let absolute = |path: &str| match std::path::absolute(path) {
+        Ok(whole) if !path.starts_with('~') => whole.to_string_lossy().into(),
+        _ => path.to_owned(),
+    };
+    let word = |(at, word): (usize, &String)| match word.split_once('=') {
+        _ if at > 0 && takes_path(&flags[at - 1]) => absolute(word),
+        Some((flag, path)) if takes_path(flag) => format!("{flag}={}", absolute(path)),
+        _ => word.clone(),
+    };
+    flags.iter().enumerate().map(word).collect()
 }
 
 /// `unwedge` if that finds this program, which stays right after an upgrade; or else its path.

@@ -100,3 +100,16 @@ impl<'a, F: Fn(&str) -> bool> Visitor<'a> for Members<F> {
         Ok(members)
     }
 }
+
+/// How deeply JSON text is nested.
+pub fn depth(json: &str) -> usize {
+    let levels = tokens(json).scan(0_usize, |level, token| {
+        match token {
+            "[" | "{" => *level += 1,
+            "]" | "}" => *level = level.saturating_sub(1),
+            _ => {}
+        }
+        Some(*level)
+    });
+    levels.max().unwrap_or(0)
+}

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::value::RawValue;
 
 use super::error::{ToolError, tool_error};
-use crate::shared::json::tokens;
+use crate::shared::json::{depth, tokens};
 
 /// With the two levels of a request around them, this is as deep as common parsers go.
 const MAX_DEPTH: usize = 125;
@@ -18,14 +18,12 @@ pub struct Arguments(Arc<String>);
 impl Arguments {
     /// `object` must be one.
     pub fn new(object: &RawValue) -> Result<Self, ToolError> {
-        let (mut text, mut depth) = (String::with_capacity(object.get().len()), 0);
+        if depth(object.get()) > MAX_DEPTH {
+            return Err(tool_error!("recursion limit exceeded"));
+        }
+        let mut text = String::with_capacity(object.get().len());
         for token in tokens(object.get()) {
             match token.as_bytes() {
-                [b'[' | b'{'] if depth == MAX_DEPTH => {
-                    return Err(tool_error!("recursion limit exceeded"));
-                }
-                [b'[' | b'{'] => depth += 1,
-                [b']' | b'}'] => depth -= 1,
                 [b'-' | b'0'..=b'9', ..] if !token.parse().is_ok_and(f64::is_finite) => {
                     return Err(tool_error!("number out of range"));
                 }

@@ -122,7 +122,7 @@ impl Definition {
         let searches = searches.then(|| {
             r#"rg, ag and ack search the arguments on stdin, not the folder; set stdin = "none""#.into()
         });
-        unusable.chain(self.schema.dropped_by()).chain(searches).collect()
+        unusable.chain(self.schema.warnings()).chain(searches).collect()
     }
 }
 

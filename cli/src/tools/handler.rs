@@ -57,8 +57,9 @@ impl Handler {
     pub fn may_search_stdin(&self) -> bool {
         let Self::Shell(code) = self else { return false };
         let statements = code.split(['\n', ';', '&', '(', '{']).filter(|it| !it.contains('<'));
+        let before = ["exec", "if", "elif", "then", "else", "while", "until", "do", "time", "!"];
         let mut programs =
-            statements.filter_map(|it| it.split_whitespace().find(|&word| word != "exec"));
+            statements.filter_map(|it| it.split_whitespace().find(|word| !before.contains(word)));
         programs.any(|program| ["rg", "ag", "ack"].contains(&program))
     }
 }

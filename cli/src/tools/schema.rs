@@ -9,14 +9,17 @@ use tokio::runtime::Handle;
 
 use super::arguments::Arguments;
 use super::error::{ToolError, tool_error};
-use super::validator::{Validator, check_in_child, depth, reference_depths};
-use crate::shared::json::{Object, encode, members};
+use super::validator::{Validator, check_in_child, compile_in_child, reference_depths};
+use crate::shared::json::{Object, depth, encode, members};
 use crate::shared::terminal::clip;
 
 const MAX_DEPTH: usize = 64;
 const MAX_REFERENCES: usize = 1000;
 /// The most bytes of schema times bytes of arguments that the server checks itself.
 const MAX_WORK: usize = 4 << 20;
+/// The most of that, and the most bytes of arguments, for which it also finds the reasons itself. Each
+/// error holds a copy of its path.
+const MAX_EXPLAINED: (usize, usize) = (256 << 10, 2 << 10);
 /// The most costly keywords that the server compiles itself.
 const MAX_COSTLY: usize = 8;
 
@@ -28,6 +31,8 @@ pub struct Schema {
     is_flat: bool,
     /// `None` if the cost of a check has no bound.
     validator: Option<Validator>,
+    /// Whether compiling it was given up, so that only a call will tell if it is sound.
+    is_slow: bool,
 }
 
 impl Schema {
@@ -58,13 +63,14 @@ impl Schema {
         if references > MAX_REFERENCES {
             return Err(tool_error!("input_schema has more than {MAX_REFERENCES} references"));
         }
-        let validator = match references + objects(&schema).into_iter().map(cost).sum::<usize>() {
-            0 => Some(Validator::new(&schema)?),
-            1..=MAX_COSTLY => Validator::new(&schema).map(|_| None)?,
-            _ => Handle::current().block_on(check_in_child(&schema, None)).map(|()| None)?,
-        };
+        let (validator, is_slow) =
+            match references + objects(&schema).into_iter().map(cost).sum::<usize>() {
+                0 => (Some(Validator::new(&schema)?), false),
+                1..=MAX_COSTLY => Validator::new(&schema).map(|_| (None, false))?,
+                _ => (None, !Handle::current().block_on(compile_in_child(&schema))?),
+            };
         let json = Arc::new(schema.as_object().cloned().unwrap_or_default());
-        Ok(Self { size: encode(&schema).len(), is_flat: is_flat(&json), json, validator })
+        Ok(Self { size: encode(&schema).len(), is_flat: is_flat(&json), json, validator, is_slow })
     }
 
     pub fn json(&self) -> &Arc<Object> {
@@ -77,8 +83,8 @@ impl Schema {
         untyped.map(|(name, _)| clip(name, 100)).collect()
     }
 
-    /// Why some client would leave the tool out of its list.
-    pub fn dropped_by(&self) -> Vec<String> {
+    /// Why some client would leave the tool out of its list, or its calls may fail.
+    pub fn warnings(&self) -> Vec<String> {
         let allowed = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
         let is_odd = |name: &&String| !(1..=64).contains(&name.len()) || !name.chars().all(allowed);
         let claude = properties(&self.json).map(|(name, _)| name).find(is_odd).map(|name| {
@@ -89,17 +95,20 @@ impl Schema {
         let has_tuple = all.any(|object| object.get("items").is_some_and(Value::is_array));
         let codex =
             has_tuple.then(|| "Codex drops it, as `items` is a list; use `prefixItems`".into());
-        claude.into_iter().chain(codex).collect()
+        let slow =
+            self.is_slow.then(|| "input_schema is slow to compile, so calls may fail".into());
+        claude.into_iter().chain(codex).chain(slow).collect()
     }
 
     /// Names the fields that are wrong. Nothing works on once this is dropped.
     pub async fn check(&self, arguments: &Arguments) -> Result<(), ToolError> {
+        let (text, (explained_work, explained_size)) = (arguments.text(), MAX_EXPLAINED);
+        let work = self.size.saturating_mul(text.len());
         match &self.validator {
-            Some(validator) if self.is_flat => validator.check(&self.outline(arguments)),
-            Some(validator) if self.size.saturating_mul(arguments.text().len()) <= MAX_WORK => {
-                validator.check(arguments.text())
-            }
-            _ => check_in_child(&Object::clone(&self.json).into(), Some(arguments.text())).await,
+            Some(it) if self.is_flat => it.check(&self.outline(arguments)),
+            Some(it) if work <= explained_work && text.len() <= explained_size => it.check(text),
+            Some(it) if work <= MAX_WORK && it.check_and_ask(text, || false).is_ok() => Ok(()),
+            _ => check_in_child(&Object::clone(&self.json).into(), text).await,
         }
     }
 
@@ -144,14 +153,28 @@ fn objects(value: &Value) -> Vec<&Object> {
 /// How many of an object's keywords can cost more than their size, besides references.
 fn cost(object: &Object) -> usize {
     let of = |(key, value): (&String, &Value)| match (&**key, value) {
-        ("pattern", Value::String(_)) | ("uniqueItems", Value::Bool(true)) => 1,
+        ("pattern", Value::String(pattern)) => pattern_cost(pattern),
+        ("uniqueItems", Value::Bool(true)) => 1,
         ("format", format) => usize::from(format == "regex"),
-        ("patternProperties", Value::Object(patterns)) => patterns.len(),
+        ("patternProperties", Value::Object(patterns)) => {
+            patterns.keys().map(|it| pattern_cost(it)).sum()
+        }
         // Each compiles all that is beside it once more.
         ("unevaluatedProperties" | "unevaluatedItems", _) => MAX_COSTLY / 2,
         _ => 0,
     };
     object.iter().map(of).sum()
+}
+
+/// The engine limits the size of a plain pattern's program. Flags, look-arounds, back-references and
+/// Unicode's classes get around that.
+fn pattern_cost(pattern: &str) -> usize {
+    let has_group = pattern.replace("(?:", "").contains("(?");
+    let has_escape = pattern
+        .split('\\')
+        .skip(1)
+        .any(|it| it.starts_with(|c| matches!(c, 'p' | 'P' | 'k' | 'g' | '1'..='9')));
+    if pattern.len() > 128 || has_group || has_escape { MAX_COSTLY + 1 } else { 1 }
 }
 
 /// The schema that a short form stands for.

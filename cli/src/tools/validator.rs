@@ -12,19 +12,21 @@ use jsonschema::ValidationError;
 use jsonschema::json::JsonText;
 use serde_json::Value;
 use tokio::sync::Semaphore;
-use unwedge_tokio::{Command, Outcome};
+use unwedge_tokio::{Command, Outcome, Report};
 
 use super::error::{ToolError, tool_error};
-use crate::shared::json::tokens;
+use crate::shared::json::depth;
 use crate::shared::terminal::clip;
 
 /// Ample for the validator to descend one level, also in a debug build.
 const STACK_PER_LEVEL: usize = 8 << 10;
-const CHILD_TIME: Duration = Duration::from_secs(10);
+const CHECK_TIME: Duration = Duration::from_secs(10);
+/// Short, since other tools are not listed until this is over.
+const COMPILE_TIME: Duration = Duration::from_secs(1);
 /// A child's memory, and what it gets on top for each byte of its input.
 const CHILD_MEMORY: (u64, u64) = (96 << 20, 24);
 /// Beyond this size only the first error is looked for, since all of them are gathered at once.
-const MANY_ERRORS: usize = 128 << 10;
+const MANY_ERRORS: usize = 16 << 10;
 
 static CHILDREN: Semaphore = Semaphore::const_new(4);
 
@@ -44,14 +46,14 @@ impl Validator {
 
     /// Names the fields that are wrong.
     pub fn check(&self, arguments: &str) -> Result<(), ToolError> {
-        self.check_and_tell(arguments, || {})
+        self.check_and_ask(arguments, || true)
     }
 
-    /// Calls `is_invalid` before it looks for the reasons, which can cost far more.
-    fn check_and_tell(
+    /// Finding the reasons can cost far more than the verdict, so it asks whether it should.
+    pub fn check_and_ask(
         &self,
         arguments: &str,
-        is_invalid: impl FnOnce() + Send,
+        wants_reasons: impl FnOnce() -> bool + Send,
     ) -> Result<(), ToolError> {
         with_stack_for(self.reach * (depth(arguments) + 1), || {
             let document = JsonText::parse(arguments.as_bytes());
@@ -59,7 +61,9 @@ impl Validator {
             if self.compiled.is_valid(document.root()) {
                 return Ok(());
             }
-            is_invalid();
+            if !wants_reasons() {
+                return Err(tool_error!("they do not fit input_schema"));
+            }
             let errors = match arguments.len() {
                 ..MANY_ERRORS => self.compiled.iter_errors(document.root()).take(8).collect(),
                 _ => Vec::from_iter(self.compiled.validate(document.root()).err()),
@@ -70,32 +74,56 @@ impl Validator {
     }
 }
 
-/// Has a child compile `schema`, and check the `arguments` if there are any.
-pub async fn check_in_child(schema: &Value, arguments: Option<&str>) -> Result<(), ToolError> {
+/// Has a child compile `schema`, and tells whether that was done in time. If not, it may still be sound.
+pub async fn compile_in_child(schema: &Value) -> Result<bool, ToolError> {
+    let report = run_child(schema, "", COMPILE_TIME).await?;
+    match cost(&report) {
+        Some("time") => Ok(false),
+        Some(cost) => Err(tool_error!("input_schema takes too much {cost} to compile")),
+        None => verdict(&report).map(|()| true),
+    }
+}
+
+pub async fn check_in_child(schema: &Value, arguments: &str) -> Result<(), ToolError> {
+    let report = run_child(schema, arguments, CHECK_TIME).await?;
+    match (cost(&report), report.stdout().bytes()) {
+        (None, _) => verdict(&report),
+        (Some(cost), []) => {
+            Err(tool_error!("checking them against input_schema takes too much {cost}"))
+        }
+        (Some(cost), _) => Err(tool_error!(
+            "they do not fit input_schema, and finding where takes too much {cost}"
+        )),
+    }
+}
+
+async fn run_child(schema: &Value, arguments: &str, time: Duration) -> Result<Report, ToolError> {
     let _turn = CHILDREN.acquire().await;
-    let input = format!("{schema}\n{}", arguments.unwrap_or_default());
+    let input = format!("{schema}\n{arguments}");
     let stack = 2 * STACK_PER_LEVEL * reach(schema);
     let memory = CHILD_MEMORY.0 + CHILD_MEMORY.1 * input.len() as u64 + stack as u64;
     // That link still leads to this very program after an upgrade has replaced its file.
     let program = Some(Path::new("/proc/self/exe").into()).filter(|_| cfg!(target_os = "linux"));
     let program = program.or_else(|| std::env::current_exe().ok()).unwrap_or("unwedge".into());
     let child = Command::new(program).args(["tools", "validate"]).stdin(input);
-    let report = child.timeout(CHILD_TIME).max_memory(memory).run().await;
-    let report = report.map_err(|error| tool_error!("cannot start the validator: {error}"))?;
-    let cost = match report.outcome() {
-        Outcome::TimedOut => "time",
-        Outcome::MemoryExceeded => "memory",
-        _ => "",
-    };
-    match (report.stdout().text().split_once('\n'), arguments) {
+    let report = child.timeout(time).max_memory(memory).run().await;
+    report.map_err(|error| tool_error!("cannot start the validator: {error}"))
+}
+
+/// What a child has run out of.
+fn cost(report: &Report) -> Option<&'static str> {
+    match report.outcome() {
+        Outcome::TimedOut => Some("time"),
+        Outcome::MemoryExceeded => Some("memory"),
+        _ => None,
+    }
+}
+
+fn verdict(report: &Report) -> Result<(), ToolError> {
+    match report.stdout().text().split_once('\n') {
         _ if report.success() => Ok(()),
-        (Some((_, why)), _) if report.code() == Some(1) => Err(ToolError(why.into())),
-        _ if cost.is_empty() => Err(tool_error!("the validator {report}")),
-        (_, None) => Err(tool_error!("input_schema takes too much {cost} to compile")),
-        (None, _) => Err(tool_error!("checking them against input_schema takes too much {cost}")),
-        (Some(_), _) => Err(tool_error!(
-            "they do not fit input_schema, and finding where takes too much {cost}"
-        )),
+        Some((_, why)) if report.code() == Some(1) => Err(ToolError(why.into())),
+        _ => Err(tool_error!("the validator {report}")),
     }
 }
 
@@ -108,7 +136,10 @@ pub fn serve_as_child() -> io::Result<bool> {
     let checked =
         Validator::new(&serde_json::from_str(schema)?).and_then(|validator| match arguments {
             "" => Ok(()),
-            _ => validator.check_and_tell(arguments, || has_told = writeln!(io::stdout()).is_ok()),
+            _ => validator.check_and_ask(arguments, || {
+                has_told = writeln!(io::stdout()).is_ok();
+                has_told
+            }),
         });
     let Err(why) = checked else { return Ok(true) };
     write!(io::stdout(), "{}{why}", if has_told { "" } else { "\n" })?;
@@ -157,16 +188,4 @@ fn explain(error: &ValidationError<'_>, words: &dyn std::fmt::Display) -> String
         Some(field) => format!("{}: {words}", clip(field, 200)),
         None => words,
     }
-}
-
-pub fn depth(json: &str) -> usize {
-    let levels = tokens(json).scan(0_usize, |level, token| {
-        match token {
-            "[" | "{" => *level += 1,
-            "]" | "}" => *level = level.saturating_sub(1),
-            _ => {}
-        }
-        Some(*level)
-    });
-    levels.max().unwrap_or(0)
 }

@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use crate::asks::letter;
+use crate::asks::{letter, next_news};
 use crate::client::{CODEX, Client};
-use crate::common::Sandbox;
+use crate::common::{Sandbox, eventually};
 use crate::{has, shell};
 
 const FIRST: &str = "019b-7000-aaaa";
@@ -58,4 +58,24 @@ fn a_silent_one_leaves_the_list_and_finds_its_name_and_mail_when_it_is_back() {
     has(&codex.window(SECOND).run("wait").ok(), &["kept"]);
     ann.call("send", letter("codex", "still there")).ok();
     has(&codex.finish(listening).ok(), &["still there"]);
+}
+
+#[test]
+fn one_that_owes_an_answer_or_has_yet_to_read_one_stays() {
+    let sandbox = Sandbox::new();
+    let mut codex = sandbox.agent_in(CODEX, "codex", &["--forget-after", "3s", "--block", "300ms"]);
+    let mut ann = sandbox.agent("ann", &[]);
+    codex.window(FIRST).run("sessions").ok();
+    let asked = ann.start("ask", letter("codex", "hard one"));
+    has(&next_news(codex.window(FIRST)), &["hard one"]);
+    has(&codex.window(SECOND).call("ask", letter("ann", "slow one")).ok(), &["still open"]);
+    ann.run("wait").ok();
+    ann.reply("late answer", json!({})).ok();
+    codex.window("idle").run("sessions").ok();
+    eventually("the idle one has left", || {
+        (!sandbox.graph().to_string().contains("codex-idle")).then_some(())
+    });
+    has(&codex.window(SECOND).run("wait").ok(), &["late answer"]);
+    codex.window(FIRST).reply("solved", json!({})).ok();
+    assert_eq!(ann.finish(asked).ok(), "solved");
 }

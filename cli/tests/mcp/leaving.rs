@@ -108,3 +108,14 @@ fn stdin_that_ends_before_any_request_is_no_error() {
         (Some(0), &[][..], &[][..])
     );
 }
+
+#[test]
+fn it_leaves_when_its_stdout_is_closed_before_any_request() {
+    let sandbox = Sandbox::new();
+    let _broker = sandbox.broker(&[]);
+    let mut server =
+        Process::spawn(sandbox.unwedge(&["mcp"]).stdin(Stdio::piped()).stdout(Stdio::piped()));
+    sandbox.await_count("sessions", 1);
+    server.stdout.take();
+    assert!(server.finish().success());
+}

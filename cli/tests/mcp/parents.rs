@@ -154,3 +154,28 @@ fn a_command_in_an_agents_shell_finds_that_agent_and_no_other() {
         );
     }
 }
+
+#[test]
+fn an_agent_that_listens_is_not_waiting_for_its_shell() {
+    let (sandbox, variable) = (Sandbox::new(), "CLAUDE_CODE_MESSAGING_SOCKET");
+    let mut claude = sandbox
+        .agent_from(CLAUDE, sandbox.unwedge(&["mcp", "--as", "claude"]).env(variable, "/none"));
+    let mut helper = sandbox.agent("helper", &[]);
+    let ask = || {
+        let mut command = sandbox.unwedge(&["ask", "helper", "help?"]);
+        command.env(variable, "/none");
+        command
+    };
+    let background = Process::spawn(&mut ask());
+    sandbox.await_count("edges", 2);
+    let listening = claude.start("wait", json!({}));
+    sandbox.await_count("edges", 1);
+    let asked = helper.start("ask", letter("claude", "which?"));
+    has(&claude.finish(listening).ok(), &["which?"]);
+    claude.reply("that one", json!({})).ok();
+    assert_eq!(helper.finish(asked).ok(), "that one");
+    drop(background);
+    sandbox.await_count("edges", 0);
+    helper.run("wait").ok();
+    assert!(!may_ask_back(&sandbox, &mut helper, "claude", &mut ask()));
+}

@@ -49,6 +49,10 @@ fn it_says_where_each_part_goes_changes_nothing_and_refuses_bad_flags() {
     let text = sandbox.await_output(&["setup", "claude"], "~/.claude.json");
     has(&text, &["~/.claude/settings.json", "\"mcp__unwedge__wait\"", "alwaysLoad"]);
     assert_eq!(std::fs::read_dir(sandbox.home()).unwrap().count(), 0);
+    let flags = ["claude", "--", "--tools", "./t", "--tools=u", "--tools", "~/v", "--scope", "w"];
+    let home = sandbox.home().canonicalize().unwrap();
+    let words = config(&sandbox, &flags).to_string().replace(home.to_str().unwrap(), "HOME");
+    has(&words, &[r#""--tools","HOME/t","--tools=HOME/u","--tools","~/v","--scope","w""#]);
     let refused = sandbox.unwedge(&["setup", "codex", "--", "--blok", "9m"]).output().unwrap();
     assert_eq!((refused.status.code(), &*refused.stdout), (Some(2), &[][..]));
 }

@@ -211,3 +211,37 @@ fn a_disk_that_hangs_holds_up_only_the_tools_on_it() {
     has(&client.run("sessions").ok(), &["(you)"]);
     assert_eq!(client.names(), ["far", "near"]);
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn neither_many_long_errors_nor_a_costly_pattern_burden_the_server() {
+    let tool = |name, more| {
+        with(
+            shell(name, "echo ran"),
+            json!({"input_schema": with(json!({"type": "object"}), more)}),
+        )
+    };
+    let matching =
+        |name, pattern: &str| tool(name, json!({"properties": {"a": {"pattern": pattern}}}));
+    let sandbox = Sandbox::with_tools(&[
+        tool(
+            "errors",
+            json!({"additionalProperties": {"items": {"required": ["a", "b", "c", "d"]}}}),
+        ),
+        matching("folded", &format!("(?i){}", r"[\p{Any}]".repeat(300))),
+        matching("letters", r"^\p{L}+$"),
+        matching("long", &r"\p{L}".repeat(200_000)),
+    ]);
+    let _broker = sandbox.broker(&[]);
+    let mut client = sandbox.mcp(&["--tools", "tools"]);
+    eventually("the sound ones are listed", || {
+        client.names().contains(&"letters".into()).then_some(())
+    });
+    assert_eq!(client.call("letters", json!({"a": "é"})).ok(), "ran");
+    has(&client.call("letters", json!({"a": "1"})).error(), &["a: "]);
+    has(
+        &client.call("errors", json!({"k".repeat(20_000): vec![json!({}); 6600]})).error(),
+        &["required"],
+    );
+    assert!(client.peak_mib() < 150, "{} MiB", client.peak_mib());
+}

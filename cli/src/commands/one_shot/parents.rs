@@ -140,7 +140,7 @@ impl Parents {
             parents.add(wait, "UNWEDGE_SESSION, PI_SESSION_ID or PI_INTERCOM_SESSION_ID");
         }
         if let Some((wait, variable)) = shells_agent(session, shells).await
-            && (inherited.is_empty() || parents.await_too(session, wait.peer()).await)
+            && (inherited.is_empty() || parents.have_started(session, wait.peer()).await)
         {
             parents.add(Some(wait), variable);
         }
@@ -156,7 +156,7 @@ impl Parents {
 
     /// Whether a parent has started this agent. Otherwise the agent's variable may have come down to
     /// us through that parent, as through a `serve` that the agent left in the background.
-    async fn await_too(&self, session: &Session, agent: &Peer) -> bool {
+    async fn have_started(&self, session: &Session, agent: &Peer) -> bool {
         let is_parent = |id: &str| self.0.iter().any(|(wait, _)| wait.peer().id() == id);
         let graph = session.graph().await.unwrap_or_default();
         let mut waits = graph.edges().iter().filter(|edge| edge.kind() == EdgeKind::Wait);

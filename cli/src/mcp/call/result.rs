@@ -24,9 +24,9 @@ impl ToolResult {
     /// Also tells whether it had to be cut to fit the `room`, and so names the report's spill file.
     pub fn of(subject: &str, report: &Report, room: Option<usize>) -> (Self, bool) {
         let streams = printed(report);
-        let whole = Self::with(subject, report, streams.clone());
+        let whole = Self::of_streams(subject, report, streams.clone());
         let Some(room) = room.filter(|&room| whole.weight() > room) else { return (whole, false) };
-        let frame = Self::with(subject, report, [".".into(), ".".into()]).weight();
+        let frame = Self::of_streams(subject, report, [".".into(), ".".into()]).weight();
         let rooms = share(room.saturating_sub(frame), streams.each_ref().map(|text| weight(text)));
         let file = report.spill().map(|it| (it.path(), it.is_truncated().then(|| it.written())));
         let sizes = [report.stdout().total(), report.stderr().total()];
@@ -34,10 +34,10 @@ impl ToolResult {
             text if weight(text) <= rooms[at] => text.clone(),
             text => keep_ends(text, rooms[at], &notice(sizes[at], file)),
         });
-        (Self::with(subject, report, kept), true)
+        (Self::of_streams(subject, report, kept), true)
     }
 
-    fn with(subject: &str, report: &Report, [stdout, stderr]: [String; 2]) -> Self {
+    fn of_streams(subject: &str, report: &Report, [stdout, stderr]: [String; 2]) -> Self {
         if !report.success() {
             return Err(describe_failure(subject, report, [stdout, stderr])).into();
         }

@@ -45,7 +45,11 @@ impl Conversations {
                 (idle / 10).clamp(Duration::from_millis(10), Duration::from_secs(60)),
             )
             .await;
-            for gone in self.roster.lock().expire(Instant::now(), idle, |it| it.is_busy()) {
+            // The broker keeps messages for one that has left, but not answers or the results of tools.
+            let patience = |it: &Arc<Conversation>| {
+                idle.saturating_mul(if it.asks.has_notes() { 24 } else { 1 })
+            };
+            for gone in self.roster.lock().expire(Instant::now(), |it| it.is_busy(), patience) {
                 tokio::spawn(gone.leave());
             }
         }

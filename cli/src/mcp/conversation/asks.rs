@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tokio_util::task::TaskTracker;
 use unwedge_tokio::{Ask, AskError, Delivery, Inert, Session, show_duration};
 
-use super::bell::Left;
+use super::bell::Remainder;
 use super::inbox::{self, Inbox};
 use super::link::BrokerLink;
 use super::overview;
@@ -67,7 +67,7 @@ pub struct Asks {
     /// Each `wait` announces itself here, which ends the one before. So it has a receiver while there is one.
     listener: watch::Sender<()>,
     /// What the agent left unread when it last read.
-    pub reads: watch::Sender<Left>,
+    pub reads: watch::Sender<Remainder>,
     /// Wakes its receivers when a `wait` has ended in any way.
     waits_ended: watch::Sender<()>,
 }
@@ -154,7 +154,7 @@ impl Asks {
         };
         let (text, goes_on) = self.with_unread(|unread| unread.answer(request, budget, note, bare));
         if goes_on {
-            self.reads.send_replace(Left::More);
+            self.reads.send_replace(Remainder::More);
         }
         verdict(text)
     }
@@ -212,7 +212,11 @@ impl Asks {
                 format!("No messages within {}. {next}{why}", show_duration(span))
             };
             if let Some(text) = taken.or_else(|| silence.take().map(empty)) {
-                self.reads.send_replace(if self.count() > 0 { Left::More } else { Left::Nothing });
+                self.reads.send_replace(if self.count() > 0 {
+                    Remainder::More
+                } else {
+                    Remainder::Nothing
+                });
                 return Ok(text);
             }
             if start.elapsed() >= span {
@@ -279,6 +283,15 @@ impl Asks {
     pub fn cancelled(&self, request: &RequestId, cancel: Cancel) {
         self.unread
             .send_modify(|unread| unread.cancelled(Instant::now().into_std(), request, cancel));
+    }
+
+    pub fn has_notes(&self) -> bool {
+        self.unread.borrow().count() > 0
+    }
+
+    /// Whether it has read an ask whose sender still waits.
+    pub fn owes_an_answer(&self) -> bool {
+        self.link.connected().is_some_and(|session| self.inbox.lock().has_wanted(&session))
     }
 
     fn count(&self) -> usize {

@@ -18,11 +18,12 @@ pub struct Bell {
     rings: VecDeque<Instant>,
     /// The rings that have failed since the agent last read.
     failures: u32,
+    is_stopped: bool,
 }
 
 /// What the agent has left unread.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Left {
+pub enum Remainder {
     #[default]
     Nothing,
     /// Its result has told it so.
@@ -32,13 +33,13 @@ pub enum Left {
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
     Ring,
-    /// There were too many. It stays silent until the agent reads by itself.
+    /// There were too many. It stays silent until the agent has read by itself, and the window has room.
     Stop,
 }
 
 impl Bell {
     pub fn new(now: Instant) -> Self {
-        Self { armed: Some(now), rings: VecDeque::new(), failures: 0 }
+        Self { armed: Some(now), rings: VecDeque::new(), failures: 0, is_stopped: false }
     }
 
     /// From when something unread is a reason to [`press`](Self::press).
@@ -49,7 +50,8 @@ impl Bell {
     pub fn press(&mut self, now: Instant) -> Verdict {
         self.armed = None;
         self.rings.retain(|&rung| now.duration_since(rung) < WINDOW);
-        if self.rings.len() == MAX_RINGS {
+        self.is_stopped = self.rings.len() == MAX_RINGS;
+        if self.is_stopped {
             return Verdict::Stop;
         }
         self.rings.push_back(now);
@@ -63,8 +65,9 @@ impl Bell {
     }
 
     /// The agent has read.
-    pub fn read(&mut self, now: Instant, left: Left) {
-        self.armed = Some(if left == Left::More { now + PAUSE } else { now });
+    pub fn read(&mut self, now: Instant, left: Remainder) {
+        let room = self.rings.front().filter(|_| self.is_stopped).map(|&oldest| oldest + WINDOW);
+        self.armed = room.max(Some(if left == Remainder::More { now + PAUSE } else { now }));
         self.failures = 0;
     }
 }
@@ -84,8 +87,12 @@ mod tests {
             for _ in 0..300 {
                 now += Duration::from_secs(rng.u64(..pace));
                 if rng.bool() {
-                    bell.read(now, if rng.u8(..4) == 0 { Left::More } else { Left::Nothing });
-                    assert!(bell.armed().unwrap() <= now + PAUSE);
+                    bell.read(
+                        now,
+                        if rng.u8(..4) == 0 { Remainder::More } else { Remainder::Nothing },
+                    );
+                    let room = rings.iter().rev().nth(MAX_RINGS - 1).map(|&rung| rung + WINDOW);
+                    assert!(bell.armed() <= room.max(Some(now + PAUSE)));
                     is_owed = true;
                 }
                 assert_eq!(bell.armed().is_some(), is_owed);

@@ -107,6 +107,10 @@ impl Inbox {
         (!open.is_empty()).then(|| format!("Still waiting for your `reply`:{}", list(&open)))
     }
 
+    pub fn has_wanted(&self, session: &Session) -> bool {
+        self.received.iter().any(|entry| is_wanted(session, &entry.ask))
+    }
+
     /// The one ask that a `reply` can mean.
     pub fn reply_target(&self, id: Option<&str>, to: Option<&str>) -> Result<ReceivedAsk, String> {
         let is_from = |entry: &ReceivedAsk, to: &str| {

@@ -1,6 +1,5 @@
 //! One conversation: its session, and the tasks that keep that up to date.
 
-use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -96,11 +95,13 @@ impl Conversation {
         let id =
             id(&*self.caller.subscribe().wait_for(|caller| id(caller).is_some()).await.ok()?)?;
         loop {
-            // It fails while the broker is away, or is one without calls.
-            if let Ok(_call) = session.begin_call_as(&id) {
-                return pending().await;
+            self.status.until_listening(false).await;
+            match session.begin_call_as(&id) {
+                // An agent that listens is not blocked, so those commands are in the background.
+                Ok(_call) => self.status.until_listening(true).await,
+                // The broker is away, or is one without calls.
+                Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
             }
-            tokio::time::sleep(Duration::from_secs(1)).await;
         }
     }
 
@@ -125,7 +126,7 @@ impl Conversation {
     }
 
     pub fn is_busy(&self) -> bool {
-        !self.work.is_empty()
+        !self.work.is_empty() || self.asks.owes_an_answer()
     }
 
     /// Leaves the broker, and waits for its work to end.

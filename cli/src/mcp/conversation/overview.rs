@@ -34,11 +34,10 @@ pub fn sessions(me: &str, mut sessions: Vec<SessionInfo>, graph: &Graph) -> Stri
 /// What explains that nothing has come for `me`, as lines to add.
 pub fn silence(me: &str, sessions: &[SessionInfo], graph: &Graph) -> String {
     let view = View::of(graph);
-    let asks = view.asks_of(me).take(10).map(|it| {
-        let unread =
-            if it.ask.is_read() == Some(false) { " It has not called `wait` since." } else { "" };
-        format!("\nYour ask to {} is still open ({}).{unread}", view.label(it.to), it.summary())
-    });
+    let asks = view
+        .asks_of(me)
+        .take(10)
+        .map(|it| format!("\nYour ask to {} is still open ({}).", view.label(it.to), it.summary()));
     let others = Vec::from_iter(sessions.iter().filter(|info| info.peer().id() != me));
     let stall = (!others.is_empty() && others.iter().copied().all(is_listening)).then(|| {
         let names = view.labels(&Vec::from_iter(others.iter().take(10).map(|info| info.peer())));

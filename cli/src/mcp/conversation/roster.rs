@@ -12,8 +12,6 @@ pub struct Roster<T> {
     name: String,
     /// Its thread, once it has called.
     first: Option<String>,
-    /// Whether a second one has ever called. Until then, the server ends with the only one.
-    is_shared: bool,
     entries: Vec<Entry<T>>,
 }
 
@@ -34,7 +32,7 @@ impl<T: Clone> Roster<T> {
     /// With the conversation that was made at start-up.
     pub fn new(name: String, value: T, now: Instant) -> Self {
         let entries = vec![Entry { thread: None, name: name.clone(), active: now, value }];
-        Self { name, first: None, is_shared: false, entries }
+        Self { name, first: None, entries }
     }
 
     pub fn all(&self) -> impl Iterator<Item = &T> {
@@ -69,18 +67,21 @@ impl<T: Clone> Roster<T> {
             active: now,
             value: value.clone(),
         });
-        self.is_shared = true;
         Ok((value, displaced))
     }
 
-    /// Removes those that have done nothing for this long. No client tells when a window closes.
-    pub fn expire(&mut self, now: Instant, idle: Duration, is_busy: impl Fn(&T) -> bool) -> Vec<T> {
-        let has_gone = |entry: &mut Entry<T>| {
-            if is_busy(&entry.value) {
-                entry.active = now;
-            }
-            self.is_shared && now.duration_since(entry.active) >= idle
-        };
+    /// Removes those that have done nothing for their `patience`, since no client tells when a window closes.
+    /// The last to have been active stays: the server would have ended if all had gone.
+    pub fn expire(
+        &mut self,
+        now: Instant,
+        is_busy: impl Fn(&T) -> bool,
+        patience: impl Fn(&T) -> Duration,
+    ) -> Vec<T> {
+        self.entries.iter_mut().filter(|it| is_busy(&it.value)).for_each(|it| it.active = now);
+        let last = self.entries.iter().map(|it| it.active).max();
+        let has_gone =
+            |it: &mut Entry<T>| Some(it.active) < last && now - it.active >= patience(&it.value);
         self.entries.extract_if(.., has_gone).map(|entry| entry.value).collect()
     }
 
@@ -107,17 +108,17 @@ mod tests {
     const HOUR: Duration = Duration::from_secs(3600);
 
     #[test]
-    fn the_first_keeps_its_name_and_leaves_only_once_there_have_been_others() {
+    fn the_first_keeps_its_name_and_leaves_only_once_another_has_been_active() {
         let start = Instant::now();
         let mut roster = Roster::new("codex".into(), "start-up".to_owned(), start);
         let enter = |roster: &mut Roster<String>, at, thread| {
             roster.enter(at, thread, |_| false, str::to_owned).unwrap().0
         };
         assert_eq!(enter(&mut roster, start, Some("01-aaaa")), "start-up");
-        assert!(roster.expire(start + HOUR * 9, HOUR, |_| false).is_empty());
+        assert!(roster.expire(start + HOUR * 9, |_| false, |_| HOUR).is_empty());
         assert_eq!(enter(&mut roster, start + HOUR, Some("01-bbbb")), "codex-bbbb");
         assert_eq!(enter(&mut roster, start + HOUR, Some("02-BBBB")), "codex-2BBBB");
-        assert_eq!(roster.expire(start + HOUR, HOUR, |_| false), ["start-up"]);
+        assert_eq!(roster.expire(start + HOUR, |_| false, |_| HOUR), ["start-up"]);
         assert_eq!(enter(&mut roster, start + HOUR, Some("01-aaaa")), "codex");
         assert_eq!(enter(&mut roster, start + HOUR, None), "codex");
     }
@@ -151,7 +152,7 @@ mod tests {
                         refusals += 1;
                     }
                 }
-                for gone in roster.expire(now, HOUR, is_busy) {
+                for gone in roster.expire(now, is_busy, |_| HOUR) {
                     assert!(!is_busy(&gone) && now - model.remove(&gone.0).unwrap() >= HOUR);
                 }
                 assert!(roster.all().all(|it| is_busy(it) || now - model[&it.0] < HOUR));

@@ -32,6 +32,12 @@ impl Status {
         Shown(self.clone(), fact)
     }
 
+    /// Completes once it is listening, or once it is not.
+    pub async fn until_listening(&self, wanted: bool) {
+        let _ =
+            self.0.subscribe().wait_for(|facts| facts.contains(&Fact::Listening) == wanted).await;
+    }
+
     /// Keeps the session's status up to date.
     pub async fn publish(&self, session: &Session) {
         let (mut facts, mut published) = (self.0.subscribe(), String::new());

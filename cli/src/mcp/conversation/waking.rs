@@ -31,7 +31,7 @@ impl Waking<'_> {
     ) -> Option<()> {
         let (mut bell, mut reads) = (Bell::new(Instant::now()), self.asks.reads.subscribe());
         let show = |words: String| self.status.show(Fact::Wake(words));
-        let (mut _stopped, mut _failed) = (None, None);
+        let (mut stopped, mut _failed) = (None, None);
         loop {
             let known = caller.wait_for(Option::is_some).await.ok()?.clone()?;
             let doorbell = match self.flags.doorbell(&known)? {
@@ -48,6 +48,7 @@ impl Waking<'_> {
             let due = async {
                 let Some(from) = bell.armed() else { return pending().await };
                 sleep_until(from).await;
+                stopped.take();
                 self.asks.unheard(session).await
             };
             let unread = tokio::select! {
@@ -64,18 +65,17 @@ impl Waking<'_> {
                     "doorbell stopped after {MAX_RINGS} rings in {}",
                     show_duration(WINDOW)
                 );
-                if _stopped.replace(show(format!("{why}, so it will not wake"))).is_none() {
-                    tracing::warn!(
-                        "{why}: {} will not wake until it has called `wait` by itself",
-                        session.me()
-                    );
-                }
+                stopped = Some(show(format!("{why}, so it will not wake")));
+                tracing::warn!(
+                    "{why}: {} will not wake until it has called `wait` by itself",
+                    session.me()
+                );
                 continue;
             }
-            (_stopped, _failed) = (None, None);
+            _failed = None;
             if let Err(why) = doorbell.ring(&unread, self.settings, self.limits).await {
                 tracing::warn!("cannot wake {}: {why}", session.me());
-                _failed = Some(show("doorbell failed, so it may not wake".into()));
+                _failed = Some(show("doorbell failed at its last ring, so it may not wake".into()));
                 bell.failed(Instant::now());
             }
         }

@@ -32,11 +32,11 @@ impl<T> Batches<T> {
         }
     }
 
-    /// A request that is cancelled before its answer gets none.
+    /// A cancelled request gets no answer, even if that is ready.
     pub fn cancel(&mut self, request: &RequestId) {
-        let is_cancelled =
-            |it: &Member<T>| it.request.as_ref() == Some(request) && it.answer.is_none();
-        self.0.iter_mut().for_each(|members| members.retain(|it| !is_cancelled(it)));
+        self.0
+            .iter_mut()
+            .for_each(|members| members.retain(|it| it.request.as_ref() != Some(request)));
     }
 
     /// Takes the batches that are complete. One with nothing to answer gets no array.
@@ -69,6 +69,7 @@ mod tests {
                     assert_eq!(batches.answer(&RequestId::Number(id), id), (id == 9).then_some(id));
                     answered.push(id);
                 } else {
+                    rng.bool().then(|| batches.answer(&RequestId::Number(id), id));
                     batches.cancel(&RequestId::Number(id));
                 }
                 let mut expected =

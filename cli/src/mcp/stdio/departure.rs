@@ -1,19 +1,17 @@
 //! Notices that the client has gone, though one of its other children keeps our stdin open.
 
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::getppid;
+use rustix::process::{Pid, getppid};
 
 const PERIOD: Duration = Duration::from_millis(500);
 
-/// Completes once nobody can read our stdout, or our present parent has died.
-pub fn of_the_client() -> impl Future<Output = ()> {
-    let parent = getppid();
-    async move {
-        while getppid() == parent && !is_stdout_closed() {
-            tokio::time::sleep(PERIOD).await;
-        }
+/// Completes once nobody can read our stdout, or our `parent` has died, once that is known.
+pub async fn of_the_client(parent: Arc<OnceLock<Option<Pid>>>) {
+    while parent.get().is_none_or(|&parent| parent == getppid()) && !is_stdout_closed() {
+        tokio::time::sleep(PERIOD).await;
     }
 }
 

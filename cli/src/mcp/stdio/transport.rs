@@ -2,11 +2,12 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rmcp::model::{ClientNotification, RequestId};
 use rmcp::transport::Transport;
 use rmcp::{ErrorData, RoleServer};
+use rustix::process::{Pid, getppid};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -23,7 +24,8 @@ pub struct StdioTransport {
     /// The rest of a batch.
     ready: VecDeque<Incoming>,
     batches: Batches<Outgoing>,
-    has_heard: bool,
+    /// Ours at the first line. A wrapper that only starts us has exited by then.
+    parent: Arc<OnceLock<Option<Pid>>>,
     output: Output,
     hung_up: CancellationToken,
     conversations: Arc<Conversations>,
@@ -34,9 +36,14 @@ pub struct StdioTransport {
 impl StdioTransport {
     /// Cancels `hung_up` when stdin ends, stdout cannot be written, or the client has died.
     pub fn open(hung_up: CancellationToken, conversations: Arc<Conversations>) -> io::Result<Self> {
-        let (ready, batches, has_heard, writes) = Default::default();
+        let (ready, batches, parent, writes) = Default::default();
+        let (gone, watched) = (departure::of_the_client(Arc::clone(&parent)), hung_up.clone());
+        tokio::spawn(async move {
+            gone.await;
+            watched.cancel();
+        });
         let (lines, output) = (input::from_stdin()?, Output::to_stdout()?);
-        Ok(Self { lines, ready, batches, has_heard, output, hung_up, conversations, writes })
+        Ok(Self { lines, ready, batches, parent, output, hung_up, conversations, writes })
     }
 
     /// Writes a line with these results.
@@ -86,17 +93,6 @@ impl StdioTransport {
         self.batches.open(members);
         self.write_complete_batches();
     }
-
-    /// A wrapper that only starts us has exited before the client writes.
-    fn watch_the_client(&mut self) {
-        if !std::mem::replace(&mut self.has_heard, true) {
-            let (gone, hung_up) = (departure::of_the_client(), self.hung_up.clone());
-            tokio::spawn(async move {
-                gone.await;
-                hung_up.cancel();
-            });
-        }
-    }
 }
 
 impl Transport<RoleServer> for StdioTransport {
@@ -122,7 +118,7 @@ impl Transport<RoleServer> for StdioTransport {
                 self.hung_up.cancel();
                 return None;
             };
-            self.watch_the_client();
+            self.parent.get_or_init(getppid);
             match line {
                 Line::One(Ok(message)) => break message,
                 // As a task, since this future may be dropped at any await.
