@@ -17,8 +17,8 @@ fn child(sandbox: &Sandbox, launcher: &str, flags: &str) -> String {
         request("tools/call", json!({"name": "ask", "arguments": letter("parent", "may I?")}));
     let (open, home) = (request("initialize", handshake()), sandbox.home().display());
     format!(
-        "(echo '{open}'; while [ -d {home} ]; do [ -e go ] && rm go && echo '{ask}'; sleep 0.05; done) |
-         {launcher} {UNWEDGE} mcp --as child {flags} >results"
+        "( (echo '{open}'; while [ -d {home} ]; do [ -e go ] && rm go && echo '{ask}'; sleep 0.05; done) |
+         {launcher} {UNWEDGE} mcp --as child {flags} >results; true)"
     )
 }
 

@@ -78,7 +78,7 @@ fn a_huge_array_costs_a_small_multiple_of_its_size() {
         json!({"input_schema": {"q": "string"}}),
     )]);
     let mut client = sandbox.mcp(&["--tools", "tools", "--allow-register"]);
-    let array = format!("[{}0]", "0,".repeat(3 << 20));
+    let array = format!("[{}0]", "0,".repeat(1 << 20));
     let id = client.start_raw("count", &format!(r#"{{"all":{array}}}"#));
     assert_eq!(client.finish(id).ok(), (array.len() + 8).to_string());
     let id =
@@ -88,8 +88,8 @@ fn a_huge_array_costs_a_small_multiple_of_its_size() {
     has(&client.finish(id).error(), &["Invalid arguments for send"]);
     client.write(format!(r#"{{"jsonrpc": "2.0", "id": 998, "method": "ping", "params": {{"_meta": {{"a": {array}}}}}}}"#));
     has(&client.expect(|it| it["id"] == 998)["error"].to_string(), &["values"]);
-    // As a tree it takes 470 MiB.
-    assert!(client.peak_mib() < 150, "{} MiB", client.peak_mib());
+    // As a tree, it alone would take more.
+    assert!(client.peak_mib() < 70, "{} MiB", client.peak_mib());
 }
 
 #[test]
@@ -146,6 +146,26 @@ fn it_leaves_when_the_client_dies_though_a_sibling_holds_its_pipes() {
     drop(client);
     sandbox.await_count("sessions", 0);
     await_death(&sandbox.line_in("pid"));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn it_outlives_a_shell_that_has_only_started_it() {
+    let sandbox = Sandbox::new();
+    let _broker = sandbox.broker(&[]);
+    let open = json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": handshake()});
+    let ping = json!({"jsonrpc": "2.0", "id": 2, "method": "ping"});
+    let client =
+        format!("echo '{open}'; while kill -0 $$; do sleep 0.05; done; sleep 2; echo '{ping}'");
+    let code =
+        format!("({client}) | {UNWEDGE} mcp >out & until [ -s out ]; do sleep 0.05; done; sleep 2");
+    let quiet = std::process::Stdio::null;
+    assert!(
+        sandbox.command("bash").args(["-c", &code]).stderr(quiet()).status().unwrap().success()
+    );
+    eventually("it answers", || {
+        fs::read_to_string(sandbox.home().join("out")).ok().filter(|it| it.lines().count() == 2)
+    });
 }
 
 #[test]

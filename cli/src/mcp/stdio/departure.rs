@@ -1,23 +1,55 @@
 //! Notices that the client has gone, though one of its other children keeps our stdin open.
 
-use std::sync::{Arc, OnceLock};
+use std::fs;
+use std::future::pending;
+use std::os::unix::process::parent_id;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Pid, getppid};
+use tokio::time::sleep;
 
 const PERIOD: Duration = Duration::from_millis(500);
 
-/// Completes once nobody can read our stdout, or our `parent` has died, once that is known.
-pub async fn of_the_client(parent: Arc<OnceLock<Option<Pid>>>) {
-    while parent.get().is_none_or(|&parent| parent == getppid()) && !is_stdout_closed() {
-        tokio::time::sleep(PERIOD).await;
+/// Completes once nobody can read our stdout.
+pub async fn of_the_reader() {
+    let stdout = std::io::stdout();
+    let is_closed = || {
+        let mut polled = [PollFd::new(&stdout, PollFlags::empty())];
+        poll(&mut polled, Some(&Timespec::default())).is_ok()
+            && polled[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
+    };
+    while !is_closed() {
+        sleep(PERIOD).await;
     }
 }
 
-fn is_stdout_closed() -> bool {
-    let stdout = std::io::stdout();
-    let mut polled = [PollFd::new(&stdout, PollFlags::empty())];
-    poll(&mut polled, Some(&Timespec::default())).is_ok()
-        && polled[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
+/// Completes once our present parent has died, unless it has only started us, as in `a | us | b &`.
+pub fn of_the_parent() -> impl Future<Output = ()> {
+    let parent = parent_id();
+    let may_be_the_client = shares_a_stream(parent);
+    async move {
+        sleep(PERIOD).await;
+        // A shell may not have closed its copies of a pipeline's ends at the first look.
+        if !may_be_the_client || (!shares_a_stream(parent) && parent_id() == parent) {
+            return pending().await;
+        }
+        while parent_id() == parent {
+            sleep(PERIOD).await;
+        }
+    }
+}
+
+/// Whether a process holds an end of our stdin or stdout, or that cannot be ruled out.
+fn shares_a_stream(pid: u32) -> bool {
+    let ours = [0, 1].map(|fd| fs::read_link(format!("/proc/self/fd/{fd}")));
+    let ([Ok(stdin), Ok(stdout)], Ok(theirs)) = (ours, fs::read_dir(format!("/proc/{pid}/fd")))
+    else {
+        return true;
+    };
+    let is_ours =
+        |link: PathBuf| (link == stdin || link == stdout) && link != Path::new("/dev/null");
+    // The two ends of a socket have different names.
+    stdin.to_string_lossy().starts_with("socket:")
+        || theirs.flatten().filter_map(|fd| fs::read_link(fd.path()).ok()).any(is_ours)
 }

@@ -2,12 +2,11 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::io;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use rmcp::model::{ClientNotification, RequestId};
 use rmcp::transport::Transport;
 use rmcp::{ErrorData, RoleServer};
-use rustix::process::{Pid, getppid};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -24,8 +23,7 @@ pub struct StdioTransport {
     /// The rest of a batch.
     ready: VecDeque<Incoming>,
     batches: Batches<Outgoing>,
-    /// Ours at the first line. A wrapper that only starts us has exited by then.
-    parent: Arc<OnceLock<Option<Pid>>>,
+    has_heard: bool,
     output: Output,
     hung_up: CancellationToken,
     conversations: Arc<Conversations>,
@@ -36,14 +34,10 @@ pub struct StdioTransport {
 impl StdioTransport {
     /// Cancels `hung_up` when stdin ends, stdout cannot be written, or the client has died.
     pub fn open(hung_up: CancellationToken, conversations: Arc<Conversations>) -> io::Result<Self> {
-        let (ready, batches, parent, writes) = Default::default();
-        let (gone, watched) = (departure::of_the_client(Arc::clone(&parent)), hung_up.clone());
-        tokio::spawn(async move {
-            gone.await;
-            watched.cancel();
-        });
+        let (ready, batches, has_heard, writes) = Default::default();
+        hang_up_after(departure::of_the_reader(), hung_up.clone());
         let (lines, output) = (input::from_stdin()?, Output::to_stdout()?);
-        Ok(Self { lines, ready, batches, parent, output, hung_up, conversations, writes })
+        Ok(Self { lines, ready, batches, has_heard, output, hung_up, conversations, writes })
     }
 
     /// Writes a line with these results.
@@ -118,7 +112,10 @@ impl Transport<RoleServer> for StdioTransport {
                 self.hung_up.cancel();
                 return None;
             };
-            self.parent.get_or_init(getppid);
+            // A wrapper that only starts us has exited before the client writes.
+            if !std::mem::replace(&mut self.has_heard, true) {
+                hang_up_after(departure::of_the_parent(), self.hung_up.clone());
+            }
             match line {
                 Line::One(Ok(message)) => break message,
                 // As a task, since this future may be dropped at any await.
@@ -143,6 +140,13 @@ impl Transport<RoleServer> for StdioTransport {
         self.writes.wait().await;
         Ok(())
     }
+}
+
+fn hang_up_after(gone: impl Future<Output = ()> + Send + 'static, hung_up: CancellationToken) {
+    tokio::spawn(async move {
+        gone.await;
+        hung_up.cancel();
+    });
 }
 
 /// The request that a message answers.
