@@ -38,9 +38,10 @@ fn a_trap_gets_to_clean_up_and_the_run_has_still_timed_out() {
 fn the_leaders_death_does_not_spare_the_rest() {
     for redirect in ["", ">/dev/null 2>&1"] {
         let site = Site::new();
-        let script = format!("(trap '' TERM; sleep 60) {redirect} & wait");
-        let report = run(site.shell(&script).timeout(TIMEOUT).grace(Duration::from_millis(100)));
-        check(&report, Outcome::TimedOut, "");
+        let script = format!("(trap '' TERM; echo ready; exec sleep 60 {redirect}) & wait");
+        let command = site.shell(&script).grace(Duration::from_millis(100));
+        let report = block_on(async { when_ready(command).await.cancel().await });
+        check(&report, Outcome::Cancelled, "ready\n");
         assert_eq!((report.signal(), report.escalated()), (Some(15), true));
         site.assert_empty();
     }
