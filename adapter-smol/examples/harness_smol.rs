@@ -88,7 +88,9 @@ for call in map(json.loads, sys.stdin):
 async fn use_a_repl() -> Outcome {
     let python = Command::new("python3").arg("-qiu").open_stdin().merge().spawn()?;
     let mut output = python.chunks();
-    python.write("import time; x = 6\nprint('asleep'); time.sleep(600)\n")?;
+    // In short naps: Python misses a signal that comes just before a sleep begins.
+    python
+        .write("import time; x = 6\nprint('asleep'); [time.sleep(0.1) for _ in range(6000)]\n")?;
     output.read_until("asleep", PATIENCE).await?;
     python.interrupt();
     python.write("x * 7\n")?;

@@ -91,7 +91,8 @@ async fn use_a_repl() -> Result<(), Box<dyn Error>> {
     let python = command.non_interactive().env("HOME", "/nonexistent").clean().spawn()?;
     let mut output = python.chunks();
     output.read_until(">>> ", PATIENCE).await?;
-    python.write("x = 6; print(x * 111); import time; time.sleep(600)\n")?;
+    // In short naps: Python misses a signal that comes just before a sleep begins.
+    python.write("x = 6; import time; print(x * 111); [time.sleep(0.1) for _ in range(6000)]\n")?;
     output.read_until("666", PATIENCE).await?;
     python.interrupt();
     print!("{}", output.read_until(">>> ", PATIENCE).await?);
