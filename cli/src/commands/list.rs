@@ -33,8 +33,6 @@ pub async fn run(args: ListArgs, settings: &Settings) -> Result<(), Failure> {
 
 fn as_json(info: &SessionInfo, view: &View<'_>) -> Value {
     let wait = |wait: &NamedEdge<'_>| json::edge(json::peer(wait.to), wait.edge);
-    let ask =
-        |it: &NamedAsk<'_>| json::open_ask(json!({"from": it.from.id(), "to": it.to.id()}), it.ask);
     json!({
         "id": info.peer().id(),
         "name": info.peer().name(),
@@ -44,7 +42,7 @@ fn as_json(info: &SessionInfo, view: &View<'_>) -> Value {
         "pid": info.pid(),
         "waiting_for": view.waits_of(info.peer().id()).map(wait).collect::<Value>(),
         "listening": agent::is_listening(info),
-        "asked_by": view.asks_to(info.peer().id()).map(ask).collect::<Value>(),
+        "asked_by": view.asks_to(info.peer().id()).map(|it| json::open_ask(it.ask)).collect::<Value>(),
     })
 }
 

@@ -215,7 +215,7 @@ fn launch_failure(report: &Report) -> Option<u8> {
 
 /// The handler's output, or the reason for its failure.
 fn output(report: &Report) -> Answer {
-    let failure = || describe_failure("the handler", report, printed(report));
+    let failure = || describe_failure("the handler", report, &printed(report));
     let limit = |flag| format!("{}\nThat limit is `serve {flag}`, not the sender's.", failure());
     match report.outcome() {
         _ if report.success() => Ok(report.stdout().text()),

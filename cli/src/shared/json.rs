@@ -23,12 +23,14 @@ pub fn edge(mut ends: Value, edge: &Edge) -> Value {
     ends
 }
 
-/// The same for an open ask.
-pub fn open_ask(mut ends: Value, ask: &OpenAsk) -> Value {
-    ends["read"] = json!(ask.is_read());
-    ends["age_ms"] = json!(millis(ask.age()));
-    ends["remaining_ms"] = json!(millis(ask.remaining()));
-    ends
+pub fn open_ask(ask: &OpenAsk) -> Value {
+    json!({
+        "from": ask.from(),
+        "to": ask.to(),
+        "read": ask.is_read(),
+        "age_ms": millis(ask.age()),
+        "remaining_ms": millis(ask.remaining()),
+    })
 }
 
 /// JSON text. Nothing that we encode can fail to.

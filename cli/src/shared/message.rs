@@ -23,7 +23,7 @@ pub fn printed(report: &Report) -> [String; 2] {
 }
 
 /// How a handler's run failed, and what it printed.
-pub fn describe_failure(subject: &str, report: &Report, [stdout, stderr]: [String; 2]) -> String {
+pub fn describe_failure(subject: &str, report: &Report, [stdout, stderr]: &[String; 2]) -> String {
     let printed = [("stderr", stderr), ("stdout", stdout)];
     let printed = printed.iter().filter(|(_, text)| !text.trim().is_empty());
     printed.fold(format!("{subject} {report:#}"), |why, (name, text)| {

@@ -9,9 +9,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
-use unwedge_tokio::{
-    AnyEdge, AskError, Edge, Graph, OpenAsk, PoolState, Session, SessionInfo, Settings,
-};
+use unwedge_tokio::{AnyEdge, AskError, Edge, Graph, PoolState, Session, SessionInfo, Settings};
 
 use self::screen::Screen;
 use crate::shared::exit::{self, Failure};
@@ -117,7 +115,6 @@ impl GraphArgs {
 }
 
 fn as_json(graph: &Graph, sessions: &[SessionInfo]) -> Value {
-    let ask = |ask: &OpenAsk| json::open_ask(json!({"from": ask.from(), "to": ask.to()}), ask);
     let listening = sessions.iter().filter(|info| agent::is_listening(info));
     let edge = |edge: &Edge| json::edge(json!({"from": edge.from(), "to": edge.to()}), edge);
     let any =
@@ -131,7 +128,7 @@ fn as_json(graph: &Graph, sessions: &[SessionInfo]) -> Value {
         "edges": graph.edges().iter().map(edge).collect::<Value>(),
         "pools": graph.pools().iter().map(pool).collect::<Value>(),
         "any_waits": graph.any_waits().iter().map(any).collect::<Value>(),
-        "open_asks": graph.open_asks().iter().map(ask).collect::<Value>(),
+        "open_asks": graph.open_asks().iter().map(json::open_ask).collect::<Value>(),
         "listening": listening.map(|info| info.peer().id()).collect::<Value>(),
     })
 }

@@ -24,22 +24,27 @@ impl ToolResult {
     /// Also tells whether it had to be cut to fit the `room`, and so names the report's spill file.
     pub fn of(subject: &str, report: &Report, room: Option<usize>) -> (Self, bool) {
         let streams = printed(report);
-        let whole = Self::of_streams(subject, report, streams.clone());
+        let whole = Self::of_streams(subject, report, &streams);
         let Some(room) = room.filter(|&room| whole.weight() > room) else { return (whole, false) };
-        let frame = Self::of_streams(subject, report, [".".into(), ".".into()]).weight();
-        let rooms = share(room.saturating_sub(frame), streams.each_ref().map(|text| weight(text)));
+        let frame = Self::of_streams(subject, report, &[".".into(), ".".into()]).weight();
+        let weights = streams.each_ref().map(|text| weight(text));
+        let rooms = share(room.saturating_sub(frame), weights);
         let file = report.spill().map(|it| (it.path(), it.is_truncated().then(|| it.written())));
         let sizes = [report.stdout().total(), report.stderr().total()];
         let kept = [0, 1].map(|at| match &streams[at] {
-            text if weight(text) <= rooms[at] => text.clone(),
+            text if weights[at] <= rooms[at] => text.clone(),
             text => keep_ends(text, rooms[at], &notice(sizes[at], file)),
         });
-        (Self::of_streams(subject, report, kept), true)
+        (Self::of_streams(subject, report, &kept), true)
     }
 
-    fn of_streams(subject: &str, report: &Report, [stdout, stderr]: [String; 2]) -> Self {
+    fn of_streams(
+        subject: &str,
+        report: &Report,
+        streams @ [stdout, stderr]: &[String; 2],
+    ) -> Self {
         if !report.success() {
-            return Err(describe_failure(subject, report, [stdout, stderr])).into();
+            return Err(describe_failure(subject, report, streams)).into();
         }
         let stderr = (!stderr.trim().is_empty())
             .then(|| format!("[unwedge] stderr:\n{}", stderr.trim_end()));

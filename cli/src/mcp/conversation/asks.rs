@@ -68,15 +68,12 @@ pub struct Asks {
     listener: watch::Sender<()>,
     /// What the agent left unread when it last read.
     pub reads: watch::Sender<Remainder>,
-    /// Wakes its receivers when a `wait` has ended in any way.
-    waits_ended: watch::Sender<()>,
 }
 
 impl Asks {
     pub fn new(link: Arc<BrokerLink>, status: Status, work: TaskTracker, block: Duration) -> Self {
-        let (inbox, (unread, listener, reads, waits_ended)) =
-            (Inbox::new(link.id()).into(), Default::default());
-        Self { link, status, work, block, inbox, unread, listener, reads, waits_ended }
+        let (inbox, (unread, listener, reads)) = (Inbox::new(link.id()).into(), Default::default());
+        Self { link, status, work, block, inbox, unread, listener, reads }
     }
 
     /// Keeps something for `wait`.
@@ -92,7 +89,7 @@ impl Asks {
 
     /// Waits until something should wake the agent and no `wait` is there to take it, and names that.
     pub async fn unheard(&self, session: &Session) -> Option<String> {
-        let (mut notes, mut waits_ended) = (self.unread.subscribe(), self.waits_ended.subscribe());
+        let mut notes = self.unread.subscribe();
         loop {
             let noted = async { notes.wait_for(|it| it.cause().is_some()).await.ok()?.cause() };
             let cause = tokio::select! {
@@ -102,7 +99,7 @@ impl Asks {
             if self.listener.receiver_count() == 0 {
                 return Some(cause);
             }
-            waits_ended.changed().await.ok()?;
+            self.listener.closed().await;
         }
     }
 
@@ -191,7 +188,7 @@ impl Asks {
     ) -> Answer {
         let asked = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         self.listener.send_replace(());
-        let (_ending, mut successor) = (Ending(&self.waits_ended), self.listener.subscribe());
+        let mut successor = self.listener.subscribe();
         tokio::select! {
             biased;
             _ = successor.changed() => Ok("A newer `wait` took over, and gets the messages.".into()),
@@ -317,15 +314,6 @@ impl Asks {
         let session = self.link.session(due).await?;
         let outcome = timeout_at(due, request(&session)).await;
         outcome.map_err(|_| self.link.does_not_answer())?.map_err(|error| advice(&error))
-    }
-}
-
-/// Tells of the end of a `wait`, also if that is dropped.
-struct Ending<'a>(&'a watch::Sender<()>);
-
-impl Drop for Ending<'_> {
-    fn drop(&mut self) {
-        self.0.send_replace(());
     }
 }
 
