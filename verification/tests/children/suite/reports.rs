@@ -2,18 +2,19 @@
 
 use super::*;
 
-async fn cancel_once_running(site: &Site, script: &str, sleepers: usize) -> Report {
+async fn cancel_once_running(site: &Site, script: &str, programs: &[&str]) -> Report {
     let running = site.shell(script).spawn().unwrap();
     let name = |pid| std::fs::read_to_string(format!("/proc/{pid}/comm"));
-    let count = || site.processes().into_iter().flat_map(name).filter(|it| it == "sleep\n").count();
-    eventually("all have started", || count() == sleepers);
+    let names = || site.processes().into_iter().flat_map(name);
+    let count = || names().filter(|it| programs.contains(&it.trim_end())).count();
+    eventually("all have started", || count() == programs.len());
     running.cancel().await
 }
 
 #[test]
 fn it_names_what_a_pipeline_waited_for() {
     let script = "(echo 'port taken'; sleep 15; :) | tail -5";
-    let report = block_on(cancel_once_running(&Site::new(), script, 1));
+    let report = block_on(cancel_once_running(&Site::new(), script, &["sleep", "tail"]));
     assert_eq!((report.running().len(), report.running()[0].command()), (4, "sleep 15"));
     assert!(report.running()[0].is_innermost() && !report.running()[3].is_innermost());
     assert!(format!("{report:#}").contains("; it was running sleep 15, "), "{report:#}");
@@ -23,7 +24,7 @@ fn it_names_what_a_pipeline_waited_for() {
 #[test]
 fn the_list_and_each_command_are_bounded() {
     let script = r#"for i in {1..40}; do (exec -a "$i$(printf 'é%.0s' {1..9999})" sleep 60) & done; wait"#;
-    let report = block_on(cancel_once_running(&Site::new(), script, 40));
+    let report = block_on(cancel_once_running(&Site::new(), script, &["sleep"; 40]));
     assert_eq!((report.running().len(), report.descendants_ended()), (32, 40));
     assert!(report.running().iter().all(|process| process.command().chars().count() == 201));
     assert!(format!("{report:#}").ends_with("… and more"), "{report:#}");
