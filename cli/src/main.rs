@@ -1,8 +1,9 @@
 //! The `unwedge` command, built on the library's public API.
 //!
-//! Each folder imports only those after it: `commands`, `mcp`, `tools`, `shared`.
+//! Each folder imports only those after it: `commands`, `guard`, `mcp`, `tools`, `shared`.
 
 mod commands;
+mod guard;
 mod mcp;
 mod shared;
 mod tools;

@@ -3,6 +3,7 @@
 pub mod asks;
 pub mod broker;
 pub mod containment;
+pub mod guard;
 pub mod run;
 pub mod system;
 

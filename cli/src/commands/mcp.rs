@@ -8,9 +8,9 @@ use tokio_util::sync::CancellationToken;
 use unwedge_tokio::Settings;
 
 use crate::mcp::{
-    Budget, Conversations, LiveCatalog, Mode, Options, Parent, Runner, Server, WakeFlags,
-    serve_stdio,
+    Conversations, LiveCatalog, Mode, Options, Parent, Runner, Server, WakeFlags, serve_stdio,
 };
+use crate::shared::budget::Budget;
 use crate::shared::connect;
 use crate::shared::exit::{self, Failure};
 use crate::shared::flags::{self, Limits};

@@ -3,6 +3,7 @@
 mod ask;
 mod broker;
 mod graph;
+mod guard;
 mod list;
 mod lock;
 mod mcp;
@@ -55,6 +56,8 @@ pub enum Subcommand {
     Status(status::StatusArgs),
     /// Be an MCP server on stdio, with your own tools and asks between agents
     Mcp(Box<mcp::McpArgs>),
+    /// Run a stdio MCP server so that it cannot hang its client, and restart it if it dies
+    Guard(guard::GuardArgs),
     /// Print the config that connects a client, and where it goes
     Setup(setup::SetupArgs),
     /// Work with the tool files that `mcp` serves
@@ -139,6 +142,7 @@ impl Cli {
             Subcommand::Graph(args) => graph::run(args, &settings).await,
             Subcommand::Status(args) => status::run(args, &settings).await,
             Subcommand::Mcp(args) => mcp::run(*args, &settings).await,
+            Subcommand::Guard(args) => guard::run(args).await,
             Subcommand::Tools(command) => tools::run(command).await,
             Subcommand::Setup(args) => setup::run(&args, &settings),
             Subcommand::Broker(args) => broker::run(args, &settings).await,

@@ -63,9 +63,18 @@ pub struct RunFlags {
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Fate {
+pub enum Fate {
     Kill,
     Keep,
+}
+
+impl From<Fate> for Detached {
+    fn from(fate: Fate) -> Self {
+        match fate {
+            Fate::Kill => Self::Kill,
+            Fate::Keep => Self::Keep,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -99,10 +108,7 @@ impl RunFlags {
                 Fate::Kill => Background::Kill,
                 Fate::Keep => Background::Keep,
             })
-            .detached(match self.detached {
-                Fate::Kill => Detached::Kill,
-                Fate::Keep => Detached::Keep,
-            });
+            .detached(self.detached.into());
         command = self.max_memory.into_iter().fold(command, Command::max_memory);
         command = self.limits.apply(command);
         command = self.idle_timeout.into_iter().fold(command, Command::idle_timeout);

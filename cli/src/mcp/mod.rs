@@ -1,14 +1,11 @@
 //! The MCP server: the user's tools and asks between agents, for any MCP client.
 
-mod budget;
 mod builtin;
 mod call;
 mod client;
 mod conversation;
-mod disk;
 mod live_catalog;
 mod server;
-mod spills;
 mod stdio;
 
 use std::time::Duration;
@@ -17,13 +14,13 @@ use rmcp::ServiceExt;
 use rmcp::service::ServerInitializeError;
 use tokio::time::timeout;
 
-pub use self::budget::Budget;
 pub use self::call::Runner;
 pub use self::client::Mode;
 pub use self::conversation::{Conversations, Options, Parent, WakeFlags};
 pub use self::live_catalog::LiveCatalog;
 pub use self::server::Server;
 use self::stdio::StdioTransport;
+use crate::shared::disk;
 use crate::shared::exit::Failure;
 use crate::shared::signals::StopSignals;
 

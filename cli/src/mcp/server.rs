@@ -18,12 +18,12 @@ use strum::IntoEnumIterator;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::budget::{Budget, weight};
 use super::builtin::{INSTRUCTIONS, listing, parse};
 use super::call::{Invocation, Runner, ToolResult};
 use super::client::{Caller, Client, Mode};
 use super::conversation::{Conversation, Conversations};
 use super::live_catalog::LiveCatalog;
+use crate::shared::budget::{Budget, weight};
 use crate::shared::message::Answer;
 use crate::shared::terminal::clip;
 use crate::tools::{Arguments, Builtin, Source, ToolError};

@@ -40,7 +40,8 @@ pub fn timeout(text: &str) -> Result<Duration, String> {
     }
 }
 
-fn timeout_or_none(text: &str) -> Result<Duration, String> {
+/// As [`timeout`], or `none` for no limit.
+pub fn timeout_or_none(text: &str) -> Result<Duration, String> {
     if text.trim().eq_ignore_ascii_case("none") { Ok(Duration::MAX) } else { timeout(text) }
 }
 

@@ -21,6 +21,8 @@ use tracing_subscriber::prelude::*;
 const MAX_UNWRITTEN: usize = 4 << 20;
 /// Past this, `broker.log` becomes `broker.log.1`, in place of the one before.
 const MAX_FILE: u64 = 512 << 10;
+/// Output is written in pieces, so that a slow reader is seen to get on.
+const PIECE: usize = 4096;
 const MAX_BROKER_LINE: usize = 4096;
 /// How long the reader of stderr may take no byte, before a command ends without it.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -96,9 +98,16 @@ pub fn relay(bytes: &[u8]) {
     start(None, Some(io::stderr()));
     let mut queue = QUEUE.lock();
     queue.unwritten += bytes.len();
-    // In pieces, so that a slow reader is seen to get on.
-    queue.lines.extend(bytes.chunks(4096).map(Vec::from));
+    queue.lines.extend(bytes.chunks(PIECE).map(Vec::from));
     CHANGED.notify_all();
+}
+
+/// Queues what a server prints without end. It never waits, and drops what finds no room.
+pub fn relay_or_drop(bytes: &[u8]) {
+    start(None, Some(io::stderr()));
+    for piece in bytes.chunks(PIECE) {
+        push(&[piece], |_| format!("\n{WARNING}stderr was not read; some of it is lost\n"));
+    }
 }
 
 /// Queues or drops a line, and tells how many bytes were waiting before it.
@@ -113,7 +122,10 @@ fn push(line: &[&[u8]], loss_notice: impl Fn(usize) -> String) -> usize {
     let notice = if lost > 0 { loss_notice(lost) } else { String::new() };
     let line = [notice.as_bytes(), &line.concat()].concat();
     queue.unwritten += line.len();
-    queue.lines.push_back(line);
+    match queue.lines.back_mut() {
+        Some(last) if last.len() + line.len() <= PIECE => last.extend(line),
+        _ => queue.lines.push_back(line),
+    }
     CHANGED.notify_all();
     backlog
 }

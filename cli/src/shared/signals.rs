@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::future::poll_fn;
 use std::io;
 use std::rc::{Rc, Weak};
-use std::task::Poll;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use rustix::process::{self, getpid};
@@ -46,13 +46,14 @@ impl StopSignals {
 
     /// Waits for the next one, and gives the exit code that stands for it: 128 + its number.
     pub async fn next(&mut self) -> u8 {
-        poll_fn(|cx| {
-            let mut caught = self.0.iter_mut().filter_map(|(kind, signal)| {
-                signal.poll_recv(cx).is_ready().then(|| 128 + kind.as_raw() as u8)
-            });
-            caught.next().map_or(Poll::Pending, Poll::Ready)
-        })
-        .await
+        poll_fn(|cx| self.poll_next(cx)).await
+    }
+
+    pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<u8> {
+        let mut caught = self.0.iter_mut().filter_map(|(kind, signal)| {
+            signal.poll_recv(cx).is_ready().then(|| 128 + kind.as_raw() as u8)
+        });
+        caught.next().map_or(Poll::Pending, Poll::Ready)
     }
 }
 

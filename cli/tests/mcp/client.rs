@@ -93,7 +93,8 @@ impl Sandbox {
         self.open(generation, "test", command)
     }
 
-    pub fn open(
+    /// Starts a server, and says nothing to it.
+    pub fn start(
         &self,
         generation: Generation,
         name: &'static str,
@@ -109,16 +110,16 @@ impl Sandbox {
                 .map_while(Result::ok)
                 .try_for_each(|line| sender.send(line))
         });
-        let mut client = Client {
-            process,
-            generation,
-            name,
-            thread: None,
-            lines,
-            seen: vec![],
-            last_id: 0,
-            stderr,
-        };
+        Client { process, generation, name, thread: None, lines, seen: vec![], last_id: 0, stderr }
+    }
+
+    pub fn open(
+        &self,
+        generation: Generation,
+        name: &'static str,
+        command: &mut Command,
+    ) -> Client {
+        let mut client = self.start(generation, name, command);
         let opening = match generation {
             Generation::Handshake => client
                 .request("initialize", with(handshake(), json!({"clientInfo": client.info()}))),

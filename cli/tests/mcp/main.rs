@@ -1,4 +1,4 @@
-//! `unwedge mcp` and `unwedge tools check`, driven as a client would: JSON-RPC over stdio.
+//! `unwedge mcp`, `guard` and `tools check`, driven as a client would: JSON-RPC over stdio.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -11,6 +11,7 @@ mod conversations;
 mod examples;
 mod files;
 mod folder;
+mod guard;
 mod keeping;
 mod leaving;
 mod parents;

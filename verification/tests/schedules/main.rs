@@ -1,7 +1,8 @@
-//! The router and the client on fake time: every short schedule, and many long ones.
+//! The router, the client and the guard on fake time: every short schedule, and many long ones.
 
 mod broker;
 mod client;
+mod guard;
 mod parsers;
 mod random;
 mod regressions;
@@ -9,3 +10,8 @@ mod system;
 mod wire;
 
 use random::{scripts, seeded};
+use unwedge_verification::system::Reached;
+
+fn assert_reached(reached: &Reached, wanted: &str) {
+    wanted.split(", ").for_each(|word| assert!(reached.contains(word), "no user saw '{word}'"));
+}

@@ -7,14 +7,12 @@ use unwedge_verification::system::{
     Action, Budget, Crash, Reached, Role, Simulation, explore, play,
 };
 
+use crate::assert_reached;
+
 const TWO_SESSIONS: [Role; 2] = [Role::Lasting(0), Role::Lasting(1)];
 const WITH_A_ONE_SHOT: [Role; 2] = [Role::Lasting(0), Role::OneShot];
 const LOOKUP: Action = Action::Job { lane: Lane::Lookup, fail: false };
 const FLOW: Action = Action::Flow { piece: usize::MAX, fast: true };
-
-fn assert_reached(reached: &Reached, wanted: &str) {
-    wanted.split(", ").for_each(|word| assert!(reached.contains(word), "no user saw '{word}'"));
-}
 
 fn search(roles: [Role; 2], budget: Budget, wanted: &str) {
     let mut reached = Reached::new();

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use tempfile::{NamedTempFile, TempPath};
 use unwedge_tokio::{Command, Running};
 
-use crate::mcp::spills::{MAX_FILE, Spills};
+use crate::shared::spills::{MAX_FILE, Spills};
 use crate::tools::{Arguments, Definition, Handler, Stdin};
 
 /// A handler's files, which are deleted when they are dropped.

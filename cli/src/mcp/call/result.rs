@@ -2,9 +2,9 @@
 
 use unwedge_tokio::Report;
 
-use crate::mcp::budget::{keep_ends, share, weight};
-use crate::mcp::spills::notice;
+use crate::shared::budget::{keep_ends, share, weight};
 use crate::shared::message::{Answer, describe_failure, printed};
+use crate::shared::spills::notice;
 
 #[derive(Debug)]
 pub struct ToolResult {

@@ -11,12 +11,12 @@ use unwedge_tokio::{Call, Command, Settings, Spill, TerminalSize, show_duration}
 
 use super::launch::launch;
 use super::result::ToolResult;
-use crate::mcp::budget::{Budget, weight};
 use crate::mcp::conversation::{Conversation, Fact, Note, room_for_notes};
-use crate::mcp::disk;
-use crate::mcp::spills::Spills;
 use crate::shared::agent::CLAUDE_TOKEN;
+use crate::shared::budget::{Budget, weight};
+use crate::shared::disk;
 use crate::shared::flags::Limits;
+use crate::shared::spills::Spills;
 use crate::tools::{Arguments, Definition};
 
 /// Clients give up at 60 s, and the report needs the grace and the linger on top.

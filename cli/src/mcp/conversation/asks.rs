@@ -18,7 +18,7 @@ use super::link::BrokerLink;
 use super::overview;
 use super::status::{Fact, Status};
 use super::unread::{Cancel, MORE, Note, Unread};
-use crate::mcp::budget::{Budget, weight};
+use crate::shared::budget::{Budget, weight};
 use crate::shared::json::as_text;
 use crate::shared::message::{Answer, is_wanted, reply_to_fit};
 use crate::shared::{connect, flags};

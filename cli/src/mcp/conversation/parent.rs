@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use unwedge_tokio::Settings;
 
-use crate::mcp::disk;
+use crate::shared::disk;
 
 /// Its id. Codex keeps its variables from its servers, so an ancestor may have to tell.
 ///

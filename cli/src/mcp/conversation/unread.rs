@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rmcp::model::RequestId;
 use unwedge_tokio::Taken;
 
-use crate::mcp::budget::{self, Budget, weight};
+use crate::shared::budget::{self, Budget, weight};
 
 /// A cancel that comes this soon after a result has probably crossed it on the wire.
 const CANCEL_WINDOW: Duration = Duration::from_secs(5);
@@ -190,7 +190,7 @@ impl Unread {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::mcp::budget::tests::random_text;
+    use crate::shared::budget::tests::random_text;
 
     /// Notes come, and results are read, dropped or cancelled after reading, in any order.
     #[test]

@@ -1,7 +1,6 @@
 //! JSON-RPC on stdin and stdout.
 
 mod batches;
-mod departure;
 mod input;
 mod output;
 mod transport;

@@ -12,10 +12,10 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::batches::{Batches, Member};
-use super::departure;
 use super::input::{self, Incoming, Input, Line, Outgoing};
 use super::output::Output;
 use crate::mcp::conversation::Conversations;
+use crate::shared::departure;
 use crate::shared::json::encode;
 
 pub struct StdioTransport {

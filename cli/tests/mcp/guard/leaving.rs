@@ -1,0 +1,92 @@
+//! However the client or the server goes, nothing is left behind.
+
+use std::io::Write;
+use std::process::Stdio;
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use super::UNRULY;
+use crate::client::{Client, Generation};
+use crate::common::{Process, Sandbox, UNWEDGE};
+use crate::{await_death, has};
+
+fn stubborn() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.mood("signal.signal(signal.SIGTERM, signal.SIG_IGN); ignored.add('the end of stdin')");
+    sandbox
+}
+
+fn breed(sandbox: &Sandbox, client: &mut Client) -> String {
+    client.run("breed").ok();
+    let brood = sandbox.lines("brood").join(" ");
+    assert_eq!(brood.split(' ').count(), 4);
+    brood
+}
+
+#[test]
+fn the_end_of_stdin_or_a_signal_ends_the_servers_whole_tree() {
+    for (signal, code) in [(None, 0), (Some(Signal::TERM), 143), (Some(Signal::INT), 130)] {
+        let sandbox = stubborn();
+        let mut client = sandbox.guard(&["--grace", "200ms"]);
+        let hung = client.start("hang", json!({}));
+        let brood = breed(&sandbox, &mut client);
+        match signal {
+            Some(signal) => client.process.signal(signal),
+            None => drop(client.process.stdin.take()),
+        }
+        has(&client.finish(hung).error(), &["was stopped", "exiting"]);
+        assert_eq!(client.process.finish().code(), Some(code));
+        await_death(&brood);
+        assert_eq!(sandbox.lines("starts").len(), 1);
+    }
+}
+
+#[test]
+fn so_does_sigkill_of_the_guard_or_a_crash_of_the_server() {
+    for is_killed in [true, false] {
+        let sandbox = stubborn();
+        let mut client = sandbox.guard(&["--grace", "200ms"]);
+        let brood = breed(&sandbox, &mut client);
+        match is_killed {
+            true => client.process.signal(Signal::KILL),
+            false => drop(client.run("crash").error()),
+        }
+        await_death(&brood);
+    }
+}
+
+#[test]
+fn it_leaves_when_the_client_dies_though_another_holds_both_streams() {
+    let sandbox = stubborn();
+    let mut parent = sandbox.command("bash");
+    let code = r#""$0" guard --grace 200ms -- python3 "$1" <&0 & echo $! >guard; wait"#;
+    let mut client =
+        sandbox.mcp_from(Generation::Handshake, parent.args(["-c", code, UNWEDGE, UNRULY]));
+    let brood = breed(&sandbox, &mut client);
+    client.process.signal(Signal::KILL);
+    await_death(&format!("{brood} {}", sandbox.line_in("guard")));
+}
+
+#[test]
+fn it_leaves_though_its_stdout_is_closed_or_never_read() {
+    for is_closed in [true, false] {
+        let sandbox = stubborn();
+        let mut command = sandbox.guard_command(&["--grace", "200ms"]);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut guard = Process::spawn(&mut command);
+        for id in 0..3 {
+            let params = json!({"name": "huge", "arguments": {"size": 2 << 20}});
+            let call =
+                json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": params});
+            writeln!(guard.stdin.as_mut().unwrap(), "{call}").unwrap();
+        }
+        sandbox.await_got("tools/call");
+        match is_closed {
+            true => drop(guard.stdout.take()),
+            false => drop(guard.stdin.take()),
+        }
+        assert!(guard.finish().success());
+        await_death(&sandbox.lines("starts")[0]);
+    }
+}

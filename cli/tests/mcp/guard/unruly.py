@@ -1,0 +1,150 @@
+"""An MCP server that misbehaves on request. Each tool is a function below.
+
+It appends its pid to `starts`, and each line that it reads to `got`. The file `mood`, if there is
+one, is Python code that it runs as it starts.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+lock, answers, cancels, calls = threading.Lock(), {}, {}, []
+ignored = set()
+
+
+def write(text):
+    with lock:
+        sys.stdout.buffer.write(text.encode("utf-8", "surrogateescape") + b"\n")
+        sys.stdout.buffer.flush()
+
+
+def send(**message):
+    write(json.dumps({"jsonrpc": "2.0", **message}))
+
+
+def note(file, text):
+    with open(file, "a") as out:
+        out.write(f"{text}\n")
+
+
+def say(request, *texts, **more):
+    content = [{"type": "text", "text": text} for text in texts]
+    send(id=request["id"], result={"content": content, **more})
+
+
+def count(request):
+    calls.append(request)
+    say(request, str(len(calls)))
+
+
+def hang(request):
+    print("still thinking", file=sys.stderr, flush=True)
+
+
+def late(request):
+    cancels.setdefault(request["id"], threading.Event()).wait()
+    say(request, "late")
+    send(method="custom/done")
+
+
+def progress(request, steps):
+    for step in range(steps):
+        token = request["params"]["_meta"]["progressToken"]
+        send(method="notifications/progress", params={"progressToken": token, "progress": step})
+        time.sleep(0.05)
+    say(request, "done")
+
+
+def elicit(request):
+    answers[0] = threading.Event()
+    send(id=0, method="elicitation/create", params={"message": "sure?"})
+    answers[0].wait()
+    say(request, json.dumps(answers.pop(0)))
+
+
+def crash(request):
+    print("out of cheese", file=sys.stderr, flush=True)
+    os._exit(3)
+
+
+def freeze(request):
+    os.kill(os.getpid(), signal.SIGSTOP)
+
+
+def mute(request):
+    os.close(1)
+
+
+def hoard(request):
+    calls.append(b"x" * (400 << 20))
+
+
+def raw(request, lines):
+    for line in lines:
+        write(line.replace("ID", json.dumps(request["id"])))
+
+
+def noisy(request):
+    sys.stderr.write("noise\n" * 4_000_000)
+    say(request, "done")
+
+
+def huge(request, size):
+    write(f'{{"result":{{"content":[{{"type":"text","text":"{"x" * size}"}}]}},"jsonrpc":"2.0","id":{request["id"]}}}')
+
+
+def blocks(request, content):
+    send(id=request["id"], result={"content": content, "structuredContent": {"kept": True}})
+
+
+def getenv(request, name):
+    say(request, os.environ.get(name, ""))
+
+
+def breed(request):
+    """Leaves a child, a child in a session of its own and a daemon, none of which heeds SIGTERM."""
+    code = "trap '' TERM; exec >/dev/null 2>&1; sleep 600 & echo $! >>brood; setsid sleep 600 & echo $! >>brood"
+    subprocess.run(["sh", "-c", code])
+    daemon = subprocess.Popen(["sleep", "600"], start_new_session=True)
+    note("brood", f"{daemon.pid} {os.getpid()}")
+    say(request, "bred")
+
+
+def handle(message):
+    method, params = message.get("method"), message.get("params", {})
+    if method in ignored:
+        return
+    if method in ("initialize", "server/discover"):
+        lists = {"tools": {"listChanged": True}, "prompts": {}}
+        send(id=message["id"], result={"protocolVersion": "2025-06-18", "capabilities": lists})
+    elif method == "tools/call":
+        tool = globals()[params["name"]]
+        if tool is freeze:
+            return freeze(message)
+        threading.Thread(target=tool, args=[message], kwargs=params.get("arguments"), daemon=True).start()
+    elif method == "subscriptions/listen":
+        meta = {"io.modelcontextprotocol/subscriptionId": message["id"]}
+        send(method="notifications/subscriptions/acknowledged", params={**params, "_meta": meta})
+    elif method == "notifications/cancelled":
+        cancels.setdefault(params["requestId"], threading.Event()).set()
+    elif method is None:
+        waiting, answers[message["id"]] = answers[message["id"]], message
+        waiting.set()
+    elif "id" in message:
+        send(id=message["id"], error={"code": -32601, "message": f"no {method}"})
+
+
+note("starts", os.getpid())
+if os.path.exists("mood"):
+    exec(open("mood").read())
+for line in sys.stdin:
+    note("got", line.rstrip("\n"))
+    messages = json.loads(line)
+    for message in messages if isinstance(messages, list) else [messages]:
+        handle(message)
+if "the end of stdin" in ignored:
+    time.sleep(600)

@@ -1,0 +1,177 @@
+//! The client's open requests, and when each is overdue.
+
+use super::Limits;
+use super::clock::{Clock, ServerTime};
+use super::compose::{Form, Lists};
+use super::handshake::Opening;
+use super::open::{Open, Request, Serial};
+use super::outbox::LineNumber;
+use super::rpc::{self, Id, Message};
+use crate::frame::Raw;
+use crate::prelude::*;
+
+pub(super) const PROTOCOL_VERSION: &str = "io.modelcontextprotocol/protocolVersion";
+
+#[derive(Debug)]
+pub(super) struct Call {
+    pub(super) method: String,
+    pub(super) form: Form,
+    pub(super) line: LineNumber,
+    pub(super) is_in_array: bool,
+    /// What a restart repeats, if this succeeds.
+    pub(super) opening: Option<Opening>,
+    /// What the server has agreed to tell a subscription.
+    pub(super) lists: Lists,
+    token: Option<Id>,
+    /// When it came or last reported progress. A subscription has no deadline.
+    heard: Option<ServerTime>,
+}
+
+impl Call {
+    pub(super) fn new(request: &Message<'_>, line: LineNumber, is_in_array: bool) -> Self {
+        let params = request.params();
+        let meta = rpc::object(params.get("_meta"));
+        // One that asks for a task expects no tool's result.
+        let form = match request.method == "tools/call" && params.get("task").is_none() {
+            true if meta.get(PROTOCOL_VERSION).is_some() => Form::TypedToolResult,
+            true => Form::ToolResult,
+            false => Form::Error,
+        };
+        let (method, token) = (request.method.to_string(), meta.get("progressToken").map(Id::of));
+        let (opening, lists, heard) = Default::default();
+        Self { method, form, line, is_in_array, opening, lists, token, heard }
+    }
+
+    pub(super) fn is_subscription(&self) -> bool {
+        self.method == "subscriptions/listen"
+    }
+
+    pub(super) fn is_initialize(&self) -> bool {
+        self.method == "initialize"
+    }
+}
+
+/// Which limit a call has passed.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Overdue {
+    Timeout,
+    MaxTime,
+}
+
+/// What a report of progress is about.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Progress {
+    OpenCall,
+    /// A call that we have answered in the server's place.
+    FailedCall,
+    Other,
+}
+
+#[derive(Debug)]
+pub(super) struct Calls {
+    limits: Limits,
+    open: Open<Call>,
+    by_silence: BTreeSet<(ServerTime, Serial)>,
+    by_token: Map<Id, Serial>,
+    failed_tokens: VecDeque<Id>,
+}
+
+impl Calls {
+    const MAX_FAILED_TOKENS: usize = 256;
+
+    pub(super) fn new(limits: Limits) -> Self {
+        let (by_silence, by_token, failed_tokens) = Default::default();
+        Self { limits, open: Open::new(limits.max_open), by_silence, by_token, failed_tokens }
+    }
+
+    pub(super) fn open(&self) -> &Open<Call> {
+        &self.open
+    }
+
+    pub(super) fn insert(&mut self, now: Clock, id: Raw<'_>, mut call: Call) -> &Request<Call> {
+        call.heard = (!call.is_subscription()).then_some(now.server);
+        let (serial, request) = self.open.insert(now.real, id, call);
+        self.by_silence.extend(request.data.heard.map(|heard| (heard, serial)));
+        if let Some(token) = &request.data.token {
+            self.failed_tokens.retain(|failed| failed != token);
+            self.by_token.insert(token.clone(), serial);
+        }
+        request
+    }
+
+    pub(super) fn remove(&mut self, serial: Serial) -> Option<Request<Call>> {
+        let request = self.open.remove(serial)?;
+        request.data.heard.map(|heard| self.by_silence.remove(&(heard, serial)));
+        let token = request.data.token.as_ref();
+        token
+            .filter(|it| self.by_token.get(*it) == Some(&serial))
+            .map(|it| self.by_token.remove(it));
+        Some(request)
+    }
+
+    /// The server may yet answer a call that was removed.
+    pub(super) fn abandon(&mut self, call: &Request<Call>) {
+        self.open.abandon(call.wire.clone());
+    }
+
+    /// The client must hear no more of a call that we have answered.
+    pub(super) fn mute(&mut self, call: &Request<Call>) {
+        self.failed_tokens.extend(call.data.token.clone());
+        self.failed_tokens
+            .drain(..self.failed_tokens.len().saturating_sub(Self::MAX_FAILED_TOKENS));
+    }
+
+    /// An id for a request of our own.
+    pub(super) fn reserve(&mut self) -> Id {
+        self.open.reserve()
+    }
+
+    pub(super) fn server_ended(&mut self) {
+        self.open.forget_abandoned();
+        self.failed_tokens.clear();
+    }
+
+    pub(super) fn progress(&mut self, now: Clock, token: Raw<'_>) -> Progress {
+        let token = Id::of(token);
+        let Some(&serial) = self.by_token.get(&token) else {
+            let has_failed = self.failed_tokens.contains(&token);
+            return if has_failed { Progress::FailedCall } else { Progress::Other };
+        };
+        if let Some(heard) = self.open.get_mut(serial).and_then(|it| it.data.heard.as_mut()) {
+            self.by_silence.remove(&(*heard, serial));
+            self.by_silence.insert((now.server, serial));
+            *heard = now.server;
+        }
+        Progress::OpenCall
+    }
+
+    /// Adds to what a subscription follows.
+    pub(super) fn follow(
+        &mut self,
+        serial: Serial,
+        wanted: impl Fn(&str) -> bool,
+    ) -> Option<&Request<Call>> {
+        let request = self.open.get_mut(serial)?;
+        request.data.lists = request.data.lists.and(wanted);
+        Some(request)
+    }
+
+    /// The oldest that the server is meant to finish.
+    pub(super) fn oldest(&self) -> Option<(Serial, &Request<Call>)> {
+        self.open.iter().find(|(_, request)| request.data.heard.is_some())
+    }
+
+    /// The next to be overdue. Silence counts only from when the server was `ready`.
+    pub(super) fn next_due(
+        &self,
+        now: Clock,
+        ready: Option<ServerTime>,
+    ) -> Option<(Instant, Serial, Overdue)> {
+        let (serial, oldest) = self.oldest()?;
+        let at_most = (oldest.arrived + self.limits.max_time, serial, Overdue::MaxTime);
+        let silent = self.by_silence.first().and_then(|&(heard, serial)| {
+            Some((now.when(heard.max(ready?) + self.limits.timeout)?, serial, Overdue::Timeout))
+        });
+        Some(silent.filter(|(due, ..)| *due <= at_most.0).unwrap_or(at_most))
+    }
+}

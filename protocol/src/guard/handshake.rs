@@ -1,0 +1,101 @@
+//! How the client has opened the connection, which is repeated for each new server.
+
+use super::calls::PROTOCOL_VERSION;
+use super::compose::{self, Lists};
+use super::outbox::{LineNumber, Outbox};
+use super::rpc::{self, Id, Message};
+use crate::frame::Raw;
+use crate::prelude::*;
+
+/// A request to open a connection with, by its parameters.
+#[derive(Debug)]
+pub(super) enum Opening {
+    Initialize(String),
+    /// From revision 2026-07-28 on there is no handshake. This shows that a new server has started,
+    /// however slow its first call is.
+    Discover(String),
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Handshake {
+    opening: Option<Opening>,
+    lists: Lists,
+    /// The notification that completes it.
+    initialized: Option<(LineNumber, String)>,
+    /// Our `initialize`, until the new server has answered it.
+    replay: Option<Id>,
+}
+
+impl Handshake {
+    /// What to remember, should this request succeed.
+    pub(super) fn opening_in(&self, request: &Message<'_>) -> Option<Opening> {
+        if request.method == "initialize" {
+            let params = Some(request.params().text()).filter(|text| !text.is_empty());
+            return Some(Opening::Initialize(params.unwrap_or("{}").into()));
+        }
+        let meta = rpc::object(self.opening.is_none().then(|| request.params().get("_meta"))?);
+        let version = meta.get(PROTOCOL_VERSION)?.0;
+        let mut members = format!(r#""{PROTOCOL_VERSION}":{version}"#);
+        for name in ["clientCapabilities", "clientInfo"] {
+            let name = format!("io.modelcontextprotocol/{name}");
+            members.extend(meta.get(&name).map(|Raw(value)| format!(r#","{name}":{value}"#)));
+        }
+        Some(Opening::Discover(format!(r#"{{"_meta":{{{members}}}}}"#)))
+    }
+
+    pub(super) fn opened(&mut self, opening: Opening, result: Raw<'_>) {
+        if matches!(opening, Opening::Initialize(_)) {
+            self.add_lists(result);
+        } else if self.opening.is_some() {
+            return;
+        }
+        self.opening = Some(opening);
+    }
+
+    /// Whether the client speaks a revision before 2026-07-28.
+    pub(super) fn has_initialize(&self) -> bool {
+        matches!(self.opening, Some(Opening::Initialize(_)))
+    }
+
+    fn add_lists(&mut self, result: Raw<'_>) {
+        let capabilities = rpc::object(rpc::object(Some(result)).get("capabilities"));
+        self.lists = self.lists.and(|name| capabilities.get(name).is_some_and(|it| it.0 != "null"));
+    }
+
+    pub(super) fn completed(&mut self, line: LineNumber, notification: &Message<'_>) {
+        self.initialized = Some((line, notification.text.into()));
+    }
+
+    /// Opens the connection to a new server, and tells whether there was anything to repeat.
+    pub(super) fn replay(&mut self, id: impl FnOnce() -> Id, outbox: &mut Outbox) -> bool {
+        self.replay = None;
+        outbox.push_ahead(&match &self.opening {
+            Some(Opening::Initialize(params)) => {
+                compose::request(self.replay.insert(id()), "initialize", params)
+            }
+            Some(Opening::Discover(params)) => compose::request(&id(), "server/discover", params),
+            None => return false,
+        });
+        true
+    }
+
+    /// Whether the client's messages must wait.
+    pub(super) fn is_replaying(&self) -> bool {
+        self.replay.is_some()
+    }
+
+    pub(super) fn awaits(&self, id: Raw<'_>) -> bool {
+        self.replay.as_ref().is_some_and(|ours| *ours == Id::of(id))
+    }
+
+    /// Completes the replay, and gives the lists that the client should read again.
+    pub(super) fn replayed(&mut self, result: Raw<'_>, outbox: &mut Outbox) -> Lists {
+        self.replay = None;
+        self.add_lists(result);
+        let Some((line, notification)) = &self.initialized else { return Lists::default() };
+        if outbox.is_sent(*line) {
+            outbox.push_ahead(notification);
+        }
+        self.lists
+    }
+}

@@ -1,0 +1,65 @@
+//! The lines that wait for the client.
+
+use super::Limits;
+use super::calls::Call;
+use super::compose::{self, Code, Form};
+use super::open::Request;
+use super::rpc;
+use crate::prelude::*;
+
+/// A line for the client.
+#[derive(Debug)]
+pub struct ToClient {
+    /// With its line feed.
+    pub line: Vec<u8>,
+    pub has_tool_result: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Replies {
+    lines: VecDeque<ToClient>,
+    bytes: usize,
+    max_line: usize,
+}
+
+impl Replies {
+    pub(super) fn new(limits: Limits) -> Self {
+        Self { lines: VecDeque::new(), bytes: 0, max_line: limits.max_line }
+    }
+
+    /// Whether the server should wait for the client to read.
+    pub(super) fn is_backed_up(&self) -> bool {
+        self.bytes > self.max_line / 64
+    }
+
+    /// Only our own answers can fill it so far.
+    pub(super) fn is_full(&self) -> bool {
+        self.bytes / 2 > self.max_line
+    }
+
+    pub(super) fn push(&mut self, line: Vec<u8>, has_tool_result: bool) {
+        self.bytes += line.len();
+        self.lines.push_back(ToClient { line, has_tool_result });
+    }
+
+    /// Queues each message on a line of its own.
+    pub(super) fn tell(&mut self, messages: impl IntoIterator<Item = String>) {
+        messages.into_iter().for_each(|message| self.push((message + "\n").into(), false));
+    }
+
+    /// Answers calls in the server's place, each with its reason. Those of one batch share an array.
+    pub(super) fn fail(&mut self, calls: &[(Request<Call>, String)], code: Code) {
+        for batch in calls.chunk_by(|(one, _), (other, _)| one.data.line == other.data.line) {
+            let answers = batch
+                .iter()
+                .map(|(it, why)| compose::failure(&it.written, it.data.form, code, why));
+            let has_tool_result = batch.iter().any(|(call, _)| call.data.form != Form::Error);
+            let line = rpc::join(answers.collect(), batch[0].0.data.is_in_array);
+            line.into_iter().for_each(|line| self.push((line + "\n").into(), has_tool_result));
+        }
+    }
+
+    pub(super) fn pop(&mut self) -> Option<ToClient> {
+        self.lines.pop_front().inspect(|next| self.bytes -= next.line.len())
+    }
+}

@@ -1,0 +1,385 @@
+//! What the guard must do, worked out naively, one tick at a time.
+
+use unwedge_protocol::guard::Action;
+
+use crate::system::Reached;
+
+pub type Ticks = u32;
+
+pub const TICK_MS: u64 = 250;
+pub const TIMEOUT: Ticks = 4;
+pub const MAX_TIME: Ticks = 18;
+pub const STARTUP: Ticks = 6;
+pub const GRACE: Ticks = 2;
+const BACKOFF: [Ticks; 5] = [0, 2, 4, 8, 16];
+const SETTLED: Ticks = 240;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method {
+    Initialize,
+    Tool,
+    List,
+    Listen,
+}
+
+/// What the client is to get. Calls and questions go by their numbers.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Heard {
+    Answer { id: u64, call: usize, has_notice: bool },
+    Failure { id: u64, is_result: bool, why: &'static str },
+    Progress(usize),
+    Acknowledged(u64),
+    ToolsChanged(Option<u64>),
+    Question(usize),
+    Withdrawn(usize),
+    Note(usize),
+}
+
+#[derive(Debug)]
+pub struct Call {
+    pub id: u64,
+    pub method: Method,
+    pub is_open: bool,
+    /// The server that has begun to get it.
+    pub server: Option<usize>,
+    /// Whether a server may still get it.
+    pub may_be_sent: bool,
+    pub is_owed_a_cancel: bool,
+    has_timed_out: bool,
+    is_acknowledged: bool,
+    age: Ticks,
+    silence: Ticks,
+}
+
+#[derive(Debug)]
+pub struct Question {
+    pub is_open: bool,
+    pub is_owed_an_answer: bool,
+    method: &'static str,
+    calls_before: usize,
+    age: Ticks,
+}
+
+#[derive(Debug, Default)]
+pub struct Server {
+    pub is_replaying: bool,
+    pub has_input: bool,
+    pub is_stopped: bool,
+    is_ready: bool,
+    age: Ticks,
+    /// The ticks that are left, on its own clock and on the real one.
+    to_start: Option<Ticks>,
+    to_show_life: Option<Ticks>,
+    to_exit: Option<Ticks>,
+}
+
+#[derive(Debug)]
+pub struct Oracle<'a> {
+    pub calls: Vec<Call>,
+    pub questions: Vec<Question>,
+    pub server: Option<Server>,
+    pub servers_started: usize,
+    pub heard: Vec<Heard>,
+    /// But for `CloseInput`.
+    pub actions: Vec<Action>,
+    pub has_handshake: bool,
+    /// Whether a request without a handshake has succeeded.
+    pub knows_the_revision: bool,
+    pub is_leaving: bool,
+    pub reached: &'a mut Reached,
+    max_open: usize,
+    to_restart: Option<Ticks>,
+    restarts: usize,
+    has_lost_state: bool,
+}
+
+impl<'a> Oracle<'a> {
+    pub fn new(max_open: usize, reached: &'a mut Reached) -> Self {
+        let mut oracle = Self {
+            calls: Vec::new(),
+            questions: Vec::new(),
+            server: None,
+            servers_started: 0,
+            heard: Vec::new(),
+            actions: Vec::new(),
+            has_handshake: false,
+            knows_the_revision: false,
+            is_leaving: false,
+            reached,
+            max_open,
+            to_restart: Some(0),
+            restarts: 0,
+            has_lost_state: false,
+        };
+        oracle.do_what_is_due();
+        oracle
+    }
+
+    pub fn open_calls(&self) -> Vec<usize> {
+        (0..self.calls.len()).filter(|&call| self.calls[call].is_open).collect()
+    }
+
+    fn open_questions(&self) -> Vec<usize> {
+        (0..self.questions.len()).filter(|&it| self.questions[it].is_open).collect()
+    }
+
+    pub fn call(&mut self, id: u64, method: Method) {
+        let (call, is_full) = (self.calls.len(), self.open_calls().len() >= self.max_open);
+        self.calls.push(Call {
+            id,
+            method,
+            is_open: true,
+            server: None,
+            may_be_sent: true,
+            is_owed_a_cancel: false,
+            has_timed_out: false,
+            is_acknowledged: false,
+            age: 0,
+            silence: 0,
+        });
+        if self.server.is_none() && self.to_restart.is_none() {
+            self.fail(call, "given up");
+        } else if is_full {
+            self.fail(call, "open requests");
+        }
+    }
+
+    fn fail(&mut self, call: usize, why: &'static str) {
+        let call = &mut self.calls[call];
+        (call.is_open, call.may_be_sent) = (false, false);
+        self.heard.push(Heard::Failure {
+            id: call.id,
+            is_result: call.method == Method::Tool,
+            why,
+        });
+        self.reached.insert(why);
+    }
+
+    pub fn cancel(&mut self, call: usize) {
+        let is_there = self.server.as_ref().is_some_and(|it| it.has_input && !it.is_replaying);
+        let call = &mut self.calls[call];
+        call.is_open = false;
+        (call.may_be_sent, call.is_owed_a_cancel) = (is_there, is_there);
+        if call.method != Method::Listen {
+            self.doubt(4 * TIMEOUT);
+        }
+    }
+
+    fn doubt(&mut self, patience: Ticks) {
+        if let Some(server) = self.server.as_mut().filter(|it| it.is_ready) {
+            server.to_show_life = Some(server.to_show_life.map_or(patience, |it| it.min(patience)));
+        }
+    }
+
+    pub fn life(&mut self) {
+        if let Some(server) = self.server.as_mut().filter(|it| !it.is_replaying) {
+            (server.is_ready, server.to_start, server.to_show_life) = (true, None, None);
+        }
+    }
+
+    pub fn answer(&mut self, number: usize) {
+        self.life();
+        let call = &mut self.calls[number];
+        if !std::mem::take(&mut call.is_open) {
+            self.reached.insert("late answer");
+            return;
+        }
+        let has_notice = call.method == Method::Tool && std::mem::take(&mut self.has_lost_state);
+        self.heard.push(Heard::Answer { id: call.id, call: number, has_notice });
+        self.reached.extend(has_notice.then_some("notice"));
+        match call.method {
+            Method::Initialize => (self.has_handshake, self.has_lost_state) = (true, false),
+            Method::Tool => self.restarts = 0,
+            Method::List | Method::Listen => {}
+        }
+    }
+
+    pub fn garble(&mut self, call: usize) {
+        self.life();
+        if self.calls[call].is_open {
+            self.fail(call, "server's answer is");
+        }
+    }
+
+    pub fn progress(&mut self, number: usize) {
+        let call = &mut self.calls[number];
+        call.silence = 0;
+        self.heard.extend((!call.has_timed_out).then_some(Heard::Progress(number)));
+        if call.is_open {
+            self.life();
+        }
+    }
+
+    pub fn acknowledge(&mut self, call: usize) {
+        self.calls[call].is_acknowledged = true;
+        self.heard.push(Heard::Acknowledged(self.calls[call].id));
+        self.life();
+    }
+
+    pub fn replayed(&mut self) {
+        self.server.iter_mut().for_each(|server| server.is_replaying = false);
+        self.heard.push(Heard::ToolsChanged(None));
+        self.reached.insert("replayed");
+        self.life();
+    }
+
+    /// Tells whether there was room for it.
+    pub fn ask(&mut self, method: &'static str) -> bool {
+        let has_room = self.open_questions().len() < self.max_open;
+        if has_room {
+            self.heard.push(Heard::Question(self.questions.len()));
+            let (is_open, calls_before) = (true, self.calls.len());
+            self.questions.push(Question {
+                is_open,
+                is_owed_an_answer: false,
+                method,
+                calls_before,
+                age: 0,
+            });
+        }
+        has_room
+    }
+
+    pub fn reply(&mut self, question: usize) {
+        let question = &mut self.questions[question];
+        question.is_owed_an_answer |= std::mem::take(&mut question.is_open);
+    }
+
+    pub fn withdraw(&mut self, question: usize) {
+        self.questions[question].is_open = false;
+        self.heard.push(Heard::Withdrawn(question));
+    }
+
+    pub fn expect_exit(&mut self) {
+        self.server.iter_mut().for_each(|server| _ = server.to_exit.get_or_insert(GRACE));
+    }
+
+    pub fn stop(&mut self, why: &'static str) {
+        if let Some(server) = self.server.as_mut().filter(|it| !it.is_stopped) {
+            (server.is_stopped, server.has_input) = (true, false);
+            self.actions.push(Action::Stop);
+            self.reached.insert(why);
+        }
+    }
+
+    pub fn leave(&mut self) {
+        self.expect_exit();
+        if !std::mem::replace(&mut self.is_leaving, true) && self.server.is_none() {
+            self.to_restart = None;
+            self.actions.push(Action::Exit);
+            self.open_calls().into_iter().for_each(|call| self.fail(call, "did not reach"));
+        }
+    }
+
+    pub fn server_ended(&mut self) {
+        let Some(server) = self.server.take() else { return };
+        if server.age >= SETTLED && server.to_start.is_none() {
+            self.reached.extend((self.restarts > 1).then_some("settled"));
+            self.restarts = 0;
+        }
+        self.to_restart = BACKOFF.get(self.restarts).copied().filter(|_| !self.is_leaving);
+        self.restarts += 1;
+        self.actions.extend(self.is_leaving.then_some(Action::Exit));
+        self.has_lost_state |= server.is_ready;
+        self.open_questions().into_iter().for_each(|question| self.withdraw(question));
+        self.questions.iter_mut().for_each(|question| question.is_owed_an_answer = false);
+        for number in self.open_calls() {
+            let Call { id, is_acknowledged, server: sent_to, .. } = self.calls[number];
+            if is_acknowledged && self.to_restart.is_some() {
+                self.heard.push(Heard::ToolsChanged(Some(id)));
+                self.reached.insert("subscription told");
+            }
+            match (sent_to, server.is_ready, self.to_restart) {
+                (None, true, Some(_)) => _ = self.reached.insert("kept for the next"),
+                _ if !self.is_leaving && self.to_restart.is_none() => self.fail(number, "given up"),
+                (None, ..) => self.fail(number, "did not reach"),
+                (Some(_), ..) => self.fail(number, "is not repeated"),
+            }
+        }
+        for call in &mut self.calls {
+            (call.may_be_sent, call.is_owed_a_cancel) = (call.is_open, false);
+        }
+        self.do_what_is_due();
+    }
+
+    /// Follows each input. A queue that is full also calls for an answer.
+    pub fn settle(&mut self, is_queue_full: bool) {
+        let is_asked = is_queue_full || !self.open_calls().is_empty();
+        if let Some(server) = self.server.as_mut().filter(|it| is_asked && !it.is_ready) {
+            server.to_start.get_or_insert(STARTUP);
+        }
+        if is_queue_full {
+            self.doubt(4 * TIMEOUT);
+        }
+    }
+
+    pub fn tick(&mut self, is_backed_up: bool) {
+        let is_timed = |call: &Call| call.is_open && call.method != Method::Listen;
+        let is_waited_for = |question: &Question| match question.method {
+            "roots/list" => self.calls[..question.calls_before].iter().any(is_timed),
+            method => method != "ping",
+        };
+        let is_paused =
+            is_backed_up || self.questions.iter().any(|it| it.is_open && is_waited_for(it));
+        let own = Ticks::from(!is_paused);
+        let is_ready = self.server.as_ref().is_some_and(|server| server.is_ready);
+        for call in &mut self.calls {
+            call.age += 1;
+            call.silence = if is_ready { call.silence + own } else { 0 };
+        }
+        self.questions.iter_mut().for_each(|question| question.age += 1);
+        let count_down =
+            |left: &mut Option<Ticks>, by| *left = left.map(|it| it.saturating_sub(by));
+        count_down(&mut self.to_restart, 1);
+        if let Some(server) = &mut self.server {
+            server.age += 1;
+            count_down(&mut server.to_exit, 1);
+            count_down(&mut server.to_start, own);
+            count_down(&mut server.to_show_life, own);
+        }
+        self.time_out_requests();
+        self.do_what_is_due();
+    }
+
+    fn time_out_requests(&mut self) {
+        for number in self.open_calls() {
+            let call = &mut self.calls[number];
+            let why = match call.method {
+                Method::Listen => continue,
+                _ if call.silence >= TIMEOUT => "--timeout",
+                _ if call.age >= MAX_TIME => "--max-time",
+                _ => continue,
+            };
+            call.has_timed_out = true;
+            call.is_owed_a_cancel = call.server.is_some() && call.method != Method::Initialize;
+            self.reached.extend(call.server.is_none().then_some("taken back"));
+            self.fail(number, why);
+            self.doubt(3 * TIMEOUT);
+        }
+        for question in self.open_questions() {
+            if self.questions[question].age >= MAX_TIME {
+                self.withdraw(question);
+                self.questions[question].is_owed_an_answer = true;
+                self.reached.insert("question timed out");
+            }
+        }
+    }
+
+    fn do_what_is_due(&mut self) {
+        match self.server {
+            None if self.to_restart.take_if(|left| *left == 0).is_some() => {
+                let is_replaying = self.has_handshake;
+                let to_start = (is_replaying || self.knows_the_revision).then_some(STARTUP);
+                self.server =
+                    Some(Server { is_replaying, has_input: true, to_start, ..Server::default() });
+                self.calls.iter_mut().for_each(|call| call.silence = 0);
+                self.servers_started += 1;
+                self.actions.push(Action::Start);
+            }
+            Some(Server { to_exit: Some(0), .. }) => self.stop("outlasted the grace"),
+            Some(Server { to_exit: None, to_start: Some(0), .. }) => self.stop("never started"),
+            Some(Server { to_exit: None, to_show_life: Some(0), .. }) => self.stop("frozen"),
+            _ => {}
+        }
+    }
+}
