@@ -89,7 +89,10 @@ impl Environment {
         let mut vars = match self.inherit {
             Inherit::Nothing => Vars::new(),
             Inherit::Allowlist => ALLOWED.map(ours).into(),
-            Inherit::All => Vars::from([(SHARED_BROKER.into(), None)]),
+            // Any change makes std sort the variables.
+            Inherit::All => Vars::from_iter(
+                std::env::var_os(SHARED_BROKER).map(|_| (SHARED_BROKER.into(), None)),
+            ),
         };
         // Without it, programs that draw on a terminal refuse to start.
         if has_terminal && self.inherit != Inherit::Nothing && std::env::var_os("TERM").is_none() {
