@@ -6,11 +6,9 @@ use super::compose::{Form, Lists};
 use super::handshake::Opening;
 use super::open::{Open, Request, Serial};
 use super::outbox::LineNumber;
-use super::rpc::{self, Id, Message};
+use super::rpc::{self, Id, Message, PROTOCOL_VERSION};
 use crate::frame::Raw;
 use crate::prelude::*;
-
-pub(super) const PROTOCOL_VERSION: &str = "io.modelcontextprotocol/protocolVersion";
 
 #[derive(Debug)]
 pub(super) struct Call {

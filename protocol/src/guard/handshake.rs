@@ -1,9 +1,8 @@
 //! How the client has opened the connection, which is repeated for each new server.
 
-use super::calls::PROTOCOL_VERSION;
 use super::compose::{self, Lists};
 use super::outbox::{LineNumber, Outbox};
-use super::rpc::{self, Id, Message};
+use super::rpc::{self, Id, Message, PROTOCOL_VERSION};
 use crate::frame::Raw;
 use crate::prelude::*;
 

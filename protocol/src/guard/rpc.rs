@@ -6,6 +6,7 @@ use crate::frame::{Object, Raw, Text, encode};
 use crate::prelude::*;
 
 pub(super) const CANCELLED: &str = "notifications/cancelled";
+pub(super) const PROTOCOL_VERSION: &str = "io.modelcontextprotocol/protocolVersion";
 pub(super) const BOM: &str = "\u{feff}";
 
 /// A request's id or a progress token, spelled the same however it was written.
