@@ -10,7 +10,7 @@ use super::program::Fate;
 use crate::guard;
 use crate::shared::budget::Budget;
 use crate::shared::exit::Failure;
-use crate::shared::flags;
+use crate::shared::{flags, log};
 
 const AFTER_HELP: &str = "\
 Put it before a server's command in your client's config. The server gets our whole environment.
@@ -72,6 +72,7 @@ impl GuardArgs {
             .inherit_env()
             .no_timeout()
             .keep(Keep::Tail)
+            .max_output(log::MAX_UNWRITTEN)
             .grace(self.grace)
             .detached(self.detached.into());
         self.max_memory.into_iter().fold(command, Command::max_memory)

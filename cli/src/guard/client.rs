@@ -26,6 +26,8 @@ pub struct Client {
     fitter: Option<Fitter>,
     departures: JoinSet<()>,
     has_heard: bool,
+    /// Until our stdin has no writer.
+    closing: Option<Pin<Box<dyn Future<Output = ()>>>>,
     /// Others may share the two streams, and go on using them after us.
     flags: [OFlags; 2],
 }
@@ -78,6 +80,7 @@ impl Client {
             fitter,
             departures,
             has_heard: false,
+            closing: Some(Box::pin(departure::of_the_writer())),
             flags,
         })
     }
@@ -91,6 +94,15 @@ impl Client {
             // A wrapper that only starts us has exited before the client writes.
             self.departures.spawn(departure::of_the_parent());
         }
+        Poll::Ready(())
+    }
+
+    /// Ready if the client has closed our stdin, though not all of that has been read.
+    pub fn poll_has_closed(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if let Some(closing) = &mut self.closing {
+            ready!(closing.as_mut().poll(cx));
+        }
+        self.closing = None;
         Poll::Ready(())
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::io::ReadBuf;
 use unwedge_core::Instant;
-use unwedge_protocol::guard::{Action, Guard, Limits, Pipe};
+use unwedge_protocol::guard::{Action, Guard, Limits};
 use unwedge_tokio::Command;
 
 use super::alarm::Alarm;
@@ -112,11 +112,11 @@ impl<'a> Relay<'a> {
                     Ok(server) => self.server = Some(server),
                     // A mistake in the config, which no restart would mend.
                     Err(error) if self.last_code.is_none() => {
-                        return Err(Failure::new(exit::not_started(&error), error));
+                        return Err(Failure::new(error.exit_code(), error));
                     }
-                    Err(error) => self.server_ended(&error.to_string(), exit::not_started(&error)),
+                    Err(error) => self.server_ended(&error.to_string(), error.exit_code()),
                 },
-                Action::CloseInput => self.server.iter().for_each(Server::close_input),
+                Action::CloseInput => self.server.iter_mut().for_each(Server::close_input),
                 Action::Stop => self.server.iter().for_each(Server::stop),
                 Action::Exit => self.phase = Phase::Flushing { until: self.alarm.now() + PATIENCE },
             }
@@ -125,8 +125,9 @@ impl<'a> Relay<'a> {
     }
 
     fn server_ended(&mut self, how: &str, code: u8) {
-        (self.server, self.last_code) = (None, Some(code));
-        self.guard.server_ended(self.alarm.now(), how);
+        let unread = self.server.take().map_or(0, |server| server.unread());
+        self.last_code = Some(code);
+        self.guard.server_ended(self.alarm.now(), how, unread);
     }
 
     fn read_server(&mut self, cx: &mut Context<'_>) -> Poll<()> {
@@ -136,7 +137,7 @@ impl<'a> Relay<'a> {
         let mut buffer = ReadBuf::new(&mut self.buffer);
         ready!(server.poll_read(cx, &mut buffer));
         match buffer.filled() {
-            [] => self.guard.server_closed(self.alarm.now(), Pipe::Stdout),
+            [] => self.guard.server_closed(self.alarm.now()),
             bytes => self.guard.handle_server(self.alarm.now(), bytes),
         }
         Poll::Ready(())
@@ -154,8 +155,11 @@ impl<'a> Relay<'a> {
     }
 
     fn read_client(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if self.phase != Phase::Serving || !self.guard.wants_client() {
+        if self.phase != Phase::Serving {
             return Poll::Pending;
+        } else if !self.guard.wants_client() {
+            // No more than a pipe's worth lies before the end, which must not go unseen.
+            ready!(self.client.poll_has_closed(cx));
         }
         let mut buffer = ReadBuf::new(&mut self.buffer);
         ready!(self.client.poll_read(cx, &mut buffer));
@@ -166,12 +170,9 @@ impl<'a> Relay<'a> {
     fn write_server(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let mut step = Poll::Pending;
         while let (Some(server), Some(bytes)) = (&mut self.server, self.guard.to_server())
-            && let Poll::Ready(taken) = server.poll_write(cx, bytes)
+            && let Poll::Ready(count) = server.poll_write(cx, bytes)
         {
-            match taken {
-                Some(count) => self.guard.wrote_to_server(self.alarm.now(), count),
-                None => self.guard.server_closed(self.alarm.now(), Pipe::Stdin),
-            }
+            self.guard.wrote_to_server(self.alarm.now(), count);
             step = Poll::Ready(());
         }
         step

@@ -1,29 +1,59 @@
 //! One server: its run, and our ends of its streams.
 
+use std::io::{self, PipeReader};
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker, ready};
 
 use futures_core::Stream;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use unwedge_tokio::{Chunk, Chunks, Command, PipedStdin, PipedStdout, Report, Running, SpawnError};
+use tokio::net::unix::pipe;
+use unwedge_tokio::{Chunk, Chunks, Command, PipedStdout, Report, Running, SpawnError};
+
+use crate::shared::exit;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot make a pipe: {0}")]
+    Pipe(#[from] io::Error),
+    #[error(transparent)]
+    Spawn(#[from] SpawnError),
+}
+
+impl StartError {
+    pub fn exit_code(&self) -> u8 {
+        match self {
+            Self::Pipe(_) => exit::RUN_FAILED,
+            Self::Spawn(error) => exit::not_started(error),
+        }
+    }
+}
 
 #[derive(Debug)]
 pub struct Server {
     running: Running,
-    stdin: PipedStdin,
+    /// `None` once it is closed.
+    stdin: Option<pipe::Sender>,
+    /// The server's end of that. What is left in it at the end has certainly not been read.
+    unread: PipeReader,
     /// Each is `None` after its end. That of `stderr` is the run's.
     stdout: Option<PipedStdout>,
     stderr: Option<Chunks>,
 }
 
 impl Server {
-    pub fn start(command: Command) -> Result<Self, SpawnError> {
-        let (running, stdin, stdout) = command.spawn_piped()?;
-        Ok(Self { stderr: Some(running.chunks()), running, stdin, stdout: Some(stdout) })
+    pub fn start(command: Command) -> Result<Self, StartError> {
+        let (unread, stdin) = io::pipe()?;
+        let stdin = Some(pipe::Sender::from_owned_fd(stdin.into())?);
+        let (running, _, stdout) = command.stdin_from(unread.try_clone()?).spawn_piped()?;
+        Ok(Self { stderr: Some(running.chunks()), running, stdin, unread, stdout: Some(stdout) })
     }
 
-    pub fn close_input(&self) {
-        self.running.close_stdin();
+    pub fn close_input(&mut self) {
+        self.stdin = None;
+    }
+
+    pub fn unread(&self) -> u64 {
+        rustix::io::ioctl_fionread(&self.unread).unwrap_or(0)
     }
 
     pub fn stop(&self) {
@@ -31,9 +61,12 @@ impl Server {
         let _ = at_once(self.running.cancel());
     }
 
-    /// How many bytes it has taken, or `None` if it takes no more.
-    pub fn poll_write(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<Option<usize>> {
-        Pin::new(&mut self.stdin).poll_write(cx, bytes).map(Result::ok)
+    /// How many bytes it has taken. With our own reader on the pipe, a write cannot fail.
+    pub fn poll_write(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<usize> {
+        match self.stdin.as_mut().map(|stdin| Pin::new(stdin).poll_write(cx, bytes)) {
+            Some(Poll::Ready(Ok(count))) => Poll::Ready(count),
+            _ => Poll::Pending,
+        }
     }
 
     /// Reads some of its stdout, or nothing at the end of that.

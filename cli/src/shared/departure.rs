@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::future::pending;
+use std::os::fd::AsFd;
 use std::os::unix::process::parent_id;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -13,11 +14,24 @@ const PERIOD: Duration = Duration::from_millis(500);
 
 /// Completes once nobody can read our stdout.
 pub async fn of_the_reader() {
-    let stdout = std::io::stdout();
-    let is_closed = || {
-        let mut polled = [PollFd::new(&stdout, PollFlags::empty())];
+    of_the_peer(std::io::stdout(), PollFlags::empty()).await;
+}
+
+/// Completes once nobody can write to our stdin.
+pub async fn of_the_writer() {
+    // That is all that a socket tells when it is shut down.
+    #[cfg(target_os = "linux")]
+    let also = PollFlags::RDHUP;
+    #[cfg(not(target_os = "linux"))]
+    let also = PollFlags::empty();
+    of_the_peer(std::io::stdin(), also).await;
+}
+
+async fn of_the_peer(stream: impl AsFd, also: PollFlags) {
+    let is_closed = move || {
+        let mut polled = [PollFd::new(&stream, also)];
         poll(&mut polled, Some(&Timespec::default())).is_ok()
-            && polled[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
+            && polled[0].revents().intersects(PollFlags::ERR | PollFlags::HUP | also)
     };
     while !is_closed() {
         sleep(PERIOD).await;

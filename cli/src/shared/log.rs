@@ -18,7 +18,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 /// How much may wait for the thread, before further lines are dropped.
-const MAX_UNWRITTEN: usize = 4 << 20;
+pub const MAX_UNWRITTEN: usize = 4 << 20;
 /// Past this, `broker.log` becomes `broker.log.1`, in place of the one before.
 const MAX_FILE: u64 = 512 << 10;
 /// Output is written in pieces, so that a slow reader is seen to get on.
@@ -106,7 +106,10 @@ pub fn relay(bytes: &[u8]) {
 pub fn relay_or_drop(bytes: &[u8]) {
     start(None, Some(io::stderr()));
     for piece in bytes.chunks(PIECE) {
-        push(&[piece], |_| format!("\n{WARNING}stderr was not read; some of it is lost\n"));
+        // The notice comes first, as nothing may follow.
+        if push(&[piece], |_| String::new()) >= MAX_UNWRITTEN && QUEUE.lock().dropped == 1 {
+            relay(format!("\n{WARNING}stderr has fallen behind; some of it is lost\n").as_bytes());
+        }
     }
 }
 

@@ -172,6 +172,11 @@ impl<'a> Object<'a> {
         self.fields.iter().rev().find(|(key, ..)| *key.0 == *name.as_bytes()).map(|field| field.2)
     }
 
+    #[cfg(feature = "guard")]
+    pub(crate) fn values(&self) -> impl Iterator<Item = Raw<'a>> {
+        self.fields.iter().map(|field| field.2)
+    }
+
     /// Its text without the fields in `remove`, and with those of `add`, which must have some.
     pub fn edit(&self, remove: &[&str], add: &impl Serialize) -> String {
         let add = encode(add);

@@ -56,13 +56,21 @@ pub(super) enum Overdue {
     MaxTime,
 }
 
-/// What a report of progress is about.
+/// How a call has ended that the server may still be working on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Abandoned {
+    Cancelled,
+    /// We have answered it.
+    Failed,
+}
+
+/// What a report of progress means.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Progress {
-    OpenCall,
-    /// A call that we have answered in the server's place.
-    FailedCall,
-    Other,
+pub(super) struct Progress {
+    /// Whether the server is busy with a call within its most time, and so is slow and not frozen.
+    pub(super) is_life: bool,
+    /// Whether the client is to get it.
+    pub(super) is_wanted: bool,
 }
 
 #[derive(Debug)]
@@ -71,15 +79,16 @@ pub(super) struct Calls {
     open: Open<Call>,
     by_silence: BTreeSet<(ServerTime, Serial)>,
     by_token: Map<Id, Serial>,
-    failed_tokens: VecDeque<Id>,
+    /// Of the latest abandoned calls, each with the end of its most time.
+    old_tokens: VecDeque<(Id, Instant, Abandoned)>,
 }
 
 impl Calls {
-    const MAX_FAILED_TOKENS: usize = 256;
+    const MAX_OLD_TOKENS: usize = 256;
 
     pub(super) fn new(limits: Limits) -> Self {
-        let (by_silence, by_token, failed_tokens) = Default::default();
-        Self { limits, open: Open::new(limits.max_open), by_silence, by_token, failed_tokens }
+        let (by_silence, by_token, old_tokens) = Default::default();
+        Self { limits, open: Open::new(limits.max_open), by_silence, by_token, old_tokens }
     }
 
     pub(super) fn open(&self) -> &Open<Call> {
@@ -91,7 +100,7 @@ impl Calls {
         let (serial, request) = self.open.insert(now.real, id, call);
         self.by_silence.extend(request.data.heard.map(|heard| (heard, serial)));
         if let Some(token) = &request.data.token {
-            self.failed_tokens.retain(|failed| failed != token);
+            self.old_tokens.retain(|(old, ..)| old != token);
             self.by_token.insert(token.clone(), serial);
         }
         request
@@ -108,15 +117,11 @@ impl Calls {
     }
 
     /// The server may yet answer a call that was removed.
-    pub(super) fn abandon(&mut self, call: &Request<Call>) {
+    pub(super) fn abandon(&mut self, call: &Request<Call>, how: Abandoned) {
         self.open.abandon(call.wire.clone());
-    }
-
-    /// The client must hear no more of a call that we have answered.
-    pub(super) fn mute(&mut self, call: &Request<Call>) {
-        self.failed_tokens.extend(call.data.token.clone());
-        self.failed_tokens
-            .drain(..self.failed_tokens.len().saturating_sub(Self::MAX_FAILED_TOKENS));
+        let until = call.arrived + self.limits.max_time;
+        self.old_tokens.extend(call.data.token.clone().map(|token| (token, until, how)));
+        self.old_tokens.drain(..self.old_tokens.len().saturating_sub(Self::MAX_OLD_TOKENS));
     }
 
     /// An id for a request of our own.
@@ -126,21 +131,22 @@ impl Calls {
 
     pub(super) fn server_ended(&mut self) {
         self.open.forget_abandoned();
-        self.failed_tokens.clear();
+        self.old_tokens.clear();
     }
 
     pub(super) fn progress(&mut self, now: Clock, token: Raw<'_>) -> Progress {
         let token = Id::of(token);
         let Some(&serial) = self.by_token.get(&token) else {
-            let has_failed = self.failed_tokens.contains(&token);
-            return if has_failed { Progress::FailedCall } else { Progress::Other };
+            let old = self.old_tokens.iter().find(|(old, ..)| *old == token);
+            let is_life = old.is_some_and(|(_, until, _)| now.real < *until);
+            return Progress { is_life, is_wanted: !matches!(old, Some((.., Abandoned::Failed))) };
         };
         if let Some(heard) = self.open.get_mut(serial).and_then(|it| it.data.heard.as_mut()) {
             self.by_silence.remove(&(*heard, serial));
             self.by_silence.insert((now.server, serial));
             *heard = now.server;
         }
-        Progress::OpenCall
+        Progress { is_life: true, is_wanted: true }
     }
 
     /// Adds to what a subscription follows.

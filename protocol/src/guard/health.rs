@@ -3,7 +3,7 @@
 use unwedge_core::show_duration;
 
 use super::clock::{Clock, ServerTime};
-use super::{Action, Limits, Pipe};
+use super::{Action, Limits};
 use crate::prelude::*;
 
 /// The wait before each restart in a row. After the last, we give up.
@@ -171,9 +171,8 @@ impl Health {
     }
 
     /// Mostly it is about to exit, and its status will tell more.
-    pub(super) fn pipe_closed(&mut self, now: Instant, pipe: Pipe) {
-        let name = if pipe == Pipe::Stdin { "stdin" } else { "stdout" };
-        self.expect_end(now, format!("The server closed its {name}, and was stopped."));
+    pub(super) fn stdout_closed(&mut self, now: Instant) {
+        self.expect_end(now, "The server closed its stdout, and was stopped.".into());
         self.close_input();
     }
 

@@ -53,6 +53,8 @@ pub(super) struct Outline {
     kept: Vec<u8>,
     depth: usize,
     is_batch: bool,
+    /// For the brackets that are open in `kept`.
+    closers: Vec<u8>,
     string: Option<InString>,
 }
 
@@ -100,8 +102,13 @@ impl Outline {
                 (None, b'[' | b'{') => {
                     self.is_batch |= before == 0 && byte == b'[';
                     self.depth += 1;
+                    let closer = if byte == b'[' { b']' } else { b'}' };
+                    self.closers.extend(self.keeps(before).then_some(closer));
                 }
-                (None, b']' | b'}') => self.depth = before.saturating_sub(1),
+                (None, b']' | b'}') => {
+                    self.depth = before.saturating_sub(1);
+                    self.closers.truncate(self.depth);
+                }
                 (None, _) if byte.is_ascii_whitespace() => continue,
                 (None, _) => {}
             }
@@ -115,7 +122,13 @@ impl Outline {
         depth <= 1 + usize::from(self.is_batch)
     }
 
-    fn finish(self) -> String {
+    /// Closes what a line that was cut off has left open.
+    fn finish(mut self) -> String {
+        if let Some(string) = self.string.take().filter(|_| self.keeps(self.depth)) {
+            self.kept.truncate(string.start);
+            self.kept.push(b'"');
+        }
+        self.kept.extend(self.closers.iter().rev());
         String::from_utf8_lossy(&self.kept).into()
     }
 }

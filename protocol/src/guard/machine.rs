@@ -2,7 +2,7 @@
 
 use unwedge_core::{Inert, show_duration};
 
-use super::calls::{Call, Calls, Overdue, Progress};
+use super::calls::{Abandoned, Call, Calls, Overdue, Progress};
 use super::clock::Clock;
 use super::compose::{self, Code, Form, SUBSCRIPTION_ID};
 use super::handshake::Handshake;
@@ -14,7 +14,7 @@ use super::outbox::Outbox;
 use super::questions::Questions;
 use super::replies::{Replies, ToClient};
 use super::rpc::{self, BOM, Batch, CANCELLED, Id, Kind, Message, Pass};
-use super::{Action, Limits, Pipe};
+use super::{Action, Limits};
 use crate::frame::Raw;
 use crate::prelude::*;
 
@@ -102,14 +102,22 @@ impl Guard {
         self.log.relay(bytes);
     }
 
-    pub fn server_closed(&mut self, now: Instant, pipe: Pipe) {
-        self.at(now, |guard| guard.health.pipe_closed(now, pipe));
+    /// The server's stdout has ended.
+    pub fn server_closed(&mut self, now: Instant) {
+        self.at(now, |guard| guard.health.stdout_closed(now));
     }
 
     /// All of the server's processes are gone and its output has been read, or it could not be started.
-    pub fn server_ended(&mut self, now: Instant, how: &str) {
+    /// So many bytes are `unread` in its stdin.
+    pub fn server_ended(&mut self, now: Instant, how: &str, unread: u64) {
         self.at(now, |guard| {
-            guard.read_server(guard.server_lines.ending());
+            // If that is an answer that was cut off, the end itself is the better explanation.
+            if let Some(Line::Whole(line)) =
+                guard.server_lines.next(&mut guard.server_lines.ending())
+            {
+                guard.server_line(line);
+            }
+            guard.outbox.server_ended(unread);
             guard.bury_server(how);
             guard.start_if_due();
         });
@@ -211,6 +219,11 @@ impl Guard {
                 self.replies.tell(rpc::join(refusals, batch.is_array));
                 pass
             }
+            None if rpc::is_too_large_a_batch(&text) => {
+                let why = format!("A batch may have {} messages.", Limits::MAX_OPEN);
+                self.replies.tell([compose::failure("null", Form::Error, Code::OverLimit, &why)]);
+                Pass::Dropped
+            }
             // The server could not say whose it is.
             None if self.unreadable_from_client(
                 &Outline::of(&line),
@@ -270,7 +283,7 @@ impl Guard {
         if is_waiting && self.take_back(&call) {
             return Pass::Dropped;
         }
-        self.calls.abandon(&call);
+        self.calls.abandon(&call, Abandoned::Cancelled);
         // Clients that give up before we do would otherwise hide a frozen server.
         if !call.data.is_subscription() {
             self.health.doubt(self.clock, self.limits.timeout);
@@ -319,7 +332,15 @@ impl Guard {
     fn read_server(&mut self, mut bytes: &[u8]) {
         while let Some(line) = self.server_lines.next(&mut bytes) {
             match line {
-                Line::Whole(line) => self.server_line(line),
+                Line::Whole(line) => {
+                    if let Some(stray) = self.server_line(line) {
+                        self.unreadable_from_server(
+                            &Outline::of(&stray),
+                            Code::Unreadable,
+                            NOT_JSON,
+                        );
+                    }
+                }
                 Line::TooLong(outline) => {
                     let fault = self.limits.too_long();
                     self.log.warn(&format!("A line from the server {fault}."));
@@ -329,7 +350,8 @@ impl Guard {
         }
     }
 
-    fn server_line(&mut self, mut line: Vec<u8>) {
+    /// Gives the line back if it is no JSON-RPC.
+    fn server_line(&mut self, mut line: Vec<u8>) -> Option<Vec<u8>> {
         // Clients cannot read past it, so they would miss an answer that we have counted.
         while line.starts_with(BOM.as_bytes()) {
             line.drain(..BOM.len());
@@ -339,7 +361,7 @@ impl Guard {
             |it: &Message<'_>| it.is_json_rpc() && !matches!(it.kind, Kind::Incomplete(_));
         let Some(batch) = Batch::parse(&text).filter(|it| it.messages.iter().any(is_valid)) else {
             self.log.stray(&line);
-            return self.unreadable_from_server(&Outline::of(&line), Code::Unreadable, NOT_JSON);
+            return Some(line);
         };
         let pass = batch.filter(|message| match message.kind {
             Kind::Request(id) => self.server_asks(message, id),
@@ -352,6 +374,7 @@ impl Guard {
             Kind::Incomplete(_) | Kind::Other => Pass::AsWritten,
         });
         pass.apply(line).into_iter().for_each(|line| self.replies.push(line, has_tool_result));
+        None
     }
 
     fn showed_life(&mut self) {
@@ -433,10 +456,12 @@ impl Guard {
         if let ("notifications/progress", Some(token)) =
             (&*message.method, params.get("progressToken"))
         {
-            match self.calls.progress(self.clock, token) {
-                Progress::OpenCall => self.showed_life(),
-                Progress::FailedCall => return Pass::Dropped,
-                Progress::Other => {}
+            let Progress { is_life, is_wanted } = self.calls.progress(self.clock, token);
+            if is_life {
+                self.showed_life();
+            }
+            if !is_wanted {
+                return Pass::Dropped;
             }
         } else if let (CANCELLED, Some(id)) = (&*message.method, params.get("requestId")) {
             return self.server_cancels(message, id);
@@ -466,7 +491,7 @@ impl Guard {
         let Some(call) = serial.and_then(|it| self.calls.remove(it)) else {
             return Pass::AsWritten;
         };
-        self.calls.abandon(&call);
+        self.calls.abandon(&call, Abandoned::Cancelled);
         call.homeward(message, id)
     }
 
@@ -482,7 +507,7 @@ impl Guard {
                 Kind::Response(Some(id)) | Kind::Incomplete(id) => {
                     self.showed_life();
                     if let Some(call) = self.answered_call(id) {
-                        self.calls.abandon(&call);
+                        self.calls.abandon(&call, Abandoned::Failed);
                         failed.push((
                             call,
                             format!("The server's answer {fault}.{}", self.log.postscript()),
@@ -528,8 +553,7 @@ impl Guard {
             let fate = if self.take_back(&call) {
                 WAS_NOT_SENT
             } else {
-                self.calls.abandon(&call);
-                self.calls.mute(&call);
+                self.calls.abandon(&call, Abandoned::Failed);
                 // The protocol forbids cancelling that one.
                 if !call.data.is_initialize() {
                     self.outbox.push_message(compose::cancel(&call.wire, &cause));
@@ -623,7 +647,7 @@ impl Guard {
         }
         self.replies.fail(&failed, Code::Failed);
         self.calls.server_ended();
-        self.outbox.server_ended(|message| match message.kind {
+        self.outbox.retain_all(|message| match message.kind {
             Kind::Request(id) | Kind::Incomplete(id) => self.calls.open().has(&Id::of(id)),
             Kind::Notification => message.method != CANCELLED,
             Kind::Response(_) => false,

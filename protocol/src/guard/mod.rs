@@ -64,10 +64,3 @@ pub enum Action {
     /// There is no server, and there will be none. Write what is left for the client, and exit.
     Exit,
 }
-
-/// One of the server's two pipes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pipe {
-    Stdin,
-    Stdout,
-}

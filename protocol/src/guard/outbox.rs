@@ -1,5 +1,5 @@
-//! The lines that wait for the server. One that it has not begun to get can still be taken back, or
-//! go to the next server.
+//! The lines that wait for the server. One that has not been written can still be taken back, and one
+//! that a server has not begun to read goes to the next.
 
 use super::Limits;
 use super::rpc::{Batch, Message, Pass};
@@ -19,12 +19,15 @@ pub(super) struct Outbox {
     /// The first of the lines that have not been begun.
     unsent: LineNumber,
     next: LineNumber,
+    /// The latest lines that were begun, each with how much had been written before it.
+    recent: VecDeque<(u64, LineNumber, Vec<u8>)>,
+    written: u64,
 }
 
 impl Outbox {
     pub(super) fn new(limits: Limits) -> Self {
-        let (ahead, queue, queued_bytes, unsent, next) = Default::default();
-        Self { limits, ahead, queue, queued_bytes, unsent, next }
+        let (ahead, queue, queued_bytes, unsent, next, recent, written) = Default::default();
+        Self { limits, ahead, queue, queued_bytes, unsent, next, recent, written }
     }
 
     pub(super) fn next_number(&self) -> LineNumber {
@@ -76,12 +79,15 @@ impl Outbox {
             && let Some((number, line)) = self.queue.pop_first()
         {
             self.queued_bytes -= line.len();
-            (self.ahead, self.unsent) = (line.into(), LineNumber(number.0 + 1));
+            (self.ahead, self.unsent) = (line[count..].to_vec().into(), LineNumber(number.0 + 1));
+            self.recent.push_back((self.written, number, line));
+        } else {
+            self.ahead.drain(..count);
         }
-        self.ahead.drain(..count);
-        if self.ahead.is_empty() {
-            self.ahead = VecDeque::new();
-        }
+        self.written += count as u64;
+        // Any that is further back has left the pipe.
+        let oldest = self.written.saturating_sub(self.limits.max_line as u64 / 256);
+        self.recent.drain(..self.recent.iter().take_while(|(start, ..)| *start < oldest).count());
     }
 
     /// Leaves only the messages of a line that are `wanted`, and tells whether it was still queued.
@@ -101,9 +107,19 @@ impl Outbox {
         true
     }
 
-    /// Leaves only what is `wanted` for the next server.
-    pub(super) fn server_ended(&mut self, wanted: impl Fn(&Message<'_>) -> bool) {
+    /// Queues again the lines that lie wholly in the last `unread` bytes of a server's pipe.
+    pub(super) fn server_ended(&mut self, unread: u64) {
+        let read = self.written.saturating_sub(unread);
+        for (_, number, line) in self.recent.drain(..).filter(|(start, ..)| *start >= read) {
+            self.queued_bytes += line.len();
+            self.queue.insert(number, line);
+            self.unsent = self.unsent.min(number);
+        }
         self.ahead = VecDeque::new();
+    }
+
+    /// Leaves only the messages that are `wanted`.
+    pub(super) fn retain_all(&mut self, wanted: impl Fn(&Message<'_>) -> bool) {
         for number in Vec::from_iter(self.queue.keys().copied()) {
             self.retain(number, &wanted);
         }

@@ -1,7 +1,9 @@
 //! JSON-RPC messages, read and edited as text, so that all else stays as it was written.
 
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
+use super::Limits;
 use crate::frame::{Object, Raw, Text, encode};
 use crate::prelude::*;
 
@@ -137,7 +139,9 @@ impl<'a> Batch<'a> {
     pub(super) fn parse(line: &'a str) -> Option<Self> {
         let text = line.trim_start_matches(BOM).trim_ascii();
         let is_array = text.starts_with('[');
-        let messages = if is_array {
+        let messages = if is_too_large_a_batch(text) {
+            return None;
+        } else if is_array {
             let message = |text| Message::new(text, object(Some(Raw(text))));
             elements(text)?.into_iter().map(message).collect()
         } else {
@@ -159,6 +163,12 @@ impl<'a> Batch<'a> {
         });
         join(kept.collect(), self.is_array).map_or(Pass::Dropped, Pass::Changed)
     }
+}
+
+/// Each member takes some hundred bytes, however short it is.
+pub(super) fn is_too_large_a_batch(line: &str) -> bool {
+    let count = || serde_json::from_str::<Vec<IgnoredAny>>(line).map_or(0, |all| all.len());
+    line.len() > 2 * Limits::MAX_OPEN && count() > Limits::MAX_OPEN
 }
 
 /// The text of a line with these messages, if there are any.
@@ -186,7 +196,8 @@ pub(super) fn with_last_block(response: &str, text: &str) -> Option<String> {
 }
 
 /// Lets `rewrite` change the texts of each tool result in a line, and drop those that it makes `None`.
-/// Gives the new line, if any has changed.
+/// A member of `structuredContent` that repeats a text follows it, or else the first. Gives the new
+/// line, if any has changed.
 pub async fn rewrite_tool_texts<F>(
     line: &[u8],
     rewrite: impl Fn(Vec<String>) -> F,
@@ -195,21 +206,32 @@ where
     F: Future<Output = Option<Vec<Option<String>>>>,
 {
     let (line, mut edits) = (String::from_utf8_lossy(line), Vec::new());
-    for array in Batch::parse(&line)?.messages.iter().filter_map(content) {
+    for response in &Batch::parse(&line)?.messages {
+        let Some(array) = content(response) else { continue };
         let blocks = elements(array)?;
-        let text_of = |block| {
-            let block = object(Some(Raw(block)));
-            let is_text = block.get("type").and_then(string).is_some_and(|kind| kind == "text");
-            Text::try_from(block.get("text").filter(|_| is_text)?).ok()
-        };
-        let texts: Vec<Option<Text<'_>>> = blocks.iter().copied().map(text_of).collect();
-        let old = texts.iter().flatten().map(|text| text.decode().into()).collect();
-        let Some(mut new) = rewrite(old).await.map(Vec::into_iter) else { continue };
+        let texts = Vec::from_iter(blocks.iter().copied().map(text_of));
+        let old = Vec::from_iter(texts.iter().flatten().map(|text| text.decode().into_owned()));
+        let Some(new) = rewrite(old.clone()).await else { continue };
+        let mut next = new.iter();
         let kept = blocks.into_iter().zip(texts).filter_map(|(block, text)| match text {
-            Some(Text(Raw(old))) => Some(splice(block, [(old, encode(&new.next()??))])),
+            Some(Text(Raw(old))) => Some(splice(block, [(old, encode(next.next()?.as_ref()?))])),
             None => Some(block.into()),
         });
         edits.push((array, format!("[{}]", Vec::from_iter(kept).join(","))));
+        for member in object(object(response.result()).get("structuredContent")).values() {
+            let at = string(member).and_then(|copy| old.iter().position(|text| *text == copy));
+            let text = at.and_then(|at| new.get(at)?.as_ref().or(new.first()?.as_ref()));
+            edits.extend(
+                text.filter(|it| it.len() < member.0.len()).map(|it| (member.0, encode(it))),
+            );
+        }
     }
+    edits.sort_by_key(|(old, _)| old.as_ptr());
     (!edits.is_empty()).then(|| splice(&line, edits))
+}
+
+fn text_of(block: &str) -> Option<Text<'_>> {
+    let block = object(Some(Raw(block)));
+    block.get("type").and_then(string).filter(|kind| kind == "text")?;
+    block.get("text")?.try_into().ok()
 }

@@ -48,6 +48,7 @@ fn step(kind: u8, arg: u8, crashes_often: bool) -> Step {
         26 => Step::ServerNote,
         27 => Step::Stray,
         28 if arg < 96 => Step::StopReading { within_a_line: arg < 48 },
+        28 if arg < 192 => Step::Idle,
         28 | 29 => Step::Read,
         30 => Step::Stall(arg < 64),
         31 if arg < 8 => Step::Close,

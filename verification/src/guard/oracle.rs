@@ -45,7 +45,8 @@ pub struct Call {
     /// Whether a server may still get it.
     pub may_be_sent: bool,
     pub is_owed_a_cancel: bool,
-    has_timed_out: bool,
+    is_abandoned: bool,
+    has_failed: bool,
     is_acknowledged: bool,
     age: Ticks,
     silence: Ticks,
@@ -132,7 +133,8 @@ impl<'a> Oracle<'a> {
             server: None,
             may_be_sent: true,
             is_owed_a_cancel: false,
-            has_timed_out: false,
+            is_abandoned: false,
+            has_failed: false,
             is_acknowledged: false,
             age: 0,
             silence: 0,
@@ -147,6 +149,7 @@ impl<'a> Oracle<'a> {
     fn fail(&mut self, call: usize, why: &'static str) {
         let call = &mut self.calls[call];
         (call.is_open, call.may_be_sent) = (false, false);
+        (call.is_abandoned, call.has_failed) = (true, true);
         self.heard.push(Heard::Failure {
             id: call.id,
             is_result: call.method == Method::Tool,
@@ -158,7 +161,7 @@ impl<'a> Oracle<'a> {
     pub fn cancel(&mut self, call: usize) {
         let is_there = self.server.as_ref().is_some_and(|it| it.has_input && !it.is_replaying);
         let call = &mut self.calls[call];
-        call.is_open = false;
+        (call.is_open, call.is_abandoned) = (false, true);
         (call.may_be_sent, call.is_owed_a_cancel) = (is_there, is_there);
         if call.method != Method::Listen {
             self.doubt(4 * TIMEOUT);
@@ -204,8 +207,8 @@ impl<'a> Oracle<'a> {
     pub fn progress(&mut self, number: usize) {
         let call = &mut self.calls[number];
         call.silence = 0;
-        self.heard.extend((!call.has_timed_out).then_some(Heard::Progress(number)));
-        if call.is_open {
+        self.heard.extend((!call.has_failed).then_some(Heard::Progress(number)));
+        if call.is_open || (call.is_abandoned && call.age < MAX_TIME) {
             self.life();
         }
     }
@@ -271,6 +274,13 @@ impl<'a> Oracle<'a> {
         }
     }
 
+    pub fn was_not_read(&mut self, call: Option<usize>) {
+        if let Some(call) = call {
+            self.calls[call].server = None;
+            self.reached.insert("left in the pipe");
+        }
+    }
+
     pub fn server_ended(&mut self) {
         let Some(server) = self.server.take() else { return };
         if server.age >= SETTLED && server.to_start.is_none() {
@@ -321,6 +331,7 @@ impl<'a> Oracle<'a> {
         };
         let is_paused =
             is_backed_up || self.questions.iter().any(|it| it.is_open && is_waited_for(it));
+        self.reached.extend(is_backed_up.then_some("backed up"));
         let own = Ticks::from(!is_paused);
         let is_ready = self.server.as_ref().is_some_and(|server| server.is_ready);
         for call in &mut self.calls {
@@ -350,7 +361,7 @@ impl<'a> Oracle<'a> {
                 _ if call.age >= MAX_TIME => "--max-time",
                 _ => continue,
             };
-            call.has_timed_out = true;
+
             call.is_owed_a_cancel = call.server.is_some() && call.method != Method::Initialize;
             self.reached.extend(call.server.is_none().then_some("taken back"));
             self.fail(number, why);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use unwedge_core::Instant;
-use unwedge_protocol::guard::{Action, Guard, Limits, Pipe};
+use unwedge_protocol::guard::{Action, Guard, Limits};
 
 use super::oracle::{
     Call, GRACE, Heard, MAX_TIME, Method, Oracle, STARTUP, TICK_MS, TIMEOUT, Ticks,
@@ -14,7 +14,7 @@ use super::oracle::{
 use crate::system::Reached;
 
 const SUBSCRIPTION: &str = "io.modelcontextprotocol/subscriptionId";
-const MAX_LINE: usize = 16 << 10;
+const MAX_LINE: usize = 128 << 10;
 /// What tells our failures apart. Of several in one, the first counts.
 const CAUSES: [&str; 7] = [
     "--timeout",
@@ -52,6 +52,8 @@ pub enum Step {
     StopReading {
         within_a_line: bool,
     },
+    /// It stops reading, but its pipe takes all.
+    Idle,
     Read,
     /// Whether the client stops reading.
     Stall(bool),
@@ -77,6 +79,8 @@ pub enum Ids {
 struct Server {
     unfinished: Vec<u8>,
     is_deaf: bool,
+    /// The lines in its pipe, while it idles.
+    unread: Option<Vec<Vec<u8>>>,
     has_closed_stdout: bool,
     /// The id of each call that it may still answer.
     calls: BTreeMap<usize, Value>,
@@ -196,9 +200,21 @@ impl<'a> Rig<'a> {
             }
             Step::Exit if self.oracle.server.as_ref().is_none_or(|it| it.has_input) => {}
             Step::Exit | Step::Crash if is_running => {
+                let unread = self.server.unread.take().unwrap_or_default();
+                let size = unread.iter().map(Vec::len).sum::<usize>();
+                // The guard remembers only a pipe's worth.
+                let mut behind = 0;
+                for line in unread.iter().rev() {
+                    behind += line.len();
+                    for (_, message) in
+                        messages(line).into_iter().filter(|_| behind <= MAX_LINE / 256)
+                    {
+                        self.oracle.was_not_read(number(&message["params"]["call"]));
+                    }
+                }
                 self.oracle.server_ended();
                 (self.server, self.note_owed) = (Server::default(), None);
-                self.guard.server_ended(self.now(), "it crashed");
+                self.guard.server_ended(self.now(), "it crashed", size as u64);
             }
             _ => {
                 if let Some(line) = (!is_leaving).then(|| self.client_line(step)).flatten() {
@@ -301,7 +317,7 @@ impl<'a> Rig<'a> {
             Step::Garble(which) => {
                 let call = pick(calls, which)?;
                 self.oracle.garble(call);
-                let text = if which & 16 == 0 {
+                let text = if !which.is_multiple_of(16) {
                     "NaN".into()
                 } else {
                     json!("\"]}".repeat(MAX_LINE / 4)).to_string()
@@ -355,7 +371,8 @@ impl<'a> Rig<'a> {
             Step::ServerNote => {
                 self.notes += 1;
                 self.oracle.heard.push(Heard::Note(self.notes));
-                json!({"method": "custom/note", "params": {"note": self.notes}})
+                let bulk = "x".repeat(if self.is_stalled { MAX_LINE / 64 } else { 0 });
+                json!({"method": "custom/note", "params": {"note": self.notes, "bulk": bulk}})
             }
             Step::Stray => {
                 let line = r#"{"level":30,"id":0,"method":"GET"}"#;
@@ -364,20 +381,33 @@ impl<'a> Rig<'a> {
                 assert_eq!(log, format!("{line}\n").as_bytes(), "a stray line is not on stderr");
                 return None;
             }
-            Step::StopReading { within_a_line } => {
+            Step::Idle
+                if !self.server.is_deaf
+                    && self.oracle.server.as_ref().is_some_and(|it| !it.is_replaying) =>
+            {
+                (self.server.is_deaf, self.server.unread) = (true, Some(Vec::new()));
+                return None;
+            }
+            Step::StopReading { within_a_line } if self.server.unread.is_none() => {
                 self.server.is_deaf = true;
                 within_a_line.then(|| self.server_reads(1));
                 return None;
             }
             Step::Read => {
                 self.server.is_deaf = false;
+                self.server
+                    .unread
+                    .take()
+                    .into_iter()
+                    .flatten()
+                    .for_each(|line| self.server_gets_line(&line));
                 return None;
             }
             Step::ClosePipe => {
                 self.server.has_closed_stdout = true;
                 self.oracle.expect_exit();
                 self.oracle.server.iter_mut().for_each(|server| server.has_input = false);
-                self.guard.server_closed(self.now(), Pipe::Stdout);
+                self.guard.server_closed(self.now());
                 return None;
             }
             _ => return None,
@@ -399,7 +429,7 @@ impl<'a> Rig<'a> {
     /// Lets each side read, and checks that it has got all that it should.
     fn flow(&mut self) {
         self.oracle.settle(!self.guard.wants_client());
-        while !self.server.is_deaf && self.server_reads(100) {}
+        while (!self.server.is_deaf || self.server.unread.is_some()) && self.server_reads(100) {}
         while !self.is_stalled
             && let Some(next) = self.guard.poll_to_client(self.now())
         {
@@ -418,7 +448,11 @@ impl<'a> Rig<'a> {
         assert_eq!(actions, std::mem::take(&mut self.oracle.actions), "the wrong actions");
         self.guard.poll_log();
         let Some(server) = &mut self.oracle.server else { return };
-        if server.has_input && !server.is_replaying && (was_closed || !self.server.is_deaf) {
+        if server.has_input
+            && !server.is_replaying
+            && (was_closed || !self.server.is_deaf)
+            && self.server.unread.is_none()
+        {
             let lacks = |it: &Call| it.is_owed_a_cancel || (it.is_open && it.server.is_none());
             assert!(!self.oracle.calls.iter().any(lacks), "the server lacks a call or a cancel");
             assert_eq!(self.note_owed, None, "the server lacks a notification");
@@ -462,11 +496,16 @@ impl<'a> Rig<'a> {
         self.guard.wrote_to_server(self.now(), count);
         if self.server.unfinished.ends_with(b"\n") {
             let line = std::mem::take(&mut self.server.unfinished);
-            messages(&line)
-                .into_iter()
-                .for_each(|(text, message)| self.server_gets(&text, message));
+            match &mut self.server.unread {
+                Some(unread) => unread.push(line),
+                None => self.server_gets_line(&line),
+            }
         }
         true
+    }
+
+    fn server_gets_line(&mut self, line: &[u8]) {
+        messages(line).into_iter().for_each(|(text, message)| self.server_gets(&text, message));
     }
 
     fn assert_as_written(&self, text: &str) {

@@ -9,6 +9,7 @@ fn long_schedules() {
         "--timeout, --max-time, given up, open requests, server's answer is, did not reach, \
          is not repeated, late answer, notice, replayed, discover, settled, subscription told, \
          kept for the next, taken back, question timed out, late reply, alias, question's alias, \
-         never started, frozen, refused the handshake, outlasted the grace, signalled",
+         never started, frozen, refused the handshake, outlasted the grace, signalled, \
+         left in the pipe, backed up",
     );
 }

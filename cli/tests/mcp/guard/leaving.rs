@@ -69,6 +69,18 @@ fn it_leaves_when_the_client_dies_though_another_holds_both_streams() {
 }
 
 #[test]
+fn the_end_of_stdin_is_seen_behind_more_than_may_wait_for_the_server() {
+    let sandbox = Sandbox::new();
+    let flags = ["guard", "--grace", "200ms", "--timeout", "none", "--startup-timeout", "none"];
+    let mut command = sandbox.unwedge(&flags);
+    let mut guard = Process::spawn(command.args(["sleep", "600"]).stdin(Stdio::piped()));
+    // The first fills the server's pipe.
+    let lines = "x".repeat(1 << 20) + &"\n".repeat(60_000);
+    guard.stdin.take().unwrap().write_all(lines.as_bytes()).unwrap();
+    assert!(guard.finish().success());
+}
+
+#[test]
 fn it_leaves_though_its_stdout_is_closed_or_never_read() {
     for is_closed in [true, false] {
         let sandbox = stubborn();

@@ -102,8 +102,11 @@ fn a_line_that_cannot_pass_fails_its_request_at_once() {
     has(&client.finish(70).error(), &["The request", limit]);
     client.write(r#"{"jsonrpc":"2.0","method":"tools/list","params":{"a":NaN},"id":71}"#);
     assert_eq!(client.expect(|it| it["id"] == 71)["error"]["code"], -32700);
-    for line in [r#"{"jsonrpc":"2.0","id":ID,"result":{"a":NaN}}"#, r#"{"jsonrpc":"2.0","id":ID}"#]
-    {
+    for line in [
+        r#"{"jsonrpc":"2.0","id":ID,"result":{"a":NaN}}"#,
+        r#"{"jsonrpc":"2.0","id":ID}"#,
+        r#"{"jsonrpc":"2.0","id":ID,"result":{"a":["cut"#,
+    ] {
         has(&client.call("raw", json!({"lines": [line]})).error(), &["not valid JSON-RPC"]);
     }
     assert_eq!((client.run("count").ok(), sandbox.lines("starts").len()), ("1".into(), 1));
@@ -127,7 +130,7 @@ fn a_budget_cuts_only_long_text_and_saves_all_of_it() {
     let result = result_for(&blocks);
     let cut = result["content"][0]["text"].as_str().unwrap();
     assert_eq!(result["content"], json!([text(cut), image, text("last")]));
-    assert_eq!(result["structuredContent"]["kept"], true);
+    assert_eq!(result["structuredContent"], json!({"copy": cut, "other": "x".repeat(3000)}));
     assert!(cut.starts_with("first\n0\n") && cut.ends_with("\n4999") && cut.len() < 2000, "{cut}");
     let file = cut.split_once(" is in ").unwrap().1.split_once(' ').unwrap().0;
     assert_eq!(fs::read_to_string(file).unwrap(), format!("first\n{long}"));

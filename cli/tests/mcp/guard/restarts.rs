@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::client::{Client, Generation, handshake};
@@ -43,6 +44,21 @@ fn after_a_crash_the_handshake_is_replayed_and_no_call_is() {
         "initialize notifications/initialized count hang crash \
          initialize notifications/initialized count count"
     );
+}
+
+#[test]
+fn a_call_that_a_dying_server_has_not_read_goes_to_the_next() {
+    let sandbox = Sandbox::new();
+    sandbox.mood(
+        "def handle(message, first=handle): first(message); time.sleep(600 * ('stall' in message))",
+    );
+    let mut client = sandbox.guard(&[]);
+    client.write(json!({"jsonrpc": "2.0", "method": "custom/stall", "stall": true}));
+    sandbox.await_got("custom/stall");
+    let id = client.start("count", json!({}));
+    let server = sandbox.lines("starts")[0].parse().ok().and_then(Pid::from_raw).unwrap();
+    kill_process(server, Signal::KILL).unwrap();
+    assert_eq!(client.finish(id).ok(), "1");
 }
 
 #[test]

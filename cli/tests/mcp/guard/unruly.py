@@ -68,6 +68,8 @@ def elicit(request):
 
 def crash(request):
     print("out of cheese", file=sys.stderr, flush=True)
+    with lock:
+        os.write(1, f'{{"jsonrpc":"2.0","id":{request["id"]},"result":"{"x" * 3000}'.encode())
     os._exit(3)
 
 
@@ -98,7 +100,8 @@ def huge(request, size):
 
 
 def blocks(request, content):
-    send(id=request["id"], result={"content": content, "structuredContent": {"kept": True}})
+    structured = {"copy": content[2]["text"], "other": "x" * 3000}
+    send(id=request["id"], result={"structuredContent": structured, "content": content})
 
 
 def getenv(request, name):
