@@ -1,6 +1,7 @@
 //! `Pool`, the name and size of a set of slots.
 
 use alloc::string::String;
+use alloc::sync::Arc;
 use core::fmt;
 
 /// A named set of slots, which sessions hold and wait for in turn. A lock is a pool of one.
@@ -9,20 +10,21 @@ use core::fmt;
 /// and meanwhile all must agree on its size. Names are compared exactly.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Pool {
-    pub(crate) key: PoolKey,
+    pub(crate) key: Arc<PoolKey>,
     slots: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct PoolKey {
-    scope: String,
+    /// `None` for the empty one, which `memcmp` is very slow to compare on some processors.
+    scope: Option<String>,
     name: String,
 }
 
 impl Pool {
     /// A pool of this many slots.
     pub fn new(name: impl Into<String>, slots: usize) -> Self {
-        Self { key: PoolKey { scope: String::new(), name: name.into() }, slots }
+        Self { key: PoolKey { scope: None, name: name.into() }.into(), slots }
     }
 
     /// A pool of one slot.
@@ -43,13 +45,13 @@ impl Pool {
     /// The pool of this name in one of a broker's scopes.
     #[doc(hidden)]
     pub fn in_scope(mut self, scope: &str) -> Self {
-        self.key.scope = scope.into();
+        Arc::make_mut(&mut self.key).scope = (!scope.is_empty()).then(|| scope.into());
         self
     }
 
     #[doc(hidden)]
     pub fn scope(&self) -> &str {
-        &self.key.scope
+        self.key.scope.as_deref().unwrap_or_default()
     }
 }
 

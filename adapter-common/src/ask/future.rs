@@ -1,12 +1,13 @@
 //! The futures of requests. Dropping one withdraws it, so that no edge outlives its wait.
 
 use std::future::poll_fn;
+use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use unwedge_core::{Instant, Peer};
+use unwedge_core::{Cycle, Instant, Peer, Pool};
 
 use super::error::AskError;
 use super::link::{Answer, Link, Outgoing, Request, Response, Token};
@@ -25,6 +26,8 @@ pub(super) struct InFlight<R: Runtime> {
 
 #[derive(Debug)]
 enum Stage {
+    /// A claim, whose request is made only if no slot is free.
+    Unclaimed,
     Unsent(Request),
     Open,
     /// The outcome came when nobody was polling.
@@ -34,8 +37,38 @@ enum Stage {
 
 impl<R: Runtime> InFlight<R> {
     pub(super) fn new(link: &Arc<dyn Link>, request: Request) -> Self {
-        let (token, stage) = (Token::fresh(), Stage::Unsent(request));
-        Self { link: link.clone(), token, stage, sent: None, alarm: Alarm::new() }
+        Self::at(link, Stage::Unsent(request))
+    }
+
+    /// For [`poll_claim`](Self::poll_claim).
+    pub(super) fn unclaimed(link: &Arc<dyn Link>) -> Self {
+        Self::at(link, Stage::Unclaimed)
+    }
+
+    fn at(link: &Arc<dyn Link>, stage: Stage) -> Self {
+        Self { link: link.clone(), token: link.token(), stage, sent: None, alarm: Alarm::new() }
+    }
+
+    pub(super) fn is_unclaimed(&self) -> bool {
+        matches!(self.stage, Stage::Unclaimed)
+    }
+
+    /// As [`poll_within`](Self::poll_within), for a slot of `pool`.
+    #[inline]
+    pub(super) fn poll_claim(
+        &mut self,
+        cx: &mut Context<'_>,
+        pool: &Pool,
+        limit: Duration,
+    ) -> Poll<Option<Response>> {
+        if self.is_unclaimed() {
+            if self.link.acquire_at_once(self.token, pool) {
+                self.stage = Stage::Open;
+                return Poll::Ready(Some(Ok(Answer::Granted)));
+            }
+            self.stage = Stage::Unsent(Request::Acquire(pool.clone(), Some(limit)));
+        }
+        self.poll_within(cx, limit)
     }
 
     pub(super) fn link(&self) -> &Arc<dyn Link> {
@@ -56,17 +89,17 @@ impl<R: Runtime> InFlight<R> {
         self.poll_within(cx, PATIENCE).map(|outcome| outcome.unwrap_or(Err(AskError::BrokerLost)))
     }
 
-    /// The request, until it is sent.
-    pub(super) fn unsent(&mut self) -> Option<&mut Request> {
-        if let Stage::Unsent(request) = &mut self.stage { Some(request) } else { None }
-    }
-
-    /// Its message, likewise.
+    /// Its message, until that is sent.
     fn outgoing(&mut self) -> Option<&mut Outgoing> {
-        if let Request::Send(outgoing) = self.unsent()? { Some(outgoing) } else { None }
+        if let Stage::Unsent(Request::Send(outgoing)) = &mut self.stage {
+            Some(outgoing)
+        } else {
+            None
+        }
     }
 
     /// Our own clock decides when to give up, so that a frozen broker cannot hold us.
+    #[inline]
     pub(super) fn poll_within(
         &mut self,
         cx: &mut Context<'_>,
@@ -100,27 +133,37 @@ impl<R: Runtime> InFlight<R> {
         self.poll(clock::now::<R>(), waker)
     }
 
+    #[inline(always)]
     fn poll(&mut self, now: Instant, waker: &Waker) -> Poll<Response> {
-        let outcome = match std::mem::replace(&mut self.stage, Stage::Done) {
+        let outcome = match &mut self.stage {
             Stage::Unsent(request) => self.link.submit(now, self.token, request, waker),
             Stage::Open => self.link.poll_outcome(now, self.token, waker),
-            Stage::Settled(outcome) => Poll::Ready(*outcome),
-            Stage::Done => Poll::Ready(Err(AskError::Closed)),
-        };
-        match &outcome {
-            Poll::Pending => self.stage = Stage::Open,
-            Poll::Ready(Ok(answer)) if answer.is_lasting() => self.stage = Stage::Open,
-            Poll::Ready(Err(AskError::Deadlock { cycle })) => {
-                tracing::info!(session = %self.link.me(), %cycle, "wait refused: it would deadlock");
+            Stage::Settled(outcome) => {
+                Poll::Ready(mem::replace(&mut **outcome, Err(AskError::Closed)))
             }
-            Poll::Ready(_) => {}
-        }
+            Stage::Unclaimed | Stage::Done => Poll::Ready(Err(AskError::Closed)),
+        };
+        self.stage = match &outcome {
+            Poll::Pending => Stage::Open,
+            Poll::Ready(Ok(answer)) if answer.is_lasting() => Stage::Open,
+            Poll::Ready(Err(AskError::Deadlock { cycle })) => {
+                self.log_refusal(cycle);
+                Stage::Done
+            }
+            Poll::Ready(_) => Stage::Done,
+        };
         outcome
     }
 
+    #[cold]
+    fn log_refusal(&self, cycle: &Cycle) {
+        tracing::info!(session = %self.link.me(), %cycle, "wait refused: it would deadlock");
+    }
+
     fn withdraw(&mut self) {
-        if matches!(std::mem::replace(&mut self.stage, Stage::Done), Stage::Open) {
-            self.link.withdraw(clock::now::<R>(), self.token);
+        if matches!(self.stage, Stage::Open) {
+            self.stage = Stage::Done;
+            self.link.withdraw(self.token);
         }
     }
 }

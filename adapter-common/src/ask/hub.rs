@@ -5,9 +5,9 @@
 use std::sync::{Arc, PoisonError};
 use std::task::{Poll, Waker};
 
-use unwedge_core::{Graph, Instant, Peer, SessionId};
+use unwedge_core::{Graph, Instant, Peer, Pool, SessionId};
 
-use super::error::JoinError;
+use super::error::{AskError, JoinError};
 use super::hub_state::{Caller, HubState};
 use super::link::{Closing, Link, LoanEnd, Request, Response, Taking, Token, Unread};
 use super::message::{Clock, Id, Message, MessageId, Undelivered};
@@ -23,6 +23,7 @@ pub(crate) struct HubLink {
     hub: Arc<SharedHub>,
     id: SessionId,
     peer: Arc<Peer>,
+    clock: Clock,
 }
 
 impl SharedHub {
@@ -34,7 +35,7 @@ impl SharedHub {
     ) -> Result<HubLink, JoinError> {
         let peer = Arc::new(Peer::new(id, Some(name.trim().to_owned()), false));
         let id = self.with(|state, _| state.join(&peer, clock))?;
-        Ok(HubLink { hub: self.clone(), id, peer })
+        Ok(HubLink { hub: self.clone(), id, peer, clock })
     }
 
     pub(crate) fn graph(&self, now: Instant) -> Graph {
@@ -46,6 +47,7 @@ impl SharedHub {
     }
 
     /// One atomic step. Tasks are woken after the lock is released.
+    #[inline]
     fn with<T>(&self, step: impl FnOnce(&mut HubState, &mut Wakes) -> T) -> T {
         let mut wakes = Wakes::default();
         let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
@@ -55,13 +57,20 @@ impl SharedHub {
         result
     }
 
-    /// A step that touches the ledger: what is due ends first, and what it ends is passed on.
+    /// A step that touches the ledger.
+    #[inline]
     fn at<T>(&self, now: Instant, step: impl FnOnce(&mut HubState, &mut Wakes) -> T) -> T {
-        self.with(|state, wakes| {
-            state.expire(now, wakes);
-            let result = step(state, wakes);
-            state.pass_on_endings(wakes);
-            result
+        self.with(|state, wakes| state.at(now, wakes, step))
+    }
+}
+
+impl HubLink {
+    /// A step that begins no wait. It reads the clock only if anything can be due.
+    #[inline]
+    fn now<T>(&self, step: impl FnOnce(&mut HubState, Instant, &mut Wakes) -> T) -> T {
+        self.hub.with(|state, wakes| {
+            let now = if state.has_deadlines() { (self.clock)() } else { Instant::ZERO };
+            state.at(now, wakes, |state, wakes| step(state, now, wakes))
         })
     }
 }
@@ -69,6 +78,10 @@ impl SharedHub {
 impl Link for HubLink {
     fn me(&self) -> &Peer {
         &self.peer
+    }
+
+    fn token(&self) -> Token {
+        Token::unordered()
     }
 
     fn message_id(&self, token: Token) -> MessageId {
@@ -79,11 +92,29 @@ impl Link for HubLink {
         &self,
         now: Instant,
         token: Token,
-        request: Request,
+        request: &mut Request,
         waker: &Waker,
     ) -> Poll<Response> {
         self.hub.at(now, |state, wakes| {
-            state.start(Caller { now, me: self.id, token, waker }, request, wakes)
+            state.start(Caller { now, me: self.id, token, waker: Some(waker) }, request, wakes)
+        })
+    }
+
+    fn reply_at_once(
+        &self,
+        ask: &Message,
+        failed: bool,
+        text: &mut String,
+    ) -> Option<Result<(), AskError>> {
+        let (token, text) = (Token::unordered(), std::mem::take(text));
+        Some(self.now(|state, now, wakes| {
+            state.reply(Caller { now, me: self.id, token, waker: None }, ask, failed, text, wakes)
+        }))
+    }
+
+    fn acquire_at_once(&self, token: Token, pool: &Pool) -> bool {
+        self.now(|state, now, _| {
+            state.take_free_slot(Caller { now, me: self.id, token, waker: None }, pool)
         })
     }
 
@@ -91,8 +122,8 @@ impl Link for HubLink {
         self.hub.at(now, |state, wakes| state.session(self.id).poll_outcome(token, waker, wakes))
     }
 
-    fn withdraw(&self, now: Instant, token: Token) {
-        self.hub.at(now, |state, wakes| state.withdraw(now, self.id, token, wakes));
+    fn withdraw(&self, token: Token) {
+        self.now(|state, now, wakes| state.withdraw(now, self.id, token, wakes));
     }
 
     fn release(&self, now: Instant, token: Token) {

@@ -1,18 +1,20 @@
-//! What a hub knows: the ledger, the names, and every session's state. It lives under the hub's lock.
+//! What a hub knows: the ledger, and its members. It lives under the hub's lock.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::mem;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use unwedge_core::{
-    Cycle, Ending, Graph, Instant, Ledger, LedgerEvent, Peer, Pool, Refusal, SessionId,
-    SessionInfo, WaitId, closest_name,
+    Cycle, Ended, Ending, Graph, Instant, Ledger, LedgerEvent, Peer, Pool, Refusal, SessionId,
+    SessionInfo, WaitId,
 };
 
 use super::error::{AskError, JoinError, TIMED_OUT};
 use super::link::{Answer, Declared, Outgoing, Recipient, Request, Response, Token, Unread};
-use super::message::{Address, Body, Clock, Delivery, Id, Message, MessageId, Origin, Undelivered};
+use super::members::{Member, Members};
+use super::message::{Body, Clock, Delivery, Id, Message, MessageId, Origin, Undelivered};
 use super::session_state::{MAX_UNREAD, MAX_UNREAD_BYTES, SessionState, Topic, Wakes};
 
 /// The session that has made a wait, and its request there.
@@ -20,21 +22,10 @@ type Tag = (SessionId, Token);
 
 #[derive(Debug, Default)]
 pub(super) struct HubState {
+    /// It keeps a session for as long as `members` does, and so its slot.
     ledger: Ledger<Tag>,
-    /// An entry outlasts its session's leaving, until nothing can look at its state.
-    entries: BTreeMap<SessionId, Entry>,
-    /// The ids and the lower-cased names of those who have not left.
-    names: BTreeMap<String, SessionId>,
+    members: Members,
     closed: bool,
-}
-
-#[derive(Debug)]
-struct Entry {
-    peer: Arc<Peer>,
-    address: Address,
-    clock: Clock,
-    status: Option<String>,
-    session: SessionState<WaitId>,
 }
 
 impl HubState {
@@ -43,31 +34,15 @@ impl HubState {
         if self.closed {
             return Err(JoinError::Closed);
         }
-        if self.names.contains_key(&name.to_lowercase()) {
-            return Err(JoinError::NameTaken { name: name.into() });
-        }
-        let (id, address) = (self.ledger.join(), Address(Token::fresh().0));
-        self.names.extend([(name.to_lowercase(), id), (peer.id().into(), id)]);
-        self.entries.insert(
-            id,
-            Entry {
-                peer: peer.clone(),
-                address,
-                clock,
-                status: None,
-                session: SessionState::new(),
-            },
-        );
-        Ok(id)
+        self.members.join(peer, name, clock, || self.ledger.join())
     }
 
     pub(super) fn close(&mut self, now: Instant, wakes: &mut Wakes) {
         self.closed = true;
+        let all = Vec::from_iter(self.ledger.sessions());
         // Sessions first, so that every waiter hears `Closed` and none `PeerLeft`.
-        self.entries.values_mut().for_each(|entry| entry.session.close(wakes));
-        for id in self.ledger.sessions().collect::<Vec<_>>() {
-            self.leave(now, id, wakes);
-        }
+        all.iter().for_each(|&id| self.members.close(id, wakes));
+        all.iter().for_each(|&id| self.leave(now, id, wakes));
     }
 
     /// Removes a session that nothing can look at any more. Its state is for the caller to drop,
@@ -83,11 +58,32 @@ impl HubState {
         while let Some(Unread { message, .. }) = self.session(id).take(|_| true) {
             self.give_up(&message, id, "its receiver left, and a hub keeps no mail", wakes);
         }
-        self.entries.remove(&id).map(|entry| entry.session)
+        self.ledger.leave(Instant::ZERO, id);
+        self.members.remove(id).map(|member| member.session)
     }
 
-    /// Ends what is due, and passes that on.
-    pub(super) fn expire(&mut self, now: Instant, wakes: &mut Wakes) {
+    pub(super) fn has_deadlines(&self) -> bool {
+        self.ledger.poll_timeout().is_some()
+    }
+
+    /// A step that touches the ledger: what is due ends first, and what it ends is passed on.
+    #[inline(always)]
+    pub(super) fn at<T>(
+        &mut self,
+        now: Instant,
+        wakes: &mut Wakes,
+        step: impl FnOnce(&mut Self, &mut Wakes) -> T,
+    ) -> T {
+        if self.ledger.poll_timeout().is_some_and(|due| due <= now) {
+            self.expire(now, wakes);
+        }
+        let result = step(self, wakes);
+        self.pass_on_endings(wakes);
+        result
+    }
+
+    #[cold]
+    fn expire(&mut self, now: Instant, wakes: &mut Wakes) {
         self.ledger.handle_timeout(now);
         self.pass_on_endings(wakes);
     }
@@ -114,34 +110,26 @@ impl HubState {
     /// Whether this is an ask to `me` that is still open.
     pub(super) fn is_wanted(&self, me: SessionId, ask: &Message) -> bool {
         let Origin::Hub { ask: Some(ask), to, .. } = ask.0.origin else { return false };
-        to == self.entries[&me].address && self.ledger.get(ask).is_some()
+        to == self.members[me].address && self.ledger.get(ask).is_some()
     }
 
+    #[inline]
     pub(super) fn session(&mut self, id: SessionId) -> &mut SessionState<WaitId> {
-        &mut self.entries.get_mut(&id).expect("an entry outlives its link and its waits").session
+        &mut self.members[id].session
     }
 
     pub(super) fn set_status(&mut self, id: SessionId, status: &str) {
-        self.entries.entry(id).and_modify(|entry| entry.status = Some(status.into()));
+        self.members[id].status = Some(status.into());
     }
 
     fn peer(&self, id: SessionId) -> Peer {
-        Peer::clone(&self.entries[&id].peer)
-    }
-
-    fn find(&self, name: &str) -> Result<SessionId, AskError> {
-        let found = self.names.get(name).or_else(|| self.names.get(&name.trim().to_lowercase()));
-        found.copied().ok_or_else(|| {
-            let names = self.ledger.sessions().filter_map(|id| self.entries[&id].peer.name());
-            let suggestion = closest_name(name, names).map(Into::into);
-            AskError::NotFound { name: name.into(), suggestion }
-        })
+        Peer::clone(&self.members[id].peer)
     }
 
     pub(super) fn start(
         &mut self,
         caller: Caller<'_>,
-        request: Request,
+        request: &mut Request,
         wakes: &mut Wakes,
     ) -> Poll<Response> {
         let outcome = match request {
@@ -151,17 +139,17 @@ impl HubState {
                 Ok(Some(_)) => return Poll::Pending,
                 sent => sent.map(|_| Answer::Sent(Delivery::Delivered)),
             },
-            Request::Declare(declared) => self.declare(caller, &declared).map(Answer::Declared),
-            Request::DeclareAny(names) => self.declare_any(caller, &names),
-            Request::Block(ask) => self.block(caller, ask),
-            Request::BlockAny(asks) => self.block_any(caller, &asks),
-            Request::Acquire(pool, timeout) => return self.acquire(caller, &pool, timeout),
+            Request::Declare(declared) => self.declare(caller, declared).map(Answer::Declared),
+            Request::DeclareAny(names) => self.declare_any(caller, names),
+            Request::Block(ask) => self.block(caller, *ask),
+            Request::BlockAny(asks) => self.block_any(caller, asks),
+            Request::Acquire(pool, timeout) => return self.acquire(caller, pool, *timeout),
             Request::Sessions => {
-                let texts = |id| [None, None, self.entries[&id].status.clone()];
-                let info = |id| SessionInfo::new(self.peer(id), texts(id), None);
-                Ok(Answer::Sessions(self.ledger.sessions().map(info).collect()))
+                let texts = |it: &Member| [None, None, it.status.clone()];
+                let info = |it: &Member| SessionInfo::new(Peer::clone(&it.peer), texts(it), None);
+                Ok(Answer::Sessions(self.members.listed().into_iter().map(info).collect()))
             }
-            Request::Graph => Ok(Answer::Graph(self.graph(caller.now))),
+            Request::Graph => Ok(Answer::Graph(self.graph(caller.now).into())),
             Request::Status | Request::Call(_) => Err(AskError::Unsupported),
         };
         Poll::Ready(outcome)
@@ -171,71 +159,128 @@ impl HubState {
     fn send(
         &mut self,
         caller: Caller<'_>,
-        outgoing: Outgoing,
+        outgoing: &mut Outgoing,
         wakes: &mut Wakes,
     ) -> Result<Option<WaitId>, AskError> {
         let Caller { now, me, token, waker } = caller;
-        let (to, answers, reply_to, failed) = match outgoing.to {
-            Recipient::Named(name) => (self.find(&name)?, None, None, false),
-            Recipient::Asker { ask, failed } => match ask.0.origin {
-                Origin::Hub { asker, ask: Some(wait), to } if to == self.entries[&me].address => {
-                    if self.entries.get(&asker).is_none_or(|entry| entry.session.is_closed()) {
-                        return Err(AskError::NotConnected { name: ask.from().to_string() });
-                    }
-                    let open = self.ledger.get(wait).map(|open| (wait, open.tag().1));
-                    (asker, open, Some(ask.id().clone()), failed)
-                }
-                _ => return Err(AskError::NotAsked),
-            },
+        let route = match &outgoing.to {
+            Recipient::Named(name) => {
+                Route { to: self.members.find(name)?, ask: None, answers: None, failed: false }
+            }
+            Recipient::Asker { ask, failed } => self.route_back(me, ask, *failed)?,
         };
-        let &Entry { ref peer, address, clock, ref session, .. } = &self.entries[&to];
-        if answers.is_none() && session.is_full() {
-            let mib = MAX_UNREAD_BYTES >> 20;
-            let reason = format!(
-                "{peer} is not reading: its inbox holds {MAX_UNREAD} messages or {mib} MiB"
-            );
-            return Err(AskError::Limit { reason });
-        }
+        let (Route { to, answers, .. }, tag) = (route, (me, token));
+        self.check_room(route)?;
         let admitted = match (answers, outgoing.timeout) {
             (_, Some(limit)) if outgoing.released => {
                 let any = outgoing.ends.and_then(|any| self.wait_of(me, any));
-                self.ledger.ask_released(now, me, to, limit, (me, token)).map(Some).inspect(
-                    |wait| {
-                        answers.map(|(ask, _)| self.ledger.reply(now, me, ask));
-                        wait.zip(any).map(|(wait, any)| self.ledger.attach(now, me, wait, any));
-                    },
-                )
+                self.ledger.ask_released(now, me, to, limit, tag).map(Some).inspect(|wait| {
+                    answers.map(|(ask, _)| self.ledger.reply(now, me, ask));
+                    wait.zip(any).map(|(wait, any)| self.ledger.attach(now, me, wait, any));
+                })
             }
             (Some((ask, _)), Some(limit)) => {
-                self.ledger.reply_and_ask(now, me, ask, limit, (me, token)).map(Some)
+                self.ledger.reply_and_ask(now, me, ask, limit, tag).map(Some)
             }
             (Some((ask, _)), None) => self.ledger.reply(now, me, ask).map(|()| None),
-            (None, Some(limit)) => self.ledger.ask(now, me, to, limit, (me, token)).map(Some),
+            (None, Some(limit)) => self.ledger.ask(now, me, to, limit, tag).map(Some),
             (None, None) => Ok(None),
         };
         let wait = admitted.map_err(|refusal| self.explain(refusal))?;
-        let message = Message::new(Body {
-            id: MessageId(Id::Local(token.0)),
-            from: self.entries[&me].peer.clone(),
-            text: outgoing.text,
-            attachments: Vec::new(),
-            late: reply_to.is_some() && answers.is_none(),
-            reply_to,
-            failed,
-            no_wake: outgoing.no_wake,
-            attempts: 0,
-            due: outgoing.timeout.map(|limit| now + limit),
-            clock,
-            origin: Origin::Hub { asker: me, ask: wait, to: address },
-        });
-        match answers {
-            Some((_, asked)) => self.session(to).settle(asked, Ok(Answer::Reply(message)), wakes),
-            None => self.session(to).deliver(message, wakes),
-        }
+        let asks = wait.zip(outgoing.timeout.map(|limit| now + limit));
+        self.deliver(
+            caller,
+            route,
+            Content { text: mem::take(&mut outgoing.text), no_wake: outgoing.no_wake, asks },
+            wakes,
+        );
         if let Some(wait) = wait {
             self.session(me).open(token, wait, waker);
         }
         Ok(wait)
+    }
+
+    /// Sends a reply that asks nothing, and so opens no request.
+    pub(super) fn reply(
+        &mut self,
+        caller: Caller<'_>,
+        ask: &Message,
+        failed: bool,
+        text: String,
+        wakes: &mut Wakes,
+    ) -> Result<(), AskError> {
+        if self.session(caller.me).is_closed() {
+            return Err(AskError::Closed);
+        }
+        let route = self.route_back(caller.me, ask, failed)?;
+        self.check_room(route)?;
+        if let Some((ask, _)) = route.answers {
+            self.ledger
+                .reply(caller.now, caller.me, ask)
+                .map_err(|refusal| self.explain(refusal))?;
+        }
+        self.deliver(caller, route, Content { text, no_wake: false, asks: None }, wakes);
+        Ok(())
+    }
+
+    #[inline]
+    fn route_back<'a>(
+        &mut self,
+        me: SessionId,
+        ask: &'a Message,
+        failed: bool,
+    ) -> Result<Route<'a>, AskError> {
+        match ask.0.origin {
+            Origin::Hub { asker, ask: Some(wait), to } if to == self.members[me].address => {
+                let answers = self.ledger.get(wait).map(|open| (wait, open.tag().1));
+                if answers.is_none() && self.members.present(asker).is_none() {
+                    return Err(AskError::NotConnected { name: ask.from().to_string() });
+                }
+                Ok(Route { to: asker, ask: Some(ask.id()), answers, failed })
+            }
+            _ => Err(AskError::NotAsked),
+        }
+    }
+
+    #[inline]
+    fn check_room(&self, Route { to, answers, .. }: Route<'_>) -> Result<(), AskError> {
+        if answers.is_some() || !self.members[to].session.is_full() {
+            return Ok(());
+        }
+        let (peer, mib) = (&self.members[to].peer, MAX_UNREAD_BYTES >> 20);
+        let reason =
+            format!("{peer} is not reading: its inbox holds {MAX_UNREAD} messages or {mib} MiB");
+        Err(AskError::Limit { reason })
+    }
+
+    #[inline(always)]
+    fn deliver(
+        &mut self,
+        caller: Caller<'_>,
+        route: Route<'_>,
+        content: Content,
+        wakes: &mut Wakes,
+    ) {
+        let (from, (wait, due)) = (self.members[caller.me].peer.clone(), content.asks.unzip());
+        let target = &mut self.members[route.to];
+        let message = Message::new(Body {
+            id: MessageId(Id::Local(caller.token.0)),
+            from,
+            text: content.text,
+            attachments: Vec::new(),
+            late: route.ask.is_some() && route.answers.is_none(),
+            reply_to: route.ask.cloned(),
+            failed: route.failed,
+            no_wake: content.no_wake,
+            attempts: 0,
+            due,
+            clock: target.clock,
+            origin: Origin::Hub { asker: caller.me, ask: wait, to: target.address },
+        });
+        match route.answers {
+            Some((_, asked)) => target.session.settle(asked, Ok(Answer::Reply(message)), wakes),
+            None => target.session.deliver(message, wakes),
+        }
     }
 
     fn declare(&mut self, caller: Caller<'_>, declared: &Declared) -> Result<Peer, AskError> {
@@ -243,7 +288,7 @@ impl HubState {
         let (Declared::For(name) | Declared::By(name)) = declared else {
             return Err(AskError::Unsupported);
         };
-        let other = self.find(name)?;
+        let other = self.members.find(name)?;
         let (from, to) =
             if matches!(declared, Declared::For(_)) { (me, other) } else { (other, me) };
         let admitted = self.ledger.declare(now, from, to, (me, token));
@@ -252,7 +297,8 @@ impl HubState {
 
     fn declare_any(&mut self, caller: Caller<'_>, names: &[String]) -> Response {
         let Caller { now, me, token, .. } = caller;
-        let others = names.iter().map(|name| self.find(name)).collect::<Result<Vec<_>, _>>()?;
+        let others =
+            names.iter().map(|name| self.members.find(name)).collect::<Result<Vec<_>, _>>()?;
         let admitted = self.ledger.declare_any(now, me, &others, (me, token));
         self.open_any(caller, admitted)
     }
@@ -286,6 +332,14 @@ impl HubState {
             true => Poll::Ready(Ok(Answer::Granted)),
             false => Poll::Pending,
         }
+    }
+
+    /// Tells whether there was one.
+    pub(super) fn take_free_slot(&mut self, caller: Caller<'_>, pool: &Pool) -> bool {
+        let Caller { now, me, token, waker } = caller;
+        let Some(Member { session, .. }) = self.members.present(me) else { return false };
+        let claim = self.ledger.try_acquire(now, me, pool, (me, token));
+        claim.map(|claim| session.open(token, claim, waker)).is_ok()
     }
 
     /// Opens the caller's request, if the ledger has admitted its wait.
@@ -329,13 +383,8 @@ impl HubState {
     }
 
     pub(super) fn leave(&mut self, now: Instant, id: SessionId, wakes: &mut Wakes) {
-        let peer = &self.entries[&id].peer;
-        // If it has left before, its name may be another's by now.
-        if self.names.remove(peer.id()).is_some() {
-            self.names.remove(&peer.name().unwrap_or_default().to_lowercase());
-        }
-        self.session(id).close(wakes);
-        self.ledger.leave(now, id);
+        self.members.close(id, wakes);
+        self.ledger.disconnect(now, id, |_| false);
     }
 
     /// Tells the sender of a plain message that `to` will not handle it.
@@ -349,29 +398,35 @@ impl HubState {
         let Origin::Hub { asker: sender, ask: None, .. } = message.0.origin else { return };
         let news =
             Undelivered { id: message.id().clone(), to: self.peer(to), reason: reason.into() };
-        if let Some(sender) = self.entries.get_mut(&sender) {
+        if let Some(sender) = self.members.get_mut(sender) {
             sender.session.note_undelivered(news, wakes);
         }
     }
 
-    pub(super) fn pass_on_endings(&mut self, wakes: &mut Wakes) {
+    #[inline(always)]
+    fn pass_on_endings(&mut self, wakes: &mut Wakes) {
         while let Some(ended) = self.ledger.poll_ended() {
-            let (wait, &(owner, token)) = (ended.wait(), ended.wait().tag());
-            self.session(wait.to()).notify(Topic::Endings, wakes);
-            let error = match ended.ending() {
-                Ending::TimedOut => TIMED_OUT,
-                Ending::WaiterLeft => AskError::PeerLeft { peer: self.peer(wait.from()) },
-                Ending::TargetLeft => AskError::PeerLeft { peer: self.peer(wait.to()) },
-                // A reply and a cancel have dealt with the request already.
-                _ => continue,
-            };
-            self.session(owner).settle(token, Err(error), wakes);
+            self.session(ended.wait().to()).notify(Topic::Endings, wakes);
+            // Those two have dealt with the request already.
+            if !matches!(ended.ending(), Ending::Replied | Ending::Cancelled) {
+                self.fail_wait(&ended, wakes);
+            }
         }
         while let Some(event) = self.ledger.poll_event() {
             if let Some(((owner, token), outcome)) = self.outcome_of(event) {
                 self.session(owner).settle(token, outcome, wakes);
             }
         }
+    }
+
+    fn fail_wait(&mut self, ended: &Ended<Tag>, wakes: &mut Wakes) {
+        let (wait, &(owner, token)) = (ended.wait(), ended.wait().tag());
+        let error = match ended.ending() {
+            Ending::WaiterLeft => AskError::PeerLeft { peer: self.peer(wait.from()) },
+            Ending::TargetLeft => AskError::PeerLeft { peer: self.peer(wait.to()) },
+            _ => TIMED_OUT,
+        };
+        self.session(owner).settle(token, Err(error), wakes);
     }
 
     fn outcome_of(&self, event: LedgerEvent<Tag>) -> Option<(Tag, Response)> {
@@ -387,14 +442,14 @@ impl HubState {
     }
 
     pub(super) fn graph(&self, now: Instant) -> Graph {
-        let inboxes = self.entries.values().flat_map(|entry| entry.session.inbox());
+        let inboxes = self.members.iter().flat_map(|member| member.session.inbox());
         let unread = BTreeSet::from_iter(inboxes.filter_map(|message| match message.id().0 {
             Id::Local(token) => Some(Token(token)),
             Id::Wire(_) => None,
         }));
-        let id = |id| Some(self.entries[&id].peer.id().into());
+        let id = |id| Some(self.members[id].peer.id().into());
         let graph = Graph::of(now, &self.ledger, id, |ask| Some(!unread.contains(&ask.tag().1)));
-        graph.with_sessions(self.ledger.sessions().map(|id| self.peer(id)).collect())
+        graph.with_sessions(self.members.listed().iter().map(|it| Peer::clone(&it.peer)).collect())
     }
 }
 
@@ -404,5 +459,23 @@ pub(super) struct Caller<'a> {
     pub(super) now: Instant,
     pub(super) me: SessionId,
     pub(super) token: Token,
-    pub(super) waker: &'a Waker,
+    pub(super) waker: Option<&'a Waker>,
+}
+
+/// Where a message goes.
+#[derive(Clone, Copy)]
+struct Route<'a> {
+    to: SessionId,
+    /// The ask that it replies to.
+    ask: Option<&'a MessageId>,
+    /// That ask's wait and request, while they are open.
+    answers: Option<(WaitId, Token)>,
+    failed: bool,
+}
+
+struct Content {
+    text: String,
+    no_wake: bool,
+    /// Its own wait and deadline, if it is an ask.
+    asks: Option<(WaitId, Instant)>,
 }

@@ -1,5 +1,6 @@
 //! The `Link` trait, through which a session uses a hub or a broker, and its requests.
 
+use std::cell::Cell;
 use std::fmt::Debug;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Poll, Waker};
@@ -11,13 +12,31 @@ use super::error::AskError;
 use super::message::{Delivery, Message, MessageId, Undelivered};
 
 /// Names one request, or one listener, within the process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Token(pub(crate) u64);
 
 impl Token {
+    /// Greater than any before.
     pub(crate) fn fresh() -> Self {
+        Self(Self::reserve(1))
+    }
+
+    /// For what is never sorted by its token. It spares an atomic operation.
+    #[inline]
+    pub(crate) fn unordered() -> Self {
+        const BLOCK: u64 = 256;
+        thread_local!(static LEFT: Cell<(u64, u64)> = const { Cell::new((0, 0)) });
+        let (next, end) = Some(LEFT.get()).filter(|(next, end)| next < end).unwrap_or_else(|| {
+            let first = Self::reserve(BLOCK);
+            (first, first + BLOCK)
+        });
+        LEFT.set((next + 1, end));
+        Self(next)
+    }
+
+    fn reserve(count: u64) -> u64 {
         static NEXT: AtomicU64 = AtomicU64::new(1);
-        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+        NEXT.fetch_add(count, Ordering::Relaxed)
     }
 }
 
@@ -88,8 +107,8 @@ pub(crate) enum Answer {
     /// An ask blocks again, or an ask that was to block has ended.
     Done,
     Sessions(Vec<SessionInfo>),
-    Graph(Graph),
-    Status(BrokerStatus),
+    Graph(Box<Graph>),
+    Status(Box<BrokerStatus>),
 }
 
 impl Answer {
@@ -137,17 +156,42 @@ pub(crate) type Response = Result<Answer, AskError>;
 pub(crate) trait Link: Debug + Send + Sync {
     fn me(&self) -> &Peer;
 
+    /// For a new request.
+    fn token(&self) -> Token {
+        Token::fresh()
+    }
+
     /// The id that others see on the message that is sent under `token`.
     fn message_id(&self, token: Token) -> MessageId;
 
-    /// Starts a request, and polls it once.
-    fn submit(&self, now: Instant, token: Token, request: Request, waker: &Waker)
-    -> Poll<Response>;
+    /// Starts a request, and polls it once. It may take the text out.
+    fn submit(
+        &self,
+        now: Instant,
+        token: Token,
+        request: &mut Request,
+        waker: &Waker,
+    ) -> Poll<Response>;
+
+    /// A shortcut for a plain reply, on a link that needs no waiting for that. It then takes the text.
+    fn reply_at_once(
+        &self,
+        _ask: &Message,
+        _failed: bool,
+        _text: &mut String,
+    ) -> Option<Result<(), AskError>> {
+        None
+    }
+
+    /// A shortcut for a slot that is free. If it succeeds, the request is open and granted.
+    fn acquire_at_once(&self, _token: Token, _pool: &Pool) -> bool {
+        false
+    }
 
     fn poll_outcome(&self, now: Instant, token: Token, waker: &Waker) -> Poll<Response>;
 
     /// Gives up on a request, and ends its wait or gives its slot back.
-    fn withdraw(&self, now: Instant, token: Token);
+    fn withdraw(&self, token: Token);
 
     /// Removes an ask's edge, and keeps the request.
     fn release(&self, now: Instant, token: Token);

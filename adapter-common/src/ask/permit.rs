@@ -10,7 +10,7 @@ use unwedge_core::Pool;
 
 use super::error::AskError;
 use super::future::{InFlight, failure};
-use super::link::{Answer, Link, Request};
+use super::link::{Answer, Link};
 use crate::runtime::Runtime;
 
 /// A claim on a slot, from [`Session::acquire`](crate::Session::acquire): a future of the permit.
@@ -20,22 +20,20 @@ use crate::runtime::Runtime;
 #[derive(Debug)]
 #[must_use = "a slot is claimed only when this is awaited"]
 pub struct Acquire<R: Runtime> {
-    /// `None` once the permit has it.
-    request: Option<InFlight<R>>,
-    pool: Pool,
+    /// `None` once it has ended.
+    claim: Option<(InFlight<R>, Pool)>,
     timeout: Duration,
 }
 
 impl<R: Runtime> Acquire<R> {
     pub(super) fn new(link: &Arc<dyn Link>, pool: Pool, timeout: Duration) -> Self {
-        let request = InFlight::new(link, Request::Acquire(pool.clone(), Some(timeout)));
-        Self { request: Some(request), pool, timeout }
+        Self { claim: Some((InFlight::unclaimed(link), pool)), timeout }
     }
 
     /// Sets how long to wait for the slot. It has no effect once this has been polled.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        if let Some(Request::Acquire(_, own)) = self.request.as_mut().and_then(InFlight::unsent) {
-            (*own, self.timeout) = (Some(timeout), timeout);
+        if self.claim.as_ref().is_some_and(|(request, _)| request.is_unclaimed()) {
+            self.timeout = timeout;
         }
         self
     }
@@ -45,19 +43,18 @@ impl<R: Runtime> Future for Acquire<R> {
     type Output = Result<Permit<R>, AskError>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let Self { request, pool, timeout } = self.get_mut();
-        let outcome = match request {
-            Some(request) => ready!(request.poll_within(cx, *timeout)),
-            None => Some(Err(AskError::Closed)),
+        let Self { claim, timeout } = self.get_mut();
+        let outcome = match claim {
+            Some((request, pool)) => ready!(request.poll_claim(cx, pool, *timeout)),
+            None => None,
         };
-        Poll::Ready(match (outcome, request.take()) {
-            (Some(Ok(Answer::Granted)), Some(request)) => {
-                Ok(Permit::new(request, pool.clone(), *timeout))
+        let (request, pool) = claim.take().ok_or(AskError::Closed)?;
+        Poll::Ready(match outcome {
+            Some(Ok(Answer::Granted)) => Ok(Permit::new(request, pool, *timeout)),
+            None | Some(Err(AskError::TimedOut { .. })) => {
+                Err(AskError::TimedOut { after: *timeout, pool: Some(pool) })
             }
-            (None | Some(Err(AskError::TimedOut { .. })), _) => {
-                Err(AskError::TimedOut { after: *timeout, pool: Some(pool.clone()) })
-            }
-            (Some(other), _) => Err(failure(other)),
+            Some(other) => Err(failure(other)),
         })
     }
 }
@@ -70,7 +67,7 @@ pub struct Permit<R: Runtime> {
     pool: Pool,
     /// For acquiring it again.
     timeout: Duration,
-    lost: Option<AskError>,
+    lost: Option<Box<AskError>>,
 }
 
 impl<R: Runtime> Permit<R> {
@@ -124,8 +121,8 @@ impl<R: Runtime> Permit<R> {
     fn poll_lost(&mut self, waker: &Waker) -> Poll<AskError> {
         let error = match self.lost.take() {
             Some(error) => error,
-            None => failure(ready!(self.request.poll_now(waker))),
+            None => failure(ready!(self.request.poll_now(waker))).into(),
         };
-        Poll::Ready(self.lost.insert(error).clone())
+        Poll::Ready(AskError::clone(self.lost.insert(error)))
     }
 }

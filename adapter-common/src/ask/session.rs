@@ -201,7 +201,7 @@ impl<R: Runtime> Session<R> {
         ask: &Message,
         text: impl Into<String>,
     ) -> Result<Delivery, AskError> {
-        self.send_to(Recipient::Asker { ask: ask.clone(), failed: false }, text.into()).await
+        self.answer(ask, false, text.into()).await
     }
 
     /// Answers an ask with a failure, which the asker gets as [`AskError::Failed`].
@@ -210,7 +210,7 @@ impl<R: Runtime> Session<R> {
         ask: &Message,
         reason: impl Into<String>,
     ) -> Result<Delivery, AskError> {
-        self.send_to(Recipient::Asker { ask: ask.clone(), failed: true }, reason.into()).await
+        self.answer(ask, true, reason.into()).await
     }
 
     /// Answers an ask with a question, in one step: if the question is refused, nothing is sent.
@@ -309,7 +309,7 @@ impl<R: Runtime> Session<R> {
     /// Who waits for whom, now.
     pub async fn graph(&self) -> Result<Graph, AskError> {
         match self.request(Request::Graph).await {
-            Ok(Answer::Graph(graph)) => Ok(graph),
+            Ok(Answer::Graph(graph)) => Ok(*graph),
             other => Err(failure(other)),
         }
     }
@@ -317,7 +317,7 @@ impl<R: Runtime> Session<R> {
     /// The broker's version, limits and counters.
     pub async fn broker_status(&self) -> Result<BrokerStatus, AskError> {
         match self.request(Request::Status).await {
-            Ok(Answer::Status(status)) => Ok(status),
+            Ok(Answer::Status(status)) => Ok(*status),
             other => Err(failure(other)),
         }
     }
@@ -347,6 +347,18 @@ impl<R: Runtime> Session<R> {
         InFlight::<R>::new(self.link(), request).answer().await
     }
 
+    async fn answer(
+        &self,
+        ask: &Message,
+        failed: bool,
+        mut text: String,
+    ) -> Result<Delivery, AskError> {
+        match self.link().reply_at_once(ask, failed, &mut text) {
+            Some(sent) => sent.map(|()| Delivery::Delivered),
+            None => self.send_to(Recipient::Asker { ask: ask.clone(), failed }, text).await,
+        }
+    }
+
     fn ask_of(&self, to: Recipient, text: String) -> Ask<R> {
         Ask::new(self.link(), Outgoing::new(to, text, Some(self.ask_timeout)), self.ask_timeout)
     }
@@ -365,7 +377,7 @@ impl<R: Runtime> Session<R> {
     }
 
     async fn listen<T>(&self, mut poll: impl FnMut((Token, &Waker)) -> Poll<T>) -> T {
-        let listener = Listener { link: &**self.link(), token: Token::fresh() };
+        let listener = Listener { link: &**self.link(), token: Token::unordered() };
         let heard = poll_fn(|cx| poll((listener.token, cx.waker()))).await;
         // Whatever made it ready has taken its waker already.
         std::mem::forget(listener);

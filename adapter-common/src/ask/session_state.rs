@@ -1,10 +1,12 @@
 //! One session's open requests, inbox and wakers. It lives under its link's lock.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use super::error::AskError;
+use super::id_map::IdMap;
 use super::link::{Answer, Closing, Response, Token, Unread};
 use super::message::{Message, Undelivered};
 
@@ -17,14 +19,16 @@ pub(crate) const MAX_UNREAD_BYTES: usize = 64 << 20;
 pub(crate) struct Wakes {
     /// Nearly always there is just one, which needs no allocation.
     first: Option<Waker>,
-    rest: Vec<Waker>,
+    rest: Option<Vec<Waker>>,
 }
 
 impl Wakes {
+    #[inline]
     pub(crate) fn push(&mut self, waker: Option<Waker>) {
-        match self.first {
-            None => self.first = waker,
-            Some(_) => self.rest.extend(waker),
+        match (&self.first, waker) {
+            (None, waker) => self.first = waker,
+            (Some(_), Some(waker)) => self.rest.get_or_insert_default().push(waker),
+            (Some(_), None) => {}
         }
     }
 
@@ -35,11 +39,18 @@ impl Wakes {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wake(self) {
-        if let Some(first) = self.first {
+        #[cold]
+        fn wake_all(wakers: Vec<Waker>) {
+            wakers.into_iter().for_each(Waker::wake);
+        }
+        let Self { first, rest } = self;
+        if let Some(first) = first {
             first.wake();
-            self.rest.into_iter().for_each(Waker::wake);
+        }
+        if let Some(rest) = rest {
+            wake_all(rest);
         }
     }
 }
@@ -57,13 +68,40 @@ pub(crate) enum Topic {
 #[derive(Debug)]
 struct Open<T> {
     state: T,
-    outcome: Option<Response>,
+    outcome: Option<Stored>,
     waker: Option<Waker>,
+}
+
+/// A [`Response`] in two words, so that a request is cheap to open and to remove.
+#[derive(Debug)]
+enum Stored {
+    Reply(Message),
+    Other(Box<Response>),
+}
+
+impl From<Response> for Stored {
+    #[inline]
+    fn from(outcome: Response) -> Self {
+        match outcome {
+            Ok(Answer::Reply(reply)) => Self::Reply(reply),
+            other => Self::Other(other.into()),
+        }
+    }
+}
+
+impl From<Stored> for Response {
+    #[inline]
+    fn from(stored: Stored) -> Self {
+        match stored {
+            Stored::Reply(reply) => Ok(Answer::Reply(reply)),
+            Stored::Other(other) => *other,
+        }
+    }
 }
 
 #[derive(Debug)]
 pub(crate) struct SessionState<T> {
-    requests: BTreeMap<Token, Open<T>>,
+    requests: IdMap<Token, Open<T>>,
     inbox: VecDeque<Unread>,
     inbox_bytes: usize,
     /// How many messages have come.
@@ -79,8 +117,9 @@ impl<T> SessionState<T> {
         Self { requests, inbox, inbox_bytes: 0, arrivals: 0, undelivered, listeners, closed: false }
     }
 
-    pub(crate) fn open(&mut self, token: Token, state: T, waker: &Waker) {
-        self.requests.insert(token, Open { state, outcome: None, waker: Some(waker.clone()) });
+    #[inline]
+    pub(crate) fn open(&mut self, token: Token, state: T, waker: Option<&Waker>) {
+        self.requests.insert(token, Open { state, outcome: None, waker: waker.cloned() });
     }
 
     /// The link's state for a request that has not ended.
@@ -92,7 +131,9 @@ impl<T> SessionState<T> {
     }
 
     /// Gives a request its outcome, unless it has ended. A reply then goes to the inbox, as late.
+    #[inline(always)]
     pub(crate) fn settle(&mut self, token: Token, outcome: Response, wakes: &mut Wakes) {
+        let outcome = Stored::from(outcome);
         match self.requests.get_mut(&token).filter(|request| request.is_open()) {
             Some(request) => {
                 request.outcome = Some(outcome);
@@ -102,23 +143,23 @@ impl<T> SessionState<T> {
         }
     }
 
+    #[inline]
     pub(crate) fn poll_outcome(
         &mut self,
         token: Token,
         waker: &Waker,
         wakes: &mut Wakes,
     ) -> Poll<Response> {
-        let Some(request) = self.requests.get_mut(&token) else {
+        let Entry::Occupied(mut entry) = self.requests.entry(token) else {
             return Poll::Ready(Err(AskError::Closed));
         };
-        let Some(outcome) = request.outcome.take() else {
+        let request = entry.get_mut();
+        if request.outcome.is_none() {
             wakes.store(&mut request.waker, waker);
-            return Poll::Pending;
-        };
-        if !outcome.as_ref().is_ok_and(Answer::is_lasting) {
-            self.requests.remove(&token);
         }
-        Poll::Ready(outcome)
+        let outcome =
+            if request.is_open() { request.outcome.take() } else { entry.remove().outcome };
+        outcome.map_or(Poll::Pending, |outcome| Poll::Ready(outcome.into()))
     }
 
     /// Forgets a request, and returns its state if it had not ended.
@@ -133,13 +174,14 @@ impl<T> SessionState<T> {
         open.then_some(request.state)
     }
 
-    fn keep_reply(&mut self, outcome: Response, wakes: &mut Wakes) {
-        if let Ok(Answer::Reply(mut reply)) = outcome {
+    fn keep_reply(&mut self, outcome: Stored, wakes: &mut Wakes) {
+        if let Stored::Reply(mut reply) = outcome {
             Arc::make_mut(&mut reply.0).late = true;
             self.deliver(reply, wakes);
         }
     }
 
+    #[inline]
     pub(crate) fn deliver(&mut self, message: Message, wakes: &mut Wakes) {
         self.inbox_bytes += weight(&message);
         self.arrivals += 1;
@@ -180,12 +222,13 @@ impl<T> SessionState<T> {
         }
     }
 
+    #[inline]
     pub(crate) fn poll_recv(
         &mut self,
         listener: Option<(Token, &Waker)>,
         wakes: &mut Wakes,
     ) -> Poll<Option<Unread>> {
-        let message = self.take(|_| true);
+        let message = self.inbox.pop_front().inspect(|it| self.inbox_bytes -= weight(&it.message));
         if message.is_some() || self.closed {
             return Poll::Ready(message);
         }
@@ -237,17 +280,25 @@ impl<T> SessionState<T> {
             .for_each(|(.., waker)| wakes.push(waker));
     }
 
+    #[inline]
     pub(crate) fn notify(&mut self, topic: Topic, wakes: &mut Wakes) {
-        self.listeners
-            .extract_if(.., |(_, wanted, _)| *wanted == topic)
-            .for_each(|(.., waker)| wakes.push(waker));
+        if let [(_, only, _)] = self.listeners[..]
+            && only == topic
+        {
+            wakes.push(self.listeners.pop().and_then(|(.., waker)| waker));
+        } else if !self.listeners.is_empty() {
+            let told = self.listeners.extract_if(.., |(_, wanted, _)| *wanted == topic);
+            told.for_each(|(.., waker)| wakes.push(waker));
+        }
     }
 
     /// Ends every open request. What has arrived can still be picked up.
     pub(crate) fn close(&mut self, wakes: &mut Wakes) {
         self.closed = true;
-        for request in self.requests.values_mut().filter(|request| request.is_open()) {
-            request.outcome = Some(Err(AskError::Closed));
+        let mut open = Vec::from_iter(self.requests.iter_mut().filter(|(_, it)| it.is_open()));
+        open.sort_unstable_by_key(|(token, _)| **token);
+        for (_, request) in open {
+            request.outcome = Some(Err(AskError::Closed).into());
             wakes.push(request.waker.take());
         }
         self.listeners.drain(..).for_each(|(.., waker)| wakes.push(waker));
@@ -274,7 +325,11 @@ impl<T> SessionState<T> {
 
 impl<T> Open<T> {
     fn is_open(&self) -> bool {
-        self.outcome.as_ref().is_none_or(|outcome| outcome.as_ref().is_ok_and(Answer::is_lasting))
+        match &self.outcome {
+            None => true,
+            Some(Stored::Reply(_)) => false,
+            Some(Stored::Other(outcome)) => matches!(&**outcome, Ok(it) if it.is_lasting()),
+        }
     }
 }
 

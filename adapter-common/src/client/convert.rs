@@ -55,8 +55,8 @@ pub(super) fn answer(answer: client::Answer, clock: Clock) -> Answer {
         client::Answer::Granted => Answer::Granted,
         client::Answer::Done => Answer::Done,
         client::Answer::Sessions(sessions) => Answer::Sessions(sessions),
-        client::Answer::Graph(graph) => Answer::Graph(graph),
-        client::Answer::Status(status) => Answer::Status(status),
+        client::Answer::Graph(graph) => Answer::Graph(graph.into()),
+        client::Answer::Status(status) => Answer::Status(status.into()),
     }
 }
 

@@ -29,11 +29,17 @@ impl<R: Runtime> Link for BrokerLink<R> {
         MessageId(Id::Wire(self.state.with(|it, _| it.client.message_id(request_id(token))).into()))
     }
 
-    fn submit(&self, _: Instant, token: Token, request: Request, waker: &Waker) -> Poll<Response> {
-        let (now, request) = (clock::now_with_date::<R>(), convert::request(&request)?);
+    fn submit(
+        &self,
+        _: Instant,
+        token: Token,
+        request: &mut Request,
+        waker: &Waker,
+    ) -> Poll<Response> {
+        let (now, request) = (clock::now_with_date::<R>(), convert::request(request)?);
         self.state.with(|state, _| {
             state.client.submit(now, request_id(token), request).map_err(convert::error)?;
-            state.session.open(token, (), waker);
+            state.session.open(token, (), Some(waker));
             Poll::Pending
         })
     }
@@ -42,7 +48,7 @@ impl<R: Runtime> Link for BrokerLink<R> {
         self.state.with(|state, wakes| state.session.poll_outcome(token, waker, wakes))
     }
 
-    fn withdraw(&self, _: Instant, token: Token) {
+    fn withdraw(&self, token: Token) {
         self.state.with(|state, wakes| {
             state.session.withdraw(token, wakes);
             state.client.withdraw(request_id(token));

@@ -1,10 +1,12 @@
 //! The ledger: the waits among sessions, kept free of deadlock.
 
 mod any;
+mod deadlines;
 mod edges;
 mod index;
 mod pools;
 mod search;
+mod slab;
 mod stuck;
 mod types;
 
@@ -17,10 +19,10 @@ pub use pools::Claim;
 pub use types::*;
 
 use self::any::AnyWaits;
-use self::edges::Edges;
-use self::pools::{Claims, Pools};
+use self::edges::{Edges, End};
+use self::pools::Pools;
+use self::slab::Key;
 use self::stuck::{Awaited, Stuck, Waits};
-use crate::pool::PoolKey;
 use crate::{Instant, Pool};
 
 /// The waits among a set of sessions, kept free of deadlock.
@@ -91,10 +93,8 @@ impl<T> Ledger<T> {
 
     /// Adds a session.
     pub fn join(&mut self) -> SessionId {
-        let id = SessionId(self.next_session);
         self.next_session += 1;
-        self.edges.join(id);
-        id
+        self.edges.join(self.next_session - 1)
     }
 
     /// Removes a session, ends its waits in both directions, and frees its slots.
@@ -112,10 +112,12 @@ impl<T> Ledger<T> {
         mut spare: impl FnMut(&Wait<T>) -> bool,
     ) {
         self.handle_timeout(now);
-        let Some(node) = self.edges.sessions().get(&session) else { return };
-        let own = node.outbound.iter().map(|&id| (id, Ending::WaiterLeft));
-        let others = node.inbound.iter().filter(|id| !spare(&self.edges.all()[id]));
-        let doomed: Vec<_> = own.chain(others.map(|&id| (id, Ending::TargetLeft))).collect();
+        if !self.edges.has(session) {
+            return;
+        }
+        let own = self.edges.of(session, End::From).map(|(id, _)| (id, Ending::WaiterLeft));
+        let others = self.edges.of(session, End::To).filter(|(_, wait)| !spare(wait));
+        let doomed: Vec<_> = own.chain(others.map(|(id, _)| (id, Ending::TargetLeft))).collect();
         while let Some(id) = self.any.by_waiter().first(session) {
             self.end_any(id, Ending::WaiterLeft, None);
         }
@@ -126,9 +128,9 @@ impl<T> Ledger<T> {
             self.end(id, ending);
         }
         // Those in a queue go first, or they would be granted the slots of the others.
-        let mut claims = Vec::from_iter(self.pools.by_session().get(session));
-        claims.sort_by_key(|id| self.pools.claims()[id].is_held());
-        claims.into_iter().for_each(|id| self.end_claim(id, Ending::WaiterLeft));
+        let mut claims = Vec::from_iter(self.pools.of(session).map(|(id, it)| (it.is_held(), id)));
+        claims.sort_unstable();
+        claims.into_iter().for_each(|(_, id)| self.end_claim(id, Ending::WaiterLeft));
     }
 
     /// Blocks `from` on `to` until a reply, or for `timeout` at most.
@@ -242,7 +244,7 @@ impl<T> Ledger<T> {
         if self.any.by_waiter().count(from) >= MAX_WAITS {
             return Err(Refusal::TooManyWaits);
         }
-        let id = self.next_id();
+        let id = WaitId(Key::without_slot(self.next_serial()));
         self.any.insert(id, AnyWait::new(from, to, now, tag));
         Ok(id)
     }
@@ -346,24 +348,34 @@ impl<T> Ledger<T> {
         self.handle_timeout(now);
         self.check_known(by)?;
         self.pools.paused_until().ok_or(Refusal::NotPaused)?;
-        if let Err(Refusal::OtherSize { .. }) = self.pools.check(by, pool)
-            && let Claims { held, queue, .. } = &self.pools.all()[&pool.key]
-            && held.is_empty()
-        {
-            queue.clone().into_iter().for_each(|id| self.end_claim(id, Ending::OtherSize));
+        let mut is_free = self.pools.check(by, pool);
+        if matches!(is_free, Err(Refusal::OtherSize { .. })) && self.pools.held(pool).is_empty() {
+            let queue = Vec::from_iter(self.pools.queue(pool).map(|(id, _)| id));
+            queue.into_iter().for_each(|id| self.end_claim(id, Ending::OtherSize));
+            is_free = self.pools.check(by, pool);
         }
-        if !self.pools.check(by, pool)? {
+        if !is_free? {
             return Err(Refusal::NoSlot);
         }
-        let id = WaitId(self.next_wait);
-        self.pools.insert(id, Claim::new(by, pool, None, tag));
+        let id = self.pools.insert(self.next_wait, Claim::new(by, pool, None, tag));
         let verdict = Stuck::behind(by, self.view(None)).admit_open_waits();
-        verdict.map(|()| self.next_id()).inspect_err(|_| _ = self.pools.remove(id))
+        verdict.inspect_err(|_| _ = self.pools.remove(id))?;
+        self.next_serial();
+        Ok(id)
     }
 
     /// Ends the asks and the queued claims whose deadline has come, and then a pause that is over.
+    #[inline]
     pub fn handle_timeout(&mut self, now: Instant) {
         let is_due = |due: &Instant| now >= *due;
+        let waits = [self.edges.next_deadline(), self.pools.next_deadline()];
+        if waits.iter().any(|it| it.is_some_and(|(due, _)| is_due(&due))) || self.is_paused() {
+            self.expire(is_due);
+        }
+    }
+
+    #[cold]
+    fn expire(&mut self, is_due: impl Fn(&Instant) -> bool) {
         while let Some((_, id)) = self.edges.next_deadline().filter(|(due, _)| is_due(due)) {
             self.end(id, Ending::TimedOut);
         }
@@ -372,14 +384,16 @@ impl<T> Ledger<T> {
         }
         if self.pools.paused_until().as_ref().is_some_and(is_due) {
             self.pools.set_paused_until(None);
-            Vec::from_iter(self.pools.all().keys().cloned()).iter().for_each(|it| self.grant(it));
+            Vec::from_iter(self.pools.all().cloned()).iter().for_each(|it| self.grant(it));
         }
     }
 
     /// The earliest deadline.
     pub fn poll_timeout(&self) -> Option<Instant> {
-        let waits = self.edges.next_deadline().into_iter().chain(self.pools.next_deadline());
-        waits.map(|(due, _)| due).chain(self.pools.paused_until()).min()
+        let earlier =
+            |one: Option<Instant>, other| one.zip(other).map(|(a, b)| a.min(b)).or(one).or(other);
+        let [asks, claims] = [self.edges.next_deadline(), self.pools.next_deadline()];
+        earlier(earlier(asks.map(|it| it.0), claims.map(|it| it.0)), self.pools.paused_until())
     }
 
     /// The next ask or declared wait that has ended.
@@ -400,12 +414,12 @@ impl<T> Ledger<T> {
 
     /// An open ask or declared wait.
     pub fn get(&self, wait: WaitId) -> Option<&Wait<T>> {
-        self.edges.all().get(&wait)
+        self.edges.get(wait)
     }
 
     /// The open asks and declared waits, oldest first. The blocking ones are the edges of the graph.
     pub fn waits(&self) -> impl ExactSizeIterator<Item = (WaitId, &Wait<T>)> {
-        self.edges.all().iter().map(|(&id, wait)| (id, wait))
+        self.edges.all()
     }
 
     /// The open waits for any, oldest first.
@@ -420,20 +434,20 @@ impl<T> Ledger<T> {
 
     /// An open claim.
     pub fn claim(&self, claim: WaitId) -> Option<&Claim<T>> {
-        self.pools.claims().get(&claim)
+        self.pools.get(claim)
     }
 
     /// The pools that are in use, by name, each with its claims: those held, then its queue.
     pub fn pools(&self) -> impl ExactSizeIterator<Item = (&Pool, impl Iterator<Item = &Claim<T>>)> {
-        self.pools.all().values().map(|claims| {
-            let ids = claims.held.iter().chain(&claims.queue);
-            (&claims.pool, ids.map(|id| &self.pools.claims()[id]))
+        self.pools.all().map(|pool| {
+            let queue = self.pools.queue(pool).map(|(_, claim)| claim);
+            (pool, self.pools.held(pool).into_iter().chain(queue))
         })
     }
 
     /// The size with which the pool of this name is in use.
     pub fn size_of(&self, pool: &Pool) -> Option<usize> {
-        self.pools.all().get(&pool.key).map(|claims| claims.pool.slots())
+        self.pools.in_use(pool).map(Pool::slots)
     }
 
     /// Whether grants are paused.
@@ -443,7 +457,7 @@ impl<T> Ledger<T> {
 
     /// The sessions, oldest first.
     pub fn sessions(&self) -> impl ExactSizeIterator<Item = SessionId> {
-        self.edges.sessions().keys().copied()
+        self.edges.sessions()
     }
 
     /// The asker, if `by` may answer `ask`.
@@ -458,7 +472,7 @@ impl<T> Ledger<T> {
     }
 
     fn check_known(&self, session: SessionId) -> Result<(), Refusal> {
-        self.edges.sessions().get(&session).map(drop).ok_or(Refusal::UnknownSession)
+        if self.edges.has(session) { Ok(()) } else { Err(Refusal::UnknownSession) }
     }
 
     /// Whether `by` can have a slot without waiting, if it may claim one at all.
@@ -469,7 +483,21 @@ impl<T> Ledger<T> {
     }
 
     /// Refuses a new wait that would deadlock. `answered` is an ask that ends in the same step.
+    #[inline]
     fn check(
+        &self,
+        from: SessionId,
+        new: Awaited<'_>,
+        answered: Option<WaitId>,
+    ) -> Result<(), Refusal> {
+        match new {
+            // The usual case. It also spares a holder's ask a look at the queue behind it.
+            Awaited::One(to, _) if to != from && self.view(answered).is_idle(to) => Ok(()),
+            _ => self.search(from, new, answered),
+        }
+    }
+
+    fn search(
         &self,
         from: SessionId,
         new: Awaited<'_>,
@@ -486,8 +514,6 @@ impl<T> Ledger<T> {
                 let dependencies = [kind].into_iter().chain(kinds).map(Into::into).collect();
                 Err(Refusal::Deadlock { cycle, dependencies })
             }
-            // A holder's ask need not look at the queue behind it.
-            Awaited::One(to, _) if to != from && view.is_idle(to) => Ok(()),
             _ => Stuck::behind(from, view).admit(new),
         }
     }
@@ -496,28 +522,28 @@ impl<T> Ledger<T> {
         Waits { edges: &self.edges, any: &self.any, pools: &self.pools, answered }
     }
 
-    fn next_id(&mut self) -> WaitId {
+    fn next_serial(&mut self) -> u64 {
         self.next_wait += 1;
-        WaitId(self.next_wait - 1)
+        self.next_wait - 1
     }
 
     /// The one way in for an ask or a declared wait.
+    #[inline(always)]
     fn admit(&mut self, wait: Wait<T>, answered: Option<WaitId>) -> Result<WaitId, Refusal> {
-        let open =
-            self.edges.sessions().get(&wait.from).ok_or(Refusal::UnknownSession)?.outbound.len();
+        self.check_known(wait.from)?;
         self.check_known(wait.to)?;
         if wait.blocking {
             self.check(wait.from, Awaited::One(wait.to, wait.kind), answered)?;
         }
-        if open >= MAX_WAITS {
+        if self.edges.of(wait.from, End::From).len() >= MAX_WAITS {
             return Err(Refusal::TooManyWaits);
         }
-        let id = self.next_id();
-        self.edges.insert(id, wait);
-        Ok(id)
+        let serial = self.next_serial();
+        Ok(self.edges.insert(serial, wait))
     }
 
     /// The one way out for them.
+    #[inline(always)]
     fn end(&mut self, id: WaitId, ending: Ending) {
         let Some(wait) = self.edges.remove(id) else { return };
         while let Some(any) = self.any.by_ask().first(id) {
@@ -532,18 +558,17 @@ impl<T> Ledger<T> {
     }
 
     fn add_claim(&mut self, claim: Claim<T>) -> WaitId {
-        let id = self.next_id();
-        self.pools.insert(id, claim);
-        id
+        let serial = self.next_serial();
+        self.pools.insert(serial, claim)
     }
 
     fn end_claim(&mut self, id: WaitId, ending: Ending) {
         let Some(claim) = self.pools.remove(id) else { return };
-        self.grant(&claim.pool().key);
+        self.grant(claim.pool());
         self.events.push_back(LedgerEvent::ClaimEnded(id, ending, claim));
     }
 
-    fn grant(&mut self, pool: &PoolKey) {
+    fn grant(&mut self, pool: &Pool) {
         while let Some(id) = self.pools.grant_next(pool) {
             self.events.push_back(LedgerEvent::Granted(id));
         }

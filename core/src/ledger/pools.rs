@@ -1,8 +1,11 @@
 //! The pools: who holds their slots, and who is next.
 
-use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
 
-use super::index::Index;
+use super::deadlines::Deadlines;
+use super::slab::{Layout, Links, List, Slab, grown};
 use super::types::{
     MAX_POOL_NAME, MAX_POOLS, MAX_QUEUE, MAX_SLOTS, MAX_WAITS, Refusal, SessionId, WaitId,
 };
@@ -50,21 +53,23 @@ impl<T> Claim<T> {
     }
 }
 
-/// The claims on one pool, which exists while it has any. An older claim has a smaller id.
+/// The claims on one pool, which exists while it has any.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Claims {
-    pub(super) pool: Pool,
-    pub(super) held: BTreeSet<WaitId>,
-    pub(super) queue: BTreeSet<WaitId>,
+struct Claims {
+    held: List,
+    queue: List,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Pools<T> {
-    pools: BTreeMap<PoolKey, Claims>,
-    claims: BTreeMap<WaitId, Claim<T>>,
-    by_session: Index<SessionId>,
+    pools: BTreeMap<Arc<PoolKey>, Claims>,
+    claims: Slab<Claim<T>>,
+    pool_links: Links,
+    /// Each session's claims, by its slot.
+    sessions: Layout<Vec<List>>,
+    session_links: Links,
     /// Of all that are queued.
-    deadlines: BTreeSet<(Instant, WaitId)>,
+    deadlines: Deadlines,
     paused_until: Option<Instant>,
 }
 
@@ -72,28 +77,76 @@ impl<T> Pools<T> {
     pub(super) const fn new() -> Self {
         Self {
             pools: BTreeMap::new(),
-            claims: BTreeMap::new(),
-            by_session: Index::new(),
-            deadlines: BTreeSet::new(),
+            claims: Slab::new(),
+            pool_links: Links::new(),
+            sessions: Layout(Vec::new()),
+            session_links: Links::new(),
+            deadlines: Deadlines::new(),
             paused_until: None,
         }
     }
 
-    pub(super) fn all(&self) -> &BTreeMap<PoolKey, Claims> {
-        &self.pools
+    /// Those in use, by name.
+    pub(super) fn all(&self) -> impl ExactSizeIterator<Item = &Pool> {
+        self.pools.values().map(|claims| self.pool_of(claims))
     }
 
-    pub(super) fn claims(&self) -> &BTreeMap<WaitId, Claim<T>> {
-        &self.claims
+    /// The pool of this name, as it is in use.
+    pub(super) fn in_use(&self, pool: &Pool) -> Option<&Pool> {
+        self.pools.get(&pool.key).map(|claims| self.pool_of(claims))
     }
 
-    pub(super) fn by_session(&self) -> &Index<SessionId> {
-        &self.by_session
+    fn pool_of(&self, Claims { held, queue }: &Claims) -> &Pool {
+        let any = self.pool_links.walk(*held).chain(self.pool_links.walk(*queue)).next();
+        &self.claims.at(any.expect("a pool exists while it has claims")).1.pool
+    }
+
+    pub(super) fn get(&self, id: WaitId) -> Option<&Claim<T>> {
+        self.claims.get(id.0)
+    }
+
+    pub(super) fn claim(&self, id: WaitId) -> &Claim<T> {
+        &self.claims[id.0]
+    }
+
+    fn walk<'a>(
+        &'a self,
+        links: &'a Links,
+        list: Option<List>,
+    ) -> impl DoubleEndedIterator<Item = (WaitId, &'a Claim<T>)> + ExactSizeIterator {
+        links.walk(list.unwrap_or(List::EMPTY)).map(|slot| {
+            let (key, claim) = self.claims.at(slot);
+            (WaitId(key), claim)
+        })
+    }
+
+    /// The claims of a session that has not left, oldest first.
+    pub(super) fn of(
+        &self,
+        session: SessionId,
+    ) -> impl ExactSizeIterator<Item = (WaitId, &Claim<T>)> {
+        self.walk(&self.session_links, self.sessions.0.get(session.0.slot()).copied())
+    }
+
+    /// Oldest first, which after a reclaim is not the order in which they got their slots.
+    pub(super) fn held(&self, pool: &Pool) -> Vec<&Claim<T>> {
+        let list = self.pools.get(&pool.key).map(|claims| claims.held);
+        let mut held = Vec::from_iter(self.walk(&self.pool_links, list));
+        held.sort_by_key(|(id, _)| *id);
+        held.into_iter().map(|(_, claim)| claim).collect()
+    }
+
+    /// Oldest first.
+    pub(super) fn queue<'a>(
+        &'a self,
+        pool: &Pool,
+    ) -> impl DoubleEndedIterator<Item = (WaitId, &'a Claim<T>)> + use<'a, T> {
+        self.walk(&self.pool_links, self.pools.get(&pool.key).map(|claims| claims.queue))
     }
 
     /// The queued claim that expires first.
     pub(super) fn next_deadline(&self) -> Option<(Instant, WaitId)> {
-        self.deadlines.first().copied()
+        self.deadlines.first()
     }
 
     pub(super) fn paused_until(&self) -> Option<Instant> {
@@ -106,55 +159,61 @@ impl<T> Pools<T> {
 
     /// Whether `session` may have one more claim on `pool`, and if so, whether a slot is unheld.
     pub(super) fn check(&self, session: SessionId, pool: &Pool) -> Result<bool, Refusal> {
-        let has_name = !pool.name().trim().is_empty() && pool.name().len() <= MAX_POOL_NAME;
+        let has_name = !pool.name().trim_start().is_empty() && pool.name().len() <= MAX_POOL_NAME;
         if !has_name || !(1..=MAX_SLOTS).contains(&pool.slots()) {
             return Err(Refusal::InvalidPool);
         }
-        match self.pools.get(&pool.key) {
-            _ if self.by_session.count(session) >= MAX_WAITS => Err(Refusal::TooManyClaims),
-            Some(claims) if claims.pool != *pool => {
-                Err(Refusal::OtherSize { pool: claims.pool.clone(), wanted: pool.slots() })
+        match self.pools.get(&pool.key).map(|claims| (self.pool_of(claims), claims)) {
+            _ if self.of(session).len() >= MAX_WAITS => Err(Refusal::TooManyClaims),
+            Some((in_use, _)) if in_use.slots() != pool.slots() => {
+                Err(Refusal::OtherSize { pool: in_use.clone(), wanted: pool.slots() })
             }
-            Some(claims) if claims.queue.len() >= MAX_QUEUE => Err(Refusal::QueueFull),
-            Some(claims) => Ok(claims.held.len() < pool.slots()),
+            Some((_, claims)) if claims.queue.len() >= MAX_QUEUE => Err(Refusal::QueueFull),
+            Some((_, claims)) => Ok(claims.held.len() < pool.slots()),
             None if self.pools.len() >= MAX_POOLS => Err(Refusal::TooManyPools),
             None => Ok(true),
         }
     }
 
-    pub(super) fn insert(&mut self, id: WaitId, claim: Claim<T>) {
-        let claims = self.pools.entry(claim.pool.key.clone()).or_insert_with(|| Claims {
-            pool: claim.pool.clone(),
-            held: BTreeSet::new(),
-            queue: BTreeSet::new(),
-        });
-        if claim.is_held() { &mut claims.held } else { &mut claims.queue }.insert(id);
-        self.deadlines.extend(claim.deadline.map(|due| (due, id)));
-        self.by_session.insert(claim.session, id);
-        self.claims.insert(id, claim);
+    pub(super) fn insert(&mut self, serial: u64, claim: Claim<T>) -> WaitId {
+        let unused = Claims { held: List::EMPTY, queue: List::EMPTY };
+        let claims = self.pools.entry(claim.pool.key.clone()).or_insert(unused);
+        let own = grown(&mut self.sessions.0, claim.session.0.slot(), List::EMPTY);
+        let (deadline, list) = (claim.deadline, claims.list_for(&claim));
+        let id = WaitId(self.claims.insert(serial, claim));
+        self.pool_links.push(list, id.0.slot());
+        self.session_links.push(own, id.0.slot());
+        deadline.inspect(|&due| self.deadlines.insert(due, id));
+        id
     }
 
     pub(super) fn remove(&mut self, id: WaitId) -> Option<Claim<T>> {
-        let claim = self.claims.remove(&id)?;
+        let claim = self.claims.remove(id.0)?;
         let claims = self.pools.get_mut(&claim.pool.key)?;
-        claims.held.remove(&id);
-        claims.queue.remove(&id);
+        self.pool_links.remove(claims.list_for(&claim), id.0.slot());
         if claims.held.is_empty() && claims.queue.is_empty() {
             self.pools.remove(&claim.pool.key);
         }
-        claim.deadline.map(|due| self.deadlines.remove(&(due, id)));
-        self.by_session.remove(claim.session, id);
+        self.session_links.remove(&mut self.sessions.0[claim.session.0.slot()], id.0.slot());
+        claim.deadline.inspect(|_| self.deadlines.remove(id));
         Some(claim)
     }
 
     /// Gives a free slot to the first in the queue, if there are both.
-    pub(super) fn grant_next(&mut self, pool: &PoolKey) -> Option<WaitId> {
-        let claims = self.pools.get_mut(pool).filter(|it| it.held.len() < it.pool.slots());
-        let claims = claims.filter(|_| self.paused_until.is_none())?;
-        let id = claims.queue.pop_first()?;
-        claims.held.insert(id);
-        let due = self.claims.get_mut(&id)?.deadline.take()?;
-        self.deadlines.remove(&(due, id));
-        Some(id)
+    pub(super) fn grant_next(&mut self, pool: &Pool) -> Option<WaitId> {
+        self.next_deadline().filter(|_| self.paused_until.is_none())?;
+        let claims = self.pools.get_mut(&pool.key).filter(|it| it.held.len() < pool.slots())?;
+        let (key, _) = self.claims.at(self.pool_links.walk(claims.queue).next()?);
+        self.pool_links.remove(&mut claims.queue, key.slot());
+        self.pool_links.push(&mut claims.held, key.slot());
+        self.claims[key].deadline = None;
+        self.deadlines.remove(WaitId(key));
+        Some(WaitId(key))
+    }
+}
+
+impl Claims {
+    fn list_for<T>(&mut self, claim: &Claim<T>) -> &mut List {
+        if claim.is_held() { &mut self.held } else { &mut self.queue }
     }
 }

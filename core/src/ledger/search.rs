@@ -1,12 +1,12 @@
 //! The search for the cycle that a new edge would close. It is the whole rule for deadlock while
 //! nobody waits for a slot or for any of several.
 
-use alloc::collections::{BTreeMap, VecDeque, btree_set};
+use alloc::collections::{BTreeMap, VecDeque};
 use alloc::vec;
 use alloc::vec::Vec;
 use core::ops::ControlFlow;
 
-use super::edges::{Edges, Node};
+use super::edges::{Adjacent, Edges, End};
 use super::types::{SessionId, WaitId};
 
 /// The cycle that an edge `from → to` would close, starting at `from`, with `ignored` left out.
@@ -23,12 +23,8 @@ pub(super) fn cycle<T>(
     if from == to {
         return Some(vec![from]);
     }
-    // The usual case, which need not set up a search.
-    if graph.sessions()[&to].outbound.is_empty() {
-        return None;
-    }
-    let mut forward = Search::new(graph, Direction::Forward, to, from, ignored);
-    let mut backward = Search::new(graph, Direction::Backward, from, to, ignored);
+    let mut forward = Search::new(graph, End::From, to, from, ignored);
+    let mut backward = Search::new(graph, End::To, from, to, ignored);
     loop {
         if let ControlFlow::Break(trail) = forward.step() {
             // The trail runs from `from` back to `to`.
@@ -47,29 +43,15 @@ pub(super) fn cycle<T>(
     }
 }
 
-#[derive(Clone, Copy)]
-enum Direction {
-    Forward,
-    Backward,
-}
-
-impl Direction {
-    fn edges(self, node: &Node) -> btree_set::Iter<'_, WaitId> {
-        match self {
-            Self::Forward => node.outbound.iter(),
-            Self::Backward => node.inbound.iter(),
-        }
-    }
-}
-
 /// A breadth-first search that can stop after any edge.
 struct Search<'a, T> {
     graph: &'a Edges<T>,
-    direction: Direction,
+    /// The end by which it enters each edge.
+    end: End,
     goal: SessionId,
     ignored: Option<WaitId>,
     at: SessionId,
-    edges: btree_set::Iter<'a, WaitId>,
+    edges: Adjacent<'a, T>,
     queue: VecDeque<SessionId>,
     /// The edges have no cycle, so the start never gets an entry.
     reached_from: BTreeMap<SessionId, SessionId>,
@@ -78,27 +60,25 @@ struct Search<'a, T> {
 impl<'a, T> Search<'a, T> {
     fn new(
         graph: &'a Edges<T>,
-        direction: Direction,
+        end: End,
         at: SessionId,
         goal: SessionId,
         ignored: Option<WaitId>,
     ) -> Self {
-        let (edges, queue, reached_from) =
-            (direction.edges(&graph.sessions()[&at]), VecDeque::new(), BTreeMap::new());
-        Self { graph, direction, goal, ignored, at, edges, queue, reached_from }
+        let (edges, queue, reached_from) = (graph.of(at, end), VecDeque::new(), BTreeMap::new());
+        Self { graph, end, goal, ignored, at, edges, queue, reached_from }
     }
 
     /// Breaks with the trail from the goal back to the start, or `None` if there is no way.
     fn step(&mut self) -> ControlFlow<Option<Vec<SessionId>>> {
-        let Some(&id) = self.edges.next() else {
+        let Some((id, wait)) = self.edges.next() else {
             let Some(next) = self.queue.pop_front() else { return ControlFlow::Break(None) };
-            (self.at, self.edges) = (next, self.direction.edges(&self.graph.sessions()[&next]));
+            (self.at, self.edges) = (next, self.graph.of(next, self.end));
             return ControlFlow::Continue(());
         };
-        let wait = &self.graph.all()[&id];
-        let next = match self.direction {
-            Direction::Forward => wait.to,
-            Direction::Backward => wait.from,
+        let next = match self.end {
+            End::From => wait.to,
+            End::To => wait.from,
         };
         if !wait.blocking || Some(id) == self.ignored || self.reached_from.contains_key(&next) {
             return ControlFlow::Continue(());

@@ -8,9 +8,9 @@ use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::vec::Vec;
 
 use super::any::AnyWaits;
-use super::edges::Edges;
-use super::pools::Pools;
-use super::types::{EdgeKind, Refusal, SessionId, WaitId};
+use super::edges::{Edges, End};
+use super::pools::{Claim, Pools};
+use super::types::{EdgeKind, Refusal, SessionId, Wait, WaitId};
 use crate::pool::PoolKey;
 use crate::{Dependency, Pool};
 
@@ -54,45 +54,46 @@ pub(super) struct Stuck<'a, T> {
 impl<'a, T> Waits<'a, T> {
     /// Whether a session has no wait and no claim, and so cannot be stuck.
     pub(super) fn is_idle(&self, session: SessionId) -> bool {
-        self.edges.sessions()[&session].outbound.is_empty()
+        self.edges.of(session, End::From).len() == 0
             && self.any.by_waiter().count(session) == 0
-            && self.pools.by_session().count(session) == 0
+            && self.pools.of(session).len() == 0
     }
 
     /// The sessions with an edge to `session`, once for each.
     fn waiters(&self, session: SessionId) -> impl Iterator<Item = SessionId> {
-        let inbound = self.edges.sessions()[&session].inbound.iter();
-        let open = inbound.filter(|&&id| Some(id) != self.answered).map(|id| &self.edges.all()[id]);
-        open.filter(|wait| wait.blocking).map(|wait| wait.from)
+        self.blocking(session, End::To).map(|wait| wait.from)
+    }
+
+    fn blocking(&self, session: SessionId, end: End) -> impl Iterator<Item = &Wait<T>> {
+        let open = self.edges.of(session, end).filter(|(id, _)| Some(*id) != self.answered);
+        open.map(|(_, wait)| wait).filter(|wait| wait.blocking)
     }
 
     /// `origin`, and all who wait for it or are queued behind it, directly or through others.
     fn dependents(&self, origin: SessionId) -> BTreeSet<SessionId> {
         let (mut found, mut todo) = (BTreeSet::new(), Vec::from([origin]));
-        // For each pool, where the part of its queue starts that has been gone through.
-        let mut seen_from = BTreeMap::new();
+        // For each pool, what has not been gone through of its queue, from the end.
+        let mut queues = BTreeMap::new();
         while let Some(session) = todo.pop() {
             if !found.insert(session) {
                 continue;
             }
             todo.extend(self.waiters(session));
             todo.extend(self.any.by_member().get(session).map(|id| self.any.all()[&id].from()));
-            for id in self.pools.by_session().get(session) {
-                let claim = &self.pools.claims()[&id];
-                let (key, start) =
-                    (&claim.pool().key, if claim.is_held() { WaitId(0) } else { id });
-                let end = seen_from.entry(key).or_insert(WaitId(u64::MAX));
-                let start = start.min(*end);
-                let behind = self.pools.all()[key].queue.range(start..*end);
-                todo.extend(behind.map(|&id| self.claimant(id)));
-                *end = start;
+            for (id, claim) in self.pools.of(session) {
+                let whole = || self.pools.queue(claim.pool()).rev().peekable();
+                let queue = queues.entry(&claim.pool().key).or_insert_with(whole);
+                while let Some((_, behind)) = queue.next_if(|(it, _)| claim.is_held() || *it >= id)
+                {
+                    todo.push(behind.session());
+                }
             }
         }
         found
     }
 
     fn claimant(&self, claim: WaitId) -> SessionId {
-        self.pools.claims()[&claim].session()
+        self.pools.claim(claim).session()
     }
 
     fn dependency(&self, awaited: Awaited<'_>) -> Dependency<SessionId> {
@@ -100,8 +101,7 @@ impl<'a, T> Waits<'a, T> {
             Awaited::One(_, kind) => kind.into(),
             Awaited::Any(among) => Dependency::Any { among: among.into() },
             Awaited::Slot(pool) => {
-                let held = self.pools.all()[&pool.key].held.iter();
-                let holders = held.map(|&id| self.claimant(id)).collect();
+                let holders = self.pools.held(pool).into_iter().map(Claim::session).collect();
                 Dependency::Slot { pool: pool.name().into(), slots: pool.slots(), holders }
             }
         }
@@ -115,8 +115,7 @@ impl<'a, T> Stuck<'a, T> {
         for &session in &suspects {
             unmet.extend(waits.waiters(session));
             any.extend(waits.any.by_member().get(session));
-            let own = waits.pools.by_session().get(session);
-            claims.extend(own.map(|id| (!waits.pools.claims()[&id].is_held(), id)));
+            claims.extend(waits.pools.of(session).map(|(id, claim)| (!claim.is_held(), id)));
         }
         for id in waits.answered.into_iter().flat_map(|ask| waits.any.by_ask().get(ask)) {
             any.remove(&id);
@@ -127,9 +126,9 @@ impl<'a, T> Stuck<'a, T> {
         let mut lines = BTreeMap::new();
         claims.sort_unstable();
         for (_, id) in claims {
-            let pool = waits.pools.claims()[&id].pool();
+            let pool = waits.pools.claim(id).pool();
             let new = Line { pool, front: BTreeSet::new(), behind: VecDeque::new() };
-            let line = lines.entry(&pool.key).or_insert(new);
+            let line = lines.entry(&*pool.key).or_insert(new);
             if line.is_full() {
                 line.behind.push_back(id);
                 unmet.push(waits.claimant(id));
@@ -153,9 +152,8 @@ impl<'a, T> Stuck<'a, T> {
             let mut satisfied = Vec::from_iter(self.waits.waiters(session));
             let any = self.waits.any.by_member().get(session).filter(|id| self.any.remove(id));
             satisfied.extend(any.map(|id| self.waits.any.all()[&id].from()));
-            for id in self.waits.pools.by_session().get(session) {
-                let pool = self.waits.pools.claims()[&id].pool();
-                let next = self.lines.get_mut(&pool.key).and_then(|line| line.advance(id));
+            for (id, claim) in self.waits.pools.of(session) {
+                let next = self.lines.get_mut(&*claim.pool().key).and_then(|line| line.advance(id));
                 satisfied.extend(next.map(|id| self.waits.claimant(id)));
             }
             for waiter in satisfied {
@@ -181,20 +179,18 @@ impl<'a, T> Stuck<'a, T> {
         match awaited {
             Awaited::One(target, _) => self.sessions.contains_key(&target),
             Awaited::Any(among) => among.iter().all(|member| self.sessions.contains_key(member)),
-            Awaited::Slot(pool) => self.lines.get(&pool.key).is_some_and(Line::is_full),
+            Awaited::Slot(pool) => self.lines.get(&*pool.key).is_some_and(Line::is_full),
         }
     }
 
     /// A session's waits that cannot be satisfied.
     fn unmet(&self, session: SessionId) -> Vec<Awaited<'a>> {
-        let &Waits { edges, any, pools, answered } = &self.waits;
-        let outbound =
-            edges.sessions()[&session].outbound.iter().filter(|&&id| Some(id) != answered);
-        let blocking = outbound.map(|id| &edges.all()[id]).filter(|wait| wait.blocking);
+        let &Waits { any, pools, .. } = &self.waits;
+        let blocking = self.waits.blocking(session, End::From);
         let ones = blocking.map(|wait| Awaited::One(wait.to, wait.kind));
         let anys = any.by_waiter().get(session).filter(|id| self.any.contains(id));
-        let claims = pools.by_session().get(session).map(|id| (id, pools.claims()[&id].pool()));
-        let claims = claims.filter(|(id, pool)| !self.lines[&pool.key].front.contains(id));
+        let claims = pools.of(session).map(|(id, claim)| (id, claim.pool()));
+        let claims = claims.filter(|(id, pool)| !self.lines[&*pool.key].front.contains(id));
         ones.filter(|&one| self.is_unmet(one))
             .chain(anys.map(|id| Awaited::Any(any.all()[&id].to())))
             .chain(claims.map(|(_, pool)| Awaited::Slot(pool)))
@@ -211,7 +207,7 @@ impl<'a, T> Stuck<'a, T> {
                 Awaited::One(target, _) => Vec::from([target]),
                 Awaited::Any(among) => among.into(),
                 Awaited::Slot(pool) if seen_pools.insert(&pool.key) => {
-                    self.lines[&pool.key].front.iter().map(|&id| self.waits.claimant(id)).collect()
+                    self.lines[&*pool.key].front.iter().map(|&id| self.waits.claimant(id)).collect()
                 }
                 Awaited::Slot(_) => continue,
             };

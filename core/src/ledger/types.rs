@@ -2,6 +2,7 @@
 
 use alloc::vec::Vec;
 
+use super::slab::Key;
 use crate::{Dependency, Instant, Pool};
 
 /// The most asks and declared waits that one session may have open. It may have as many waits for
@@ -20,11 +21,20 @@ pub const MAX_POOL_NAME: usize = 1024;
 
 /// A session in a [`Ledger`](super::Ledger). Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct SessionId(pub(super) u64);
+pub struct SessionId(pub(super) Key);
+
+impl SessionId {
+    /// A small number for a table, which is used again once the session has left.
+    #[doc(hidden)]
+    #[inline]
+    pub fn slot(self) -> usize {
+        self.0.slot()
+    }
+}
 
 /// An ask, a declared wait, a wait for any or a claim in a [`Ledger`](super::Ledger). Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct WaitId(pub(super) u64);
+pub struct WaitId(pub(super) Key);
 
 /// What makes one session wait for one other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -8,8 +8,12 @@ mod error;
 mod hub;
 #[path = "../../../adapter-common/src/ask/hub_state.rs"]
 mod hub_state;
+#[path = "../../../adapter-common/src/ask/id_map.rs"]
+mod id_map;
 #[path = "../../../adapter-common/src/ask/link.rs"]
 mod link;
+#[path = "../../../adapter-common/src/ask/members.rs"]
+mod members;
 #[path = "../../../adapter-common/src/ask/message.rs"]
 mod message;
 #[path = "../../../adapter-common/src/ask/session_state.rs"]

@@ -67,7 +67,7 @@ fn crossing_asks_on_blocking_threads() {
         let (token, sent) = me.ask(other, Waker::noop());
         match sent {
             Poll::Pending => assert_answered(&me.block_on(token)),
-            Poll::Ready(_) => drop(me.reply(me.inbox().unwrap()).unwrap()),
+            Poll::Ready(_) => me.reply(me.inbox().unwrap()).unwrap(),
         }
         sent.is_ready()
     }
@@ -86,7 +86,7 @@ fn a_declared_wait_against_an_ask() {
     model(&["ask refused", "wait refused"], || {
         let (hub, [parent, child]) = hub(["parent", "child"]);
         let ask = spawn(&child, |child| child.ask("parent", Waker::noop()).1);
-        let declare = Request::Declare(Declared::For("child".into()));
+        let declare = &mut Request::Declare(Declared::For("child".into()));
         let wait = parent.submit(START, Token::fresh(), declare, Waker::noop());
         let race = match (wait, ask.join().unwrap()) {
             (Poll::Ready(Ok(_)), Poll::Ready(Err(AskError::Deadlock { .. }))) => "ask refused",
@@ -104,7 +104,7 @@ fn reply_against_drop() {
         let (hub, [a, b]) = hub(["a", "b"]);
         let (token, ask) = a.ask_and_deliver(&b, Waker::noop());
         let replier = spawn(&b, |b| b.reply(ask));
-        a.withdraw(START, token);
+        a.withdraw(token);
         assert_no_edge(&hub);
         let race = if a.unread() == 0 { "dropped first" } else { "replied first" };
         replier.join().unwrap().unwrap();
@@ -226,7 +226,7 @@ fn a_dropped_ask_wakes_whoever_works_on_it() {
     model(&["ready at once", "woken"], || {
         let ((_, [a, b]), (task, waker)) = (hub(["a", "b"]), Task::new());
         let (token, ask) = a.ask_and_deliver(&b, Waker::noop());
-        let dropper = spawn(&a, move |a| a.withdraw(START, token));
+        let dropper = spawn(&a, move |a| a.withdraw(token));
         let poll = || b.poll_unwanted(START, &ask, (token, &waker));
         let first = poll();
         dropper.join().unwrap();

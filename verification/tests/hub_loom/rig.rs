@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use unwedge_core::Instant;
 
+use crate::error::AskError;
 use crate::hub::{HubLink, SharedHub};
 use crate::link::{Link, Outgoing, Recipient, Request, Response, Taking, Token};
 use crate::message::Message;
@@ -83,7 +84,7 @@ impl HubLink {
     pub fn ask(&self, to: &str, waker: &Waker) -> (Token, Poll<Response>) {
         let (token, to) = (Token::fresh(), Recipient::Named(to.into()));
         let outgoing = Outgoing::new(to, "question".into(), Some(TIMEOUT));
-        (token, self.submit(START, token, Request::Send(outgoing), waker))
+        (token, self.submit(START, token, &mut Request::Send(outgoing), waker))
     }
 
     /// Asks `target`, which takes the question from its inbox.
@@ -93,13 +94,8 @@ impl HubLink {
         (token, target.inbox().expect("the ask was delivered"))
     }
 
-    pub fn reply(&self, ask: Message) -> Response {
-        let to = Recipient::Asker { ask, failed: false };
-        let outgoing = Request::Send(Outgoing::new(to, "answer".into(), None));
-        match self.submit(START, Token::fresh(), outgoing, Waker::noop()) {
-            Poll::Ready(outcome) => outcome,
-            Poll::Pending => panic!("a reply does not wait"),
-        }
+    pub fn reply(&self, ask: Message) -> Result<(), AskError> {
+        self.reply_at_once(&ask, false, &mut "answer".into()).expect("a reply does not wait")
     }
 
     /// Blocks the thread, as a runtime would, until the request has its outcome.

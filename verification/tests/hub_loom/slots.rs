@@ -11,8 +11,11 @@ use crate::rig::{START, TIMEOUT, Task, hub, model, spawn};
 
 impl HubLink {
     fn acquire(&self, name: &str, waker: &Waker) -> (Token, Poll<Response>) {
-        let (token, claim) = (Token::fresh(), Request::Acquire(Pool::lock(name), Some(TIMEOUT)));
-        (token, self.submit(START, token, claim, waker))
+        let (token, pool) = (self.token(), Pool::lock(name));
+        if self.acquire_at_once(token, &pool) {
+            return (token, Poll::Ready(Ok(Answer::Granted)));
+        }
+        (token, self.submit(START, token, &mut Request::Acquire(pool, Some(TIMEOUT)), waker))
     }
 
     fn hold(&self, name: &str) -> Token {
@@ -40,7 +43,7 @@ fn claims(hub: &SharedHub) -> [Vec<String>; 2] {
 fn a_grant_against(leave: fn(&HubLink, Token)) -> &'static str {
     let ((hub, [a, b, c]), (task, waker)) = (hub(["a", "b", "c"]), Task::new());
     let (held, next, last) = (a.hold("db"), b.queue("db", Waker::noop()), c.queue("db", &waker));
-    let holder = spawn(&a, move |a| a.withdraw(START, held));
+    let holder = spawn(&a, move |a| a.withdraw(held));
     leave(&b, next);
     let poll = || c.poll_outcome(START, last, &waker);
     let first = poll();
@@ -53,7 +56,7 @@ fn a_grant_against(leave: fn(&HubLink, Token)) -> &'static str {
 
 #[test]
 fn a_grant_against_a_cancel() {
-    model(&["ready at once", "woken"], || a_grant_against(|b, claim| b.withdraw(START, claim)));
+    model(&["ready at once", "woken"], || a_grant_against(|b, claim| b.withdraw(claim)));
 }
 
 #[test]
@@ -66,7 +69,7 @@ fn a_grant_against_expiry() {
     model(&["granted", "timed out"], || {
         let (hub, [a, b]) = hub(["a", "b"]);
         let (held, next) = (a.hold("db"), b.queue("db", Waker::noop()));
-        let holder = spawn(&a, move |a| a.withdraw(START, held));
+        let holder = spawn(&a, move |a| a.withdraw(held));
         let outcome = b.poll_outcome(START + TIMEOUT, next, Waker::noop());
         holder.join().unwrap();
         match (outcome, claims(&hub).concat()) {
@@ -76,6 +79,25 @@ fn a_grant_against_expiry() {
             }
             both => panic!("the waiter and the hub disagree: {both:?}"),
         }
+    });
+}
+
+/// The lock can come free between the look for a free slot and the claim.
+#[test]
+fn a_new_claim_against_a_release() {
+    model(&["ready at once", "woken"], || {
+        let ((hub, [a, b]), (task, waker)) = (hub(["a", "b"]), Task::new());
+        let held = a.hold("db");
+        let holder = spawn(&a, move |a| a.withdraw(held));
+        let (claim, first) = b.acquire("db", &waker);
+        holder.join().unwrap();
+        let race = if first.is_ready() { "ready at once" } else { "woken" };
+        assert!(matches!(
+            task.finish(first, || b.poll_outcome(START, claim, &waker)),
+            Ok(Answer::Granted)
+        ));
+        assert_eq!(claims(&hub), [vec!["id-b"], vec![]]);
+        race
     });
 }
 
@@ -95,7 +117,7 @@ fn crossing_locks() {
 
 fn ask_released(from: &HubLink, to: &str, ends: Option<Token>) {
     let ask = Outgoing::new(Recipient::Named(to.into()), "question".into(), Some(TIMEOUT));
-    let ask = Request::Send(Outgoing { released: true, ends, ..ask });
+    let ask = &mut Request::Send(Outgoing { released: true, ends, ..ask });
     assert!(from.submit(START, Token::fresh(), ask, Waker::noop()).is_pending(), "a false refusal");
 }
 
@@ -116,7 +138,8 @@ fn a_released_ask_against_its_target_asking_back() {
 fn the_first_answer_against_both_workers_asking_back() {
     model(&["still waiting", "answered"], || {
         let (hub, [planner, fast, slow]) = hub(["planner", "fast", "slow"]);
-        let (wait, any) = (Token::fresh(), Request::DeclareAny(vec!["fast".into(), "slow".into()]));
+        let (wait, any) =
+            (Token::fresh(), &mut Request::DeclareAny(vec!["fast".into(), "slow".into()]));
         assert!(planner.submit(START, wait, any, Waker::noop()).is_ready());
         ["fast", "slow"].into_iter().for_each(|to| ask_released(&planner, to, Some(wait)));
         let first = spawn(&fast, |fast| {
