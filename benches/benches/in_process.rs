@@ -1,72 +1,65 @@
-//! The ledger by itself, and an ask within one process beside the peers.
+//! An ask and a slot within one process, beside the peers.
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use criterion::Criterion;
+use criterion::measurement::WallTime;
+use criterion::{BenchmarkGroup, Criterion};
 use rsactor::{Actor, ActorRef, message_handlers};
+use smol::future::poll_once;
 use tokio::runtime::{Builder, Runtime};
-use tokio::sync::{mpsc, oneshot};
-use unwedge_benches::QUICK;
-use unwedge_core::{Ledger, SessionId};
-use unwedge_tokio::Hub;
-
-const NOW: unwedge_core::Instant = unwedge_core::Instant::ZERO;
-const TIMEOUT: Duration = Duration::from_secs(600);
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use unwedge_benches::{QUICK, repeat};
+use unwedge_tokio::{Hub, Pool};
 
 fn main() {
     let mut criterion = unwedge_benches::criterion();
-    ledger(&mut criterion);
-    chain(&mut criterion);
-    round_trip(
-        &mut criterion,
-        "one-thread",
-        &Builder::new_current_thread().enable_all().build().unwrap(),
-    );
-    round_trip(
-        &mut criterion,
-        "two-threads",
-        &Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap(),
-    );
+    let one_thread = Builder::new_current_thread().enable_all().build().unwrap();
+    let two_threads = Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap();
+    round_trip(&mut criterion, "one-thread", &one_thread);
+    round_trip(&mut criterion, "two-threads", &two_threads);
+    pools(&mut criterion, &one_thread);
 }
 
-fn ledger(criterion: &mut Criterion) {
-    let (mut group, mut ledger) = (criterion.benchmark_group("ledger"), Ledger::new());
-    let (asker, target) = (ledger.join(), ledger.join());
-    for edges in [10, 100, 1_000, 10_000, 100_000] {
-        while ledger.waits().len() < edges {
-            let (from, to) = (ledger.join(), ledger.join());
-            ledger.ask(NOW, from, to, TIMEOUT, ()).unwrap();
-        }
-        group.bench_function(edges.to_string(), |timer| {
-            timer.iter(|| {
-                let ask = ledger.ask(NOW, black_box(asker), target, TIMEOUT, ()).unwrap();
-                ledger.reply(NOW, target, ask).unwrap();
-                ledger.poll_ended().unwrap()
-            });
-        });
-    }
-}
+/// Taking a free slot and giving it back, and a long queue for one.
+fn pools(criterion: &mut Criterion, runtime: &Runtime) {
+    let mut group = criterion.benchmark_group("pool");
+    let (semaphore, hub, lock) = (Semaphore::new(1), Hub::new(), Pool::lock("db"));
+    let session = hub.join("holder").unwrap();
+    bench_async(&mut group, "semaphore", runtime, async || {
+        drop(black_box(semaphore.acquire().await.unwrap()))
+    });
+    bench_async(&mut group, "hub", runtime, async || {
+        drop(black_box(session.acquire(&lock).await.unwrap()))
+    });
 
-fn chain(criterion: &mut Criterion) {
-    let mut group = criterion.benchmark_group("chain");
     group.sample_size(10);
-    for (end, links) in ["head", "tail"].into_iter().flat_map(|end| [(end, 10_000), (end, 100_000)])
-    {
-        group.bench_function(format!("{end}-{links}"), |timer| {
-            timer.iter_with_large_drop(|| {
-                let mut ledger = Ledger::new();
-                let mut last: SessionId = ledger.join();
-                for _ in 0..if QUICK { 100 } else { links } {
-                    let next = ledger.join();
-                    let (from, to) = if end == "head" { (next, last) } else { (last, next) };
-                    ledger.ask(NOW, from, to, TIMEOUT, ()).unwrap();
-                    last = next;
-                }
-                ledger
-            });
+    for length in [1_000, 10_000] {
+        let join = |number| hub.join(format!("{length}-{number}")).unwrap();
+        let waiters = Vec::from_iter((0..if QUICK { 10 } else { length }).map(join));
+        bench_async(&mut group, &format!("queue-{length}"), runtime, async || {
+            let held = session.acquire(&lock).await.unwrap();
+            let mut queue = Vec::from_iter(waiters.iter().map(|waiter| waiter.acquire(&lock)));
+            for claim in &mut queue {
+                assert!(poll_once(claim).await.is_none());
+            }
+            drop(held);
+            for claim in queue {
+                drop(claim.await.unwrap());
+            }
         });
     }
+}
+
+fn bench_async(
+    group: &mut BenchmarkGroup<'_, WallTime>,
+    name: &str,
+    runtime: &Runtime,
+    work: impl AsyncFn(),
+) {
+    group.bench_function(name, |timer| {
+        timer.iter_custom(|count| runtime.block_on(repeat(count, &work)))
+    });
 }
 
 /// Each asker is a task, and sends 200 bytes that a second task sends back.

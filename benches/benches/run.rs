@@ -1,15 +1,18 @@
 //! Running processes, beside the peers.
 
+use std::fs::File;
 use std::hint::black_box;
-use std::io::Read;
+use std::io::{PipeWriter, Read};
 use std::process::{self, Stdio};
 use std::time::Instant;
 
 use criterion::measurement::WallTime;
 use criterion::{BenchmarkGroup, Criterion, SamplingMode};
+use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 use smol::prelude::*;
 use tokio::runtime::Runtime;
-use unwedge_benches::{QUICK, binary, is_first_round, memory, record};
+use tokio::task::JoinSet;
+use unwedge_benches::{QUICK, binary, is_first_round, memory, record, repeat};
 use unwedge_tokio::Keep;
 
 type Group<'a> = BenchmarkGroup<'a, WallTime>;
@@ -19,7 +22,7 @@ const FLOOD_MIB: u64 = if QUICK { 8 } else { 4096 };
 const PIPED_BYTES: u64 = if QUICK { 1 << 20 } else { 1 << 30 };
 
 fn main() {
-    // With a terminal, each child would get a session too.
+    // It has no terminal until `large_host` gives it one.
     let _ = rustix::process::setsid();
     let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     if is_first_round() {
@@ -29,6 +32,8 @@ fn main() {
     let mut criterion = unwedge_benches::criterion();
     spawn(&mut group(&mut criterion, "spawn", 20), &tokio, "/bin/true");
     command(&mut group(&mut criterion, "command", 20));
+    round_trip(&mut group(&mut criterion, "round-trip", 20), &tokio);
+    stop(&mut group(&mut criterion, "stop", 10), &tokio);
     if is_first_round() {
         drain(&mut group(&mut criterion, "drain", 10), &tokio);
     }
@@ -51,19 +56,15 @@ fn bench_async(
     group: &mut Group<'_>,
     name: &str,
     tokio: Option<&Runtime>,
-    succeeds: impl AsyncFn() -> bool,
+    mut succeeds: impl AsyncFnMut() -> bool,
 ) {
-    let sample = async |count| {
-        let started = Instant::now();
-        for _ in 0..count {
-            assert!(succeeds().await, "{name} failed");
-        }
-        started.elapsed()
-    };
     group.bench_function(name, |timer| {
-        timer.iter_custom(|count| match tokio {
-            Some(tokio) => tokio.block_on(sample(count)),
-            None => smol::block_on(sample(count)),
+        timer.iter_custom(|count| {
+            let sample = repeat(count, async || assert!(succeeds().await, "{name} failed"));
+            match tokio {
+                Some(tokio) => tokio.block_on(sample),
+                None => smol::block_on(sample),
+            }
         });
     });
 }
@@ -109,9 +110,85 @@ fn spawn(group: &mut Group<'_>, tokio: &Runtime, program: &str) {
 
 fn large_host(group: &mut Group<'_>, tokio: &Runtime) {
     bench(group, "std-while-small", || succeeds(&mut plain("/bin/true")));
+    take_a_terminal();
     let ballast = black_box(vec![1_u8; HOST_BYTES]);
     spawn(group, tokio, "true");
     drop(black_box(ballast));
+}
+
+/// For good, since closing it would hang this process up.
+fn take_a_terminal() {
+    let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
+    grantpt(&master).and_then(|()| unlockpt(&master)).unwrap();
+    let name = ptsname(&master, Vec::new()).unwrap();
+    std::mem::forget((File::open(name.to_str().unwrap()).unwrap(), master));
+    File::open("/dev/tty").expect("a controlling terminal");
+}
+
+/// 200 bytes to `cat` and back.
+fn round_trip(group: &mut Group<'_>, tokio: &Runtime) {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    async fn echoes(
+        stdin: &mut (impl AsyncWriteExt + Unpin),
+        stdout: &mut (impl AsyncReadExt + Unpin),
+    ) -> bool {
+        let mut buffer = [0; 4096];
+        stdin.write_all(&[b'x'; 200]).await.is_ok()
+            && stdout.read(&mut buffer).await.ok() == Some(200)
+    }
+
+    let _entered = tokio.enter();
+    let mut command = tokio::process::Command::from(plain("cat"));
+    let mut cat =
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+    let (mut stdin, mut stdout) = (cat.stdin.take().unwrap(), cat.stdout.take().unwrap());
+    bench_async(group, "tokio", Some(tokio), async || echoes(&mut stdin, &mut stdout).await);
+    let (_cat, mut stdin, mut stdout) = unwedge_tokio::Command::new("cat").spawn_piped().unwrap();
+    bench_async(group, "unwedge", Some(tokio), async || echoes(&mut stdin, &mut stdout).await);
+}
+
+/// From the cancel of 48 runs, each a shell with a child, to the last report.
+fn stop(group: &mut Group<'_>, tokio: &Runtime) {
+    let (runs, crowd) = if QUICK { (2, 3) } else { (48, 3000) };
+    let start_and_stop = async || {
+        let start = |_| {
+            unwedge_tokio::Command::new("sh").args(["-c", "sleep 60 & echo; wait"]).spawn().unwrap()
+        };
+        let all = Vec::from_iter((0..runs).map(start));
+        for run in &all {
+            run.chunks().next().await;
+        }
+        let (started, mut stops) = (Instant::now(), JoinSet::new());
+        all.into_iter().for_each(|run| _ = stops.spawn(async move { run.cancel().await }));
+        assert!(stops.join_all().await.iter().all(|report| report.descendants_ended() == 1));
+        started.elapsed()
+    };
+    for (name, others) in [("alone", 0), ("in-a-crowd", crowd)] {
+        let mut crowd = None;
+        group.bench_function(name, |timer| {
+            crowd.get_or_insert_with(|| Crowd::of(others));
+            timer.iter_custom(|count| (0..count).map(|_| tokio.block_on(start_and_stop())).sum());
+        });
+    }
+}
+
+/// Idle processes, which end with their input.
+struct Crowd(Option<PipeWriter>, Vec<process::Child>);
+
+impl Crowd {
+    fn of(count: usize) -> Self {
+        let (reader, writer) = std::io::pipe().unwrap();
+        let start = |_| plain("cat").stdin(reader.try_clone().unwrap()).spawn().unwrap();
+        Self(Some(writer), (0..count).map(start).collect())
+    }
+}
+
+impl Drop for Crowd {
+    fn drop(&mut self) {
+        self.0 = None;
+        self.1.iter_mut().for_each(|child| _ = child.wait());
+    }
 }
 
 fn command(group: &mut Group<'_>) {

@@ -1,7 +1,7 @@
 //! What the benchmarks share with the `ratios` command that runs them.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, fs, io};
 
 use criterion::Criterion;
@@ -25,6 +25,15 @@ pub fn criterion() -> Criterion {
         .sample_size(20)
         .nresamples(10_000)
         .configure_from_args()
+}
+
+/// Times `count` runs of `work`, inside one `block_on` as in a harness.
+pub async fn repeat(count: u64, mut work: impl AsyncFnMut()) -> Duration {
+    let started = Instant::now();
+    for _ in 0..count {
+        work().await;
+    }
+    started.elapsed()
 }
 
 /// The `unwedge` command of the same profile as the running benchmark.
@@ -51,4 +60,20 @@ pub fn memory(pid: u32, field: &str) -> io::Result<f64> {
     let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
     let kib: Option<f64> = line.and_then(|line| line.split_whitespace().next()?.parse().ok());
     Ok(kib.ok_or(io::ErrorKind::NotFound)? * 1024.0)
+}
+
+/// A process's time on a CPU, from Linux's `/proc`. Threads that have ended do not count.
+pub fn cpu_time(pid: u32) -> Duration {
+    Duration::from_nanos(schedstat(pid, 0))
+}
+
+/// How often a process's threads have been given a CPU.
+pub fn times_scheduled(pid: u32) -> u64 {
+    schedstat(pid, 2)
+}
+
+fn schedstat(pid: u32, field: usize) -> u64 {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).expect("the process's threads");
+    let stats = threads.filter_map(|it| fs::read_to_string(it.ok()?.path().join("schedstat")).ok());
+    stats.filter_map(|line| line.split_whitespace().nth(field)?.parse::<u64>().ok()).sum()
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use criterion::measurement::WallTime;
 use criterion::{BenchmarkGroup, SamplingMode};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use unwedge_benches::{QUICK, is_first_round, memory, record};
+use unwedge_benches::{QUICK, cpu_time, is_first_round, memory, record, times_scheduled};
 
 use self::intercom::Broker;
 use self::server::Server;
@@ -54,10 +54,10 @@ fn bench(
 ) {
     group.bench_function(name, |timer| {
         timer.iter_custom(|count| {
-            let before = server.cpu_time();
+            let before = cpu_time(server.pid());
             (0..count).for_each(|_| exchange());
             // The kernel adds a running thread's time only now and then.
-            (server.cpu_time() - before).max(Duration::from_nanos(1))
+            (cpu_time(server.pid()) - before).max(Duration::from_nanos(1))
         });
     });
 }
@@ -77,7 +77,7 @@ fn idle() {
     // A newcomer's time to register has to run out first.
     let (settle, watch) = if QUICK { (0, 0) } else { (2, 10) };
     std::thread::sleep(Duration::from_secs(settle));
-    let before = broker.server.times_scheduled();
+    let before = times_scheduled(broker.server.pid());
     std::thread::sleep(Duration::from_secs(watch));
-    record("idle/wake-ups", (broker.server.times_scheduled() - before) as f64);
+    record("idle/wake-ups", (times_scheduled(broker.server.pid()) - before) as f64);
 }

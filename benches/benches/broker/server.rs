@@ -1,6 +1,5 @@
-//! A server process, and what the scheduler has counted for it.
+//! A server process in a private folder.
 
-use std::fs;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -38,22 +37,6 @@ impl Server {
 
     pub fn pid(&self) -> u32 {
         self.child.id()
-    }
-
-    /// User and system time, of all its threads.
-    pub fn cpu_time(&self) -> Duration {
-        Duration::from_nanos(self.schedstat(0))
-    }
-
-    pub fn times_scheduled(&self) -> u64 {
-        self.schedstat(2)
-    }
-
-    fn schedstat(&self, field: usize) -> u64 {
-        let threads = fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap();
-        let stats = threads
-            .map(|thread| fs::read_to_string(thread.unwrap().path().join("schedstat")).unwrap());
-        stats.map(|line| line.split_whitespace().nth(field).unwrap().parse::<u64>().unwrap()).sum()
     }
 }
 

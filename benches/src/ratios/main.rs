@@ -1,6 +1,7 @@
 //! Runs the benchmarks, and prints each figure beside its peer's and its target.
 
 mod plot;
+mod release;
 mod table;
 
 use std::io::{self, Write};
@@ -44,8 +45,16 @@ fn main() -> ExitCode {
 fn measure(bench: &str, filter: &str) -> Result<(), String> {
     // By itself, so that the peers' features do not leak into the command.
     cargo(&["build", "--release", "-p", "unwedge"], 0)?;
+    let released =
+        release::package(&results()?.join("release")).map_err(|error| error.to_string())?;
     for round in 0..ROUNDS {
         cargo(&["bench", "-p", "unwedge-benches", "--bench", bench, "--", filter], round)?;
+        if ["*", "ledger"].contains(&bench) {
+            cargo(
+                &["bench", "--manifest-path", &released.to_string_lossy(), "--", "released/10$"],
+                round,
+            )?;
+        }
     }
     show()
 }
@@ -99,7 +108,7 @@ fn cells(row: &Row, results: &Path) -> Option<String> {
         Target::AtLeast(limit) => format!("≥ {limit}{}", missed(result >= limit)),
         Target::None => String::new(),
     };
-    Some(format!("{figures} | {result:.2}{unit} | {target}"))
+    Some(format!("{figures} | {}{unit} | {target}", digits(result)))
 }
 
 /// The median of the rounds that have this figure.
@@ -122,5 +131,17 @@ fn figure_of_round(results: &Path, id: &str) -> Option<f64> {
 }
 
 fn time(nanos: f64) -> String {
-    format!("{:.2?}", std::time::Duration::from_secs_f64(nanos / 1e9))
+    let units = [(1e9, "s"), (1e6, "ms"), (1e3, "µs")];
+    let (scale, unit) = units.into_iter().find(|(scale, _)| nanos >= *scale).unwrap_or((1.0, "ns"));
+    format!("{} {unit}", digits(nanos / scale))
+}
+
+/// Three digits, or two below 1. The machine's noise is worth no more.
+fn digits(figure: f64) -> String {
+    let decimals = match figure {
+        0.0 | 99.95.. => 0,
+        9.995.. => 1,
+        _ => 2,
+    };
+    format!("{figure:.decimals$}")
 }

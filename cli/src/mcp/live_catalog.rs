@@ -10,9 +10,13 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{Mutex, watch};
 
-use crate::tools::{Catalog, Served, Source};
+use crate::tools::{Catalog, Look, Served, Source};
 
 const POLL: Duration = Duration::from_millis(500);
+/// Between two looks at every file of a large folder. That keeps an idle server under 1% of a core.
+const POLL_PER_FILE: Duration = Duration::from_micros(500);
+/// Past so many files, a call looks only at the folder and at its tool's own file.
+const MANY_FILES: usize = 100;
 /// The time for an editor to get from moving a file aside to having written the new one.
 const DEBOUNCE: Duration = Duration::from_millis(50);
 /// How long a scan may take before calls go by the last one.
@@ -39,8 +43,13 @@ impl LiveCatalog {
         let live = Arc::new(Self { source, catalog, scanning, is_overdue });
         let polled = live.clone();
         tokio::spawn(async move {
-            while polled.edit(|_| ()).await.is_some() {
+            let (mut look, mut last_full) = (Look::Everything, Instant::now());
+            while let Some(size) = polled.refresh(look).await {
                 tokio::time::sleep(POLL).await;
+                look = Look::Folder;
+                if last_full.elapsed().div_duration_f64(POLL_PER_FILE) >= size as f64 {
+                    (look, last_full) = (Look::Everything, Instant::now());
+                }
             }
         });
         live
@@ -48,11 +57,22 @@ impl LiveCatalog {
 
     /// The tools as they are on disk now, or as they last were if the disk does not answer.
     pub async fn fresh(self: &Arc<Self>) -> Result<Arc<Catalog>, &'static str> {
+        self.after(Look::Everything).await
+    }
+
+    /// As [`Self::fresh`], for a call of this tool.
+    pub async fn fresh_for(self: &Arc<Self>, name: &str) -> Result<Arc<Catalog>, &'static str> {
+        let file_in = |catalog: &Arc<Catalog>| Some(catalog.served.get(name)?.origin.file.clone());
+        let file = self.catalog.borrow().as_ref().and_then(file_in);
+        self.after(file.map_or(Look::Everything, Look::File)).await
+    }
+
+    async fn after(self: &Arc<Self>, look: Look) -> Result<Arc<Catalog>, &'static str> {
         let stuck = self.scanning.lock().map(|since| since.elapsed()).unwrap_or_default();
         let has_scanned = self.catalog.borrow().is_some();
         let limit =
             if has_scanned { SCAN_TIMEOUT.saturating_sub(stuck) } else { FIRST_SCAN_TIMEOUT };
-        let _ = tokio::time::timeout(limit, self.edit(|_| ())).await;
+        let _ = tokio::time::timeout(limit, self.refresh(look)).await;
         self.catalog.borrow().clone().ok_or_else(|| {
             self.is_overdue.store(true, Ordering::Relaxed);
             "The tools have not been read yet, as their disk is slow. Try again later."
@@ -69,11 +89,38 @@ impl LiveCatalog {
         self: &Arc<Self>,
         change: impl FnOnce(&mut Source) -> T + Send + 'static,
     ) -> Option<T> {
+        self.on_disk(|live, source| {
+            let result = change(source);
+            live.scan(source);
+            result
+        })
+        .await
+    }
+
+    /// Scans the folder if a look finds a change, and tells how many files it has.
+    async fn refresh(self: &Arc<Self>, look: Look) -> Option<usize> {
+        self.on_disk(|live, source| {
+            let look = match look {
+                // An earlier file may have taken the name.
+                Look::File(_) if source.size() <= MANY_FILES => Look::Everything,
+                look => look,
+            };
+            if !source.is_unchanged(&look) {
+                live.scan(source);
+            }
+            source.size()
+        })
+        .await
+    }
+
+    async fn on_disk<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self, &mut Source) -> T + Send + 'static,
+    ) -> Option<T> {
         let (mut source, live) = (self.source.clone()?.lock_owned().await, self.clone());
         let work = tokio::task::spawn_blocking(move || {
             *live.scanning.lock() = Some(Instant::now());
-            let result = change(&mut source);
-            live.scan(&mut source);
+            let result = work(&live, &mut source);
             *live.scanning.lock() = None;
             result
         });

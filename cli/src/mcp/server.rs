@@ -196,7 +196,7 @@ impl Server {
         let (Context { request, conversation, budget }, arrived) = (context, Instant::now());
         let joined =
             request.ct.run_until_cancelled(conversation.link.first_attempt(JOIN_BEFORE_RUNNING));
-        let catalog = match tokio::join!(self.tools.fresh(), joined).0 {
+        let catalog = match tokio::join!(self.tools.fresh_for(name), joined).0 {
             Ok(catalog) => catalog,
             Err(why) => return Some(Err(why.into()).into()),
         };

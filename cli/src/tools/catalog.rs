@@ -1,18 +1,16 @@
-//! Scans a folder or a file into a catalog of its sound and broken tools.
+//! The sound and the broken tools of a folder or a file.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::MetadataExt;
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
-use std::{fmt, fs, io};
 
 use serde_json::{Value, json};
 use unwedge_tokio::Inert;
 
-use super::definition::{Definition, resolve};
+use super::definition::Definition;
 use super::error::{ToolError, tool_error};
-use super::file::{self, Entry, Format};
+use super::file::Entry;
 
 /// Where a tool is written.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -76,9 +74,9 @@ impl Catalog {
     }
 
     /// Of two sound tools with one name, the first is served.
-    fn add(&mut self, file: &Path, entry: &Entry) {
+    pub(super) fn add(&mut self, file: &Path, entry: &Entry, paths: &Result<(), ToolError>) {
         let origin = Origin { file: file.into(), index: entry.index };
-        let error = match entry.tool.clone().and_then(|tool| tool.check_paths().map(|()| tool)) {
+        let error = match entry.tool.clone().and_then(|tool| paths.clone().map(|()| tool)) {
             Err(error) => error,
             Ok(tool) => match self.served.get(&tool.name) {
                 Some(first) => {
@@ -91,71 +89,6 @@ impl Catalog {
         };
         self.broken.push(Broken { name: entry.name.clone(), origin, error });
     }
-}
-
-/// A folder of tool files or one file, which can be scanned again cheaply.
-#[derive(Debug)]
-pub struct Source {
-    path: PathBuf,
-    files: BTreeMap<PathBuf, (Option<Fingerprint>, Vec<Entry>)>,
-}
-
-impl Source {
-    pub fn new(path: &Path) -> Self {
-        let path = resolve(Path::new(""), path);
-        // Handlers may run in another folder.
-        Self { path: std::path::absolute(&path).unwrap_or(path), files: BTreeMap::new() }
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
-    /// The tools as they are now. Only files that may have changed are read.
-    pub fn scan(&mut self) -> Catalog {
-        let (mut known, mut catalog) = (std::mem::take(&mut self.files), Catalog::default());
-        let paths = self.list().unwrap_or_else(|error| {
-            let tool = Err(tool_error!("cannot read it: {error}"));
-            catalog.add(&self.path, &Entry { name: None, index: None, tool });
-            Vec::new()
-        });
-        for path in paths {
-            let fingerprint = fingerprint(&path);
-            let entries = match known.remove(&path) {
-                Some((Some(old), entries)) if Some(old) == fingerprint => entries,
-                _ => file::load(&path),
-            };
-            entries.iter().for_each(|entry| catalog.add(&path, entry));
-            self.files.insert(path, (fingerprint, entries));
-        }
-        catalog
-    }
-
-    fn list(&self) -> io::Result<Vec<PathBuf>> {
-        if !fs::metadata(&self.path)?.is_dir() {
-            return Ok(vec![self.path.clone()]);
-        }
-        let mut paths = Vec::new();
-        for entry in fs::read_dir(&self.path)? {
-            let entry = entry?;
-            // Editors' lock and swap files are hidden, and so are macOS's `._` twins.
-            let hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
-            paths.extend(Some(entry.path()).filter(|path| !hidden && Format::of(path).is_some()));
-        }
-        paths.sort();
-        Ok(paths)
-    }
-}
-
-/// A file's identity, size and time of change. It changes whenever the file does.
-type Fingerprint = ([u64; 3], [i64; 2]);
-
-/// `None` for a file so new that a second write could get the same coarse time.
-fn fingerprint(path: &Path) -> Option<Fingerprint> {
-    let found = fs::metadata(path).ok()?;
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).ok()?.as_secs().cast_signed();
-    let settled = now.abs_diff(found.ctime()) > 2;
-    settled.then(|| ([found.dev(), found.ino(), found.len()], [found.ctime(), found.ctime_nsec()]))
 }
 
 impl fmt::Display for Origin {

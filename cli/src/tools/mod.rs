@@ -8,14 +8,16 @@ mod error;
 mod file;
 mod handler;
 mod schema;
+mod source;
 mod store;
 mod text;
 mod validator;
 
 pub use self::arguments::Arguments;
 pub use self::builtin::Builtin;
-pub use self::catalog::{Broken, Catalog, Served, Source};
+pub use self::catalog::{Broken, Catalog, Served};
 pub use self::definition::{Definition, Stdin};
 pub use self::error::ToolError;
 pub use self::handler::Handler;
+pub use self::source::{Look, Source};
 pub use self::validator::{Validator, serve_as_child};

@@ -10,10 +10,11 @@ use std::time::Duration;
 use rustix::fs::{FlockOperation, flock};
 use serde_json::Value;
 
-use super::catalog::{Catalog, Origin, Source};
+use super::catalog::{Catalog, Origin};
 use super::definition::{Definition, FIELDS};
 use super::error::{ToolError, tool_error};
 use super::file::{self, Format};
+use super::source::Source;
 use super::text;
 
 impl Source {

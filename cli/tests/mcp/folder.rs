@@ -1,10 +1,11 @@
 //! A folder that changes while it is served, by the operator's hand or the model's.
 
 use std::fs;
+use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::client::{GENERATIONS, Generation};
+use crate::client::{Client, GENERATIONS, Generation};
 use crate::common::{Sandbox, eventually};
 use crate::files::column;
 use crate::{has, shell, with};
@@ -160,4 +161,39 @@ fn a_saved_tool_keeps_its_format() {
     client.call("register_tool", with(backwards, json!({"handler_path": null, "extra": 1}))).ok();
     assert_eq!(fs::read_to_string(sandbox.home().join("tools/saved.json")).unwrap(), golden);
     assert_eq!(client.call("saved", json!({"text": "é"})).ok(), r#"{"text":"é"}"#);
+}
+
+#[test]
+fn in_a_large_folder_that_has_been_still_each_change_takes_effect() {
+    let sandbox = Sandbox::new();
+    let tool = |name: &str, code: &str| shell(name, code).to_string();
+    let paths = Vec::from_iter(
+        (0..150).map(|it| sandbox.put(&format!("{it}.json"), tool(&format!("t{it}"), "echo old"))),
+    );
+    let changes: [fn(&mut Client, &Path); 3] = [
+        |client, path| {
+            fs::write(path, shell("t0", "echo new").to_string()).unwrap();
+            assert_eq!(client.run("t0").ok(), "new");
+        },
+        |client, path| {
+            fs::write(path, shell("renamed", "echo new").to_string()).unwrap();
+            assert_eq!(client.run("renamed").ok(), "new");
+        },
+        |client, path| {
+            fs::write(path, "broken").unwrap();
+            client.notice(CHANGED);
+        },
+    ];
+    let mut newest = &paths[149];
+    for (change, path) in changes.into_iter().zip(&paths) {
+        // Until then, a server does not trust the file's time, and reads it again and again.
+        eventually("the files are old", || {
+            (fs::metadata(newest).unwrap().modified().unwrap().elapsed().ok()?.as_secs() > 3)
+                .then_some(())
+        });
+        let mut client = sandbox.mcp(&["--tools", "tools"]);
+        assert_eq!(client.run("t149").ok(), "old");
+        change(&mut client, path);
+        newest = path;
+    }
 }
