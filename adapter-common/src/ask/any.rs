@@ -11,9 +11,10 @@ use futures_lite::FutureExt;
 use futures_lite::future::Boxed;
 
 use super::error::AskError;
-use super::future::{Ask, InFlight, failure};
+use super::future::Ask;
 use super::link::{Answer, Link, Outgoing, Recipient, Request, Response};
 use super::message::Message;
+use super::request::{InFlight, failure};
 use crate::clock;
 use crate::runtime::Runtime;
 
@@ -84,7 +85,7 @@ impl<R: Runtime> fmt::Debug for AskAny<R> {
 impl<R: Runtime> Question<R> {
     async fn ask(self) -> Reply {
         let Self { mut wait, text, timeout } = self;
-        let (link, due) = (wait.link().clone(), clock::now::<R>() + timeout);
+        let (link, due) = (wait.ticket.link().clone(), clock::now::<R>() + timeout);
         let timed_out = AskError::TimedOut { after: timeout, pool: None };
         let peers = match poll_fn(|cx| wait.poll_within(cx, timeout)).await {
             Some(Ok(Answer::DeclaredAny(peers))) => peers,
@@ -93,7 +94,7 @@ impl<R: Runtime> Question<R> {
         let left = due.duration_since(clock::now::<R>());
         let mut asks = Vec::from_iter(peers.iter().map(|peer| {
             let ask = Outgoing::new(Recipient::Named(peer.id().into()), text.clone(), Some(left));
-            Ask::<R>::new(&link, Outgoing { ends: Some(wait.token()), ..ask }, left)
+            Ask::<R>::new(&link, Outgoing { ends: Some(wait.ticket.token()), ..ask }, left)
         }));
         asks.iter_mut().for_each(Ask::release);
 
@@ -113,7 +114,7 @@ impl<R: Runtime> Question<R> {
                 Ended::Wait(other) => return Err(failure(other)),
             }
             // The rest could be stuck, so waiting on for them is a new admission.
-            let rest = asks.iter().map(|ask| ask.request.token()).collect();
+            let rest = asks.iter().map(|ask| ask.request.ticket.token()).collect();
             wait = Some(InFlight::new(&link, Request::BlockAny(rest)));
         }
     }

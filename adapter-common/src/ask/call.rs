@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use super::error::AskError;
-use super::future::{InFlight, failure};
 use super::link::{Link, Request};
+use super::request::{InFlight, Ticket, failure};
 use crate::runtime::Runtime;
 
 /// The longest id that a broker takes.
@@ -28,7 +28,7 @@ const MAX_ID: usize = 1024;
 #[derive(Debug)]
 #[must_use = "the call ends when this is dropped"]
 pub struct Call<R: Runtime> {
-    request: InFlight<R>,
+    ticket: Ticket<R>,
     id: String,
 }
 
@@ -40,7 +40,7 @@ impl<R: Runtime> Call<R> {
         }
         let mut request = InFlight::new(link, Request::Call(id.clone()));
         match request.poll_now(Waker::noop()) {
-            Poll::Pending => Ok(Self { request, id }),
+            Poll::Pending => Ok(Self { ticket: request.ticket, id }),
             Poll::Ready(outcome) => Err(failure(outcome)),
         }
     }
@@ -52,6 +52,6 @@ impl<R: Runtime> Call<R> {
 
     /// `UNWEDGE_SESSION` and `UNWEDGE_CALL`, for a child's environment.
     pub fn vars(&self) -> [(&'static str, &str); 2] {
-        [("UNWEDGE_SESSION", self.request.link().me().id()), ("UNWEDGE_CALL", &self.id)]
+        [("UNWEDGE_SESSION", self.ticket.link().me().id()), ("UNWEDGE_CALL", &self.id)]
     }
 }

@@ -1,184 +1,19 @@
-//! The futures of requests. Dropping one withdraws it, so that no edge outlives its wait.
+//! The futures of asks and messages, and the guard of a declared wait.
 
 use std::future::poll_fn;
-use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use unwedge_core::{Cycle, Instant, Peer, Pool};
+use unwedge_core::Peer;
 
 use super::error::AskError;
-use super::link::{Answer, Link, Outgoing, Request, Response, Token};
+use super::link::{Answer, Link, Outgoing, Request};
 use super::message::{Delivery, Message, MessageId};
-use crate::clock::{self, Alarm};
+use super::request::{InFlight, Ticket, failure};
+use crate::clock;
 use crate::runtime::Runtime;
-
-#[derive(Debug)]
-pub(super) struct InFlight<R: Runtime> {
-    link: Arc<dyn Link>,
-    token: Token,
-    stage: Stage,
-    sent: Option<Instant>,
-    alarm: Alarm<R>,
-}
-
-#[derive(Debug)]
-enum Stage {
-    /// A claim, whose request is made only if no slot is free.
-    Unclaimed,
-    Unsent(Request),
-    Open,
-    /// The outcome came when nobody was polling.
-    Settled(Box<Response>),
-    Done,
-}
-
-impl<R: Runtime> InFlight<R> {
-    pub(super) fn new(link: &Arc<dyn Link>, request: Request) -> Self {
-        Self::at(link, Stage::Unsent(request))
-    }
-
-    /// For [`poll_claim`](Self::poll_claim).
-    pub(super) fn unclaimed(link: &Arc<dyn Link>) -> Self {
-        Self::at(link, Stage::Unclaimed)
-    }
-
-    fn at(link: &Arc<dyn Link>, stage: Stage) -> Self {
-        Self { link: link.clone(), token: link.token(), stage, sent: None, alarm: Alarm::new() }
-    }
-
-    pub(super) fn is_unclaimed(&self) -> bool {
-        matches!(self.stage, Stage::Unclaimed)
-    }
-
-    /// As [`poll_within`](Self::poll_within), for a slot of `pool`.
-    #[inline]
-    pub(super) fn poll_claim(
-        &mut self,
-        cx: &mut Context<'_>,
-        pool: &Pool,
-        limit: Duration,
-    ) -> Poll<Option<Response>> {
-        if self.is_unclaimed() {
-            if self.link.acquire_at_once(self.token, pool) {
-                self.stage = Stage::Open;
-                return Poll::Ready(Some(Ok(Answer::Granted)));
-            }
-            self.stage = Stage::Unsent(Request::Acquire(pool.clone(), Some(limit)));
-        }
-        self.poll_within(cx, limit)
-    }
-
-    pub(super) fn link(&self) -> &Arc<dyn Link> {
-        &self.link
-    }
-
-    pub(super) fn token(&self) -> Token {
-        self.token
-    }
-
-    /// The outcome of a request that a working broker answers at once.
-    pub(super) async fn answer(&mut self) -> Response {
-        poll_fn(|cx| self.poll_answer(cx)).await
-    }
-
-    fn poll_answer(&mut self, cx: &mut Context<'_>) -> Poll<Response> {
-        const PATIENCE: Duration = Duration::from_secs(30);
-        self.poll_within(cx, PATIENCE).map(|outcome| outcome.unwrap_or(Err(AskError::BrokerLost)))
-    }
-
-    /// Its message, until that is sent.
-    fn outgoing(&mut self) -> Option<&mut Outgoing> {
-        if let Stage::Unsent(Request::Send(outgoing)) = &mut self.stage {
-            Some(outgoing)
-        } else {
-            None
-        }
-    }
-
-    /// Our own clock decides when to give up, so that a frozen broker cannot hold us.
-    #[inline]
-    pub(super) fn poll_within(
-        &mut self,
-        cx: &mut Context<'_>,
-        limit: Duration,
-    ) -> Poll<Option<Response>> {
-        let fresh = self.sent.is_none();
-        // An outcome that is there already needs no look at the clock.
-        let sent = *self.sent.get_or_insert_with(clock::now::<R>);
-        if let Poll::Ready(outcome) = self.poll(sent, cx.waker()) {
-            return Poll::Ready(Some(outcome));
-        }
-        if fresh {
-            // An answer that comes within one turn then costs no timer, which can wake a thread.
-            R::yield_now(cx);
-            return Poll::Pending;
-        }
-        let (now, due) = (clock::now::<R>(), sent + limit);
-        if now < due {
-            self.alarm.wake_by(cx, now, due);
-            return Poll::Pending;
-        }
-        if let Poll::Ready(outcome) = self.poll(now, cx.waker()) {
-            return Poll::Ready(Some(outcome));
-        }
-        self.withdraw();
-        Poll::Ready(None)
-    }
-
-    /// The next outcome, however long that takes.
-    pub(super) fn poll_now(&mut self, waker: &Waker) -> Poll<Response> {
-        self.poll(clock::now::<R>(), waker)
-    }
-
-    #[inline(always)]
-    fn poll(&mut self, now: Instant, waker: &Waker) -> Poll<Response> {
-        let outcome = match &mut self.stage {
-            Stage::Unsent(request) => self.link.submit(now, self.token, request, waker),
-            Stage::Open => self.link.poll_outcome(now, self.token, waker),
-            Stage::Settled(outcome) => {
-                Poll::Ready(mem::replace(&mut **outcome, Err(AskError::Closed)))
-            }
-            Stage::Unclaimed | Stage::Done => Poll::Ready(Err(AskError::Closed)),
-        };
-        self.stage = match &outcome {
-            Poll::Pending => Stage::Open,
-            Poll::Ready(Ok(answer)) if answer.is_lasting() => Stage::Open,
-            Poll::Ready(Err(AskError::Deadlock { cycle })) => {
-                self.log_refusal(cycle);
-                Stage::Done
-            }
-            Poll::Ready(_) => Stage::Done,
-        };
-        outcome
-    }
-
-    #[cold]
-    fn log_refusal(&self, cycle: &Cycle) {
-        tracing::info!(session = %self.link.me(), %cycle, "wait refused: it would deadlock");
-    }
-
-    fn withdraw(&mut self) {
-        if matches!(self.stage, Stage::Open) {
-            self.stage = Stage::Done;
-            self.link.withdraw(self.token);
-        }
-    }
-}
-
-impl<R: Runtime> Drop for InFlight<R> {
-    fn drop(&mut self) {
-        self.withdraw();
-    }
-}
-
-/// The error for an outcome that is not the kind that the request has.
-pub(super) fn failure(outcome: Response) -> AskError {
-    let mismatch = || AskError::Rejected { reason: "it answered another request".into() };
-    outcome.err().unwrap_or_else(mismatch)
-}
 
 /// An ask, from [`Session::ask`](crate::Session::ask): a future of the reply.
 ///
@@ -213,7 +48,7 @@ impl<R: Runtime> Ask<R> {
 
     /// The ask's id, which a late reply names in [`Message::reply_to`].
     pub fn id(&self) -> MessageId {
-        self.request.link.message_id(self.request.token)
+        self.request.ticket.link().message_id(self.request.ticket.token())
     }
 
     /// Declares that this session is no longer blocked on the reply, so that the target may ask it
@@ -222,15 +57,11 @@ impl<R: Runtime> Ask<R> {
     /// An ask that has not been sent is sent now, and never blocks, so it cannot be refused for
     /// deadlock. Only a broker without pools needs two steps for that.
     pub fn release(&mut self) {
-        let now = clock::now::<R>();
-        let Some(outgoing) = self.request.outgoing() else {
-            return self.request.link.release(now, self.request.token);
-        };
-        outgoing.released = true;
-        self.request.sent = Some(now);
-        if let Poll::Ready(outcome) = self.request.poll(now, Waker::noop()) {
-            self.request.stage = Stage::Settled(Box::new(outcome));
+        if let Some(outgoing) = self.request.outgoing() {
+            outgoing.released = true;
+            return self.request.send_now();
         }
+        self.request.ticket.link().release(clock::now::<R>(), self.request.ticket.token());
     }
 
     /// As [`release`](Self::release), for an ask that is to block nobody from the start.
@@ -251,8 +82,8 @@ impl<R: Runtime> Ask<R> {
     /// ask.block().await?;
     #[doc = example!(end)]
     pub async fn block(&mut self) -> Result<(), AskError> {
-        let InFlight { link, token, stage: Stage::Open, .. } = &self.request else { return Ok(()) };
-        match InFlight::<R>::new(link, Request::Block(*token)).answer().await {
+        let Some(ask) = Some(&self.request.ticket).filter(|it| it.is_open()) else { return Ok(()) };
+        match InFlight::<R>::new(ask.link(), Request::Block(ask.token())).answer().await {
             Ok(Answer::Done) => Ok(()),
             other => Err(failure(other)),
         }
@@ -270,7 +101,7 @@ impl<R: Runtime> Future for Ask<R> {
             }
             Some(Ok(Answer::Reply(reply))) => Ok(reply),
             None | Some(Err(AskError::TimedOut { .. })) => {
-                tracing::info!(session = %request.link.me(), after = ?timeout, "ask expired");
+                tracing::info!(session = %request.ticket.link().me(), after = ?timeout, "ask expired");
                 Err(AskError::TimedOut { after: *timeout, pool: None })
             }
             Some(other) => Err(failure(other)),
@@ -310,7 +141,7 @@ impl<R: Runtime> Sending<R> {
 
     /// The message's id, which its receiver sees, and which an `Undelivered` names.
     pub fn id(&self) -> MessageId {
-        self.0.link.message_id(self.0.token)
+        self.0.ticket.link().message_id(self.0.ticket.token())
     }
 }
 
@@ -338,7 +169,7 @@ impl<R: Runtime> Future for Sending<R> {
 #[derive(Debug)]
 #[must_use = "the wait ends when this is dropped"]
 pub struct WaitGuard<R: Runtime> {
-    pub(super) request: InFlight<R>,
+    pub(super) ticket: Ticket<R>,
     /// Never empty.
     pub(super) peers: Vec<Peer>,
 }
@@ -357,6 +188,6 @@ impl<R: Runtime> WaitGuard<R> {
     /// Waits until the wait ends by itself, and tells why: another session left or ended its call, this one closed,
     /// or the wait was refused when it was declared again after a reconnect. Cancel-safe.
     pub async fn ended(&mut self) -> AskError {
-        failure(poll_fn(|cx| self.request.poll_now(cx.waker())).await)
+        failure(poll_fn(|cx| self.ticket.poll_now(cx.waker())).await)
     }
 }

@@ -16,6 +16,7 @@ mod members;
 pub(crate) mod message;
 pub(crate) mod messages;
 mod permit;
+mod request;
 mod session;
 pub(crate) mod session_state;
 pub(crate) mod taken;

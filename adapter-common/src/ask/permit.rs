@@ -9,8 +9,8 @@ use std::time::Duration;
 use unwedge_core::Pool;
 
 use super::error::AskError;
-use super::future::{InFlight, failure};
-use super::link::{Answer, Link};
+use super::link::{Answer, Link, Request};
+use super::request::{InFlight, Ticket, failure};
 use crate::runtime::Runtime;
 
 /// A claim on a slot, from [`Session::acquire`](crate::Session::acquire): a future of the permit.
@@ -21,18 +21,25 @@ use crate::runtime::Runtime;
 #[must_use = "a slot is claimed only when this is awaited"]
 pub struct Acquire<R: Runtime> {
     /// `None` once it has ended.
-    claim: Option<(InFlight<R>, Pool)>,
+    claim: Option<(Claim<R>, Pool)>,
     timeout: Duration,
+}
+
+#[derive(Debug)]
+enum Claim<R: Runtime> {
+    New(Ticket<R>),
+    /// Boxed, so that the way to a free slot moves little.
+    Made(Box<InFlight<R>>),
 }
 
 impl<R: Runtime> Acquire<R> {
     pub(super) fn new(link: &Arc<dyn Link>, pool: Pool, timeout: Duration) -> Self {
-        Self { claim: Some((InFlight::unclaimed(link), pool)), timeout }
+        Self { claim: Some((Claim::New(Ticket::new(link)), pool)), timeout }
     }
 
     /// Sets how long to wait for the slot. It has no effect once this has been polled.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        if self.claim.as_ref().is_some_and(|(request, _)| request.is_unclaimed()) {
+        if matches!(self.claim, Some((Claim::New(_), _))) {
             self.timeout = timeout;
         }
         self
@@ -44,13 +51,22 @@ impl<R: Runtime> Future for Acquire<R> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { claim, timeout } = self.get_mut();
-        let outcome = match claim {
-            Some((request, pool)) => ready!(request.poll_claim(cx, pool, *timeout)),
-            None => None,
+        let (taken, pool) = claim.take().ok_or(AskError::Closed)?;
+        let mut request = match taken {
+            Claim::New(mut ticket) => {
+                if ticket.acquire_at_once(&pool) {
+                    return Poll::Ready(Ok(Permit::new(ticket, pool, *timeout)));
+                }
+                InFlight::with(ticket, Request::Acquire(pool.clone(), Some(*timeout))).into()
+            }
+            Claim::Made(request) => request,
         };
-        let (request, pool) = claim.take().ok_or(AskError::Closed)?;
+        let Poll::Ready(outcome) = request.poll_within(cx, *timeout) else {
+            *claim = Some((Claim::Made(request), pool));
+            return Poll::Pending;
+        };
         Poll::Ready(match outcome {
-            Some(Ok(Answer::Granted)) => Ok(Permit::new(request, pool, *timeout)),
+            Some(Ok(Answer::Granted)) => Ok(Permit::new(request.ticket, pool, *timeout)),
             None | Some(Err(AskError::TimedOut { .. })) => {
                 Err(AskError::TimedOut { after: *timeout, pool: Some(pool) })
             }
@@ -63,7 +79,7 @@ impl<R: Runtime> Future for Acquire<R> {
 #[derive(Debug)]
 #[must_use = "the slot is given back when this is dropped"]
 pub struct Permit<R: Runtime> {
-    request: InFlight<R>,
+    ticket: Ticket<R>,
     pool: Pool,
     /// For acquiring it again.
     timeout: Duration,
@@ -71,8 +87,8 @@ pub struct Permit<R: Runtime> {
 }
 
 impl<R: Runtime> Permit<R> {
-    pub(super) fn new(request: InFlight<R>, pool: Pool, timeout: Duration) -> Self {
-        Self { request, pool, timeout, lost: None }
+    pub(super) fn new(ticket: Ticket<R>, pool: Pool, timeout: Duration) -> Self {
+        Self { ticket, pool, timeout, lost: None }
     }
 
     /// The pool that the slot belongs to.
@@ -102,7 +118,7 @@ impl<R: Runtime> Permit<R> {
         self,
         work: F,
     ) -> (F::Output, Result<Self, AskError>) {
-        let again = Acquire::new(self.request.link(), self.pool.clone(), self.timeout);
+        let again = Acquire::new(self.ticket.link(), self.pool.clone(), self.timeout);
         drop(self);
         (work.await, again.await)
     }
@@ -121,7 +137,7 @@ impl<R: Runtime> Permit<R> {
     fn poll_lost(&mut self, waker: &Waker) -> Poll<AskError> {
         let error = match self.lost.take() {
             Some(error) => error,
-            None => failure(ready!(self.request.poll_now(waker))).into(),
+            None => failure(ready!(self.ticket.poll_now(waker))).into(),
         };
         Poll::Ready(AskError::clone(self.lost.insert(error)))
     }

@@ -12,13 +12,14 @@ use unwedge_core::{BrokerStatus, Graph, Peer, Pool, SessionInfo};
 use super::any::AskAny;
 use super::call::Call;
 use super::error::AskError;
-use super::future::{Ask, InFlight, Sending, WaitGuard, failure};
+use super::future::{Ask, Sending, WaitGuard};
 use super::link::{
     Answer, Closing, Declared, Link, Outgoing, Recipient, Request, Response, Taking, Token,
 };
 use super::message::{Delivery, Message, Undelivered};
 use super::messages::Messages;
 use super::permit::{Acquire, Permit};
+use super::request::{InFlight, failure};
 use super::taken::Taken;
 use crate::clock::{self, Alarm};
 use crate::runtime::Runtime;
@@ -292,7 +293,9 @@ impl<R: Runtime> Session<R> {
     pub async fn try_acquire(&self, pool: &Pool) -> Result<Option<Permit<R>>, AskError> {
         let mut request = InFlight::new(self.link(), Request::Acquire(pool.clone(), None));
         match request.answer().await {
-            Ok(Answer::Granted) => Ok(Some(Permit::new(request, pool.clone(), self.ask_timeout))),
+            Ok(Answer::Granted) => {
+                Ok(Some(Permit::new(request.ticket, pool.clone(), self.ask_timeout)))
+            }
             Err(AskError::TimedOut { .. }) => Ok(None),
             other => Err(failure(other)),
         }
@@ -370,8 +373,12 @@ impl<R: Runtime> Session<R> {
     async fn declare(&self, wait: Request) -> Result<WaitGuard<R>, AskError> {
         let mut request = InFlight::new(self.link(), wait);
         match request.answer().await {
-            Ok(Answer::Declared(peer)) => Ok(WaitGuard { request, peers: vec![peer] }),
-            Ok(Answer::DeclaredAny(peers)) if !peers.is_empty() => Ok(WaitGuard { request, peers }),
+            Ok(Answer::Declared(peer)) => {
+                Ok(WaitGuard { ticket: request.ticket, peers: vec![peer] })
+            }
+            Ok(Answer::DeclaredAny(peers)) if !peers.is_empty() => {
+                Ok(WaitGuard { ticket: request.ticket, peers })
+            }
             other => Err(failure(other)),
         }
     }
