@@ -65,6 +65,7 @@ pub mod internal {
     pub use crate::runtime::*;
     #[cfg(unix)]
     pub use crate::{
+        place::LOG_FILE,
         process::reap_orphans,
         sys::{group_of, is_ignored, raise_uncaught},
     };

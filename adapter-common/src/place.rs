@@ -11,6 +11,8 @@ use rustix::fs::{FlockOperation, Mode, OFlags, flock, open};
 use crate::{socket, sys};
 
 pub(crate) const LOCK_FILE: &str = "broker.lock";
+/// Where a broker that a client has started logs, in its folder.
+pub const LOG_FILE: &str = "broker.log";
 pub(crate) const PID_FILE: &str = "broker.pid";
 
 /// Where a broker is: its folder, or only a socket that leads to it.
@@ -101,6 +103,7 @@ impl Place {
     }
 
     /// The process that listens here, even if it does not answer. Behind a tunnel, that is the tunnel.
+    #[doc(hidden)]
     pub fn broker_pid(&self) -> Option<u32> {
         let told = match self.connect() {
             Ok(socket) => sys::peer(socket.as_fd()).ok()?.pid,

@@ -106,6 +106,7 @@ impl Settings {
     /// The sessions that may have started this process, of which the first that is connected counts:
     /// `UNWEDGE_SESSION` alone, or else `PI_SESSION_ID` and `PI_INTERCOM_SESSION_ID`. In pi, the last
     /// can name a subagent that lives in the same process.
+    #[doc(hidden)]
     pub fn parent_candidates(&self) -> Vec<String> {
         let pi = self.text(["PI_SESSION_ID"]).filter(|_| self.text(["UNWEDGE_SESSION"]).is_none());
         let mut candidates = Vec::from_iter(pi.into_iter().chain(self.parent()));

@@ -1,4 +1,4 @@
-//! The `unwedge` command, built on the library's public API.
+//! The `unwedge` command.
 //!
 //! Each folder imports only those after it: `commands`, `guard`, `mcp`, `tools`, `shared`.
 

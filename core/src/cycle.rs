@@ -67,6 +67,17 @@ impl Cycle {
         Self { sessions, dependencies }
     }
 
+    /// As [`Self::new`], from sessions in another form.
+    #[doc(hidden)]
+    pub fn of<S>(
+        sessions: Vec<S>,
+        dependencies: Vec<Dependency<S>>,
+        peer: impl Fn(S) -> Option<Peer>,
+    ) -> Self {
+        let dependencies = dependencies.into_iter().map(|it| it.map(&peer)).collect();
+        Self::new(sessions.into_iter().filter_map(&peer).collect(), dependencies)
+    }
+
     /// The refused session, its target, and so on to the one that waits for the refused session.
     pub fn sessions(&self) -> &[Peer] {
         &self.sessions

@@ -1,4 +1,4 @@
-//! Every decision that unwedge makes, with no clock and no I/O.
+//! The ledger of waits and the run policy of unwedge, with no clock and no I/O.
 //!
 //! Most programs want `unwedge-tokio` or `unwedge-smol`, which bind these state machines to real
 //! processes and sockets.

@@ -1,8 +1,13 @@
 //! `Pool`, the name and size of a set of slots.
 
 use alloc::string::String;
-use alloc::sync::Arc;
 use core::fmt;
+
+/// A pool is cloned for each claim, so its name is shared where the processor allows that.
+#[cfg(target_has_atomic = "ptr")]
+pub(crate) type SharedKey = alloc::sync::Arc<PoolKey>;
+#[cfg(not(target_has_atomic = "ptr"))]
+pub(crate) type SharedKey = alloc::boxed::Box<PoolKey>;
 
 /// A named set of slots, which sessions hold and wait for in turn. A lock is a pool of one.
 ///
@@ -10,7 +15,7 @@ use core::fmt;
 /// and meanwhile all must agree on its size. Names are compared exactly.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Pool {
-    pub(crate) key: Arc<PoolKey>,
+    pub(crate) key: SharedKey,
     slots: usize,
 }
 
@@ -44,14 +49,9 @@ impl Pool {
 
     /// The pool of this name in one of a broker's scopes.
     #[doc(hidden)]
-    pub fn in_scope(mut self, scope: &str) -> Self {
-        Arc::make_mut(&mut self.key).scope = (!scope.is_empty()).then(|| scope.into());
-        self
-    }
-
-    #[doc(hidden)]
-    pub fn scope(&self) -> &str {
-        self.key.scope.as_deref().unwrap_or_default()
+    pub fn in_scope(self, scope: &str) -> Self {
+        let scope = (!scope.is_empty()).then(|| scope.into());
+        Self { key: PoolKey { scope, name: self.name().into() }.into(), ..self }
     }
 }
 

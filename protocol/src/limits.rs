@@ -116,3 +116,8 @@ pub(crate) fn is_expired(now_ms: u64, since_ms: u64) -> bool {
 
 /// A wait that lasts this long gets a line in the log.
 pub const LONG_WAIT: Duration = Duration::from_secs(3);
+
+/// JavaScript's numbers are exact below this.
+pub(crate) const EXACT: u64 = 1 << 53;
+/// For a number to which another may yet be added.
+pub(crate) const HALF_EXACT: u64 = EXACT / 2;

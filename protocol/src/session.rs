@@ -62,7 +62,7 @@ impl Identity {
     }
 }
 
-/// How a client confirms a message that is not mail.
+/// How a client confirms a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Confirms {
     Never,
@@ -75,6 +75,11 @@ pub(crate) enum Confirms {
 impl Confirms {
     pub(crate) fn is_by_ack(self) -> bool {
         matches!(self, Self::ByAck(_))
+    }
+
+    /// Whether it is ours, and sends a receipt when it reads an ask.
+    pub(crate) fn tells_reads(self) -> bool {
+        self == Self::ByAck(Receipts::OnRead)
     }
 }
 

@@ -22,7 +22,7 @@ type Tag = (SessionId, Token);
 
 #[derive(Debug, Default)]
 pub(super) struct HubState {
-    /// It keeps a session for as long as `members` does, and so its slot.
+    /// It keeps a session for as long as `members` does, so that its place there stays its own.
     ledger: Ledger<Tag>,
     members: Members,
     closed: bool,
@@ -182,7 +182,7 @@ impl HubState {
             (Some((ask, _)), Some(limit)) => {
                 self.ledger.reply_and_ask(now, me, ask, limit, tag).map(Some)
             }
-            (Some((ask, _)), None) => self.ledger.reply(now, me, ask).map(|()| None),
+            (Some(_), None) => unreachable!("a plain reply goes through `reply`"),
             (None, Some(limit)) => self.ledger.ask(now, me, to, limit, tag).map(Some),
             (None, None) => Ok(None),
         };
@@ -334,7 +334,7 @@ impl HubState {
         }
     }
 
-    /// Tells whether there was one.
+    /// Takes a slot if one is free, and tells whether it has.
     pub(super) fn take_free_slot(&mut self, caller: Caller<'_>, pool: &Pool) -> bool {
         let Caller { now, me, token, waker } = caller;
         let Some(Member { session, .. }) = self.members.present(me) else { return false };
@@ -368,11 +368,9 @@ impl HubState {
         use Refusal::*;
         let reason = refusal.to_string();
         match refusal {
-            Deadlock { cycle, dependencies, .. } => {
-                let how = dependencies.into_iter().map(|it| it.map(|id| Some(self.peer(id))));
-                let sessions = cycle.into_iter().map(|id| self.peer(id));
-                AskError::Deadlock { cycle: Cycle::new(sessions.collect(), how.collect()) }
-            }
+            Deadlock { cycle, dependencies, .. } => AskError::Deadlock {
+                cycle: Cycle::of(cycle, dependencies, |id| Some(self.peer(id))),
+            },
             NoSlot => TIMED_OUT,
             InvalidPool | OtherSize { .. } => AskError::InvalidPool { reason },
             TooManyWaits | InvalidMembers | TooManyClaims | QueueFull | TooManyPools => {
@@ -407,7 +405,7 @@ impl HubState {
     fn pass_on_endings(&mut self, wakes: &mut Wakes) {
         while let Some(ended) = self.ledger.poll_ended() {
             self.session(ended.wait().to()).notify(Topic::Endings, wakes);
-            // Those two have dealt with the request already.
+            // A reply and a cancel have dealt with the request already.
             if !matches!(ended.ending(), Ending::Replied | Ending::Cancelled) {
                 self.fail_wait(&ended, wakes);
             }

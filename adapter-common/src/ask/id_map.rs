@@ -1,4 +1,4 @@
-//! A hash map for keys that this process chooses.
+//! A hash map for tokens, and for the names of a hub's sessions.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};

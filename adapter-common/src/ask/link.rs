@@ -21,7 +21,7 @@ impl Token {
         Self(Self::reserve(1))
     }
 
-    /// For what is never sorted by its token. It spares an atomic operation.
+    /// Unique, but in no order across threads. It spares an atomic operation.
     #[inline]
     pub(crate) fn unordered() -> Self {
         const BLOCK: u64 = 256;

@@ -13,7 +13,7 @@ use super::session_state::{SessionState, Wakes};
 
 #[derive(Debug, Default)]
 pub(super) struct Members {
-    /// By slot. One outlasts its session's leaving, until nothing can look at its state.
+    /// By their ids' places. One outlasts its session's leaving, until nothing can look at its state.
     all: Vec<Option<Member>>,
     /// The ids and the lower-cased names of those who have not left.
     names: IdMap<String, SessionId>,
@@ -43,8 +43,8 @@ impl Members {
         }
         let (id, address, session) = (id(), Address(Token::fresh().0), SessionState::new());
         self.names.extend([(name.to_lowercase(), id), (peer.id().into(), id)]);
-        self.all.resize_with(self.all.len().max(id.slot() + 1), || None);
-        self.all[id.slot()] =
+        self.all.resize_with(self.all.len().max(id.place() + 1), || None);
+        self.all[id.place()] =
             Some(Member { id, peer: peer.clone(), address, clock, status: None, session });
         Ok(id)
     }
@@ -60,7 +60,7 @@ impl Members {
     }
 
     pub(super) fn remove(&mut self, id: SessionId) -> Option<Member> {
-        self.all.get_mut(id.slot())?.take()
+        self.all.get_mut(id.place())?.take()
     }
 
     /// One that has not left.
@@ -69,7 +69,7 @@ impl Members {
     }
 
     pub(super) fn get_mut(&mut self, id: SessionId) -> Option<&mut Member> {
-        self.all.get_mut(id.slot())?.as_mut().filter(|member| member.id == id)
+        self.all.get_mut(id.place())?.as_mut().filter(|member| member.id == id)
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Member> {
@@ -104,13 +104,13 @@ impl Index<SessionId> for Members {
 
     #[inline]
     fn index(&self, id: SessionId) -> &Member {
-        self.all[id.slot()].as_ref().expect(OUTLIVES)
+        self.all[id.place()].as_ref().expect(OUTLIVES)
     }
 }
 
 impl IndexMut<SessionId> for Members {
     #[inline]
     fn index_mut(&mut self, id: SessionId) -> &mut Member {
-        self.all[id.slot()].as_mut().expect(OUTLIVES)
+        self.all[id.place()].as_mut().expect(OUTLIVES)
     }
 }

@@ -249,6 +249,7 @@ impl<R: Runtime> Session<R> {
 
     /// As [`begin_call`](Self::begin_call), with an id that those processes can work out themselves.
     /// While two calls have one id, nobody can declare a wait through either.
+    #[doc(hidden)]
     pub fn begin_call_as(&self, id: impl Into<String>) -> Result<Call<R>, AskError> {
         Call::begin(self.link(), id.into())
     }

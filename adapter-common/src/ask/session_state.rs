@@ -197,9 +197,13 @@ impl<T> SessionState<T> {
 
     /// Takes out the first unread message that `wanted` picks.
     pub(crate) fn take(&mut self, mut wanted: impl FnMut(&Message) -> bool) -> Option<Unread> {
-        let unread = self.inbox.remove(self.inbox.iter().position(|it| wanted(&it.message))?)?;
-        self.inbox_bytes -= weight(&unread.message);
-        Some(unread)
+        self.take_at(self.inbox.iter().position(|it| wanted(&it.message))?)
+    }
+
+    #[inline]
+    fn take_at(&mut self, index: usize) -> Option<Unread> {
+        let unread = if index == 0 { self.inbox.pop_front() } else { self.inbox.remove(index) };
+        unread.inspect(|it| self.inbox_bytes -= weight(&it.message))
     }
 
     /// Keeps only the latest, since a session need not look at them.
@@ -228,7 +232,7 @@ impl<T> SessionState<T> {
         listener: Option<(Token, &Waker)>,
         wakes: &mut Wakes,
     ) -> Poll<Option<Unread>> {
-        let message = self.inbox.pop_front().inspect(|it| self.inbox_bytes -= weight(&it.message));
+        let message = self.take_at(0);
         if message.is_some() || self.closed {
             return Poll::Ready(message);
         }

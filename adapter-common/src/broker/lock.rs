@@ -28,7 +28,7 @@ pub(super) struct FolderLock {
 }
 
 /// What came of an attempt to hold a folder.
-pub(super) enum Claim {
+pub(super) enum Tenure {
     /// It is ours, with a new listener unless the socket was ours already.
     Held(Option<UnixListener>),
     /// Another broker has the lock and does not listen: it is starting or stopping.
@@ -48,8 +48,8 @@ impl FolderLock {
         let mut patience = 0..300;
         let pid = loop {
             match lock.claim()? {
-                Claim::Held(Some(listener)) => return Ok((lock, listener)),
-                Claim::Lost => break lock.place.broker_pid(),
+                Tenure::Held(Some(listener)) => return Ok((lock, listener)),
+                Tenure::Lost => break lock.place.broker_pid(),
                 _ if patience.next().is_none() => break lock.place.recorded_pid(),
                 _ => clock::sleep::<R>(Duration::from_millis(10)).await,
             }
@@ -67,7 +67,7 @@ impl FolderLock {
     }
 
     /// Takes whichever of the locks, the pid file and the socket it does not have, or has lost.
-    pub(super) fn claim(&mut self) -> Result<Claim, PlaceError> {
+    pub(super) fn claim(&mut self) -> Result<Tenure, PlaceError> {
         let socket = self.place.socket();
         self.socket.take_if(|file| !file.is_there());
         // pi-intercom's broker takes no lock.
@@ -75,7 +75,7 @@ impl FolderLock {
             // Its own pid file may have the inode number that ours had.
             self.pid_file.iter_mut().for_each(|file| file.id = None);
             (self.on_folder, self.on_file) = (None, None);
-            return Ok(Claim::Lost);
+            return Ok(Tenure::Lost);
         }
         self.place.check()?;
         let file = self.folder.join(LOCK_FILE);
@@ -83,7 +83,7 @@ impl FolderLock {
         if !Lock::renew(&mut self.on_folder, &self.folder, |path| File::open(path))?
             || !Lock::renew(&mut self.on_file, &file, open)?
         {
-            return Ok(Claim::Contested);
+            return Ok(Tenure::Contested);
         }
         // First, so that whoever can connect can read it. It only informs, so a full disk may pass.
         // That is not tried again and again, as each attempt is a change that the watch reports.
@@ -96,10 +96,10 @@ impl FolderLock {
             }
         }
         if self.socket.is_some() {
-            return Ok(Claim::Held(None));
+            return Ok(Tenure::Held(None));
         }
         let listener = self.listen().map_err(PlaceError::at(self.place.socket()))?;
-        Ok(Claim::Held(Some(listener)))
+        Ok(Tenure::Held(Some(listener)))
     }
 
     fn listen(&mut self) -> io::Result<UnixListener> {

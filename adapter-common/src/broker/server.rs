@@ -19,7 +19,7 @@ use unwedge_protocol::frame::{BrokerFrame, Outbox};
 use unwedge_protocol::{ConnId, Now};
 
 use super::files::Writer;
-use super::lock::{Claim, FolderLock};
+use super::lock::{FolderLock, Tenure};
 use super::ready::{ReadyQueue, Source};
 use super::store;
 use super::watch::Watch;
@@ -140,9 +140,9 @@ impl<R: Runtime> Server<R> {
             self.lock.restore_folder();
         }
         match self.lock.claim() {
-            Ok(Claim::Lost) => return false,
-            Ok(Claim::Held(None)) => {}
-            Ok(Claim::Held(Some(listener))) => {
+            Ok(Tenure::Lost) => return false,
+            Ok(Tenure::Held(None)) => {}
+            Ok(Tenure::Held(Some(listener))) => {
                 tracing::warn!("its socket was deleted; listening again");
                 store::check_mail(self.lock.folder(), &mut self.router, now);
                 self.accept(now);
@@ -150,7 +150,7 @@ impl<R: Runtime> Server<R> {
                 self.listener = listener;
                 self.listener_waker.wake_by_ref();
             }
-            Ok(Claim::Contested) | Err(_) => {
+            Ok(Tenure::Contested) | Err(_) => {
                 self.watch.look_again(now.instant);
                 return true;
             }
@@ -186,7 +186,7 @@ impl<R: Runtime> Server<R> {
     }
 
     fn admit(&mut self, now: Now, fd: OwnedFd) -> io::Result<()> {
-        let sys::Peer { uid, pid } = sys::peer(fd.as_fd())?;
+        let sys::Credentials { uid, pid } = sys::peer(fd.as_fd())?;
         if uid != rustix::process::geteuid().as_raw() {
             tracing::warn!("refused a connection from another user (uid {uid})");
             return Ok(());

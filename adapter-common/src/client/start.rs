@@ -38,7 +38,7 @@ pub(super) struct Log {
 
 impl Log {
     pub(super) fn in_folder(folder: &Path) -> Self {
-        let path = folder.join("broker.log");
+        let path = folder.join(crate::place::LOG_FILE);
         Self { old_bytes: fs::metadata(&path).map_or(0, |meta| meta.len() as usize), path }
     }
 

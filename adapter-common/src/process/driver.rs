@@ -44,8 +44,7 @@ impl<R: Runtime> RunDriver<R> {
         let (name, setup) = (command.program.name().to_owned(), Setup::of(&command));
         let other = |cause| SpawnError::Other { program: name.clone(), cause };
         let Command { program, wiring, system, .. } = command;
-        setup.max_memory.map_or(Ok(()), |_| system.require_listing()).map_err(other)?;
-        Timer::start_thread().map_err(other)?;
+        setup.prepare(system).map_err(other)?;
         let (mut streams, ends) =
             Streams::open(wiring, setup.output.clone(), system).map_err(other)?;
         let spill = command.spill.map(|path| SpillFile::open(path, command.spill_limit));
@@ -68,8 +67,7 @@ impl<R: Runtime> RunDriver<R> {
         let [stdout, stderr] = handle.take_outputs().map(Option::transpose);
         let child = Child::adopt(handle, system);
         let streams = || {
-            setup.max_memory.map_or(Ok(()), |_| system.require_listing())?;
-            Timer::start_thread()?;
+            setup.prepare(system)?;
             Streams::adopt([stdout?, stderr?], setup.output.clone(), system)
         };
         let streams = streams().inspect_err(|_| _ = child.signal_job(Signal::KILL));
@@ -208,6 +206,12 @@ struct Setup {
 }
 
 impl Setup {
+    /// Fails unless these limits can be kept.
+    fn prepare(&self, system: &dyn super::system::System) -> io::Result<()> {
+        self.max_memory.map_or(Ok(()), |_| system.require_listing())?;
+        Timer::start_thread()
+    }
+
     fn of<R: Runtime>(command: &Command<R>) -> Self {
         let capture = Capture::new(command.max_output, command.keep);
         Self {

@@ -11,29 +11,29 @@ pub(super) fn checked<T: PartialEq + From<i8>>(result: T) -> io::Result<T> {
 }
 
 /// The other end of a Unix socket.
-pub(crate) struct Peer {
+pub(crate) struct Credentials {
     pub(crate) uid: u32,
     /// `None` if the system does not tell, and 0 for one outside our pid namespace.
     pub(crate) pid: Option<u32>,
 }
 
 #[cfg(any(target_os = "linux", target_os = "android"))]
-pub(crate) fn peer(socket: BorrowedFd<'_>) -> io::Result<Peer> {
+pub(crate) fn peer(socket: BorrowedFd<'_>) -> io::Result<Credentials> {
     let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
     let mut size = size_of::<libc::ucred>() as libc::socklen_t;
     let (fd, out) = (socket.as_raw_fd(), (&raw mut peer).cast());
     // SAFETY: `out` points to `size` writable bytes. rustix's wrapper will not do: it cannot hold
     // the pid 0 that the kernel reports for a peer outside our pid namespace.
     checked(unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, out, &mut size) })?;
-    Ok(Peer { uid: peer.uid, pid: peer.pid.try_into().ok() })
+    Ok(Credentials { uid: peer.uid, pid: peer.pid.try_into().ok() })
 }
 
 #[cfg(not(any(target_os = "linux", target_os = "android")))]
-pub(crate) fn peer(socket: BorrowedFd<'_>) -> io::Result<Peer> {
+pub(crate) fn peer(socket: BorrowedFd<'_>) -> io::Result<Credentials> {
     let (mut uid, mut gid) = (0, 0);
     // SAFETY: both pointers are to live integers.
     checked(unsafe { libc::getpeereid(socket.as_raw_fd(), &mut uid, &mut gid) })?;
-    Ok(Peer { uid, pid: None })
+    Ok(Credentials { uid, pid: None })
 }
 
 /// The group of a process, if it exists and has one in our pid namespace.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::json;
 use unwedge_tokio::{AskError, Delivery, Inert, Message, Settings};
 
-use super::one_shot::parents::{self, Inherited, ParentFlags, Parents};
+use super::one_shot::parents::{self, Inherited, ParentFlags, ParentWaits};
 use super::one_shot::{self, Arrived, OneShot, progress};
 use crate::shared::exit::{self, Failure};
 use crate::shared::message::transcript;
@@ -103,7 +103,7 @@ impl SendArgs {
         {
             session = client.connect(settings, Some(&name)).await?;
         }
-        let _parents = Parents::declare(session, parent, None, &Inherited::default()).await?;
+        let _parents = ParentWaits::declare(session, parent, None, &Inherited::default()).await?;
         let sending = session.send(to, text);
         let sending = if self.durable { sending.durable() } else { sending };
         match if self.no_wake { sending.no_wake() } else { sending }.await {

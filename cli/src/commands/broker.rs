@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use unwedge_adapter::internal::LOG_FILE;
 use unwedge_tokio::{BindError, Broker, Settings};
 
 use crate::shared::exit::{self, Failure};
@@ -55,7 +56,7 @@ pub async fn run(args: BrokerArgs, settings: &Settings) -> Result<(), Failure> {
         error => Failure::other(error),
     })?;
     let (place, pid) = (broker.place(), std::process::id());
-    let log_file = place.folder().map(|folder| folder.join("broker.log"));
+    let log_file = place.folder().map(|folder| folder.join(LOG_FILE));
     log::start(log_file.filter(|_| args.auto || args.pi), (!args.auto).then(std::io::stderr));
     tracing::info!("broker {pid} listens on {}", place.socket().display());
     if args.pi {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use unwedge_protocol::guard::Limits;
 use unwedge_tokio::{Command, Keep, parse_duration};
 
-use super::program::Fate;
+use super::program::{Fate, command_of};
 use crate::guard;
 use crate::shared::budget::Budget;
 use crate::shared::exit::Failure;
@@ -66,9 +66,7 @@ pub async fn run(args: GuardArgs) -> Result<(), Failure> {
 
 impl GuardArgs {
     fn command(&self) -> Command {
-        let mut words = self.words.iter();
-        let command = Command::new(words.next().cloned().unwrap_or_default())
-            .args(words)
+        let command = command_of(&self.words)
             .inherit_env()
             .no_timeout()
             .keep(Keep::Tail)

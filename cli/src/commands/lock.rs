@@ -6,15 +6,13 @@ use std::time::Duration;
 use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 use unwedge_adapter::internal::raise_uncaught;
-use unwedge_tokio::{
-    AskError, Background, Call, Command, Permit, Pool, Running, Session, Settings,
-};
+use unwedge_tokio::{AskError, Background, Call, Permit, Pool, Running, Session, Settings};
 
 use super::one_shot::parents::ParentFlags;
 use super::one_shot::{self, Arrived, OneShot, progress};
+use super::program::command_of;
 use crate::shared::exit::{self, Failure};
-use crate::shared::signals::{INTERRUPTED, StopSignals};
-use crate::shared::terminal::is_in_foreground;
+use crate::shared::signals::{INTERRUPTED, StopSignals, keys_signal_us};
 use crate::shared::{connect, flags, log, terminal};
 
 /// From SIGTERM to SIGKILL, once the slot is lost. A new broker grants it half a second after that.
@@ -61,7 +59,7 @@ pub async fn run(args: LockArgs, settings: &Settings) -> Result<(), Failure> {
     let code = args.hold(settings, &mut client).await;
     client.close().await;
     // A shell goes on with its script after a Ctrl-C that its command has not died of.
-    if matches!(code, Ok(INTERRUPTED)) && is_in_foreground() {
+    if matches!(code, Ok(INTERRUPTED)) && keys_signal_us() {
         log::flush(Duration::ZERO);
         raise_uncaught(Signal::INT);
     }
@@ -84,7 +82,7 @@ impl LockArgs {
         let call = arrived.session.begin_call().ok();
         let running = self.start(&settings, arrived.session, call.as_ref())?;
         // Ctrl-\ is for the program too.
-        let _quit = is_in_foreground().then(|| signal(SignalKind::quit()));
+        let _quit = keys_signal_us().then(|| signal(SignalKind::quit()));
         tokio::select! {
             biased;
             code = supervise(&running, &mut stop) => Ok(code),
@@ -127,8 +125,7 @@ impl LockArgs {
         holder: &Session,
         call: Option<&Call>,
     ) -> Result<Running, Failure> {
-        let mut words = self.words.iter();
-        let program = Command::new(words.next().cloned().unwrap_or_default()).args(words);
+        let program = command_of(&self.words);
         (program.attached().inherit_env().place(settings))
             .env("UNWEDGE_SESSION", holder.me().id())
             .envs(call.into_iter().flat_map(Call::vars))
@@ -145,7 +142,7 @@ async fn supervise(running: &Running, stop: &mut StopSignals) -> u8 {
         tokio::select! {
             report = running.wait() => return exit::of_run(&report, exit::RUN_FAILED),
             // The program has had that Ctrl-C too, and may want to go on.
-            code = stop.next() => if code != INTERRUPTED || !is_in_foreground() {
+            code = stop.next() => if code != INTERRUPTED || !keys_signal_us() {
                 return exit::of_run(&running.cancel().await, code);
             },
         }

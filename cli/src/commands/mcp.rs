@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use unwedge_tokio::Settings;
 
 use crate::mcp::{
-    Conversations, LiveCatalog, Mode, Options, Parent, Runner, Server, WakeFlags, serve_stdio,
+    Conversations, LiveCatalog, Mode, Options, ParentCall, Runner, Server, WakeFlags, serve_stdio,
 };
 use crate::shared::budget::Budget;
 use crate::shared::connect;
@@ -86,7 +86,7 @@ pub async fn run(args: McpArgs, settings: &Settings) -> Result<(), Failure> {
     let block = args.block.min(Duration::from_secs(u32::MAX.into()));
     let McpArgs { ask_timeout, wake, limits, .. } = args;
     let options = Options { settings: settings.clone(), block, ask_timeout, wake, limits };
-    let parent = if args.no_parent { Parent::None } else { Parent::Inherited };
+    let parent = if args.no_parent { ParentCall::None } else { ParentCall::Inherited };
     let server = Server {
         tools: LiveCatalog::watch(source),
         runner: Runner::new(limits, args.concurrency, block, settings).into(),

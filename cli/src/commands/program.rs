@@ -92,12 +92,16 @@ fn variable(text: OsString) -> Result<(OsString, Option<OsString>), &'static str
     Ok((name.ok_or("the name is missing; try RUST_LOG or RUST_LOG=debug")?, parts.next()))
 }
 
+/// The command for a program and its arguments.
+pub fn command_of(words: &[OsString]) -> Command {
+    let mut words = words.iter();
+    Command::new(words.next().cloned().unwrap_or_default()).args(words)
+}
+
 impl RunFlags {
     /// A fresh command, with these flags on top of `settings`.
     pub fn command(&self, settings: &Settings) -> Command {
-        let mut words = self.words.iter();
-        let mut command = Command::new(words.next().cloned().unwrap_or_default())
-            .args(words)
+        let mut command = command_of(&self.words)
             .settings(settings)
             .keep(match self.keep {
                 KeepFlag::Ends => Keep::Ends,

@@ -10,7 +10,7 @@ use unwedge_tokio::Command;
 
 use super::alarm::Alarm;
 use super::client::Client;
-use super::server::Server;
+use super::server::ServerRun;
 use crate::shared::exit::{self, Failure};
 use crate::shared::log;
 use crate::shared::signals::StopSignals;
@@ -23,7 +23,7 @@ const TURN: usize = 16;
 pub struct Relay<'a> {
     guard: Guard,
     client: Client,
-    server: Option<Server>,
+    server: Option<ServerRun>,
     command: &'a dyn Fn() -> Command,
     signals: StopSignals,
     alarm: Alarm,
@@ -108,7 +108,7 @@ impl<'a> Relay<'a> {
     fn act(&mut self) -> Result<(), Failure> {
         while let Some(action) = self.guard.poll_action() {
             match action {
-                Action::Start => match Server::start((self.command)()) {
+                Action::Start => match ServerRun::start((self.command)()) {
                     Ok(server) => self.server = Some(server),
                     // A mistake in the config, which no restart would mend.
                     Err(error) if self.last_code.is_none() => {
@@ -116,8 +116,8 @@ impl<'a> Relay<'a> {
                     }
                     Err(error) => self.server_ended(&error.to_string(), error.exit_code()),
                 },
-                Action::CloseInput => self.server.iter_mut().for_each(Server::close_input),
-                Action::Stop => self.server.iter().for_each(Server::stop),
+                Action::CloseInput => self.server.iter_mut().for_each(ServerRun::close_input),
+                Action::Stop => self.server.iter().for_each(ServerRun::stop),
                 Action::Exit => self.phase = Phase::Flushing { until: self.alarm.now() + PATIENCE },
             }
         }

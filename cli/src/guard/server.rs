@@ -29,7 +29,7 @@ impl StartError {
 }
 
 #[derive(Debug)]
-pub struct Server {
+pub struct ServerRun {
     running: Running,
     /// `None` once it is closed.
     stdin: Option<pipe::Sender>,
@@ -40,7 +40,7 @@ pub struct Server {
     stderr: Option<Chunks>,
 }
 
-impl Server {
+impl ServerRun {
     pub fn start(command: Command) -> Result<Self, StartError> {
         let (unread, stdin) = io::pipe()?;
         let stdin = Some(pipe::Sender::from_owned_fd(stdin.into())?);

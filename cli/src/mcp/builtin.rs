@@ -7,7 +7,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use strum::EnumMessage;
 
-use crate::shared::json::{check_fits_a_tree, encode, members};
+use crate::shared::json::encode;
+use crate::shared::json_text::{check_fits_a_tree, members};
 use crate::tools::{Arguments, Builtin, Validator};
 
 pub const INSTRUCTIONS: &str = "\

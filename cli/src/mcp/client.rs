@@ -6,7 +6,7 @@ use rmcp::service::RequestContext;
 
 /// A client's program, going by the name that it gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Client {
+pub enum ClientKind {
     Claude,
     Codex,
     Gemini,
@@ -14,7 +14,7 @@ pub enum Client {
     Other,
 }
 
-impl Client {
+impl ClientKind {
     pub fn of(info: &Implementation) -> Self {
         match &*info.name {
             "claude-code" => Self::Claude,
@@ -33,7 +33,7 @@ impl Client {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Caller {
-    pub client: Client,
+    pub client: ClientKind,
     /// Which of the client's windows it is, if they share this server.
     pub thread: Option<String>,
 }
@@ -42,7 +42,7 @@ impl Caller {
     pub fn of(request: &RequestContext<RoleServer>) -> Self {
         let thread = request.meta.get("threadId").and_then(|id| id.as_str());
         Self {
-            client: request.client_info().as_ref().map_or(Client::Other, Client::of),
+            client: request.client_info().as_ref().map_or(ClientKind::Other, ClientKind::of),
             thread: thread.filter(|id| !id.is_empty()).map(Into::into),
         }
     }
@@ -60,7 +60,7 @@ pub enum Mode {
 }
 
 impl Mode {
-    pub fn is_for_a_model(self, client: Client) -> bool {
-        self == Self::Model || (self == Self::Auto && client != Client::Other)
+    pub fn is_for_a_model(self, client: ClientKind) -> bool {
+        self == Self::Model || (self == Self::Auto && client != ClientKind::Other)
     }
 }

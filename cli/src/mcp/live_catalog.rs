@@ -13,7 +13,7 @@ use tokio::sync::{Mutex, watch};
 use crate::tools::{Catalog, Look, Served, Source};
 
 const POLL: Duration = Duration::from_millis(500);
-/// Between two looks at every file of a large folder. That keeps an idle server under 1% of a core.
+/// For each file, the least time between two looks at all. That keeps an idle server under 1% of a core.
 const POLL_PER_FILE: Duration = Duration::from_micros(500);
 /// Past so many files, a call looks only at the folder and at its tool's own file.
 const MANY_FILES: usize = 100;
@@ -101,7 +101,7 @@ impl LiveCatalog {
     async fn refresh(self: &Arc<Self>, look: Look) -> Option<usize> {
         self.on_disk(|live, source| {
             let look = match look {
-                // An earlier file may have taken the name.
+                // A file that sorts earlier may now define this name, and would win.
                 Look::File(_) if source.size() <= MANY_FILES => Look::Everything,
                 look => look,
             };
@@ -143,16 +143,12 @@ impl LiveCatalog {
         for broken in new.broken.iter().filter(|broken| !known.contains(broken)) {
             tracing::warn!("skipping {broken}");
         }
-        for (name, Served { tool, origin }) in
-            new.served.iter().filter(|(_, it)| !it.tool.unusable.is_empty())
-        {
-            let known = old.as_ref().and_then(|old| old.served.get(name));
-            for error in tool
-                .unusable
-                .iter()
-                .filter(|it| known.is_none_or(|old| !old.tool.unusable.contains(it)))
-            {
-                tracing::warn!("tool {name:?} in {origin}: {error}, so it is ignored");
+        for (name, Served { tool, origin }) in &new.served {
+            let known = || {
+                old.iter().filter_map(|old| old.served.get(name)).flat_map(|it| it.tool.ignored())
+            };
+            for warning in tool.ignored().filter(|new| known().all(|old| old != *new)) {
+                tracing::warn!("tool {name:?} in {origin}: {warning}");
             }
         }
     }

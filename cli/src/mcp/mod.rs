@@ -16,7 +16,7 @@ use tokio::time::timeout;
 
 pub use self::call::Runner;
 pub use self::client::Mode;
-pub use self::conversation::{Conversations, Options, Parent, WakeFlags};
+pub use self::conversation::{Conversations, Options, ParentCall, WakeFlags};
 pub use self::live_catalog::LiveCatalog;
 pub use self::server::Server;
 use self::stdio::StdioTransport;

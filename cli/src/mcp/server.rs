@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::builtin::{INSTRUCTIONS, listing, parse};
 use super::call::{Invocation, Runner, ToolResult};
-use super::client::{Caller, Client, Mode};
+use super::client::{Caller, ClientKind, Mode};
 use super::conversation::{Conversation, Conversations};
 use super::live_catalog::LiveCatalog;
 use crate::shared::budget::{Budget, weight};
@@ -79,7 +79,7 @@ impl ServerHandler for Server {
         params: InitializeRequestParams,
         Request { peer, .. }: Request,
     ) -> Result<InitializeResult, ErrorData> {
-        self.open(Client::of(&params.client_info)).await;
+        self.open(ClientKind::of(&params.client_info)).await;
         let (result, mut changes) = (self.negotiate_initialize(&params)?, self.tools.changes());
         tokio::spawn(async move {
             while changes.changed().await.is_ok() && peer.notify_tool_list_changed().await.is_ok() {
@@ -177,11 +177,11 @@ impl Server {
         builtin.is_basic() || self.allow_register
     }
 
-    fn identify(&self, client: Client) {
+    fn identify(&self, client: ClientKind) {
         self.conversations.each(|it| it.identify(&Caller { client, thread: None }));
     }
 
-    async fn open(&self, client: Client) {
+    async fn open(&self, client: ClientKind) {
         self.identify(client);
         self.conversations.first_attempt(JOIN_BEFORE_OPENING).await;
     }

@@ -15,7 +15,7 @@ const DEADLOCK: u8 = 3;
 const NO_SESSION: u8 = 4;
 pub const LOST: u8 = 5;
 pub const TIMED_OUT: u8 = 124;
-/// `run` or `lock` itself failed, as opposed to its child.
+/// We have failed, as opposed to our child.
 pub const RUN_FAILED: u8 = 125;
 pub const CANNOT_EXECUTE: u8 = 126;
 pub const NOT_FOUND: u8 = 127;

@@ -22,6 +22,11 @@ pub fn printed(report: &Report) -> [String; 2] {
     [report.stdout().text(), report.stderr().text()]
 }
 
+/// Whether a run has left processes that were ended, or could not be.
+pub fn had_leftovers(report: &Report) -> bool {
+    report.descendants_ended() > 0 || !report.survivors().is_empty()
+}
+
 /// How a handler's run failed, and what it printed.
 pub fn describe_failure(subject: &str, report: &Report, [stdout, stderr]: &[String; 2]) -> String {
     let printed = [("stderr", stderr), ("stdout", stdout)];

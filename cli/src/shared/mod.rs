@@ -8,6 +8,7 @@ pub mod disk;
 pub mod exit;
 pub mod flags;
 pub mod json;
+pub mod json_text;
 pub mod log;
 pub mod message;
 pub mod signals;

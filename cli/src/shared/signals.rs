@@ -4,16 +4,16 @@ use std::cell::RefCell;
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::io;
+use std::os::fd::AsFd;
 use std::rc::{Rc, Weak};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use rustix::process::{self, getpid};
+use rustix::termios::tcgetpgrp;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use unwedge_adapter::internal::{is_ignored, raise_uncaught, reap_orphans};
+use unwedge_adapter::internal::{group_of, is_ignored, raise_uncaught, reap_orphans};
 use unwedge_tokio::Running;
-
-use super::terminal;
 
 /// What [`StopSignals::next`] gives for SIGINT.
 pub const INTERRUPTED: u8 = 128 + SignalKind::interrupt().as_raw_value() as u8;
@@ -36,7 +36,7 @@ impl StopSignals {
         let _ = catch(Kind::XFSZ)?;
         let stays_ignored = |kind| match kind {
             Kind::HUP => is_ignored(kind),
-            Kind::INT => is_ignored(kind) && terminal::is_in_foreground(),
+            Kind::INT => is_ignored(kind) && keys_signal_us(),
             _ => false,
         };
         let kinds =
@@ -87,6 +87,16 @@ impl JobControl {
             std::future::pending().await
         })
     }
+}
+
+/// Whether this is a terminal, and our process group is in its foreground.
+pub fn is_foreground(terminal: impl AsFd) -> bool {
+    tcgetpgrp(terminal).is_ok_and(|group| group_of(getpid()) == Some(group))
+}
+
+/// Whether our terminal's keys signal us.
+pub fn keys_signal_us() -> bool {
+    std::fs::File::open("/dev/tty").is_ok_and(is_foreground)
 }
 
 fn catch(kind: process::Signal) -> io::Result<Signal> {

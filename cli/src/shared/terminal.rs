@@ -2,14 +2,10 @@
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal};
-use std::os::fd::AsFd;
 use std::sync::LazyLock;
 
 use anstyle::Style;
-use rustix::process::getpid;
-use rustix::termios::tcgetpgrp;
 use unicode_width::UnicodeWidthStr;
-use unwedge_adapter::internal::group_of;
 use unwedge_tokio::Inert;
 
 /// Whether `stream` is a terminal that understands escape sequences.
@@ -59,14 +55,4 @@ pub fn clip(text: &str, most_chars: usize) -> String {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.into(),
     }
-}
-
-/// Whether this is a terminal, and our process group is in its foreground.
-pub fn is_foreground(terminal: impl AsFd) -> bool {
-    tcgetpgrp(terminal).is_ok_and(|group| group_of(getpid()) == Some(group))
-}
-
-/// Whether our terminal's keys signal us.
-pub fn is_in_foreground() -> bool {
-    std::fs::File::open("/dev/tty").is_ok_and(is_foreground)
 }

@@ -96,7 +96,13 @@ pub struct NamedPool<'a> {
     pub queue: Vec<&'a Peer>,
 }
 
-impl NamedPool<'_> {
+impl<'a> NamedPool<'a> {
+    /// Each in its queue, with its place in words.
+    pub fn in_line(&self) -> impl Iterator<Item = Waiter<'a>> {
+        let waiter = |(&from, place)| Waiter { from, summary: format!("number {place} in line") };
+        self.queue.iter().zip(1..).map(waiter)
+    }
+
     /// Such as `lock "db"`, or `pool "builds" (1 of 2 slots)`.
     pub fn label(&self) -> String {
         match self.pool.slots() {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::value::RawValue;
 
 use super::error::{ToolError, tool_error};
-use crate::shared::json::{depth, tokens};
+use crate::shared::json_text::{depth, tokens};
 
 /// With the two levels of a request around them, this is as deep as common parsers go.
 const MAX_DEPTH: usize = 125;

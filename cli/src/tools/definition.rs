@@ -55,8 +55,8 @@ pub struct Definition {
     pub background: Background,
     pub max_memory: Option<u64>,
     pub pty: bool,
-    /// What is wrong with those four. The first release ignored fields of their names, so a file that
-    /// has another use for one is still served.
+    /// Errors in `stdin`, `background`, `max_memory` and `pty`. The tool is served without that field,
+    /// as a stored file may have another use for its name.
     pub unusable: Vec<ToolError>,
     /// The fields that mean nothing here: a table's other columns, or slips.
     pub ignored: Vec<String>,
@@ -115,14 +115,18 @@ impl Definition {
         self.handler.check()
     }
 
+    /// A warning for each field that is unusable.
+    pub fn ignored(&self) -> impl Iterator<Item = String> {
+        self.unusable.iter().map(|error| format!("{error}, so it is ignored"))
+    }
+
     /// What is likely to go wrong, though the tool is served.
     pub fn warnings(&self) -> Vec<String> {
-        let unusable = self.unusable.iter().map(|error| format!("{error}, so it is ignored"));
         let searches = self.stdin.is_none() && self.handler.may_search_stdin();
         let searches = searches.then(|| {
             r#"rg, ag and ack search the arguments on stdin, not the folder; set stdin = "none""#.into()
         });
-        unusable.chain(self.schema.warnings()).chain(searches).collect()
+        self.ignored().chain(self.schema.warnings()).chain(searches).collect()
     }
 }
 

@@ -10,7 +10,8 @@ use tokio::runtime::Handle;
 use super::arguments::Arguments;
 use super::error::{ToolError, tool_error};
 use super::validator::{Validator, check_in_child, compile_in_child, reference_depths};
-use crate::shared::json::{Object, depth, encode, members};
+use crate::shared::json::{Object, encode};
+use crate::shared::json_text::{depth, members};
 use crate::shared::terminal::clip;
 
 const MAX_DEPTH: usize = 64;

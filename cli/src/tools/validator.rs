@@ -15,7 +15,7 @@ use tokio::sync::Semaphore;
 use unwedge_tokio::{Command, Outcome, Report};
 
 use super::error::{ToolError, tool_error};
-use crate::shared::json::depth;
+use crate::shared::json_text::depth;
 use crate::shared::terminal::clip;
 
 /// Ample for the validator to descend one level, also in a debug build.

@@ -13,13 +13,13 @@ type Deadline = (Instant, WaitId);
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Deadlines {
     heap: Layout<Vec<Deadline>>,
-    /// Each wait's index in the heap, by its slot.
-    places: Layout<Vec<usize>>,
+    /// Each wait's index in the heap, by its place.
+    positions: Layout<Vec<usize>>,
 }
 
 impl Deadlines {
     pub(super) const fn new() -> Self {
-        Self { heap: Layout(Vec::new()), places: Layout(Vec::new()) }
+        Self { heap: Layout(Vec::new()), positions: Layout(Vec::new()) }
     }
 
     /// The earliest, and of equal ones the oldest wait's.
@@ -37,7 +37,7 @@ impl Deadlines {
     /// The wait has a deadline here.
     #[inline]
     pub(super) fn remove(&mut self, id: WaitId) {
-        let hole = self.places.0[id.0.slot()];
+        let hole = self.positions.0[id.0.place()];
         if let Some(last) = self.heap.0.pop().filter(|_| hole < self.heap.0.len()) {
             self.settle(hole, last);
         }
@@ -71,6 +71,6 @@ impl Deadlines {
     #[inline]
     fn put(&mut self, at: usize, deadline: Deadline) {
         self.heap.0[at] = deadline;
-        *grown(&mut self.places.0, deadline.1.0.slot(), 0) = at;
+        *grown(&mut self.positions.0, deadline.1.0.place(), 0) = at;
     }
 }

@@ -1,7 +1,7 @@
 //! The sessions, and the asks and declared waits between them.
 
 use super::deadlines::Deadlines;
-use super::slab::{Links, List, Slab, Walk};
+use super::slab::{Links, List, ListIter, Slab};
 use super::types::{EdgeKind, SessionId, Wait, WaitId};
 use crate::Instant;
 
@@ -46,7 +46,7 @@ impl<T> Edges<T> {
     /// The waits of which a session is this end, oldest first.
     pub(super) fn of(&self, session: SessionId, end: End) -> Adjacent<'_, T> {
         let list = self.sessions[session.0][end as usize];
-        Adjacent { waits: &self.waits, slots: self.links[end as usize].walk(list) }
+        Adjacent { waits: &self.waits, places: self.links[end as usize].walk(list) }
     }
 
     /// The ask that expires first.
@@ -77,7 +77,7 @@ impl<T> Edges<T> {
         let (ends, deadline) = ([wait.from, wait.to], wait.deadline);
         let id = WaitId(self.waits.insert(serial, wait));
         for (end, session) in ends.into_iter().enumerate() {
-            self.links[end].push(&mut self.sessions[session.0][end], id.0.slot());
+            self.links[end].push(&mut self.sessions[session.0][end], id.0.place());
         }
         deadline.inspect(|&due| self.deadlines.insert(due, id));
         id
@@ -91,7 +91,7 @@ impl<T> Edges<T> {
     pub(super) fn remove(&mut self, id: WaitId) -> Option<Wait<T>> {
         let wait = self.waits.remove(id.0)?;
         for (end, session) in [wait.from, wait.to].into_iter().enumerate() {
-            self.links[end].remove(&mut self.sessions[session.0][end], id.0.slot());
+            self.links[end].remove(&mut self.sessions[session.0][end], id.0.place());
         }
         wait.deadline.inspect(|_| self.deadlines.remove(id));
         Some(wait)
@@ -101,19 +101,19 @@ impl<T> Edges<T> {
 /// From [`Edges::of`].
 pub(super) struct Adjacent<'a, T> {
     waits: &'a Slab<Wait<T>>,
-    slots: Walk<'a>,
+    places: ListIter<'a>,
 }
 
 impl<'a, T> Iterator for Adjacent<'a, T> {
     type Item = (WaitId, &'a Wait<T>);
 
     fn next(&mut self) -> Option<Self::Item> {
-        let (key, wait) = self.waits.at(self.slots.next()?);
+        let (key, wait) = self.waits.at(self.places.next()?);
         Some((WaitId(key), wait))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        self.slots.size_hint()
+        self.places.size_hint()
     }
 }
 

@@ -31,6 +31,8 @@ use crate::{Instant, Pool};
 /// finish: to answer, and to give back its slots. A wait is refused for deadlock exactly when it
 /// would leave some session unable to finish.
 ///
+/// An id means something only to the ledger that has issued it, and to later clones of that.
+///
 /// Each admitted wait ends exactly once, with the tag `T` that it was given: an ask or a declared
 /// wait in [`poll_ended`](Self::poll_ended), and any other in [`poll_event`](Self::poll_event).
 ///
@@ -218,8 +220,8 @@ impl<T> Ledger<T> {
     /// Gives a released ask its edge again. If that is refused, the ask stays open and released.
     pub fn block(&mut self, now: Instant, by: SessionId, ask: WaitId) -> Result<(), Refusal> {
         self.handle_timeout(now);
-        let to = self.own_ask(by, ask)?.to;
-        self.check(by, Awaited::One(to, EdgeKind::Ask), None)?;
+        let &Wait { from, to, .. } = self.own_ask(by, ask)?;
+        self.check(from, Awaited::One(to, EdgeKind::Ask), None)?;
         self.edges.set_blocking(ask, true);
         Ok(())
     }
@@ -244,7 +246,7 @@ impl<T> Ledger<T> {
         if self.any.by_waiter().count(from) >= MAX_WAITS {
             return Err(Refusal::TooManyWaits);
         }
-        let id = WaitId(Key::without_slot(self.next_serial()));
+        let id = WaitId(Key::without_place(self.next_serial()));
         self.any.insert(id, AnyWait::new(from, to, now, tag));
         Ok(id)
     }
@@ -368,6 +370,7 @@ impl<T> Ledger<T> {
     #[inline]
     pub fn handle_timeout(&mut self, now: Instant) {
         let is_due = |due: &Instant| now >= *due;
+        // Every command comes through here, and this is cheaper than finding the earliest.
         let waits = [self.edges.next_deadline(), self.pools.next_deadline()];
         if waits.iter().any(|it| it.is_some_and(|(due, _)| is_due(&due))) || self.is_paused() {
             self.expire(is_due);

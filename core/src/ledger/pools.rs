@@ -1,7 +1,6 @@
 //! The pools: who holds their slots, and who is next.
 
 use alloc::collections::BTreeMap;
-use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use super::deadlines::Deadlines;
@@ -10,7 +9,7 @@ use super::types::{
     MAX_POOL_NAME, MAX_POOLS, MAX_QUEUE, MAX_SLOTS, MAX_WAITS, Refusal, SessionId, WaitId,
 };
 use crate::Instant;
-use crate::pool::{Pool, PoolKey};
+use crate::pool::{Pool, SharedKey};
 
 /// A session's place in a pool's queue, and then its slot.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -62,10 +61,10 @@ struct Claims {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Pools<T> {
-    pools: BTreeMap<Arc<PoolKey>, Claims>,
+    pools: BTreeMap<SharedKey, Claims>,
     claims: Slab<Claim<T>>,
     pool_links: Links,
-    /// Each session's claims, by its slot.
+    /// Each session's claims, by its place.
     sessions: Layout<Vec<List>>,
     session_links: Links,
     /// Of all that are queued.
@@ -114,8 +113,8 @@ impl<T> Pools<T> {
         links: &'a Links,
         list: Option<List>,
     ) -> impl DoubleEndedIterator<Item = (WaitId, &'a Claim<T>)> + ExactSizeIterator {
-        links.walk(list.unwrap_or(List::EMPTY)).map(|slot| {
-            let (key, claim) = self.claims.at(slot);
+        links.walk(list.unwrap_or(List::EMPTY)).map(|place| {
+            let (key, claim) = self.claims.at(place);
             (WaitId(key), claim)
         })
     }
@@ -125,7 +124,7 @@ impl<T> Pools<T> {
         &self,
         session: SessionId,
     ) -> impl ExactSizeIterator<Item = (WaitId, &Claim<T>)> {
-        self.walk(&self.session_links, self.sessions.0.get(session.0.slot()).copied())
+        self.walk(&self.session_links, self.sessions.0.get(session.0.place()).copied())
     }
 
     /// Oldest first, which after a reclaim is not the order in which they got their slots.
@@ -178,11 +177,11 @@ impl<T> Pools<T> {
     pub(super) fn insert(&mut self, serial: u64, claim: Claim<T>) -> WaitId {
         let unused = Claims { held: List::EMPTY, queue: List::EMPTY };
         let claims = self.pools.entry(claim.pool.key.clone()).or_insert(unused);
-        let own = grown(&mut self.sessions.0, claim.session.0.slot(), List::EMPTY);
+        let own = grown(&mut self.sessions.0, claim.session.0.place(), List::EMPTY);
         let (deadline, list) = (claim.deadline, claims.list_for(&claim));
         let id = WaitId(self.claims.insert(serial, claim));
-        self.pool_links.push(list, id.0.slot());
-        self.session_links.push(own, id.0.slot());
+        self.pool_links.push(list, id.0.place());
+        self.session_links.push(own, id.0.place());
         deadline.inspect(|&due| self.deadlines.insert(due, id));
         id
     }
@@ -190,11 +189,11 @@ impl<T> Pools<T> {
     pub(super) fn remove(&mut self, id: WaitId) -> Option<Claim<T>> {
         let claim = self.claims.remove(id.0)?;
         let claims = self.pools.get_mut(&claim.pool.key)?;
-        self.pool_links.remove(claims.list_for(&claim), id.0.slot());
+        self.pool_links.remove(claims.list_for(&claim), id.0.place());
         if claims.held.is_empty() && claims.queue.is_empty() {
             self.pools.remove(&claim.pool.key);
         }
-        self.session_links.remove(&mut self.sessions.0[claim.session.0.slot()], id.0.slot());
+        self.session_links.remove(&mut self.sessions.0[claim.session.0.place()], id.0.place());
         claim.deadline.inspect(|_| self.deadlines.remove(id));
         Some(claim)
     }
@@ -204,8 +203,8 @@ impl<T> Pools<T> {
         self.next_deadline().filter(|_| self.paused_until.is_none())?;
         let claims = self.pools.get_mut(&pool.key).filter(|it| it.held.len() < pool.slots())?;
         let (key, _) = self.claims.at(self.pool_links.walk(claims.queue).next()?);
-        self.pool_links.remove(&mut claims.queue, key.slot());
-        self.pool_links.push(&mut claims.held, key.slot());
+        self.pool_links.remove(&mut claims.queue, key.place());
+        self.pool_links.push(&mut claims.held, key.place());
         self.claims[key].deadline = None;
         self.deadlines.remove(WaitId(key));
         Some(WaitId(key))

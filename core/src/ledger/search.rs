@@ -23,8 +23,8 @@ pub(super) fn cycle<T>(
     if from == to {
         return Some(vec![from]);
     }
-    let mut forward = Search::new(graph, End::From, to, from, ignored);
-    let mut backward = Search::new(graph, End::To, from, to, ignored);
+    let mut forward = Frontier::new(graph, End::From, to, from, ignored);
+    let mut backward = Frontier::new(graph, End::To, from, to, ignored);
     loop {
         if let ControlFlow::Break(trail) = forward.step() {
             // The trail runs from `from` back to `to`.
@@ -44,7 +44,7 @@ pub(super) fn cycle<T>(
 }
 
 /// A breadth-first search that can stop after any edge.
-struct Search<'a, T> {
+struct Frontier<'a, T> {
     graph: &'a Edges<T>,
     /// The end by which it enters each edge.
     end: End,
@@ -57,7 +57,7 @@ struct Search<'a, T> {
     reached_from: BTreeMap<SessionId, SessionId>,
 }
 
-impl<'a, T> Search<'a, T> {
+impl<'a, T> Frontier<'a, T> {
     fn new(
         graph: &'a Edges<T>,
         end: End,

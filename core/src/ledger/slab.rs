@@ -1,4 +1,4 @@
-//! Storage by slot: a slab, and lists that are linked through its slots.
+//! Storage by place: a slab, and lists that are linked through its places.
 //!
 //! Nothing here allocates once it has reached its size, and each change takes constant time.
 
@@ -7,10 +7,16 @@ use core::cmp::Ordering;
 use core::hash::{Hash, Hasher};
 use core::{fmt, ops};
 
-/// What depends only on which slots were free. All values are equal, so that two ledgers with the same
+/// What depends only on which places were free. All values are equal, so that two ledgers with the same
 /// waits are equal too.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub(super) struct Layout<T>(pub(super) T);
+
+impl<T> fmt::Debug for Layout<T> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("..")
+    }
+}
 
 impl<T> PartialEq for Layout<T> {
     fn eq(&self, _: &Self) -> bool {
@@ -36,28 +42,28 @@ impl<T> Hash for Layout<T> {
     fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
-/// A place in a slab. It is used again once its value is gone.
-pub(super) type Slot = usize;
+/// An index into a slab. It is used again once its value is gone.
+pub(super) type Place = usize;
 
-const NONE: Slot = Slot::MAX;
+const NONE: Place = Place::MAX;
 
-/// Names a value by a serial number, which is never reused and so is also its slot's generation.
+/// Names a value by a serial number, which is never reused and so is also its place's generation.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Key {
     serial: u64,
-    slot: Layout<Slot>,
+    place: Layout<Place>,
 }
 
 impl Key {
     /// For a value that is in no slab.
     #[inline]
-    pub(super) const fn without_slot(serial: u64) -> Self {
-        Self { serial, slot: Layout(NONE) }
+    pub(super) const fn without_place(serial: u64) -> Self {
+        Self { serial, place: Layout(NONE) }
     }
 
     #[inline]
-    pub(super) fn slot(self) -> Slot {
-        self.slot.0
+    pub(super) fn place(self) -> Place {
+        self.place.0
     }
 }
 
@@ -70,59 +76,59 @@ impl fmt::Debug for Key {
 /// Values by key, oldest first.
 #[derive(Clone)]
 pub(super) struct Slab<T> {
-    slots: Vec<Option<(u64, T)>>,
-    free: Vec<Slot>,
+    places: Vec<Option<(u64, T)>>,
+    free: Vec<Place>,
     order: List,
     links: Links,
 }
 
 impl<T> Slab<T> {
     pub(super) const fn new() -> Self {
-        Self { slots: Vec::new(), free: Vec::new(), order: List::EMPTY, links: Links::new() }
+        Self { places: Vec::new(), free: Vec::new(), order: List::EMPTY, links: Links::new() }
     }
 
-    /// `serial` is greater than any before.
+    /// `serial` is greater than any that it holds.
     #[inline]
     pub(super) fn insert(&mut self, serial: u64, value: T) -> Key {
-        let slot = self.free.pop().unwrap_or_else(|| {
-            self.slots.push(None);
-            self.slots.len() - 1
+        let place = self.free.pop().unwrap_or_else(|| {
+            self.places.push(None);
+            self.places.len() - 1
         });
-        self.slots[slot] = Some((serial, value));
-        self.links.push(&mut self.order, slot);
-        Key { serial, slot: Layout(slot) }
+        self.places[place] = Some((serial, value));
+        self.links.push(&mut self.order, place);
+        Key { serial, place: Layout(place) }
     }
 
     #[inline]
     pub(super) fn remove(&mut self, key: Key) -> Option<T> {
-        let place = self.slots.get_mut(key.slot())?;
-        let (_, value) = place.take_if(|(serial, _)| *serial == key.serial)?;
-        self.links.remove(&mut self.order, key.slot());
-        self.free.push(key.slot());
+        let entry = self.places.get_mut(key.place())?;
+        let (_, value) = entry.take_if(|(serial, _)| *serial == key.serial)?;
+        self.links.remove(&mut self.order, key.place());
+        self.free.push(key.place());
         Some(value)
     }
 
     #[inline]
     pub(super) fn get(&self, key: Key) -> Option<&T> {
-        let (serial, value) = self.slots.get(key.slot())?.as_ref()?;
+        let (serial, value) = self.places.get(key.place())?.as_ref()?;
         (*serial == key.serial).then_some(value)
     }
 
     #[inline]
     pub(super) fn get_mut(&mut self, key: Key) -> Option<&mut T> {
-        let (serial, value) = self.slots.get_mut(key.slot())?.as_mut()?;
+        let (serial, value) = self.places.get_mut(key.place())?.as_mut()?;
         (*serial == key.serial).then_some(value)
     }
 
-    /// What is in a slot that a list has.
+    /// What is in a place that a list has.
     #[inline]
-    pub(super) fn at(&self, slot: Slot) -> (Key, &T) {
-        let (serial, value) = self.slots[slot].as_ref().expect("a list has only slots in use");
-        (Key { serial: *serial, slot: Layout(slot) }, value)
+    pub(super) fn at(&self, place: Place) -> (Key, &T) {
+        let (serial, value) = self.places[place].as_ref().expect("a list has only places in use");
+        (Key { serial: *serial, place: Layout(place) }, value)
     }
 
     pub(super) fn iter(&self) -> impl ExactSizeIterator<Item = (Key, &T)> {
-        self.links.walk(self.order).map(|slot| self.at(slot))
+        self.links.walk(self.order).map(|place| self.at(place))
     }
 }
 
@@ -166,7 +172,7 @@ impl<T: fmt::Debug> fmt::Debug for Slab<T> {
 /// The ends of a list, whose links are in some [`Links`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct List {
-    ends: Layout<[Slot; 2]>,
+    ends: Layout<[Place; 2]>,
     len: usize,
 }
 
@@ -187,9 +193,9 @@ impl List {
 const BEFORE: usize = 0;
 const AFTER: usize = 1;
 
-/// The neighbours of each slot, in one of any number of lists that share no slot.
+/// The neighbours of each place, in one of any number of lists that share no place.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Links(Layout<Vec<[Slot; 2]>>);
+pub(super) struct Links(Layout<Vec<[Place; 2]>>);
 
 impl Links {
     pub(super) const fn new() -> Self {
@@ -197,59 +203,58 @@ impl Links {
     }
 
     #[inline]
-    pub(super) fn push(&mut self, list: &mut List, slot: Slot) {
+    pub(super) fn push(&mut self, list: &mut List, place: Place) {
         let (Layout(links), Layout([first, last])) = (&mut self.0, &mut list.ends);
-        *grown(links, slot, [NONE; 2]) = [*last, NONE];
-        *links.get_mut(*last).map_or(first, |link| &mut link[AFTER]) = slot;
-        (*last, list.len) = (slot, list.len + 1);
+        *grown(links, place, [NONE; 2]) = [*last, NONE];
+        *links.get_mut(*last).map_or(first, |link| &mut link[AFTER]) = place;
+        (*last, list.len) = (place, list.len + 1);
     }
 
     #[inline]
-    pub(super) fn remove(&mut self, list: &mut List, slot: Slot) {
+    pub(super) fn remove(&mut self, list: &mut List, place: Place) {
         let (Layout(links), Layout([first, last])) = (&mut self.0, &mut list.ends);
-        let [before, after] = links[slot];
+        let [before, after] = links[place];
         *links.get_mut(before).map_or(first, |link| &mut link[AFTER]) = after;
         *links.get_mut(after).map_or(last, |link| &mut link[BEFORE]) = before;
         list.len -= 1;
     }
 
     #[inline]
-    pub(super) fn walk(&self, list: List) -> Walk<'_> {
-        Walk { links: &self.0.0, list }
+    pub(super) fn walk(&self, list: List) -> ListIter<'_> {
+        ListIter { links: &self.0.0, list }
     }
 }
 
-/// An entry of a table by slot, which grows as the slab does.
+/// An entry of a table by place, which grows as the slab does.
 #[inline]
-pub(super) fn grown<T: Clone>(table: &mut Vec<T>, slot: Slot, blank: T) -> &mut T {
-    if slot >= table.len() {
-        table.resize(slot + 1, blank);
+pub(super) fn grown<T: Clone>(table: &mut Vec<T>, place: Place, blank: T) -> &mut T {
+    if place >= table.len() {
+        table.resize(place + 1, blank);
     }
-    &mut table[slot]
+    &mut table[place]
 }
 
-/// The slots of a list, in the order in which they were pushed.
-#[derive(Clone)]
-pub(super) struct Walk<'a> {
-    links: &'a [[Slot; 2]],
+/// The places of a list, in the order in which they were pushed.
+pub(super) struct ListIter<'a> {
+    links: &'a [[Place; 2]],
     list: List,
 }
 
-impl Walk<'_> {
+impl ListIter<'_> {
     #[inline]
-    fn take_end(&mut self, end: usize, toward: usize) -> Option<Slot> {
+    fn take_end(&mut self, end: usize, toward: usize) -> Option<Place> {
         self.list.len = self.list.len.checked_sub(1)?;
-        let slot = self.list.ends.0[end];
-        self.list.ends.0[end] = self.links[slot][toward];
-        Some(slot)
+        let place = self.list.ends.0[end];
+        self.list.ends.0[end] = self.links[place][toward];
+        Some(place)
     }
 }
 
-impl Iterator for Walk<'_> {
-    type Item = Slot;
+impl Iterator for ListIter<'_> {
+    type Item = Place;
 
     #[inline]
-    fn next(&mut self) -> Option<Slot> {
+    fn next(&mut self) -> Option<Place> {
         self.take_end(BEFORE, AFTER)
     }
 
@@ -258,11 +263,11 @@ impl Iterator for Walk<'_> {
     }
 }
 
-impl DoubleEndedIterator for Walk<'_> {
+impl DoubleEndedIterator for ListIter<'_> {
     #[inline]
-    fn next_back(&mut self) -> Option<Slot> {
+    fn next_back(&mut self) -> Option<Place> {
         self.take_end(AFTER, BEFORE)
     }
 }
 
-impl ExactSizeIterator for Walk<'_> {}
+impl ExactSizeIterator for ListIter<'_> {}

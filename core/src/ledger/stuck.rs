@@ -32,7 +32,7 @@ pub(super) struct Waits<'a, T> {
 }
 
 /// The claims of the stuck sessions on one pool: those held, then those queued, in order.
-struct Line<'a> {
+struct Contenders<'a> {
     pool: &'a Pool,
     /// As many as the pool has slots, at most. These will get one.
     front: BTreeSet<WaitId>,
@@ -48,7 +48,7 @@ pub(super) struct Stuck<'a, T> {
     sessions: BTreeMap<SessionId, usize>,
     /// The waits for any whose members are all stuck.
     any: BTreeSet<WaitId>,
-    lines: BTreeMap<&'a PoolKey, Line<'a>>,
+    lines: BTreeMap<&'a PoolKey, Contenders<'a>>,
 }
 
 impl<'a, T> Waits<'a, T> {
@@ -127,7 +127,7 @@ impl<'a, T> Stuck<'a, T> {
         claims.sort_unstable();
         for (_, id) in claims {
             let pool = waits.pools.claim(id).pool();
-            let new = Line { pool, front: BTreeSet::new(), behind: VecDeque::new() };
+            let new = Contenders { pool, front: BTreeSet::new(), behind: VecDeque::new() };
             let line = lines.entry(&*pool.key).or_insert(new);
             if line.is_full() {
                 line.behind.push_back(id);
@@ -179,7 +179,7 @@ impl<'a, T> Stuck<'a, T> {
         match awaited {
             Awaited::One(target, _) => self.sessions.contains_key(&target),
             Awaited::Any(among) => among.iter().all(|member| self.sessions.contains_key(member)),
-            Awaited::Slot(pool) => self.lines.get(&*pool.key).is_some_and(Line::is_full),
+            Awaited::Slot(pool) => self.lines.get(&*pool.key).is_some_and(Contenders::is_full),
         }
     }
 
@@ -229,7 +229,7 @@ impl<'a, T> Stuck<'a, T> {
     }
 }
 
-impl Line<'_> {
+impl Contenders<'_> {
     fn is_full(&self) -> bool {
         self.front.len() == self.pool.slots()
     }

@@ -27,8 +27,8 @@ impl SessionId {
     /// A small number for a table, which is used again once the session has left.
     #[doc(hidden)]
     #[inline]
-    pub fn slot(self) -> usize {
-        self.0.slot()
+    pub fn place(self) -> usize {
+        self.0.place()
     }
 }
 

@@ -4,7 +4,7 @@
 
 use unwedge_core::{EdgeKind, Ended, Ending, Ledger, LedgerEvent, WaitId};
 
-use super::history::Key;
+use super::key::Key;
 use super::long_waits::{At, LongWaits};
 use super::refusals::{check_room, explain};
 use super::roster::Roster;
@@ -166,7 +166,11 @@ impl Asks {
     pub(super) fn ask(&mut self, now: Instant, roster: &Roster, new: NewAsk) -> Checked<()> {
         let NewAsk { key, target, expects_receipt, timeout, blocking, answers, file, cancel_from } =
             new;
-        check_room(self.own.get(&key.session).map_or(0, BTreeMap::len), self.counters.open)?;
+        check_room(
+            "asks",
+            self.own.get(&key.session).map_or(0, BTreeMap::len),
+            self.counters.open,
+        )?;
         let (me, tag) = (key.session, key.clone());
         let admitted = match (blocking, answers.and_then(|answered| self.get(answered)?.wait)) {
             (Blocking::No(_), _) => self.ledger.ask_released(now, me, target, timeout, tag),

@@ -4,7 +4,7 @@
 
 use unwedge_core::WaitId;
 
-use super::history::{Key, id_reused};
+use super::key::{Key, id_reused};
 use super::refusals::check_room;
 use super::roster::not_found;
 use crate::frame::{Checked, Code};
@@ -34,7 +34,7 @@ impl Calls {
         if own.is_some_and(|own| own.contains_key(&key.id)) {
             return Err(id_reused());
         }
-        check_room(own.map_or(0, BTreeMap::len), self.count)?;
+        check_room("calls", own.map_or(0, BTreeMap::len), self.count)?;
         let name = (scope.into(), id);
         self.by_name.entry(name.clone()).or_default().push(key.clone());
         self.own

@@ -83,7 +83,7 @@ struct Conn {
     stalled: Option<u64>,
     /// The connection that it has replaced, until its own `registered` is out.
     replaces: Option<ConnId>,
-    /// It is such a connection, and must not end yet.
+    /// It has been replaced in that way, and must not end yet.
     lingers: bool,
     /// Whether an [`Event::Attend`] for it is queued.
     flagged: bool,

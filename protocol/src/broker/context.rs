@@ -3,7 +3,8 @@
 use super::Config;
 use super::asks::Asks;
 use super::connections::Connections;
-use super::history::{History, Key};
+use super::history::History;
+use super::key::Key;
 use super::roster::Roster;
 use crate::Now;
 use crate::session::Connected;

@@ -2,24 +2,12 @@
 
 use hashbrown::hash_map::Entry;
 
+use super::key::{Key, id_reused};
 use super::roster::Departures;
-use crate::frame::{Code, Message, Refusal, Verdict};
+use crate::frame::{Code, Message, Verdict};
 use crate::limits;
 use crate::prelude::*;
-use crate::session::{Confirms, Connected, Receipts};
-
-/// A session, and the id of one of its messages or waits.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Key {
-    pub(super) session: SessionId,
-    pub(super) id: Arc<str>,
-}
-
-impl Key {
-    pub(super) fn new(session: SessionId, id: &str) -> Self {
-        Self { session, id: id.into() }
-    }
-}
+use crate::session::Connected;
 
 /// Stands for what a sender wrote. Only one sender's messages with one id are ever compared, so 64
 /// bits are plenty. It is never stored on disk.
@@ -73,7 +61,7 @@ pub(super) struct History {
     forgotten: u64,
     /// How many messages have gone to a receiver.
     routed: usize,
-    /// From a stock receiver and a message's id to its sender, since a receipt names only the id.
+    /// From a receiver that sends receipts and a message's id to its sender, since a receipt names only the id.
     senders: Map<Key, SessionId>,
 }
 
@@ -138,7 +126,7 @@ impl History {
         self.routed += 1;
         let Some(sent) = self.sent.get_mut(key) else { return };
         sent.delivered = Some(when);
-        if !to.who.is_ours() || to.confirms == Confirms::ByAck(Receipts::OnRead) {
+        if !to.who.is_ours() || to.confirms.tells_reads() {
             self.senders.insert(Key { session: to.id, id: key.id.clone() }, key.session);
         }
     }
@@ -179,8 +167,4 @@ impl History {
             self.senders.remove(&received);
         }
     }
-}
-
-pub(super) fn id_reused() -> Box<Refusal> {
-    Code::EMessageIdReuse.because("Message id was reused with different authored content")
 }

@@ -5,7 +5,7 @@ use unwedge_core::{
     AnyWait, Claim, EdgeKind, Ending, Ledger, LedgerEvent, Wait, WaitId, show_duration,
 };
 
-use super::history::Key;
+use super::key::Key;
 use super::roster::Roster;
 use crate::limits;
 use crate::prelude::*;
@@ -51,7 +51,7 @@ impl LongWaits {
     }
 }
 
-/// An `ending` of `None` is the broker's own.
+/// An `ending` of `None` means that the broker is stopping.
 impl At<'_> {
     fn claim(self, since: Instant, claim: &Claim<Key>, ending: Option<Ending>) -> Option<String> {
         let (verb, ending) = match (claim.is_held(), ending) {

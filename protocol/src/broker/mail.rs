@@ -83,5 +83,5 @@ pub(super) fn path(number: u64) -> String {
 /// The number of the mail in the file `name`.
 pub(super) fn number(name: &str) -> Result<u64, Malformed> {
     let number = name.strip_suffix(".json").and_then(|number| number.parse().ok());
-    number.filter(|&it| it < 1 << 53 && file_name(it) == name).ok_or(Malformed("file name"))
+    number.filter(|&it| it < limits::EXACT && file_name(it) == name).ok_or(Malformed("file name"))
 }

@@ -2,7 +2,7 @@
 
 use core::ops::{AddAssign, SubAssign};
 
-use super::history::Key;
+use super::key::Key;
 use super::mail::StoredMail;
 use crate::frame::{Checked, Code};
 use crate::limits;
@@ -107,7 +107,7 @@ pub(super) struct Mailboxes {
 impl Mailboxes {
     pub(super) fn new(now_ms: u64) -> Self {
         // Numbers follow the clock, so that no later broker reuses that of an unreadable file.
-        let next_number = now_ms.saturating_mul(1000).min(1 << 52);
+        let next_number = now_ms.saturating_mul(1000).min(limits::HALF_EXACT);
         Self { next_number, ..Self::default() }
     }
 

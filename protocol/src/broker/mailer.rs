@@ -8,7 +8,8 @@ use unwedge_core::MAX_ATTEMPTS;
 
 use super::attempts::Attempts;
 use super::context::Context;
-use super::history::{Fingerprint, Hold, Key};
+use super::history::{Fingerprint, Hold};
+use super::key::Key;
 use super::losses::Losses;
 use super::mail::{self, Offer, StoredMail};
 use super::mailboxes::{File, Mail, Mailboxes};
@@ -464,7 +465,7 @@ impl Mailer {
     fn lose(&mut self, cx: &mut Context, number: u64, loss: Loss) {
         let Some(mail) = self.remove(cx, number) else { return };
         cx.history.forget(&mail.key);
-        // The next broker may be able to read the one, and the other goes once its copy is saved.
+        // The next broker may be able to read an unreadable one, and one that is set aside goes once its copy is saved.
         if !matches!(loss, Loss::Unreadable | Loss::SetAside) {
             delete_file(cx, number, &mail);
         }

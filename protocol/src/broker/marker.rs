@@ -8,7 +8,7 @@ use crate::prelude::*;
 use crate::store::{Disk, Job, JobId, JobResult, MARKER_FILE};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-enum File {
+enum MarkerState {
     #[default]
     Absent,
     Writing(JobId),
@@ -17,7 +17,7 @@ enum File {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Marker {
-    file: File,
+    file: MarkerState,
     /// The grants that wait for the file.
     untold: VecDeque<WaitId>,
 }
@@ -25,31 +25,31 @@ pub(super) struct Marker {
 impl Marker {
     /// One that an earlier broker has left.
     pub(super) fn found() -> Self {
-        Self { file: File::Present, ..Self::default() }
+        Self { file: MarkerState::Present, ..Self::default() }
     }
 
     /// Takes a new grant, which [`Self::poll_grant`] gives back once it may be told.
     pub(super) fn add_grant(&mut self, disk: &mut Disk, claim: WaitId) {
         self.untold.push_back(claim);
-        if self.file == File::Absent {
+        if self.file == MarkerState::Absent {
             self.write(disk);
         }
     }
 
     pub(super) fn poll_grant(&mut self) -> Option<WaitId> {
-        (self.file == File::Present).then(|| self.untold.pop_front())?
+        (self.file == MarkerState::Present).then(|| self.untold.pop_front())?
     }
 
     /// Notes that nobody holds a slot, or can reclaim one.
     pub(super) fn clear(&mut self, disk: &mut Disk) {
-        if mem::take(self).file != File::Absent {
+        if mem::take(self).file != MarkerState::Absent {
             disk.start(Job::RemoveHint { path: MARKER_FILE.into() });
         }
     }
 
     /// Writes it again, if it should be there.
     pub(super) fn renew(&mut self, disk: &mut Disk) {
-        if self.file != File::Absent {
+        if self.file != MarkerState::Absent {
             self.write(disk);
         }
     }
@@ -60,14 +60,14 @@ impl Marker {
         job: JobId,
         result: &JobResult,
     ) -> Option<(VecDeque<WaitId>, String)> {
-        if self.file != File::Writing(job) {
+        if self.file != MarkerState::Writing(job) {
             return None;
         }
-        self.file = if result.is_ok() { File::Present } else { File::Absent };
+        self.file = if result.is_ok() { MarkerState::Present } else { MarkerState::Absent };
         result.clone().err().map(|why| (mem::take(&mut self.untold), why))
     }
 
     fn write(&mut self, disk: &mut Disk) {
-        self.file = File::Writing(disk.start(Job::Touch { path: MARKER_FILE.into() }));
+        self.file = MarkerState::Writing(disk.start(Job::Touch { path: MARKER_FILE.into() }));
     }
 }

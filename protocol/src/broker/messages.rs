@@ -5,7 +5,8 @@
 use super::Config;
 use super::asks::{Blocking, NewAsk};
 use super::context::Context;
-use super::history::{Fingerprint, History, Hold, Key};
+use super::history::{Fingerprint, History, Hold};
+use super::key::Key;
 use super::mail::{Offer, StoredMail};
 use super::mailer::{Mailer, Room};
 use super::roster::{Found, disconnected, not_found};
@@ -18,7 +19,7 @@ use crate::frame::{
 use crate::limits::{self, check_id};
 use crate::pi::{self, Delivered, Unconfirmed};
 use crate::prelude::*;
-use crate::session::{Confirms, Connected, Identity, Receipts};
+use crate::session::{Confirms, Connected, Identity};
 use crate::store::{Job, JobId};
 
 /// Where a `send` stands among its connection's requests.
@@ -48,12 +49,12 @@ pub(super) struct Saving {
     key: Key,
     owner: SessionId,
     fingerprint: Fingerprint,
-    outcome: Outcome,
+    outcome: OnAccept,
 }
 
 /// What follows once a message counts as accepted.
 #[derive(Clone, Debug)]
-struct Outcome {
+struct OnAccept {
     verdict: Accepted,
     answers: Option<Key>,
 }
@@ -96,7 +97,7 @@ impl Addressed<'_> {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Messages {
-    unconfirmed: Unconfirmed<Outcome>,
+    unconfirmed: Unconfirmed<OnAccept>,
 }
 
 /// Sending.
@@ -232,7 +233,7 @@ impl Messages {
             let cancel_from = (by.who.is_ours() && !to.who.is_ours()).then(|| by.profile.clone());
             let (target, answers, path) = (to.id, answers.as_ref(), file.clone());
             let blocking = &new.blocking;
-            let expects_receipt = to.confirms == Confirms::ByAck(Receipts::OnRead);
+            let expects_receipt = to.confirms.tells_reads();
             let ask = NewAsk {
                 key,
                 target,
@@ -258,7 +259,7 @@ impl Messages {
                 receiver: to.conn,
                 due: now + cx.config.receipt_timeout,
                 owed: (by.conn, 1),
-                then: Outcome { verdict: accepted, answers: answers.clone() },
+                then: OnAccept { verdict: accepted, answers: answers.clone() },
             });
             Routed::Unconfirmed
         } else {
@@ -419,7 +420,7 @@ fn queue(
     let ((stored, _), number) = (new.as_mail(cx, mailer, to)?, mailer.boxes().next_number());
     let Addressed { key, fingerprint, answers, timing, .. } = new;
     let job = mailer.queue(cx, key.clone(), owner, stored)?;
-    let outcome = Outcome { verdict: Accepted { delivery, timing }, answers };
+    let outcome = OnAccept { verdict: Accepted { delivery, timing }, answers };
     Ok(Routed::Saving(job, Box::new(Saving { number, key, owner, fingerprint, outcome })))
 }
 
@@ -488,14 +489,14 @@ pub(super) fn control(now_ms: u64, from: &Profile, id: &str, new: Option<&str>) 
 }
 
 /// Ends the wait for a receipt. An ask loses its edge, and a resend is delivered again.
-fn give_up(cx: &mut Context, message: &Delivered<Outcome>, code: Code, reason: &str) {
+fn give_up(cx: &mut Context, message: &Delivered<OnAccept>, code: Code, reason: &str) {
     let key = Key { session: message.sender, id: message.id.clone() };
     cx.asks.detach(cx.now.instant, &key);
     cx.history.set_verdict(&key, Err(code.because(reason)));
     give_verdict(cx, message, Err(code.because(reason)));
 }
 
-fn give_verdict(cx: &mut Context, message: &Delivered<Outcome>, verdict: Verdict) {
+fn give_verdict(cx: &mut Context, message: &Delivered<OnAccept>, verdict: Verdict) {
     let (conn, count) = message.owed;
     if cx.conns.session(conn) == Some(message.sender) {
         let frame = BrokerFrame::verdict(&message.id, verdict).encode();

@@ -24,6 +24,7 @@ mod calls;
 mod connections;
 mod context;
 mod history;
+mod key;
 mod long_waits;
 mod losses;
 mod mail;

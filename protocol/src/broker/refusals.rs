@@ -13,7 +13,7 @@ const ROOM: usize = limits::FRAME / 16;
 pub(super) fn explain(reason: Reason, roster: &Roster) -> Box<Refusal> {
     let code = match reason {
         Reason::Deadlock { cycle, dependencies, .. } => {
-            return deadlock(&cycle, dependencies, roster);
+            return deadlock(Cycle::of(cycle, dependencies, |id| roster.peer(id)).fold_one_shots());
         }
         Reason::InvalidPool | Reason::OtherSize { .. } => Code::EInvalidPool,
         Reason::NoSlot | Reason::NotPaused => Code::ENoSlot,
@@ -23,10 +23,7 @@ pub(super) fn explain(reason: Reason, roster: &Roster) -> Box<Refusal> {
     code.because(reason)
 }
 
-fn deadlock(ids: &[SessionId], how: Vec<Dependency<SessionId>>, roster: &Roster) -> Box<Refusal> {
-    let sessions = ids.iter().filter_map(|&id| roster.peer(id)).collect();
-    let how = how.into_iter().map(|it| it.map(|id| roster.peer(id))).collect();
-    let whole = Cycle::new(sessions, how).fold_one_shots();
+fn deadlock(whole: Cycle) -> Box<Refusal> {
     let mut room = ROOM;
     let sessions = whole.sessions().iter().take_while(|peer| {
         room = room.saturating_sub(peer.id().len() + peer.name().map_or(0, str::len) + 4);
@@ -44,12 +41,12 @@ fn deadlock(ids: &[SessionId], how: Vec<Dependency<SessionId>>, roster: &Roster)
 }
 
 /// Whether a session with `own` waits of one kind may have another, among `all`.
-pub(super) fn check_room(own: usize, all: usize) -> Result<(), Box<Refusal>> {
+pub(super) fn check_room(kind: &str, own: usize, all: usize) -> Result<(), Box<Refusal>> {
     let (limit, whose) = match (own >= limits::WAITS, all >= limits::ALL_WAITS) {
         (true, _) => (limits::WAITS, "a session"),
         (_, true) => (limits::ALL_WAITS, "the broker"),
         _ => return Ok(()),
     };
-    let reason = format!("Too many pending asks: the limit for {whose} is {limit}");
+    let reason = format!("Too many pending {kind}: the limit for {whose} is {limit}");
     Err(Code::ETargetBusy.because(reason))
 }

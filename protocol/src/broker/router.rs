@@ -5,7 +5,8 @@ use unwedge_core::BrokerStatus;
 use super::asks::{AskEvent, Asks, Leaving};
 use super::connections::{Change, CloseReason, Connections, Pause, Phase};
 use super::context::Context;
-use super::history::{History, Key};
+use super::history::History;
+use super::key::Key;
 use super::mail::{self, StoredMail};
 use super::mailer::Mailer;
 use super::marker::Marker;
@@ -278,7 +279,7 @@ impl Router {
         });
     }
 
-    /// Takes bytes that were read as the broker stops. Only what they say about mail still counts.
+    /// Takes bytes that were read as the broker stops. Only acknowledgements and attempts still count.
     pub fn handle_last_input(&mut self, conn: ConnId, bytes: &[u8]) {
         let session = self.conns.session(conn).and_then(|session| self.roster.connected(session));
         let Some(me) = session.filter(|it| it.who.is_ours()).map(|it| it.id) else { return };
@@ -380,9 +381,15 @@ impl Router {
         let Some(by) = self.roster.connected(me) else { return Ok(()) };
         let (now, conn, before) = (self.now.instant, by.conn, self.disk.latest());
         let key = |id: String| Key::new(me, &id);
-        let check = |wait_id: &str| check_id("waitId", wait_id).map_err(CloseReason::Limit);
-        match ClientFrame::decode(frame)? {
-            request if request.is_addition() && !by.who.is_ours() => Err(Malformed("type"))?,
+        let request = ClientFrame::decode(frame)?;
+        if request.is_addition() && !by.who.is_ours() {
+            return Err(Malformed("type").into());
+        }
+        request
+            .new_wait_id()
+            .map_or(Ok(()), |id| check_id("waitId", id))
+            .map_err(CloseReason::Limit)?;
+        match request {
             ClientFrame::Register(_) | ClientFrame::Send(_) => Err(Malformed("type"))?,
             ClientFrame::Unregister => {
                 self.conns.enter(now, conn, Phase::Unregistered);
@@ -402,15 +409,11 @@ impl Router {
             }
             ClientFrame::ReleaseAsk { message_id } => self.asks.release(now, &key(message_id)),
             ClientFrame::BlockAsk { wait_id, message_id } => {
-                check(&wait_id)?;
                 let target = self.asks.block(now, &self.roster, &key(message_id));
                 self.conns.send(conn, &declared(wait_id, &target));
             }
-            ClientFrame::DeclareWait(wait) => {
-                check(&wait.wait_id).and_then(|()| self.declare(me, &wait))?
-            }
+            ClientFrame::DeclareWait(wait) => self.declare(me, &wait)?,
             ClientFrame::DeclareAny(wait) => {
-                check(&wait.wait_id)?;
                 let answer = match self.asks.declare_any(self.now, &self.roster, by, &wait) {
                     Ok(peers) => BrokerFrame::AnyDeclared { wait_id: wait.wait_id, peers },
                     Err(refusal) => BrokerFrame::verdict(&wait.wait_id, Err(refusal)),
@@ -418,14 +421,13 @@ impl Router {
                 self.conns.send(conn, &answer.encode());
             }
             ClientFrame::Acquire(claim) => {
-                check(&claim.wait_id)?;
                 if let Err(refusal) = self.asks.acquire(self.now, &self.roster, by, &claim) {
                     self.conns
                         .send(conn, &BrokerFrame::verdict(&claim.wait_id, Err(refusal)).encode());
                 }
             }
             ClientFrame::BeginCall { wait_id, call } => {
-                check(&wait_id).and(check_id("call", &call).map_err(CloseReason::Limit))?;
+                check_id("call", &call).map_err(CloseReason::Limit)?;
                 if let Err(refusal) = self.asks.begin_call(by, &wait_id, call) {
                     self.conns.send(conn, &BrokerFrame::verdict(&wait_id, Err(refusal)).encode());
                 }
@@ -463,7 +465,7 @@ impl Router {
 
     fn declare(&mut self, me: SessionId, wait: &DeclareWait) -> Result<(), CloseReason> {
         if [&wait.to, &wait.from, &wait.call].into_iter().flatten().count() != 1 {
-            return Err(Malformed("to or from").into());
+            return Err(Malformed("to, from or call").into());
         }
         let Some(by) = self.roster.connected(me) else { return Ok(()) };
         let other = self.asks.declare(self.now, &self.roster, by, wait);
@@ -651,7 +653,7 @@ impl Router {
         if !self.conns.is_open(conn) {
             return;
         }
-        let me = self.roster.find(&registration.identity).unwrap_or_else(|| self.asks.join());
+        let me = self.id_for(&registration.identity);
         if let Some(replaced) = self.roster.connected(me) {
             self.conns.replace(now, replaced.conn, conn);
             self.messages.disconnect(context!(self), replaced.conn);
@@ -673,6 +675,7 @@ impl Router {
             POOLS_FEATURE,
             CALLS_FEATURE,
         ];
+        // The last three are for clients that acknowledge.
         let features = if session.confirms.is_by_ack() { &all[..] } else { &all[..3] };
         let session_id = session.who.id.clone();
         self.conns.send(conn, &BrokerFrame::Registered { session_id, features }.encode());
@@ -735,9 +738,14 @@ impl Router {
         self.idle_at = idle.map(|span| self.now.instant + span);
     }
 
+    /// A known session's id, or a new one.
+    fn id_for(&mut self, who: &Identity) -> SessionId {
+        self.roster.find(who).unwrap_or_else(|| self.asks.join())
+    }
+
     /// Notes a session that an earlier broker knew.
     fn remember(&mut self, who: &Identity, left_ms: u64) -> SessionId {
-        let id = self.roster.find(who).unwrap_or_else(|| self.asks.join());
+        let id = self.id_for(who);
         self.roster.remember(id, who, left_ms);
         id
     }

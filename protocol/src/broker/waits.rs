@@ -1,12 +1,12 @@
 //! The waits that are no asks: declared waits, waits for any, and claims on slots.
 //!
-//! Each belongs to the connection that made it, under an id of that connection's choosing. A
-//! declared wait's may be at either end.
+//! Each belongs to the connection that made it, under an id of that connection's choosing.
+//! Either end may declare a wait.
 
 use unwedge_core::{Ledger, Pool, WaitId};
 
 use super::calls::Calls;
-use super::history::{Key, id_reused};
+use super::key::{Key, id_reused};
 use super::refusals::{check_room, explain};
 use super::roster::{Roster, disconnected};
 use crate::frame::{Acquire, Checked, Code, DeclareAny, DeclareWait, Refusal, WirePeer, encode};
@@ -23,7 +23,7 @@ pub(super) struct Admission<'a> {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Entry {
+struct OwnWait {
     id: WaitId,
     /// What it adds to [`Waits::load`].
     load: usize,
@@ -32,7 +32,7 @@ struct Entry {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Waits {
     /// Only sessions that have some.
-    own: Map<SessionId, BTreeMap<Arc<str>, Entry>>,
+    own: Map<SessionId, BTreeMap<Arc<str>, OwnWait>>,
     /// The claims, and the members of waits for any. Each counts as an ask against the limit.
     load: usize,
     pub(super) calls: Calls,
@@ -134,11 +134,12 @@ impl Waits {
             return Err(id_reused());
         }
         check_room(
+            "waits and slots",
             self.own.get(&by.id).map_or(0, BTreeMap::len),
             ledger.waits().len() + self.load,
         )?;
         let id = admit(ledger, now.instant, key.clone()).map_err(|why| explain(why, roster))?;
-        self.own.entry(by.id).or_default().insert(key.id, Entry { id, load });
+        self.own.entry(by.id).or_default().insert(key.id, OwnWait { id, load });
         self.load += load;
         Ok(id)
     }

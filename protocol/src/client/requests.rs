@@ -99,7 +99,7 @@ pub(super) struct Requests {
     open: BTreeMap<RequestId, Open>,
     redeclare: BTreeSet<(Instant, RequestId)>,
     redeclare_until: Instant,
-    /// The slots that a broker has yet to confirm, or had at the time.
+    /// The slots that a broker has yet to confirm. An entry may be stale.
     unconfirmed: BTreeSet<(Instant, RequestId)>,
 }
 
@@ -418,12 +418,12 @@ fn take_due(
 
 /// Rounded up, so that the edge does not end before the wait.
 fn millis(timeout: Duration) -> u64 {
-    timeout.as_nanos().div_ceil(1_000_000).clamp(1, 1 << 52) as u64
+    timeout.as_nanos().div_ceil(1_000_000).clamp(1, crate::limits::HALF_EXACT.into()) as u64
 }
 
 fn claim(wait_id: String, pool: &Pool, timeout: Option<Duration>) -> Acquire {
     // A size that JSON cannot hold is to be refused as too large, not as malformed.
-    let (pool, slots) = (pool.name().into(), (pool.slots() as u64).min(1 << 52));
+    let (pool, slots) = (pool.name().into(), (pool.slots() as u64).min(crate::limits::HALF_EXACT));
     Acquire { wait_id, pool, slots, timeout_ms: timeout.map(millis), reclaim: false }
 }
 

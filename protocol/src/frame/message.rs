@@ -47,7 +47,7 @@ pub struct Message<'a> {
     pub retry_of: Option<String>,
     pub late_reply_to: Lenient<String>,
     pub failed: Lenient<bool>,
-    /// These three are as they were written; see `Origin`.
+    /// These three are checked only in a new message.
     no_wake: Option<Raw<'a>>,
     provenance: Option<Raw<'a>>,
     cross_machine: Option<Raw<'a>>,

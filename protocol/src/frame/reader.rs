@@ -43,7 +43,7 @@ impl<'a> Deserializer<'a> for Raw<'a> {
             }
             Some(b'-' | b'0'..=b'9') => match self.0.parse::<f64>().map_err(unnamed)? {
                 // Up to JavaScript's largest safe integer.
-                whole if whole as u64 as f64 == whole && (whole as u64) < 1 << 53 => {
+                whole if whole as u64 as f64 == whole && (whole as u64) < crate::limits::EXACT => {
                     visitor.visit_u64(whole as u64)
                 }
                 number if number.is_finite() => visitor.visit_f64(number),

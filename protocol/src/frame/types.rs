@@ -135,6 +135,18 @@ impl ClientFrame<'_> {
         waits || mail || views || matches!(self.feature(), Some(POOLS_FEATURE | CALLS_FEATURE))
     }
 
+    /// The id that the client has chosen for a request that this opens.
+    pub(crate) fn new_wait_id(&self) -> Option<&str> {
+        match self {
+            Self::BlockAsk { wait_id, .. }
+            | Self::BeginCall { wait_id, .. }
+            | Self::DeclareWait(DeclareWait { wait_id, .. })
+            | Self::DeclareAny(DeclareAny { wait_id, .. })
+            | Self::Acquire(Acquire { wait_id, .. }) => Some(wait_id),
+            _ => None,
+        }
+    }
+
     /// The later feature without which a broker would misread it.
     pub(crate) fn feature(&self) -> Option<&'static str> {
         match self {
@@ -185,7 +197,7 @@ pub struct Send<'a> {
 }
 
 /// A wait for the session `to`, or by the session `from` or the one that has this `call` open.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DeclareWait {
     pub wait_id: String,

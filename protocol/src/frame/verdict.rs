@@ -31,9 +31,8 @@ pub struct Refusal {
 impl Refusal {
     /// The cycle of a deadlock.
     pub fn to_cycle(&self) -> Cycle {
-        let sessions = self.cycle.iter().flatten().cloned().map(Into::into).collect();
-        let how = self.dependencies.iter().map(|it| it.clone().map(|peer| Some(peer.into())));
-        Cycle::new(sessions, how.collect())
+        let sessions = self.cycle.clone().unwrap_or_default();
+        Cycle::of(sessions, self.dependencies.clone(), |peer| Some(peer.into()))
     }
 }
 

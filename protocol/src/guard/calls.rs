@@ -5,8 +5,8 @@ use super::clock::{Clock, ServerTime};
 use super::compose::{Form, Lists};
 use super::handshake::Opening;
 use super::open::{Open, Request, Serial};
-use super::outbox::LineNumber;
 use super::rpc::{self, Id, Message, PROTOCOL_VERSION};
+use super::server_queue::LineNumber;
 use crate::frame::Raw;
 use crate::prelude::*;
 
@@ -66,7 +66,7 @@ pub(super) enum Abandoned {
 
 /// What a report of progress means.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Progress {
+pub(super) struct ProgressEffect {
     /// Whether the server is busy with a call within its most time, and so is slow and not frozen.
     pub(super) is_life: bool,
     /// Whether the client is to get it.
@@ -134,19 +134,22 @@ impl Calls {
         self.old_tokens.clear();
     }
 
-    pub(super) fn progress(&mut self, now: Clock, token: Raw<'_>) -> Progress {
+    pub(super) fn progress(&mut self, now: Clock, token: Raw<'_>) -> ProgressEffect {
         let token = Id::of(token);
         let Some(&serial) = self.by_token.get(&token) else {
             let old = self.old_tokens.iter().find(|(old, ..)| *old == token);
             let is_life = old.is_some_and(|(_, until, _)| now.real < *until);
-            return Progress { is_life, is_wanted: !matches!(old, Some((.., Abandoned::Failed))) };
+            return ProgressEffect {
+                is_life,
+                is_wanted: !matches!(old, Some((.., Abandoned::Failed))),
+            };
         };
         if let Some(heard) = self.open.get_mut(serial).and_then(|it| it.data.heard.as_mut()) {
             self.by_silence.remove(&(*heard, serial));
             self.by_silence.insert((now.server, serial));
             *heard = now.server;
         }
-        Progress { is_life: true, is_wanted: true }
+        ProgressEffect { is_life: true, is_wanted: true }
     }
 
     /// Adds to what a subscription follows.

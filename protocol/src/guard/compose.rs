@@ -6,7 +6,7 @@ use crate::prelude::*;
 
 /// Why we answer a request, as a JSON-RPC error code.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Code {
+pub(super) enum ErrorCode {
     Unreadable = -32700,
     OverLimit = -32600,
     Failed = -32603,
@@ -32,7 +32,7 @@ pub(super) fn signed(text: &str) -> String {
     format!("[unwedge] {text}")
 }
 
-pub(super) fn failure(id: &str, form: Form, code: Code, why: &str) -> String {
+pub(super) fn failure(id: &str, form: Form, code: ErrorCode, why: &str) -> String {
     let (why, code) = (signed(why), code as i32);
     let typed = match form {
         Form::Error => {

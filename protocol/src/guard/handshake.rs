@@ -1,8 +1,8 @@
 //! How the client has opened the connection, which is repeated for each new server.
 
 use super::compose::{self, Lists};
-use super::outbox::{LineNumber, Outbox};
 use super::rpc::{self, Id, Message, PROTOCOL_VERSION};
+use super::server_queue::{LineNumber, ServerQueue};
 use crate::frame::Raw;
 use crate::prelude::*;
 
@@ -66,9 +66,13 @@ impl Handshake {
     }
 
     /// Opens the connection to a new server, and tells whether there was anything to repeat.
-    pub(super) fn replay(&mut self, id: impl FnOnce() -> Id, outbox: &mut Outbox) -> bool {
+    pub(super) fn replay(
+        &mut self,
+        id: impl FnOnce() -> Id,
+        server_queue: &mut ServerQueue,
+    ) -> bool {
         self.replay = None;
-        outbox.push_ahead(&match &self.opening {
+        server_queue.push_ahead(&match &self.opening {
             Some(Opening::Initialize(params)) => {
                 compose::request(self.replay.insert(id()), "initialize", params)
             }
@@ -88,12 +92,12 @@ impl Handshake {
     }
 
     /// Completes the replay, and gives the lists that the client should read again.
-    pub(super) fn replayed(&mut self, result: Raw<'_>, outbox: &mut Outbox) -> Lists {
+    pub(super) fn replayed(&mut self, result: Raw<'_>, server_queue: &mut ServerQueue) -> Lists {
         self.replay = None;
         self.add_lists(result);
         let Some((line, notification)) = &self.initialized else { return Lists::default() };
-        if outbox.is_sent(*line) {
-            outbox.push_ahead(notification);
+        if server_queue.is_sent(*line) {
+            server_queue.push_ahead(notification);
         }
         self.lists
     }

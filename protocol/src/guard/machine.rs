@@ -2,18 +2,18 @@
 
 use unwedge_core::{Inert, show_duration};
 
-use super::calls::{Abandoned, Call, Calls, Overdue, Progress};
+use super::calls::{Abandoned, Call, Calls, Overdue, ProgressEffect};
+use super::client_queue::{ClientQueue, ToClient};
 use super::clock::Clock;
-use super::compose::{self, Code, Form, SUBSCRIPTION_ID};
+use super::compose::{self, ErrorCode, Form, SUBSCRIPTION_ID};
 use super::handshake::Handshake;
 use super::health::{Health, Next, Ping};
 use super::lines::{Line, Lines, Outline};
 use super::log::Log;
 use super::open::{Request, Serial, Status};
-use super::outbox::Outbox;
 use super::questions::Questions;
-use super::replies::{Replies, ToClient};
 use super::rpc::{self, BOM, Batch, CANCELLED, Id, Kind, Message, Pass};
+use super::server_queue::ServerQueue;
 use super::{Action, Limits};
 use crate::frame::Raw;
 use crate::prelude::*;
@@ -37,8 +37,8 @@ pub struct Guard {
     questions: Questions,
     client_lines: Lines,
     server_lines: Lines,
-    outbox: Outbox,
-    replies: Replies,
+    server_queue: ServerQueue,
+    client_queue: ClientQueue,
     log: Log,
     /// For the next result of a tool.
     loss_notice: Option<String>,
@@ -55,8 +55,8 @@ impl Guard {
             questions: Questions::new(limits),
             client_lines: Lines::new(limits.max_line),
             server_lines: Lines::new(limits.max_line),
-            outbox: Outbox::new(limits),
-            replies: Replies::new(limits),
+            server_queue: ServerQueue::new(limits),
+            client_queue: ClientQueue::new(limits),
             log: Log::new(),
             loss_notice: None,
         };
@@ -66,12 +66,12 @@ impl Guard {
 
     /// Whether to read from the client.
     pub fn wants_client(&self) -> bool {
-        !self.outbox.is_full() && !self.replies.is_full()
+        !self.server_queue.is_full() && !self.client_queue.is_full()
     }
 
     /// Whether to read the server's stdout.
     pub fn wants_server(&self) -> bool {
-        !self.replies.is_backed_up()
+        !self.client_queue.is_backed_up()
     }
 
     pub fn handle_client(&mut self, now: Instant, bytes: &[u8]) {
@@ -117,7 +117,7 @@ impl Guard {
             {
                 guard.server_line(line);
             }
-            guard.outbox.server_ended(unread);
+            guard.server_queue.server_ended(unread);
             guard.bury_server(how);
             guard.start_if_due();
         });
@@ -145,21 +145,21 @@ impl Guard {
     /// The next line for the client. Take it once the one before has been written.
     pub fn poll_to_client(&mut self, now: Instant) -> Option<ToClient> {
         // The clock goes on from here, if it was waiting for this.
-        self.replies.pop().inspect(|_| self.at(now, |_| {}))
+        self.client_queue.pop().inspect(|_| self.at(now, |_| {}))
     }
 
     /// The next bytes for the server's stdin.
     pub fn to_server(&self) -> Option<&[u8]> {
         match self.handshake.is_replaying() {
             _ if !self.health.takes_input() => None,
-            true => self.outbox.ahead(),
-            false => self.outbox.front(),
+            true => self.server_queue.ahead(),
+            false => self.server_queue.front(),
         }
     }
 
     /// So many of [those bytes](Self::to_server) have been written.
     pub fn wrote_to_server(&mut self, now: Instant, count: usize) {
-        self.at(now, |guard| guard.outbox.advance(count));
+        self.at(now, |guard| guard.server_queue.advance(count));
     }
 
     /// What is to go to our stderr.
@@ -175,13 +175,13 @@ impl Guard {
         self.clock.is_paused =
             self.questions.keep_the_server_waiting(oldest) || !self.wants_server();
         // With the queue full, no call can come that would time out.
-        if self.outbox.is_full() {
+        if self.server_queue.is_full() {
             self.health.doubt(self.clock, self.limits.timeout);
         }
-        if self.outbox.is_full() || self.calls.open().iter().next().is_some() {
+        if self.server_queue.is_full() || self.calls.open().iter().next().is_some() {
             self.health.asked(self.clock);
         }
-        if self.health.is_leaving() && self.outbox.is_empty() {
+        if self.health.is_leaving() && self.server_queue.is_empty() {
             self.health.close_input();
         }
     }
@@ -189,8 +189,8 @@ impl Guard {
     /// Queues an answer, which the replay of a handshake may be waiting for.
     fn answer_server(&mut self, message: String) {
         match self.handshake.is_replaying() {
-            true => self.outbox.push_ahead(&message),
-            false => self.outbox.push_message(message),
+            true => self.server_queue.push_ahead(&message),
+            false => self.server_queue.push_message(message),
         }
     }
 }
@@ -204,7 +204,7 @@ impl Guard {
                 Line::TooLong(outline) => {
                     let fault = self.limits.too_long();
                     self.log.warn(&format!("A line from the client {fault}."));
-                    self.unreadable_from_client(&outline, Code::OverLimit, &fault);
+                    self.unreadable_from_client(&outline, ErrorCode::OverLimit, &fault);
                 }
             }
         }
@@ -216,18 +216,23 @@ impl Guard {
             Some(batch) => {
                 let pass =
                     batch.filter(|it| self.client_message(it, batch.is_array, &mut refusals));
-                self.replies.tell(rpc::join(refusals, batch.is_array));
+                self.client_queue.tell(rpc::join(refusals, batch.is_array));
                 pass
             }
             None if rpc::is_too_large_a_batch(&text) => {
                 let why = format!("A batch may have {} messages.", Limits::MAX_OPEN);
-                self.replies.tell([compose::failure("null", Form::Error, Code::OverLimit, &why)]);
+                self.client_queue.tell([compose::failure(
+                    "null",
+                    Form::Error,
+                    ErrorCode::OverLimit,
+                    &why,
+                )]);
                 Pass::Dropped
             }
             // The server could not say whose it is.
             None if self.unreadable_from_client(
                 &Outline::of(&line),
-                Code::Unreadable,
+                ErrorCode::Unreadable,
                 NOT_JSON,
             ) =>
             {
@@ -236,7 +241,7 @@ impl Guard {
             None => Pass::AsWritten,
         };
         if self.health.refusal().is_none() {
-            pass.apply(line).into_iter().for_each(|line| self.outbox.push(line));
+            pass.apply(line).into_iter().for_each(|line| self.server_queue.push(line));
         }
     }
 
@@ -248,11 +253,11 @@ impl Guard {
     ) -> Pass {
         match message.kind {
             Kind::Request(id) | Kind::Incomplete(id) => {
-                let mut call = Call::new(message, self.outbox.next_number(), in_array);
+                let mut call = Call::new(message, self.server_queue.next_number(), in_array);
                 let (code, why) = match self.health.refusal() {
-                    Some(why) => (Code::Failed, why.into()),
+                    Some(why) => (ErrorCode::Failed, why.into()),
                     None if self.calls.open().is_full() => {
-                        (Code::OverLimit, self.limits.too_many())
+                        (ErrorCode::OverLimit, self.limits.too_many())
                     }
                     None => {
                         call.opening = self.handshake.opening_in(message);
@@ -264,7 +269,7 @@ impl Guard {
             }
             Kind::Notification if message.method == CANCELLED => self.client_cancels(message),
             Kind::Notification if message.method == "notifications/initialized" => {
-                self.handshake.completed(self.outbox.next_number(), message);
+                self.handshake.completed(self.server_queue.next_number(), message);
                 Pass::AsWritten
             }
             Kind::Response(Some(id)) => self.client_answers(message, id),
@@ -302,7 +307,7 @@ impl Guard {
     }
 
     /// Answers whoever waits because of a line that cannot be passed on, and tells if anyone did.
-    fn unreadable_from_client(&mut self, outline: &str, code: Code, fault: &str) -> bool {
+    fn unreadable_from_client(&mut self, outline: &str, code: ErrorCode, fault: &str) -> bool {
         let Some(batch) = Batch::parse(outline) else { return false };
         let (mut refusals, mut has_answered) = (Vec::new(), false);
         for message in &batch.messages {
@@ -322,7 +327,7 @@ impl Guard {
             }
         }
         has_answered |= !refusals.is_empty();
-        self.replies.tell(rpc::join(refusals, batch.is_array));
+        self.client_queue.tell(rpc::join(refusals, batch.is_array));
         has_answered
     }
 }
@@ -336,7 +341,7 @@ impl Guard {
                     if let Some(stray) = self.server_line(line) {
                         self.unreadable_from_server(
                             &Outline::of(&stray),
-                            Code::Unreadable,
+                            ErrorCode::Unreadable,
                             NOT_JSON,
                         );
                     }
@@ -344,7 +349,7 @@ impl Guard {
                 Line::TooLong(outline) => {
                     let fault = self.limits.too_long();
                     self.log.warn(&format!("A line from the server {fault}."));
-                    self.unreadable_from_server(&outline, Code::OverLimit, &fault);
+                    self.unreadable_from_server(&outline, ErrorCode::OverLimit, &fault);
                 }
             }
         }
@@ -373,7 +378,7 @@ impl Guard {
             }
             Kind::Incomplete(_) | Kind::Other => Pass::AsWritten,
         });
-        pass.apply(line).into_iter().for_each(|line| self.replies.push(line, has_tool_result));
+        pass.apply(line).into_iter().for_each(|line| self.client_queue.push(line, has_tool_result));
         None
     }
 
@@ -385,16 +390,16 @@ impl Guard {
 
     fn server_asks(&mut self, message: &Message<'_>, id: Raw<'_>) -> Pass {
         if self.questions.open().is_full() {
-            self.refuse_question(id, Code::OverLimit, &self.limits.too_many());
+            self.refuse_question(id, ErrorCode::OverLimit, &self.limits.too_many());
             return Pass::Dropped;
         }
         let next_call = self.calls.open().next_serial();
         self.questions.insert(self.clock.real, id, &message.method, next_call).outward(message, id)
     }
 
-    fn refuse_question(&mut self, id: Raw<'_>, code: Code, why: &str) {
+    fn refuse_question(&mut self, id: Raw<'_>, code: ErrorCode, why: &str) {
         // A server that asks and never reads must not fill our memory.
-        if !self.outbox.is_full() {
+        if !self.server_queue.is_full() {
             self.answer_server(compose::failure(id.0, Form::Error, code, why));
         }
     }
@@ -402,7 +407,7 @@ impl Guard {
     /// The call that the server means by an id.
     fn sent_call(&self, id: Raw<'_>) -> Option<Serial> {
         let Status::Open(serial) = self.calls.open().status(id)? else { return None };
-        self.outbox.is_sent(self.calls.open().get(serial)?.data.line).then_some(serial)
+        self.server_queue.is_sent(self.calls.open().get(serial)?.data.line).then_some(serial)
     }
 
     fn answered_call(&mut self, id: Raw<'_>) -> Option<Request<Call>> {
@@ -446,8 +451,8 @@ impl Guard {
                 .health
                 .stop("The new server refused the handshake, and was stopped.".into());
         };
-        let lists = self.handshake.replayed(result, &mut self.outbox);
-        self.replies.tell(lists.changed(None));
+        let lists = self.handshake.replayed(result, &mut self.server_queue);
+        self.client_queue.tell(lists.changed(None));
         self.showed_life();
     }
 
@@ -456,7 +461,7 @@ impl Guard {
         if let ("notifications/progress", Some(token)) =
             (&*message.method, params.get("progressToken"))
         {
-            let Progress { is_life, is_wanted } = self.calls.progress(self.clock, token);
+            let ProgressEffect { is_life, is_wanted } = self.calls.progress(self.clock, token);
             if is_life {
                 self.showed_life();
             }
@@ -496,7 +501,7 @@ impl Guard {
     }
 
     /// Answers whoever waits because of a line that cannot be passed on.
-    fn unreadable_from_server(&mut self, outline: &str, code: Code, fault: &str) {
+    fn unreadable_from_server(&mut self, outline: &str, code: ErrorCode, fault: &str) {
         let mut failed = Vec::new();
         let batch = Batch::parse(outline);
         for message in batch.iter().flat_map(|it| &it.messages).filter(|it| it.is_json_rpc()) {
@@ -517,7 +522,7 @@ impl Guard {
                 Kind::Notification | Kind::Response(None) | Kind::Other => {}
             }
         }
-        self.replies.fail(&failed, code);
+        self.client_queue.fail(&failed, code);
     }
 }
 
@@ -529,7 +534,7 @@ impl Guard {
             Kind::Request(id) | Kind::Incomplete(id) => Id::of(id) != call.wire,
             _ => true,
         };
-        self.outbox.retain(call.data.line, is_other)
+        self.server_queue.retain(call.data.line, is_other)
     }
 
     fn expire_calls(&mut self) {
@@ -556,13 +561,13 @@ impl Guard {
                 self.calls.abandon(&call, Abandoned::Failed);
                 // The protocol forbids cancelling that one.
                 if !call.data.is_initialize() {
-                    self.outbox.push_message(compose::cancel(&call.wire, &cause));
+                    self.server_queue.push_message(compose::cancel(&call.wire, &cause));
                 }
                 "It was told to cancel, but the request may still take effect."
             };
             failed.push((call, format!("{cause} {fate}{}", self.log.postscript())));
         }
-        self.replies.fail(&failed, Code::TimedOut);
+        self.client_queue.fail(&failed, ErrorCode::TimedOut);
     }
 
     fn expire_questions(&mut self) {
@@ -572,11 +577,11 @@ impl Guard {
         {
             let limit = show_duration(self.limits.max_time);
             let why = format!("The request timed out: the client gave no answer within {limit}.");
-            self.replies.tell([compose::cancel(&question.wire, &why)]);
+            self.client_queue.tell([compose::cancel(&question.wire, &why)]);
             self.answer_server(compose::failure(
                 &question.written,
                 Form::Error,
-                Code::TimedOut,
+                ErrorCode::TimedOut,
                 &why,
             ));
         }
@@ -590,13 +595,13 @@ impl Guard {
             self.handshake.is_replaying() || self.calls.open().iter().any(|(_, it)| opens(&it.data))
         };
         if ping == Ping::Doubt || !is_opening() {
-            self.outbox.push_message(compose::request(&self.calls.reserve(), "ping", "{}"));
+            self.server_queue.push_message(compose::request(&self.calls.reserve(), "ping", "{}"));
         }
     }
 
     fn start_if_due(&mut self) {
         if self.health.start_if_due(self.clock.real)
-            && self.handshake.replay(|| self.calls.reserve(), &mut self.outbox)
+            && self.handshake.replay(|| self.calls.reserve(), &mut self.server_queue)
         {
             self.health.asked(self.clock);
         }
@@ -606,13 +611,13 @@ impl Guard {
         self.health.leave(self.clock.real);
         if let Some(why) = self.health.refusal().map(|why| format!("{why} {WAS_NOT_SENT}")) {
             let waiting = self.take_calls(|_| true).into_iter().map(|call| (call, why.clone()));
-            self.replies.fail(&Vec::from_iter(waiting), Code::Failed);
+            self.client_queue.fail(&Vec::from_iter(waiting), ErrorCode::Failed);
         }
     }
 
     fn take_calls(&mut self, wanted: impl Fn(bool) -> bool) -> Vec<Request<Call>> {
         let all = self.calls.open().iter();
-        let chosen = all.filter(|(_, call)| wanted(self.outbox.is_sent(call.data.line)));
+        let chosen = all.filter(|(_, call)| wanted(self.server_queue.is_sent(call.data.line)));
         let serials = Vec::from_iter(chosen.map(|(serial, _)| serial));
         serials.into_iter().filter_map(|serial| self.calls.remove(serial)).collect()
     }
@@ -633,21 +638,22 @@ impl Guard {
         while let Some(question) =
             self.questions.next_due().and_then(|it| self.questions.abandon(it.1))
         {
-            self.replies.tell([compose::cancel(&question.wire, &cause)]);
+            self.client_queue.tell([compose::cancel(&question.wire, &cause)]);
         }
         // Calls do not wait out one failed start after another.
         let unsent_wait = death.had_answered && matches!(next, Next::Restart(_));
         let mut failed = Vec::new();
         for call in self.take_calls(|is_sent| is_sent || !unsent_wait) {
             if matches!(next, Next::Restart(_)) {
-                self.replies.tell(call.data.lists.changed(Some(&call.written)));
+                self.client_queue.tell(call.data.lists.changed(Some(&call.written)));
             }
-            let fate = if self.outbox.is_sent(call.data.line) { WAS_SENT } else { WAS_NOT_SENT };
+            let fate =
+                if self.server_queue.is_sent(call.data.line) { WAS_SENT } else { WAS_NOT_SENT };
             failed.push((call, format!("{cause} {fate} {next}{postscript}")));
         }
-        self.replies.fail(&failed, Code::Failed);
+        self.client_queue.fail(&failed, ErrorCode::Failed);
         self.calls.server_ended();
-        self.outbox.retain_all(|message| match message.kind {
+        self.server_queue.retain_all(|message| match message.kind {
             Kind::Request(id) | Kind::Incomplete(id) => self.calls.open().has(&Id::of(id)),
             Kind::Notification => message.method != CANCELLED,
             Kind::Response(_) => false,

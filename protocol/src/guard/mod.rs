@@ -3,6 +3,7 @@
 //! A *call* is a request from the client, and a *question* is one from the server.
 
 mod calls;
+mod client_queue;
 mod clock;
 mod compose;
 mod handshake;
@@ -11,13 +12,12 @@ mod lines;
 mod log;
 mod machine;
 mod open;
-mod outbox;
 mod questions;
-mod replies;
 mod rpc;
+mod server_queue;
 
+pub use client_queue::ToClient;
 pub use machine::Guard;
-pub use replies::ToClient;
 pub use rpc::rewrite_tool_texts;
 
 use crate::prelude::*;
@@ -42,6 +42,11 @@ pub struct Limits {
 impl Limits {
     pub const MAX_LINE: usize = 64 << 20;
     pub const MAX_OPEN: usize = 16 << 10;
+
+    /// More than a pipe holds by default: 256 KiB, or less where a check has small limits.
+    fn pipe_size(&self) -> u64 {
+        self.max_line as u64 / 256
+    }
 
     fn too_long(&self) -> String {
         format!("is over the guard's limit of {} bytes", self.max_line)

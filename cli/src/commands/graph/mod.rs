@@ -42,7 +42,7 @@ pub struct GraphArgs {
 pub async fn run(args: GraphArgs, settings: &Settings) -> Result<(), Failure> {
     let session = connect::observer(settings).await?;
     if !args.watch {
-        return exit::print(args.render(&Snapshot::take(&session).await?));
+        return exit::print(args.render(&Snapshot::take(&session, &args).await?));
     }
     let (mut stop, quit) =
         (StopSignals::listen().map_err(Failure::other)?, CancellationToken::new());
@@ -59,12 +59,12 @@ struct Snapshot {
 }
 
 impl Snapshot {
-    async fn take(session: &Session) -> Result<Self, AskError> {
-        // The sessions only add to the picture.
-        Ok(Self {
-            graph: session.graph().await?,
-            sessions: session.sessions().await.unwrap_or_default(),
-        })
+    async fn take(session: &Session, args: &GraphArgs) -> Result<Self, AskError> {
+        let (graph, is_picture) = (session.graph().await?, args.dot || args.mermaid);
+        // The sessions only add detail, which a picture has no room for.
+        let sessions =
+            if is_picture { Vec::new() } else { session.sessions().await.unwrap_or_default() };
+        Ok(Self { graph, sessions })
     }
 
     /// All but its times.
@@ -98,7 +98,7 @@ impl GraphArgs {
         let screen = live.then(|| Screen::enter(quit)).transpose()?;
         let mut shown: Option<Snapshot> = None;
         loop {
-            match (Snapshot::take(&session).await, &screen) {
+            match (Snapshot::take(&session, self).await, &screen) {
                 (Err(AskError::BrokerLost | AskError::Closed), _) => {
                     session = connect::observer(settings).await?
                 }

@@ -13,13 +13,13 @@ enum Shape {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Line {
+enum Stroke {
     Solid,
     Dashed,
 }
 
 /// From a node that waits to the one that holds it up, each by its number.
-struct Arrow(usize, usize, Line, String);
+struct Arrow(usize, usize, Stroke, String);
 
 pub fn dot(view: &View<'_>) -> String {
     let mut out = "digraph waits {\n  rankdir=LR;\n  node [shape=box, style=rounded];\n".to_owned();
@@ -29,7 +29,7 @@ pub fn dot(view: &View<'_>) -> String {
         out += &format!("  n{number} [label=\"{label}\"{shape}];\n");
     }
     for Arrow(from, to, line, label) in arrows(view) {
-        let style = if line == Line::Solid { "solid" } else { "dashed" };
+        let style = if line == Stroke::Solid { "solid" } else { "dashed" };
         out += &format!("  n{from} -> n{to} [label=\"{label}\", style={style}];\n");
     }
     out + "}\n"
@@ -45,7 +45,7 @@ pub fn mermaid(view: &View<'_>) -> String {
         out += &format!("  n{number}{open}\"{label}\"{close}\n");
     }
     for Arrow(from, to, line, label) in arrows(view) {
-        let arrow = if line == Line::Solid { "-->" } else { "-.->" };
+        let arrow = if line == Stroke::Solid { "-->" } else { "-.->" };
         out += &format!("  n{from} {arrow}|\"{label}\"| n{to}\n");
     }
     out
@@ -61,22 +61,21 @@ fn arrows(view: &View<'_>) -> Vec<Arrow> {
     let numbers: HashMap<_, _> = view.sessions.iter().map(Peer::id).zip(0..).collect();
     let (mut arrows, node) = (Vec::new(), |peer: &Peer| numbers[peer.id()]);
     for wait in &view.waits {
-        let line = if wait.edge.kind() == EdgeKind::Ask { Line::Solid } else { Line::Dashed };
+        let line = if wait.edge.kind() == EdgeKind::Ask { Stroke::Solid } else { Stroke::Dashed };
         arrows.push(Arrow(node(wait.from), node(wait.to), line, wait.summary()));
     }
     for ask in view.asks.iter().filter(|it| it.ask.is_released()) {
         let label = format!("{}, not blocked", ask.summary());
-        arrows.push(Arrow(node(ask.from), node(ask.to), Line::Dashed, label));
+        arrows.push(Arrow(node(ask.from), node(ask.to), Stroke::Dashed, label));
     }
     for wait in &view.any_waits {
-        let arrow = |to: &&Peer| Arrow(node(wait.from), node(to), Line::Dashed, wait.summary());
+        let arrow = |to: &&Peer| Arrow(node(wait.from), node(to), Stroke::Dashed, wait.summary());
         arrows.extend(wait.to.iter().map(arrow));
     }
     for (pool, own) in view.pools.iter().zip(view.sessions.len()..) {
-        for (from, place) in pool.queue.iter().zip(1..) {
-            arrows.push(Arrow(node(from), own, Line::Solid, format!("number {place} in line")));
-        }
-        let held = |by: &&Peer| Arrow(own, node(by), Line::Solid, "held by".into());
+        arrows
+            .extend(pool.in_line().map(|it| Arrow(node(it.from), own, Stroke::Solid, it.summary)));
+        let held = |by: &&Peer| Arrow(own, node(by), Stroke::Solid, "held by".into());
         arrows.extend(pool.holders.iter().map(held));
     }
     arrows

@@ -8,7 +8,8 @@ use rustix::termios::{
 use tokio_util::sync::CancellationToken;
 
 use crate::shared::exit::{self, Failure};
-use crate::shared::terminal::{self, DIM, styled};
+use crate::shared::signals::is_foreground;
+use crate::shared::terminal::{DIM, styled};
 
 /// The terminal's second screen, with no cursor and no wrapping, until this is dropped.
 pub struct Screen {
@@ -50,7 +51,7 @@ impl Drop for Screen {
 fn read_keys(quit: CancellationToken) -> Option<Termios> {
     // A background job would be stopped for it. A terminal that is not ours has no foreground.
     let is_background =
-        rustix::termios::tcgetpgrp(io::stdin()).is_ok() && !terminal::is_foreground(io::stdin());
+        rustix::termios::tcgetpgrp(io::stdin()).is_ok() && !is_foreground(io::stdin());
     let before = tcgetattr(io::stdin()).ok().filter(|_| !is_background)?;
     let mut modes = before.clone();
     modes.local_modes.remove(LocalModes::ICANON | LocalModes::ECHO);

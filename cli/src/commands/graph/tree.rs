@@ -24,8 +24,7 @@ pub fn draw(view: &View<'_>, sessions: &[SessionInfo]) -> String {
         out.push('\n');
     }
     for pool in &view.pools {
-        let in_line = |(&from, place)| Waiter { from, summary: format!("number {place} in line") };
-        let queue = Vec::from_iter(pool.queue.iter().zip(1..).map(in_line));
+        let queue = Vec::from_iter(pool.in_line());
         out += &(about_pool(view, pool) + &branches(view, &queue, &mut expanded) + "\n");
     }
     let released = Vec::from_iter(view.asks.iter().filter(|it| it.ask.is_released()));

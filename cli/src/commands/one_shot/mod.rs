@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use unwedge_tokio::{ConnectError, DEFAULT_ASK_TIMEOUT, Session, Settings, show_duration};
 
-use self::parents::{ParentFlags, Parents};
+use self::parents::{ParentFlags, ParentWaits};
 use crate::shared::connect;
 use crate::shared::exit::{self, Failure};
 
@@ -21,7 +21,7 @@ pub struct OneShot(Option<Session>);
 /// A session that is about to wait.
 pub struct Arrived<'a> {
     pub session: &'a Session,
-    pub parents: Parents,
+    pub parents: ParentWaits,
     /// What is left of the timeout.
     pub left: Duration,
 }
@@ -50,7 +50,7 @@ impl OneShot {
         let arrive = async {
             let session = self.connect(settings, label).await?;
             let parents =
-                Parents::declare(session, flags, label, &flags.inherited(settings)).await?;
+                ParentWaits::declare(session, flags, label, &flags.inherited(settings)).await?;
             Ok::<_, Failure>((session, parents))
         };
         let frozen =

@@ -105,9 +105,9 @@ async fn unlisted(session: &Session, inherited: &[String]) -> Option<WaitGuard> 
 
 /// Each parent's wait, with what implied it unless `--parent` named it.
 #[derive(Debug, Default)]
-pub struct Parents(Vec<(WaitGuard, Option<&'static str>)>);
+pub struct ParentWaits(Vec<(WaitGuard, Option<&'static str>)>);
 
-impl Parents {
+impl ParentWaits {
     /// A send has no `label` or `inherited` sessions that imply a parent.
     pub async fn declare(
         session: &Session,

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use unwedge_tokio::{Inert, show_duration};
 
+use crate::shared::signals::is_foreground;
 use crate::shared::{log, terminal};
 
 const ERASE_LINE: &str = "\r\x1b[K";
@@ -21,7 +22,7 @@ pub async fn while_waiting<T>(target: &str, timeout: Duration, ask: impl Future<
             let left = Duration::from_secs(timeout.saturating_sub(waited).as_secs());
             let (waited, left) = (show_duration(waited), show_duration(left));
             // A background job must not write over the prompt.
-            if terminal::is_foreground(io::stderr()) {
+            if is_foreground(io::stderr()) {
                 let text = format!("waiting for {}: {waited}, {left} left", Inert(target));
                 line.get_or_insert_with(|| StatusLine);
                 // With wrapping off, a long line stays one line, and so can be erased.

@@ -9,6 +9,7 @@ use rustix::fs::fstat;
 use unwedge_tokio::{Chunk, Outcome, Report, Running, Stream};
 
 use crate::shared::log;
+use crate::shared::message::had_leftovers;
 
 /// Prints the report as one JSON object, once there is one.
 pub async fn as_json(running: &Running) -> io::Result<()> {
@@ -41,9 +42,7 @@ pub async fn as_text(running: &Running, timeout: Duration) -> io::Result<()> {
 }
 
 fn notices(report: &Report) -> String {
-    let plain = report.outcome() == Outcome::Exited
-        && report.descendants_ended() == 0
-        && report.survivors().is_empty();
+    let plain = report.outcome() == Outcome::Exited && !had_leftovers(report);
     let mut notices = String::new();
     if let Some(spill) = report.spill().filter(|spill| spill.is_truncated()) {
         let (path, bytes) = (spill.path(), spill.written());

@@ -3,7 +3,7 @@
 use unwedge_tokio::Report;
 
 use crate::shared::budget::{keep_ends, share, weight};
-use crate::shared::message::{Answer, describe_failure, printed};
+use crate::shared::message::{Answer, describe_failure, had_leftovers, printed};
 use crate::shared::spills::notice;
 
 #[derive(Debug)]
@@ -48,7 +48,7 @@ impl ToolResult {
         }
         let stderr = (!stderr.trim().is_empty())
             .then(|| format!("[unwedge] stderr:\n{}", stderr.trim_end()));
-        let leftovers = (report.descendants_ended() > 0 || !report.survivors().is_empty()).then(|| {
+        let leftovers = had_leftovers(report).then(|| {
             format!("[unwedge] {subject} {report:#}. Leftovers live on only if the tool has background = \"keep\".")
         });
         Self {

@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::one::{Conversation, Options, Parent};
+use super::one::{Conversation, Options, ParentCall};
 use super::roster::{Full, MAX_CONVERSATIONS, Roster};
 use crate::mcp::client::Caller;
 
@@ -23,7 +23,7 @@ impl Conversations {
     pub fn start(
         options: Options,
         name: Option<String>,
-        parent: Parent,
+        parent: ParentCall,
         forget_after: Duration,
     ) -> Arc<Self> {
         let (options, id) = (Arc::new(options), Uuid::new_v4().to_string());
@@ -62,7 +62,7 @@ impl Conversations {
                 self.options.clone(),
                 Uuid::new_v4().to_string(),
                 name.into(),
-                Parent::None,
+                ParentCall::None,
             )
         };
         let entered = self.roster.lock().enter(

@@ -11,7 +11,7 @@ use tokio::net::UnixStream;
 use tokio::time::timeout;
 use unwedge_tokio::{Command, Inert, Settings};
 
-use crate::mcp::client::{Caller, Client};
+use crate::mcp::client::{Caller, ClientKind};
 use crate::shared::agent::{self, CLAUDE_SOCKET, CLAUDE_TOKEN};
 use crate::shared::flags::Limits;
 use crate::shared::terminal::clip;
@@ -54,10 +54,10 @@ impl WakeFlags {
         Caller { client, thread }: &Caller,
     ) -> Option<Result<Doorbell, NoDoorbell>> {
         let own = self.wake.then(|| match client {
-            Client::Claude => agent::variable(CLAUDE_SOCKET)
+            ClientKind::Claude => agent::variable(CLAUDE_SOCKET)
                 .map(|socket| Doorbell::Claude { socket })
                 .ok_or(NoDoorbell::NoSocket),
-            Client::Codex => {
+            ClientKind::Codex => {
                 thread.clone().map(|thread| Doorbell::Codex { thread }).ok_or(NoDoorbell::NotYet)
             }
             _ => Err(NoDoorbell::UnknownClient),

@@ -16,6 +16,6 @@ mod waking;
 
 pub use self::all::Conversations;
 pub use self::doorbell::WakeFlags;
-pub use self::one::{Conversation, Options, Parent};
+pub use self::one::{Conversation, Options, ParentCall};
 pub use self::status::Fact;
 pub use self::unread::{Note, room as room_for_notes};

@@ -16,7 +16,7 @@ use super::parent;
 use super::status::Status;
 use super::unread::Cancel;
 use super::waking::Waking;
-use crate::mcp::client::{Caller, Client};
+use crate::mcp::client::{Caller, ClientKind};
 use crate::shared::agent::{self, CLAUDE_SOCKET, CODEX_THREAD};
 use crate::shared::flags::Limits;
 
@@ -32,7 +32,7 @@ pub struct Options {
 
 /// Whether the call in which the server was started counts as waiting for a conversation.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Parent {
+pub enum ParentCall {
     Inherited,
     None,
 }
@@ -49,7 +49,7 @@ pub struct Conversation {
 }
 
 impl Conversation {
-    pub fn open(options: Arc<Options>, id: String, name: String, parent: Parent) -> Arc<Self> {
+    pub fn open(options: Arc<Options>, id: String, name: String, parent: ParentCall) -> Arc<Self> {
         let link = Arc::new(BrokerLink::new(options.settings.clone(), id));
         let (status, work, caller, left): (Status, TaskTracker, _, _) = Default::default();
         let asks = Arc::new(Asks::new(link.clone(), status.clone(), work.clone(), options.block));
@@ -61,10 +61,13 @@ impl Conversation {
         opened
     }
 
-    async fn run(&self, options: &Options, name: &str, parent: Parent) {
+    async fn run(&self, options: &Options, name: &str, parent: ParentCall) {
         let Options { settings, ask_timeout, wake, limits, .. } = options;
-        let call =
-            if parent == Parent::Inherited { parent::call(settings.clone()).await } else { None };
+        let call = if parent == ParentCall::Inherited {
+            parent::call(settings.clone()).await
+        } else {
+            None
+        };
         let (session, _parents_wait) = self.link.connect(name, *ask_timeout, call).await;
         let waking = Waking {
             flags: wake,
@@ -84,10 +87,10 @@ impl Conversation {
     /// Keeps open the call by which commands in the agent's shell find it.
     async fn stand_for_its_shell(&self, session: &Session) -> Option<()> {
         let id = |caller: &Option<Caller>| match caller.as_ref()? {
-            Caller { client: Client::Claude, .. } => {
+            Caller { client: ClientKind::Claude, .. } => {
                 Some(agent::shell_call(CLAUDE_SOCKET, &agent::variable(CLAUDE_SOCKET)?))
             }
-            Caller { client: Client::Codex, thread } => {
+            Caller { client: ClientKind::Codex, thread } => {
                 Some(agent::shell_call(CODEX_THREAD, thread.as_ref()?))
             }
             _ => None,

@@ -13,7 +13,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 
-use crate::shared::json::{check_fits_a_tree, members};
+use crate::shared::json_text::{check_fits_a_tree, members};
 use crate::tools::Arguments;
 
 const MAX_LINE: usize = 16 << 20;

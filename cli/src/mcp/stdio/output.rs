@@ -5,14 +5,14 @@ use std::sync::mpsc;
 
 use tokio::sync::oneshot;
 
-type Line = (String, oneshot::Sender<io::Result<()>>);
+type Queued = (String, oneshot::Sender<io::Result<()>>);
 
 #[derive(Debug)]
-pub struct Output(mpsc::Sender<Line>);
+pub struct Output(mpsc::Sender<Queued>);
 
 impl Output {
     pub fn to_stdout() -> io::Result<Self> {
-        let (sender, lines) = mpsc::channel::<Line>();
+        let (sender, lines) = mpsc::channel::<Queued>();
         std::thread::Builder::new().name("unwedge-stdout".into()).spawn(move || {
             for (line, done) in lines {
                 let _ = done.send(io::stdout().write_all(line.as_bytes()));

@@ -2,7 +2,7 @@
 
 use super::Limits;
 use super::calls::Call;
-use super::compose::{self, Code, Form};
+use super::compose::{self, ErrorCode, Form};
 use super::open::Request;
 use super::rpc;
 use crate::prelude::*;
@@ -16,13 +16,13 @@ pub struct ToClient {
 }
 
 #[derive(Debug)]
-pub(super) struct Replies {
+pub(super) struct ClientQueue {
     lines: VecDeque<ToClient>,
     bytes: usize,
     max_line: usize,
 }
 
-impl Replies {
+impl ClientQueue {
     pub(super) fn new(limits: Limits) -> Self {
         Self { lines: VecDeque::new(), bytes: 0, max_line: limits.max_line }
     }
@@ -48,7 +48,7 @@ impl Replies {
     }
 
     /// Answers calls in the server's place, each with its reason. Those of one batch share an array.
-    pub(super) fn fail(&mut self, calls: &[(Request<Call>, String)], code: Code) {
+    pub(super) fn fail(&mut self, calls: &[(Request<Call>, String)], code: ErrorCode) {
         for batch in calls.chunk_by(|(one, _), (other, _)| one.data.line == other.data.line) {
             let answers = batch
                 .iter()

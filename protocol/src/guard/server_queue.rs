@@ -10,7 +10,7 @@ use crate::prelude::*;
 pub(super) struct LineNumber(u64);
 
 #[derive(Debug)]
-pub(super) struct Outbox {
+pub(super) struct ServerQueue {
     limits: Limits,
     /// What goes first, and only to this server: the rest of a line that was begun, and a handshake.
     ahead: VecDeque<u8>,
@@ -24,7 +24,7 @@ pub(super) struct Outbox {
     written: u64,
 }
 
-impl Outbox {
+impl ServerQueue {
     pub(super) fn new(limits: Limits) -> Self {
         let (ahead, queue, queued_bytes, unsent, next, recent, written) = Default::default();
         Self { limits, ahead, queue, queued_bytes, unsent, next, recent, written }
@@ -86,7 +86,7 @@ impl Outbox {
         }
         self.written += count as u64;
         // Any that is further back has left the pipe.
-        let oldest = self.written.saturating_sub(self.limits.max_line as u64 / 256);
+        let oldest = self.written.saturating_sub(self.limits.pipe_size());
         self.recent.drain(..self.recent.iter().take_while(|(start, ..)| *start < oldest).count());
     }
 

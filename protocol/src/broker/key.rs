@@ -1,0 +1,21 @@
+//! How the broker names a message or a wait.
+
+use crate::frame::{Code, Refusal};
+use crate::prelude::*;
+
+/// A session, and the id of one of its messages or waits.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Key {
+    pub(super) session: SessionId,
+    pub(super) id: Arc<str>,
+}
+
+impl Key {
+    pub(super) fn new(session: SessionId, id: &str) -> Self {
+        Self { session, id: id.into() }
+    }
+}
+
+pub(super) fn id_reused() -> Box<Refusal> {
+    Code::EMessageIdReuse.because("Message id was reused with different authored content")
+}
