@@ -19,9 +19,11 @@ const MAX_ID: usize = 1024;
 /// themselves. That edge ends with the call, also if the process lives on.
 ///
 /// ```no_run
-/// # use unwedge_tokio::*; async fn example(session: Session) -> Result<(), Box<dyn std::error::Error>> {
+/// # use unwedge_tokio::*; async fn example(session: Session, settings: Settings) -> Result<(), Box<dyn std::error::Error>> {
 /// let call = session.begin_call()?;
-/// let report = Command::new("claude").args(["-p", "review it"]).envs(call.vars()).run().await?;
+/// // The settings lead the child to this session's broker.
+/// let agent = Command::new("claude").args(["-p", "review it"]).settings(&settings);
+/// let report = agent.envs(call.vars()).run().await?;
 /// drop(call);
 /// # Ok(()) }
 /// ```

@@ -40,7 +40,7 @@ pub enum AskError {
         /// What was asked for.
         name: String,
     },
-    /// The other session left during the wait.
+    /// The other session left during the wait, or ended the call through which that was declared.
     #[error("{peer} left without answering")]
     #[non_exhaustive]
     PeerLeft {

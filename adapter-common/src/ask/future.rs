@@ -64,7 +64,8 @@ impl<R: Runtime> Ask<R> {
         self.request.ticket.link().release(clock::now::<R>(), self.request.ticket.token());
     }
 
-    /// As [`release`](Self::release), for an ask that is to block nobody from the start.
+    /// As [`release`](Self::release), for an ask that is to block nobody from the start. It sends the ask,
+    /// so set the [`timeout`](Self::timeout) first.
     pub fn released(mut self) -> Self {
         self.release();
         self
@@ -72,6 +73,7 @@ impl<R: Runtime> Ask<R> {
 
     /// Declares that this session is blocked on the reply again. Like a new ask, that fails with
     /// [`AskError::Deadlock`] if it would leave anyone stuck; the ask then stays open, and released.
+    /// On an ask that is unsent or has ended, it does nothing.
     #[doc = example!(start)]
     /// # let hub = Hub::new();
     /// # let (planner, worker) = (hub.join("planner")?, hub.join("worker")?);

@@ -2,6 +2,7 @@
 //!
 //! The loom tests compile this very file, so all shared state must stay behind `crate::sync`.
 
+use std::fmt;
 use std::sync::{Arc, PoisonError};
 use std::task::{Poll, Waker};
 
@@ -9,13 +10,20 @@ use unwedge_core::{Graph, Instant, Peer, Pool, SessionId};
 
 use super::error::{AskError, JoinError};
 use super::hub_state::{Caller, HubState};
-use super::link::{Closing, Link, LoanEnd, Request, Response, Taking, Token, Unread};
+use super::link::{Closing, Link, LoanEnd, Request, Response, TOO_OFTEN, Taking, Token, Unread};
 use super::message::{Clock, Id, Message, MessageId, Undelivered};
 use super::session_state::{Topic, Wakes};
 use crate::sync::Mutex;
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(crate) struct SharedHub(Mutex<HubState>);
+
+/// Every handle leads here, and must not print the messages of all sessions.
+impl fmt::Debug for SharedHub {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("SharedHub").finish_non_exhaustive()
+    }
+}
 
 /// One session's link to the hub.
 #[derive(Debug)]
@@ -139,7 +147,6 @@ impl Link for HubLink {
     }
 
     fn end_loan(&self, unread: Unread, end: LoanEnd) {
-        const TOO_OFTEN: &str = "it was taken too often and never acknowledged";
         self.hub.with(|state, wakes| match end {
             LoanEnd::Handled => {}
             LoanEnd::Returned => state.session(self.id).put_back(unread, wakes),

@@ -150,6 +150,9 @@ pub(crate) enum LoanEnd {
     GivenUp,
 }
 
+/// Why a loan ends in [`LoanEnd::GivenUp`].
+pub(crate) const TOO_OFTEN: &str = "it was taken too often and never acknowledged";
+
 pub(crate) type Response = Result<Answer, AskError>;
 
 /// A session's end of a hub or of a connection. No call blocks.

@@ -38,6 +38,9 @@ impl<R: Runtime> Acquire<R> {
     }
 
     /// Sets how long to wait for the slot. It has no effect once this has been polled.
+    ///
+    /// That includes the way to a broker and back. To wait for no holder, use
+    /// [`try_acquire`](crate::Session::try_acquire).
     pub fn timeout(mut self, timeout: Duration) -> Self {
         if matches!(self.claim, Some((Claim::New(_), _))) {
             self.timeout = timeout;

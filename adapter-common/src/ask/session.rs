@@ -88,8 +88,9 @@ impl<R: Runtime> Session<R> {
 
     /// Asks several sessions the same, and takes the first answer.
     ///
-    /// It is refused for deadlock only if all of them would be stuck. If one fails or leaves, it waits
-    /// on for the rest, which can be refused in turn. If all do, the error is the last one's.
+    /// All of them must be connected at first. It is refused for deadlock only if all would be stuck.
+    /// If one fails or leaves, it waits on for the rest, which can be refused in turn. If all do, the
+    /// error is the last one's.
     #[doc = example!(start)]
     /// # let hub = Hub::new();
     /// # let (planner, fast, slow) = (hub.join("planner")?, hub.join("fast")?, hub.join("slow")?);
@@ -243,6 +244,9 @@ impl<R: Runtime> Session<R> {
 
     /// Begins a [`Call`], in which the processes that this session starts can declare that it waits
     /// for them. A hub and an older broker have none, and give [`AskError::Unsupported`].
+    ///
+    /// It does not wait for the broker, so that a frozen one holds up no tool. Before you give the id to
+    /// a session that is connected already, await any request, such as [`sessions`](Self::sessions).
     pub fn begin_call(&self) -> Result<Call<R>, AskError> {
         self.begin_call_as(format!("{}/{}", self.me().id(), uuid::Uuid::new_v4().simple()))
     }
@@ -255,7 +259,7 @@ impl<R: Runtime> Session<R> {
     }
 
     /// Declares that the session which has this [`Call`] open is blocked on this one, until that call
-    /// ends. If it has ended already, the error is [`AskError::NotFound`].
+    /// ends. If it has ended, or the broker has yet to hear of it, the error is [`AskError::NotFound`].
     pub async fn awaited_by_call(&self, id: impl Into<String>) -> Result<WaitGuard<R>, AskError> {
         self.declare(Request::Declare(Declared::ByCall(id.into()))).await
     }

@@ -1,5 +1,6 @@
 //! The `Link` through which a session uses a broker.
 
+use std::fmt;
 use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
 
@@ -14,10 +15,16 @@ use crate::ask::session_state::Topic;
 use crate::clock;
 use crate::runtime::Runtime;
 
-#[derive(Debug)]
 pub(super) struct BrokerLink<R: Runtime> {
     pub(super) me: Peer,
     pub(super) state: Arc<Locked<R>>,
+}
+
+/// Every handle leads here, and must not print the session's messages.
+impl<R: Runtime> fmt::Debug for BrokerLink<R> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("BrokerLink").field("me", &self.me).finish_non_exhaustive()
+    }
 }
 
 impl<R: Runtime> Link for BrokerLink<R> {

@@ -63,7 +63,8 @@ impl<R: Runtime> Command<R> {
     }
 
     /// As [`spawn`](Self::spawn), but its stdin and stdout are yours, as lossless streams. Stderr is
-    /// still drained and capped, and what you read is in neither the report nor the spill file.
+    /// still drained and capped, and what you read is in neither the report nor the spill file, and
+    /// is never [cleaned](Self::clean).
     ///
     /// The timeout applies as ever, so give a server [`no_timeout`](Self::no_timeout).
     #[doc = example!(start)]
@@ -130,7 +131,7 @@ impl<R: Runtime> Running<R> {
 
     /// Gives the child more input, if it has an [open stdin](Command::open_stdin) or a
     /// [terminal](Command::pty). It takes all of the bytes or none, and never waits: what the child is not
-    /// ready for is queued.
+    /// ready for is queued. A [`PipedStdin`] writes to the same pipe, so use only one of the two.
     #[doc = example!(start)]
     /// let shell = Command::new("sh").open_stdin().spawn()?;
     /// shell.write("echo $((6 * 7))\n")?;

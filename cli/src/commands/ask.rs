@@ -23,6 +23,10 @@ Examples:
   git diff | unwedge ask --timeout 2m --json reviewer";
 
 const SEND_HELP: &str = "\
+Exit codes:
+  0 delivered or queued; 1 another error; 2 usage; 4 no such session, or several;
+  5 the broker was lost
+
 Examples:
   unwedge send --as ci planner 'The build is green'
   unwedge send --durable worker 'Migrate the orders table'";

@@ -19,8 +19,8 @@ use crate::shared::{connect, flags, log, terminal};
 const LOST_GRACE: Duration = Duration::from_millis(400);
 
 const AFTER_HELP: &str = "\
-The program keeps our streams, terminal and environment, and has no time limit. An `unwedge ask` or
-`unwedge lock` inside it counts as this holder waiting. It is stopped if the slot is lost.
+The program inherits the streams, terminal and environment, and has no time limit. An `unwedge ask`
+or `unwedge lock` inside it counts as this holder waiting. It is stopped if the slot is lost.
 
 Exit codes:
   the program's own; 3 refused, as it would deadlock; 5 the broker or the slot was lost;

@@ -43,7 +43,7 @@ pub struct McpArgs {
     /// Let the model add and remove tools in the folder, and so run any command as you
     #[arg(long, requires = "tools")]
     allow_register: bool,
-    /// How long ask and wait block, and a call may queue. Keep it below the client's timeout
+    /// How long ask and wait block, a call may queue, and in model mode a tool runs before it goes on in the background. Keep it below the client's timeout
     #[arg(long, value_name = "TIME", default_value = "50s", allow_hyphen_values = true)]
     #[arg(value_parser = flags::timeout)]
     block: Duration,

@@ -23,8 +23,8 @@ const SAME_STOP: Duration = Duration::from_millis(250);
 
 const AFTER_HELP: &str = "\
 The program gets the message on stdin, and UNWEDGE_FROM, UNWEDGE_ATTEMPT, UNWEDGE_SESSION,
-UNWEDGE_CALL and the broker's place in its environment. For an ask, its stdout is the reply, and a
-failed run is a failed reply. A plain message stays with the broker until the program has run.
+UNWEDGE_CALL, and UNWEDGE_DIR or UNWEDGE_SOCKET. For an ask, its stdout is the reply, and a failed
+run is a failed reply. A plain message stays with the broker until the program has run.
 
 Examples:
   unwedge serve --as shout -- tr a-z A-Z

@@ -126,7 +126,10 @@ impl SetupArgs {
     /// Clients pass on few variables, so a broker that was chosen is named in flags.
     fn server_args(&self, settings: &Settings) -> Vec<String> {
         let mut args = vec!["mcp".to_owned()];
-        args.extend(matches!(self.client, Target::Claude | Target::Codex).then(|| "--wake".into()));
+        let wakes = matches!(self.client, Target::Claude | Target::Codex);
+        args.extend(
+            (wakes && !self.flags.iter().any(|it| it == "--wake")).then(|| "--wake".into()),
+        );
         let default =
             Settings::from_vars(std::env::var_os("HOME").map(|home| ("HOME", home))).place().ok();
         if let Some(place) =

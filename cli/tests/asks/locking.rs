@@ -61,10 +61,9 @@ fn each_failure_has_its_code_and_names_its_cause() {
     sandbox.run(&["lock", "db", "--slots", "70000", "--", "true"]).fails(125, "65536");
     sandbox.run(&["lock", "db", "--parent", "nobody", "--", "true"]).fails(125, "nobody");
     sandbox.run(&["lock", "db", "--socket", "none.sock", "--", "true"]).fails(5, "none.sock");
-    sandbox
-        .lock(&["db"], "$U lock db -- true")
-        .finish()
-        .fails(3, "Slot refused: it would deadlock");
+    let nested = sandbox.lock(&["db"], "$U lock db -- true").finish();
+    nested.fails(3, "Slot refused: it would deadlock");
+    nested.fails(3, "from the `unwedge lock` around it");
     let background = "$U lock db --no-parent --timeout 300ms -- true";
     sandbox.lock(&["db"], background).finish().fails(124, "no slot of lock \"db\" within 300ms");
     sandbox.lock(&["db"], "$U lock db --slots 3 -- true").finish().fails(125, "size of 1, not 3");

@@ -65,9 +65,12 @@ impl At<'_> {
     }
 
     pub(super) fn wait(self, wait: &Wait<Key>, ending: Option<Ending>) -> Option<String> {
+        // A one-shot client often has its parent's name.
+        let is_command = || self.1.peer(wait.to()).is_some_and(|peer| peer.is_one_shot());
+        let waited = || if is_command() { "waited for the command of" } else { "waited for" };
         let (verb, ending) = match (wait.kind(), ending) {
-            (EdgeKind::Wait, Some(Ending::Cancelled)) => ("waited for", "done"),
-            (EdgeKind::Wait, _) => ("waited for", words(ending)),
+            (EdgeKind::Wait, Some(Ending::Cancelled)) => (waited(), "done"),
+            (EdgeKind::Wait, _) => (waited(), words(ending)),
             _ => ("asked", words(ending)),
         };
         let what = || format!("{} {verb} {}", self.name(wait.from()), self.name(wait.to()));

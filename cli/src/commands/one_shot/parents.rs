@@ -137,7 +137,11 @@ impl ParentWaits {
                 parents.add(session.awaited_by(parent.id()).await.ok(), "--as");
             }
             let wait = starter(session, &sessions, inherited, call.as_deref()).await;
-            parents.add(wait, "UNWEDGE_SESSION, PI_SESSION_ID or PI_INTERCOM_SESSION_ID");
+            let source = match &wait {
+                Some(wait) if wait.peer().is_one_shot() => "the `unwedge lock` around it",
+                _ => "UNWEDGE_SESSION, PI_SESSION_ID or PI_INTERCOM_SESSION_ID",
+            };
+            parents.add(wait, source);
         }
         if let Some((wait, variable)) = shells_agent(session, shells).await
             && (inherited.is_empty() || parents.have_started(session, wait.peer()).await)

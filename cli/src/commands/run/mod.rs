@@ -40,7 +40,7 @@ Examples:
 pub struct RunArgs {
     #[command(flatten)]
     flags: RunFlags,
-    /// Feed the program this file, or our own stdin for - [default: nothing]
+    /// Feed the program this file, or unwedge's own stdin for - [default: nothing]
     #[arg(long, value_name = "FILE|-")]
     stdin: Option<PathBuf>,
     /// Print one JSON object with the outcome and the output

@@ -52,6 +52,40 @@ fn after_five_attempts_the_sender_is_told_and_the_next_message_comes() {
 }
 
 #[test]
+fn after_five_attempts_an_ask_fails_unless_it_was_answered() {
+    everywhere(async |world| {
+        let [a, b] = world.join(["a", "b"]).await;
+        let answered = a.ask("b", "answered").released();
+        let first = next(&b, "answered", 1).await;
+        b.reply(&first, "yes").await.unwrap();
+        assert_eq!(answered.await.unwrap().text(), "yes");
+        drop(first);
+        for attempt in 2..=5 {
+            drop(next(&b, "answered", attempt).await);
+        }
+        let poison = a.ask("b", "poison").released();
+        for attempt in 1..=5 {
+            drop(next(&b, "poison", attempt).await);
+        }
+        let Err(AskError::Failed { reason, .. }) = poison.await else { panic!("it did not fail") };
+        assert!(reason.contains("taken too often"), "{reason}");
+        assert!(a.try_recv().is_none());
+    });
+}
+
+#[test]
+fn a_handle_does_not_print_what_is_unread() {
+    everywhere(async |world| {
+        let [a, b] = world.join(["a", "b"]).await;
+        send_all(&a, "b", &["first", "secret"]).await;
+        let taken = next(&b, "first", 1).await;
+        b.peek_waking().await.unwrap();
+        let printed = format!("{a:?} {b:?} {taken:?} {:?}", b.wait_for("a").await);
+        assert!(printed.contains("first") && !printed.contains("secret"), "{printed}");
+    });
+}
+
+#[test]
 fn a_hub_keeps_nothing_and_says_so() {
     block_on(bounded(async {
         let [a, b] = World::hub().join(["a", "b"]).await;
