@@ -95,8 +95,7 @@ impl<T> Ledger<T> {
 
     /// Adds a session.
     pub fn join(&mut self) -> SessionId {
-        self.next_session += 1;
-        self.edges.join(self.next_session - 1)
+        self.edges.join(take_serial(&mut self.next_session))
     }
 
     /// Removes a session, ends its waits in both directions, and frees its slots.
@@ -246,7 +245,7 @@ impl<T> Ledger<T> {
         if self.any.by_waiter().count(from) >= MAX_WAITS {
             return Err(Refusal::TooManyWaits);
         }
-        let id = WaitId(Key::without_place(self.next_serial()));
+        let id = WaitId(Key::without_place(take_serial(&mut self.next_wait)));
         self.any.insert(id, AnyWait::new(from, to, now, tag));
         Ok(id)
     }
@@ -362,7 +361,7 @@ impl<T> Ledger<T> {
         let id = self.pools.insert(self.next_wait, Claim::new(by, pool, None, tag));
         let verdict = Stuck::behind(by, self.view(None)).admit_open_waits();
         verdict.inspect_err(|_| _ = self.pools.remove(id))?;
-        self.next_serial();
+        take_serial(&mut self.next_wait);
         Ok(id)
     }
 
@@ -525,11 +524,6 @@ impl<T> Ledger<T> {
         Waits { edges: &self.edges, any: &self.any, pools: &self.pools, answered }
     }
 
-    fn next_serial(&mut self) -> u64 {
-        self.next_wait += 1;
-        self.next_wait - 1
-    }
-
     /// The one way in for an ask or a declared wait.
     #[inline(always)]
     fn admit(&mut self, wait: Wait<T>, answered: Option<WaitId>) -> Result<WaitId, Refusal> {
@@ -541,7 +535,7 @@ impl<T> Ledger<T> {
         if self.edges.of(wait.from, End::From).len() >= MAX_WAITS {
             return Err(Refusal::TooManyWaits);
         }
-        let serial = self.next_serial();
+        let serial = take_serial(&mut self.next_wait);
         Ok(self.edges.insert(serial, wait))
     }
 
@@ -561,7 +555,7 @@ impl<T> Ledger<T> {
     }
 
     fn add_claim(&mut self, claim: Claim<T>) -> WaitId {
-        let serial = self.next_serial();
+        let serial = take_serial(&mut self.next_wait);
         self.pools.insert(serial, claim)
     }
 
@@ -576,4 +570,9 @@ impl<T> Ledger<T> {
             self.events.push_back(LedgerEvent::Granted(id));
         }
     }
+}
+
+#[inline]
+fn take_serial(next: &mut u64) -> u64 {
+    core::mem::replace(next, *next + 1)
 }
