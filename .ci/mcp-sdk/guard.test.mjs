@@ -46,7 +46,9 @@ async function withClient(home, command, work) {
   }));
   await client.connect(new StdioClientTransport(launch(home, command)));
   try {
-    return await work(client);
+    await work(client);
+    // A server's request can come with the last result. One more round trip lets the answer out.
+    await client.ping();
   } finally {
     await client.close();
     // The SDK itself can handle a last report of progress after the result.
