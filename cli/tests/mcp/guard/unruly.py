@@ -6,13 +6,14 @@ one, is Python code that it runs as it starts.
 
 import json
 import os
+import queue
 import signal
 import subprocess
 import sys
 import threading
 import time
 
-lock, answers, cancels, calls = threading.Lock(), {}, {}, []
+lock, answers, cancels, calls = threading.Lock(), queue.SimpleQueue(), {}, []
 ignored = set()
 
 
@@ -60,10 +61,10 @@ def progress(request, steps):
 
 
 def elicit(request):
-    answers[0] = threading.Event()
     send(id=0, method="elicitation/create", params={"message": "sure?"})
-    answers[0].wait()
-    say(request, json.dumps(answers.pop(0)))
+    answer = answers.get()
+    assert answer["id"] == 0, answer
+    say(request, json.dumps(answer))
 
 
 def crash(request):
@@ -135,8 +136,7 @@ def handle(message):
     elif method == "notifications/cancelled":
         cancels.setdefault(params["requestId"], threading.Event()).set()
     elif method is None:
-        waiting, answers[message["id"]] = answers[message["id"]], message
-        waiting.set()
+        answers.put(message)
     elif "id" in message:
         send(id=message["id"], error={"code": -32601, "message": f"no {method}"})
 
