@@ -16,6 +16,7 @@ mod keeping;
 mod leaving;
 mod parents;
 mod setup;
+mod stored;
 mod strain;
 mod truth;
 mod waking;

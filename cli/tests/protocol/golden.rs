@@ -1,6 +1,7 @@
 //! Our added frames and the formats on disk, against the files in `tests/golden`.
 //!
-//! `UPDATE_GOLDEN=1` rewrites the `.txt` files. Never change `folder-v1`: users have such folders.
+//! `UPDATE_GOLDEN=1` rewrites the `.txt` files. Never change those in `released`, which are the
+//! frames of 0.1.1 (045e0e6): users have clients that read them.
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
@@ -10,15 +11,14 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::client::{Client, register, send};
-use crate::common::Sandbox;
 use crate::extensions::{commit, owner, result};
 use crate::pattern::{Verdict, merged};
-use crate::rig::{PI, Rig, read_json, sha256, tree};
+use crate::rig::{PI, Rig, read_json, tree};
 
 const VOLATILE: &str = "ageMs remainingMs brokerReceivedAt brokerDeliveredAt endpointEpoch mailId \
     pid uptimeMs version queuedAt leftAt updatedAt createdAt expiresAt payloadSha256 lastActivity";
 
-fn golden(name: &str) -> PathBuf {
+pub fn golden(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden").join(name)
 }
 
@@ -45,6 +45,33 @@ fn assert_golden(name: &str, text: &str) {
     let wanted = fs::read_to_string(golden(name)).unwrap();
     text.lines().zip(wanted.lines()).for_each(|(line, wanted)| assert_eq!(line, wanted));
     assert_eq!(text, wanted);
+}
+
+/// Whether `now` says all that `released` did. It may have more fields, and more features.
+fn keeps(now: &Value, released: &Value) -> bool {
+    match (now, released) {
+        (Value::Object(now), Value::Object(released)) => {
+            released.iter().all(|(name, old)| match (now.get(name), old) {
+                (Some(Value::Array(new)), Value::Array(old)) if name == "features" => {
+                    old.iter().all(|feature| new.contains(feature))
+                }
+                (Some(new), _) => keeps(new, old),
+                (None, _) => false,
+            })
+        }
+        (Value::Array(now), Value::Array(released)) => {
+            now.len() == released.len() && now.iter().zip(released).all(|(a, b)| keeps(a, b))
+        }
+        _ => now == released,
+    }
+}
+
+/// A transcript's line as who it is from or to, and its frame if it has one.
+fn parts(line: &str) -> (&str, Value) {
+    match line.find('{') {
+        Some(start) => (&line[..start], line[start..].parse().unwrap()),
+        None => (line, Value::Null),
+    }
 }
 
 /// Named connections, and all that was said on them.
@@ -95,8 +122,7 @@ impl Transcript {
     }
 }
 
-#[test]
-fn our_frames_keep_their_shape() {
+fn conversation() -> String {
     let (rig, mut talk) = (Rig::new(), Transcript::default());
     let ask =
         |to, id| merged(send(to, id, json!({"expectsReply": true})), json!({"timeoutMs": 900_000}));
@@ -134,18 +160,44 @@ fn our_frames_keep_their_shape() {
     talk.write("e", wait("w4", "call", "alpha/1"));
     talk.write("d", json!({"type": "end_wait", "waitId": "c1"}));
     talk.write("e", wait("w5", "call", "alpha/1"));
-    assert_golden("frames.txt", &talk.text);
+    talk.text
 }
 
 #[test]
-fn status_keeps_its_shape() {
+fn our_frames_keep_their_shape() {
+    assert_golden("frames.txt", &conversation());
+}
+
+#[test]
+fn every_released_frame_is_still_sent_in_its_order() {
+    let text = conversation();
+    let mut rest = text.lines().map(parts);
+    for line in include_str!("../golden/released/frames.txt").lines() {
+        let (who, released) = parts(line);
+        let is_sent = rest.any(|(to, frame)| to == who && keeps(&frame, &released));
+        assert!(is_sent, "this is gone or changed:\n{line}\nfrom:\n{text}");
+    }
+}
+
+fn status() -> Value {
     let rig = Rig::new();
     let mut a = rig.ours("a", json!({}));
     a.put(json!({"type": "status", "requestId": "s"}));
     let mut frame = steady(a.take(&["status"]));
     // The connection that found the broker listening may not be gone yet.
     frame["status"]["counters"]["connections"] = "<number>".into();
-    assert_golden("status.txt", &format!("{frame:#}\n"));
+    frame
+}
+
+#[test]
+fn status_keeps_its_shape() {
+    assert_golden("status.txt", &format!("{:#}\n", status()));
+}
+
+#[test]
+fn status_has_all_that_the_release_had() {
+    let (now, released) = (status(), include_str!("../golden/released/status.txt"));
+    assert!(keeps(&now, &released.parse().unwrap()), "released: {released}now: {now:#}");
 }
 
 #[test]
@@ -178,37 +230,4 @@ fn what_is_written_keeps_its_shape() {
     rig.stop(Signal::TERM);
     note(&rig.sandbox.dir(), &rig.path("sessions.json"));
     assert_golden("files.txt", &text);
-}
-
-/// A broker on a copy of `folder-v1` that lacks these files. Its times lie in the year 2200, so
-/// that nothing in it expires.
-fn on_version_1(without: &[&str]) -> Rig {
-    let (sandbox, source) = (Sandbox::new(), golden("folder-v1"));
-    for path in tree(&source).into_iter().filter(|path| path.is_file()) {
-        let copy = sandbox.dir().join(path.strip_prefix(&source).unwrap());
-        fs::create_dir_all(copy.parent().unwrap()).unwrap();
-        fs::copy(&path, copy).unwrap();
-    }
-    without.iter().for_each(|name| fs::remove_file(sandbox.dir().join(name)).unwrap());
-    Rig::inside(sandbox, &[])
-}
-
-#[test]
-fn a_folder_of_version_1_opens_whole() {
-    let mut rig = on_version_1(&[]);
-    let mut heir = rig.join_with("heir", json!({"scopeId": "team", "session": {"name": "worker"}}));
-    check!(heir.gets("m1"), {
-        "from": {"id": "a", "name": "planner", "cwd": "/project"},
-        "message": {"content": {"text": "héllo"}, "novel": [1], "brokerReceivedAt": 7_258_118_400_000_u64},
-    });
-    check!(heir.gets("m2"), {"message": {"lateReplyTo": "q", "replyTo": null}});
-    heir.send("sleeper", "known only from sessions.json").queued();
-    owner(&rig, "").0.expect(json!({"revision": 2, "payload": {"step": 2}}));
-    owner(&rig, "team").0.expect(json!({"revision": 1, "payload": ["scoped"]}));
-    rig.stop(Signal::TERM);
-    assert!(!rig.sandbox.log().contains("WARN"), "{}", rig.sandbox.log());
-    assert!(tree(&rig.path("pending-asks")).is_empty());
-
-    let rig = on_version_1(&[&format!("extension-state/{}.json", sha256("ns"))]);
-    owner(&rig, "").0.expect(json!({"revision": 1, "payload": {"step": 1}}));
 }

@@ -25,3 +25,4 @@ mod pi_clients;
 mod pi_commands;
 mod roster;
 mod sending;
+mod stored;
