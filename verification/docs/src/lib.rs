@@ -1,0 +1,18 @@
+//! Compiles every Rust block of the README and the docs, and runs none.
+//!
+//! A block is the body of an async function that returns a `Result`. What a page takes for granted
+//! is imported here, or is among the variables in `build.rs`.
+
+#![cfg(test)]
+#![allow(unused, reason = "a fragment need not use what it makes or is given")]
+
+use std::error::Error;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use rmcp::ServiceExt;
+use unwedge_tokio::*;
+
+type Fallible = Result<(), Box<dyn Error>>;
+
+include!(concat!(env!("OUT_DIR"), "/pages.rs"));
