@@ -112,7 +112,7 @@ def getenv(request, name):
 def breed(request):
     """Leaves a child, a child in a session of its own and a daemon, none of which heeds SIGTERM."""
     code = "trap '' TERM; exec >/dev/null 2>&1; sleep 600 & echo $! >>brood; setsid sleep 600 & echo $! >>brood"
-    subprocess.run(["sh", "-c", code])
+    subprocess.run(["sh", "-c", code], check=True)
     daemon = subprocess.Popen(["sleep", "600"], start_new_session=True)
     note("brood", f"{daemon.pid} {os.getpid()}")
     say(request, "bred")
@@ -143,7 +143,8 @@ def handle(message):
 
 note("starts", os.getpid())
 if os.path.exists("mood"):
-    exec(open("mood").read())
+    with open("mood") as mood:
+        exec(mood.read())  # noqa: S102 - a test sets the mood with code
 for line in sys.stdin:
     note("got", line.rstrip("\n"))
     messages = json.loads(line)
