@@ -53,7 +53,8 @@ fn search_two_sessions() {
 }
 
 #[test]
-fn search_a_session_and_a_one_shot_client() {
+#[ignore = "it takes half a minute"]
+fn deep_search_a_session_and_a_one_shot_client() {
     let wanted = "reply, deadlock, peer left, not found";
     search(WITH_A_ONE_SHOT, Budget { requests: 2, mix: Mix::Asks, faults: 1, steps: 5 }, wanted);
 }
