@@ -303,7 +303,8 @@ impl<R: Runtime> Command<R> {
     /// the last state of a line that was rewritten. The cap then applies to that text.
     #[doc = example!(start)]
     /// let build = Command::shell(r"printf '10%%\r100%%\n\033[31mFAIL\033[0m\n'");
-    /// assert_eq!(build.clean().run().await?.stdout().text(), "100%\nFAIL\n");
+    /// let report = build.clean().run().await?;
+    /// assert_eq!(report.stdout().text(), "100%\nFAIL\n[overwritten: 1 bytes omitted]\n");
     #[doc = example!(end)]
     pub fn clean(self) -> Self {
         Self { form: Form::Clean, ..self }

@@ -145,7 +145,7 @@ fn a_built_in_tools_result_fits_too() {
 fn the_mode_goes_by_the_clients_name_unless_it_is_given() {
     let sandbox =
         Sandbox::with_tools(&[shell("bar", r#"printf '1%%\r\033[1m9%%\033[0m %s.' "$PAGER""#)]);
-    let (clean, raw) = ("9% cat.", "1%\r\u{1b}[1m9%\u{1b}[0m .");
+    let (clean, raw) = ("9% cat.\n[overwritten: 1 bytes omitted]", "1%\r\u{1b}[1m9%\u{1b}[0m .");
     let known =
         [CLAUDE, CODEX, "gemini-cli-mcp-client", "opencode"].map(|name| (name, "auto", clean));
     let others = [("test", "auto", raw), ("test", "model", clean), (CLAUDE, "raw", raw)];

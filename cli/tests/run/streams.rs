@@ -86,11 +86,20 @@ fn a_full_disk_is_our_failure() {
 fn a_terminal_and_clean_text() {
     let site = Site::new();
     let script = r"cat; [ -t 0 ] && printf '\033[31mFAIL\033[0m\n' >&2; printf '\r%d%%' {1..100}";
-    assert_eq!(finish(&mut site.bash("--pty --clean", script)), Ran::new(0, "FAIL\n100%", ""));
+    let text = "FAIL\n100%\n[overwritten: 110 bytes omitted]\n";
+    assert_eq!(finish(&mut site.bash("--pty --clean", script)), Ran::new(0, text, ""));
     let stdout = finish(&mut site.bash("--pty --clean --json", script)).json()["stdout"].take();
-    assert_eq!(stdout, serde_json::json!({"text": "FAIL\n100%", "bytes": 407, "truncated": false}));
+    assert_eq!(stdout, serde_json::json!({"text": text, "bytes": 407, "truncated": false}));
     let ran = site.around(r#"echo piped | "$0" run --pty --stdin - -- cat"#);
     assert_eq!(ran, Ran::new(0, "piped\r\n", ""));
+}
+
+#[test]
+fn clean_text_shows_separators_and_tells_of_overwritten_text_on_each_stream() {
+    let script = r"printf 'a\0b\nid,amount\r3,750\r'; printf '12\03734\nx\by' >&2";
+    let stdout = "a␀b\n3,750ount\n[overwritten: 5 bytes omitted]\n";
+    let stderr = "12␟34\ny\n[overwritten: 1 bytes omitted]\n";
+    assert_eq!(finish(&mut Site::new().bash("--clean", script)), Ran::new(0, stdout, stderr));
 }
 
 #[test]

@@ -37,13 +37,18 @@ impl Cleaner {
         for (number, line) in String::from_utf8_lossy(bytes).split('\n').enumerate() {
             if number > 0 {
                 // CAN ends any escape, so one that is never finished hides only the rest of its line.
-                self.parser.advance(&mut self.screen, b"\x18");
+                self.parser.advance(&mut Unseen, b"\x18");
                 self.screen.new_line();
             }
             self.parser.advance(&mut self.screen, line.as_bytes());
         }
     }
 }
+
+/// Takes the screen's place for a control that the child did not write.
+struct Unseen;
+
+impl vte::Perform for Unseen {}
 
 impl fmt::Debug for Cleaner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -17,16 +17,17 @@ pub struct Output {
     /// The length of what was cut from, which cleaning makes less than what was written.
     whole: u64,
     total: u64,
+    overwritten: u64,
 }
 
 impl Output {
     pub(super) fn new(kept: Vec<u8>, cut: usize, total: u64) -> Self {
         let cut = if total > kept.len() as u64 { cut } else { kept.len() };
-        Self { kept, cut, whole: total, total }
+        Self { kept, cut, whole: total, total, overwritten: 0 }
     }
 
-    pub(super) fn cleaned_from(self, total: u64) -> Self {
-        Self { total, ..self }
+    pub(super) fn cleaned_from(self, total: u64, overwritten: u64) -> Self {
+        Self { total, overwritten, ..self }
     }
 
     /// The kept bytes as they were written or cleaned: the head, then the tail, with no notice.
@@ -49,20 +50,33 @@ impl Output {
         self.total
     }
 
-    /// Whether any bytes were left out.
+    /// Whether any bytes were left out because of the cap.
     pub fn is_truncated(&self) -> bool {
         self.omitted() > 0
     }
 
-    /// The kept bytes, with a line such as `[truncated: 4 of 8 bytes omitted]` at the cut.
+    /// How many bytes of printed text were lost in cleaning, because they were overwritten or erased.
+    pub fn overwritten(&self) -> u64 {
+        self.overwritten
+    }
+
+    /// The kept bytes, with a line such as `[truncated: 4 of 8 bytes omitted]` at the cut, and one
+    /// such as `[overwritten: 3 bytes omitted]` at the end if cleaning lost any text.
     pub fn bytes_with_notice(&self) -> Cow<'_, [u8]> {
-        if !self.is_truncated() {
+        if !self.is_truncated() && self.overwritten == 0 {
             return Cow::Borrowed(&self.kept);
         }
-        let start = if matches!(self.head().last(), None | Some(b'\n')) { "" } else { "\n" };
-        let (omitted, total) = (self.omitted(), self.whole);
-        let notice = format!("{start}[truncated: {omitted} of {total} bytes omitted]\n");
-        Cow::Owned([self.head(), notice.as_bytes(), self.tail()].concat())
+        let mut bytes = self.head().to_vec();
+        if self.is_truncated() {
+            let notice = format!("[truncated: {} of {} bytes omitted]", self.omitted(), self.whole);
+            push_line(&mut bytes, &notice);
+        }
+        bytes.extend_from_slice(self.tail());
+        // It comes last, since the head may have been printed before the count was known.
+        if self.overwritten > 0 {
+            push_line(&mut bytes, &format!("[overwritten: {} bytes omitted]", self.overwritten));
+        }
+        Cow::Owned(bytes)
     }
 
     /// Text that is safe to hand to a model: [`Self::bytes_with_notice`], with U+FFFD in place of
@@ -74,6 +88,14 @@ impl Output {
     fn omitted(&self) -> u64 {
         self.whole - self.kept.len() as u64
     }
+}
+
+fn push_line(bytes: &mut Vec<u8>, line: &str) {
+    if !bytes.is_empty() && !bytes.ends_with(b"\n") {
+        bytes.push(b'\n');
+    }
+    bytes.extend_from_slice(line.as_bytes());
+    bytes.push(b'\n');
 }
 
 impl fmt::Debug for Output {

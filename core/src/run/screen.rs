@@ -1,8 +1,12 @@
 //! `Screen`: the last lines of a stream, which its writer may still rewrite.
+//!
+//! Each printed character either settles, and so is in the final text, or is counted as overwritten.
+//! So whatever replaces or removes cells calls `Screen::lose` on them first.
 
 use alloc::collections::VecDeque;
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::ops::Range;
 
 /// How far up a writer can go to rewrite a line.
 const ROWS: usize = 64;
@@ -11,9 +15,45 @@ const COLUMNS: usize = 4096;
 /// The most blanks that one escape can make.
 const MAX_BLANKS: usize = 256;
 
+#[derive(Clone, Copy, Debug)]
+struct Cell {
+    character: char,
+    /// Whether it is printed text of which there is no other copy: not padding, and not yet settled.
+    is_only_copy: bool,
+}
+
+const BLANK: Cell = Cell { character: ' ', is_only_copy: false };
+
+fn text_of(cells: &[Cell]) -> String {
+    cells.iter().map(|cell| cell.character).collect()
+}
+
+/// A character that stands for a control, and does nothing to a terminal.
+fn picture_of(control: char) -> char {
+    const CONTROL_PICTURES: u32 = 0x2400;
+    match control {
+        '\0'..='\x1f' => char::from_u32(CONTROL_PICTURES + u32::from(control))
+            .expect("Unicode has a picture for each C0 control"),
+        '\x7f' => '␡',
+        '\u{85}' => '␤',
+        _ => char::REPLACEMENT_CHARACTER,
+    }
+}
+
+/// What came just before. BEL, SO and SI are mostly meant for the terminal, but can also separate
+/// fields, so they are shown only with text on both sides.
+#[derive(Clone, Copy, Debug, Default)]
+enum Previous {
+    #[default]
+    Other,
+    Text,
+    /// Text, and then one of those three.
+    HeldControl(char),
+}
+
 #[derive(Clone, Debug, Default)]
 struct Line {
-    cells: Vec<char>,
+    cells: Vec<Cell>,
     /// Whether spaces at its end may only be there to hide older text.
     is_rewritten: bool,
     is_wrapped: bool,
@@ -33,12 +73,28 @@ pub(super) struct Screen {
     /// What had to settle of the first line before it was finished.
     shown: String,
     settled: String,
+    previous: Previous,
+    /// How many bytes of printed text were replaced or erased before they settled.
+    overwritten: u64,
 }
 
 impl Screen {
     pub(super) fn new() -> Self {
-        let (lines, (shown, settled)) = ([Line::default()].into(), Default::default());
-        Self { lines, row: 0, column: 0, raised: 0, reach: 0, shown, settled }
+        Self {
+            lines: [Line::default()].into(),
+            row: 0,
+            column: 0,
+            raised: 0,
+            reach: 0,
+            shown: String::new(),
+            settled: String::new(),
+            previous: Previous::Other,
+            overwritten: 0,
+        }
+    }
+
+    pub(super) fn overwritten(&self) -> u64 {
+        self.overwritten
     }
 
     pub(super) fn take_settled(&mut self) -> String {
@@ -53,10 +109,13 @@ impl Screen {
     /// Settles all, as it stands. If the last line is then rewritten, it comes again as a new one.
     pub(super) fn settle_all(&mut self) {
         self.settle_above(self.lines.len() - 1);
-        let text = String::from_iter(&self.lines[0].cells);
+        let text = text_of(&self.lines[0].cells);
         if !self.has_shown(&text) {
             self.settle(&text);
             self.shown = text;
+        }
+        for cell in &mut self.lines[0].cells {
+            cell.is_only_copy = false;
         }
     }
 
@@ -70,7 +129,7 @@ impl Screen {
     fn settle_above(&mut self, row: usize) {
         for _ in 0..row {
             let Some(line) = self.lines.pop_front() else { break };
-            let text = String::from_iter(line.cells);
+            let text = text_of(&line.cells);
             let hides = line.is_rewritten && !line.is_wrapped;
             self.settle(if hides { text.trim_end_matches(' ') } else { &text });
             self.settled.extend((!line.is_wrapped).then_some('\n'));
@@ -98,24 +157,71 @@ impl Screen {
         self.down((!self.lines[self.row].cells.is_empty()).into());
     }
 
-    fn put(&mut self, cell: char) {
+    /// Counts the text in these cells, which are about to be replaced or removed.
+    fn lose(&mut self, row: usize, columns: Range<usize>) {
+        let cells = &self.lines[row].cells;
+        let end = columns.end.min(cells.len());
+        let start = columns.start.min(end);
+        for cell in &cells[start..end] {
+            if cell.is_only_copy {
+                self.overwritten += cell.character.len_utf8() as u64;
+            }
+        }
+    }
+
+    fn put(&mut self, character: char) {
         if self.column >= COLUMNS {
             self.lines[self.row].is_wrapped = true;
             self.new_line();
         }
-        let line = &mut self.lines[self.row];
-        match line.cells.get_mut(self.column) {
-            Some(old) => (*old, line.is_rewritten) = (cell, true),
-            None => {
-                self.column = self.column.min(line.cells.len() + MAX_BLANKS);
-                line.cells.resize(self.column, ' ');
-                line.cells.push(cell);
-            }
+        if self.column < self.lines[self.row].cells.len() {
+            self.replace(character);
+        } else {
+            self.append(character);
         }
         self.column += 1;
     }
 
+    fn replace(&mut self, character: char) {
+        if self.lines[self.row].cells[self.column].character != character {
+            self.lose(self.row, self.column..self.column + 1);
+            // A space that is written over text only erases it.
+            let cell = Cell { character, is_only_copy: character != ' ' };
+            self.lines[self.row].cells[self.column] = cell;
+        }
+        self.lines[self.row].is_rewritten = true;
+    }
+
+    fn append(&mut self, character: char) {
+        let cells = &mut self.lines[self.row].cells;
+        self.column = self.column.min(cells.len() + MAX_BLANKS);
+        cells.resize(self.column, BLANK);
+        // A space after text may separate data. Any other only pads or erases.
+        let follows_text = cells.last().is_some_and(|cell| cell.is_only_copy);
+        cells.push(Cell { character, is_only_copy: character != ' ' || follows_text });
+    }
+
+    /// Puts a character of text, after the control that separates it from the one before.
+    fn put_text(&mut self, character: char) {
+        if let Previous::HeldControl(control) = self.previous {
+            self.put(picture_of(control));
+        }
+        self.put(character);
+        self.previous = Previous::Text;
+    }
+
+    fn hold(&mut self, control: char) {
+        match self.previous {
+            Previous::Other => return,
+            Previous::Text => {}
+            // Two in a row may enclose an empty field.
+            Previous::HeldControl(earlier) => self.put(picture_of(earlier)),
+        }
+        self.previous = Previous::HeldControl(control);
+    }
+
     pub(super) fn new_line(&mut self) {
+        self.previous = Previous::Other;
         self.down(1);
         self.column = 0;
     }
@@ -140,34 +246,69 @@ impl Screen {
 
     /// Blanks cells, and drops them if they end the line.
     fn erase(&mut self, from: usize, count: usize) {
+        let to = from.saturating_add(count);
+        self.lose(self.row, from..to);
         let line = &mut self.lines[self.row];
-        match line.cells.get_mut(from..from.saturating_add(count).saturating_add(1)) {
-            Some([cells @ .., _]) => cells.fill(' '),
-            _ => {
-                line.cells.truncate(from);
-                line.is_wrapped = false;
-            }
+        if to < line.cells.len() {
+            line.cells[from..to].fill(BLANK);
+        } else {
+            line.cells.truncate(from);
+            line.is_wrapped = false;
         }
+    }
+
+    fn erase_lines_below(&mut self) {
+        while self.lines.len() - 1 > self.row {
+            self.lose(self.lines.len() - 1, 0..COLUMNS);
+            self.lines.pop_back();
+        }
+    }
+
+    /// Removes cells at the cursor, and closes the gap.
+    fn delete(&mut self, count: usize) {
+        self.lose(self.row, self.column..self.column + count);
+        let cells = &mut self.lines[self.row].cells;
+        let to = cells.len().min(self.column + count);
+        cells.drain(self.column.min(to)..to);
+    }
+
+    /// Opens a gap at the cursor, which may push cells off the end of the row.
+    fn insert_blanks(&mut self, count: usize) {
+        let cells = &mut self.lines[self.row].cells;
+        let at = self.column.min(cells.len());
+        cells.splice(at..at, core::iter::repeat_n(BLANK, count.min(MAX_BLANKS)));
+        self.lose(self.row, COLUMNS..usize::MAX);
+        self.lines[self.row].cells.truncate(COLUMNS);
     }
 }
 
 impl vte::Perform for Screen {
-    fn print(&mut self, cell: char) {
-        if !cell.is_control() {
-            self.put(cell);
+    fn print(&mut self, character: char) {
+        if character.is_control() {
+            self.put_text(picture_of(character));
+        } else {
+            self.put_text(character);
         }
     }
 
     fn execute(&mut self, byte: u8) {
         match byte {
-            b'\r' => self.column = 0,
-            b'\t' => self.put('\t'),
-            b'\x08' => self.go_to(self.column.saturating_sub(1)),
-            _ => {}
+            b'\r' => {
+                self.previous = Previous::Other;
+                self.column = 0;
+            }
+            b'\x08' => {
+                self.previous = Previous::Other;
+                self.go_to(self.column.saturating_sub(1));
+            }
+            b'\t' => self.put_text('\t'),
+            b'\x07' | b'\x0e' | b'\x0f' => self.hold(byte.into()),
+            _ => self.put_text(picture_of(byte.into())),
         }
     }
 
     fn csi_dispatch(&mut self, params: &vte::Params, intermediates: &[u8], _: bool, action: char) {
+        self.previous = Previous::Other;
         let mut params = params.iter().map(|param| param.first().map_or(0, |it| usize::from(*it)));
         let (mode, column) = (params.next().unwrap_or(0), self.column);
         let count = mode.max(1);
@@ -190,7 +331,7 @@ impl vte::Perform for Screen {
             }
             ('J', 0) => {
                 self.erase(column, usize::MAX);
-                self.lines.truncate(self.row + 1);
+                self.erase_lines_below();
             }
             ('J', 2) => {
                 self.leave();
@@ -201,20 +342,29 @@ impl vte::Perform for Screen {
             ('K', 1) => self.erase(0, column + 1),
             ('K', 2) => self.erase(0, usize::MAX),
             ('X', _) => self.erase(column, count),
-            ('P' | '@', _) => {
-                let cells = &mut self.lines[self.row].cells;
-                let (from, count) = (column.min(cells.len()), count.min(MAX_BLANKS));
-                let (gone, blanks) = if action == 'P' { (mode.max(1), 0) } else { (0, count) };
-                cells.splice(from..cells.len().min(from + gone), core::iter::repeat_n(' ', blanks));
-                cells.truncate(COLUMNS);
-            }
+            ('P', _) => self.delete(count),
+            ('@', _) => self.insert_blanks(count),
             _ => {}
         }
     }
 
     fn esc_dispatch(&mut self, intermediates: &[u8], _: bool, byte: u8) {
-        if let ([], b'M') = (intermediates, byte) {
-            self.up(1);
+        /// The last bytes of the other short escapes that terminals know, such as for the keypad.
+        const WITHOUT_TEXT: &[u8] = b"6789<=>FHNOVWZ\\cglmno|}~";
+
+        self.previous = Previous::Other;
+        if !intermediates.is_empty() || WITHOUT_TEXT.contains(&byte) {
+            return;
+        }
+        match byte {
+            b'D' => self.down(1),
+            b'E' => self.new_line(),
+            b'M' => self.up(1),
+            // No terminal was meant, so both bytes are data.
+            _ => {
+                self.put_text(picture_of('\x1b'));
+                self.put_text(byte.into());
+            }
         }
     }
 }

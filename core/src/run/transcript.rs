@@ -100,7 +100,8 @@ impl Transcript {
         let Some(cleaners) = &self.cleaners else { return capture.output() };
         let mut capture = capture.clone();
         capture.push(self.unsettled(stream).as_bytes());
-        capture.output().cleaned_from(cleaners[stream as usize].1)
+        let (cleaner, written) = &cleaners[stream as usize];
+        capture.output().cleaned_from(*written, cleaner.screen.overwritten())
     }
 
     /// Makes some of the clean text final, so that it can be read.

@@ -3,7 +3,7 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use unwedge_core::run::internal::{Cursor, Form, Transcript};
-use unwedge_core::run::{Capture, Keep, Piece, Stream};
+use unwedge_core::run::{Capture, Keep, Output, Piece, Stream};
 
 use super::seeded;
 
@@ -11,17 +11,31 @@ fn transcript() -> Transcript {
     Transcript::new(Capture::new(usize::MAX, Keep::Head), Form::Clean)
 }
 
-fn clean<'a>(chunks: impl IntoIterator<Item = &'a [u8]>) -> String {
+fn output_of<'a>(chunks: impl IntoIterator<Item = &'a [u8]>) -> Output {
     let mut transcript = transcript();
-    chunks.into_iter().for_each(|chunk| transcript.push(Stream::Stdout, chunk));
+    for chunk in chunks {
+        transcript.push(Stream::Stdout, chunk);
+    }
     transcript.close();
-    transcript.output(Stream::Stdout).text()
+    transcript.output(Stream::Stdout)
+}
+
+/// The clean text, without notices.
+fn clean<'a>(chunks: impl IntoIterator<Item = &'a [u8]>) -> String {
+    String::from_utf8(output_of(chunks).bytes().into()).unwrap()
+}
+
+/// The number in the notice of overwritten text, or zero if there is none.
+fn noticed(output: &Output) -> usize {
+    let text = output.text();
+    let Some((_, notice)) = text.split_once("[overwritten: ") else { return 0 };
+    notice.strip_suffix(" bytes omitted]\n").unwrap().parse().unwrap()
 }
 
 #[test]
 fn each_control_does_what_it_does_on_a_screen() {
     let cases: [(&[u8], &str); 20] = [
-        (b"\x1b[1;31mred\x1b[0m\x07\x00\x7f\x1b[?25l\x1b(B", "red"),
+        (b"\x1b[1;31mred\x1b[0m\x0f\x07\x1b[?25l\x1b(B", "red"),
         (b"a\r\nb\r\r\n", "a\nb\n"),
         (b"100%\rab", "ab0%"),
         (b"loading\r       \rdone\n", "done\n"),
@@ -48,6 +62,74 @@ fn each_control_does_what_it_does_on_a_screen() {
 }
 
 #[test]
+fn separators_stay_visible() {
+    let cases = [
+        ("a\0b\0", "a␀b␀"),
+        ("12\x1f34\x1e56\x1d7\x1c8", "12␟34␞56␝7␜8"),
+        ("a\x0bb\x0cc\x7fd\u{85}e\u{9b}f", "a␋b␌c␡d␤e\u{fffd}f"),
+        ("a\x18b\nc\x1ad", "a␘b\nc␚d"),
+        ("1\x072\x07\x073", "1␇2␇␇3"),
+        ("\x07done\x07\n\x1b[m\x0fnext", "done\nnext"),
+        ("12\x1b34", "12␛34"),
+        ("\x1b7\x1b=a\x1bEb\x1bDc\x1b8", "a\nb\n c"),
+    ];
+    for (written, text) in cases {
+        assert_eq!(output_of([written.as_bytes()]).text(), text);
+        assert_eq!(output_of(written.as_bytes().chunks(1)).text(), text);
+    }
+}
+
+#[test]
+fn no_control_character_joins_its_neighbours_unnoticed() {
+    for control in ('\0'..='\u{9f}').filter(|character| character.is_control()) {
+        let output = output_of([format!("12{control}34").as_bytes()]);
+        let text = output.text();
+        let is_separated = text.starts_with("12") && text.ends_with("34") && text != "1234";
+        assert!(is_separated || noticed(&output) > 0, "{control:?} gave {text:?}");
+    }
+}
+
+#[test]
+fn each_way_to_lose_text_is_counted() {
+    let full_row = format!("{}\r\x1b[2@", "x".repeat(4096));
+    let cases = [
+        ("id,amount\r1,500\r2,250\r3,750\r", 10),
+        ("a, 5\ra,15", 1),
+        ("€\x08e", 3),
+        ("loading\r         \rdone", 7),
+        ("abcd\x1b[2D\x1b[K", 2),
+        ("abcd\x1b[2G\x1b[1K", 2),
+        ("abcd\x1b[2K", 4),
+        ("abcd\r\x1b[3X", 3),
+        ("abcd\r\x1b[3P", 3),
+        ("ab\ncd\nef\x1b[2A\x1b[D\x1b[J", 5),
+        ("ab\n\x1b[Ax", 1),
+        (&full_row, 2),
+        // These lose nothing.
+        ("a\r\nb\r\r\n\x1b[31mc\x1b[m\x1b[K\r", 0),
+        ("same\rsame\x08e", 0),
+        ("a\x1b[3Cb\x1b[3Dc", 0),
+        ("\r    \rdone", 0),
+        ("error\x1b[2J\x1b[Hnext", 0),
+    ];
+    for (written, lost) in cases {
+        assert_eq!(noticed(&output_of([written.as_bytes()])), lost, "{written:?}");
+    }
+}
+
+#[test]
+fn the_notice_of_overwritten_text_comes_last() {
+    let mut transcript = Transcript::new(Capture::new(4, Keep::Ends), Form::Clean);
+    transcript.push(Stream::Stdout, b"x\rabcdefg\n");
+    let output = transcript.output(Stream::Stdout);
+    let text = "ab\n[truncated: 4 of 8 bytes omitted]\ng\n[overwritten: 1 bytes omitted]\n";
+    assert_eq!(output.text(), text);
+    assert_eq!(output.bytes(), b"abg\n");
+    assert_eq!(transcript.output(Stream::Stderr).text(), "");
+    assert_eq!(output_of([&b"gone\x1b[2K"[..]]).text(), "[overwritten: 4 bytes omitted]\n");
+}
+
+#[test]
 fn a_line_without_end_is_held_only_in_part() {
     let (mut transcript, line) = (transcript(), "0123456789".repeat(100_000));
     transcript.push(Stream::Stdout, line.as_bytes());
@@ -65,7 +147,7 @@ fn a_live_reader_sees_only_the_first_and_the_last_frame_of_a_display() {
         transcript.push(Stream::Stdout, format!("{up}a {frame}\nb {frame}\n").as_bytes());
         while cursor.next(&mut transcript).is_some() {}
     }
-    assert_eq!(transcript.output(Stream::Stdout).text(), "a 0\nb 0\na 99\nb 99\n");
+    assert_eq!(transcript.output(Stream::Stdout).bytes(), b"a 0\nb 0\na 99\nb 99\n");
     transcript.push(Stream::Stdout, b"ready\n");
     let (_, piece) = cursor.next(&mut transcript).unwrap();
     assert_eq!(piece, Piece::Bytes(b"a 99\nb 99\nready\n".into()), "the display is over");
@@ -100,7 +182,7 @@ fn a_search_finds_a_prompt_and_keeps_no_state_of_a_progress_bar() {
 }
 
 fn noise() -> impl Strategy<Value = Vec<u8>> {
-    let parts = "\x1b\\[[0-9]{0,5}[A-KPXfm@]|\x1b[\\]PM\\[]|[ab é€\n\r\t\x08]{1,9}"
+    let parts = "\x1b\\[[0-9]{0,5}[A-KPXfm@]|\x1b[\\]PM\\[]|[ab é€\n\r\t\x08\0\x07\x1f]{1,9}"
         .prop_map(String::into_bytes);
     vec(prop_oneof![9 => parts, 1 => vec(any::<u8>(), 1)], 0..40).prop_map(|parts| parts.concat())
 }
@@ -115,9 +197,31 @@ proptest! {
 
     #[test]
     fn chunking_changes_nothing_and_no_control_is_left(bytes in noise(), size in 1..9_usize) {
-        let whole = clean([&bytes[..]]);
-        prop_assert!(!whole.contains(|it: char| it.is_control() && !"\n\t".contains(it)));
-        prop_assert_eq!(clean(bytes.chunks(size)), whole);
+        let whole = output_of([&bytes[..]]);
+        prop_assert!(!whole.text().contains(|it: char| it.is_control() && !"\n\t".contains(it)));
+        prop_assert_eq!(output_of(bytes.chunks(size)), whole);
+    }
+
+    #[test]
+    fn each_character_is_kept_or_counted(
+        controls in vec("\x1b\\[[0-3]?[A-KPX@]|[\r\n\x08]|", 0..60),
+        read_every in 1..70_usize,
+    ) {
+        // No letter comes twice, so none is rewritten with itself.
+        let letters = Vec::from_iter(('а'..).take(controls.len()));
+        let mut transcript = transcript();
+        let mut cursor = Cursor::default();
+        for (turn, (letter, control)) in letters.iter().zip(&controls).enumerate() {
+            transcript.push(Stream::Stdout, format!("{letter}{control}").as_bytes());
+            if (turn + 1) % read_every == 0 {
+                cursor.read(&mut transcript, usize::MAX);
+            }
+        }
+        transcript.close();
+        let output = transcript.output(Stream::Stdout);
+        let text = output.text();
+        let lost = String::from_iter(letters.iter().filter(|letter| !text.contains(**letter)));
+        prop_assert_eq!(noticed(&output), lost.len());
     }
 
     #[test]
@@ -129,6 +233,8 @@ proptest! {
         }
         transcript.close();
         read += cursor.read(&mut transcript, usize::MAX).text();
-        prop_assert_eq!(read, transcript.output(Stream::Stdout).text());
+        let output = transcript.output(Stream::Stdout);
+        prop_assert_eq!(read.as_bytes(), output.bytes());
+        prop_assert!(output.text().starts_with(&read));
     }
 }

@@ -125,7 +125,18 @@ fn clean_text_has_no_escapes_and_a_progress_bar_pushes_nothing_out() {
     let script = r"printf '\033[31mFAIL\033[0m\n'; printf '\rstep %d of 2000' {1..2000}";
     let site = Site::new();
     let report = run(site.shell(script).clean().max_output(64).keep(Keep::Tail).spill(site.path("log")));
-    check(&report, Outcome::Exited, "FAIL\nstep 2000 of 2000");
+    assert_eq!(report.stdout().bytes(), b"FAIL\nstep 2000 of 2000");
+    assert!(report.stdout().text().starts_with("FAIL\nstep 2000 of 2000\n[overwritten: "));
     assert_eq!((report.stdout().total(), report.stdout().is_truncated()), (34_907, false));
     assert_eq!(report.spill().unwrap().written(), 34_907);
+}
+
+#[test]
+fn clean_text_shows_separators_and_counts_what_was_overwritten() {
+    let site = Site::new();
+    let separated = run(site.shell(r"printf 'a\0b 12\03734\r\n'").clean());
+    check(&separated, Outcome::Exited, "a␀b 12␟34\n");
+    let table = run(site.shell(r"printf 'id,amount\r1,500\r2,250\r3,750\r'").clean());
+    check(&table, Outcome::Exited, "3,750ount\n[overwritten: 10 bytes omitted]\n");
+    assert_eq!(table.stdout().bytes(), b"3,750ount");
 }
