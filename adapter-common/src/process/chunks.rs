@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_lite::StreamExt;
-use unwedge_core::run::internal::{Cursor, Transcript};
+use unwedge_core::run::internal::{Cursor, SearchId, Transcript};
 use unwedge_core::run::{Excerpt, Piece, Stream};
 
 use super::error::ReadError;
@@ -55,6 +55,25 @@ enum Over {
     Patience,
 }
 
+/// A search in a run's transcript, which ends when this is dropped.
+struct ActiveSearch {
+    output: SharedOutput,
+    id: SearchId,
+}
+
+impl ActiveSearch {
+    fn begin(output: SharedOutput, cursor: Cursor, text: &str) -> Self {
+        let id = output.transcript(|transcript| cursor.search(transcript, text));
+        Self { output, id }
+    }
+}
+
+impl Drop for ActiveSearch {
+    fn drop(&mut self) {
+        self.output.transcript(|transcript| transcript.end_search(self.id));
+    }
+}
+
 impl Chunks {
     pub(super) fn new(output: SharedOutput) -> Self {
         Self { watcher: Watcher::new(output), cursor: Cursor::default() }
@@ -89,7 +108,10 @@ impl Chunks {
     }
 
     /// Waits up to `patience` for a text to appear on either stream, and reads up to its end. If it
-    /// does not, nothing is read. A text that falls to the cap before it is seen is missed.
+    /// does not, nothing is read.
+    ///
+    /// From its first poll, it sees each byte that comes, whatever the cap. Of earlier output it sees
+    /// what is still kept, and its error tells how much it missed.
     #[doc = example!(start)]
     /// let server = Command::shell("echo starting; echo listening on 8080 >&2; sleep 60").spawn()?;
     /// server.chunks().read_until("listening on", Duration::from_secs(30)).await?;
@@ -99,15 +121,18 @@ impl Chunks {
         text: &str,
         patience: Duration,
     ) -> Result<Excerpt, ReadError> {
-        let mut search = self.cursor.search(text);
+        let search = ActiveSearch::begin(self.watcher.output().clone(), self.cursor, text);
         self.wait(patience, |cursor, transcript, over| {
-            match (cursor.read_until(transcript, &mut search), over) {
-                (Some(excerpt), _) => Some(Ok(excerpt)),
-                (_, Some(Over::Run)) => Some(Err(ReadError::Ended { text: text.into() })),
-                (_, Some(Over::Patience)) => {
-                    Some(Err(ReadError::TimedOut { text: text.into(), patience }))
+            if let Some(excerpt) = cursor.read_until(transcript, search.id) {
+                return Some(Ok(excerpt));
+            }
+            let missed = transcript.missed_by(search.id);
+            match over {
+                Some(Over::Run) => Some(Err(ReadError::Ended { text: text.into(), missed })),
+                Some(Over::Patience) => {
+                    Some(Err(ReadError::TimedOut { text: text.into(), patience, missed }))
                 }
-                (None, None) => None,
+                None => None,
             }
         })
         .await

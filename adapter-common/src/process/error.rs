@@ -75,19 +75,42 @@ pub enum WriteError {
 #[non_exhaustive]
 pub enum ReadError {
     /// The time passed. The run goes on.
-    #[error("{text:?} did not appear within {}", show_duration(*patience))]
+    #[error("{}", describe_timeout(text, *patience, *missed))]
     #[non_exhaustive]
     TimedOut {
         /// The text.
         text: String,
         /// How long it was waited for.
         patience: Duration,
+        /// How many bytes could not be searched because of the cap. The text may have been in them.
+        missed: u64,
     },
     /// The run ended first.
-    #[error("the run ended before {text:?} appeared")]
+    #[error("{}", describe_end(text, *missed))]
     #[non_exhaustive]
     Ended {
         /// The text.
         text: String,
+        /// How many bytes could not be searched because of the cap. The text may have been in them.
+        missed: u64,
     },
+}
+
+fn describe_timeout(text: &str, patience: Duration, missed: u64) -> String {
+    let patience = show_duration(patience);
+    if missed == 0 {
+        return format!("{text:?} did not appear within {patience}");
+    }
+    format!("{text:?} was not seen within {patience}, but {}", describe_missed(missed))
+}
+
+fn describe_end(text: &str, missed: u64) -> String {
+    if missed == 0 {
+        return format!("the run ended before {text:?} appeared");
+    }
+    format!("{text:?} was not seen before the run ended, but {}", describe_missed(missed))
+}
+
+fn describe_missed(missed: u64) -> String {
+    format!("{missed} bytes of output were missed because of the cap")
 }

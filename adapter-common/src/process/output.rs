@@ -86,6 +86,10 @@ impl Watcher {
         Self { output, key }
     }
 
+    pub(super) fn output(&self) -> &SharedOutput {
+        &self.output
+    }
+
     /// Ready once `look` finds something.
     pub(super) fn poll<T>(
         &self,

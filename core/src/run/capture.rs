@@ -135,6 +135,19 @@ impl Capture {
         (!bytes.is_empty()).then_some(Piece::Bytes(bytes))
     }
 
+    /// The stream's last bytes: at most `count`, and none from before the cut. Unlike [`Self::read`],
+    /// it may split a character.
+    pub(super) fn last(&self, count: u64) -> Vec<u8> {
+        let head = if self.is_truncated() { &[] } else { &self.head[..] };
+        let kept = (head.len() + self.tail.len()) as u64;
+        let older = kept.saturating_sub(count) as usize;
+        head.iter().chain(&self.tail).skip(older).copied().collect()
+    }
+
+    pub(super) fn head_cap(&self) -> u64 {
+        self.head_cap as u64
+    }
+
     pub(super) fn total(&self) -> u64 {
         self.total
     }

@@ -2,10 +2,10 @@
 
 use alloc::format;
 use alloc::string::String;
-use alloc::vec::Vec;
 use core::fmt;
 
 use super::screen::Screen;
+use super::search::{Match, Search, SearchId};
 use super::transcript::{Offsets, STREAMS, Stream, Transcript};
 use super::{Piece, utf8};
 
@@ -58,15 +58,6 @@ pub struct Cursor {
     head_only: bool,
 }
 
-/// A search for a text, which goes on as more comes. It moves no cursor until it succeeds.
-#[derive(Debug)]
-pub struct Search<'a> {
-    text: &'a [u8],
-    ahead: Cursor,
-    /// For each stream, the last bytes that were searched, in which the text may have begun.
-    overlaps: [Vec<u8>; 2],
-}
-
 impl Cursor {
     /// One that stops at the end of each stream's head.
     pub fn head_only(self) -> Self {
@@ -102,29 +93,65 @@ impl Cursor {
         excerpt
     }
 
-    /// Begins to search for a text from here.
-    pub fn search(self, text: &str) -> Search<'_> {
-        Search { text: text.as_bytes(), ahead: self, overlaps: Default::default() }
+    /// Begins to search for a text from here: in what is kept, and then in each byte that comes,
+    /// until [`Transcript::end_search`]. The cursor must not move meanwhile.
+    pub fn search(self, transcript: &mut Transcript, text: &str) -> SearchId {
+        let limit = if self.head_only { transcript.head_cap() } else { u64::MAX };
+        let mut search = Search::new(text, self.offsets, limit);
+        let mut ahead = Self { head_only: false, ..self };
+        while search.found.is_none()
+            && let Some((stream, piece)) = ahead.next(transcript)
+        {
+            match piece {
+                Piece::Bytes(bytes) => search.scan(stream, &bytes),
+                Piece::Missed(count) => search.miss(stream, count),
+            }
+        }
+        // A cursor stops before an unfinished character, which may be part of the text.
+        for stream in STREAMS {
+            if search.found.is_none() {
+                let behind = transcript.totals()[stream as usize] - search.offset(stream);
+                let rest = transcript.last(stream, behind);
+                search.miss(stream, behind - rest.len() as u64);
+                search.scan(stream, &rest);
+            }
+        }
+        transcript.add_search(search)
     }
 
-    /// Reads up to the end of the text, if that has come.
-    pub fn read_until(
-        &mut self,
-        transcript: &mut Transcript,
-        search: &mut Search<'_>,
-    ) -> Option<Excerpt> {
+    /// Reads up to the end of a search's text, if that has come. The excerpt ends with the text even
+    /// if that has fallen to the cap.
+    pub fn read_until(&mut self, transcript: &Transcript, search: SearchId) -> Option<Excerpt> {
+        let search = transcript.search(search);
+        let Match { stream, ends } = search.found?;
+        let text = search.text.as_bytes();
+        let at = stream as usize;
+        let start = ends[at] - text.len() as u64;
+        debug_assert!(self.offsets[at] <= start, "the cursor has moved during its search");
+
         let mut excerpt = Excerpt::default();
-        if search.text.is_empty() {
-            return Some(excerpt);
+        let mut to = ends;
+        while self.offsets[at] < ends[at] {
+            let mut ahead = *self;
+            let Some((_, piece)) = ahead.take(transcript, to, usize::MAX) else { break };
+            let gap_hides_text = matches!(piece, Piece::Missed(_)) && ahead.offsets[at] > start;
+            if gap_hides_text && ahead.offsets[at] != self.offsets[at] {
+                // Only the other stream has more to give before the text.
+                to[at] = self.offsets[at];
+            } else {
+                excerpt.push(&piece);
+                *self = ahead;
+            }
         }
-        let (stream, end) = search.find(transcript)?;
-        let mut to = UNBOUNDED;
-        to[stream as usize] = end;
-        while self.offsets[stream as usize] < end
-            && let Some((_, piece)) = self.take(transcript, to, usize::MAX)
-        {
-            excerpt.push(&piece);
+
+        // What the transcript no longer has of the text comes from the search.
+        if self.offsets[at] < start {
+            excerpt.push(&Piece::Missed(start - self.offsets[at]));
+            self.offsets[at] = start;
         }
+        let already_read = (self.offsets[at] - start) as usize;
+        excerpt.push(&Piece::Bytes(text[already_read..].to_vec()));
+        self.offsets[at] = ends[at];
         Some(excerpt)
     }
 
@@ -152,40 +179,5 @@ impl Cursor {
         };
         self.offsets[stream as usize] += len;
         (len > 0).then_some((stream, piece))
-    }
-}
-
-impl Search<'_> {
-    /// The stream that has the text, and where in it that ends.
-    fn find(&mut self, transcript: &mut Transcript) -> Option<(Stream, u64)> {
-        if let Some(found) = self.find_settled(transcript) {
-            return Some(found);
-        }
-        // A prompt has no line end. Settling at each look would keep every state of a progress bar.
-        let has_it = |stream: Stream| {
-            let unsettled = transcript.unsettled(stream);
-            self.end_in(&[&self.overlaps[stream as usize], unsettled.as_bytes()].concat()).is_some()
-        };
-        STREAMS.into_iter().any(has_it).then(|| transcript.settle(Screen::settle_all))?;
-        self.find_settled(transcript)
-    }
-
-    fn find_settled(&mut self, transcript: &mut Transcript) -> Option<(Stream, u64)> {
-        while let Some((stream, piece)) = self.ahead.next(transcript) {
-            let mut seen = core::mem::take(&mut self.overlaps[stream as usize]);
-            let Piece::Bytes(bytes) = piece else { continue };
-            seen.extend(bytes);
-            if let Some(end) = self.end_in(&seen) {
-                let after = (seen.len() - end) as u64;
-                return Some((stream, self.ahead.offsets[stream as usize] - after));
-            }
-            self.overlaps[stream as usize] =
-                seen[seen.len().saturating_sub(self.text.len())..].into();
-        }
-        None
-    }
-
-    fn end_in(&self, bytes: &[u8]) -> Option<usize> {
-        Some(bytes.windows(self.text.len()).position(|it| it == self.text)? + self.text.len())
     }
 }

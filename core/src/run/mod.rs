@@ -11,6 +11,7 @@ mod output;
 mod process_info;
 mod processes;
 mod screen;
+mod search;
 mod supervisor;
 mod transcript;
 mod utf8;
@@ -28,8 +29,9 @@ pub use transcript::Stream;
 pub mod internal {
     pub use super::census::Roots;
     pub use super::containment::{Account, Containment, Order};
-    pub use super::cursor::{Cursor, Search};
+    pub use super::cursor::Cursor;
     pub use super::memory::{Measure, MemoryWatch};
     pub use super::processes::{Pid, Pipe, Process, Processes, Signal, Since, State};
+    pub use super::search::SearchId;
     pub use super::transcript::{Form, Transcript};
 }

@@ -1,7 +1,8 @@
 //! `Screen`: the last lines of a stream, which its writer may still rewrite.
 //!
 //! Each printed character either settles, and so is in the final text, or is counted as overwritten.
-//! So whatever replaces or removes cells calls `Screen::lose` on them first.
+//! So whatever replaces or removes cells calls `Screen::lose` on them first. Before that, it
+//! calls `Screen::rescue`, so that a text which a search waits for settles and is not lost.
 
 use alloc::collections::VecDeque;
 use alloc::string::String;
@@ -76,6 +77,8 @@ pub(super) struct Screen {
     previous: Previous,
     /// How many bytes of printed text were replaced or erased before they settled.
     overwritten: u64,
+    /// The texts that searches wait for.
+    awaited: Vec<Vec<char>>,
 }
 
 impl Screen {
@@ -90,11 +93,17 @@ impl Screen {
             settled: String::new(),
             previous: Previous::Other,
             overwritten: 0,
+            awaited: Vec::new(),
         }
     }
 
     pub(super) fn overwritten(&self) -> u64 {
         self.overwritten
+    }
+
+    /// Sets the texts that must settle before they are overwritten.
+    pub(super) fn protect(&mut self, awaited: Vec<Vec<char>>) {
+        self.awaited = awaited;
     }
 
     pub(super) fn take_settled(&mut self) -> String {
@@ -157,6 +166,36 @@ impl Screen {
         self.down((!self.lines[self.row].cells.is_empty()).into());
     }
 
+    /// Settles all if a change to these cells would destroy an awaited text. The cursor is then on
+    /// the last line, as after any read.
+    fn rescue(&mut self, row: usize, columns: Range<usize>) {
+        let at_risk = self.awaited.iter().position(|text| self.has_new(text, row, &columns));
+        if let Some(index) = at_risk {
+            // A search needs only the first occurrence.
+            self.awaited.swap_remove(index);
+            self.settle_all();
+        }
+    }
+
+    /// Whether a text that has not been read lies at least partly in these cells.
+    fn has_new(&self, text: &[char], row: usize, columns: &Range<usize>) -> bool {
+        let cells = &self.lines[row].cells;
+        let first_start = (columns.start + 1).saturating_sub(text.len());
+        for start in first_start..columns.end.min(cells.len()) {
+            let end = start + text.len();
+            let Some(place) = cells.get(start..end) else { break };
+            if !place.iter().zip(text).all(|(cell, character)| cell.character == *character) {
+                continue;
+            }
+            // A line editor draws its prompt again and again, which is no new prompt.
+            let was_read = row == 0 && self.shown.starts_with(&text_of(&cells[..end]));
+            if !was_read {
+                return true;
+            }
+        }
+        false
+    }
+
     /// Counts the text in these cells, which are about to be replaced or removed.
     fn lose(&mut self, row: usize, columns: Range<usize>) {
         let cells = &self.lines[row].cells;
@@ -173,6 +212,11 @@ impl Screen {
         if self.column >= COLUMNS {
             self.lines[self.row].is_wrapped = true;
             self.new_line();
+        }
+        if let Some(old) = self.lines[self.row].cells.get(self.column)
+            && old.character != character
+        {
+            self.rescue(self.row, self.column..self.column + 1);
         }
         if self.column < self.lines[self.row].cells.len() {
             self.replace(character);
@@ -247,6 +291,7 @@ impl Screen {
     /// Blanks cells, and drops them if they end the line.
     fn erase(&mut self, from: usize, count: usize) {
         let to = from.saturating_add(count);
+        self.rescue(self.row, from..to);
         self.lose(self.row, from..to);
         let line = &mut self.lines[self.row];
         if to < line.cells.len() {
@@ -257,7 +302,14 @@ impl Screen {
         }
     }
 
-    fn erase_lines_below(&mut self) {
+    fn erase_to_bottom(&mut self) {
+        // A rescue leaves only one line, which ends this loop.
+        let mut row = self.row + 1;
+        while row < self.lines.len() {
+            self.rescue(row, 0..COLUMNS);
+            row += 1;
+        }
+        self.erase(self.column, usize::MAX);
         while self.lines.len() - 1 > self.row {
             self.lose(self.lines.len() - 1, 0..COLUMNS);
             self.lines.pop_back();
@@ -266,6 +318,7 @@ impl Screen {
 
     /// Removes cells at the cursor, and closes the gap.
     fn delete(&mut self, count: usize) {
+        self.rescue(self.row, self.column..self.column + count);
         self.lose(self.row, self.column..self.column + count);
         let cells = &mut self.lines[self.row].cells;
         let to = cells.len().min(self.column + count);
@@ -274,6 +327,7 @@ impl Screen {
 
     /// Opens a gap at the cursor, which may push cells off the end of the row.
     fn insert_blanks(&mut self, count: usize) {
+        self.rescue(self.row, self.column..COLUMNS);
         let cells = &mut self.lines[self.row].cells;
         let at = self.column.min(cells.len());
         cells.splice(at..at, core::iter::repeat_n(BLANK, count.min(MAX_BLANKS)));
@@ -329,10 +383,7 @@ impl vte::Perform for Screen {
                 self.leave();
                 self.go_to(params.next().unwrap_or(0).saturating_sub(1));
             }
-            ('J', 0) => {
-                self.erase(column, usize::MAX);
-                self.erase_lines_below();
-            }
+            ('J', 0) => self.erase_to_bottom(),
             ('J', 2) => {
                 self.leave();
                 self.settle_above(self.row);

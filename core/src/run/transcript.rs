@@ -1,11 +1,13 @@
 //! `Transcript`: what is kept of both of a run's streams, and the order in which it came.
 
 use alloc::boxed::Box;
+use alloc::collections::BTreeMap;
 use alloc::string::String;
 use alloc::vec::Vec;
 
 use super::cleaner::Cleaner;
 use super::screen::Screen;
+use super::search::{Search, SearchId};
 use super::{Capture, Output, Piece, utf8};
 
 /// One of a child's output streams.
@@ -44,6 +46,9 @@ pub struct Transcript {
     /// Where both stood each time that the other one was captured. Without an entry, the bytes around
     /// it only lose their order.
     switches: Vec<Offsets>,
+    /// Each has seen or missed all that was captured, unless it has found its text.
+    searches: BTreeMap<SearchId, Search>,
+    searches_begun: u64,
 }
 
 impl Transcript {
@@ -54,7 +59,15 @@ impl Transcript {
     pub fn new(capture: Capture, form: Form) -> Self {
         let cleaners = (form == Form::Clean).then(|| STREAMS.map(|_| (Cleaner::new(), 0)).into());
         let (captures, first) = ([capture.clone(), capture], Stream::Stdout);
-        Self { captures, cleaners, written: first, captured: first, switches: Vec::new() }
+        Self {
+            captures,
+            cleaners,
+            written: first,
+            captured: first,
+            switches: Vec::new(),
+            searches: BTreeMap::new(),
+            searches_begun: 0,
+        }
     }
 
     /// Takes a stream's next bytes.
@@ -66,21 +79,42 @@ impl Transcript {
         if before != stream {
             self.clean(before, |(cleaner, _)| cleaner.screen.settle_lines());
         }
+        let awaited = self.awaited_texts(stream);
         self.clean(stream, |(cleaner, total)| {
             *total += bytes.len() as u64;
+            cleaner.screen.protect(awaited);
             cleaner.push(bytes);
         });
+        self.search_unsettled(stream);
     }
 
-    /// As [`Capture::skippable`].
+    /// As [`Capture::skippable`], but none while a search waits.
     pub fn skippable(&self, stream: Stream, ready: usize) -> usize {
-        if self.cleaners.is_some() { 0 } else { self.captures[stream as usize].skippable(ready) }
+        if self.cleaners.is_some() || self.is_searched(stream) {
+            return 0;
+        }
+        self.captures[stream as usize].skippable(ready)
     }
 
-    /// As [`Capture::skip`].
+    /// As [`Capture::skip`]. A search that has begun since [`Self::skippable`] misses these bytes,
+    /// which were written before it.
     pub fn skip(&mut self, stream: Stream, count: usize) {
         self.switch_to(stream);
         self.captures[stream as usize].skip(count);
+        for search in self.searches.values_mut() {
+            search.miss(stream, count as u64);
+        }
+    }
+
+    /// How many bytes a search could not see, since the cap had taken them.
+    pub fn missed_by(&self, search: SearchId) -> u64 {
+        self.search(search).missed
+    }
+
+    /// Forgets a search, whether or not it has found its text.
+    pub fn end_search(&mut self, search: SearchId) {
+        let ended = self.searches.remove(&search);
+        debug_assert!(ended.is_some(), "a search ends only once");
     }
 
     /// Notes that nothing follows.
@@ -110,9 +144,36 @@ impl Transcript {
     }
 
     /// The clean text that is not yet final.
-    pub(super) fn unsettled(&self, stream: Stream) -> String {
+    fn unsettled(&self, stream: Stream) -> String {
         let cleaners = self.cleaners.as_ref();
         cleaners.map(|both| both[stream as usize].0.screen.unsettled()).unwrap_or_default()
+    }
+
+    /// Takes over a search that has caught up with what was captured.
+    pub(super) fn add_search(&mut self, search: Search) -> SearchId {
+        let has_caught_up = STREAMS.map(|stream| search.offset(stream)) == self.totals();
+        debug_assert!(has_caught_up || search.found.is_some());
+        self.searches_begun += 1;
+        let id = SearchId(self.searches_begun);
+        self.searches.insert(id, search);
+        for stream in STREAMS {
+            self.search_unsettled(stream);
+        }
+        id
+    }
+
+    pub(super) fn search(&self, id: SearchId) -> &Search {
+        self.searches.get(&id).expect("a search is not used after its end")
+    }
+
+    /// As [`Capture::last`].
+    pub(super) fn last(&self, stream: Stream, count: u64) -> Vec<u8> {
+        self.captures[stream as usize].last(count)
+    }
+
+    /// The most that the head of either stream can hold.
+    pub(super) fn head_cap(&self) -> u64 {
+        self.captures[0].head_cap()
     }
 
     pub(super) fn totals(&self) -> Offsets {
@@ -142,6 +203,33 @@ impl Transcript {
         open.filter_map(first).min_by_key(|(turn, ..)| *turn).map(|(_, stream, it)| (stream, it))
     }
 
+    fn is_searched(&self, stream: Stream) -> bool {
+        self.searches.values().any(|search| search.wants(stream))
+    }
+
+    fn awaited_texts(&self, stream: Stream) -> Vec<Vec<char>> {
+        let mut texts = Vec::new();
+        for search in self.searches.values() {
+            if search.wants(stream) {
+                texts.push(search.text.chars().collect());
+            }
+        }
+        texts
+    }
+
+    /// Lets the searches see clean text that is not yet final, such as a prompt. An unfinished line
+    /// settles only if it has an awaited text, or else every state of a progress bar would be kept.
+    fn search_unsettled(&mut self, stream: Stream) {
+        if self.cleaners.is_none() || !self.is_searched(stream) {
+            return;
+        }
+        self.settle(Screen::settle_lines);
+        let unsettled = self.unsettled(stream);
+        if self.searches.values().any(|search| search.would_find(stream, unsettled.as_bytes())) {
+            self.settle(Screen::settle_all);
+        }
+    }
+
     fn clean_both(&mut self, change: impl Fn(&mut Cleaner)) {
         let older = STREAMS[1 - self.written as usize];
         [older, self.written].into_iter().for_each(|it| self.clean(it, |both| change(&mut both.0)));
@@ -159,6 +247,9 @@ impl Transcript {
         if !bytes.is_empty() {
             self.switch_to(stream);
             self.captures[stream as usize].push(bytes);
+            for search in self.searches.values_mut() {
+                search.scan(stream, bytes);
+            }
         }
     }
 

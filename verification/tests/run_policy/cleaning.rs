@@ -173,12 +173,55 @@ fn a_line_that_was_read_unfinished_goes_on_or_comes_again() {
 #[test]
 fn a_search_finds_a_prompt_and_keeps_no_state_of_a_progress_bar() {
     let (mut transcript, mut cursor) = (transcript(), Cursor::default());
-    let mut search = cursor.search("done\n$ ");
+    let search = cursor.search(&mut transcript, "done\n$ ");
     let found = ["1%", "\r2%", "\rdone\n$", "\x1b[0m rest"].map(|written| {
         transcript.push(Stream::Stdout, written.as_bytes());
-        cursor.read_until(&mut transcript, &mut search).map(|excerpt| excerpt.to_string())
+        cursor.read_until(&transcript, search).map(|excerpt| excerpt.to_string())
     });
     assert_eq!(found, [None, None, None, Some("done\n$ ".into())]);
+}
+
+#[test]
+fn a_search_finds_a_text_that_is_overwritten_in_the_same_write() {
+    let cases = [
+        "READY\rserving",
+        "RE\x1b[1mADY\x08!",
+        "READY\x1b[2K",
+        "READY\x1b[2D\x1b[P",
+        "READY\x1b[2D\x1b[@",
+        "READY\nmore\x1b[F\x1b[J",
+        "top\nREADY\nmore\x1b[2F\x1b[J",
+    ];
+    for written in cases {
+        let mut transcript = transcript();
+        let mut cursor = Cursor::default();
+        let search = cursor.search(&mut transcript, "READY");
+        transcript.push(Stream::Stdout, written.as_bytes());
+        let excerpt = cursor.read_until(&transcript, search);
+        assert!(excerpt.is_some_and(|excerpt| excerpt.text().ends_with("READY")), "{written:?}");
+    }
+}
+
+#[test]
+fn a_prompt_that_is_drawn_again_is_not_found_again() {
+    let mut transcript = transcript();
+    let mut cursor = Cursor::default();
+    transcript.push(Stream::Stdout, b">>> ab");
+    cursor.read(&mut transcript, 99);
+    let search = cursor.search(&mut transcript, ">>> ");
+    transcript.push(Stream::Stdout, b"\r\x1b[K");
+    transcript.push(Stream::Stdout, b">>> a\r\x1b[K>>> abc\n");
+    assert_eq!(cursor.read_until(&transcript, search), None);
+}
+
+#[test]
+fn a_search_that_has_ended_keeps_no_text_from_being_overwritten() {
+    let mut transcript = transcript();
+    let search = Cursor::default().search(&mut transcript, "1%");
+    transcript.push(Stream::Stdout, b"0%");
+    transcript.end_search(search);
+    transcript.push(Stream::Stdout, b"\r1%\r2%");
+    assert_eq!(transcript.output(Stream::Stdout).bytes(), b"2%");
 }
 
 fn noise() -> impl Strategy<Value = Vec<u8>> {
@@ -206,11 +249,13 @@ proptest! {
     fn each_character_is_kept_or_counted(
         controls in vec("\x1b\\[[0-3]?[A-KPX@]|[\r\n\x08]|", 0..60),
         read_every in 1..70_usize,
+        awaited in "[а-я]",
     ) {
         // No letter comes twice, so none is rewritten with itself.
         let letters = Vec::from_iter(('а'..).take(controls.len()));
         let mut transcript = transcript();
         let mut cursor = Cursor::default();
+        Cursor::default().search(&mut transcript, &awaited);
         for (turn, (letter, control)) in letters.iter().zip(&controls).enumerate() {
             transcript.push(Stream::Stdout, format!("{letter}{control}").as_bytes());
             if (turn + 1) % read_every == 0 {
@@ -222,6 +267,17 @@ proptest! {
         let text = output.text();
         let lost = String::from_iter(letters.iter().filter(|letter| !text.contains(**letter)));
         prop_assert_eq!(noticed(&output), lost.len());
+        prop_assert!(!lost.contains(&awaited));
+    }
+
+    #[test]
+    fn a_search_amid_noise_finds_its_text(before in noise(), after in noise(), cap in 0..30_usize) {
+        let mut transcript = Transcript::new(Capture::new(cap, Keep::Ends), Form::Clean);
+        let mut cursor = Cursor::default();
+        let search = cursor.search(&mut transcript, "READY");
+        transcript.push(Stream::Stdout, &[&before[..], b"\nREADY", &after].concat());
+        let excerpt = cursor.read_until(&transcript, search);
+        prop_assert!(excerpt.is_some_and(|excerpt| excerpt.text().ends_with("READY")));
     }
 
     #[test]

@@ -44,6 +44,68 @@ fn past_the_limit_on_switches_only_the_middle_loses_its_order() {
     assert_eq!((text.len(), text.matches('o').count()), (100_000, 50_000));
 }
 
+/// Writes as the driver does, which discards unread what the transcript lets it.
+fn drain(transcript: &mut Transcript, stream: Stream, bytes: &[u8]) {
+    let unwanted = transcript.skippable(stream, bytes.len());
+    if unwanted > 0 {
+        transcript.skip(stream, unwanted);
+    }
+    transcript.push(stream, &bytes[unwanted..]);
+}
+
+#[test]
+fn bytes_are_discarded_unread_only_while_no_search_waits() {
+    let mut transcript = raw(8);
+    transcript.push(Stream::Stdout, b"0123456789");
+    let dropped = Cursor::default().search(&mut transcript, "never");
+    Cursor::default().search(&mut transcript, "READY");
+    Cursor::default().head_only().search(&mut transcript, "past the head");
+    assert_eq!(transcript.skippable(Stream::Stdout, 100), 0);
+    transcript.end_search(dropped);
+    assert_eq!(transcript.skippable(Stream::Stdout, 100), 0);
+    transcript.push(Stream::Stderr, b"READY");
+    assert_eq!(transcript.skippable(Stream::Stdout, 100), 96);
+}
+
+#[test]
+fn a_search_counts_what_it_missed_and_finds_nothing_across_a_gap() {
+    let mut transcript = raw(4);
+    transcript.push(Stream::Stdout, b"ab---cd");
+    let mut cursor = Cursor::default();
+    let before = cursor.search(&mut transcript, "bc");
+    let during = cursor.search(&mut transcript, "de");
+    // The driver had decided to discard these before the searches began.
+    transcript.skip(Stream::Stdout, 10);
+    transcript.push(Stream::Stdout, b"ef");
+    for search in [before, during] {
+        assert_eq!(cursor.read_until(&transcript, search), None);
+        assert_eq!(transcript.missed_by(search), 13);
+    }
+}
+
+#[test]
+fn a_search_of_the_head_stays_in_it() {
+    let mut transcript = raw(8);
+    let mut cursor = Cursor::default().head_only();
+    let inside = cursor.search(&mut transcript, "cd");
+    let across = cursor.search(&mut transcript, "de");
+    transcript.push(Stream::Stdout, b"abcdef");
+    assert_eq!(cursor.read_until(&transcript, across), None);
+    assert_eq!(transcript.missed_by(across), 2);
+    assert_eq!(cursor.read_until(&transcript, inside).unwrap().text(), "abcd");
+}
+
+#[test]
+fn a_search_may_begin_in_the_middle_of_a_character() {
+    let mut transcript = raw(99);
+    let (first, second) = "a€".as_bytes().split_at(2);
+    transcript.push(Stream::Stdout, first);
+    let mut cursor = Cursor::default();
+    let search = cursor.search(&mut transcript, "a€");
+    transcript.push(Stream::Stdout, second);
+    assert_eq!(cursor.read_until(&transcript, search).unwrap().text(), "a€");
+}
+
 proptest! {
     #![proptest_config(seeded(2000))]
 
@@ -92,12 +154,58 @@ proptest! {
     }
 
     #[test]
+    fn a_search_sees_all_from_its_beginning_under_any_cap(
+        writes in writes(),
+        text in "[abé]{1,3}",
+        cap in 0..30_usize,
+        keep in prop::sample::select(&[Keep::Ends, Keep::Head, Keep::Tail]),
+        form in prop::sample::select(&[Form::Raw, Form::Clean]),
+        size in 1..12_usize,
+        begins in prop_oneof![Just(0), 0..20_usize],
+    ) {
+        let mut transcript = Transcript::new(Capture::new(cap, keep), form);
+        let mut cursor = Cursor::default();
+        let (earlier, later) = writes.split_at(begins.min(writes.len()));
+        for (stream, written) in earlier {
+            drain(&mut transcript, *stream, written.as_bytes());
+        }
+        let search = cursor.search(&mut transcript, &text);
+        for (stream, written) in later {
+            for part in written.as_bytes().chunks(size) {
+                drain(&mut transcript, *stream, part);
+            }
+        }
+        transcript.close();
+
+        // The reader wakes only now.
+        let on_stdout = |all: &str| all.replace(['x', 'y', '€'], "");
+        let all = joined(&writes);
+        let Some(excerpt) = cursor.read_until(&transcript, search) else {
+            prop_assert!(!on_stdout(&joined(later)).contains(&text));
+            prop_assert!(transcript.missed_by(search) > 0 || !on_stdout(&all).contains(&text));
+            prop_assert!(transcript.missed_by(search) <= joined(earlier).len() as u64);
+            return Ok(());
+        };
+        prop_assert!(on_stdout(&all).contains(&text));
+        let without_notices = |read: &str| read.replace("bytes", "").replace("truncated", "")
+            .replace(|letter| !"abéxy€".contains(letter), "");
+        let read = without_notices(excerpt.text());
+        prop_assert!(on_stdout(&read).ends_with(&text), "{excerpt:?}");
+
+        // Each byte is read once, or told as missed.
+        let rest = cursor.read(&mut transcript, usize::MAX);
+        let given = read.len() + without_notices(rest.text()).len();
+        prop_assert_eq!(given as u64 + excerpt.missed() + rest.missed(), all.len() as u64);
+    }
+
+    #[test]
     fn a_search_reads_up_to_the_first_match_or_not_at_all(writes in writes(), text in "[ab]{1,3}") {
         let (mut transcript, mut cursor, all) = (raw(999), Cursor::default(), joined(&writes));
-        let (mut search, mut found) = (cursor.search(&text), None);
+        let search = cursor.search(&mut transcript, &text);
+        let mut found = None;
         for (stream, written) in &writes {
             transcript.push(*stream, written.as_bytes());
-            found = found.or_else(|| cursor.read_until(&mut transcript, &mut search));
+            found = found.or_else(|| cursor.read_until(&transcript, search));
         }
         let has_it = |end: &usize| all.get(..*end).is_some_and(|it| it.replace(['x', 'y', '€'], "").contains(&text));
         let end = (0..=all.len()).find(has_it);

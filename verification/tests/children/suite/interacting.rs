@@ -1,5 +1,7 @@
 //! Writing to a child and reading from it, through pipes and through a terminal.
 
+use std::pin::pin;
+
 use futures_lite::future::poll_once;
 
 use super::*;
@@ -102,5 +104,76 @@ fn a_text_is_found_after_a_flood_and_the_gap_is_told() {
         let excerpt = server.chunks().read_until("ready", AGES).await.unwrap();
         assert_eq!(excerpt.text(), "1\n2\n3\n4\n[truncated: 6888878 bytes omitted]\n9\nready");
         assert_eq!(excerpt.missed(), 6_888_878);
+    });
+}
+
+/// Prints nothing until its input ends, and then `READY` between two floods.
+fn floods() -> Command {
+    let script = "read; seq 200000; printf REA; printf 'DY\n'; seq 200000";
+    Command::shell(script).open_stdin().max_output(30_000).timeout(AGES)
+}
+
+#[test]
+fn searches_that_wait_see_what_falls_to_the_cap() {
+    for keep in [Keep::Ends, Keep::Head, Keep::Tail] {
+        for command in [floods(), floods().clean(), floods().pty(TerminalSize::default())] {
+            block_on(async {
+                let running = command.keep(keep).spawn().unwrap();
+                let mut first = running.chunks();
+                let mut second = running.chunks();
+                let mut ready = pin!(first.read_until("READY", AGES));
+                let mut number = pin!(second.read_until("123456", AGES));
+                assert!(poll_once(&mut ready).await.is_none());
+                assert!(poll_once(&mut number).await.is_none());
+
+                // Neither is polled again until all is over, as on a busy machine.
+                running.close_stdin();
+                running.wait().await;
+                assert!(ready.await.unwrap().text().ends_with(" bytes omitted]\nREADY"));
+                assert!(number.await.unwrap().text().ends_with(" bytes omitted]\n123456"));
+            });
+        }
+    }
+}
+
+#[test]
+fn a_search_that_begins_too_late_says_what_it_missed() {
+    block_on(async {
+        let script = "seq 9999; echo READY; seq 9999; echo flooded; read";
+        let running = Command::shell(script).open_stdin().max_output(100).spawn().unwrap();
+        running.chunks().read_until("flooded\n", AGES).await.unwrap();
+        let mut output = running.chunks();
+        let missed = "but 97690 bytes of output were missed because of the cap";
+
+        let late = output.read_until("READY", Duration::from_millis(20)).await.unwrap_err();
+        assert_eq!(late.to_string(), format!(r#""READY" was not seen within 20ms, {missed}"#));
+        running.close_stdin();
+        let ended = output.read_until("READY", AGES).await.unwrap_err();
+        assert_eq!(ended.to_string(), format!(r#""READY" was not seen before the run ended, {missed}"#));
+    });
+}
+
+#[test]
+fn a_search_that_waits_sees_clean_text_that_is_overwritten_at_once() {
+    block_on(async {
+        let command = Command::shell(r"read; printf 'READY\r\033[Kserving\n'");
+        let running = command.open_stdin().clean().spawn().unwrap();
+        let mut output = running.chunks();
+        let mut ready = pin!(output.read_until("READY", AGES));
+        assert!(poll_once(&mut ready).await.is_none());
+        running.close_stdin();
+        assert_eq!(ready.await.unwrap().text(), "READY");
+        check(&running.wait().await, Outcome::Exited, "READY\nserving\n");
+    });
+}
+
+#[test]
+fn a_search_that_is_dropped_leaves_nothing_behind() {
+    block_on(async {
+        let running = Command::shell(r"read; printf '1\r2'").open_stdin().clean().spawn().unwrap();
+        assert!(poll_once(running.chunks().read_until("1", AGES)).await.is_none());
+        running.close_stdin();
+        // A search that still waited would have kept its text from being overwritten.
+        assert_eq!(running.wait().await.stdout().bytes(), b"2");
     });
 }
