@@ -38,7 +38,7 @@ pub use {broker::Broker, broker::BrokerBuilder, client::SessionBuilder};
 /// The items that have no runtime parameter, which each adapter exports as they are.
 #[doc(hidden)]
 pub mod api {
-    pub use unwedge_core::run::{Background, Excerpt, Keep, Output, ProcessInfo, Stream};
+    pub use unwedge_core::run::{Background, Detached, Excerpt, Keep, Output, ProcessInfo, Stream};
     pub use unwedge_core::{AnyEdge, Dependency, OpenAsk, Pool, PoolState};
     pub use unwedge_core::{BrokerStatus, Cycle, Edge, EdgeKind, Graph, Inert, Peer, SessionInfo};
     pub use unwedge_core::{DEFAULT_ASK_TIMEOUT, ParseError};
@@ -50,8 +50,7 @@ pub mod api {
     pub use crate::ask::taken::Taken;
     #[cfg(unix)]
     pub use crate::process::{
-        Chunk, Chunks, Detached, Outcome, ReadError, Report, SpawnError, Spill, TerminalSize,
-        WriteError,
+        Chunk, Chunks, Outcome, ReadError, Report, SpawnError, Spill, TerminalSize, WriteError,
     };
     #[cfg(all(unix, feature = "broker"))]
     pub use crate::{broker::BindError, client::ConnectError};

@@ -1,7 +1,9 @@
-//! Locks. The loom tests compile the hub against their own version of this module.
+//! Locks. The loom tests compile the hub and a run's hand-off against their own version of this module.
 
-pub(crate) use std::sync::Mutex;
-use std::sync::{MutexGuard, PoisonError};
+#[cfg(unix)]
+pub(crate) use std::sync::Condvar;
+use std::sync::PoisonError;
+pub(crate) use std::sync::{Mutex, MutexGuard};
 
 /// Takes a lock, even one that a panic has poisoned: clean-up must still run.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

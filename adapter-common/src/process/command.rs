@@ -8,38 +8,24 @@ use std::process::{self, Stdio};
 use std::time::{Duration, Instant};
 
 use unwedge_core::run::internal::Form;
-use unwedge_core::run::{Background, Capture, Keep, Limits, Stream};
+use unwedge_core::run::{Background, Capture, Detached, Keep, Limits, Stream};
 
-use super::environment::{Inherit, NON_INTERACTIVE};
+use super::environment::Inherit;
 use super::launch::Program;
 use super::streams::{Source, TerminalSize, Wiring};
-use super::system::{Portable, System};
+use super::system::SystemKind;
 use crate::runtime::Runtime;
 use crate::settings::Settings;
-
-#[cfg(target_os = "linux")]
-const NATIVE: &dyn System = &super::linux::Linux;
-#[cfg(not(target_os = "linux"))]
-const NATIVE: &dyn System = &Portable;
-
-/// What becomes of a daemon that has detached fully: it is orphaned, has left the child's group,
-/// and has let go of the run's pipes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Detached {
-    /// It is no longer the run's, and lives on.
-    #[default]
-    Keep,
-    /// It stays the run's, and ends as any leftover does. Only a broker that was started for
-    /// everyone is spared. This needs Linux, and no privileges.
-    Kill,
-}
 
 /// A process to run, which will end within timeout + grace + linger and in bounded memory.
 ///
 /// The child gets a process group of its own, no terminal, no blocked or ignored signals, an empty
-/// stdin, and of our environment only `PATH`, `HOME`, `LANG` and `TERM`. [`run`](Self::run) or
-/// [`spawn`](Self::spawn) starts it. Its limits follow the real clock, even if tokio's is paused.
+/// stdin, and of our environment only the path, home, user, terminal, locale, time zone and temporary
+/// folder. [`run`](Self::run) or [`spawn`](Self::spawn) starts it. Its limits follow the real clock,
+/// even if tokio's is paused.
+///
+/// A run that is stopped takes all that it started with it, daemons included. So does this process's
+/// death, for which the first run starts one small child of ours, `run-keeper`.
 #[doc = example!(start)]
 /// let command = Command::shell("echo working; sleep 60").timeout(Duration::from_secs(1));
 /// let report = command.run().await?;
@@ -49,7 +35,7 @@ pub enum Detached {
 #[must_use = "a command does nothing until it is run or spawned"]
 pub struct Command<R> {
     pub(super) program: Program,
-    /// All but the timeout, which the next two decide.
+    /// Its timeout is the default, which the next two replace.
     pub(super) limits: Limits,
     timeout: Option<Duration>,
     deadline: Option<Instant>,
@@ -60,7 +46,7 @@ pub struct Command<R> {
     pub(super) wiring: Wiring,
     pub(super) spill: Option<PathBuf>,
     pub(super) spill_limit: u64,
-    pub(super) system: &'static dyn System,
+    pub(super) system: SystemKind,
     runtime: PhantomData<R>,
 }
 
@@ -72,7 +58,8 @@ impl<R: Runtime> Command<R> {
 
     /// A command for `bash -c script`.
     pub fn shell(script: impl AsRef<OsStr>) -> Self {
-        Self::new("bash").arg("-c").arg(script)
+        // Without `--`, a script that begins with `-` or `+` would be taken for options.
+        Self::new("bash").args(["-c", "--"]).arg(script)
     }
 
     fn of(program: Program) -> Self {
@@ -93,7 +80,7 @@ impl<R: Runtime> Command<R> {
             },
             spill: None,
             spill_limit: 1 << 30,
-            system: NATIVE,
+            system: SystemKind::Native,
             runtime: PhantomData,
         }
     }
@@ -162,10 +149,11 @@ impl<R: Runtime> Command<R> {
     }
 
     /// Sets the variables that turn off the editors, pagers, prompts, colour and output buffering of
-    /// common tools, and passes on `CI` if we have it.
+    /// common tools, and passes on `CI` if we have it. What you set or withhold yourself wins, in any
+    /// order.
     pub fn non_interactive(mut self) -> Self {
         self.program.environment.non_interactive = true;
-        self.envs(NON_INTERACTIVE)
+        self
     }
 
     /// Takes the timeout and the cap from `settings` where it has them, and leads the child to the
@@ -218,7 +206,8 @@ impl<R: Runtime> Command<R> {
         self
     }
 
-    /// Sets the time from the start to SIGTERM. The default is 60 s.
+    /// Sets the time from the start to SIGTERM. The default is 60 s, or none for
+    /// [`spawn_piped`](Self::spawn_piped).
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
     }
@@ -226,6 +215,11 @@ impl<R: Runtime> Command<R> {
     /// Lets the child run for as long as it likes, as a server must. The other limits still hold.
     pub fn no_timeout(self) -> Self {
         self.timeout(Duration::MAX)
+    }
+
+    /// Lifts the default timeout, and keeps one that was set.
+    pub(super) fn no_default_timeout(self) -> Self {
+        Self { limits: self.limits.with_timeout(Duration::MAX), ..self }
     }
 
     /// Times the run out at this instant, in place of the default timeout. With a timeout too, the
@@ -265,12 +259,10 @@ impl<R: Runtime> Command<R> {
         Self { limits: self.limits.with_background(background), ..self }
     }
 
-    /// Sets what becomes of daemons that have detached fully. By default they live on.
-    ///
-    /// [`Detached::Kill`] puts a copy of this process between it and the child, made with `fork`.
-    pub fn detached(mut self, detached: Detached) -> Self {
-        self.program.subreaper = detached == Detached::Kill;
-        self
+    /// Sets what becomes of daemons that have detached fully. By default they end with a run that is
+    /// stopped, and live on if the child exits by itself.
+    pub fn detached(self, detached: Detached) -> Self {
+        Self { limits: self.limits.with_detached(detached), ..self }
     }
 
     /// Kills the run once its processes together hold more than this many bytes, not counting files
@@ -322,7 +314,6 @@ impl<R: Runtime> Command<R> {
     }
 
     /// Internal: gives the child our own streams, and our terminal and group if we have a terminal.
-    /// It must be spawned from a thread that lasts as long as this process.
     #[doc(hidden)]
     pub fn attached(mut self) -> Self {
         self.program.attached = true;
@@ -332,7 +323,7 @@ impl<R: Runtime> Command<R> {
     /// Internal: uses only what every Unix has, so that the fallback can be tested on Linux.
     #[doc(hidden)]
     pub fn portable(self) -> Self {
-        Self { system: &Portable, ..self }
+        Self { system: SystemKind::Portable, ..self }
     }
 }
 

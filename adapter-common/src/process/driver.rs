@@ -3,25 +3,20 @@
 use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use rustix::process::Signal;
 use unwedge_core::Instant;
-use unwedge_core::run::internal::{Order, Roots, Transcript};
+use unwedge_core::run::internal::{Order, Transcript};
 use unwedge_core::run::{Action, Capture, Cause, Limits, Stream, Supervisor};
 
-use super::child::Child;
-use super::container::Container;
 use super::output::SharedOutput;
 use super::run_clock::RunClock;
 use super::spill::SpillFile;
 use super::streams::Streams;
-use super::sweeper::{Request, Sweeper};
-use super::system::{View, to_core};
 use super::threads;
 use super::timer::Timer;
+use super::tree::{Ending, Plan, Tree};
 use super::{Command, Report, SpawnError};
 use crate::clock::real_now;
 use crate::runtime::{ForeignChild, Runtime};
@@ -41,21 +36,25 @@ pub(super) struct RunDriver<R: Runtime> {
 
 impl<R: Runtime> RunDriver<R> {
     pub(super) fn start(command: Command<R>) -> Result<Self, SpawnError> {
-        let (name, setup) = (command.program.name().to_owned(), Setup::of(&command));
+        let name = command.program.name().to_owned();
         let other = |cause| SpawnError::Other { program: name.clone(), cause };
-        let Command { program, wiring, system, .. } = command;
-        setup.prepare(system).map_err(other)?;
+        let setup = Setup::of(&command);
+        setup.prepare().map_err(other)?;
+        let system = setup.plan.system.get();
         let (mut streams, ends) =
-            Streams::open(wiring, setup.output.clone(), system).map_err(other)?;
+            Streams::open(command.wiring, setup.output.clone(), system).map_err(other)?;
         let spill = command.spill.map(|path| SpillFile::open(path, command.spill_limit));
         let spill = spill.transpose()?;
 
-        let (outset, started) = (system.outset(), real_now());
-        let child = program.launch(ends, system)?;
-        tracing::debug!(pid = child.pid().as_raw_pid(), program = ?name, "started a run");
-        spill.into_iter().for_each(|file| streams.reader.spill_to(file));
-        let view = outset(child.pid());
-        Self::supervise(setup, started, child, view, streams).map_err(other)
+        let started = real_now();
+        let supervisor = Supervisor::new(started, setup.limits);
+        let tree =
+            Tree::start(setup.plan, supervisor.reach(), streams.outputs, command.program, ends)?;
+        tracing::debug!(pid = tree.id(), program = ?name, "started a run");
+        if let Some(file) = spill {
+            streams.reader.spill_to(file);
+        }
+        Ok(Self::new(setup, started, supervisor, tree, streams))
     }
 
     /// Takes the limits from `options`, whose program is not started.
@@ -63,60 +62,44 @@ impl<R: Runtime> RunDriver<R> {
         options: Command<R>,
         mut handle: Box<dyn ForeignChild>,
     ) -> Result<Self, SpawnError> {
-        let (setup, system) = (Setup::of(&options), options.system);
-        let [stdout, stderr] = handle.take_outputs().map(Option::transpose);
-        let child = Child::adopt(handle, system);
-        let streams = || {
-            setup.prepare(system)?;
-            Streams::adopt([stdout?, stderr?], setup.output.clone(), system)
-        };
-        let streams = streams().inspect_err(|_| _ = child.signal_job(Signal::KILL));
-        let view = system.view_of(child.pid());
-        streams
-            .and_then(|streams| Self::supervise(setup, real_now(), child, view, streams))
-            .map_err(|cause| SpawnError::Other { program: options.program.name().into(), cause })
+        let setup = Setup::of(&options);
+        let mut streams = Streams::new(setup.output.clone(), setup.plan.system.get());
+        let outputs = setup.prepare().and_then(|()| streams.adopt(handle.take_outputs()));
+        let started = real_now();
+        let supervisor = Supervisor::new(started, setup.limits);
+        let name = options.program.name();
+        let tree = Tree::adopt(setup.plan, supervisor.reach(), outputs, handle, name)?;
+        Ok(Self::new(setup, started, supervisor, tree, streams))
     }
 
-    fn supervise(
-        Setup { limits, max_memory, output }: Setup,
+    fn new(
+        Setup { limits, plan, output }: Setup,
         started: Instant,
-        child: Child,
-        view: Box<dyn View>,
+        supervisor: Supervisor,
+        tree: Tree<R::Io>,
         streams: Streams<R>,
-    ) -> io::Result<Self> {
-        let child = Arc::new(child);
-        let (group, subreaper) = (to_core(child.pid()), child.subreaper().map(to_core));
-        let session = streams.terminal().map(|_| group);
-        let roots = Roots { group, session, subreaper, pipes: streams.ids.clone() };
-        let sweeper = Sweeper::new(child.clone(), view, roots, max_memory);
-        let mut container = Container::new(child.clone(), sweeper);
-        max_memory.inspect(|_| container.start_sweeper());
-        let (id, watch) = (child.pid().as_raw_pid().unsigned_abs(), child.watch());
+    ) -> Self {
+        let id = tree.id();
         let run = Run {
-            supervisor: Supervisor::new(started, limits),
-            clock: RunClock::default(),
-            watch: watch.as_ref().ok().cloned(),
-            has_exited: false,
-            has_closed: false,
-            watches_leftovers: false,
-            timer: Timer::default(),
-            output: output.clone(),
+            supervisor,
             limits,
-            max_memory,
+            max_memory: plan.max_memory,
             started,
-            child,
-            container,
+            clock: RunClock::default(),
+            timer: Timer::default(),
+            tree,
+            has_exited: false,
             streams,
+            has_closed: false,
+            output: output.clone(),
         };
-        let driver = Self { id, output, run: Some(run) };
-        watch.map(|_| driver)
+        Self { id, output, run: Some(run) }
     }
 
     /// Drives the run in this task, and cancels it if `cancel` completes first.
     pub(super) async fn drive(mut self, mut cancel: Pin<&mut impl Future>) -> Report {
         let mut cancelled = false;
         let drive = |cx: &mut Context<'_>| {
-            // The driver first, so that a child that has exited keeps its outcome.
             let finished = self.poll(cx);
             if finished.is_pending() && !cancelled && cancel.as_mut().poll(cx).is_ready() {
                 cancelled = true;
@@ -138,7 +121,7 @@ impl<R: Runtime> RunDriver<R> {
         if let Some(run) = &self.run
             && !run.streams.interrupt()
         {
-            run.child.signal_job(Signal::INT);
+            run.tree.interrupt();
         }
     }
 
@@ -152,15 +135,19 @@ impl<R: Runtime> RunDriver<R> {
 
     pub(super) fn cancel(&mut self) {
         self.resume();
-        self.run.iter_mut().for_each(|run| run.supervisor.handle_cancel(run.clock.now()));
+        if let Some(run) = &mut self.run {
+            let now = run.clock.now();
+            run.catch_up(now);
+            run.supervisor.handle_cancel(now);
+        }
     }
 
     /// Stops the run's processes and its clock. Its output tells when they have stopped.
     pub(super) fn pause(&mut self) {
-        if let Some(run) = &mut self.run
-            && run.clock.pause()
-        {
-            run.container.request(Request::Order(Order::Pause));
+        let Some(run) = &mut self.run else { return };
+        run.catch_up(run.clock.now());
+        if run.clock.pause() {
+            run.tree.order(Order::Pause);
             self.output.set_pausing(true);
         }
     }
@@ -169,18 +156,21 @@ impl<R: Runtime> RunDriver<R> {
         if let Some(run) = &mut self.run
             && run.clock.resume()
         {
-            run.container.request(Request::Resume);
+            run.tree.resume();
         }
     }
 
     /// Ready once there is nothing more to drive.
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if self.run.as_mut().is_some_and(|run| run.poll(cx).is_ready()) {
-            // Leftovers that are kept must not stay stopped.
-            self.resume();
-            self.run.take().into_iter().for_each(Run::finish);
+        if let Some(run) = &mut self.run {
+            std::task::ready!(run.poll(cx));
         }
-        if self.run.is_some() { Poll::Pending } else { Poll::Ready(()) }
+        // Leftovers that are kept must not stay stopped.
+        self.resume();
+        if let Some(run) = self.run.take() {
+            run.finish();
+        }
+        Poll::Ready(())
     }
 }
 
@@ -189,10 +179,11 @@ impl<R: Runtime> Drop for RunDriver<R> {
     fn drop(&mut self) {
         self.resume();
         let Some(mut run) = self.run.take() else { return };
+        run.catch_up(run.started);
         run.supervisor.handle_cancel(run.started);
         if !run.supervisor.keeps_leftovers() {
             tracing::info!(pid = self.id, "sending SIGKILL to a run");
-            run.container.abort();
+            run.tree.abort();
         }
         run.finish();
     }
@@ -201,24 +192,26 @@ impl<R: Runtime> Drop for RunDriver<R> {
 /// What a run takes from its command, however its child was started.
 struct Setup {
     limits: Limits,
-    max_memory: Option<u64>,
+    plan: Plan,
     output: SharedOutput,
 }
 
 impl Setup {
-    /// Fails unless these limits can be kept.
-    fn prepare(&self, system: &dyn super::system::System) -> io::Result<()> {
-        self.max_memory.map_or(Ok(()), |_| system.require_listing())?;
-        Timer::start_thread()
-    }
-
     fn of<R: Runtime>(command: &Command<R>) -> Self {
         let capture = Capture::new(command.max_output, command.keep);
+        let detached = command.limits.detached();
         Self {
             limits: command.limits.with_timeout(command.get_timeout()),
-            max_memory: command.max_memory,
+            plan: Plan { system: command.system, detached, max_memory: command.max_memory },
             output: SharedOutput::new(Transcript::new(capture, command.form)),
         }
+    }
+
+    /// Fails unless these limits can be kept.
+    fn prepare(&self) -> io::Result<()> {
+        // The keeper first, since that is quickest to start in a host with no threads.
+        self.plan.prepare()?;
+        Timer::start_thread()
     }
 }
 
@@ -229,11 +222,8 @@ struct Run<R: Runtime> {
     started: Instant,
     clock: RunClock,
     timer: Timer,
-    child: Arc<Child>,
-    watch: Option<Arc<R::Io>>,
+    tree: Tree<R::Io>,
     has_exited: bool,
-    container: Container,
-    watches_leftovers: bool,
     streams: Streams<R>,
     has_closed: bool,
     output: SharedOutput,
@@ -243,9 +233,15 @@ impl<R: Runtime> Run<R> {
     /// Ready when the supervisor finishes it.
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let now = self.clock.now();
-        self.observe_child(cx, now);
+        if self.supervisor.poll_timeout().is_some_and(|due| now >= due) {
+            self.catch_up(now);
+        }
+        if !self.has_exited && self.tree.poll_exit(cx).is_ready() {
+            self.handle_exit(now);
+        }
+        self.observe_output(cx, now);
         let input = self.streams.poll_input(cx);
-        let mut sweep = self.observe_processes(cx, now);
+        let mut sweep = self.observe_tree(cx, now);
         self.supervisor.handle_timeout(now);
         while let Some(action) = self.supervisor.poll_action() {
             let (order, name) = match action {
@@ -254,52 +250,64 @@ impl<R: Runtime> Run<R> {
                 Action::Finish => return Poll::Ready(()),
                 _ => unreachable!("the core is pinned to this version"),
             };
-            tracing::info!(pid = self.child.pid().as_raw_pid(), "sending {name} to a run");
-            self.container.request(Request::Order(order));
-            sweep = self.observe_processes(cx, now);
+            tracing::info!(pid = self.tree.id(), "sending {name} to a run");
+            self.tree.order(order);
+            sweep = self.observe_tree(cx, now);
         }
         let due = self.supervisor.poll_timeout().and_then(|due| self.clock.when(due));
-        if let Some(due) = due.into_iter().chain(sweep).chain(input).min() {
+        if let Some(due) = [due, sweep, input].into_iter().flatten().min() {
             self.timer.wake_by(cx, due);
         }
         Poll::Pending
     }
 
-    fn observe_child(&mut self, cx: &mut Context<'_>, now: Instant) {
-        if self.watch.take_if(|watch| self.child.poll_exit(cx, &**watch).is_ready()).is_some() {
-            self.has_exited = true;
-            self.streams.handle_exit();
-            self.supervisor.handle_exit(now);
+    /// Looks at the child and its pipes directly, before anything is decided about them. What a
+    /// runtime knows of them is only as new as its last turn, and the host may have stalled since.
+    fn catch_up(&mut self, now: Instant) {
+        if self.has_exited {
+            return;
         }
+        if self.tree.has_exited() {
+            self.handle_exit(now);
+        } else if self.streams.reader.has_unread() {
+            self.supervisor.handle_output(now);
+        }
+    }
+
+    fn handle_exit(&mut self, now: Instant) {
+        self.has_exited = true;
+        self.streams.handle_exit();
+        self.supervisor.handle_exit(now);
+        if self.supervisor.keeps_leftovers() {
+            self.tree.disown();
+        }
+        self.tree.handle_exit(self.supervisor.reach(), self.streams.reader.has_writers());
+    }
+
+    fn observe_output(&mut self, cx: &mut Context<'_>, now: Instant) {
         let reader = &mut self.streams.reader;
         if self.has_exited && reader.is_backed_up() {
             self.supervisor.handle_backpressure(now);
         }
-        if let Some(at) = self.limits.idle_timeout().and_then(|_| reader.last_lent_output()) {
-            self.supervisor.handle_output(self.clock.at(at).min(now));
-        }
+        let lent_output = self.limits.idle_timeout().and_then(|_| reader.last_lent_output());
         if reader.poll(cx) {
             self.supervisor.handle_output(now);
             self.output.wake_watchers();
+        } else if let Some(at) = lent_output {
+            self.supervisor.handle_output(self.clock.at(at).min(now));
         }
-        if reader.is_closed() && !std::mem::replace(&mut self.has_closed, true) {
+        if reader.is_closed() && !self.has_closed {
+            self.has_closed = true;
             self.supervisor.handle_closed(now);
-            self.watches_leftovers = false;
+            if self.has_exited {
+                self.tree.look();
+            }
         }
     }
 
-    /// Tells when the container needs another poll, if it cannot wake us.
-    fn observe_processes(&mut self, cx: &mut Context<'_>, now: Instant) -> Option<Instant> {
-        let is_over = self.supervisor.poll_timeout().is_none();
-        if self.has_exited && !is_over && !std::mem::replace(&mut self.watches_leftovers, true) {
-            // The supervisor does not hear of the end of a stdout that was lent.
-            let is_held = self.has_closed && self.streams.reader.has_writers();
-            match !is_held && self.streams.terminal().is_none() && self.container.has_no_leads() {
-                true => self.supervisor.handle_gone(now),
-                false => self.container.request(Request::Watch),
-            }
-        }
-        let status = self.container.poll(cx);
+    /// Tells when the tree needs another poll, if it cannot wake us.
+    fn observe_tree(&mut self, cx: &mut Context<'_>, now: Instant) -> Option<Instant> {
+        let (status, due) = self.tree.poll(cx);
         if status.over_memory {
             self.supervisor.handle_memory_exceeded(now);
         }
@@ -309,24 +317,23 @@ impl<R: Runtime> Run<R> {
         if !status.busy {
             self.output.set_pausing(false);
         }
-        status.due
+        due
     }
 
     /// Publishes the report, from another thread if anything may block.
     fn finish(self) {
-        let hands_over = self.supervisor.keeps_leftovers() && self.streams.reader.has_writers();
-        if self.container.is_idle() && !hands_over && !self.streams.reader.spills() {
+        if self.tree.closes_at_once() && !self.streams.reader.spills() {
             return self.publish();
         }
         threads::finish_aside(|| self.publish());
     }
 
     fn publish(self) {
-        let Self { supervisor, limits, started, child, streams, output, .. } = self;
-        let account = self.container.close();
+        let Self { supervisor, limits, started, tree, streams, output, .. } = self;
+        let pid = tree.id();
+        let Ending { status, account, kept } = tree.close();
         // Not before: the child must not take a cut input for a whole one.
         streams.close_input();
-        drop(self.watch);
         let mut reader = streams.reader;
         reader.read_held();
         if supervisor.keeps_leftovers() {
@@ -336,23 +343,19 @@ impl<R: Runtime> Run<R> {
         let left = (started + limits.timeout()).duration_since(self.clock.now());
         let left = if cause == Cause::Exit { left } else { Duration::ZERO };
         let spill = reader.close(left.clamp(SHORTEST_FLUSH, LONGEST_FLUSH));
-        let survivors = Vec::from_iter(account.survivors.iter().map(|pid| pid.0));
-        if !survivors.is_empty() {
-            let pid = child.pid().as_raw_pid();
+        if !account.survivors.is_empty() {
+            let survivors: Vec<u32> = account.survivors.iter().map(|pid| pid.0).collect();
             tracing::info!(pid, ?survivors, "processes of a run outlasted SIGKILL");
         }
         output.publish(Report {
             limits: Some(limits),
             max_memory: self.max_memory,
-            escalated: account.escalated,
             duration: real_now().duration_since(started),
             stdout: output.snapshot(Stream::Stdout).into(),
             stderr: output.snapshot(Stream::Stderr).into(),
-            running: account.running,
-            ended: account.ended,
-            survivors,
             spill,
-            ..Report::of(cause, child.status())
+            kept_tree: kept,
+            ..Report::of(cause, status, account)
         });
     }
 }

@@ -4,13 +4,39 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::process::Command;
 
+use super::mark::Mark;
+
 /// Set for a broker that a client starts for everyone, which no run may end.
 pub(crate) const SHARED_BROKER: &str = "UNWEDGE_SHARED_BROKER";
 
-const ALLOWED: [&str; 4] = ["PATH", "HOME", "LANG", "TERM"];
+/// What a child gets by default, besides the categories of the locale. None of it is a secret, and
+/// programs give other results without it.
+const ALLOWED: [&str; 12] = [
+    "PATH", "HOME", "USER", "LOGNAME", "TERM", "LANG", "LANGUAGE", "TZ", "TZDIR", "TMPDIR", "TMP",
+    "TEMP",
+];
 
-/// The part of the preset that replaces what the caller has set before.
-pub(super) const NON_INTERACTIVE: [(&str, &str); 15] = [
+/// Not all of `LC_*`: ssh passes those on, so people smuggle other things in them.
+const LOCALE: [&str; 15] = [
+    "LC_ALL",
+    "LC_ADDRESS",
+    "LC_COLLATE",
+    "LC_CTYPE",
+    "LC_IDENTIFICATION",
+    "LC_MEASUREMENT",
+    "LC_MESSAGES",
+    "LC_MONETARY",
+    "LC_NAME",
+    "LC_NUMERIC",
+    "LC_PAPER",
+    "LC_TELEPHONE",
+    "LC_TIME",
+    "LOCALE_ARCHIVE",
+    "LOCPATH",
+];
+
+/// The preset. It yields to whatever the caller sets.
+const NON_INTERACTIVE: &[(&str, &str)] = &[
     ("PAGER", "cat"),
     ("GIT_PAGER", "cat"),
     ("GH_PAGER", "cat"),
@@ -27,11 +53,7 @@ pub(super) const NON_INTERACTIVE: [(&str, &str); 15] = [
     ("GCM_INTERACTIVE", "never"),
     ("SSH_ASKPASS_REQUIRE", "never"),
     ("DEBIAN_FRONTEND", "noninteractive"),
-];
-
-/// The part that yields to whatever the caller sets. Most of these beat a tool's config file, which
-/// `EDITOR` and `PAGER` do not.
-const NON_INTERACTIVE_DEFAULTS: &[(&str, &str)] = &[
+    // Most of the rest beat a tool's config file, which `EDITOR` and `PAGER` do not.
     ("PYTHONUNBUFFERED", "1"),
     ("GFORTRAN_UNBUFFERED_PRECONNECTED", "y"),
     ("NSUnbufferedIO", "YES"),
@@ -84,11 +106,11 @@ pub(super) struct Environment {
 
 impl Environment {
     /// The variables for a command. With [`Inherit::All`] they go on top of ours.
-    pub(super) fn vars(self, command: &Command, has_terminal: bool) -> Vars {
+    pub(super) fn vars(self, command: &Command, has_terminal: bool, mark: Mark) -> Vars {
         let ours = |name: &str| (name.into(), std::env::var_os(name));
         let mut vars = match self.inherit {
             Inherit::Nothing => Vars::new(),
-            Inherit::Allowlist => ALLOWED.map(ours).into(),
+            Inherit::Allowlist => ALLOWED.into_iter().chain(LOCALE).map(ours).collect(),
             // Any change makes std sort the variables.
             Inherit::All => Vars::from_iter(
                 std::env::var_os(SHARED_BROKER).map(|_| (SHARED_BROKER.into(), None)),
@@ -104,12 +126,16 @@ impl Environment {
                 let replacement = replacement(&name, &value)?;
                 Some((name, replacement.map(Into::into)))
             }));
-            let defaults = NON_INTERACTIVE_DEFAULTS.iter();
+            let defaults = NON_INTERACTIVE.iter();
             vars.extend(defaults.map(|(name, value)| (name.into(), Some(value.into()))));
             // Only passed on: where it is not set, setting it would change what builds do.
             vars.extend((self.inherit != Inherit::Nothing).then(|| ours("CI")));
         }
         vars.extend(command.get_envs().map(|(name, to)| (name.into(), to.map(Into::into))));
+        // Last, since variables that were copied from another run have that run's marks.
+        if self.inherit != Inherit::Nothing || vars.contains_key(OsStr::new(Mark::VARIABLE)) {
+            vars.insert(Mark::VARIABLE.into(), Some(mark.variable()));
+        }
         vars
     }
 }

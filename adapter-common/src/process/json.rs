@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use serde::{Serialize, Serializer};
-use unwedge_core::run::Output;
+use unwedge_core::run::{Output, ProcessInfo};
 
 use super::{Outcome, Report};
 
@@ -19,6 +19,7 @@ struct ReportFields<'a> {
     descendants_ended: usize,
     survivors: &'a [u32],
     running: Vec<ProcessFields<'a>>,
+    kept: Vec<ProcessFields<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     spill: Option<SpillFields<'a>>,
 }
@@ -34,6 +35,12 @@ struct StreamFields {
 struct ProcessFields<'a> {
     pid: u32,
     command: &'a str,
+}
+
+impl<'a> ProcessFields<'a> {
+    fn of(process: &'a ProcessInfo) -> Self {
+        Self { pid: process.pid(), command: process.command() }
+    }
 }
 
 #[derive(Serialize)]
@@ -52,7 +59,6 @@ impl Serialize for Report {
             bytes: output.total(),
             truncated: output.is_truncated(),
         };
-        let running = self.running().iter();
         let fields = ReportFields {
             outcome: self.outcome(),
             code: self.code(),
@@ -63,9 +69,8 @@ impl Serialize for Report {
             stderr: stream(self.stderr()),
             descendants_ended: self.descendants_ended(),
             survivors: self.survivors(),
-            running: running
-                .map(|it| ProcessFields { pid: it.pid(), command: it.command() })
-                .collect(),
+            running: self.running().iter().map(ProcessFields::of).collect(),
+            kept: self.kept().iter().map(ProcessFields::of).collect(),
             spill: self.spill().map(|spill| SpillFields {
                 path: spill.path().to_string_lossy(),
                 bytes: spill.written(),

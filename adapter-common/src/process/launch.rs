@@ -3,7 +3,6 @@
 use std::ffi::OsStr;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -13,8 +12,8 @@ use rustix::io::Errno;
 use rustix::process::Pid;
 
 use super::SpawnError;
-use super::child::Child;
 use super::environment::{Environment, Inherit, Vars};
+use super::mark::Mark;
 use super::system::System;
 use crate::sys;
 
@@ -37,8 +36,6 @@ pub(super) struct Program {
     name: PathBuf,
     pub(super) command: Command,
     pub(super) environment: Environment,
-    /// Whether a subreaper stands between us and it.
-    pub(super) subreaper: bool,
     /// Whether it gets our own streams and terminal.
     pub(super) attached: bool,
     /// `command` may hold what cannot be read back, so it must not be rebuilt.
@@ -52,7 +49,7 @@ impl Program {
 
     pub(super) fn prepared(command: Command) -> Self {
         let (name, environment) = (command.get_program().into(), Environment::default());
-        Self { name, command, environment, subreaper: false, attached: false, prepared: true }
+        Self { name, command, environment, attached: false, prepared: true }
     }
 
     pub(super) fn add_arg(&mut self, arg: &OsStr) {
@@ -65,77 +62,84 @@ impl Program {
         &self.name
     }
 
-    /// Starts the program as the leader of a new group, unless it shares our terminal, and closes our
-    /// copies of its streams.
+    /// Starts the program with the run's mark, as the leader of a new group unless it shares our
+    /// terminal, and closes our copies of its streams. It also gives a pidfd, if it has got one.
     pub(super) fn launch(
         mut self,
         streams: Ends,
+        mark: Mark,
         system: &'static dyn System,
-    ) -> Result<Child, SpawnError> {
-        let program = self.name().to_owned();
-        let other = |cause| SpawnError::Other { program: program.clone(), cause };
-        let vars = self.environment.vars(&self.command, streams.is_terminal);
+    ) -> Result<(Pid, Option<OwnedFd>), SpawnError> {
+        let vars = self.environment.vars(&self.command, streams.is_terminal, mark);
         let search =
             vars.get(OsStr::new("PATH")).cloned().unwrap_or_else(|| std::env::var_os("PATH"));
         let file = self.find(search.as_deref().unwrap_or(DEFAULT_PATH.as_ref()));
         let has_terminal = sys::open_terminal().is_ok();
+        let limit = system.limit_for(mark);
         match &file {
             _ if self.prepared => {}
             None => return Err(self.explain(Errno::NOENT.into(), None)),
             Some(file) => {
                 #[cfg(target_os = "linux")]
-                if let Some(started) = self.spawn_directly(file, &vars, &streams, has_terminal) {
-                    let pid = started.map_err(|cause| self.explain(cause, Some(file)))?;
-                    return Child::new(pid, None, system).map_err(other);
+                if let Some(spawn) = self.without_fork(file, &vars, &streams, has_terminal) {
+                    let spawn = sys::Spawn { limit, wants_pidfd: system.has_pidfds(), ..spawn };
+                    return spawn.start().map_err(|cause| self.explain(cause, Some(file)));
                 }
                 self.command = self.resolved(file);
             }
         }
-        let is_terminal = streams.is_terminal;
         self.set_up(vars, streams, has_terminal);
-        let link = self.subreaper.then(|| {
-            let (ours, theirs) = UnixStream::pair()?;
-            system.add_subreaper(&mut self.command, theirs.into()).map(|()| ours)
-        });
-        let link = link.transpose().map_err(other)?;
-        if is_terminal {
-            // This hook is the last, so that it runs in the program and not in its subreaper.
-            sys::take_terminal(&mut self.command);
+        if let Some(limit) = limit {
+            sys::set_limit_in_child(&mut self.command, limit);
         }
-        let spawned = self.command.spawn().map_err(|cause| self.explain(cause, file.as_deref()))?;
-        // The command holds the subreaper's end of the link.
-        drop(self);
-        Child::new(Pid::from_child(&spawned), link, system).map_err(other)
+        self.spawn_with_std(system).map_err(|cause| self.explain(cause, file.as_deref()))
     }
 
-    /// Starts it with no `fork`, unless it needs a hook or what only std can read.
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+    fn spawn_with_std(&mut self, system: &dyn System) -> io::Result<(Pid, Option<OwnedFd>)> {
+        // The kernel would reap a quick child before we could open its pidfd.
+        #[cfg(target_os = "linux")]
+        if system.has_pidfds() && sys::is_ignored(rustix::process::Signal::CHILD) {
+            let pidfd = sys::PidfdFromChild::ask(&mut self.command)?;
+            let child = self.command.spawn()?;
+            return Ok((Pid::from_child(&child), pidfd.receive()));
+        }
+        Ok((Pid::from_child(&self.command.spawn()?), None))
+    }
+
+    /// How to start it with no `fork`, unless it needs what only std can read, or our own streams.
     #[cfg(target_os = "linux")]
-    fn spawn_directly(
-        &self,
-        file: &Path,
+    fn without_fork<'a>(
+        &'a self,
+        file: &'a Path,
         vars: &Vars,
-        Ends { stdin, outputs: [stdout, stderr], is_terminal }: &Ends,
+        Ends { stdin, outputs: [stdout, stderr], is_terminal }: &'a Ends,
         has_terminal: bool,
-    ) -> Option<io::Result<Pid>> {
+    ) -> Option<sys::Spawn<'a>> {
         use std::os::fd::AsFd;
 
-        let (Stdin::Ours(stdin), false) = (stdin, self.attached || self.subreaper || *is_terminal)
-        else {
+        let Stdin::Ours(stdin) = stdin else { return None };
+        if self.attached {
             return None;
-        };
+        }
         let inherited = (self.environment.inherit == Inherit::All).then(std::env::vars_os);
         let inherited =
             inherited.into_iter().flatten().filter(|(name, _)| !vars.contains_key(name));
         let set = vars.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?)));
-        let spawn = sys::Spawn {
+        Some(sys::Spawn {
             file,
             args: [self.name().as_ref()].into_iter().chain(self.command.get_args()).collect(),
             vars: inherited.chain(set).collect(),
             folder: self.command.get_current_dir(),
             streams: [stdin, stdout, stderr].map(AsFd::as_fd),
-            new_session: has_terminal,
-        };
-        spawn.start()
+            leads: match (is_terminal, has_terminal) {
+                (true, _) => sys::Leads::Terminal,
+                (false, true) => sys::Leads::Session,
+                (false, false) => sys::Leads::Group,
+            },
+            limit: None,
+            wants_pidfd: false,
+        })
     }
 
     /// Readies `command` for std to start it.
@@ -150,10 +154,10 @@ impl Program {
                 None => command.env_remove(name),
             };
         }
-        // A hook makes std fork, so we pay for one only to shed a terminal, or where a new group
-        // would make the `setsid` in a hook of the caller's fail.
+        // A session sheds our terminal. And a new group would make the `setsid` in a hook of the
+        // caller's fail.
         match (self.attached, self.prepared || has_terminal) {
-            _ if streams.is_terminal => {}
+            _ if streams.is_terminal => sys::take_terminal(command),
             // Only our own group may use the terminal as we do.
             (true, true) => {}
             (false, true) => sys::isolate(command),
@@ -161,7 +165,7 @@ impl Program {
         }
         if self.attached {
             // It stands in for us, so the signals that we were started to ignore stay ignored.
-            return sys::die_with_parent(command);
+            return;
         }
         sys::reset_signals(command);
         let Ends { stdin, outputs: [stdout, stderr], .. } = streams;
@@ -171,7 +175,7 @@ impl Program {
         });
     }
 
-    /// Given a bare name and a changed environment, std forks, which is slow in a large host.
+    /// The command for the file that was found, so that every way to start it runs the same one.
     fn resolved(&self, file: &Path) -> Command {
         let mut command = Command::new(file);
         command.arg0(self.name()).args(self.command.get_args());

@@ -6,10 +6,12 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
+use unwedge_core::run::internal::Account;
 use unwedge_core::run::{Capture, Cause, Keep, Limits, Output, ProcessInfo};
 use unwedge_core::{Inert, show_duration};
 
 use super::Spill;
+use super::tree::Kept;
 
 /// How a run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,8 +34,8 @@ pub enum Outcome {
 
 /// The account of a run. It displays as one line, such as `timed out after 5s`.
 ///
-/// With `{:#}`, the line also names the innermost of what was [running](Self::running), whose
-/// arguments may hold secrets. With the `serde` feature, it serialises as the object that
+/// With `{:#}`, the line also names what was [running](Self::running) and what was
+/// [kept](Self::kept). With the `serde` feature, it serialises as the object that
 /// `unwedge run --json` prints.
 #[derive(Clone, Debug)]
 pub struct Report {
@@ -50,14 +52,14 @@ pub struct Report {
     pub(super) running: Vec<ProcessInfo>,
     pub(super) ended: usize,
     pub(super) survivors: Vec<u32>,
+    pub(super) kept: Vec<ProcessInfo>,
+    /// The way to those.
+    pub(super) kept_tree: Option<Kept>,
     pub(super) spill: Option<Spill>,
 }
 
 impl Report {
-    /// How many processes its line names.
-    const MAX_NAMED: usize = 3;
-
-    pub(super) fn of(cause: Cause, status: Option<ExitStatus>) -> Self {
+    pub(super) fn of(cause: Cause, status: Option<ExitStatus>, account: Account) -> Self {
         let (code, signal) = status.map_or((None, None), |status| (status.code(), status.signal()));
         let outcome = match cause {
             Cause::Exit if signal.is_some() => Outcome::Signaled,
@@ -68,7 +70,16 @@ impl Report {
             Cause::Cancel => Outcome::Cancelled,
             _ => unreachable!("the core is pinned to this version"),
         };
-        Self { code, signal, ..Self::new(outcome) }
+        Self {
+            code,
+            signal,
+            escalated: account.escalated,
+            running: account.running,
+            ended: account.ended,
+            survivors: account.survivors.into_iter().map(|pid| pid.0).collect(),
+            kept: account.kept,
+            ..Self::new(outcome)
+        }
     }
 
     /// How the run ended.
@@ -82,7 +93,8 @@ impl Report {
     }
 
     /// The child's exit code, also after a timeout or a cancel. `None` if a signal ended it, if it
-    /// survived, or if this process ignores SIGCHLD or reaped it elsewhere.
+    /// survived, or if something else in this process reaped it on a system other than Linux 6.15 or
+    /// later.
     pub fn code(&self) -> Option<i32> {
         self.code
     }
@@ -128,6 +140,13 @@ impl Report {
         &self.survivors
     }
 
+    /// What was left running on purpose: daemons, a shared broker, and leftovers under
+    /// [`Background::Keep`](crate::Background::Keep). [`end_kept`](Self::end_kept) ends them. They
+    /// are known only on Linux.
+    pub fn kept(&self) -> &[ProcessInfo] {
+        &self.kept
+    }
+
     /// What went into the spill file, if there was one.
     pub fn spill(&self) -> Option<&Spill> {
         self.spill.as_ref()
@@ -155,6 +174,8 @@ impl Report {
             running: Vec::new(),
             ended: 0,
             survivors: Vec::new(),
+            kept: Vec::new(),
+            kept_tree: None,
             spill: None,
         }
     }
@@ -199,6 +220,12 @@ impl Report {
     #[must_use]
     pub fn with_running(self, running: impl IntoIterator<Item = ProcessInfo>) -> Self {
         Self { running: running.into_iter().collect(), ..self }
+    }
+
+    /// Sets what was left running. [`end_kept`](Self::end_kept) then signals nothing.
+    #[must_use]
+    pub fn with_kept(self, kept: impl IntoIterator<Item = ProcessInfo>) -> Self {
+        Self { kept: kept.into_iter().collect(), kept_tree: None, ..self }
     }
 
     /// Sets how many processes besides the child were ended.
@@ -254,22 +281,47 @@ impl fmt::Display for Report {
         if !self.survivors.is_empty() {
             write!(f, "; could not end the pids {:?}", self.survivors)?;
         }
-        if !f.alternate() {
-            return Ok(());
+        if f.alternate() {
+            write_list(f, "; it was running ", self.culprits())?;
+            let name = |kept: &ProcessInfo| format!("{} ({})", kept.pid(), kept.command());
+            return write_list(f, "; left running: ", self.kept.iter().map(name).collect());
         }
-        let mut named = Vec::new();
-        for command in self.running.iter().filter(|it| it.is_innermost()).map(ProcessInfo::command)
-        {
-            match named.len() {
-                _ if named.contains(&command) => continue,
-                0 => write!(f, "; it was running {}", Inert(command))?,
-                1..Self::MAX_NAMED => write!(f, ", {}", Inert(command))?,
-                _ => return write!(f, " and more"),
-            }
-            named.push(command);
+        match self.kept.len() {
+            0 => Ok(()),
+            1 => write!(f, "; left 1 process running"),
+            count => write!(f, "; left {count} processes running"),
         }
-        Ok(())
     }
+}
+
+impl Report {
+    /// The commands that the run may have been held up by. A shell with children is only waiting for
+    /// them, but any other parent may be busy itself: `sleep 9 & tail -f log` makes `tail` the parent.
+    fn culprits(&self) -> Vec<String> {
+        const SHELLS: [&str; 7] = ["ash", "bash", "dash", "fish", "ksh", "sh", "zsh"];
+        let mut commands = Vec::new();
+        for process in &self.running {
+            let command = process.command().to_owned();
+            let program = command.split(' ').next().unwrap_or_default();
+            let is_shell = SHELLS.contains(&program.rsplit(['/', '-']).next().unwrap_or_default());
+            if (process.is_innermost() || !is_shell) && !commands.contains(&command) {
+                commands.push(command);
+            }
+        }
+        commands
+    }
+}
+
+/// Writes the first few of these after a lead, if there are any.
+fn write_list(f: &mut fmt::Formatter<'_>, lead: &str, items: Vec<String>) -> fmt::Result {
+    const MAX_NAMED: usize = 3;
+    for (index, item) in items.iter().take(MAX_NAMED).enumerate() {
+        write!(f, "{}{}", if index == 0 { lead } else { ", " }, Inert(item))?;
+    }
+    if items.len() > MAX_NAMED {
+        write!(f, " and more")?;
+    }
+    Ok(())
 }
 
 /// A size in the largest unit that it is a whole number of.

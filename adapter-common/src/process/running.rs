@@ -66,11 +66,11 @@ impl<R: Runtime> Command<R> {
     /// still drained and capped, and what you read is in neither the report nor the spill file, and
     /// is never [cleaned](Self::clean).
     ///
-    /// The timeout applies as ever, so give a server [`no_timeout`](Self::no_timeout).
+    /// It has no time limit unless you set one, since it is meant for a server.
     #[doc = example!(start)]
     /// use futures_lite::{AsyncReadExt, AsyncWriteExt}; // or tokio's
     ///
-    /// let (server, mut stdin, mut stdout) = Command::new("cat").no_timeout().spawn_piped()?;
+    /// let (server, mut stdin, mut stdout) = Command::new("cat").spawn_piped()?;
     /// stdin.write_all(b"ping").await?;
     /// let mut answer = [0; 4];
     /// stdout.read_exact(&mut answer).await?;
@@ -79,7 +79,7 @@ impl<R: Runtime> Command<R> {
     #[expect(clippy::type_complexity, reason = "callers take the three apart at once")]
     pub fn spawn_piped(self) -> Result<(Running<R>, PipedStdin<R>, PipedStdout<R>), SpawnError> {
         let grace = self.limits.grace();
-        let mut driver = RunDriver::start(self.open_stdin())?;
+        let mut driver = RunDriver::start(self.open_stdin().no_default_timeout())?;
         let (stdin, stdout) = driver.streams().expect("it has not been polled").lend();
         Ok((Running::new(driver, grace), stdin, stdout))
     }

@@ -1,45 +1,107 @@
-//! The `System` and `View` traits: process calls that differ between systems, with portable
-//! defaults.
+//! The `System` and `View` traits: what a Unix supplies to a process tree, with portable defaults.
 
+use std::ffi::CStr;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::process::Command;
+use std::process::ExitStatus;
+use std::time::Duration;
 
+use rustix::io::Errno;
 use rustix::process::{Pid, Signal, getpid, kill_process};
-use unwedge_core::run::internal::{self as core, Measure, Pipe, Process, Since, State};
+use unwedge_core::run::internal::{self as core, Measure, Process, Since};
 
-use crate::sys;
+use super::mark::Mark;
+use crate::sys::{self, SoftLimit};
 
-/// Has a group killed if the host dies, until it is dropped.
-pub(super) type CrashGuard = Box<dyn Send + Sync>;
+/// What a keeper is called in a list of processes. It has no `unwedge` in it, so that `pkill unwedge`
+/// leaves it to do its work.
+pub(super) const KEEPER_NAME: &CStr = c"run-keeper";
 
-/// Gives a run's view, once its child's pid is known.
-pub(super) type Outset = Box<dyn FnOnce(Pid) -> Box<dyn View>>;
+#[cfg(target_os = "linux")]
+const NATIVE: &dyn System = &super::linux::Linux;
+#[cfg(not(target_os = "linux"))]
+const NATIVE: &dyn System = &Portable;
+
+/// Which [`System`] a run uses. It is plain data, so that the keeper can be told.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum SystemKind {
+    Native,
+    /// Only what every Unix has.
+    Portable,
+}
+
+impl SystemKind {
+    pub(super) fn get(self) -> &'static dyn System {
+        match self {
+            Self::Native => NATIVE,
+            Self::Portable => &Portable,
+        }
+    }
+}
+
+/// A moment before a run's child started. No process of the run is older.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Start {
+    /// On the clock of a process's start time.
+    pub(super) ticks: u64,
+    /// At most the number of forks on this machine until then, if that is known.
+    pub(super) forks: Option<u64>,
+}
+
+/// Where a run's processes come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Origin {
+    pub(super) start: Start,
+    /// No process carries it if the child was adopted.
+    pub(super) mark: Mark,
+    /// `None` until it has started.
+    pub(super) child: Option<Pid>,
+}
 
 pub(super) trait System: Send + Sync {
-    /// Notes the moment before a child starts.
-    fn outset(&self) -> Outset {
-        Box::new(|child| Box::new(ChildOnly(child)))
+    /// The moment before a child starts.
+    fn now(&self) -> Start {
+        Start::default()
     }
 
-    /// The view of a child that started some time ago.
-    fn view_of(&self, child: Pid) -> Box<dyn View> {
-        Box::new(ChildOnly(child))
+    /// The start of a child that runs already.
+    fn start_of(&self, _child: Pid) -> Start {
+        Start::default()
+    }
+
+    fn view(&self, origin: Origin) -> Box<dyn View> {
+        Box::new(ChildOnly(origin.child))
     }
 
     /// Fails unless a view can find all of a run's processes and measure them.
     fn require_listing(&self) -> io::Result<()> {
-        Err(needs_linux())
+        let why = "a memory limit, and ending detached processes, need Linux with /proc";
+        Err(io::Error::new(io::ErrorKind::Unsupported, why))
     }
 
-    /// Has `command` start under a subreaper, which writes the program's pid and then its wait
-    /// status to `link`. If the other end closes first, it kills all its descendants.
-    fn add_subreaper(&self, _command: &mut Command, _link: OwnedFd) -> io::Result<()> {
-        Err(needs_linux())
+    /// The limit that is to carry a run's mark in its child.
+    fn limit_for(&self, _mark: Mark) -> Option<SoftLimit> {
+        None
+    }
+
+    /// False only if a view is sure to find no process with the mark of a run that began `age` ago,
+    /// and whose child has been reaped. It does not block.
+    fn may_have_marked(&self, _origin: Origin, _age: Duration) -> bool {
+        false
+    }
+
+    /// Whether [`Self::pidfd`] can work.
+    fn has_pidfds(&self) -> bool {
+        false
     }
 
     /// A descriptor that stands for this child, and becomes readable when it exits.
     fn pidfd(&self, _child: Pid) -> Option<OwnedFd> {
+        None
+    }
+
+    /// The status of a child that something else has reaped.
+    fn lost_status(&self, _pidfd: BorrowedFd<'_>) -> Option<ExitStatus> {
         None
     }
 
@@ -51,6 +113,8 @@ pub(super) trait System: Send + Sync {
         signal: Option<Signal>,
     ) -> rustix::io::Result<()> {
         match signal {
+            // That number would mean every process.
+            _ if group.is_init() => Err(Errno::SRCH),
             Some(signal) => rustix::process::kill_process_group(group, signal),
             None => rustix::process::test_kill_process_group(group),
         }
@@ -60,13 +124,6 @@ pub(super) trait System: Send + Sync {
     fn is_alive(&self, pid: Pid) -> bool {
         opaque(pid).is_some()
     }
-
-    fn crash_guard(&self, _group: Pid) -> Option<CrashGuard> {
-        None
-    }
-
-    /// Marks a pipe as a run's output, so that a run around this process knows its writers.
-    fn mark(&self, _pipe: BorrowedFd<'_>) {}
 
     /// Gives a flooded pipe more room, if it can.
     fn grow(&self, _pipe: BorrowedFd<'_>) {}
@@ -101,21 +158,17 @@ pub(super) trait View: Send {
         false
     }
 
-    fn supervised_pipes(&self, _pid: Pid) -> Vec<Pipe> {
+    fn arguments(&self, _pid: Pid) -> Vec<String> {
         Vec::new()
     }
 
-    fn command(&self, _pid: Pid) -> Option<String> {
-        None
-    }
-
-    /// Signals a process other than the child.
+    /// Signals a process that this view has given.
     fn signal(&self, _process: &Process, _signal: Signal) -> bool {
         false
     }
 
-    /// The bytes of memory that a process holds.
-    fn memory(&self, _pid: Pid, _how: Measure) -> u64 {
+    /// The bytes of memory that these processes hold together.
+    fn memory(&self, _processes: &[Process], _how: Measure) -> u64 {
         0
     }
 }
@@ -125,11 +178,11 @@ pub(super) struct Portable;
 impl System for Portable {}
 
 /// The view of a system that lists no processes.
-struct ChildOnly(Pid);
+struct ChildOnly(Option<Pid>);
 
 impl View for ChildOnly {
     fn look_up(&mut self, pid: Pid) -> Option<Process> {
-        opaque(pid).filter(|_| pid == self.0)
+        if Some(pid) == self.0 { opaque(pid) } else { None }
     }
 }
 
@@ -137,8 +190,7 @@ impl View for ChildOnly {
 pub(super) fn opaque(pid: Pid) -> Option<Process> {
     let group = Some(to_core(sys::group_of(pid)?));
     let session = sys::session_of(pid).map(to_core);
-    let (pid, state) = (to_core(pid), State::Unknown);
-    Some(Process { pid, started: None, parent: None, group, session, state, outputs: [None; 2] })
+    Some(Process { group, session, ..Process::unknown(to_core(pid)) })
 }
 
 /// Signals one process by its number, but never init or ourselves.
@@ -152,9 +204,4 @@ pub(super) fn to_core(pid: Pid) -> core::Pid {
 
 pub(super) fn from_core(pid: core::Pid) -> Option<Pid> {
     Pid::from_raw(pid.0.try_into().ok()?)
-}
-
-fn needs_linux() -> io::Error {
-    let why = "a memory limit, and ending detached processes, need Linux with /proc";
-    io::Error::new(io::ErrorKind::Unsupported, why)
 }

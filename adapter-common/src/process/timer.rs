@@ -17,13 +17,14 @@ type Key = (Instant, u64);
 struct Timers {
     armed: BTreeMap<Key, Waker>,
     count: u64,
-    has_thread: bool,
+    /// The process that has the thread. A `fork` of it has none.
+    thread_in: Option<u32>,
     /// When the thread wakes by itself.
     wakes_at: Option<Instant>,
 }
 
 static TIMERS: Mutex<Timers> =
-    Mutex::new(Timers { armed: BTreeMap::new(), count: 0, has_thread: false, wakes_at: None });
+    Mutex::new(Timers { armed: BTreeMap::new(), count: 0, thread_in: None, wakes_at: None });
 static EARLIER: Condvar = Condvar::new();
 
 /// Wakes a task at a deadline that may move. One thread serves them all.
@@ -34,9 +35,10 @@ impl Timer {
     /// Starts the thread, unless it runs. Every run does this first.
     pub(super) fn start_thread() -> io::Result<()> {
         let mut timers = lock(&TIMERS);
-        if !timers.has_thread {
+        let this_process = Some(std::process::id());
+        if timers.thread_in != this_process {
             threads::spawn("unwedge-timer", keep_time)?;
-            timers.has_thread = true;
+            timers.thread_in = this_process;
         }
         Ok(())
     }

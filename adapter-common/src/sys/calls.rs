@@ -48,6 +48,12 @@ pub(crate) fn session_of(pid: Pid) -> Option<Pid> {
     Pid::from_raw(unsafe { libc::getsid(pid.as_raw_pid()) }.max(0))
 }
 
+/// Makes this process the leader of a new session. It is async-signal-safe.
+pub(super) fn new_session() -> io::Result<()> {
+    // SAFETY: the call touches no memory. rustix's wrapper cannot hold the 0 that gVisor returns.
+    checked(unsafe { libc::setsid() }).map(drop)
+}
+
 /// A child that has ended, which stays unreaped.
 pub(crate) fn ended_child() -> Option<Pid> {
     // SAFETY: `info` is plain data that the call fills in, and its pid stays 0 if there is no such
@@ -65,31 +71,17 @@ pub(crate) fn at_exit(work: extern "C" fn()) {
     unsafe { libc::atexit(work) };
 }
 
-/// Signals the group that the pidfd's process founded, even after that process was reaped, and
-/// never a later group of the same number. With `None`, only checks that it has members.
-#[cfg(target_os = "linux")]
-pub(crate) fn pidfd_signal_group(
-    pidfd: BorrowedFd<'_>,
-    signal: Option<rustix::process::Signal>,
-) -> rustix::io::Result<()> {
-    use rustix::io::Errno;
-
-    const PIDFD_SIGNAL_PROCESS_GROUP: libc::c_uint = 1 << 2;
-    let (fd, signal) = (pidfd.as_raw_fd(), signal.map_or(0, |signal| signal.as_raw()));
-    let (call, info) = (libc::SYS_pidfd_send_signal, std::ptr::null::<libc::siginfo_t>());
-    // SAFETY: the one pointer may be null. rustix's wrapper takes no flags.
-    let sent =
-        checked(unsafe { libc::syscall(call, fd, signal, info, PIDFD_SIGNAL_PROCESS_GROUP) });
-    sent.map(drop).map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::NOSYS))
+/// The numbers that this process has open, or if it cannot list them, those that it is likely to.
+pub(super) fn open_descriptors() -> Vec<libc::c_int> {
+    let folder = if cfg!(target_os = "linux") { "/proc/self/fd" } else { "/dev/fd" };
+    let Ok(entries) = std::fs::read_dir(folder) else { return (0..1024).collect() };
+    entries.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
-/// Makes SIGKILL to `group` the signal that `fd` sends while it is in `O_ASYNC` mode.
+/// Signals a process's main thread and no other. False if it was not signalled.
 #[cfg(target_os = "linux")]
-pub(crate) fn kill_group_on_io(fd: BorrowedFd<'_>, group: Pid) -> io::Result<()> {
-    const F_SETSIG: libc::c_int = 10;
-    for (request, value) in [(libc::F_SETOWN, -group.as_raw_pid()), (F_SETSIG, libc::SIGKILL)] {
-        // SAFETY: both requests take an integer, and touch no memory.
-        checked(unsafe { libc::fcntl(fd.as_raw_fd(), request, value) })?;
-    }
-    Ok(())
+pub(crate) fn signal_main_thread(pid: Pid, signal: rustix::process::Signal) -> bool {
+    let pid = pid.as_raw_pid();
+    // SAFETY: the call takes integers. rustix has no wrapper.
+    unsafe { libc::syscall(libc::SYS_tgkill, pid, pid, signal.as_raw()) == 0 }
 }

@@ -60,22 +60,17 @@ pub(crate) fn block_signals() -> sigset_t {
     change_mask(libc::SIG_BLOCK, Some(&all))
 }
 
-#[cfg(target_os = "linux")]
 pub(super) fn restore_mask(mask: &sigset_t) {
     change_mask(libc::SIG_SETMASK, Some(mask));
 }
 
-/// Has children kept for `wait`, and gives a descriptor that takes a blocked SIGCHLD.
+/// Gives each signal its default action, and then unblocks all. It is async-signal-safe.
 #[cfg(target_os = "linux")]
-pub(super) fn watch_children() -> std::io::Result<std::os::fd::OwnedFd> {
-    swap_action(libc::SIGCHLD, Some(&default_action()));
-    let mut only = no_signals();
-    // SAFETY: the pointers are to a live set, and the new descriptor has no other owner.
-    unsafe {
-        libc::sigaddset(&mut only, libc::SIGCHLD);
-        let fd = libc::signalfd(-1, &only, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK);
-        super::calls::checked(fd).map(|fd| std::os::fd::FromRawFd::from_raw_fd(fd))
+pub(super) fn reset_all_signals() {
+    for raw in 1..=LAST_SIGNAL {
+        swap_action(raw, Some(&default_action()));
     }
+    restore_mask(&no_signals());
 }
 
 fn ignores(raw: c_int) -> bool {

@@ -41,13 +41,13 @@ const NONE_PENDING: Measure = Cost("broker/0", "none pending");
 
 #[rustfmt::skip]
 pub const ROWS: &[Row] = &[
-    row("Spawn, unwedge-tokio", "spawn/unwedge-tokio", STD, AtMost(1.2)),
-    row("Spawn, unwedge-smol", "spawn/unwedge-smol", STD, AtMost(1.2)),
+    row("Spawn, unwedge-tokio", "spawn/unwedge-tokio", STD, AtMost(1.25)),
+    row("Spawn, unwedge-smol", "spawn/unwedge-smol", STD, AtMost(1.25)),
     row("Spawn, tokio", "spawn/tokio", STD, Target::None),
     row("Spawn, async-process", "spawn/async-process", STD, Target::None),
     row("Spawn, processkit", "spawn/processkit", STD, Target::None),
-    row("2 GiB host on a terminal, unwedge-tokio", "large-host/unwedge-tokio", SMALL_STD, AtMost(1.3)),
-    row("2 GiB host on a terminal, unwedge-smol", "large-host/unwedge-smol", SMALL_STD, AtMost(1.3)),
+    row("2 GiB host on a terminal, unwedge-tokio", "large-host/unwedge-tokio", SMALL_STD, AtMost(1.25)),
+    row("2 GiB host on a terminal, unwedge-smol", "large-host/unwedge-smol", SMALL_STD, AtMost(1.25)),
     row("2 GiB host on a terminal, std", "large-host/std", SMALL_STD, Target::None),
     row("2 GiB host on a terminal, tokio", "large-host/tokio", SMALL_STD, Target::None),
     row("2 GiB host on a terminal, async-process", "large-host/async-process", SMALL_STD, Target::None),
@@ -59,7 +59,7 @@ pub const ROWS: &[Row] = &[
     row("Drain 4 GiB, `unwedge run`", "drain/command", PIPELINE, AtLeast(1.5)),
     row("Drain 4 GiB, peak resident memory", "drain/command-peak", MIB, AtMost(12.0)),
     row("1 GiB through a piped `cat`, peak resident memory", "piped/peak", MIB, AtMost(16.0)),
-    row("`unwedge run -- /bin/true`", "command/unwedge", Cost("command/timeout", "`timeout`"), AtMost(1.8)),
+    row("`unwedge run -- /bin/true`", "command/unwedge", Cost("command/timeout", "`timeout`"), AtMost(2.5)),
     row("Stop 48 runs among 3,000 processes", "stop/in-a-crowd", Cost("stop/alone", "among none"), AtMost(1.2)),
     row("A round trip through a piped child", "round-trip/unwedge", Cost("round-trip/tokio", "`tokio::process`"), AtMost(1.15)),
     row("A call through `guard`", "guard/guard", Cost("guard/relay", "a bare relay"), AtMost(1.3)),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use unwedge_protocol::guard::Limits;
 use unwedge_tokio::{Command, Keep, parse_duration};
 
-use super::program::{Fate, command_of};
+use super::program::{DaemonFate, command_of};
 use crate::guard;
 use crate::shared::budget::Budget;
 use crate::shared::exit::Failure;
@@ -21,7 +21,7 @@ Examples:
   unwedge guard --timeout 10m --max-memory 2GiB --result-budget 20kB -- uvx mcp-server-git";
 
 /// Only Linux can find them.
-const DETACHED: &str = if cfg!(target_os = "linux") { "kill" } else { "keep" };
+const DETACHED: &str = if cfg!(target_os = "linux") { "kill" } else { "auto" };
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = AFTER_HELP, args_override_self = true)]
@@ -51,7 +51,7 @@ pub struct GuardArgs {
     max_memory: Option<u64>,
     /// What becomes of the server's daemons, such as a browser, when it ends
     #[arg(long, value_name = "FATE", default_value = DETACHED, ignore_case = true)]
-    detached: Fate,
+    detached: DaemonFate,
     /// The server and its arguments
     #[arg(value_name = "SERVER", required = true, trailing_var_arg = true)]
     words: Vec<OsString>,

@@ -20,9 +20,10 @@ pub struct RunFlags {
     /// What becomes of leftover processes after the linger
     #[arg(long, value_name = "FATE", default_value = "kill", ignore_case = true)]
     background: Fate,
-    /// What becomes of daemons that have detached fully. A shared broker is always kept
-    #[arg(long, value_name = "FATE", default_value = "keep", ignore_case = true)]
-    detached: Fate,
+    /// What becomes of daemons that have detached fully: `auto` ends them only with a run that is
+    /// stopped. A shared broker is always kept
+    #[arg(long, value_name = "FATE", default_value = "auto", ignore_case = true)]
+    detached: DaemonFate,
     /// Kill all its processes once they together hold more memory than this
     #[arg(long, value_name = "SIZE", value_parser = flags::memory, allow_hyphen_values = true)]
     max_memory: Option<u64>,
@@ -44,7 +45,7 @@ pub struct RunFlags {
     /// Stop writing the spill file at this size [default: 1GiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, requires = "spill")]
     spill_limit: Option<u64>,
-    /// Pass on or set a variable, besides PATH, HOME, LANG and TERM (repeatable)
+    /// Pass on or set a variable, besides the basic ones such as PATH and the locale (repeatable)
     #[arg(long, value_name = "NAME[=VALUE]")]
     #[arg(value_parser = OsStringValueParser::new().try_map(variable))]
     env: Vec<(OsString, Option<OsString>)>,
@@ -63,16 +64,24 @@ pub struct RunFlags {
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-pub enum Fate {
+enum Fate {
     Kill,
     Keep,
 }
 
-impl From<Fate> for Detached {
-    fn from(fate: Fate) -> Self {
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum DaemonFate {
+    Auto,
+    Kill,
+    Keep,
+}
+
+impl From<DaemonFate> for Detached {
+    fn from(fate: DaemonFate) -> Self {
         match fate {
-            Fate::Kill => Self::Kill,
-            Fate::Keep => Self::Keep,
+            DaemonFate::Auto => Self::Auto,
+            DaemonFate::Kill => Self::Kill,
+            DaemonFate::Keep => Self::Keep,
         }
     }
 }

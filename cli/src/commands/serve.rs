@@ -218,7 +218,13 @@ fn output(report: &Report) -> Answer {
     let failure = || describe_failure("the handler", report, &printed(report));
     let limit = |flag| format!("{}\nThat limit is `serve {flag}`, not the sender's.", failure());
     match report.outcome() {
-        _ if report.success() => Ok(report.stdout().text()),
+        _ if report.success() => {
+            // A failure names them anyway, but a reply has room only for the output.
+            if !report.kept().is_empty() {
+                tracing::warn!("the handler {report:#}");
+            }
+            Ok(report.stdout().text())
+        }
         Outcome::TimedOut => Err(limit("--timeout")),
         Outcome::IdleTimedOut => Err(limit("--idle-timeout")),
         Outcome::MemoryExceeded => Err(limit("--max-memory")),

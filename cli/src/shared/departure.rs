@@ -1,4 +1,4 @@
-//! Notices that the client has gone, though one of its other children keeps our stdin open.
+//! Notices that whoever started us has gone, also if one of its other children keeps our stdin open.
 
 use std::fs;
 use std::future::pending;
@@ -48,9 +48,14 @@ pub fn of_the_parent() -> impl Future<Output = ()> {
         if !may_be_the_client || (!shares_a_stream(parent) && parent_id() == parent) {
             return pending().await;
         }
-        while parent_id() == parent {
-            sleep(PERIOD).await;
-        }
+        of(parent).await;
+    }
+}
+
+/// Completes once this process is no longer our parent.
+pub async fn of(parent: u32) {
+    while parent_id() == parent {
+        sleep(PERIOD).await;
     }
 }
 

@@ -136,3 +136,21 @@ fn a_server_whose_stderr_is_not_read_still_answers_and_stops() {
     server.signal(Signal::TERM);
     assert!(server.finish().success());
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn sigkill_ends_a_handlers_other_groups_and_daemons() {
+    let (sandbox, _broker) = Sandbox::served();
+    let script = "set -m; sleep 600 & echo $!,$(setsid sleep 600 >&- 2>&- & echo $!) >pids; wait";
+    let mut server = sandbox.serve("spreads", script);
+    sandbox.send(&["spreads", "go"]);
+    let pids = sandbox.await_lines("pids", 1);
+    server.0.signal(Signal::KILL);
+    eventually("both have ended", || {
+        let ps = sandbox.command("ps").args(["-o", "stat=", "-p", pids.trim()]).output().unwrap();
+        String::from_utf8_lossy(&ps.stdout)
+            .lines()
+            .all(|state| state.starts_with('Z'))
+            .then_some(())
+    });
+}

@@ -175,8 +175,11 @@ fn stderr_and_ended_leftovers_come_after_stdout_and_the_count() {
         }
         await_death(&result.ok());
         let result = claude.run("kept");
-        assert!(result.more.is_empty(), "{result:?}");
-        assert!(sandbox.command("kill").arg(result.ok()).status().unwrap().success());
+        let (remarks, pid) = (result.more.concat(), result.ok());
+        if cfg!(target_os = "linux") {
+            has(&remarks, &[&format!("left running: {pid} (sleep 600)")]);
+        }
+        assert!(sandbox.command("kill").arg(pid).status().unwrap().success());
 
         sandbox.agent("ann", &[]).call("send", letter("claude", "hello")).ok();
         await_unread(&mut claude, 1);

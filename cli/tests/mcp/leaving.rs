@@ -119,3 +119,15 @@ fn it_leaves_when_its_stdout_is_closed_before_any_request() {
     server.stdout.take();
     assert!(server.finish().success());
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn sigkill_ends_a_tools_other_groups_and_daemons() {
+    let code = "set -m; sleep 600 & echo $! $(setsid sleep 600 >&- 2>&- & echo $!) >pids; wait";
+    let sandbox = Sandbox::with_tools(&[shell("spreads", code)]);
+    let mut client = sandbox.mcp(&["--tools", "tools"]);
+    client.start("spreads", json!({}));
+    let pids = sandbox.line_in("pids");
+    client.process.signal(Signal::KILL);
+    await_death(&pids);
+}

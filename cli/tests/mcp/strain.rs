@@ -34,11 +34,16 @@ impl Client {
     }
 }
 
+/// All but its keeper.
 fn children(sandbox: &Sandbox, parent: u32) -> Vec<String> {
     let listed =
         sandbox.command("ps").args(["-A", "-o", "ppid=,stat=,args="]).output().unwrap().stdout;
     let own = |line: &str| Some(line.trim().strip_prefix(&format!("{parent} "))?.trim().to_owned());
-    String::from_utf8_lossy(&listed).lines().filter_map(own).collect()
+    String::from_utf8_lossy(&listed)
+        .lines()
+        .filter_map(own)
+        .filter(|child| !child.ends_with(" run-keeper"))
+        .collect()
 }
 
 fn recursive() -> Value {
@@ -169,11 +174,11 @@ fn it_outlives_a_shell_that_has_only_started_it() {
 }
 
 #[test]
-fn as_pid_1_it_leaves_no_zombies() {
-    let sandbox = Sandbox::with_tools(&[shell(
-        "orphans",
-        "for i in 1 2 3; do (true &); done; (sleep 600 &); echo ok",
-    )]);
+fn as_pid_1_it_leaves_no_zombies_and_loses_no_status() {
+    let sandbox = Sandbox::with_tools(&[
+        shell("orphans", "for i in 1 2 3; do (true &); done; (sleep 600 &); echo ok"),
+        shell("quick", "echo ok"),
+    ]);
     let _broker = sandbox.broker(&[]);
     let unshare = ["--map-root-user", "--pid", "--kill-child", "--mount-proc"];
     if !sandbox
@@ -191,6 +196,12 @@ fn as_pid_1_it_leaves_no_zombies() {
         command.args(unshare).args([UNWEDGE, "mcp", "--tools", "tools"]),
     );
     assert_eq!(client.run("orphans").ok(), "ok");
+    // It must not take a tool that exits at once for an orphan, and lose its status.
+    for _ in 0..100 {
+        for call in [(); 4].map(|()| client.start("quick", json!({}))) {
+            assert_eq!(client.finish(call).ok(), "ok");
+        }
+    }
     let server =
         fs::read_to_string(format!("/proc/{0}/task/{0}/children", client.process.id())).unwrap();
     eventually("all are reaped", || {

@@ -91,7 +91,8 @@ fn the_json_matches_its_golden_file() {
 fn a_kept_leftover_can_print_after_the_command_has_exited() {
     let site = Site::new();
     let script = "(for i in {1..999}; do [ -e go ] || sleep .02; done; seq 99999 && touch alive) &";
-    assert_eq!(finish(&mut site.bash("--background keep --linger 0", script)), Ran::new(0, "", ""));
+    let ran = finish(&mut site.bash("--background keep --linger 0", script));
+    assert_eq!((ran.code, &*ran.stdout), (0, ""));
     std::fs::write(site.path("go"), "").unwrap();
     site.wait_for("alive");
 }

@@ -4,7 +4,8 @@ use super::*;
 
 fn child_env(command: &mut Command) -> Vec<String> {
     let listed = finish(command).stdout;
-    let ours = |line: &&str| line.starts_with("PATH=") || line.starts_with("HOME=");
+    let ours =
+        |line: &&str| ["PATH=", "HOME=", "UNWEDGE_MARKS="].iter().any(|it| line.starts_with(it));
     listed.lines().filter(|line| !ours(line)).map(str::to_owned).collect()
 }
 

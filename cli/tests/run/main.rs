@@ -4,6 +4,8 @@ mod endings;
 mod flags;
 mod signals;
 mod streams;
+#[cfg(target_os = "linux")]
+mod trees;
 
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
@@ -59,11 +61,16 @@ impl Site {
     }
 
     fn wait_for(&self, name: &str) {
-        let start = Instant::now();
-        while !self.path(name).exists() {
-            assert!(start.elapsed() < Duration::from_secs(20), "{name} never appeared");
-            std::thread::sleep(Duration::from_millis(5));
-        }
+        eventually(&format!("{name} appears"), || self.path(name).exists());
+    }
+}
+
+#[track_caller]
+fn eventually(what: &str, holds: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(20), "waited in vain until {what}");
+        std::thread::sleep(Duration::from_millis(5));
     }
 }
 

@@ -1,27 +1,33 @@
 //! `Census`: one walk over a run's processes, which decides who belongs to the run.
+//!
+//! A process is *attached* if the child leads to it: as a descendant, or through a process group, the
+//! terminal's session or the output pipes. One that has only the run's mark left is a *daemon*. The
+//! run's *members* are the attached processes, and with [`Reach::All`] its daemons too.
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 
+use super::Reach;
 use super::processes::{Pid, Pipe, Process, Processes, Signal, Since, State};
 
-/// What leads to a run's processes, besides its child.
-#[derive(Clone, Debug)]
+/// What leads to a run's processes, besides its child and its mark.
+#[derive(Clone, Debug, Default)]
 pub struct Roots {
-    /// The child's group.
-    pub group: Pid,
+    /// The child's group, which has the child's pid. `None` if that number may be another's by now.
+    pub group: Option<Pid>,
     /// The child's session, if it has a terminal. A shell there puts each job in a group of its own.
     pub session: Option<Pid>,
-    /// The process of ours that adopts the run's orphans, if there is one.
-    pub subreaper: Option<Pid>,
     /// The run's output pipes.
     pub pipes: Vec<Pipe>,
+    /// Processes that are known to be the run's from an earlier census.
+    pub known: Vec<Process>,
 }
 
 /// How to walk.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Walk {
     pub(super) since: Since,
+    pub(super) reach: Reach,
     /// Whether the last census's members stay, even if they have detached.
     pub(super) holds_members: bool,
     pub(super) stops: Stops,
@@ -42,12 +48,16 @@ pub(super) enum Stops {
 pub(super) struct Census {
     /// In the order found. Zombies too, since they keep a group answering.
     pub(super) members: Vec<Process>,
+    /// The live processes that the run started, and that are no members: daemons and shared brokers.
+    pub(super) spared: Vec<Process>,
     /// Whether the child's group answered.
     pub(super) grouped: bool,
     /// Those that can be stopped, and had not yet stopped.
     pub(super) stopping: BTreeSet<Pid>,
     /// Whether any went between being listed and being looked up, and so may have left a child.
     pub(super) missed: bool,
+    /// Whether one of the last census's `spared` has gone, and so may have left a child.
+    pub(super) missed_spared: bool,
 }
 
 impl Census {
@@ -57,58 +67,71 @@ impl Census {
         last: &Self,
         system: &mut impl Processes,
     ) -> Self {
-        let grouped = system.signal_group((walk.stops == Stops::Everybody).then_some(Signal::Stop));
-        let mut others = system.scan(walk.since);
+        let to_group = if walk.stops == Stops::Everybody { Some(Signal::Stop) } else { None };
+        let grouped = system.signal_group(to_group);
+        let mut candidates = system.scan(walk.since);
         let mut walker = Walker {
             roots,
             last,
-            stops: walk.stops,
+            walk,
             system,
             census: Self { grouped, ..Self::default() },
             seen: BTreeMap::new(),
-            pipes: roots.pipes.iter().copied().collect(),
-            asked_for_pipes: 0,
         };
         if let Some(child) = walker.system.child() {
             walker.descend(child, Lead::Child);
         }
-        if let Some(subreaper) = roots.subreaper {
-            for pid in walker.system.children(subreaper) {
-                walker.descend(pid, Lead::ListedBy(subreaper));
+        for known in &roots.known {
+            if walker.look_again(known).is_some() {
+                walker.descend(known.pid, Lead::Seen(known));
             }
         }
+        // The scan may have only the newest processes, so those of the last census are judged again.
         for member in &last.members {
             if walk.holds_members {
                 walker.descend(member.pid, Lead::Seen(member));
-            } else if !walker.seen.contains_key(&member.pid) {
-                others.extend(walker.system.look_up(member.pid).filter(|now| now.is(member)));
+            } else {
+                candidates.extend(walker.look_again(member));
             }
         }
-        // Each that is claimed can lead to more: through its children, its group or its own runs.
+        for spared in &last.spared {
+            match walker.look_again(spared) {
+                Some(now) if now.is_alive() => candidates.push(now),
+                _ => walker.census.missed_spared |= !walker.seen.contains_key(&spared.pid),
+            }
+        }
+        // Each that is claimed can lead to more, through its children or its group.
         loop {
             let before = walker.census.members.len();
-            others.retain(|other| !walker.seen.contains_key(&other.pid));
-            for other in &others {
-                if walker.claims(other) {
-                    walker.descend(other.pid, Lead::Seen(other));
+            candidates.retain(|candidate| !walker.seen.contains_key(&candidate.pid));
+            for candidate in &candidates {
+                if walker.claims(candidate) {
+                    walker.descend(candidate.pid, Lead::Seen(candidate));
                 }
             }
             if walker.census.members.len() == before {
-                return walker.census;
+                break;
             }
         }
+        // A pid can be there twice, and the later look is the better one.
+        for daemon in candidates.into_iter().rev().filter(|candidate| candidate.is_marked) {
+            walker.spare(daemon);
+        }
+        walker.census.spared.sort_by_key(|process| (process.started, process.pid));
+        walker.census
     }
 
     pub(super) fn alive(&self) -> impl DoubleEndedIterator<Item = &Process> {
         self.members.iter().filter(|member| member.is_alive())
     }
 
-    /// Whether nothing has changed since `last`. Then nothing can have slipped between the two.
+    /// Whether no member has changed since `last`. Then nothing can have slipped between the two.
     pub(super) fn confirms(&self, last: &Self) -> bool {
-        let states = |census: &Self| {
-            BTreeMap::from_iter(census.members.iter().map(|member| (member.pid, member.state)))
-        };
-        !self.missed && states(self) == states(last)
+        !self.missed && self.states() == last.states()
+    }
+
+    fn states(&self) -> BTreeMap<Pid, State> {
+        self.members.iter().map(|member| (member.pid, member.state)).collect()
     }
 }
 
@@ -125,7 +148,7 @@ impl Lead<'_> {
     fn fits(self, now: &Process) -> bool {
         match self {
             Self::Child => true,
-            Self::ListedBy(parent) => now.parent.is_none_or(|it| it == parent),
+            Self::ListedBy(parent) => now.parent.is_none_or(|pid| pid == parent),
             Self::Seen(seen) => seen.is(now),
         }
     }
@@ -141,14 +164,10 @@ enum Verdict {
 struct Walker<'a, S> {
     roots: &'a Roots,
     last: &'a Census,
-    stops: Stops,
+    walk: Walk,
     system: &'a mut S,
     census: Census,
     seen: BTreeMap<Pid, Verdict>,
-    /// The run's pipes, and those of the runs inside it.
-    pipes: BTreeSet<Pipe>,
-    /// How many of the members have added theirs.
-    asked_for_pipes: usize,
 }
 
 impl<S: Processes> Walker<'_, S> {
@@ -163,22 +182,18 @@ impl<S: Processes> Walker<'_, S> {
                 self.census.missed = true;
                 continue;
             };
-            if self.spares(&process) {
-                self.seen.insert(pid, Verdict::Spared);
+            if self.is_shared_broker(&process) {
+                self.spare(process);
                 // It was sent SIGSTOP in the midst of the `exec` that made it a broker.
-                if self.stops != Stops::Nobody && self.last.members.iter().any(|it| it.is(&process))
-                {
+                let was_member = self.last.members.iter().any(|member| member.is(&process));
+                if was_member && self.walk.stops != Stops::Nobody {
                     self.system.signal(&process, Signal::Continue);
                 }
                 continue;
             }
             self.seen.insert(pid, Verdict::Member);
             self.census.members.push(process);
-            if self.stops != Stops::Nobody
-                && matches!(process.state, State::Running | State::Unknown)
-            {
-                self.stop(&process);
-            }
+            self.stop(&process);
             if process.is_alive() {
                 let children = self.system.children(pid).into_iter().rev();
                 stack.extend(children.map(|child| (child, Lead::ListedBy(pid))));
@@ -186,40 +201,72 @@ impl<S: Processes> Walker<'_, S> {
         }
     }
 
+    /// A process as it is now, unless it is gone or this walk has judged it.
+    fn look_again(&mut self, earlier: &Process) -> Option<Process> {
+        if self.seen.contains_key(&earlier.pid) {
+            return None;
+        }
+        self.system.look_up(earlier.pid).filter(|now| now.is(earlier))
+    }
+
+    fn spare(&mut self, process: Process) {
+        if self.seen.contains_key(&process.pid) {
+            return;
+        }
+        self.seen.insert(process.pid, Verdict::Spared);
+        if process.is_alive() {
+            self.census.spared.push(process);
+        }
+    }
+
     fn stop(&mut self, process: &Process) {
-        let parent_runs = process.parent.is_some_and(|it| self.census.stopping.contains(&it));
-        let waits = self.stops == Stops::ParentsFirst && parent_runs;
-        if waits || (self.system.signal(process, Signal::Stop) && process.state == State::Running) {
+        // A keeper never forks, and has work to do once its host is dead.
+        let can_fork =
+            matches!(process.state, State::Running | State::Unknown) && !process.is_keeper;
+        if self.walk.stops == Stops::Nobody || !can_fork {
+            return;
+        }
+        let parent_runs = process.parent.is_some_and(|pid| self.census.stopping.contains(&pid));
+        let must_wait = self.walk.stops == Stops::ParentsFirst && parent_runs;
+        if must_wait
+            || (self.system.signal(process, Signal::Stop) && process.state == State::Running)
+        {
             self.census.stopping.insert(process.pid);
         }
     }
 
-    fn spares(&mut self, process: &Process) -> bool {
-        process.pid != self.roots.group
-            && process.group != Some(self.roots.group)
-            && !process.outputs.iter().flatten().any(|pipe| self.roots.pipes.contains(pipe))
-            && self.system.is_shared_broker(process.pid)
+    fn is_shared_broker(&mut self, process: &Process) -> bool {
+        let in_group = self
+            .roots
+            .group
+            .is_some_and(|group| process.pid == group || process.group == Some(group));
+        !in_group && !self.holds_pipes(process) && self.system.is_shared_broker(process.pid)
     }
 
-    /// Whether a process that the scan found is the run's.
-    fn claims(&mut self, other: &Process) -> bool {
-        let is_member = |pid: Pid| self.seen.get(&pid) == Some(&Verdict::Member);
-        let by_parent = |parent| is_member(parent) || Some(parent) == self.roots.subreaper;
-        let by_group =
-            |group| is_member(group) || (self.census.grouped && group == self.roots.group);
-        other.parent.is_some_and(by_parent)
-            || other.group.is_some_and(by_group)
-            || other.session.is_some_and(|session| Some(session) == self.roots.session)
-            || (other.outputs.into_iter().flatten().any(|pipe| self.owns(pipe))
-                && !self.system.belongs_to_a_server(other))
-    }
-
-    fn owns(&mut self, pipe: Pipe) -> bool {
-        while !self.pipes.contains(&pipe) {
-            let Some(member) = self.census.members.get(self.asked_for_pipes) else { return false };
-            self.pipes.extend(self.system.supervised_pipes(member.pid));
-            self.asked_for_pipes += 1;
+    /// Whether a process that the scan found is a member.
+    fn claims(&mut self, candidate: &Process) -> bool {
+        if candidate.is_marked && (self.walk.reach == Reach::All || self.is_cleaning_up(candidate))
+        {
+            return true;
         }
-        true
+        let is_member = |pid: Pid| self.seen.get(&pid) == Some(&Verdict::Member);
+        let is_root_group = |group| self.census.grouped && Some(group) == self.roots.group;
+        candidate.parent.is_some_and(is_member)
+            || candidate.group.is_some_and(|group| is_member(group) || is_root_group(group))
+            || (candidate.session.is_some() && candidate.session == self.roots.session)
+            || (self.holds_pipes(candidate) && !self.system.belongs_to_a_server(candidate))
+    }
+
+    /// Whether this is a keeper whose host has died. What it is about to end is not left running.
+    fn is_cleaning_up(&mut self, process: &Process) -> bool {
+        if !process.is_keeper {
+            return false;
+        }
+        let parent = process.parent.and_then(|pid| self.system.look_up(pid));
+        !parent.is_some_and(|parent| parent.is_marked)
+    }
+
+    fn holds_pipes(&self, process: &Process) -> bool {
+        process.outputs.iter().flatten().any(|pipe| self.roots.pipes.contains(pipe))
     }
 }

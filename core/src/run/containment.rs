@@ -1,10 +1,11 @@
-//! `Containment`, the state machine that signals all of a run's processes and tells when none is
-//! left.
+//! `Containment`, the state machine that signals all of a run's processes, tells when none is left,
+//! and names those that stay.
 
 use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use super::Reach;
 use super::census::{Census, Roots, Stops, Walk};
 use super::process_info::ProcessInfo;
 use super::processes::{Pid, Process, Processes, Signal, Since, State};
@@ -19,6 +20,8 @@ pub enum Order {
     Kill,
     /// Leave them stopped.
     Pause,
+    /// Name those that are left running on purpose.
+    List,
 }
 
 /// What a containment has found and done.
@@ -32,6 +35,25 @@ pub struct Account {
     pub survivors: Vec<Pid>,
     /// Whether SIGKILL found anything to kill.
     pub escalated: bool,
+    /// What [`Order::List`] found.
+    pub kept: Vec<ProcessInfo>,
+    /// The same processes, as the [`Roots::known`] of a containment that is to end them later.
+    pub known: Vec<Process>,
+}
+
+/// An order that waits for the right moment.
+#[derive(Clone, Copy, Debug)]
+struct Pending {
+    order: Order,
+    /// When it is carried out in any case.
+    until: Instant,
+}
+
+/// While this lasts, processes that are found stopped get SIGCONT.
+#[derive(Clone, Copy, Debug)]
+struct Continuing {
+    next: Instant,
+    until: Instant,
 }
 
 /// Signals all of a run's processes, and tells when none is left.
@@ -41,21 +63,20 @@ pub struct Account {
 #[derive(Clone, Debug)]
 pub struct Containment {
     roots: Roots,
+    reach: Reach,
     census: Census,
     /// Whether `census` is from before the last order, or there is none.
     outdated: bool,
-    /// The order that waits for the freeze, and until when.
-    pending: Option<(Order, Instant)>,
+    pending: Option<Pending>,
     /// The last of SIGTERM and SIGKILL that was sent.
     sent: Option<Signal>,
     paused: bool,
-    /// When those that are stopped next get SIGCONT, and until when that goes on.
-    continuing: Option<(Instant, Instant)>,
+    continuing: Option<Continuing>,
     empty: bool,
     /// The processes besides the child that were alive at or after the first signal.
     signalled: BTreeSet<Pid>,
-    running: Vec<ProcessInfo>,
-    escalated: bool,
+    /// All but `ended` and `survivors`, which follow from the census.
+    account: Account,
     due: Instant,
     interval: Duration,
 }
@@ -64,6 +85,9 @@ impl Containment {
     /// The longest that an order waits for the processes to stop. One that is stuck in the kernel
     /// never does.
     pub const PATIENCE: Duration = Duration::from_millis(250);
+
+    /// The longest that a list waits for a new process to `exec`, and so to get its own name.
+    const TIME_TO_START: Duration = Duration::from_millis(100);
 
     /// After a pause, for how long processes are kept from stopping. A parent still gets SIGCHLD for
     /// its child's stop, and some, such as `script`, then stop themselves.
@@ -74,10 +98,14 @@ impl Containment {
     const SHORTEST_INTERVAL: Duration = Duration::from_micros(250);
     const LONGEST_INTERVAL: Duration = Duration::from_millis(50);
 
+    /// The most processes that are named as running.
+    const MAX_RUNNING: usize = 32;
+
     /// The containment of a run that has started.
-    pub fn new(roots: Roots) -> Self {
+    pub fn new(roots: Roots, reach: Reach) -> Self {
         Self {
             roots,
+            reach,
             census: Census::default(),
             outdated: true,
             pending: None,
@@ -86,17 +114,31 @@ impl Containment {
             continuing: None,
             empty: false,
             signalled: BTreeSet::new(),
-            running: Vec::new(),
-            escalated: false,
+            account: Account::default(),
             due: Instant::ZERO,
             interval: Self::SHORTEST_INTERVAL,
         }
     }
 
+    /// Sets whether daemons count as members from now on.
+    pub fn set_reach(&mut self, reach: Reach) {
+        self.reach = reach;
+    }
+
     /// Begins an order, which later steps carry out. The last one must be done.
     pub fn order(&mut self, now: Instant, order: Order) {
-        self.pending = Some((order, now + Self::PATIENCE));
-        (self.outdated, self.empty, self.continuing) = (true, false, None);
+        assert!(!self.is_busy(), "an order is under way");
+        if order == Order::List {
+            if self.empty && self.census.spared.is_empty() && !self.census.missed_spared {
+                return;
+            }
+            self.pending = Some(Pending { order, until: now + Self::TIME_TO_START });
+        } else {
+            self.pending = Some(Pending { order, until: now + Self::PATIENCE });
+            self.outdated = true;
+            self.continuing = None;
+        }
+        self.empty = false;
         self.hurry(now);
     }
 
@@ -109,54 +151,59 @@ impl Containment {
 
     /// Makes the next step due, as something has happened.
     pub fn hurry(&mut self, now: Instant) {
-        (self.due, self.interval) = (now, Self::SHORTEST_INTERVAL);
+        self.due = now;
+        self.interval = Self::SHORTEST_INTERVAL;
     }
 
     /// Takes a census, and acts on it.
     pub fn step(&mut self, now: Instant, system: &mut impl Processes) {
-        let killing = self.sent == Some(Signal::Kill);
-        let freezing = self.pending.is_some();
+        let freezing = self.pending.is_some_and(|pending| pending.order != Order::List);
         let walk = Walk {
             since: if self.outdated { Since::Start } else { Since::LastScan },
+            reach: self.reach,
             // Until it is first stopped, a daemon is free to detach.
             holds_members: self.sent.is_some() || self.paused || (freezing && !self.outdated),
             stops: self.stops(now),
         };
         let census = Census::take(&self.roots, walk, &self.census, system);
         let confirmed = !self.outdated && census.confirms(&self.census);
-        (self.census, self.outdated) = (census, false);
+        self.census = census;
+        self.outdated = false;
         let none_seen = self.census.alive().next().is_none();
         let none_left = none_seen && !self.has_unseen_members(system);
-        self.empty = confirmed && none_left && !freezing;
+        self.empty = confirmed && none_left && !self.is_busy();
 
-        let frozen = confirmed && self.census.stopping.is_empty();
-        if let Some((order, _)) = self.pending.take_if(|(_, until)| frozen || now >= *until) {
+        if self.sent == Some(Signal::Kill) {
+            self.signal_all(Signal::Kill, system);
+        } else if !freezing {
+            self.keep_continuing(now, system);
+        }
+        if let Some(Pending { order, until }) = self.pending
+            && (now >= until || (confirmed && self.is_ready_for(order)))
+        {
+            self.pending = None;
             self.carry_out(now, order, none_left, system);
             self.hurry(now);
-        } else if killing {
-            self.signal_all(Signal::Kill, system);
-        } else if let Some((_, until)) = self.continuing.take_if(|(due, _)| now >= *due) {
-            let stopped = self.census.alive().rev().filter(|it| it.state == State::Stopped);
-            stopped.for_each(|process| _ = system.signal(process, Signal::Continue));
-            self.continuing = (now < until).then_some((now + Self::LONGEST_INTERVAL, until));
         }
         if self.sent.is_some() {
-            let pids = self.census.alive().map(|process| process.pid);
-            self.signalled.extend(pids.filter(|pid| *pid != self.roots.group));
+            self.count_signalled();
+            self.continue_spared(system);
         }
 
         if !confirmed && (freezing || none_seen) {
             self.hurry(now);
         } else {
-            let until = self.pending.map(|(_, until)| until);
-            self.due = until.into_iter().fold(now + self.interval, Instant::min);
+            self.due = now + self.interval;
+            if let Some(pending) = self.pending {
+                self.due = self.due.min(pending.until);
+            }
             self.interval = Self::LONGEST_INTERVAL.min(self.interval * 2);
         }
     }
 
     /// When to step, for a caller that waits for an order or for the end. `None` once it is empty.
     pub fn poll_timeout(&self) -> Option<Instant> {
-        (!self.empty).then_some(self.due)
+        if self.empty { None } else { Some(self.due) }
     }
 
     /// Whether an order is under way.
@@ -169,43 +216,65 @@ impl Containment {
         self.is_busy() || self.continuing.is_some()
     }
 
-    /// Whether none of the run's processes is left.
+    /// Whether none of the run's members is left.
     pub fn is_empty(&self) -> bool {
         self.empty
     }
 
-    /// The processes that were alive at the last step.
+    /// The members that were alive at the last step.
     pub fn alive(&self) -> impl Iterator<Item = &Process> {
         self.census.alive()
     }
 
     /// What it has found and done so far.
     pub fn account(&self) -> Account {
-        let is_ending = self.pending.is_some_and(|(order, _)| order != Order::Pause);
-        let alive = self.alive().filter(|_| is_ending || self.sent.is_some());
-        let alive = BTreeSet::from_iter(alive.map(|process| process.pid));
+        let is_ending = self.sent.is_some()
+            || self
+                .pending
+                .is_some_and(|next| matches!(next.order, Order::Terminate | Order::Kill));
+        let mut survivors = BTreeSet::new();
+        if is_ending {
+            survivors.extend(self.alive().map(|process| process.pid));
+        }
         Account {
-            running: self.running.clone(),
-            ended: self.signalled.difference(&alive).count(),
-            survivors: alive.into_iter().collect(),
-            escalated: self.escalated,
+            ended: self.signalled.difference(&survivors).count(),
+            survivors: survivors.into_iter().collect(),
+            ..self.account.clone()
         }
     }
 
     fn stops(&self, now: Instant) -> Stops {
         match self.pending {
-            Some((Order::Kill, _)) => Stops::Everybody,
+            None | Some(Pending { order: Order::List, .. }) => {
+                let stays_frozen = self.paused || self.sent == Some(Signal::Kill);
+                if stays_frozen { Stops::Everybody } else { Stops::Nobody }
+            }
+            Some(Pending { order: Order::Kill, .. }) => Stops::Everybody,
             // Only a signal to the group catches processes that fork and exit without end.
-            Some((_, until)) if now + Self::PATIENCE / 2 >= until => Stops::Everybody,
+            Some(Pending { until, .. }) if now + Self::PATIENCE / 2 >= until => Stops::Everybody,
             Some(_) => Stops::ParentsFirst,
-            None if self.paused || self.sent == Some(Signal::Kill) => Stops::Everybody,
-            None => Stops::Nobody,
         }
+    }
+
+    fn is_ready_for(&self, order: Order) -> bool {
+        match order {
+            Order::List => {
+                !self.census.missed_spared
+                    && !self.left_running().any(|process| process.is_starting)
+            }
+            Order::Terminate | Order::Kill | Order::Pause => self.census.stopping.is_empty(),
+        }
+    }
+
+    /// The live processes that nobody has tried to end.
+    fn left_running(&self) -> impl Iterator<Item = &Process> {
+        let leftovers = self.census.alive().filter(|_| self.sent.is_none());
+        leftovers.chain(&self.census.spared)
     }
 
     /// Whether the group answers, and zombies do not explain it.
     fn has_unseen_members(&self, system: &mut impl Processes) -> bool {
-        let in_group = |member: &Process| member.group == Some(self.roots.group);
+        let in_group = |member: &Process| member.group == self.roots.group;
         self.census.grouped && !(self.census.members.iter().any(in_group) && system.sees_all())
     }
 
@@ -216,43 +285,88 @@ impl Containment {
         none_left: bool,
         system: &mut impl Processes,
     ) {
-        self.paused = order == Order::Pause;
-        let signal = match order {
-            Order::Terminate => Signal::Terminate,
-            Order::Kill => Signal::Kill,
+        match order {
+            Order::Terminate => {
+                self.send(Signal::Terminate, system);
+                self.continue_all(now, Duration::MAX, system);
+            }
+            Order::Kill => {
+                self.send(Signal::Kill, system);
+                self.account.escalated |= !none_left;
+            }
             Order::Pause => {
+                self.paused = true;
                 // For the members that cannot be seen.
                 system.signal_group(Some(Signal::Stop));
-                return;
             }
-        };
-        if self.sent.replace(signal).is_none() {
-            self.running = ProcessInfo::list(self.census.alive(), |pid| system.command(pid));
+            Order::List => {
+                self.account.kept = ProcessInfo::list(self.left_running(), usize::MAX, system);
+                self.account.known = self.left_running().copied().collect();
+            }
         }
+    }
+
+    fn send(&mut self, signal: Signal, system: &mut impl Processes) {
+        if self.sent.is_none() {
+            self.account.running = ProcessInfo::list(self.alive(), Self::MAX_RUNNING, system);
+        }
+        self.sent = Some(signal);
+        self.paused = false;
         self.signal_all(signal, system);
-        if signal == Signal::Kill {
-            self.escalated |= !none_left;
-        } else {
-            self.continue_all(now, Duration::MAX, system);
+    }
+
+    fn count_signalled(&mut self) {
+        for process in self.census.alive() {
+            if Some(process.pid) != self.roots.group && !process.is_keeper {
+                self.signalled.insert(process.pid);
+            }
         }
     }
 
     /// Sends SIGCONT, and for a while sends it again to any that stop.
     fn continue_all(&mut self, now: Instant, span: Duration, system: &mut impl Processes) {
         self.signal_all(Signal::Continue, system);
-        self.continuing = Some((now + Self::LONGEST_INTERVAL, now + span));
+        self.continuing =
+            Some(Continuing { next: now + Self::LONGEST_INTERVAL, until: now + span });
     }
 
-    /// Signals each process once, since some take a second SIGTERM as a call to skip their
-    /// clean-up. Children go first, so that no parent wakes to find them stopped.
+    fn keep_continuing(&mut self, now: Instant, system: &mut impl Processes) {
+        let Some(Continuing { until, .. }) = self.continuing.take_if(|due| now >= due.next) else {
+            return;
+        };
+        for process in self.census.alive().rev().filter(|process| process.state == State::Stopped) {
+            system.signal(process, Signal::Continue);
+        }
+        self.continue_spared(system);
+        if now < until {
+            self.continuing = Some(Continuing { next: now + Self::LONGEST_INTERVAL, until });
+        }
+    }
+
+    /// A daemon that detached with our SIGSTOP on its way would otherwise stay stopped for ever.
+    fn continue_spared(&self, system: &mut impl Processes) {
+        for process in self.census.spared.iter().filter(|process| process.state == State::Stopped) {
+            system.signal(process, Signal::Continue);
+        }
+    }
+
+    /// Signals every member. Children go first, so that no parent wakes to find them stopped.
     fn signal_all(&self, signal: Signal, system: &mut impl Processes) {
-        // Only SIGTERM can do harm twice, and one that was not seen to stop may have left the group.
+        // Some take a second SIGTERM as a call to skip their clean-up, so each gets it in one way.
+        // On its own is better, since a group's signal goes to any of a stopped process's threads.
         let once = signal == Signal::Terminate;
+        let through_group = !once || !system.sees_all();
         for process in self.census.alive().rev() {
-            if !once || process.group != Some(self.roots.group) {
+            let in_group = process.group.is_some() && process.group == self.roots.group;
+            if process.is_keeper {
+                // It must live to end its host's runs. It can have been stopped while it started.
+                system.signal(process, Signal::Continue);
+            } else if !(once && through_group && in_group) {
                 system.signal(process, signal);
             }
         }
-        system.signal_group(Some(signal));
+        if through_group {
+            system.signal_group(Some(signal));
+        }
     }
 }

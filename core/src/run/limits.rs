@@ -1,4 +1,4 @@
-//! `Limits`, a run's timeouts and its policy for leftover processes.
+//! `Limits`, a run's timeouts and its policy for leftovers and daemons.
 
 use core::time::Duration;
 
@@ -15,6 +15,20 @@ pub enum Background {
     Keep,
 }
 
+/// What becomes of a daemon that has detached fully: it is orphaned, has left the child's group,
+/// and has let go of the run's pipes. A broker that was started for everyone is always spared.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Detached {
+    /// It lives on, however the run ends.
+    Keep,
+    /// It stays the run's, and ends as any leftover does. This needs Linux, and no privileges.
+    Kill,
+    /// It ends with a run that is stopped, and lives on if the child exits by itself.
+    #[default]
+    Auto,
+}
+
 /// The time that a run may take: at most timeout + grace + linger.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Limits {
@@ -23,6 +37,7 @@ pub struct Limits {
     pub(super) grace: Duration,
     pub(super) linger: Duration,
     pub(super) background: Background,
+    pub(super) detached: Detached,
 }
 
 impl Default for Limits {
@@ -33,6 +48,7 @@ impl Default for Limits {
             grace: Duration::from_secs(2),
             linger: Duration::from_millis(500),
             background: Background::Kill,
+            detached: Detached::Auto,
         }
     }
 }
@@ -68,6 +84,17 @@ impl Limits {
         Self { background, ..self }
     }
 
+    /// Sets what becomes of daemons.
+    #[must_use]
+    pub const fn with_detached(self, detached: Detached) -> Self {
+        Self { detached, ..self }
+    }
+
+    /// What becomes of daemons.
+    pub const fn detached(&self) -> Detached {
+        self.detached
+    }
+
     /// The time from the start to SIGTERM.
     pub const fn timeout(&self) -> Duration {
         self.timeout
@@ -81,5 +108,10 @@ impl Limits {
     /// The time from SIGTERM to SIGKILL.
     pub const fn grace(&self) -> Duration {
         self.grace
+    }
+
+    /// The wait for output after the child's exit or SIGKILL.
+    pub const fn linger(&self) -> Duration {
+        self.linger
     }
 }

@@ -1,7 +1,9 @@
 //! `MemoryWatch`, which decides when to measure a run's memory and whether it is over its limit.
 
+use alloc::collections::BTreeMap;
 use core::time::Duration;
 
+use super::processes::Pid;
 use crate::Instant;
 
 /// A way to add up the memory of a run's processes.
@@ -11,6 +13,53 @@ pub enum Measure {
     Resident,
     /// Slow, and counts a shared page once.
     Proportional,
+}
+
+/// The memory that one process holds, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Usage {
+    /// The process.
+    pub pid: Pid,
+    /// Its parent.
+    pub parent: Option<Pid>,
+    /// Its process group.
+    pub group: Option<Pid>,
+    /// Whether it has not called `exec` since its `fork`, so that it may share its parent's pages.
+    pub is_fork: bool,
+    /// Its anonymous pages, each in full.
+    pub anonymous: u64,
+    /// Its pages of shared memory, each in full.
+    pub shared: u64,
+    /// Both, with each page divided among those who have it. `None` if the system hides that.
+    pub share: Option<u64>,
+}
+
+/// The memory that these processes hold together.
+///
+/// Where shares are hidden, whatever could be shared is taken to be. To kill a run that is within
+/// its limit would be worse than to see late that it has passed it.
+pub fn total_memory(processes: &[Usage]) -> u64 {
+    let by_pid: BTreeMap<Pid, &Usage> = processes.iter().map(|usage| (usage.pid, usage)).collect();
+    let mut total = 0;
+    let mut largest_shared = 0;
+    // Forks whose parent has exited may still share its pages with each other.
+    let mut largest_orphan_by_group: BTreeMap<Option<Pid>, u64> = BTreeMap::new();
+    for usage in processes {
+        if let Some(share) = usage.share {
+            total += share;
+            continue;
+        }
+        largest_shared = largest_shared.max(usage.shared);
+        if !usage.is_fork {
+            total += usage.anonymous;
+        } else if let Some(parent) = usage.parent.and_then(|pid| by_pid.get(&pid)) {
+            total += usage.anonymous.saturating_sub(parent.anonymous);
+        } else {
+            let largest = largest_orphan_by_group.entry(usage.group).or_default();
+            *largest = usage.anonymous.max(*largest);
+        }
+    }
+    total + largest_shared + largest_orphan_by_group.values().sum::<u64>()
 }
 
 /// Decides when to measure a run's memory, and whether it is over its limit.

@@ -1,12 +1,14 @@
 //! `ProcessInfo`, a process as a report names it.
 
 use alloc::collections::BTreeSet;
+use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use super::processes::{Pid, Process};
+use super::command_line::show_command;
+use super::processes::{Pid, Process, Processes};
 
-/// A process that was alive when its run had to be stopped.
+/// A process that was alive when its run had to be stopped, or that the run has left running.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ProcessInfo {
     pid: u32,
@@ -15,10 +17,6 @@ pub struct ProcessInfo {
 }
 
 impl ProcessInfo {
-    /// The most processes that a report names.
-    const MAX_LISTED: usize = 32;
-    const MAX_CHARS: usize = 200;
-
     /// One with no children, for a report in a test.
     pub fn new(pid: u32, command: impl Into<String>) -> Self {
         Self { pid, command: command.into(), innermost: true }
@@ -29,7 +27,8 @@ impl ProcessInfo {
         self.pid
     }
 
-    /// Its arguments with spaces between them, cut at 200 characters. They may hold secrets.
+    /// Its program and those of its arguments that are clearly harmless, cut at 200 characters. `…`
+    /// stands for the others, which could be secrets.
     pub fn command(&self) -> &str {
         &self.command
     }
@@ -39,21 +38,28 @@ impl ProcessInfo {
         self.innermost
     }
 
-    /// Names the first of `alive`, with the innermost first.
+    /// Names at most `most` of these processes, with the innermost first. A keeper is only a part of
+    /// its host, and is left out.
     pub(super) fn list<'a>(
         alive: impl Iterator<Item = &'a Process>,
-        mut command: impl FnMut(Pid) -> String,
+        most: usize,
+        system: &mut impl Processes,
     ) -> Vec<Self> {
-        let mut alive = Vec::from_iter(alive);
-        let parents = BTreeSet::from_iter(alive.iter().filter_map(|process| process.parent));
+        let mut alive: Vec<&Process> = alive.filter(|process| !process.is_keeper).collect();
+        let parents: BTreeSet<Pid> = alive.iter().filter_map(|process| process.parent).collect();
         alive.sort_by_key(|process| parents.contains(&process.pid));
-        let name = |&Process { pid, .. }| {
-            let mut command = command(pid);
-            if let Some((end, _)) = command.char_indices().nth(Self::MAX_CHARS) {
-                command.replace_range(end.., "…");
-            }
-            Self { pid: pid.0, command, innermost: !parents.contains(&pid) }
-        };
-        alive.into_iter().take(Self::MAX_LISTED).map(name).collect()
+        alive.truncate(most);
+
+        let mut named = Vec::new();
+        for &Process { pid, .. } in alive {
+            let arguments = system.arguments(pid);
+            let command = if arguments.is_empty() {
+                format!("pid {}", pid.0)
+            } else {
+                show_command(&arguments)
+            };
+            named.push(Self { pid: pid.0, command, innermost: !parents.contains(&pid) });
+        }
+        named
     }
 }

@@ -59,9 +59,32 @@ pub struct Process {
     pub state: State,
     /// Its stdout and stderr, where they are pipes.
     pub outputs: [Option<Pipe>; 2],
+    /// Whether it carries the run's mark, which every descendant of the child inherits.
+    pub is_marked: bool,
+    /// Whether it has only just started and is still at work, so that it may be about to `exec`.
+    pub is_starting: bool,
+    /// Whether it is the keeper of a host. That ends the host's runs, and then itself, once the host
+    /// has died.
+    pub is_keeper: bool,
 }
 
 impl Process {
+    /// A live process of which nothing else is known.
+    pub const fn unknown(pid: Pid) -> Self {
+        Self {
+            pid,
+            started: None,
+            parent: None,
+            group: None,
+            session: None,
+            state: State::Unknown,
+            outputs: [None; 2],
+            is_marked: false,
+            is_starting: false,
+            is_keeper: false,
+        }
+    }
+
     /// Whether it has not ended.
     pub fn is_alive(&self) -> bool {
         self.state != State::Zombie
@@ -108,11 +131,8 @@ pub trait Processes {
     /// Whether a process is a broker that has left the run's session, to serve everyone.
     fn is_shared_broker(&mut self, pid: Pid) -> bool;
 
-    /// The output pipes of the runs that a process supervises.
-    fn supervised_pipes(&mut self, pid: Pid) -> Vec<Pipe>;
-
-    /// A process's command line.
-    fn command(&mut self, pid: Pid) -> String;
+    /// A process's arguments, with its program first. Empty if they cannot be read.
+    fn arguments(&mut self, pid: Pid) -> Vec<String>;
 
     /// Signals a process, unless its id has passed to another. False if it was not signalled.
     fn signal(&mut self, process: &Process, signal: Signal) -> bool;

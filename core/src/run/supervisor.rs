@@ -2,7 +2,7 @@
 
 use alloc::collections::VecDeque;
 
-use super::{Background, Limits};
+use super::{Background, Detached, Limits};
 use crate::Instant;
 
 /// What the driver must do to a run's processes.
@@ -31,6 +31,16 @@ pub enum Cause {
     Cancel,
     /// The run's processes passed their memory limit.
     Memory,
+}
+
+/// Which of the processes that a run has started are still its own, to signal and to wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reach {
+    /// All of them, daemons included.
+    All,
+    /// Those that have not detached fully.
+    Attached,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -206,6 +216,15 @@ impl Supervisor {
     /// Whether the processes that remain at the finish are meant to live on.
     pub fn keeps_leftovers(&self) -> bool {
         self.cause == Some(Cause::Exit) && self.limits.background == Background::Keep
+    }
+
+    /// Whom an action is for. It changes at most once: when the child exits by itself.
+    pub fn reach(&self) -> Reach {
+        match self.limits.detached {
+            Detached::Keep => Reach::Attached,
+            Detached::Auto if self.cause == Some(Cause::Exit) => Reach::Attached,
+            Detached::Auto | Detached::Kill => Reach::All,
+        }
     }
 
     fn end_linger(&mut self, now: Instant) {

@@ -2,16 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use unwedge_core::run::internal::{Pid, Pipe, Process, Processes, Signal, Since, State};
+use unwedge_core::run::internal::{Pid, Process, Processes, Signal, Since, State};
 
 use super::choices::Choices;
-use super::table::{CHILD, Entry, INNER_PIPE, Kind, Life, Move, SERVER, Table, Tree};
+use super::table::{CHILD, Entry, Kind, Life, Move, SERVER, Table, Tree};
 
 /// A line of a counterexample.
 #[derive(Debug)]
 #[expect(dead_code, reason = "it is only printed")]
 pub(super) enum Event {
     Step,
+    HostDied,
     Scan(Since),
     LookUp(Pid),
     Children(Pid),
@@ -26,8 +27,6 @@ pub(super) struct Kernel<'a> {
     pub(super) events: &'a mut Vec<Event>,
     /// Those that were the run's just before the first SIGTERM or SIGKILL of this step.
     pub(super) doomed: Option<BTreeSet<usize>>,
-    /// Those that left the group just as it was sent SIGSTOP.
-    pub(super) slipped: BTreeSet<usize>,
     /// Whether the processes will run again, so that no parent may find its child stopped.
     pub(super) is_discreet: bool,
     scanned: usize,
@@ -35,32 +34,21 @@ pub(super) struct Kernel<'a> {
 
 impl<'a> Kernel<'a> {
     pub(super) fn new(table: Table, choices: Choices, events: &'a mut Vec<Event>) -> Self {
-        Self {
-            table,
-            choices,
-            events,
-            doomed: None,
-            slipped: BTreeSet::new(),
-            is_discreet: false,
-            scanned: 0,
-        }
+        Self { table, choices, events, doomed: None, is_discreet: false, scanned: 0 }
     }
 
     /// Panics if any of the run's processes could still fork.
     pub(super) fn assert_frozen(&self) {
         let entries = self.table.attached().into_iter().map(|at| self.table.entries[at]);
-        for it in entries.filter(|it| !matches!(it.kind, Kind::Hidden | Kind::Foreign)) {
+        for it in
+            entries.filter(|it| !matches!(it.kind, Kind::Hidden | Kind::Foreign | Kind::Keeper))
+        {
             assert!(matches!(it.life, Life::Stopped | Life::Dying), "{it:?} was not stopped");
         }
     }
 
     fn let_them_move(&mut self) {
         while let Some(made) = self.choices.pick(|| self.table.moves()) {
-            if let Move::Regroup(at) | Move::ClosePipe(at) = made
-                && self.table.entries[at].life == Life::Stopping
-            {
-                self.slipped.insert(at);
-            }
             self.events.push(Event::Moved(made));
             self.table.make(made);
         }
@@ -83,12 +71,25 @@ impl<'a> Kernel<'a> {
         let (started, parent) = (shown.then_some(at as u64), shown.then_some(parent));
         let outputs = [pipe.filter(|_| shown), None];
         let session = Some(if kind == Kind::Stranger { SERVER } else { CHILD });
-        Process { pid, started, parent, group: Some(group), session, state, outputs }
+        Process {
+            pid,
+            started,
+            parent,
+            group: Some(group),
+            session,
+            state,
+            outputs,
+            is_marked: self.table.entries[at].is_marked(),
+            is_starting: false,
+            is_keeper: kind == Kind::Keeper,
+        }
     }
 
     fn deliver(&mut self, at: usize, signal: Signal) -> bool {
         let it = self.table.entries[at];
-        let is_harmless = it.kind == Kind::Broker && signal == Signal::Continue;
+        let is_harmless =
+            signal == Signal::Continue && (it.kind == Kind::Broker || it.is_stopped());
+        assert!(it.kind != Kind::Keeper || signal == Signal::Continue, "a keeper was held up");
         assert!(
             it.kind != Kind::Stranger && (!it.is_free || is_harmless),
             "{it:?} is not ours to signal"
@@ -167,13 +168,8 @@ impl Processes for Kernel<'_> {
         self.is(pid, |it| it.kind == Kind::Broker)
     }
 
-    fn supervised_pipes(&mut self, pid: Pid) -> Vec<Pipe> {
-        self.let_them_move();
-        Vec::from_iter((pid == CHILD && self.is(pid, Entry::is_alive)).then_some(INNER_PIPE))
-    }
-
-    fn command(&mut self, pid: Pid) -> String {
-        pid.0.to_string()
+    fn arguments(&mut self, _: Pid) -> Vec<String> {
+        Vec::new()
     }
 
     fn signal(&mut self, process: &Process, signal: Signal) -> bool {

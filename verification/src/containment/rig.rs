@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use unwedge_core::Instant;
+use unwedge_core::run::Reach;
 use unwedge_core::run::internal::{Containment, Order, Pid, Roots};
 
 use super::choices::Choices;
 use super::kernel::{Event, Kernel};
-use super::table::{CHILD, Entry, Kind, Life, PIPE, SUBREAPER, System, Table, Tree};
+use super::table::{CHILD, Entry, Kind, Life, PIPE, System, Table, Tree};
 use crate::asks::with_counterexample;
 
 /// Far more than an order takes, with as many moves as a schedule has.
@@ -25,6 +26,10 @@ pub enum Script {
     Watch,
     /// A pause and its end, and then SIGKILL.
     Pause,
+    /// The host dies in the midst of a freeze, and its keeper sends SIGKILL.
+    DeathInFreeze,
+    /// The host dies during a pause, and its keeper sends SIGKILL.
+    DeathInPause,
 }
 
 /// All that is fixed before the processes move.
@@ -41,13 +46,15 @@ pub struct Scenario {
 impl Scenario {
     /// Every combination.
     pub fn all() -> Vec<Self> {
+        use Script::{DeathInFreeze, DeathInPause, Drop, Pause, Timeout, Watch};
         use Tree::{Alone, Broker, Daemon, Foreign, Hidden, Job, Nested, Orphan, Regrouped};
         let mut all = Vec::new();
         for tree in [Alone, Regrouped, Orphan, Nested, Daemon, Hidden, Job, Foreign, Broker] {
             for bits in 0..8 {
-                let [lists_children, is_slow, has_subreaper] = [1, 2, 4].map(|bit| bits & bit != 0);
-                let system = System { lists_children, is_slow, has_subreaper };
-                let scripts = [Script::Timeout, Script::Drop, Script::Watch, Script::Pause];
+                let [lists_children, is_slow, takes_daemons] = [1, 2, 4].map(|bit| bits & bit != 0);
+                let reach = if takes_daemons { Reach::All } else { Reach::Attached };
+                let system = System { lists_children, is_slow, reach };
+                let scripts = [Timeout, Drop, Watch, Pause, DeathInFreeze, DeathInPause];
                 all.extend(scripts.map(|script| Self { system, tree, script }));
             }
         }
@@ -71,6 +78,15 @@ impl Scenario {
                     rig.shipped.resume(rig.now, &mut rig.kernel);
                     rig.assert_none_stopped();
                 }
+                Script::DeathInFreeze => {
+                    rig.shipped.order(rig.now, Order::Terminate);
+                    rig.step();
+                    rig.lose_the_host();
+                }
+                Script::DeathInPause => {
+                    rig.order(Order::Pause);
+                    rig.lose_the_host();
+                }
             }
             rig.order(Order::Kill);
             rig.finish();
@@ -91,11 +107,20 @@ struct Rig<'a> {
 
 impl<'a> Rig<'a> {
     fn new(kernel: Kernel<'a>) -> Self {
-        let subreaper = kernel.table.system.has_subreaper.then_some(SUBREAPER);
-        let session = (kernel.table.tree == Tree::Job).then_some(CHILD);
-        let shipped =
-            Containment::new(Roots { group: CHILD, session, subreaper, pipes: vec![PIPE] });
+        let shipped = Self::containment(&kernel.table);
         Self { shipped, kernel, now: Instant::ZERO, doomed: BTreeSet::new(), has_signalled: false }
+    }
+
+    fn containment(table: &Table) -> Containment {
+        let session = if table.tree == Tree::Job { Some(CHILD) } else { None };
+        let roots = Roots { group: Some(CHILD), session, pipes: vec![PIPE], known: Vec::new() };
+        Containment::new(roots, table.system.reach)
+    }
+
+    /// The keeper begins afresh. It knows the run's roots, and nothing of what the host had found.
+    fn lose_the_host(&mut self) {
+        self.kernel.events.push(Event::HostDied);
+        self.shipped = Self::containment(&self.kernel.table);
     }
 
     fn order(&mut self, order: Order) {
@@ -119,14 +144,15 @@ impl<'a> Rig<'a> {
         }
         let doomed = self.kernel.doomed.clone().unwrap_or_else(|| self.kernel.table.attached());
         if order == Order::Terminate {
-            for it in self.entries(&doomed).filter(|it| it.kind != Kind::Foreign) {
+            let is_signalled = |it: &Entry| !matches!(it.kind, Kind::Foreign | Kind::Keeper);
+            for it in self.entries(&doomed).filter(is_signalled) {
                 assert_eq!(it.sigterms, 1, "{it:?} did not get one SIGTERM");
             }
             self.assert_none_stopped();
         }
         if !std::mem::replace(&mut self.has_signalled, true) {
             let running = self.shipped.account().running;
-            for it in self.entries(&doomed).filter(|it| it.kind != Kind::Hidden) {
+            for it in self.entries(&doomed).filter(is_named) {
                 assert!(running.iter().any(|named| named.pid() == it.pid.0), "{it:?} is not named");
             }
         }
@@ -169,10 +195,30 @@ impl<'a> Rig<'a> {
         self.assert_none_stopped();
 
         let has_ended = |it: &Entry| it.pid != CHILD && !it.is_alive();
-        let fewest =
-            self.entries(&self.doomed).filter(|it| has_ended(it) && it.kind != Kind::Hidden);
+        let fewest = self.entries(&self.doomed).filter(|it| has_ended(it) && is_named(it));
         let most = self.kernel.table.entries.iter().filter(|it| has_ended(it));
         assert!((fewest.count()..=most.count()).contains(&account.ended), "the wrong count");
+        self.check_kept();
+    }
+
+    /// Each live process of the run's that was not to be ended is named, and no other.
+    fn check_kept(&mut self) {
+        // A list is of one moment, so nothing moves while it is made.
+        let choices = std::mem::take(&mut self.kernel.choices);
+        self.shipped.order(self.now, Order::List);
+        for _ in 0..MAX_STEPS {
+            if self.shipped.is_busy() {
+                self.step();
+            }
+        }
+        self.kernel.choices = choices;
+        let named: BTreeSet<u32> = self.shipped.account().kept.iter().map(|it| it.pid()).collect();
+        let alive = self.kernel.table.entries.iter().filter(|it| it.is_alive() && it.is_marked());
+        assert_eq!(
+            named,
+            alive.map(|it| it.pid.0).collect(),
+            "the wrong processes are named as kept"
+        );
     }
 
     /// The processes that must not outlive the run, and are alive.
@@ -182,15 +228,17 @@ impl<'a> Rig<'a> {
     }
 
     fn assert_none_stopped(&self) {
-        for (at, it) in self.kernel.table.entries.iter().enumerate() {
-            assert!(
-                !it.is_stopped() || self.kernel.slipped.contains(&at),
-                "{it:?} is left stopped"
-            );
+        for it in &self.kernel.table.entries {
+            assert!(!it.is_stopped(), "{it:?} is left stopped");
         }
     }
 
     fn entries(&self, places: &BTreeSet<usize>) -> impl Iterator<Item = Entry> {
         places.iter().map(|&at| self.kernel.table.entries[at])
     }
+}
+
+/// Whether a report must name and count it.
+fn is_named(entry: &Entry) -> bool {
+    !matches!(entry.kind, Kind::Hidden | Kind::Keeper)
 }

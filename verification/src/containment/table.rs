@@ -2,17 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use unwedge_core::run::Reach;
 use unwedge_core::run::internal::{Pid, Pipe, Signal};
 
 pub(super) const INIT: Pid = Pid(1);
-pub(super) const SUBREAPER: Pid = Pid(3);
 pub(super) const CHILD: Pid = Pid(10);
 pub(super) const SERVER: Pid = Pid(4);
 const HOST: Pid = Pid(2);
 
 pub(super) const PIPE: Pipe = Pipe::Unnamed(1);
-/// That of a run inside the run.
-pub(super) const INNER_PIPE: Pipe = Pipe::Unnamed(2);
 
 /// The kind of system that the run is on.
 #[derive(Clone, Copy, Debug)]
@@ -21,8 +19,8 @@ pub struct System {
     pub lists_children: bool,
     /// Whether SIGSTOP and SIGKILL take time. A process can then finish one move after SIGSTOP.
     pub is_slow: bool,
-    /// Whether a subreaper adopts the run's orphans.
-    pub has_subreaper: bool,
+    /// Whether the run's daemons are its own.
+    pub reach: Reach,
 }
 
 /// What a run has at first, besides its child.
@@ -34,7 +32,7 @@ pub enum Tree {
     Regrouped,
     /// An orphan in another group that holds the pipes, and a server's worker that does too.
     Orphan,
-    /// An orphan that holds only the pipes of a run that the child supervises.
+    /// The keeper of a child that is itself a host.
     Nested,
     /// A daemon that has detached fully, and an orphan that is still in the group.
     Daemon,
@@ -65,6 +63,8 @@ pub(super) enum Kind {
     Foreign,
     FutureBroker,
     Broker,
+    /// It ends by itself, once its parent has.
+    Keeper,
     /// It does not descend from the child.
     Stranger,
 }
@@ -86,6 +86,11 @@ pub(super) struct Entry {
 impl Entry {
     pub(super) fn is_stopped(&self) -> bool {
         matches!(self.life, Life::Stopping | Life::Stopped)
+    }
+
+    /// Whether we can read the run's mark in it.
+    pub(super) fn is_marked(&self) -> bool {
+        !matches!(self.kind, Kind::Stranger | Kind::Hidden | Kind::Foreign)
     }
 
     pub(super) fn is_alive(&self) -> bool {
@@ -116,11 +121,9 @@ pub(super) struct Table {
 
 impl Table {
     pub(super) fn new(system: System, tree: Tree) -> Self {
-        let (parent, adopter) =
-            if system.has_subreaper { (SUBREAPER, SUBREAPER) } else { (HOST, INIT) };
         let child = Entry {
             pid: CHILD,
-            parent,
+            parent: HOST,
             group: CHILD,
             pipe: Some(PIPE),
             life: Life::Running,
@@ -131,7 +134,7 @@ impl Table {
         };
         let apart =
             |pid, parent| Entry { pid: Pid(pid), group: Pid(pid), parent, pipe: None, ..child };
-        let (grandchild, orphan) = (apart(11, CHILD), apart(11, adopter));
+        let (grandchild, orphan) = (apart(11, CHILD), apart(11, INIT));
         let others = match tree {
             Tree::Alone => vec![],
             Tree::Regrouped => vec![Entry { ignores_sigterm: true, ..grandchild }],
@@ -139,8 +142,8 @@ impl Table {
                 Entry { pipe: Some(PIPE), ..orphan },
                 Entry { pipe: Some(PIPE), kind: Kind::Stranger, ..apart(12, SERVER) },
             ],
-            Tree::Nested => vec![Entry { pipe: Some(INNER_PIPE), ..orphan }],
-            Tree::Daemon => vec![orphan, Entry { group: CHILD, ..apart(12, adopter) }],
+            Tree::Nested => vec![Entry { kind: Kind::Keeper, ..grandchild }],
+            Tree::Daemon => vec![orphan, Entry { group: CHILD, ..apart(12, INIT) }],
             Tree::Hidden => {
                 vec![Entry { group: CHILD, kind: Kind::Hidden, ignores_sigterm: true, ..orphan }]
             }
@@ -178,11 +181,14 @@ impl Table {
             let is_reached = |it: &Entry| match it.kind {
                 Kind::Stranger | Kind::Broker => false,
                 Kind::Hidden => it.group == CHILD,
+                Kind::Keeper => true,
                 _ if self.tree == Tree::Job => true,
+                _ if self.system.reach == Reach::All && it.is_marked() => true,
                 _ => {
-                    let inner = it.pipe == Some(INNER_PIPE) && leads(CHILD);
-                    let by_root = it.group == CHILD || it.parent == SUBREAPER;
-                    by_root || it.pipe == Some(PIPE) || inner || leads(it.parent) || leads(it.group)
+                    it.group == CHILD
+                        || it.pipe == Some(PIPE)
+                        || leads(it.parent)
+                        || leads(it.group)
                 }
             };
             let more =
@@ -206,7 +212,7 @@ impl Table {
                 (Life::Reaped, _) if it.pid != CHILD && !self.entries.iter().any(in_use) => {
                     moves.push(Move::Reuse(at));
                 }
-                (_, Kind::Stranger | Kind::Broker | Kind::Foreign) => {}
+                (_, Kind::Stranger | Kind::Broker | Kind::Foreign | Kind::Keeper) => {}
                 (Life::Running | Life::Stopping, Kind::FutureBroker) => {
                     moves.push(Move::BecomeBroker(at));
                 }
@@ -273,9 +279,11 @@ impl Table {
     /// Lets the signals that were sent take effect.
     pub(super) fn let_time_pass(&mut self) {
         for at in 0..self.entries.len() {
-            match self.entries[at].life {
+            let it = self.entries[at];
+            match it.life {
                 Life::Stopping => self.entries[at].life = Life::Stopped,
                 Life::Dying => self.end(at),
+                Life::Running if it.kind == Kind::Keeper && it.parent == INIT => self.end(at),
                 _ => {}
             }
         }
@@ -284,13 +292,12 @@ impl Table {
     /// A zombie stays for as long as its parent lives, and the child's until the host asks.
     fn end(&mut self, at: usize) {
         let pid = self.entries[at].pid;
-        let adopter = if self.system.has_subreaper { SUBREAPER } else { INIT };
         (self.entries[at].life, self.entries[at].pipe) = (Life::Zombie, None);
         for it in &mut self.entries {
             if it.parent == pid {
-                it.parent = adopter;
+                it.parent = INIT;
             }
-            if it.life == Life::Zombie && it.parent == adopter {
+            if it.life == Life::Zombie && it.parent == INIT {
                 it.life = Life::Reaped;
             }
         }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
+use rustix::process::{Pid, Signal, getpid, kill_process};
 
 /// Long enough for a shell to set its traps on a busy machine.
 pub const TIMEOUT: Duration = Duration::from_millis(800);
@@ -29,11 +29,7 @@ impl Site {
         let here = self.path("");
         let is_here =
             |pid: &Pid| fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|to| to == here);
-        let names = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.file_name());
-        names
-            .filter_map(|name| Pid::from_raw(name.to_str()?.parse().ok()?))
-            .filter(is_here)
-            .collect()
+        all_processes().filter(is_here).collect()
     }
 
     #[track_caller]
@@ -73,6 +69,14 @@ pub fn host(module: &str, test: &str) -> Option<Command> {
     std::env::var_os(MARK).is_none().then_some(host)
 }
 
+/// `command`, with only the variables that are set for it.
+pub fn with_no_other_variables(command: &Command) -> Command {
+    let mut bare = Command::new(command.get_program());
+    bare.args(command.get_args()).env_clear();
+    bare.envs(command.get_envs().filter_map(|(name, to)| Some((name, to?))));
+    bare
+}
+
 /// `command`, with its arguments and variables, as the last arguments of `wrapper`.
 pub fn wrapped(wrapper: &[&str], command: &Command) -> Command {
     let mut outer = Command::new(wrapper[0]);
@@ -92,8 +96,51 @@ pub fn open_descriptors() -> usize {
     fs::read_dir("/proc/self/fd").unwrap().count()
 }
 
-/// Whether this process has no child, dead or alive. It reaps none.
+/// Whether this process has no child but its keeper, dead or alive.
 pub fn is_childless() -> bool {
-    let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-    waitid(WaitId::All, options).is_err_and(|error| error == rustix::io::Errno::CHILD)
+    children_of(getpid()).into_iter().all(is_keeper)
+}
+
+pub fn keeper_of(host: Pid) -> Option<Pid> {
+    children_of(host).into_iter().find(|&child| is_keeper(child) && is_alive(child))
+}
+
+fn is_keeper(pid: Pid) -> bool {
+    status(pid, "Name:").is_some_and(|name| name == "run-keeper")
+}
+
+fn children_of(parent: Pid) -> Vec<Pid> {
+    let is_child = |pid: &Pid| status(*pid, "PPid:") == Some(parent.to_string());
+    all_processes().filter(is_child).collect()
+}
+
+fn all_processes() -> impl Iterator<Item = Pid> {
+    let names = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.file_name());
+    names.filter_map(|name| Pid::from_raw(name.to_str()?.parse().ok()?))
+}
+
+/// Whether it has not been reaped.
+pub fn exists(pid: Pid) -> bool {
+    status(pid, "State:").is_some()
+}
+
+pub fn is_alive(pid: Pid) -> bool {
+    status(pid, "State:").is_some_and(|state| !state.starts_with(['Z', 'X']))
+}
+
+pub fn ignores_sigchld() -> bool {
+    let ignored = u64::from_str_radix(&status(getpid(), "SigIgn:").unwrap(), 16).unwrap();
+    ignored >> (Signal::CHILD.as_raw() - 1) & 1 == 1
+}
+
+pub fn linux_is_at_least(major: u32, minor: u32) -> bool {
+    let Ok(release) = fs::read_to_string("/proc/sys/kernel/osrelease") else { return false };
+    let numbers = release.split(['.', '-']).take(2).map(|number| number.parse::<u32>().unwrap());
+    numbers.ge([major, minor])
+}
+
+fn status(pid: Pid, field: &str) -> Option<String> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    Some(status.lines().find_map(|line| line.strip_prefix(field))?.trim().into())
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use unwedge_core::Instant;
-use unwedge_core::run::internal::{Measure, MemoryWatch};
+use unwedge_core::run::internal::{Measure, MemoryWatch, Pid, Usage, total_memory};
 use unwedge_verification::containment::{Scenario, Script, explore, play};
 
 fn search(moves: usize, wanted: impl Fn(&Scenario) -> bool) {
@@ -22,7 +22,10 @@ fn search_one_move() {
 
 #[test]
 fn search_two_moves_during_a_drop() {
-    search(2, |it| it.script == Script::Drop && it.system.is_slow && !it.system.has_subreaper);
+    search(2, |it| {
+        let system = it.system;
+        it.script == Script::Drop && system.is_slow && system.lists_children
+    });
 }
 
 #[test]
@@ -67,5 +70,33 @@ fn memory_is_checked_more_often_near_the_limit_but_for_a_fifth_of_the_time_at_mo
         let mut watch = MemoryWatch::new(1024 << 20);
         assert!(!watch.check(|_| used_mib << 20));
         assert_eq!(watch.next_check(at(5), at(5 + took)), at(5 + took + wait));
+    }
+}
+
+#[test]
+fn where_shares_are_hidden_only_what_cannot_be_shared_adds_up() {
+    let started = |pid, anonymous| Usage {
+        pid: Pid(pid),
+        parent: Some(Pid(1)),
+        group: Some(Pid(2)),
+        is_fork: false,
+        anonymous,
+        shared: 0,
+        share: None,
+    };
+    let fork =
+        |pid, anonymous| Usage { parent: Some(Pid(2)), is_fork: true, ..started(pid, anonymous) };
+    let mapping = |pid| Usage { shared: 40, ..started(pid, 1) };
+    let shown = |pid| Usage { share: Some(25), ..fork(pid, 40) };
+    let cases: [(&[Usage], u64); 6] = [
+        (&[started(2, 40), started(3, 40)], 80),
+        (&[started(2, 40), fork(3, 40), fork(4, 39)], 40),
+        (&[started(2, 5), fork(3, 45), fork(4, 45)], 85),
+        (&[fork(3, 40), fork(4, 41)], 41),
+        (&[mapping(2), mapping(3)], 42),
+        (&[shown(3), shown(4)], 50),
+    ];
+    for (processes, total) in cases {
+        assert_eq!(total_memory(processes), total, "{processes:?}");
     }
 }

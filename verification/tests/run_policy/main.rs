@@ -1,6 +1,7 @@
 //! The core's run policy on fake time: every order of events, and any chunking of the output.
 
 mod cleaning;
+mod command_lines;
 mod containment;
 mod reading;
 
@@ -10,7 +11,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use unwedge_core::Instant;
-use unwedge_core::run::{Action, Capture, Keep, Limits, Supervisor};
+use unwedge_core::run::{Action, Capture, Detached, Keep, Limits, Reach, Supervisor};
 use unwedge_verification::run::{CaptureRig, explore, play};
 
 /// `PROPTEST_CASES` can ask for more.
@@ -23,6 +24,29 @@ fn seeded(cases: u32) -> ProptestConfig {
 #[test]
 fn search_the_supervisor() {
     println!("{:?}", explore(3, 1));
+}
+
+#[test]
+fn by_default_daemons_are_the_runs_until_its_child_exits_by_itself() {
+    use Reach::{All, Attached};
+    for (detached, while_running, after_exit) in [
+        (Detached::default(), All, Attached),
+        (Detached::Keep, Attached, Attached),
+        (Detached::Kill, All, All),
+    ] {
+        let running = Supervisor::new(Instant::ZERO, Limits::default().with_detached(detached));
+        assert_eq!(running.reach(), while_running);
+
+        let mut stopped = running.clone();
+        stopped.handle_cancel(Instant::ZERO);
+        stopped.handle_exit(Instant::ZERO);
+        assert_eq!(stopped.reach(), while_running);
+
+        let mut exited = running;
+        exited.handle_exit(Instant::ZERO);
+        exited.handle_cancel(Instant::ZERO);
+        assert_eq!(exited.reach(), after_exit);
+    }
 }
 
 #[test]

@@ -1,10 +1,10 @@
 //! What only Linux has.
 
 mod brokers;
+mod limits;
 mod memory;
 pub(crate) mod procfs;
 mod scan;
-mod subreaper;
 mod system;
 mod view;
 

@@ -1,23 +1,22 @@
 //! Reading one process from `/proc`.
 
-use std::ffi::CStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
-use std::io::{Read, Write};
-use std::ops::ControlFlow;
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::LazyLock;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{Mode, OFlags, open};
 use rustix::io::Errno;
-use rustix::process::{Pid, PidfdFlags, getpid, pidfd_open};
+use rustix::process::{Pid, PidfdFlags, Signal, getpid, pidfd_open};
+use rustix::time::{ClockId, clock_gettime};
 use unwedge_core::run::internal::{Pipe, Process, State};
 
-use crate::process::system::{opaque, to_core};
+use crate::process::system::{KEEPER_NAME, opaque, to_core};
 
-/// The mode of a run's output pipes. The sticky bit means nothing else on a pipe.
-pub(super) const RUN_PIPE_MODE: Mode = Mode::RUSR.union(Mode::WUSR).union(Mode::SVTX);
+/// The most of a command line that is read.
+const MAX_ARGUMENTS: usize = 4096;
 
 /// Whether `/proc` is there, and shows our pid namespace.
 pub(super) fn is_ours() -> bool {
@@ -25,50 +24,72 @@ pub(super) fn is_ours() -> bool {
 }
 
 /// Whether this kernel lists each thread's children.
-pub(super) static LISTS_CHILDREN: LazyLock<bool> =
-    LazyLock::new(|| Path::new("/proc/thread-self/children").exists());
+pub(super) fn lists_children() -> bool {
+    Path::new("/proc/thread-self/children").exists()
+}
+
+/// The time on the clock of a process's start time.
+pub(super) fn ticks_now() -> u64 {
+    let now = clock_gettime(ClockId::Boottime);
+    let rate = rustix::param::clock_ticks_per_second();
+    now.tv_sec as u64 * rate + now.tv_nsec as u64 * rate / 1_000_000_000
+}
 
 /// The fields of a `stat` file that we use.
-pub(super) struct Stat {
+pub(in crate::process) struct Stat {
+    is_keeper: bool,
     state: u8,
     pub(super) parent: Option<Pid>,
     group: Option<Pid>,
     session: Option<Pid>,
-    /// Whether it has not called `exec` since it was forked.
-    is_copy: bool,
-    threads: u64,
+    flags: u64,
+    pub(in crate::process) threads: u64,
     pub(super) started: u64,
-    resident_pages: u64,
+    pub(in crate::process) resident_pages: u64,
     is_thread: bool,
 }
 
 impl Stat {
     /// `None` if the process is gone or hidden, or we are out of descriptors.
-    pub(super) fn of(pid: Pid) -> Option<Self> {
+    pub(in crate::process) fn of(pid: Pid) -> Option<Self> {
         Self::read(&format!("/proc/{pid}/stat"))
     }
 
     fn read(path: &str) -> Option<Self> {
-        const PF_FORKNOEXEC: u64 = 0x40;
         let mut line = [0; 1024];
         let len = File::open(path).and_then(|mut file| file.read(&mut line)).ok()?;
         // The name before the last parenthesis can hold any bytes.
-        let rest = line[..len].rsplit(|byte| *byte == b')').next()?;
+        let open = line[..len].iter().position(|byte| *byte == b'(')?;
+        let close = line[..len].iter().rposition(|byte| *byte == b')')?;
+        let name = line.get(open + 1..close)?;
+        let rest = &line[close + 1..len];
         let fields = Vec::from_iter(str::from_utf8(rest).ok()?.split_ascii_whitespace());
         // They are numbered as in proc(5).
         let field = |number: usize| fields.get(number - 3).copied();
         let number = |number| field(number)?.parse::<u64>().ok();
         Some(Self {
+            is_keeper: name == KEEPER_NAME.to_bytes(),
             state: field(3)?.bytes().next()?,
             parent: parse_pid(field(4)?),
             group: parse_pid(field(5)?),
             session: parse_pid(field(6)?),
-            is_copy: number(9)? & PF_FORKNOEXEC != 0,
+            flags: number(9)?,
             threads: number(20)?,
             started: number(22)?,
             resident_pages: number(24)?,
             is_thread: field(38) == Some("-1"),
         })
+    }
+
+    /// Whether it has not called `exec` since it was forked.
+    fn is_fork(&self) -> bool {
+        const PF_FORKNOEXEC: u64 = 0x40;
+        self.flags & PF_FORKNOEXEC != 0
+    }
+
+    fn is_starting(&self) -> bool {
+        let age = ticks_now().saturating_sub(self.started);
+        b"RD".contains(&self.state) && age <= rustix::param::clock_ticks_per_second() / 2
     }
 
     /// The state letters of its threads.
@@ -103,7 +124,10 @@ impl Stat {
 /// known only by its group.
 pub(super) fn look_up(pid: Pid, since: u64) -> Option<Process> {
     let Some(stat) = Stat::of(pid) else { return look_up_hidden(pid) };
-    (!stat.is_thread && stat.started >= since).then(|| Process {
+    if stat.is_thread || stat.started < since {
+        return None;
+    }
+    Some(Process {
         pid: to_core(pid),
         started: Some(stat.started),
         parent: stat.parent.map(to_core),
@@ -111,6 +135,10 @@ pub(super) fn look_up(pid: Pid, since: u64) -> Option<Process> {
         session: stat.session.map(to_core),
         state: stat.state(pid),
         outputs: [1, 2].map(|fd| pipe_at(Path::new(&format!("/proc/{pid}/fd/{fd}")))),
+        // That depends on the run that asks.
+        is_marked: false,
+        is_starting: stat.is_starting(),
+        is_keeper: stat.is_keeper,
     })
 }
 
@@ -140,30 +168,78 @@ pub(super) fn is_vforked(pid: Pid) -> bool {
             parent.resident_pages.abs_diff(child.resident_pages) <= child.resident_pages / 16;
         Some(same && parent.thread_states(child.parent?).contains(&b'D'))
     };
-    Stat::of(pid).filter(|stat| stat.is_copy).and_then(lender).unwrap_or(false)
+    Stat::of(pid).filter(Stat::is_fork).and_then(lender).unwrap_or(false)
 }
 
-/// The output pipes of runs, of which a process holds the reading end.
-pub(super) fn supervised_pipes(pid: Pid) -> Vec<Pipe> {
-    let open = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-    let is_read = |fd: &fs::DirEntry| fd.metadata().is_ok_and(|link| link.mode() & 0o700 == 0o500);
-    let is_marked = |path: &Path| {
-        path.metadata().is_ok_and(|pipe| Mode::from_raw_mode(pipe.mode()) == RUN_PIPE_MODE)
+/// Whether a process has not called `exec` since it was forked.
+pub(super) fn is_fork(pid: Pid) -> bool {
+    let Some(stat) = Stat::of(pid) else { return false };
+    // gVisor has no flags. There, a fork is known by having its parent's arguments.
+    let is_like = |parent| arguments(parent) == arguments(pid);
+    stat.is_fork() || (stat.flags == 0 && stat.parent.is_some_and(is_like))
+}
+
+/// The first of a process's arguments, with its program first.
+pub(super) fn arguments(pid: Pid) -> Vec<String> {
+    let mut bytes = Vec::new();
+    let file = File::open(format!("/proc/{pid}/cmdline"));
+    if file.and_then(|file| file.take(MAX_ARGUMENTS as u64).read_to_end(&mut bytes)).is_err() {
+        return Vec::new();
+    }
+    let mut text = String::from_utf8_lossy(&bytes).trim_end_matches('\0').to_owned();
+    if text.is_empty() {
+        return Vec::new();
+    }
+    // The start of a secret can look harmless, so an argument that was cut must not look whole.
+    if bytes.len() == MAX_ARGUMENTS && text.contains('\0') {
+        text.push('…');
+    }
+    text.split('\0').map(String::from).collect()
+}
+
+/// The short name that the kernel has for a process.
+pub(super) fn name(pid: Pid) -> Option<String> {
+    let name = fs::read(format!("/proc/{pid}/comm")).ok()?;
+    Some(String::from_utf8_lossy(&name).trim_end().into())
+}
+
+/// A variable that a process was started with.
+pub(super) fn variable(pid: Pid, name: &str) -> Option<OsString> {
+    let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
+    let value = environment
+        .split(|byte| *byte == 0)
+        .find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+    Some(OsStr::from_bytes(value).into())
+}
+
+/// Whether a process's main thread is known to live, and not to block a signal.
+pub(super) fn main_thread_takes(pid: Pid, signal: Signal) -> bool {
+    let Ok(status) = fs::read(format!("/proc/{pid}/status")) else { return false };
+    let status = String::from_utf8_lossy(&status);
+    let has_ended = field(&status, "State:").is_none_or(|state| state.starts_with(['Z', 'X']));
+    let blocked = field(&status, "SigBlk:").and_then(|mask| u128::from_str_radix(mask, 16).ok());
+    !has_ended && blocked.is_some_and(|mask| mask & 1 << (signal.as_raw() - 1) == 0)
+}
+
+/// Whether an address of ours lies in the file that `/proc/self/exe` runs, and not in a library.
+pub(in crate::process) fn is_in_executable(address: usize) -> bool {
+    let (Ok(maps), Ok(executable)) = (fs::read("/proc/self/maps"), fs::read_link("/proc/self/exe"))
+    else {
+        return false;
     };
-    // The link is read first, since looking at a file can hang with its disk.
-    open.filter(is_read)
-        .filter_map(|fd| pipe_at(&fd.path()).filter(|_| is_marked(&fd.path())))
-        .collect()
+    let has_address = |line: &str| {
+        let (start, end) = line.split(' ').next()?.split_once('-')?;
+        let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
+        Some(range.contains(&address))
+    };
+    let suffix = format!(" {}", executable.display());
+    let maps = String::from_utf8_lossy(&maps);
+    maps.lines().any(|line| line.ends_with(&suffix) && has_address(line) == Some(true))
 }
 
-/// The start of a process's arguments, or else its name.
-pub(super) fn command(pid: Pid) -> Option<String> {
-    ["cmdline", "comm"].into_iter().find_map(|file| {
-        let mut bytes = Vec::new();
-        File::open(format!("/proc/{pid}/{file}")).ok()?.take(1024).read_to_end(&mut bytes).ok()?;
-        let text = String::from_utf8_lossy(&bytes).replace('\0', " ");
-        Some(text.trim_end().to_owned()).filter(|text| !text.is_empty())
-    })
+/// The value on the line with this name, in a file such as `status`.
+pub(super) fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    text.lines().find_map(|line| line.strip_prefix(name)).map(str::trim)
 }
 
 pub(crate) fn parent_of(pid: Pid) -> Option<Pid> {
@@ -175,7 +251,7 @@ pub(super) fn listed(folder: &str) -> std::io::Result<impl Iterator<Item = Pid> 
     Ok(fs::read_dir(folder)?.flatten().filter_map(|entry| parse_pid(entry.file_name().to_str()?)))
 }
 
-pub(super) fn parse_pid(text: &str) -> Option<Pid> {
+pub(in crate::process) fn parse_pid(text: &str) -> Option<Pid> {
     text.parse().ok().filter(|raw| *raw > 0).and_then(Pid::from_raw)
 }
 
@@ -189,27 +265,4 @@ fn pipe_at(link: &Path) -> Option<Pipe> {
         return link.metadata().ok().map(|it| Pipe::Terminal(it.dev(), it.ino()));
     }
     target.to_str()?.strip_prefix("pipe:[")?.strip_suffix(']')?.parse().ok().map(Pipe::Unnamed)
-}
-
-/// Passes each word of a file to `take`, until that breaks. Words end with `end`, and a long one is
-/// cut. It does not allocate.
-pub(super) fn each_word<T>(
-    path: std::fmt::Arguments<'_>,
-    end: u8,
-    mut take: impl FnMut(&[u8]) -> ControlFlow<T>,
-) -> Option<T> {
-    let (mut name, mut block, mut word, mut len) = ([0; 64], [0; 4096], [0; 1024], 0);
-    (&mut name[..]).write_fmt(path).ok()?;
-    let name = CStr::from_bytes_until_nul(&name).ok()?;
-    let file = open(name, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?;
-    while let Ok(count @ 1..) = rustix::io::read(&file, &mut block) {
-        for &byte in &block[..count] {
-            if byte != end {
-                word.get_mut(len).into_iter().for_each(|place| (*place, len) = (byte, len + 1));
-            } else if let ControlFlow::Break(found) = take(&word[..std::mem::take(&mut len)]) {
-                return Some(found);
-            }
-        }
-    }
-    None
 }

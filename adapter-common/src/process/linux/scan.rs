@@ -9,11 +9,12 @@ use std::ops::RangeInclusive;
 use std::sync::{Arc, Condvar, Mutex, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, RawPid, getpid};
-use rustix::time::{ClockId, clock_gettime};
+use rustix::process::{Pid, RawPid};
 use unwedge_core::run::internal::Process;
 
+use super::limits::Marks;
 use super::procfs;
+use crate::process::system::{Origin, Start};
 use crate::sync::lock;
 use crate::sys;
 
@@ -23,58 +24,70 @@ const MAX_TRIED: RawPid = 1 << 15;
 const MAX_PASSES: usize = 64;
 
 /// The moment before a run's child starts.
-#[derive(Clone, Copy)]
-pub(super) struct Start {
-    /// On the clock of a process's start time.
-    pub(super) ticks: u64,
-    forks: Option<u64>,
+pub(super) fn start_now() -> Start {
+    // An earlier count is as safe, and `/proc/stat` is slow on a large machine.
+    static COUNTED: Mutex<Option<(Instant, Option<u64>)>> = Mutex::new(None);
+    let mut counted = lock(&COUNTED);
+    counted.take_if(|(at, _)| at.elapsed() > Duration::from_secs(1));
+    let (_, forks) = *counted.get_or_insert_with(|| (Instant::now(), forks()));
+    Start { ticks: procfs::ticks_now(), forks }
 }
 
-impl Start {
-    pub(super) fn now() -> Self {
-        // An earlier count is as safe, and `/proc/stat` is slow on a large machine.
-        static COUNTED: Mutex<Option<(Instant, Option<u64>)>> = Mutex::new(None);
-        let mut counted = lock(&COUNTED);
-        counted.take_if(|(at, _)| at.elapsed() > Duration::from_secs(1));
-        let forks = counted.get_or_insert_with(|| (Instant::now(), forks())).1;
-        let now = clock_gettime(ClockId::Boottime);
-        let rate = rustix::param::clock_ticks_per_second();
-        Self { ticks: now.tv_sec as u64 * rate + now.tv_nsec as u64 * rate / 1_000_000_000, forks }
+/// The live processes and threads that have started since a child did, `age` ago. `None` unless they
+/// are so few that a handful of calls finds them all, none of which can block.
+pub(super) fn few_since(child: Pid, age: Duration) -> Option<Vec<Pid>> {
+    const MAX_PIDS: RawPid = 64;
+    /// No machine goes through all its pids in this time.
+    const MAX_AGE: Duration = Duration::from_millis(50);
+    if age > MAX_AGE {
+        return None;
     }
-
-    /// That of a child that started some time ago. If it is gone, ours is early enough.
-    pub(super) fn of(child: Pid) -> Self {
-        let stat = procfs::Stat::of(child).or_else(|| procfs::Stat::of(getpid()));
-        Self { ticks: stat.map_or(0, |stat| stat.started), forks: None }
-    }
-
-    /// The mark that is just before the child.
-    pub(super) fn mark(self, child: Pid) -> Option<Mark> {
-        Some(Mark { last_pid: child.as_raw_pid() - 1, forks: self.forks? })
+    let mut found = Vec::new();
+    let mut tried = child.as_raw_pid();
+    // One that forks and exits meanwhile moves the last pid on.
+    loop {
+        let last = last_pid()?;
+        if last == tried {
+            return Some(found);
+        }
+        if last < tried || last - child.as_raw_pid() > MAX_PIDS {
+            return None;
+        }
+        found.extend(in_use(tried + 1..=last));
+        tried = last;
     }
 }
 
 /// A place in the order in which pids are handed out.
 #[derive(Clone, Copy)]
-pub(super) struct Mark {
+pub(super) struct Position {
     last_pid: RawPid,
     /// At most the number of forks on this machine until then.
     forks: u64,
 }
 
+impl Position {
+    /// The one that is just before a run's child.
+    pub(super) fn before(origin: Origin) -> Option<Self> {
+        Some(Self { last_pid: origin.child?.as_raw_pid() - 1, forks: origin.start.forks? })
+    }
+}
+
 pub(super) struct Scan {
-    processes: Vec<Process>,
+    processes: Vec<(Process, Marks)>,
     pid_max: Option<RawPid>,
     /// Where it ended, if the system tells.
-    pub(super) end: Option<Mark>,
+    pub(super) end: Option<Position>,
     pub(super) complete: bool,
+    /// Whether it had no need to list `/proc`, and so has also found what that hides.
+    pub(super) tried_each_pid: bool,
 }
 
 impl Scan {
     /// The processes that one of its requests asked for.
-    pub(super) fn since(&self, from: Option<Mark>, ticks: u64) -> Vec<Process> {
+    pub(super) fn since(&self, from: Option<Position>, ticks: u64) -> Vec<(Process, Marks)> {
         let window = Window::between(from, self.end, self.pid_max);
-        let is_wanted = |process: &&Process| {
+        let is_wanted = |(process, _): &&(Process, Marks)| {
             process.started.is_none_or(|at| at >= ticks)
                 && window.as_ref().is_none_or(|window| window.contains(process.pid.0 as RawPid))
         };
@@ -83,7 +96,7 @@ impl Scan {
 }
 
 struct Request {
-    from: Option<Mark>,
+    from: Option<Position>,
     ticks: u64,
     reply: mpsc::Sender<Arc<Scan>>,
 }
@@ -93,12 +106,16 @@ struct Queue {
     is_scanning: bool,
 }
 
-/// Scans for the processes that started after a mark and no earlier than `ticks`. Those who ask while
+/// Scans for the processes that started after a position and no earlier than `ticks`. Those who ask while
 /// a scan runs all get the next one.
-pub(super) fn shared(from: Option<Mark>, ticks: u64) -> Arc<Scan> {
+pub(super) fn shared(from: Option<Position>, ticks: u64) -> Arc<Scan> {
     static QUEUE: Mutex<Queue> = Mutex::new(Queue { waiting: Vec::new(), is_scanning: false });
     static SCANNED: Condvar = Condvar::new();
     let (reply, result) = mpsc::channel();
+    // A keeper has one thread, and may be a `fork` that was made while another held the lock.
+    if sys::is_keeper() {
+        return Arc::new(scan(&[Request { from, ticks, reply }]));
+    }
     let mut queue = lock(&QUEUE);
     queue.waiting.push(Request { from, ticks, reply });
     while queue.is_scanning {
@@ -119,55 +136,65 @@ pub(super) fn shared(from: Option<Mark>, ticks: u64) -> Arc<Scan> {
 
 fn scan(requests: &[Request]) -> Scan {
     let since = requests.iter().map(|request| request.ticks).min().unwrap_or(0);
-    let (mut end, pid_max) = (mark(), number("/proc/sys/kernel/pid_max"));
+    let (mut end, pid_max) = (position(), number("/proc/sys/kernel/pid_max"));
     let window = |from, to| Window::between(from, to, pid_max);
     let windows: Option<Vec<_>> =
         requests.iter().map(|request| window(request.from, end)).collect();
     let mut next = windows.and_then(|windows| windows.into_iter().max_by_key(Window::len));
     let mut found = BTreeMap::new();
+    let mut complete = false;
+    let mut tried_each_pid = true;
     // A process that forks and exits is never missed: its child comes later in the order.
     for _ in 0..MAX_PASSES {
+        tried_each_pid &= next.as_ref().is_some_and(Window::is_small);
         let Some(pids) = pids_in(next) else { break };
-        found.extend(
-            pids.into_iter()
-                .filter_map(|pid| Some((pid.as_raw_pid(), procfs::look_up(pid, since)?))),
-        );
-        let Some((from, last_pid)) =
-            end.zip(last_pid()).filter(|(from, last)| from.last_pid != *last)
-        else {
-            return Scan { processes: found.into_values().collect(), pid_max, end, complete: true };
-        };
-        end = Some(Mark { last_pid, ..from });
-        next = window(Some(from), end);
-    }
-    Scan { processes: found.into_values().collect(), pid_max, end: None, complete: false }
-}
-
-/// The pids that are in use in a window, or with `None` all, in the order of their handing out.
-fn pids_in(window: Option<Window>) -> Option<Vec<Pid>> {
-    let Some(Window(ranges)) = window else { return Some(procfs::listed("/proc").ok()?.collect()) };
-    let mut pids = Vec::new();
-    for range in ranges {
-        if range.end() - range.start() < MAX_TRIED {
-            // Kernel threads have no group. This call also finds what `hidepid` hides.
-            pids.extend(
-                range.filter_map(Pid::from_raw).filter(|&pid| sys::group_of(pid).is_some()),
-            );
-        } else {
-            pids.extend(
-                procfs::listed("/proc").ok()?.filter(|pid| range.contains(&pid.as_raw_pid())),
-            );
+        for pid in pids {
+            if let Some(process) = procfs::look_up(pid, since) {
+                found.insert(pid.as_raw_pid(), (process, Marks::of(pid)));
+            }
+        }
+        match (end, last_pid()) {
+            (Some(from), Some(last_pid)) if from.last_pid != last_pid => {
+                end = Some(Position { last_pid, ..from });
+                next = window(Some(from), end);
+            }
+            _ => {
+                complete = true;
+                break;
+            }
         }
     }
-    Some(pids)
+    let end = end.filter(|_| complete);
+    Scan { processes: found.into_values().collect(), pid_max, end, complete, tried_each_pid }
 }
 
-/// The pids that were handed out between two marks. They wrap around at `pid_max`.
+/// The pids that are in use in a window, or with `None` all.
+fn pids_in(window: Option<Window>) -> Option<Vec<Pid>> {
+    match window {
+        Some(window) if window.is_small() => Some(window.0.into_iter().flat_map(in_use).collect()),
+        Some(window) => {
+            let all = procfs::listed("/proc").ok()?;
+            Some(all.filter(|pid| window.contains(pid.as_raw_pid())).collect())
+        }
+        None => Some(procfs::listed("/proc").ok()?.collect()),
+    }
+}
+
+fn in_use(pids: RangeInclusive<RawPid>) -> impl Iterator<Item = Pid> {
+    // Kernel threads have no group. This call also finds what `hidepid` hides.
+    pids.filter_map(Pid::from_raw).filter(|&pid| sys::group_of(pid).is_some())
+}
+
+/// The pids that were handed out between two positions. They wrap around at `pid_max`.
 struct Window(Vec<RangeInclusive<RawPid>>);
 
 impl Window {
     /// `None` if that is not known, or so many were handed out that they may have come full circle.
-    fn between(from: Option<Mark>, to: Option<Mark>, pid_max: Option<RawPid>) -> Option<Self> {
+    fn between(
+        from: Option<Position>,
+        to: Option<Position>,
+        pid_max: Option<RawPid>,
+    ) -> Option<Self> {
         let (from, to, pid_max) = (from?, to?, pid_max?);
         let forks = to.forks.checked_sub(from.forks)?;
         (forks < u64::from(pid_max.unsigned_abs() / 2)).then(|| {
@@ -182,14 +209,18 @@ impl Window {
         self.0.iter().any(|range| range.contains(&pid))
     }
 
+    fn is_small(&self) -> bool {
+        self.len() <= MAX_TRIED
+    }
+
     fn len(&self) -> RawPid {
         self.0.iter().map(|range| range.end() + 1 - range.start()).sum()
     }
 }
 
-fn mark() -> Option<Mark> {
+fn position() -> Option<Position> {
     let forks = forks()?;
-    Some(Mark { last_pid: last_pid()?, forks })
+    Some(Position { last_pid: last_pid()?, forks })
 }
 
 fn last_pid() -> Option<RawPid> {

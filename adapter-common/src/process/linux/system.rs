@@ -1,46 +1,82 @@
-//! The `System` trait on Linux: pidfds, a kill on a crash, `/proc` and cheaper draining.
+//! The `System` trait on Linux: pidfds, marks in limits, `/proc` and cheaper draining.
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::process::Command;
-use std::sync::OnceLock;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::process::ExitStatus;
+use std::sync::{LazyLock, OnceLock};
+use std::time::Duration;
 
-use rustix::fs::{OFlags, fchmod, fcntl_setfl};
 use rustix::io::Errno;
 use rustix::pipe::{SpliceFlags, fcntl_setpipe_size, splice};
-use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open};
+use rustix::process::{Pid, PidfdFlags, Signal, getpid, pidfd_open};
 
-use super::scan::Start;
 use super::view::ProcView;
-use super::{procfs, subreaper};
-use crate::process::system::{CrashGuard, Outset, Portable, System, View};
-use crate::sys;
+use super::{limits, procfs, scan};
+use crate::process::mark::Mark;
+use crate::process::system::{Origin, Portable, Start, System, View};
+use crate::sys::{self, SoftLimit};
 
 const FLOODED_PIPE_SIZE: usize = 1 << 20;
 
 pub(in crate::process) struct Linux;
 
 impl System for Linux {
-    fn outset(&self) -> Outset {
-        let start = Start::now();
-        Box::new(move |child| Box::new(ProcView::new(start, child)))
+    fn now(&self) -> Start {
+        scan::start_now()
     }
 
-    fn view_of(&self, child: Pid) -> Box<dyn View> {
-        Box::new(ProcView::new(Start::of(child), child))
+    /// If the child is gone, our own start is early enough.
+    fn start_of(&self, child: Pid) -> Start {
+        let stat = procfs::Stat::of(child).or_else(|| procfs::Stat::of(getpid()));
+        Start { ticks: stat.map_or(0, |stat| stat.started), forks: None }
+    }
+
+    fn view(&self, origin: Origin) -> Box<dyn View> {
+        Box::new(ProcView::new(origin))
     }
 
     fn require_listing(&self) -> io::Result<()> {
         if procfs::is_ours() { Ok(()) } else { Portable.require_listing() }
     }
 
-    fn add_subreaper(&self, command: &mut Command, link: OwnedFd) -> io::Result<()> {
-        self.require_listing().map(|()| subreaper::add(command, link))
+    fn limit_for(&self, mark: Mark) -> Option<SoftLimit> {
+        limits::limit_for(mark)
+    }
+
+    fn may_have_marked(&self, origin: Origin, age: Duration) -> bool {
+        let Some(pids) = origin.child.and_then(|child| scan::few_since(child, age)) else {
+            return true;
+        };
+        let ours = LazyLock::new(|| limits::Marks::of(getpid()));
+        pids.into_iter().any(|pid| !limits::Marks::of(pid).rule_out(origin.mark, *ours))
+    }
+
+    fn has_pidfds(&self) -> bool {
+        // A lack of descriptors at this one moment says nothing.
+        static HAS: LazyLock<bool> = LazyLock::new(|| {
+            !matches!(pidfd_open(getpid(), PidfdFlags::empty()), Err(Errno::NOSYS | Errno::PERM))
+        });
+        *HAS
     }
 
     fn pidfd(&self, child: Pid) -> Option<OwnedFd> {
         pidfd_open(child, PidfdFlags::empty()).ok()
+    }
+
+    fn lost_status(&self, pidfd: BorrowedFd<'_>) -> Option<ExitStatus> {
+        // The status appears once the reaper is through with the process, a moment after `waitpid`
+        // has first denied knowing it. In that moment it can also be missing once.
+        let mut has_failed = false;
+        for _ in 0..1000 {
+            match sys::pidfd_exit_status(pidfd) {
+                Ok(Some(status)) => return Some(status),
+                Ok(None) => std::thread::sleep(Duration::from_micros(100)),
+                Err(_) if has_failed => break,
+                Err(_) => has_failed = true,
+            }
+        }
+        None
     }
 
     fn signal_group(
@@ -60,22 +96,6 @@ impl System for Linux {
         procfs::look_up_hidden(pid).is_some_and(|process| process.is_alive())
     }
 
-    fn crash_guard(&self, group: Pid) -> Option<CrashGuard> {
-        match KillPipe::arm(group) {
-            Ok(pipe) => return Some(Box::new(pipe)),
-            // A subreaper has already reaped it.
-            Err(error) if Errno::from_io_error(&error) == Some(Errno::SRCH) => {}
-            Err(error) => tracing::warn!(
-                "process group {group} would outlive a crash of this process: {error}"
-            ),
-        }
-        None
-    }
-
-    fn mark(&self, pipe: BorrowedFd<'_>) {
-        let _ = fchmod(pipe, procfs::RUN_PIPE_MODE);
-    }
-
     fn grow(&self, pipe: BorrowedFd<'_>) {
         // Pipe memory is a quota per user, and the small pipe works too.
         let _ = fcntl_setpipe_size(pipe, FLOODED_PIPE_SIZE);
@@ -86,30 +106,5 @@ impl System for Linux {
         let null = NULL.get_or_init(|| File::options().write(true).open("/dev/null").ok());
         let null = null.as_ref().ok_or(io::ErrorKind::Unsupported)?;
         Ok(splice(pipe, None, null, None, count, SpliceFlags::NONBLOCK)?)
-    }
-}
-
-/// A pipe that only this process holds. Whichever end the kernel closes first when we die, the
-/// other sends SIGKILL to the group. `PR_SET_PDEATHSIG` would follow a thread, and reach only the
-/// child.
-struct KillPipe([OwnedFd; 2]);
-
-impl KillPipe {
-    fn arm(group: Pid) -> io::Result<Self> {
-        let (reader, writer) = io::pipe()?;
-        let pipe = Self([reader.into(), writer.into()]);
-        for end in &pipe.0 {
-            sys::kill_group_on_io(end.as_fd(), group)?;
-            fcntl_setfl(end, OFlags::ASYNC)?;
-        }
-        Ok(pipe)
-    }
-}
-
-impl Drop for KillPipe {
-    fn drop(&mut self) {
-        for end in &self.0 {
-            let _ = fcntl_setfl(end, OFlags::empty());
-        }
     }
 }

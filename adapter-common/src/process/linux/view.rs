@@ -2,84 +2,137 @@
 
 use std::iter::successors;
 
-use rustix::process::{Pid, PidfdFlags, Signal, getpid, pidfd_open, pidfd_send_signal};
-use unwedge_core::run::internal::{self as core, Measure, Pipe, Process, Since};
+use rustix::io::Errno;
+use rustix::process::{
+    Pid, PidfdFlags, Signal, child_subreaper, getpid, pidfd_open, pidfd_send_signal,
+};
+use unwedge_core::run::internal::{self as core, Measure, Process, Since};
 
+use super::limits::{self, Marks};
 use super::procfs::{self, Stat};
-use super::scan::{self, Mark, Start};
+use super::scan::{self, Position};
 use super::{brokers, memory};
-use crate::process::system::{View, from_core, signal_pid, to_core};
+use crate::process::mark::Mark;
+use crate::process::system::{Origin, View, from_core, signal_pid, to_core};
 use crate::sys;
 
 /// The most ancestors that are followed. They are not read in one instant, so they could loop.
 const MAX_DEPTH: usize = 4096;
 
 pub(super) struct ProcView {
-    start: Start,
-    child: Pid,
-    scanned_to: Option<Mark>,
+    origin: Origin,
+    scanned_to: Option<Position>,
     /// Whether `/proc` showed our pid namespace at the last scan. If not, nothing in it is read.
     has_proc: bool,
     sees_all: bool,
 }
 
 impl ProcView {
-    pub(super) fn new(start: Start, child: Pid) -> Self {
-        Self { start, child, scanned_to: None, has_proc: false, sees_all: false }
+    pub(super) fn new(origin: Origin) -> Self {
+        Self { origin, scanned_to: None, has_proc: false, sees_all: false }
+    }
+
+    /// Tells a process whether it has this run's mark, given those in its limits.
+    fn with_mark(&self, process: Process, marks: Marks, ours: Marks) -> Process {
+        let mark = self.origin.mark;
+        let is_marked =
+            marks.has(mark) || (!marks.rule_out(mark, ours) && self.has_variable(&process));
+        Process { is_marked, ..process }
+    }
+
+    /// Unlike limits, variables get copied: by servers for their workers, and by a host for its other
+    /// children.
+    fn has_variable(&self, process: &Process) -> bool {
+        let value = from_core(process.pid).and_then(|pid| procfs::variable(pid, Mark::VARIABLE));
+        value.is_some_and(|value| self.origin.mark.is_in(&value))
+            && process.group != sys::group_of(getpid()).map(to_core)
+            && !self.belongs_to_a_server(process)
     }
 }
 
 impl View for ProcView {
     fn look_up(&mut self, pid: Pid) -> Option<Process> {
-        match self.has_proc {
-            true => procfs::look_up(pid, self.start.ticks),
-            false => procfs::look_up_hidden(pid),
+        if !self.has_proc {
+            return procfs::look_up_hidden(pid);
         }
+        let process = procfs::look_up(pid, self.origin.start.ticks)?;
+        let marks = Marks::of(pid);
+        if marks.has(self.origin.mark) {
+            return Some(Process { is_marked: true, ..process });
+        }
+        Some(self.with_mark(process, marks, Marks::of(getpid())))
     }
 
     fn children(&mut self, pid: Pid) -> Vec<core::Pid> {
-        self.has_proc.then(|| procfs::children(pid)).into_iter().flatten().map(to_core).collect()
-    }
-
-    fn scan(&mut self, since: Since) -> Vec<Process> {
-        (self.has_proc, self.sees_all) = (procfs::is_ours(), false);
         if !self.has_proc {
             return Vec::new();
         }
-        let goes_on = since == Since::LastScan && *procfs::LISTS_CHILDREN;
-        let from = self.scanned_to.filter(|_| goes_on).or(self.start.mark(self.child));
-        let scan = scan::shared(from, self.start.ticks);
+        procfs::children(pid).into_iter().map(to_core).collect()
+    }
+
+    fn scan(&mut self, since: Since) -> Vec<Process> {
+        self.has_proc = procfs::is_ours();
+        self.sees_all = false;
+        if !self.has_proc {
+            return Vec::new();
+        }
+        let from = match self.scanned_to {
+            Some(end) if since == Since::LastScan && procfs::lists_children() => Some(end),
+            _ => Position::before(self.origin),
+        };
+        let ticks = self.origin.start.ticks;
+        let scan = scan::shared(from, ticks);
         self.scanned_to = scan.end.or(from);
         // Under `hidepid`, init is hidden too.
-        self.sees_all = scan.complete && Stat::of(Pid::INIT).is_some();
-        scan.since(from, self.start.ticks)
+        self.sees_all = scan.complete && (scan.tried_each_pid || Stat::of(Pid::INIT).is_some());
+        let ours = Marks::of(getpid());
+        let found = scan.since(from, ticks).into_iter();
+        found.map(|(process, marks)| self.with_mark(process, marks, ours)).collect()
     }
 
     fn sees_all(&self) -> bool {
         self.sees_all
     }
 
-    /// Only the host or an ancestor of it can adopt the run's orphans.
+    /// Only an ancestor of the host can adopt the run's orphans, or a host that is a subreaper.
     fn belongs_to_a_server(&self, process: &Process) -> bool {
         let ancestry = |pid| successors(pid, |&pid| procfs::parent_of(pid)).take(MAX_DEPTH);
-        let adopters = Vec::from_iter(ancestry(Some(getpid())).chain([Pid::INIT]));
-        let is_older = |pid| Stat::of(pid).is_some_and(|stat| stat.started < self.start.ticks);
-        let mut ancestors = ancestry(process.parent.and_then(from_core));
-        let first = ancestors.find(|&pid| adopters.contains(&pid) || is_older(pid));
-        first.is_some_and(|first| !adopters.contains(&first))
+        let host = getpid();
+        let host_adopts = host.is_init() || child_subreaper().is_ok_and(|flag| flag.is_some());
+        let mut adopters: Vec<Pid> = ancestry(procfs::parent_of(host)).collect();
+        adopters.push(Pid::INIT);
+        for ancestor in ancestry(process.parent.and_then(from_core)) {
+            if ancestor == host {
+                return !host_adopts;
+            }
+            if adopters.contains(&ancestor) {
+                return false;
+            }
+            if Some(ancestor) == self.origin.child {
+                return false;
+            }
+            if Stat::of(ancestor).is_some_and(|stat| stat.started < self.origin.start.ticks) {
+                return true;
+            }
+        }
+        false
     }
 
     fn is_shared_broker(&self, pid: Pid) -> bool {
-        let sessions = [Some(self.child), sys::session_of(getpid())];
-        self.has_proc && !sessions.contains(&sys::session_of(pid)) && brokers::is_broker(pid)
+        let session = sys::session_of(pid);
+        let has_left = session.is_some()
+            && session != self.origin.child
+            && session != sys::session_of(getpid());
+        self.has_proc && has_left && brokers::is_broker(pid)
     }
 
-    fn supervised_pipes(&self, pid: Pid) -> Vec<Pipe> {
-        procfs::supervised_pipes(pid)
-    }
-
-    fn command(&self, pid: Pid) -> Option<String> {
-        self.has_proc.then(|| procfs::command(pid)).flatten()
+    fn arguments(&self, pid: Pid) -> Vec<String> {
+        if !self.has_proc {
+            return Vec::new();
+        }
+        let arguments = procfs::arguments(pid);
+        // They are missing in the midst of an `exec`.
+        if arguments.is_empty() { procfs::name(pid).into_iter().collect() } else { arguments }
     }
 
     fn signal(&self, process: &Process, signal: Signal) -> bool {
@@ -88,16 +141,29 @@ impl View for ProcView {
         // Check after opening, so that the descriptor is known to be the process's. With none to
         // spare, the start time cannot be read either, and it was seen only a moment ago.
         let pidfd = pidfd_open(pid, PidfdFlags::empty());
-        let started = Stat::of(pid).map(|stat| stat.started);
-        process.is(&Process { started, ..*process })
-            && match pidfd {
-                Ok(pidfd) => pidfd_send_signal(pidfd, signal).is_ok(),
-                Err(rustix::io::Errno::SRCH) => false,
-                Err(_) => signal_pid(pid, signal),
+        let stat = if self.has_proc { Stat::of(pid) } else { None };
+        let started = stat.as_ref().map(|stat| stat.started);
+        if !process.is(&Process { started, ..*process }) {
+            return false;
+        }
+        if signal == Signal::TERM {
+            if !limits::claim_sigterm(pid) {
+                return true;
             }
+            // A process that runs takes a signal on its main thread if it can, and Python's handlers
+            // rely on that. One that is stopped takes it on whichever thread wakes first.
+            if stat.is_some_and(|stat| stat.threads > 1) && procfs::main_thread_takes(pid, signal) {
+                return sys::signal_main_thread(pid, signal);
+            }
+        }
+        match pidfd {
+            Ok(pidfd) => pidfd_send_signal(pidfd, signal).is_ok(),
+            Err(Errno::SRCH) => false,
+            Err(_) => signal_pid(pid, signal),
+        }
     }
 
-    fn memory(&self, pid: Pid, how: Measure) -> u64 {
-        memory::of(pid, how)
+    fn memory(&self, processes: &[Process], how: Measure) -> u64 {
+        memory::of(processes, how)
     }
 }

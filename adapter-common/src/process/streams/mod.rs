@@ -14,7 +14,6 @@ use std::task::Context;
 
 use unwedge_core::Instant;
 use unwedge_core::run::Stream;
-use unwedge_core::run::internal::Pipe;
 
 use self::input::Input;
 pub use self::input::PipedStdin;
@@ -26,6 +25,7 @@ use super::WriteError;
 use super::launch::{Ends, Stdin};
 use super::output::SharedOutput;
 use super::system::System;
+use super::tree::Outputs;
 use crate::runtime::Runtime;
 
 /// What the child's stdin is to give.
@@ -49,8 +49,7 @@ pub(super) struct Streams<R: Runtime> {
     terminal: Option<Terminal>,
     /// Whether `input` leads to the terminal.
     is_typed: bool,
-    /// By these, processes are known to be the run's.
-    pub(super) ids: Vec<Pipe>,
+    pub(super) outputs: Outputs,
     pub(super) reader: OutputReader<R>,
 }
 
@@ -61,10 +60,9 @@ impl<R: Runtime> Streams<R> {
         output: SharedOutput,
         system: &'static dyn System,
     ) -> io::Result<(Self, Ends)> {
-        let mut streams = Self::adopt([None, None], output, system)?;
+        let mut streams = Self::new(output, system);
         let mut add_pipe = |stream| {
             let (reader, writer) = io::pipe()?;
-            system.mark(reader.as_fd());
             streams.add_pipe(stream, reader.into()).map(|()| OwnedFd::from(writer))
         };
         let (stdout, stderr) = match terminal {
@@ -83,29 +81,36 @@ impl<R: Runtime> Streams<R> {
         Ok((streams, Ends { stdin, outputs: [stdout, stderr], is_terminal: terminal.is_some() }))
     }
 
-    /// Takes the stdout and stderr of a child that runs already.
-    pub(super) fn adopt(
-        pipes: [Option<OwnedFd>; 2],
-        output: SharedOutput,
-        system: &'static dyn System,
-    ) -> io::Result<Self> {
-        let (reader, ids) = (OutputReader::new(output, system), Vec::new());
-        let mut streams =
-            Self { input: None, stays_open: false, terminal: None, is_typed: false, ids, reader };
-        for (stream, pipe) in [Stream::Stdout, Stream::Stderr].into_iter().zip(pipes) {
-            pipe.map_or(Ok(()), |pipe| streams.add_pipe(stream, pipe))?;
+    /// With no stream yet.
+    pub(super) fn new(output: SharedOutput, system: &'static dyn System) -> Self {
+        Self {
+            input: None,
+            stays_open: false,
+            terminal: None,
+            is_typed: false,
+            outputs: Outputs::default(),
+            reader: OutputReader::new(output, system),
         }
-        Ok(streams)
+    }
+
+    /// Takes the stdout and stderr of a child that runs already.
+    pub(super) fn adopt(&mut self, pipes: [Option<io::Result<OwnedFd>>; 2]) -> io::Result<Outputs> {
+        for (stream, pipe) in [Stream::Stdout, Stream::Stderr].into_iter().zip(pipes) {
+            if let Some(pipe) = pipe {
+                self.add_pipe(stream, pipe?)?;
+            }
+        }
+        Ok(self.outputs)
     }
 
     fn add_pipe(&mut self, stream: Stream, pipe: OwnedFd) -> io::Result<()> {
-        self.ids.extend(pipe::id(pipe.as_fd()));
+        self.outputs.pipes[stream as usize] = pipe::id(pipe.as_fd());
         self.reader.add(stream, pipe)
     }
 
     fn add_terminal(&mut self, size: TerminalSize) -> io::Result<OwnedFd> {
         let (terminal, theirs) = Terminal::open(size)?;
-        self.ids.extend(pipe::id(theirs.as_fd()));
+        self.outputs = Outputs { pipes: [pipe::id(theirs.as_fd()), None], is_terminal: true };
         self.reader.add(Stream::Stdout, terminal.duplicate()?)?;
         self.terminal = Some(terminal);
         Ok(theirs)

@@ -15,9 +15,9 @@ use unwedge_core::run::internal::Transcript;
 use super::pipe::{self, TURN};
 use super::stdout::{LentStdout, PipedStdout};
 use crate::process::output::SharedOutput;
-use crate::process::reaping;
 use crate::process::spill::{Spill, SpillFile};
 use crate::process::system::System;
+use crate::process::tree::starting;
 use crate::runtime::{Interest, Io, Runtime};
 use crate::sys;
 
@@ -67,6 +67,11 @@ impl<R: Runtime> OutputReader<R> {
     pub(in crate::process) fn has_writers(&self) -> bool {
         self.pipes.iter().any(|(_, pipe)| pipe::has_peer(pipe.as_fd()))
             || self.lent.as_ref().is_some_and(LentStdout::has_writers)
+    }
+
+    /// Whether the pipes hold output now, whatever the runtime has heard of that.
+    pub(in crate::process) fn has_unread(&self) -> bool {
+        self.pipes.iter().any(|(_, pipe)| pipe::bytes_held(pipe.as_fd()) > 0)
     }
 
     /// Whether a writer may be waiting for the caller to read a stdout that is lent.
@@ -137,7 +142,7 @@ fn start_cat(pipe: BorrowedFd<'_>) -> io::Result<()> {
     cat.stdin(pipe.try_clone_to_owned()?).stdout(Stdio::null()).stderr(Stdio::null());
     sys::daemonize(&mut cat);
     // This waits only for the go-between, and fails only if that is already reaped.
-    reaping::held_off(|| cat.spawn().map(|mut go_between| _ = go_between.wait()))
+    starting(|| cat.spawn().map(|mut go_between| _ = go_between.wait()))
 }
 
 /// Where the bytes go.

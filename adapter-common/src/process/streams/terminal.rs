@@ -67,7 +67,24 @@ impl Terminal {
             interval: Self::SHORTEST_INTERVAL,
         };
         terminal.resize(size);
+        #[cfg(target_os = "linux")]
+        terminal.require_control_keys(&theirs, modes.special_codes[SpecialCodeIndex::VEOF])?;
         Ok((terminal, theirs))
+    }
+
+    /// Fails unless Ctrl-D ends a read. Where it does not, Ctrl-C and `/dev/tty` are missing too, and
+    /// every prompt would hang until the timeout.
+    #[cfg(target_os = "linux")]
+    fn require_control_keys(&self, theirs: &OwnedFd, end_of_input: u8) -> io::Result<()> {
+        self.press(end_of_input);
+        rustix::io::ioctl_fionbio(theirs, true)?;
+        let read = rustix::io::read(theirs, &mut [0]);
+        rustix::io::ioctl_fionbio(theirs, false)?;
+        if read == Ok(0) {
+            return Ok(());
+        }
+        let why = "this system's terminals lack Ctrl-D and job control, as in an old gVisor";
+        Err(io::Error::new(io::ErrorKind::Unsupported, why))
     }
 
     /// Another descriptor for it. Making one non-blocking does so for all.

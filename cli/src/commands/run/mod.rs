@@ -6,6 +6,7 @@ mod stdin;
 
 use std::fmt::Display;
 use std::io;
+use std::os::unix::process::parent_id;
 use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use std::time::Duration;
 use unwedge_tokio::{Running, Settings};
 
 use super::program::RunFlags;
+use crate::shared::departure;
 use crate::shared::exit::{self, Failure};
 use crate::shared::signals::{JobControl, StopSignals};
 
@@ -57,6 +59,7 @@ pub async fn run(args: RunArgs, settings: &Settings) -> Result<(), Failure> {
 }
 
 async fn supervise(args: RunArgs, settings: &Settings, jobs: &JobControl) -> Result<(), Failure> {
+    let caller = parent_id();
     let (running, timeout, mut stop) = args.start(settings)?;
     let running = jobs.follow(running);
     let mut show = pin!(async {
@@ -68,7 +71,7 @@ async fn supervise(args: RunArgs, settings: &Settings, jobs: &JobControl) -> Res
     });
     let (shown, cancel_code) = tokio::select! {
         shown = &mut show => (shown, READER_GONE),
-        code = stop.next() => {
+        code = reason_to_stop(&mut stop, args.json, caller) => {
             let deadline = async {
                 running.cancel().await;
                 tokio::time::sleep(FINAL_OUTPUT).await;
@@ -89,6 +92,21 @@ async fn supervise(args: RunArgs, settings: &Settings, jobs: &JobControl) -> Res
             0 => Ok(()),
             code => Err(Failure::quiet(code)),
         },
+    }
+}
+
+/// Waits for a signal, or until nobody will read the report, and gives the exit code for that.
+async fn reason_to_stop(stop: &mut StopSignals, is_json: bool, caller: u32) -> u8 {
+    let unwanted = async {
+        departure::of_the_reader().await;
+        // A live caller may want the work and only the start of its output, as with `| head -1`.
+        if !is_json {
+            departure::of(caller).await;
+        }
+    };
+    tokio::select! {
+        code = stop.next() => code,
+        () = unwanted => READER_GONE,
     }
 }
 

@@ -42,7 +42,8 @@ pub async fn as_text(running: &Running, timeout: Duration) -> io::Result<()> {
 }
 
 fn notices(report: &Report) -> String {
-    let plain = report.outcome() == Outcome::Exited && !had_leftovers(report);
+    let plain =
+        report.outcome() == Outcome::Exited && !had_leftovers(report) && report.kept().is_empty();
     let mut notices = String::new();
     if let Some(spill) = report.spill().filter(|spill| spill.is_truncated()) {
         let (path, bytes) = (spill.path(), spill.written());

@@ -48,9 +48,14 @@ impl ToolResult {
         }
         let stderr = (!stderr.trim().is_empty())
             .then(|| format!("[unwedge] stderr:\n{}", stderr.trim_end()));
-        let leftovers = had_leftovers(report).then(|| {
-            format!("[unwedge] {subject} {report:#}. Leftovers live on only if the tool has background = \"keep\".")
-        });
+        let leftovers = if had_leftovers(report) {
+            let hint = "Leftovers live on only if the tool has background = \"keep\".";
+            Some(format!("[unwedge] {subject} {report:#}. {hint}"))
+        } else if !report.kept().is_empty() {
+            Some(format!("[unwedge] {subject} {report:#}."))
+        } else {
+            None
+        };
         Self {
             answer: Ok(stdout.trim().into()),
             remarks: stderr.into_iter().chain(leftovers).collect(),

@@ -78,7 +78,9 @@ fn running_out_of_descriptors_spares_nobody() {
     leaves_nothing("running_out_of_descriptors_spares_nobody", async |site| {
         setrlimit(Resource::Nofile, Rlimit { current: Some(64), maximum: Some(64) }).unwrap();
         let hoard = || std::iter::from_fn(|| std::fs::File::open("/dev/null").ok());
-        let script = "(trap '' TERM; echo ready; exec sleep 60) & wait";
+        // If the shell is slow to die, it does so while the rest is frozen for SIGKILL. The kernel then
+        // hangs up the group that it orphans, and a leftover that died of that would need no SIGKILL.
+        let script = "(trap '' TERM HUP; echo ready; exec sleep 60) & wait";
         let command = || site.shell(script).grace(Duration::from_millis(50));
         for spare in 0..3 {
             let running = when_ready(command()).await;

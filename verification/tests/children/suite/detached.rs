@@ -1,74 +1,190 @@
-//! Daemons that detach fully, in runs that do not let them.
-
-use std::process::Stdio;
+//! Daemons that detach fully: when they end, and how those that stay are named.
 
 use super::*;
 
-/// It returns once the daemon has detached, and is `sleep`.
-const DAEMON: &str = r#"daemon() {
+/// `daemon [ENV_ARG]...` returns once a daemon has detached, and is `sleep`.
+pub(super) const DAEMON: &str = r#"daemon() {
         local pid=$(setsid env "$@" sleep 60 >/dev/null 2>&1 & echo $!)
         until [ "$(</proc/$pid/comm)" = sleep ]; do :; done
     }"#;
 
+const LINGER: Duration = Duration::from_millis(50);
+
 fn with_daemons(site: &Site, script: &str) -> Command {
-    site.shell(&format!("{DAEMON}; {script}")).detached(Detached::Kill)
+    site.shell(&format!("{DAEMON}; {script}"))
+}
+
+#[track_caller]
+fn assert_names_what_is_left(report: &Report, site: &Site, count: usize) {
+    let mut named = Vec::from_iter(report.kept().iter().map(|kept| kept.pid() as i32));
+    let mut left = Vec::from_iter(site.processes().iter().map(|pid| pid.as_raw_pid()));
+    named.sort_unstable();
+    left.sort_unstable();
+    assert_eq!((&named, left.len()), (&left, count), "{report:?}");
 }
 
 #[test]
 fn a_daemon_ends_with_a_run_that_is_stopped_unless_it_is_kept() {
-    for (detached, left) in [(Detached::Keep, 1), (Detached::Kill, 0)] {
+    for (detached, left) in [(Detached::default(), 0), (Detached::Kill, 0), (Detached::Keep, 1)] {
         let site = Site::new();
         let command = with_daemons(&site, "daemon; echo ready; exec sleep 60").detached(detached);
         let report = block_on(async { when_ready(command).await.cancel().await });
         check(&report, Outcome::Cancelled, "ready\n");
-        assert_eq!((site.processes().len(), report.descendants_ended()), (left, 1 - left));
+        assert_eq!(report.descendants_ended(), 1 - left);
+        assert_names_what_is_left(&report, &site, left);
     }
 }
 
 #[test]
-fn a_daemon_is_a_leftover_after_the_childs_exit() {
-    for (background, left) in [(Background::Keep, 1), (Background::Kill, 0)] {
+fn every_way_to_stop_a_run_takes_its_daemons() {
+    let site = Site::new();
+    let command = |rest: &str| with_daemons(&site, &format!("daemon -i; echo ready; {rest}"));
+    for (command, outcome) in [
+        (command("sleep 60").timeout(TIMEOUT), Outcome::TimedOut),
+        (command("sleep 60").idle_timeout(TIMEOUT), Outcome::IdleTimedOut),
+        (command("tail /dev/zero").max_memory(50 << 20), Outcome::MemoryExceeded),
+    ] {
+        check(&run(command), outcome, "ready\n");
+        site.assert_empty();
+    }
+    drop(block_on(when_ready(command("sleep 60"))));
+    eventually("a dropped run is gone", || site.processes().is_empty());
+}
+
+#[test]
+fn a_daemon_is_found_whichever_mark_it_has_lost() {
+    let retitled = r#"setsid -f perl -e '$0 = "x" x 99999; open F, ">up"; sleep 60' >&- 2>&-
+        until [ -e up ]; do :; done"#;
+    for daemon in ["daemon -i", retitled, "ulimit -x unlimited -R unlimited -m unlimited; daemon"] {
         let site = Site::new();
-        let command = with_daemons(&site, "daemon; exit 3").linger(Duration::from_millis(50));
-        let report = run(command.background(background));
+        let script = format!("{DAEMON}; {daemon}; echo ready; exec sleep 60");
+        let mut prepared = std::process::Command::new("bash");
+        prepared.args(["-c", &script]).current_dir(site.path(""));
+        let on_terminal = site.shell(&script).pty(TerminalSize::default());
+        for command in [site.shell(&script), prepared.into(), on_terminal] {
+            let report = block_on(async { when_ready(command).await.cancel().await });
+            assert_eq!(report.descendants_ended(), 1, "{daemon}: {report:?}");
+            site.assert_empty();
+            let _ = std::fs::remove_file(site.path("up"));
+        }
+    }
+}
+
+#[test]
+fn a_daemon_that_never_stops_forking_is_caught() {
+    let site = Site::new();
+    let script = "setsid -f perl -e 'open F, q(>up); fork and exit while time < $^T + 30' >&- 2>&-
+        until [ -e up ]; do :; done; echo ready; exec sleep 60";
+    // Each of its processes holds the pipe that it was started with, if only for a moment.
+    let (reader, writer) = std::io::pipe().unwrap();
+    let command = site.shell(&format!("exec 3<&0; {script}")).stdin_from(writer);
+    let report = block_on(async { when_ready(command).await.cancel().await });
+    check(&report, Outcome::Cancelled, "ready\n");
+    rustix::io::ioctl_fionbio(&reader, true).unwrap();
+    eventually("none is left", || rustix::io::read(&reader, &mut [0]) == Ok(0));
+}
+
+#[test]
+fn one_that_detaches_during_the_grace_ends_too() {
+    let site = Site::new();
+    let script = "trap 'daemon -i; exit' TERM; echo ready; while :; do :; done";
+    let command = with_daemons(&site, script).grace(TIMEOUT);
+    check(&block_on(async { when_ready(command).await.cancel().await }), Outcome::Cancelled, "ready\n");
+    site.assert_empty();
+}
+
+#[test]
+fn after_the_childs_own_exit_a_daemon_is_named_unless_it_is_a_leftover() {
+    for (detached, background, left) in [
+        (Detached::default(), Background::Kill, 1),
+        (Detached::Keep, Background::Kill, 1),
+        (Detached::Kill, Background::Keep, 1),
+        (Detached::Kill, Background::Kill, 0),
+    ] {
+        let site = Site::new();
+        let command = with_daemons(&site, "daemon -i; exit 3").linger(LINGER);
+        let report = run(command.detached(detached).background(background));
         check(&report, Outcome::Exited, "");
         assert_eq!((report.code(), report.descendants_ended()), (Some(3), 1 - left));
-        assert_eq!(site.processes().len(), left);
+        assert_names_what_is_left(&report, &site, left);
     }
 }
 
 #[test]
-fn the_child_is_as_in_any_other_run() {
+fn ending_the_leftovers_of_a_run_that_exited_spares_its_daemon() {
     let site = Site::new();
-    block_on(async {
-        let command = with_daemons(&site, "cat; echo $$; kill -USR1 0").stdin("in ");
-        let running = command.linger(AGES).spawn().unwrap();
-        let report = running.wait().await;
-        check(&report, Outcome::Signaled, &format!("in {}\n", running.id()));
-        let missing = Command::new("./missing").detached(Detached::Kill).run().await;
-        assert!(matches!(missing, Err(SpawnError::NotFound { .. })), "{missing:?}");
-    });
+    let report = run(with_daemons(&site, "daemon; sleep 61 &").linger(LINGER));
+    assert_names_what_is_left(&report, &site, 1);
+    let pid = report.kept()[0].pid();
+    let line = "exited with code 0; ended 1 leftover process";
+    assert_eq!(report.to_string(), format!("{line}; left 1 process running"));
+    assert_eq!(
+        format!("{report:#}"),
+        format!("{line}; it was running sleep 61; left running: {pid} (sleep 60)")
+    );
 }
 
 #[test]
-fn a_shared_broker_is_spared() {
-    let site = Site::new();
-    let command = with_daemons(&site, "daemon UNWEDGE_SHARED_BROKER=1; daemon");
-    let report = run(command.linger(Duration::from_millis(50)));
-    check(&report, Outcome::Exited, "");
-    assert_eq!((site.processes().len(), report.descendants_ended()), (1, 1));
+fn what_was_kept_can_be_ended_later_with_all_that_it_has_started() {
+    let (site, elsewhere) = (Site::new(), Site::new());
+    let script = "daemon -i; (trap '' TERM; read <go; daemon -i; touch more; exec sleep 60) &";
+    let other = run(with_daemons(&elsewhere, "daemon"));
+    assert!(run(site.shell("mkfifo go")).success());
+    let command = with_daemons(&site, script).background(Background::Keep);
+    let report = run(command.linger(LINGER).grace(LINGER));
+    assert_names_what_is_left(&report, &site, 2);
+    std::fs::write(site.path("go"), "\n").unwrap();
+    eventually("it has started more", || site.path("more").exists());
+
+    let ended = block_on(report.end_kept());
+    assert!(ended.escalated() && ended.descendants_ended() >= 3, "{ended:?}");
+    site.assert_empty();
+    assert_eq!(block_on(report.end_kept()).descendants_ended(), 0);
+    assert_names_what_is_left(&other, &elsewhere, 1);
 }
 
 #[test]
-fn daemons_die_with_the_host() {
-    let Some(mut host) = support::host(module_path!(), "daemons_die_with_the_host") else {
-        let script = format!("{DAEMON}; trap '' TERM; daemon; touch ready; sleep 60");
-        return drop(run(Command::shell(script).detached(Detached::Kill)));
+fn a_process_with_a_copy_of_the_runs_variables_is_not_the_runs() {
+    let (site, elsewhere) = (Site::new(), Site::new());
+    let report = run(with_daemons(&site, "daemon; printf $UNWEDGE_MARKS"));
+    let mut own = std::process::Command::new("sleep");
+    own.arg("60").env("UNWEDGE_MARKS", report.stdout().text()).current_dir(elsewhere.path(""));
+    let mut own = own.spawn().unwrap();
+    assert_eq!(block_on(report.end_kept()).descendants_ended(), 1);
+    assert_eq!(own.try_wait().unwrap(), None);
+    own.kill().unwrap();
+    own.wait().unwrap();
+}
+
+#[test]
+fn a_shared_broker_is_spared_and_named() {
+    let daemons = "daemon UNWEDGE_SHARED_BROKER=1; daemon; echo ready";
+    let site = Site::new();
+    let report = run(with_daemons(&site, daemons).detached(Detached::Kill).linger(LINGER));
+    assert_eq!((report.outcome(), report.descendants_ended()), (Outcome::Exited, 1));
+    assert_names_what_is_left(&report, &site, 1);
+    assert_names_what_is_left(&block_on(report.end_kept()), &site, 1);
+
+    let site = Site::new();
+    let command = with_daemons(&site, &format!("{daemons}; exec sleep 60"));
+    let report = block_on(async { when_ready(command).await.cancel().await });
+    assert_eq!((report.outcome(), report.descendants_ended()), (Outcome::Cancelled, 1));
+    assert_names_what_is_left(&report, &site, 1);
+}
+
+#[test]
+fn a_daemon_that_a_run_inside_the_run_has_kept_ends_with_the_outer_one() {
+    let name = "a_daemon_that_a_run_inside_the_run_has_kept_ends_with_the_outer_one";
+    let Some(host) = support::host(module_path!(), name) else {
+        assert_eq!(run(Command::shell(format!("{DAEMON}; daemon -i"))).kept().len(), 1);
+        std::fs::write("ready", "").unwrap();
+        return std::thread::sleep(AGES);
     };
     let site = Site::new();
-    let mut host = host.current_dir(site.path("")).stdout(Stdio::null()).spawn().unwrap();
-    eventually("the daemon runs", || site.path("ready").exists());
-    host.kill().unwrap();
-    host.wait().unwrap();
-    eventually("all are dead", || site.processes().is_empty());
+    block_on(async {
+        let running = Command::from(host).current_dir(site.path("")).spawn().unwrap();
+        eventually("the inner run has ended", || site.path("ready").exists());
+        assert_eq!(running.cancel().await.descendants_ended(), 1);
+    });
+    site.assert_empty();
 }

@@ -3,15 +3,16 @@
 use super::*;
 
 fn variables(command: Command) -> Vec<String> {
-    run(command).stdout().text().lines().map(str::to_owned).collect()
+    let listed = run(command).stdout().text();
+    listed.lines().filter(|line| !line.starts_with("UNWEDGE_MARKS=")).map(str::to_owned).collect()
 }
 
 #[test]
 fn the_environment_is_an_allowlist() {
-    if let Some(mut host) = support::host(module_path!(), "the_environment_is_an_allowlist") {
+    if let Some(host) = support::host(module_path!(), "the_environment_is_an_allowlist") {
         let vars =
             [("API_KEY", "secret"), ("HOME", "/h"), ("LANG", "C"), ("PATH", "/bin:/usr/bin")];
-        return support::assert_passes(host.envs(vars).env_remove("TERM"));
+        return support::assert_passes(support::with_no_other_variables(&host).envs(vars));
     }
     let env = || Command::new("env");
     assert_eq!(variables(env()), ["HOME=/h", "LANG=C", "PATH=/bin:/usr/bin"]);
@@ -20,6 +21,28 @@ fn the_environment_is_an_allowlist() {
     assert_eq!(variables(chosen), ["API_KEY=secret", "LANG=x", "PATH=/bin:/usr/bin"]);
     assert!(variables(env().inherit_env()).contains(&"API_KEY=secret".into()));
     assert_eq!(variables(std::process::Command::new("env").into()), variables(env()));
+}
+
+#[test]
+fn the_locale_time_zone_user_and_temporary_folder_pass_on() {
+    let name = "the_locale_time_zone_user_and_temporary_folder_pass_on";
+    if let Some(host) = support::host(module_path!(), name) {
+        let mut host = support::with_no_other_variables(&host);
+        host.envs([("LC_ALL", "C.UTF-8"), ("TZ", "XYZ-3"), ("USER", "ann"), ("LOGNAME", "ann")]);
+        return support::assert_passes(host.envs([("TMPDIR", "/var/tmp"), ("LC_TOKEN", "secret")]));
+    }
+    let script = "printf é | wc -m; date +%Z; echo $USER $LOGNAME $TMPDIR $LC_TOKEN";
+    check(&run(Command::shell(script)), Outcome::Exited, "1\nXYZ\nann ann /var/tmp\n");
+}
+
+#[test]
+fn the_caller_beats_the_preset_in_any_order() {
+    let command = || Command::shell("echo $PAGER ${NO_COLOR-none}");
+    let before = command().env("PAGER", "mine").env_remove("NO_COLOR").non_interactive();
+    let after = command().non_interactive().env("PAGER", "mine").env_remove("NO_COLOR");
+    for command in [before, after] {
+        check(&run(command), Outcome::Exited, "mine none\n");
+    }
 }
 
 #[test]
@@ -46,7 +69,7 @@ fn an_exact_environment_has_nothing_added() {
     let mut own = std::process::Command::new("/usr/bin/env");
     own.env_clear().env("A", "1");
     assert_eq!(variables(Command::from(own).exact_env()), ["A=1"]);
-    assert_eq!(variables(Command::new("env").exact_env().envs([("B", "2")])), ["B=2"]);
+    check(&run(Command::new("env").exact_env().envs([("B", "2")])), Outcome::Exited, "B=2\n");
 }
 
 #[test]

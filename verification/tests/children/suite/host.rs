@@ -1,8 +1,7 @@
-//! The process that runs the child: its terminal, its threads and its death.
+//! The process that runs the child: its terminal, its threads and its rights.
 
 use std::fs::File;
 use std::os::unix::process::CommandExt;
-use std::process::Stdio;
 
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::tcgetattr;
@@ -48,25 +47,6 @@ fn the_child_outlives_the_thread_that_spawned_it() {
         std::fs::write(site.path("go"), "").unwrap();
         check(&running.wait().await, Outcome::Exited, "alive\n");
     });
-}
-
-#[test]
-fn the_group_dies_with_the_host() {
-    let Some(mut host) = support::host(module_path!(), "the_group_dies_with_the_host") else {
-        return block_on(async {
-            let script = "trap '' TERM HUP IO; sleep 600 & echo ready; sleep 600";
-            let running = when_ready(Command::shell(script)).await;
-            std::fs::write("ready", "").unwrap();
-            running.wait().await;
-        });
-    };
-    let site = Site::new();
-    let mut host = host.current_dir(site.path("")).stdout(Stdio::null()).spawn().unwrap();
-    eventually("the child runs", || site.path("ready").exists());
-    assert!(site.processes().len() >= 3);
-    host.kill().unwrap();
-    host.wait().unwrap();
-    eventually("the group is dead", || site.processes().is_empty());
 }
 
 #[test]
@@ -116,18 +96,6 @@ fn a_host_whose_session_began_outside_its_pid_namespace() {
         check(&report, Outcome::Cancelled, "ready\n");
         site.assert_empty();
     }
-}
-
-#[test]
-fn a_host_that_ignores_sigchld_gets_the_output_but_no_status() {
-    let name = "a_host_that_ignores_sigchld_gets_the_output_but_no_status";
-    if let Some(host) = support::host(module_path!(), name) {
-        let deaf = ["bash", "-c", r#"trap '' CHLD; exec "$0" "$@""#];
-        return support::assert_passes(&mut support::wrapped(&deaf, &host));
-    }
-    let report = run(Command::new("echo").arg("hi").timeout(AGES));
-    check(&report, Outcome::Exited, "hi\n");
-    assert_eq!((report.code(), report.success()), (None, false));
 }
 
 #[test]

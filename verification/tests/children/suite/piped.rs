@@ -151,3 +151,15 @@ fn a_filter_that_waits_for_the_reader_outlasts_the_linger() {
         assert_eq!(running.wait().await.descendants_ended(), 0);
     });
 }
+
+#[test]
+fn it_has_no_time_limit_unless_one_is_set() {
+    block_on(async {
+        let (unlimited, _stdin, _stdout) = Command::new("cat").spawn_piped().unwrap();
+        // A report's `Debug` shows the limits that held, which saves waiting for a minute.
+        let report = format!("{:?}", unlimited.shutdown().await);
+        assert!(report.contains(&format!(" timeout: {:?},", Duration::MAX)), "{report}");
+        let (limited, _stdin, _stdout) = Command::new("cat").timeout(TIMEOUT).spawn_piped().unwrap();
+        assert_eq!(limited.wait().await.outcome(), Outcome::TimedOut);
+    });
+}

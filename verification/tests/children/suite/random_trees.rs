@@ -1,5 +1,6 @@
-//! Seeded random trees of processes that fork, regroup, detach and ignore signals, stopped at random
-//! moments. `UNWEDGE_TREES_SEED` and `UNWEDGE_TREES_RUNS` choose others.
+//! Seeded random trees of processes that fork, regroup, detach and ignore signals, under default
+//! settings. Each is stopped at a random moment, or loses its host.
+//! `UNWEDGE_TREES_SEED` and `UNWEDGE_TREES_RUNS` choose others.
 
 use std::fmt::Write;
 
@@ -8,14 +9,6 @@ use fastrand::Rng;
 use super::*;
 
 const THREADS: u64 = 4;
-
-/// What keeps a tree's processes the run's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Tie {
-    Pipes,
-    Group,
-    Subreaper,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stop {
@@ -27,7 +20,6 @@ enum Stop {
 
 struct Tree {
     rng: Rng,
-    tie: Tie,
     /// A function for each process.
     script: String,
     functions: usize,
@@ -41,7 +33,7 @@ impl Tree {
             let step = match self.rng.u32(..12) {
                 0..7 if depth > 0 => self.fork(depth - 1),
                 7 | 8 => "trap '' TERM".into(),
-                9 if self.tie != Tie::Pipes => "exec >/dev/null 2>&1".into(),
+                9 => "exec >/dev/null 2>&1".into(),
                 10 => format!("sleep 0.00{}", self.rng.u32(1..10)),
                 _ => ":".into(),
             };
@@ -58,9 +50,10 @@ impl Tree {
 
     fn fork(&mut self, depth: u32) -> String {
         let node = self.grow(depth);
-        let start = match self.rng.u32(..4) {
-            0 if self.tie != Tie::Group => format!("setsid bash -c {node}"),
-            1 if self.tie != Tie::Group => format!("timeout 60 bash -c {node}"),
+        let start = match self.rng.u32(..6) {
+            0 => format!("setsid bash -c {node}"),
+            1 => format!("timeout 60 bash -c {node}"),
+            2 => format!("setsid -f env -u UNWEDGE_MARKS bash -c {node} >/dev/null 2>&1"),
             _ => node,
         };
         match self.rng.u32(..8) {
@@ -72,21 +65,23 @@ impl Tree {
     }
 }
 
+fn script(rng: &mut Rng) -> String {
+    let mut tree = Tree { rng: rng.fork(), script: String::new(), functions: 0 };
+    let (first, second) = (tree.fork(2), tree.fork(1));
+    format!("{}{first}\n{second}\nsleep 60 & wait $!", tree.script)
+}
+
 async fn stop_a_tree(seed: u64) -> Report {
     let mut rng = Rng::with_seed(seed);
-    let tie = rng.choice([Tie::Pipes, Tie::Group, Tie::Subreaper]).unwrap();
     let stop = rng.choice([Stop::Timeout, Stop::Cancel, Stop::PauseAndCancel, Stop::Drop]).unwrap();
-    let mut tree = Tree { rng: rng.fork(), tie, script: String::new(), functions: 0 };
-    let (first, second) = (tree.fork(2), tree.fork(1));
-    let script = format!("{}{first}\n{second}\nsleep 60 & wait $!", tree.script);
+    let script = script(&mut rng);
     let moment = Duration::from_micros(rng.u64(..60_000));
     let grace = Duration::from_millis(rng.u64(..20));
 
     let site = Site::new();
     let command = site.shell(&script).grace(grace).linger(AGES);
-    let command = if tie == Tie::Subreaper { command.detached(Detached::Kill) } else { command };
     let running = if stop == Stop::Timeout { command.timeout(moment) } else { command }.spawn().unwrap();
-    let case = format!("seed {seed}, {tie:?}, {stop:?}:\n{script}");
+    let case = format!("seed {seed}, {stop:?}:\n{script}");
     running.wait_for(moment).await;
     let (report, outcome) = match stop {
         Stop::Timeout => (running.wait().await, Outcome::TimedOut),
@@ -104,11 +99,12 @@ async fn stop_a_tree(seed: u64) -> Report {
     assert_eq!(site.processes(), [], "processes survived, with {case}\n{report:?}");
     let is_ours = |process: &ProcessInfo| {
         let program = process.command().split(' ').next().unwrap();
-        ["bash", "sleep", "setsid", "timeout"].contains(&program)
+        ["bash", "env", "sleep", "setsid", "timeout"].contains(&program)
     };
     let is_cut = report.running().len() == 32;
     let is_true = report.outcome() == outcome
         && report.survivors().is_empty()
+        && report.kept().is_empty()
         && report.duration() < AGES
         && report.code().or(report.signal()).is_some()
         && (is_cut || report.running().iter().any(|process| process.pid() == running.id()))
@@ -120,12 +116,46 @@ async fn stop_a_tree(seed: u64) -> Report {
     report
 }
 
-#[test]
-fn nothing_is_left_and_each_report_is_true() {
+fn seeds(default_count: u64) -> std::ops::Range<u64> {
     let var = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().unwrap());
     // Each runtime gets trees of its own.
     let first = var("UNWEDGE_TREES_SEED").unwrap_or(module_path!().len() as u64 * 1_000_000);
-    let seeds = first..first + var("UNWEDGE_TREES_RUNS").unwrap_or(500);
+    first..first + var("UNWEDGE_TREES_RUNS").unwrap_or(default_count)
+}
+
+/// In a host: starts two trees, and dies while they run, are paused, or are being stopped.
+async fn die_among_trees(seed: u64) {
+    let mut rng = Rng::with_seed(seed);
+    let runs = [(); 2].map(|()| Command::shell(script(&mut rng)).spawn().unwrap());
+    runs[0].wait_for(Duration::from_micros(rng.u64(..60_000))).await;
+    match rng.u32(..3) {
+        0 => runs[0].pause().await,
+        1 => assert!(futures_lite::future::poll_once(runs[0].cancel()).await.is_none()),
+        _ => {}
+    }
+    runs[1].wait_for(Duration::from_micros(rng.u64(..3_000))).await;
+    rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL).unwrap();
+}
+
+#[test]
+fn nothing_outlives_its_host() {
+    use std::os::unix::process::ExitStatusExt;
+
+    for seed in seeds(100) {
+        let Some(mut host) = support::host(module_path!(), "nothing_outlives_its_host") else {
+            return block_on(die_among_trees(seed));
+        };
+        let site = Site::new();
+        let host = host.env("UNWEDGE_TREES_SEED", seed.to_string()).current_dir(site.path(""));
+        let output = host.output().unwrap();
+        assert_eq!(output.status.signal(), Some(9), "seed {seed}: {output:?}");
+        eventually(&format!("no process is left, with seed {seed}"), || site.processes().is_empty());
+    }
+}
+
+#[test]
+fn nothing_is_left_and_each_report_is_true() {
+    let seeds = seeds(500);
     let reports: Vec<_> = std::thread::scope(|scope| {
         let share = |thread| {
             let seeds = seeds.clone().filter(move |seed| seed % THREADS == thread);

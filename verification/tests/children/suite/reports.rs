@@ -18,12 +18,33 @@ fn it_names_what_a_pipeline_waited_for() {
     assert_eq!((report.running().len(), report.running()[0].command()), (4, "sleep 15"));
     assert!(report.running()[0].is_innermost() && !report.running()[3].is_innermost());
     assert!(format!("{report:#}").contains("; it was running sleep 15, "), "{report:#}");
-    assert!(!report.to_string().contains("sleep"), "arguments may hold secrets");
+}
+
+#[test]
+fn it_names_a_parent_that_is_busy_itself() {
+    let script = "sleep 301 & echo a; tail -f /dev/null";
+    let report = block_on(cancel_once_running(&Site::new(), script, &["sleep", "tail"]));
+    assert!(format!("{report:#}").ends_with("it was running sleep 301, tail -f /dev/null"), "{report:#}");
+}
+
+#[test]
+fn it_shows_no_secret_from_a_command_line_and_alters_no_output() {
+    let site = Site::new();
+    std::fs::write(site.path("job.pl"), "syswrite STDOUT, qq($ARGV[2]\\n); open F, '>up'; sleep 60").unwrap();
+    let job = r#"perl job.pl -H "Authorization: Bearer hunter1" --password=hunter2 https://u:hunter3@host"#;
+    let left = || site.shell(&format!("rm -f up; {job} & until [ -e up ]; do :; done")).linger(Duration::ZERO);
+    let stopped = block_on(async { when_ready(site.shell(&format!("{job}; :"))).await.cancel().await });
+    for report in [stopped, run(left()), run(left().background(Background::Keep))] {
+        assert_eq!(report.stdout().text(), "--password=hunter2\n");
+        let report = report.with_stdout("");
+        let told = format!("{report:#} {report:?} {}", serde_json::to_string(&report).unwrap());
+        assert!(told.contains("perl job.pl -H … --password=… …") && !told.contains("hunter"), "{told}");
+    }
 }
 
 #[test]
 fn the_list_and_each_command_are_bounded() {
-    let script = r#"for i in {1..40}; do (exec -a "$i$(printf 'é%.0s' {1..9999})" sleep 60) & done; wait"#;
+    let script = r#"for i in {1..40}; do (exec -a "$i$(printf 'é%.0s' {1..999})" sleep 60) & done; wait"#;
     let report = block_on(cancel_once_running(&Site::new(), script, &["sleep"; 40]));
     assert_eq!((report.running().len(), report.descendants_ended()), (32, 40));
     assert!(report.running().iter().all(|process| process.command().chars().count() == 201));

@@ -58,3 +58,11 @@ fn each_failure_to_start_names_its_own_cause() {
         assert!(message.contains(expected), "{message:?} lacks {expected:?}");
     }
 }
+
+#[test]
+fn a_script_is_code_whatever_it_begins_with() {
+    for script in ["--version", "-x", "+e", "-"] {
+        let report = run(Command::shell(format!("{script} 2>&-; echo $? $0 $1")).args(["name", "-a"]));
+        check(&report, Outcome::Exited, "127 name -a\n");
+    }
+}

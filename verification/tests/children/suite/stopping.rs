@@ -179,10 +179,37 @@ fn each_process_gets_sigterm_once() {
 }
 
 #[test]
+fn sigterm_reaches_the_handler_of_a_program_with_threads() {
+    const IDLE_THREADS: &str = "import os, signal, threading, time
+def leave(*_): os.write(1, b'handled\\n'); os._exit(0)
+def start(work): threading.Thread(target=work, daemon=True).start()
+";
+    let in_main = "signal.signal(signal.SIGTERM, leave)";
+    let in_another = "signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+start(lambda: leave(signal.sigwait([signal.SIGTERM])))";
+    for (handler, runs) in [(in_main, 12), (in_another, 2)] {
+        let rest = "for _ in range(3): start(lambda: time.sleep(60))\nos.write(1, b'ready\\n'); time.sleep(60)";
+        let script = format!("{IDLE_THREADS}{handler}\n{rest}");
+        for _ in 0..runs {
+            let report = block_on(async {
+                let running = when_ready(Command::new("python3").args(["-c", &script])).await;
+                // Python itself misses a signal that comes just before it goes to sleep.
+                let stat = format!("/proc/{}/wchan", running.id());
+                eventually("it sleeps", || {
+                    std::fs::read_to_string(&stat).is_ok_and(|place| !place.contains("futex") && place != "0")
+                });
+                running.cancel().await
+            });
+            check(&report, Outcome::Cancelled, "ready\nhandled\n");
+        }
+    }
+}
+
+#[test]
 fn the_processes_of_a_run_inside_the_run_end_too() {
     let name = "the_processes_of_a_run_inside_the_run_end_too";
     let Some(host) = support::host(module_path!(), name) else {
-        // Only the inner run's pipes lead to this orphan, and its host gets no time to end it.
+        // Its host gets no time to end this orphan.
         let script = "trap '' TERM; (setsid sleep 60 &); sleep 60 & touch ready; wait";
         return drop(run(Command::shell(script)));
     };
@@ -192,7 +219,7 @@ fn the_processes_of_a_run_inside_the_run_end_too() {
         eventually("the inner run has started", || site.path("ready").exists());
         running.cancel().await
     });
-    assert_eq!((report.descendants_ended(), report.escalated()), (3, true), "{report:?}");
+    assert_eq!((report.descendants_ended(), report.running().len()), (3, 4), "{report:?}");
     site.assert_empty();
 }
 

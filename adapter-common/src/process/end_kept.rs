@@ -1,0 +1,38 @@
+//! Ending later what a run has left running.
+
+use unwedge_core::run::internal::{Form, Transcript};
+use unwedge_core::run::{Capture, Cause, Keep};
+
+use super::output::SharedOutput;
+use super::{Outcome, Report, threads};
+use crate::clock::real_now;
+
+impl Report {
+    /// Ends what was [kept](Self::kept), and all that it has started since, as a timeout would and
+    /// with the run's grace. A shared broker is spared, and a pid that has passed to another process
+    /// is never signalled.
+    ///
+    /// It gives the account of that, as of a run that was cancelled. Once first polled, it goes ahead
+    /// even if this future is dropped.
+    #[doc = example!(start)]
+    /// # if cfg!(target_os = "linux") {
+    /// let report = Command::shell("sleep 60 &").background(Background::Keep).run().await?;
+    /// assert_eq!(report.kept()[0].command(), "sleep 60");
+    /// assert_eq!(report.end_kept().await.descendants_ended(), 1);
+    /// # }
+    #[doc = example!(end)]
+    pub async fn end_kept(&self) -> Report {
+        let (Some(kept), Some(limits)) = (self.kept_tree.clone(), self.limits) else {
+            return Report::new(Outcome::Cancelled);
+        };
+        let output = SharedOutput::new(Transcript::new(Capture::new(0, Keep::Head), Form::Raw));
+        let publisher = output.clone();
+        threads::finish_aside(move || {
+            let started = real_now();
+            let account = kept.end(limits.grace(), limits.linger());
+            let report = Report::of(Cause::Cancel, None, account);
+            publisher.publish(report.with_duration(real_now().duration_since(started)));
+        });
+        output.report().await
+    }
+}

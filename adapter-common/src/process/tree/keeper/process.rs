@@ -1,0 +1,93 @@
+//! What the keeper's own process does.
+//!
+//! It may be a `fork` of a host with threads. So nothing that it calls takes a lock, other than the
+//! allocator's.
+
+use std::collections::BTreeMap;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::process::{Pid, chdir, getppid};
+use unwedge_core::run::internal::Order;
+
+use super::record::{Message, Record};
+use crate::process::mark::Mark;
+use crate::process::system::opaque;
+use crate::process::tree::sweeper::{Leader, Sweeper};
+
+/// How often it checks that the host is still its parent, while runs are open. A `fork` of the host
+/// can keep the socket open.
+const CHECK_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 250_000_000 };
+
+/// How long it lets messages gather, so that a host with many short runs need not wake it for each.
+const GATHER: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
+
+/// What ends that early: the host's shutting its end. Elsewhere, that takes until the time is over.
+#[cfg(target_os = "linux")]
+const SHUT: PollFlags = PollFlags::RDHUP;
+#[cfg(not(target_os = "linux"))]
+const SHUT: PollFlags = PollFlags::empty();
+
+/// How long it goes on killing. What is left then is stuck in the kernel, or not ours to signal.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Returns once the host is gone, and its runs too.
+pub(super) fn keep(link: OwnedFd, host: Pid) {
+    // It must keep no file system busy, but can do its work from anywhere.
+    let _ = chdir(c"/");
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::set_name(crate::process::system::KEEPER_NAME);
+
+    let mut sweepers = Vec::new();
+    for record in take_notes(&link, host).into_values() {
+        let mut sweeper = take_over(record);
+        sweeper.stop_group();
+        sweepers.push(sweeper);
+    }
+    Sweeper::order_all(&mut sweepers, Order::Kill, PATIENCE);
+}
+
+/// Gives the runs that were open when the host ended.
+fn take_notes(link: &OwnedFd, host: Pid) -> BTreeMap<Mark, Record> {
+    let mut runs = BTreeMap::new();
+    let mut unread = Vec::new();
+    let mut buffer = [0; 64 * Message::SIZE];
+    loop {
+        // Before the read, so that none of its last messages is missed.
+        let host_has_died = getppid() != Some(host);
+        match crate::runtime::recv(link.as_fd(), &mut buffer) {
+            Ok(0) => return runs,
+            Ok(count) => unread.extend_from_slice(&buffer[..count]),
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::AGAIN) && !host_has_died => {
+                // Whatever ends either wait, the next read tells what has happened.
+                let _ = poll(&mut [PollFd::new(link, SHUT)], Some(&GATHER));
+                let timeout = if runs.is_empty() { None } else { Some(&CHECK_INTERVAL) };
+                let _ = poll(&mut [PollFd::new(link, PollFlags::IN)], timeout);
+            }
+            Err(_) => return runs,
+        }
+        let (messages, rest) = unread.as_chunks();
+        for message in messages.iter().filter_map(Message::decode) {
+            match message {
+                Message::Watch(record) => runs.insert(record.origin.mark, record),
+                Message::Forget(mark) => runs.remove(&mark),
+            };
+        }
+        unread = rest.to_vec();
+    }
+}
+
+fn take_over(record: Record) -> Sweeper {
+    let mut child = record.origin.child;
+    let mut group = child;
+    if record.is_reaped {
+        // Its number is not handed out again while its group has members. So if a process has that
+        // number, the group is a stranger's.
+        group.take_if(|pid| opaque(*pid).is_some());
+        child = None;
+    }
+    let leader = Leader::Numbers { child, group };
+    Sweeper::new(record.system.get(), record.origin, leader, record.roots(group), record.reach)
+}

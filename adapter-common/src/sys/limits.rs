@@ -1,0 +1,33 @@
+//! The soft value of a resource limit, in any process. rustix cannot read another's without setting it.
+
+use rustix::process::{Pid, Resource};
+
+#[derive(Clone, Copy)]
+#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+pub(crate) struct SoftLimit {
+    pub(crate) resource: Resource,
+    pub(crate) value: u64,
+}
+
+/// `None` if the process is gone, or is another user's.
+#[cfg(target_os = "linux")]
+pub(crate) fn soft_limit(pid: Pid, resource: Resource) -> Option<u64> {
+    let mut limit = [0_u64; 2];
+    let (call, none) = (libc::SYS_prlimit64, std::ptr::null::<[u64; 2]>());
+    // SAFETY: the kernel writes a soft and a hard value of 64 bits each.
+    let result =
+        unsafe { libc::syscall(call, pid.as_raw_pid(), resource as u32, none, &mut limit) };
+    if result == 0 { Some(limit[0]) } else { None }
+}
+
+/// Sets one that has no hard value, in this process for `None`. It is async-signal-safe.
+pub(crate) fn set_soft_limit(pid: Option<Pid>, limit: SoftLimit) -> rustix::io::Result<()> {
+    let values = rustix::process::Rlimit { current: Some(limit.value), maximum: None };
+    match pid {
+        None => rustix::process::setrlimit(limit.resource, values),
+        #[cfg(target_os = "linux")]
+        Some(_) => rustix::process::prlimit(pid, limit.resource, values).map(drop),
+        #[cfg(not(target_os = "linux"))]
+        Some(_) => Err(rustix::io::Errno::NOSYS),
+    }
+}

@@ -1,0 +1,145 @@
+//! What becomes of the program's processes when the command is stopped, stalled or killed.
+
+use std::os::unix::process::CommandExt;
+
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+
+use super::*;
+
+/// It prints the pid of a daemon that has dropped its variables.
+const DAEMON: &str = "setsid -f env -i sh -c 'echo $$; exec sleep 60 >&- 2>&-' | cat";
+
+/// A process's state as `ps` gives it, or nothing once it has ended.
+fn state(pid: &str) -> String {
+    let ps = Command::new("ps").args(["-o", "stat=", "-p", pid.trim()]).output().unwrap();
+    let state = String::from_utf8(ps.stdout).unwrap();
+    if state.starts_with('Z') { String::new() } else { state }
+}
+
+fn signal(child: &Child, signal: Signal) {
+    kill_process(Pid::from_child(child), signal).unwrap();
+}
+
+fn end(pid: &str) {
+    kill_process(Pid::from_raw(pid.trim().parse().unwrap()).unwrap(), Signal::KILL).unwrap();
+}
+
+#[test]
+fn a_daemon_ends_with_a_run_that_is_stopped_and_is_named_otherwise() {
+    let site = Site::new();
+    let stopped = format!("{DAEMON}; kill $PPID; exec sleep 60");
+    let ran = finish(&mut site.bash("", &stopped));
+    assert_eq!((ran.code, &*state(&ran.stdout)), (143, ""), "{ran:?}");
+
+    for (flags, script) in
+        [("--json --detached keep", &*stopped), ("--json --detached auto", DAEMON)]
+    {
+        let report = finish(&mut site.bash(flags, script)).json();
+        let pid = report["stdout"]["text"].as_str().unwrap().trim();
+        assert_ne!(state(pid), "");
+        end(pid);
+        assert_eq!(report["kept"][0]["pid"].to_string(), pid);
+    }
+
+    let ran = finish(&mut site.bash("", DAEMON));
+    end(&ran.stdout);
+    let line = format!("unwedge: exited with code 0; left running: {} (", ran.stdout.trim());
+    assert!(ran.stderr.starts_with(&line), "{ran:?}");
+}
+
+#[test]
+fn sigkill_to_the_command_ends_all_even_during_ctrl_z() {
+    for is_suspended in [false, true] {
+        let site = Site::new();
+        let script = format!(
+            "{DAEMON}; setsid sleep 60 & echo $!; timeout 60 sleep 60 & echo $!; set -m; sleep 60 & echo $!; wait"
+        );
+        let mut child = site.bash("", &script).process_group(0).spawn().unwrap();
+        let pids = [(); 4].map(|()| first_line(&mut child));
+        if is_suspended {
+            signal(&child, Signal::TSTP);
+            waitpid(Some(Pid::from_child(&child)), WaitOptions::UNTRACED).unwrap();
+        }
+        assert!(pids.iter().all(|pid| !state(pid).is_empty()));
+        signal(&child, Signal::KILL);
+        child.wait().unwrap();
+        eventually("all have ended", || pids.iter().all(|pid| state(pid).is_empty()));
+    }
+}
+
+#[test]
+fn it_stops_when_its_caller_has_died_and_nobody_will_read_the_report() {
+    for flags in ["--json", ""] {
+        let site = Site::new();
+        let script =
+            format!(r#"x=$("$0" run {flags} -- bash -c 'echo $$ >p; mv p pid; exec sleep 60'; :)"#);
+        // The shell in between is the command's parent, and the outer one its reader.
+        let script = script.replace("x=$(", "x=$(echo $BASHPID >parent; ");
+        let mut caller = site.command("bash");
+        let mut caller =
+            caller.args(["-c", &script, env!("CARGO_BIN_EXE_unwedge")]).spawn().unwrap();
+        site.wait_for("pid");
+        let read = |name| std::fs::read_to_string(site.path(name)).unwrap();
+        caller.kill().unwrap();
+        caller.wait().unwrap();
+        end(&read("parent"));
+        eventually("the program has ended", || state(&read("pid")).is_empty());
+    }
+}
+
+#[test]
+fn a_job_goes_on_without_its_caller_if_it_writes_to_a_file_and_without_its_reader_in_a_pipeline() {
+    let site = Site::new();
+    // Each outlasts two looks for the reader.
+    let ran = site.around(
+        r#"(nohup "$0" run --json -- sh -c 'sleep 1.2; touch job' >log 2>&1 &)
+        "$0" run -- sh -c 'echo a; sleep 1.2; touch piped' 2>&1 | head -1"#,
+    );
+    assert_eq!((&*ran.stdout, site.path("piped").exists()), ("a\n", true));
+    site.wait_for("job");
+}
+
+#[test]
+fn a_command_that_was_stalled_gives_the_programs_own_outcome() {
+    let site = Site::new();
+    let script = "echo $$; until [ -e go ]; do sleep 0.01; done; exit 3";
+    let mut child = site.bash("--timeout 1500ms --idle-timeout 1500ms", script).spawn().unwrap();
+    let program = first_line(&mut child);
+    signal(&child, Signal::STOP);
+    waitpid(Some(Pid::from_child(&child)), WaitOptions::UNTRACED).unwrap();
+    std::fs::write(site.path("go"), "").unwrap();
+    eventually("the program has exited", || state(&program).is_empty());
+    // The stall must outlast the timeout.
+    std::thread::sleep(Duration::from_millis(1500));
+    signal(&child, Signal::CONT);
+    assert_eq!(Ran::of(child), Ran::new(3, "", ""));
+}
+
+#[test]
+fn in_a_run_inside_a_run_each_process_gets_sigterm_once() {
+    // Whichever of the two is stopped first, and with one more between them.
+    for (depth, target) in [(1, "outer"), (2, "outer"), (1, "both")] {
+        let site = Site::new();
+        let program = r#"$SIG{TERM} = sub { syswrite LOG, "term\n"; open T, ">got" };
+            open LOG, ">log"; syswrite STDOUT, getppid . "\n"; sleep 60 while 1"#;
+        let mut command = site.run("--grace 1s --");
+        for _ in 0..depth {
+            command.args([env!("CARGO_BIN_EXE_unwedge"), "run", "--grace", "1m", "--"]);
+        }
+        let mut child = command.args(["perl", "-e", program]).spawn().unwrap();
+        let inner = first_line(&mut child);
+        if target == "both" {
+            kill_process(Pid::from_raw(inner.trim().parse().unwrap()).unwrap(), Signal::TERM)
+                .unwrap();
+            site.wait_for("got");
+        }
+        signal(&child, Signal::TERM);
+        let ran = Ran::of(child);
+        assert!(ran.code == 143 && !ran.stderr.contains("could not end"), "{ran:?}");
+        assert_eq!(
+            std::fs::read_to_string(site.path("log")).unwrap(),
+            "term\n",
+            "{depth}, {target}"
+        );
+    }
+}
