@@ -63,7 +63,7 @@ async fn call_a_server() -> Outcome {
     const SERVER: &str = "import json, sys
 for call in map(json.loads, sys.stdin):
     print(json.dumps({'jsonrpc': '2.0', 'id': call['id'], 'result': call['params'][0].upper()}))";
-    let command = Command::new("python3").args(["-uc", SERVER]).no_timeout();
+    let command = Command::new("python3").args(["-uc", SERVER]);
     let (server, mut stdin, stdout) = command.spawn_piped()?;
     let calls = smol::spawn(async move {
         for id in 1..=3 {

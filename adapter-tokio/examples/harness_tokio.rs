@@ -69,7 +69,7 @@ async fn call_a_server() -> Result<(), Box<dyn Error>> {
     const SERVER: &str = "import json, sys
 for call in map(json.loads, sys.stdin):
     print(json.dumps({'jsonrpc': '2.0', 'id': call['id'], 'result': 'x' * call['params'][0]}))";
-    let command = Command::new("python3").args(["-uc", SERVER]).no_timeout();
+    let command = Command::new("python3").args(["-uc", SERVER]);
     let (server, mut stdin, stdout) = command.spawn_piped()?;
     let mut answers = BufReader::new(stdout).lines();
     for id in 1..=3 {

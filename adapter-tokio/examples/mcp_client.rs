@@ -12,7 +12,7 @@ use unwedge_tokio::Command;
 async fn main() -> Result<(), Box<dyn Error>> {
     let mut words = std::env::args_os().skip(1);
     let program = words.next().ok_or("usage: mcp_client PROGRAM [ARG]...")?;
-    // This client has one call to make. One that keeps its server would set `no_timeout`.
+    // This client has one call to make. One that keeps its server would set no timeout.
     let command = Command::new(program).args(words).timeout(Duration::from_secs(30));
     let (server, stdin, stdout) = command.spawn_piped()?;
 

@@ -15,11 +15,12 @@ use crate::runtime::{ForeignChild, Runtime};
 /// the child's stdin, drains its pipes, and gives the [`Report`] within the bound.
 ///
 /// The limits and their defaults are [`Command`]'s, counted from the first poll. From then on, dropping
-/// the future kills the child. The guarantees are weaker in these cases:
+/// the future kills the child. Its daemons that detach fully are neither ended nor named, and the
+/// guarantees are also weaker in these cases:
 ///
 /// - If the child shares our process group, as it does by default, that group is never signalled. On
 ///   Linux, its descendants and the holders of its pipes are still found, but no other orphans;
-///   elsewhere only the child is. Nothing kills it if this process dies. `process_group(0)` mends these.
+///   elsewhere only the child is. `process_group(0)` mends that.
 /// - If the runtime has reaped the child already, only its pipes lead to what it has left behind.
 /// - If something else awaits the child meanwhile, its pid could be reused just before a signal.
 /// - A stream that is not piped, or that you have taken, is not drained and puts off no idle timeout.

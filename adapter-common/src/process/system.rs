@@ -1,6 +1,5 @@
 //! The `System` and `View` traits: what a Unix supplies to a process tree, with portable defaults.
 
-use std::ffi::CStr;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::process::ExitStatus;
@@ -15,7 +14,8 @@ use crate::sys::{self, SoftLimit};
 
 /// What a keeper is called in a list of processes. It has no `unwedge` in it, so that `pkill unwedge`
 /// leaves it to do its work.
-pub(super) const KEEPER_NAME: &CStr = c"run-keeper";
+#[cfg(target_os = "linux")]
+pub(super) const KEEPER_NAME: &std::ffi::CStr = c"run-keeper";
 
 #[cfg(target_os = "linux")]
 const NATIVE: &dyn System = &super::linux::Linux;
@@ -91,6 +91,7 @@ pub(super) trait System: Send + Sync {
     }
 
     /// Whether [`Self::pidfd`] can work.
+    #[cfg(target_os = "linux")]
     fn has_pidfds(&self) -> bool {
         false
     }

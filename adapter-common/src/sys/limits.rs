@@ -3,7 +3,6 @@
 use rustix::process::{Pid, Resource};
 
 #[derive(Clone, Copy)]
-#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
 pub(crate) struct SoftLimit {
     pub(crate) resource: Resource,
     pub(crate) value: u64,
