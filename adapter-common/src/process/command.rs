@@ -25,7 +25,7 @@ use crate::settings::Settings;
 /// even if tokio's is paused.
 ///
 /// A run that is stopped takes all that it started with it, daemons included. So does this process's
-/// death, for which the first run starts one small child of ours, `run-keeper`.
+/// death, for which the first run starts one small child of ours, `run/keeper`.
 #[doc = example!(start)]
 /// let command = Command::shell("echo working; sleep 60").timeout(Duration::from_secs(1));
 /// let report = command.run().await?;

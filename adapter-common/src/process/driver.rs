@@ -146,7 +146,8 @@ impl<R: Runtime> RunDriver<R> {
     pub(super) fn pause(&mut self) {
         let Some(run) = &mut self.run else { return };
         run.catch_up(run.clock.now());
-        if run.clock.pause() {
+        // Leftovers that are kept outlive the host, which could then leave them stopped for ever.
+        if run.clock.pause() && !run.supervisor.keeps_leftovers() {
             run.tree.order(Order::Pause);
             self.output.set_pausing(true);
         }
@@ -279,6 +280,9 @@ impl<R: Runtime> Run<R> {
         self.streams.handle_exit();
         self.supervisor.handle_exit(now);
         if self.supervisor.keeps_leftovers() {
+            if self.clock.is_paused() {
+                self.tree.resume();
+            }
             self.tree.disown();
         }
         self.tree.handle_exit(self.supervisor.reach(), self.streams.reader.has_writers());

@@ -1,8 +1,8 @@
 //! `Mark`: a random number that every process of a run inherits, so that a daemon can be found.
 //!
-//! It travels in two ways, as each can be lost. A variable works on every system, but `env -i` drops
-//! it and a process's title overwrites it. On Linux it is also the soft value of a resource limit that
-//! limits nothing at that size: see `linux/limits.rs`.
+//! It travels in two ways. A variable works on every system, but `env -i` drops it, a process's title
+//! overwrites it, and a stranger can be given a copy. So on Linux it is also the soft value of a
+//! resource limit that limits nothing at that size, and that comes first: see `linux/limits.rs`.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -19,16 +19,16 @@ impl Mark {
     /// The three top bits of every mark, which tell it from a limit that someone has meant.
     const PREFIX: u64 = 1 << 61;
 
-    /// The lowest bit is no part of a mark, so that whoever carries it has a flag to spare.
-    pub(super) const FLAG: u64 = 1;
+    /// The lowest bits are no part of a mark, so that whoever carries it has room for a note.
+    pub(super) const NOTE: u64 = 0xFFF;
 
     pub(super) fn random() -> Self {
         let (high, low) = Uuid::new_v4().as_u64_pair();
-        Self(Self::PREFIX | ((high ^ low) >> 3 & !Self::FLAG))
+        Self(Self::PREFIX | ((high ^ low) >> 3 & !Self::NOTE))
     }
 
     pub(super) fn from_bits(bits: u64) -> Option<Self> {
-        if bits >> 61 == Self::PREFIX >> 61 { Some(Self(bits & !Self::FLAG)) } else { None }
+        if bits >> 61 == Self::PREFIX >> 61 { Some(Self(bits & !Self::NOTE)) } else { None }
     }
 
     pub(super) fn bits(self) -> u64 {

@@ -28,6 +28,10 @@ impl RunClock {
         self.paused_at.is_none().then(|| time + self.behind)
     }
 
+    pub(super) fn is_paused(self) -> bool {
+        self.paused_at.is_some()
+    }
+
     /// False if it was paused already.
     pub(super) fn pause(&mut self) -> bool {
         let was_running = self.paused_at.is_none();

@@ -13,9 +13,9 @@ use super::mark::Mark;
 use crate::sys::{self, SoftLimit};
 
 /// What a keeper is called in a list of processes. It has no `unwedge` in it, so that `pkill unwedge`
-/// leaves it to do its work.
+/// leaves it to do its work. No file can have this name, so no program gets it by chance.
 #[cfg(target_os = "linux")]
-pub(super) const KEEPER_NAME: &std::ffi::CStr = c"run-keeper";
+pub(super) const KEEPER_NAME: &std::ffi::CStr = c"run/keeper";
 
 #[cfg(target_os = "linux")]
 const NATIVE: &dyn System = &super::linux::Linux;

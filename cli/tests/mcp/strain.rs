@@ -42,7 +42,7 @@ fn children(sandbox: &Sandbox, parent: u32) -> Vec<String> {
     String::from_utf8_lossy(&listed)
         .lines()
         .filter_map(own)
-        .filter(|child| !child.ends_with(" run-keeper"))
+        .filter(|child| !child.ends_with(" run/keeper"))
         .collect()
 }
 

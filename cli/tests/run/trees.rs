@@ -20,8 +20,19 @@ fn signal(child: &Child, signal: Signal) {
     kill_process(Pid::from_child(child), signal).unwrap();
 }
 
-fn end(pid: &str) {
-    kill_process(Pid::from_raw(pid.trim().parse().unwrap()).unwrap(), Signal::KILL).unwrap();
+fn pid(text: &str) -> Pid {
+    Pid::from_raw(text.trim().parse().unwrap()).unwrap()
+}
+
+fn end(text: &str) {
+    kill_process(pid(text), Signal::KILL).unwrap();
+}
+
+fn keeper_of(command: &Child) -> String {
+    let arguments = ["-x", "run/keeper", "-P", &command.id().to_string()];
+    let find = || Command::new("pgrep").args(arguments).output().unwrap().stdout;
+    eventually("the keeper has its name", || !find().is_empty());
+    String::from_utf8(find()).unwrap().trim().into()
 }
 
 #[test]
@@ -129,8 +140,7 @@ fn in_a_run_inside_a_run_each_process_gets_sigterm_once() {
         let mut child = command.args(["perl", "-e", program]).spawn().unwrap();
         let inner = first_line(&mut child);
         if target == "both" {
-            kill_process(Pid::from_raw(inner.trim().parse().unwrap()).unwrap(), Signal::TERM)
-                .unwrap();
+            kill_process(pid(&inner), Signal::TERM).unwrap();
             site.wait_for("got");
         }
         signal(&child, Signal::TERM);
@@ -142,4 +152,72 @@ fn in_a_run_inside_a_run_each_process_gets_sigterm_once() {
             "{depth}, {target}"
         );
     }
+}
+
+#[test]
+fn the_daemon_of_a_program_that_exited_outlives_a_command_that_stalled_and_was_killed() {
+    let site = Site::new();
+    let script = format!("{DAEMON}; echo $$; until [ -e go ]; do sleep 0.01; done");
+    let mut child = site.bash("", &script).spawn().unwrap();
+    let [daemon, program] = [(); 2].map(|()| first_line(&mut child));
+    let keeper = keeper_of(&child);
+    signal(&child, Signal::STOP);
+    waitpid(Some(Pid::from_child(&child)), WaitOptions::UNTRACED).unwrap();
+    std::fs::write(site.path("go"), "").unwrap();
+    eventually("the program has exited", || state(&program).is_empty());
+    // The keeper needs two of its checks, a quarter of a second apart, and tells nobody of them.
+    std::thread::sleep(Duration::from_secs(2));
+    signal(&child, Signal::KILL);
+    child.wait().unwrap();
+    eventually("the keeper has exited", || state(&keeper).is_empty());
+    assert_ne!(state(&daemon), "");
+    end(&daemon);
+}
+
+#[test]
+fn ctrl_z_does_not_stop_a_leftover_that_is_kept() {
+    let site = Site::new();
+    let mut command =
+        site.bash("--background keep --linger 1m", "setsid sleep 60 & echo $!; echo $$");
+    let mut child = command.process_group(0).spawn().unwrap();
+    let [leftover, program] = [(); 2].map(|()| first_line(&mut child));
+    eventually("the program has exited", || state(&program).is_empty());
+    signal(&child, Signal::TSTP);
+    waitpid(Some(Pid::from_child(&child)), WaitOptions::UNTRACED).unwrap();
+    signal(&child, Signal::KILL);
+    child.wait().unwrap();
+    let left = state(&leftover);
+    end(&leftover);
+    assert!(left.starts_with(['S', 'R', 'D']), "{left}");
+}
+
+#[test]
+fn the_keeper_has_none_of_the_commands_name_or_arguments() {
+    let site = Site::new();
+    let mut child = site.bash("", "echo; exec sleep 60").spawn().unwrap();
+    first_line(&mut child);
+    let arguments = format!("/proc/{}/cmdline", keeper_of(&child));
+    eventually("it has its own title", || {
+        std::fs::read_to_string(&arguments).unwrap().trim_end_matches('\0') == "run/keeper"
+    });
+    signal(&child, Signal::TERM);
+    child.wait().unwrap();
+}
+
+#[test]
+fn a_process_that_starts_in_an_inner_runs_grace_gets_the_outer_runs_sigterm() {
+    let site = Site::new();
+    let program = r#"$SIG{TERM} = sub {
+            return if fork; $SIG{TERM} = sub { open T, ">term"; exit }; open T, ">forked";
+            sigprocmask SIG_SETMASK, POSIX::SigSet->new; sleep 60 };
+        syswrite STDOUT, getppid . "\n"; sleep 60 while 1"#;
+    let mut command = site.run("--grace 1s --");
+    command.args([env!("CARGO_BIN_EXE_unwedge"), "run", "--grace", "1m", "--"]);
+    let mut child = command.args(["perl", "-MPOSIX", "-e", program]).spawn().unwrap();
+    let inner = first_line(&mut child);
+    kill_process(pid(&inner), Signal::TERM).unwrap();
+    site.wait_for("forked");
+    signal(&child, Signal::TERM);
+    child.wait().unwrap();
+    assert!(site.path("term").exists());
 }

@@ -36,14 +36,14 @@ pub fn show_command(arguments: &[String]) -> String {
     // A process that sets its title puts its whole command line into the first argument.
     let mut words = first.split(' ').chain(rest.iter().map(String::as_str));
     let program = words.next().unwrap_or_default();
-    let is_sleep = program.rsplit('/').next() == Some("sleep");
+    let name = program.rsplit('/').next().unwrap_or_default();
 
     let mut shown: Vec<Cow<'_, str>> = Vec::new();
     shown.push(if is_program(program) { program.into() } else { OMITTED.into() });
     let mut previous = "";
-    let mut follows_a_hint = false;
+    let mut follows_a_hint = announces_a_secret(name);
     for word in words {
-        let part = if is_sleep && is_number(word, usize::MAX) {
+        let part = if name == "sleep" && is_number(word, usize::MAX) {
             word.into()
         } else if announces_a_secret(previous) {
             OMITTED.into()
@@ -77,7 +77,8 @@ fn is_program(word: &str) -> bool {
 
 /// Whether the next argument is likely to be a secret, as after `--password`, `-p` or `auth`.
 fn announces_a_secret(word: &str) -> bool {
-    if word.contains(['=', '/', '.', ' ']) {
+    let is_file = !word.starts_with('-') && word.contains(['/', '.']);
+    if is_file || word.contains(['=', ' ']) {
         return false;
     }
     let is_short_flag = word.starts_with('-') && !word.starts_with("--") && word.len() <= 4;
@@ -130,7 +131,7 @@ fn is_plain_name(name: &str) -> bool {
         let letters = part.trim_end_matches(|c: char| c.is_ascii_digit());
         let lower_case = letters.strip_prefix(|c: char| c.is_ascii_uppercase()).unwrap_or(letters);
         part.len() - letters.len() <= 2
-            && letters.len() <= 14
+            && letters.len() <= if letters == part { 12 } else { 7 }
             && lower_case.bytes().all(|b| b.is_ascii_lowercase())
     })
 }

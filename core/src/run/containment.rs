@@ -75,6 +75,10 @@ pub struct Containment {
     empty: bool,
     /// The processes besides the child that were alive at or after the first signal.
     signalled: BTreeSet<Pid>,
+    /// Whether it has begun a freeze. Until then, no stop is its doing.
+    has_frozen: bool,
+    /// The daemons that someone else had stopped before that.
+    stopped_by_others: BTreeSet<Pid>,
     /// All but `ended` and `survivors`, which follow from the census.
     account: Account,
     due: Instant,
@@ -114,6 +118,8 @@ impl Containment {
             continuing: None,
             empty: false,
             signalled: BTreeSet::new(),
+            has_frozen: false,
+            stopped_by_others: BTreeSet::new(),
             account: Account::default(),
             due: Instant::ZERO,
             interval: Self::SHORTEST_INTERVAL,
@@ -137,6 +143,10 @@ impl Containment {
             self.pending = Some(Pending { order, until: now + Self::PATIENCE });
             self.outdated = true;
             self.continuing = None;
+            if !self.has_frozen {
+                self.has_frozen = true;
+                self.stopped_by_others = self.stopped_spared().map(|process| process.pid).collect();
+            }
         }
         self.empty = false;
         self.hurry(now);
@@ -345,9 +355,15 @@ impl Containment {
 
     /// A daemon that detached with our SIGSTOP on its way would otherwise stay stopped for ever.
     fn continue_spared(&self, system: &mut impl Processes) {
-        for process in self.census.spared.iter().filter(|process| process.state == State::Stopped) {
-            system.signal(process, Signal::Continue);
+        for process in self.stopped_spared() {
+            if !self.stopped_by_others.contains(&process.pid) {
+                system.signal(process, Signal::Continue);
+            }
         }
+    }
+
+    fn stopped_spared(&self) -> impl Iterator<Item = &Process> {
+        self.census.spared.iter().filter(|process| process.state == State::Stopped)
     }
 
     /// Signals every member. Children go first, so that no parent wakes to find them stopped.

@@ -26,6 +26,8 @@ pub struct Usage {
     pub group: Option<Pid>,
     /// Whether it has not called `exec` since its `fork`, so that it may share its parent's pages.
     pub is_fork: bool,
+    /// For a fork, the pages that it has written to since, or more.
+    pub touched: u64,
     /// Its anonymous pages, each in full.
     pub anonymous: u64,
     /// Its pages of shared memory, each in full.
@@ -36,8 +38,8 @@ pub struct Usage {
 
 /// The memory that these processes hold together.
 ///
-/// Where shares are hidden, whatever could be shared is taken to be. To kill a run that is within
-/// its limit would be worse than to see late that it has passed it.
+/// Where shares are hidden, a fork is taken to share with its parent all that it has not touched, and
+/// all processes to map the same shared memory.
 pub fn total_memory(processes: &[Usage]) -> u64 {
     let by_pid: BTreeMap<Pid, &Usage> = processes.iter().map(|usage| (usage.pid, usage)).collect();
     let mut total = 0;
@@ -52,11 +54,17 @@ pub fn total_memory(processes: &[Usage]) -> u64 {
         largest_shared = largest_shared.max(usage.shared);
         if !usage.is_fork {
             total += usage.anonymous;
-        } else if let Some(parent) = usage.parent.and_then(|pid| by_pid.get(&pid)) {
-            total += usage.anonymous.saturating_sub(parent.anonymous);
+            continue;
+        }
+        let own = usage.touched.min(usage.anonymous);
+        let inherited = usage.anonymous - own;
+        total += own;
+        if let Some(parent) = usage.parent.and_then(|pid| by_pid.get(&pid)) {
+            // A huge page is touched only once, but what the parent lacks cannot be shared with it.
+            total += inherited.saturating_sub(parent.anonymous);
         } else {
             let largest = largest_orphan_by_group.entry(usage.group).or_default();
-            *largest = usage.anonymous.max(*largest);
+            *largest = inherited.max(*largest);
         }
     }
     total + largest_shared + largest_orphan_by_group.values().sum::<u64>()

@@ -106,7 +106,7 @@ pub fn keeper_of(host: Pid) -> Option<Pid> {
 }
 
 fn is_keeper(pid: Pid) -> bool {
-    status(pid, "Name:").is_some_and(|name| name == "run-keeper")
+    status(pid, "Name:").is_some_and(|name| name == "run/keeper")
 }
 
 fn children_of(parent: Pid) -> Vec<Pid> {

@@ -80,6 +80,7 @@ fn where_shares_are_hidden_only_what_cannot_be_shared_adds_up() {
         parent: Some(Pid(1)),
         group: Some(Pid(2)),
         is_fork: false,
+        touched: 0,
         anonymous,
         shared: 0,
         share: None,
@@ -88,10 +89,11 @@ fn where_shares_are_hidden_only_what_cannot_be_shared_adds_up() {
         |pid, anonymous| Usage { parent: Some(Pid(2)), is_fork: true, ..started(pid, anonymous) };
     let mapping = |pid| Usage { shared: 40, ..started(pid, 1) };
     let shown = |pid| Usage { share: Some(25), ..fork(pid, 40) };
-    let cases: [(&[Usage], u64); 6] = [
+    let cases: [(&[Usage], u64); 7] = [
         (&[started(2, 40), started(3, 40)], 80),
         (&[started(2, 40), fork(3, 40), fork(4, 39)], 40),
         (&[started(2, 5), fork(3, 45), fork(4, 45)], 85),
+        (&[started(2, 40), Usage { touched: 99, ..fork(3, 40) }], 80),
         (&[fork(3, 40), fork(4, 41)], 41),
         (&[mapping(2), mapping(3)], 42),
         (&[shown(3), shown(4)], 50),

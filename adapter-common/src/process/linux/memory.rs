@@ -53,8 +53,10 @@ fn usage(process: &Process, how: Measure, files: &MemoryFiles) -> Option<Usage> 
         }
     }
     let is_fork = share.is_none() && procfs::is_fork(pid);
+    let faults = if is_fork { procfs::Stat::of(pid)?.minor_faults } else { 0 };
+    let touched = faults * rustix::param::page_size() as u64;
     let &Process { pid, parent, group, .. } = process;
-    Some(Usage { pid, parent, group, is_fork, anonymous, shared, share })
+    Some(Usage { pid, parent, group, is_fork, touched, anonymous, shared, share })
 }
 
 /// What is written to a memfd is in no process's resident memory until it is mapped.

@@ -2,9 +2,10 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, Read};
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -43,10 +44,14 @@ pub(in crate::process) struct Stat {
     group: Option<Pid>,
     session: Option<Pid>,
     flags: u64,
+    /// How many pages it has touched for the first time, or copied on a write.
+    pub(super) minor_faults: u64,
     pub(in crate::process) threads: u64,
     pub(super) started: u64,
     pub(in crate::process) resident_pages: u64,
     is_thread: bool,
+    /// Where its arguments are in its memory, if we may know.
+    arguments: Range<u64>,
 }
 
 impl Stat {
@@ -74,9 +79,11 @@ impl Stat {
             group: parse_pid(field(5)?),
             session: parse_pid(field(6)?),
             flags: number(9)?,
+            minor_faults: number(10)?,
             threads: number(20)?,
             started: number(22)?,
             resident_pages: number(24)?,
+            arguments: number(48).unwrap_or(0)..number(49).unwrap_or(0),
             is_thread: field(38) == Some("-1"),
         })
     }
@@ -219,6 +226,19 @@ pub(super) fn main_thread_takes(pid: Pid, signal: Signal) -> bool {
     let has_ended = field(&status, "State:").is_none_or(|state| state.starts_with(['Z', 'X']));
     let blocked = field(&status, "SigBlk:").and_then(|mask| u128::from_str_radix(mask, 16).ok());
     !has_ended && blocked.is_some_and(|mask| mask & 1 << (signal.as_raw() - 1) == 0)
+}
+
+/// Gives this process the keeper's name, also in place of its arguments, so that whoever kills its host
+/// by name misses it. Nothing may read those arguments later.
+pub(in crate::process) fn take_the_keepers_name() -> io::Result<()> {
+    rustix::thread::set_name(KEEPER_NAME)?;
+    let Range { start, end } = Stat::of(getpid()).ok_or(io::ErrorKind::NotFound)?.arguments;
+    let room = end.saturating_sub(start) as usize;
+    let mut title = KEEPER_NAME.to_bytes().to_vec();
+    // Unless the last byte is NUL, the kernel shows the variables as well.
+    title.truncate(room.saturating_sub(1));
+    title.resize(room, 0);
+    File::options().write(true).open("/proc/self/mem")?.write_all_at(&title, start)
 }
 
 /// Whether an address of ours lies in the file that `/proc/self/exe` runs, and not in a library.

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, RawPid};
 use unwedge_core::run::internal::Process;
 
-use super::limits::Marks;
+use super::limits::Limits;
 use super::procfs;
 use crate::process::system::{Origin, Start};
 use crate::sync::lock;
@@ -33,29 +33,28 @@ pub(super) fn start_now() -> Start {
     Start { ticks: procfs::ticks_now(), forks }
 }
 
-/// The live processes and threads that have started since a child did, `age` ago. `None` unless they
-/// are so few that a handful of calls finds them all, none of which can block.
-pub(super) fn few_since(child: Pid, age: Duration) -> Option<Vec<Pid>> {
+/// Whether none of the live processes and threads that have started since a child did, `age` ago, is a
+/// suspect. Also false unless they are so few that a handful of calls finds them all.
+pub(super) fn none_since(child: Pid, age: Duration, is_suspect: impl Fn(Pid) -> bool) -> bool {
     const MAX_PIDS: RawPid = 64;
     /// No machine goes through all its pids in this time.
     const MAX_AGE: Duration = Duration::from_millis(50);
     if age > MAX_AGE {
-        return None;
+        return false;
     }
-    let mut found = Vec::new();
     let mut tried = child.as_raw_pid();
     // One that forks and exits meanwhile moves the last pid on.
-    loop {
-        let last = last_pid()?;
+    while let Some(last) = last_pid() {
         if last == tried {
-            return Some(found);
+            return true;
         }
-        if last < tried || last - child.as_raw_pid() > MAX_PIDS {
-            return None;
+        let are_few = tried < last && last - child.as_raw_pid() <= MAX_PIDS;
+        if !are_few || in_use(tried + 1..=last).any(&is_suspect) {
+            break;
         }
-        found.extend(in_use(tried + 1..=last));
         tried = last;
     }
+    false
 }
 
 /// A place in the order in which pids are handed out.
@@ -74,7 +73,7 @@ impl Position {
 }
 
 pub(super) struct Scan {
-    processes: Vec<(Process, Marks)>,
+    processes: Vec<(Process, Limits)>,
     pid_max: Option<RawPid>,
     /// Where it ended, if the system tells.
     pub(super) end: Option<Position>,
@@ -85,9 +84,9 @@ pub(super) struct Scan {
 
 impl Scan {
     /// The processes that one of its requests asked for.
-    pub(super) fn since(&self, from: Option<Position>, ticks: u64) -> Vec<(Process, Marks)> {
+    pub(super) fn since(&self, from: Option<Position>, ticks: u64) -> Vec<(Process, Limits)> {
         let window = Window::between(from, self.end, self.pid_max);
-        let is_wanted = |(process, _): &&(Process, Marks)| {
+        let is_wanted = |(process, _): &&(Process, Limits)| {
             process.started.is_none_or(|at| at >= ticks)
                 && window.as_ref().is_none_or(|window| window.contains(process.pid.0 as RawPid))
         };
@@ -150,7 +149,7 @@ fn scan(requests: &[Request]) -> Scan {
         let Some(pids) = pids_in(next) else { break };
         for pid in pids {
             if let Some(process) = procfs::look_up(pid, since) {
-                found.insert(pid.as_raw_pid(), (process, Marks::of(pid)));
+                found.insert(pid.as_raw_pid(), (process, Limits::of(pid)));
             }
         }
         match (end, last_pid()) {

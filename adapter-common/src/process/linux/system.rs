@@ -11,8 +11,9 @@ use rustix::io::Errno;
 use rustix::pipe::{SpliceFlags, fcntl_setpipe_size, splice};
 use rustix::process::{Pid, PidfdFlags, Signal, getpid, pidfd_open};
 
+use super::limits::{Carrier, Evidence, Limits};
 use super::view::ProcView;
-use super::{limits, procfs, scan};
+use super::{procfs, scan};
 use crate::process::mark::Mark;
 use crate::process::system::{Origin, Portable, Start, System, View};
 use crate::sys::{self, SoftLimit};
@@ -41,15 +42,14 @@ impl System for Linux {
     }
 
     fn limit_for(&self, mark: Mark) -> Option<SoftLimit> {
-        limits::limit_for(mark)
+        Carrier::of_this_host().map(|carrier| carrier.with(mark))
     }
 
     fn may_have_marked(&self, origin: Origin, age: Duration) -> bool {
-        let Some(pids) = origin.child.and_then(|child| scan::few_since(child, age)) else {
-            return true;
+        let is_suspect = |pid| {
+            Limits::of(pid).evidence(pid, origin.mark, Carrier::of_this_host()) != Evidence::Against
         };
-        let ours = LazyLock::new(|| limits::Marks::of(getpid()));
-        pids.into_iter().any(|pid| !limits::Marks::of(pid).rule_out(origin.mark, *ours))
+        !origin.child.is_some_and(|child| scan::none_since(child, age, is_suspect))
     }
 
     fn has_pidfds(&self) -> bool {

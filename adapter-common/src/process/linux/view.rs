@@ -8,7 +8,7 @@ use rustix::process::{
 };
 use unwedge_core::run::internal::{self as core, Measure, Process, Since};
 
-use super::limits::{self, Marks};
+use super::limits::{self, Carrier, Evidence, Limits};
 use super::procfs::{self, Stat};
 use super::scan::{self, Position};
 use super::{brokers, memory};
@@ -21,6 +21,8 @@ const MAX_DEPTH: usize = 4096;
 
 pub(super) struct ProcView {
     origin: Origin,
+    /// As of the last scan.
+    carrier: Option<Carrier>,
     scanned_to: Option<Position>,
     /// Whether `/proc` showed our pid namespace at the last scan. If not, nothing in it is read.
     has_proc: bool,
@@ -29,24 +31,23 @@ pub(super) struct ProcView {
 
 impl ProcView {
     pub(super) fn new(origin: Origin) -> Self {
-        Self { origin, scanned_to: None, has_proc: false, sees_all: false }
+        Self { origin, carrier: None, scanned_to: None, has_proc: false, sees_all: false }
     }
 
-    /// Tells a process whether it has this run's mark, given those in its limits.
-    fn with_mark(&self, process: Process, marks: Marks, ours: Marks) -> Process {
-        let mark = self.origin.mark;
-        let is_marked =
-            marks.has(mark) || (!marks.rule_out(mark, ours) && self.has_variable(&process));
+    /// Tells a process whether it has this run's mark.
+    fn with_mark(&self, process: Process, limits: Limits) -> Process {
+        let Some(pid) = from_core(process.pid) else { return process };
+        let is_marked = match limits.evidence(pid, self.origin.mark, self.carrier) {
+            Evidence::For => true,
+            Evidence::Against => false,
+            // Unlike limits, variables get copied, as by a server for its workers.
+            Evidence::None => self.has_variable(pid) && !self.belongs_to_a_server(&process),
+        };
         Process { is_marked, ..process }
     }
 
-    /// Unlike limits, variables get copied: by servers for their workers, and by a host for its other
-    /// children.
-    fn has_variable(&self, process: &Process) -> bool {
-        let value = from_core(process.pid).and_then(|pid| procfs::variable(pid, Mark::VARIABLE));
-        value.is_some_and(|value| self.origin.mark.is_in(&value))
-            && process.group != sys::group_of(getpid()).map(to_core)
-            && !self.belongs_to_a_server(process)
+    fn has_variable(&self, pid: Pid) -> bool {
+        procfs::variable(pid, Mark::VARIABLE).is_some_and(|value| self.origin.mark.is_in(&value))
     }
 }
 
@@ -56,11 +57,7 @@ impl View for ProcView {
             return procfs::look_up_hidden(pid);
         }
         let process = procfs::look_up(pid, self.origin.start.ticks)?;
-        let marks = Marks::of(pid);
-        if marks.has(self.origin.mark) {
-            return Some(Process { is_marked: true, ..process });
-        }
-        Some(self.with_mark(process, marks, Marks::of(getpid())))
+        Some(self.with_mark(process, Limits::of(pid)))
     }
 
     fn children(&mut self, pid: Pid) -> Vec<core::Pid> {
@@ -85,9 +82,9 @@ impl View for ProcView {
         self.scanned_to = scan.end.or(from);
         // Under `hidepid`, init is hidden too.
         self.sees_all = scan.complete && (scan.tried_each_pid || Stat::of(Pid::INIT).is_some());
-        let ours = Marks::of(getpid());
+        self.carrier = Carrier::of_this_host();
         let found = scan.since(from, ticks).into_iter();
-        found.map(|(process, marks)| self.with_mark(process, marks, ours)).collect()
+        found.map(|(process, limits)| self.with_mark(process, limits)).collect()
     }
 
     fn sees_all(&self) -> bool {

@@ -64,9 +64,15 @@ impl Plan {
 
     fn record(self, start: Start, outputs: Outputs, reach: Reach) -> Record {
         let origin = Origin { start, mark: Mark::random(), child: None };
-        let Outputs { pipes, is_terminal } = outputs;
-        let system = self.system;
-        Record { system, origin, pipes, has_terminal: is_terminal, reach, is_reaped: false }
+        Record {
+            system: self.system,
+            origin,
+            pipes: outputs.pipes,
+            has_terminal: outputs.is_terminal,
+            reach,
+            exit_spares_daemons: self.detached == Detached::Auto,
+            is_reaped: false,
+        }
     }
 }
 
@@ -236,16 +242,21 @@ impl<I: Io> Tree<I> {
     pub(super) fn handle_exit(&mut self, reach: Reach, outputs_are_held: bool) {
         self.exit = None;
         self.record.reach = reach;
+        self.record.exit_spares_daemons = false;
         self.record.is_reaped = true;
         if self.stage == Stage::Untouched && !outputs_are_held && !self.may_have_left_any() {
             self.stage = Stage::LeftNothing;
             self.registration = None;
             return;
         }
+        self.tell_the_keeper();
+        self.look();
+    }
+
+    fn tell_the_keeper(&self) {
         if let Some(registration) = &self.registration {
             registration.update(self.record);
         }
-        self.look();
     }
 
     /// After a short run that has left nothing, these few calls are all that the tree costs.
@@ -267,6 +278,10 @@ impl<I: Io> Tree<I> {
     }
 
     pub(super) fn order(&mut self, order: Order) {
+        if self.record.exit_spares_daemons && matches!(order, Order::Terminate | Order::Kill) {
+            self.record.exit_spares_daemons = false;
+            self.tell_the_keeper();
+        }
         self.request(Request::Order(order));
     }
 

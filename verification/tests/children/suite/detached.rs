@@ -52,10 +52,10 @@ fn every_way_to_stop_a_run_takes_its_daemons() {
 }
 
 #[test]
-fn a_daemon_is_found_whichever_mark_it_has_lost() {
+fn a_daemon_is_found_without_its_variables() {
     let retitled = r#"setsid -f perl -e '$0 = "x" x 99999; open F, ">up"; sleep 60' >&- 2>&-
         until [ -e up ]; do :; done"#;
-    for daemon in ["daemon -i", retitled, "ulimit -x unlimited -R unlimited -m unlimited; daemon"] {
+    for daemon in ["daemon -i", retitled] {
         let site = Site::new();
         let script = format!("{DAEMON}; {daemon}; echo ready; exec sleep 60");
         let mut prepared = std::process::Command::new("bash");
@@ -68,6 +68,45 @@ fn a_daemon_is_found_whichever_mark_it_has_lost() {
             let _ = std::fs::remove_file(site.path("up"));
         }
     }
+}
+
+#[test]
+fn a_daemon_is_found_by_its_variables_where_the_limits_are_taken() {
+    let name = "a_daemon_is_found_by_its_variables_where_the_limits_are_taken";
+    if let Some(host) = support::host(module_path!(), name) {
+        let limited = ["bash", "-c", r#"ulimit -x 99 -R 999999 -m 9999999; exec "$0" "$@""#];
+        return support::assert_passes(&mut support::wrapped(&limited, &host));
+    }
+    let site = Site::new();
+    let command = with_daemons(&site, "daemon; ulimit -x; exec sleep 60");
+    check(&block_on(async { when_ready(command).await.cancel().await }), Outcome::Cancelled, "99\n");
+    site.assert_empty();
+}
+
+#[test]
+fn a_daemon_that_has_changed_its_ids_is_found() {
+    use rustix::fs::{Gid, Uid};
+
+    if !rustix::process::geteuid().is_root() {
+        return eprintln!("skipped: only root can change ids");
+    }
+    let site = Site::new();
+    if let Some(mut host) = support::host(module_path!(), "a_daemon_that_has_changed_its_ids_is_found") {
+        // As `su` does, this one also resets its limits.
+        let login = "ulimit -x unlimited -R unlimited -m unlimited; daemon setpriv --reuid 65534";
+        let command = with_daemons(&site, &format!("{login}; echo; exec sleep 60"));
+        assert_eq!(block_on(async { when_ready(command).await.cancel().await }).descendants_ended(), 1);
+
+        // As `ssh-agent` is, this one is set-group-ID, which hides its limits from `prlimit`.
+        assert!(run(site.shell("chmod 755 . && install -m 2755 /bin/sleep sleep")).success());
+        return support::assert_passes(host.current_dir(site.path("")));
+    }
+    rustix::thread::set_thread_groups(&[]).unwrap();
+    rustix::thread::set_thread_gid(Gid::from_raw(65534)).unwrap();
+    rustix::thread::set_thread_uid(Uid::from_raw(65534)).unwrap();
+    let command = Command::shell(format!("{DAEMON}; daemon PATH=.; echo; exec sleep 60"));
+    let command = command.env("PATH", "/usr/bin:/bin");
+    assert_eq!(block_on(async { when_ready(command).await.cancel().await }).descendants_ended(), 1);
 }
 
 #[test]
@@ -125,6 +164,16 @@ fn ending_the_leftovers_of_a_run_that_exited_spares_its_daemon() {
 }
 
 #[test]
+fn a_daemon_that_was_stopped_on_purpose_is_not_continued() {
+    let site = Site::new();
+    let script = "pid=$(setsid bash -c 'kill -STOP $$; touch continued' >&- 2>&- & echo $!)
+        until grep -q stopped /proc/$pid/status; do :; done; sleep 60 &";
+    let report = run(site.shell(script).linger(LINGER));
+    assert_names_what_is_left(&report, &site, 1);
+    assert!(!site.path("continued").exists());
+}
+
+#[test]
 fn what_was_kept_can_be_ended_later_with_all_that_it_has_started() {
     let (site, elsewhere) = (Site::new(), Site::new());
     let script = "daemon -i; (trap '' TERM; read <go; daemon -i; touch more; exec sleep 60) &";
@@ -147,13 +196,11 @@ fn what_was_kept_can_be_ended_later_with_all_that_it_has_started() {
 fn a_process_with_a_copy_of_the_runs_variables_is_not_the_runs() {
     let (site, elsewhere) = (Site::new(), Site::new());
     let report = run(with_daemons(&site, "daemon; printf $UNWEDGE_MARKS"));
-    let mut own = std::process::Command::new("sleep");
-    own.arg("60").env("UNWEDGE_MARKS", report.stdout().text()).current_dir(elsewhere.path(""));
-    let mut own = own.spawn().unwrap();
+    let mut own = std::process::Command::new("setsid");
+    own.args(["-f", "sleep", "60"]).current_dir(elsewhere.path(""));
+    assert!(own.env("UNWEDGE_MARKS", report.stdout().text()).status().unwrap().success());
     assert_eq!(block_on(report.end_kept()).descendants_ended(), 1);
-    assert_eq!(own.try_wait().unwrap(), None);
-    own.kill().unwrap();
-    own.wait().unwrap();
+    assert_eq!(elsewhere.processes().len(), 1);
 }
 
 #[test]

@@ -113,6 +113,8 @@ fn a_keeper_that_was_killed_is_replaced_and_told_of_every_run() {
             let keeper = support::keeper_of(getpid()).unwrap();
             kill_process(keeper, Signal::KILL).unwrap();
             eventually("it is dead", || !support::is_alive(keeper));
+            eventually("it is replaced", || support::keeper_of(getpid()).is_some());
+            // This waits for the new one to be told.
             assert!(Command::new("true").run().await.unwrap().success());
             await_death();
         });

@@ -72,5 +72,6 @@ fn processes_that_hide_their_shares_are_stopped_only_for_what_they_cannot_share(
         run(python(&format!("{hide}; {before}\n{fork}\nfor _ in range(4): os.wait()")))
     };
     check(&five("kept = MIB * 40", "time.sleep(1)"), Outcome::Exited, "");
+    check(&five("kept = bytearray(MIB) * 40", "kept[::4096] = bytes(10240); time.sleep(60)"), Outcome::MemoryExceeded, "");
     check(&five("pass", "kept = MIB * 40; time.sleep(60)"), Outcome::MemoryExceeded, "");
 }

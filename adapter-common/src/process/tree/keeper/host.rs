@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex, Once};
+use std::sync::{Arc, Mutex, Once, Weak};
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, Signal, Uid, WaitOptions, geteuid, getpid, waitpid};
 
@@ -14,6 +15,7 @@ use super::record::{Message, Record};
 use super::start::start;
 use crate::process::mark::Mark;
 use crate::process::system::signal_pid;
+use crate::process::threads;
 use crate::sync::lock;
 use crate::{socket, sys};
 
@@ -23,11 +25,14 @@ const SEND_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long the host's exit waits for the keeper's.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
+const RESTART_DELAY: Duration = Duration::from_millis(10);
+
 static CURRENT: Mutex<Option<Arc<Keeper>>> = Mutex::new(None);
 
 /// Starts this host's keeper, unless it has one.
 pub(in crate::process::tree) fn prepare() -> io::Result<()> {
-    lock(&Keeper::current().state).ensure_process()
+    let keeper = Keeper::current();
+    keeper.ensure_process(&mut lock(&keeper.state))
 }
 
 /// Until this is dropped, the run ends if the host does.
@@ -50,7 +55,7 @@ impl Registration {
 
     fn tell(&self, message: Message) {
         if let Err(error) = self.keeper.tell(message) {
-            tracing::warn!("runs would outlive this process, as it has lost its keeper: {error}");
+            warn_of_loss(&error);
         }
     }
 }
@@ -76,7 +81,7 @@ struct KeeperState {
 
 struct KeeperProcess {
     pid: Pid,
-    link: UnixStream,
+    link: Arc<UnixStream>,
 }
 
 impl Keeper {
@@ -91,7 +96,7 @@ impl Keeper {
         Arc::clone(current.get_or_insert_with(new))
     }
 
-    fn tell(&self, message: Message) -> io::Result<()> {
+    fn tell(self: &Arc<Self>, message: Message) -> io::Result<()> {
         // A `fork` of the host has copies of its runs, and no say in them.
         if self.host != getpid() {
             return Ok(());
@@ -110,7 +115,27 @@ impl Keeper {
                 Err(error) => process.discard(&error),
             }
         }
-        if state.runs.is_empty() { Ok(()) } else { state.ensure_process() }
+        if state.runs.is_empty() { Ok(()) } else { self.ensure_process(&mut state) }
+    }
+
+    fn ensure_process(self: &Arc<Self>, state: &mut KeeperState) -> io::Result<()> {
+        if state.process.is_some() {
+            return Ok(());
+        }
+        let process = KeeperProcess::start().map_err(|cause| {
+            io::Error::new(cause.kind(), format!("cannot start the keeper process: {cause}"))
+        })?;
+        for record in state.runs.values() {
+            if let Err(error) = process.send(Message::Watch(*record)) {
+                process.discard(&error);
+                return Err(error);
+            }
+        }
+        let (keeper, link) = (Arc::downgrade(self), Arc::clone(&process.link));
+        // Without this thread, the keeper's death is noticed only with the next message.
+        let _ = threads::spawn("unwedge-keeper", move || replace_at_its_death(&keeper, &link));
+        state.process = Some(process);
+        Ok(())
     }
 
     /// Has the keeper end the runs that are open, and reaps it. In a container whose first process
@@ -119,14 +144,14 @@ impl Keeper {
         if self.host != getpid() {
             return;
         }
-        let Some(KeeperProcess { pid, mut link }) = lock(&self.state).process.take() else {
+        let Some(KeeperProcess { pid, link }) = lock(&self.state).process.take() else {
             return;
         };
         // The empty message fails if it died earlier, when its pid may no longer be its own.
         let has_exited = socket::send(&link, &[]).is_ok()
             && link.set_read_timeout(Some(EXIT_TIMEOUT)).is_ok()
             && link.shutdown(Shutdown::Write).is_ok()
-            && link.read_to_end(&mut Vec::new()).is_ok();
+            && (&*link).read_to_end(&mut Vec::new()).is_ok();
         if has_exited {
             reap(pid);
         }
@@ -139,30 +164,34 @@ impl Drop for Keeper {
     }
 }
 
-impl KeeperState {
-    fn ensure_process(&mut self) -> io::Result<()> {
-        if self.process.is_some() {
-            return Ok(());
-        }
-        let process = KeeperProcess::start().map_err(|cause| {
-            io::Error::new(cause.kind(), format!("cannot start the keeper process: {cause}"))
-        })?;
-        for record in self.runs.values() {
-            if let Err(error) = process.send(Message::Watch(*record)) {
-                process.discard(&error);
-                return Err(error);
-            }
-        }
-        self.process = Some(process);
-        Ok(())
+/// Blocks until a keeper's process has ended. Unless we have dismissed it, it starts another.
+fn replace_at_its_death(keeper: &Weak<Keeper>, link: &Arc<UnixStream>) {
+    // It sends nothing, so whatever ends this wait is its end.
+    let _ = retry_on_intr(|| poll(&mut [PollFd::new(link, PollFlags::IN)], None));
+    // One that dies at each start must not keep us busy.
+    std::thread::sleep(RESTART_DELAY);
+    let Some(keeper) = keeper.upgrade() else { return };
+    let mut state = lock(&keeper.state);
+    let Some(dead) = state.process.take_if(|process| Arc::ptr_eq(&process.link, link)) else {
+        return;
+    };
+    dead.discard(&io::ErrorKind::BrokenPipe.into());
+    if !state.runs.is_empty()
+        && let Err(error) = keeper.ensure_process(&mut state)
+    {
+        warn_of_loss(&error);
     }
+}
+
+fn warn_of_loss(error: &io::Error) {
+    tracing::warn!("runs would outlive this process, as it has lost its keeper: {error}");
 }
 
 impl KeeperProcess {
     fn start() -> io::Result<Self> {
         let (pid, link) = start()?;
         link.set_write_timeout(Some(SEND_TIMEOUT))?;
-        Ok(Self { pid, link })
+        Ok(Self { pid, link: Arc::new(link) })
     }
 
     fn send(&self, message: Message) -> io::Result<()> {

@@ -3,13 +3,14 @@
 //! It may be a `fork` of a host with threads. So nothing that it calls takes a lock, other than the
 //! allocator's.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, chdir, getppid};
+use unwedge_core::run::Reach;
 use unwedge_core::run::internal::Order;
 
 use super::record::{Message, Record};
@@ -37,8 +38,9 @@ const PATIENCE: Duration = Duration::from_secs(5);
 pub(super) fn keep(link: OwnedFd, host: Pid) {
     // It must keep no file system busy, but can do its work from anywhere.
     let _ = chdir(c"/");
+    // Under its host's name, it is only easier to kill by mistake.
     #[cfg(target_os = "linux")]
-    let _ = rustix::thread::set_name(crate::process::system::KEEPER_NAME);
+    let _ = crate::process::linux::procfs::take_the_keepers_name();
 
     let mut sweepers = Vec::new();
     for record in take_notes(&link, host).into_values() {
@@ -52,6 +54,7 @@ pub(super) fn keep(link: OwnedFd, host: Pid) {
 /// Gives the runs that were open when the host ended.
 fn take_notes(link: &OwnedFd, host: Pid) -> BTreeMap<Mark, Record> {
     let mut runs = BTreeMap::new();
+    let mut exited = BTreeSet::new();
     let mut unread = Vec::new();
     let mut buffer = [0; 64 * Message::SIZE];
     loop {
@@ -64,7 +67,9 @@ fn take_notes(link: &OwnedFd, host: Pid) -> BTreeMap<Mark, Record> {
                 // Whatever ends either wait, the next read tells what has happened.
                 let _ = poll(&mut [PollFd::new(link, SHUT)], Some(&GATHER));
                 let timeout = if runs.is_empty() { None } else { Some(&CHECK_INTERVAL) };
-                let _ = poll(&mut [PollFd::new(link, PollFlags::IN)], timeout);
+                if poll(&mut [PollFd::new(link, PollFlags::IN)], timeout) == Ok(0) {
+                    exited = notice_exits(&mut runs, &exited);
+                }
             }
             Err(_) => return runs,
         }
@@ -77,6 +82,22 @@ fn take_notes(link: &OwnedFd, host: Pid) -> BTreeMap<Mark, Record> {
         }
         unread = rest.to_vec();
     }
+}
+
+/// Spares the daemons of runs whose child has exited by itself, while a stalled host says nothing of it.
+/// It gives the runs whose child has exited, and acts on those of the check before: a child can also
+/// exit because its host is just dying.
+fn notice_exits(runs: &mut BTreeMap<Mark, Record>, exited: &BTreeSet<Mark>) -> BTreeSet<Mark> {
+    let mut exited_now = BTreeSet::new();
+    for (mark, record) in runs.iter_mut().filter(|(_, record)| record.exit_spares_daemons) {
+        if exited.contains(mark) {
+            record.reach = Reach::Attached;
+        }
+        if record.origin.child.is_some_and(|child| !record.system.get().is_alive(child)) {
+            exited_now.insert(*mark);
+        }
+    }
+    exited_now
 }
 
 fn take_over(record: Record) -> Sweeper {

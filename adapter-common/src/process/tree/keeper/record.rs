@@ -10,18 +10,20 @@ use crate::process::system::{Origin, Start, SystemKind, to_core};
 /// All that it takes to find a run's processes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::process::tree) struct Record {
-    pub(in crate::process::tree) system: SystemKind,
-    pub(in crate::process::tree) origin: Origin,
-    pub(in crate::process::tree) pipes: [Option<Pipe>; 2],
+    pub system: SystemKind,
+    pub origin: Origin,
+    pub pipes: [Option<Pipe>; 2],
     /// Whether the child leads the session of a terminal of its own.
-    pub(in crate::process::tree) has_terminal: bool,
-    pub(in crate::process::tree) reach: Reach,
-    pub(in crate::process::tree) is_reaped: bool,
+    pub has_terminal: bool,
+    pub reach: Reach,
+    /// Whether the reach shrinks if the child exits now, since that would be by itself.
+    pub exit_spares_daemons: bool,
+    pub is_reaped: bool,
 }
 
 impl Record {
     /// `group` is the child's pid, for as long as that number can be trusted.
-    pub(in crate::process::tree) fn roots(&self, group: Option<Pid>) -> Roots {
+    pub fn roots(&self, group: Option<Pid>) -> Roots {
         let group = group.map(to_core);
         Roots {
             group,
@@ -47,6 +49,7 @@ const PORTABLE: u64 = 1 << 1;
 const TERMINAL: u64 = 1 << 2;
 const ALL: u64 = 1 << 3;
 const REAPED: u64 = 1 << 4;
+const EXIT_SPARES: u64 = 1 << 5;
 
 impl Message {
     pub(super) const SIZE: usize = WORDS * 8;
@@ -60,7 +63,8 @@ impl Message {
                     | flag(PORTABLE, record.system == SystemKind::Portable)
                     | flag(TERMINAL, record.has_terminal)
                     | flag(ALL, record.reach == Reach::All)
-                    | flag(REAPED, record.is_reaped);
+                    | flag(REAPED, record.is_reaped)
+                    | flag(EXIT_SPARES, record.exit_spares_daemons);
                 let Origin { start: Start { ticks, forks }, mark, child } = record.origin;
                 let child = child.map_or(0, |pid| to_core(pid).0.into());
                 let [out, err] = record.pipes.map(encode_pipe);
@@ -87,6 +91,7 @@ impl Message {
             pipes: [decode_pipe(out_device, out_inode), decode_pipe(err_device, err_inode)],
             has_terminal: flags & TERMINAL != 0,
             reach: if flags & ALL == 0 { Reach::Attached } else { Reach::All },
+            exit_spares_daemons: flags & EXIT_SPARES != 0,
             is_reaped: flags & REAPED != 0,
         }))
     }
