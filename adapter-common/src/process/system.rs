@@ -54,6 +54,9 @@ pub(super) struct Origin {
     pub(super) start: Start,
     /// No process carries it if the child was adopted.
     pub(super) mark: Mark,
+    /// The host's session at the start. A process cannot join a session, so each other one that the
+    /// run's processes are in is the run's own.
+    pub(super) session: Option<Pid>,
     /// `None` until it has started.
     pub(super) child: Option<Pid>,
 }

@@ -107,6 +107,7 @@ impl Census {
             for candidate in &candidates {
                 if walker.claims(candidate) {
                     walker.descend(candidate.pid, Lead::Seen(candidate));
+                    walker.catch_if_fleeting(candidate);
                 }
             }
             if walker.census.members.len() == before {
@@ -198,6 +199,19 @@ impl<S: Processes> Walker<'_, S> {
                 let children = self.system.children(pid).into_iter().rev();
                 stack.extend(children.map(|child| (child, Lead::ListedBy(pid))));
             }
+        }
+    }
+
+    /// A daemon that forks and exits without end is always gone before a signal reaches it. Only one to
+    /// its group catches it, since the kernel lets no fork get ahead of that.
+    fn catch_if_fleeting(&mut self, found: &Process) {
+        if self.walk.stops != Stops::Everybody || self.walk.reach != Reach::All || !found.is_marked
+        {
+            return;
+        }
+        let is_new = !self.last.members.iter().any(|member| member.is(found));
+        if is_new && !self.system.look_up(found.pid).is_some_and(|now| now.is_alive()) {
+            self.system.stop_group_of(found);
         }
     }
 

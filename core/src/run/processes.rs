@@ -137,6 +137,10 @@ pub trait Processes {
     /// Signals a process, unless its id has passed to another. False if it was not signalled.
     fn signal(&mut self, process: &Process, signal: Signal) -> bool;
 
+    /// Sends SIGSTOP to the group that a marked process was in a moment ago, if that can hold only the
+    /// run's processes.
+    fn stop_group_of(&mut self, process: &Process);
+
     /// Signals the child's group, or with `None` only asks. False if the group has no members.
     fn signal_group(&mut self, signal: Option<Signal>) -> bool;
 }

@@ -18,6 +18,7 @@ pub(super) enum Event {
     Children(Pid),
     Signal(Pid, Signal),
     SignalGroup(Signal),
+    StopGroup(Option<Pid>),
     Moved(Move),
 }
 
@@ -176,6 +177,17 @@ impl Processes for Kernel<'_> {
         self.call(Event::Signal(process.pid, signal));
         let found = self.table.find(process.pid).filter(|&at| self.see(at).is(process));
         found.is_some_and(|at| self.deliver(at, signal))
+    }
+
+    fn stop_group_of(&mut self, process: &Process) {
+        self.call(Event::StopGroup(process.group));
+        for at in 0..self.table.entries.len() {
+            let it = self.table.entries[at];
+            // Pids take longer to come full circle than the moment for which this one is trusted.
+            if Some(it.group) == process.group && it.is_alive() && it.kind != Kind::Stranger {
+                self.deliver(at, Signal::Stop);
+            }
+        }
     }
 
     fn signal_group(&mut self, signal: Option<Signal>) -> bool {

@@ -20,7 +20,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use rustix::process::Signal;
+use rustix::process::{Signal, getpid};
 use unwedge_core::Instant;
 use unwedge_core::run::internal::{Account, Order, Pipe};
 use unwedge_core::run::{Detached, Reach};
@@ -39,6 +39,7 @@ use super::system::{Origin, Start, SystemKind, from_core, to_core};
 use super::{SpawnError, threads};
 use crate::clock::real_now;
 use crate::runtime::{ForeignChild, Interest, Io};
+use crate::sys;
 
 /// At the finish, how long orders may take to be carried out, and killed processes get to die.
 const TIME_TO_OBEY: Duration = Duration::from_secs(5);
@@ -63,7 +64,8 @@ impl Plan {
     }
 
     fn record(self, start: Start, outputs: Outputs, reach: Reach) -> Record {
-        let origin = Origin { start, mark: Mark::random(), child: None };
+        let session = sys::session_of(getpid());
+        let origin = Origin { start, mark: Mark::random(), session, child: None };
         Record {
             system: self.system,
             origin,

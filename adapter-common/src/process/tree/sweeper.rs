@@ -47,7 +47,7 @@ impl Sweeper {
     ) -> Self {
         Self {
             containment: Containment::new(roots, reach),
-            processes: RealProcesses { system, leader, view: system.view(origin) },
+            processes: RealProcesses { system, origin, leader, view: system.view(origin) },
             watching: false,
             memory: None,
             over_memory: false,
@@ -136,6 +136,7 @@ impl Worker for Sweeper {
 
 struct RealProcesses {
     system: &'static dyn System,
+    origin: Origin,
     leader: Leader,
     view: Box<dyn View>,
 }
@@ -196,6 +197,17 @@ impl Processes for RealProcesses {
                 signal_pid(*child, native(signal))
             }
             _ => self.view.signal(process, native(signal)),
+        }
+    }
+
+    fn stop_group_of(&mut self, process: &Process) {
+        if !process.is_keeper
+            && let Some(session) = process.session.and_then(from_core)
+            && Some(session) != self.origin.session
+            && let Some(group) = process.group.and_then(from_core)
+        {
+            // It fails if the group has emptied, which is as good.
+            let _ = self.system.signal_group(group, None, Some(process::Signal::STOP));
         }
     }
 

@@ -42,7 +42,7 @@ pub(super) enum Message {
     Forget(Mark),
 }
 
-const WORDS: usize = 9;
+const WORDS: usize = 10;
 
 const WATCH: u64 = 1 << 0;
 const PORTABLE: u64 = 1 << 1;
@@ -56,7 +56,7 @@ impl Message {
 
     pub(super) fn encode(self) -> Vec<u8> {
         let words: [u64; WORDS] = match self {
-            Self::Forget(mark) => [mark.bits(), 0, 0, 0, 0, 0, 0, 0, 0],
+            Self::Forget(mark) => [mark.bits(), 0, 0, 0, 0, 0, 0, 0, 0, 0],
             Self::Watch(record) => {
                 let flag = |flag, is_set| if is_set { flag } else { 0 };
                 let flags = WATCH
@@ -65,10 +65,12 @@ impl Message {
                     | flag(ALL, record.reach == Reach::All)
                     | flag(REAPED, record.is_reaped)
                     | flag(EXIT_SPARES, record.exit_spares_daemons);
-                let Origin { start: Start { ticks, forks }, mark, child } = record.origin;
-                let child = child.map_or(0, |pid| to_core(pid).0.into());
+                let Origin { start: Start { ticks, forks }, mark, session, child } = record.origin;
+                let [session, child] =
+                    [session, child].map(|pid| pid.map_or(0, |pid| to_core(pid).0.into()));
+                let forks = forks.unwrap_or(0);
                 let [out, err] = record.pipes.map(encode_pipe);
-                [mark.bits(), flags, child, ticks, forks.unwrap_or(0), out.0, out.1, err.0, err.1]
+                [mark.bits(), flags, session, child, ticks, forks, out.0, out.1, err.0, err.1]
             }
         };
         words.into_iter().flat_map(u64::to_ne_bytes).collect()
@@ -78,8 +80,18 @@ impl Message {
     pub(super) fn decode(bytes: &[u8; Self::SIZE]) -> Option<Self> {
         let (words, _) = bytes.as_chunks();
         let words: [u64; WORDS] = std::array::from_fn(|index| u64::from_ne_bytes(words[index]));
-        let [mark, flags, child, ticks, forks, out_device, out_inode, err_device, err_inode] =
-            words;
+        let [
+            mark,
+            flags,
+            session,
+            child,
+            ticks,
+            forks,
+            out_device,
+            out_inode,
+            err_device,
+            err_inode,
+        ] = words;
         let mark = Mark::from_bits(mark)?;
         if flags & WATCH == 0 {
             return Some(Self::Forget(mark));
@@ -87,7 +99,7 @@ impl Message {
         let start = Start { ticks, forks: Some(forks).filter(|count| *count > 0) };
         Some(Self::Watch(Record {
             system: if flags & PORTABLE == 0 { SystemKind::Native } else { SystemKind::Portable },
-            origin: Origin { start, mark, child: Pid::from_raw(child.try_into().ok()?) },
+            origin: Origin { start, mark, session: decode_pid(session), child: decode_pid(child) },
             pipes: [decode_pipe(out_device, out_inode), decode_pipe(err_device, err_inode)],
             has_terminal: flags & TERMINAL != 0,
             reach: if flags & ALL == 0 { Reach::Attached } else { Reach::All },
@@ -95,6 +107,10 @@ impl Message {
             is_reaped: flags & REAPED != 0,
         }))
     }
+}
+
+fn decode_pid(word: u64) -> Option<Pid> {
+    Pid::from_raw(word.try_into().ok()?)
 }
 
 /// A device and an inode, neither of which is ever 0.
