@@ -34,14 +34,17 @@ const SHUT: PollFlags = PollFlags::empty();
 /// How long it goes on killing. What is left then is stuck in the kernel, or not ours to signal.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// Returns once the host is gone, and its runs too.
-pub(super) fn keep(link: OwnedFd, host: Pid) {
+/// Leaves the host's folder and name behind.
+pub(super) fn move_out() {
     // It must keep no file system busy, but can do its work from anywhere.
     let _ = chdir(c"/");
     // Under its host's name, it is only easier to kill by mistake.
     #[cfg(target_os = "linux")]
     let _ = crate::process::linux::procfs::take_the_keepers_name();
+}
 
+/// Returns once the host is gone, and its runs too.
+pub(super) fn keep(link: OwnedFd, host: Pid) {
     let mut sweepers = Vec::new();
     for record in take_notes(&link, host).into_values() {
         let mut sweeper = take_over(record);

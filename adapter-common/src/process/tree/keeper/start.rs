@@ -9,7 +9,7 @@ use std::os::unix::net::UnixStream;
 
 use rustix::process::{Pid, getpid};
 
-use super::process::keep;
+use super::process::{keep, move_out};
 use crate::sys;
 
 /// Gives its pid, and our end of its socket.
@@ -21,7 +21,10 @@ pub(super) fn start() -> io::Result<(Pid, UnixStream)> {
     let (ours, theirs) = UnixStream::pair()?;
     theirs.set_nonblocking(true)?;
     let host = getpid();
-    let keeper = sys::fork_keeper(theirs.into(), |link| keep(link, host))?;
+    let keeper = sys::fork_keeper(theirs.into(), |link| {
+        move_out();
+        keep(link, host);
+    })?;
     Ok((keeper, ours))
 }
 
@@ -38,7 +41,7 @@ mod again {
 
     use rustix::process::{Pid, getpid};
 
-    use super::keep;
+    use super::{keep, move_out};
     use crate::process::linux::procfs::{Stat, is_in_executable, parse_pid};
     use crate::process::system::KEEPER_NAME;
     use crate::sys;
@@ -57,6 +60,7 @@ mod again {
     extern "C" fn take_over() {
         let Some(host) = std::env::var_os(VARIABLE) else { return };
         sys::become_keeper(|link| {
+            move_out();
             let mut link = UnixStream::from(link);
             if let Some(host) = host.to_str().and_then(parse_pid)
                 && link.write_all(b"!").is_ok()
