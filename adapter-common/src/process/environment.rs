@@ -106,7 +106,7 @@ pub(super) struct Environment {
 
 impl Environment {
     /// The variables for a command. With [`Inherit::All`] they go on top of ours.
-    pub(super) fn vars(self, command: &Command, has_terminal: bool, mark: Mark) -> Vars {
+    pub(super) fn vars(self, command: &Command, has_terminal: bool) -> Vars {
         let ours = |name: &str| (name.into(), std::env::var_os(name));
         let mut vars = match self.inherit {
             Inherit::Nothing => Vars::new(),
@@ -132,11 +132,21 @@ impl Environment {
             vars.extend((self.inherit != Inherit::Nothing).then(|| ours("CI")));
         }
         vars.extend(command.get_envs().map(|(name, to)| (name.into(), to.map(Into::into))));
-        // Last, since variables that were copied from another run have that run's marks.
-        if self.inherit != Inherit::Nothing || vars.contains_key(OsStr::new(Mark::VARIABLE)) {
+        vars
+    }
+
+    /// Adds a run's mark to those variables. A whole environment is passed on as it is if it can be,
+    /// as the guard and `lock` stand in for their program.
+    pub(super) fn add_mark(self, vars: &mut Vars, mark: Mark, is_in_a_limit: bool) {
+        let is_wanted = match self.inherit {
+            Inherit::Nothing => false,
+            Inherit::Allowlist => true,
+            Inherit::All => !is_in_a_limit,
+        };
+        // Variables that were copied from another run have that run's marks.
+        if is_wanted || vars.contains_key(OsStr::new(Mark::VARIABLE)) {
             vars.insert(Mark::VARIABLE.into(), Some(mark.variable()));
         }
-        vars
     }
 }
 

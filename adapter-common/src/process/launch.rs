@@ -70,12 +70,13 @@ impl Program {
         mark: Mark,
         system: &'static dyn System,
     ) -> Result<(Pid, Option<OwnedFd>), SpawnError> {
-        let vars = self.environment.vars(&self.command, streams.is_terminal, mark);
+        let limit = system.limit_for(mark);
+        let mut vars = self.environment.vars(&self.command, streams.is_terminal);
+        self.environment.add_mark(&mut vars, mark, limit.is_some());
         let search =
             vars.get(OsStr::new("PATH")).cloned().unwrap_or_else(|| std::env::var_os("PATH"));
         let file = self.find(search.as_deref().unwrap_or(DEFAULT_PATH.as_ref()));
         let has_terminal = sys::open_terminal().is_ok();
-        let limit = system.limit_for(mark);
         match &file {
             _ if self.prepared => {}
             None => return Err(self.explain(Errno::NOENT.into(), None)),
