@@ -23,7 +23,7 @@ use crate::{socket, sys};
 const SEND_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How long the host's exit waits for the keeper's.
-const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
 
 const RESTART_DELAY: Duration = Duration::from_millis(10);
 
@@ -77,6 +77,8 @@ struct KeeperState {
     process: Option<KeeperProcess>,
     /// What to tell a new process, if someone kills this one.
     runs: BTreeMap<Mark, Record>,
+    /// The host is exiting. Its other threads may still drive runs, which the keeper is ending.
+    is_dismissed: bool,
 }
 
 struct KeeperProcess {
@@ -115,12 +117,18 @@ impl Keeper {
                 Err(error) => process.discard(&error),
             }
         }
-        if state.runs.is_empty() { Ok(()) } else { self.ensure_process(&mut state) }
+        if state.runs.is_empty() || state.is_dismissed {
+            return Ok(());
+        }
+        self.ensure_process(&mut state)
     }
 
     fn ensure_process(self: &Arc<Self>, state: &mut KeeperState) -> io::Result<()> {
         if state.process.is_some() {
             return Ok(());
+        }
+        if state.is_dismissed {
+            return Err(io::Error::other("this process is exiting"));
         }
         let process = KeeperProcess::start().map_err(|cause| {
             io::Error::new(cause.kind(), format!("cannot start the keeper process: {cause}"))
@@ -144,9 +152,10 @@ impl Keeper {
         if self.host != getpid() {
             return;
         }
-        let Some(KeeperProcess { pid, link }) = lock(&self.state).process.take() else {
-            return;
-        };
+        let mut state = lock(&self.state);
+        state.is_dismissed = true;
+        let Some(KeeperProcess { pid, link }) = state.process.take() else { return };
+        drop(state);
         // The empty message fails if it died earlier, when its pid may no longer be its own.
         let has_exited = socket::send(&link, &[]).is_ok()
             && link.set_read_timeout(Some(EXIT_TIMEOUT)).is_ok()
