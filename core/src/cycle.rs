@@ -5,7 +5,7 @@ use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::fmt::{self, Display};
 
-use crate::{Peer, Pool};
+use crate::{Ledger, Peer, Pool, SessionId};
 
 /// How one session of a cycle waits for the next. `S` stands for a session.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -67,15 +67,37 @@ impl Cycle {
         Self { sessions, dependencies }
     }
 
-    /// As [`Self::new`], from sessions in another form.
+    /// A ledger's cycle as people think of it. A task goes by its session's name. A task or one-shot
+    /// client that its parent waits for is that parent, which then also takes its place as the
+    /// refused one.
     #[doc(hidden)]
-    pub fn of<S>(
-        sessions: Vec<S>,
-        dependencies: Vec<Dependency<S>>,
-        peer: impl Fn(S) -> Option<Peer>,
+    pub fn of<T>(
+        ledger: &Ledger<T>,
+        actors: Vec<SessionId>,
+        dependencies: Vec<Dependency<SessionId>>,
+        peer: impl Fn(SessionId) -> Option<Peer>,
     ) -> Self {
-        let dependencies = dependencies.into_iter().map(|it| it.map(&peer)).collect();
-        Self::new(sessions.into_iter().filter_map(&peer).collect(), dependencies)
+        let peer = |actor| peer(ledger.session_of(actor));
+        let is_task = |actor| {
+            ledger.session_of(actor) != actor || peer(actor).is_some_and(|it| it.is_one_shot())
+        };
+        let count = actors.len();
+        // The first dependency is the refused wait, which is no edge.
+        let is_folded = |at: usize| {
+            let before = (at + count - 1) % count;
+            before != 0 && dependencies[before] == Dependency::Wait && is_task(actors[at])
+        };
+        let first = (1..=count).rev().find(|at| !is_folded(at % count)).unwrap_or(0);
+        let (mut sessions, mut shown) = (Vec::new(), Vec::new());
+        for at in (first..first + count).map(|at| at % count) {
+            if is_folded(at) {
+                shown.pop();
+            } else {
+                sessions.extend(peer(actors[at]));
+            }
+            shown.push(dependencies[at].clone().map(peer));
+        }
+        Self::new(sessions, shown)
     }
 
     /// The refused session, its target, and so on to the one that waits for the refused session.
@@ -86,30 +108,6 @@ impl Cycle {
     /// How each of those waits for the next. It is empty if the broker does not tell.
     pub fn dependencies(&self) -> &[Dependency] {
         &self.dependencies
-    }
-
-    /// The cycle as people think of it: a one-shot client is the session that has declared a wait
-    /// for it, which then also takes its place as the refused one.
-    #[doc(hidden)]
-    pub fn fold_one_shots(self) -> Self {
-        let count = self.dependencies.len();
-        // The first dependency is the refused wait, which is no edge.
-        let is_folded = |at: usize| {
-            let before = (at + count - 1) % count;
-            before != 0
-                && self.dependencies[before] == Dependency::Wait
-                && self.sessions[at].is_one_shot()
-        };
-        let Some(first) = (1..=count).rev().find(|at| !is_folded(at % count)) else { return self };
-        let mut folded = Self::new(Vec::new(), Vec::new());
-        for at in (first..first + count).map(|at| at % count) {
-            match is_folded(at) {
-                true => _ = folded.dependencies.pop(),
-                false => folded.sessions.push(self.sessions[at].clone()),
-            }
-            folded.dependencies.push(self.dependencies[at].clone());
-        }
-        folded
     }
 
     /// The refusal in words: what happened, and what to do instead.
@@ -125,6 +123,10 @@ impl Cycle {
         let story = if is_plain { String::new() } else { self.story() + ". " };
         let otherwise = "or send a message that needs no reply";
         let advice = match self.sessions() {
+            [_] if self.dependencies.iter().any(is_slot) => {
+                "A lock is not reentrant: give the slot back first, or give parallel work a task each"
+                    .into()
+            }
             _ if self.dependencies.iter().any(is_slot) => {
                 "Give the slot back while waiting, or take all slots in one order".into()
             }

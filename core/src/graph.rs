@@ -1,6 +1,7 @@
 //! A snapshot of who waits for whom.
 
 use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::time::Duration;
@@ -25,17 +26,33 @@ pub struct Graph {
 }
 
 impl Graph {
-    /// The waits in a ledger among the sessions for which `id` gives one, and whether each ask has
-    /// been `read`. It has no sessions yet.
+    /// The waits in a ledger among the sessions for which `peer` gives one, and whether each ask has
+    /// been `read`. What an awaited task does is shown as its parent's. Of the sessions, it has only
+    /// the background tasks yet.
     #[doc(hidden)]
     pub fn of<T>(
         now: Instant,
         ledger: &Ledger<T>,
-        mut id: impl FnMut(SessionId) -> Option<String>,
+        mut peer: impl FnMut(SessionId) -> Option<Peer>,
         read: impl Fn(&Wait<T>) -> Option<bool>,
     ) -> Self {
+        let mut tasks = BTreeMap::new();
+        let mut id = |mut actor| {
+            while let Some(parent) = ledger.parent_of(actor) {
+                actor = parent;
+            }
+            let session = ledger.session_of(actor);
+            let shown = peer(session)?;
+            if actor == session {
+                return Some(String::from(shown.id()));
+            }
+            let id = format!("{}/task-{}", shown.id(), actor.serial());
+            tasks.insert(actor, Peer::new(id.clone(), shown.name().map(Into::into), true));
+            Some(id)
+        };
         let millis = |from, to: Instant| to.duration_since(from).as_millis() as u64;
         let blocking = ledger.waits().map(|(_, wait)| wait).filter(|wait| wait.is_blocking());
+        let blocking = blocking.filter(|wait| ledger.parent_of(wait.to()).is_none());
         let edges = Vec::from_iter(blocking.filter_map(|wait| {
             let (from, to, age_ms) = (id(wait.from())?, id(wait.to())?, millis(wait.since(), now));
             Some(Edge { from, to, age_ms, remaining_ms: wait.deadline().map(|it| millis(now, it)) })
@@ -57,7 +74,7 @@ impl Graph {
             let (from, to, released) = (id(wait.from())?, id(wait.to())?, !wait.is_blocking());
             Some(OpenAsk { from, to, age_ms, remaining_ms, released, read: read(wait) })
         }));
-        Self { sessions: Vec::new(), edges, any_waits, pools, open_asks }
+        Self { sessions: tasks.into_values().collect(), edges, any_waits, pools, open_asks }
     }
 
     /// Adds the next page of a graph that came in several frames. A pool may come in pieces.
@@ -85,10 +102,11 @@ impl Graph {
         }
     }
 
-    /// Itself, with these sessions.
+    /// Itself, with these sessions before its own.
     #[doc(hidden)]
-    pub fn with_sessions(self, sessions: Vec<Peer>) -> Self {
-        Self { sessions, ..self }
+    pub fn with_sessions(mut self, sessions: impl IntoIterator<Item = Peer>) -> Self {
+        self.sessions.splice(..0, sessions);
+        self
     }
 
     /// The graph as people think of it: an `unwedge ask` in an agent's tool is that agent asking.
@@ -150,7 +168,8 @@ impl Graph {
         }
     }
 
-    /// The sessions, oldest first. A one-shot client is here only while the rest names it.
+    /// The sessions, oldest first. A one-shot client or a background task is here only while the rest
+    /// names it. An awaited task never is: its waits and slots are shown as its parent's.
     pub fn sessions(&self) -> &[Peer] {
         &self.sessions
     }
@@ -230,13 +249,6 @@ pub struct OpenAsk {
 }
 
 impl OpenAsk {
-    /// What an edge tells of its ask, if it is one.
-    #[doc(hidden)]
-    pub fn of(edge: &Edge) -> Option<Self> {
-        let (remaining_ms, Edge { from, to, age_ms, .. }) = (edge.remaining_ms?, edge.clone());
-        Some(Self { from, to, age_ms, remaining_ms, released: false, read: None })
-    }
-
     /// The id of the session that has asked.
     pub fn from(&self) -> &str {
         &self.from

@@ -33,7 +33,7 @@ pub use graph::{AnyEdge, Edge, Graph, OpenAsk, PoolState};
 pub use info::{BrokerStatus, SessionInfo};
 pub use ledger::{
     AnyWait, Claim, EdgeKind, Ended, Ending, Ledger, LedgerEvent, MAX_MEMBERS, MAX_POOL_NAME,
-    MAX_POOLS, MAX_QUEUE, MAX_SLOTS, MAX_WAITS, Refusal, SessionId, Wait, WaitId,
+    MAX_POOLS, MAX_QUEUE, MAX_SLOTS, MAX_WAITS, Refusal, SessionId, TaskKind, Wait, WaitId,
 };
 pub use peer::{Inert, Peer};
 pub use pool::Pool;

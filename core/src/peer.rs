@@ -29,7 +29,8 @@ impl Peer {
         self.name.as_deref()
     }
 
-    /// Whether it is a passing client such as `unwedge ask`, whose name is only a label.
+    /// Whether it is unlisted, and its name only a label: a passing client such as `unwedge ask`, or
+    /// a background task in a graph.
     pub fn is_one_shot(&self) -> bool {
         self.one_shot
     }

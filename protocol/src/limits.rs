@@ -41,19 +41,21 @@ limits! {
     SLOTS "pool_slots" = MAX_SLOTS;
     /// Claims in one pool's queue.
     QUEUE "pool_queue" = MAX_QUEUE;
-    /// Bytes that wait for one reader, before senders are refused.
+    /// Bytes that wait for one reader, before asks and replies are refused.
     BACKLOG "backlog_bytes" = 8 * MIB;
     /// Bytes that wait for all readers, before each gets only [`TIGHT_BACKLOG`].
     ALL_BACKLOG "total_backlog_bytes" = 32 * MIB;
-    /// Messages in one mailbox.
+    /// Messages in the mailbox of a session that has left.
     MAILBOX "mailbox_messages" = 4096;
-    /// Bytes in one mailbox, once it holds [`MAILBOX_FLOOR`] messages.
+    /// The same for one that is connected.
+    OPEN_MAILBOX "connected_mailbox_messages" = 32_768;
+    /// Bytes in one mailbox.
     MAILBOX_BYTES "mailbox_bytes" = 32 * MIB;
     /// Messages in all mailboxes.
     ALL_MAIL "total_mail_messages" = 65_536;
     /// Bytes in all mailboxes.
     ALL_MAIL_BYTES "total_mail_bytes" = 512 * MIB;
-    /// Bytes of unacknowledged messages in memory, before some go to the disk.
+    /// Bytes of mail on its way to the disk, before senders wait.
     UNSAVED "unsaved_bytes" = 8 * MIB;
     /// Times that a message is taken and not acknowledged, before it is set aside.
     ATTEMPTS "attempts" = MAX_ATTEMPTS as usize;
@@ -73,16 +75,11 @@ pub const OVERFLOW_CLOSE: usize = 4 * MIB;
 pub const BACKLOG_EVICT: usize = ALL_BACKLOG + 4 * MIB;
 /// The same, past which a stalled reader is dropped rather than given another frame.
 pub const BACKLOG_CEILING: usize = ALL_BACKLOG + 8 * MIB;
-/// Bytes of [`UNSAVED`] messages, past which senders wait for the disk. If that takes no more, each
-/// receiver gets only [`TIGHT_BACKLOG`].
-pub const UNSAVED_TIGHT: usize = UNSAVED + 4 * MIB;
-/// The same, past which no receiver gets any.
-pub const UNSAVED_CEILING: usize = UNSAVED + 8 * MIB;
 /// Bytes of mail that are read from the disk at a time, and that wait for a reader unprompted.
 pub const MAIL_READ: usize = 256 << 10;
 /// Verdicts that wait for a receiver's receipt.
 pub const UNCONFIRMED: usize = 16_384;
-/// Messages that a mailbox takes whatever their size.
+/// Messages that the mailbox of a session that has left takes whatever their size, as pi's does.
 pub const MAILBOX_FLOOR: usize = 256;
 /// Sessions larger than this may use only half of [`SCOPE_BYTES`], which leaves room for the rest.
 pub const LARGE_SESSION: usize = 4096;

@@ -54,17 +54,12 @@ impl Identity {
     pub(crate) fn is_namesake(&self, other: &Self) -> bool {
         self.name_and_folder().is_some_and(|own| Some(own) == other.name_and_folder())
     }
-
-    /// The bytes of its strings.
-    pub(crate) fn size(&self) -> usize {
-        let name = self.name.as_ref().map_or(0, String::len);
-        self.scope.len() + self.id.len() + name + self.folder.len()
-    }
 }
 
 /// How a client confirms a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Confirms {
+    /// A stock client's mail counts as arrived once it is written.
     Never,
     /// A stock client's receipt comes at once, and the sender's verdict waits for it.
     ByReceipt,
@@ -73,10 +68,6 @@ pub(crate) enum Confirms {
 }
 
 impl Confirms {
-    pub(crate) fn is_by_ack(self) -> bool {
-        matches!(self, Self::ByAck(_))
-    }
-
     /// Whether it is ours, and sends a receipt when it reads an ask.
     pub(crate) fn tells_reads(self) -> bool {
         self == Self::ByAck(Receipts::OnRead)

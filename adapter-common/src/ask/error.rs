@@ -88,7 +88,7 @@ pub enum AskError {
     /// This session, or its hub, has been closed.
     #[error("the session is closed")]
     Closed,
-    /// It takes an unwedge broker, and this session has pi-intercom's, too old a one, or a hub.
+    /// It takes an unwedge broker, and this session has pi-intercom's, or a hub.
     #[error("this needs an unwedge broker")]
     Unsupported,
     /// The broker refused for another reason.

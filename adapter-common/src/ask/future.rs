@@ -55,7 +55,7 @@ impl<R: Runtime> Ask<R> {
     /// in turn. The ask stays open until its timeout, and this future still gives the outcome.
     ///
     /// An ask that has not been sent is sent now, and never blocks, so it cannot be refused for
-    /// deadlock. Only a broker without pools needs two steps for that.
+    /// deadlock.
     pub fn release(&mut self) {
         if let Some(outgoing) = self.request.outgoing() {
             outgoing.released = true;
@@ -128,8 +128,8 @@ impl<R: Runtime> Future for Ask<R> {
 pub struct Sending<R: Runtime>(pub(super) InFlight<R>);
 
 impl<R: Runtime> Sending<R> {
-    /// Has the broker put it on disk before the verdict, also if its target is connected, so that it
-    /// survives the broker's death. Where that cannot be, it fails with [`AskError::Unsupported`].
+    /// Insists that it is on disk before the verdict. An unwedge broker does that for every message.
+    /// On a hub or pi-intercom's broker, this fails with [`AskError::Unsupported`].
     pub fn durable(mut self) -> Self {
         self.0.outgoing().into_iter().for_each(|outgoing| outgoing.durable = true);
         self

@@ -369,7 +369,7 @@ impl HubState {
         let reason = refusal.to_string();
         match refusal {
             Deadlock { cycle, dependencies, .. } => AskError::Deadlock {
-                cycle: Cycle::of(cycle, dependencies, |id| Some(self.peer(id))),
+                cycle: Cycle::of(&self.ledger, cycle, dependencies, |id| Some(self.peer(id))),
             },
             NoSlot => TIMED_OUT,
             InvalidPool | OtherSize { .. } => AskError::InvalidPool { reason },
@@ -445,9 +445,9 @@ impl HubState {
             Id::Local(token) => Some(Token(token)),
             Id::Wire(_) => None,
         }));
-        let id = |id| Some(self.members[id].peer.id().into());
-        let graph = Graph::of(now, &self.ledger, id, |ask| Some(!unread.contains(&ask.tag().1)));
-        graph.with_sessions(self.members.listed().iter().map(|it| Peer::clone(&it.peer)).collect())
+        let peer = |id| Some(self.peer(id));
+        let graph = Graph::of(now, &self.ledger, peer, |ask| Some(!unread.contains(&ask.tag().1)));
+        graph.with_sessions(self.members.listed().iter().map(|it| Peer::clone(&it.peer)))
     }
 }
 

@@ -243,7 +243,7 @@ impl<R: Runtime> Session<R> {
     }
 
     /// Begins a [`Call`], in which the processes that this session starts can declare that it waits
-    /// for them. A hub and an older broker have none, and give [`AskError::Unsupported`].
+    /// for them. A hub and pi-intercom's broker have none, and give [`AskError::Unsupported`].
     ///
     /// It does not wait for the broker, so that a frozen one holds up no tool. Before you give the id to
     /// a session that is connected already, await any request, such as [`sessions`](Self::sessions).

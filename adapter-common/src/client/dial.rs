@@ -62,6 +62,12 @@ impl Dialer {
         ConnectError::NoBroker { socket: self.place.socket().into(), error }
     }
 
+    /// The socket's own listener is not named, as that may be a tunnel.
+    pub(super) fn too_old(&self) -> ConnectError {
+        let pid = self.place.recorded_pid().filter(|&pid| self.place.broker_pid() == Some(pid));
+        ConnectError::TooOld { socket: self.place.socket().into(), pid }
+    }
+
     /// The error for having run out of time.
     pub(super) fn too_slow(&self) -> ConnectError {
         let Some(log) = &self.awaited else {

@@ -45,6 +45,7 @@ impl<R: Runtime> Driver<R> {
                 Ok(Arc::new(BrokerLink { me, state }))
             }
             Some(Err(ConnectFailure::Refused(reason))) => Err(ConnectError::Refused { reason }),
+            Some(Err(ConnectFailure::TooOld)) => Err(dialer.too_old()),
             Some(Err(ConnectFailure::Unresponsive)) => Err(dialer.too_slow()),
             _ => Err(error
                 .unwrap_or_else(|| dialer.no_broker(io::Error::other("it closed the connection")))),

@@ -40,6 +40,19 @@ pub enum ConnectError {
         /// The process that listens there, if that can be found out.
         pid: Option<u32>,
     },
+    /// The broker is of an earlier release, and would not keep this one's promises.
+    #[error(
+        "the broker at {} is too old for this client: stop it{}, and start this release's; a \
+         command of this release does that by itself. Its mail is kept",
+        socket.display(), pid.map(|pid| format!(" with `kill {pid}`")).unwrap_or_default()
+    )]
+    #[non_exhaustive]
+    TooOld {
+        /// The socket's path.
+        socket: PathBuf,
+        /// The broker's process, if it is on this machine.
+        pid: Option<u32>,
+    },
     /// The broker refused the session.
     #[error("the broker refused the session: {}", Inert(reason))]
     #[non_exhaustive]

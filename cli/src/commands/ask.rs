@@ -29,7 +29,7 @@ Exit codes:
 
 Examples:
   unwedge send --as ci planner 'The build is green'
-  unwedge send --durable worker 'Migrate the orders table'";
+  unwedge send worker 'Migrate the orders table'";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = ASK_HELP)]
@@ -46,7 +46,7 @@ pub struct AskArgs {
 pub struct SendArgs {
     #[command(flatten)]
     message: MessageArgs,
-    /// Put it on disk first, also if the session is connected, so that it survives the broker's death
+    /// Fail on pi-intercom's broker, which unlike ours does not put every message on disk first
     #[arg(long)]
     durable: bool,
     /// Do not wake an idle agent for it
@@ -111,9 +111,8 @@ impl SendArgs {
         let sending = session.send(to, text);
         let sending = if self.durable { sending.durable() } else { sending };
         match if self.no_wake { sending.no_wake() } else { sending }.await {
-            Err(error @ AskError::Unsupported) => Err(Failure::from(error).with_note(
-                "This broker is pi-intercom's or an older release, and cannot keep a --durable message.",
-            )),
+            Err(error @ AskError::Unsupported) => Err(Failure::from(error)
+                .with_note("This broker is pi-intercom's, and cannot keep a --durable message.")),
             sent => Ok(Success::Sent(sent?)),
         }
     }

@@ -113,8 +113,10 @@ impl LockArgs {
                 let hint = "; `unwedge graph` shows who holds it";
                 Err(one_shot::timed_out(&format!("no slot of {pool}"), timeout, hint))
             }
-            Err(error @ AskError::Unsupported) => Err(Failure::from(error)
-                .with_note("This broker is pi-intercom's or an older release, and has no pools.")),
+            Err(error @ AskError::Unsupported) => {
+                Err(Failure::from(error)
+                    .with_note("This broker is pi-intercom's, and has no pools."))
+            }
             Err(error) => Err(arrived.parents.explain(error)),
         }
     }

@@ -38,7 +38,7 @@ fn a_command_that_finds_no_socket_ends_up_on_the_same_graph() {
 }
 
 #[test]
-fn a_broker_that_has_lost_its_folder_leaves_its_clients_and_their_messages_to_the_next() {
+fn a_broker_that_has_lost_its_folder_leaves_its_clients_to_the_next() {
     let (sandbox, mut old) = Sandbox::served();
     let mut server = sandbox.serve("w", "echo $(cat) >>log");
     server.0.signal(Signal::STOP);
@@ -46,12 +46,11 @@ fn a_broker_that_has_lost_its_folder_leaves_its_clients_and_their_messages_to_th
     old.signal(Signal::STOP);
     fs::remove_dir_all(sandbox.dir()).unwrap();
     let new = sandbox.broker(&[]);
-    let _successor = sandbox.serve("w", "echo $(cat) >>log");
     old.signal(Signal::CONT);
     assert!(old.finish().success());
-    assert_eq!(sandbox.await_lines("log", 2), "one\ntwo\n");
     server.0.signal(Signal::CONT);
-    sandbox.await_sessions(2);
+    assert_eq!(sandbox.await_lines("log", 2), "one\ntwo\n");
+    sandbox.await_sessions(1);
     assert_eq!(sandbox.broker_pid().unwrap().as_raw_pid() as u32, new.id());
 }
 

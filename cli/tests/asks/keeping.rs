@@ -89,13 +89,13 @@ fn a_message_that_keeps_killing_its_receiver_is_set_aside() {
 
 #[test]
 fn what_a_paused_server_has_not_read_survives_a_restart_in_order() {
-    for (signal, flags) in [(Signal::TERM, &[][..]), (Signal::KILL, &["--durable"])] {
+    for signal in [Signal::TERM, Signal::KILL] {
         let (sandbox, mut broker) = Sandbox::served();
         let mut server = sandbox.serve("w", RECORD);
         server.0.signal(Signal::STOP);
         for number in 0..100 {
             let text = format!("{number}\n{}", "x".repeat(20_000));
-            assert_eq!(sandbox.send(&[flags, &["w", &text]].concat()), "delivered");
+            assert_eq!(sandbox.send(&["w", &text]), "delivered");
         }
         broker.signal(signal);
         broker.finish();
@@ -105,6 +105,32 @@ fn what_a_paused_server_has_not_read_survives_a_restart_in_order() {
         sandbox.run(&["ask", "w", "100"]);
         assert_eq!(sandbox.await_lines("log", 101), first_attempts(101));
     }
+}
+
+#[test]
+fn what_a_busy_server_was_sent_survives_the_death_of_both() {
+    let (sandbox, mut broker) = Sandbox::served();
+    let mut server = sandbox.serve("w", "sleep 60");
+    (0..200).for_each(|number| assert_eq!(sandbox.send(&["w", &number.to_string()]), "delivered"));
+    broker.signal(Signal::KILL);
+    broker.finish();
+    server.0.signal(Signal::KILL);
+    server.0.finish();
+    let _broker = sandbox.broker(&[]);
+    let _server = sandbox.serve("w", RECORD);
+    assert_eq!(sandbox.await_lines("log", 200), first_attempts(200));
+}
+
+#[test]
+fn a_send_that_the_disk_will_not_take_is_refused() {
+    let (sandbox, _broker) = Sandbox::served();
+    let _server = sandbox.serve("w", RECORD);
+    // Unlike permissions, this stops root too.
+    std::fs::write(sandbox.dir().join("mail"), "").unwrap();
+    sandbox.run(&["send", "w", "lost"]).fails(1, "cannot store mail on its disk");
+    std::fs::remove_file(sandbox.dir().join("mail")).unwrap();
+    sandbox.send(&["w", "kept"]);
+    assert_eq!(sandbox.await_lines("log", 1), "kept 1\n");
 }
 
 #[test]

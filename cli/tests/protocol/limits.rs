@@ -110,8 +110,8 @@ fn a_sender_is_told_of_a_full_backlog_and_nothing_accepted_is_lost() {
     let verdict = |n: usize| (n, a.send_with("b", &n.to_string(), bulk(500_000)));
     let (accepted, refusal) =
         (0..100).map(verdict).find(|(_, it)| it["type"] != "delivered").unwrap();
-    check!(refusal.refused("E_TARGET_BUSY", "*8388608 bytes"), {"retryable": true});
-    a.ask("b", "q").refused("E_TARGET_BUSY", "*");
+    check!(refusal.refused("E_TARGET_BUSY", "*33554432 bytes"), {"retryable": true});
+    a.ask("b", "q").refused("E_TARGET_BUSY", "*8388608 bytes");
     (0..accepted).for_each(|n| drop(b.gets(&n.to_string())));
     b.ask("a", "no edge was left").delivered();
     a.send("b", &accepted.to_string()).delivered();

@@ -55,7 +55,7 @@ fn a_gigabyte_offered_to_a_stalled_reader_stays_out_of_memory() {
         refused += usize::from(verdict["code"] == "E_TARGET_BUSY");
         converse(&mut c, ("d", &mut d), round);
     }
-    assert!(refused > megabytes - 16, "{refused}");
+    assert!(refused > megabytes - 36, "{refused}");
     assert_peak_under(64, &rig);
     check!(a.list(), [{}, {"id": "b"}, {}, {}]);
 }

@@ -4,6 +4,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::client::{bulk, send};
+use crate::common::eventually;
 use crate::pattern::Verdict;
 use crate::rig::{PI, Rig, sessions};
 
@@ -47,10 +48,12 @@ fn a_one_shot_client_keeps_no_mailbox() {
 
 #[test]
 fn sends_in_flight_to_a_one_shot_client_that_closes_are_refused() {
-    let (rig, [mut a]) = sessions();
+    let rig = Rig::new();
     for round in 0..20 {
+        // A new one each time, as it is also told of what was accepted and never acknowledged.
+        let mut a = rig.join(&format!("a{round}"));
         let mut passing = rig.ours("passing", json!({"oneShot": true}));
-        passing.send("a", "hello").delivered();
+        passing.send(&format!("a{round}"), "hello").delivered();
         let id = a.gets("hello")["from"]["id"].as_str().unwrap().to_owned();
         // So the broker finds out by a failed write, while the input has not ended.
         passing.socket().shutdown(std::net::Shutdown::Read).unwrap();
@@ -59,7 +62,7 @@ fn sends_in_flight_to_a_one_shot_client_that_closes_are_refused() {
         assert!(verdicts.iter().all(|verdict| verdict["delivery"] != "queued"));
         a.send(&id, &format!("{round}/last")).refused("E_TARGET_NOT_FOUND", "*");
     }
-    assert!(rig.mail_files().is_empty());
+    eventually("no mail is left", || rig.mail_files().is_empty().then_some(()));
 }
 
 #[test]
@@ -88,11 +91,26 @@ fn messages_count_against_the_backlog_until_they_are_reported_read() {
         a.send_with("b", &id, bulk(1_000_000)).delivered();
         b.gets(&id);
     }
-    a.send("b", "m").refused("E_TARGET_BUSY", "*");
+    a.ask("b", "m").refused("E_TARGET_BUSY", "*");
     b.ask("a", "q").delivered();
     a.reply("b", "an awaited reply passes", "q").delivered();
     b.tell(json!({"type": "read", "bytes": 1_000_000}));
-    a.send("b", "m").delivered();
+    a.ask("b", "m").delivered();
+}
+
+#[test]
+fn a_broker_that_has_lost_its_folder_leaves_the_mail_that_it_still_takes_to_the_next() {
+    let (mut rig, [mut a]) = sessions();
+    rig.ours("w", json!({})).leave();
+    rig.broker.signal(Signal::STOP);
+    a.put(send("w", "m", json!({})));
+    std::fs::remove_dir_all(rig.sandbox.dir()).unwrap();
+    let mut old = std::mem::replace(&mut rig.broker, rig.sandbox.broker(&[]));
+    let mut w = rig.ours("w", json!({}));
+    old.signal(Signal::CONT);
+    a.verdict().queued();
+    assert!(old.finish().success());
+    w.gets("m");
 }
 
 #[test]

@@ -8,16 +8,15 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::client::send;
-use crate::pattern::{Verdict, merged};
+use crate::pattern::Verdict;
 use crate::rig::{Rig, sessions};
 
-/// A broker on which `w` has been sent 500 durable messages at once, and has acknowledged none.
+/// A broker on which `w` has been sent 500 messages at once, and has acknowledged none.
 fn with_a_batch() -> Rig {
     let (rig, [mut a]) = sessions();
-    let _w = rig.ours("w", json!({"features": ["unwedge-v1", "unwedge-ack-v1"]}));
-    let durable =
-        |id: usize| merged(send("w", &id.to_string(), json!({})), json!({"durable": true}));
-    a.send_all((0..500).map(durable)).for_each(Verdict::delivered);
+    let _w = rig.ours("w", json!({}));
+    a.send_all((0..500).map(|id| send("w", &id.to_string(), json!({}))))
+        .for_each(Verdict::delivered);
     rig
 }
 

@@ -8,6 +8,7 @@ mod pools;
 mod search;
 mod slab;
 mod stuck;
+mod tasks;
 mod types;
 
 use alloc::collections::{BTreeSet, VecDeque};
@@ -16,6 +17,7 @@ use core::time::Duration;
 
 pub use any::AnyWait;
 pub use pools::Claim;
+pub use tasks::TaskKind;
 pub use types::*;
 
 use self::any::AnyWaits;
@@ -23,6 +25,7 @@ use self::edges::{Edges, End};
 use self::pools::Pools;
 use self::slab::Key;
 use self::stuck::{Awaited, Stuck, Waits};
+use self::tasks::Tasks;
 use crate::{Instant, Pool};
 
 /// The waits among a set of sessions, kept free of deadlock.
@@ -30,6 +33,9 @@ use crate::{Instant, Pool};
 /// A session is blocked until all of its waits are satisfied. One that is not blocked is assumed to
 /// finish: to answer, and to give back its slots. A wait is refused for deadlock exactly when it
 /// would leave some session unable to finish.
+///
+/// A session that does several things at once has a [task](Self::begin_task) for each. A task has
+/// an id like a session's, under which it waits and holds slots.
 ///
 /// An id means something only to the ledger that has issued it, and to later clones of that.
 ///
@@ -56,6 +62,7 @@ pub struct Ledger<T = ()> {
     edges: Edges<T>,
     any: AnyWaits<T>,
     pools: Pools<T>,
+    tasks: Tasks,
     ended: VecDeque<Ended<T>>,
     events: VecDeque<LedgerEvent<T>>,
     next_session: u64,
@@ -86,6 +93,7 @@ impl<T> Ledger<T> {
             edges: Edges::new(),
             any: AnyWaits::new(),
             pools: Pools::new(),
+            tasks: Tasks::new(),
             ended: VecDeque::new(),
             events: VecDeque::new(),
             next_session: 0,
@@ -98,14 +106,70 @@ impl<T> Ledger<T> {
         self.edges.join(take_serial(&mut self.next_session))
     }
 
-    /// Removes a session, ends its waits in both directions, and frees its slots.
-    pub fn leave(&mut self, now: Instant, session: SessionId) {
-        self.disconnect(now, session, |_| false);
-        self.edges.leave(session);
+    /// Adds a task to the session of `parent`, which is a session or another task. If it is awaited,
+    /// `parent` has a declared wait for it, with this `tag`. [`leave`](Self::leave) ends it.
+    ///
+    /// ```
+    /// use core::time::Duration;
+    /// use unwedge_core::{Instant, Ledger, Pool, Refusal, TaskKind};
+    ///
+    /// let (mut ledger, now, minute) = (Ledger::new(), Instant::ZERO, Duration::from_secs(60));
+    /// let (agent, lock) = (ledger.join(), Pool::lock("git"));
+    /// for _ in 0..4 {
+    ///     let tool_call = ledger.begin_task(now, agent, TaskKind::Awaited, ())?;
+    ///     ledger.acquire(now, tool_call, &lock, minute, ())?; // They take turns.
+    /// }
+    /// # Ok::<(), Refusal>(())
+    /// ```
+    pub fn begin_task(
+        &mut self,
+        now: Instant,
+        parent: SessionId,
+        kind: TaskKind,
+        tag: T,
+    ) -> Result<SessionId, Refusal> {
+        self.handle_timeout(now);
+        self.check_known(parent)?;
+        let session = self.session_of(parent);
+        if self.tasks.count(session) >= MAX_WAITS {
+            return Err(Refusal::TooManyTasks);
+        }
+        if kind == TaskKind::Awaited {
+            self.check_room_for_wait(parent)?;
+        }
+        let task = self.join();
+        self.tasks.insert(task, session);
+        if kind == TaskKind::Awaited {
+            // A new task waits for nothing, so this closes no cycle.
+            let serial = take_serial(&mut self.next_wait);
+            self.edges.insert(serial, Wait::declared(parent, task, now, tag));
+        }
+        Ok(task)
     }
 
-    /// Notes that a session lost its connection but may come back. Its own waits and claims
-    /// end. The waits on it end too, but for the asks and declared waits that `spare` keeps.
+    /// The session that a task belongs to. A session is its own.
+    #[inline]
+    pub fn session_of(&self, actor: SessionId) -> SessionId {
+        self.tasks.session_of(actor)
+    }
+
+    /// Who waits for `task`, if it is an awaited task.
+    pub(crate) fn parent_of(&self, task: SessionId) -> Option<SessionId> {
+        if self.session_of(task) == task {
+            return None;
+        }
+        self.edges.of(task, End::To).next().map(|(_, wait)| wait.from)
+    }
+
+    /// Removes a session with its tasks, or one task. Their waits end in both directions, and their
+    /// slots are freed.
+    pub fn leave(&mut self, now: Instant, session: SessionId) {
+        self.disconnect(now, session, |_| false);
+        self.remove(session);
+    }
+
+    /// Notes that a session lost its connection but may come back. Its tasks, and its own waits and
+    /// claims, end. The waits on it end too, but for the asks and declared waits that `spare` keeps.
     pub fn disconnect(
         &mut self,
         now: Instant,
@@ -116,22 +180,38 @@ impl<T> Ledger<T> {
         if !self.edges.has(session) {
             return;
         }
-        let own = self.edges.of(session, End::From).map(|(id, _)| (id, Ending::WaiterLeft));
-        let others = self.edges.of(session, End::To).filter(|(_, wait)| !spare(wait));
-        let doomed: Vec<_> = own.chain(others.map(|(id, _)| (id, Ending::TargetLeft))).collect();
-        while let Some(id) = self.any.by_waiter().first(session) {
-            self.end_any(id, Ending::WaiterLeft, None);
+        let tasks = Vec::from_iter(self.tasks.of(session));
+        let actors = || tasks.iter().copied().chain([session]);
+
+        let (mut own, mut others, mut claims) = (Vec::new(), Vec::new(), Vec::new());
+        for actor in actors() {
+            own.extend(self.edges.of(actor, End::From).map(|(id, _)| id));
+            for (id, wait) in self.edges.of(actor, End::To) {
+                if actor != session || !spare(wait) {
+                    others.push(id);
+                }
+            }
+            claims.extend(self.pools.of(actor).map(|(id, claim)| (claim.is_held(), id)));
+            while let Some(id) = self.any.by_waiter().first(actor) {
+                self.end_any(id, Ending::WaiterLeft, None);
+            }
         }
-        while let Some(id) = self.any.by_member().first(session) {
-            self.end_any(id, Ending::TargetLeft, Some(session));
+        for actor in actors() {
+            while let Some(id) = self.any.by_member().first(actor) {
+                self.end_any(id, Ending::TargetLeft, Some(actor));
+            }
         }
-        for (id, ending) in doomed {
-            self.end(id, ending);
-        }
+        own.into_iter().for_each(|id| self.end(id, Ending::WaiterLeft));
+        others.into_iter().for_each(|id| self.end(id, Ending::TargetLeft));
         // Those in a queue go first, or they would be granted the slots of the others.
-        let mut claims = Vec::from_iter(self.pools.of(session).map(|(id, it)| (it.is_held(), id)));
         claims.sort_unstable();
         claims.into_iter().for_each(|(_, id)| self.end_claim(id, Ending::WaiterLeft));
+        tasks.into_iter().for_each(|task| self.remove(task));
+    }
+
+    fn remove(&mut self, actor: SessionId) {
+        self.tasks.remove(actor);
+        self.edges.leave(actor);
     }
 
     /// Blocks `from` on `to` until a reply, or for `timeout` at most.
@@ -180,7 +260,7 @@ impl<T> Ledger<T> {
         Ok(())
     }
 
-    /// Replies to an ask and asks its asker in return, or does neither.
+    /// Replies to an ask and asks its asker's session in return, or does neither.
     pub fn reply_and_ask(
         &mut self,
         now: Instant,
@@ -365,6 +445,23 @@ impl<T> Ledger<T> {
         Ok(id)
     }
 
+    /// Makes a slot that is held another's, with no turn for its queue. Like any admission, that is
+    /// refused if it would deadlock.
+    pub fn hand_over(&mut self, now: Instant, claim: WaitId, to: SessionId) -> Result<(), Refusal> {
+        self.handle_timeout(now);
+        self.check_known(to)?;
+        let holder = self.claim(claim).filter(|it| it.is_held()).ok_or(Refusal::NotOpen)?.session();
+        if self.pools.of(to).len() >= MAX_WAITS {
+            return Err(Refusal::TooManyClaims);
+        }
+        self.pools.set_session(claim, to);
+        let verdict = Stuck::behind(to, self.view(None)).admit_open_waits();
+        if verdict.is_err() {
+            self.pools.set_session(claim, holder);
+        }
+        verdict
+    }
+
     /// Ends the asks and the queued claims whose deadline has come, and then a pause that is over.
     #[inline]
     pub fn handle_timeout(&mut self, now: Instant) {
@@ -457,15 +554,17 @@ impl<T> Ledger<T> {
         self.pools.paused_until().is_some()
     }
 
-    /// The sessions, oldest first.
+    /// The sessions and their tasks, oldest first.
     pub fn sessions(&self) -> impl ExactSizeIterator<Item = SessionId> {
         self.edges.sessions()
     }
 
-    /// The asker, if `by` may answer `ask`.
+    /// The asker's session, if `by` may answer `ask`: it is the target, or one of that one's tasks.
+    #[inline]
     fn answerable(&self, by: SessionId, ask: WaitId) -> Result<SessionId, Refusal> {
         let wait = self.get(ask).ok_or(Refusal::NotOpen)?;
-        wait.check_ask(wait.to == by).map(|()| wait.from)
+        wait.check_ask(wait.to == by || wait.to == self.session_of(by))?;
+        Ok(self.session_of(wait.from))
     }
 
     fn own_ask(&self, by: SessionId, ask: WaitId) -> Result<&Wait<T>, Refusal> {
@@ -475,6 +574,14 @@ impl<T> Ledger<T> {
 
     fn check_known(&self, session: SessionId) -> Result<(), Refusal> {
         if self.edges.has(session) { Ok(()) } else { Err(Refusal::UnknownSession) }
+    }
+
+    #[inline]
+    fn check_room_for_wait(&self, from: SessionId) -> Result<(), Refusal> {
+        if self.edges.of(from, End::From).len() >= MAX_WAITS {
+            return Err(Refusal::TooManyWaits);
+        }
+        Ok(())
     }
 
     /// Whether `by` can have a slot without waiting, if it may claim one at all.
@@ -516,7 +623,7 @@ impl<T> Ledger<T> {
                 let dependencies = [kind].into_iter().chain(kinds).map(Into::into).collect();
                 Err(Refusal::Deadlock { cycle, dependencies })
             }
-            _ => Stuck::behind(from, view).admit(new),
+            _ => stuck::admit(view, from, new),
         }
     }
 
@@ -532,9 +639,7 @@ impl<T> Ledger<T> {
         if wait.blocking {
             self.check(wait.from, Awaited::One(wait.to, wait.kind), answered)?;
         }
-        if self.edges.of(wait.from, End::From).len() >= MAX_WAITS {
-            return Err(Refusal::TooManyWaits);
-        }
+        self.check_room_for_wait(wait.from)?;
         let serial = take_serial(&mut self.next_wait);
         Ok(self.edges.insert(serial, wait))
     }
@@ -542,7 +647,9 @@ impl<T> Ledger<T> {
     /// The one way out for them.
     #[inline(always)]
     fn end(&mut self, id: WaitId, ending: Ending) {
-        let Some(wait) = self.edges.remove(id) else { return };
+        let Some(mut wait) = self.edges.remove(id) else { return };
+        // A task may be gone by the time that its wait's end is looked at.
+        (wait.from, wait.to) = (self.session_of(wait.from), self.session_of(wait.to));
         while let Some(any) = self.any.by_ask().first(id) {
             self.end_any(any, ending, Some(wait.to));
         }

@@ -119,7 +119,7 @@ impl<T> Pools<T> {
         })
     }
 
-    /// The claims of a session that has not left, oldest first.
+    /// The claims of a session that has not left.
     pub(super) fn of(
         &self,
         session: SessionId,
@@ -141,6 +141,12 @@ impl<T> Pools<T> {
         pool: &Pool,
     ) -> impl DoubleEndedIterator<Item = (WaitId, &'a Claim<T>)> + use<'a, T> {
         self.walk(&self.pool_links, self.pools.get(&pool.key).map(|claims| claims.queue))
+    }
+
+    /// All claims on a pool, in no order that matters.
+    pub(super) fn on<'a>(&'a self, pool: &Pool) -> impl Iterator<Item = &'a Claim<T>> + use<'a, T> {
+        let held = self.walk(&self.pool_links, self.pools.get(&pool.key).map(|claims| claims.held));
+        held.chain(self.queue(pool)).map(|(_, claim)| claim)
     }
 
     /// The queued claim that expires first.
@@ -196,6 +202,13 @@ impl<T> Pools<T> {
         self.session_links.remove(&mut self.sessions.0[claim.session.0.place()], id.0.place());
         claim.deadline.inspect(|_| self.deadlines.remove(id));
         Some(claim)
+    }
+
+    pub(super) fn set_session(&mut self, id: WaitId, session: SessionId) {
+        let former = core::mem::replace(&mut self.claims[id.0].session, session);
+        self.session_links.remove(&mut self.sessions.0[former.0.place()], id.0.place());
+        let own = grown(&mut self.sessions.0, session.0.place(), List::EMPTY);
+        self.session_links.push(own, id.0.place());
     }
 
     /// Gives a free slot to the first in the queue, if there are both.

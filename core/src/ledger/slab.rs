@@ -65,6 +65,10 @@ impl Key {
     pub(super) fn place(self) -> Place {
         self.place.0
     }
+
+    pub(super) fn serial(self) -> u64 {
+        self.serial
+    }
 }
 
 impl fmt::Debug for Key {

@@ -51,6 +51,41 @@ pub(super) struct Stuck<'a, T> {
     lines: BTreeMap<&'a PoolKey, Contenders<'a>>,
 }
 
+/// How many more waits and claims a search may look at.
+struct Budget(usize);
+
+impl Budget {
+    const UNLIMITED: Self = Self(usize::MAX);
+
+    fn spend(&mut self) -> Option<()> {
+        self.0 = self.0.checked_sub(1)?;
+        Some(())
+    }
+}
+
+/// Refuses a new wait of `origin`'s that could not be satisfied.
+///
+/// A wait that does not lead back to `origin` is safe, however many depend on that. So it searches
+/// ahead of the wait and behind `origin` in turn, each time twice as far, and costs what the smaller
+/// side does: a chain grows from either end in constant time for each link.
+pub(super) fn admit<'a, T>(
+    waits: Waits<'a, T>,
+    origin: SessionId,
+    new: Awaited<'a>,
+) -> Result<(), Refusal> {
+    let mut reach = 1;
+    loop {
+        if let Some(suspects) = waits.dependents(origin, Budget(reach)) {
+            let stuck = Stuck::among(suspects, origin, waits);
+            return stuck.refuse(Vec::from_iter(stuck.is_unmet(new).then_some(new)));
+        }
+        if waits.leads_to(new, origin, Budget(reach)) == Some(false) {
+            return Ok(());
+        }
+        reach *= 2;
+    }
+}
+
 impl<'a, T> Waits<'a, T> {
     /// Whether a session has no wait and no claim, and so cannot be stuck.
     pub(super) fn is_idle(&self, session: SessionId) -> bool {
@@ -69,8 +104,9 @@ impl<'a, T> Waits<'a, T> {
         open.map(|(_, wait)| wait).filter(|wait| wait.blocking)
     }
 
-    /// `origin`, and all who wait for it or are queued behind it, directly or through others.
-    fn dependents(&self, origin: SessionId) -> BTreeSet<SessionId> {
+    /// `origin`, and all who wait for it or are queued behind it, directly or through others. `None`
+    /// if the budget does not suffice.
+    fn dependents(&self, origin: SessionId, mut budget: Budget) -> Option<BTreeSet<SessionId>> {
         let (mut found, mut todo) = (BTreeSet::new(), Vec::from([origin]));
         // For each pool, what has not been gone through of its queue, from the end.
         let mut queues = BTreeMap::new();
@@ -78,18 +114,62 @@ impl<'a, T> Waits<'a, T> {
             if !found.insert(session) {
                 continue;
             }
-            todo.extend(self.waiters(session));
-            todo.extend(self.any.by_member().get(session).map(|id| self.any.all()[&id].from()));
+            let any = self.any.by_member().get(session).map(|id| self.any.all()[&id].from());
+            for waiter in self.waiters(session).chain(any) {
+                budget.spend()?;
+                todo.push(waiter);
+            }
             for (id, claim) in self.pools.of(session) {
+                budget.spend()?;
                 let whole = || self.pools.queue(claim.pool()).rev().peekable();
                 let queue = queues.entry(&claim.pool().key).or_insert_with(whole);
                 while let Some((_, behind)) = queue.next_if(|(it, _)| claim.is_held() || *it >= id)
                 {
+                    budget.spend()?;
                     todo.push(behind.session());
                 }
             }
         }
-        found
+        Some(found)
+    }
+
+    /// Whether a wait may depend on `goal`, directly or through others. One for a slot is taken to
+    /// depend on all claims on its pool. `None` if the budget does not suffice.
+    fn leads_to(&self, start: Awaited<'a>, goal: SessionId, mut budget: Budget) -> Option<bool> {
+        let (mut seen, mut seen_pools) = (BTreeSet::new(), BTreeSet::new());
+        let mut todo = Vec::from([start]);
+        while let Some(awaited) = todo.pop() {
+            let blockers: &mut dyn Iterator<Item = SessionId> = match awaited {
+                Awaited::One(target, _) => &mut [target].into_iter(),
+                Awaited::Any(among) => &mut among.iter().copied(),
+                Awaited::Slot(pool) if seen_pools.insert(&pool.key) => {
+                    &mut self.pools.on(pool).map(Claim::session)
+                }
+                Awaited::Slot(_) => continue,
+            };
+            for blocker in blockers {
+                budget.spend()?;
+                if blocker == goal {
+                    return Some(true);
+                }
+                if seen.insert(blocker) {
+                    for awaited in self.awaited_by(blocker) {
+                        budget.spend()?;
+                        todo.push(awaited);
+                    }
+                }
+            }
+        }
+        Some(false)
+    }
+
+    /// All that a session is blocked on.
+    fn awaited_by(&self, session: SessionId) -> impl Iterator<Item = Awaited<'a>> {
+        let &Self { any, pools, .. } = self;
+        let ones = self.blocking(session, End::From).map(|wait| Awaited::One(wait.to, wait.kind));
+        let anys = any.by_waiter().get(session).map(|id| Awaited::Any(any.all()[&id].to()));
+        let queued = pools.of(session).filter(|(_, claim)| !claim.is_held());
+        ones.chain(anys).chain(queued.map(|(_, claim)| Awaited::Slot(claim.pool())))
     }
 
     fn claimant(&self, claim: WaitId) -> SessionId {
@@ -110,7 +190,12 @@ impl<'a, T> Waits<'a, T> {
 
 impl<'a, T> Stuck<'a, T> {
     pub(super) fn behind(origin: SessionId, waits: Waits<'a, T>) -> Self {
-        let suspects = waits.dependents(origin);
+        let suspects = waits.dependents(origin, Budget::UNLIMITED).expect("it has no limit");
+        Self::among(suspects, origin, waits)
+    }
+
+    /// `suspects` are the dependents of `origin`.
+    fn among(suspects: BTreeSet<SessionId>, origin: SessionId, waits: Waits<'a, T>) -> Self {
         let (mut unmet, mut any, mut claims) = (Vec::new(), BTreeSet::new(), Vec::new());
         for &session in &suspects {
             unmet.extend(waits.waiters(session));
@@ -162,11 +247,6 @@ impl<'a, T> Stuck<'a, T> {
                 free.extend(is_free(waiter, *unmet).then_some(waiter));
             }
         }
-    }
-
-    /// Refuses a new wait of the origin's that could not be satisfied.
-    pub(super) fn admit(&self, new: Awaited<'a>) -> Result<(), Refusal> {
-        self.refuse(Vec::from_iter(self.is_unmet(new).then_some(new)))
     }
 
     /// Refuses if a wait that the origin has already can no longer be satisfied.

@@ -6,7 +6,7 @@ use super::slab::Key;
 use crate::{Dependency, Instant, Pool};
 
 /// The most asks and declared waits that one session may have open. It may have as many waits for
-/// any, and as many claims on slots.
+/// any, as many claims on slots, and as many tasks.
 pub const MAX_WAITS: usize = 4096;
 /// The most sessions that a wait for any may name.
 pub const MAX_MEMBERS: usize = 1024;
@@ -19,11 +19,16 @@ pub const MAX_QUEUE: usize = 65_536;
 /// The most bytes in a pool's name.
 pub const MAX_POOL_NAME: usize = 1024;
 
-/// A session in a [`Ledger`](super::Ledger). Never reused.
+/// A session or a task in a [`Ledger`](super::Ledger). Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SessionId(pub(super) Key);
 
 impl SessionId {
+    /// A number that no other session or task of its ledger has.
+    pub(crate) fn serial(self) -> u64 {
+        self.0.serial()
+    }
+
     /// A small number for a table, which is used again once the session has left.
     #[doc(hidden)]
     #[inline]
@@ -131,7 +136,7 @@ impl<T> Wait<T> {
     }
 }
 
-/// A wait that has ended.
+/// A wait that has ended. Where a task was one of its ends, it names that task's session.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Ended<T> {
     pub(super) id: WaitId,
@@ -195,6 +200,9 @@ pub enum Refusal {
     /// The waiter has [`MAX_WAITS`] open already.
     #[error("a session may have at most {MAX_WAITS} asks and waits open")]
     TooManyWaits,
+    /// The session has [`MAX_WAITS`] tasks already.
+    #[error("a session may have at most {MAX_WAITS} tasks")]
+    TooManyTasks,
     /// One of the sessions has left.
     #[error("no such session")]
     UnknownSession,

@@ -177,7 +177,8 @@ impl Asks {
             (Blocking::Yes, Some(edge)) => self.ledger.reply_and_ask(now, me, edge, timeout, tag),
             (Blocking::Yes, None) => self.ledger.ask(now, me, target, timeout, tag),
         };
-        let wait = self.noted(admitted.map_err(|refusal| explain(refusal, roster)))?;
+        let wait =
+            self.noted(admitted.map_err(|refusal| explain(refusal, &self.ledger, roster)))?;
         // An earlier ask may have ended that wait already.
         if let Blocking::No(Some(any)) = blocking {
             self.waits.get(any).map(|any| self.ledger.attach(now, me, wait, any));
@@ -247,7 +248,7 @@ impl Asks {
     pub(super) fn block(&mut self, now: Instant, roster: &Roster, ask: &Key) -> Checked<Peer> {
         let (wait, target) = self.edge(ask)?;
         let blocked = self.ledger.block(now, ask.session, wait);
-        self.noted(blocked.map_err(|refusal| explain(refusal, roster)))?;
+        self.noted(blocked.map_err(|refusal| explain(refusal, &self.ledger, roster)))?;
         roster.peer(target).ok_or_else(ask_ended)
     }
 

@@ -1,5 +1,7 @@
 //! The parts of the router that a request passes through, lent for one step.
 
+use unwedge_core::SessionId;
+
 use super::Config;
 use super::asks::Asks;
 use super::connections::Connections;
@@ -20,7 +22,12 @@ pub(super) struct Context<'a> {
     pub(super) history: &'a mut History,
 }
 
-impl Context<'_> {
+impl<'a> Context<'a> {
+    /// A session that cannot be written to is as good as gone, though its last input is read.
+    pub(super) fn reachable(&self, session: SessionId) -> Option<Connected<'a>> {
+        self.roster.connected(session).filter(|it| self.conns.is_writable(it.conn))
+    }
+
     /// Gives a receiver the frame of a message.
     pub(super) fn deliver(&mut self, key: &Key, to: Connected, frame: &str) {
         self.history.route(key, to, self.roster.departures());

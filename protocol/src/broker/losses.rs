@@ -47,7 +47,7 @@ impl Losses {
         let (peer, list) = (to.peer(), ids.join(", "));
         match cx.roster.connected(sender) {
             None => {}
-            Some(sender) if sender.confirms.is_by_ack() => {
+            Some(sender) if sender.who.is_ours() => {
                 for id in &ids {
                     let (message_id, to) = (id.to_string(), (&peer).into());
                     let (cause, reason) = (Lenient(Some(loss)), loss.to_string());
@@ -55,7 +55,7 @@ impl Losses {
                     cx.conns.notify(sender.conn, &frame.encode());
                 }
             }
-            // It knows no such frame, and only a message reaches its user.
+            // A stock client knows no such frame, and only a message reaches its user.
             Some(sender) => {
                 let text = format!(
                     "[broker notice] NOT an answer or approval: a message of yours to {peer} was \
@@ -72,7 +72,7 @@ impl Losses {
             cx.roster.peer(sender).map_or("a client that has left".into(), |it| it.to_string());
         let note = format!("message not handled: {from} → {peer} ({}): {loss}", Inert(&list));
         // Whoever watches the receiver should learn why it has stopped failing.
-        let receiver = cx.roster.connected(receiver).filter(|it| it.confirms.is_by_ack());
+        let receiver = cx.roster.connected(receiver).filter(|it| it.who.is_ours());
         if let Some(receiver) = receiver.filter(|_| loss == Loss::SetAside) {
             cx.conns.notify(receiver.conn, &BrokerFrame::error(&note).encode());
         }

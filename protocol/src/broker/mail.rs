@@ -56,11 +56,6 @@ impl StoredMail {
     pub(super) fn size(&self) -> usize {
         self.from.size() + self.message.get().len()
     }
-
-    /// What it takes in memory, with a guess for the indexes and the allocator.
-    pub(super) fn memory(&self) -> usize {
-        self.size() + self.to.size() + self.sender.size() + 768
-    }
 }
 
 /// What a frame of mail says besides what is stored.

@@ -4,21 +4,11 @@ use core::ops::{AddAssign, SubAssign};
 
 use super::key::Key;
 use super::mail::StoredMail;
+use super::refusals::not_reading;
 use crate::frame::{Checked, Code};
 use crate::limits;
 use crate::prelude::*;
 use crate::session::Connected;
-
-/// The state of a message's file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum File {
-    /// There is none. Its receiver is connected, and will probably acknowledge it soon.
-    None,
-    Saving,
-    /// It may be there all the same.
-    Failed,
-    Saved,
-}
 
 /// A message that the broker keeps until it has arrived.
 #[derive(Clone, Debug)]
@@ -29,16 +19,17 @@ pub(super) struct Mail {
     /// Stands for its sender's name and folder, and for the sender's id.
     sender: [u64; 2],
     size: u32,
-    pub(super) file: File,
+    /// Whether its file is synced. It is not accepted before.
+    pub(super) is_saved: bool,
     /// Once it is saved, this is here only on its way to a reader.
     pub(super) body: Option<Box<StoredMail>>,
 }
 
 impl Mail {
-    pub(super) fn new(key: Key, owner: SessionId, body: StoredMail, file: File) -> Self {
+    pub(super) fn new(key: Key, owner: SessionId, body: StoredMail) -> Self {
         let sender = [digest(body.sender.name_and_folder()), digest(&body.sender.id)];
         let (queued_at, size) = (body.queued_at, body.size() as u32);
-        Self { key, owner, queued_at, sender, size, file, body: Some(Box::new(body)) }
+        Self { key, owner, queued_at, sender, size, is_saved: false, body: Some(Box::new(body)) }
     }
 
     /// Whether this session, which has a chosen name, or a namesake of it has sent it.
@@ -51,15 +42,9 @@ impl Mail {
         self.size as usize
     }
 
-    pub(super) fn is_stored(&self) -> bool {
-        matches!(self.file, File::Saving | File::Saved)
-    }
-
     fn load(&self) -> Load {
-        let memory = self.body.as_ref().map_or(0, |body| body.memory());
-        let stored = usize::from(self.is_stored());
-        let (bytes, unsaved) = (stored * self.size(), (1 - stored) * memory);
-        Load { count: 1, stored, bytes, memory, unsaved }
+        let (bytes, unsaved) = (self.size(), usize::from(!self.is_saved));
+        Load { count: 1, bytes, unsaved, unsaved_bytes: unsaved * bytes }
     }
 }
 
@@ -67,21 +52,18 @@ impl Mail {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Load {
     pub(super) count: usize,
-    /// How many of those are on the disk or on their way there, and their bytes.
-    pub(super) stored: usize,
     bytes: usize,
-    /// The bytes in memory, and how many of those are not on their way to the disk.
-    pub(super) memory: usize,
+    /// The part of it that is on its way to the disk.
     pub(super) unsaved: usize,
+    pub(super) unsaved_bytes: usize,
 }
 
 impl Load {
     fn combine(&mut self, other: Self, with: fn(&mut usize, usize)) {
         with(&mut self.count, other.count);
-        with(&mut self.stored, other.stored);
         with(&mut self.bytes, other.bytes);
-        with(&mut self.memory, other.memory);
         with(&mut self.unsaved, other.unsaved);
+        with(&mut self.unsaved_bytes, other.unsaved_bytes);
     }
 }
 
@@ -132,10 +114,6 @@ impl Mailboxes {
         self.load
     }
 
-    pub(super) fn load(&self, owner: SessionId) -> Load {
-        self.boxes.get(&owner).map(|mailbox| mailbox.load).unwrap_or_default()
-    }
-
     pub(super) fn has_mail(&self, owner: SessionId) -> bool {
         self.boxes.contains_key(&owner)
     }
@@ -160,21 +138,28 @@ impl Mailboxes {
         mailbox.is_some_and(|it| it.waiting.contains(&number) || it.offered.contains_key(&number))
     }
 
-    /// Whether a session's mailbox takes a new message of this size.
-    pub(super) fn check_room(&self, owner: SessionId, size: usize) -> Checked<()> {
-        let own = self.load(owner);
-        if own.stored >= limits::MAILBOX {
-            full("a session", limits::MAILBOX, "messages")
-        } else if own.stored >= limits::MAILBOX_FLOOR && own.bytes + size > limits::MAILBOX_BYTES {
-            full("a session", limits::MAILBOX_BYTES, "bytes")
-        } else {
-            self.check_total_room(size)
-        }
-    }
-
-    /// Whether the disk is to take one. That is all that counts for one that was accepted live.
-    pub(super) fn check_total_room(&self, size: usize) -> Checked<()> {
-        if self.load.stored >= limits::ALL_MAIL {
+    /// Whether a session's mailbox takes a new message of this size. `reader` is that session, if it
+    /// is connected.
+    pub(super) fn check_room(
+        &self,
+        owner: SessionId,
+        reader: Option<Connected>,
+        size: usize,
+    ) -> Checked<()> {
+        let own = self.boxes.get(&owner).map(|mailbox| mailbox.load).unwrap_or_default();
+        let (floor, most) = match reader {
+            Some(_) => (0, limits::OPEN_MAILBOX),
+            None => (limits::MAILBOX_FLOOR, limits::MAILBOX),
+        };
+        let own_is_full = |limit, unit| match reader {
+            Some(reader) => Err(not_reading(reader, "its mailbox is", limit, unit)),
+            None => full("a session", limit, unit),
+        };
+        if own.count >= most {
+            own_is_full(most, "messages")
+        } else if own.count >= floor && own.bytes + size > limits::MAILBOX_BYTES {
+            own_is_full(limits::MAILBOX_BYTES, "bytes")
+        } else if self.load.count >= limits::ALL_MAIL {
             full("the broker", limits::ALL_MAIL, "messages")
         } else if self.load.bytes + size > limits::ALL_MAIL_BYTES {
             full("the broker", limits::ALL_MAIL_BYTES, "bytes")
@@ -212,15 +197,20 @@ impl Mailboxes {
         offered.filter(|&(_, &end)| end <= written).map(|(&number, _)| number).collect()
     }
 
-    /// Sets the state of a message's file.
-    pub(super) fn set_file(&mut self, number: u64, file: File) {
-        self.change(number, |mail| mail.file = file);
+    /// Notes that a message's file is synced.
+    pub(super) fn set_saved(&mut self, number: u64) {
+        let Some(mail) = self.mail.get_mut(&number) else { return };
+        let before = mail.load();
+        mail.is_saved = true;
+        let (owner, after) = (mail.owner, mail.load());
+        self.count(owner, after, usize::add_assign);
+        self.count(owner, before, usize::sub_assign);
     }
 
-    /// Brings a message that is saved into memory, or takes it out again.
+    /// Brings a message into memory, or takes it out again.
     pub(super) fn cache(&mut self, number: u64, body: Option<StoredMail>) {
-        if self.get(number).is_some_and(|mail| mail.file == File::Saved) {
-            self.change(number, |mail| mail.body = body.map(Box::new));
+        if let Some(mail) = self.mail.get_mut(&number) {
+            mail.body = body.map(Box::new);
         }
     }
 
@@ -239,15 +229,6 @@ impl Mailboxes {
         let mail = self.mail.remove(&number)?;
         self.count(mail.owner, mail.load(), usize::sub_assign);
         Some(mail)
-    }
-
-    fn change(&mut self, number: u64, change: impl FnOnce(&mut Mail)) {
-        let Some(mail) = self.mail.get_mut(&number) else { return };
-        let before = mail.load();
-        change(mail);
-        let (owner, after) = (mail.owner, mail.load());
-        self.count(owner, after, usize::add_assign);
-        self.count(owner, before, usize::sub_assign);
     }
 
     fn count(&mut self, owner: SessionId, load: Load, with: fn(&mut usize, usize)) {

@@ -1,8 +1,7 @@
-//! The life of mail: between memory, the disk and its reader.
+//! The life of mail: between the disk and its reader.
 //!
-//! A plain message for a client that acknowledges is mail from the start, but stays in memory until
-//! that client leaves, the broker stops or memory runs short. All other mail is saved before it is
-//! accepted. Mail ends in one of two ways: it is discarded, or it is lost and its sender is told.
+//! Every plain message is mail, and is saved before it is accepted. Mail ends in one of two ways: it
+//! is discarded, or it is lost and its sender is told.
 
 use unwedge_core::MAX_ATTEMPTS;
 
@@ -12,8 +11,8 @@ use super::history::{Fingerprint, Hold};
 use super::key::Key;
 use super::losses::Losses;
 use super::mail::{self, Offer, StoredMail};
-use super::mailboxes::{File, Mail, Mailboxes};
-use crate::frame::{Accepted, Checked, Code, Delivery, Loss, Malformed};
+use super::mailboxes::{Mail, Mailboxes};
+use crate::frame::{Accepted, Checked, Delivery, Loss, Malformed};
 use crate::limits::{self, is_expired};
 use crate::prelude::*;
 use crate::session::Connected;
@@ -49,14 +48,13 @@ pub(super) struct Mailer {
     boxes: Mailboxes,
     attempts: Attempts,
     losses: Losses,
-    /// The number of the mail that each job saves, and that each sets aside.
-    saving: BTreeMap<JobId, u64>,
+    /// The latest job that saves mail, while it runs.
+    last_save: Option<JobId>,
+    /// The number of the mail that each job sets aside.
     setting_aside: BTreeMap<JobId, u64>,
     reading: Option<Reading>,
     /// The sessions whose next mail is to be read, in turn.
     readers: VecDeque<SessionId>,
-    /// The last save failed, so none is tried merely to free memory.
-    disk_failed: bool,
     stopped: bool,
 }
 
@@ -73,11 +71,10 @@ impl Mailer {
     /// For `status`.
     pub(super) fn counters(&self) -> [(&'static str, usize); 3] {
         let (all, lost) = (self.boxes.total(), self.losses.count());
-        let unsaved = all.count - all.stored;
-        [("queued_mail", all.stored), ("unsaved_messages", unsaved), ("messages_lost", lost)]
+        [("queued_mail", all.count), ("unsaved_messages", all.unsaved), ("messages_lost", lost)]
     }
 
-    /// Whether a session has room for a message behind its mail.
+    /// Whether a session has room for an ask behind its mail.
     pub(super) fn room_in_inbox(&mut self, cx: &mut Context, to: Connected) -> Room {
         if self.boxes.has_waiting(to.id) {
             self.offer_mail(cx, to, Pace::AllThatFits);
@@ -89,23 +86,9 @@ impl Mailer {
         }
     }
 
-    /// Whether there is memory for one more message that a session has yet to acknowledge.
-    pub(super) fn room_to_keep(&mut self, cx: &mut Context, owner: SessionId) -> Room {
-        self.free_memory(cx);
-        let (all, own) = (self.boxes.total().memory, self.boxes.load(owner).memory);
-        match self.saving.last_key_value() {
-            _ if all < limits::UNSAVED_TIGHT => Room::Now,
-            Some((&job, _)) => Room::After(job),
-            None if all < limits::UNSAVED_CEILING && own < limits::TIGHT_BACKLOG => Room::Now,
-            None => Room::None,
-        }
-    }
-
-    /// Keeps a message that is going to its receiver under the next number, until it is acknowledged.
-    pub(super) fn keep(&mut self, key: Key, owner: SessionId, body: StoredMail) {
-        let number = self.boxes.next_number();
-        self.boxes.insert(number, Mail::new(key, owner, body, File::None));
-        self.boxes.offer(number, 0);
+    /// The job to wait for before taking more mail, if too much is on its way to the disk.
+    pub(super) fn backpressure(&self) -> Option<JobId> {
+        self.last_save.filter(|_| self.boxes.total().unsaved_bytes >= limits::UNSAVED)
     }
 
     /// Begins to save new mail under the next number. [`Self::accept`] or [`Self::refuse`] follows.
@@ -116,15 +99,17 @@ impl Mailer {
         owner: SessionId,
         body: StoredMail,
     ) -> Checked<JobId> {
-        self.boxes.check_room(owner, body.size())?;
+        self.boxes.check_room(owner, cx.reachable(owner), body.size())?;
         let number = self.boxes.next_number();
-        self.boxes.insert(number, Mail::new(key, owner, body, File::None));
-        self.save(cx, number).ok_or_else(|| Code::EMailboxFull.because(Loss::NoRoom))
+        let (name, contents) = (mail::file_name(number), store::write(&body));
+        self.boxes.insert(number, Mail::new(key, owner, body));
+        Ok(*self.last_save.insert(cx.disk.start(Job::SaveMail { name, contents })))
     }
 
     /// Sends mail that has been saved on its way.
     pub(super) fn accept(&mut self, cx: &mut Context, number: u64) {
         let Some(owner) = self.boxes.get(number).map(|mail| mail.owner) else { return };
+        self.boxes.set_saved(number);
         self.boxes.put_in_line(number);
         self.collect(cx, owner, Vec::new());
         self.boxes.cache(number, None);
@@ -132,7 +117,9 @@ impl Mailer {
 
     /// Drops mail that was never accepted. If only its last sync failed, it has a file.
     pub(super) fn refuse(&mut self, cx: &mut Context, number: u64) {
-        self.remove(cx, number).inspect(|mail| delete_file(cx, number, mail));
+        if self.remove(cx, number).is_some() {
+            delete_file(cx, number);
+        }
     }
 
     /// Takes back mail that an earlier broker stored, from `key`'s session for `owner`.
@@ -155,7 +142,8 @@ impl Mailer {
         let sent = content.sent(verdict, Some(owner), Some(Hold::Mail(number)));
         cx.history.record(cx.now.instant, &key, sent);
         let one_shot = body.to.one_shot;
-        self.boxes.insert(number, Mail::new(key, owner, body, File::Saved));
+        self.boxes.insert(number, Mail::new(key, owner, body));
+        self.boxes.set_saved(number);
         self.boxes.put_in_line(number);
         self.boxes.cache(number, None);
         if one_shot {
@@ -196,14 +184,20 @@ impl Mailer {
         moves.into_iter().map(|(_, to)| to.id).chain([session]).for_each(|id| self.flush(cx, id));
     }
 
-    /// Offers a connected session more of its mail, and deletes what a stock client has been written.
-    pub(super) fn flush(&mut self, cx: &mut Context, owner: SessionId) {
-        let Some(to) = cx.roster.connected(owner) else { return };
-        if !to.who.is_ours() {
+    /// Deletes what a stock client has been written, and offers any client more.
+    pub(super) fn handle_written(&mut self, cx: &mut Context, owner: SessionId) {
+        if let Some(to) = cx.roster.connected(owner).filter(|to| !to.who.is_ours()) {
             let written = self.boxes.written(owner, cx.conns.written(to.conn));
             written.into_iter().for_each(|number| self.discard(cx, number));
         }
-        self.offer_mail(cx, to, Pace::Ahead);
+        self.flush(cx, owner);
+    }
+
+    /// Offers a connected session more of its mail.
+    pub(super) fn flush(&mut self, cx: &mut Context, owner: SessionId) {
+        if let Some(to) = cx.roster.connected(owner) {
+            self.offer_mail(cx, to, Pace::Ahead);
+        }
     }
 
     fn offer_mail(&mut self, cx: &mut Context, to: Connected, pace: Pace) {
@@ -269,7 +263,7 @@ impl Mailer {
     }
 
     /// Notes that a session's connection has ended or been replaced. What it has not confirmed waits
-    /// again, on the disk.
+    /// again.
     pub(super) fn disconnect(&mut self, cx: &mut Context, session: SessionId) {
         let numbers = self.boxes.accepted(session);
         let one_shot = cx.roster.identity(session).is_some_and(|who| who.one_shot);
@@ -277,22 +271,18 @@ impl Mailer {
             self.boxes.put_in_line(number);
             if one_shot {
                 self.lose(cx, number, Loss::NoMailbox);
-            } else if self.needs_saving(number) && self.save(cx, number).is_none() {
-                self.lose(cx, number, Loss::NoRoom);
             }
         }
         self.attempts.save(cx.disk, numbers.into_iter());
     }
 
-    /// Saves all that is unacknowledged, and offers no more.
+    /// Saves the counts of attempts, and offers no more.
     pub(super) fn stop(&mut self, cx: &mut Context) {
         self.stopped = true;
         for owner in Vec::from_iter(self.boxes.owners()) {
             // A stock client's mail is deleted if the last write takes it.
             if cx.roster.connected(owner).is_some_and(|it| it.who.is_ours()) {
                 self.disconnect(cx, owner);
-            } else {
-                self.save_all(cx, owner);
             }
         }
     }
@@ -317,57 +307,11 @@ impl Mailer {
             self.was_read(cx, reading, result);
             return Ok(Done::Nothing);
         }
-        if let Some(number) = self.saving.remove(&job) {
-            self.was_saved(cx, number, result.is_ok());
-        }
+        self.last_save.take_if(|last| *last == job);
         if let Some(number) = self.setting_aside.remove(&job).filter(|_| result.is_ok()) {
             cx.disk.start(Job::Remove { path: mail::path(number) });
         }
         result
-    }
-
-    fn needs_saving(&self, number: u64) -> bool {
-        self.boxes.get(number).is_some_and(|mail| !mail.is_stored())
-    }
-
-    /// Begins to save a message, if there is room.
-    fn save(&mut self, cx: &mut Context, number: u64) -> Option<JobId> {
-        let body = self.boxes.get(number)?.body.as_ref()?;
-        self.boxes.check_total_room(body.size()).ok()?;
-        let (name, contents) = (mail::file_name(number), store::write(body));
-        let job = cx.disk.start(Job::SaveMail { name, contents });
-        self.saving.insert(job, number);
-        self.boxes.set_file(number, File::Saving);
-        Some(job)
-    }
-
-    /// Saves a session's mail, for as long as there is room.
-    fn save_all(&mut self, cx: &mut Context, owner: SessionId) {
-        for number in self.boxes.accepted(owner) {
-            if self.needs_saving(number) && self.save(cx, number).is_none() {
-                return;
-            }
-        }
-    }
-
-    /// Moves the largest backlog of unacknowledged messages to the disk, if they take too much.
-    fn free_memory(&mut self, cx: &mut Context) {
-        if self.boxes.total().unsaved >= limits::UNSAVED && !self.disk_failed {
-            let largest = self.boxes.owners().max_by_key(|&owner| self.boxes.load(owner).unsaved);
-            largest.into_iter().for_each(|owner| self.save_all(cx, owner));
-        }
-    }
-
-    fn was_saved(&mut self, cx: &mut Context, number: u64, success: bool) {
-        self.disk_failed = !success;
-        self.boxes.set_file(number, if success { File::Saved } else { File::Failed });
-        let accepted = self.boxes.get(number).filter(|_| self.boxes.is_accepted(number));
-        let Some(owner) = accepted.map(|mail| mail.owner) else { return };
-        if success {
-            self.boxes.cache(number, None);
-        } else if self.stopped || cx.roster.connected(owner).is_none() {
-            self.lose(cx, number, Loss::NotStored);
-        }
     }
 
     fn read_for(&mut self, cx: &mut Context, owner: SessionId) {
@@ -422,22 +366,19 @@ impl Mailer {
     pub(super) fn discard(&mut self, cx: &mut Context, number: u64) {
         if let Some(mail) = self.remove(cx, number) {
             cx.history.finish(cx.now.instant, &mail.key);
-            delete_file(cx, number, &mail);
+            delete_file(cx, number);
         }
     }
 
     /// Gives up on mail that has grown too old.
     pub(super) fn sweep(&mut self, cx: &mut Context) {
-        self.disk_failed = false;
         let now_ms = cx.now.unix_ms;
         self.lose_waiting(cx, Loss::Expired, |_, mail| is_expired(now_ms, mail.queued_at));
     }
 
     /// Gives up on waiting mail whose file has been deleted.
     pub(super) fn check_files(&mut self, cx: &mut Context, is_missing: impl Fn(&str) -> bool) {
-        let is_gone =
-            |number, mail: &Mail| mail.file == File::Saved && is_missing(&mail::file_name(number));
-        self.lose_waiting(cx, Loss::Unreadable, is_gone);
+        self.lose_waiting(cx, Loss::Unreadable, |number, _| is_missing(&mail::file_name(number)));
     }
 
     fn lose_waiting(&mut self, cx: &mut Context, loss: Loss, picks: impl Fn(u64, &Mail) -> bool) {
@@ -467,7 +408,7 @@ impl Mailer {
         cx.history.forget(&mail.key);
         // The next broker may be able to read an unreadable one, and one that is set aside goes once its copy is saved.
         if !matches!(loss, Loss::Unreadable | Loss::SetAside) {
-            delete_file(cx, number, &mail);
+            delete_file(cx, number);
         }
         self.losses.add(cx, mail, loss);
     }
@@ -478,8 +419,6 @@ impl Mailer {
     }
 }
 
-fn delete_file(cx: &mut Context, number: u64, mail: &Mail) {
-    if mail.file != File::None {
-        cx.disk.start(Job::Remove { path: mail::path(number) });
-    }
+fn delete_file(cx: &mut Context, number: u64) {
+    cx.disk.start(Job::Remove { path: mail::path(number) });
 }

@@ -1,5 +1,6 @@
-//! The path of a message: its checks, its delivery now or as mail, and its cancel or receipt.
+//! The path of a message: its checks, its delivery, and its cancel or receipt.
 //!
+//! An ask, and the reply that it waits for, go straight to their receiver. All else is mail.
 //! Every check comes before any change, so a send that is refused or put off changes nothing.
 
 use super::Config;
@@ -9,6 +10,7 @@ use super::history::{Fingerprint, History, Hold};
 use super::key::Key;
 use super::mail::{Offer, StoredMail};
 use super::mailer::{Mailer, Room};
+use super::refusals::not_reading;
 use super::roster::{Found, disconnected, not_found};
 use crate::ConnId;
 use crate::frame::{
@@ -19,7 +21,7 @@ use crate::frame::{
 use crate::limits::{self, check_id};
 use crate::pi::{self, Delivered, Unconfirmed};
 use crate::prelude::*;
-use crate::session::{Confirms, Connected, Identity};
+use crate::session::{Confirms, Connected};
 use crate::store::{Job, JobId};
 
 /// Where a `send` stands among its connection's requests.
@@ -47,8 +49,11 @@ pub(super) enum Routed {
 pub(super) struct Saving {
     number: u64,
     key: Key,
-    owner: SessionId,
+    /// The connection that is owed its verdict.
+    sender: ConnId,
+    pub(super) owner: SessionId,
     fingerprint: Fingerprint,
+    superseded: Option<Key>,
     outcome: OnAccept,
 }
 
@@ -66,33 +71,11 @@ struct Addressed<'a> {
     message: &'a Message<'a>,
     fingerprint: Fingerprint,
     answers: Option<Key>,
+    superseded: Option<Key>,
     timing: Timing,
     /// Present on an ask.
     timeout: Option<Duration>,
     blocking: Blocking,
-}
-
-impl Addressed<'_> {
-    /// It as mail for `to`, and its frame under the next number.
-    fn as_mail(
-        &self,
-        cx: &Context,
-        mailer: &Mailer,
-        to: &Identity,
-    ) -> Checked<(StoredMail, String)> {
-        let stored = StoredMail {
-            queued_at: cx.now.unix_ms,
-            to: to.clone(),
-            sender: self.by.who.clone(),
-            late: self.timing == Timing::Late,
-            from: self.by.profile.clone(),
-            message: self.message.to_owned()?,
-        };
-        let (number, now_ms) = (mailer.boxes().next_number(), cx.now.unix_ms);
-        let offer = Offer { number, attempts: 0, now_ms, dialect: Dialect::Unwedge };
-        let frame = within_limit(stored.frame(self.message, offer))?;
-        Ok((stored, frame))
-    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -145,7 +128,8 @@ impl Messages {
         frame.check_nesting().map_err(too_large)?;
         let (now, roster, key) = (cx.now.instant, cx.roster, Key::new(by.id, &message.id));
         let exact = exact_target(frame)?;
-        if turn == Turn::BehindMail && (exact.is_some() || message.reply_to.is_some()) {
+        let refers_back = message.reply_to.is_some() || message.supersedes.is_some();
+        if turn == Turn::BehindMail && (exact.is_some() || refers_back) {
             return Ok(Routed::Later(None));
         }
         let (target_id, target) = match &exact {
@@ -159,11 +143,10 @@ impl Messages {
         };
         let fingerprint = Fingerprint::of(target_id, message);
         if let Some(earlier) = cx.history.replay(now, &key, fingerprint) {
-            let to = receiver(cx, &key).and_then(|to| roster.connected(to));
-            let mut waits =
-                |to: Connected| self.unconfirmed.resend(to.conn, &key.id, by.id, by.conn);
-            let unconfirmed = earlier.is_ok() && turn == Turn::First && to.is_some_and(&mut waits);
-            return Ok(if unconfirmed { Routed::Unconfirmed } else { verdict(&key.id, earlier) });
+            if turn == Turn::First && earlier.is_ok() && self.awaits_receipt(cx, &key, by.conn) {
+                return Ok(Routed::Unconfirmed);
+            }
+            return Ok(verdict(&key.id, earlier));
         }
         let (target, owner) = target.inspect_err(|refusal| {
             cx.history.record(now, &key, fingerprint.sent(Err(refusal.clone()), None, None));
@@ -174,58 +157,80 @@ impl Messages {
             true => Blocking::No(send.wait_id.0.map(|any| Key::new(by.id, &any))),
             false => Blocking::Yes,
         };
-        let new = Addressed { by, key, message, fingerprint, answers, timing, timeout, blocking };
+        let superseded = message.supersedes.as_deref().map(|id| Key::new(by.id, id));
 
-        // A session that cannot be written to is as good as gone, though its last input is read.
-        let reachable = |session: &Connected| cx.conns.is_writable(session.conn);
-        let to = match roster.connected(target).filter(reachable) {
+        let to = match cx.reachable(target) {
             None if exact.is_some() => return Err(not_found()),
-            None if message.supersedes.is_some() => {
+            None if superseded.is_some() => {
                 return Err(Code::ESupersedeTarget.because("Supersede target is not connected"));
             }
             None if message.expects_reply => return Err(disconnected()),
-            None => roster.successor(target).filter(|it| it.id != by.id && reachable(it)),
+            None => roster.successor(target).and_then(|it| cx.reachable(it.id)),
             connected => connected,
         };
-        match to {
-            // It has no mailbox, and is forgotten as soon as its connection ends.
-            _ if owner.one_shot && (durable || to.is_none()) => Err(not_found()),
-            Some(to) if durable => {
-                queue(cx, mailer, new, (to.id, to.who), Delivery::SocketDelivered)
-            }
-            Some(_) if turn == Turn::BehindMail => Ok(Routed::Later(None)),
-            Some(to) => self.deliver(cx, mailer, new, to),
-            None => queue(cx, mailer, new, (target, owner), Delivery::Queued),
+        let to = to.filter(|it| it.id == target || it.id != by.id);
+        // It has no mailbox, and is forgotten as soon as its connection ends.
+        if owner.one_shot && (durable || to.is_none()) {
+            return Err(not_found());
+        }
+        let is_awaited = answers.as_ref().is_some_and(|ask| cx.asks.is_awaited(ask));
+        let new = Addressed {
+            by,
+            key,
+            message,
+            fingerprint,
+            answers,
+            superseded,
+            timing,
+            timeout,
+            blocking,
+        };
+        let Some(to) = to else { return queue(cx, mailer, new, (target, owner), Delivery::Queued) };
+        let is_mail = timeout.is_none() && (durable || !is_awaited);
+        if turn == Turn::BehindMail && !is_mail {
+            return Ok(Routed::Later(None));
+        }
+        if new.superseded.as_ref().is_some_and(|old| receiver(cx, old) != Some(to.id)) {
+            return Err(Code::ESupersedeTarget.because(
+                "Supersede target does not match a previous message from this sender to this receiver",
+            ));
+        }
+        if to.confirms == Confirms::ByReceipt && self.unconfirmed.len() >= limits::UNCONFIRMED {
+            let what = "the verdicts that wait for receipts are";
+            return Err(not_reading(to, what, limits::UNCONFIRMED, "messages"));
+        }
+        if is_mail {
+            queue(cx, mailer, new, (to.id, to.who), Delivery::SocketDelivered)
+        } else {
+            self.deliver(cx, mailer, new, to, is_awaited)
         }
     }
 
+    /// Passes on an ask, or a reply that `is_awaited`, or one that is both.
     fn deliver(
         &mut self,
         cx: &mut Context,
         mailer: &mut Mailer,
         new: Addressed,
         to: Connected,
+        is_awaited: bool,
     ) -> Checked<Routed> {
         let Addressed { by, ref key, message, fingerprint, ref answers, timing, timeout, .. } = new;
         let (now, now_ms) = (cx.now.instant, cx.now.unix_ms);
-        let superseded = message.supersedes.as_deref().map(|id| Key::new(by.id, id));
-        if superseded.as_ref().is_some_and(|old| receiver(cx, old) != Some(to.id)) {
-            return Err(Code::ESupersedeTarget.because(
-                "Supersede target does not match a previous message from this sender to this receiver",
-            ));
-        }
+        let (one_shot, timeout_ms) = (by.who.one_shot, timeout.map(|it| it.as_millis() as u64));
+        let envelope = Envelope { one_shot, timeout_ms, ..Envelope::new(by.profile) };
+        let relayed = message.relayed(timing, now_ms, now_ms);
+        let frame = within_limit(envelope.in_dialect(to.who.dialect).around(&relayed))?;
         // An awaited reply goes straight to its asker, and takes no room in an inbox.
-        let is_awaited = answers.as_ref().is_some_and(|ask| cx.asks.is_awaited(ask));
-        let (kept, frame) = if to.confirms.is_by_ack() && timeout.is_none() && !is_awaited {
-            new.as_mail(cx, mailer, to.who).map(|(stored, frame)| (Some(stored), frame))?
-        } else {
-            let (one_shot, timeout_ms) = (by.who.one_shot, timeout.map(|it| it.as_millis() as u64));
-            let envelope = Envelope { one_shot, timeout_ms, ..Envelope::new(by.profile) };
-            let relayed = message.relayed(timing, now_ms, now_ms);
-            (None, within_limit(envelope.in_dialect(to.who.dialect).around(&relayed))?)
+        let room = match is_awaited {
+            true if cx.conns.has_room(to.conn) => Room::Now,
+            true => Room::None,
+            false => mailer.room_in_inbox(cx, to),
         };
-        if let Some(job) = self.check_room(cx, mailer, to, is_awaited, kept.is_some())? {
-            return Ok(Routed::Later(Some(job)));
+        match room {
+            Room::None => return Err(not_reading(to, "its backlog is", limits::BACKLOG, "bytes")),
+            Room::After(job) => return Ok(Routed::Later(Some(job))),
+            Room::Now => {}
         }
         if let Some(timeout) = timeout {
             let file = cx.config.pi.then(|| pi::hint_path(&by.who.scope, &key.id));
@@ -247,95 +252,95 @@ impl Messages {
             cx.asks.ask(now, cx.roster, ask)?;
             let contents = || pi::hint(now_ms, [by.who, to.who], message, timeout);
             path.map(|path| cx.disk.start(Job::WriteHint { path, contents: contents() }));
+            // A reply that asks in return has ended the edge already, whenever it is confirmed.
+            if let Some(answered) = answers.filter(|_| to.confirms == Confirms::ByReceipt) {
+                cx.asks.detach(now, answered);
+            }
         }
 
         let accepted = Accepted { delivery: Delivery::SocketDelivered, timing };
-        let routed = if to.confirms == Confirms::ByReceipt {
-            // A reply that asks in return has ended the edge already.
-            answers.iter().filter(|_| timeout.is_some()).for_each(|ask| cx.asks.detach(now, ask));
+        let outcome = OnAccept { verdict: accepted, answers: answers.clone() };
+        let verdict = self.conclude(cx, key, by.conn, Some(to), outcome);
+        if let Some(old) = &new.superseded {
+            retract(cx, mailer, by, old, Some(&key.id));
+        }
+        let hold = timeout.map(|_| Hold::Ask);
+        cx.history.record(now, key, fingerprint.sent(Ok(accepted), Some(to.id), hold));
+        cx.deliver(key, to, &frame);
+        Ok(verdict.map_or(Routed::Unconfirmed, Routed::Verdict))
+    }
+
+    /// Takes the result of saving mail, and returns the frame of its verdict, unless that waits for a
+    /// receipt.
+    pub(super) fn saved(
+        &mut self,
+        cx: &mut Context,
+        mailer: &mut Mailer,
+        Saving { number, key, sender, owner, fingerprint, superseded, outcome }: Saving,
+        error: Option<String>,
+    ) -> Option<String> {
+        let (now, to) = (cx.now.instant, cx.reachable(owner));
+        let has_no_mailbox = cx.roster.identity(owner).is_none_or(|who| who.one_shot);
+        let instead = if let Some(why) = error {
+            let reason = format!("The broker cannot store mail on its disk: {why}");
+            Some(Err(Code::EMailboxFull.because(reason)))
+        } else if has_no_mailbox && to.is_none() {
+            Some(Err(not_found()))
+        } else {
+            // The sender may have used the id meanwhile.
+            cx.history.replay(now, &key, fingerprint)
+        };
+        if let Some(verdict) = instead {
+            mailer.refuse(cx, number);
+            if verdict.is_ok() && self.awaits_receipt(cx, &key, sender) {
+                return None;
+            }
+            return Some(BrokerFrame::verdict(&key.id, verdict).encode());
+        }
+
+        let sent = fingerprint.sent(Ok(outcome.verdict), Some(owner), Some(Hold::Mail(number)));
+        let to = to.filter(|_| outcome.verdict.delivery == Delivery::SocketDelivered);
+        let verdict = self.conclude(cx, &key, sender, to, outcome);
+        if let Some((old, by)) = superseded.zip(cx.roster.connected(key.session)) {
+            retract(cx, mailer, by, &old, Some(&key.id));
+        }
+        cx.history.record(now, &key, sent);
+        mailer.accept(cx, number);
+        verdict
+    }
+
+    /// Accepts a message, and returns the frame of its verdict. If it goes `to` a session that has
+    /// promised a receipt, both wait for that.
+    fn conclude(
+        &mut self,
+        cx: &mut Context,
+        key: &Key,
+        sender: ConnId,
+        to: Option<Connected>,
+        outcome: OnAccept,
+    ) -> Option<String> {
+        if let Some(to) = to.filter(|to| to.confirms == Confirms::ByReceipt) {
             self.unconfirmed.add(Delivered {
-                sender: by.id,
+                sender: key.session,
                 id: key.id.clone(),
                 receiver: to.conn,
-                due: now + cx.config.receipt_timeout,
-                owed: (by.conn, 1),
-                then: OnAccept { verdict: accepted, answers: answers.clone() },
+                due: cx.now.instant + cx.config.receipt_timeout,
+                owed: (sender, 1),
+                then: outcome,
             });
-            Routed::Unconfirmed
-        } else {
-            answers.iter().for_each(|ask| cx.asks.reply(now, ask));
-            verdict(&key.id, Ok(accepted))
-        };
-        superseded.map(|old| retract(cx, mailer, by, &old, Some(&key.id)));
-        let mail = kept.as_ref().map(|_| Hold::Mail(mailer.boxes().next_number()));
-        let hold = timeout.map(|_| Hold::Ask).or(mail);
-        cx.history.record(now, key, fingerprint.sent(Ok(accepted), Some(to.id), hold));
-        kept.into_iter().for_each(|stored| mailer.keep(key.clone(), to.id, stored));
-        cx.deliver(key, to, &frame);
-        Ok(routed)
+            return None;
+        }
+        if let Some(ask) = &outcome.answers {
+            cx.asks.reply(cx.now.instant, ask);
+        }
+        Some(BrokerFrame::verdict(&key.id, Ok(outcome.verdict)).encode())
     }
 
-    /// Refuses a message that its receiver has no room for, or returns a job that may make some.
-    fn check_room(
-        &self,
-        cx: &mut Context,
-        mailer: &mut Mailer,
-        to: Connected,
-        is_awaited: bool,
-        is_kept: bool,
-    ) -> Checked<Option<JobId>> {
-        let busy = |what: &str, limit: usize, unit: &str| {
-            let who = to.who.peer();
-            let why = format!("{who} is not reading: {what} at the limit of {limit} {unit}");
-            Err(Code::ETargetBusy.because(why))
-        };
-        if to.confirms == Confirms::ByReceipt && self.unconfirmed.len() >= limits::UNCONFIRMED {
-            return busy(
-                "the verdicts that wait for receipts are",
-                limits::UNCONFIRMED,
-                "messages",
-            );
-        }
-        let room = match is_awaited {
-            true if cx.conns.has_room(to.conn) => Room::Now,
-            true => Room::None,
-            false => mailer.room_in_inbox(cx, to),
-        };
-        match room {
-            Room::None => busy("its backlog is", limits::BACKLOG, "bytes"),
-            Room::After(job) => Ok(Some(job)),
-            Room::Now if !is_kept => Ok(None),
-            Room::Now => match mailer.room_to_keep(cx, to.id) {
-                Room::None => {
-                    let what = "the disk takes no more, and unacknowledged messages are";
-                    busy(what, limits::UNSAVED, "bytes")
-                }
-                Room::After(job) => Ok(Some(job)),
-                Room::Now => Ok(None),
-            },
-        }
-    }
-
-    /// Takes the result of saving mail, and returns the frame of its verdict.
-    pub(super) fn saved(
-        cx: &mut Context,
-        mailer: &mut Mailer,
-        Saving { number, key, owner, fingerprint, outcome }: Saving,
-        error: Option<String>,
-    ) -> String {
-        let failure = error.map(|why| format!("The broker cannot store mail on its disk: {why}"));
-        let failure = failure.map(|reason| Err(Code::EMailboxFull.because(reason)));
-        // The sender may have used the id meanwhile.
-        let other = failure.or(cx.history.replay(cx.now.instant, &key, fingerprint));
-        if other.is_some() {
-            mailer.refuse(cx, number);
-        } else {
-            outcome.answers.inspect(|ask| cx.asks.reply(cx.now.instant, ask));
-            let sent = fingerprint.sent(Ok(outcome.verdict), Some(owner), Some(Hold::Mail(number)));
-            cx.history.record(cx.now.instant, &key, sent);
-            mailer.accept(cx, number);
-        }
-        BrokerFrame::verdict(&key.id, other.unwrap_or(Ok(outcome.verdict))).encode()
+    /// Whether a message that `sender` has sent again still waits for its receipt. That connection is
+    /// then owed one more verdict.
+    fn awaits_receipt(&mut self, cx: &Context, key: &Key, sender: ConnId) -> bool {
+        let to = receiver(cx, key).and_then(|to| cx.roster.connected(to));
+        to.is_some_and(|to| self.unconfirmed.resend(to.conn, &key.id, key.session, sender))
     }
 }
 
@@ -417,11 +422,25 @@ fn queue(
     (owner, to): Found,
     delivery: Delivery,
 ) -> Checked<Routed> {
-    let ((stored, _), number) = (new.as_mail(cx, mailer, to)?, mailer.boxes().next_number());
-    let Addressed { key, fingerprint, answers, timing, .. } = new;
+    let Addressed { by, key, message, fingerprint, answers, superseded, timing, .. } = new;
+    let (number, now_ms) = (mailer.boxes().next_number(), cx.now.unix_ms);
+    let stored = StoredMail {
+        queued_at: now_ms,
+        to: to.clone(),
+        sender: by.who.clone(),
+        late: timing == Timing::Late,
+        from: by.profile.clone(),
+        message: message.to_owned()?,
+    };
+    let offer = Offer { number, attempts: 0, now_ms, dialect: Dialect::Unwedge };
+    within_limit(stored.frame(message, offer))?;
+    if let Some(job) = mailer.backpressure() {
+        return Ok(Routed::Later(Some(job)));
+    }
     let job = mailer.queue(cx, key.clone(), owner, stored)?;
     let outcome = OnAccept { verdict: Accepted { delivery, timing }, answers };
-    Ok(Routed::Saving(job, Box::new(Saving { number, key, owner, fingerprint, outcome })))
+    let saving = Saving { number, key, sender: by.conn, owner, fingerprint, superseded, outcome };
+    Ok(Routed::Saving(job, Box::new(saving)))
 }
 
 /// The one-shot client whose ask a stock client answers, if `to` is its label. pi shows only that.

@@ -1,19 +1,21 @@
-//! The ledger's refusals, as the wire has them.
+//! Refusals for deadlock and at limits, as the wire has them.
 
-use unwedge_core::{Cycle, Dependency, Refusal as Reason};
+use unwedge_core::{Cycle, Dependency, Ledger, Refusal as Reason};
 
+use super::key::Key;
 use super::roster::Roster;
 use crate::frame::{Code, Refusal, WirePeer, encode};
 use crate::limits;
 use crate::prelude::*;
+use crate::session::Connected;
 
 /// No real cycle takes this many bytes; the cut keeps a refusal within a frame.
 const ROOM: usize = limits::FRAME / 16;
 
-pub(super) fn explain(reason: Reason, roster: &Roster) -> Box<Refusal> {
+pub(super) fn explain(reason: Reason, ledger: &Ledger<Key>, roster: &Roster) -> Box<Refusal> {
     let code = match reason {
         Reason::Deadlock { cycle, dependencies, .. } => {
-            return deadlock(Cycle::of(cycle, dependencies, |id| roster.peer(id)).fold_one_shots());
+            return deadlock(Cycle::of(ledger, cycle, dependencies, |id| roster.peer(id)));
         }
         Reason::InvalidPool | Reason::OtherSize { .. } => Code::EInvalidPool,
         Reason::NoSlot | Reason::NotPaused => Code::ENoSlot,
@@ -49,4 +51,11 @@ pub(super) fn check_room(kind: &str, own: usize, all: usize) -> Result<(), Box<R
     };
     let reason = format!("Too many pending {kind}: the limit for {whose} is {limit}");
     Err(Code::ETargetBusy.because(reason))
+}
+
+/// The refusal of a message for a connected session that has fallen too far behind.
+pub(super) fn not_reading(to: Connected, what: &str, limit: usize, unit: &str) -> Box<Refusal> {
+    let who = to.who.peer();
+    Code::ETargetBusy
+        .because(format!("{who} is not reading: {what} at the limit of {limit} {unit}"))
 }

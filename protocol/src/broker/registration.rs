@@ -2,8 +2,7 @@
 
 use super::connections::CloseReason;
 use crate::frame::{
-    ACK_FEATURE, Dialect, Malformed, Object, Profile, RECEIPTS_FEATURE, Register, decode, field,
-    has_feature,
+    Dialect, Malformed, Object, Profile, RECEIPTS_FEATURE, Register, decode, field, has_feature,
 };
 use crate::limits::{self, check_id, clip};
 use crate::pi::{Capability, capabilities};
@@ -27,7 +26,6 @@ impl Registration {
         is_lasting: impl Fn(&str, &str) -> bool,
         uuids: &mut Uuids,
     ) -> Result<Self, CloseReason> {
-        let acknowledges = has_feature(frame, ACK_FEATURE);
         let receipts =
             if has_feature(frame, RECEIPTS_FEATURE) { Receipts::OnRead } else { Receipts::Never };
         let (dialect, frame) = (Dialect::of(frame), decode::<Register>(frame)?);
@@ -51,11 +49,11 @@ impl Registration {
         let identity = Identity { scope, id, folder, dialect, one_shot, ..Identity::default() };
         let extensions = session.get("extensions").map_or(Ok(Vec::new()), capabilities)?;
         let confirms = match dialect {
-            Dialect::Unwedge if acknowledges => Confirms::ByAck(receipts),
+            Dialect::Unwedge => Confirms::ByAck(receipts),
             Dialect::Stock if field(&session, "acknowledgesReceipts") == Ok(true) => {
                 Confirms::ByReceipt
             }
-            _ => Confirms::Never,
+            Dialect::Stock => Confirms::Never,
         };
         Ok(Self { identity: identity.named_as(&profile), profile, epoch, extensions, confirms })
     }

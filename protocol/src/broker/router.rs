@@ -16,8 +16,8 @@ use super::roster::{Roster, Stored};
 use super::waiting::Waiting;
 use super::{Config, Event, Need, views};
 use crate::frame::{
-    ACK_FEATURE, BrokerFrame, CALLS_FEATURE, Checked, ClientFrame, DeclareWait, Decoder, Dialect,
-    FEATURE, Malformed, Object, POOLS_FEATURE, Text, encode, field,
+    BrokerFrame, Checked, ClientFrame, DeclareWait, Decoder, Dialect, Malformed, OUR_FEATURES,
+    Object, STOCK_FEATURES, Text, encode, field,
 };
 use crate::limits::{self, check_id, is_expired};
 use crate::pi::{self, Bus, Commit, PiFrame};
@@ -110,10 +110,9 @@ impl Router {
         if self.mailer.boxes().get(number).is_some() {
             return Ok(());
         }
-        let parties =
-            [&body.sender, &body.to].map(|who| (self.remember(who, body.queued_at), who.one_shot));
-        let restored = self.mailer.restore(context!(self), number, parties.map(|(id, _)| id), body);
-        parties.into_iter().filter(|&(_, one_shot)| one_shot).for_each(|(id, _)| self.forget(id));
+        let parties = [&body.sender, &body.to].map(|who| self.remember(who, body.queued_at));
+        let restored = self.mailer.restore(context!(self), number, parties, body);
+        parties.into_iter().for_each(|id| self.forget_if_passing(id));
         Ok(restored?)
     }
 
@@ -182,7 +181,7 @@ impl Router {
 
     /// The earliest deadline. An idle broker has none, unless it has mail that may expire.
     pub fn poll_timeout(&self) -> Option<Instant> {
-        let sweep = (self.mailer.boxes().total().stored > 0).then_some(self.next_sweep);
+        let sweep = (self.mailer.boxes().total().count > 0).then_some(self.next_sweep);
         let parts =
             [self.asks.poll_timeout(), self.conns.poll_timeout(), self.messages.poll_timeout()];
         parts.into_iter().chain([sweep, self.idle_at]).flatten().min()
@@ -232,7 +231,7 @@ impl Router {
     pub fn handle_written(&mut self, now: Now, conn: ConnId, count: usize) {
         let session = self.conns.handle_written(conn, count);
         if let Some(owner) = session.filter(|&owner| self.mailer.boxes().has_mail(owner)) {
-            self.step(now, |router| router.mailer.flush(context!(router), owner));
+            self.step(now, |router| router.mailer.handle_written(context!(router), owner));
         }
     }
 
@@ -298,7 +297,7 @@ impl Router {
         self.conns.end_turn(conn, input);
     }
 
-    /// Saves what has not been acknowledged. Give it no more input after this.
+    /// Saves the counts of attempts. Give it no more input after this.
     pub fn stop(&mut self, now: Now) {
         self.step(now, |router| {
             router.asks.stop(now.instant, &router.roster);
@@ -527,9 +526,11 @@ impl Router {
             }
             After::FirstMail(session) => self.wait_for_mail(conn, session),
             After::Mail(mail) => {
+                let owner = mail.owner;
                 let verdict =
-                    Messages::saved(context!(self), &mut self.mailer, *mail, result.err());
-                self.answer(conn, before, Some(verdict));
+                    self.messages.saved(context!(self), &mut self.mailer, *mail, result.err());
+                self.answer(conn, before, verdict);
+                self.forget_if_passing(owner);
             }
             After::Commit(commit) => self.bus.committed(conn, &commit, result.map(drop)),
         }
@@ -667,16 +668,7 @@ impl Router {
         self.idle_at = None;
 
         let Some(session) = self.roster.connected(me) else { return };
-        let all = &[
-            "extension-bus-v1",
-            "exact-send-v1",
-            FEATURE,
-            ACK_FEATURE,
-            POOLS_FEATURE,
-            CALLS_FEATURE,
-        ];
-        // The last three are for clients that acknowledge.
-        let features = if session.confirms.is_by_ack() { &all[..] } else { &all[..3] };
+        let features = if session.who.is_ours() { OUR_FEATURES } else { STOCK_FEATURES };
         let session_id = session.who.id.clone();
         self.conns.send(conn, &BrokerFrame::Registered { session_id, features }.encode());
         let news = encode(&PiFrame::SessionJoined { session: session.profile });
@@ -726,13 +718,10 @@ impl Router {
         let how = if self.config.pi && !session.who.is_ours() { Leaving::Dropped } else { how };
         self.asks.disconnect(self.now, &self.roster, session, how);
         self.mailer.disconnect(context!(self), me);
-        let one_shot = session.who.one_shot;
         self.roster.disconnect(self.now.unix_ms, me);
         self.pass_on_events();
         self.mailer.collect(context!(self), me, Vec::new());
-        if one_shot {
-            self.forget(me);
-        }
+        self.forget_if_passing(me);
         self.forget_the_longest_gone();
         let idle = self.config.idle_exit.filter(|_| self.roster.counts().0 == 0);
         self.idle_at = idle.map(|span| self.now.instant + span);
@@ -758,6 +747,14 @@ impl Router {
         let old =
             absent.take_while(|&(nth, it)| nth < excess || is_expired(self.now.unix_ms, it.0));
         Vec::from_iter(old).into_iter().for_each(|(_, (_, id))| self.forget(id));
+    }
+
+    /// Forgets a one-shot client that has left, once nothing needs it.
+    fn forget_if_passing(&mut self, id: SessionId) {
+        let is_one_shot = self.roster.identity(id).is_some_and(|who| who.one_shot);
+        if is_one_shot && self.roster.connected(id).is_none() {
+            self.forget(id);
+        }
     }
 
     /// The one way in which an absent session is forgotten, so that no part can keep it.

@@ -27,12 +27,13 @@ pub(super) fn graph(cx: &mut Context, by: Connected, id: Text) {
             let who = roster.identity(session).filter(|who| who.scope == by.who.scope)?;
             unlisted
                 .extend((who.one_shot || roster.connected(session).is_none()).then_some(session));
-            Some(who.id.clone())
+            Some(who.peer())
         },
         |ask| cx.asks.is_read(ask.tag()),
     );
     let ids = roster.listed(&by.who.scope).map(|session| session.id).chain(unlisted);
-    let mut sessions = ids.filter_map(|id| Some(WirePeer::from(&roster.peer(id)?)));
+    let graph = graph.with_sessions(ids.filter_map(|id| roster.peer(id)));
+    let mut sessions = graph.sessions().iter().map(WirePeer::from);
     let (mut edges, mut any_waits) =
         (graph.edges().iter().cloned(), graph.any_waits().iter().cloned());
     let mut pools = graph.pools().iter().flat_map(|pool| pool.pieces(POOL_PIECE));

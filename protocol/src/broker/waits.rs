@@ -138,7 +138,8 @@ impl Waits {
             self.own.get(&by.id).map_or(0, BTreeMap::len),
             ledger.waits().len() + self.load,
         )?;
-        let id = admit(ledger, now.instant, key.clone()).map_err(|why| explain(why, roster))?;
+        let id =
+            admit(ledger, now.instant, key.clone()).map_err(|why| explain(why, ledger, roster))?;
         self.own.entry(by.id).or_default().insert(key.id, OwnWait { id, load });
         self.load += load;
         Ok(id)

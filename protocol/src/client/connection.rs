@@ -46,8 +46,6 @@ pub(super) struct Connection {
     /// How many times it has registered.
     count: u64,
     outbox: Outbox,
-    /// Those of our later features that the broker has.
-    features: Vec<&'static str>,
     /// Bytes of messages read that the broker has not been told of.
     credit: usize,
 }
@@ -96,9 +94,9 @@ impl Connection {
         self.outbox.push(&frame.encode())
     }
 
-    pub(super) fn registered(&mut self, dialect: Dialect, features: Vec<&'static str>) {
+    pub(super) fn registered(&mut self, dialect: Dialect) {
         let (phase, count) = (Phase::Registered(dialect), self.count + 1);
-        *self = Self { phase, count, features, ..Self::default() };
+        *self = Self { phase, count, ..Self::default() };
     }
 
     /// Plans the next attempt, after a lost connection or a failed attempt. The first connection gets
@@ -135,8 +133,8 @@ impl Connection {
         self.phase == Phase::Registered(Dialect::Unwedge)
     }
 
-    pub(super) fn has(&self, feature: &str) -> bool {
-        self.features.contains(&feature)
+    pub(super) fn is_stock(&self) -> bool {
+        self.phase == Phase::Registered(Dialect::Stock)
     }
 
     /// Queues the frame that starts a request.
@@ -151,9 +149,6 @@ impl Connection {
     pub(super) fn send(&mut self, frame: &ClientFrame) -> Result<(), Failure> {
         match self.phase {
             Phase::Registered(Dialect::Stock) if frame.is_addition() => Err(Failure::Unsupported),
-            Phase::Registered(_) if frame.feature().is_some_and(|it| !self.has(it)) => {
-                Err(Failure::Unsupported)
-            }
             Phase::Registered(_) => self.outbox.push(&frame.encode()).map_err(too_large),
             Phase::Closing | Phase::Ended => Err(Failure::Closed),
             _ => Err(Failure::BrokerLost),

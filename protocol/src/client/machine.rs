@@ -9,9 +9,9 @@ use super::{
     Answer, Config, ConnectFailure, Event, Failure, Incoming, Need, Request, RequestId, Unread,
 };
 use crate::frame::{
-    ACK_FEATURE, Attachment, BrokerFrame, CALLS_FEATURE, ClientFrame, Code, Decoder, Dialect,
-    Envelope, FEATURE, Lenient, Malformed, Message, NewSession, Object, Outbox, POOLS_FEATURE,
-    RECEIPTS_FEATURE, Raw, Receipt, ReceiptStatus, Register, Text, encode, field, has_feature,
+    Attachment, BrokerFrame, ClientFrame, Code, Decoder, Dialect, Envelope, FEATURE, Lenient,
+    Malformed, Message, NewSession, Object, Outbox, RECEIPTS_FEATURE, Raw, Receipt, ReceiptStatus,
+    Register, TASKS_FEATURE, Text, encode, field, has_feature,
 };
 use crate::prelude::*;
 use crate::{Now, limits};
@@ -87,8 +87,8 @@ impl Client {
             scope_id: scope,
             session: Raw(&session),
             features: match self.config.read_receipts {
-                true => &[FEATURE, ACK_FEATURE, RECEIPTS_FEATURE],
-                false => &[FEATURE, ACK_FEATURE],
+                true => &[FEATURE, RECEIPTS_FEATURE],
+                false => &[FEATURE],
             },
             one_shot: Lenient(one_shot.then_some(true)),
             // A stock broker ignores it.
@@ -139,13 +139,7 @@ impl Client {
 impl Client {
     /// Starts a request. Unless it fails here or is withdrawn, it ends in an [`Event::Outcome`].
     pub fn submit(&mut self, now: Now, id: RequestId, request: Request) -> Result<(), Failure> {
-        let is_released = matches!(request, Request::Send(.., options) if options.released);
-        self.requests.submit(now.unix_ms, &mut self.conn, id, request)?;
-        // An older broker can only be told in a second step.
-        if is_released && !self.conn.has(POOLS_FEATURE) {
-            self.release(id);
-        }
-        Ok(())
+        self.requests.submit(now.unix_ms, &mut self.conn, id, request)
     }
 
     /// Gives up on a request, and ends its wait.
@@ -183,7 +177,7 @@ impl Client {
 
     /// Tells the broker whether the user has `read` the ask with this id, if it has promised to.
     pub fn report_read(&mut self, now: Now, ask: &str, read: bool) {
-        if self.conn.has(CALLS_FEATURE) && self.config.read_receipts {
+        if self.conn.has_additions() && self.config.read_receipts {
             let status = if read { ReceiptStatus::Injected } else { ReceiptStatus::Queued };
             let (message_id, timestamp) = (ask.into(), now.unix_ms as f64);
             let receipt = encode(&Receipt { message_id, timestamp, status, detail: None });
@@ -287,10 +281,14 @@ impl Client {
     fn registered(&mut self, now: Instant, id: String, frame: &Object) {
         let Config { name, one_shot, .. } = self.config.clone();
         let dialect = Dialect::of(frame);
-        let features = [ACK_FEATURE, POOLS_FEATURE, CALLS_FEATURE]
-            .into_iter()
-            .filter(|it| has_feature(frame, it));
-        self.conn.registered(dialect, features.collect());
+        if dialect == Dialect::Unwedge && !has_feature(frame, TASKS_FEATURE) {
+            if self.joined.is_some() {
+                let warning = "the broker that has come back is too old for this client; stop it";
+                self.events.push_back(Event::Warning(warning.into()));
+            }
+            return self.fail(now, ConnectFailure::TooOld);
+        }
+        self.conn.registered(dialect);
         // A stock broker has no labels. A generated name at least takes nobody's mail.
         if let (Some(label), true, Dialect::Stock) = (&name, one_shot, dialect) {
             let name = Some(format!("{label} (one-shot)"));

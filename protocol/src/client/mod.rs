@@ -65,6 +65,8 @@ pub enum ConnectFailure {
     Unreachable,
     /// [`CONNECT_TIME`] has passed.
     Unresponsive,
+    /// It is an earlier release's.
+    TooOld,
     /// The broker said no, in these words.
     Refused(String),
 }

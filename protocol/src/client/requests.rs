@@ -1,7 +1,7 @@
 //! A client's open requests. Each gets one last outcome; a declared wait or a slot outlives a
 //! connection.
 
-use unwedge_core::{Graph, OpenAsk, Pool};
+use unwedge_core::{Graph, Pool};
 
 use super::connection::Connection;
 use super::inbound::AskId;
@@ -9,8 +9,8 @@ use super::{
     Answer, Direction, Event, Failure, HOLD_TIME, Options, Outcome, Recipient, Request, RequestId,
 };
 use crate::frame::{
-    Acquire, BrokerFrame, CALLS_FEATURE, ClientFrame, Code, Content, DeclareAny, DeclareWait,
-    Delivery, Lenient, NewMessage, Raw, Refusal, Send, Text, encode,
+    Acquire, BrokerFrame, ClientFrame, Code, Content, DeclareAny, DeclareWait, Delivery, Lenient,
+    NewMessage, Raw, Refusal, Send, Text, encode,
 };
 use crate::prelude::*;
 
@@ -135,6 +135,9 @@ impl Requests {
         let (open, json);
         let frame = match request {
             Request::Send(to, text, Options { timeout, durable, no_wake, released, ends }) => {
+                if durable && conn.is_stock() {
+                    return Err(Failure::Unsupported);
+                }
                 let (to, name, reply_to, failed) = match to {
                     Recipient::Named(name) => (name, name.into(), None, false),
                     Recipient::Asker { peer, id, failed } => {
@@ -329,12 +332,10 @@ impl Requests {
                 };
                 return Some(Event::Outcome(id, Ok(Answer::Declared(peer.into()))));
             }
-            // A broker that does not know `exact` has taken the id for another's name, or another
-            // has begun a call with the same id.
-            (
-                BrokerFrame::WaitDeclared { wait_id, peer },
-                Kind::Wait(_, own) | Kind::CallWait(_, own),
-            ) if peer.id != own.id() => {
+            // Another session has begun a call with the same id.
+            (BrokerFrame::WaitDeclared { wait_id, peer }, Kind::CallWait(_, own))
+                if peer.id != own.id() =>
+            {
                 let (_, own) = (conn.send(&ClientFrame::EndWait { wait_id }), own.clone());
                 return self.peer_is_absent(now, id, own);
             }
@@ -350,14 +351,9 @@ impl Requests {
                 Ok(Answer::Sessions(sessions.iter().filter_map(|it| it.info(false).ok()).collect()))
             }
             (
-                BrokerFrame::Graph {
-                    sessions, edges, any_waits, pools, mut open_asks, more, ..
-                },
+                BrokerFrame::Graph { sessions, edges, any_waits, pools, open_asks, more, .. },
                 Kind::Query(graph),
             ) => {
-                if !conn.has(CALLS_FEATURE) {
-                    open_asks = edges.iter().filter_map(OpenAsk::of).collect();
-                }
                 graph.append(
                     sessions.into_iter().map(Into::into).collect(),
                     edges,

@@ -13,12 +13,20 @@ use crate::prelude::*;
 
 /// The feature that stands for our additions.
 pub const FEATURE: &str = "unwedge-v1";
-/// The feature by which every plain message is acknowledged, and a `send` can be durable.
-pub const ACK_FEATURE: &str = "unwedge-ack-v1";
-/// The feature that stands for pools, waits for any, and asks that block only for a while.
-pub const POOLS_FEATURE: &str = "unwedge-pools-v1";
-/// The feature that stands for calls, and for open asks in the graph.
-pub const CALLS_FEATURE: &str = "unwedge-calls-v1";
+/// The newest feature of our broker, without which it is too old for our client.
+pub const TASKS_FEATURE: &str = "unwedge-tasks-v1";
+/// What the broker lists to a stock client.
+pub(crate) const STOCK_FEATURES: &[&str] = &["extension-bus-v1", "exact-send-v1", FEATURE];
+/// What it lists to ours.
+pub(crate) const OUR_FEATURES: &[&str] = &[
+    "extension-bus-v1",
+    "exact-send-v1",
+    FEATURE,
+    "unwedge-ack-v1",
+    "unwedge-pools-v1",
+    "unwedge-calls-v1",
+    TASKS_FEATURE,
+];
 /// The feature by which a client promises a receipt for each ask that it reads.
 pub const RECEIPTS_FEATURE: &str = "unwedge-receipts-v1";
 
@@ -129,10 +137,18 @@ impl ClientFrame<'_> {
     /// Whether it is one of our additions, on which a stock broker would drop the connection.
     pub(crate) fn is_addition(&self) -> bool {
         use ClientFrame::*;
-        let waits = matches!(self, ReleaseAsk { .. } | DeclareWait(_) | EndWait { .. });
-        let mail = matches!(self, MailAck { .. } | MailAttempts { .. } | MailReject { .. });
-        let views = matches!(self, Read { .. } | Graph { .. } | Status { .. });
-        waits || mail || views || matches!(self.feature(), Some(POOLS_FEATURE | CALLS_FEATURE))
+        !matches!(
+            self,
+            Register(_)
+                | Unregister
+                | List { .. }
+                | Presence { .. }
+                | Send(_)
+                | CancelAsk { .. }
+                | CancelMessage { .. }
+                | MessageReceipt { .. }
+                | Other
+        )
     }
 
     /// The id that the client has chosen for a request that this opens.
@@ -143,18 +159,6 @@ impl ClientFrame<'_> {
             | Self::DeclareWait(DeclareWait { wait_id, .. })
             | Self::DeclareAny(DeclareAny { wait_id, .. })
             | Self::Acquire(Acquire { wait_id, .. }) => Some(wait_id),
-            _ => None,
-        }
-    }
-
-    /// The later feature without which a broker would misread it.
-    pub(crate) fn feature(&self) -> Option<&'static str> {
-        match self {
-            Self::Send(send) => send.durable.0.map(|_| ACK_FEATURE),
-            Self::MailAttempts { .. } | Self::MailReject { .. } => Some(ACK_FEATURE),
-            Self::DeclareAny(_) | Self::Acquire(_) | Self::BlockAsk { .. } => Some(POOLS_FEATURE),
-            Self::BeginCall { .. } => Some(CALLS_FEATURE),
-            Self::DeclareWait(wait) => wait.call.as_ref().map(|_| CALLS_FEATURE),
             _ => None,
         }
     }
@@ -428,13 +432,9 @@ pub enum Loss {
     Expired,
     #[error("its receiver left, and keeps no mailbox")]
     NoMailbox,
-    #[error("its receiver left, and the broker has no room for more mail")]
-    NoRoom,
-    #[error("its receiver left, and the broker cannot store mail on its disk")]
-    NotStored,
     #[error("the broker cannot read it back from its disk")]
     Unreadable,
-    #[error("its receiver failed on it again and again, so it is in the broker's set-aside folder")]
+    #[error("its receiver has given up on it, so it is in the broker's set-aside folder")]
     SetAside,
 }
 

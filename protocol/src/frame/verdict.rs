@@ -31,8 +31,10 @@ pub struct Refusal {
 impl Refusal {
     /// The cycle of a deadlock.
     pub fn to_cycle(&self) -> Cycle {
-        let sessions = self.cycle.clone().unwrap_or_default();
-        Cycle::of(sessions, self.dependencies.clone(), |peer| Some(peer.into()))
+        let sessions = self.cycle.iter().flatten().cloned().map(Peer::from);
+        let dependencies = self.dependencies.iter().cloned();
+        let dependencies = dependencies.map(|it| it.map(|peer| Some(peer.into())));
+        Cycle::new(sessions.collect(), dependencies.collect())
     }
 }
 

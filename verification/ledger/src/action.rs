@@ -1,5 +1,7 @@
 //! What can happen to a set of sessions.
 
+use unwedge_core::TaskKind;
+
 use super::state::{closure, has};
 use super::{Oracle, POOLS, PoolNo, Seats};
 
@@ -17,6 +19,8 @@ pub enum Mix {
     Asks,
     /// Also claims on slots, and waits for any.
     Pools,
+    /// Also tasks, and slots that change hands.
+    Tasks,
 }
 
 /// One step of a schedule. Any seat and any wait may be named, rightly or not.
@@ -25,7 +29,11 @@ pub enum Mix {
 pub enum Action {
     /// A new session takes the seat, if it is empty.
     Join { seat: Seat },
-    /// The session leaves for good.
+    /// A new task of the session of `parent` takes the seat, if it is empty.
+    BeginTask { seat: Seat, parent: Seat, kind: TaskKind },
+    /// A slot becomes another's.
+    HandOver { claim: WaitNo, to: Seat },
+    /// The session or task leaves for good.
     Leave { seat: Seat },
     /// The session gets a new connection. With `spare`, the waits on it go on.
     Reconnect { seat: Seat, spare: bool },
@@ -67,8 +75,24 @@ impl Action {
     /// Reads any four bytes as an action. Uniform choices would seldom name an open wait or close
     /// a long cycle, so the bytes choose among what `oracle` makes interesting.
     pub fn decode(bytes: [u8; 4], mix: Mix, oracle: &Oracle) -> Self {
-        let unusual = (mix == Mix::Pools && bytes[0] >= 112).then(|| Self::unusual(bytes, oracle));
-        unusual.flatten().unwrap_or_else(|| Self::usual(bytes, oracle))
+        let unusual = match (mix, bytes[0]) {
+            (Mix::Tasks, 224..) => Self::of_tasks(bytes, oracle),
+            (Mix::Pools | Mix::Tasks, 112..) => Self::unusual(bytes, oracle),
+            _ => None,
+        };
+        unusual.unwrap_or_else(|| Self::usual(bytes, oracle))
+    }
+
+    fn of_tasks([kind, first, second, _]: [u8; 4], oracle: &Oracle) -> Option<Self> {
+        let (first, other) = (usize::from(first), usize::from(second) % oracle.seats());
+        if kind % 4 == 0 {
+            let claim = choose(&oracle.state().claims, first)?.number;
+            return Some(Self::HandOver { claim, to: other });
+        }
+        let empty = Vec::from_iter((0..oracle.seats()).filter(|&seat| !oracle.is_present(seat)));
+        let Some(&seat) = choose(&empty, first) else { return Some(Self::Leave { seat: other }) };
+        let kind = if kind % 4 == 1 { TaskKind::Background } else { TaskKind::Awaited };
+        Some(Self::BeginTask { seat, parent: other, kind })
     }
 
     fn unusual([kind, first, second, detail]: [u8; 4], oracle: &Oracle) -> Option<Self> {

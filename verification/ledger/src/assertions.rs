@@ -31,7 +31,7 @@ pub fn real_cycle(oracle: &Oracle, action: Action, cycle: &[Seat], how: &[Depend
     let waits = Vec::from_iter(links.map(|((&from, &to), how)| waits_for(state, from, to, how)));
     assert!(waits.iter().all(|it| !it.is_empty()), "{cycle:?} by {how:?} is not in {state:?}");
     let starts_right = match action {
-        Action::Reclaim { by, .. } => cycle[0] == by,
+        Action::Reclaim { by, .. } | Action::HandOver { to: by, .. } => cycle[0] == by,
         Action::Block { wait, .. } => waits[0].contains(&wait),
         _ => waits[0].contains(&oracle.admitted()),
     };

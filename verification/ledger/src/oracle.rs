@@ -4,7 +4,7 @@
 use std::hash::{Hash, Hasher};
 use std::mem::take;
 
-use unwedge_core::Ending;
+use unwedge_core::{Ending, TaskKind};
 
 use super::state::{has, members, set_of};
 use super::{Action, AnyWait, Claim, PoolNo, Seat, Seats, State, Ticks, Wait, WaitNo};
@@ -48,6 +48,8 @@ pub struct Step {
 pub struct Oracle {
     now: Ticks,
     present: Vec<bool>,
+    /// The seat of each seat's session: its own, unless it has a task.
+    sessions: Vec<Seat>,
     state: State,
     /// Each ask that a wait for any ends with, and that wait.
     attached: Vec<(WaitNo, WaitNo)>,
@@ -63,7 +65,7 @@ pub struct Oracle {
 impl Hash for Oracle {
     fn hash<H: Hasher>(&self, state: &mut H) {
         (self.now, &self.present, &self.state, self.history.len()).hash(state);
-        (&self.attached, self.paused_until).hash(state);
+        (&self.sessions, &self.attached, self.paused_until).hash(state);
     }
 }
 
@@ -71,7 +73,7 @@ impl Oracle {
     /// Every seat is taken, and nobody waits.
     pub fn new(seats: usize) -> Self {
         assert!((1..=64).contains(&seats), "a set of seats is one u64");
-        Self { present: vec![true; seats], ..Self::default() }
+        Self { present: vec![true; seats], sessions: (0..seats).collect(), ..Self::default() }
     }
 
     /// Does what the action should.
@@ -81,7 +83,12 @@ impl Oracle {
 
     /// As [`Self::apply`], but the `spared` waits outlast their target's leaving or reconnecting.
     pub fn apply_sparing(&mut self, action: Action, spared: &[WaitNo]) -> Step {
-        if !matches!(action, Action::Advance { .. } | Action::Join { .. } | Action::Pause { .. }) {
+        let reads_the_clock = match action {
+            Action::Advance { .. } | Action::Join { .. } | Action::Pause { .. } => false,
+            Action::BeginTask { seat, .. } => !self.present[seat],
+            _ => true,
+        };
+        if reads_the_clock {
             let now = self.now;
             let is_due = |deadline: Option<Ticks>| deadline.is_some_and(|due| due <= now);
             self.end(Ending::TimedOut, |wait| is_due(wait.deadline));
@@ -99,18 +106,37 @@ impl Oracle {
     fn judge(&mut self, action: Action, spared: &[WaitNo]) -> Result<Verdict, Verdict> {
         match action {
             Action::Join { seat } => self.present[seat] = true,
+            Action::BeginTask { seat, .. } if self.present[seat] => {}
+            Action::BeginTask { seat, parent, kind } => {
+                self.all_present(1 << parent)?;
+                (self.present[seat], self.sessions[seat]) = (true, self.sessions[parent]);
+                if kind == TaskKind::Awaited {
+                    return self.begin(parent, seat, None, true);
+                }
+            }
+            Action::HandOver { claim, to } => {
+                self.all_present(1 << to)?;
+                let is_it = |it: &Claim| it.number == claim && it.deadline.is_none();
+                let at = self.state.claims.iter().position(is_it).ok_or(Verdict::NotOpen)?;
+                self.change(|state| state.claims[at].by = to)?;
+            }
             Action::Leave { seat } => {
                 self.judge(Action::Reconnect { seat, spare: false }, spared)?;
-                self.present[seat] = false;
+                self.vacate(seat);
             }
             Action::Reconnect { seat, spare } => {
-                self.end_any(Ending::WaiterLeft, |wait| wait.from == seat);
-                self.end_any(Ending::TargetLeft, |wait| has(wait.among, seat));
-                self.end(Ending::WaiterLeft, |wait| wait.from == seat);
+                let tasks = (0..self.seats()).filter(|&it| it != seat && self.sessions[it] == seat);
+                let tasks = set_of(tasks);
+                let all = tasks | 1 << seat;
+                self.end_any(Ending::WaiterLeft, |wait| has(all, wait.from));
+                self.end_any(Ending::TargetLeft, |wait| wait.among & all != 0);
+                self.end(Ending::WaiterLeft, |wait| has(all, wait.from));
                 self.end(Ending::TargetLeft, |wait| {
-                    wait.to == seat && !spare && !spared.contains(&wait.number)
+                    has(tasks, wait.to)
+                        || (wait.to == seat && !spare && !spared.contains(&wait.number))
                 });
-                self.end_claims(Ending::WaiterLeft, |claim| claim.by == seat);
+                self.end_claims(Ending::WaiterLeft, |claim| has(all, claim.by));
+                members(tasks).for_each(|task| self.vacate(task));
             }
             Action::Ask { from, to, timeout } => return self.begin(from, to, Some(timeout), true),
             Action::AskReleased { from, to, timeout } => {
@@ -118,11 +144,11 @@ impl Oracle {
             }
             Action::Declare { from, to } => return self.begin(from, to, None, true),
             Action::Reply { by, wait } => {
-                self.ask(wait, |ask| ask.to == by)?;
+                self.answerable(wait, by)?;
                 self.end(Ending::Replied, |open| open.number == wait);
             }
             Action::ReplyAndAsk { by, wait, timeout } => {
-                let (asker, mut next) = (self.ask(wait, |ask| ask.to == by)?.from, self.clone());
+                let (asker, mut next) = (self.answerable(wait, by)?, self.clone());
                 next.end(Ending::Replied, |open| open.number == wait);
                 let verdict = next.begin(by, asker, Some(timeout), true);
                 self.refused = take(&mut next.refused);
@@ -231,6 +257,17 @@ impl Oracle {
         Ok(())
     }
 
+    fn vacate(&mut self, seat: Seat) {
+        (self.present[seat], self.sessions[seat]) = (false, seat);
+    }
+
+    /// The session of the asker, if `by` may answer.
+    fn answerable(&mut self, ask: WaitNo, by: Seat) -> Result<Seat, Verdict> {
+        let targets = [by, self.sessions[by]];
+        let asker = self.ask(ask, |ask| targets.contains(&ask.to))?.from;
+        Ok(self.sessions[asker])
+    }
+
     fn attach(&mut self, ask: WaitNo, any: WaitNo) {
         if !self.attached.contains(&(ask, any)) {
             self.attached.push((ask, any));
@@ -313,6 +350,11 @@ impl Oracle {
     /// Whether a session holds the seat.
     pub fn is_present(&self, seat: Seat) -> bool {
         self.present[seat]
+    }
+
+    /// The seat of the session that a seat's task belongs to, or else that seat.
+    pub fn session_of(&self, seat: Seat) -> Seat {
+        self.sessions[seat]
     }
 
     /// The clock.

@@ -45,7 +45,7 @@ impl Rig for LedgerRig {
         let result = self.command(action);
         let step = self.oracle.apply(action);
         assertions::verdict(verdict(&result), step.verdict);
-        let mut how = Vec::new();
+        let (mut how, mut through_a_task) = (Vec::new(), false);
         match result {
             Ok(Some(id)) => {
                 assert!(!self.waits.contains(&id), "{id:?} was reused");
@@ -54,6 +54,7 @@ impl Rig for LedgerRig {
             Err(Refusal::Deadlock { cycle, dependencies, .. }) => {
                 let cycle = Vec::from_iter(cycle.into_iter().map(|id| self.seat(id)));
                 how.extend(dependencies.into_iter().map(|it| it.map(|id| Some(self.seat(id)))));
+                through_a_task = cycle.iter().any(|&seat| self.oracle.session_of(seat) != seat);
                 assertions::real_cycle(&self.oracle, action, &cycle, &how);
             }
             _ => {}
@@ -67,7 +68,7 @@ impl Rig for LedgerRig {
         self.check_state();
         assert_eq!(granted, step.granted, "the wrong claims were granted");
         assertions::same_endings(&mut ended, &step.ended);
-        Checked { action, step, how }
+        Checked { action, step, how, through_a_task }
     }
 
     fn assert_empty(self) {
@@ -127,7 +128,13 @@ impl LedgerRig {
                 assert!(!sessions.contains(&id) && !retired.contains(&id), "{id:?} was reused");
                 retired.push(std::mem::replace(&mut sessions[seat], id));
             }
-            Action::Join { .. } | Action::Advance { .. } => {}
+            Action::BeginTask { seat, parent, kind } if !oracle.is_present(seat) => {
+                let id = ledger.begin_task(now, sessions[parent], kind, tag)?;
+                retired.push(std::mem::replace(&mut sessions[seat], id));
+                return Ok(ledger.waits().find(|(_, wait)| wait.to() == id).map(|(id, _)| id));
+            }
+            Action::Join { .. } | Action::BeginTask { .. } | Action::Advance { .. } => {}
+            Action::HandOver { claim, to } => ledger.hand_over(now, waits[claim], sessions[to])?,
             Action::Leave { seat } => ledger.leave(now, sessions[seat]),
             Action::Reconnect { seat, spare } => ledger.disconnect(now, sessions[seat], |_| spare),
             Action::Ask { from, to, timeout } => {
@@ -217,6 +224,10 @@ impl LedgerRig {
             present.map(|seat| 1 << seat).sum::<u64>(),
             "the wrong sessions are present"
         );
+        for id in ledger.sessions() {
+            let session = self.seat(ledger.session_of(id));
+            assert_eq!(session, oracle.session_of(self.seat(id)), "a task is the wrong session's");
+        }
         if let Some(newest) = self.waits.len().checked_sub(1) {
             let open =
                 state.waits.last().map(|wait| &wait.number).filter(|&&number| number == newest);

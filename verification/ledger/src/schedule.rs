@@ -32,6 +32,8 @@ pub struct Checked {
     pub step: Step,
     /// How each session waits for the next, in the cycle that a refusal named.
     pub how: Vec<Dependency<Seat>>,
+    /// Whether a task is in that cycle.
+    pub through_a_task: bool,
 }
 
 /// The cases of [`Tally::assert_reached`] that need no pause and no attached ask: first those of
@@ -76,7 +78,9 @@ impl Tally {
                 _ => continue,
             });
         }
+        self.cases.extend(checked.through_a_task.then_some("a cycle through a task"));
         self.cases.extend(match (checked.action, checked.step.verdict) {
+            (Action::HandOver { .. }, Verdict::Deadlock) => Some("a refused hand-over"),
             (Action::Reclaim { .. }, Verdict::Deadlock) => Some("a refused reclaim"),
             (Action::Block { .. }, Verdict::Deadlock) => Some("a refused return to blocking"),
             (Action::BlockAny { .. }, Verdict::Admitted) => Some("a wait for any ask"),
@@ -115,7 +119,7 @@ pub fn play<R: Rig>(mix: Mix, bytes: &[u8], tally: &mut Tally) {
     // Too few to reach a limit on open waits, or for a broker to forget an ask.
     const LONGEST: usize = 800;
     let Some((&seats, steps)) = bytes.split_first() else { return };
-    let seats = usize::from(seats) % if mix == Mix::Pools { 8 } else { 47 } + 2;
+    let seats = usize::from(seats) % if mix == Mix::Asks { 47 } else { 8 } + 2;
     with_counterexample(format_args!("{seats} sessions"), &mut Vec::new(), |schedule| {
         let mut rig = R::new(seats);
         for &step in steps.as_chunks().0.iter().take(LONGEST) {

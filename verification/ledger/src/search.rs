@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::hash::{Hash, Hasher};
 
+use unwedge_core::TaskKind;
+
 use super::schedule::with_counterexample;
 use super::{Action, LedgerRig, Rig, Seat, Tally, Ticks, assertions};
 
@@ -36,11 +38,14 @@ pub struct Kinds {
     pub any: bool,
     /// Whether asks can start released, block again, and end a wait for any.
     pub released: bool,
+    /// Whether a task can take an empty seat, and a slot can change hands.
+    pub tasks: bool,
 }
 
 impl Kinds {
     /// None of them.
-    pub const NONE: Self = Self { pools: 0, pauses: false, any: false, released: false };
+    pub const NONE: Self =
+        Self { pools: 0, pauses: false, any: false, released: false, tasks: false };
 }
 
 /// The size of a search that ran until its frontier was empty.
@@ -134,7 +139,15 @@ impl Bounds {
     }
 
     fn further_actions(&self, state: &LedgerRig, by: Seat) -> Vec<Action> {
-        let (Kinds { pools, pauses, any, released }, mut actions) = (self.kinds, Vec::new());
+        let (Kinds { pools, pauses, any, released, tasks }, mut actions) = (self.kinds, Vec::new());
+        if tasks {
+            for seat in (0..self.sessions).filter(|&seat| !state.oracle().is_present(seat)) {
+                let begin = |kind| Action::BeginTask { seat, parent: by, kind };
+                actions.extend([TaskKind::Awaited, TaskKind::Background].map(begin));
+            }
+            let claims = state.oracle().state().claims.iter();
+            actions.extend(claims.map(|claim| Action::HandOver { claim: claim.number, to: by }));
+        }
         for pool in 0..pools {
             let timeouts = self.timeouts.iter().copied().map(Some).chain([None]);
             actions.extend(timeouts.map(|timeout| Action::Acquire { by, pool, timeout }));

@@ -78,7 +78,12 @@ impl Rig for RouterRig {
     fn step(&mut self, action: Action) -> Checked {
         if let Action::Advance { ticks } = action {
             self.world.advance(Duration::from_secs(ticks));
-            return Checked { action, step: self.oracle.apply(action), how: Vec::new() };
+            return Checked {
+                action,
+                step: self.oracle.apply(action),
+                how: Vec::new(),
+                through_a_task: false,
+            };
         }
         self.expect_what_is_due();
         let (action, verdict, answered) = self.perform(action);
@@ -100,7 +105,7 @@ impl Rig for RouterRig {
         self.due.sort_unstable();
         assert_eq!(heard.news, std::mem::take(&mut self.due), "clients heard the wrong outcomes");
         let (ended, granted) = (std::mem::take(&mut self.ended), std::mem::take(&mut self.granted));
-        Checked { action, step: Step { verdict, ended, granted }, how }
+        Checked { action, step: Step { verdict, ended, granted }, how, through_a_task: false }
     }
 
     fn assert_empty(self) {

@@ -46,7 +46,7 @@ pub enum Action {
     /// It claims a slot, and waits this many seconds for it, or not at all.
     Acquire { by: usize, pool: PoolNo, seconds: Option<u64> },
     /// It sends a plain message, padded with this many bytes.
-    Send { by: usize, to: usize, padding: usize, durable: bool },
+    Send { by: usize, to: usize, padding: usize },
     /// It declares a wait, for a session that it knows by its name or its id.
     Declare { by: usize, other: usize, direction: Direction, by_name: bool },
     /// It begins a call.
@@ -122,7 +122,7 @@ impl Action {
             55 if pools => Some(Self::Crash([Crash::Clean, Crash::Kill][pick % 2])),
             0..=9 => by.map(|by| Self::Ask { by, to, seconds: if flag { 2 } else { 600 } }),
             10..=11 => by.map(|by| Self::Fumble { by, times: [1, 2, 5, 6][pick % 4] }),
-            12..=19 => by.map(|by| Self::Send { by, to, padding: 0, durable: detail >= 192 }),
+            12..=19 => by.map(|by| Self::Send { by, to, padding: 0 }),
             20 => by.map(|by| Self::BeginCall { by }),
             21..=22 if !flag => by.map(|by| Self::DeclareByCall { by, pick }),
             21..=24 => {

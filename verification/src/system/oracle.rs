@@ -96,7 +96,6 @@ struct Record {
     unanswered: bool,
     accepted: Option<Delivery>,
     refused: bool,
-    durable: bool,
     /// The processes that it has come to, and when a user last read it.
     receivers: Vec<usize>,
     read: Option<Moment>,
@@ -181,10 +180,6 @@ impl Oracle {
         for record in &mut self.records {
             (record.crashed, record.settled) = (true, record.settled && !power_cut);
         }
-    }
-
-    pub(super) fn make_durable(&mut self, number: usize) {
-        self.records[number].durable = true;
     }
 
     /// Notes a request to `address`, and returns its number.
@@ -405,10 +400,7 @@ impl Oracle {
                     );
                     (if admitted { "deadlock on declaring again" } else { "deadlock" }, true)
                 }
-                // A one-shot client has no mailbox.
-                Code::ETargetNotFound => {
-                    ("not found", others || (self.records[number].durable && is_one_shot(other)))
-                }
+                Code::ETargetNotFound => ("not found", others),
                 Code::ETargetDisconnected => ("not connected", others),
                 Code::EAmbiguousTarget => ("ambiguous", other.count_ones() > 1),
                 Code::EReplyTarget => ("not asked", own || others),
@@ -497,7 +489,6 @@ impl Oracle {
         let causes = [
             (message.fumbles >= MAX_ATTEMPTS, "set aside"),
             (left && is_one_shot(message.other), "no mailbox"),
-            (left && self.disk_failed && !message.is_on_disk(), "not stored"),
         ];
         causes.into_iter().find_map(|(applies, cause)| applies.then_some(cause))
     }
@@ -663,7 +654,7 @@ impl Oracle {
 impl Record {
     /// Whether its sender has been promised that it survives the broker.
     fn is_on_disk(&self) -> bool {
-        self.durable || self.accepted == Some(Delivery::Queued)
+        self.answers.is_none() || self.accepted == Some(Delivery::Queued)
     }
 
     fn edge(&self) -> (Sessions, Sessions) {

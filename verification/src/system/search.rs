@@ -78,7 +78,7 @@ fn requests(state: &Simulation, mix: Mix) -> Vec<Action> {
         }
         vec![
             Action::Ask { by, to, seconds: 2 },
-            Action::Send { by, to, padding: 0, durable: false },
+            Action::Send { by, to, padding: 0 },
             Action::Declare { by, other: to, direction: Direction::For, by_name: true },
             Action::Reply { by, and_ask: false },
             Action::Reply { by, and_ask: true },

@@ -81,6 +81,11 @@ impl Simulation {
         self.oracle.reached()
     }
 
+    /// How many messages are in the inbox of a process.
+    pub fn unread(&self, process: usize) -> usize {
+        self.processes[process].inbox.len()
+    }
+
     pub(super) fn choices(&self) -> Choices {
         Choices {
             processes: self.live(),
@@ -129,9 +134,7 @@ impl Simulation {
                 let number = self.oracle.record(self.origin(by)?, Kind::Claim { pool, due }, 0);
                 self.submit(by, number, Request::Acquire(&real_pool(pool), timeout));
             }
-            Action::Send { by, to, padding, durable } => {
-                self.send(by, to, padding, Options { durable, ..Options::default() })?
-            }
+            Action::Send { by, to, padding } => self.send(by, to, padding, Options::default())?,
             Action::Declare { by, other, direction, by_name } => {
                 let name = LASTING.get(other).filter(|_| by_name).map(|(_, name)| *name);
                 let address = name.unwrap_or(self.oracle.id(other)).to_owned();
@@ -364,7 +367,6 @@ impl Simulation {
         let address = self.oracle.id(to).to_owned();
         let number =
             self.oracle.request(self.origin(by)?, self.kind(options.timeout), &address, None);
-        options.durable.then(|| self.oracle.make_durable(number));
         options.released.then(|| self.oracle.never_blocks(number));
         let text = number.to_string() + &" ".repeat(padding);
         self.submit(by, number, Request::Send(Recipient::Named(&address), &text, options));

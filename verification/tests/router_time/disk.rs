@@ -14,10 +14,10 @@ fn only_the_sender_waits_for_its_mail_to_be_saved() {
     world.slow_disk = true;
     world.write_frame(a, &send("b", "mail", ""));
     world.write_frame(a, &send("c", "behind it", ""));
-    world.write_frame(c, &send("a", "meanwhile", ""));
+    world.write_frame(c, &ask("a", "meanwhile"));
     assert_eq!(world.gists(), ["registered", "socket_delivered", "meanwhile"]);
-    world.finish_job(Lane::Durable, false);
-    assert_eq!(world.gists(), ["queued", "socket_delivered", "behind it"]);
+    world.calm();
+    assert_eq!(world.gists(), ["queued", "behind it", "socket_delivered"]);
 }
 
 #[test]

@@ -51,7 +51,7 @@ fn a_verdict_and_a_route_are_kept_for_an_hour() {
     world.pass(MILLISECOND);
     world.write_frame(b, &receipt);
     world.write_frame(a, &send("b", "m", "other"));
-    assert_eq!(world.gists(), ["socket_delivered", "m"]);
+    assert_eq!(world.gists(), ["m", "socket_delivered"]);
 }
 
 #[test]

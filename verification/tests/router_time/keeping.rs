@@ -1,16 +1,15 @@
 //! Messages that the broker keeps until they are acknowledged, and those that it gives up on.
 
-use serde_json::{Value, json};
+use serde_json::json;
 use unwedge_protocol::broker::Config;
 use unwedge_protocol::store::Lane;
 use unwedge_verification::broker::{Client, World, register, send};
 
-use crate::{HOUR, Script, alone};
+use crate::{HOUR, Script};
 
 fn acking(world: &mut World, id: &str) -> Client {
-    let (client, mut frame) = (world.connect(true), register(id, true));
-    frame["features"] = json!(["unwedge-v1", "unwedge-ack-v1"]);
-    world.write_frame(client, &frame);
+    let client = world.connect(true);
+    world.write_frame(client, &register(id, true));
     client
 }
 
@@ -21,31 +20,8 @@ fn acking_pair() -> (World, Client, Client) {
     (world, a, b)
 }
 
-fn durable(to: &str, id: &str) -> Value {
-    let mut frame = send(to, id, "");
-    frame["durable"] = true.into();
-    frame
-}
-
 fn counter(world: &World, name: &str) -> u64 {
     world.router.broker_status().counters().find(|it| it.0 == name).unwrap().1
-}
-
-#[test]
-fn a_released_client_gets_a_live_message_once() {
-    let (mut world, a) = alone();
-    let join = |world: &mut World| {
-        let client = world.connect(true);
-        world.write_frame(client, &register("old", true));
-        client
-    };
-    let old = join(&mut world);
-    world.write_frame(a, &send("old", "m", ""));
-    let message = world.heard().into_iter().find(|(_, frame)| frame["type"] == "message");
-    assert_eq!(message.unwrap().1.get("mailId"), None);
-    world.hang_up(old, true);
-    join(&mut world);
-    assert_eq!(world.gists(), ["registered"]);
 }
 
 #[test]
@@ -65,25 +41,21 @@ fn a_sender_is_told_when_mail_expires_though_nothing_else_happens() {
 }
 
 #[test]
-fn a_sender_is_told_when_the_disk_will_not_take_what_was_delivered() {
-    let (mut world, a, b) = acking_pair();
-    world.write_frame(a, &send("b", "m", ""));
-    world.heard();
+fn what_the_disk_will_not_take_is_refused_and_never_arrives() {
+    let (mut world, a, _) = acking_pair();
     world.slow_disk = true;
-    world.hang_up(b, true);
+    world.write_frame(a, &send("b", "m", ""));
     world.finish_job(Lane::Durable, true);
-    assert_eq!(world.heard()[0].1["cause"], "not_stored");
-    assert_eq!(counter(&world, "messages_lost"), 1);
+    world.calm();
+    assert_eq!(world.gists(), ["E_MAILBOX_FULL"]);
     world.assert_nothing_remains();
 }
 
 #[test]
-fn durable_messages_wait_for_the_disk_together_and_keep_their_order() {
+fn messages_wait_for_the_disk_together_and_survive_a_crash_in_their_order() {
     let (mut world, a, _) = acking_pair();
     world.slow_disk = true;
-    for frame in [durable("b", "1"), durable("b", "2"), send("b", "3", "")] {
-        world.write_frame(a, &frame);
-    }
+    ["1", "2", "3"].into_iter().for_each(|id| world.write_frame(a, &send("b", id, "")));
     assert_eq!(world.gists(), [""; 0]);
     world.calm();
     let messages =
@@ -92,22 +64,20 @@ fn durable_messages_wait_for_the_disk_together_and_keep_their_order() {
     world.slow_disk = false;
     world.crash();
     acking(&mut world, "b");
-    assert_eq!(messages(&mut world), ["1", "2"]);
+    assert_eq!(messages(&mut world), ["1", "2", "3"]);
 }
 
 #[test]
-fn what_many_readers_leave_unacknowledged_goes_to_the_disk() {
-    let (mut world, a, _) = acking_pair();
-    let text = "x".repeat(500_000);
-    for reader in ["r1", "r2", "r3", "r4"] {
-        acking(&mut world, reader);
-        for number in 0..10 {
-            let frame = send(reader, &format!("{reader}-{number}"), &text);
-            assert_eq!(world.verdict(a, &frame), "socket_delivered");
-            assert!(counter(&world, "unsaved_messages") <= 17);
-        }
+fn senders_wait_while_much_is_on_its_way_to_the_disk() {
+    let (mut world, ..) = acking_pair();
+    let senders = Vec::from_iter((0..24).map(|number| acking(&mut world, &format!("s{number}"))));
+    world.slow_disk = true;
+    for sender in senders {
+        world.write_frame(sender, &send("b", "m", &"x".repeat(500_000)));
     }
-    assert_eq!(counter(&world, "unsaved_messages") + counter(&world, "queued_mail"), 40);
+    assert_eq!(counter(&world, "unsaved_messages"), 17);
+    world.calm();
+    assert_eq!((counter(&world, "unsaved_messages"), counter(&world, "queued_mail")), (0, 24));
     world.assert_nothing_remains();
 }
 
@@ -119,7 +89,7 @@ fn only_its_receiver_can_acknowledge_a_message() {
     for kind in ["mail_ack", "mail_reject"] {
         world.write_frame(a, &json!({"type": kind, "mailId": number}));
     }
-    assert_eq!(counter(&world, "unsaved_messages"), 1);
+    assert_eq!(counter(&world, "queued_mail"), 1);
     world.write_frame(b, &json!({"type": "mail_ack", "mailId": number}));
-    assert_eq!(counter(&world, "unsaved_messages"), 0);
+    assert_eq!(counter(&world, "queued_mail"), 0);
 }

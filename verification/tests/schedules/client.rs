@@ -6,11 +6,13 @@ use serde_json::{Value, json};
 use unwedge_core::{Instant, Pool};
 use unwedge_protocol::Now;
 use unwedge_protocol::client::{
-    CONNECT_TIME, Client, Config, ConnectFailure, Direction, Event, Failure, Need, Options,
-    Recipient, Request, RequestId,
+    CONNECT_TIME, Client, Config, ConnectFailure, Direction, Event, Failure, Need, Request,
+    RequestId,
 };
 use unwedge_protocol::frame::Decoder;
 use unwedge_verification::broker::framed;
+
+const OURS: &[&str] = &["unwedge-v1", "unwedge-tasks-v1"];
 
 struct Rig {
     client: Client,
@@ -32,7 +34,7 @@ impl Rig {
     /// A client whose wait for `bob` has been admitted, and that has just lost its broker.
     fn with_a_wait() -> Self {
         let mut rig = Self::new();
-        rig.register(&["unwedge-v1"]);
+        rig.register(OURS);
         rig.client.submit(rig.now, RequestId(1), Request::Declare(Direction::For, "Bob")).unwrap();
         rig.hear(json!({"type": "wait_declared", "waitId": "p-1", "peer": {"id": "bob"}}));
         rig.client.handle_disconnected(rig.now.instant);
@@ -101,22 +103,6 @@ fn the_first_connection_gives_up() {
     );
 }
 
-/// The first release ignores `exact`, and so takes an unknown id for a name, or for a prefix.
-#[test]
-fn a_wait_that_an_older_broker_attaches_to_another_is_taken_back() {
-    let mut rig = Rig::with_a_wait();
-    rig.register(&["unwedge-v1"]);
-    let again = json!({"type": "declare_wait", "waitId": "p-1", "to": "bob", "exact": true});
-    while rig.failures().is_empty() {
-        assert_eq!(rig.said(), std::slice::from_ref(&again));
-        rig.hear(json!({"type": "wait_declared", "waitId": "p-1", "peer": {"id": "bobby"}}));
-        rig.hear(json!({"type": "wait_ended", "waitId": "p-1", "peer": {"id": "bobby"}}));
-        assert_eq!(rig.said(), [json!({"type": "end_wait", "waitId": "p-1"})]);
-        rig.client.poll_timeout().map(|_| rig.wait());
-    }
-    assert_eq!(rig.now.instant, Instant::ZERO + Duration::from_millis(30_050));
-}
-
 #[test]
 fn a_wait_ends_if_the_next_broker_is_a_stock_one() {
     let mut rig = Rig::with_a_wait();
@@ -126,32 +112,29 @@ fn a_wait_ends_if_the_next_broker_is_a_stock_one() {
 }
 
 #[test]
-fn the_first_release_has_no_pools_and_releases_in_a_second_step() {
+fn a_broker_of_an_earlier_release_is_too_old() {
     let mut rig = Rig::new();
-    rig.register(&["unwedge-v1"]);
-    let (lock, names) = (Pool::lock("db"), ["bob".into()]);
-    for request in
-        [Request::Acquire(&lock, None), Request::DeclareAny(&names), Request::Block(RequestId(1))]
-    {
-        assert!(matches!(
-            rig.client.submit(rig.now, RequestId(2), request),
-            Err(Failure::Unsupported)
-        ));
-    }
-    let options = Options { timeout: Some(CONNECT_TIME), released: true, ..Options::default() };
-    rig.client
-        .submit(rig.now, RequestId(1), Request::Send(Recipient::Named("bob"), "?", options))
-        .unwrap();
-    assert_eq!(
-        Vec::from_iter(rig.said().iter().map(|it| it["type"].clone())),
-        ["send", "release_ask"]
-    );
+    rig.register(&["unwedge-v1", "unwedge-ack-v1", "unwedge-pools-v1", "unwedge-calls-v1"]);
+    assert_eq!(rig.client.joined(), Some(&Err(ConnectFailure::TooOld)));
+}
+
+#[test]
+fn the_status_is_sent_again_on_each_connection() {
+    let mut rig = Rig::new();
+    rig.register(OURS);
+    rig.client.set_status("reviewing");
+    let presence = [json!({"type": "presence", "status": "reviewing"})];
+    assert_eq!(rig.said(), presence);
+    rig.client.handle_disconnected(rig.now.instant);
+    rig.wait();
+    rig.register(OURS);
+    assert_eq!(rig.said(), presence);
 }
 
 #[test]
 fn a_slot_is_given_up_before_a_new_broker_could_grant_it() {
-    let (mut rig, features) = (Rig::new(), ["unwedge-v1", "unwedge-pools-v1"]);
-    rig.register(&features);
+    let mut rig = Rig::new();
+    rig.register(OURS);
     rig.client.submit(rig.now, RequestId(1), Request::Acquire(&Pool::lock("db"), None)).unwrap();
     rig.hear(json!({"type": "slot_granted", "waitId": "p-1"}));
     let pauses = [(); 7].map(|()| {
@@ -160,7 +143,7 @@ fn a_slot_is_given_up_before_a_new_broker_could_grant_it() {
     });
     assert_eq!(pauses, [50, 100, 200, 400, 400, 400, 400]);
     // This broker takes the reclaim, and freezes.
-    rig.register(&features);
+    rig.register(OURS);
     assert_eq!((&rig.said()[0]["reclaim"], rig.failures().len()), (&json!(true), 0));
     rig.wait();
     assert_eq!(rig.now.instant, Instant::ZERO + Duration::from_millis(2500));

@@ -75,15 +75,19 @@ fn a_session_that_cannot_be_written_to_counts_as_gone() {
     world.slow_disk = true;
     world.write_frame(dead, &send("absent", "own", ""));
     world.hang_up(dead, true);
-    world.write_frame(sender, &send("dead", "finds out", ""));
+    let ask = |id| {
+        let mut ask = send("dead", id, "");
+        ask["message"]["expectsReply"] = true.into();
+        ask
+    };
+    world.write_frame(sender, &ask("finds out"));
     world.heard();
 
-    let mut ask = send("dead", "ask", "");
-    ask["message"]["expectsReply"] = true.into();
-    world.write_frame(sender, &ask);
+    world.write_frame(sender, &ask("ask"));
     world.write_frame(sender, &send("dead", "mail", ""));
     world.calm();
-    let verdicts = world.heard();
+    let mut verdicts = world.heard();
+    verdicts.retain(|(_, frame)| frame["type"] != "ask_ended");
     assert_eq!(verdicts[0].1["code"], "E_TARGET_DISCONNECTED");
     assert_eq!(verdicts[1].1["delivery"], "queued");
     join(&mut world, "dead", "dead", true);

@@ -27,7 +27,7 @@ fn long_schedules() {
         "reply, late reply, delivered, queued, mail again, declared, deadlock, timed out, \
          peer left, broker lost, closed, reconnected, not found, \
          not connected, ambiguous, not asked, disk full, handled at a later attempt, set aside, \
-         no mailbox, not stored, declared by a call, call ended, no such call",
+         no mailbox, declared by a call, call ended, no such call",
     );
 }
 
@@ -95,24 +95,24 @@ fn a_slot_is_not_granted_twice_across_a_crash() {
     }
 }
 
-/// A reader that is 8 MiB behind is refused more, and reading gives the room back.
+/// A reader is given 8 MiB at a time, and reading brings the rest.
 #[test]
 fn credit_follows_reading_across_a_reconnect() {
     let mut simulation = Simulation::new(&TWO_SESSIONS);
-    let send = |simulation: &mut Simulation, count, then: &[Action]| {
+    let send = |simulation: &mut Simulation, count| {
         for _ in 0..count {
-            simulation.step(Action::Send { by: 0, to: 1, padding: 1_000_000, durable: false });
-            [FLOW].iter().chain(then).for_each(|&action| _ = simulation.step(action));
+            simulation.step(Action::Send { by: 0, to: 1, padding: 1_000_000 });
+            simulation.step(FLOW);
         }
-        simulation.reached().contains("busy")
     };
-    assert!(!send(&mut simulation, 10, &[Action::Read { by: 1 }, FLOW]));
-    assert!(!send(&mut simulation, 4, &[]));
-    // What came on the old connection is no credit on the new one.
+    send(&mut simulation, 12);
+    assert_eq!(simulation.unread(1), 9);
+    simulation.step(Action::Read { by: 1 });
+    simulation.step(FLOW);
+    assert_eq!(simulation.unread(1), 9);
+    // What comes again on a new connection is known, and so is credited at once.
     simulation.step(Action::Cut(1));
     simulation.step(Action::Calm);
-    assert!(!send(&mut simulation, 9, &[]));
-    (0..4).for_each(|_| assert!(simulation.step(Action::Read { by: 1 })));
-    simulation.step(FLOW);
-    assert!(send(&mut simulation, 1, &[]));
+    assert_eq!(simulation.unread(1), 11);
+    simulation.drain();
 }

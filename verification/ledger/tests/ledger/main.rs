@@ -5,5 +5,6 @@ mod places;
 mod pools;
 #[path = "../../../tests/schedules/random.rs"]
 mod random;
+mod tasks;
 
 use random::scripts;

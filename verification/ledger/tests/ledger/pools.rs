@@ -63,7 +63,7 @@ fn deep_search_five_waits() {
 #[test]
 #[ignore = "takes minutes"]
 fn deep_search_all_together() {
-    let kinds = Kinds { pools: 2, pauses: false, any: true, released: true };
+    let kinds = Kinds { pools: 2, any: true, released: true, ..Kinds::NONE };
     search(Bounds { unusual: 1, kinds, ..ANY }, &USUAL_CASES);
 }
 
@@ -144,6 +144,26 @@ fn the_longest_queue_builds_and_drains_in_order() {
         ledger.leave(NOW, all[at]);
         assert_eq!(ledger.poll_event(), Some(LedgerEvent::Granted(claims[at + 1])));
         assert!(matches!(ledger.poll_event(), Some(LedgerEvent::ClaimEnded(..))));
+    }
+}
+
+/// Each holds a lock and waits for that of the one before. Going through the chain for each link
+/// would take minutes.
+#[test]
+fn a_chain_of_locks_grows_from_either_end() {
+    const LINKS: usize = MAX_POOLS;
+    let lock = |number: usize| Pool::lock(number.to_string());
+    for order in [Vec::from_iter(1..LINKS), Vec::from_iter((1..LINKS).rev())] {
+        let mut ledger = Ledger::new();
+        let all = sessions(&mut ledger, LINKS);
+        for (number, &holder) in all.iter().enumerate() {
+            ledger.try_acquire(NOW, holder, &lock(number), ()).unwrap();
+        }
+        for number in order {
+            ledger.acquire(NOW, all[number], &lock(number - 1), LONG, ()).unwrap();
+        }
+        let refusal = ledger.acquire(NOW, all[0], &lock(LINKS - 1), LONG, ());
+        assert!(matches!(refusal, Err(Refusal::Deadlock { cycle, .. }) if cycle.len() == LINKS));
     }
 }
 

@@ -43,8 +43,6 @@ pub(super) enum Kind {
     #[default]
     Stock,
     Ours,
-    /// One of ours that acknowledges every plain message.
-    Acking,
     OneShot,
 }
 
@@ -114,7 +112,7 @@ impl Action {
         let act = match what % 64 {
             0..=5 => {
                 let kind =
-                    [Kind::Stock, Kind::Stock, Kind::Ours, Kind::Acking, Kind::OneShot][pick % 5];
+                    [Kind::Stock, Kind::Stock, Kind::Ours, Kind::Ours, Kind::OneShot][pick % 5];
                 return Self::Connect { who, kind, eligible: flag };
             }
             6..=12 => {

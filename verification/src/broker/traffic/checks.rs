@@ -22,9 +22,7 @@ impl Traffic {
                 "session_joined" | "presence_update" | "session_left" => conn.follow(&frame),
                 "delivered" | "delivery_failed" => self.verdict(client, &frame),
                 "message" => self.message(client, &frame),
-                "message_lost" => {
-                    assert!(frame["cause"] == "not_stored" && self.disk_failed, "no cause: {frame}")
-                }
+                "message_lost" => assert_eq!(frame["cause"], "no_mailbox", "no cause: {frame}"),
                 "message_control" | "message_receipt" => self.aftermath(client, &frame),
                 "extension_owner" => conn.owner = frame,
                 "extension_message" if frame["payload"]["audience"] == "owner" => {
@@ -61,9 +59,7 @@ impl Traffic {
             }
             (Request::Send(_), true) => {
                 let (_, first) = *letter.accepted.get_or_insert((self.step, queued));
-                // One that could not be stored is forgotten, so that its resend is a new attempt.
-                let is_new = !first && self.disk_failed;
-                assert!(queued == first || is_new, "a resend got another verdict: {frame}");
+                assert!(queued == first, "a resend got another verdict: {frame}");
                 letter.supersedes
             }
         };
@@ -76,15 +72,15 @@ impl Traffic {
     fn message(&mut self, client: Client, frame: &Value) {
         let (conn, message) = (&self.conns[client], &frame["message"]);
         let Ok(id) = text(&message["id"]).parse::<usize>() else {
-            let of_a_loss = conn.kind != Kind::Acking && message.get("replyTo").is_none();
-            return assert!(conn.kind == Kind::Stock || of_a_loss, "a needless notice: {frame}");
+            return assert_eq!(conn.kind, Kind::Stock, "a needless notice: {frame}");
         };
         let letter = &self.letters[id];
         assert_eq!(message["content"], letter.frame["message"]["content"]);
         let sender = frame["from"]["pid"].as_u64().expect("a connection") as Client;
         assert!(self.is_same_session(sender, letter.sender), "the wrong sender: {frame}");
-        // What that very connection has not acknowledged becomes mail like any other.
-        let is_meant = |to: Client| to == client || self.conns[to].kind == Kind::Acking;
+        // What that very connection has not confirmed is mail like any other.
+        let is_mail = message["expectsReply"] != true;
+        let is_meant = |to: Client| to == client || (is_mail && !self.world.is_open(to));
         let addressed = letter.to.may_reach(conn.who) && letter.exactly.is_none_or(is_meant);
         assert!(addressed, "connection {client} got another's message: {frame}");
         // What had arrived already may come again after a crash.
@@ -182,8 +178,10 @@ impl Traffic {
         for (id, letter) in self.letters.iter().enumerate() {
             let arrived = !letter.received_by.is_empty();
             assert!(!arrived || letter.refusals < letter.sends, "{id} was refused, and delivered");
+            let message = &letter.frame["message"];
+            let is_mail = message["expectsReply"] != true && message.get("replyTo").is_none();
             let owed = match letter.accepted {
-                Some((_, queued)) if queued || letter.frame["durable"] == true => !letter.doubted,
+                Some((_, queued)) if queued || is_mail => !letter.doubted,
                 // A socket that breaks takes with it what it held.
                 Some(_) => !self.world.was_undeliverable(&format!("#{id}#")),
                 None => false,

@@ -31,8 +31,8 @@ pub fn play(bytes: &[u8], reached: &mut Reached) {
     let Some((&setup, steps)) = bytes.split_first() else { return };
     let mut world = World::new(Config { pi: setup & 1 == 1, ..Config::default() });
     (world.slow_disk, world.chunk) = (setup & 6 != 0, if setup & 24 == 0 { 97 } else { 4096 });
-    let (conns, letters, states, step, last_crash, disk_failed) = Default::default();
-    let mut traffic = Traffic { world, conns, letters, states, step, last_crash, disk_failed };
+    let (conns, letters, states, step, last_crash) = Default::default();
+    let mut traffic = Traffic { world, conns, letters, states, step, last_crash };
 
     let actions = steps.as_chunks().0.iter().take(LONGEST).map(|&step| Action::decode(step));
     let fetch = Who::all().map(|who| Action::Connect { who, kind: Kind::Ours, eligible: false });
@@ -63,7 +63,6 @@ struct Traffic {
     states: BTreeMap<(usize, u64), Value>,
     step: Moment,
     last_crash: Moment,
-    disk_failed: bool,
 }
 
 /// A connection, as its client knows it.

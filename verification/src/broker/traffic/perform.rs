@@ -13,16 +13,13 @@ impl Traffic {
         match action {
             Action::Connect { who, kind, eligible } => _ = self.connect(who, kind, eligible),
             Action::By(who, act) => {
-                let kind = [Kind::Stock, Kind::Ours, Kind::Stock, Kind::Acking][self.step % 4];
+                let kind = [Kind::Stock, Kind::Ours][self.step % 2];
                 let newest = self.conns.iter().rposition(|conn| conn.who == who);
                 let open = newest.filter(|&client| self.world.is_open(client));
                 let client = open.unwrap_or_else(|| self.connect(who, kind, true));
                 self.act(client, act);
             }
-            Action::Job { lane, fail } => {
-                self.disk_failed |= fail;
-                self.world.finish_job(lane, fail);
-            }
+            Action::Job { lane, fail } => self.world.finish_job(lane, fail),
             Action::Seconds { count, timer } => {
                 self.world.advance(Duration::from_secs(count));
                 if timer {
@@ -60,9 +57,6 @@ impl Traffic {
     fn connect(&mut self, who: Who, kind: Kind, eligible: bool) -> Client {
         let client = self.world.connect(kind != Kind::Stock);
         let mut frame = register(&who.id(), kind != Kind::Stock);
-        if kind == Kind::Acking {
-            frame["features"] = json!(["unwedge-v1", "unwedge-ack-v1"]);
-        }
         frame["scopeId"] = ["", "other"][who.scope].into();
         frame["oneShot"] = (kind == Kind::OneShot).into();
         let eligible = eligible && kind != Kind::OneShot;

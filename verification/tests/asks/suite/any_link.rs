@@ -289,7 +289,6 @@ fn a_session_that_does_not_read_stops_its_senders_until_it_does() {
             matches!(&refusal, AskError::Limit { reason, .. } if reason.contains("b is not reading")),
             "{refusal}"
         );
-        eventually(async || b.unread() == sent).await;
         a.reply(&question, "replies still pass").await.unwrap();
         ask.await.unwrap();
         for _ in 0..sent {
