@@ -15,6 +15,8 @@ mod broker;
 #[cfg(all(unix, feature = "broker"))]
 mod client;
 mod clock;
+#[cfg(all(unix, feature = "broker"))]
+mod lease;
 #[cfg(unix)]
 mod place;
 #[cfg(unix)]
@@ -29,7 +31,7 @@ mod sync;
 mod sys;
 
 pub use api::*;
-pub use ask::{Acquire, Ask, AskAny, Call, Hub, Permit, Sending, Session, WaitGuard};
+pub use ask::{Acquire, Ask, AskAny, Call, Hub, Permit, Released, Sending, Session, WaitGuard};
 #[cfg(unix)]
 pub use process::{Adopted, Command, PipedStdin, PipedStdout, Running};
 #[cfg(all(unix, feature = "broker"))]
@@ -39,13 +41,15 @@ pub use {broker::Broker, broker::BrokerBuilder, client::SessionBuilder};
 #[doc(hidden)]
 pub mod api {
     pub use unwedge_core::run::{Background, Detached, Excerpt, Keep, Output, ProcessInfo, Stream};
+    #[doc(inline)]
+    pub use unwedge_core::session::{AskError, Attachment, Delivery, MessageId, Undelivered};
     pub use unwedge_core::{AnyEdge, Dependency, OpenAsk, Pool, PoolState};
     pub use unwedge_core::{BrokerStatus, Cycle, Edge, EdgeKind, Graph, Inert, Peer, SessionInfo};
     pub use unwedge_core::{DEFAULT_ASK_TIMEOUT, ParseError};
     pub use unwedge_core::{parse_duration, parse_size, show_duration};
 
-    pub use crate::ask::error::{AskError, JoinError};
-    pub use crate::ask::message::{Attachment, Delivery, Message, MessageId, Undelivered};
+    pub use crate::ask::members::JoinError;
+    pub use crate::ask::message::Message;
     pub use crate::ask::messages::Messages;
     pub use crate::ask::taken::Taken;
     #[cfg(unix)]
@@ -61,6 +65,8 @@ pub mod api {
 /// Internal: how our own crates reach each other. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use unwedge_core::session::parents;
+
     pub use crate::runtime::*;
     #[cfg(unix)]
     pub use crate::{
@@ -80,7 +86,7 @@ macro_rules! export_api {
         #[doc(inline)]
         pub use $crate::api::*;
 
-        $crate::export_api!($runtime: Acquire, Ask, AskAny, Call, Hub, Permit, Sending, Session, WaitGuard);
+        $crate::export_api!($runtime: Acquire, Ask, AskAny, Call, Hub, Permit, Released, Sending, Session, WaitGuard);
         #[cfg(unix)]
         $crate::export_api!($runtime: Adopted, Command, PipedStdin, PipedStdout, Running);
         #[cfg(all(unix, feature = "broker"))]

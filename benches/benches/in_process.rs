@@ -32,6 +32,9 @@ fn pools(criterion: &mut Criterion, runtime: &Runtime) {
     bench_async(&mut group, "hub", runtime, async || {
         drop(black_box(session.acquire(&lock).await.unwrap()))
     });
+    bench_async(&mut group, "task", runtime, async || {
+        drop(black_box(session.task().acquire(&lock).await.unwrap()))
+    });
 
     group.sample_size(10);
     for length in [1_000, 10_000] {

@@ -46,7 +46,7 @@ impl Graph {
             if actor == session {
                 return Some(String::from(shown.id()));
             }
-            let id = format!("{}/task-{}", shown.id(), actor.serial());
+            let id = format!("task{}@{}", actor.serial(), shown.id());
             tasks.insert(actor, Peer::new(id.clone(), shown.name().map(Into::into), true));
             Some(id)
         };

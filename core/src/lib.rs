@@ -24,6 +24,8 @@ mod ledger;
 mod peer;
 mod pool;
 pub mod run;
+#[doc(hidden)]
+pub mod session;
 mod suggest;
 mod time;
 mod units;

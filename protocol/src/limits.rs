@@ -90,7 +90,8 @@ pub const TURN: usize = 64;
 
 pub(crate) const REGISTER_TIME: Duration = Duration::from_secs(1);
 pub(crate) const CLOSE_TIME: Duration = Duration::from_secs(2);
-/// How long a new broker grants nothing, if slots were held when the last one ended.
+/// How long a slot without a lease is kept for a holder whose connection has ended. A new broker
+/// grants nothing for as long, if slots were held when the last one ended.
 pub const RECLAIM_TIME: Duration = Duration::from_secs(3);
 pub(crate) const HISTORY_TIME: Duration = Duration::from_secs(3600);
 /// How long mail is kept, and a session that has left is remembered.

@@ -1,20 +1,19 @@
-//! `Call`, a span in which a session is blocked on the processes that it starts.
+//! `Call`, a task that is done by the processes that a session starts.
 
-use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use super::error::AskError;
-use super::link::{Link, Request};
-use super::request::{InFlight, Ticket, failure};
+use unwedge_core::session::{AskError, Request, failure};
+
+use super::request::{Actor, InFlight, Ticket};
 use crate::runtime::Runtime;
 
 /// The longest id that a broker takes.
 const MAX_ID: usize = 1024;
 
-/// A span in which a session is blocked on the processes that it starts, from
+/// An awaited task that is done by the processes that a session starts, from
 /// [`Session::begin_call`](crate::Session::begin_call). It ends when this is dropped.
 ///
-/// It is no edge by itself. A process that is given its id declares one with
+/// It blocks nobody by itself. A process that is given its id joins it with
 /// [`awaited_by_call`](crate::Session::awaited_by_call), as `unwedge mcp`, `ask` and `lock` do by
 /// themselves. That edge ends with the call, also if the process lives on.
 ///
@@ -35,12 +34,12 @@ pub struct Call<R: Runtime> {
 }
 
 impl<R: Runtime> Call<R> {
-    pub(super) fn begin(link: &Arc<dyn Link>, id: String) -> Result<Self, AskError> {
+    pub(super) fn begin(actor: &Actor<R>, id: String) -> Result<Self, AskError> {
         if id.len() > MAX_ID {
             let reason = format!("a call's id may have at most {MAX_ID} bytes");
-            return Err(AskError::TooLarge { reason });
+            return Err(AskError::too_large(reason));
         }
-        let mut request = InFlight::new(link, Request::Call(id.clone()));
+        let mut request = InFlight::new(actor, Request::Call(id.clone()));
         match request.poll_now(Waker::noop()) {
             Poll::Pending => Ok(Self { ticket: request.ticket, id }),
             Poll::Ready(outcome) => Err(failure(outcome)),

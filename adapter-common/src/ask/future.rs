@@ -1,17 +1,18 @@
 //! The futures of asks and messages, and the guard of a declared wait.
 
 use std::future::poll_fn;
+use std::ops::{Deref, DerefMut};
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use unwedge_core::Peer;
+use unwedge_core::session::{
+    Answer, AskError, Delivery, MessageId, Outgoing, Request, failure, reply_of,
+};
 
-use super::error::AskError;
-use super::link::{Answer, Link, Outgoing, Request};
-use super::message::{Delivery, Message, MessageId};
-use super::request::{InFlight, Ticket, failure};
+use super::message::Message;
+use super::request::{Actor, InFlight, Ticket};
 use crate::clock;
 use crate::runtime::Runtime;
 
@@ -29,13 +30,21 @@ use crate::runtime::Runtime;
 #[derive(Debug)]
 #[must_use = "an ask is sent only when it is awaited"]
 pub struct Ask<R: Runtime> {
-    pub(super) request: InFlight<R>,
+    request: InFlight<R>,
     timeout: Duration,
+    /// The ask that it answers, which must not count as dropped meanwhile.
+    answers: Option<Box<Message>>,
 }
 
 impl<R: Runtime> Ask<R> {
-    pub(super) fn new(link: &Arc<dyn Link>, outgoing: Outgoing, timeout: Duration) -> Self {
-        Self { request: InFlight::new(link, Request::Send(outgoing)), timeout }
+    #[inline]
+    pub(super) fn new(
+        actor: &Actor<R>,
+        outgoing: Outgoing,
+        timeout: Duration,
+        answers: Option<Box<Message>>,
+    ) -> Self {
+        Self { request: InFlight::new(actor, Request::Send(outgoing)), timeout, answers }
     }
 
     /// Sets how long to wait for the reply. It has no effect once the ask is sent.
@@ -44,6 +53,11 @@ impl<R: Runtime> Ask<R> {
             (outgoing.timeout, self.timeout) = (Some(timeout), timeout);
         }
         self
+    }
+
+    /// Has it wait for as long as its target is there, as for a person's answer.
+    pub fn no_timeout(self) -> Self {
+        self.timeout(Duration::MAX)
     }
 
     /// The ask's id, which a late reply names in [`Message::reply_to`].
@@ -65,10 +79,16 @@ impl<R: Runtime> Ask<R> {
     }
 
     /// As [`release`](Self::release), for an ask that is to block nobody from the start. It sends the ask,
-    /// so set the [`timeout`](Self::timeout) first.
-    pub fn released(mut self) -> Self {
+    /// so the [`timeout`](Self::timeout) must come first:
+    ///
+    /// ```compile_fail,E0507
+    /// # fn example(session: unwedge_tokio::Session) {
+    /// let _ = session.ask("worker", "status?").released().timeout(std::time::Duration::MAX);
+    /// # }
+    /// ```
+    pub fn released(mut self) -> Released<R> {
         self.release();
-        self
+        Released(self)
     }
 
     /// Declares that this session is blocked on the reply again. Like a new ask, that fails with
@@ -85,7 +105,7 @@ impl<R: Runtime> Ask<R> {
     #[doc = example!(end)]
     pub async fn block(&mut self) -> Result<(), AskError> {
         let Some(ask) = Some(&self.request.ticket).filter(|it| it.is_open()) else { return Ok(()) };
-        match InFlight::<R>::new(ask.link(), Request::Block(ask.token())).answer().await {
+        match InFlight::new(ask.actor(), Request::Block(ask.token())).answer().await {
             Ok(Answer::Done) => Ok(()),
             other => Err(failure(other)),
         }
@@ -96,18 +116,51 @@ impl<R: Runtime> Future for Ask<R> {
     type Output = Result<Message, AskError>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let Self { request, timeout } = self.get_mut();
-        Poll::Ready(match ready!(request.poll_within(cx, *timeout)) {
-            Some(Ok(Answer::Reply(reply))) if reply.is_failure() => {
-                Err(AskError::Failed { peer: reply.from().clone(), reason: reply.into_text() })
-            }
-            Some(Ok(Answer::Reply(reply))) => Ok(reply),
+        let Self { request, timeout, answers } = self.get_mut();
+        let outcome = ready!(request.poll_within(cx, *timeout));
+        *answers = None;
+        let link = request.ticket.link();
+        Poll::Ready(match outcome {
             None | Some(Err(AskError::TimedOut { .. })) => {
-                tracing::info!(session = %request.ticket.link().me(), after = ?timeout, "ask expired");
-                Err(AskError::TimedOut { after: *timeout, pool: None })
+                tracing::info!(session = %link.me(), after = ?timeout, "ask expired");
+                Err(AskError::timed_out(*timeout, None))
             }
-            Some(other) => Err(failure(other)),
+            Some(outcome) => reply_of(outcome).map(|reply| Message::new(reply, link)),
         })
+    }
+}
+
+/// An [`Ask`] that has been sent by [`Ask::released`], and whose timeout is so fixed. In all else it
+/// is that ask, and `into()` gives it back.
+#[derive(Debug)]
+#[must_use = "the ask is withdrawn when this is dropped"]
+pub struct Released<R: Runtime>(Ask<R>);
+
+impl<R: Runtime> Deref for Released<R> {
+    type Target = Ask<R>;
+
+    fn deref(&self) -> &Ask<R> {
+        &self.0
+    }
+}
+
+impl<R: Runtime> DerefMut for Released<R> {
+    fn deref_mut(&mut self) -> &mut Ask<R> {
+        &mut self.0
+    }
+}
+
+impl<R: Runtime> From<Released<R>> for Ask<R> {
+    fn from(released: Released<R>) -> Self {
+        released.0
+    }
+}
+
+impl<R: Runtime> Future for Released<R> {
+    type Output = Result<Message, AskError>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.get_mut().0).poll(cx)
     }
 }
 

@@ -6,13 +6,15 @@ use std::fmt;
 use std::sync::{Arc, PoisonError};
 use std::task::{Poll, Waker};
 
+use unwedge_core::session::{
+    AskError, Body, Closing, Id, LoanEnd, MessageId, Progress, Request, Requester, Response,
+    Taking, Token, Topic, Undelivered, Unread, Wakes,
+};
 use unwedge_core::{Graph, Instant, Peer, Pool, SessionId};
 
-use super::error::{AskError, JoinError};
 use super::hub_state::{Caller, HubState};
-use super::link::{Closing, Link, LoanEnd, Request, Response, TOO_OFTEN, Taking, Token, Unread};
-use super::message::{Clock, Id, Message, MessageId, Undelivered};
-use super::session_state::{Topic, Wakes};
+use super::link::{Clock, Link, unordered_token};
+use super::members::JoinError;
 use crate::sync::Mutex;
 
 #[derive(Default)]
@@ -42,7 +44,7 @@ impl SharedHub {
         clock: Clock,
     ) -> Result<HubLink, JoinError> {
         let peer = Arc::new(Peer::new(id, Some(name.trim().to_owned()), false));
-        let id = self.with(|state, _| state.join(&peer, clock))?;
+        let id = self.with(|state, _| state.join(&peer))?;
         Ok(HubLink { hub: self.clone(), id, peer, clock })
     }
 
@@ -88,8 +90,12 @@ impl Link for HubLink {
         &self.peer
     }
 
+    fn clock(&self) -> Clock {
+        self.clock
+    }
+
     fn token(&self) -> Token {
-        Token::unordered()
+        unordered_token()
     }
 
     fn message_id(&self, token: Token) -> MessageId {
@@ -99,30 +105,35 @@ impl Link for HubLink {
     fn submit(
         &self,
         now: Instant,
-        token: Token,
+        Requester { token, task }: Requester,
         request: &mut Request,
         waker: &Waker,
     ) -> Poll<Response> {
         self.hub.at(now, |state, wakes| {
-            state.start(Caller { now, me: self.id, token, waker: Some(waker) }, request, wakes)
+            state.start(
+                Caller { now, me: self.id, token, task, waker: Some(waker) },
+                request,
+                wakes,
+            )
         })
     }
 
     fn reply_at_once(
         &self,
-        ask: &Message,
+        ask: &Body,
         failed: bool,
         text: &mut String,
     ) -> Option<Result<(), AskError>> {
-        let (token, text) = (Token::unordered(), std::mem::take(text));
+        let (token, text) = (unordered_token(), std::mem::take(text));
         Some(self.now(|state, now, wakes| {
-            state.reply(Caller { now, me: self.id, token, waker: None }, ask, failed, text, wakes)
+            let caller = Caller { now, me: self.id, token, task: None, waker: None };
+            state.reply(caller, ask, failed, text, wakes)
         }))
     }
 
-    fn acquire_at_once(&self, token: Token, pool: &Pool) -> bool {
+    fn acquire_at_once(&self, Requester { token, task }: Requester, pool: &Pool) -> bool {
         self.now(|state, now, _| {
-            state.take_free_slot(Caller { now, me: self.id, token, waker: None }, pool)
+            state.take_free_slot(Caller { now, me: self.id, token, task, waker: None }, pool)
         })
     }
 
@@ -138,30 +149,34 @@ impl Link for HubLink {
         self.hub.at(now, |state, _| state.release(now, self.id, token));
     }
 
-    fn poll_recv(&self, _: Taking, listener: Option<(Token, &Waker)>) -> Poll<Option<Unread>> {
-        self.hub.with(|state, wakes| state.session(self.id).poll_recv(listener, wakes))
+    fn poll_recv(&self, how: Taking, listener: Option<(Token, &Waker)>) -> Poll<Option<Unread>> {
+        self.hub.with(|state, wakes| state.session(self.id).poll_recv(how, listener, wakes))
     }
 
-    fn poll_peek(&self, listener: (Token, &Waker)) -> Poll<Option<Message>> {
+    fn poll_peek(&self, listener: (Token, &Waker)) -> Poll<Option<Arc<Body>>> {
         self.hub.with(|state, wakes| state.session(self.id).poll_peek(listener, wakes))
     }
 
-    fn end_loan(&self, unread: Unread, end: LoanEnd) {
-        self.hub.with(|state, wakes| match end {
-            LoanEnd::Handled => {}
-            LoanEnd::Returned => state.session(self.id).put_back(unread, wakes),
-            LoanEnd::GivenUp => state.give_up(&unread.message, self.id, TOO_OFTEN, wakes),
-        });
+    fn end_loan(&self, unread: Unread, end: LoanEnd) -> Progress {
+        let message = unread.message.clone();
+        self.hub.with(|state, wakes| {
+            let progress = state.session(self.id).end_loan(unread, end, wakes);
+            if progress == Progress::Rejected {
+                state.give_up(&message, self.id, end.reason_to_give_up(), wakes);
+            }
+            progress
+        })
     }
 
     fn poll_undelivered(&self, listener: (Token, &Waker)) -> Poll<Option<Undelivered>> {
         self.hub.with(|state, wakes| state.session(self.id).poll_undelivered(listener, wakes))
     }
 
-    fn poll_unwanted(&self, now: Instant, ask: &Message, listener: (Token, &Waker)) -> Poll<()> {
-        self.hub.at(now, |state, wakes| match state.is_wanted(self.id, ask) {
-            true => state.session(self.id).listen(Topic::Endings, listener, wakes),
-            false => Poll::Ready(()),
+    fn poll_unwanted(&self, ask: &Body, listener: Option<(Token, &Waker)>) -> Poll<()> {
+        self.now(|state, _, wakes| match listener {
+            _ if !state.is_wanted(self.id, ask) => Poll::Ready(()),
+            Some(listener) => state.session(self.id).listen(Topic::Endings, listener, wakes),
+            None => Poll::Pending,
         })
     }
 
@@ -176,7 +191,7 @@ impl Link for HubLink {
     }
 
     fn unread(&self) -> usize {
-        self.hub.with(|state, _| state.session(self.id).unread())
+        self.hub.with(|state, _| state.session(self.id).inbox().len())
     }
 
     fn set_status(&self, status: &str) {

@@ -6,16 +6,17 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
+use unwedge_core::session::{
+    Answer, AskError, Body, Delivery, Direction, Flag, Id, MAX_UNREAD, MAX_UNREAD_BYTES, MessageId,
+    Origin, Outgoing, Recipient, Request, Response, SessionState, TIMED_OUT, Token, Topic,
+    Undelivered, Unread, Wakes,
+};
 use unwedge_core::{
     Cycle, Ended, Ending, Graph, Instant, Ledger, LedgerEvent, Peer, Pool, Refusal, SessionId,
-    SessionInfo, WaitId,
+    SessionInfo, TaskKind, WaitId,
 };
 
-use super::error::{AskError, JoinError, TIMED_OUT};
-use super::link::{Answer, Declared, Outgoing, Recipient, Request, Response, Token, Unread};
-use super::members::{Member, Members};
-use super::message::{Body, Clock, Delivery, Id, Message, MessageId, Origin, Undelivered};
-use super::session_state::{MAX_UNREAD, MAX_UNREAD_BYTES, SessionState, Topic, Wakes};
+use super::members::{Entry, JoinError, Member, Members};
 
 /// The session that has made a wait, and its request there.
 type Tag = (SessionId, Token);
@@ -29,17 +30,18 @@ pub(super) struct HubState {
 }
 
 impl HubState {
-    pub(super) fn join(&mut self, peer: &Arc<Peer>, clock: Clock) -> Result<SessionId, JoinError> {
+    pub(super) fn join(&mut self, peer: &Arc<Peer>) -> Result<SessionId, JoinError> {
         let name = peer.name().ok_or(JoinError::BlankName)?;
         if self.closed {
             return Err(JoinError::Closed);
         }
-        self.members.join(peer, name, clock, || self.ledger.join())
+        self.members.join(peer, name, || self.ledger.join())
     }
 
     pub(super) fn close(&mut self, now: Instant, wakes: &mut Wakes) {
         self.closed = true;
-        let all = Vec::from_iter(self.ledger.sessions());
+        let all =
+            Vec::from_iter(self.ledger.sessions().filter(|&id| self.ledger.session_of(id) == id));
         // Sessions first, so that every waiter hears `Closed` and none `PeerLeft`.
         all.iter().for_each(|&id| self.members.close(id, wakes));
         all.iter().for_each(|&id| self.leave(now, id, wakes));
@@ -51,7 +53,7 @@ impl HubState {
         &mut self,
         id: SessionId,
         wakes: &mut Wakes,
-    ) -> Option<SessionState<WaitId>> {
+    ) -> Option<SessionState<Entry>> {
         // It has normally left already. Nothing is due at time zero.
         self.leave(Instant::ZERO, id, wakes);
         self.pass_on_endings(wakes);
@@ -95,26 +97,33 @@ impl HubState {
         token: Token,
         wakes: &mut Wakes,
     ) {
-        let Some(id) = self.session(me).withdraw(token, wakes) else { return };
-        if let Some(waiter) = self.ledger.waiter(id) {
-            let _ = self.ledger.cancel(now, waiter, id);
+        match self.session(me).withdraw(token, wakes) {
+            Some(Entry::Wait(wait)) => {
+                if let Some(waiter) = self.ledger.waiter(wait) {
+                    let _ = self.ledger.cancel(now, waiter, wait);
+                }
+            }
+            Some(Entry::Task(task)) => self.ledger.leave(now, task),
+            None => {}
         }
     }
 
     pub(super) fn release(&mut self, now: Instant, me: SessionId, token: Token) {
-        if let Some(ask) = self.wait_of(me, token) {
-            let _ = self.ledger.release(now, me, ask);
+        if let Some(ask) = self.wait_of(me, token)
+            && let Some(asker) = self.ledger.waiter(ask)
+        {
+            let _ = self.ledger.release(now, asker, ask);
         }
     }
 
     /// Whether this is an ask to `me` that is still open.
-    pub(super) fn is_wanted(&self, me: SessionId, ask: &Message) -> bool {
-        let Origin::Hub { ask: Some(ask), to, .. } = ask.0.origin else { return false };
+    pub(super) fn is_wanted(&self, me: SessionId, ask: &Body) -> bool {
+        let Origin::Hub { ask: Some(ask), to, .. } = ask.origin else { return false };
         to == self.members[me].address && self.ledger.get(ask).is_some()
     }
 
     #[inline]
-    pub(super) fn session(&mut self, id: SessionId) -> &mut SessionState<WaitId> {
+    pub(super) fn session(&mut self, id: SessionId) -> &mut SessionState<Entry> {
         &mut self.members[id].session
     }
 
@@ -139,7 +148,10 @@ impl HubState {
                 Ok(Some(_)) => return Poll::Pending,
                 sent => sent.map(|_| Answer::Sent(Delivery::Delivered)),
             },
-            Request::Declare(declared) => self.declare(caller, declared).map(Answer::Declared),
+            Request::Task(kind) => return self.begin_task(caller, *kind),
+            Request::Declare(direction, name) => {
+                self.declare(caller, *direction, name).map(Answer::Declared)
+            }
             Request::DeclareAny(names) => self.declare_any(caller, names),
             Request::Block(ask) => self.block(caller, *ask),
             Request::BlockAny(asks) => self.block_any(caller, asks),
@@ -155,6 +167,25 @@ impl HubState {
         Poll::Ready(outcome)
     }
 
+    /// The caller's id in the ledger: that of its task, if it has one.
+    #[inline]
+    fn actor(&mut self, Caller { me, task, .. }: Caller<'_>) -> Result<SessionId, AskError> {
+        let Some(task) = task else { return Ok(me) };
+        match self.session(me).state(task) {
+            Some(&mut Entry::Task(actor)) => Ok(actor),
+            // Only a limit keeps a task from beginning.
+            _ => Err(self.explain(Refusal::TooManyTasks)),
+        }
+    }
+
+    fn begin_task(&mut self, caller: Caller<'_>, kind: TaskKind) -> Poll<Response> {
+        let (Caller { now, me, token, .. }, parent) = (caller, self.actor(caller)?);
+        let task = self.ledger.begin_task(now, parent, kind, (me, token));
+        let task = task.map_err(|refusal| self.explain(refusal))?;
+        self.session(me).open(token, Entry::Task(task), None);
+        Poll::Pending
+    }
+
     /// Delivers a message, and returns its wait if it is an ask.
     fn send(
         &mut self,
@@ -162,7 +193,7 @@ impl HubState {
         outgoing: &mut Outgoing,
         wakes: &mut Wakes,
     ) -> Result<Option<WaitId>, AskError> {
-        let Caller { now, me, token, waker } = caller;
+        let (Caller { now, me, token, waker, .. }, actor) = (caller, self.actor(caller)?);
         let route = match &outgoing.to {
             Recipient::Named(name) => {
                 Route { to: self.members.find(name)?, ask: None, answers: None, failed: false }
@@ -174,16 +205,16 @@ impl HubState {
         let admitted = match (answers, outgoing.timeout) {
             (_, Some(limit)) if outgoing.released => {
                 let any = outgoing.ends.and_then(|any| self.wait_of(me, any));
-                self.ledger.ask_released(now, me, to, limit, tag).map(Some).inspect(|wait| {
+                self.ledger.ask_released(now, actor, to, limit, tag).map(Some).inspect(|wait| {
                     answers.map(|(ask, _)| self.ledger.reply(now, me, ask));
-                    wait.zip(any).map(|(wait, any)| self.ledger.attach(now, me, wait, any));
+                    wait.zip(any).map(|(wait, any)| self.ledger.attach(now, actor, wait, any));
                 })
             }
             (Some((ask, _)), Some(limit)) => {
-                self.ledger.reply_and_ask(now, me, ask, limit, tag).map(Some)
+                self.ledger.reply_and_ask(now, actor, ask, limit, tag).map(Some)
             }
             (Some(_), None) => unreachable!("a plain reply goes through `reply`"),
-            (None, Some(limit)) => self.ledger.ask(now, me, to, limit, tag).map(Some),
+            (None, Some(limit)) => self.ledger.ask(now, actor, to, limit, tag).map(Some),
             (None, None) => Ok(None),
         };
         let wait = admitted.map_err(|refusal| self.explain(refusal))?;
@@ -195,7 +226,7 @@ impl HubState {
             wakes,
         );
         if let Some(wait) = wait {
-            self.session(me).open(token, wait, waker);
+            self.session(me).open(token, Entry::Wait(wait), waker);
         }
         Ok(wait)
     }
@@ -204,7 +235,7 @@ impl HubState {
     pub(super) fn reply(
         &mut self,
         caller: Caller<'_>,
-        ask: &Message,
+        ask: &Body,
         failed: bool,
         text: String,
         wakes: &mut Wakes,
@@ -227,16 +258,18 @@ impl HubState {
     fn route_back<'a>(
         &mut self,
         me: SessionId,
-        ask: &'a Message,
+        ask: &'a Body,
         failed: bool,
     ) -> Result<Route<'a>, AskError> {
-        match ask.0.origin {
-            Origin::Hub { asker, ask: Some(wait), to } if to == self.members[me].address => {
+        match ask.origin {
+            Origin::Hub { sender: asker, ask: Some(wait), to }
+                if to == self.members[me].address =>
+            {
                 let answers = self.ledger.get(wait).map(|open| (wait, open.tag().1));
                 if answers.is_none() && self.members.present(asker).is_none() {
-                    return Err(AskError::NotConnected { name: ask.from().to_string() });
+                    return Err(AskError::not_connected(ask.from.to_string()));
                 }
-                Ok(Route { to: asker, ask: Some(ask.id()), answers, failed })
+                Ok(Route { to: asker, ask: Some(ask), answers, failed })
             }
             _ => Err(AskError::NotAsked),
         }
@@ -250,7 +283,7 @@ impl HubState {
         let (peer, mib) = (&self.members[to].peer, MAX_UNREAD_BYTES >> 20);
         let reason =
             format!("{peer} is not reading: its inbox holds {MAX_UNREAD} messages or {mib} MiB");
-        Err(AskError::Limit { reason })
+        Err(AskError::limit(reason))
     }
 
     #[inline(always)]
@@ -263,34 +296,42 @@ impl HubState {
     ) {
         let (from, (wait, due)) = (self.members[caller.me].peer.clone(), content.asks.unzip());
         let target = &mut self.members[route.to];
-        let message = Message::new(Body {
+        if let Some(ask) = route.ask {
+            ask.answered.set(true);
+        }
+        let message = Arc::new(Body {
             id: MessageId(Id::Local(caller.token.0)),
             from,
             text: content.text,
             attachments: Vec::new(),
             late: route.ask.is_some() && route.answers.is_none(),
-            reply_to: route.ask.cloned(),
+            reply_to: route.ask.map(|ask| ask.id.clone()),
             failed: route.failed,
             no_wake: content.no_wake,
-            attempts: 0,
             due,
-            clock: target.clock,
-            origin: Origin::Hub { asker: caller.me, ask: wait, to: target.address },
+            answered: Flag::default(),
+            origin: Origin::Hub { sender: caller.me, ask: wait, to: target.address },
         });
         match route.answers {
             Some((_, asked)) => target.session.settle(asked, Ok(Answer::Reply(message)), wakes),
-            None => target.session.deliver(message, wakes),
+            None => target.session.deliver(message, 0, wakes),
         }
     }
 
-    fn declare(&mut self, caller: Caller<'_>, declared: &Declared) -> Result<Peer, AskError> {
+    fn declare(
+        &mut self,
+        caller: Caller<'_>,
+        direction: Direction,
+        name: &str,
+    ) -> Result<Peer, AskError> {
         let Caller { now, me, token, .. } = caller;
-        let (Declared::For(name) | Declared::By(name)) = declared else {
+        if direction == Direction::ByCall {
             return Err(AskError::Unsupported);
-        };
+        }
         let other = self.members.find(name)?;
+        // Nobody waits for a task but its parent.
         let (from, to) =
-            if matches!(declared, Declared::For(_)) { (me, other) } else { (other, me) };
+            if direction == Direction::For { (self.actor(caller)?, other) } else { (other, me) };
         let admitted = self.ledger.declare(now, from, to, (me, token));
         self.open(caller, admitted).map(|_| self.peer(other))
     }
@@ -299,12 +340,14 @@ impl HubState {
         let Caller { now, me, token, .. } = caller;
         let others =
             names.iter().map(|name| self.members.find(name)).collect::<Result<Vec<_>, _>>()?;
-        let admitted = self.ledger.declare_any(now, me, &others, (me, token));
+        let actor = self.actor(caller)?;
+        let admitted = self.ledger.declare_any(now, actor, &others, (me, token));
         self.open_any(caller, admitted)
     }
 
-    fn block(&mut self, Caller { now, me, .. }: Caller<'_>, ask: Token) -> Response {
-        let blocked = self.wait_of(me, ask).map_or(Ok(()), |ask| self.ledger.block(now, me, ask));
+    fn block(&mut self, caller: Caller<'_>, ask: Token) -> Response {
+        let (actor, ask) = (self.actor(caller)?, self.wait_of(caller.me, ask));
+        let blocked = ask.map_or(Ok(()), |ask| self.ledger.block(caller.now, actor, ask));
         blocked.map(|()| Answer::Done).map_err(|refusal| self.explain(refusal))
     }
 
@@ -312,7 +355,8 @@ impl HubState {
         let Caller { now, me, token, .. } = caller;
         let asks: Option<Vec<_>> = asks.iter().map(|&ask| self.wait_of(me, ask)).collect();
         let Some(asks) = asks else { return Ok(Answer::Done) };
-        let admitted = self.ledger.block_any(now, me, &asks, (me, token));
+        let actor = self.actor(caller)?;
+        let admitted = self.ledger.block_any(now, actor, &asks, (me, token));
         self.open_any(caller, admitted)
     }
 
@@ -322,10 +366,10 @@ impl HubState {
         pool: &Pool,
         timeout: Option<Duration>,
     ) -> Poll<Response> {
-        let Caller { now, me, token, .. } = caller;
+        let (Caller { now, me, token, .. }, actor) = (caller, self.actor(caller)?);
         let admitted = match timeout {
-            Some(timeout) => self.ledger.acquire(now, me, pool, timeout, (me, token)),
-            None => self.ledger.try_acquire(now, me, pool, (me, token)),
+            Some(timeout) => self.ledger.acquire(now, actor, pool, timeout, (me, token)),
+            None => self.ledger.try_acquire(now, actor, pool, (me, token)),
         };
         let claim = self.open(caller, admitted)?;
         match self.ledger.claim(claim).is_some_and(|claim| claim.is_held()) {
@@ -336,10 +380,11 @@ impl HubState {
 
     /// Takes a slot if one is free, and tells whether it has.
     pub(super) fn take_free_slot(&mut self, caller: Caller<'_>, pool: &Pool) -> bool {
-        let Caller { now, me, token, waker } = caller;
+        let Caller { now, me, token, waker, .. } = caller;
+        let Ok(actor) = self.actor(caller) else { return false };
         let Some(Member { session, .. }) = self.members.present(me) else { return false };
-        let claim = self.ledger.try_acquire(now, me, pool, (me, token));
-        claim.map(|claim| session.open(token, claim, waker)).is_ok()
+        let claim = self.ledger.try_acquire(now, actor, pool, (me, token));
+        claim.map(|claim| session.open(token, Entry::Wait(claim), waker)).is_ok()
     }
 
     /// Opens the caller's request, if the ledger has admitted its wait.
@@ -349,7 +394,7 @@ impl HubState {
         admitted: Result<WaitId, Refusal>,
     ) -> Result<WaitId, AskError> {
         let wait = admitted.map_err(|refusal| self.explain(refusal))?;
-        self.session(caller.me).open(caller.token, wait, caller.waker);
+        self.session(caller.me).open(caller.token, Entry::Wait(wait), caller.waker);
         Ok(wait)
     }
 
@@ -361,22 +406,25 @@ impl HubState {
 
     /// The wait of a request that has not ended.
     fn wait_of(&mut self, session: SessionId, request: Token) -> Option<WaitId> {
-        self.session(session).state(request).copied()
+        match self.session(session).state(request)? {
+            Entry::Wait(wait) => Some(*wait),
+            Entry::Task(_) => None,
+        }
     }
 
     fn explain(&self, refusal: Refusal) -> AskError {
         use Refusal::*;
         let reason = refusal.to_string();
         match refusal {
-            Deadlock { cycle, dependencies, .. } => AskError::Deadlock {
-                cycle: Cycle::of(&self.ledger, cycle, dependencies, |id| Some(self.peer(id))),
-            },
-            NoSlot => TIMED_OUT,
-            InvalidPool | OtherSize { .. } => AskError::InvalidPool { reason },
-            TooManyWaits | InvalidMembers | TooManyClaims | QueueFull | TooManyPools => {
-                AskError::Limit { reason }
+            Deadlock { cycle, dependencies, .. } => {
+                let peer = |id| Some(self.peer(id));
+                AskError::deadlock(Cycle::of(&self.ledger, cycle, dependencies, peer))
             }
-            _ => AskError::Rejected { reason },
+            NoSlot => TIMED_OUT,
+            InvalidPool | OtherSize { .. } => AskError::invalid_pool(reason),
+            TooManyWaits | TooManyTasks | InvalidMembers | TooManyClaims | QueueFull
+            | TooManyPools => AskError::limit(reason),
+            _ => AskError::rejected(reason),
         }
     }
 
@@ -388,14 +436,13 @@ impl HubState {
     /// Tells the sender of a plain message that `to` will not handle it.
     pub(super) fn give_up(
         &mut self,
-        message: &Message,
+        message: &Body,
         to: SessionId,
         reason: &str,
         wakes: &mut Wakes,
     ) {
-        let Origin::Hub { asker: sender, ask: None, .. } = message.0.origin else { return };
-        let news =
-            Undelivered { id: message.id().clone(), to: self.peer(to), reason: reason.into() };
+        let Origin::Hub { sender, ask: None, .. } = message.origin else { return };
+        let news = Undelivered::new(message.id.clone(), self.peer(to), reason.into());
         if let Some(sender) = self.members.get_mut(sender) {
             sender.session.note_undelivered(news, wakes);
         }
@@ -420,8 +467,8 @@ impl HubState {
     fn fail_wait(&mut self, ended: &Ended<Tag>, wakes: &mut Wakes) {
         let (wait, &(owner, token)) = (ended.wait(), ended.wait().tag());
         let error = match ended.ending() {
-            Ending::WaiterLeft => AskError::PeerLeft { peer: self.peer(wait.from()) },
-            Ending::TargetLeft => AskError::PeerLeft { peer: self.peer(wait.to()) },
+            Ending::WaiterLeft => AskError::peer_left(self.peer(wait.from())),
+            Ending::TargetLeft => AskError::peer_left(self.peer(wait.to())),
             _ => TIMED_OUT,
         };
         self.session(owner).settle(token, Err(error), wakes);
@@ -432,7 +479,7 @@ impl HubState {
             LedgerEvent::Granted(claim) => (*self.ledger.claim(claim)?.tag(), Ok(Answer::Granted)),
             LedgerEvent::ClaimEnded(_, Ending::TimedOut, claim) => (*claim.tag(), Err(TIMED_OUT)),
             LedgerEvent::AnyEnded(_, _, wait, Some(member)) => {
-                (*wait.tag(), Err(AskError::PeerLeft { peer: self.peer(member) }))
+                (*wait.tag(), Err(AskError::peer_left(self.peer(member))))
             }
             // Withdrawing and closing have dealt with the request already.
             LedgerEvent::ClaimEnded(..) | LedgerEvent::AnyEnded(.., None) => return None,
@@ -441,7 +488,7 @@ impl HubState {
 
     pub(super) fn graph(&self, now: Instant) -> Graph {
         let inboxes = self.members.iter().flat_map(|member| member.session.inbox());
-        let unread = BTreeSet::from_iter(inboxes.filter_map(|message| match message.id().0 {
+        let unread = BTreeSet::from_iter(inboxes.filter_map(|unread| match unread.message.id.0 {
             Id::Local(token) => Some(Token(token)),
             Id::Wire(_) => None,
         }));
@@ -457,6 +504,7 @@ pub(super) struct Caller<'a> {
     pub(super) now: Instant,
     pub(super) me: SessionId,
     pub(super) token: Token,
+    pub(super) task: Option<Token>,
     pub(super) waker: Option<&'a Waker>,
 }
 
@@ -465,7 +513,7 @@ pub(super) struct Caller<'a> {
 struct Route<'a> {
     to: SessionId,
     /// The ask that it replies to.
-    ask: Option<&'a MessageId>,
+    ask: Option<&'a Body>,
     /// That ask's wait and request, while they are open.
     answers: Option<(WaitId, Token)>,
     failed: bool,

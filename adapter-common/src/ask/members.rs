@@ -1,15 +1,23 @@
 //! A hub's sessions, by id and by name.
 
+use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
+use unwedge_core::session::{Address, AskError, IdMap, SessionState, Wakes};
 use unwedge_core::{Peer, SessionId, WaitId, closest_name};
 
-use super::error::{AskError, JoinError};
-use super::id_map::IdMap;
-use super::link::Token;
-use super::message::{Address, Clock};
-use super::session_state::{SessionState, Wakes};
+use super::link::fresh_token;
+
+/// How many of those who have left are remembered, for the error of asking one.
+const DEPARTED: usize = 4096;
+
+/// What an open request has in the ledger.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Entry {
+    Wait(WaitId),
+    Task(SessionId),
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Members {
@@ -17,6 +25,8 @@ pub(super) struct Members {
     all: Vec<Option<Member>>,
     /// The ids and the lower-cased names of those who have not left.
     names: IdMap<String, SessionId>,
+    /// The last to leave, oldest first.
+    departed: VecDeque<Arc<Peer>>,
 }
 
 #[derive(Debug)]
@@ -24,9 +34,8 @@ pub(super) struct Member {
     id: SessionId,
     pub(super) peer: Arc<Peer>,
     pub(super) address: Address,
-    pub(super) clock: Clock,
     pub(super) status: Option<String>,
-    pub(super) session: SessionState<WaitId>,
+    pub(super) session: SessionState<Entry>,
 }
 
 impl Members {
@@ -35,17 +44,16 @@ impl Members {
         &mut self,
         peer: &Arc<Peer>,
         name: &str,
-        clock: Clock,
         id: impl FnOnce() -> SessionId,
     ) -> Result<SessionId, JoinError> {
         if self.names.contains_key(&name.to_lowercase()) {
             return Err(JoinError::NameTaken { name: name.into() });
         }
-        let (id, address, session) = (id(), Address(Token::fresh().0), SessionState::new());
+        let (id, address, session) = (id(), Address(fresh_token().0), SessionState::default());
         self.names.extend([(name.to_lowercase(), id), (peer.id().into(), id)]);
         self.all.resize_with(self.all.len().max(id.place() + 1), || None);
         self.all[id.place()] =
-            Some(Member { id, peer: peer.clone(), address, clock, status: None, session });
+            Some(Member { id, peer: peer.clone(), address, status: None, session });
         Ok(id)
     }
 
@@ -55,6 +63,10 @@ impl Members {
         // If it has left before, its name may be another's by now.
         if self.names.remove(peer.id()).is_some() {
             self.names.remove(&peer.name().unwrap_or_default().to_lowercase());
+            if self.departed.len() == DEPARTED {
+                self.departed.pop_front();
+            }
+            self.departed.push_back(peer);
         }
         self[id].session.close(wakes);
     }
@@ -89,11 +101,18 @@ impl Members {
     }
 
     fn find_loosely(&self, name: &str) -> Result<SessionId, AskError> {
-        self.names.get(&name.trim().to_lowercase()).copied().ok_or_else(|| {
-            let names = self.listed().into_iter().filter_map(|member| member.peer.name());
-            let suggestion = closest_name(name, names).map(Into::into);
-            AskError::NotFound { name: name.into(), suggestion }
-        })
+        let lowered = name.trim().to_lowercase();
+        if let Some(&id) = self.names.get(&lowered) {
+            return Ok(id);
+        }
+        let is_it = |peer: &Arc<Peer>| {
+            peer.id() == lowered || peer.name().is_some_and(|own| own.to_lowercase() == lowered)
+        };
+        if self.departed.iter().rev().any(is_it) {
+            return Err(AskError::not_found(name.into(), None, true));
+        }
+        let names = self.listed().into_iter().filter_map(|member| member.peer.name());
+        Err(AskError::not_found(name.into(), closest_name(name, names).map(Into::into), false))
     }
 }
 
@@ -113,4 +132,23 @@ impl IndexMut<SessionId> for Members {
     fn index_mut(&mut self, id: SessionId) -> &mut Member {
         self.all[id.place()].as_mut().expect(OUTLIVES)
     }
+}
+
+/// Why a session could not join a hub.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum JoinError {
+    /// The name is empty, or only white space.
+    #[error("a session's name cannot be blank")]
+    BlankName,
+    /// Another session has the name, in some letter case.
+    #[error("the name {name:?} is taken")]
+    #[non_exhaustive]
+    NameTaken {
+        /// The name.
+        name: String,
+    },
+    /// The hub has been closed.
+    #[error("the hub is closed")]
+    Closed,
 }

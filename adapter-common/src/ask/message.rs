@@ -1,105 +1,119 @@
-//! `Message` and the types that come with it.
+//! `Message`.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::task::Waker;
 use std::time::Duration;
 
-use unwedge_core::{DEFAULT_ASK_TIMEOUT, Inert, Instant, Peer, SessionId, WaitId};
+use unwedge_core::session::{Attachment, Body, MessageId, Outgoing, Recipient, Request, Requester};
+use unwedge_core::{DEFAULT_ASK_TIMEOUT, Peer};
 
-/// A message's id, unique for its sender.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct MessageId(pub(crate) Id);
+use super::link::{Clock, Link};
+use crate::clock;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Id {
-    Local(u64),
-    Wire(Arc<str>),
+/// A plain message, an ask or a reply. A reply may be an ask too.
+///
+/// If the last copy of an ask is dropped unanswered, its asker gets
+/// [`AskError::Failed`](crate::AskError::Failed) at once.
+#[derive(Clone)]
+pub struct Message {
+    /// Taken out only as this ends.
+    body: Option<Arc<Body>>,
+    /// The session that it has come to, if it is an ask.
+    target: Option<(Weak<dyn Link>, Clock)>,
 }
 
-impl fmt::Display for MessageId {
+impl fmt::Debug for Message {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0 {
-            Id::Local(number) => number.fmt(out),
-            Id::Wire(text) => text.fmt(out),
+        out.debug_tuple("Message").field(self.body()).finish()
+    }
+}
+
+impl Drop for Message {
+    #[inline]
+    fn drop(&mut self) {
+        // Of copies that are dropped at one time, exactly one gets the body.
+        if self.target.is_some()
+            && let Some(ask) = self.body.take().and_then(Arc::into_inner)
+            && !ask.answered.get()
+        {
+            self.fail(Arc::new(ask), "it dropped the ask unanswered");
         }
     }
 }
 
-/// A plain message, an ask or a reply. A reply may be an ask too.
-#[derive(Clone, Debug)]
-pub struct Message(pub(crate) Arc<Body>);
-
-/// Behind a pointer, since a message is moved many times on its way.
-#[derive(Clone, Debug)]
-pub(crate) struct Body {
-    pub(crate) id: MessageId,
-    pub(crate) from: Arc<Peer>,
-    pub(crate) text: String,
-    pub(crate) attachments: Vec<Attachment>,
-    pub(crate) reply_to: Option<MessageId>,
-    pub(crate) failed: bool,
-    pub(crate) late: bool,
-    pub(crate) no_wake: bool,
-    /// How often it has been taken before, and not acknowledged.
-    pub(crate) attempts: u32,
-    /// Present on an ask.
-    pub(crate) due: Option<Instant>,
-    pub(crate) clock: Clock,
-    pub(crate) origin: Origin,
-}
-
-/// Reads the clock of the runtime that a message has come to.
-pub(crate) type Clock = fn() -> Instant;
-
-/// What the link that delivered a message needs to know about it later.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Origin {
-    Hub { asker: SessionId, ask: Option<WaitId>, to: Address },
-    Wire { connection: u64, size: usize, mail: Option<u64> },
-}
-
-/// Tells a hub's session from those of every hub in the process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Address(pub(crate) u64);
-
 impl Message {
-    pub(crate) fn new(body: Body) -> Self {
-        Self(Arc::new(body))
+    #[inline]
+    pub(super) fn new(body: Arc<Body>, link: &Arc<dyn Link>) -> Self {
+        let target = body.due.map(|_| (Arc::downgrade(link), link.clock()));
+        Self { body: Some(body), target }
+    }
+
+    #[inline]
+    pub(super) fn body(&self) -> &Arc<Body> {
+        self.body.as_ref().expect("it has not been dropped")
+    }
+
+    /// Answers with a failure, if this is an `ask` that someone still waits on.
+    #[cold]
+    pub(super) fn fail(&self, ask: Arc<Body>, reason: &str) {
+        let Some(link) = self.target.as_ref().and_then(|(link, _)| link.upgrade()) else { return };
+        let mut text = String::from(reason);
+        if link.poll_unwanted(&ask, None).is_ready()
+            || link.reply_at_once(&ask, true, &mut text).is_some()
+        {
+            return;
+        }
+        let by = Requester { token: link.token(), task: None };
+        let reply = Outgoing::new(Recipient::Asker { ask, failed: true }, text, None);
+        // Once submitted it goes out, and nobody is left to hear its verdict.
+        let _ = link.submit(link.clock()(), by, &mut Request::Send(reply), Waker::noop());
+        link.withdraw(by.token);
     }
 
     /// Its id.
     pub fn id(&self) -> &MessageId {
-        &self.0.id
+        &self.body().id
     }
 
     /// Who sent it.
     pub fn from(&self) -> &Peer {
-        &self.0.from
+        &self.body().from
     }
 
     /// Its text.
     pub fn text(&self) -> &str {
-        &self.0.text
+        &self.body().text
     }
 
-    /// Its text, without a copy.
-    pub fn into_text(self) -> String {
-        Arc::unwrap_or_clone(self.0).text
+    /// Its text, without a copy if this is the only one.
+    pub fn into_text(mut self) -> String {
+        match self.body.as_mut().and_then(Arc::get_mut) {
+            Some(body) => std::mem::take(&mut body.text),
+            None => self.text().into(),
+        }
     }
 
     /// The files and snippets that a pi session attached.
     pub fn attachments(&self) -> &[Attachment] {
-        &self.0.attachments
+        &self.body().attachments
     }
 
     /// Whether it is an ask, whose sender waits for a reply.
     pub fn expects_reply(&self) -> bool {
-        self.0.due.is_some()
+        self.body().due.is_some()
     }
 
     /// How long its asker will still wait, if it is an ask.
     pub fn remaining(&self) -> Option<Duration> {
-        self.0.due.map(|due| due.duration_since((self.0.clock)()))
+        let (due, (_, clock)) = self.body().due.zip(self.target.as_ref())?;
+        Some(due.duration_since(clock()))
+    }
+
+    /// When the asker stops waiting, if it is an ask. It is on the runtime's clock, which paused
+    /// tokio time moves away from the real one; [`remaining`](Self::remaining) is right on both.
+    pub fn deadline(&self) -> Option<std::time::Instant> {
+        self.body().due.map(clock::to_std)
     }
 
     /// The timeout for a step of the work on this ask: what [remains](Self::remaining), less a
@@ -118,87 +132,21 @@ impl Message {
 
     /// The ask that it answers, if it is a reply.
     pub fn reply_to(&self) -> Option<&MessageId> {
-        self.0.reply_to.as_ref()
+        self.body().reply_to.as_ref()
     }
 
     /// Whether it is a reply that came after its ask had ended.
     pub fn is_late(&self) -> bool {
-        self.0.late
+        self.body().late
     }
 
     /// Whether it is a reply that reports a failure, with the reason as its text.
     pub fn is_failure(&self) -> bool {
-        self.0.failed
+        self.body().failed
     }
 
     /// Whether an idle agent should be woken for it. Its sender can say no.
     pub fn should_wake(&self) -> bool {
-        !self.0.no_wake
-    }
-
-    /// Whether a broker keeps it until it is acknowledged.
-    pub(crate) fn is_kept(&self) -> bool {
-        matches!(self.0.origin, Origin::Wire { mail: Some(_), .. })
-    }
-}
-
-/// A file or snippet that came with a [`Message`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Attachment {
-    pub(crate) name: String,
-    pub(crate) content: String,
-}
-
-impl Attachment {
-    /// Its name.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// Its content.
-    pub fn content(&self) -> &str {
-        &self.content
-    }
-}
-
-/// What became of a message that was sent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Delivery {
-    /// It went to a session that is there now.
-    Delivered,
-    /// The session has left, and the broker keeps the message for its return.
-    Queued,
-}
-
-/// A message that was accepted and will not be handled, from `Session::undelivered`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Undelivered {
-    pub(crate) id: MessageId,
-    pub(crate) to: Peer,
-    pub(crate) reason: String,
-}
-
-impl Undelivered {
-    /// The message's id.
-    pub fn id(&self) -> &MessageId {
-        &self.id
-    }
-
-    /// Whom it was for.
-    pub fn to(&self) -> &Peer {
-        &self.to
-    }
-
-    /// Why, for people to read.
-    pub fn reason(&self) -> &str {
-        &self.reason
-    }
-}
-
-impl fmt::Display for Undelivered {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { id, to, reason } = self;
-        write!(out, "message {id} to {to} was not handled, as {}", Inert(reason))
+        !self.body().no_wake
     }
 }

@@ -4,7 +4,9 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use super::link::{Link, Taking, Token};
+use unwedge_core::session::{Taking, Token};
+
+use super::link::{Link, fresh_token};
 use super::message::Message;
 
 /// A `futures` stream of what [`Session::recv`](crate::Session::recv) would give. It does not keep the
@@ -18,7 +20,7 @@ pub struct Messages {
 
 impl Messages {
     pub(super) fn new(link: Arc<dyn Link>) -> Self {
-        Self { link, token: Token::fresh() }
+        Self { link, token: fresh_token() }
     }
 }
 
@@ -27,7 +29,7 @@ impl futures_lite::Stream for Messages {
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Message>> {
         let next = self.link.poll_recv(Taking::ForGood, Some((self.token, cx.waker())));
-        next.map(|next| Some(next?.message))
+        next.map(|next| Some(Message::new(next?.message, &self.link)))
     }
 }
 

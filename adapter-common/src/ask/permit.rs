@@ -7,10 +7,10 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use unwedge_core::Pool;
+use unwedge_core::session::{Answer, AskError, Request, failure};
 
-use super::error::AskError;
-use super::link::{Answer, Link, Request};
-use super::request::{InFlight, Ticket, failure};
+use super::request::{Actor, InFlight, Ticket};
+use super::session::Membership;
 use crate::runtime::Runtime;
 
 /// A claim on a slot, from [`Session::acquire`](crate::Session::acquire): a future of the permit.
@@ -21,8 +21,16 @@ use crate::runtime::Runtime;
 #[must_use = "a slot is claimed only when this is awaited"]
 pub struct Acquire<R: Runtime> {
     /// `None` once it has ended.
-    claim: Option<(Claim<R>, Pool)>,
-    timeout: Duration,
+    claim: Option<(Claim<R>, Terms<R>)>,
+}
+
+/// What a claim is for. It passes on to the permit, for acquiring the slot again.
+#[derive(Clone, Debug)]
+pub(super) struct Terms<R: Runtime> {
+    pub(super) pool: Pool,
+    pub(super) timeout: Duration,
+    /// Keeps the session from leaving, which would give the slot away.
+    pub(super) _member: Arc<Membership<R>>,
 }
 
 #[derive(Debug)]
@@ -33,8 +41,8 @@ enum Claim<R: Runtime> {
 }
 
 impl<R: Runtime> Acquire<R> {
-    pub(super) fn new(link: &Arc<dyn Link>, pool: Pool, timeout: Duration) -> Self {
-        Self { claim: Some((Claim::New(Ticket::new(link)), pool)), timeout }
+    pub(super) fn new(actor: &Actor<R>, terms: Terms<R>) -> Self {
+        Self { claim: Some((Claim::New(Ticket::new(actor)), terms)) }
     }
 
     /// Sets how long to wait for the slot. It has no effect once this has been polled.
@@ -42,10 +50,15 @@ impl<R: Runtime> Acquire<R> {
     /// That includes the way to a broker and back. To wait for no holder, use
     /// [`try_acquire`](crate::Session::try_acquire).
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        if matches!(self.claim, Some((Claim::New(_), _))) {
-            self.timeout = timeout;
+        if let Some((Claim::New(_), terms)) = &mut self.claim {
+            terms.timeout = timeout;
         }
         self
+    }
+
+    /// Has it wait for as long as that takes. A deadlock is still refused.
+    pub fn no_timeout(self) -> Self {
+        self.timeout(Duration::MAX)
     }
 }
 
@@ -53,50 +66,60 @@ impl<R: Runtime> Future for Acquire<R> {
     type Output = Result<Permit<R>, AskError>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let Self { claim, timeout } = self.get_mut();
-        let (taken, pool) = claim.take().ok_or(AskError::Closed)?;
+        let Self { claim } = self.get_mut();
+        let (taken, terms) = claim.take().ok_or(AskError::Closed)?;
         let mut request = match taken {
             Claim::New(mut ticket) => {
-                if ticket.acquire_at_once(&pool) {
-                    return Poll::Ready(Ok(Permit::new(ticket, pool, *timeout)));
+                if ticket.acquire_at_once(&terms.pool) {
+                    return Poll::Ready(Ok(Permit::new(ticket, terms)));
                 }
-                InFlight::with(ticket, Request::Acquire(pool.clone(), Some(*timeout))).into()
+                let request = Request::Acquire(terms.pool.clone(), Some(terms.timeout));
+                InFlight::with(ticket, request).into()
             }
             Claim::Made(request) => request,
         };
-        let Poll::Ready(outcome) = request.poll_within(cx, *timeout) else {
-            *claim = Some((Claim::Made(request), pool));
+        let Poll::Ready(outcome) = request.poll_within(cx, terms.timeout) else {
+            *claim = Some((Claim::Made(request), terms));
             return Poll::Pending;
         };
+        // A slot that has come and gone unseen is given back too.
+        request.ticket.keep_open();
         Poll::Ready(match outcome {
-            Some(Ok(Answer::Granted)) => Ok(Permit::new(request.ticket, pool, *timeout)),
+            Some(Ok(Answer::Granted)) => Ok(Permit::new(request.ticket, terms)),
             None | Some(Err(AskError::TimedOut { .. })) => {
-                Err(AskError::TimedOut { after: *timeout, pool: Some(pool) })
+                Err(AskError::timed_out(terms.timeout, Some(terms.pool)))
             }
             Some(other) => Err(failure(other)),
         })
     }
 }
 
-/// One slot of a pool. It is given back when this is dropped, or when its session leaves.
+/// One slot of a pool. It keeps its session and its task from ending, and is given back when it is
+/// dropped, or when that session is [closed](crate::Session::close).
 #[derive(Debug)]
 #[must_use = "the slot is given back when this is dropped"]
 pub struct Permit<R: Runtime> {
     ticket: Ticket<R>,
-    pool: Pool,
-    /// For acquiring it again.
-    timeout: Duration,
+    terms: Terms<R>,
     lost: Option<Box<AskError>>,
 }
 
 impl<R: Runtime> Permit<R> {
-    pub(super) fn new(ticket: Ticket<R>, pool: Pool, timeout: Duration) -> Self {
-        Self { ticket, pool, timeout, lost: None }
+    pub(super) fn new(ticket: Ticket<R>, terms: Terms<R>) -> Self {
+        Self { ticket, terms, lost: None }
+    }
+
+    /// A descriptor that keeps the slot held after this process's death, for as long as another
+    /// process has it open. Only a broker on this machine has such a thing.
+    #[cfg(unix)]
+    #[doc(hidden)]
+    pub fn lease(&self) -> Option<std::os::fd::OwnedFd> {
+        self.ticket.link().lease()
     }
 
     /// The pool that the slot belongs to.
     pub fn pool(&self) -> &Pool {
-        &self.pool
+        &self.terms.pool
     }
 
     /// Gives the slot back, awaits `work`, and then queues for a slot again, with the same timeout.
@@ -121,7 +144,7 @@ impl<R: Runtime> Permit<R> {
         self,
         work: F,
     ) -> (F::Output, Result<Self, AskError>) {
-        let again = Acquire::new(self.ticket.link(), self.pool.clone(), self.timeout);
+        let again = Acquire::new(self.ticket.actor(), self.terms.clone());
         drop(self);
         (work.await, again.await)
     }
@@ -142,6 +165,8 @@ impl<R: Runtime> Permit<R> {
             Some(error) => error,
             None => failure(ready!(self.ticket.poll_now(waker))).into(),
         };
+        // Its holder may be at work until it lets go, so the slot is given back only then.
+        self.ticket.keep_open();
         Poll::Ready(AskError::clone(self.lost.insert(error)))
     }
 }

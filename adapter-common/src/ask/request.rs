@@ -7,17 +7,37 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use unwedge_core::{Cycle, Instant, Pool};
+use unwedge_core::session::{AskError, Outgoing, Request, Requester, Response, Token};
+use unwedge_core::{Cycle, Instant, Pool, TaskKind};
 
-use super::error::AskError;
-use super::link::{Link, Outgoing, Request, Response, Token};
+use super::link::Link;
 use crate::clock::{self, Alarm};
 use crate::runtime::Runtime;
+
+/// Who makes requests: a session, or one of its tasks. A task lasts for as long as any of these.
+#[derive(Clone, Debug)]
+pub(super) struct Actor<R: Runtime> {
+    pub(super) link: Arc<dyn Link>,
+    task: Option<Arc<Ticket<R>>>,
+}
+
+impl<R: Runtime> Actor<R> {
+    pub(super) fn session(link: Arc<dyn Link>) -> Self {
+        Self { link, task: None }
+    }
+
+    /// If the task is refused, so is each of its requests, which then says why.
+    pub(super) fn begin_task(&self, kind: TaskKind) -> Self {
+        let mut request = InFlight::new(self, Request::Task(kind));
+        let _ = request.poll_now(Waker::noop());
+        Self { link: self.link.clone(), task: Some(Arc::new(request.ticket)) }
+    }
+}
 
 /// A request's place on its link. It is all that a lasting one needs once it is admitted.
 #[derive(Debug)]
 pub(super) struct Ticket<R: Runtime> {
-    link: Arc<dyn Link>,
+    actor: Actor<R>,
     token: Token,
     is_open: bool,
     runtime: PhantomData<R>,
@@ -25,12 +45,27 @@ pub(super) struct Ticket<R: Runtime> {
 
 impl<R: Runtime> Ticket<R> {
     #[inline]
-    pub(super) fn new(link: &Arc<dyn Link>) -> Self {
-        Self { link: link.clone(), token: link.token(), is_open: false, runtime: PhantomData }
+    pub(super) fn new(actor: &Actor<R>) -> Self {
+        let (actor, token) = (actor.clone(), actor.link.token());
+        Self { actor, token, is_open: false, runtime: PhantomData }
+    }
+
+    pub(super) fn actor(&self) -> &Actor<R> {
+        &self.actor
     }
 
     pub(super) fn link(&self) -> &Arc<dyn Link> {
-        &self.link
+        &self.actor.link
+    }
+
+    #[inline]
+    fn requester(&self) -> Requester {
+        Requester { token: self.token, task: self.actor.task.as_ref().map(|task| task.token) }
+    }
+
+    /// Has it withdrawn when it is dropped, though its request has ended.
+    pub(super) fn keep_open(&mut self) {
+        self.is_open = true;
     }
 
     pub(super) fn token(&self) -> Token {
@@ -44,7 +79,7 @@ impl<R: Runtime> Ticket<R> {
     /// Takes a slot, if its link can do that without a request. Tells whether it has.
     #[inline]
     pub(super) fn acquire_at_once(&mut self, pool: &Pool) -> bool {
-        self.is_open = self.link.acquire_at_once(self.token, pool);
+        self.is_open = self.link().acquire_at_once(self.requester(), pool);
         self.is_open
     }
 
@@ -62,14 +97,14 @@ impl<R: Runtime> Ticket<R> {
         waker: &Waker,
     ) -> Poll<Response> {
         let outcome = match request {
-            Some(request) => self.link.submit(now, self.token, request, waker),
-            None if self.is_open => self.link.poll_outcome(now, self.token, waker),
+            Some(request) => self.link().submit(now, self.requester(), request, waker),
+            None if self.is_open => self.link().poll_outcome(now, self.token, waker),
             None => Poll::Ready(Err(AskError::Closed)),
         };
         self.is_open = match &outcome {
             Poll::Pending => true,
             Poll::Ready(Ok(answer)) => answer.is_lasting(),
-            Poll::Ready(Err(AskError::Deadlock { cycle })) => {
+            Poll::Ready(Err(AskError::Deadlock { cycle, .. })) => {
                 self.log_refusal(cycle);
                 false
             }
@@ -80,13 +115,13 @@ impl<R: Runtime> Ticket<R> {
 
     #[cold]
     fn log_refusal(&self, cycle: &Cycle) {
-        tracing::info!(session = %self.link.me(), %cycle, "wait refused: it would deadlock");
+        tracing::info!(session = %self.link().me(), %cycle, "wait refused: it would deadlock");
     }
 
     #[inline]
     fn withdraw(&mut self) {
         if mem::take(&mut self.is_open) {
-            self.link.withdraw(self.token);
+            self.link().withdraw(self.token);
         }
     }
 }
@@ -117,8 +152,8 @@ enum Stage {
 
 impl<R: Runtime> InFlight<R> {
     #[inline]
-    pub(super) fn new(link: &Arc<dyn Link>, request: Request) -> Self {
-        Self::with(Ticket::new(link), request)
+    pub(super) fn new(actor: &Actor<R>, request: Request) -> Self {
+        Self::with(Ticket::new(actor), request)
     }
 
     #[inline]
@@ -204,10 +239,4 @@ impl<R: Runtime> InFlight<R> {
         self.stage = Stage::Sent;
         outcome
     }
-}
-
-/// The error for an outcome that is not the kind that the request has.
-pub(super) fn failure(outcome: Response) -> AskError {
-    let mismatch = || AskError::Rejected { reason: "it answered another request".into() };
-    outcome.err().unwrap_or_else(mismatch)
 }

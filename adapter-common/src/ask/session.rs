@@ -7,19 +7,20 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use futures_lite::future::or;
-use unwedge_core::{BrokerStatus, Graph, Peer, Pool, SessionInfo};
+use unwedge_core::session::{
+    Answer, AskError, Closing, Delivery, Direction, Outgoing, Recipient, Request, Response, Taking,
+    Token, Undelivered, failure,
+};
+use unwedge_core::{BrokerStatus, Graph, Peer, Pool, SessionInfo, TaskKind};
 
 use super::any::AskAny;
 use super::call::Call;
-use super::error::AskError;
 use super::future::{Ask, Sending, WaitGuard};
-use super::link::{
-    Answer, Closing, Declared, Link, Outgoing, Recipient, Request, Response, Taking, Token,
-};
-use super::message::{Delivery, Message, Undelivered};
+use super::link::{Link, unordered_token};
+use super::message::Message;
 use super::messages::Messages;
-use super::permit::{Acquire, Permit};
-use super::request::{InFlight, failure};
+use super::permit::{Acquire, Permit, Terms};
+use super::request::{Actor, InFlight};
 use super::taken::Taken;
 use crate::clock::{self, Alarm};
 use crate::runtime::Runtime;
@@ -28,7 +29,10 @@ use crate::runtime::Runtime;
 /// [`Session::connect`].
 ///
 /// Other sessions are named by id or by name, in any letter case; through a broker, the start of
-/// an id will do. Clones are the same session, which leaves when the last one is dropped.
+/// an id will do. Clones are the same session, which leaves when the last one, and its last
+/// claim on a slot, is dropped.
+///
+/// A session counts as doing one thing at a time. For more, give each thing a [task](Self::task).
 #[doc = example!(start)]
 /// let hub = Hub::new();
 /// let (planner, worker) = (hub.join("planner")?, hub.join("worker")?);
@@ -43,15 +47,16 @@ use crate::runtime::Runtime;
 #[doc = example!(end)]
 #[derive(Clone, Debug)]
 pub struct Session<R: Runtime> {
-    shared: Arc<LeaveOnDrop<R>>,
+    actor: Actor<R>,
+    member: Arc<Membership<R>>,
     ask_timeout: Duration,
 }
 
-/// Shared by a session's clones. Requests hold only the link, so they do not delay the leaving.
+/// The session leaves when this is dropped. Asks and waits do not hold it, so they do not delay that.
 #[derive(Debug)]
-struct LeaveOnDrop<R: Runtime>(Arc<dyn Link>, PhantomData<R>);
+pub(super) struct Membership<R: Runtime>(Arc<dyn Link>, PhantomData<R>);
 
-impl<R: Runtime> Drop for LeaveOnDrop<R> {
+impl<R: Runtime> Drop for Membership<R> {
     fn drop(&mut self) {
         self.0.close(clock::now::<R>());
     }
@@ -59,7 +64,47 @@ impl<R: Runtime> Drop for LeaveOnDrop<R> {
 
 impl<R: Runtime> Session<R> {
     pub(crate) fn new(link: Arc<dyn Link>, ask_timeout: Duration) -> Self {
-        Self { shared: Arc::new(LeaveOnDrop(link, PhantomData)), ask_timeout }
+        let member = Arc::new(Membership(link.clone(), PhantomData));
+        Self { actor: Actor::session(link), member, ask_timeout }
+    }
+
+    /// Begins a task that this session waits for, as for a tool call.
+    ///
+    /// The handle is the same session, but its asks, waits and slots are the task's own. So parallel
+    /// tasks take turns at a lock, and a real deadlock through one is still refused. The task ends when
+    /// its last handle, request and permit are dropped. A task can have tasks.
+    #[doc = example!(start)]
+    /// # let hub = Hub::new();
+    /// let (agent, git) = (hub.join("agent")?, Pool::lock("git"));
+    /// let tool_call = async || {
+    ///     let _permit = agent.task().acquire(&git).await?;
+    ///     futures_lite::future::yield_now().await;
+    ///     Ok::<_, AskError>(())
+    /// };
+    /// futures_lite::future::try_zip(tool_call(), tool_call()).await?;
+    #[doc = example!(end)]
+    #[must_use = "the task ends when this is dropped"]
+    pub fn task(&self) -> Self {
+        self.begin_task(TaskKind::Awaited)
+    }
+
+    /// As [`task`](Self::task), but this session does not wait for it, and so stays free to answer.
+    #[doc = example!(start)]
+    /// # let hub = Hub::new();
+    /// # let (planner, child) = (hub.join("planner")?, hub.join("child")?);
+    /// let _waiting = planner.background_task().wait_for("child").await?;
+    /// let answer = async { planner.reply(&planner.recv().await.unwrap(), "yes").await };
+    /// let (reply, _) = futures_lite::future::try_zip(child.ask("planner", "may I?"), answer).await?;
+    /// assert_eq!(reply.text(), "yes");
+    #[doc = example!(end)]
+    #[must_use = "the task ends when this is dropped"]
+    pub fn background_task(&self) -> Self {
+        self.begin_task(TaskKind::Background)
+    }
+
+    fn begin_task(&self, kind: TaskKind) -> Self {
+        let (actor, member) = (self.actor.begin_task(kind), self.member.clone());
+        Self { actor, member, ask_timeout: self.ask_timeout }
     }
 
     /// This session as others see it.
@@ -83,7 +128,7 @@ impl<R: Runtime> Session<R> {
     /// assert!(matches!(ask.await, Err(AskError::TimedOut { .. })));
     #[doc = example!(end)]
     pub fn ask(&self, to: impl Into<String>, text: impl Into<String>) -> Ask<R> {
-        self.ask_of(Recipient::Named(to.into()), text.into())
+        self.ask_of(Recipient::Named(to.into()), text.into(), None)
     }
 
     /// Asks several sessions the same, and takes the first answer.
@@ -109,7 +154,7 @@ impl<R: Runtime> Session<R> {
         text: impl Into<String>,
     ) -> AskAny<R> {
         let to = to.into_iter().map(Into::into).collect();
-        AskAny::new(self.link(), to, text.into(), self.ask_timeout)
+        AskAny::new(&self.actor, to, text.into(), self.ask_timeout)
     }
 
     /// Sends a message that needs no reply. It is never refused for deadlock.
@@ -130,7 +175,7 @@ impl<R: Runtime> Session<R> {
     /// session has closed, and keeps it as mail.
     pub async fn recv(&self) -> Option<Message> {
         let next = self.listen(|listener| self.link().poll_recv(Taking::ForGood, Some(listener)));
-        Some(next.await?.message)
+        Some(Message::new(next.await?.message, self.link()))
     }
 
     /// The messages as a `futures` stream.
@@ -152,7 +197,7 @@ impl<R: Runtime> Session<R> {
     /// The next message, if one is there already.
     pub fn try_recv(&self) -> Option<Message> {
         let Poll::Ready(next) = self.link().poll_recv(Taking::ForGood, None) else { return None };
-        Some(next?.message)
+        Some(Message::new(next?.message, self.link()))
     }
 
     /// As [`recv`](Self::recv), but the message comes again unless it is acknowledged. Cancel-safe.
@@ -189,7 +234,8 @@ impl<R: Runtime> Session<R> {
     /// assert_eq!(worker.unread(), 2);
     #[doc = example!(end)]
     pub async fn peek_waking(&self) -> Option<Message> {
-        self.listen(|listener| self.link().poll_peek(listener)).await
+        let next = self.listen(|listener| self.link().poll_peek(listener));
+        Some(Message::new(next.await?, self.link()))
     }
 
     /// How many messages are there already.
@@ -217,15 +263,15 @@ impl<R: Runtime> Session<R> {
 
     /// Answers an ask with a question, in one step: if the question is refused, nothing is sent.
     pub fn reply_and_ask(&self, ask: &Message, text: impl Into<String>) -> Ask<R> {
-        self.ask_of(Recipient::Asker { ask: ask.clone(), failed: false }, text.into())
+        let to = Recipient::Asker { ask: ask.body().clone(), failed: false };
+        self.ask_of(to, text.into(), Some(Box::new(ask.clone())))
     }
 
     /// Completes once nobody waits for the answer to `ask`: it was cancelled, has expired or is
     /// answered, or the broker was lost. Race it against the work, to stop early. Cancel-safe.
     pub async fn unwanted(&self, ask: &Message) {
-        let (Some(due), mut alarm) = (ask.0.due, Alarm::<R>::new()) else { return };
-        let ended =
-            self.listen(|listener| self.link().poll_unwanted(clock::now::<R>(), ask, listener));
+        let (Some(due), mut alarm) = (ask.body().due, Alarm::<R>::new()) else { return };
+        let ended = self.listen(|listener| self.link().poll_unwanted(ask.body(), Some(listener)));
         or(ended, poll_fn(|cx| alarm.poll_until(cx, due))).await;
     }
 
@@ -234,12 +280,13 @@ impl<R: Runtime> Session<R> {
     ///
     /// It fails with [`AskError::Deadlock`] if `other` is already waiting for this session.
     pub async fn wait_for(&self, other: impl Into<String>) -> Result<WaitGuard<R>, AskError> {
-        self.declare(Request::Declare(Declared::For(other.into()))).await
+        self.declare(Request::Declare(Direction::For, other.into())).await
     }
 
-    /// Declares that `parent` is blocked on this session: `wait_for` from the child's side.
+    /// Declares that `parent` is blocked on this session: `wait_for` from the child's side. Through a
+    /// task too, it is the whole session that is waited for.
     pub async fn awaited_by(&self, parent: impl Into<String>) -> Result<WaitGuard<R>, AskError> {
-        self.declare(Request::Declare(Declared::By(parent.into()))).await
+        self.declare(Request::Declare(Direction::By, parent.into())).await
     }
 
     /// Begins a [`Call`], in which the processes that this session starts can declare that it waits
@@ -255,13 +302,13 @@ impl<R: Runtime> Session<R> {
     /// While two calls have one id, nobody can declare a wait through either.
     #[doc(hidden)]
     pub fn begin_call_as(&self, id: impl Into<String>) -> Result<Call<R>, AskError> {
-        Call::begin(self.link(), id.into())
+        Call::begin(&self.actor, id.into())
     }
 
     /// Declares that the session which has this [`Call`] open is blocked on this one, until that call
     /// ends. If it has ended, or the broker has yet to hear of it, the error is [`AskError::NotFound`].
     pub async fn awaited_by_call(&self, id: impl Into<String>) -> Result<WaitGuard<R>, AskError> {
-        self.declare(Request::Declare(Declared::ByCall(id.into()))).await
+        self.declare(Request::Declare(Direction::ByCall, id.into())).await
     }
 
     /// Declares that this session is blocked until any of `others` is done. It is refused for
@@ -291,16 +338,17 @@ impl<R: Runtime> Session<R> {
     /// let _permit = child.acquire(&workers).timeout(Duration::from_secs(1)).await?;
     #[doc = example!(end)]
     pub fn acquire(&self, pool: &Pool) -> Acquire<R> {
-        Acquire::new(self.link(), pool.clone(), self.ask_timeout)
+        Acquire::new(&self.actor, self.terms(pool))
     }
 
     /// Takes a slot of `pool` if one is free, and does not wait for one.
     pub async fn try_acquire(&self, pool: &Pool) -> Result<Option<Permit<R>>, AskError> {
-        let mut request = InFlight::new(self.link(), Request::Acquire(pool.clone(), None));
-        match request.answer().await {
-            Ok(Answer::Granted) => {
-                Ok(Some(Permit::new(request.ticket, pool.clone(), self.ask_timeout)))
-            }
+        let mut request = InFlight::new(&self.actor, Request::Acquire(pool.clone(), None));
+        let outcome = request.answer().await;
+        // A slot that has come and gone unseen is given back too.
+        request.ticket.keep_open();
+        match outcome {
+            Ok(Answer::Granted) => Ok(Some(Permit::new(request.ticket, self.terms(pool)))),
             Err(AskError::TimedOut { .. }) => Ok(None),
             other => Err(failure(other)),
         }
@@ -330,7 +378,7 @@ impl<R: Runtime> Session<R> {
         }
     }
 
-    /// Leaves, for every clone, and waits up to 2 s for the broker to have seen that.
+    /// Leaves, for every clone and task, gives back its slots, and waits up to 2 s for the broker to have seen that.
     pub async fn close(&self) {
         self.link().close(clock::now::<R>());
         self.listen(|listener| self.link().poll_closed(Closing::Done, Some(listener))).await;
@@ -348,11 +396,15 @@ impl<R: Runtime> Session<R> {
     }
 
     fn link(&self) -> &Arc<dyn Link> {
-        &self.shared.0
+        &self.actor.link
+    }
+
+    fn terms(&self, pool: &Pool) -> Terms<R> {
+        Terms { pool: pool.clone(), timeout: self.ask_timeout, _member: self.member.clone() }
     }
 
     async fn request(&self, request: Request) -> Response {
-        InFlight::<R>::new(self.link(), request).answer().await
+        InFlight::new(&self.actor, request).answer().await
     }
 
     async fn answer(
@@ -361,22 +413,24 @@ impl<R: Runtime> Session<R> {
         failed: bool,
         mut text: String,
     ) -> Result<Delivery, AskError> {
+        let ask = ask.body();
         match self.link().reply_at_once(ask, failed, &mut text) {
             Some(sent) => sent.map(|()| Delivery::Delivered),
             None => self.send_to(Recipient::Asker { ask: ask.clone(), failed }, text).await,
         }
     }
 
-    fn ask_of(&self, to: Recipient, text: String) -> Ask<R> {
-        Ask::new(self.link(), Outgoing::new(to, text, Some(self.ask_timeout)), self.ask_timeout)
+    fn ask_of(&self, to: Recipient, text: String, answers: Option<Box<Message>>) -> Ask<R> {
+        let outgoing = Outgoing::new(to, text, Some(self.ask_timeout));
+        Ask::new(&self.actor, outgoing, self.ask_timeout, answers)
     }
 
     fn send_to(&self, to: Recipient, text: String) -> Sending<R> {
-        Sending(InFlight::new(self.link(), Request::Send(Outgoing::new(to, text, None))))
+        Sending(InFlight::new(&self.actor, Request::Send(Outgoing::new(to, text, None))))
     }
 
     async fn declare(&self, wait: Request) -> Result<WaitGuard<R>, AskError> {
-        let mut request = InFlight::new(self.link(), wait);
+        let mut request = InFlight::new(&self.actor, wait);
         match request.answer().await {
             Ok(Answer::Declared(peer)) => {
                 Ok(WaitGuard { ticket: request.ticket, peers: vec![peer] })
@@ -389,7 +443,7 @@ impl<R: Runtime> Session<R> {
     }
 
     async fn listen<T>(&self, mut poll: impl FnMut((Token, &Waker)) -> Poll<T>) -> T {
-        let listener = Listener { link: &**self.link(), token: Token::unordered() };
+        let listener = Listener { link: &**self.link(), token: unordered_token() };
         let heard = poll_fn(|cx| poll((listener.token, cx.waker()))).await;
         // Whatever made it ready has taken its waker already.
         std::mem::forget(listener);
@@ -406,13 +460,5 @@ struct Listener<'a> {
 impl Drop for Listener<'_> {
     fn drop(&mut self) {
         self.link.forget_listener(self.token);
-    }
-}
-
-impl Message {
-    /// When the asker stops waiting, if it is an ask. It is on the runtime's clock, which paused
-    /// tokio time moves away from the real one; [`remaining`](Self::remaining) is right on both.
-    pub fn deadline(&self) -> Option<std::time::Instant> {
-        self.0.due.map(clock::to_std)
     }
 }

@@ -136,6 +136,7 @@ impl<R: Runtime> BrokerBuilder<R> {
         let (lock, listener) = FolderLock::acquire::<R>(&place, folder).await?;
         let mut router = Router::new(clock::now_with_date::<R>(), config);
         store::restore(folder, &mut router);
+        store::restore_slots(folder, &mut router, clock::now_with_date::<R>());
         if store::has_marker(folder) {
             router.restore_marker(clock::now_with_date::<R>());
         }

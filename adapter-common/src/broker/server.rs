@@ -155,6 +155,7 @@ impl<R: Runtime> Server<R> {
                 return true;
             }
         }
+        store::prepare_for_leases(self.lock.folder());
         if !store::has_marker(self.lock.folder()) {
             self.router.renew_marker();
         }

@@ -8,14 +8,16 @@ use std::path::Path;
 
 use unwedge_protocol::Now;
 use unwedge_protocol::broker::Router;
+use unwedge_protocol::frame::Lease;
 use unwedge_protocol::store::{
     ABSENT_FILE, ASKS_FOLDER, ATTEMPTS_FILE, Done, HANDOVER_FILE, Job, MAIL_FOLDER, MARKER_FILE,
-    RecordError, STATE_FOLDER,
+    RecordError, SLOTS_FOLDER, STATE_FOLDER,
 };
 
 use super::files::{Writer, read, remove, unless_missing};
 use super::{packs, probe};
-use crate::place::private_file;
+use crate::lease;
+use crate::place::{create_private, private_file};
 
 type Restored = Result<(), RecordError>;
 
@@ -36,6 +38,14 @@ pub(super) fn run(folder: &Path, writer: Writer, job: &Job) -> io::Result<Done> 
         }
         Job::Touch { path } => logged(path, &|path| private_file().open(path).map(drop))?,
         Job::Remove { path } | Job::RemoveHint { path } => logged(path, &remove)?,
+        Job::RecordSlot { lease, path, contents } => {
+            let found = lease::look(folder, *lease)?;
+            if found == Done::Alive {
+                logged(path, &|path| writer.replace(path, contents, false))?;
+            }
+            return Ok(found);
+        }
+        Job::CheckLease(lease) => return lease::check(folder, *lease),
         Job::LoadMail(names) => return Ok(load_mail(&folder.join(MAIL_FOLDER), names)),
         Job::Resolve { folder } => {
             let real = fs::canonicalize(folder)?.into_os_string().into_string();
@@ -86,6 +96,36 @@ pub(super) fn restore(folder: &Path, router: &mut Router) {
     // What was being written was never confirmed to anyone.
     let _ = [mail, states].map(|folder| remove(&Writer::Owner.draft(&folder)));
     clear_asks(folder);
+}
+
+/// Gives the router the slots that an earlier broker has recorded, and deletes what dead clients have left.
+pub(super) fn restore_slots(folder: &Path, router: &mut Router, now: Now) {
+    let slots = folder.join(SLOTS_FOLDER);
+    prepare_for_leases(folder);
+    let names = records(&slots);
+    for name in &names {
+        load(&slots.join(name), |contents| router.restore_slot(now, name, contents));
+    }
+    let files = fs::read_dir(&slots).into_iter().flatten().flatten();
+    for name in files.filter_map(|file| file.file_name().into_string().ok()) {
+        // The router sees to those that have a record.
+        let has_a_record =
+            names.range(name.clone()..).next().is_some_and(|it| it.starts_with(&name));
+        if let (Ok(lease), false) = (Lease::try_from(name), has_a_record) {
+            let _ = lease::check(folder, lease);
+        }
+    }
+}
+
+/// Without this folder, clients take no lease.
+pub(super) fn prepare_for_leases(folder: &Path) {
+    let slots = folder.join(SLOTS_FOLDER);
+    // A folder that was deleted under us is to stay deleted.
+    if folder.is_dir()
+        && let Err(why) = create_private(&slots)
+    {
+        tracing::warn!("cannot create {}: {why}", slots.display());
+    }
 }
 
 /// Whether the folder says that slots are held. In doubt, it does.

@@ -20,8 +20,8 @@ impl<R: Runtime> Session<R> {
     /// Joins the running broker that the environment leads to, under this name.
     ///
     /// If the broker is lost, open asks fail with `AskError::BrokerLost`, and so do new ones until
-    /// the session is back. It reconnects by itself, under the same id, declares its waits again and
-    /// reclaims its slots.
+    /// the session is back. It reconnects by itself, under the same id, declares its waits again,
+    /// reclaims its slots and queues again for others.
     pub async fn connect(name: impl Into<String>) -> Result<Self, ConnectError> {
         Self::builder(Settings::from_env()).name(name).connect().await
     }
@@ -82,7 +82,7 @@ impl<R: Runtime> SessionBuilder<R> {
     }
 
     /// Makes it a passing client: it is in nobody's list, its name is only a label, the broker
-    /// chooses its id, it keeps no mailbox, and it reconnects only while it holds a slot.
+    /// chooses its id, it keeps no mailbox, and it reconnects only while it has a claim on a slot.
     pub fn one_shot(self) -> Self {
         Self { one_shot: true, ..self }
     }

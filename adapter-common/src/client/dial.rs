@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::error::{ConnectError, what_to_end};
@@ -56,6 +57,11 @@ impl Dialer {
             clock::sleep::<R>(pause).await;
             pause = (pause * 2).min(Duration::from_millis(50));
         }
+    }
+
+    /// Where the broker's files are, unless the socket leads to another machine.
+    pub(super) fn folder(&self) -> PathBuf {
+        self.place.folder().or(self.place.socket().parent()).unwrap_or(Path::new("/")).into()
     }
 
     pub(super) fn no_broker(&self, error: io::Error) -> ConnectError {

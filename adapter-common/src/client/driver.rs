@@ -35,7 +35,7 @@ impl<R: Runtime> Driver<R> {
         config: Config,
         mut dialer: Dialer,
     ) -> Result<Arc<BrokerLink<R>>, ConnectError> {
-        let state = Arc::new(Locked::new(Client::new(clock::now::<R>(), config)));
+        let state = Arc::new(Locked::new(Client::new(clock::now::<R>(), config), dialer.folder()));
         let mut driver =
             Self { state: state.clone(), alarm: Alarm::new(), buffer: vec![0; 16 << 10] };
         let error = driver.run(&mut dialer, |client| client.joined().is_some()).await;
@@ -89,10 +89,11 @@ impl<R: Runtime> Driver<R> {
         let mut read = None;
         // A bounded turn, so that a flood cannot starve the session's other tasks.
         for turn in 0.. {
-            let (now, alarm, buffer) = (clock::now::<R>(), &mut self.alarm, &self.buffer);
+            let time = clock::now_with_date::<R>();
+            let (now, alarm, buffer) = (time.instant, &mut self.alarm, &self.buffer);
             let (reached, socket) = self.state.with(|state, wakes| {
                 match read.take() {
-                    Some(Ok(count @ 1..)) => state.client.handle_input(now, &buffer[..count]),
+                    Some(Ok(count @ 1..)) => state.client.handle_input(time, &buffer[..count]),
                     Some(Ok(0) | Err(_)) => state.client.handle_disconnected(now),
                     None => {}
                 }
@@ -108,7 +109,8 @@ impl<R: Runtime> Driver<R> {
                     socket::shut_write(socket);
                 }
                 // Our broker holds back long before the inbox is full. A stock one does not.
-                let has_room = state.session.is_closed() || !state.session.is_full();
+                let (session, _) = state.client.session();
+                let has_room = session.is_closed() || !session.is_full();
                 let reads = has_room && matches!(need, Need::Input | Need::Shutdown);
                 (until(&state.client).then_some(need), state.socket.clone().filter(|_| reads))
             });

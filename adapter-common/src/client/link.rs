@@ -1,17 +1,19 @@
 //! The `Link` through which a session uses a broker.
 
 use std::fmt;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::task::{Poll, Waker, ready};
+use std::task::{Poll, Waker};
 
+use unwedge_core::session::{
+    Body, Closing, LoanEnd, MessageId, Progress, Request, Requester, Response, SessionState,
+    Taking, Token, Topic, Undelivered, Unread, Wakes,
+};
 use unwedge_core::{Instant, Peer};
-use unwedge_protocol::client::{Need, Progress};
+use unwedge_protocol::client::Need;
 
-use super::convert::{self, request_id};
 use super::state::Locked;
-use crate::ask::link::{Closing, Link, LoanEnd, Request, Response, Taking, Token, Unread};
-use crate::ask::message::{Id, Message, MessageId, Undelivered};
-use crate::ask::session_state::Topic;
+use crate::ask::link::{Clock, Link};
 use crate::clock;
 use crate::runtime::Runtime;
 
@@ -27,112 +29,112 @@ impl<R: Runtime> fmt::Debug for BrokerLink<R> {
     }
 }
 
+impl<R: Runtime> BrokerLink<R> {
+    /// A step that the broker need not hear of.
+    fn session<T>(&self, step: impl FnOnce(&mut SessionState<()>, &mut Wakes) -> T) -> T {
+        self.state.with(|state, _| {
+            let (session, wakes) = state.client.session();
+            step(session, wakes)
+        })
+    }
+}
+
 impl<R: Runtime> Link for BrokerLink<R> {
     fn me(&self) -> &Peer {
         &self.me
     }
 
+    fn clock(&self) -> Clock {
+        clock::now::<R>
+    }
+
     fn message_id(&self, token: Token) -> MessageId {
-        MessageId(Id::Wire(self.state.with(|it, _| it.client.message_id(request_id(token))).into()))
+        self.state.with(|state, _| state.client.message_id(token))
     }
 
     fn submit(
         &self,
         _: Instant,
-        token: Token,
+        by: Requester,
         request: &mut Request,
         waker: &Waker,
     ) -> Poll<Response> {
-        let (now, request) = (clock::now_with_date::<R>(), convert::request(request)?);
+        let now = clock::now_with_date::<R>();
         self.state.with(|state, _| {
-            state.client.submit(now, request_id(token), request).map_err(convert::error)?;
-            state.session.open(token, (), Some(waker));
+            if let Request::Acquire(..) = request {
+                state.take_a_lease();
+            }
+            state.client.submit(now, by, request, waker)?;
             Poll::Pending
         })
     }
 
     fn poll_outcome(&self, _: Instant, token: Token, waker: &Waker) -> Poll<Response> {
-        self.state.with(|state, wakes| state.session.poll_outcome(token, waker, wakes))
+        self.session(|session, wakes| session.poll_outcome(token, waker, wakes))
     }
 
     fn withdraw(&self, token: Token) {
-        self.state.with(|state, wakes| {
-            state.session.withdraw(token, wakes);
-            state.client.withdraw(request_id(token));
-        });
+        self.state.with(|state, _| state.client.withdraw(token));
     }
 
     fn release(&self, _: Instant, token: Token) {
-        self.state.with(|state, _| state.client.release(request_id(token)));
+        self.state.with(|state, _| state.client.release(token));
     }
 
     fn poll_recv(&self, how: Taking, listener: Option<(Token, &Waker)>) -> Poll<Option<Unread>> {
+        let now = clock::now_with_date::<R>();
         self.state.with(|state, wakes| {
-            if state.session.is_full() {
+            if state.client.session().0.is_full() {
                 wakes.push(state.driver.take());
             }
-            while let Some(unread) = ready!(state.session.poll_recv(listener, wakes)) {
-                let message = &unread.message;
-                match how {
-                    Taking::ForGood => state.report(message, Progress::Handled),
-                    // It could not be acknowledged, and so would be handled twice.
-                    Taking::OnLoan if state.session.is_closed() && message.is_kept() => continue,
-                    Taking::OnLoan => {
-                        state.report(message, Progress::Attempts(message.0.attempts + 1))
-                    }
-                }
-                state.report_read(message, true);
-                return Poll::Ready(Some(unread));
-            }
-            Poll::Ready(None)
+            state.client.poll_recv(now, how, listener)
         })
     }
 
-    fn poll_peek(&self, listener: (Token, &Waker)) -> Poll<Option<Message>> {
-        self.state.with(|state, wakes| state.session.poll_peek(listener, wakes))
+    fn poll_peek(&self, listener: (Token, &Waker)) -> Poll<Option<Arc<Body>>> {
+        self.session(|session, wakes| session.poll_peek(listener, wakes))
     }
 
-    fn end_loan(&self, unread: Unread, end: LoanEnd) {
-        self.state.with(|state, wakes| {
-            let progress = match end {
-                LoanEnd::Handled => Progress::Handled,
-                LoanEnd::Returned => Progress::Attempts(unread.message.0.attempts),
-                LoanEnd::GivenUp => Progress::Rejected,
-            };
-            state.report(&unread.message, progress);
-            if end == LoanEnd::Returned {
-                state.report_read(&unread.message, false);
-                state.session.put_back(unread, wakes);
-            }
-        });
+    fn end_loan(&self, unread: Unread, end: LoanEnd) -> Progress {
+        let now = clock::now_with_date::<R>();
+        self.state.with(|state, _| state.client.end_loan(now, unread, end))
     }
 
     fn poll_undelivered(&self, listener: (Token, &Waker)) -> Poll<Option<Undelivered>> {
-        self.state.with(|state, wakes| state.session.poll_undelivered(listener, wakes))
+        self.session(|session, wakes| session.poll_undelivered(listener, wakes))
     }
 
-    fn poll_unwanted(&self, _: Instant, ask: &Message, listener: (Token, &Waker)) -> Poll<()> {
-        let id = ask.id().to_string();
-        self.state.with(|state, wakes| match state.client.is_wanted(ask.from().id(), &id) {
-            true => state.session.listen(Topic::Endings, listener, wakes),
-            false => Poll::Ready(()),
+    fn poll_unwanted(&self, ask: &Body, listener: Option<(Token, &Waker)>) -> Poll<()> {
+        self.state.with(|state, _| {
+            let is_wanted = state.client.is_wanted(ask);
+            let (session, wakes) = state.client.session();
+            match listener {
+                _ if !is_wanted => Poll::Ready(()),
+                Some(listener) => session.listen(Topic::Endings, listener, wakes),
+                None => Poll::Pending,
+            }
         })
     }
 
     fn poll_closed(&self, stage: Closing, listener: Option<(Token, &Waker)>) -> Poll<()> {
-        self.state.with(|state, wakes| {
+        self.state.with(|state, _| {
             let ended = state.client.need() == Need::Nothing;
             let reached = if ended { Closing::Done } else { Closing::Begun };
-            state.session.poll_closed(stage, reached, listener, wakes)
+            let (session, wakes) = state.client.session();
+            session.poll_closed(stage, reached, listener, wakes)
         })
     }
 
     fn forget_listener(&self, listener: Token) {
-        self.state.with(|state, wakes| state.session.forget_listener(listener, wakes));
+        self.session(|session, wakes| session.forget_listener(listener, wakes));
     }
 
     fn unread(&self) -> usize {
-        self.state.with(|state, _| state.session.unread())
+        self.session(|session, _| session.inbox().len())
+    }
+
+    fn lease(&self) -> Option<OwnedFd> {
+        self.state.with(|state, _| state.lease.as_ref()?.share())
     }
 
     fn set_status(&self, status: &str) {
@@ -140,6 +142,9 @@ impl<R: Runtime> Link for BrokerLink<R> {
     }
 
     fn close(&self, now: Instant) {
-        self.state.with(|state, _| state.client.close(now));
+        self.state.with(|state, wakes| {
+            state.client.close(now);
+            wakes.push(state.driver.take());
+        });
     }
 }

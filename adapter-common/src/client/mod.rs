@@ -1,7 +1,6 @@
 //! A session's link to a broker: the protocol's client, bound to a socket.
 
 mod builder;
-mod convert;
 mod dial;
 mod driver;
 mod error;

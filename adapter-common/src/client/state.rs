@@ -1,18 +1,17 @@
-//! What a session's callers share with its background task, under one lock.
+//! What a session's handles share with its driver, under one lock.
 
 use std::io;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 
-use unwedge_protocol::client::{Client, Event, Need, Progress, Unread};
+use unwedge_core::session::Wakes;
+use unwedge_protocol::client::{Client, Event, Need};
 
-use super::convert;
-use crate::ask::link::{Answer, Token};
-use crate::ask::message::{Id, Message, MessageId, Origin, Undelivered};
-use crate::ask::session_state::{SessionState, Topic, Wakes};
+use crate::lease::HeldLease;
 use crate::runtime::Runtime;
+use crate::socket;
 use crate::sync::lock;
-use crate::{clock, socket};
 
 #[derive(Debug)]
 pub(super) struct Locked<R: Runtime>(Mutex<State<R>>);
@@ -20,17 +19,20 @@ pub(super) struct Locked<R: Runtime>(Mutex<State<R>>);
 #[derive(Debug)]
 pub(super) struct State<R: Runtime> {
     pub(super) client: Client,
-    pub(super) session: SessionState<()>,
     pub(super) socket: Option<Arc<R::Io>>,
     pub(super) driver: Option<Waker>,
     /// Whether the socket is full, and so left to the driver.
     congested: bool,
+    /// The broker's folder, if it is on this machine.
+    folder: PathBuf,
+    /// While the client has claims.
+    pub(super) lease: Option<HeldLease>,
 }
 
 impl<R: Runtime> Locked<R> {
-    pub(super) fn new(client: Client) -> Self {
-        let session = SessionState::new();
-        Self(Mutex::new(State { client, session, socket: None, driver: None, congested: false }))
+    pub(super) fn new(client: Client, folder: PathBuf) -> Self {
+        let (socket, driver, lease) = (None, None, None);
+        Self(Mutex::new(State { client, socket, driver, congested: false, folder, lease }))
     }
 
     /// One atomic step. The caller writes to the socket itself, so that even a `Drop` is heard at
@@ -40,7 +42,10 @@ impl<R: Runtime> Locked<R> {
         let mut state = lock(&self.0);
         let result = step(&mut state, &mut wakes);
         while let Some(event) = state.client.poll_event() {
-            state.pass_on(event, &mut wakes);
+            match event {
+                Event::Reconnected => tracing::info!("reconnected to the broker"),
+                Event::Warning(warning) => tracing::warn!("{warning}"),
+            }
         }
         if !matches!(state.client.need(), Need::Input | Need::Shutdown) {
             state.socket = None;
@@ -50,7 +55,12 @@ impl<R: Runtime> Locked<R> {
             let congested = state.congested;
             wakes.push(state.driver.take_if(|_| congested));
         }
+        let has_claims = state.client.has_claims();
+        let spent_lease = state.lease.take_if(|_| !has_claims);
+        let users = state.client.take_wakes();
         drop(state);
+        drop(spent_lease);
+        users.wake();
         wakes.wake();
         result
     }
@@ -70,48 +80,11 @@ impl<R: Runtime> State<R> {
         self.congested = !output.pending().is_empty();
     }
 
-    pub(super) fn report(&mut self, message: &Message, progress: Progress) {
-        if let Origin::Wire { connection, size, mail } = message.0.origin {
-            self.client.report(Unread { connection, size, mail }, progress);
+    /// Has the next claim name a lease. Without one, as through a tunnel, a slot is held by pings.
+    pub(super) fn take_a_lease(&mut self) {
+        if self.lease.is_none() {
+            self.lease = HeldLease::take(&self.folder).ok();
         }
-    }
-
-    pub(super) fn report_read(&mut self, message: &Message, read: bool) {
-        if let (Id::Wire(id), true) = (&message.id().0, message.expects_reply()) {
-            self.client.report_read(clock::now_with_date::<R>(), id, read);
-        }
-    }
-
-    fn pass_on(&mut self, event: Event, wakes: &mut Wakes) {
-        match event {
-            Event::Outcome(id, outcome) => {
-                let outcome =
-                    outcome.map(|it| convert::answer(it, clock::now::<R>)).map_err(convert::error);
-                if let Ok(Answer::Reply(reply)) = &outcome {
-                    self.report_read(reply, true);
-                }
-                self.session.settle(Token(id.0), outcome, wakes);
-            }
-            Event::Message(message) => {
-                self.session.deliver(convert::message(message, clock::now::<R>), wakes)
-            }
-            Event::Retracted(from, id) => {
-                let is_it = |it: &Message| it.from().id() == from && it.id().to_string() == id;
-                let unread = self.session.take(|it| !it.expects_reply() && is_it(it));
-                unread.inspect(|unread| self.report(&unread.message, Progress::Handled));
-            }
-            Event::Lost(id, to, reason) => {
-                let undelivered = Undelivered { id: MessageId(Id::Wire(id.into())), to, reason };
-                tracing::warn!("{undelivered}");
-                self.session.note_undelivered(undelivered, wakes);
-            }
-            Event::AskEnded => self.session.notify(Topic::Endings, wakes),
-            Event::Closed => {
-                self.session.close(wakes);
-                wakes.push(self.driver.take());
-            }
-            Event::Reconnected => tracing::info!("reconnected to the broker"),
-            Event::Warning(warning) => tracing::warn!("{warning}"),
-        }
+        self.client.set_lease(self.lease.as_ref().map(HeldLease::name));
     }
 }

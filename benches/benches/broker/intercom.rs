@@ -3,9 +3,10 @@
 use std::io::{BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use unwedge_benches::binary;
+use unwedge_benches::{binary, cpu_time};
 
 use crate::TEXT;
 use crate::server::Server;
@@ -48,6 +49,48 @@ impl Broker {
             sink.read("message");
         }
         clients
+    }
+
+    /// The broker's CPU time while each of `count` holders of a lock comes to wait for that of the one
+    /// before it, from the far end.
+    pub fn chain_locks(&self, count: usize) -> Duration {
+        let claim = |id: &str, lock: usize| json!({"type": "acquire", "waitId": id, "pool": lock.to_string(), "slots": 1, "timeoutMs": 600_000});
+        let mut holders =
+            Vec::from_iter((0..count).map(|it| self.join(&format!("holder-{it}"), "")));
+        for (number, holder) in holders.iter_mut().enumerate() {
+            holder.write(&claim("own", number));
+            holder.read("slot_granted");
+        }
+        let before = cpu_time(self.server.pid());
+        for (number, holder) in holders.iter_mut().enumerate().skip(1).rev() {
+            holder.write(&claim("next", number - 1));
+            holder.write(&json!({"type": "health", "requestId": "queued"}));
+            holder.read("health_ok");
+        }
+        cpu_time(self.server.pid()) - before
+    }
+
+    /// The time for each plain message, while `senders` send `each` of them, one verdict after another,
+    /// to a receiver that acknowledges.
+    pub fn send_mail(&self, senders: u32, each: u32) -> Duration {
+        let mut receiver = self.join("receiver", "");
+        let clients = Vec::from_iter((0..senders).map(|it| self.join(&format!("sender-{it}"), "")));
+        let started = Instant::now();
+        std::thread::scope(|scope| {
+            for mut sender in clients {
+                scope.spawn(move || {
+                    for _ in 0..each {
+                        sender.send("receiver", json!({}));
+                        sender.read("delivered");
+                    }
+                });
+            }
+            for _ in 0..senders * each {
+                let number = receiver.read("message")["mailId"].take();
+                receiver.write(&json!({"type": "mail_ack", "mailId": number}));
+            }
+        });
+        started.elapsed() / (senders * each)
     }
 
     /// One ask and its reply for each call.

@@ -26,6 +26,8 @@ fn main() {
     if let Some(socket) = std::env::var_os(peers::RELAY_SOCKET) {
         return peers::be_the_relay(socket.as_ref());
     }
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
     let mut criterion = unwedge_benches::criterion();
     let mut group = criterion.benchmark_group("broker");
     group.sampling_mode(SamplingMode::Flat);
@@ -40,6 +42,14 @@ fn main() {
         // Until the memory of finished messages is full, each exchange is cheaper than it will be.
         (0..if QUICK { 0 } else { 20_000 }).for_each(|_| exchange());
         bench(&mut group, &pending.to_string(), &broker.server, exchange);
+    }
+    for count in [300, 3000] {
+        let time = Broker::start().chain_locks(if QUICK { count / 100 } else { count });
+        record(&format!("lock-chain/{count}"), time.as_nanos() as f64);
+    }
+    for senders in [1, 32] {
+        let time = Broker::start().send_mail(senders, if QUICK { 2 } else { 500 });
+        record(&format!("mail/{senders}"), time.as_nanos() as f64);
     }
     if is_first_round() {
         idle();
@@ -63,8 +73,6 @@ fn bench(
 }
 
 fn idle() {
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
     let broker = Broker::start();
     let resident = || memory(broker.server.pid(), "VmRSS").unwrap();
     let (empty, count) = (resident(), if QUICK { 40 } else { 4000 });

@@ -1,12 +1,12 @@
 //! `unwedge ask` and `unwedge send`: one message from a one-shot client.
 
 use std::io::{self, IsTerminal, Read};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 use unwedge_tokio::{AskError, Delivery, Inert, Message, Settings};
 
-use super::one_shot::parents::{self, Inherited, ParentFlags, ParentWaits};
+use super::one_shot::parents::{self, Inferred, ParentFlags, ParentWaits};
 use super::one_shot::{self, Arrived, OneShot, progress};
 use crate::shared::exit::{self, Failure};
 use crate::shared::message::transcript;
@@ -25,7 +25,7 @@ Examples:
 const SEND_HELP: &str = "\
 Exit codes:
   0 delivered or queued; 1 another error; 2 usage; 4 no such session, or several;
-  5 the broker was lost
+  5 the broker was lost; 124 stdin did not end within 10m, or UNWEDGE_ASK_TIMEOUT
 
 Examples:
   unwedge send --as ci planner 'The build is green'
@@ -81,13 +81,17 @@ fn has_dashed_text() -> bool {
 }
 
 pub async fn ask(args: AskArgs, settings: &Settings) -> Result<(), Failure> {
-    let timeout = one_shot::timeout(args.timeout, settings);
+    let (started, timeout) = (Instant::now(), one_shot::timeout(args.timeout, settings));
     let message = &args.message;
-    message.run(async |text, client| message.ask(text, settings, timeout, client).await).await
+    let ask = async |text, client: &mut OneShot| {
+        message.ask(text, settings, (started, timeout), client).await
+    };
+    message.run(timeout, ask).await
 }
 
 pub async fn send(args: SendArgs, settings: &Settings) -> Result<(), Failure> {
-    args.message.run(async |text, client| args.send(text, settings, client).await).await
+    let send = async |text, client: &mut OneShot| args.send(text, settings, client).await;
+    args.message.run(one_shot::timeout(None, settings), send).await
 }
 
 impl SendArgs {
@@ -107,7 +111,7 @@ impl SendArgs {
         {
             session = client.connect(settings, Some(&name)).await?;
         }
-        let _parents = ParentWaits::declare(session, parent, None, &Inherited::default()).await?;
+        let _parents = ParentWaits::declare(session, parent, &Inferred::default()).await?;
         let sending = session.send(to, text);
         let sending = if self.durable { sending.durable() } else { sending };
         match if self.no_wake { sending.no_wake() } else { sending }.await {
@@ -124,17 +128,16 @@ enum Success {
 }
 
 impl MessageArgs {
-    /// Gives `exchange` the text, and a place for its session.
+    /// Gives `exchange` the text, if that comes within the `timeout`, and a place for its session.
     async fn run(
         &self,
+        timeout: Duration,
         exchange: impl AsyncFnOnce(String, &mut OneShot) -> Result<Success, Failure>,
     ) -> Result<(), Failure> {
-        // Before signals are caught, since reading may block.
-        let text = self.text().map_err(Failure::other);
         let mut stop = StopSignals::listen().map_err(Failure::other)?;
         let mut client = OneShot::default();
         let result = tokio::select! {
-            result = async { exchange(text?, &mut client).await } => result,
+            result = async { exchange(self.text(timeout).await?, &mut client).await } => result,
             code = stop.next() => Err(Failure::new(code, "cancelled by a signal").with("outcome", "cancelled")),
         };
         client.close().await;
@@ -149,11 +152,12 @@ impl MessageArgs {
         &self,
         text: String,
         settings: &Settings,
-        timeout: Duration,
+        (started, timeout): (Instant, Duration),
         client: &mut OneShot,
     ) -> Result<Success, Failure> {
-        let Arrived { session, parents, left } =
-            client.arrive(settings, self.label.as_deref(), &self.parent, timeout).await?;
+        let Arrived { session, parents, left } = client
+            .arrive(settings, self.label.as_deref(), &self.parent, (started, timeout))
+            .await?;
         let ask = session.ask(&self.to, text).timeout(left);
         match progress::while_waiting(&self.to, left, ask).await {
             Ok(reply) => Ok(Success::Replied(reply)),
@@ -194,24 +198,33 @@ impl MessageArgs {
         }
     }
 
-    fn text(&self) -> Result<String, String> {
-        const LIMIT: usize = 1 << 20;
+    async fn text(&self, timeout: Duration) -> Result<String, Failure> {
         if let Some(text) = self.text.as_ref().filter(|text| *text != "-") {
             return Ok(text.clone());
         }
         if io::stdin().is_terminal() {
             exit::notice("reading the message from the terminal; end it with Ctrl-D");
         }
-        let mut bytes = Vec::new();
-        let read = io::stdin().take(LIMIT as u64 + 1).read_to_end(&mut bytes);
-        read.map_err(|error| format!("cannot read stdin: {error}"))?;
-        if bytes.len() > LIMIT {
-            let why = "the message is too large: the limit is 1 MiB; send a file's path instead";
-            return Err(why.into());
-        }
-        String::from_utf8(bytes).map_err(|error| {
-            let at = error.utf8_error().valid_up_to();
-            format!("stdin is not UTF-8 text (at byte {at}); convert it with iconv, or send a path")
+        let read = exit::off_thread(|| read_stdin().map_err(Failure::other));
+        tokio::time::timeout(timeout, read).await.unwrap_or_else(|_| {
+            let hint =
+                "; with no text among its arguments, the command reads the message from there";
+            Err(one_shot::timed_out("stdin did not end", timeout, hint))
         })
     }
+}
+
+fn read_stdin() -> Result<String, String> {
+    const LIMIT: usize = 1 << 20;
+    let mut bytes = Vec::new();
+    let read = io::stdin().take(LIMIT as u64 + 1).read_to_end(&mut bytes);
+    read.map_err(|error| format!("cannot read stdin: {error}"))?;
+    if bytes.len() > LIMIT {
+        let why = "the message is too large: the limit is 1 MiB; send a file's path instead";
+        return Err(why.into());
+    }
+    String::from_utf8(bytes).map_err(|error| {
+        let at = error.utf8_error().valid_up_to();
+        format!("stdin is not UTF-8 text (at byte {at}); convert it with iconv, or send a path")
+    })
 }

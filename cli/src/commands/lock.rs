@@ -1,8 +1,9 @@
 //! `unwedge lock`: one program, run while this command holds a slot.
 
 use std::ffi::OsString;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 use unwedge_adapter::internal::raise_uncaught;
@@ -15,7 +16,7 @@ use crate::shared::exit::{self, Failure};
 use crate::shared::signals::{INTERRUPTED, StopSignals, keys_signal_us};
 use crate::shared::{connect, flags, log, terminal};
 
-/// From SIGTERM to SIGKILL, once the slot is lost. A new broker grants it half a second after that.
+/// From SIGTERM to SIGKILL, once the slot is lost. Within half a second the broker may pass it on.
 const LOST_GRACE: Duration = Duration::from_millis(400);
 
 const AFTER_HELP: &str = "\
@@ -80,7 +81,7 @@ impl LockArgs {
             code = stop.next() => return Ok(code),
         };
         let call = arrived.session.begin_call().ok();
-        let running = self.start(&settings, arrived.session, call.as_ref())?;
+        let running = self.start(&settings, arrived.session, &permit, call.as_ref())?;
         // Ctrl-\ is for the program too.
         let _quit = keys_signal_us().then(|| signal(SignalKind::quit()));
         tokio::select! {
@@ -100,11 +101,11 @@ impl LockArgs {
         settings: &Settings,
         client: &'a mut OneShot,
     ) -> Result<(Arrived<'a>, Permit), Failure> {
-        let timeout = one_shot::timeout(self.timeout, settings);
+        let (started, timeout) = (Instant::now(), one_shot::timeout(self.timeout, settings));
         // With a parent, it takes that one's name.
         let own = self.parent.names_none(settings).then(|| format!("pid {}", std::process::id()));
         let label = self.label.as_deref().or(own.as_deref());
-        let arrived = client.arrive(settings, label, &self.parent, timeout).await?;
+        let arrived = client.arrive(settings, label, &self.parent, (started, timeout)).await?;
         let pool = Pool::new(&self.name, self.slots as usize);
         let acquire = arrived.session.acquire(&pool).timeout(arrived.left);
         match progress::while_waiting(&pool.to_string(), arrived.left, acquire).await {
@@ -125,8 +126,15 @@ impl LockArgs {
         &self,
         settings: &Settings,
         holder: &Session,
+        permit: &Permit,
         call: Option<&Call>,
     ) -> Result<Running, Failure> {
+        // As under `flock`, the program's processes inherit the lock. If we are killed, the slot stays
+        // held until they are gone.
+        let lease = permit.lease();
+        if let Some(lease) = &lease {
+            fcntl_setfd(lease, FdFlags::empty()).map_err(Failure::other)?;
+        }
         let program = command_of(&self.words);
         (program.attached().inherit_env().place(settings))
             .env("UNWEDGE_SESSION", holder.me().id())

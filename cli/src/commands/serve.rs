@@ -4,8 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::sync::Mutex;
-use tokio::task::JoinHandle;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use unwedge_tokio::{Call, Inert, Outcome, Report, Running, Session, Settings, SpawnError, Taken};
 
@@ -24,7 +23,8 @@ const SAME_STOP: Duration = Duration::from_millis(250);
 const AFTER_HELP: &str = "\
 The program gets the message on stdin, and UNWEDGE_FROM, UNWEDGE_ATTEMPT, UNWEDGE_SESSION,
 UNWEDGE_CALL, and UNWEDGE_DIR or UNWEDGE_SOCKET. For an ask, its stdout is the reply, and a failed
-run is a failed reply. A plain message stays with the broker until the program has run.
+run is a failed reply. A plain message stays with the broker until the program has exited and its
+stdout is printed. If the program is killed instead, the message is set aside and its sender is told.
 
 Examples:
   unwedge serve --as shout -- tr a-z A-Z
@@ -69,16 +69,8 @@ async fn serve(
     exit::notice(format_args!("serving as {} (id {})", Inert(&name), session.me().id()));
     let (stopping, unsettled) = (CancellationToken::new(), Mutex::new(()));
     let (session, stopping, unsettled) = (&session, &stopping, &unsettled);
-    let mut responder = Responder {
-        session,
-        flags,
-        settings,
-        jobs,
-        stopping,
-        unsettled,
-        has_run: false,
-        printing: None,
-    };
+    let mut responder =
+        Responder { session, flags, settings, jobs, stopping, unsettled, has_run: false };
     let mut serving = std::pin::pin!(responder.serve());
     tokio::select! {
         failure = &mut serving => {
@@ -109,8 +101,6 @@ struct Responder<'a> {
     unsettled: &'a Mutex<()>,
     /// Whether the handler has ever got as far as to run.
     has_run: bool,
-    /// The last write to stdout.
-    printing: Option<JoinHandle<()>>,
 }
 
 impl Responder<'_> {
@@ -149,7 +139,7 @@ impl Responder<'_> {
         }
     }
 
-    /// Handles a plain message. It fails only if the handler cannot be started.
+    /// Handles a plain message. It fails only if the handler cannot be started, or stdout be written.
     async fn handle(&mut self, message: Taken) -> Result<(), Failure> {
         let (_unsettled, from) = (self.unsettled.lock().await, message.from().clone());
         let stays =
@@ -177,10 +167,37 @@ impl Responder<'_> {
             // This one counts as an attempt, since the message may be the cause.
             (Err(why), Some(code)) => return Err(Failure::new(code, why).with_note(stays)),
             (Err(why), None) => tracing::warn!("a message from {from}: {why}"),
-            (Ok(output), _) => self.print(output).await,
+            (Ok(output), _) => {
+                let print = exit::off_thread(move || {
+                    let written = exit::write_stdout(output.as_bytes());
+                    written.map_err(|why| {
+                        Failure::other(format_args!("cannot write to stdout: {why}"))
+                    })
+                });
+                let given_up = async {
+                    stopped().await;
+                    sleep(SAME_STOP).await;
+                    tracing::warn!(
+                        "stopped while stdout is not read, so the message from {from} stays"
+                    );
+                };
+                let printed = tokio::select! {
+                    printed = print => Some(printed),
+                    () = given_up => None,
+                };
+                if !matches!(printed, Some(Ok(()))) {
+                    message.put_back();
+                    return printed.unwrap_or(Ok(())).map_err(|failure| failure.with_note(stays));
+                }
+            }
         }
         self.has_run = true;
-        message.ack();
+        // Another attempt would most likely end in the same way.
+        if report.outcome() == Outcome::Exited {
+            message.ack()
+        } else {
+            message.set_aside()
+        }
         Ok(())
     }
 
@@ -194,15 +211,6 @@ impl Responder<'_> {
             .envs(call.into_iter().flat_map(Call::vars))
             .spawn()
             .map(|running| self.jobs.follow(running))
-    }
-
-    /// Shows what the handler printed for a plain message. A stalled reader costs only that output.
-    async fn print(&mut self, output: String) {
-        if self.printing.as_ref().is_some_and(|write| !write.is_finished()) {
-            return tracing::warn!("stdout is not being read; dropping {} bytes", output.len());
-        }
-        let write = self.printing.insert(tokio::task::spawn_blocking(|| _ = exit::print(output)));
-        let _ = timeout(Duration::from_secs(5), write).await;
     }
 }
 

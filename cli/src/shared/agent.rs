@@ -16,6 +16,9 @@ pub const CLAUDE_SOCKET: &str = "CLAUDE_CODE_MESSAGING_SOCKET";
 pub const CLAUDE_TOKEN: &str = "CLAUDE_CODE_MESSAGING_TOKEN";
 pub const CODEX_THREAD: &str = "CODEX_THREAD_ID";
 
+/// The variables that put a process into an agent's shell.
+pub static SHELLS: [&str; 2] = [CLAUDE_SOCKET, CODEX_THREAD];
+
 pub fn is_listening(info: &SessionInfo) -> bool {
     info.model() == Some(MODEL) && info.status().is_some_and(|status| status.starts_with(LISTENING))
 }
@@ -28,7 +31,7 @@ pub fn shell_call(variable: &str, value: &str) -> String {
 /// The variables that put this process into an agent's shell, each with the id of its call.
 pub fn own_shell_calls() -> Vec<(&'static str, String)> {
     let call = |name| Some((name, shell_call(name, &variable(name)?)));
-    [CLAUDE_SOCKET, CODEX_THREAD].into_iter().filter_map(call).collect()
+    SHELLS.into_iter().filter_map(call).collect()
 }
 
 pub fn variable(name: &str) -> Option<String> {

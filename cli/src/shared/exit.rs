@@ -147,21 +147,25 @@ pub fn notice(text: impl Display) {
     log::say(format!("unwedge: {text}\n"));
 }
 
-/// Runs `write` on a thread, so that a reader that has stalled cannot make us deaf to signals.
+/// Runs `work` on a thread, so that a stream that has stalled cannot make us deaf to signals.
 pub async fn off_thread<T: Send + 'static>(
-    write: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+    work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
 ) -> Result<T, Failure> {
-    tokio::task::spawn_blocking(write).await.map_err(Failure::other)?
+    tokio::task::spawn_blocking(work).await.map_err(Failure::other)?
 }
 
 /// Writes to stdout. If its reader has gone, as `head` does, the command ends quietly.
 pub fn print(bytes: impl AsRef<[u8]>) -> Result<(), Failure> {
-    let mut stdout = io::stdout().lock();
-    let written = stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush());
-    written.map_err(|error| match error.kind() {
+    write_stdout(bytes.as_ref()).map_err(|error| match error.kind() {
         io::ErrorKind::BrokenPipe => Failure::quiet(0),
         _ => Failure::other(format_args!("cannot write to stdout: {error}")),
     })
+}
+
+pub fn write_stdout(bytes: &[u8]) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(bytes)?;
+    stdout.flush()
 }
 
 /// Prints one JSON object, on one line.

@@ -1,6 +1,7 @@
 //! What the subcommands, the MCP server, the guard and the tool files share. It imports none of them.
 
 pub mod agent;
+pub mod ancestors;
 pub mod budget;
 pub mod connect;
 pub mod departure;

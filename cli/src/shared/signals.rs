@@ -6,6 +6,7 @@ use std::future::poll_fn;
 use std::io;
 use std::os::fd::AsFd;
 use std::rc::{Rc, Weak};
+use std::sync::LazyLock;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -18,6 +19,14 @@ use unwedge_tokio::Running;
 /// What [`StopSignals::next`] gives for SIGINT.
 pub const INTERRUPTED: u8 = 128 + SignalKind::interrupt().as_raw_value() as u8;
 
+static IGNORED_KEYS: LazyLock<bool> =
+    LazyLock::new(|| is_ignored(process::Signal::INT) && is_ignored(process::Signal::QUIT));
+
+/// Whether we were started to ignore both SIGINT and SIGQUIT.
+pub fn ignored_keys() -> bool {
+    *IGNORED_KEYS
+}
+
 /// SIGINT, SIGTERM and SIGHUP, caught from the moment that this is made.
 #[derive(Debug)]
 pub struct StopSignals(Vec<(process::Signal, Signal)>);
@@ -27,6 +36,7 @@ impl StopSignals {
     /// and Ctrl-C in a script's background job. Away from a terminal, SIGINT is meant for us.
     pub fn listen() -> io::Result<Self> {
         use process::Signal as Kind;
+        LazyLock::force(&IGNORED_KEYS);
         // If we inherited an ignored SIGCHLD, the kernel would throw our children's statuses away.
         let children = catch(Kind::CHILD)?;
         if adopts_orphans() {

@@ -59,7 +59,10 @@ impl NamedAsk<'_> {
 }
 
 fn ask_summary(age: Duration, left: Duration, read: Option<bool>) -> String {
-    format!("ask, {}, {} left{}", show(age), show(left), if_read(read))
+    // One without a timeout expires when the clock runs out.
+    const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
+    let left = if left > CENTURY { "no timeout".into() } else { show(left) + " left" };
+    format!("ask, {}, {left}{}", show(age), if_read(read))
 }
 
 /// Words to add about an ask.

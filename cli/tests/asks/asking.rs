@@ -125,3 +125,58 @@ fn bad_input_is_named() {
         assert!(ran.err.contains("PI_INTERCOM_ASK_TIMEOUT_MS"));
     }
 }
+
+#[test]
+fn the_timeout_covers_a_stdin_that_never_ends() {
+    let (sandbox, _broker) = Sandbox::served();
+    let mut ask = start(sandbox.unwedge(&["ask", "w", "--timeout", "200ms"]).stdin(Stdio::piped()));
+    let _open = ask.0.stdin.take();
+    ask.finish().fails(124, "stdin did not end within 200ms");
+}
+
+/// `b` waits for `a`, whose tool asks `b` in turn.
+#[test]
+#[cfg(target_os = "linux")]
+fn an_ask_in_the_background_is_not_its_parents_wait() {
+    let ask = "$U ask b hi >>log 2>&1";
+    // This one starts only once the shell that has started it is gone.
+    let orphan = format!(
+        r#"env --default-signal bash -c 'env --default-signal bash -c "while [ -d /proc/$$ ]; do sleep 0.02; done; exec {ask}" &'"#
+    );
+    let named = "$U ask b hi --parent a >>log 2>&1 &".into();
+    let cases = [
+        (format!("{ask} &"), "from a"),
+        (orphan, "from a"),
+        (named, "refused"),
+        (ask.into(), "refused"),
+    ];
+    for (job, outcome) in cases {
+        let (sandbox, _broker) = Sandbox::served();
+        let _b = sandbox.serve(
+            "b",
+            "if [[ $(cat) == go ]]; then $U ask a go; else echo from $UNWEDGE_FROM; fi",
+        );
+        let has_asked =
+            r#"[ -s log ] || [ $($U graph --json | grep -o '"kind":"ask"' | wc -l) = 3 ]"#;
+        let script = format!("{job}\nuntil {has_asked}; do sleep 0.02; done");
+        let _a = sandbox.serve_with("a", &["--background", "keep"], &script);
+        assert_eq!(sandbox.run(&["ask", "b", "go"]).code, 0, "{job}");
+        let log = sandbox.await_lines("log", 1);
+        assert!(log.contains(outcome), "{job}: {log}");
+    }
+}
+
+#[test]
+fn a_broker_of_an_earlier_release_is_named_with_the_way_to_replace_it() {
+    use std::io::Write;
+
+    let sandbox = Sandbox::new();
+    let socket = sandbox.home().join("old.sock");
+    let listener = std::os::unix::net::UnixListener::bind(&socket).unwrap();
+    let command = sandbox.start(&["list", "--socket", socket.to_str().unwrap()]);
+    let (mut client, _) = listener.accept().unwrap();
+    let frame =
+        json!({"type": "registered", "sessionId": "id", "features": ["unwedge-v1"]}).to_string();
+    client.write_all(&[&(frame.len() as u32).to_be_bytes(), frame.as_bytes()].concat()).unwrap();
+    command.finish().fails(1, "is too old for this client: stop it");
+}

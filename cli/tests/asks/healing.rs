@@ -13,14 +13,16 @@ fn a_broker_puts_back_what_is_deleted_under_it() {
     let deletions = [
         "rm broker/broker.sock",
         "rm broker/broker.{lock,pid}",
-        "rm broker/*",
+        "rm -r broker/*",
         "rm -r broker",
         "mv broker moved",
     ];
     for deletion in deletions {
         assert!(sandbox.command("bash").args(["-c", deletion]).status().unwrap().success());
         eventually("it is back", || {
-            sandbox.broker_pid().filter(|_| sandbox.dir().join("broker.lock").exists())
+            sandbox.broker_pid().filter(|_| {
+                ["broker.lock", "slots"].iter().all(|it| sandbox.dir().join(it).exists())
+            })
         });
         assert_eq!(sandbox.run(&["ask", "w", "there?"]).out, "there?\n", "{deletion}");
         sandbox.run(&["broker"]).fails(1, &format!("(pid {})", broker.id()));

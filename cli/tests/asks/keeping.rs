@@ -139,3 +139,47 @@ fn a_handler_that_runs_out_of_time_names_the_flag() {
     let _server = sandbox.serve_with("w", &["--timeout", "100ms"], "sleep 70");
     sandbox.run(&["ask", "--timeout", "10m", "w", "go"]).fails(1, "`serve --timeout`");
 }
+
+#[test]
+fn a_message_whose_handler_is_killed_is_set_aside_at_once() {
+    let (sandbox, _broker) = Sandbox::served();
+    let script = "text=$(cat); echo $text >>log; eval $text";
+    let _server = sandbox.serve_with("w", &["--idle-timeout", "2s"], script);
+    ["sleep 70", "kill -KILL $$", "exit 3", "true"]
+        .iter()
+        .for_each(|text| _ = sandbox.send(&["w", text]));
+    assert_eq!(sandbox.await_lines("log", 4).lines().count(), 4);
+    eventually("two are kept and counted", || {
+        let counters = sandbox.run(&["status", "--json"]).json()["counters"].take();
+        let kept = std::fs::read_dir(sandbox.dir().join("set-aside")).ok()?.count();
+        (kept == 2 && counters["messages_lost"] == 2 && counters["queued_mail"] == 0).then_some(())
+    });
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn mail_stays_if_its_result_cannot_be_printed() {
+    let (sandbox, _broker) = Sandbox::served();
+    stop(&sandbox, sandbox.serve("w", ":"), Signal::TERM);
+    sandbox.send(&["w", "job"]);
+    let full = "exec $0 serve --as w -- cat >/dev/full";
+    start(sandbox.command("bash").args(["-c", full, UNWEDGE])).finish().fails(1, "No space left");
+    let _server = sandbox.serve("w", RECORD);
+    assert_eq!(sandbox.await_lines("log", 1), "job 1\n");
+}
+
+#[test]
+fn a_server_waits_for_the_reader_of_its_results() {
+    use std::io::Read;
+
+    let (sandbox, _broker) = Sandbox::served();
+    stop(&sandbox, sandbox.serve("w", ":"), Signal::TERM);
+    (0..3).for_each(|_| _ = sandbox.send(&["w", "job"]));
+    let mut command =
+        sandbox.unwedge(&["serve", "--as", "w", "--", "head", "-c", "100000", "/dev/zero"]);
+    let mut server = Process::spawn(command.stdout(std::process::Stdio::piped()));
+    // The pause is the input here: no result may be dropped, however long it lasts.
+    std::thread::sleep(std::time::Duration::from_secs(7));
+    assert_eq!(sandbox.run(&["status", "--json"]).json()["counters"]["queued_mail"], 3);
+    server.stdout.take().unwrap().read_exact(&mut vec![0; 300_000]).unwrap();
+}

@@ -1,5 +1,8 @@
 //! `unwedge lock`.
 
+use std::net::Shutdown;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
@@ -29,6 +32,25 @@ impl Sandbox {
     fn touch(&self, name: &str) {
         std::fs::write(self.home().join(name), "").unwrap();
     }
+}
+
+/// Passes one connection from `socket` on to the broker, and gives its end there. Whatever becomes of
+/// that end, the client hears nothing of it.
+fn tunnel(sandbox: &Sandbox, socket: &Path) -> std::sync::mpsc::Receiver<UnixStream> {
+    let (listener, far) = (UnixListener::bind(socket).unwrap(), sandbox.socket());
+    let (opened, broker) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        let (client, _) = listener.accept().unwrap();
+        let broker = UnixStream::connect(far).unwrap();
+        let [mut up, mut down] = [(); 2].map(|()| broker.try_clone().unwrap());
+        opened.send(broker).unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(|| std::io::copy(&mut down, &mut &client));
+            let _ = std::io::copy(&mut &client, &mut up);
+            let _ = std::io::copy(&mut &client, &mut std::io::sink());
+        });
+    });
+    broker
 }
 
 fn until(file: &str) -> String {
@@ -181,53 +203,106 @@ fn a_holder_outlasts_a_killed_broker_and_keeps_the_next_out() {
 }
 
 #[test]
-fn those_who_reach_a_new_broker_before_the_holder_change_nothing() {
+fn a_stopped_holder_keeps_its_slot_across_a_crash_and_nothing_else_waits_for_it() {
     let (sandbox, mut broker) = Sandbox::served();
-    let script = format!("echo >~/held; {}; $U lock db -- true", until("go"));
-    let mut holder = sandbox.lock(&["db"], &script);
-    sandbox.await_lines("held", 1);
-    holder.0.signal(Signal::STOP);
-    broker.signal(Signal::KILL);
-    broker.finish();
-    let _broker = sandbox.broker(&[]);
-    let (newcomer, started) = (sandbox.lock(&["db", "--slots", "2"], "true"), Instant::now());
-    sandbox.touch("go");
-    // The newcomer, the nested command and this one.
-    eventually("both are there", || {
-        let status = sandbox.run(&["status", "--json"]).json();
-        let counters = &status["counters"];
-        (counters["awaiting_reclaims"] == 0
-            || (counters["sessions"] == 3 && counters["pools"] == 1))
-            .then_some(())
-    });
-    holder.0.signal(Signal::CONT);
-    let holder = holder.finish();
-    if holder.code == 5 && started.elapsed() >= Duration::from_secs(2) {
-        return eprintln!("skipped: this machine was too slow for the holder to be back in time");
-    }
-    holder.fails(3, "Slot refused");
-    newcomer.finish().fails(125, "size of 1, not 2");
-}
-
-#[test]
-fn a_new_broker_waits_for_holders_only_if_there_were_any() {
-    let (sandbox, mut broker) = Sandbox::served();
-    let mut holder = sandbox.lock(&["db"], "echo >~/held; exec sleep 600");
+    let mut holder = sandbox.lock(&["db"], &format!("echo >~/held; {}", until("go")));
     sandbox.await_lines("held", 1);
     holder.0.signal(Signal::STOP);
     broker.signal(Signal::KILL);
     broker.finish();
     let (started, mut broker) = (Instant::now(), sandbox.broker(&[]));
-    assert_eq!(sandbox.lock(&["db"], "true").finish().code, 0);
+    let next = sandbox.lock(&["db"], "true");
+    sandbox.lock(&["db", "--slots", "2"], "true").finish().fails(125, "size of 1, not 2");
+    // This one waits only for the holders that the broker cannot know of.
+    assert_eq!(sandbox.lock(&["other"], "true").finish().code, 0);
     assert!(started.elapsed() >= Duration::from_secs(3));
+    sandbox.await_claims(1, 1);
     holder.0.signal(Signal::CONT);
-    holder.finish().fails(5, "the slot of lock \"db\" was lost");
+    sandbox.touch("go");
+    assert_eq!([holder, next].map(|it| it.finish().code), [0, 0]);
 
-    eventually("the marker goes", || (!sandbox.dir().join("slots-held").exists()).then_some(()));
+    eventually("nothing is left of them", || {
+        let has_files = std::fs::read_dir(sandbox.dir().join("slots")).unwrap().count() > 0;
+        (!has_files && !sandbox.dir().join("slots-held").exists()).then_some(())
+    });
     broker.signal(Signal::KILL);
     broker.finish();
     let _broker = sandbox.broker(&[]);
     assert_eq!(sandbox.lock(&["db", "--timeout", "2500ms"], "true").finish().code, 0);
+}
+
+#[test]
+fn waiters_outlast_a_restart_of_the_broker() {
+    let (sandbox, mut broker) = Sandbox::served();
+    let holder = sandbox.lock(&["db"], &until("go"));
+    sandbox.await_claims(1, 0);
+    let waiters = [(); 10].map(|()| sandbox.lock(&["db"], "mkdir ~/inside && rmdir ~/inside"));
+    sandbox.await_claims(1, 10);
+    broker.signal(Signal::KILL);
+    broker.finish();
+    let _broker = sandbox.broker(&[]);
+    sandbox.await_claims(1, 10);
+    sandbox.touch("go");
+    assert_eq!((holder.finish().code, waiters.map(|it| it.finish().code)), (0, [0; 10]));
+}
+
+#[test]
+fn a_holder_on_this_machine_keeps_its_slot_when_its_connection_is_cut() {
+    let (sandbox, _broker) = Sandbox::served();
+    let socket = sandbox.dir().join("tunnel.sock");
+    let far_end = tunnel(&sandbox, &socket);
+    let flags = ["db", "--socket", socket.to_str().unwrap()];
+    let holder = sandbox.lock(&flags, &format!("echo >~/held; {}", until("go")));
+    sandbox.await_lines("held", 1);
+    far_end.recv().unwrap().shutdown(Shutdown::Both).unwrap();
+    sandbox.lock(&["db", "--timeout", "4s"], "true").finish().fails(124, "no slot");
+    sandbox.touch("go");
+    assert_eq!((holder.finish().code, sandbox.lock(&["db"], "true").finish().code), (0, 0));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_remote_holder_stops_when_its_connection_goes_silent_and_only_then_does_its_slot_pass_on() {
+    let (sandbox, _broker) = Sandbox::served();
+    let socket = sandbox.home().join("tunnel.sock");
+    let far_end = tunnel(&sandbox, &socket);
+    let flags = ["db", "--socket", socket.to_str().unwrap()];
+    let holder = sandbox.lock(&flags, "echo $$ >~/held; exec sleep 600");
+    let pid = sandbox.await_lines("held", 1);
+    let (next, cut) = (sandbox.lock(&["db"], "true"), Instant::now());
+    far_end.recv().unwrap().shutdown(Shutdown::Both).unwrap();
+    holder.finish().fails(5, "the broker does not answer");
+    assert!(!is_running(pid.trim()));
+    assert!(next.finish().code == 0 && cut.elapsed() >= Duration::from_secs(3));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_next_holder_comes_only_after_all_that_a_killed_one_had_started() {
+    let (sandbox, _broker) = Sandbox::served();
+    let child = "bash -c 'echo $$ >~/child; exec sleep 600'";
+    for script in [format!("timeout 600 {child}; :"), format!("set -m; {child} & wait")] {
+        let mut holder = sandbox.lock(&["db"], &script);
+        let pid = sandbox.await_lines("child", 1);
+        let next = sandbox.lock(&["db"], &format!("[ ! -e /proc/{}/fd/1 ]", pid.trim()));
+        sandbox.await_claims(1, 1);
+        holder.0.signal(Signal::KILL);
+        assert_eq!(next.finish().code, 0, "{script}");
+        std::fs::remove_file(sandbox.home().join("child")).unwrap();
+    }
+}
+
+#[test]
+fn a_job_in_the_background_holds_nothing_and_is_not_waited_for() {
+    let (sandbox, _broker) = Sandbox::served();
+    let job = "($U lock db -- true; echo $? >>~/codes) &";
+    let outer = sandbox.lock(&["db"], &format!("{job} {}", until("go")));
+    eventually("it waits, or is refused", || {
+        let waits = sandbox.graph()["pools"][0]["queue"].as_array().is_some_and(|it| it.len() == 1);
+        (waits || sandbox.home().join("codes").exists()).then_some(())
+    });
+    sandbox.touch("go");
+    assert_eq!((outer.finish().code, &*sandbox.await_lines("codes", 1)), (0, "0\n"));
 }
 
 #[test]
@@ -262,11 +337,12 @@ fn the_program_does_not_outlive_the_slot() {
     });
     killed.0.signal(Signal::KILL);
     eventually("the program ends", || (!is_running(&running[0])).then_some(()));
-    // On a terminal, it shares our group, and only the program itself can be reached.
-    if std::fs::File::open("/dev/tty").is_err() {
-        eventually("its child ends", || (!is_running(&running[1])).then_some(()));
-    }
+    eventually("its child ends", || (!is_running(&running[1])).then_some(()));
 
+    // Away from the broker's folder, it has no lease.
+    let socket = sandbox.home().join("far.sock");
+    std::os::unix::fs::symlink(sandbox.socket(), &socket).unwrap();
+    let flags = ["db", "--socket", socket.to_str().unwrap()];
     let stubborn = sandbox.lock(&flags, &format!("trap '' TERM; {LINGERS}"));
     let running = pids(2);
     broker.signal(Signal::KILL);

@@ -53,9 +53,12 @@ fn a_result_that_could_not_be_written_has_carried_nothing() {
 #[test]
 fn a_sender_reads_in_wait_that_its_message_was_not_handled() {
     let sandbox = Sandbox::new();
-    let (mut ann, bob) = (sandbox.agent("ann", &[]), sandbox.agent("bob", &[]));
-    std::fs::write(sandbox.dir().join("mail"), "in the way").unwrap();
+    let mut ann = sandbox.agent("ann", &[]);
+    let slow = ["serve", "--as", "bob", "--timeout", "100ms", "--", "sleep", "60"];
+    let _bob = Process::spawn(sandbox.unwedge(&slow).stderr(Stdio::null()));
+    crate::common::eventually("bob serves", || {
+        ann.run("sessions").ok().contains("bob").then_some(())
+    });
     ann.call("send", letter("bob", "the plan")).ok();
-    drop(bob);
-    has(&next_news(&mut ann), &["bob has not handled your message \"the plan\"", "disk"]);
+    has(&next_news(&mut ann), &["bob has not handled your message \"the plan\"", "set-aside"]);
 }

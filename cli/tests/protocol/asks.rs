@@ -265,12 +265,29 @@ fn a_replaced_connections_waits_end_but_its_replies_arrive() {
 }
 
 #[test]
-fn asks_to_a_replaced_connection_stay() {
+fn an_asker_is_told_when_its_target_is_replaced_and_still_gets_the_answer() {
     let (rig, [mut a, _old, _]) = pending();
     let mut b = rig.join("b");
-    deadlocks(b.ask("a", "back"));
+    gets_notice(&mut a);
     b.reply("a", "r", "q").delivered();
     gets_reply(&mut a, "r");
+}
+
+#[test]
+fn an_asker_is_told_when_its_target_returns_as_another_process() {
+    let (rig, [mut a, b, _]) = pending();
+    b.vanish();
+    let _b = rig.join_with("b", json!({"session": {"pid": 77}}));
+    gets_notice(&mut a);
+}
+
+#[test]
+fn our_asker_fails_at_once_when_its_target_returns_from_a_cut_that_the_broker_did_not_see() {
+    let rig = Rig::new();
+    let [mut a, _old] = ["a", "b"].map(|id| rig.ours(id, json!({})));
+    a.ask("b", "q").delivered();
+    let _b = rig.ours("b", json!({}));
+    a.expect(json!({"type": "ask_ended", "messageId": "q", "reason": "target_left"}));
 }
 
 #[test]

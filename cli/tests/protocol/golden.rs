@@ -160,6 +160,12 @@ fn conversation() -> String {
     talk.write("e", wait("w4", "call", "alpha/1"));
     talk.write("d", json!({"type": "end_wait", "waitId": "c1"}));
     talk.write("e", wait("w5", "call", "alpha/1"));
+
+    talk.write("d", json!({"type": "begin_task", "waitId": "t1", "background": true}));
+    talk.write("d", merged(wait("w6", "to", "beta"), json!({"task": "t1"})));
+    talk.write("e", json!({"type": "begin_task", "waitId": "t2"}));
+    talk.write("e", merged(ask("alpha", "q4"), json!({"task": "t2"})));
+    talk.write("d", json!({"type": "graph", "requestId": "g2"}));
     talk.text
 }
 

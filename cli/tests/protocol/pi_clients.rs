@@ -29,16 +29,11 @@ fn a_takeover_is_registered_before_the_old_connection_ends() {
 }
 
 #[test]
-fn an_asked_session_may_reload() {
+fn an_asker_is_told_when_its_target_reloads_and_so_forgets_the_ask() {
     let (rig, [mut a, mut b, _]) = pending_on(Rig::with(PI));
     b.leave();
-    let mut b = rig.join("b");
-    b.reply("a", "r", "q").delivered();
-    check!(a.expect(json!({"type": "message"})), {"message": {"id": "r", "replyTo": "q"}});
-
-    a.ask("b", "q2").delivered();
-    b.leave();
-    a.expect(json!({"message": {"replyTo": "q2", "content": {"text": "[broker notice]*"}}}));
+    let _b = rig.join("b");
+    a.expect(json!({"message": {"replyTo": "q", "content": {"text": "[broker notice]*"}}}));
 }
 
 #[test]

@@ -1,21 +1,26 @@
-//! The ledger, with the asks in it and the right to answer each. Its other waits are in [`Waits`].
+//! The ledger, with the asks in it and the right to answer each. Its other waits are in [`Waits`],
+//! its tasks in [`Tasks`], and the slots of those who have lost their connection in [`Kept`].
 //!
 //! An ask's edge goes the moment that either side leaves, but it can be answered until its deadline.
 
-use unwedge_core::{EdgeKind, Ended, Ending, Ledger, LedgerEvent, WaitId};
+use unwedge_core::{EdgeKind, Ended, Ending, Ledger, LedgerEvent, Pool, WaitId};
 
-use super::key::Key;
+use super::kept::{Kept, Slot};
+use super::key::{Key, id_reused};
+use super::leases::{Leases, StoredSlot};
 use super::long_waits::{At, LongWaits};
 use super::refusals::{check_room, explain};
 use super::roster::Roster;
+use super::tasks::Tasks;
 use super::waits::{Admission, Waits};
 use crate::frame::{
-    Acquire, AskEnding, BrokerFrame, Checked, Code, DeclareAny, DeclareWait, Dialect, Lenient,
-    Profile, Refusal, WirePeer,
+    Acquire, AskEnding, BeginTask, BrokerFrame, Checked, Code, DeclareAny, DeclareWait, Dialect,
+    Lease, Lenient, Profile, Refusal, WirePeer,
 };
 use crate::pi::Notices;
 use crate::prelude::*;
 use crate::session::Connected;
+use crate::store::{Disk, Done, JobId, JobResult};
 use crate::{ConnId, Now, limits};
 
 /// What follows from a change.
@@ -31,11 +36,17 @@ pub(super) enum AskEvent {
     Closed(Key, Option<String>),
     /// This claim has its slot, and has not been told.
     Granted(WaitId),
+    /// This claim has ended.
+    ClaimEnded(WaitId),
+    /// A slot is no longer kept for this session.
+    SlotFreed(SessionId),
 }
 
 /// An ask to admit.
 pub(super) struct NewAsk<'a> {
     pub(super) key: &'a Key,
+    /// The asker's task that makes it.
+    pub(super) task: Option<&'a str>,
     pub(super) target: SessionId,
     /// Whether the target will say when it reads it.
     pub(super) expects_receipt: bool,
@@ -91,6 +102,9 @@ pub(super) struct Asks {
     /// By their asker, and the id that it gave them.
     own: Map<SessionId, BTreeMap<Arc<str>, OpenAsk>>,
     waits: Waits,
+    tasks: Tasks,
+    leases: Leases,
+    kept: Kept,
     /// Of the open asks that have lost their edge.
     deadlines: BTreeSet<(Instant, Key)>,
     notices: Notices,
@@ -110,17 +124,24 @@ impl Asks {
     }
 
     /// For `status`.
-    pub(super) fn counters(&self) -> impl Iterator<Item = (&'static str, usize)> {
+    pub(super) fn counters(&self, now: Instant) -> impl Iterator<Item = (&'static str, usize)> {
         let Counters { open, asks, replies, refused, expired } = self.counters;
-        let waits = self.ledger.waits().len() + self.ledger.any_waits().len();
+        let for_a_task = |to| self.ledger.session_of(to) != to;
+        let edges = self.ledger.waits().filter(|(_, wait)| !for_a_task(wait.to())).count();
+        let waits = edges + self.ledger.any_waits().len();
         let names = ["waits", "open_asks", "asks", "replies", "deadlocks_refused", "asks_expired"];
         let counters = names.into_iter().zip([waits, open, asks, replies, refused, expired]);
-        let reclaims = ("awaiting_reclaims", self.ledger.is_paused().into());
-        counters.chain([
+        let awaits_reclaims = self.ledger.is_paused() || self.kept.expects_a_holder(now);
+        counters.chain(self.tasks.counters()).chain([
             ("pools", self.ledger.pools().len()),
-            ("calls", self.waits.calls.len()),
-            reclaims,
+            ("kept_slots", self.kept.len()),
+            ("awaiting_reclaims", awaits_reclaims.into()),
         ])
+    }
+
+    /// The session that a slot is kept for, if `actor` stands in for one. Otherwise it is `actor`.
+    pub(super) fn holder(&self, actor: SessionId) -> SessionId {
+        self.kept.holder(actor)
     }
 
     pub(super) fn poll_event(&mut self) -> Option<AskEvent> {
@@ -130,7 +151,10 @@ impl Asks {
     pub(super) fn poll_timeout(&self) -> Option<Instant> {
         let edgeless = self.deadlines.first().map(|&(due, _)| due);
         let grace = self.notices.next_deadline().map(|(due, _)| due);
-        [edgeless, grace, self.ledger.poll_timeout()].into_iter().flatten().min()
+        [edgeless, grace, self.ledger.poll_timeout(), self.kept.poll_timeout()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub(super) fn handle_timeout(&mut self, now: Now, roster: &Roster) {
@@ -164,14 +188,23 @@ impl Asks {
     }
 
     pub(super) fn ask(&mut self, now: Instant, roster: &Roster, new: NewAsk) -> Checked<()> {
-        let NewAsk { key, target, expects_receipt, timeout, blocking, answers, file, cancel_from } =
-            new;
+        let NewAsk {
+            key,
+            task,
+            target,
+            expects_receipt,
+            timeout,
+            blocking,
+            answers,
+            file,
+            cancel_from,
+        } = new;
         check_room(
             "asks",
             self.own.get(&key.session).map_or(0, BTreeMap::len),
             self.counters.open,
         )?;
-        let (me, tag) = (key.session, key.clone());
+        let (me, tag) = (self.tasks.actor(key.session, task)?, key.clone());
         let admitted = match (blocking, answers.and_then(|answered| self.get(answered)?.wait)) {
             (Blocking::No(_), _) => self.ledger.ask_released(now, me, target, timeout, tag),
             (Blocking::Yes, Some(edge)) => self.ledger.reply_and_ask(now, me, edge, timeout, tag),
@@ -186,7 +219,7 @@ impl Asks {
         let read = expects_receipt.then_some(false);
         let open =
             OpenAsk { target, due: now + timeout, wait: Some(wait), read, file, cancel_from };
-        match self.own.entry(me).or_default().insert(key.id.clone(), open) {
+        match self.own.entry(key.session).or_default().insert(key.id.clone(), open) {
             // It was not confirmed, and has been sent again.
             Some(edgeless) => _ = self.deadlines.remove(&(edgeless.due, key.clone())),
             None => self.counters.open += 1,
@@ -239,15 +272,17 @@ impl Asks {
 
     /// Removes an ask's edge, and keeps the ask.
     pub(super) fn release(&mut self, now: Instant, ask: &Key) {
-        if let Some(wait) = self.get(ask).and_then(|open| open.wait) {
-            let _ = self.ledger.release(now, ask.session, wait);
+        if let Some(wait) = self.get(ask).and_then(|open| open.wait)
+            && let Some(asker) = self.ledger.waiter(wait)
+        {
+            let _ = self.ledger.release(now, asker, wait);
         }
     }
 
     /// Gives a released ask its edge again, and returns its target.
     pub(super) fn block(&mut self, now: Instant, roster: &Roster, ask: &Key) -> Checked<Peer> {
         let (wait, target) = self.edge(ask)?;
-        let blocked = self.ledger.block(now, ask.session, wait);
+        let blocked = self.ledger.block(now, self.ledger.waiter(wait).ok_or_else(ask_ended)?, wait);
         self.noted(blocked.map_err(|refusal| explain(refusal, &self.ledger, roster)))?;
         roster.peer(target).ok_or_else(ask_ended)
     }
@@ -260,8 +295,11 @@ impl Asks {
         by: Connected,
         wait: &DeclareWait,
     ) -> Checked<Peer> {
-        let declared =
-            self.waits.declare(Admission { now, by, roster, ledger: &mut self.ledger }, wait);
+        let actor = self.actor(by, &wait.wait_id, wait.task.as_deref())?;
+        let call =
+            wait.call.as_ref().map(|id| self.tasks.find_call(&by.who.scope, id)).transpose()?;
+        let on = Admission { now, by, actor, roster, ledger: &mut self.ledger };
+        let declared = self.waits.declare(on, wait, call);
         self.noted(declared)
     }
 
@@ -275,7 +313,8 @@ impl Asks {
     ) -> Checked<Vec<WirePeer>> {
         let asks = wait.asks.iter().map(|id| self.edge(&Key::new(by.id, id)));
         let asks = asks.collect::<Checked<Vec<_>>>()?;
-        let on = Admission { now, by, roster, ledger: &mut self.ledger };
+        let actor = self.actor(by, &wait.wait_id, wait.task.as_deref())?;
+        let on = Admission { now, by, actor, roster, ledger: &mut self.ledger };
         let declared = self.waits.declare_any(on, wait, &asks);
         self.noted(declared)
     }
@@ -288,25 +327,110 @@ impl Asks {
         by: Connected,
         claim: &Acquire,
     ) -> Checked<()> {
-        let admitted =
-            self.waits.acquire(Admission { now, by, roster, ledger: &mut self.ledger }, claim);
+        let actor = self.actor(by, &claim.wait_id, claim.task.as_deref())?;
+        let key = Key::new(by.id, &claim.wait_id);
+        let kept = self.kept.get(&key).map(|slot| slot.claim);
+        let on = Admission { now, by, actor, roster, ledger: &mut self.ledger };
+        let admitted = self.waits.acquire(on, claim, kept);
         let id = self.noted(admitted)?;
-        self.long_waits.claim_admitted(now.instant, id);
+        match self.kept.remove(&key) {
+            Some(Slot { stand_in, .. }) => self.ledger.leave(now.instant, stand_in),
+            None => self.long_waits.claim_admitted(now.instant, id),
+        }
+        if let Some(lease) = claim.lease {
+            self.leases.insert(id, lease);
+        }
         let held = self.ledger.claim(id).filter(|claim| claim.is_held());
         self.events.extend(held.map(|_| AskEvent::Granted(id)));
         Ok(())
     }
 
-    /// Tells a claim that it has its slot, unless it has ended meanwhile.
-    pub(super) fn tell_grant(&mut self, roster: &Roster, claim: WaitId) -> Option<()> {
+    /// Notes all that a session still claims under a lease.
+    pub(super) fn note_claims(&mut self, session: SessionId, lease: Lease, wait_ids: &[String]) {
+        self.kept.keep_only(session, lease, wait_ids);
+    }
+
+    /// Who makes a request that is to have this `id`: the session, or its `task`.
+    fn actor(&self, by: Connected, id: &str, task: Option<&str>) -> Checked<SessionId> {
+        if self.tasks.has(&Key::new(by.id, id)) {
+            return Err(id_reused());
+        }
+        self.tasks.actor(by.id, task)
+    }
+
+    /// Has a claim told that it has its slot. If it has a lease, the slot's record is written first.
+    pub(super) fn announce_grant(&mut self, roster: &Roster, disk: &mut Disk, id: WaitId) {
+        let Some(claim) = self.ledger.claim(id) else { return };
+        let Some(holder) = roster.identity(claim.tag().session) else { return };
+        if !self.leases.record(disk, id, claim, holder) {
+            self.tell_grant(roster, id, false);
+        }
+    }
+
+    /// Tells a claim that it has its slot, unless it or its connection has ended meanwhile.
+    fn tell_grant(&mut self, roster: &Roster, claim: WaitId, leased: bool) -> Option<()> {
         let key = self.ledger.claim(claim)?.tag();
-        self.tell(roster, key.session, BrokerFrame::SlotGranted { wait_id: key.id.to_string() })
+        self.waits.get(key)?;
+        let frame = BrokerFrame::SlotGranted { wait_id: key.id.to_string(), leased };
+        self.tell(roster, key.session, frame)
+    }
+
+    /// Takes the result of any job.
+    pub(super) fn handle_done(
+        &mut self,
+        now: Instant,
+        roster: &Roster,
+        job: JobId,
+        result: &JobResult,
+    ) {
+        if let Some(claim) = self.leases.handle_done(job) {
+            self.tell_grant(roster, claim, *result == Ok(Done::Alive));
+        }
+        self.kept.handle_done(now, job, result);
+    }
+
+    /// Looks at the leases that are due for it, and passes on the kept slots whose holders are gone.
+    pub(super) fn check_kept_slots(&mut self, now: Instant, disk: &mut Disk) {
+        self.kept.handle_timeout(now, disk);
+        while let Some((key, Slot { stand_in, .. })) = self.kept.poll_freed() {
+            self.ledger.leave(now, stand_in);
+            self.events.push_back(AskEvent::SlotFreed(key.session));
+        }
+    }
+
+    /// Deletes the record of a claim that has ended.
+    pub(super) fn forget_lease(&mut self, disk: &mut Disk, claim: WaitId) {
+        self.leases.remove(disk, claim);
+    }
+
+    /// Keeps the slot that an earlier broker has recorded in the file `name`. False if it is taken.
+    pub(super) fn restore_slot(
+        &mut self,
+        now: Instant,
+        holder: SessionId,
+        name: &str,
+        slot: &StoredSlot,
+    ) -> bool {
+        let key = Key::new(holder, &slot.wait_id);
+        if self.kept.get(&key).is_some() {
+            return false;
+        }
+        let pool = Pool::new(&slot.pool, slot.slots).in_scope(&slot.holder.scope);
+        let stand_in = self.ledger.join();
+        let Ok(claim) = self.ledger.try_acquire(now, stand_in, &pool, key.clone()) else {
+            self.ledger.leave(now, stand_in);
+            return false;
+        };
+        self.long_waits.claim_admitted(now, claim);
+        self.leases.restore(claim, slot.lease, name);
+        self.kept.insert(now, key, Slot { claim, stand_in }, Some(slot.lease));
+        true
     }
 
     /// Takes back a slot that has not been told, and refuses its claim.
     pub(super) fn revoke(&mut self, now: Instant, roster: &Roster, claim: WaitId, reason: &str) {
         let Some(key) = self.ledger.claim(claim).map(|claim| claim.tag().clone()) else { return };
-        self.end_wait(now, roster, &key);
+        self.end_wait(now, &key);
         let refusal = BrokerFrame::verdict(&key.id, Err(Code::ETargetBusy.because(reason)));
         self.tell(roster, key.session, refusal);
     }
@@ -321,51 +445,79 @@ impl Asks {
         self.ledger.is_paused() || self.ledger.pools().len() > 0
     }
 
-    pub(super) fn begin_call(&mut self, by: Connected, wait_id: &str, id: String) -> Checked<()> {
-        self.waits.calls.begin(Key::new(by.id, wait_id), &by.who.scope, id)
+    pub(super) fn begin_task(
+        &mut self,
+        now: Now,
+        roster: &Roster,
+        by: Connected,
+        task: BeginTask,
+    ) -> Checked<()> {
+        if self.waits.get(&Key::new(by.id, &task.wait_id)).is_some() {
+            return Err(id_reused());
+        }
+        let actor = self.tasks.actor(by.id, task.task.as_deref())?;
+        self.tasks.begin(Admission { now, by, actor, roster, ledger: &mut self.ledger }, task)
     }
 
-    /// Ends a wait that is no ask or a call, or gives a slot back.
-    pub(super) fn end_wait(&mut self, now: Instant, roster: &Roster, key: &Key) {
+    /// Ends a task or a wait that is no ask, or gives a slot back.
+    pub(super) fn end_wait(&mut self, now: Instant, key: &Key) {
         if let Some(wait) = self.waits.remove(key) {
             self.cancel(now, wait);
+        } else if let Some(Slot { stand_in, .. }) = self.kept.remove(key) {
+            self.ledger.leave(now, stand_in);
         }
-        self.end_call(now, roster, key);
-    }
-
-    fn end_call(&mut self, now: Instant, roster: &Roster, call: &Key) {
-        for wait in self.waits.calls.end(call) {
-            let key = self.ledger.get(wait).map(|wait| wait.tag().clone());
-            self.cancel(now, wait);
-            key.and_then(|key| self.wait_ended(roster, &key, call.session));
-        }
+        self.tasks.end(now, &mut self.ledger, key);
     }
 
     /// Logs the long waits that are open as the broker stops.
     pub(super) fn stop(&mut self, now: Instant, roster: &Roster) {
         let at = At(now, roster);
-        let waits = self.ledger.waits().filter_map(|(_, wait)| at.wait(wait, None));
+        let waits = self.ledger.waits().filter_map(|(_, wait)| {
+            at.wait(wait, [wait.from(), wait.to()].map(|end| self.ledger.session_of(end)), None)
+        });
         let any = self.ledger.any_waits().filter_map(|(_, wait)| at.any(wait, None));
         let claims = self.long_waits.stop(at, &self.ledger);
         self.events.extend(waits.chain(any).chain(claims).map(AskEvent::Note));
     }
 
-    /// Notes that a session has a connection again.
-    pub(super) fn connect(&mut self, session: SessionId) {
-        self.notices.end_grace(session);
+    /// Notes that a session has a connection again. Another process knows nothing of the asks that
+    /// have waited for it.
+    pub(super) fn connect(&mut self, now: Now, roster: &Roster, session: Connected) {
+        if self.notices.is_another_process(session) {
+            self.ledger.disconnect(now.instant, session.id, |_| false);
+            self.take_endings(now, roster);
+        }
+        self.notices.end_grace(session.id);
     }
 
     /// Ends the edges of a session's connection, and those on the session that are not to outlast it.
+    /// Unless it has said goodbye, it may still be at work, and its slots are kept.
     pub(super) fn disconnect(&mut self, now: Now, roster: &Roster, of: Connected, how: Leaving) {
-        self.waits.remove_all(of.id).into_iter().for_each(|wait| self.cancel(now.instant, wait));
-        self.waits.calls.of(of.id).iter().for_each(|call| self.end_call(now.instant, roster, call));
-        // A stock asker waits on for a session that may return.
-        let (may_return, mut spared) = (how == Leaving::Dropped && !of.who.one_shot, false);
+        let (held, others): (Vec<_>, Vec<_>) = (self.waits.remove_all(of.id).into_iter())
+            .partition(|&wait| self.ledger.claim(wait).is_some_and(|claim| claim.is_held()));
+        for wait in others {
+            if let Some(lease) = self.leases.get(wait) {
+                self.kept.look_at(now.instant, lease);
+            }
+            self.cancel(now.instant, wait);
+        }
+        for claim in held {
+            match how {
+                Leaving::Unregistered => self.cancel(now.instant, claim),
+                Leaving::Dropped | Leaving::Replaced => self.keep_slot(now.instant, claim),
+            }
+        }
+        self.tasks.remove_all(of.id);
+
+        // pi comes back from a broken connection, and still knows what it was asked. Its askers wait on.
+        let (may_answer, mut spared) = (how == Leaving::Dropped && !of.who.is_ours(), false);
         self.ledger.disconnect(now.instant, of.id, |wait| {
+            if wait.kind() == EdgeKind::Wait {
+                return how == Leaving::Replaced;
+            }
             let stock = roster.identity(wait.from()).is_some_and(|asker| !asker.is_ours());
-            let spare = may_return && stock && wait.kind() == EdgeKind::Ask;
-            spared |= spare;
-            spare || how == Leaving::Replaced
+            spared |= may_answer && stock;
+            may_answer && stock
         });
         self.notices.begin_grace(now.instant, of);
         self.take_endings(now, roster);
@@ -374,9 +526,16 @@ impl Asks {
         }
     }
 
-    /// Whether asks still wait for a session that has left.
-    pub(super) fn is_in_grace(&self, session: SessionId) -> bool {
-        self.notices.is_in_grace(session)
+    fn keep_slot(&mut self, now: Instant, claim: WaitId) {
+        let Some(key) = self.ledger.claim(claim).map(|claim| claim.tag().clone()) else { return };
+        let stand_in = self.ledger.join();
+        self.ledger.hand_over(now, claim, stand_in).expect("an idle holder blocks nobody for good");
+        self.kept.insert(now, key, Slot { claim, stand_in }, self.leases.get(claim));
+    }
+
+    /// Whether asks still wait for a session that has left, or a slot is kept for it.
+    pub(super) fn needs(&self, absent: SessionId) -> bool {
+        self.notices.is_in_grace(absent) || self.kept.has_any_of(absent)
     }
 
     /// Removes a session that has no edge left. It can never get its answers.
@@ -392,7 +551,8 @@ impl Asks {
     /// Passes on the waits that the ledger has ended.
     pub(super) fn take_endings(&mut self, now: Now, roster: &Roster) {
         while let Some(ended) = self.ledger.poll_ended() {
-            let line = At(now.instant, roster).wait(ended.wait(), Some(ended.ending()));
+            let ends = [ended.wait().from(), ended.wait().to()];
+            let line = At(now.instant, roster).wait(ended.wait(), ends, Some(ended.ending()));
             self.events.extend(line.map(AskEvent::Note));
             // Whoever caused these has dealt with them.
             if !matches!(ended.ending(), Ending::Replied | Ending::Cancelled) {
@@ -412,23 +572,30 @@ impl Asks {
                 self.events.push_back(AskEvent::Granted(claim));
                 None
             }
-            LedgerEvent::ClaimEnded(_, ending @ (Ending::TimedOut | Ending::OtherSize), claim) => {
+            LedgerEvent::ClaimEnded(id, ending, claim) => {
+                self.events.push_back(AskEvent::ClaimEnded(id));
                 let (key, pool) = (claim.tag(), claim.pool());
-                let why = match self.ledger.size_of(pool).filter(|_| ending == Ending::OtherSize) {
-                    Some(slots) => Code::EInvalidPool.because(format!(
+                self.waits.remove_ended(key, id);
+                let why = match (ending, self.ledger.size_of(pool)) {
+                    (Ending::OtherSize, Some(slots)) => Code::EInvalidPool.because(format!(
                         "{pool} has been reclaimed with a size of {slots}, not {}",
                         pool.slots()
                     )),
-                    None => Code::ENoSlot.because("no slot came in time"),
+                    (Ending::TimedOut | Ending::OtherSize, _) => {
+                        Code::ENoSlot.because("no slot came in time")
+                    }
+                    // Its own connection has ended it.
+                    _ => return None,
                 };
-                self.waits.remove(key);
                 self.tell(roster, key.session, BrokerFrame::verdict(&key.id, Err(why)))
             }
             LedgerEvent::AnyEnded(_, _, wait, Some(member)) => {
                 self.wait_ended(roster, wait.tag(), member)
             }
-            // Their own connection has ended these.
-            LedgerEvent::ClaimEnded(..) | LedgerEvent::AnyEnded(.., None) => None,
+            LedgerEvent::AnyEnded(id, _, wait, None) => {
+                self.waits.remove_ended(wait.tag(), id);
+                None
+            }
         }
     }
 

@@ -35,7 +35,8 @@ impl LongWaits {
         match event {
             LedgerEvent::Granted(id) => {
                 let (since, claim) = (self.0.insert(*id, at.0)?, ledger.claim(*id)?);
-                let what = || format!("{} waited for {}", at.name(claim.session()), claim.pool());
+                let what =
+                    || format!("{} waited for {}", at.name(claim.tag().session), claim.pool());
                 at.line(since, "granted", what)
             }
             LedgerEvent::ClaimEnded(id, ending, claim) => {
@@ -60,20 +61,31 @@ impl At<'_> {
             (false, _) => ("waited for", words(ending)),
         };
         self.line(since, ending, || {
-            format!("{} {verb} {}", self.name(claim.session()), claim.pool())
+            format!("{} {verb} {}", self.name(claim.tag().session), claim.pool())
         })
     }
 
-    pub(super) fn wait(self, wait: &Wait<Key>, ending: Option<Ending>) -> Option<String> {
+    /// `ends` are the sessions of its waiter and of its target.
+    pub(super) fn wait(
+        self,
+        wait: &Wait<Key>,
+        [from, to]: [SessionId; 2],
+        ending: Option<Ending>,
+    ) -> Option<String> {
+        // A task's own waits have their lines.
+        if from == to && wait.kind() == EdgeKind::Wait {
+            return None;
+        }
         // A one-shot client often has its parent's name.
-        let is_command = || self.1.peer(wait.to()).is_some_and(|peer| peer.is_one_shot());
+        let is_command = || self.1.peer(to).is_some_and(|peer| peer.is_one_shot());
         let waited = || if is_command() { "waited for the command of" } else { "waited for" };
         let (verb, ending) = match (wait.kind(), ending) {
-            (EdgeKind::Wait, Some(Ending::Cancelled)) => (waited(), "done"),
+            // The waiter's call may have ended, or else the waiter itself.
+            (EdgeKind::Wait, Some(Ending::Cancelled | Ending::WaiterLeft)) => (waited(), "done"),
             (EdgeKind::Wait, _) => (waited(), words(ending)),
             _ => ("asked", words(ending)),
         };
-        let what = || format!("{} {verb} {}", self.name(wait.from()), self.name(wait.to()));
+        let what = || format!("{} {verb} {}", self.name(from), self.name(to));
         self.line(wait.since(), ending, what)
     }
 
@@ -81,7 +93,11 @@ impl At<'_> {
         self.line(wait.since(), words(ending), || {
             let names = Vec::from_iter(wait.to().iter().take(NAMED).map(|&id| self.name(id)));
             let more = if wait.to().len() > NAMED { " and more" } else { "" };
-            format!("{} waited for any of {}{more}", self.name(wait.from()), names.join(", "))
+            format!(
+                "{} waited for any of {}{more}",
+                self.name(wait.tag().session),
+                names.join(", ")
+            )
         })
     }
 

@@ -76,6 +76,7 @@ struct Addressed<'a> {
     /// Present on an ask.
     timeout: Option<Duration>,
     blocking: Blocking,
+    task: Option<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -184,6 +185,7 @@ impl Messages {
             timing,
             timeout,
             blocking,
+            task: send.task.0.filter(|_| by.who.is_ours()),
         };
         let Some(to) = to else { return queue(cx, mailer, new, (target, owner), Delivery::Queued) };
         let is_mail = timeout.is_none() && (durable || !is_awaited);
@@ -241,6 +243,7 @@ impl Messages {
             let expects_receipt = to.confirms.tells_reads();
             let ask = NewAsk {
                 key,
+                task: new.task.as_deref(),
                 target,
                 expects_receipt,
                 timeout,

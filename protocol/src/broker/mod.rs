@@ -20,11 +20,12 @@
 
 mod asks;
 mod attempts;
-mod calls;
 mod connections;
 mod context;
 mod history;
+mod kept;
 mod key;
+mod leases;
 mod long_waits;
 mod losses;
 mod mail;
@@ -36,6 +37,7 @@ mod refusals;
 mod registration;
 mod roster;
 mod router;
+mod tasks;
 mod views;
 mod waiting;
 mod waits;

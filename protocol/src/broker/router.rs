@@ -7,6 +7,7 @@ use super::connections::{Change, CloseReason, Connections, Pause, Phase};
 use super::context::Context;
 use super::history::History;
 use super::key::Key;
+use super::leases::{self, StoredSlot};
 use super::mail::{self, StoredMail};
 use super::mailer::Mailer;
 use super::marker::Marker;
@@ -16,8 +17,8 @@ use super::roster::{Roster, Stored};
 use super::waiting::Waiting;
 use super::{Config, Event, Need, views};
 use crate::frame::{
-    BrokerFrame, Checked, ClientFrame, DeclareWait, Decoder, Dialect, Malformed, OUR_FEATURES,
-    Object, STOCK_FEATURES, Text, encode, field,
+    BeginTask, BrokerFrame, Checked, ClientFrame, DeclareWait, Decoder, Dialect, Malformed,
+    OUR_FEATURES, Object, STOCK_FEATURES, Text, encode, field,
 };
 use crate::limits::{self, check_id, is_expired};
 use crate::pi::{self, Bus, Commit, PiFrame};
@@ -121,6 +122,25 @@ impl Router {
         self.mailer.restore_attempts(context!(self), contents)
     }
 
+    /// Takes back the file `name` of the slots folder. Call it before restoring the marker.
+    pub fn restore_slot(
+        &mut self,
+        now: Now,
+        name: &str,
+        contents: &[u8],
+    ) -> Result<(), RecordError> {
+        let restored = store::read(contents).map(|slot: StoredSlot| {
+            let holder = self.remember(&slot.holder, now.unix_ms);
+            let is_kept = self.asks.restore_slot(now.instant, holder, name, &slot);
+            self.forget_if_passing(holder);
+            is_kept
+        });
+        if restored != Ok(true) {
+            self.disk.start(Job::RemoveHint { path: leases::path(name) });
+        }
+        restored.map(drop)
+    }
+
     /// Notes that slots were held when the last broker ended. Their holders' time starts `now`.
     pub fn restore_marker(&mut self, now: Now) {
         self.marker = Marker::found();
@@ -165,7 +185,8 @@ impl Router {
     pub fn broker_status(&self) -> BrokerStatus {
         let ((sessions, absent), conns) = (self.roster.counts(), self.conns.len());
         let own = [("connections", conns), ("sessions", sessions), ("absent_sessions", absent)];
-        let counters = self.asks.counters().chain(self.mailer.counters()).chain(own);
+        let counters =
+            self.asks.counters(self.now.instant).chain(self.mailer.counters()).chain(own);
         let counters = counters.chain(self.history.counters());
         let counters = Vec::from_iter(counters.map(|(name, count)| (name, count as u64)));
         let timeout = ("ask_timeout_ms", self.config.ask_timeout.as_millis() as u64);
@@ -273,6 +294,7 @@ impl Router {
                 let Self { asks, roster, .. } = router;
                 grants.into_iter().for_each(|it| asks.revoke(now.instant, roster, it, &why));
             }
+            router.asks.handle_done(now.instant, &router.roster, job, &result);
             let result = router.mailer.handle_done(context!(router), job, result);
             router.resume(job, &result);
         });
@@ -389,7 +411,9 @@ impl Router {
             .map_or(Ok(()), |id| check_id("waitId", id))
             .map_err(CloseReason::Limit)?;
         match request {
-            ClientFrame::Register(_) | ClientFrame::Send(_) => Err(Malformed("type"))?,
+            ClientFrame::Register(_) | ClientFrame::Send(_) | ClientFrame::Health { .. } => {
+                Err(Malformed("type"))?
+            }
             ClientFrame::Unregister => {
                 self.conns.enter(now, conn, Phase::Unregistered);
                 self.leave(me, Leaving::Unregistered);
@@ -425,14 +449,14 @@ impl Router {
                         .send(conn, &BrokerFrame::verdict(&claim.wait_id, Err(refusal)).encode());
                 }
             }
+            ClientFrame::Claims { lease, wait_ids } => self.asks.note_claims(me, lease, &wait_ids),
+            ClientFrame::BeginTask(task) => self.begin_task(me, task)?,
             ClientFrame::BeginCall { wait_id, call } => {
-                check_id("call", &call).map_err(CloseReason::Limit)?;
-                if let Err(refusal) = self.asks.begin_call(by, &wait_id, call) {
-                    self.conns.send(conn, &BrokerFrame::verdict(&wait_id, Err(refusal)).encode());
-                }
+                let call = Some(call);
+                self.begin_task(me, BeginTask { wait_id, task: None, background: false, call })?;
             }
             ClientFrame::EndWait { wait_id } => {
-                self.asks.end_wait(now, &self.roster, &key(wait_id));
+                self.asks.end_wait(now, &key(wait_id));
                 self.answer(conn, before, None);
             }
             ClientFrame::MailAck { mail_id } => {
@@ -458,6 +482,16 @@ impl Router {
                     self.wait_for(conn, job, After::Commit(commit));
                 }
             }
+        }
+        Ok(())
+    }
+
+    fn begin_task(&mut self, me: SessionId, task: BeginTask) -> Result<(), CloseReason> {
+        check_id("call", task.call.as_deref().unwrap_or_default()).map_err(CloseReason::Limit)?;
+        let Some(by) = self.roster.connected(me) else { return Ok(()) };
+        let wait_id = task.wait_id.clone();
+        if let Err(refusal) = self.asks.begin_task(self.now, &self.roster, by, task) {
+            self.conns.send(by.conn, &BrokerFrame::verdict(&wait_id, Err(refusal)).encode());
         }
         Ok(())
     }
@@ -558,10 +592,14 @@ impl Router {
 
     fn pass_on_events(&mut self) {
         self.bus.frames().for_each(|(conn, frame)| self.conns.notify(conn, &frame));
+        self.asks.check_kept_slots(self.now.instant, &mut self.disk);
         self.asks.take_endings(self.now, &self.roster);
+        let mut former_holders = Vec::new();
         while let Some(event) = self.next_ask_event() {
             match event {
                 AskEvent::Granted(claim) => self.marker.add_grant(&mut self.disk, claim),
+                AskEvent::ClaimEnded(claim) => self.asks.forget_lease(&mut self.disk, claim),
+                AskEvent::SlotFreed(holder) => former_holders.push(holder),
                 AskEvent::Tell(conn, frame) => self.conns.notify(conn, &frame),
                 AskEvent::Note(note) => self.events.push_back(Event::Note(note)),
                 AskEvent::Cancel(target, ask, from) => {
@@ -574,6 +612,7 @@ impl Router {
                 }
             }
         }
+        former_holders.into_iter().for_each(|holder| self.forget_if_passing(holder));
         if !self.asks.has_holders() {
             self.marker.clear(&mut self.disk);
         }
@@ -584,7 +623,7 @@ impl Router {
 
     fn next_ask_event(&mut self) -> Option<AskEvent> {
         while let Some(claim) = self.marker.poll_grant() {
-            self.asks.tell_grant(&self.roster, claim);
+            self.asks.announce_grant(&self.roster, &mut self.disk, claim);
         }
         self.asks.poll_event()
     }
@@ -664,10 +703,10 @@ impl Router {
         let former_namesakes = self.roster.namesakes(me);
         self.roster.connect(self.now, me, conn, registration);
         self.conns.enter(now, conn, Phase::Registered(me));
-        self.asks.connect(me);
         self.idle_at = None;
 
         let Some(session) = self.roster.connected(me) else { return };
+        self.asks.connect(self.now, &self.roster, session);
         let features = if session.who.is_ours() { OUR_FEATURES } else { STOCK_FEATURES };
         let session_id = session.who.id.clone();
         self.conns.send(conn, &BrokerFrame::Registered { session_id, features }.encode());
@@ -714,8 +753,6 @@ impl Router {
         let news = encode(&PiFrame::SessionLeft { session_id: &session.who.id });
         self.roster.watchers(session).for_each(|watcher| self.conns.notify(watcher, &news));
         self.messages.disconnect(context!(self), session.conn);
-        // pi's `/reload` unregisters, and is back within a second.
-        let how = if self.config.pi && !session.who.is_ours() { Leaving::Dropped } else { how };
         self.asks.disconnect(self.now, &self.roster, session, how);
         self.mailer.disconnect(context!(self), me);
         self.roster.disconnect(self.now.unix_ms, me);
@@ -766,6 +803,6 @@ impl Router {
     }
 
     fn is_needed(&self, absent: SessionId) -> bool {
-        self.asks.is_in_grace(absent) || self.mailer.boxes().has_mail(absent)
+        self.asks.needs(absent) || self.mailer.boxes().has_mail(absent)
     }
 }

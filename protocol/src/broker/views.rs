@@ -24,6 +24,7 @@ pub(super) fn graph(cx: &mut Context, by: Connected, id: Text) {
         now.instant,
         cx.asks.ledger(),
         |session| {
+            let session = cx.asks.holder(session);
             let who = roster.identity(session).filter(|who| who.scope == by.who.scope)?;
             unlisted
                 .extend((who.one_shot || roster.connected(session).is_none()).then_some(session));

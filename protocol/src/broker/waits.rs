@@ -5,7 +5,6 @@
 
 use unwedge_core::{Ledger, Pool, WaitId};
 
-use super::calls::Calls;
 use super::key::{Key, id_reused};
 use super::refusals::{check_room, explain};
 use super::roster::{Roster, disconnected};
@@ -18,6 +17,8 @@ use crate::{Now, limits};
 pub(super) struct Admission<'a> {
     pub(super) now: Now,
     pub(super) by: Connected<'a>,
+    /// That session, or the task of it that is to wait.
+    pub(super) actor: SessionId,
     pub(super) roster: &'a Roster,
     pub(super) ledger: &'a mut Ledger<Key>,
 }
@@ -35,7 +36,6 @@ pub(super) struct Waits {
     own: Map<SessionId, BTreeMap<Arc<str>, OwnWait>>,
     /// The claims, and the members of waits for any. Each counts as an ask against the limit.
     load: usize,
-    pub(super) calls: Calls,
 }
 
 impl Waits {
@@ -43,19 +43,23 @@ impl Waits {
         Some(self.own.get(&key.session)?.get(&key.id)?.id)
     }
 
-    /// Admits a declared wait, and returns the other session.
-    pub(super) fn declare(&mut self, on: Admission, wait: &DeclareWait) -> Checked<Peer> {
-        let call =
-            wait.call.as_ref().map(|id| self.calls.find(&on.by.who.scope, id)).transpose()?;
+    /// Admits a declared wait, which may be that of a `call`, and returns the other session.
+    pub(super) fn declare(
+        &mut self,
+        on: Admission,
+        wait: &DeclareWait,
+        call: Option<SessionId>,
+    ) -> Checked<Peer> {
         let name = wait.to.as_deref().or(wait.from.as_deref()).unwrap_or_default();
-        let (other, peer) = match &call {
-            Some(call) => (call.session, on.roster.peer(call.session).ok_or_else(disconnected)?),
+        let (other, peer) = match call {
+            Some(call) => {
+                (call, on.roster.peer(on.ledger.session_of(call)).ok_or_else(disconnected)?)
+            }
             None => on.find(name, wait.exact)?,
         };
-        let (from, to) = if wait.to.is_some() { (on.by.id, other) } else { (other, on.by.id) };
-        let id = self
-            .admit(on, &wait.wait_id, 0, |ledger, now, key| ledger.declare(now, from, to, key))?;
-        call.into_iter().for_each(|call| self.calls.add_wait(call, id));
+        // Nobody waits for a task but its parent.
+        let (from, to) = if wait.to.is_some() { (on.actor, other) } else { (other, on.by.id) };
+        self.admit(on, &wait.wait_id, 0, |ledger, now, key| ledger.declare(now, from, to, key))?;
         Ok(peer)
     }
 
@@ -85,7 +89,7 @@ impl Waits {
                 Code::ETooLarge.because("The sessions' ids and names do not fit in a frame")
             );
         }
-        let me = on.by.id;
+        let me = on.actor;
         self.admit(on, &wait.wait_id, to.len(), |ledger, now, key| match &asks[..] {
             [] => ledger.declare_any(now, me, &to, key),
             asks => ledger.block_any(now, me, asks, key),
@@ -93,13 +97,23 @@ impl Waits {
         Ok(peers)
     }
 
-    pub(super) fn acquire(&mut self, on: Admission, claim: &Acquire) -> Checked<WaitId> {
+    /// Admits a claim. If its slot has been `kept` for it, it gets that back.
+    pub(super) fn acquire(
+        &mut self,
+        on: Admission,
+        claim: &Acquire,
+        kept: Option<WaitId>,
+    ) -> Checked<WaitId> {
         let slots = claim.slots.try_into().unwrap_or(usize::MAX);
-        let (me, pool) = (on.by.id, Pool::new(&claim.pool, slots).in_scope(&on.by.who.scope));
-        self.admit(on, &claim.wait_id, 1, |ledger, now, key| match claim.timeout_ms {
+        let (me, pool) = (on.actor, Pool::new(&claim.pool, slots).in_scope(&on.by.who.scope));
+        if kept.and_then(|kept| on.ledger.claim(kept)).is_some_and(|kept| *kept.pool() != pool) {
+            return Err(id_reused());
+        }
+        self.admit(on, &claim.wait_id, 1, |ledger, now, key| match (kept, claim.timeout_ms) {
+            (Some(kept), _) => ledger.hand_over(now, kept, me).map(|()| kept),
             _ if claim.reclaim => ledger.reclaim(now, me, &pool, key),
-            Some(millis) => ledger.acquire(now, me, &pool, Duration::from_millis(millis), key),
-            None => ledger.try_acquire(now, me, &pool, key),
+            (_, Some(millis)) => ledger.acquire(now, me, &pool, Duration::from_millis(millis), key),
+            (_, None) => ledger.try_acquire(now, me, &pool, key),
         })
     }
 
@@ -111,20 +125,26 @@ impl Waits {
             self.own.remove(&key.session);
         }
         self.load -= entry.load;
-        self.calls.remove_wait(entry.id);
         Some(entry.id)
+    }
+
+    /// Forgets a wait that the ledger has ended, unless its key is another's by now.
+    pub(super) fn remove_ended(&mut self, key: &Key, id: WaitId) {
+        if self.get(key) == Some(id) {
+            self.remove(key);
+        }
     }
 
     /// Forgets all that a session has made, likewise.
     pub(super) fn remove_all(&mut self, session: SessionId) -> Vec<WaitId> {
         let own = self.own.remove(&session).unwrap_or_default();
         self.load -= own.values().map(|entry| entry.load).sum::<usize>();
-        own.values().map(|entry| entry.id).inspect(|&id| self.calls.remove_wait(id)).collect()
+        own.values().map(|entry| entry.id).collect()
     }
 
     fn admit(
         &mut self,
-        Admission { now, by, roster, ledger }: Admission,
+        Admission { now, by, roster, ledger, .. }: Admission,
         wait_id: &str,
         load: usize,
         admit: impl FnOnce(&mut Ledger<Key>, Instant, Key) -> Result<WaitId, unwedge_core::Refusal>,

@@ -1,7 +1,9 @@
 //! A client's connection to its broker: connecting, backing off, writing, credit and closing.
 
-use super::{CONNECT_TIME, Failure, Need, Unread};
-use crate::frame::{ClientFrame, Code, Dialect, Outbox, TooLong};
+use unwedge_core::session::{Arrival, AskError};
+
+use super::{CONNECT_TIME, Need};
+use crate::frame::{ClientFrame, Dialect, Outbox, TooLong};
 use crate::limits::{CLOSE_TIME, FRAME};
 use crate::prelude::*;
 
@@ -32,7 +34,7 @@ pub(super) enum Phase {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Pace {
     Usual,
-    /// There is a slot to reclaim.
+    /// There is a slot to reclaim, or to queue for.
     Urgent,
 }
 
@@ -138,30 +140,30 @@ impl Connection {
     }
 
     /// Queues the frame that starts a request.
-    pub(super) fn request(&mut self, frame: &ClientFrame) -> Result<(), Failure> {
+    pub(super) fn request(&mut self, frame: &ClientFrame) -> Result<(), AskError> {
         if self.outbox.size() > MAX_UNSENT {
             let reason = format!("the broker has not read the last {MAX_UNSENT} bytes");
-            return Err(Failure::Refused(String::new(), Code::ETargetBusy.because(reason)));
+            return Err(AskError::limit(reason));
         }
         self.send(frame)
     }
 
-    pub(super) fn send(&mut self, frame: &ClientFrame) -> Result<(), Failure> {
+    pub(super) fn send(&mut self, frame: &ClientFrame) -> Result<(), AskError> {
         match self.phase {
-            Phase::Registered(Dialect::Stock) if frame.is_addition() => Err(Failure::Unsupported),
+            Phase::Registered(Dialect::Stock) if frame.is_addition() => Err(AskError::Unsupported),
             Phase::Registered(_) => self.outbox.push(&frame.encode()).map_err(too_large),
-            Phase::Closing | Phase::Ended => Err(Failure::Closed),
-            _ => Err(Failure::BrokerLost),
+            Phase::Closing | Phase::Ended => Err(AskError::Closed),
+            _ => Err(AskError::BrokerLost),
         }
     }
 
     /// What a `message` frame of `size` bytes owes this connection.
-    pub(super) fn unread(&self, size: usize, mail: Option<u64>) -> Unread {
-        Unread { connection: self.count, size, mail }
+    pub(super) fn arrival(&self, size: usize, mail: Option<u64>) -> Arrival {
+        Arrival { connection: self.count, size, mail }
     }
 
     /// Lets the broker send more, for a message that has been read.
-    pub(super) fn credit(&mut self, read: Unread) {
+    pub(super) fn credit(&mut self, read: Arrival) {
         self.credit += if read.connection == self.count { read.size } else { 0 };
         if self.credit >= CREDIT_STEP {
             let bytes = mem::take(&mut self.credit) as u64;
@@ -170,7 +172,7 @@ impl Connection {
     }
 }
 
-fn too_large(TooLong(size): TooLong) -> Failure {
+fn too_large(TooLong(size): TooLong) -> AskError {
     let why = format!("the message is too large: {size} bytes as JSON, and the limit is {FRAME}");
-    Failure::Refused(String::new(), Code::ETooLarge.because(why))
+    AskError::too_large(why)
 }

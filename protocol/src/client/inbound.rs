@@ -1,5 +1,7 @@
 //! What a client remembers of the messages that it gets: the asks to answer, and the mail.
 
+use unwedge_core::session::Progress;
+
 use crate::frame::ClientFrame;
 use crate::prelude::*;
 
@@ -32,24 +34,12 @@ impl Wanted {
     }
 }
 
-/// How far a client's user has got with a message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Progress {
-    /// It has begun this many times to handle it.
-    Attempts(u32),
-    Handled,
-    /// It has given up.
-    Rejected,
-}
-
-impl Progress {
-    /// The frame that tells the broker.
-    pub(super) fn frame(self, mail_id: u64) -> ClientFrame<'static> {
-        match self {
-            Self::Attempts(attempts) => ClientFrame::MailAttempts { mail_id, attempts },
-            Self::Handled => ClientFrame::MailAck { mail_id },
-            Self::Rejected => ClientFrame::MailReject { mail_id },
-        }
+/// The frame that tells the broker how far a message has got.
+pub(super) fn progress_frame(progress: Progress, mail_id: u64) -> ClientFrame<'static> {
+    match progress {
+        Progress::Attempts(attempts) => ClientFrame::MailAttempts { mail_id, attempts },
+        Progress::Handled => ClientFrame::MailAck { mail_id },
+        Progress::Rejected => ClientFrame::MailReject { mail_id },
     }
 }
 

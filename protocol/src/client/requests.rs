@@ -1,15 +1,16 @@
-//! A client's open requests. Each gets one last outcome; a declared wait or a slot outlives a
-//! connection.
+//! A client's open requests, but for its claims. Each gets one last outcome; a task or a declared
+//! wait outlives a connection.
 
-use unwedge_core::{Graph, Pool};
+use unwedge_core::session::{
+    Answer, AskError, Body, Delivery, Direction, Id, Outgoing, Recipient, Request, Requester,
+    Response, TIMED_OUT, Token,
+};
+use unwedge_core::{Graph, TaskKind};
 
 use super::connection::Connection;
-use super::inbound::AskId;
-use super::{
-    Answer, Direction, Event, Failure, HOLD_TIME, Options, Outcome, Recipient, Request, RequestId,
-};
+use super::{Outcomes, RequestIds, errors, millis};
 use crate::frame::{
-    Acquire, BrokerFrame, ClientFrame, Code, Content, DeclareAny, DeclareWait, Delivery, Lenient,
+    self, BeginTask, BrokerFrame, ClientFrame, Code, Content, DeclareAny, DeclareWait, Lenient,
     NewMessage, Raw, Refusal, Send, Text, encode,
 };
 use crate::prelude::*;
@@ -23,10 +24,12 @@ const REDECLARE_PAUSE: Duration = Duration::from_millis(100);
 #[derive(Clone, Debug)]
 struct Open {
     kind: Kind,
+    /// The task that has made it.
+    task: Option<Token>,
     /// The other session, as an error is to name it.
     name: String,
-    /// The ask that it answers.
-    answers: Option<AskId>,
+    /// The ask that it answers, until its verdict.
+    answers: Option<Arc<Body>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -39,7 +42,8 @@ enum Kind {
     Wait(Direction, Peer),
     /// A wait by this session, for as long as its call with this id lasts.
     CallWait(String, Peer),
-    Call(String),
+    /// With its id, if it is a call.
+    Task(TaskKind, Option<String>),
     /// A wait for any that has not been admitted yet.
     DeclaringAny,
     /// A wait for any of these very sessions.
@@ -48,45 +52,34 @@ enum Kind {
     AnyAsk,
     /// A released ask's return to blocking.
     Block,
-    /// A claim that has no slot yet.
-    Acquiring(Pool),
-    /// With the time by which a broker must have confirmed it, if the last one was lost.
-    Slot(Pool, Option<Instant>),
     /// With the pages so far, if it is for the graph.
     Query(Graph),
 }
 
 impl Open {
-    fn new(kind: Kind, name: &str) -> Self {
-        Self { kind, name: name.into(), answers: None }
-    }
-}
-
-impl Kind {
     fn outlives_connection(&self) -> bool {
-        matches!(
-            self,
-            Self::Wait(..) | Self::CallWait(..) | Self::Call(_) | Self::Any(_) | Self::Slot(..)
-        )
+        matches!(self.kind, Kind::Wait(..) | Kind::CallWait(..) | Kind::Task(..) | Kind::Any(_))
     }
 
-    /// The frame that makes it again on a new connection.
-    fn again(&self, wait_id: String) -> Option<ClientFrame<'static>> {
-        Some(match self {
-            Self::Wait(direction, peer) => {
-                let wait = declaration(wait_id, *direction, peer.id());
+    /// The frame that makes it again on a new connection, and that begins a task.
+    fn again(&self, ids: &RequestIds, token: Token) -> Option<ClientFrame<'static>> {
+        let (wait_id, task) = (ids.wire(token), self.task.map(|task| ids.wire(task)));
+        Some(match &self.kind {
+            Kind::Wait(direction, peer) => {
+                let wait = declaration(wait_id, task, *direction, peer.id());
                 ClientFrame::DeclareWait(DeclareWait { exact: true, ..wait })
             }
-            Self::CallWait(call, _) => {
-                ClientFrame::DeclareWait(declaration(wait_id, Direction::ByCall, call))
+            Kind::CallWait(call, _) => {
+                ClientFrame::DeclareWait(declaration(wait_id, task, Direction::ByCall, call))
             }
-            Self::Call(call) => ClientFrame::BeginCall { wait_id, call: call.clone() },
-            Self::Any(peers) => {
+            Kind::Task(kind, call) => {
+                let background = *kind == TaskKind::Background;
+                ClientFrame::BeginTask(BeginTask { wait_id, task, background, call: call.clone() })
+            }
+            Kind::Any(peers) => {
                 let to = peers.iter().map(|peer| peer.id().into()).collect();
-                ClientFrame::DeclareAny(DeclareAny { wait_id, to, asks: Vec::new(), exact: true })
-            }
-            Self::Slot(pool, _) => {
-                ClientFrame::Acquire(Acquire { reclaim: true, ..claim(wait_id, pool, None) })
+                let asks = Vec::new();
+                ClientFrame::DeclareAny(DeclareAny { wait_id, task, to, asks, exact: true })
             }
             _ => return None,
         })
@@ -95,184 +88,213 @@ impl Kind {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Requests {
-    prefix: String,
-    open: BTreeMap<RequestId, Open>,
-    redeclare: BTreeSet<(Instant, RequestId)>,
+    ids: RequestIds,
+    open: BTreeMap<Token, Open>,
+    redeclare: BTreeSet<(Instant, Token)>,
     redeclare_until: Instant,
-    /// The slots that a broker has yet to confirm. An entry may be stale.
-    unconfirmed: BTreeSet<(Instant, RequestId)>,
 }
 
 impl Requests {
-    pub(super) fn new(prefix: &str) -> Self {
-        Self { prefix: format!("{prefix}-"), ..Self::default() }
+    pub(super) fn new(ids: RequestIds) -> Self {
+        Self { ids, ..Self::default() }
     }
 
-    pub(super) fn wire_id(&self, id: RequestId) -> String {
-        format!("{}{}", self.prefix, id.0)
+    pub(super) fn ids(&self) -> &RequestIds {
+        &self.ids
     }
 
-    pub(super) fn parse_id(&self, wire_id: &str) -> Option<RequestId> {
-        wire_id.strip_prefix(&self.prefix)?.parse().ok().map(RequestId)
-    }
-
-    pub(super) fn is_ask(&self, id: RequestId) -> bool {
-        self.open.get(&id).is_some_and(|open| open.kind == Kind::Ask)
-    }
-
-    pub(super) fn holds_a_slot(&self) -> bool {
-        self.open.values().any(|open| matches!(open.kind, Kind::Slot(..)))
+    pub(super) fn is_ask(&self, token: Token) -> bool {
+        self.open.get(&token).is_some_and(|open| open.kind == Kind::Ask)
     }
 
     pub(super) fn submit(
         &mut self,
         now_ms: u64,
         conn: &mut Connection,
-        id: RequestId,
-        request: Request,
-    ) -> Result<(), Failure> {
-        let wire_id = self.wire_id(id);
-        let (open, json);
-        let frame = match request {
-            Request::Send(to, text, Options { timeout, durable, no_wake, released, ends }) => {
-                if durable && conn.is_stock() {
-                    return Err(Failure::Unsupported);
-                }
-                let (to, name, reply_to, failed) = match to {
-                    Recipient::Named(name) => (name, name.into(), None, false),
-                    Recipient::Asker { peer, id, failed } => {
-                        (peer.id(), peer.to_string(), Some(id), failed)
-                    }
-                };
-                let (id, timestamp, expects_reply) = (&*wire_id, now_ms, timeout.is_some());
-                let kind = if expects_reply { Kind::Ask } else { Kind::Message };
-                open = Open { kind, name, answers: reply_to.map(|ask| (to.into(), ask.into())) };
-                let text = if failed { &[FAILED, text].concat() } else { text };
-                let content = Content { text, attachments: None };
-                let new =
-                    NewMessage { id, timestamp, content, expects_reply, reply_to, failed, no_wake };
-                json = encode(&new);
-                if let Some(any) = ends.and_then(|any| self.open.get_mut(&any)) {
-                    any.kind = Kind::AnyAsk;
-                }
-                ClientFrame::Send(Send {
-                    to: to.into(),
-                    message: Raw(&json),
-                    timeout_ms: timeout
-                        .filter(|_| conn.has_additions())
-                        .map(|it| millis(it).into()),
-                    durable: Lenient(durable.then_some(true)),
-                    released: Lenient((released && conn.has_additions()).then_some(true)),
-                    wait_id: Lenient(ends.map(|any| self.wire_id(any))),
-                })
-            }
+        by: Requester,
+        request: &Request,
+    ) -> Result<(), AskError> {
+        let (wait_id, task) = (self.ids.wire(by.token), by.task.map(|task| self.ids.wire(task)));
+        let json;
+        let (kind, name, frame) = match request {
+            Request::Send(outgoing) => return self.send(now_ms, conn, by, outgoing),
+            Request::Task(kind) => return self.begin_task(conn, by, *kind, None),
+            Request::Call(id) => return self.begin_task(conn, by, TaskKind::Awaited, Some(id)),
+            Request::Acquire(..) => unreachable!("a claim goes to `Claims`"),
             Request::Declare(direction, name) => {
-                open = Open::new(Kind::Declaring(direction), name);
-                ClientFrame::DeclareWait(declaration(wire_id, direction, name))
-            }
-            Request::Call(call) => {
-                open = Open::new(Kind::Call(call.into()), "");
-                ClientFrame::BeginCall { wait_id: wire_id, call: call.into() }
+                let wait = declaration(wait_id, task, *direction, name);
+                (Kind::Declaring(*direction), name.clone(), ClientFrame::DeclareWait(wait))
             }
             Request::DeclareAny(names) => {
-                open = Open::new(Kind::DeclaringAny, "");
-                let (wait_id, to) = (wire_id, names.into());
-                ClientFrame::DeclareAny(DeclareAny { wait_id, to, ..DeclareAny::default() })
+                let wait = DeclareAny { wait_id, task, to: names.clone(), ..DeclareAny::default() };
+                (Kind::DeclaringAny, String::new(), ClientFrame::DeclareAny(wait))
             }
             Request::Block(ask) => {
-                open = Open::new(Kind::Block, "");
-                ClientFrame::BlockAsk { wait_id: wire_id, message_id: self.wire_id(ask) }
+                let message_id = self.ids.wire(*ask);
+                (Kind::Block, String::new(), ClientFrame::BlockAsk { wait_id, message_id })
             }
             Request::BlockAny(asks) => {
-                open = Open::new(Kind::AnyAsk, "");
-                let (wait_id, asks) = (wire_id, asks.iter().map(|&it| self.wire_id(it)).collect());
-                ClientFrame::DeclareAny(DeclareAny { wait_id, asks, ..DeclareAny::default() })
-            }
-            Request::Acquire(pool, timeout) => {
-                open = Open::new(Kind::Acquiring(pool.clone()), "");
-                ClientFrame::Acquire(claim(wire_id, pool, timeout))
+                let asks = asks.iter().map(|&ask| self.ids.wire(ask)).collect();
+                let wait = DeclareAny { wait_id, task, asks, ..DeclareAny::default() };
+                (Kind::AnyAsk, String::new(), ClientFrame::DeclareAny(wait))
             }
             Request::Sessions | Request::Graph | Request::Status => {
-                open = Open::new(Kind::Query(Graph::default()), "");
-                json = encode(&wire_id);
+                json = encode(&wait_id);
                 let request_id = Text(Raw(&json));
-                match request {
+                let frame = match request {
                     Request::Sessions => ClientFrame::List { request_id },
                     Request::Graph => ClientFrame::Graph { request_id },
                     _ => ClientFrame::Status { request_id },
-                }
+                };
+                (Kind::Query(Graph::default()), String::new(), frame)
             }
         };
-        conn.request(&frame).map(|()| _ = self.open.insert(id, open))
+        conn.request(&frame)?;
+        self.open.insert(by.token, Open { kind, task: by.task, name, answers: None });
+        Ok(())
+    }
+
+    fn send(
+        &mut self,
+        now_ms: u64,
+        conn: &mut Connection,
+        by: Requester,
+        outgoing: &Outgoing,
+    ) -> Result<(), AskError> {
+        let &Outgoing { ref to, ref text, timeout, durable, no_wake, released, ends } = outgoing;
+        if durable && conn.is_stock() {
+            return Err(AskError::Unsupported);
+        }
+        let (to, name, reply_to, answers, failed) = match to {
+            Recipient::Named(name) => (&**name, name.clone(), None, None, false),
+            Recipient::Asker { ask, failed } => match (&ask.id.0, ask.due) {
+                (Id::Wire(id), Some(_)) => {
+                    (ask.from.id(), ask.from.to_string(), Some(&**id), Some(ask), *failed)
+                }
+                _ => return Err(AskError::NotAsked),
+            },
+        };
+        let (id, timestamp, expects_reply) = (&self.ids.wire(by.token), now_ms, timeout.is_some());
+        let text: &str = if failed { &[FAILED, text].concat() } else { text };
+        let content = Content { text, attachments: None };
+        let message = encode(&NewMessage {
+            id,
+            timestamp,
+            content,
+            expects_reply,
+            reply_to,
+            failed,
+            no_wake,
+        });
+        let is_ours = conn.has_additions();
+        conn.request(&ClientFrame::Send(Send {
+            to: to.into(),
+            message: Raw(&message),
+            timeout_ms: timeout.filter(|_| is_ours).map(|it| millis(it).into()),
+            durable: Lenient(durable.then_some(true)),
+            released: Lenient((released && is_ours).then_some(true)),
+            wait_id: Lenient(ends.map(|any| self.ids.wire(any))),
+            task: Lenient(by.task.filter(|_| is_ours).map(|task| self.ids.wire(task))),
+        }))?;
+
+        if let Some(any) = ends.and_then(|any| self.open.get_mut(&any)) {
+            any.kind = Kind::AnyAsk;
+        }
+        if let Some(ask) = answers {
+            ask.answered.set(true);
+        }
+        let kind = if expects_reply { Kind::Ask } else { Kind::Message };
+        self.open.insert(by.token, Open { kind, task: by.task, name, answers: answers.cloned() });
+        Ok(())
+    }
+
+    fn begin_task(
+        &mut self,
+        conn: &mut Connection,
+        by: Requester,
+        kind: TaskKind,
+        call: Option<&String>,
+    ) -> Result<(), AskError> {
+        let (kind, name) = (Kind::Task(kind, call.cloned()), String::new());
+        let open = Open { kind, task: by.task, name, answers: None };
+        let sent = open.again(&self.ids, by.token).map_or(Ok(()), |frame| conn.send(&frame));
+        // Only others need a call at once. A task is begun on the next connection that has tasks.
+        if call.is_some() {
+            sent?;
+        }
+        self.open.insert(by.token, open);
+        Ok(())
     }
 
     /// Forgets a request, and ends its wait. A lost connection has ended that already.
-    pub(super) fn withdraw(&mut self, conn: &mut Connection, id: RequestId) {
-        let _ = conn.send(&match (self.open.remove(&id).map(|it| it.kind), self.wire_id(id)) {
-            (Some(Kind::Ask), message_id) => ClientFrame::CancelAsk { message_id },
-            (None | Some(Kind::Message | Kind::Block | Kind::Query(_)), _) => return,
-            (Some(_), wait_id) => ClientFrame::EndWait { wait_id },
-        });
+    pub(super) fn withdraw(&mut self, conn: &mut Connection, token: Token) {
+        let _ =
+            conn.send(&match (self.open.remove(&token).map(|it| it.kind), self.ids.wire(token)) {
+                (Some(Kind::Ask), message_id) => ClientFrame::CancelAsk { message_id },
+                (None | Some(Kind::Message | Kind::Block | Kind::Query(_)), _) => return,
+                (Some(_), wait_id) => ClientFrame::EndWait { wait_id },
+            });
     }
 
     /// Gives a request its last outcome.
-    pub(super) fn finish(&mut self, id: RequestId, outcome: Outcome) -> Option<Event> {
-        self.open.remove(&id).map(|_| Event::Outcome(id, outcome))
+    pub(super) fn finish(&mut self, token: Token, outcome: Response) -> Option<Response> {
+        self.open.remove(&token).map(|_| outcome)
     }
 
-    pub(super) fn fail_all(&mut self, failure: Failure) -> impl Iterator<Item = Event> {
+    pub(super) fn fail_all(&mut self, error: &AskError) -> Outcomes {
         self.redeclare.clear();
-        self.unconfirmed.clear();
-        let ids = mem::take(&mut self.open).into_keys();
-        ids.map(move |id| Event::Outcome(id, Err(failure.clone())))
+        mem::take(&mut self.open).into_keys().map(|token| (token, Err(error.clone()))).collect()
     }
 
-    /// Ends every request but the admitted waits and the slots, which are made again on the next
+    /// Ends every request but the tasks and the admitted waits, which are made again on the next
     /// connection.
-    pub(super) fn disconnected(&mut self, now: Instant) -> Vec<Event> {
+    pub(super) fn disconnected(&mut self) -> Outcomes {
         self.redeclare.clear();
-        for (&id, open) in &mut self.open {
-            if let Kind::Slot(_, due) = &mut open.kind {
-                self.unconfirmed.insert((*due.get_or_insert(now + HOLD_TIME), id));
+        let mut outcomes = Vec::new();
+        self.open.retain(|&token, open| {
+            if !open.outlives_connection() {
+                outcomes.push((token, Err(AskError::BrokerLost)));
+            }
+            open.outlives_connection()
+        });
+        outcomes
+    }
+
+    /// Begins the tasks again at once, each after its parent, and has the waits follow.
+    pub(super) fn reconnected(&mut self, now: Instant, conn: &mut Connection) {
+        self.redeclare_until = now + REDECLARE_TIME;
+        for (&token, open) in &self.open {
+            match (&open.kind, open.again(&self.ids, token)) {
+                // A stock broker has none.
+                (Kind::Task(..), Some(frame)) => _ = conn.send(&frame),
+                _ => _ = self.redeclare.insert((now, token)),
             }
         }
-        let lost = self.open.iter().filter(|(_, open)| !open.kind.outlives_connection());
-        let lost = Vec::from_iter(lost.map(|(&id, _)| id));
-        lost.into_iter().filter_map(|id| self.finish(id, Err(Failure::BrokerLost))).collect()
-    }
-
-    pub(super) fn reconnected(&mut self, now: Instant) {
-        self.redeclare = self.open.keys().map(|&id| (now, id)).collect();
-        self.redeclare_until = now + REDECLARE_TIME;
     }
 
     pub(super) fn poll_timeout(&self) -> Option<Instant> {
-        self.redeclare.first().into_iter().chain(self.unconfirmed.first()).map(|it| it.0).min()
+        self.redeclare.first().map(|&(due, _)| due)
     }
 
-    /// Gives up the slots that no broker has confirmed in time, and makes again what is due for it.
-    pub(super) fn handle_timeout(&mut self, now: Instant, conn: &mut Connection) -> Vec<Event> {
+    /// Declares again the waits that are due for it.
+    pub(super) fn handle_timeout(&mut self, now: Instant, conn: &mut Connection) -> Outcomes {
         let mut failed = Vec::new();
-        while let Some((due, id)) = take_due(&mut self.unconfirmed, now) {
-            if let Some(Kind::Slot(pool, own)) = self.open.get(&id).map(|it| &it.kind)
-                && *own == Some(due)
-            {
-                let lost = Failure::SlotLost(pool.clone(), "the broker was lost".into());
-                self.withdraw(conn, id);
-                failed.push(Event::Outcome(id, Err(lost)));
+        while let Some(&(due, token)) = self.redeclare.first()
+            && now >= due
+        {
+            self.redeclare.pop_first();
+            let frame = self.open.get(&token).and_then(|open| open.again(&self.ids, token));
+            if let Some(Err(error)) = frame.map(|frame| conn.send(&frame)) {
+                self.open.remove(&token);
+                failed.push((token, Err(error)));
             }
-        }
-        while let Some((_, id)) = take_due(&mut self.redeclare, now) {
-            let frame = self.open.get(&id).and_then(|open| open.kind.again(self.wire_id(id)));
-            let failure = frame.and_then(|frame| conn.send(&frame).err());
-            failed.extend(failure.and_then(|failure| self.finish(id, Err(failure))));
         }
         failed
     }
 
     /// The ask that a message answers, once.
-    pub(super) fn take_answered(&mut self, id: RequestId) -> Option<AskId> {
-        self.open.get_mut(&id)?.answers.take()
+    pub(super) fn take_answered(&mut self, token: Token) -> Option<Arc<Body>> {
+        self.open.get_mut(&token)?.answers.take()
     }
 
     /// Takes a frame that concerns the request `id`.
@@ -280,30 +302,23 @@ impl Requests {
         &mut self,
         now: Instant,
         conn: &mut Connection,
-        id: RequestId,
+        me: &Peer,
+        id: Token,
         frame: BrokerFrame,
-    ) -> Option<Event> {
+    ) -> Option<Response> {
         let Open { kind, name, .. } = self.open.get_mut(&id)?;
         let outcome = match (frame, &mut *kind) {
             (BrokerFrame::Delivered { delivery, .. }, Kind::Message) => {
-                Ok(Answer::Sent(delivery.unwrap_or(Delivery::SocketDelivered)))
+                let is_queued = delivery == Some(frame::Delivery::Queued);
+                Ok(Answer::Sent(if is_queued { Delivery::Queued } else { Delivery::Delivered }))
             }
-            (
-                BrokerFrame::DeliveryFailed {
-                    code,
-                    reason,
-                    suggestion,
-                    cycle,
-                    candidates,
-                    dependencies,
-                    target,
-                    ..
-                },
-                _,
-            ) => {
-                let code = code.unwrap_or(Code::Unknown);
-                let refusal =
-                    Refusal { code, reason, suggestion, cycle, candidates, dependencies, target };
+            (frame @ BrokerFrame::DeliveryFailed { .. }, _) => {
+                let mut refusal = frame.into_refusal()?;
+                // A stock broker sees only cycles of two, and names nobody.
+                if refusal.code == Code::EMutualAsk && refusal.cycle.is_none() {
+                    let other = Peer::new(name.clone(), None, false);
+                    refusal.cycle = Some(Vec::from([me.into(), (&other).into()]));
+                }
                 return self.refused(now, id, refusal);
             }
             (BrokerFrame::WaitDeclared { .. }, Kind::Block) => Ok(Answer::Done),
@@ -312,25 +327,17 @@ impl Requests {
                 if *kind == Kind::DeclaringAny {
                     *kind = Kind::Any(peers.clone());
                 }
-                return Some(Event::Outcome(id, Ok(Answer::DeclaredAny(peers))));
+                return Some(Ok(Answer::DeclaredAny(peers)));
             }
             (BrokerFrame::WaitEnded { peer, .. }, Kind::Any(_) | Kind::AnyAsk) => {
-                Err(Failure::PeerLeft(peer.into()))
-            }
-            (BrokerFrame::SlotGranted { .. }, Kind::Acquiring(pool)) => {
-                *kind = Kind::Slot(pool.clone(), None);
-                return Some(Event::Outcome(id, Ok(Answer::Granted)));
-            }
-            (BrokerFrame::SlotGranted { .. }, Kind::Slot(_, due)) => {
-                self.unconfirmed.remove(&(due.take()?, id));
-                return None;
+                Err(AskError::peer_left(peer.into()))
             }
             (BrokerFrame::WaitDeclared { peer, .. }, &mut Kind::Declaring(direction)) => {
                 *kind = match direction {
                     Direction::ByCall => Kind::CallWait(name.clone(), peer.clone().into()),
                     Direction::For | Direction::By => Kind::Wait(direction, peer.clone().into()),
                 };
-                return Some(Event::Outcome(id, Ok(Answer::Declared(peer.into()))));
+                return Some(Ok(Answer::Declared(peer.into())));
             }
             // Another session has begun a call with the same id.
             (BrokerFrame::WaitDeclared { wait_id, peer }, Kind::CallWait(_, own))
@@ -342,10 +349,10 @@ impl Requests {
             (BrokerFrame::WaitEnded { peer, .. }, Kind::Wait(_, own) | Kind::CallWait(_, own))
                 if peer.id == own.id() =>
             {
-                Err(Failure::PeerLeft(peer.into()))
+                Err(AskError::peer_left(peer.into()))
             }
             (BrokerFrame::AskEnded { peer, .. }, _) => {
-                Err(peer.map_or(Failure::TimedOut, |peer| Failure::PeerLeft(peer.into())))
+                Err(peer.map_or(TIMED_OUT, |peer| AskError::peer_left(peer.into())))
             }
             (BrokerFrame::Sessions { sessions, .. }, _) => {
                 Ok(Answer::Sessions(sessions.iter().filter_map(|it| it.info(false).ok()).collect()))
@@ -361,15 +368,15 @@ impl Requests {
                     pools,
                     open_asks,
                 );
-                Ok(Answer::Graph((!more).then(|| mem::take(graph))?))
+                Ok(Answer::Graph((!more).then(|| mem::take(graph))?.into()))
             }
-            (BrokerFrame::Status { status, .. }, _) => Ok(Answer::Status(status)),
+            (BrokerFrame::Status { status, .. }, _) => Ok(Answer::Status(status.into())),
             _ => return None,
         };
         self.finish(id, outcome)
     }
 
-    fn refused(&mut self, now: Instant, id: RequestId, refusal: Refusal) -> Option<Event> {
+    fn refused(&mut self, now: Instant, id: Token, refusal: Refusal) -> Option<Response> {
         use Code::*;
         let Open { kind, name, .. } = self.open.get(&id)?;
         let is_absent =
@@ -383,48 +390,27 @@ impl Requests {
                 return self.peer_is_absent(now, id, peer.or(peers.first())?.clone());
             }
             (Kind::Block | Kind::AnyAsk, EAskEnded) => Ok(Answer::Done),
-            (Kind::Acquiring(_), ENoSlot) => Err(Failure::TimedOut),
-            (Kind::Slot(pool, _), code) if code != EMutualAsk => {
-                Err(Failure::SlotLost(pool.clone(), refusal.reason))
-            }
-            _ => Err(Failure::Refused(
-                refusal.target.as_ref().unwrap_or(name).clone(),
-                refusal.into(),
-            )),
+            _ => Err(errors::of_refusal(name, refusal)),
         };
         self.finish(id, outcome)
     }
 
-    fn peer_is_absent(&mut self, now: Instant, id: RequestId, peer: Peer) -> Option<Event> {
+    fn peer_is_absent(&mut self, now: Instant, id: Token, peer: Peer) -> Option<Response> {
         if now >= self.redeclare_until {
-            return self.finish(id, Err(Failure::PeerLeft(peer)));
+            return self.finish(id, Err(AskError::peer_left(peer)));
         }
         self.redeclare.insert((now + REDECLARE_PAUSE, id));
         None
     }
 }
 
-fn take_due(
-    timers: &mut BTreeSet<(Instant, RequestId)>,
-    now: Instant,
-) -> Option<(Instant, RequestId)> {
-    timers.first().filter(|(due, _)| now >= *due)?;
-    timers.pop_first()
-}
-
-/// Rounded up, so that the edge does not end before the wait.
-fn millis(timeout: Duration) -> u64 {
-    timeout.as_nanos().div_ceil(1_000_000).clamp(1, crate::limits::HALF_EXACT.into()) as u64
-}
-
-fn claim(wait_id: String, pool: &Pool, timeout: Option<Duration>) -> Acquire {
-    // A size that JSON cannot hold is to be refused as too large, not as malformed.
-    let (pool, slots) = (pool.name().into(), (pool.slots() as u64).min(crate::limits::HALF_EXACT));
-    Acquire { wait_id, pool, slots, timeout_ms: timeout.map(millis), reclaim: false }
-}
-
-fn declaration(wait_id: String, direction: Direction, other: &str) -> DeclareWait {
+fn declaration(
+    wait_id: String,
+    task: Option<String>,
+    direction: Direction,
+    other: &str,
+) -> DeclareWait {
     let other = |wanted| (direction == wanted).then(|| other.into());
     let [to, from, call] = [Direction::For, Direction::By, Direction::ByCall].map(other);
-    DeclareWait { wait_id, to, from, call, exact: false }
+    DeclareWait { wait_id, task, to, from, call, exact: false }
 }

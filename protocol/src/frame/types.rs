@@ -5,6 +5,7 @@ use core::ops::Not;
 use serde::Deserializer;
 use serde::de::{self, DeserializeOwned};
 use unwedge_core::{AnyEdge, BrokerStatus, Dependency, Edge, OpenAsk, PoolState};
+use uuid::Uuid;
 
 use super::json::{Lenient, Malformed, Object, Raw, Text, encode};
 use super::profile::Profile;
@@ -101,6 +102,7 @@ frames! {
     pub enum ClientFrame<'a> {
         Register(Register<'a>),
         Unregister,
+        Health { request_id: Text<'a> },
         List { request_id: Text<'a> },
         /// These are the fields that our client sets. [`Profile`] knows them all.
         Presence {
@@ -119,7 +121,9 @@ frames! {
         DeclareWait(DeclareWait),
         DeclareAny(DeclareAny),
         Acquire(Acquire),
+        Claims { lease: Lease, wait_ids: Vec<String> },
         BlockAsk { wait_id: String, message_id: String },
+        BeginTask(BeginTask),
         BeginCall { wait_id: String, call: String },
         EndWait { wait_id: String },
         MailAck { mail_id: u64 },
@@ -141,6 +145,7 @@ impl ClientFrame<'_> {
             self,
             Register(_)
                 | Unregister
+                | Health { .. }
                 | List { .. }
                 | Presence { .. }
                 | Send(_)
@@ -156,6 +161,7 @@ impl ClientFrame<'_> {
         match self {
             Self::BlockAsk { wait_id, .. }
             | Self::BeginCall { wait_id, .. }
+            | Self::BeginTask(BeginTask { wait_id, .. })
             | Self::DeclareWait(DeclareWait { wait_id, .. })
             | Self::DeclareAny(DeclareAny { wait_id, .. })
             | Self::Acquire(Acquire { wait_id, .. }) => Some(wait_id),
@@ -198,6 +204,21 @@ pub struct Send<'a> {
     /// The wait for any that is to end with this ask.
     #[serde(skip_serializing_if = "Lenient::is_none")]
     pub wait_id: Lenient<String>,
+    #[serde(skip_serializing_if = "Lenient::is_none")]
+    pub task: Lenient<String>,
+}
+
+/// A task of the session, or of its `task`. Others can declare a wait through its `call`.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BeginTask {
+    pub wait_id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<String>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub background: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub call: Option<String>,
 }
 
 /// A wait for the session `to`, or by the session `from` or the one that has this `call` open.
@@ -205,6 +226,8 @@ pub struct Send<'a> {
 #[serde(rename_all = "camelCase")]
 pub struct DeclareWait {
     pub wait_id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub to: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -220,6 +243,8 @@ pub struct DeclareWait {
 #[serde(rename_all = "camelCase")]
 pub struct DeclareAny {
     pub wait_id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub to: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -232,6 +257,8 @@ pub struct DeclareAny {
 #[serde(rename_all = "camelCase")]
 pub struct Acquire {
     pub wait_id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<String>,
     pub pool: String,
     pub slots: u64,
     /// Without one, it does not wait.
@@ -239,6 +266,28 @@ pub struct Acquire {
     pub timeout_ms: Option<u64>,
     #[serde(default, skip_serializing_if = "Not::not")]
     pub reclaim: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease: Option<Lease>,
+}
+
+/// Names a file in the broker's folder, which a client keeps locked for as long as it has claims. The
+/// system unlocks it once that client's processes are gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Lease(pub Uuid);
+
+impl TryFrom<String> for Lease {
+    type Error = Malformed;
+
+    fn try_from(name: String) -> Result<Self, Malformed> {
+        Uuid::try_parse(&name).map(Self).map_err(|_| Malformed("lease"))
+    }
+}
+
+impl From<Lease> for String {
+    fn from(lease: Lease) -> Self {
+        lease.0.to_string()
+    }
 }
 
 frames! {
@@ -299,7 +348,12 @@ frames! {
         AskWithdrawn { from_id: String, message_id: String },
         WaitDeclared { wait_id: String, peer: WirePeer },
         AnyDeclared { wait_id: String, peers: Vec<WirePeer> },
-        SlotGranted { wait_id: String },
+        SlotGranted {
+            wait_id: String,
+            /// Whether the broker has found the claim's lease locked, and will watch it.
+            #[serde(default, skip_serializing_if = "Not::not")]
+            leased: bool,
+        },
         WaitEnded { wait_id: String, peer: WirePeer },
         Graph {
             request_id: Text<'a>,

@@ -94,3 +94,24 @@ impl<'a> BrokerFrame<'a> {
         }
     }
 }
+
+impl BrokerFrame<'_> {
+    /// What a `delivery_failed` says.
+    pub(crate) fn into_refusal(self) -> Option<Refusal> {
+        let Self::DeliveryFailed {
+            code,
+            reason,
+            suggestion,
+            cycle,
+            candidates,
+            dependencies,
+            target,
+            ..
+        } = self
+        else {
+            return None;
+        };
+        let code = code.unwrap_or(Code::Unknown);
+        Some(Refusal { code, reason, suggestion, cycle, candidates, dependencies, target })
+    }
+}

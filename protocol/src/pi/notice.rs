@@ -30,6 +30,12 @@ impl Notices {
         }
     }
 
+    /// Whether a session has returned within its grace, but not as the process that it was.
+    pub(crate) fn is_another_process(&self, session: Connected) -> bool {
+        let before = self.left.get(&session.id);
+        before.is_some_and(|(_, before, _)| super::rival_pid(before, session.profile).is_some())
+    }
+
     pub(crate) fn is_in_grace(&self, session: SessionId) -> bool {
         self.left.contains_key(&session)
     }

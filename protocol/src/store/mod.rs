@@ -5,6 +5,7 @@
 mod record;
 
 pub use self::record::*;
+use crate::frame::Lease;
 use crate::prelude::*;
 
 /// Holds a file for each queued message.
@@ -15,6 +16,8 @@ pub const SET_ASIDE_FOLDER: &str = "set-aside";
 pub const STATE_FOLDER: &str = "extension-state";
 /// Holds pi's file for each open ask.
 pub const ASKS_FOLDER: &str = "pending-asks";
+/// Holds each client's [`Lease`], and a record of each slot that is held under one.
+pub const SLOTS_FOLDER: &str = "slots";
 /// Lists the sessions that a broker knew when it stopped.
 pub const ABSENT_FILE: &str = "sessions.json";
 /// Counts how often mail has been taken and not acknowledged.
@@ -46,6 +49,10 @@ pub enum Job {
     Touch { path: String },
     /// Delete a file from `WriteHint` or `Touch`.
     RemoveHint { path: String },
+    /// If a lease is locked, write this record of a slot as [`Self::WriteHint`] does.
+    RecordSlot { lease: Lease, path: String, contents: String },
+    /// Find out whether a lease is locked, and delete its file if it is not.
+    CheckLease(Lease),
     /// Find the real path of a session's folder, which may be anywhere.
     Resolve { folder: String },
     /// Find out whether a process lives, whose id the process `peer` has given as its own.
@@ -60,8 +67,10 @@ pub enum Done {
     Folder(String),
     /// Each file's contents or the system's error, for [`Job::LoadMail`].
     Mail(Vec<Result<Vec<u8>, String>>),
-    /// That the process lives, for [`Job::Probe`].
+    /// That the process lives, for [`Job::Probe`], or that the lease is locked.
     Alive,
+    /// That a lease's file is there, and is not locked.
+    Unlocked,
 }
 
 /// A job's result, or the system's error.
@@ -88,6 +97,8 @@ impl Job {
             Self::WriteHint { .. }
             | Self::Touch { .. }
             | Self::RemoveHint { .. }
+            | Self::RecordSlot { .. }
+            | Self::CheckLease(_)
             | Self::Probe { .. } => Lane::Hint,
             Self::LoadMail(_) => Lane::Load,
             Self::Resolve { .. } => Lane::Lookup,

@@ -1,7 +1,7 @@
 //! The shipped router, in step with the oracle, and seen only through its frames.
 //!
 //! Even seats run our client and odd seats a stock one. Half of each kind leave by `unregister`,
-//! and the others just drop their connection. A tick is a second.
+//! and the others just drop their connection, as at their death. A tick is a second.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -16,10 +16,10 @@ use super::{
     Action, Checked, Oracle, POOLS, PoolNo, Rig, Seat, Step, Ticks, Verdict, Wait, WaitNo,
     assertions,
 };
-use crate::broker::{Client, World, register, send};
+use crate::broker::{Client, World, lease, register, send};
 
 const STOCK_TIMEOUT: Ticks = 20;
-/// How long a stock asker waits for a target whose connection has dropped.
+/// How long a stock asker waits for a stock target whose connection has dropped.
 const GRACE: Ticks = 3;
 
 /// A router with a client for each seat, and one more that asks for the graph.
@@ -117,6 +117,7 @@ impl RouterRig {
     fn connect(&mut self, seat: Seat) {
         self.clients[seat] = self.world.connect(is_ours(seat));
         self.seats.insert(self.clients[seat], seat);
+        self.world.set_lease(lease(self.clients[seat]), true);
         self.write_frame(seat, &register(&seat.to_string(), is_ours(seat)));
     }
 
@@ -256,6 +257,7 @@ impl RouterRig {
     ) -> (Action, Verdict, Option<Verdict>) {
         let (action, number) = (Action::Acquire { by, pool, timeout }, self.oracle.admitted());
         let mut frame = json!({"type": "acquire", "pool": POOLS[pool].0, "slots": POOLS[pool].1});
+        frame["lease"] = json!(lease(self.clients[by]));
         timeout.inspect(|ticks| frame["timeoutMs"] = (ticks * 1000).into());
         let verdict = self.declare(by, action, frame);
         let claims = &self.oracle.state().claims;
@@ -279,6 +281,7 @@ impl RouterRig {
         let replaced = matches!(action, Action::Reconnect { spare: true, .. });
         let leaves = matches!(action, Action::Leave { .. });
         let for_good = leaves && seat % 4 < 2;
+        self.world.set_lease(lease(self.clients[seat]), false);
         if for_good {
             self.write_frame(seat, &json!({"type": "unregister"}));
         }
@@ -288,7 +291,7 @@ impl RouterRig {
         let inbound = self.oracle.open().iter().filter(|wait| wait.to == seat && !for_good);
         let goes_on = |wait: &&Wait| match self.declarers[wait.number] {
             Some(declarer) => replaced && declarer != seat,
-            None => replaced || !is_ours(wait.from),
+            None => !replaced && !is_ours(seat) && !is_ours(wait.from),
         };
         let spared: Vec<_> = inbound.filter(goes_on).map(|wait| wait.number).collect();
         if !leaves {

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use unwedge_protocol::Now;
 use unwedge_protocol::broker::{Config, Router};
+use unwedge_protocol::frame::Lease;
 use unwedge_protocol::store::{
     ASKS_FOLDER, ATTEMPTS_FILE, Done, Job, JobId, Lane, MAIL_FOLDER, MARKER_FILE, SET_ASIDE_FOLDER,
-    STATE_FOLDER,
+    SLOTS_FOLDER, STATE_FOLDER,
 };
 
 /// Processes from this id on are alive.
@@ -20,6 +21,8 @@ pub(crate) struct Disk {
     synced: BTreeMap<String, String>,
     /// All the mail that it has ever been given to save.
     saved: String,
+    /// Those that have a file, and whether each is locked.
+    pub(crate) leases: BTreeMap<Lease, bool>,
 }
 
 impl Disk {
@@ -59,11 +62,31 @@ impl Disk {
             Job::WriteHint { path, contents } => self.store(path, contents),
             Job::Touch { path } => self.store(path, String::new()),
             Job::Remove { path } | Job::RemoveHint { path } => _ = self.files.remove(&path),
+            Job::RecordSlot { lease, path, contents } => {
+                result = Ok(self.look_at(lease));
+                if result == Ok(Done::Alive) {
+                    self.store(path, contents);
+                }
+            }
+            Job::CheckLease(lease) => {
+                result = Ok(self.look_at(lease));
+                if result == Ok(Done::Unlocked) {
+                    self.leases.remove(&lease);
+                }
+            }
             Job::Resolve { folder } => result = Ok(Done::Folder(folder)),
             Job::Probe { pid, .. } if pid >= LIVE_PIDS => result = Ok(Done::Alive),
             Job::Probe { .. } => {}
         }
         router.handle_done(now, id, result);
+    }
+
+    fn look_at(&self, lease: Lease) -> Done {
+        match self.leases.get(&lease) {
+            Some(true) => Done::Alive,
+            Some(false) => Done::Unlocked,
+            None => Done::Nothing,
+        }
     }
 
     /// The broker is killed, with its jobs undone.
@@ -88,6 +111,7 @@ impl Disk {
             let restored = match path.split_once('/') {
                 Some((MAIL_FOLDER, name)) => router.restore_mail(name, contents.as_bytes()),
                 Some((STATE_FOLDER, name)) => router.restore_state(name, contents.as_bytes()),
+                Some((SLOTS_FOLDER, name)) => router.restore_slot(now, name, contents.as_bytes()),
                 _ => continue,
             };
             assert_eq!(restored, Ok(()), "the broker cannot read its own {path}: {contents}");
@@ -119,6 +143,8 @@ impl Disk {
             "waits",
             "open_asks",
             "pools",
+            "kept_slots",
+            "tasks",
             "queued_mail",
             "unsaved_messages",
         ] {
@@ -133,7 +159,8 @@ impl Disk {
 
     fn store(&mut self, path: String, contents: String) {
         let inside = path.split_once('/').is_some_and(|(folder, name)| {
-            [MAIL_FOLDER, SET_ASIDE_FOLDER, STATE_FOLDER, ASKS_FOLDER].contains(&folder)
+            [MAIL_FOLDER, SET_ASIDE_FOLDER, SLOTS_FOLDER, STATE_FOLDER, ASKS_FOLDER]
+                .contains(&folder)
                 && !name.contains(['/', '\0'])
                 && name.contains(".json")
         });
@@ -143,4 +170,9 @@ impl Disk {
         );
         self.files.insert(path, contents);
     }
+}
+
+/// The lease with this number.
+pub fn lease(number: usize) -> Lease {
+    Lease::try_from(format!("{number:032x}")).expect("it has the form of a UUID")
 }

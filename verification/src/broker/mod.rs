@@ -6,6 +6,7 @@ mod strict;
 pub mod traffic;
 mod world;
 
+pub use disk::lease;
 pub use raw::play_raw;
 pub use world::{Client, World, framed};
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde_json::Value;
 use unwedge_core::Instant;
 use unwedge_protocol::broker::{Config, Event, Need, Router};
+use unwedge_protocol::frame::Lease;
 use unwedge_protocol::store::Lane;
 use unwedge_protocol::{ConnId, Now};
 
@@ -95,6 +96,11 @@ impl World {
     /// Whether neither side has begun to close the connection.
     pub fn is_open(&self, client: Client) -> bool {
         self.sockets[client].conn.is_some() && !self.sockets[client].finished
+    }
+
+    /// A client creates and locks its lease, or its processes end.
+    pub fn set_lease(&mut self, lease: Lease, is_locked: bool) {
+        self.disk.leases.insert(lease, is_locked);
     }
 
     /// The frames that clients have read since the last call. Each has proved well-formed.

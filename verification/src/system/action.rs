@@ -1,6 +1,7 @@
 //! What can happen in the whole system.
 
-use unwedge_protocol::client::Direction;
+use unwedge_core::TaskKind;
+use unwedge_core::session::Direction;
 use unwedge_protocol::store::Lane;
 
 use crate::asks::{Mix, PoolNo};
@@ -30,6 +31,17 @@ pub enum Crash {
     PowerCut,
 }
 
+/// Who notices that a socket has broken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    /// Both ends do.
+    Both,
+    /// Only the client. What the broker writes vanishes, until all is calm.
+    Client,
+    /// Only the broker, likewise.
+    Broker,
+}
+
 /// One step of a schedule. Processes, sessions and sockets are counted from zero, in the order of
 /// their starting. An action that is not possible does nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +61,12 @@ pub enum Action {
     Send { by: usize, to: usize, padding: usize },
     /// It declares a wait, for a session that it knows by its name or its id.
     Declare { by: usize, other: usize, direction: Direction, by_name: bool },
+    /// It asks two sessions for the first answer.
+    AskAny { by: usize, among: [usize; 2] },
+    /// It begins a task, of the session or `nested` in its present one, and makes its next requests there.
+    BeginTask { by: usize, kind: TaskKind, nested: bool },
+    /// It makes its next requests in another of its tasks, or in none.
+    Switch { by: usize, pick: usize },
     /// It begins a call.
     BeginCall { by: usize },
     /// It declares that one of the last few calls, which may have ended, waits for it.
@@ -69,8 +87,8 @@ pub enum Action {
     Close(usize),
     /// A process is killed.
     Kill(usize),
-    /// A process's socket breaks, at both ends.
-    Cut(usize),
+    /// A process's socket breaks.
+    Cut(usize, Side),
     /// The broker ends.
     Crash(Crash),
     /// A broker starts.
@@ -109,11 +127,17 @@ impl Action {
         let (by, socket) = (recent(&among.processes), recent(&among.sockets));
         let to = if pick % 8 < 5 { pick / 8 % LASTING.len() } else { among.sessions - 1 };
         let bytes = [1, 7, 90, 400, usize::MAX][pick % 5];
-        let pools = mix == Mix::Pools;
+        let (pools, tasks) = (mix != Mix::Asks, mix == Mix::Tasks);
         let action = match kind % 64 {
+            0 | 38..=39 | 41 | 51 if tasks => {
+                let kind = if pick % 3 == 0 { TaskKind::Background } else { TaskKind::Awaited };
+                by.map(|by| Self::BeginTask { by, kind, nested: pick % 4 == 0 })
+            }
+            1 | 36 | 49 if tasks => by.map(|by| Self::Switch { by, pick }),
+            3 if pools => by.map(|by| Self::AskAny { by, among: [to, who / 8 % 3] }),
             0 if pools => by.map(|by| Self::AskReleased { by, to }),
             1..=2 if pools => by.map(|by| Self::Block { by, pick }),
-            3..=4 if pools => by.map(|by| Self::DeclareAny { by, among: [to, who / 8 % 3] }),
+            4 if pools => by.map(|by| Self::DeclareAny { by, among: [to, who / 8 % 3] }),
             10..=19 | 25..=26 if pools => {
                 let seconds = [None, Some(2), Some(600), Some(600)][pick / 4 % 4];
                 by.map(|by| Self::Acquire { by, pool: pick % 3, seconds })
@@ -137,7 +161,7 @@ impl Action {
             41..=42 => Some(Self::Start(Role::OneShot)),
             43 => by.map(Self::Close),
             44..=45 => by.map(Self::Kill),
-            46 => by.map(Self::Cut),
+            46 => by.map(|by| Self::Cut(by, [Side::Both, Side::Client, Side::Broker][pick % 3])),
             47 if flag => Some(Self::Crash([Crash::Clean, Crash::Kill, Crash::PowerCut][pick % 3])),
             47..=48 => Some(Self::Restart),
             49..=50 => socket.map(|socket| Self::Up(socket, bytes)),
@@ -154,10 +178,10 @@ impl Action {
         let piece = if who % 16 == 15 { 97 } else { usize::MAX };
         let flow = (kind >= 64).then_some(Self::Flow { piece, fast: kind >= 128 });
         // Otherwise clients would seldom reconnect in the midst of other work.
-        let recovers = who % 2 == 0 && matches!(action, Some(Self::Cut(_) | Self::Crash(_)));
+        let recovers = who % 2 == 0 && matches!(action, Some(Self::Cut(..) | Self::Crash(_)));
         let recovery = [Self::Restart, Self::Time { millis: 60, timers: true }];
-        // And the disk would seldom fail just when a receiver has left.
-        let fails = who % 8 == 1 && matches!(action, Some(Self::Kill(_) | Self::Close(_)));
+        // And the disk would seldom fail just when it has mail to save.
+        let fails = who % 8 == 1 && matches!(action, Some(Self::Send { .. }));
         let slow = Self::Flow { piece, fast: false };
         let failure =
             [slow, Self::Job { lane: Lane::Durable, fail: true }].into_iter().filter(|_| fails);

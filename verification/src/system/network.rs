@@ -8,7 +8,7 @@ use unwedge_protocol::broker::{Config, Event, Need, Router};
 use unwedge_protocol::store::Lane;
 use unwedge_protocol::{ConnId, Now};
 
-use super::action::Crash;
+use super::action::{Crash, Side};
 use crate::broker::disk::Disk;
 
 /// A connection, counted from zero.
@@ -33,6 +33,17 @@ struct Socket {
     down: VecDeque<u8>,
     client: End,
     broker: End,
+    /// Nothing passes any more, not even an end.
+    is_severed: bool,
+}
+
+impl Socket {
+    fn close_at_the_broker(&mut self) {
+        self.conn = None;
+        if !self.is_severed {
+            self.broker = End::Closed;
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -40,7 +51,7 @@ pub(super) struct Network {
     now: Now,
     router: Option<Router>,
     restarts: u8,
-    disk: Disk,
+    pub(super) disk: Disk,
     /// What the last broker to stop cleanly has left.
     sessions_file: Option<String>,
     sockets: Vec<Socket>,
@@ -83,7 +94,7 @@ impl Network {
             Crash::Kill => self.disk.kill(),
             Crash::PowerCut => self.disk.cut_power(),
         }
-        self.sockets.iter_mut().for_each(|it| (it.conn, it.broker) = (None, End::Closed));
+        self.sockets.iter_mut().for_each(Socket::close_at_the_broker);
     }
 
     fn wind_up(&mut self) {
@@ -130,7 +141,9 @@ impl Network {
                 router.handle_input(self.now, conn, &take(&mut socket.up, most));
             }
             _ if socket.client >= End::Shut => router.handle_eof(self.now, conn),
-            Need::Shutdown if socket.broker == End::Open => socket.broker = End::Shut,
+            Need::Shutdown if socket.broker == End::Open && !socket.is_severed => {
+                socket.broker = End::Shut
+            }
             Need::LastInput => router.handle_silence(self.now, conn),
             Need::Input | Need::Shutdown => return false,
         }
@@ -146,7 +159,9 @@ impl Network {
             0 => return false,
             _ if socket.client == End::Closed => router.handle_write_error(conn),
             count => {
-                socket.down.extend(&router.output(conn)[..count]);
+                socket
+                    .down
+                    .extend(router.output(conn)[..count].iter().filter(|_| !socket.is_severed));
                 router.handle_written(self.now, conn, count);
             }
         }
@@ -164,7 +179,9 @@ impl Network {
     /// A client writes. False if that fails.
     pub(super) fn client_writes(&mut self, number: SocketNo, bytes: &[u8]) -> bool {
         let socket = &mut self.sockets[number];
-        socket.up.extend(bytes.iter().filter(|_| socket.broker != End::Closed));
+        socket
+            .up
+            .extend(bytes.iter().filter(|_| socket.broker != End::Closed && !socket.is_severed));
         socket.broker != End::Closed
     }
 
@@ -176,14 +193,39 @@ impl Network {
 
     pub(super) fn client_ends(&mut self, number: SocketNo, end: End) {
         let socket = &mut self.sockets[number];
-        socket.client = if end > socket.client { end } else { socket.client };
+        if end > socket.client && !socket.is_severed {
+            socket.client = end;
+        }
     }
 
     /// The way between two ends breaks, as a tunnel does, and loses half of what it held.
-    pub(super) fn cut(&mut self, number: SocketNo) {
-        let Socket { up, down, client, broker, .. } = &mut self.sockets[number];
+    pub(super) fn cut(&mut self, number: SocketNo, noticed_by: Side) {
+        let Socket { up, down, client, broker, is_severed, .. } = &mut self.sockets[number];
         [up, down].into_iter().for_each(|bytes| bytes.truncate(bytes.len() / 2));
-        (*client, *broker) = (End::Closed, End::Closed);
+        *is_severed = true;
+        if noticed_by != Side::Client {
+            *client = End::Closed;
+        }
+        if noticed_by != Side::Broker {
+            *broker = End::Closed;
+        }
+    }
+
+    /// Both ends of each broken socket find out. False if all knew.
+    pub(super) fn reveal_cuts(&mut self) -> bool {
+        let mut any = false;
+        for socket in self.sockets.iter_mut().filter(|socket| socket.is_severed) {
+            any |= (socket.client, socket.broker) != (End::Closed, End::Closed);
+            (socket.client, socket.broker) = (End::Closed, End::Closed);
+        }
+        any
+    }
+
+    /// Whether the broker keeps a slot for a holder that has no connection.
+    pub(super) fn keeps_a_slot(&self) -> bool {
+        let status = self.router.as_ref().map(Router::broker_status);
+        status
+            .is_some_and(|it| it.counters().any(|(name, count)| name == "kept_slots" && count > 0))
     }
 
     /// Panics if anything remains. Everyone left days ago.
@@ -204,8 +246,7 @@ impl Network {
                 Event::Disk(id, job) => self.disk.start(id, job),
                 Event::Drop(conn) => {
                     let socket = self.sockets.iter_mut().find(|it| it.conn == Some(conn));
-                    let socket = socket.expect("a connection is dropped once");
-                    (socket.conn, socket.broker) = (None, End::Closed);
+                    socket.expect("a connection is dropped once").close_at_the_broker();
                 }
                 Event::Attend(_) | Event::Note(_) | Event::Idle => {}
             }

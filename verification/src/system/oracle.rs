@@ -5,16 +5,17 @@
 //! the broker's graph must be exactly what the users hold.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use unwedge_core::{Graph, Instant, MAX_ATTEMPTS, Peer};
-use unwedge_protocol::client::{Answer, Direction, Failure, Incoming};
-use unwedge_protocol::frame::{Code, Delivery};
+use unwedge_core::session::{Answer, AskError, Body, Delivery, Direction, Response};
+use unwedge_core::{Graph, Instant, MAX_ATTEMPTS, Peer, TaskKind};
 
 use super::action::LASTING;
+use super::cycles::{Actor, Edge, closes_a_cycle};
 use super::network::SocketNo;
-use super::slots::{Slots, state_of};
+use super::slots::{Slots, is_remote, state_of};
 use crate::asks::assertions::nobody_stuck;
-use crate::asks::state::{closure, members, set_of};
+use crate::asks::state::{members, set_of};
 use crate::asks::{Claim, POOLS, PoolNo};
 
 /// The kinds of outcome that users saw.
@@ -33,6 +34,8 @@ pub(super) struct Origin {
     pub(super) process: usize,
     pub(super) session: usize,
     pub(super) socket: Option<SocketNo>,
+    /// The number of the task, unless the session itself makes it.
+    pub(super) task: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -44,6 +47,7 @@ pub(super) enum Kind {
     },
     Wait(Direction),
     Call,
+    Task(TaskKind),
     /// A wait for any of the others.
     Any,
     /// This released ask's return to blocking.
@@ -85,7 +89,11 @@ struct Record {
     /// Its user is waiting for its outcome.
     open: bool,
     released: bool,
+    /// It is a part of an `ask_any`, which sees to it.
+    is_a_part: bool,
     admitted: bool,
+    /// Its slot was held when its connection was replaced.
+    is_reclaimed: bool,
     /// When a user said on this socket that its edge is to go.
     ending: Option<(Moment, SocketNo)>,
     /// From when the broker has surely known of it.
@@ -166,7 +174,6 @@ impl Oracle {
 
     /// Something has happened that may cost a session, or all of them, its connection.
     pub(super) fn disturb(&mut self, session: Option<usize>) {
-        session.inspect(|&session| self.slots.disturb(session));
         let all = self.sessions.iter_mut().enumerate();
         all.filter(|(number, _)| session.is_none_or(|it| it == *number))
             .for_each(|it| it.1.steady = None);
@@ -201,6 +208,29 @@ impl Oracle {
         self.record(origin, Kind::Any, others)
     }
 
+    /// Notes a wait for the end of any of these asks.
+    pub(super) fn request_any_of(&mut self, origin: Origin, asks: &[usize]) -> usize {
+        let targets = asks.iter().fold(0, |all, &ask| all | self.records[ask].other);
+        self.record(origin, Kind::Any, targets)
+    }
+
+    pub(super) fn make_a_part(&mut self, number: usize) {
+        self.records[number].is_a_part = true;
+    }
+
+    pub(super) fn is_a_part(&self, number: usize) -> bool {
+        self.records[number].is_a_part
+    }
+
+    pub(super) fn is_open(&self, number: usize) -> bool {
+        self.records[number].open
+    }
+
+    /// Whether a request is a task that has open requests, which keep it from ending.
+    pub(super) fn is_in_use(&self, number: usize) -> bool {
+        self.records.iter().any(|it| it.open && it.origin.task == Some(number))
+    }
+
     /// Notes a wait through one of the last calls. Returns both numbers.
     pub(super) fn declare_by_call(
         &mut self,
@@ -218,11 +248,12 @@ impl Oracle {
     /// Notes that one of a process's released asks is to block again. Returns both numbers.
     pub(super) fn block(&mut self, origin: Origin, pick: usize) -> Option<(usize, usize)> {
         let asks = self.open(origin.process).map(|(number, _)| number);
-        let asks = Vec::from_iter(asks.filter(|&it| self.records[it].released));
+        let asks =
+            Vec::from_iter(asks.filter(|&it| self.records[it].released && !self.is_a_part(it)));
         let ask = asks[pick.checked_rem(asks.len())?];
         let record = &mut self.records[ask];
         (record.released, record.ending, record.gone) = (false, None, None);
-        let other = record.other;
+        let (other, origin) = (record.other, Origin { task: record.origin.task, ..origin });
         Some((self.record(origin, Kind::Block(ask), other), ask))
     }
 
@@ -286,25 +317,26 @@ impl Oracle {
         for wait in
             self.records.iter_mut().filter(|it| it.open && it.origin.process == origin.process)
         {
-            assert!(
-                wait.kind == Kind::Call
-                    || wait.admitted
-                        && matches!(wait.kind, Kind::Wait(_) | Kind::Any | Kind::Slot(_)),
-                "it outlived its connection: {wait:?}"
-            );
-            (wait.origin, wait.made) = (origin, self.step);
+            let may_last = match wait.kind {
+                Kind::Call | Kind::Task(_) | Kind::Slot(_) => true,
+                Kind::Claim { due, .. } => due.is_some(),
+                Kind::Wait(_) | Kind::Any => wait.admitted,
+                Kind::Message | Kind::Ask { .. } | Kind::Block(_) => false,
+            };
+            assert!(may_last, "it outlived its connection: {wait:?}");
+            match wait.kind {
+                Kind::Claim { .. } => _ = self.reached.insert("queued again"),
+                Kind::Slot(_) => wait.is_reclaimed = true,
+                _ => {}
+            }
+            (wait.origin.socket, wait.made) = (origin.socket, self.step);
         }
     }
 }
 
 /// What users see.
 impl Oracle {
-    pub(super) fn outcome(
-        &mut self,
-        now: Instant,
-        number: usize,
-        outcome: Result<Answer, Failure>,
-    ) {
+    pub(super) fn outcome(&mut self, now: Instant, number: usize, outcome: Response) {
         let record = &mut self.records[number];
         assert!(std::mem::take(&mut record.open), "a second outcome of {record:?}: {outcome:?}");
         let (kind, step) = (record.kind, self.step);
@@ -326,12 +358,17 @@ impl Oracle {
                 "declared for any"
             }
             (Ok(Answer::Done), Kind::Block(_)) => "blocking again",
+            (Ok(Answer::Done), Kind::Any) if record.is_a_part => "an ask had ended",
             (Ok(Answer::Granted), Kind::Claim { pool, .. }) => {
                 (record.open, record.admitted, record.kind) = (true, true, Kind::Slot(pool));
                 let holders =
                     self.records.iter().filter(|it| it.open && it.kind == Kind::Slot(pool));
-                self.slots.granted(now, pool, holders.map(|it| it.origin.session));
-                "granted"
+                self.slots.granted(pool, holders.map(|it| it.origin.process));
+                if self.records[number].origin.task.is_some() {
+                    "granted to a task"
+                } else {
+                    "granted"
+                }
             }
             (Ok(Answer::Sent(delivery)), Kind::Message) => {
                 record.accepted = Some(delivery);
@@ -341,7 +378,7 @@ impl Oracle {
             (Ok(Answer::Reply(reply)), Kind::Ask { .. }) => {
                 record.gone.get_or_insert(step);
                 let origin = record.origin;
-                let answer = self.arrives(origin, &reply);
+                let answer = self.arrives(origin, &reply, 0);
                 assert_eq!(self.records[answer].answers, Some(number), "another ask's reply");
                 self.records[answer].read = Some(step);
                 "reply"
@@ -352,14 +389,31 @@ impl Oracle {
         self.reached.insert(seen);
     }
 
+    /// An `ask_any` has ended, which has made these requests.
+    pub(super) fn first_answer(&mut self, parts: &[usize], reply: &Result<Arc<Body>, AskError>) {
+        let is_ask = |number: usize| matches!(self.records[number].kind, Kind::Ask { .. });
+        let any_is_open = parts.iter().any(|&part| is_ask(part) && self.is_open(part));
+        match reply {
+            Ok(reply) => {
+                let ask = self.records[number_of(reply)].answers;
+                assert!(ask.is_some_and(|ask| parts.contains(&ask)), "another ask's reply");
+                self.reached.insert("a first answer");
+            }
+            Err(AskError::Failed { .. } | AskError::PeerLeft { .. }) => {
+                assert!(!any_is_open, "it gave up with an ask still open: {reply:?}");
+            }
+            Err(_) => {}
+        }
+    }
+
     /// A request has failed before it was sent.
-    pub(super) fn unsent(&mut self, now: Instant, number: usize, failure: Failure) {
+    pub(super) fn unsent(&mut self, now: Instant, number: usize, failure: AskError) {
         self.outcome(now, number, Err(failure));
         self.records[number].gone = Some(0);
         self.unanswer(number);
     }
 
-    fn failure(&mut self, now: Instant, number: usize, failure: Failure) -> &'static str {
+    fn failure(&mut self, now: Instant, number: usize, failure: AskError) -> &'static str {
         let Record { origin, kind, made, other, answers, admitted, .. } = self.records[number];
         // A reply is judged by all that has happened since its ask.
         let since = answers.map_or(made, |ask| self.records[ask].made);
@@ -367,48 +421,50 @@ impl Oracle {
         let others = other == 0 || self.is_disturbed(other, since);
         let call = self.records[number].call.map(|call| &self.records[call]);
         let (seen, is_fair) = match &failure {
-            Failure::PeerLeft(_) if call.is_some_and(|it| !it.open) => ("call ended", admitted),
+            AskError::PeerLeft { .. } if call.is_some_and(|it| !it.open) => ("call ended", true),
             // The broker may not have heard of it yet.
-            Failure::Refused(_, refusal)
-                if refusal.code == Code::ETargetNotFound
-                    && call.is_some_and(|it| !it.open || it.heard.is_none_or(|at| at > made)) =>
+            AskError::NotFound { .. }
+                if call.is_some_and(|it| !it.open || it.heard.is_none_or(|at| at > made)) =>
             {
                 ("no such call", true)
             }
-            Failure::BrokerLost => ("broker lost", own),
-            Failure::Closed => ("closed", own),
-            Failure::TimedOut => match kind {
+            AskError::BrokerLost => ("broker lost", own),
+            AskError::Closed => ("closed", own),
+            AskError::TimedOut { .. } => match kind {
                 Kind::Claim { pool, due: None } => {
                     let rivals =
-                        self.possible_waits(number).filter(|it| it.kind.pool() == Some(pool));
+                        self.possible_waits(number).filter(|it| it.1.kind.pool() == Some(pool));
                     ("no slot", rivals.count() >= POOLS[pool].1 || self.slots.has_restarted())
                 }
                 _ => ("timed out", kind.due().is_some_and(|due| now >= due)),
             },
-            Failure::SlotLost(..) => ("slot lost", own),
-            Failure::PeerLeft(_) if kind == Kind::Any => ("peer left", others),
-            Failure::PeerLeft(peer) => {
+            // On the broker's machine, only a power cut takes a slot from its holder.
+            AskError::SlotLost { .. } if is_remote(origin.process) => {
+                ("slot lost", own || self.slots.has_stalled)
+            }
+            AskError::SlotLost { .. } => ("slot lost with the power", self.slots.has_lost_power),
+            // One that belongs to an `ask_any` also ends with each of its asks.
+            AskError::PeerLeft { .. } if kind == Kind::Any => {
+                ("peer left", others || self.is_a_part(number))
+            }
+            AskError::PeerLeft { peer, .. } => {
                 self.learn_target(number, peer);
                 ("peer left", others)
             }
-            Failure::Refused(_, refusal) => match refusal.code {
-                Code::EMutualAsk => {
-                    assert!(
-                        self.may_close_a_cycle(number),
-                        "a false refusal of {:?}",
-                        self.records[number]
-                    );
-                    (if admitted { "deadlock on declaring again" } else { "deadlock" }, true)
-                }
-                Code::ETargetNotFound => ("not found", others),
-                Code::ETargetDisconnected => ("not connected", others),
-                Code::EAmbiguousTarget => ("ambiguous", other.count_ones() > 1),
-                Code::EReplyTarget => ("not asked", own || others),
-                Code::EMailboxFull => ("disk full", self.disk_failed),
-                Code::ETargetBusy => ("busy", true),
-                _ => ("another refusal", false),
-            },
-            Failure::Unsupported => ("unsupported", false),
+            AskError::Deadlock { .. } => {
+                let record = &self.records[number];
+                assert!(self.may_close_a_cycle(number), "a false refusal of {record:?}");
+                self.reached.extend(origin.task.map(|_| "a task refused"));
+                (if admitted { "deadlock on declaring again" } else { "deadlock" }, true)
+            }
+            AskError::NotFound { .. } => ("not found", others),
+            AskError::NotConnected { .. } => ("not connected", others),
+            AskError::Ambiguous { .. } => ("ambiguous", other.count_ones() > 1),
+            AskError::NotAsked => ("not asked", own || others),
+            AskError::Limit { reason, .. } if reason.contains("disk") => {
+                ("disk full", self.disk_failed)
+            }
+            _ => ("another error", false),
         };
         assert!(is_fair, "{failure:?} has no cause: {:?}", self.records[number]);
         if let Kind::Block(ask) = kind {
@@ -416,19 +472,27 @@ impl Oracle {
         }
         let record = &mut self.records[number];
         match failure {
-            Failure::Refused(..) if !admitted => {
+            // The broker may not know yet, or may keep its slot for a while.
+            AskError::BrokerLost | AskError::Closed | AskError::SlotLost { .. } => {}
+            _ if matches!(kind, Kind::Slot(_)) => {}
+            AskError::PeerLeft { .. } | AskError::TimedOut { .. } => {
+                record.gone.get_or_insert(self.step);
+            }
+            // It may have been admitted on an earlier connection.
+            _ if admitted || kind.pool().is_some() && own => {
+                _ = record.gone.get_or_insert(self.step)
+            }
+            _ => {
                 (record.refused, record.gone) = (true, Some(0));
                 assert!(record.receivers.is_empty(), "refused, and delivered: {record:?}");
                 self.unanswer(number);
             }
-            Failure::BrokerLost | Failure::Closed => {}
-            _ => _ = record.gone.get_or_insert(self.step),
         }
         seen
     }
 
     /// A message comes to a process. Returns its number.
-    pub(super) fn arrives(&mut self, at: Origin, message: &Incoming) -> usize {
+    pub(super) fn arrives(&mut self, at: Origin, message: &Body, attempts: u32) -> usize {
         let number = number_of(message);
         let record = &self.records[number];
         assert_eq!(message.from.id(), self.id(record.origin.session), "the wrong sender");
@@ -440,11 +504,11 @@ impl Oracle {
             || self.is_disturbed(record.other, record.made);
         assert!(addressed, "{at:?} got another's message: {record:?}");
         // Only mail may come again, and only to another process.
-        let is_mail = message.unread.mail.is_some() || record.accepted == Some(Delivery::Queued);
+        let is_mail = message.is_mail() || record.accepted == Some(Delivery::Queued);
         let is_new =
             record.receivers.is_empty() || (is_mail && !record.receivers.contains(&at.process));
         assert!(is_new && !record.settled, "delivered twice: {record:?}");
-        assert!(message.attempts <= record.fumbles, "attempts that nobody made: {record:?}");
+        assert!(attempts <= record.fumbles, "attempts that nobody made: {record:?}");
         let may_be_old = record.crashed && !record.receivers.is_empty();
         if !may_be_old && record.other == 1 << at.session && successors == 0 {
             // An awaited reply passes the inbox.
@@ -466,12 +530,12 @@ impl Oracle {
         number
     }
 
-    pub(super) fn read(&mut self, message: &Incoming) {
+    pub(super) fn read(&mut self, message: &Body, attempts: u32) {
         self.records[number_of(message)].read = Some(self.step);
-        self.reached.extend((message.attempts > 0).then_some("handled at a later attempt"));
+        self.reached.extend((attempts > 0).then_some("handled at a later attempt"));
     }
 
-    pub(super) fn fumble(&mut self, message: &Incoming) {
+    pub(super) fn fumble(&mut self, message: &Body) {
         self.records[number_of(message)].fumbles += 1;
     }
 
@@ -494,7 +558,7 @@ impl Oracle {
     }
 
     /// Whether an ask's target should find it wanted, unless a lost connection leaves that open.
-    pub(super) fn is_wanted(&self, ask: &Incoming) -> Option<bool> {
+    pub(super) fn is_wanted(&self, ask: &Body) -> Option<bool> {
         let ask = &self.records[number_of(ask)];
         (!self.is_disturbed(ask.other | 1 << ask.origin.session, ask.made)).then_some(ask.open)
     }
@@ -503,7 +567,11 @@ impl Oracle {
     pub(super) fn calm(&mut self, now: Instant, connected: &[usize], graph: &Graph) {
         let present = set_of(connected.iter().copied());
         let state = state_of(graph, |id| self.sessions.iter().position(|it| it.id == id));
-        nobody_stuck(&state);
+        // The graph shows what a task does as its session's, and so may look stuck.
+        if !self.records.iter().any(|it| it.open && matches!(it.kind, Kind::Task(_))) {
+            nobody_stuck(&state);
+        }
+        self.assert_no_cycle(present);
         let mut found = Vec::from_iter(
             state.waits.iter().map(|it| (1 << it.from, 1 << it.to, it.deadline.is_some())),
         );
@@ -522,15 +590,14 @@ impl Oracle {
                 (it.origin.session, matches!(it.kind, Kind::Claim { .. }).then_some(0));
             Some(Claim { number: 0, by, pool: it.kind.pool()?, deadline })
         };
-        let reclaimed = open().any(|it| matches!(it.kind, Kind::Slot(_)) && it.crashed);
-        self.reached.extend(reclaimed.then_some("reclaimed"));
+        self.reached.extend(open().any(|it| it.is_reclaimed).then_some("reclaimed"));
         self.slots.calm(now, &state, open().filter_map(claim).collect());
 
         let is_edge = |it: &&Record| {
             let has_its_call = it.call.is_none_or(|call| self.records[call].open);
             has_its_call
                 && !it.released
-                && !matches!(it.kind, Kind::Any | Kind::Call)
+                && !matches!(it.kind, Kind::Any | Kind::Call | Kind::Task(_))
                 && it.kind.pool().is_none()
         };
         let mut held = Vec::from_iter(open().filter(is_edge));
@@ -568,13 +635,31 @@ impl Oracle {
         }
     }
 
-    /// Everyone has answered all that they were asked. Only a lost connection can have lost an ask.
+    /// No cycle runs through what surely blocks: asks, declared waits, awaited tasks and locks.
+    fn assert_no_cycle(&self, present: Sessions) {
+        let open = Vec::from_iter(self.records.iter().enumerate().filter(|(_, it)| it.open));
+        let holders =
+            Vec::from_iter(open.iter().copied().filter(|it| matches!(it.1.kind, Kind::Slot(_))));
+        let is_sure = |record: &Record| match record.kind {
+            Kind::Ask { .. } | Kind::Wait(_) => {
+                let has_its_call = record.call.is_none_or(|call| self.records[call].open);
+                let is_one = record.other.count_ones() == 1 && record.other & present != 0;
+                is_one && has_its_call && !record.released
+            }
+            Kind::Claim { pool, .. } => POOLS[pool].1 == 1,
+            Kind::Task(_) | Kind::Call => true,
+            _ => false,
+        };
+        let sure = open.iter().filter(|(_, record)| is_sure(record));
+        let edges = Vec::from_iter(sure.flat_map(|&(number, it)| it.edges(number, &holders)));
+        let closing = edges.iter().find(|&&edge| closes_a_cycle(&edges, edge));
+        assert_eq!(closing, None, "a deadlock was missed: {edges:?}");
+    }
+
+    /// Everyone has answered all that they were asked. If a connection has lost an ask, its asker knows.
     pub(super) fn assert_answered(&self) {
         for ask in self.records.iter().filter(|it| it.open && matches!(it.kind, Kind::Ask { .. })) {
-            assert!(
-                ask.unanswered || self.is_disturbed(ask.other, ask.made),
-                "no outcome of {ask:?}"
-            );
+            assert!(ask.unanswered, "no outcome of {ask:?}");
         }
     }
 
@@ -621,7 +706,7 @@ impl Oracle {
     }
 
     /// The other waits and claims that the broker may have had, when it handled a request.
-    fn possible_waits(&self, number: usize) -> impl Iterator<Item = &Record> {
+    fn possible_waits(&self, number: usize) -> impl Iterator<Item = (usize, &Record)> {
         let request = &self.records[number];
         // What a client says on one socket is handled in order.
         let has_gone = |wait: &Record| {
@@ -630,24 +715,14 @@ impl Oracle {
                 || said.is_some_and(|(at, _)| at <= request.made)
         };
         let others = self.records.iter().enumerate().filter(move |&(other, _)| other != number);
-        others.map(|(_, it)| it).filter(move |it| it.kind != Kind::Message && !has_gone(it))
+        others.filter(move |(_, it)| it.kind != Kind::Message && !has_gone(it))
     }
 
     fn may_close_a_cycle(&self, number: usize) -> bool {
-        let (refused, waits) = (&self.records[number], Vec::from_iter(self.possible_waits(number)));
-        // A claim may wait for any other on its pool, the refused one included.
-        let edge = |wait: &Record| {
-            let all = waits.iter().copied().chain([refused]).filter(|it| !std::ptr::eq(*it, wait));
-            let rivals =
-                all.filter(|it| it.kind.pool().is_some() && it.kind.pool() == wait.kind.pool());
-            let (from, to) = wait.edge();
-            (from, to | set_of(rivals.map(|it| it.origin.session)))
-        };
-        let pairs = waits.iter().map(|it| edge(it)).flat_map(|(from, to)| {
-            members(from).flat_map(move |a| members(to).map(move |b| (a, b)))
-        });
-        let (reach, (from, to)) = (closure(self.sessions.len(), pairs), edge(refused));
-        from & to != 0 || members(to).any(|target| reach[target] & from != 0)
+        let refused = &self.records[number];
+        let waits = Vec::from_iter(self.possible_waits(number).chain([(number, refused)]));
+        let edges = Vec::from_iter(waits.iter().flat_map(|&(number, it)| it.edges(number, &waits)));
+        refused.edges(number, &waits).into_iter().any(|edge| closes_a_cycle(&edges, edge))
     }
 }
 
@@ -657,6 +732,30 @@ impl Record {
         self.answers.is_none() || self.accepted == Some(Delivery::Queued)
     }
 
+    fn actor(&self) -> Actor {
+        self.origin.task.map_or(Actor::Session(self.origin.session), Actor::Task)
+    }
+
+    /// The edges that the request with this `number` may have. A claim may wait for any of the
+    /// `others` that is on its pool.
+    fn edges(&self, number: usize, others: &[(usize, &Self)]) -> Vec<Edge> {
+        let (actor, session) = (self.actor(), Actor::Session(self.origin.session));
+        let peers = members(self.other).map(Actor::Session);
+        match (self.kind, self.call) {
+            (Kind::Task(TaskKind::Background), _) => Vec::new(),
+            (Kind::Task(TaskKind::Awaited) | Kind::Call, _) => vec![(actor, Actor::Task(number))],
+            (_, Some(call)) => vec![(Actor::Task(call), session)],
+            (Kind::Wait(Direction::By), _) => peers.map(|peer| (peer, session)).collect(),
+            (Kind::Claim { pool, .. } | Kind::Slot(pool), _) => {
+                let rivals =
+                    others.iter().filter(|it| it.0 != number && it.1.kind.pool() == Some(pool));
+                rivals.map(|(_, rival)| (actor, rival.actor())).collect()
+            }
+            _ => peers.map(|peer| (actor, peer)).collect(),
+        }
+    }
+
+    /// Its edge as the graph shows it, between sessions.
     fn edge(&self) -> (Sessions, Sessions) {
         match (1 << self.origin.session, self.kind) {
             (own, Kind::Wait(Direction::By | Direction::ByCall)) => (self.other, own),
@@ -665,7 +764,7 @@ impl Record {
     }
 }
 
-pub(super) fn number_of(message: &Incoming) -> usize {
+pub(super) fn number_of(message: &Body) -> usize {
     message.text.trim_end().parse().expect("a text is its request's number")
 }
 

@@ -1,9 +1,9 @@
 //! Every schedule of a few steps, for two clients.
 
-use unwedge_protocol::client::Direction;
+use unwedge_core::session::Direction;
 use unwedge_protocol::store::Lane;
 
-use super::action::{Action, Crash, Role};
+use super::action::{Action, Crash, Role, Side};
 use super::oracle::Reached;
 use super::simulation::Simulation;
 use crate::asks::{Mix, with_counterexample};
@@ -90,7 +90,10 @@ fn requests(state: &Simulation, mix: Mix) -> Vec<Action> {
 }
 
 fn faults(mix: Mix) -> Vec<Action> {
-    let of = |process| [Action::Close(process), Action::Kill(process), Action::Cut(process)];
+    let of = |process| {
+        let cuts = [Side::Both, Side::Client, Side::Broker].map(|side| Action::Cut(process, side));
+        [Action::Close(process), Action::Kill(process)].into_iter().chain(cuts)
+    };
     let time = Action::Time { millis: 2000, timers: true };
     (0..2)
         .flat_map(of)

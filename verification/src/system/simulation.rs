@@ -1,23 +1,34 @@
 //! The processes that run the clients, and the playing of a schedule.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use unwedge_core::{Graph, MAX_ATTEMPTS};
-use unwedge_protocol::client::{
-    Answer, Client, Config, Direction, Event, Incoming, Need, Options, Progress, Recipient,
-    Request, RequestId,
+use unwedge_core::session::{
+    Answer, AskAny, Body, Direction, LoanEnd, Outgoing, Recipient, Request, Requester, Requests,
+    Response, Taking, Token,
 };
+use unwedge_protocol::client::{Client, Config, Event, Need};
+use unwedge_protocol::frame::Lease;
 
 use super::action::{Action, Choices, Crash, LASTING, Role};
 use super::network::{End, Network, SocketNo};
 use super::oracle::{Kind, Oracle, Origin, Reached, number_of};
+use super::slots::is_remote;
 use crate::asks::{Mix, real_pool, with_counterexample};
+use crate::broker::lease;
 
 const ALL: usize = usize::MAX;
 const FLOW: Action = Action::Flow { piece: ALL, fast: true };
-/// The request for the graph. The oracle numbers all others.
-const GRAPH: RequestId = RequestId(u64::MAX);
+const LONG: Duration = Duration::from_secs(600);
+/// The request for the graph, and the listener for losses. The oracle numbers all others.
+const GRAPH: Token = Token(u64::MAX);
+const LOSSES: Token = Token(u64::MAX - 1);
+
+fn token(number: usize) -> Token {
+    Token(number as u64)
+}
 
 /// Reads any bytes as a schedule, plays it, and then has everything drain.
 ///
@@ -48,10 +59,26 @@ struct Process {
     socket: Option<SocketNo>,
     /// Known once it has registered.
     session: Option<usize>,
-    inbox: VecDeque<Incoming>,
+    /// The task in which it makes its requests.
+    task: Option<usize>,
+    lease: Option<Lease>,
+    /// The place of the last message to come into its inbox.
+    arrivals: u64,
     /// The asks that it has read and not answered.
-    asked: VecDeque<Incoming>,
+    asked: VecDeque<Arc<Body>>,
+    polls: Vec<Polling>,
+    /// The outcomes that those have yet to take.
+    outcomes: BTreeMap<Token, VecDeque<Response>>,
     alive: bool,
+}
+
+/// An `ask_any` that is under way.
+#[derive(Clone, Debug)]
+struct Polling {
+    machine: AskAny,
+    task: Option<usize>,
+    /// The requests that it has made.
+    parts: Vec<usize>,
 }
 
 /// A broker, its clients and their users.
@@ -60,16 +87,16 @@ pub struct Simulation {
     network: Network,
     processes: Vec<Process>,
     delayed: Vec<SocketNo>,
-    graph: Option<Graph>,
+    leases: usize,
     oracle: Oracle,
 }
 
 impl Simulation {
     /// A process for each role, connected and idle.
     pub fn new(roles: &[Role]) -> Self {
-        let (processes, delayed, graph) = Default::default();
+        let (processes, delayed, leases) = Default::default();
         let mut this =
-            Self { network: Network::new(), processes, delayed, graph, oracle: Oracle::new() };
+            Self { network: Network::new(), processes, delayed, leases, oracle: Oracle::new() };
         this.network.start();
         roles.iter().for_each(|&role| this.start(role));
         this.step(Action::Calm);
@@ -82,8 +109,8 @@ impl Simulation {
     }
 
     /// How many messages are in the inbox of a process.
-    pub fn unread(&self, process: usize) -> usize {
-        self.processes[process].inbox.len()
+    pub fn unread(&mut self, process: usize) -> usize {
+        self.processes[process].client.session().0.inbox().len()
     }
 
     pub(super) fn choices(&self) -> Choices {
@@ -105,50 +132,78 @@ impl Simulation {
     /// If a user sees what it should not.
     pub fn step(&mut self, action: Action) -> bool {
         self.oracle.tick();
-        self.perform(action).is_some()
+        let did_anything = self.perform(action).is_some();
+        self.poll_askers();
+        did_anything
     }
 
     fn perform(&mut self, action: Action) -> Option<()> {
         match action {
             Action::Ask { by, to, seconds } => {
-                let timeout = Some(Duration::from_secs(seconds));
-                self.send(by, to, 0, Options { timeout, ..Options::default() })?
+                let ask = self.outgoing(to, Some(Duration::from_secs(seconds)));
+                self.send(self.origin(by)?, ask);
             }
             Action::AskReleased { by, to } => {
-                let timeout = Some(Duration::from_secs(600));
-                self.send(by, to, 0, Options { timeout, released: true, ..Options::default() })?
+                let ask = Outgoing { released: true, ..self.outgoing(to, Some(LONG)) };
+                self.send(self.origin(by)?, ask);
             }
             Action::Block { by, pick } => {
                 let origin = self.origin(by)?;
                 let (number, ask) = self.oracle.block(origin, pick)?;
-                self.submit(by, number, Request::Block(RequestId(ask as u64)));
+                self.submit(origin, number, &Request::Block(token(ask)));
             }
             Action::DeclareAny { by, among } => {
-                let ids = among.map(|session| self.oracle.id(session).to_owned());
-                let number = self.oracle.request_any(self.origin(by)?, &ids);
-                self.submit(by, number, Request::DeclareAny(&ids));
+                let ids = Vec::from(among.map(|session| self.oracle.id(session).to_owned()));
+                let origin = self.origin(by)?;
+                let number = self.oracle.request_any(origin, &ids);
+                self.submit(origin, number, &Request::DeclareAny(ids));
+            }
+            Action::AskAny { by, among } => {
+                let ids = Vec::from(among.map(|session| self.oracle.id(session).to_owned()));
+                let (origin, now, mut parts) = (self.origin(by)?, self.network.now(), Vec::new());
+                let requests = &mut Parts { simulation: self, origin, numbers: &mut parts };
+                let machine = AskAny::start(now.instant, requests, ids, String::new(), LONG);
+                self.processes[by].polls.push(Polling { machine, task: origin.task, parts });
             }
             Action::Acquire { by, pool, seconds } => {
-                let timeout = seconds.map(Duration::from_secs);
+                let (origin, timeout) = (self.origin(by)?, seconds.map(Duration::from_secs));
                 let due = timeout.map(|timeout| self.network.now().instant + timeout);
-                let number = self.oracle.record(self.origin(by)?, Kind::Claim { pool, due }, 0);
-                self.submit(by, number, Request::Acquire(&real_pool(pool), timeout));
+                let number = self.oracle.record(origin, Kind::Claim { pool, due }, 0);
+                self.take_a_lease(by);
+                self.submit(origin, number, &Request::Acquire(real_pool(pool), timeout));
             }
-            Action::Send { by, to, padding } => self.send(by, to, padding, Options::default())?,
+            Action::Send { by, to, padding } => {
+                let message = Outgoing { text: " ".repeat(padding), ..self.outgoing(to, None) };
+                self.send(self.origin(by)?, message);
+            }
             Action::Declare { by, other, direction, by_name } => {
                 let name = LASTING.get(other).filter(|_| by_name).map(|(_, name)| *name);
-                let address = name.unwrap_or(self.oracle.id(other)).to_owned();
-                let number =
-                    self.oracle.request(self.origin(by)?, Kind::Wait(direction), &address, None);
-                self.submit(by, number, Request::Declare(direction, &address));
+                let (origin, address) =
+                    (self.origin(by)?, name.unwrap_or(self.oracle.id(other)).to_owned());
+                let number = self.oracle.request(origin, Kind::Wait(direction), &address, None);
+                self.submit(origin, number, &Request::Declare(direction, address));
+            }
+            Action::BeginTask { by, kind, nested } => {
+                let origin = self.origin(by)?;
+                let origin = Origin { task: origin.task.filter(|_| nested), ..origin };
+                let number = self.oracle.record(origin, Kind::Task(kind), 0);
+                self.processes[by].task = Some(number);
+                self.submit(origin, number, &Request::Task(kind));
+            }
+            Action::Switch { by, pick } => {
+                let tasks = self.oracle.open(by).filter(|(_, kind)| matches!(kind, Kind::Task(_)));
+                let choices = Vec::from_iter(tasks.map(|(number, _)| Some(number)).chain([None]));
+                self.processes[by].task = choices[pick % choices.len()];
             }
             Action::BeginCall { by } => {
-                let number = self.oracle.record(self.origin(by)?, Kind::Call, 0);
-                self.submit(by, number, Request::Call(&number.to_string()));
+                let origin = self.origin(by)?;
+                let number = self.oracle.record(origin, Kind::Call, 0);
+                self.submit(origin, number, &Request::Call(number.to_string()));
             }
             Action::DeclareByCall { by, pick } => {
-                let (number, call) = self.oracle.declare_by_call(self.origin(by)?, pick)?;
-                self.submit(by, number, Request::Declare(Direction::ByCall, &call.to_string()));
+                let origin = self.origin(by)?;
+                let (number, call) = self.oracle.declare_by_call(origin, pick)?;
+                self.submit(origin, number, &Request::Declare(Direction::ByCall, call.to_string()));
             }
             Action::Read { by } => self.read(by)?,
             Action::Fumble { by, times } => (0..times).try_for_each(|_| self.fumble(by))?,
@@ -157,31 +212,26 @@ impl Simulation {
                     self.read(by)?;
                 }
                 let (origin, ask) = (self.origin(by)?, self.processes[by].asked.pop_front()?);
-                let timeout = and_ask.then_some(Duration::from_secs(600));
-                let number = self.oracle.request(
-                    origin,
-                    self.kind(timeout),
-                    ask.from.id(),
-                    Some(number_of(&ask)),
-                );
-                let to = Recipient::Asker {
-                    peer: &ask.from,
-                    id: &ask.id,
-                    failed: number.is_multiple_of(3),
-                };
-                let options = Options { timeout, ..Options::default() };
-                self.submit(by, number, Request::Send(to, &number.to_string(), options));
+                let (timeout, answers) = (and_ask.then_some(LONG), Some(number_of(&ask)));
+                let number =
+                    self.oracle.request(origin, self.kind(timeout), ask.from.id(), answers);
+                let to = Recipient::Asker { ask, failed: number.is_multiple_of(3) };
+                let reply = Outgoing::new(to, number.to_string(), timeout);
+                self.submit(origin, number, &Request::Send(reply));
             }
-            Action::Withdraw { by, pick } => {
+            Action::Withdraw { by, pick } => match self.pick(by, pick) {
                 // Its user would never know whether the ask blocks.
-                let (number, _) =
-                    self.pick(by, pick).filter(|it| !matches!(it.1, Kind::Block(_)))?;
-                self.withdraw(by, number);
-            }
+                Some((_, Kind::Block(_))) => return None,
+                Some((number, _)) => self.withdraw(by, number),
+                None => {
+                    let Polling { parts, .. } = self.processes[by].polls.pop()?;
+                    self.withdraw_parts(by, &parts);
+                }
+            },
             Action::Release { by, pick } => {
                 let (number, Kind::Ask { .. }) = self.pick(by, pick)? else { return None };
                 self.oracle.release(number, self.processes[by].socket)?;
-                self.with_client(by, |client| client.release(RequestId(number as u64)));
+                self.with_client(by, |client| client.release(token(number)));
             }
             Action::Start(Role::OneShot) if self.oracle.sessions() + self.live().len() >= 60 => {
                 return None;
@@ -192,13 +242,13 @@ impl Simulation {
                 self.with_client(process, |client| client.close(now));
             }
             Action::Kill(process) => self.kill(process)?,
-            Action::Cut(process) => {
+            Action::Cut(process, side) => {
                 self.disturb(process)?;
-                self.network.cut(self.processes[process].socket?);
+                self.network.cut(self.processes[process].socket?, side);
             }
             Action::Crash(how) => {
                 self.oracle.disturb(None);
-                self.oracle.slots.broker_ends(self.network.now().instant, how == Crash::PowerCut);
+                self.oracle.slots.broker_ends(how == Crash::PowerCut);
                 if how != Crash::Clean {
                     self.oracle.broker_dies(how == Crash::PowerCut);
                 }
@@ -220,8 +270,12 @@ impl Simulation {
             Action::Delay(socket) => self.delayed.push(socket),
             Action::Flow { piece, fast } => self.flow(piece, fast),
             Action::Time { millis, timers } => {
-                self.network.advance(Duration::from_millis(millis));
-                timers.then(|| self.fire_timers());
+                self.oracle.slots.has_stalled = true;
+                self.oracle.slots.has_frozen |= !timers;
+                match Duration::from_millis(millis) {
+                    span if timers => self.pass(span, |_| {}),
+                    span => self.network.advance(span),
+                }
             }
             Action::Calm => self.calm(),
         }
@@ -274,38 +328,46 @@ impl Simulation {
     fn calm(&mut self) {
         self.delayed.clear();
         self.restart();
-        // First those who are reconnecting, and then their waits for one another.
-        for _ in 0..50 {
-            self.fire_timers();
-            self.flow(ALL, true);
+        // First those who are reconnecting, then the slots that are kept for others, and then their
+        // waits for one another.
+        let flow = |this: &mut Self| this.flow(ALL, true);
+        self.pass(Duration::ZERO, flow);
+        for _ in 0..100 {
             let waiting =
                 self.processes.iter().filter(|it| it.alive && it.client.need() == Need::Timer);
-            let Some(due) = waiting.filter_map(|it| it.client.poll_timeout()).min() else { break };
-            self.network.advance(due.duration_since(self.network.now().instant));
+            let span = match waiting.filter_map(|it| it.client.poll_timeout()).min() {
+                Some(due) => due.duration_since(self.network.now().instant),
+                None if self.network.reveal_cuts() => Duration::ZERO,
+                None if self.network.keeps_a_slot() => Duration::from_millis(500),
+                None => break,
+            };
+            self.pass(span, flow);
         }
-        self.network.advance(Duration::from_millis(100));
-        self.fire_timers();
-        self.flow(ALL, true);
+        self.pass(Duration::from_millis(100), flow);
 
         if self.live().is_empty() {
             self.start(Role::Lasting(0));
             self.flow(ALL, true);
         }
         let (live, now) = (self.live(), self.network.now());
-        let asked = self.with_client(live[0], |client| client.submit(now, GRAPH, Request::Graph));
-        assert!(asked.is_ok(), "a client has not reconnected: {asked:?}");
+        let by = Requester { token: GRAPH, task: None };
+        let ask = |client: &mut Client| client.submit(now, by, &Request::Graph, Waker::noop());
+        assert_eq!(self.with_client(live[0], ask), Ok(()), "a client has not reconnected");
         self.flow(ALL, true);
+        let Poll::Ready(Ok(Answer::Graph(graph))) = self.poll_outcome(live[0], GRAPH) else {
+            panic!("no answer to `graph`");
+        };
         let sessions =
             live.iter().map(|&it| self.processes[it].session.expect("it has registered"));
         let sessions = Vec::from_iter(sessions);
         let is_alone = |(index, session)| !sessions[..index].contains(session);
         assert!(sessions.iter().enumerate().all(is_alone), "two processes hold one session");
-        self.oracle.calm(now.instant, &sessions, &self.graph.take().expect("no answer to `graph`"));
+        self.oracle.calm(now.instant, &sessions, &graph);
         for Process { client, asked, .. } in live.iter().map(|&process| &self.processes[process]) {
             for (ask, wanted) in
                 asked.iter().filter_map(|it| Some((it, self.oracle.is_wanted(it)?)))
             {
-                assert_eq!(client.is_wanted(ask.from.id(), &ask.id), wanted, "wanted? {ask:?}");
+                assert_eq!(client.is_wanted(ask), wanted, "wanted? {ask:?}");
             }
         }
     }
@@ -321,11 +383,27 @@ impl Simulation {
             for process in 0..self.processes.len() {
                 moved |= self.connect(process) | self.client_reads(process, piece);
             }
+            self.poll_askers();
             if !moved {
                 return;
             }
         }
         panic!("the bytes never stop");
+    }
+
+    /// Lets time pass. Each client's timers fire on time, and `then` follows.
+    fn pass(&mut self, span: Duration, then: impl Fn(&mut Self)) {
+        let end = self.network.now().instant + span;
+        loop {
+            let timers = self.processes.iter().filter(|it| it.alive);
+            let next = timers.filter_map(|it| it.client.poll_timeout()).fold(end, Ord::min);
+            self.network.advance(next.duration_since(self.network.now().instant));
+            self.fire_timers();
+            then(self);
+            if next == end {
+                return;
+            }
+        }
     }
 
     fn fire_timers(&mut self) {
@@ -334,7 +412,9 @@ impl Simulation {
         for process in self.live() {
             self.with_client(process, |client| client.handle_timeout(now));
             // The future of an ask or of a slot keeps its own deadline.
-            let is_due = |(_, kind): &(usize, Kind)| kind.due().is_some_and(|due| now >= due);
+            let is_due = |&(number, kind): &(usize, Kind)| {
+                !self.oracle.is_a_part(number) && kind.due().is_some_and(|due| now >= due)
+            };
             for (number, _) in Vec::from_iter(self.oracle.open(process).filter(is_due)) {
                 self.withdraw(process, number);
             }
@@ -358,65 +438,114 @@ impl Simulation {
             }
             Role::OneShot => (config.id, config.one_shot) = ("ignored".into(), true),
         }
-        let client = Client::new(self.network.now().instant, config);
-        let (socket, session, inbox, asked) = Default::default();
-        self.processes.push(Process { client, role, socket, session, inbox, asked, alive: true });
+        self.processes.push(Process {
+            client: Client::new(self.network.now().instant, config),
+            role,
+            socket: None,
+            session: None,
+            task: None,
+            lease: None,
+            arrivals: 0,
+            asked: VecDeque::new(),
+            polls: Vec::new(),
+            outcomes: BTreeMap::new(),
+            alive: true,
+        });
     }
 
-    fn send(&mut self, by: usize, to: usize, padding: usize, options: Options) -> Option<()> {
-        let address = self.oracle.id(to).to_owned();
-        let number =
-            self.oracle.request(self.origin(by)?, self.kind(options.timeout), &address, None);
-        options.released.then(|| self.oracle.never_blocks(number));
-        let text = number.to_string() + &" ".repeat(padding);
-        self.submit(by, number, Request::Send(Recipient::Named(&address), &text, options));
-        Some(())
+    fn outgoing(&self, to: usize, timeout: Option<Duration>) -> Outgoing {
+        Outgoing::new(Recipient::Named(self.oracle.id(to).into()), String::new(), timeout)
+    }
+
+    /// Notes a message that answers nothing, and puts its number before its text.
+    fn note_message(&mut self, origin: Origin, message: &mut Outgoing) -> usize {
+        let Recipient::Named(address) = &message.to else { panic!("{message:?} is a reply") };
+        let number = self.oracle.request(origin, self.kind(message.timeout), address, None);
+        if message.released {
+            self.oracle.never_blocks(number);
+        }
+        message.text.insert_str(0, &number.to_string());
+        number
+    }
+
+    fn send(&mut self, origin: Origin, mut message: Outgoing) {
+        let number = self.note_message(origin, &mut message);
+        self.submit(origin, number, &Request::Send(message));
     }
 
     fn kind(&self, timeout: Option<Duration>) -> Kind {
         timeout.map_or(Kind::Message, |it| Kind::Ask { due: self.network.now().instant + it })
     }
 
-    fn submit(&mut self, by: usize, number: usize, request: Request) {
-        let (now, id) = (self.network.now(), RequestId(number as u64));
-        if let Err(failure) = self.with_client(by, |client| client.submit(now, id, request)) {
-            self.oracle.unsent(now.instant, number, failure);
+    fn submit(&mut self, origin: Origin, number: usize, request: &Request) {
+        let (now, by) =
+            (self.network.now(), Requester { token: token(number), task: origin.task.map(token) });
+        let client = &mut self.processes[origin.process].client;
+        if let Err(error) = client.submit(now, by, request, Waker::noop()) {
+            self.keep_for_its_asker(origin.process, number, &Err(error.clone()));
+            self.oracle.unsent(now.instant, number, error);
         }
+        self.with_client(origin.process, |_| {});
     }
 
+    /// One of the open requests that the user has in its own hands.
     fn pick(&self, process: usize, pick: usize) -> Option<(usize, Kind)> {
-        self.oracle.open(process).nth(pick.checked_rem(self.oracle.open(process).count())?)
+        let is_free = |number| !self.oracle.is_a_part(number) && !self.oracle.is_in_use(number);
+        let own = Vec::from_iter(self.oracle.open(process).filter(|&(number, _)| is_free(number)));
+        own.get(pick.checked_rem(own.len())?).copied()
     }
 
     fn withdraw(&mut self, by: usize, number: usize) {
         self.oracle.withdraw(number, self.processes[by].socket);
-        self.with_client(by, |client| client.withdraw(RequestId(number as u64)));
+        self.processes[by].task.take_if(|task| *task == number);
+        self.with_client(by, |client| client.withdraw(token(number)));
+    }
+
+    fn withdraw_parts(&mut self, by: usize, parts: &[usize]) {
+        for &number in parts {
+            if self.oracle.is_open(number) {
+                self.withdraw(by, number);
+            }
+        }
+    }
+
+    /// Lets each `ask_any` take what has come for it.
+    fn poll_askers(&mut self) {
+        for process in 0..self.processes.len() {
+            for mut polling in std::mem::take(&mut self.processes[process].polls) {
+                let Some(origin) = self.origin(process) else { break };
+                let (origin, now) = (Origin { task: polling.task, ..origin }, self.network.now());
+                let requests = &mut Parts { simulation: self, origin, numbers: &mut polling.parts };
+                match polling.machine.poll(now.instant, requests) {
+                    Poll::Pending => self.processes[process].polls.push(polling),
+                    Poll::Ready(reply) => {
+                        self.oracle.first_answer(&polling.parts, &reply);
+                        self.withdraw_parts(process, &polling.parts);
+                    }
+                }
+            }
+        }
     }
 
     fn read(&mut self, by: usize) -> Option<()> {
-        self.origin(by)?;
-        let message = self.processes[by].inbox.pop_front()?;
-        self.oracle.read(&message);
-        self.with_client(by, |client| client.report(message.unread, Progress::Handled));
-        self.processes[by].asked.extend(message.due.map(|_| message));
+        let now = self.origin(by).map(|_| self.network.now())?;
+        let next = self.with_client(by, |client| client.poll_recv(now, Taking::ForGood, None));
+        let Poll::Ready(Some(unread)) = next else { return None };
+        self.oracle.read(&unread.message, unread.attempts);
+        if unread.message.due.is_some() {
+            self.processes[by].asked.push_back(unread.message);
+        }
         Some(())
     }
 
-    /// As the library does with a message that is taken and then dropped.
+    /// Takes the next message, if that is mail, and fails to handle it.
     fn fumble(&mut self, by: usize) -> Option<()> {
-        self.origin(by)?;
-        let inbox = &mut self.processes[by].inbox;
-        let message = inbox.front_mut().filter(|message| message.unread.mail.is_some())?;
-        let (unread, attempts) = (message.unread, message.attempts + 1);
-        let progress = if attempts > MAX_ATTEMPTS {
-            inbox.pop_front();
-            Progress::Rejected
-        } else {
-            message.attempts = attempts;
-            self.oracle.fumble(message);
-            Progress::Attempts(attempts)
-        };
-        self.with_client(by, |client| client.report(unread, progress));
+        let now = self.origin(by).map(|_| self.network.now())?;
+        self.processes[by].client.session().0.inbox().next().filter(|it| it.message.is_mail())?;
+        let next = self.with_client(by, |client| client.poll_recv(now, Taking::OnLoan, None));
+        let Poll::Ready(Some(unread)) = next else { return None };
+        self.oracle.fumble(&unread.message);
+        self.with_client(by, |client| client.end_loan(now, unread, LoanEnd::Failed));
         Some(())
     }
 
@@ -426,6 +555,9 @@ impl Simulation {
             self.oracle.withdraw(request, None);
         }
         self.processes[number].alive = false;
+        if let Some(lease) = self.processes[number].lease {
+            self.network.disk.leases.insert(lease, false);
+        }
         self.processes[number]
             .socket
             .take()
@@ -444,8 +576,8 @@ impl Simulation {
     }
 
     fn origin(&self, process: usize) -> Option<Origin> {
-        let &Process { session, socket, alive, .. } = &self.processes[process];
-        Some(Origin { process, session: session.filter(|_| alive)?, socket })
+        let &Process { session, socket, task, alive, .. } = &self.processes[process];
+        Some(Origin { process, session: session.filter(|_| alive)?, socket, task })
     }
 
     fn live(&self) -> Vec<usize> {
@@ -469,15 +601,24 @@ impl Simulation {
     }
 
     fn client_reads(&mut self, process: usize, most: usize) -> bool {
-        let (socket, now) = (self.processes[process].socket, self.network.now().instant);
+        let (socket, now) = (self.processes[process].socket, self.network.now());
         let Some(bytes) = socket.and_then(|it| self.network.client_reads(it, most)) else {
             return false;
         };
         self.with_client(process, |client| match bytes.is_empty() {
-            true => client.handle_disconnected(now),
+            true => client.handle_disconnected(now.instant),
             false => client.handle_input(now, &bytes),
         });
         true
+    }
+
+    fn take_a_lease(&mut self, number: usize) {
+        let process = &mut self.processes[number];
+        if process.lease.is_none() && !is_remote(number) {
+            self.leases += 1;
+            self.network.disk.leases.insert(*process.lease.insert(lease(self.leases)), true);
+        }
+        process.client.set_lease(process.lease);
     }
 
     /// One call of a client, and all that its driver does after each.
@@ -487,12 +628,14 @@ impl Simulation {
         if let (None, Some(Ok(me))) = (process.session, process.client.joined()) {
             process.session = Some(self.oracle.session(me.id()));
         }
-        while let Some(event) = self.processes[number].client.poll_event() {
-            if let Some(origin) = self.origin(number) {
-                self.pass_on(origin, event);
-            }
+        if let Some(origin) = self.origin(number) {
+            self.look(origin);
         }
-        let Process { client, socket, alive, .. } = &mut self.processes[number];
+        let Process { client, socket, alive, lease, .. } = &mut self.processes[number];
+        drop(client.take_wakes());
+        if let Some(spent) = lease.take_if(|_| !client.has_claims()) {
+            self.network.disk.leases.remove(&spent);
+        }
         if let Some(open) = *socket {
             let output = client.output();
             while output.size() > 0 {
@@ -513,31 +656,95 @@ impl Simulation {
         result
     }
 
-    fn pass_on(&mut self, origin: Origin, event: Event) {
-        let process = &mut self.processes[origin.process];
-        match event {
-            Event::Outcome(GRAPH, Ok(Answer::Graph(graph))) => self.graph = Some(graph),
-            Event::Outcome(id, outcome) => {
-                if let Ok(Answer::Reply(reply @ Incoming { due: Some(_), .. })) = &outcome {
-                    process.asked.push_back(reply.clone());
-                }
-                self.oracle.outcome(self.network.now().instant, id.0 as usize, outcome);
+    fn poll_outcome(&mut self, process: usize, token: Token) -> Poll<Response> {
+        let (session, wakes) = self.processes[process].client.session();
+        session.poll_outcome(token, Waker::noop(), wakes)
+    }
+
+    /// Shows the oracle all that a user can see and has not seen.
+    fn look(&mut self, origin: Origin) {
+        let process = origin.process;
+        while let Some(event) = self.processes[process].client.poll_event() {
+            match event {
+                Event::Reconnected => self.oracle.reconnected(origin),
+                Event::Warning(warning) => assert!(!warning.contains("frame"), "{warning}"),
             }
-            Event::Message(message) => {
-                self.oracle.arrives(origin, &message);
-                process.inbox.push_back(message);
-            }
-            Event::Lost(id, ..) => {
-                let number = id.rsplit('-').next().and_then(|number| number.parse().ok());
-                self.oracle.told_of_loss(origin, number.expect("an id ends in its number"));
-            }
-            Event::Reconnected => self.oracle.reconnected(origin),
-            Event::Closed => {
-                let open = self.oracle.open(origin.process).next();
-                assert_eq!(open, None, "a closed session has a request with no outcome");
-            }
-            Event::Warning(warning) => assert!(!warning.contains("frame"), "{warning}"),
-            Event::Retracted(..) | Event::AskEnded => {}
         }
+        for (number, kind) in Vec::from_iter(self.oracle.open(process)) {
+            let Poll::Ready(outcome) = self.poll_outcome(process, token(number)) else { continue };
+            match &outcome {
+                Ok(Answer::Reply(reply)) if reply.due.is_some() => {
+                    self.processes[process].asked.push_back(reply.clone());
+                }
+                // It lets go of a lost slot at once.
+                Err(_) if matches!(kind, Kind::Claim { .. } | Kind::Slot(_)) => {
+                    self.processes[process].client.withdraw(token(number));
+                }
+                _ => {}
+            }
+            self.keep_for_its_asker(process, number, &outcome);
+            self.oracle.outcome(self.network.now().instant, number, outcome);
+        }
+
+        let Process { client, arrivals, .. } = &mut self.processes[process];
+        let (session, wakes) = client.session();
+        for unread in session.inbox() {
+            if unread.place > *arrivals {
+                *arrivals = unread.place;
+                self.oracle.arrives(origin, &unread.message, unread.attempts);
+            }
+        }
+        while let Poll::Ready(Some(loss)) = session.poll_undelivered((LOSSES, Waker::noop()), wakes)
+        {
+            let id = loss.id().to_string();
+            let number = id.rsplit('-').next().and_then(|number| number.parse().ok());
+            self.oracle.told_of_loss(origin, number.expect("an id ends in its number"));
+        }
+        if session.is_closed() {
+            let open = self.oracle.open(process).next();
+            assert_eq!(open, None, "a closed session has a request with no outcome");
+        }
+    }
+
+    fn keep_for_its_asker(&mut self, process: usize, number: usize, outcome: &Response) {
+        if self.oracle.is_a_part(number) {
+            let outcomes = self.processes[process].outcomes.entry(token(number)).or_default();
+            outcomes.push_back(outcome.clone());
+        }
+    }
+}
+
+/// The requests of one `ask_any`.
+struct Parts<'a> {
+    simulation: &'a mut Simulation,
+    origin: Origin,
+    numbers: &'a mut Vec<usize>,
+}
+
+impl Requests for Parts<'_> {
+    fn submit(&mut self, mut request: Request) -> Token {
+        let Self { simulation, origin, numbers } = self;
+        let number = match &mut request {
+            Request::DeclareAny(ids) => simulation.oracle.request_any(*origin, ids),
+            Request::Send(ask) => simulation.note_message(*origin, ask),
+            Request::BlockAny(asks) => {
+                let asks = Vec::from_iter(asks.iter().map(|ask| ask.0 as usize));
+                simulation.oracle.request_any_of(*origin, &asks)
+            }
+            other => panic!("`ask_any` has no use for {other:?}"),
+        };
+        simulation.oracle.make_a_part(number);
+        numbers.push(number);
+        simulation.submit(*origin, number, &request);
+        token(number)
+    }
+
+    fn poll(&mut self, token: Token) -> Poll<Response> {
+        let outcomes = self.simulation.processes[self.origin.process].outcomes.get_mut(&token);
+        outcomes.and_then(VecDeque::pop_front).map_or(Poll::Pending, Poll::Ready)
+    }
+
+    fn withdraw(&mut self, token: Token) {
+        self.simulation.withdraw_parts(self.origin.process, &[token.0 as usize]);
     }
 }

@@ -1,36 +1,38 @@
-//! What the users of pools may see: never more holders than slots, also across a crash.
+//! What the users of pools may see: by their own account, never more holders than slots.
 
 use std::time::Duration;
 
 use unwedge_core::{Graph, Instant};
 
 use crate::asks::assertions::slots_add_up;
-use crate::asks::state::{has, pool_named, set_of};
-use crate::asks::{AnyWait, Claim, POOLS, PoolNo, Seats, State, Wait};
+use crate::asks::state::{pool_named, set_of};
+use crate::asks::{AnyWait, Claim, POOLS, PoolNo, State, Wait};
 
-/// How long the holders have, by the docs.
+/// How long a new broker grants nothing, by the docs.
 const RECLAIM_TIME: Duration = Duration::from_secs(3);
 
-/// What has happened since all was last calm that may have cost a holder its slot unawares.
+/// What has happened since all was last calm.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Slots {
-    /// Those whose own connection may have ended.
-    disturbed: Seats,
-    /// From when a later broker may grant anew.
-    at_risk: Option<Instant>,
+    /// Time has passed in which no bytes moved.
+    pub(super) has_stalled: bool,
+    /// Time has passed in which no timer fired.
+    pub(super) has_frozen: bool,
+    /// The broker's machine has lost all that it knew of holders, who go on elsewhere.
+    pub(super) has_lost_power: bool,
     is_down: bool,
     restarted: Option<Instant>,
 }
 
-impl Slots {
-    pub(super) fn disturb(&mut self, session: usize) {
-        self.disturbed |= 1 << session;
-    }
+/// Whether a process is on another machine than the broker, and so has no lease.
+pub(super) fn is_remote(process: usize) -> bool {
+    process % 3 == 1
+}
 
-    /// A power cut takes the marker too.
-    pub(super) fn broker_ends(&mut self, now: Instant, power_cut: bool) {
-        let due = if power_cut { now } else { now + RECLAIM_TIME };
-        (self.at_risk, self.is_down) = (Some(self.at_risk.map_or(due, |it| it.min(due))), true);
+impl Slots {
+    pub(super) fn broker_ends(&mut self, power_cut: bool) {
+        self.has_lost_power |= power_cut;
+        self.is_down = true;
     }
 
     pub(super) fn broker_runs(&mut self, now: Instant) {
@@ -43,11 +45,12 @@ impl Slots {
         self.restarted.is_some()
     }
 
-    /// A user has been granted a slot, and these sessions now think that they hold one.
-    pub(super) fn granted(&self, now: Instant, pool: PoolNo, holders: impl Iterator<Item = usize>) {
-        let sure = Vec::from_iter(holders.filter(|&session| !has(self.disturbed, session)));
-        let excused = self.at_risk.is_some_and(|from| now >= from);
-        assert!(sure.len() <= POOLS[pool].1 || excused, "more holders than slots: {sure:?}");
+    /// A user has been granted a slot, and these processes now think that they hold one. The one
+    /// excuse while the power stays on is that of a remote holder that was frozen.
+    pub(super) fn granted(&self, pool: PoolNo, holders: impl Iterator<Item = usize>) {
+        let sure = Vec::from_iter(holders.filter(|&it| !(self.has_frozen && is_remote(it))));
+        let is_within = sure.len() <= POOLS[pool].1;
+        assert!(is_within || self.has_lost_power, "more holders than slots: {sure:?}");
     }
 
     /// Nothing is under way. The broker's `state` must have exactly the claims that users `hold`.
@@ -56,13 +59,16 @@ impl Slots {
         let mut both = [state.claims.clone(), hold];
         both.iter_mut().for_each(|claims| claims.sort_by_key(|it| (it.pool, it.deadline, it.by)));
         assert_eq!(both[0], both[1], "a slot is leaked, or its holder was not told of its loss");
-        (self.disturbed, self.at_risk) = (0, None);
+        (self.has_stalled, self.has_frozen, self.has_lost_power) = (false, false, false);
     }
 }
 
-/// A graph in the oracle's terms, with no numbers or times.
+/// A graph in the oracle's terms, with no numbers or times. A task counts as its session.
 pub(super) fn state_of(graph: &Graph, session: impl Fn(&str) -> Option<usize>) -> State {
-    let seat = |id: &str| session(id).unwrap_or_else(|| panic!("{id} is no known session"));
+    let seat = |id: &str| {
+        let id = id.split_once('@').map_or(id, |(_, session)| session);
+        session(id).unwrap_or_else(|| panic!("{id} is no known session"))
+    };
     let waits = graph.edges().iter().map(|edge| {
         let (from, to, deadline) =
             (seat(edge.from()), seat(edge.to()), edge.remaining().map(|_| 0));

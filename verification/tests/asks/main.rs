@@ -36,6 +36,21 @@ mod on_tokio {
         assert_eq!(job.remaining(), Some(Duration::from_secs(3)));
     }
 
+    #[tokio::test(start_paused = true)]
+    async fn a_hub_has_a_default_timeout_that_each_wait_can_lift() {
+        let (hour, lock) = (Duration::from_secs(3600), Pool::lock("db"));
+        let hub = Hub::new().ask_timeout(hour);
+        let [a, b] = ["a", "b"].map(|name| hub.join(name).unwrap());
+        assert!(
+            matches!(a.ask("b", "?").await, Err(AskError::TimedOut { after, .. }) if after == hour)
+        );
+        let _held = b.acquire(&lock).await.unwrap();
+        let waits = zip(a.ask("b", "?").no_timeout(), a.acquire(&lock).no_timeout());
+        let mut waits = Box::pin(waits);
+        assert!(tokio::time::timeout(10_000 * hour, &mut waits).await.is_err());
+        assert_eq!((hub.graph().edges().len(), hub.graph().pools()[0].queue().len()), (1, 1));
+    }
+
     #[test]
     fn a_runtime_that_shuts_down_closes_its_sessions() {
         let world = World::socket(serve);

@@ -2,22 +2,14 @@
 
 #![expect(dead_code, reason = "the included files also serve the socket client")]
 
-#[path = "../../../adapter-common/src/ask/error.rs"]
-mod error;
 #[path = "../../../adapter-common/src/ask/hub.rs"]
 mod hub;
 #[path = "../../../adapter-common/src/ask/hub_state.rs"]
 mod hub_state;
-#[path = "../../../adapter-common/src/ask/id_map.rs"]
-mod id_map;
 #[path = "../../../adapter-common/src/ask/link.rs"]
 mod link;
 #[path = "../../../adapter-common/src/ask/members.rs"]
 mod members;
-#[path = "../../../adapter-common/src/ask/message.rs"]
-mod message;
-#[path = "../../../adapter-common/src/ask/session_state.rs"]
-mod session_state;
 
 mod sync {
     pub(crate) use loom::sync::Mutex;
@@ -26,3 +18,4 @@ mod sync {
 mod races;
 mod rig;
 mod slots;
+mod tasks;

@@ -3,22 +3,23 @@
 use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
 
-use crate::error::AskError;
+use unwedge_core::session::{Answer, AskError, Direction, Request, Response, Taking};
+
 use crate::hub::{HubLink, SharedHub};
-use crate::link::{Answer, Declared, Link, Request, Response, Taking, Token};
-use crate::rig::{START, TIMEOUT, Task, hub, model, spawn};
+use crate::link::{Link, fresh_token};
+use crate::rig::{START, TIMEOUT, Task, hub, model, own, spawn};
 
 fn assert_no_edge(hub: &SharedHub) {
     assert_eq!(hub.graph(START).edges(), [], "a phantom edge");
 }
 
 fn assert_answered(outcome: &Response) {
-    assert!(matches!(outcome, Ok(Answer::Reply(reply)) if !reply.is_late()), "{outcome:?}");
+    assert!(matches!(outcome, Ok(Answer::Reply(reply)) if !reply.late), "{outcome:?}");
 }
 
 /// The one copy of the answer is in the inbox, marked late.
 fn assert_late(asker: &HubLink) {
-    assert!(asker.inbox().is_some_and(|reply| reply.is_late()), "the answer was lost");
+    assert!(asker.inbox().is_some_and(|reply| reply.late), "the answer was lost");
     assert!(asker.inbox().is_none(), "the answer came twice");
 }
 
@@ -34,7 +35,7 @@ fn ring<const N: usize>(names: [&'static str; N]) -> &'static str {
     let asks = threads.map(|thread| thread.join().unwrap());
     let refused: Vec<_> = (0..N).filter(|&at| asks[at].1.1.is_ready()).collect();
     let [refused] = refused[..] else { panic!("not exactly one refusal: {refused:?}") };
-    let Poll::Ready(Err(AskError::Deadlock { cycle })) = &asks[refused].1.1 else { panic!() };
+    let Poll::Ready(Err(AskError::Deadlock { cycle, .. })) = &asks[refused].1.1 else { panic!() };
     let path: Vec<_> = cycle.sessions().iter().map(ToString::to_string).collect();
     assert_eq!(path, [&names[refused..], &names[..refused]].concat());
 
@@ -86,8 +87,8 @@ fn a_declared_wait_against_an_ask() {
     model(&["ask refused", "wait refused"], || {
         let (hub, [parent, child]) = hub(["parent", "child"]);
         let ask = spawn(&child, |child| child.ask("parent", Waker::noop()).1);
-        let declare = &mut Request::Declare(Declared::For("child".into()));
-        let wait = parent.submit(START, Token::fresh(), declare, Waker::noop());
+        let declare = &mut Request::Declare(Direction::For, "child".into());
+        let wait = parent.submit(START, own(fresh_token()), declare, Waker::noop());
         let race = match (wait, ask.join().unwrap()) {
             (Poll::Ready(Ok(_)), Poll::Ready(Err(AskError::Deadlock { .. }))) => "ask refused",
             (Poll::Ready(Err(AskError::Deadlock { .. })), Poll::Pending) => "wait refused",
@@ -205,12 +206,12 @@ fn a_message_wakes_the_receiver_that_stays() {
         let ((_, [a, b]), (task, waker)) = (hub(["a", "b"]), Task::new());
         let asker = spawn(&a, |a| a.ask("b", Waker::noop()));
         let quitter = spawn(&b, |b| {
-            let token = Token::fresh();
+            let token = fresh_token();
             let took = b.poll_recv(Taking::ForGood, Some((token, &Task::new().1))).is_ready();
             b.forget_listener(token);
             took
         });
-        let listener = (Token::fresh(), &waker);
+        let listener = (fresh_token(), &waker);
         let (first, _) = (b.poll_recv(Taking::ForGood, Some(listener)), asker.join().unwrap());
         if quitter.join().unwrap() {
             assert!(first.is_pending() && b.unread() == 0, "the message came twice");
@@ -227,7 +228,7 @@ fn a_dropped_ask_wakes_whoever_works_on_it() {
         let ((_, [a, b]), (task, waker)) = (hub(["a", "b"]), Task::new());
         let (token, ask) = a.ask_and_deliver(&b, Waker::noop());
         let dropper = spawn(&a, move |a| a.withdraw(token));
-        let poll = || b.poll_unwanted(START, &ask, (token, &waker));
+        let poll = || b.poll_unwanted(&ask, Some((token, &waker)));
         let first = poll();
         dropper.join().unwrap();
         task.finish(first, poll);
@@ -242,7 +243,7 @@ fn shutdown_with_waiters() {
         let ((asking, ask_waker), (reading, read_waker)) = (Task::new(), Task::new());
         let asker = spawn(&a, move |a| a.ask("b", &ask_waker));
         let reader =
-            spawn(&c, move |c| c.poll_recv(Taking::ForGood, Some((Token::fresh(), &read_waker))));
+            spawn(&c, move |c| c.poll_recv(Taking::ForGood, Some((fresh_token(), &read_waker))));
         hub.close(START);
         let ((token, sent), read) = (asker.join().unwrap(), reader.join().unwrap());
         let outcome = asking.finish(sent, || a.poll_outcome(START, token, Waker::noop()));

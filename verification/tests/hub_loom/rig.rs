@@ -8,11 +8,12 @@ use std::task::{Poll, Wake, Waker};
 use std::time::Duration;
 
 use unwedge_core::Instant;
+use unwedge_core::session::{
+    AskError, Body, Outgoing, Recipient, Request, Requester, Response, Taking, Token,
+};
 
-use crate::error::AskError;
 use crate::hub::{HubLink, SharedHub};
-use crate::link::{Link, Outgoing, Recipient, Request, Response, Taking, Token};
-use crate::message::Message;
+use crate::link::{Link, fresh_token};
 
 pub const START: Instant = Instant::ZERO;
 pub const TIMEOUT: Duration = Duration::from_secs(1);
@@ -38,6 +39,11 @@ pub fn hub<const N: usize>(names: [&str; N]) -> (Arc<SharedHub>, [Arc<HubLink>; 
     let hub = Arc::<SharedHub>::default();
     let links = names.map(|name| Arc::new(hub.join(format!("id-{name}"), name, || START).unwrap()));
     (hub, links)
+}
+
+/// A request of the session itself.
+pub fn own(token: Token) -> Requester {
+    Requester { token, task: None }
 }
 
 /// Runs `work` on another thread. The caller's handle outlives it, so the session stays.
@@ -82,19 +88,19 @@ impl Task {
 
 impl HubLink {
     pub fn ask(&self, to: &str, waker: &Waker) -> (Token, Poll<Response>) {
-        let (token, to) = (Token::fresh(), Recipient::Named(to.into()));
+        let (token, to) = (fresh_token(), Recipient::Named(to.into()));
         let outgoing = Outgoing::new(to, "question".into(), Some(TIMEOUT));
-        (token, self.submit(START, token, &mut Request::Send(outgoing), waker))
+        (token, self.submit(START, own(token), &mut Request::Send(outgoing), waker))
     }
 
     /// Asks `target`, which takes the question from its inbox.
-    pub fn ask_and_deliver(&self, target: &Self, waker: &Waker) -> (Token, Message) {
+    pub fn ask_and_deliver(&self, target: &Self, waker: &Waker) -> (Token, Arc<Body>) {
         let (token, sent) = self.ask(target.me().id(), waker);
         assert!(sent.is_pending());
         (token, target.inbox().expect("the ask was delivered"))
     }
 
-    pub fn reply(&self, ask: Message) -> Result<(), AskError> {
+    pub fn reply(&self, ask: Arc<Body>) -> Result<(), AskError> {
         self.reply_at_once(&ask, false, &mut "answer".into()).expect("a reply does not wait")
     }
 
@@ -103,7 +109,7 @@ impl HubLink {
         loom::future::block_on(poll_fn(|cx| self.poll_outcome(START, token, cx.waker())))
     }
 
-    pub fn inbox(&self) -> Option<Message> {
+    pub fn inbox(&self) -> Option<Arc<Body>> {
         match self.poll_recv(Taking::ForGood, None) {
             Poll::Ready(unread) => unread.map(|unread| unread.message),
             Poll::Pending => None,

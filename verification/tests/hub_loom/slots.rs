@@ -3,19 +3,30 @@
 use std::task::{Poll, Waker};
 
 use unwedge_core::Pool;
+use unwedge_core::session::{
+    Answer, AskError, Outgoing, Recipient, Request, Requester, Response, Token,
+};
 
-use crate::error::AskError;
 use crate::hub::{HubLink, SharedHub};
-use crate::link::{Answer, Link, Outgoing, Recipient, Request, Response, Token};
-use crate::rig::{START, TIMEOUT, Task, hub, model, spawn};
+use crate::link::{Link, fresh_token};
+use crate::rig::{START, TIMEOUT, Task, hub, model, own, spawn};
 
 impl HubLink {
     fn acquire(&self, name: &str, waker: &Waker) -> (Token, Poll<Response>) {
-        let (token, pool) = (self.token(), Pool::lock(name));
-        if self.acquire_at_once(token, &pool) {
-            return (token, Poll::Ready(Ok(Answer::Granted)));
+        self.acquire_in(None, name, waker)
+    }
+
+    pub fn acquire_in(
+        &self,
+        task: Option<Token>,
+        name: &str,
+        waker: &Waker,
+    ) -> (Token, Poll<Response>) {
+        let (by, pool) = (Requester { token: self.token(), task }, Pool::lock(name));
+        if self.acquire_at_once(by, &pool) {
+            return (by.token, Poll::Ready(Ok(Answer::Granted)));
         }
-        (token, self.submit(START, token, &mut Request::Acquire(pool, Some(TIMEOUT)), waker))
+        (by.token, self.submit(START, by, &mut Request::Acquire(pool, Some(TIMEOUT)), waker))
     }
 
     fn hold(&self, name: &str) -> Token {
@@ -32,7 +43,7 @@ impl HubLink {
 }
 
 /// The holders and the queue of the one pool that may be in use.
-fn claims(hub: &SharedHub) -> [Vec<String>; 2] {
+pub fn claims(hub: &SharedHub) -> [Vec<String>; 2] {
     let graph = hub.graph(START);
     let pool = graph.pools().first();
     pool.map(|pool| [pool.holders().into(), pool.queue().into()]).unwrap_or_default()
@@ -118,7 +129,10 @@ fn crossing_locks() {
 fn ask_released(from: &HubLink, to: &str, ends: Option<Token>) {
     let ask = Outgoing::new(Recipient::Named(to.into()), "question".into(), Some(TIMEOUT));
     let ask = &mut Request::Send(Outgoing { released: true, ends, ..ask });
-    assert!(from.submit(START, Token::fresh(), ask, Waker::noop()).is_pending(), "a false refusal");
+    assert!(
+        from.submit(START, own(fresh_token()), ask, Waker::noop()).is_pending(),
+        "a false refusal"
+    );
 }
 
 #[test]
@@ -139,8 +153,8 @@ fn the_first_answer_against_both_workers_asking_back() {
     model(&["still waiting", "answered"], || {
         let (hub, [planner, fast, slow]) = hub(["planner", "fast", "slow"]);
         let (wait, any) =
-            (Token::fresh(), &mut Request::DeclareAny(vec!["fast".into(), "slow".into()]));
-        assert!(planner.submit(START, wait, any, Waker::noop()).is_ready());
+            (fresh_token(), &mut Request::DeclareAny(vec!["fast".into(), "slow".into()]));
+        assert!(planner.submit(START, own(wait), any, Waker::noop()).is_ready());
         ["fast", "slow"].into_iter().for_each(|to| ask_released(&planner, to, Some(wait)));
         let first = spawn(&fast, |fast| {
             fast.reply(fast.inbox().unwrap()).unwrap();

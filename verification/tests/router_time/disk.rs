@@ -1,9 +1,9 @@
 //! What happens while a job on disk is under way, and when it fails.
 
 use serde_json::json;
-use unwedge_protocol::broker::Config;
-use unwedge_protocol::store::Lane;
-use unwedge_verification::broker::send;
+use unwedge_protocol::broker::{Config, Event};
+use unwedge_protocol::store::{Job, Lane};
+use unwedge_verification::broker::{World, register, send};
 
 use crate::{MILLISECOND, Script, alone, ask, pair, send_with};
 
@@ -77,4 +77,19 @@ fn pis_files_change_before_the_caller_hears_more() {
         world.finish_job(Lane::Hint, false);
         assert_eq!(world.gists(), [after]);
     }
+}
+
+#[test]
+fn the_marker_is_written_again_only_while_a_slot_is_held() {
+    let mut world = World::new(Config::default());
+    let holder = world.connect(true);
+    world.write_frame(holder, &register("holder", true));
+    let renew = |world: &mut World| {
+        world.router.renew_marker();
+        world.router.poll_event()
+    };
+    assert!(renew(&mut world).is_none());
+    world.write_frame(holder, &json!({"type": "acquire", "waitId": "w", "pool": "db", "slots": 1}));
+    let job = renew(&mut world);
+    assert!(matches!(job, Some(Event::Disk(_, Job::Touch { .. }))), "the marker is not renewed");
 }

@@ -1,14 +1,13 @@
 //! The client on its own, against brokers that the simulation does not have.
 
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use unwedge_core::{Instant, Pool};
+use unwedge_core::session::{Answer, AskError, Direction, Request, Requester, Response, Token};
+use unwedge_core::{Instant, Pool, TaskKind};
 use unwedge_protocol::Now;
-use unwedge_protocol::client::{
-    CONNECT_TIME, Client, Config, ConnectFailure, Direction, Event, Failure, Need, Request,
-    RequestId,
-};
+use unwedge_protocol::client::{CONNECT_TIME, Client, Config, ConnectFailure, Need};
 use unwedge_protocol::frame::Decoder;
 use unwedge_verification::broker::framed;
 
@@ -35,16 +34,16 @@ impl Rig {
     fn with_a_wait() -> Self {
         let mut rig = Self::new();
         rig.register(OURS);
-        rig.client.submit(rig.now, RequestId(1), Request::Declare(Direction::For, "Bob")).unwrap();
+        rig.submit(1, None, Request::Declare(Direction::For, "Bob".into()));
         rig.hear(json!({"type": "wait_declared", "waitId": "p-1", "peer": {"id": "bob"}}));
         rig.client.handle_disconnected(rig.now.instant);
         rig.wait();
-        assert!(rig.failures().is_empty());
+        assert!(matches!(rig.outcome(1), Some(Ok(Answer::Declared(_)))));
         rig
     }
 
     fn hear(&mut self, frame: Value) {
-        self.client.handle_input(self.now.instant, &framed(frame.to_string().as_bytes()));
+        self.client.handle_input(self.now, &framed(frame.to_string().as_bytes()));
     }
 
     fn said(&mut self) -> Vec<Value> {
@@ -54,11 +53,37 @@ impl Rig {
         std::iter::from_fn(|| serde_json::from_slice(decoder.next_frame().unwrap()?).ok()).collect()
     }
 
-    fn failures(&mut self) -> Vec<Failure> {
-        let events = std::iter::from_fn(|| self.client.poll_event());
-        events
-            .filter_map(|it| if let Event::Outcome(_, outcome) = it { outcome.err() } else { None })
-            .collect()
+    fn submit(&mut self, token: u64, task: Option<u64>, request: Request) {
+        let by = Requester { token: Token(token), task: task.map(Token) };
+        self.client.submit(self.now, by, &request, Waker::noop()).unwrap();
+    }
+
+    fn outcome(&mut self, token: u64) -> Option<Response> {
+        let (session, wakes) = self.client.session();
+        match session.poll_outcome(Token(token), Waker::noop(), wakes) {
+            Poll::Ready(outcome) => Some(outcome),
+            Poll::Pending => None,
+        }
+    }
+
+    /// Answers the ping that it has just sent.
+    fn pong(&mut self) {
+        let id = self.said().pop().unwrap()["requestId"].take();
+        self.hear(
+            json!({"type": "health_ok", "requestId": id, "protocol": "pi-intercom", "version": 1}),
+        );
+    }
+
+    /// A client without a lease that holds a slot.
+    fn with_a_slot() -> Self {
+        let mut rig = Self::new();
+        rig.register(OURS);
+        rig.submit(1, None, Request::Acquire(Pool::lock("db"), None));
+        rig.hear(json!({"type": "slot_granted", "waitId": "p-1"}));
+        assert!(rig.outcome(1).is_none(), "the grant may have been on its way for long");
+        rig.pong();
+        assert!(matches!(rig.outcome(1), Some(Ok(Answer::Granted))));
+        rig
     }
 
     /// Lets the timer fire, and returns how long that took.
@@ -108,7 +133,7 @@ fn a_wait_ends_if_the_next_broker_is_a_stock_one() {
     let mut rig = Rig::with_a_wait();
     rig.register(&[]);
     assert!(rig.said().is_empty());
-    assert!(matches!(rig.failures()[..], [Failure::Unsupported]));
+    assert!(matches!(rig.outcome(1), Some(Err(AskError::Unsupported))));
 }
 
 #[test]
@@ -133,10 +158,7 @@ fn the_status_is_sent_again_on_each_connection() {
 
 #[test]
 fn a_slot_is_given_up_before_a_new_broker_could_grant_it() {
-    let mut rig = Rig::new();
-    rig.register(OURS);
-    rig.client.submit(rig.now, RequestId(1), Request::Acquire(&Pool::lock("db"), None)).unwrap();
-    rig.hear(json!({"type": "slot_granted", "waitId": "p-1"}));
+    let mut rig = Rig::with_a_slot();
     let pauses = [(); 7].map(|()| {
         rig.client.handle_disconnected(rig.now.instant);
         rig.wait().as_millis()
@@ -144,9 +166,36 @@ fn a_slot_is_given_up_before_a_new_broker_could_grant_it() {
     assert_eq!(pauses, [50, 100, 200, 400, 400, 400, 400]);
     // This broker takes the reclaim, and freezes.
     rig.register(OURS);
-    assert_eq!((&rig.said()[0]["reclaim"], rig.failures().len()), (&json!(true), 0));
+    assert!(rig.said()[0]["reclaim"] == true && rig.outcome(1).is_none());
     rig.wait();
-    assert_eq!(rig.now.instant, Instant::ZERO + Duration::from_millis(2500));
-    assert!(matches!(rig.failures()[..], [Failure::SlotLost(..)]));
+    assert_eq!(rig.now.instant, Instant::ZERO + Duration::from_secs(2));
+    assert!(matches!(rig.outcome(1), Some(Err(AskError::SlotLost { .. }))));
+    assert!(rig.said().is_empty(), "its holder has yet to stop");
+    rig.client.withdraw(Token(1));
     assert_eq!(rig.said(), [json!({"type": "end_wait", "waitId": "p-1"})]);
+}
+
+#[test]
+fn a_slot_without_a_lease_is_held_while_pings_are_answered() {
+    let mut rig = Rig::with_a_slot();
+    for _ in 0..20 {
+        rig.wait();
+        rig.pong();
+    }
+    let last_answered = rig.now.instant;
+    while rig.outcome(1).is_none() {
+        rig.wait();
+    }
+    assert_eq!(rig.now.instant.duration_since(last_answered), Duration::from_millis(2500));
+    assert_eq!(rig.client.poll_timeout(), None, "it goes on pinging");
+}
+
+#[test]
+fn a_stock_broker_hears_nothing_of_tasks() {
+    let mut rig = Rig::new();
+    rig.register(&[]);
+    rig.submit(1, None, Request::Task(TaskKind::Awaited));
+    rig.submit(2, Some(1), Request::Sessions);
+    rig.client.withdraw(Token(1));
+    assert_eq!(rig.said(), [json!({"type": "list", "requestId": "p-2"})]);
 }

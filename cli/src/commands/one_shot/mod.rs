@@ -1,5 +1,6 @@
 //! What `ask`, `send` and `lock` share: a one-shot client that works for its parents.
 
+mod background;
 pub mod parents;
 pub mod progress;
 
@@ -38,24 +39,29 @@ impl OneShot {
         Ok(self.0.insert(builder.connect().await?))
     }
 
-    /// Connects and declares its parents, within the `timeout` of the wait that is to follow.
+    /// Connects and declares its parents, within the `timeout` of the wait that is to follow. That
+    /// counts from when the command `started`.
     pub async fn arrive(
         &mut self,
         settings: &Settings,
         label: Option<&str>,
         flags: &ParentFlags,
-        timeout: Duration,
+        (started, timeout): (Instant, Duration),
     ) -> Result<Arrived<'_>, Failure> {
-        let started = Instant::now();
         let arrive = async {
-            let session = self.connect(settings, label).await?;
-            let parents =
-                ParentWaits::declare(session, flags, label, &flags.inherited(settings)).await?;
+            let (inferred, name) =
+                flags.infer(self.connect(settings, label).await?, settings, label).await?;
+            if let (None, Some(name)) = (label, name) {
+                self.connect(settings, Some(&name)).await?;
+            }
+            let session = self.0.as_ref().expect("it has connected");
+            let parents = ParentWaits::declare(session, flags, &inferred).await?;
             Ok::<_, Failure>((session, parents))
         };
         let frozen =
             |_| timed_out("the broker did not answer", timeout, &connect::broker_hint(settings));
-        let (session, parents) = tokio::time::timeout(timeout, arrive).await.map_err(frozen)??;
+        let arrived = tokio::time::timeout(timeout.saturating_sub(started.elapsed()), arrive);
+        let (session, parents) = arrived.await.map_err(frozen)??;
         let left = timeout.saturating_sub(started.elapsed().saturating_sub(SLACK));
         Ok(Arrived { session, parents, left })
     }

@@ -4,41 +4,85 @@
 
 use std::time::Duration;
 
-use unwedge_tokio::{AskError, EdgeKind, Peer, Session, SessionInfo, Settings, WaitGuard};
+use unwedge_adapter::internal::parents::{self, Starter};
+use unwedge_tokio::{AskError, Peer, Session, SessionInfo, Settings, WaitGuard};
 use uuid::Uuid;
 
+use super::background::{Origin, is_in_background};
 use crate::shared::exit::Failure;
-use crate::shared::{agent, connect, flags};
+use crate::shared::{agent, flags};
+
+/// The variables that name the session which has started a command.
+const STARTER: &[&str] = &["UNWEDGE_SESSION", "PI_SESSION_ID", "PI_INTERCOM_SESSION_ID"];
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct ParentFlags {
-    /// Declare that SESSION is blocked until this command ends [default for ask and lock: UNWEDGE_SESSION, PI_SESSION_ID, PI_INTERCOM_SESSION_ID, or the agent whose shell this is]
+    /// Declare that SESSION is blocked until this command ends [default for ask and lock: UNWEDGE_SESSION, PI_SESSION_ID, PI_INTERCOM_SESSION_ID, or the agent whose shell this is, unless this is a background job]
     #[arg(long, value_name = "SESSION", value_parser = flags::name, conflicts_with = "no_parent")]
     parent: Option<String>,
-    /// Assume no parent, as for a background job
+    /// Assume no parent
     #[arg(long)]
     no_parent: bool,
 }
 
-/// What the environment says about parents.
+/// What implies parents that no flag has named.
 #[derive(Debug, Default)]
-pub struct Inherited {
+pub struct Inferred {
+    /// The session that has the command's label for its name.
+    namesake: Option<Peer>,
     /// Of these, the first that is connected counts.
     pub sessions: Vec<String>,
     /// The call in which that one has started us.
     call: Option<String>,
     /// The calls that stand for an agent's shell, each with the variable that has led to it.
     shells: Vec<(&'static str, String)>,
+    /// The broker's sessions, if any of the above needs them.
+    listed: Vec<SessionInfo>,
 }
 
 impl ParentFlags {
     /// What the environment says, unless a flag overrides it.
-    pub fn inherited(&self, settings: &Settings) -> Inherited {
+    pub fn inherited(&self, settings: &Settings) -> Inferred {
         if self.parent.is_some() || self.no_parent {
-            return Inherited::default();
+            return Inferred::default();
         }
         let (sessions, call) = (settings.parent_candidates(), settings.call());
-        Inherited { sessions, call, shells: agent::own_shell_calls() }
+        Inferred { sessions, call, shells: agent::own_shell_calls(), ..Inferred::default() }
+    }
+
+    /// That, and what the command's `label` says, as far as they are about the sessions that wait for it.
+    /// A background job has none, and gets the name of the one that has started it instead.
+    pub async fn infer(
+        &self,
+        session: &Session,
+        settings: &Settings,
+        label: Option<&str>,
+    ) -> Result<(Inferred, Option<String>), AskError> {
+        let (mut inferred, label) = (self.inherited(settings), label.filter(|_| !self.no_parent));
+        if label.is_none() && inferred.sessions.is_empty() && inferred.shells.is_empty() {
+            return Ok((inferred, None));
+        }
+        let (listed, mut name) = (session.sessions().await?, None);
+        if let Some(namesake) = label.and_then(|label| find(&listed, label)) {
+            let pid = listed.iter().find(|it| it.peer() == namesake).and_then(SessionInfo::pid);
+            if !is_in_background(Origin::Session(pid), &listed).await {
+                inferred.namesake = Some(namesake.clone());
+            }
+        }
+        let starter = inferred.sessions.iter().find_map(|wanted| find(&listed, wanted));
+        if !inferred.sessions.is_empty()
+            && is_in_background(Origin::Variable(STARTER), &listed).await
+        {
+            name = starter.and_then(Peer::name).map(Into::into);
+            inferred.sessions.clear();
+            inferred.shells.clear();
+        }
+        if !inferred.shells.is_empty()
+            && is_in_background(Origin::Variable(&agent::SHELLS), &listed).await
+        {
+            inferred.shells.clear();
+        }
+        Ok((Inferred { listed, ..inferred }, name))
     }
 
     /// Whether neither a flag nor the environment names a parent.
@@ -52,24 +96,20 @@ pub async fn name_of(session: &Session, inherited: &[String]) -> Result<Option<S
     let sessions = session.sessions().await?;
     let parent = match inherited.iter().find_map(|it| find(&sessions, it)) {
         Some(listed) => Some(listed.clone()),
-        None => unlisted(session, inherited).await.map(|wait| wait.peer().clone()),
+        None => match inherited.first() {
+            Some(id) => unlisted(session, id).await.map(|wait| wait.peer().clone()),
+            None => None,
+        },
     };
     Ok(parent.as_ref().and_then(Peer::name).map(Into::into))
 }
 
-/// The wait of the session that has started us, unless the `call` in which it did has ended.
-async fn starter(
-    session: &Session,
-    listed: &[SessionInfo],
-    inherited: &[String],
-    call: Option<&str>,
-) -> Option<WaitGuard> {
-    let Some(parent) = inherited.iter().find_map(|wanted| find(listed, wanted)) else {
-        return unlisted(session, inherited).await;
-    };
-    match call {
-        Some(call) => session.awaited_by_call(call).await.ok(),
-        None => session.awaited_by(parent.id()).await.ok(),
+/// The wait of the session that has started us, unless the call in which it did has ended.
+async fn starter(session: &Session, inferred: &Inferred) -> Option<WaitGuard> {
+    match parents::starter(&inferred.listed, &inferred.sessions, inferred.call.as_deref())? {
+        Starter::Listed(parent) => session.awaited_by(parent.id()).await.ok(),
+        Starter::Call(call) => session.awaited_by_call(call).await.ok(),
+        Starter::Unlisted(id) => unlisted(session, id).await,
     }
 }
 
@@ -86,8 +126,8 @@ async fn shells_agent(
 }
 
 /// The wait of an inherited parent that is a one-shot client, as `unwedge lock` is. No list has it.
-async fn unlisted(session: &Session, inherited: &[String]) -> Option<WaitGuard> {
-    let id = inherited.first().filter(|id| Uuid::try_parse(id).is_ok())?;
+async fn unlisted(session: &Session, id: &str) -> Option<WaitGuard> {
+    Uuid::try_parse(id).ok()?;
     let mut may_return = true;
     loop {
         match session.awaited_by(id).await {
@@ -108,12 +148,10 @@ async fn unlisted(session: &Session, inherited: &[String]) -> Option<WaitGuard> 
 pub struct ParentWaits(Vec<(WaitGuard, Option<&'static str>)>);
 
 impl ParentWaits {
-    /// A send has no `label` or `inherited` sessions that imply a parent.
     pub async fn declare(
         session: &Session,
         flags: &ParentFlags,
-        label: Option<&str>,
-        Inherited { sessions: inherited, call, shells }: &Inherited,
+        inferred: &Inferred,
     ) -> Result<Self, Failure> {
         let mut parents = Self::default();
         if let Some(parent) = &flags.parent {
@@ -127,24 +165,18 @@ impl ParentWaits {
                 Ok(wait) => parents.0.push((wait, None)),
             }
         }
-        if flags.no_parent {
-            return Ok(parents);
+        if let Some(parent) = &inferred.namesake {
+            // It fails if the session has just left, or the broker is pi's. Then there is no parent.
+            parents.add(session.awaited_by(parent.id()).await.ok(), "--as");
         }
-        if label.is_some() || !inherited.is_empty() {
-            let sessions = session.sessions().await?;
-            if let Some(parent) = label.and_then(|label| find(&sessions, label)) {
-                // It fails if the session has just left, or the broker is pi's. Then there is no parent.
-                parents.add(session.awaited_by(parent.id()).await.ok(), "--as");
-            }
-            let wait = starter(session, &sessions, inherited, call.as_deref()).await;
-            let source = match &wait {
-                Some(wait) if wait.peer().is_one_shot() => "the `unwedge lock` around it",
-                _ => "UNWEDGE_SESSION, PI_SESSION_ID or PI_INTERCOM_SESSION_ID",
-            };
-            parents.add(wait, source);
-        }
-        if let Some((wait, variable)) = shells_agent(session, shells).await
-            && (inherited.is_empty() || parents.have_started(session, wait.peer()).await)
+        let wait = starter(session, inferred).await;
+        let source = match &wait {
+            Some(wait) if wait.peer().is_one_shot() => "the `unwedge lock` around it",
+            _ => "UNWEDGE_SESSION, PI_SESSION_ID or PI_INTERCOM_SESSION_ID",
+        };
+        parents.add(wait, source);
+        if let Some((wait, variable)) = shells_agent(session, &inferred.shells).await
+            && (inferred.sessions.is_empty() || parents.have_started(session, wait.peer()).await)
         {
             parents.add(Some(wait), variable);
         }
@@ -158,13 +190,9 @@ impl ParentWaits {
         self.0.extend(wait.map(|wait| (wait, Some(source))));
     }
 
-    /// Whether a parent has started this agent. Otherwise the agent's variable may have come down to
-    /// us through that parent, as through a `serve` that the agent left in the background.
     async fn have_started(&self, session: &Session, agent: &Peer) -> bool {
-        let is_parent = |id: &str| self.0.iter().any(|(wait, _)| wait.peer().id() == id);
         let graph = session.graph().await.unwrap_or_default();
-        let mut waits = graph.edges().iter().filter(|edge| edge.kind() == EdgeKind::Wait);
-        waits.any(|edge| edge.to() == agent.id() && is_parent(edge.from()))
+        self.0.iter().any(|(wait, _)| parents::has_started(&graph, wait.peer(), agent))
     }
 
     /// Adds to a refusal that runs through a parent that the user did not name.
@@ -174,7 +202,7 @@ impl ParentWaits {
         match self.0.iter().find(|(wait, _)| Some(wait.peer().id()) == asker) {
             Some((wait, Some(source))) => Failure::from(error).with_note(format_args!(
                 "{} counts as waiting for this command, as its default parent (from {source}). \
-                 If this is a background job, pass --no-parent.",
+                 If it does not, pass --no-parent.",
                 wait.peer()
             )),
             _ => error.into(),
@@ -182,19 +210,12 @@ impl ParentWaits {
     }
 }
 
-/// By id or name, but not by the start of an id, which a mere label could match by chance.
 fn find<'a>(sessions: &'a [SessionInfo], wanted: &str) -> Option<&'a Peer> {
-    let peers = || sessions.iter().map(SessionInfo::peer);
-    peers().find(|peer| peer.id() == wanted).or_else(|| {
-        let mut named = peers().filter(|peer| connect::is_named(peer, wanted));
-        let first = named.next();
-        if named.next().is_some() {
-            tracing::warn!(
-                "several sessions are named {wanted:?}, so none counts as waiting for this \
-                 command; pass --parent with an id, or --no-parent"
-            );
-            return None;
-        }
-        first
+    parents::find(sessions, wanted).unwrap_or_else(|parents::Ambiguous| {
+        tracing::warn!(
+            "several sessions are named {wanted:?}, so none counts as waiting for this command; \
+             pass --parent with an id, or --no-parent"
+        );
+        None
     })
 }

@@ -26,7 +26,7 @@ fn the_ask_back_is_refused_while_sends_and_the_reply_work() {
 
         // The asker has not even been polled, so only the reply can have ended its edge.
         b.reply(&question, "done").await.unwrap();
-        let (_back, _) = pending(&b, &a).await;
+        let (_back, _unanswered) = pending(&b, &a).await;
         assert_eq!(ask.await.unwrap().text(), "done");
         assert_eq!(edges(&a).await, ["b>a"]);
     });
@@ -85,7 +85,7 @@ fn a_child_cannot_ask_the_parent_that_waits_for_it() {
         assert!(edges(&parent).await.is_empty());
 
         // The other way round, the parent is told to answer first.
-        let (ask, _) = pending(&child, &parent).await;
+        let (ask, _unanswered) = pending(&child, &parent).await;
         assert_eq!(cycle(parent.wait_for("child").await), "parent → child → parent");
         drop(ask);
 
@@ -122,7 +122,7 @@ fn only_the_ask_to_one_who_leaves_fails() {
         let [a, b, c] = world.join(["a", "b", "c"]).await;
         let (first, one) = pending(&a, &b).await;
         let (second, two) = pending(&a, &b).await;
-        let (third, _) = pending(&a, &c).await;
+        let (third, _unanswered) = pending(&a, &c).await;
         drop(c);
         assert_eq!(who_left(third.await.unwrap_err()), "c");
         assert_eq!(edges(&a).await, ["a>b", "a>b"]);
@@ -139,7 +139,7 @@ fn only_the_ask_to_one_who_leaves_fails() {
 fn an_asker_that_leaves_takes_its_edge_along() {
     everywhere(async |world| {
         let [a, b] = world.join(["a", "b"]).await;
-        let (ask, _) = pending(&a, &b).await;
+        let (ask, _unanswered) = pending(&a, &b).await;
         a.close().await;
         assert_eq!(ask.await.unwrap_err(), AskError::Closed);
         assert!(a.recv().await.is_none() && a.is_closed());
@@ -185,7 +185,7 @@ fn an_edge_expires_even_if_its_future_is_never_polled_again() {
         let [a, b] = world.join(["a", "b"]).await;
         let mut forgotten = a.ask("b", "hello?").timeout(Duration::from_millis(50));
         poll_once(&mut forgotten).await;
-        b.recv().await.unwrap();
+        let _unanswered = b.recv().await.unwrap();
         eventually(async || edges(&b).await.is_empty()).await;
         let _admitted = pending(&b, &a).await;
     });
@@ -226,7 +226,7 @@ fn a_released_ask_has_no_edge_and_still_gets_its_answer() {
         ask.release();
         assert!(edges(&a).await.is_empty());
         let question = b.recv().await.unwrap();
-        let (_back, _) = pending(&b, &a).await;
+        let (_back, _unanswered) = pending(&b, &a).await;
         b.reply(&question, "here").await.unwrap();
         let reply = ask.await.unwrap();
         assert_eq!((reply.text(), reply.is_late()), ("here", false));
@@ -307,7 +307,7 @@ fn a_hub_holds_each_name_once_and_closing_it_wakes_everyone() {
     drop(hub.join("c").unwrap());
     let _again = hub.join("c").unwrap();
     block_on(bounded(async {
-        let (ask, _) = pending(&a, &b).await;
+        let (ask, _unanswered) = pending(&a, &b).await;
         assert_eq!(hub.graph().edges().len(), 1);
         let ((answer, message), ()) = zip(zip(ask, b.recv()), async { hub.close() }).await;
         assert!(answer.unwrap_err() == AskError::Closed && message.is_none());
@@ -344,5 +344,67 @@ fn sessions_and_their_futures_can_move_between_threads() {
         _ = zip(session.reply(&message, "!"), a.unwanted(&message)).await;
         a.wait_for("b").await.unwrap().ended().await;
         zip(broker.run(), a.close()).await;
+    });
+}
+
+#[test]
+fn an_ask_fails_once_its_last_copy_is_dropped_unanswered() {
+    everywhere(async |world| {
+        let [a, b] = world.join(["a", "b"]).await;
+        let ask = begun(a.ask("b", "?")).await;
+        // It is still in the inbox after each of these.
+        drop(b.peek_waking().await);
+        drop(b.take().await);
+        let question = b.recv().await.unwrap();
+        let copy = question.clone();
+        drop(question);
+        assert_eq!(edges(&b).await, ["a>b"]);
+        drop(copy);
+        assert_eq!(ask.await.unwrap_err().to_string(), "b failed: it dropped the ask unanswered");
+
+        let (ask, question) = pending(&a, &b).await;
+        let back = b.reply_and_ask(&question, "why?");
+        drop(question);
+        let _back = begun(back).await;
+        assert_eq!((ask.await.unwrap().text(), a.unread()), ("why?", 0));
+    });
+}
+
+#[test]
+fn a_message_that_is_set_aside_is_given_up_at_once() {
+    everywhere(async |world| {
+        let [a, b] = world.join(["a", "b"]).await;
+        let sending = a.send("b", "poison");
+        let id = sending.id();
+        sending.await.unwrap();
+        b.take().await.unwrap().set_aside();
+        assert_eq!((a.undelivered().await.unwrap().id(), b.unread()), (&id, 0));
+    });
+}
+
+#[test]
+fn an_ask_to_one_who_has_finished_says_that_it_has_left() {
+    everywhere(async |world| {
+        let [planner, finished, _other] = world.join(["planner", "sub-0", "sub-3"]).await;
+        finished.close().await;
+        let error = planner.ask("sub-0", "?").await.unwrap_err().to_string();
+        assert!(error.starts_with(r#""sub-0" has left"#), "{error}");
+    });
+}
+
+#[test]
+fn a_wait_may_have_no_timeout() {
+    const DECADE: Duration = Duration::from_secs(10 * 365 * 86_400);
+    everywhere(async |world| {
+        let ([a, b], lock) = (world.join(["a", "b"]).await, Pool::lock("db"));
+        let ask = begun(a.ask("b", "?").no_timeout()).await;
+        let question = b.recv().await.unwrap();
+        assert!(question.remaining() > Some(DECADE) && question.deadline().is_some());
+        b.reply(&question, "!").await.unwrap();
+        ask.await.unwrap();
+        let held = a.acquire(&lock).await.unwrap();
+        let next = begun(b.acquire(&lock).no_timeout()).await;
+        drop(held);
+        drop(next.await.unwrap());
     });
 }

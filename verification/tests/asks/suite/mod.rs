@@ -1,6 +1,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use futures_lite::StreamExt;
 use futures_lite::future::{or, poll_once, zip};
 use unwedge::*;
 
@@ -12,6 +13,7 @@ mod over_a_socket;
 mod pools;
 mod settings;
 mod several;
+mod tasks;
 
 pub fn serve(folder: &Path) -> Served {
     let (place, (stop, stopped)) = (Place::in_folder(folder), smol::channel::bounded::<()>(1));

@@ -14,7 +14,7 @@ fn sessions_come_back_under_their_ids_and_declare_their_waits_again() {
     with_a_broker(async |world| {
         let [a, b] = world.join(["a", "b"]).await;
         let _wait = a.wait_for("b").await.unwrap();
-        let (ask, _) = pending(&a, &b).await;
+        let (ask, _unanswered) = pending(&a, &b).await;
         world.broker = None;
         assert_eq!(ask.await.unwrap_err(), AskError::BrokerLost);
         assert_eq!(a.send("b", "anyone?").await, Err(AskError::BrokerLost));

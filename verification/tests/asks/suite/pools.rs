@@ -5,7 +5,7 @@ use super::over_a_socket::with_a_broker;
 use super::*;
 
 /// Each pool as `name: holders | queue`.
-async fn pools(seen_by: &Session) -> Vec<String> {
+pub async fn pools(seen_by: &Session) -> Vec<String> {
     let graph = seen_by.graph().await.unwrap();
     let name = |id: &String| graph.sessions().iter().find(|it| it.id() == id).unwrap().to_string();
     let names = |ids: &[String]| ids.iter().map(name).collect::<String>();
@@ -14,7 +14,7 @@ async fn pools(seen_by: &Session) -> Vec<String> {
 }
 
 /// A claim that the hub or the broker has seen.
-async fn queued(by: &Session, pool: &Pool) -> Acquire {
+pub async fn queued(by: &Session, pool: &Pool) -> Acquire {
     let claim = begun(by.acquire(pool)).await;
     by.graph().await.unwrap();
     claim
@@ -42,12 +42,12 @@ fn slots_go_to_those_who_came_first_and_come_back_on_drop() {
 }
 
 #[test]
-fn a_session_that_leaves_gives_its_slots_back_and_its_permit_knows() {
+fn a_session_that_is_closed_gives_its_slots_back_and_its_permit_knows() {
     everywhere(async |world| {
         let ([a, b], lock) = (world.join(["a", "b"]).await, Pool::lock("db"));
         let (mut permit, next) = (a.acquire(&lock).await.unwrap(), queued(&b, &lock).await);
         assert!(!permit.is_lost());
-        drop(a);
+        a.close().await;
         assert_eq!(next.await.unwrap().pool(), &lock);
         assert!(permit.is_lost());
         assert_eq!(permit.lost().await, AskError::Closed);
@@ -66,12 +66,26 @@ fn a_wait_for_a_slot_times_out_and_leaves_the_queue() {
 }
 
 #[test]
+fn a_permit_holds_its_slot_after_its_sessions_last_handle() {
+    everywhere(async |world| {
+        let ([a, b], lock) = (world.join(["a", "b"]).await, Pool::lock("db"));
+        let mut permit = a.acquire(&lock).await.unwrap();
+        drop(a);
+        let next = queued(&b, &lock).await;
+        assert!(pools(&b).await == ["db: a|b"] && !permit.is_lost());
+        drop(permit);
+        let _permit = next.await.unwrap();
+        eventually(async || b.sessions().await.unwrap().len() == 1).await;
+    });
+}
+
+#[test]
 fn parents_that_hold_every_slot_cannot_starve_their_children() {
     everywhere(async |world| {
         let [p1, p2, c1, c2] = world.join(["p1", "p2", "c1", "c2"]).await;
         let pool = Pool::new("workers", 2);
         let (_first, second) = (p1.acquire(&pool).await.unwrap(), p2.acquire(&pool).await.unwrap());
-        let ((_ask, _), (ask, job)) = (pending(&p1, &c1).await, pending(&p2, &c2).await);
+        let (_first_ask, (ask, job)) = (pending(&p1, &c1).await, pending(&p2, &c2).await);
         let waiting = queued(&c1, &pool).await;
         assert_eq!(
             c2.acquire(&pool).await.unwrap_err().to_string(),
@@ -150,18 +164,16 @@ fn each_scope_has_its_own_pools() {
 }
 
 #[test]
-fn a_holder_keeps_its_slot_across_a_restart_and_a_waiter_is_told() {
+fn a_holder_and_a_waiter_outlast_a_restart() {
     with_a_broker(async |world| {
         let ([b], lock) = (world.join(["b"]).await, Pool::lock("db"));
         let a = world.builder().name("a").one_shot().connect().await.unwrap();
-        let (mut permit, waiting) = (a.acquire(&lock).await.unwrap(), queued(&b, &lock).await);
+        let (mut permit, next) = (a.task().acquire(&lock).await.unwrap(), queued(&b, &lock).await);
         world.broker = None;
         world.broker = Some(serve(world.folder.path()));
-        assert_eq!(waiting.await.unwrap_err(), AskError::BrokerLost);
 
         let [c] = world.join(["c"]).await;
-        let next = queued(&c, &lock).await;
-        eventually(async || pools(&c).await == ["db: a|c"]).await;
+        eventually(async || pools(&c).await == ["db: a|b"] && a.sessions().await.is_ok()).await;
         assert!(c.graph().await.unwrap().sessions().contains(a.me()) && !permit.is_lost());
         drop(permit);
         drop(next.await.unwrap());
@@ -169,13 +181,29 @@ fn a_holder_keeps_its_slot_across_a_restart_and_a_waiter_is_told() {
 }
 
 #[test]
-fn a_holder_is_told_if_no_broker_comes_back() {
+fn a_slot_that_was_given_back_while_no_broker_ran_is_free_and_the_other_is_not() {
     with_a_broker(async |world| {
-        let [a] = world.join(["a"]).await;
+        let ([a, b], [one, two]) = (world.join(["a", "b"]).await, ["1", "2"].map(Pool::lock));
+        let (first, _second) = (a.acquire(&one).await.unwrap(), a.acquire(&two).await.unwrap());
+        world.broker = None;
+        drop(first);
+        world.broker = Some(serve(world.folder.path()));
+        eventually(async || b.graph().await.is_ok() && pools(&b).await == ["2: a|"]).await;
+    });
+}
+
+#[test]
+fn a_holder_without_a_lease_is_told_if_no_broker_comes_back() {
+    with_a_broker(async |world| {
+        // As at the far end of a tunnel, the socket is not in the broker's folder.
+        let elsewhere = tempfile::tempdir().unwrap();
+        let socket = elsewhere.path().join("broker.sock");
+        std::os::unix::fs::symlink(world.folder.path().join("broker.sock"), &socket).unwrap();
+        let a = Session::builder(Place::at_socket(socket)).connect().await.unwrap();
         let mut permit = a.acquire(&Pool::lock("db")).await.unwrap();
         world.broker = None;
         let why = permit.lost().await.to_string();
-        assert_eq!(why, r#"the slot of lock "db" was lost: the broker was lost"#);
+        assert!(why.starts_with(r#"the slot of lock "db" was lost: the broker"#), "{why}");
     });
 }
 

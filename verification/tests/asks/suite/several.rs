@@ -18,7 +18,7 @@ fn a_wait_for_any_is_stuck_only_if_all_are_and_ends_when_one_leaves() {
         let [planner, a, b] = world.join(["planner", "a", "b"]).await;
         let mut wait = planner.wait_for_any(["a", "b", "A"]).await.unwrap();
         assert_eq!(wait.peers(), [a.me().clone(), b.me().clone()]);
-        let (_back, _) = pending(&a, &planner).await;
+        let (_back, _unanswered) = pending(&a, &planner).await;
         let refusal = b.ask("planner", "?").await.unwrap_err().to_string();
         assert!(refusal.contains("(b → planner → b). b asks planner; planner waits for any of a, b."), "{refusal}");
 
@@ -37,12 +37,12 @@ fn a_worker_may_ask_back_while_another_can_answer() {
         let [planner, fast, slow] = world.join(["planner", "fast", "slow"]).await;
         let mut first = planner.ask_any(["fast", "slow"], "question");
         let (job, other) = during(&mut first, zip(fast.recv(), slow.recv())).await;
-        let (_back, _) = pending(&slow, &planner).await;
+        let (_back, _unanswered) = pending(&slow, &planner).await;
         assert_eq!(cycle(fast.ask("planner", "?").await), "fast → planner → fast");
 
         // The planner has not been polled, so only the reply can have ended its wait.
         fast.reply(&job.unwrap(), "42").await.unwrap();
-        let (_later, _) = pending(&fast, &planner).await;
+        let (_later, _unanswered) = pending(&fast, &planner).await;
         assert_eq!(first.await.unwrap().text(), "42");
         slow.unwanted(&other.unwrap()).await;
     });
@@ -118,14 +118,16 @@ fn a_released_ask_is_never_an_edge_for_a_target_on_another_thread() {
         let [a, b] = world.join(["a", "b"]).await;
         let target = std::thread::spawn(move || {
             block_on(async {
-                while b.recv().await.unwrap().expects_reply() {
+                while let Some(_unanswered) = b.recv().await.filter(Message::expects_reply) {
                     b.ask("a", "back").await.expect("a false refusal");
                 }
             })
         });
         for _ in 0..500 {
             let _ask = a.ask("b", "no hurry").released();
-            a.reply(&a.recv().await.unwrap(), "fine").await.unwrap();
+            // The failure of the last ask may come late.
+            let back = a.messages().find(Message::expects_reply).await.unwrap();
+            a.reply(&back, "fine").await.unwrap();
         }
         a.send("b", "stop").await.unwrap();
         eventually(async || target.is_finished()).await;

@@ -1,63 +1,27 @@
-//! One session's open requests, inbox and wakers. It lives under its link's lock.
+//! One session's open requests, inbox and wakers. An adapter keeps it under a lock.
 
-use std::collections::VecDeque;
-use std::collections::hash_map::Entry;
-use std::sync::Arc;
-use std::task::{Poll, Waker};
+use alloc::boxed::Box;
+use alloc::collections::VecDeque;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::task::{Poll, Waker};
 
-use super::error::AskError;
-use super::id_map::IdMap;
-use super::link::{Answer, Closing, Response, Token, Unread};
-use super::message::{Message, Undelivered};
+use hashbrown::hash_map::Entry;
 
-/// The most unread messages, and the most bytes of them, that a session holds.
-pub(crate) const MAX_UNREAD: usize = 65_536;
-pub(crate) const MAX_UNREAD_BYTES: usize = 64 << 20;
+use super::inbox::{Inbox, LoanEnd, MAX_UNREAD, Progress, Taking, Unread};
+use super::{Answer, AskError, Body, IdMap, Response, Token, Undelivered, Wakes};
 
-/// Wakers to be woken once the lock is released, since a waker may run any code, also when dropped.
-#[derive(Debug, Default)]
-pub(crate) struct Wakes {
-    /// Nearly always there is just one, which needs no allocation.
-    first: Option<Waker>,
-    rest: Option<Vec<Waker>>,
-}
-
-impl Wakes {
-    #[inline]
-    pub(crate) fn push(&mut self, waker: Option<Waker>) {
-        match (&self.first, waker) {
-            (None, waker) => self.first = waker,
-            (Some(_), Some(waker)) => self.rest.get_or_insert_default().push(waker),
-            (Some(_), None) => {}
-        }
-    }
-
-    /// Stores `waker` in `place`, unless it is there already.
-    pub(crate) fn store(&mut self, place: &mut Option<Waker>, waker: &Waker) {
-        if !place.as_ref().is_some_and(|old| old.will_wake(waker)) {
-            self.push(place.replace(waker.clone()));
-        }
-    }
-
-    #[inline(always)]
-    pub(crate) fn wake(self) {
-        #[cold]
-        fn wake_all(wakers: Vec<Waker>) {
-            wakers.into_iter().for_each(Waker::wake);
-        }
-        let Self { first, rest } = self;
-        if let Some(first) = first {
-            first.wake();
-        }
-        if let Some(rest) = rest {
-            wake_all(rest);
-        }
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd)]
+pub enum Closing {
+    /// The session takes no more requests.
+    Begun,
+    /// Everything that it sent has been passed on, too.
+    Done,
 }
 
 /// What a listener waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Topic {
+pub enum Topic {
     Inbox,
     Undelivered,
     /// An ask to this session ended, or the session did.
@@ -65,7 +29,7 @@ pub(crate) enum Topic {
 }
 
 /// An open request, with `T` for what the link keeps about it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Open<T> {
     state: T,
     outcome: Option<Stored>,
@@ -73,9 +37,9 @@ struct Open<T> {
 }
 
 /// A [`Response`] in two words, so that a request is cheap to open and to remove.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Stored {
-    Reply(Message),
+    Reply(Arc<Body>),
     Other(Box<Response>),
 }
 
@@ -99,31 +63,30 @@ impl From<Stored> for Response {
     }
 }
 
-#[derive(Debug)]
-pub(crate) struct SessionState<T> {
+#[derive(Clone, Debug)]
+pub struct SessionState<T> {
     requests: IdMap<Token, Open<T>>,
-    inbox: VecDeque<Unread>,
-    inbox_bytes: usize,
-    /// How many messages have come.
-    arrivals: u64,
+    inbox: Inbox,
     undelivered: VecDeque<Undelivered>,
     listeners: Vec<(Token, Topic, Option<Waker>)>,
     closed: bool,
 }
 
-impl<T> SessionState<T> {
-    pub(crate) fn new() -> Self {
+impl<T> Default for SessionState<T> {
+    fn default() -> Self {
         let (requests, inbox, undelivered, listeners) = Default::default();
-        Self { requests, inbox, inbox_bytes: 0, arrivals: 0, undelivered, listeners, closed: false }
+        Self { requests, inbox, undelivered, listeners, closed: false }
     }
+}
 
+impl<T> SessionState<T> {
     #[inline]
-    pub(crate) fn open(&mut self, token: Token, state: T, waker: Option<&Waker>) {
+    pub fn open(&mut self, token: Token, state: T, waker: Option<&Waker>) {
         self.requests.insert(token, Open { state, outcome: None, waker: waker.cloned() });
     }
 
     /// The link's state for a request that has not ended.
-    pub(crate) fn state(&mut self, token: Token) -> Option<&mut T> {
+    pub fn state(&mut self, token: Token) -> Option<&mut T> {
         self.requests
             .get_mut(&token)
             .filter(|request| request.is_open())
@@ -132,7 +95,7 @@ impl<T> SessionState<T> {
 
     /// Gives a request its outcome, unless it has ended. A reply then goes to the inbox, as late.
     #[inline(always)]
-    pub(crate) fn settle(&mut self, token: Token, outcome: Response, wakes: &mut Wakes) {
+    pub fn settle(&mut self, token: Token, outcome: Response, wakes: &mut Wakes) {
         let outcome = Stored::from(outcome);
         match self.requests.get_mut(&token).filter(|request| request.is_open()) {
             Some(request) => {
@@ -144,7 +107,7 @@ impl<T> SessionState<T> {
     }
 
     #[inline]
-    pub(crate) fn poll_outcome(
+    pub fn poll_outcome(
         &mut self,
         token: Token,
         waker: &Waker,
@@ -163,7 +126,7 @@ impl<T> SessionState<T> {
     }
 
     /// Forgets a request, and returns its state if it had not ended.
-    pub(crate) fn withdraw(&mut self, token: Token, wakes: &mut Wakes) -> Option<T> {
+    pub fn withdraw(&mut self, token: Token, wakes: &mut Wakes) -> Option<T> {
         let request = self.requests.remove(&token)?;
         let open = request.is_open();
         wakes.push(request.waker);
@@ -176,38 +139,34 @@ impl<T> SessionState<T> {
 
     fn keep_reply(&mut self, outcome: Stored, wakes: &mut Wakes) {
         if let Stored::Reply(mut reply) = outcome {
-            Arc::make_mut(&mut reply.0).late = true;
-            self.deliver(reply, wakes);
+            Arc::make_mut(&mut reply).late = true;
+            self.deliver(reply, 0, wakes);
         }
     }
 
+    /// Puts a message into the inbox, which has been taken `attempts` times before.
     #[inline]
-    pub(crate) fn deliver(&mut self, message: Message, wakes: &mut Wakes) {
-        self.inbox_bytes += weight(&message);
-        self.arrivals += 1;
-        self.inbox.push_back(Unread { place: self.arrivals, message });
+    pub fn deliver(&mut self, message: Arc<Body>, attempts: u32, wakes: &mut Wakes) {
+        self.inbox.push(message, attempts);
         self.notify(Topic::Inbox, wakes);
     }
 
-    pub(crate) fn put_back(&mut self, unread: Unread, wakes: &mut Wakes) {
-        self.inbox_bytes += weight(&unread.message);
-        self.inbox.insert(self.inbox.partition_point(|it| it.place < unread.place), unread);
-        self.notify(Topic::Inbox, wakes);
+    /// Takes back a message that was on loan, and tells how far it has got.
+    pub fn end_loan(&mut self, unread: Unread, end: LoanEnd, wakes: &mut Wakes) -> Progress {
+        let progress = self.inbox.end_loan(unread, end);
+        if let Progress::Attempts(_) = progress {
+            self.notify(Topic::Inbox, wakes);
+        }
+        progress
     }
 
     /// Takes out the first unread message that `wanted` picks.
-    pub(crate) fn take(&mut self, mut wanted: impl FnMut(&Message) -> bool) -> Option<Unread> {
-        self.take_at(self.inbox.iter().position(|it| wanted(&it.message))?)
-    }
-
-    #[inline]
-    fn take_at(&mut self, index: usize) -> Option<Unread> {
-        let unread = if index == 0 { self.inbox.pop_front() } else { self.inbox.remove(index) };
-        unread.inspect(|it| self.inbox_bytes -= weight(&it.message))
+    pub fn take(&mut self, wanted: impl FnMut(&Body) -> bool) -> Option<Unread> {
+        self.inbox.take(wanted)
     }
 
     /// Keeps only the latest, since a session need not look at them.
-    pub(crate) fn note_undelivered(&mut self, undelivered: Undelivered, wakes: &mut Wakes) {
+    pub fn note_undelivered(&mut self, undelivered: Undelivered, wakes: &mut Wakes) {
         if self.undelivered.len() == MAX_UNREAD {
             self.undelivered.pop_front();
         }
@@ -215,7 +174,7 @@ impl<T> SessionState<T> {
         self.notify(Topic::Undelivered, wakes);
     }
 
-    pub(crate) fn poll_undelivered(
+    pub fn poll_undelivered(
         &mut self,
         listener: (Token, &Waker),
         wakes: &mut Wakes,
@@ -226,46 +185,53 @@ impl<T> SessionState<T> {
         }
     }
 
+    /// The next message, or `None` once the session has closed and none is left.
     #[inline]
-    pub(crate) fn poll_recv(
+    pub fn poll_recv(
         &mut self,
+        how: Taking,
         listener: Option<(Token, &Waker)>,
         wakes: &mut Wakes,
     ) -> Poll<Option<Unread>> {
-        let message = self.take_at(0);
-        if message.is_some() || self.closed {
-            return Poll::Ready(message);
+        while let Some(unread) = self.inbox.pop() {
+            // Mail could not be acknowledged any more, and so would be handled twice.
+            if !(self.closed && how == Taking::OnLoan && unread.message.is_mail()) {
+                return Poll::Ready(Some(unread));
+            }
         }
-        listener.map_or(Poll::Pending, |listener| self.listen(Topic::Inbox, listener, wakes))
+        match listener {
+            _ if self.closed => Poll::Ready(None),
+            Some(listener) => self.listen(Topic::Inbox, listener, wakes),
+            None => Poll::Pending,
+        }
     }
 
-    pub(crate) fn poll_peek(
+    /// The oldest unread message that should wake an agent, or `None` once the session has closed.
+    pub fn poll_peek(
         &mut self,
         listener: (Token, &Waker),
         wakes: &mut Wakes,
-    ) -> Poll<Option<Message>> {
-        let waking = self.inbox().find(|message| message.should_wake()).cloned();
-        match waking {
+    ) -> Poll<Option<Arc<Body>>> {
+        let waking = self.inbox().find(|unread| !unread.message.no_wake);
+        match waking.map(|unread| unread.message.clone()) {
             _ if self.closed => Poll::Ready(None),
             None => self.listen(Topic::Inbox, listener, wakes),
             waking => Poll::Ready(waking),
         }
     }
 
-    pub(crate) fn inbox(&self) -> impl Iterator<Item = &Message> {
-        self.inbox.iter().map(|unread| &unread.message)
+    /// The unread messages, oldest first.
+    pub fn inbox(&self) -> impl ExactSizeIterator<Item = &Unread> {
+        self.inbox.iter()
     }
 
-    pub(crate) fn unread(&self) -> usize {
-        self.inbox.len()
-    }
-
-    pub(crate) fn is_full(&self) -> bool {
-        self.inbox.len() >= MAX_UNREAD || self.inbox_bytes >= MAX_UNREAD_BYTES
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.inbox.is_full()
     }
 
     /// Arranges one wake-up, and is always pending.
-    pub(crate) fn listen<U>(
+    pub fn listen<U>(
         &mut self,
         topic: Topic,
         (token, waker): (Token, &Waker),
@@ -278,14 +244,14 @@ impl<T> SessionState<T> {
         Poll::Pending
     }
 
-    pub(crate) fn forget_listener(&mut self, token: Token, wakes: &mut Wakes) {
+    pub fn forget_listener(&mut self, token: Token, wakes: &mut Wakes) {
         self.listeners
             .extract_if(.., |(known, ..)| *known == token)
             .for_each(|(.., waker)| wakes.push(waker));
     }
 
     #[inline]
-    pub(crate) fn notify(&mut self, topic: Topic, wakes: &mut Wakes) {
+    pub fn notify(&mut self, topic: Topic, wakes: &mut Wakes) {
         if let [(_, only, _)] = self.listeners[..]
             && only == topic
         {
@@ -297,7 +263,7 @@ impl<T> SessionState<T> {
     }
 
     /// Ends every open request. What has arrived can still be picked up.
-    pub(crate) fn close(&mut self, wakes: &mut Wakes) {
+    pub fn close(&mut self, wakes: &mut Wakes) {
         self.closed = true;
         let mut open = Vec::from_iter(self.requests.iter_mut().filter(|(_, it)| it.is_open()));
         open.sort_unstable_by_key(|(token, _)| **token);
@@ -309,7 +275,7 @@ impl<T> SessionState<T> {
     }
 
     /// Ready if the session is closed, and its link has `reached` the `wanted` stage.
-    pub(crate) fn poll_closed(
+    pub fn poll_closed(
         &mut self,
         wanted: Closing,
         reached: Closing,
@@ -322,7 +288,7 @@ impl<T> SessionState<T> {
         listener.map_or(Poll::Pending, |listener| self.listen(Topic::Endings, listener, wakes))
     }
 
-    pub(crate) fn is_closed(&self) -> bool {
+    pub fn is_closed(&self) -> bool {
         self.closed
     }
 }
@@ -335,9 +301,4 @@ impl<T> Open<T> {
             Some(Stored::Other(outcome)) => matches!(&**outcome, Ok(it) if it.is_lasting()),
         }
     }
-}
-
-fn weight(message: &Message) -> usize {
-    message.text().len()
-        + message.attachments().iter().map(|file| file.content.len()).sum::<usize>()
 }

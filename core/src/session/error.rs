@@ -1,8 +1,11 @@
-//! The errors of asking and of joining a hub.
+//! `AskError`.
 
-use std::time::Duration;
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::time::Duration;
 
-use unwedge_core::{Cycle, Inert, Peer, Pool, show_duration};
+use crate::{Cycle, Inert, Peer, Pool, show_duration};
 
 /// Why an ask, a send, a reply, a declared wait or a claim on a slot failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -16,13 +19,15 @@ pub enum AskError {
         cycle: Cycle,
     },
     /// No session has that name or id.
-    #[error("no session is named {name:?}{}", did_you_mean(suggestion.as_deref()))]
+    #[error("{}", not_found(name, suggestion.as_deref(), *has_left))]
     #[non_exhaustive]
     NotFound {
         /// What was asked for.
         name: String,
         /// The closest name, if any is close.
         suggestion: Option<String>,
+        /// Whether a hub's session of that name has left. A broker's gives [`Self::NotConnected`].
+        has_left: bool,
     },
     /// Several sessions match.
     #[error("several sessions match {name:?}; use a session's id instead{}", list(candidates))]
@@ -34,7 +39,9 @@ pub enum AskError {
         candidates: Vec<Peer>,
     },
     /// The session has left. A send would be queued for it, but nobody may wait for it.
-    #[error("{name:?} is not connected, and asks are not queued; send a message instead")]
+    #[error(
+        "{name:?} has left: it is not connected, and asks are not queued; send a message instead"
+    )]
     #[non_exhaustive]
     NotConnected {
         /// What was asked for.
@@ -56,7 +63,7 @@ pub enum AskError {
         /// The pool, if the wait was for a slot.
         pool: Option<Pool>,
     },
-    /// The target replied that it failed.
+    /// The target replied that it failed, or dropped the ask unanswered.
     #[error("{peer} failed: {reason}")]
     #[non_exhaustive]
     Failed {
@@ -123,8 +130,36 @@ pub enum AskError {
     },
 }
 
-/// What a link reports. The request's future knows the rest.
-pub(crate) const TIMED_OUT: AskError = AskError::TimedOut { after: Duration::ZERO, pool: None };
+/// Declares a function for each variant that another crate of ours could not otherwise make.
+macro_rules! constructors {
+    ($($name:ident: $variant:ident($($field:ident: $type:ty),*);)*) => {
+        #[doc(hidden)]
+        impl AskError {
+            $(pub fn $name($($field: $type),*) -> Self {
+                Self::$variant { $($field),* }
+            })*
+        }
+    };
+}
+
+constructors! {
+    deadlock: Deadlock(cycle: Cycle);
+    not_found: NotFound(name: String, suggestion: Option<String>, has_left: bool);
+    ambiguous: Ambiguous(name: String, candidates: Vec<Peer>);
+    not_connected: NotConnected(name: String);
+    peer_left: PeerLeft(peer: Peer);
+    timed_out: TimedOut(after: Duration, pool: Option<Pool>);
+    failed: Failed(peer: Peer, reason: String);
+    too_large: TooLarge(reason: String);
+    limit: Limit(reason: String);
+    rejected: Rejected(reason: String);
+    unconfirmed: Unconfirmed(reason: String);
+    invalid_pool: InvalidPool(reason: String);
+    slot_lost: SlotLost(pool: Pool, reason: String);
+}
+
+/// What a hub or a client reports. The request's future knows the rest.
+pub const TIMED_OUT: AskError = AskError::TimedOut { after: Duration::ZERO, pool: None };
 
 fn awaited(pool: Option<&Pool>) -> String {
     pool.map_or("no reply".into(), |pool| format!("no slot of {pool}"))
@@ -136,25 +171,10 @@ fn list(candidates: &[Peer]) -> String {
     candidates.iter().map(line).collect()
 }
 
-fn did_you_mean(suggestion: Option<&str>) -> String {
-    suggestion.map(|name| format!("; did you mean {name:?}?")).unwrap_or_default()
-}
-
-/// Why a session could not join a hub.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum JoinError {
-    /// The name is empty, or only white space.
-    #[error("a session's name cannot be blank")]
-    BlankName,
-    /// Another session has the name, in some letter case.
-    #[error("the name {name:?} is taken")]
-    #[non_exhaustive]
-    NameTaken {
-        /// The name.
-        name: String,
-    },
-    /// The hub has been closed.
-    #[error("the hub is closed")]
-    Closed,
+fn not_found(name: &str, suggestion: Option<&str>, has_left: bool) -> String {
+    match suggestion {
+        _ if has_left => format!("{name:?} has left"),
+        Some(near) => format!("no session is named {name:?}; did you mean {near:?}?"),
+        None => format!("no session is named {name:?}"),
+    }
 }

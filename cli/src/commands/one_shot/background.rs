@@ -1,0 +1,44 @@
+//! Whether this command is in the background of the process from which it has inherited a parent.
+
+use std::time::Duration;
+
+use unwedge_adapter::internal::parents::{self, Process};
+use unwedge_tokio::SessionInfo;
+
+use crate::shared::ancestors::{ancestors, environment};
+use crate::shared::{disk, signals};
+
+/// The process that would wait for this command.
+#[derive(Clone, Copy, Debug)]
+pub enum Origin {
+    /// The one that has set the first of these variables that we have.
+    Variable(&'static [&'static str]),
+    /// That of a session, which need not be an ancestor of ours.
+    Session(Option<u32>),
+}
+
+pub async fn is_in_background(origin: Origin, listed: &[SessionInfo]) -> bool {
+    let sid = rustix::process::getsid(None).map_or(0, |sid| sid.as_raw_pid().unsigned_abs());
+    let (pid, ignores_keys) = (std::process::id(), signals::ignored_keys());
+    let me = Process { pid, sid, ignores_keys, is_a_fork: false };
+    let ancestors = disk::within(Duration::from_secs(1), move || ancestors_up_to(origin)).await;
+    parents::is_in_background(me, &ancestors.unwrap_or_default(), listed)
+}
+
+fn ancestors_up_to(origin: Origin) -> Vec<Process> {
+    let mut all = Vec::from_iter(ancestors());
+    let last = match origin {
+        Origin::Variable(names) => {
+            let own = names.iter().find_map(|&name| Some((name.into(), std::env::var_os(name)?)));
+            let has_it = |pid| {
+                environment(pid).zip(own.as_ref()).is_some_and(|(all, own)| all.contains(own))
+            };
+            all.iter().position(|process| !has_it(process.pid)).unwrap_or(all.len())
+        }
+        Origin::Session(pid) => all.iter().position(|it| Some(it.pid) == pid).unwrap_or(0),
+    };
+    // A subshell shows the variables that its shell was started with, and not those set since.
+    let subshells = all.iter().skip(last).take_while(|it| it.is_a_jobs_subshell()).count();
+    all.truncate(last + subshells + 1);
+    all
+}
