@@ -23,7 +23,7 @@ pub fn ancestors() -> impl Iterator<Item = Process> {
 }
 
 /// A process, and the id of its parent.
-fn describe(pid: u32) -> Option<(Process, u32)> {
+pub fn describe(pid: u32) -> Option<(Process, u32)> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     let stat = String::from_utf8_lossy(&stat);
     // The fields are numbered as in proc(5). The name, which is the second, may hold anything.

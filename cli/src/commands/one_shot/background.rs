@@ -5,7 +5,7 @@ use std::time::Duration;
 use unwedge_adapter::internal::parents::{self, Process};
 use unwedge_tokio::SessionInfo;
 
-use crate::shared::ancestors::{ancestors, environment};
+use crate::shared::ancestors::{ancestors, describe, environment};
 use crate::shared::{disk, signals};
 
 /// The process that would wait for this command.
@@ -18,11 +18,11 @@ pub enum Origin {
 }
 
 pub async fn is_in_background(origin: Origin, listed: &[SessionInfo]) -> bool {
-    let sid = rustix::process::getsid(None).map_or(0, |sid| sid.as_raw_pid().unsigned_abs());
     let (pid, ignores_keys) = (std::process::id(), signals::ignored_keys());
-    let me = Process { pid, sid, ignores_keys, is_a_fork: false };
-    let ancestors = disk::within(Duration::from_secs(1), move || ancestors_up_to(origin)).await;
-    parents::is_in_background(me, &ancestors.unwrap_or_default(), listed)
+    let look = move || (describe(pid).map(|(me, _)| me.sid), ancestors_up_to(origin));
+    let (sid, ancestors) = disk::within(Duration::from_secs(1), look).await.unwrap_or_default();
+    let me = Process { pid, sid: sid.unwrap_or(pid), ignores_keys, is_a_fork: false };
+    parents::is_in_background(me, &ancestors, listed)
 }
 
 fn ancestors_up_to(origin: Origin) -> Vec<Process> {
