@@ -25,6 +25,7 @@ macro_rules! overview {
 | Bound a child that you have spawned | [`adopt`] | Unix, and the default `adopt` feature |
 | Ask in one process, with deadlocks refused | [`Hub`], [`Session`] | |
 | Share locks and slots, in the same graph | [`Pool`], [`Session::acquire`] | |
+| Run tool calls in parallel, or answer while waiting | [`Session::task`], [`Session::background_task`] | |
 | Ask between processes | [`Session::connect`], [`Broker`] | Unix, and the default `broker` feature |
 
 These pages show a parameter `R`, the runtime. This crate fills it in: write `Session`, not

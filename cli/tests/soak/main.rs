@@ -40,33 +40,19 @@ enum Verdict {
 }
 
 #[test]
-fn with_a_broker_that_stops_cleanly() {
+fn with_receivers_and_a_broker_that_are_killed() {
     use Fault::*;
-    soak(false, &[End(Signal::TERM), End(Signal::KILL), Pause, Pause, Restart(Signal::TERM)]);
-}
-
-#[test]
-fn durable_with_a_broker_that_is_killed() {
-    use Fault::*;
-    soak(
-        true,
-        &[
-            End(Signal::TERM),
-            End(Signal::KILL),
-            Pause,
-            Restart(Signal::TERM),
-            Restart(Signal::KILL),
-        ],
-    );
+    let (term, kill) = (Signal::TERM, Signal::KILL);
+    soak(&[End(term), End(kill), Pause, Restart(term), Restart(kill)]);
 }
 
 #[test]
 fn while_no_receiver_ends_nothing_comes_twice() {
-    assert_eq!(soak(false, &[Fault::Pause, Fault::Pause, Fault::Restart(Signal::TERM)]), 0);
+    assert_eq!(soak(&[Fault::Pause, Fault::Pause, Fault::Restart(Signal::TERM)]), 0);
 }
 
 /// Returns how many times a message was handled again.
-fn soak(durable: bool, faults: &[Fault]) -> usize {
+fn soak(faults: &[Fault]) -> usize {
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let mut rng = Rng::with_seed(setting("UNWEDGE_SOAK_SEED", 1));
     let sandbox = Sandbox::new();
@@ -96,7 +82,7 @@ fn soak(durable: bool, faults: &[Fault]) -> usize {
             }
             workers.iter_mut().filter(|worker| worker.paused).for_each(Worker::toggle);
         });
-        runtime.block_on(send_until(&sender, durable, choices, || breaking.is_finished()))
+        runtime.block_on(send_until(&sender, choices, || breaking.is_finished()))
     });
     let told = runtime.block_on(settle(&sender));
     account(&sandbox, &sent, &told)
@@ -105,7 +91,6 @@ fn soak(durable: bool, faults: &[Fault]) -> usize {
 /// The id of each number's message, and its verdict.
 async fn send_until(
     sender: &Session,
-    durable: bool,
     mut rng: Rng,
     is_over: impl Fn() -> bool,
 ) -> Vec<(MessageId, Verdict)> {
@@ -114,7 +99,7 @@ async fn send_until(
         let text = format!("{}\n{}", sent.len(), "x".repeat(rng.usize(..20_000)));
         let sending = sender.send(format!("w{}", rng.usize(..WORKERS)), text);
         let id = sending.id();
-        let verdict = match if durable { sending.durable() } else { sending }.await {
+        let verdict = match sending.await {
             Ok(_) => Verdict::Accepted,
             Err(AskError::BrokerLost) => Verdict::Unknown,
             Err(
