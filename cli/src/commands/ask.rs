@@ -25,7 +25,7 @@ Examples:
 const SEND_HELP: &str = "\
 Exit codes:
   0 delivered or queued; 1 another error; 2 usage; 4 no such session, or several;
-  5 the broker was lost; 124 stdin did not end within 10m, or UNWEDGE_ASK_TIMEOUT
+  5 the broker was lost
 
 Examples:
   unwedge send --as ci planner 'The build is green'
@@ -91,7 +91,8 @@ pub async fn ask(args: AskArgs, settings: &Settings) -> Result<(), Failure> {
 
 pub async fn send(args: SendArgs, settings: &Settings) -> Result<(), Failure> {
     let send = async |text, client: &mut OneShot| args.send(text, settings, client).await;
-    args.message.run(one_shot::timeout(None, settings), send).await
+    // Nobody waits for it, and its text may be the output of a long job.
+    args.message.run(Duration::MAX, send).await
 }
 
 impl SendArgs {

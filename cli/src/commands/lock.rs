@@ -7,7 +7,9 @@ use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 use unwedge_adapter::internal::raise_uncaught;
-use unwedge_tokio::{AskError, Background, Call, Permit, Pool, Running, Session, Settings};
+use unwedge_tokio::{
+    AskError, Background, Call, Outcome, Permit, Pool, Report, Running, Session, Settings,
+};
 
 use super::one_shot::parents::ParentFlags;
 use super::one_shot::{self, Arrived, OneShot, progress};
@@ -18,6 +20,9 @@ use crate::shared::{connect, flags, log, terminal};
 
 /// From SIGTERM to SIGKILL, once the slot is lost. Within half a second the broker may pass it on.
 const LOST_GRACE: Duration = Duration::from_millis(400);
+
+/// The exit code of a program that Ctrl-\ has ended.
+const QUIT: u8 = 128 + Signal::QUIT.as_raw() as u8;
 
 const AFTER_HELP: &str = "\
 The program inherits the streams, terminal and environment, and has no time limit. An `unwedge ask`
@@ -84,16 +89,25 @@ impl LockArgs {
         let running = self.start(&settings, arrived.session, &permit, call.as_ref())?;
         // Ctrl-\ is for the program too.
         let _quit = keys_signal_us().then(|| signal(SignalKind::quit()));
-        tokio::select! {
+        let (report, code) = tokio::select! {
             biased;
-            code = supervise(&running, &mut stop) => Ok(code),
+            ended = supervise(&running, &mut stop) => ended,
             why = permit.lost() => {
                 // Dropping it kills whatever is left.
                 let _ = tokio::time::timeout(LOST_GRACE, running.cancel()).await;
                 let why = terminal::inert_lines(&why.to_string());
-                Err(Failure::new(exit::LOST, format_args!("the program was stopped: {why}")))
+                return Err(Failure::new(exit::LOST, format_args!("the program was stopped: {why}")));
             }
+        };
+        // A program that was killed has not chosen to leave anything in the background, and what it
+        // has started may be in the middle of its work.
+        if report.outcome() == Outcome::Signaled && !report.kept().is_empty() {
+            exit::notice(format_args!("the slot is held until what is left has ended: {report:#}"));
+            // Those processes have the lease, so the broker keeps the slot unless we give it back.
+            std::mem::forget((permit, arrived));
+            client.abandon();
         }
+        Ok(code)
     }
 
     async fn acquire<'a>(
@@ -146,15 +160,21 @@ impl LockArgs {
     }
 }
 
-/// Waits for the program to end, and stops it if we are told to stop.
-async fn supervise(running: &Running, stop: &mut StopSignals) -> u8 {
-    loop {
+/// Waits for the program to end, and stops it if we are told to stop. Gives our exit code too.
+async fn supervise(running: &Running, stop: &mut StopSignals) -> (Report, u8) {
+    let (report, cancel_code) = loop {
         tokio::select! {
-            report = running.wait() => return exit::of_run(&report, exit::RUN_FAILED),
+            report = running.wait() => break (report, exit::RUN_FAILED),
             // The program has had that Ctrl-C too, and may want to go on.
             code = stop.next() => if code != INTERRUPTED || !keys_signal_us() {
-                return exit::of_run(&running.cancel().await, code);
+                break (running.cancel().await, code);
             },
         }
+    };
+    let code = exit::of_run(&report, cancel_code);
+    // The terminal has reached only one group, but the key was meant for all that it has started.
+    if [INTERRUPTED, QUIT].contains(&code) && keys_signal_us() {
+        return (report.end_kept().await, code);
     }
+    (report, code)
 }

@@ -386,3 +386,31 @@ fn ctrl_c_ends_the_script_around_it() {
     keys.write_all(b"\x03").unwrap();
     assert_eq!(shell.finish().signal(), Some(2));
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn ctrl_c_ends_a_child_in_another_group_before_the_slot_passes_on() {
+    use std::io::Write;
+
+    let (sandbox, _broker) = Sandbox::served();
+    let script = "timeout 600 bash -c 'echo $$ >~/child; exec sleep 600' & wait";
+    let args = ["env", "--default-signal=INT", UNWEDGE, "lock", "db", "--", "bash", "-c", script];
+    let (_lock, mut keys) = on_a_terminal(&sandbox, &args);
+    let pid = sandbox.await_lines("child", 1);
+    let next = sandbox.lock(&["db"], &format!("[ ! -e /proc/{}/fd/1 ]", pid.trim()));
+    sandbox.await_claims(1, 1);
+    keys.write_all(b"\x03").unwrap();
+    assert_eq!(next.finish().code, 0);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn what_a_killed_program_has_started_holds_the_slot_until_it_ends() {
+    let (sandbox, _broker) = Sandbox::served();
+    let script = format!("({}) & kill -KILL $$", until("go"));
+    sandbox.lock(&["db"], &script).finish().fails(137, "the slot is held until");
+    let next = sandbox.lock(&["db"], "true");
+    sandbox.await_claims(1, 1);
+    sandbox.touch("go");
+    assert_eq!(next.finish().code, 0);
+}

@@ -455,6 +455,10 @@ impl<T> Ledger<T> {
             return Err(Refusal::TooManyClaims);
         }
         self.pools.set_session(claim, to);
+        // One that waits for nothing finishes, however many depend on it.
+        if self.view(None).awaited_by(to).next().is_none() {
+            return Ok(());
+        }
         let verdict = Stuck::behind(to, self.view(None)).admit_open_waits();
         if verdict.is_err() {
             self.pools.set_session(claim, holder);

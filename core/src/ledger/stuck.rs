@@ -164,7 +164,7 @@ impl<'a, T> Waits<'a, T> {
     }
 
     /// All that a session is blocked on.
-    fn awaited_by(&self, session: SessionId) -> impl Iterator<Item = Awaited<'a>> {
+    pub(super) fn awaited_by(&self, session: SessionId) -> impl Iterator<Item = Awaited<'a>> {
         let &Self { any, pools, .. } = self;
         let ones = self.blocking(session, End::From).map(|wait| Awaited::One(wait.to, wait.kind));
         let anys = any.by_waiter().get(session).map(|id| Awaited::Any(any.all()[&id].to()));

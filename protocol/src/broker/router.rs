@@ -621,11 +621,15 @@ impl Router {
         }
     }
 
+    /// Grants come last, so that a slot's old record is deleted before its new one is written.
     fn next_ask_event(&mut self) -> Option<AskEvent> {
-        while let Some(claim) = self.marker.poll_grant() {
+        loop {
+            if let Some(event) = self.asks.poll_event() {
+                return Some(event);
+            }
+            let claim = self.marker.poll_grant()?;
             self.asks.announce_grant(&self.roster, &mut self.disk, claim);
         }
-        self.asks.poll_event()
     }
 }
 

@@ -210,6 +210,10 @@ impl Client {
     /// Gives up on a request, and ends its wait. A slot that was lost needs this too.
     pub fn withdraw(&mut self, token: Token) {
         self.session.withdraw(token, &mut self.wakes);
+        // A reply that is given up on has gone out all the same.
+        if let Some(ask) = self.requests.take_answered(token) {
+            self.end_ask(&ask);
+        }
         self.requests.withdraw(&mut self.conn, token);
         self.claims.withdraw(&mut self.conn, token);
     }
@@ -402,6 +406,9 @@ impl Client {
                 let warning = "the broker that has come back is too old for this client; stop it";
                 self.events.push_back(Event::Warning(warning.into()));
             }
+            // It knows nothing of the slots that were kept, and will grant them to others.
+            let outcomes = self.claims.fail_all(&AskError::BrokerLost);
+            self.settle(outcomes);
             return self.fail(now, ConnectFailure::TooOld);
         }
         self.conn.registered(dialect);
@@ -433,14 +440,20 @@ impl Client {
             };
         }
         if let Some(ask) = self.requests.take_answered(token) {
-            if !matches!(frame, BrokerFrame::Delivered { .. }) {
-                ask.answered.set(false);
-            } else if self.wanted.remove(&ask_id(&ask)) {
-                self.session.notify(Topic::Endings, &mut self.wakes);
+            match frame {
+                BrokerFrame::Delivered { .. } => self.end_ask(&ask),
+                _ => ask.answered.set(false),
             }
         }
         let me = self.joined.as_ref()?.as_ref().ok()?;
         self.requests.answer(now, &mut self.conn, me, token, frame)
+    }
+
+    /// Notes that an ask to this session has its answer.
+    fn end_ask(&mut self, ask: &Body) {
+        if self.wanted.remove(&ask_id(ask)) {
+            self.session.notify(Topic::Endings, &mut self.wakes);
+        }
     }
 
     fn receive(&mut self, now: Now, envelope: &Envelope, size: usize) -> Result<(), Malformed> {

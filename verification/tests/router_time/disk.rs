@@ -3,7 +3,7 @@
 use serde_json::json;
 use unwedge_protocol::broker::{Config, Event};
 use unwedge_protocol::store::{Job, Lane};
-use unwedge_verification::broker::{World, register, send};
+use unwedge_verification::broker::{World, lease, register, send};
 
 use crate::{MILLISECOND, Script, alone, ask, pair, send_with};
 
@@ -92,4 +92,25 @@ fn the_marker_is_written_again_only_while_a_slot_is_held() {
     world.write_frame(holder, &json!({"type": "acquire", "waitId": "w", "pool": "db", "slots": 1}));
     let job = renew(&mut world);
     assert!(matches!(job, Some(Event::Disk(_, Job::Touch { .. }))), "the marker is not renewed");
+}
+
+/// With both on the disk, the next broker could take back the wrong one.
+#[test]
+fn a_slots_old_record_is_deleted_before_its_new_one_is_written() {
+    let mut world = World::new(Config::default());
+    let [first, _next] = ["first", "next"].map(|id| {
+        let client = world.connect(true);
+        world.write_frame(client, &register(id, true));
+        world.set_lease(lease(client), true);
+        let mut claim = json!({"type": "acquire", "waitId": "w", "pool": "db", "slots": 1});
+        (claim["timeoutMs"], claim["lease"]) = (600_000.into(), json!(lease(client)));
+        world.write_frame(client, &claim);
+        client
+    });
+    world.slow_disk = true;
+    world.write_frame(first, &json!({"type": "end_wait", "waitId": "w"}));
+    world.finish_job(Lane::Hint, false);
+    world.crash();
+    let status = world.router.broker_status();
+    assert_eq!(status.counters().find(|it| it.0 == "kept_slots"), Some(("kept_slots", 0)));
 }

@@ -199,3 +199,19 @@ fn a_stock_broker_hears_nothing_of_tasks() {
     rig.client.withdraw(Token(1));
     assert_eq!(rig.said(), [json!({"type": "list", "requestId": "p-2"})]);
 }
+
+#[test]
+fn a_holder_with_a_lease_gives_up_only_for_a_broker_that_cannot_know_of_it() {
+    let mut rig = Rig::new();
+    rig.register(OURS);
+    rig.submit(1, None, Request::Acquire(Pool::lock("db"), None));
+    rig.hear(json!({"type": "slot_granted", "waitId": "p-1", "leased": true}));
+    assert!(matches!(rig.outcome(1), Some(Ok(Answer::Granted))));
+    for _ in 0..1000 {
+        rig.client.handle_disconnected(rig.now.instant);
+        rig.wait();
+    }
+    assert!(rig.outcome(1).is_none());
+    rig.register(&["unwedge-v1"]);
+    assert!(matches!(rig.outcome(1), Some(Err(AskError::BrokerLost))));
+}

@@ -66,6 +66,11 @@ impl OneShot {
         Ok(Arrived { session, parents, left })
     }
 
+    /// Has the connection end only with this process, and with no goodbye.
+    pub fn abandon(&mut self) {
+        std::mem::forget(self.0.take());
+    }
+
     /// Our waits should be gone when the caller goes on, but a frozen broker must not hold us.
     pub async fn close(self) {
         if let Some(session) = self.0 {

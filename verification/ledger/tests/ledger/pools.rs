@@ -156,14 +156,18 @@ fn a_chain_of_locks_grows_from_either_end() {
     for order in [Vec::from_iter(1..LINKS), Vec::from_iter((1..LINKS).rev())] {
         let mut ledger = Ledger::new();
         let all = sessions(&mut ledger, LINKS);
-        for (number, &holder) in all.iter().enumerate() {
-            ledger.try_acquire(NOW, holder, &lock(number), ()).unwrap();
-        }
+        let hold = |(number, &holder)| ledger.try_acquire(NOW, holder, &lock(number), ()).unwrap();
+        let held = Vec::from_iter(all.iter().enumerate().map(hold));
         for number in order {
             ledger.acquire(NOW, all[number], &lock(number - 1), LONG, ()).unwrap();
         }
         let refusal = ledger.acquire(NOW, all[0], &lock(LINKS - 1), LONG, ());
         assert!(matches!(refusal, Err(Refusal::Deadlock { cycle, .. }) if cycle.len() == LINKS));
+        // As a broker does when their connections end.
+        for claim in held {
+            let stand_in = ledger.join();
+            ledger.hand_over(NOW, claim, stand_in).unwrap();
+        }
     }
 }
 
