@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -30,7 +31,7 @@ pub struct AskAny<R: Runtime> {
 
 #[derive(Debug)]
 struct Open<R: Runtime> {
-    actor: Actor<R>,
+    actor: Arc<Actor<R>>,
     requests: BTreeMap<Token, InFlight<R>>,
     waker: Waker,
 }
@@ -55,7 +56,12 @@ impl<R: Runtime> Requests for Open<R> {
 }
 
 impl<R: Runtime> AskAny<R> {
-    pub(super) fn new(actor: &Actor<R>, to: Vec<String>, text: String, timeout: Duration) -> Self {
+    pub(super) fn new(
+        actor: &Arc<Actor<R>>,
+        to: Vec<String>,
+        text: String,
+        timeout: Duration,
+    ) -> Self {
         let (actor, waker) = (actor.clone(), Waker::noop().clone());
         let open = Open { actor, requests: BTreeMap::new(), waker };
         Self { unsent: Some((to, text)), timeout, machine: None, open, alarm: Alarm::new() }

@@ -1,5 +1,6 @@
 //! `Call`, a task that is done by the processes that a session starts.
 
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use unwedge_core::session::{AskError, Request, failure};
@@ -34,7 +35,7 @@ pub struct Call<R: Runtime> {
 }
 
 impl<R: Runtime> Call<R> {
-    pub(super) fn begin(actor: &Actor<R>, id: String) -> Result<Self, AskError> {
+    pub(super) fn begin(actor: &Arc<Actor<R>>, id: String) -> Result<Self, AskError> {
         if id.len() > MAX_ID {
             let reason = format!("a call's id may have at most {MAX_ID} bytes");
             return Err(AskError::too_large(reason));

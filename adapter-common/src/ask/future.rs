@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::ops::{Deref, DerefMut};
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -39,7 +40,7 @@ pub struct Ask<R: Runtime> {
 impl<R: Runtime> Ask<R> {
     #[inline]
     pub(super) fn new(
-        actor: &Actor<R>,
+        actor: &Arc<Actor<R>>,
         outgoing: Outgoing,
         timeout: Duration,
         answers: Option<Box<Message>>,

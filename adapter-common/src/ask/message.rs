@@ -34,6 +34,7 @@ impl Drop for Message {
     fn drop(&mut self) {
         // Of copies that are dropped at one time, exactly one gets the body.
         if self.target.is_some()
+            && !self.body().answered.get()
             && let Some(ask) = self.body.take().and_then(Arc::into_inner)
             && !ask.answered.get()
         {

@@ -10,7 +10,6 @@ use unwedge_core::Pool;
 use unwedge_core::session::{Answer, AskError, Request, failure};
 
 use super::request::{Actor, InFlight, Ticket};
-use super::session::Membership;
 use crate::runtime::Runtime;
 
 /// A claim on a slot, from [`Session::acquire`](crate::Session::acquire): a future of the permit.
@@ -21,16 +20,14 @@ use crate::runtime::Runtime;
 #[must_use = "a slot is claimed only when this is awaited"]
 pub struct Acquire<R: Runtime> {
     /// `None` once it has ended.
-    claim: Option<(Claim<R>, Terms<R>)>,
+    claim: Option<(Claim<R>, Terms)>,
 }
 
 /// What a claim is for. It passes on to the permit, for acquiring the slot again.
 #[derive(Clone, Debug)]
-pub(super) struct Terms<R: Runtime> {
+pub(super) struct Terms {
     pub(super) pool: Pool,
     pub(super) timeout: Duration,
-    /// Keeps the session from leaving, which would give the slot away.
-    pub(super) _member: Arc<Membership<R>>,
 }
 
 #[derive(Debug)]
@@ -41,7 +38,7 @@ enum Claim<R: Runtime> {
 }
 
 impl<R: Runtime> Acquire<R> {
-    pub(super) fn new(actor: &Actor<R>, terms: Terms<R>) -> Self {
+    pub(super) fn new(actor: &Arc<Actor<R>>, terms: Terms) -> Self {
         Self { claim: Some((Claim::New(Ticket::new(actor)), terms)) }
     }
 
@@ -100,12 +97,12 @@ impl<R: Runtime> Future for Acquire<R> {
 #[must_use = "the slot is given back when this is dropped"]
 pub struct Permit<R: Runtime> {
     ticket: Ticket<R>,
-    terms: Terms<R>,
+    terms: Terms,
     lost: Option<Box<AskError>>,
 }
 
 impl<R: Runtime> Permit<R> {
-    pub(super) fn new(ticket: Ticket<R>, terms: Terms<R>) -> Self {
+    pub(super) fn new(ticket: Ticket<R>, terms: Terms) -> Self {
         Self { ticket, terms, lost: None }
     }
 

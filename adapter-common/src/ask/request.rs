@@ -15,42 +15,62 @@ use crate::clock::{self, Alarm};
 use crate::runtime::Runtime;
 
 /// Who makes requests: a session, or one of its tasks. A task lasts for as long as any of these.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(super) struct Actor<R: Runtime> {
     pub(super) link: Arc<dyn Link>,
     task: Option<Arc<Ticket<R>>>,
+    /// Present if its requests keep the session from leaving.
+    membership: Option<Arc<Membership<R>>>,
+}
+
+/// The session leaves when this is dropped.
+#[derive(Debug)]
+struct Membership<R: Runtime>(Arc<dyn Link>, PhantomData<R>);
+
+impl<R: Runtime> Drop for Membership<R> {
+    fn drop(&mut self) {
+        self.0.close(clock::now::<R>());
+    }
 }
 
 impl<R: Runtime> Actor<R> {
-    pub(super) fn session(link: Arc<dyn Link>) -> Self {
-        Self { link, task: None }
+    /// A session that leaves once this, its tasks and their requests are dropped.
+    pub(super) fn session(link: Arc<dyn Link>) -> Arc<Self> {
+        let membership = Some(Arc::new(Membership(link.clone(), PhantomData)));
+        Arc::new(Self { link, task: None, membership })
     }
 
-    /// If the task is refused, so is each of its requests, which then says why.
-    pub(super) fn begin_task(&self, kind: TaskKind) -> Self {
-        let mut request = InFlight::new(self, Request::Task(kind));
+    /// The same session or task, for requests that are not to delay the leaving.
+    pub(super) fn without_membership(&self) -> Arc<Self> {
+        Arc::new(Self { link: self.link.clone(), task: self.task.clone(), membership: None })
+    }
+
+    /// A task of `parent`, with this one's membership. If it is refused, so is each of its requests,
+    /// which then says why.
+    pub(super) fn begin_task(&self, parent: &Arc<Self>, kind: TaskKind) -> Arc<Self> {
+        let mut request = InFlight::new(parent, Request::Task(kind));
         let _ = request.poll_now(Waker::noop());
-        Self { link: self.link.clone(), task: Some(Arc::new(request.ticket)) }
+        let (link, task) = (self.link.clone(), Some(Arc::new(request.ticket)));
+        Arc::new(Self { link, task, membership: self.membership.clone() })
     }
 }
 
 /// A request's place on its link. It is all that a lasting one needs once it is admitted.
 #[derive(Debug)]
 pub(super) struct Ticket<R: Runtime> {
-    actor: Actor<R>,
+    actor: Arc<Actor<R>>,
     token: Token,
     is_open: bool,
-    runtime: PhantomData<R>,
 }
 
 impl<R: Runtime> Ticket<R> {
     #[inline]
-    pub(super) fn new(actor: &Actor<R>) -> Self {
+    pub(super) fn new(actor: &Arc<Actor<R>>) -> Self {
         let (actor, token) = (actor.clone(), actor.link.token());
-        Self { actor, token, is_open: false, runtime: PhantomData }
+        Self { actor, token, is_open: false }
     }
 
-    pub(super) fn actor(&self) -> &Actor<R> {
+    pub(super) fn actor(&self) -> &Arc<Actor<R>> {
         &self.actor
     }
 
@@ -152,7 +172,7 @@ enum Stage {
 
 impl<R: Runtime> InFlight<R> {
     #[inline]
-    pub(super) fn new(actor: &Actor<R>, request: Request) -> Self {
+    pub(super) fn new(actor: &Arc<Actor<R>>, request: Request) -> Self {
         Self::with(Ticket::new(actor), request)
     }
 

@@ -1,7 +1,6 @@
 //! `Session`, the API for asking, over a hub or a broker.
 
 use std::future::poll_fn;
-use std::marker::PhantomData;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
@@ -47,25 +46,20 @@ use crate::runtime::Runtime;
 #[doc = example!(end)]
 #[derive(Clone, Debug)]
 pub struct Session<R: Runtime> {
-    actor: Actor<R>,
-    member: Arc<Membership<R>>,
+    /// For claims, which keep the session from leaving and so from giving their slots away.
+    member: Arc<Actor<R>>,
+    /// For all other requests, which end when it leaves.
+    actor: Arc<Actor<R>>,
     ask_timeout: Duration,
-}
-
-/// The session leaves when this is dropped. Asks and waits do not hold it, so they do not delay that.
-#[derive(Debug)]
-pub(super) struct Membership<R: Runtime>(Arc<dyn Link>, PhantomData<R>);
-
-impl<R: Runtime> Drop for Membership<R> {
-    fn drop(&mut self) {
-        self.0.close(clock::now::<R>());
-    }
 }
 
 impl<R: Runtime> Session<R> {
     pub(crate) fn new(link: Arc<dyn Link>, ask_timeout: Duration) -> Self {
-        let member = Arc::new(Membership(link.clone(), PhantomData));
-        Self { actor: Actor::session(link), member, ask_timeout }
+        Self::of(Actor::session(link), ask_timeout)
+    }
+
+    fn of(member: Arc<Actor<R>>, ask_timeout: Duration) -> Self {
+        Self { actor: member.without_membership(), member, ask_timeout }
     }
 
     /// Begins a task that this session waits for, as for a tool call.
@@ -103,8 +97,7 @@ impl<R: Runtime> Session<R> {
     }
 
     fn begin_task(&self, kind: TaskKind) -> Self {
-        let (actor, member) = (self.actor.begin_task(kind), self.member.clone());
-        Self { actor, member, ask_timeout: self.ask_timeout }
+        Self::of(self.member.begin_task(&self.actor, kind), self.ask_timeout)
     }
 
     /// This session as others see it.
@@ -338,12 +331,12 @@ impl<R: Runtime> Session<R> {
     /// let _permit = child.acquire(&workers).timeout(Duration::from_secs(1)).await?;
     #[doc = example!(end)]
     pub fn acquire(&self, pool: &Pool) -> Acquire<R> {
-        Acquire::new(&self.actor, self.terms(pool))
+        Acquire::new(&self.member, self.terms(pool))
     }
 
     /// Takes a slot of `pool` if one is free, and does not wait for one.
     pub async fn try_acquire(&self, pool: &Pool) -> Result<Option<Permit<R>>, AskError> {
-        let mut request = InFlight::new(&self.actor, Request::Acquire(pool.clone(), None));
+        let mut request = InFlight::new(&self.member, Request::Acquire(pool.clone(), None));
         let outcome = request.answer().await;
         // A slot that has come and gone unseen is given back too.
         request.ticket.keep_open();
@@ -399,8 +392,8 @@ impl<R: Runtime> Session<R> {
         &self.actor.link
     }
 
-    fn terms(&self, pool: &Pool) -> Terms<R> {
-        Terms { pool: pool.clone(), timeout: self.ask_timeout, _member: self.member.clone() }
+    fn terms(&self, pool: &Pool) -> Terms {
+        Terms { pool: pool.clone(), timeout: self.ask_timeout }
     }
 
     async fn request(&self, request: Request) -> Response {

@@ -28,6 +28,10 @@ impl Tasks {
     /// A task's session. A session is its own.
     #[inline]
     pub(super) fn session_of(&self, actor: SessionId) -> SessionId {
+        // Every wait's end comes through here, and most ledgers have no task.
+        if self.sessions.is_empty() {
+            return actor;
+        }
         self.sessions.get(&actor).copied().unwrap_or(actor)
     }
 
