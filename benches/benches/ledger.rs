@@ -1,4 +1,4 @@
-//! The ledger by itself. `ratios` also builds this file against the last release.
+//! The ledger by itself. `ratios` also builds this file against 0.1.0.
 
 use std::hint::black_box;
 use std::time::Duration;

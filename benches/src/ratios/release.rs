@@ -1,4 +1,4 @@
-//! A package that builds the ledger's benchmark against the last release, which it takes from git.
+//! A package that builds the ledger's benchmark against 0.1.0, which it takes from git.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};

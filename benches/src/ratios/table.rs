@@ -82,7 +82,7 @@ pub const ROWS: &[Row] = &[
     row("Acquire and release on the hub", "pool/hub", Cost("pool/semaphore", "tokio's `Semaphore`"), AtMost(5.0)),
     row("The same in a task of its own", "pool/task", Cost("pool/hub", "without"), Target::None),
     row("Build and drain a queue of 10,000", "pool/queue-10000", Cost("pool/queue-1000", "1,000"), AtMost(20.0)),
-    row("Ledger, admit and end, 10 edges", "ledger/10", Cost("released/10", "the last release"), AtMost(0.5)),
+    row("Ledger, admit and end, 10 edges", "ledger/10", Cost("released/10", "0.1.0"), AtMost(0.5)),
     row("Ledger, admit and end, 100,000 edges", "ledger/100000", Cost("ledger/10", "10 edges"), Target::None),
     row("Chain of 100,000, grown at its head", "chain/head-100000", Cost("chain/head-10000", "10,000"), AtMost(20.0)),
     row("Chain of 100,000, grown at its tail", "chain/tail-100000", Cost("chain/tail-10000", "10,000"), AtMost(20.0)),
