@@ -167,29 +167,18 @@ impl Responder<'_> {
             // This one counts as an attempt, since the message may be the cause.
             (Err(why), Some(code)) => return Err(Failure::new(code, why).with_note(stays)),
             (Err(why), None) => tracing::warn!("a message from {from}: {why}"),
-            (Ok(output), _) => {
-                let print = exit::off_thread(move || {
-                    let written = exit::write_stdout(output.as_bytes());
-                    written.map_err(|why| {
-                        Failure::other(format_args!("cannot write to stdout: {why}"))
-                    })
-                });
-                let given_up = async {
-                    stopped().await;
-                    sleep(SAME_STOP).await;
-                    tracing::warn!(
-                        "stopped while stdout is not read, so the message from {from} stays"
-                    );
-                };
-                let printed = tokio::select! {
-                    printed = print => Some(printed),
-                    () = given_up => None,
-                };
-                if !matches!(printed, Some(Ok(()))) {
+            (Ok(output), _) => match print(output, stopped()).await {
+                Some(Ok(())) => {}
+                Some(Err(failure)) => {
                     message.put_back();
-                    return printed.unwrap_or(Ok(())).map_err(|failure| failure.with_note(stays));
+                    return Err(failure.with_note(stays));
                 }
-            }
+                None => {
+                    tracing::warn!("stopped while stdout is not read, so its message stays");
+                    message.put_back();
+                    return Ok(());
+                }
+            },
         }
         self.has_run = true;
         // Another attempt would most likely end in the same way.
@@ -211,6 +200,23 @@ impl Responder<'_> {
             .envs(call.into_iter().flat_map(Call::vars))
             .spawn()
             .map(|running| self.jobs.follow(running))
+    }
+}
+
+/// Shows what the handler printed for a plain message, however slow our reader is. `None` if we are
+/// `stopped` first.
+async fn print(output: String, stopped: impl Future) -> Option<Result<(), Failure>> {
+    let write = exit::off_thread(move || {
+        let written = exit::write_stdout(output.as_bytes());
+        written.map_err(|why| Failure::other(format_args!("cannot write to stdout: {why}")))
+    });
+    let given_up = async {
+        stopped.await;
+        sleep(SAME_STOP).await;
+    };
+    tokio::select! {
+        written = write => Some(written),
+        () = given_up => None,
     }
 }
 

@@ -3,24 +3,25 @@
 //!
 //! An ask's edge goes the moment that either side leaves, but it can be answered until its deadline.
 
-use unwedge_core::{EdgeKind, Ended, Ending, Ledger, LedgerEvent, Pool, WaitId};
+mod slots;
+
+use unwedge_core::{EdgeKind, Ended, Ending, Ledger, LedgerEvent, WaitId};
 
 use super::kept::{Kept, Slot};
 use super::key::{Key, id_reused};
-use super::leases::{Leases, StoredSlot};
+use super::leases::Leases;
 use super::long_waits::{At, LongWaits};
 use super::refusals::{check_room, explain};
 use super::roster::Roster;
 use super::tasks::Tasks;
 use super::waits::{Admission, Waits};
 use crate::frame::{
-    Acquire, AskEnding, BeginTask, BrokerFrame, Checked, Code, DeclareAny, DeclareWait, Dialect,
-    Lease, Lenient, Profile, Refusal, WirePeer,
+    AskEnding, BeginTask, BrokerFrame, Checked, Code, DeclareAny, DeclareWait, Dialect, Lenient,
+    Profile, Refusal, WirePeer,
 };
 use crate::pi::Notices;
 use crate::prelude::*;
 use crate::session::Connected;
-use crate::store::{Disk, Done, JobId, JobResult};
 use crate::{ConnId, Now, limits};
 
 /// What follows from a change.
@@ -137,11 +138,6 @@ impl Asks {
             ("kept_slots", self.kept.len()),
             ("awaiting_reclaims", awaits_reclaims.into()),
         ])
-    }
-
-    /// The session that a slot is kept for, if `actor` stands in for one. Otherwise it is `actor`.
-    pub(super) fn holder(&self, actor: SessionId) -> SessionId {
-        self.kept.holder(actor)
     }
 
     pub(super) fn poll_event(&mut self) -> Option<AskEvent> {
@@ -319,130 +315,12 @@ impl Asks {
         self.noted(declared)
     }
 
-    /// Admits a claim on a slot. Its grant is an event, also if it comes at once.
-    pub(super) fn acquire(
-        &mut self,
-        now: Now,
-        roster: &Roster,
-        by: Connected,
-        claim: &Acquire,
-    ) -> Checked<()> {
-        let actor = self.actor(by, &claim.wait_id, claim.task.as_deref())?;
-        let key = Key::new(by.id, &claim.wait_id);
-        let kept = self.kept.get(&key).map(|slot| slot.claim);
-        let on = Admission { now, by, actor, roster, ledger: &mut self.ledger };
-        let admitted = self.waits.acquire(on, claim, kept);
-        let id = self.noted(admitted)?;
-        match self.kept.remove(&key) {
-            Some(Slot { stand_in, .. }) => self.ledger.leave(now.instant, stand_in),
-            None => self.long_waits.claim_admitted(now.instant, id),
-        }
-        if let Some(lease) = claim.lease {
-            self.leases.insert(id, lease);
-        }
-        let held = self.ledger.claim(id).filter(|claim| claim.is_held());
-        self.events.extend(held.map(|_| AskEvent::Granted(id)));
-        Ok(())
-    }
-
-    /// Notes all that a session still claims under a lease.
-    pub(super) fn note_claims(&mut self, session: SessionId, lease: Lease, wait_ids: &[String]) {
-        self.kept.keep_only(session, lease, wait_ids);
-    }
-
     /// Who makes a request that is to have this `id`: the session, or its `task`.
     fn actor(&self, by: Connected, id: &str, task: Option<&str>) -> Checked<SessionId> {
         if self.tasks.has(&Key::new(by.id, id)) {
             return Err(id_reused());
         }
         self.tasks.actor(by.id, task)
-    }
-
-    /// Has a claim told that it has its slot. If it has a lease, the slot's record is written first.
-    pub(super) fn announce_grant(&mut self, roster: &Roster, disk: &mut Disk, id: WaitId) {
-        let Some(claim) = self.ledger.claim(id) else { return };
-        let Some(holder) = roster.identity(claim.tag().session) else { return };
-        if !self.leases.record(disk, id, claim, holder) {
-            self.tell_grant(roster, id, false);
-        }
-    }
-
-    /// Tells a claim that it has its slot, unless it or its connection has ended meanwhile.
-    fn tell_grant(&mut self, roster: &Roster, claim: WaitId, leased: bool) -> Option<()> {
-        let key = self.ledger.claim(claim)?.tag();
-        self.waits.get(key)?;
-        let frame = BrokerFrame::SlotGranted { wait_id: key.id.to_string(), leased };
-        self.tell(roster, key.session, frame)
-    }
-
-    /// Takes the result of any job.
-    pub(super) fn handle_done(
-        &mut self,
-        now: Instant,
-        roster: &Roster,
-        job: JobId,
-        result: &JobResult,
-    ) {
-        if let Some(claim) = self.leases.handle_done(job) {
-            self.tell_grant(roster, claim, *result == Ok(Done::Alive));
-        }
-        self.kept.handle_done(now, job, result);
-    }
-
-    /// Looks at the leases that are due for it, and passes on the kept slots whose holders are gone.
-    pub(super) fn check_kept_slots(&mut self, now: Instant, disk: &mut Disk) {
-        self.kept.handle_timeout(now, disk);
-        while let Some((key, Slot { stand_in, .. })) = self.kept.poll_freed() {
-            self.ledger.leave(now, stand_in);
-            self.events.push_back(AskEvent::SlotFreed(key.session));
-        }
-    }
-
-    /// Deletes the record of a claim that has ended.
-    pub(super) fn forget_lease(&mut self, disk: &mut Disk, claim: WaitId) {
-        self.leases.remove(disk, claim);
-    }
-
-    /// Keeps the slot that an earlier broker has recorded in the file `name`. False if it is taken.
-    pub(super) fn restore_slot(
-        &mut self,
-        now: Instant,
-        holder: SessionId,
-        name: &str,
-        slot: &StoredSlot,
-    ) -> bool {
-        let key = Key::new(holder, &slot.wait_id);
-        if self.kept.get(&key).is_some() {
-            return false;
-        }
-        let pool = Pool::new(&slot.pool, slot.slots).in_scope(&slot.holder.scope);
-        let stand_in = self.ledger.join();
-        let Ok(claim) = self.ledger.try_acquire(now, stand_in, &pool, key.clone()) else {
-            self.ledger.leave(now, stand_in);
-            return false;
-        };
-        self.long_waits.claim_admitted(now, claim);
-        self.leases.restore(claim, slot.lease, name);
-        self.kept.insert(now, key, Slot { claim, stand_in }, Some(slot.lease));
-        true
-    }
-
-    /// Takes back a slot that has not been told, and refuses its claim.
-    pub(super) fn revoke(&mut self, now: Instant, roster: &Roster, claim: WaitId, reason: &str) {
-        let Some(key) = self.ledger.claim(claim).map(|claim| claim.tag().clone()) else { return };
-        self.end_wait(now, &key);
-        let refusal = BrokerFrame::verdict(&key.id, Err(Code::ETargetBusy.because(reason)));
-        self.tell(roster, key.session, refusal);
-    }
-
-    /// Grants nothing until the holders of the last broker's slots have had time to reclaim them.
-    pub(super) fn await_reclaims(&mut self, now: Instant) {
-        self.ledger.pause_grants(now + limits::RECLAIM_TIME);
-    }
-
-    /// Whether any slot is held, or may still be reclaimed.
-    pub(super) fn has_holders(&self) -> bool {
-        self.ledger.is_paused() || self.ledger.pools().len() > 0
     }
 
     pub(super) fn begin_task(
@@ -524,13 +402,6 @@ impl Asks {
         if !spared {
             self.notices.end_grace(of.id);
         }
-    }
-
-    fn keep_slot(&mut self, now: Instant, claim: WaitId) {
-        let Some(key) = self.ledger.claim(claim).map(|claim| claim.tag().clone()) else { return };
-        let stand_in = self.ledger.join();
-        self.ledger.hand_over(now, claim, stand_in).expect("an idle holder blocks nobody for good");
-        self.kept.insert(now, key, Slot { claim, stand_in }, self.leases.get(claim));
     }
 
     /// Whether asks still wait for a session that has left, or a slot is kept for it.
