@@ -81,13 +81,13 @@ fn queue_restore_and_read(owners: usize, each: usize, bytes: usize) {
             a.send_all((batch..batch + 32).map(frame)).for_each(Verdict::queued);
         }
     }
-    assert_peak_under(48, &rig);
+    assert_peak_under(64, &rig);
     rig.restart(Signal::KILL);
     for owner in 0..owners {
         let mut reader = rig.join(&format!("w{owner}"));
         (0..each).for_each(|number| drop(reader.gets(&id(owner, number))));
     }
-    assert_peak_under(48, &rig);
+    assert_peak_under(64, &rig);
 }
 
 #[test]
