@@ -63,15 +63,15 @@ fn a_gigabyte_offered_to_a_stalled_reader_stays_out_of_memory() {
 /// As above, `cargo test --release` fills all the mailboxes.
 #[test]
 fn large_mail_stays_on_the_disk() {
-    queue_restore_and_read(if cfg!(debug_assertions) { 2 } else { 16 }, 32, 1_046_000);
+    queue_restore_and_read(if cfg!(debug_assertions) { 2 } else { 16 }, 32, 1_046_000, 48);
 }
 
 #[test]
 fn the_index_of_much_mail_is_small() {
-    queue_restore_and_read(16, if cfg!(debug_assertions) { 64 } else { 4096 }, 7900);
+    queue_restore_and_read(16, if cfg!(debug_assertions) { 64 } else { 4096 }, 7900, 64);
 }
 
-fn queue_restore_and_read(owners: usize, each: usize, bytes: usize) {
+fn queue_restore_and_read(owners: usize, each: usize, bytes: usize, read_peak_mib: u64) {
     let (mut rig, [mut a]) = sessions();
     let id = |owner: usize, number: usize| format!("{owner:018}{number:018}");
     for owner in 0..owners {
@@ -81,13 +81,13 @@ fn queue_restore_and_read(owners: usize, each: usize, bytes: usize) {
             a.send_all((batch..batch + 32).map(frame)).for_each(Verdict::queued);
         }
     }
-    assert_peak_under(64, &rig);
+    assert_peak_under(48, &rig);
     rig.restart(Signal::KILL);
     for owner in 0..owners {
         let mut reader = rig.join(&format!("w{owner}"));
         (0..each).for_each(|number| drop(reader.gets(&id(owner, number))));
     }
-    assert_peak_under(64, &rig);
+    assert_peak_under(read_peak_mib, &rig);
 }
 
 #[test]
