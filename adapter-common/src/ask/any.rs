@@ -82,8 +82,8 @@ impl<R: Runtime> Future for AskAny<R> {
     type Output = Result<Message, AskError>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let (Self { unsent, timeout, machine, open, alarm }, now) =
-            (self.get_mut(), clock::now::<R>());
+        let Self { unsent, timeout, machine, open, alarm } = self.get_mut();
+        let now = clock::now::<R>();
         open.waker.clone_from(cx.waker());
         if let Some((to, text)) = unsent.take() {
             *machine = Some(session::AskAny::start(now, open, to, text, *timeout));

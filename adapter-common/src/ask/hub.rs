@@ -8,7 +8,7 @@ use std::task::{Poll, Waker};
 
 use unwedge_core::session::{
     AskError, Body, Closing, Id, LoanEnd, MessageId, Progress, Request, Requester, Response,
-    Taking, Token, Topic, Undelivered, Unread, Wakes,
+    Taking, Token, Undelivered, Unread, Wakes,
 };
 use unwedge_core::{Graph, Instant, Peer, Pool, SessionId};
 
@@ -173,10 +173,9 @@ impl Link for HubLink {
     }
 
     fn poll_unwanted(&self, ask: &Body, listener: Option<(Token, &Waker)>) -> Poll<()> {
-        self.now(|state, _, wakes| match listener {
-            _ if !state.is_wanted(self.id, ask) => Poll::Ready(()),
-            Some(listener) => state.session(self.id).listen(Topic::Endings, listener, wakes),
-            None => Poll::Pending,
+        self.now(|state, _, wakes| {
+            let is_wanted = state.is_wanted(self.id, ask);
+            state.session(self.id).poll_ending(!is_wanted, listener, wakes)
         })
     }
 

@@ -179,7 +179,8 @@ impl HubState {
     }
 
     fn begin_task(&mut self, caller: Caller<'_>, kind: TaskKind) -> Poll<Response> {
-        let (Caller { now, me, token, .. }, parent) = (caller, self.actor(caller)?);
+        let Caller { now, me, token, .. } = caller;
+        let parent = self.actor(caller)?;
         let task = self.ledger.begin_task(now, parent, kind, (me, token));
         let task = task.map_err(|refusal| self.explain(refusal))?;
         self.session(me).open(token, Entry::Task(task), None);
@@ -193,7 +194,8 @@ impl HubState {
         outgoing: &mut Outgoing,
         wakes: &mut Wakes,
     ) -> Result<Option<WaitId>, AskError> {
-        let (Caller { now, me, token, waker, .. }, actor) = (caller, self.actor(caller)?);
+        let Caller { now, me, token, waker, .. } = caller;
+        let actor = self.actor(caller)?;
         let route = match &outgoing.to {
             Recipient::Named(name) => {
                 Route { to: self.members.find(name)?, ask: None, answers: None, failed: false }
@@ -205,10 +207,17 @@ impl HubState {
         let admitted = match (answers, outgoing.timeout) {
             (_, Some(limit)) if outgoing.released => {
                 let any = outgoing.ends.and_then(|any| self.wait_of(me, any));
-                self.ledger.ask_released(now, actor, to, limit, tag).map(Some).inspect(|wait| {
-                    answers.map(|(ask, _)| self.ledger.reply(now, me, ask));
-                    wait.zip(any).map(|(wait, any)| self.ledger.attach(now, actor, wait, any));
-                })
+                let admitted = self.ledger.ask_released(now, actor, to, limit, tag);
+                if let Ok(wait) = admitted {
+                    // Each fails only if that ask, or that wait for any, has ended already.
+                    if let Some((ask, _)) = answers {
+                        let _ = self.ledger.reply(now, me, ask);
+                    }
+                    if let Some(any) = any {
+                        let _ = self.ledger.attach(now, actor, wait, any);
+                    }
+                }
+                admitted.map(Some)
             }
             (Some((ask, _)), Some(limit)) => {
                 self.ledger.reply_and_ask(now, actor, ask, limit, tag).map(Some)
@@ -366,7 +375,8 @@ impl HubState {
         pool: &Pool,
         timeout: Option<Duration>,
     ) -> Poll<Response> {
-        let (Caller { now, me, token, .. }, actor) = (caller, self.actor(caller)?);
+        let Caller { now, me, token, .. } = caller;
+        let actor = self.actor(caller)?;
         let admitted = match timeout {
             Some(timeout) => self.ledger.acquire(now, actor, pool, timeout, (me, token)),
             None => self.ledger.try_acquire(now, actor, pool, (me, token)),
@@ -383,8 +393,11 @@ impl HubState {
         let Caller { now, me, token, waker, .. } = caller;
         let Ok(actor) = self.actor(caller) else { return false };
         let Some(Member { session, .. }) = self.members.present(me) else { return false };
-        let claim = self.ledger.try_acquire(now, actor, pool, (me, token));
-        claim.map(|claim| session.open(token, Entry::Wait(claim), waker)).is_ok()
+        let Ok(claim) = self.ledger.try_acquire(now, actor, pool, (me, token)) else {
+            return false;
+        };
+        session.open(token, Entry::Wait(claim), waker);
+        true
     }
 
     /// Opens the caller's request, if the ledger has admitted its wait.

@@ -25,10 +25,11 @@ pub(crate) fn fresh_token() -> Token {
 pub(crate) fn unordered_token() -> Token {
     const BLOCK: u64 = 256;
     thread_local!(static LEFT: Cell<(u64, u64)> = const { Cell::new((0, 0)) });
-    let (next, end) = Some(LEFT.get()).filter(|(next, end)| next < end).unwrap_or_else(|| {
-        let first = reserve_tokens(BLOCK);
-        (first, first + BLOCK)
-    });
+    let (mut next, mut end) = LEFT.get();
+    if next == end {
+        next = reserve_tokens(BLOCK);
+        end = next + BLOCK;
+    }
     LEFT.set((next + 1, end));
     Token(next)
 }

@@ -111,7 +111,8 @@ pub(super) fn restore_slots(folder: &Path, router: &mut Router, now: Now) {
         // The router sees to those that have a record.
         let has_a_record =
             names.range(name.clone()..).next().is_some_and(|it| it.starts_with(&name));
-        if let (Ok(lease), false) = (Lease::try_from(name), has_a_record) {
+        if !has_a_record && let Ok(lease) = Lease::try_from(name) {
+            // A file that cannot be checked holds no slot, and the next broker tries again.
             let _ = lease::check(folder, lease);
         }
     }

@@ -7,7 +7,7 @@ use std::task::{Poll, Waker};
 
 use unwedge_core::session::{
     Body, Closing, LoanEnd, MessageId, Progress, Request, Requester, Response, SessionState,
-    Taking, Token, Topic, Undelivered, Unread, Wakes,
+    Taking, Token, Undelivered, Unread, Wakes,
 };
 use unwedge_core::{Instant, Peer};
 use unwedge_protocol::client::Need;
@@ -108,11 +108,7 @@ impl<R: Runtime> Link for BrokerLink<R> {
         self.state.with(|state, _| {
             let is_wanted = state.client.is_wanted(ask);
             let (session, wakes) = state.client.session();
-            match listener {
-                _ if !is_wanted => Poll::Ready(()),
-                Some(listener) => session.listen(Topic::Endings, listener, wakes),
-                None => Poll::Pending,
-            }
+            session.poll_ending(!is_wanted, listener, wakes)
         })
     }
 

@@ -111,7 +111,9 @@ fn what_a_paused_server_has_not_read_survives_a_restart_in_order() {
 fn what_a_busy_server_was_sent_survives_the_death_of_both() {
     let (sandbox, mut broker) = Sandbox::served();
     let mut server = sandbox.serve("w", "sleep 60");
-    (0..200).for_each(|number| assert_eq!(sandbox.send(&["w", &number.to_string()]), "delivered"));
+    for number in 0..200 {
+        assert_eq!(sandbox.send(&["w", &number.to_string()]), "delivered");
+    }
     broker.signal(Signal::KILL);
     broker.finish();
     server.0.signal(Signal::KILL);
@@ -145,9 +147,9 @@ fn a_message_whose_handler_is_killed_is_set_aside_at_once() {
     let (sandbox, _broker) = Sandbox::served();
     let script = "text=$(cat); echo $text >>log; eval $text";
     let _server = sandbox.serve_with("w", &["--idle-timeout", "2s"], script);
-    ["sleep 70", "kill -KILL $$", "exit 3", "true"]
-        .iter()
-        .for_each(|text| _ = sandbox.send(&["w", text]));
+    for text in ["sleep 70", "kill -KILL $$", "exit 3", "true"] {
+        sandbox.send(&["w", text]);
+    }
     assert_eq!(sandbox.await_lines("log", 4).lines().count(), 4);
     eventually("two are kept and counted", || {
         let counters = sandbox.run(&["status", "--json"]).json()["counters"].take();
@@ -174,7 +176,9 @@ fn a_server_waits_for_the_reader_of_its_results() {
 
     let (sandbox, _broker) = Sandbox::served();
     stop(&sandbox, sandbox.serve("w", ":"), Signal::TERM);
-    (0..3).for_each(|_| _ = sandbox.send(&["w", "job"]));
+    for _ in 0..3 {
+        sandbox.send(&["w", "job"]);
+    }
     let mut command =
         sandbox.unwedge(&["serve", "--as", "w", "--", "head", "-c", "100000", "/dev/zero"]);
     let mut server = Process::spawn(command.stdout(std::process::Stdio::piped()));

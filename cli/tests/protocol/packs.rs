@@ -15,8 +15,9 @@ use crate::rig::{Rig, sessions};
 fn with_a_batch() -> Rig {
     let (rig, [mut a]) = sessions();
     let _w = rig.ours("w", json!({}));
-    a.send_all((0..500).map(|id| send("w", &id.to_string(), json!({}))))
-        .for_each(Verdict::delivered);
+    for verdict in a.send_all((0..500).map(|id| send("w", &id.to_string(), json!({})))) {
+        verdict.delivered();
+    }
     rig
 }
 

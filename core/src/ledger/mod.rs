@@ -201,12 +201,20 @@ impl<T> Ledger<T> {
                 self.end_any(id, Ending::TargetLeft, Some(actor));
             }
         }
-        own.into_iter().for_each(|id| self.end(id, Ending::WaiterLeft));
-        others.into_iter().for_each(|id| self.end(id, Ending::TargetLeft));
+        for id in own {
+            self.end(id, Ending::WaiterLeft);
+        }
+        for id in others {
+            self.end(id, Ending::TargetLeft);
+        }
         // Those in a queue go first, or they would be granted the slots of the others.
         claims.sort_unstable();
-        claims.into_iter().for_each(|(_, id)| self.end_claim(id, Ending::WaiterLeft));
-        tasks.into_iter().for_each(|task| self.remove(task));
+        for (_, id) in claims {
+            self.end_claim(id, Ending::WaiterLeft);
+        }
+        for task in tasks {
+            self.remove(task);
+        }
     }
 
     fn remove(&mut self, actor: SessionId) {

@@ -231,7 +231,7 @@ impl<T> SessionState<T> {
     }
 
     /// Arranges one wake-up, and is always pending.
-    pub fn listen<U>(
+    fn listen<U>(
         &mut self,
         topic: Topic,
         (token, waker): (Token, &Waker),
@@ -282,10 +282,23 @@ impl<T> SessionState<T> {
         listener: Option<(Token, &Waker)>,
         wakes: &mut Wakes,
     ) -> Poll<()> {
-        if self.closed && reached >= wanted {
+        self.poll_ending(self.closed && reached >= wanted, listener, wakes)
+    }
+
+    /// Ready if what a listener waits for `has_ended`. Otherwise the next ending wakes that listener.
+    pub fn poll_ending(
+        &mut self,
+        has_ended: bool,
+        listener: Option<(Token, &Waker)>,
+        wakes: &mut Wakes,
+    ) -> Poll<()> {
+        if has_ended {
             return Poll::Ready(());
         }
-        listener.map_or(Poll::Pending, |listener| self.listen(Topic::Endings, listener, wakes))
+        match listener {
+            Some(listener) => self.listen(Topic::Endings, listener, wakes),
+            None => Poll::Pending,
+        }
     }
 
     pub fn is_closed(&self) -> bool {

@@ -33,7 +33,9 @@ impl Wakes {
     pub fn wake(self) {
         #[cold]
         fn wake_all(wakers: Vec<Waker>) {
-            wakers.into_iter().for_each(Waker::wake);
+            for waker in wakers {
+                waker.wake();
+            }
         }
         let Self { first, rest } = self;
         if let Some(first) = first {

@@ -110,9 +110,12 @@ impl Kept {
     /// those that it still `has`.
     pub(super) fn keep_only(&mut self, session: SessionId, lease: Lease, has: &[String]) {
         let has = BTreeSet::from_iter(has.iter().map(String::as_str));
-        let watched = self.watches.get(&lease).into_iter().flat_map(|watch| &watch.slots);
-        let given_back = watched.filter(|key| key.session == session && !has.contains(&*key.id));
-        Vec::from_iter(given_back.cloned()).into_iter().for_each(|key| self.free(key));
+        let Some(watch) = self.watches.get(&lease) else { return };
+        for key in watch.slots.clone() {
+            if key.session == session && !has.contains(&*key.id) {
+                self.free(key);
+            }
+        }
     }
 
     fn free(&mut self, key: Key) {
@@ -145,7 +148,11 @@ impl Kept {
         let Some(lease) = self.jobs.remove(&job) else { return };
         let mut watch = self.watches.remove(&lease).expect("a watch outlives its job");
         match result {
-            Ok(Done::Unlocked) => watch.slots.into_iter().for_each(|key| self.free(key)),
+            Ok(Done::Unlocked) => {
+                for key in watch.slots {
+                    self.free(key);
+                }
+            }
             // Its holder has let go of it, or is on another machine.
             Ok(Done::Nothing) => {
                 for key in watch.slots {

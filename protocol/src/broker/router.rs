@@ -113,7 +113,9 @@ impl Router {
         }
         let parties = [&body.sender, &body.to].map(|who| self.remember(who, body.queued_at));
         let restored = self.mailer.restore(context!(self), number, parties, body);
-        parties.into_iter().for_each(|id| self.forget_if_passing(id));
+        for id in parties {
+            self.forget_if_passing(id);
+        }
         Ok(restored?)
     }
 
@@ -129,16 +131,21 @@ impl Router {
         name: &str,
         contents: &[u8],
     ) -> Result<(), RecordError> {
-        let restored = store::read(contents).map(|slot: StoredSlot| {
-            let holder = self.remember(&slot.holder, now.unix_ms);
-            let is_kept = self.asks.restore_slot(now.instant, holder, name, &slot);
-            self.forget_if_passing(holder);
-            is_kept
-        });
-        if restored != Ok(true) {
-            self.disk.start(Job::RemoveHint { path: leases::path(name) });
+        let remove_record = Job::RemoveHint { path: leases::path(name) };
+        let slot: StoredSlot = match store::read(contents) {
+            Ok(slot) => slot,
+            Err(error) => {
+                self.disk.start(remove_record);
+                return Err(error);
+            }
+        };
+        let holder = self.remember(&slot.holder, now.unix_ms);
+        let is_kept = self.asks.restore_slot(now.instant, holder, name, &slot);
+        self.forget_if_passing(holder);
+        if !is_kept {
+            self.disk.start(remove_record);
         }
-        restored.map(drop)
+        Ok(())
     }
 
     /// Notes that slots were held when the last broker ended. Their holders' time starts `now`.
@@ -612,7 +619,9 @@ impl Router {
                 }
             }
         }
-        former_holders.into_iter().for_each(|holder| self.forget_if_passing(holder));
+        for holder in former_holders {
+            self.forget_if_passing(holder);
+        }
         if !self.asks.has_holders() {
             self.marker.clear(&mut self.disk);
         }

@@ -123,12 +123,16 @@ impl Claims {
 
     /// Fails each claim for which there is an error.
     fn fail_each(&mut self, error_for: impl Fn(&Claim, Stage) -> Option<AskError>) -> Outcomes {
-        let errors = self
-            .open
-            .iter()
-            .filter_map(|(&token, (claim, stage))| Some((token, error_for(claim, *stage)?)));
-        let errors = Vec::from_iter(errors).into_iter();
-        errors.filter_map(|(token, error)| Some((token, self.fail(token, error)?))).collect()
+        let mut outcomes = Vec::new();
+        for token in Vec::from_iter(self.open.keys().copied()) {
+            let (claim, stage) = &self.open[&token];
+            if let Some(error) = error_for(claim, *stage)
+                && let Some(outcome) = self.fail(token, error)
+            {
+                outcomes.push((token, outcome));
+            }
+        }
+        outcomes
     }
 
     /// Gives a claim its last outcome, unless it has had that.

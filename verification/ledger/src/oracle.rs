@@ -136,7 +136,9 @@ impl Oracle {
                         || (wait.to == seat && !spare && !spared.contains(&wait.number))
                 });
                 self.end_claims(Ending::WaiterLeft, |claim| has(all, claim.by));
-                members(tasks).for_each(|task| self.vacate(task));
+                for task in members(tasks) {
+                    self.vacate(task);
+                }
             }
             Action::Ask { from, to, timeout } => return self.begin(from, to, Some(timeout), true),
             Action::AskReleased { from, to, timeout } => {

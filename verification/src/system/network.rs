@@ -94,7 +94,9 @@ impl Network {
             Crash::Kill => self.disk.kill(),
             Crash::PowerCut => self.disk.cut_power(),
         }
-        self.sockets.iter_mut().for_each(Socket::close_at_the_broker);
+        for socket in &mut self.sockets {
+            socket.close_at_the_broker();
+        }
     }
 
     fn wind_up(&mut self) {

@@ -55,7 +55,9 @@ fn what_the_disk_will_not_take_is_refused_and_never_arrives() {
 fn messages_wait_for_the_disk_together_and_survive_a_crash_in_their_order() {
     let (mut world, a, _) = acking_pair();
     world.slow_disk = true;
-    ["1", "2", "3"].into_iter().for_each(|id| world.write_frame(a, &send("b", id, "")));
+    for id in ["1", "2", "3"] {
+        world.write_frame(a, &send("b", id, ""));
+    }
     assert_eq!(world.gists(), [""; 0]);
     world.calm();
     let messages =

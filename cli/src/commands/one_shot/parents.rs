@@ -69,6 +69,7 @@ impl ParentFlags {
                 inferred.namesake = Some(namesake.clone());
             }
         }
+        // Also in the foreground, as `find` warns of a name that several sessions share.
         let starter = inferred.sessions.iter().find_map(|wanted| find(&listed, wanted));
         if !inferred.sessions.is_empty()
             && is_in_background(Origin::Variable(STARTER), &listed).await

@@ -42,8 +42,9 @@ impl Asks {
         if let Some(lease) = claim.lease {
             self.leases.insert(id, lease);
         }
-        let held = self.ledger.claim(id).filter(|claim| claim.is_held());
-        self.events.extend(held.map(|_| AskEvent::Granted(id)));
+        if self.ledger.claim(id).is_some_and(|claim| claim.is_held()) {
+            self.events.push_back(AskEvent::Granted(id));
+        }
         Ok(())
     }
 
@@ -72,11 +73,13 @@ impl Asks {
     }
 
     /// Tells a claim that it has its slot, unless it or its connection has ended meanwhile.
-    fn tell_grant(&mut self, roster: &Roster, claim: WaitId, leased: bool) -> Option<()> {
-        let key = self.ledger.claim(claim)?.tag();
-        self.waits.get(key)?;
-        let frame = BrokerFrame::SlotGranted { wait_id: key.id.to_string(), leased };
-        self.tell(roster, key.session, frame)
+    fn tell_grant(&mut self, roster: &Roster, claim: WaitId, leased: bool) {
+        let Some(claim) = self.ledger.claim(claim) else { return };
+        let key = claim.tag();
+        if self.waits.get(key).is_some() {
+            let frame = BrokerFrame::SlotGranted { wait_id: key.id.to_string(), leased };
+            self.tell(roster, key.session, frame);
+        }
     }
 
     /// Takes the result of any job.
