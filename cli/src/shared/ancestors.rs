@@ -28,12 +28,20 @@ pub fn describe(pid: u32) -> Option<(Process, u32)> {
     let stat = String::from_utf8_lossy(&stat);
     // The fields are numbered as in proc(5). The name, which is the second, may hold anything.
     let fields = Vec::from_iter(stat.rsplit_once(')')?.1.split_whitespace());
-    let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
-    let (parent, sid, flags, ignored) = (field(4)?, field(6)?, field(9)?, field(33)?);
+    let field = |number: usize| fields.get(number - 3).copied();
+    let parent = field(4)?.parse().ok()?;
+    let flags: u64 = field(9)?.parse().ok()?;
+    let ignored: u64 = field(33)?.parse().ok()?;
     let ignores = |signal: Signal| ignored >> (signal.as_raw() - 1) & 1 == 1;
-    let ignores_keys = ignores(Signal::INT) && ignores(Signal::QUIT);
-    let (sid, is_a_fork) = (sid.try_into().ok()?, flags & PF_FORKNOEXEC != 0);
-    Some((Process { pid, sid, ignores_keys, is_a_fork }, parent.try_into().ok()?))
+    let process = Process {
+        pid,
+        sid: field(6)?.parse().ok()?,
+        group: field(5)?.parse().ok()?,
+        has_terminal: field(8)? == field(5)?,
+        ignores_keys: ignores(Signal::INT) && ignores(Signal::QUIT),
+        is_a_fork: flags & PF_FORKNOEXEC != 0,
+    };
+    Some((process, parent))
 }
 
 /// The variables that a process was started with.

@@ -166,6 +166,28 @@ fn an_ask_in_the_background_is_not_its_parents_wait() {
     }
 }
 
+/// There, the process that adopts an orphan may be in its session.
+#[test]
+#[cfg(target_os = "linux")]
+fn an_orphan_in_a_container_is_in_the_background_too() {
+    let unshare = ["--map-root-user", "--pid", "--kill-child", "--mount-proc"];
+    let probe = std::process::Command::new("unshare").args(unshare).arg("true").output();
+    if !probe.is_ok_and(|probe| probe.status.success()) {
+        eprintln!("skipped: this user cannot make a pid namespace");
+        return;
+    }
+    let test = "asking::an_ask_in_the_background_is_not_its_parents_wait";
+    let inner = std::process::Command::new("unshare")
+        .args(unshare)
+        .args(["bash", "-c", r#""$0" --exact "$1"; exit"#])
+        .arg(std::env::current_exe().unwrap())
+        .arg(test)
+        .output()
+        .unwrap();
+    let said = String::from_utf8_lossy(&inner.stdout);
+    assert!(said.contains("1 passed"), "{said}");
+}
+
 #[test]
 fn a_broker_of_an_earlier_release_is_named_with_the_way_to_replace_it() {
     use std::io::Write;

@@ -64,6 +64,10 @@ pub struct Process {
     pub pid: u32,
     /// The id of its session, in the system's sense.
     pub sid: u32,
+    /// The id of its process group.
+    pub group: u32,
+    /// Whether that is the foreground group of a terminal.
+    pub has_terminal: bool,
     /// Whether it ignores both SIGINT and SIGQUIT.
     pub ignores_keys: bool,
     /// Whether it is a copy of its parent that has started no program, as a subshell is.
@@ -75,6 +79,15 @@ impl Process {
     /// commands in it. A program that ignores them only while it waits in `system()` is no fork.
     pub fn is_a_jobs_subshell(self) -> bool {
         self.is_a_fork && self.ignores_keys
+    }
+
+    /// Whether it is in a session or a group that `parent` would not have put it in.
+    fn is_a_stranger_to(self, parent: Process) -> bool {
+        let in_foreign_session = self.sid != parent.sid && self.sid != self.pid;
+        // A shell with job control puts a pipeline in the group of its first command. If the shell
+        // waits for that group, it gives it the terminal.
+        let in_foreign_group = self.group != parent.group && self.group != self.pid;
+        in_foreign_session || (in_foreign_group && !self.has_terminal)
     }
 }
 
@@ -93,9 +106,9 @@ pub fn is_in_background(command: Process, ancestors: &[Process], listed: &[Sessi
             return true;
         }
         is_in_a_job |= parent.is_a_jobs_subshell();
-        // A process is in its parent's session or leads its own, unless it has been adopted.
-        let may_lead = child.sid == child.pid && (parent.pid != 1 || init_is_an_agent);
-        if child.sid != parent.sid && !may_lead {
+        // Orphans go to the first process, or to a subreaper. In a container, either may well be
+        // in their session.
+        if (parent.pid == 1 && !init_is_an_agent) || child.is_a_stranger_to(parent) {
             return true;
         }
         child = parent;
@@ -108,7 +121,7 @@ mod tests {
     use super::*;
 
     fn process(pid: u32, sid: u32, ignores_keys: bool) -> Process {
-        Process { pid, sid, ignores_keys, is_a_fork: false }
+        Process { pid, sid, group: sid, has_terminal: false, ignores_keys, is_a_fork: false }
     }
 
     fn session(id: &str, name: &str, pid: u32) -> SessionInfo {
@@ -130,6 +143,18 @@ mod tests {
         assert!(is_in_background(tool, &[init], &[]));
         assert!(is_in_background(tool, &[agent], &[]), "the agent has adopted it");
         assert!(is_in_background(tool, &[shell, init], &[]));
+    }
+
+    #[test]
+    fn an_orphan_may_be_in_the_session_of_its_adopter() {
+        let (init, subreaper) = (process(1, 1, false), process(10, 1, false));
+        let tool = process(30, 1, false);
+        assert!(is_in_background(tool, &[init], &[]));
+        assert!(!is_in_background(tool, &[subreaper], &[]));
+        let in_other_group = Process { group: 20, ..tool };
+        assert!(is_in_background(in_other_group, &[subreaper], &[]));
+        let in_pipeline = Process { has_terminal: true, ..in_other_group };
+        assert!(!is_in_background(in_pipeline, &[subreaper], &[]));
     }
 
     #[test]

@@ -18,10 +18,12 @@ pub enum Origin {
 }
 
 pub async fn is_in_background(origin: Origin, listed: &[SessionInfo]) -> bool {
-    let (pid, ignores_keys) = (std::process::id(), signals::ignored_keys());
-    let look = move || (describe(pid).map(|(me, _)| me.sid), ancestors_up_to(origin));
-    let (sid, ancestors) = disk::within(Duration::from_secs(1), look).await.unwrap_or_default();
-    let me = Process { pid, sid: sid.unwrap_or(pid), ignores_keys, is_a_fork: false };
+    let look = move || Some((describe(std::process::id())?.0, ancestors_up_to(origin)));
+    let Some((me, ancestors)) = disk::within(Duration::from_secs(1), look).await.flatten() else {
+        return signals::ignored_keys();
+    };
+    // What counts is how we were started, and not the handlers that we have set since.
+    let me = Process { ignores_keys: signals::ignored_keys(), ..me };
     parents::is_in_background(me, &ancestors, listed)
 }
 
