@@ -192,7 +192,10 @@ impl View for ChildOnly {
 
 /// All that is known of a process without `/proc`, if it exists.
 pub(super) fn opaque(pid: Pid) -> Option<Process> {
-    let group = Some(to_core(sys::group_of(pid)?));
+    if !sys::exists(pid) {
+        return None;
+    }
+    let group = sys::group_of(pid).map(to_core);
     let session = sys::session_of(pid).map(to_core);
     Some(Process { group, session, ..Process::unknown(to_core(pid)) })
 }

@@ -36,6 +36,12 @@ pub(crate) fn peer(socket: BorrowedFd<'_>) -> io::Result<Credentials> {
     Ok(Credentials { uid, pid: None })
 }
 
+/// Whether a process or a thread has this id. Its group may be one that our pid namespace lacks.
+pub(crate) fn exists(pid: Pid) -> bool {
+    // SAFETY: the call touches no memory. rustix's wrappers cannot hold the group 0.
+    unsafe { libc::getpgid(pid.as_raw_pid()) >= 0 }
+}
+
 /// The group of a process, if it exists and has one in our pid namespace.
 pub fn group_of(pid: Pid) -> Option<Pid> {
     // SAFETY: the call touches no memory. rustix's wrappers cannot hold the group 0.

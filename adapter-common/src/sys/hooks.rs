@@ -1,11 +1,12 @@
 //! What a command's process does between `fork` and `exec`.
 
+use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use rustix::io::Errno;
-use rustix::process::getpid;
+use rustix::io::{Errno, retry_on_intr};
+use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, setpgid, waitpid};
 
 use super::calls::{checked, new_session, open_descriptors, session_of};
 use super::limits::{SoftLimit, set_soft_limit};
@@ -59,11 +60,10 @@ pub(crate) fn isolate(command: &mut Command) {
 
 /// Makes `command` start as the leader of a session, whose controlling terminal is its stdout.
 pub(crate) fn take_terminal(command: &mut Command) {
-    let our_group = super::calls::group_of(getpid());
-    let take = move || {
+    let take = || {
         // The leader of a group cannot make a session, and the caller's own settings can make one.
-        if session_of(getpid()) != Some(getpid()) {
-            let _ = rustix::process::setpgid(None, our_group.or(rustix::process::getppid()));
+        if session_of(getpid()) != Some(getpid()) && new_session().is_err() {
+            leave_own_group()?;
             new_session()?;
         }
         // SAFETY: this request takes an integer.
@@ -71,6 +71,23 @@ pub(crate) fn take_terminal(command: &mut Command) {
     };
     // SAFETY: the hook makes only async-signal-safe calls, and does not allocate.
     unsafe { command.pre_exec(take) };
+}
+
+/// Joins a group that a helper makes for the purpose. The host's own group would not always do: one
+/// that was made outside our pid namespace has no number here. It is async-signal-safe.
+fn leave_own_group() -> io::Result<()> {
+    // SAFETY: this process has one thread, and the helper only waits to be killed.
+    let Some(helper) = Pid::from_raw(checked(unsafe { libc::fork() })?) else {
+        loop {
+            // SAFETY: the call takes nothing.
+            unsafe { libc::pause() };
+        }
+    };
+    let joined = setpgid(Some(helper), Some(helper)).and_then(|()| setpgid(None, Some(helper)));
+    kill_process(helper, Signal::KILL)?;
+    // It fails only if SIGCHLD is ignored, and then the kernel has reaped the helper.
+    let _ = retry_on_intr(|| waitpid(Some(helper), WaitOptions::empty()));
+    Ok(joined?)
 }
 
 /// Makes `command` start with this limit, if it can be set.
