@@ -71,7 +71,7 @@ pub mod internal {
     #[cfg(unix)]
     pub use crate::{
         place::LOG_FILE,
-        process::reap_orphans,
+        process::{TreeHandle, reap_orphans},
         sys::{group_of, is_ignored, raise_uncaught},
     };
 }

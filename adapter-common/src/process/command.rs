@@ -47,6 +47,7 @@ pub struct Command<R> {
     pub(super) spill: Option<PathBuf>,
     pub(super) spill_limit: u64,
     pub(super) system: SystemKind,
+    pub(super) jobs_end_with_host: bool,
     runtime: PhantomData<R>,
 }
 
@@ -69,6 +70,7 @@ impl<R: Runtime> Command<R> {
             timeout: None,
             deadline: None,
             max_memory: None,
+            jobs_end_with_host: false,
             max_output: Capture::DEFAULT_CAP,
             keep: Keep::default(),
             form: Form::Raw,
@@ -318,6 +320,13 @@ impl<R: Runtime> Command<R> {
     pub fn attached(mut self) -> Self {
         self.program.attached = true;
         self
+    }
+
+    /// Internal: what [`Background::Keep`] keeps still ends with this process. The caller must look
+    /// after [`Report::jobs`](super::Report::jobs).
+    #[doc(hidden)]
+    pub fn end_jobs_with_host(self) -> Self {
+        Self { jobs_end_with_host: true, ..self }
     }
 
     /// Internal: uses only what every Unix has, so that the fallback can be tested on Linux.

@@ -16,7 +16,7 @@ use super::spill::SpillFile;
 use super::streams::Streams;
 use super::threads;
 use super::timer::Timer;
-use super::tree::{Ending, Plan, Tree};
+use super::tree::{Ending, Plan, Tree, TreeHandle};
 use super::{Command, Report, SpawnError};
 use crate::clock::real_now;
 use crate::runtime::{ForeignChild, Runtime};
@@ -91,6 +91,8 @@ impl<R: Runtime> RunDriver<R> {
             has_exited: false,
             streams,
             has_closed: false,
+            last_output: started,
+            silent_for: None,
             output: output.clone(),
         };
         Self { id, output, run: Some(run) }
@@ -123,6 +125,11 @@ impl<R: Runtime> RunDriver<R> {
         {
             run.tree.interrupt();
         }
+    }
+
+    /// `None` once the run has finished.
+    pub(super) fn tree(&self) -> Option<TreeHandle> {
+        self.run.as_ref().map(|run| run.tree.handle())
     }
 
     pub(super) fn id(&self) -> u32 {
@@ -203,7 +210,12 @@ impl Setup {
         let detached = command.limits.detached();
         Self {
             limits: command.limits.with_timeout(command.get_timeout()),
-            plan: Plan { system: command.system, detached, max_memory: command.max_memory },
+            plan: Plan {
+                system: command.system,
+                detached,
+                max_memory: command.max_memory,
+                jobs_end_with_host: command.jobs_end_with_host,
+            },
             output: SharedOutput::new(Transcript::new(capture, command.form)),
         }
     }
@@ -227,6 +239,9 @@ struct Run<R: Runtime> {
     has_exited: bool,
     streams: Streams<R>,
     has_closed: bool,
+    last_output: Instant,
+    /// As of the moment at which the child had to be stopped.
+    silent_for: Option<Duration>,
     output: SharedOutput,
 }
 
@@ -251,6 +266,9 @@ impl<R: Runtime> Run<R> {
                 Action::Finish => return Poll::Ready(()),
                 _ => unreachable!("the core is pinned to this version"),
             };
+            if !self.has_exited && self.silent_for.is_none() {
+                self.silent_for = Some(now.duration_since(self.last_output));
+            }
             tracing::info!(pid = self.tree.id(), "sending {name} to a run");
             self.tree.order(order);
             sweep = self.observe_tree(cx, now);
@@ -271,8 +289,13 @@ impl<R: Runtime> Run<R> {
         if self.tree.has_exited() {
             self.handle_exit(now);
         } else if self.streams.reader.has_unread() {
-            self.supervisor.handle_output(now);
+            self.handle_output(now);
         }
+    }
+
+    fn handle_output(&mut self, at: Instant) {
+        self.last_output = self.last_output.max(at);
+        self.supervisor.handle_output(at);
     }
 
     fn handle_exit(&mut self, now: Instant) {
@@ -295,12 +318,12 @@ impl<R: Runtime> Run<R> {
         }
         let lent_output = self.limits.idle_timeout().and_then(|_| reader.last_lent_output());
         if reader.poll(cx) {
-            self.supervisor.handle_output(now);
+            self.handle_output(now);
             self.output.wake_watchers();
         } else if let Some(at) = lent_output {
-            self.supervisor.handle_output(self.clock.at(at).min(now));
+            self.handle_output(self.clock.at(at).min(now));
         }
-        if reader.is_closed() && !self.has_closed {
+        if self.streams.reader.is_closed() && !self.has_closed {
             self.has_closed = true;
             self.supervisor.handle_closed(now);
             if self.has_exited {
@@ -335,7 +358,7 @@ impl<R: Runtime> Run<R> {
     fn publish(self) {
         let Self { supervisor, limits, started, tree, streams, output, .. } = self;
         let pid = tree.id();
-        let Ending { status, account, kept } = tree.close();
+        let Ending { status, account, kept, jobs } = tree.close();
         // Not before: the child must not take a cut input for a whole one.
         streams.close_input();
         let mut reader = streams.reader;
@@ -359,6 +382,8 @@ impl<R: Runtime> Run<R> {
             stderr: output.snapshot(Stream::Stderr).into(),
             spill,
             kept_tree: kept,
+            jobs,
+            silent_for: self.silent_for,
             ..Report::of(cause, status, account)
         });
     }

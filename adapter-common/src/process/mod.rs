@@ -35,4 +35,4 @@ pub use report::{Outcome, Report};
 pub use running::Running;
 pub use spill::Spill;
 pub use streams::{PipedStdin, PipedStdout, TerminalSize};
-pub use tree::reap_orphans;
+pub use tree::{TreeHandle, reap_orphans};

@@ -11,7 +11,7 @@ use unwedge_core::run::{Capture, Cause, Keep, Limits, Output, ProcessInfo};
 use unwedge_core::{Inert, show_duration};
 
 use super::Spill;
-use super::tree::Kept;
+use super::tree::{Kept, TreeHandle};
 
 /// How a run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -55,6 +55,8 @@ pub struct Report {
     pub(super) kept: Vec<ProcessInfo>,
     /// The way to those.
     pub(super) kept_tree: Option<Kept>,
+    pub(super) jobs: Option<TreeHandle>,
+    pub(super) silent_for: Option<Duration>,
     pub(super) spill: Option<Spill>,
 }
 
@@ -112,6 +114,19 @@ impl Report {
     /// The time from the start to the end of the clean-up.
     pub fn duration(&self) -> Duration {
         self.duration
+    }
+
+    /// For how long it had printed nothing when it had to be stopped. `None` if the child ended by
+    /// itself. What you read through [`spawn_piped`](super::Command::spawn_piped) counts only with an
+    /// idle timeout.
+    pub fn silent_for(&self) -> Option<Duration> {
+        self.silent_for
+    }
+
+    /// Internal: the leftovers that are to [end with the host](super::Command::end_jobs_with_host).
+    #[doc(hidden)]
+    pub fn jobs(&self) -> Option<TreeHandle> {
+        self.jobs
     }
 
     /// What was kept of stdout, and of stderr too if the two were merged.
@@ -176,6 +191,8 @@ impl Report {
             survivors: Vec::new(),
             kept: Vec::new(),
             kept_tree: None,
+            jobs: None,
+            silent_for: None,
             spill: None,
         }
     }

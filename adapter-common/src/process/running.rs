@@ -13,7 +13,7 @@ use super::driver::RunDriver;
 use super::output::SharedOutput;
 use super::streams::{PipedStdin, PipedStdout, Streams, TerminalSize};
 use super::timer::Timer;
-use super::{Chunks, Command, Outcome, Report, SpawnError, WriteError};
+use super::{Chunks, Command, Outcome, Report, SpawnError, TreeHandle, WriteError};
 use crate::clock;
 use crate::runtime::Runtime;
 
@@ -112,6 +112,12 @@ impl<R: Runtime> Running<R> {
     /// The child's pid, which is also its process group's.
     pub fn id(&self) -> u32 {
         self.id
+    }
+
+    /// Internal: the way to the run's processes, until it has finished.
+    #[doc(hidden)]
+    pub fn tree(&self) -> Option<TreeHandle> {
+        self.control.tell(|driver| driver.tree()).flatten()
     }
 
     /// Follows the output from its start. Each call gives an independent reader.

@@ -171,6 +171,11 @@ pub(super) trait View: Send {
         false
     }
 
+    /// The processor time of these processes, and of the children that they have reaped.
+    fn cpu_time(&self, _processes: &[Process]) -> Option<Duration> {
+        None
+    }
+
     /// The bytes of memory that these processes hold together.
     fn memory(&self, _processes: &[Process], _how: Measure) -> u64 {
         0

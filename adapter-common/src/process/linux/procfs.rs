@@ -46,6 +46,8 @@ pub(in crate::process) struct Stat {
     flags: u64,
     /// How many pages it has touched for the first time, or copied on a write.
     pub(super) minor_faults: u64,
+    /// Its processor time, with that of the children that it has reaped.
+    pub(super) cpu_ticks: u64,
     pub(in crate::process) threads: u64,
     pub(super) started: u64,
     pub(in crate::process) resident_pages: u64,
@@ -80,6 +82,7 @@ impl Stat {
             session: parse_pid(field(6)?),
             flags: number(9)?,
             minor_faults: number(10)?,
+            cpu_ticks: (14..=17).filter_map(number).sum(),
             threads: number(20)?,
             started: number(22)?,
             resident_pages: number(24)?,

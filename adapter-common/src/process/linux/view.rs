@@ -1,6 +1,7 @@
 //! The `View` trait on Linux: what one run learns from `/proc`.
 
 use std::iter::successors;
+use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::process::{
@@ -158,6 +159,13 @@ impl View for ProcView {
             Err(Errno::SRCH) => false,
             Err(_) => signal_pid(pid, signal),
         }
+    }
+
+    fn cpu_time(&self, processes: &[Process]) -> Option<Duration> {
+        let stats = processes.iter().filter_map(|process| Stat::of(from_core(process.pid)?));
+        let ticks = stats.map(|stat| stat.cpu_ticks).reduce(u64::saturating_add)?;
+        let rate = rustix::param::clock_ticks_per_second();
+        Some(Duration::from_millis(ticks.saturating_mul(1000) / rate))
     }
 
     fn memory(&self, processes: &[Process], how: Measure) -> u64 {

@@ -33,10 +33,7 @@ impl Kept {
         let leader = Leader::Numbers { child: None, group: None };
         let roots = Roots { known: self.known, ..Roots::default() };
         let mut sweeper = [Sweeper::new(self.system.get(), self.origin, leader, roots, Reach::All)];
-        Sweeper::order_all(&mut sweeper, Order::Terminate, grace);
-        if !sweeper[0].status().empty {
-            Sweeper::order_all(&mut sweeper, Order::Kill, linger.max(TIME_TO_DIE));
-        }
+        sweeper[0].end(grace, linger.max(TIME_TO_DIE));
         Sweeper::order_all(&mut sweeper, Order::List, Duration::ZERO);
         sweeper[0].account()
     }

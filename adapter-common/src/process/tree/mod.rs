@@ -6,6 +6,7 @@
 //! sweeper. A system supplies only its process table, as a `View`.
 
 mod child;
+mod handle;
 mod handoff;
 mod keeper;
 mod kept;
@@ -26,6 +27,7 @@ use unwedge_core::run::internal::{Account, Order, Pipe};
 use unwedge_core::run::{Detached, Reach};
 
 use self::child::Child;
+pub use self::handle::TreeHandle;
 pub(super) use self::handoff::Status;
 use self::handoff::{Handoff, Request};
 use self::keeper::{Record, Registration};
@@ -51,6 +53,8 @@ pub(super) struct Plan {
     pub(super) system: SystemKind,
     pub(super) detached: Detached,
     pub(super) max_memory: Option<u64>,
+    /// Whether the leftovers that are kept end with the host.
+    pub(super) jobs_end_with_host: bool,
 }
 
 impl Plan {
@@ -90,6 +94,8 @@ pub(super) struct Ending {
     pub(super) status: Option<ExitStatus>,
     pub(super) account: Account,
     pub(super) kept: Option<Kept>,
+    /// The way to the leftovers that the keeper still watches.
+    pub(super) jobs: Option<TreeHandle>,
 }
 
 /// Who gives the sweeper its turns.
@@ -121,6 +127,9 @@ pub(super) struct Tree<I> {
     marked_at: Option<Instant>,
     record: Record,
     registration: Option<Registration>,
+    jobs_end_with_host: bool,
+    /// Whether the registration is to outlast the run.
+    has_jobs: bool,
     handoff: Arc<Handoff<Sweeper>>,
     turns: Turns,
     stage: Stage,
@@ -198,6 +207,8 @@ impl<I: Io> Tree<I> {
             marked_at,
             record,
             registration: Some(registration),
+            jobs_end_with_host: plan.jobs_end_with_host,
+            has_jobs: false,
             handoff: Arc::new(Handoff::new(sweeper)),
             turns: Turns::NotNeeded,
             stage: Stage::Untouched,
@@ -269,9 +280,17 @@ impl<I: Io> Tree<I> {
         self.child.signal_group(None) || self.marked_at.is_some_and(is_marked)
     }
 
-    /// Lets what is left outlive the host.
+    /// Lets what is left outlive the run, and the host too unless the plan says otherwise.
     pub(super) fn disown(&mut self) {
-        self.registration = None;
+        if self.jobs_end_with_host {
+            self.has_jobs = true;
+        } else {
+            self.registration = None;
+        }
+    }
+
+    pub(super) fn handle(&self) -> TreeHandle {
+        TreeHandle(self.record)
     }
 
     /// Looks again now whether it is empty.
@@ -338,7 +357,14 @@ impl<I: Io> Tree<I> {
         }
         self.child.release();
         let kept = Kept::of(&self.record, std::mem::take(&mut account.known));
-        Ending { status: self.child.status(), account, kept }
+        let mut jobs = None;
+        if self.has_jobs
+            && let Some(registration) = self.registration.take()
+        {
+            registration.leave();
+            jobs = Some(self.handle());
+        }
+        Ending { status: self.child.status(), account, kept, jobs }
     }
 
     /// For when that is stuck in `/proc`, or starved. It still carries out its orders if it wakes.

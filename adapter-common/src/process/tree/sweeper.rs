@@ -14,6 +14,7 @@ use unwedge_core::run::internal::{
 
 use super::child::Child;
 use super::handoff::{Request, Status, Worker};
+use super::keeper::Record;
 use super::reaping::reap_orphan;
 use crate::clock::real_now;
 use crate::process::system::{Origin, System, View, from_core, opaque, signal_pid, to_core};
@@ -51,6 +52,32 @@ impl Sweeper {
             watching: false,
             memory: None,
             over_memory: false,
+        }
+    }
+
+    /// For whoever has only the run's record, and not its child.
+    pub(super) fn of_record(record: Record) -> Self {
+        let mut child = record.origin.child;
+        let mut group = child;
+        if record.is_reaped {
+            // Its number is not handed out again while its group has members. So if a process has that
+            // number, the group is a stranger's.
+            group.take_if(|pid| opaque(*pid).is_some());
+            child = None;
+        }
+        let leader = Leader::Numbers { child, group };
+        Self::new(record.system.get(), record.origin, leader, record.roots(group), record.reach)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.containment.is_empty()
+    }
+
+    /// Sends SIGTERM, and SIGKILL to what outlasts the grace. It blocks.
+    pub(super) fn end(&mut self, grace: Duration, time_to_die: Duration) {
+        Self::order_all(std::slice::from_mut(self), Order::Terminate, grace);
+        if !self.is_empty() {
+            Self::order_all(std::slice::from_mut(self), Order::Kill, time_to_die);
         }
     }
 

@@ -35,6 +35,11 @@ pub(in crate::process::tree) fn prepare() -> io::Result<()> {
     keeper.ensure_process(&mut lock(&keeper.state))
 }
 
+/// Ends a registration that was [left](Registration::leave) with the keeper.
+pub(in crate::process::tree) fn forget(mark: Mark) {
+    drop(Registration { keeper: Keeper::current(), mark });
+}
+
 /// Until this is dropped, the run ends if the host does.
 pub(in crate::process::tree) struct Registration {
     keeper: Arc<Keeper>,
@@ -51,6 +56,11 @@ impl Registration {
     pub(in crate::process::tree) fn update(&self, record: Record) {
         assert_eq!(record.origin.mark, self.mark);
         self.tell(Message::Watch(record));
+    }
+
+    /// Lets it last until [`forget`], or the host's end.
+    pub(in crate::process::tree) fn leave(self) {
+        std::mem::forget(self);
     }
 
     fn tell(&self, message: Message) {

@@ -9,5 +9,5 @@ mod process;
 mod record;
 mod start;
 
-pub(super) use host::{Registration, prepare};
+pub(super) use host::{Registration, forget, prepare};
 pub(super) use record::Record;

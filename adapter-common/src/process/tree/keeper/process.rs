@@ -15,8 +15,7 @@ use unwedge_core::run::internal::Order;
 
 use super::record::{Message, Record};
 use crate::process::mark::Mark;
-use crate::process::system::opaque;
-use crate::process::tree::sweeper::{Leader, Sweeper};
+use crate::process::tree::sweeper::Sweeper;
 
 /// How often it checks that the host is still its parent, while runs are open. A `fork` of the host
 /// can keep the socket open.
@@ -47,7 +46,7 @@ pub(super) fn move_out() {
 pub(super) fn keep(link: OwnedFd, host: Pid) {
     let mut sweepers = Vec::new();
     for record in take_notes(&link, host).into_values() {
-        let mut sweeper = take_over(record);
+        let mut sweeper = Sweeper::of_record(record);
         sweeper.stop_group();
         sweepers.push(sweeper);
     }
@@ -101,17 +100,4 @@ fn notice_exits(runs: &mut BTreeMap<Mark, Record>, exited: &BTreeSet<Mark>) -> B
         }
     }
     exited_now
-}
-
-fn take_over(record: Record) -> Sweeper {
-    let mut child = record.origin.child;
-    let mut group = child;
-    if record.is_reaped {
-        // Its number is not handed out again while its group has members. So if a process has that
-        // number, the group is a stranger's.
-        group.take_if(|pid| opaque(*pid).is_some());
-        child = None;
-    }
-    let leader = Leader::Numbers { child, group };
-    Sweeper::new(record.system.get(), record.origin, leader, record.roots(group), record.reach)
 }
