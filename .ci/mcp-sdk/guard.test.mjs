@@ -192,6 +192,30 @@ describe("unwedge guard", { concurrency: true, timeout: 120_000 }, () => {
     });
   }
 
+  test("an answer that would overflow the SDK fails only its call", (t) => {
+    const home = folder(t);
+    // The server sends each file twice, as text and as structured content.
+    for (const mib of [4.8, 5.5]) fs.writeFileSync(`${home}/${mib}`, "x".repeat(mib * 2 ** 20));
+    return withClient(home, [...GUARD, ...server("filesystem"), "."], async (client) => {
+      await client.listTools();
+      const read = (name) => client.callTool({ name: "read_text_file", arguments: { path: `${home}/${name}` } });
+      assert.match((await read("5.5")).content[0].text, /--max-answer/);
+      assert.ok(!(await read("4.8")).isError);
+    });
+  });
+
+  test("a result that is cut to a budget still suits the SDK", (t) => {
+    const home = folder(t);
+    fs.writeFileSync(`${home}/long`, "x".repeat(100_000));
+    const command = [UNWEDGE, "guard", "--result-budget", "2kB", "--", ...server("filesystem"), "."];
+    return withClient(home, command, async (client) => {
+      await client.listTools();
+      const result = await client.callTool({ name: "read_text_file", arguments: { path: `${home}/long` } });
+      assert.match(result.structuredContent.content, /truncated/);
+      assert.ok(JSON.stringify(result).length < 4000);
+    });
+  });
+
   test("a client of revision 2026-07-28 takes our failures and notices", async (t) => {
     const home = folder(t);
     const tools = [["slow", "sleep 60"], ["quick", "echo done"]];
@@ -208,10 +232,14 @@ describe("unwedge guard", { concurrency: true, timeout: 120_000 }, () => {
       assert.match(slow.content[0].text, /timed out/);
       const changed = new Promise((done) => client.setNotificationHandler("notifications/tools/list_changed", done));
       kill(home);
-      await Promise.all([changed, subscription.closed]);
+      await changed;
       const { content } = await client.callTool({ name: "quick" });
       assert.equal(content[0].text, "done");
       assert.match(content.at(-1).text, /state.*lost/);
+      // The new server tells the same subscription of a change.
+      const told = new Promise((done) => client.setNotificationHandler("notifications/tools/list_changed", done));
+      fs.writeFileSync(`${home}/tools.json`, JSON.stringify(tools.slice(1).map(tool)));
+      assert.equal(await Promise.race([told.then(() => "told"), subscription.closed]), "told");
     } finally {
       await client.close();
     }

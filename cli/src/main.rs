@@ -1,12 +1,7 @@
-//! The `unwedge` command.
-//!
-//! Each folder imports only those after it: `commands`, `guard`, `mcp`, `tools`, `shared`.
+//! The `unwedge` command: its arguments, its output and its exit codes.
 
 mod commands;
-mod guard;
-mod mcp;
 mod shared;
-mod tools;
 
 use std::process::ExitCode;
 use std::time::Duration;

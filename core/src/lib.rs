@@ -43,7 +43,7 @@ pub use time::Instant;
 pub use units::{ParseError, parse_duration, parse_size, show_duration};
 
 #[doc(hidden)]
-pub use suggest::closest_name;
+pub use suggest::{closest_name, edit_distance};
 #[doc(hidden)]
 pub use units::parse_millis;
 

@@ -19,7 +19,8 @@ pub fn closest_name<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Op
     near.min().map(|(_, name)| name)
 }
 
-fn edit_distance(left: &[char], right: &[char]) -> usize {
+/// How many letters must be added, dropped or changed.
+pub fn edit_distance(left: &[char], right: &[char]) -> usize {
     let mut row: Vec<usize> = (0..=right.len()).collect();
     for (i, a) in left.iter().enumerate() {
         let mut diagonal = core::mem::replace(&mut row[0], i + 1);

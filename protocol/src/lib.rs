@@ -1,4 +1,4 @@
-//! Internal: unwedge's wire protocol, with both of its ends as state machines, and the MCP guard.
+//! Internal: unwedge's wire protocol, with both of its ends as state machines.
 //!
 //! Depend on `unwedge-tokio` or `unwedge-smol` instead. Anything here may change in any release.
 
@@ -11,8 +11,6 @@ extern crate alloc;
 pub mod broker;
 pub mod client;
 pub mod frame;
-#[cfg(feature = "guard")]
-pub mod guard;
 pub mod limits;
 mod pi;
 mod session;

@@ -9,9 +9,9 @@ use unwedge_tokio::{AskError, Delivery, Inert, Message, Settings};
 use super::one_shot::parents::{self, Inferred, ParentFlags, ParentWaits};
 use super::one_shot::{self, Arrived, OneShot, progress};
 use crate::shared::exit::{self, Failure};
-use crate::shared::message::transcript;
 use crate::shared::signals::StopSignals;
 use crate::shared::{flags, json, terminal};
+use unwedge_cli_common::message::transcript;
 
 const ASK_HELP: &str = "\
 Exit codes:

@@ -3,18 +3,21 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use unwedge_protocol::guard::Limits;
+use unwedge_mcp::budget::Budget;
+use unwedge_mcp::guard::Config;
+use unwedge_mcp::relay::{self, GuardError, Guarded, LastServer, StartError};
+use unwedge_mcp::secrets::Secrets;
 use unwedge_tokio::{Command, Keep, parse_duration};
 
 use super::program::{DaemonFate, command_of};
-use crate::guard;
-use crate::shared::budget::Budget;
-use crate::shared::exit::Failure;
+use crate::shared::exit::{self, Failure};
+use crate::shared::signals::StopSignals;
 use crate::shared::{flags, log};
 
 const AFTER_HELP: &str = "\
 Put it before a server's command in your client's config. The server gets our whole environment.
-Each timeout can be `none`.
+Each timeout can be `none`. By default, --timeout and --startup-timeout follow the client: 55s for
+opencode, 290s for Codex, 590s for Gemini CLI, 10m for Claude Code, and 2m for any other.
 
 Examples:
   unwedge guard -- npx -y @modelcontextprotocol/server-filesystem ~/notes
@@ -27,23 +30,27 @@ const DETACHED: &str = if cfg!(target_os = "linux") { "kill" } else { "auto" };
 #[command(after_help = AFTER_HELP, args_override_self = true)]
 #[command(override_usage = "unwedge guard [OPTIONS] -- <SERVER> [ARG]...")]
 pub struct GuardArgs {
-    /// Fail a request this long after it was sent or last reported progress
-    #[arg(long, value_name = "TIME", default_value = "2m", allow_hyphen_values = true)]
+    /// Fail a request this long after it was sent or last reported progress [default: by the client]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     #[arg(value_parser = flags::timeout_or_none)]
-    timeout: Duration,
+    timeout: Option<Duration>,
     /// Fail a request after this long, whatever its progress
     #[arg(long, value_name = "TIME", default_value = "30m", allow_hyphen_values = true)]
     #[arg(value_parser = flags::timeout_or_none)]
     max_time: Duration,
-    /// Stop a server whose first answer takes longer
-    #[arg(long, value_name = "TIME", default_value = "30s", allow_hyphen_values = true)]
+    /// Stop a server whose first answer takes longer [default: by the client]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     #[arg(value_parser = flags::timeout_or_none)]
-    startup_timeout: Duration,
-    /// Cut the text of a tool's result to this size, and save all of it in a file
+    startup_timeout: Option<Duration>,
+    /// Cut a tool's result to this size, and save all of it in a file
     #[arg(long, value_name = "SIZE", value_parser = Budget::parse, allow_hyphen_values = true)]
     result_budget: Option<Budget>,
+    /// Fail a request whose answer is longer, as that would overflow the client [default: by the client]
+    #[arg(long, value_name = "SIZE", value_parser = flags::memory, allow_hyphen_values = true)]
+    max_answer: Option<u64>,
     /// Time from closing the server's stdin to SIGTERM, and from that to SIGKILL
-    #[arg(long, value_name = "TIME", default_value = "2s", allow_hyphen_values = true)]
+    // Codex kills us 2 s after its SIGTERM, and by then the server is to be gone.
+    #[arg(long, value_name = "TIME", default_value = "1.5s", allow_hyphen_values = true)]
     #[arg(value_parser = parse_duration)]
     grace: Duration,
     /// Restart the server once its processes together hold more memory than this
@@ -58,10 +65,45 @@ pub struct GuardArgs {
 }
 
 pub async fn run(args: GuardArgs) -> Result<(), Failure> {
-    let GuardArgs { timeout, max_time, startup_timeout, grace, result_budget, .. } = args;
-    let (max_line, max_open) = (Limits::MAX_LINE, Limits::MAX_OPEN);
-    let limits = Limits { timeout, max_time, startup_timeout, grace, max_line, max_open };
-    guard::serve(limits, result_budget, &|| args.command()).await
+    let mut signals = StopSignals::listen().map_err(Failure::other)?;
+    let config = Config {
+        timeout: args.timeout,
+        max_time: args.max_time,
+        startup_timeout: args.startup_timeout,
+        grace: args.grace,
+        max_answer: args.max_answer.map(|size| size.try_into().unwrap_or(usize::MAX)),
+        has_budget: args.result_budget.is_some(),
+        client_is_javascript: relay::client_is_javascript(),
+        max_line: Config::MAX_LINE,
+        max_open: Config::MAX_OPEN,
+    };
+    let guarded = Guarded {
+        command: &|| args.command(),
+        config,
+        budget: args.result_budget,
+        secrets: Secrets::of_this_process(&args.words),
+        log: log::relay_or_drop,
+    };
+    let mut signal_code = None;
+    let stop = async { signal_code = Some(signals.next().await) };
+    let servers_code = match relay::serve(guarded, stop).await {
+        Ok(LastServer::EndedEarly(report)) => exit::of_run(&report, exit::ERROR),
+        Ok(LastServer::EndedAfterTheClient(report)) => exit::of_run(&report, 0),
+        Ok(LastServer::NotStarted(error)) => not_started(&error),
+        Err(GuardError::FirstStart(error)) => return Err(Failure::new(not_started(&error), error)),
+        Err(error @ GuardError::Stdio(_)) => return Err(Failure::other(error)),
+    };
+    match signal_code.unwrap_or(servers_code) {
+        0 => Ok(()),
+        code => Err(Failure::quiet(code)),
+    }
+}
+
+fn not_started(error: &StartError) -> u8 {
+    match error {
+        StartError::Pipe(_) => exit::RUN_FAILED,
+        StartError::Spawn(error) => exit::not_started(error),
+    }
 }
 
 impl GuardArgs {

@@ -4,8 +4,10 @@ use serde_json::{Value, json};
 use unwedge_tokio::{Inert, SessionInfo, Settings, show_duration};
 
 use crate::shared::exit::{self, Failure};
-use crate::shared::view::{NamedAsk, NamedEdge, ShortIds, View, if_read};
-use crate::shared::{agent, connect, json, terminal};
+use crate::shared::{json, terminal};
+use unwedge_cli_common::connect;
+use unwedge_cli_common::view::{NamedAsk, NamedEdge, ShortIds, View, if_read};
+use unwedge_mcp::agent;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  unwedge list --json | jq -r '.sessions[].name'")]

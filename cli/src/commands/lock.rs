@@ -16,7 +16,8 @@ use super::one_shot::{self, Arrived, OneShot, progress};
 use super::program::command_of;
 use crate::shared::exit::{self, Failure};
 use crate::shared::signals::{INTERRUPTED, StopSignals, keys_signal_us};
-use crate::shared::{connect, flags, log, terminal};
+use crate::shared::{flags, log, terminal};
+use unwedge_cli_common::connect;
 
 /// From SIGTERM to SIGKILL, once the slot is lost. Within half a second the broker may pass it on.
 const LOST_GRACE: Duration = Duration::from_millis(400);

@@ -4,18 +4,14 @@ use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use tokio_util::sync::CancellationToken;
+use unwedge_mcp::budget::Budget;
+use unwedge_mcp::server::{self, Mode, Options, ParentCall, Wake};
+use unwedge_mcp::tools::Source;
 use unwedge_tokio::Settings;
 
-use crate::mcp::{
-    Conversations, LiveCatalog, Mode, Options, ParentCall, Runner, Server, WakeFlags, serve_stdio,
-};
-use crate::shared::budget::Budget;
-use crate::shared::connect;
 use crate::shared::exit::{self, Failure};
 use crate::shared::flags::{self, Limits};
 use crate::shared::signals::StopSignals;
-use crate::tools::Source;
 
 const AFTER_HELP: &str = "\
 Stdout carries only the protocol, and warnings go to stderr. The server ends with its stdin.
@@ -37,7 +33,7 @@ pub struct McpArgs {
     /// A folder of .json and .toml tool files, or one file. Changes take effect at once
     #[arg(long, value_name = "PATH")]
     tools: Option<PathBuf>,
-    /// The session's name [default: the working folder's name, with a random ending]
+    /// The session's name [default: the working folder's name, with an ending that is the same after a restart]
     #[arg(long = "as", value_name = "NAME", value_parser = flags::name)]
     name: Option<String>,
     /// Let the model add and remove tools in the folder, and so run any command as you
@@ -52,13 +48,17 @@ pub struct McpArgs {
     ask_timeout: Option<Duration>,
     /// Whom the results are for
     #[arg(long, default_value = "auto", ignore_case = true)]
-    mode: Mode,
+    mode: ModeFlag,
     /// The most that one result for a model holds
     #[arg(long, value_name = "SIZE", default_value = "10000", allow_hyphen_values = true)]
     #[arg(value_parser = Budget::parse)]
     result_budget: Budget,
-    #[command(flatten)]
-    wake: WakeFlags,
+    /// Start a turn in an idle Claude Code or Codex when something comes for it, which costs tokens
+    #[arg(long)]
+    wake: bool,
+    /// Wake any other client by running this with bash -c, with a notice on its stdin
+    #[arg(long, value_name = "CODE")]
+    wake_command: Option<String>,
     /// Do not count the tool or handler that has started this agent as waiting for it
     #[arg(long)]
     no_parent: bool,
@@ -74,29 +74,41 @@ pub struct McpArgs {
     limits: Limits,
 }
 
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum ModeFlag {
+    /// model for Claude Code, Codex, Gemini CLI and opencode, and raw for other clients
+    Auto,
+    /// Clean text within the budget, and slow tools go on in the background
+    Model,
+    /// Whole and unchanged, for programs
+    Raw,
+}
+
 pub async fn run(args: McpArgs, settings: &Settings) -> Result<(), Failure> {
-    let stop = StopSignals::listen().map_err(Failure::other)?;
+    let mut stop = StopSignals::listen().map_err(Failure::other)?;
     let source = args.tools.as_deref().map(Source::new);
     if args.allow_register && source.as_ref().is_some_and(|source| source.path().is_file()) {
         return Err(Failure::new(exit::USAGE, "--allow-register needs a folder for --tools"));
     }
-    // Without a home there is no broker, which must not cost the tools.
-    let settings = connect::pinned(settings).unwrap_or_else(|_| settings.clone());
-    // Further off, an `Instant` could overflow.
-    let block = args.block.min(Duration::from_secs(u32::MAX.into()));
-    let McpArgs { ask_timeout, wake, limits, .. } = args;
-    let options = Options { settings: settings.clone(), block, ask_timeout, wake, limits };
-    let parent = if args.no_parent { ParentCall::None } else { ParentCall::Inherited };
-    let server = Server {
-        tools: LiveCatalog::watch(source),
-        runner: Runner::new(limits, args.concurrency, block, settings).into(),
-        conversations: Conversations::start(options, args.name, parent, args.forget_after),
-        mode: args.mode,
-        budget: args.result_budget,
+    let options = Options {
+        settings: settings.clone(),
+        name: args.name,
         allow_register: args.allow_register,
-        hung_up: CancellationToken::new(),
+        block: args.block,
+        ask_timeout: args.ask_timeout,
+        mode: match args.mode {
+            ModeFlag::Auto => Mode::Auto,
+            ModeFlag::Model => Mode::Model,
+            ModeFlag::Raw => Mode::Raw,
+        },
+        budget: args.result_budget,
+        wake: Wake { natively: args.wake, command: args.wake_command },
+        parent: if args.no_parent { ParentCall::None } else { ParentCall::Inherited },
+        forget_after: args.forget_after,
+        concurrency: args.concurrency,
+        limits: args.limits.into(),
     };
-    serve_stdio(server, stop).await
+    server::serve(source, options, stop.next()).await.map_err(Failure::other)
 }
 
 fn count(text: &str) -> Result<NonZeroU16, &'static str> {

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
+use unwedge_cli_common::limits::RunLimits;
 use unwedge_tokio::{Background, Command, Detached, Keep, Settings, TerminalSize, parse_size};
 
 use crate::shared::flags::{self, Limits};
@@ -123,7 +124,7 @@ impl RunFlags {
             })
             .detached(self.detached.into());
         command = self.max_memory.into_iter().fold(command, Command::max_memory);
-        command = self.limits.apply(command);
+        command = RunLimits::from(self.limits).apply(command);
         command = self.idle_timeout.into_iter().fold(command, Command::idle_timeout);
         command = self.spill.iter().fold(command, Command::spill);
         command = self.spill_limit.into_iter().fold(command, Command::spill_limit);

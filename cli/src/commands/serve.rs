@@ -10,11 +10,12 @@ use unwedge_tokio::{Call, Inert, Outcome, Report, Running, Session, Settings, Sp
 
 use super::program::RunFlags;
 use crate::shared::exit::{self, Failure};
-use crate::shared::message::{
+use crate::shared::signals::{JobControl, StopSignals};
+use crate::shared::{flags, terminal};
+use unwedge_cli_common::connect;
+use unwedge_cli_common::message::{
     Answer, describe_failure, is_wanted, printed, reply_to_fit, transcript,
 };
-use crate::shared::signals::{JobControl, StopSignals};
-use crate::shared::{connect, flags, terminal};
 
 /// How long after a handler's death by a signal the same signal may still reach us, as when a whole
 /// service is stopped.
@@ -59,7 +60,7 @@ async fn serve(
     // It never asks, so it has no use for the variable or for a warning about it.
     let builder = connect::session(&settings)
         .name(&name)
-        .model("unwedge serve")
+        .model(unwedge_mcp::agent::SERVE)
         .read_receipts()
         .ask_timeout(Duration::ZERO);
     let session = tokio::select! {
@@ -192,7 +193,7 @@ impl Responder<'_> {
 
     fn spawn(&self, message: &Taken, call: Option<&Call>) -> Result<Rc<Running>, SpawnError> {
         // A sender must not be able to make the environment too large to start with.
-        let from = terminal::clip(&message.from().to_string(), 16 << 10);
+        let from = unwedge_cli_common::clip(&message.from().to_string(), 16 << 10);
         (self.flags.command(&self.settings).stdin(transcript(message)))
             .env("UNWEDGE_FROM", from)
             .env("UNWEDGE_ATTEMPT", message.attempt().to_string())

@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 use unwedge_tokio::{AskError, BrokerStatus, Inert, Place, Settings, show_duration};
 
 use crate::shared::exit::{self, Failure};
-use crate::shared::{connect, json, terminal};
+use crate::shared::{json, terminal};
+use unwedge_cli_common::connect;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  unwedge status --json | jq .counters.deadlocks_refused")]

@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use unwedge_mcp::tools::{Broken, Catalog, Served, Source, serve_as_child};
 use unwedge_tokio::Inert;
 
 use crate::shared::exit::{self, Failure};
 use crate::shared::terminal::{self, BOLD, DIM, styled};
-use crate::tools::{Broken, Catalog, Served, Source, serve_as_child};
 
 const AFTER_HELP: &str = "\
 Exit codes:
@@ -61,11 +61,11 @@ fn table(catalog: &Catalog) -> String {
         let warning =
             |text: String| ["warning".into(), tool.name.clone(), Inert(&text).to_string()];
         let line = ["ok".into(), tool.name.clone(), format!("{origin}{notes}")];
-        [line].into_iter().chain(tool.warnings().into_iter().map(warning))
+        [line].into_iter().chain(tool.schema.warnings().into_iter().map(warning))
     });
     let broken = catalog.broken.iter().map(|Broken { name, origin, error }| {
         let name = Inert(name.as_deref().unwrap_or("-")).to_string();
-        ["broken".into(), name, format!("{origin}: {}", styled(BOLD, Inert(&error.0)))]
+        ["broken".into(), name, format!("{origin}: {}", styled(BOLD, Inert(&error.message)))]
     });
     let rows = terminal::table(&served.chain(broken).collect::<Vec<_>>());
     match (catalog.served.len(), catalog.broken.len()) {

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use unwedge_tokio::{Command, parse_duration, parse_size};
+use unwedge_cli_common::limits::RunLimits;
+pub use unwedge_cli_common::limits::{parse_memory as memory, parse_timeout as timeout};
+use unwedge_tokio::{parse_duration, parse_size};
 
 // The limits on a run. A doc comment here would replace the subcommand's own in `--help`.
 #[derive(Clone, Copy, Debug, clap::Args)]
@@ -21,36 +23,15 @@ pub struct Limits {
     pub max_output: Option<u64>,
 }
 
-impl Limits {
-    /// Sets the limits that were given, and leaves the rest as `command` has them.
-    pub fn apply(self, mut command: Command) -> Command {
-        let cap = self.max_output.map(|cap| cap.try_into().unwrap_or(usize::MAX));
-        command = cap.into_iter().fold(command, Command::max_output);
-        command = self.timeout.into_iter().fold(command, Command::timeout);
-        command = self.grace.into_iter().fold(command, Command::grace);
-        self.linger.into_iter().fold(command, Command::linger)
-    }
-}
-
-/// Parses a duration, which must not be zero.
-pub fn timeout(text: &str) -> Result<Duration, String> {
-    match parse_duration(text) {
-        Ok(Duration::ZERO) => Err("it must be more than zero; try 500ms, 1.5s or 1h30m".into()),
-        parsed => parsed.map_err(|error| error.to_string()),
+impl From<Limits> for RunLimits {
+    fn from(Limits { timeout, grace, linger, max_output }: Limits) -> Self {
+        Self { timeout, grace, linger, max_output }
     }
 }
 
 /// As [`timeout`], or `none` for no limit.
 pub fn timeout_or_none(text: &str) -> Result<Duration, String> {
     if text.trim().eq_ignore_ascii_case("none") { Ok(Duration::MAX) } else { timeout(text) }
-}
-
-/// Parses a size, which must not be zero.
-pub fn memory(text: &str) -> Result<u64, String> {
-    match parse_size(text) {
-        Ok(0) => Err("it must be more than zero; try 512MiB or 2G".into()),
-        parsed => parsed.map_err(|error| error.to_string()),
-    }
 }
 
 /// Parses a session's name.

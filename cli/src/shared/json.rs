@@ -3,8 +3,6 @@
 use serde_json::{Value, json};
 use unwedge_tokio::{Edge, EdgeKind, OpenAsk, Peer};
 
-pub type Object = serde_json::Map<String, Value>;
-
 pub fn peer(peer: &Peer) -> Value {
     json!({"id": peer.id(), "name": peer.name()})
 }
@@ -25,16 +23,6 @@ pub fn open_ask(ask: &OpenAsk) -> Value {
         "age_ms": millis(ask.age()),
         "remaining_ms": millis(ask.remaining()),
     })
-}
-
-/// JSON text. Nothing that we encode can fail to.
-pub fn encode(value: &(impl serde::Serialize + ?Sized)) -> String {
-    serde_json::to_string(value).unwrap_or_default()
-}
-
-/// A string's own text, or any other value's JSON.
-pub fn as_text(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
 pub fn millis(span: std::time::Duration) -> u64 {

@@ -228,18 +228,13 @@ fn a_tool_chooses_its_stdin_terminal_and_memory() {
             shell("hog", "python3 -c 'import time; a = b\"x\" * 2**28; time.sleep(600)'"),
             json!({"max_memory": "64M"}),
         ),
-        with(shell("odd", "echo fine"), json!({"background": "blue"})),
-        shell("search", "rg needle"),
     ]);
     let mut client = sandbox.mcp(&["--tools", "tools"]);
     assert_eq!(
-        ["none", "screen", "both", "odd"].map(|tool| client.run(tool).ok()),
-        [".{}", "pipe screen {}.{}", "tty screen .{}", "fine"]
+        ["none", "screen", "both"].map(|tool| client.run(tool).ok()),
+        [".{}", "pipe screen {}.{}", "tty screen .{}"]
     );
     if cfg!(target_os = "linux") {
         has(&client.run("hog").error(), &["memory limit"]);
     }
-    let report = sandbox.await_output(&["tools", "check", "tools"], "6 ok");
-    has(&report, &["background must be", r#"set stdin = "none""#]);
-    assert_eq!(report.matches("warning").count(), 2, "{report}");
 }

@@ -19,7 +19,7 @@ fn arguments_arrive_as_json_and_stdout_is_the_result() {
     for generation in GENERATIONS {
         let arguments = json!({"text": "$(touch hit) `touch hit` '\" \u{0} €"});
         let printed = sandbox.mcp_speaking(generation, TOOLS).call("echo", arguments.clone()).ok();
-        assert_eq!(printed, format!("{arguments} {arguments}"));
+        assert_eq!(printed, format!("\n{arguments} {arguments}"));
     }
     assert!(!sandbox.home().join("hit").exists());
 }
@@ -258,4 +258,14 @@ fn a_request_that_cannot_be_read_is_answered_under_its_id() {
     client.write(&huge[..huge.len() - 1]);
     assert_eq!(client.run("echo").ok(), "{}");
     has(&client.stderr(), &["ignoring a line of stdin"]);
+}
+
+#[test]
+fn a_request_after_half_of_another_is_served_and_that_one_is_refused() {
+    let sandbox = Sandbox::new();
+    let mut client = sandbox.mcp(&[]);
+    let list = |id| format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/list","params":{{}}}}"#);
+    client.write(format!("{}{}", &list(70)[..50], list(71)));
+    assert!(client.expect(|it| it["id"] == 71)["result"]["tools"].is_array());
+    assert_eq!(client.expect(|it| it["id"] == 70)["error"]["code"], -32700);
 }

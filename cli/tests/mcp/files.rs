@@ -121,7 +121,7 @@ fn a_file_that_cannot_be_loaded_gets_its_cause() {
 fn files_run_the_same_however_they_were_saved() {
     let sandbox = Sandbox::new();
     let mut names = Vec::new();
-    for encoding in ["utf8", "utf8_bom", "le", "le_bom", "be", "be_bom"] {
+    for encoding in ["utf8", "utf8_bom", "le_bom", "be_bom"] {
         for format in ["JSON", "Toml"] {
             let name = format!("{encoding}_{}", format.to_lowercase());
             let text = match format {
@@ -197,29 +197,34 @@ fn long_chains_and_rings_of_references_do_not_overflow_the_stack() {
 #[test]
 fn the_plain_report_has_a_line_for_each_tool() {
     let sandbox = Sandbox::with_tools(&[
-        with(shell("sound", "true"), json!({"timout": 5})),
+        with(shell("sound", "true"), json!({"owner": "me"})),
         shell("bad\u{1b}[31m", "true"),
     ]);
     let output = sandbox.unwedge(&["tools", "check", "tools"]).output().unwrap();
     let text = String::from_utf8(output.stdout).unwrap();
     let lines: Vec<_> = text.lines().collect();
-    has(lines[0], &["ok", "sound", "all.json (entry 1)", "unused fields: timout"]);
+    has(lines[0], &["ok", "sound", "all.json (entry 1)", "unused fields: owner"]);
     has(lines[1], &["broken", "all.json (entry 2)", "name must match"]);
     assert_eq!((lines[2], output.status.code()), ("1 ok, 1 broken", Some(1)));
     assert!(!text.contains('\u{1b}'));
 }
 
 #[test]
-fn damaged_utf16_is_refused_and_not_patched() {
+fn damaged_or_unmarked_utf16_is_refused_and_not_patched() {
     let sandbox = Sandbox::new();
-    let units: Vec<_> = shell("t", "echo ?").to_string().encode_utf16().collect();
+    let units: Vec<_> = format!("\u{feff}{}", shell("t", "echo ? é")).encode_utf16().collect();
     let lone_surrogate = units.iter().map(|&unit| if unit == '?' as u16 { 0xd800 } else { unit });
     sandbox.put("a.json", lone_surrogate.flat_map(u16::to_le_bytes).collect::<Vec<_>>());
     let odd_length = units.iter().flat_map(|unit| unit.to_be_bytes()).chain([0]);
     sandbox.put("b.json", odd_length.collect::<Vec<_>>());
+    sandbox.put("c.json", Vec::from_iter(units[1..].iter().flat_map(|unit| unit.to_le_bytes())));
     let report = check(&sandbox, "tools");
-    let reason = "the file is not valid UTF-16; save it as UTF-8";
-    assert_eq!(column(&report["broken"], "reason"), [reason; 2]);
+    let reasons = column(&report["broken"], "reason");
+    let causes = ["not valid UTF-16LE", "not valid UTF-16BE", "UTF-16 with no byte order mark"];
+    assert_eq!(reasons.len(), causes.len());
+    for (reason, cause) in reasons.iter().zip(causes) {
+        has(reason, &[cause, "as UTF-8"]);
+    }
 }
 
 #[test]

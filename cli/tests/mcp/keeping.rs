@@ -1,5 +1,6 @@
 //! A message counts as handled once a result has carried it.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::process::Stdio;
 
@@ -7,7 +8,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::asks::{await_unread, letter, next_news};
-use crate::client::handshake;
+use crate::client::{CLAUDE, CODEX, Client, handshake};
 use crate::common::{Process, Sandbox};
 use crate::has;
 
@@ -61,4 +62,35 @@ fn a_sender_reads_in_wait_that_its_message_was_not_handled() {
     });
     ann.call("send", letter("bob", "the plan")).ok();
     has(&next_news(&mut ann), &["bob has not handled your message \"the plan\"", "set-aside"]);
+}
+
+fn own_name(client: &mut Client) -> String {
+    client.run("sessions").ok().split_once(" (you)").unwrap().0.trim_start_matches("- ").into()
+}
+
+#[test]
+fn with_no_name_mail_reaches_the_same_client_in_the_same_folder_after_a_restart() {
+    let sandbox = Sandbox::new();
+    let mut ann = sandbox.agent("ann", &[]);
+    let start = |client| sandbox.agent_from(client, &mut sandbox.unwedge(&["mcp"]));
+    let mut first = start(CLAUDE);
+    let name = own_name(&mut first);
+    has(&ann.call("send", letter(&name, "the plan")).ok(), &["Delivered"]);
+    first.process.stdin.take();
+    first.process.finish();
+    sandbox.await_count("sessions", 1);
+
+    assert_ne!(own_name(&mut start(CODEX)), name);
+    assert_eq!(start(CLAUDE).run("wait").ok(), "Message from ann:\nthe plan");
+}
+
+#[test]
+fn windows_that_start_together_get_different_names() {
+    let sandbox = Sandbox::new();
+    let _broker = sandbox.broker(&[]);
+    let start = || sandbox.agent_from(CLAUDE, &mut sandbox.unwedge(&["mcp"]));
+    let mut windows = std::thread::scope(|scope| {
+        [(); 6].map(|()| scope.spawn(start)).map(|it| it.join().unwrap())
+    });
+    assert_eq!(BTreeSet::from_iter(windows.iter_mut().map(own_name)).len(), 6);
 }

@@ -15,6 +15,7 @@ mod guard;
 mod keeping;
 mod leaving;
 mod parents;
+mod settings;
 mod setup;
 mod stored;
 mod strain;

@@ -56,3 +56,25 @@ fn it_says_where_each_part_goes_changes_nothing_and_refuses_bad_flags() {
     let refused = sandbox.unwedge(&["setup", "codex", "--", "--blok", "9m"]).output().unwrap();
     assert_eq!((refused.status.code(), &*refused.stdout), (Some(2), &[][..]));
 }
+
+#[test]
+fn odd_settings_and_flags_give_a_config_that_works() {
+    let sandbox = Sandbox::new();
+    let other = sandbox.home().join("other");
+    let flags = ["--as", "a\u{7f}b", "--socket", other.to_str().unwrap()];
+    for flags in [&flags[..2], &flags, &["--dir", sandbox.dir().to_str().unwrap()], &["--scope=-c"]]
+    {
+        let mut setup = sandbox.unwedge(&["setup", "--json", "codex", "--"]);
+        let printed = setup.args(flags).env("UNWEDGE_SCOPE", "-a-b").output().unwrap().stdout;
+        let file = serde_json::from_slice::<Value>(&printed).unwrap()["files"][0].take();
+        let config: Value = toml::from_str(file["content"].as_str().unwrap()).unwrap();
+        let args = config["mcp_servers"]["unwedge"]["args"].as_array().unwrap();
+        let args = Vec::from_iter(args.iter().map(|word| word.as_str().unwrap()));
+        assert!(args.ends_with(flags), "{args:?}");
+        for flags in [&["--dir", "--socket"][..], &["--scope"]] {
+            let is_one = |word: &&&str| flags.iter().any(|flag| word.starts_with(flag));
+            assert_eq!(args.iter().filter(is_one).count(), 1, "{args:?}");
+        }
+        assert_eq!(sandbox.mcp(&args[1..]).tools().len(), 5);
+    }
+}

@@ -1,9 +1,11 @@
 //! What `graph`, `list`, `sessions` and the log show of a stall.
 
+use std::process::Stdio;
+
 use serde_json::json;
 
 use crate::asks::letter;
-use crate::common::{Sandbox, eventually};
+use crate::common::{Process, Sandbox, eventually};
 use crate::{has, with};
 
 #[test]
@@ -81,4 +83,34 @@ fn a_bad_timeout_sends_nothing() {
         );
     }
     assert_eq!(bob.run("sessions").hint, None);
+}
+
+#[test]
+fn an_empty_wait_names_those_who_listen_beside_a_serve_or_an_agent_at_work() {
+    let sandbox = Sandbox::new();
+    let (mut ann, mut bob) = (sandbox.agent("ann", &[]), sandbox.agent("bob", &[]));
+    let _worker =
+        Process::spawn(sandbox.unwedge(&["serve", "--as", "worker", "cat"]).stderr(Stdio::null()));
+    ann.start("wait", json!({}));
+    sandbox.await_count("sessions", 3);
+    sandbox.await_count("listening", 1);
+    let look = json!({"seconds": 0});
+    has(&bob.call("wait", look.clone()).ok(), &["Everyone else is listening too (ann)"]);
+    let _cy = sandbox.agent("cy", &[]);
+    has(&bob.call("wait", look).ok(), &["Others are listening too (ann)"]);
+}
+
+#[test]
+fn two_agents_that_keep_answering_each_other_are_told_so() {
+    let sandbox = Sandbox::new();
+    let (mut ann, mut bob) = (sandbox.agent("ann", &[]), sandbox.agent("bob", &[]));
+    let rounds = [(); 11].map(|()| {
+        ann.call("send", letter("bob", "thanks")).ok();
+        let bobs = bob.run("wait").more.concat();
+        bob.call("send", letter("ann", "thank you")).ok();
+        [bobs, ann.run("wait").more.concat()]
+    });
+    assert_eq!(rounds[..9].concat().concat(), "");
+    has(&rounds[10][0], &["You and ann", "back and forth 10 times"]);
+    has(&rounds[10][1], &["You and bob", "back and forth 11 times"]);
 }

@@ -177,3 +177,20 @@ fn opencode_reads_a_message_once_though_it_cancels_every_call() {
     sandbox.tell(&["--as", "next", "bob", "another"]);
     has(&sandbox.ring(2), &["next"]);
 }
+
+#[test]
+fn an_agent_that_has_read_an_ask_and_gone_idle_is_reminded_once() {
+    let sandbox = Sandbox::new();
+    let (mut ann, mut bob) = (sandbox.agent("ann", &[]), sandbox.agent("bob", &LOGGED));
+    let ask = ann.start("ask", with(letter("bob", "the private question"), json!({"timeout": 8})));
+    sandbox.ring(1);
+    has(&bob.run("wait").ok(), &["Ask from ann"]);
+    let reminder = sandbox.ring(2);
+    has(&reminder, &["an ask from \"ann\" (ask_id ", "mcp__unwedge__reply"]);
+    assert!(!reminder.contains("private"), "{reminder}");
+    has(&ann.finish(ask).error(), &["timed out"]);
+
+    // No second one has come, and the first has not used up the next ring.
+    sandbox.tell(&["bob", "hello"]);
+    has(&sandbox.ring(3), &["a message"]);
+}

@@ -62,7 +62,7 @@ impl<'a, T: Deserialize<'a>> Deserialize<'a> for Lenient<T> {
 
 /// The text of one valid JSON value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
-pub struct Raw<'a>(pub(crate) &'a str);
+pub struct Raw<'a>(pub &'a str);
 
 impl Serialize for Raw<'_> {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
@@ -92,7 +92,7 @@ fn outside_strings(json: &str) -> impl Iterator<Item = (char, bool)> {
 /// A JSON string as it was written, with its quotes and escapes.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(try_from = "Raw<'a>", bound(deserialize = "'de: 'a"))]
-pub struct Text<'a>(pub(crate) Raw<'a>);
+pub struct Text<'a>(pub Raw<'a>);
 
 impl<'a> TryFrom<Raw<'a>> for Text<'a> {
     type Error = Malformed;
@@ -109,7 +109,7 @@ impl<'a> Text<'a> {
     }
 
     /// Its text, spelled the same whichever escapes its writer chose.
-    pub(crate) fn respelled(self) -> Cow<'a, str> {
+    pub fn respelled(self) -> Cow<'a, str> {
         // These two are the only escapes that have another common spelling.
         let odd = self.0.0.contains('\\') && (self.0.0.contains("\\u") || self.0.0.contains("\\/"));
         if odd { encode(&self.decode()).into() } else { self.0.0.into() }
@@ -164,17 +164,17 @@ impl<'a> Object<'a> {
         Self::parse(core::str::from_utf8(bytes).map_err(|_| Malformed("UTF-8"))?)
     }
 
-    pub(crate) fn text(&self) -> &'a str {
+    pub fn text(&self) -> &'a str {
         self.text
     }
 
-    pub(crate) fn get(&self, name: &str) -> Option<Raw<'a>> {
+    pub fn get(&self, name: &str) -> Option<Raw<'a>> {
         self.fields.iter().rev().find(|(key, ..)| *key.0 == *name.as_bytes()).map(|field| field.2)
     }
 
-    #[cfg(feature = "guard")]
-    pub(crate) fn values(&self) -> impl Iterator<Item = Raw<'a>> {
-        self.fields.iter().map(|field| field.2)
+    /// Each field's name, and its value.
+    pub fn fields(&self) -> impl Iterator<Item = (&[u8], Raw<'a>)> {
+        self.fields.iter().map(|(name, _, value)| (&*name.0, *value))
     }
 
     /// Its text without the fields in `remove`, and with those of `add`, which must have some.

@@ -3,7 +3,7 @@
 mod oracle;
 mod rig;
 
-use self::oracle::Method;
+use self::oracle::{Method, Ticks, Times};
 use self::rig::{Ids, Rig, Step};
 use crate::asks::with_counterexample;
 use crate::system::Reached;
@@ -15,12 +15,26 @@ use crate::system::Reached;
 pub fn play(bytes: &[u8], reached: &mut Reached) {
     let Some((first, rest)) = bytes.split_first() else { return };
     let ids = if first & 1 == 0 { Ids::Unique } else { Ids::Reused };
-    // Some schedules have few crashes, so that a server gets old enough to freeze.
-    let steps = rest.as_chunks().0.iter().map(|&[kind, arg]| step(kind, arg, first & 2 == 0));
-    let opening = [Step::Call(Method::Initialize), Step::Answer(0)];
-    let mut rig = Rig::new(ids, first & 4 == 0, reached);
+    // A few have a client's own timeout, which takes far more ticks.
+    let times = if first >> 4 == 0 && first & 8 == 0 { Times::OPENCODE } else { Times::SHORT };
+    let mut steps = Vec::new();
+    if first & 12 == 4 {
+        steps.extend([Step::Call(Method::Initialize), Step::Answer(0)]);
+    } else if times.follows_opencode {
+        steps.push(Step::Call(Method::List));
+    }
+    for &[kind, arg] in rest.as_chunks().0 {
+        // Some have few crashes, so that a server gets old enough to freeze.
+        match step(kind, arg, first & 2 == 0) {
+            Step::Wait(ticks @ ..20) if times.follows_opencode => {
+                steps.push(Step::Wait(ticks * 20))
+            }
+            step => steps.push(step),
+        }
+    }
+    let mut rig = Rig::new(times, ids, first & 4 == 0, reached);
     with_counterexample(format_args!("{ids:?}, {first:#b}"), &mut Vec::new(), |done| {
-        for step in opening.into_iter().filter(|_| first & 12 == 4).chain(steps) {
+        for step in steps {
             done.push(step);
             rig.step(step);
         }
@@ -30,7 +44,7 @@ pub fn play(bytes: &[u8], reached: &mut Reached) {
 
 fn step(kind: u8, arg: u8, crashes_often: bool) -> Step {
     let pick = usize::from(arg);
-    match kind % 48 {
+    match kind % 51 {
         0..5 => Step::Call(Method::Tool),
         5 => Step::Call(Method::List),
         6 => Step::Call(if arg & 1 == 0 { Method::Listen } else { Method::Initialize }),
@@ -57,7 +71,12 @@ fn step(kind: u8, arg: u8, crashes_often: bool) -> Step {
         32 => Step::Exit,
         33..37 if crashes_often => Step::Crash,
         37 if arg < 24 => Step::Wait(240),
-        37 | 38 => Step::Wait(arg % 20),
-        _ => Step::Wait(arg % 4),
+        37 | 38 => Step::Wait(Ticks::from(arg % 20)),
+        48 => Step::Log,
+        49 if arg < 32 => Step::Tell(arg < 16),
+        49 => Step::Work(arg < 144),
+        50 if arg < 64 => Step::AnswerAtLength(pick),
+        50 => Step::Glue,
+        _ => Step::Wait(Ticks::from(arg % 4)),
     }
 }

@@ -1,18 +1,48 @@
 //! What the guard must do, worked out naively, one tick at a time.
 
-use unwedge_protocol::guard::Action;
+use unwedge_mcp::guard::Action;
 
 use crate::system::Reached;
 
 pub type Ticks = u32;
 
 pub const TICK_MS: u64 = 250;
-pub const TIMEOUT: Ticks = 4;
-pub const MAX_TIME: Ticks = 18;
-pub const STARTUP: Ticks = 6;
 pub const GRACE: Ticks = 2;
 const BACKOFF: [Ticks; 5] = [0, 2, 4, 8, 16];
 const SETTLED: Ticks = 240;
+
+/// The limits of one schedule, and what the docs derive from them.
+#[derive(Clone, Copy, Debug)]
+pub struct Times {
+    pub timeout: Ticks,
+    pub max_time: Ticks,
+    pub startup: Ticks,
+    /// Whether the timeout is left to follow a client that gives up.
+    pub follows_opencode: bool,
+    /// From one measurement to the next.
+    interval: Ticks,
+    /// For how long output may be only a log of the input.
+    echo: Ticks,
+}
+
+impl Times {
+    pub const SHORT: Self = Self {
+        timeout: 4,
+        max_time: 26,
+        startup: 6,
+        follows_opencode: false,
+        interval: 8,
+        echo: 1,
+    };
+    pub const OPENCODE: Self = Self {
+        timeout: 220,
+        max_time: 700,
+        startup: 300,
+        follows_opencode: true,
+        interval: 40,
+        echo: 4,
+    };
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {
@@ -26,7 +56,7 @@ pub enum Method {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Heard {
     Answer { id: u64, call: usize, has_notice: bool },
-    Failure { id: u64, is_result: bool, why: &'static str },
+    Failure { id: u64, is_result: bool, why: &'static str, names_a_question: bool },
     Progress(usize),
     Acknowledged(u64),
     ToolsChanged(Option<u64>),
@@ -47,8 +77,10 @@ pub struct Call {
     pub is_owed_a_cancel: bool,
     is_abandoned: bool,
     has_failed: bool,
-    is_acknowledged: bool,
+    pub is_acknowledged: bool,
     age: Ticks,
+    /// On the server's clock: since it came or made progress, and that since the server was ready.
+    unheard: Ticks,
     silence: Ticks,
 }
 
@@ -57,7 +89,6 @@ pub struct Question {
     pub is_open: bool,
     pub is_owed_an_answer: bool,
     method: &'static str,
-    calls_before: usize,
     age: Ticks,
 }
 
@@ -66,12 +97,33 @@ pub struct Server {
     pub is_replaying: bool,
     pub has_input: bool,
     pub is_stopped: bool,
-    is_ready: bool,
+    pub is_ready: bool,
     age: Ticks,
     /// The ticks that are left, on its own clock and on the real one.
     to_start: Option<Ticks>,
-    to_show_life: Option<Ticks>,
     to_exit: Option<Ticks>,
+    doubt: Option<Doubt>,
+    misses: u32,
+    /// The ticks that have passed. A sign ages on its own clock.
+    since_miss: Option<Ticks>,
+    since_input: Option<Ticks>,
+    since_sign: Option<Ticks>,
+}
+
+#[derive(Debug)]
+struct Doubt {
+    /// On the server's clock.
+    to_measure: Ticks,
+    /// For how much longer signs of life count, on the real one.
+    to_spare: Ticks,
+    last: Option<Sample>,
+}
+
+/// The processor time that a server has used by a tick, in thousandths of a tick.
+#[derive(Clone, Copy, Debug)]
+pub struct Sample {
+    pub at: Ticks,
+    pub used: Option<u32>,
 }
 
 #[derive(Debug)]
@@ -88,6 +140,7 @@ pub struct Oracle<'a> {
     pub knows_the_revision: bool,
     pub is_leaving: bool,
     pub reached: &'a mut Reached,
+    pub times: Times,
     max_open: usize,
     to_restart: Option<Ticks>,
     restarts: usize,
@@ -95,7 +148,7 @@ pub struct Oracle<'a> {
 }
 
 impl<'a> Oracle<'a> {
-    pub fn new(max_open: usize, reached: &'a mut Reached) -> Self {
+    pub fn new(times: Times, max_open: usize, reached: &'a mut Reached) -> Self {
         let mut oracle = Self {
             calls: Vec::new(),
             questions: Vec::new(),
@@ -107,6 +160,7 @@ impl<'a> Oracle<'a> {
             knows_the_revision: false,
             is_leaving: false,
             reached,
+            times,
             max_open,
             to_restart: Some(0),
             restarts: 0,
@@ -137,6 +191,7 @@ impl<'a> Oracle<'a> {
             has_failed: false,
             is_acknowledged: false,
             age: 0,
+            unheard: 0,
             silence: 0,
         });
         if self.server.is_none() && self.to_restart.is_none() {
@@ -147,6 +202,11 @@ impl<'a> Oracle<'a> {
     }
 
     fn fail(&mut self, call: usize, why: &'static str) {
+        let is_asking = self.questions.iter().any(|it| it.is_open && it.method != "ping");
+        let names_a_question = is_asking && ["--timeout", "(--max-time)"].contains(&why);
+        if names_a_question {
+            self.reached.insert("question named");
+        }
         let call = &mut self.calls[call];
         (call.is_open, call.may_be_sent) = (false, false);
         (call.is_abandoned, call.has_failed) = (true, true);
@@ -154,6 +214,7 @@ impl<'a> Oracle<'a> {
             id: call.id,
             is_result: call.method == Method::Tool,
             why,
+            names_a_question,
         });
         self.reached.insert(why);
     }
@@ -164,24 +225,111 @@ impl<'a> Oracle<'a> {
         (call.is_open, call.is_abandoned) = (false, true);
         (call.may_be_sent, call.is_owed_a_cancel) = (is_there, is_there);
         if call.method != Method::Listen {
-            self.doubt(4 * TIMEOUT);
+            let Call { age, unheard, .. } = *call;
+            if unheard >= self.times.timeout / 4 {
+                self.miss(age);
+            }
+            self.doubt(self.times.timeout, age);
         }
     }
 
-    fn doubt(&mut self, patience: Ticks) {
-        if let Some(server) = self.server.as_mut().filter(|it| it.is_ready) {
-            server.to_show_life = Some(server.to_show_life.map_or(patience, |it| it.min(patience)));
+    fn ready_server(&mut self) -> Option<&mut Server> {
+        self.server.as_mut().filter(|it| it.is_ready)
+    }
+
+    /// Of a call with this age.
+    fn miss(&mut self, age: Ticks) {
+        if let Some(server) = self.ready_server()
+            && server.since_miss.is_none_or(|since| age <= since)
+        {
+            server.misses += 1;
+            server.since_miss = Some(0);
         }
     }
 
+    fn doubt(&mut self, delay: Ticks, age: Ticks) {
+        let to_spare = self.times.max_time.saturating_sub(age);
+        let Some(server) = self.ready_server() else { return };
+        let doubt = server.doubt.get_or_insert(Doubt { to_measure: delay, to_spare, last: None });
+        if doubt.last.is_none() {
+            doubt.to_measure = doubt.to_measure.min(delay);
+        }
+    }
+
+    /// Any answer, such as one to a ping.
     pub fn life(&mut self) {
         if let Some(server) = self.server.as_mut().filter(|it| !it.is_replaying) {
-            (server.is_ready, server.to_start, server.to_show_life) = (true, None, None);
+            (server.is_ready, server.to_start) = (true, None);
+            if server.misses < 3 {
+                server.doubt = None;
+            }
         }
+    }
+
+    fn serve(&mut self) {
+        if let Some(server) = self.ready_server() {
+            server.misses = 0;
+        }
+        self.life();
+    }
+
+    pub fn input(&mut self) {
+        if let Some(server) = self.ready_server() {
+            server.since_input = Some(0);
+        }
+    }
+
+    /// Of a server that was ready before it.
+    pub fn output(&mut self) {
+        let echo = self.times.echo;
+        if let Some(server) = self.ready_server()
+            && server.since_input.is_none_or(|since| since >= echo)
+        {
+            server.since_sign = Some(0);
+        }
+    }
+
+    pub fn measured(&mut self, sample: Sample) {
+        let Times { timeout, interval, .. } = self.times;
+        let server = self.server.as_mut().expect("only a server is measured");
+        let doubt = server.doubt.as_mut().expect("only one in doubt");
+        doubt.to_measure = interval;
+        let Some(last) = doubt.last.replace(sample) else {
+            if sample.used.is_none() {
+                server.since_sign = Some(0);
+            }
+            return;
+        };
+        let used = sample.used.zip(last.used).map_or(0, |(now, before)| now - before);
+        let is_busy = used >= (sample.at - last.at) * 50;
+        if is_busy {
+            server.since_sign = Some(0);
+        }
+        match (server.since_sign.is_some_and(|since| since < timeout), doubt.to_spare) {
+            (true, 1..) => {
+                _ = self.reached.insert(if is_busy {
+                    "spared for work"
+                } else {
+                    "spared for output"
+                })
+            }
+            (true, 0) => self.stop("busy for too long"),
+            (false, _) if server.misses >= 3 => self.stop("missed three"),
+            (false, _) => self.stop("frozen"),
+        }
+    }
+
+    /// With more than the client can take.
+    pub fn answer_at_length(&mut self, number: usize) {
+        self.serve();
+        self.restarts = 0;
+        self.fail(number, "--max-answer");
+        self.calls[number].has_failed = false;
+        self.calls[number].is_abandoned = false;
     }
 
     pub fn answer(&mut self, number: usize) {
-        self.life();
+        self.serve();
         let call = &mut self.calls[number];
         if !std::mem::take(&mut call.is_open) {
             self.reached.insert("late answer");
@@ -200,22 +348,24 @@ impl<'a> Oracle<'a> {
     pub fn garble(&mut self, call: usize) {
         self.life();
         if self.calls[call].is_open {
+            self.serve();
             self.fail(call, "server's answer is");
         }
     }
 
     pub fn progress(&mut self, number: usize) {
         let call = &mut self.calls[number];
-        call.silence = 0;
+        (call.unheard, call.silence) = (0, 0);
         self.heard.extend((!call.has_failed).then_some(Heard::Progress(number)));
-        if call.is_open || (call.is_abandoned && call.age < MAX_TIME) {
-            self.life();
+        if call.is_open || (call.is_abandoned && call.age < self.times.max_time) {
+            self.serve();
         }
     }
 
     pub fn acknowledge(&mut self, call: usize) {
-        self.calls[call].is_acknowledged = true;
-        self.heard.push(Heard::Acknowledged(self.calls[call].id));
+        if !std::mem::replace(&mut self.calls[call].is_acknowledged, true) {
+            self.heard.push(Heard::Acknowledged(self.calls[call].id));
+        }
         self.life();
     }
 
@@ -231,12 +381,10 @@ impl<'a> Oracle<'a> {
         let has_room = self.open_questions().len() < self.max_open;
         if has_room {
             self.heard.push(Heard::Question(self.questions.len()));
-            let (is_open, calls_before) = (true, self.calls.len());
             self.questions.push(Question {
-                is_open,
+                is_open: true,
                 is_owed_an_answer: false,
                 method,
-                calls_before,
                 age: 0,
             });
         }
@@ -296,8 +444,12 @@ impl<'a> Oracle<'a> {
         for number in self.open_calls() {
             let Call { id, is_acknowledged, server: sent_to, .. } = self.calls[number];
             if is_acknowledged && self.to_restart.is_some() {
-                self.heard.push(Heard::ToolsChanged(Some(id)));
-                self.reached.insert("subscription told");
+                if server.is_ready {
+                    self.heard.push(Heard::ToolsChanged(Some(id)));
+                }
+                self.calls[number].server = None;
+                self.reached.insert("subscription repeated");
+                continue;
             }
             match (sent_to, server.is_ready, self.to_restart) {
                 (None, true, Some(_)) => _ = self.reached.insert("kept for the next"),
@@ -316,26 +468,25 @@ impl<'a> Oracle<'a> {
     pub fn settle(&mut self, is_queue_full: bool) {
         let is_asked = is_queue_full || !self.open_calls().is_empty();
         if let Some(server) = self.server.as_mut().filter(|it| is_asked && !it.is_ready) {
-            server.to_start.get_or_insert(STARTUP);
+            server.to_start.get_or_insert(self.times.startup);
         }
         if is_queue_full {
-            self.doubt(4 * TIMEOUT);
+            self.doubt(self.times.timeout, 0);
         }
     }
 
+    fn waits_for_a_person(&self) -> bool {
+        self.questions.iter().any(|it| it.is_open && it.method == "elicitation/create")
+    }
+
     pub fn tick(&mut self, is_backed_up: bool) {
-        let is_timed = |call: &Call| call.is_open && call.method != Method::Listen;
-        let is_waited_for = |question: &Question| match question.method {
-            "roots/list" => self.calls[..question.calls_before].iter().any(is_timed),
-            method => method != "ping",
-        };
-        let is_paused =
-            is_backed_up || self.questions.iter().any(|it| it.is_open && is_waited_for(it));
+        let is_paused = is_backed_up || self.waits_for_a_person();
         self.reached.extend(is_backed_up.then_some("backed up"));
         let own = Ticks::from(!is_paused);
         let is_ready = self.server.as_ref().is_some_and(|server| server.is_ready);
         for call in &mut self.calls {
             call.age += 1;
+            call.unheard += own;
             call.silence = if is_ready { call.silence + own } else { 0 };
         }
         self.questions.iter_mut().for_each(|question| question.age += 1);
@@ -346,29 +497,48 @@ impl<'a> Oracle<'a> {
             server.age += 1;
             count_down(&mut server.to_exit, 1);
             count_down(&mut server.to_start, own);
-            count_down(&mut server.to_show_life, own);
+            server.since_miss = server.since_miss.map(|since| since + 1);
+            server.since_input = server.since_input.map(|since| since + 1);
+            server.since_sign = server.since_sign.map(|since| since + own);
+            if let Some(doubt) = &mut server.doubt {
+                doubt.to_measure = doubt.to_measure.saturating_sub(own);
+                doubt.to_spare = doubt.to_spare.saturating_sub(1);
+            }
         }
         self.time_out_requests();
         self.do_what_is_due();
     }
 
     fn time_out_requests(&mut self) {
+        let Times { timeout, max_time, follows_opencode, .. } = self.times;
+        let mut youngest = None;
         for number in self.open_calls() {
             let call = &mut self.calls[number];
             let why = match call.method {
                 Method::Listen => continue,
-                _ if call.silence >= TIMEOUT => "--timeout",
-                _ if call.age >= MAX_TIME => "--max-time",
+                _ if call.silence >= timeout => "--timeout",
+                _ if call.unheard >= timeout && follows_opencode => {
+                    self.reached.insert("the start counted");
+                    "--timeout"
+                }
+                _ if call.age >= max_time => "(--max-time)",
                 _ => continue,
             };
 
             call.is_owed_a_cancel = call.server.is_some() && call.method != Method::Initialize;
             self.reached.extend(call.server.is_none().then_some("taken back"));
+            let age = call.age;
             self.fail(number, why);
-            self.doubt(3 * TIMEOUT);
+            if !self.waits_for_a_person() {
+                self.miss(age);
+            }
+            youngest = Some(age);
+        }
+        if let Some(age) = youngest {
+            self.doubt(0, age);
         }
         for question in self.open_questions() {
-            if self.questions[question].age >= MAX_TIME {
+            if self.questions[question].age >= max_time {
                 self.withdraw(question);
                 self.questions[question].is_owed_an_answer = true;
                 self.reached.insert("question timed out");
@@ -380,7 +550,8 @@ impl<'a> Oracle<'a> {
         match self.server {
             None if self.to_restart.take_if(|left| *left == 0).is_some() => {
                 let is_replaying = self.has_handshake;
-                let to_start = (is_replaying || self.knows_the_revision).then_some(STARTUP);
+                let to_start =
+                    (is_replaying || self.knows_the_revision).then_some(self.times.startup);
                 self.server =
                     Some(Server { is_replaying, has_input: true, to_start, ..Server::default() });
                 self.calls.iter_mut().for_each(|call| call.silence = 0);
@@ -389,7 +560,14 @@ impl<'a> Oracle<'a> {
             }
             Some(Server { to_exit: Some(0), .. }) => self.stop("outlasted the grace"),
             Some(Server { to_exit: None, to_start: Some(0), .. }) => self.stop("never started"),
-            Some(Server { to_exit: None, to_show_life: Some(0), .. }) => self.stop("frozen"),
+            Some(Server {
+                to_exit: None,
+                is_stopped: false,
+                doubt: Some(Doubt { to_measure: 0, .. }),
+                ..
+            }) => {
+                self.actions.push(Action::Measure);
+            }
             _ => {}
         }
     }

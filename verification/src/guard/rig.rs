@@ -6,19 +6,21 @@ use std::time::Duration;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use unwedge_core::Instant;
-use unwedge_protocol::guard::{Action, Guard, Limits};
+use unwedge_mcp::guard::{Action, Config, Guard};
+use unwedge_mcp::secrets::Secrets;
 
-use super::oracle::{
-    Call, GRACE, Heard, MAX_TIME, Method, Oracle, STARTUP, TICK_MS, TIMEOUT, Ticks,
-};
+use super::oracle::{Call, GRACE, Heard, Method, Oracle, Sample, TICK_MS, Ticks, Times};
 use crate::system::Reached;
 
 const SUBSCRIPTION: &str = "io.modelcontextprotocol/subscriptionId";
 const MAX_LINE: usize = 128 << 10;
+const MAX_ANSWER: usize = 16 << 10;
+const SECRET: &str = "hunter2";
 /// What tells our failures apart. Of several in one, the first counts.
-const CAUSES: [&str; 7] = [
+const CAUSES: [&str; 8] = [
+    "--max-answer",
     "--timeout",
-    "--max-time",
+    "(--max-time)",
     "given up",
     "open requests",
     "server's answer is",
@@ -36,6 +38,8 @@ pub enum Step {
     Answer(usize),
     /// In one array.
     AnswerAll,
+    /// Of an open call of a tool, with more than the client can take.
+    AnswerAtLength(usize),
     /// With a line that is too long, or no JSON.
     Garble(usize),
     Progress(usize),
@@ -49,6 +53,14 @@ pub enum Step {
     ClientNote,
     ServerNote,
     Stray,
+    /// To stderr, with a secret.
+    Log,
+    /// Whether the server uses the processor from now on.
+    Work(bool),
+    /// Whether the system tells of that.
+    Tell(bool),
+    /// The next call and the next answer each come after half a line.
+    Glue,
     StopReading {
         within_a_line: bool,
     },
@@ -63,7 +75,7 @@ pub enum Step {
     /// Of a server that was told to.
     Exit,
     Crash,
-    Wait(u8),
+    Wait(Ticks),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,6 +102,10 @@ struct Server {
     questions: BTreeMap<u64, usize>,
     has_read: bool,
     is_initialized: bool,
+    is_working: bool,
+    /// Its processor time, in thousandths of a tick.
+    used: u32,
+    glues: bool,
 }
 
 #[derive(Debug)]
@@ -102,6 +118,8 @@ pub struct Rig<'a> {
     is_inline: bool,
     server: Server,
     is_stalled: bool,
+    client_glues: bool,
+    tells_cpu_time: bool,
     /// The id of each question that the client has seen, and not answered.
     questions: BTreeMap<usize, Value>,
     question_by_id: BTreeMap<String, usize>,
@@ -137,20 +155,29 @@ fn messages(line: &[u8]) -> Vec<(String, Value)> {
 }
 
 impl<'a> Rig<'a> {
-    pub fn new(ids: Ids, is_inline: bool, reached: &'a mut Reached) -> Self {
+    pub fn new(times: Times, ids: Ids, is_inline: bool, reached: &'a mut Reached) -> Self {
         let max_open = if ids == Ids::Unique { 8 } else { 4096 };
-        let [timeout, max_time, startup_timeout, grace] =
-            [TIMEOUT, MAX_TIME, STARTUP, GRACE].map(span);
-        let limits =
-            Limits { timeout, max_time, startup_timeout, grace, max_line: MAX_LINE, max_open };
+        let config = Config {
+            timeout: Some(span(times.timeout)).filter(|_| !times.follows_opencode),
+            max_time: span(times.max_time),
+            startup_timeout: Some(span(times.startup)),
+            grace: span(GRACE),
+            max_answer: Some(MAX_ANSWER),
+            has_budget: false,
+            client_is_javascript: false,
+            max_line: MAX_LINE,
+            max_open,
+        };
         let mut rig = Self {
-            guard: Guard::new(Instant::ZERO, limits),
-            oracle: Oracle::new(max_open, reached),
+            guard: Guard::new(Instant::ZERO, config, Secrets::default()),
+            oracle: Oracle::new(times, max_open, reached),
             ticks: 0,
             ids,
             is_inline,
             server: Server::default(),
             is_stalled: false,
+            client_glues: false,
+            tells_cpu_time: true,
             questions: BTreeMap::new(),
             question_by_id: BTreeMap::new(),
             written: BTreeSet::new(),
@@ -193,6 +220,14 @@ impl<'a> Rig<'a> {
         match step {
             Step::Wait(ticks) => (0..ticks).for_each(|_| self.tick()),
             Step::Stall(is_stalled) => self.is_stalled = is_stalled,
+            Step::Work(is_working) => self.server.is_working = is_working,
+            Step::Tell(tells) => self.tells_cpu_time = tells,
+            Step::Glue => (self.client_glues, self.server.glues) = (true, true),
+            Step::Log if is_running => {
+                self.oracle.output();
+                self.guard.handle_stderr(self.now(), b"no answer from db://me:");
+                self.guard.handle_stderr(self.now(), format!("{SECRET}@host\n").as_bytes());
+            }
             Step::Signal => {
                 self.oracle.leave();
                 self.oracle.stop("signalled");
@@ -222,7 +257,11 @@ impl<'a> Rig<'a> {
                 }
                 let had_handshake = self.oracle.has_handshake;
                 let can_speak = is_running && !self.server.has_closed_stdout;
+                let was_ready = self.oracle.server.as_ref().is_some_and(|it| it.is_ready);
                 if let Some(line) = can_speak.then(|| self.server_line(step)).flatten() {
+                    if was_ready {
+                        self.oracle.output();
+                    }
                     self.server_says(&line);
                     if self.oracle.has_handshake && !had_handshake && !is_leaving {
                         let done = self.write(json!({"method": "notifications/initialized"}));
@@ -242,6 +281,9 @@ impl<'a> Rig<'a> {
             (if self.ids == Ids::Unique { call as u64 } else { 0 }..).find(is_free).unwrap_or(0);
         self.oracle.call(id, method);
         let mut params = json!({"call": call, "_meta": {"progressToken": call}});
+        if self.oracle.times.follows_opencode {
+            params["clientInfo"] = json!({"name": "opencode"});
+        }
         if self.is_inline {
             params["_meta"]["io.modelcontextprotocol/protocolVersion"] = json!("2026-07-28");
         }
@@ -260,6 +302,10 @@ impl<'a> Rig<'a> {
         let is_opened = self.oracle.has_handshake || self.oracle.calls.iter().any(is_opening);
         let message = match step {
             Step::Call(Method::Initialize) if self.is_inline || is_opened => return None,
+            Step::Call(method) if std::mem::take(&mut self.client_glues) => {
+                self.oracle.reached.insert("call recovered");
+                return Some(format!(r#"{{"jsonrpc":"2.0","meth{}"#, self.call(method)));
+            }
             Step::Call(method) => return Some(self.call(method)),
             Step::Batch => {
                 return Some(format!("[{}, {}]", self.call(Method::Tool), self.call(Method::List)));
@@ -301,7 +347,9 @@ impl<'a> Rig<'a> {
         }
         self.oracle.knows_the_revision |= self.is_inline && self.oracle.calls[call].is_open;
         self.oracle.answer(call);
-        let result = json!({"call": call, "content": [], "capabilities": {"tools": {}}});
+        let lists = json!({"tools": {"listChanged": true}, "prompts": {}});
+        let result =
+            json!({"call": call, "content": [], "structuredContent": {}, "capabilities": lists});
         self.write(json!({"id": id, "result": result}))
     }
 
@@ -309,7 +357,23 @@ impl<'a> Rig<'a> {
     fn server_line(&mut self, step: Step) -> Option<String> {
         let calls = Vec::from_iter(self.server.calls.keys().copied());
         let message = match step {
-            Step::Answer(which) => return Some(self.answer(pick(calls, which)?)),
+            Step::Answer(which) => {
+                let answer = self.answer(pick(calls, which)?);
+                if !std::mem::take(&mut self.server.glues) {
+                    return Some(answer);
+                }
+                self.oracle.reached.insert("answer recovered");
+                return Some(format!("working...{answer}"));
+            }
+            Step::AnswerAtLength(which) if self.is_inline || self.oracle.has_handshake => {
+                let is_wanted = |it: &Call| it.is_open && it.method == Method::Tool;
+                let call =
+                    pick(calls.into_iter().filter(|it| is_wanted(&self.oracle.calls[*it])), which)?;
+                self.oracle.knows_the_revision |= self.is_inline;
+                self.oracle.answer_at_length(call);
+                let result = json!({"content": [], "bulk": "x".repeat(MAX_ANSWER)});
+                json!({"id": self.server.calls.remove(&call), "result": result})
+            }
             Step::AnswerAll if !calls.is_empty() => {
                 let all = Vec::from_iter(calls.into_iter().map(|call| self.answer(call)));
                 return Some(format!("[{}]", all.join(" , ")));
@@ -376,6 +440,7 @@ impl<'a> Rig<'a> {
             }
             Step::Stray => {
                 let line = r#"{"level":30,"id":0,"method":"GET"}"#;
+                self.oracle.output();
                 self.server_says(line);
                 let log = self.guard.poll_log().unwrap_or_default();
                 assert_eq!(log, format!("{line}\n").as_bytes(), "a stray line is not on stderr");
@@ -418,6 +483,7 @@ impl<'a> Rig<'a> {
     /// The guard is woken only when it asks to be.
     fn tick(&mut self) {
         self.ticks += 1;
+        self.server.used += if self.server.is_working { 60 } else { 40 };
         self.oracle.tick(!self.guard.wants_server());
         if self.guard.poll_timeout().is_some_and(|due| due <= self.now()) {
             self.guard.handle_timeout(self.now());
@@ -433,9 +499,10 @@ impl<'a> Rig<'a> {
         while !self.is_stalled
             && let Some(next) = self.guard.poll_to_client(self.now())
         {
-            messages(&next.line)
-                .into_iter()
-                .for_each(|(text, message)| self.client_gets(&text, &message));
+            let line = self.guard.limit_size(self.now(), next.line).expect("only answers are long");
+            for (text, message) in messages(&line) {
+                self.client_gets(&text, &message);
+            }
         }
         assert!(
             self.is_stalled || self.oracle.heard.is_empty(),
@@ -447,6 +514,12 @@ impl<'a> Rig<'a> {
         let was_closed = actions.extract_if(.., |action| *action == Action::CloseInput).count() > 0;
         assert_eq!(actions, std::mem::take(&mut self.oracle.actions), "the wrong actions");
         self.guard.poll_log();
+        if actions.contains(&Action::Measure) {
+            let used = Some(self.server.used).filter(|_| self.tells_cpu_time);
+            self.oracle.measured(Sample { at: self.ticks, used });
+            self.guard.handle_cpu_time(self.now(), used.map(|used| span(used) / 1000));
+            return self.flow();
+        }
         let Some(server) = &mut self.oracle.server else { return };
         if server.has_input
             && !server.is_replaying
@@ -494,6 +567,7 @@ impl<'a> Rig<'a> {
         let count = line.len().min(most);
         self.server.unfinished.extend(&line[..count]);
         self.guard.wrote_to_server(self.now(), count);
+        self.oracle.input();
         if self.server.unfinished.ends_with(b"\n") {
             let line = std::mem::take(&mut self.server.unfinished);
             match &mut self.server.unread {
@@ -530,7 +604,9 @@ impl<'a> Rig<'a> {
         assert!(!is_first || !is_replaying || message["method"] == "initialize", "no handshake");
         match (message["method"].as_str(), number(&params["call"]).filter(|_| !is_replaying)) {
             (Some(_), Some(call)) => {
-                self.assert_as_written(text);
+                if !self.oracle.calls[call].is_acknowledged {
+                    self.assert_as_written(text);
+                }
                 assert!(!self.server.calls.values().any(|it| it == id), "two calls share an id");
                 self.oracle.reached.extend(id.is_string().then_some("alias"));
                 self.server.calls.insert(call, id.clone());
@@ -584,17 +660,24 @@ impl<'a> Rig<'a> {
         let heard = match (message["method"].as_str(), number(&result["call"])) {
             (None, Some(call)) => {
                 let has_notice = result["content"][0]["text"].to_string().contains("state");
-                (!has_notice).then(|| self.assert_as_written(text));
+                assert_eq!(result["structuredContent"]["unwedge"], result["content"][0]["text"]);
+                if !has_notice {
+                    self.assert_as_written(text);
+                }
                 Heard::Answer { id: own_id(), call, has_notice }
             }
             (None, None) => {
                 let is_result = result["isError"] == true;
                 assert_eq!(result["resultType"] == "complete", is_result && self.is_inline);
+                assert!(!self.is_inline || message["error"]["code"] != -32001, "a retired code");
+                assert!(!text.contains(SECRET), "a secret was quoted: {text}");
+                self.oracle.reached.extend(text.contains("me:***@").then_some("masked"));
                 let why = CAUSES.into_iter().find(|cause| text.contains(cause));
                 Heard::Failure {
                     id: own_id(),
                     is_result,
                     why: why.expect("a failure with no cause"),
+                    names_a_question: text.contains("has not answered its request"),
                 }
             }
             (Some("notifications/progress"), _) => {
@@ -630,7 +713,7 @@ impl<'a> Rig<'a> {
 
     /// The client leaves. The guard must end the server, and leave no request open.
     pub fn run_out(&mut self) {
-        for step in [Step::Stall(false), Step::Close, Step::Wait(GRACE as u8), Step::Exit] {
+        for step in [Step::Stall(false), Step::Close, Step::Wait(GRACE), Step::Exit] {
             self.step(step);
         }
         assert!(self.has_exited && self.oracle.open_calls().is_empty(), "it has not ended");

@@ -14,8 +14,10 @@ use unwedge_tokio::{AnyEdge, AskError, Edge, Graph, PoolState, Session, SessionI
 use self::screen::Screen;
 use crate::shared::exit::{self, Failure};
 use crate::shared::signals::StopSignals;
-use crate::shared::view::View;
-use crate::shared::{agent, connect, json, terminal};
+use crate::shared::{json, terminal};
+use unwedge_cli_common::connect;
+use unwedge_cli_common::view::View;
+use unwedge_mcp::agent;
 
 const AFTER_HELP: &str = "\
 Examples:

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use unwedge_tokio::{EdgeKind, Peer};
 
-use crate::shared::view::View;
+use unwedge_cli_common::view::View;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Shape {

@@ -5,8 +5,9 @@ use std::time::Duration;
 use unwedge_adapter::internal::parents::{self, Process};
 use unwedge_tokio::SessionInfo;
 
-use crate::shared::ancestors::{ancestors, describe, environment};
-use crate::shared::{disk, signals};
+use crate::shared::signals;
+use unwedge_cli_common::ancestors::{ancestors, describe, environment};
+use unwedge_cli_common::disk;
 
 /// The process that would wait for this command.
 #[derive(Clone, Copy, Debug)]

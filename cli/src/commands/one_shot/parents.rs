@@ -10,7 +10,8 @@ use uuid::Uuid;
 
 use super::background::{Origin, is_in_background};
 use crate::shared::exit::Failure;
-use crate::shared::{agent, flags};
+use crate::shared::flags;
+use unwedge_mcp::agent;
 
 /// The variables that name the session which has started a command.
 const STARTER: &[&str] = &["UNWEDGE_SESSION", "PI_SESSION_ID", "PI_INTERCOM_SESSION_ID"];

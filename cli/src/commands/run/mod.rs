@@ -14,9 +14,9 @@ use std::time::Duration;
 use unwedge_tokio::{Running, Settings};
 
 use super::program::RunFlags;
-use crate::shared::departure;
 use crate::shared::exit::{self, Failure};
 use crate::shared::signals::{JobControl, StopSignals};
+use unwedge_cli_common::departure;
 
 /// As if SIGPIPE had ended the program, which it would have without us in between.
 const READER_GONE: u8 = 128 + 13;

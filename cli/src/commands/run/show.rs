@@ -9,7 +9,7 @@ use rustix::fs::fstat;
 use unwedge_tokio::{Chunk, Outcome, Report, Running, Stream};
 
 use crate::shared::log;
-use crate::shared::message::had_leftovers;
+use unwedge_cli_common::message::had_leftovers;
 
 /// Prints the report as one JSON object, once there is one.
 pub async fn as_json(running: &Running) -> io::Result<()> {

@@ -34,7 +34,7 @@ fn a_call_that_times_out_fails_and_is_cancelled_and_the_server_keeps_its_state()
         assert_eq!(client.run("count").ok(), "1");
         let (hung, late) = (client.start("hang", json!({})), client.start("late", json!({})));
         let error = client.request("resources/read", json!({}))["error"].take();
-        assert_eq!(error["code"], -32001);
+        assert_eq!(error["code"], if generation == Generation::Inline { -32603 } else { -32001 });
         has(&error["message"].to_string(), &["timed out", "3s (--timeout)", "still thinking"]);
         let result = client.expect(|it| it["id"] == hung)["result"].take();
         assert_eq!(result["isError"], true);

@@ -1,9 +1,10 @@
 //! However the client or the server goes, nothing is left behind.
 
 use std::io::Write;
+use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::json;
 
 use super::UNRULY;
@@ -54,6 +55,26 @@ fn so_does_sigkill_of_the_guard_or_a_crash_of_the_server() {
         }
         await_death(&brood);
     }
+}
+
+/// Codex sends SIGTERM to the guard's group, and SIGKILL 2 s later.
+#[test]
+fn the_default_grace_is_shorter_than_codexs_and_nothing_is_left_if_that_is_cut_short() {
+    let sandbox = stubborn();
+    let mut client = sandbox.guard(&[]);
+    let hung = client.start("hang", json!({}));
+    sandbox.await_got("tools/call");
+    client.process.stdin.take();
+    has(&client.finish(hung).error(), &["stopped 1.5s after"]);
+
+    let sandbox = stubborn();
+    let mut command = sandbox.guard_command(&["--grace", "1m"]);
+    let mut client = sandbox.mcp_from(Generation::Handshake, command.process_group(0));
+    let brood = breed(&sandbox, &mut client);
+    for signal in [Signal::TERM, Signal::KILL] {
+        kill_process_group(Pid::from_child(&client.process), signal).unwrap();
+    }
+    await_death(&brood);
 }
 
 #[test]

@@ -2,8 +2,10 @@
 
 mod answers;
 mod leaving;
+mod liveness;
 mod passing;
 mod restarts;
+mod telling;
 
 use std::fs;
 use std::process::Command;
@@ -13,6 +15,7 @@ use serde_json::Value;
 use crate::client::{Client, Generation};
 use crate::common::{Sandbox, eventually};
 
+const TOOLS_CHANGED: &str = "notifications/tools/list_changed";
 const UNRULY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mcp/guard/unruly.py");
 
 impl Sandbox {

@@ -113,6 +113,39 @@ fn a_line_that_cannot_pass_fails_its_request_at_once() {
 }
 
 #[test]
+fn a_message_that_shares_its_line_is_recovered() {
+    let sandbox = Sandbox::new();
+    let mut client = sandbox.guard(&["--timeout", "3s"]);
+    let answer =
+        r#"{"jsonrpc":"2.0","id":ID,"result":{"content":[{"type":"text","text":"whole"}]}}"#;
+    for line in [
+        format!("working...{answer}"),
+        format!("{answer}done"),
+        format!("{}{answer}", &answer[..45]),
+    ] {
+        assert_eq!(client.call("raw", json!({"lines": [line]})).ok(), "whole");
+    }
+    eventually("the rest is on stderr", || {
+        client.stderr().contains("working...\ndone\n").then_some(())
+    });
+
+    // A log of what a client has sent is no message of the server's.
+    let logged = r#"got {"jsonrpc":"2.0","id":ID,"result":{"roots":[]}}"#;
+    let request = r#"got {"jsonrpc":"2.0","id":ID,"method":"tools/call"}"#;
+    assert_eq!(client.call("raw", json!({"lines": [logged, request, answer]})).ok(), "whole");
+    assert!(client.seen.is_empty());
+
+    let call = |id| {
+        format!(
+            r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{{"name":"count"}}}}"#
+        )
+    };
+    client.write(format!("{}{}", &call(70)[..60], call(71)));
+    has(&client.finish(70).error(), &["not valid JSON-RPC"]);
+    assert_eq!(client.finish(71).ok(), "1");
+}
+
+#[test]
 fn a_budget_cuts_only_long_text_and_saves_all_of_it() {
     let sandbox = Sandbox::new();
     let mut client = sandbox.guard(&["--result-budget", "2kB"]);
@@ -130,7 +163,7 @@ fn a_budget_cuts_only_long_text_and_saves_all_of_it() {
     let result = result_for(&blocks);
     let cut = result["content"][0]["text"].as_str().unwrap();
     assert_eq!(result["content"], json!([text(cut), image, text("last")]));
-    assert_eq!(result["structuredContent"], json!({"copy": cut, "other": "x".repeat(3000)}));
+    assert_eq!(result["structuredContent"], json!({"copy": cut, "other": "x".repeat(100)}));
     assert!(cut.starts_with("first\n0\n") && cut.ends_with("\n4999") && cut.len() < 2000, "{cut}");
     let file = cut.split_once(" is in ").unwrap().1.split_once(' ').unwrap().0;
     assert_eq!(fs::read_to_string(file).unwrap(), format!("first\n{long}"));

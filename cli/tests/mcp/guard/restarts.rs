@@ -5,11 +5,10 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
+use super::TOOLS_CHANGED;
 use crate::client::{Client, Generation, handshake};
 use crate::common::{Sandbox, eventually};
 use crate::{await_death, has};
-
-const TOOLS_CHANGED: &str = "notifications/tools/list_changed";
 
 #[track_caller]
 fn is_fresh(client: &mut Client, cause: &str) {
@@ -32,7 +31,7 @@ fn after_a_crash_the_handshake_is_replayed_and_no_call_is() {
     is_fresh(&mut client, "exited with code 3");
 
     let notices = Vec::from_iter(client.seen.iter().map(|it| it["method"].as_str().unwrap()));
-    assert_eq!(notices, [TOOLS_CHANGED, "notifications/prompts/list_changed"]);
+    assert_eq!(notices, [TOOLS_CHANGED], "its prompts do not declare listChanged");
     let openings = sandbox.got("initialize");
     assert_eq!(openings[0]["params"], openings[1]["params"]);
     let step = |line: &String| {
@@ -62,7 +61,7 @@ fn a_call_that_a_dying_server_has_not_read_goes_to_the_next() {
 }
 
 #[test]
-fn with_no_handshake_a_subscription_is_told_and_ended() {
+fn with_no_handshake_a_subscription_is_told_and_repeated() {
     let sandbox = Sandbox::new();
     let mut client = sandbox.guard_speaking(Generation::Inline, &[]);
     let id =
@@ -72,8 +71,11 @@ fn with_no_handshake_a_subscription_is_told_and_ended() {
     let changed = client.expect(|_| true);
     assert_eq!(changed["method"], TOOLS_CHANGED);
     assert_eq!(changed["params"]["_meta"]["io.modelcontextprotocol/subscriptionId"], id);
-    has(&client.expect(|it| it["id"] == id)["error"].to_string(), &["exited with code 3"]);
     is_fresh(&mut client, "code 3");
+    let [first, again] = &sandbox.got("subscriptions/listen")[..] else {
+        panic!("it is not repeated")
+    };
+    assert_eq!(first, again);
     assert_eq!((sandbox.got("initialize").len(), client.seen.len()), (0, 0));
 }
 
@@ -103,9 +105,9 @@ fn a_frozen_server_is_replaced_also_if_the_client_gives_up_first() {
             false => has(&client.finish(id).error(), &["timed out"]),
         }
         client.notice(TOOLS_CHANGED);
-        assert!(start.elapsed() >= Duration::from_secs(4));
+        assert!(start.elapsed() >= Duration::from_secs(3));
         await_death(&sandbox.lines("starts")[0]);
-        eventually("it says why", || client.stderr().contains("no ping for 3s").then_some(()));
+        eventually("it says why", || client.stderr().contains("answered no ping").then_some(()));
     }
 }
 

@@ -52,11 +52,15 @@ def late(request):
     send(method="custom/done")
 
 
-def progress(request, steps):
+def report(request, steps):
     for step in range(steps):
         token = request["params"]["_meta"]["progressToken"]
         send(method="notifications/progress", params={"progressToken": token, "progress": step})
         time.sleep(0.05)
+
+
+def progress(request, steps):
+    report(request, steps)
     say(request, "done")
 
 
@@ -67,8 +71,8 @@ def elicit(request):
     say(request, json.dumps(answer))
 
 
-def crash(request):
-    print("out of cheese", file=sys.stderr, flush=True)
+def crash(request, words="out of cheese"):
+    print(words, file=sys.stderr, flush=True)
     with lock:
         os.write(1, f'{{"jsonrpc":"2.0","id":{request["id"]},"result":"{"x" * 3000}'.encode())
     os._exit(3)
@@ -76,6 +80,33 @@ def crash(request):
 
 def freeze(request):
     os.kill(os.getpid(), signal.SIGSTOP)
+
+
+def block(request, work, seconds):
+    end = time.monotonic() + seconds
+    if work == "compute in a child":
+        subprocess.run(["timeout", str(seconds), "sh", "-c", "while :; do :; done"], check=False)
+    elif work == "wait for a child":
+        subprocess.run(["sleep", str(seconds)], check=False)
+    while time.monotonic() < end:
+        if work == "print":
+            print("on it", file=sys.stderr, flush=True)
+            time.sleep(0.1)
+    send(method="custom/done")
+
+
+def task(request):
+    """Reports progress for 5 s, and then gives its result to whoever has asked for that."""
+    send(id=request["id"], result={"task": {"taskId": "t", "status": "working"}})
+    report(request, 100)
+    say(answers.get(), "done")
+
+
+def give(request, result):
+    send(id=request["id"], result=result)
+
+
+strict = give
 
 
 def mute(request):
@@ -101,7 +132,7 @@ def huge(request, size):
 
 
 def blocks(request, content):
-    structured = {"copy": content[2]["text"], "other": "x" * 3000}
+    structured = {"copy": content[2]["text"], "other": "x" * 100}
     send(id=request["id"], result={"structuredContent": structured, "content": content})
 
 
@@ -127,15 +158,22 @@ def handle(message):
         send(id=message["id"], result={"protocolVersion": "2025-06-18", "capabilities": lists})
     elif method == "tools/call":
         tool = globals()[params["name"]]
-        if tool is freeze:
-            return freeze(message)
+        if tool in (freeze, block):
+            return tool(message, **params["arguments"])
         threading.Thread(target=tool, args=[message], kwargs=params.get("arguments"), daemon=True).start()
+    elif method == "tools/list":
+        schema = {"type": "object", "properties": {"n": {"type": "number"}}}
+        closed = {**schema, "additionalProperties": False}
+        tools = [{"name": "give", "outputSchema": schema}, {"name": "strict", "outputSchema": closed}]
+        send(id=message["id"], result={"tools": tools})
+    elif method == "tasks/get":
+        give(message, params["result"])
     elif method == "subscriptions/listen":
         meta = {"io.modelcontextprotocol/subscriptionId": message["id"]}
         send(method="notifications/subscriptions/acknowledged", params={**params, "_meta": meta})
     elif method == "notifications/cancelled":
         cancels.setdefault(params["requestId"], threading.Event()).set()
-    elif method is None:
+    elif method in (None, "tasks/result"):
         answers.put(message)
     elif "id" in message:
         send(id=message["id"], error={"code": -32601, "message": f"no {method}"})

@@ -1,0 +1,47 @@
+//! Reads a tool file as text, from UTF-8, or from UTF-16 with a byte order mark.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use encoding_rs::UTF_8;
+use rustix::fs::{Mode, OFlags};
+
+use super::error::{ToolError, tool_error};
+
+pub const MAX_FILE_BYTES: usize = 4 << 20;
+
+/// The file's text, with no byte order mark and with `\n` for every line ending.
+pub fn read(path: &Path) -> Result<String, ToolError> {
+    let bytes = read_bytes(path)
+        .map_err(|error| tool_error!("cannot read the file: {error}").transient())?;
+    if bytes.len() > MAX_FILE_BYTES {
+        let mib = MAX_FILE_BYTES >> 20;
+        return Err(tool_error!("the file is too large: the limit is {mib} MiB"));
+    }
+    let (text, encoding, is_damaged) = UTF_8.decode(&bytes);
+    if text.contains('\0') {
+        return Err(tool_error!(
+            "the file holds NUL bytes, like UTF-16 with no byte order mark or UTF-32; save it as UTF-8"
+        ));
+    }
+    if is_damaged {
+        let line = text.split('\u{fffd}').next().unwrap_or_default().split('\n').count();
+        let encoding = encoding.name();
+        return Err(tool_error!("line {line} is not valid {encoding}; save the file as UTF-8"));
+    }
+    // A carriage return in a TOML string would otherwise reach bash as part of a word.
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
+    // Opening a FIFO would otherwise wait for a writer.
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    if !file.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let mut bytes = Vec::new();
+    file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
