@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use commands::{Cli, Subcommand};
-use shared::exit::Failure;
+use shared::exit::{self, Failure};
 use shared::log;
 use tokio::runtime::Builder;
 
@@ -18,6 +18,9 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result<(), Failure> {
+    if let Some(error) = unwedge_mcp::tools::become_a_searcher() {
+        return Err(Failure::new(exit::CANNOT_EXECUTE, error));
+    }
     let cli = Cli::from_env()?;
     log::install(match cli.command {
         Subcommand::Broker(_) => log::Mode::Broker,

@@ -9,8 +9,6 @@ const MASK: &str = "***";
 const SHORTEST_VALUE: usize = 4;
 /// A longer user name in a URL is taken for a token.
 const LONGEST_USER: usize = 15;
-/// How far into a URL its `@` is looked for.
-const LONGEST_URL: usize = 512;
 
 /// The secret values that a program was given.
 #[derive(Clone, Default)]
@@ -83,8 +81,9 @@ impl core::fmt::Debug for Secrets {
 /// Such as `GH_TOKEN`, `PGPASSWORD`, `apiKey` or `x-api-key`, but not `PWD` or `TOKEN_FILE`.
 fn is_secret_name(name: &str) -> bool {
     const ANYWHERE: [&str; 5] = ["password", "passwd", "passphrase", "secret", "credential"];
-    const ENDINGS: [&str; 5] = ["token", "apikey", "accesskey", "privatekey", "authorization"];
-    const WORDS: [&str; 7] = ["auth", "cookie", "dsn", "key", "pass", "pat", "pwd"];
+    const ENDINGS: [&str; 6] =
+        ["token", "pass", "apikey", "accesskey", "privatekey", "authorization"];
+    const WORDS: [&str; 8] = ["auth", "cookie", "dsn", "key", "keys", "pat", "pw", "pwd"];
     const ABOUT_ONE: [&str; 12] = [
         "count", "dir", "file", "length", "limit", "method", "mode", "path", "sock", "timeout",
         "ttl", "type",
@@ -108,7 +107,7 @@ fn recognise(text: &str) -> Vec<Range<usize>> {
         let name = span(&text[at + gap..], is_in_name);
         at += gap + name.len();
         let rest = &text[at..];
-        let secret = if let Some(url) = rest.strip_prefix("://") {
+        let secret = if let Some(url) = rest.strip_prefix("://").or(rest.strip_prefix(r":\/\/")) {
             secret_in_url(url)
         } else if name.eq_ignore_ascii_case("bearer") {
             bearer_token(rest)
@@ -137,19 +136,25 @@ fn ends_a_word(letter: char) -> bool {
 
 /// `url` is what follows the scheme. A password may hold any letter, `@` and `/` included.
 fn secret_in_url(url: &str) -> Option<&str> {
-    let end = url.char_indices().nth(LONGEST_URL).map_or(url.len(), |(at, _)| at);
-    let url = span(&url[..end], |letter| !ends_a_word(letter));
-    let user = span(url, |letter| !":/@".contains(letter));
-    let Some(rest) = url[user.len()..].strip_prefix(':') else {
-        let is_token = url[user.len()..].starts_with('@') && user.len() > LONGEST_USER;
-        return is_token.then_some(user);
+    // It ends where another begins, so that no text is passed over twice.
+    let is_end = |&(at, letter): &(usize, char)| {
+        letter.is_whitespace()
+            || letter == '"'
+            || url[at..].starts_with("://")
+            || url[at..].starts_with(r":\/\/")
     };
-    let port = span(rest, |letter| letter.is_ascii_digit());
-    if !port.is_empty() && rest[port.len()..].starts_with('/') {
+    let url = &url[..url.char_indices().find(is_end).map_or(url.len(), |(at, _)| at)];
+    let (login, _host) = url.rsplit_once('@')?;
+    let user = span(login, |letter| !":/".contains(letter));
+    let is_token = user.len() > LONGEST_USER && !user.contains(['@', '.']);
+    let Some(password) = login[user.len()..].strip_prefix(':') else {
+        return (is_token && user == login).then_some(user);
+    };
+    let port = span(password, |letter| letter.is_ascii_digit());
+    if !port.is_empty() && password[port.len()..].starts_with('/') {
         return None;
     }
-    let (login, _host) = url.rsplit_once('@')?;
-    Some(if user.len() > LONGEST_USER { login } else { &login[user.len() + 1..] })
+    Some(if is_token { login } else { password })
 }
 
 fn bearer_token(rest: &str) -> Option<&str> {
@@ -168,17 +173,23 @@ fn assigned_value<'a>(name: &str, rest: &'a str) -> Option<&'a str> {
     if value.starts_with(['=', ':']) {
         return None;
     }
+    // As in Go's lists of values, and Python's bytes.
+    let value = value.trim_start_matches('[');
+    let value =
+        value.strip_prefix('b').filter(|rest| rest.starts_with(['"', '\''])).unwrap_or(value);
     if let Some(quote) = value.chars().next().filter(|first| "\"'".contains(*first)) {
         return Some(quoted(&value[1..], quote));
     }
     let is_variable = rest.starts_with('=') || !name.contains(char::is_lowercase);
-    let is_label = name.contains('-')
+    let is_label = name.contains(['-', '_'])
         || ["authorization", "cookie", "password"].iter().any(|it| name.eq_ignore_ascii_case(it));
     if !is_variable && !is_label {
         return None;
     }
-    let schemes = ["Basic ", "Bearer ", "Token ", "bearer ", "token "];
-    let value = schemes.iter().find_map(|scheme| value.strip_prefix(scheme)).unwrap_or(value);
+    // The header's first word is its scheme, such as `Basic`.
+    let scheme = span(value, |letter| letter.is_ascii_alphabetic());
+    let has_scheme = name.to_ascii_lowercase().ends_with("authorization") || scheme == "Bearer";
+    let value = value[scheme.len()..].strip_prefix(' ').filter(|_| has_scheme).unwrap_or(value);
     Some(span(value, |letter| !letter.is_whitespace()).trim_end_matches(['"', '\'', ',']))
 }
 
@@ -214,6 +225,20 @@ mod tests {
             ("x-api-key: abc\nSECRET_KEY = abc", "x-api-key: ***\nSECRET_KEY = ***"),
             ("GET https://h/v1?key=abc 403", "GET https://h/v1?key=*** 403"),
             ("run --password=abc", "run --password=***"),
+            ("map[Authorization:[Bearer abc]] x", "map[Authorization:[Bearer *** x"),
+            (r#"{"Authorization":["Bearer abc"]}"#, r#"{"Authorization":["***"]}"#),
+            ("{'authorization': b'Bearer abc'}", "{'authorization': b'***'}"),
+            ("Authorization: Bot abc", "Authorization: Bot ***"),
+            (
+                "smtp://carol.smith@corp.example:it's@mail",
+                "smtp://carol.smith@corp.example:***@mail",
+            ),
+            (r"postgres:\/\/u:abc@h", r"postgres:\/\/u:***@h"),
+            (&format!("a://u:{}@h", "x".repeat(5000)), "a://u:***@h"),
+            (
+                "db_password: abc DBPASS=abc DB_PW=abc API_KEYS=a,b",
+                "db_password: *** DBPASS=*** DB_PW=*** API_KEYS=***",
+            ),
         ] {
             assert_eq!(Secrets::default().mask(text), masked);
         }

@@ -34,19 +34,32 @@ pub struct Spills {
 impl Spills {
     /// An empty file, which is deleted when this is dropped.
     pub fn create(&self) -> io::Result<TempPath> {
-        let file_in = |(folder, _): &(TempDir, File)| {
+        self.in_folder(|folder| {
             Ok(Builder::new().prefix("").suffix(".txt").tempfile_in(folder)?.into_temp_path())
-        };
+        })
+    }
+
+    /// A folder for other things, which goes when these files do.
+    pub fn subfolder(&self, name: &str) -> io::Result<PathBuf> {
+        self.in_folder(|folder| match fs::create_dir(folder.join(name)) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
+            _ => Ok(folder.join(name)),
+        })
+    }
+
+    fn in_folder<T>(&self, make: impl Fn(&Path) -> io::Result<T>) -> io::Result<T> {
         let mut folder = self.folder.try_lock_for(PATIENCE).ok_or(io::ErrorKind::TimedOut)?;
         // Cleaners of the temporary folder remove what is old.
-        if let Some(Ok(file)) = folder.as_ref().map(file_in) {
-            return Ok(file);
+        if let Some((old, _)) = &*folder
+            && let Ok(made) = make(old.path())
+        {
+            return Ok(made);
         }
         remove_abandoned();
         let new =
             Builder::new().prefix(PREFIX).permissions(Permissions::from_mode(0o700)).tempdir()?;
         let lock = lock(new.path())?;
-        file_in(folder.insert((new, lock)))
+        make(folder.insert((new, lock)).0.path())
     }
 
     /// Keeps a file until newer ones need its room.

@@ -329,6 +329,13 @@ impl<R: Runtime> Command<R> {
         Self { jobs_end_with_host: true, ..self }
     }
 
+    /// Internal: gives the child the inode of its stdin in this variable.
+    #[doc(hidden)]
+    pub fn name_stdin_in(mut self, variable: &'static str) -> Self {
+        self.program.stdin_variable = Some(variable);
+        self
+    }
+
     /// Internal: uses only what every Unix has, so that the fallback can be tested on Linux.
     #[doc(hidden)]
     pub fn portable(self) -> Self {

@@ -38,6 +38,8 @@ pub(super) struct Program {
     pub(super) environment: Environment,
     /// Whether it gets our own streams and terminal.
     pub(super) attached: bool,
+    /// The variable in which it gets the inode of its stdin.
+    pub(super) stdin_variable: Option<&'static str>,
     /// `command` may hold what cannot be read back, so it must not be rebuilt.
     prepared: bool,
 }
@@ -49,7 +51,7 @@ impl Program {
 
     pub(super) fn prepared(command: Command) -> Self {
         let (name, environment) = (command.get_program().into(), Environment::default());
-        Self { name, command, environment, attached: false, prepared: true }
+        Self { name, command, environment, attached: false, stdin_variable: None, prepared: true }
     }
 
     pub(super) fn add_arg(&mut self, arg: &OsStr) {
@@ -70,6 +72,11 @@ impl Program {
         mark: Mark,
         system: &'static dyn System,
     ) -> Result<(Pid, Option<OwnedFd>), SpawnError> {
+        if let (Some(variable), Stdin::Ours(stdin)) = (self.stdin_variable, &streams.stdin) {
+            let stat =
+                rustix::fs::fstat(stdin).map_err(|cause| self.explain(cause.into(), None))?;
+            self.command.env(variable, stat.st_ino.to_string());
+        }
         let limit = system.limit_for(mark);
         let mut vars = self.environment.vars(&self.command, streams.is_terminal);
         self.environment.add_mark(&mut vars, mark, limit.is_some());

@@ -112,7 +112,8 @@ fn the_files_are_bounded_and_those_of_a_killed_server_are_removed_by_the_next() 
     );
     let files = [(); 40].map(|()| named_file(&killed.run("many").ok()));
     killed.run("few").ok();
-    assert_eq!(fs::read_dir(files[0].parent().unwrap()).unwrap().count(), 32);
+    let entries = fs::read_dir(files[0].parent().unwrap()).unwrap();
+    assert_eq!(entries.filter(|entry| entry.as_ref().unwrap().path().is_file()).count(), 32);
     let kept = named_file(&live.run("many").ok());
     assert!(!files[7].exists() && files[8].exists());
     drop(killed);

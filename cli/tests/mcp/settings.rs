@@ -34,13 +34,21 @@ fn a_bad_or_misspelt_setting_breaks_its_tool_and_is_named() {
         (json!({"background": true}), "background must be"),
         (json!({"detached": "yes"}), "detached must be"),
         (json!({"pty": "maybe"}), "pty must be"),
+        (json!({"max_mem_mb": 50}), "did you mean max_memory?"),
+        (json!({"max_memory": "1G", "max-memory": "50M"}), "max_memory is given twice"),
+        (json!({"limits": {"timeout": 5}}), "timeout is inside limits"),
+        (json!({"input_schema": {"path": "string", "pty": "yes"}}), "pty is inside"),
+        (
+            json!({"input_schema": {"type": "object", "properties": {"l": {"items": {"max_mem": 5}}}}}),
+            "max_memory is inside",
+        ),
         (
             json!({"input_schema": {"type": "object", "timeout": 5}}),
             "timeout is inside input_schema",
         ),
         (json!({"input_schema": {"path": "string", "max_memory": "1G"}}), "max_memory is inside"),
     ];
-    let harmless = json!({"created_at": "2026", "registered_by": "a", "id": 1, "timout": null, "tags": [], "version": 2});
+    let harmless = json!({"created_at": "2026", "registered_by": "a", "id": 1, "timout": null, "tags": [], "version": 2, "end": 1, "cmd": "x", "input_schema": {"type": "object", "properties": {"timeout": {"default": {"cwd": "."}}}}});
     let mut tools = vec![with(shell("sound", "true"), harmless)];
     tools.extend(cases.iter().map(|(fields, _)| with(shell("bad", "true"), fields.clone())));
     let sandbox = Sandbox::with_tools(&tools);
@@ -76,24 +84,26 @@ fn rg_searches_the_folder_and_not_the_arguments_or_its_tool_is_refused() {
         shell("by_stdin", r#"cd notes; rg "$(jq -r .word)""#),
         shell("piped", "echo a needle | rg needle"),
         with(shell("on_purpose", "rg needle"), json!({"stdin": "arguments"})),
-        shell("launched", "timeout 5 rg needle"),
+        shell("by_dash", "rg needle -"),
+        shell("launched", "cd notes; timeout 50 sh -c 'exec rg needle'"),
+        shell("by_path", "/usr/bin/rg needle"),
         script("in_bash", "search.sh"),
         script("in_python", "search.py"),
     ]);
-    sandbox.put("search.sh", "rg needle");
-    sandbox.put("search.py", "import subprocess\nsubprocess.run(['rg', 'needle'])");
+    sandbox.put("search.sh", "cd notes; rg needle");
+    sandbox.put("search.py", "import subprocess\nsubprocess.run(['rg', 'needle'], cwd='notes')");
     fs::create_dir(sandbox.home().join("notes")).unwrap();
     fs::write(sandbox.home().join("notes/a"), "the needle\n").unwrap();
     let mut client = sandbox.mcp(&["--tools", "tools"]);
     let mut call = |tool| client.call(tool, json!({"word": "needle"}));
-    for tool in ["fixed", "by_variable", "by_stdin"] {
+    for tool in ["fixed", "by_variable", "by_stdin", "launched", "in_bash", "in_python"] {
         assert_eq!(call(tool).ok(), "a:the needle", "{tool}");
     }
     assert_eq!(call("piped").ok(), "a needle");
-    assert_eq!(call("on_purpose").ok(), r#"{"word":"needle"}"#);
-    for tool in ["launched", "in_bash", "in_python"] {
-        has(&call(tool).error(), &["broken", r#"set stdin = "none""#]);
+    for tool in ["on_purpose", "by_dash"] {
+        assert_eq!(call(tool).ok(), r#"{"word":"needle"}"#);
     }
+    has(&call("by_path").error(), &["broken", r#"set stdin = "none""#]);
 }
 
 #[test]

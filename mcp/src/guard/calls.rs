@@ -231,9 +231,21 @@ impl Calls {
         ProgressEffect { is_life: true, is_wanted: true }
     }
 
-    /// Whether the server has let a call go without a word for much of its timeout.
-    pub(super) fn is_neglected(&self, now: Clock, call: &Call) -> bool {
-        call.heard.is_some_and(|heard| heard + self.limits.timeout / 4 <= now.server)
+    /// Whether a cancel of this call now looks like the client's own timeout, and not like a person's
+    /// change of mind. The SDKs' 60 s are half of our default.
+    pub(super) fn is_given_up_on(&self, now: Clock, call: &Call) -> bool {
+        let is_long = |heard| heard + self.limits.timeout / 5 * 2 <= now.server;
+        self.limits.client_may_be_hasty && call.heard.is_some_and(is_long)
+    }
+
+    /// The oldest that the server is meant to finish, as a subscription is not.
+    pub(super) fn oldest(&self) -> Option<Serial> {
+        self.open.iter().find(|(_, call)| call.data.heard.is_some()).map(|(serial, _)| serial)
+    }
+
+    /// And the newest.
+    pub(super) fn newest(&self) -> Option<Serial> {
+        self.open.iter().rfind(|(_, call)| call.data.heard.is_some()).map(|(serial, _)| serial)
     }
 
     /// The next to be overdue. `ready` is when the server was.
@@ -242,8 +254,8 @@ impl Calls {
         now: Clock,
         ready: Option<ServerTime>,
     ) -> Option<(Instant, Serial, Overdue)> {
-        let (serial, oldest) = self.open.iter().find(|(_, call)| call.data.heard.is_some())?;
-        let at_most = oldest.arrived + self.limits.max_time;
+        let serial = self.oldest()?;
+        let at_most = self.open.get(serial)?.arrived + self.limits.max_time;
         let &(heard, most_silent) = self.by_silence.first()?;
         let silent_since = match ready {
             _ if self.limits.timeout_includes_start => Some(heard),

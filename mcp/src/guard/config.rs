@@ -42,6 +42,7 @@ impl Config {
         Limits {
             timeout: self.timeout.unwrap_or(client.timeout()),
             timeout_includes_start: self.timeout.is_none() && client.gives_up(),
+            client_may_be_hasty: self.timeout.is_some() || client == ClientKind::Other,
             max_time: self.max_time,
             // A client that allows less hangs up by itself, and its user can allow more.
             startup_timeout: self.startup_timeout.unwrap_or(client.timeout()),
@@ -62,6 +63,8 @@ pub(super) struct Limits {
     pub(super) timeout: Duration,
     /// Whether a call's wait for a server to start counts, as it does on the client's own clock.
     pub(super) timeout_includes_start: bool,
+    /// Whether its own timeout may come before ours.
+    pub(super) client_may_be_hasty: bool,
     pub(super) max_time: Duration,
     pub(super) startup_timeout: Duration,
     pub(super) grace: Duration,

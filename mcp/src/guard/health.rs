@@ -197,9 +197,9 @@ impl Health {
         }
     }
 
-    pub(super) fn measured(&mut self, now: Clock, cpu_time: Option<Duration>) {
+    pub(super) fn measured(&mut self, now: Clock, cpu_time: Option<Duration>, has_calls: bool) {
         if let Some((liveness, limits)) = self.liveness()
-            && let Some(how) = liveness.measured(now, cpu_time, limits)
+            && let Some(how) = liveness.measured(now, cpu_time, has_calls, limits)
         {
             self.stop(format!("{how}, and was stopped."));
         }

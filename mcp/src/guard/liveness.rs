@@ -125,6 +125,7 @@ impl Liveness {
         &mut self,
         now: Clock,
         cpu_time: Option<Duration>,
+        has_calls: bool,
         limits: &Limits,
     ) -> Option<String> {
         let doubt = self.doubt.as_mut().filter(|doubt| matches!(doubt.step, Step::Measuring))?;
@@ -141,6 +142,10 @@ impl Liveness {
             && after.saturating_sub(before) >= now.real.duration_since(last.taken) / BUSY
         {
             self.last_sign = Some(now.server);
+        }
+        // If it has missed none, a call was only cancelled. The next one gets its own time.
+        if self.misses == 0 && has_calls {
+            return None;
         }
         let shows_life = self.last_sign.is_some_and(|sign| now.server < sign + limits.timeout);
         if shows_life && now.real < doubt.spared_until {

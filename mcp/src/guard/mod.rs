@@ -9,6 +9,7 @@ mod compose;
 mod config;
 mod handshake;
 mod health;
+mod held;
 mod liveness;
 mod log;
 mod machine;

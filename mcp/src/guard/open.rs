@@ -114,7 +114,7 @@ impl<T> Open<T> {
     }
 
     /// The oldest first.
-    pub(super) fn iter(&self) -> impl Iterator<Item = (Serial, &Request<T>)> {
+    pub(super) fn iter(&self) -> impl DoubleEndedIterator<Item = (Serial, &Request<T>)> {
         self.requests.iter().map(|(serial, request)| (*serial, request))
     }
 

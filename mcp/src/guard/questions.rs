@@ -6,39 +6,62 @@ use super::Limits;
 use super::open::{Open, Request, Serial, Status};
 use crate::prelude::*;
 
+/// The protocol has a person approve each request for sampling.
+const FOR_A_PERSON: [&str; 2] = ["elicitation/create", "sampling/createMessage"];
+
 #[derive(Debug)]
 pub(super) struct Question {
     method: String,
+    /// `None` unless it is for a person.
+    pause: Option<Pause>,
 }
 
-impl Question {
-    /// The protocol has a person approve each request for sampling.
-    fn is_for_a_person(&self) -> bool {
-        ["elicitation/create", "sampling/createMessage"].contains(&&*self.method)
-    }
+/// For how long a question for a person stops the server's clock, the shortest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Pause {
+    /// While this call or an earlier one is open, which may have caused it. A client that cancels
+    /// the call may well forget the question.
+    ForCallsUpTo(Serial),
+    /// It came with no call open, as for a login.
+    Always,
 }
 
 #[derive(Debug)]
 pub(super) struct Questions {
     open: Open<Question>,
-    /// How many of those are for a person.
-    for_a_person: usize,
+    pauses: BTreeSet<(Pause, Serial)>,
     max_time: Duration,
 }
 
 impl Questions {
     pub(super) fn new(limits: Limits) -> Self {
-        Self { open: Open::new(limits.max_open), for_a_person: 0, max_time: limits.max_time }
+        Self {
+            open: Open::new(limits.max_open),
+            pauses: BTreeSet::new(),
+            max_time: limits.max_time,
+        }
     }
 
     pub(super) fn open(&self) -> &Open<Question> {
         &self.open
     }
 
-    pub(super) fn insert(&mut self, now: Instant, id: Raw<'_>, method: &str) -> &Request<Question> {
-        let question = Question { method: method.chars().take(100).collect() };
-        self.for_a_person += usize::from(question.is_for_a_person());
-        self.open.insert(now, id, question).1
+    pub(super) fn insert(
+        &mut self,
+        now: Instant,
+        id: Raw<'_>,
+        method: &str,
+        newest_call: Option<Serial>,
+    ) -> &Request<Question> {
+        let mut question = Question { method: method.chars().take(100).collect(), pause: None };
+        if FOR_A_PERSON.contains(&method) {
+            question.pause = Some(newest_call.map_or(Pause::Always, Pause::ForCallsUpTo));
+        }
+        let (serial, request) = self.open.insert(now, id, question);
+        if let Some(pause) = request.data.pause {
+            self.pauses.insert((pause, serial));
+        }
+        request
     }
 
     /// Removes the one that the client answers by this id.
@@ -49,7 +72,9 @@ impl Questions {
 
     fn remove(&mut self, serial: Serial) -> Option<Request<Question>> {
         let request = self.open.remove(serial)?;
-        self.for_a_person -= usize::from(request.data.is_for_a_person());
+        if let Some(pause) = request.data.pause {
+            self.pauses.remove(&(pause, serial));
+        }
         Some(request)
     }
 
@@ -60,8 +85,14 @@ impl Questions {
         Some(request)
     }
 
-    pub(super) fn wait_for_a_person(&self) -> bool {
-        self.for_a_person > 0
+    pub(super) fn wait_for_a_person(&self, oldest_call: Option<Serial>) -> bool {
+        match self.pauses.last() {
+            None => false,
+            Some((Pause::ForCallsUpTo(newest), _)) => {
+                oldest_call.is_some_and(|call| call <= *newest)
+            }
+            Some((Pause::Always, _)) => true,
+        }
     }
 
     /// A sentence to add to a timeout, if that may be the client's doing.

@@ -8,6 +8,9 @@ use crate::prelude::*;
 use crate::rpc::{self, Batch, ToolResult};
 use crate::spills::Spills;
 
+/// More would each have too little room.
+const MAX_COPIES: usize = 2;
+
 #[derive(Clone, Debug)]
 pub struct Fitter {
     pub budget: Budget,
@@ -48,7 +51,7 @@ impl Fitter {
         if let Some(json) = oversized {
             copies = copies_in(json, &texts);
             let rest = json.0.len() - copies.iter().map(|copy| copy.len()).sum::<usize>();
-            if rest <= room / 2 {
+            if rest <= room / 2 && copies.len() <= MAX_COPIES {
                 left = left.min((room - rest) / copies.len());
             } else {
                 // No cut would leave its data true, so it goes on as text, with a line at the cut.
@@ -60,9 +63,19 @@ impl Fitter {
             }
         }
 
-        let cut = self.spills.fit(texts.join("\n"), left).await;
+        let joined = texts.join("\n");
+        let cut = self.spills.fit(joined.clone(), left).await;
         if let Some(json) = oversized.filter(|_| !copies.is_empty()) {
-            let edits = copies.into_iter().map(|copy| (copy, encode(&cut)));
+            let mut edits = Vec::new();
+            for copy in copies {
+                let own = rpc::string(Raw(copy)).expect("a copy of a text is a string");
+                let own = if own == joined {
+                    cut.clone()
+                } else {
+                    self.spills.fit(own.into(), left).await
+                };
+                edits.push((copy, encode(&own)));
+            }
             structured = Some(rpc::splice(json.0, edits).into());
         }
         let blocks = with_first_texts_replaced(blocks, joined_blocks, &cut);

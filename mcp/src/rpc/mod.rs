@@ -10,5 +10,5 @@ mod result;
 pub use self::lines::{Line, Lines};
 pub use self::message::*;
 pub use self::outline::Outline;
-pub use self::recover::{Recovered, recover};
+pub use self::recover::{Recovered, message_starts, recover};
 pub use self::result::{ToolResult, text_block};

@@ -8,8 +8,8 @@ use serde::de::IgnoredAny;
 use super::Message;
 use crate::prelude::*;
 
-/// The most places at which a message is looked for. Each can cost a pass over the line.
-const MAX_TRIES: usize = 32;
+/// The search may read a line so many times over. Only objects that are deeply nested use that up.
+const MAX_PASSES: usize = 16;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Recovered<'a> {
@@ -20,16 +20,24 @@ pub struct Recovered<'a> {
 
 /// `None` if the line holds no whole message.
 pub fn recover(line: &str) -> Option<Recovered<'_>> {
-    let (mut messages, mut rest) = leading_messages(line);
-    let starts = rest.match_indices('{').map(|(at, _)| at);
-    for at in starts.filter(|&at| at > 0 && may_start_a_message(&rest[at..])).take(MAX_TRIES) {
-        if let (found, "") = leading_messages(&rest[at..]) {
+    let mut budget = line.len().saturating_mul(MAX_PASSES);
+    let (mut messages, mut rest) = leading_messages(line, &mut budget);
+    for at in message_starts(rest).filter(|&at| at > 0) {
+        if let (found, "") = leading_messages(&rest[at..], &mut budget) {
             messages.extend(found);
             rest = &rest[..at];
             break;
         }
+        if budget == 0 {
+            break;
+        }
     }
     (!messages.is_empty()).then_some(Recovered { messages, rest })
+}
+
+/// The places at which an object begins as a message would.
+pub fn message_starts(text: &str) -> impl Iterator<Item = usize> {
+    text.match_indices('{').map(|(at, _)| at).filter(|&at| may_start_a_message(&text[at..]))
 }
 
 fn may_start_a_message(text: &str) -> bool {
@@ -38,13 +46,20 @@ fn may_start_a_message(text: &str) -> bool {
     MEMBERS.iter().any(|member| name.strip_prefix(member).is_some_and(|rest| rest.starts_with('"')))
 }
 
-/// The messages at the start of a text, and what follows them.
-fn leading_messages(text: &str) -> (Vec<&str>, &str) {
+/// The messages at the start of a text, and what follows them. What it reads comes off the `budget`.
+fn leading_messages<'a>(text: &'a str, budget: &mut usize) -> (Vec<&'a str>, &'a str) {
     let mut messages = Vec::new();
     let mut rest = text.trim_ascii();
     loop {
         let mut values = serde_json::Deserializer::from_str(rest).into_iter();
-        let Some(Ok(IgnoredAny)) = values.next() else { return (messages, rest) };
+        match values.next() {
+            Some(Ok(IgnoredAny)) => *budget = budget.saturating_sub(values.byte_offset()),
+            Some(Err(error)) => {
+                *budget = budget.saturating_sub(error.column());
+                return (messages, rest);
+            }
+            None => return (messages, rest),
+        }
         let (value, after) = rest.split_at(values.byte_offset());
         if !Message::parse(value).is_some_and(|message| message.is_whole()) {
             return (messages, rest);
@@ -68,6 +83,13 @@ mod tests {
             let expected = Recovered { messages: Vec::from([ANSWER]), rest: &other[..cut] };
             assert_eq!(recover(&line), Some(expected));
         }
+    }
+
+    #[test]
+    fn many_objects_do_not_hide_it_and_deep_ones_cost_no_more_than_some_passes() {
+        let half = format!(r#"{{"id":6,"params":[{}"#, r#"{"id":1},"#.repeat(10_000));
+        assert_eq!(recover(&format!("{half}{ANSWER}")).unwrap().messages, [ANSWER]);
+        assert_eq!(recover(&r#"{"id":"#.repeat(200_000)), None);
     }
 
     #[test]

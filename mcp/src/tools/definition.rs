@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use unwedge_cli_common::{clip, limits};
-use unwedge_tokio::{Background, Command, Detached, parse_size};
+use unwedge_tokio::{Background, Detached, parse_size};
 
 use super::builtin::Builtin;
 use super::error::{ToolError, tool_error};
@@ -69,11 +69,15 @@ impl Definition {
             (Detached::Kill, &["kill"]),
             (Detached::Keep, &["keep"]),
         ];
+        let handler = handler(fields, folder)?;
+        if stdin.is_none() {
+            searchers::check(&handler)?;
+        }
         Ok(Self {
             name: name.into(),
             description: description.into(),
             schema: Schema::parse(fields.get("input_schema"))?,
-            handler: handler(fields, folder)?,
+            handler,
             timeout: fields.quantity("timeout", limits::parse_timeout)?,
             max_output: fields.quantity("max_output", parse_size)?,
             cwd: fields.text("cwd")?.map(|cwd| resolve(folder, cwd)),
@@ -87,23 +91,12 @@ impl Definition {
         })
     }
 
-    /// Whether the script and the working folder are there now, and fit to be used.
+    /// Whether the script and the working folder are there now.
     pub fn check_paths(&self) -> Result<(), ToolError> {
         if let Some(cwd) = self.cwd.as_ref().filter(|cwd| !cwd.is_dir()) {
             return Err(tool_error!("cwd {} is not a folder", cwd.display()));
         }
-        self.handler.check()?;
-        if self.stdin.is_none() { searchers::check(&self.handler) } else { Ok(()) }
-    }
-
-    /// The command that runs its handler.
-    pub fn command(&self) -> Result<Command, ToolError> {
-        match &self.handler {
-            Handler::Shell(code) if self.stdin.is_none() => {
-                Ok(Command::shell(&*searchers::shield(code)))
-            }
-            handler => handler.command(),
-        }
+        self.handler.check()
     }
 }
 

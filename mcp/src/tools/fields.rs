@@ -14,13 +14,20 @@ const BASICS: [&str; 6] =
 pub const SETTINGS: [&str; 9] =
     ["timeout", "max_output", "cwd", "env", "stdin", "background", "detached", "max_memory", "pty"];
 /// Other words for a setting, as their [`letters`].
-const SYNONYMS: [(&str, &[&str]); 5] = [
-    ("timeout", &["maxtime", "timelimit"]),
-    ("max_output", &["outputlimit"]),
-    ("max_memory", &["memlimit", "memory", "memorylimit"]),
-    ("cwd", &["workdir", "workingdir", "workingdirectory"]),
-    ("env", &["environment", "envvars"]),
+const SYNONYMS: [(&str, &[&str]); 4] = [
+    ("max_memory", &["memory"]),
+    ("cwd", &["pwd", "workdir", "workingdir", "workingdirectory"]),
+    ("env", &["environment", "envs", "envvars"]),
+    ("pty", &["tty"]),
 ];
+/// How other words for a limit begin, which may go on with a unit.
+const STEMS: [(&str, &[&str]); 3] = [
+    ("timeout", &["maxtime", "timelimit", "timeout"]),
+    ("max_output", &["maxout", "outputlimit"]),
+    ("max_memory", &["maxmem", "maxram", "memlimit", "memorylimit"]),
+];
+/// Tables that settings might be thought to go in.
+const TABLES: [&str; 4] = ["config", "limits", "options", "settings"];
 
 #[derive(Clone, Copy)]
 pub struct Fields<'a>(&'a Object);
@@ -82,6 +89,13 @@ impl<'a> Fields<'a> {
     /// The names of the others, such as a table's other columns. It fails if one looks meant for ours.
     pub fn unknown(self) -> Result<Vec<String>, ToolError> {
         let missing = Vec::from_iter(all().filter(|field| self.get(field).is_none()));
+        for field in all() {
+            let mut spellings =
+                self.0.iter().filter(|(key, value)| spells(key, field) && !is_blank(value));
+            if let Some((key, _)) = spellings.find(|(_, value)| Some(*value) != self.get(field)) {
+                return Err(tool_error!("{field} is given twice, also as {:?}", clip(key, 100)));
+            }
+        }
         let mut unknown = Vec::new();
         for (key, value) in self.0.iter().filter(|(key, _)| !all().any(|field| spells(key, field)))
         {
@@ -91,6 +105,15 @@ impl<'a> Fields<'a> {
             {
                 return Err(tool_error!(
                     "{key:?} is no field, and would have no effect; did you mean {field}?"
+                ));
+            }
+            if TABLES.contains(&&*letters(&key))
+                && let Ok(table) = Self::of(value)
+                && let Some(setting) =
+                    SETTINGS.into_iter().find(|setting| table.get(setting).is_some())
+            {
+                return Err(tool_error!(
+                    "{setting} is inside {key}, where it has no effect; move it out"
                 ));
             }
             unknown.push(key);
@@ -117,18 +140,24 @@ fn spells(key: &str, field: &str) -> bool {
 }
 
 /// Whether a key is a field's name with a slip, cut short, with a unit, or in other words.
-fn is_near(key: &str, field: &str) -> bool {
+pub fn is_near(key: &str, field: &str) -> bool {
     let (key, name) = (letters(key), letters(field));
     let (typed, meant) = (Vec::from_iter(key.chars()), Vec::from_iter(name.chars()));
-    let slips = if name.len() > 7 { 2 } else { 1 };
+    // One letter away from `env` or `cwd` are words such as `end` and `cmd`.
+    let slips = match name.len() {
+        ..4 => 0,
+        4..8 => 1,
+        8.. => 2,
+    };
     let is_swapped = (1..meant.len()).any(|at| {
         let mut swapped = meant.clone();
         swapped.swap(at - 1, at);
         swapped == typed
     });
     let is_cut_short = name.starts_with(&key) && key.len() * 3 >= name.len() * 2 && key.len() > 3;
-    let has_unit =
-        ["timeout", "max_output", "max_memory"].contains(&field) && key.starts_with(&name);
+    let has_stem = STEMS
+        .iter()
+        .any(|(of, stems)| *of == field && stems.iter().any(|stem| key.starts_with(stem)));
     let is_synonym = SYNONYMS.iter().any(|(of, words)| *of == field && words.contains(&&*key));
-    edit_distance(&typed, &meant) <= slips || is_swapped || is_cut_short || has_unit || is_synonym
+    edit_distance(&typed, &meant) <= slips || is_swapped || is_cut_short || has_stem || is_synonym
 }

@@ -66,7 +66,7 @@ fn interpreter(path: &Path) -> Option<Command> {
     })
 }
 
-fn is_executable(path: &Path) -> bool {
+pub fn is_executable(path: &Path) -> bool {
     access(path, Access::EXEC_OK).is_ok()
 }
 

@@ -21,5 +21,7 @@ pub use self::catalog::{Broken, Catalog, Served};
 pub use self::definition::{Definition, Stdin};
 pub use self::error::ToolError;
 pub use self::handler::Handler;
+pub(crate) use self::searchers::Shield;
+pub use self::searchers::become_a_searcher;
 pub use self::source::{Look, Source};
 pub use self::validator::{Validator, serve_as_child};

@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 
 use super::arguments::Arguments;
 use super::error::{ToolError, tool_error};
-use super::fields::SETTINGS;
+use super::fields::{SETTINGS, is_near};
 use super::validator::{Validator, check_in_child, compile_in_child, reference_depths};
 use crate::json::{Object, encode};
 use crate::json::{depth, members};
@@ -183,20 +183,56 @@ fn pattern_cost(pattern: &str) -> usize {
 /// In TOML, a line after a table's heading belongs to that table, so a setting at the end of a file lands
 /// in its schema.
 fn check_for_settings(schema: &Value) -> Result<(), ToolError> {
-    let is_there = |setting: &&str| {
-        if schema["type"] != "object" {
-            // In the short form it may name an argument, but no type begins with a digit.
-            return schema[setting].as_str().is_some_and(|word| word.starts_with(char::is_numeric));
-        }
-        let mut properties = schema["properties"].as_object().into_iter().flatten();
-        !schema[setting].is_null() || properties.any(|(_, property)| !property[setting].is_null())
+    let stray = if schema["type"] == "object" {
+        setting_in(schema)
+    } else {
+        // In the short form it may name an argument, but then its value is a type or a description.
+        SETTINGS
+            .into_iter()
+            .find(|setting| schema[setting].as_str().is_some_and(is_a_settings_value))
     };
-    match SETTINGS.into_iter().find(is_there) {
+    match stray {
         Some(setting) => Err(tool_error!(
             "{setting} is inside input_schema, where it has no effect; in TOML, move it above that heading"
         )),
         None => Ok(()),
     }
+}
+
+/// A setting that stands among the keywords of a schema, at any depth.
+fn setting_in(schema: &Value) -> Option<&'static str> {
+    const BY_NAME: [&str; 7] = [
+        "$defs",
+        "definitions",
+        "dependencies",
+        "dependentRequired",
+        "dependentSchemas",
+        "patternProperties",
+        "properties",
+    ];
+    const DATA: [&str; 4] = ["const", "default", "enum", "examples"];
+    if let Value::Array(schemas) = schema {
+        return schemas.iter().find_map(setting_in);
+    }
+    schema.as_object()?.iter().find_map(|(keyword, value)| {
+        if BY_NAME.contains(&&**keyword) {
+            value.as_object()?.values().find_map(setting_in)
+        } else if DATA.contains(&&**keyword) || keyword.starts_with("x-") {
+            None
+        } else {
+            SETTINGS
+                .into_iter()
+                .find(|setting| is_near(keyword, setting))
+                .or_else(|| setting_in(value))
+        }
+    })
+}
+
+fn is_a_settings_value(text: &str) -> bool {
+    const WORDS: [&str; 9] =
+        ["arguments", "auto", "false", "keep", "kill", "no", "none", "true", "yes"];
+    WORDS.contains(&&*text.to_ascii_lowercase())
+        || text.starts_with(|first: char| first.is_ascii_digit() || "/~.".contains(first))
 }
 
 /// The schema that a short form stands for.

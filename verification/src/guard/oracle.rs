@@ -89,6 +89,8 @@ pub struct Question {
     pub is_open: bool,
     pub is_owed_an_answer: bool,
     method: &'static str,
+    /// The calls that were open when it came.
+    calls: Vec<usize>,
     age: Ticks,
 }
 
@@ -141,6 +143,8 @@ pub struct Oracle<'a> {
     pub is_leaving: bool,
     pub reached: &'a mut Reached,
     pub times: Times,
+    /// The call whose answer shared a line, and so counts only at the next tick.
+    pub held: Option<usize>,
     max_open: usize,
     to_restart: Option<Ticks>,
     restarts: usize,
@@ -161,6 +165,7 @@ impl<'a> Oracle<'a> {
             is_leaving: false,
             reached,
             times,
+            held: None,
             max_open,
             to_restart: Some(0),
             restarts: 0,
@@ -172,6 +177,12 @@ impl<'a> Oracle<'a> {
 
     pub fn open_calls(&self) -> Vec<usize> {
         (0..self.calls.len()).filter(|&call| self.calls[call].is_open).collect()
+    }
+
+    fn timed_calls(&self) -> Vec<usize> {
+        Vec::from_iter(
+            self.open_calls().into_iter().filter(|&it| self.calls[it].method != Method::Listen),
+        )
     }
 
     fn open_questions(&self) -> Vec<usize> {
@@ -226,7 +237,7 @@ impl<'a> Oracle<'a> {
         (call.may_be_sent, call.is_owed_a_cancel) = (is_there, is_there);
         if call.method != Method::Listen {
             let Call { age, unheard, .. } = *call;
-            if unheard >= self.times.timeout / 4 {
+            if unheard * 5 >= self.times.timeout * 2 && !self.times.follows_opencode {
                 self.miss(age);
             }
             self.doubt(self.times.timeout, age);
@@ -291,6 +302,7 @@ impl<'a> Oracle<'a> {
 
     pub fn measured(&mut self, sample: Sample) {
         let Times { timeout, interval, .. } = self.times;
+        let has_calls = !self.timed_calls().is_empty();
         let server = self.server.as_mut().expect("only a server is measured");
         let doubt = server.doubt.as_mut().expect("only one in doubt");
         doubt.to_measure = interval;
@@ -306,6 +318,7 @@ impl<'a> Oracle<'a> {
             server.since_sign = Some(0);
         }
         match (server.since_sign.is_some_and(|since| since < timeout), doubt.to_spare) {
+            _ if server.misses == 0 && has_calls => _ = self.reached.insert("spared for a call"),
             (true, 1..) => {
                 _ = self.reached.insert(if is_busy {
                     "spared for work"
@@ -385,6 +398,7 @@ impl<'a> Oracle<'a> {
                 is_open: true,
                 is_owed_an_answer: false,
                 method,
+                calls: self.timed_calls(),
                 age: 0,
             });
         }
@@ -475,12 +489,16 @@ impl<'a> Oracle<'a> {
         }
     }
 
-    fn waits_for_a_person(&self) -> bool {
-        self.questions.iter().any(|it| it.is_open && it.method == "elicitation/create")
+    /// Whether any of these calls may wait for a person.
+    fn waits_for_a_person(&self, calls: &[usize]) -> bool {
+        let mut for_a_person =
+            self.questions.iter().filter(|it| it.is_open && it.method == "elicitation/create");
+        for_a_person
+            .any(|it| it.calls.is_empty() || it.calls.iter().any(|call| calls.contains(call)))
     }
 
     pub fn tick(&mut self, is_backed_up: bool) {
-        let is_paused = is_backed_up || self.waits_for_a_person();
+        let is_paused = is_backed_up || self.waits_for_a_person(&self.timed_calls());
         self.reached.extend(is_backed_up.then_some("backed up"));
         let own = Ticks::from(!is_paused);
         let is_ready = self.server.as_ref().is_some_and(|server| server.is_ready);
@@ -504,6 +522,9 @@ impl<'a> Oracle<'a> {
                 doubt.to_measure = doubt.to_measure.saturating_sub(own);
                 doubt.to_spare = doubt.to_spare.saturating_sub(1);
             }
+        }
+        if let Some(call) = self.held.take() {
+            self.answer(call);
         }
         self.time_out_requests();
         self.do_what_is_due();
@@ -529,7 +550,7 @@ impl<'a> Oracle<'a> {
             self.reached.extend(call.server.is_none().then_some("taken back"));
             let age = call.age;
             self.fail(number, why);
-            if !self.waits_for_a_person() {
+            if !self.waits_for_a_person(&[number]) {
                 self.miss(age);
             }
             youngest = Some(age);

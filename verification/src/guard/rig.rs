@@ -272,6 +272,9 @@ impl<'a> Rig<'a> {
             }
         }
         self.flow();
+        if self.oracle.held.is_some() {
+            self.tick();
+        }
     }
 
     fn call(&mut self, method: Method) -> String {
@@ -340,13 +343,18 @@ impl<'a> Rig<'a> {
     }
 
     fn answer(&mut self, call: usize) -> String {
+        let line = self.answer_line(call);
+        self.oracle.answer(call);
+        line
+    }
+
+    fn answer_line(&mut self, call: usize) -> String {
         let id = self.server.calls[&call].clone();
         // Nobody could tell a repeat from the answer to the next call with that id.
         if self.ids == Ids::Reused {
             self.server.calls.remove(&call);
         }
         self.oracle.knows_the_revision |= self.is_inline && self.oracle.calls[call].is_open;
-        self.oracle.answer(call);
         let lists = json!({"tools": {"listChanged": true}, "prompts": {}});
         let result =
             json!({"call": call, "content": [], "structuredContent": {}, "capabilities": lists});
@@ -358,12 +366,20 @@ impl<'a> Rig<'a> {
         let calls = Vec::from_iter(self.server.calls.keys().copied());
         let message = match step {
             Step::Answer(which) => {
-                let answer = self.answer(pick(calls, which)?);
-                if !std::mem::take(&mut self.server.glues) {
-                    return Some(answer);
+                let call = pick(calls, which)?;
+                let is_tools = self.oracle.calls[call].method == Method::Tool;
+                if !is_tools || !std::mem::take(&mut self.server.glues) {
+                    return Some(self.answer(call));
+                }
+                if which.is_multiple_of(2) {
+                    self.oracle.reached.insert("answer logged");
+                    let logged =
+                        json!({"jsonrpc": "2.0", "id": self.server.calls[&call], "result": {}});
+                    return Some(format!("upstream said {logged}\n{}", self.answer(call)));
                 }
                 self.oracle.reached.insert("answer recovered");
-                return Some(format!("working...{answer}"));
+                self.oracle.held = Some(call);
+                return Some(format!("working...{}", self.answer_line(call)));
             }
             Step::AnswerAtLength(which) if self.is_inline || self.oracle.has_handshake => {
                 let is_wanted = |it: &Call| it.is_open && it.method == Method::Tool;

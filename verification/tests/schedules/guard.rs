@@ -12,6 +12,6 @@ fn long_schedules() {
          never started, frozen, refused the handshake, outlasted the grace, signalled, \
          left in the pipe, backed up, spared for work, spared for output, busy for too long, \
          missed three, question named, the start counted, call recovered, answer recovered, \
-         --max-answer, masked",
+         answer logged, spared for a call, --max-answer, masked",
     );
 }

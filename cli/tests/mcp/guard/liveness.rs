@@ -116,3 +116,13 @@ fn progress_under_a_tasks_first_token_counts_for_its_result() {
     let id = client.begin("tasks/result", json!({"taskId": "t"}));
     assert_eq!(client.finish(id).ok(), "done");
 }
+
+#[test]
+fn a_question_whose_call_was_cancelled_pauses_nothing() {
+    let sandbox = Sandbox::new();
+    let mut client = sandbox.guard(&["--timeout", "2s"]);
+    let id = client.start("elicit", json!({}));
+    client.notice("elicitation/create");
+    client.cancel(id);
+    has(&client.run("hang").error(), &["(--timeout)", "elicitation/create"]);
+}

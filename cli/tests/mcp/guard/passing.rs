@@ -132,8 +132,14 @@ fn a_message_that_shares_its_line_is_recovered() {
     // A log of what a client has sent is no message of the server's.
     let logged = r#"got {"jsonrpc":"2.0","id":ID,"result":{"roots":[]}}"#;
     let request = r#"got {"jsonrpc":"2.0","id":ID,"method":"tools/call"}"#;
-    assert_eq!(client.call("raw", json!({"lines": [logged, request, answer]})).ok(), "whole");
+    let upstream = format!("upstream said {}", answer.replace("whole", "other"));
+    assert_eq!(
+        client.call("raw", json!({"lines": [logged, request, upstream, answer]})).ok(),
+        "whole"
+    );
     assert!(client.seen.is_empty());
+    let broken = format!("working...{}", answer.replace(r#""whole""#, "NaN"));
+    has(&client.call("raw", json!({"lines": [broken]})).error(), &["not valid JSON-RPC"]);
 
     let call = |id| {
         format!(
@@ -163,7 +169,12 @@ fn a_budget_cuts_only_long_text_and_saves_all_of_it() {
     let result = result_for(&blocks);
     let cut = result["content"][0]["text"].as_str().unwrap();
     assert_eq!(result["content"], json!([text(cut), image, text("last")]));
-    assert_eq!(result["structuredContent"], json!({"copy": cut, "other": "x".repeat(100)}));
+    let copy = result["structuredContent"]["copy"].as_str().unwrap();
+    assert!(
+        copy.starts_with("0\n1\n") && copy.contains("[truncated") && copy.len() < 2000,
+        "{copy}"
+    );
+    assert_eq!(result["structuredContent"]["other"], "x".repeat(100));
     assert!(cut.starts_with("first\n0\n") && cut.ends_with("\n4999") && cut.len() < 2000, "{cut}");
     let file = cut.split_once(" is in ").unwrap().1.split_once(' ').unwrap().0;
     assert_eq!(fs::read_to_string(file).unwrap(), format!("first\n{long}"));

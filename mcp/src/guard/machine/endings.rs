@@ -41,7 +41,7 @@ impl Guard {
                 }
             });
             let cause = format!("The request timed out: there was {limit}.{excuse}");
-            let fate = self.give_up_on(&call, &cause);
+            let fate = self.give_up_on(serial, &call, &cause);
             failed.push((call, format!("{cause} {fate}")));
         }
         if let Some(latest) = failed.iter().map(|(call, _)| call.arrived).max() {
@@ -51,9 +51,9 @@ impl Guard {
     }
 
     /// Withdraws a call that has timed out, and tells what may have become of it.
-    fn give_up_on(&mut self, call: &Request<Call>, cause: &str) -> &'static str {
+    fn give_up_on(&mut self, serial: Serial, call: &Request<Call>, cause: &str) -> &'static str {
         // While it waits for a person, the server is not to blame.
-        if !self.questions.wait_for_a_person() {
+        if !self.questions.wait_for_a_person(Some(serial)) {
             self.health.missed(self.clock, call.arrived);
         }
         if self.take_back(call) {
@@ -156,8 +156,8 @@ impl Guard {
         }
         let age = self.clock.real.duration_since(Instant::ZERO);
         let last_words = Instant::ZERO + age.saturating_sub(LAST_WORDS);
-        let oldest = self.calls.open().iter().find(|(_, call)| call.data.subscription.is_none());
-        oldest.map_or(last_words, |(_, call)| call.arrived.min(last_words))
+        let oldest = self.calls.oldest().and_then(|serial| self.calls.open().get(serial));
+        oldest.map_or(last_words, |call| call.arrived.min(last_words))
     }
 
     /// Keeps the calls that go on to the next server, and gives the others, each with its reason.

@@ -123,7 +123,7 @@ impl Guard {
         }
         self.calls.abandon(&call, Abandoned::Cancelled);
         // Clients that give up before we do would otherwise hide a server that is stuck.
-        if self.calls.is_neglected(self.clock, &call.data) {
+        if self.calls.is_given_up_on(self.clock, &call.data) {
             self.health.missed(self.clock, call.arrived);
         }
         if call.data.subscription.is_none() {

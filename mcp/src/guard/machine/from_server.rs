@@ -6,20 +6,25 @@ use super::{Guard, NOT_JSON};
 use crate::client::ClientKind;
 use crate::guard::calls::{Abandoned, Call, ProgressEffect};
 use crate::guard::compose::{self, ErrorCode, Form, Lists, SUBSCRIPTION_ID};
+use crate::guard::held::{Key, Part};
 use crate::guard::notice::without_output_schemas;
 use crate::guard::open::{Request, Serial, Status};
 use crate::prelude::*;
-use crate::rpc::{self, BOM, Batch, CANCELLED, Kind, Line, Message, Outline, Pass, ToolResult};
+use crate::rpc::{
+    self, BOM, Batch, CANCELLED, Kind, Line, Message, Outline, Pass, Recovered, ToolResult,
+};
 
 impl Guard {
     pub(super) fn read_server(&mut self, mut bytes: &[u8]) {
         while let Some(line) = self.server_lines.next(&mut bytes) {
             match line {
                 Line::Whole(line) => {
-                    if let Some(stray) = self.server_line(line) {
-                        let outline = Outline::of(&stray);
+                    if let Err(line) = self.server_line(line)
+                        && let Some(outline) = self.mixed_line(&line)
+                    {
                         self.unreadable_from_server(&outline, ErrorCode::Unreadable, NOT_JSON);
                     }
+                    self.release_held();
                 }
                 Line::TooLong(outline) => {
                     let fault = self.limits.too_long();
@@ -30,15 +35,22 @@ impl Guard {
         }
     }
 
-    /// If that is an answer that was cut off, the server's end is the better explanation.
+    /// If an answer is cut off or broken, the server's end is the better explanation.
     pub(super) fn read_servers_last_line(&mut self) {
-        if let Some(Line::Whole(line)) = self.server_lines.next(&mut self.server_lines.ending()) {
-            self.server_line(line);
+        if let Some(Line::Whole(line)) = self.server_lines.next(&mut self.server_lines.ending())
+            && let Err(line) = self.server_line(line)
+        {
+            self.mixed_line(&line);
+        }
+        while let Some(part) = self.held.pop() {
+            if let Part::Whole(message) = part {
+                self.recovered_message(message);
+            }
         }
     }
 
-    /// Gives back the part of the line that is no JSON-RPC, if any.
-    fn server_line(&mut self, mut line: Vec<u8>) -> Option<Vec<u8>> {
+    /// Gives the line back if it is no JSON-RPC.
+    fn server_line(&mut self, mut line: Vec<u8>) -> Result<(), Vec<u8>> {
         // Clients cannot read past it, so they would miss an answer that we have counted.
         while line.starts_with(BOM.as_bytes()) {
             line.drain(..BOM.len());
@@ -46,11 +58,10 @@ impl Guard {
         let text = String::from_utf8_lossy(&line);
         let batch =
             Batch::parse(&text).filter(|batch| batch.messages.iter().any(Message::is_whole));
-        let Some(batch) = batch else {
-            let stray = self.recover_from_server(&text).unwrap_or(line);
-            self.log.stray(self.clock.real, &stray);
-            return Some(stray);
-        };
+        let Some(batch) = batch else { return Err(line) };
+        for message in &batch.messages {
+            self.held.withdraw(message.kind);
+        }
         let mut has_tool_result = false;
         let pass = batch.filter(|message| match message.kind {
             Kind::Request(id) => self.server_asks(message, id),
@@ -68,24 +79,62 @@ impl Guard {
         if let Some(line) = pass.apply(line) {
             self.client_queue.push(line, has_tool_result);
         }
+        Ok(())
+    }
+
+    /// Takes a line that is no JSON-RPC as a whole, and finds the messages in it. If it is just one
+    /// message that is broken, that gives its outline.
+    fn mixed_line(&mut self, line: &[u8]) -> Option<String> {
+        let now = self.clock.real;
+        let text = String::from_utf8_lossy(line);
+        let is_own = |text: &&str| Message::parse(text).is_some_and(|it| is_a_servers_own(&it));
+        let rest = match rpc::recover(&text) {
+            Some(Recovered { messages, rest }) if messages.iter().all(is_own) => {
+                for text in messages {
+                    match Message::parse(text).and_then(|message| Key::of(message.kind)) {
+                        Some(key) => self.held.push(now, key, Part::Whole(text.into())),
+                        None => self.recovered_message(text.into()),
+                    }
+                }
+                if !rest.is_empty() {
+                    self.log.stray(now, format!("{rest}\n").as_bytes());
+                }
+                rest
+            }
+            Some(_) => {
+                self.log.stray(now, line);
+                return None;
+            }
+            None => {
+                self.log.stray(now, line);
+                let outline = Outline::of(line);
+                if Batch::parse(&outline).is_some() {
+                    return Some(outline);
+                }
+                &text
+            }
+        };
+        let outline = Outline::of(&rest.as_bytes()[rpc::message_starts(rest).next()?..]);
+        if let Some(key @ Key::Answer(_)) = Message::parse(&outline).and_then(|it| Key::of(it.kind))
+        {
+            self.held.push(now, key, Part::Broken(outline));
+        }
         None
     }
 
-    /// Passes on the messages in a line that holds more, and gives the rest. `None` if it has none.
-    fn recover_from_server(&mut self, line: &str) -> Option<Vec<u8>> {
-        let recovered = rpc::recover(line)?;
-        let is_own = |text: &&str| Message::parse(text).is_some_and(|it| is_a_servers_own(&it));
-        if !recovered.messages.iter().all(is_own) {
-            return None;
+    pub(super) fn release_held(&mut self) {
+        while let Some(part) = self.held.pop_if_due(self.clock.real) {
+            match part {
+                Part::Whole(message) => self.recovered_message(message),
+                Part::Broken(outline) => {
+                    self.unreadable_from_server(&outline, ErrorCode::Unreadable, NOT_JSON);
+                }
+            }
         }
-        for message in recovered.messages {
-            self.server_line(format!("{message}\n").into());
-        }
-        Some(if recovered.rest.is_empty() {
-            Vec::new()
-        } else {
-            format!("{}\n", recovered.rest).into()
-        })
+    }
+
+    fn recovered_message(&mut self, message: String) {
+        self.server_line((message + "\n").into()).expect("it was found to be a whole message");
     }
 
     /// It has answered something, if only a ping.
@@ -106,7 +155,10 @@ impl Guard {
             self.refuse_question(id.0, ErrorCode::OverLimit, &self.limits.too_many());
             return Pass::Dropped;
         }
-        self.questions.insert(self.clock.real, id, &message.method).outward(message, id)
+        let newest_call = self.calls.newest();
+        self.questions
+            .insert(self.clock.real, id, &message.method, newest_call)
+            .outward(message, id)
     }
 
     fn refuse_question(&mut self, id: &str, code: ErrorCode, why: &str) {
@@ -307,7 +359,7 @@ impl Guard {
     }
 }
 
-/// False for what only a client writes. A server that logs its input to stdout puts that in its lines.
+/// False for what no MCP server writes, and so can only be in its log.
 fn is_a_servers_own(message: &Message<'_>) -> bool {
     const QUESTIONS: [&str; 3] = ["elicitation/create", "roots/list", "sampling/createMessage"];
     const NOTIFICATIONS: [&str; 3] =
@@ -316,8 +368,10 @@ fn is_a_servers_own(message: &Message<'_>) -> bool {
         Kind::Request(_) => QUESTIONS.contains(&&*message.method),
         Kind::Notification => !NOTIFICATIONS.contains(&&*message.method),
         _ => {
+            // Each of MCP's results is an object.
             let result = rpc::object(message.result());
-            ["action", "model", "roots"].iter().all(|member| result.get(member).is_none())
+            message.result().is_none_or(|result| result.0.starts_with('{'))
+                && ["action", "model", "roots"].iter().all(|member| result.get(member).is_none())
         }
     }
 }

@@ -9,6 +9,7 @@ use super::client_queue::{ClientQueue, ToClient};
 use super::clock::Clock;
 use super::handshake::Handshake;
 use super::health::Health;
+use super::held::Held;
 use super::log::Log;
 use super::notice::Notice;
 use super::open::Request;
@@ -40,6 +41,7 @@ pub struct Guard {
     questions: Questions,
     client_lines: Lines,
     server_lines: Lines,
+    held: Held,
     server_queue: ServerQueue,
     client_queue: ClientQueue,
     log: Log,
@@ -60,6 +62,7 @@ impl Guard {
             questions: Questions::new(limits),
             client_lines: Lines::new(limits.max_line),
             server_lines: Lines::new(limits.max_line),
+            held: Held::default(),
             server_queue: ServerQueue::new(limits),
             client_queue: ClientQueue::new(limits),
             log: Log::new(secrets),
@@ -115,7 +118,9 @@ impl Guard {
 
     /// The answer to [`Action::Measure`]. It is `None` if the system does not tell.
     pub fn handle_cpu_time(&mut self, now: Instant, cpu_time: Option<Duration>) {
-        self.at(now, |guard| guard.health.measured(guard.clock, cpu_time));
+        self.at(now, |guard| {
+            guard.health.measured(guard.clock, cpu_time, guard.calls.oldest().is_some())
+        });
     }
 
     /// The server's stdout has ended.
@@ -136,6 +141,7 @@ impl Guard {
 
     pub fn handle_timeout(&mut self, now: Instant) {
         self.at(now, |guard| {
+            guard.release_held();
             guard.expire_calls();
             guard.expire_questions();
             guard.start_if_due();
@@ -146,7 +152,10 @@ impl Guard {
     pub fn poll_timeout(&self) -> Option<Instant> {
         let call = self.calls.next_due(self.clock, self.health.ready_since()).map(|due| due.0);
         let question = self.questions.next_due().map(|due| due.0);
-        [call, question, self.health.next_due(self.clock)].into_iter().flatten().min()
+        [call, question, self.health.next_due(self.clock), self.held.next_due()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub fn poll_action(&mut self) -> Option<Action> {
@@ -199,7 +208,7 @@ impl Guard {
     fn at<T>(&mut self, now: Instant, handle: impl FnOnce(&mut Self) -> T) -> T {
         self.clock.advance(now);
         let result = handle(self);
-        self.clock.is_paused = self.questions.wait_for_a_person() || !self.wants_server();
+        self.clock.is_paused = self.waits_for_a_person() || !self.wants_server();
         // With the queue full, no call can come that would time out.
         if self.server_queue.is_full() {
             self.health.doubt(self.clock.server + self.limits.timeout, now);
@@ -211,6 +220,10 @@ impl Guard {
             self.health.close_input();
         }
         result
+    }
+
+    fn waits_for_a_person(&self) -> bool {
+        self.questions.wait_for_a_person(self.calls.oldest())
     }
 
     /// Queues an answer, which the replay of a handshake may be waiting for.

@@ -52,7 +52,11 @@ impl Finished<'_> {
     /// Also tells whether it had to be cut to fit the `room`, and so names the report's spill file.
     pub fn result(&self, secrets: &Secrets, room: Option<usize>) -> (ToolResult, bool) {
         let report = self.report;
-        let streams = [report.stdout().text(), secrets.mask(&report.stderr().text())];
+        let mut streams = [report.stdout().text(), secrets.mask(&report.stderr().text())];
+        if self.served.tool.pty && !report.success() {
+            // On a terminal, that holds its stderr.
+            streams[0] = secrets.mask(&streams[0]);
+        }
         let whole = self.with_streams(&streams);
         let Some(room) = room.filter(|&room| whole.weight() > room) else { return (whole, false) };
         let frame = self.with_streams(&[".".into(), ".".into()]).weight();

@@ -149,13 +149,18 @@ impl Runner {
             let given_up = stop.child_token();
             let (this, _waiting) = (self.clone(), given_up.clone().drop_guard());
             let launched = disk::within(limit.max(DISK_TIME), move || {
-                let spills = budget.map(|_| &*this.spills);
-                launch(&invocation.served.tool, &invocation.arguments, spills, |command| {
-                    if given_up.is_cancelled() {
-                        return Err("Cancelled.".into());
-                    }
-                    Ok(this.configure(command, &invocation, call).timeout(limit))
-                })
+                launch(
+                    &invocation.served.tool,
+                    &invocation.arguments,
+                    &this.spills,
+                    budget.is_some(),
+                    |command| {
+                        if given_up.is_cancelled() {
+                            return Err("Cancelled.".into());
+                        }
+                        Ok(this.configure(command, &invocation, call).timeout(limit))
+                    },
+                )
             });
             let stuck = || {
                 format!("{} timed out before it had started: a disk does not answer.", tool.name)
