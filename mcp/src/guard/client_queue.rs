@@ -27,6 +27,10 @@ impl ClientQueue {
         Self { lines: VecDeque::new(), bytes: 0, max_line: limits.max_line }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.lines.is_empty()
+    }
+
     /// Whether the server should wait for the client to read.
     pub(super) fn is_backed_up(&self) -> bool {
         self.bytes > self.max_line / 64

@@ -64,21 +64,24 @@ impl<'a> Relay<'a> {
 
     /// It fails if the first server cannot be started.
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<LastServer, StartError>> {
-        for _ in 0..TURN {
+        for round in 1..=TURN {
             self.act()?;
             // What is read is passed on at once, and time is looked at only after both.
-            let steps = [
+            let moves = [
                 self.read_server(cx),
                 self.write_client(cx),
                 self.read_client(cx),
                 self.write_server(cx),
-                self.watch_server(cx),
-                self.watch_client(cx),
             ];
+            let mut is_idle = moves.iter().all(Poll::is_pending);
+            // These seldom have news, and a look at them is a good part of a call's cost.
+            if is_idle || round == TURN {
+                is_idle &= self.watch_server(cx).is_pending();
+                is_idle &= self.watch_client(cx).is_pending();
+            }
             if let Some(bytes) = self.guard.poll_log() {
                 (self.log)(&bytes);
             }
-            let is_idle = steps.iter().all(Poll::is_pending);
             if let Phase::Flushing { until } = self.phase {
                 let is_late = self.alarm.poll(cx, Some(until)).is_ready();
                 if (is_idle && !self.client.is_writing()) || self.alarm.now() >= until {
@@ -137,6 +140,9 @@ impl<'a> Relay<'a> {
     }
 
     fn write_client(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if !self.client.is_writing() && !self.guard.has_lines_for_client() {
+            return Poll::Pending;
+        }
         let now = self.alarm.now();
         ready!(self.client.poll_write(cx, &mut self.guard, now));
         while self.client.poll_write(cx, &mut self.guard, now).is_ready() {}

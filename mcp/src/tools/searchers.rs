@@ -90,7 +90,7 @@ pub fn check(handler: &Handler) -> Result<(), ToolError> {
 }
 
 fn search_path() -> Vec<PathBuf> {
-    env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect()
+    env::var_os("PATH").map_or_else(Vec::new, |path| env::split_paths(&path).collect())
 }
 
 /// The real program, past our links and those of any server around us.

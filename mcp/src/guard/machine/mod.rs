@@ -162,6 +162,10 @@ impl Guard {
         self.health.poll_action()
     }
 
+    pub fn has_lines_for_client(&self) -> bool {
+        !self.client_queue.is_empty()
+    }
+
     /// The next line for the client. Take it once the one before has been written. It must pass
     /// [`limit_size`](Self::limit_size), after it has been cut to any budget.
     pub fn poll_to_client(&mut self, now: Instant) -> Option<ToClient> {
