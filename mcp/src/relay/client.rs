@@ -133,10 +133,8 @@ impl Client {
         guard: &mut Guard,
         now: Instant,
     ) -> Poll<()> {
-        let begin = |guard: &mut Guard, line| match guard.limit_size(now, line) {
-            Some(line) => Writing::Line { line, done: 0 },
-            None => Writing::Nothing,
-        };
+        let begin =
+            |guard: &mut Guard, line| Writing::Line { line: guard.limit_size(now, line), done: 0 };
         self.writing = match (&mut self.writing, &mut self.output) {
             (Writing::Nothing, _) => match (guard.poll_to_client(now), &self.fitter) {
                 (None, _) => return Poll::Pending,

@@ -515,8 +515,8 @@ impl<'a> Rig<'a> {
         while !self.is_stalled
             && let Some(next) = self.guard.poll_to_client(self.now())
         {
-            let line = self.guard.limit_size(self.now(), next.line).expect("only answers are long");
-            for (text, message) in messages(&line) {
+            let lines = self.guard.limit_size(self.now(), next.line);
+            for (text, message) in lines.split_inclusive(|byte| *byte == b'\n').flat_map(messages) {
                 self.client_gets(&text, &message);
             }
         }

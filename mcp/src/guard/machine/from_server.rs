@@ -323,38 +323,44 @@ impl Guard {
         self.fail_calls(&failed, code);
     }
 
-    pub(super) fn without_oversized_messages(&mut self, line: Vec<u8>) -> Option<Vec<u8>> {
-        let text = String::from_utf8_lossy(&line);
+    /// Gives each message of a line that is too long a line of its own, or else a stand-in.
+    pub(super) fn split_long_line(&mut self, line: &[u8]) -> Vec<u8> {
+        let text = String::from_utf8_lossy(line);
         let batch = Batch::parse(&text).expect("the client gets only lines that we could read");
-        let limit = self.limits.max_answer;
-        let fault =
-            format!("has {} bytes, and this client takes {limit} (--max-answer)", line.len());
-        self.log.warn(&format!("A line from the server {fault}."));
-        let pass = batch.filter(|message| match message.kind {
-            _ if message.text.len() + 2 < limit / batch.messages.len() => Pass::AsWritten,
+        let mut lines = String::new();
+        for message in &batch.messages {
+            if message.text.len() < self.limits.max_answer {
+                lines.extend([message.text, "\n"]);
+            } else if let Some(failure) = self.refuse_long_message(message) {
+                lines.extend([&failure, "\n"]);
+            }
+        }
+        lines.into_bytes()
+    }
+
+    /// If it is an answer, this gives what the client gets in its place.
+    fn refuse_long_message(&mut self, message: &Message<'_>) -> Option<String> {
+        let (size, limit) = (message.text.len(), self.limits.max_answer);
+        let fault = format!("has {size} bytes, and this client takes {limit} (--max-answer)");
+        self.log.warn(&format!("A message from the server {fault}."));
+        match message.kind {
             Kind::Response(Some(id)) => {
                 let revision = self.handshake.revision();
                 let is_tools = ToolResult::in_message(message).is_some_and(|it| !it.is_in_a_task());
-                let form = if is_tools { Form::ToolResult(revision) } else { Form::Error(revision) };
-                let why = format!("The server's answer {fault}. The server has handled the request. Ask for less at once.");
-                Pass::Changed(compose::failure(id.0, form, ErrorCode::OverLimit, &why))
+                let form =
+                    if is_tools { Form::ToolResult(revision) } else { Form::Error(revision) };
+                let why = format!(
+                    "The server's answer {fault}. The server has handled the request. Ask for less at once."
+                );
+                Some(compose::failure(id.0, form, ErrorCode::OverLimit, &why))
             }
             Kind::Request(id) => {
-                if let Some(question) = self.questions.answered(id) {
-                    let why = format!("The request {fault}.");
-                    self.refuse_question(&question.written, ErrorCode::OverLimit, &why);
-                }
-                Pass::Dropped
+                let question = self.questions.answered(id)?;
+                let why = format!("The request {fault}.");
+                self.refuse_question(&question.written, ErrorCode::OverLimit, &why);
+                None
             }
-            _ => Pass::Dropped,
-        });
-        match pass {
-            // It was too long only for its spaces.
-            Pass::AsWritten => {
-                let messages = batch.messages.iter().map(|message| message.text.into()).collect();
-                rpc::join(messages, batch.is_array).map(|text| (text + "\n").into())
-            }
-            pass => pass.apply(Vec::new()),
+            _ => None,
         }
     }
 }

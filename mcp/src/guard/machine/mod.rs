@@ -175,13 +175,12 @@ impl Guard {
         Some(next)
     }
 
-    /// The line, with a failure in place of each message that would overflow the client's buffer.
-    /// `None` if nothing is left of it.
-    pub fn limit_size(&mut self, now: Instant, line: Vec<u8>) -> Option<Vec<u8>> {
+    /// The line, or if that would overflow the client's buffer, the lines that it gets instead.
+    pub fn limit_size(&mut self, now: Instant, line: Vec<u8>) -> Vec<u8> {
         if line.len() <= self.limits.max_answer {
-            return Some(line);
+            return line;
         }
-        self.at(now, |guard| guard.without_oversized_messages(line))
+        self.at(now, |guard| guard.split_long_line(&line))
     }
 
     /// The next bytes for the server's stdin.
