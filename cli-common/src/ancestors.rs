@@ -37,7 +37,7 @@ pub fn describe(pid: u32) -> Option<(Process, u32)> {
         pid,
         sid: field(6)?.parse().ok()?,
         group: field(5)?.parse().ok()?,
-        has_terminal: field(8)? == field(5)?,
+        is_in_foreground: field(8)? == field(5)?,
         ignores_keys: ignores(Signal::INT) && ignores(Signal::QUIT),
         is_a_fork: flags & PF_FORKNOEXEC != 0,
     };

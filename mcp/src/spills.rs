@@ -11,7 +11,6 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rustix::fs::{FlockOperation, flock};
 use tempfile::{Builder, TempDir, TempPath};
-
 use unwedge_cli_common::disk;
 
 use crate::budget::{keep_ends, weight};
@@ -79,7 +78,8 @@ impl Spills {
         let (spills, text) = (self.clone(), Arc::new(text));
         let whole = text.clone();
         let saved = disk::within(PATIENCE, move || spills.save(&whole).ok()).await.flatten();
-        keep_ends(&text, room, &notice(text.len() as u64, saved.as_deref().map(|it| (it, None))))
+        let saved = saved.as_deref().map_or(Saved::Nothing, Saved::All);
+        keep_ends(&text, room, &notice(text.len() as u64, saved))
     }
 
     fn save(&self, text: &str) -> io::Result<PathBuf> {
@@ -95,12 +95,22 @@ impl Spills {
     }
 }
 
-/// The line at a cut in `size` bytes. The `file` comes with its size if it lacks the end.
-pub fn notice(size: u64, file: Option<(&Path, Option<u64>)>) -> String {
-    let rest = match file {
-        Some((path, None)) => format!("all of the output is in {}", path.display()),
-        Some((path, Some(size))) => format!("the first {size} bytes are in {}", path.display()),
-        None => "it could not be saved to a file".into(),
+/// How much of a cut output is in a file.
+#[derive(Clone, Copy, Debug)]
+pub enum Saved<'a> {
+    All(&'a Path),
+    Start { path: &'a Path, bytes: u64 },
+    Nothing,
+}
+
+/// The line at a cut in `size` bytes.
+pub fn notice(size: u64, saved: Saved<'_>) -> String {
+    let rest = match saved {
+        Saved::All(path) => format!("all of the output is in {}", path.display()),
+        Saved::Start { path, bytes } => {
+            format!("the first {bytes} bytes are in {}", path.display())
+        }
+        Saved::Nothing => "it could not be saved to a file".into(),
     };
     format!("[truncated: the middle of {size} bytes is left out; {rest} ]")
 }

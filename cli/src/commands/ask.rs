@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal, Read};
 use std::time::{Duration, Instant};
 
 use serde_json::json;
+use unwedge_cli_common::message::transcript;
 use unwedge_tokio::{AskError, Delivery, Inert, Message, Settings};
 
 use super::one_shot::parents::{self, Inferred, ParentFlags, ParentWaits};
@@ -11,7 +12,6 @@ use super::one_shot::{self, Arrived, OneShot, progress};
 use crate::shared::exit::{self, Failure};
 use crate::shared::signals::StopSignals;
 use crate::shared::{flags, json, terminal};
-use unwedge_cli_common::message::transcript;
 
 const ASK_HELP: &str = "\
 Exit codes:

@@ -1,13 +1,13 @@
 //! `unwedge list`: the sessions, and what each is waiting for.
 
 use serde_json::{Value, json};
+use unwedge_cli_common::connect;
+use unwedge_cli_common::view::{NamedAsk, NamedEdge, ShortIds, View, if_read};
+use unwedge_mcp::agent;
 use unwedge_tokio::{Inert, SessionInfo, Settings, show_duration};
 
 use crate::shared::exit::{self, Failure};
 use crate::shared::{json, terminal};
-use unwedge_cli_common::connect;
-use unwedge_cli_common::view::{NamedAsk, NamedEdge, ShortIds, View, if_read};
-use unwedge_mcp::agent;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  unwedge list --json | jq -r '.sessions[].name'")]

@@ -7,6 +7,7 @@ use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 use unwedge_adapter::internal::raise_uncaught;
+use unwedge_cli_common::connect;
 use unwedge_tokio::{
     AskError, Background, Call, Outcome, Permit, Pool, Report, Running, Session, Settings,
 };
@@ -17,7 +18,6 @@ use super::program::command_of;
 use crate::shared::exit::{self, Failure};
 use crate::shared::signals::{INTERRUPTED, StopSignals, keys_signal_us};
 use crate::shared::{flags, log, terminal};
-use unwedge_cli_common::connect;
 
 /// From SIGTERM to SIGKILL, once the slot is lost. Within half a second the broker may pass it on.
 const LOST_GRACE: Duration = Duration::from_millis(400);

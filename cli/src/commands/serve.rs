@@ -6,16 +6,16 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
+use unwedge_cli_common::connect;
+use unwedge_cli_common::message::{
+    Answer, describe_failure, is_wanted, printed, reply_to_fit, transcript,
+};
 use unwedge_tokio::{Call, Inert, Outcome, Report, Running, Session, Settings, SpawnError, Taken};
 
 use super::program::RunFlags;
 use crate::shared::exit::{self, Failure};
 use crate::shared::signals::{JobControl, StopSignals};
 use crate::shared::{flags, terminal};
-use unwedge_cli_common::connect;
-use unwedge_cli_common::message::{
-    Answer, describe_failure, is_wanted, printed, reply_to_fit, transcript,
-};
 
 /// How long after a handler's death by a signal the same signal may still reach us, as when a whole
 /// service is stopped.

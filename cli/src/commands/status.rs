@@ -1,11 +1,11 @@
 //! `unwedge status`: shows which broker is used and why, with its limits and counters.
 
 use serde_json::{Value, json};
+use unwedge_cli_common::connect;
 use unwedge_tokio::{AskError, BrokerStatus, Inert, Place, Settings, show_duration};
 
 use crate::shared::exit::{self, Failure};
 use crate::shared::{json, terminal};
-use unwedge_cli_common::connect;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  unwedge status --json | jq .counters.deadlocks_refused")]

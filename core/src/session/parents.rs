@@ -67,7 +67,7 @@ pub struct Process {
     /// The id of its process group.
     pub group: u32,
     /// Whether that is the foreground group of a terminal.
-    pub has_terminal: bool,
+    pub is_in_foreground: bool,
     /// Whether it ignores both SIGINT and SIGQUIT.
     pub ignores_keys: bool,
     /// Whether it is a copy of its parent that has started no program, as a subshell is.
@@ -87,7 +87,7 @@ impl Process {
         // A shell with job control puts a pipeline in the group of its first command. If the shell
         // waits for that group, it gives it the terminal.
         let in_foreign_group = self.group != parent.group && self.group != self.pid;
-        in_foreign_session || (in_foreign_group && !self.has_terminal)
+        in_foreign_session || (in_foreign_group && !self.is_in_foreground)
     }
 }
 
@@ -121,7 +121,7 @@ mod tests {
     use super::*;
 
     fn process(pid: u32, sid: u32, ignores_keys: bool) -> Process {
-        Process { pid, sid, group: sid, has_terminal: false, ignores_keys, is_a_fork: false }
+        Process { pid, sid, group: sid, is_in_foreground: false, ignores_keys, is_a_fork: false }
     }
 
     fn session(id: &str, name: &str, pid: u32) -> SessionInfo {
@@ -153,7 +153,7 @@ mod tests {
         assert!(!is_in_background(tool, &[subreaper], &[]));
         let in_other_group = Process { group: 20, ..tool };
         assert!(is_in_background(in_other_group, &[subreaper], &[]));
-        let in_pipeline = Process { has_terminal: true, ..in_other_group };
+        let in_pipeline = Process { is_in_foreground: true, ..in_other_group };
         assert!(!is_in_background(in_pipeline, &[subreaper], &[]));
     }
 

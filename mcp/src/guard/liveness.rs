@@ -7,7 +7,8 @@
 //!   missed several calls in a row: a server's pings can go on after its workers have hung.
 //! - Output and real use of the processor are *signs of life*. A server that does one thing at a time
 //!   can give no others. Each spares it for a timeout, but not past the missed call's most time.
-//! - A server that is still in doubt after an interval, and is not spared, is stuck.
+//! - A server that is still in doubt after an interval, and is not spared, is stuck. But if the call
+//!   was only cancelled, not missed, the server stays while it has other calls open.
 
 use super::Limits;
 use super::clock::{Clock, ServerTime};

@@ -12,12 +12,11 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe;
 use tokio::task::JoinSet;
+use unwedge_cli_common::departure;
 use unwedge_core::Instant;
 
-use crate::guard::{Guard, ToClient};
-
 use super::fit::Fitter;
-use unwedge_cli_common::departure;
+use crate::guard::{Guard, ToClient};
 
 pub struct Client {
     /// `None` once the client has left.

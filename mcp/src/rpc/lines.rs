@@ -35,11 +35,14 @@ impl Lines {
             Some(outline) => outline.push(part),
             None => self.start.extend_from_slice(part),
         }
-        end?;
-        Some(match self.outline.take() {
+        if end.is_some() { Some(self.take_line()) } else { None }
+    }
+
+    fn take_line(&mut self) -> Line {
+        match self.outline.take() {
             Some(outline) => Line::TooLong(outline.finish()),
             None => Line::Whole(mem::take(&mut self.start)),
-        })
+        }
     }
 
     /// What ends an unfinished line, at the end of the stream.

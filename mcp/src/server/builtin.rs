@@ -7,8 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use strum::EnumMessage;
 
-use crate::json::encode;
-use crate::json::{check_fits_a_tree, members};
+use crate::json::{check_fits_a_tree, encode, members};
 use crate::tools::{Arguments, Builtin, Validator};
 
 pub const INSTRUCTIONS: &str = "\

@@ -17,6 +17,8 @@ use serde_json::value::RawValue;
 use strum::IntoEnumIterator;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
+use unwedge_cli_common::clip;
+use unwedge_cli_common::message::Answer;
 
 use super::Options;
 use super::builtin::{INSTRUCTIONS, listing, parse};
@@ -26,8 +28,6 @@ use super::conversation::{Conversation, Conversations};
 use super::live_catalog::LiveCatalog;
 use crate::budget::{Budget, weight};
 use crate::tools::{Arguments, Builtin, Source, ToolError};
-use unwedge_cli_common::clip;
-use unwedge_cli_common::message::Answer;
 
 type Request = RequestContext<RoleServer>;
 type Notification = NotificationContext<RoleServer>;

@@ -106,7 +106,8 @@ fn handler(fields: Fields<'_>, folder: &Path) -> Result<Handler, ToolError> {
         "script" => {
             let path = fields.required("handler_path")?;
             let is_relative = resolve(Path::new(""), path).is_relative();
-            Ok(Handler::Script(resolve(folder, path), is_relative.then(|| folder.into())))
+            let base = if is_relative { Some(folder.into()) } else { None };
+            Ok(Handler::Script(resolve(folder, path), base))
         }
         "shell" => match fields.required("handler_code") {
             Ok(code) if code.contains('\0') => Err(tool_error!("handler_code holds a NUL")),

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use serde_json::value::RawValue;
+use unwedge_cli_common::clip;
 
 use super::definition::{self, Definition};
 use super::error::{ToolError, tool_error};
 use super::{schema, text};
-use unwedge_cli_common::clip;
 
 const MAX_ENTRIES: usize = 10_000;
 

@@ -6,14 +6,13 @@ use std::sync::Arc;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
+use unwedge_cli_common::clip;
 
 use super::arguments::Arguments;
 use super::error::{ToolError, tool_error};
 use super::fields::{SETTINGS, is_near};
 use super::validator::{Validator, check_in_child, compile_in_child, reference_depths};
-use crate::json::{Object, encode};
-use crate::json::{depth, members};
-use unwedge_cli_common::clip;
+use crate::json::{Object, depth, encode, members};
 
 const MAX_DEPTH: usize = 64;
 const MAX_REFERENCES: usize = 1000;

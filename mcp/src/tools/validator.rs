@@ -12,11 +12,11 @@ use jsonschema::ValidationError;
 use jsonschema::json::JsonText;
 use serde_json::Value;
 use tokio::sync::Semaphore;
+use unwedge_cli_common::clip;
 use unwedge_tokio::{Command, Outcome, Report};
 
 use super::error::{ToolError, tool_error};
 use crate::json::depth;
-use unwedge_cli_common::clip;
 
 /// Ample for the validator to descend one level, also in a debug build.
 const STACK_PER_LEVEL: usize = 8 << 10;

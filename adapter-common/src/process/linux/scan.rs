@@ -180,7 +180,7 @@ fn pids_in(window: Option<Window>) -> Option<Vec<Pid>> {
 }
 
 fn in_use(pids: RangeInclusive<RawPid>) -> impl Iterator<Item = Pid> {
-    // Kernel threads have no group. This call also finds what `hidepid` hides.
+    // This call also finds what `hidepid` hides.
     pids.filter_map(Pid::from_raw).filter(|&pid| sys::exists(pid))
 }
 

@@ -9,15 +9,15 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
+use unwedge_cli_common::connect;
+use unwedge_cli_common::view::View;
+use unwedge_mcp::agent;
 use unwedge_tokio::{AnyEdge, AskError, Edge, Graph, PoolState, Session, SessionInfo, Settings};
 
 use self::screen::Screen;
 use crate::shared::exit::{self, Failure};
 use crate::shared::signals::StopSignals;
 use crate::shared::{json, terminal};
-use unwedge_cli_common::connect;
-use unwedge_cli_common::view::View;
-use unwedge_mcp::agent;
 
 const AFTER_HELP: &str = "\
 Examples:

@@ -2,9 +2,8 @@
 
 use std::collections::HashMap;
 
-use unwedge_tokio::{EdgeKind, Peer};
-
 use unwedge_cli_common::view::View;
+use unwedge_tokio::{EdgeKind, Peer};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Shape {

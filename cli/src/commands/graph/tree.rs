@@ -2,11 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
+use unwedge_cli_common::view::{NamedPool, View, Waiter};
+use unwedge_mcp::agent::is_listening;
 use unwedge_tokio::{Inert, Peer, SessionInfo};
 
 use crate::shared::terminal::{BOLD, DIM, styled};
-use unwedge_cli_common::view::{NamedPool, View, Waiter};
-use unwedge_mcp::agent::is_listening;
 
 /// Deeper levels are not indented further, so that a long chain takes linear space.
 const MAX_INDENT: usize = 24;

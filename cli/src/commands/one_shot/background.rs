@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use unwedge_adapter::internal::parents::{self, Process};
+use unwedge_cli_common::ancestors::{ancestors, describe, environment};
+use unwedge_cli_common::disk;
 use unwedge_tokio::SessionInfo;
 
 use crate::shared::signals;
-use unwedge_cli_common::ancestors::{ancestors, describe, environment};
-use unwedge_cli_common::disk;
 
 /// The process that would wait for this command.
 #[derive(Clone, Copy, Debug)]

@@ -6,11 +6,11 @@ pub mod progress;
 
 use std::time::{Duration, Instant};
 
+use unwedge_cli_common::connect;
 use unwedge_tokio::{ConnectError, DEFAULT_ASK_TIMEOUT, Session, Settings, show_duration};
 
 use self::parents::{ParentFlags, ParentWaits};
 use crate::shared::exit::{self, Failure};
-use unwedge_cli_common::connect;
 
 /// What connecting and leaving may each add to the timeout.
 const SLACK: Duration = Duration::from_millis(250);

@@ -5,13 +5,13 @@
 use std::time::Duration;
 
 use unwedge_adapter::internal::parents::{self, Starter};
+use unwedge_mcp::agent;
 use unwedge_tokio::{AskError, Peer, Session, SessionInfo, Settings, WaitGuard};
 use uuid::Uuid;
 
 use super::background::{Origin, is_in_background};
 use crate::shared::exit::Failure;
 use crate::shared::flags;
-use unwedge_mcp::agent;
 
 /// The variables that name the session which has started a command.
 const STARTER: &[&str] = &["UNWEDGE_SESSION", "PI_SESSION_ID", "PI_INTERCOM_SESSION_ID"];

@@ -11,12 +11,12 @@ use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
 
+use unwedge_cli_common::departure;
 use unwedge_tokio::{Running, Settings};
 
 use super::program::RunFlags;
 use crate::shared::exit::{self, Failure};
 use crate::shared::signals::{JobControl, StopSignals};
-use unwedge_cli_common::departure;
 
 /// As if SIGPIPE had ended the program, which it would have without us in between.
 const READER_GONE: u8 = 128 + 13;

@@ -6,10 +6,10 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use rustix::fs::fstat;
+use unwedge_cli_common::message::had_leftovers;
 use unwedge_tokio::{Chunk, Outcome, Report, Running, Stream};
 
 use crate::shared::log;
-use unwedge_cli_common::message::had_leftovers;
 
 /// Prints the report as one JSON object, once there is one.
 pub async fn as_json(running: &Running) -> io::Result<()> {

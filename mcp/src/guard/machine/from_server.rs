@@ -35,12 +35,12 @@ impl Guard {
         }
     }
 
-    /// If an answer is cut off or broken, the server's end is the better explanation.
     pub(super) fn read_servers_last_line(&mut self) {
         if let Some(Line::Whole(line)) = self.server_lines.next(&mut self.server_lines.ending())
             && let Err(line) = self.server_line(line)
         {
-            self.mixed_line(&line);
+            // If an answer is cut off or broken, the server's end is the better explanation.
+            let _broken = self.mixed_line(&line);
         }
         while let Some(part) = self.held.pop() {
             if let Part::Whole(message) = part {
@@ -340,7 +340,8 @@ impl Guard {
 
     /// If it is an answer, this gives what the client gets in its place.
     fn refuse_long_message(&mut self, message: &Message<'_>) -> Option<String> {
-        let (size, limit) = (message.text.len(), self.limits.max_answer);
+        let size = message.text.len();
+        let limit = self.limits.max_answer;
         let fault = format!("has {size} bytes, and this client takes {limit} (--max-answer)");
         self.log.warn(&format!("A message from the server {fault}."));
         match message.kind {

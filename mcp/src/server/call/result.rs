@@ -7,10 +7,10 @@ use unwedge_tokio::{Inert, Outcome, Report, show_duration};
 
 use crate::budget::{keep_ends, share, weight};
 use crate::secrets::Secrets;
-use crate::spills::notice;
+use crate::spills::{Saved, notice};
 use crate::tools::Served;
 
-/// A tool that has printed within this, or the last half of its time, was still printing.
+/// A tool was still printing if its last output came within this, and in the second half of its time.
 const RECENT: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
@@ -62,11 +62,17 @@ impl Finished<'_> {
         let frame = self.with_streams(&[".".into(), ".".into()]).weight();
         let weights = streams.each_ref().map(|text| weight(text));
         let rooms = share(room.saturating_sub(frame), weights);
-        let file = report.spill().map(|it| (it.path(), it.is_truncated().then(|| it.written())));
+        let saved = match report.spill() {
+            Some(file) if file.is_truncated() => {
+                Saved::Start { path: file.path(), bytes: file.written() }
+            }
+            Some(file) => Saved::All(file.path()),
+            None => Saved::Nothing,
+        };
         let sizes = [report.stdout().total(), report.stderr().total()];
         let kept = [0, 1].map(|at| match &streams[at] {
             text if weights[at] <= rooms[at] => text.clone(),
-            text => keep_ends(text, rooms[at], &notice(sizes[at], file)),
+            text => keep_ends(text, rooms[at], &notice(sizes[at], saved)),
         });
         (self.with_streams(&kept), true)
     }

@@ -6,6 +6,8 @@ use std::time::Duration;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
+use unwedge_cli_common::disk;
+use unwedge_cli_common::limits::RunLimits;
 use unwedge_tokio::{Call, Command, Spill, TerminalSize, show_duration};
 
 use super::jobs::Jobs;
@@ -18,8 +20,6 @@ use crate::server::Options;
 use crate::server::conversation::{Conversation, Fact, Note, room_for_notes};
 use crate::spills::Spills;
 use crate::tools::{Arguments, Definition, Served};
-use unwedge_cli_common::disk;
-use unwedge_cli_common::limits::RunLimits;
 
 /// Clients give up at 60 s, and the report needs the grace and the linger on top.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(50);

@@ -10,6 +10,9 @@ use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tokio_util::task::TaskTracker;
+use unwedge_cli_common::connect;
+use unwedge_cli_common::limits;
+use unwedge_cli_common::message::{Answer, is_wanted, reply_to_fit};
 use unwedge_tokio::{Ask, AskError, Delivery, Inert, Session, show_duration};
 
 use super::bell::Remainder;
@@ -20,9 +23,6 @@ use super::status::{Fact, Status};
 use super::unread::{Cancel, MORE, Note, Unread};
 use crate::budget::{Budget, weight};
 use crate::json::as_text;
-use unwedge_cli_common::connect;
-use unwedge_cli_common::limits;
-use unwedge_cli_common::message::{Answer, is_wanted, reply_to_fit};
 
 /// How long an empty `wait` looks for an explanation.
 const LOOK_AROUND: Duration = Duration::from_millis(500);

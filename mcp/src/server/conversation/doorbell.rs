@@ -9,13 +9,13 @@ use serde_json::json;
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio::time::timeout;
+use unwedge_cli_common::clip;
+use unwedge_cli_common::limits::RunLimits;
 use unwedge_tokio::{Command, Inert, Settings};
 
 use crate::agent::{self, CLAUDE_SOCKET, CLAUDE_TOKEN};
 use crate::client::ClientKind;
 use crate::server::caller::Caller;
-use unwedge_cli_common::clip;
-use unwedge_cli_common::limits::RunLimits;
 
 const SOCKET_TIMEOUT: Duration = Duration::from_secs(5);
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
@@ -50,22 +50,31 @@ pub enum NoDoorbell {
 impl Wake {
     /// `None` if the user wants no waking. The client's own doorbell goes before the command.
     pub fn doorbell(&self, caller: &Caller) -> Option<Result<Doorbell, NoDoorbell>> {
-        let thread = &caller.thread;
-        let own = self.natively.then(|| match caller.client() {
-            ClientKind::Claude => agent::variable(CLAUDE_SOCKET)
-                .map(|socket| Doorbell::Claude { socket })
-                .ok_or(NoDoorbell::NoSocket),
-            ClientKind::Codex => {
-                thread.clone().map(|thread| Doorbell::Codex { thread }).ok_or(NoDoorbell::NotYet)
-            }
-            _ => Err(NoDoorbell::UnknownClient),
-        });
-        match (own, self.command.clone()) {
-            (None | Some(Err(_)), Some(code)) => {
-                Some(Ok(Doorbell::Command { code, thread: thread.clone() }))
-            }
-            (own, _) => own,
+        let command = self
+            .command
+            .clone()
+            .map(|code| Doorbell::Command { code, thread: caller.thread.clone() });
+        if !self.natively {
+            return command.map(Ok);
         }
+        match clients_own_doorbell(caller) {
+            Ok(own) => Some(Ok(own)),
+            Err(why) => Some(command.ok_or(why)),
+        }
+    }
+}
+
+fn clients_own_doorbell(caller: &Caller) -> Result<Doorbell, NoDoorbell> {
+    match caller.client() {
+        ClientKind::Claude => {
+            let socket = agent::variable(CLAUDE_SOCKET).ok_or(NoDoorbell::NoSocket)?;
+            Ok(Doorbell::Claude { socket })
+        }
+        ClientKind::Codex => {
+            let thread = caller.thread.clone().ok_or(NoDoorbell::NotYet)?;
+            Ok(Doorbell::Codex { thread })
+        }
+        _ => Err(NoDoorbell::UnknownClient),
     }
 }
 

@@ -3,13 +3,13 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use unwedge_cli_common::clip;
+use unwedge_cli_common::connect::is_named;
+use unwedge_cli_common::message::{is_wanted, transcript};
 use unwedge_tokio::{Inert, Message, MessageId, Session, Taken, Undelivered, show_duration};
 
 use super::rally::Rallies;
 use super::unread::Note;
-use unwedge_cli_common::clip;
-use unwedge_cli_common::connect::is_named;
-use unwedge_cli_common::message::{is_wanted, transcript};
 
 /// How many asks are remembered, in each direction.
 const REMEMBERED: usize = 1024;

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout, timeout_at};
+use unwedge_cli_common::connect;
 use unwedge_tokio::{ConnectError, Session, Settings, WaitGuard};
 
 use super::name::Name;
 use crate::agent;
-use unwedge_cli_common::connect;
 
 #[derive(Debug)]
 pub struct BrokerLink {
@@ -67,9 +67,10 @@ impl BrokerLink {
             }
             builder.read_receipts().connect().await
         };
-        if let Name::Given(name) = name {
-            return join_as(name).await;
-        }
+        let name = match name {
+            Name::Given(name) => return join_as(name).await,
+            Name::Default(name) => name,
+        };
         // If the broker is lost meanwhile, the list is empty, and at worst two share a name.
         let observer = connect::observer(&self.settings).await?;
         let mut listed = observer.sessions().await.unwrap_or_default();

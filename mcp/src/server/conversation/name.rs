@@ -10,20 +10,20 @@ use unwedge_tokio::SessionInfo;
 #[derive(Clone, Debug)]
 pub enum Name {
     Given(String),
-    /// The working folder's, with a tag for that folder and this client, and then the `ending`.
-    Default {
-        client: String,
-        ending: String,
-    },
+    Default(DefaultName),
 }
 
-impl Name {
+/// The working folder's name, with a tag for that folder and this client, and then the `ending`.
+#[derive(Clone, Debug)]
+pub struct DefaultName {
+    pub client: String,
+    pub ending: String,
+}
+
+impl DefaultName {
     /// The first that none of these sessions has.
     pub fn first_free(&self, sessions: &[SessionInfo]) -> String {
-        let (client, ending) = match self {
-            Self::Given(name) => return name.clone(),
-            Self::Default { client, ending } => (client, ending),
-        };
+        let Self { client, ending } = self;
         let path = std::env::current_dir().unwrap_or_default();
         let folder = path.file_name().map_or("mcp".into(), |name| name.to_string_lossy());
         let mut names = (0_u64..).map(|window| {

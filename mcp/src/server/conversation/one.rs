@@ -13,7 +13,7 @@ use uuid::Uuid;
 
 use super::asks::Asks;
 use super::link::BrokerLink;
-use super::name::Name;
+use super::name::{DefaultName, Name};
 use super::parent;
 use super::status::Status;
 use super::unread::Cancel;
@@ -68,7 +68,7 @@ impl Conversation {
         };
         let name = match &options.name {
             Some(name) => Name::Given(format!("{name}{ending}")),
-            None => Name::Default { client: self.clients_program().await, ending },
+            None => Name::Default(DefaultName { client: self.clients_program().await, ending }),
         };
         let (session, _parents_wait) = self.link.connect(&name, *ask_timeout, call).await;
         let waking = Waking {

@@ -1,9 +1,9 @@
 //! The other sessions and their waits, in words for the model.
 
+use unwedge_cli_common::view::{ShortIds, View};
 use unwedge_tokio::{Graph, Inert, SessionInfo};
 
 use crate::agent::{SERVE, is_listening};
-use unwedge_cli_common::view::{ShortIds, View};
 
 /// A line for each session, with `me` first.
 pub fn sessions(me: &str, mut sessions: Vec<SessionInfo>, graph: &Graph) -> String {

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use unwedge_tokio::Settings;
-
 use unwedge_cli_common::ancestors::{ancestors, environment};
 use unwedge_cli_common::disk;
+use unwedge_tokio::Settings;
 
 /// Its id. Codex keeps its variables from its servers, so an ancestor may have to tell.
 ///

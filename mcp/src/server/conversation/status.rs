@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use tokio::sync::watch;
+use unwedge_cli_common::clip;
 use unwedge_tokio::Session;
 
 use crate::agent::LISTENING;
-use unwedge_cli_common::clip;
 
 /// In the order in which they are shown.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

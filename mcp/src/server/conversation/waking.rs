@@ -4,6 +4,7 @@ use std::future::pending;
 
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
+use unwedge_cli_common::limits::RunLimits;
 use unwedge_tokio::{Session, Settings, show_duration};
 
 use super::asks::Asks;
@@ -11,7 +12,6 @@ use super::bell::{Bell, MAX_RINGS, Verdict, WINDOW};
 use super::doorbell::{NoDoorbell, Wake};
 use super::status::{Fact, Status};
 use crate::server::caller::Caller;
-use unwedge_cli_common::limits::RunLimits;
 
 #[derive(Debug)]
 pub struct Waking<'a> {
@@ -57,7 +57,6 @@ impl Waking<'_> {
                 }
                 self.asks.forgotten(session).await
             };
-            // Without a tool's full name, Claude uses its own messaging.
             let unread = tokio::select! {
                 biased;
                 _ = reads.changed() => {
@@ -90,6 +89,7 @@ impl Waking<'_> {
                 continue;
             }
             _failed = None;
+            // Without a tool's full name, Claude uses its own messaging.
             let news =
                 format!("{unread} is unread. Call its wait tool, mcp__unwedge__wait, to read it.");
             if let Err(why) = doorbell.ring(&news, self.settings, self.limits).await {

@@ -67,7 +67,7 @@ fn read_line(line: rpc::Line) -> Vec<Line> {
         rpc::Line::TooLong(outline) => {
             let why = format!("the request is over the limit of {} MiB", MAX_LINE >> 20);
             let refusal = refuse(&outline, ErrorData::invalid_request(why, None));
-            return Vec::from_iter(refusal.map(Line::One));
+            return Vec::from_iter(refusal.map(|refusal| Line::One(Err(refusal))));
         }
     };
     replace_lone_surrogates(&mut bytes);
@@ -85,15 +85,18 @@ fn read_line(line: rpc::Line) -> Vec<Line> {
 /// The whole messages in a line that is no JSON, and a refusal of the rest.
 fn read_broken(line: &[u8], error: ErrorData) -> Vec<Input> {
     let Some(recovered) = str::from_utf8(line).ok().and_then(rpc::recover) else {
-        return Vec::from_iter(refuse(&Outline::of(line), error));
+        return Vec::from_iter(refuse(&Outline::of(line), error).map(Err));
     };
     let mut inputs = Vec::from_iter(recovered.messages.into_iter().filter_map(parse_or_refuse));
     if !recovered.rest.is_empty()
-        && let Some(Err(Outgoing::Error(refusal))) =
+        && let Some(Outgoing::Error(refusal)) =
             refuse(&Outline::of(recovered.rest.as_bytes()), error)
     {
         // If the client has written it again in full, that one gets the answer.
-        let is_repeat = |input: &Input| matches!(input, Ok(Incoming::Request(it)) if Some(&it.id) == refusal.id.as_ref());
+        let is_repeat = |input: &Input| match input {
+            Ok(Incoming::Request(request)) => Some(&request.id) == refusal.id.as_ref(),
+            _ => false,
+        };
         if !inputs.iter().any(is_repeat) {
             inputs.push(Err(Outgoing::Error(refusal)));
         }
@@ -119,7 +122,7 @@ fn parse_batch(json: &str) -> Line {
 fn parse_or_refuse(json: &str) -> Option<Input> {
     match parse(json) {
         Ok(message) => Some(Ok(message)),
-        Err(error) => refuse(&Outline::of(json.as_bytes()), error),
+        Err(error) => refuse(&Outline::of(json.as_bytes()), error).map(Err),
     }
 }
 
@@ -158,12 +161,12 @@ fn unreadable(why: impl std::fmt::Display) -> ErrorData {
 }
 
 /// The answer to the request that has this [`Outline`].
-fn refuse(outline: &str, error: ErrorData) -> Option<Input> {
+fn refuse(outline: &str, error: ErrorData) -> Option<Outgoing> {
     if let Some(Kind::Request(id) | Kind::Incomplete(id)) =
         Message::parse(outline).map(|it| it.kind)
         && let Ok(id) = serde_json::from_str(id.0)
     {
-        return Some(Err(Outgoing::error(error, Some(id))));
+        return Some(Outgoing::error(error, Some(id)));
     }
     // Nobody waits for an answer to it, or could tell which call that belongs to.
     tracing::warn!("ignoring a line of stdin: {}", error.message);

@@ -10,13 +10,13 @@ use rmcp::{ErrorData, RoleServer};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use unwedge_cli_common::departure;
 
 use super::batches::{Batches, Member};
 use super::input::{self, Incoming, Input, Line, Outgoing};
 use super::output::Output;
 use crate::json::encode;
 use crate::server::conversation::Conversations;
-use unwedge_cli_common::departure;
 
 pub struct StdioTransport {
     lines: mpsc::Receiver<Line>,
