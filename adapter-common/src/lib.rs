@@ -3,6 +3,7 @@
 //! Depend on `unwedge-tokio` or `unwedge-smol` instead: they export everything here with the
 //! runtime parameter `R` filled in.
 
+#![warn(clippy::let_underscore_must_use, clippy::unused_result_ok, clippy::unwrap_used)]
 // What the modules share is all in use only in a full build.
 #![cfg_attr(not(all(unix, feature = "broker")), allow(dead_code))]
 
@@ -15,8 +16,8 @@ mod broker;
 #[cfg(all(unix, feature = "broker"))]
 mod client;
 mod clock;
-#[cfg(all(unix, feature = "broker"))]
-mod lease;
+#[cfg(unix)]
+mod os;
 #[cfg(unix)]
 mod place;
 #[cfg(unix)]
@@ -24,11 +25,7 @@ mod process;
 mod runtime;
 #[cfg(unix)]
 mod settings;
-#[cfg(unix)]
-mod socket;
 mod sync;
-#[cfg(unix)]
-mod sys;
 
 pub use api::*;
 pub use ask::{Acquire, Ask, AskAny, Call, Hub, Permit, Released, Sending, Session, WaitGuard};
@@ -70,9 +67,9 @@ pub mod internal {
     pub use crate::runtime::*;
     #[cfg(unix)]
     pub use crate::{
+        os::sys::{group_of, is_ignored, raise_uncaught},
         place::LOG_FILE,
         process::{TreeHandle, reap_orphans},
-        sys::{group_of, is_ignored, raise_uncaught},
     };
 }
 

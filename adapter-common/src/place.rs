@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{FlockOperation, Mode, OFlags, flock, open};
 
-use crate::{socket, sys};
+use crate::os::ipc::socket;
+use crate::os::sys;
 
 pub(crate) const LOCK_FILE: &str = "broker.lock";
 /// Where a broker that a client has started logs, in its folder.

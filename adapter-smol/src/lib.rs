@@ -6,6 +6,7 @@
 //! # Ok::<(), unwedge_smol::SpawnError>(())
 //! ```
 #![doc = unwedge_adapter::overview!()]
+#![warn(clippy::let_underscore_must_use, clippy::unused_result_ok, clippy::unwrap_used)]
 
 #[cfg(all(unix, feature = "adopt"))]
 mod child;

@@ -2,6 +2,7 @@
 //!
 //! Depend on `unwedge-tokio` or `unwedge-smol` instead. Anything here may change in any release.
 
+#![warn(clippy::let_underscore_must_use, clippy::unused_result_ok, clippy::unwrap_used)]
 #![allow(missing_docs, reason = "it has no users but our own two crates")]
 
 pub mod ancestors;

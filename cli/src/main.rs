@@ -1,5 +1,7 @@
 //! The `unwedge` command: its arguments, its output and its exit codes.
 
+#![warn(clippy::let_underscore_must_use, clippy::unused_result_ok, clippy::unwrap_used)]
+
 mod commands;
 mod shared;
 

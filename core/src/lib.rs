@@ -12,6 +12,7 @@
 //! This program, `examples/embed.rs`, drives a [`Ledger`] with threads and channels:
 //!
 #![doc = concat!("```\n", include_str!("../examples/embed.rs"), "```")]
+#![warn(clippy::let_underscore_must_use, clippy::unused_result_ok, clippy::unwrap_used)]
 #![no_std]
 #![forbid(unsafe_code)]
 
@@ -39,13 +40,12 @@ pub use ledger::{
 };
 pub use peer::{Inert, Peer};
 pub use pool::Pool;
-pub use time::Instant;
-pub use units::{ParseError, parse_duration, parse_size, show_duration};
-
 #[doc(hidden)]
 pub use suggest::{closest_name, edit_distance};
+pub use time::Instant;
 #[doc(hidden)]
 pub use units::parse_millis;
+pub use units::{ParseError, parse_duration, parse_size, show_duration};
 
 /// How long an ask waits for its reply, unless it is told otherwise.
 pub const DEFAULT_ASK_TIMEOUT: core::time::Duration = core::time::Duration::from_secs(600);

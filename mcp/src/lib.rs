@@ -5,6 +5,7 @@
 //! The guard's decisions, and the reading of JSON-RPC that it shares with the server, are pure and need
 //! no std. All that does I/O is behind the feature `stdio`.
 
+#![warn(clippy::let_underscore_must_use, clippy::unused_result_ok, clippy::unwrap_used)]
 #![cfg_attr(not(any(feature = "stdio", test)), no_std)]
 #![forbid(unsafe_code)]
 #![allow(missing_docs, reason = "it has no users but the command and its checks")]

@@ -2,6 +2,7 @@
 //!
 //! Depend on `unwedge-tokio` or `unwedge-smol` instead. Anything here may change in any release.
 
+#![warn(clippy::let_underscore_must_use, clippy::unused_result_ok, clippy::unwrap_used)]
 #![no_std]
 #![forbid(unsafe_code)]
 #![allow(missing_docs, reason = "frames and their fields are named as in docs/protocol.md")]

@@ -3,7 +3,7 @@
 
 #![cfg(unix)]
 
-#[path = "../../adapter-common/src/process/tree/handoff.rs"]
+#[path = "../../adapter-common/src/os/tree/handoff.rs"]
 mod handoff;
 
 use std::future::poll_fn;

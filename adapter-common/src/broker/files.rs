@@ -8,7 +8,7 @@ use crate::place::{create_private, private_file};
 
 /// Who writes. Each writes one file at a time in a folder, and so needs just one name for its drafts.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Writer {
+pub(crate) enum Writer {
     /// The threads for the disk.
     Owner,
     /// The pid file is written from the broker's own task.
@@ -19,13 +19,13 @@ pub(super) enum Writer {
 
 impl Writer {
     /// Replaces a file atomically. If `durable`, the result also survives a power cut.
-    pub(super) fn replace(self, path: &Path, contents: &str, durable: bool) -> io::Result<()> {
+    pub(crate) fn replace(self, path: &Path, contents: &str, durable: bool) -> io::Result<()> {
         let folder = self.put(path, contents, durable)?;
         if durable { sync(folder) } else { Ok(()) }
     }
 
     /// As [`Self::replace`], but the sync of its folder is left to the caller.
-    pub(super) fn put<'a>(
+    pub(crate) fn put<'a>(
         self,
         path: &'a Path,
         contents: &str,
@@ -48,7 +48,7 @@ impl Writer {
     }
 
     /// It is short, as the real name may only just fit.
-    pub(super) fn draft(self, folder: &Path) -> PathBuf {
+    pub(crate) fn draft(self, folder: &Path) -> PathBuf {
         folder.join(match self {
             Self::Owner => ".tmp",
             Self::Lock => ".tmp-pid",
@@ -57,15 +57,15 @@ impl Writer {
     }
 }
 
-pub(super) fn sync(folder: &Path) -> io::Result<()> {
+pub(crate) fn sync(folder: &Path) -> io::Result<()> {
     File::open(folder)?.sync_all()
 }
 
-pub(super) fn remove(path: &Path) -> io::Result<()> {
+pub(crate) fn remove(path: &Path) -> io::Result<()> {
     unless_missing(fs::remove_file(path)).map(drop)
 }
 
-pub(super) fn read(path: &Path) -> io::Result<Vec<u8>> {
+pub(crate) fn read(path: &Path) -> io::Result<Vec<u8>> {
     // Opening a pipe would block.
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
@@ -75,7 +75,7 @@ pub(super) fn read(path: &Path) -> io::Result<Vec<u8>> {
     Ok(contents)
 }
 
-pub(super) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub(crate) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         result => result.map(Some),

@@ -1,14 +1,11 @@
 //! The broker: the protocol's router, bound to a socket and a folder.
 
 mod error;
-mod files;
-mod lock;
+pub(crate) mod files;
 mod packs;
-mod probe;
 mod ready;
 mod server;
 mod store;
-mod watch;
 mod workers;
 
 use std::future::poll_fn;
@@ -19,9 +16,9 @@ use unwedge_core::DEFAULT_ASK_TIMEOUT;
 use unwedge_protocol::broker::{Config, Router};
 
 pub use self::error::BindError;
-use self::lock::FolderLock;
 use self::server::Server;
 use crate::clock;
+use crate::os::ipc::lock::FolderLock;
 use crate::place::{Place, PlaceError};
 use crate::runtime::Runtime;
 use crate::settings::Settings;

@@ -19,14 +19,15 @@ use unwedge_protocol::frame::{BrokerFrame, Outbox};
 use unwedge_protocol::{ConnId, Now};
 
 use super::files::Writer;
-use super::lock::{FolderLock, Tenure};
 use super::ready::{ReadyQueue, Source};
 use super::store;
-use super::watch::Watch;
 use super::workers::Workers;
 use crate::clock::{self, Alarm};
+use crate::os::ipc::lock::{FolderLock, Tenure};
+use crate::os::ipc::socket;
+use crate::os::ipc::watch::Watch;
+use crate::os::sys;
 use crate::runtime::{Interest, Io, Runtime, recv};
-use crate::{socket, sys};
 
 /// Descriptors that clients do not get, so that mail can still be saved and read.
 const RESERVED: u64 = 4;

@@ -15,8 +15,8 @@ use unwedge_protocol::store::{
 };
 
 use super::files::{Writer, read, remove, unless_missing};
-use super::{packs, probe};
-use crate::lease;
+use super::packs;
+use crate::os::ipc::{lease, probe};
 use crate::place::{create_private, private_file};
 
 type Restored = Result<(), RecordError>;

@@ -13,8 +13,8 @@ use super::error::ConnectError;
 use super::link::BrokerLink;
 use super::state::Locked;
 use crate::clock::{self, Alarm};
+use crate::os::ipc::socket;
 use crate::runtime::{Io, Runtime};
-use crate::socket;
 
 pub(super) struct Driver<R: Runtime> {
     state: Arc<Locked<R>>,

@@ -6,9 +6,9 @@ use std::process::{Command, Stdio};
 use std::{fs, io};
 
 use super::error::ConnectError;
+use crate::os::sys;
 use crate::place::private_file;
 use crate::process::SHARED_BROKER;
-use crate::sys;
 
 pub(super) fn start_broker(
     (program, args): &(OsString, Vec<OsString>),

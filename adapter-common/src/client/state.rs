@@ -8,9 +8,9 @@ use std::task::Waker;
 use unwedge_core::session::Wakes;
 use unwedge_protocol::client::{Client, Event, Need};
 
-use crate::lease::HeldLease;
+use crate::os::ipc::lease::HeldLease;
+use crate::os::ipc::socket;
 use crate::runtime::Runtime;
-use crate::socket;
 use crate::sync::lock;
 
 #[derive(Debug)]

@@ -11,9 +11,9 @@ use unwedge_core::run::internal::Form;
 use unwedge_core::run::{Background, Capture, Detached, Keep, Limits, Stream};
 
 use super::environment::Inherit;
-use super::launch::Program;
 use super::streams::{Source, TerminalSize, Wiring};
-use super::system::SystemKind;
+use crate::os::tree::launch::Program;
+use crate::os::tree::system::SystemKind;
 use crate::runtime::Runtime;
 use crate::settings::Settings;
 

@@ -14,11 +14,11 @@ use super::output::SharedOutput;
 use super::run_clock::RunClock;
 use super::spill::SpillFile;
 use super::streams::Streams;
-use super::threads;
 use super::timer::Timer;
-use super::tree::{Ending, Plan, Tree, TreeHandle};
 use super::{Command, Report, SpawnError};
 use crate::clock::real_now;
+use crate::os::threads;
+use crate::os::tree::{Ending, Plan, Tree, TreeHandle};
 use crate::runtime::{ForeignChild, Runtime};
 
 /// How long the report waits for the spill file: what a child that exited has left of its timeout,

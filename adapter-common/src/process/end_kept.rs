@@ -4,8 +4,9 @@ use unwedge_core::run::internal::{Form, Transcript};
 use unwedge_core::run::{Capture, Cause, Keep};
 
 use super::output::SharedOutput;
-use super::{Outcome, Report, threads};
+use super::{Outcome, Report};
 use crate::clock::real_now;
+use crate::os::threads;
 
 impl Report {
     /// Ends what was [kept](Self::kept), and all that it has started since, as a timeout would and

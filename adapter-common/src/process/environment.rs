@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::process::Command;
 
-use super::mark::Mark;
+use crate::os::tree::mark::Mark;
 
 /// Set for a broker that a client starts for everyone, which no run may end.
 pub(crate) const SHARED_BROKER: &str = "UNWEDGE_SHARED_BROKER";
@@ -87,11 +87,11 @@ const NON_INTERACTIVE: &[(&str, &str)] = &[
 ];
 
 /// Variables to set, or with `None` to withhold.
-pub(super) type Vars = BTreeMap<OsString, Option<OsString>>;
+pub(crate) type Vars = BTreeMap<OsString, Option<OsString>>;
 
 /// How much of our environment a child gets, besides what is set for it.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Inherit {
+pub(crate) enum Inherit {
     Nothing,
     #[default]
     Allowlist,
@@ -99,14 +99,14 @@ pub(super) enum Inherit {
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Environment {
-    pub(super) inherit: Inherit,
-    pub(super) non_interactive: bool,
+pub(crate) struct Environment {
+    pub(crate) inherit: Inherit,
+    pub(crate) non_interactive: bool,
 }
 
 impl Environment {
     /// The variables for a command. With [`Inherit::All`] they go on top of ours.
-    pub(super) fn vars(self, command: &Command, has_terminal: bool) -> Vars {
+    pub(crate) fn vars(self, command: &Command, has_terminal: bool) -> Vars {
         let ours = |name: &str| (name.into(), std::env::var_os(name));
         let mut vars = match self.inherit {
             Inherit::Nothing => Vars::new(),
@@ -137,7 +137,7 @@ impl Environment {
 
     /// Adds a run's mark to those variables. A whole environment is passed on as it is if it can be,
     /// as the guard and `lock` stand in for their program.
-    pub(super) fn add_mark(self, vars: &mut Vars, mark: Mark, is_in_a_limit: bool) {
+    pub(crate) fn add_mark(self, vars: &mut Vars, mark: Mark, is_in_a_limit: bool) {
         let is_wanted = match self.inherit {
             Inherit::Nothing => false,
             Inherit::Allowlist => true,

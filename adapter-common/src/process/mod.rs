@@ -6,24 +6,17 @@ mod command;
 mod control;
 mod driver;
 mod end_kept;
-mod environment;
+pub(crate) mod environment;
 mod error;
 #[cfg(feature = "serde")]
 mod json;
-mod launch;
-#[cfg(target_os = "linux")]
-pub(crate) mod linux;
-mod mark;
 mod output;
 mod report;
 mod run_clock;
 mod running;
 mod spill;
 mod streams;
-mod system;
-mod threads;
 mod timer;
-mod tree;
 
 pub use adopted::Adopted;
 pub use chunks::{Chunk, Chunks};
@@ -35,4 +28,5 @@ pub use report::{Outcome, Report};
 pub use running::Running;
 pub use spill::Spill;
 pub use streams::{PipedStdin, PipedStdout, TerminalSize};
-pub use tree::{TreeHandle, reap_orphans};
+
+pub use crate::os::tree::{TreeHandle, reap_orphans};

@@ -11,7 +11,7 @@ use unwedge_core::run::{Capture, Cause, Keep, Limits, Output, ProcessInfo};
 use unwedge_core::{Inert, show_duration};
 
 use super::Spill;
-use super::tree::{Kept, TreeHandle};
+use crate::os::tree::{Kept, TreeHandle};
 
 /// How a run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -8,7 +8,8 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use super::{SpawnError, threads};
+use super::SpawnError;
+use crate::os::threads;
 use crate::place::private_file;
 use crate::sync::lock;
 

@@ -7,8 +7,8 @@ use std::task::{Context, Poll, Waker};
 
 use unwedge_core::Instant;
 
-use super::threads;
 use crate::clock;
+use crate::os::threads;
 use crate::sync::lock;
 
 /// A deadline, and a number that tells apart those that are equal.

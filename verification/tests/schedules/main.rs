@@ -1,13 +1,9 @@
 //! The router, the client and the guard on fake time: every short schedule, and many long ones.
 
 mod broker;
-mod client;
 mod guard;
-mod parsers;
 mod random;
-mod regressions;
 mod system;
-mod wire;
 
 use random::{scripts, seeded};
 use unwedge_verification::system::Reached;

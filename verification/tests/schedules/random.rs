@@ -1,21 +1,13 @@
 //! Seeded random scripts.
 
+#[path = "../../../core/tests/seeded/mod.rs"]
+mod seeded;
+
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
+use proptest::test_runner::TestRunner;
 
-/// The same cases on every run, unless `PROPTEST_RNG_SEED` or `PROPTEST_CASES` asks for others.
-pub fn seeded(cases: u32) -> Config {
-    let mut config =
-        Config { failure_persistence: None, max_shrink_iters: 2000, ..Config::default() };
-    if config.rng_seed == RngSeed::Random {
-        config.rng_seed = RngSeed::Fixed(1);
-    }
-    if std::env::var_os("PROPTEST_CASES").is_none() {
-        config.cases = cases;
-    }
-    config
-}
+pub use self::seeded::seeded;
 
 /// Gives `check` scripts of one byte and then up to `steps` steps of `N` bytes, as the fuzzer
 /// would. Shrinking takes out whole steps.

@@ -12,11 +12,11 @@ use futures_io::AsyncWrite;
 use rustix::io::Errno;
 use rustix::process::Signal;
 
-use super::pipe::{self, TURN};
+use crate::os::stdio::pipe::{self, TURN};
+use crate::os::sys;
 use crate::process::WriteError;
 use crate::runtime::{Interest, Io, Runtime};
 use crate::sync::lock;
-use crate::sys;
 
 /// With this much waiting for the child, more is refused.
 const MAX_QUEUED: usize = 1 << 20;

@@ -1,10 +1,8 @@
 //! `Streams`: our ends of a child's stdin, stdout and stderr, as pipes or as a terminal.
 
 mod input;
-mod pipe;
 mod reader;
 mod stdout;
-mod terminal;
 
 use std::fs::File;
 use std::io;
@@ -19,13 +17,14 @@ use self::input::Input;
 pub use self::input::PipedStdin;
 use self::reader::OutputReader;
 pub use self::stdout::PipedStdout;
-use self::terminal::Terminal;
-pub use self::terminal::TerminalSize;
 use super::WriteError;
-use super::launch::{Ends, Stdin};
 use super::output::SharedOutput;
-use super::system::System;
-use super::tree::Outputs;
+use crate::os::stdio::pipe;
+use crate::os::stdio::terminal::Terminal;
+pub use crate::os::stdio::terminal::TerminalSize;
+use crate::os::tree::Outputs;
+use crate::os::tree::launch::{Ends, Stdin};
+use crate::os::tree::system::System;
 use crate::runtime::Runtime;
 
 /// What the child's stdin is to give.

@@ -12,18 +12,18 @@ use unwedge_core::Instant;
 use unwedge_core::run::Stream;
 use unwedge_core::run::internal::Transcript;
 
-use super::pipe::{self, TURN};
 use super::stdout::{LentStdout, PipedStdout};
+use crate::os::stdio::pipe::{self, TURN};
+use crate::os::sys;
+use crate::os::tree::starting;
+use crate::os::tree::system::System;
 use crate::process::output::SharedOutput;
 use crate::process::spill::{Spill, SpillFile};
-use crate::process::system::System;
-use crate::process::tree::starting;
 use crate::runtime::{Interest, Io, Runtime};
-use crate::sys;
 
 const READ_SIZE: usize = 64 << 10;
 
-pub(in crate::process) struct OutputReader<R: Runtime> {
+pub(crate) struct OutputReader<R: Runtime> {
     /// Those that it drains, and that have not ended.
     pipes: Vec<(Stream, R::Io)>,
     lent: Option<LentStdout<R>>,
@@ -49,43 +49,43 @@ impl<R: Runtime> OutputReader<R> {
         stdout
     }
 
-    pub(in crate::process) fn spill_to(&mut self, file: SpillFile) {
+    pub(crate) fn spill_to(&mut self, file: SpillFile) {
         file.begin();
         self.sink.spill = Some(file);
     }
 
-    pub(in crate::process) fn spills(&self) -> bool {
+    pub(crate) fn spills(&self) -> bool {
         self.sink.spill.is_some()
     }
 
     /// Whether it has nothing to drain.
-    pub(in crate::process) fn is_closed(&self) -> bool {
+    pub(crate) fn is_closed(&self) -> bool {
         self.pipes.is_empty()
     }
 
     /// Whether any process can still write, also to a stdout that is lent.
-    pub(in crate::process) fn has_writers(&self) -> bool {
+    pub(crate) fn has_writers(&self) -> bool {
         self.pipes.iter().any(|(_, pipe)| pipe::has_peer(pipe.as_fd()))
             || self.lent.as_ref().is_some_and(LentStdout::has_writers)
     }
 
     /// Whether the pipes hold output now, whatever the runtime has heard of that.
-    pub(in crate::process) fn has_unread(&self) -> bool {
+    pub(crate) fn has_unread(&self) -> bool {
         self.pipes.iter().any(|(_, pipe)| pipe::bytes_held(pipe.as_fd()) > 0)
     }
 
     /// Whether a writer may be waiting for the caller to read a stdout that is lent.
-    pub(in crate::process) fn is_backed_up(&self) -> bool {
+    pub(crate) fn is_backed_up(&self) -> bool {
         self.lent.as_ref().is_some_and(LentStdout::is_backed_up)
     }
 
     /// When a stdout that is lent last had output, on the real clock, if that is news.
-    pub(in crate::process) fn last_lent_output(&self) -> Option<Instant> {
+    pub(crate) fn last_lent_output(&self) -> Option<Instant> {
         self.lent.as_ref()?.last_output()
     }
 
     /// Takes a turn on each pipe, and tells whether the child has had anything to say.
-    pub(in crate::process) fn poll(&mut self, cx: &mut Context<'_>) -> bool {
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> bool {
         let returned = self.lent.as_ref().and_then(|lent| lent.poll_returned(cx));
         self.pipes.extend(returned.map(|pipe| (Stream::Stdout, pipe)));
         // A slow disk holds up the child, which is no silence of its own.
@@ -109,7 +109,7 @@ impl<R: Runtime> OutputReader<R> {
     }
 
     /// Reads what the pipes hold now.
-    pub(in crate::process) fn read_held(&mut self) {
+    pub(crate) fn read_held(&mut self) {
         let recalled = self.lent.take().and_then(LentStdout::recall);
         self.pipes.extend(recalled.map(|pipe| (Stream::Stdout, pipe)));
         for (stream, pipe) in &self.pipes {
@@ -119,7 +119,7 @@ impl<R: Runtime> OutputReader<R> {
 
     /// Gives each open pipe a reader that outlives the host, so that the leftovers which write to
     /// it neither block nor die of SIGPIPE. That reader ends when they do.
-    pub(in crate::process) fn hand_over(&mut self) {
+    pub(crate) fn hand_over(&mut self) {
         for (_, pipe) in self.pipes.drain(..).filter(|(_, pipe)| pipe::has_peer(pipe.as_fd())) {
             if let Err(error) = start_cat(pipe.as_fd()) {
                 tracing::warn!("a background process may get SIGPIPE: cannot start cat: {error}");
@@ -128,7 +128,7 @@ impl<R: Runtime> OutputReader<R> {
     }
 
     /// Closes the pipes, and blocks for up to `patience` until the spill file is written.
-    pub(in crate::process) fn close(self, patience: Duration) -> Option<Spill> {
+    pub(crate) fn close(self, patience: Duration) -> Option<Spill> {
         drop(self.pipes);
         self.sink.output.transcript(Transcript::close);
         self.sink.spill.map(|file| file.close(patience))

@@ -11,8 +11,8 @@ use std::task::{Context, Poll, Waker};
 use futures_io::AsyncRead;
 use unwedge_core::Instant;
 
-use super::pipe;
 use crate::clock::real_now;
+use crate::os::stdio::pipe;
 use crate::runtime::{Interest, Io, Runtime};
 use crate::sync::lock;
 

@@ -1,0 +1,17 @@
+//! All that differs between operating systems. The rest of the crate makes no system call that std
+//! does not make everywhere.
+//!
+//! | Module | A system supplies |
+//! | --- | --- |
+//! | [`tree`] | A run's processes: start a child, list and signal its descendants, tell when all are gone |
+//! | [`stdio`] | The pipes and the terminal of a child |
+//! | [`ipc`] | The broker's listener and connections, its folder's lock, and the leases of slots |
+//! | [`threads`] | Helper threads that take none of the host's signals |
+//!
+//! [`sys`] wraps the system calls that need `unsafe`, for these modules alone.
+
+pub(crate) mod ipc;
+pub(crate) mod stdio;
+pub(crate) mod sys;
+pub(crate) mod threads;
+pub(crate) mod tree;

@@ -1,0 +1,51 @@
+//! The defaults and the extremes of a run's limits, on fake time.
+
+use std::time::Duration;
+
+use unwedge_core::Instant;
+use unwedge_core::run::{Action, Capture, Detached, Limits, Reach, Supervisor};
+
+#[test]
+fn by_default_daemons_are_the_runs_until_its_child_exits_by_itself() {
+    use Reach::{All, Attached};
+    for (detached, while_running, after_exit) in [
+        (Detached::default(), All, Attached),
+        (Detached::Keep, Attached, Attached),
+        (Detached::Kill, All, All),
+    ] {
+        let running = Supervisor::new(Instant::ZERO, Limits::default().with_detached(detached));
+        assert_eq!(running.reach(), while_running);
+
+        let mut stopped = running.clone();
+        stopped.handle_cancel(Instant::ZERO);
+        stopped.handle_exit(Instant::ZERO);
+        assert_eq!(stopped.reach(), while_running);
+
+        let mut exited = running;
+        exited.handle_exit(Instant::ZERO);
+        exited.handle_cancel(Instant::ZERO);
+        assert_eq!(exited.reach(), after_exit);
+    }
+}
+
+#[test]
+fn the_defaults_are_a_minute_two_seconds_half_a_second_and_a_mebibyte() {
+    let mut run = Supervisor::new(Instant::ZERO, Limits::default());
+    let steps = [(60_000, Action::Terminate), (62_000, Action::Kill), (62_500, Action::Finish)];
+    for (millis, action) in steps {
+        let due = Instant::ZERO + Duration::from_millis(millis);
+        assert_eq!(run.poll_timeout(), Some(due));
+        run.handle_timeout(due);
+        assert_eq!(run.poll_action(), Some(action));
+    }
+    assert_eq!(Capture::DEFAULT_CAP, 1_048_576);
+}
+
+#[test]
+fn limits_beyond_the_clock_saturate() {
+    let never = Limits::default().with_timeout(Duration::MAX).with_idle_timeout(Duration::MAX);
+    assert_eq!((never.timeout(), never.idle_timeout()), (Duration::MAX, Some(Duration::MAX)));
+    let mut run = Supervisor::new(Instant::ZERO + Duration::from_secs(1), never);
+    run.handle_timeout(Instant::ZERO + Duration::from_secs(100 * 365 * 86_400));
+    assert_eq!(run.poll_action(), None);
+}
