@@ -23,13 +23,16 @@ fn serve(mut ledger: Ledger<Asker>, commands: Receiver<Command>) {
         match commands.recv_timeout(sleep) {
             Ok(Command::Ask { from, to, timeout, asker }) => {
                 if let Err(refusal) = ledger.ask(now(), from, to, timeout, asker.clone()) {
-                    let _ = asker.send(Err(refusal));
+                    tell(&asker, Err(refusal));
                 }
             }
             Ok(Command::ReplyToOldest { by }) => {
                 let oldest = ledger.waits().find(|(_, wait)| wait.to() == by).map(|(id, _)| id);
+                let Some(ask) = oldest else { continue };
                 // The reply is refused if the ask has just timed out.
-                let _ = oldest.map(|ask| ledger.reply(now(), by, ask));
+                if let Err(refusal) = ledger.reply(now(), by, ask) {
+                    eprintln!("the reply came too late: {refusal}");
+                }
             }
             Err(RecvTimeoutError::Timeout) => ledger.handle_timeout(now()),
             Err(RecvTimeoutError::Disconnected) => return,
@@ -37,8 +40,14 @@ fn serve(mut ledger: Ledger<Asker>, commands: Receiver<Command>) {
         // Any input may end waits. Each comes out once, whatever ended it.
         while let Some(ended) = ledger.poll_ended() {
             let ending = ended.ending();
-            let _ = ended.into_tag().send(Ok(ending));
+            tell(&ended.into_tag(), Ok(ending));
         }
+    }
+}
+
+fn tell(asker: &Asker, result: Result<Ending, Refusal>) {
+    if asker.send(result).is_err() {
+        eprintln!("an asker has stopped listening");
     }
 }
 

@@ -36,18 +36,24 @@ pub enum Dependency<S = Peer> {
 }
 
 impl<S> Dependency<S> {
-    /// The same, with its sessions in another form.
+    /// Converts each session that it names. Those for which `convert` returns `None` are left out.
     #[doc(hidden)]
     pub fn map<U>(self, convert: impl FnMut(S) -> Option<U>) -> Dependency<U> {
-        let all = |sessions: Vec<S>| sessions.into_iter().filter_map(convert).collect();
         match self {
             Self::Ask => Dependency::Ask,
             Self::Wait => Dependency::Wait,
-            Self::Any { among } => Dependency::Any { among: all(among) },
+            Self::Any { among } => {
+                Dependency::Any { among: among.into_iter().filter_map(convert).collect() }
+            }
             Self::Slot { pool, slots, holders } => {
-                Dependency::Slot { pool, slots, holders: all(holders) }
+                let holders = holders.into_iter().filter_map(convert).collect();
+                Dependency::Slot { pool, slots, holders }
             }
         }
+    }
+
+    fn is_for_slot(&self) -> bool {
+        matches!(self, Self::Slot { .. })
     }
 }
 
@@ -59,45 +65,60 @@ pub struct Cycle {
 }
 
 impl Cycle {
-    /// Dependencies that do not fit the sessions are left out.
-    #[doc(hidden)]
-    pub fn new(sessions: Vec<Peer>, dependencies: Vec<Dependency>) -> Self {
-        let dependencies =
-            if dependencies.len() == sessions.len() { dependencies } else { Vec::new() };
+    /// A cycle of these sessions, as for your own tests. `dependencies` tells how each waits for the
+    /// next, and is ignored unless it has one item for each session.
+    pub fn new(sessions: Vec<Peer>, mut dependencies: Vec<Dependency>) -> Self {
+        if dependencies.len() != sessions.len() {
+            dependencies.clear();
+        }
         Self { sessions, dependencies }
     }
 
-    /// A ledger's cycle as people think of it. A task goes by its session's name. A task or one-shot
-    /// client that its parent waits for is that parent, which then also takes its place as the
-    /// refused one.
+    /// The cycle of a [`Refusal::Deadlock`](crate::Refusal::Deadlock), as people think of it.
+    ///
+    /// A task or a one-shot client is merged into the parent that waits for it. So if `a` waits for its
+    /// task `t`, then `t → b → a → t` becomes `a → b → a`. Any other task goes by its session's name.
     #[doc(hidden)]
     pub fn of<T>(
         ledger: &Ledger<T>,
         actors: Vec<SessionId>,
         dependencies: Vec<Dependency<SessionId>>,
-        peer: impl Fn(SessionId) -> Option<Peer>,
+        peer_of_session: impl Fn(SessionId) -> Option<Peer>,
     ) -> Self {
-        let peer = |actor| peer(ledger.session_of(actor));
-        let is_task = |actor| {
-            ledger.session_of(actor) != actor || peer(actor).is_some_and(|it| it.is_one_shot())
-        };
+        debug_assert_eq!(actors.len(), dependencies.len());
         let count = actors.len();
-        // The first dependency is the refused wait, which is no edge.
-        let is_folded = |at: usize| {
-            let before = (at + count - 1) % count;
-            before != 0 && dependencies[before] == Dependency::Wait && is_task(actors[at])
-        };
-        let first = (1..=count).rev().find(|at| !is_folded(at % count)).unwrap_or(0);
-        let (mut sessions, mut shown) = (Vec::new(), Vec::new());
-        for at in (first..first + count).map(|at| at % count) {
-            if is_folded(at) {
-                shown.pop();
-            } else {
-                sessions.extend(peer(actors[at]));
-            }
-            shown.push(dependencies[at].clone().map(peer));
+        let peer_of = |actor| peer_of_session(ledger.session_of(actor));
+
+        let mut is_merged = Vec::with_capacity(count);
+        for (position, &actor) in actors.iter().enumerate() {
+            let previous = (position + count - 1) % count;
+            // The wait at position 0 was refused, so it makes nobody a parent.
+            let is_awaited = previous != 0 && dependencies[previous] == Dependency::Wait;
+            let is_task = ledger.session_of(actor) != actor;
+            let is_one_shot = peer_of(actor).is_some_and(|peer| peer.is_one_shot());
+            is_merged.push(is_awaited && (is_task || is_one_shot));
         }
-        Self::new(sessions, shown)
+
+        // If the refused actor is merged, the cycle starts with the parent that is shown for it: the
+        // nearest one before it, round the cycle, that is not merged.
+        let start = if is_merged.first() == Some(&true) {
+            is_merged.iter().rposition(|&merged| !merged).unwrap_or(0)
+        } else {
+            0
+        };
+
+        let mut sessions = Vec::new();
+        let mut shown_dependencies = Vec::new();
+        for position in (start..count).chain(0..start) {
+            if is_merged[position] {
+                // This actor's wait replaces its parent's wait for it.
+                shown_dependencies.pop();
+            } else if let Some(peer) = peer_of(actors[position]) {
+                sessions.push(peer);
+            }
+            shown_dependencies.push(dependencies[position].clone().map(peer_of));
+        }
+        Self::new(sessions, shown_dependencies)
     }
 
     /// The refused session, its target, and so on to the one that waits for the refused session.
@@ -113,63 +134,89 @@ impl Cycle {
     /// The refusal in words: what happened, and what to do instead.
     #[doc(hidden)]
     pub fn refusal(&self) -> String {
-        let is_slot = |dependency: &Dependency| matches!(dependency, Dependency::Slot { .. });
-        let what =
-            if self.dependencies.first().is_some_and(is_slot) { "Slot" } else { "Mutual ask" };
-        let is_plain = self
+        let is_for_slot = self.dependencies.first().is_some_and(Dependency::is_for_slot);
+        let refused = if is_for_slot { "Slot" } else { "Mutual ask" };
+        let mut text = format!("{refused} refused: it would deadlock ({self}). ");
+
+        // The arrows say it all, unless a slot or a wait for any is involved.
+        let needs_details = self
             .dependencies
             .iter()
-            .all(|dependency| matches!(dependency, Dependency::Ask | Dependency::Wait));
-        let story = if is_plain { String::new() } else { self.story() + ". " };
-        let otherwise = "or send a message that needs no reply";
-        let advice = match self.sessions() {
-            [_] if self.dependencies.iter().any(is_slot) => {
-                "A lock is not reentrant: give the slot back first, or give parallel work a task each"
-                    .into()
-            }
-            _ if self.dependencies.iter().any(is_slot) => {
-                "Give the slot back while waiting, or take all slots in one order".into()
-            }
-            [first, .., last] => format!(
-                "{last} is already waiting for {first}: answer or finish that first, {otherwise}"
-            ),
-            _ => format!("A session cannot wait for itself: go on without the answer, {otherwise}"),
-        };
-        format!("{what} refused: it would deadlock ({self}). {story}{advice}.")
+            .any(|dependency| !matches!(dependency, Dependency::Ask | Dependency::Wait));
+        if needs_details {
+            text += &self.describe_waits();
+            text += ". ";
+        }
+        text + &self.advice() + "."
     }
 
     /// Who holds what, and who waits for whom.
-    fn story(&self) -> String {
-        let pairs = self.sessions.iter().zip(self.sessions.iter().cycle().skip(1));
-        let parts =
-            pairs.zip(&self.dependencies).map(|((waiter, next), dependency)| match dependency {
-                Dependency::Ask => format!("{waiter} asks {next}"),
-                Dependency::Wait => format!("{waiter} waits for {next}"),
-                Dependency::Any { among } => format!("{waiter} waits for any of {}", names(among)),
-                Dependency::Slot { pool, slots, holders } => {
-                    let mut part = format!("{waiter} waits for {}", Pool::new(pool, *slots));
-                    if !holders.is_empty() {
-                        part += &format!(", held by {}", names(holders));
-                    }
-                    if holders.contains(next) { part } else { format!("{part}, behind {next}") }
-                }
-            });
-        Vec::from_iter(parts).join("; ")
+    fn describe_waits(&self) -> String {
+        let mut parts = Vec::new();
+        for (position, dependency) in self.dependencies.iter().enumerate() {
+            let waiter = &self.sessions[position];
+            let next = &self.sessions[(position + 1) % self.sessions.len()];
+            parts.push(describe_wait(waiter, dependency, next));
+        }
+        parts.join("; ")
+    }
+
+    fn advice(&self) -> String {
+        const OR_SEND: &str = "or send a message that needs no reply";
+
+        if self.dependencies.iter().any(Dependency::is_for_slot) {
+            let advice = if self.sessions.len() == 1 {
+                "A lock is not reentrant: give the slot back first, or give parallel work a task each"
+            } else {
+                "Give the slot back while waiting, or take all slots in one order"
+            };
+            return advice.into();
+        }
+        match self.sessions() {
+            [first, .., last] => format!(
+                "{last} is already waiting for {first}: answer or finish that first, {OR_SEND}"
+            ),
+            _ => format!("A session cannot wait for itself: go on without the answer, {OR_SEND}"),
+        }
     }
 }
 
-fn names(sessions: &[Peer]) -> String {
-    const SHOWN: usize = 8;
-    let shown = Vec::from_iter(sessions.iter().take(SHOWN).map(Peer::to_string)).join(", ");
-    match sessions.len().saturating_sub(SHOWN) {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
+fn describe_wait(waiter: &Peer, dependency: &Dependency, next: &Peer) -> String {
+    match dependency {
+        Dependency::Ask => format!("{waiter} asks {next}"),
+        Dependency::Wait => format!("{waiter} waits for {next}"),
+        Dependency::Any { among } => format!("{waiter} waits for any of {}", list_names(among)),
+        Dependency::Slot { pool, slots, holders } => {
+            let mut text = format!("{waiter} waits for {}", Pool::new(pool, *slots));
+            if !holders.is_empty() {
+                text += &format!(", held by {}", list_names(holders));
+            }
+            if !holders.contains(next) {
+                text += &format!(", behind {next}");
+            }
+            text
+        }
     }
+}
+
+/// Such as `a, b, c`, and for a long list `a, …, h and 3 more`.
+fn list_names(sessions: &[Peer]) -> String {
+    const MAX_SHOWN: usize = 8;
+
+    let shown: Vec<String> = sessions.iter().take(MAX_SHOWN).map(Peer::to_string).collect();
+    let mut text = shown.join(", ");
+    if sessions.len() > MAX_SHOWN {
+        text += &format!(" and {} more", sessions.len() - MAX_SHOWN);
+    }
+    text
 }
 
 impl Display for Cycle {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.sessions.iter().try_for_each(|peer| write!(out, "{peer} → "))?;
-        self.sessions.first().map_or(Ok(()), |first| first.fmt(out))
+        let Some(first) = self.sessions.first() else { return Ok(()) };
+        for peer in &self.sessions {
+            write!(out, "{peer} → ")?;
+        }
+        first.fmt(out)
     }
 }

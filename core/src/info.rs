@@ -60,18 +60,20 @@ pub struct BrokerStatus {
     counters: BTreeMap<String, u64>,
 }
 
-type Table<'a> = [(&'a str, u64)];
-
 impl BrokerStatus {
     #[doc(hidden)]
-    pub fn new(pid: u32, uptime: Duration, limits: &Table, counters: &Table) -> Self {
-        let named = |&(name, value): &(&str, u64)| (name.into(), value);
+    pub fn new(
+        pid: u32,
+        uptime: Duration,
+        limits: &[(&str, u64)],
+        counters: &[(&str, u64)],
+    ) -> Self {
         Self {
             version: env!("CARGO_PKG_VERSION").into(),
             pid,
             uptime_ms: uptime.as_millis() as u64,
-            limits: limits.iter().map(named).collect(),
-            counters: counters.iter().map(named).collect(),
+            limits: limits.iter().map(|&(name, value)| (name.into(), value)).collect(),
+            counters: counters.iter().map(|&(name, value)| (name.into(), value)).collect(),
         }
     }
 

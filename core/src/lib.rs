@@ -50,5 +50,5 @@ pub use units::{ParseError, parse_duration, parse_size, show_duration};
 /// How long an ask waits for its reply, unless it is told otherwise.
 pub const DEFAULT_ASK_TIMEOUT: core::time::Duration = core::time::Duration::from_secs(600);
 
-/// How many times a message is taken and not acknowledged, before it is set aside.
+/// How many times a message is taken and not acknowledged, before it becomes a dead letter.
 pub const MAX_ATTEMPTS: u32 = 5;

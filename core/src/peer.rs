@@ -14,6 +14,7 @@ pub struct Peer {
 }
 
 impl Peer {
+    /// A blank name counts as none.
     #[doc(hidden)]
     pub fn new(id: String, name: Option<String>, one_shot: bool) -> Self {
         Self { id, name: name.filter(|name| !name.trim().is_empty()), one_shot }
@@ -29,7 +30,7 @@ impl Peer {
         self.name.as_deref()
     }
 
-    /// Whether it is unlisted, and its name only a label: a passing client such as `unwedge ask`, or
+    /// Whether it is unlisted, and its name only a label: a one-shot client such as `unwedge ask`, or
     /// a background task in a graph.
     pub fn is_one_shot(&self) -> bool {
         self.one_shot
@@ -42,16 +43,25 @@ impl Display for Peer {
     }
 }
 
-/// Another session's text, displayed on one line and unable to drive a terminal.
+/// Another session's text, made safe to print: it displays on one line, with control characters
+/// escaped, so that it cannot drive a terminal.
 #[derive(Clone, Copy, Debug)]
 pub struct Inert<'a>(pub &'a str);
 
 impl Display for Inert<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let reorders = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        self.0.chars().try_for_each(|c| match c.is_control() || reorders(c) {
-            true => c.escape_default().fmt(out),
-            false => out.write_char(c),
-        })
+        for character in self.0.chars() {
+            if character.is_control() || breaks_or_reorders_lines(character) {
+                character.escape_default().fmt(out)?;
+            } else {
+                out.write_char(character)?;
+            }
+        }
+        Ok(())
     }
+}
+
+/// Unicode's line and paragraph separators, and its controls for the direction of text.
+fn breaks_or_reorders_lines(character: char) -> bool {
+    matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

@@ -3,7 +3,8 @@
 use alloc::string::String;
 use core::fmt;
 
-/// A pool is cloned for each claim, so its name is shared where the processor allows that.
+/// A pool is cloned for each claim, so its name is shared. `Arc` exists only on processors that have
+/// atomic pointers, and on others the name is copied.
 #[cfg(target_has_atomic = "ptr")]
 pub(crate) type SharedKey = alloc::sync::Arc<PoolKey>;
 #[cfg(not(target_has_atomic = "ptr"))]
@@ -19,9 +20,11 @@ pub struct Pool {
     slots: usize,
 }
 
+/// What tells one pool from another.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct PoolKey {
-    /// `None` for the empty one, which `memcmp` is very slow to compare on some processors.
+    /// `None` for the default scope. An empty string would do, but `memcmp` is very slow on empty
+    /// strings on some processors, and keys are compared for each claim.
     scope: Option<String>,
     name: String,
 }
@@ -50,7 +53,7 @@ impl Pool {
     /// The pool of this name in one of a broker's scopes.
     #[doc(hidden)]
     pub fn in_scope(self, scope: &str) -> Self {
-        let scope = (!scope.is_empty()).then(|| scope.into());
+        let scope = if scope.is_empty() { None } else { Some(scope.into()) };
         Self { key: PoolKey { scope, name: self.name().into() }.into(), ..self }
     }
 }
@@ -58,6 +61,7 @@ impl Pool {
 /// Such as `lock "db"`, or `pool "workers"`.
 impl fmt::Display for Pool {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{} {:?}", if self.slots == 1 { "lock" } else { "pool" }, self.name())
+        let kind = if self.slots == 1 { "lock" } else { "pool" };
+        write!(out, "{kind} {:?}", self.name())
     }
 }

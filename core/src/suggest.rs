@@ -2,31 +2,49 @@
 
 use alloc::vec::Vec;
 
-/// The name that `typed` is most likely a slip for, if any is near.
+/// Only so many characters of a name are compared, which bounds the work for each name.
+const MAX_COMPARED: usize = 64;
+
+/// The name that `typed` is most likely a slip for, if any is near. Letter case is ignored.
+///
+/// A name is near if it begins with `typed`, or if about half of the letters are right.
 pub fn closest_name<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    // The cut bounds the work for each name.
-    let letters =
-        |text: &str| -> Vec<char> { text.chars().take(64).flat_map(char::to_lowercase).collect() };
-    let typed = letters(typed);
-    let near = names.filter_map(|name| {
-        let candidate = letters(name);
-        let slips = edit_distance(&typed, &candidate);
+    let typed = lowercase_letters(typed);
+    let mut near = Vec::new();
+    for name in names {
+        let candidate = lowercase_letters(name);
+        let distance = edit_distance(&typed, &candidate);
+
+        // At least one letter must be right, or any two names of one letter would be near.
         let longer = typed.len().max(candidate.len());
-        let begun = !typed.is_empty() && candidate.starts_with(&typed);
-        (begun || slips <= longer.div_ceil(2).min(longer.saturating_sub(1)))
-            .then_some((slips, name))
-    });
-    near.min().map(|(_, name)| name)
+        let max_distance = longer.div_ceil(2).min(longer.saturating_sub(1));
+        let is_prefix = !typed.is_empty() && candidate.starts_with(&typed);
+        if is_prefix || distance <= max_distance {
+            near.push((distance, name));
+        }
+    }
+    let (_, closest) = near.into_iter().min()?;
+    Some(closest)
 }
 
-/// How many letters must be added, dropped or changed.
+fn lowercase_letters(text: &str) -> Vec<char> {
+    text.chars().take(MAX_COMPARED).flat_map(char::to_lowercase).collect()
+}
+
+/// The Levenshtein distance: how many letters must be added, dropped or changed.
 pub fn edit_distance(left: &[char], right: &[char]) -> usize {
+    // One row of the usual table. After `i` rounds, `row[j]` is the distance between the first `i`
+    // letters of `left` and the first `j` of `right`.
     let mut row: Vec<usize> = (0..=right.len()).collect();
-    for (i, a) in left.iter().enumerate() {
-        let mut diagonal = core::mem::replace(&mut row[0], i + 1);
-        for (j, b) in right.iter().enumerate() {
-            let best = (diagonal + usize::from(a != b)).min(row[j] + 1).min(row[j + 1] + 1);
-            diagonal = core::mem::replace(&mut row[j + 1], best);
+    for (i, left_letter) in left.iter().enumerate() {
+        let mut diagonal = row[0];
+        row[0] = i + 1;
+        for (j, right_letter) in right.iter().enumerate() {
+            let by_changing = diagonal + usize::from(left_letter != right_letter);
+            let by_adding = row[j] + 1;
+            let by_dropping = row[j + 1] + 1;
+            diagonal = row[j + 1];
+            row[j + 1] = by_changing.min(by_adding).min(by_dropping);
         }
     }
     row[right.len()]

@@ -5,7 +5,10 @@ use core::time::Duration;
 
 /// A point on the caller's monotonic clock. Arithmetic saturates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Instant(u64);
+pub struct Instant(
+    /// Nanoseconds since [`Self::ZERO`].
+    u64,
+);
 
 impl Instant {
     /// The clock's origin. Every other instant is this plus a duration.

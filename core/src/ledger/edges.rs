@@ -1,119 +1,188 @@
-//! The sessions, and the asks and declared waits between them.
+//! The sessions, and the asks and declared waits between them: a directed graph in adjacency lists.
+//!
+//! This only stores. The ledger has checked each wait before it comes here.
 
-use super::deadlines::Deadlines;
-use super::slab::{Links, List, ListIter, Slab};
+use super::deadlines::{Deadline, Deadlines};
+use super::list::{Links, List, ListIter};
+use super::slab::Slab;
 use super::types::{EdgeKind, SessionId, Wait, WaitId};
-use crate::Instant;
 
-/// Which end of its waits a session is.
+/// Which of a session's waits are meant.
 #[derive(Clone, Copy)]
-pub(super) enum End {
-    From,
-    To,
+pub(super) enum Direction {
+    /// Its own waits for others.
+    Outgoing,
+    /// The waits of others for it.
+    Incoming,
+}
+
+/// A session's open waits, released asks included.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Node {
+    outgoing: List,
+    incoming: List,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Edges<T> {
-    /// Each one's open waits by [`End`], released ones included.
-    sessions: Slab<[List; 2]>,
+    sessions: Slab<Node>,
     waits: Slab<Wait<T>>,
-    links: [Links; 2],
+    /// The links of every node's `outgoing` list.
+    outgoing_links: Links,
+    /// The links of every node's `incoming` list.
+    incoming_links: Links,
+    /// One for each ask. A declared wait has none.
     deadlines: Deadlines,
 }
 
 impl<T> Edges<T> {
     pub(super) const fn new() -> Self {
-        let links = [Links::new(), Links::new()];
-        Self { sessions: Slab::new(), waits: Slab::new(), links, deadlines: Deadlines::new() }
+        Self {
+            sessions: Slab::new(),
+            waits: Slab::new(),
+            outgoing_links: Links::new(),
+            incoming_links: Links::new(),
+            deadlines: Deadlines::new(),
+        }
     }
 
+    /// All sessions, oldest first.
     pub(super) fn sessions(&self) -> impl ExactSizeIterator<Item = SessionId> {
         self.sessions.iter().map(|(key, _)| SessionId(key))
     }
 
-    pub(super) fn has(&self, session: SessionId) -> bool {
+    pub(super) fn has_session(&self, session: SessionId) -> bool {
         self.sessions.get(session.0).is_some()
+    }
+
+    pub(super) fn add_session(&mut self, serial: u64) -> SessionId {
+        let node = Node { outgoing: List::EMPTY, incoming: List::EMPTY };
+        SessionId(self.sessions.insert(serial, node))
+    }
+
+    /// Removes a session whose waits, in both directions, have ended.
+    pub(super) fn remove_session(&mut self, session: SessionId) {
+        if let Some(node) = self.sessions.remove(session.0) {
+            debug_assert!(node.outgoing.is_empty(), "a wait outlives its waiter");
+            debug_assert!(node.incoming.is_empty(), "a wait outlives its target");
+        }
     }
 
     pub(super) fn get(&self, id: WaitId) -> Option<&Wait<T>> {
         self.waits.get(id.0)
     }
 
+    /// All waits, oldest first.
     pub(super) fn all(&self) -> impl ExactSizeIterator<Item = (WaitId, &Wait<T>)> {
         self.waits.iter().map(|(key, wait)| (WaitId(key), wait))
     }
 
-    /// The waits of which a session is this end, oldest first.
-    pub(super) fn of(&self, session: SessionId, end: End) -> Adjacent<'_, T> {
-        let list = self.sessions[session.0][end as usize];
-        Adjacent { waits: &self.waits, places: self.links[end as usize].walk(list) }
+    /// A session's waits in one direction, oldest first. A session that has left has none.
+    pub(super) fn of(&self, session: SessionId, direction: Direction) -> Adjacent<'_, T> {
+        let indices = match (self.sessions.get(session.0), direction) {
+            (Some(node), Direction::Outgoing) => self.outgoing_links.iter(node.outgoing),
+            (Some(node), Direction::Incoming) => self.incoming_links.iter(node.incoming),
+            (None, _) => self.outgoing_links.iter(List::EMPTY),
+        };
+        Adjacent { waits: &self.waits, indices }
     }
 
-    /// The ask that expires first.
-    pub(super) fn next_deadline(&self) -> Option<(Instant, WaitId)> {
-        self.deadlines.first()
-    }
-
-    /// How `from` waits for `to`, which it does. A declared wait counts before an ask.
-    pub(super) fn kind(&self, from: SessionId, to: SessionId) -> EdgeKind {
-        match self.of(from, End::From).any(|(_, wait)| wait.to == to && wait.kind == EdgeKind::Wait)
-        {
-            true => EdgeKind::Wait,
-            false => EdgeKind::Ask,
+    /// How `from` waits for `to`, given that it does. If it has both a declared wait and an ask, the
+    /// declared wait is named.
+    pub(super) fn kind_between(&self, from: SessionId, to: SessionId) -> EdgeKind {
+        for (_, wait) in self.of(from, Direction::Outgoing) {
+            if wait.to == to && wait.kind == EdgeKind::Wait {
+                return EdgeKind::Wait;
+            }
         }
+        EdgeKind::Ask
     }
 
-    pub(super) fn join(&mut self, serial: u64) -> SessionId {
-        SessionId(self.sessions.insert(serial, [List::EMPTY; 2]))
+    /// The deadline of the ask that expires first.
+    pub(super) fn next_deadline(&self) -> Option<Deadline> {
+        self.deadlines.earliest()
     }
 
-    /// Its waits have ended.
-    pub(super) fn leave(&mut self, session: SessionId) {
-        self.sessions.remove(session.0);
-    }
-
+    /// Adds a wait between two sessions that are both here.
+    // Inlined so that the wait is built in the slab, and not copied there.
     #[inline(always)]
     pub(super) fn insert(&mut self, serial: u64, wait: Wait<T>) -> WaitId {
-        let (ends, deadline) = ([wait.from, wait.to], wait.deadline);
-        let id = WaitId(self.waits.insert(serial, wait));
-        for (end, session) in ends.into_iter().enumerate() {
-            self.links[end].push(&mut self.sessions[session.0][end], id.0.place());
-        }
-        deadline.inspect(|&due| self.deadlines.insert(due, id));
-        id
-    }
+        let Wait { from, to, deadline, .. } = wait;
+        debug_assert!(self.has_session(from) && self.has_session(to), "a session has left");
 
-    pub(super) fn set_blocking(&mut self, id: WaitId, blocking: bool) {
-        self.waits[id.0].blocking = blocking;
+        let id = WaitId(self.waits.insert(serial, wait));
+        if let Some(waiter) = self.sessions.get_mut(from.0) {
+            self.outgoing_links.push_back(&mut waiter.outgoing, id.index());
+        }
+        if let Some(target) = self.sessions.get_mut(to.0) {
+            self.incoming_links.push_back(&mut target.incoming, id.index());
+        }
+        if let Some(due) = deadline {
+            self.deadlines.insert(due, id);
+        }
+        id
     }
 
     #[inline(always)]
     pub(super) fn remove(&mut self, id: WaitId) -> Option<Wait<T>> {
         let wait = self.waits.remove(id.0)?;
-        for (end, session) in [wait.from, wait.to].into_iter().enumerate() {
-            self.links[end].remove(&mut self.sessions[session.0][end], id.0.place());
+        if let Some(waiter) = self.sessions.get_mut(wait.from.0) {
+            self.outgoing_links.remove(&mut waiter.outgoing, id.index());
         }
-        wait.deadline.inspect(|_| self.deadlines.remove(id));
+        if let Some(target) = self.sessions.get_mut(wait.to.0) {
+            self.incoming_links.remove(&mut target.incoming, id.index());
+        }
+        if wait.deadline.is_some() {
+            self.deadlines.remove(id);
+        }
         Some(wait)
+    }
+
+    /// Releases an open ask, or makes it block again.
+    pub(super) fn set_blocking(&mut self, id: WaitId, blocking: bool) {
+        if let Some(wait) = self.waits.get_mut(id.0) {
+            wait.blocking = blocking;
+        }
+    }
+
+    pub(super) fn assert_invariants(&self) {
+        let mut outgoing = 0;
+        let mut incoming = 0;
+        for session in self.sessions() {
+            for (_, wait) in self.of(session, Direction::Outgoing) {
+                assert_eq!(wait.from, session, "a wait is listed under another waiter");
+                outgoing += 1;
+            }
+            for (_, wait) in self.of(session, Direction::Incoming) {
+                assert_eq!(wait.to, session, "a wait is listed under another target");
+                incoming += 1;
+            }
+        }
+        assert_eq!(outgoing, self.waits.len(), "a wait has no waiter");
+        assert_eq!(incoming, self.waits.len(), "a wait has no target");
+
+        let asks = self.all().filter(|(_, wait)| wait.kind == EdgeKind::Ask).count();
+        assert_eq!(self.deadlines.len(), asks, "not every ask has one deadline");
+        self.deadlines.assert_invariants();
     }
 }
 
 /// From [`Edges::of`].
 pub(super) struct Adjacent<'a, T> {
     waits: &'a Slab<Wait<T>>,
-    places: ListIter<'a>,
+    indices: ListIter<'a>,
 }
 
 impl<'a, T> Iterator for Adjacent<'a, T> {
     type Item = (WaitId, &'a Wait<T>);
 
     fn next(&mut self) -> Option<Self::Item> {
-        let (key, wait) = self.waits.at(self.places.next()?);
+        let (key, wait) = self.waits.at(self.indices.next()?);
         Some((WaitId(key), wait))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        self.places.size_hint()
+        self.indices.size_hint()
     }
 }
 

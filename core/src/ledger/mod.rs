@@ -1,31 +1,51 @@
-//! The ledger: the waits among sessions, kept free of deadlock.
+//! The ledger: the waits among sessions, kept free of deadlock. One serves both the hub and the broker.
+//!
+//! Each command first ends what has expired, so that a late timer cannot cause a false refusal. Then
+//! it checks its arguments and the limits, has [`deadlock`] judge any new wait, and only then changes
+//! anything.
+//!
+//! | Modules | Job |
+//! | --- | --- |
+//! | [`edges`], [`any`], [`pools`], [`tasks`] | Store the asks and declared waits, the waits for any, the claims, and the tasks |
+//! | [`deadlock`], with [`cycle_search`], [`stuck`] and [`view`] | Judge a new wait, and change nothing |
+//! | [`slab`], [`list`], [`deadlines`], [`multimap`] | Containers |
+//!
+//! A [`SessionId`] names either a session or a task. Where the difference matters, *actor* means
+//! either.
 
 mod any;
+mod cycle_search;
 mod deadlines;
+mod deadlock;
 mod edges;
-mod index;
+mod list;
+mod multimap;
 mod pools;
-mod search;
 mod slab;
 mod stuck;
 mod tasks;
 mod types;
+mod uncompared;
+mod view;
 
 use alloc::collections::{BTreeSet, VecDeque};
 use alloc::vec::Vec;
 use core::time::Duration;
 
-pub use any::AnyWait;
-pub use pools::Claim;
-pub use tasks::TaskKind;
-pub use types::*;
-
+pub use self::any::AnyWait;
 use self::any::AnyWaits;
-use self::edges::{Edges, End};
-use self::pools::Pools;
+use self::deadlines::Deadline;
+use self::edges::{Direction, Edges};
+pub use self::pools::Claim;
+use self::pools::{Occupancy, Pools};
 use self::slab::Key;
-use self::stuck::{Awaited, Stuck, Waits};
+pub use self::tasks::TaskKind;
 use self::tasks::Tasks;
+pub use self::types::{
+    EdgeKind, Ended, Ending, LedgerEvent, MAX_MEMBERS, MAX_POOL_NAME, MAX_POOLS, MAX_QUEUE,
+    MAX_SLOTS, MAX_WAITS, Refusal, SessionId, Wait, WaitId,
+};
+use self::view::{Target, View};
 use crate::{Instant, Pool};
 
 /// The waits among a set of sessions, kept free of deadlock.
@@ -57,27 +77,28 @@ use crate::{Instant, Pool};
 /// ledger.ask(now, b, a, minute, ())?;
 /// # Ok::<(), Refusal>(())
 /// ```
+///
+/// # Invariants
+///
+/// - No session is stuck.
+/// - Every wait and claim is of sessions that have not left, and every task's session is here too.
+/// - A pool has no more holders than slots. It has no free slot while a claim is queued, unless grants
+///   are paused.
+/// - Every ask and every queued claim has a deadline.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Ledger<T = ()> {
     edges: Edges<T>,
-    any: AnyWaits<T>,
+    any_waits: AnyWaits<T>,
     pools: Pools<T>,
     tasks: Tasks,
+    /// The output for `poll_ended`.
     ended: VecDeque<Ended<T>>,
+    /// The output for `poll_event`.
     events: VecDeque<LedgerEvent<T>>,
+    /// The serial number for the next session or task.
     next_session: u64,
+    /// The serial number for the next wait of any kind, so that ids are in the order of admission.
     next_wait: u64,
-}
-
-/// What has become of a claim, or of a wait for any.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum LedgerEvent<T> {
-    /// This claim has left the queue, and has its slot.
-    Granted(WaitId),
-    /// This claim has ended, in the queue or with its slot.
-    ClaimEnded(WaitId, Ending, Claim<T>),
-    /// This wait for any has ended, with the member whose leaving or whose ask has ended it, if any.
-    AnyEnded(WaitId, Ending, AnyWait<T>, Option<SessionId>),
 }
 
 impl<T> Default for Ledger<T> {
@@ -91,7 +112,7 @@ impl<T> Ledger<T> {
     pub const fn new() -> Self {
         Self {
             edges: Edges::new(),
-            any: AnyWaits::new(),
+            any_waits: AnyWaits::new(),
             pools: Pools::new(),
             tasks: Tasks::new(),
             ended: VecDeque::new(),
@@ -103,7 +124,9 @@ impl<T> Ledger<T> {
 
     /// Adds a session.
     pub fn join(&mut self) -> SessionId {
-        self.edges.join(take_serial(&mut self.next_session))
+        let serial = self.next_session;
+        self.next_session += 1;
+        self.edges.add_session(serial)
     }
 
     /// Adds a task to the session of `parent`, which is a session or another task. If it is awaited,
@@ -141,13 +164,13 @@ impl<T> Ledger<T> {
         self.tasks.insert(task, session);
         if kind == TaskKind::Awaited {
             // A new task waits for nothing, so this closes no cycle.
-            let serial = take_serial(&mut self.next_wait);
+            let serial = self.take_wait_serial();
             self.edges.insert(serial, Wait::declared(parent, task, now, tag));
         }
         Ok(task)
     }
 
-    /// The session that a task belongs to. A session is its own.
+    /// The session that a task belongs to. Given a session, it returns that session.
     #[inline]
     pub fn session_of(&self, actor: SessionId) -> SessionId {
         self.tasks.session_of(actor)
@@ -158,68 +181,114 @@ impl<T> Ledger<T> {
         if self.session_of(task) == task {
             return None;
         }
-        self.edges.of(task, End::To).next().map(|(_, wait)| wait.from)
+        // Nobody else can address a task, so a wait for it is its parent's.
+        let (_, wait) = self.edges.of(task, Direction::Incoming).next()?;
+        Some(wait.from)
     }
 
     /// Removes a session with its tasks, or one task. Their waits end in both directions, and their
     /// slots are freed.
     pub fn leave(&mut self, now: Instant, session: SessionId) {
         self.disconnect(now, session, |_| false);
-        self.remove(session);
+        self.remove_actor(session);
     }
 
     /// Notes that a session lost its connection but may come back. Its tasks, and its own waits and
-    /// claims, end. The waits on it end too, but for the asks and declared waits that `spare` keeps.
+    /// claims, end. So do the waits of others for it, except the asks and declared waits for which
+    /// `spare` returns true.
     pub fn disconnect(
         &mut self,
         now: Instant,
         session: SessionId,
-        mut spare: impl FnMut(&Wait<T>) -> bool,
+        spare: impl FnMut(&Wait<T>) -> bool,
     ) {
         self.handle_timeout(now);
-        if !self.edges.has(session) {
+        if !self.edges.has_session(session) {
             return;
         }
-        let tasks = Vec::from_iter(self.tasks.of(session));
-        let actors = || tasks.iter().copied().chain([session]);
+        let tasks: Vec<SessionId> = self.tasks.of(session).collect();
+        let mut actors = tasks.clone();
+        actors.push(session);
 
-        let (mut own, mut others, mut claims) = (Vec::new(), Vec::new(), Vec::new());
-        for actor in actors() {
-            own.extend(self.edges.of(actor, End::From).map(|(id, _)| id));
-            for (id, wait) in self.edges.of(actor, End::To) {
-                if actor != session || !spare(wait) {
-                    others.push(id);
-                }
-            }
-            claims.extend(self.pools.of(actor).map(|(id, claim)| (claim.is_held(), id)));
-            while let Some(id) = self.any.by_waiter().first(actor) {
-                self.end_any(id, Ending::WaiterLeft, None);
-            }
-        }
-        for actor in actors() {
-            while let Some(id) = self.any.by_member().first(actor) {
-                self.end_any(id, Ending::TargetLeft, Some(actor));
-            }
-        }
-        for id in own {
-            self.end(id, Ending::WaiterLeft);
-        }
-        for id in others {
-            self.end(id, Ending::TargetLeft);
-        }
-        // Those in a queue go first, or they would be granted the slots of the others.
-        claims.sort_unstable();
-        for (_, id) in claims {
-            self.end_claim(id, Ending::WaiterLeft);
-        }
+        // Waits for any go first, so that each ends because of the leaving, and not because an ask
+        // that is attached to it has ended.
+        self.end_any_waits_of(&actors);
+        self.end_waits_of(&actors, session, spare);
+        self.end_claims_of(&actors);
         for task in tasks {
-            self.remove(task);
+            self.remove_actor(task);
         }
     }
 
-    fn remove(&mut self, actor: SessionId) {
+    /// Ends the waits for any that `actors` have, and then those in which they are members.
+    fn end_any_waits_of(&mut self, actors: &[SessionId]) {
+        for &actor in actors {
+            let ids: Vec<WaitId> = self.any_waits.of_waiter(actor).map(|(id, _)| id).collect();
+            for id in ids {
+                self.end_any_wait(id, Ending::WaiterLeft, None);
+            }
+        }
+        for &actor in actors {
+            let ids: Vec<WaitId> = self.any_waits.with_member(actor).map(|(id, _)| id).collect();
+            for id in ids {
+                self.end_any_wait(id, Ending::TargetLeft, Some(actor));
+            }
+        }
+    }
+
+    /// Ends the asks and declared waits of `actors`, and then those of others for them. `spare` can
+    /// keep a wait for `session`, but none for a task.
+    fn end_waits_of(
+        &mut self,
+        actors: &[SessionId],
+        session: SessionId,
+        mut spare: impl FnMut(&Wait<T>) -> bool,
+    ) {
+        let mut outgoing = Vec::new();
+        let mut incoming = Vec::new();
+        for &actor in actors {
+            for (id, _) in self.edges.of(actor, Direction::Outgoing) {
+                outgoing.push(id);
+            }
+            for (id, wait) in self.edges.of(actor, Direction::Incoming) {
+                let is_spared = actor == session && spare(wait);
+                if !is_spared {
+                    incoming.push(id);
+                }
+            }
+        }
+        // A wait between two of the actors is in both lists, and ends with the first.
+        for id in outgoing {
+            self.end_wait(id, Ending::WaiterLeft);
+        }
+        for id in incoming {
+            self.end_wait(id, Ending::TargetLeft);
+        }
+    }
+
+    fn end_claims_of(&mut self, actors: &[SessionId]) {
+        let mut queued = Vec::new();
+        let mut held = Vec::new();
+        for &actor in actors {
+            for (id, claim) in self.pools.of(actor) {
+                if claim.is_held() {
+                    held.push(id);
+                } else {
+                    queued.push(id);
+                }
+            }
+        }
+        queued.sort_unstable();
+        held.sort_unstable();
+        // The queued claims go first, or they would be granted the slots that the held ones free.
+        for id in queued.into_iter().chain(held) {
+            self.end_claim(id, Ending::WaiterLeft);
+        }
+    }
+
+    fn remove_actor(&mut self, actor: SessionId) {
         self.tasks.remove(actor);
-        self.edges.leave(actor);
+        self.edges.remove_session(actor);
     }
 
     /// Blocks `from` on `to` until a reply, or for `timeout` at most.
@@ -263,8 +332,8 @@ impl<T> Ledger<T> {
     /// Ends an ask with its target's reply.
     pub fn reply(&mut self, now: Instant, by: SessionId, ask: WaitId) -> Result<(), Refusal> {
         self.handle_timeout(now);
-        self.answerable(by, ask)?;
-        self.end(ask, Ending::Replied);
+        self.ask_to(by, ask)?;
+        self.end_wait(ask, Ending::Replied);
         Ok(())
     }
 
@@ -278,9 +347,9 @@ impl<T> Ledger<T> {
         tag: T,
     ) -> Result<WaitId, Refusal> {
         self.handle_timeout(now);
-        let asker = self.answerable(by, ask)?;
+        let asker = self.session_of(self.ask_to(by, ask)?.from);
         let id = self.admit(Wait::ask(by, asker, now, now + timeout, tag), Some(ask))?;
-        self.end(ask, Ending::Replied);
+        self.end_wait(ask, Ending::Replied);
         Ok(id)
     }
 
@@ -290,8 +359,9 @@ impl<T> Ledger<T> {
         if self.waiter(wait).ok_or(Refusal::NotOpen)? != by {
             return Err(Refusal::WrongSession);
         }
-        self.end(wait, Ending::Cancelled);
-        self.end_any(wait, Ending::Cancelled, None);
+        // The id is of one of the three kinds, so two of these do nothing.
+        self.end_wait(wait, Ending::Cancelled);
+        self.end_any_wait(wait, Ending::Cancelled, None);
         self.end_claim(wait, Ending::Cancelled);
         Ok(())
     }
@@ -299,7 +369,7 @@ impl<T> Ledger<T> {
     /// Removes an ask's edge, since its asker is no longer blocked. The ask itself stays open.
     pub fn release(&mut self, now: Instant, by: SessionId, ask: WaitId) -> Result<(), Refusal> {
         self.handle_timeout(now);
-        self.own_ask(by, ask)?;
+        self.ask_from(by, ask)?;
         self.edges.set_blocking(ask, false);
         Ok(())
     }
@@ -307,8 +377,8 @@ impl<T> Ledger<T> {
     /// Gives a released ask its edge again. If that is refused, the ask stays open and released.
     pub fn block(&mut self, now: Instant, by: SessionId, ask: WaitId) -> Result<(), Refusal> {
         self.handle_timeout(now);
-        let &Wait { from, to, .. } = self.own_ask(by, ask)?;
-        self.check(from, Awaited::One(to, EdgeKind::Ask), None)?;
+        let &Wait { from, to, .. } = self.ask_from(by, ask)?;
+        deadlock::check_new_wait(self.view(None), from, Target::Session(to, EdgeKind::Ask))?;
         self.edges.set_blocking(ask, true);
         Ok(())
     }
@@ -326,20 +396,30 @@ impl<T> Ledger<T> {
         if !(1..=MAX_MEMBERS).contains(&to.len()) {
             return Err(Refusal::InvalidMembers);
         }
-        to.iter().chain([&from]).try_for_each(|&session| self.check_known(session))?;
+        self.check_known(from)?;
         let mut seen = BTreeSet::new();
-        let to = Vec::from_iter(to.iter().copied().filter(|&member| seen.insert(member)));
-        self.check(from, Awaited::Any(&to), None)?;
-        if self.any.by_waiter().count(from) >= MAX_WAITS {
+        let mut members = Vec::new();
+        for &member in to {
+            self.check_known(member)?;
+            if seen.insert(member) {
+                members.push(member);
+            }
+        }
+        deadlock::check_new_wait(self.view(None), from, Target::AnyOf(&members))?;
+        if self.any_waits.count_of_waiter(from) >= MAX_WAITS {
             return Err(Refusal::TooManyWaits);
         }
-        let id = WaitId(Key::without_place(take_serial(&mut self.next_wait)));
-        self.any.insert(id, AnyWait::new(from, to, now, tag));
+
+        let id = WaitId(Key::without_index(self.take_wait_serial()));
+        self.any_waits.insert(id, AnyWait::new(from, members, now, tag));
         Ok(id)
     }
 
-    /// Has a wait for any end in the same step as an ask does, and in the same way. To ask several
-    /// for the first answer, declare the wait, and attach a released ask to each member.
+    /// Ties the wait `any` to `ask`: when the ask ends, the wait ends in the same step and the same way.
+    ///
+    /// To ask several sessions for the first answer, declare a wait for any of them, and attach a
+    /// released ask to each. If the caller ended the wait itself after the first reply, a session that
+    /// replies and at once asks back could be refused falsely.
     pub fn attach(
         &mut self,
         now: Instant,
@@ -348,11 +428,11 @@ impl<T> Ledger<T> {
         any: WaitId,
     ) -> Result<(), Refusal> {
         self.handle_timeout(now);
-        self.own_ask(by, ask)?;
+        self.ask_from(by, ask)?;
         if self.any_wait(any).ok_or(Refusal::NotOpen)?.from() != by {
             return Err(Refusal::WrongSession);
         }
-        self.any.attach(any, ask);
+        self.any_waits.attach(any, ask);
         Ok(())
     }
 
@@ -366,10 +446,14 @@ impl<T> Ledger<T> {
         tag: T,
     ) -> Result<WaitId, Refusal> {
         self.handle_timeout(now);
-        let targets = asks.iter().map(|&ask| Ok(self.own_ask(by, ask)?.to));
-        let targets = targets.collect::<Result<Vec<_>, _>>()?;
+        let mut targets = Vec::new();
+        for &ask in asks {
+            targets.push(self.ask_from(by, ask)?.to);
+        }
         let id = self.declare_any(now, by, &targets, tag)?;
-        asks.iter().for_each(|&ask| self.any.attach(id, ask));
+        for &ask in asks {
+            self.any_waits.attach(id, ask);
+        }
         Ok(id)
     }
 
@@ -399,9 +483,12 @@ impl<T> Ledger<T> {
         timeout: Duration,
         tag: T,
     ) -> Result<WaitId, Refusal> {
-        let deadline = match self.can_grant(now, by, pool)? {
-            true => None,
-            false => self.check(by, Awaited::Slot(pool), None).map(|()| Some(now + timeout))?,
+        self.handle_timeout(now);
+        let deadline = if self.can_grant_now(by, pool)? {
+            None
+        } else {
+            deadlock::check_new_wait(self.view(None), by, Target::Slot(pool))?;
+            Some(now + timeout)
         };
         Ok(self.add_claim(Claim::new(by, pool, deadline, tag)))
     }
@@ -414,19 +501,23 @@ impl<T> Ledger<T> {
         pool: &Pool,
         tag: T,
     ) -> Result<WaitId, Refusal> {
-        match self.can_grant(now, by, pool)? {
-            true => Ok(self.add_claim(Claim::new(by, pool, None, tag))),
-            false => Err(Refusal::NoSlot),
+        self.handle_timeout(now);
+        if !self.can_grant_now(by, pool)? {
+            return Err(Refusal::NoSlot);
         }
+        Ok(self.add_claim(Claim::new(by, pool, None, tag)))
     }
 
-    /// Grants no slot before `until`, so that the holders of an earlier ledger's can reclaim them.
+    /// Grants no slot before `until`. After a restart, that gives those who held slots in the earlier
+    /// ledger the time to [`reclaim`](Self::reclaim) them.
     pub fn pause_grants(&mut self, until: Instant) {
         self.pools.set_paused_until(Some(until));
     }
 
-    /// Takes a slot ahead of the queue, while grants are paused. Like any admission, it is refused
-    /// if it would deadlock. The first holder's size for the pool beats that of its queue.
+    /// Takes a slot ahead of the queue, while grants are paused. It is refused if it would deadlock.
+    ///
+    /// If the pool has no holder yet, and its queue has given it another size, the claims in that
+    /// queue end with [`Ending::OtherSize`].
     pub fn reclaim(
         &mut self,
         now: Instant,
@@ -436,75 +527,92 @@ impl<T> Ledger<T> {
     ) -> Result<WaitId, Refusal> {
         self.handle_timeout(now);
         self.check_known(by)?;
-        self.pools.paused_until().ok_or(Refusal::NotPaused)?;
-        let mut is_free = self.pools.check(by, pool);
-        if matches!(is_free, Err(Refusal::OtherSize { .. })) && self.pools.held(pool).is_empty() {
-            let queue = Vec::from_iter(self.pools.queue(pool).map(|(id, _)| id));
-            queue.into_iter().for_each(|id| self.end_claim(id, Ending::OtherSize));
-            is_free = self.pools.check(by, pool);
+        if !self.is_paused() {
+            return Err(Refusal::NotPaused);
         }
-        if !is_free? {
+        let occupancy = match self.pools.check_claim(by, pool) {
+            Err(Refusal::OtherSize { .. }) if self.pools.held(pool).is_empty() => {
+                let queue: Vec<WaitId> = self.pools.queue(pool).map(|(id, _)| id).collect();
+                for id in queue {
+                    self.end_claim(id, Ending::OtherSize);
+                }
+                self.pools.check_claim(by, pool)?
+            }
+            checked => checked?,
+        };
+        if occupancy == Occupancy::Full {
             return Err(Refusal::NoSlot);
         }
+
+        // The rule must see the new holder. So the claim is added on trial, and its serial number is
+        // used up only if it stays.
         let id = self.pools.insert(self.next_wait, Claim::new(by, pool, None, tag));
-        let verdict = Stuck::behind(by, self.view(None)).admit_open_waits();
-        verdict.inspect_err(|_| _ = self.pools.remove(id))?;
-        take_serial(&mut self.next_wait);
+        if let Err(refusal) = deadlock::check_open_waits(self.view(None), by) {
+            self.pools.remove(id);
+            return Err(refusal);
+        }
+        self.next_wait += 1;
         Ok(id)
     }
 
-    /// Makes a slot that is held another's, with no turn for its queue. Like any admission, that is
-    /// refused if it would deadlock.
+    /// Passes a slot that is held to the session `to`, ahead of the pool's queue. It is refused if it
+    /// would deadlock.
     pub fn hand_over(&mut self, now: Instant, claim: WaitId, to: SessionId) -> Result<(), Refusal> {
         self.handle_timeout(now);
         self.check_known(to)?;
-        let holder = self.claim(claim).filter(|it| it.is_held()).ok_or(Refusal::NotOpen)?.session();
+        let former_holder = match self.claim(claim) {
+            Some(claim) if claim.is_held() => claim.session(),
+            _ => return Err(Refusal::NotOpen),
+        };
         if self.pools.of(to).len() >= MAX_WAITS {
             return Err(Refusal::TooManyClaims);
         }
-        self.pools.set_session(claim, to);
-        // One that waits for nothing finishes, however many depend on it.
-        if self.view(None).awaited_by(to).next().is_none() {
-            return Ok(());
+
+        // The rule must see the new holder, so the slot is passed on trial.
+        self.pools.transfer(claim, to);
+        // A session that waits for nothing can finish, however many now depend on it.
+        let is_blocked = self.view(None).targets_of(to).next().is_some();
+        if is_blocked && let Err(refusal) = deadlock::check_open_waits(self.view(None), to) {
+            self.pools.transfer(claim, former_holder);
+            return Err(refusal);
         }
-        let verdict = Stuck::behind(to, self.view(None)).admit_open_waits();
-        if verdict.is_err() {
-            self.pools.set_session(claim, holder);
-        }
-        verdict
+        Ok(())
     }
 
     /// Ends the asks and the queued claims whose deadline has come, and then a pause that is over.
     #[inline]
     pub fn handle_timeout(&mut self, now: Instant) {
-        let is_due = |due: &Instant| now >= *due;
-        // Every command comes through here, and this is cheaper than finding the earliest.
-        let waits = [self.edges.next_deadline(), self.pools.next_deadline()];
-        if waits.iter().any(|it| it.is_some_and(|(due, _)| is_due(&due))) || self.is_paused() {
-            self.expire(is_due);
+        // Every command comes through here, so the usual case is kept to three comparisons.
+        if expired(self.edges.next_deadline(), now).is_some()
+            || expired(self.pools.next_deadline(), now).is_some()
+            || self.is_paused()
+        {
+            self.expire(now);
         }
     }
 
     #[cold]
-    fn expire(&mut self, is_due: impl Fn(&Instant) -> bool) {
-        while let Some((_, id)) = self.edges.next_deadline().filter(|(due, _)| is_due(due)) {
-            self.end(id, Ending::TimedOut);
+    fn expire(&mut self, now: Instant) {
+        while let Some(ask) = expired(self.edges.next_deadline(), now) {
+            self.end_wait(ask, Ending::TimedOut);
         }
-        while let Some((_, id)) = self.pools.next_deadline().filter(|(due, _)| is_due(due)) {
-            self.end_claim(id, Ending::TimedOut);
+        while let Some(claim) = expired(self.pools.next_deadline(), now) {
+            self.end_claim(claim, Ending::TimedOut);
         }
-        if self.pools.paused_until().as_ref().is_some_and(is_due) {
+        if self.pools.paused_until().is_some_and(|until| now >= until) {
             self.pools.set_paused_until(None);
-            Vec::from_iter(self.pools.all().cloned()).iter().for_each(|it| self.grant(it));
+            let pools: Vec<Pool> = self.pools.all().cloned().collect();
+            for pool in &pools {
+                self.grant_free_slots(pool);
+            }
         }
     }
 
     /// The earliest deadline.
     pub fn poll_timeout(&self) -> Option<Instant> {
-        let earlier =
-            |one: Option<Instant>, other| one.zip(other).map(|(a, b)| a.min(b)).or(one).or(other);
-        let [asks, claims] = [self.edges.next_deadline(), self.pools.next_deadline()];
-        earlier(earlier(asks.map(|it| it.0), claims.map(|it| it.0)), self.pools.paused_until())
+        let ask = self.edges.next_deadline().map(|deadline| deadline.due);
+        let claim = self.pools.next_deadline().map(|deadline| deadline.due);
+        earlier(earlier(ask, claim), self.pools.paused_until())
     }
 
     /// The next ask or declared wait that has ended.
@@ -519,8 +627,13 @@ impl<T> Ledger<T> {
 
     /// The session that is blocked in an open wait of any kind, or that has a claim.
     pub fn waiter(&self, wait: WaitId) -> Option<SessionId> {
-        let any = || self.any_wait(wait).map(AnyWait::from);
-        self.get(wait).map(Wait::from).or_else(any).or_else(|| self.claim(wait).map(Claim::session))
+        if let Some(wait) = self.get(wait) {
+            return Some(wait.from());
+        }
+        if let Some(wait) = self.any_wait(wait) {
+            return Some(wait.from());
+        }
+        self.claim(wait).map(Claim::session)
     }
 
     /// An open ask or declared wait.
@@ -535,12 +648,12 @@ impl<T> Ledger<T> {
 
     /// The open waits for any, oldest first.
     pub fn any_waits(&self) -> impl ExactSizeIterator<Item = (WaitId, &AnyWait<T>)> {
-        self.any.all().iter().map(|(&id, wait)| (id, wait))
+        self.any_waits.all()
     }
 
     /// An open wait for any.
     pub fn any_wait(&self, wait: WaitId) -> Option<&AnyWait<T>> {
-        self.any.all().get(&wait)
+        self.any_waits.get(wait)
     }
 
     /// An open claim.
@@ -571,127 +684,154 @@ impl<T> Ledger<T> {
         self.edges.sessions()
     }
 
-    /// The asker's session, if `by` may answer `ask`: it is the target, or one of that one's tasks.
-    #[inline]
-    fn answerable(&self, by: SessionId, ask: WaitId) -> Result<SessionId, Refusal> {
-        let wait = self.get(ask).ok_or(Refusal::NotOpen)?;
-        wait.check_ask(wait.to == by || wait.to == self.session_of(by))?;
-        Ok(self.session_of(wait.from))
+    /// Panics if an invariant is broken. It walks the whole ledger, so it is for tests. That nobody is
+    /// stuck is left to their oracle, which does not share the ledger's rule.
+    #[doc(hidden)]
+    pub fn assert_invariants(&self) {
+        self.edges.assert_invariants();
+        self.any_waits.assert_invariants();
+        self.pools.assert_invariants();
+
+        let mut claims = 0;
+        for actor in self.sessions() {
+            assert!(self.edges.has_session(self.session_of(actor)), "a task outlives its session");
+            for (_, claim) in self.pools.of(actor) {
+                assert_eq!(claim.session(), actor, "a claim is listed under another session");
+                claims += 1;
+            }
+        }
+        assert_eq!(claims, self.pools.claim_count(), "a claim outlives its session");
+
+        for (_, wait) in self.any_waits() {
+            assert!(self.edges.has_session(wait.from()), "a wait for any outlives its waiter");
+            for &member in wait.to() {
+                assert!(self.edges.has_session(member), "a wait for any outlives a member");
+            }
+        }
     }
 
-    fn own_ask(&self, by: SessionId, ask: WaitId) -> Result<&Wait<T>, Refusal> {
-        let wait = self.get(ask).ok_or(Refusal::NotOpen)?;
-        wait.check_ask(wait.from == by).map(|()| wait)
+    /// The open ask `id`, if `by` may answer it: it is the ask's target, or a task of that target.
+    #[inline]
+    fn ask_to(&self, by: SessionId, id: WaitId) -> Result<&Wait<T>, Refusal> {
+        let wait = self.get(id).ok_or(Refusal::NotOpen)?;
+        if wait.to != by && wait.to != self.session_of(by) {
+            return Err(Refusal::WrongSession);
+        }
+        if wait.kind != EdgeKind::Ask {
+            return Err(Refusal::NotAnAsk);
+        }
+        Ok(wait)
+    }
+
+    /// The open ask `id`, if `by` has made it.
+    fn ask_from(&self, by: SessionId, id: WaitId) -> Result<&Wait<T>, Refusal> {
+        let wait = self.get(id).ok_or(Refusal::NotOpen)?;
+        if wait.from != by {
+            return Err(Refusal::WrongSession);
+        }
+        if wait.kind != EdgeKind::Ask {
+            return Err(Refusal::NotAnAsk);
+        }
+        Ok(wait)
     }
 
     fn check_known(&self, session: SessionId) -> Result<(), Refusal> {
-        if self.edges.has(session) { Ok(()) } else { Err(Refusal::UnknownSession) }
+        if self.edges.has_session(session) { Ok(()) } else { Err(Refusal::UnknownSession) }
     }
 
     #[inline]
     fn check_room_for_wait(&self, from: SessionId) -> Result<(), Refusal> {
-        if self.edges.of(from, End::From).len() >= MAX_WAITS {
+        if self.edges.of(from, Direction::Outgoing).len() >= MAX_WAITS {
             return Err(Refusal::TooManyWaits);
         }
         Ok(())
     }
 
-    /// Whether `by` can have a slot without waiting, if it may claim one at all.
-    fn can_grant(&mut self, now: Instant, by: SessionId, pool: &Pool) -> Result<bool, Refusal> {
-        self.handle_timeout(now);
+    /// Whether `by` can have a slot without waiting. It is an error if `by` may not claim one at all.
+    fn can_grant_now(&self, by: SessionId, pool: &Pool) -> Result<bool, Refusal> {
         self.check_known(by)?;
-        Ok(self.pools.check(by, pool)? && !self.is_paused())
+        let occupancy = self.pools.check_claim(by, pool)?;
+        Ok(occupancy == Occupancy::HasFreeSlot && !self.is_paused())
     }
 
-    /// Refuses a new wait that would deadlock. `answered` is an ask that ends in the same step.
+    /// The waits as the rule for deadlock sees them, with the ask `answered` left out.
+    fn view(&self, answered: Option<WaitId>) -> View<'_, T> {
+        View { edges: &self.edges, any_waits: &self.any_waits, pools: &self.pools, answered }
+    }
+
     #[inline]
-    fn check(
-        &self,
-        from: SessionId,
-        new: Awaited<'_>,
-        answered: Option<WaitId>,
-    ) -> Result<(), Refusal> {
-        match new {
-            // The usual case. It also spares a holder's ask a look at the queue behind it.
-            Awaited::One(to, _) if to != from && self.view(answered).is_idle(to) => Ok(()),
-            _ => self.search(from, new, answered),
-        }
+    fn take_wait_serial(&mut self) -> u64 {
+        let serial = self.next_wait;
+        self.next_wait += 1;
+        serial
     }
 
-    fn search(
-        &self,
-        from: SessionId,
-        new: Awaited<'_>,
-        answered: Option<WaitId>,
-    ) -> Result<(), Refusal> {
-        let (view, has_queue) = (self.view(answered), self.pools.next_deadline().is_some());
-        match new {
-            Awaited::One(to, kind) if !has_queue && self.any.all().is_empty() => {
-                let Some(cycle) = search::cycle(view.edges, from, to, answered) else {
-                    return Ok(());
-                };
-                let links = cycle.iter().zip(cycle.iter().cycle().skip(1)).skip(1);
-                let kinds = links.map(|(&from, &to)| view.edges.kind(from, to));
-                let dependencies = [kind].into_iter().chain(kinds).map(Into::into).collect();
-                Err(Refusal::Deadlock { cycle, dependencies })
-            }
-            _ => stuck::admit(view, from, new),
-        }
-    }
-
-    fn view(&self, answered: Option<WaitId>) -> Waits<'_, T> {
-        Waits { edges: &self.edges, any: &self.any, pools: &self.pools, answered }
-    }
-
-    /// The one way in for an ask or a declared wait.
+    /// Checks an ask or a declared wait, and adds it. `answered` is an ask that the caller ends in
+    /// the same step.
     #[inline(always)]
     fn admit(&mut self, wait: Wait<T>, answered: Option<WaitId>) -> Result<WaitId, Refusal> {
         self.check_known(wait.from)?;
         self.check_known(wait.to)?;
         if wait.blocking {
-            self.check(wait.from, Awaited::One(wait.to, wait.kind), answered)?;
+            let target = Target::Session(wait.to, wait.kind);
+            deadlock::check_new_wait(self.view(answered), wait.from, target)?;
         }
         self.check_room_for_wait(wait.from)?;
-        let serial = take_serial(&mut self.next_wait);
+        let serial = self.take_wait_serial();
         Ok(self.edges.insert(serial, wait))
     }
 
-    /// The one way out for them.
+    fn add_claim(&mut self, claim: Claim<T>) -> WaitId {
+        let serial = self.take_wait_serial();
+        self.pools.insert(serial, claim)
+    }
+
+    /// Ends an ask or a declared wait, if `id` is an open one, with the waits for any attached to it.
     #[inline(always)]
-    fn end(&mut self, id: WaitId, ending: Ending) {
+    fn end_wait(&mut self, id: WaitId, ending: Ending) {
         let Some(mut wait) = self.edges.remove(id) else { return };
-        // A task may be gone by the time that its wait's end is looked at.
-        (wait.from, wait.to) = (self.session_of(wait.from), self.session_of(wait.to));
-        while let Some(any) = self.any.by_ask().first(id) {
-            self.end_any(any, ending, Some(wait.to));
+        // By the time that the caller polls for this, a task may be gone, and its id mean nothing.
+        wait.from = self.session_of(wait.from);
+        wait.to = self.session_of(wait.to);
+        while let Some(attached) = self.any_waits.first_attached_to(id) {
+            self.end_any_wait(attached, ending, Some(wait.to));
         }
         self.ended.push_back(Ended { id, ending, wait });
     }
 
-    fn end_any(&mut self, id: WaitId, ending: Ending, member: Option<SessionId>) {
-        let Some(wait) = self.any.remove(id) else { return };
+    /// Ends a wait for any, if `id` is an open one. `member` is the session that has caused that.
+    fn end_any_wait(&mut self, id: WaitId, ending: Ending, member: Option<SessionId>) {
+        let Some(wait) = self.any_waits.remove(id) else { return };
         self.events.push_back(LedgerEvent::AnyEnded(id, ending, wait, member));
     }
 
-    fn add_claim(&mut self, claim: Claim<T>) -> WaitId {
-        let serial = take_serial(&mut self.next_wait);
-        self.pools.insert(serial, claim)
-    }
-
+    /// Ends a claim, if `id` is an open one, and passes its slot on.
     fn end_claim(&mut self, id: WaitId, ending: Ending) {
         let Some(claim) = self.pools.remove(id) else { return };
-        self.grant(claim.pool());
+        self.grant_free_slots(claim.pool());
         self.events.push_back(LedgerEvent::ClaimEnded(id, ending, claim));
     }
 
-    fn grant(&mut self, pool: &Pool) {
+    fn grant_free_slots(&mut self, pool: &Pool) {
         while let Some(id) = self.pools.grant_next(pool) {
             self.events.push_back(LedgerEvent::Granted(id));
         }
     }
 }
 
+/// The wait that `deadline` is for, if its time has come.
 #[inline]
-fn take_serial(next: &mut u64) -> u64 {
-    core::mem::replace(next, *next + 1)
+fn expired(deadline: Option<Deadline>, now: Instant) -> Option<WaitId> {
+    match deadline {
+        Some(Deadline { due, wait }) if now >= due => Some(wait),
+        _ => None,
+    }
+}
+
+#[inline]
+fn earlier(one: Option<Instant>, other: Option<Instant>) -> Option<Instant> {
+    match (one, other) {
+        (Some(one), Some(other)) => Some(one.min(other)),
+        _ => one.or(other),
+    }
 }

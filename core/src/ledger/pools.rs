@@ -1,17 +1,22 @@
 //! The pools: who holds their slots, and who is next.
+//!
+//! All claims are in one slab. Each is in two lists: its session's, and either its pool's holders or
+//! its pool's queue. A pool exists only while it has a claim.
 
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
-use super::deadlines::Deadlines;
-use super::slab::{Layout, Links, List, Slab, grown};
+use super::deadlines::{Deadline, Deadlines};
+use super::list::{Links, List};
+use super::slab::{Slab, entry_or_grow};
 use super::types::{
     MAX_POOL_NAME, MAX_POOLS, MAX_QUEUE, MAX_SLOTS, MAX_WAITS, Refusal, SessionId, WaitId,
 };
+use super::uncompared::Uncompared;
 use crate::Instant;
 use crate::pool::{Pool, SharedKey};
 
-/// A session's place in a pool's queue, and then its slot.
+/// A session's request for a slot of a pool. It is queued until it is granted, and then held.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Claim<T> {
     session: SessionId,
@@ -41,7 +46,7 @@ impl<T> Claim<T> {
         self.deadline.is_none()
     }
 
-    /// When it gives up its place in the queue. A slot is held with no deadline.
+    /// When it gives up and leaves the queue. A slot is held with no deadline.
     pub fn deadline(&self) -> Option<Instant> {
         self.deadline
     }
@@ -52,106 +57,138 @@ impl<T> Claim<T> {
     }
 }
 
-/// The claims on one pool, which exists while it has any.
+/// The claims on one pool. At least one of the lists is not empty.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Claims {
+struct PoolClaims {
     held: List,
+    /// Oldest first, which is the order in which they are granted.
     queue: List,
+}
+
+impl PoolClaims {
+    const NONE: Self = Self { held: List::EMPTY, queue: List::EMPTY };
+
+    /// The list in which `claim` belongs.
+    fn list_for<T>(&mut self, claim: &Claim<T>) -> &mut List {
+        if claim.is_held() { &mut self.held } else { &mut self.queue }
+    }
+}
+
+/// Whether a pool has a slot that nobody holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Occupancy {
+    HasFreeSlot,
+    Full,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Pools<T> {
-    pools: BTreeMap<SharedKey, Claims>,
     claims: Slab<Claim<T>>,
+    by_pool: BTreeMap<SharedKey, PoolClaims>,
+    /// The links of every pool's two lists.
     pool_links: Links,
-    /// Each session's claims, by its place.
-    sessions: Layout<Vec<List>>,
+    /// Each session's claims, by the session's slab index.
+    by_session: Uncompared<Vec<List>>,
+    /// The links of every session's list.
     session_links: Links,
-    /// Of all that are queued.
+    /// One for each queued claim.
     deadlines: Deadlines,
+    /// Until then, no queued claim is granted.
     paused_until: Option<Instant>,
 }
 
 impl<T> Pools<T> {
     pub(super) const fn new() -> Self {
         Self {
-            pools: BTreeMap::new(),
             claims: Slab::new(),
+            by_pool: BTreeMap::new(),
             pool_links: Links::new(),
-            sessions: Layout(Vec::new()),
+            by_session: Uncompared(Vec::new()),
             session_links: Links::new(),
             deadlines: Deadlines::new(),
             paused_until: None,
         }
     }
 
-    /// Those in use, by name.
+    /// The pools that are in use, by name.
     pub(super) fn all(&self) -> impl ExactSizeIterator<Item = &Pool> {
-        self.pools.values().map(|claims| self.pool_of(claims))
+        self.by_pool.values().map(|claims| self.pool_of(claims))
     }
 
-    /// The pool of this name, as it is in use.
+    /// The pool that has the name of `pool`, with the size that its claims have given it.
     pub(super) fn in_use(&self, pool: &Pool) -> Option<&Pool> {
-        self.pools.get(&pool.key).map(|claims| self.pool_of(claims))
+        self.by_pool.get(&pool.key).map(|claims| self.pool_of(claims))
     }
 
-    fn pool_of(&self, Claims { held, queue }: &Claims) -> &Pool {
-        let any = self.pool_links.walk(*held).chain(self.pool_links.walk(*queue)).next();
-        &self.claims.at(any.expect("a pool exists while it has claims")).1.pool
+    /// Every claim on a pool has the same description of it, so this takes the first one's.
+    fn pool_of(&self, claims: &PoolClaims) -> &Pool {
+        let first = claims.held.first().or(claims.queue.first());
+        let (_, claim) = self.claims.at(first.expect("a pool is removed with its last claim"));
+        &claim.pool
     }
 
     pub(super) fn get(&self, id: WaitId) -> Option<&Claim<T>> {
         self.claims.get(id.0)
     }
 
-    pub(super) fn claim(&self, id: WaitId) -> &Claim<T> {
-        &self.claims[id.0]
-    }
-
-    fn walk<'a>(
-        &'a self,
-        links: &'a Links,
-        list: Option<List>,
-    ) -> impl DoubleEndedIterator<Item = (WaitId, &'a Claim<T>)> + ExactSizeIterator {
-        links.walk(list.unwrap_or(List::EMPTY)).map(|place| {
-            let (key, claim) = self.claims.at(place);
-            (WaitId(key), claim)
-        })
-    }
-
-    /// The claims of a session that has not left.
+    /// The claims of `session`, held or queued. It must not have left, since its slab index could
+    /// then be another's.
     pub(super) fn of(
         &self,
         session: SessionId,
     ) -> impl ExactSizeIterator<Item = (WaitId, &Claim<T>)> {
-        self.walk(&self.session_links, self.sessions.0.get(session.0.place()).copied())
+        let list = self.by_session.0.get(session.index()).unwrap_or(&List::EMPTY);
+        self.claims_in(*list, &self.session_links)
     }
 
-    /// Oldest first, which after a reclaim is not the order in which they got their slots.
+    /// The claims that hold slots of `pool`, oldest first.
     pub(super) fn held(&self, pool: &Pool) -> Vec<&Claim<T>> {
-        let list = self.pools.get(&pool.key).map(|claims| claims.held);
-        let mut held = Vec::from_iter(self.walk(&self.pool_links, list));
+        let mut held: Vec<_> = self.claims_in(self.lists_of(pool).held, &self.pool_links).collect();
+        // The list is in the order of granting, where a reclaimed slot can come before an older claim.
         held.sort_by_key(|(id, _)| *id);
         held.into_iter().map(|(_, claim)| claim).collect()
     }
 
-    /// Oldest first.
+    /// The claims that wait for a slot of `pool`, oldest first.
     pub(super) fn queue<'a>(
         &'a self,
         pool: &Pool,
     ) -> impl DoubleEndedIterator<Item = (WaitId, &'a Claim<T>)> + use<'a, T> {
-        self.walk(&self.pool_links, self.pools.get(&pool.key).map(|claims| claims.queue))
+        self.claims_in(self.lists_of(pool).queue, &self.pool_links)
     }
 
-    /// All claims on a pool, in no order that matters.
-    pub(super) fn on<'a>(&'a self, pool: &Pool) -> impl Iterator<Item = &'a Claim<T>> + use<'a, T> {
-        let held = self.walk(&self.pool_links, self.pools.get(&pool.key).map(|claims| claims.held));
-        held.chain(self.queue(pool)).map(|(_, claim)| claim)
+    /// The session of each claim on `pool`, held or queued.
+    pub(super) fn claimants<'a>(
+        &'a self,
+        pool: &Pool,
+    ) -> impl Iterator<Item = SessionId> + use<'a, T> {
+        let held = self.claims_in(self.lists_of(pool).held, &self.pool_links);
+        held.chain(self.queue(pool)).map(|(_, claim)| claim.session)
     }
 
-    /// The queued claim that expires first.
-    pub(super) fn next_deadline(&self) -> Option<(Instant, WaitId)> {
-        self.deadlines.first()
+    fn lists_of(&self, pool: &Pool) -> &PoolClaims {
+        self.by_pool.get(&pool.key).unwrap_or(&PoolClaims::NONE)
+    }
+
+    fn claims_in<'a>(
+        &'a self,
+        list: List,
+        links: &'a Links,
+    ) -> impl DoubleEndedIterator<Item = (WaitId, &'a Claim<T>)> + ExactSizeIterator {
+        links.iter(list).map(|index| {
+            let (key, claim) = self.claims.at(index);
+            (WaitId(key), claim)
+        })
+    }
+
+    /// Whether anyone waits for a slot of any pool.
+    pub(super) fn has_queued_claims(&self) -> bool {
+        self.deadlines.len() > 0
+    }
+
+    /// The deadline of the queued claim that expires first.
+    pub(super) fn next_deadline(&self) -> Option<Deadline> {
+        self.deadlines.earliest()
     }
 
     pub(super) fn paused_until(&self) -> Option<Instant> {
@@ -162,70 +199,126 @@ impl<T> Pools<T> {
         self.paused_until = until;
     }
 
-    /// Whether `session` may have one more claim on `pool`, and if so, whether a slot is unheld.
-    pub(super) fn check(&self, session: SessionId, pool: &Pool) -> Result<bool, Refusal> {
-        let has_name = !pool.name().trim_start().is_empty() && pool.name().len() <= MAX_POOL_NAME;
-        if !has_name || !(1..=MAX_SLOTS).contains(&pool.slots()) {
+    /// Refuses one more claim of `session` on `pool` if that is invalid or past a limit.
+    pub(super) fn check_claim(
+        &self,
+        session: SessionId,
+        pool: &Pool,
+    ) -> Result<Occupancy, Refusal> {
+        let name_is_valid =
+            !pool.name().trim_start().is_empty() && pool.name().len() <= MAX_POOL_NAME;
+        if !name_is_valid || !(1..=MAX_SLOTS).contains(&pool.slots()) {
             return Err(Refusal::InvalidPool);
         }
-        match self.pools.get(&pool.key).map(|claims| (self.pool_of(claims), claims)) {
-            _ if self.of(session).len() >= MAX_WAITS => Err(Refusal::TooManyClaims),
-            Some((in_use, _)) if in_use.slots() != pool.slots() => {
-                Err(Refusal::OtherSize { pool: in_use.clone(), wanted: pool.slots() })
+        if self.of(session).len() >= MAX_WAITS {
+            return Err(Refusal::TooManyClaims);
+        }
+
+        let Some(claims) = self.by_pool.get(&pool.key) else {
+            if self.by_pool.len() >= MAX_POOLS {
+                return Err(Refusal::TooManyPools);
             }
-            Some((_, claims)) if claims.queue.len() >= MAX_QUEUE => Err(Refusal::QueueFull),
-            Some((_, claims)) => Ok(claims.held.len() < pool.slots()),
-            None if self.pools.len() >= MAX_POOLS => Err(Refusal::TooManyPools),
-            None => Ok(true),
+            return Ok(Occupancy::HasFreeSlot);
+        };
+        let in_use = self.pool_of(claims);
+        if in_use.slots() != pool.slots() {
+            return Err(Refusal::OtherSize { pool: in_use.clone(), wanted: pool.slots() });
+        }
+        if claims.queue.len() >= MAX_QUEUE {
+            return Err(Refusal::QueueFull);
+        }
+        if claims.held.len() < pool.slots() {
+            Ok(Occupancy::HasFreeSlot)
+        } else {
+            Ok(Occupancy::Full)
         }
     }
 
+    /// Adds a claim that has passed [`Self::check_claim`], to its pool's holders or to the end of
+    /// its queue.
     pub(super) fn insert(&mut self, serial: u64, claim: Claim<T>) -> WaitId {
-        let unused = Claims { held: List::EMPTY, queue: List::EMPTY };
-        let claims = self.pools.entry(claim.pool.key.clone()).or_insert(unused);
-        let own = grown(&mut self.sessions.0, claim.session.0.place(), List::EMPTY);
-        let (deadline, list) = (claim.deadline, claims.list_for(&claim));
+        let pool_claims = self.by_pool.entry(claim.pool.key.clone()).or_insert(PoolClaims::NONE);
+        debug_assert!(
+            !claim.is_held() || pool_claims.held.len() < claim.pool.slots(),
+            "more holders than slots"
+        );
+        let pool_list = pool_claims.list_for(&claim);
+        let session_list =
+            entry_or_grow(&mut self.by_session.0, claim.session.index(), List::EMPTY);
+        let deadline = claim.deadline;
+
         let id = WaitId(self.claims.insert(serial, claim));
-        self.pool_links.push(list, id.0.place());
-        self.session_links.push(own, id.0.place());
-        deadline.inspect(|&due| self.deadlines.insert(due, id));
+        self.pool_links.push_back(pool_list, id.index());
+        self.session_links.push_back(session_list, id.index());
+        if let Some(due) = deadline {
+            self.deadlines.insert(due, id);
+        }
         id
     }
 
+    /// Removes a claim. If that frees a slot, it is for the caller to [grant](Self::grant_next) it.
     pub(super) fn remove(&mut self, id: WaitId) -> Option<Claim<T>> {
         let claim = self.claims.remove(id.0)?;
-        let claims = self.pools.get_mut(&claim.pool.key)?;
-        self.pool_links.remove(claims.list_for(&claim), id.0.place());
-        if claims.held.is_empty() && claims.queue.is_empty() {
-            self.pools.remove(&claim.pool.key);
+        if let Some(pool_claims) = self.by_pool.get_mut(&claim.pool.key) {
+            self.pool_links.remove(pool_claims.list_for(&claim), id.index());
+            if pool_claims.held.is_empty() && pool_claims.queue.is_empty() {
+                self.by_pool.remove(&claim.pool.key);
+            }
         }
-        self.session_links.remove(&mut self.sessions.0[claim.session.0.place()], id.0.place());
-        claim.deadline.inspect(|_| self.deadlines.remove(id));
+        self.session_links.remove(&mut self.by_session.0[claim.session.index()], id.index());
+        if !claim.is_held() {
+            self.deadlines.remove(id);
+        }
         Some(claim)
     }
 
-    pub(super) fn set_session(&mut self, id: WaitId, session: SessionId) {
-        let former = core::mem::replace(&mut self.claims[id.0].session, session);
-        self.session_links.remove(&mut self.sessions.0[former.0.place()], id.0.place());
-        let own = grown(&mut self.sessions.0, session.0.place(), List::EMPTY);
-        self.session_links.push(own, id.0.place());
+    /// Makes a claim another session's.
+    pub(super) fn transfer(&mut self, id: WaitId, to: SessionId) {
+        let Some(claim) = self.claims.get_mut(id.0) else { return };
+        self.session_links.remove(&mut self.by_session.0[claim.session.index()], id.index());
+        claim.session = to;
+        let new_list = entry_or_grow(&mut self.by_session.0, to.index(), List::EMPTY);
+        self.session_links.push_back(new_list, id.index());
     }
 
-    /// Gives a free slot to the first in the queue, if there are both.
+    /// Grants the first claim in the queue of `pool`, if there is one, and a free slot for it.
     pub(super) fn grant_next(&mut self, pool: &Pool) -> Option<WaitId> {
-        self.next_deadline().filter(|_| self.paused_until.is_none())?;
-        let claims = self.pools.get_mut(&pool.key).filter(|it| it.held.len() < pool.slots())?;
-        let (key, _) = self.claims.at(self.pool_links.walk(claims.queue).next()?);
-        self.pool_links.remove(&mut claims.queue, key.place());
-        self.pool_links.push(&mut claims.held, key.place());
-        self.claims[key].deadline = None;
-        self.deadlines.remove(WaitId(key));
-        Some(WaitId(key))
-    }
-}
+        if !self.has_queued_claims() || self.paused_until.is_some() {
+            return None;
+        }
+        let pool_claims = self.by_pool.get_mut(&pool.key)?;
+        if pool_claims.held.len() >= pool.slots() {
+            return None;
+        }
+        let (key, _) = self.claims.at(pool_claims.queue.first()?);
+        let id = WaitId(key);
 
-impl Claims {
-    fn list_for<T>(&mut self, claim: &Claim<T>) -> &mut List {
-        if claim.is_held() { &mut self.held } else { &mut self.queue }
+        self.claims.get_mut(key)?.deadline = None;
+        self.deadlines.remove(id);
+        self.pool_links.remove(&mut pool_claims.queue, id.index());
+        self.pool_links.push_back(&mut pool_claims.held, id.index());
+        Some(id)
+    }
+
+    pub(super) fn assert_invariants(&self) {
+        let mut held = 0;
+        let mut queued = 0;
+        for claims in self.by_pool.values() {
+            let slots = self.pool_of(claims).slots();
+            assert!(claims.held.len() <= slots, "more holders than slots");
+            if !claims.queue.is_empty() && self.paused_until.is_none() {
+                assert_eq!(claims.held.len(), slots, "a claim waits although a slot is free");
+            }
+            held += claims.held.len();
+            queued += claims.queue.len();
+        }
+        assert_eq!(held + queued, self.claims.len(), "a claim is in no pool");
+        assert_eq!(self.deadlines.len(), queued, "not every queued claim has one deadline");
+        self.deadlines.assert_invariants();
+    }
+
+    /// How many claims there are, held or queued.
+    pub(super) fn claim_count(&self) -> usize {
+        self.claims.len()
     }
 }

@@ -1,8 +1,12 @@
-//! Which session each task belongs to. In all else, a task is a node like a session.
+//! Which session each task belongs to.
+//!
+//! The ledger needs that only to end a task with its session, and to let a task reply for its
+//! session. In all else a task is a node like any session. Even its parent's wait for it is an
+//! ordinary declared wait, so the rule for deadlock has no case for tasks.
 
 use alloc::collections::BTreeMap;
 
-use super::index::Index;
+use super::multimap::MultiMap;
 use super::types::SessionId;
 
 /// Whether a task's parent waits for it.
@@ -16,16 +20,18 @@ pub enum TaskKind {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Tasks {
+    /// Each task's session, also for the task of a task.
     sessions: BTreeMap<SessionId, SessionId>,
-    by_session: Index<SessionId, SessionId>,
+    /// Each session's tasks.
+    by_session: MultiMap<SessionId, SessionId>,
 }
 
 impl Tasks {
     pub(super) const fn new() -> Self {
-        Self { sessions: BTreeMap::new(), by_session: Index::new() }
+        Self { sessions: BTreeMap::new(), by_session: MultiMap::new() }
     }
 
-    /// A task's session. A session is its own.
+    /// The session of a task. Given a session, it returns that session.
     #[inline]
     pub(super) fn session_of(&self, actor: SessionId) -> SessionId {
         // Every wait's end comes through here, and most ledgers have no task.

@@ -1,7 +1,9 @@
-//! The ledger's ids, waits, endings and refusals.
+//! The ledger's limits, ids, waits, events and refusals.
 
 use alloc::vec::Vec;
 
+use super::any::AnyWait;
+use super::pools::Claim;
 use super::slab::Key;
 use crate::{Dependency, Instant, Pool};
 
@@ -33,13 +35,28 @@ impl SessionId {
     #[doc(hidden)]
     #[inline]
     pub fn place(self) -> usize {
-        self.0.place()
+        self.index()
+    }
+
+    /// Its slab index: a small number for a table, which is used again once the session has left.
+    #[doc(hidden)]
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0.index()
     }
 }
 
 /// An ask, a declared wait, a wait for any or a claim in a [`Ledger`](super::Ledger). Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WaitId(pub(super) Key);
+
+impl WaitId {
+    /// Its index in the slab of asks and declared waits, or in that of claims.
+    #[inline]
+    pub(super) fn index(self) -> usize {
+        self.0.index()
+    }
+}
 
 /// What makes one session wait for one other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -67,7 +84,9 @@ pub struct Wait<T> {
     pub(super) to: SessionId,
     pub(super) kind: EdgeKind,
     since: Instant,
+    /// Present exactly if it is an ask.
     pub(super) deadline: Option<Instant>,
+    /// False for a released ask, which the rule for deadlock ignores.
     pub(super) blocking: bool,
     tag: T,
 }
@@ -89,15 +108,6 @@ impl<T> Wait<T> {
 
     pub(super) fn released(self) -> Self {
         Self { blocking: false, ..self }
-    }
-
-    /// Refuses to treat it as an ask unless it is one, and the caller `is_party` to it.
-    pub(super) fn check_ask(&self, is_party: bool) -> Result<(), Refusal> {
-        match (is_party, self.kind) {
-            (false, _) => Err(Refusal::WrongSession),
-            (true, EdgeKind::Wait) => Err(Refusal::NotAnAsk),
-            (true, EdgeKind::Ask) => Ok(()),
-        }
     }
 
     /// Whether it is an ask or a declared wait.
@@ -136,7 +146,7 @@ impl<T> Wait<T> {
     }
 }
 
-/// A wait that has ended. Where a task was one of its ends, it names that task's session.
+/// A wait that has ended. If its waiter or its target was a task, it names that task's session.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Ended<T> {
     pub(super) id: WaitId,
@@ -166,6 +176,18 @@ impl<T> Ended<T> {
     }
 }
 
+/// What has become of a claim, or of a wait for any.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum LedgerEvent<T> {
+    /// This claim has left the queue, and has its slot.
+    Granted(WaitId),
+    /// This claim has ended, in the queue or with its slot.
+    ClaimEnded(WaitId, Ending, Claim<T>),
+    /// This wait for any has ended. If that is because one of the sessions that it waited for has
+    /// left, or because the ask to one has ended, the last field is that session.
+    AnyEnded(WaitId, Ending, AnyWait<T>, Option<SessionId>),
+}
+
 /// How a wait ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
@@ -180,7 +202,8 @@ pub enum Ending {
     WaiterLeft,
     /// The target left.
     TargetLeft,
-    /// The claim was queued during a pause, and a holder has reclaimed its pool with another size.
+    /// The claim was queued while grants were paused, and then a holder reclaimed a slot and gave the
+    /// pool another size.
     OtherSize,
 }
 

@@ -168,7 +168,7 @@ impl Oracle {
             Action::Block { by, wait } => {
                 self.ask(wait, |ask| ask.from == by)?;
                 self.change(|state| {
-                    state.waits.iter_mut().for_each(|it| it.blocking |= it.number == wait)
+                    state.waits.iter_mut().for_each(|it| it.blocking |= it.number == wait);
                 })?;
             }
             Action::DeclareAny { from, among } => return self.begin_any(from, among),
@@ -184,7 +184,9 @@ impl Oracle {
                 let [first, second] = asks.map(|it| Ok(self.ask(it, |ask| ask.from == by)?.to));
                 let number = self.admitted();
                 self.begin_any(by, set_of([first?, second?]))?;
-                asks.into_iter().for_each(|ask| self.attach(ask, number));
+                for ask in asks {
+                    self.attach(ask, number);
+                }
                 return Ok(Verdict::Admitted);
             }
             Action::Acquire { by, pool, timeout } => {

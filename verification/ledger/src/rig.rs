@@ -82,7 +82,9 @@ impl Rig for LedgerRig {
             assert_eq!(wait.and_then(|id| blank.cancel(Instant::ZERO, sessions[0], id)), Ok(()));
             blank.poll_ended();
         }
-        sessions.into_iter().for_each(|id| blank.leave(Instant::ZERO, id));
+        for id in sessions {
+            blank.leave(Instant::ZERO, id);
+        }
         assert_eq!(self.ledger, blank, "something remains after everyone left");
     }
 }
@@ -160,7 +162,7 @@ impl LedgerRig {
                 return ledger.declare_any(now, sessions[from], &to, tag).map(Some);
             }
             Action::Attach { by, ask, any } => {
-                ledger.attach(now, sessions[by], waits[ask], waits[any])?
+                ledger.attach(now, sessions[by], waits[ask], waits[any])?;
             }
             Action::BlockAny { by, asks } => {
                 return ledger
@@ -216,6 +218,8 @@ impl LedgerRig {
         assertions::slots_add_up(&state, oracle.is_paused());
         assertions::same_state(&state, oracle.state());
         assertions::earliest_timer(ledger.poll_timeout().map(ticks), oracle.deadlines());
+
+        ledger.assert_invariants();
 
         let found = ledger.sessions().fold(0_u64, |seats, id| seats | 1 << self.seat(id));
         let present = (0..oracle.seats()).filter(|&seat| oracle.is_present(seat));

@@ -91,7 +91,9 @@ impl Tally {
 
     /// Panics unless each of these cases was reached.
     pub fn assert_reached(&self, cases: &[&str]) {
-        cases.iter().for_each(|case| assert!(self.cases.contains(case), "never {case}"));
+        for case in cases {
+            assert!(self.cases.contains(case), "never {case}");
+        }
     }
 
     /// Panics unless every ending, every verdict but `except`, and a refusal of each length of

@@ -101,9 +101,11 @@ fn visit(
     check: impl FnOnce(LedgerRig, &mut Vec<Action>),
 ) {
     let mut state = LedgerRig::new(bounds.sessions);
-    schedule.iter().for_each(|&action| drop(state.step(action)));
+    for &action in &schedule {
+        state.step(action);
+    }
     with_counterexample(format_args!("{} sessions", bounds.sessions), &mut schedule, |schedule| {
-        check(state, schedule)
+        check(state, schedule);
     });
 }
 

@@ -70,7 +70,7 @@ fn deep_search_all_together() {
 #[test]
 fn long_schedules() {
     let tally = crate::scripts::<4, _>(1000, 300, |bytes, tally| {
-        play::<LedgerRig>(Mix::Pools, bytes, tally)
+        play::<LedgerRig>(Mix::Pools, bytes, tally);
     });
     tally.assert_complete(5, &[]);
     tally.assert_reached(&USUAL_CASES);

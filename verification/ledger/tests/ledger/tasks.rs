@@ -41,7 +41,7 @@ fn deep_search_two_tasks() {
 #[test]
 fn long_schedules() {
     let tally = crate::scripts::<4, _>(1000, 300, |bytes, tally| {
-        play::<LedgerRig>(Mix::Tasks, bytes, tally)
+        play::<LedgerRig>(Mix::Tasks, bytes, tally);
     });
     tally.assert_reached(&USUAL_CASES);
     tally.assert_reached(&CASES);

@@ -1,4 +1,4 @@
-//! Places are used again, and neither ids nor the ledger's standard traits show that.
+//! Slab indices are used again, and neither ids nor the ledger's standard traits show that.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
@@ -6,7 +6,7 @@ use unwedge_core::{Instant, Ledger, WaitId};
 
 const NOW: Instant = Instant::ZERO;
 
-/// Two waits begin and end in `order`, which decides the place of a third that stays.
+/// Two waits begin and end in `order`, which decides the index of a third that stays.
 fn after_reuse(order: [usize; 2], tag: &'static str) -> (Ledger<&'static str>, [WaitId; 3]) {
     let mut ledger = Ledger::new();
     let (a, b) = (ledger.join(), ledger.join());
@@ -24,7 +24,7 @@ fn hash(ledger: &Ledger<&str>) -> u64 {
 }
 
 #[test]
-fn the_same_waits_in_other_places_are_equal() {
+fn the_same_waits_in_other_indices_are_equal() {
     let [(one, _), (other, _)] = [[0, 1], [1, 0]].map(|order| after_reuse(order, "open"));
     assert_eq!(one, other);
     assert_eq!(hash(&one), hash(&other));
@@ -32,7 +32,7 @@ fn the_same_waits_in_other_places_are_equal() {
 }
 
 #[test]
-fn other_waits_in_the_same_places_differ() {
+fn other_waits_in_the_same_indices_differ() {
     let [(one, _), (other, _)] = ["one", "other"].map(|tag| after_reuse([0, 1], tag));
     assert_ne!(one, other);
     assert_ne!(hash(&one), hash(&other));
@@ -52,12 +52,12 @@ fn ids_are_ordered_and_printed_by_age() {
 }
 
 #[test]
-fn sessions_have_places_of_their_own_which_are_used_again() {
+fn sessions_have_indices_of_their_own_which_are_used_again() {
     let mut ledger = Ledger::<()>::new();
     let (stays, leaves) = (ledger.join(), ledger.join());
-    assert_ne!(stays.place(), leaves.place());
+    assert_ne!(stays.index(), leaves.index());
     ledger.leave(NOW, leaves);
     let newcomer = ledger.join();
-    assert_eq!(newcomer.place(), leaves.place());
+    assert_eq!(newcomer.index(), leaves.index());
     assert!(newcomer > leaves);
 }
