@@ -27,13 +27,13 @@ fn pools(criterion: &mut Criterion, runtime: &Runtime) {
     let (semaphore, hub, lock) = (Semaphore::new(1), Hub::new(), Pool::lock("db"));
     let session = hub.join("holder").unwrap();
     bench_async(&mut group, "semaphore", runtime, async || {
-        drop(black_box(semaphore.acquire().await.unwrap()))
+        drop(black_box(semaphore.acquire().await.unwrap()));
     });
     bench_async(&mut group, "hub", runtime, async || {
-        drop(black_box(session.acquire(&lock).await.unwrap()))
+        drop(black_box(session.acquire(&lock).await.unwrap()));
     });
     bench_async(&mut group, "task", runtime, async || {
-        drop(black_box(session.task().acquire(&lock).await.unwrap()))
+        drop(black_box(session.task().acquire(&lock).await.unwrap()));
     });
 
     group.sample_size(10);
@@ -61,7 +61,7 @@ fn bench_async(
     work: impl AsyncFn(),
 ) {
     group.bench_function(name, |timer| {
-        timer.iter_custom(|count| runtime.block_on(repeat(count, &work)))
+        timer.iter_custom(|count| runtime.block_on(repeat(count, &work)));
     });
 }
 
@@ -70,7 +70,7 @@ fn round_trip(criterion: &mut Criterion, name: &str, runtime: &Runtime) {
     let mut group = criterion.benchmark_group(name);
     let mut bench = |name, run: fn(u64) -> tokio::task::JoinHandle<Duration>| {
         group.bench_function(name, |timer| {
-            timer.iter_custom(|count| runtime.block_on(async { run(count).await.unwrap() }))
+            timer.iter_custom(|count| runtime.block_on(async { run(count).await.unwrap() }));
         });
     };
     bench("channel", |count| tokio::spawn(by_channel(count)));

@@ -160,7 +160,9 @@ fn stop(group: &mut Group<'_>, tokio: &Runtime) {
             run.chunks().next().await;
         }
         let (started, mut stops) = (Instant::now(), JoinSet::new());
-        all.into_iter().for_each(|run| _ = stops.spawn(async move { run.cancel().await }));
+        for run in all {
+            stops.spawn(async move { run.cancel().await });
+        }
         assert!(stops.join_all().await.iter().all(|report| report.descendants_ended() == 1));
         started.elapsed()
     };

@@ -1,41 +1,55 @@
-//! How every subcommand reaches the broker.
+//! How the commands and the MCP server reach the broker.
 
 use unwedge_tokio::{
     AskError, ConnectError, Graph, Peer, Session, SessionBuilder, SessionInfo, Settings,
 };
 
-/// A session that starts this very program as the broker when none answers.
+/// The builder for a session that starts this same executable as the broker, if none answers.
 pub fn session(settings: &Settings) -> SessionBuilder {
     let program = std::env::current_exe().unwrap_or_else(|_| "unwedge".into());
     Session::builder(settings.clone()).broker_command(program, ["broker", "--auto"])
 }
 
-/// A session that only looks, and that nobody else sees.
+/// Connects a session for queries such as `list` and `graph`. Other sessions do not see it.
 pub async fn observer(settings: &Settings) -> Result<Session, ConnectError> {
     session(settings).one_shot().connect().await
 }
 
-/// The settings with the broker's place decided, so that children are told it whatever chose it.
+/// `settings` with the broker's [`Place`](unwedge_tokio::Place) set explicitly.
+///
+/// A child that is started with the result is told which broker we use. Otherwise it would work out
+/// the default again, in an environment that may lead to another broker.
 pub fn pinned(settings: &Settings) -> Result<Settings, ConnectError> {
-    Ok(settings.clone().with_place(settings.place()?))
+    let place = settings.place()?;
+    Ok(settings.clone().with_place(place))
 }
 
-/// Words to add when the broker does not answer, that tell which process to look at.
+/// Words such as `; it is pid 42`, to append to a message about a broker that does not answer.
+/// They are empty if the broker's pid is unknown.
 pub fn broker_hint(settings: &Settings) -> String {
-    let pid = settings.place().ok().and_then(|place| place.broker_pid());
-    pid.map(|pid| format!("; it is pid {pid}")).unwrap_or_default()
+    if let Ok(place) = settings.place()
+        && let Some(pid) = place.broker_pid()
+    {
+        format!("; it is pid {pid}")
+    } else {
+        String::new()
+    }
 }
 
 /// Whether `peer` has this name, in any letter case.
 pub fn is_named(peer: &Peer, name: &str) -> bool {
-    peer.name().is_some_and(|own| own.to_lowercase() == name.to_lowercase())
+    peer.name().is_some_and(|peer_name| peer_name.to_lowercase() == name.to_lowercase())
 }
 
-/// The sessions, and their folded graph. That is empty on pi-intercom's broker, which keeps none.
+/// The broker's sessions, and its wait graph with each one-shot client merged into its parent.
+///
+/// The graph is empty on pi-intercom's broker, which keeps none.
 pub async fn overview(session: &Session) -> Result<(Vec<SessionInfo>, Graph), AskError> {
     let sessions = session.sessions().await?;
-    match session.graph().await {
-        Err(AskError::Unsupported) => Ok((sessions, Graph::default())),
-        graph => Ok((sessions, graph?.fold_one_shots())),
-    }
+    let graph = match session.graph().await {
+        Ok(graph) => graph.fold_one_shots(),
+        Err(AskError::Unsupported) => Graph::default(),
+        Err(error) => return Err(error),
+    };
+    Ok((sessions, graph))
 }

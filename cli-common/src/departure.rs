@@ -1,74 +1,95 @@
-//! Notices that whoever started us has gone, also if one of its other children keeps our stdin open.
+//! Detects that the process which started us has gone, without reading from or writing to it.
+//!
+//! Waiting for the end of stdin is not enough. We may have stopped reading, and another child of the
+//! same parent may have inherited the pipe and keep it open. So the functions here check our streams
+//! and our parent's pid at an interval.
 
 use std::fs;
 use std::future::pending;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::parent_id;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::time::sleep;
 
-const PERIOD: Duration = Duration::from_millis(500);
+const CHECK_INTERVAL: Duration = Duration::from_millis(500);
+
+/// The events with which `poll` reports that a stream's other end is closed.
+const CLOSED: PollFlags = PollFlags::ERR.union(PollFlags::HUP);
+
+/// The event with which `poll` reports that a socket's other end has shut down only its writing.
+#[cfg(target_os = "linux")]
+const HALF_CLOSED: PollFlags = PollFlags::RDHUP;
+#[cfg(not(target_os = "linux"))]
+const HALF_CLOSED: PollFlags = PollFlags::empty();
 
 /// Completes once nobody can read our stdout.
 pub async fn of_the_reader() {
-    of_the_peer(std::io::stdout(), PollFlags::empty()).await;
+    while !is_closed(std::io::stdout().as_fd(), PollFlags::empty()) {
+        sleep(CHECK_INTERVAL).await;
+    }
 }
 
 /// Completes once nobody can write to our stdin.
 pub async fn of_the_writer() {
-    // That is all that a socket tells when it is shut down.
-    #[cfg(target_os = "linux")]
-    let also = PollFlags::RDHUP;
-    #[cfg(not(target_os = "linux"))]
-    let also = PollFlags::empty();
-    of_the_peer(std::io::stdin(), also).await;
-}
-
-async fn of_the_peer(stream: impl AsFd, also: PollFlags) {
-    let is_closed = move || {
-        let mut polled = [PollFd::new(&stream, also)];
-        poll(&mut polled, Some(&Timespec::default())).is_ok()
-            && polled[0].revents().intersects(PollFlags::ERR | PollFlags::HUP | also)
-    };
-    while !is_closed() {
-        sleep(PERIOD).await;
+    while !is_closed(std::io::stdin().as_fd(), HALF_CLOSED) {
+        sleep(CHECK_INTERVAL).await;
     }
 }
 
-/// Completes once our present parent has died, unless it has only started us, as in `a | us | b &`.
+/// Whether `stream` reports [`CLOSED`], which `poll` does unasked, or one of the `extra_events`.
+fn is_closed(stream: BorrowedFd<'_>, extra_events: PollFlags) -> bool {
+    let mut polled = [PollFd::new(&stream, extra_events)];
+    let no_wait = Timespec::default();
+    match poll(&mut polled, Some(&no_wait)) {
+        Ok(_) => polled[0].revents().intersects(CLOSED | extra_events),
+        Err(_) => false,
+    }
+}
+
+/// Completes once our present parent has died, if that parent is the client on our stdin or stdout.
+///
+/// It never completes for a parent that has only started us, as the shell in `a | unwedge | b &`.
 pub fn of_the_parent() -> impl Future<Output = ()> {
+    // These are read before the first poll of the future, as the parent may be dead by then.
     let parent = parent_id();
-    let may_be_the_client = shares_a_stream(parent);
+    let shared_at_first = may_share_a_stream(parent);
+
     async move {
-        sleep(PERIOD).await;
-        // A shell may not have closed its copies of a pipeline's ends at the first look.
-        if !may_be_the_client || (!shares_a_stream(parent) && parent_id() == parent) {
-            return pending().await;
-        }
-        of(parent).await;
+        // A shell holds the ends of a pipeline until it has started every command. So the parent
+        // counts as the client only if it still has our streams a little later, or has died with them.
+        sleep(CHECK_INTERVAL).await;
+        let is_client = shared_at_first && (may_share_a_stream(parent) || parent_id() != parent);
+
+        if is_client { parent_exited(parent).await } else { pending().await }
     }
 }
 
-/// Completes once this process is no longer our parent.
-pub async fn of(parent: u32) {
+/// Completes once the process `parent` is no longer our parent.
+pub async fn parent_exited(parent: u32) {
     while parent_id() == parent {
-        sleep(PERIOD).await;
+        sleep(CHECK_INTERVAL).await;
     }
 }
 
-/// Whether a process holds an end of our stdin or stdout, or that cannot be ruled out.
-fn shares_a_stream(pid: u32) -> bool {
-    let ours = [0, 1].map(|fd| fs::read_link(format!("/proc/self/fd/{fd}")));
-    let ([Ok(stdin), Ok(stdout)], Ok(theirs)) = (ours, fs::read_dir(format!("/proc/{pid}/fd")))
-    else {
+/// Whether a process holds an end of our stdin or stdout, or `/proc` cannot rule that out.
+fn may_share_a_stream(pid: u32) -> bool {
+    let Ok(stdin) = fs::read_link("/proc/self/fd/0") else { return true };
+    let Ok(stdout) = fs::read_link("/proc/self/fd/1") else { return true };
+    let Ok(descriptors) = fs::read_dir(format!("/proc/{pid}/fd")) else { return true };
+
+    // Both ends of a pipe have the same name in `/proc`, but the two ends of a socket do not.
+    if stdin.to_string_lossy().starts_with("socket:") {
         return true;
-    };
-    let is_ours =
-        |link: PathBuf| (link == stdin || link == stdout) && link != Path::new("/dev/null");
-    // The two ends of a socket have different names.
-    stdin.to_string_lossy().starts_with("socket:")
-        || theirs.flatten().filter_map(|fd| fs::read_link(fd.path()).ok()).any(is_ours)
+    }
+
+    for descriptor in descriptors.flatten() {
+        let Ok(target) = fs::read_link(descriptor.path()) else { continue };
+        if (target == stdin || target == stdout) && target != Path::new("/dev/null") {
+            return true;
+        }
+    }
+    false
 }

@@ -1,22 +1,34 @@
-//! Internal: what the commands of `unwedge` and its MCP crate share.
+//! Internal: the logic of the `unwedge` commands, and what they share with the MCP crate.
+//!
+//! The `unwedge` crate parses arguments, prints and chooses exit codes. What a command decides
+//! between those steps is here:
+//!
+//! | Module | Decides |
+//! | --- | --- |
+//! | [`one_shot`] | How `ask`, `send` and `lock` join the broker, and which sessions wait for them |
+//! | [`lock`] | How long `unwedge lock` holds its slot, and when it stops its program |
+//! | [`serve`] | What `unwedge serve` does with a message once its handler has ended |
+//! | [`signals`] | Which signals stop or pause a command |
+//!
+//! The other modules are helpers, most of which the MCP crate uses too.
 //!
 //! Depend on `unwedge-tokio` or `unwedge-smol` instead. Anything here may change in any release.
 
 #![warn(clippy::let_underscore_must_use, clippy::unused_result_ok, clippy::unwrap_used)]
-#![allow(missing_docs, reason = "it has no users but our own two crates")]
 
+pub mod agent;
 pub mod ancestors;
 pub mod connect;
 pub mod departure;
 pub mod disk;
 pub mod limits;
+pub mod lock;
 pub mod message;
+pub mod one_shot;
+pub mod report;
+pub mod serve;
+pub mod signals;
+mod text;
 pub mod view;
 
-/// The start of `text`, for quoting what may be of any size.
-pub fn clip(text: &str, most_chars: usize) -> String {
-    match text.char_indices().nth(most_chars) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text.into(),
-    }
-}
+pub use text::{clip, escape_controls};

@@ -4,12 +4,16 @@ use std::time::Duration;
 
 use unwedge_tokio::{Command, parse_duration, parse_size};
 
-/// Each is `None` unless it was given.
+/// The limits that a user has chosen. `None` leaves a limit at its default.
 #[derive(Clone, Copy, Debug)]
 pub struct RunLimits {
+    /// The time from the start to SIGTERM.
     pub timeout: Option<Duration>,
+    /// The time from SIGTERM to SIGKILL.
     pub grace: Option<Duration>,
+    /// The time that leftovers get to end by themselves.
     pub linger: Option<Duration>,
+    /// How many bytes of each stream are kept.
     pub max_output: Option<u64>,
 }
 
@@ -36,7 +40,8 @@ impl RunLimits {
 pub fn parse_timeout(text: &str) -> Result<Duration, String> {
     match parse_duration(text) {
         Ok(Duration::ZERO) => Err("it must be more than zero; try 500ms, 1.5s or 1h30m".into()),
-        parsed => parsed.map_err(|error| error.to_string()),
+        Ok(duration) => Ok(duration),
+        Err(error) => Err(error.to_string()),
     }
 }
 
@@ -44,6 +49,7 @@ pub fn parse_timeout(text: &str) -> Result<Duration, String> {
 pub fn parse_memory(text: &str) -> Result<u64, String> {
     match parse_size(text) {
         Ok(0) => Err("it must be more than zero; try 512MiB or 2G".into()),
-        parsed => parsed.map_err(|error| error.to_string()),
+        Ok(size) => Ok(size),
+        Err(error) => Err(error.to_string()),
     }
 }

@@ -1,73 +1,91 @@
 //! Helpers for answering messages: their plain text, and replies that fit in a frame.
 
-use std::fmt::Write;
 use std::pin::pin;
 use std::task::{Context, Waker};
 
-use unwedge_tokio::{AskError, Delivery, Message, Report, Session};
+use unwedge_tokio::{AskError, Delivery, Message, Session};
+
+pub use crate::report::{describe_failure, had_leftovers};
+
+/// The size of the largest frame. No longer text can fit in a message.
+pub const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
 /// The text of a reply or of a tool's result. `Err` marks it as a failure.
 pub type Answer = Result<String, String>;
 
 /// A message's text, followed by its attachments.
 pub fn transcript(message: &Message) -> String {
-    message.attachments().iter().fold(message.text().to_owned(), |mut text, file| {
-        let _ = write!(text, "\n\n--- attachment: {} ---\n{}", file.name(), file.content());
-        text
-    })
+    let mut text = message.text().to_owned();
+    for attachment in message.attachments() {
+        text.push_str("\n\n--- attachment: ");
+        text.push_str(attachment.name());
+        text.push_str(" ---\n");
+        text.push_str(attachment.content());
+    }
+    text
 }
 
-/// The text of a run's stdout and stderr.
-pub fn printed(report: &Report) -> [String; 2] {
-    [report.stdout().text(), report.stderr().text()]
+/// Whether the sender of `ask` still waits for the reply.
+pub fn is_wanted(session: &Session, ask: &Message) -> bool {
+    let unwanted = pin!(session.unwanted(ask));
+    unwanted.poll(&mut Context::from_waker(Waker::noop())).is_pending()
 }
 
-/// Whether a run has left processes that were ended, or could not be.
-pub fn had_leftovers(report: &Report) -> bool {
-    report.descendants_ended() > 0 || !report.survivors().is_empty()
-}
-
-/// How a handler's run failed, and what it printed.
-pub fn describe_failure(subject: &str, report: &Report, [stdout, stderr]: &[String; 2]) -> String {
-    let printed = [("stderr", stderr), ("stdout", stdout)];
-    let printed = printed.iter().filter(|(_, text)| !text.trim().is_empty());
-    printed.fold(format!("{subject} {report:#}"), |why, (name, text)| {
-        format!("{why}\n{name}:\n{}", text.trim_end_matches(['\n', '\r']))
-    })
-}
-
-/// Replies. A text that is too large for a frame loses its middle.
+/// Replies to `ask`. A text that is too large for a frame loses its middle.
+///
+/// How much fits depends on JSON's escapes and on the fields that the broker adds. So this tries the
+/// whole text first, and then an eighth less each time.
 pub async fn reply_to_fit(
     session: &Session,
     ask: &Message,
     answer: &Answer,
 ) -> Result<Delivery, AskError> {
     let (Ok(whole) | Err(whole)) = answer;
-    let (mut text, mut keep) = (whole.to_owned(), whole.len());
+    let mut text = whole.to_owned();
+    let mut kept_bytes = whole.len();
+
     loop {
         let sent = match answer {
             Ok(_) => session.reply(ask, text).await,
             Err(_) => session.fail(ask, text).await,
         };
-        // How much fits depends on JSON's escapes and on the broker's fields, so find out by trying.
-        if !matches!(sent, Err(AskError::TooLarge { .. })) || keep == 0 {
+        let is_too_large = matches!(sent, Err(AskError::TooLarge { .. }));
+        if !is_too_large || kept_bytes == 0 {
             return sent;
         }
-        keep = keep.min(1 << 20) * 7 / 8;
-        text = without_middle(whole, keep);
+
+        kept_bytes = kept_bytes.min(MAX_MESSAGE_BYTES) * 7 / 8;
+        text = without_middle(whole, kept_bytes);
     }
 }
 
-fn without_middle(text: &str, keep: usize) -> String {
+/// The two ends of `text`, at most `kept_bytes` together, with a truncation line between them.
+fn without_middle(text: &str, kept_bytes: usize) -> String {
     let size = text.len();
-    let head = (0..=keep / 2).rfind(|&at| text.is_char_boundary(at)).unwrap_or(0);
-    let tail = (size - keep / 2..).find(|&at| text.is_char_boundary(at)).unwrap_or(size);
-    let notice =
-        format!("[truncated to fit in a message: {} of {size} bytes left out]", tail - head);
-    format!("{}\n{notice}\n{}", &text[..head], &text[tail..])
+    debug_assert!(kept_bytes <= size);
+
+    let mut head_end = kept_bytes / 2;
+    while !text.is_char_boundary(head_end) {
+        head_end -= 1;
+    }
+    let mut tail_start = size - kept_bytes / 2;
+    while !text.is_char_boundary(tail_start) {
+        tail_start += 1;
+    }
+
+    let head = &text[..head_end];
+    let tail = &text[tail_start..];
+    let omitted = tail_start - head_end;
+    format!("{head}\n[truncated to fit in a message: {omitted} of {size} bytes left out]\n{tail}")
 }
 
-/// Whether the sender of `ask` still waits for the reply.
-pub fn is_wanted(session: &Session, ask: &Message) -> bool {
-    pin!(session.unwanted(ask)).poll(&mut Context::from_waker(Waker::noop())).is_pending()
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cut_splits_no_character() {
+        let cut = without_middle("a€€€z", 6);
+        assert_eq!(cut, "a\n[truncated to fit in a message: 9 of 11 bytes left out]\nz");
+    }
 }

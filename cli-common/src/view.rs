@@ -1,4 +1,7 @@
-//! The wait graph for display.
+//! The wait graph, prepared for display in `unwedge list`, `unwedge graph` and the MCP tools.
+//!
+//! A [`Graph`] refers to sessions by id. A [`View`] resolves those ids to peers, indexes the waits by
+//! session, and words them.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Bound::{Excluded, Unbounded};
@@ -6,81 +9,122 @@ use std::time::Duration;
 
 use unwedge_tokio::{AnyEdge, Edge, Graph, Inert, OpenAsk, Peer, Pool, show_duration};
 
-/// Shortens the ids of some sessions. pi's begin with the time, so a fixed length will not do.
+/// The fewest characters of an id that are shown.
+const MIN_ID_CHARS: usize = 8;
+
+/// An ask with no timeout expires at the end of the clock's range, which is further off than this.
+const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+/// Shortens the ids of a set of sessions, so that they stay distinct.
+///
+/// A fixed length would not do, because the ids of pi's sessions begin with a timestamp.
 #[derive(Debug, Default)]
-pub struct ShortIds<'a>(BTreeSet<&'a str>);
+pub struct ShortIds<'a> {
+    sorted: BTreeSet<&'a str>,
+}
 
 impl<'a> ShortIds<'a> {
+    /// For the ids of these peers.
     pub fn of(peers: impl IntoIterator<Item = &'a Peer>) -> Self {
-        Self(peers.into_iter().map(Peer::id).collect())
+        Self { sorted: peers.into_iter().map(Peer::id).collect() }
     }
 
-    /// The start of an id: enough to tell it from the others, and so to address its session.
+    /// Enough of the start of `id` to tell it from the others, and so to address its session.
     pub fn get(&self, id: &str) -> String {
-        let before = self.0.range::<str, _>((Unbounded, Excluded(id))).next_back();
-        let after = self.0.range::<str, _>((Excluded(id), Unbounded)).next();
-        let shared =
-            |other: &&str| other.chars().zip(id.chars()).take_while(|(a, b)| a == b).count();
-        let length = before.into_iter().chain(after).map(shared).fold(7, usize::max) + 1;
-        Inert(&id.chars().take(length).collect::<String>()).to_string()
+        // In sorted order, the id that shares the longest prefix with this one is next to it.
+        let previous = self.sorted.range::<str, _>((Unbounded, Excluded(id))).next_back();
+        let next = self.sorted.range::<str, _>((Excluded(id), Unbounded)).next();
+
+        let mut length = MIN_ID_CHARS;
+        if let Some(previous) = previous {
+            length = length.max(common_prefix_chars(id, previous) + 1);
+        }
+        if let Some(next) = next {
+            length = length.max(common_prefix_chars(id, next) + 1);
+        }
+
+        let prefix: String = id.chars().take(length).collect();
+        Inert(&prefix).to_string()
     }
 }
 
+fn common_prefix_chars(left: &str, right: &str) -> usize {
+    left.chars().zip(right.chars()).take_while(|(a, b)| a == b).count()
+}
+
+/// An edge of the graph: a blocking ask, or a declared wait.
 #[derive(Clone, Copy, Debug)]
 pub struct NamedEdge<'a> {
+    /// The session that waits.
     pub from: &'a Peer,
+    /// The session that it waits for.
     pub to: &'a Peer,
+    /// The edge's kind and times.
     pub edge: &'a Edge,
-    read: Option<bool>,
+    /// Whether the target has read the ask. `None` for a declared wait, or if the target does not say.
+    is_read: Option<bool>,
 }
 
 impl NamedEdge<'_> {
-    /// Such as `ask, 12s, 9m48s left, unread`.
+    /// Such as `ask, 12s, 9m48s left, unread`, or `wait, 12s`.
     pub fn summary(&self) -> String {
         match self.edge.remaining() {
-            Some(left) => ask_summary(self.edge.age(), left, self.read),
-            None => format!("wait, {}", show(self.edge.age())),
+            Some(remaining) => ask_summary(self.edge.age(), remaining, self.is_read),
+            None => format!("wait, {}", show_roughly(self.edge.age())),
         }
     }
 }
 
-/// An open ask. One that is released has no edge.
+/// An open ask. Unless it is released, it is also an edge.
 #[derive(Clone, Copy, Debug)]
 pub struct NamedAsk<'a> {
+    /// The asker.
     pub from: &'a Peer,
+    /// The session that is to answer.
     pub to: &'a Peer,
+    /// The ask's state and times.
     pub ask: &'a OpenAsk,
 }
 
 impl NamedAsk<'_> {
+    /// Such as `ask, 12s, 9m48s left, unread`.
     pub fn summary(&self) -> String {
         ask_summary(self.ask.age(), self.ask.remaining(), self.ask.is_read())
     }
 }
 
-fn ask_summary(age: Duration, left: Duration, read: Option<bool>) -> String {
-    // One without a timeout expires when the clock runs out.
-    const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
-    let left = if left > CENTURY { "no timeout".into() } else { show(left) + " left" };
-    format!("ask, {}, {left}{}", show(age), if_read(read))
+fn ask_summary(age: Duration, remaining: Duration, is_read: Option<bool>) -> String {
+    let time_left = if remaining > CENTURY {
+        "no timeout".into()
+    } else {
+        format!("{} left", show_roughly(remaining))
+    };
+    format!("ask, {}, {time_left}{}", show_roughly(age), read_suffix(is_read))
 }
 
-/// Words to add about an ask.
-pub fn if_read(read: Option<bool>) -> &'static str {
-    read.map_or("", |read| if read { ", read" } else { ", unread" })
+/// The words to append to the description of an ask, given its [`OpenAsk::is_read`].
+pub fn read_suffix(is_read: Option<bool>) -> &'static str {
+    match is_read {
+        Some(true) => ", read",
+        Some(false) => ", unread",
+        None => "",
+    }
 }
 
-/// Tenths would only flicker.
-fn show(span: Duration) -> String {
-    match span.as_secs() {
-        0 => show_duration(span),
+/// Shows a second or more in whole seconds, as fractions would only flicker under `graph --watch`.
+fn show_roughly(duration: Duration) -> String {
+    match duration.as_secs() {
+        0 => show_duration(duration),
         seconds => show_duration(Duration::from_secs(seconds)),
     }
 }
 
+/// A wait for any of several sessions.
 #[derive(Debug)]
 pub struct NamedAny<'a> {
+    /// The session that waits.
     pub from: &'a Peer,
+    /// The sessions of which one is enough.
     pub to: Vec<&'a Peer>,
     wait: &'a AnyEdge,
 }
@@ -88,22 +132,28 @@ pub struct NamedAny<'a> {
 impl NamedAny<'_> {
     /// Such as `any of 3, 12s`.
     pub fn summary(&self) -> String {
-        format!("any of {}, {}", self.to.len(), show(self.wait.age()))
+        format!("any of {}, {}", self.to.len(), show_roughly(self.wait.age()))
     }
 }
 
+/// A pool that is in use.
 #[derive(Debug)]
 pub struct NamedPool<'a> {
     pool: Pool,
+    /// The holder of each slot that is taken.
     pub holders: Vec<&'a Peer>,
+    /// The sessions that wait for a slot, in order.
     pub queue: Vec<&'a Peer>,
 }
 
 impl<'a> NamedPool<'a> {
-    /// Each in its queue, with its place in words.
-    pub fn in_line(&self) -> impl Iterator<Item = Waiter<'a>> {
-        let waiter = |(&from, place)| Waiter { from, summary: format!("number {place} in line") };
-        self.queue.iter().zip(1..).map(waiter)
+    /// The sessions in the queue, each with its position as its summary.
+    pub fn waiters(&self) -> Vec<Waiter<'a>> {
+        let mut waiters = Vec::new();
+        for (index, &from) in self.queue.iter().enumerate() {
+            waiters.push(Waiter { from, summary: format!("number {} in line", index + 1) });
+        }
+        waiters
     }
 
     /// Such as `lock "db"`, or `pool "builds" (1 of 2 slots)`.
@@ -115,124 +165,196 @@ impl<'a> NamedPool<'a> {
     }
 }
 
-/// A session that waits for another, alone or among several.
+/// A session that another session or a pool holds up.
 #[derive(Debug)]
 pub struct Waiter<'a> {
+    /// The session that waits.
     pub from: &'a Peer,
+    /// Its wait, in words.
     pub summary: String,
 }
 
+/// All that concerns one session.
+#[derive(Debug, Default)]
+struct SessionEntry<'a> {
+    /// The edges that start at the session.
+    waits: Vec<NamedEdge<'a>>,
+    /// Its waits for any and for slots, in words.
+    other_waits: Vec<String>,
+    /// Those who wait for it, by an edge or in a wait for any.
+    waiters: Vec<Waiter<'a>>,
+    asks_sent: Vec<NamedAsk<'a>>,
+    asks_received: Vec<NamedAsk<'a>>,
+}
+
+/// A wait graph with its ids resolved. It leaves out whatever refers to an unknown session.
 #[derive(Debug, Default)]
 pub struct View<'a> {
+    /// Every session of the graph.
     pub sessions: &'a [Peer],
+    /// Every edge.
     pub waits: Vec<NamedEdge<'a>>,
+    /// Every open ask, the released ones included.
     pub asks: Vec<NamedAsk<'a>>,
+    /// Every wait for any of several.
     pub any_waits: Vec<NamedAny<'a>>,
+    /// Every pool that is in use.
     pub pools: Vec<NamedPool<'a>>,
-    by_waiter: HashMap<&'a str, Vec<NamedEdge<'a>>>,
-    by_target: HashMap<&'a str, Vec<Waiter<'a>>>,
-    asks_by_asker: HashMap<&'a str, Vec<NamedAsk<'a>>>,
-    asks_by_target: HashMap<&'a str, Vec<NamedAsk<'a>>>,
-    /// What each session waits for besides its edges, in words.
-    other_waits: HashMap<&'a str, Vec<String>>,
+    peers_by_id: HashMap<&'a str, &'a Peer>,
+    /// By session id. A session that takes part in no wait or ask has no entry.
+    entries: HashMap<&'a str, SessionEntry<'a>>,
+    /// How many sessions have each name.
     name_counts: HashMap<&'a str, usize>,
-    ids: ShortIds<'a>,
+    short_ids: ShortIds<'a>,
 }
 
 impl<'a> View<'a> {
-    /// `graph` has had its one-shot clients folded.
+    /// The view of `graph`, which should come from [`Graph::fold_one_shots`].
     pub fn of(graph: &'a Graph) -> Self {
-        let peers: HashMap<_, _> = graph.sessions().iter().map(|peer| (peer.id(), peer)).collect();
-        let all =
-            |ids: &[String]| Vec::from_iter(ids.iter().filter_map(|id| peers.get(&**id).copied()));
-        // The asks that block are the edges that have a deadline, in the same order.
-        let mut blocking = graph.open_asks().iter().filter(|ask| !ask.is_released());
-        let named = |edge: &'a Edge| {
-            let read = edge.remaining().and_then(|_| blocking.next()?.is_read());
-            Some(NamedEdge { from: peers.get(edge.from())?, to: peers.get(edge.to())?, edge, read })
-        };
-        let (sessions, ids) = (graph.sessions(), ShortIds::of(graph.sessions()));
-        let mut view = Self { sessions, ids, ..Self::default() };
-        for name in graph.sessions().iter().filter_map(Peer::name) {
-            *view.name_counts.entry(name).or_default() += 1;
+        let sessions = graph.sessions();
+        let mut view = Self { sessions, short_ids: ShortIds::of(sessions), ..Self::default() };
+        for peer in sessions {
+            view.peers_by_id.insert(peer.id(), peer);
+            if let Some(name) = peer.name() {
+                *view.name_counts.entry(name).or_default() += 1;
+            }
         }
-        for wait in graph.edges().iter().filter_map(named) {
-            view.waits.push(wait);
-            view.by_waiter.entry(wait.from.id()).or_default().push(wait);
-            view.add_waiter(wait.from, wait.to, wait.summary());
-        }
-        for ask in graph.open_asks() {
-            let Some((&from, &to)) = peers.get(ask.from()).zip(peers.get(ask.to())) else {
-                continue;
-            };
-            let named = NamedAsk { from, to, ask };
-            view.asks.push(named);
-            view.asks_by_asker.entry(from.id()).or_default().push(named);
-            view.asks_by_target.entry(to.id()).or_default().push(named);
-        }
-        for wait in graph.any_waits() {
-            let Some(&from) = peers.get(wait.from()) else { continue };
-            let wait = NamedAny { from, to: all(wait.to()), wait };
-            wait.to.iter().for_each(|to| view.add_waiter(from, to, wait.summary()));
-            view.add_other_wait(from, format!("any of ({})", view.labels(&wait.to)));
-            view.any_waits.push(wait);
-        }
-        for state in graph.pools() {
-            let (pool, holders, queue) = (state.pool(), all(state.holders()), all(state.queue()));
-            queue.iter().for_each(|from| view.add_other_wait(from, pool.to_string()));
-            view.pools.push(NamedPool { pool, holders, queue });
-        }
+
+        view.add_edges(graph);
+        view.add_asks(graph);
+        view.add_any_waits(graph);
+        view.add_pools(graph);
         view
     }
 
-    fn add_waiter(&mut self, from: &'a Peer, to: &'a Peer, summary: String) {
-        self.by_target.entry(to.id()).or_default().push(Waiter { from, summary });
+    fn add_edges(&mut self, graph: &'a Graph) {
+        // Only the list of open asks says whether an ask has been read. The asks in it that are not
+        // released match the edges that have a deadline, in the same order.
+        let mut blocking_asks = graph.open_asks().iter().filter(|ask| !ask.is_released());
+
+        for edge in graph.edges() {
+            let ask = if edge.remaining().is_some() { blocking_asks.next() } else { None };
+            let Some(from) = self.peer(edge.from()) else { continue };
+            let Some(to) = self.peer(edge.to()) else { continue };
+
+            let wait = NamedEdge { from, to, edge, is_read: ask.and_then(OpenAsk::is_read) };
+            self.waits.push(wait);
+            self.entry(from).waits.push(wait);
+            self.entry(to).waiters.push(Waiter { from, summary: wait.summary() });
+        }
     }
 
-    fn add_other_wait(&mut self, from: &'a Peer, words: String) {
-        self.other_waits.entry(from.id()).or_default().push(words);
+    fn add_asks(&mut self, graph: &'a Graph) {
+        for ask in graph.open_asks() {
+            let Some(from) = self.peer(ask.from()) else { continue };
+            let Some(to) = self.peer(ask.to()) else { continue };
+
+            let ask = NamedAsk { from, to, ask };
+            self.asks.push(ask);
+            self.entry(from).asks_sent.push(ask);
+            self.entry(to).asks_received.push(ask);
+        }
     }
 
-    /// A session's edges.
+    fn add_any_waits(&mut self, graph: &'a Graph) {
+        for wait in graph.any_waits() {
+            let Some(from) = self.peer(wait.from()) else { continue };
+
+            let wait = NamedAny { from, to: self.peers(wait.to()), wait };
+            for member in &wait.to {
+                self.entry(member).waiters.push(Waiter { from, summary: wait.summary() });
+            }
+            let description = format!("any of ({})", self.labels(&wait.to));
+            self.entry(from).other_waits.push(description);
+            self.any_waits.push(wait);
+        }
+    }
+
+    fn add_pools(&mut self, graph: &'a Graph) {
+        for state in graph.pools() {
+            let pool = state.pool();
+            let queue = self.peers(state.queue());
+            for waiter in &queue {
+                self.entry(waiter).other_waits.push(pool.to_string());
+            }
+            self.pools.push(NamedPool { pool, holders: self.peers(state.holders()), queue });
+        }
+    }
+
+    fn peer(&self, id: &str) -> Option<&'a Peer> {
+        self.peers_by_id.get(id).copied()
+    }
+
+    fn peers(&self, ids: &[String]) -> Vec<&'a Peer> {
+        ids.iter().filter_map(|id| self.peer(id)).collect()
+    }
+
+    fn entry(&mut self, peer: &'a Peer) -> &mut SessionEntry<'a> {
+        self.entries.entry(peer.id()).or_default()
+    }
+
+    /// The list that `pick` takes from the entry of a session, or an empty list if it has no entry.
+    fn list<T>(&self, id: &str, pick: for<'e> fn(&'e SessionEntry<'a>) -> &'e [T]) -> &[T] {
+        match self.entries.get(id) {
+            Some(entry) => pick(entry),
+            None => &[],
+        }
+    }
+
+    /// The edges that start at the session with this id.
     pub fn waits_of(&self, id: &str) -> impl Iterator<Item = &NamedEdge<'a>> {
-        self.by_waiter.get(id).into_iter().flatten()
+        self.list(id, |entry| &entry.waits).iter()
     }
 
-    /// Its open asks.
-    pub fn asks_of(&self, id: &str) -> impl Iterator<Item = &NamedAsk<'a>> {
-        self.asks_by_asker.get(id).into_iter().flatten()
-    }
-
-    /// The open asks that it is to answer.
-    pub fn asks_to(&self, id: &str) -> impl Iterator<Item = &NamedAsk<'a>> {
-        self.asks_by_target.get(id).into_iter().flatten()
-    }
-
-    /// Its waits for any and for slots, in words.
+    /// The waits for any and for slots of the session with this id, in words.
     pub fn other_waits_of(&self, id: &str) -> impl Iterator<Item = String> {
-        self.other_waits.get(id).into_iter().flatten().cloned()
+        self.list(id, |entry| &entry.other_waits).iter().cloned()
     }
 
-    pub fn is_waiting(&self, id: &str) -> bool {
-        self.by_waiter.contains_key(id) || self.other_waits.contains_key(id)
+    /// The open asks that the session with this id has sent.
+    pub fn asks_of(&self, id: &str) -> impl Iterator<Item = &NamedAsk<'a>> {
+        self.list(id, |entry| &entry.asks_sent).iter()
     }
 
+    /// The open asks that the session with this id is to answer.
+    pub fn asks_to(&self, id: &str) -> impl Iterator<Item = &NamedAsk<'a>> {
+        self.list(id, |entry| &entry.asks_received).iter()
+    }
+
+    /// The open asks that block nobody.
+    pub fn released_asks(&self) -> impl Iterator<Item = &NamedAsk<'a>> {
+        self.asks.iter().filter(|named| named.ask.is_released())
+    }
+
+    /// Those who wait for the session with this id, by an edge or in a wait for any.
     pub fn waiters_on(&self, id: &str) -> &[Waiter<'a>] {
-        self.by_target.get(id).map_or(&[], Vec::as_slice)
+        self.list(id, |entry| &entry.waiters)
     }
 
-    pub fn labels(&self, peers: &[&Peer]) -> String {
-        Vec::from_iter(peers.iter().map(|peer| self.label(peer))).join(", ")
+    /// Whether the session with this id is blocked in a wait of any kind.
+    pub fn is_waiting(&self, id: &str) -> bool {
+        let Some(entry) = self.entries.get(id) else { return false };
+        !entry.waits.is_empty() || !entry.other_waits.is_empty()
     }
 
-    /// A short name that no other session here has, with no control characters.
+    /// A short name for `peer` that no other session of the graph has, with no control characters.
     pub fn label(&self, peer: &Peer) -> String {
-        let id = self.ids.get(peer.id());
+        let id = self.short_ids.get(peer.id());
         match peer.name() {
+            Some(name) if self.is_shared_name(name) => format!("{peer} ({id})"),
+            Some(_) => peer.to_string(),
             None if peer.is_one_shot() => format!("(one-shot {id})"),
             None => format!("({id})"),
-            Some(name) if self.name_counts.get(name) > Some(&1) => format!("{peer} ({id})"),
-            Some(_) => peer.to_string(),
         }
+    }
+
+    /// The [labels](Self::label) of `peers`, separated by commas.
+    pub fn labels(&self, peers: &[&Peer]) -> String {
+        let labels: Vec<String> = peers.iter().map(|peer| self.label(peer)).collect();
+        labels.join(", ")
+    }
+
+    fn is_shared_name(&self, name: &str) -> bool {
+        self.name_counts.get(name).is_some_and(|&count| count > 1)
     }
 }

@@ -1,36 +1,52 @@
-//! The `unwedge` command: its arguments, its output and its exit codes.
+//! The `unwedge` command. This crate parses arguments, prints, and chooses exit codes.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `commands` | The command line, with a module for each subcommand |
+//! | `flags` | Flags and value parsers that several subcommands share |
+//! | `output` | Writing to stdout and stderr |
+//! | `exit` | Exit codes, and the message and JSON for each error |
+//!
+//! What a command decides is in `unwedge-cli-common` and `unwedge-mcp`.
 
 #![warn(clippy::let_underscore_must_use, clippy::unused_result_ok, clippy::unwrap_used)]
 
 mod commands;
+mod exit;
+mod flags;
+mod output;
 mod shared;
 
 use std::process::ExitCode;
-use std::time::Duration;
 
-use commands::{Cli, Subcommand};
-use shared::exit::{self, Failure};
-use shared::log;
 use tokio::runtime::Builder;
 
+use crate::commands::Cli;
+use crate::exit::Failure;
+use crate::output::{log, stderr};
+
 fn main() -> ExitCode {
-    let code = run().map_or_else(Failure::report, |()| ExitCode::SUCCESS);
-    log::flush(Duration::ZERO);
+    let code = match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => failure.report(),
+    };
+    stderr::flush();
     code
 }
 
 fn run() -> Result<(), Failure> {
+    // The MCP server puts links to this executable in a tool's `PATH`, under the names of search
+    // programs. Started through such a link, we execute the real program here, or get the error.
     if let Some(error) = unwedge_mcp::tools::become_a_searcher() {
         return Err(Failure::new(exit::CANNOT_EXECUTE, error));
     }
+
     let cli = Cli::from_env()?;
-    log::install(match cli.command {
-        Subcommand::Broker(_) => log::Mode::Broker,
-        _ => log::Mode::Command,
-    });
+    log::install(cli.log_style());
+
     let runtime = Builder::new_current_thread().enable_all().build().map_err(Failure::other)?;
-    let ended = runtime.block_on(cli.run());
+    let result = runtime.block_on(cli.run());
     // A thread that is blocked on stdin or stdout must not hold up the exit.
     runtime.shutdown_background();
-    ended
+    result
 }

@@ -1,17 +1,22 @@
 //! `unwedge ask` and `unwedge send`: one message from a one-shot client.
 
 use std::io::{self, IsTerminal, Read};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::json;
-use unwedge_cli_common::message::transcript;
+use unwedge_cli_common::escape_controls;
+use unwedge_cli_common::message::{MAX_MESSAGE_BYTES, transcript};
+use unwedge_cli_common::one_shot::{Deadline, OneShot};
+use unwedge_cli_common::signals::StopSignals;
 use unwedge_tokio::{AskError, Delivery, Inert, Message, Settings};
 
-use super::one_shot::parents::{self, Inferred, ParentFlags, ParentWaits};
-use super::one_shot::{self, Arrived, OneShot, progress};
-use crate::shared::exit::{self, Failure};
-use crate::shared::signals::StopSignals;
-use crate::shared::{flags, json, terminal};
+use super::one_shot::{ParentFlags, join_failure, wait_failure};
+use crate::exit::{self, Failure};
+use crate::flags;
+use crate::output::{self, json, progress, stderr};
+
+/// Nobody waits for a `send`, and its text may be the output of a long job.
+const SEND_TIMEOUT: Duration = Duration::MAX;
 
 const ASK_HELP: &str = "\
 Exit codes:
@@ -71,161 +76,182 @@ struct MessageArgs {
     json: bool,
 }
 
-/// Whether an argument starts as a list or a diff does. Otherwise a mistyped flag stays an error.
+/// Whether an argument starts with dashes and then white space, as a Markdown list or a diff does.
+/// Only then may the text start with a dash, so that a mistyped flag stays a usage error.
 fn has_dashed_text() -> bool {
     std::env::args_os().any(|word| {
-        let mut bytes = word.as_encoded_bytes().iter().skip_while(|&&byte| byte == b'-');
-        word.as_encoded_bytes().starts_with(b"-")
-            && bytes.next().is_some_and(u8::is_ascii_whitespace)
+        let bytes = word.as_encoded_bytes();
+        let dashes = bytes.iter().take_while(|&&byte| byte == b'-').count();
+        dashes > 0 && bytes.get(dashes).is_some_and(u8::is_ascii_whitespace)
     })
 }
 
-pub async fn ask(args: AskArgs, settings: &Settings) -> Result<(), Failure> {
-    let (started, timeout) = (Instant::now(), one_shot::timeout(args.timeout, settings));
-    let message = &args.message;
-    let ask = async |text, client: &mut OneShot| {
-        message.ask(text, settings, (started, timeout), client).await
-    };
-    message.run(timeout, ask).await
-}
-
-pub async fn send(args: SendArgs, settings: &Settings) -> Result<(), Failure> {
-    let send = async |text, client: &mut OneShot| args.send(text, settings, client).await;
-    // Nobody waits for it, and its text may be the output of a long job.
-    args.message.run(Duration::MAX, send).await
-}
-
-impl SendArgs {
-    async fn send(
-        &self,
-        text: String,
-        settings: &Settings,
-        client: &mut OneShot,
-    ) -> Result<Success, Failure> {
-        let MessageArgs { to, label, parent, .. } = &self.message;
-        let mut session = client.connect(settings, label.as_deref()).await?;
-        // It takes its parent's name as a label, since a send holds nobody up.
-        let inherited = parent.inherited(settings).sessions;
-        if label.is_none()
-            && !inherited.is_empty()
-            && let Some(name) = parents::name_of(session, &inherited).await?
-        {
-            session = client.connect(settings, Some(&name)).await?;
-        }
-        let _parents = ParentWaits::declare(session, parent, &Inferred::default()).await?;
-        let sending = session.send(to, text);
-        let sending = if self.durable { sending.durable() } else { sending };
-        match if self.no_wake { sending.no_wake() } else { sending }.await {
-            Err(error @ AskError::Unsupported) => Err(Failure::from(error)
-                .with_note("This broker is pi-intercom's, and cannot keep a --durable message.")),
-            sent => Ok(Success::Sent(sent?)),
-        }
-    }
-}
-
+/// How an exchange has succeeded.
 enum Success {
     Replied(Message),
     Sent(Delivery),
 }
 
-impl MessageArgs {
-    /// Gives `exchange` the text, if that comes within the `timeout`, and a place for its session.
-    async fn run(
-        &self,
-        timeout: Duration,
-        exchange: impl AsyncFnOnce(String, &mut OneShot) -> Result<Success, Failure>,
-    ) -> Result<(), Failure> {
-        let mut stop = StopSignals::listen().map_err(Failure::other)?;
-        let mut client = OneShot::default();
-        let result = tokio::select! {
-            result = async { exchange(self.text(timeout).await?, &mut client).await } => result,
-            code = stop.next() => Err(Failure::new(code, "cancelled by a signal").with("outcome", "cancelled")),
-        };
-        client.close().await;
-        let args = self.clone();
-        tokio::select! {
-            ended = exit::off_thread(move || args.report(result)) => ended,
-            code = stop.next() => Err(Failure::quiet(code)),
-        }
-    }
+pub async fn ask(args: AskArgs, settings: &Settings) -> Result<(), Failure> {
+    let deadline = Deadline::start(args.timeout, settings);
+    let exchange =
+        async |client: &mut OneShot| ask_and_wait(&args.message, deadline, client, settings).await;
+    run_exchange(&args.message, settings, exchange).await
+}
 
-    async fn ask(
-        &self,
-        text: String,
-        settings: &Settings,
-        (started, timeout): (Instant, Duration),
-        client: &mut OneShot,
-    ) -> Result<Success, Failure> {
-        let Arrived { session, parents, left } = client
-            .arrive(settings, self.label.as_deref(), &self.parent, (started, timeout))
-            .await?;
-        let ask = session.ask(&self.to, text).timeout(left);
-        match progress::while_waiting(&self.to, left, ask).await {
-            Ok(reply) => Ok(Success::Replied(reply)),
-            Err(AskError::TimedOut { .. }) => Err(one_shot::timed_out("no reply", timeout, "")),
-            Err(error) => Err(parents.explain(error)),
-        }
-    }
+pub async fn send(args: SendArgs, settings: &Settings) -> Result<(), Failure> {
+    let exchange = async |client: &mut OneShot| send_message(&args, client, settings).await;
+    run_exchange(&args.message, settings, exchange).await
+}
 
-    fn report(&self, result: Result<Success, Failure>) -> Result<(), Failure> {
-        match result {
-            Err(failure) => {
-                if self.json {
-                    // The first failure is the one to report.
-                    let _ = exit::print_json(failure.json());
-                }
-                Err(failure)
-            }
-            Ok(Success::Replied(reply)) if self.json => {
-                let (from, text) = (json::peer(reply.from()), transcript(&reply));
-                exit::print_json(&json!({"outcome": "replied", "from": from, "text": text}))
-            }
-            Ok(Success::Replied(reply)) => {
-                let text = transcript(&reply);
-                let text =
-                    if io::stdout().is_terminal() { terminal::inert_lines(&text) } else { text };
-                let end = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
-                exit::print(text + end)
-            }
-            Ok(Success::Sent(delivery)) if self.json => {
-                let outcome = if delivery == Delivery::Queued { "queued" } else { "delivered" };
-                exit::print_json(&json!({"outcome": outcome}))
-            }
-            Ok(Success::Sent(Delivery::Queued)) => exit::print(format!(
-                "queued: {} is not connected, and gets it if back within 24 hours\n",
-                Inert(&self.to)
-            )),
-            Ok(Success::Sent(_)) => Ok(()),
-        }
-    }
+/// Runs `exchange` until it ends or a signal cancels it, leaves the broker, and prints the result.
+async fn run_exchange(
+    args: &MessageArgs,
+    settings: &Settings,
+    exchange: impl AsyncFnOnce(&mut OneShot) -> Result<Success, Failure>,
+) -> Result<(), Failure> {
+    let mut stop = StopSignals::listen().map_err(Failure::other)?;
+    let mut client = OneShot::new(settings.clone(), args.label.clone(), args.parent.choice());
 
-    async fn text(&self, timeout: Duration) -> Result<String, Failure> {
-        if let Some(text) = self.text.as_ref().filter(|text| *text != "-") {
-            return Ok(text.clone());
+    let result = tokio::select! {
+        result = exchange(&mut client) => result,
+        signal = stop.recv() => {
+            let failure = Failure::new(exit::of_signal(signal), "cancelled by a signal");
+            Err(failure.with_outcome("cancelled"))
         }
-        if io::stdin().is_terminal() {
-            exit::notice("reading the message from the terminal; end it with Ctrl-D");
-        }
-        let read = exit::off_thread(|| read_stdin().map_err(Failure::other));
-        tokio::time::timeout(timeout, read).await.unwrap_or_else(|_| {
-            let hint =
-                "; with no text among its arguments, the command reads the message from there";
-            Err(one_shot::timed_out("stdin did not end", timeout, hint))
-        })
+    };
+    client.close().await;
+
+    let args = args.clone();
+    let print =
+        move || if args.json { print_as_json(result) } else { print_as_text(result?, &args.to) };
+    tokio::select! {
+        printed = output::off_thread(print) => printed,
+        signal = stop.recv() => Err(Failure::quiet(exit::of_signal(signal))),
     }
 }
 
-fn read_stdin() -> Result<String, String> {
-    const LIMIT: usize = 1 << 20;
-    let mut bytes = Vec::new();
-    let read = io::stdin().take(LIMIT as u64 + 1).read_to_end(&mut bytes);
-    read.map_err(|error| format!("cannot read stdin: {error}"))?;
-    if bytes.len() > LIMIT {
-        let why = "the message is too large: the limit is 1 MiB; send a file's path instead";
-        return Err(why.into());
+async fn ask_and_wait(
+    args: &MessageArgs,
+    deadline: Deadline,
+    client: &mut OneShot,
+    settings: &Settings,
+) -> Result<Success, Failure> {
+    let timeout = deadline.timeout();
+    let text = message_text(args, timeout).await?;
+
+    let joined = client.join_to_wait(deadline).await;
+    let joined = joined.map_err(|error| join_failure(error, timeout, settings))?;
+
+    let time_left = deadline.left_to_wait();
+    let ask = joined.session.ask(&args.to, text).timeout(time_left);
+    match progress::while_waiting(&args.to, time_left, ask).await {
+        Ok(reply) => Ok(Success::Replied(reply)),
+        Err(AskError::TimedOut { .. }) => Err(Failure::timed_out("no reply", timeout, "")),
+        Err(error) => Err(wait_failure(error, &joined.parents)),
     }
+}
+
+async fn send_message(
+    args: &SendArgs,
+    client: &mut OneShot,
+    settings: &Settings,
+) -> Result<Success, Failure> {
+    let text = message_text(&args.message, SEND_TIMEOUT).await?;
+
+    let joined = client.join_to_send().await;
+    let joined = joined.map_err(|error| join_failure(error, SEND_TIMEOUT, settings))?;
+
+    let mut sending = joined.session.send(&args.message.to, text);
+    if args.durable {
+        sending = sending.durable();
+    }
+    if args.no_wake {
+        sending = sending.no_wake();
+    }
+
+    match sending.await {
+        Ok(delivery) => Ok(Success::Sent(delivery)),
+        Err(error @ AskError::Unsupported) => Err(Failure::from(error)
+            .with_note("This broker is pi-intercom's, and cannot keep a --durable message.")),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// The text from the arguments, or else all of stdin, which must end within `timeout`.
+async fn message_text(args: &MessageArgs, timeout: Duration) -> Result<String, Failure> {
+    if let Some(text) = &args.text
+        && text != "-"
+    {
+        return Ok(text.clone());
+    }
+
+    if io::stdin().is_terminal() {
+        stderr::inform("reading the message from the terminal; end it with Ctrl-D");
+    }
+    match tokio::time::timeout(timeout, output::off_thread(read_stdin)).await {
+        Ok(text) => text,
+        Err(_) => {
+            let advice =
+                "; with no text among its arguments, the command reads the message from there";
+            Err(Failure::timed_out("stdin did not end", timeout, advice))
+        }
+    }
+}
+
+fn read_stdin() -> Result<String, Failure> {
+    // One byte past the limit is enough to tell that the text is too large.
+    let mut bytes = Vec::new();
+    if let Err(error) = io::stdin().take(MAX_MESSAGE_BYTES as u64 + 1).read_to_end(&mut bytes) {
+        return Err(Failure::other(format_args!("cannot read stdin: {error}")));
+    }
+    if bytes.len() > MAX_MESSAGE_BYTES {
+        return Err(Failure::other(
+            "the message is too large: the limit is 1 MiB; send a file's path instead",
+        ));
+    }
+
     String::from_utf8(bytes).map_err(|error| {
-        let at = error.utf8_error().valid_up_to();
-        format!("stdin is not UTF-8 text (at byte {at}); convert it with iconv, or send a path")
+        let offset = error.utf8_error().valid_up_to();
+        Failure::other(format_args!(
+            "stdin is not UTF-8 text (at byte {offset}); convert it with iconv, or send a path"
+        ))
     })
+}
+
+fn print_as_json(result: Result<Success, Failure>) -> Result<(), Failure> {
+    let object = match result {
+        Ok(Success::Replied(reply)) => json!({
+            "outcome": "replied",
+            "from": json::peer(reply.from()),
+            "text": transcript(&reply),
+        }),
+        Ok(Success::Sent(Delivery::Queued)) => json!({"outcome": "queued"}),
+        Ok(Success::Sent(_)) => json!({"outcome": "delivered"}),
+        Err(failure) => {
+            output::print_best_effort(format!("{}\n", failure.json()));
+            return Err(failure);
+        }
+    };
+    output::print_json(&object)
+}
+
+fn print_as_text(success: Success, to: &str) -> Result<(), Failure> {
+    match success {
+        Success::Replied(reply) => {
+            let mut text = transcript(&reply);
+            if io::stdout().is_terminal() {
+                text = escape_controls(&text);
+            }
+            if !text.is_empty() && !text.ends_with('\n') {
+                text.push('\n');
+            }
+            output::print(text)
+        }
+        Success::Sent(Delivery::Queued) => output::print(format!(
+            "queued: {} is not connected, and gets it if back within 24 hours\n",
+            Inert(to)
+        )),
+        Success::Sent(_) => Ok(()),
+    }
 }

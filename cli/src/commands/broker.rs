@@ -5,11 +5,20 @@ use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use unwedge_adapter::internal::LOG_FILE;
-use unwedge_tokio::{BindError, Broker, Settings};
+use unwedge_cli_common::signals::StopSignals;
+use unwedge_tokio::{BindError, Broker, Place, Settings};
 
-use crate::shared::exit::{self, Failure};
-use crate::shared::signals::StopSignals;
-use crate::shared::{flags, log};
+use crate::exit::{self, Failure};
+use crate::flags;
+use crate::output::log::LogFile;
+use crate::output::stderr::Destination;
+use crate::output::{self, stderr};
+
+/// How long a broker that a client has started outlasts its last session.
+const AUTO_IDLE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The highest limit on open files that macOS accepts, although it reports no maximum.
+const MACOS_MAX_OPEN_FILES: u64 = 10_240;
 
 const AFTER_HELP: &str = r#"The other commands start a broker when they need one, so this is for services and for pi.
 
@@ -40,35 +49,23 @@ pub struct BrokerArgs {
 pub async fn run(args: BrokerArgs, settings: &Settings) -> Result<(), Failure> {
     let mut stop = StopSignals::listen().map_err(Failure::other)?;
     raise_descriptor_limit();
-    let mut builder = Broker::builder(settings.clone());
-    if args.pi {
-        builder = builder.pi_defaults();
-    }
-    if let Some(timeout) = args.ask_timeout {
-        builder = builder.ask_timeout(timeout);
-    }
-    if let Some(idle) = args.exit_when_idle.or(args.auto.then_some(Duration::from_secs(5))) {
-        builder = builder.exit_when_idle(idle);
-    }
-    let broker = builder.bind().await.map_err(|error| match error {
-        // Clients that start at once each start a broker. That is no news for the winner's log.
-        BindError::AlreadyRunning { .. } if args.auto => Failure::quiet(exit::ERROR),
-        error => Failure::other(error),
-    })?;
-    let (place, pid) = (broker.place(), std::process::id());
-    let log_file = place.folder().map(|folder| folder.join(LOG_FILE));
-    log::start(log_file.filter(|_| args.auto || args.pi), (!args.auto).then(std::io::stderr));
-    tracing::info!("broker {pid} listens on {}", place.socket().display());
+
+    let broker = bind(&args, settings).await?;
+    stderr::start_writer(log_destination(&args, broker.place()));
+
+    let pid = std::process::id();
+    tracing::info!("broker {pid} listens on {}", broker.place().socket().display());
     if args.pi {
         // pi may have stopped reading, which is no reason to stop serving.
-        let _ = exit::print(format!("Intercom broker started (pid: {pid})\n"));
+        output::print_best_effort(format!("Intercom broker started (pid: {pid})\n"));
     }
-    // As a task it is woken without the system calls that waking the main future takes, and
-    // without a look at the signals.
+
+    // The broker is faster as a task. Waking the main future would take extra system calls, and
+    // would poll the signals each time as well.
     let mut serving = tokio::spawn(broker.run());
     let ended = tokio::select! {
         ended = &mut serving => ended,
-        _ = stop.next() => {
+        _ = stop.recv() => {
             serving.abort();
             serving.await
         }
@@ -81,9 +78,46 @@ pub async fn run(args: BrokerArgs, settings: &Settings) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Each session takes a descriptor, and the usual soft limit is 1,024.
+async fn bind(args: &BrokerArgs, settings: &Settings) -> Result<Broker, Failure> {
+    let mut builder = Broker::builder(settings.clone());
+    if args.pi {
+        builder = builder.pi_defaults();
+    }
+    if let Some(timeout) = args.ask_timeout {
+        builder = builder.ask_timeout(timeout);
+    }
+    if let Some(idle_timeout) = args.exit_when_idle {
+        builder = builder.exit_when_idle(idle_timeout);
+    } else if args.auto {
+        builder = builder.exit_when_idle(AUTO_IDLE_TIMEOUT);
+    }
+
+    match builder.bind().await {
+        Ok(broker) => Ok(broker),
+        // Clients that start at the same time each start a broker. All but one lose that race, and
+        // their messages would only clutter the winner's log.
+        Err(BindError::AlreadyRunning { .. }) if args.auto => Err(Failure::quiet(exit::ERROR)),
+        Err(error) => Err(Failure::other(error)),
+    }
+}
+
+/// A broker that a client has started is detached, so it logs only to the file in its folder. One
+/// that pi has started may have a reader of its stderr, so it logs to both.
+fn log_destination(args: &BrokerArgs, place: &Place) -> Destination {
+    let file = place.folder().map(|folder| LogFile::new(folder.join(LOG_FILE)));
+    match file {
+        Some(file) if args.auto => Destination::File(file),
+        None if args.auto => Destination::Nowhere,
+        Some(file) if args.pi => Destination::StderrAndFile(file),
+        _ => Destination::Stderr,
+    }
+}
+
+/// Each session takes a descriptor, and the usual soft limit is only 1,024.
 fn raise_descriptor_limit() {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    // macOS reports no maximum, yet refuses more than this.
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(10_240)), maximum });
+    let current = Some(maximum.unwrap_or(MACOS_MAX_OPEN_FILES));
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current, maximum }) {
+        tracing::debug!("cannot raise the limit on open files: {error}");
+    }
 }

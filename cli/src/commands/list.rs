@@ -1,13 +1,14 @@
 //! `unwedge list`: the sessions, and what each is waiting for.
 
 use serde_json::{Value, json};
-use unwedge_cli_common::connect;
-use unwedge_cli_common::view::{NamedAsk, NamedEdge, ShortIds, View, if_read};
-use unwedge_mcp::agent;
+use unwedge_cli_common::view::{ShortIds, View, read_suffix};
+use unwedge_cli_common::{agent, connect};
 use unwedge_tokio::{Inert, SessionInfo, Settings, show_duration};
 
-use crate::shared::exit::{self, Failure};
-use crate::shared::{json, terminal};
+use crate::exit::Failure;
+use crate::output::{self, json, terminal};
+
+const HEADER: [&str; 7] = ["NAME", "ID", "WAITING FOR", "ASKED BY", "STATUS", "MODEL", "FOLDER"];
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  unwedge list --json | jq -r '.sessions[].name'")]
@@ -18,56 +19,87 @@ pub struct ListArgs {
 }
 
 pub async fn run(args: ListArgs, settings: &Settings) -> Result<(), Failure> {
-    let session = connect::observer(settings).await?;
-    let (mut sessions, graph) = connect::overview(&session).await?;
+    let observer = connect::observer(settings).await?;
+    let (mut sessions, graph) = connect::overview(&observer).await?;
     // pi-intercom's broker lists even an observer.
-    sessions.retain(|info| info.peer().id() != session.me().id());
+    sessions.retain(|info| info.peer().id() != observer.me().id());
+
     let view = View::of(&graph);
     if args.json {
         let sessions: Value = sessions.iter().map(|info| as_json(info, &view)).collect();
-        exit::print_json(&json!({"sessions": sessions}))
+        output::print_json(&json!({"sessions": sessions}))
     } else if sessions.is_empty() {
-        exit::print("No sessions are connected.\n")
+        output::print("No sessions are connected.\n")
     } else {
-        exit::print(as_table(&sessions, &view))
+        output::print(as_table(&sessions, &view))
     }
 }
 
 fn as_json(info: &SessionInfo, view: &View<'_>) -> Value {
-    let wait = |wait: &NamedEdge<'_>| json::edge(json::peer(wait.to), wait.edge);
+    let id = info.peer().id();
+    let waiting_for: Value = view
+        .waits_of(id)
+        .map(|wait| json::with_edge_details(json::peer(wait.to), wait.edge))
+        .collect();
+    let asked_by: Value = view.asks_to(id).map(|named| json::open_ask(named.ask)).collect();
+
     json!({
-        "id": info.peer().id(),
+        "id": id,
         "name": info.peer().name(),
         "model": info.model(),
         "cwd": info.cwd(),
         "status": info.status(),
         "pid": info.pid(),
-        "waiting_for": view.waits_of(info.peer().id()).map(wait).collect::<Value>(),
+        "waiting_for": waiting_for,
         "listening": agent::is_listening(info),
-        "asked_by": view.asks_to(info.peer().id()).map(|it| json::open_ask(it.ask)).collect::<Value>(),
+        "asked_by": asked_by,
     })
 }
 
 fn as_table(sessions: &[SessionInfo], view: &View<'_>) -> String {
-    let cell =
-        |text: Option<&str>| Inert(text.filter(|text| !text.is_empty()).unwrap_or("-")).to_string();
-    let wait = |wait: &NamedEdge<'_>| {
-        format!("{} ({})", view.label(wait.to), show_duration(wait.edge.age()))
-    };
-    let ask = |NamedAsk { from, ask, .. }: &NamedAsk<'_>| {
-        format!("{} ({}{})", view.label(from), show_duration(ask.age()), if_read(ask.is_read()))
-    };
-    let ids = ShortIds::of(sessions.iter().map(SessionInfo::peer));
-    let row = |info: &SessionInfo| {
-        let (name, id) = (info.peer().name(), info.peer().id());
-        let waits =
-            Vec::from_iter(view.waits_of(id).map(wait).chain(view.other_waits_of(id))).join(", ");
-        let asks = Vec::from_iter(view.asks_to(id).map(ask)).join(", ");
-        let [name, waits, asks, status, model, cwd] =
-            [name, Some(&waits), Some(&asks), info.status(), info.model(), info.cwd()].map(cell);
-        [name, ids.get(id), waits, asks, status, model, cwd]
-    };
-    let header =
-        ["NAME", "ID", "WAITING FOR", "ASKED BY", "STATUS", "MODEL", "FOLDER"].map(String::from);
-    terminal::table(&[header].into_iter().chain(sessions.iter().map(row)).collect::<Vec<_>>())
+    let short_ids = ShortIds::of(sessions.iter().map(SessionInfo::peer));
+
+    let mut rows = vec![HEADER.map(String::from)];
+    for info in sessions {
+        let id = info.peer().id();
+        rows.push([
+            cell(info.peer().name()),
+            short_ids.get(id),
+            cell(Some(&waiting_for(view, id))),
+            cell(Some(&asked_by(view, id))),
+            cell(info.status()),
+            cell(info.model()),
+            cell(info.cwd()),
+        ]);
+    }
+    terminal::table(&rows)
+}
+
+/// `text` with its control characters escaped, or a dash if there is none.
+fn cell(text: Option<&str>) -> String {
+    match text {
+        None | Some("") => "-".into(),
+        Some(text) => Inert(text).to_string(),
+    }
+}
+
+/// Such as `coder (12s), lock "git"`.
+fn waiting_for(view: &View<'_>, id: &str) -> String {
+    let mut waits = Vec::new();
+    for wait in view.waits_of(id) {
+        waits.push(format!("{} ({})", view.label(wait.to), show_duration(wait.edge.age())));
+    }
+    waits.extend(view.other_waits_of(id));
+    waits.join(", ")
+}
+
+/// Such as `planner (12s, unread)`.
+fn asked_by(view: &View<'_>, id: &str) -> String {
+    let mut asks = Vec::new();
+    for named in view.asks_to(id) {
+        let asker = view.label(named.from);
+        let age = show_duration(named.ask.age());
+        asks.push(format!("{asker} ({age}{})", read_suffix(named.ask.is_read())));
+    }
+    asks.join(", ")
 }

@@ -1,29 +1,21 @@
 //! `unwedge lock`: one program, run while this command holds a slot.
 
 use std::ffi::OsString;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::Signal;
-use tokio::signal::unix::{SignalKind, signal};
 use unwedge_adapter::internal::raise_uncaught;
-use unwedge_cli_common::connect;
-use unwedge_tokio::{
-    AskError, Background, Call, Outcome, Permit, Pool, Report, Running, Session, Settings,
-};
+use unwedge_cli_common::lock::{self, Ended, HeldSlot, LockError};
+use unwedge_cli_common::one_shot::{Deadline, OneShot};
+use unwedge_cli_common::signals::{StopSignals, receives_terminal_keys};
+use unwedge_cli_common::{connect, escape_controls};
+use unwedge_tokio::{AskError, Pool, Settings};
 
-use super::one_shot::parents::ParentFlags;
-use super::one_shot::{self, Arrived, OneShot, progress};
+use super::one_shot::{ParentFlags, join_failure, wait_failure};
 use super::program::command_of;
-use crate::shared::exit::{self, Failure};
-use crate::shared::signals::{INTERRUPTED, StopSignals, keys_signal_us};
-use crate::shared::{flags, log, terminal};
-
-/// From SIGTERM to SIGKILL, once the slot is lost. Within half a second the broker may pass it on.
-const LOST_GRACE: Duration = Duration::from_millis(400);
-
-/// The exit code of a program that Ctrl-\ has ended.
-const QUIT: u8 = 128 + Signal::QUIT.as_raw() as u8;
+use crate::exit::{self, Failure};
+use crate::flags;
+use crate::output::{progress, stderr};
 
 const AFTER_HELP: &str = "\
 The program inherits the streams, terminal and environment, and has no time limit. An `unwedge ask`
@@ -62,120 +54,86 @@ pub struct LockArgs {
 }
 
 pub async fn run(args: LockArgs, settings: &Settings) -> Result<(), Failure> {
-    let mut client = OneShot::default();
-    let code = args.hold(settings, &mut client).await;
-    client.close().await;
-    // A shell goes on with its script after a Ctrl-C that its command has not died of.
-    if matches!(code, Ok(INTERRUPTED)) && keys_signal_us() {
-        log::flush(Duration::ZERO);
+    let code = join_and_run(&args, settings).await.map_err(Failure::distinct_from_a_programs)?;
+
+    // After Ctrl-C, a shell stops its script only if the command has died of SIGINT itself.
+    if code == exit::of_signal(Signal::INT) && receives_terminal_keys() {
+        stderr::flush();
         raise_uncaught(Signal::INT);
     }
-    match code {
-        Ok(0) => Ok(()),
-        Ok(code) => Err(Failure::quiet(code)),
-        Err(failure) => Err(failure.beside_a_program()),
-    }
+    exit::with_code(code)
 }
 
-impl LockArgs {
-    /// Waits for the slot, runs the program, and returns its exit code.
-    async fn hold(&self, settings: &Settings, client: &mut OneShot) -> Result<u8, Failure> {
-        let settings = connect::pinned(settings)?;
-        let mut stop = StopSignals::listen().map_err(Failure::other)?;
-        let (arrived, mut permit) = tokio::select! {
-            acquired = self.acquire(&settings, client) => acquired?,
-            code = stop.next() => return Ok(code),
-        };
-        let call = arrived.session.begin_call().ok();
-        let running = self.start(&settings, arrived.session, &permit, call.as_ref())?;
-        // Ctrl-\ is for the program too.
-        let _quit = keys_signal_us().then(|| signal(SignalKind::quit()));
-        let (report, code) = tokio::select! {
-            biased;
-            ended = supervise(&running, &mut stop) => ended,
-            why = permit.lost() => {
-                // Dropping it kills whatever is left.
-                let _ = tokio::time::timeout(LOST_GRACE, running.cancel()).await;
-                let why = terminal::inert_lines(&why.to_string());
-                return Err(Failure::new(exit::LOST, format_args!("the program was stopped: {why}")));
-            }
-        };
-        // A program that was killed has not chosen to leave anything in the background, and what it
-        // has started may be in the middle of its work.
-        if report.outcome() == Outcome::Signaled && !report.kept().is_empty() {
-            exit::notice(format_args!("the slot is held until what is left has ended: {report:#}"));
-            // Those processes have the lease, so the broker keeps the slot unless we give it back.
-            std::mem::forget((permit, arrived));
-            client.abandon();
-        }
-        Ok(code)
-    }
+/// Returns the exit code, after leaving the broker.
+async fn join_and_run(args: &LockArgs, settings: &Settings) -> Result<u8, Failure> {
+    let settings = connect::pinned(settings)?;
+    let mut client = OneShot::new(settings.clone(), args.label.clone(), args.parent.choice())
+        .or_labelled_by_pid();
 
-    async fn acquire<'a>(
-        &self,
-        settings: &Settings,
-        client: &'a mut OneShot,
-    ) -> Result<(Arrived<'a>, Permit), Failure> {
-        let (started, timeout) = (Instant::now(), one_shot::timeout(self.timeout, settings));
-        // With a parent, it takes that one's name.
-        let own = self.parent.names_none(settings).then(|| format!("pid {}", std::process::id()));
-        let label = self.label.as_deref().or(own.as_deref());
-        let arrived = client.arrive(settings, label, &self.parent, (started, timeout)).await?;
-        let pool = Pool::new(&self.name, self.slots as usize);
-        let acquire = arrived.session.acquire(&pool).timeout(arrived.left);
-        match progress::while_waiting(&pool.to_string(), arrived.left, acquire).await {
-            Ok(permit) => Ok((arrived, permit)),
-            Err(AskError::TimedOut { .. }) => {
-                let hint = "; `unwedge graph` shows who holds it";
-                Err(one_shot::timed_out(&format!("no slot of {pool}"), timeout, hint))
-            }
-            Err(error @ AskError::Unsupported) => {
-                Err(Failure::from(error)
-                    .with_note("This broker is pi-intercom's, and has no pools."))
-            }
-            Err(error) => Err(arrived.parents.explain(error)),
-        }
-    }
-
-    fn start(
-        &self,
-        settings: &Settings,
-        holder: &Session,
-        permit: &Permit,
-        call: Option<&Call>,
-    ) -> Result<Running, Failure> {
-        // As under `flock`, the program's processes inherit the lock. If we are killed, the slot stays
-        // held until they are gone.
-        let lease = permit.lease();
-        if let Some(lease) = &lease {
-            fcntl_setfd(lease, FdFlags::empty()).map_err(Failure::other)?;
-        }
-        let program = command_of(&self.words);
-        (program.attached().inherit_env().place(settings))
-            .env("UNWEDGE_SESSION", holder.me().id())
-            .envs(call.into_iter().flat_map(Call::vars))
-            .no_timeout()
-            .background(Background::Keep)
-            .spawn()
-            .map_err(|error| Failure::new(exit::not_started(&error), error))
-    }
+    let result = acquire_and_run(args, &mut client, &settings).await;
+    client.close().await;
+    result
 }
 
-/// Waits for the program to end, and stops it if we are told to stop. Gives our exit code too.
-async fn supervise(running: &Running, stop: &mut StopSignals) -> (Report, u8) {
-    let (report, cancel_code) = loop {
-        tokio::select! {
-            report = running.wait() => break (report, exit::RUN_FAILED),
-            // The program has had that Ctrl-C too, and may want to go on.
-            code = stop.next() => if code != INTERRUPTED || !keys_signal_us() {
-                break (running.cancel().await, code);
-            },
-        }
+async fn acquire_and_run(
+    args: &LockArgs,
+    client: &mut OneShot,
+    settings: &Settings,
+) -> Result<u8, Failure> {
+    let mut stop = StopSignals::listen().map_err(Failure::other)?;
+    let slot = tokio::select! {
+        slot = acquire(args, client, settings) => slot?,
+        signal = stop.recv() => return Ok(exit::of_signal(signal)),
     };
-    let code = exit::of_run(&report, cancel_code);
-    // The terminal has reached only one group, but the key was meant for all that it has started.
-    if [INTERRUPTED, QUIT].contains(&code) && keys_signal_us() {
-        return (report.end_kept().await, code);
+
+    let program = command_of(&args.words).place(settings);
+    let Ended { report, stop_signal, slot_stays_held } =
+        lock::run_holding(slot, client, program, &mut stop).await.map_err(program_failure)?;
+
+    if slot_stays_held {
+        stderr::inform(format_args!("the slot is held until what is left has ended: {report:#}"));
     }
-    (report, code)
+    let cancel_code = match stop_signal {
+        Some(signal) => exit::of_signal(signal),
+        None => exit::RUN_FAILED,
+    };
+    Ok(exit::of_run(&report, cancel_code))
+}
+
+async fn acquire(
+    args: &LockArgs,
+    client: &mut OneShot,
+    settings: &Settings,
+) -> Result<HeldSlot, Failure> {
+    let deadline = Deadline::start(args.timeout, settings);
+    let timeout = deadline.timeout();
+
+    let holder = client.join_to_wait(deadline).await;
+    let holder = holder.map_err(|error| join_failure(error, timeout, settings))?;
+
+    let pool = Pool::new(&args.name, args.slots as usize);
+    let time_left = deadline.left_to_wait();
+    let claim = holder.session.acquire(&pool).timeout(time_left);
+    match progress::while_waiting(&pool.to_string(), time_left, claim).await {
+        Ok(permit) => Ok(HeldSlot { permit, holder }),
+        Err(AskError::TimedOut { .. }) => {
+            let advice = "; `unwedge graph` shows who holds it";
+            Err(Failure::timed_out(&format!("no slot of {pool}"), timeout, advice))
+        }
+        Err(error @ AskError::Unsupported) => {
+            Err(Failure::from(error).with_note("This broker is pi-intercom's, and has no pools."))
+        }
+        Err(error) => Err(wait_failure(error, &holder.parents)),
+    }
+}
+
+fn program_failure(error: LockError) -> Failure {
+    match error {
+        LockError::Lease(error) => Failure::other(error),
+        LockError::Spawn(error) => Failure::new(exit::not_started(&error), error),
+        LockError::SlotLost(reason) => {
+            let reason = escape_controls(&reason.to_string());
+            Failure::new(exit::LOST, format_args!("the program was stopped: {reason}"))
+        }
+    }
 }

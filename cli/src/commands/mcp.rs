@@ -1,17 +1,19 @@
-//! `unwedge mcp`: starts the MCP server. Clients pass few variables, so every setting has a flag.
+//! `unwedge mcp`: starts the MCP server.
+//!
+//! MCP clients pass few environment variables on to their servers, so every setting has a flag.
 
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use unwedge_cli_common::signals::StopSignals;
 use unwedge_mcp::budget::Budget;
 use unwedge_mcp::server::{self, Mode, Options, ParentCall, Wake};
 use unwedge_mcp::tools::Source;
 use unwedge_tokio::Settings;
 
-use crate::shared::exit::{self, Failure};
-use crate::shared::flags::{self, Limits};
-use crate::shared::signals::StopSignals;
+use crate::exit::{self, Failure};
+use crate::flags::{self, Limits};
 
 const AFTER_HELP: &str = "\
 Stdout carries only the protocol, and warnings go to stderr. The server ends with its stdin.
@@ -21,6 +23,7 @@ Examples:
   unwedge mcp --wake-command 'tmux send-keys -t \"$TMUX_PANE\" \"$(cat)\" Enter'
   unwedge mcp --tools ~/tools --timeout 9m --block 9m    # for a client that waits 10 minutes";
 
+// These replace the help of two flags of `Limits`, whose defaults and meaning differ for tools.
 const TIMEOUT_HELP: &str =
     "Stop a tool that sets no timeout after this long [default: 50s] [env: UNWEDGE_RUN_TIMEOUT]";
 const MAX_OUTPUT_HELP: &str = "Keep this much of each stream, unless the tool sets a cap [default: 1MiB] [env: UNWEDGE_MAX_OUTPUT]";
@@ -68,7 +71,7 @@ pub struct McpArgs {
     forget_after: Duration,
     /// How many tools run at once. Further calls queue
     #[arg(long, value_name = "COUNT", default_value = "16", allow_hyphen_values = true)]
-    #[arg(value_parser = count, help_heading = "Running tools")]
+    #[arg(value_parser = parse_count, help_heading = "Running tools")]
     concurrency: NonZeroU16,
     #[command(flatten, next_help_heading = "Running tools")]
     limits: Limits,
@@ -86,10 +89,12 @@ enum ModeFlag {
 
 pub async fn run(args: McpArgs, settings: &Settings) -> Result<(), Failure> {
     let mut stop = StopSignals::listen().map_err(Failure::other)?;
+
     let source = args.tools.as_deref().map(Source::new);
     if args.allow_register && source.as_ref().is_some_and(|source| source.path().is_file()) {
         return Err(Failure::new(exit::USAGE, "--allow-register needs a folder for --tools"));
     }
+
     let options = Options {
         settings: settings.clone(),
         name: args.name,
@@ -108,9 +113,9 @@ pub async fn run(args: McpArgs, settings: &Settings) -> Result<(), Failure> {
         concurrency: args.concurrency,
         limits: args.limits.into(),
     };
-    server::serve(source, options, stop.next()).await.map_err(Failure::other)
+    server::serve(source, options, stop.recv()).await.map_err(Failure::other)
 }
 
-fn count(text: &str) -> Result<NonZeroU16, &'static str> {
+fn parse_count(text: &str) -> Result<NonZeroU16, &'static str> {
     text.trim().parse().map_err(|_| "it must be a whole number from 1 to 65535; try 16")
 }

@@ -1,4 +1,6 @@
 //! The command line, with a module for each subcommand.
+//!
+//! clap turns the doc comments of the argument types into `--help`, so those are written for users.
 
 mod ask;
 mod broker;
@@ -21,23 +23,24 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 use unwedge_tokio::{Place, Settings};
 
-use crate::shared::exit::{self, Failure};
-use crate::shared::{log, terminal};
+use crate::exit::{self, Failure};
+use crate::output::log::LogStyle;
+use crate::output::{self, stderr, terminal};
 
 /// Keeps AI agents from hanging: on each other, or on a tool.
 #[derive(Debug, Parser)]
 #[command(name = "unwedge", version, max_term_width = 100)]
 pub struct Cli {
     #[command(subcommand)]
-    pub command: Subcommand,
+    command: Subcommand,
     #[command(flatten)]
     place: PlaceFlags,
 }
 
-// Deferred, so that a start builds the flags of one subcommand and not of all.
+// With `defer`, clap builds only the flags of the subcommand that is used, which speeds up the start.
 #[derive(Debug, clap::Subcommand)]
 #[command(defer = true)]
-pub enum Subcommand {
+enum Subcommand {
     /// Run a program, with limits on its time and output
     Run(Box<run::RunArgs>),
     /// Ask a session, and print its reply. An ask that would deadlock is refused at once
@@ -91,8 +94,10 @@ impl PlaceFlags {
     /// The environment's settings, with these flags on top.
     fn settings(self) -> Settings {
         let mut settings = Settings::from_env();
-        if let Some(place) = self.socket.map(Place::at_socket).or(self.dir.map(Place::in_folder)) {
-            settings = settings.with_place(place);
+        if let Some(socket) = self.socket {
+            settings = settings.with_place(Place::at_socket(socket));
+        } else if let Some(folder) = self.dir {
+            settings = settings.with_place(Place::in_folder(folder));
         }
         if let Some(scope) = self.scope {
             settings = settings.with_scope(scope);
@@ -102,32 +107,25 @@ impl PlaceFlags {
 }
 
 impl Cli {
-    /// Parses the process's arguments, or prints why not.
+    /// Parses the process's arguments. On a usage error, and for `--help` and `--version`, it prints
+    /// the text and returns the exit code as a quiet failure.
     pub fn from_env() -> Result<Self, Failure> {
+        let cli = Self::try_parse().map_err(|error| print_parse_error(&error))?;
+
         // clap misses a conflict between a flag before the subcommand and one after it.
-        let parsed = Self::try_parse().and_then(|cli| match (&cli.place.dir, &cli.place.socket) {
-            (Some(_), Some(_)) => Err(Self::command()
-                .error(ErrorKind::ArgumentConflict, "--dir cannot be used with --socket")),
-            _ => Ok(cli),
-        });
-        parsed.map_err(|error| {
-            match error.use_stderr() {
-                true if terminal::takes_styles(std::io::stderr()) => {
-                    log::say(error.render().ansi().to_string())
-                }
-                true => log::say(error.render().to_string()),
-                false => _ = error.print(),
-            }
-            // Under `run` and `lock`, every low code belongs to the child.
-            let lenient = Self::command().ignore_errors(true).try_get_matches();
-            let running =
-                lenient.is_ok_and(|it| matches!(it.subcommand_name(), Some("run" | "lock")));
-            Failure::quiet(match (error.use_stderr(), running) {
-                (false, _) => 0,
-                (true, false) => exit::USAGE,
-                (true, true) => exit::RUN_FAILED,
-            })
-        })
+        if cli.place.dir.is_some() && cli.place.socket.is_some() {
+            let message = "--dir cannot be used with --socket";
+            let error = Self::command().error(ErrorKind::ArgumentConflict, message);
+            return Err(print_parse_error(&error));
+        }
+        Ok(cli)
+    }
+
+    pub fn log_style(&self) -> LogStyle {
+        match self.command {
+            Subcommand::Broker(_) => LogStyle::Broker,
+            _ => LogStyle::Command,
+        }
     }
 
     pub async fn run(self) -> Result<(), Failure> {
@@ -149,8 +147,37 @@ impl Cli {
             Subcommand::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "unwedge", &mut script);
-                exit::print(script)
+                output::print(script)
             }
         }
+    }
+}
+
+/// Prints a usage error, or the text for `--help` or `--version`, which clap also gives as an error.
+fn print_parse_error(error: &clap::Error) -> Failure {
+    let is_usage_error = error.use_stderr();
+    if !is_usage_error {
+        #[expect(clippy::let_underscore_must_use, reason = "a reader such as `head` may have left")]
+        let _ = error.print();
+        return Failure::quiet(0);
+    }
+
+    if terminal::supports_styles(std::io::stderr()) {
+        stderr::write(error.render().ansi().to_string());
+    } else {
+        stderr::write(error.render().to_string());
+    }
+    Failure::quiet(usage_error_code())
+}
+
+/// `run` and `lock` pass on their program's exit code, so their own usage errors need a code that a
+/// program is unlikely to have.
+fn usage_error_code() -> u8 {
+    let Ok(matches) = Cli::command().ignore_errors(true).try_get_matches() else {
+        return exit::USAGE;
+    };
+    match matches.subcommand_name() {
+        Some("run" | "lock") => exit::RUN_FAILED,
+        _ => exit::USAGE,
     }
 }

@@ -9,7 +9,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use unwedge_cli_common::limits::RunLimits;
 use unwedge_tokio::{Background, Command, Detached, Keep, Settings, TerminalSize, parse_size};
 
-use crate::shared::flags::{self, Limits};
+use crate::flags::{self, Limits};
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct RunFlags {
@@ -20,7 +20,7 @@ pub struct RunFlags {
     idle_timeout: Option<Duration>,
     /// What becomes of leftover processes after the linger
     #[arg(long, value_name = "FATE", default_value = "kill", ignore_case = true)]
-    background: Fate,
+    background: LeftoverFate,
     /// What becomes of daemons that have detached fully: `auto` ends them only with a run that is
     /// stopped. A shared broker is always kept
     #[arg(long, value_name = "FATE", default_value = "auto", ignore_case = true)]
@@ -30,7 +30,7 @@ pub struct RunFlags {
     max_memory: Option<u64>,
     /// Which part to keep of a longer stream
     #[arg(long, value_name = "PART", default_value = "ends", ignore_case = true)]
-    keep: KeepFlag,
+    keep: KeptPart,
     /// Merge stderr into stdout, in true order
     #[arg(long)]
     merge: bool,
@@ -48,8 +48,8 @@ pub struct RunFlags {
     spill_limit: Option<u64>,
     /// Pass on or set a variable, besides the basic ones such as PATH and the locale (repeatable)
     #[arg(long, value_name = "NAME[=VALUE]")]
-    #[arg(value_parser = OsStringValueParser::new().try_map(variable))]
-    env: Vec<(OsString, Option<OsString>)>,
+    #[arg(value_parser = OsStringValueParser::new().try_map(parse_variable))]
+    env: Vec<Variable>,
     /// Pass on the whole environment, secrets included
     #[arg(long)]
     inherit_env: bool,
@@ -64,10 +64,21 @@ pub struct RunFlags {
     words: Vec<OsString>,
 }
 
+// The next three enums mirror the library's, which do not implement clap's `ValueEnum`.
+
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Fate {
+enum LeftoverFate {
     Kill,
     Keep,
+}
+
+impl From<LeftoverFate> for Background {
+    fn from(fate: LeftoverFate) -> Self {
+        match fate {
+            LeftoverFate::Kill => Self::Kill,
+            LeftoverFate::Keep => Self::Keep,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -88,56 +99,97 @@ impl From<DaemonFate> for Detached {
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum KeepFlag {
+enum KeptPart {
     Ends,
     Head,
     Tail,
 }
 
-/// Parses a variable's name, and its value unless our own is to be passed on.
-fn variable(text: OsString) -> Result<(OsString, Option<OsString>), &'static str> {
-    let parts = text.as_bytes().splitn(2, |byte| *byte == b'=');
-    let mut parts = parts.map(|part| OsStr::from_bytes(part).to_owned());
-    let name = parts.next().filter(|name| !name.is_empty());
-    Ok((name.ok_or("the name is missing; try RUST_LOG or RUST_LOG=debug")?, parts.next()))
+impl From<KeptPart> for Keep {
+    fn from(part: KeptPart) -> Self {
+        match part {
+            KeptPart::Ends => Self::Ends,
+            KeptPart::Head => Self::Head,
+            KeptPart::Tail => Self::Tail,
+        }
+    }
 }
 
-/// The command for a program and its arguments.
+/// The value of one `--env` flag.
+#[derive(Clone, Debug)]
+struct Variable {
+    name: OsString,
+    /// `None` passes on the value from our own environment.
+    value: Option<OsString>,
+}
+
+/// Parses `NAME` or `NAME=VALUE`.
+fn parse_variable(text: OsString) -> Result<Variable, &'static str> {
+    let bytes = text.as_bytes();
+    let variable = match bytes.iter().position(|&byte| byte == b'=') {
+        Some(equals) => Variable {
+            name: OsStr::from_bytes(&bytes[..equals]).to_owned(),
+            value: Some(OsStr::from_bytes(&bytes[equals + 1..]).to_owned()),
+        },
+        None => Variable { name: text, value: None },
+    };
+
+    if variable.name.is_empty() {
+        return Err("the name is missing; try RUST_LOG or RUST_LOG=debug");
+    }
+    Ok(variable)
+}
+
+/// The command for a program and its arguments, which clap has collected in `words`.
 pub fn command_of(words: &[OsString]) -> Command {
-    let mut words = words.iter();
-    Command::new(words.next().cloned().unwrap_or_default()).args(words)
+    let (program, arguments) = words.split_first().expect("clap requires the program");
+    Command::new(program).args(arguments)
 }
 
 impl RunFlags {
-    /// A fresh command, with these flags on top of `settings`.
+    /// A new command, with these flags on top of `settings`.
     pub fn command(&self, settings: &Settings) -> Command {
-        let mut command = command_of(&self.words)
-            .settings(settings)
-            .keep(match self.keep {
-                KeepFlag::Ends => Keep::Ends,
-                KeepFlag::Head => Keep::Head,
-                KeepFlag::Tail => Keep::Tail,
-            })
-            .background(match self.background {
-                Fate::Kill => Background::Kill,
-                Fate::Keep => Background::Keep,
-            })
-            .detached(self.detached.into());
-        command = self.max_memory.into_iter().fold(command, Command::max_memory);
+        let command = command_of(&self.words).settings(settings);
+        let command = self.apply_limits(command);
+        let command = self.apply_output(command);
+        self.apply_environment(command)
+    }
+
+    fn apply_limits(&self, mut command: Command) -> Command {
         command = RunLimits::from(self.limits).apply(command);
-        command = self.idle_timeout.into_iter().fold(command, Command::idle_timeout);
-        command = self.spill.iter().fold(command, Command::spill);
-        command = self.spill_limit.into_iter().fold(command, Command::spill_limit);
-        command = self.cwd.iter().fold(command, Command::current_dir);
+        if let Some(timeout) = self.idle_timeout {
+            command = command.idle_timeout(timeout);
+        }
+        if let Some(bytes) = self.max_memory {
+            command = command.max_memory(bytes);
+        }
+        command.background(self.background.into()).detached(self.detached.into())
+    }
+
+    fn apply_output(&self, mut command: Command) -> Command {
+        command = command.keep(self.keep.into());
+        if let Some(path) = &self.spill {
+            command = command.spill(path);
+        }
+        if let Some(bytes) = self.spill_limit {
+            command = command.spill_limit(bytes);
+        }
         if self.merge {
             command = command.merge();
         }
         if self.pty {
-            // Nobody will type, so its input is at its end.
+            // Nobody will type on that terminal, so the program must see the end of its input.
             command = command.pty(TerminalSize::default()).stdin([]);
         }
         if self.clean {
             command = command.clean();
+        }
+        command
+    }
+
+    fn apply_environment(&self, mut command: Command) -> Command {
+        if let Some(folder) = &self.cwd {
+            command = command.current_dir(folder);
         }
         if self.inherit_env {
             command = command.inherit_env();
@@ -145,9 +197,12 @@ impl RunFlags {
         if self.non_interactive {
             command = command.non_interactive();
         }
-        self.env.iter().fold(command, |command, (name, value)| match value {
-            Some(value) => command.env(name, value),
-            None => command.pass_env(name),
-        })
+        for Variable { name, value } in &self.env {
+            command = match value {
+                Some(value) => command.env(name, value),
+                None => command.pass_env(name),
+            };
+        }
+        command
     }
 }

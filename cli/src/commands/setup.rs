@@ -8,7 +8,11 @@ use unwedge_mcp::setup::{Launch, Part};
 use unwedge_tokio::Settings;
 
 use super::mcp::McpArgs;
-use crate::shared::exit::{self, Failure};
+use crate::exit::{self, Failure};
+use crate::output;
+
+/// The flags of `unwedge mcp` whose value is a path.
+const PATH_FLAGS: [&str; 3] = ["--tools", "--dir", "--socket"];
 
 const AFTER_HELP: &str = "\
 It changes no file. Merge each part into the file that it names.
@@ -22,7 +26,7 @@ Examples:
 pub struct SetupArgs {
     /// The client
     #[arg(ignore_case = true)]
-    client: Target,
+    client: Client,
     /// Print one JSON object, with each file's path and content
     #[arg(long)]
     json: bool,
@@ -32,7 +36,7 @@ pub struct SetupArgs {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-enum Target {
+enum Client {
     Claude,
     Codex,
     Gemini,
@@ -41,93 +45,148 @@ enum Target {
 }
 
 pub fn run(args: &SetupArgs, settings: &Settings) -> Result<(), Failure> {
-    if args.client == Target::Pi && !args.flags.is_empty() {
-        return Err(Failure::new(
-            exit::USAGE,
-            "pi uses our broker and no MCP server, so it takes no flags",
-        ));
+    if args.client == Client::Pi && !args.flags.is_empty() {
+        let cause = "pi uses our broker and no MCP server, so it takes no flags";
+        return Err(Failure::new(exit::USAGE, cause));
     }
-    let mcp = McpArgs::augment_args(Command::new("unwedge mcp").no_binary_name(true));
-    let [dir, socket, scope] =
-        ["dir", "socket", "scope"].map(|global| Arg::new(global).long(global));
-    let given = (mcp.args([dir.conflicts_with("socket"), socket, scope]))
-        .try_get_matches_from(&args.flags)
-        .map_err(|error| Failure::new(exit::USAGE, error.to_string().trim_end()))?;
-    let flags = [broker_flags(settings, &given)?, with_absolute_paths(&args.flags)?].concat();
+
+    let given = parse_mcp_flags(&args.flags)?;
+    let mut flags = place_flags(settings, &given)?;
+    flags.extend(scope_flags(settings, &given));
+    flags.extend(with_absolute_paths(&args.flags)?);
+
     let launch = Launch { program: program()?, flags };
     let parts = match args.client {
-        Target::Claude => launch.for_claude(),
-        Target::Codex => launch.for_codex(),
-        Target::Gemini => launch.for_gemini(),
-        Target::Opencode => launch.for_opencode(),
-        Target::Pi => {
-            let config = json!({"brokerCommand": launch.program, "brokerArgs": ["broker", "--pi"]});
-            let note = "It needs the pi-intercom extension.";
-            vec![Part::json("~/.pi/agent/intercom/config.json", note, &config)]
-        }
+        Client::Claude => launch.for_claude(),
+        Client::Codex => launch.for_codex(),
+        Client::Gemini => launch.for_gemini(),
+        Client::Opencode => launch.for_opencode(),
+        Client::Pi => vec![pi_config(&launch.program)],
     };
+
     if args.json {
-        let file = |part: &Part| json!({"path": part.path, "content": part.content});
-        return exit::print_json(&json!({"files": parts.iter().map(file).collect::<Value>()}));
+        let files: Value = parts.iter().map(part_as_json).collect();
+        output::print_json(&json!({"files": files}))
+    } else {
+        let texts: Vec<String> = parts.iter().map(part_as_text).collect();
+        output::print(texts.join("\n"))
     }
-    let text = |Part { path, note, content }: &Part| {
-        let note: String = note.lines().map(|line| format!("# {line}\n")).collect();
-        format!("# In {path}\n{note}{content}")
-    };
-    exit::print(Vec::from_iter(parts.iter().map(text)).join("\n"))
 }
 
-/// Clients pass on few variables, so a broker that was chosen is named in flags, unless those are `given`.
-fn broker_flags(settings: &Settings, given: &ArgMatches) -> Result<Vec<String>, Failure> {
-    let mut flags = Vec::new();
-    let only_home = Settings::from_vars(std::env::var_os("HOME").map(|home| ("HOME", home)));
-    if !given.contains_id("dir")
-        && !given.contains_id("socket")
-        && let Ok(place) = settings.place()
-        && !only_home.place().is_ok_and(|default| default.socket() == place.socket())
-    {
-        match place.folder() {
-            Some(folder) => flags.extend(["--dir".into(), text_of(folder)?]),
-            None => flags.extend(["--socket".into(), text_of(place.socket())?]),
+/// Parses `flags` as `unwedge mcp` will, so that a mistake shows now and not inside the client.
+fn parse_mcp_flags(flags: &[String]) -> Result<ArgMatches, Failure> {
+    // `McpArgs` lacks the global flags, which belong to the top-level command.
+    let command = McpArgs::augment_args(Command::new("unwedge mcp").no_binary_name(true))
+        .arg(Arg::new("dir").long("dir").conflicts_with("socket"))
+        .arg(Arg::new("socket").long("socket"))
+        .arg(Arg::new("scope").long("scope"));
+
+    let matches = command.try_get_matches_from(flags);
+    matches.map_err(|error| Failure::new(exit::USAGE, error.to_string().trim_end()))
+}
+
+/// The flags that lead the server to the broker of `settings`, unless the `given` flags choose one.
+///
+/// A client passes few variables on to its server. So the broker must be named, unless it is the one
+/// that the server would find with only `HOME`.
+fn place_flags(settings: &Settings, given: &ArgMatches) -> Result<Vec<String>, Failure> {
+    if given.contains_id("dir") || given.contains_id("socket") {
+        return Ok(Vec::new());
+    }
+    let Ok(place) = settings.place() else { return Ok(Vec::new()) };
+
+    let only_home = Settings::from_vars(std::env::vars_os().filter(|(name, _)| name == "HOME"));
+    if only_home.place().is_ok_and(|default| default.socket() == place.socket()) {
+        return Ok(Vec::new());
+    }
+
+    match place.folder() {
+        Some(folder) => Ok(vec!["--dir".into(), path_as_text(folder)?]),
+        None => Ok(vec!["--socket".into(), path_as_text(place.socket())?]),
+    }
+}
+
+/// The flags that put the server in the scope of `settings`, unless the `given` flags choose one.
+fn scope_flags(settings: &Settings, given: &ArgMatches) -> Vec<String> {
+    match settings.scope() {
+        None => Vec::new(),
+        Some(_) if given.contains_id("scope") => Vec::new(),
+        // As a word of its own, this scope would be taken for a flag.
+        Some(scope) if scope.starts_with('-') => vec![format!("--scope={scope}")],
+        Some(scope) => vec!["--scope".into(), scope],
+    }
+}
+
+/// `words` with each path made absolute. A client starts the server in whatever folder it was opened
+/// in, which may be a stranger's checkout.
+fn with_absolute_paths(words: &[String]) -> Result<Vec<String>, Failure> {
+    let mut rewritten = Vec::new();
+    let mut follows_path_flag = false;
+
+    for word in words {
+        if follows_path_flag {
+            rewritten.push(absolute(word)?);
+        } else if let Some((flag, path)) = word.split_once('=')
+            && PATH_FLAGS.contains(&flag)
+        {
+            rewritten.push(format!("{flag}={}", absolute(path)?));
+        } else {
+            rewritten.push(word.clone());
         }
+        follows_path_flag = PATH_FLAGS.contains(&word.as_str());
     }
-    match settings.scope().filter(|_| !given.contains_id("scope")) {
-        // As a word of its own, it would be taken for a flag.
-        Some(scope) if scope.starts_with('-') => flags.push(format!("--scope={scope}")),
-        Some(scope) => flags.extend(["--scope".into(), scope]),
-        None => {}
-    }
-    Ok(flags)
+    Ok(rewritten)
 }
 
-/// A client starts the server in whatever folder it is opened in, which may be a stranger's checkout.
-fn with_absolute_paths(flags: &[String]) -> Result<Vec<String>, Failure> {
-    let takes_path = |flag: &str| ["--tools", "--dir", "--socket"].contains(&flag);
-    let absolute = |path: &str| match std::path::absolute(path) {
-        Ok(whole) if !path.starts_with('~') => text_of(&whole),
+/// A path that starts with `~` is not relative to the working folder, and stays as it is.
+fn absolute(path: &str) -> Result<String, Failure> {
+    match std::path::absolute(path) {
+        Ok(absolute) if !path.starts_with('~') => path_as_text(&absolute),
         _ => Ok(path.to_owned()),
-    };
-    let word = |(at, word): (usize, &String)| match word.split_once('=') {
-        _ if at > 0 && takes_path(&flags[at - 1]) => absolute(word),
-        Some((flag, path)) if takes_path(flag) => Ok(format!("{flag}={}", absolute(path)?)),
-        _ => Ok(word.clone()),
-    };
-    flags.iter().enumerate().map(word).collect()
+    }
 }
 
-/// `unwedge` if that finds this program, which stays right after an upgrade; or else its path.
+/// How a config should name this executable. The bare name stays right after an upgrade, so it is
+/// used if `PATH` leads from it to this executable.
 fn program() -> Result<String, Failure> {
-    let real = |path: &Path| path.canonicalize().ok();
-    let Some(own) = std::env::current_exe().ok().as_deref().and_then(real) else {
+    let Ok(executable) = std::env::current_exe().and_then(|path| path.canonicalize()) else {
         return Ok("unwedge".into());
     };
-    let search = std::env::var_os("PATH").unwrap_or_default();
-    let found = std::env::split_paths(&search).find_map(|folder| real(&folder.join("unwedge")));
-    if found.as_ref() == Some(&own) { Ok("unwedge".into()) } else { text_of(&own) }
+
+    let search_path = std::env::var_os("PATH").unwrap_or_default();
+    let on_path = std::env::split_paths(&search_path)
+        .find_map(|folder| folder.join("unwedge").canonicalize().ok());
+
+    if on_path.as_ref() == Some(&executable) {
+        Ok("unwedge".into())
+    } else {
+        path_as_text(&executable)
+    }
 }
 
-fn text_of(path: &Path) -> Result<String, Failure> {
-    let unwritable =
-        || Failure::other(format_args!("no config can hold {path:?}, as it is not UTF-8"));
-    path.to_str().map(Into::into).ok_or_else(unwritable)
+fn path_as_text(path: &Path) -> Result<String, Failure> {
+    match path.to_str() {
+        Some(text) => Ok(text.into()),
+        None => {
+            Err(Failure::other(format_args!("no config can hold {path:?}, as it is not UTF-8")))
+        }
+    }
+}
+
+fn pi_config(program: &str) -> Part {
+    let config = json!({"brokerCommand": program, "brokerArgs": ["broker", "--pi"]});
+    Part::json("~/.pi/agent/intercom/config.json", "It needs the pi-intercom extension.", &config)
+}
+
+fn part_as_json(part: &Part) -> Value {
+    json!({"path": part.path, "content": part.content})
+}
+
+/// The content, under comments with its path and its note.
+fn part_as_text(part: &Part) -> String {
+    let mut text = format!("# In {}\n", part.path);
+    for line in part.note.lines() {
+        text += &format!("# {line}\n");
+    }
+    text + &part.content
 }

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 use unwedge_cli_common::connect;
 use unwedge_tokio::{AskError, BrokerStatus, Inert, Place, Settings, show_duration};
 
-use crate::shared::exit::{self, Failure};
-use crate::shared::{json, terminal};
+use crate::exit::Failure;
+use crate::output::{self, json, terminal};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  unwedge status --json | jq .counters.deadlocks_refused")]
@@ -15,56 +15,85 @@ pub struct StatusArgs {
     json: bool,
 }
 
+/// All that the command shows.
+struct Status {
+    place: Place,
+    scope: Option<String>,
+    /// `None` for pi-intercom's broker, which reports nothing about itself.
+    broker: Option<BrokerStatus>,
+}
+
 pub async fn run(args: StatusArgs, settings: &Settings) -> Result<(), Failure> {
     let settings = connect::pinned(settings)?;
     let place = settings.place().map_err(Failure::other)?;
-    let why = format!("That place was chosen because {}.", place.reason());
-    let session =
-        connect::observer(&settings).await.map_err(|error| Failure::from(error).with_note(why))?;
-    let status = match session.broker_status().await {
+
+    let observer = connect::observer(&settings).await.map_err(|error| {
+        let note = format!("That place was chosen because {}.", place.reason());
+        Failure::from(error).with_note(note)
+    })?;
+    let broker = match observer.broker_status().await {
+        Ok(broker) => Some(broker),
         Err(AskError::Unsupported) => None,
-        status => Some(status?),
+        Err(error) => return Err(error.into()),
     };
-    match args.json {
-        true => exit::print_json(&as_json(&place, settings.scope(), status.as_ref())),
-        false => exit::print(as_text(&place, settings.scope(), status.as_ref())),
-    }
+
+    let status = Status { place, scope: settings.scope(), broker };
+    if args.json { output::print_json(&status.to_json()) } else { output::print(status.to_text()) }
 }
 
-fn as_json(place: &Place, scope: Option<String>, status: Option<&BrokerStatus>) -> Value {
-    json!({
-        "broker": if status.is_some() { "unwedge" } else { "pi-intercom" },
-        "socket": place.socket().to_string_lossy(),
-        "dir": place.folder().map(|folder| folder.to_string_lossy()),
-        "reason": place.reason(),
-        "scope": scope,
-        "version": status.map(BrokerStatus::version),
-        "pid": status.map(BrokerStatus::pid),
-        "uptime_ms": status.map(|status| json::millis(status.uptime())),
-        "limits": status.into_iter().flat_map(BrokerStatus::limits).collect::<Value>(),
-        "counters": status.into_iter().flat_map(BrokerStatus::counters).collect::<Value>(),
-    })
-}
-
-fn as_text(place: &Place, scope: Option<String>, status: Option<&BrokerStatus>) -> String {
-    let broker = match status {
-        Some(status) => {
-            let (version, uptime) = (Inert(status.version()), show_duration(status.uptime()));
-            format!("unwedge {version}, pid {}, up {uptime}", status.pid())
+impl Status {
+    fn to_json(&self) -> Value {
+        let mut object = json!({
+            "broker": "pi-intercom",
+            "socket": self.place.socket().to_string_lossy(),
+            "dir": self.place.folder().map(|folder| folder.to_string_lossy()),
+            "reason": self.place.reason(),
+            "scope": self.scope,
+            "version": null,
+            "pid": null,
+            "uptime_ms": null,
+            "limits": {},
+            "counters": {},
+        });
+        if let Some(broker) = &self.broker {
+            object["broker"] = json!("unwedge");
+            object["version"] = json!(broker.version());
+            object["pid"] = json!(broker.pid());
+            object["uptime_ms"] = json!(json::millis(broker.uptime()));
+            object["limits"] = broker.limits().collect();
+            object["counters"] = broker.counters().collect();
         }
-        None => "pi-intercom's: it sees only cycles of two, and tells no more".into(),
-    };
-    let mut text = terminal::table(&[
-        ["Broker".into(), broker],
-        ["Socket".into(), place.socket().display().to_string()],
-        ["Because".into(), place.reason().into()],
-        ["Scope".into(), Inert(scope.as_deref().unwrap_or("none")).to_string()],
-    ]);
-    if let Some(status) = status {
-        let row = |(name, value): (&str, u64)| [format!("  {}", Inert(name)), value.to_string()];
-        let counters = terminal::table(&status.counters().map(row).collect::<Vec<_>>());
-        let limits = terminal::table(&status.limits().map(row).collect::<Vec<_>>());
-        text += &format!("\nCounters\n{counters}\nLimits\n{limits}");
+        object
     }
-    text
+
+    fn to_text(&self) -> String {
+        let description = match &self.broker {
+            Some(broker) => format!(
+                "unwedge {}, pid {}, up {}",
+                Inert(broker.version()),
+                broker.pid(),
+                show_duration(broker.uptime()),
+            ),
+            None => "pi-intercom's: it sees only cycles of two, and tells no more".into(),
+        };
+        let mut text = terminal::table(&[
+            ["Broker".into(), description],
+            ["Socket".into(), self.place.socket().display().to_string()],
+            ["Because".into(), self.place.reason().into()],
+            ["Scope".into(), Inert(self.scope.as_deref().unwrap_or("none")).to_string()],
+        ]);
+
+        if let Some(broker) = &self.broker {
+            text += &section("Counters", broker.counters());
+            text += &section("Limits", broker.limits());
+        }
+        text
+    }
+}
+
+/// A blank line, a title, and an indented table of named numbers.
+fn section<'a>(title: &str, numbers: impl Iterator<Item = (&'a str, u64)>) -> String {
+    let rows: Vec<[String; 2]> =
+        numbers.map(|(name, value)| [format!("  {}", Inert(name)), value.to_string()]).collect();
+    format!("\n{title}\n{}", terminal::table(&rows))
 }

@@ -1,12 +1,13 @@
 //! `unwedge tools check`: lists the sound and the broken tools at a path.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use unwedge_mcp::tools::{Broken, Catalog, Served, Source, serve_as_child};
 use unwedge_tokio::Inert;
 
-use crate::shared::exit::{self, Failure};
-use crate::shared::terminal::{self, BOLD, DIM, styled};
+use crate::exit::{self, Failure};
+use crate::output;
+use crate::output::terminal::{self, BOLD, DIM, styled};
 
 const AFTER_HELP: &str = "\
 Exit codes:
@@ -20,56 +21,76 @@ Examples:
 pub enum ToolsCommand {
     /// List each tool's state, and fail if any is broken
     #[command(after_help = AFTER_HELP)]
-    Check {
-        /// A folder of .json and .toml tool files, or one file
-        path: PathBuf,
-        /// Print one JSON object
-        #[arg(long)]
-        json: bool,
-    },
+    Check(CheckArgs),
     /// Internal: the child in which the server checks what may be costly
     #[command(hide = true)]
     Validate,
 }
 
+#[derive(Debug, clap::Args)]
+pub struct CheckArgs {
+    /// A folder of .json and .toml tool files, or one file
+    path: PathBuf,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
 pub async fn run(command: ToolsCommand) -> Result<(), Failure> {
     match command {
-        ToolsCommand::Check { path, json } => exit::off_thread(move || check(&path, json)).await,
-        ToolsCommand::Validate => match serve_as_child().map_err(Failure::other)? {
-            true => Ok(()),
-            false => Err(Failure::quiet(exit::ERROR)),
-        },
+        ToolsCommand::Check(args) => output::off_thread(move || check(&args)).await,
+        ToolsCommand::Validate => {
+            let is_valid = serve_as_child().map_err(Failure::other)?;
+            if is_valid { Ok(()) } else { Err(Failure::quiet(exit::ERROR)) }
+        }
     }
 }
 
-fn check(path: &Path, json: bool) -> Result<(), Failure> {
-    let catalog = Source::new(path).scan();
-    let printed =
-        if json { exit::print_json(&catalog.to_json()) } else { exit::print(table(&catalog)) };
-    // A reader that left early does not make the tools sound.
-    if catalog.broken.is_empty() { printed } else { Err(Failure::quiet(exit::ERROR)) }
-}
-
-fn table(catalog: &Catalog) -> String {
-    let note = |label: &str, names: &[String]| match names {
-        [] => String::new(),
-        _ => styled(DIM, format!(" ({label}: {})", Inert(&names.join(", ")))),
+fn check(args: &CheckArgs) -> Result<(), Failure> {
+    let catalog = Source::new(&args.path).scan();
+    let printed = if args.json {
+        output::print_json(&catalog.to_json())
+    } else {
+        output::print(as_text(&catalog))
     };
-    let served = catalog.served.values().flat_map(|Served { tool, origin }| {
-        let notes =
-            note("unused fields", &tool.ignored) + &note("any type", &tool.schema.untyped());
-        let warning =
-            |text: String| ["warning".into(), tool.name.clone(), Inert(&text).to_string()];
-        let line = ["ok".into(), tool.name.clone(), format!("{origin}{notes}")];
-        [line].into_iter().chain(tool.schema.warnings().into_iter().map(warning))
-    });
-    let broken = catalog.broken.iter().map(|Broken { name, origin, error }| {
-        let name = Inert(name.as_deref().unwrap_or("-")).to_string();
-        ["broken".into(), name, format!("{origin}: {}", styled(BOLD, Inert(&error.message)))]
-    });
-    let rows = terminal::table(&served.chain(broken).collect::<Vec<_>>());
-    match (catalog.served.len(), catalog.broken.len()) {
-        (sound, 0) => format!("{rows}{sound} ok\n"),
-        (sound, unsound) => format!("{rows}{sound} ok, {unsound} broken\n"),
+
+    // A broken tool decides the exit code, even if the reader of stdout has left early.
+    if !catalog.broken.is_empty() {
+        return Err(Failure::quiet(exit::ERROR));
     }
+    printed
+}
+
+/// A row for each tool and each warning, and a line with the totals.
+fn as_text(catalog: &Catalog) -> String {
+    let mut rows = Vec::new();
+    for Served { tool, origin } in catalog.served.values() {
+        let unused = remark("unused fields", &tool.ignored);
+        let untyped = remark("any type", &tool.schema.untyped());
+        rows.push(["ok".into(), tool.name.clone(), format!("{origin}{unused}{untyped}")]);
+
+        for warning in tool.schema.warnings() {
+            rows.push(["warning".into(), tool.name.clone(), Inert(&warning).to_string()]);
+        }
+    }
+    for Broken { name, origin, error } in &catalog.broken {
+        let name = Inert(name.as_deref().unwrap_or("-")).to_string();
+        let reason = styled(BOLD, Inert(&error.message));
+        rows.push(["broken".into(), name, format!("{origin}: {reason}")]);
+    }
+
+    let table = terminal::table(&rows);
+    let sound_count = catalog.served.len();
+    match catalog.broken.len() {
+        0 => format!("{table}{sound_count} ok\n"),
+        broken_count => format!("{table}{sound_count} ok, {broken_count} broken\n"),
+    }
+}
+
+/// Such as ` (unused fields: a, b)`, or nothing if there are no `names`.
+fn remark(label: &str, names: &[String]) -> String {
+    if names.is_empty() {
+        return String::new();
+    }
+    styled(DIM, format!(" ({label}: {})", Inert(&names.join(", "))))
 }

@@ -44,7 +44,9 @@ fn a_broker_that_has_lost_its_folder_leaves_its_clients_to_the_next() {
     let (sandbox, mut old) = Sandbox::served();
     let mut server = sandbox.serve("w", "echo $(cat) >>log");
     server.0.signal(Signal::STOP);
-    ["one", "two"].iter().for_each(|text| _ = sandbox.send(&["w", text]));
+    for text in ["one", "two"] {
+        sandbox.send(&["w", text]);
+    }
     old.signal(Signal::STOP);
     fs::remove_dir_all(sandbox.dir()).unwrap();
     let new = sandbox.broker(&[]);
@@ -63,7 +65,9 @@ fn mail_that_is_deleted_under_the_broker_is_reported() {
     drop(absent);
     sandbox.await_sessions(1);
     paused.0.signal(Signal::STOP);
-    ["absent", "paused"].iter().for_each(|to| _ = sandbox.send(&["--durable", to, "x"]));
+    for to in ["absent", "paused"] {
+        sandbox.send(&["--durable", to, "x"]);
+    }
     fs::remove_dir_all(sandbox.dir()).unwrap();
     eventually("it is reported", || sandbox.log().contains("→ absent").then_some(()));
     assert!(!sandbox.log().contains("→ paused"), "that one may yet be handled");
@@ -82,7 +86,9 @@ fn the_error_for_a_frozen_broker_names_its_pid() {
     sandbox.run(&["ask", "--timeout", "1s", "w", "x"]).fails(124, &pid);
     fs::remove_file(sandbox.socket()).unwrap();
     sandbox.run(&["list"]).fails(1, &pid);
-    started.into_iter().for_each(|command| command.finish().fails(5, &pid));
+    for command in started {
+        command.finish().fails(5, &pid);
+    }
 }
 
 #[test]

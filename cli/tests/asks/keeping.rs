@@ -36,7 +36,9 @@ fn a_handler_that_cannot_be_started_consumes_nothing() {
 fn a_typo_behind_env_or_a_shell_consumes_nothing_unless_the_handler_has_worked_before() {
     let (sandbox, _broker) = Sandbox::served();
     stop(&sandbox, sandbox.serve("w", ":"), Signal::TERM);
-    ["true", "typo", "echo last >>log"].iter().for_each(|text| _ = sandbox.send(&["w", text]));
+    for text in ["true", "typo", "echo last >>log"] {
+        sandbox.send(&["w", text]);
+    }
     sandbox.run(&["serve", "--as", "w", "--", "env", "pyhton3"]).fails(127, "pyhton3");
     let _server = sandbox.serve("w", "echo $UNWEDGE_ATTEMPT >>log; bash");
     assert_eq!(sandbox.await_lines("log", 4), "2\n1\n1\nlast\n");
@@ -69,7 +71,9 @@ fn a_message_that_keeps_killing_its_receiver_is_set_aside() {
     for attempt in 1..=5 {
         let server = sandbox.serve("w", &script);
         if attempt == 1 {
-            ["poison", "next"].iter().for_each(|text| _ = sandbox.send(&["w", text]));
+            for text in ["poison", "next"] {
+                sandbox.send(&["w", text]);
+            }
         }
         assert!(sandbox.await_lines("log", attempt).ends_with(&format!("poison {attempt}\n")));
         stop(&sandbox, server, Signal::KILL);

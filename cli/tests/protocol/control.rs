@@ -33,7 +33,9 @@ fn other_receipts_are_ignored() {
     a.tell(receipt("m", "injected"));
     b.tell(receipt("unknown", "injected"));
     c.tell(receipt("m", "injected"));
-    [a, b, c].iter_mut().for_each(|client| client.quiet());
+    for client in &mut [a, b, c] {
+        client.quiet();
+    }
 }
 
 #[test]
@@ -93,7 +95,9 @@ fn cancelling_a_delivered_message_tells_its_receiver() {
 fn cancelling_queued_mail_removes_it_for_good() {
     let (mut rig, [mut a, mut b]) = sessions();
     b.leave();
-    ["1", "2", "3"].into_iter().for_each(|id| a.send("b", id).queued());
+    for id in ["1", "2", "3"] {
+        a.send("b", id).queued();
+    }
     check!(a.cancel("2"), {"type": "delivered", "messageId": "2"});
     a.send("b", "2").refused("E_DELIVERY_CANCELLED", "*");
     rig.restart(rustix::process::Signal::KILL);

@@ -137,7 +137,9 @@ fn conversation() -> String {
     talk.write("b", json!({"type": "end_wait", "waitId": "w1"}));
     talk.write("b", send("alpha", "r1", json!({"replyTo": "q1", "failed": true})));
     talk.put("a", merged(ask("beta", "brief"), json!({"timeoutMs": 1})));
-    ["a", "a", "b", "b"].into_iter().for_each(|who| talk.hear(who));
+    for who in ["a", "a", "b", "b"] {
+        talk.hear(who);
+    }
 
     talk.join(
         &rig,

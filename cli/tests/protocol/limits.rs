@@ -96,7 +96,9 @@ fn there_is_room_for_4096_sessions_and_1000_in_a_scope() {
     let elsewhere = (1000..4096).map(|n| (n, json!({"scopeId": (n / 4).to_string()})));
     let open = |(n, patch)| rig.open(register(&format!("{n:036}"), patch));
     let mut all: Vec<_> = crowd.chain(elsewhere).map(open).collect();
-    all.iter_mut().for_each(|client| drop(client.take(&["registered"])));
+    for client in &mut all {
+        client.take(&["registered"]);
+    }
     let count = |list: Value| list.as_array().unwrap().len();
     assert_eq!((count(first.news()), count(first.list())), (999, 1000));
     first.send(&format!("{:036}", 998), "m").delivered();

@@ -69,7 +69,9 @@ fn sends_in_flight_to_a_one_shot_client_that_closes_are_refused() {
 fn our_mail_stays_until_it_is_acknowledged() {
     let (mut rig, [mut a]) = sessions();
     rig.ours("b", json!({})).leave();
-    ["1", "2"].into_iter().for_each(|id| a.send("b", id).queued());
+    for id in ["1", "2"] {
+        a.send("b", id).queued();
+    }
     rig.ours("b", json!({})).gets("1");
     rig.restart(Signal::TERM);
     let mut b = rig.ours("b", json!({}));

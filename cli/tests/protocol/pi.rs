@@ -70,9 +70,13 @@ fn a_connection_may_burst_240_frames_and_sustain_120_a_second() {
 fn only_receipts_for_delivered_messages_are_free() {
     let (_rig, [mut a, mut b]) = sessions_on(Rig::with(PI));
     let ids: Vec<_> = (0..200).map(|id| id.to_string()).collect();
-    ids.iter().for_each(|id| a.send("b", id).delivered());
+    for id in &ids {
+        a.send("b", id).delivered();
+    }
     for status in ["receiver_received", "queued", "injected"] {
-        ids.iter().for_each(|id| b.put(receipt(id, status)));
+        for id in &ids {
+            b.put(receipt(id, status));
+        }
     }
     (0..600).for_each(|_| drop(a.expect(json!({"type": "message_receipt"}))));
     b.write(&framed(receipt("unknown", "queued").to_string()).repeat(20_000)).unwrap();

@@ -207,7 +207,9 @@ fn a_resend_gets_the_same_verdict_and_is_not_delivered_twice() {
     a.submit(format!(r#"{{"type":"send","to":"b","message":{respelled}}}"#)).delivered();
     (0..2).for_each(|_| b.reply("a", "r", "q").delivered());
     for (mut client, ids) in [(a, &["r"][..]), (b, &["m", "q"]), (rig.join("gone"), &["mail"])] {
-        ids.iter().for_each(|id| drop(client.gets(id)));
+        for id in ids {
+            client.gets(id);
+        }
         client.quiet();
     }
 }

@@ -8,16 +8,19 @@ use std::io;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
-use unwedge_cli_common::connect;
+use unwedge_cli_common::signals::StopSignals;
 use unwedge_cli_common::view::View;
-use unwedge_mcp::agent;
+use unwedge_cli_common::{agent, connect};
 use unwedge_tokio::{AnyEdge, AskError, Edge, Graph, PoolState, Session, SessionInfo, Settings};
 
 use self::screen::Screen;
-use crate::shared::exit::{self, Failure};
-use crate::shared::signals::StopSignals;
-use crate::shared::{json, terminal};
+use crate::exit::Failure;
+use crate::output::{self, json, terminal};
+
+/// How often `--watch` fetches the graph.
+const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -41,96 +44,183 @@ pub struct GraphArgs {
     watch: bool,
 }
 
-pub async fn run(args: GraphArgs, settings: &Settings) -> Result<(), Failure> {
-    let session = connect::observer(settings).await?;
-    if !args.watch {
-        return exit::print(args.render(&Snapshot::take(&session, &args).await?));
-    }
-    let (mut stop, quit) =
-        (StopSignals::listen().map_err(Failure::other)?, CancellationToken::new());
-    tokio::select! {
-        failure = args.watch(session, settings, quit.clone()) => failure,
-        _ = stop.next() => Ok(()),
-        () = quit.cancelled() => Ok(()),
+#[derive(Clone, Copy, PartialEq)]
+enum Format {
+    Tree,
+    Json,
+    Dot,
+    Mermaid,
+}
+
+impl GraphArgs {
+    fn format(&self) -> Format {
+        if self.json {
+            Format::Json
+        } else if self.dot {
+            Format::Dot
+        } else if self.mermaid {
+            Format::Mermaid
+        } else {
+            Format::Tree
+        }
     }
 }
 
+pub async fn run(args: GraphArgs, settings: &Settings) -> Result<(), Failure> {
+    let observer = connect::observer(settings).await?;
+    let format = args.format();
+    if !args.watch {
+        let snapshot = Snapshot::fetch(&observer, format).await?;
+        return output::print(snapshot.render(format));
+    }
+
+    let mut stop = StopSignals::listen().map_err(Failure::other)?;
+    let quit_key = CancellationToken::new();
+    let watcher = Watcher { observer, settings, format };
+    tokio::select! {
+        result = watcher.watch(quit_key.clone()) => result,
+        _ = stop.recv() => Ok(()),
+        () = quit_key.cancelled() => Ok(()),
+    }
+}
+
+/// Shows the graph again and again, for `--watch`.
+struct Watcher<'a> {
+    observer: Session,
+    settings: &'a Settings,
+    format: Format,
+}
+
+impl Watcher<'_> {
+    /// Returns only on an error. On a terminal, the key `q` cancels `quit_key`.
+    async fn watch(self, quit_key: CancellationToken) -> Result<(), Failure> {
+        if terminal::supports_escapes(io::stdout()) && self.format != Format::Json {
+            self.redraw_on(Screen::enter(quit_key)?).await
+        } else {
+            self.print_each_change().await
+        }
+    }
+
+    async fn redraw_on(mut self, screen: Screen) -> Result<(), Failure> {
+        loop {
+            let snapshot = self.fetch().await?;
+            screen.show(&snapshot.render(self.format))?;
+            sleep(REFRESH_INTERVAL).await;
+        }
+    }
+
+    async fn print_each_change(mut self) -> Result<(), Failure> {
+        let mut printed: Option<Snapshot> = None;
+        loop {
+            let snapshot = self.fetch().await?;
+            let is_unchanged =
+                printed.as_ref().is_some_and(|old| old.equals_but_for_times(&snapshot));
+            if !is_unchanged {
+                let text = snapshot.render(self.format);
+                output::off_thread(move || output::print(text)).await?;
+                printed = Some(snapshot);
+            }
+            sleep(REFRESH_INTERVAL).await;
+        }
+    }
+
+    /// The next snapshot. If the broker is lost, this connects again, which starts a new broker.
+    async fn fetch(&mut self) -> Result<Snapshot, Failure> {
+        loop {
+            match Snapshot::fetch(&self.observer, self.format).await {
+                Ok(snapshot) => return Ok(snapshot),
+                Err(AskError::BrokerLost | AskError::Closed) => {
+                    self.observer = connect::observer(self.settings).await?;
+                    sleep(REFRESH_INTERVAL).await;
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+}
+
+/// The broker's state at one moment.
 struct Snapshot {
     graph: Graph,
+    /// Adds details, such as each session's status. The graph can be shown without them.
     sessions: Vec<SessionInfo>,
 }
 
 impl Snapshot {
-    async fn take(session: &Session, args: &GraphArgs) -> Result<Self, AskError> {
-        let (graph, is_picture) = (session.graph().await?, args.dot || args.mermaid);
-        // The sessions only add detail, which a picture has no room for.
-        let sessions =
-            if is_picture { Vec::new() } else { session.sessions().await.unwrap_or_default() };
+    async fn fetch(observer: &Session, format: Format) -> Result<Self, AskError> {
+        let graph = observer.graph().await?;
+        let sessions = match format {
+            Format::Tree | Format::Json => observer.sessions().await.unwrap_or_default(),
+            // A picture has no room for the details.
+            Format::Dot | Format::Mermaid => Vec::new(),
+        };
         Ok(Self { graph, sessions })
     }
 
-    /// All but its times.
-    fn shape(&self) -> impl PartialEq {
-        let Self { graph, sessions } = self;
-        let edges = Vec::from_iter(graph.edges().iter().map(|it| (it.from(), it.to(), it.kind())));
-        let any = Vec::from_iter(graph.any_waits().iter().map(|it| (it.from(), it.to())));
-        let asks =
-            Vec::from_iter(graph.open_asks().iter().map(|it| (it.from(), it.to(), it.is_read())));
-        (graph.sessions(), graph.pools(), edges, any, asks, sessions)
-    }
-}
+    fn equals_but_for_times(&self, other: &Self) -> bool {
+        let same_edges = lists_match(self.graph.edges(), other.graph.edges(), |a, b| {
+            a.from() == b.from() && a.to() == b.to() && a.kind() == b.kind()
+        });
+        let same_any_waits =
+            lists_match(self.graph.any_waits(), other.graph.any_waits(), |a, b| {
+                a.from() == b.from() && a.to() == b.to()
+            });
+        let same_asks = lists_match(self.graph.open_asks(), other.graph.open_asks(), |a, b| {
+            a.from() == b.from() && a.to() == b.to() && a.is_read() == b.is_read()
+        });
 
-impl GraphArgs {
-    fn render(&self, Snapshot { graph, sessions }: &Snapshot) -> String {
-        match self {
-            Self { json: true, .. } => format!("{}\n", as_json(graph, sessions)),
-            Self { dot: true, .. } => picture::dot(&View::of(&graph.fold_one_shots())),
-            Self { mermaid: true, .. } => picture::mermaid(&View::of(&graph.fold_one_shots())),
-            _ => tree::draw(&View::of(&graph.fold_one_shots()), sessions),
+        same_edges
+            && same_any_waits
+            && same_asks
+            && self.graph.sessions() == other.graph.sessions()
+            && self.graph.pools() == other.graph.pools()
+            && self.sessions == other.sessions
+    }
+
+    /// JSON shows one-shot clients as they are. The other formats merge them into their parents.
+    fn render(&self, format: Format) -> String {
+        let merged = || self.graph.fold_one_shots();
+        match format {
+            Format::Json => format!("{}\n", self.to_json()),
+            Format::Tree => tree::draw(&View::of(&merged()), &self.sessions),
+            Format::Dot => picture::dot(&View::of(&merged())),
+            Format::Mermaid => picture::mermaid(&View::of(&merged())),
         }
     }
 
-    async fn watch(
-        &self,
-        mut session: Session,
-        settings: &Settings,
-        quit: CancellationToken,
-    ) -> Result<(), Failure> {
-        let live = terminal::takes_escapes(io::stdout()) && !self.json;
-        let screen = live.then(|| Screen::enter(quit)).transpose()?;
-        let mut shown: Option<Snapshot> = None;
-        loop {
-            match (Snapshot::take(&session, self).await, &screen) {
-                (Err(AskError::BrokerLost | AskError::Closed), _) => {
-                    session = connect::observer(settings).await?
-                }
-                (now, Some(screen)) => screen.show(&self.render(&now?))?,
-                (Ok(now), None) if shown.as_ref().is_some_and(|it| it.shape() == now.shape()) => {}
-                (now, None) => {
-                    let text = self.render(shown.insert(now?));
-                    exit::off_thread(|| exit::print(text)).await?;
-                }
-            }
-            tokio::time::sleep(Duration::from_millis(250)).await;
-        }
+    fn to_json(&self) -> Value {
+        let graph = &self.graph;
+        let listening = self.sessions.iter().filter(|info| agent::is_listening(info));
+        json!({
+            "sessions": json::peers(graph.sessions()),
+            "edges": graph.edges().iter().map(edge_as_json).collect::<Value>(),
+            "pools": graph.pools().iter().map(pool_as_json).collect::<Value>(),
+            "any_waits": graph.any_waits().iter().map(any_wait_as_json).collect::<Value>(),
+            "open_asks": graph.open_asks().iter().map(json::open_ask).collect::<Value>(),
+            "listening": listening.map(|info| info.peer().id()).collect::<Value>(),
+        })
     }
 }
 
-fn as_json(graph: &Graph, sessions: &[SessionInfo]) -> Value {
-    let listening = sessions.iter().filter(|info| agent::is_listening(info));
-    let edge = |edge: &Edge| json::edge(json!({"from": edge.from(), "to": edge.to()}), edge);
-    let any =
-        |it: &AnyEdge| json!({"from": it.from(), "to": it.to(), "age_ms": json::millis(it.age())});
-    let pool = |state: &PoolState| {
-        let (pool, holders, queue) = (state.pool(), state.holders(), state.queue());
-        json!({"name": pool.name(), "slots": pool.slots(), "holders": holders, "queue": queue})
-    };
+/// Whether two lists are equally long, and their items match pair by pair.
+fn lists_match<T>(left: &[T], right: &[T], items_match: impl Fn(&T, &T) -> bool) -> bool {
+    left.len() == right.len() && left.iter().zip(right).all(|(a, b)| items_match(a, b))
+}
+
+fn edge_as_json(edge: &Edge) -> Value {
+    json::with_edge_details(json!({"from": edge.from(), "to": edge.to()}), edge)
+}
+
+fn pool_as_json(state: &PoolState) -> Value {
+    let pool = state.pool();
     json!({
-        "sessions": graph.sessions().iter().map(json::peer).collect::<Value>(),
-        "edges": graph.edges().iter().map(edge).collect::<Value>(),
-        "pools": graph.pools().iter().map(pool).collect::<Value>(),
-        "any_waits": graph.any_waits().iter().map(any).collect::<Value>(),
-        "open_asks": graph.open_asks().iter().map(json::open_ask).collect::<Value>(),
-        "listening": listening.map(|info| info.peer().id()).collect::<Value>(),
+        "name": pool.name(),
+        "slots": pool.slots(),
+        "holders": state.holders(),
+        "queue": state.queue(),
     })
+}
+
+fn any_wait_as_json(wait: &AnyEdge) -> Value {
+    json!({"from": wait.from(), "to": wait.to(), "age_ms": json::millis(wait.age())})
 }

@@ -1,71 +1,113 @@
-//! The terminal, while `graph --watch` has it.
+//! Takes over the terminal for `graph --watch`, and gives it back as it was.
 
 use std::io::{self, Read};
 
 use rustix::termios::{
-    LocalModes, OptionalActions, SpecialCodeIndex, Termios, tcgetattr, tcsetattr,
+    LocalModes, OptionalActions, SpecialCodeIndex, Termios, tcgetattr, tcgetpgrp, tcgetwinsize,
+    tcsetattr,
 };
 use tokio_util::sync::CancellationToken;
+use unwedge_cli_common::signals::is_foreground;
 
-use crate::shared::exit::{self, Failure};
-use crate::shared::signals::is_foreground;
-use crate::shared::terminal::{DIM, styled};
+use crate::exit::Failure;
+use crate::output;
+use crate::output::terminal::{DIM, WRAPPING_OFF, WRAPPING_ON, styled};
 
-/// The terminal's second screen, with no cursor and no wrapping, until this is dropped.
+const ENTER_ALTERNATE_SCREEN: &str = "\x1b[?1049h";
+const LEAVE_ALTERNATE_SCREEN: &str = "\x1b[?1049l";
+const HIDE_CURSOR: &str = "\x1b[?25l";
+const SHOW_CURSOR: &str = "\x1b[?25h";
+const CURSOR_TO_TOP: &str = "\x1b[H";
+const ERASE_LINE: &str = "\x1b[2K";
+const ERASE_BELOW: &str = "\x1b[J";
+
+/// The terminal's alternate screen, with no cursor and no wrapping, until this is dropped.
 pub struct Screen {
-    /// Stdin's modes as they were, if keys are read from it.
-    modes: Option<Termios>,
+    /// The modes to restore on stdin. `None` if we read no keys, and so have not changed them.
+    original_modes: Option<Termios>,
 }
 
 impl Screen {
-    /// The key `q` cancels `quit`.
-    pub fn enter(quit: CancellationToken) -> Result<Self, Failure> {
-        let screen = Self { modes: read_keys(quit) };
-        exit::print("\x1b[?1049h\x1b[?25l\x1b[?7l").map(|()| screen)
+    /// Switches to the alternate screen. If stdin is a terminal, the key `q` cancels `quit_key`.
+    pub fn enter(quit_key: CancellationToken) -> Result<Self, Failure> {
+        let screen = Self { original_modes: enable_single_keys() };
+        if screen.reads_keys() {
+            start_key_reader(quit_key);
+        }
+
+        output::print(format!("{ENTER_ALTERNATE_SCREEN}{HIDE_CURSOR}{WRAPPING_OFF}"))?;
+        Ok(screen)
     }
 
-    /// Writes over the last picture, since clearing first would flicker.
+    /// Shows as much of `text` as fits above a footer.
     pub fn show(&self, text: &str) -> Result<(), Failure> {
-        let rows =
-            rustix::termios::tcgetwinsize(io::stdout()).map_or(0, |size| usize::from(size.ws_row));
-        let room = rows.checked_sub(1).unwrap_or(usize::MAX);
-        let lines: String =
-            text.lines().take(room).map(|line| format!("\x1b[2K{line}\n")).collect();
-        let keys = if self.modes.is_some() { "q or Ctrl-C to stop" } else { "Ctrl-C to stop" };
-        let footer = match text.lines().count().saturating_sub(room) {
+        let max_lines = match tcgetwinsize(io::stdout()) {
+            Ok(size) if size.ws_row > 0 => usize::from(size.ws_row) - 1,
+            _ => usize::MAX,
+        };
+
+        // Each line replaces the old one, since clearing the whole screen first would flicker.
+        let mut frame = CURSOR_TO_TOP.to_owned();
+        for line in text.lines().take(max_lines) {
+            frame += &format!("{ERASE_LINE}{line}\n");
+        }
+        frame += ERASE_BELOW;
+
+        let keys = if self.reads_keys() { "q or Ctrl-C to stop" } else { "Ctrl-C to stop" };
+        let footer = match text.lines().count().saturating_sub(max_lines) {
             0 => keys.into(),
             hidden => format!("{hidden} more lines; {keys}"),
         };
-        exit::print(format!("\x1b[H{lines}\x1b[J{}", styled(DIM, footer)))
+        frame += &styled(DIM, footer);
+        output::print(frame)
+    }
+
+    fn reads_keys(&self) -> bool {
+        self.original_modes.is_some()
     }
 }
 
 impl Drop for Screen {
     fn drop(&mut self) {
-        let _ = exit::print("\x1b[?7h\x1b[?25h\x1b[?1049l");
-        self.modes.as_ref().map(|modes| tcsetattr(io::stdin(), OptionalActions::Now, modes));
+        output::print_best_effort(format!("{WRAPPING_ON}{SHOW_CURSOR}{LEAVE_ALTERNATE_SCREEN}"));
+
+        if let Some(modes) = &self.original_modes
+            && let Err(error) = tcsetattr(io::stdin(), OptionalActions::Now, modes)
+        {
+            tracing::debug!("cannot restore the terminal's modes: {error}");
+        }
     }
 }
 
-/// Has stdin give each key at once and unechoed, and returns its modes as they were.
-fn read_keys(quit: CancellationToken) -> Option<Termios> {
-    // A background job would be stopped for it. A terminal that is not ours has no foreground.
-    let is_background =
-        rustix::termios::tcgetpgrp(io::stdin()).is_ok() && !is_foreground(io::stdin());
-    let before = tcgetattr(io::stdin()).ok().filter(|_| !is_background)?;
-    let mut modes = before.clone();
+/// Has stdin give each key at once and without echo. Returns the modes that it had, or `None` if it
+/// is no terminal that we may change.
+fn enable_single_keys() -> Option<Termios> {
+    // The system stops a background job that changes its controlling terminal. Any other terminal
+    // reports no foreground group to us, and is safe to change.
+    let is_controlling_terminal = tcgetpgrp(io::stdin()).is_ok();
+    if is_controlling_terminal && !is_foreground(io::stdin()) {
+        return None;
+    }
+
+    let original = tcgetattr(io::stdin()).ok()?;
+    let mut modes = original.clone();
     modes.local_modes.remove(LocalModes::ICANON | LocalModes::ECHO);
     modes.special_codes[SpecialCodeIndex::VMIN] = 1;
     tcsetattr(io::stdin(), OptionalActions::Now, &modes).ok()?;
-    let _ = std::thread::Builder::new().name("unwedge-keys".into()).spawn(move || {
-        if io::stdin()
-            .lock()
-            .bytes()
-            .map_while(Result::ok)
-            .any(|key| key.eq_ignore_ascii_case(&b'q'))
-        {
-            quit.cancel();
+    Some(original)
+}
+
+fn start_key_reader(quit_key: CancellationToken) {
+    let spawned = std::thread::Builder::new().name("unwedge-keys".into()).spawn(move || {
+        let mut keys = io::stdin().lock().bytes();
+        while let Some(Ok(key)) = keys.next() {
+            if key.eq_ignore_ascii_case(&b'q') {
+                quit_key.cancel();
+                return;
+            }
         }
     });
-    Some(before)
+    if let Err(error) = spawned {
+        tracing::debug!("cannot read keys, so only Ctrl-C will stop us: {error}");
+    }
 }

@@ -1,112 +1,215 @@
-//! Draws the graph as text: a tree of waiters under each session that is not waiting, and each pool.
+//! Draws the graph as text, with each waiter under what holds it up.
+//!
+//! ```text
+//! tests is holding up:
+//! └─ coder  ask, 41s, 9m18s left, unread
+//!    ├─ planner  ask, 42s, 9m17s left, read
+//!    └─ reviewer  ask, 5s, 9m54s left, unread
+//! ```
+//!
+//! There is one tree for each session that holds up others and does not wait itself, and one for each
+//! pool. The released asks follow, and last the sessions that are in no tree.
 
 use std::collections::{HashMap, HashSet};
+use std::slice;
 
+use unwedge_cli_common::agent;
 use unwedge_cli_common::view::{NamedPool, View, Waiter};
-use unwedge_mcp::agent::is_listening;
 use unwedge_tokio::{Inert, Peer, SessionInfo};
 
-use crate::shared::terminal::{BOLD, DIM, styled};
+use crate::output::terminal::{BOLD, DIM, styled};
 
 /// Deeper levels are not indented further, so that a long chain takes linear space.
-const MAX_INDENT: usize = 24;
+const MAX_INDENT_LEVELS: usize = 24;
 
+/// `sessions` adds each session's status, and may be empty.
 pub fn draw(view: &View<'_>, sessions: &[SessionInfo]) -> String {
-    let sessions: HashMap<_, _> = sessions.iter().map(|info| (info.peer().id(), info)).collect();
-    let (mut out, mut expanded) = (String::new(), HashSet::new());
-    let free = view.sessions.iter().filter(|peer| !view.is_waiting(peer.id()));
-    let (roots, idle): (Vec<_>, Vec<_>) =
-        free.partition(|peer| !view.waiters_on(peer.id()).is_empty());
-    for root in roots {
-        out += &format!("{} is holding up:\n", styled(BOLD, view.label(root)));
-        out += &branches(view, view.waiters_on(root.id()), &mut expanded);
-        out.extend(about_holder(view, &sessions, root).map(|line| styled(DIM, line) + "\n"));
-        out.push('\n');
+    let mut drawing = Drawing {
+        view,
+        infos: sessions.iter().map(|info| (info.peer().id(), info)).collect(),
+        expanded: HashSet::new(),
+        text: String::new(),
+    };
+
+    for peer in view.sessions {
+        if !view.is_waiting(peer.id()) && !view.waiters_on(peer.id()).is_empty() {
+            drawing.add_session_tree(peer);
+        }
     }
     for pool in &view.pools {
-        let queue = Vec::from_iter(pool.in_line());
-        out += &(about_pool(view, pool) + &branches(view, &queue, &mut expanded) + "\n");
+        drawing.add_pool_tree(pool);
     }
-    let released = Vec::from_iter(view.asks.iter().filter(|it| it.ask.is_released()));
-    if !released.is_empty() {
-        out += "Open asks that block nobody:\n";
-        for ask in &released {
-            let (from, to) = (view.label(ask.from), view.label(ask.to));
-            out += &format!("   {from} → {to}  {}\n", styled(DIM, ask.summary()));
-        }
-        out.push('\n');
-    }
-    let listens = |peer: &&Peer| sessions.get(peer.id()).is_some_and(|info| is_listening(info));
-    let listening = Vec::from_iter(view.sessions.iter().filter(listens));
-    if !listening.is_empty() {
-        out += &format!("Listening for messages: {}\n", view.labels(&listening));
-    } else if released.is_empty() && !view.sessions.iter().any(|peer| view.is_waiting(peer.id())) {
-        out += "Nobody is waiting.\n";
-    }
-    let with_status = |peer: &Peer| match status_of(&sessions, peer) {
-        Some(status) => format!("{} ({})", view.label(peer), Inert(status)),
-        None => view.label(peer),
-    };
-    let idle = Vec::from_iter(idle.into_iter().filter(|peer| !listens(peer)).map(with_status));
-    if !idle.is_empty() {
-        out += &styled(DIM, format!("In no wait: {}", idle.join(", ")));
-    }
-    format!("{}\n", out.trim_end())
+    drawing.add_released_asks();
+    drawing.add_listeners();
+    drawing.add_idle_sessions();
+
+    format!("{}\n", drawing.text.trim_end())
 }
 
-/// A line for each of these waiters, and under it its own, unless it is among the `expanded`.
-fn branches<'a>(view: &View<'a>, top: &[Waiter<'a>], expanded: &mut HashSet<&'a str>) -> String {
-    let (mut out, mut path) = (String::new(), vec![top.iter()]);
-    while let Some(level) = path.last_mut() {
-        let Some(Waiter { from, summary }) = level.next() else {
-            path.pop();
-            continue;
+struct Drawing<'a> {
+    view: &'a View<'a>,
+    /// By session id.
+    infos: HashMap<&'a str, &'a SessionInfo>,
+    /// The ids of the sessions whose waiters have been drawn. A session that waits for several others
+    /// appears under each of them, but its own waiters appear only the first time.
+    expanded: HashSet<&'a str>,
+    text: String,
+}
+
+impl<'a> Drawing<'a> {
+    fn add_line(&mut self, line: &str) {
+        self.text += line;
+        self.text.push('\n');
+    }
+
+    fn add_session_tree(&mut self, root: &Peer) {
+        let view = self.view;
+        self.add_line(&format!("{} is holding up:", styled(BOLD, view.label(root))));
+        self.add_branches(view.waiters_on(root.id()));
+        if let Some(line) = self.status_line(root) {
+            self.add_line(&styled(DIM, line));
+        }
+        self.add_line("");
+    }
+
+    fn add_pool_tree(&mut self, pool: &NamedPool<'a>) {
+        let state = if pool.holders.is_empty() {
+            "kept for the last broker's holders".into()
+        } else {
+            format!("held by {}", self.view.labels(&pool.holders))
         };
-        let branch = if level.len() == 0 { "└─" } else { "├─" };
-        let above = path[..path.len() - 1].iter().take(MAX_INDENT);
-        let rails: String =
-            above.map(|level| if level.len() == 0 { "   " } else { "│  " }).collect();
-        let (waiters, mut details) = (view.waiters_on(from.id()), summary.clone());
-        // A session that waits for several stands under each, but its own waiters only once.
-        if expanded.insert(from.id()) {
-            path.push(waiters.iter());
-        } else if !waiters.is_empty() {
-            details += "; its waiters are above";
-        }
-        out += &format!("{rails}{branch} {}  {}\n", view.label(from), styled(DIM, details));
+        let ending = if pool.queue.is_empty() { "." } else { ", and is holding up:" };
+
+        self.add_line(&format!("{} is {state}{ending}", styled(BOLD, pool.label())));
+        self.add_branches(&pool.waiters());
+        self.add_line("");
     }
-    out
+
+    /// Adds a line for each of `top_waiters`, with its own waiters under it, depth first.
+    fn add_branches(&mut self, top_waiters: &[Waiter<'a>]) {
+        let view = self.view;
+
+        // For each level from the top to the current one, the waiters that are yet to be drawn.
+        // Recursion would overflow the stack on a long chain.
+        let mut levels = vec![top_waiters.iter()];
+        while let Some(level) = levels.last_mut() {
+            let Some(waiter) = level.next() else {
+                levels.pop();
+                continue;
+            };
+            let prefix = line_prefix(&levels);
+
+            let mut details = waiter.summary.clone();
+            let its_waiters = view.waiters_on(waiter.from.id());
+            let is_first_appearance = self.expanded.insert(waiter.from.id());
+            if is_first_appearance {
+                levels.push(its_waiters.iter());
+            } else if !its_waiters.is_empty() {
+                details += "; its waiters are above";
+            }
+
+            let label = view.label(waiter.from);
+            self.add_line(&format!("{prefix} {label}  {}", styled(DIM, details)));
+        }
+    }
+
+    /// What the session at the top of a tree says that it is doing.
+    fn status_line(&self, root: &Peer) -> Option<String> {
+        let status = self.status(root)?;
+        let mut line = format!("{}'s status is {}.", self.view.label(root), Inert(status));
+
+        // pi's subagents run in their parent's process, and nobody declares the parent's wait for
+        // them. So a waiter in the root's own process may be a deadlock that the graph cannot show.
+        let waiters = self.view.waiters_on(root.id());
+        if let Some(pid) = self.pid(root)
+            && let Some(waiter) = waiters.iter().find(|waiter| self.pid(waiter.from) == Some(pid))
+        {
+            let label = self.view.label(waiter.from);
+            line += &format!(
+                " It shares process {pid} with {label}, and may be waiting for it in turn."
+            );
+        }
+        Some(line)
+    }
+
+    fn add_released_asks(&mut self) {
+        let view = self.view;
+        if !self.has_released_asks() {
+            return;
+        }
+
+        self.add_line("Open asks that block nobody:");
+        for ask in view.released_asks() {
+            let from = view.label(ask.from);
+            let to = view.label(ask.to);
+            self.add_line(&format!("   {from} → {to}  {}", styled(DIM, ask.summary())));
+        }
+        self.add_line("");
+    }
+
+    /// Names the agents that are blocked in MCP's `wait`, or else says so if nobody waits at all.
+    fn add_listeners(&mut self) {
+        let view = self.view;
+        let listeners: Vec<&Peer> =
+            view.sessions.iter().filter(|peer| self.is_listening(peer)).collect();
+        let anyone_waits = view.sessions.iter().any(|peer| view.is_waiting(peer.id()));
+
+        if !listeners.is_empty() {
+            self.add_line(&format!("Listening for messages: {}", view.labels(&listeners)));
+        } else if !anyone_waits && !self.has_released_asks() {
+            self.add_line("Nobody is waiting.");
+        }
+    }
+
+    /// Names the sessions that neither wait, nor are waited for, nor listen.
+    fn add_idle_sessions(&mut self) {
+        let view = self.view;
+        let mut labels = Vec::new();
+        for peer in view.sessions {
+            let is_in_a_wait = view.is_waiting(peer.id()) || !view.waiters_on(peer.id()).is_empty();
+            if is_in_a_wait || self.is_listening(peer) {
+                continue;
+            }
+            match self.status(peer) {
+                Some(status) => labels.push(format!("{} ({})", view.label(peer), Inert(status))),
+                None => labels.push(view.label(peer)),
+            }
+        }
+
+        if !labels.is_empty() {
+            self.add_line(&styled(DIM, format!("In no wait: {}", labels.join(", "))));
+        }
+    }
+
+    fn has_released_asks(&self) -> bool {
+        self.view.released_asks().next().is_some()
+    }
+
+    fn is_listening(&self, peer: &Peer) -> bool {
+        self.infos.get(peer.id()).is_some_and(|info| agent::is_listening(info))
+    }
+
+    fn pid(&self, peer: &Peer) -> Option<u32> {
+        self.infos.get(peer.id())?.pid()
+    }
+
+    /// The session's status, unless that is empty.
+    fn status(&self, peer: &Peer) -> Option<&'a str> {
+        match self.infos.get(peer.id())?.status()? {
+            "" => None,
+            status => Some(status),
+        }
+    }
 }
 
-fn about_pool(view: &View<'_>, pool: &NamedPool<'_>) -> String {
-    let holders = match &pool.holders[..] {
-        [] => "kept for the last broker's holders".into(),
-        holders => format!("held by {}", view.labels(holders)),
-    };
-    let end = if pool.queue.is_empty() { "." } else { ", and is holding up:" };
-    format!("{} is {holders}{end}\n", styled(BOLD, pool.label()))
-}
+/// The start of a line, such as `│  └─`, given the waiters that are yet to be drawn at each level.
+fn line_prefix(levels: &[slice::Iter<'_, Waiter<'_>>]) -> String {
+    let mut prefix = String::new();
+    let Some((current, above)) = levels.split_last() else { return prefix };
 
-/// What a session says that it is doing. pi's subagents run in their parent's process, and nobody
-/// declares its wait for them.
-fn about_holder(
-    view: &View<'_>,
-    sessions: &HashMap<&str, &SessionInfo>,
-    holder: &Peer,
-) -> Option<String> {
-    let pid_of = |peer: &Peer| sessions.get(peer.id())?.pid();
-    let status = status_of(sessions, holder)?;
-    let line = format!("{}'s status is {}.", view.label(holder), Inert(status));
-    let mut waiters = view.waiters_on(holder.id()).iter().map(|wait| wait.from);
-    let shared =
-        pid_of(holder).and_then(|pid| Some((pid, waiters.find(|it| pid_of(it) == Some(pid))?)));
-    let Some((pid, waiter)) = shared else { return Some(line) };
-    let waiter = view.label(waiter);
-    Some(format!(
-        "{line} It shares process {pid} with {waiter}, and may be waiting for it in turn."
-    ))
-}
-
-fn status_of<'a>(sessions: &HashMap<&str, &'a SessionInfo>, peer: &Peer) -> Option<&'a str> {
-    sessions.get(peer.id())?.status().filter(|status| !status.is_empty())
+    for level in above.iter().take(MAX_INDENT_LEVELS) {
+        prefix += if level.len() == 0 { "   " } else { "│  " };
+    }
+    prefix += if current.len() == 0 { "└─" } else { "├─" };
+    prefix
 }

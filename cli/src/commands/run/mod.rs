@@ -1,6 +1,5 @@
 //! `unwedge run`: one program under the run policy.
 
-mod json;
 mod show;
 mod stdin;
 
@@ -11,17 +10,22 @@ use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
 
+use rustix::process::Signal;
+use serde_json::json;
 use unwedge_cli_common::departure;
-use unwedge_tokio::{Running, Settings};
+use unwedge_cli_common::signals::{JobControl, StopSignals};
+use unwedge_tokio::{Command, Outcome, Report, Running, Settings};
 
 use super::program::RunFlags;
-use crate::shared::exit::{self, Failure};
-use crate::shared::signals::{JobControl, StopSignals};
+use crate::exit::{self, Failure};
+use crate::output;
 
-/// As if SIGPIPE had ended the program, which it would have without us in between.
-const READER_GONE: u8 = 128 + 13;
-/// Once we are told to stop, how long our reader gets to take the last output.
-const FINAL_OUTPUT: Duration = Duration::from_secs(1);
+/// The exit code once our stdout has lost its reader. Without us in between, SIGPIPE would have
+/// ended the program.
+const READER_GONE: u8 = exit::of_signal(Signal::PIPE);
+
+/// After a cancelled run has ended, how long the reader of stdout gets to take the last output.
+const FINAL_OUTPUT_TIMEOUT: Duration = Duration::from_secs(1);
 
 const AFTER_HELP: &str = "\
 Exit codes:
@@ -51,85 +55,114 @@ pub struct RunArgs {
 }
 
 pub async fn run(args: RunArgs, settings: &Settings) -> Result<(), Failure> {
-    let jobs = JobControl::default();
-    tokio::select! {
-        never = jobs.listen().map_err(|error| Failure::new(exit::RUN_FAILED, error))? => match never {},
-        ran = supervise(args, settings, &jobs) => ran,
-    }
+    let ran = JobControl::during(async |jobs| start_and_show(&args, settings, jobs).await);
+    ran.await.map_err(|error| Failure::new(exit::RUN_FAILED, error))?
 }
 
-async fn supervise(args: RunArgs, settings: &Settings, jobs: &JobControl) -> Result<(), Failure> {
+async fn start_and_show(
+    args: &RunArgs,
+    settings: &Settings,
+    jobs: &JobControl,
+) -> Result<(), Failure> {
     let caller = parent_id();
-    let (running, timeout, mut stop) = args.start(settings)?;
-    let running = jobs.follow(running);
-    let mut show = pin!(async {
+    let mut stop = StopSignals::listen().map_err(|error| {
+        args.report_not_started(exit::RUN_FAILED, format_args!("cannot catch signals: {error}"))
+    })?;
+
+    let command = args.command(settings)?;
+    let timeout = command.get_timeout();
+    let running = match command.spawn() {
+        Ok(running) => jobs.follow(running),
+        Err(error) => return Err(args.report_not_started(exit::not_started(&error), error)),
+    };
+
+    let show = async {
         if args.json {
             show::as_json(&running).await
         } else {
             show::as_text(&running, timeout).await
         }
-    });
-    let (shown, cancel_code) = tokio::select! {
-        shown = &mut show => (shown, READER_GONE),
-        code = reason_to_stop(&mut stop, args.json, caller) => {
-            let deadline = async {
-                running.cancel().await;
-                tokio::time::sleep(FINAL_OUTPUT).await;
-            };
-            tokio::select! {
-                shown = &mut show => (shown, code),
-                () = deadline => return Err(Failure::quiet(code)),
-            }
+    };
+    let cancel = async {
+        tokio::select! {
+            signal = stop.recv() => exit::of_signal(signal),
+            () = args.output_unwanted(caller) => READER_GONE,
         }
     };
-    // The run is still going only if its output could not be written.
-    let report = running.cancel().await;
-    match shown {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Failure::new(exit::RUN_FAILED, format_args!("cannot write to stdout: {error}")))
-        }
-        _ => match exit::of_run(&report, cancel_code) {
-            0 => Ok(()),
-            code => Err(Failure::quiet(code)),
-        },
+    supervise(&running, show, cancel).await
+}
+
+/// Waits until `show` has printed the run's output. If `cancel` completes first, it cancels the run,
+/// and its result is the exit code for that.
+async fn supervise(
+    running: &Running,
+    show: impl Future<Output = io::Result<()>>,
+    cancel: impl Future<Output = u8>,
+) -> Result<(), Failure> {
+    let mut show = pin!(show);
+    let cancel_code = tokio::select! {
+        // If the run is still going now, `show` has failed because stdout takes no more.
+        shown = &mut show => return finish(running, shown, READER_GONE).await,
+        code = cancel => code,
+    };
+
+    // The program may print while it is being stopped, so `show` goes on meanwhile.
+    let out_of_time = async {
+        running.cancel().await;
+        tokio::time::sleep(FINAL_OUTPUT_TIMEOUT).await;
+    };
+    tokio::select! {
+        shown = show => finish(running, shown, cancel_code).await,
+        () = out_of_time => Err(Failure::quiet(cancel_code)),
     }
 }
 
-/// Waits for a signal, or until nobody will read the report, and gives the exit code for that.
-async fn reason_to_stop(stop: &mut StopSignals, is_json: bool, caller: u32) -> u8 {
-    let unwanted = async {
-        departure::of_the_reader().await;
-        // A live caller may want the work and only the start of its output, as with `| head -1`.
-        if !is_json {
-            departure::of(caller).await;
-        }
-    };
-    tokio::select! {
-        code = stop.next() => code,
-        () = unwanted => READER_GONE,
+/// Cancels the run unless it has ended, and chooses the exit code.
+async fn finish(running: &Running, shown: io::Result<()>, cancel_code: u8) -> Result<(), Failure> {
+    let report = running.cancel().await;
+
+    if let Err(error) = shown
+        && error.kind() != io::ErrorKind::BrokenPipe
+    {
+        let cause = format!("cannot write to stdout: {error}");
+        return Err(Failure::new(exit::RUN_FAILED, cause));
     }
+    exit::with_code(exit::of_run(&report, cancel_code))
 }
 
 impl RunArgs {
-    fn start(&self, settings: &Settings) -> Result<(Running, Duration, StopSignals), Failure> {
-        let failed =
-            |what: &str, error| self.not_started(exit::RUN_FAILED, format!("{what}: {error}"));
-        let stop = StopSignals::listen().map_err(|error| failed("cannot catch signals", error))?;
-        let mut command = self.flags.command(settings);
-        if let Some(path) = &self.stdin {
-            let unreadable = |error| failed(&format!("cannot read --stdin {path:?}"), error);
-            command = command.stdin_from(stdin::open(path).map_err(unreadable)?);
+    fn command(&self, settings: &Settings) -> Result<Command, Failure> {
+        let command = self.flags.command(settings);
+        let Some(path) = &self.stdin else { return Ok(command) };
+
+        match stdin::open(path) {
+            Ok(source) => Ok(command.stdin_from(source)),
+            Err(error) => {
+                let cause = format!("cannot read --stdin {path:?}: {error}");
+                Err(self.report_not_started(exit::RUN_FAILED, cause))
+            }
         }
-        let timeout = command.get_timeout();
-        let running =
-            command.spawn().map_err(|error| self.not_started(exit::not_started(&error), error))?;
-        Ok((running, timeout, stop))
     }
 
-    fn not_started(&self, code: u8, cause: impl Display) -> Failure {
+    /// Completes once the run is of no use to the process `caller`, which has started us.
+    async fn output_unwanted(&self, caller: u32) {
+        departure::of_the_reader().await;
+
+        // A caller that lives may want the work done and only the start of the text, as with
+        // `| head -1`. JSON comes only at the end, so its reader has given up on the whole run.
+        if !self.json {
+            departure::parent_exited(caller).await;
+        }
+    }
+
+    /// The failure for a program that has not started. With `--json`, this also prints an object that
+    /// has all the keys of a report.
+    fn report_not_started(&self, code: u8, cause: impl Display) -> Failure {
         if self.json {
-            // The failure to start is the one to report.
-            let _ = exit::print_json(&json::spawn_failed(&cause));
+            let mut object = json!(Report::new(Outcome::Exited));
+            object["outcome"] = json!("spawn_failed");
+            object["error"] = json!(cause.to_string());
+            output::print_best_effort(format!("{object}\n"));
         }
         Failure::new(code, cause)
     }

@@ -1,4 +1,6 @@
-//! Writes a run's output to our own streams, off the thread that supervises the child.
+//! Writes a run's output to our own streams.
+//!
+//! All writes happen on other threads, so a reader that stalls cannot delay the run's timeout.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -6,75 +8,111 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use rustix::fs::fstat;
-use unwedge_cli_common::message::had_leftovers;
+use tokio::task::spawn_blocking;
+use unwedge_cli_common::report::had_leftovers;
 use unwedge_tokio::{Chunk, Outcome, Report, Running, Stream};
 
-use crate::shared::log;
+use crate::output::{stderr, write_unbuffered};
 
-/// Prints the report as one JSON object, once there is one.
+/// Whether stdout and stderr are the same file, as after `2>&1`.
+static STREAMS_ARE_ONE_FILE: LazyLock<bool> = LazyLock::new(|| {
+    let Ok(stdout) = fstat(io::stdout()) else { return false };
+    let Ok(stderr) = fstat(io::stderr()) else { return false };
+    stdout.st_dev == stderr.st_dev && stdout.st_ino == stderr.st_ino
+});
+
+/// Waits for the report, and prints it as one JSON object.
 pub async fn as_json(running: &Running) -> io::Result<()> {
-    let line = format!("{}\n", serde_json::to_string(&running.wait().await)?);
-    write(Stream::Stdout, line.into()).await
+    let report = running.wait().await;
+    let mut line = serde_json::to_vec(&report)?;
+    line.push(b'\n');
+    write_stdout(line).await
 }
 
-/// Prints each stream's head as it comes, then the rest, then whatever the exit code cannot say.
+/// Prints the output of a run that has this `timeout`.
+///
+/// The head of each stream is sure to be kept, so it is printed as it comes. The truncation line and
+/// the tail are known only at the end. Last comes whatever the exit code cannot say.
 pub async fn as_text(running: &Running, timeout: Duration) -> io::Result<()> {
-    let (mut heads, mut shown_out, mut shown_err) = (running.chunks().head_only(), 0, 0);
+    let mut stdout_shown = 0;
+    let mut stderr_shown = 0;
+    let mut heads = running.chunks().head_only();
     while let Some(Chunk::Data { stream, bytes, .. }) = heads.next().await {
-        *(if stream == Stream::Stdout { &mut shown_out } else { &mut shown_err }) += bytes.len();
-        write(stream, bytes).await?;
+        if stream == Stream::Stdout {
+            stdout_shown += bytes.len();
+            write_stdout(bytes).await?;
+        } else {
+            stderr_shown += bytes.len();
+            write_stderr(bytes).await?;
+        }
     }
-    let report = running.wait().await;
-    write(Stream::Stdout, report.stdout().bytes_with_notice()[shown_out..].to_vec()).await?;
 
-    let (mut stderr, notices) =
-        (report.stderr().bytes_with_notice().into_owned(), notices(&report));
-    if !notices.is_empty() && stderr.last().is_some_and(|last| *last != b'\n') {
-        stderr.push(b'\n');
+    let report = running.wait().await;
+    write_stdout(report.stdout().bytes_with_notice()[stdout_shown..].to_vec()).await?;
+
+    let programs_stderr = report.stderr().bytes_with_notice();
+    let remarks = remarks(&report);
+    let mut rest = programs_stderr[stderr_shown..].to_vec();
+    let ends_mid_line = programs_stderr.last().is_some_and(|&byte| byte != b'\n');
+    if ends_mid_line && !remarks.is_empty() {
+        rest.push(b'\n');
     }
-    write(Stream::Stderr, [&stderr[shown_err..], notices.as_bytes()].concat()).await?;
-    if !stderr.is_empty() {
-        // A slow reader gets the time that the program has not used.
-        let left = timeout.saturating_sub(report.duration());
-        tokio::task::spawn_blocking(move || log::flush(left)).await?;
+    rest.extend_from_slice(remarks.as_bytes());
+    write_stderr(rest).await?;
+
+    if !programs_stderr.is_empty() {
+        // A slow reader of stderr gets the part of the timeout that the program has not used.
+        let time_left = timeout.saturating_sub(report.duration());
+        spawn_blocking(move || stderr::flush_allowing_pauses(time_left)).await?;
     }
     Ok(())
 }
 
-fn notices(report: &Report) -> String {
-    let plain =
-        report.outcome() == Outcome::Exited && !had_leftovers(report) && report.kept().is_empty();
-    let mut notices = String::new();
-    if let Some(spill) = report.spill().filter(|spill| spill.is_truncated()) {
-        let (path, bytes) = (spill.path(), spill.written());
-        let why = spill.error().unwrap_or("it reached --spill-limit");
-        notices += &format!("unwedge: {path:?} holds only the first {bytes} bytes: {why}\n");
+/// Our own lines about the run. There are none for a program that exited and left nothing behind.
+fn remarks(report: &Report) -> String {
+    let mut remarks = String::new();
+
+    if let Some(spill) = report.spill()
+        && spill.is_truncated()
+    {
+        remarks += &format!(
+            "unwedge: {:?} holds only the first {} bytes: {}\n",
+            spill.path(),
+            spill.written(),
+            spill.error().unwrap_or("it reached --spill-limit"),
+        );
     }
-    if !plain {
-        notices += &format!("unwedge: {report:#}\n");
+
+    let left_processes = had_leftovers(report) || !report.kept().is_empty();
+    if report.outcome() != Outcome::Exited || left_processes {
+        remarks += &format!("unwedge: {report:#}\n");
     }
-    notices
+    remarks
 }
 
-async fn write(stream: Stream, bytes: Vec<u8>) -> io::Result<()> {
+/// Waits for the reader, however slow it is.
+async fn write_stdout(bytes: Vec<u8>) -> io::Result<()> {
     if bytes.is_empty() {
         return Ok(());
     }
-    // As after `2>&1`, the order counts, and a reader such as a pager may take its time.
-    static IS_SHARED: LazyLock<bool> = LazyLock::new(|| {
-        let [out, err] = [fstat(io::stdout()), fstat(io::stderr())];
-        out.is_ok_and(|out| {
-            err.is_ok_and(|err| (out.st_dev, out.st_ino) == (err.st_dev, err.st_ino))
-        })
-    });
-    if stream != Stream::Stdout && !*IS_SHARED {
-        log::relay(&bytes);
+    spawn_blocking(move || write_unbuffered(io::stdout().as_fd(), &bytes)).await?
+}
+
+/// Only queues the bytes, so that stdout flows even if nobody reads stderr. But if both streams are
+/// one file, their order matters, and so this waits for the reader as [`write_stdout`] does.
+async fn write_stderr(bytes: Vec<u8>) -> io::Result<()> {
+    if bytes.is_empty() {
         return Ok(());
     }
-    tokio::task::spawn_blocking(move || match stream {
-        Stream::Stdout => log::write_all(io::stdout().as_fd(), &bytes),
-        // A reader that has gone is no reason to stop the work.
-        _ => log::write_all(io::stderr().as_fd(), &bytes).or(Ok(())),
-    })
-    .await?
+    if !*STREAMS_ARE_ONE_FILE {
+        stderr::relay(&bytes);
+        return Ok(());
+    }
+
+    let written = spawn_blocking(move || write_unbuffered(io::stderr().as_fd(), &bytes)).await?;
+    if let Err(error) = written {
+        // Losing the reader of stderr is no reason to stop the program.
+        tracing::debug!("cannot write to stderr: {error}");
+    }
+    Ok(())
 }

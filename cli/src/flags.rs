@@ -6,7 +6,8 @@ use unwedge_cli_common::limits::RunLimits;
 pub use unwedge_cli_common::limits::{parse_memory as memory, parse_timeout as timeout};
 use unwedge_tokio::{parse_duration, parse_size};
 
-// The limits on a run. A doc comment here would replace the subcommand's own in `--help`.
+// The limits on a run. This is no doc comment, as clap would show that in `--help` in place of the
+// subcommand's description.
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub struct Limits {
     /// Send SIGTERM after this long, or never for `none` [default: 60s] [env: UNWEDGE_RUN_TIMEOUT]
@@ -29,12 +30,15 @@ impl From<Limits> for RunLimits {
     }
 }
 
-/// As [`timeout`], or `none` for no limit.
+/// Parses a [`timeout`], or `none` for no limit.
 pub fn timeout_or_none(text: &str) -> Result<Duration, String> {
     if text.trim().eq_ignore_ascii_case("none") { Ok(Duration::MAX) } else { timeout(text) }
 }
 
-/// Parses a session's name.
+/// Parses the name of a session or a pool.
 pub fn name(text: &str) -> Result<String, &'static str> {
-    Some(text.trim().to_owned()).filter(|name| !name.is_empty()).ok_or("it is blank; try worker")
+    match text.trim() {
+        "" => Err("it is blank; try worker"),
+        name => Ok(name.to_owned()),
+    }
 }

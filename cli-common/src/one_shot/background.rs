@@ -1,0 +1,146 @@
+//! Tells whether this command is a background job of a would-be parent, which then does not wait
+//! for it.
+//!
+//! The *origin* is the process that the would-be parent runs in. This module finds the chain of our
+//! ancestors up to the origin. The pure rule in `unwedge_core::session::parents` then looks in that
+//! chain for the signs of a `&` job or of an orphan. Ancestors above the origin do not matter: an
+//! agent that is itself a background job still waits for its own tools.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use unwedge_adapter::internal::parents::{self as rules, Process};
+use unwedge_tokio::SessionInfo;
+
+use crate::ancestors::{ancestors, environment, this_process};
+use crate::{disk, signals};
+
+/// How long reading the ancestors may take.
+const READ_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// How to recognise the origin among our ancestors.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Origin {
+    /// It has set a variable for us: the first of these that is in our environment.
+    Variable(&'static [&'static str]),
+    /// It is the process of a session, which need not be an ancestor of ours.
+    Session { pid: Option<u32> },
+}
+
+/// This process, and its ancestors from its parent up to the origin.
+struct Chain {
+    command: Process,
+    ancestors: Vec<Process>,
+}
+
+/// Whether we are a background job of `origin`. `listed` has the broker's sessions.
+pub(super) async fn is_in_background(origin: Origin, listed: &[SessionInfo]) -> bool {
+    // What counts is how we were started, and not the handlers that we have installed since.
+    let ignores_keys = signals::started_ignoring_keys();
+
+    let chain = disk::within(READ_TIMEOUT, move || read_chain(origin)).await.flatten();
+    let Some(Chain { command, ancestors }) = chain else {
+        // Without `/proc`, we can look only at ourselves.
+        return ignores_keys;
+    };
+    rules::is_in_background(Process { ignores_keys, ..command }, &ancestors, listed)
+}
+
+fn read_chain(origin: Origin) -> Option<Chain> {
+    let command = this_process()?;
+    let ancestors: Vec<Process> = ancestors().collect();
+
+    let origin_index = match origin {
+        Origin::Session { pid } => index_of_session(&ancestors, pid),
+        Origin::Variable(names) => match first_variable(names) {
+            Some(variable) => index_of_setter(&ancestors, |pid| was_started_with(pid, &variable)),
+            None => 0,
+        },
+    };
+    Some(Chain { command, ancestors: up_to_origin(ancestors, origin_index) })
+}
+
+/// The name and value of the first of these variables that is in our environment.
+fn first_variable(names: &[&str]) -> Option<(OsString, OsString)> {
+    for name in names {
+        if let Some(value) = std::env::var_os(name) {
+            return Some((name.into(), value));
+        }
+    }
+    None
+}
+
+fn was_started_with(pid: u32, variable: &(OsString, OsString)) -> bool {
+    environment(pid).is_some_and(|variables| variables.contains(variable))
+}
+
+/// The index of a session's process. If that is no ancestor of ours, our parent stands for it.
+fn index_of_session(ancestors: &[Process], pid: Option<u32>) -> usize {
+    ancestors.iter().position(|ancestor| Some(ancestor.pid) == pid).unwrap_or(0)
+}
+
+/// The index of the ancestor that has set a variable: the nearest that has not `inherited` it. If all
+/// have inherited it, the index is past the end.
+fn index_of_setter(ancestors: &[Process], inherited: impl Fn(u32) -> bool) -> usize {
+    ancestors.iter().position(|ancestor| !inherited(ancestor.pid)).unwrap_or(ancestors.len())
+}
+
+/// Drops the ancestors above the origin.
+///
+/// A subshell has the pid of a new process, but shows the variables that its shell was started with.
+/// So if the subshell of a `&` job is at `origin_index`, the real origin is the shell above it.
+fn up_to_origin(mut ancestors: Vec<Process>, mut origin_index: usize) -> Vec<Process> {
+    while ancestors.get(origin_index).is_some_and(|ancestor| ancestor.is_a_jobs_subshell()) {
+        origin_index += 1;
+    }
+    ancestors.truncate(origin_index + 1);
+    ancestors
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Ancestors with the pids 30, 20 and 10.
+    fn three_ancestors() -> Vec<Process> {
+        let this = Process {
+            pid: 40,
+            sid: 1,
+            group: 1,
+            is_in_foreground: false,
+            ignores_keys: false,
+            is_a_fork: false,
+        };
+        [30, 20, 10].map(|pid| Process { pid, ..this }).to_vec()
+    }
+
+    fn pids(processes: &[Process]) -> Vec<u32> {
+        processes.iter().map(|process| process.pid).collect()
+    }
+
+    #[test]
+    fn the_setter_is_the_nearest_ancestor_that_has_not_inherited_the_variable() {
+        assert_eq!(index_of_setter(&three_ancestors(), |pid| pid != 20), 1);
+        assert_eq!(index_of_setter(&three_ancestors(), |_| true), 3);
+    }
+
+    #[test]
+    fn our_parent_stands_for_a_session_that_is_no_ancestor() {
+        assert_eq!(index_of_session(&three_ancestors(), Some(10)), 2);
+        assert_eq!(index_of_session(&three_ancestors(), Some(99)), 0);
+        assert_eq!(index_of_session(&three_ancestors(), None), 0);
+    }
+
+    #[test]
+    fn the_chain_ends_with_the_origin() {
+        assert_eq!(pids(&up_to_origin(three_ancestors(), 0)), [30]);
+        assert_eq!(pids(&up_to_origin(three_ancestors(), 3)), [30, 20, 10]);
+    }
+
+    #[test]
+    fn the_chain_goes_on_from_a_jobs_subshell_to_its_shell() {
+        let mut ancestors = three_ancestors();
+        ancestors[0] = Process { is_a_fork: true, ignores_keys: true, ..ancestors[0] };
+        assert_eq!(pids(&up_to_origin(ancestors, 0)), [30, 20]);
+    }
+}

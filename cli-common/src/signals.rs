@@ -1,0 +1,172 @@
+//! The signals that ask a command to stop or to pause.
+
+use std::cell::RefCell;
+use std::convert::Infallible;
+use std::fs::File;
+use std::future::{pending, poll_fn};
+use std::io;
+use std::os::fd::AsFd;
+use std::rc::{Rc, Weak};
+use std::sync::LazyLock;
+use std::task::Poll;
+use std::time::Duration;
+
+use rustix::process::{Signal, getpid};
+use rustix::termios::tcgetpgrp;
+use tokio::signal::unix::{Signal as Listener, SignalKind};
+use unwedge_adapter::internal::{group_of, is_ignored, raise_uncaught, reap_orphans};
+use unwedge_tokio::Running;
+
+/// How soon orphans are reaped again, after a run's child that had yet to be reaped hid them.
+const REAP_RETRY: Duration = Duration::from_millis(5);
+
+/// Whether we were started with both SIGINT and SIGQUIT ignored, as a shell without job control
+/// starts a `&` job. Catching SIGINT destroys the evidence, so this is read before that.
+static STARTED_IGNORING_KEYS: LazyLock<bool> =
+    LazyLock::new(|| is_ignored(Signal::INT) && is_ignored(Signal::QUIT));
+
+pub(crate) fn started_ignoring_keys() -> bool {
+    *STARTED_IGNORING_KEYS
+}
+
+/// Receives SIGINT, SIGTERM and SIGHUP.
+#[derive(Debug)]
+pub struct StopSignals {
+    listeners: Vec<(Signal, Listener)>,
+}
+
+impl StopSignals {
+    /// Catches the stop signals from now on, except for those that are meant to stay ignored.
+    ///
+    /// Every command that runs for long calls this first, so it also sets up SIGCHLD and SIGXFSZ.
+    pub fn listen() -> io::Result<Self> {
+        LazyLock::force(&STARTED_IGNORING_KEYS);
+
+        // If we inherited an ignored SIGCHLD, the kernel would throw our children's statuses away.
+        let child_exits = catch(Signal::CHILD)?;
+        if adopts_orphans() {
+            tokio::spawn(keep_reaping_orphans(child_exits));
+        }
+
+        // Writing past `ulimit -f` should be an error, and not kill us.
+        survive(Signal::XFSZ)?;
+
+        let mut listeners = Vec::new();
+        for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
+            if !stays_ignored(signal) {
+                listeners.push((signal, catch(signal)?));
+            }
+        }
+        Ok(Self { listeners })
+    }
+
+    /// Waits for the next stop signal. Cancel-safe.
+    pub async fn recv(&mut self) -> Signal {
+        poll_fn(|cx| {
+            for (signal, listener) in &mut self.listeners {
+                if listener.poll_recv(cx).is_ready() {
+                    return Poll::Ready(*signal);
+                }
+            }
+            Poll::Pending
+        })
+        .await
+    }
+}
+
+/// Whether our caller has had us ignore `signal` in order to shield us from its terminal.
+fn stays_ignored(signal: Signal) -> bool {
+    match signal {
+        // As under `nohup`.
+        Signal::HUP => is_ignored(signal),
+        // As in a script's `&` job, which Ctrl-C is to spare. If no terminal can send us SIGINT, any
+        // that comes was sent to us on purpose.
+        Signal::INT => is_ignored(signal) && receives_terminal_keys(),
+        _ => false,
+    }
+}
+
+/// Whether orphans become our children, as when we are the first process of a container.
+fn adopts_orphans() -> bool {
+    #[cfg(target_os = "linux")]
+    if let Ok(Some(_)) = rustix::process::child_subreaper() {
+        return true;
+    }
+    getpid().is_init()
+}
+
+async fn keep_reaping_orphans(mut child_exits: Listener) {
+    loop {
+        while !reap_orphans() {
+            tokio::time::sleep(REAP_RETRY).await;
+        }
+        child_exits.recv().await;
+    }
+}
+
+/// Passes Ctrl-Z on to a run. The run is in another process group, so the terminal misses it.
+#[derive(Debug)]
+pub struct JobControl {
+    current_run: RefCell<Weak<Running>>,
+}
+
+impl JobControl {
+    /// Runs `work`, and handles Ctrl-Z meanwhile. It fails if SIGTSTP cannot be caught.
+    pub async fn during<T>(work: impl AsyncFnOnce(&Self) -> T) -> io::Result<T> {
+        let jobs = Self { current_run: RefCell::default() };
+        if is_ignored(Signal::TSTP) {
+            return Ok(work(&jobs).await);
+        }
+
+        let suspensions = catch(Signal::TSTP)?;
+        tokio::select! {
+            output = work(&jobs) => Ok(output),
+            never = jobs.suspend_on_each(suspensions) => match never {},
+        }
+    }
+
+    /// Has `running` pause and resume with this process, until the returned handle is dropped.
+    pub fn follow(&self, running: Running) -> Rc<Running> {
+        let running = Rc::new(running);
+        self.current_run.replace(Rc::downgrade(&running));
+        running
+    }
+
+    async fn suspend_on_each(&self, mut suspensions: Listener) -> Infallible {
+        while suspensions.recv().await.is_some() {
+            let current_run = self.current_run.borrow().upgrade();
+            if let Some(running) = &current_run {
+                running.pause().await;
+            }
+
+            // This stops our own process, and returns after `fg` or `bg`.
+            raise_uncaught(Signal::TSTP);
+
+            if let Some(running) = &current_run {
+                running.resume();
+            }
+        }
+        pending().await
+    }
+}
+
+/// Whether `stream` is a terminal that has our process group in its foreground.
+pub fn is_foreground(stream: impl AsFd) -> bool {
+    tcgetpgrp(stream).is_ok_and(|foreground| group_of(getpid()) == Some(foreground))
+}
+
+/// Whether keys such as Ctrl-C on our controlling terminal send signals to this process.
+pub fn receives_terminal_keys() -> bool {
+    File::open("/dev/tty").is_ok_and(is_foreground)
+}
+
+/// Makes `signal` harmless to this process from now on. Unlike ignoring it, that is not inherited.
+pub(crate) fn survive(signal: Signal) -> io::Result<()> {
+    // tokio keeps its handler installed after the listener is dropped.
+    let _listener = catch(signal)?;
+    Ok(())
+}
+
+fn catch(signal: Signal) -> io::Result<Listener> {
+    tokio::signal::unix::signal(SignalKind::from_raw(signal.as_raw()))
+}

@@ -1,0 +1,37 @@
+//! The JSON forms that several commands print.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use unwedge_tokio::{Edge, EdgeKind, OpenAsk, Peer};
+
+pub fn peer(peer: &Peer) -> Value {
+    json!({"id": peer.id(), "name": peer.name()})
+}
+
+pub fn peers(peers: &[Peer]) -> Value {
+    peers.iter().map(peer).collect()
+}
+
+/// Adds an edge's kind and times to `object`, which already names the edge's sessions.
+pub fn with_edge_details(mut object: Value, edge: &Edge) -> Value {
+    let kind = if edge.kind() == EdgeKind::Ask { "ask" } else { "wait" };
+    object["kind"] = json!(kind);
+    object["age_ms"] = json!(millis(edge.age()));
+    object["remaining_ms"] = json!(edge.remaining().map(millis));
+    object
+}
+
+pub fn open_ask(ask: &OpenAsk) -> Value {
+    json!({
+        "from": ask.from(),
+        "to": ask.to(),
+        "read": ask.is_read(),
+        "age_ms": millis(ask.age()),
+        "remaining_ms": millis(ask.remaining()),
+    })
+}
+
+pub fn millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}

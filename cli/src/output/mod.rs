@@ -1,0 +1,73 @@
+//! All that the commands write. This module has stdout, and `stderr` has the other stream.
+
+pub mod json;
+pub mod log;
+pub mod progress;
+pub mod stderr;
+pub mod terminal;
+
+use std::io::{self, Write};
+use std::os::fd::BorrowedFd;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+use serde_json::Value;
+
+use crate::exit::Failure;
+
+/// Writes to stdout. If its reader has gone, as `head` does, the error ends the command quietly and
+/// with the code 0.
+pub fn print(bytes: impl AsRef<[u8]>) -> Result<(), Failure> {
+    match write_stdout(bytes.as_ref()) {
+        Ok(()) => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Failure::quiet(0)),
+        Err(error) => Err(Failure::other(format_args!("cannot write to stdout: {error}"))),
+    }
+}
+
+/// Prints one JSON object, on one line.
+pub fn print_json(value: &Value) -> Result<(), Failure> {
+    print(format!("{value}\n"))
+}
+
+/// Writes to stdout where a failure to do so must not change how the command goes on or ends.
+pub fn print_best_effort(bytes: impl AsRef<[u8]>) {
+    if let Err(error) = write_stdout(bytes.as_ref()) {
+        tracing::debug!("cannot write to stdout: {error}");
+    }
+}
+
+/// Writes to stdout, and flushes it.
+pub fn write_stdout(bytes: &[u8]) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(bytes)?;
+    stdout.flush()
+}
+
+/// Writes all of `bytes`. Unlike std's streams, this takes no lock, and copes with a stream that our
+/// parent has left non-blocking.
+pub fn write_unbuffered(stream: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match rustix::io::write(stream, bytes) {
+            Ok(count) => bytes = &bytes[count..],
+            Err(Errno::AGAIN | Errno::INTR) => wait_until_writable(stream)?,
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
+}
+
+/// May return early, as the caller tries again anyway.
+fn wait_until_writable(stream: BorrowedFd<'_>) -> io::Result<()> {
+    match poll(&mut [PollFd::new(&stream, PollFlags::OUT)], None) {
+        Ok(_) | Err(Errno::AGAIN | Errno::INTR) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Runs blocking I/O on another thread, so that we still handle signals while a stream has stalled.
+pub async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+) -> Result<T, Failure> {
+    tokio::task::spawn_blocking(work).await.map_err(Failure::other)?
+}

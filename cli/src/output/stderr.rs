@@ -1,0 +1,287 @@
+//! Writes to stderr from a thread, so that a full pipe or a slow disk never stalls a command.
+//!
+//! All text for stderr goes through one queue, which keeps it in order. The thread starts with the
+//! first text, and takes one piece from the queue at a time. If it falls behind by
+//! [`MAX_UNWRITTEN`], further text is dropped, and a line says so. A broker can
+//! [redirect](start_writer) the queue to its log file.
+
+use std::collections::VecDeque;
+use std::fmt::Display;
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::Once;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::log::LogFile;
+use super::write_unbuffered;
+
+/// How many bytes may wait for the thread before further text is dropped.
+pub const MAX_UNWRITTEN: usize = 4 << 20;
+
+/// Long output is queued in pieces of this size, so that [`flush`] sees a slow reader's progress.
+/// Short lines are joined up to this size, to save system calls.
+const PIECE_BYTES: usize = 4096;
+
+/// How long the reader may take nothing before [`flush`] gives up.
+const STALL_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// While [`write`] waits for its text to be written, it checks this often that stderr has room.
+const ROOM_CHECK_INTERVAL: Duration = Duration::from_millis(50);
+/// It checks at most this many times, since a file always has room, even on a disk that hangs.
+const MAX_ROOM_CHECKS: usize = 100;
+
+pub(super) const WARNING_PREFIX: &str = "unwedge: warning: ";
+
+static QUEUE: Mutex<Queue> = Mutex::new(Queue::new());
+/// Notified when a piece is queued, and when one has been written.
+static QUEUE_CHANGED: Condvar = Condvar::new();
+
+/// The text that waits for the thread.
+///
+/// # Invariants
+///
+/// - `unwritten` is the size of all `pieces`, plus that of the piece that the thread is writing.
+struct Queue {
+    pieces: VecDeque<Vec<u8>>,
+    unwritten: usize,
+    /// How many texts have been dropped since the last one that was queued.
+    dropped: usize,
+    /// Whether the thread has ever finished a piece.
+    has_written: bool,
+}
+
+/// What has become of a text that was offered to the queue.
+#[derive(Debug, PartialEq, Eq)]
+enum Pushed {
+    /// It is the next to be written.
+    AtFront,
+    /// It waits behind other text.
+    Behind,
+    /// The queue is full. `count` texts in a row have been dropped, this one included.
+    Dropped { count: usize },
+}
+
+/// Makes the line that reports a number of dropped texts, which precedes the next that is queued.
+type DropReport = fn(usize) -> String;
+
+impl Queue {
+    const fn new() -> Self {
+        Self { pieces: VecDeque::new(), unwritten: 0, dropped: 0, has_written: false }
+    }
+
+    /// Queues `text` in one piece, unless the queue is full.
+    fn push(&mut self, text: &[u8], drop_report: DropReport) -> Pushed {
+        if self.unwritten >= MAX_UNWRITTEN {
+            self.dropped += 1;
+            return Pushed::Dropped { count: self.dropped };
+        }
+        let pushed = if self.unwritten == 0 { Pushed::AtFront } else { Pushed::Behind };
+
+        let mut piece = Vec::new();
+        if self.dropped > 0 {
+            piece = drop_report(self.dropped).into_bytes();
+            self.dropped = 0;
+        }
+        piece.extend_from_slice(text);
+
+        self.unwritten += piece.len();
+        match self.pieces.back_mut() {
+            Some(last) if last.len() + piece.len() <= PIECE_BYTES => last.extend(piece),
+            _ => self.pieces.push_back(piece),
+        }
+        pushed
+    }
+
+    /// Queues `bytes`, even if the queue is full.
+    fn force_push(&mut self, bytes: &[u8]) {
+        self.unwritten += bytes.len();
+        self.pieces.extend(bytes.chunks(PIECE_BYTES).map(Vec::from));
+    }
+
+    /// Notes that the thread is done with a piece that it has taken from `pieces`.
+    fn finish_piece(&mut self, piece: &[u8]) {
+        debug_assert!(piece.len() <= self.unwritten);
+        self.unwritten -= piece.len();
+        self.has_written = true;
+    }
+}
+
+/// Where the thread writes.
+pub enum Destination {
+    Stderr,
+    File(LogFile),
+    StderrAndFile(LogFile),
+    Nowhere,
+}
+
+impl Destination {
+    fn write(&mut self, piece: &[u8]) {
+        if let Self::File(file) | Self::StderrAndFile(file) = self {
+            ignore_failure(file.append(piece));
+        }
+        if let Self::Stderr | Self::StderrAndFile(_) = self {
+            ignore_failure(write_unbuffered(io::stderr().as_fd(), piece));
+        }
+    }
+}
+
+/// Errors are reported through this module, so there is nowhere left to report its own.
+fn ignore_failure<T>(_result: io::Result<T>) {}
+
+/// Starts the thread, unless it is running already.
+pub fn start_writer(destination: Destination) {
+    static STARTED: Once = Once::new();
+    STARTED.call_once(|| {
+        let thread = std::thread::Builder::new().name("unwedge-log".into());
+        ignore_failure(thread.spawn(move || write_forever(destination)));
+    });
+}
+
+fn write_forever(mut destination: Destination) {
+    loop {
+        let piece = take_piece();
+        destination.write(&piece);
+        QUEUE.lock().finish_piece(&piece);
+        QUEUE_CHANGED.notify_all();
+    }
+}
+
+/// Blocks until there is a piece to write.
+fn take_piece() -> Vec<u8> {
+    let mut queue = QUEUE.lock();
+    loop {
+        match queue.pieces.pop_front() {
+            Some(piece) => return piece,
+            None => QUEUE_CHANGED.wait(&mut queue),
+        }
+    }
+}
+
+fn push(text: &[u8], drop_report: DropReport) -> Pushed {
+    let pushed = QUEUE.lock().push(text, drop_report);
+    if !matches!(pushed, Pushed::Dropped { .. }) {
+        QUEUE_CHANGED.notify_all();
+    }
+    pushed
+}
+
+/// Prints a line that is neither an error nor a warning.
+pub fn inform(text: impl Display) {
+    write(format!("unwedge: {text}\n"));
+}
+
+/// Writes our own text. While stderr keeps up, this waits until the text is written, so that it
+/// appears before whatever we then print on stdout.
+pub fn write(text: impl AsRef<[u8]>) {
+    start_writer(Destination::Stderr);
+
+    let drop_report =
+        |count| format!("{WARNING_PREFIX}stderr was not read; {count} warnings are lost\n");
+    if push(text.as_ref(), drop_report) != Pushed::AtFront {
+        return;
+    }
+
+    for _ in 0..MAX_ROOM_CHECKS {
+        if wait_until_written(ROOM_CHECK_INTERVAL) || !stderr_has_room() {
+            return;
+        }
+    }
+}
+
+/// Returns whether all that is queued was written within `timeout`.
+fn wait_until_written(timeout: Duration) -> bool {
+    let mut queue = QUEUE.lock();
+    let waited = QUEUE_CHANGED.wait_while_for(&mut queue, |queue| queue.unwritten > 0, timeout);
+    !waited.timed_out()
+}
+
+fn stderr_has_room() -> bool {
+    let no_wait = Timespec::default();
+    let ready_count = poll(&mut [PollFd::new(&io::stderr(), PollFlags::OUT)], Some(&no_wait));
+    ready_count != Ok(0)
+}
+
+/// Queues a line of the broker's log, and never waits. It does not start the thread, so that early
+/// lines are held until the broker knows where its log goes.
+pub(super) fn queue_log_line(line: &[u8]) {
+    push(line, |count| format!("the log fell behind; {count} lines are lost\n"));
+}
+
+/// Queues a child's stderr, and never waits. Nothing is dropped, as a run's output is capped already.
+pub fn relay(bytes: &[u8]) {
+    start_writer(Destination::Stderr);
+    QUEUE.lock().force_push(bytes);
+    QUEUE_CHANGED.notify_all();
+}
+
+/// Queues the stderr of a server, which may print without end. It never waits, and drops what finds
+/// no room.
+pub fn relay_or_drop(bytes: &[u8]) {
+    start_writer(Destination::Stderr);
+    for piece in bytes.chunks(PIECE_BYTES) {
+        // The server may print nothing more. So a loss is reported when it begins, and not ahead of
+        // the next text.
+        let no_later_report = |_| String::new();
+        if push(piece, no_later_report) == (Pushed::Dropped { count: 1 }) {
+            let report =
+                format!("\n{WARNING_PREFIX}stderr has fallen behind; some of it is lost\n");
+            relay(report.as_bytes());
+        }
+    }
+}
+
+/// Waits until all that is queued is written, or the reader has stalled.
+pub fn flush() {
+    flush_allowing_pauses(Duration::ZERO);
+}
+
+/// Like [`flush`], but a reader that has ever taken anything may pause until `allowance` is over.
+pub fn flush_allowing_pauses(allowance: Duration) {
+    let began = Instant::now();
+    let mut queue = QUEUE.lock();
+    while queue.unwritten > 0 {
+        // A broker that failed early has queued its log, but has not started the thread.
+        start_writer(Destination::Stderr);
+
+        let has_stalled = QUEUE_CHANGED.wait_for(&mut queue, STALL_TIMEOUT).timed_out();
+        let may_pause = queue.has_written && began.elapsed() < allowance;
+        if has_stalled && !may_pause {
+            return;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn report(count: usize) -> String {
+        format!("[{count} lost]")
+    }
+
+    #[test]
+    fn short_lines_share_a_piece() {
+        let mut queue = Queue::new();
+        assert_eq!(queue.push(b"one\n", report), Pushed::AtFront);
+        assert_eq!(queue.push(b"two\n", report), Pushed::Behind);
+        assert_eq!(queue.pieces, [b"one\ntwo\n"]);
+        assert_eq!(queue.unwritten, 8);
+    }
+
+    #[test]
+    fn what_a_full_queue_drops_is_reported_once_there_is_room() {
+        let mut queue = Queue::new();
+        queue.force_push(&vec![b'.'; MAX_UNWRITTEN]);
+        assert_eq!(queue.push(b"one", report), Pushed::Dropped { count: 1 });
+        assert_eq!(queue.push(b"two", report), Pushed::Dropped { count: 2 });
+
+        while let Some(piece) = queue.pieces.pop_front() {
+            queue.finish_piece(&piece);
+        }
+        assert_eq!(queue.push(b"three", report), Pushed::AtFront);
+        assert_eq!(queue.pieces, [b"[2 lost]three"]);
+    }
+}

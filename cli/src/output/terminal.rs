@@ -1,0 +1,60 @@
+//! Text for a terminal: escape sequences, styles and tables.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal};
+use std::sync::LazyLock;
+
+use anstyle::Style;
+use unicode_width::UnicodeWidthStr;
+
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
+
+pub const WRAPPING_OFF: &str = "\x1b[?7l";
+pub const WRAPPING_ON: &str = "\x1b[?7h";
+
+/// A wider cell does not widen its column, and pushes only the rest of its own row aside.
+const MAX_COLUMN_WIDTH: usize = 48;
+const COLUMN_GAP: usize = 2;
+
+/// Whether `stream` is a terminal that understands escape sequences.
+pub fn supports_escapes(stream: impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+/// Whether `stream` understands escape sequences, and `NO_COLOR` does not turn styles off.
+pub fn supports_styles(stream: impl IsTerminal) -> bool {
+    supports_escapes(stream) && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+/// `text` in this style, if stdout supports styles.
+pub fn styled(style: Style, text: impl Display) -> String {
+    static ENABLED: LazyLock<bool> = LazyLock::new(|| supports_styles(io::stdout()));
+    if *ENABLED { format!("{style}{text}{style:#}") } else { text.to_string() }
+}
+
+/// A line for each row, with the cells in aligned columns.
+pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
+    let mut widths = [0; N];
+    for row in rows {
+        for (cell, width) in row.iter().zip(&mut widths) {
+            if cell.width() <= MAX_COLUMN_WIDTH {
+                *width = cell.width().max(*width);
+            }
+        }
+    }
+
+    let mut table = String::new();
+    for row in rows {
+        let mut line = String::new();
+        for (cell, width) in row.iter().zip(widths) {
+            // `format!` would pad by characters, of which some take two columns and some none.
+            let padding = width.saturating_sub(cell.width()) + COLUMN_GAP;
+            line += cell;
+            line += &" ".repeat(padding);
+        }
+        table += line.trim_end();
+        table.push('\n');
+    }
+    table
+}
