@@ -61,8 +61,10 @@ pub enum LockError {
     SlotLost(AskError),
 }
 
-/// Runs `program` with our own streams and environment and with no timeout, and then frees the slot
-/// that `client` holds.
+/// Runs `program` with our own streams and environment, and with no timeout.
+///
+/// `slot` is the one that `client` has acquired. It is freed on return, unless
+/// [`Ended::slot_stays_held`] says otherwise.
 pub async fn run_holding(
     mut slot: HeldSlot,
     client: &mut OneShot,

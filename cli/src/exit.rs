@@ -114,9 +114,9 @@ impl Failure {
         self.with_field("note", note)
     }
 
-    /// Replaces the general codes with [`RUN_FAILED`]. That is for `lock`, which passes on its
-    /// program's code, and so keeps only the few low codes that it documents.
-    pub fn distinct_from_a_programs(mut self) -> Self {
+    /// Replaces the codes 1 and 4 with [`RUN_FAILED`]. `lock` passes on its program's exit code, so
+    /// for its own failures it uses no low codes but those for a deadlock and for a loss.
+    pub fn with_lock_codes(mut self) -> Self {
         if self.code == ERROR || self.code == NO_SESSION {
             self.code = RUN_FAILED;
         }

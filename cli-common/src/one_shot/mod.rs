@@ -102,7 +102,7 @@ impl OneShot {
     }
 
     /// Labels the client `pid N`, if it has no label and no parent whose name others could see.
-    pub fn or_labelled_by_pid(mut self) -> Self {
+    pub fn with_pid_as_default_label(mut self) -> Self {
         let has_parent =
             matches!(self.parent, ParentChoice::Named(_)) || !self.inherited().starters.is_empty();
         if self.label.is_none() && !has_parent {

@@ -54,7 +54,7 @@ pub struct LockArgs {
 }
 
 pub async fn run(args: LockArgs, settings: &Settings) -> Result<(), Failure> {
-    let code = join_and_run(&args, settings).await.map_err(Failure::distinct_from_a_programs)?;
+    let code = join_and_run(&args, settings).await.map_err(Failure::with_lock_codes)?;
 
     // After Ctrl-C, a shell stops its script only if the command has died of SIGINT itself.
     if code == exit::of_signal(Signal::INT) && receives_terminal_keys() {
@@ -68,7 +68,7 @@ pub async fn run(args: LockArgs, settings: &Settings) -> Result<(), Failure> {
 async fn join_and_run(args: &LockArgs, settings: &Settings) -> Result<u8, Failure> {
     let settings = connect::pinned(settings)?;
     let mut client = OneShot::new(settings.clone(), args.label.clone(), args.parent.choice())
-        .or_labelled_by_pid();
+        .with_pid_as_default_label();
 
     let result = acquire_and_run(args, &mut client, &settings).await;
     client.close().await;

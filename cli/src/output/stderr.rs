@@ -28,7 +28,7 @@ const PIECE_BYTES: usize = 4096;
 /// How long the reader may take nothing before [`flush`] gives up.
 const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// While [`write`] waits for its text to be written, it checks this often that stderr has room.
+/// While [`write()`] waits for its text to be written, it checks this often that stderr has room.
 const ROOM_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 /// It checks at most this many times, since a file always has room, even on a disk that hangs.
 const MAX_ROOM_CHECKS: usize = 100;
@@ -128,7 +128,7 @@ impl Destination {
     }
 }
 
-/// Errors are reported through this module, so there is nowhere left to report its own.
+/// Drops an error from writing to stderr or the log, as there is nowhere left to report it.
 fn ignore_failure<T>(_result: io::Result<T>) {}
 
 /// Starts the thread, unless it is running already.
