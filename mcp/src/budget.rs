@@ -1,80 +1,108 @@
-//! Measures and cuts text for a result of limited size.
+//! Measures and truncates text for a result of limited size.
 //!
-//! Text is weighed as JSON, since that is how some clients show it to their model.
+//! Some clients show a result to their model as JSON. So a text is measured by its *weight*: its
+//! length in bytes once it is escaped as a JSON string. *Room* is a weight that a text may have.
 
 use unwedge_tokio::parse_size;
 
-/// The most that one result may hold.
+/// The most bytes that one result may hold: the value of `--result-budget`.
 #[derive(Clone, Copy, Debug)]
 pub struct Budget(usize);
 
 impl Budget {
-    const LEAST: u64 = 1000;
-    /// For the count of unread messages, and what a client puts around the blocks.
+    const MIN: u64 = 1000;
+    /// The part of a budget that is left for the count of unread messages, and for whatever a client
+    /// puts around the blocks.
     const RESERVED: usize = 250;
 
+    /// Parses a size such as `10kB`, which must be at least 1000 bytes. The error is for the user.
     pub fn parse(text: &str) -> Result<Self, String> {
-        match parse_size(text).map_err(|error| error.to_string())? {
-            ..Self::LEAST => Err(format!("it must be at least {} bytes; try 10kB", Self::LEAST)),
-            size => Ok(Self(size.try_into().unwrap_or(usize::MAX))),
+        let size = parse_size(text).map_err(|error| error.to_string())?;
+        if size < Self::MIN {
+            return Err(format!("it must be at least {} bytes; try 10kB", Self::MIN));
         }
+        Ok(Self(size.try_into().unwrap_or(usize::MAX)))
     }
 
-    /// The weight that a result's own text may have.
+    /// The weight that the text of a result may have.
     pub fn room(self) -> usize {
         self.0 - Self::RESERVED
     }
 }
 
-fn char_weight(c: char) -> usize {
-    match c {
-        '"' | '\\' | '\n' | '\r' | '\t' => 2,
-        ..' ' => 6,
-        _ => c.len_utf8(),
-    }
-}
-
+/// The length of `text` in bytes once it is escaped as a JSON string, without the quotes.
 pub fn weight(text: &str) -> usize {
     text.chars().map(char_weight).sum()
 }
 
-/// How many bytes of these characters fit.
-fn fitting(chars: impl Iterator<Item = char>, room: usize) -> usize {
-    let fit = |left: &mut usize, c: char| {
-        *left = left.checked_sub(char_weight(c))?;
-        Some(c.len_utf8())
-    };
-    chars.scan(room, fit).sum()
-}
-
-/// The longest start that fits, less a broken line or word if that is a small loss.
-pub fn head(text: &str, room: usize) -> &str {
-    let most = &text[..fitting(text.chars(), room)];
-    let whole = |mark| most.rfind(mark).filter(|&at| at >= most.len() / 4 * 3);
-    match whole('\n').or_else(|| whole(' ')) {
-        Some(at) if most.len() < text.len() => &most[..=at],
-        _ => most,
+fn char_weight(character: char) -> usize {
+    match character {
+        '"' | '\\' | '\n' | '\r' | '\t' => r"\n".len(),
+        '\0'..='\x1f' => r"\u001f".len(),
+        _ => character.len_utf8(),
     }
 }
 
-/// The longest end that fits, less a broken line if that is a small loss.
+/// Takes characters for as long as their weight fits in `room`, and returns their length in UTF-8.
+fn length_that_fits(characters: impl Iterator<Item = char>, room: usize) -> usize {
+    let mut total_weight = 0;
+    let mut length = 0;
+    for character in characters {
+        total_weight += char_weight(character);
+        if total_weight > room {
+            break;
+        }
+        length += character.len_utf8();
+    }
+    length
+}
+
+/// The longest start of `text` that fits in `room`. If the text has to be cut, the cut is moved back
+/// to the end of a line, or else of a word, provided that this loses at most a quarter.
+pub fn head(text: &str, room: usize) -> &str {
+    let longest = &text[..length_that_fits(text.chars(), room)];
+    if longest.len() == text.len() {
+        return text;
+    }
+
+    let last_quarter = longest.len() / 4 * 3;
+    for separator in ['\n', ' '] {
+        if let Some(offset) = longest.rfind(separator)
+            && offset >= last_quarter
+        {
+            return &longest[..=offset];
+        }
+    }
+    longest
+}
+
+/// The longest end of `text` that fits in `room`. The cut is moved forward to the start of a line,
+/// provided that this loses at most a quarter.
 fn tail(text: &str, room: usize) -> &str {
-    let most = &text[text.len() - fitting(text.chars().rev(), room)..];
-    most.find('\n').filter(|&at| at <= most.len() / 4).map_or(most, |at| &most[at + 1..])
+    let longest = &text[text.len() - length_that_fits(text.chars().rev(), room)..];
+    match longest.find('\n') {
+        Some(line_feed) if line_feed <= longest.len() / 4 => &longest[line_feed + 1..],
+        _ => longest,
+    }
 }
 
-/// Both ends of a text that is too heavy, with a line for the `notice` between them.
-pub fn keep_ends(text: &str, room: usize, notice: &str) -> String {
-    let half = room.saturating_sub(weight(notice) + weight("\n\n")) / 2;
-    let head = head(text, half);
-    let tail = tail(&text[head.len()..], half);
-    format!("{}\n{notice}\n{tail}", head.strip_suffix('\n').unwrap_or(head))
+/// Shortens a text that does not fit in `room` to its two ends, with `truncation_line` between them.
+pub fn keep_ends(text: &str, room: usize, truncation_line: &str) -> String {
+    let room_for_each = room.saturating_sub(weight(truncation_line) + weight("\n\n")) / 2;
+    let head = head(text, room_for_each);
+    let tail = tail(&text[head.len()..], room_for_each);
+
+    let head = head.strip_suffix('\n').unwrap_or(head);
+    format!("{head}\n{truncation_line}\n{tail}")
 }
 
-/// The room for each of two texts. What one does not need of its half goes to the other.
-pub fn share(room: usize, [first, second]: [usize; 2]) -> [usize; 2] {
-    let first = first.min((room / 2).max(room.saturating_sub(second)));
-    [first, room - first]
+/// Divides `room` between two texts with the given weights. Each gets half, plus whatever the other
+/// does not need of its own half.
+pub fn share(room: usize, [first_weight, second_weight]: [usize; 2]) -> [usize; 2] {
+    let left_by_second = room.saturating_sub(second_weight);
+    let available_to_first = left_by_second.max(room / 2);
+    let first_room = first_weight.min(available_to_first);
+    [first_room, room - first_room]
 }
 
 #[cfg(test)]
@@ -92,7 +120,8 @@ pub mod tests {
     fn what_is_kept_fits_as_json_and_comes_from_both_ends() {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..5000 {
-            let (text, room) = (random_text(&mut rng, 600), rng.usize(60..400));
+            let text = random_text(&mut rng, 600);
+            let room = rng.usize(60..400);
             assert_eq!(weight(&text) + 2, serde_json::to_string(&text).unwrap().len());
             if weight(&text) <= room {
                 assert_eq!(head(&text, room), text);

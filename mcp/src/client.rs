@@ -1,11 +1,14 @@
-//! The MCP clients that we know, and what each allows. `docs/mcp.md` says how that was found.
+//! The MCP clients that we know, with the limits and quirks of each.
+//!
+//! `docs/mcp.md` says how these were measured.
 
 use core::time::Duration;
 
-/// The most that the TypeScript SDK buffers. Past that it closes the connection for good.
+/// The most bytes of one line that the TypeScript SDK buffers. A longer line makes it close the
+/// connection for good.
 pub const TYPESCRIPT_BUFFER: usize = 10 << 20;
 
-/// A client's program, going by the name that it gives.
+/// Which program the MCP client is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ClientKind {
     Claude,
@@ -16,7 +19,7 @@ pub enum ClientKind {
 }
 
 impl ClientKind {
-    /// By `clientInfo.name`.
+    /// Identifies a client by the `clientInfo.name` that it sends.
     pub fn named(name: &str) -> Self {
         match name {
             "claude-code" => Self::Claude,
@@ -27,24 +30,26 @@ impl ClientKind {
         }
     }
 
-    /// How long a call may take. If the client [gives up](Self::gives_up), that comes shortly after.
+    /// Our default timeout for this client's requests. For a client that [has a timeout of its
+    /// own](Self::gives_up), ours is slightly shorter, so that the model learns why a request failed.
     pub fn timeout(self) -> Duration {
-        Duration::from_secs(match self {
+        let seconds = match self {
             Self::Opencode => 55,
             Self::Codex => 290,
             Self::Gemini => 590,
-            // It moves a slow call to the background.
+            // Claude Code does not abandon a slow tool call, but moves it to the background.
             Self::Claude => 600,
             Self::Other => 120,
-        })
+        };
+        Duration::from_secs(seconds)
     }
 
-    /// Whether it is known to abandon a call that takes too long.
+    /// Whether the client is known to abandon a request after a timeout of its own.
     pub fn gives_up(self) -> bool {
         matches!(self, Self::Codex | Self::Gemini | Self::Opencode)
     }
 
-    /// The size of line at which it closes the connection, if it is known to have one.
+    /// The length of a line that makes the client close the connection, if it is known to have one.
     pub fn buffer(self) -> Option<usize> {
         match self {
             Self::Claude => Some(16 << 20),
@@ -53,13 +58,13 @@ impl ClientKind {
         }
     }
 
-    /// Whether its model sees `structuredContent` in place of the text blocks. These clients do not
-    /// check it against the tool's `outputSchema`.
+    /// Whether the client shows its model `structuredContent` in place of the text blocks. These
+    /// clients do not check it against the tool's `outputSchema`.
     pub fn shows_structured_content(self) -> bool {
         matches!(self, Self::Claude | Self::Codex)
     }
 
-    /// Whether it cancels each call once it has taken the result.
+    /// Whether the client sends a cancel for each tool call even after it has read the result.
     pub fn cancels_what_it_has_read(self) -> bool {
         self == Self::Opencode
     }

@@ -1,4 +1,4 @@
-//! Looks at JSON text that is too large to parse into a tree.
+//! Inspects JSON text without parsing it into a tree of values, which can take forty times the memory.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,31 +10,40 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 pub use unwedge_protocol::frame::encode;
 
+/// The most values in JSON that we parse into a tree.
+const MAX_TREE_VALUES: usize = 100_000;
+
 pub type Object = serde_json::Map<String, Value>;
 
-/// A string's own text, or any other value's JSON.
+/// The content of a string, or the JSON of any other value.
 pub fn as_text(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+    match value {
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
 }
 
-/// The parts of JSON text, up to its first error.
+/// The tokens of JSON text, up to its first syntax error.
 fn events(json: &str) -> impl Iterator<Item = JsonEvent<'_>> {
     SliceJsonParser::new(json.as_bytes()).map_while(Result::ok)
 }
 
-/// Refuses JSON whose tree of values would be many times its size.
+/// Checks that `json` has few enough values to be parsed into a tree. The error is for the user.
 pub fn check_fits_a_tree(json: &str) -> Result<(), String> {
-    const MAX_VALUES: usize = 100_000;
-    let is_value = |event: &JsonEvent<'_>| {
-        !matches!(event, JsonEvent::ObjectKey(_) | JsonEvent::EndArray | JsonEvent::EndObject)
-    };
-    match events(json).filter(is_value).nth(MAX_VALUES) {
-        None => Ok(()),
-        Some(_) => Err(format!("it holds more than {MAX_VALUES} values")),
+    let mut values = 0;
+    for event in events(json) {
+        match event {
+            JsonEvent::ObjectKey(_) | JsonEvent::EndArray | JsonEvent::EndObject => {}
+            _ => values += 1,
+        }
+        if values > MAX_TREE_VALUES {
+            return Err(format!("it holds more than {MAX_TREE_VALUES} values"));
+        }
     }
+    Ok(())
 }
 
-/// How deeply JSON text is nested.
+/// How deeply the arrays and objects of `json` are nested.
 pub fn depth(json: &str) -> usize {
     let mut level = 0;
     let mut deepest = 0;
@@ -49,14 +58,20 @@ pub fn depth(json: &str) -> usize {
     deepest
 }
 
-/// The members of a JSON object that are `wanted`. Of two with one name, the last counts.
-pub fn members(object: &str, wanted: impl Fn(&str) -> bool) -> BTreeMap<String, &RawValue> {
-    serde_json::Deserializer::from_str(object).deserialize_map(Members(wanted)).unwrap_or_default()
+/// The members of a JSON object whose names are wanted, each still as text.
+///
+/// Of two members with the same name, the last counts. Text that is no valid object has no members.
+pub fn members(object: &str, is_wanted: impl Fn(&str) -> bool) -> BTreeMap<String, &RawValue> {
+    let mut parser = serde_json::Deserializer::from_str(object);
+    parser.deserialize_map(MemberFilter { is_wanted }).unwrap_or_default()
 }
 
-struct Members<F>(F);
+/// The serde visitor behind [`members`]. It stores nothing for a member that is not wanted.
+struct MemberFilter<F> {
+    is_wanted: F,
+}
 
-impl<'a, F: Fn(&str) -> bool> Visitor<'a> for Members<F> {
+impl<'a, F: Fn(&str) -> bool> Visitor<'a> for MemberFilter<F> {
     type Value = BTreeMap<String, &'a RawValue>;
 
     fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -66,7 +81,7 @@ impl<'a, F: Fn(&str) -> bool> Visitor<'a> for Members<F> {
     fn visit_map<A: MapAccess<'a>>(self, mut object: A) -> Result<Self::Value, A::Error> {
         let mut members = BTreeMap::new();
         while let Some((name, value)) = object.next_entry::<String, &RawValue>()? {
-            if self.0(&name) {
+            if (self.is_wanted)(&name) {
                 members.insert(name, value);
             }
         }

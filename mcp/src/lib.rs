@@ -2,8 +2,17 @@
 //!
 //! Use the `unwedge` command instead. Anything here may change in any release.
 //!
-//! The guard's decisions, and the reading of JSON-RPC that it shares with the server, are pure and need
-//! no std. All that does I/O is behind the feature `stdio`.
+//! | Module | Job |
+//! | --- | --- |
+//! | `server`, `tools` | `unwedge mcp`, and the tool files that it serves |
+//! | [`guard`], `relay` | The decisions of `unwedge guard`, and its I/O |
+//! | [`rpc`] | Reading and editing lines of JSON-RPC, for both the server and the guard |
+//! | [`client`] | The known MCP clients, and their limits |
+//! | [`secrets`] | Masking secrets in text that a model will see |
+//! | `budget`, `spills` | Truncating a long result, and saving all of it in a file |
+//!
+//! `guard`, `rpc`, `client` and `secrets` do no I/O, and build without std. All other modules are
+//! behind the feature `stdio`.
 
 #![warn(clippy::let_underscore_must_use, clippy::unused_result_ok, clippy::unwrap_used)]
 #![cfg_attr(not(any(feature = "stdio", test)), no_std)]
@@ -33,17 +42,3 @@ pub mod setup;
 mod spills;
 #[cfg(feature = "stdio")]
 pub mod tools;
-
-/// What std would give to the pure modules, and the names for time and for JSON as text.
-mod prelude {
-    pub(crate) use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
-    pub(crate) use alloc::string::{String, ToString};
-    pub(crate) use alloc::{borrow::Cow, format, vec::Vec};
-    pub(crate) use core::{mem, time::Duration};
-
-    pub(crate) use unwedge_core::Instant;
-    pub(crate) use unwedge_protocol::frame::{Object, Raw, Text, encode};
-
-    /// Both peers are the user's own programs, so a fixed hash is safe, and it keeps the guard pure.
-    pub(crate) type Map<K, V> = hashbrown::HashMap<K, V, foldhash::fast::FixedState>;
-}

@@ -2,17 +2,17 @@
 
 call_repeated() {
   caught_by 'a call was repeated\|notes are out of order\|the client lacks' schedules guard::long_schedules
-  edit mcp/src/guard/server_queue.rs '*start >= read' '*start + 200 >= read'
+  edit mcp/src/guard/server_queue.rs 'line.offset >= total_read' 'line.offset + 200 >= total_read'
 }
 
 late_answer_mixed_up() {
   caught_by 'share an id' schedules guard::long_schedules
-  edit mcp/src/guard/open.rs 'self.ids.contains_key(&own)' 'self.has(&own)'
+  edit mcp/src/guard/request_table.rs 'is_aliased = self.receiver_ids.contains_key(&id)' 'is_aliased = self.is_open(&id)'
 }
 
 slow_server_replaced() {
   caught_by 'the wrong actions' schedules guard::long_schedules
-  edit mcp/src/guard/liveness.rs 'const BUSY: u32 = 20' 'const BUSY: u32 = 2'
+  edit mcp/src/guard/liveness.rs 'const BUSY_DIVISOR: u32 = 20' 'const BUSY_DIVISOR: u32 = 2'
 }
 
 pinged_server_kept() {
@@ -22,10 +22,10 @@ pinged_server_kept() {
 
 log_of_input_spares() {
   caught_by 'the wrong actions' schedules guard::long_schedules
-  edit mcp/src/guard/liveness.rs 'now.real >= input + echo' 'now.real + echo >= input'
+  edit mcp/src/guard/liveness.rs 'clock.real < input + echo_delay' 'clock.real + echo_delay < input'
 }
 
 secret_quoted() {
   caught_by 'a secret was quoted' schedules guard::long_schedules
-  edit mcp/src/secrets.rs 'rest.strip_prefix("://").or' 'rest.strip_prefix("s://").or'
+  edit mcp/src/secrets/patterns.rs '= ["://",' '= ["s://",'
 }

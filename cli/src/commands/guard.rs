@@ -1,11 +1,10 @@
-//! `unwedge guard`: its flags, and the server's command.
+//! `unwedge guard`: turns its flags into the relay's options, and the outcome into an exit code.
 
 use std::ffi::OsString;
 use std::time::Duration;
 
 use unwedge_mcp::budget::Budget;
-use unwedge_mcp::guard::Config;
-use unwedge_mcp::relay::{self, GuardError, Guarded, LastServer, StartError};
+use unwedge_mcp::relay::{self, GuardError, LastServer, Options, StartError};
 use unwedge_mcp::secrets::Secrets;
 use unwedge_tokio::{Command, Keep, parse_duration};
 
@@ -23,8 +22,8 @@ Examples:
   unwedge guard -- npx -y @modelcontextprotocol/server-filesystem ~/notes
   unwedge guard --timeout 10m --max-memory 2GiB --result-budget 20kB -- uvx mcp-server-git";
 
-/// Only Linux can find them.
-const DETACHED: &str = if cfg!(target_os = "linux") { "kill" } else { "auto" };
+/// The default of `--detached`. Only on Linux can the guard find a server's daemons to kill them.
+const DEFAULT_DETACHED: &str = if cfg!(target_os = "linux") { "kill" } else { "auto" };
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = AFTER_HELP, args_override_self = true)]
@@ -49,7 +48,7 @@ pub struct GuardArgs {
     #[arg(long, value_name = "SIZE", value_parser = flags::memory, allow_hyphen_values = true)]
     max_answer: Option<u64>,
     /// Time from closing the server's stdin to SIGTERM, and from that to SIGKILL
-    // Codex kills us 2 s after its SIGTERM, and by then the server is to be gone.
+    // Codex kills the guard 2 s after its SIGTERM. The default lets the server be gone before that.
     #[arg(long, value_name = "TIME", default_value = "1.5s", allow_hyphen_values = true)]
     #[arg(value_parser = parse_duration)]
     grace: Duration,
@@ -57,7 +56,7 @@ pub struct GuardArgs {
     #[arg(long, value_name = "SIZE", value_parser = flags::memory, allow_hyphen_values = true)]
     max_memory: Option<u64>,
     /// What becomes of the server's daemons, such as a browser, when it ends
-    #[arg(long, value_name = "FATE", default_value = DETACHED, ignore_case = true)]
+    #[arg(long, value_name = "FATE", default_value = DEFAULT_DETACHED, ignore_case = true)]
     detached: DaemonFate,
     /// The server and its arguments
     #[arg(value_name = "SERVER", required = true, trailing_var_arg = true)]
@@ -66,48 +65,56 @@ pub struct GuardArgs {
 
 pub async fn run(args: GuardArgs) -> Result<(), Failure> {
     let mut signals = StopSignals::listen().map_err(Failure::other)?;
-    let config = Config {
+    let options = Options {
+        command: &|| args.server_command(),
         timeout: args.timeout,
         max_time: args.max_time,
         startup_timeout: args.startup_timeout,
         grace: args.grace,
-        max_answer: args.max_answer.map(|size| size.try_into().unwrap_or(usize::MAX)),
-        has_budget: args.result_budget.is_some(),
-        client_is_javascript: relay::client_is_javascript(),
-        max_line: Config::MAX_LINE,
-        max_open: Config::MAX_OPEN,
-    };
-    let guarded = Guarded {
-        command: &|| args.command(),
-        config,
-        budget: args.result_budget,
+        max_answer: args.max_answer,
+        result_budget: args.result_budget,
         secrets: Secrets::of_this_process(&args.words),
-        log: log::relay_or_drop,
+        write_stderr: log::relay_or_drop,
     };
-    let mut signal_code = None;
-    let stop = async { signal_code = Some(signals.next().await) };
-    let servers_code = match relay::serve(guarded, stop).await {
-        Ok(LastServer::EndedEarly(report)) => exit::of_run(&report, exit::ERROR),
-        Ok(LastServer::EndedAfterTheClient(report)) => exit::of_run(&report, 0),
-        Ok(LastServer::NotStarted(error)) => not_started(&error),
-        Err(GuardError::FirstStart(error)) => return Err(Failure::new(not_started(&error), error)),
-        Err(error @ GuardError::Stdio(_)) => return Err(Failure::other(error)),
-    };
-    match signal_code.unwrap_or(servers_code) {
+
+    // If a signal stops the guard, that decides the exit code, however the server then ends.
+    let mut signal_exit_code = None;
+    let stop = async { signal_exit_code = Some(signals.next().await) };
+    let last_server = relay::serve(options, stop).await.map_err(to_failure)?;
+
+    match signal_exit_code.unwrap_or(exit_code(&last_server)) {
         0 => Ok(()),
         code => Err(Failure::quiet(code)),
     }
 }
 
-fn not_started(error: &StartError) -> u8 {
+/// A server that exited by itself passes on its own exit code. If the guard had to stop the server,
+/// that is an error only while the client was still connected.
+fn exit_code(last_server: &LastServer) -> u8 {
+    match last_server {
+        LastServer::EndedWhileServing(report) => exit::of_run(report, exit::ERROR),
+        LastServer::EndedDuringShutdown(report) => exit::of_run(report, 0),
+        LastServer::NotStarted(error) => start_exit_code(error),
+    }
+}
+
+fn start_exit_code(error: &StartError) -> u8 {
     match error {
         StartError::Pipe(_) => exit::RUN_FAILED,
         StartError::Spawn(error) => exit::not_started(error),
     }
 }
 
+fn to_failure(error: GuardError) -> Failure {
+    match error {
+        GuardError::FirstStart(error) => Failure::new(start_exit_code(&error), error),
+        GuardError::Stdio(_) => Failure::other(error),
+    }
+}
+
 impl GuardArgs {
-    fn command(&self) -> Command {
+    fn server_command(&self) -> Command {
+        // The run captures only stderr, and holds it just until the guard has passed it on.
         let command = command_of(&self.words)
             .inherit_env()
             .no_timeout()
@@ -115,6 +122,9 @@ impl GuardArgs {
             .max_output(log::MAX_UNWRITTEN)
             .grace(self.grace)
             .detached(self.detached.into());
-        self.max_memory.into_iter().fold(command, Command::max_memory)
+        match self.max_memory {
+            Some(limit) => command.max_memory(limit),
+            None => command,
+        }
     }
 }

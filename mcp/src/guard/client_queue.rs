@@ -1,82 +1,120 @@
-//! The lines that wait for the client.
+//! The lines that wait to be written to the client.
+
+use alloc::collections::VecDeque;
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
 
 use super::Limits;
-use super::calls::Call;
-use super::compose::{self, ErrorCode, Form};
-use super::open::Request;
-use crate::prelude::*;
-use crate::rpc;
+use super::client_requests::ClientRequest;
+use super::compose::{self, ErrorCode, FailureFormat};
+use super::lists::ListSet;
+use super::request_table::OpenRequest;
 
 /// A line for the client.
 #[derive(Debug)]
 pub struct ToClient {
-    /// With its line feed.
+    /// The line, including its line feed.
     pub line: Vec<u8>,
+    /// Whether the line may hold a tool result, which the driver may have to truncate to a budget.
     pub has_tool_result: bool,
 }
 
+/// A client request that the guard has closed, and must respond to in the server's place.
+#[derive(Debug)]
+pub(super) struct FailedRequest {
+    pub(super) request: OpenRequest<ClientRequest>,
+    /// What the client is told, in full sentences.
+    pub(super) reason: String,
+}
+
+/// # Invariants
+/// - `queued_bytes` is the total length of `lines`.
 #[derive(Debug)]
 pub(super) struct ClientQueue {
     lines: VecDeque<ToClient>,
-    bytes: usize,
-    max_line: usize,
+    queued_bytes: usize,
+    /// With more bytes than this in the queue, the server is not read. It is 1 MiB outside tests.
+    backed_up_above: usize,
+    /// With more bytes than this, the client is not read either. It is 128 MiB outside tests.
+    full_above: usize,
 }
 
 impl ClientQueue {
-    pub(super) fn new(limits: Limits) -> Self {
-        Self { lines: VecDeque::new(), bytes: 0, max_line: limits.max_line }
+    pub(super) fn new(limits: &Limits) -> Self {
+        Self {
+            lines: VecDeque::new(),
+            queued_bytes: 0,
+            backed_up_above: limits.max_line / 64,
+            full_above: limits.max_line.saturating_mul(2),
+        }
     }
 
     pub(super) fn is_empty(&self) -> bool {
         self.lines.is_empty()
     }
 
-    /// Whether the server should wait for the client to read.
+    /// Whether the server should wait until the client has read more.
     pub(super) fn is_backed_up(&self) -> bool {
-        self.bytes > self.max_line / 64
+        self.queued_bytes > self.backed_up_above
     }
 
-    /// Only our own answers can fill it so far.
+    /// Whether the client should not be read. Only the guard's own responses can fill the queue this
+    /// far, when a client keeps sending requests that fail, and never reads.
     pub(super) fn is_full(&self) -> bool {
-        self.bytes / 2 > self.max_line
+        self.queued_bytes > self.full_above
     }
 
-    pub(super) fn push(&mut self, line: Vec<u8>, has_tool_result: bool) {
-        self.bytes += line.len();
-        self.lines.push_back(ToClient { line, has_tool_result });
+    pub(super) fn push(&mut self, entry: ToClient) {
+        self.queued_bytes += entry.line.len();
+        self.lines.push_back(entry);
     }
 
-    /// Queues each message on a line of its own.
-    pub(super) fn tell(&mut self, messages: impl IntoIterator<Item = String>) {
-        for message in messages {
-            self.push((message + "\n").into(), false);
+    /// Queues JSON from the guard itself, on a line of its own. It is not truncated to a budget.
+    pub(super) fn push_message(&mut self, json: String) {
+        self.push(ToClient { line: (json + "\n").into_bytes(), has_tool_result: false });
+    }
+
+    /// Queues a notification for each of `lists` that it has changed. See [`compose::list_changed`].
+    pub(super) fn push_lists_changed(&mut self, lists: ListSet, subscription_id: Option<&str>) {
+        for list in lists.names() {
+            self.push_message(compose::list_changed(list, subscription_id));
         }
     }
 
-    /// Answers calls in the server's place, each with its reason and the `postscript`. Those of one batch
-    /// share an array.
-    pub(super) fn fail(
+    /// Queues a failure for each request, with its reason followed by `stderr_excerpt`. Neighbours in
+    /// `failed` that came in one array are responded to in one array.
+    pub(super) fn push_failures(
         &mut self,
-        calls: &[(Request<Call>, String)],
+        failed: &[FailedRequest],
         code: ErrorCode,
-        postscript: &str,
+        stderr_excerpt: &str,
     ) {
-        for batch in calls.chunk_by(|(one, _), (other, _)| one.data.line == other.data.line) {
-            let mut answers = Vec::new();
+        let batches = failed.chunk_by(|one, next| one.request.data.line == next.request.data.line);
+        for batch in batches {
+            let mut responses = Vec::new();
             let mut has_tool_result = false;
-            for (call, why) in batch {
-                let why = format!("{why}{postscript}");
-                answers.push(compose::failure(&call.written, call.data.form, code, &why));
-                has_tool_result |= matches!(call.data.form, Form::ToolResult(_));
+            for FailedRequest { request, reason } in batch {
+                let format = request.data.failure_format;
+                let reason = format!("{reason}{stderr_excerpt}");
+                responses.push(compose::failure(&request.sender_id, format, code, &reason));
+                has_tool_result |= matches!(format, FailureFormat::ToolResult(_));
             }
-            let line = rpc::join(answers, batch[0].0.data.is_in_array).expect("no chunk is empty");
-            self.push((line + "\n").into(), has_tool_result);
+
+            let framing = batch[0].request.data.framing;
+            let json = framing.join(responses).expect("`chunk_by` yields no empty chunk");
+            self.push(ToClient { line: (json + "\n").into_bytes(), has_tool_result });
         }
     }
 
     pub(super) fn pop(&mut self) -> Option<ToClient> {
-        let next = self.lines.pop_front()?;
-        self.bytes -= next.line.len();
-        Some(next)
+        let entry = self.lines.pop_front()?;
+        self.queued_bytes -= entry.line.len();
+        Some(entry)
+    }
+
+    pub(super) fn assert_invariants(&self) {
+        let total: usize = self.lines.iter().map(|entry| entry.line.len()).sum();
+        assert_eq!(self.queued_bytes, total);
     }
 }

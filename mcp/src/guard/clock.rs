@@ -1,24 +1,32 @@
-//! The two clocks of a guard.
+//! The guard's two clocks: real time, and *server time*.
+//!
+//! Server time stands still while the server cannot be blamed for a delay, because it waits for a
+//! person, or for the client to read. `--timeout` and `--startup-timeout` are measured in server
+//! time, and `--max-time` in real time.
 
-use crate::prelude::*;
+use core::ops::Add;
+use core::time::Duration;
 
-/// A point on the server's clock, which stands still while the server waits for the client.
+use unwedge_core::Instant;
+
+/// A point in server time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct ServerTime(Instant);
 
-impl core::ops::Add<Duration> for ServerTime {
+impl Add<Duration> for ServerTime {
     type Output = Self;
 
-    fn add(self, span: Duration) -> Self {
-        Self(self.0 + span)
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0 + duration)
     }
 }
 
-/// The moment of the latest input.
+/// The time of the guard's latest input, on both clocks. Neither ever goes back.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Clock {
     pub(super) real: Instant,
     pub(super) server: ServerTime,
+    /// Whether server time stands still until the next input.
     pub(super) is_paused: bool,
 }
 
@@ -30,9 +38,13 @@ impl Clock {
         self.real = self.real.max(now);
     }
 
-    /// When the server's clock will show `time`, unless it is paused before that.
-    pub(super) fn when(&self, time: ServerTime) -> Option<Instant> {
-        let left = time.0.duration_since(self.server.0);
-        (!self.is_paused || left.is_zero()).then(|| self.real + left)
+    /// Converts a deadline in server time to real time, assuming that no new pause comes first.
+    /// Returns `None` if server time is paused before the deadline.
+    pub(super) fn real_deadline(&self, deadline: ServerTime) -> Option<Instant> {
+        let remaining = deadline.0.duration_since(self.server.0);
+        if self.is_paused && !remaining.is_zero() {
+            return None;
+        }
+        Some(self.real + remaining)
     }
 }

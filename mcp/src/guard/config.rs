@@ -1,32 +1,36 @@
-//! What the user has set, and the limits that follow from that and from the client.
+//! The guard's settings, and the limits that follow from them once the client is known.
+
+use core::time::Duration;
 
 use crate::client::{ClientKind, TYPESCRIPT_BUFFER};
-use crate::prelude::*;
 use crate::rpc::MAX_BATCH;
 
-/// A client's buffer holds a line and the rest of the read that has ended it.
-const ONE_READ: usize = 256 << 10;
+/// The margin between the longest line that we send and the size of the client's buffer. The read
+/// that completes a line may also bring this many bytes of the following lines into that buffer.
+const CLIENT_READ_SIZE: usize = 256 << 10;
 
-/// A limit that is `None` follows the client.
+/// The settings of a guard. A limit that is `None` gets a default that suits the client.
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
-    /// For a call, since it was sent or last reported progress.
+    /// How long a client request may go without a response or a report of progress.
     pub timeout: Option<Duration>,
-    /// For a request in either direction, whatever its progress.
+    /// How long a request in either direction may be open, whatever its progress.
     pub max_time: Duration,
-    /// For a server's first answer.
+    /// How long a server may take over its first response, counted from its first request.
     pub startup_timeout: Option<Duration>,
-    /// For a server to exit by itself, once its stdin is to be closed.
+    /// How long a server gets to exit by itself, once the client has left or the server has closed
+    /// its stdout.
     pub grace: Duration,
-    /// The longest line that the client gets.
+    /// The most bytes in a line to the client.
     pub max_answer: Option<usize>,
-    /// Whether the driver cuts long results.
+    /// Whether the driver truncates long tool results.
     pub has_budget: bool,
     /// Whether the client seems to run on Node or Bun, and so to use the TypeScript SDK.
     pub client_is_javascript: bool,
-    /// The longest line, and the most bytes that wait for the server.
+    /// The most bytes in a line from either peer. The sizes of the queues are derived from this, so
+    /// that a test can make them all small. Otherwise it is [`Self::MAX_LINE`].
     pub max_line: usize,
-    /// The most open requests in each direction.
+    /// The most open requests in each direction. Outside tests it is [`Self::MAX_OPEN`].
     pub max_open: usize,
 }
 
@@ -35,55 +39,47 @@ impl Config {
     pub const MAX_OPEN: usize = MAX_BATCH;
 
     pub(super) fn limits_for(&self, client: ClientKind) -> Limits {
-        let buffer = match client {
-            ClientKind::Other if self.client_is_javascript => Some(TYPESCRIPT_BUFFER),
-            known => known.buffer(),
-        };
+        let has_default_timeout = self.timeout.is_none();
         Limits {
             timeout: self.timeout.unwrap_or(client.timeout()),
-            timeout_includes_start: self.timeout.is_none() && client.gives_up(),
-            client_may_be_hasty: self.timeout.is_some() || client == ClientKind::Other,
+            timeout_includes_startup: has_default_timeout && client.gives_up(),
+            client_may_time_out_first: !has_default_timeout || client == ClientKind::Other,
             max_time: self.max_time,
-            // A client that allows less hangs up by itself, and its user can allow more.
+            // Some clients allow less time for a start. They then disconnect by themselves, and
+            // their users can raise that limit without also having to raise ours.
             startup_timeout: self.startup_timeout.unwrap_or(client.timeout()),
             grace: self.grace,
-            max_answer: self
-                .max_answer
-                .or(buffer.map(|size| size - ONE_READ))
-                .unwrap_or(usize::MAX),
+            max_answer: self.max_answer.unwrap_or(self.default_max_answer(client)),
             max_line: self.max_line,
             max_open: self.max_open,
         }
     }
+
+    fn default_max_answer(&self, client: ClientKind) -> usize {
+        let client_buffer = match client {
+            ClientKind::Other if self.client_is_javascript => Some(TYPESCRIPT_BUFFER),
+            _ => client.buffer(),
+        };
+        match client_buffer {
+            Some(size) => size - CLIENT_READ_SIZE,
+            None => usize::MAX,
+        }
+    }
 }
 
-/// A [`Config`] with every limit decided.
+/// A [`Config`] with the defaults filled in for one client.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Limits {
     pub(super) timeout: Duration,
-    /// Whether a call's wait for a server to start counts, as it does on the client's own clock.
-    pub(super) timeout_includes_start: bool,
-    /// Whether its own timeout may come before ours.
-    pub(super) client_may_be_hasty: bool,
+    /// Whether `timeout` also runs while a request waits for a server to start. It does if it must
+    /// expire before the client's own timeout, which does not pause for a restart.
+    pub(super) timeout_includes_startup: bool,
+    /// Whether the client's own timeout may be shorter than `timeout`.
+    pub(super) client_may_time_out_first: bool,
     pub(super) max_time: Duration,
     pub(super) startup_timeout: Duration,
     pub(super) grace: Duration,
     pub(super) max_answer: usize,
     pub(super) max_line: usize,
     pub(super) max_open: usize,
-}
-
-impl Limits {
-    /// More than a pipe holds by default: 256 KiB, or less where a check has small limits.
-    pub(super) fn pipe_size(&self) -> u64 {
-        self.max_line as u64 / 256
-    }
-
-    pub(super) fn too_long(&self) -> String {
-        format!("is over the guard's limit of {} bytes", self.max_line)
-    }
-
-    pub(super) fn too_many(&self) -> String {
-        format!("The guard's limit of {} open requests is reached.", self.max_open)
-    }
 }

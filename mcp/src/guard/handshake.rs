@@ -1,108 +1,153 @@
-//! How the client has opened the connection, which is repeated for each new server.
+//! Records how the client opened the connection, so that the guard can replay that to a new server.
+//!
+//! A client sends `initialize` only once, and does not know of restarts. So each new server gets the
+//! client's `initialize` from the guard. The client's own messages wait until the server has responded
+//! to that, and has been sent `notifications/initialized`.
+//!
+//! From revision 2026-07-28 on there is no handshake, and nothing has to wait. A new server gets
+//! `server/discover` all the same: the response shows that it has started, however slow its first
+//! tool call is.
 
-use super::compose::{self, Lists, Revision};
+use alloc::format;
+use alloc::string::String;
+
+use unwedge_protocol::frame::Raw;
+
+use super::compose::{self, Revision};
+use super::lists::ListSet;
 use super::server_queue::{LineNumber, ServerQueue};
-use crate::prelude::*;
 use crate::rpc::{self, Id, Message, PROTOCOL_VERSION};
 
-/// A request to open a connection with, by its parameters.
+/// The members of `_meta` that describe the client, from revision 2026-07-28 on.
+const CLIENT_CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
+pub(super) const CLIENT_INFO: &str = "io.modelcontextprotocol/clientInfo";
+
+/// The first request to send to a new server. `params` is JSON.
 #[derive(Debug)]
 pub(super) enum Opening {
-    Initialize(String),
-    /// From revision 2026-07-28 on there is no handshake. This shows that a new server has started,
-    /// however slow its first call is.
-    Discover(String),
+    Initialize { params: String },
+    Discover { params: String },
 }
 
+impl Opening {
+    /// The JSON of the request.
+    pub(super) fn to_request(&self, id: &Id) -> String {
+        match self {
+            Self::Initialize { params } => compose::request(id, "initialize", params),
+            Self::Discover { params } => compose::request(id, "server/discover", params),
+        }
+    }
+}
+
+/// The client's `notifications/initialized`.
+#[derive(Debug)]
+struct Initialized {
+    /// The line of the server's queue that carries the original.
+    line: LineNumber,
+    text: String,
+}
+
+/// # Invariants
+/// - `replay_id` is set only if `opening` is [`Opening::Initialize`].
 #[derive(Debug, Default)]
 pub(super) struct Handshake {
+    /// `None` until a request that opens the connection has succeeded.
     opening: Option<Opening>,
-    lists: Lists,
-    /// The notification that completes it.
-    initialized: Option<(LineNumber, String)>,
-    /// Our `initialize`, until the new server has answered it.
-    replay: Option<Id>,
+    /// The lists for which a server has declared to the client that it announces changes.
+    announced_lists: ListSet,
+    initialized: Option<Initialized>,
+    /// The id of the replayed `initialize`, until the new server has responded to it.
+    replay_id: Option<Id>,
 }
 
 impl Handshake {
-    /// What to remember, should this request succeed.
-    pub(super) fn opening_in(&self, request: &Message<'_>) -> Option<Opening> {
+    pub(super) fn opening(&self) -> Option<&Opening> {
+        self.opening.as_ref()
+    }
+
+    /// The client's revision. Until an `initialize` has succeeded, it is taken to need none.
+    pub(super) fn revision(&self) -> Revision {
+        match self.opening {
+            Some(Opening::Initialize { .. }) => Revision::Handshake,
+            Some(Opening::Discover { .. }) | None => Revision::Stateless,
+        }
+    }
+
+    /// The opening to [record](Self::record_opening) should this client request succeed. There is
+    /// one for each `initialize`, and for any request that names its revision while none is recorded.
+    pub(super) fn opening_for(&self, request: &Message<'_>) -> Option<Opening> {
         if request.method == "initialize" {
-            return Some(Opening::Initialize(request.params_text().into()));
+            return Some(Opening::Initialize { params: request.params_text().into() });
         }
         if self.opening.is_some() {
             return None;
         }
+
+        // Copy only what describes the client. The rest of `_meta` belongs to this one request.
         let meta = rpc::object(request.params().get("_meta"));
-        let version = meta.get(PROTOCOL_VERSION)?.0;
+        let Raw(version) = meta.get(PROTOCOL_VERSION)?;
         let mut members = format!(r#""{PROTOCOL_VERSION}":{version}"#);
-        for name in ["clientCapabilities", "clientInfo"] {
-            let name = format!("io.modelcontextprotocol/{name}");
-            members.extend(meta.get(&name).map(|Raw(value)| format!(r#","{name}":{value}"#)));
-        }
-        Some(Opening::Discover(format!(r#"{{"_meta":{{{members}}}}}"#)))
-    }
-
-    pub(super) fn opened(&mut self, opening: Opening, result: Raw<'_>) {
-        if matches!(opening, Opening::Initialize(_)) {
-            self.add_lists(result);
-        } else if self.opening.is_some() {
-            return;
-        }
-        self.opening = Some(opening);
-    }
-
-    pub(super) fn revision(&self) -> Revision {
-        match self.opening {
-            Some(Opening::Initialize(_)) => Revision::Handshake,
-            Some(Opening::Discover(_)) | None => Revision::Inline,
-        }
-    }
-
-    /// A server may announce changes only to the lists for which it has declared that.
-    fn add_lists(&mut self, result: Raw<'_>) {
-        let capabilities = rpc::object(rpc::object(Some(result)).get("capabilities"));
-        let declares = |list: &str| rpc::object(capabilities.get(list)).get("listChanged");
-        self.lists = self.lists.and(|list| declares(list) == Some(Raw("true")));
-    }
-
-    pub(super) fn completed(&mut self, line: LineNumber, notification: &Message<'_>) {
-        self.initialized = Some((line, notification.text.into()));
-    }
-
-    /// Opens the connection to a new server, and tells whether there was anything to repeat.
-    pub(super) fn replay(
-        &mut self,
-        id: impl FnOnce() -> Id,
-        server_queue: &mut ServerQueue,
-    ) -> bool {
-        self.replay = None;
-        server_queue.push_ahead(&match &self.opening {
-            Some(Opening::Initialize(params)) => {
-                compose::request(self.replay.insert(id()), "initialize", params)
+        for name in [CLIENT_CAPABILITIES, CLIENT_INFO] {
+            if let Some(Raw(value)) = meta.get(name) {
+                members.push_str(&format!(r#","{name}":{value}"#));
             }
-            Some(Opening::Discover(params)) => compose::request(&id(), "server/discover", params),
-            None => return false,
-        });
-        true
-    }
-
-    /// Whether the client's messages must wait.
-    pub(super) fn is_replaying(&self) -> bool {
-        self.replay.is_some()
-    }
-
-    pub(super) fn awaits(&self, id: Raw<'_>) -> bool {
-        self.replay.as_ref().is_some_and(|ours| *ours == Id::of(id))
-    }
-
-    /// Completes the replay, and gives the lists that the client should read again.
-    pub(super) fn replayed(&mut self, server_queue: &mut ServerQueue) -> Lists {
-        self.replay = None;
-        let Some((line, notification)) = &self.initialized else { return Lists::default() };
-        if server_queue.is_sent(*line) {
-            server_queue.push_ahead(notification);
         }
-        self.lists
+        Some(Opening::Discover { params: format!(r#"{{"_meta":{{{members}}}}}"#) })
+    }
+
+    /// Records the opening of a request that has succeeded with `result`.
+    pub(super) fn record_opening(&mut self, opening: Opening, result: Raw<'_>) {
+        match opening {
+            Opening::Initialize { .. } => {
+                let capabilities = rpc::object(rpc::object(result).get("capabilities"));
+                self.announced_lists.add_all(ListSet::from_capabilities(&capabilities));
+                self.opening = Some(opening);
+            }
+            Opening::Discover { .. } => {
+                if self.opening.is_none() {
+                    self.opening = Some(opening);
+                }
+            }
+        }
+    }
+
+    /// Records the client's `notifications/initialized`, which is being queued as `line`.
+    pub(super) fn record_initialized(&mut self, line: LineNumber, notification: &Message<'_>) {
+        self.initialized = Some(Initialized { line, text: notification.text.into() });
+    }
+
+    /// Notes that the opening was queued for a new server, under `id`.
+    pub(super) fn begin_replay(&mut self, id: Id) {
+        if self.revision() == Revision::Handshake {
+            self.replay_id = Some(id);
+        }
+    }
+
+    /// Whether the replayed `initialize` awaits its response. The client's messages wait meanwhile.
+    pub(super) fn is_replaying(&self) -> bool {
+        self.replay_id.is_some()
+    }
+
+    /// Whether a response with this id is the one to the replayed `initialize`.
+    pub(super) fn is_replay_response(&self, id: Raw<'_>) -> bool {
+        self.replay_id.as_ref().is_some_and(|replay_id| *replay_id == Id::of(id))
+    }
+
+    /// Ends the replay, once the new server has accepted `initialize`. Returns the lists that the
+    /// client should fetch again.
+    pub(super) fn finish_replay(&mut self, server_queue: &mut ServerQueue) -> ListSet {
+        self.replay_id = None;
+        // A client that has not completed its handshake has not fetched any list.
+        let Some(initialized) = &self.initialized else { return ListSet::default() };
+
+        // If the original is still queued, the new server gets that, and must not get a second.
+        if server_queue.is_sent(initialized.line) {
+            server_queue.push_priority(&initialized.text);
+        }
+        self.announced_lists
+    }
+
+    pub(super) fn assert_invariants(&self) {
+        assert!(!self.is_replaying() || self.revision() == Revision::Handshake);
     }
 }

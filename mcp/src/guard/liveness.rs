@@ -1,166 +1,235 @@
-//! Tells a server that is stuck from one that is only slow.
+//! Tells a server that is frozen from one that is only slow.
 //!
-//! A server is in *doubt* once it has left a call unanswered. It then gets one ping, and its processor
-//! time is measured at intervals.
+//! A slow server must be left alone, since a restart loses its state. So a request that goes without a
+//! response only starts a *probe*: the server gets one ping, and its CPU time is measured at intervals.
 //!
-//! - Serving any call ends the doubt. So does any other answer, such as the ping's, unless it has
-//!   missed several calls in a row: a server's pings can go on after its workers have hung.
-//! - Output and real use of the processor are *signs of life*. A server that does one thing at a time
-//!   can give no others. Each spares it for a timeout, but not past the missed call's most time.
-//! - A server that is still in doubt after an interval, and is not spared, is stuck. But if the call
-//!   was only cancelled, not missed, the server stays while it has other calls open.
+//! - Work on any request, shown by a response or by progress, ends the probe.
+//! - Any other response, such as the ping's, ends it too, unless the server has *missed* several
+//!   requests in a row. A server can go on responding to pings after its workers have hung.
+//! - Output and real use of the CPU are *signs of life*. A server that does one thing at a time can
+//!   give no others. Each sign spares the server for one `--timeout`, but only until the request that
+//!   started the probe has reached `--max-time`.
+//! - From the second measurement on, a server that is not spared is to be stopped. The exception is a
+//!   probe that a mere cancel started, which never stops a server while other requests are open.
+
+use core::fmt;
+use core::time::Duration;
+
+use unwedge_core::Instant;
 
 use super::Limits;
 use super::clock::{Clock, ServerTime};
-use crate::prelude::*;
 
-/// After so many missed calls in a row, an answer to a ping counts for nothing.
+/// After this many missed requests in a row, a response to a ping no longer ends a probe.
 const MAX_MISSES: u32 = 3;
-/// The interval is the timeout, but within these.
-const SHORTEST_INTERVAL: Duration = Duration::from_secs(2);
-const LONGEST_INTERVAL: Duration = Duration::from_secs(10);
-/// Real use is at least one part in so many of a core. An idle runtime's timers take far less.
-const BUSY: u32 = 20;
-/// Output that follows our input within this, or a quarter of the timeout, may be only a log of it.
-const ECHO: Duration = Duration::from_secs(1);
+/// The interval between measurements is `--timeout`, clamped to these bounds.
+const MIN_INTERVAL: Duration = Duration::from_secs(2);
+const MAX_INTERVAL: Duration = Duration::from_secs(10);
+/// A server is busy if it uses at least 1/20 of a core. The timers of an idle runtime use far less.
+const BUSY_DIVISOR: u32 = 20;
+/// Output that comes this soon after we wrote to the server may only be a log of that input, and is no
+/// sign of life. If a quarter of `--timeout` is shorter, that applies instead.
+const MAX_ECHO_DELAY: Duration = Duration::from_secs(1);
 
+/// The evidence on one server, from its first response on.
 #[derive(Debug, Default)]
 pub(super) struct Liveness {
-    doubt: Option<Doubt>,
+    probe: Option<Probe>,
+    /// How many requests in a row have timed out, here or at the client.
     misses: u32,
+    /// When `misses` was last increased.
     last_miss: Instant,
+    /// When we last wrote to the server.
     last_input: Option<Instant>,
-    last_sign: Option<ServerTime>,
+    last_sign_of_life: Option<ServerTime>,
 }
 
 #[derive(Debug)]
-struct Doubt {
-    step: Step,
-    /// From then on, signs of life count for nothing.
-    spared_until: Instant,
-    /// The last measurement.
-    sample: Option<Sample>,
+struct Probe {
+    stage: ProbeStage,
+    /// From this time on, signs of life no longer spare the server.
+    max_time_deadline: Instant,
+    last_sample: Option<CpuSample>,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Step {
+enum ProbeStage {
+    /// The ping and the first measurement are due at this time.
     PingAt(ServerTime),
-    MeasureAt(ServerTime),
+    /// The driver is measuring.
     Measuring,
+    /// The next measurement is due at this time.
+    MeasureAt(ServerTime),
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Sample {
+struct CpuSample {
     taken: Instant,
+    /// The total for all of the server's processes. `None` if the system does not report it.
     cpu_time: Option<Duration>,
 }
 
-/// What is to be done now. Each also asks for a measurement.
+impl CpuSample {
+    /// Whether the server was busy between `earlier` and this sample.
+    fn is_busy_since(self, earlier: Self) -> bool {
+        let Some(before) = earlier.cpu_time else { return false };
+        let Some(after) = self.cpu_time else { return false };
+        let elapsed = self.taken.duration_since(earlier.taken);
+        after.saturating_sub(before) >= elapsed / BUSY_DIVISOR
+    }
+}
+
+/// What a probe needs done when its deadline comes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Probe {
-    Ping,
-    MeasureOnly,
+pub(super) enum ProbeStep {
+    PingAndMeasure,
+    Measure,
+}
+
+/// The finding that a server must be stopped. It displays as the start of a sentence.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Unresponsive {
+    misses: u32,
+    shows_life: bool,
 }
 
 impl Liveness {
-    pub(super) fn served(&mut self) {
+    /// The server has responded to a request other than a ping, or has reported progress on one.
+    pub(super) fn record_work(&mut self) {
         self.misses = 0;
-        self.doubt = None;
+        self.probe = None;
     }
 
-    pub(super) fn answered(&mut self) {
+    /// The server has sent some response, perhaps only to a ping.
+    pub(super) fn record_response(&mut self) {
         if self.misses < MAX_MISSES {
-            self.doubt = None;
+            self.probe = None;
         }
     }
 
-    pub(super) fn got_input(&mut self, now: Clock) {
-        self.last_input = Some(now.real);
+    /// We have written to the server.
+    pub(super) fn record_input(&mut self, now: Instant) {
+        self.last_input = Some(now);
     }
 
-    pub(super) fn printed(&mut self, now: Clock, limits: &Limits) {
-        let echo = ECHO.min(limits.timeout / 4);
-        if self.last_input.is_none_or(|input| now.real >= input + echo) {
-            self.last_sign = Some(now.server);
+    /// The server has written to its stdout or its stderr.
+    pub(super) fn record_output(&mut self, clock: Clock, limits: &Limits) {
+        let echo_delay = MAX_ECHO_DELAY.min(limits.timeout / 4);
+        let may_be_echo = self.last_input.is_some_and(|input| clock.real < input + echo_delay);
+        if !may_be_echo {
+            self.last_sign_of_life = Some(clock.server);
         }
     }
 
-    /// Calls that were open together are one miss, as they may share one cause.
-    pub(super) fn missed(&mut self, now: Clock, arrived: Instant) {
-        if arrived >= self.last_miss {
+    /// A request has timed out. Requests that were open together count as one miss, since they may
+    /// share one cause.
+    pub(super) fn record_miss(&mut self, now: Instant, request_arrived: Instant) {
+        if request_arrived >= self.last_miss {
             self.misses = self.misses.saturating_add(1);
-            self.last_miss = now.real;
+            self.last_miss = now;
         }
     }
 
-    /// Begins a doubt about a call that came at `arrived`. It is pinged at `ping`, or sooner.
-    pub(super) fn doubt(&mut self, ping: ServerTime, arrived: Instant, limits: &Limits) {
-        match &mut self.doubt {
-            Some(Doubt { step: Step::PingAt(due), .. }) => *due = ping.min(*due),
-            Some(_) => {}
-            None => {
-                let spared_until = arrived + limits.max_time;
-                self.doubt = Some(Doubt { step: Step::PingAt(ping), spared_until, sample: None });
-            }
-        }
-    }
-
-    pub(super) fn next_due(&self) -> Option<ServerTime> {
-        match self.doubt.as_ref()?.step {
-            Step::PingAt(due) | Step::MeasureAt(due) => Some(due),
-            Step::Measuring => None,
-        }
-    }
-
-    /// Takes the step that [is due](Self::next_due).
-    pub(super) fn probe(&mut self) -> Probe {
-        let doubt = self.doubt.as_mut().expect("nothing is due without a doubt");
-        match mem::replace(&mut doubt.step, Step::Measuring) {
-            Step::PingAt(_) => Probe::Ping,
-            Step::MeasureAt(_) | Step::Measuring => Probe::MeasureOnly,
-        }
-    }
-
-    /// Takes a measurement. If the server is stuck, it says how, as the start of a sentence.
-    pub(super) fn measured(
+    /// Starts a probe on account of a request, with the ping due at `ping_at`. If a probe is already
+    /// under way, this can only bring its ping forward.
+    pub(super) fn start_probe(
         &mut self,
-        now: Clock,
-        cpu_time: Option<Duration>,
-        has_calls: bool,
+        ping_at: ServerTime,
+        request_arrived: Instant,
         limits: &Limits,
-    ) -> Option<String> {
-        let doubt = self.doubt.as_mut().filter(|doubt| matches!(doubt.step, Step::Measuring))?;
-        let interval = limits.timeout.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
-        doubt.step = Step::MeasureAt(now.server + interval);
-        let Some(last) = doubt.sample.replace(Sample { taken: now.real, cpu_time }) else {
-            // Where the system does not tell, it gets the benefit of the doubt, once.
+    ) {
+        let Some(probe) = &mut self.probe else {
+            self.probe = Some(Probe {
+                stage: ProbeStage::PingAt(ping_at),
+                max_time_deadline: request_arrived + limits.max_time,
+                last_sample: None,
+            });
+            return;
+        };
+        if let ProbeStage::PingAt(scheduled) = probe.stage {
+            probe.stage = ProbeStage::PingAt(ping_at.min(scheduled));
+        }
+    }
+
+    /// When to call [`take_due_step`](Self::take_due_step).
+    pub(super) fn next_deadline(&self) -> Option<ServerTime> {
+        match self.probe.as_ref()?.stage {
+            ProbeStage::PingAt(due) | ProbeStage::MeasureAt(due) => Some(due),
+            ProbeStage::Measuring => None,
+        }
+    }
+
+    /// Returns the probe's next step. The probe then waits for [`record_sample`](Self::record_sample).
+    pub(super) fn take_due_step(&mut self) -> Option<ProbeStep> {
+        let probe = self.probe.as_mut()?;
+        let step = match probe.stage {
+            ProbeStage::PingAt(_) => ProbeStep::PingAndMeasure,
+            ProbeStage::MeasureAt(_) => ProbeStep::Measure,
+            ProbeStage::Measuring => return None,
+        };
+        probe.stage = ProbeStage::Measuring;
+        Some(step)
+    }
+
+    /// Takes a measurement, schedules the next, and returns a finding if the server is unresponsive.
+    pub(super) fn record_sample(
+        &mut self,
+        clock: Clock,
+        cpu_time: Option<Duration>,
+        limits: &Limits,
+    ) -> Option<Unresponsive> {
+        // The probe that asked for this measurement may have ended meanwhile.
+        let probe = self.probe.as_mut()?;
+        if !matches!(probe.stage, ProbeStage::Measuring) {
+            return None;
+        }
+        let interval = limits.timeout.clamp(MIN_INTERVAL, MAX_INTERVAL);
+        probe.stage = ProbeStage::MeasureAt(clock.server + interval);
+
+        let sample = CpuSample { taken: clock.real, cpu_time };
+        let Some(previous) = probe.last_sample.replace(sample) else {
+            // The first sample is only a baseline. If the system reports no CPU time, the server may
+            // well be busy, so it is spared for one more timeout.
             if cpu_time.is_none() {
-                self.last_sign = Some(now.server);
+                self.last_sign_of_life = Some(clock.server);
             }
             return None;
         };
-        if let (Some(before), Some(after)) = (last.cpu_time, cpu_time)
-            && after.saturating_sub(before) >= now.real.duration_since(last.taken) / BUSY
-        {
-            self.last_sign = Some(now.server);
+        if sample.is_busy_since(previous) {
+            self.last_sign_of_life = Some(clock.server);
         }
-        // If it has missed none, a call was only cancelled. The next one gets its own time.
-        if self.misses == 0 && has_calls {
+
+        let shows_life =
+            self.last_sign_of_life.is_some_and(|sign| clock.server < sign + limits.timeout);
+        if shows_life && clock.real < probe.max_time_deadline {
             return None;
         }
-        let shows_life = self.last_sign.is_some_and(|sign| now.server < sign + limits.timeout);
-        if shows_life && now.real < doubt.spared_until {
-            return None;
+        Some(Unresponsive { misses: self.misses, shows_life })
+    }
+}
+
+impl Unresponsive {
+    /// Whether any request has timed out. If not, a cancel or a full queue started the probe.
+    pub(super) fn has_missed_requests(self) -> bool {
+        self.misses > 0
+    }
+}
+
+impl fmt::Display for Unresponsive {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.shows_life {
+            out.write_str("The server was still busy past --max-time: ")?;
+        } else {
+            out.write_str("The server was frozen: ")?;
         }
-        let fault = if self.misses >= MAX_MISSES {
-            format!("it left {} calls in a row unanswered", self.misses)
+        if self.misses >= MAX_MISSES {
+            write!(out, "it left {} calls in a row unanswered", self.misses)?;
         } else {
-            "it answered no ping".into()
-        };
-        Some(if shows_life {
-            format!("The server was still busy past --max-time: {fault}")
-        } else {
-            format!("The server was frozen: {fault}, showed no sign of work")
-        })
+            out.write_str("it answered no ping")?;
+        }
+        if !self.shows_life {
+            out.write_str(", showed no sign of work")?;
+        }
+        Ok(())
     }
 }

@@ -1,127 +1,205 @@
-//! The lines that wait for the server. One that has not been written can still be taken back, and one
-//! that a server has not begun to read goes to the next.
+//! The lines that wait to be written to the server.
+//!
+//! A line counts as *sent* once its first byte is written. Until then, a request that times out or is
+//! cancelled can still be removed from it.
+//!
+//! The queue outlives each server. A line that was sent may still be in the pipe when the server ends,
+//! so the latest sent lines are retained. The driver reports how many bytes were left in the pipe, and
+//! each line that lies wholly within those is queued again for the next server. A line of which the
+//! server has read even one byte is never repeated.
+
+use alloc::collections::{BTreeMap, VecDeque};
+use alloc::string::String;
+use alloc::vec::Vec;
 
 use super::Limits;
-use crate::prelude::*;
-use crate::rpc::{Batch, Message, Pass};
+use crate::rpc::{Batch, Forward, Message};
 
-/// A line's place in the queue. Never reused.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+/// Numbers the lines in the order in which they were first queued. It is never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct LineNumber(u64);
 
 #[derive(Debug)]
+struct SentLine {
+    number: LineNumber,
+    /// How many bytes had been written before the line's first.
+    offset: u64,
+    bytes: Vec<u8>,
+}
+
+/// # Invariants
+/// - `unsent_bytes` is the total length of the lines in `unsent`.
+/// - Each line in `unsent` has a number from `first_unsent` on, and below `next_number`.
+/// - `recently_sent` is in order, and each of its lines has a number below `first_unsent`.
+#[derive(Debug)]
 pub(super) struct ServerQueue {
-    limits: Limits,
-    /// What goes first, and only to this server: the rest of a line that was begun, and a handshake.
-    ahead: VecDeque<u8>,
-    queue: BTreeMap<LineNumber, Vec<u8>>,
-    queued_bytes: usize,
-    /// The first of the lines that have not been begun.
-    unsent: LineNumber,
-    next: LineNumber,
-    /// The latest lines that were begun, each with how much had been written before it.
-    recent: VecDeque<(u64, LineNumber, Vec<u8>)>,
-    written: u64,
+    /// Bytes that are written before any unsent line, and only to the running server: the rest of a
+    /// partly written line, and the messages of a replayed handshake.
+    priority: VecDeque<u8>,
+    unsent: BTreeMap<LineNumber, Vec<u8>>,
+    unsent_bytes: usize,
+    /// Each line with a lower number was sent, or was removed.
+    first_unsent: LineNumber,
+    next_number: LineNumber,
+    /// The sent lines that may still be wholly in the pipe.
+    recently_sent: VecDeque<SentLine>,
+    /// The bytes written so far, to all servers together.
+    total_written: u64,
+
+    max_bytes: usize,
+    max_lines: usize,
+    /// More bytes than a pipe holds by default. It is 256 KiB outside tests.
+    pipe_capacity: u64,
 }
 
 impl ServerQueue {
-    pub(super) fn new(limits: Limits) -> Self {
-        let (ahead, queue, queued_bytes, unsent, next, recent, written) = Default::default();
-        Self { limits, ahead, queue, queued_bytes, unsent, next, recent, written }
+    pub(super) fn new(limits: &Limits) -> Self {
+        Self {
+            priority: VecDeque::new(),
+            unsent: BTreeMap::new(),
+            unsent_bytes: 0,
+            first_unsent: LineNumber(0),
+            next_number: LineNumber(0),
+            recently_sent: VecDeque::new(),
+            total_written: 0,
+            max_bytes: limits.max_line,
+            // The queue fills well before the limit on open requests is reached, so that a client
+            // that writes fast is slowed down, and not refused.
+            max_lines: limits.max_open / 4,
+            pipe_capacity: limits.max_line as u64 / 256,
+        }
     }
 
+    /// The number that the next line to be [pushed](Self::push) will get.
     pub(super) fn next_number(&self) -> LineNumber {
-        self.next
+        self.next_number
     }
 
     pub(super) fn is_sent(&self, line: LineNumber) -> bool {
-        line < self.unsent
+        line < self.first_unsent
+    }
+
+    pub(super) fn is_queued(&self, line: LineNumber) -> bool {
+        self.unsent.contains_key(&line)
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.ahead.is_empty() && self.queue.is_empty()
+        self.priority.is_empty() && self.unsent.is_empty()
     }
 
-    /// Well before the limit on open requests, so that a client that writes fast is held up and not
-    /// refused.
+    /// Whether the client should not be read until the server has read more.
     pub(super) fn is_full(&self) -> bool {
-        self.queued_bytes + self.ahead.len() > self.limits.max_line
-            || self.queue.len() > self.limits.max_open / 4
+        self.unsent_bytes + self.priority.len() > self.max_bytes
+            || self.unsent.len() > self.max_lines
     }
 
+    /// Queues a line, which must end with a line feed.
     pub(super) fn push(&mut self, line: Vec<u8>) {
-        self.queued_bytes += line.len();
-        self.queue.insert(self.next, line);
-        self.next.0 += 1;
+        self.insert_unsent(self.next_number, line);
+        self.next_number.0 += 1;
     }
 
+    /// Queues a message on a line of its own.
     pub(super) fn push_message(&mut self, message: String) {
-        self.push((message + "\n").into());
+        self.push((message + "\n").into_bytes());
     }
 
-    pub(super) fn push_ahead(&mut self, message: &str) {
-        self.ahead.extend([message.as_bytes(), b"\n"].concat());
+    /// Queues a message ahead of all unsent lines, for the running server only.
+    pub(super) fn push_priority(&mut self, message: &str) {
+        self.priority.extend(message.as_bytes());
+        self.priority.push_back(b'\n');
     }
 
-    /// The next bytes that go ahead of the queue.
-    pub(super) fn ahead(&self) -> Option<&[u8]> {
-        Some(self.ahead.as_slices().0).filter(|bytes| !bytes.is_empty())
+    fn insert_unsent(&mut self, number: LineNumber, line: Vec<u8>) {
+        self.unsent_bytes += line.len();
+        self.unsent.insert(number, line);
     }
 
-    pub(super) fn front(&self) -> Option<&[u8]> {
-        self.ahead().or_else(|| self.queue.values().next().map(Vec::as_slice))
-    }
-
-    /// Drops some of the [front](Self::front).
-    pub(super) fn advance(&mut self, count: usize) {
-        if self.ahead.is_empty()
-            && count > 0
-            && let Some((number, line)) = self.queue.pop_first()
-        {
-            self.queued_bytes -= line.len();
-            (self.ahead, self.unsent) = (line[count..].to_vec().into(), LineNumber(number.0 + 1));
-            self.recent.push_back((self.written, number, line));
-        } else {
-            self.ahead.drain(..count);
+    /// The next bytes to write.
+    pub(super) fn peek(&self) -> Option<&[u8]> {
+        if !self.priority.is_empty() {
+            return self.peek_priority();
         }
-        self.written += count as u64;
-        // Any that is further back has left the pipe.
-        let oldest = self.written.saturating_sub(self.limits.pipe_size());
-        self.recent.drain(..self.recent.iter().take_while(|(start, ..)| *start < oldest).count());
+        let (_, first_line) = self.unsent.first_key_value()?;
+        Some(first_line)
     }
 
-    /// Leaves only the messages of a line that are `wanted`, and tells whether it was still queued.
-    pub(super) fn retain(
+    /// The next bytes to write while the unsent lines have to wait.
+    pub(super) fn peek_priority(&self) -> Option<&[u8]> {
+        let (front, _) = self.priority.as_slices();
+        if front.is_empty() { None } else { Some(front) }
+    }
+
+    /// Records that the first `count` bytes of [`peek`](Self::peek) have been written.
+    pub(super) fn advance(&mut self, count: usize) {
+        if count == 0 {
+            return;
+        }
+        if !self.priority.is_empty() {
+            self.priority.drain(..count);
+        } else if let Some((number, bytes)) = self.unsent.pop_first() {
+            self.unsent_bytes -= bytes.len();
+            self.first_unsent = LineNumber(number.0 + 1);
+            self.priority = bytes[count..].to_vec().into();
+            self.recently_sent.push_back(SentLine { number, offset: self.total_written, bytes });
+        }
+        self.total_written += count as u64;
+
+        // The server must have begun to read any line that starts more than a full pipe ago.
+        let surely_read = self.total_written.saturating_sub(self.pipe_capacity);
+        while self.recently_sent.front().is_some_and(|line| line.offset < surely_read) {
+            self.recently_sent.pop_front();
+        }
+    }
+
+    /// Keeps only those messages of an unsent line for which `keep` is true. A line that is left with
+    /// none is removed, and a line that is no JSON stays as it is.
+    pub(super) fn retain_in_line(
         &mut self,
         number: LineNumber,
-        wanted: impl Fn(&Message<'_>) -> bool,
-    ) -> bool {
-        let Some(line) = self.queue.remove(&number) else { return false };
-        self.queued_bytes -= line.len();
-        let decide = |it: &Message<'_>| if wanted(it) { Pass::AsWritten } else { Pass::Dropped };
-        let pass = Batch::parse(&String::from_utf8_lossy(&line)).map(|batch| batch.filter(decide));
-        if let Some(line) = pass.unwrap_or(Pass::AsWritten).apply(line) {
-            self.queued_bytes += line.len();
-            self.queue.insert(number, line);
+        keep: impl Fn(&Message<'_>) -> bool,
+    ) {
+        let Some(line) = self.unsent.remove(&number) else { return };
+        self.unsent_bytes -= line.len();
+
+        let decide = |message: &Message<'_>| {
+            if keep(message) { Forward::Unchanged } else { Forward::Dropped }
+        };
+        let forward = match Batch::parse(&String::from_utf8_lossy(&line)) {
+            Some(batch) => batch.combine(batch.messages.iter().map(decide).collect()),
+            None => Forward::Unchanged,
+        };
+        if let Some(line) = forward.apply(line) {
+            self.insert_unsent(number, line);
         }
-        true
     }
 
-    /// Queues again the lines that lie wholly in the last `unread` bytes of a server's pipe.
-    pub(super) fn server_ended(&mut self, unread: u64) {
-        let read = self.written.saturating_sub(unread);
-        for (_, number, line) in self.recent.drain(..).filter(|(start, ..)| *start >= read) {
-            self.queued_bytes += line.len();
-            self.queue.insert(number, line);
-            self.unsent = self.unsent.min(number);
+    /// Applies [`retain_in_line`](Self::retain_in_line) to every unsent line.
+    pub(super) fn retain(&mut self, keep: impl Fn(&Message<'_>) -> bool) {
+        let numbers: Vec<LineNumber> = self.unsent.keys().copied().collect();
+        for number in numbers {
+            self.retain_in_line(number, &keep);
         }
-        self.ahead = VecDeque::new();
     }
 
-    /// Leaves only the messages that are `wanted`.
-    pub(super) fn retain_all(&mut self, wanted: impl Fn(&Message<'_>) -> bool) {
-        for number in Vec::from_iter(self.queue.keys().copied()) {
-            self.retain(number, &wanted);
+    /// Handles the end of a server that left `unread_bytes` in its pipe: queues again each line that
+    /// it had not begun to read, and discards what was meant for that server only.
+    pub(super) fn requeue_unread(&mut self, unread_bytes: u64) {
+        let total_read = self.total_written.saturating_sub(unread_bytes);
+        while let Some(line) = self.recently_sent.pop_front() {
+            if line.offset >= total_read {
+                self.first_unsent = self.first_unsent.min(line.number);
+                self.insert_unsent(line.number, line.bytes);
+            }
         }
+        self.priority = VecDeque::new();
+    }
+
+    pub(super) fn assert_invariants(&self) {
+        assert_eq!(self.unsent_bytes, self.unsent.values().map(Vec::len).sum::<usize>());
+        let unsent_numbers = self.first_unsent..self.next_number;
+        assert!(self.unsent.keys().all(|number| unsent_numbers.contains(number)));
+        assert!(self.recently_sent.iter().is_sorted_by_key(|line| line.number));
+        assert!(self.recently_sent.iter().all(|line| self.is_sent(line.number)));
     }
 }

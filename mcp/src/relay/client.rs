@@ -1,4 +1,4 @@
-//! The client's side: our stdin and stdout.
+//! The connection to the client: our own stdin and stdout.
 
 use std::fs::File;
 use std::io;
@@ -7,7 +7,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use rustix::fs::{FileType, OFlags, fcntl_getfl, fcntl_setfl};
+use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe;
@@ -15,156 +15,212 @@ use tokio::task::JoinSet;
 use unwedge_cli_common::departure;
 use unwedge_core::Instant;
 
-use super::fit::Fitter;
+use super::truncate::Truncator;
 use crate::guard::{Guard, ToClient};
 
+type BoxFuture<T> = Pin<Box<dyn Future<Output = T>>>;
+
 pub struct Client {
-    /// `None` once the client has left.
-    input: Option<Pin<Box<dyn AsyncRead>>>,
-    /// `None` once it has failed.
-    output: Option<Pin<Box<dyn AsyncWrite>>>,
-    writing: Writing,
-    fitter: Option<Fitter>,
-    departures: JoinSet<()>,
-    has_heard: bool,
-    /// Until our stdin has no writer.
-    closing: Option<Pin<Box<dyn Future<Output = ()>>>>,
-    /// Others may share the two streams, and go on using them after us.
-    flags: [OFlags; 2],
+    /// `None` after its end, or after a read has failed.
+    stdin: Option<Pin<Box<dyn AsyncRead>>>,
+    /// `None` after a write has failed.
+    stdout: Option<Pin<Box<dyn AsyncWrite>>>,
+    is_stdout_a_socket: bool,
+    write_state: WriteState,
+    /// `None` if results have no budget.
+    truncator: Option<Truncator>,
+    /// Tasks that each complete on a sign that the client has gone. The end of stdin is not enough,
+    /// since another child of the client may hold that stream open.
+    departure_watchers: JoinSet<()>,
+    is_watching_parent: bool,
+    /// Completes once stdin has no writer left, and is `None` from then on.
+    stdin_hangup: Option<BoxFuture<()>>,
+    /// The file status flags to restore when this is dropped. We make both streams non-blocking, but
+    /// other processes may share them, and go on using them after us.
+    original_stdin_flags: OFlags,
+    original_stdout_flags: OFlags,
 }
 
-enum Writing {
-    Nothing,
-    Fitting(Pin<Box<dyn Future<Output = Vec<u8>>>>),
-    Line { line: Vec<u8>, done: usize },
+/// How far the current line for the client has got.
+enum WriteState {
+    /// There is no current line.
+    Idle,
+    /// The line's tool results are being truncated, which may involve saving them to a file.
+    Truncating(BoxFuture<Vec<u8>>),
+    Writing {
+        bytes: Vec<u8>,
+        written: usize,
+    },
+    /// All bytes are written, and stdout is being flushed.
+    Flushing,
 }
 
-/// Pipes and sockets go on the reactor. Files and terminals need a thread, which costs a hop.
-enum Stream {
+impl WriteState {
+    /// The state in which the writing of `line` begins.
+    fn writing(guard: &mut Guard, now: Instant, line: Vec<u8>) -> Self {
+        Self::Writing { bytes: guard.limit_size(now, line), written: 0 }
+    }
+}
+
+/// What kind of file stdin or stdout is. The runtime can poll a pipe or a socket directly, which is
+/// faster than tokio's own stdio, where each read and write goes through another thread.
+enum StdioKind {
     Pipe(File),
     Socket(UnixStream),
+    /// A regular file or a terminal.
     Other,
 }
 
-impl Stream {
+impl StdioKind {
+    /// The returned pipe or socket is a duplicate of `fd`.
     fn of(fd: BorrowedFd<'_>) -> io::Result<Self> {
-        let copy = File::from(fd.try_clone_to_owned()?);
-        let kind = copy.metadata()?.file_type();
-        if kind.is_socket() {
-            let socket = std::os::unix::net::UnixStream::from(OwnedFd::from(copy));
+        let duplicate = File::from(fd.try_clone_to_owned()?);
+        let file_type = duplicate.metadata()?.file_type();
+        if file_type.is_socket() {
+            let socket = std::os::unix::net::UnixStream::from(OwnedFd::from(duplicate));
             socket.set_nonblocking(true)?;
-            return UnixStream::from_std(socket).map(Self::Socket);
+            Ok(Self::Socket(UnixStream::from_std(socket)?))
+        } else if file_type.is_fifo() {
+            Ok(Self::Pipe(duplicate))
+        } else {
+            Ok(Self::Other)
         }
-        Ok(if kind.is_fifo() { Self::Pipe(copy) } else { Self::Other })
     }
-}
-
-/// Node and Bun give their children sockets, where others give them pipes.
-pub fn is_javascript() -> bool {
-    rustix::fs::fstat(io::stdout())
-        .is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_socket())
 }
 
 impl Client {
-    pub fn open(fitter: Option<Fitter>) -> io::Result<Self> {
-        let flags = [fcntl_getfl(io::stdin())?, fcntl_getfl(io::stdout())?];
-        let input: Pin<Box<dyn AsyncRead>> = match Stream::of(io::stdin().as_fd())? {
-            Stream::Pipe(file) => Box::pin(pipe::Receiver::from_file(file)?),
-            Stream::Socket(socket) => Box::pin(socket),
-            Stream::Other => Box::pin(tokio::io::stdin()),
+    pub fn open(truncator: Option<Truncator>) -> io::Result<Self> {
+        let original_stdin_flags = fcntl_getfl(io::stdin())?;
+        let original_stdout_flags = fcntl_getfl(io::stdout())?;
+
+        let stdin: Pin<Box<dyn AsyncRead>> = match StdioKind::of(io::stdin().as_fd())? {
+            StdioKind::Pipe(file) => Box::pin(pipe::Receiver::from_file(file)?),
+            StdioKind::Socket(socket) => Box::pin(socket),
+            StdioKind::Other => Box::pin(tokio::io::stdin()),
         };
-        let output: Pin<Box<dyn AsyncWrite>> = match Stream::of(io::stdout().as_fd())? {
-            Stream::Pipe(file) => Box::pin(pipe::Sender::from_file(file)?),
-            Stream::Socket(socket) => Box::pin(socket),
-            Stream::Other => Box::pin(tokio::io::stdout()),
+        let stdout_kind = StdioKind::of(io::stdout().as_fd())?;
+        let is_stdout_a_socket = matches!(stdout_kind, StdioKind::Socket(_));
+        let stdout: Pin<Box<dyn AsyncWrite>> = match stdout_kind {
+            StdioKind::Pipe(file) => Box::pin(pipe::Sender::from_file(file)?),
+            StdioKind::Socket(socket) => Box::pin(socket),
+            StdioKind::Other => Box::pin(tokio::io::stdout()),
         };
-        let (input, output, mut departures) = (Some(input), Some(output), JoinSet::new());
-        departures.spawn(departure::of_the_reader());
+
+        let mut departure_watchers = JoinSet::new();
+        departure_watchers.spawn(departure::of_the_reader());
         Ok(Self {
-            input,
-            output,
-            writing: Writing::Nothing,
-            fitter,
-            departures,
-            has_heard: false,
-            closing: Some(Box::pin(departure::of_the_writer())),
-            flags,
+            stdin: Some(stdin),
+            stdout: Some(stdout),
+            is_stdout_a_socket,
+            write_state: WriteState::Idle,
+            truncator,
+            departure_watchers,
+            is_watching_parent: false,
+            stdin_hangup: Some(Box::pin(departure::of_the_writer())),
+            original_stdin_flags,
+            original_stdout_flags,
         })
     }
 
-    /// Reads some bytes. At their end it gives none, and [`poll_left`](Self::poll_left) is ready.
+    pub fn is_stdout_a_socket(&self) -> bool {
+        self.is_stdout_a_socket
+    }
+
+    /// Reads from stdin into the empty `buffer`. At the end of stdin, or on an error, it is ready once
+    /// with no bytes. From then on it is pending, and [`poll_gone`](Self::poll_gone) is ready.
     pub fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<()> {
-        let Some(input) = &mut self.input else { return Poll::Pending };
-        if ready!(input.as_mut().poll_read(cx, buffer)).is_err() || buffer.filled().is_empty() {
-            self.input = None;
-        } else if !std::mem::replace(&mut self.has_heard, true) {
-            // A wrapper that only starts us has exited before the client writes.
-            self.departures.spawn(departure::of_the_parent());
+        let Some(stdin) = &mut self.stdin else { return Poll::Pending };
+        let result = ready!(stdin.as_mut().poll_read(cx, buffer));
+        if result.is_err() || buffer.filled().is_empty() {
+            self.stdin = None;
+            return Poll::Ready(());
+        }
+
+        // Our first parent may be a wrapper that only starts us, and whose exit means nothing. By the
+        // time the client writes, such a wrapper has exited.
+        if !self.is_watching_parent {
+            self.is_watching_parent = true;
+            self.departure_watchers.spawn(departure::of_the_parent());
         }
         Poll::Ready(())
     }
 
-    /// Ready if the client has closed our stdin, though not all of that has been read.
-    pub fn poll_has_closed(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if let Some(closing) = &mut self.closing {
-            ready!(closing.as_mut().poll(cx));
-        }
-        self.closing = None;
-        Poll::Ready(())
-    }
-
-    /// Ready if the client has closed a stream, or has died.
-    pub fn poll_left(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if self.input.is_some() && self.output.is_some() {
-            ready!(self.departures.poll_join_next(cx));
+    /// Is ready once the client has closed its end of stdin, even if unread bytes remain there.
+    pub fn poll_stdin_hangup(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if let Some(hangup) = &mut self.stdin_hangup {
+            ready!(hangup.as_mut().poll(cx));
+            self.stdin_hangup = None;
         }
         Poll::Ready(())
     }
 
+    /// Is ready once stdin has ended, the client has closed its end of stdout, or the client has died.
+    pub fn poll_gone(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if self.stdin.is_some() && self.stdout.is_some() {
+            ready!(self.departure_watchers.poll_join_next(cx));
+        }
+        Poll::Ready(())
+    }
+
+    /// Whether a line has been taken from the guard, and is not yet completely written.
     pub fn is_writing(&self) -> bool {
-        !matches!(self.writing, Writing::Nothing)
+        !matches!(self.write_state, WriteState::Idle)
     }
 
-    /// Gets on with the line that it has, or else with the guard's next. Ready at each step.
-    pub fn poll_write(
+    /// Takes one step in writing the guard's lines, and is ready if it could. After a write has
+    /// failed, lines are still taken from the guard, but are discarded.
+    pub fn poll_write_step(
         &mut self,
         cx: &mut Context<'_>,
         guard: &mut Guard,
         now: Instant,
     ) -> Poll<()> {
-        let begin =
-            |guard: &mut Guard, line| Writing::Line { line: guard.limit_size(now, line), done: 0 };
-        self.writing = match (&mut self.writing, &mut self.output) {
-            (Writing::Nothing, _) => match (guard.poll_to_client(now), &self.fitter) {
-                (None, _) => return Poll::Pending,
-                (Some(ToClient { line, has_tool_result: true }), Some(fitter)) => {
-                    Writing::Fitting(Box::pin(fitter.clone().fit_line(line)))
-                }
-                (Some(ToClient { line, .. }), _) => begin(guard, line),
-            },
-            (_, None) => Writing::Nothing,
-            (Writing::Fitting(line), _) => begin(guard, ready!(line.as_mut().poll(cx))),
-            (Writing::Line { line, done }, Some(output)) if *done < line.len() => {
-                match ready!(output.as_mut().poll_write(cx, &line[*done..])) {
-                    Ok(count @ 1..) => *done += count,
-                    _ => self.output = None,
-                }
-                return Poll::Ready(());
+        match (&mut self.write_state, &mut self.stdout) {
+            (WriteState::Idle, _) => {
+                let Some(next) = guard.poll_to_client(now) else { return Poll::Pending };
+                self.begin_line(guard, now, next);
             }
-            (Writing::Line { .. }, Some(output)) => {
-                if ready!(output.as_mut().poll_flush(cx)).is_err() {
-                    self.output = None;
-                }
-                Writing::Nothing
+            (_, None) => self.write_state = WriteState::Idle,
+            (WriteState::Truncating(truncation), Some(_)) => {
+                let line = ready!(truncation.as_mut().poll(cx));
+                self.write_state = WriteState::writing(guard, now, line);
             }
-        };
+            (WriteState::Writing { bytes, written }, Some(_)) if *written == bytes.len() => {
+                self.write_state = WriteState::Flushing;
+            }
+            (WriteState::Writing { bytes, written }, Some(stdout)) => {
+                match ready!(stdout.as_mut().poll_write(cx, &bytes[*written..])) {
+                    Ok(0) | Err(_) => self.stdout = None,
+                    Ok(count) => *written += count,
+                }
+            }
+            (WriteState::Flushing, Some(stdout)) => {
+                if ready!(stdout.as_mut().poll_flush(cx)).is_err() {
+                    self.stdout = None;
+                }
+                self.write_state = WriteState::Idle;
+            }
+        }
         Poll::Ready(())
+    }
+
+    fn begin_line(&mut self, guard: &mut Guard, now: Instant, next: ToClient) {
+        self.write_state = match &self.truncator {
+            Some(truncator) if next.has_tool_result => {
+                WriteState::Truncating(Box::pin(truncator.clone().truncate_line(next.line)))
+            }
+            _ => WriteState::writing(guard, now, next.line),
+        };
     }
 }
 
 impl Drop for Client {
     fn drop(&mut self) {
-        let _ = fcntl_setfl(io::stdin(), self.flags[0]);
-        let _ = fcntl_setfl(io::stdout(), self.flags[1]);
+        if let Err(error) = fcntl_setfl(io::stdin(), self.original_stdin_flags) {
+            tracing::debug!("cannot restore the flags of stdin: {error}");
+        }
+        if let Err(error) = fcntl_setfl(io::stdout(), self.original_stdout_flags) {
+            tracing::debug!("cannot restore the flags of stdout: {error}");
+        }
     }
 }

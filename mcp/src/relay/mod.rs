@@ -1,79 +1,149 @@
-//! The I/O of `unwedge guard`. Its decisions are in [`crate::guard`].
+//! The I/O of `unwedge guard`: the driver of the state machine in [`crate::guard`].
+//!
+//! | Part | Owns |
+//! | --- | --- |
+//! | `Relay` | The state machine, and the one task that moves bytes between it and both peers |
+//! | `Client` | Our stdin and stdout, and the line that is being written |
+//! | `Server` | One run of the server, and our ends of its streams |
+//! | `Truncator` | Truncating tool results to `--result-budget` |
+//! | `Timer` | The clock and the timer |
 
-mod alarm;
 mod client;
-mod fit;
 mod server;
 mod task;
+mod timer;
+mod truncate;
 
 use std::future::poll_fn;
-use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io};
 
 use unwedge_cli_common::disk;
 use unwedge_tokio::{Command, Report};
 
 use self::client::Client;
-pub use self::client::is_javascript as client_is_javascript;
-use self::fit::Fitter;
 pub use self::server::StartError;
 use self::task::Relay;
+use self::truncate::Truncator;
 use crate::budget::Budget;
 use crate::guard::Config;
 use crate::secrets::Secrets;
 use crate::spills::Spills;
 
-/// What to guard, and how.
-pub struct Guarded<'a> {
-    /// Makes the command for each server.
+/// How long the guard waits at its exit for the files of truncated results to be deleted.
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Which server to guard, and how. A limit that is `None` gets a default that suits the client.
+pub struct Options<'a> {
+    /// Builds the server's command, once for each start.
     pub command: &'a dyn Fn() -> Command,
-    pub config: Config,
-    pub budget: Option<Budget>,
+    /// See [`Config::timeout`].
+    pub timeout: Option<Duration>,
+    /// See [`Config::max_time`].
+    pub max_time: Duration,
+    /// See [`Config::startup_timeout`].
+    pub startup_timeout: Option<Duration>,
+    /// See [`Config::grace`].
+    pub grace: Duration,
+    /// See [`Config::max_answer`].
+    pub max_answer: Option<u64>,
+    /// The size to which tool results are truncated. With `None` they are left whole.
+    pub result_budget: Option<Budget>,
+    /// What to mask wherever the server's stderr is quoted.
     pub secrets: Secrets,
-    /// Takes what is for our stderr. It must not block.
-    pub log: fn(&[u8]),
+    /// Writes to our stderr. It must not block.
+    pub write_stderr: fn(&[u8]),
 }
 
-impl std::fmt::Debug for Guarded<'_> {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.debug_struct("Guarded").field("config", &self.config).finish_non_exhaustive()
+impl Options<'_> {
+    fn config_for(&self, client: &Client) -> Config {
+        Config {
+            timeout: self.timeout,
+            max_time: self.max_time,
+            startup_timeout: self.startup_timeout,
+            grace: self.grace,
+            max_answer: self.max_answer.map(|size| size.try_into().unwrap_or(usize::MAX)),
+            has_budget: self.result_budget.is_some(),
+            // Node and Bun give their children sockets for stdio, where others give them pipes.
+            client_is_javascript: client.is_stdout_a_socket(),
+            max_line: Config::MAX_LINE,
+            max_open: Config::MAX_OPEN,
+        }
     }
 }
 
-/// What has become of the last server.
+impl fmt::Debug for Options<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Options").finish_non_exhaustive()
+    }
+}
+
+/// How the last server ended, from which the command derives its exit code.
 #[derive(Debug)]
 pub enum LastServer {
-    /// It ended while the client was there, so our stopping it was its own fault.
-    EndedEarly(Box<Report>),
-    EndedAfterTheClient(Box<Report>),
+    /// It ended while the client was still connected. If the guard stopped it, that was for a fault.
+    EndedWhileServing(Box<Report>),
+    /// It ended after the client had left, or after the guard was told to stop.
+    EndedDuringShutdown(Box<Report>),
+    /// It was to replace an earlier server, but could not be started.
     NotStarted(StartError),
 }
 
+/// Why the guard could not begin to serve.
 #[derive(Debug, thiserror::Error)]
 pub enum GuardError {
     #[error("cannot use stdin and stdout: {0}")]
     Stdio(io::Error),
-    /// A mistake in the config, which no restart would mend.
+    /// The very first server could not be started. That points to a mistake in the command, so no
+    /// restart is tried.
     #[error(transparent)]
     FirstStart(StartError),
 }
 
 /// Relays between our stdio and one server after another, until the client leaves or `stop` completes.
+///
+/// Once the client has left, the server has [`Options::grace`] to exit. Once `stop` has completed, it
+/// is stopped at once. Either way, the server has ended when this returns.
+///
+/// ```no_run
+/// use std::time::Duration;
+///
+/// use unwedge_mcp::relay::{self, Options};
+/// use unwedge_tokio::Command;
+///
+/// # async fn example() -> Result<(), relay::GuardError> {
+/// let options = Options {
+///     command: &|| Command::new("mcp-server-git").no_timeout(),
+///     timeout: None,
+///     max_time: Duration::from_secs(1800),
+///     startup_timeout: None,
+///     grace: Duration::from_secs(1),
+///     max_answer: None,
+///     result_budget: None,
+///     secrets: Default::default(),
+///     write_stderr: |_| {},
+/// };
+/// let last_server = relay::serve(options, std::future::pending()).await?;
+/// # Ok(())
+/// # }
+/// ```
 pub async fn serve(
-    guarded: Guarded<'_>,
+    options: Options<'_>,
     stop: impl Future<Output = ()>,
 ) -> Result<LastServer, GuardError> {
-    let spills = Arc::<Spills>::default();
-    let fitter = guarded.budget.map(|budget| Fitter { budget, spills: spills.clone() });
-    let has_spills = fitter.is_some();
-    let client = Client::open(fitter).map_err(GuardError::Stdio)?;
+    let spills = Arc::new(Spills::default());
+    let truncator = options.result_budget.map(|budget| Truncator::new(budget, spills.clone()));
+    let may_create_files = truncator.is_some();
+    let client = Client::open(truncator).map_err(GuardError::Stdio)?;
+
     let stop = pin!(stop);
-    let mut relay = Relay::new(guarded, client, stop);
-    let ended = poll_fn(|cx| relay.poll(cx)).await;
-    if has_spills {
-        disk::within(Duration::from_secs(1), move || spills.remove()).await;
+    let mut relay = Relay::new(options, client, stop);
+    let outcome = poll_fn(|cx| relay.poll(cx)).await;
+
+    if may_create_files {
+        disk::within(CLEANUP_TIMEOUT, move || spills.remove()).await;
     }
-    ended.map_err(GuardError::FirstStart)
+    outcome.map_err(GuardError::FirstStart)
 }

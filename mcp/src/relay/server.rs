@@ -1,4 +1,4 @@
-//! One server: its run, and our ends of its streams.
+//! One run of the server, and our ends of its three streams.
 
 use std::io::{self, PipeReader};
 use std::pin::{Pin, pin};
@@ -11,9 +11,10 @@ use tokio::net::unix::pipe;
 use unwedge_cli_common::disk;
 use unwedge_tokio::{Chunk, Chunks, Command, PipedStdout, Report, Running, SpawnError};
 
-/// A `/proc` that takes longer than this tells nothing.
-const TIME_TO_MEASURE: Duration = Duration::from_secs(2);
+/// Reading `/proc` can block. If a measurement takes longer than this, the CPU time counts as unknown.
+const MEASUREMENT_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// Why a server could not be started.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error("cannot make a pipe: {0}")]
@@ -22,103 +23,131 @@ pub enum StartError {
     Spawn(#[from] SpawnError),
 }
 
-pub struct ServerRun {
+pub struct Server {
     running: Running,
-    /// `None` once it is closed.
+    /// The writing end of the server's stdin. `None` once we have closed it.
     stdin: Option<pipe::Sender>,
-    /// The server's end of that. What is left in it at the end has certainly not been read.
-    unread: PipeReader,
-    /// Each is `None` after its end. That of `stderr` is the run's.
+    /// A duplicate of the reading end of the server's stdin. We never read from it, but after the
+    /// server's end it tells how many bytes the server left unread.
+    stdin_reader: PipeReader,
+    /// `None` after its end.
     stdout: Option<PipedStdout>,
+    /// `None` after its end, which comes only once the whole run has finished.
     stderr: Option<Chunks>,
-    measuring: Option<Pin<Box<dyn Future<Output = Option<Duration>>>>>,
+    /// The measurement of CPU time that is under way.
+    measurement: Option<Pin<Box<dyn Future<Output = Option<Duration>>>>>,
 }
 
-impl ServerRun {
+impl Server {
     pub fn start(command: Command) -> Result<Self, StartError> {
-        let (unread, stdin) = io::pipe()?;
-        let stdin = Some(pipe::Sender::from_owned_fd(stdin.into())?);
-        let (running, _, stdout) = command.stdin_from(unread.try_clone()?).spawn_piped()?;
-        let stderr = Some(running.chunks());
-        Ok(Self { running, stdin, unread, stdout: Some(stdout), stderr, measuring: None })
+        let (stdin_reader, stdin_writer) = io::pipe()?;
+        let stdin = pipe::Sender::from_owned_fd(stdin_writer.into())?;
+
+        let command = command.stdin_from(stdin_reader.try_clone()?);
+        let (running, _unused_stdin, stdout) = command.spawn_piped()?;
+        let stderr = running.chunks();
+        Ok(Self {
+            running,
+            stdin: Some(stdin),
+            stdin_reader,
+            stdout: Some(stdout),
+            stderr: Some(stderr),
+            measurement: None,
+        })
     }
 
-    pub fn measure(&mut self) {
+    /// Begins to measure the CPU time of all of the server's processes, on another thread.
+    pub fn start_measurement(&mut self) {
         let tree = self.running.tree();
-        let measured = disk::within(TIME_TO_MEASURE, move || tree?.cpu_time());
-        self.measuring = Some(Box::pin(async { measured.await.flatten() }));
+        let cpu_time = disk::within(MEASUREMENT_TIMEOUT, move || tree?.cpu_time());
+        self.measurement = Some(Box::pin(async { cpu_time.await.flatten() }));
     }
 
-    /// Ready once for each [`measure`](Self::measure).
+    /// Is ready once for each [measurement](Self::start_measurement), with `None` if that has failed.
     pub fn poll_cpu_time(&mut self, cx: &mut Context<'_>) -> Poll<Option<Duration>> {
-        let Some(measuring) = &mut self.measuring else { return Poll::Pending };
-        let cpu_time = ready!(measuring.as_mut().poll(cx));
-        self.measuring = None;
+        let Some(measurement) = &mut self.measurement else { return Poll::Pending };
+        let cpu_time = ready!(measurement.as_mut().poll(cx));
+        self.measurement = None;
         Poll::Ready(cpu_time)
     }
 
-    pub fn close_input(&mut self) {
+    pub fn close_stdin(&mut self) {
         self.stdin = None;
     }
 
-    pub fn unread(&self) -> u64 {
-        rustix::io::ioctl_fionread(&self.unread).unwrap_or(0)
+    /// How many bytes are in the pipe to the server's stdin.
+    pub fn unread_bytes(&self) -> u64 {
+        // Zero is the safe guess: each request then counts as read, and none is repeated.
+        rustix::io::ioctl_fionread(&self.stdin_reader).unwrap_or(0)
     }
 
+    /// Begins to end the server's processes. [`report`](Self::report) tells when they are gone.
     pub fn stop(&self) {
-        // Once polled, it goes ahead by itself.
-        let _ = at_once(self.running.cancel());
+        // The first poll starts the cancel, which goes ahead even though the future is dropped.
+        poll_once(self.running.cancel());
     }
 
-    /// How many bytes it has taken. With our own reader on the pipe, a write cannot fail.
+    /// Writes to the server's stdin, and returns how many of the bytes were written.
     pub fn poll_write(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<usize> {
-        match self.stdin.as_mut().map(|stdin| Pin::new(stdin).poll_write(cx, bytes)) {
-            Some(Poll::Ready(Ok(count))) => Poll::Ready(count),
-            _ => Poll::Pending,
+        let Some(stdin) = &mut self.stdin else { return Poll::Pending };
+        match ready!(Pin::new(stdin).poll_write(cx, bytes)) {
+            Ok(count) => Poll::Ready(count),
+            // `stdin_reader` keeps the pipe from breaking, so no error is expected. After one, the
+            // server gets no input, and the guard's timeouts deal with it like a frozen one.
+            Err(error) => {
+                tracing::debug!("cannot write to the server: {error}");
+                Poll::Pending
+            }
         }
     }
 
-    /// Reads some of its stdout, or nothing at the end of that.
+    /// Reads from the server's stdout into the empty `buffer`. At the end of stdout, or on an error, it
+    /// is ready once with no bytes, and is pending from then on.
     pub fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<()> {
         let Some(stdout) = &mut self.stdout else { return Poll::Pending };
-        if ready!(Pin::new(stdout).poll_read(cx, buffer)).is_err() || buffer.filled().is_empty() {
+        let result = ready!(Pin::new(stdout).poll_read(cx, buffer));
+        if result.is_err() || buffer.filled().is_empty() {
             self.stdout = None;
         }
         Poll::Ready(())
     }
 
-    /// Reads some of its stderr, or nothing at the end of that.
+    /// Reads from the server's stderr. At the end of the run it is ready once with no bytes, and is
+    /// pending from then on.
     pub fn poll_stderr(&mut self, cx: &mut Context<'_>) -> Poll<Vec<u8>> {
         let Some(stderr) = &mut self.stderr else { return Poll::Pending };
-        Poll::Ready(match ready!(Pin::new(stderr).poll_next(cx)) {
+        let bytes = match ready!(Pin::new(stderr).poll_next(cx)) {
             Some(Chunk::Data { bytes, .. }) => bytes,
             Some(Chunk::Missed { count, .. }) => format!("\n[{count} bytes are left out]\n").into(),
-            Some(_) => unreachable!("the library is pinned to this version"),
+            // `Chunk` is non-exhaustive, but has no other variants in this version.
+            Some(_) => Vec::new(),
             None => {
                 self.stderr = None;
                 Vec::new()
             }
-        })
+        };
+        Poll::Ready(bytes)
     }
 
-    /// Whether its processes are gone.
+    /// Whether the server's processes are gone. Its stdout may still hold unread bytes.
     pub fn is_finished(&self) -> bool {
         self.stderr.is_none()
     }
 
-    /// The report, once all of its output has been read.
+    /// The report of the run, once that has finished and all of its output has been read.
     pub fn report(&self) -> Option<Report> {
         if self.is_finished() && self.stdout.is_none() {
-            at_once(self.running.wait())
+            poll_once(self.running.wait())
         } else {
             None
         }
     }
 }
 
-fn at_once<T>(future: impl Future<Output = T>) -> Option<T> {
+/// Polls a future once and drops it. Returns its output if it was ready.
+fn poll_once<T>(future: impl Future<Output = T>) -> Option<T> {
     match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
-        Poll::Ready(value) => Some(value),
+        Poll::Ready(output) => Some(output),
         Poll::Pending => None,
     }
 }

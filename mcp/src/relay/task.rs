@@ -1,4 +1,8 @@
 //! The one task that moves bytes between the client, the guard's state machine and the server.
+//!
+//! The task works in rounds. Each round carries out the guard's actions, polls the four streams, and
+//! only then looks at the timer, so that a response that has already come is never timed out. Each
+//! `poll_*` step here is ready if it has made progress. The task sleeps after a round in which none has.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -8,93 +12,95 @@ use tokio::io::ReadBuf;
 use unwedge_core::Instant;
 use unwedge_tokio::Command;
 
-use super::alarm::Alarm;
 use super::client::Client;
-use super::server::{ServerRun, StartError};
-use super::{Guarded, LastServer};
+use super::server::{Server, StartError};
+use super::timer::Timer;
+use super::{LastServer, Options};
 use crate::guard::{Action, Guard};
 
-/// How long the client may take none of the last answers, before we exit without them.
-const PATIENCE: Duration = Duration::from_secs(2);
-/// After so many rounds, the server's run gets a turn.
-const TURN: usize = 16;
+/// After the last server has ended, the guard exits without writing its remaining lines if the client
+/// reads nothing for this long.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+/// After this many rounds the task yields, so that other tasks, such as the server's run, get a turn.
+const MAX_ROUNDS: usize = 16;
+const READ_BUFFER_SIZE: usize = 64 << 10;
+
+/// A future that completes when the guard is told to stop, as by a signal.
+type StopSignal<'a> = Pin<&'a mut dyn Future<Output = ()>>;
 
 pub struct Relay<'a> {
     guard: Guard,
-    client: Client,
-    server: Option<ServerRun>,
-    command: &'a dyn Fn() -> Command,
-    log: fn(&[u8]),
-    /// `None` once it has completed.
-    stop: Option<Stop<'a>>,
-    alarm: Alarm,
-    buffer: Box<[u8]>,
     phase: Phase,
+    client: Client,
+    server: Option<Server>,
+    /// How the most recent server ended. `None` until the first one has.
     last_server: Option<LastServer>,
+    /// `None` once it has completed.
+    stop_signal: Option<StopSignal<'a>>,
+    timer: Timer,
+    read_buffer: Box<[u8]>,
+    build_command: &'a dyn Fn() -> Command,
+    write_stderr: fn(&[u8]),
 }
-
-type Stop<'a> = Pin<&'a mut dyn Future<Output = ()>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
     Serving,
-    Leaving,
-    /// The last server is gone.
+    /// The client has left, or the stop signal has come. The server may still be running.
+    ShuttingDown,
+    /// The last server has ended. The remaining lines are written to the client, until the deadline.
     Flushing {
-        until: Instant,
+        deadline: Instant,
     },
 }
 
 impl<'a> Relay<'a> {
-    pub fn new(guarded: Guarded<'a>, client: Client, stop: Stop<'a>) -> Self {
-        let alarm = Alarm::new();
+    pub fn new(options: Options<'a>, client: Client, stop_signal: StopSignal<'a>) -> Self {
+        let timer = Timer::new();
+        let config = options.config_for(&client);
         Self {
-            guard: Guard::new(alarm.now(), guarded.config, guarded.secrets),
+            guard: Guard::new(timer.now(), config, options.secrets),
+            phase: Phase::Serving,
             client,
             server: None,
-            command: guarded.command,
-            log: guarded.log,
-            stop: Some(stop),
-            alarm,
-            buffer: vec![0; 64 << 10].into(),
-            phase: Phase::Serving,
             last_server: None,
+            stop_signal: Some(stop_signal),
+            timer,
+            read_buffer: vec![0; READ_BUFFER_SIZE].into(),
+            build_command: options.command,
+            write_stderr: options.write_stderr,
         }
     }
 
-    /// It fails if the first server cannot be started.
+    /// Is ready when the guard is to exit. It fails only if the first server cannot be started.
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<LastServer, StartError>> {
-        for round in 1..=TURN {
-            self.act()?;
-            // What is read is passed on at once, and time is looked at only after both.
-            let moves = [
-                self.read_server(cx),
-                self.write_client(cx),
-                self.read_client(cx),
-                self.write_server(cx),
-            ];
-            let mut is_idle = moves.iter().all(Poll::is_pending);
-            // These seldom have news, and a look at them is a good part of a call's cost.
-            if is_idle || round == TURN {
-                is_idle &= self.watch_server(cx).is_pending();
-                is_idle &= self.watch_client(cx).is_pending();
+        for round in 1..=MAX_ROUNDS {
+            self.perform_actions()?;
+
+            let mut made_progress = self.poll_streams(cx).is_ready();
+            // Polling for the rare events would be a good part of the cost of a request. So that is
+            // done only before the task sleeps or yields.
+            if !made_progress || round == MAX_ROUNDS {
+                made_progress |= self.poll_server_events(cx).is_ready();
+                made_progress |= self.poll_shutdown(cx).is_ready();
             }
             if let Some(bytes) = self.guard.poll_log() {
-                (self.log)(&bytes);
+                (self.write_stderr)(&bytes);
             }
-            if let Phase::Flushing { until } = self.phase {
-                let is_late = self.alarm.poll(cx, Some(until)).is_ready();
-                if (is_idle && !self.client.is_writing()) || self.alarm.now() >= until {
-                    return Poll::Ready(Ok(self
-                        .last_server
-                        .take()
-                        .expect("one is started at once")));
-                } else if is_idle && !is_late {
-                    return Poll::Pending;
+
+            if let Phase::Flushing { deadline } = self.phase {
+                let is_flushed = !made_progress && !self.client.is_writing();
+                if is_flushed || self.timer.now() >= deadline {
+                    // `Guard::new` asks for a server at once, and `Action::Exit` follows its end.
+                    let last_server = self.last_server.take().expect("a server has ended");
+                    return Poll::Ready(Ok(last_server));
                 }
-            } else if self.alarm.poll(cx, self.guard.poll_timeout()).is_ready() {
-                self.guard.handle_timeout(self.alarm.now());
-            } else if is_idle {
+                made_progress |= self.timer.poll_until(cx, deadline).is_ready();
+            } else {
+                made_progress |= self.poll_guard_timeout(cx).is_ready();
+            }
+
+            if !made_progress {
                 return Poll::Pending;
             }
         }
@@ -102,113 +108,155 @@ impl<'a> Relay<'a> {
         Poll::Pending
     }
 
-    fn act(&mut self) -> Result<(), StartError> {
+    fn perform_actions(&mut self) -> Result<(), StartError> {
         while let Some(action) = self.guard.poll_action() {
             match (action, &mut self.server) {
-                (Action::Start, _) => match ServerRun::start((self.command)()) {
-                    Ok(server) => self.server = Some(server),
-                    Err(error) if self.last_server.is_none() => return Err(error),
-                    Err(error) => {
-                        self.guard.server_ended(self.alarm.now(), &error.to_string(), 0);
-                        self.last_server = Some(LastServer::NotStarted(error));
-                    }
-                },
+                (Action::Start, _) => self.start_server()?,
                 (Action::Exit, _) => {
-                    self.phase = Phase::Flushing { until: self.alarm.now() + PATIENCE }
+                    self.phase = Phase::Flushing { deadline: self.timer.now() + FLUSH_TIMEOUT };
                 }
-                (Action::Measure, Some(server)) => server.measure(),
-                (Action::CloseInput, Some(server)) => server.close_input(),
+                (Action::Measure, Some(server)) => server.start_measurement(),
+                (Action::CloseInput, Some(server)) => server.close_stdin(),
                 (Action::Stop, Some(server)) => server.stop(),
-                // It has ended meanwhile.
+                // The server has ended since the guard asked for this.
                 (Action::Measure | Action::CloseInput | Action::Stop, None) => {}
             }
         }
         Ok(())
     }
 
-    fn read_server(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let server =
-            self.server.as_mut().filter(|it| self.guard.wants_server() || it.is_finished());
-        let Some(server) = server else { return Poll::Pending };
-        let mut buffer = ReadBuf::new(&mut self.buffer);
+    /// Starts a server. If a restart fails, the guard handles that like a crash.
+    fn start_server(&mut self) -> Result<(), StartError> {
+        let is_first_start = self.last_server.is_none();
+        match Server::start((self.build_command)()) {
+            Ok(server) => self.server = Some(server),
+            Err(error) if is_first_start => return Err(error),
+            Err(error) => {
+                let unread_bytes = 0;
+                self.guard.server_ended(self.timer.now(), &error.to_string(), unread_bytes);
+                self.last_server = Some(LastServer::NotStarted(error));
+            }
+        }
+        Ok(())
+    }
+
+    /// Polls each of the four streams. Each read is followed by the write that passes it on.
+    fn poll_streams(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut made_progress = self.poll_read_server(cx).is_ready();
+        made_progress |= self.poll_write_client(cx).is_ready();
+        made_progress |= self.poll_read_client(cx).is_ready();
+        made_progress |= self.poll_write_server(cx).is_ready();
+        if made_progress { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    fn poll_read_server(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let Some(server) = &mut self.server else { return Poll::Pending };
+        // What a finished server has left is bounded, and is read even while the client lags behind,
+        // since the next server cannot start before that.
+        if !self.guard.wants_server_output() && !server.is_finished() {
+            return Poll::Pending;
+        }
+
+        let mut buffer = ReadBuf::new(&mut self.read_buffer);
         ready!(server.poll_read(cx, &mut buffer));
         match buffer.filled() {
-            [] => self.guard.server_closed(self.alarm.now()),
-            bytes => self.guard.handle_server(self.alarm.now(), bytes),
+            [] => self.guard.server_closed(self.timer.now()),
+            bytes => self.guard.handle_server(self.timer.now(), bytes),
         }
         Poll::Ready(())
     }
 
-    fn write_client(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    fn poll_write_client(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        // Most rounds have nothing to write, and need not read the clock.
         if !self.client.is_writing() && !self.guard.has_lines_for_client() {
             return Poll::Pending;
         }
-        let now = self.alarm.now();
-        ready!(self.client.poll_write(cx, &mut self.guard, now));
-        while self.client.poll_write(cx, &mut self.guard, now).is_ready() {}
-        if let (Phase::Flushing { until }, Some(_)) = (&mut self.phase, &self.stop) {
-            *until = self.alarm.now() + PATIENCE;
+        let now = self.timer.now();
+        ready!(self.client.poll_write_step(cx, &mut self.guard, now));
+        while self.client.poll_write_step(cx, &mut self.guard, now).is_ready() {}
+
+        // A client that keeps reading gets all of the remaining lines, unless we were told to stop.
+        let was_told_to_stop = self.stop_signal.is_none();
+        if let Phase::Flushing { deadline } = &mut self.phase
+            && !was_told_to_stop
+        {
+            *deadline = self.timer.now() + FLUSH_TIMEOUT;
         }
         Poll::Ready(())
     }
 
-    fn read_client(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    fn poll_read_client(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if self.phase != Phase::Serving {
             return Poll::Pending;
-        } else if !self.guard.wants_client() {
-            // No more than a pipe's worth lies before the end, which must not go unseen.
-            ready!(self.client.poll_has_closed(cx));
         }
-        let mut buffer = ReadBuf::new(&mut self.buffer);
+        // Back-pressure must not hide the end of stdin. Once the client has hung up, at most one
+        // pipe's worth of bytes is left, so it is safe to read on.
+        if !self.guard.wants_client_input() {
+            ready!(self.client.poll_stdin_hangup(cx));
+        }
+
+        let mut buffer = ReadBuf::new(&mut self.read_buffer);
         ready!(self.client.poll_read(cx, &mut buffer));
-        self.guard.handle_client(self.alarm.now(), buffer.filled());
+        self.guard.handle_client(self.timer.now(), buffer.filled());
         Poll::Ready(())
     }
 
-    fn write_server(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let mut step = Poll::Pending;
-        while let (Some(server), Some(bytes)) = (&mut self.server, self.guard.to_server())
+    fn poll_write_server(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let Some(server) = &mut self.server else { return Poll::Pending };
+        let mut progress = Poll::Pending;
+        while let Some(bytes) = self.guard.to_server()
             && let Poll::Ready(count) = server.poll_write(cx, bytes)
         {
-            self.guard.wrote_to_server(self.alarm.now(), count);
-            step = Poll::Ready(());
+            self.guard.wrote_to_server(self.timer.now(), count);
+            progress = Poll::Ready(());
         }
-        step
+        progress
     }
 
-    fn watch_server(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    /// Passes one event to the guard: a measurement of CPU time, the server's end, or its stderr.
+    fn poll_server_events(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let Some(server) = &mut self.server else { return Poll::Pending };
+
         if let Poll::Ready(cpu_time) = server.poll_cpu_time(cx) {
-            self.guard.handle_cpu_time(self.alarm.now(), cpu_time);
-            return Poll::Ready(());
-        }
-        let Some(report) = server.report() else {
+            self.guard.handle_cpu_time(self.timer.now(), cpu_time);
+        } else if let Some(report) = server.report() {
+            self.guard.server_ended(self.timer.now(), &report.to_string(), server.unread_bytes());
+            self.server = None;
+            self.last_server = Some(if self.phase == Phase::Serving {
+                LastServer::EndedWhileServing(Box::new(report))
+            } else {
+                LastServer::EndedDuringShutdown(Box::new(report))
+            });
+        } else {
             let bytes = ready!(server.poll_stderr(cx));
-            self.guard.handle_stderr(self.alarm.now(), &bytes);
-            return Poll::Ready(());
-        };
-        self.guard.server_ended(self.alarm.now(), &report.to_string(), server.unread());
-        self.server = None;
-        self.last_server = Some(match self.phase {
-            Phase::Serving => LastServer::EndedEarly(report.into()),
-            Phase::Leaving | Phase::Flushing { .. } => {
-                LastServer::EndedAfterTheClient(report.into())
-            }
-        });
+            self.guard.handle_stderr(self.timer.now(), &bytes);
+        }
         Poll::Ready(())
     }
 
-    fn watch_client(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if self.stop.take_if(|stop| stop.as_mut().poll(cx).is_ready()).is_some() {
-            self.guard.stop(self.alarm.now());
-        } else if self.phase == Phase::Serving && self.client.poll_left(cx).is_ready() {
-            self.guard.client_closed(self.alarm.now());
+    /// Tells the guard if the stop signal has come, or if the client has gone.
+    fn poll_shutdown(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if let Some(stop_signal) = &mut self.stop_signal
+            && stop_signal.as_mut().poll(cx).is_ready()
+        {
+            self.stop_signal = None;
+            self.guard.stop(self.timer.now());
+        } else if self.phase == Phase::Serving && self.client.poll_gone(cx).is_ready() {
+            self.guard.client_closed(self.timer.now());
         } else {
             return Poll::Pending;
         }
+
         if self.phase == Phase::Serving {
-            self.phase = Phase::Leaving;
+            self.phase = Phase::ShuttingDown;
         }
+        Poll::Ready(())
+    }
+
+    fn poll_guard_timeout(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let Some(deadline) = self.guard.poll_timeout() else { return Poll::Pending };
+        ready!(self.timer.poll_until(cx, deadline));
+        self.guard.handle_timeout(self.timer.now());
         Poll::Ready(())
     }
 }

@@ -1,52 +1,85 @@
 //! Splits a stream into lines, in bounded memory.
 
-use super::Outline;
-use crate::prelude::*;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::mem;
 
+use super::Outline;
+
+/// One line of a stream.
 #[derive(Debug)]
 pub enum Line {
-    /// With its line feed.
+    /// A line within the limit, including its line feed.
     Whole(Vec<u8>),
-    /// Only the [`Outline`] of one that is over the limit.
+    /// The [`Outline`] of a line that is over the limit. The line itself was not stored.
     TooLong(String),
 }
 
+/// Collects the pieces in which a stream is read, and returns each line as it is completed.
+///
+/// ```
+/// use unwedge_mcp::rpc::{Line, Lines};
+///
+/// let mut lines = Lines::new(1024);
+/// let mut input = &b"one\ntw"[..];
+/// assert!(matches!(lines.next(&mut input), Some(Line::Whole(line)) if line == b"one\n"));
+/// assert!(lines.next(&mut input).is_none());
+/// assert!(matches!(lines.next(&mut &b"o\n"[..]), Some(Line::Whole(line)) if line == b"two\n"));
+/// ```
 #[derive(Debug)]
 pub struct Lines {
+    /// The most bytes in a line, not counting its line feed.
     limit: usize,
-    start: Vec<u8>,
-    /// Takes the place of `start` past the limit.
+    /// The current line so far, while it is within the limit.
+    buffer: Vec<u8>,
+    /// Replaces `buffer` once the current line is over the limit.
     outline: Option<Outline>,
 }
 
 impl Lines {
     pub fn new(limit: usize) -> Self {
-        Self { limit, start: Vec::new(), outline: None }
+        Self { limit, buffer: Vec::new(), outline: None }
     }
 
-    /// Takes `input` up to the end of a line, or all of it.
+    /// Advances `input` past its first line feed, and returns the line that ends there. If `input`
+    /// has no line feed, all of it is buffered and the result is `None`.
     pub fn next(&mut self, input: &mut &[u8]) -> Option<Line> {
-        let end = memchr::memchr(b'\n', input);
-        let part = input.split_off(..end.map_or(input.len(), |at| at + 1))?;
-        if self.outline.is_none() && self.start.len() + end.unwrap_or(part.len()) > self.limit {
-            self.outline.insert(Outline::default()).push(&mem::take(&mut self.start));
-        }
-        match &mut self.outline {
-            Some(outline) => outline.push(part),
-            None => self.start.extend_from_slice(part),
-        }
-        if end.is_some() { Some(self.take_line()) } else { None }
-    }
+        let Some(line_feed) = memchr::memchr(b'\n', input) else {
+            self.check_limit(input.len());
+            self.append(mem::take(input));
+            return None;
+        };
 
-    fn take_line(&mut self) -> Line {
+        let (end_of_line, rest) = input.split_at(line_feed + 1);
+        *input = rest;
+        self.check_limit(line_feed);
+        self.append(end_of_line);
+
         match self.outline.take() {
-            Some(outline) => Line::TooLong(outline.finish()),
-            None => Line::Whole(mem::take(&mut self.start)),
+            Some(outline) => Some(Line::TooLong(outline.finish())),
+            None => Some(Line::Whole(mem::take(&mut self.buffer))),
         }
     }
 
-    /// What ends an unfinished line, at the end of the stream.
+    /// The bytes to pass to [`next`](Self::next) at the end of the stream: a line feed if the last
+    /// line lacks one, and otherwise none.
     pub fn ending(&self) -> &'static [u8] {
-        if self.start.is_empty() && self.outline.is_none() { b"" } else { b"\n" }
+        if self.buffer.is_empty() && self.outline.is_none() { b"" } else { b"\n" }
+    }
+
+    /// Switches from the buffer to an outline, if `additional` bytes would exceed the limit.
+    fn check_limit(&mut self, additional: usize) {
+        if self.outline.is_none() && self.buffer.len() + additional > self.limit {
+            let mut outline = Outline::default();
+            outline.push(&mem::take(&mut self.buffer));
+            self.outline = Some(outline);
+        }
+    }
+
+    fn append(&mut self, bytes: &[u8]) {
+        match &mut self.outline {
+            Some(outline) => outline.push(bytes),
+            None => self.buffer.extend_from_slice(bytes),
+        }
     }
 }

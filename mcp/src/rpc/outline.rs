@@ -1,106 +1,156 @@
-//! Tells whose request a line is or answers, when that line cannot be read.
+//! Finds the id and method of a message that cannot be parsed, so that its request can be failed.
 //!
-//! No JSON parser will do. The line may be broken or cut off anywhere, and one string in it may be
-//! larger than all that we will hold.
+//! No JSON parser will do for this. The line may be broken or cut off anywhere, and one string in it
+//! may be larger than all the memory that we allow. So [`Outline`] scans byte by byte, tracking only
+//! strings and the depth of brackets, and copies only the top level of each message:
+//!
+//! ```text
+//! {"result":{"text":"…",NaN},"id":7}   becomes   {"result":{},"id":7}
+//! {"id":7,"method":"tools/call","par   becomes   {"id":7,"method":"tools/call"}
+//! ```
+//!
+//! The outline is valid JSON, unless the top level itself is broken.
+
+use alloc::string::String;
+use alloc::vec::Vec;
 
 use super::Batch;
-use crate::prelude::*;
 
-/// A line with the members of its messages emptied, as in `{"result":{},"id":7}`. That tells whose
-/// request it is or answers, in bounded memory and whatever is wrong further in.
+/// Input is ignored once the outline has this many bytes.
+const MAX_SIZE: usize = 4 << 20;
+/// A string with more bytes than this is copied as an empty string.
+const MAX_STRING: usize = 1 << 10;
+
+/// Builds a copy of a line in which each object or array inside a message is empty.
 #[derive(Debug, Default)]
 pub struct Outline {
-    kept: Vec<u8>,
+    output: Vec<u8>,
+    /// How many brackets are open in the input.
     depth: usize,
+    /// Whether the line is an array, so that its messages are one level deeper.
     is_batch: bool,
-    /// For the brackets that are open in `kept`.
+    /// The closing bracket for each bracket that is open in `output`, the outermost first.
     closers: Vec<u8>,
-    string: Option<InString>,
-    /// Where in `kept` the last member but one ends.
+    /// `Some` while the input is inside a string.
+    string: Option<OpenString>,
+    /// The offset in `output` of the last comma inside the outermost brackets.
     last_comma: Option<usize>,
 }
 
-#[derive(Debug)]
-struct InString {
-    /// Where in `kept` its content starts.
+#[derive(Clone, Copy, Debug)]
+struct OpenString {
+    /// The offset in the output just after the opening quote.
     start: usize,
+    /// Whether the next byte is escaped by a backslash.
     is_escaped: bool,
 }
 
 impl Outline {
-    const MAX_SIZE: usize = 4 << 20;
-    /// A longer string is emptied.
-    const MAX_STRING: usize = 1 << 10;
-
+    /// The outline of a whole line.
     pub fn of(line: &[u8]) -> String {
         let mut outline = Self::default();
         outline.push(line);
         outline.finish()
     }
 
+    /// Scans the next piece of the line.
     pub(super) fn push(&mut self, bytes: &[u8]) {
         for &byte in bytes {
-            if self.kept.len() >= Self::MAX_SIZE {
+            if self.output.len() >= MAX_SIZE {
                 return;
             }
-            let before = self.depth;
-            match (&mut self.string, byte) {
-                (Some(InString { start, is_escaped: false }), b'"') => {
-                    if self.kept.len() - *start > Self::MAX_STRING {
-                        self.kept.truncate(*start);
-                    }
-                    self.string = None;
-                }
-                (Some(string), _) => {
-                    string.is_escaped = byte == b'\\' && !string.is_escaped;
-                    if self.kept.len() - string.start > Self::MAX_STRING {
-                        continue;
-                    }
-                }
-                (None, b'"') => {
-                    let start = self.kept.len() + usize::from(self.keeps(before));
-                    self.string = Some(InString { start, is_escaped: false });
-                }
-                (None, b'[' | b'{') => {
-                    self.is_batch |= before == 0 && byte == b'[';
-                    self.depth += 1;
-                    let closer = if byte == b'[' { b']' } else { b'}' };
-                    if self.keeps(before) {
-                        self.closers.push(closer);
-                    }
-                }
-                (None, b']' | b'}') => {
-                    self.depth = before.saturating_sub(1);
-                    self.closers.truncate(self.depth);
-                }
-                (None, b',') if before == 1 => self.last_comma = Some(self.kept.len()),
-                (None, _) if byte.is_ascii_whitespace() => continue,
-                (None, _) => {}
-            }
-            if self.keeps(before.min(self.depth)) {
-                self.kept.push(byte);
+            match self.string {
+                Some(string) => self.scan_inside_string(string, byte),
+                None => self.scan_outside_string(byte),
             }
         }
     }
 
-    fn keeps(&self, depth: usize) -> bool {
-        depth <= 1 + usize::from(self.is_batch)
+    fn scan_inside_string(&mut self, string: OpenString, byte: u8) {
+        let is_too_long = self.output.len() - string.start > MAX_STRING;
+
+        if byte == b'"' && !string.is_escaped {
+            if is_too_long {
+                self.output.truncate(string.start);
+            }
+            self.copy(byte);
+            self.string = None;
+            return;
+        }
+
+        let is_escaped = byte == b'\\' && !string.is_escaped;
+        self.string = Some(OpenString { is_escaped, ..string });
+        if !is_too_long {
+            self.copy(byte);
+        }
     }
 
-    /// Closes what a line that was cut off has left open.
+    fn scan_outside_string(&mut self, byte: u8) {
+        match byte {
+            b'"' => {
+                self.copy(byte);
+                self.string = Some(OpenString { start: self.output.len(), is_escaped: false });
+            }
+            b'[' => {
+                if self.depth == 0 {
+                    self.is_batch = true;
+                }
+                self.open_bracket(b'[', b']');
+            }
+            b'{' => self.open_bracket(b'{', b'}'),
+            b']' | b'}' => {
+                self.depth = self.depth.saturating_sub(1);
+                self.closers.truncate(self.depth);
+                self.copy(byte);
+            }
+            b',' if self.depth == 1 => {
+                self.last_comma = Some(self.output.len());
+                self.copy(byte);
+            }
+            _ if byte.is_ascii_whitespace() => {}
+            _ => self.copy(byte),
+        }
+    }
+
+    fn open_bracket(&mut self, opener: u8, closer: u8) {
+        if self.is_at_top_level() {
+            self.output.push(opener);
+            self.closers.push(closer);
+        }
+        self.depth += 1;
+    }
+
+    /// Copies a byte to the output, unless it is nested inside a member of a message.
+    fn copy(&mut self, byte: u8) {
+        if self.is_at_top_level() {
+            self.output.push(byte);
+        }
+    }
+
+    /// Whether the scan is among a message's own members, or outside any message.
+    fn is_at_top_level(&self) -> bool {
+        let depth_of_members = if self.is_batch { 2 } else { 1 };
+        self.depth <= depth_of_members
+    }
+
+    /// Returns the outline. If the line was cut off, its open string and brackets are closed.
     pub(super) fn finish(mut self) -> String {
-        if let Some(string) = self.string.take().filter(|_| self.keeps(self.depth)) {
-            self.kept.truncate(string.start);
-            self.kept.push(b'"');
-        }
-        self.kept.extend(self.closers.iter().rev());
-        // Half a member cannot be closed, so that goes.
-        if let (Some(comma), Some(&closer)) = (self.last_comma, self.closers.first())
-            && Batch::parse(&String::from_utf8_lossy(&self.kept)).is_none()
+        if let Some(string) = self.string
+            && self.is_at_top_level()
         {
-            self.kept.truncate(comma);
-            self.kept.push(closer);
+            self.output.truncate(string.start);
+            self.output.push(b'"');
         }
-        String::from_utf8_lossy(&self.kept).into()
+        self.output.extend(self.closers.iter().rev());
+
+        // A cut between a name and its value still leaves invalid JSON. Drop that last member.
+        if let Some(last_comma) = self.last_comma
+            && let Some(&outermost_closer) = self.closers.first()
+            && Batch::parse(&String::from_utf8_lossy(&self.output)).is_none()
+        {
+            self.output.truncate(last_comma);
+            self.output.push(outermost_closer);
+        }
+        String::from_utf8_lossy(&self.output).into_owned()
     }
 }

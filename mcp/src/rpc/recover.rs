@@ -1,71 +1,112 @@
 //! Finds the messages in a line that also holds something else.
 //!
-//! That happens when a program prints `working...` with no line feed, or gives up on a message halfway.
-//! Only messages at an end of the line count, since one in its middle may be data inside another.
+//! That happens when a program prints `working...` with no line feed before its next message, or
+//! abandons a message halfway. Only messages at the start or the end of the line count, since an
+//! object in the middle may be data inside a broken message.
+//!
+//! The search first parses messages from the start of the line. Then it tries each later `{` that
+//! could open a message, until the text from there to the end of the line is nothing but messages.
+
+use alloc::vec::Vec;
 
 use serde::de::IgnoredAny;
 
 use super::Message;
-use crate::prelude::*;
 
-/// The search may read a line so many times over. Only objects that are deeply nested use that up.
+/// The search gives up once it has parsed this many times the length of the line. Without a limit,
+/// deeply nested objects would take quadratic time.
 const MAX_PASSES: usize = 16;
+/// The members with which a message can begin.
+const MESSAGE_MEMBERS: [&str; 6] = ["jsonrpc", "id", "method", "params", "result", "error"];
 
+/// A text, divided into whole messages and everything else.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Recovered<'a> {
+    /// The JSON of each message, in order.
     pub messages: Vec<&'a str>,
-    /// What is left of the line. It may be empty.
+    /// What remains without the messages. It may be empty.
     pub rest: &'a str,
 }
 
-/// `None` if the line holds no whole message.
+/// Finds the whole messages at both ends of `line`. Returns `None` if there are none.
+///
+/// ```
+/// let message = r#"{"jsonrpc":"2.0","id":7,"result":{}}"#;
+/// let line = format!("working...{message}\n");
+/// let recovered = unwedge_mcp::rpc::recover(&line).unwrap();
+/// assert_eq!(recovered.messages, [message]);
+/// assert_eq!(recovered.rest, "working...");
+/// ```
 pub fn recover(line: &str) -> Option<Recovered<'_>> {
-    let mut budget = line.len().saturating_mul(MAX_PASSES);
-    let (mut messages, mut rest) = leading_messages(line, &mut budget);
-    for at in message_starts(rest).filter(|&at| at > 0) {
-        if let (found, "") = leading_messages(&rest[at..], &mut budget) {
-            messages.extend(found);
-            rest = &rest[..at];
-            break;
-        }
-        if budget == 0 {
-            break;
-        }
+    let mut search = Search { bytes_left: line.len().saturating_mul(MAX_PASSES) };
+    let mut recovered = search.leading_messages(line);
+    if let Some(trailing) = search.trailing_messages(recovered.rest) {
+        recovered.messages.extend(trailing.messages);
+        recovered.rest = trailing.rest;
     }
-    (!messages.is_empty()).then_some(Recovered { messages, rest })
+    if recovered.messages.is_empty() { None } else { Some(recovered) }
 }
 
-/// The places at which an object begins as a message would.
+/// The offset of each `{` in `text` whose first member is one that a message has.
 pub fn message_starts(text: &str) -> impl Iterator<Item = usize> {
-    text.match_indices('{').map(|(at, _)| at).filter(|&at| may_start_a_message(&text[at..]))
+    let braces = text.match_indices('{').map(|(offset, _)| offset);
+    braces.filter(|&offset| starts_with_message_member(&text[offset + 1..]))
 }
 
-fn may_start_a_message(text: &str) -> bool {
-    const MEMBERS: [&str; 6] = ["jsonrpc", "id", "method", "params", "result", "error"];
-    let name = text[1..].trim_ascii_start().strip_prefix('"').unwrap_or_default();
-    MEMBERS.iter().any(|member| name.strip_prefix(member).is_some_and(|rest| rest.starts_with('"')))
+fn starts_with_message_member(text: &str) -> bool {
+    let Some(name) = text.trim_ascii_start().strip_prefix('"') else { return false };
+    let is_named = |member| name.strip_prefix(member).is_some_and(|rest| rest.starts_with('"'));
+    MESSAGE_MEMBERS.into_iter().any(is_named)
 }
 
-/// The messages at the start of a text, and what follows them. What it reads comes off the `budget`.
-fn leading_messages<'a>(text: &'a str, budget: &mut usize) -> (Vec<&'a str>, &'a str) {
-    let mut messages = Vec::new();
-    let mut rest = text.trim_ascii();
-    loop {
-        let mut values = serde_json::Deserializer::from_str(rest).into_iter();
-        match values.next() {
-            Some(Ok(IgnoredAny)) => *budget = budget.saturating_sub(values.byte_offset()),
-            Some(Err(error)) => {
-                *budget = budget.saturating_sub(error.column());
-                return (messages, rest);
+struct Search {
+    /// How many more bytes may be parsed. See [`MAX_PASSES`].
+    bytes_left: usize,
+}
+
+impl Search {
+    /// The messages at the start of `text`, and what follows them.
+    fn leading_messages<'a>(&mut self, text: &'a str) -> Recovered<'a> {
+        let mut messages = Vec::new();
+        let mut rest = text.trim_ascii();
+        while let Some(value) = self.leading_value(rest)
+            && Message::parse(value).is_some_and(|message| message.is_whole())
+        {
+            messages.push(value);
+            rest = rest[value.len()..].trim_ascii_start();
+        }
+        Recovered { messages, rest }
+    }
+
+    /// The messages at the end of `text`, and what precedes them. `text` must not start with one.
+    fn trailing_messages<'a>(&mut self, text: &'a str) -> Option<Recovered<'a>> {
+        for start in message_starts(text).filter(|&start| start > 0) {
+            let found = self.leading_messages(&text[start..]);
+            if found.rest.is_empty() {
+                return Some(Recovered { messages: found.messages, rest: &text[..start] });
             }
-            None => return (messages, rest),
+            if self.bytes_left == 0 {
+                break;
+            }
         }
-        let (value, after) = rest.split_at(values.byte_offset());
-        if !Message::parse(value).is_some_and(|message| message.is_whole()) {
-            return (messages, rest);
+        None
+    }
+
+    /// The JSON value at the start of `text`, if there is a valid one.
+    fn leading_value<'a>(&mut self, text: &'a str) -> Option<&'a str> {
+        let mut values = serde_json::Deserializer::from_str(text).into_iter();
+        match values.next()? {
+            Ok(IgnoredAny) => {
+                let length = values.byte_offset();
+                self.bytes_left = self.bytes_left.saturating_sub(length);
+                Some(&text[..length])
+            }
+            Err(error) => {
+                // The text is a single line, so the error's column is how far the parser got.
+                self.bytes_left = self.bytes_left.saturating_sub(error.column());
+                None
+            }
         }
-        messages.push(value);
-        rest = after.trim_ascii_start();
     }
 }
 

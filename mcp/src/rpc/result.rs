@@ -1,73 +1,91 @@
-//! A tool's result within a message.
+//! Finds and edits the result of a tool call inside a message.
+
+use alloc::borrow::Cow;
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
 
 use serde::Serialize;
+use unwedge_protocol::frame::{Object, Raw, Text, encode};
 
-use super::{Message, elements, object, string};
-use crate::prelude::*;
+use super::{Message, elements, object, splice, string};
 
 const CONTENT: &str = "content";
-const STRUCTURED: &str = "structuredContent";
+const STRUCTURED_CONTENT: &str = "structuredContent";
 
+/// MCP's `CallToolResult`: an array of `content` blocks, and perhaps a `structuredContent`.
 #[derive(Debug)]
 pub struct ToolResult<'a> {
-    /// The text of the message that holds it.
+    /// The text of the whole message that holds the result.
     message: &'a str,
-    object: Object<'a>,
-    is_in_a_task: bool,
+    members: Object<'a>,
+    is_in_task: bool,
 }
 
 impl<'a> ToolResult<'a> {
-    /// The result that an answer is, or the one inside the state of a task.
+    /// Finds the tool result in a message. It is either the `result` of a response, or is nested in
+    /// the state of an MCP task, which a response or a notification can carry.
     pub fn in_message(message: &Message<'a>) -> Option<Self> {
-        let mut result = match message.result() {
-            Some(result) => object(Some(result)),
+        let payload = match message.result() {
+            Some(result) => object(result),
             None => message.params(),
         };
-        let is_in_a_task = result.get("taskId").is_some();
-        if is_in_a_task {
-            result = object(result.get("result"));
+        let is_in_task = payload.get("taskId").is_some();
+        let members = if is_in_task { object(payload.get("result")) } else { payload };
+
+        if members.get(CONTENT).is_none() && members.get(STRUCTURED_CONTENT).is_none() {
+            return None;
         }
-        let has_any = result.get(CONTENT).or(result.get(STRUCTURED)).is_some();
-        has_any.then_some(Self { message: message.text, object: result, is_in_a_task })
+        Some(Self { message: message.text, members, is_in_task })
     }
 
-    pub fn is_in_a_task(&self) -> bool {
-        self.is_in_a_task
+    /// Whether the result is nested in the state of an MCP task.
+    pub fn is_in_task(&self) -> bool {
+        self.is_in_task
     }
 
     /// The JSON of each block of `content`.
     pub fn blocks(&self) -> Vec<&'a str> {
-        self.object.get(CONTENT).and_then(|array| elements(array.0)).unwrap_or_default()
+        let Some(Raw(array)) = self.members.get(CONTENT) else { return Vec::new() };
+        elements(array).unwrap_or_default()
     }
 
-    /// The `text` of a block, if it is a text block.
+    /// The `text` of a block. `None` for other blocks, such as images.
     pub fn text_of(block: &'a str) -> Option<Text<'a>> {
-        let block = object(Some(Raw(block)));
-        if string(block.get("type")?)? != "text" {
+        let block = object(Raw(block));
+        let block_type = string(block.get("type")?)?;
+        if block_type != "text" {
             return None;
         }
-        block.get("text")?.try_into().ok()
+        Text::try_from(block.get("text")?).ok()
     }
 
+    /// The JSON of `structuredContent`, unless that is missing or null.
     pub fn structured(&self) -> Option<Raw<'a>> {
-        self.object.get(STRUCTURED).filter(|value| value.0 != "null")
+        match self.members.get(STRUCTURED_CONTENT)? {
+            Raw("null") => None,
+            value => Some(value),
+        }
     }
 
-    /// The whole message, with this JSON for the result's blocks and for its `structuredContent`.
+    /// The text of the whole message, with new JSON for the result's blocks and its
+    /// `structuredContent`. `None` removes the latter.
     pub fn message_with(&self, blocks: &[Cow<'_, str>], structured: Option<&str>) -> String {
         #[derive(Serialize)]
-        struct Members<'a> {
+        struct NewMembers<'a> {
             content: Raw<'a>,
             #[serde(rename = "structuredContent", skip_serializing_if = "Option::is_none")]
             structured: Option<Raw<'a>>,
         }
+
         let content = format!("[{}]", blocks.join(","));
-        let members = Members { content: Raw(&content), structured: structured.map(Raw) };
-        let edited = self.object.edit(&[CONTENT, STRUCTURED], &members);
-        super::splice(self.message, [(self.object.text(), edited)])
+        let new_members = NewMembers { content: Raw(&content), structured: structured.map(Raw) };
+        let edited = self.members.edit(&[CONTENT, STRUCTURED_CONTENT], &new_members);
+        splice(self.message, [(self.members.text(), edited)])
     }
 }
 
+/// The JSON of a content block that holds `text`.
 pub fn text_block(text: &str) -> String {
     format!(r#"{{"type":"text","text":{}}}"#, encode(text))
 }

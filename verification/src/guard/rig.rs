@@ -265,7 +265,7 @@ impl<'a> Rig<'a> {
                     self.server_says(&line);
                     if self.oracle.has_handshake && !had_handshake && !is_leaving {
                         let done = self.write(json!({"method": "notifications/initialized"}));
-                        self.oracle.settle(!self.guard.wants_client());
+                        self.oracle.settle(!self.guard.wants_client_input());
                         self.client_says(&done);
                     }
                 }
@@ -500,7 +500,7 @@ impl<'a> Rig<'a> {
     fn tick(&mut self) {
         self.ticks += 1;
         self.server.used += if self.server.is_working { 60 } else { 40 };
-        self.oracle.tick(!self.guard.wants_server());
+        self.oracle.tick(!self.guard.wants_server_output());
         if self.guard.poll_timeout().is_some_and(|due| due <= self.now()) {
             self.guard.handle_timeout(self.now());
         }
@@ -510,7 +510,8 @@ impl<'a> Rig<'a> {
 
     /// Lets each side read, and checks that it has got all that it should.
     fn flow(&mut self) {
-        self.oracle.settle(!self.guard.wants_client());
+        self.guard.assert_invariants();
+        self.oracle.settle(!self.guard.wants_client_input());
         while (!self.server.is_deaf || self.server.unread.is_some()) && self.server_reads(100) {}
         while !self.is_stalled
             && let Some(next) = self.guard.poll_to_client(self.now())
@@ -530,6 +531,7 @@ impl<'a> Rig<'a> {
         let was_closed = actions.extract_if(.., |action| *action == Action::CloseInput).count() > 0;
         assert_eq!(actions, std::mem::take(&mut self.oracle.actions), "the wrong actions");
         self.guard.poll_log();
+        self.guard.assert_invariants();
         if actions.contains(&Action::Measure) {
             let used = Some(self.server.used).filter(|_| self.tells_cpu_time);
             self.oracle.measured(Sample { at: self.ticks, used });

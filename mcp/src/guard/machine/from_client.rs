@@ -1,177 +1,173 @@
-//! What the guard does with the client's lines.
+//! Handles the client's messages: records each, and queues it for the server.
 
-use super::{Guard, NOT_JSON};
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use unwedge_protocol::frame::Raw;
+
+use super::Guard;
 use crate::client::ClientKind;
-use crate::guard::calls::{Abandoned, Call};
-use crate::guard::compose::{self, ErrorCode, Form};
-use crate::prelude::*;
-use crate::rpc::{self, Batch, CANCELLED, Kind, Line, MAX_BATCH, Message, Outline, Pass};
+use crate::guard::client_requests::{AbandonReason, ClientRequest};
+use crate::guard::compose::{self, ErrorCode};
+use crate::guard::handshake::CLIENT_INFO;
+use crate::rpc::{self, Batch, CANCELLED, Forward, Framing, Kind, Line, Message};
+
+/// The guard's response to a request that it does not accept.
+struct Rejection {
+    response: String,
+}
 
 impl Guard {
     pub(super) fn read_client(&mut self, mut bytes: &[u8]) {
         while let Some(line) = self.client_lines.next(&mut bytes) {
             match line {
-                Line::Whole(line) => self.client_line(line),
-                Line::TooLong(outline) => {
-                    let fault = self.limits.too_long();
-                    self.log.warn(&format!("A line from the client {fault}."));
-                    self.unreadable_from_client(&outline, ErrorCode::OverLimit, &fault);
-                }
+                Line::Whole(line) => self.handle_client_line(line),
+                Line::TooLong(outline) => self.handle_too_long_client_line(&outline),
             }
         }
     }
 
-    fn client_line(&mut self, line: Vec<u8>) {
+    pub(super) fn handle_client_line(&mut self, line: Vec<u8>) {
         let text = String::from_utf8_lossy(&line);
-        let pass = match Batch::parse(&text) {
-            Some(batch) => {
-                let mut refusals = Vec::new();
-                let pass = batch
-                    .filter(|message| self.client_message(message, batch.is_array, &mut refusals));
-                self.client_queue.tell(rpc::join(refusals, batch.is_array));
-                pass
-            }
-            None => self.broken_from_client(&text),
+        let forward = match Batch::parse(&text) {
+            Some(batch) => self.handle_client_batch(&batch),
+            None => self.handle_malformed_client_line(&text),
         };
-        if self.health.refusal().is_none()
-            && let Some(line) = pass.apply(line)
-        {
+
+        // If no further server will start, nothing would ever drain the queue.
+        if self.lifecycle.refusal().is_some() {
+            return;
+        }
+        if let Some(line) = forward.apply(line) {
             self.server_queue.push(line);
         }
     }
 
-    fn broken_from_client(&mut self, line: &str) -> Pass {
-        if rpc::is_too_large_a_batch(line) {
-            let why = format!("A batch may have {MAX_BATCH} messages.");
-            let form = Form::Error(self.handshake.revision());
-            self.client_queue.tell([compose::failure("null", form, ErrorCode::OverLimit, &why)]);
-            return Pass::Dropped;
-        }
-        let recovered = rpc::recover(line);
-        let mut broken = line;
-        if let Some(recovered) = &recovered {
-            for message in &recovered.messages {
-                self.client_line(format!("{message}\n").into());
+    /// Handles each message of a line. The caller must queue what is forwarded before any other line,
+    /// since these messages are recorded with the queue's next line number.
+    fn handle_client_batch(&mut self, batch: &Batch<'_>) -> Forward {
+        let mut decisions = Vec::with_capacity(batch.messages.len());
+        let mut rejections = Vec::new();
+        for message in &batch.messages {
+            match self.handle_client_message(message, batch.framing) {
+                Ok(forward) => decisions.push(forward),
+                Err(rejection) => {
+                    decisions.push(Forward::Dropped);
+                    rejections.push(rejection.response);
+                }
             }
-            broken = recovered.rest;
         }
-        // The server could not say whose it is, so we answer it if we can.
-        let outline = Outline::of(broken.as_bytes());
-        let is_answered = self.unreadable_from_client(&outline, ErrorCode::Unreadable, NOT_JSON);
-        if is_answered || recovered.is_some() { Pass::Dropped } else { Pass::AsWritten }
+
+        if let Some(responses) = batch.framing.join(rejections) {
+            self.client_queue.push_message(responses);
+        }
+        batch.combine(decisions)
     }
 
-    fn client_message(
+    fn handle_client_message(
         &mut self,
         message: &Message<'_>,
-        in_array: bool,
-        refusals: &mut Vec<String>,
-    ) -> Pass {
+        framing: Framing,
+    ) -> Result<Forward, Rejection> {
         match message.kind {
+            // The client waits for a response to anything with an id, even if it has no method.
             Kind::Request(id) | Kind::Incomplete(id) => {
-                self.identify_client(message);
-                let mut call = Call::new(message, self.server_queue.next_number(), in_array);
-                let (code, why) = match self.health.refusal() {
-                    Some(why) => (ErrorCode::Failed, why.into()),
-                    None if self.calls.open().is_full() => {
-                        (ErrorCode::OverLimit, self.limits.too_many())
-                    }
-                    None => {
-                        call.opening = self.handshake.opening_in(message);
-                        return self.calls.insert(self.clock, id, call).outward(message, id);
-                    }
-                };
-                refusals.push(compose::failure(id.0, call.form, code, &why));
-                Pass::Dropped
+                self.handle_client_request(message, id, framing)
             }
-            Kind::Notification if message.method == CANCELLED => self.client_cancels(message),
-            Kind::Notification if message.method == "notifications/initialized" => {
-                self.handshake.completed(self.server_queue.next_number(), message);
-                Pass::AsWritten
-            }
-            Kind::Response(Some(id)) => self.client_answers(message, id),
-            Kind::Notification | Kind::Response(None) | Kind::Other => Pass::AsWritten,
+            Kind::Notification => Ok(self.handle_client_notification(message)),
+            Kind::Response(Some(id)) => Ok(self.handle_client_response(message, id)),
+            Kind::Response(None) | Kind::Other => Ok(Forward::Unchanged),
         }
     }
 
-    /// The first name that the client gives decides the limits.
-    fn identify_client(&mut self, request: &Message<'_>) {
-        if self.client.is_some() {
-            return;
+    fn handle_client_request(
+        &mut self,
+        message: &Message<'_>,
+        id: Raw<'_>,
+        framing: Framing,
+    ) -> Result<Forward, Rejection> {
+        if self.client.is_none() {
+            self.identify_client(message);
         }
+        let line = self.server_queue.next_number();
+        let mut request = ClientRequest::new(self.clock.server, message, line, framing);
+
+        let reject = |code, reason: &str| Rejection {
+            response: compose::failure(id.0, request.failure_format, code, reason),
+        };
+        if let Some(reason) = self.lifecycle.refusal() {
+            return Err(reject(ErrorCode::NoServer, reason));
+        }
+        if self.client_requests.table().is_full() {
+            return Err(reject(ErrorCode::OverLimit, &self.too_many_requests_reason()));
+        }
+
+        request.opening = self.handshake.opening_for(message);
+        let request = self.client_requests.insert(self.clock.real, id, request);
+        Ok(request.translate_for_receiver(message, id))
+    }
+
+    /// If the request names the client, sets the limits to that client's.
+    fn identify_client(&mut self, request: &Message<'_>) {
         let params = request.params();
-        let inline = rpc::object(params.get("_meta")).get("io.modelcontextprotocol/clientInfo");
-        let info = rpc::object(params.get("clientInfo").or(inline));
-        let Some(name) = info.get("name").and_then(rpc::string) else { return };
+        let meta = rpc::object(params.get("_meta"));
+        // `initialize` has the first of these. Revisions with no handshake have the second.
+        let client_info = rpc::object(params.get("clientInfo").or(meta.get(CLIENT_INFO)));
+        let Some(name) = client_info.get("name").and_then(rpc::string) else { return };
+
         let client = ClientKind::named(&name);
         self.client = Some(client);
         self.limits = self.config.limits_for(client);
-        self.calls.limits = self.limits;
-        self.health.limits = self.limits;
     }
 
-    fn client_cancels(&mut self, message: &Message<'_>) -> Pass {
-        let Some(id) = message.params().get("requestId") else { return Pass::AsWritten };
-        let serial = self.calls.open().named_by_sender(id);
-        let Some(call) = serial.and_then(|serial| self.calls.remove(serial)) else {
-            return Pass::AsWritten;
-        };
-        // A server that is there gets both the call and the cancel, as it would without us.
-        let is_waiting = !self.health.takes_input() || self.handshake.is_replaying();
-        if is_waiting && self.take_back(&call) {
-            return Pass::Dropped;
-        }
-        self.calls.abandon(&call, Abandoned::Cancelled);
-        // Clients that give up before we do would otherwise hide a server that is stuck.
-        if self.calls.is_given_up_on(self.clock, &call.data) {
-            self.health.missed(self.clock, call.arrived);
-        }
-        if call.data.subscription.is_none() {
-            self.health.doubt(self.clock.server + self.limits.timeout, call.arrived);
-        }
-        call.outward(message, id)
-    }
-
-    fn client_answers(&mut self, message: &Message<'_>, id: Raw<'_>) -> Pass {
-        let Some(question) = self.questions.answered(id) else { return Pass::Dropped };
-        let pass = question.homeward(message, id);
-        if !self.handshake.is_replaying() {
-            return pass;
-        }
-        self.answer_server(pass.text_or(message.text).into());
-        Pass::Dropped
-    }
-
-    /// Answers whoever waits because of a line that cannot be passed on, and tells if anyone did.
-    fn unreadable_from_client(&mut self, outline: &str, code: ErrorCode, fault: &str) -> bool {
-        let Some(batch) = Batch::parse(outline) else { return false };
-        let revision = self.handshake.revision();
-        let mut refusals = Vec::new();
-        let mut has_answered = false;
-        for message in &batch.messages {
-            match message.kind {
-                // If the client has written it again in full, that one gets the answer.
-                Kind::Request(id) | Kind::Incomplete(id)
-                    if self.calls.open().named_by_sender(id).is_none() =>
-                {
-                    let is_tools = message.method == "tools/call";
-                    let form =
-                        if is_tools { Form::ToolResult(revision) } else { Form::Error(revision) };
-                    let why = format!("The request {fault}.");
-                    refusals.push(compose::failure(id.0, form, code, &why));
-                    has_answered = true;
-                }
-                Kind::Response(Some(id)) => {
-                    if let Some(question) = self.questions.answered(id) {
-                        let why = format!("The client's answer {fault}.");
-                        self.fail_question(&question.written, code, &why);
-                        has_answered = true;
-                    }
-                }
-                _ => {}
+    fn handle_client_notification(&mut self, message: &Message<'_>) -> Forward {
+        match &*message.method {
+            CANCELLED => self.handle_client_cancel(message),
+            "notifications/initialized" => {
+                self.handshake.record_initialized(self.server_queue.next_number(), message);
+                Forward::Unchanged
             }
+            _ => Forward::Unchanged,
         }
-        self.client_queue.tell(rpc::join(refusals, batch.is_array));
-        has_answered
+    }
+
+    fn handle_client_cancel(&mut self, message: &Message<'_>) -> Forward {
+        let Some(id) = message.params().get("requestId") else { return Forward::Unchanged };
+        let Some(request) = self.client_requests.remove_by_sender_id(id) else {
+            return Forward::Unchanged;
+        };
+
+        // A request that waits for the next server is simply dropped. A server that is up gets both
+        // the request and the cancel, as it would without the guard.
+        let is_server_up = self.lifecycle.accepts_input() && !self.handshake.is_replaying();
+        if !is_server_up && self.server_queue.is_queued(request.data.line) {
+            self.remove_from_server_queue(&request);
+            return Forward::Dropped;
+        }
+        self.client_requests.abandon(&request, AbandonReason::Cancelled, &self.limits);
+
+        // If the client always cancels before our timeout, no request ever times out here. So a
+        // cancel also counts against the server, or a frozen one would never be replaced.
+        if request.data.may_have_timed_out_at_client(self.clock.server, &self.limits) {
+            self.record_missed_request(request.arrived);
+        }
+        if !request.data.is_subscription() {
+            self.start_probe(self.limits.timeout, request.arrived);
+        }
+        request.translate_for_receiver(message, id)
+    }
+
+    fn handle_client_response(&mut self, message: &Message<'_>, id: Raw<'_>) -> Forward {
+        // With no open request, the response is late, or is meant for a server that has ended.
+        let Some(request) = self.server_requests.complete(id) else { return Forward::Dropped };
+        let forward = request.translate_for_sender(message, id);
+
+        // The client's lines wait during a replay, but the server may need this response to finish
+        // its handshake. So the response is taken out of its line, and sent ahead.
+        if self.handshake.is_replaying() {
+            self.server_queue.push_priority(forward.text_or(message.text));
+            return Forward::Dropped;
+        }
+        forward
     }
 }

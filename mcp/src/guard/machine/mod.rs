@@ -1,54 +1,123 @@
-//! The guard, which gives each input to the part that owns its state.
+//! [`Guard`]: its state, and the methods that a driver calls. Each submodule handles one kind of event.
+//!
+//! | Submodule | Handles |
+//! | --- | --- |
+//! | `from_client`, `from_server` | The valid messages of each peer |
+//! | `malformed` | Lines from either peer that are not valid JSON-RPC, or are too long to read |
+//! | `oversized` | Lines that are too long for the client |
+//! | `timeouts` | Requests that reach a deadline |
+//! | `health` | The evidence on whether the server is frozen |
+//! | `restart` | The start and the end of a server, and the guard's own shutdown |
 
-mod endings;
 mod from_client;
 mod from_server;
+mod health;
+mod malformed;
+mod oversized;
+mod restart;
+mod timeouts;
 
-use super::calls::{Call, Calls};
-use super::client_queue::{ClientQueue, ToClient};
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use unwedge_core::Instant;
+
+use super::client_queue::{ClientQueue, FailedRequest, ToClient};
+use super::client_requests::{ClientRequest, ClientRequests};
 use super::clock::Clock;
+use super::compose::{self, ErrorCode, FailureFormat};
+use super::deferred::DeferredMessages;
 use super::handshake::Handshake;
-use super::health::Health;
-use super::held::Held;
-use super::log::Log;
-use super::notice::Notice;
-use super::open::Request;
-use super::questions::Questions;
+use super::lifecycle::Lifecycle;
+use super::request_table::OpenRequest;
+use super::restart_note::RestartNote;
 use super::server_queue::ServerQueue;
+use super::server_requests::ServerRequests;
+use super::stderr::StderrLog;
 use super::{Action, Config, Limits};
 use crate::client::ClientKind;
-use crate::prelude::*;
 use crate::rpc::{Id, Kind, Lines, Message};
 use crate::secrets::Secrets;
 
-const NOT_JSON: &str = "is not valid JSON-RPC";
+/// Ends the reason for a failure, if no server can have acted on the request.
+const NOT_SENT: &str = "The request did not reach it.";
 
-/// Stands between an MCP client and its server, so that each request gets exactly one answer.
+/// Stands between an MCP client and its server, so that each request gets exactly one response.
 ///
-/// After each input, drain the `poll_*` methods and [`to_server`](Self::to_server). Only
-/// [`handle_timeout`](Self::handle_timeout) makes anything overdue, so a driver that is late can first
-/// read the answers that came meanwhile.
+/// After each input, the driver drains the `poll_*` methods and [`to_server`](Self::to_server). A
+/// request times out only in [`handle_timeout`](Self::handle_timeout), so a driver that is late can
+/// first pass in the responses that have come meanwhile.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use unwedge_core::Instant;
+/// use unwedge_mcp::guard::{Action, Config, Guard};
+///
+/// let config = Config {
+///     timeout: None,
+///     max_time: Duration::from_secs(1800),
+///     startup_timeout: None,
+///     grace: Duration::from_secs(1),
+///     max_answer: None,
+///     has_budget: false,
+///     client_is_javascript: false,
+///     max_line: Config::MAX_LINE,
+///     max_open: Config::MAX_OPEN,
+/// };
+/// let now = Instant::ZERO;
+/// let mut guard = Guard::new(now, config, Default::default());
+/// assert_eq!(guard.poll_action(), Some(Action::Start));
+///
+/// let request = b"{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"tools/list\"}\n";
+/// guard.handle_client(now, request);
+/// assert_eq!(guard.to_server(), Some(&request[..]));
+/// guard.wrote_to_server(now, request.len());
+///
+/// // The server crashes, so the guard responds in its place, and starts another.
+/// guard.server_ended(now, "exited with code 1", 0);
+/// let response = guard.poll_to_client(now).unwrap().line;
+/// assert!(String::from_utf8_lossy(&response).contains("exited with code 1"));
+/// assert_eq!(guard.poll_action(), Some(Action::Start));
+/// ```
+///
+/// # Invariants
+/// These hold between inputs, in addition to those of each part:
+/// - Each open client request has been sent, or its line is in the server's queue.
+/// - No client request is open once no further server will be started.
+/// - No server request is open, and no message is deferred, while no server is running.
 #[derive(Debug)]
 pub struct Guard {
     config: Config,
-    /// `None` until it has given its name.
+    /// `None` until the client has given its name.
     client: Option<ClientKind>,
+    /// The limits for `client`, or for an unknown client until then.
     limits: Limits,
     clock: Clock,
-    health: Health,
+
+    lifecycle: Lifecycle,
     handshake: Handshake,
-    calls: Calls,
-    questions: Questions,
+    restart_note: RestartNote,
+
+    client_requests: ClientRequests,
+    server_requests: ServerRequests,
+
+    /// The unfinished line from each peer.
     client_lines: Lines,
     server_lines: Lines,
-    held: Held,
+    deferred: DeferredMessages,
+
     server_queue: ServerQueue,
     client_queue: ClientQueue,
-    log: Log,
-    notice: Notice,
+    stderr: StderrLog,
 }
 
+/// The inputs. Each first advances the clock, and ends with `after_input`.
 impl Guard {
+    /// Creates a guard, whose first action is to start a server. `secrets` are masked wherever it
+    /// quotes the server's stderr.
     pub fn new(now: Instant, config: Config, secrets: Secrets) -> Self {
         let limits = config.limits_for(ClientKind::Other);
         let mut guard = Self {
@@ -56,194 +125,272 @@ impl Guard {
             client: None,
             limits,
             clock: Clock::default(),
-            health: Health::new(now, limits),
+            lifecycle: Lifecycle::new(now),
             handshake: Handshake::default(),
-            calls: Calls::new(limits),
-            questions: Questions::new(limits),
+            restart_note: RestartNote::default(),
+            client_requests: ClientRequests::new(limits.max_open),
+            server_requests: ServerRequests::new(&limits),
             client_lines: Lines::new(limits.max_line),
             server_lines: Lines::new(limits.max_line),
-            held: Held::default(),
-            server_queue: ServerQueue::new(limits),
-            client_queue: ClientQueue::new(limits),
-            log: Log::new(secrets),
-            notice: Notice::default(),
+            deferred: DeferredMessages::default(),
+            server_queue: ServerQueue::new(&limits),
+            client_queue: ClientQueue::new(&limits),
+            stderr: StderrLog::new(secrets),
         };
         guard.handle_timeout(now);
         guard
     }
 
-    /// Whether to read from the client.
-    pub fn wants_client(&self) -> bool {
+    /// Takes bytes from the client. They may end anywhere within a line.
+    pub fn handle_client(&mut self, now: Instant, bytes: &[u8]) {
+        self.clock.advance(now);
+        self.read_client(bytes);
+        self.after_input();
+    }
+
+    /// The client has closed one of its streams, or has died. The server gets what is still queued,
+    /// then the end of its stdin, and has [`Config::grace`] to exit.
+    pub fn client_closed(&mut self, now: Instant) {
+        self.clock.advance(now);
+        self.read_client(self.client_lines.ending());
+        self.shut_down();
+        self.after_input();
+    }
+
+    /// The guard has got a signal to stop. The server is stopped at once.
+    pub fn stop(&mut self, now: Instant) {
+        self.clock.advance(now);
+        self.shut_down();
+        self.lifecycle.stop_server("The server was stopped, as the guard got a signal.".into());
+        self.after_input();
+    }
+
+    /// Takes bytes from the server's stdout. They may end anywhere within a line.
+    pub fn handle_server(&mut self, now: Instant, bytes: &[u8]) {
+        self.clock.advance(now);
+        self.record_server_output();
+        self.read_server(bytes);
+        self.after_input();
+    }
+
+    /// Takes bytes from the server's stderr.
+    pub fn handle_stderr(&mut self, now: Instant, bytes: &[u8]) {
+        self.clock.advance(now);
+        self.record_server_output();
+        self.stderr.push_server_stderr(now, bytes);
+        self.after_input();
+    }
+
+    /// Takes the result of [`Action::Measure`], which is `None` if the system does not report it.
+    pub fn handle_cpu_time(&mut self, now: Instant, cpu_time: Option<Duration>) {
+        self.clock.advance(now);
+        self.judge_cpu_time(cpu_time);
+        self.after_input();
+    }
+
+    /// The first `count` bytes of [`to_server`](Self::to_server) have been written.
+    pub fn wrote_to_server(&mut self, now: Instant, count: usize) {
+        self.clock.advance(now);
+        self.server_queue.advance(count);
+        self.record_server_input();
+        self.after_input();
+    }
+
+    /// The server's stdout has reached its end.
+    pub fn server_closed(&mut self, now: Instant) {
+        self.clock.advance(now);
+        self.lifecycle.stdout_closed(now, &self.limits);
+        self.after_input();
+    }
+
+    /// The server's processes are gone and all of its output has been passed in, or the server could
+    /// not be started.
+    ///
+    /// `status` says how it ended, such as "exited with code 1". `unread_bytes` is how many bytes
+    /// were left in the pipe to its stdin.
+    pub fn server_ended(&mut self, now: Instant, status: &str, unread_bytes: u64) {
+        self.clock.advance(now);
+        self.read_last_server_output();
+        self.server_queue.requeue_unread(unread_bytes);
+        self.handle_server_exit(status);
+        self.start_server_if_due();
+        self.after_input();
+    }
+
+    /// Does all that is due. Call it at [`poll_timeout`](Self::poll_timeout); earlier does no harm.
+    pub fn handle_timeout(&mut self, now: Instant) {
+        self.clock.advance(now);
+        self.process_due_deferred();
+        self.expire_client_requests();
+        self.expire_server_requests();
+        self.start_server_if_due();
+        self.handle_server_deadline();
+        self.after_input();
+    }
+
+    /// Updates the state that depends on several parts, and that any input may therefore affect.
+    fn after_input(&mut self) {
+        let oldest_request = self.client_requests.oldest_timed().map(|request| request.number);
+        let is_waiting_for_person = self.server_requests.is_waiting_for_person(oldest_request);
+        self.clock.is_paused = is_waiting_for_person || self.client_queue.is_backed_up();
+
+        // While the server's queue is full, the client is not read, so no request can arrive whose
+        // timeout would expose a frozen server. The full queue is therefore treated like a request.
+        let is_queue_full = self.server_queue.is_full();
+        if is_queue_full {
+            self.start_probe(self.limits.timeout, self.clock.real);
+        }
+        if is_queue_full || !self.client_requests.table().is_empty() {
+            self.lifecycle.record_request(self.clock.server);
+        }
+
+        if self.lifecycle.is_shutting_down() && self.server_queue.is_empty() {
+            self.lifecycle.close_stdin();
+        }
+    }
+}
+
+/// The outputs.
+impl Guard {
+    /// Whether the driver should read from the client. It is false while a queue is full.
+    pub fn wants_client_input(&self) -> bool {
         !self.server_queue.is_full() && !self.client_queue.is_full()
     }
 
-    /// Whether to read the server's stdout.
-    pub fn wants_server(&self) -> bool {
+    /// Whether the driver should read the server's stdout. It is false while the client lags behind.
+    pub fn wants_server_output(&self) -> bool {
         !self.client_queue.is_backed_up()
     }
 
-    pub fn handle_client(&mut self, now: Instant, bytes: &[u8]) {
-        self.at(now, |guard| guard.read_client(bytes));
-    }
-
-    /// The client has closed its output, or has died. The server gets what is left, and the grace.
-    pub fn client_closed(&mut self, now: Instant) {
-        self.at(now, |guard| {
-            guard.read_client(guard.client_lines.ending());
-            guard.leave();
-        });
-    }
-
-    /// A signal has come. The server is stopped at once.
-    pub fn stop(&mut self, now: Instant) {
-        self.at(now, |guard| {
-            guard.leave();
-            guard.health.stop("The server was stopped, as the guard got a signal.".into());
-        });
-    }
-
-    pub fn handle_server(&mut self, now: Instant, bytes: &[u8]) {
-        self.at(now, |guard| {
-            guard.health.printed(guard.clock);
-            guard.read_server(bytes);
-        });
-    }
-
-    pub fn handle_stderr(&mut self, now: Instant, bytes: &[u8]) {
-        self.at(now, |guard| {
-            guard.health.printed(guard.clock);
-            guard.log.relay(now, bytes);
-        });
-    }
-
-    /// The answer to [`Action::Measure`]. It is `None` if the system does not tell.
-    pub fn handle_cpu_time(&mut self, now: Instant, cpu_time: Option<Duration>) {
-        self.at(now, |guard| {
-            guard.health.measured(guard.clock, cpu_time, guard.calls.oldest().is_some())
-        });
-    }
-
-    /// The server's stdout has ended.
-    pub fn server_closed(&mut self, now: Instant) {
-        self.at(now, |guard| guard.health.stdout_closed(now));
-    }
-
-    /// All of the server's processes are gone and its output has been read, or it could not be started.
-    /// So many bytes are `unread` in its stdin.
-    pub fn server_ended(&mut self, now: Instant, how: &str, unread: u64) {
-        self.at(now, |guard| {
-            guard.read_servers_last_line();
-            guard.server_queue.server_ended(unread);
-            guard.bury_server(how);
-            guard.start_if_due();
-        });
-    }
-
-    pub fn handle_timeout(&mut self, now: Instant) {
-        self.at(now, |guard| {
-            guard.release_held();
-            guard.expire_calls();
-            guard.expire_questions();
-            guard.start_if_due();
-            guard.ping_if_due();
-        });
-    }
-
+    /// When to call [`handle_timeout`](Self::handle_timeout).
     pub fn poll_timeout(&self) -> Option<Instant> {
-        let call = self.calls.next_due(self.clock, self.health.ready_since()).map(|due| due.0);
-        let question = self.questions.next_due().map(|due| due.0);
-        [call, question, self.health.next_due(self.clock), self.held.next_due()]
-            .into_iter()
-            .flatten()
-            .min()
+        let deadlines = [
+            self.next_client_deadline().map(|deadline| deadline.due),
+            self.server_requests.next_deadline(),
+            self.lifecycle.next_deadline(self.clock, &self.limits),
+            self.deferred.next_deadline(),
+        ];
+        deadlines.into_iter().flatten().min()
     }
 
+    /// The next thing that the driver must do.
     pub fn poll_action(&mut self) -> Option<Action> {
-        self.health.poll_action()
+        self.lifecycle.poll_action()
     }
 
+    /// Whether [`poll_to_client`](Self::poll_to_client) would return a line.
     pub fn has_lines_for_client(&self) -> bool {
         !self.client_queue.is_empty()
     }
 
-    /// The next line for the client. Take it once the one before has been written. It must pass
-    /// [`limit_size`](Self::limit_size), after it has been cut to any budget.
+    /// Takes the next line for the client. Call it only once the previous line has been written, so
+    /// that the guard can tell when the client lags behind.
+    ///
+    /// The driver truncates the line to its budget, if it has one, and must then pass it through
+    /// [`limit_size`](Self::limit_size).
     pub fn poll_to_client(&mut self, now: Instant) -> Option<ToClient> {
-        let next = self.client_queue.pop()?;
-        // The clock goes on from here, if it was waiting for this.
-        self.at(now, |_| {});
-        Some(next)
+        let line = self.client_queue.pop()?;
+        // A shorter queue may end a pause of server time, so this counts as an input.
+        self.clock.advance(now);
+        self.after_input();
+        Some(line)
     }
 
-    /// The line, or if that would overflow the client's buffer, the lines that it gets instead.
+    /// Returns the bytes to write to the client for `line`: the line itself or, if that is longer
+    /// than [`Config::max_answer`], any number of shorter lines that replace it.
     pub fn limit_size(&mut self, now: Instant, line: Vec<u8>) -> Vec<u8> {
         if line.len() <= self.limits.max_answer {
             return line;
         }
-        self.at(now, |guard| guard.split_long_line(&line))
+        self.clock.advance(now);
+        let lines = self.split_oversized_line(line);
+        self.after_input();
+        lines
     }
 
-    /// The next bytes for the server's stdin.
+    /// The next bytes for the server's stdin. Report what was written of them to
+    /// [`wrote_to_server`](Self::wrote_to_server).
     pub fn to_server(&self) -> Option<&[u8]> {
-        if !self.health.takes_input() {
+        if !self.lifecycle.accepts_input() {
             None
         } else if self.handshake.is_replaying() {
-            self.server_queue.ahead()
+            self.server_queue.peek_priority()
         } else {
-            self.server_queue.front()
+            self.server_queue.peek()
         }
     }
 
-    /// So many of [those bytes](Self::to_server) have been written.
-    pub fn wrote_to_server(&mut self, now: Instant, count: usize) {
-        self.at(now, |guard| {
-            guard.server_queue.advance(count);
-            guard.health.got_input(guard.clock);
-        });
-    }
-
-    /// What is to go to our stderr.
+    /// Takes the bytes that are to be written to our stderr.
     pub fn poll_log(&mut self) -> Option<Vec<u8>> {
-        self.log.take()
+        self.stderr.take_unwritten()
     }
 
-    /// Handles an input, and then draws the conclusions that any input can lead to.
-    fn at<T>(&mut self, now: Instant, handle: impl FnOnce(&mut Self) -> T) -> T {
-        self.clock.advance(now);
-        let result = handle(self);
-        self.clock.is_paused = self.waits_for_a_person() || !self.wants_server();
-        // With the queue full, no call can come that would time out.
-        if self.server_queue.is_full() {
-            self.health.doubt(self.clock.server + self.limits.timeout, now);
+    /// Panics unless the invariants of the guard and of each of its parts hold. It walks the whole
+    /// state, so it is for tests only.
+    pub fn assert_invariants(&self) {
+        self.lifecycle.assert_invariants();
+        self.handshake.assert_invariants();
+        self.client_requests.assert_invariants();
+        self.server_requests.assert_invariants();
+        self.deferred.assert_invariants();
+        self.server_queue.assert_invariants();
+        self.client_queue.assert_invariants();
+        self.stderr.assert_invariants();
+
+        for request in self.client_requests.table().iter() {
+            let line = request.data.line;
+            assert!(self.server_queue.is_sent(line) || self.server_queue.is_queued(line));
         }
-        if self.server_queue.is_full() || self.calls.open().iter().next().is_some() {
-            self.health.asked(self.clock);
+        if self.lifecycle.refusal().is_some() {
+            assert!(self.client_requests.table().is_empty());
         }
-        if self.health.is_leaving() && self.server_queue.is_empty() {
-            self.health.close_input();
+        if !self.lifecycle.is_running() {
+            assert!(self.server_requests.table().is_empty());
+            assert_eq!(self.deferred.next_deadline(), None);
         }
-        result
+    }
+}
+
+/// The steps that several submodules share.
+impl Guard {
+    /// Responds to closed client requests in the server's place. Each failure quotes what the server
+    /// has written to stderr since the earliest of them arrived.
+    fn fail_client_requests(&mut self, failed: &[FailedRequest], code: ErrorCode) {
+        if let Some(earliest) = failed.iter().map(|failure| failure.request.arrived).min() {
+            self.client_queue.push_failures(failed, code, &self.stderr.excerpt(earliest));
+        }
     }
 
-    fn waits_for_a_person(&self) -> bool {
-        self.questions.wait_for_a_person(self.calls.oldest())
-    }
-
-    /// Queues an answer, which the replay of a handshake may be waiting for.
-    fn answer_server(&mut self, message: String) {
+    /// Responds to a server request in the client's place. `id` is JSON, as the server wrote it.
+    fn fail_server_request(&mut self, id: &str, code: ErrorCode, reason: &str) {
+        let format = FailureFormat::Error(self.handshake.revision());
+        let response = compose::failure(id, format, code, reason);
         if self.handshake.is_replaying() {
-            self.server_queue.push_ahead(&message);
+            // The server may not finish its handshake before it has this response.
+            self.server_queue.push_priority(&response);
         } else {
-            self.server_queue.push_message(message);
+            self.server_queue.push_message(response);
         }
     }
 
-    /// Takes a call out of the queue, if the server has not begun to get it.
-    fn take_back(&mut self, call: &Request<Call>) -> bool {
-        let is_other = |message: &Message<'_>| match message.kind {
-            Kind::Request(id) | Kind::Incomplete(id) => Id::of(id) != call.wire,
-            _ => true,
+    /// Fails a server request that cannot be forwarded to the client. While the server's queue is
+    /// full it gets no response, so that a server that writes and never reads cannot fill our memory.
+    fn reject_server_request(&mut self, id: &str, code: ErrorCode, reason: &str) {
+        if !self.server_queue.is_full() {
+            self.fail_server_request(id, code, reason);
+        }
+    }
+
+    /// Removes a request from its unsent line, and leaves any other messages of that line queued.
+    fn remove_from_server_queue(&mut self, request: &OpenRequest<ClientRequest>) {
+        let is_other_message = |message: &Message<'_>| match message.kind {
+            Kind::Request(id) | Kind::Incomplete(id) => Id::of(id) != request.receiver_id,
+            Kind::Notification | Kind::Response(_) | Kind::Other => true,
         };
-        self.server_queue.retain(call.data.line, is_other)
+        self.server_queue.retain_in_line(request.data.line, is_other_message);
+    }
+
+    fn too_many_requests_reason(&self) -> String {
+        format!("The guard's limit of {} open requests is reached.", self.limits.max_open)
     }
 }

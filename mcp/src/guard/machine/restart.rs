@@ -1,0 +1,184 @@
+//! Carries the client's connection over from one server to the next, and ends it after the last.
+//!
+//! When a server ends, each open client request meets one of these fates:
+//!
+//! | Request | Fate |
+//! | --- | --- |
+//! | Any, if no further server will start | It fails. |
+//! | A subscription that a server has acknowledged | It stays open, and is replayed to the next server. |
+//! | One that the server had begun to read | It fails. It may have had effects, so it is never repeated. |
+//! | One that the server had not read | It waits for the next server, unless this one failed to start. |
+
+use alloc::format;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use unwedge_core::Instant;
+
+use super::{Guard, NOT_SENT};
+use crate::guard::client_queue::FailedRequest;
+use crate::guard::client_requests::LISTEN;
+use crate::guard::compose::{self, ErrorCode};
+use crate::guard::lifecycle::{NextStep, ServerExit};
+use crate::guard::request_table::RequestNumber;
+use crate::rpc::{CANCELLED, Id, Kind, Message};
+
+/// Part of the reason for a failure, if the server had begun to read the request.
+const NOT_REPEATED: &str = "The request may have taken effect, and is not repeated.";
+/// What a server writes this shortly before it ends may be the cause. So it is quoted even to a
+/// request that arrived later.
+const FINAL_OUTPUT_WINDOW: Duration = Duration::from_secs(1);
+
+impl Guard {
+    /// If a server is due to start, starts it, and queues the client's opening request for it.
+    pub(super) fn start_server_if_due(&mut self) {
+        if !self.lifecycle.is_start_due(self.clock.real) {
+            return;
+        }
+        self.lifecycle.start_server(self.clock.real);
+
+        if let Some(opening) = self.handshake.opening() {
+            let id = self.client_requests.reserve_id();
+            self.server_queue.push_priority(&opening.to_request(&id));
+            self.handshake.begin_replay(id);
+            self.lifecycle.record_request(self.clock.server);
+        }
+    }
+
+    /// Handles a new server's response to the replayed `initialize`.
+    pub(super) fn finish_handshake_replay(&mut self, response: &Message<'_>) {
+        if response.result().is_none() {
+            // Logging the error puts it into the excerpt that the waiting requests will fail with.
+            self.stderr.push_stray_line(self.clock.real, format!("{}\n", response.text).as_bytes());
+            let cause = "The new server refused the handshake, and was stopped.";
+            self.lifecycle.stop_server(cause.into());
+            return;
+        }
+        let lists = self.handshake.finish_replay(&mut self.server_queue);
+        self.client_queue.push_lists_changed(lists, None);
+        self.record_server_response();
+    }
+
+    /// Begins the guard's exit. If no server is running, the requests that wait for one fail now.
+    pub(super) fn shut_down(&mut self) {
+        self.lifecycle.shut_down(self.clock.real, &self.limits);
+        let Some(refusal) = self.lifecycle.refusal() else { return };
+
+        let mut failed = Vec::new();
+        for number in self.client_requests.numbers() {
+            if let Some(request) = self.client_requests.remove(number) {
+                failed.push(FailedRequest { request, reason: format!("{refusal} {NOT_SENT}") });
+            }
+        }
+        self.client_queue.push_failures(&failed, ErrorCode::NoServer, "");
+    }
+
+    /// Settles all that depended on the server that has ended. `status` says how it ended.
+    pub(super) fn handle_server_exit(&mut self, status: &str) {
+        let excerpt = self.stderr.excerpt(self.start_of_exit_excerpt());
+        let Some(exit) = self.lifecycle.server_ended(self.clock.real, status, &excerpt) else {
+            return;
+        };
+        self.stderr.clear_recent();
+        self.announce_exit(&exit);
+
+        while let Some(request) = self.server_requests.abandon_oldest() {
+            self.client_queue.push_message(compose::cancel(&request.receiver_id, &exit.cause));
+        }
+
+        let mut failed = Vec::new();
+        for number in self.client_requests.numbers() {
+            if let Some(failure) = self.carry_over_or_fail(number, &exit) {
+                failed.push(failure);
+            }
+        }
+        self.client_queue.push_failures(&failed, ErrorCode::NoServer, &excerpt);
+
+        self.client_requests.forget_closed();
+        self.drop_stale_queued_messages();
+    }
+
+    /// From when on the stderr of the ending server is quoted: from the arrival of the oldest open
+    /// request, but at least its final output. For a server that never became ready, all of it is.
+    fn start_of_exit_excerpt(&self) -> Instant {
+        if self.lifecycle.ready_since().is_none() {
+            return Instant::ZERO;
+        }
+        let elapsed = self.clock.real.duration_since(Instant::ZERO);
+        let final_output_start = Instant::ZERO + elapsed.saturating_sub(FINAL_OUTPUT_WINDOW);
+        match self.client_requests.oldest_timed() {
+            Some(oldest) => oldest.arrived.min(final_output_start),
+            None => final_output_start,
+        }
+    }
+
+    /// Tells the user on stderr, and the model in the next tool result.
+    fn announce_exit(&mut self, exit: &ServerExit) {
+        let ServerExit { cause, was_ready, next_step } = exit;
+        if *next_step != NextStep::Exit {
+            self.stderr.warn(&format!("{cause} {next_step}"));
+        }
+        // A server that never responded cannot have held any state that the model relies on.
+        if *was_ready {
+            let note =
+                format!("The server was restarted, and any state that it held is lost. {cause}");
+            self.restart_note.set(compose::with_guard_prefix(&note));
+        }
+    }
+
+    /// Applies the table in the module's comment to one open request. Returns it if it fails.
+    fn carry_over_or_fail(
+        &mut self,
+        number: RequestNumber,
+        exit: &ServerExit,
+    ) -> Option<FailedRequest> {
+        let request = self.client_requests.table().get(number)?;
+        let was_sent = self.server_queue.is_sent(request.data.line);
+
+        if let NextStep::RestartAfter(_) = exit.next_step {
+            if let Some(lists) = request.data.subscribed_lists() {
+                if exit.was_ready {
+                    self.client_queue.push_lists_changed(lists, Some(&request.sender_id));
+                }
+                if was_sent {
+                    self.replay_subscription(number);
+                }
+                return None;
+            }
+            // After a failed start even unsent requests fail, so that the client does not have to
+            // wait through one failed start after another.
+            if !was_sent && exit.was_ready {
+                return None;
+            }
+        }
+
+        let request = self.client_requests.remove(number)?;
+        let delivery = if was_sent { NOT_REPEATED } else { NOT_SENT };
+        let reason = format!("{} {delivery} {}", exit.cause, exit.next_step);
+        Some(FailedRequest { request, reason })
+    }
+
+    /// Queues a subscription again, for the next server. Unlike other requests it is safe to repeat,
+    /// since it has no side effects. And clients do not reopen a subscription that has failed.
+    fn replay_subscription(&mut self, number: RequestNumber) {
+        if let Some(request) = self.client_requests.get_mut(number)
+            && let Some(subscription) = &request.data.subscription
+        {
+            request.data.line = self.server_queue.next_number();
+            let message = compose::request(&request.receiver_id, LISTEN, &subscription.params);
+            self.server_queue.push_message(message);
+        }
+    }
+
+    /// Removes from the server's queue what would mean nothing to the next server: closed requests,
+    /// cancels, and responses to the requests of the server that has ended.
+    fn drop_stale_queued_messages(&mut self) {
+        let requests = self.client_requests.table();
+        self.server_queue.retain(|message| match message.kind {
+            Kind::Request(id) | Kind::Incomplete(id) => requests.is_open(&Id::of(id)),
+            Kind::Notification => message.method != CANCELLED,
+            Kind::Response(_) => false,
+            Kind::Other => true,
+        });
+    }
+}

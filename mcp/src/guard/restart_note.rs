@@ -1,0 +1,99 @@
+//! Tells the model that a restart has lost the server's state.
+//!
+//! The note is added to the next tool result, as a last text block. Some clients show their model
+//! `structuredContent` in place of the blocks. So the note also becomes the member `unwedge` of that,
+//! unless the client might then reject the result for not fitting the tool's `outputSchema`.
+
+use alloc::borrow::Cow;
+use alloc::collections::BTreeSet;
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use unwedge_protocol::frame::{Raw, encode};
+
+use super::tool_list;
+use crate::client::ClientKind;
+use crate::rpc::{self, Message, ToolResult};
+
+/// A client may truncate a longer result, or move it to a file, so that the model misses the note.
+/// The note is then added to the next result too.
+const MAX_SURELY_SHOWN: usize = 10_000;
+/// The most names in [`RestartNote::strict_tools`]. Once that is full, every tool counts as strict.
+const MAX_STRICT_TOOLS: usize = 10_000;
+
+#[derive(Debug, Default)]
+pub(super) struct RestartNote {
+    /// The note that the model has yet to see.
+    pending: Option<String>,
+    /// The tools whose `outputSchema` may forbid an extra member.
+    strict_tools: BTreeSet<String>,
+}
+
+impl RestartNote {
+    pub(super) fn set(&mut self, note: String) {
+        self.pending = Some(note);
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.pending = None;
+    }
+
+    /// Learns from a result of `tools/list` which tools are strict.
+    pub(super) fn record_tool_list(&mut self, result: Raw<'_>) {
+        for tool in tool_list::tools(result) {
+            let Some(name) = tool.get("name").and_then(rpc::string) else { continue };
+            if tool_list::allows_extra_members(&tool) {
+                self.strict_tools.remove(&*name);
+            } else if self.strict_tools.len() < MAX_STRICT_TOOLS {
+                self.strict_tools.insert(name.into());
+            }
+        }
+    }
+
+    /// Returns `response` with the note added, or `None` if no note is pending or the response holds
+    /// no tool result. `tool` is `None` if the result's tool is unknown, as for an MCP task.
+    pub(super) fn add_to(
+        &mut self,
+        response: &str,
+        tool: Option<&str>,
+        client: ClientKind,
+    ) -> Option<String> {
+        let note = self.pending.as_deref()?;
+        let result = ToolResult::in_message(&Message::parse(response)?)?;
+
+        let mut blocks: Vec<Cow<'_, str>> = result.blocks().into_iter().map(Cow::from).collect();
+        blocks.push(rpc::text_block(note).into());
+
+        let may_reject_extra_member = self.is_strict(tool) && !client.shows_structured_content();
+        let structured = match result.structured() {
+            Some(Raw(json)) if may_reject_extra_member => Some(json.into()),
+            Some(Raw(json)) => Some(add_to_structured_content(json, note, client)),
+            None => None,
+        };
+
+        if response.len() <= MAX_SURELY_SHOWN {
+            self.clear();
+        }
+        Some(result.message_with(&blocks, structured.as_deref()))
+    }
+
+    /// Whether the tool's `outputSchema` may forbid an extra member.
+    fn is_strict(&self, tool: Option<&str>) -> bool {
+        let Some(name) = tool else { return !self.strict_tools.is_empty() };
+        self.strict_tools.contains(name) || self.strict_tools.len() == MAX_STRICT_TOOLS
+    }
+}
+
+/// Returns the JSON of a `structuredContent` with the note as its first member.
+fn add_to_structured_content(json: &str, note: &str, client: ClientKind) -> String {
+    let member = format!(r#""unwedge":{}"#, encode(note));
+    match json.strip_prefix('{') {
+        Some(rest) if rest.trim_ascii() == "}" => format!("{{{member}}}"),
+        Some(rest) => format!("{{{member},{rest}"),
+        // A value that is no object has to be wrapped in one. That changes its type, so it is done
+        // only for a client whose model would otherwise miss the note.
+        None if client.shows_structured_content() => format!(r#"{{{member},"result":{json}}}"#),
+        None => json.into(),
+    }
+}
