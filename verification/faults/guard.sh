@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 
 call_repeated() {
-  caught_by 'a call was repeated\|notes are out of order\|the client lacks' schedules guard::long_schedules
+  caught_by 'a request was repeated\|notes are out of order\|the client lacks' schedules guard::long_schedules
   edit mcp/src/guard/server_queue.rs 'line.offset >= total_read' 'line.offset + 200 >= total_read'
 }
 

@@ -1,8 +1,9 @@
 //! The one task that moves bytes between the client, the guard's state machine and the server.
 //!
-//! The task works in rounds. Each round carries out the guard's actions, polls the four streams, and
-//! only then looks at the timer, so that a response that has already come is never timed out. Each
-//! `poll_*` step here is ready if it has made progress. The task sleeps after a round in which none has.
+//! The task works in rounds. Each round carries out the guard's actions, polls the four streams,
+//! and only then looks at the timer, so that a response that has already come is never timed out.
+//! Each `poll_*` step here is ready if it has made progress. The task sleeps after a round in which
+//! no step has.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};

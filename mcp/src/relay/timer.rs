@@ -39,7 +39,7 @@ impl Timer {
         Instant::ZERO + self.origin.elapsed()
     }
 
-    /// Is ready at `deadline`, or at an earlier deadline that a previous poll has passed.
+    /// Is ready at `deadline`, or at an earlier deadline that was given to a previous poll.
     ///
     /// Every response moves the guard's deadline later, and resetting the timer each time would slow
     /// each request down. So the timer is only ever moved earlier, and the caller must expect it to

@@ -1,4 +1,9 @@
 //! What the guard must do, worked out naively, one tick at a time.
+//!
+//! The oracle has no deadlines or indexes. It counts ticks up or down, and looks at everything in each
+//! tick. Requests are known by their indexes in its two lists, from which none is ever removed.
+
+use std::mem;
 
 use unwedge_mcp::guard::Action;
 
@@ -9,7 +14,11 @@ pub type Ticks = u32;
 pub const TICK_MS: u64 = 250;
 pub const GRACE: Ticks = 2;
 const BACKOFF: [Ticks; 5] = [0, 2, 4, 8, 16];
-const SETTLED: Ticks = 240;
+/// A server that has run this long resets the backoff.
+const STABLE_UPTIME: Ticks = 240;
+const MAX_MISSES: u32 = 3;
+/// The CPU time in each tick, in thousandths of a tick, from which on a server counts as busy.
+pub const BUSY_CPU: u32 = 50;
 
 /// The limits of one schedule, and what the docs derive from them.
 #[derive(Clone, Copy, Debug)]
@@ -17,11 +26,11 @@ pub struct Times {
     pub timeout: Ticks,
     pub max_time: Ticks,
     pub startup: Ticks,
-    /// Whether the timeout is left to follow a client that gives up.
+    /// Whether `--timeout` is left to its default for opencode, which has a timeout of its own.
     pub follows_opencode: bool,
-    /// From one measurement to the next.
+    /// From one measurement of CPU time to the next.
     interval: Ticks,
-    /// For how long output may be only a log of the input.
+    /// For how long after its input a server's output may be only a log of that input.
     echo: Ticks,
 }
 
@@ -52,544 +61,724 @@ pub enum Method {
     Listen,
 }
 
-/// What the client is to get. Calls and questions go by their numbers.
+/// A message that the client is to get. A `usize` is an index, and a `u64` is an id of the client's.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Heard {
-    Answer { id: u64, call: usize, has_notice: bool },
-    Failure { id: u64, is_result: bool, why: &'static str, names_a_question: bool },
+pub enum Expected {
+    Response {
+        id: u64,
+        index: usize,
+        has_restart_note: bool,
+    },
+    Failure {
+        id: u64,
+        is_tool_result: bool,
+        cause: &'static str,
+        names_server_request: bool,
+    },
     Progress(usize),
-    Acknowledged(u64),
+    Acknowledgement(u64),
+    /// With the id of the subscription on which it comes, if any.
     ToolsChanged(Option<u64>),
-    Question(usize),
-    Withdrawn(usize),
-    Note(usize),
+    ServerRequest(usize),
+    ServerCancel(usize),
+    /// With its number among all notifications.
+    Notification(usize),
 }
 
 #[derive(Debug)]
-pub struct Call {
+pub struct ClientRequest {
     pub id: u64,
     pub method: Method,
     pub is_open: bool,
-    /// The server that has begun to get it.
-    pub server: Option<usize>,
-    /// Whether a server may still get it.
+    /// The number of the server that has begun to get the request.
+    pub sent_to: Option<usize>,
+    /// Whether a server may still get the request.
     pub may_be_sent: bool,
+    /// Whether the server has yet to get a cancel for it.
     pub is_owed_a_cancel: bool,
     is_abandoned: bool,
+    /// Whether the guard has responded in the server's place.
     has_failed: bool,
+    /// For a subscription, whether a server has acknowledged it.
     pub is_acknowledged: bool,
     age: Ticks,
-    /// On the server's clock: since it came or made progress, and that since the server was ready.
-    unheard: Ticks,
-    silence: Ticks,
+    /// The server time since it arrived or had progress.
+    inactive_for: Ticks,
+    /// The part of `inactive_for` since the present server became ready.
+    inactive_while_ready: Ticks,
 }
 
 #[derive(Debug)]
-pub struct Question {
+pub struct ServerRequest {
     pub is_open: bool,
-    pub is_owed_an_answer: bool,
+    /// Whether it is closed, and the server has yet to get the response.
+    pub is_owed_a_response: bool,
     method: &'static str,
-    /// The calls that were open when it came.
-    calls: Vec<usize>,
+    /// The client requests that were open when it came, other than subscriptions.
+    possible_causes: Vec<usize>,
     age: Ticks,
 }
 
 #[derive(Debug, Default)]
 pub struct Server {
     pub is_replaying: bool,
-    pub has_input: bool,
+    pub is_stdin_open: bool,
     pub is_stopped: bool,
     pub is_ready: bool,
     age: Ticks,
-    /// The ticks that are left, on its own clock and on the real one.
-    to_start: Option<Ticks>,
-    to_exit: Option<Ticks>,
-    doubt: Option<Doubt>,
+    /// The server time that is left for its first response.
+    left_to_start: Option<Ticks>,
+    /// The real time that is left for it to exit by itself.
+    left_to_exit: Option<Ticks>,
+    probe: Option<Probe>,
     misses: u32,
-    /// The ticks that have passed. A sign ages on its own clock.
     since_miss: Option<Ticks>,
     since_input: Option<Ticks>,
-    since_sign: Option<Ticks>,
+    /// In server time.
+    since_sign_of_life: Option<Ticks>,
 }
 
 #[derive(Debug)]
-struct Doubt {
-    /// On the server's clock.
-    to_measure: Ticks,
-    /// For how much longer signs of life count, on the real one.
-    to_spare: Ticks,
-    last: Option<Sample>,
+struct Probe {
+    /// The server time until the next measurement.
+    left_to_measure: Ticks,
+    /// The real time for which signs of life still spare the server.
+    left_to_spare: Ticks,
+    last_sample: Option<CpuSample>,
 }
 
-/// The processor time that a server has used by a tick, in thousandths of a tick.
 #[derive(Clone, Copy, Debug)]
-pub struct Sample {
-    pub at: Ticks,
+pub struct CpuSample {
+    pub taken: Ticks,
+    /// The CPU time that the server has used so far, in thousandths of a tick.
     pub used: Option<u32>,
 }
 
 #[derive(Debug)]
 pub struct Oracle<'a> {
-    pub calls: Vec<Call>,
-    pub questions: Vec<Question>,
+    pub client_requests: Vec<ClientRequest>,
+    pub server_requests: Vec<ServerRequest>,
     pub server: Option<Server>,
     pub servers_started: usize,
-    pub heard: Vec<Heard>,
-    /// But for `CloseInput`.
+    /// What the client has yet to get, in any order.
+    pub expected: Vec<Expected>,
+    /// What the guard has yet to ask of its driver, other than [`Action::CloseInput`].
     pub actions: Vec<Action>,
+    /// Whether an `initialize` has succeeded.
     pub has_handshake: bool,
-    /// Whether a request without a handshake has succeeded.
-    pub knows_the_revision: bool,
-    pub is_leaving: bool,
+    /// Whether a request that names its revision has succeeded.
+    pub has_stateless_opening: bool,
+    pub is_shutting_down: bool,
     pub reached: &'a mut Reached,
     pub times: Times,
-    /// The call whose answer shared a line, and so counts only at the next tick.
-    pub held: Option<usize>,
+    /// The client request whose response shared a line, and so counts only at the next tick.
+    pub deferred_response: Option<usize>,
     max_open: usize,
-    to_restart: Option<Ticks>,
-    restarts: usize,
-    has_lost_state: bool,
+    /// `None` while a server runs, and once no further one will start.
+    left_to_restart: Option<Ticks>,
+    failures_in_a_row: usize,
+    is_restart_note_pending: bool,
 }
 
 impl<'a> Oracle<'a> {
     pub fn new(times: Times, max_open: usize, reached: &'a mut Reached) -> Self {
         let mut oracle = Self {
-            calls: Vec::new(),
-            questions: Vec::new(),
+            client_requests: Vec::new(),
+            server_requests: Vec::new(),
             server: None,
             servers_started: 0,
-            heard: Vec::new(),
+            expected: Vec::new(),
             actions: Vec::new(),
             has_handshake: false,
-            knows_the_revision: false,
-            is_leaving: false,
+            has_stateless_opening: false,
+            is_shutting_down: false,
             reached,
             times,
-            held: None,
+            deferred_response: None,
             max_open,
-            to_restart: Some(0),
-            restarts: 0,
-            has_lost_state: false,
+            left_to_restart: Some(0),
+            failures_in_a_row: 0,
+            is_restart_note_pending: false,
         };
-        oracle.do_what_is_due();
+        oracle.supervise();
         oracle
     }
 
-    pub fn open_calls(&self) -> Vec<usize> {
-        (0..self.calls.len()).filter(|&call| self.calls[call].is_open).collect()
+    pub fn open_client_requests(&self) -> Vec<usize> {
+        let indexes = 0..self.client_requests.len();
+        indexes.filter(|&index| self.client_requests[index].is_open).collect()
     }
 
-    fn timed_calls(&self) -> Vec<usize> {
-        Vec::from_iter(
-            self.open_calls().into_iter().filter(|&it| self.calls[it].method != Method::Listen),
-        )
+    /// The open client requests that are no subscriptions.
+    fn timed_client_requests(&self) -> Vec<usize> {
+        let mut indexes = self.open_client_requests();
+        indexes.retain(|&index| self.client_requests[index].method != Method::Listen);
+        indexes
     }
 
-    fn open_questions(&self) -> Vec<usize> {
-        (0..self.questions.len()).filter(|&it| self.questions[it].is_open).collect()
+    fn open_server_requests(&self) -> Vec<usize> {
+        let indexes = 0..self.server_requests.len();
+        indexes.filter(|&index| self.server_requests[index].is_open).collect()
     }
 
-    pub fn call(&mut self, id: u64, method: Method) {
-        let (call, is_full) = (self.calls.len(), self.open_calls().len() >= self.max_open);
-        self.calls.push(Call {
+    pub fn is_replaying(&self) -> bool {
+        self.server.as_ref().is_some_and(|server| server.is_replaying)
+    }
+
+    pub fn is_server_ready(&self) -> bool {
+        self.server.as_ref().is_some_and(|server| server.is_ready)
+    }
+
+    pub fn is_stdin_open(&self) -> bool {
+        self.server.as_ref().is_some_and(|server| server.is_stdin_open)
+    }
+
+    fn ready_server(&mut self) -> Option<&mut Server> {
+        if self.is_server_ready() { self.server.as_mut() } else { None }
+    }
+
+    /// The guard responds to a client request, with a text that includes `cause`.
+    fn fail(&mut self, index: usize, cause: &'static str) {
+        let is_timeout = ["--timeout", "(--max-time)"].contains(&cause);
+        let is_server_blocked =
+            self.server_requests.iter().any(|request| request.is_open && request.method != "ping");
+        let names_server_request = is_timeout && is_server_blocked;
+        if names_server_request {
+            self.reached.insert("server request named");
+        }
+
+        let request = &mut self.client_requests[index];
+        request.is_open = false;
+        request.may_be_sent = false;
+        request.is_abandoned = true;
+        request.has_failed = true;
+        self.expected.push(Expected::Failure {
+            id: request.id,
+            is_tool_result: request.method == Method::Tool,
+            cause,
+            names_server_request,
+        });
+        self.reached.insert(cause);
+    }
+}
+
+/// What the client does.
+impl Oracle<'_> {
+    pub fn client_request(&mut self, id: u64, method: Method) {
+        let index = self.client_requests.len();
+        let is_full = self.open_client_requests().len() >= self.max_open;
+        self.client_requests.push(ClientRequest {
             id,
             method,
             is_open: true,
-            server: None,
+            sent_to: None,
             may_be_sent: true,
             is_owed_a_cancel: false,
             is_abandoned: false,
             has_failed: false,
             is_acknowledged: false,
             age: 0,
-            unheard: 0,
-            silence: 0,
+            inactive_for: 0,
+            inactive_while_ready: 0,
         });
-        if self.server.is_none() && self.to_restart.is_none() {
-            self.fail(call, "given up");
+        if self.server.is_none() && self.left_to_restart.is_none() {
+            self.fail(index, "given up");
         } else if is_full {
-            self.fail(call, "open requests");
+            self.fail(index, "open requests");
         }
     }
 
-    fn fail(&mut self, call: usize, why: &'static str) {
-        let is_asking = self.questions.iter().any(|it| it.is_open && it.method != "ping");
-        let names_a_question = is_asking && ["--timeout", "(--max-time)"].contains(&why);
-        if names_a_question {
-            self.reached.insert("question named");
+    pub fn client_cancel(&mut self, index: usize) {
+        let is_server_up = self.is_stdin_open() && !self.is_replaying();
+        let request = &mut self.client_requests[index];
+        request.is_open = false;
+        request.is_abandoned = true;
+        request.may_be_sent = is_server_up;
+        request.is_owed_a_cancel = is_server_up;
+        if request.method == Method::Listen {
+            return;
         }
-        let call = &mut self.calls[call];
-        (call.is_open, call.may_be_sent) = (false, false);
-        (call.is_abandoned, call.has_failed) = (true, true);
-        self.heard.push(Heard::Failure {
-            id: call.id,
-            is_result: call.method == Method::Tool,
-            why,
-            names_a_question,
-        });
-        self.reached.insert(why);
+
+        let ClientRequest { age, inactive_for, .. } = *request;
+        if inactive_for * 5 >= self.times.timeout * 2 && !self.times.follows_opencode {
+            self.record_miss(age);
+        }
+        self.start_probe(self.times.timeout, age);
     }
 
-    pub fn cancel(&mut self, call: usize) {
-        let is_there = self.server.as_ref().is_some_and(|it| it.has_input && !it.is_replaying);
-        let call = &mut self.calls[call];
-        (call.is_open, call.is_abandoned) = (false, true);
-        (call.may_be_sent, call.is_owed_a_cancel) = (is_there, is_there);
-        if call.method != Method::Listen {
-            let Call { age, unheard, .. } = *call;
-            if unheard * 5 >= self.times.timeout * 2 && !self.times.follows_opencode {
-                self.miss(age);
+    pub fn client_response(&mut self, index: usize) {
+        let request = &mut self.server_requests[index];
+        if request.is_open {
+            request.is_open = false;
+            request.is_owed_a_response = true;
+        } else {
+            self.reached.insert("late client response");
+        }
+    }
+
+    /// The client has left, or the guard has got a signal.
+    pub fn shut_down(&mut self) {
+        self.expect_exit();
+        if self.is_shutting_down {
+            return;
+        }
+        self.is_shutting_down = true;
+        if self.server.is_none() {
+            self.left_to_restart = None;
+            self.actions.push(Action::Exit);
+            for index in self.open_client_requests() {
+                self.fail(index, "did not reach");
             }
-            self.doubt(self.times.timeout, age);
+        }
+    }
+}
+
+/// What the server does.
+impl Oracle<'_> {
+    pub fn server_response(&mut self, index: usize) {
+        self.record_work();
+        let request = &mut self.client_requests[index];
+        if !request.is_open {
+            self.reached.insert("late server response");
+            return;
+        }
+        request.is_open = false;
+
+        let has_restart_note = request.method == Method::Tool && self.is_restart_note_pending;
+        if has_restart_note {
+            self.reached.insert("restart note");
+        }
+        self.expected.push(Expected::Response { id: request.id, index, has_restart_note });
+        match request.method {
+            Method::Initialize => {
+                self.has_handshake = true;
+                self.is_restart_note_pending = false;
+            }
+            Method::Tool => {
+                self.failures_in_a_row = 0;
+                self.is_restart_note_pending = false;
+            }
+            Method::List | Method::Listen => {}
         }
     }
 
-    fn ready_server(&mut self) -> Option<&mut Server> {
-        self.server.as_mut().filter(|it| it.is_ready)
+    /// The server responds to an open tool call with more than the client can take.
+    pub fn oversized_response(&mut self, index: usize) {
+        self.record_work();
+        self.failures_in_a_row = 0;
+        self.fail(index, "--max-answer");
+        // The guard had closed the request as a success before it replaced the response.
+        self.client_requests[index].has_failed = false;
+        self.client_requests[index].is_abandoned = false;
     }
 
-    /// Of a call with this age.
-    fn miss(&mut self, age: Ticks) {
+    pub fn malformed_response(&mut self, index: usize) {
+        self.record_response();
+        if self.client_requests[index].is_open {
+            self.record_work();
+            self.fail(index, "server's answer is");
+        }
+    }
+
+    pub fn progress(&mut self, index: usize) {
+        let request = &mut self.client_requests[index];
+        request.inactive_for = 0;
+        request.inactive_while_ready = 0;
+        if !request.has_failed {
+            self.expected.push(Expected::Progress(index));
+        }
+        if request.is_open || (request.is_abandoned && request.age < self.times.max_time) {
+            self.record_work();
+        }
+    }
+
+    pub fn acknowledge_subscription(&mut self, index: usize) {
+        let request = &mut self.client_requests[index];
+        if !request.is_acknowledged {
+            request.is_acknowledged = true;
+            self.expected.push(Expected::Acknowledgement(request.id));
+        }
+        self.record_response();
+    }
+
+    /// The server accepts the replayed `initialize`.
+    pub fn finish_replay(&mut self) {
+        if let Some(server) = &mut self.server {
+            server.is_replaying = false;
+        }
+        self.expected.push(Expected::ToolsChanged(None));
+        self.reached.insert("replayed");
+        self.record_response();
+    }
+
+    pub fn has_room_for_server_request(&self) -> bool {
+        self.open_server_requests().len() < self.max_open
+    }
+
+    pub fn server_request(&mut self, method: &'static str) {
+        self.expected.push(Expected::ServerRequest(self.server_requests.len()));
+        self.server_requests.push(ServerRequest {
+            is_open: true,
+            is_owed_a_response: false,
+            method,
+            possible_causes: self.timed_client_requests(),
+            age: 0,
+        });
+    }
+
+    /// The server, or the guard in its place, cancels a server request.
+    pub fn cancel_server_request(&mut self, index: usize) {
+        self.server_requests[index].is_open = false;
+        self.expected.push(Expected::ServerCancel(index));
+    }
+
+    pub fn close_stdout(&mut self) {
+        self.expect_exit();
+        if let Some(server) = &mut self.server {
+            server.is_stdin_open = false;
+        }
+    }
+
+    /// A client request was still in the pipe when the server ended.
+    pub fn left_unread(&mut self, index: usize) {
+        self.client_requests[index].sent_to = None;
+        self.reached.insert("left in the pipe");
+    }
+
+    pub fn server_ended(&mut self) {
+        let Some(server) = self.server.take() else { return };
+        if server.age >= STABLE_UPTIME && server.left_to_start.is_none() {
+            if self.failures_in_a_row > 1 {
+                self.reached.insert("backoff reset");
+            }
+            self.failures_in_a_row = 0;
+        }
+        if self.is_shutting_down {
+            self.left_to_restart = None;
+            self.actions.push(Action::Exit);
+        } else {
+            self.left_to_restart = BACKOFF.get(self.failures_in_a_row).copied();
+        }
+        self.failures_in_a_row += 1;
+        self.is_restart_note_pending |= server.is_ready;
+
+        for index in self.open_server_requests() {
+            self.cancel_server_request(index);
+        }
+        for request in &mut self.server_requests {
+            request.is_owed_a_response = false;
+        }
+        for index in self.open_client_requests() {
+            self.carry_over_or_fail(index, &server);
+        }
+        for request in &mut self.client_requests {
+            request.may_be_sent = request.is_open;
+            request.is_owed_a_cancel = false;
+        }
+        self.supervise();
+    }
+
+    fn carry_over_or_fail(&mut self, index: usize, ended: &Server) {
+        let will_restart = self.left_to_restart.is_some();
+        let request = &mut self.client_requests[index];
+        if will_restart && request.is_acknowledged {
+            if ended.is_ready {
+                self.expected.push(Expected::ToolsChanged(Some(request.id)));
+            }
+            request.sent_to = None;
+            self.reached.insert("subscription repeated");
+        } else if will_restart && ended.is_ready && request.sent_to.is_none() {
+            self.reached.insert("kept for the next");
+        } else if !will_restart && !self.is_shutting_down {
+            self.fail(index, "given up");
+        } else if request.sent_to.is_none() {
+            self.fail(index, "did not reach");
+        } else {
+            self.fail(index, "is not repeated");
+        }
+    }
+}
+
+/// Whether the server is frozen.
+impl Oracle<'_> {
+    fn record_miss(&mut self, request_age: Ticks) {
         if let Some(server) = self.ready_server()
-            && server.since_miss.is_none_or(|since| age <= since)
+            && server.since_miss.is_none_or(|since| request_age <= since)
         {
             server.misses += 1;
             server.since_miss = Some(0);
         }
     }
 
-    fn doubt(&mut self, delay: Ticks, age: Ticks) {
-        let to_spare = self.times.max_time.saturating_sub(age);
+    fn start_probe(&mut self, delay: Ticks, request_age: Ticks) {
+        let left_to_spare = self.times.max_time.saturating_sub(request_age);
         let Some(server) = self.ready_server() else { return };
-        let doubt = server.doubt.get_or_insert(Doubt { to_measure: delay, to_spare, last: None });
-        if doubt.last.is_none() {
-            doubt.to_measure = doubt.to_measure.min(delay);
+        match &mut server.probe {
+            None => {
+                server.probe =
+                    Some(Probe { left_to_measure: delay, left_to_spare, last_sample: None });
+            }
+            Some(probe) if probe.last_sample.is_none() => {
+                probe.left_to_measure = probe.left_to_measure.min(delay);
+            }
+            Some(_) => {}
         }
     }
 
-    /// Any answer, such as one to a ping.
-    pub fn life(&mut self) {
-        if let Some(server) = self.server.as_mut().filter(|it| !it.is_replaying) {
-            (server.is_ready, server.to_start) = (true, None);
-            if server.misses < 3 {
-                server.doubt = None;
+    /// The server has sent some response, perhaps only to a ping.
+    pub fn record_response(&mut self) {
+        if let Some(server) = &mut self.server
+            && !server.is_replaying
+        {
+            server.is_ready = true;
+            server.left_to_start = None;
+            if server.misses < MAX_MISSES {
+                server.probe = None;
             }
         }
     }
 
-    fn serve(&mut self) {
+    fn record_work(&mut self) {
         if let Some(server) = self.ready_server() {
             server.misses = 0;
         }
-        self.life();
+        self.record_response();
     }
 
-    pub fn input(&mut self) {
+    /// The guard has written to the server.
+    pub fn record_input(&mut self) {
         if let Some(server) = self.ready_server() {
             server.since_input = Some(0);
         }
     }
 
-    /// Of a server that was ready before it.
-    pub fn output(&mut self) {
+    /// The server has written something. The line that makes it ready must not be recorded.
+    pub fn record_output(&mut self) {
         let echo = self.times.echo;
         if let Some(server) = self.ready_server()
             && server.since_input.is_none_or(|since| since >= echo)
         {
-            server.since_sign = Some(0);
+            server.since_sign_of_life = Some(0);
         }
     }
 
-    pub fn measured(&mut self, sample: Sample) {
+    pub fn record_sample(&mut self, sample: CpuSample) {
         let Times { timeout, interval, .. } = self.times;
-        let has_calls = !self.timed_calls().is_empty();
-        let server = self.server.as_mut().expect("only a server is measured");
-        let doubt = server.doubt.as_mut().expect("only one in doubt");
-        doubt.to_measure = interval;
-        let Some(last) = doubt.last.replace(sample) else {
+        let has_open_requests = !self.timed_client_requests().is_empty();
+        let server = self.server.as_mut().expect("only a running server is measured");
+        let probe = server.probe.as_mut().expect("only a probe measures");
+        probe.left_to_measure = interval;
+
+        let Some(previous) = probe.last_sample.replace(sample) else {
             if sample.used.is_none() {
-                server.since_sign = Some(0);
+                server.since_sign_of_life = Some(0);
             }
             return;
         };
-        let used = sample.used.zip(last.used).map_or(0, |(now, before)| now - before);
-        let is_busy = used >= (sample.at - last.at) * 50;
+        let used = match (previous.used, sample.used) {
+            (Some(before), Some(after)) => after - before,
+            _ => 0,
+        };
+        let is_busy = used >= (sample.taken - previous.taken) * BUSY_CPU;
         if is_busy {
-            server.since_sign = Some(0);
+            server.since_sign_of_life = Some(0);
         }
-        match (server.since_sign.is_some_and(|since| since < timeout), doubt.to_spare) {
-            _ if server.misses == 0 && has_calls => _ = self.reached.insert("spared for a call"),
-            (true, 1..) => {
-                _ = self.reached.insert(if is_busy {
-                    "spared for work"
-                } else {
-                    "spared for output"
-                })
-            }
-            (true, 0) => self.stop("busy for too long"),
-            (false, _) if server.misses >= 3 => self.stop("missed three"),
-            (false, _) => self.stop("frozen"),
-        }
-    }
 
-    /// With more than the client can take.
-    pub fn answer_at_length(&mut self, number: usize) {
-        self.serve();
-        self.restarts = 0;
-        self.fail(number, "--max-answer");
-        self.calls[number].has_failed = false;
-        self.calls[number].is_abandoned = false;
-    }
-
-    pub fn answer(&mut self, number: usize) {
-        self.serve();
-        let call = &mut self.calls[number];
-        if !std::mem::take(&mut call.is_open) {
-            self.reached.insert("late answer");
-            return;
-        }
-        let has_notice = call.method == Method::Tool && std::mem::take(&mut self.has_lost_state);
-        self.heard.push(Heard::Answer { id: call.id, call: number, has_notice });
-        self.reached.extend(has_notice.then_some("notice"));
-        match call.method {
-            Method::Initialize => (self.has_handshake, self.has_lost_state) = (true, false),
-            Method::Tool => self.restarts = 0,
-            Method::List | Method::Listen => {}
+        let shows_life = server.since_sign_of_life.is_some_and(|since| since < timeout);
+        if server.misses == 0 && has_open_requests {
+            self.reached.insert("spared for a request");
+        } else if shows_life && probe.left_to_spare > 0 {
+            self.reached.insert(if is_busy { "spared for work" } else { "spared for output" });
+        } else if shows_life {
+            self.stop_server("busy for too long");
+        } else if server.misses >= MAX_MISSES {
+            self.stop_server("missed three");
+        } else {
+            self.stop_server("frozen");
         }
     }
 
-    pub fn garble(&mut self, call: usize) {
-        self.life();
-        if self.calls[call].is_open {
-            self.serve();
-            self.fail(call, "server's answer is");
+    fn expect_exit(&mut self) {
+        if let Some(server) = &mut self.server
+            && server.left_to_exit.is_none()
+        {
+            server.left_to_exit = Some(GRACE);
         }
     }
 
-    pub fn progress(&mut self, number: usize) {
-        let call = &mut self.calls[number];
-        (call.unheard, call.silence) = (0, 0);
-        self.heard.extend((!call.has_failed).then_some(Heard::Progress(number)));
-        if call.is_open || (call.is_abandoned && call.age < self.times.max_time) {
-            self.serve();
-        }
-    }
-
-    pub fn acknowledge(&mut self, call: usize) {
-        if !std::mem::replace(&mut self.calls[call].is_acknowledged, true) {
-            self.heard.push(Heard::Acknowledged(self.calls[call].id));
-        }
-        self.life();
-    }
-
-    pub fn replayed(&mut self) {
-        self.server.iter_mut().for_each(|server| server.is_replaying = false);
-        self.heard.push(Heard::ToolsChanged(None));
-        self.reached.insert("replayed");
-        self.life();
-    }
-
-    /// Tells whether there was room for it.
-    pub fn ask(&mut self, method: &'static str) -> bool {
-        let has_room = self.open_questions().len() < self.max_open;
-        if has_room {
-            self.heard.push(Heard::Question(self.questions.len()));
-            self.questions.push(Question {
-                is_open: true,
-                is_owed_an_answer: false,
-                method,
-                calls: self.timed_calls(),
-                age: 0,
-            });
-        }
-        has_room
-    }
-
-    pub fn reply(&mut self, question: usize) {
-        let question = &mut self.questions[question];
-        question.is_owed_an_answer |= std::mem::take(&mut question.is_open);
-    }
-
-    pub fn withdraw(&mut self, question: usize) {
-        self.questions[question].is_open = false;
-        self.heard.push(Heard::Withdrawn(question));
-    }
-
-    pub fn expect_exit(&mut self) {
-        self.server.iter_mut().for_each(|server| _ = server.to_exit.get_or_insert(GRACE));
-    }
-
-    pub fn stop(&mut self, why: &'static str) {
-        if let Some(server) = self.server.as_mut().filter(|it| !it.is_stopped) {
-            (server.is_stopped, server.has_input) = (true, false);
+    /// `case` is recorded as reached.
+    pub fn stop_server(&mut self, case: &'static str) {
+        if let Some(server) = &mut self.server
+            && !server.is_stopped
+        {
+            server.is_stopped = true;
+            server.is_stdin_open = false;
             self.actions.push(Action::Stop);
-            self.reached.insert(why);
+            self.reached.insert(case);
         }
     }
 
-    pub fn leave(&mut self) {
-        self.expect_exit();
-        if !std::mem::replace(&mut self.is_leaving, true) && self.server.is_none() {
-            self.to_restart = None;
-            self.actions.push(Action::Exit);
-            self.open_calls().into_iter().for_each(|call| self.fail(call, "did not reach"));
-        }
-    }
-
-    pub fn was_not_read(&mut self, call: Option<usize>) {
-        if let Some(call) = call {
-            self.calls[call].server = None;
-            self.reached.insert("left in the pipe");
-        }
-    }
-
-    pub fn server_ended(&mut self) {
-        let Some(server) = self.server.take() else { return };
-        if server.age >= SETTLED && server.to_start.is_none() {
-            self.reached.extend((self.restarts > 1).then_some("settled"));
-            self.restarts = 0;
-        }
-        self.to_restart = BACKOFF.get(self.restarts).copied().filter(|_| !self.is_leaving);
-        self.restarts += 1;
-        self.actions.extend(self.is_leaving.then_some(Action::Exit));
-        self.has_lost_state |= server.is_ready;
-        self.open_questions().into_iter().for_each(|question| self.withdraw(question));
-        self.questions.iter_mut().for_each(|question| question.is_owed_an_answer = false);
-        for number in self.open_calls() {
-            let Call { id, is_acknowledged, server: sent_to, .. } = self.calls[number];
-            if is_acknowledged && self.to_restart.is_some() {
-                if server.is_ready {
-                    self.heard.push(Heard::ToolsChanged(Some(id)));
-                }
-                self.calls[number].server = None;
-                self.reached.insert("subscription repeated");
-                continue;
-            }
-            match (sent_to, server.is_ready, self.to_restart) {
-                (None, true, Some(_)) => _ = self.reached.insert("kept for the next"),
-                _ if !self.is_leaving && self.to_restart.is_none() => self.fail(number, "given up"),
-                (None, ..) => self.fail(number, "did not reach"),
-                (Some(_), ..) => self.fail(number, "is not repeated"),
-            }
-        }
-        for call in &mut self.calls {
-            (call.may_be_sent, call.is_owed_a_cancel) = (call.is_open, false);
-        }
-        self.do_what_is_due();
-    }
-
-    /// Follows each input. A queue that is full also calls for an answer.
-    pub fn settle(&mut self, is_queue_full: bool) {
-        let is_asked = is_queue_full || !self.open_calls().is_empty();
-        if let Some(server) = self.server.as_mut().filter(|it| is_asked && !it.is_ready) {
-            server.to_start.get_or_insert(self.times.startup);
+    /// Follows each input. A full queue for the server counts like a request.
+    pub fn after_input(&mut self, is_queue_full: bool) {
+        let has_request = is_queue_full || !self.open_client_requests().is_empty();
+        if let Some(server) = &mut self.server
+            && has_request
+            && !server.is_ready
+            && server.left_to_start.is_none()
+        {
+            server.left_to_start = Some(self.times.startup);
         }
         if is_queue_full {
-            self.doubt(self.times.timeout, 0);
+            self.start_probe(self.times.timeout, 0);
         }
     }
+}
 
-    /// Whether any of these calls may wait for a person.
-    fn waits_for_a_person(&self, calls: &[usize]) -> bool {
-        let mut for_a_person =
-            self.questions.iter().filter(|it| it.is_open && it.method == "elicitation/create");
-        for_a_person
-            .any(|it| it.calls.is_empty() || it.calls.iter().any(|call| calls.contains(call)))
-    }
-
+/// What time does.
+impl Oracle<'_> {
+    /// `is_backed_up` tells whether the client has so much to read that the server is not read.
     pub fn tick(&mut self, is_backed_up: bool) {
-        let is_paused = is_backed_up || self.waits_for_a_person(&self.timed_calls());
-        self.reached.extend(is_backed_up.then_some("backed up"));
-        let own = Ticks::from(!is_paused);
-        let is_ready = self.server.as_ref().is_some_and(|server| server.is_ready);
-        for call in &mut self.calls {
-            call.age += 1;
-            call.unheard += own;
-            call.silence = if is_ready { call.silence + own } else { 0 };
+        if is_backed_up {
+            self.reached.insert("backed up");
         }
-        self.questions.iter_mut().for_each(|question| question.age += 1);
-        let count_down =
-            |left: &mut Option<Ticks>, by| *left = left.map(|it| it.saturating_sub(by));
-        count_down(&mut self.to_restart, 1);
-        if let Some(server) = &mut self.server {
-            server.age += 1;
-            count_down(&mut server.to_exit, 1);
-            count_down(&mut server.to_start, own);
-            server.since_miss = server.since_miss.map(|since| since + 1);
-            server.since_input = server.since_input.map(|since| since + 1);
-            server.since_sign = server.since_sign.map(|since| since + own);
-            if let Some(doubt) = &mut server.doubt {
-                doubt.to_measure = doubt.to_measure.saturating_sub(own);
-                doubt.to_spare = doubt.to_spare.saturating_sub(1);
-            }
+        let is_paused = is_backed_up || self.may_wait_for_person(&self.timed_client_requests());
+        self.advance_counters(if is_paused { 0 } else { 1 });
+
+        if let Some(index) = self.deferred_response.take() {
+            self.server_response(index);
         }
-        if let Some(call) = self.held.take() {
-            self.answer(call);
-        }
-        self.time_out_requests();
-        self.do_what_is_due();
+        self.time_out_client_requests();
+        self.time_out_server_requests();
+        self.supervise();
     }
 
-    fn time_out_requests(&mut self) {
+    /// Whether an open elicitation may be on behalf of one of `client_requests`, or of none at all.
+    fn may_wait_for_person(&self, client_requests: &[usize]) -> bool {
+        self.server_requests.iter().any(|request| {
+            let causes = &request.possible_causes;
+            let is_related =
+                causes.is_empty() || causes.iter().any(|cause| client_requests.contains(cause));
+            request.is_open && request.method == "elicitation/create" && is_related
+        })
+    }
+
+    /// Lets one tick of real time pass, and `server_ticks` of server time.
+    fn advance_counters(&mut self, server_ticks: Ticks) {
+        let is_server_ready = self.is_server_ready();
+        for request in &mut self.client_requests {
+            request.age += 1;
+            request.inactive_for += server_ticks;
+            request.inactive_while_ready =
+                if is_server_ready { request.inactive_while_ready + server_ticks } else { 0 };
+        }
+        for request in &mut self.server_requests {
+            request.age += 1;
+        }
+        count_down(&mut self.left_to_restart, 1);
+
+        let Some(server) = &mut self.server else { return };
+        server.age += 1;
+        count_down(&mut server.left_to_exit, 1);
+        count_down(&mut server.left_to_start, server_ticks);
+        count_up(&mut server.since_miss, 1);
+        count_up(&mut server.since_input, 1);
+        count_up(&mut server.since_sign_of_life, server_ticks);
+        if let Some(probe) = &mut server.probe {
+            probe.left_to_measure = probe.left_to_measure.saturating_sub(server_ticks);
+            probe.left_to_spare = probe.left_to_spare.saturating_sub(1);
+        }
+    }
+
+    fn time_out_client_requests(&mut self) {
         let Times { timeout, max_time, follows_opencode, .. } = self.times;
-        let mut youngest = None;
-        for number in self.open_calls() {
-            let call = &mut self.calls[number];
-            let why = match call.method {
-                Method::Listen => continue,
-                _ if call.silence >= timeout => "--timeout",
-                _ if call.unheard >= timeout && follows_opencode => {
-                    self.reached.insert("the start counted");
-                    "--timeout"
-                }
-                _ if call.age >= max_time => "(--max-time)",
-                _ => continue,
+        let mut youngest_age = None;
+        for index in self.timed_client_requests() {
+            let request = &mut self.client_requests[index];
+            let cause = if request.inactive_while_ready >= timeout {
+                "--timeout"
+            } else if request.inactive_for >= timeout && follows_opencode {
+                self.reached.insert("the start counted");
+                "--timeout"
+            } else if request.age >= max_time {
+                "(--max-time)"
+            } else {
+                continue;
             };
 
-            call.is_owed_a_cancel = call.server.is_some() && call.method != Method::Initialize;
-            self.reached.extend(call.server.is_none().then_some("taken back"));
-            let age = call.age;
-            self.fail(number, why);
-            if !self.waits_for_a_person(&[number]) {
-                self.miss(age);
+            let was_sent = request.sent_to.is_some();
+            request.is_owed_a_cancel = was_sent && request.method != Method::Initialize;
+            if !was_sent {
+                self.reached.insert("removed from the queue");
             }
-            youngest = Some(age);
+            let age = request.age;
+            self.fail(index, cause);
+            if !self.may_wait_for_person(&[index]) {
+                self.record_miss(age);
+            }
+            youngest_age = Some(age);
         }
-        if let Some(age) = youngest {
-            self.doubt(0, age);
+        if let Some(age) = youngest_age {
+            self.start_probe(0, age);
         }
-        for question in self.open_questions() {
-            if self.questions[question].age >= max_time {
-                self.withdraw(question);
-                self.questions[question].is_owed_an_answer = true;
-                self.reached.insert("question timed out");
+    }
+
+    fn time_out_server_requests(&mut self) {
+        for index in self.open_server_requests() {
+            if self.server_requests[index].age >= self.times.max_time {
+                self.cancel_server_request(index);
+                self.server_requests[index].is_owed_a_response = true;
+                self.reached.insert("server request timed out");
             }
         }
     }
 
-    fn do_what_is_due(&mut self) {
+    /// Starts, stops or measures the server, if one of those is due.
+    fn supervise(&mut self) {
         match self.server {
-            None if self.to_restart.take_if(|left| *left == 0).is_some() => {
-                let is_replaying = self.has_handshake;
-                let to_start =
-                    (is_replaying || self.knows_the_revision).then_some(self.times.startup);
-                self.server =
-                    Some(Server { is_replaying, has_input: true, to_start, ..Server::default() });
-                self.calls.iter_mut().for_each(|call| call.silence = 0);
-                self.servers_started += 1;
-                self.actions.push(Action::Start);
+            None if self.left_to_restart == Some(0) => self.start_server(),
+            Some(Server { left_to_exit: Some(0), .. }) => self.stop_server("outlasted the grace"),
+            Some(Server { left_to_exit: None, left_to_start: Some(0), .. }) => {
+                self.stop_server("never started");
             }
-            Some(Server { to_exit: Some(0), .. }) => self.stop("outlasted the grace"),
-            Some(Server { to_exit: None, to_start: Some(0), .. }) => self.stop("never started"),
             Some(Server {
-                to_exit: None,
+                left_to_exit: None,
                 is_stopped: false,
-                doubt: Some(Doubt { to_measure: 0, .. }),
+                probe: Some(Probe { left_to_measure: 0, .. }),
                 ..
-            }) => {
-                self.actions.push(Action::Measure);
-            }
+            }) => self.actions.push(Action::Measure),
             _ => {}
         }
+    }
+
+    fn start_server(&mut self) {
+        let gets_an_opening = self.has_handshake || self.has_stateless_opening;
+        self.server = Some(Server {
+            is_replaying: self.has_handshake,
+            is_stdin_open: true,
+            left_to_start: if gets_an_opening { Some(self.times.startup) } else { None },
+            ..Server::default()
+        });
+        self.left_to_restart = None;
+        for request in &mut self.client_requests {
+            request.inactive_while_ready = 0;
+        }
+        self.servers_started += 1;
+        self.actions.push(Action::Start);
+    }
+
+    pub fn take_actions(&mut self) -> Vec<Action> {
+        mem::take(&mut self.actions)
+    }
+}
+
+fn count_down(counter: &mut Option<Ticks>, ticks: Ticks) {
+    if let Some(left) = counter {
+        *left = left.saturating_sub(ticks);
+    }
+}
+
+fn count_up(counter: &mut Option<Ticks>, ticks: Ticks) {
+    if let Some(elapsed) = counter {
+        *elapsed += ticks;
     }
 }

@@ -29,14 +29,15 @@ fn hears_no_more(client: &mut Client, id: u64) {
 fn a_call_that_times_out_fails_and_is_cancelled_and_the_server_keeps_its_state() {
     for generation in GENERATIONS {
         let sandbox = Sandbox::new();
-        sandbox.mood("ignored.add('resources/read')");
+        sandbox.run_at_server_start("ignored.add('resources/read')");
         let mut client = sandbox.guard_speaking(generation, &TIMEOUT);
         assert_eq!(client.run("count").ok(), "1");
-        let (hung, late) = (client.start("hang", json!({})), client.start("late", json!({})));
+        let hung = client.start("hang", json!({}));
+        let late = client.start("late", json!({}));
         let error = client.request("resources/read", json!({}))["error"].take();
         assert_eq!(error["code"], if generation == Generation::Inline { -32603 } else { -32001 });
         has(&error["message"].to_string(), &["timed out", "3s (--timeout)", "still thinking"]);
-        let result = client.expect(|it| it["id"] == hung)["result"].take();
+        let result = client.expect(|message| message["id"] == hung)["result"].take();
         assert_eq!(result["isError"], true);
         assert_eq!(result["resultType"] == "complete", generation == Generation::Inline);
         has(&client.finish(late).error(), &["timed out", "told to cancel"]);
@@ -133,15 +134,19 @@ fn the_rest_of_a_batch_fails_in_one_array() {
     client.write(json!([call(11, "hang"), call(12, "count"), call(13, "hang")]));
     assert_eq!(client.finish(12).ok(), "1");
     let failed = client.expect(Value::is_array);
-    let members =
-        failed.as_array().unwrap().iter().map(|it| json!([it["id"], it["result"]["isError"]]));
+    let members = failed
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|answer| json!([answer["id"], answer["result"]["isError"]]));
     assert_eq!(members.collect::<Value>(), json!([[11, true], [13, true]]));
 }
 
 #[test]
 fn a_server_that_reads_nothing_does_not_block_the_client() {
     let sandbox = Sandbox::new();
-    sandbox.mood("def handle(message, first=handle): first(message); time.sleep(600)");
+    sandbox
+        .run_at_server_start("def handle(message, first=handle): first(message); time.sleep(600)");
     let mut client = sandbox.guard(&TIMEOUT);
     let ids = [(); 2].map(|()| client.start("count", json!({"big": "x".repeat(1 << 20)})));
     has(&client.finish(ids[0]).error(), &["timed out", "may still take effect"]);

@@ -14,7 +14,9 @@ use crate::{await_death, has};
 
 fn stubborn() -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.mood("signal.signal(signal.SIGTERM, signal.SIG_IGN); ignored.add('the end of stdin')");
+    sandbox.run_at_server_start(
+        "signal.signal(signal.SIGTERM, signal.SIG_IGN); ignored.add('the end of stdin')",
+    );
     sandbox
 }
 

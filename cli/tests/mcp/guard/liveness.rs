@@ -19,7 +19,7 @@ fn with_no_flag_opencode_is_answered_in_time_and_a_start_may_be_slow() {
     let id = opencode.start("hang", json!({}));
 
     let slow = Sandbox::new();
-    slow.mood("time.sleep(33)");
+    slow.run_at_server_start("time.sleep(33)");
     let mut claude = slow.open(Generation::Handshake, CLAUDE, &mut slow.guard_command(&[]));
     assert_eq!(claude.run("count").ok(), "1");
 
@@ -77,7 +77,7 @@ fn a_frozen_server_is_replaced_before_a_second_call_could_time_out() {
 #[test]
 fn one_that_answers_pings_and_logs_its_input_is_replaced_after_three_timeouts_in_a_row() {
     let sandbox = Sandbox::new();
-    sandbox.mood(
+    sandbox.run_at_server_start(
         "def handle(message, first=handle): print('got one', file=sys.stderr); first(message)",
     );
     let mut client = sandbox.guard(&["--timeout", "2s"]);

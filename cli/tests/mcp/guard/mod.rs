@@ -34,13 +34,16 @@ impl Sandbox {
     }
 
     /// Sets the code that each server runs as it starts.
-    fn mood(&self, code: &str) {
-        fs::write(self.home().join("mood"), code).unwrap();
+    fn run_at_server_start(&self, code: &str) {
+        fs::write(self.home().join("at_start"), code).unwrap();
     }
 
     fn lines(&self, file: &str) -> Vec<String> {
         let text = fs::read_to_string(self.home().join(file)).unwrap_or_default();
-        text.split_inclusive('\n').filter_map(|it| it.strip_suffix('\n')).map(Into::into).collect()
+        text.split_inclusive('\n')
+            .filter_map(|line| line.strip_suffix('\n'))
+            .map(Into::into)
+            .collect()
     }
 
     /// What the servers have read with this method.

@@ -45,7 +45,8 @@ fn requests_that_are_piped_in_get_their_answers_and_the_servers_exit_code() {
     let lines = |part| {
         Vec::from_iter((0..20_000).map(|id| format!(r#"{{"jsonrpc":"2.0","id":{id},{part}}}"#)))
     };
-    let (mut stdin, requests) = (guard.stdin.take().unwrap(), lines(r#""method":"m""#).join("\n"));
+    let mut stdin = guard.stdin.take().unwrap();
+    let requests = lines(r#""method":"m""#).join("\n");
     std::thread::spawn(move || stdin.write_all(requests.as_bytes()));
     let output = guard.wait_with_output().unwrap();
     assert!(String::from_utf8(output.stdout).unwrap() == lines(r#""result":{}"#).join("\n") + "\n");
@@ -101,7 +102,7 @@ fn a_line_that_cannot_pass_fails_its_request_at_once() {
     client.write(format!(r#"{{"method":"tools/call","params":{{"a":"{big}"}},"id":70}}"#));
     has(&client.finish(70).error(), &["The request", limit]);
     client.write(r#"{"jsonrpc":"2.0","method":"tools/list","params":{"a":NaN},"id":71}"#);
-    assert_eq!(client.expect(|it| it["id"] == 71)["error"]["code"], -32700);
+    assert_eq!(client.expect(|message| message["id"] == 71)["error"]["code"], -32700);
     for line in [
         r#"{"jsonrpc":"2.0","id":ID,"result":{"a":NaN}}"#,
         r#"{"jsonrpc":"2.0","id":ID}"#,
@@ -164,7 +165,7 @@ fn a_budget_cuts_only_long_text_and_saves_all_of_it() {
     let short = json!([text("a"), image, text("b")]);
     assert_eq!(result_for(&short)["content"], short);
 
-    let long = Vec::from_iter((0..5000).map(|it| it.to_string())).join("\n");
+    let long = Vec::from_iter((0..5000).map(|number| number.to_string())).join("\n");
     let blocks = json!([text("first"), image, text(&long), text("last")]);
     let result = result_for(&blocks);
     let cut = result["content"][0]["text"].as_str().unwrap();

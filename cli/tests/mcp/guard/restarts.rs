@@ -24,14 +24,15 @@ fn after_a_crash_the_handshake_is_replayed_and_no_call_is() {
     let mut client = sandbox.guard(&["--timeout", "3s"]);
     client.run("count").ok();
     // The wait for a restart is not the server's silence.
-    sandbox.mood("time.sleep(4)");
+    sandbox.run_at_server_start("time.sleep(4)");
     let hung = client.start("hang", json!({}));
     has(&client.run("crash").error(), &["exited with code 3", "out of cheese", "being restarted"]);
     has(&client.finish(hung).error(), &["exited with code 3", "not repeated"]);
     is_fresh(&mut client, "exited with code 3");
 
-    let notices = Vec::from_iter(client.seen.iter().map(|it| it["method"].as_str().unwrap()));
-    assert_eq!(notices, [TOOLS_CHANGED], "its prompts do not declare listChanged");
+    let methods =
+        Vec::from_iter(client.seen.iter().map(|message| message["method"].as_str().unwrap()));
+    assert_eq!(methods, [TOOLS_CHANGED], "its prompts do not declare listChanged");
     let openings = sandbox.got("initialize");
     assert_eq!(openings[0]["params"], openings[1]["params"]);
     let step = |line: &String| {
@@ -48,7 +49,7 @@ fn after_a_crash_the_handshake_is_replayed_and_no_call_is() {
 #[test]
 fn a_call_that_a_dying_server_has_not_read_goes_to_the_next() {
     let sandbox = Sandbox::new();
-    sandbox.mood(
+    sandbox.run_at_server_start(
         "def handle(message, first=handle): first(message); time.sleep(600 * ('stall' in message))",
     );
     let mut client = sandbox.guard(&[]);
@@ -99,10 +100,12 @@ fn a_frozen_server_is_replaced_also_if_the_client_gives_up_first() {
     for cancels in [false, true] {
         let sandbox = Sandbox::new();
         let mut client = sandbox.guard(&["--timeout", "1s"]);
-        let (start, id) = (Instant::now(), client.start("freeze", json!({})));
-        match cancels {
-            true => client.cancel(id),
-            false => has(&client.finish(id).error(), &["timed out"]),
+        let start = Instant::now();
+        let id = client.start("freeze", json!({}));
+        if cancels {
+            client.cancel(id);
+        } else {
+            has(&client.finish(id).error(), &["timed out"]);
         }
         client.notice(TOOLS_CHANGED);
         assert!(start.elapsed() >= Duration::from_secs(3));
@@ -114,7 +117,7 @@ fn a_frozen_server_is_replaced_also_if_the_client_gives_up_first() {
 #[test]
 fn a_server_that_closes_its_stdout_or_takes_too_much_memory_is_replaced() {
     let sandbox = Sandbox::new();
-    sandbox.mood("ignored.add('the end of stdin')");
+    sandbox.run_at_server_start("ignored.add('the end of stdin')");
     let mut client = sandbox.guard(&["--grace", "200ms", "--max-memory", "200MiB"]);
     for (tool, cause) in [("mute", "closed its stdout"), ("hoard", "memory limit of 200MiB")] {
         has(&client.run(tool).error(), &[cause]);
@@ -152,7 +155,7 @@ fn it_backs_off_and_gives_up_on_a_server_that_keeps_crashing() {
         has(&client.run("crash").error(), &["being restarted"]);
         is_fresh(&mut client, "code 3");
     }
-    sandbox.mood("sys.exit('no API key')");
+    sandbox.run_at_server_start("sys.exit('no API key')");
     let start = Instant::now();
     client.run("crash").error();
     sandbox.await_starts(8 + 5);

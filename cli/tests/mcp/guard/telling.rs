@@ -21,7 +21,7 @@ fn result_of(client: &mut Client, tool: &str, result: &Value) -> Value {
 #[test]
 fn quoted_stderr_has_no_secret_and_no_old_line() {
     let sandbox = Sandbox::new();
-    sandbox.mood("print('an old warning', file=sys.stderr)");
+    sandbox.run_at_server_start("print('an old warning', file=sys.stderr)");
     let mut command = sandbox.guard_command(&["--timeout", "3s"]);
     command.args(["--api-token", "s3cret-flag"]).env("MY_API_KEY", "s3cret-variable");
     let mut client = sandbox.mcp_from(Generation::Handshake, &mut command);
@@ -42,7 +42,7 @@ fn quoted_stderr_has_no_secret_and_no_old_line() {
 }
 
 #[test]
-fn the_notice_of_a_restart_is_in_structured_content_unless_the_client_might_reject_that() {
+fn the_restart_note_is_in_structured_content_unless_the_client_might_reject_that() {
     let result = json!({"content": [], "structuredContent": {"n": 1}});
     for (name, tool, is_inside) in [
         (CLAUDE, "strict", true),
@@ -55,16 +55,16 @@ fn the_notice_of_a_restart_is_in_structured_content_unless_the_client_might_reje
         assert!(client.tools()[1]["outputSchema"].is_object());
         client.run("crash").error();
         let first = result_of(&mut client, tool, &result);
-        let notice = &first["content"][0]["text"];
-        has(notice.as_str().unwrap(), &["state that it held is lost"]);
-        let expected = if is_inside { json!({"unwedge": notice, "n": 1}) } else { json!({"n": 1}) };
+        let note = &first["content"][0]["text"];
+        has(note.as_str().unwrap(), &["state that it held is lost"]);
+        let expected = if is_inside { json!({"unwedge": note, "n": 1}) } else { json!({"n": 1}) };
         assert_eq!(first["structuredContent"], expected, "{name} {tool}");
         assert_eq!(result_of(&mut client, tool, &result), result);
     }
 }
 
 #[test]
-fn the_notice_comes_again_after_a_result_that_a_client_may_cut() {
+fn the_restart_note_comes_again_after_a_result_that_a_client_may_cut() {
     let sandbox = Sandbox::new();
     let mut client = sandbox.guard(&[]);
     client.run("crash").error();

@@ -1,7 +1,7 @@
 """An MCP server that misbehaves on request. Each tool is a function below.
 
-It appends its pid to `starts`, and each line that it reads to `got`. The file `mood`, if there is
-one, is Python code that it runs as it starts.
+It appends its pid to `starts`, and each line that it reads to `got`. The file `at_start`, if there
+is one, is Python code that it runs as it starts.
 """
 
 import json
@@ -180,9 +180,9 @@ def handle(message):
 
 
 note("starts", os.getpid())
-if os.path.exists("mood"):
-    with open("mood") as mood:
-        exec(mood.read())  # noqa: S102 - a test sets the mood with code
+if os.path.exists("at_start"):
+    with open("at_start") as code:
+        exec(code.read())  # noqa: S102 - a test supplies this code
 for line in sys.stdin:
     note("got", line.rstrip("\n"))
     messages = json.loads(line)

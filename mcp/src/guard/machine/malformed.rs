@@ -217,7 +217,8 @@ impl Guard {
         for &text in &recovered.messages {
             match message_key(text) {
                 Some(key) => {
-                    self.deferred.push(now, key, DeferredMessage::Whole { text: text.into() })
+                    let message = DeferredMessage::Whole { text: text.into() };
+                    self.deferred.push(now, key, message);
                 }
                 None => self.forward_recovered(text.into()),
             }

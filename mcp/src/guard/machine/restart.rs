@@ -1,13 +1,14 @@
 //! Carries the client's connection over from one server to the next, and ends it after the last.
 //!
-//! When a server ends, each open client request meets one of these fates:
+//! When a server ends, the first of these rules that applies decides on each open client request:
 //!
-//! | Request | Fate |
-//! | --- | --- |
-//! | Any, if no further server will start | It fails. |
-//! | A subscription that a server has acknowledged | It stays open, and is replayed to the next server. |
-//! | One that the server had begun to read | It fails. It may have had effects, so it is never repeated. |
-//! | One that the server had not read | It waits for the next server, unless this one failed to start. |
+//! 1. If no further server will start, the request fails.
+//! 2. A subscription that a server has acknowledged stays open, and is replayed to the next server.
+//! 3. A request that the server had begun to read fails. It may have had effects, so it is never
+//!    repeated.
+//! 4. If the server never became ready, the request fails, so that the client does not have to wait
+//!    through one failed start after another.
+//! 5. Any other request waits for the next server.
 
 use alloc::format;
 use alloc::vec::Vec;
@@ -126,7 +127,7 @@ impl Guard {
         }
     }
 
-    /// Applies the table in the module's comment to one open request. Returns it if it fails.
+    /// Applies the rules in the module's comment to one open request. Returns it if it fails.
     fn carry_over_or_fail(
         &mut self,
         number: RequestNumber,
@@ -145,8 +146,6 @@ impl Guard {
                 }
                 return None;
             }
-            // After a failed start even unsent requests fail, so that the client does not have to
-            // wait through one failed start after another.
             if !was_sent && exit.was_ready {
                 return None;
             }
