@@ -16,9 +16,11 @@ impl Id {
         if let Ok(text) = Text::try_from(raw) {
             return Self(text.respelled().into());
         }
-        // A plain integer is left as it is, since a float would round a large one.
+        // A plain integer is left as it is, since a float would round a large one. So is a
+        // number too large for a float, which would otherwise be spelled `inf`.
         if raw.0.contains(['.', 'e', 'E'])
             && let Ok(number) = raw.0.parse::<f64>()
+            && number.is_finite()
         {
             return Self(number.to_string());
         }
@@ -31,5 +33,16 @@ impl Id {
         let digits = self.0.strip_prefix('"')?.strip_suffix('"')?;
         let is_integer = digits.parse::<i64>().is_ok();
         if is_integer { Some(Self(digits.into())) } else { None }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_stays_valid_json_however_it_is_spelled() {
+        assert_eq!(Id::of(Raw("1.0e1")).0, "10");
+        assert_eq!(Id::of(Raw("1e999")).0, "1e999");
     }
 }
