@@ -6,7 +6,7 @@ call_repeated() {
 }
 
 late_answer_mixed_up() {
-  caught_by 'share an id' schedules guard::long_schedules
+  caught_by 'share an id\|an abandoned id was reused' schedules guard::long_schedules
   edit mcp/src/guard/request_table.rs 'is_aliased = self.receiver_ids.contains_key(&id)' 'is_aliased = self.is_open(&id)'
 }
 

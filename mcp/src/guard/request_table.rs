@@ -227,7 +227,8 @@ impl<T> RequestTable<T> {
             assert_eq!(status, Some(&IdStatus::Open(request.number)));
         }
         for id in &self.abandoned {
-            assert_eq!(self.receiver_ids.get(id), Some(&IdStatus::Abandoned));
+            let status = self.receiver_ids.get(id);
+            assert_eq!(status, Some(&IdStatus::Abandoned), "an abandoned id was reused");
         }
         assert_eq!(self.receiver_ids.len(), self.requests.len() + self.abandoned.len());
         assert!(self.requests.len() <= self.limit && self.abandoned.len() <= self.limit);
