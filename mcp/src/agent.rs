@@ -1,41 +1,56 @@
-//! What `unwedge mcp` and the other commands agree on about an agent: its status, and how a command
-//! in its shell finds it.
+//! What `unwedge mcp` and the other commands agree on about an agent: how it appears in the list of
+//! sessions, and how a command in its shell finds it.
 //!
-//! A client tells its servers and its shell tool the same thing about a conversation. The server keeps
-//! a call open whose id is made of that, and a command declares its parent through that call.
+//! An agent waits for each command that it runs in its shell, and the broker should know of that wait.
+//! The client starts those commands, so the server cannot pass them a `Call`'s id. But a client tells
+//! its servers and its shell one thing in common: Claude Code the path of a socket, and Codex the id
+//! of a thread. The server keeps open a `Call` whose id is made from that value, and a command makes
+//! the same id from its environment.
 
 use unwedge_tokio::SessionInfo;
 
-/// What lists show as the model of `unwedge mcp`.
+/// The `model` of the sessions of `unwedge mcp`.
 pub const MODEL: &str = "unwedge mcp";
-/// And of `unwedge serve`.
+/// The `model` of the session of `unwedge serve`.
 pub const SERVE: &str = "unwedge serve";
-/// How its status starts while `wait` blocks.
+/// The start of an agent's status while it blocks in the `wait` tool.
 pub const LISTENING: &str = "listening";
 
+/// The variable with the socket through which a Claude Code window takes messages.
 pub const CLAUDE_SOCKET: &str = "CLAUDE_CODE_MESSAGING_SOCKET";
-/// A secret, which no child gets and no log shows.
+/// The variable with the password for that socket. No child gets it, and no log shows it.
 pub const CLAUDE_TOKEN: &str = "CLAUDE_CODE_MESSAGING_TOKEN";
+/// The variable in which Codex gives its shell the id of the window's thread.
 pub const CODEX_THREAD: &str = "CODEX_THREAD_ID";
 
-/// The variables that put a process into an agent's shell.
+/// The variables that show that a process runs in an agent's shell.
 pub static SHELLS: [&str; 2] = [CLAUDE_SOCKET, CODEX_THREAD];
 
+/// Whether the session is an agent that blocks in the `wait` tool.
 pub fn is_listening(info: &SessionInfo) -> bool {
     info.model() == Some(MODEL) && info.status().is_some_and(|status| status.starts_with(LISTENING))
 }
 
-/// The id of the call for a shell in which this variable has this value.
+/// The id of the `Call` for the shell in which `variable` has `value`.
 pub fn shell_call(variable: &str, value: &str) -> String {
     format!("{variable}={value}")
 }
 
-/// The variables that put this process into an agent's shell, each with the id of its call.
+/// Each of [`SHELLS`] that this process has, with the id of that shell's `Call`.
 pub fn own_shell_calls() -> Vec<(&'static str, String)> {
-    let call = |name| Some((name, shell_call(name, &variable(name)?)));
-    SHELLS.into_iter().filter_map(call).collect()
+    let mut calls = Vec::new();
+    for name in SHELLS {
+        if let Some(value) = variable(name) {
+            calls.push((name, shell_call(name, &value)));
+        }
+    }
+    calls
 }
 
+/// The value of an environment variable, unless it is unset, empty or not Unicode.
 pub fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
+    match std::env::var(name) {
+        Ok(value) if !value.is_empty() => Some(value),
+        _ => None,
+    }
 }

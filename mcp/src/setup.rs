@@ -1,79 +1,102 @@
-//! Each client's config for `unwedge mcp`, and where it goes.
+//! The config with which each known client starts `unwedge mcp`, as `unwedge setup` prints it.
 
 use serde_json::{Value, json};
 use strum::IntoEnumIterator;
 
 use crate::tools::Builtin;
 
-const WAKE: &str =
+const WAKE_COMMENT: &str =
     "--wake starts a turn when a message comes, which costs tokens. Leave it out if you prefer.";
-const NO_WAKE: &str = "An idle agent is woken only if you add a --wake-command.";
+const NO_WAKE_COMMENT: &str = "An idle agent is woken only if you add a --wake-command.";
+const PERMISSIONS_COMMENT: &str = "So that asks raise no dialog. Your own tools still do.";
 
-/// What goes into one file.
+/// The part of a client's config that goes into one file.
 #[derive(Debug)]
 pub struct Part {
+    /// The file, with `~` for the home folder.
     pub path: &'static str,
+    /// A comment for the user.
     pub note: &'static str,
     pub content: String,
 }
 
 impl Part {
+    /// A part whose content is `value`, as indented JSON.
     pub fn json(path: &'static str, note: &'static str, value: &Value) -> Self {
         Self { path, note, content: format!("{value:#}\n") }
     }
 }
 
-/// How a client is to start the server.
+/// The command with which a client is to start the server.
+///
+/// ```
+/// use unwedge_mcp::setup::Launch;
+///
+/// let launch = Launch { program: "unwedge".into(), flags: vec!["--as=reviewer".into()] };
+/// for part in launch.for_codex() {
+///     println!("Add to {}:\n{}", part.path, part.content);
+/// }
+/// ```
 #[derive(Debug)]
 pub struct Launch {
+    /// The name or path of the `unwedge` program.
     pub program: String,
-    /// Those of `unwedge mcp`.
+    /// The flags for `unwedge mcp`.
     pub flags: Vec<String>,
 }
 
 impl Launch {
+    /// Turns on `--wake`, and lets the messaging tools run with no permission dialog.
     pub fn for_claude(&self) -> Vec<Part> {
         let server =
-            json!({"command": self.program, "args": self.waking_args(), "alwaysLoad": true});
-        let tools: Value = asking_tools().map(|tool| format!("mcp__unwedge__{tool}")).collect();
-        let note = "So that asks raise no dialog. Your own tools still do.";
+            json!({"command": self.program, "args": self.args_with_wake(), "alwaysLoad": true});
+        let config = json!({"mcpServers": {"unwedge": server}});
+
+        let allowed: Value =
+            messaging_tools().map(|tool| format!("mcp__unwedge__{tool}")).collect();
+        let settings = json!({"permissions": {"allow": allowed}});
         vec![
-            Part::json("~/.claude.json", WAKE, &json!({"mcpServers": {"unwedge": server}})),
-            Part::json("~/.claude/settings.json", note, &json!({"permissions": {"allow": tools}})),
+            Part::json("~/.claude.json", WAKE_COMMENT, &config),
+            Part::json("~/.claude/settings.json", PERMISSIONS_COMMENT, &settings),
         ]
     }
 
+    /// Turns on `--wake`, and lets the messaging tools run with no permission dialog.
     pub fn for_codex(&self) -> Vec<Part> {
-        let program = toml::Value::from(&*self.program);
-        let args = toml::Value::from(self.waking_args());
+        let program = toml::Value::from(self.program.as_str());
+        let args = toml::Value::from(self.args_with_wake());
+        // Codex passes a server only the variables that are listed. `codex queue` needs the first, and
+        // the second names the session that waits for this agent.
         let mut content = format!(
             "[mcp_servers.unwedge]\ncommand = {program}\nargs = {args}\n\
              env_vars = [\"CODEX_HOME\", \"UNWEDGE_CALL\"]\n"
         );
-        for tool in asking_tools() {
+        for tool in messaging_tools() {
             content += &format!("tools.{tool}.approval_mode = \"approve\"\n");
         }
-        vec![Part { path: "~/.codex/config.toml", note: WAKE, content }]
+        vec![Part { path: "~/.codex/config.toml", note: WAKE_COMMENT, content }]
     }
 
     pub fn for_gemini(&self) -> Vec<Part> {
         let server = json!({"command": self.program, "args": self.args()});
         let config = json!({"mcpServers": {"unwedge": server}});
-        vec![Part::json("~/.gemini/settings.json", NO_WAKE, &config)]
+        vec![Part::json("~/.gemini/settings.json", NO_WAKE_COMMENT, &config)]
     }
 
     pub fn for_opencode(&self) -> Vec<Part> {
-        let mut words = self.args();
-        words.insert(0, &self.program);
-        let config = json!({"mcp": {"unwedge": {"type": "local", "command": words}}});
-        vec![Part::json("~/.config/opencode/opencode.json", NO_WAKE, &config)]
+        let mut command = vec![self.program.as_str()];
+        command.extend(self.args());
+        let config = json!({"mcp": {"unwedge": {"type": "local", "command": command}}});
+        vec![Part::json("~/.config/opencode/opencode.json", NO_WAKE_COMMENT, &config)]
     }
 
     fn args(&self) -> Vec<&str> {
-        ["mcp"].into_iter().chain(self.flags.iter().map(String::as_str)).collect()
+        let mut args = vec!["mcp"];
+        args.extend(self.flags.iter().map(String::as_str));
+        args
     }
 
-    fn waking_args(&self) -> Vec<&str> {
+    fn args_with_wake(&self) -> Vec<&str> {
         let mut args = self.args();
         if !args.contains(&"--wake") {
             args.insert(1, "--wake");
@@ -82,6 +105,6 @@ impl Launch {
     }
 }
 
-fn asking_tools() -> impl Iterator<Item = Builtin> {
-    Builtin::iter().filter(|tool| tool.is_basic())
+fn messaging_tools() -> impl Iterator<Item = Builtin> {
+    Builtin::iter().filter(|tool| tool.is_messaging())
 }

@@ -1,7 +1,11 @@
-//! The private files that hold what did not fit into a result.
+//! Spill files: the private files that hold the output which did not fit into a result.
+//!
+//! They are in one private folder under `TMPDIR`, which is made when it is first needed and removed
+//! when the server ends. A server holds a lock on its folder. So a folder that is not locked was left
+//! by a server that was killed, and the next server removes it.
 
 use std::collections::VecDeque;
-use std::fs::{self, File, Permissions};
+use std::fs::{self, DirEntry, File, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -15,124 +19,173 @@ use unwedge_cli_common::disk;
 
 use crate::budget::{keep_ends, weight};
 
-pub const MAX_FILE: u64 = 64 << 20;
+/// The most output of a tool that its spill file takes.
+pub const MAX_FILE_BYTES: u64 = 64 << 20;
+/// The oldest files are deleted to stay within these two limits.
 const MAX_FILES: usize = 32;
-const MAX_BYTES: u64 = 256 << 20;
-const PREFIX: &str = "unwedge-output-";
-const PATIENCE: Duration = Duration::from_secs(2);
+const MAX_TOTAL_BYTES: u64 = 256 << 20;
+const FOLDER_PREFIX: &str = "unwedge-output-";
+const DISK_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// All but [`Self::fit`] block on the disk.
+/// The spill files of this process. Every method that is not `async` blocks on the disk.
 #[derive(Debug, Default)]
 pub struct Spills {
-    /// It is locked for as long as we live, which tells it from those of servers that were killed.
-    folder: Mutex<Option<(TempDir, File)>>,
-    /// The oldest first, each with its size.
-    kept: Mutex<VecDeque<(TempPath, u64)>>,
+    folder: Mutex<Option<LockedFolder>>,
+    /// The files that results have named, the oldest first.
+    kept: Mutex<VecDeque<KeptFile>>,
+}
+
+/// Dropping this removes the folder.
+#[derive(Debug)]
+struct LockedFolder {
+    folder: TempDir,
+    _lock: File,
+}
+
+/// Dropping this deletes the file.
+#[derive(Debug)]
+struct KeptFile {
+    _path: TempPath,
+    size: u64,
 }
 
 impl Spills {
-    /// An empty file, which is deleted when this is dropped.
+    /// Creates an empty file. Dropping the result deletes it, unless it is given to [`Self::keep`].
     pub fn create(&self) -> io::Result<TempPath> {
-        self.in_folder(|folder| {
-            Ok(Builder::new().prefix("").suffix(".txt").tempfile_in(folder)?.into_temp_path())
+        self.create_in_folder(|folder| {
+            let file = Builder::new().prefix("").suffix(".txt").tempfile_in(folder)?;
+            Ok(file.into_temp_path())
         })
     }
 
-    /// A folder for other things, which goes when these files do.
+    /// Makes sure that there is a subfolder for other files that should go with the server.
     pub fn subfolder(&self, name: &str) -> io::Result<PathBuf> {
-        self.in_folder(|folder| match fs::create_dir(folder.join(name)) {
-            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
-            _ => Ok(folder.join(name)),
+        self.create_in_folder(|folder| {
+            let path = folder.join(name);
+            match fs::create_dir(&path) {
+                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
+                _ => Ok(path),
+            }
         })
     }
 
-    fn in_folder<T>(&self, make: impl Fn(&Path) -> io::Result<T>) -> io::Result<T> {
-        let mut folder = self.folder.try_lock_for(PATIENCE).ok_or(io::ErrorKind::TimedOut)?;
-        // Cleaners of the temporary folder remove what is old.
-        if let Some((old, _)) = &*folder
-            && let Ok(made) = make(old.path())
+    /// Calls `create` with the folder. If that fails, it is tried once more in a new folder, since
+    /// a cleaner of `TMPDIR` may have removed the old one.
+    fn create_in_folder<T>(&self, create: impl Fn(&Path) -> io::Result<T>) -> io::Result<T> {
+        // A thread that hangs on the disk may hold this lock for ever.
+        let mut current = self.folder.try_lock_for(DISK_TIMEOUT).ok_or(io::ErrorKind::TimedOut)?;
+        if let Some(existing) = &*current
+            && let Ok(created) = create(existing.folder.path())
         {
-            return Ok(made);
+            return Ok(created);
         }
-        remove_abandoned();
-        let new =
-            Builder::new().prefix(PREFIX).permissions(Permissions::from_mode(0o700)).tempdir()?;
-        let lock = lock(new.path())?;
-        make(folder.insert((new, lock)).0.path())
+
+        remove_abandoned_folders();
+        let private = Permissions::from_mode(0o700);
+        let folder = Builder::new().prefix(FOLDER_PREFIX).permissions(private).tempdir()?;
+        let new = current.insert(LockedFolder { _lock: lock(folder.path())?, folder });
+        create(new.folder.path())
     }
 
-    /// Keeps a file until newer ones need its room.
+    /// Keeps a file of `size` bytes until newer ones need its room.
     pub fn keep(&self, file: TempPath, size: u64) {
+        let total_bytes =
+            |files: &VecDeque<KeptFile>| files.iter().map(|file| file.size).sum::<u64>();
+
         let mut kept = self.kept.lock();
-        kept.push_back((file, size));
-        while kept.len() > MAX_FILES || kept.iter().map(|(_, size)| size).sum::<u64>() > MAX_BYTES {
+        kept.push_back(KeptFile { _path: file, size });
+        while kept.len() > MAX_FILES || total_bytes(&kept) > MAX_TOTAL_BYTES {
             kept.pop_front();
         }
     }
 
-    /// `text` if it fits, or else both of its ends and the name of a file with all of it.
+    /// Returns `text` if it fits into `room`. Otherwise this saves it to a file, and returns both of
+    /// its ends, with a line between them that names the file.
     pub async fn fit(self: &Arc<Self>, text: String, room: usize) -> String {
         if weight(&text) <= room {
             return text;
         }
-        let (spills, text) = (self.clone(), Arc::new(text));
-        let whole = text.clone();
-        let saved = disk::within(PATIENCE, move || spills.save(&whole).ok()).await.flatten();
-        let saved = saved.as_deref().map_or(Saved::Nothing, Saved::All);
-        keep_ends(&text, room, &notice(text.len() as u64, saved))
+        let text = Arc::new(text);
+        let saved = match self.save(text.clone()).await {
+            Some(path) => Saved::All(path),
+            None => Saved::Nothing,
+        };
+        keep_ends(&text, room, &truncation_line(text.len() as u64, &saved))
     }
 
-    fn save(&self, text: &str) -> io::Result<PathBuf> {
-        let file = self.create()?;
-        let path = file.to_path_buf();
-        fs::write(&path, text)?;
-        self.keep(file, text.len() as u64);
-        Ok(path)
+    /// Writes `text` to a new file, and keeps that. Returns `None` if the disk fails or is too slow.
+    pub async fn save(self: &Arc<Self>, text: Arc<String>) -> Option<PathBuf> {
+        let this = self.clone();
+        let write = move || -> io::Result<PathBuf> {
+            let file = this.create()?;
+            let path = file.to_path_buf();
+            fs::write(&path, text.as_bytes())?;
+            this.keep(file, text.len() as u64);
+            Ok(path)
+        };
+        disk::within(DISK_TIMEOUT, write).await?.ok()
     }
 
+    /// Removes the folder, with all files in it.
     pub fn remove(&self) {
-        self.folder.lock().take();
+        *self.folder.lock() = None;
     }
 }
 
-/// How much of a cut output is in a file.
-#[derive(Clone, Copy, Debug)]
-pub enum Saved<'a> {
-    All(&'a Path),
-    Start { path: &'a Path, bytes: u64 },
+/// How much of an output that was cut is in a file.
+#[derive(Debug)]
+pub enum Saved {
+    All(PathBuf),
+    /// Only the first `bytes`, as the file has reached its limit or the disk has failed.
+    Start {
+        path: PathBuf,
+        bytes: u64,
+    },
     Nothing,
 }
 
-/// The line at a cut in `size` bytes.
-pub fn notice(size: u64, saved: Saved<'_>) -> String {
-    let rest = match saved {
+/// The line that stands for the middle of an output of `total_bytes`.
+pub fn truncation_line(total_bytes: u64, saved: &Saved) -> String {
+    let location = match saved {
         Saved::All(path) => format!("all of the output is in {}", path.display()),
         Saved::Start { path, bytes } => {
             format!("the first {bytes} bytes are in {}", path.display())
         }
         Saved::Nothing => "it could not be saved to a file".into(),
     };
-    format!("[truncated: the middle of {size} bytes is left out; {rest} ]")
+    format!("[truncated: the middle of {total_bytes} bytes is left out; {location} ]")
 }
 
+/// Locks `folder` until the result is dropped. It fails if another process has the lock.
 fn lock(folder: &Path) -> io::Result<File> {
     let handle = File::open(folder)?;
     flock(&handle, FlockOperation::NonBlockingLockExclusive)?;
     Ok(handle)
 }
 
-fn remove_abandoned() {
-    let entries = fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten();
-    for entry in
-        entries.filter(|it| it.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes()))
-    {
-        let is_ours = |found: fs::Metadata| {
-            found.is_dir() && found.uid() == rustix::process::geteuid().as_raw()
-        };
-        // An empty one may be about to be locked.
-        let has_files = || fs::read_dir(entry.path()).is_ok_and(|mut files| files.next().is_some());
-        if entry.metadata().is_ok_and(is_ours) && has_files() && lock(&entry.path()).is_ok() {
-            let _ = fs::remove_dir_all(entry.path());
+/// Removes the folders of this user's servers that were killed, as far as it can.
+fn remove_abandoned_folders() {
+    let Ok(entries) = fs::read_dir(std::env::temp_dir()) else { return };
+    for entry in entries.flatten() {
+        if is_abandoned(&entry)
+            && let Err(error) = fs::remove_dir_all(entry.path())
+        {
+            tracing::debug!("cannot remove {}: {error}", entry.path().display());
         }
     }
+}
+
+fn is_abandoned(entry: &DirEntry) -> bool {
+    if !entry.file_name().as_encoded_bytes().starts_with(FOLDER_PREFIX.as_bytes()) {
+        return false;
+    }
+    let user = rustix::process::geteuid().as_raw();
+    if !entry.metadata().is_ok_and(|metadata| metadata.is_dir() && metadata.uid() == user) {
+        return false;
+    }
+
+    // An empty folder may belong to a server that has just made it, and is about to lock it.
+    let path = entry.path();
+    let has_files = fs::read_dir(&path).is_ok_and(|mut files| files.next().is_some());
+    has_files && lock(&path).is_ok()
 }

@@ -52,8 +52,8 @@ fn of_two_crossing_asks_one_is_refused_and_told_what_to_do() {
 #[test]
 fn a_slow_ask_releases_its_edge_and_ends_through_wait() {
     let sandbox = Sandbox::new();
-    let (mut ann, mut bob) =
-        (sandbox.agent("ann", &["--block", "200ms"]), sandbox.agent("bob", &[]));
+    let mut ann = sandbox.agent("ann", &["--block", "200ms"]);
+    let mut bob = sandbox.agent("bob", &[]);
     has(&ann.call("ask", letter("bob", "slow one")).ok(), &["through `wait`"]);
     has(&bob.run("wait").ok(), &["slow one"]);
     sandbox.await_count("edges", 0);
@@ -86,7 +86,8 @@ fn a_released_ask_reports_its_timeout_and_then_its_late_answer() {
 #[test]
 fn a_cancelled_ask_leaves_no_edge_and_does_not_take_the_next_reply() {
     let sandbox = Sandbox::new();
-    let (mut ann, mut bob) = (sandbox.agent("ann", &[]), sandbox.agent("bob", &[]));
+    let mut ann = sandbox.agent("ann", &[]);
+    let mut bob = sandbox.agent("bob", &[]);
     let first = ann.start("ask", letter("bob", "first"));
     bob.run("wait").ok();
     ann.cancel(first);
@@ -106,8 +107,8 @@ fn a_reply_never_guesses_between_open_asks() {
     let first = ann.start("ask", letter("cy", "a1"));
     let read = cy.run("wait").ok();
     let id = read.split("ask_id ").nth(1).unwrap().split(';').next().unwrap();
-    let (second, third) =
-        (ann.start("ask", letter("cy", "a2")), bob.start("ask", letter("cy", "b1")));
+    let second = ann.start("ask", letter("cy", "a2"));
+    let third = bob.start("ask", letter("cy", "b1"));
     await_unread(&mut cy, 2);
     has(&cy.run("wait").ok(), &["a2", "b1"]);
     has(&cy.reply("?", json!({})).error(), &["ask_id", "a1", "a2", "b1"]);
@@ -122,15 +123,18 @@ fn a_reply_never_guesses_between_open_asks() {
 #[test]
 fn no_message_is_lost_to_a_wait_that_was_given_up() {
     let sandbox = Sandbox::new();
-    let (mut ann, mut bob) = (sandbox.agent("ann", &[]), sandbox.agent("bob", &[]));
-    let (old, new) = (bob.start("wait", json!({})), bob.start("wait", json!({})));
+    let mut ann = sandbox.agent("ann", &[]);
+    let mut bob = sandbox.agent("bob", &[]);
+    let old = bob.start("wait", json!({}));
+    let new = bob.start("wait", json!({}));
     has(&bob.finish(old).ok(), &["took over"]);
     ann.call("send", letter("bob", "one")).ok();
     has(&bob.finish(new).ok(), &["Message from ann", "one"]);
 
     // Wherever the cancel falls, the client drops that result.
     for round in 0..20 {
-        let (dropped, text) = (bob.start("wait", json!({})), format!("round {round}"));
+        let dropped = bob.start("wait", json!({}));
+        let text = format!("round {round}");
         let sent = ann.start("send", letter("bob", &text));
         if round % 2 == 0 {
             bob.finish(dropped).ok();
@@ -167,8 +171,8 @@ fn unread_mail_is_mentioned_beside_a_tools_output_and_outlives_the_server() {
 fn a_cycle_through_a_handler_is_refused() {
     let sandbox =
         Sandbox::with_tools(&[shell("consult", &format!("'{UNWEDGE}' ask bob 'from a tool'"))]);
-    let (mut ann, mut bob) =
-        (sandbox.agent("ann", &["--tools", "tools"]), sandbox.agent("bob", &[]));
+    let mut ann = sandbox.agent("ann", &["--tools", "tools"]);
+    let mut bob = sandbox.agent("bob", &[]);
     let running = ann.start("consult", json!({}));
     has(&bob.run("wait").ok(), &["from a tool"]);
     has(&bob.call("ask", letter("ann", "?")).error(), &["Mutual ask refused"]);

@@ -45,9 +45,12 @@ fn model(sandbox: &Sandbox, flags: &[&str]) -> Client {
 #[test]
 fn messages_and_answers_of_any_size_are_read_whole() {
     let sandbox = Sandbox::new();
-    let (mut codex, mut ann) = (sandbox.agent_in(CODEX, "codex", &[]), sandbox.agent("ann", &[]));
+    let mut codex = sandbox.agent_in(CODEX, "codex", &[]);
+    let mut ann = sandbox.agent("ann", &[]);
     let three = ["a", "b", "c"].map(|label| numbered(label, 460));
-    three.iter().for_each(|text| _ = ann.call("send", letter("codex", text)).ok());
+    for text in &three {
+        ann.call("send", letter("codex", text)).ok();
+    }
     await_unread(&mut codex, 3);
     let first = codex.run("wait");
     assert_eq!(read_on(&mut codex, first), three.concat());
@@ -69,7 +72,8 @@ fn messages_and_answers_of_any_size_are_read_whole() {
 #[test]
 fn a_message_that_was_read_only_in_part_comes_again_after_a_restart() {
     let sandbox = Sandbox::new();
-    let (mut codex, mut ann) = (sandbox.agent_in(CODEX, "codex", &[]), sandbox.agent("ann", &[]));
+    let mut codex = sandbox.agent_in(CODEX, "codex", &[]);
+    let mut ann = sandbox.agent("ann", &[]);
     let long = numbered("long", 2000);
     ann.call("send", letter("codex", &long)).ok();
     has(&codex.run("wait").ok(), &["goes on"]);
@@ -106,10 +110,8 @@ fn long_output_keeps_its_ends_and_names_a_private_file_that_goes_with_the_server
 #[test]
 fn the_files_are_bounded_and_those_of_a_killed_server_are_removed_by_the_next() {
     let sandbox = Sandbox::with_tools(&[shell("many", "seq 1000"), shell("few", "seq 3")]);
-    let (mut killed, mut live) = (
-        model(&sandbox, &["--result-budget", "1000"]),
-        model(&sandbox, &["--result-budget", "1000"]),
-    );
+    let mut killed = model(&sandbox, &["--result-budget", "1000"]);
+    let mut live = model(&sandbox, &["--result-budget", "1000"]);
     let files = [(); 40].map(|()| named_file(&killed.run("many").ok()));
     killed.run("few").ok();
     let entries = fs::read_dir(files[0].parent().unwrap()).unwrap();
@@ -146,7 +148,8 @@ fn a_built_in_tools_result_fits_too() {
 fn the_mode_goes_by_the_clients_name_unless_it_is_given() {
     let sandbox =
         Sandbox::with_tools(&[shell("bar", r#"printf '1%%\r\033[1m9%%\033[0m %s.' "$PAGER""#)]);
-    let (clean, raw) = ("9% cat.\n[overwritten: 1 bytes omitted]", "1%\r\u{1b}[1m9%\u{1b}[0m .");
+    let clean = "9% cat.\n[overwritten: 1 bytes omitted]";
+    let raw = "1%\r\u{1b}[1m9%\u{1b}[0m .";
     let known =
         [CLAUDE, CODEX, "gemini-cli-mcp-client", "opencode"].map(|name| (name, "auto", clean));
     let others = [("test", "auto", raw), ("test", "model", clean), (CLAUDE, "raw", raw)];
@@ -176,7 +179,8 @@ fn stderr_and_ended_leftovers_come_after_stdout_and_the_count() {
         }
         await_death(&result.ok());
         let result = claude.run("kept");
-        let (remarks, pid) = (result.more.concat(), result.ok());
+        let remarks = result.more.concat();
+        let pid = result.ok();
         if cfg!(target_os = "linux") {
             has(&remarks, &[&format!("left running: {pid} (sleep 600)")]);
         }

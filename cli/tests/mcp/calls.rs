@@ -266,6 +266,6 @@ fn a_request_after_half_of_another_is_served_and_that_one_is_refused() {
     let mut client = sandbox.mcp(&[]);
     let list = |id| format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/list","params":{{}}}}"#);
     client.write(format!("{}{}", &list(70)[..50], list(71)));
-    assert!(client.expect(|it| it["id"] == 71)["result"]["tools"].is_array());
-    assert_eq!(client.expect(|it| it["id"] == 70)["error"]["code"], -32700);
+    assert!(client.expect(|message| message["id"] == 71)["result"]["tools"].is_array());
+    assert_eq!(client.expect(|message| message["id"] == 70)["error"]["code"], -32700);
 }

@@ -206,7 +206,8 @@ impl Client {
         let response = self.expect(|message| message["id"] == id);
         let text = |at: usize| response["result"]["content"][at]["text"].as_str().map(String::from);
         let Some(first) = text(0) else { panic!("no text in {response}") };
-        let (more, size) = ((1..).map_while(text).collect(), response["result"].to_string().len());
+        let more = (1..).map_while(text).collect();
+        let size = response["result"].to_string().len();
         Outcome {
             failed: response["result"]["isError"] == true,
             text: first,

@@ -59,7 +59,9 @@ fn each_broken_tool_costs_only_itself() {
     assert_eq!(column(&report["tools"], "name"), ["first", &"z".repeat(100)]);
     let reasons = column(&report["broken"], "reason");
     assert_eq!(reasons.len(), cases.len());
-    reasons.iter().zip(&cases).for_each(|(reason, (_, cause))| has(reason, &[cause]));
+    for (reason, (_, cause)) in reasons.iter().zip(&cases) {
+        has(reason, &[cause]);
+    }
 }
 
 #[test]
@@ -112,7 +114,9 @@ fn a_file_that_cannot_be_loaded_gets_its_cause() {
     ];
     let reasons = column(&report["broken"], "reason");
     assert_eq!(reasons.len(), causes.len(), "{report}");
-    reasons.iter().zip(causes).for_each(|(reason, cause)| has(reason, &[cause]));
+    for (reason, cause) in reasons.iter().zip(causes) {
+        has(reason, &[cause]);
+    }
     has(&check(&sandbox, "absent").to_string(), &["absent", "No such file"]);
     has(&check(&sandbox, "tools/notes.md").to_string(), &[".json or .toml"]);
 }
@@ -145,7 +149,9 @@ fn files_run_the_same_however_they_were_saved() {
         }
     }
     let mut client = sandbox.mcp(&["--tools", "tools"]);
-    names.iter().for_each(|name| assert_eq!(client.run(name).ok(), "éé"));
+    for name in &names {
+        assert_eq!(client.run(name).ok(), "éé");
+    }
 }
 
 #[test]
@@ -242,7 +248,9 @@ fn what_phantom_runs_is_loaded_and_run() {
     let script = |name: &str, path: &str| json!({"name": name, "description": "d", "handler_type": "script", "handler_path": path});
     let endings = ["mjs", "cjs", "mts", "tsx", "ts"];
     let mut rows = Vec::from(endings.map(|ending| script(ending, &format!("s.{ending}"))));
-    endings.iter().for_each(|ending| _ = sandbox.put(&format!("s.{ending}"), "console.log(1)"));
+    for ending in &endings {
+        sandbox.put(&format!("s.{ending}"), "console.log(1)");
+    }
     sandbox.script("tools/s.ts", "console.log(1)");
     rows.push(with(shell("typed", "cat"), json!({"input_schema": r#"{"q": {"type": "string"}}"#})));
     rows.push(script("elsewhere", "bin/bun"));
@@ -258,7 +266,9 @@ fn what_phantom_runs_is_loaded_and_run() {
     let path = format!("{}/bin:{}", sandbox.home().display(), std::env::var("PATH").unwrap());
     let mut client =
         sandbox.agent_from("test", sandbox.unwedge(&["mcp", "--tools", "tools"]).env("PATH", path));
-    endings.iter().for_each(|ending| assert_eq!(client.run(ending).ok(), format!("s.{ending}")));
+    for ending in &endings {
+        assert_eq!(client.run(ending).ok(), format!("s.{ending}"));
+    }
     assert_eq!(client.call("typed", json!({"q": "x"})).ok(), r#"{"q":"x"}"#);
     has(&client.call("typed", json!({"q": 1})).error(), &["q: "]);
 }

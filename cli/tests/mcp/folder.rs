@@ -153,7 +153,8 @@ fn the_built_in_tools_keep_their_names_and_arguments() {
 
 #[test]
 fn a_saved_tool_keeps_its_format() {
-    let (sandbox, golden) = (Sandbox::new(), include_str!("golden/saved.json"));
+    let sandbox = Sandbox::new();
+    let golden = include_str!("golden/saved.json");
     let fields: Value = serde_json::from_str(golden).unwrap();
     let backwards: Value = fields.as_object().unwrap().clone().into_iter().rev().collect();
     let mut client = sandbox.mcp(REGISTER);
@@ -167,9 +168,9 @@ fn a_saved_tool_keeps_its_format() {
 fn in_a_large_folder_that_has_been_still_each_change_takes_effect() {
     let sandbox = Sandbox::new();
     let tool = |name: &str, code: &str| shell(name, code).to_string();
-    let paths = Vec::from_iter(
-        (0..150).map(|it| sandbox.put(&format!("{it}.json"), tool(&format!("t{it}"), "echo old"))),
-    );
+    let paths = Vec::from_iter((0..150).map(|number| {
+        sandbox.put(&format!("{number}.json"), tool(&format!("t{number}"), "echo old"))
+    }));
     let changes: [fn(&mut Client, &Path); 3] = [
         |client, path| {
             fs::write(path, shell("t0", "echo new").to_string()).unwrap();

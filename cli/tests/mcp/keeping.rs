@@ -16,7 +16,8 @@ use crate::has;
 fn a_message_outlasts_a_restart_until_wait_has_returned_it() {
     for signal in [Signal::TERM, Signal::KILL] {
         let sandbox = Sandbox::new();
-        let (mut ann, mut bob) = (sandbox.agent("ann", &[]), sandbox.agent("bob", &[]));
+        let mut ann = sandbox.agent("ann", &[]);
+        let mut bob = sandbox.agent("bob", &[]);
         ann.call("send", letter("bob", "first")).ok();
         has(&bob.run("wait").ok(), &["first"]);
         has(&ann.call("send", letter("bob", "second")).ok(), &["Delivered"]);
@@ -90,7 +91,7 @@ fn windows_that_start_together_get_different_names() {
     let _broker = sandbox.broker(&[]);
     let start = || sandbox.agent_from(CLAUDE, &mut sandbox.unwedge(&["mcp"]));
     let mut windows = std::thread::scope(|scope| {
-        [(); 6].map(|()| scope.spawn(start)).map(|it| it.join().unwrap())
+        [(); 6].map(|()| scope.spawn(start)).map(|thread| thread.join().unwrap())
     });
     assert_eq!(BTreeSet::from_iter(windows.iter_mut().map(own_name)).len(), 6);
 }

@@ -15,7 +15,8 @@ fn child(sandbox: &Sandbox, launcher: &str, flags: &str) -> String {
     let request = |method, params| json!({"jsonrpc": "2.0", "id": method, "method": method, "params": params});
     let ask =
         request("tools/call", json!({"name": "ask", "arguments": letter("parent", "may I?")}));
-    let (open, home) = (request("initialize", handshake()), sandbox.home().display());
+    let open = request("initialize", handshake());
+    let home = sandbox.home().display();
     format!(
         "( (echo '{open}'; while [ -d {home} ]; do [ -e go ] && rm go && echo '{ask}'; sleep 0.05; done) |
          {launcher} {UNWEDGE} mcp --as child {flags} >results; true)"
@@ -128,10 +129,8 @@ fn a_command_in_an_agents_shell_finds_that_agent_and_no_other() {
     codex.window("t-1111").run("sessions").ok();
     codex.window("t-2222").run("sessions").ok();
     let mut helper = sandbox.agent("helper", &[]);
-    let (ask, locked) = (
-        &["ask", "helper", "help?"][..],
-        &["lock", "db", "--", UNWEDGE, "ask", "helper", "help?"][..],
-    );
+    let ask = &["ask", "helper", "help?"][..];
+    let locked = &["lock", "db", "--", UNWEDGE, "ask", "helper", "help?"][..];
     let cases: [(&[&str], Value, &str, bool); 8] = [
         (ask, json!({SOCKET: "/none/1"}), "claude", false),
         (locked, json!({SOCKET: "/none/1"}), "claude", false),
@@ -145,7 +144,11 @@ fn a_command_in_an_agents_shell_finds_that_agent_and_no_other() {
     for (args, variables, agent, is_admitted) in cases {
         let mut command = sandbox.unwedge(args);
         command.envs(
-            variables.as_object().unwrap().iter().map(|(name, it)| (name, it.as_str().unwrap())),
+            variables
+                .as_object()
+                .unwrap()
+                .iter()
+                .map(|(name, value)| (name, value.as_str().unwrap())),
         );
         assert_eq!(
             may_ask_back(&sandbox, &mut helper, agent, &mut command),
@@ -157,7 +160,8 @@ fn a_command_in_an_agents_shell_finds_that_agent_and_no_other() {
 
 #[test]
 fn an_agent_that_listens_is_not_waiting_for_its_shell() {
-    let (sandbox, variable) = (Sandbox::new(), "CLAUDE_CODE_MESSAGING_SOCKET");
+    let sandbox = Sandbox::new();
+    let variable = "CLAUDE_CODE_MESSAGING_SOCKET";
     let mut claude = sandbox
         .agent_from(CLAUDE, sandbox.unwedge(&["mcp", "--as", "claude"]).env(variable, "/none"));
     let mut helper = sandbox.agent("helper", &[]);

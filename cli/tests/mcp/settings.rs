@@ -124,7 +124,8 @@ fn a_kept_job_ends_with_the_server_and_a_daemon_only_if_its_tool_says_so() {
         let [job, daemon, kept_daemon, doomed] =
             ["job", "daemon", "kept_daemon", "doomed"].map(|tool| {
                 let result = client.run(tool);
-                let (remarks, pid) = (result.more.concat(), result.ok());
+                let remarks = result.more.concat();
+                let pid = result.ok();
                 has(&remarks, &["left running: ", &format!("{pid} (")]);
                 pid
             });

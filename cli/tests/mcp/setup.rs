@@ -34,7 +34,11 @@ fn each_config_starts_a_server_on_the_same_broker_with_no_variables() {
         let mut command = sandbox.command(words.next().unwrap());
         let _server = sandbox.agent_from("test", command.args(words).env_remove("UNWEDGE_DIR"));
         assert!(
-            sandbox.graph()["sessions"].as_array().unwrap().iter().any(|it| it["name"] == name)
+            sandbox.graph()["sessions"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .any(|session| session["name"] == name)
         );
     }
     assert_eq!(

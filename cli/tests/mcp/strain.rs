@@ -92,7 +92,7 @@ fn a_huge_array_costs_a_small_multiple_of_its_size() {
     let id = client.start_raw("send", &format!(r#"{{"to":"x","message":{array}}}"#));
     has(&client.finish(id).error(), &["Invalid arguments for send"]);
     client.write(format!(r#"{{"jsonrpc": "2.0", "id": 998, "method": "ping", "params": {{"_meta": {{"a": {array}}}}}}}"#));
-    has(&client.expect(|it| it["id"] == 998)["error"].to_string(), &["values"]);
+    has(&client.expect(|message| message["id"] == 998)["error"].to_string(), &["values"]);
     // As a tree, it alone would take more.
     assert!(client.peak_mib() < 70, "{} MiB", client.peak_mib());
 }
@@ -123,13 +123,13 @@ fn a_batch_is_answered_with_one_array() {
     sandbox.await_count("listening", 1);
     client.cancel(13);
     let answers = client.expect(Value::is_array);
-    let summary = |it: &Value| (it["id"].as_u64().unwrap(), it.get("result").is_some());
+    let summary = |answer: &Value| (answer["id"].as_u64().unwrap(), answer.get("result").is_some());
     let summaries = Vec::from_iter(answers.as_array().unwrap().iter().map(summary));
     assert_eq!(summaries, [(11, true), (12, false), (11, false), (14, false)]);
     assert_eq!(answers[0]["result"]["content"][0]["text"], "hello");
     for (batch, why) in [(json!([]), "empty"), (json!(vec![notice; 1025]), "1024")] {
         client.write(batch);
-        has(&client.expect(|it| it.get("error").is_some()).to_string(), &[why]);
+        has(&client.expect(|message| message.get("error").is_some()).to_string(), &[why]);
     }
     assert!(client.seen.is_empty(), "{:?}", client.seen);
 }
@@ -144,7 +144,8 @@ fn it_leaves_when_the_client_dies_though_a_sibling_holds_its_pipes() {
     let mut command = sandbox.command("bash");
     let pipe = std::process::Stdio::piped;
     let mut client = Process::spawn(command.args(["-c", &code]).stdin(pipe()).stdout(pipe()));
-    let (mut stdin, mut stdout) = (client.stdin.take().unwrap(), client.stdout.take().unwrap());
+    let mut stdin = client.stdin.take().unwrap();
+    let mut stdout = client.stdout.take().unwrap();
     std::io::Write::write_all(&mut stdin, format!("{open}\n").as_bytes()).unwrap();
     std::io::Read::read_exact(&mut stdout, &mut [0]).unwrap();
     sandbox.await_count("sessions", 1);
@@ -169,7 +170,7 @@ fn it_outlives_a_shell_that_has_only_started_it() {
         sandbox.command("bash").args(["-c", &code]).stderr(quiet()).status().unwrap().success()
     );
     eventually("it answers", || {
-        fs::read_to_string(sandbox.home().join("out")).ok().filter(|it| it.lines().count() == 2)
+        fs::read_to_string(sandbox.home().join("out")).ok().filter(|text| text.lines().count() == 2)
     });
 }
 
@@ -186,7 +187,7 @@ fn as_pid_1_it_leaves_no_zombies_and_loses_no_status() {
         .args(unshare)
         .arg("true")
         .output()
-        .is_ok_and(|it| it.status.success())
+        .is_ok_and(|output| output.status.success())
     {
         return eprintln!("skipped: no pid namespaces");
     }
@@ -230,7 +231,8 @@ fn a_disk_that_hangs_holds_up_only_the_tools_on_it() {
     else {
         return eprintln!("skipped: strace is missing");
     };
-    let (mut strace, mut said) = (Process::from(strace), String::new());
+    let mut strace = Process::from(strace);
+    let mut said = String::new();
     let mut stderr = std::io::BufReader::new(strace.stderr.take().unwrap());
     std::io::BufRead::read_line(&mut stderr, &mut said).unwrap();
     if !said.contains("attached") {

@@ -12,16 +12,17 @@ use crate::{has, with};
 fn an_ask_that_is_unread_past_the_block_is_shown_everywhere() {
     let sandbox = Sandbox::new();
     let _broker = sandbox.broker(&[]);
-    let (mut ann, mut bob) =
-        (sandbox.agent("ann", &["--block", "100ms"]), sandbox.agent("bob", &[]));
+    let mut ann = sandbox.agent("ann", &["--block", "100ms"]);
+    let mut bob = sandbox.agent("bob", &[]);
     ann.call("ask", with(letter("bob", "the secret text"), json!({"timeout": "2h"}))).ok();
     let await_read = |read: bool| {
         eventually("the graph knows", || {
-            Some(sandbox.graph()).filter(|it| it["open_asks"][0]["read"] == read)
+            Some(sandbox.graph()).filter(|graph| graph["open_asks"][0]["read"] == read)
         })
     };
     let graph = await_read(false);
-    let (ask, sessions) = (&graph["open_asks"][0], &graph["sessions"]);
+    let ask = &graph["open_asks"][0];
+    let sessions = &graph["sessions"];
     assert_eq!((&ask["from"], &ask["to"]), (&sessions[0]["id"], &sessions[1]["id"]));
     assert!(ask["remaining_ms"].as_u64() > Some(3_600_000));
     sandbox.await_count("edges", 0);
@@ -49,7 +50,8 @@ fn an_ask_that_is_unread_past_the_block_is_shown_everywhere() {
 #[test]
 fn those_who_listen_are_shown_until_they_stop() {
     let sandbox = Sandbox::new();
-    let (mut ann, mut bob) = (sandbox.agent("ann", &[]), sandbox.agent("bob", &[]));
+    let mut ann = sandbox.agent("ann", &[]);
+    let mut bob = sandbox.agent("bob", &[]);
     let look = json!({"seconds": 0});
     assert_eq!(
         bob.call("wait", look.clone()).ok(),
@@ -75,7 +77,8 @@ fn those_who_listen_are_shown_until_they_stop() {
 #[test]
 fn a_bad_timeout_sends_nothing() {
     let sandbox = Sandbox::new();
-    let (mut ann, mut bob) = (sandbox.agent("ann", &[]), sandbox.agent("bob", &[]));
+    let mut ann = sandbox.agent("ann", &[]);
+    let mut bob = sandbox.agent("bob", &[]);
     for timeout in [json!("soon"), json!(0), json!(-1), json!([1])] {
         has(
             &ann.call("ask", with(letter("bob", "?"), json!({"timeout": timeout}))).error(),
@@ -88,7 +91,8 @@ fn a_bad_timeout_sends_nothing() {
 #[test]
 fn an_empty_wait_names_those_who_listen_beside_a_serve_or_an_agent_at_work() {
     let sandbox = Sandbox::new();
-    let (mut ann, mut bob) = (sandbox.agent("ann", &[]), sandbox.agent("bob", &[]));
+    let mut ann = sandbox.agent("ann", &[]);
+    let mut bob = sandbox.agent("bob", &[]);
     let _worker =
         Process::spawn(sandbox.unwedge(&["serve", "--as", "worker", "cat"]).stderr(Stdio::null()));
     ann.start("wait", json!({}));
@@ -103,7 +107,8 @@ fn an_empty_wait_names_those_who_listen_beside_a_serve_or_an_agent_at_work() {
 #[test]
 fn two_agents_that_keep_answering_each_other_are_told_so() {
     let sandbox = Sandbox::new();
-    let (mut ann, mut bob) = (sandbox.agent("ann", &[]), sandbox.agent("bob", &[]));
+    let mut ann = sandbox.agent("ann", &[]);
+    let mut bob = sandbox.agent("bob", &[]);
     let rounds = [(); 11].map(|()| {
         ann.call("send", letter("bob", "thanks")).ok();
         let bobs = bob.run("wait").more.concat();

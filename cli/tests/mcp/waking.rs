@@ -1,4 +1,4 @@
-//! Ringing an idle agent. Each doorbell here is one that its test has made.
+//! Waking an idle agent. Each wake-up channel here is one that its test has made.
 
 use std::io::Read;
 use std::os::unix::net::UnixListener;
@@ -15,14 +15,17 @@ const LOGGED: [&str; 2] = ["--wake-command", "cat >>rings"];
 impl Sandbox {
     fn rings(&self) -> Vec<String> {
         let log = std::fs::read_to_string(self.home().join("rings")).unwrap_or_default();
-        log.split_inclusive('\n').filter_map(|it| it.strip_suffix('\n')).map(Into::into).collect()
+        log.split_inclusive('\n')
+            .filter_map(|line| line.strip_suffix('\n'))
+            .map(Into::into)
+            .collect()
     }
 
     /// Waits for this ring, and checks that it is the last.
     #[track_caller]
     fn ring(&self, count: usize) -> String {
         let mut rings =
-            eventually("it rings", || Some(self.rings()).filter(|it| it.len() >= count));
+            eventually("it rings", || Some(self.rings()).filter(|rings| rings.len() >= count));
         assert_eq!(rings.len(), count, "{rings:?}");
         rings.pop().unwrap()
     }
@@ -33,7 +36,7 @@ impl Sandbox {
 }
 
 #[test]
-fn claude_gets_a_notice_on_its_socket_and_no_tool_gets_its_token() {
+fn claude_gets_a_wake_up_line_on_its_socket_and_no_tool_gets_its_token() {
     for generation in GENERATIONS {
         let leak = with(shell("leak", "env"), json!({"env": ["CLAUDE_CODE_MESSAGING_TOKEN"]}));
         let sandbox = Sandbox::with_tools(&[leak]);
@@ -49,23 +52,23 @@ fn claude_gets_a_notice_on_its_socket_and_no_tool_gets_its_token() {
         sandbox.await_count("sessions", 2);
         rogue.start("ask", letter("claude", "the private question"));
 
-        let (mut rung, mut text) =
-            (eventually("it rings", || listener.accept().ok()).0, String::new());
+        let mut rung = eventually("it rings", || listener.accept().ok()).0;
+        let mut text = String::new();
         rung.set_nonblocking(false).unwrap();
         rung.read_to_string(&mut text).unwrap();
         let lines =
             Vec::from_iter(text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
-        let notice = lines[1]["message"]["content"].as_str().unwrap();
-        let user = json!({"type": "user", "message": {"role": "user", "content": notice}});
+        let line = lines[1]["message"]["content"].as_str().unwrap();
+        let user = json!({"type": "user", "message": {"role": "user", "content": line}});
         assert_eq!(lines, [json!({"type": "auth", "token": "s3cret"}), user]);
-        has(notice, &["an ask from \"ann___x__ yyy", "mcp__unwedge__wait"]);
-        assert!(notice.len() < 200 && !notice.contains("private"), "{notice}");
+        has(line, &["an ask from \"ann___x__ yyy", "mcp__unwedge__wait"]);
+        assert!(line.len() < 200 && !line.contains("private"), "{line}");
         assert!(!(claude.run("leak").ok() + &claude.stderr()).contains("s3cret"));
     }
 }
 
 #[test]
-fn variables_alone_choose_no_doorbell() {
+fn variables_alone_choose_no_wake_up_channel() {
     let sandbox = Sandbox::new();
     let listener = UnixListener::bind(sandbox.home().join("claude.sock")).unwrap();
     let mut command = sandbox.unwedge(&["mcp", "--as", "inner", "--wake"]);
@@ -121,7 +124,8 @@ fn a_late_answer_and_a_finished_tool_ring_too() {
     let sandbox = Sandbox::with_tools(&[gated]);
     let flags =
         [&LOGGED[..], &["--block", "200ms", "--tools", "tools", "--mode", "model"]].concat();
-    let (mut ann, mut bob) = (sandbox.agent("ann", &flags), sandbox.agent("bob", &[]));
+    let mut ann = sandbox.agent("ann", &flags);
+    let mut bob = sandbox.agent("bob", &[]);
     has(&ann.call("ask", letter("bob", "?")).ok(), &["still open"]);
     bob.run("wait").ok();
     bob.reply("!", json!({})).ok();
@@ -149,7 +153,7 @@ fn after_twenty_rings_it_stops_and_says_so() {
 }
 
 #[test]
-fn a_bell_that_fails_or_hangs_is_reported_and_costs_nothing_else() {
+fn a_wake_up_that_fails_or_hangs_is_reported_and_costs_nothing_else() {
     for (code, why) in [("echo no pane >&2; exit 3", "code 3: no pane"), ("sleep 600", "timed out")]
     {
         let sandbox = Sandbox::new();
@@ -181,7 +185,8 @@ fn opencode_reads_a_message_once_though_it_cancels_every_call() {
 #[test]
 fn an_agent_that_has_read_an_ask_and_gone_idle_is_reminded_once() {
     let sandbox = Sandbox::new();
-    let (mut ann, mut bob) = (sandbox.agent("ann", &[]), sandbox.agent("bob", &LOGGED));
+    let mut ann = sandbox.agent("ann", &[]);
+    let mut bob = sandbox.agent("bob", &LOGGED);
     let ask = ann.start("ask", with(letter("bob", "the private question"), json!({"timeout": 8})));
     sandbox.ring(1);
     has(&bob.run("wait").ok(), &["Ask from ann"]);

@@ -1,7 +1,12 @@
-//! The tools being served, kept in step with their folder.
+//! The user's tools, kept in step with their files.
 //!
-//! The folder is polled. Unlike a watch on it, that also notices a script elsewhere, a link's target,
-//! a folder that is replaced or does not exist yet, and changes on a network file system.
+//! The files are checked for changes before each list and each tool call, and twice a second besides,
+//! so that the client can be notified. Unlike a watch on the folder, polling also notices a script
+//! elsewhere, a link's target, a folder that is replaced or does not exist yet, and changes on a
+//! network file system.
+//!
+//! A disk can hang, so all work on it runs on a thread, one piece at a time. If that takes too long,
+//! requests are served from the last scan.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -9,138 +14,203 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use tokio::sync::{Mutex, watch};
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
 
-use crate::tools::{Catalog, Look, Source};
+use crate::tools::{Catalog, ChangeCheck, Source};
 
-const POLL: Duration = Duration::from_millis(500);
-/// For each file, the least time between two looks at all. That keeps an idle server under 1% of a core.
-const POLL_PER_FILE: Duration = Duration::from_micros(500);
-/// Past so many files, a call looks only at the folder and at its tool's own file.
+const POLL_PERIOD: Duration = Duration::from_millis(500);
+/// Each file adds this much to the least time between two polls that check every file. That keeps an
+/// idle server under 1% of a core. The polls in between check only the folder.
+const FULL_POLL_PERIOD_PER_FILE: Duration = Duration::from_micros(500);
+/// With more files than this, a tool call checks only the folder and its own tool's file.
 const MANY_FILES: usize = 100;
-/// The time for an editor to get from moving a file aside to having written the new one.
+/// The time that an editor gets from moving a file aside to having written the new one.
 const DEBOUNCE: Duration = Duration::from_millis(50);
-/// How long a scan may take before calls go by the last one.
+/// How long work on the disk may take before requests are served from the last scan.
 const SCAN_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a request waits for the first scan. Codex gives a server 10 s to start.
 const FIRST_SCAN_TIMEOUT: Duration = Duration::from_secs(8);
 
+/// The first scan has not finished in time. The text is for the model.
+#[derive(Debug, thiserror::Error)]
+#[error("The tools have not been read yet, as their disk is slow. Try again later.")]
+pub struct NotScannedYet;
+
 #[derive(Debug)]
 pub struct LiveCatalog {
+    /// `None` if the server was started without `--tools`.
     source: Option<Arc<Mutex<Source>>>,
-    /// `None` before the first scan. Receivers wake only when the list changes.
-    catalog: watch::Sender<Option<Arc<Catalog>>>,
-    /// When the scan that is under way began.
-    scanning: parking_lot::Mutex<Option<Instant>>,
-    /// Whether a client has been answered without the first scan, which then counts as a change.
-    is_overdue: AtomicBool,
+    /// The result of the last scan, if there has been one. Receivers wake only when the list that a
+    /// client sees has changed.
+    latest: watch::Sender<Option<Arc<Catalog>>>,
+    /// When the work on the disk that is under way began.
+    busy_since: parking_lot::Mutex<Option<Instant>>,
+    /// Whether a request has been answered before the first scan, which then counts as a change.
+    has_answered_early: AtomicBool,
 }
 
 impl LiveCatalog {
+    /// Starts to poll `source`.
     pub fn watch(source: Option<Source>) -> Arc<Self> {
-        let source = source.map(|source| Arc::new(Mutex::new(source)));
-        let catalog = watch::Sender::new(source.is_none().then(Arc::default));
-        let (scanning, is_overdue) = Default::default();
-        let live = Arc::new(Self { source, catalog, scanning, is_overdue });
-        let polled = live.clone();
-        tokio::spawn(async move {
-            let (mut look, mut last_full) = (Look::Everything, Instant::now());
-            while let Some(size) = polled.refresh(look).await {
-                tokio::time::sleep(POLL).await;
-                look = Look::Folder;
-                if last_full.elapsed().div_duration_f64(POLL_PER_FILE) >= size as f64 {
-                    (look, last_full) = (Look::Everything, Instant::now());
-                }
-            }
+        let latest = match source {
+            Some(_) => None,
+            None => Some(Arc::new(Catalog::default())),
+        };
+        let catalog = Arc::new(Self {
+            source: source.map(|source| Arc::new(Mutex::new(source))),
+            latest: watch::Sender::new(latest),
+            busy_since: parking_lot::Mutex::new(None),
+            has_answered_early: AtomicBool::new(false),
         });
-        live
+        tokio::spawn(catalog.clone().keep_polling());
+        catalog
+    }
+
+    async fn keep_polling(self: Arc<Self>) {
+        let mut check = ChangeCheck::Everything;
+        let mut last_full_poll = Instant::now();
+        while let Some(file_count) = self.refresh(check).await {
+            sleep(POLL_PERIOD).await;
+            if last_full_poll.elapsed() >= FULL_POLL_PERIOD_PER_FILE.mul_f64(file_count as f64) {
+                check = ChangeCheck::Everything;
+                last_full_poll = Instant::now();
+            } else {
+                check = ChangeCheck::Folder;
+            }
+        }
     }
 
     /// The tools as they are on disk now, or as they last were if the disk does not answer.
-    pub async fn fresh(self: &Arc<Self>) -> Result<Arc<Catalog>, &'static str> {
-        self.after(Look::Everything).await
+    pub async fn current(self: &Arc<Self>) -> Result<Arc<Catalog>, NotScannedYet> {
+        self.current_after(ChangeCheck::Everything).await
     }
 
-    /// As [`Self::fresh`], for a call of this tool.
-    pub async fn fresh_for(self: &Arc<Self>, name: &str) -> Result<Arc<Catalog>, &'static str> {
-        let file_in = |catalog: &Arc<Catalog>| Some(catalog.served.get(name)?.origin.file.clone());
-        let file = self.catalog.borrow().as_ref().and_then(file_in);
-        self.after(file.map_or(Look::Everything, Look::File)).await
+    /// As [`Self::current`], but in a large folder only the tool `name` is sure to be up to date.
+    pub async fn current_for_tool(
+        self: &Arc<Self>,
+        name: &str,
+    ) -> Result<Arc<Catalog>, NotScannedYet> {
+        let latest = self.latest();
+        let check = match latest.as_ref().and_then(|catalog| catalog.served.get(name)) {
+            Some(served) => ChangeCheck::FolderAndFile(served.origin.file.clone()),
+            None => ChangeCheck::Everything,
+        };
+        self.current_after(check).await
     }
 
-    async fn after(self: &Arc<Self>, look: Look) -> Result<Arc<Catalog>, &'static str> {
-        let stuck = self.scanning.lock().map(|since| since.elapsed()).unwrap_or_default();
-        let has_scanned = self.catalog.borrow().is_some();
-        let limit =
-            if has_scanned { SCAN_TIMEOUT.saturating_sub(stuck) } else { FIRST_SCAN_TIMEOUT };
-        let _ = tokio::time::timeout(limit, self.refresh(look)).await;
-        self.catalog.borrow().clone().ok_or_else(|| {
-            self.is_overdue.store(true, Ordering::Relaxed);
-            "The tools have not been read yet, as their disk is slow. Try again later."
-        })
+    async fn current_after(
+        self: &Arc<Self>,
+        check: ChangeCheck,
+    ) -> Result<Arc<Catalog>, NotScannedYet> {
+        let limit = if self.latest.borrow().is_some() {
+            // If the disk hangs already, each new request does not wait for the whole timeout again.
+            let busy_for = self.busy_since.lock().map(|since| since.elapsed()).unwrap_or_default();
+            SCAN_TIMEOUT.saturating_sub(busy_for)
+        } else {
+            FIRST_SCAN_TIMEOUT
+        };
+        if timeout(limit, self.refresh(check)).await.is_err() {
+            tracing::debug!("the disk of the tools has not answered in time");
+        }
+
+        let Some(catalog) = self.latest() else {
+            self.has_answered_early.store(true, Ordering::Relaxed);
+            return Err(NotScannedYet);
+        };
+        Ok(catalog)
     }
 
-    /// Tells of each change to the list from now on.
-    pub fn changes(&self) -> watch::Receiver<impl Sized + use<>> {
-        self.catalog.subscribe()
+    /// A receiver that is woken by each change to the list of tools from now on.
+    pub fn changes(&self) -> watch::Receiver<Option<Arc<Catalog>>> {
+        self.latest.subscribe()
     }
 
-    /// Makes a change to the folder, and then scans it. `None` if there is no folder.
+    /// Applies `change` to the folder, and then scans it. Returns `None` if there is no folder.
     pub async fn edit<T: Send + 'static>(
         self: &Arc<Self>,
         change: impl FnOnce(&mut Source) -> T + Send + 'static,
     ) -> Option<T> {
-        self.on_disk(|live, source| {
+        self.on_disk_thread(|this, source| {
             let result = change(source);
-            live.scan(source);
+            this.scan_and_publish(source);
             result
         })
         .await
     }
 
-    /// Scans the folder if a look finds a change, and tells how many files it has.
-    async fn refresh(self: &Arc<Self>, look: Look) -> Option<usize> {
-        self.on_disk(|live, source| {
-            let look = match look {
-                // A file that sorts earlier may now define this name, and would win.
-                Look::File(_) if source.size() <= MANY_FILES => Look::Everything,
-                look => look,
+    fn latest(&self) -> Option<Arc<Catalog>> {
+        self.latest.borrow().clone()
+    }
+
+    /// Scans the folder if `check` finds a change. Returns the number of tool files, or `None` if
+    /// there is no folder.
+    async fn refresh(self: &Arc<Self>, check: ChangeCheck) -> Option<usize> {
+        self.on_disk_thread(|this, source| {
+            // A file that sorts earlier may have been edited to define the same name, and would win.
+            // So every file is checked while that is cheap.
+            let check = match check {
+                ChangeCheck::FolderAndFile(_) if source.file_count() <= MANY_FILES => {
+                    ChangeCheck::Everything
+                }
+                other => other,
             };
-            if !source.is_unchanged(&look) {
-                live.scan(source);
+            if !source.is_unchanged(&check) {
+                this.scan_and_publish(source);
             }
-            source.size()
+            source.file_count()
         })
         .await
     }
 
-    async fn on_disk<T: Send + 'static>(
+    /// Runs `work` on a thread, once earlier work has ended. Returns `None` if there is no folder, or
+    /// if `work` panics.
+    async fn on_disk_thread<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&Self, &mut Source) -> T + Send + 'static,
     ) -> Option<T> {
-        let (mut source, live) = (self.source.clone()?.lock_owned().await, self.clone());
-        let work = tokio::task::spawn_blocking(move || {
-            *live.scanning.lock() = Some(Instant::now());
-            let result = work(&live, &mut source);
-            *live.scanning.lock() = None;
+        let mut source = self.source.clone()?.lock_owned().await;
+        let this = self.clone();
+        let thread = spawn_blocking(move || {
+            *this.busy_since.lock() = Some(Instant::now());
+            let result = work(&this, &mut source);
+            *this.busy_since.lock() = None;
             result
         });
-        work.await.ok()
+        thread.await.ok()
     }
 
-    /// Publishes the catalog, and warns of what has newly broken.
-    fn scan(&self, source: &mut Source) {
-        let (old, mut new) = (self.catalog.borrow().clone(), source.scan());
-        if old.as_ref().is_some_and(|old| !old.lists_as(&new) || old.broken != new.broken) {
+    /// This blocks on the disk.
+    fn scan_and_publish(&self, source: &mut Source) {
+        let old = self.latest();
+        let mut new = source.scan();
+        if let Some(old) = &old
+            && (!old.has_same_listing(&new) || old.broken != new.broken)
+        {
+            // The scan may have caught an editor halfway through saving a file.
             std::thread::sleep(DEBOUNCE);
             new = source.scan();
         }
+
         let new = Arc::new(new);
-        self.catalog.send_if_modified(|catalog| {
-            *catalog = Some(new.clone());
-            old.as_ref().map_or(self.is_overdue.load(Ordering::Relaxed), |old| !old.lists_as(&new))
+        self.latest.send_if_modified(|latest| {
+            *latest = Some(new.clone());
+            match &old {
+                Some(old) => !old.has_same_listing(&new),
+                None => self.has_answered_early.load(Ordering::Relaxed),
+            }
         });
-        let known: HashSet<_> = old.iter().flat_map(|old| &old.broken).collect();
-        for broken in new.broken.iter().filter(|broken| !known.contains(broken)) {
+        warn_of_newly_broken(old.as_deref(), &new);
+    }
+}
+
+fn warn_of_newly_broken(old: Option<&Catalog>, new: &Catalog) {
+    let already_broken: HashSet<_> = match old {
+        Some(old) => old.broken.iter().collect(),
+        None => HashSet::new(),
+    };
+    for broken in &new.broken {
+        if !already_broken.contains(broken) {
             tracing::warn!("skipping {broken}");
         }
     }

@@ -1,5 +1,7 @@
-//! A call's arguments, kept as JSON text. A tree of values takes forty times the room, and rounds
-//! large integers.
+//! A tool call's arguments, kept as JSON text.
+//!
+//! They are never parsed into a tree of values, which takes forty times the memory, and rounds large
+//! integers.
 
 use std::sync::Arc;
 
@@ -8,15 +10,17 @@ use serde_json::value::RawValue;
 
 use super::error::{ToolError, tool_error};
 
-/// With the two levels of a request around them, this is as deep as common parsers go.
+/// Common parsers read 127 levels of nesting, and a request puts two around its arguments.
 const MAX_DEPTH: usize = 125;
 
-/// A JSON object with no spaces or needless escapes, and with each number as it was written.
+/// A JSON object with no spaces or needless escapes, and with each number as it was written. Clones
+/// share the text.
 #[derive(Clone, Debug)]
 pub struct Arguments(Arc<String>);
 
 impl Arguments {
-    /// `object` must be one.
+    /// Compacts `object`, which must be a JSON object. This fails for JSON that a tool's own parser
+    /// would be likely to refuse.
     pub fn new(object: &RawValue) -> Result<Self, ToolError> {
         let mut compact = WriterJsonSerializer::new(Vec::with_capacity(object.get().len()));
         let mut depth = 0;
@@ -35,8 +39,10 @@ impl Arguments {
             }
             compact.serialize_event(event).expect("the parser's events are in order");
         }
+
         let bytes = compact.finish().expect("the parser has ended the object");
-        Ok(Self(String::from_utf8(bytes).expect("JSON is UTF-8").into()))
+        let text = String::from_utf8(bytes).expect("JSON is UTF-8");
+        Ok(Self(Arc::new(text)))
     }
 
     pub fn text(&self) -> &str {

@@ -1,8 +1,10 @@
-//! The MCP server's own tools. Their names are permanent, and no tool file may take one.
+//! The names of the MCP server's built-in tools. They never change, and no tool file may take one.
 
 use strum::{Display, EnumIter, EnumMessage, EnumString};
 
-/// Each variant's doc comment is the description that the model reads.
+/// A built-in tool.
+///
+/// Each variant's doc comment is also the tool's description, which the model reads.
 #[derive(Clone, Copy, Debug, Display, EnumIter, EnumMessage, EnumString)]
 #[strum(serialize_all = "snake_case")]
 pub enum Builtin {
@@ -33,8 +35,9 @@ pub enum Builtin {
 }
 
 impl Builtin {
-    /// Whether it is offered without `--allow-register`.
-    pub fn is_basic(self) -> bool {
+    /// Whether this is one of the tools for asks and messages. The others manage the user's tools, and
+    /// are offered only with `--allow-register`.
+    pub fn is_messaging(self) -> bool {
         matches!(self, Self::Sessions | Self::Ask | Self::Send | Self::Reply | Self::Wait)
     }
 }

@@ -1,8 +1,8 @@
-//! The sound and the broken tools of a folder or a file.
+//! The result of a scan: the tools that are served, and those that are broken.
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -10,95 +10,118 @@ use unwedge_tokio::Inert;
 
 use super::definition::Definition;
 use super::error::{ToolError, tool_error};
-use super::file::Entry;
 
-/// Where a tool is written.
+/// Where a tool is defined.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Origin {
     pub file: PathBuf,
-    /// Its place in an array.
+    /// The tool's position, from 0, if the file holds an array of tools.
     pub index: Option<usize>,
 }
 
+/// A tool that clients can list and call.
 #[derive(Clone, Debug)]
 pub struct Served {
     pub tool: Arc<Definition>,
     pub origin: Origin,
 }
 
+/// A tool, or a whole file, that cannot be served.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Broken {
+    /// The tool's name, if one can be made out.
     pub name: Option<String>,
     pub origin: Origin,
     pub error: ToolError,
 }
 
+/// All tools of a [`Source`](super::Source).
 #[derive(Debug, Default)]
 pub struct Catalog {
+    /// By name.
     pub served: BTreeMap<String, Served>,
+    /// In the order of their files, and of their positions in those.
     pub broken: Vec<Broken>,
 }
 
 impl Catalog {
-    /// Whether a client would see the same list.
-    pub fn lists_as(&self, other: &Self) -> bool {
-        let listing = |Served { tool, .. }: &Served| {
-            (tool.name.clone(), tool.description.clone(), tool.schema.json().clone())
+    /// Adds a sound tool. If one with its name is served already, the new one counts as broken.
+    pub(super) fn add(&mut self, tool: Arc<Definition>, origin: Origin) {
+        let name = tool.name.clone();
+        if let Some(first) = self.served.get(&name) {
+            let error = tool_error!("duplicate name: it is already defined in {}", first.origin);
+            self.broken.push(Broken { name: Some(name), origin, error });
+        } else {
+            self.served.insert(name, Served { tool, origin });
+        }
+    }
+
+    /// Whether `tools/list` would give the same for both catalogs.
+    pub fn has_same_listing(&self, other: &Self) -> bool {
+        let is_listed_alike = |one: &Definition, other: &Definition| {
+            one.name == other.name
+                && one.description == other.description
+                && one.schema.json() == other.schema.json()
         };
-        self.served.values().map(listing).eq(other.served.values().map(listing))
+        let mut pairs = self.served.values().zip(other.served.values());
+        self.served.len() == other.served.len()
+            && pairs.all(|(one, other)| is_listed_alike(&one.tool, &other.tool))
     }
 
     pub fn broken_named(&self, name: &str) -> Option<&Broken> {
         self.broken.iter().find(|broken| broken.name.as_deref() == Some(name))
     }
 
-    /// What `tools check --json` and `list_dynamic_tools` give.
+    /// The output of `unwedge tools check --json` and of `list_dynamic_tools`:
+    ///
+    /// ```text
+    /// {"tools": [{"name", "description", "input_schema", "file", "warnings"?}],
+    ///  "broken": [{"name", "file", "reason"}]}
+    /// ```
     pub fn to_json(&self) -> Value {
-        let served = |Served { tool, origin }: &Served| {
-            let mut entry = json!({
-                "name": tool.name,
-                "description": tool.description,
-                "input_schema": **tool.schema.json(),
-                "file": origin.file.to_string_lossy(),
-            });
-            if let warnings @ [_, ..] = &tool.schema.warnings()[..] {
-                entry["warnings"] = warnings.into();
-            }
-            entry
-        };
-        let broken = |Broken { name, origin, error }: &Broken| json!({"name": name, "file": origin.file.to_string_lossy(), "reason": error.message});
-        json!({
-            "tools": self.served.values().map(served).collect::<Value>(),
-            "broken": self.broken.iter().map(broken).collect::<Value>(),
-        })
+        let tools: Value = self.served.values().map(Served::to_json).collect();
+        let broken: Value = self.broken.iter().map(Broken::to_json).collect();
+        json!({"tools": tools, "broken": broken})
     }
+}
 
-    /// Of two sound tools with one name, the first is served.
-    pub(super) fn add(&mut self, file: &Path, entry: &Entry, paths: &Result<(), ToolError>) {
-        let origin = Origin { file: file.into(), index: entry.index };
-        let error = match entry.tool.clone().and_then(|tool| paths.clone().map(|()| tool)) {
-            Err(error) => error,
-            Ok(tool) => match self.served.get(&tool.name) {
-                Some(first) => {
-                    tool_error!("duplicate name: it is already defined in {}", first.origin)
-                }
-                None => {
-                    return drop(self.served.insert(tool.name.clone(), Served { tool, origin }));
-                }
-            },
-        };
-        self.broken.push(Broken { name: entry.name.clone(), origin, error });
+impl Served {
+    fn to_json(&self) -> Value {
+        let mut entry = json!({
+            "name": self.tool.name,
+            "description": self.tool.description,
+            "input_schema": **self.tool.schema.json(),
+            "file": self.origin.file.to_string_lossy(),
+        });
+        let warnings = self.tool.schema.warnings();
+        if !warnings.is_empty() {
+            entry["warnings"] = warnings.into();
+        }
+        entry
+    }
+}
+
+impl Broken {
+    fn to_json(&self) -> Value {
+        json!({
+            "name": self.name,
+            "file": self.origin.file.to_string_lossy(),
+            "reason": self.error.message,
+        })
     }
 }
 
 impl fmt::Display for Origin {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         Inert(&self.file.to_string_lossy()).fmt(out)?;
-        self.index.map_or(Ok(()), |index| write!(out, " (entry {})", index + 1))
+        if let Some(index) = self.index {
+            write!(out, " (entry {})", index + 1)?;
+        }
+        Ok(())
     }
 }
 
-/// One line with the tool, the file and the cause.
+/// One line with the tool, the file and the reason.
 impl fmt::Display for Broken {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(name) = &self.name {

@@ -1,7 +1,7 @@
 //! What a tool runs: shell code or a script.
 
-use std::fs;
-use std::io::{ErrorKind, Read};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, access};
@@ -9,70 +9,92 @@ use unwedge_tokio::Command;
 
 use super::error::{ToolError, tool_error};
 
+/// How much of a script is read to tell whether the kernel can run it.
+const HEADER_BYTES: u64 = 16;
+
+/// A tool's `handler_code` or `handler_path`.
 #[derive(Debug)]
 pub enum Handler {
+    /// Code for `bash -c`.
     Shell(String),
-    /// With the folder that its path was relative to, if it was.
-    Script(PathBuf, Option<PathBuf>),
+    Script {
+        path: PathBuf,
+        /// The folder at which `handler_path` starts, if it is relative. Only errors use this.
+        relative_to: Option<PathBuf>,
+    },
 }
 
 impl Handler {
-    /// Linux refuses an argument or a variable of this many bytes, with its closing NUL.
-    pub const MAX_WORD: usize = 128 << 10;
+    /// Linux refuses to start a program with an argument or a variable of this many bytes.
+    pub const MAX_EXEC_STRING: usize = 128 << 10;
 
-    /// Whether it could run now.
+    /// Checks that the script, if this is one, is there and can be run.
     pub fn check(&self) -> Result<(), ToolError> {
-        let Self::Script(path, base) = self else { return Ok(()) };
-        let why = match (fs::metadata(path), base) {
-            (Ok(found), _) if !found.is_file() => "is not a file".into(),
-            (Ok(_), _) if interpreter(path).is_some() || is_executable(path) => return Ok(()),
-            (Ok(_), _) => "must be executable, or end in .py, .sh, .ts, .js or the like".into(),
-            (Err(error), _) if error.kind() != ErrorKind::NotFound => {
-                format!("cannot be read: {error}")
-            }
-            (Err(_), None) => "is missing".into(),
-            (Err(_), Some(base)) => format!(
-                "is missing; handler_path is relative to {}, the folder of the tool's file",
-                base.display()
-            ),
+        let Self::Script { path, relative_to } = self else { return Ok(()) };
+        let problem = match fs::metadata(path) {
+            Ok(metadata) if !metadata.is_file() => "is not a file".into(),
+            Ok(_) if interpreter(path).is_some() || is_executable(path) => return Ok(()),
+            Ok(_) => "must be executable, or end in .py, .sh, .ts, .js or the like".into(),
+            Err(error) if error.kind() == ErrorKind::NotFound => match relative_to {
+                Some(folder) => format!(
+                    "is missing; handler_path is relative to {}, the folder of the tool's file",
+                    folder.display()
+                ),
+                None => "is missing".into(),
+            },
+            Err(error) => format!("cannot be read: {error}"),
         };
-        Err(tool_error!("the script {} {why}", path.display()))
+        Err(tool_error!("the script {} {problem}", path.display()))
     }
 
-    /// The command that runs it, going by the script as it is now.
+    /// The command that runs this handler, going by the script as it is now.
+    ///
+    /// An executable script with a `#!` line runs directly. Otherwise, `.py` runs by `python3`, `.sh`
+    /// by `bash`, and TypeScript and JavaScript by `bun`.
     pub fn command(&self) -> Result<Command, ToolError> {
         self.check()?;
-        Ok(match self {
-            Self::Shell(code) => Command::shell(code),
-            Self::Script(path, _) => match interpreter(path) {
-                Some(interpreter) if !(is_executable(path) && is_program(path)) => {
-                    interpreter.arg(path)
-                }
-                _ => Command::new(path),
-            },
-        })
+        let path = match self {
+            Self::Shell(code) => return Ok(Command::shell(code)),
+            Self::Script { path, .. } => path,
+        };
+        match interpreter(path) {
+            Some(interpreter) if !runs_directly(path) => Ok(interpreter.arg(path)),
+            _ => Ok(Command::new(path)),
+        }
     }
 }
 
+/// The interpreter for the extension of `path`.
 fn interpreter(path: &Path) -> Option<Command> {
-    Some(match path.extension()?.to_ascii_lowercase().to_str()? {
+    match path.extension()?.to_ascii_lowercase().to_str()? {
         // The empty file name stops bun from loading a `.env`.
         "ts" | "mts" | "cts" | "tsx" | "js" | "mjs" | "cjs" | "jsx" => {
-            Command::new("bun").args(["--env-file=", "run"])
+            Some(Command::new("bun").args(["--env-file=", "run"]))
         }
-        "py" => Command::new("python3"),
-        "sh" => Command::new("bash"),
-        _ => return None,
-    })
+        "py" => Some(Command::new("python3")),
+        "sh" => Some(Command::new("bash")),
+        _ => None,
+    }
 }
 
 pub fn is_executable(path: &Path) -> bool {
     access(path, Access::EXEC_OK).is_ok()
 }
 
-/// Whether the kernel can run it: it has a `#!` line, or is no text.
-fn is_program(path: &Path) -> bool {
-    let mut start = Vec::new();
-    let read = fs::File::open(path).and_then(|file| file.take(16).read_to_end(&mut start));
-    read.is_err() || start.starts_with(b"#!") || start.contains(&0)
+/// Whether the kernel can run the file: it is executable, and has a `#!` line or is a binary.
+fn runs_directly(path: &Path) -> bool {
+    if !is_executable(path) {
+        return false;
+    }
+    match read_header(path) {
+        Ok(header) => header.starts_with(b"#!") || header.contains(&0),
+        // An interpreter could not read it either, but a binary needs only the right to execute it.
+        Err(_) => true,
+    }
+}
+
+fn read_header(path: &Path) -> io::Result<Vec<u8>> {
+    let mut header = Vec::new();
+    File::open(path)?.take(HEADER_BYTES).read_to_end(&mut header)?;
+    Ok(header)
 }

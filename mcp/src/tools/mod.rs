@@ -1,4 +1,26 @@
-//! Tool files: loading, checking and saving them.
+//! Tool files: the JSON and TOML files in which a user defines tools for the MCP server.
+//!
+//! A [`Source`] is a folder of such files, or one file. Scanning it gives a [`Catalog`] of the tools
+//! that can be served, and of the *broken* ones with their reasons. A mistake in one tool never costs
+//! another, even in the same file.
+//!
+//! ```no_run
+//! use unwedge_mcp::tools::Source;
+//!
+//! let catalog = Source::new("~/tools".as_ref()).scan();
+//! for broken in &catalog.broken {
+//!     eprintln!("skipping {broken}");
+//! }
+//! ```
+//!
+//! | Module | Does |
+//! | --- | --- |
+//! | `source` | Finds the files, and tells whether they have changed |
+//! | `file` | Splits a file into entries, one for each tool |
+//! | `definition`, `fields`, `near_miss` | Reads and checks the fields of one tool |
+//! | `schema`, `arguments` | Reads a tool's input schema, and checks a tool call's arguments against it |
+//! | `handler`, `search_shims` | Makes the command that a tool runs |
+//! | `store` | Writes and removes tools for `register_tool` and `unregister_tool` |
 
 mod arguments;
 mod builtin;
@@ -8,12 +30,11 @@ mod error;
 mod fields;
 mod file;
 mod handler;
+mod near_miss;
 mod schema;
-mod searchers;
+mod search_shims;
 mod source;
 mod store;
-mod text;
-mod validator;
 
 pub use self::arguments::Arguments;
 pub use self::builtin::Builtin;
@@ -21,7 +42,15 @@ pub use self::catalog::{Broken, Catalog, Served};
 pub use self::definition::{Definition, Stdin};
 pub use self::error::ToolError;
 pub use self::handler::Handler;
-pub(crate) use self::searchers::Shield;
-pub use self::searchers::become_a_searcher;
-pub use self::source::{Look, Source};
-pub use self::validator::{Validator, serve_as_child};
+pub use self::schema::{Validator, serve_as_child};
+pub(crate) use self::search_shims::SearchShims;
+pub use self::search_shims::become_a_searcher;
+pub use self::source::{ChangeCheck, Source};
+pub use self::store::Registered;
+
+/// How many characters of a tool's name an error quotes. A name that is invalid may have any length.
+pub(crate) const MAX_SHOWN_NAME: usize = 120;
+/// How many characters of a field's or property's name an error quotes.
+const MAX_SHOWN_KEY: usize = 100;
+/// How many characters of a bad value an error quotes.
+const MAX_SHOWN_VALUE: usize = 40;

@@ -1,143 +1,227 @@
-//! Scans a folder or a file for tools, and tells cheaply whether that has to be done again.
+//! Scans a folder or a file for tools, and tells cheaply whether another scan is needed.
+//!
+//! A scan remembers each file's entries with a [`Fingerprint`] of the file, and reads the file again
+//! only if that has changed. A tool can also break or heal while its file stays the same, as when its
+//! script is deleted, so the paths that it names are checked each time.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
-use std::{fs, io};
+use std::{fs, io, mem};
 
-use super::catalog::Catalog;
-use super::definition::resolve;
+use super::catalog::{Broken, Catalog, Origin};
+use super::definition::expand_home;
 use super::error::{ToolError, tool_error};
 use super::file::{self, Entry, Format};
 
-/// A folder of tool files, or one file.
+/// The coarsest timestamps of a common file system, in seconds.
+const TIMESTAMP_RESOLUTION: u64 = 2;
+
+/// A folder of tool files, or one file. In a folder, hidden files and subfolders are skipped.
 #[derive(Debug)]
 pub struct Source {
     path: PathBuf,
-    /// It changes when a file is added, removed or replaced, but not when one is written to.
-    folder: Option<Fingerprint>,
-    files: BTreeMap<PathBuf, Scanned>,
-}
-
-#[derive(Debug)]
-struct Scanned {
+    /// The fingerprint of `path` at the last scan. A folder's changes when a file in it is added,
+    /// removed or replaced, but not when one is written to.
     fingerprint: Option<Fingerprint>,
-    /// Each with whether its script and its folder were there.
-    entries: Vec<(Entry, Result<(), ToolError>)>,
+    files: BTreeMap<PathBuf, ScannedFile>,
 }
 
-/// How much to look at for changes.
+/// How much [`Source::is_unchanged`] checks.
 #[derive(Debug)]
-pub enum Look {
+pub enum ChangeCheck {
+    /// Only the folder itself, which misses a file that was edited in place.
     Folder,
-    /// The folder, and this file with what its tools need.
-    File(PathBuf),
+    /// The folder, this file, and the paths that its tools name.
+    FolderAndFile(PathBuf),
+    /// The folder, every file, and the paths that their tools name.
     Everything,
 }
 
 impl Source {
+    /// `path` may start with `~`, and need not exist yet.
     pub fn new(path: &Path) -> Self {
-        let path = resolve(Path::new(""), path);
-        // Handlers may run in another folder.
+        let path = expand_home(path);
+        // Scripts' paths are made from this one, and a tool may run in another working folder.
         let path = std::path::absolute(&path).unwrap_or(path);
-        Self { path, folder: None, files: BTreeMap::new() }
+        Self { path, fingerprint: None, files: BTreeMap::new() }
     }
 
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// How many files the last scan has found.
-    pub fn size(&self) -> usize {
+    /// How many tool files the last scan has found.
+    pub fn file_count(&self) -> usize {
         self.files.len()
     }
 
-    /// The tools as they are now. Only files that may have changed are read.
+    /// The tools as they are now. Of two sound tools with one name, the first by file name and
+    /// position is served. No tool is run, so a mistake in a tool's own code shows only in a tool call.
+    ///
+    /// This blocks on the disk, and for up to a second on each schema that is costly to compile. It
+    /// needs a tokio runtime for those, and must not run on that runtime's own thread.
     pub fn scan(&mut self) -> Catalog {
-        let (mut known, mut catalog) = (std::mem::take(&mut self.files), Catalog::default());
-        self.folder = fingerprint(&self.path);
-        let paths = self.list().unwrap_or_else(|error| {
-            let tool = Err(tool_error!("cannot read it: {error}"));
-            catalog.add(&self.path, &Entry { name: None, index: None, tool }, &Ok(()));
-            self.folder = None;
-            Vec::new()
-        });
+        let mut previous = mem::take(&mut self.files);
+        let mut catalog = Catalog::default();
+
+        self.fingerprint = Fingerprint::of(&self.path);
+        let mut paths = match self.list_files() {
+            Ok(paths) => paths,
+            Err(error) => {
+                self.fingerprint = None;
+                let origin = Origin { file: self.path.clone(), index: None };
+                let error = tool_error!("cannot read it: {error}");
+                catalog.broken.push(Broken { name: None, origin, error });
+                return catalog;
+            }
+        };
+
+        paths.sort();
         for path in paths {
-            let fingerprint = fingerprint(&path);
-            let entries =
-                match known.remove(&path).filter(|old| is_same(old.fingerprint, fingerprint)) {
-                    Some(old) => old.entries.into_iter().map(|(entry, _)| entry).collect(),
-                    None => file::load(&path),
-                };
-            let check = |entry| {
-                let paths = check_paths(&entry);
-                catalog.add(&path, &entry, &paths);
-                (entry, paths)
-            };
-            let is_transient = |entry: &Entry| entry.tool.as_ref().is_err_and(|it| it.is_transient);
-            // With no fingerprint, it is read again.
-            let fingerprint = fingerprint.filter(|_| !entries.iter().any(is_transient));
-            let entries = entries.into_iter().map(check).collect();
-            self.files.insert(path, Scanned { fingerprint, entries });
+            let file = ScannedFile::scan(&path, previous.remove(&path));
+            file.add_to(&mut catalog, &path);
+            self.files.insert(path, file);
         }
         catalog
     }
 
-    /// Whether that much is certainly as it was at the last scan.
-    pub fn is_unchanged(&self, look: &Look) -> bool {
-        let is_as_scanned = |(path, old): (&PathBuf, &Scanned)| {
-            is_same(old.fingerprint, fingerprint(path))
-                && old.entries.iter().all(|(entry, paths)| check_paths(entry) == *paths)
-        };
-        is_same(self.folder, fingerprint(&self.path))
-            && match look {
-                Look::Folder => true,
-                Look::File(path) => self.files.get_key_value(path).is_some_and(is_as_scanned),
-                // A network file system can cache a folder's times until it is opened.
-                Look::Everything => {
-                    self.unsorted().is_ok_and(|paths| paths.len() == self.files.len())
-                        && self.files.iter().all(is_as_scanned)
-                }
+    /// Whether all that `check` covers is certainly as it was at the last scan.
+    pub fn is_unchanged(&self, check: &ChangeCheck) -> bool {
+        if !is_certainly_same(self.fingerprint, Fingerprint::of(&self.path)) {
+            return false;
+        }
+        match check {
+            ChangeCheck::Folder => true,
+            ChangeCheck::FolderAndFile(path) => {
+                self.files.get(path).is_some_and(|file| file.is_unchanged(path))
             }
+            ChangeCheck::Everything => {
+                // A network file system may cache a folder's timestamps until the folder is listed.
+                let has_same_count =
+                    self.list_files().is_ok_and(|paths| paths.len() == self.files.len());
+                has_same_count && self.files.iter().all(|(path, file)| file.is_unchanged(path))
+            }
+        }
     }
 
-    fn list(&self) -> io::Result<Vec<PathBuf>> {
-        let mut paths = self.unsorted()?;
-        paths.sort();
-        Ok(paths)
-    }
-
-    fn unsorted(&self) -> io::Result<Vec<PathBuf>> {
+    /// The tool files, in no particular order.
+    fn list_files(&self) -> io::Result<Vec<PathBuf>> {
         if !fs::metadata(&self.path)?.is_dir() {
             return Ok(vec![self.path.clone()]);
         }
+
         let mut paths = Vec::new();
         for entry in fs::read_dir(&self.path)? {
             let entry = entry?;
-            // Editors' lock and swap files are hidden, and so are macOS's `._` twins.
-            let hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
-            paths.extend(Some(entry.path()).filter(|path| !hidden && Format::of(path).is_some()));
+            // Editors' lock and swap files are hidden, and so are macOS's `._` files.
+            let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
+            let path = entry.path();
+            if !is_hidden && Format::of(&path).is_some() {
+                paths.push(path);
+            }
         }
         Ok(paths)
     }
 }
 
-fn check_paths(entry: &Entry) -> Result<(), ToolError> {
-    entry.tool.as_ref().map_or(Ok(()), |tool| tool.check_paths())
+/// What the last scan has found in one file.
+#[derive(Debug)]
+struct ScannedFile {
+    /// If this is `None`, the next scan reads the file again.
+    fingerprint: Option<Fingerprint>,
+    entries: Vec<ScannedEntry>,
 }
 
-/// A file's identity, size and time of change. It changes whenever the file does.
-type Fingerprint = ([u64; 3], [i64; 2]);
-
-/// `None` for a file so new that a second write could get the same coarse time.
-fn fingerprint(path: &Path) -> Option<Fingerprint> {
-    let found = fs::metadata(path).ok()?;
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).ok()?.as_secs().cast_signed();
-    let settled = now.abs_diff(found.ctime()) > 2;
-    settled.then(|| ([found.dev(), found.ino(), found.len()], [found.ctime(), found.ctime_nsec()]))
+#[derive(Debug)]
+struct ScannedEntry {
+    entry: Entry,
+    /// What was wrong with the tool's script or working folder.
+    path_error: Option<ToolError>,
 }
 
-fn is_same(old: Option<Fingerprint>, new: Option<Fingerprint>) -> bool {
+impl ScannedFile {
+    /// Reads the file, unless it is unchanged since the `previous` scan.
+    fn scan(path: &Path, previous: Option<Self>) -> Self {
+        let mut fingerprint = Fingerprint::of(path);
+        let entries: Vec<Entry> = match previous {
+            Some(previous) if is_certainly_same(previous.fingerprint, fingerprint) => {
+                previous.entries.into_iter().map(|scanned| scanned.entry).collect()
+            }
+            _ => file::load(path),
+        };
+
+        let is_transient =
+            |entry: &Entry| entry.tool.as_ref().is_err_and(|error| error.is_transient);
+        if entries.iter().any(is_transient) {
+            fingerprint = None;
+        }
+
+        let check = |entry: Entry| ScannedEntry { path_error: find_path_error(&entry), entry };
+        Self { fingerprint, entries: entries.into_iter().map(check).collect() }
+    }
+
+    fn add_to(&self, catalog: &mut Catalog, path: &Path) {
+        for ScannedEntry { entry, path_error } in &self.entries {
+            let origin = Origin { file: path.to_owned(), index: entry.index };
+            match (&entry.tool, path_error) {
+                (Ok(tool), None) => catalog.add(tool.clone(), origin),
+                (Err(error), _) | (Ok(_), Some(error)) => {
+                    let name = entry.name.clone();
+                    catalog.broken.push(Broken { name, origin, error: error.clone() });
+                }
+            }
+        }
+    }
+
+    fn is_unchanged(&self, path: &Path) -> bool {
+        is_certainly_same(self.fingerprint, Fingerprint::of(path))
+            && self
+                .entries
+                .iter()
+                .all(|scanned| find_path_error(&scanned.entry) == scanned.path_error)
+    }
+}
+
+fn find_path_error(entry: &Entry) -> Option<ToolError> {
+    match &entry.tool {
+        Ok(tool) => tool.check_paths().err(),
+        Err(_) => None,
+    }
+}
+
+/// Metadata that changes whenever a file does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Fingerprint {
+    device: u64,
+    inode: u64,
+    size: u64,
+    /// The `ctime`, which unlike the `mtime` cannot be set back.
+    changed_seconds: i64,
+    changed_nanoseconds: i64,
+}
+
+impl Fingerprint {
+    /// `None` if the file cannot be examined, or has changed so recently that a second write could
+    /// get the same timestamp.
+    fn of(path: &Path) -> Option<Self> {
+        let metadata = fs::metadata(path).ok()?;
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).ok()?.as_secs().cast_signed();
+        if now.abs_diff(metadata.ctime()) <= TIMESTAMP_RESOLUTION {
+            return None;
+        }
+        Some(Self {
+            device: metadata.dev(),
+            inode: metadata.ino(),
+            size: metadata.len(),
+            changed_seconds: metadata.ctime(),
+            changed_nanoseconds: metadata.ctime_nsec(),
+        })
+    }
+}
+
+/// A file with no fingerprint may always have changed.
+fn is_certainly_same(old: Option<Fingerprint>, new: Option<Fingerprint>) -> bool {
     old.is_some() && old == new
 }

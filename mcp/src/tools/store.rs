@@ -1,6 +1,10 @@
-//! Registers and unregisters tools in the folder.
+//! Saves and removes tools in the folder, for `register_tool` and `unregister_tool`.
 //!
-//! Each change is one rename or unlink, and a file with a broken tool in it is never touched.
+//! - Each change is one rename or one unlink, so a crash or another reader never sees half of it.
+//! - Servers that share the folder take turns, by a lock on it.
+//! - A file with a broken tool is never rewritten or deleted, since that could lose what its author
+//!   has written.
+//! - Nothing outside the folder changes. A symbolic link is replaced or removed, and its target stays.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -8,109 +12,166 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::fs::{FlockOperation, flock};
+use rustix::io::Errno;
 use serde_json::Value;
+use tempfile::NamedTempFile;
 
 use super::catalog::{Catalog, Origin};
 use super::definition::Definition;
 use super::error::{ToolError, tool_error};
 use super::fields::Fields;
-use super::file::{self, Format};
+use super::file::{self, Format, text};
 use super::source::Source;
-use super::text;
+
+/// The folder's lock is tried this often, with this pause in between: for 5 s in all.
+const LOCK_ATTEMPTS: usize = 500;
+const LOCK_RETRY_PAUSE: Duration = Duration::from_millis(10);
+
+/// The result of [`Source::register`].
+#[derive(Debug)]
+pub struct Registered {
+    /// The file that holds the tool.
+    pub file: PathBuf,
+    /// Whether the tool has replaced one with the same name.
+    pub has_replaced: bool,
+}
 
 impl Source {
-    /// Saves a tool, in place of a sound one with its name. Tells where, and whether there was one.
-    pub fn register(&mut self, given: &Value) -> Result<(PathBuf, bool), ToolError> {
-        let tool = Definition::parse(given, self.path())?;
+    /// Saves the tool that has these `fields` as `NAME.json`. If a JSON file has a tool with that name
+    /// already, the new one takes its position there.
+    pub fn register(&mut self, fields: &Value) -> Result<Registered, ToolError> {
+        let tool = Definition::parse(fields, self.path())?;
         tool.check_paths()?;
-        let text = format!("{:#}", Fields::of(given)?.known());
+        let json = format!("{:#}", Fields::of(fields)?.to_canonical());
+
         fs::create_dir_all(self.path()).map_err(|error| cannot_change(self.path(), &error))?;
-        let (_lock, catalog) = (lock(self.path())?, self.scan());
-        match editable(&catalog, &tool.name)? {
-            Some(origin) if Format::of(&origin.file) == Some(Format::Toml) => Err(tool_error!(
+        let _lock = lock_folder(self.path())?;
+        let catalog = self.scan();
+
+        let Some(origin) = find_editable(&catalog, &tool.name)? else {
+            let file = free_file_name(&catalog, self.path(), &tool.name)?;
+            write_file(&file, &json)?;
+            return Ok(Registered { file, has_replaced: false });
+        };
+        if Format::of(&origin.file) == Some(Format::Toml) {
+            return Err(tool_error!(
                 "it is defined in {origin}; edit that file, or unregister it first"
-            )),
-            Some(origin) => replace(origin, Some(&text)).map(|()| (origin.file.clone(), true)),
-            None => {
-                let (mut path, mut copies) = (self.path().join(format!("{}.json", tool.name)), 1);
-                while path.symlink_metadata().is_ok() {
-                    refuse_if_broken(&catalog, &path)?;
-                    copies += 1;
-                    path.set_file_name(format!("{}-{copies}.json", tool.name));
-                }
-                write(&path, &text).map(|()| (path, false))
-            }
+            ));
         }
+        replace_tool(origin, &json)?;
+        Ok(Registered { file: origin.file.clone(), has_replaced: true })
     }
 
-    /// Removes a sound tool, but not its script.
+    /// Removes the tool `name` from its file, and the file if that was its last tool. A script stays.
     pub fn unregister(&mut self, name: &str) -> Result<(), ToolError> {
-        let (_lock, catalog) = (lock(self.path())?, self.scan());
-        let origin = editable(&catalog, name)?;
-        replace(origin.ok_or_else(|| tool_error!("there is no such tool"))?, None)
+        let _lock = lock_folder(self.path())?;
+        let catalog = self.scan();
+        match find_editable(&catalog, name)? {
+            Some(origin) => remove_tool(origin),
+            None => Err(tool_error!("there is no such tool")),
+        }
     }
 }
 
-/// Where the tool with this name is, unless that is for the operator to mend.
-fn editable<'a>(catalog: &'a Catalog, name: &str) -> Result<Option<&'a Origin>, ToolError> {
+/// Where the tool `name` is defined, if anywhere. This fails if a tool with that name is broken, or
+/// shares its file with a broken one.
+fn find_editable<'a>(catalog: &'a Catalog, name: &str) -> Result<Option<&'a Origin>, ToolError> {
     if let Some(broken) = catalog.broken_named(name) {
-        refuse_if_broken(catalog, &broken.origin.file)?;
+        check_has_no_broken_tool(catalog, &broken.origin.file)?;
     }
     let Some(served) = catalog.served.get(name) else { return Ok(None) };
-    refuse_if_broken(catalog, &served.origin.file).map(|()| Some(&served.origin))
+    check_has_no_broken_tool(catalog, &served.origin.file)?;
+    Ok(Some(&served.origin))
 }
 
-fn refuse_if_broken(catalog: &Catalog, file: &Path) -> Result<(), ToolError> {
-    catalog.broken.iter().find(|broken| broken.origin.file == file).map_or(Ok(()), |broken| {
-        Err(tool_error!("a file with a broken tool is left for the operator to mend ({broken})"))
-    })
-}
-
-/// The other tools of an array keep their text.
-fn replace(Origin { file, index }: &Origin, tool: Option<&str>) -> Result<(), ToolError> {
-    let text = match *index {
-        None => tool.map(str::to_owned),
-        Some(index) => {
-            let old = text::read(file)?;
-            let keep = |(at, part)| if at == index { tool } else { Some(part) };
-            let parts: Vec<_> =
-                file::elements(&old)?.into_iter().enumerate().filter_map(keep).collect();
-            (!parts.is_empty()).then(|| format!("[{}]", parts.join(",\n")))
-        }
-    };
-    match text {
-        Some(text) => write(file, &text),
-        None => fs::remove_file(file).map_err(|error| cannot_change(file, &error)),
+fn check_has_no_broken_tool(catalog: &Catalog, file: &Path) -> Result<(), ToolError> {
+    match catalog.broken.iter().find(|broken| broken.origin.file == file) {
+        Some(broken) => Err(tool_error!(
+            "a file with a broken tool is left for the operator to mend ({broken})"
+        )),
+        None => Ok(()),
     }
 }
 
-fn write(path: &Path, text: &str) -> Result<(), ToolError> {
-    if text.len() >= text::MAX_FILE_BYTES {
+/// The first of `NAME.json`, `NAME-2.json` and so on that does not exist. This fails at a broken file
+/// among those, which may well hold a tool with this name.
+fn free_file_name(catalog: &Catalog, folder: &Path, name: &str) -> Result<PathBuf, ToolError> {
+    let mut path = folder.join(format!("{name}.json"));
+    let mut number = 1;
+    while path.symlink_metadata().is_ok() {
+        check_has_no_broken_tool(catalog, &path)?;
+        number += 1;
+        path.set_file_name(format!("{name}-{number}.json"));
+    }
+    Ok(path)
+}
+
+/// Puts `json` in place of the tool at `origin`. The other tools of an array keep their exact text.
+fn replace_tool(origin: &Origin, json: &str) -> Result<(), ToolError> {
+    let Some(index) = origin.index else { return write_file(&origin.file, json) };
+
+    let old_text = text::read(&origin.file)?;
+    let mut elements = file::array_elements(&old_text)?;
+    // An editor, which takes no lock, may have shortened the array since the scan.
+    if let Some(element) = elements.get_mut(index) {
+        *element = json;
+    }
+    write_array(&origin.file, &elements)
+}
+
+fn remove_tool(origin: &Origin) -> Result<(), ToolError> {
+    let Some(index) = origin.index else { return remove_file(&origin.file) };
+
+    let old_text = text::read(&origin.file)?;
+    let mut elements = file::array_elements(&old_text)?;
+    if index < elements.len() {
+        elements.remove(index);
+    }
+    write_array(&origin.file, &elements)
+}
+
+/// Writes an array of tools, or removes the file if there are none.
+fn write_array(path: &Path, elements: &[&str]) -> Result<(), ToolError> {
+    if elements.is_empty() {
+        return remove_file(path);
+    }
+    write_file(path, &format!("[{}]", elements.join(",\n")))
+}
+
+fn remove_file(path: &Path) -> Result<(), ToolError> {
+    fs::remove_file(path).map_err(|error| cannot_change(path, &error))
+}
+
+fn write_file(path: &Path, content: &str) -> Result<(), ToolError> {
+    if content.len() >= text::MAX_FILE_BYTES {
         return Err(tool_error!("{} would be too large to load", path.display()));
     }
-    let folder = path.parent().unwrap_or(path);
-    let attempt = || {
-        // Its name is hidden, so no scan sees it.
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        writeln!(draft, "{text}")?;
-        if let Ok(old) = fs::metadata(path) {
-            draft.as_file().set_permissions(old.permissions())?;
-        }
-        draft.as_file().sync_all()?;
-        draft.persist(path)?;
-        File::open(folder)?.sync_all()
-    };
-    attempt().map_err(|error| cannot_change(path, &error))
+    write_atomically(path, content).map_err(|error| cannot_change(path, &error))
 }
 
-/// Keeps out other servers that share the folder.
-fn lock(folder: &Path) -> Result<File, ToolError> {
+/// Writes `content` and a line feed, durably. A file that is replaced keeps its permissions.
+fn write_atomically(path: &Path, content: &str) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    // The draft's name starts with a dot, so no scan sees it.
+    let mut draft = NamedTempFile::new_in(folder)?;
+    writeln!(draft, "{content}")?;
+    if let Ok(old) = fs::metadata(path) {
+        draft.as_file().set_permissions(old.permissions())?;
+    }
+    draft.as_file().sync_all()?;
+
+    draft.persist(path)?;
+    File::open(folder)?.sync_all()
+}
+
+/// Keeps other servers from changing `folder`, until the result is dropped.
+fn lock_folder(folder: &Path) -> Result<File, ToolError> {
     let handle = File::open(folder).map_err(|error| cannot_change(folder, &error))?;
-    for _ in 0..500 {
+    for _ in 0..LOCK_ATTEMPTS {
         match flock(&handle, FlockOperation::NonBlockingLockExclusive) {
-            Err(rustix::io::Errno::WOULDBLOCK) => std::thread::sleep(Duration::from_millis(10)),
-            // Some network file systems have no locks.
-            _ => return Ok(handle),
+            Err(Errno::WOULDBLOCK) => std::thread::sleep(LOCK_RETRY_PAUSE),
+            // Some network file systems have no locks, and there the change is made without one.
+            Ok(()) | Err(_) => return Ok(handle),
         }
     }
     Err(tool_error!("another process keeps {} locked; try again", folder.display()))

@@ -1,122 +1,196 @@
-//! A conversation's session, which connects in the background so that tools never depend on a broker.
+//! A conversation's connection to the broker.
+//!
+//! The session connects in the background, and keeps trying, so that the user's own tools work
+//! while no broker can be reached.
 
 use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 use unwedge_cli_common::connect;
 use unwedge_tokio::{ConnectError, Session, Settings, WaitGuard};
 
-use super::name::Name;
+use super::name::{DefaultName, Name};
 use crate::agent;
 
+/// The pause after finding no broker at the socket, which costs nothing to try again.
+const SHORT_RETRY_PAUSE: Duration = Duration::from_secs(1);
+/// The pause after any other failure, as each attempt may start a broker that fails again.
+const LONG_RETRY_PAUSE: Duration = Duration::from_secs(30);
+
+/// A session that may not have connected yet.
 #[derive(Debug)]
 pub struct BrokerLink {
-    /// Chosen beforehand, since handlers are told it whether or not a broker has answered.
+    /// The session's id. It is chosen here, since tools are given it even if no broker answers.
     id: String,
     settings: Settings,
-    opened: Instant,
-    /// The last attempt's result. Once there is a session, it reconnects by itself.
-    attempt: watch::Sender<Option<Result<Session, String>>>,
-    retry: Notify,
+    created: Instant,
+    state: watch::Sender<State>,
+    /// Cuts short the pause between two attempts to connect.
+    retry_now: Notify,
+}
+
+#[derive(Debug)]
+enum State {
+    /// The first attempt to connect is under way.
+    Connecting,
+    /// The latest attempt has failed, for this reason.
+    Failed(String),
+    /// This state is final, since a session reconnects by itself.
+    Connected(Session),
+}
+
+/// The result of [`BrokerLink::connect`].
+#[derive(Debug)]
+pub struct Connected {
+    pub session: Session,
+    /// The parent's wait for the session, which lasts until this is dropped.
+    _parent_wait: Option<WaitGuard>,
 }
 
 impl BrokerLink {
     pub fn new(settings: Settings, id: String) -> Self {
-        let (attempt, retry) = Default::default();
-        Self { id, settings, opened: Instant::now(), attempt, retry }
+        Self {
+            id,
+            settings,
+            created: Instant::now(),
+            state: watch::Sender::new(State::Connecting),
+            retry_now: Notify::new(),
+        }
     }
 
-    /// Tries until there is a session. The wait of the `parent` call is declared before any tool can use it.
+    /// The session's id.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Tries until the session has connected, and declares that `parent_call` waits for it.
     pub async fn connect(
         &self,
         name: &Name,
         ask_timeout: Option<Duration>,
-        parent: Option<String>,
-    ) -> (Session, Option<WaitGuard>) {
+        parent_call: Option<String>,
+    ) -> Connected {
         let session = loop {
-            let error = match self.join(name, ask_timeout).await {
-                Ok(session) => break session,
-                Err(error) => error,
+            let attempt = match name {
+                Name::Given(name) => self.register(name, ask_timeout).await,
+                Name::Default(name) => self.register_with_free_name(name, ask_timeout).await,
             };
-            if self.attempt.send_replace(Some(Err(error.to_string()))).is_none() {
-                tracing::warn!("{error}; serving tools, and asks once a broker answers");
+            match attempt {
+                Ok(session) => break session,
+                Err(error) => self.pause_after(&error).await,
             }
-            // Trying a socket costs nothing. Starting a broker that keeps failing does.
-            let pause = if matches!(error, ConnectError::NoBroker { .. }) { 1 } else { 30 };
-            let _ = timeout(Duration::from_secs(pause), self.retry.notified()).await;
         };
-        let wait = match parent {
-            Some(call) => session.awaited_by_call(call).await.ok(),
-            None => None,
-        };
-        self.attempt.send_replace(Some(Ok(session.clone())));
-        (session, wait)
+
+        // The parent's wait is declared before tool calls get the session, so that the agent's very
+        // first ask is checked against it.
+        let mut parent_wait = None;
+        if let Some(call) = parent_call {
+            match session.awaited_by_call(call).await {
+                Ok(wait) => parent_wait = Some(wait),
+                Err(error) => tracing::debug!("cannot declare the parent's wait: {error}"),
+            }
+        }
+        self.state.send_replace(State::Connected(session.clone()));
+        Connected { session, _parent_wait: parent_wait }
     }
 
-    async fn join(
+    /// Records a failed attempt, and waits until the next one is due.
+    async fn pause_after(&self, error: &ConnectError) {
+        let previous = self.state.send_replace(State::Failed(error.to_string()));
+        if matches!(previous, State::Connecting) {
+            tracing::warn!("{error}; serving tools, and asks once a broker answers");
+        }
+
+        let pause = match error {
+            ConnectError::NoBroker { .. } => SHORT_RETRY_PAUSE,
+            _ => LONG_RETRY_PAUSE,
+        };
+        tokio::select! {
+            biased;
+            () = self.retry_now.notified() => {}
+            () = sleep(pause) => {}
+        }
+    }
+
+    async fn register(
         &self,
-        name: &Name,
+        name: &str,
         ask_timeout: Option<Duration>,
     ) -> Result<Session, ConnectError> {
-        let join_as = async |name: &str| {
-            let mut builder =
-                connect::session(&self.settings).id(&self.id).name(name).model(agent::MODEL);
-            if let Some(timeout) = ask_timeout {
-                builder = builder.ask_timeout(timeout);
-            }
-            builder.read_receipts().connect().await
-        };
-        let name = match name {
-            Name::Given(name) => return join_as(name).await,
-            Name::Default(name) => name,
-        };
-        // If the broker is lost meanwhile, the list is empty, and at worst two share a name.
+        let mut builder =
+            connect::session(&self.settings).id(&self.id).name(name).model(agent::MODEL);
+        if let Some(timeout) = ask_timeout {
+            builder = builder.ask_timeout(timeout);
+        }
+        builder.read_receipts().connect().await
+    }
+
+    async fn register_with_free_name(
+        &self,
+        name: &DefaultName,
+        ask_timeout: Option<Duration>,
+    ) -> Result<Session, ConnectError> {
+        // A list that cannot be fetched counts as empty. At worst, two sessions then share a name.
         let observer = connect::observer(&self.settings).await?;
-        let mut listed = observer.sessions().await.unwrap_or_default();
+        let mut sessions = observer.sessions().await.unwrap_or_default();
         observer.close().await;
+
         loop {
-            let chosen = name.first_free(&listed);
-            let session = join_as(&chosen).await?;
-            // Another window may have chosen the same just now. The first to have joined keeps it.
-            listed = session.sessions().await.unwrap_or_default();
-            let owner = listed.iter().find(|info| connect::is_named(info.peer(), &chosen));
-            if owner.is_none_or(|owner| owner.peer().id() == self.id) {
+            let chosen = name.first_free(&sessions);
+            let session = self.register(&chosen, ask_timeout).await?;
+
+            // Another window may have chosen the same name just now. The first to register keeps it.
+            sessions = session.sessions().await.unwrap_or_default();
+            let first = sessions.iter().find(|info| connect::is_named(info.peer(), &chosen));
+            if first.is_none_or(|info| info.peer().id() == self.id) {
                 return Ok(session);
             }
             session.close().await;
         }
     }
 
-    pub fn id(&self) -> &str {
-        &self.id
-    }
-
-    /// Waits for the first attempt, but only while this link is younger than `age`.
-    pub async fn first_attempt(&self, age: Duration) {
-        let mut attempts = self.attempt.subscribe();
-        let _ = timeout_at(self.opened + age, attempts.wait_for(Option::is_some)).await;
-    }
-
-    pub fn connected(&self) -> Option<Session> {
-        self.attempt.borrow().clone()?.ok()
-    }
-
-    pub fn does_not_answer(&self) -> String {
-        unreachable(&format!("it does not answer{}", connect::broker_hint(&self.settings)))
-    }
-
-    /// The session, after one more attempt if there is none yet.
-    pub async fn session(&self, due: Instant) -> Result<Session, String> {
-        let mut attempts = self.attempt.subscribe();
-        if self.connected().is_none() {
-            self.retry.notify_one();
-            let _ = timeout_at(due, attempts.changed()).await;
+    /// Waits until the first attempt to connect has ended, or this link is `max_age` old.
+    pub async fn wait_for_first_attempt(&self, max_age: Duration) {
+        let mut states = self.state.subscribe();
+        let attempted = states.wait_for(|state| !matches!(state, State::Connecting));
+        if timeout_at(self.created + max_age, attempted).await.is_err() {
+            tracing::debug!("going on before the broker has answered");
         }
-        let attempt = attempts.borrow().clone();
-        attempt.ok_or_else(|| self.does_not_answer())?.map_err(|why| unreachable(&why))
     }
 
+    /// The session, if it has connected.
+    pub fn connected(&self) -> Option<Session> {
+        match &*self.state.borrow() {
+            State::Connected(session) => Some(session.clone()),
+            State::Connecting | State::Failed(_) => None,
+        }
+    }
+
+    /// The session. If it has not connected, this has another attempt made at once, and waits for
+    /// that until `deadline`. The error is for the model.
+    pub async fn session(&self, deadline: Instant) -> Result<Session, String> {
+        let mut states = self.state.subscribe();
+        if self.connected().is_none() {
+            self.retry_now.notify_one();
+            if timeout_at(deadline, states.changed()).await.is_err() {
+                tracing::debug!("an attempt to connect has outlasted a tool call");
+            }
+        }
+
+        match &*states.borrow() {
+            State::Connected(session) => Ok(session.clone()),
+            State::Failed(reason) => Err(describe_unreachable(reason)),
+            State::Connecting => Err(self.describe_timeout()),
+        }
+    }
+
+    /// The error for the model when the broker has not answered in time.
+    pub fn describe_timeout(&self) -> String {
+        describe_unreachable(&format!("it does not answer{}", connect::broker_hint(&self.settings)))
+    }
+
+    /// Leaves the broker.
     pub async fn close(&self) {
         if let Some(session) = self.connected() {
             session.close().await;
@@ -124,6 +198,6 @@ impl BrokerLink {
     }
 }
 
-fn unreachable(why: &str) -> String {
-    format!("The broker cannot be reached: {why}. Other tools still work; try again later.")
+fn describe_unreachable(reason: &str) -> String {
+    format!("The broker cannot be reached: {reason}. Other tools still work; try again later.")
 }

@@ -1,7 +1,8 @@
-//! A conversation's name.
+//! The name of a conversation's session.
 //!
-//! The broker gives an absent session's mail to the next with its name and folder. So a name that the
-//! user has not chosen must be the same after a restart, and yet differ between two windows.
+//! The broker passes a disconnected session's mail to the next session with the same name and
+//! folder. So a name that the user has not chosen must be the same after a restart, and yet differ
+//! between two windows that are open at once.
 
 use sha2::{Digest, Sha256};
 use unwedge_cli_common::connect::is_named;
@@ -9,28 +10,38 @@ use unwedge_tokio::SessionInfo;
 
 #[derive(Clone, Debug)]
 pub enum Name {
+    /// The user has chosen it, with `--as`.
     Given(String),
     Default(DefaultName),
 }
 
-/// The working folder's name, with a tag for that folder and this client, and then the `ending`.
+/// A series of names such as `myrepo-3fa2`: the working folder's name, a tag, and the suffix.
+///
+/// The tag is a hash of the folder's path, the client, and the name's position in the series. So the
+/// first window of a client in a folder always gets the same name, and so does the second.
 #[derive(Clone, Debug)]
 pub struct DefaultName {
+    /// The name of the client's program.
     pub client: String,
-    pub ending: String,
+    /// Tells apart the conversations of one server.
+    pub suffix: String,
 }
 
 impl DefaultName {
-    /// The first that none of these sessions has.
+    /// The first name of the series that none of `sessions` has.
     pub fn first_free(&self, sessions: &[SessionInfo]) -> String {
-        let Self { client, ending } = self;
+        let Self { client, suffix } = self;
         let path = std::env::current_dir().unwrap_or_default();
-        let folder = path.file_name().map_or("mcp".into(), |name| name.to_string_lossy());
-        let mut names = (0_u64..).map(|window| {
-            let tag = Sha256::digest(format!("{}\0{client}\0{window}", path.display()));
-            format!("{folder}-{:02x}{:02x}{ending}", tag[0], tag[1])
+        let folder = match path.file_name() {
+            Some(name) => name.to_string_lossy(),
+            None => "mcp".into(),
+        };
+
+        let mut series = (0_u64..).map(|position| {
+            let tag = Sha256::digest(format!("{}\0{client}\0{position}", path.display()));
+            format!("{folder}-{:02x}{:02x}{suffix}", tag[0], tag[1])
         });
         let is_free = |name: &String| !sessions.iter().any(|info| is_named(info.peer(), name));
-        names.find(is_free).expect("a broker has fewer sessions than there are tags")
+        series.find(is_free).expect("a broker has fewer sessions than there are tags")
     }
 }

@@ -1,4 +1,7 @@
-//! What a conversation is doing, as other sessions see it.
+//! A conversation's status, as other sessions see it: for example `listening; running search`.
+//!
+//! Any part of the server can add an item to the status, which is shown while that part holds the
+//! item's guard.
 
 use std::collections::BTreeSet;
 
@@ -8,65 +11,91 @@ use unwedge_tokio::Session;
 
 use crate::agent::LISTENING;
 
-/// In the order in which they are shown.
+/// The most characters in a status.
+const MAX_LENGTH: usize = 200;
+
+/// One part of a status. Items are shown in the order of these variants, and
+/// [`is_listening`](crate::agent::is_listening) relies on `Listening` coming first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fact {
-    /// A `wait` blocks.
+pub enum StatusItem {
+    /// The agent blocks in the `wait` tool.
     Listening,
-    /// What is wrong with waking.
-    Wake(String),
-    /// A tool's name.
+    /// The agent cannot be woken, or may not be, for this reason.
+    WakeProblem(String),
+    /// The tool with this name is running.
     Running(String),
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct Status(watch::Sender<Vec<Fact>>);
-
-/// A fact is shown until this is dropped.
-#[derive(Debug)]
-pub struct Shown(Status, Fact);
-
-impl Status {
-    pub fn show(&self, fact: Fact) -> Shown {
-        self.0.send_modify(|facts| facts.push(fact.clone()));
-        Shown(self.clone(), fact)
-    }
-
-    /// Completes once it is listening, or once it is not.
-    pub async fn until_listening(&self, wanted: bool) {
-        let _ =
-            self.0.subscribe().wait_for(|facts| facts.contains(&Fact::Listening) == wanted).await;
-    }
-
-    /// Keeps the session's status up to date.
-    pub async fn publish(&self, session: &Session) {
-        let (mut facts, mut published) = (self.0.subscribe(), String::new());
-        loop {
-            let text = words(&facts.borrow_and_update());
-            if text != published {
-                session.set_status(&text);
-                published = text;
-            }
-            let _ = facts.changed().await;
+impl StatusItem {
+    fn text(&self) -> String {
+        match self {
+            Self::Listening => LISTENING.into(),
+            Self::WakeProblem(reason) => reason.clone(),
+            Self::Running(tool) => format!("running {tool}"),
         }
     }
 }
 
-impl Drop for Shown {
+/// A shared handle on a conversation's status.
+#[derive(Clone, Debug, Default)]
+pub struct Status {
+    /// One item for each guard that exists, so an item may be here several times.
+    items: watch::Sender<Vec<StatusItem>>,
+}
+
+impl Status {
+    /// Adds `item` to the status, until the guard is dropped.
+    pub fn show(&self, item: StatusItem) -> StatusGuard {
+        self.items.send_modify(|items| items.push(item.clone()));
+        StatusGuard { status: self.clone(), item }
+    }
+
+    pub async fn until_listening(&self) {
+        self.until(|items| items.contains(&StatusItem::Listening)).await;
+    }
+
+    pub async fn until_not_listening(&self) {
+        self.until(|items| !items.contains(&StatusItem::Listening)).await;
+    }
+
+    async fn until(&self, condition: impl FnMut(&Vec<StatusItem>) -> bool) {
+        self.items.subscribe().wait_for(condition).await.expect("`self` holds the sender");
+    }
+
+    /// Tells the broker of each change to the status. This never returns.
+    pub async fn publish(&self, session: &Session) {
+        let mut items = self.items.subscribe();
+        let mut published = String::new();
+        loop {
+            let text = status_text(&items.borrow_and_update());
+            if text != published {
+                session.set_status(&text);
+                published = text;
+            }
+            items.changed().await.expect("`self` holds the sender");
+        }
+    }
+}
+
+/// Removes an item from the status when it is dropped.
+#[derive(Debug)]
+pub struct StatusGuard {
+    status: Status,
+    item: StatusItem,
+}
+
+impl Drop for StatusGuard {
     fn drop(&mut self) {
-        self.0.0.send_modify(|facts| {
-            if let Some(at) = facts.iter().position(|fact| *fact == self.1) {
-                facts.swap_remove(at);
+        self.status.items.send_modify(|items| {
+            if let Some(index) = items.iter().position(|item| *item == self.item) {
+                items.swap_remove(index);
             }
         });
     }
 }
 
-fn words(facts: &[Fact]) -> String {
-    let words = BTreeSet::from_iter(facts).into_iter().map(|fact| match fact {
-        Fact::Listening => LISTENING.into(),
-        Fact::Wake(words) => words.clone(),
-        Fact::Running(tool) => format!("running {tool}"),
-    });
-    clip(&Vec::from_iter(words).join("; "), 200)
+fn status_text(items: &[StatusItem]) -> String {
+    let sorted_and_distinct: BTreeSet<&StatusItem> = items.iter().collect();
+    let texts: Vec<String> = sorted_and_distinct.into_iter().map(StatusItem::text).collect();
+    clip(&texts.join("; "), MAX_LENGTH)
 }

@@ -1,4 +1,8 @@
-//! The stdio transport. It tells at once when the client has gone, where rmcp would wait 5 s.
+//! The transport through which rmcp receives and sends messages.
+//!
+//! rmcp knows nothing of batches, so their messages are passed to it one by one, and their answers
+//! are gathered here. The transport also tells the conversations when a result has been written, since
+//! only then may the messages in that result be acknowledged to the broker.
 
 use std::collections::{HashSet, VecDeque};
 use std::io;
@@ -13,79 +17,129 @@ use tokio_util::task::TaskTracker;
 use unwedge_cli_common::departure;
 
 use super::batches::{Batches, Member};
-use super::input::{self, Incoming, Input, Line, Outgoing};
 use super::output::Output;
+use super::parse::{Input, Parsed};
+use super::{Incoming, Outgoing, input};
 use crate::json::encode;
 use crate::server::conversation::Conversations;
 
 pub struct StdioTransport {
-    lines: mpsc::Receiver<Line>,
-    /// The rest of a batch.
-    ready: VecDeque<Incoming>,
+    inputs: mpsc::Receiver<Input>,
+    /// The messages of a batch that rmcp has not received yet.
+    unreceived: VecDeque<Incoming>,
     batches: Batches<Outgoing>,
-    has_heard: bool,
     output: Output,
-    hung_up: CancellationToken,
-    conversations: Arc<Conversations>,
     /// The writes that are under way.
-    pub writes: TaskTracker,
+    writes: TaskTracker,
+    conversations: Arc<Conversations>,
+    hung_up: CancellationToken,
+    is_watching_parent: bool,
 }
 
 impl StdioTransport {
-    /// Cancels `hung_up` when stdin ends, stdout cannot be written, or the client has died.
+    /// Starts to read stdin. The transport cancels `hung_up` when stdin ends, when stdout cannot be
+    /// written, or when the client's process has died.
     pub fn open(hung_up: CancellationToken, conversations: Arc<Conversations>) -> io::Result<Self> {
-        let (ready, batches, has_heard, writes) = Default::default();
         hang_up_after(departure::of_the_reader(), hung_up.clone());
-        let (lines, output) = (input::from_stdin()?, Output::to_stdout()?);
-        Ok(Self { lines, ready, batches, has_heard, output, hung_up, conversations, writes })
-    }
-
-    /// Writes a line with these results.
-    fn write(
-        &self,
-        line: String,
-        results: Vec<RequestId>,
-    ) -> impl Future<Output = io::Result<()>> + use<> {
-        let (written, hung_up, all) =
-            (self.output.write(line), self.hung_up.clone(), self.conversations.clone());
-        results.iter().for_each(|id| all.each(|it| it.asks.result_sent(id)));
-        self.writes.track_future(async move {
-            written.await.inspect_err(|_| hung_up.cancel())?;
-            results.iter().for_each(|id| all.each(|it| it.asks.result_written(id)));
-            Ok(())
+        Ok(Self {
+            inputs: input::read_stdin()?,
+            unreceived: VecDeque::new(),
+            batches: Batches::new(),
+            output: Output::to_stdout()?,
+            writes: TaskTracker::new(),
+            conversations,
+            hung_up,
+            is_watching_parent: false,
         })
     }
 
-    fn write_complete_batches(&mut self) {
-        for answers in self.batches.complete() {
-            tokio::spawn(
-                self.write(encode(&answers), answers.iter().filter_map(answered).collect()),
-            );
+    /// Tracks the writes that are under way, also once rmcp owns the transport.
+    pub fn writes(&self) -> TaskTracker {
+        self.writes.clone()
+    }
+
+    /// The next message for rmcp, or `None` at the end of stdin.
+    async fn next_message(&mut self) -> Option<Incoming> {
+        loop {
+            if let Some(message) = self.unreceived.pop_front() {
+                return Some(message);
+            }
+            let input = self.inputs.recv().await?;
+            self.watch_parent();
+
+            match input {
+                Input::Single(Ok(message)) => return Some(message),
+                Input::Single(Err(refusal)) => {
+                    // The write is a task of its own, since rmcp may drop this future at any await.
+                    tokio::spawn(self.write(encode(&refusal.into_message()), Vec::new()));
+                }
+                Input::Batch(messages) => self.open_batch(messages),
+            }
         }
     }
 
-    fn open_batch(&mut self, inputs: Vec<Input>) {
-        let (mut members, mut ids) = (Vec::new(), HashSet::new());
-        for input in inputs {
-            let refusal = match input {
-                // rmcp would answer only one of the two.
-                Ok(Incoming::Request(it)) if !ids.insert(it.id.clone()) => Outgoing::error(
-                    ErrorData::invalid_request("the batch has this id twice", None),
-                    Some(it.id),
-                ),
-                Ok(message) => {
-                    if let Incoming::Request(it) = &message {
-                        members.push(Member { request: Some(it.id.clone()), answer: None });
-                    }
-                    self.ready.push_back(message);
-                    continue;
-                }
-                Err(refusal) => refusal,
-            };
-            members.push(Member { request: None, answer: Some(refusal) });
+    /// Takes the death of the parent process as the client's hang-up from now on. This must wait for
+    /// the first input, since a wrapper that only starts the server has exited by then.
+    fn watch_parent(&mut self) {
+        if !self.is_watching_parent {
+            self.is_watching_parent = true;
+            hang_up_after(departure::of_the_parent(), self.hung_up.clone());
         }
-        self.batches.open(members);
+    }
+
+    fn open_batch(&mut self, messages: Vec<Parsed>) {
+        let mut members = Vec::new();
+        let mut ids = HashSet::new();
+        for message in messages {
+            match message {
+                // rmcp would answer only one of two requests with the same id.
+                Ok(Incoming::Request(request)) if ids.contains(&request.id) => {
+                    let error = ErrorData::invalid_request("the batch has this id twice", None);
+                    members.push(Member::refused(Outgoing::error(error, Some(request.id))));
+                }
+                Ok(Incoming::Request(request)) => {
+                    ids.insert(request.id.clone());
+                    members.push(Member::unanswered(request.id.clone()));
+                    self.unreceived.push_back(Incoming::Request(request));
+                }
+                Ok(needs_no_answer) => self.unreceived.push_back(needs_no_answer),
+                Err(refusal) => members.push(Member::refused(refusal.into_message())),
+            }
+        }
+        self.batches.add(members);
         self.write_complete_batches();
+    }
+
+    fn write_complete_batches(&mut self) {
+        for answers in self.batches.take_complete() {
+            let requests = answers.iter().filter_map(answered_request).collect();
+            tokio::spawn(self.write(encode(&answers), requests));
+        }
+    }
+
+    /// Queues `line`, which has the results of `requests`. The future completes when it is written.
+    fn write(
+        &self,
+        line: String,
+        requests: Vec<RequestId>,
+    ) -> impl Future<Output = io::Result<()>> + use<> {
+        let written = self.output.write(line);
+        for id in &requests {
+            self.conversations.visit_all(|conversation| conversation.messaging.result_sent(id));
+        }
+
+        let conversations = self.conversations.clone();
+        let hung_up = self.hung_up.clone();
+        self.writes.track_future(async move {
+            if let Err(error) = written.await {
+                hung_up.cancel();
+                return Err(error);
+            }
+            for id in &requests {
+                conversations.visit_all(|conversation| conversation.messaging.result_written(id));
+            }
+            Ok(())
+        })
     }
 }
 
@@ -93,42 +147,32 @@ impl Transport<RoleServer> for StdioTransport {
     type Error = io::Error;
 
     fn send(&mut self, message: Outgoing) -> impl Future<Output = io::Result<()>> + Send + 'static {
-        let request = answered(&message);
-        let alone = match &request {
-            Some(request) => self.batches.answer(request, message),
-            None => Some(message),
-        };
-        self.write_complete_batches();
-        let written = alone.map(|message| self.write(encode(&message), Vec::from_iter(request)));
-        async { if let Some(written) = written { written.await } else { Ok(()) } }
+        let mut written = None;
+        match answered_request(&message) {
+            Some(request) => match self.batches.keep_or_return(&request, message) {
+                Some(answer) => written = Some(self.write(encode(&answer), vec![request])),
+                None => self.write_complete_batches(),
+            },
+            None => written = Some(self.write(encode(&message), Vec::new())),
+        }
+
+        async {
+            match written {
+                Some(written) => written.await,
+                // The answer goes out with its batch.
+                None => Ok(()),
+            }
+        }
     }
 
     async fn receive(&mut self) -> Option<Incoming> {
-        let message = loop {
-            if let Some(message) = self.ready.pop_front() {
-                break message;
-            }
-            let Some(line) = self.lines.recv().await else {
-                self.hung_up.cancel();
-                return None;
-            };
-            // A wrapper that only starts us has exited before the client writes.
-            if !std::mem::replace(&mut self.has_heard, true) {
-                hang_up_after(departure::of_the_parent(), self.hung_up.clone());
-            }
-            match line {
-                Line::One(Ok(message)) => break message,
-                // As a task, since this future may be dropped at any await.
-                Line::One(Err(refusal)) => {
-                    drop(tokio::spawn(self.write(encode(&refusal), Vec::new())))
-                }
-                Line::Batch(inputs) => self.open_batch(inputs),
-            }
+        let Some(message) = self.next_message().await else {
+            self.hung_up.cancel();
+            return None;
         };
-        if let Incoming::Notification(it) = &message
-            && let ClientNotification::CancelledNotification(cancel) = &it.notification
-            && let Some(request) = &cancel.params.request_id
-        {
+
+        // rmcp sends no answer to a cancelled request, so its batch must not wait for one.
+        if let Some(request) = cancelled_request(&message) {
             self.batches.cancel(request);
             self.write_complete_batches();
         }
@@ -142,18 +186,27 @@ impl Transport<RoleServer> for StdioTransport {
     }
 }
 
-fn hang_up_after(gone: impl Future<Output = ()> + Send + 'static, hung_up: CancellationToken) {
+fn hang_up_after(event: impl Future<Output = ()> + Send + 'static, hung_up: CancellationToken) {
     tokio::spawn(async move {
-        gone.await;
+        event.await;
         hung_up.cancel();
     });
 }
 
-/// The request that a message answers.
-fn answered(message: &Outgoing) -> Option<RequestId> {
+/// The request that `message` answers, if it is an answer.
+fn answered_request(message: &Outgoing) -> Option<RequestId> {
     match message {
-        Outgoing::Response(it) => Some(it.id.clone()),
-        Outgoing::Error(it) => it.id.clone(),
+        Outgoing::Response(response) => Some(response.id.clone()),
+        Outgoing::Error(error) => error.id.clone(),
+        _ => None,
+    }
+}
+
+/// The request that `message` cancels, if it is a cancel.
+fn cancelled_request(message: &Incoming) -> Option<&RequestId> {
+    let Incoming::Notification(envelope) = message else { return None };
+    match &envelope.notification {
+        ClientNotification::CancelledNotification(cancel) => cancel.params.request_id.as_ref(),
         _ => None,
     }
 }

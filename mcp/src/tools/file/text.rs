@@ -7,7 +7,7 @@ use std::path::Path;
 use encoding_rs::UTF_8;
 use rustix::fs::{Mode, OFlags};
 
-use super::error::{ToolError, tool_error};
+use crate::tools::error::{ToolError, tool_error};
 
 pub const MAX_FILE_BYTES: usize = 4 << 20;
 
@@ -19,6 +19,8 @@ pub fn read(path: &Path) -> Result<String, ToolError> {
         let mib = MAX_FILE_BYTES >> 20;
         return Err(tool_error!("the file is too large: the limit is {mib} MiB"));
     }
+
+    // A byte order mark overrides the UTF-8 that is named here.
     let (text, encoding, is_damaged) = UTF_8.decode(&bytes);
     if text.contains('\0') {
         return Err(tool_error!(
@@ -26,16 +28,19 @@ pub fn read(path: &Path) -> Result<String, ToolError> {
         ));
     }
     if is_damaged {
-        let line = text.split('\u{fffd}').next().unwrap_or_default().split('\n').count();
+        let before_damage = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+        let line = before_damage.matches('\n').count() + 1;
         let encoding = encoding.name();
         return Err(tool_error!("line {line} is not valid {encoding}; save the file as UTF-8"));
     }
+
     // A carriage return in a TOML string would otherwise reach bash as part of a word.
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
+/// Reads at most one byte more than the limit, which is enough to tell that a file is too large.
 fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
-    // Opening a FIFO would otherwise wait for a writer.
+    // Without `NONBLOCK`, opening a FIFO would wait for a writer.
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
     if !file.metadata()?.is_file() {

@@ -1,0 +1,113 @@
+//! Detects a reply loop: the agent and another session keep answering each other, as with "thanks"
+//! and "you're welcome". It has no clock and no I/O.
+//!
+//! A *round* is a message from the agent to a session, followed by a message from that session.
+//! [`LOOP_ROUNDS`] rounds with one session within the [`WINDOW`] make a loop. Nothing is refused:
+//! the model only gets a warning with each further message.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use unwedge_cli_common::connect::is_named;
+use unwedge_tokio::Peer;
+
+const LOOP_ROUNDS: usize = 10;
+const WINDOW: Duration = Duration::from_secs(300);
+/// How many unanswered messages, and how many rounds, are remembered.
+const MAX_REMEMBERED: usize = 1024;
+
+#[derive(Debug, Default)]
+pub struct ReplyLoops {
+    /// The target of each of the agent's messages to which no message has come back yet. It is the
+    /// name or id as the model gave it.
+    unanswered: VecDeque<String>,
+    /// The oldest first.
+    rounds: VecDeque<Round>,
+    /// The other end of the latest message, if the agent has had a round with it.
+    latest_peer: Option<Peer>,
+}
+
+#[derive(Debug)]
+struct Round {
+    ended: Instant,
+    peer: Peer,
+}
+
+impl ReplyLoops {
+    pub fn record_sent(&mut self, to: &str) {
+        if self.unanswered.len() == MAX_REMEMBERED {
+            self.unanswered.pop_front();
+        }
+        self.unanswered.push_back(to.into());
+
+        let latest_round = self.rounds.iter().rfind(|round| is_address_of(to, &round.peer));
+        self.latest_peer = latest_round.map(|round| round.peer.clone());
+    }
+
+    pub fn record_received(&mut self, now: Instant, from: &Peer) {
+        let unanswered_before = self.unanswered.len();
+        self.unanswered.retain(|to| !is_address_of(to, from));
+        let ends_a_round = self.unanswered.len() < unanswered_before;
+        if !ends_a_round {
+            return;
+        }
+
+        if self.rounds.len() == MAX_REMEMBERED {
+            self.rounds.pop_front();
+        }
+        self.rounds.push_back(Round { ended: now, peer: from.clone() });
+        self.latest_peer = Some(from.clone());
+    }
+
+    /// A warning for the model if the latest message was part of a loop, once for each message.
+    pub fn take_warning(&mut self, now: Instant) -> Option<String> {
+        let peer = self.latest_peer.take()?;
+        self.rounds.retain(|round| now.duration_since(round.ended) < WINDOW);
+        let count = self.rounds.iter().filter(|round| round.peer.id() == peer.id()).count();
+        if count < LOOP_ROUNDS {
+            return None;
+        }
+        Some(format!(
+            "[unwedge] You and {peer} have passed messages back and forth {count} times in the last {} \
+             minutes. If that gets no work done, stop: only an ask needs an answer.",
+            WINDOW.as_secs() / 60
+        ))
+    }
+}
+
+/// Whether `to` is the name of `peer`, or the start of its id.
+fn is_address_of(to: &str, peer: &Peer) -> bool {
+    let to = to.trim();
+    is_named(peer, to) || (!to.is_empty() && peer.id().starts_with(to))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The number of the first round that gets a warning, if the agent writes to `to` and bob writes
+    /// to the agent at this pace.
+    fn first_warning(pace: Duration, to: &str) -> Option<u32> {
+        let bob = Peer::new("id-bob".to_owned(), Some("bob".into()), false);
+        let mut loops = ReplyLoops::default();
+        let start = Instant::now();
+        for round in 1..100 {
+            let now = start + pace * round;
+            loops.record_sent(to);
+            loops.record_received(now, &bob);
+            if loops.take_warning(now).is_some() {
+                return Some(round);
+            }
+        }
+        None
+    }
+
+    #[test]
+    fn only_many_quick_rounds_with_one_session_are_a_reply_loop() {
+        let quick = Duration::from_secs(30);
+        assert_eq!(first_warning(quick, "Bob"), Some(10));
+        assert_eq!(first_warning(quick, "id-bo"), Some(10));
+        assert_eq!(first_warning(Duration::from_secs(34), "bob"), None);
+        assert_eq!(first_warning(quick, "ann"), None, "bob only reports");
+    }
+}

@@ -1,0 +1,165 @@
+//! Turns the report of a tool's run into the tool's result.
+//!
+//! A tool that succeeds gives its stdout, with its stderr and its leftovers as remarks. A tool that
+//! fails gives one text: how it ended, what it printed, and what to do if it reached a limit.
+
+use std::time::Duration;
+
+use unwedge_cli_common::message::{describe_failure, had_leftovers};
+use unwedge_tokio::{Inert, Outcome, Report, show_duration};
+
+use crate::budget::{keep_ends, share, weight};
+use crate::secrets::Secrets;
+use crate::spills::{Saved, truncation_line};
+use crate::tools::Served;
+
+/// A tool that timed out counts as still printing if its last output is no older than this, and came
+/// in the second half of its run.
+const RECENT_OUTPUT: Duration = Duration::from_secs(5);
+
+/// What a tool returns, before it is laid out as MCP's text blocks.
+#[derive(Debug)]
+pub struct ToolResult {
+    pub is_error: bool,
+    /// The first block.
+    pub text: String,
+    /// Further blocks, in which the server speaks about the run.
+    pub remarks: Vec<String>,
+}
+
+impl ToolResult {
+    pub fn success(text: String) -> Self {
+        Self { is_error: false, text, remarks: Vec::new() }
+    }
+
+    pub fn failure(text: String) -> Self {
+        Self { is_error: true, text, remarks: Vec::new() }
+    }
+
+    /// All blocks as one text.
+    pub fn joined(&self) -> String {
+        let mut joined = self.text.clone();
+        for remark in &self.remarks {
+            joined += "\n\n";
+            joined += remark;
+        }
+        joined
+    }
+}
+
+/// A run that has ended.
+#[derive(Debug)]
+pub struct FinishedRun<'a> {
+    served: &'a Served,
+    /// Starts the sentence that says how the run ended: the tool's name, and any time in the queue.
+    subject: String,
+    report: &'a Report,
+    /// The text of stdout and of stderr, with secrets masked.
+    streams: [String; 2],
+}
+
+impl<'a> FinishedRun<'a> {
+    pub fn new(served: &'a Served, subject: String, report: &'a Report, secrets: &Secrets) -> Self {
+        // Stdout is the tool's data, and is not masked. The exception is a failure on a terminal,
+        // where the error messages are part of stdout.
+        let mut stdout = report.stdout().text();
+        if served.tool.pty && !report.success() {
+            stdout = secrets.mask(&stdout);
+        }
+        let stderr = secrets.mask(&report.stderr().text());
+        Self { served, subject, report, streams: [stdout, stderr] }
+    }
+
+    /// The result with all the output that the report holds.
+    pub fn whole_result(&self) -> ToolResult {
+        self.result_with(&self.streams)
+    }
+
+    /// The result within `room`. A stream that is too long for its share loses its middle, in place
+    /// of which a line says where the output is `saved`.
+    pub fn cut_result(&self, room: usize, saved: &Saved) -> ToolResult {
+        // An empty stream would get no label, so the labels are weighed around one character each.
+        let frame = self.result_with(&[".".into(), ".".into()]);
+        let room_for_streams = room.saturating_sub(weight(&frame.joined()));
+
+        let [stdout, stderr] = &self.streams;
+        let [stdout_room, stderr_room] = share(room_for_streams, [weight(stdout), weight(stderr)]);
+        self.result_with(&[
+            cut_stream(stdout, stdout_room, self.report.stdout().total(), saved),
+            cut_stream(stderr, stderr_room, self.report.stderr().total(), saved),
+        ])
+    }
+
+    fn result_with(&self, streams: &[String; 2]) -> ToolResult {
+        let Self { subject, report, .. } = self;
+        if !report.success() {
+            let mut text = describe_failure(subject, report, streams);
+            if let Some(advice) = self.advice_on_limit() {
+                text += &format!("\n\n[unwedge] {advice}");
+            }
+            return ToolResult::failure(text);
+        }
+
+        let [stdout, stderr] = streams;
+        let mut remarks = Vec::new();
+        if !stderr.trim().is_empty() {
+            remarks.push(format!("[unwedge] stderr:\n{}", stderr.trim_end()));
+        }
+        if had_leftovers(report) {
+            let advice = "Leftovers live on only if the tool has background = \"keep\".";
+            remarks.push(format!("[unwedge] {subject} {report:#}. {advice}"));
+        } else if !report.kept().is_empty() {
+            remarks.push(format!("[unwedge] {subject} {report:#}."));
+        }
+
+        // Other white space can carry meaning, as in the first column of `git status --short`.
+        let text = stdout.trim_end_matches(['\n', '\r']).to_owned();
+        ToolResult { is_error: false, text, remarks }
+    }
+
+    /// What to do about the limit that the tool has reached, if it has reached one.
+    fn advice_on_limit(&self) -> Option<String> {
+        let path = self.served.origin.file.to_string_lossy();
+        let file = Inert(&path);
+        match self.report.outcome() {
+            Outcome::MemoryExceeded => {
+                Some(format!("If it needs more, raise `max_memory` in {file}."))
+            }
+            Outcome::TimedOut => {
+                let diagnosis = self.diagnose_timeout(self.report.silent_for()?);
+                let remedy = match self.served.tool.timeout {
+                    Some(_) => format!("raise `timeout` in {file}"),
+                    None => {
+                        format!("set `timeout` in {file}, or raise `--timeout` of `unwedge mcp`")
+                    }
+                };
+                Some(format!("{diagnosis} If it needs more time, {remedy}."))
+            }
+            _ => None,
+        }
+    }
+
+    /// Says whether a tool that timed out was stuck or only slow, going by its output.
+    fn diagnose_timeout(&self, silent_for: Duration) -> String {
+        const MAY_BE_STUCK: &str =
+            "so it may be stuck, and the same call is likely to time out again.";
+
+        let report = self.report;
+        if report.stdout().total() + report.stderr().total() == 0 {
+            format!("It had printed nothing, {MAY_BE_STUCK}")
+        } else if silent_for <= RECENT_OUTPUT.min(report.duration() / 2) {
+            "It was still printing, so it was probably making progress: give it less to do at once."
+                .into()
+        } else {
+            format!("It had been silent for {}, {MAY_BE_STUCK}", show_duration(silent_for))
+        }
+    }
+}
+
+/// Fits the `text` of a stream, to which the tool has printed `total_bytes`, into `room`.
+fn cut_stream(text: &str, room: usize, total_bytes: u64, saved: &Saved) -> String {
+    if weight(text) <= room {
+        return text.to_owned();
+    }
+    keep_ends(text, room, &truncation_line(total_bytes, saved))
+}

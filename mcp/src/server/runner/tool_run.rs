@@ -1,0 +1,196 @@
+//! One run of a user's tool.
+//!
+//! 1. The arguments are checked against the tool's schema.
+//! 2. The run waits for its turn under `--concurrency`.
+//! 3. The tool's process is launched, and runs until it ends or is stopped.
+//! 4. Its report becomes a result. If that is too long for a model, it loses its middle, and names a
+//!    *spill file* that has all of the output.
+
+use std::convert::Infallible;
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::SemaphorePermit;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use unwedge_cli_common::disk;
+use unwedge_tokio::{Report, show_duration};
+
+use super::launch::{CANCELLED, Launched, TempFiles, launch};
+use super::result::{FinishedRun, ToolResult};
+use super::{Invocation, Runner, failure_heading};
+use crate::budget::weight;
+use crate::server::conversation::{StatusItem, room_in_result};
+use crate::spills::Saved;
+use crate::tools::Definition;
+
+/// The least time for launching a tool, and the most for deleting its files.
+const DISK_TIMEOUT: Duration = Duration::from_secs(2);
+/// A tool shows in the session's status only after this long, or the status would flicker.
+const SHOW_IN_STATUS_AFTER: Duration = Duration::from_secs(1);
+/// A shorter delay before the start never shortens a tool's timeout.
+const NOTABLE_DELAY: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub struct ToolRun {
+    pub runner: Arc<Runner>,
+    pub invocation: Invocation,
+    /// The tool's `UNWEDGE_CALL`.
+    pub call_id: Option<String>,
+    /// Cancelling this stops the tool.
+    pub stop: CancellationToken,
+}
+
+/// A tool whose process is running.
+struct Started<'a> {
+    launched: Launched,
+    /// The delay before the start, if that was taken off the tool's timeout.
+    lost_time: Option<Duration>,
+    turn: SemaphorePermit<'a>,
+}
+
+impl ToolRun {
+    pub fn tool(&self) -> &Definition {
+        &self.invocation.served.tool
+    }
+
+    /// Goes through all steps of the run.
+    pub async fn complete(self: Arc<Self>) -> ToolResult {
+        tokio::select! {
+            result = self.run() => result.unwrap_or_else(ToolResult::failure),
+            never = self.show_in_status() => match never {},
+        }
+    }
+
+    async fn show_in_status(&self) -> Infallible {
+        sleep(SHOW_IN_STATUS_AFTER).await;
+        let status = &self.invocation.conversation.status;
+        let _shown = status.show(StatusItem::Running(self.tool().name.clone()));
+        pending().await
+    }
+
+    /// An error means that the tool has not started.
+    async fn run(self: &Arc<Self>) -> Result<ToolResult, String> {
+        let Some(started) = self.stop.run_until_cancelled(self.start()).await else {
+            return Err(CANCELLED.into());
+        };
+        let Started { launched: Launched { running, mut files }, lost_time, turn } = started?;
+
+        let report = running.cancel_on(self.stop.cancelled()).await;
+        if let Some(jobs) = report.jobs() {
+            self.runner.kept_jobs.add(jobs, self.runner.stop.clone());
+        }
+
+        let result = self.make_result(&report, lost_time, &mut files).await;
+        if !files.is_empty() {
+            disk::within(DISK_TIMEOUT, move || drop(files)).await;
+        }
+        drop(turn);
+        Ok(result)
+    }
+
+    async fn start(self: &Arc<Self>) -> Result<Started<'_>, String> {
+        self.check_arguments().await?;
+        let turn = self.wait_for_turn().await?;
+
+        // A program's tool call cannot move to the background, so the delay and the run together
+        // must stay within the time that the client waits.
+        let mut run_timeout = self.runner.timeout_for(self.tool());
+        let mut lost_time = None;
+        let delay = self.invocation.arrived.elapsed();
+        let is_for_program = self.invocation.budget.is_none();
+        if is_for_program && delay >= NOTABLE_DELAY && self.time_left() < run_timeout {
+            run_timeout = self.time_left();
+            lost_time = Some(delay);
+        }
+
+        let launched = self.launch_on_thread(run_timeout).await?;
+        Ok(Started { launched, lost_time, turn })
+    }
+
+    /// What is left of the tool call's time, which is the tool's timeout or `--block`, if longer.
+    fn time_left(&self) -> Duration {
+        let total = self.runner.timeout_for(self.tool()).max(self.runner.options.block);
+        total.saturating_sub(self.invocation.arrived.elapsed())
+    }
+
+    async fn check_arguments(&self) -> Result<(), String> {
+        let tool = self.tool();
+        match timeout(self.time_left(), tool.schema.check(&self.invocation.arguments)).await {
+            Ok(Ok(())) => Ok(()),
+            Ok(Err(error)) => Err(format!("Invalid arguments for {}: {error}", tool.name)),
+            Err(_elapsed) => {
+                Err("Not started: checking the arguments against input_schema did not finish."
+                    .into())
+            }
+        }
+    }
+
+    async fn wait_for_turn(&self) -> Result<SemaphorePermit<'_>, String> {
+        match timeout(self.time_left(), self.runner.turns.acquire()).await {
+            Ok(Ok(turn)) => Ok(turn),
+            Ok(Err(_)) | Err(_) => Err(format!(
+                "Not started: timed out in the queue, as only {} tools run at once. Call it again.",
+                self.runner.options.concurrency
+            )),
+        }
+    }
+
+    async fn launch_on_thread(self: &Arc<Self>, run_timeout: Duration) -> Result<Launched, String> {
+        // The thread cannot be stopped. If a disk holds it up until this future has timed out or been
+        // dropped, the token tells it not to start the tool after all.
+        let abandoned = self.stop.child_token();
+        let _abandon_on_drop = abandoned.clone().drop_guard();
+
+        let this = self.clone();
+        let launching = move || launch(&this, run_timeout, &abandoned);
+        match disk::within(run_timeout.max(DISK_TIMEOUT), launching).await {
+            Some(launched) => launched,
+            None => Err(format!(
+                "{} timed out before it had started: a disk does not answer.",
+                self.tool().name
+            )),
+        }
+    }
+
+    async fn make_result(
+        &self,
+        report: &Report,
+        lost_time: Option<Duration>,
+        files: &mut TempFiles,
+    ) -> ToolResult {
+        let name = &self.tool().name;
+        let subject = match lost_time {
+            Some(delay) if !report.success() => {
+                format!("{name} queued for {}, then", show_duration(delay))
+            }
+            _ => name.clone(),
+        };
+        let run = FinishedRun::new(&self.invocation.served, subject, report, &self.runner.secrets);
+
+        let whole = run.whole_result();
+        let Some(budget) = self.invocation.budget else { return whole };
+        // The result may come through `wait`, below a heading, and must then fit in one part.
+        let room = room_in_result(Some(budget)) - weight(&failure_heading(name));
+        if weight(&whole.joined()) <= room {
+            return whole;
+        }
+
+        let saved = self.keep_spill_file(report, files).await;
+        run.cut_result(room, &saved)
+    }
+
+    /// Takes the spill file out of `files`, so that it outlasts the run.
+    async fn keep_spill_file(&self, report: &Report, files: &mut TempFiles) -> Saved {
+        let Some(spill) = report.spill() else { return Saved::Nothing };
+        let Some(file) = files.spill.take() else { return Saved::Nothing };
+
+        let spills = self.runner.spills.clone();
+        let size = spill.written();
+        disk::within(DISK_TIMEOUT, move || spills.keep(file, size)).await;
+
+        let path = spill.path().to_owned();
+        if spill.is_truncated() { Saved::Start { path, bytes: size } } else { Saved::All(path) }
+    }
+}

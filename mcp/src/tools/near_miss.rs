@@ -1,0 +1,71 @@
+//! Tells whether an unknown name in a tool file was probably meant to be a certain field.
+
+use unwedge_core::edit_distance;
+
+/// A shorter start of a field's name is not taken for an abbreviation.
+const MIN_ABBREVIATION: usize = 4;
+
+/// The name in lower case, with no separators.
+pub fn normalize(name: &str) -> String {
+    name.replace(['_', '-', ' '], "").to_ascii_lowercase()
+}
+
+/// Whether `key` is `field` with a typo (`timout`), cut short (`backgrou`), with a unit
+/// (`timeout_ms`), or in other words (`workdir`).
+pub fn is_near_miss(key: &str, field: &str) -> bool {
+    let key = normalize(key);
+    let name = normalize(field);
+    is_typo(&key, &name)
+        || is_abbreviation(&key, &name)
+        || stems(field).iter().any(|stem| key.starts_with(stem))
+        || synonyms(field).contains(&key.as_str())
+}
+
+fn is_typo(key: &str, name: &str) -> bool {
+    // One edit away from a short name such as `env` or `cwd` are real words, such as `end` and `cmd`.
+    let allowed_edits = match name.len() {
+        ..4 => 0,
+        4..8 => 1,
+        8.. => 2,
+    };
+    let key: Vec<char> = key.chars().collect();
+    let name: Vec<char> = name.chars().collect();
+    edit_distance(&key, &name) <= allowed_edits || has_two_letters_swapped(&key, &name)
+}
+
+fn has_two_letters_swapped(key: &[char], name: &[char]) -> bool {
+    for index in 1..name.len() {
+        let mut swapped = name.to_vec();
+        swapped.swap(index - 1, index);
+        if swapped == key {
+            return true;
+        }
+    }
+    false
+}
+
+/// Whether `key` is at least the first two thirds of `name`.
+fn is_abbreviation(key: &str, name: &str) -> bool {
+    name.starts_with(key) && key.len() >= MIN_ABBREVIATION && key.len() * 3 >= name.len() * 2
+}
+
+/// How other names for a limit begin, normalized. A unit may follow.
+fn stems(field: &str) -> &'static [&'static str] {
+    match field {
+        "timeout" => &["maxtime", "timelimit", "timeout"],
+        "max_output" => &["maxout", "outputlimit"],
+        "max_memory" => &["maxmem", "maxram", "memlimit", "memorylimit"],
+        _ => &[],
+    }
+}
+
+/// Other whole names for a setting, normalized.
+fn synonyms(field: &str) -> &'static [&'static str] {
+    match field {
+        "max_memory" => &["memory"],
+        "cwd" => &["pwd", "workdir", "workingdir", "workingdirectory"],
+        "env" => &["environment", "envs", "envvars"],
+        "pty" => &["tty"],
+        _ => &[],
+    }
+}

@@ -1,0 +1,133 @@
+//! Keeps the search programs `rg`, `ag` and `ack` from searching a tool's arguments.
+//!
+//! When they are given no path, those programs search the working folder, unless their stdin is a pipe:
+//! then they search that. A tool's stdin is a pipe with its arguments, so `rg TODO` in a tool would find
+//! false matches or none, with no error. Reading a tool's code cannot tell whether that will happen.
+//!
+//! So the tool's `PATH` begins with a folder of *shims*: symbolic links with those names, which lead to
+//! `unwedge` itself. When it is started through a shim, `unwedge` replaces itself with the real program.
+//! It takes away stdin only if that is the very pipe with the arguments, so `git log | rg fix` works as
+//! usual.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::symlink;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Stdio;
+
+use unwedge_tokio::Command;
+
+use super::error::{ToolError, tool_error};
+use super::handler::{Handler, is_executable};
+use crate::spills::Spills;
+
+const SEARCH_PROGRAMS: [&str; 3] = ["rg", "ag", "ack"];
+const SHIM_FOLDER: &str = "unwedge-searchers";
+/// The variable that tells a shim the inode of the pipe with the arguments.
+const PIPE_VARIABLE: &str = "UNWEDGE_ARGUMENTS_PIPE";
+
+/// A folder of shims, ready for a tool.
+#[derive(Debug)]
+pub struct SearchShims {
+    /// The server's `PATH`, with that folder in front.
+    path_variable: OsString,
+}
+
+impl SearchShims {
+    /// Makes sure that each search program that is installed has a shim, in the server's private
+    /// folder. Returns `None` if none is installed. This blocks on the disk.
+    pub fn install(spills: &Spills) -> io::Result<Option<Self>> {
+        let installed: Vec<_> =
+            SEARCH_PROGRAMS.into_iter().filter(|name| find_real_program(name).is_some()).collect();
+        if installed.is_empty() {
+            return Ok(None);
+        }
+
+        let folder = spills.subfolder(SHIM_FOLDER)?;
+        let target = own_program()?;
+        for name in installed {
+            if let Err(error) = symlink(&target, folder.join(name))
+                && error.kind() != ErrorKind::AlreadyExists
+            {
+                return Err(error);
+            }
+        }
+
+        let mut folders = vec![folder];
+        folders.extend(path_folders());
+        let path_variable = env::join_paths(folders).map_err(io::Error::other)?;
+        Ok(Some(Self { path_variable }))
+    }
+
+    /// Makes `command` find the shims.
+    pub fn apply(self, command: Command) -> Command {
+        command.env("PATH", self.path_variable).name_stdin_in(PIPE_VARIABLE)
+    }
+}
+
+/// Replaces this process with `rg`, `ag` or `ack`, if it was started through a shim with that name.
+/// `main` must call this first.
+///
+/// Returns `None` if the process was started in the usual way, and an error if the real program cannot
+/// be run.
+pub fn become_a_searcher() -> Option<io::Error> {
+    let mut command_line = env::args_os();
+    let started_as = PathBuf::from(command_line.next()?);
+    let name = SEARCH_PROGRAMS
+        .into_iter()
+        .find(|name| started_as.file_name() == Some(OsStr::new(name)))?;
+    let Some(real_program) = find_real_program(name) else {
+        return Some(io::Error::new(ErrorKind::NotFound, format!("{name} is not in PATH")));
+    };
+
+    let arguments: Vec<OsString> = command_line.collect();
+    let asks_for_stdin = arguments.iter().any(|word| word == "-" || word == "/dev/stdin");
+    let mut command = std::process::Command::new(real_program);
+    command.args(arguments);
+    if is_stdin_the_arguments_pipe() && !asks_for_stdin {
+        command.stdin(Stdio::null());
+    }
+    Some(command.exec())
+}
+
+/// Refuses shell code that names a search program by a path such as `/usr/bin/rg`, which no shim can
+/// catch.
+pub fn check_not_bypassed(handler: &Handler) -> Result<(), ToolError> {
+    let Handler::Shell(code) = handler else { return Ok(()) };
+    match SEARCH_PROGRAMS.into_iter().find(|name| code.contains(&format!("/bin/{name} "))) {
+        Some(name) => Err(tool_error!(
+            "{name} may search the arguments on its stdin, and not the folder: call it with no path \
+             before its name, or set stdin = \"none\" or \"arguments\""
+        )),
+        None => Ok(()),
+    }
+}
+
+fn is_stdin_the_arguments_pipe() -> bool {
+    let Ok(stdin) = rustix::fs::fstat(io::stdin()) else { return false };
+    env::var(PIPE_VARIABLE).is_ok_and(|inode| inode == stdin.st_ino.to_string())
+}
+
+fn own_program() -> io::Result<PathBuf> {
+    let path = env::current_exe()?;
+    if path.exists() {
+        return Ok(path);
+    }
+    // An upgrade has replaced the program's file, and only this link still leads to the old one.
+    Ok(format!("/proc/{}/exe", std::process::id()).into())
+}
+
+fn path_folders() -> Vec<PathBuf> {
+    match env::var_os("PATH") {
+        Some(path) => env::split_paths(&path).collect(),
+        None => Vec::new(),
+    }
+}
+
+/// Searches `PATH`, but skips all shims, also those of a server in whose tool this server runs.
+fn find_real_program(name: &str) -> Option<PathBuf> {
+    let folders = path_folders().into_iter().filter(|folder| !folder.ends_with(SHIM_FOLDER));
+    folders.map(|folder| folder.join(name)).find(|path| is_executable(path) && path.is_file())
+}
