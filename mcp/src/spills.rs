@@ -141,6 +141,8 @@ pub enum Saved {
         path: PathBuf,
         bytes: u64,
     },
+    /// Both ends, at greater length than in the result.
+    Ends(PathBuf),
     Nothing,
 }
 
@@ -151,6 +153,7 @@ pub fn truncation_line(total_bytes: u64, saved: &Saved) -> String {
         Saved::Start { path, bytes } => {
             format!("the first {bytes} bytes are in {}", path.display())
         }
+        Saved::Ends(path) => format!("more of both ends is in {}", path.display()),
         Saved::Nothing => "it could not be saved to a file".into(),
     };
     format!("[truncated: the middle of {total_bytes} bytes is left out; {location} ]")

@@ -108,6 +108,41 @@ fn long_output_keeps_its_ends_and_names_a_private_file_that_goes_with_the_server
 }
 
 #[test]
+fn the_file_of_a_long_output_shows_no_secret_that_a_result_masks() {
+    let capped = |name, code| with(shell(name, code), json!({"max_output": "30k"}));
+    let sandbox = Sandbox::with_tools(&[
+        with(shell("known", "echo refused $MY_TOKEN >&2; seq 9000"), json!({"env": ["MY_TOKEN"]})),
+        shell("coloured", r#"printf 'API_KEY\e[1m=hunter2\n' >&2; echo '"key": "data"'; seq 9000"#),
+        with(
+            shell("terminal", "echo db://u:hunter2@h >&2; seq 9000; exit 1"),
+            json!({"pty": true}),
+        ),
+        capped("in_the_middle", "{ seq 9000; echo db://u:hunter2@h; seq 9000; } >&2"),
+        capped("no_secret", "seq 18000 >&2"),
+    ]);
+    let mut command = sandbox.unwedge(&["mcp", "--tools", "tools"]);
+    command.env("TMPDIR", sandbox.home()).env("MY_TOKEN", "hunter2");
+    let mut claude = sandbox.agent_from(CLAUDE, &mut command);
+    let saved = |text: &str| fs::read_to_string(named_file(text)).unwrap();
+
+    has(&saved(&claude.run("known").ok()), &["\n4500\n", "refused ***"]);
+    has(&saved(&claude.run("coloured").ok()), &["API_KEY=***", r#""key": "data""#]);
+    has(&saved(&claude.run("terminal").error()), &["\n4500\n", "db://u:***@h"]);
+
+    let remark = claude.run("in_the_middle").more.concat();
+    has(&remark, &["more of both ends is in"]);
+    has(&saved(&remark), &["\n2000\n", "\n9000\n"]);
+
+    let remark = claude.run("no_secret").more.concat();
+    assert_eq!(saved(&remark).lines().count(), 18000);
+
+    for entry in fs::read_dir(named_file(&remark).parent().unwrap()).unwrap() {
+        let path = entry.unwrap().path();
+        assert!(path.is_dir() || !fs::read_to_string(&path).unwrap().contains("hunter2"));
+    }
+}
+
+#[test]
 fn the_files_are_bounded_and_those_of_a_killed_server_are_removed_by_the_next() {
     let sandbox = Sandbox::with_tools(&[shell("many", "seq 1000"), shell("few", "seq 3")]);
     let mut killed = model(&sandbox, &["--result-budget", "1000"]);

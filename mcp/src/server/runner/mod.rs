@@ -6,11 +6,13 @@
 //! | [`tool_run`] | The steps of one run, from checking its arguments to deleting its files |
 //! | [`launch`] | The start of the tool's process, with its arguments, variables and limits |
 //! | [`result`] | The run's report, in words for the model |
+//! | [`saved_output`] | The file with the output that did not fit into the result |
 //! | [`kept_jobs`] | The processes that tools have left running on purpose |
 
 mod kept_jobs;
 mod launch;
 mod result;
+mod saved_output;
 mod tool_run;
 
 use std::sync::Arc;

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use unwedge_cli_common::message::{describe_failure, had_leftovers};
-use unwedge_tokio::{Inert, Outcome, Report, show_duration};
+use unwedge_tokio::{Inert, Outcome, Output, Report, show_duration};
 
 use crate::budget::{keep_ends, share, weight};
 use crate::secrets::Secrets;
@@ -53,21 +53,42 @@ pub struct FinishedRun<'a> {
     served: &'a Served,
     /// Starts the sentence that says how the run ended: the tool's name, and any time in the queue.
     subject: String,
-    report: &'a Report,
+    pub report: &'a Report,
     /// The text of stdout and of stderr, with secrets masked.
     streams: [String; 2],
+    pub secrets_found: SecretsFound,
+}
+
+/// Whether masking has found a secret in a stream. For two streams, the greater value holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum SecretsFound {
+    No,
+    /// The report's text has none, but it lacks some of what was printed.
+    NotInKeptText,
+    Yes,
 }
 
 impl<'a> FinishedRun<'a> {
     pub fn new(served: &'a Served, subject: String, report: &'a Report, secrets: &Secrets) -> Self {
+        let (stderr, mut secrets_found) = mask(report.stderr(), secrets);
+
         // Stdout is the tool's data, and is not masked. The exception is a failure on a terminal,
         // where the error messages are part of stdout.
-        let mut stdout = report.stdout().text();
-        if served.tool.pty && !report.success() {
-            stdout = secrets.mask(&stdout);
-        }
-        let stderr = secrets.mask(&report.stderr().text());
-        Self { served, subject, report, streams: [stdout, stderr] }
+        let stdout = if served.tool.pty && !report.success() {
+            let (stdout, found_in_stdout) = mask(report.stdout(), secrets);
+            secrets_found = secrets_found.max(found_in_stdout);
+            stdout
+        } else {
+            report.stdout().text()
+        };
+        Self { served, subject, report, streams: [stdout, stderr], secrets_found }
+    }
+
+    /// The text of stdout and then that of stderr, masked as in a result.
+    pub fn masked_output(&self) -> String {
+        let [stdout, stderr] = &self.streams;
+        let separator = if stdout.is_empty() || stdout.ends_with('\n') { "" } else { "\n" };
+        [stdout, separator, stderr].concat()
     }
 
     /// The result with all the output that the report holds.
@@ -154,6 +175,20 @@ impl<'a> FinishedRun<'a> {
             format!("It had been silent for {}, {MAY_BE_STUCK}", show_duration(silent_for))
         }
     }
+}
+
+/// The text of `output` with its secrets masked, and whether it had any.
+fn mask(output: &Output, secrets: &Secrets) -> (String, SecretsFound) {
+    let text = output.text();
+    let masked = secrets.mask(&text);
+    let found = if masked != text {
+        SecretsFound::Yes
+    } else if output.is_truncated() || output.overwritten() > 0 {
+        SecretsFound::NotInKeptText
+    } else {
+        SecretsFound::No
+    };
+    (masked, found)
 }
 
 /// Fits the `text` of a stream, to which the tool has printed `total_bytes`, into `room`.

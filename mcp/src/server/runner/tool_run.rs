@@ -4,7 +4,7 @@
 //! 2. The run waits for its turn under `--concurrency`.
 //! 3. The tool's process is launched, and runs until it ends or is stopped.
 //! 4. Its report becomes a result. If that is too long for a model, it loses its middle, and names a
-//!    *spill file* that has all of the output.
+//!    file with the output.
 
 use std::convert::Infallible;
 use std::future::pending;
@@ -19,10 +19,10 @@ use unwedge_tokio::{Report, show_duration};
 
 use super::launch::{CANCELLED, Launched, TempFiles, launch};
 use super::result::{FinishedRun, ToolResult};
+use super::saved_output::save_output;
 use super::{Invocation, Runner, failure_heading};
 use crate::budget::weight;
 use crate::server::conversation::{StatusItem, room_in_result};
-use crate::spills::Saved;
 use crate::tools::Definition;
 
 /// The least time for launching a tool, and the most for deleting its files.
@@ -177,20 +177,7 @@ impl ToolRun {
             return whole;
         }
 
-        let saved = self.keep_spill_file(report, files).await;
+        let saved = save_output(&self.runner, &run, files).await;
         run.cut_result(room, &saved)
-    }
-
-    /// Takes the spill file out of `files`, so that it outlasts the run.
-    async fn keep_spill_file(&self, report: &Report, files: &mut TempFiles) -> Saved {
-        let Some(spill) = report.spill() else { return Saved::Nothing };
-        let Some(file) = files.spill.take() else { return Saved::Nothing };
-
-        let spills = self.runner.spills.clone();
-        let size = spill.written();
-        disk::within(DISK_TIMEOUT, move || spills.keep(file, size)).await;
-
-        let path = spill.path().to_owned();
-        if spill.is_truncated() { Saved::Start { path, bytes: size } } else { Saved::All(path) }
     }
 }

@@ -1,0 +1,92 @@
+//! Provides the file that a cut result names, and keeps masked secrets out of it.
+//!
+//! The result invites the model to read that file, so the file must not show what the result masks.
+//! Usually it is the run's spill file, which has both streams as they were printed. That file cannot
+//! be masked after the fact: it mixes stderr with stdout, whose data must not change, and a terminal's
+//! escapes or the other stream may interrupt a secret in it. So if there is a secret, the spill file is
+//! deleted, and the model gets a file with the report's own masked text instead.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use unwedge_cli_common::disk;
+use unwedge_tokio::Spill;
+
+use super::Runner;
+use super::launch::TempFiles;
+use super::result::{FinishedRun, SecretsFound};
+use crate::secrets::Secrets;
+use crate::spills::Saved;
+
+/// How long searching a spill file may take, and how long keeping it.
+const DISK_TIMEOUT: Duration = Duration::from_secs(2);
+/// The longest line that is searched for secrets, which bounds the memory for the search.
+const MAX_LINE_BYTES: u64 = 1 << 20;
+
+/// Saves the output of `run` beyond the run's end. A spill file that is kept is taken out of `files`.
+pub async fn save_output(runner: &Runner, run: &FinishedRun<'_>, files: &mut TempFiles) -> Saved {
+    let Some(spill) = run.report.spill() else { return Saved::Nothing };
+    let is_spill_safe = match run.secrets_found {
+        SecretsFound::Yes => false,
+        SecretsFound::No => true,
+        SecretsFound::NotInKeptText => is_spill_free_of_secrets(spill, &runner.secrets).await,
+    };
+
+    if is_spill_safe {
+        keep_spill_file(runner, spill, files).await
+    } else {
+        save_masked_text(runner, run).await
+    }
+}
+
+async fn keep_spill_file(runner: &Runner, spill: &Spill, files: &mut TempFiles) -> Saved {
+    let Some(file) = files.spill.take() else { return Saved::Nothing };
+    let spills = runner.spills.clone();
+    let size = spill.written();
+    disk::within(DISK_TIMEOUT, move || spills.keep(file, size)).await;
+
+    let path = spill.path().to_owned();
+    if spill.is_truncated() { Saved::Start { path, bytes: size } } else { Saved::All(path) }
+}
+
+async fn save_masked_text(runner: &Runner, run: &FinishedRun<'_>) -> Saved {
+    let Some(path) = runner.spills.save(Arc::new(run.masked_output())).await else {
+        return Saved::Nothing;
+    };
+    if run.report.stdout().is_truncated() || run.report.stderr().is_truncated() {
+        Saved::Ends(path)
+    } else {
+        Saved::All(path)
+    }
+}
+
+/// A file that cannot be searched to its end in time counts as having a secret.
+async fn is_spill_free_of_secrets(spill: &Spill, secrets: &Secrets) -> bool {
+    let path = spill.path().to_owned();
+    let secrets = secrets.clone();
+    let searched = disk::within(DISK_TIMEOUT, move || is_free_of_secrets(&path, &secrets)).await;
+    matches!(searched, Some(Ok(true)))
+}
+
+/// Searches the file line by line, since no secret that is masked spans lines.
+fn is_free_of_secrets(path: &Path, secrets: &Secrets) -> io::Result<bool> {
+    let mut file = BufReader::new(File::open(path)?);
+    let mut line = Vec::new();
+    loop {
+        line.clear();
+        let length = file.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line)?;
+        if length == 0 {
+            return Ok(true);
+        }
+
+        // A secret could straddle the pieces of a line that is too long.
+        let is_too_long = length as u64 == MAX_LINE_BYTES;
+        let text = String::from_utf8_lossy(&line);
+        if is_too_long || secrets.mask(&text) != text {
+            return Ok(false);
+        }
+    }
+}
