@@ -1,11 +1,11 @@
 //! What `unwedge mcp` and the other commands agree on about an agent: how it appears in the list of
 //! sessions, and how a command in its shell finds it.
 //!
-//! An agent waits for each command that it runs in its shell, and the broker should know of that wait.
-//! The client starts those commands, so the server cannot pass them a `Call`'s id. But a client tells
-//! its servers and its shell one thing in common: Claude Code the path of a socket, and Codex the id
-//! of a thread. The server keeps open a `Call` whose id is made from that value, and a command makes
-//! the same id from its environment.
+//! An agent waits for each command that it runs in its shell, and the broker should know of that
+//! wait. The client starts those commands, so the server cannot pass them a `Call`'s id. But a
+//! client tells its servers and its shell one thing in common: Claude Code the path of a socket,
+//! and Codex the id of a thread. The server keeps open a `Call` whose id is made from that value,
+//! and a command makes the same id from its environment.
 
 use unwedge_tokio::SessionInfo;
 

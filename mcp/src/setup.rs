@@ -65,8 +65,8 @@ impl Launch {
     pub fn for_codex(&self) -> Vec<Part> {
         let program = toml::Value::from(self.program.as_str());
         let args = toml::Value::from(self.args_with_wake());
-        // Codex passes a server only the variables that are listed. `codex queue` needs the first, and
-        // the second names the session that waits for this agent.
+        // Codex passes a server only the variables that are listed. `codex queue` needs the first,
+        // and the second names the session that waits for this agent.
         let mut content = format!(
             "[mcp_servers.unwedge]\ncommand = {program}\nargs = {args}\n\
              env_vars = [\"CODEX_HOME\", \"UNWEDGE_CALL\"]\n"

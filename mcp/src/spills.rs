@@ -1,8 +1,8 @@
 //! Spill files: the private files that hold the output which did not fit into a result.
 //!
 //! They are in one private folder under `TMPDIR`, which is made when it is first needed and removed
-//! when the server ends. A server holds a lock on its folder. So a folder that is not locked was left
-//! by a server that was killed, and the next server removes it.
+//! when the server ends. A server holds a lock on its folder. So a folder that is not locked was
+//! left by a server that was killed, and the next server removes it.
 
 use std::collections::VecDeque;
 use std::fs::{self, DirEntry, File, Permissions};
@@ -99,8 +99,8 @@ impl Spills {
         }
     }
 
-    /// Returns `text` if it fits into `room`. Otherwise this saves it to a file, and returns both of
-    /// its ends, with a line between them that names the file.
+    /// Returns `text` if it fits into `room`. Otherwise this saves it to a file, and returns both
+    /// of its ends, with a line between them that names the file.
     pub async fn fit(self: &Arc<Self>, text: String, room: usize) -> String {
         if weight(&text) <= room {
             return text;
@@ -113,7 +113,8 @@ impl Spills {
         keep_ends(&text, room, &truncation_line(text.len() as u64, &saved))
     }
 
-    /// Writes `text` to a new file, and keeps that. Returns `None` if the disk fails or is too slow.
+    /// Writes `text` to a new file, and keeps that. Returns `None` if the disk fails or is too
+    /// slow.
     pub async fn save(self: &Arc<Self>, text: Arc<String>) -> Option<PathBuf> {
         let this = self.clone();
         let write = move || -> io::Result<PathBuf> {

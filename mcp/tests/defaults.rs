@@ -35,15 +35,23 @@ fn send(guard: &mut Guard, id: u32, method: &str, params: Value) {
     }
 }
 
-/// A guard whose client has sent its first request, in one revision or the other.
-fn opened(config: Config, name: &str, is_inline: bool) -> Guard {
+/// The request with which a client opens, depending on its revision of the protocol.
+#[derive(Clone, Copy)]
+enum Opening {
+    Initialize,
+    Discover,
+}
+
+/// A guard whose client has sent its first request.
+fn opened(config: Config, name: &str, opening: Opening) -> Guard {
     let mut guard = Guard::new(Instant::ZERO, config, Secrets::default());
     let info = json!({"name": name});
-    if is_inline {
-        let meta = json!({"io.modelcontextprotocol/clientInfo": info});
-        send(&mut guard, 0, "server/discover", json!({"_meta": meta}));
-    } else {
-        send(&mut guard, 0, "initialize", json!({"clientInfo": info}));
+    match opening {
+        Opening::Initialize => send(&mut guard, 0, "initialize", json!({"clientInfo": info})),
+        Opening::Discover => {
+            let meta = json!({"io.modelcontextprotocol/clientInfo": info});
+            send(&mut guard, 0, "server/discover", json!({"_meta": meta}));
+        }
     }
     guard
 }
@@ -65,17 +73,17 @@ fn timeout(mut guard: Guard) -> u64 {
 fn a_call_gets_nearly_as_long_as_its_client_allows_unless_a_flag_says_otherwise() {
     let flagged = Config { timeout: Some(Duration::from_secs(700)), ..DEFAULTS };
     for (name, seconds) in CLIENTS {
-        for is_inline in [false, true] {
-            assert_eq!(timeout(opened(DEFAULTS, name, is_inline)), seconds, "{name}");
-            assert_eq!(timeout(opened(flagged, name, is_inline)), 700, "{name}");
+        for opening in [Opening::Initialize, Opening::Discover] {
+            assert_eq!(timeout(opened(DEFAULTS, name, opening)), seconds, "{name}");
+            assert_eq!(timeout(opened(flagged, name, opening)), 700, "{name}");
         }
     }
 }
 
 #[test]
-fn so_does_a_start() {
+fn a_start_gets_nearly_as_long_as_its_client_allows() {
     for (name, seconds) in CLIENTS {
-        let mut guard = opened(DEFAULTS, name, false);
+        let mut guard = opened(DEFAULTS, name, Opening::Initialize);
         let mut now = Instant::ZERO;
         assert_eq!(guard.poll_action(), Some(Action::Start));
         while guard.poll_action().is_none() {

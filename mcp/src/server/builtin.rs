@@ -34,7 +34,8 @@ pub fn listing(builtin: Builtin) -> Tool {
     }
 }
 
-/// Checks a built-in tool's arguments against its schema, and parses them. The error is for the model.
+/// Checks a built-in tool's arguments against its schema, and parses them. The error is for the
+/// model.
 pub fn parse_arguments<T: DeserializeOwned>(
     builtin: Builtin,
     arguments: &Arguments,
@@ -43,7 +44,8 @@ pub fn parse_arguments<T: DeserializeOwned>(
     let schema = input_schema(builtin);
 
     let mut given = match builtin {
-        // Unknown arguments are kept, so that the checks of a definition can find a misspelt setting.
+        // Unknown arguments are kept, so that the checks of a definition can find a misspelt
+        // setting.
         Builtin::RegisterTool => {
             check_fits_a_tree(arguments.text()).map_err(|reason| invalid(&reason))?;
             members(arguments.text(), |_| true)

@@ -1,8 +1,8 @@
 //! Answers MCP's requests.
 //!
 //! There are two generations of the protocol. Older revisions open with `initialize`, and get every
-//! notification from then on. Revision 2026-07-28 needs no opening, though it has `server/discover`,
-//! and a client asks for notifications with `subscriptions/listen`.
+//! notification from then on. Revision 2026-07-28 needs no opening, though it has
+//! `server/discover`, and a client asks for notifications with `subscriptions/listen`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,9 +25,9 @@ use super::runner::Runner;
 use super::{builtin, tool_call};
 use crate::tools::{Builtin, Served};
 
-/// How long the answer to the opening request waits for the broker, so that an agent can be asked as
-/// soon as its server is up. Stdin is not read meanwhile, and the server must still be able to exit
-/// within a second of its end.
+/// How long the answer to the opening request waits for the broker, so that an agent can be asked
+/// as soon as its server is up. Stdin is not read meanwhile, and the server must still be able to
+/// exit within a second of its end.
 const CONNECT_BEFORE_OPENING: Duration = Duration::from_millis(500);
 
 /// All that requests are served from.
@@ -104,7 +104,8 @@ impl ServerHandler for Server {
     ) -> Result<ListToolsResult, ErrorData> {
         // In revision 2026-07-28, this may be the client's first request.
         self.identify_client(Caller::of(&request).program);
-        // If the first scan is slow, the client gets only the built-in tools, and a notification later.
+        // If the first scan is slow, the client gets only the built-in tools, and a notification
+        // later.
         let catalog = self.catalog.current().await.unwrap_or_default();
 
         let builtins = Builtin::iter().filter(|tool| self.offers(*tool));
@@ -144,8 +145,8 @@ impl Server {
         tool.is_messaging() || self.options.allow_register
     }
 
-    /// Runs `work`, but drops it and returns `None` as soon as the client has cancelled `request` or
-    /// has hung up.
+    /// Runs `work`, but drops it and returns `None` as soon as the client has cancelled `request`
+    /// or has hung up.
     pub async fn unless_abandoned<T>(
         &self,
         request: &RequestContext<RoleServer>,

@@ -1,12 +1,12 @@
 //! The user's tools, kept in step with their files.
 //!
-//! The files are checked for changes before each list and each tool call, and twice a second besides,
-//! so that the client can be notified. Unlike a watch on the folder, polling also notices a script
-//! elsewhere, a link's target, a folder that is replaced or does not exist yet, and changes on a
-//! network file system.
+//! The files are checked for changes before each list and each tool call, and twice a second
+//! besides, so that the client can be notified. Unlike a watch on the folder, polling also notices
+//! a script elsewhere, a link's target, a folder that is replaced or does not exist yet, and
+//! changes on a network file system.
 //!
-//! A disk can hang, so all work on it runs on a thread, one piece at a time. If that takes too long,
-//! requests are served from the last scan.
+//! A disk can hang, so all work on it runs on a thread, one piece at a time. If that takes too
+//! long, requests are served from the last scan.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -20,8 +20,8 @@ use tokio::time::{sleep, timeout};
 use crate::tools::{Catalog, ChangeCheck, Source};
 
 const POLL_PERIOD: Duration = Duration::from_millis(500);
-/// Each file adds this much to the least time between two polls that check every file. That keeps an
-/// idle server under 1% of a core. The polls in between check only the folder.
+/// Each file adds this much to the least time between two polls that check every file. That keeps
+/// an idle server under 1% of a core. The polls in between check only the folder.
 const FULL_POLL_PERIOD_PER_FILE: Duration = Duration::from_micros(500);
 /// With more files than this, a tool call checks only the folder and its own tool's file.
 const MANY_FILES: usize = 100;
@@ -104,7 +104,8 @@ impl LiveCatalog {
         check: ChangeCheck,
     ) -> Result<Arc<Catalog>, NotScannedYet> {
         let limit = if self.latest.borrow().is_some() {
-            // If the disk hangs already, each new request does not wait for the whole timeout again.
+            // If the disk hangs already, each new request does not wait for the whole timeout
+            // again.
             let busy_for = self.busy_since.lock().map(|since| since.elapsed()).unwrap_or_default();
             SCAN_TIMEOUT.saturating_sub(busy_for)
         } else {
@@ -147,8 +148,8 @@ impl LiveCatalog {
     /// there is no folder.
     async fn refresh(self: &Arc<Self>, check: ChangeCheck) -> Option<usize> {
         self.on_disk_thread(|this, source| {
-            // A file that sorts earlier may have been edited to define the same name, and would win.
-            // So every file is checked while that is cheap.
+            // A file that sorts earlier may have been edited to define the same name, and would
+            // win. So every file is checked while that is cheap.
             let check = match check {
                 ChangeCheck::FolderAndFile(_) if source.file_count() <= MANY_FILES => {
                     ChangeCheck::Everything
@@ -163,8 +164,8 @@ impl LiveCatalog {
         .await
     }
 
-    /// Runs `work` on a thread, once earlier work has ended. Returns `None` if there is no folder, or
-    /// if `work` panics.
+    /// Runs `work` on a thread, once earlier work has ended. Returns `None` if there is no folder,
+    /// or if `work` panics.
     async fn on_disk_thread<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&Self, &mut Source) -> T + Send + 'static,

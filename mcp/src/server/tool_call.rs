@@ -1,7 +1,8 @@
 //! Handles one `tools/call`: finds the tool, calls it, and lays out the result.
 //!
 //! A tool that fails gives a result with `isError`, whose text the model can act on. Throughout the
-//! server, such a failure is an `Err` with that text. Only an unknown tool is an error of the protocol.
+//! server, such a failure is an `Err` with that text. Only an unknown tool is an error of the
+//! protocol.
 
 use std::convert::Infallible;
 use std::future::pending;
@@ -45,7 +46,8 @@ pub async fn handle(
         Ok(conversation) => conversation,
         Err(reason) => return Ok(CallToolResult::error(vec![ContentBlock::text(reason)])),
     };
-    // These keep the conversation from expiring, and the agent from being reminded as if it were idle.
+    // These keep the conversation from expiring, and the agent from being reminded as if it were
+    // idle.
     let _work = conversation.work.token();
     let _in_progress = conversation.messaging.begin_tool_call();
 
@@ -245,8 +247,8 @@ fn describe_unknown_tool(name: &str) -> String {
     format!("Unknown tool {:?}", clip(name, MAX_SHOWN_NAME))
 }
 
-/// Sends a progress notification each second, if the request has a token for that. Some clients then
-/// extend their timeout.
+/// Sends a progress notification each second, if the request has a token for that. Some clients
+/// then extend their timeout.
 async fn report_progress(request: &RequestContext<RoleServer>) -> Infallible {
     let Some(token) = request.meta.get_progress_token() else { return pending().await };
     let start = Instant::now();

@@ -35,8 +35,8 @@ pub enum Builtin {
 }
 
 impl Builtin {
-    /// Whether this is one of the tools for asks and messages. The others manage the user's tools, and
-    /// are offered only with `--allow-register`.
+    /// Whether this is one of the tools for asks and messages. The others manage the user's tools,
+    /// and are offered only with `--allow-register`.
     pub fn is_messaging(self) -> bool {
         matches!(self, Self::Sessions | Self::Ask | Self::Send | Self::Reply | Self::Wait)
     }

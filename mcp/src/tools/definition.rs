@@ -60,8 +60,8 @@ pub struct Definition {
     pub cwd: Option<PathBuf>,
     /// The names of the server's variables that the tool gets, besides the usual few.
     pub env: Vec<String>,
-    /// If this is `None`, the tool gets its arguments on stdin, but `rg`, `ag` and `ack` are kept from
-    /// searching them.
+    /// If this is `None`, the tool gets its arguments on stdin, but `rg`, `ag` and `ack` are kept
+    /// from searching them.
     pub stdin: Option<Stdin>,
     /// What becomes of the processes that the tool leaves running.
     pub background: Background,

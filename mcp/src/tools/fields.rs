@@ -1,9 +1,9 @@
 //! Looks up the fields of a tool, and refuses names that were probably meant to be one of them.
 //!
-//! Tools are written by people and by models, and exported from databases. So the look-up is lenient:
-//! `inputSchema` and `Input-Schema` both spell `input_schema`, a null or blank value counts as absent,
-//! and unknown fields are ignored. But a limit that was ignored for a typo would silently have no
-//! effect, so [`Fields::check_names`] makes that an error.
+//! Tools are written by people and by models, and exported from databases. So the look-up is
+//! lenient: `inputSchema` and `Input-Schema` both spell `input_schema`, a null or blank value
+//! counts as absent, and unknown fields are ignored. But a limit that was ignored for a typo would
+//! silently have no effect, so [`Fields::check_names`] makes that an error.
 
 use std::fmt::Display;
 
@@ -31,8 +31,8 @@ pub struct Choice<T> {
     pub words: &'static [&'static str],
 }
 
-/// A tool, as the object in its file. A *field* is a name from [`BASICS`] or [`SETTINGS`], and a *key*
-/// is a name as the file spells it.
+/// A tool, as the object in its file. A *field* is a name from [`BASICS`] or [`SETTINGS`], and a
+/// *key* is a name as the file spells it.
 #[derive(Clone, Copy)]
 pub struct Fields<'a> {
     object: &'a Object,
@@ -120,7 +120,8 @@ impl<'a> Fields<'a> {
         self.unknown_members().map(|(key, _)| clip(key, MAX_SHOWN_KEY)).collect()
     }
 
-    /// Fails if something in the tool would be ignored, though its author probably meant it to count.
+    /// Fails if something in the tool would be ignored, though its author probably meant it to
+    /// count.
     pub fn check_names(self) -> Result<(), ToolError> {
         for field in all_fields() {
             self.check_not_given_twice(field)?;

@@ -49,8 +49,8 @@ impl Handler {
 
     /// The command that runs this handler, going by the script as it is now.
     ///
-    /// An executable script with a `#!` line runs directly. Otherwise, `.py` runs by `python3`, `.sh`
-    /// by `bash`, and TypeScript and JavaScript by `bun`.
+    /// An executable script with a `#!` line runs directly. Otherwise, `.py` runs by `python3`,
+    /// `.sh` by `bash`, and TypeScript and JavaScript by `bun`.
     pub fn command(&self) -> Result<Command, ToolError> {
         self.check()?;
         let path = match self {

@@ -1,8 +1,8 @@
 //! Tool files: the JSON and TOML files in which a user defines tools for the MCP server.
 //!
-//! A [`Source`] is a folder of such files, or one file. Scanning it gives a [`Catalog`] of the tools
-//! that can be served, and of the *broken* ones with their reasons. A mistake in one tool never costs
-//! another, even in the same file.
+//! A [`Source`] is a folder of such files, or one file. Scanning it gives a [`Catalog`] of the
+//! tools that can be served, and of the *broken* ones with their reasons. A mistake in one tool
+//! never costs another, even in the same file.
 //!
 //! ```no_run
 //! use unwedge_mcp::tools::Source;
@@ -48,7 +48,8 @@ pub use self::search_shims::become_a_searcher;
 pub use self::source::{ChangeCheck, Source};
 pub use self::store::Registered;
 
-/// How many characters of a tool's name an error quotes. A name that is invalid may have any length.
+/// How many characters of a tool's name an error quotes. A name that is invalid may have any
+/// length.
 pub(crate) const MAX_SHOWN_NAME: usize = 120;
 /// How many characters of a field's or property's name an error quotes.
 const MAX_SHOWN_KEY: usize = 100;

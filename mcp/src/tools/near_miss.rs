@@ -22,7 +22,8 @@ pub fn is_near_miss(key: &str, field: &str) -> bool {
 }
 
 fn is_typo(key: &str, name: &str) -> bool {
-    // One edit away from a short name such as `env` or `cwd` are real words, such as `end` and `cmd`.
+    // One edit away from a short name such as `env` or `cwd` are real words, such as `end` and
+    // `cmd`.
     let allowed_edits = match name.len() {
         ..4 => 0,
         4..8 => 1,

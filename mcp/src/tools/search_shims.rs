@@ -1,13 +1,14 @@
 //! Keeps the search programs `rg`, `ag` and `ack` from searching a tool's arguments.
 //!
-//! When they are given no path, those programs search the working folder, unless their stdin is a pipe:
-//! then they search that. A tool's stdin is a pipe with its arguments, so `rg TODO` in a tool would find
-//! false matches or none, with no error. Reading a tool's code cannot tell whether that will happen.
+//! When they are given no path, those programs search the working folder, unless their stdin is a
+//! pipe: then they search that. A tool's stdin is a pipe with its arguments, so `rg TODO` in a tool
+//! would find false matches or none, with no error. Reading a tool's code cannot tell whether that
+//! will happen.
 //!
-//! So the tool's `PATH` begins with a folder of *shims*: symbolic links with those names, which lead to
-//! `unwedge` itself. When it is started through a shim, `unwedge` replaces itself with the real program.
-//! It takes away stdin only if that is the very pipe with the arguments, so `git log | rg fix` works as
-//! usual.
+//! So the tool's `PATH` begins with a folder of *shims*: symbolic links with those names, which
+//! lead to `unwedge` itself. When it is started through a shim, `unwedge` replaces itself with the
+//! real program. It takes away stdin only if that is the very pipe with the arguments, so
+//! `git log | rg fix` works as usual.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -70,8 +71,8 @@ impl SearchShims {
 /// Replaces this process with `rg`, `ag` or `ack`, if it was started through a shim with that name.
 /// `main` must call this first.
 ///
-/// Returns `None` if the process was started in the usual way, and an error if the real program cannot
-/// be run.
+/// Returns `None` if the process was started in the usual way, and an error if the real program
+/// cannot be run.
 pub fn become_a_searcher() -> Option<io::Error> {
     let mut command_line = env::args_os();
     let started_as = PathBuf::from(command_line.next()?);
@@ -92,8 +93,8 @@ pub fn become_a_searcher() -> Option<io::Error> {
     Some(command.exec())
 }
 
-/// Refuses shell code that names a search program by a path such as `/usr/bin/rg`, which no shim can
-/// catch.
+/// Refuses shell code that names a search program by a path such as `/usr/bin/rg`, which no shim
+/// can catch.
 pub fn check_not_bypassed(handler: &Handler) -> Result<(), ToolError> {
     let Handler::Shell(code) = handler else { return Ok(()) };
     match SEARCH_PROGRAMS.into_iter().find(|name| code.contains(&format!("/bin/{name} "))) {

@@ -1,8 +1,8 @@
 //! Scans a folder or a file for tools, and tells cheaply whether another scan is needed.
 //!
-//! A scan remembers each file's entries with a [`Fingerprint`] of the file, and reads the file again
-//! only if that has changed. A tool can also break or heal while its file stays the same, as when its
-//! script is deleted, so the paths that it names are checked each time.
+//! A scan remembers each file's entries with a [`Fingerprint`] of the file, and reads the file
+//! again only if that has changed. A tool can also break or heal while its file stays the same, as
+//! when its script is deleted, so the paths that it names are checked each time.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
@@ -58,7 +58,8 @@ impl Source {
     }
 
     /// The tools as they are now. Of two sound tools with one name, the first by file name and
-    /// position is served. No tool is run, so a mistake in a tool's own code shows only in a tool call.
+    /// position is served. No tool is run, so a mistake in a tool's own code shows only in a tool
+    /// call.
     ///
     /// This blocks on the disk, and for up to a second on each schema that is costly to compile. It
     /// needs a tokio runtime for those, and must not run on that runtime's own thread.

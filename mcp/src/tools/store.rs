@@ -4,7 +4,8 @@
 //! - Servers that share the folder take turns, by a lock on it.
 //! - A file with a broken tool is never rewritten or deleted, since that could lose what its author
 //!   has written.
-//! - Nothing outside the folder changes. A symbolic link is replaced or removed, and its target stays.
+//! - Nothing outside the folder changes. A symbolic link is replaced or removed, and its target
+//!   stays.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -37,8 +38,8 @@ pub struct Registered {
 }
 
 impl Source {
-    /// Saves the tool that has these `fields` as `NAME.json`. If a JSON file has a tool with that name
-    /// already, the new one takes its position there.
+    /// Saves the tool that has these `fields` as `NAME.json`. If a JSON file has a tool with that
+    /// name already, the new one takes its position there.
     pub fn register(&mut self, fields: &Value) -> Result<Registered, ToolError> {
         let tool = Definition::parse(fields, self.path())?;
         tool.check_paths()?;
@@ -62,7 +63,8 @@ impl Source {
         Ok(Registered { file: origin.file.clone(), has_replaced: true })
     }
 
-    /// Removes the tool `name` from its file, and the file if that was its last tool. A script stays.
+    /// Removes the tool `name` from its file, and the file if that was its last tool. A script
+    /// stays.
     pub fn unregister(&mut self, name: &str) -> Result<(), ToolError> {
         let _lock = lock_folder(self.path())?;
         let catalog = self.scan();
@@ -93,8 +95,8 @@ fn check_has_no_broken_tool(catalog: &Catalog, file: &Path) -> Result<(), ToolEr
     }
 }
 
-/// The first of `NAME.json`, `NAME-2.json` and so on that does not exist. This fails at a broken file
-/// among those, which may well hold a tool with this name.
+/// The first of `NAME.json`, `NAME-2.json` and so on that does not exist. This fails at a broken
+/// file among those, which may well hold a tool with this name.
 fn free_file_name(catalog: &Catalog, folder: &Path, name: &str) -> Result<PathBuf, ToolError> {
     let mut path = folder.join(format!("{name}.json"));
     let mut number = 1;

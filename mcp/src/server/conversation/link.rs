@@ -140,7 +140,8 @@ impl BrokerLink {
             let chosen = name.first_free(&sessions);
             let session = self.register(&chosen, ask_timeout).await?;
 
-            // Another window may have chosen the same name just now. The first to register keeps it.
+            // Another window may have chosen the same name just now. The first to register keeps
+            // it.
             sessions = session.sessions().await.unwrap_or_default();
             let first = sessions.iter().find(|info| connect::is_named(info.peer(), &chosen));
             if first.is_none_or(|info| info.peer().id() == self.id) {

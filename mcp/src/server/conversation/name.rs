@@ -17,8 +17,8 @@ pub enum Name {
 
 /// A series of names such as `myrepo-3fa2`: the working folder's name, a tag, and the suffix.
 ///
-/// The tag is a hash of the folder's path, the client, and the name's position in the series. So the
-/// first window of a client in a folder always gets the same name, and so does the second.
+/// The tag is a hash of the folder's path, the client, and the name's position in the series. So
+/// the first window of a client in a folder always gets the same name, and so does the second.
 #[derive(Clone, Debug)]
 pub struct DefaultName {
     /// The name of the client's program.

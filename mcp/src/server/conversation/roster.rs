@@ -66,7 +66,8 @@ impl<T: Clone> Roster<T> {
     }
 
     /// Finds the conversation for a tool call from `thread`, or creates it with `open`, which is
-    /// given the suffix of its name. A tool call with no thread belongs to the primary conversation.
+    /// given the suffix of its name. A tool call with no thread belongs to the primary
+    /// conversation.
     pub fn find_or_open(
         &mut self,
         now: Instant,

@@ -33,10 +33,11 @@ use crate::secrets::Secrets;
 use crate::spills::Spills;
 use crate::tools::{Arguments, Definition, Served};
 
-/// Some clients give up on a tool call at 60 s, and the report needs the grace and the linger on top.
+/// Some clients give up on a tool call at 60 s, and the report needs the grace and the linger on
+/// top.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(50);
-/// If a tool's timeout is within `--block`, its tool call blocks for this much longer. The report of a
-/// timeout then comes as the tool call's result, and not through `wait`.
+/// If a tool's timeout is within `--block`, its tool call blocks for this much longer. The report
+/// of a timeout then comes as the tool call's result, and not through `wait`.
 const TIME_FOR_REPORT: Duration = Duration::from_secs(4);
 
 /// What the runs of all tools share.
@@ -91,8 +92,8 @@ impl Runner {
         let background_at = invocation.arrived + block;
         let is_for_model = invocation.budget.is_some();
 
-        // While this `Call` is open, the agent counts as waiting for the asks and locks of the tool's
-        // processes. It ends when this function returns, even if the tool goes on.
+        // While this `Call` is open, the agent counts as waiting for the asks and locks of the
+        // tool's processes. It ends when this function returns, even if the tool goes on.
         let call = begin_call(&invocation.conversation);
         let run = Arc::new(ToolRun {
             runner: self.clone(),

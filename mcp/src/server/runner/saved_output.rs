@@ -1,10 +1,10 @@
 //! Provides the file that a cut result names, and keeps masked secrets out of it.
 //!
 //! The result invites the model to read that file, so the file must not show what the result masks.
-//! Usually it is the run's spill file, which has both streams as they were printed. That file cannot
-//! be masked after the fact: it mixes stderr with stdout, whose data must not change, and a terminal's
-//! escapes or the other stream may interrupt a secret in it. So if there is a secret, the spill file is
-//! deleted, and the model gets a file with the report's own masked text instead.
+//! Usually it is the run's spill file, which has both streams as they were printed. That file
+//! cannot be masked after the fact: it mixes stderr with stdout, whose data must not change, and a
+//! terminal's escapes or the other stream may interrupt a secret in it. So if there is a secret,
+//! the spill file is deleted, and the model gets a file with the report's own masked text instead.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
@@ -26,7 +26,8 @@ const DISK_TIMEOUT: Duration = Duration::from_secs(2);
 /// The longest line that is searched for secrets, which bounds the memory for the search.
 const MAX_LINE_BYTES: u64 = 1 << 20;
 
-/// Saves the output of `run` beyond the run's end. A spill file that is kept is taken out of `files`.
+/// Saves the output of `run` beyond the run's end. A spill file that is kept is taken out of
+/// `files`.
 pub async fn save_output(runner: &Runner, run: &FinishedRun<'_>, files: &mut TempFiles) -> Saved {
     let Some(spill) = run.report.spill() else { return Saved::Nothing };
     let is_spill_safe = match run.secrets_found {

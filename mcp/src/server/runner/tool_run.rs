@@ -3,8 +3,8 @@
 //! 1. The arguments are checked against the tool's schema.
 //! 2. The run waits for its turn under `--concurrency`.
 //! 3. The tool's process is launched, and runs until it ends or is stopped.
-//! 4. Its report becomes a result. If that is too long for a model, it loses its middle, and names a
-//!    file with the output.
+//! 4. Its report becomes a result. If that is too long for a model, it loses its middle, and names
+//!    a file with the output.
 
 use std::convert::Infallible;
 use std::future::pending;
@@ -138,8 +138,8 @@ impl ToolRun {
     }
 
     async fn launch_on_thread(self: &Arc<Self>, run_timeout: Duration) -> Result<Launched, String> {
-        // The thread cannot be stopped. If a disk holds it up until this future has timed out or been
-        // dropped, the token tells it not to start the tool after all.
+        // The thread cannot be stopped. If a disk holds it up until this future has timed out or
+        // been dropped, the token tells it not to start the tool after all.
         let abandoned = self.stop.child_token();
         let _abandon_on_drop = abandoned.clone().drop_guard();
 

@@ -52,7 +52,8 @@ impl<T> Batches<T> {
         Some(answer)
     }
 
-    /// Removes `request` from its batch. A cancelled request gets no answer, even one that is ready.
+    /// Removes `request` from its batch. A cancelled request gets no answer, even one that is
+    /// ready.
     pub fn cancel(&mut self, request: &RequestId) {
         for members in &mut self.open {
             members.retain(|member| !member.has_id(request));

@@ -1,8 +1,8 @@
 //! Parses a line of stdin into MCP messages.
 //!
-//! A request that cannot be read must still be answered, or its client would wait for ever. So its id
-//! is looked for even in a line that is too long or is not JSON, and it gets a *refusal*: an error
-//! under that id.
+//! A request that cannot be read must still be answered, or its client would wait for ever. So its
+//! id is looked for even in a line that is too long or is not JSON, and it gets a *refusal*: an
+//! error under that id.
 //!
 //! The limits here keep the memory for one line bounded.
 
@@ -82,7 +82,7 @@ pub fn parse_line(line: rpc::Line) -> Vec<Input> {
 /// The whole messages in a line that is not JSON, and a refusal of the rest. Such a line comes, for
 /// example, from a client that was interrupted halfway through one message and then wrote another.
 fn parse_damaged_line(line: &[u8], error: ErrorData) -> Vec<Parsed> {
-    let Some(recovered) = str::from_utf8(line).ok().and_then(rpc::recover) else {
+    let Ok(Some(recovered)) = str::from_utf8(line).map(rpc::recover) else {
         return match refuse(&Outline::of(line), error) {
             Some(refusal) => vec![Err(refusal)],
             None => Vec::new(),
@@ -141,8 +141,8 @@ fn parse_or_refuse(json: &str) -> Option<Parsed> {
     }
 }
 
-/// rmcp would parse a tool call's arguments into a tree of values, which [`Arguments`] avoids. So they
-/// are replaced by `{}` in the message, and travel among the request's extensions.
+/// rmcp would parse a tool call's arguments into a tree of values, which [`Arguments`] avoids. So
+/// they are replaced by `{}` in the message, and travel among the request's extensions.
 fn parse_message(json: &str) -> Result<Incoming, ErrorData> {
     let Some(object) = find_arguments(json) else { return parse_as_tree(json) };
     let arguments = Arguments::new(object).map_err(unreadable)?;
@@ -181,8 +181,9 @@ fn unreadable(reason: impl Display) -> ErrorData {
     ErrorData::parse_error(format!("unreadable JSON: {reason}"), None)
 }
 
-/// Refuses the request that has this [`Outline`]. A message with no request id is only logged, since
-/// either nobody waits for an answer, or the client could not tell which request that belongs to.
+/// Refuses the request that has this [`Outline`]. A message with no request id is only logged,
+/// since either nobody waits for an answer, or the client could not tell which request that belongs
+/// to.
 fn refuse(outline: &str, error: ErrorData) -> Option<Refusal> {
     let Some(id) = request_id(outline) else {
         tracing::warn!("ignoring a line of stdin: {}", error.message);

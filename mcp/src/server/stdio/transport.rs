@@ -1,8 +1,8 @@
 //! The transport through which rmcp receives and sends messages.
 //!
 //! rmcp knows nothing of batches, so their messages are passed to it one by one, and their answers
-//! are gathered here. The transport also tells the conversations when a result has been written, since
-//! only then may the messages in that result be acknowledged to the broker.
+//! are gathered here. The transport also tells the conversations when a result has been written,
+//! since only then may the messages in that result be acknowledged to the broker.
 
 use std::collections::{HashSet, VecDeque};
 use std::io;
@@ -78,8 +78,8 @@ impl StdioTransport {
         }
     }
 
-    /// Takes the death of the parent process as the client's hang-up from now on. This must wait for
-    /// the first input, since a wrapper that only starts the server has exited by then.
+    /// Takes the death of the parent process as the client's hang-up from now on. This must wait
+    /// for the first input, since a wrapper that only starts the server has exited by then.
     fn watch_parent(&mut self) {
         if !self.is_watching_parent {
             self.is_watching_parent = true;

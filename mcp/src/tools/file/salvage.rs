@@ -2,8 +2,8 @@
 
 /// The text of each outermost `{…}` in a damaged JSON array, up to `limit` of them.
 ///
-/// JSON has no comments, but a tool that somebody has tried to comment out must not be served. So this
-/// skips `/* … */`, and the rest of a line after `/` or `#`.
+/// JSON has no comments, but a tool that somebody has tried to comment out must not be served. So
+/// this skips `/* … */`, and the rest of a line after `/` or `#`.
 pub fn find_objects(text: &str, limit: usize) -> Vec<&str> {
     let mut objects = Vec::new();
     let mut rest = text;
@@ -69,8 +69,8 @@ fn opens_object_by_column(line: &str, column: usize) -> bool {
     first_visible == Some(b'{')
 }
 
-/// Guesses the name of a tool whose text does not parse, by looking for `"name": "…"` as in JSON, or
-/// `name = "…"` as in TOML.
+/// Guesses the name of a tool whose text does not parse, by looking for `"name": "…"` as in JSON,
+/// or `name = "…"` as in TOML.
 pub fn guess_name(text: &str) -> Option<&str> {
     const KEY: &str = "name";
 

@@ -46,8 +46,8 @@ fn describe(format: Format, text: &str, offset: usize, parser_cause: &str) -> To
     tool_error!("invalid {format} at line {line}, column {column}: {cause}")
 }
 
-/// Recognises what comes with text that was pasted from a chat or a web page, about which a parser's
-/// own words say little. The error is between `line_before` and `after`.
+/// Recognises what comes with text that was pasted from a chat or a web page, about which a
+/// parser's own words say little. The error is between `line_before` and `after`.
 fn common_mistake(format: Format, line_before: &str, after: &str) -> Option<&'static str> {
     if line_before.starts_with("```") || after.starts_with("```") {
         return Some("remove the Markdown fence");

@@ -1,12 +1,13 @@
-//! Compiles a costly schema, or checks arguments against one, in a child with limits on time and memory.
+//! Compiles a costly schema, or checks arguments against one, in a child with limits on time and
+//! memory.
 //!
 //! The child is this program again, as `unwedge tools validate`.
 //!
 //! - Its stdin has the schema on the first line, and then the arguments. With no arguments, it only
 //!   compiles the schema.
 //! - If all is well, it prints nothing, and exits with 0.
-//! - Otherwise it prints an empty line as soon as it knows that, then the reason, and exits with 1. So
-//!   if the child reaches a limit after that line, the arguments are known to be invalid.
+//! - Otherwise it prints an empty line as soon as it knows that, then the reason, and exits with 1.
+//!   So if the child reaches a limit after that line, the arguments are known to be invalid.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -105,8 +106,8 @@ fn reason_for_failure(report: &Report) -> ToolError {
     }
 }
 
-/// Does the work of `unwedge tools validate`: reads a schema and arguments from stdin, and prints what
-/// is wrong with them. Returns whether all is well.
+/// Does the work of `unwedge tools validate`: reads a schema and arguments from stdin, and prints
+/// what is wrong with them. Returns whether all is well.
 pub fn serve_as_child() -> io::Result<bool> {
     let input = io::read_to_string(io::stdin())?;
     let (schema, arguments) = input.split_once('\n').unwrap_or((&input, ""));

@@ -47,14 +47,16 @@ fn points_of(keyword: &str, value: &Value) -> usize {
         ("uniqueItems", Value::Bool(true)) => 1,
         // The argument itself is then compiled as a regular expression.
         ("format", Value::String(format)) if format == "regex" => 1,
-        // Each of these compiles the keywords beside it once more, so nesting them doubles the cost.
+        // Each of these compiles the keywords beside it once more, so nesting them doubles the
+        // cost.
         ("unevaluatedProperties" | "unevaluatedItems", _) => MAX_POINTS_TO_COMPILE / 2,
         _ => 0,
     }
 }
 
-/// The regex engine limits the size of a plain pattern's program. Flags, look-arounds, back-references
-/// and Unicode's classes get around that limit, so a pattern with any of them is compiled in a child.
+/// The regex engine limits the size of a plain pattern's program. Flags, look-arounds,
+/// back-references and Unicode's classes get around that limit, so a pattern with any of them is
+/// compiled in a child.
 fn pattern_points(pattern: &str) -> usize {
     let has_flag_or_look_around = pattern.replace("(?:", "").contains("(?");
     let mut escapes = pattern.split('\\').skip(1);

@@ -1,7 +1,8 @@
 //! Finds a tool's setting that has slipped into its `input_schema`.
 //!
-//! In TOML, every line after a heading such as `[input_schema]` belongs to that table. So a `timeout`
-//! that is added at the end of the file lands in the schema, where it would silently have no effect.
+//! In TOML, every line after a heading such as `[input_schema]` belongs to that table. So a
+//! `timeout` that is added at the end of the file lands in the schema, where it would silently have
+//! no effect.
 
 use serde_json::Value;
 
@@ -10,7 +11,8 @@ use crate::tools::error::{ToolError, tool_error};
 use crate::tools::fields::SETTINGS;
 use crate::tools::near_miss::is_near_miss;
 
-/// The keywords whose members have names of the author's choice. An argument may be called `timeout`.
+/// The keywords whose members have names of the author's choice. An argument may be called
+/// `timeout`.
 const KEYWORDS_WITH_NAMES: [&str; 7] = [
     "$defs",
     "definitions",

@@ -1,8 +1,8 @@
 //! A tool's input schema: parsed, made safe for MCP clients, and used to check arguments.
 //!
-//! Checking JSON against a schema can take any amount of time and memory, and a thread that is doing so
-//! cannot be stopped. So the server checks arguments itself only if that is sure to be cheap, and leaves
-//! all other checks to a child process with limits.
+//! Checking JSON against a schema can take any amount of time and memory, and a thread that is
+//! doing so cannot be stopped. So the server checks arguments itself only if that is sure to be
+//! cheap, and leaves all other checks to a child process with limits.
 //!
 //! | Module | Does |
 //! | --- | --- |
@@ -37,11 +37,11 @@ use crate::json::{Object, depth, encode, members};
 const MAX_DEPTH: usize = 64;
 const MAX_REFERENCES: usize = 1000;
 
-/// The *work* of a check is the schema's bytes times the arguments' bytes. Up to this much, the server
-/// itself finds out whether the arguments are valid.
+/// The *work* of a check is the schema's bytes times the arguments' bytes. Up to this much, the
+/// server itself finds out whether the arguments are valid.
 const MAX_WORK_TO_VALIDATE: usize = 4 << 20;
-/// Saying what is wrong costs far more, since each error holds a copy of its path. The server does that
-/// itself only up to this much work, and this size of the arguments.
+/// Saying what is wrong costs far more, since each error holds a copy of its path. The server does
+/// that itself only up to this much work, and this size of the arguments.
 const MAX_WORK_TO_EXPLAIN: usize = 256 << 10;
 const MAX_BYTES_TO_EXPLAIN: usize = 2 << 10;
 
@@ -64,8 +64,8 @@ enum Checker {
     Bounded(Validator),
     /// The cost of a check has no bound, so a child makes each one.
     Unbounded,
-    /// As `Unbounded`, but a child has not even compiled the schema in time. Only a tool call will tell
-    /// whether the schema is sound.
+    /// As `Unbounded`, but a child has not even compiled the schema in time. Only a tool call will
+    /// tell whether the schema is sound.
     SlowToCompile,
 }
 
@@ -73,7 +73,8 @@ impl Schema {
     /// Parses the `input_schema` of a tool: a JSON Schema or the short form, or either as JSON in a
     /// string. `None` stands for no arguments.
     ///
-    /// This blocks while a child compiles a costly schema, so it must not run on the runtime's thread.
+    /// This blocks while a child compiles a costly schema, so it must not run on the runtime's
+    /// thread.
     pub fn parse(given: Option<&Value>) -> Result<Self, ToolError> {
         let given = match given {
             Some(Value::String(text)) => serde_json::from_str(text)
@@ -102,13 +103,15 @@ impl Schema {
         &self.json
     }
 
-    /// The names of the arguments that may hold anything, as after a mistyped word in the short form.
+    /// The names of the arguments that may hold anything, as after a mistyped word in the short
+    /// form.
     pub fn untyped(&self) -> Vec<String> {
         let untyped = properties(&self.json).filter(|(_, schema)| **schema == json!({}));
         untyped.map(|(name, _)| clip(name, MAX_SHOWN_KEY)).collect()
     }
 
-    /// The reasons why some client would leave the tool out of its list, or its tool calls may fail.
+    /// The reasons why some client would leave the tool out of its list, or its tool calls may
+    /// fail.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
         if let Some((name, _)) = properties(&self.json).find(|(name, _)| !claude_accepts(name)) {
@@ -129,8 +132,8 @@ impl Schema {
         warnings
     }
 
-    /// Checks a tool call's arguments. The error names the fields that are wrong. Dropping this future
-    /// ends the child process, if the check needs one.
+    /// Checks a tool call's arguments. The error names the fields that are wrong. Dropping this
+    /// future ends the child process, if the check needs one.
     pub async fn check(&self, arguments: &Arguments) -> Result<(), ToolError> {
         let text = arguments.text();
         match &self.checker {
@@ -150,8 +153,8 @@ impl Schema {
         child::check(&Value::Object(Object::clone(&self.json)), text).await
     }
 
-    /// Reduces `arguments` to what a flat schema can tell apart: only the members that it names, with
-    /// each string, array and object emptied.
+    /// Reduces `arguments` to what a flat schema can tell apart: only the members that it names,
+    /// with each string, array and object emptied.
     fn skeleton_of(&self, arguments: &str) -> String {
         let mut names: BTreeSet<&str> = properties(&self.json).map(|(name, _)| &**name).collect();
         if let Some(Value::Array(required)) = self.json.get("required") {

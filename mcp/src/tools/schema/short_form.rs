@@ -1,8 +1,8 @@
 //! Expands the short form of an `input_schema` into a JSON Schema.
 //!
-//! The short form maps each argument's name to its type: `{"path": "string"}`, or with a description,
-//! `{"path": {"type": "string", "description": "…"}}`. Every argument is optional. A type other than
-//! `string`, `number` and `boolean` allows any value.
+//! The short form maps each argument's name to its type: `{"path": "string"}`, or with a
+//! description, `{"path": {"type": "string", "description": "…"}}`. Every argument is optional. A
+//! type other than `string`, `number` and `boolean` allows any value.
 
 use serde_json::{Value, json};
 

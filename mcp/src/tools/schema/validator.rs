@@ -1,7 +1,7 @@
 //! Compiles a schema, and checks arguments against it, in this process and with no limit on time.
 //!
-//! The `jsonschema` crate follows nesting and references by recursion, and a stack overflow would abort
-//! the process. So deep work runs on a thread whose stack is sized for it.
+//! The `jsonschema` crate follows nesting and references by recursion, and a stack overflow would
+//! abort the process. So deep work runs on a thread whose stack is sized for it.
 
 use std::fmt::Display;
 use std::thread;
@@ -22,8 +22,8 @@ const LEVELS_WITHOUT_THREAD: usize = 32;
 /// What a thread's stack has on top of the room for the recursion.
 const BASE_STACK: usize = 8 << 20;
 
-/// The crate gathers all errors before it returns one. So in arguments of this size or more, only the
-/// first error is looked for.
+/// The crate gathers all errors before it returns one. So in arguments of this size or more, only
+/// the first error is looked for.
 const FIRST_ERROR_ONLY_FROM: usize = 16 << 10;
 /// How many errors are shown, and how many characters of each one's path and message.
 const MAX_SHOWN_ERRORS: usize = 8;
@@ -94,8 +94,8 @@ impl Validator {
     }
 }
 
-/// The most levels of recursion that `schema` can cause for each level of the arguments. At worst, a
-/// check descends to each of the references in turn, and then through the whole schema.
+/// The most levels of recursion that `schema` can cause for each level of the arguments. At worst,
+/// a check descends to each of the references in turn, and then through the whole schema.
 pub fn recursion_bound(schema: &Value) -> usize {
     depth(&schema.to_string()) + reference_depths(schema).iter().sum::<usize>()
 }

@@ -1,8 +1,8 @@
 //! The `ask` tool.
 //!
 //! An ask may stay open far longer than a client waits for a tool call. So the tool blocks only for
-//! `--block`. After that the ask is released, and its outcome comes through `wait`. If the tool call
-//! is cancelled before that, dropping its future withdraws the ask.
+//! `--block`. After that the ask is released, and its outcome comes through `wait`. If the tool
+//! call is cancelled before that, dropping its future withdraws the ask.
 
 use std::fmt::Display;
 use std::sync::Arc;

@@ -76,8 +76,8 @@ impl History {
         UnreadText::new(format!("{title} (ask_id {ask_id}; {advice}):\n"), body, wake_summary)
     }
 
-    /// As [`Self::record_received`], for a message from the session's inbox. It is acknowledged only
-    /// once the client has all of its text.
+    /// As [`Self::record_received`], for a message from the session's inbox. It is acknowledged
+    /// only once the client has all of its text.
     pub fn record_unacknowledged(&mut self, session: &Session, message: Taken) -> UnreadText {
         let text = self.record_received(session, Message::clone(&message));
         text.acknowledging(message)

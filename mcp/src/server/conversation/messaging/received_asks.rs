@@ -1,7 +1,7 @@
 //! The asks that an agent has read and not yet answered.
 //!
-//! Each gets a short `ask_id`, by which the model can name it in `reply`. An ask stays here after its
-//! sender has stopped waiting, since a late answer is still delivered.
+//! Each gets a short `ask_id`, by which the model can name it in `reply`. An ask stays here after
+//! its sender has stopped waiting, since a late answer is still delivered.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -22,8 +22,8 @@ const EXCERPT_LENGTH: usize = 200;
 const ID_PREFIX_LENGTH: usize = 4;
 /// The shortest start of a session's id that counts as naming that session.
 const MIN_ABBREVIATED_ID: usize = 8;
-/// An agent that has made no tool call for this long is taken to be idle. An agent that is busy with
-/// other tools looks the same, which is why each ask gets only one reminder.
+/// An agent that has made no tool call for this long is taken to be idle. An agent that is busy
+/// with other tools looks the same, which is why each ask gets only one reminder.
 const IDLE_AFTER: Duration = Duration::from_secs(30);
 const NO_ASKS: &str =
     "There is no ask to reply to. Call `wait` to read asks, or `send` for a message of your own.";
@@ -42,8 +42,8 @@ pub struct ReceivedAsks {
 pub struct ReceivedAsk {
     pub ask_id: String,
     pub message: Message,
-    /// Whether its sender had stopped waiting by the agent's latest `wait`. This is not kept current,
-    /// so that the meaning of a `reply` cannot change while the model writes it.
+    /// Whether its sender had stopped waiting by the agent's latest `wait`. This is not kept
+    /// current, so that the meaning of a `reply` cannot change while the model writes it.
     has_ended: bool,
     was_reminded: bool,
 }

@@ -85,8 +85,8 @@ fn is_address_of(to: &str, peer: &Peer) -> bool {
 mod tests {
     use super::*;
 
-    /// The number of the first round that gets a warning, if the agent writes to `to` and bob writes
-    /// to the agent at this pace.
+    /// The number of the first round that gets a warning, if the agent writes to `to` and bob
+    /// writes to the agent at this pace.
     fn first_warning(pace: Duration, to: &str) -> Option<u32> {
         let bob = Peer::new("id-bob".to_owned(), Some("bob".into()), false);
         let mut loops = ReplyLoops::default();

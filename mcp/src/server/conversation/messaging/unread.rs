@@ -1,4 +1,5 @@
-//! Holds the texts that a model has yet to read, and divides them among tool results. It has no clock.
+//! Holds the texts that a model has yet to read, and divides them among tool results. It has no
+//! clock.
 //!
 //! A result takes as many texts as fit into the budget. A text that is too long for one result is
 //! split, and its rest comes first in the next.
@@ -31,7 +32,7 @@ const CONTINUED: &str = "[continued] ";
 const GOES_ON: &str =
     "\n\n[unwedge] This text goes on. Call `wait` now for its next part, before you act on it.";
 
-/// The weight that the texts in one result may have.
+/// The [`weight`] that the texts in one result may have: their size when written as JSON.
 pub fn room_in_result(budget: Option<Budget>) -> usize {
     match budget {
         Some(budget) => budget.room() - weight(GOES_ON),
@@ -129,6 +130,8 @@ pub struct FilledResult {
     pub has_next_part: bool,
 }
 
+/// The unread texts of one agent, and those in its recent results.
+///
 /// # Invariants
 ///
 /// - Each text is either in `queue` or in one of the `recent_results`, until the client has it.
@@ -136,8 +139,8 @@ pub struct FilledResult {
 /// - In a result, only the last text can have a next part.
 #[derive(Debug, Default)]
 pub struct UnreadQueue {
-    /// All that is unread and not in the session's own inbox: the outcomes of released asks and slow
-    /// tools, bounces, the rest of a split text, and the texts of dropped results.
+    /// All that is unread and not in the session's own inbox: the outcomes of released asks and
+    /// slow tools, bounces, the rest of a split text, and the texts of dropped results.
     queue: VecDeque<UnreadText>,
     recent_results: Vec<RecentResult>,
 }
@@ -291,7 +294,7 @@ impl UnreadQueue {
         });
     }
 
-    /// The other invariants are about the history, which the test below follows.
+    /// Checks the last invariant. The others hold across steps, so the tests check their effects.
     #[cfg(test)]
     fn assert_invariants(&self) {
         for result in &self.recent_results {

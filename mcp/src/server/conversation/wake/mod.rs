@@ -5,7 +5,10 @@
 //! line*, which names the sender and the tool to call. A turn costs tokens, so this happens only
 //! with `--wake` or `--wake-command`.
 //!
-//! [`policy`] decides when a line may be sent, [`channel`] sends it, and [`WakeTask`] joins the two.
+//! The status and the log call the way to wake an agent its "doorbell", and a wake-up a "ring".
+//!
+//! [`policy`] decides when a line may be sent, [`channel`] sends it, and [`WakeTask`] joins the
+//! two.
 
 mod channel;
 mod policy;

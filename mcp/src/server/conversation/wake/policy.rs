@@ -22,6 +22,8 @@ const FIRST_RETRY_PAUSE: Duration = Duration::from_secs(30);
 /// How often that pause is doubled at most, which makes it 64 minutes.
 const MAX_DOUBLINGS: u32 = 7;
 
+/// The wake-ups of one agent.
+///
 /// # Invariants
 ///
 /// - `recent` is in order of time, and has at most [`MAX_WAKE_UPS`] entries.
