@@ -1,22 +1,36 @@
-//! `Place`, the location of a broker's folder and socket.
+//! [`Place`]: where a broker's folder and socket are, and whether they are safe to use.
 
-use std::fs::{self, DirBuilder, Permissions};
+use std::fs;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{FlockOperation, Mode, OFlags, flock, open};
+pub(crate) use crate::os::ipc::private_file;
+use crate::os::ipc::{self, FolderOwner, Stream};
 
-use crate::os::ipc::socket;
-use crate::os::sys;
-
+/// The file in a broker's folder that it listens at.
+const SOCKET_FILE: &str = "broker.sock";
+/// The file in a broker's folder that it keeps locked.
 pub(crate) const LOCK_FILE: &str = "broker.lock";
-/// Where a broker that a client has started logs, in its folder.
-pub const LOG_FILE: &str = "broker.log";
+/// The file in a broker's folder that has its process id.
 pub(crate) const PID_FILE: &str = "broker.pid";
+/// The file in a broker's folder that it logs to, if a client has started it.
+pub const LOG_FILE: &str = "broker.log";
+
+/// The [`Place::reason`] of a place that a caller has built.
+const NAMED: &str = "it was named";
 
 /// Where a broker is: its folder, or only a socket that leads to it.
+///
+/// [`Settings::place`](crate::Settings::place) finds the one that the `unwedge` command would use.
+///
+/// ```
+/// # use std::path::Path; use unwedge_tokio::Place;
+/// let local = Place::in_folder("/home/me/agents");
+/// assert_eq!(local.socket(), Path::new("/home/me/agents/broker.sock"));
+///
+/// let forwarded_by_ssh = Place::at_socket("/home/me/.unwedge.sock");
+/// assert_eq!(forwarded_by_ssh.folder(), None);
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Place {
     folder: Option<PathBuf>,
@@ -24,7 +38,133 @@ pub struct Place {
     reason: &'static str,
 }
 
+impl Place {
+    /// The broker that keeps its socket and files in `folder`.
+    ///
+    /// The folder must belong to this user. A broker that starts there creates it if it is missing,
+    /// and makes it private, with mode 0700.
+    pub fn in_folder(folder: impl AsRef<Path>) -> Self {
+        let folder = absolute(folder.as_ref());
+        Self { socket: folder.join(SOCKET_FILE), folder: Some(folder), reason: NAMED }
+    }
+
+    /// The broker behind `socket`, perhaps on another machine. No broker is ever started there.
+    pub fn at_socket(socket: impl AsRef<Path>) -> Self {
+        Self { folder: None, socket: absolute(socket.as_ref()), reason: NAMED }
+    }
+
+    /// The broker's folder, unless only its socket is known.
+    pub fn folder(&self) -> Option<&Path> {
+        self.folder.as_deref()
+    }
+
+    /// The broker's socket.
+    pub fn socket(&self) -> &Path {
+        &self.socket
+    }
+
+    /// Why this place was chosen, for people to read.
+    pub fn reason(&self) -> &str {
+        self.reason
+    }
+
+    pub(crate) fn with_reason(self, reason: &'static str) -> Self {
+        Self { reason, ..self }
+    }
+
+    /// The process that listens here, even if it does not answer. For a socket that SSH forwards,
+    /// that is the `ssh`.
+    #[doc(hidden)]
+    pub fn broker_pid(&self) -> Option<u32> {
+        let from_system = match self.connect() {
+            Ok(stream) => stream.peer().ok()?.pid,
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
+            Err(_) => return None,
+        };
+        match from_system.or_else(|| self.recorded_pid()) {
+            // The process is outside our pid namespace, so no number names it here.
+            Some(0) => None,
+            pid => pid,
+        }
+    }
+
+    /// The process id in the folder's pid file. It may be that of a broker that was killed.
+    pub(crate) fn recorded_pid(&self) -> Option<u32> {
+        let text = fs::read_to_string(self.folder()?.join(PID_FILE)).ok()?;
+        text.trim().parse().ok()
+    }
+
+    /// Connects, or fails with `WouldBlock` if a broker is there and cannot take us yet.
+    pub(crate) fn connect(&self) -> io::Result<Stream> {
+        match Stream::connect(&self.socket) {
+            // macOS refuses a connection when the listener's queue is full, just as it does when
+            // the listener has died. A broker's lock tells the two apart.
+            Err(error) if error.kind() == io::ErrorKind::ConnectionRefused && self.is_locked() => {
+                Err(io::ErrorKind::WouldBlock.into())
+            }
+            result => result,
+        }
+    }
+
+    fn is_locked(&self) -> bool {
+        ipc::is_locked(&self.socket.with_file_name(LOCK_FILE))
+    }
+
+    /// Whether a broker listens here, even a frozen one.
+    pub(crate) fn has_broker(&self) -> bool {
+        found_listener(self.connect())
+    }
+
+    /// Checks that a client may connect here. A missing folder passes.
+    pub(crate) fn check(&self) -> Result<(), PlaceError> {
+        if self.socket.as_os_str().len() > ipc::MAX_SOCKET_PATH_BYTES {
+            return Err(PlaceError::too_long(&self.socket, ipc::MAX_SOCKET_PATH_BYTES));
+        }
+        let Some(folder) = self.folder() else { return Ok(()) };
+
+        let metadata = match fs::metadata(folder) {
+            Ok(metadata) => metadata,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+            Err(error) => return Err(PlaceError::io(folder, error)),
+        };
+        if !metadata.is_dir() {
+            return Err(PlaceError::io(folder, io::ErrorKind::NotADirectory.into()));
+        }
+        match ipc::folder_owner(&metadata) {
+            FolderOwner::ThisUser => Ok(()),
+            FolderOwner::OtherUser { uid } => Err(PlaceError::not_owned(folder, uid)),
+            FolderOwner::Shared => Err(PlaceError::shared(folder)),
+        }
+    }
+
+    /// Makes the folder ready for a broker: it then exists, is this user's, and is private.
+    pub(crate) fn prepare(&self) -> Result<(), PlaceError> {
+        self.check()?;
+        let Some(folder) = self.folder() else { return Ok(()) };
+
+        ipc::create_private_folder_all(folder).map_err(|error| PlaceError::io(folder, error))?;
+        // Another user may have created the folder since the first check.
+        self.check()?;
+        ipc::make_folder_private(folder).map_err(|error| PlaceError::io(folder, error))
+    }
+}
+
+/// Whether an attempt to connect has found a process that listens, even one whose queue is full.
+pub(crate) fn found_listener(attempt: io::Result<Stream>) -> bool {
+    match attempt {
+        Ok(_) => true,
+        Err(error) => error.kind() == io::ErrorKind::WouldBlock,
+    }
+}
+
+/// A place's paths are absolute, because it is handed to children that may run in other folders.
+fn absolute(path: &Path) -> PathBuf {
+    std::path::absolute(path).unwrap_or_else(|_| path.into())
+}
+
 /// Why a [`Place`] cannot be used.
+///
+/// Variants may gain fields, so a test builds one with the function of the same name.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum PlaceError {
@@ -65,137 +205,30 @@ pub enum PlaceError {
     Io {
         /// The file or folder.
         path: PathBuf,
-        /// The system's error.
+        /// The system's error, which is also this error's `source`.
+        #[source]
         error: io::Error,
     },
 }
 
 impl PlaceError {
-    pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |error| Self::Io { path: path.into(), error }
-    }
-}
-
-impl Place {
-    /// The broker that keeps its socket and files in `folder`.
-    pub fn in_folder(folder: impl AsRef<Path>) -> Self {
-        let folder = absolute(folder.as_ref());
-        Self { socket: folder.join("broker.sock"), folder: Some(folder), reason: "it was named" }
+    /// Makes a [`TooLong`](Self::TooLong).
+    pub fn too_long(path: impl Into<PathBuf>, limit: usize) -> Self {
+        Self::TooLong { path: path.into(), limit }
     }
 
-    /// The broker behind `socket`, perhaps on another machine. None is ever started there.
-    pub fn at_socket(socket: impl AsRef<Path>) -> Self {
-        Self { folder: None, socket: absolute(socket.as_ref()), reason: "it was named" }
+    /// Makes a [`NotOwned`](Self::NotOwned).
+    pub fn not_owned(path: impl Into<PathBuf>, owner: u32) -> Self {
+        Self::NotOwned { path: path.into(), owner }
     }
 
-    /// The broker's folder, unless only its socket is known.
-    pub fn folder(&self) -> Option<&Path> {
-        self.folder.as_deref()
+    /// Makes a [`Shared`](Self::Shared).
+    pub fn shared(path: impl Into<PathBuf>) -> Self {
+        Self::Shared { path: path.into() }
     }
 
-    /// The broker's socket.
-    pub fn socket(&self) -> &Path {
-        &self.socket
+    /// Makes an [`Io`](Self::Io).
+    pub fn io(path: impl Into<PathBuf>, error: io::Error) -> Self {
+        Self::Io { path: path.into(), error }
     }
-
-    /// Why this place was chosen, for people to read.
-    pub fn reason(&self) -> &str {
-        self.reason
-    }
-
-    /// The process that listens here, even if it does not answer. Behind a tunnel, that is the tunnel.
-    #[doc(hidden)]
-    pub fn broker_pid(&self) -> Option<u32> {
-        let told = match self.connect() {
-            Ok(socket) => sys::peer(socket.as_fd()).ok()?.pid,
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
-            Err(_) => return None,
-        };
-        told.or_else(|| self.recorded_pid()).filter(|&pid| pid > 0)
-    }
-
-    /// Connects, or fails with `WouldBlock` if a broker is there and cannot take us yet.
-    pub(crate) fn connect(&self) -> io::Result<OwnedFd> {
-        socket::connect(&self.socket).map_err(|error| match error.kind() {
-            // macOS refuses when the listener's queue is full, just as it does for a dead socket.
-            io::ErrorKind::ConnectionRefused if self.is_locked() => {
-                io::ErrorKind::WouldBlock.into()
-            }
-            _ => error,
-        })
-    }
-
-    /// Whether a broker listens here, even a frozen one.
-    pub(crate) fn is_live(&self) -> bool {
-        socket::shows_a_listener(self.connect())
-    }
-
-    /// Whether a broker holds the lock beside the socket.
-    fn is_locked(&self) -> bool {
-        let path = self.socket.with_file_name(LOCK_FILE);
-        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        open(path, flags, Mode::empty()).is_ok_and(|file| {
-            let taken = flock(&file, FlockOperation::NonBlockingLockShared);
-            // Closing is not enough while a child, between fork and exec, has a copy.
-            let _ = flock(&file, FlockOperation::Unlock);
-            taken == Err(rustix::io::Errno::WOULDBLOCK)
-        })
-    }
-
-    /// What the folder's pid file says. It may be that of a broker that was killed.
-    pub(crate) fn recorded_pid(&self) -> Option<u32> {
-        fs::read_to_string(self.folder()?.join(PID_FILE)).ok()?.trim().parse().ok()
-    }
-
-    pub(crate) fn because(self, reason: &'static str) -> Self {
-        Self { reason, ..self }
-    }
-
-    /// Checks that a client may connect here. A missing folder passes.
-    pub(crate) fn check(&self) -> Result<(), PlaceError> {
-        let limit = if cfg!(target_os = "linux") { 107 } else { 103 };
-        if self.socket.as_os_str().len() > limit {
-            return Err(PlaceError::TooLong { path: self.socket.clone(), limit });
-        }
-        let Some(folder) = self.folder() else { return Ok(()) };
-        let unusable = PlaceError::at(folder);
-        match fs::metadata(folder) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            Err(error) => Err(unusable(error)),
-            Ok(meta) if !meta.is_dir() => Err(unusable(io::ErrorKind::NotADirectory.into())),
-            Ok(meta) if meta.uid() != rustix::process::geteuid().as_raw() => {
-                Err(PlaceError::NotOwned { path: folder.into(), owner: meta.uid() })
-            }
-            Ok(meta) if meta.mode() & 0o1002 == 0o1002 => {
-                Err(PlaceError::Shared { path: folder.into() })
-            }
-            Ok(_) => Ok(()),
-        }
-    }
-
-    /// Makes the folder ready for a broker: there, ours and private.
-    pub(crate) fn prepare(&self) -> Result<(), PlaceError> {
-        self.check()?;
-        let Some(folder) = self.folder() else { return Ok(()) };
-        create_private(folder).map_err(PlaceError::at(folder))?;
-        // Someone else may have made it since the first look.
-        self.check()?;
-        fs::set_permissions(folder, Permissions::from_mode(0o700)).map_err(PlaceError::at(folder))
-    }
-}
-
-/// Opens a file for writing, and makes it private if it is new.
-pub(crate) fn private_file() -> fs::OpenOptions {
-    let mut options = fs::OpenOptions::new();
-    options.write(true).create(true).mode(0o600);
-    options
-}
-
-pub(crate) fn create_private(folder: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)
-}
-
-/// A place is handed to children that may run in other folders.
-fn absolute(path: &Path) -> PathBuf {
-    std::path::absolute(path).unwrap_or_else(|_| path.into())
 }

@@ -1,23 +1,39 @@
 //! Internal: unwedge's wire protocol, with both of its ends as state machines.
 //!
 //! Depend on `unwedge-tokio` or `unwedge-smol` instead. Anything here may change in any release.
+//!
+//! | Module | Holds |
+//! | --- | --- |
+//! | [`frame`] | The frames, their JSON, and their framing on a stream |
+//! | [`client`] | A session's end of a connection |
+//! | [`broker`] | The broker's end of all connections |
+//! | [`store`] | The broker's files, and the disk jobs that change them |
+//! | [`limits`] | How much a client can make the broker hold, and for how long |
+//!
+//! Nothing here does I/O or reads a clock: each input comes with the time, and outputs are polled.
+//! So one simulation can run the shipped clients against the shipped router.
 
 #![warn(clippy::let_underscore_must_use, clippy::unused_result_ok, clippy::unwrap_used)]
 #![no_std]
 #![forbid(unsafe_code)]
-#![allow(missing_docs, reason = "frames and their fields are named as in docs/protocol.md")]
 
 extern crate alloc;
 
+#[allow(missing_docs)]
 pub mod broker;
+#[allow(missing_docs)]
 pub mod client;
 pub mod frame;
+mod hash;
 pub mod limits;
 mod pi;
 mod session;
 pub mod store;
 
+use unwedge_core::Instant;
+
 /// What std would give, and the core's names for time and sessions.
+#[allow(unused_imports)]
 mod prelude {
     pub(crate) use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
     pub(crate) use alloc::string::{String, ToString};
@@ -27,24 +43,18 @@ mod prelude {
     pub(crate) use serde::{Deserialize, Serialize};
     pub(crate) use unwedge_core::{Instant, Peer, SessionId};
 
-    /// Only the broker's owner can connect, so a fixed hash is safe, and it keeps the router pure.
-    pub(crate) type Map<K, V> = hashbrown::HashMap<K, V, foldhash::fast::FixedState>;
-
-    /// Stands for a value in a comparison. It is never stored on disk.
-    pub(crate) fn digest(value: impl core::hash::Hash) -> u64 {
-        core::hash::BuildHasher::hash_one(&foldhash::quality::FixedState::default(), value)
-    }
+    pub(crate) use crate::hash::{Map, digest};
 }
 
-/// The moment of an input.
+/// The time of an input, on both clocks.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Now {
-    /// For deadlines.
-    pub instant: prelude::Instant,
-    /// For timestamps, and for ages that outlast the broker.
+    /// The monotonic clock, for deadlines.
+    pub instant: Instant,
+    /// The wall clock in Unix milliseconds, for timestamps and for ages that outlast the broker.
     pub unix_ms: u64,
 }
 
-/// A connection to a broker. Never reused.
+/// Identifies one of a broker's connections. An id is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ConnId(u64);

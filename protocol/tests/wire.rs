@@ -23,6 +23,11 @@ fn json() -> impl Strategy<Value = Value> {
     })
 }
 
+/// A factor that now and then makes a frame or a write span several of an outbox's chunks.
+fn scale() -> impl Strategy<Value = usize> {
+    prop_oneof![3 => Just(1), 1 => Just(3000)]
+}
+
 fn depth(value: &Value) -> usize {
     match value {
         Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
@@ -41,7 +46,9 @@ proptest! {
         pieces in vec((0..60_usize, 0..3_usize), 0..30),
     ) {
         let stream: Vec<u8> = frames.iter().flat_map(|frame| framed(frame)).collect();
-        let (mut decoder, mut rest, mut found) = (Decoder::default(), &*stream, Vec::new());
+        let mut decoder = Decoder::default();
+        let mut rest = &*stream;
+        let mut found = Vec::new();
         for (length, wanted) in pieces.into_iter().chain([(usize::MAX, frames.len() + 1)]) {
             decoder.push(rest.split_off(..length.min(rest.len())).unwrap());
             for _ in 0..wanted {
@@ -56,17 +63,22 @@ proptest! {
 
     #[test]
     fn an_outbox_survives_any_partial_writes(
-        steps in vec((".{0,20}", 0..4_usize, 0..60_usize, 0..4_usize), 0..20),
+        // A frame's text and its scale, and then how many bytes are written and their scale.
+        steps in vec((".{0,20}", scale(), 0..60_usize, scale()), 0..20),
     ) {
-        let (mut outbox, mut written, mut expected) = (Outbox::default(), Vec::new(), Vec::new());
-        let scale = |pick: usize| [1, 1, 1, 3000][pick];
-        for (frame, copies, room, turns) in steps {
-            let frame = frame.repeat(scale(copies));
+        let mut outbox = Outbox::default();
+        let mut written = Vec::new();
+        let mut expected = Vec::new();
+        for (text, text_scale, room, room_scale) in steps {
+            let frame = text.repeat(text_scale);
             outbox.push(&frame).unwrap();
+            outbox.assert_invariants();
             expected.extend(framed(frame.as_bytes()));
-            let count = (room * scale(turns)).min(outbox.pending().len());
+
+            let count = (room * room_scale).min(outbox.pending().len());
             written.extend_from_slice(&outbox.pending()[..count]);
             outbox.advance(count);
+            outbox.assert_invariants();
             prop_assert_eq!(outbox.written(), written.len() as u64);
             prop_assert_eq!(outbox.size(), expected.len() - written.len());
         }
@@ -82,7 +94,8 @@ proptest! {
         let value = Value::from_iter(fields);
         for text in [format!("{value}"), format!("{value:#}")] {
             let object = Object::parse(&text).unwrap();
-            let (copy, mut expected) = (object.edit(&["a"], &json!({"added": 1})), value.clone());
+            let copy = object.edit(&["a"], &json!({"added": 1}));
+            let mut expected = value.clone();
             expected.as_object_mut().unwrap().remove("a");
             expected["added"] = 1.into();
             prop_assert_eq!(serde_json::from_str::<Value>(&copy).unwrap(), expected);
@@ -96,7 +109,8 @@ proptest! {
         units in vec(prop_oneof![0..0x80_u16, 0xD7F0..0xE010_u16, any::<u16>()], 0..8),
     ) {
         let escapes: String = units.iter().map(|unit| format!("\\u{unit:04x}")).collect();
-        let (json, text) = (format!(r#"{{"text":"{escapes}"}}"#), String::from_utf16_lossy(&units));
+        let json = format!(r#"{{"text":"{escapes}"}}"#);
+        let text = String::from_utf16_lossy(&units);
         let read = field::<String>(&Object::parse(&json).unwrap(), "text").ok();
         prop_assert_eq!(read.as_deref(), Some(&*text));
         let written = encode(&text);
@@ -106,11 +120,12 @@ proptest! {
 
 #[test]
 fn the_limit_is_known_from_the_header_alone() {
-    for (length, verdict) in [(MAX_FRAME, Ok(None)), (MAX_FRAME + 1, Err(TooLong(MAX_FRAME + 1)))] {
+    for (length, expected) in [(MAX_FRAME, Ok(None)), (MAX_FRAME + 1, Err(TooLong(MAX_FRAME + 1)))]
+    {
         let mut decoder = Decoder::default();
         decoder.push(&(length as u32).to_be_bytes());
-        assert_eq!(decoder.next_frame(), verdict);
-        assert_eq!(Outbox::default().push(&"x".repeat(length)), verdict.map(drop));
+        assert_eq!(decoder.next_frame(), expected);
+        assert_eq!(Outbox::default().push(&"x".repeat(length)), expected.map(drop));
     }
 }
 
@@ -122,7 +137,8 @@ fn exactly_the_objects_parse() {
         texts =
             texts.iter().flat_map(|text| PIECES.map(|piece| format!("{text}{piece}"))).collect();
         for text in &texts {
-            let is_object = serde_json::from_str::<Value>(text).is_ok_and(|it| it.is_object());
+            let is_object =
+                serde_json::from_str::<Value>(text).is_ok_and(|value| value.is_object());
             assert_eq!(Object::parse(text).is_ok(), is_object, "{text}");
         }
     }
@@ -131,7 +147,8 @@ fn exactly_the_objects_parse() {
 #[test]
 fn fields_are_read_as_javascript_reads_them() {
     let object = Object::parse(r#"{"n":1,"n":2.0,"half":0.5,"no":null,"\u0061":"x"}"#).unwrap();
-    assert_eq!((field(&object, "n"), field(&object, "a")), (Ok(2_u64), Ok("x")));
+    assert_eq!(field(&object, "n"), Ok(2_u64));
+    assert_eq!(field(&object, "a"), Ok("x"));
     assert_eq!(field::<u64>(&object, "half"), Err(Malformed("half")));
     assert_eq!(field::<Option<u64>>(&object, "no"), Err(Malformed("no")));
 }

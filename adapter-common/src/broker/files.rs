@@ -1,83 +1,155 @@
-//! Reading, replacing and removing one file.
+//! Reading, replacing and removing one file of the broker's folder.
 
+use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use crate::place::{create_private, private_file};
+use crate::os::ipc;
 
-/// Who writes. Each writes one file at a time in a folder, and so needs just one name for its drafts.
+/// No file of ours comes near this size, and a stray one must not fill the broker's memory.
+const MAX_READ_BYTES: u64 = 256 << 20;
+
+/// Whether a write must survive a power cut.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Durability {
+    Synced,
+    Unsynced,
+}
+
+/// Who writes a file.
+///
+/// A file is replaced by writing a draft beside it and renaming that. Each writer writes one file
+/// at a time in any one folder, so it needs just one name for its drafts, which no other writer uses.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Writer {
-    /// The threads for the disk.
+pub(super) enum Writer {
+    /// The disk threads of the broker that has the folder.
     Owner,
-    /// The pid file is written from the broker's own task.
-    Lock,
+    /// That broker's own task, which writes only the pid file.
+    PidFile,
     /// A broker that has lost the folder to another, and saves its last mail there.
-    Guest,
+    FormerOwner,
 }
 
 impl Writer {
-    /// Replaces a file atomically. If `durable`, the result also survives a power cut.
-    pub(crate) fn replace(self, path: &Path, contents: &str, durable: bool) -> io::Result<()> {
-        let folder = self.put(path, contents, durable)?;
-        if durable { sync(folder) } else { Ok(()) }
-    }
-
-    /// As [`Self::replace`], but the sync of its folder is left to the caller.
-    pub(crate) fn put<'a>(
+    /// Replaces a file atomically, or creates it along with its folder.
+    pub(super) fn replace(
         self,
-        path: &'a Path,
+        path: &Path,
         contents: &str,
-        durable: bool,
-    ) -> io::Result<&'a Path> {
-        let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
-        if !folder.is_dir() {
-            create_private(folder)?;
-            folder.parent().filter(|_| durable).map_or(Ok(()), sync)?;
+        durability: Durability,
+    ) -> io::Result<()> {
+        self.replace_without_folder_sync(path, contents, durability)?;
+        if durability == Durability::Synced {
+            ipc::sync_folder(parent(path)?)?;
         }
-        let draft = self.draft(folder);
-        let written = private_file().truncate(true).open(&draft).and_then(|mut file| {
-            file.write_all(contents.as_bytes())?;
-            if durable { file.sync_all() } else { Ok(()) }
-        });
-        written
-            .and_then(|()| fs::rename(&draft, path))
-            .inspect_err(|_| _ = fs::remove_file(&draft))?;
-        Ok(folder)
+        Ok(())
     }
 
-    /// It is short, as the real name may only just fit.
-    pub(crate) fn draft(self, folder: &Path) -> PathBuf {
+    /// As [`Self::replace`], but the file's name is durable only once the caller has synced its folder.
+    pub(super) fn replace_without_folder_sync(
+        self,
+        path: &Path,
+        contents: &str,
+        durability: Durability,
+    ) -> io::Result<()> {
+        let folder = parent(path)?;
+        if !folder.is_dir() {
+            create_folder(folder, durability)?;
+        }
+
+        let draft = self.draft_path(folder);
+        let result = write(&draft, contents, durability).and_then(|()| fs::rename(&draft, path));
+        if result.is_err() {
+            try_remove(&draft);
+        }
+        result
+    }
+
+    /// The draft's name does not include the real one, which may already be as long as a name can be.
+    pub(super) fn draft_path(self, folder: &Path) -> PathBuf {
         folder.join(match self {
             Self::Owner => ".tmp",
-            Self::Lock => ".tmp-pid",
-            Self::Guest => ".tmp-guest",
+            Self::PidFile => ".tmp-pid",
+            Self::FormerOwner => ".tmp-guest",
         })
     }
 }
 
-pub(crate) fn sync(folder: &Path) -> io::Result<()> {
-    File::open(folder)?.sync_all()
+fn parent(path: &Path) -> io::Result<&Path> {
+    path.parent().ok_or(io::ErrorKind::InvalidInput.into())
 }
 
-pub(crate) fn remove(path: &Path) -> io::Result<()> {
-    unless_missing(fs::remove_file(path)).map(drop)
+fn create_folder(folder: &Path, durability: Durability) -> io::Result<()> {
+    ipc::create_private_folder_all(folder)?;
+    if durability == Durability::Synced
+        && let Some(parent) = folder.parent()
+    {
+        ipc::sync_folder(parent)?;
+    }
+    Ok(())
 }
 
-pub(crate) fn read(path: &Path) -> io::Result<Vec<u8>> {
-    // Opening a pipe would block.
+fn write(path: &Path, contents: &str, durability: Durability) -> io::Result<()> {
+    let mut file = ipc::private_file().truncate(true).open(path)?;
+    file.write_all(contents.as_bytes())?;
+    if durability == Durability::Synced {
+        file.sync_all()?;
+    }
+    Ok(())
+}
+
+/// Removes a file. It is no error if there is none.
+pub(super) fn remove(path: &Path) -> io::Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        result => result,
+    }
+}
+
+/// Removes a file that does no harm if it stays.
+pub(super) fn try_remove(path: &Path) {
+    if let Err(error) = remove(path) {
+        tracing::debug!("cannot remove {}: {error}", path.display());
+    }
+}
+
+/// Reads a regular file.
+pub(super) fn read(path: &Path) -> io::Result<Vec<u8>> {
+    // Opening a named pipe would block.
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
     let mut contents = Vec::new();
-    File::open(path)?.take(256 << 20).read_to_end(&mut contents)?;
+    File::open(path)?.take(MAX_READ_BYTES).read_to_end(&mut contents)?;
     Ok(contents)
 }
 
-pub(crate) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        result => result.map(Some),
+/// The names of a folder's JSON files. `x.json` is listed also if only `x.json.bak` is left.
+pub(super) fn json_file_names(folder: &Path) -> BTreeSet<String> {
+    let mut names = BTreeSet::new();
+    let entries = match fs::read_dir(folder) {
+        Ok(entries) => entries,
+        Err(error) => {
+            if error.kind() != io::ErrorKind::NotFound {
+                tracing::warn!("cannot read {}: {error}", folder.display());
+            }
+            return names;
+        }
+    };
+
+    for entry in entries.flatten() {
+        let Ok(name) = entry.file_name().into_string() else { continue };
+        let name = name.trim_end_matches(".bak");
+        if name.ends_with(".json") {
+            names.insert(name.to_owned());
+        }
     }
+    names
+}
+
+/// Logs that a stored file cannot be used.
+pub(super) fn warn_skipped(path: &Path, reason: impl Display) {
+    tracing::warn!("skipping {}: {reason}", path.display());
 }

@@ -1,11 +1,33 @@
-//! The broker: the protocol's router, bound to a socket and a folder.
+//! The broker: the I/O for the protocol's `Router`, which makes the decisions.
+//!
+//! One task owns the router and serves every connection, so there is no lock to contend for. Only
+//! the disk has threads of its own, so that a slow write holds up just the connection that asked
+//! for it.
+//!
+//! | Part | Owns |
+//! | --- | --- |
+//! | [`Server`] | The router, and the task's loop |
+//! | [`ready::ReadyQueue`] | The list of what has woken that task |
+//! | [`acceptor::Acceptor`] | The listener, and which clients are let in |
+//! | [`sockets::Sockets`] | The clients' connections |
+//! | [`workers::Workers`] | The disk threads, which carry out the router's [`jobs`] |
+//! | [`FolderLock`] | The right to the folder: its locks, the pid file and the socket's file |
+//! | [`check_timer::CheckTimer`] | When to check that nobody has deleted those |
+//!
+//! [`restore`] reads the folder when a broker starts, and [`handover`] leaves it ready for the next.
 
+mod acceptor;
+mod batch;
+mod check_timer;
 mod error;
-pub(crate) mod files;
-mod packs;
+mod files;
+mod folder_lock;
+mod handover;
+mod jobs;
 mod ready;
+mod restore;
 mod server;
-mod store;
+mod sockets;
 mod workers;
 
 use std::future::poll_fn;
@@ -16,17 +38,21 @@ use unwedge_core::DEFAULT_ASK_TIMEOUT;
 use unwedge_protocol::broker::{Config, Router};
 
 pub use self::error::BindError;
+use self::folder_lock::FolderLock;
 use self::server::Server;
 use crate::clock;
-use crate::os::ipc::lock::FolderLock;
-use crate::place::{Place, PlaceError};
+use crate::place::Place;
 use crate::runtime::Runtime;
 use crate::settings::Settings;
 
+/// How long pi-intercom's broker goes on with no session.
+const PI_IDLE_EXIT: Duration = Duration::from_secs(5);
+
 /// A broker that listens, and serves its clients while [`run`](Self::run) is polled.
 ///
-/// Dropping it stops it: that removes its socket, saves the messages that have not been
-/// acknowledged, and blocks until its disk writes are done.
+/// It accepts only processes of its own user. Dropping it stops it: that removes its socket, leaves
+/// the mail that has not been acknowledged for the next broker, and blocks until its disk writes
+/// are done.
 #[doc = example!(start)]
 /// # let (folder, spawn) = (tempfile::tempdir()?, $spawn);
 /// let place = Place::in_folder(&folder);
@@ -53,8 +79,13 @@ impl<R: Runtime> Broker<R> {
 
     /// As [`bind`](Self::bind), with more to choose.
     pub fn builder(settings: impl Into<Settings>) -> BrokerBuilder<R> {
-        let (settings, runtime) = (settings.into(), PhantomData);
-        BrokerBuilder { settings, ask_timeout: None, idle_exit: None, pi: false, runtime }
+        BrokerBuilder {
+            settings: settings.into(),
+            ask_timeout: None,
+            idle_exit: None,
+            pi_defaults: false,
+            runtime: PhantomData,
+        }
     }
 
     /// Where it listens.
@@ -62,9 +93,14 @@ impl<R: Runtime> Broker<R> {
         &self.place
     }
 
-    /// Serves every client, in this one task, and makes its socket again if that is deleted.
+    /// Serves every client, in this one task.
     ///
-    /// It returns if it is to exit when idle, or if another broker has got there first.
+    /// If its socket, lock file, pid file or whole folder is deleted, it puts them back: on Linux
+    /// after 0.1 s, and elsewhere within a second. The senders of deleted mail are told.
+    ///
+    /// It returns in two cases. One is [`BrokerBuilder::exit_when_idle`]. The other is that a new
+    /// broker has taken the folder before this one could put its files back. This one then hands
+    /// over the mail that still has a file, and its sessions reconnect to the new one.
     pub async fn run(mut self) {
         poll_fn(|cx| self.server.poll(cx)).await;
     }
@@ -88,12 +124,13 @@ pub struct BrokerBuilder<R: Runtime> {
     settings: Settings,
     ask_timeout: Option<Duration>,
     idle_exit: Option<Duration>,
-    pi: bool,
+    pi_defaults: bool,
     runtime: PhantomData<R>,
 }
 
 impl<R: Runtime> BrokerBuilder<R> {
-    /// The timeout for asks that name none, as pi's do. The default is the settings', or 10 minutes.
+    /// The timeout for asks that name none, as pi's do. The default is
+    /// [`Settings::ask_timeout`], or else 10 minutes.
     pub fn ask_timeout(self, timeout: Duration) -> Self {
         Self { ask_timeout: Some(timeout), ..self }
     }
@@ -104,40 +141,45 @@ impl<R: Runtime> BrokerBuilder<R> {
     }
 
     /// Takes pi-intercom's defaults: its folder, its exit after 5 idle seconds, its rate limit and
-    /// its files of pending asks.
+    /// its pending-ask files.
     pub fn pi_defaults(self) -> Self {
-        Self { pi: true, ..self }
+        Self { pi_defaults: true, ..self }
     }
 
     /// Takes the folder, reads back what is stored there, and listens.
     pub async fn bind(self) -> Result<Broker<R>, BindError> {
-        let Self { settings, ask_timeout, idle_exit, pi, .. } = self;
-        let place = if pi { settings.pi_place()? } else { settings.place()? };
+        let place =
+            if self.pi_defaults { self.settings.pi_place()? } else { self.settings.place()? };
         let folder = place.folder().ok_or(BindError::NoFolder)?;
-        let from_settings = || match pi {
-            true => settings.ask_timeout_from(Duration::from_millis(1)),
-            false => settings.ask_timeout(),
+        let config = self.router_config();
+
+        place.prepare()?;
+        let (lock, listener) = FolderLock::acquire::<R>(&place, folder).await?;
+
+        let mut router = Router::new(clock::now_with_date::<R>(), config);
+        restore::restore_folder::<R>(folder, &mut router);
+        Ok(Broker { server: Server::new(router, lock, listener), place })
+    }
+
+    fn router_config(&self) -> Config {
+        let ask_timeout = match self.ask_timeout {
+            Some(timeout) => Some(timeout),
+            None if self.pi_defaults => self.settings.pi_ask_timeout(),
+            None => self.settings.ask_timeout(),
         };
-        let config = Config {
-            ask_timeout: ask_timeout.or_else(from_settings).unwrap_or(DEFAULT_ASK_TIMEOUT),
-            idle_exit: idle_exit.or(pi.then_some(Duration::from_secs(5))),
-            receipt_timeout: settings
-                .receipt_timeout()
-                .unwrap_or(Config::default().receipt_timeout),
-            pi,
+        let idle_exit = match self.idle_exit {
+            None if self.pi_defaults => Some(PI_IDLE_EXIT),
+            chosen => chosen,
+        };
+        let receipt_timeout = self.settings.receipt_timeout();
+
+        Config {
+            ask_timeout: ask_timeout.unwrap_or(DEFAULT_ASK_TIMEOUT),
+            idle_exit,
+            receipt_timeout: receipt_timeout.unwrap_or(Config::default().receipt_timeout),
+            pi: self.pi_defaults,
             pid: std::process::id(),
             seed: uuid::Uuid::new_v4().into_bytes(),
-        };
-        place.prepare()?;
-        let socket = place.socket();
-        let (lock, listener) = FolderLock::acquire::<R>(&place, folder).await?;
-        let mut router = Router::new(clock::now_with_date::<R>(), config);
-        store::restore(folder, &mut router);
-        store::restore_slots(folder, &mut router, clock::now_with_date::<R>());
-        if store::has_marker(folder) {
-            router.restore_marker(clock::now_with_date::<R>());
         }
-        let server = Server::new(listener, router, lock).map_err(PlaceError::at(socket))?;
-        Ok(Broker { server, place })
     }
 }

@@ -1,4 +1,8 @@
-//! Tells one task which of its many sources woke it, so that it never scans the idle ones.
+//! Tells the broker's task which of its many sources have woken it.
+//!
+//! A task's own waker says only that something is ready, so the task would have to try thousands of
+//! idle connections. Instead each source has a waker of its own, which puts that source in a queue
+//! and then wakes the task.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
@@ -8,66 +12,93 @@ use unwedge_protocol::ConnId;
 
 use crate::sync::lock;
 
+/// Something that can have work for the broker's task.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Source {
+    /// A client waits to be accepted.
     Listener,
+    /// A disk job has finished.
     Disk,
+    /// The broker's folder has changed.
     Folder,
+    /// A connection has input or room for output, or wants another turn.
     Connection(ConnId),
 }
 
-#[derive(Clone, Debug, Default)]
-pub(super) struct ReadyQueue(Arc<Mutex<Woken>>);
+/// The sources that have been woken and not yet served.
+///
+/// # Invariants
+///
+/// - A source is in the queue at most once, and its `is_queued` is set while it is.
+/// - `sleeping_task` is set only while the queue is empty.
+#[derive(Debug, Default)]
+pub(super) struct ReadyQueue(Arc<Mutex<Queue>>);
 
 #[derive(Debug, Default)]
-struct Woken {
-    woken: Vec<Arc<Flag>>,
-    /// Present only while the task sleeps.
-    task: Option<Waker>,
+struct Queue {
+    ready: Vec<Arc<SourceWaker>>,
+    sleeping_task: Option<Waker>,
 }
 
 #[derive(Debug)]
-struct Flag {
+struct SourceWaker {
     source: Source,
-    raised: AtomicBool,
-    /// Weak, because the queue holds the raised flags.
-    queue: Weak<Mutex<Woken>>,
+    is_queued: AtomicBool,
+    /// This is weak because the queue holds the wakers that are in it, which would make a cycle.
+    queue: Weak<Mutex<Queue>>,
 }
 
 impl ReadyQueue {
+    /// A waker that queues `source`.
     pub(super) fn waker(&self, source: Source) -> Waker {
         let queue = Arc::downgrade(&self.0);
-        Arc::new(Flag { source, raised: AtomicBool::new(false), queue }).into()
+        Arc::new(SourceWaker { source, is_queued: AtomicBool::new(false), queue }).into()
     }
 
-    /// Moves the sources that have woken to `batch`, each once.
-    pub(super) fn take(&self, batch: &mut Vec<Source>) {
+    /// Moves all ready sources to `sources`, a buffer that the caller reuses. The task counts as
+    /// awake from now until [`Self::try_sleep`].
+    pub(super) fn drain_into(&self, sources: &mut Vec<Source>) {
         let mut queue = lock(&self.0);
-        batch.extend(queue.woken.drain(..).map(|flag| {
-            flag.raised.store(false, Ordering::SeqCst);
-            flag.source
-        }));
-        let _woken_anyway = queue.task.take();
+        for waker in queue.ready.drain(..) {
+            let was_queued = waker.is_queued.swap(false, Ordering::SeqCst);
+            debug_assert!(was_queued, "a source is in the queue twice");
+            sources.push(waker.source);
+        }
+
+        // Dropping a waker can run a runtime's code, so that is done after unlocking.
+        let old_waker = queue.sleeping_task.take();
         drop(queue);
+        drop(old_waker);
     }
 
-    /// Arranges to wake the task for the next source, unless one has woken already.
-    pub(super) fn sleep(&self, task: &Waker) -> bool {
+    /// Has `task` woken for the next source that becomes ready. Returns false if one already is, in
+    /// which case the task must come back by itself.
+    pub(super) fn try_sleep(&self, task: &Waker) -> bool {
         let mut queue = lock(&self.0);
-        queue.task = queue.woken.is_empty().then(|| task.clone());
-        queue.task.is_some()
+        if !queue.ready.is_empty() {
+            debug_assert!(queue.sleeping_task.is_none());
+            return false;
+        }
+        queue.sleeping_task = Some(task.clone());
+        true
     }
 }
 
-impl Wake for Flag {
+impl Wake for SourceWaker {
     fn wake(self: Arc<Self>) {
         let Some(shared) = self.queue.upgrade() else { return };
-        if !self.raised.swap(true, Ordering::SeqCst) {
-            let mut queue = lock(&shared);
-            queue.woken.push(self);
-            let task = queue.task.take();
-            drop(queue);
-            task.into_iter().for_each(Waker::wake);
+        let was_queued = self.is_queued.swap(true, Ordering::SeqCst);
+        if was_queued {
+            return;
+        }
+
+        let mut queue = lock(&shared);
+        queue.ready.push(self);
+        let sleeping_task = queue.sleeping_task.take();
+        drop(queue);
+
+        if let Some(task) = sleeping_task {
+            task.wake();
         }
     }
 }

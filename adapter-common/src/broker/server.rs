@@ -1,382 +1,247 @@
-//! Moves bytes between the sockets and the router, in one task and with no lock on the router.
+//! The broker's task. Each time that it is polled, it does one round:
 //!
-//! Each round reads from the connections that are ready, and only then writes, so that what several
-//! senders have for one reader goes out in one system call.
+//! 1. It handles the deadlines that have passed.
+//! 2. It gives a bounded turn to each source that is ready. For a connection, that is a read.
+//! 3. It does what the router then asks for: writing, closing, and starting disk jobs.
+//!
+//! So no client can starve the others. And since writing follows all reading, what several senders
+//! have for one receiver goes out in one system call.
 
-use std::collections::BTreeMap;
-use std::fs::File;
-use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::net::UnixListener;
-use std::task::{Context, Poll, Waker};
-use std::time::Duration;
+use std::mem;
+use std::ops::ControlFlow;
+use std::task::{Context, Poll};
 
-use rustix::io::Errno;
-use rustix::process::{Resource, getrlimit};
-use unwedge_core::Instant;
-use unwedge_protocol::broker::{Event, Need, Router};
-use unwedge_protocol::frame::{BrokerFrame, Outbox};
-use unwedge_protocol::{ConnId, Now};
+use unwedge_protocol::Now;
+use unwedge_protocol::broker::{Event, Router};
+use unwedge_protocol::store::MAIL_FOLDER;
 
+use super::acceptor::Acceptor;
+use super::check_timer::CheckTimer;
 use super::files::Writer;
+use super::folder_lock::{FolderLock, Renewal};
 use super::ready::{ReadyQueue, Source};
-use super::store;
+use super::sockets::Sockets;
 use super::workers::Workers;
+use super::{handover, restore};
 use crate::clock::{self, Alarm};
-use crate::os::ipc::lock::{FolderLock, Tenure};
-use crate::os::ipc::socket;
-use crate::os::ipc::watch::Watch;
-use crate::os::sys;
-use crate::runtime::{Interest, Io, Runtime, recv};
+use crate::os::ipc::Listener;
+use crate::runtime::Runtime;
 
-/// Descriptors that clients do not get, so that mail can still be saved and read.
-const RESERVED: u64 = 4;
-
+/// A router, and all of the I/O that it needs.
 #[derive(Debug)]
 pub(super) struct Server<R: Runtime> {
     router: Router,
-    lock: FolderLock,
-    watch: Watch<R>,
-    listener: R::Io,
-    listener_waker: Waker,
-    /// Given up when descriptors run out, to accept a client for long enough to tell it so.
-    spare: Option<File>,
-    /// When to try again after a failure to accept.
-    accept_again: Option<Instant>,
-    clients: BTreeMap<ConnId, Socket<R>>,
+    folder_lock: FolderLock,
+    check_timer: CheckTimer<R>,
+    acceptor: Acceptor<R>,
+    sockets: Sockets<R>,
     workers: Workers,
     ready: ReadyQueue,
-    batch: Vec<Source>,
+    /// Empty between rounds. It is kept only to reuse its allocation.
+    ready_sources: Vec<Source>,
     alarm: Alarm<R>,
-    buffer: Box<[u8]>,
 }
 
-#[derive(Debug)]
-struct Socket<R: Runtime> {
-    io: R::Io,
-    waker: Waker,
-    /// Whether the reactor will wake it for input, and for room to write.
-    awaits_input: bool,
-    awaits_room: bool,
-    /// Whether it has ever been full, and so is watched for room too.
-    has_stalled: bool,
-    shut: bool,
+/// Why a broker exits by itself.
+#[derive(Clone, Copy, Debug)]
+enum Exit {
+    Idle,
+    FolderLost,
 }
 
 impl<R: Runtime> Server<R> {
-    pub(super) fn new(
-        listener: UnixListener,
-        router: Router,
-        lock: FolderLock,
-    ) -> io::Result<Self> {
+    pub(super) fn new(router: Router, folder_lock: FolderLock, listener: Listener<R>) -> Self {
         let ready = ReadyQueue::default();
-        let listener_waker = ready.waker(Source::Listener);
-        listener_waker.wake_by_ref();
-        Ok(Self {
+        Self {
             router,
-            watch: Watch::new(ready.waker(Source::Folder)),
-            listener: R::Io::new(listener.into())?,
-            listener_waker,
-            spare: spare(),
-            accept_again: None,
-            clients: BTreeMap::new(),
-            workers: Workers::new(lock.folder(), ready.waker(Source::Disk)),
-            lock,
+            acceptor: Acceptor::new(listener, ready.waker(Source::Listener)),
+            check_timer: CheckTimer::new(ready.waker(Source::Folder)),
+            sockets: Sockets::new(),
+            workers: Workers::new(folder_lock.folder(), ready.waker(Source::Disk)),
+            folder_lock,
             ready,
-            batch: Vec::new(),
+            ready_sources: Vec::new(),
             alarm: Alarm::new(),
-            buffer: vec![0; 64 << 10].into(),
-        })
+        }
     }
 
-    /// One round. Ready when the broker is to exit.
+    /// Does one round. Ready when the broker is to exit.
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let now = clock::now_with_date::<R>();
-        self.router.handle_timeout(now);
-        if self.accept_again.take_if(|due| now.instant >= *due).is_some() {
-            self.listener_waker.wake_by_ref();
+        if let ControlFlow::Break(exit) = self.run_round(now) {
+            let reason = match exit {
+                Exit::Idle => "it is idle",
+                Exit::FolderLost => "another has taken its socket",
+            };
+            tracing::info!("broker {} exits, as {reason}", std::process::id());
+            return Poll::Ready(());
         }
-        if self.watch.is_due(now.instant, self.lock.folder()) && !self.keep_folder(now) {
-            return exit("another has taken its socket");
+
+        let deadlines =
+            [self.router.poll_timeout(), self.acceptor.retry_at(), self.check_timer.next_check()];
+        if let Some(earliest) = deadlines.into_iter().flatten().min() {
+            self.alarm.wake_by(cx, now.instant, earliest);
         }
-        let mut batch = std::mem::take(&mut self.batch);
-        self.ready.take(&mut batch);
-        for source in batch.drain(..) {
-            match source {
-                Source::Listener => self.accept(now),
-                Source::Disk => self.take_results(now),
-                Source::Folder => self.watch.read_changes(now.instant),
-                Source::Connection(id) => self.serve(now, id),
-            }
-        }
-        self.batch = batch;
-        while let Some(event) = self.router.poll_event() {
-            match event {
-                Event::Attend(id) => self.attend(now, id),
-                Event::Drop(id) => _ = self.clients.remove(&id),
-                Event::Disk(id, job) => self.workers.start(id, job),
-                Event::Note(note) => tracing::info!("{note}"),
-                Event::Idle => return exit("it is idle"),
-            }
-        }
-        let deadlines = [self.router.poll_timeout(), self.accept_again, self.watch.due()];
-        if let Some(due) = deadlines.into_iter().flatten().min() {
-            self.alarm.wake_by(cx, now.instant, due);
-        }
-        if !self.ready.sleep(cx.waker()) {
+        if !self.ready.try_sleep(cx.waker()) {
+            // There is more to do, but other tasks and the reactor get their turn first.
             R::yield_now(cx);
         }
         Poll::Pending
     }
 
-    fn take_results(&mut self, now: Now) {
-        for (job, result) in self.workers.results() {
+    fn run_round(&mut self, now: Now) -> ControlFlow<Exit> {
+        self.router.handle_timeout(now);
+        self.acceptor.handle_timeout(now.instant);
+        if self.check_timer.is_due(now.instant) {
+            self.repair_folder(now)?;
+        }
+
+        self.serve_ready_sources(now);
+        self.handle_router_events(now)
+    }
+
+    fn serve_ready_sources(&mut self, now: Now) {
+        let mut sources = mem::take(&mut self.ready_sources);
+        self.ready.drain_into(&mut sources);
+        for source in sources.drain(..) {
+            match source {
+                Source::Listener => self.accept_clients(now),
+                Source::Disk => self.report_finished_jobs(now),
+                Source::Folder => self.check_timer.read_changes(now.instant),
+                Source::Connection(id) => self.sockets.serve(&mut self.router, now, id),
+            }
+        }
+        self.ready_sources = sources;
+    }
+
+    fn handle_router_events(&mut self, now: Now) -> ControlFlow<Exit> {
+        while let Some(event) = self.router.poll_event() {
+            match event {
+                Event::Attend(id) => self.sockets.write(&mut self.router, now, id),
+                Event::Drop(id) => self.sockets.close(id),
+                Event::Disk(id, job) => self.workers.start(id, job),
+                Event::Note(note) => tracing::info!("{note}"),
+                Event::Idle => return ControlFlow::Break(Exit::Idle),
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn accept_clients(&mut self, now: Now) {
+        self.acceptor.accept(now.instant, |client| {
+            let id = self.router.accept(now, client.pid);
+            self.sockets.insert(id, client.connection, self.ready.waker(Source::Connection(id)));
+        });
+    }
+
+    fn report_finished_jobs(&mut self, now: Now) {
+        for (job, result) in self.workers.take_results() {
             self.router.handle_done(now, job, result);
         }
     }
 
-    /// Puts back what has been deleted under it. False if another broker has got there first.
-    fn keep_folder(&mut self, now: Now) -> bool {
+    /// Puts back whatever has been deleted from the folder, unless another broker has taken it.
+    fn repair_folder(&mut self, now: Now) -> ControlFlow<Exit> {
+        self.check_timer.restart(now.instant, self.folder_lock.folder());
+        // A broker that only waits to exit lets its folder stay deleted.
         if !self.router.is_idle() {
-            self.lock.restore_folder();
+            self.folder_lock.recreate_folder();
         }
-        match self.lock.claim() {
-            Ok(Tenure::Lost) => return false,
-            Ok(Tenure::Held(None)) => {}
-            Ok(Tenure::Held(Some(listener))) => {
+
+        match self.folder_lock.renew() {
+            Ok(Renewal::Held) => {}
+            Ok(Renewal::NewListener(listener)) => {
                 tracing::warn!("its socket was deleted; listening again");
-                store::check_mail(self.lock.folder(), &mut self.router, now);
-                self.accept(now);
-                let Ok(listener) = R::Io::new(listener.into()) else { return false };
-                self.listener = listener;
-                self.listener_waker.wake_by_ref();
+                self.bounce_deleted_mail(now);
+                // Clients may have connected to the old listener before its file was deleted.
+                self.accept_clients(now);
+                self.acceptor.replace_listener(listener);
             }
-            Ok(Tenure::Contested) | Err(_) => {
-                self.watch.look_again(now.instant);
-                return true;
+            Ok(Renewal::Lost) => return ControlFlow::Break(Exit::FolderLost),
+            // The connections that the broker has go on working meanwhile.
+            Ok(Renewal::Contested) | Err(_) => {
+                self.check_timer.check_again_later(now.instant);
+                return ControlFlow::Continue(());
             }
         }
-        store::prepare_for_leases(self.lock.folder());
-        if !store::has_marker(self.lock.folder()) {
+
+        let folder = self.folder_lock.folder();
+        restore::create_slots_folder(folder);
+        if !restore::has_held_slots_file(folder) {
             self.router.renew_marker();
         }
-        if store::take_over(self.lock.folder(), &mut self.router) {
-            self.router.handle_restored(now);
-        }
-        true
+        handover::take_over_mail(folder, &mut self.router, now);
+        ControlFlow::Continue(())
     }
 
-    fn accept(&mut self, now: Now) {
-        // A few at a time, so that each is read before a crowd of newcomers can push it out.
-        for _ in 0..16 {
-            let cx = &mut Context::from_waker(&self.listener_waker);
-            let accepted = self.listener.poll_io(cx, Interest::Read, socket::accept);
-            let Poll::Ready(accepted) = accepted else { return };
-            let Err(error) = accepted.and_then(|fd| self.admit(now, fd)) else { continue };
-            if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE))
-                && self.turn_one_away()
-            {
-                continue;
-            }
-            if error.kind() != io::ErrorKind::ConnectionAborted {
-                tracing::debug!("cannot accept a connection: {error}");
-                self.accept_again = Some(now.instant + Duration::from_millis(100));
-                return;
-            }
-        }
-        self.listener_waker.wake_by_ref();
+    /// Has the router tell the senders of the mail whose files have been deleted.
+    fn bounce_deleted_mail(&mut self, now: Now) {
+        let mail_folder = self.folder_lock.folder().join(MAIL_FOLDER);
+        let is_deleted = |name: &str| matches!(mail_folder.join(name).try_exists(), Ok(false));
+        self.router.check_mail_files(now, is_deleted);
     }
 
-    fn admit(&mut self, now: Now, fd: OwnedFd) -> io::Result<()> {
-        let sys::Credentials { uid, pid } = sys::peer(fd.as_fd())?;
-        if uid != rustix::process::geteuid().as_raw() {
-            tracing::warn!("refused a connection from another user (uid {uid})");
-            return Ok(());
-        }
-        // The system gives out the lowest number that is free.
-        if getrlimit(Resource::Nofile)
-            .current
-            .is_some_and(|it| fd.as_raw_fd() as u64 + RESERVED >= it)
-        {
-            turn_away(fd);
-            return Ok(());
-        }
-        let io = R::Io::for_reading(fd)?;
-        let id = self.router.accept(now, pid);
-        let waker = self.ready.waker(Source::Connection(id));
-        let [awaits_input, awaits_room, has_stalled, shut] = [false; 4];
-        self.clients.insert(id, Socket { io, waker, awaits_input, awaits_room, has_stalled, shut });
-        Ok(())
-    }
-
-    /// Tells the next waiting client that there is no descriptor for it. False if none waits.
-    fn turn_one_away(&mut self) -> bool {
-        self.spare = None;
-        let turned = socket::accept(self.listener.as_fd()).map(turn_away);
-        self.spare = spare();
-        turned.is_ok()
-    }
-
-    /// Gives a connection that has woken its turn.
-    fn serve(&mut self, now: Now, id: ConnId) {
-        let Some(client) = self.clients.get_mut(&id) else { return };
-        client.awaits_input = false;
-        let stalled = std::mem::take(&mut client.awaits_room);
-        // The second look mostly finds nothing, and so asks the reactor for the next wake-up.
-        if self.read(now, id) && self.router.need(id) == Need::Input {
-            self.read(now, id);
-        }
-        if stalled { self.attend(now, id) } else { self.schedule(id) }
-    }
-
-    /// Does what a connection needs, once. False if there was nothing to do.
-    fn read(&mut self, now: Now, id: ConnId) -> bool {
-        let Some(client) = self.clients.get_mut(&id) else { return false };
-        let read = match self.router.need(id) {
-            Need::Nothing => return false,
-            Need::Turn => {
-                self.router.handle_input(now, id, &[]);
-                return true;
-            }
-            Need::LastInput => recv(client.io.as_fd(), &mut self.buffer),
-            Need::Input | Need::Shutdown => {
-                let cx = &mut Context::from_waker(&client.waker);
-                let Poll::Ready(read) = client.io.poll_read(cx, &mut self.buffer) else {
-                    client.awaits_input = true;
-                    return false;
-                };
-                read
-            }
-        };
-        match read {
-            Ok(count @ 1..) => self.router.handle_input(now, id, &self.buffer[..count]),
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                self.router.handle_silence(now, id)
-            }
-            Ok(0) | Err(_) => self.router.handle_eof(now, id),
-        }
-        true
-    }
-
-    fn attend(&mut self, now: Now, id: ConnId) {
-        let Some(client) = self.clients.get_mut(&id) else { return };
-        while !client.awaits_room && !self.router.output(id).is_empty() {
-            let cx = &mut Context::from_waker(&client.waker);
-            let sent = match client.has_stalled {
-                true => socket::poll_send(&client.io, cx, self.router.output(id)),
-                false => Poll::Ready(socket::send(&client.io, self.router.output(id))),
-            };
-            match sent {
-                Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => {
-                    return self.watch_for_room(now, id);
-                }
-                Poll::Ready(Ok(count)) => self.router.handle_written(now, id, count),
-                Poll::Ready(Err(_)) => self.router.handle_write_error(id),
-                Poll::Pending => client.awaits_room = true,
-            }
-        }
-        self.schedule(id);
-    }
-
-    fn watch_for_room(&mut self, now: Now, id: ConnId) {
-        let Some(client) = self.clients.remove(&id) else { return };
-        let Ok(io) = client.io.and_writing() else {
-            self.router.handle_write_error(id);
-            return self.router.handle_eof(now, id);
-        };
-        self.clients.insert(id, Socket { io, awaits_input: false, has_stalled: true, ..client });
-        self.attend(now, id);
-    }
-
-    /// Gives a connection another turn, unless the reactor or the router will ask for one.
-    fn schedule(&mut self, id: ConnId) {
-        let Some(client) = self.clients.get_mut(&id) else { return };
-        let need = self.router.need(id);
-        if need == Need::Shutdown && !std::mem::replace(&mut client.shut, true) {
-            socket::shut_write(&client.io);
-        }
-        match need {
-            Need::Nothing => {}
-            Need::Input | Need::Shutdown if client.awaits_input => {}
-            _ => client.waker.wake_by_ref(),
-        }
-    }
-}
-
-/// Stopping.
-impl<R: Runtime> Server<R> {
-    /// Leaves the folder and the messages as the next broker should find them.
+    /// Closes all connections, and leaves the folder as the next broker should find it. This blocks
+    /// until the disk is done.
     pub(super) fn stop(&mut self) {
         let now = clock::now_with_date::<R>();
-        self.lock.turn_clients_away();
-        if !self.lock.is_held() {
-            self.workers.writer = Writer::Guest;
+        self.folder_lock.remove_socket();
+        if !self.folder_lock.is_held() {
+            self.workers.set_writer(Writer::FormerOwner);
         }
-        // A second panic in the router would abort the host.
+
         if std::thread::panicking() {
-            self.workers.finish()
-        } else {
-            self.save_messages(now)
-        }
-        match self.lock.is_held() {
-            true => store::leave(self.lock.folder(), &self.router.absent_record(now)),
-            false => store::hand_over(self.lock.folder(), &self.router.mail_files()),
-        }
-    }
-
-    /// Saves what has not been acknowledged, and tells senders of what could not be saved.
-    fn save_messages(&mut self, now: Now) {
-        for (&id, client) in &self.clients {
-            self.router.handle_last_input(id, &[]);
-            // More than a socket holds, and yet an end for a client that goes on writing.
-            for _ in 0..16 {
-                let Ok(count @ 1..) = recv(client.io.as_fd(), &mut self.buffer) else { break };
-                self.router.handle_last_input(id, &self.buffer[..count]);
-            }
-        }
-        self.router.stop(now);
-        self.finish_jobs(now);
-        store::check_mail(self.lock.folder(), &mut self.router, now);
-        for (id, client) in std::mem::take(&mut self.clients) {
-            while let Ok(count @ 1..) = socket::send(&client.io, self.router.output(id)) {
-                self.router.handle_written(now, id, count);
-            }
-        }
-        self.finish_jobs(now);
-    }
-
-    fn finish_jobs(&mut self, now: Now) {
-        let mut has_started = true;
-        while std::mem::take(&mut has_started) {
+            // The panic may be the router's. If more input made it panic again, that would abort
+            // the whole process.
             self.workers.finish();
-            self.take_results(now);
+        } else {
+            self.stop_router(now);
+        }
+
+        // Waiting for the disk takes time, in which another broker may have taken the folder.
+        let folder = self.folder_lock.folder();
+        if self.folder_lock.is_held() {
+            handover::leave_to_next_broker(folder, &self.router, now);
+        } else {
+            handover::leave_to_running_broker(folder, &self.router);
+        }
+    }
+
+    /// Gives the router its last input, and sends its last output.
+    fn stop_router(&mut self, now: Now) {
+        self.sockets.read_final_input(&mut self.router);
+        self.router.stop(now);
+
+        // Mail that is still being saved gets its delivery status before the sockets close.
+        self.finish_all_jobs(now);
+        self.bounce_deleted_mail(now);
+        self.sockets.flush_and_close_all(&mut self.router, now);
+
+        // Mail that has now been written to a pi client counts as acknowledged, and is deleted.
+        self.finish_all_jobs(now);
+    }
+
+    /// Blocks until the router has no disk job left. A job's result can start another job.
+    fn finish_all_jobs(&mut self, now: Now) {
+        loop {
+            self.workers.finish();
+            self.report_finished_jobs(now);
+
+            let mut has_started_job = false;
             while let Some(event) = self.router.poll_event() {
                 match event {
                     Event::Disk(id, job) => {
                         self.workers.start(id, job);
-                        has_started = true;
+                        has_started_job = true;
                     }
                     Event::Note(note) => tracing::info!("{note}"),
-                    _ => {}
+                    // `stop_router` writes to all sockets, and closes them, in one step of its own.
+                    Event::Attend(_) | Event::Drop(_) | Event::Idle => {}
                 }
+            }
+            if !has_started_job {
+                return;
             }
         }
     }
-}
-
-fn exit(reason: &str) -> Poll<()> {
-    tracing::info!("broker {} exits, as {reason}", std::process::id());
-    Poll::Ready(())
-}
-
-fn turn_away(client: OwnedFd) {
-    tracing::warn!("refused a connection: out of file descriptors");
-    let reason = "The broker is out of file descriptors: raise its limit with ulimit -n";
-    let mut refusal = Outbox::default();
-    let _ = refusal.push(&BrokerFrame::error(reason).encode());
-    let _ = socket::send(client, refusal.pending());
-}
-
-fn spare() -> Option<File> {
-    File::open("/dev/null").ok()
 }

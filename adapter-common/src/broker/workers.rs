@@ -1,94 +1,145 @@
-//! Threads for the disk, one for each lane, started on first use.
+//! The disk threads: one for each job queue, started when that queue gets its first job.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex, mpsc};
 use std::task::Waker;
 use std::thread::{self, JoinHandle};
+use std::{io, iter, mem};
 
 use unwedge_protocol::store::{Done, Job, JobId, JobResult, Lane};
 
 use super::files::Writer;
-use super::store;
+use super::jobs::JobRunner;
 use crate::sync::lock;
 
-/// A lane's queue and its thread.
-type Worker = (mpsc::Sender<(JobId, Job)>, JoinHandle<()>);
-
+/// Runs disk jobs away from the broker's task. Each job gets exactly one result.
 #[derive(Debug)]
 pub(super) struct Workers {
-    lanes: BTreeMap<Lane, Worker>,
-    shared: Arc<Shared>,
-    /// For the threads that start from now on.
-    pub(super) writer: Writer,
+    threads: BTreeMap<Lane, Worker>,
+    /// Each new thread gets a copy.
+    runner: JobRunner,
+    results: Arc<Results>,
 }
 
-/// What the threads share with the server.
+/// One thread. It ends when `jobs` has been dropped and all that was sent is done.
 #[derive(Debug)]
-struct Shared {
-    folder: PathBuf,
-    results: Mutex<Vec<(JobId, JobResult)>>,
+struct Worker {
+    jobs: mpsc::Sender<(JobId, Job)>,
+    thread: JoinHandle<()>,
+}
+
+/// The way back from the threads to the broker's task.
+#[derive(Debug)]
+struct Results {
+    finished: Mutex<Vec<(JobId, JobResult)>>,
     waker: Waker,
 }
 
 impl Workers {
+    /// `waker` is woken when there is something for [`Self::take_results`].
     pub(super) fn new(folder: &Path, waker: Waker) -> Self {
-        let shared = Shared { folder: folder.into(), results: Mutex::default(), waker };
-        Self { lanes: BTreeMap::new(), shared: Arc::new(shared), writer: Writer::Owner }
+        Self {
+            threads: BTreeMap::new(),
+            runner: JobRunner { folder: folder.into(), writer: Writer::Owner },
+            results: Arc::new(Results { finished: Mutex::default(), waker }),
+        }
     }
 
+    /// Changes who the threads write as. It affects only those that start from now on.
+    pub(super) fn set_writer(&mut self, writer: Writer) {
+        self.runner.writer = writer;
+    }
+
+    /// Queues a job. If there is no thread to be had for it, its result is that error.
     pub(super) fn start(&mut self, id: JobId, job: Job) {
-        let worker = match self.lanes.entry(job.lane()) {
-            Entry::Occupied(lane) => Ok(lane.into_mut()),
-            Entry::Vacant(lane) => {
-                self.shared.clone().spawn(self.writer).map(|worker| lane.insert(worker))
+        if let Err(error) = self.send(id, job) {
+            self.results.push(id, Err(error));
+        }
+    }
+
+    fn send(&mut self, id: JobId, job: Job) -> io::Result<()> {
+        let worker = match self.threads.entry(job.lane()) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                entry.insert(Worker::spawn(self.runner.clone(), Arc::clone(&self.results))?)
             }
         };
-        let queued = worker.and_then(|(jobs, _)| jobs.send((id, job)).map_err(io::Error::other));
-        queued.unwrap_or_else(|error| self.shared.report(id, Err(error)));
+        worker.jobs.send((id, job)).map_err(io::Error::other)
     }
 
-    pub(super) fn results(&self) -> Vec<(JobId, JobResult)> {
-        std::mem::take(&mut lock(&self.shared.results))
+    pub(super) fn take_results(&self) -> Vec<(JobId, JobResult)> {
+        mem::take(&mut lock(&self.results.finished))
     }
 
-    /// Waits for every write. A lookup may hang, and matters to nobody any more.
+    /// Ends the threads, and blocks until their jobs are done. A later job starts a new thread.
     pub(super) fn finish(&mut self) {
-        for (lane, (jobs, thread)) in std::mem::take(&mut self.lanes) {
-            drop(jobs);
-            if lane != Lane::Lookup {
-                let _ = thread.join();
+        for (queue, worker) in mem::take(&mut self.threads) {
+            drop(worker.jobs);
+            // A look-up may hang, and a broker that is stopping has no use for its result.
+            if queue == Lane::Lookup {
+                continue;
+            }
+            if let Err(_panic) = worker.thread.join() {
+                tracing::debug!("a disk thread has panicked");
             }
         }
     }
 }
 
-impl Shared {
-    fn spawn(self: Arc<Self>, writer: Writer) -> io::Result<Worker> {
-        let (jobs, queue) = mpsc::channel();
-        let thread = thread::Builder::new().name("unwedge-disk".into());
-        Ok((jobs, thread.spawn(move || self.work(writer, &queue))?))
-    }
-
-    /// Takes all the jobs that have come meanwhile, so that their mail shares a sync.
-    fn work(&self, writer: Writer, queue: &mpsc::Receiver<(JobId, Job)>) {
-        for first in queue {
-            let batch = Vec::from_iter([first].into_iter().chain(queue.try_iter()));
-            let saved =
-                store::save_together(&self.folder, writer, batch.iter().map(|(_, job)| job));
-            for (id, job) in batch {
-                match job {
-                    Job::SaveMail { .. } if saved => self.report(id, Ok(Done::Nothing)),
-                    job => self.report(id, store::run(&self.folder, writer, &job)),
-                }
+impl Worker {
+    fn spawn(runner: JobRunner, results: Arc<Results>) -> io::Result<Self> {
+        let (sender, receiver) = mpsc::channel();
+        let work = move || {
+            while let Ok(first) = receiver.recv() {
+                // Taking all the jobs that have come meanwhile lets their mail share a sync.
+                let jobs = iter::once(first).chain(receiver.try_iter()).collect();
+                run_jobs(&runner, jobs, &results);
             }
+        };
+        let thread = thread::Builder::new().name("unwedge-disk".into()).spawn(work)?;
+        Ok(Self { jobs: sender, thread })
+    }
+}
+
+/// Runs jobs of one queue, and reports their results in order.
+fn run_jobs(runner: &JobRunner, jobs: Vec<(JobId, Job)>, results: &Results) {
+    let is_mail_saved = try_save_mail_together(runner, &jobs);
+    for (id, job) in jobs {
+        let result = match job {
+            Job::SaveMail { .. } if is_mail_saved => Ok(Done::Nothing),
+            job => runner.run(&job),
+        };
+        results.push(id, result);
+    }
+}
+
+/// Saves the mail among `jobs` with a shared sync, if there are several messages. If this returns
+/// false, each is still to be saved by its own job, and so gets its own error.
+fn try_save_mail_together(runner: &JobRunner, jobs: &[(JobId, Job)]) -> bool {
+    let mut mail = Vec::new();
+    for (_, job) in jobs {
+        if let Job::SaveMail { name, contents } = job {
+            mail.push((name.as_str(), contents.as_str()));
         }
     }
+    if mail.len() < 2 {
+        return false;
+    }
 
-    fn report(&self, id: JobId, result: io::Result<Done>) {
-        lock(&self.results).push((id, result.map_err(|error| error.to_string())));
+    match runner.save_mail_together(&mail) {
+        Ok(()) => true,
+        Err(error) => {
+            tracing::debug!("cannot save a batch of mail: {error}");
+            false
+        }
+    }
+}
+
+impl Results {
+    fn push(&self, id: JobId, result: io::Result<Done>) {
+        lock(&self.finished).push((id, result.map_err(|error| error.to_string())));
         self.waker.wake_by_ref();
     }
 }

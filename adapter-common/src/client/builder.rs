@@ -8,20 +8,38 @@ use unwedge_core::DEFAULT_ASK_TIMEOUT;
 use unwedge_protocol::client::Config;
 use uuid::Uuid;
 
-use super::dial::Dialer;
+use super::connector::Connector;
 use super::driver::Driver;
 use super::error::ConnectError;
+use super::start::BrokerCommand;
 use crate::ask::Session;
 use crate::clock;
 use crate::runtime::Runtime;
 use crate::settings::Settings;
 
 impl<R: Runtime> Session<R> {
-    /// Joins the running broker that the environment leads to, under this name.
+    /// Joins the running broker that the [environment](Settings::place) leads to, under this name.
     ///
-    /// If the broker is lost, open asks fail with `AskError::BrokerLost`, and so do new ones until
-    /// the session is back. It reconnects by itself, under the same id, declares its waits again,
-    /// reclaims its slots and queues again for others.
+    /// ```no_run
+    /// # use unwedge_tokio::*; async fn example() -> Result<(), Box<dyn std::error::Error>> {
+    /// let planner = Session::connect("planner").await?;
+    /// let reply = planner.ask("worker", "are the tests green?").await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// This never starts a broker: for that, see [`SessionBuilder::broker_command`].
+    ///
+    /// # When the broker is lost
+    ///
+    /// Open asks fail with `AskError::BrokerLost`, and so do new ones until the session is back. It
+    /// reconnects by itself, with backoff and under the same id. It then reclaims its slots, and
+    /// queues again for those that it was waiting for.
+    ///
+    /// It also declares its waits again, trying for up to 30 s while the other side is not back.
+    /// Such a wait is for the same id as before, and never for a newcomer with that name.
+    ///
+    /// An ask's timeout runs on this process's clock, so it fires even if the broker is frozen.
+    /// Other requests give up after 30 s.
     pub async fn connect(name: impl Into<String>) -> Result<Self, ConnectError> {
         Self::builder(Settings::from_env()).name(name).connect().await
     }
@@ -60,7 +78,7 @@ pub struct SessionBuilder<R: Runtime> {
     one_shot: bool,
     read_receipts: bool,
     ask_timeout: Option<Duration>,
-    broker_command: Option<(OsString, Vec<OsString>)>,
+    broker_command: Option<BrokerCommand>,
     runtime: PhantomData<R>,
 }
 
@@ -81,8 +99,9 @@ impl<R: Runtime> SessionBuilder<R> {
         Self { model: model.into(), ..self }
     }
 
-    /// Makes it a passing client: it is in nobody's list, its name is only a label, the broker
-    /// chooses its id, it keeps no mailbox, and it reconnects only while it has a claim on a slot.
+    /// Makes it a one-shot client, like `unwedge ask`. It is in nobody's list, its name is only a
+    /// label, the broker chooses its id, it keeps no mailbox, and it reconnects only while it has a
+    /// claim on a slot.
     pub fn one_shot(self) -> Self {
         Self { one_shot: true, ..self }
     }
@@ -93,34 +112,42 @@ impl<R: Runtime> SessionBuilder<R> {
         Self { read_receipts: true, ..self }
     }
 
-    /// The timeout of its asks and claims, unless they set one. The default is the settings', or 10 minutes.
+    /// The timeout of its asks and claims, unless they set one. The default is
+    /// [`Settings::ask_timeout`], or else 10 minutes.
     pub fn ask_timeout(self, timeout: Duration) -> Self {
         Self { ask_timeout: Some(timeout), ..self }
     }
 
     /// Starts a broker with this command whenever none answers, usually `"unwedge"` and
-    /// `["broker", "--auto"]`. It runs fully detached, with its folder in `UNWEDGE_DIR`.
+    /// `["broker", "--auto"]`. No broker is started for a place that is only a socket.
+    ///
+    /// The command runs fully detached, with its folder in `UNWEDGE_DIR` and its stderr in
+    /// `broker.log` there. It serves everyone, so it does not inherit `UNWEDGE_ASK_TIMEOUT`.
     pub fn broker_command(
         self,
         program: impl Into<OsString>,
         args: impl IntoIterator<Item = impl Into<OsString>>,
     ) -> Self {
-        Self {
-            broker_command: Some((program.into(), args.into_iter().map(Into::into).collect())),
-            ..self
-        }
+        let command = BrokerCommand {
+            program: program.into(),
+            args: args.into_iter().map(Into::into).collect(),
+        };
+        Self { broker_command: Some(command), ..self }
     }
 
-    /// Connects and registers, within 10 s. The session has a background task from then on.
+    /// Connects and registers, within 10 s. From then on, the session has a task on the runtime.
     pub async fn connect(self) -> Result<Session<R>, ConnectError> {
-        let Self { settings, name, id, model, one_shot, ask_timeout, broker_command, .. } = self;
+        let id = match self.id {
+            Some(id) if !self.one_shot => id,
+            _ => Uuid::new_v4().to_string(),
+        };
         let config = Config {
-            id: id.filter(|_| !one_shot).unwrap_or_else(|| Uuid::new_v4().to_string()),
-            name,
-            scope: settings.scope(),
-            one_shot,
+            id,
+            name: self.name,
+            scope: self.settings.scope(),
+            one_shot: self.one_shot,
             cwd: std::env::current_dir().unwrap_or_default().to_string_lossy().into(),
-            model,
+            model: self.model,
             pid: std::process::id(),
             started_ms: clock::now_with_date::<R>().unix_ms,
             status: None,
@@ -128,8 +155,10 @@ impl<R: Runtime> SessionBuilder<R> {
             prefix: Uuid::new_v4().simple().to_string(),
         };
         let ask_timeout =
-            ask_timeout.or_else(|| settings.ask_timeout()).unwrap_or(DEFAULT_ASK_TIMEOUT);
-        let dialer = Dialer::new(settings.place()?, broker_command);
-        Ok(Session::new(Driver::<R>::start(config, dialer).await?, ask_timeout))
+            self.ask_timeout.or_else(|| self.settings.ask_timeout()).unwrap_or(DEFAULT_ASK_TIMEOUT);
+
+        let connector = Connector::new(self.settings.place()?, self.broker_command);
+        let link = Driver::<R>::start(config, connector).await?;
+        Ok(Session::new(link, ask_timeout))
     }
 }

@@ -1,4 +1,5 @@
-//! The task behind a session on a broker: it connects, reads, drains a full socket and keeps time.
+//! The task behind a session on a broker. It does all that has to wait: connecting, reading,
+//! writing what a full socket did not take, and the client's timers.
 
 use std::future::poll_fn;
 use std::io;
@@ -8,120 +9,192 @@ use std::task::{Context, Poll, ready};
 use futures_lite::future::or;
 use unwedge_protocol::client::{Client, Config, ConnectFailure, Need};
 
-use super::dial::Dialer;
+use super::connector::{Connector, IfNoBroker};
 use super::error::ConnectError;
 use super::link::BrokerLink;
-use super::state::Locked;
+use super::state::SharedState;
 use crate::clock::{self, Alarm};
-use crate::os::ipc::socket;
-use crate::runtime::{Io, Runtime};
+use crate::os::ipc::Connection;
+use crate::runtime::Runtime;
+
+const READ_BUFFER_BYTES: usize = 16 << 10;
+/// The driver yields after this many reads, so that a flood of input cannot starve other tasks.
+const READS_PER_POLL: usize = 32;
 
 pub(super) struct Driver<R: Runtime> {
-    state: Arc<Locked<R>>,
+    state: Arc<SharedState<R>>,
     alarm: Alarm<R>,
-    buffer: Vec<u8>,
+    read_buffer: Vec<u8>,
+    /// Why the latest attempt to connect failed, if it did.
+    connect_error: Option<ConnectError>,
 }
 
-/// Ends its client, also when a runtime that shuts down drops it.
-impl<R: Runtime> Drop for Driver<R> {
-    fn drop(&mut self) {
-        self.state.with(|state, _| state.client.abort());
-    }
+/// How long [`Driver::run`] goes on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Until {
+    /// Until the first registration has succeeded, or has failed for good.
+    Registered,
+    /// Until the client has ended.
+    Ended,
+}
+
+/// What [`Driver::poll_until`] does after a step.
+enum Next<R: Runtime> {
+    /// Return, with what the client needs.
+    Return(Need),
+    Read(Arc<Connection<R>>),
+    /// Wait for a timer, for room to write, or for the user.
+    Sleep,
 }
 
 impl<R: Runtime> Driver<R> {
-    /// Makes the first connection, and then goes on in the background.
+    /// Makes the first connection in the caller's task, and then goes on in a task of its own.
     pub(super) async fn start(
         config: Config,
-        mut dialer: Dialer,
+        mut connector: Connector,
     ) -> Result<Arc<BrokerLink<R>>, ConnectError> {
-        let state = Arc::new(Locked::new(Client::new(clock::now::<R>(), config), dialer.folder()));
-        let mut driver =
-            Self { state: state.clone(), alarm: Alarm::new(), buffer: vec![0; 16 << 10] };
-        let error = driver.run(&mut dialer, |client| client.joined().is_some()).await;
-        match state.with(|state, _| state.client.joined().cloned()) {
+        let client = Client::new(clock::now::<R>(), config);
+        let state = Arc::new(SharedState::new(client, connector.likely_folder()));
+        let mut driver = Self {
+            state: Arc::clone(&state),
+            alarm: Alarm::new(),
+            read_buffer: vec![0; READ_BUFFER_BYTES],
+            connect_error: None,
+        };
+        driver.run(&mut connector, Until::Registered).await;
+
+        match state.update(|state, _| state.client.joined().cloned()) {
             Some(Ok(me)) => {
-                R::spawn(async move { _ = driver.run(&mut dialer, |_| false).await });
+                R::spawn(async move { driver.run(&mut connector, Until::Ended).await });
                 Ok(Arc::new(BrokerLink { me, state }))
             }
-            Some(Err(ConnectFailure::Refused(reason))) => Err(ConnectError::Refused { reason }),
-            Some(Err(ConnectFailure::TooOld)) => Err(dialer.too_old()),
-            Some(Err(ConnectFailure::Unresponsive)) => Err(dialer.too_slow()),
-            _ => Err(error
-                .unwrap_or_else(|| dialer.no_broker(io::Error::other("it closed the connection")))),
+            Some(Err(ConnectFailure::Refused(reason))) => Err(ConnectError::refused(reason)),
+            Some(Err(ConnectFailure::TooOld)) => Err(connector.too_old()),
+            Some(Err(ConnectFailure::Unresponsive)) => Err(connector.timed_out()),
+            Some(Err(ConnectFailure::Unreachable)) | None => match driver.connect_error.take() {
+                Some(error) => Err(error),
+                None => Err(connector.no_broker(io::Error::other("it closed the connection"))),
+            },
         }
     }
 
-    /// Serves the client until it is `done` or has ended. Returns the last attempt's error.
-    async fn run(
-        &mut self,
-        dialer: &mut Dialer,
-        done: fn(&Client) -> bool,
-    ) -> Option<ConnectError> {
-        let mut error = None;
-        let is_idle = |client: &Client| {
-            done(client) || matches!(client.need(), Need::Connect { .. } | Need::Nothing)
+    /// Serves the client, and connects whenever it asks for that.
+    async fn run(&mut self, connector: &mut Connector, until: Until) {
+        let should_stop_serving = |client: &Client| {
+            let is_done = until == Until::Registered && client.joined().is_some();
+            is_done || matches!(client.need(), Need::Connect { .. } | Need::Nothing)
         };
-        while let Need::Connect { start_broker } = poll_fn(|cx| self.poll(cx, is_idle)).await {
-            let over = |client: &Client| !matches!(client.need(), Need::Connect { .. });
-            let given_up = poll_fn(|cx| self.poll(cx, over).map(|_| None));
-            let dialling = async { Some(dialer.dial::<R>(start_broker).await) };
-            let Some(dialled) = or(given_up, dialling).await else { continue };
-            let now = clock::now_with_date::<R>();
-            error = self.state.with(|state, _| match dialled {
-                Ok(socket) => {
-                    state.socket = Some(Arc::new(socket));
-                    state.client.handle_connected(now);
-                    None
-                }
-                Err(error) => {
-                    state.client.handle_disconnected(now.instant);
-                    Some(error)
-                }
-            });
-            error.as_ref().inspect(|error| tracing::debug!("cannot connect: {error}"));
+        loop {
+            let need = poll_fn(|cx| self.poll_until(cx, should_stop_serving)).await;
+            let Need::Connect { start_broker } = need else { return };
+
+            let if_no_broker = if start_broker { IfNoBroker::Start } else { IfNoBroker::Fail };
+            self.connect(connector, if_no_broker).await;
         }
-        error
     }
 
-    /// Moves bytes and keeps time. Ready with the client's need once `until` holds.
-    fn poll(&mut self, cx: &mut Context<'_>, until: impl Fn(&Client) -> bool) -> Poll<Need> {
-        let mut read = None;
-        // A bounded turn, so that a flood cannot starve the session's other tasks.
-        for turn in 0.. {
-            let time = clock::now_with_date::<R>();
-            let (now, alarm, buffer) = (time.instant, &mut self.alarm, &self.buffer);
-            let (reached, socket) = self.state.with(|state, wakes| {
-                match read.take() {
-                    Some(Ok(count @ 1..)) => state.client.handle_input(time, &buffer[..count]),
-                    Some(Ok(0) | Err(_)) => state.client.handle_disconnected(now),
-                    None => {}
-                }
-                state.client.handle_timeout(now);
-                state.client.poll_timeout().inspect(|&due| alarm.wake_by(cx, now, due));
-                wakes.store(&mut state.driver, cx.waker());
-                state.write(|io, bytes| match socket::poll_send(io, cx, bytes) {
-                    Poll::Ready(sent) => sent,
-                    Poll::Pending => Err(io::ErrorKind::WouldBlock.into()),
+    /// Makes one attempt to connect, and gives the client the result. The client's timers run
+    /// meanwhile, and the attempt is dropped if the client stops wanting it, as at its deadline.
+    async fn connect(&mut self, connector: &mut Connector, if_no_broker: IfNoBroker) {
+        let has_given_up = |client: &Client| !matches!(client.need(), Need::Connect { .. });
+        let give_up = async {
+            poll_fn(|cx| self.poll_until(cx, has_given_up)).await;
+            None
+        };
+        let attempt = async { Some(connector.connect::<R>(if_no_broker).await) };
+        let Some(result) = or(give_up, attempt).await else { return };
+
+        let now = clock::now_with_date::<R>();
+        match result {
+            Ok(connection) => {
+                self.state.update(|state, _| {
+                    state.connection = Some(Arc::new(connection));
+                    state.client.handle_connected(now);
                 });
-                let need = state.client.need();
-                if let (Need::Shutdown, Some(socket)) = (need, &state.socket) {
-                    socket::shut_write(socket);
-                }
-                // Our broker holds back long before the inbox is full. A stock one does not.
-                let (session, _) = state.client.session();
-                let has_room = session.is_closed() || !session.is_full();
-                let reads = has_room && matches!(need, Need::Input | Need::Shutdown);
-                (until(&state.client).then_some(need), state.socket.clone().filter(|_| reads))
-            });
-            match (reached, socket) {
-                (Some(need), _) => return Poll::Ready(need),
-                (None, None) => return Poll::Pending,
-                (None, Some(_)) if turn == 32 => break,
-                (None, Some(socket)) => read = Some(ready!(socket.poll_read(cx, &mut self.buffer))),
+                self.connect_error = None;
+            }
+            Err(error) => {
+                self.state.update(|state, _| state.client.handle_disconnected(now.instant));
+                tracing::debug!("cannot connect: {error}");
+                self.connect_error = Some(error);
             }
         }
-        R::yield_now(cx);
-        Poll::Pending
+    }
+
+    /// Moves bytes and runs timers. Ready with what the client needs, once `condition` holds.
+    fn poll_until(
+        &mut self,
+        cx: &mut Context<'_>,
+        condition: impl Fn(&Client) -> bool,
+    ) -> Poll<Need> {
+        let mut last_read = None;
+        let mut reads = 0;
+        loop {
+            let connection = match self.step(cx, last_read, &condition) {
+                Next::Return(need) => return Poll::Ready(need),
+                Next::Sleep => return Poll::Pending,
+                Next::Read(connection) => connection,
+            };
+            if reads == READS_PER_POLL {
+                R::yield_now(cx);
+                return Poll::Pending;
+            }
+            last_read = Some(ready!(connection.poll_read(cx, &mut self.read_buffer)));
+            reads += 1;
+        }
+    }
+
+    /// Does all that needs the lock, taking it once: gives the client the result of the last read
+    /// and the time, writes its output, and decides what comes next.
+    fn step(
+        &mut self,
+        cx: &mut Context<'_>,
+        last_read: Option<io::Result<usize>>,
+        condition: impl Fn(&Client) -> bool,
+    ) -> Next<R> {
+        let now = clock::now_with_date::<R>();
+        self.state.update(|state, wakes| {
+            match last_read {
+                None => {}
+                Some(Ok(0) | Err(_)) => state.client.handle_disconnected(now.instant),
+                Some(Ok(count)) => state.client.handle_input(now, &self.read_buffer[..count]),
+            }
+
+            state.client.handle_timeout(now.instant);
+            if let Some(deadline) = state.client.poll_timeout() {
+                self.alarm.wake_by(cx, now.instant, deadline);
+            }
+            wakes.store(&mut state.driver_waker, cx.waker());
+
+            state.write_or_await_room(cx);
+            let need = state.client.need();
+            if need == Need::Shutdown
+                && let Some(connection) = &state.connection
+            {
+                connection.shut_down_writing();
+            }
+
+            if condition(&state.client) {
+                return Next::Return(need);
+            }
+            // Our broker stops sending long before the inbox is full. pi-intercom's does not, so
+            // the driver stops reading until the user has made room.
+            let (session, _) = state.client.session();
+            let has_room = session.is_closed() || !session.is_full();
+            match &state.connection {
+                Some(connection) if has_room && state.needs_connection() => {
+                    Next::Read(Arc::clone(connection))
+                }
+                _ => Next::Sleep,
+            }
+        })
+    }
+}
+
+/// A runtime that shuts down drops its tasks. The client must end then too, or its user's requests
+/// would wait for a driver that is gone.
+impl<R: Runtime> Drop for Driver<R> {
+    fn drop(&mut self) {
+        self.state.update(|state, _| state.client.abort());
     }
 }

@@ -1,7 +1,7 @@
-//! The `Link` through which a session uses a broker.
+//! The [`Link`] through which a session uses a broker. Each method is one step of the protocol's
+//! client, taken under the lock that it shares with the driver.
 
 use std::fmt;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
@@ -12,17 +12,19 @@ use unwedge_core::session::{
 use unwedge_core::{Instant, Peer};
 use unwedge_protocol::client::Need;
 
-use super::state::Locked;
+use super::state::SharedState;
 use crate::ask::link::{Clock, Link};
 use crate::clock;
+use crate::os::ipc::SharedLease;
 use crate::runtime::Runtime;
 
 pub(super) struct BrokerLink<R: Runtime> {
+    /// The session as others see it.
     pub(super) me: Peer,
-    pub(super) state: Arc<Locked<R>>,
+    pub(super) state: Arc<SharedState<R>>,
 }
 
-/// Every handle leads here, and must not print the session's messages.
+/// The `Debug` of every public handle ends up here, and must not print the session's messages.
 impl<R: Runtime> fmt::Debug for BrokerLink<R> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.debug_struct("BrokerLink").field("me", &self.me).finish_non_exhaustive()
@@ -30,11 +32,11 @@ impl<R: Runtime> fmt::Debug for BrokerLink<R> {
 }
 
 impl<R: Runtime> BrokerLink<R> {
-    /// A step that the broker need not hear of.
-    fn session<T>(&self, step: impl FnOnce(&mut SessionState<()>, &mut Wakes) -> T) -> T {
-        self.state.with(|state, _| {
+    /// Uses the session's open requests or its inbox, in a way that the broker need not hear of.
+    fn update_session<T>(&self, change: impl FnOnce(&mut SessionState<()>, &mut Wakes) -> T) -> T {
+        self.state.update(|state, _| {
             let (session, wakes) = state.client.session();
-            step(session, wakes)
+            change(session, wakes)
         })
     }
 }
@@ -49,63 +51,67 @@ impl<R: Runtime> Link for BrokerLink<R> {
     }
 
     fn message_id(&self, token: Token) -> MessageId {
-        self.state.with(|state, _| state.client.message_id(token))
+        self.state.update(|state, _| state.client.message_id(token))
     }
 
     fn submit(
         &self,
         _: Instant,
-        by: Requester,
+        requester: Requester,
         request: &mut Request,
         waker: &Waker,
     ) -> Poll<Response> {
         let now = clock::now_with_date::<R>();
-        self.state.with(|state, _| {
+        self.state.update(|state, _| {
             if let Request::Acquire(..) = request {
-                state.take_a_lease();
+                state.ensure_lease();
             }
-            state.client.submit(now, by, request, waker)?;
-            Poll::Pending
+            match state.client.submit(now, requester, request, waker) {
+                Ok(()) => Poll::Pending,
+                Err(error) => Poll::Ready(Err(error)),
+            }
         })
     }
 
     fn poll_outcome(&self, _: Instant, token: Token, waker: &Waker) -> Poll<Response> {
-        self.session(|session, wakes| session.poll_outcome(token, waker, wakes))
+        self.update_session(|session, wakes| session.poll_outcome(token, waker, wakes))
     }
 
     fn withdraw(&self, token: Token) {
-        self.state.with(|state, _| state.client.withdraw(token));
+        self.state.update(|state, _| state.client.withdraw(token));
     }
 
     fn release(&self, _: Instant, token: Token) {
-        self.state.with(|state, _| state.client.release(token));
+        self.state.update(|state, _| state.client.release(token));
     }
 
-    fn poll_recv(&self, how: Taking, listener: Option<(Token, &Waker)>) -> Poll<Option<Unread>> {
+    fn poll_recv(&self, mode: Taking, listener: Option<(Token, &Waker)>) -> Poll<Option<Unread>> {
         let now = clock::now_with_date::<R>();
-        self.state.with(|state, wakes| {
-            if state.client.session().0.is_full() {
-                wakes.push(state.driver.take());
+        self.state.update(|state, wakes| {
+            // The driver stops reading while the inbox is full, and this call makes room.
+            let (session, _) = state.client.session();
+            if session.is_full() {
+                wakes.push(state.driver_waker.take());
             }
-            state.client.poll_recv(now, how, listener)
+            state.client.poll_recv(now, mode, listener)
         })
     }
 
     fn poll_peek(&self, listener: (Token, &Waker)) -> Poll<Option<Arc<Body>>> {
-        self.session(|session, wakes| session.poll_peek(listener, wakes))
+        self.update_session(|session, wakes| session.poll_peek(listener, wakes))
     }
 
     fn end_loan(&self, unread: Unread, end: LoanEnd) -> Progress {
         let now = clock::now_with_date::<R>();
-        self.state.with(|state, _| state.client.end_loan(now, unread, end))
+        self.state.update(|state, _| state.client.end_loan(now, unread, end))
     }
 
     fn poll_undelivered(&self, listener: (Token, &Waker)) -> Poll<Option<Undelivered>> {
-        self.session(|session, wakes| session.poll_undelivered(listener, wakes))
+        self.update_session(|session, wakes| session.poll_undelivered(listener, wakes))
     }
 
     fn poll_unwanted(&self, ask: &Body, listener: Option<(Token, &Waker)>) -> Poll<()> {
-        self.state.with(|state, _| {
+        self.state.update(|state, _| {
             let is_wanted = state.client.is_wanted(ask);
             let (session, wakes) = state.client.session();
             session.poll_ending(!is_wanted, listener, wakes)
@@ -113,34 +119,35 @@ impl<R: Runtime> Link for BrokerLink<R> {
     }
 
     fn poll_closed(&self, stage: Closing, listener: Option<(Token, &Waker)>) -> Poll<()> {
-        self.state.with(|state, _| {
-            let ended = state.client.need() == Need::Nothing;
-            let reached = if ended { Closing::Done } else { Closing::Begun };
+        self.state.update(|state, _| {
+            let has_ended = state.client.need() == Need::Nothing;
+            let reached = if has_ended { Closing::Done } else { Closing::Begun };
             let (session, wakes) = state.client.session();
             session.poll_closed(stage, reached, listener, wakes)
         })
     }
 
     fn forget_listener(&self, listener: Token) {
-        self.session(|session, wakes| session.forget_listener(listener, wakes));
+        self.update_session(|session, wakes| session.forget_listener(listener, wakes));
     }
 
     fn unread(&self) -> usize {
-        self.session(|session, _| session.inbox().len())
+        self.update_session(|session, _| session.inbox().len())
     }
 
-    fn lease(&self) -> Option<OwnedFd> {
-        self.state.with(|state, _| state.lease.as_ref()?.share())
+    fn lease(&self) -> Option<SharedLease> {
+        self.state.update(|state, _| state.share_lease())
     }
 
     fn set_status(&self, status: &str) {
-        self.state.with(|state, _| state.client.set_status(status));
+        self.state.update(|state, _| state.client.set_status(status));
     }
 
     fn close(&self, now: Instant) {
-        self.state.with(|state, wakes| {
+        self.state.update(|state, wakes| {
             state.client.close(now);
-            wakes.push(state.driver.take());
+            // The driver has to shut the socket down, and to set a timer for the broker's answer.
+            wakes.push(state.driver_waker.take());
         });
     }
 }

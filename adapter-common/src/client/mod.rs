@@ -1,7 +1,19 @@
-//! A session's link to a broker: the protocol's client, bound to a socket.
+//! A session's link to a broker: the I/O for the protocol's `Client`, which makes the decisions.
+//!
+//! Two sides use that `Client`, under one lock. The user's tasks submit requests, and write them to
+//! the socket themselves. A background task does all that has to wait.
+//!
+//! | Part | Job |
+//! | --- | --- |
+//! | [`SessionBuilder`] | Collects the options, and makes the first connection |
+//! | [`state::SharedState`] | The lock, and what must follow each change under it |
+//! | [`link::BrokerLink`] | The user's side: what a `Session` calls |
+//! | [`driver::Driver`] | The background task: it reconnects, reads, keeps time, and writes what did not fit |
+//! | [`connector::Connector`] | Gets a socket, and explains a failure to get one |
+//! | [`start::BrokerStarter`] | Starts a broker if none answers |
 
 mod builder;
-mod dial;
+mod connector;
 mod driver;
 mod error;
 mod link;

@@ -1,60 +1,159 @@
 //! Starting a broker, and learning from its log why it did not come up.
+//!
+//! The broker is detached, so its client gets no exit code. Its log is the only way to hear from it.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::Duration;
 use std::{fs, io};
 
+use unwedge_core::Instant;
+
 use super::error::ConnectError;
-use crate::os::sys;
-use crate::place::private_file;
+use crate::os::ipc;
+use crate::place::{LOG_FILE, Place};
 use crate::process::SHARED_BROKER;
 
-pub(super) fn start_broker(
-    (program, args): &(OsString, Vec<OsString>),
-    folder: &Path,
-    log: &Log,
-) -> io::Result<()> {
-    // It leaves our folder, so that it keeps no file system busy.
-    let relative = program.as_encoded_bytes().contains(&b'/');
-    let mut command =
-        Command::new(if relative { std::path::absolute(program)?.into() } else { program.clone() });
-    command.args(args).current_dir("/").env("UNWEDGE_DIR", folder).env_remove("UNWEDGE_SOCKET");
-    // That timeout is for our asks. As the broker's, it would cut short those of every pi session.
-    command.env_remove("UNWEDGE_ASK_TIMEOUT");
-    command.env(SHARED_BROKER, "1");
-    let log = private_file().append(true).open(&log.path).map_or(Stdio::null(), Stdio::from);
-    sys::daemonize(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log));
-    // Only the go-between is waited for, and a host that ignores SIGCHLD has no need to.
-    command.spawn().map(|mut go_between| _ = go_between.wait())
-}
+/// How the `unwedge` command starts the line in which it reports the error that it exits with.
+const FATAL_PREFIX: &str = "unwedge: ";
 
-/// A broker's stderr, from the moment that we started it.
+/// How long to wait for a broker that we have started before starting another. Ours may have
+/// exited because it found the folder taken, by a broker that was itself about to exit.
+const RESTART_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Starts brokers in one folder, for a client that finds none there.
 #[derive(Debug)]
-pub(super) struct Log {
-    path: PathBuf,
-    old_bytes: usize,
+pub(super) struct BrokerStarter {
+    command: BrokerCommand,
+    folder: PathBuf,
+    /// The log since the first start. `None` if there has been no start since the last reset.
+    log: Option<BrokerLog>,
+    /// No broker is started before this.
+    next_start: Instant,
 }
 
-impl Log {
-    pub(super) fn in_folder(folder: &Path) -> Self {
-        let path = folder.join(crate::place::LOG_FILE);
-        Self { old_bytes: fs::metadata(&path).map_or(0, |meta| meta.len() as usize), path }
+impl BrokerStarter {
+    pub(super) fn new(command: BrokerCommand, folder: &Path) -> Self {
+        Self { command, folder: folder.into(), log: None, next_start: Instant::ZERO }
     }
 
-    /// The last whole line that has been added.
-    pub(super) fn news(&self) -> Option<String> {
-        let text = fs::read(&self.path).ok()?;
-        let added = String::from_utf8_lossy(text.get(self.old_bytes..)?.strip_suffix(b"\n")?);
-        added.lines().next_back().map(Into::into)
+    /// Starts a broker at `place`, unless one that was started a moment ago may still come up. It
+    /// fails if that one has logged that it gives up.
+    pub(super) fn ensure_started(
+        &mut self,
+        now: Instant,
+        place: &Place,
+    ) -> Result<(), ConnectError> {
+        if let Some(log) = &self.log {
+            log.check()?;
+        }
+        if now < self.next_start {
+            return Ok(());
+        }
+
+        place.prepare()?;
+        let log = match &self.log {
+            Some(log) => log,
+            None => self.log.insert(BrokerLog::in_folder(&self.folder)),
+        };
+        self.next_start = now + RESTART_INTERVAL;
+        self.command.start(&self.folder, log)
     }
 
-    /// The failure, if the command has said that it gives up.
-    pub(super) fn fatal(&self) -> Option<ConnectError> {
-        Some(self.failure(self.news()?.strip_prefix("unwedge: ")?))
+    /// The log of the broker that the client is waiting for, if it has started one.
+    pub(super) fn log(&self) -> Option<&BrokerLog> {
+        self.log.as_ref()
     }
 
-    pub(super) fn failure(&self, words: &str) -> ConnectError {
-        ConnectError::NotStarted { reason: format!("{words} (from {})", self.path.display()) }
+    /// Forgets the brokers that it has started.
+    pub(super) fn reset(&mut self) {
+        self.log = None;
+        self.next_start = Instant::ZERO;
+    }
+}
+
+/// The command that starts a broker.
+#[derive(Debug)]
+pub(super) struct BrokerCommand {
+    pub(super) program: OsString,
+    pub(super) args: Vec<OsString>,
+}
+
+impl BrokerCommand {
+    /// Starts a detached broker for `folder`, and does not wait for it to listen.
+    fn start(&self, folder: &Path, log: &BrokerLog) -> Result<(), ConnectError> {
+        self.spawn(folder, log).map_err(|error| {
+            let reason = format!("{}: {error}", self.program.display());
+            ConnectError::not_started(reason, Some(error))
+        })
+    }
+
+    fn spawn(&self, folder: &Path, log: &BrokerLog) -> io::Result<()> {
+        let mut command = Command::new(self.resolve_program()?);
+        command.args(&self.args);
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log.open_for_broker());
+
+        command.env("UNWEDGE_DIR", folder).env_remove("UNWEDGE_SOCKET");
+        // That timeout is for our own asks. As the broker's, it would cut short those of every pi
+        // session, which name no timeout.
+        command.env_remove("UNWEDGE_ASK_TIMEOUT");
+        // If this process is part of a run, that run must not end the broker as a leftover.
+        command.env(SHARED_BROKER, "1");
+
+        ipc::spawn_detached(command)
+    }
+
+    /// The broker starts in another working folder, so a relative path is made absolute first. A
+    /// bare name stays as it is, to be looked up in `PATH`.
+    fn resolve_program(&self) -> io::Result<PathBuf> {
+        let is_path = self.program.to_string_lossy().contains(std::path::is_separator);
+        if is_path { std::path::absolute(&self.program) } else { Ok(self.program.clone().into()) }
+    }
+}
+
+/// What is added to a broker's log from now on.
+#[derive(Debug)]
+pub(super) struct BrokerLog {
+    path: PathBuf,
+    /// How many bytes earlier brokers have written.
+    start: usize,
+}
+
+impl BrokerLog {
+    fn in_folder(folder: &Path) -> Self {
+        let path = folder.join(LOG_FILE);
+        let start = fs::metadata(&path).map_or(0, |metadata| metadata.len() as usize);
+        Self { path, start }
+    }
+
+    /// The broker's stderr. If the log cannot be opened, the broker starts without one.
+    fn open_for_broker(&self) -> Stdio {
+        match ipc::private_file().append(true).open(&self.path) {
+            Ok(file) => file.into(),
+            Err(_) => Stdio::null(),
+        }
+    }
+
+    /// The last line that has been added, unless it is still being written.
+    pub(super) fn last_line(&self) -> Option<String> {
+        let log = fs::read(&self.path).ok()?;
+        let added = log.get(self.start..)?.strip_suffix(b"\n")?;
+        String::from_utf8_lossy(added).lines().next_back().map(String::from)
+    }
+
+    /// Fails if the broker has logged an error that it exits with.
+    fn check(&self) -> Result<(), ConnectError> {
+        if let Some(line) = self.last_line()
+            && let Some(reason) = line.strip_prefix(FATAL_PREFIX)
+        {
+            return Err(self.not_started(reason));
+        }
+        Ok(())
+    }
+
+    /// The error for a broker that did not come up, which points the user to this log.
+    pub(super) fn not_started(&self, reason: &str) -> ConnectError {
+        ConnectError::not_started(format!("{reason} (from {})", self.path.display()), None)
     }
 }

@@ -1,90 +1,155 @@
 //! What a session's handles share with its driver, under one lock.
+//!
+//! Whoever changes the client also writes its output to the socket, without waiting for the driver.
+//! So when a request is dropped, the broker hears of that at once, even while the runtime is
+//! shutting down and the driver will never run again.
 
 use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
-use std::task::Waker;
+use std::task::{Context, Poll, Waker};
 
 use unwedge_core::session::Wakes;
 use unwedge_protocol::client::{Client, Event, Need};
+use unwedge_protocol::frame::Lease;
+use unwedge_protocol::store::lease_path;
+use uuid::Uuid;
 
-use crate::os::ipc::lease::HeldLease;
-use crate::os::ipc::socket;
+use crate::os::ipc::{Connection, LeaseFile, SharedLease};
 use crate::runtime::Runtime;
 use crate::sync::lock;
 
+/// A [`State`] behind its lock.
 #[derive(Debug)]
-pub(super) struct Locked<R: Runtime>(Mutex<State<R>>);
+pub(super) struct SharedState<R: Runtime>(Mutex<State<R>>);
 
+/// The client, and the system's resources that it uses.
+///
+/// # Invariants
+///
+/// These hold whenever the lock is free:
+///
+/// - There is a `connection` only while the client needs one.
+/// - If the client has output that is unwritten, `is_congested` is set.
+/// - There is a `lease` only while the client has claims.
 #[derive(Debug)]
 pub(super) struct State<R: Runtime> {
     pub(super) client: Client,
-    pub(super) socket: Option<Arc<R::Io>>,
-    pub(super) driver: Option<Waker>,
-    /// Whether the socket is full, and so left to the driver.
-    congested: bool,
-    /// The broker's folder, if it is on this machine.
-    folder: PathBuf,
-    /// While the client has claims.
-    pub(super) lease: Option<HeldLease>,
+    /// It is shared so that the driver can read from it without holding the lock.
+    pub(super) connection: Option<Arc<Connection<R>>>,
+    pub(super) driver_waker: Option<Waker>,
+    /// Whether the last write has left output behind. Only the driver writes then, as it can wait
+    /// for room.
+    is_congested: bool,
+    /// Where leases are created.
+    broker_folder: PathBuf,
+    /// One lease serves all claims, so that a long queue of them takes no further descriptors.
+    lease: Option<HeldLease>,
 }
 
-impl<R: Runtime> Locked<R> {
-    pub(super) fn new(client: Client, folder: PathBuf) -> Self {
-        let (socket, driver, lease) = (None, None, None);
-        Self(Mutex::new(State { client, socket, driver, congested: false, folder, lease }))
+#[derive(Debug)]
+struct HeldLease {
+    name: Lease,
+    file: LeaseFile,
+}
+
+impl<R: Runtime> SharedState<R> {
+    pub(super) fn new(client: Client, broker_folder: PathBuf) -> Self {
+        Self(Mutex::new(State {
+            client,
+            connection: None,
+            driver_waker: None,
+            is_congested: false,
+            broker_folder,
+            lease: None,
+        }))
     }
 
-    /// One atomic step. The caller writes to the socket itself, so that even a `Drop` is heard at
-    /// once. Tasks are woken after unlocking.
-    pub(super) fn with<T>(&self, step: impl FnOnce(&mut State<R>, &mut Wakes) -> T) -> T {
+    /// Runs `change` under the lock, and then does the I/O that the client asks for as a result.
+    ///
+    /// The wakers that `change` adds to its second argument are woken after unlocking, since a
+    /// waker may run any code, including code that takes this lock.
+    pub(super) fn update<T>(&self, change: impl FnOnce(&mut State<R>, &mut Wakes) -> T) -> T {
         let mut wakes = Wakes::default();
         let mut state = lock(&self.0);
-        let result = step(&mut state, &mut wakes);
-        while let Some(event) = state.client.poll_event() {
-            match event {
-                Event::Reconnected => tracing::info!("reconnected to the broker"),
-                Event::Warning(warning) => tracing::warn!("{warning}"),
+        let result = change(&mut state, &mut wakes);
+
+        state.log_events();
+        if !state.needs_connection() {
+            state.connection = None;
+        }
+        if !state.is_congested {
+            state.write_with(Connection::try_write);
+            if state.is_congested {
+                wakes.push(state.driver_waker.take());
             }
         }
-        if !matches!(state.client.need(), Need::Input | Need::Shutdown) {
-            state.socket = None;
-        }
-        if !state.congested {
-            state.write(|io, bytes| socket::send(io, bytes));
-            let congested = state.congested;
-            wakes.push(state.driver.take_if(|_| congested));
-        }
-        let has_claims = state.client.has_claims();
-        let spent_lease = state.lease.take_if(|_| !has_claims);
-        let users = state.client.take_wakes();
+        let unused_lease = if state.client.has_claims() { None } else { state.lease.take() };
+        let user_wakes = state.client.take_wakes();
+        debug_assert!(state.is_congested || state.client.output().pending().is_empty());
         drop(state);
-        drop(spent_lease);
-        users.wake();
+
+        // This deletes a file, which is too slow to do under the lock.
+        drop(unused_lease);
+        user_wakes.wake();
         wakes.wake();
         result
     }
 }
 
 impl<R: Runtime> State<R> {
-    /// Writes what the socket takes now.
-    pub(super) fn write(&mut self, mut send: impl FnMut(&R::Io, &[u8]) -> io::Result<usize>) {
-        let output = self.client.output();
-        while let Some(io) = self.socket.as_ref().filter(|_| !output.pending().is_empty()) {
-            match send(io, output.pending()) {
-                Ok(count) => output.advance(count),
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
-                Err(_) => output.discard(),
+    fn log_events(&mut self) {
+        while let Some(event) = self.client.poll_event() {
+            match event {
+                Event::Reconnected => tracing::info!("reconnected to the broker"),
+                Event::Warning(warning) => tracing::warn!("{warning}"),
             }
         }
-        self.congested = !output.pending().is_empty();
     }
 
-    /// Has the next claim name a lease. Without one, as through a tunnel, a slot is held by pings.
-    pub(super) fn take_a_lease(&mut self) {
-        if self.lease.is_none() {
-            self.lease = HeldLease::take(&self.folder).ok();
+    pub(super) fn needs_connection(&self) -> bool {
+        matches!(self.client.need(), Need::Input | Need::Shutdown)
+    }
+
+    /// Writes as much of the client's output as the socket takes. If some is left, `cx` is woken
+    /// once there is room.
+    pub(super) fn write_or_await_room(&mut self, cx: &mut Context<'_>) {
+        self.write_with(|connection, bytes| match connection.poll_write(cx, bytes) {
+            Poll::Ready(result) => result,
+            Poll::Pending => Err(io::ErrorKind::WouldBlock.into()),
+        });
+    }
+
+    fn write_with(&mut self, mut write: impl FnMut(&Connection<R>, &[u8]) -> io::Result<usize>) {
+        let output = self.client.output();
+        if let Some(connection) = &self.connection {
+            while !output.pending().is_empty() {
+                match write(connection, output.pending()) {
+                    Ok(count) => output.advance(count),
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                    // The broker has gone. The driver still reads its last frames, and then the end.
+                    Err(_) => output.discard(),
+                }
+            }
         }
-        self.client.set_lease(self.lease.as_ref().map(HeldLease::name));
+        self.is_congested = !output.pending().is_empty();
+    }
+
+    /// Gives the client a lease for its next claim, if it can have one.
+    pub(super) fn ensure_lease(&mut self) {
+        if self.lease.is_none() {
+            let name = Lease(Uuid::new_v4());
+            match LeaseFile::create(self.broker_folder.join(lease_path(name))) {
+                Ok(file) => self.lease = Some(HeldLease { name, file }),
+                // That is usual behind a tunnel. The client then holds its slots by heartbeats.
+                Err(error) => tracing::debug!("cannot create a lease: {error}"),
+            }
+        }
+        self.client.set_lease(self.lease.as_ref().map(|lease| lease.name));
+    }
+
+    /// A handle on the lease for a child process, if there is a lease and a descriptor to spare.
+    pub(super) fn share_lease(&self) -> Option<SharedLease> {
+        self.lease.as_ref()?.file.share().ok()
     }
 }

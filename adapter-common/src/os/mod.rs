@@ -5,7 +5,7 @@
 //! | --- | --- |
 //! | [`tree`] | A run's processes: start a child, list and signal its descendants, tell when all are gone |
 //! | [`stdio`] | The pipes and the terminal of a child |
-//! | [`ipc`] | The broker's listener and connections, its folder's lock, and the leases of slots |
+//! | [`ipc`] | What joins a broker and its clients: connections, file locks, private files and leases |
 //! | [`threads`] | Helper threads that take none of the host's signals |
 //!
 //! [`sys`] wraps the system calls that need `unsafe`, for these modules alone.

@@ -12,6 +12,7 @@ use unwedge_adapter::{AskError, Session, Settings};
 
 use crate::{AGENTS, on_smol, on_tokio};
 
+/// Once this is set, the agent only answers, and starts no more waits.
 static QUIET: AtomicBool = AtomicBool::new(false);
 
 /// Takes its name and its seed from the first line of stdin. The next line asks for quiet, and the
@@ -22,26 +23,36 @@ fn main() {
     if std::env::var_os("UNWEDGE_SOAK_AGENT").is_none() {
         return;
     }
-    let orders = std::io::stdin().lock().lines().next().unwrap().unwrap();
-    let (name, seed) = orders.split_once(' ').unwrap();
+    let first_line = std::io::stdin().lock().lines().next().unwrap().unwrap();
+    let (name, seed) = first_line.split_once(' ').unwrap();
     let seed: u64 = seed.parse().unwrap();
     std::thread::spawn(|| {
-        std::io::stdin().lines().for_each(|_| QUIET.store(true, Ordering::Relaxed));
+        for _line in std::io::stdin().lines() {
+            QUIET.store(true, Ordering::Relaxed);
+        }
         std::process::exit(0);
     });
-    let (settings, rng) = (Settings::from_env(), Rng::with_seed(seed));
+
+    let settings = Settings::from_env();
+    let rng = Rng::with_seed(seed);
     if seed.is_multiple_of(2) {
-        on_smol(async { live(unwedge_smol::Session::builder(settings).name(name), rng).await });
+        on_smol(async {
+            run_agent(unwedge_smol::Session::builder(settings).name(name), rng).await;
+        });
     } else {
-        on_tokio(async { live(unwedge_tokio::Session::builder(settings).name(name), rng).await });
+        on_tokio(async {
+            run_agent(unwedge_tokio::Session::builder(settings).name(name), rng).await;
+        });
     }
 }
 
-async fn live<R: Runtime>(builder: unwedge_adapter::SessionBuilder<R>, mut rng: Rng) {
-    let (me, mut settled) = (builder.connect().await.unwrap(), false);
+async fn run_agent<R: Runtime>(builder: unwedge_adapter::SessionBuilder<R>, mut rng: Rng) {
+    let me = builder.connect().await.unwrap();
+    let mut has_settled = false;
     loop {
         let quiet = QUIET.load(Ordering::Relaxed);
-        if quiet && !std::mem::replace(&mut settled, true) {
+        if quiet && !has_settled {
+            has_settled = true;
             println!("\nsettled {}", me.me());
         }
         let message = within_a_moment(me.recv()).await.map(|open| open.expect("it was closed"));
@@ -49,29 +60,49 @@ async fn live<R: Runtime>(builder: unwedge_adapter::SessionBuilder<R>, mut rng: 
             let outcome = wait_for_someone(&me, &mut rng).await;
             println!("\n{outcome}");
         }
-        if let Some(ask) = message.filter(|message| message.expects_reply()) {
+        if let Some(ask) = message
+            && ask.expects_reply()
+        {
             me.reply(&ask, ask.text()).await.expect("an answer is delivered or queued");
         }
     }
 }
 
+/// The ways in which an agent waits for another.
+#[derive(Clone, Copy, PartialEq)]
+enum WaitStyle {
+    Declared,
+    DroppedAsk,
+    ShortAsk,
+    Ask,
+}
+
+/// Waits for a random agent in a random way, and names the outcome.
 async fn wait_for_someone<R: Runtime>(me: &Session<R>, rng: &mut Rng) -> &'static str {
-    let (other, question) = (format!("agent{}", rng.usize(..AGENTS)), rng.u64(..).to_string());
-    let (ask, style) = (me.ask(&other, &question), rng.u8(..8));
+    let other = format!("agent{}", rng.usize(..AGENTS));
+    let question = rng.u64(..).to_string();
+    let style = match rng.u8(..8) {
+        0 => WaitStyle::Declared,
+        1 => WaitStyle::DroppedAsk,
+        2 => WaitStyle::ShortAsk,
+        _ => WaitStyle::Ask,
+    };
+
+    let ask = me.ask(&other, &question);
     let outcome = match style {
-        0 => match me.wait_for(&other).await {
+        WaitStyle::Declared => match me.wait_for(&other).await {
             Ok(mut guard) => {
                 within_a_moment(guard.ended()).await;
                 return "declared";
             }
             Err(error) => Err(error),
         },
-        1 => match within_a_moment(ask).await {
+        WaitStyle::DroppedAsk => match within_a_moment(ask).await {
             Some(outcome) => outcome,
             None => return "dropped",
         },
-        2 => ask.timeout(Duration::from_millis(1)).await,
-        _ => ask.await,
+        WaitStyle::ShortAsk => ask.timeout(Duration::from_millis(1)).await,
+        WaitStyle::Ask => ask.await,
     };
     match outcome {
         Ok(reply) => {
@@ -80,12 +111,12 @@ async fn wait_for_someone<R: Runtime>(me: &Session<R>, rng: &mut Rng) -> &'stati
         }
         Err(AskError::Deadlock { cycle, .. }) if cycle.sessions().len() > 2 => "ring",
         Err(AskError::Deadlock { .. }) => "refused",
-        Err(AskError::TimedOut { .. }) if style == 2 => "expired",
+        Err(AskError::TimedOut { .. }) if style == WaitStyle::ShortAsk => "expired",
         Err(AskError::PeerLeft { .. }) => "left",
-        // The other is between two lives.
+        // The other agent has been killed, and is being started again.
         Err(
             AskError::NotFound { .. } | AskError::NotConnected { .. } | AskError::Ambiguous { .. },
-        ) => "absent",
+        ) => "disconnected",
         Err(error) => panic!("{error}"),
     }
 }

@@ -21,7 +21,10 @@ use unwedge_adapter::{Broker, BrokerBuilder, Graph, Place, Session};
 
 const AGENTS: usize = 6;
 /// Far less than an ask's timeout, so that no hang can end by expiring.
-const PATIENCE: Duration = Duration::from_secs(60);
+const PHASE_TIMEOUT: Duration = Duration::from_secs(60);
+/// How many kills beyond the planned ones the test may make, to reach all of `OUTCOMES`.
+const EXTRA_KILLS: u64 = 2000;
+/// The lines that agents print for how a wait has ended. Each must come at least once.
 const OUTCOMES: [&str; 7] =
     ["answered", "declared", "dropped", "expired", "left", "refused", "ring"];
 
@@ -52,74 +55,102 @@ async fn soak<R: Runtime>(builder: fn(Place) -> BrokerBuilder<R>) {
 }
 
 async fn watch<R: Runtime>(watcher: &Session<R>, folder: &Path) {
-    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let mut rng = Rng::with_seed(setting("UNWEDGE_SOAK_SEED", 1));
-    let (lines, heard) = mpsc::channel();
-    let start = |seat, rng: &mut Rng| Agent::start(folder, seat, rng.u64(..), lines.clone());
-    let mut agents: Vec<_> = (0..AGENTS).map(|seat| start(seat, &mut rng)).collect();
-    let mut counts = BTreeMap::<String, usize>::new();
-    let mut count = |wanted: &[String]| {
-        heard.try_iter().for_each(|line| *counts.entry(line).or_default() += 1);
-        wanted.iter().all(|line| counts.contains_key(line))
-    };
+    let (lines, receiver) = mpsc::channel();
+    let mut tally = Tally { receiver, counts: BTreeMap::new() };
+    let start = |index, rng: &mut Rng| Agent::start(folder, index, rng.u64(..), lines.clone());
+    let mut agents: Vec<_> = (0..AGENTS).map(|index| start(index, &mut rng)).collect();
 
-    let (mut kills, mut extra) = (0..setting("UNWEDGE_SOAK_KILLS", 60), 0..2000);
-    while !count(&OUTCOMES.map(String::from)) | kills.next().is_some() {
-        assert!(!kills.is_empty() || extra.next().is_some(), "some outcome was never reached");
+    let planned_kills = setting("UNWEDGE_SOAK_KILLS", 60);
+    let mut kills = 0;
+    while !tally.has_seen(&OUTCOMES) || kills < planned_kills {
+        assert!(kills < planned_kills + EXTRA_KILLS, "some outcome was never reached");
         for _ in 0..rng.usize(1..20) {
-            look(watcher).await;
+            checked_graph(watcher).await;
         }
-        let seat = rng.usize(..AGENTS);
-        agents[seat].kill();
-        agents[seat] = start(seat, &mut rng);
+        let index = rng.usize(..AGENTS);
+        agents[index].kill();
+        agents[index] = start(index, &mut rng);
+        kills += 1;
     }
 
-    agents.iter_mut().for_each(|agent| agent.say("quiet"));
-    let settled: Vec<_> = (0..AGENTS).map(|seat| format!("settled agent{seat}")).collect();
-    until(watcher, "every ask has ended", |graph| count(&settled) && graph.edges().is_empty())
-        .await;
-    agents.iter_mut().for_each(Agent::kill);
+    for agent in &mut agents {
+        agent.say("quiet");
+    }
+    let settled: Vec<_> = (0..AGENTS).map(|index| format!("settled agent{index}")).collect();
+    let all_asks_ended = |graph: &Graph| tally.has_seen(&settled) && graph.edges().is_empty();
+    until(watcher, "every ask has ended", all_asks_ended).await;
+
+    for agent in &mut agents {
+        agent.kill();
+    }
     until(watcher, "everyone has left", |graph| *graph == Graph::default()).await;
     let status = watcher.broker_status().await.unwrap();
     assert_eq!(status.counters().find(|(name, _)| *name == "waits"), Some(("waits", 0)));
-    println!("{:?}", OUTCOMES.map(|outcome| (outcome, counts[outcome])));
+    println!("{:?}", OUTCOMES.map(|outcome| (outcome, tally.counts[outcome])));
+}
+
+fn setting(variable: &str, default: u64) -> u64 {
+    match std::env::var(variable) {
+        Ok(text) => text.parse().unwrap(),
+        Err(_) => default,
+    }
+}
+
+/// Counts the lines that the agents print.
+struct Tally {
+    receiver: mpsc::Receiver<String>,
+    counts: BTreeMap<String, usize>,
+}
+
+impl Tally {
+    /// Counts the new lines, and says whether each of `wanted` has come by now.
+    fn has_seen(&mut self, wanted: &[impl AsRef<str>]) -> bool {
+        for line in self.receiver.try_iter() {
+            *self.counts.entry(line).or_default() += 1;
+        }
+        wanted.iter().all(|line| self.counts.contains_key(line.as_ref()))
+    }
 }
 
 async fn until<R: Runtime>(watcher: &Session<R>, goal: &str, mut met: impl FnMut(&Graph) -> bool) {
     let start = Instant::now();
     loop {
-        let graph = look(watcher).await;
+        let graph = checked_graph(watcher).await;
         if met(&graph) {
             return;
         }
-        assert!(start.elapsed() < PATIENCE, "it never happened that {goal}: {graph:#?}");
+        assert!(start.elapsed() < PHASE_TIMEOUT, "it never happened that {goal}: {graph:#?}");
     }
 }
 
-/// The graph, a moment from now. It has no cycle, and no edge to or from a session that has gone.
-async fn look<R: Runtime>(watcher: &Session<R>) -> Graph {
+/// The graph, a moment from now. It must have no cycle, and no edge of a session that has gone.
+async fn checked_graph<R: Runtime>(watcher: &Session<R>) -> Graph {
     smol::Timer::after(Duration::from_millis(3)).await;
     let graph = watcher.graph().await.unwrap();
-    let mut unsorted: Vec<_> = graph.edges().iter().map(|edge| (edge.from(), edge.to())).collect();
+
+    let mut edges: Vec<_> = graph.edges().iter().map(|edge| (edge.from(), edge.to())).collect();
     let known = |id| graph.sessions().iter().any(|session| session.id() == id);
-    assert!(unsorted.iter().all(|&(from, to)| known(from) && known(to)), "a phantom: {graph:#?}");
-    while !unsorted.is_empty() {
-        let last = unsorted.iter().position(|(_, to)| unsorted.iter().all(|(from, _)| from != to));
-        unsorted.swap_remove(last.unwrap_or_else(|| panic!("a cycle: {graph:#?}")));
+    assert!(edges.iter().all(|&(from, to)| known(from) && known(to)), "a stale edge: {graph:#?}");
+
+    // Without a cycle, some edge always leads to a session that waits for nobody.
+    while !edges.is_empty() {
+        let leaf = edges.iter().position(|(_, to)| edges.iter().all(|(from, _)| from != to));
+        edges.swap_remove(leaf.unwrap_or_else(|| panic!("a cycle: {graph:#?}")));
     }
     graph
 }
 
-/// It ends when its stdin does, so it cannot outlive the test.
+/// An agent's process. It ends when its stdin does, so it cannot outlive the test.
 struct Agent(Child);
 
 impl Agent {
-    fn start(folder: &Path, seat: usize, seed: u64, lines: mpsc::Sender<String>) -> Self {
+    fn start(folder: &Path, index: usize, seed: u64, lines: mpsc::Sender<String>) -> Self {
         let mut command = Command::new(std::env::current_exe().unwrap());
         command.args(["--exact", "agent::main", "--ignored", "--nocapture"]).env_clear();
         command.env("UNWEDGE_SOAK_AGENT", "1").env("HOME", folder).env("UNWEDGE_DIR", folder);
         let mut agent = Self(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
-        agent.say(&format!("agent{seat} {seed}"));
+        agent.say(&format!("agent{index} {seed}"));
         let output = BufReader::new(agent.0.stdout.take().unwrap());
         std::thread::spawn(move || {
             output.lines().map_while(Result::ok).try_for_each(|line| lines.send(line))

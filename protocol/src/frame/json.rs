@@ -1,41 +1,51 @@
-//! JSON as text, so that it can be passed on as it was written.
-//!
-//! A tree of values would lose what relaying must keep: lone surrogates, the spelling of numbers
-//! and the order of keys. So `serde_json` only checks the syntax and cuts out each field's text.
+//! JSON values that are kept as text, so that they can be passed on as they were written.
 
-use serde::de::{self, Deserializer, IgnoredAny};
-use serde::{Serializer, ser};
+use alloc::borrow::Cow;
+use alloc::string::String;
+use core::fmt::Display;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use serde_json::value::RawValue;
 
-use crate::limits::NESTING;
-use crate::prelude::*;
-
 /// The JSON for one of our own values.
+///
+/// # Panics
+///
+/// If the value has a map whose keys are not strings, or a [`Raw`] that is not valid JSON.
 pub fn encode(value: &(impl Serialize + ?Sized)) -> String {
-    #[cfg(feature = "std")]
-    let json = {
-        // Growing it would cost the broker more than all its other allocations.
-        let mut json = Vec::with_capacity(1000);
-        serde_json::to_writer(&mut json, value).ok().and_then(|()| String::from_utf8(json).ok())
-    };
-    #[cfg(not(feature = "std"))]
-    let json = serde_json::to_string(value).ok();
-    json.expect("our types have string keys, and raw parts are valid")
+    serialize(value).expect("our types have string keys, and their raw parts are valid")
 }
 
-/// The part of a frame that is missing or has the wrong type.
+#[cfg(feature = "std")]
+fn serialize(value: &(impl Serialize + ?Sized)) -> serde_json::Result<String> {
+    // Most frames fit in this. Growing `serde_json`'s own smaller buffer would cost the broker more
+    // than all its other allocations.
+    const INITIAL_CAPACITY: usize = 1000;
+
+    let mut json = alloc::vec::Vec::with_capacity(INITIAL_CAPACITY);
+    serde_json::to_writer(&mut json, value)?;
+    Ok(String::from_utf8(json).expect("serde_json writes UTF-8"))
+}
+
+#[cfg(not(feature = "std"))]
+fn serialize(value: &(impl Serialize + ?Sized)) -> serde_json::Result<String> {
+    serde_json::to_string(value)
+}
+
+/// Names the part of a frame that is missing or has the wrong type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("bad or missing {0}")]
 pub struct Malformed(pub &'static str);
 
 impl Malformed {
-    /// A fault that the field around it has yet to name.
-    pub(super) const VALUE: Self = Self("value");
+    /// The error of a value that does not know which field it is in. The code that reads the
+    /// enclosing object replaces it with the field's name.
+    pub(super) const UNNAMED: Self = Self("value");
 }
 
 impl de::Error for Malformed {
-    fn custom<T: core::fmt::Display>(_: T) -> Self {
-        Self::VALUE
+    fn custom<T: Display>(_message: T) -> Self {
+        Self::UNNAMED
     }
 
     fn missing_field(name: &'static str) -> Self {
@@ -43,7 +53,8 @@ impl de::Error for Malformed {
     }
 }
 
-/// A field that counts as absent if it has the wrong type.
+/// A field that is `None` if it is missing or has the wrong type. A plain `Option` of the wrong
+/// type makes its whole frame malformed.
 #[derive(Clone, Debug, Serialize)]
 #[serde(transparent)]
 pub struct Lenient<T>(pub Option<T>);
@@ -56,40 +67,70 @@ impl<T> Lenient<T> {
 
 impl<'a, T: Deserialize<'a>> Deserialize<'a> for Lenient<T> {
     fn deserialize<D: Deserializer<'a>>(value: D) -> Result<Self, D::Error> {
+        // This covers a missing field too, for which serde passes a deserializer that only fails.
         Ok(Self(T::deserialize(value).ok()))
     }
 }
 
-/// The text of one valid JSON value.
+/// The text of one valid JSON value, with no white space around it.
+///
+/// As a field of a frame, it is read and written without being interpreted. For that, our
+/// deserializer recognizes this type by its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
 pub struct Raw<'a>(pub &'a str);
 
 impl Serialize for Raw<'_> {
-    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        serde_json::from_str::<&RawValue>(self.0).map_err(ser::Error::custom)?.serialize(out)
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let checked: &RawValue = serde_json::from_str(self.0).map_err(ser::Error::custom)?;
+        checked.serialize(serializer)
     }
 }
 
 impl Raw<'_> {
-    /// Its text without white space between tokens, as JavaScript writes it.
+    /// The same value without white space between its tokens, as JavaScript writes it.
     pub(crate) fn compact(self) -> String {
-        outside_strings(self.0)
-            .filter_map(|(letter, outside)| (!outside || letter > ' ').then_some(letter))
-            .collect()
+        let mut compact = String::new();
+        let mut strings = StringTracker::default();
+        for character in self.0.chars() {
+            strings.advance(character);
+            if strings.is_inside() || !character.is_ascii_whitespace() {
+                compact.push(character);
+            }
+        }
+        compact
     }
 }
 
-/// Each character of valid JSON, and whether it is outside all strings.
-fn outside_strings(json: &str) -> impl Iterator<Item = (char, bool)> {
-    let (mut quoted, mut escaped) = (false, false);
-    json.chars().map(move |letter| {
-        quoted ^= letter == '"' && !escaped;
-        escaped = letter == '\\' && !escaped;
-        (letter, !quoted)
-    })
+/// Follows valid JSON one character at a time, and knows whether it is inside a string.
+#[derive(Default)]
+pub(super) struct StringTracker {
+    is_inside: bool,
+    /// Whether the last character was a backslash that escapes the next one.
+    escapes_next: bool,
+}
+
+impl StringTracker {
+    pub(super) fn advance(&mut self, character: char) {
+        if self.escapes_next {
+            self.escapes_next = false;
+        } else if character == '\\' {
+            self.escapes_next = true;
+        } else if character == '"' {
+            self.is_inside = !self.is_inside;
+        }
+    }
+
+    /// Whether the characters so far have opened a string and not closed it.
+    pub(super) fn is_inside(&self) -> bool {
+        self.is_inside
+    }
 }
 
 /// A JSON string as it was written, with its quotes and escapes.
+///
+/// A JavaScript string can hold a *lone surrogate*: half of a UTF-16 pair, such as `"\ud83d"`,
+/// which is what remains when text is cut in the middle of an emoji. A Rust string cannot, so a
+/// string that must be passed on unchanged is kept in this form.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(try_from = "Raw<'a>", bound(deserialize = "'de: 'a"))]
 pub struct Text<'a>(pub Raw<'a>);
@@ -98,127 +139,68 @@ impl<'a> TryFrom<Raw<'a>> for Text<'a> {
     type Error = Malformed;
 
     fn try_from(raw: Raw<'a>) -> Result<Self, Malformed> {
-        raw.0.starts_with('"').then_some(Self(raw)).ok_or(Malformed::VALUE)
+        if raw.0.starts_with('"') { Ok(Self(raw)) } else { Err(Malformed::UNNAMED) }
     }
 }
 
 impl<'a> Text<'a> {
-    /// What is between its quotes.
+    /// The string with its quotes.
+    fn json(self) -> &'a str {
+        let Self(Raw(json)) = self;
+        json
+    }
+
+    /// What is between the quotes, with its escapes still in it.
     pub(crate) fn escaped(self) -> &'a str {
-        &self.0.0[1..self.0.0.len() - 1]
+        let json = self.json();
+        &json[1..json.len() - 1]
     }
 
-    /// Its text, spelled the same whichever escapes its writer chose.
+    /// The JSON for this string, spelled the same whichever escapes its writer chose. Two strings
+    /// with the same content are equal in this form.
     pub fn respelled(self) -> Cow<'a, str> {
-        // These two are the only escapes that have another common spelling.
-        let odd = self.0.0.contains('\\') && (self.0.0.contains("\\u") || self.0.0.contains("\\/"));
-        if odd { encode(&self.decode()).into() } else { self.0.0.into() }
+        let json = self.json();
+        // Writers differ only in which characters they give as `\uXXXX`, and in whether they escape
+        // a slash. The search for any backslash comes first because it is much faster.
+        let may_differ = json.contains('\\') && (json.contains("\\u") || json.contains("\\/"));
+        if may_differ { Cow::Owned(encode(&self.decode())) } else { Cow::Borrowed(json) }
     }
 
-    /// Its content, with U+FFFD for each lone surrogate.
+    /// The string's content, with U+FFFD for each lone surrogate.
     pub fn decode(self) -> Cow<'a, str> {
         if !self.escaped().contains('\\') {
-            return self.escaped().into();
+            return Cow::Borrowed(self.escaped());
         }
-        let Wtf8(bytes) = serde_json::from_str(self.0.0).unwrap_or_default();
-        let mut text = String::with_capacity(bytes.len());
-        for chunk in bytes.utf8_chunks() {
+        let content: Wtf8<'_> = serde_json::from_str(self.json()).unwrap_or_default();
+        Cow::Owned(content.to_string_lossy())
+    }
+}
+
+/// A string's content in WTF-8: like UTF-8, but a lone surrogate is allowed, and takes three bytes.
+///
+/// `serde_json` refuses a lone surrogate when it is asked for a `str`, and gives this encoding when
+/// it is asked for bytes.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(transparent)]
+pub(super) struct Wtf8<'a>(#[serde(borrow)] Cow<'a, [u8]>);
+
+impl Wtf8<'_> {
+    pub(super) fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// The content, with one U+FFFD for each lone surrogate. `String::from_utf8_lossy` would give
+    /// three, one for each byte.
+    fn to_string_lossy(&self) -> String {
+        const SURROGATE_FIRST_BYTE: u8 = 0xED;
+
+        let mut text = String::with_capacity(self.0.len());
+        for chunk in self.0.utf8_chunks() {
             text.push_str(chunk.valid());
-            if chunk.invalid().first() == Some(&0xED) {
+            if chunk.invalid().first() == Some(&SURROGATE_FIRST_BYTE) {
                 text.push(char::REPLACEMENT_CHARACTER);
             }
         }
-        text.into()
+        text
     }
-}
-
-/// A string's content, in which a lone surrogate is three bytes that start with 0xED.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(transparent)]
-struct Wtf8<'a>(#[serde(borrow)] Cow<'a, [u8]>);
-
-/// An object's fields, in order. Of two with one name the last counts, as in JavaScript.
-#[derive(Clone, Debug, Default)]
-pub struct Object<'a> {
-    text: &'a str,
-    /// Each one's name, that as it was written, and its value.
-    fields: Vec<(Wtf8<'a>, &'a str, Raw<'a>)>,
-}
-
-impl<'a> Object<'a> {
-    /// Checks the whole text, at any depth, without recursion.
-    pub fn parse(text: &'a str) -> Result<Self, Malformed> {
-        let (mut rest, mut fields, fault) = (text, Vec::with_capacity(8), Malformed("JSON object"));
-        let is_empty = text.trim_ascii().strip_prefix('{').is_some_and(|it| it.trim_ascii() == "}");
-        while !is_empty && (fields.is_empty() || rest.trim_ascii() != "}") {
-            let mark = if fields.is_empty() { '{' } else { ',' };
-            let key = take(&mut rest, mark).filter(|(_, key)| key.starts_with('"'));
-            let ((name, key), (IgnoredAny, value)) = key.zip(take(&mut rest, ':')).ok_or(fault)?;
-            fields.push((name, key, Raw(value)));
-        }
-        Ok(Self { text, fields })
-    }
-
-    /// As [`Self::parse`], from bytes.
-    pub fn from_bytes(bytes: &'a [u8]) -> Result<Self, Malformed> {
-        Self::parse(core::str::from_utf8(bytes).map_err(|_| Malformed("UTF-8"))?)
-    }
-
-    pub fn text(&self) -> &'a str {
-        self.text
-    }
-
-    pub fn get(&self, name: &str) -> Option<Raw<'a>> {
-        self.fields.iter().rev().find(|(key, ..)| *key.0 == *name.as_bytes()).map(|field| field.2)
-    }
-
-    /// Each field's name, and its value.
-    pub fn fields(&self) -> impl Iterator<Item = (&[u8], Raw<'a>)> {
-        self.fields.iter().map(|(name, _, value)| (&*name.0, *value))
-    }
-
-    /// Its text without the fields in `remove`, and with those of `add`, which must have some.
-    pub fn edit(&self, remove: &[&str], add: &impl Serialize) -> String {
-        let add = encode(add);
-        let mut edited = String::with_capacity(self.text.len() + add.len()) + "{";
-        for (name, key, Raw(value)) in &self.fields {
-            if !remove.iter().any(|gone| *name.0 == *gone.as_bytes()) {
-                edited.extend([key, ":", value, ","]);
-            }
-        }
-        edited + &add[1..]
-    }
-
-    pub(crate) fn check_nesting(&self) -> Result<(), String> {
-        let reason = || format!("The frame nests deeper than the limit of {NESTING} levels");
-        self.nests_deeper_than(NESTING).then(reason).map_or(Ok(()), Err)
-    }
-
-    /// Whether arrays and objects nest more than `limit` deep, this object included.
-    pub fn nests_deeper_than(&self, limit: usize) -> bool {
-        // Nearly every frame has too few brackets to need a closer look.
-        // Counting in bytes lets it use vector instructions.
-        let count = |chunk: &[u8]| {
-            usize::from(chunk.iter().map(|byte| u8::from(matches!(byte, b'[' | b'{'))).sum::<u8>())
-        };
-        let mut depth = 0;
-        self.text.as_bytes().chunks(128).map(count).sum::<usize>() > limit
-            && outside_strings(self.text).any(|token| {
-                match token {
-                    ('[' | '{', true) => depth += 1,
-                    (']' | '}', true) => depth -= 1,
-                    _ => {}
-                }
-                depth > limit
-            })
-    }
-}
-
-/// Takes `mark` and the value after it off the front of `rest`. A `RawValue` would scan it twice.
-fn take<'a, T: Deserialize<'a>>(rest: &mut &'a str, mark: char) -> Option<(T, &'a str)> {
-    let text = rest.trim_ascii_start().strip_prefix(mark)?.trim_ascii_start();
-    let mut values = serde_json::Deserializer::from_str(text).into_iter();
-    let value = values.next()?.ok()?;
-    *rest = &text[values.byte_offset()..];
-    Some((value, &text[..values.byte_offset()]))
 }

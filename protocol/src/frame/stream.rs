@@ -1,124 +1,171 @@
-//! Framing: a 4-byte big-endian length, then that much JSON.
+//! Framing: on a stream, each frame is its length in 4 big-endian bytes, and then that much JSON.
+//!
+//! A [`Decoder`] buffers what has been read, and an [`Outbox`] what is to be written. A broker has
+//! both for each of thousands of connections, so both give memory back as they drain.
+
+use alloc::collections::VecDeque;
+use alloc::vec::Vec;
 
 use crate::limits::FRAME;
-use crate::prelude::*;
 
-/// A frame over [`FRAME`], with its length.
+/// The size of the length that comes before each frame.
+const HEADER_BYTES: usize = 4;
+
+/// The error for a frame over [`FRAME`], with its length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("a frame of {0} bytes is over the limit of {FRAME}")]
 pub struct TooLong(pub usize);
 
-/// Bytes that join at the back and leave from the front.
+/// Bytes that are added at the back and consumed from the front, in one contiguous slice.
 #[derive(Clone, Debug, Default)]
-struct Queue {
+struct Buffer {
     bytes: Vec<u8>,
-    start: usize,
+    /// How many of `bytes` have been consumed. They stay there until [`Self::compact`].
+    consumed: usize,
 }
 
-impl Queue {
-    /// What an idle connection may keep allocated.
-    const SPARE: usize = 2048;
+impl Buffer {
+    /// The capacity that an idle connection may keep.
+    const IDLE_CAPACITY: usize = 2048;
 
-    fn as_slice(&self) -> &[u8] {
-        &self.bytes[self.start..]
+    fn unconsumed(&self) -> &[u8] {
+        &self.bytes[self.consumed..]
     }
 
-    /// Reclaims the front once it is the larger part, so that each byte moves once on average.
-    fn tidy(&mut self) {
-        if self.start * 2 >= self.bytes.len() {
-            self.bytes.drain(..mem::take(&mut self.start));
-            // A reader that stalls near the end of a large backlog must not keep its room.
-            if self.bytes.len() < self.bytes.capacity() / 4 {
-                self.bytes.shrink_to((2 * self.bytes.len()).max(Self::SPARE));
-            }
+    /// Drops the consumed bytes once they are at least half of the buffer. That moves the rest to
+    /// the front, and waiting until then means that each byte moves once on average.
+    fn compact(&mut self) {
+        if self.consumed * 2 < self.bytes.len() {
+            return;
+        }
+        self.bytes.drain(..self.consumed);
+        self.consumed = 0;
+
+        // Shrinking does not wait for the buffer to be empty, as its last bytes may stay for long.
+        let is_mostly_empty = self.bytes.len() < self.bytes.capacity() / 4;
+        if is_mostly_empty {
+            self.bytes.shrink_to((2 * self.bytes.len()).max(Self::IDLE_CAPACITY));
         }
     }
 }
 
-/// Finds the frames in a stream that arrives in any pieces.
+/// Finds the frames in a stream that arrives in pieces of any size.
 #[derive(Clone, Debug, Default)]
-pub struct Decoder(Queue);
+pub struct Decoder {
+    /// Its unconsumed bytes always start at a frame's header.
+    buffer: Buffer,
+}
 
 impl Decoder {
-    /// Adds the next piece.
+    /// Adds the next piece of the stream.
     pub fn push(&mut self, bytes: &[u8]) {
-        self.0.tidy();
-        self.0.bytes.extend_from_slice(bytes);
+        self.buffer.compact();
+        self.buffer.bytes.extend_from_slice(bytes);
     }
 
-    /// The next whole frame. An error is final: the stream cannot be followed past it.
+    /// Takes the next frame's JSON, if all of it has arrived. An error is final: the stream cannot
+    /// be followed past it.
     pub fn next_frame(&mut self) -> Result<Option<&[u8]>, TooLong> {
-        let Some(length) = self.peek()? else {
-            self.0.tidy();
+        let Some(length) = self.whole_frame_length()? else {
+            self.buffer.compact();
             return Ok(None);
         };
-        self.0.start += 4 + length;
-        Ok(Some(&self.0.bytes[self.0.start - length..self.0.start]))
+        let start = self.buffer.consumed + HEADER_BYTES;
+        let end = start + length;
+        self.buffer.consumed = end;
+        Ok(Some(&self.buffer.bytes[start..end]))
     }
 
-    /// Puts back the frame that [`Self::next_frame`] has just given, which has this length.
+    /// Undoes the last call of [`Self::next_frame`], which gave a frame of this length. There must
+    /// have been no [`Self::push`] since, as that may drop the frame's bytes.
     pub(crate) fn put_back(&mut self, length: usize) {
-        self.0.start -= 4 + length;
+        self.buffer.consumed -= HEADER_BYTES + length;
+        debug_assert_eq!(self.whole_frame_length(), Ok(Some(length)));
     }
 
-    /// Whether [`Self::next_frame`] has something to say without more input.
+    /// Whether [`Self::next_frame`] would give a frame or an error without more input.
     pub fn is_ready(&self) -> bool {
-        self.peek() != Ok(None)
+        self.whole_frame_length() != Ok(None)
     }
 
-    fn peek(&self) -> Result<Option<usize>, TooLong> {
-        let Some((header, rest)) = self.0.as_slice().split_first_chunk() else { return Ok(None) };
-        match u32::from_be_bytes(*header) as usize {
-            length if length > FRAME => Err(TooLong(length)),
-            length => Ok((rest.len() >= length).then_some(length)),
+    /// The length of the next frame, if all of it has arrived.
+    fn whole_frame_length(&self) -> Result<Option<usize>, TooLong> {
+        let Some((header, body)) = self.buffer.unconsumed().split_first_chunk::<HEADER_BYTES>()
+        else {
+            return Ok(None);
+        };
+        let length = u32::from_be_bytes(*header) as usize;
+        if length > FRAME {
+            return Err(TooLong(length));
         }
+        if body.len() < length {
+            return Ok(None);
+        }
+        Ok(Some(length))
     }
 }
 
 /// Frames that wait to be written.
+///
+/// Their bytes are kept in chunks of a bounded size. If each backlog grew as one allocation, many of
+/// them growing at once would leave as much memory again in holes that the allocator cannot reuse.
+///
+/// # Invariants
+///
+/// - No chunk holds more than `CHUNK_BYTES`, and none of `later_chunks` is empty.
+/// - `first_chunk` has unwritten bytes unless the whole outbox is empty.
+/// - `size` is the number of unwritten bytes in all chunks.
 #[derive(Clone, Debug, Default)]
 pub struct Outbox {
-    /// Empty only if `rest` is.
-    front: Queue,
-    rest: VecDeque<Vec<u8>>,
+    /// The chunk that is being written.
+    first_chunk: Buffer,
+    later_chunks: VecDeque<Vec<u8>>,
     size: usize,
+    /// How many bytes have ever been written.
     written: u64,
 }
 
 impl Outbox {
-    /// A backlog is kept in pieces. Many that each grew in one would leave as much again in holes.
-    const PIECE: usize = 64 << 10;
+    const CHUNK_BYTES: usize = 64 << 10;
 
     /// Adds a frame.
     pub fn push(&mut self, json: &str) -> Result<(), TooLong> {
         if json.len() > FRAME {
             return Err(TooLong(json.len()));
         }
-        self.extend(&(json.len() as u32).to_be_bytes(), json.len());
-        self.extend(json.as_bytes(), 0);
+        let header = (json.len() as u32).to_be_bytes();
+        self.append(&header, json.len());
+        self.append(json.as_bytes(), 0);
         Ok(())
     }
 
-    /// Adds bytes, with room for those that are to `follow`.
-    fn extend(&mut self, mut bytes: &[u8], follow: usize) {
+    /// Adds bytes, starting new chunks as needed. If that takes an allocation, it also makes room
+    /// for the `bytes_to_follow` that the caller is about to add.
+    fn append(&mut self, mut bytes: &[u8], bytes_to_follow: usize) {
         self.size += bytes.len();
-        while !bytes.is_empty() {
-            let last = self.rest.back_mut().unwrap_or(&mut self.front.bytes);
-            let room = Self::PIECE - last.len();
-            let wanted = room.min(bytes.len() + follow);
-            if last.capacity() - last.len() < wanted {
-                last.reserve_exact(wanted.max(last.len()).min(room));
+        loop {
+            let chunk = self.later_chunks.back_mut().unwrap_or(&mut self.first_chunk.bytes);
+            let room = Self::CHUNK_BYTES - chunk.len();
+
+            let needed = room.min(bytes.len() + bytes_to_follow);
+            if chunk.capacity() - chunk.len() < needed {
+                // The chunk at least doubles, as a `Vec` does, but never grows past its bound.
+                chunk.reserve_exact(needed.max(chunk.len()).min(room));
             }
-            let (fitting, more) = bytes.split_at(room.min(bytes.len()));
-            last.extend_from_slice(fitting);
-            self.rest.extend((!more.is_empty()).then(Vec::new));
-            bytes = more;
+
+            let (fitting, rest) = bytes.split_at(room.min(bytes.len()));
+            chunk.extend_from_slice(fitting);
+            if rest.is_empty() {
+                return;
+            }
+            self.later_chunks.push_back(Vec::new());
+            bytes = rest;
         }
     }
 
-    /// The bytes to write next. More may follow them.
+    /// The bytes to write next. More may follow them, but this is empty only if nothing waits.
     pub fn pending(&self) -> &[u8] {
-        self.front.as_slice()
+        self.first_chunk.unconsumed()
     }
 
     /// How many bytes wait in all.
@@ -126,26 +173,41 @@ impl Outbox {
         self.size
     }
 
-    /// Notes that the first `count` pending bytes were written.
+    /// Notes that the first `count` bytes of [`Self::pending`] were written.
     pub fn advance(&mut self, count: usize) {
         assert!(count <= self.pending().len(), "wrote more than was pending");
-        self.front.start += count;
-        (self.size, self.written) = (self.size - count, self.written + count as u64);
+        self.first_chunk.consumed += count;
+        self.size -= count;
+        self.written += count as u64;
+
         if self.pending().is_empty()
-            && let Some(bytes) = self.rest.pop_front()
+            && let Some(bytes) = self.later_chunks.pop_front()
         {
-            self.front = Queue { bytes, start: 0 };
+            self.first_chunk = Buffer { bytes, consumed: 0 };
         }
-        self.front.tidy();
+        self.first_chunk.compact();
+        debug_assert_eq!(self.pending().is_empty(), self.size == 0);
     }
 
-    /// How many bytes have been written in all.
+    /// How many bytes have ever been written.
     pub fn written(&self) -> u64 {
         self.written
     }
 
-    /// Drops what is pending, without counting it as written.
+    /// Drops all that waits, without counting it as written.
     pub fn discard(&mut self) {
         *self = Self { written: self.written, ..Self::default() };
+    }
+
+    /// Panics if an invariant is broken. It walks all chunks, so it is for tests.
+    pub fn assert_invariants(&self) {
+        assert!(self.first_chunk.bytes.len() <= Self::CHUNK_BYTES);
+        for chunk in &self.later_chunks {
+            assert!((1..=Self::CHUNK_BYTES).contains(&chunk.len()));
+        }
+        assert!(!self.pending().is_empty() || self.later_chunks.is_empty());
+
+        let later_bytes: usize = self.later_chunks.iter().map(Vec::len).sum();
+        assert_eq!(self.size, self.pending().len() + later_bytes);
     }
 }

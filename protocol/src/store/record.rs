@@ -1,83 +1,89 @@
-//! The envelope that a file is stored in, and the pack that stands for several.
+//! The format of a stored file: a payload, wrapped with a version and a checksum.
+//!
+//! ```text
+//! {"formatVersion":1,"payloadSha256":"…","payload":{…}}
+//! ```
+//!
+//! This is how pi-intercom stores extension state, so either broker can read the other's.
 
-use serde_json::value::RawValue;
+use alloc::format;
+use alloc::string::String;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
+use super::batch::is_batch;
 use crate::frame::{Malformed, Object, Raw, encode, field};
-use crate::prelude::*;
 
-/// Why a file cannot be taken back.
+const FORMAT_VERSION: u64 = 1;
+
+/// Why a stored file cannot be restored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RecordError {
-    /// It is torn, or is not what its place says.
+    /// It is damaged, or does not hold what a file of its name should.
     #[error("it is torn or corrupt: {0}")]
     Corrupt(#[from] Malformed),
-    /// A later release wrote it.
+    /// A later release wrote it, in this version of the format.
     #[error("it has format version {0}, which needs a newer unwedge")]
     Newer(u64),
 }
 
-/// The contents of a stored file, in pi-intercom's form: a version, the fields of `header`, and a
-/// payload with its hash.
-pub(crate) fn seal(header: impl Serialize, payload: &str) -> String {
-    #[derive(Serialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Record<'a, H> {
-        format_version: u64,
-        #[serde(flatten)]
-        header: H,
-        payload_sha256: String,
-        payload: Raw<'a>,
-    }
-    let (payload_sha256, payload) = (sha256(payload), Raw(payload));
-    encode(&Record { format_version: 1, header, payload_sha256, payload })
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Record<'a, H> {
+    format_version: u64,
+    /// Further fields beside the payload. Only extension state has any.
+    #[serde(flatten)]
+    header: H,
+    payload_sha256: String,
+    payload: Raw<'a>,
 }
 
-/// A stored file's fields, and its payload.
-pub(crate) fn unseal(contents: &[u8]) -> Result<(Object<'_>, Raw<'_>), RecordError> {
-    let record = Object::from_bytes(contents)?;
-    match field(&record, "formatVersion")? {
-        0 => return Err(Malformed("formatVersion").into()),
-        1 => {}
-        // It would have been unpacked, if it were whole and held this file.
-        _ if contents.starts_with(PACK_START.as_bytes()) => return Err(Malformed("pack").into()),
-        newer => return Err(RecordError::Newer(newer)),
-    }
-    let (payload, hash): (Raw<'_>, String) =
-        (field(&record, "payload")?, field(&record, "payloadSha256")?);
-    // Another program may have laid the file out.
-    match hash == sha256(payload.0) || hash == sha256(&payload.compact()) {
-        true => Ok((record, payload)),
-        false => Err(Malformed("payloadSha256").into()),
-    }
-}
-
-/// The contents of a file that only we read.
+/// The contents of a file that stores `payload`.
 pub(crate) fn write(payload: &impl Serialize) -> String {
     seal((), &encode(payload))
 }
 
-/// The payload of such a file.
-pub(crate) fn read<T: serde::de::DeserializeOwned>(contents: &[u8]) -> Result<T, RecordError> {
-    Ok(serde_json::from_str(unseal(contents)?.1.0).map_err(|_| Malformed("payload"))?)
+/// The payload of a file that [`write()`] has made.
+pub(crate) fn read<T: DeserializeOwned>(contents: &[u8]) -> Result<T, RecordError> {
+    let (_, Raw(payload)) = unseal(contents)?;
+    serde_json::from_str(payload).map_err(|_| Malformed("payload").into())
 }
 
-const PACK_START: &str = r#"{"formatVersion":2,"pack":"#;
-
-/// The contents of one file that stands for several, each given by its name and contents. It is
-/// linked under all of those names, so that one sync saves them all and each is deleted alone.
-pub fn pack(files: &[(&str, &str)]) -> String {
-    let members = files.iter().map(|(name, contents)| format!("\n{}:{contents}", encode(name)));
-    format!("{PACK_START}{{{}}}}}", Vec::from_iter(members).join(","))
+/// The contents of a file that stores the JSON `payload`, with the fields of `header` beside it.
+pub(crate) fn seal(header: impl Serialize, payload: &str) -> String {
+    encode(&Record {
+        format_version: FORMAT_VERSION,
+        header,
+        payload_sha256: sha256(payload),
+        payload: Raw(payload),
+    })
 }
 
-/// The files in a [`pack`], by name. A damaged one has none.
-pub fn unpack(contents: &[u8]) -> Option<BTreeMap<String, Vec<u8>>> {
-    let members = contents.strip_prefix(PACK_START.as_bytes())?.strip_suffix(b"}")?;
-    let members: BTreeMap<String, &RawValue> = serde_json::from_slice(members).ok()?;
-    Some(members.into_iter().map(|(name, file)| (name, file.get().into())).collect())
+/// Checks a file's version and checksum. Returns all of its fields, and its payload.
+pub(crate) fn unseal(contents: &[u8]) -> Result<(Object<'_>, Raw<'_>), RecordError> {
+    let record = Object::from_bytes(contents)?;
+    match field(&record, "formatVersion")? {
+        FORMAT_VERSION => {}
+        0 => return Err(Malformed("formatVersion").into()),
+        // The driver takes each member out of its batch file before it comes here. A whole batch
+        // file arrives only if it is damaged, or lacks the member whose name it is linked under.
+        _ if is_batch(contents) => return Err(Malformed("pack").into()),
+        newer => return Err(RecordError::Newer(newer)),
+    }
+
+    let payload: Raw<'_> = field(&record, "payload")?;
+    let checksum: String = field(&record, "payloadSha256")?;
+    // The checksum is that of compact JSON, but another program may have indented the file.
+    let is_intact = checksum == sha256(payload.0) || checksum == sha256(&payload.compact());
+    if !is_intact {
+        return Err(Malformed("payloadSha256").into());
+    }
+    Ok((record, payload))
 }
 
+/// The SHA-256 of `text`, in lowercase hex.
 pub(crate) fn sha256(text: &str) -> String {
     Sha256::digest(text).iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -1,7 +1,9 @@
-//! A lease: a locked file, by which a broker sees that a holder on its own machine still lives.
+//! A lease: a locked file, by which a broker sees that the holder of a slot still lives.
 //!
-//! The system keeps the lock for as long as any process has the file open, also a stopped one, and
-//! whatever becomes of a connection or of the broker.
+//! Nothing else tells that reliably. A connection can end while its holder works on, a pid means
+//! nothing across namespaces or after reuse, and a stopped process answers no ping. The system's
+//! lock is right in all three cases, since it lasts for as long as any process has the file open.
+//! It also outlasts the broker, and can be handed to a child.
 
 use std::fs::{self, File};
 use std::io;
@@ -10,72 +12,71 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
-use unwedge_protocol::frame::Lease;
-use unwedge_protocol::store::{Done, SLOTS_FOLDER};
-use uuid::Uuid;
 
-use crate::place::private_file;
+use super::files::private_file;
 
-/// The holder's side. Dropping it deletes the file, so that a copy in a child holds nothing.
+/// The holder's side of a lease.
+///
+/// Dropping it deletes the file, which ends the lease even if a child still has it open.
 #[derive(Debug)]
-pub(crate) struct HeldLease {
-    name: Lease,
+pub(crate) struct LeaseFile {
     path: PathBuf,
     file: File,
-    owner: u32,
+    /// The process that created the file.
+    owner_pid: u32,
 }
 
-impl HeldLease {
-    /// It fails unless a broker has prepared this `folder`.
-    pub(crate) fn take(folder: &Path) -> io::Result<Self> {
-        let name = Lease(Uuid::new_v4());
-        let path = path(folder, name);
+/// A second handle on a [`LeaseFile`], which keeps it locked for a child that inherits the handle.
+pub(crate) type SharedLease = OwnedFd;
+
+impl LeaseFile {
+    /// Creates a new file in an existing folder, and locks it.
+    pub(crate) fn create(path: PathBuf) -> io::Result<Self> {
         let file = private_file().create_new(true).open(&path)?;
-        let lease = Self { name, path, file, owner: std::process::id() };
+        // This comes before the lock, so that its `drop` deletes the file if locking fails.
+        let lease = Self { path, file, owner_pid: std::process::id() };
         flock(&lease.file, FlockOperation::NonBlockingLockExclusive)?;
         Ok(lease)
     }
 
-    pub(crate) fn name(&self) -> Lease {
-        self.name
-    }
-
-    pub(crate) fn share(&self) -> Option<OwnedFd> {
-        self.file.try_clone().ok().map(OwnedFd::from)
+    pub(crate) fn share(&self) -> io::Result<SharedLease> {
+        self.file.try_clone().map(OwnedFd::from)
     }
 }
 
-impl Drop for HeldLease {
+impl Drop for LeaseFile {
     fn drop(&mut self) {
-        // A `fork` of the holder has a copy of this, and no say in it.
-        if self.owner == std::process::id() {
-            let _ = fs::remove_file(&self.path);
+        // A `fork` of the holder has a copy of this value, and must not end its parent's lease.
+        if self.owner_pid != std::process::id() {
+            return;
+        }
+        if let Err(error) = fs::remove_file(&self.path) {
+            tracing::debug!("cannot remove {}: {error}", self.path.display());
         }
     }
 }
 
-/// The broker's side: [`Done::Alive`], [`Done::Unlocked`], or [`Done::Nothing`] if there is no file.
-pub(crate) fn look(folder: &Path, lease: Lease) -> io::Result<Done> {
-    let file = match File::open(path(folder, lease)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Done::Nothing),
-        file => file?,
+/// What a broker sees of a lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum LeaseState {
+    /// Its holder lives.
+    Locked,
+    /// Its holder has died, and has left the file behind.
+    Unlocked,
+    /// Its holder has ended it, or is on another machine.
+    Missing,
+}
+
+/// Looks at the lease whose file is at `path`.
+pub(crate) fn lease_state(path: &Path) -> io::Result<LeaseState> {
+    let file = match File::open(path) {
+        Ok(file) => file,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(LeaseState::Missing),
+        Err(error) => return Err(error),
     };
     match flock(&file, FlockOperation::NonBlockingLockShared) {
-        Ok(()) => Ok(Done::Unlocked),
-        Err(Errno::WOULDBLOCK) => Ok(Done::Alive),
+        Ok(()) => Ok(LeaseState::Unlocked),
+        Err(Errno::WOULDBLOCK) => Ok(LeaseState::Locked),
         Err(error) => Err(error.into()),
     }
-}
-
-/// As [`look`], and deletes a file that its holder has left behind.
-pub(crate) fn check(folder: &Path, lease: Lease) -> io::Result<Done> {
-    let found = look(folder, lease)?;
-    if found == Done::Unlocked {
-        let _ = fs::remove_file(path(folder, lease));
-    }
-    Ok(found)
-}
-
-fn path(folder: &Path, lease: Lease) -> PathBuf {
-    folder.join(SLOTS_FOLDER).join(String::from(lease))
 }

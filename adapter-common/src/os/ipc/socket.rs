@@ -1,67 +1,56 @@
-//! Unix socket calls that never block and never raise SIGPIPE.
+//! The system calls on Unix sockets. None of them blocks or raises SIGPIPE, and no socket is
+//! inherited by a program that this process starts.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
-use std::task::{Context, Poll};
 
 use rustix::net::{self, AddressFamily, SendFlags, SocketAddrUnix, SocketType};
 
-use crate::runtime::{Interest, Io};
-
 /// Connects, or fails with `WouldBlock` if the listener's queue is full.
-pub(crate) fn connect(path: &Path) -> io::Result<OwnedFd> {
-    #[cfg(not(target_vendor = "apple"))]
-    let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, FLAGS, None)?;
-    #[cfg(target_vendor = "apple")]
-    let socket = set_flags(net::socket(AddressFamily::UNIX, SocketType::STREAM, None)?)?;
+pub(super) fn connect(path: &Path) -> io::Result<OwnedFd> {
+    let socket = new_socket()?;
     net::connect(&socket, &SocketAddrUnix::new(path)?)?;
     Ok(socket)
+}
+
+/// Writes as much as the socket takes now. If the peer has gone, that is an error and no signal.
+pub(crate) fn send(socket: impl AsFd, bytes: &[u8]) -> io::Result<usize> {
+    // macOS has this flag too, though rustix does not offer it there. The usual way on macOS,
+    // `SO_NOSIGPIPE`, cannot be set once the peer has closed.
+    let flags = SendFlags::from_bits_retain(libc::MSG_NOSIGNAL as _);
+    Ok(rustix::io::retry_on_intr(|| net::send(&socket, bytes, flags))?)
 }
 
 #[cfg(not(target_vendor = "apple"))]
 const FLAGS: net::SocketFlags = net::SocketFlags::CLOEXEC.union(net::SocketFlags::NONBLOCK);
 
-pub(crate) fn accept(listener: BorrowedFd<'_>) -> io::Result<OwnedFd> {
-    #[cfg(not(target_vendor = "apple"))]
-    return Ok(net::accept_with(listener, FLAGS)?);
-    #[cfg(target_vendor = "apple")]
+#[cfg(not(target_vendor = "apple"))]
+fn new_socket() -> io::Result<OwnedFd> {
+    Ok(net::socket_with(AddressFamily::UNIX, SocketType::STREAM, FLAGS, None)?)
+}
+
+/// Takes a waiting client, or fails with `WouldBlock`.
+#[cfg(not(target_vendor = "apple"))]
+pub(super) fn accept(listener: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    Ok(net::accept_with(listener, FLAGS)?)
+}
+
+#[cfg(target_vendor = "apple")]
+fn new_socket() -> io::Result<OwnedFd> {
+    set_flags(net::socket(AddressFamily::UNIX, SocketType::STREAM, None)?)
+}
+
+/// Takes a waiting client, or fails with `WouldBlock`.
+#[cfg(target_vendor = "apple")]
+pub(super) fn accept(listener: BorrowedFd<'_>) -> io::Result<OwnedFd> {
     set_flags(net::accept(listener)?)
 }
 
+/// macOS cannot set these flags in the system call that makes the socket.
 #[cfg(target_vendor = "apple")]
 fn set_flags(socket: OwnedFd) -> io::Result<OwnedFd> {
     rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::CLOEXEC)?;
     rustix::io::ioctl_fionbio(&socket, true)?;
     Ok(socket)
-}
-
-/// Whether an attempt to connect has found a process that listens, even a frozen one.
-pub(crate) fn shows_a_listener(attempt: io::Result<OwnedFd>) -> bool {
-    attempt.err().is_none_or(|error| error.kind() == io::ErrorKind::WouldBlock)
-}
-
-pub(crate) fn send(socket: impl AsFd, bytes: &[u8]) -> io::Result<usize> {
-    // macOS has this flag too. Its `SO_NOSIGPIPE` cannot be set once the peer has closed.
-    let flags = SendFlags::from_bits_retain(libc::MSG_NOSIGNAL as _);
-    Ok(rustix::io::retry_on_intr(|| net::send(&socket, bytes, flags))?)
-}
-
-/// Sends without asking the reactor first, since a socket nearly always has room.
-pub(crate) fn poll_send(
-    io: &impl Io,
-    cx: &mut Context<'_>,
-    bytes: &[u8],
-) -> Poll<io::Result<usize>> {
-    match send(io, bytes) {
-        Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-            io.poll_io(cx, Interest::Write, |fd| send(fd, bytes))
-        }
-        sent => Poll::Ready(sent),
-    }
-}
-
-pub(crate) fn shut_write(socket: impl AsFd) {
-    // It fails only when the peer has gone, which the next read reports.
-    let _ = net::shutdown(socket, net::Shutdown::Write);
 }

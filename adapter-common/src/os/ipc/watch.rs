@@ -1,82 +1,62 @@
-//! `Watch`: it says when to look whether a broker's folder has been tampered with.
-//!
-//! On Linux the system tells of changes, so an idle broker never wakes. Elsewhere it looks each second.
+//! Notification that files have been deleted from a folder, or that it has been moved.
 
+use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::task::{Context, Poll, Waker};
-use std::time::Duration;
-
-use unwedge_core::Instant;
+use std::task::{Context, Poll};
 
 use crate::runtime::{Interest, Io, Runtime};
 
-/// Lets `rm -r` finish first, which would fail on a file that came back.
-const AFTER_CHANGE: Duration = Duration::from_millis(100);
-const INTERVAL: Duration = Duration::from_secs(1);
-
+/// Reports that a watched folder has changed, without saying how. Only Linux has this so far.
 #[derive(Debug)]
-pub(crate) struct Watch<R: Runtime> {
-    changes: Option<R::Io>,
-    waker: Waker,
-    due: Option<Instant>,
-}
+pub(crate) struct FolderWatch<R: Runtime>(R::Io);
 
-impl<R: Runtime> Watch<R> {
-    /// One that is due at once. `waker` is woken for [`Self::read_changes`].
-    pub(crate) fn new(waker: Waker) -> Self {
-        let changes = notifier().and_then(|fd| R::Io::for_reading(fd).ok());
-        waker.wake_by_ref();
-        Self { changes, waker, due: Some(Instant::ZERO) }
+impl<R: Runtime> FolderWatch<R> {
+    /// A watch on no folder yet. This fails where the system has no such notifications, or has
+    /// reached its limit for them.
+    pub(crate) fn new() -> io::Result<Self> {
+        R::Io::for_reading(new_notifier()?).map(Self)
     }
 
-    pub(crate) fn due(&self) -> Option<Instant> {
-        self.due
+    /// Watches the folder that is at `path` now. Adding the same folder again does no harm.
+    pub(crate) fn add(&self, path: &Path) -> io::Result<()> {
+        add_folder(&self.0, path)
     }
 
-    pub(crate) fn read_changes(&mut self, now: Instant) {
-        let (cx, mut buffer) = (&mut Context::from_waker(&self.waker), [0; 4096]);
-        while let Some(io) = &self.changes
-            && let Poll::Ready(Ok(1..)) =
-                io.poll_io(cx, Interest::Read, |fd| Ok(rustix::io::read(fd, &mut buffer)?))
+    /// Whether there have been changes since the last call. `cx` is woken for the next one.
+    pub(crate) fn take_changes(&self, cx: &mut Context<'_>) -> bool {
+        let mut events = [0; 4096];
+        let mut has_changed = false;
+        while let Poll::Ready(Ok(1..)) =
+            self.0.poll_io(cx, Interest::Read, |fd| Ok(rustix::io::read(fd, &mut events)?))
         {
-            self.due = Some(self.due.map_or(now + AFTER_CHANGE, |it| it.min(now + AFTER_CHANGE)));
+            has_changed = true;
         }
-    }
-
-    /// Whether it is time to look. If so, it watches whichever folder is at that path now.
-    pub(crate) fn is_due(&mut self, now: Instant, folder: &Path) -> bool {
-        let is_due = self.due.take_if(|due| now >= *due).is_some();
-        if is_due && !self.changes.as_ref().is_some_and(|io| watch(io, folder)) {
-            self.look_again(now);
-        }
-        is_due
-    }
-
-    pub(crate) fn look_again(&mut self, now: Instant) {
-        self.due = Some(now + INTERVAL);
+        has_changed
     }
 }
 
 #[cfg(target_os = "linux")]
-fn notifier() -> Option<OwnedFd> {
+fn new_notifier() -> io::Result<OwnedFd> {
     use rustix::fs::inotify::{CreateFlags, init};
-    init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()
+
+    Ok(init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?)
 }
 
 #[cfg(target_os = "linux")]
-fn watch(notifier: &impl Io, folder: &Path) -> bool {
+fn add_folder(notifier: &impl Io, path: &Path) -> io::Result<()> {
     use rustix::fs::inotify::{WatchFlags, add_watch};
-    add_watch(notifier, folder, WatchFlags::DELETE | WatchFlags::MOVE | WatchFlags::MOVE_SELF)
-        .is_ok()
+
+    add_watch(notifier, path, WatchFlags::DELETE | WatchFlags::MOVE | WatchFlags::MOVE_SELF)?;
+    Ok(())
 }
 
 #[cfg(not(target_os = "linux"))]
-fn notifier() -> Option<OwnedFd> {
-    None
+fn new_notifier() -> io::Result<OwnedFd> {
+    Err(io::ErrorKind::Unsupported.into())
 }
 
 #[cfg(not(target_os = "linux"))]
-fn watch(_: &impl Io, _: &Path) -> bool {
-    false
+fn add_folder(_notifier: &impl Io, _path: &Path) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
 }

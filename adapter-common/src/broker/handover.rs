@@ -1,0 +1,56 @@
+//! What a broker that stops leaves to the next one.
+//!
+//! Usually the next broker starts later, and reads the whole folder. But if this broker's socket and
+//! locks were deleted, another may be running there already, and has missed the mail that was saved
+//! since it started. This broker then lists its mail in the handover file, which the other notices.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use unwedge_protocol::Now;
+use unwedge_protocol::broker::Router;
+use unwedge_protocol::store::{ABSENT_FILE, HANDOVER_FILE, MAIL_FOLDER};
+
+use super::files::{self, Durability, Writer};
+use super::restore;
+
+/// Leaves the folder ready for a broker that starts later.
+pub(super) fn leave_to_next_broker(folder: &Path, router: &Router, now: Now) {
+    save(Writer::Owner, &folder.join(ABSENT_FILE), &router.absent_record(now));
+    restore::remove_pending_ask_files(folder);
+}
+
+/// Leaves the router's mail to the broker that has taken the folder.
+pub(super) fn leave_to_running_broker(folder: &Path, router: &Router) {
+    let names = router.mail_files();
+    // Writing the file must not bring back a folder that the user has deleted.
+    if folder.is_dir() && !names.is_empty() {
+        save(Writer::FormerOwner, &folder.join(HANDOVER_FILE), &names.join("\n"));
+    }
+}
+
+/// Gives the router the mail that another broker has left to it, if there is a handover file.
+pub(super) fn take_over_mail(folder: &Path, router: &mut Router, now: Now) {
+    let path = folder.join(HANDOVER_FILE);
+    let Ok(list) = files::read(&path) else { return };
+    // A list that stayed would be taken over again at each check of the folder.
+    if let Err(error) = files::remove(&path) {
+        tracing::debug!("cannot remove {}: {error}", path.display());
+        return;
+    }
+
+    let mail_folder = folder.join(MAIL_FOLDER);
+    let list = String::from_utf8_lossy(&list);
+    let listed: BTreeSet<&str> = list.lines().collect();
+    let mut names = files::json_file_names(&mail_folder);
+    names.retain(|name| listed.contains(name.as_str()));
+
+    restore::restore_mail(&mail_folder, names, router);
+    router.handle_restored(now);
+}
+
+fn save(writer: Writer, path: &Path, contents: &str) {
+    if let Err(error) = writer.replace(path, contents, Durability::Synced) {
+        tracing::warn!("cannot update {}: {error}", path.display());
+    }
+}

@@ -1,0 +1,71 @@
+//! Features, by which a client and a broker agree on the frames that they may use.
+//!
+//! The client lists its features in `register`, and the broker its own in `registered`.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Serialize};
+
+use super::deserializer::field;
+use super::json::Lenient;
+use super::object::Object;
+
+/// Stands for our additions to pi-intercom's protocol.
+pub const FEATURE: &str = "unwedge-v1";
+/// The newest feature of our broker. An unwedge broker without it is too old for our client.
+pub const TASKS_FEATURE: &str = "unwedge-tasks-v1";
+/// A client's promise to send a receipt for each ask: `injected` when it reads the ask, and
+/// `queued` if it puts the ask back.
+pub const RECEIPTS_FEATURE: &str = "unwedge-receipts-v1";
+
+/// What the broker lists to a pi client.
+pub(crate) const STOCK_FEATURES: &[&str] = &["extension-bus-v1", "exact-send-v1", FEATURE];
+/// What the broker lists to a client that has asked for our additions.
+pub(crate) const OUR_FEATURES: &[&str] = &[
+    "extension-bus-v1",
+    "exact-send-v1",
+    FEATURE,
+    "unwedge-ack-v1",
+    "unwedge-pools-v1",
+    "unwedge-calls-v1",
+    TASKS_FEATURE,
+];
+
+/// Whether a `register` or a `registered` lists a feature, however malformed the rest of it is.
+pub(crate) fn has_feature(frame: &Object<'_>, feature: &str) -> bool {
+    let features: Vec<Lenient<String>> = field(frame, "features").unwrap_or_default();
+    features.iter().any(|Lenient(name)| name.as_deref() == Some(feature))
+}
+
+/// Which frames the other end of a connection understands.
+///
+/// Stored files have it as the boolean `unwedge`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "bool", into = "bool")]
+pub enum Dialect {
+    /// Only pi-intercom's frames. It disconnects on any other.
+    #[default]
+    Stock,
+    /// Our additions too.
+    Unwedge,
+}
+
+impl Dialect {
+    /// The dialect of whoever sent this `register` or `registered`.
+    pub(crate) fn of(frame: &Object<'_>) -> Self {
+        Self::from(has_feature(frame, FEATURE))
+    }
+}
+
+impl From<bool> for Dialect {
+    fn from(is_unwedge: bool) -> Self {
+        if is_unwedge { Self::Unwedge } else { Self::Stock }
+    }
+}
+
+impl From<Dialect> for bool {
+    fn from(dialect: Dialect) -> Self {
+        dialect == Dialect::Unwedge
+    }
+}
