@@ -253,7 +253,7 @@ pub struct BeginTask {
     pub call: Option<String>,
 }
 
-/// The fields of a `declare_wait`. It needs one of `to`, `from` and `call`.
+/// The fields of a `declare_wait`. It needs exactly one of `to`, `from` and `call`.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DeclareWait {
