@@ -1,5 +1,6 @@
-//! Every interleaving of a run's driver and its sweeper's thread, on the shipped hand-off compiled with
-//! loom's lock. No timeout ever passes here, so a lost wake-up is a deadlock that loom reports.
+//! Every interleaving of a run's driver and the thread that scans its processes, on the shipped hand-off
+//! compiled with loom's lock. No timeout ever passes here, so a lost wake-up is a deadlock that loom
+//! reports.
 
 #![cfg(unix)]
 
@@ -13,7 +14,7 @@ use std::time::Duration;
 use loom::sync::Arc;
 use unwedge_core::Instant;
 use unwedge_core::run::Reach;
-use unwedge_core::run::internal::{Account, Order};
+use unwedge_core::run::internal::{TreeCommand, TreeReport};
 
 mod sync {
     pub(crate) use loom::sync::{Condvar, Mutex, MutexGuard};
@@ -29,36 +30,36 @@ mod clock {
     }
 }
 
-use handoff::{Handoff, Request, Status, Worker};
+use handoff::{Handoff, TreeRequest, TreeStatus, Worker};
 
-type Log = std::sync::Arc<std::sync::Mutex<Vec<Request>>>;
+type Log = std::sync::Arc<std::sync::Mutex<Vec<TreeRequest>>>;
 
-const TERMINATE: Request = Request::Order(Order::Terminate);
-const KILL: Request = Request::Order(Order::Kill);
+const TERMINATE: TreeRequest = TreeRequest::Command(TreeCommand::Terminate);
+const KILL: TreeRequest = TreeRequest::Command(TreeCommand::Kill);
 
-/// It carries out each request at once, and then finds the tree empty.
-struct Obedient(Log);
+/// A worker that carries out each request at once, and then finds the tree empty.
+struct InstantWorker(Log);
 
-impl Worker for Obedient {
-    fn take(&mut self, request: Request, _: Reach) {
+impl Worker for InstantWorker {
+    fn begin(&mut self, request: TreeRequest, _: Reach) {
         self.0.lock().unwrap().push(request);
     }
 
-    fn turn(&mut self) -> Option<Instant> {
+    fn run_turn(&mut self) -> Option<Instant> {
         None
     }
 
-    fn status(&self) -> Status {
-        Status { busy: false, empty: !self.0.lock().unwrap().is_empty(), over_memory: false }
+    fn status(&self) -> TreeStatus {
+        TreeStatus { busy: false, empty: !self.0.lock().unwrap().is_empty(), over_memory: false }
     }
 
-    fn account(&self) -> Account {
-        Account { ended: self.0.lock().unwrap().len(), ..Account::default() }
+    fn report(&self) -> TreeReport {
+        TreeReport { ended: self.0.lock().unwrap().len(), ..TreeReport::default() }
     }
 }
 
 /// Runs `driver` against the worker's thread, which must end after the close with `expected` done.
-fn model(expected: &'static [Request], driver: fn(&Handoff<Obedient>, &Log)) {
+fn model(expected: &'static [TreeRequest], driver: fn(&Handoff<InstantWorker>, &Log)) {
     let count = std::sync::Arc::new(std::sync::atomic::AtomicUsize::new(0));
     let counter = count.clone();
     let mut builder = loom::model::Builder::new();
@@ -67,9 +68,9 @@ fn model(expected: &'static [Request], driver: fn(&Handoff<Obedient>, &Log)) {
     builder.check(move || {
         counter.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         let log = Log::default();
-        let handoff = Arc::new(Handoff::new(Obedient(log.clone())));
+        let handoff = Arc::new(Handoff::new(InstantWorker(log.clone())));
         let worker = handoff.clone();
-        let thread = loom::thread::spawn(move || worker.work());
+        let thread = loom::thread::spawn(move || worker.run_worker());
         driver(&handoff, &log);
         thread.join().unwrap();
         assert_eq!(*log.lock().unwrap(), expected, "a request was lost");
@@ -77,16 +78,16 @@ fn model(expected: &'static [Request], driver: fn(&Handoff<Obedient>, &Log)) {
     println!("{count:?} interleavings");
 }
 
-fn wait_until_empty(handoff: &Handoff<Obedient>) {
+fn wait_until_empty(handoff: &Handoff<InstantWorker>) {
     loom::future::block_on(poll_fn(|cx| {
-        if handoff.poll(cx.waker()).empty { Poll::Ready(()) } else { Poll::Pending }
+        if handoff.poll_status(cx.waker()).empty { Poll::Ready(()) } else { Poll::Pending }
     }));
 }
 
 #[test]
 fn a_driver_is_woken_and_never_sees_what_was_found_before_it_asked() {
-    model(&[Request::Watch, KILL], |handoff, log| {
-        handoff.request(Request::Watch, Reach::All);
+    model(&[TreeRequest::Watch, KILL], |handoff, log| {
+        handoff.request(TreeRequest::Watch, Reach::All);
         handoff.request(KILL, Reach::All);
         wait_until_empty(handoff);
         assert_eq!(log.lock().unwrap().len(), 2, "stale findings");
@@ -96,27 +97,27 @@ fn a_driver_is_woken_and_never_sees_what_was_found_before_it_asked() {
 
 #[test]
 fn a_request_wakes_a_worker_that_has_gone_to_sleep() {
-    model(&[TERMINATE, Request::Resume], |handoff, _| {
+    model(&[TERMINATE, TreeRequest::Resume], |handoff, _| {
         handoff.request(TERMINATE, Reach::All);
         wait_until_empty(handoff);
-        handoff.request(Request::Resume, Reach::All);
+        handoff.request(TreeRequest::Resume, Reach::All);
         wait_until_empty(handoff);
         handoff.close();
     });
 }
 
 #[test]
-fn the_finish_waits_for_all_orders_and_gets_their_account() {
+fn the_finish_waits_for_all_commands_and_gets_their_report() {
     model(&[TERMINATE, KILL], |handoff, _| {
         handoff.request(TERMINATE, Reach::All);
         handoff.request(KILL, Reach::All);
-        assert!(handoff.wait(Instant::ZERO + Duration::from_secs(1), |status| !status.busy));
-        assert_eq!(handoff.close().ended, 2, "an old account");
+        assert!(handoff.block_until(Instant::ZERO + Duration::from_secs(1), |status| !status.busy));
+        assert_eq!(handoff.close().ended, 2, "an old report");
     });
 }
 
 #[test]
-fn orders_are_carried_out_after_a_driver_has_given_up() {
+fn commands_are_carried_out_after_a_driver_has_given_up() {
     model(&[TERMINATE, KILL], |handoff, _| {
         handoff.request(TERMINATE, Reach::All);
         handoff.request(KILL, Reach::All);

@@ -9,41 +9,58 @@ use std::time::{Duration, Instant};
 use crate::os::sys;
 use crate::sync::lock;
 
-/// How long this process's exit waits for what [`finish_aside`] has begun.
-const EXIT_PATIENCE: Duration = Duration::from_secs(6);
+/// How long this process's exit waits for the work that [`finish_aside`] has begun.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(6);
 
+/// How often the exit checks whether that work is done.
+const EXIT_POLL_INTERVAL: Duration = Duration::from_micros(200);
+
+/// How many pieces of work [`finish_aside`] has begun and not finished.
 static UNFINISHED: AtomicUsize = AtomicUsize::new(0);
 
-/// Starts a thread that takes no signal. So it takes none of the host's, and a write past the file
-/// size limit only fails.
+/// Starts a detached thread that blocks all signals.
+///
+/// So the thread never takes a signal that is meant for the host. And if it writes past the limit on
+/// file sizes, the write fails, where SIGXFSZ would otherwise end the process.
 pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    let work = || {
+    thread::Builder::new().name(name.into()).spawn(|| {
         sys::block_signals();
         work();
-    };
-    thread::Builder::new().name(name.into()).spawn(work).map(drop)
+    })?;
+    Ok(())
 }
 
-/// Does `work` on a thread that this process's exit waits for. If there is no thread to be had, as
-/// beside a fork bomb, it does it here.
+/// Does `work` on a new thread, which this process's exit waits for.
+///
+/// If no thread can be started, as during a fork bomb, it does the work on the calling thread.
 pub(crate) fn finish_aside(work: impl FnOnce() + Send + 'static) {
-    static REGISTERED: Once = Once::new();
-    REGISTERED.call_once(|| sys::at_exit(await_unfinished));
+    static EXIT_HOOK: Once = Once::new();
+    EXIT_HOOK.call_once(|| sys::at_exit(wait_for_unfinished_work));
     UNFINISHED.fetch_add(1, Ordering::SeqCst);
-    let work = Arc::new(Mutex::new(Some(work)));
-    let run = move || {
-        lock(&work).take().into_iter().for_each(|work| work());
+
+    // A spawn that fails drops its closure. The work is shared, so that it can still be done then.
+    let shared_work = Arc::new(Mutex::new(Some(work)));
+    let run_work = move || {
+        let work = lock(&shared_work).take();
+        if let Some(work) = work {
+            work();
+        }
         UNFINISHED.fetch_sub(1, Ordering::SeqCst);
     };
-    if spawn("unwedge-finish", run.clone()).is_err() {
-        run();
+
+    let spawned = spawn("unwedge-finish", run_work.clone());
+    if spawned.is_err() {
+        run_work();
     }
 }
 
-/// It takes no lock, since a copy of this process may exit too.
-extern "C" fn await_unfinished() {
+/// Runs when this process exits.
+///
+/// It polls and takes no lock. It also runs when a `fork` of this process exits, and in a fork a lock
+/// may be held by a thread that was not copied.
+extern "C" fn wait_for_unfinished_work() {
     let start = Instant::now();
-    while UNFINISHED.load(Ordering::SeqCst) > 0 && start.elapsed() < EXIT_PATIENCE {
-        thread::sleep(Duration::from_micros(200));
+    while UNFINISHED.load(Ordering::SeqCst) > 0 && start.elapsed() < EXIT_TIMEOUT {
+        thread::sleep(EXIT_POLL_INTERVAL);
     }
 }

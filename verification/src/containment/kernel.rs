@@ -1,8 +1,9 @@
-//! `Kernel`: the model as a containment sees it. The processes may move before each of its calls.
+//! [`Kernel`]: the model as the tracker sees it. The processes may move before each system call, and
+//! each signal is checked as it is delivered.
 
 use std::collections::BTreeSet;
 
-use unwedge_core::run::internal::{Pid, Process, Processes, Signal, Since, State};
+use unwedge_core::run::internal::{Pid, Process, ProcessState, ProcessTable, Signal, Since};
 
 use super::choices::Choices;
 use super::table::{CHILD, Entry, Kind, Life, Move, SERVER, Table, Tree};
@@ -13,7 +14,7 @@ use super::table::{CHILD, Entry, Kind, Life, Move, SERVER, Table, Tree};
 pub(super) enum Event {
     Step,
     HostDied,
-    Scan(Since),
+    StartedSince(Since),
     LookUp(Pid),
     Children(Pid),
     Signal(Pid, Signal),
@@ -26,132 +27,153 @@ pub(super) struct Kernel<'a> {
     pub(super) table: Table,
     pub(super) choices: Choices,
     pub(super) events: &'a mut Vec<Event>,
-    /// Those that were the run's just before the first SIGTERM or SIGKILL of this step.
-    pub(super) doomed: Option<BTreeSet<usize>>,
+    /// The indices of the run's members just before the first SIGTERM or SIGKILL of this step.
+    pub(super) members_at_signal: Option<BTreeSet<usize>>,
     /// Whether the processes will run again, so that no parent may find its child stopped.
-    pub(super) is_discreet: bool,
-    scanned: usize,
+    pub(super) must_hide_stops: bool,
+    /// How many of the table's entries `started_since` has covered.
+    searched: usize,
 }
 
 impl<'a> Kernel<'a> {
     pub(super) fn new(table: Table, choices: Choices, events: &'a mut Vec<Event>) -> Self {
-        Self { table, choices, events, doomed: None, is_discreet: false, scanned: 0 }
+        Self {
+            table,
+            choices,
+            events,
+            members_at_signal: None,
+            must_hide_stops: false,
+            searched: 0,
+        }
     }
 
-    /// Panics if any of the run's processes could still fork.
+    /// Panics if any of the run's members that can be stopped could still fork.
     pub(super) fn assert_frozen(&self) {
-        let entries = self.table.attached().into_iter().map(|at| self.table.entries[at]);
-        for it in
-            entries.filter(|it| !matches!(it.kind, Kind::Hidden | Kind::Foreign | Kind::Keeper))
-        {
-            assert!(matches!(it.life, Life::Stopped | Life::Dying), "{it:?} was not stopped");
+        for index in self.table.members() {
+            let entry = self.table.entries[index];
+            let is_exempt = matches!(entry.kind, Kind::Hidden | Kind::Foreign | Kind::Keeper);
+            let is_frozen = matches!(entry.life, Life::Stopped | Life::Dying);
+            assert!(is_exempt || is_frozen, "{entry:?} was not stopped");
         }
     }
 
-    fn let_them_move(&mut self) {
-        while let Some(made) = self.choices.pick(|| self.table.moves()) {
-            self.events.push(Event::Moved(made));
-            self.table.make(made);
+    /// Panics if a stopped process has a parent in the run that is still running.
+    fn assert_no_parent_sees_a_stop(&self) {
+        for entry in &self.table.entries {
+            if entry.kind != Kind::Plain || !entry.is_stopped() {
+                continue;
+            }
+            let Some(parent) = self.table.find(entry.parent) else { continue };
+            let parent_runs =
+                matches!(self.table.entries[parent].life, Life::Running | Life::Stopping);
+            let parent_sees_it = parent_runs && self.table.members().contains(&parent);
+            assert!(!parent_sees_it, "the parent of {entry:?} can see it stop");
         }
     }
 
-    fn call(&mut self, event: Event) {
-        self.let_them_move();
+    fn let_processes_move(&mut self) {
+        while let Some(chosen) = self.choices.pick(|| self.table.possible_moves()) {
+            self.events.push(Event::Moved(chosen));
+            self.table.make_move(chosen);
+        }
+    }
+
+    fn begin_system_call(&mut self, event: Event) {
+        self.let_processes_move();
         self.events.push(event);
     }
 
-    fn see(&self, at: usize) -> Process {
-        let Entry { pid, parent, group, pipe, life, kind, .. } = self.table.entries[at];
-        let state = match life {
-            Life::Zombie => State::Zombie,
-            _ if kind == Kind::Hidden => State::Unknown,
-            Life::Stopped => State::Stopped,
-            _ => State::Running,
+    /// An entry as the system shows it.
+    fn snapshot(&self, index: usize) -> Process {
+        let entry = self.table.entries[index];
+        let state = match entry.life {
+            Life::Zombie => ProcessState::Zombie,
+            _ if entry.kind == Kind::Hidden => ProcessState::Unknown,
+            Life::Stopped => ProcessState::Stopped,
+            _ => ProcessState::Running,
         };
-        let shown = kind != Kind::Hidden;
-        let (started, parent) = (shown.then_some(at as u64), shown.then_some(parent));
-        let outputs = [pipe.filter(|_| shown), None];
-        let session = Some(if kind == Kind::Stranger { SERVER } else { CHILD });
-        Process {
-            pid,
-            started,
-            parent,
-            group: Some(group),
-            session,
+        let mut process = Process {
+            group: Some(entry.group),
+            session: Some(if entry.kind == Kind::Stranger { SERVER } else { CHILD }),
             state,
-            outputs,
-            is_marked: self.table.entries[at].is_marked(),
-            is_starting: false,
-            is_keeper: kind == Kind::Keeper,
+            is_marked: entry.is_marked(),
+            is_keeper: entry.kind == Kind::Keeper,
+            ..Process::unknown(entry.pid)
+        };
+        if entry.kind != Kind::Hidden {
+            process.started = Some(index as u64);
+            process.parent = Some(entry.parent);
+            process.outputs = [entry.pipe, None];
         }
+        process
     }
 
-    fn deliver(&mut self, at: usize, signal: Signal) -> bool {
-        let it = self.table.entries[at];
-        let is_harmless =
-            signal == Signal::Continue && (it.kind == Kind::Broker || it.is_stopped());
-        assert!(it.kind != Kind::Keeper || signal == Signal::Continue, "a keeper was held up");
-        assert!(
-            it.kind != Kind::Stranger && (!it.is_free || is_harmless),
-            "{it:?} is not ours to signal"
-        );
+    /// Checks that a signal may be sent, and sends it. Returns whether the model let it through.
+    fn deliver(&mut self, index: usize, signal: Signal) -> bool {
+        let entry = self.table.entries[index];
+        let is_continue = signal == Signal::Continue;
+        let is_harmless = is_continue && (entry.kind == Kind::Broker || entry.is_stopped());
+        let is_ours = entry.kind != Kind::Stranger && (!entry.has_detached || is_harmless);
+        assert!(entry.kind != Kind::Keeper || is_continue, "a keeper was held up");
+        assert!(is_ours, "{entry:?} is not ours to signal");
+
         if matches!(signal, Signal::Terminate | Signal::Kill) {
-            assert!(it.kind != Kind::Broker, "a shared broker was ended");
-            if self.doomed.is_none() {
+            assert!(entry.kind != Kind::Broker, "a shared broker was ended");
+            if self.members_at_signal.is_none() {
                 self.assert_frozen();
-                self.doomed = Some(self.table.attached());
+                self.members_at_signal = Some(self.table.members());
             }
         }
-        let sent = self.table.signal(at, signal);
-        let is_plain = |it: &&Entry| it.kind == Kind::Plain && self.is_discreet;
-        for it in self.table.entries.iter().filter(is_plain).filter(|it| it.is_stopped()) {
-            let parent = self.table.find(it.parent);
-            let runs =
-                |at: &usize| matches!(self.table.entries[*at].life, Life::Running | Life::Stopping);
-            let sees = parent.filter(runs).is_some_and(|at| self.table.attached().contains(&at));
-            assert!(!sees, "the parent of {it:?} can see it stop");
+
+        let was_sent = self.table.signal(index, signal);
+        if self.must_hide_stops {
+            self.assert_no_parent_sees_a_stop();
         }
-        sent
+        was_sent
     }
 
-    fn is(&self, pid: Pid, what: impl Fn(&Entry) -> bool) -> bool {
-        self.table.find(pid).is_some_and(|at| what(&self.table.entries[at]))
+    fn has_kind(&self, pid: Pid, kind: Kind) -> bool {
+        self.table.find(pid).is_some_and(|index| self.table.entries[index].kind == kind)
     }
 }
 
-impl Processes for Kernel<'_> {
+impl ProcessTable for Kernel<'_> {
     fn child(&mut self) -> Option<Pid> {
-        self.let_them_move();
+        self.let_processes_move();
         let child = &mut self.table.entries[0];
-        if !child.is_alive() {
-            child.life = Life::Reaped;
+        if child.is_alive() {
+            return Some(CHILD);
         }
-        child.is_alive().then_some(CHILD)
+        child.life = Life::Reaped;
+        None
     }
 
     fn look_up(&mut self, pid: Pid) -> Option<Process> {
-        self.call(Event::LookUp(pid));
-        self.table.find(pid).map(|at| self.see(at))
+        self.begin_system_call(Event::LookUp(pid));
+        self.table.find(pid).map(|index| self.snapshot(index))
     }
 
     fn children(&mut self, pid: Pid) -> Vec<Pid> {
-        self.call(Event::Children(pid));
-        let listed =
-            self.table.system.lists_children && !self.is(pid, |it| it.kind == Kind::Hidden);
-        let is_listed = |it: &&Entry| listed && it.parent == pid && it.life != Life::Reaped;
-        self.table.entries.iter().filter(is_listed).map(|it| it.pid).collect()
+        self.begin_system_call(Event::Children(pid));
+        if !self.table.system.lists_children || self.has_kind(pid, Kind::Hidden) {
+            return Vec::new();
+        }
+        let is_child = |entry: &&Entry| entry.parent == pid && entry.exists();
+        self.table.entries.iter().filter(is_child).map(|entry| entry.pid).collect()
     }
 
-    fn scan(&mut self, since: Since) -> Vec<Process> {
-        self.call(Event::Scan(since));
-        if since == Since::Start || !self.table.system.lists_children {
-            self.scanned = 0;
+    fn started_since(&mut self, since: Since) -> Vec<Process> {
+        self.begin_system_call(Event::StartedSince(since));
+        if since == Since::RunStart || !self.table.system.lists_children {
+            self.searched = 0;
         }
         let mut found = Vec::new();
-        while let Some(entry) = self.table.entries.get(self.scanned) {
-            found.extend((entry.life != Life::Reaped).then(|| self.see(self.scanned)));
-            self.scanned += 1;
-            self.let_them_move();
+        while let Some(entry) = self.table.entries.get(self.searched) {
+            if entry.exists() {
+                found.push(self.snapshot(self.searched));
+            }
+            self.searched += 1;
+            self.let_processes_move();
         }
         found
     }
@@ -165,8 +187,8 @@ impl Processes for Kernel<'_> {
     }
 
     fn is_shared_broker(&mut self, pid: Pid) -> bool {
-        self.let_them_move();
-        self.is(pid, |it| it.kind == Kind::Broker)
+        self.let_processes_move();
+        self.has_kind(pid, Kind::Broker)
     }
 
     fn arguments(&mut self, _: Pid) -> Vec<String> {
@@ -174,31 +196,35 @@ impl Processes for Kernel<'_> {
     }
 
     fn signal(&mut self, process: &Process, signal: Signal) -> bool {
-        self.call(Event::Signal(process.pid, signal));
-        let found = self.table.find(process.pid).filter(|&at| self.see(at).is(process));
-        found.is_some_and(|at| self.deliver(at, signal))
+        self.begin_system_call(Event::Signal(process.pid, signal));
+        match self.table.find(process.pid) {
+            Some(index) if self.snapshot(index).is_same_as(process) => self.deliver(index, signal),
+            _ => false,
+        }
     }
 
     fn stop_group_of(&mut self, process: &Process) {
-        self.call(Event::StopGroup(process.group));
-        for at in 0..self.table.entries.len() {
-            let it = self.table.entries[at];
-            // Pids take longer to come full circle than the moment for which this one is trusted.
-            if Some(it.group) == process.group && it.is_alive() && it.kind != Kind::Stranger {
-                self.deliver(at, Signal::Stop);
+        self.begin_system_call(Event::StopGroup(process.group));
+        for index in 0..self.table.entries.len() {
+            let entry = self.table.entries[index];
+            let is_in_group = Some(entry.group) == process.group && entry.is_alive();
+            // The group's id is trusted only for a moment, and real pids take longer than that to be
+            // reused. So a stranger that has got the id in the model is left out.
+            if is_in_group && entry.kind != Kind::Stranger {
+                self.deliver(index, Signal::Stop);
             }
         }
     }
 
     fn signal_group(&mut self, signal: Option<Signal>) -> bool {
-        self.let_them_move();
-        self.events.extend(signal.map(Event::SignalGroup));
-        let is_member = |(_, it): &(_, &Entry)| it.group == CHILD && it.life != Life::Reaped;
-        let members = self.table.entries.iter().enumerate().filter(is_member);
-        let members = Vec::from_iter(members.map(|(at, _)| at));
+        self.let_processes_move();
+        let in_group = self.table.indices_where(|entry| entry.group == CHILD && entry.exists());
         if let Some(signal) = signal {
-            members.iter().for_each(|&at| _ = self.deliver(at, signal));
+            self.events.push(Event::SignalGroup(signal));
+            for &index in &in_group {
+                self.deliver(index, signal);
+            }
         }
-        !members.is_empty()
+        !in_group.is_empty()
     }
 }

@@ -1,5 +1,9 @@
-//! The shipped containment, against a model of processes that fork, regroup and exit between any two
-//! of its calls.
+//! The shipped `TreeTracker`, against a model of processes that fork, regroup and exit between any two
+//! of its system calls.
+//!
+//! A [`Scenario`] fixes the kind of system, the processes at the start and the driver's commands. A
+//! *schedule* says when the processes *move*, and how. `table` is the model, `kernel` shows it to the
+//! tracker, `choices` enumerates the schedules, and `rig` plays one and checks the properties.
 
 mod choices;
 mod kernel;
@@ -10,24 +14,27 @@ use self::choices::Choices;
 pub use self::rig::{Scenario, Script};
 pub use self::table::{System, Tree};
 
-/// Plays every way in which the processes can make up to `moves` moves, and tells how many there are.
+/// Plays every schedule with up to `max_moves` moves, and returns how many there are.
 ///
 /// # Panics
-/// With the calls and moves so far, when a property fails.
-pub fn explore(scenario: Scenario, moves: usize) -> usize {
-    let (mut choices, mut count) = (Some(Choices::first(moves)), 0);
-    while let Some(made) = choices {
-        (choices, count) = (scenario.play(made).following(), count + 1);
+/// When a property fails, with the system calls and moves so far.
+pub fn explore(scenario: Scenario, max_moves: usize) -> usize {
+    let mut next = Some(Choices::first(max_moves));
+    let mut count = 0;
+    while let Some(choices) = next {
+        next = scenario.play(choices).following();
+        count += 1;
     }
     count
 }
 
-/// Reads any bytes as a scenario and its processes' moves, and plays it.
+/// Reads any bytes as a scenario and a schedule, and plays that.
 ///
 /// # Panics
-/// With the calls and moves so far, when a property fails.
+/// When a property fails, with the system calls and moves so far.
 pub fn play(bytes: &[u8]) {
-    let Some((&first, rest)) = bytes.split_first_chunk() else { return };
-    let all = Scenario::all();
-    all[usize::from(u16::from_le_bytes(first)) % all.len()].play(Choices::from_bytes(rest));
+    let Some((&scenario_bytes, schedule)) = bytes.split_first_chunk() else { return };
+    let scenarios = Scenario::all();
+    let index = usize::from(u16::from_le_bytes(scenario_bytes)) % scenarios.len();
+    scenarios[index].play(Choices::from_bytes(schedule));
 }

@@ -1,18 +1,18 @@
-//! The shipped containment on fake time, and the properties that it must have.
+//! The shipped tracker on fake time, and the properties that it must have.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use unwedge_core::Instant;
 use unwedge_core::run::Reach;
-use unwedge_core::run::internal::{Containment, Order, Pid, Roots};
+use unwedge_core::run::internal::{Pid, Roots, TreeCommand, TreeTracker};
 
 use super::choices::Choices;
 use super::kernel::{Event, Kernel};
 use super::table::{CHILD, Entry, Kind, Life, PIPE, System, Table, Tree};
 use crate::asks::with_counterexample;
 
-/// Far more than an order takes, with as many moves as a schedule has.
+/// Far more than a command takes, with as many moves as a schedule has.
 const MAX_STEPS: usize = 200;
 
 /// What the driver asks for.
@@ -39,206 +39,269 @@ pub struct Scenario {
     pub system: System,
     /// The processes at the start.
     pub tree: Tree,
-    /// The driver's orders.
+    /// The driver's commands.
     pub script: Script,
 }
 
 impl Scenario {
     /// Every combination.
     pub fn all() -> Vec<Self> {
-        use Script::{DeathInFreeze, DeathInPause, Drop, Pause, Timeout, Watch};
-        use Tree::{Alone, Broker, Daemon, Foreign, Hidden, Job, Nested, Orphan, Regrouped};
+        let trees = [
+            Tree::Alone,
+            Tree::Regrouped,
+            Tree::Orphan,
+            Tree::Nested,
+            Tree::Daemon,
+            Tree::Hidden,
+            Tree::Job,
+            Tree::Foreign,
+            Tree::Broker,
+        ];
+        let scripts = [
+            Script::Timeout,
+            Script::Drop,
+            Script::Watch,
+            Script::Pause,
+            Script::DeathInFreeze,
+            Script::DeathInPause,
+        ];
+
         let mut all = Vec::new();
-        for tree in [Alone, Regrouped, Orphan, Nested, Daemon, Hidden, Job, Foreign, Broker] {
-            for bits in 0..8 {
-                let [lists_children, is_slow, takes_daemons] = [1, 2, 4].map(|bit| bits & bit != 0);
-                let reach = if takes_daemons { Reach::All } else { Reach::Attached };
-                let system = System { lists_children, is_slow, reach };
-                let scripts = [Timeout, Drop, Watch, Pause, DeathInFreeze, DeathInPause];
+        for tree in trees {
+            for system in all_systems() {
                 all.extend(scripts.map(|script| Self { system, tree, script }));
             }
         }
         all
     }
 
+    /// Plays a schedule, and returns it with a record of how it went.
     pub(super) fn play(self, mut choices: Choices) -> Choices {
         with_counterexample(format_args!("{self:?}"), &mut Vec::new(), |events| {
             let table = Table::new(self.system, self.tree);
             let mut rig = Rig::new(Kernel::new(table, std::mem::take(&mut choices), events));
-            match self.script {
-                Script::Timeout => {
-                    rig.order(Order::Terminate);
-                    rig.watch(2);
-                }
-                Script::Drop => {}
-                Script::Watch => rig.watch(3),
-                Script::Pause => {
-                    rig.order(Order::Pause);
-                    rig.kernel.assert_frozen();
-                    rig.shipped.resume(rig.now, &mut rig.kernel);
-                    rig.assert_none_stopped();
-                }
-                Script::DeathInFreeze => {
-                    rig.shipped.order(rig.now, Order::Terminate);
-                    rig.step();
-                    rig.lose_the_host();
-                }
-                Script::DeathInPause => {
-                    rig.order(Order::Pause);
-                    rig.lose_the_host();
-                }
-            }
-            rig.order(Order::Kill);
-            rig.finish();
+            rig.play(self.script);
             choices = rig.kernel.choices;
         });
         choices
     }
 }
 
+fn all_systems() -> Vec<System> {
+    let mut systems = Vec::new();
+    for reach in [Reach::Attached, Reach::All] {
+        for is_slow in [false, true] {
+            for lists_children in [false, true] {
+                systems.push(System { lists_children, is_slow, reach });
+            }
+        }
+    }
+    systems
+}
+
 struct Rig<'a> {
-    shipped: Containment,
+    tracker: TreeTracker,
     kernel: Kernel<'a>,
     now: Instant,
-    /// Those that were the run's when it was sent SIGTERM or SIGKILL.
-    doomed: BTreeSet<usize>,
+    /// The indices of the processes that were members when the run was sent SIGTERM or SIGKILL.
+    signalled: BTreeSet<usize>,
     has_signalled: bool,
 }
 
 impl<'a> Rig<'a> {
     fn new(kernel: Kernel<'a>) -> Self {
-        let shipped = Self::containment(&kernel.table);
-        Self { shipped, kernel, now: Instant::ZERO, doomed: BTreeSet::new(), has_signalled: false }
+        Self {
+            tracker: new_tracker(&kernel.table),
+            kernel,
+            now: Instant::ZERO,
+            signalled: BTreeSet::new(),
+            has_signalled: false,
+        }
     }
 
-    fn containment(table: &Table) -> Containment {
-        let session = if table.tree == Tree::Job { Some(CHILD) } else { None };
-        let roots = Roots { group: Some(CHILD), session, pipes: vec![PIPE], known: Vec::new() };
-        Containment::new(roots, table.system.reach)
+    fn play(&mut self, script: Script) {
+        match script {
+            Script::Timeout => {
+                self.execute(TreeCommand::Terminate);
+                self.watch(2);
+            }
+            Script::Drop => {}
+            Script::Watch => self.watch(3),
+            Script::Pause => {
+                self.execute(TreeCommand::Pause);
+                self.kernel.assert_frozen();
+                self.tracker.resume(self.now, &mut self.kernel);
+                self.tracker.assert_invariants();
+                self.assert_none_stopped();
+            }
+            Script::DeathInFreeze => {
+                self.tracker.begin(self.now, TreeCommand::Terminate);
+                self.step();
+                self.lose_the_host();
+            }
+            Script::DeathInPause => {
+                self.execute(TreeCommand::Pause);
+                self.lose_the_host();
+            }
+        }
+
+        self.execute(TreeCommand::Kill);
+        // A foreign process never ends, so a few steps show all that there is to see.
+        self.watch(if self.kernel.table.tree == Tree::Foreign { 4 } else { MAX_STEPS });
+        self.check_report();
+        self.check_kept();
     }
 
     /// The keeper begins afresh. It knows the run's roots, and nothing of what the host had found.
     fn lose_the_host(&mut self) {
         self.kernel.events.push(Event::HostDied);
-        self.shipped = Self::containment(&self.kernel.table);
+        self.tracker = new_tracker(&self.kernel.table);
     }
 
-    fn order(&mut self, order: Order) {
+    /// Steps until a command is carried out, and checks its effect.
+    fn execute(&mut self, command: TreeCommand) {
         if !self.has_signalled {
-            self.kernel.table.free_the_detached();
+            self.kernel.table.note_the_detached();
         }
-        let began = self.now;
-        self.kernel.is_discreet = order != Order::Kill;
-        self.shipped.order(began, order);
+        let deadline = self.now + TreeTracker::FREEZE_TIMEOUT;
+        self.kernel.must_hide_stops = command != TreeCommand::Kill;
+
+        self.tracker.begin(self.now, command);
         for _ in 0..MAX_STEPS {
-            self.kernel.doomed = None;
+            self.kernel.members_at_signal = None;
             self.step();
-            if !self.shipped.is_busy() {
+            if !self.tracker.is_busy() {
                 break;
             }
         }
-        assert!(!self.shipped.is_busy(), "an order was never carried out");
-        assert!(self.now < began + Containment::PATIENCE, "it waited for what cannot stop");
-        if order == Order::Pause {
-            return;
+        assert!(!self.tracker.is_busy(), "a command was never carried out");
+        assert!(self.now < deadline, "it waited for what cannot stop");
+
+        if command.ends_processes() {
+            self.check_signal(command);
         }
-        let doomed = self.kernel.doomed.clone().unwrap_or_else(|| self.kernel.table.attached());
-        if order == Order::Terminate {
-            let is_signalled = |it: &Entry| !matches!(it.kind, Kind::Foreign | Kind::Keeper);
-            for it in self.entries(&doomed).filter(is_signalled) {
-                assert_eq!(it.sigterms, 1, "{it:?} did not get one SIGTERM");
+    }
+
+    /// Checks the SIGTERM or SIGKILL that has just been sent.
+    fn check_signal(&mut self, command: TreeCommand) {
+        let members = match &self.kernel.members_at_signal {
+            Some(members) => members.clone(),
+            None => self.kernel.table.members(),
+        };
+
+        if command == TreeCommand::Terminate {
+            for entry in self.entries(&members) {
+                if !matches!(entry.kind, Kind::Foreign | Kind::Keeper) {
+                    assert_eq!(entry.sigterms, 1, "{entry:?} did not get one SIGTERM");
+                }
             }
             self.assert_none_stopped();
         }
-        if !std::mem::replace(&mut self.has_signalled, true) {
-            let running = self.shipped.account().running;
-            for it in self.entries(&doomed).filter(is_named) {
-                assert!(running.iter().any(|named| named.pid() == it.pid.0), "{it:?} is not named");
+
+        if !self.has_signalled {
+            let running = self.tracker.report().running;
+            for entry in self.entries(&members).filter(must_be_reported) {
+                let is_named = running.iter().any(|named| named.pid() == entry.pid.0);
+                assert!(is_named, "{entry:?} is not named");
             }
         }
-        self.doomed.extend(doomed);
+        self.has_signalled = true;
+        self.signalled.extend(members);
     }
 
     fn watch(&mut self, steps: usize) {
-        (0..steps).for_each(|_| self.step());
+        for _ in 0..steps {
+            self.step();
+        }
     }
 
     fn step(&mut self) {
-        let Some(due) = self.shipped.poll_timeout() else { return };
+        let Some(due) = self.tracker.poll_timeout() else { return };
         assert!(due <= self.now + Duration::from_millis(50), "the next step is too late");
         if due > self.now {
             self.now = due;
             self.kernel.table.let_time_pass();
         }
+
         self.kernel.events.push(Event::Step);
-        self.shipped.step(self.now, &mut self.kernel);
-        if self.shipped.is_empty() {
-            assert_eq!(self.left(), [], "it is taken for empty");
+        self.tracker.step(self.now, &mut self.kernel);
+        self.tracker.assert_invariants();
+        if self.tracker.is_empty() {
+            assert_eq!(self.remaining(), [], "it is taken for empty");
         }
     }
 
-    /// Checks the account, once SIGKILL has had its time.
-    fn finish(&mut self) {
-        self.watch(if self.kernel.table.tree == Tree::Foreign { 4 } else { MAX_STEPS });
-        let (account, left) = (self.shipped.account(), self.left());
+    /// Checks the report, once SIGKILL has had its time.
+    fn check_report(&self) {
+        let report = self.tracker.report();
+        let remaining = self.remaining();
         let table = &self.kernel.table;
-        let is_foreign =
-            |pid| table.find(pid).is_some_and(|at| table.entries[at].kind == Kind::Foreign);
-        assert!(left.iter().all(|pid| is_foreign(*pid)), "a process is left: {left:?}");
-        assert!(left.iter().all(|pid| account.survivors.contains(pid)), "a survivor is not named");
-        assert!(account.survivors.iter().all(|pid| is_foreign(*pid)), "a false survivor");
-        // Where processes may be hidden, a zombie that keeps the group answering could be one.
-        let in_group = |it: &Entry| it.group == CHILD && it.life == Life::Zombie;
-        let is_unsure = table.tree == Tree::Hidden && table.entries.iter().any(in_group);
-        let is_empty = account.survivors.is_empty() && !is_unsure;
-        assert_eq!(self.shipped.is_empty(), is_empty, "it is not taken for empty");
+        let is_foreign = |pid: &Pid| {
+            table.find(*pid).is_some_and(|index| table.entries[index].kind == Kind::Foreign)
+        };
+        let is_survivor = |pid: &Pid| report.survivors.contains(pid);
+        assert!(remaining.iter().all(is_foreign), "a process is left: {remaining:?}");
+        assert!(remaining.iter().all(is_survivor), "a survivor is not named");
+        assert!(report.survivors.iter().all(is_foreign), "a false survivor");
+
+        // Where processes may be hidden, the tracker cannot tell whether a zombie is all that keeps the
+        // child's group in existence.
+        let is_zombie_in_group = |entry: &Entry| entry.group == CHILD && entry.life == Life::Zombie;
+        let is_unsure = table.tree == Tree::Hidden && table.entries.iter().any(is_zombie_in_group);
+        let is_empty = report.survivors.is_empty() && !is_unsure;
+        assert_eq!(self.tracker.is_empty(), is_empty, "it is not taken for empty");
         self.assert_none_stopped();
 
-        let has_ended = |it: &Entry| it.pid != CHILD && !it.is_alive();
-        let fewest = self.entries(&self.doomed).filter(|it| has_ended(it) && is_named(it));
-        let most = self.kernel.table.entries.iter().filter(|it| has_ended(it));
-        assert!((fewest.count()..=most.count()).contains(&account.ended), "the wrong count");
-        self.check_kept();
+        let has_ended = |entry: &Entry| entry.pid != CHILD && !entry.is_alive();
+        let fewest =
+            self.entries(&self.signalled).filter(has_ended).filter(must_be_reported).count();
+        let most = table.indices_where(has_ended).len();
+        assert!((fewest..=most).contains(&report.ended), "the wrong count");
     }
 
-    /// Each live process of the run's that was not to be ended is named, and no other.
+    /// Checks that each live process of the run that was not to be ended is named, and no other.
     fn check_kept(&mut self) {
         // A list is of one moment, so nothing moves while it is made.
         let choices = std::mem::take(&mut self.kernel.choices);
-        self.shipped.order(self.now, Order::List);
+        self.tracker.begin(self.now, TreeCommand::List);
         for _ in 0..MAX_STEPS {
-            if self.shipped.is_busy() {
+            if self.tracker.is_busy() {
                 self.step();
             }
         }
         self.kernel.choices = choices;
-        let named: BTreeSet<u32> = self.shipped.account().kept.iter().map(|it| it.pid()).collect();
-        let alive = self.kernel.table.entries.iter().filter(|it| it.is_alive() && it.is_marked());
-        assert_eq!(
-            named,
-            alive.map(|it| it.pid.0).collect(),
-            "the wrong processes are named as kept"
-        );
+
+        let kept = self.tracker.report().kept;
+        let named: BTreeSet<u32> = kept.iter().map(|process| process.pid()).collect();
+        let alive = self.kernel.table.indices_where(|entry| entry.is_alive() && entry.is_marked());
+        let expected: BTreeSet<u32> = self.entries(&alive).map(|entry| entry.pid.0).collect();
+        assert_eq!(named, expected, "the wrong processes are named as kept");
     }
 
     /// The processes that must not outlive the run, and are alive.
-    fn left(&self) -> Vec<Pid> {
-        let all = &self.kernel.table.attached() | &self.doomed;
-        self.entries(&all).filter(Entry::is_alive).map(|it| it.pid).collect()
+    fn remaining(&self) -> Vec<Pid> {
+        let must_end = &self.kernel.table.members() | &self.signalled;
+        self.entries(&must_end).filter(Entry::is_alive).map(|entry| entry.pid).collect()
     }
 
     fn assert_none_stopped(&self) {
-        for it in &self.kernel.table.entries {
-            assert!(!it.is_stopped(), "{it:?} is left stopped");
+        for entry in &self.kernel.table.entries {
+            assert!(!entry.is_stopped(), "{entry:?} is left stopped");
         }
     }
 
-    fn entries(&self, places: &BTreeSet<usize>) -> impl Iterator<Item = Entry> {
-        places.iter().map(|&at| self.kernel.table.entries[at])
+    fn entries(&self, indices: &BTreeSet<usize>) -> impl Iterator<Item = Entry> {
+        indices.iter().map(|&index| self.kernel.table.entries[index])
     }
 }
 
-/// Whether a report must name and count it.
-fn is_named(entry: &Entry) -> bool {
+fn new_tracker(table: &Table) -> TreeTracker {
+    let session = if table.tree == Tree::Job { Some(CHILD) } else { None };
+    let roots = Roots { group: Some(CHILD), session, pipes: vec![PIPE], known: Vec::new() };
+    TreeTracker::new(roots, table.system.reach)
+}
+
+/// Whether a report must name and count a process.
+fn must_be_reported(entry: &Entry) -> bool {
     !matches!(entry.kind, Kind::Hidden | Kind::Keeper)
 }

@@ -1,4 +1,4 @@
-//! `Table`: the model's processes, what they can do, and what signals do to them.
+//! [`Table`]: the model's processes, what they can do, and what signals do to them.
 
 use std::collections::BTreeSet;
 
@@ -7,9 +7,11 @@ use unwedge_core::run::internal::{Pid, Pipe, Signal};
 
 pub(super) const INIT: Pid = Pid(1);
 pub(super) const CHILD: Pid = Pid(10);
+/// A server that is older than the run, and the parent of every stranger.
 pub(super) const SERVER: Pid = Pid(4);
 const HOST: Pid = Pid(2);
 
+/// The run's output.
 pub(super) const PIPE: Pipe = Pipe::Unnamed(1);
 
 /// The kind of system that the run is on.
@@ -46,11 +48,14 @@ pub enum Tree {
     Broker,
 }
 
+/// A process's state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Life {
     Running,
+    /// It has been sent SIGSTOP, and can still finish one move.
     Stopping,
     Stopped,
+    /// It has been sent a signal that ends it.
     Dying,
     Zombie,
     Reaped,
@@ -59,8 +64,11 @@ pub(super) enum Life {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
     Plain,
+    /// `/proc` does not show it.
     Hidden,
+    /// It belongs to another user, so it cannot be signalled.
     Foreign,
+    /// Its only move is to become a shared broker.
     FutureBroker,
     Broker,
     /// It ends by itself, once its parent has.
@@ -69,18 +77,21 @@ pub(super) enum Kind {
     Stranger,
 }
 
+/// One process of the model.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Entry {
     pub(super) pid: Pid,
     pub(super) parent: Pid,
     pub(super) group: Pid,
+    /// Its stdout.
     pub(super) pipe: Option<Pipe>,
     pub(super) life: Life,
     pub(super) kind: Kind,
     pub(super) ignores_sigterm: bool,
+    /// How many times it has been sent SIGTERM.
     pub(super) sigterms: usize,
     /// Whether it had detached, or its parent had, before the run was stopped.
-    pub(super) is_free: bool,
+    pub(super) has_detached: bool,
 }
 
 impl Entry {
@@ -96,23 +107,35 @@ impl Entry {
     pub(super) fn is_alive(&self) -> bool {
         !matches!(self.life, Life::Zombie | Life::Reaped)
     }
+
+    /// Whether it still has its pid, if only as a zombie.
+    pub(super) fn exists(&self) -> bool {
+        self.life != Life::Reaped
+    }
 }
 
-/// Something that a process does. It is named by its place in the table.
+/// Something that happens to one process.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Move {
-    Fork(usize),
-    /// It forks and exits at once.
-    Hop(usize),
-    Regroup(usize),
-    ClosePipe(usize),
-    Exit(usize),
-    BecomeBroker(usize),
-    /// A stranger gets its pid.
-    Reuse(usize),
+pub(super) struct Move {
+    /// The process's index in the table.
+    index: usize,
+    action: Action,
 }
 
-/// Every process there has been, in the order of their starts.
+#[derive(Clone, Copy, Debug)]
+enum Action {
+    Fork,
+    ForkAndExit,
+    /// It founds a process group of its own.
+    Regroup,
+    ClosePipe,
+    Exit,
+    BecomeBroker,
+    /// It is gone, and a stranger gets its pid.
+    ReusePid,
+}
+
+/// Every process there has been, in the order of their starts. The first is the run's child.
 pub(super) struct Table {
     pub(super) system: System,
     pub(super) tree: Tree,
@@ -130,11 +153,13 @@ impl Table {
             kind: Kind::Plain,
             ignores_sigterm: false,
             sigterms: 0,
-            is_free: false,
+            has_detached: false,
         };
+        // A process in a group of its own, without the run's pipe.
         let apart =
             |pid, parent| Entry { pid: Pid(pid), group: Pid(pid), parent, pipe: None, ..child };
-        let (grandchild, orphan) = (apart(11, CHILD), apart(11, INIT));
+        let grandchild = apart(11, CHILD);
+        let orphan = apart(11, INIT);
         let others = match tree {
             Tree::Alone => vec![],
             Tree::Regrouped => vec![Entry { ignores_sigterm: true, ..grandchild }],
@@ -154,122 +179,157 @@ impl Table {
         Self { system, tree, entries: [child].into_iter().chain(others).collect() }
     }
 
-    /// The place of the process that has this pid now.
+    /// The index of the process that has this pid now.
     pub(super) fn find(&self, pid: Pid) -> Option<usize> {
-        self.entries.iter().position(|it| it.pid == pid && it.life != Life::Reaped)
+        self.entries.iter().position(|entry| entry.pid == pid && entry.exists())
     }
 
-    /// The live processes that count as the run's, by the rule in the manual.
-    pub(super) fn attached(&self) -> BTreeSet<usize> {
-        let mut found = self.reachable(Entry::is_alive);
-        found.retain(|&at| self.entries[at].is_alive());
-        found
+    pub(super) fn indices_where(&self, condition: impl Fn(&Entry) -> bool) -> BTreeSet<usize> {
+        (0..self.entries.len()).filter(|&index| condition(&self.entries[index])).collect()
     }
 
-    /// Marks those as free that nothing leads to, not even a zombie.
-    pub(super) fn free_the_detached(&mut self) {
-        let reachable = self.reachable(|it| it.life != Life::Reaped);
-        for (at, entry) in self.entries.iter_mut().enumerate() {
-            entry.is_free = !reachable.contains(&at);
+    /// The indices of the live processes that count as the run's, by the rule in the manual.
+    pub(super) fn members(&self) -> BTreeSet<usize> {
+        self.reachable(Entry::is_alive)
+    }
+
+    /// Notes which processes nothing in the run leads to, not even a zombie.
+    pub(super) fn note_the_detached(&mut self) {
+        let reachable = self.reachable(Entry::exists);
+        for (index, entry) in self.entries.iter_mut().enumerate() {
+            entry.has_detached = !reachable.contains(&index);
         }
     }
 
-    fn reachable(&self, counts: fn(&Entry) -> bool) -> BTreeSet<usize> {
+    /// The indices of the processes that the run leads to, among those that `is_considered`.
+    fn reachable(&self, is_considered: fn(&Entry) -> bool) -> BTreeSet<usize> {
         let mut found = BTreeSet::new();
         loop {
-            let leads = |pid| self.find(pid).is_some_and(|at| found.contains(&at));
-            let is_reached = |it: &Entry| match it.kind {
-                Kind::Stranger | Kind::Broker => false,
-                Kind::Hidden => it.group == CHILD,
-                Kind::Keeper => true,
-                _ if self.tree == Tree::Job => true,
-                _ if self.system.reach == Reach::All && it.is_marked() => true,
-                _ => {
-                    it.group == CHILD
-                        || it.pipe == Some(PIPE)
-                        || leads(it.parent)
-                        || leads(it.group)
-                }
-            };
-            let more =
-                self.entries.iter().enumerate().filter(|(_, it)| counts(it) && is_reached(it));
-            let more = BTreeSet::from_iter(more.map(|(at, _)| at));
-            if more == std::mem::replace(&mut found, more.clone()) {
+            let next =
+                self.indices_where(|entry| is_considered(entry) && self.is_reached(entry, &found));
+            if next == found {
                 return found;
+            }
+            found = next;
+        }
+    }
+
+    /// Whether the run leads to a process, directly or through one of those already `found`.
+    fn is_reached(&self, entry: &Entry, found: &BTreeSet<usize>) -> bool {
+        let is_found = |pid| self.find(pid).is_some_and(|index| found.contains(&index));
+        match entry.kind {
+            Kind::Stranger | Kind::Broker => false,
+            Kind::Hidden => entry.group == CHILD,
+            Kind::Keeper => true,
+            // All of the run's processes are in the session of its terminal.
+            _ if self.tree == Tree::Job => true,
+            _ if self.system.reach == Reach::All && entry.is_marked() => true,
+            _ => {
+                entry.group == CHILD
+                    || entry.pipe == Some(PIPE)
+                    || is_found(entry.parent)
+                    || is_found(entry.group)
             }
         }
     }
 
-    pub(super) fn moves(&self) -> Vec<Move> {
+    pub(super) fn possible_moves(&self) -> Vec<Move> {
         let mut moves = Vec::new();
-        for (at, it) in self.entries.iter().enumerate() {
-            let in_use = |other: &Entry| {
-                other.life != Life::Reaped && (other.pid == it.pid || other.group == it.pid)
-            };
-            match (it.life, it.kind) {
-                // Pids take longer to come full circle than the moment for which these are trusted.
-                (Life::Reaped, Kind::Hidden) => {}
-                (Life::Reaped, _) if it.pid != CHILD && !self.entries.iter().any(in_use) => {
-                    moves.push(Move::Reuse(at));
-                }
-                (_, Kind::Stranger | Kind::Broker | Kind::Foreign | Kind::Keeper) => {}
-                (Life::Running | Life::Stopping, Kind::FutureBroker) => {
-                    moves.push(Move::BecomeBroker(at));
-                }
-                (Life::Running | Life::Stopping, _) => {
-                    moves.extend([Move::Fork(at), Move::Exit(at)]);
-                    moves.extend((it.life == Life::Running).then_some(Move::Hop(at)));
-                    let may_regroup = it.group != it.pid && it.kind != Kind::Hidden;
-                    moves.extend(may_regroup.then_some(Move::Regroup(at)));
-                    moves.extend(it.pipe.map(|_| Move::ClosePipe(at)));
-                }
-                _ => {}
+        for (index, entry) in self.entries.iter().enumerate() {
+            for action in self.possible_actions(entry) {
+                moves.push(Move { index, action });
             }
         }
         moves
     }
 
-    pub(super) fn make(&mut self, made: Move) {
-        use Move::{BecomeBroker, ClosePipe, Exit, Fork, Hop, Regroup, Reuse};
-        let (Fork(at) | Hop(at) | Regroup(at) | ClosePipe(at) | Exit(at) | BecomeBroker(at)
-        | Reuse(at)) = made;
-        let (it, next) = (self.entries[at], Pid(CHILD.0 + self.entries.len() as u32));
-        let born = Entry { pid: next, parent: it.pid, life: Life::Running, sigterms: 0, ..it };
-        if it.life == Life::Stopping {
-            self.entries[at].life = Life::Stopped;
+    fn possible_actions(&self, entry: &Entry) -> Vec<Action> {
+        if self.can_reuse_pid_of(entry) {
+            return vec![Action::ReusePid];
         }
-        match made {
-            Fork(_) | Hop(_) => self.entries.push(born),
-            Regroup(_) => self.entries[at].group = it.pid,
-            ClosePipe(_) => self.entries[at].pipe = None,
-            BecomeBroker(_) => self.entries[at].kind = Kind::Broker,
-            Reuse(_) => {
-                let stranger = Entry { kind: Kind::Stranger, pipe: None, parent: SERVER, ..born };
-                self.entries.push(Entry { pid: it.pid, group: it.pid, ..stranger });
+        if !matches!(entry.life, Life::Running | Life::Stopping) {
+            return Vec::new();
+        }
+        match entry.kind {
+            Kind::Stranger | Kind::Broker | Kind::Foreign | Kind::Keeper => Vec::new(),
+            Kind::FutureBroker => vec![Action::BecomeBroker],
+            Kind::Plain | Kind::Hidden => {
+                let mut actions = vec![Action::Fork, Action::Exit];
+                if entry.life == Life::Running {
+                    actions.push(Action::ForkAndExit);
+                }
+                if entry.group != entry.pid && entry.kind != Kind::Hidden {
+                    actions.push(Action::Regroup);
+                }
+                if entry.pipe.is_some() {
+                    actions.push(Action::ClosePipe);
+                }
+                actions
             }
-            Exit(_) => {}
-        }
-        if let Hop(_) | Exit(_) = made {
-            self.end(at);
         }
     }
 
-    /// False if we may not signal it.
-    pub(super) fn signal(&mut self, at: usize, signal: Signal) -> bool {
-        let it = &mut self.entries[at];
-        if it.kind == Kind::Foreign {
+    fn can_reuse_pid_of(&self, entry: &Entry) -> bool {
+        // A hidden process's pid is trusted for a moment, and real pids take longer to be reused.
+        if entry.exists() || entry.kind == Kind::Hidden || entry.pid == CHILD {
             return false;
         }
-        it.sigterms += usize::from(signal == Signal::Terminate);
-        it.life = match (signal, it.life) {
+        let uses_the_id =
+            |other: &Entry| other.exists() && (other.pid == entry.pid || other.group == entry.pid);
+        !self.entries.iter().any(uses_the_id)
+    }
+
+    pub(super) fn make_move(&mut self, Move { index, action }: Move) {
+        let entry = self.entries[index];
+        let next_pid = Pid(CHILD.0 + self.entries.len() as u32);
+        let fork =
+            Entry { pid: next_pid, parent: entry.pid, life: Life::Running, sigterms: 0, ..entry };
+        if entry.life == Life::Stopping {
+            self.entries[index].life = Life::Stopped;
+        }
+
+        match action {
+            Action::Fork => self.entries.push(fork),
+            Action::ForkAndExit => {
+                self.entries.push(fork);
+                self.end(index);
+            }
+            Action::Regroup => self.entries[index].group = entry.pid,
+            Action::ClosePipe => self.entries[index].pipe = None,
+            Action::Exit => self.end(index),
+            Action::BecomeBroker => self.entries[index].kind = Kind::Broker,
+            Action::ReusePid => self.entries.push(Entry {
+                pid: entry.pid,
+                parent: SERVER,
+                group: entry.pid,
+                pipe: None,
+                kind: Kind::Stranger,
+                ..fork
+            }),
+        }
+    }
+
+    /// Signals a process. Returns `false` if we may not.
+    pub(super) fn signal(&mut self, index: usize, signal: Signal) -> bool {
+        let entry = &mut self.entries[index];
+        if entry.kind == Kind::Foreign {
+            return false;
+        }
+
+        if signal == Signal::Terminate {
+            entry.sigterms += 1;
+        }
+        entry.life = match (signal, entry.life) {
             (Signal::Stop, Life::Running) => Life::Stopping,
             (Signal::Continue, Life::Stopping | Life::Stopped) => Life::Running,
             (Signal::Kill, Life::Running | Life::Stopping | Life::Stopped) => Life::Dying,
             (_, life) => life,
         };
-        if it.life == Life::Running && it.sigterms > 0 && !it.ignores_sigterm {
-            it.life = Life::Dying;
+        // SIGTERM takes effect only once the process runs.
+        if entry.life == Life::Running && entry.sigterms > 0 && !entry.ignores_sigterm {
+            entry.life = Life::Dying;
         }
+
         if !self.system.is_slow {
             self.let_time_pass();
         }
@@ -278,27 +338,32 @@ impl Table {
 
     /// Lets the signals that were sent take effect.
     pub(super) fn let_time_pass(&mut self) {
-        for at in 0..self.entries.len() {
-            let it = self.entries[at];
-            match it.life {
-                Life::Stopping => self.entries[at].life = Life::Stopped,
-                Life::Dying => self.end(at),
-                Life::Running if it.kind == Kind::Keeper && it.parent == INIT => self.end(at),
+        for index in 0..self.entries.len() {
+            let entry = self.entries[index];
+            let is_keeper_of_dead_host = entry.kind == Kind::Keeper && entry.parent == INIT;
+            match entry.life {
+                Life::Stopping => self.entries[index].life = Life::Stopped,
+                Life::Dying => self.end(index),
+                Life::Running if is_keeper_of_dead_host => self.end(index),
                 _ => {}
             }
         }
     }
 
-    /// A zombie stays for as long as its parent lives, and the child's until the host asks.
-    fn end(&mut self, at: usize) {
-        let pid = self.entries[at].pid;
-        (self.entries[at].life, self.entries[at].pipe) = (Life::Zombie, None);
-        for it in &mut self.entries {
-            if it.parent == pid {
-                it.parent = INIT;
+    /// Ends a process. It stays a zombie while its parent lives, or if it is the run's child, until the
+    /// tracker asks for that.
+    fn end(&mut self, index: usize) {
+        let ended = &mut self.entries[index];
+        ended.life = Life::Zombie;
+        ended.pipe = None;
+
+        let pid = ended.pid;
+        for entry in &mut self.entries {
+            if entry.parent == pid {
+                entry.parent = INIT;
             }
-            if it.life == Life::Zombie && it.parent == INIT {
-                it.life = Life::Reaped;
+            if entry.life == Life::Zombie && entry.parent == INIT {
+                entry.life = Life::Reaped;
             }
         }
     }

@@ -1,11 +1,11 @@
-//! The containment against its model, and the memory watch.
+//! The tracker of a process tree against its model, and the memory watch.
 
 use std::time::Duration;
 
 use proptest::collection::vec;
 use proptest::prelude::*;
 use unwedge_core::Instant;
-use unwedge_core::run::internal::{Measure, MemoryWatch, Pid, Usage, total_memory};
+use unwedge_core::run::internal::{Measure, MemoryUsage, MemoryWatch, Pid, total_memory};
 use unwedge_verification::containment::{Scenario, Script, explore, play};
 
 fn search(moves: usize, wanted: impl Fn(&Scenario) -> bool) {
@@ -22,9 +22,9 @@ fn search_one_move() {
 
 #[test]
 fn search_two_moves_during_a_drop() {
-    search(2, |it| {
-        let system = it.system;
-        it.script == Script::Drop && system.is_slow && system.lists_children
+    search(2, |scenario| {
+        let system = scenario.system;
+        scenario.script == Script::Drop && system.is_slow && system.lists_children
     });
 }
 
@@ -45,7 +45,6 @@ proptest! {
 
 #[test]
 fn memory_is_over_only_if_each_measure_says_so() {
-    use Measure::{Proportional, Resident};
     let cases: [(&[u64], bool); 4] = [
         (&[100], false),
         (&[101, 100], false),
@@ -54,12 +53,13 @@ fn memory_is_over_only_if_each_measure_says_so() {
     ];
     for (sums, is_over) in cases {
         let mut asked = Vec::new();
-        let measure = |how| {
-            asked.push(how);
+        let measure_bytes = |measure| {
+            asked.push(measure);
             sums[asked.len() - 1]
         };
-        assert_eq!(MemoryWatch::new(100).check(measure), is_over, "{sums:?}");
-        assert_eq!(asked, [Resident, Proportional, Proportional][..sums.len()]);
+        assert_eq!(MemoryWatch::new(100).check(measure_bytes), is_over, "{sums:?}");
+        let in_order = [Measure::Resident, Measure::Proportional, Measure::Proportional];
+        assert_eq!(asked, in_order[..sums.len()]);
     }
 }
 
@@ -75,7 +75,7 @@ fn memory_is_checked_more_often_near_the_limit_but_for_a_fifth_of_the_time_at_mo
 
 #[test]
 fn where_shares_are_hidden_only_what_cannot_be_shared_adds_up() {
-    let started = |pid, anonymous| Usage {
+    let started = |pid, anonymous| MemoryUsage {
         pid: Pid(pid),
         parent: Some(Pid(1)),
         group: Some(Pid(2)),
@@ -83,17 +83,20 @@ fn where_shares_are_hidden_only_what_cannot_be_shared_adds_up() {
         touched: 0,
         anonymous,
         shared: 0,
-        share: None,
+        measured: None,
     };
-    let fork =
-        |pid, anonymous| Usage { parent: Some(Pid(2)), is_fork: true, ..started(pid, anonymous) };
-    let mapping = |pid| Usage { shared: 40, ..started(pid, 1) };
-    let shown = |pid| Usage { share: Some(25), ..fork(pid, 40) };
-    let cases: [(&[Usage], u64); 7] = [
+    let fork = |pid, anonymous| MemoryUsage {
+        parent: Some(Pid(2)),
+        is_fork: true,
+        ..started(pid, anonymous)
+    };
+    let mapping = |pid| MemoryUsage { shared: 40, ..started(pid, 1) };
+    let shown = |pid| MemoryUsage { measured: Some(25), ..fork(pid, 40) };
+    let cases: [(&[MemoryUsage], u64); 7] = [
         (&[started(2, 40), started(3, 40)], 80),
         (&[started(2, 40), fork(3, 40), fork(4, 39)], 40),
         (&[started(2, 5), fork(3, 45), fork(4, 45)], 85),
-        (&[started(2, 40), Usage { touched: 99, ..fork(3, 40) }], 80),
+        (&[started(2, 40), MemoryUsage { touched: 99, ..fork(3, 40) }], 80),
         (&[fork(3, 40), fork(4, 41)], 41),
         (&[mapping(2), mapping(3)], 42),
         (&[shown(3), shown(4)], 50),

@@ -1,115 +1,170 @@
-//! What a command's process does between `fork` and `exec`.
+//! Hooks for a `std::process::Command`, which run in the child between `fork` and `exec`.
+//!
+//! Each closure here, and all that it calls, must be async-signal-safe.
 
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use rustix::io::{Errno, retry_on_intr};
-use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, setpgid, waitpid};
+use rustix::fs::{Mode, OFlags};
+use rustix::process::{Pid, Signal, getpid, kill_process, setpgid};
 
-use super::calls::{checked, new_session, open_descriptors, session_of};
-use super::limits::{SoftLimit, set_soft_limit};
+use super::checked;
+use super::limits::{SoftLimit, try_set_own_soft_limit};
+use super::process::{
+    FIRST_OTHER_DESCRIPTOR, USUAL_DESCRIPTOR_LIMIT, new_session, open_descriptors, session_of,
+    wait_and_reap,
+};
 use super::signals::InheritedSignals;
 
-/// Makes `command` start as an orphan in a session of its own, holding only its three standard
-/// streams. The child that `spawn` returns is a go-between that exits at once.
+/// Makes `command` start as a daemon: an orphan in a session of its own, which holds only its three
+/// standard streams.
+///
+/// The child that `spawn` returns is not the daemon, but its parent, which exits at once.
 pub(crate) fn daemonize(command: &mut Command) {
     reset_signals(command);
-    let high: Vec<_> = open_descriptors().into_iter().filter(|number| *number >= 1024).collect();
-    let detach = move || {
-        new_session()?;
-        // An inherited pipe would keep its reader waiting for as long as the daemon lives.
-        for fd in (3..1024).chain(high.iter().copied()) {
-            // SAFETY: setting a flag touches no memory, and fails harmlessly on a closed number.
-            unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
-        }
-        // SAFETY: this process has one thread, and both sides go straight to exec or exit.
-        match checked(unsafe { libc::fork() })? {
-            0 => Ok(()),
-            // SAFETY: `_exit` runs no destructors or handlers.
-            _ => unsafe { libc::_exit(0) },
-        }
-    };
-    // SAFETY: the hook makes only async-signal-safe calls, and does not allocate.
-    unsafe { command.pre_exec(detach) };
-}
 
-/// Opens this process's controlling terminal, if it has one.
-pub(crate) fn open_terminal() -> Result<std::os::fd::OwnedFd, Errno> {
-    use rustix::fs::{Mode, OFlags, open};
-    open(c"/dev/tty", OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())
+    // The hook cannot allocate, so it cannot list descriptors. It tries all the low numbers, and those
+    // high numbers that are open now.
+    let mut high_descriptors = open_descriptors();
+    high_descriptors.retain(|descriptor| *descriptor >= USUAL_DESCRIPTOR_LIMIT);
+
+    let hook = move || {
+        new_session()?;
+
+        // An inherited pipe would keep its reader waiting for as long as the daemon lives.
+        for descriptor in FIRST_OTHER_DESCRIPTOR..USUAL_DESCRIPTOR_LIMIT {
+            close_on_exec(descriptor);
+        }
+        for &descriptor in &high_descriptors {
+            close_on_exec(descriptor);
+        }
+
+        // SAFETY: this process has one thread, and both copies go straight on to `exec` or `_exit`.
+        let is_parent = checked(unsafe { libc::fork() })? != 0;
+        if is_parent {
+            // SAFETY: `_exit` runs no destructors or exit handlers.
+            unsafe { libc::_exit(0) }
+        }
+        Ok(())
+    };
+    // SAFETY: the hook is async-signal-safe.
+    unsafe { command.pre_exec(hook) };
 }
 
 /// Makes `command` start as the leader of a process group, with no controlling terminal.
 pub(crate) fn isolate(command: &mut Command) {
-    let leave = || {
-        // `setsid` fails only for the leader of a group, which the caller's own settings can make.
-        if new_session().is_err()
-            && session_of(getpid()) != Some(getpid())
-            && let Ok(terminal) = open_terminal()
-        {
-            // SAFETY: this request takes no argument.
-            unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCNOTTY as _) };
+    let hook = || {
+        // A new session has both properties. `setsid` fails only if the caller's own settings have
+        // already made the child a group's leader, and then only the terminal is left to give up.
+        let has_new_session = new_session().is_ok();
+        if !has_new_session && !leads_session() {
+            give_up_terminal();
         }
         Ok(())
     };
-    // SAFETY: the hook makes only async-signal-safe calls, and does not allocate.
-    unsafe { command.pre_exec(leave) };
+    // SAFETY: the hook is async-signal-safe.
+    unsafe { command.pre_exec(hook) };
 }
 
-/// Makes `command` start as the leader of a session, whose controlling terminal is its stdout.
+/// Makes `command` start as the leader of a session, with its stdout as the controlling terminal.
 pub(crate) fn take_terminal(command: &mut Command) {
-    let take = || {
-        // The leader of a group cannot make a session, and the caller's own settings can make one.
-        if session_of(getpid()) != Some(getpid()) && new_session().is_err() {
-            leave_own_group()?;
-            new_session()?;
+    let hook = || {
+        if !leads_session() {
+            let has_new_session = new_session().is_ok();
+            if !has_new_session {
+                // The caller's own settings have made the child a group's leader, which cannot found a
+                // session.
+                join_a_new_group()?;
+                new_session()?;
+            }
         }
-        // SAFETY: this request takes an integer.
-        checked(unsafe { libc::ioctl(libc::STDOUT_FILENO, libc::TIOCSCTTY as _, 0) }).map(drop)
+        make_stdout_the_controlling_terminal()
     };
-    // SAFETY: the hook makes only async-signal-safe calls, and does not allocate.
-    unsafe { command.pre_exec(take) };
-}
-
-/// Joins a group that a helper makes for the purpose. The host's own group would not always do: one
-/// that was made outside our pid namespace has no number here. It is async-signal-safe.
-fn leave_own_group() -> io::Result<()> {
-    // SAFETY: this process has one thread, and the helper only waits to be killed.
-    let Some(helper) = Pid::from_raw(checked(unsafe { libc::fork() })?) else {
-        loop {
-            // SAFETY: the call takes nothing.
-            unsafe { libc::pause() };
-        }
-    };
-    let joined = setpgid(Some(helper), Some(helper)).and_then(|()| setpgid(None, Some(helper)));
-    kill_process(helper, Signal::KILL)?;
-    // It fails only if SIGCHLD is ignored, and then the kernel has reaped the helper.
-    let _ = retry_on_intr(|| waitpid(Some(helper), WaitOptions::empty()));
-    Ok(joined?)
+    // SAFETY: the hook is async-signal-safe.
+    unsafe { command.pre_exec(hook) };
 }
 
 /// Makes `command` start with this limit, if it can be set.
 pub(crate) fn set_limit_in_child(command: &mut Command, limit: SoftLimit) {
-    let set = move || {
-        // The caller's own hook may have put a hard limit in its way.
-        let _ = set_soft_limit(None, limit);
+    let hook = move || {
+        try_set_own_soft_limit(limit);
         Ok(())
     };
-    // SAFETY: the hook makes only async-signal-safe calls, and does not allocate.
-    unsafe { command.pre_exec(set) };
+    // SAFETY: the hook is async-signal-safe.
+    unsafe { command.pre_exec(hook) };
 }
 
-/// Keeps `command` from inheriting the signals that this thread blocks or ignores. It costs a hook
-/// only if there are any.
+/// Keeps `command` from inheriting the signals that this thread blocks or ignores.
+///
+/// It adds a hook only if there are such signals, since any hook forces std to use a slow `fork`.
 pub(crate) fn reset_signals(command: &mut Command) {
-    if let Some(inherited) = InheritedSignals::of_this_thread() {
-        let reset = move || {
-            inherited.reset();
-            Ok(())
-        };
-        // SAFETY: the hook makes only async-signal-safe calls, and does not allocate.
-        unsafe { command.pre_exec(reset) };
+    let Some(inherited) = InheritedSignals::of_this_thread() else { return };
+    let hook = move || {
+        inherited.reset();
+        Ok(())
+    };
+    // SAFETY: the hook is async-signal-safe.
+    unsafe { command.pre_exec(hook) };
+}
+
+/// Opens this process's controlling terminal, and fails if it has none. It is async-signal-safe.
+pub(crate) fn open_terminal() -> rustix::io::Result<OwnedFd> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    rustix::fs::open(c"/dev/tty", flags, Mode::empty())
+}
+
+/// This process must lead a session that has no terminal yet. It is async-signal-safe.
+pub(super) fn make_stdout_the_controlling_terminal() -> io::Result<()> {
+    // SAFETY: `TIOCSCTTY` takes an integer, and touches no memory.
+    checked(unsafe { libc::ioctl(libc::STDOUT_FILENO, libc::TIOCSCTTY as _, 0) })?;
+    Ok(())
+}
+
+/// Detaches this process from its controlling terminal, if it has one.
+fn give_up_terminal() {
+    if let Ok(terminal) = open_terminal() {
+        // SAFETY: `TIOCNOTTY` takes no argument, and touches no memory.
+        unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCNOTTY as _) };
     }
+}
+
+fn leads_session() -> bool {
+    let this_process = getpid();
+    session_of(this_process) == Some(this_process)
+}
+
+/// Moves this process into a group that it does not lead, which a short-lived helper process founds.
+///
+/// Joining the host's group would not always work: a group that was founded outside our pid namespace
+/// has no id here.
+fn join_a_new_group() -> io::Result<()> {
+    // SAFETY: this process has one thread, and the helper only waits to be killed.
+    let forked = checked(unsafe { libc::fork() })?;
+    let Some(helper) = Pid::from_raw(forked) else {
+        // `fork` has returned 0, so this is the helper.
+        loop {
+            // SAFETY: `pause` takes no argument, and touches no memory.
+            unsafe { libc::pause() };
+        }
+    };
+
+    // The helper must be killed even if this fails.
+    let joined = join_group_of(helper);
+    kill_process(helper, Signal::KILL)?;
+    wait_and_reap(helper);
+    joined
+}
+
+/// Makes a child the leader of a new group, and moves this process into that group.
+fn join_group_of(child: Pid) -> io::Result<()> {
+    setpgid(Some(child), Some(child))?;
+    setpgid(None, Some(child))?;
+    Ok(())
+}
+
+fn close_on_exec(descriptor: RawFd) {
+    // SAFETY: setting a flag touches no memory, and fails harmlessly if the descriptor is not open.
+    unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
 }

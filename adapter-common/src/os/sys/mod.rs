@@ -1,23 +1,53 @@
-//! The system calls that have no safe wrapper. No other module has `unsafe`.
+//! Safe wrappers for the system calls that std and rustix lack. No other module has `unsafe` code.
+//!
+//! Some of this runs in a child between `fork` and `exec`. Another thread of the host may have held any
+//! lock at the time of the fork, so such code must be *async-signal-safe*: it must not allocate, take a
+//! lock or log. Each function that may be used there says so.
 
 #![allow(unsafe_code)]
 
-mod calls;
 mod hooks;
 mod keeper;
 mod limits;
 #[cfg(target_os = "linux")]
 mod pidfd;
+mod process;
 mod signals;
+mod socket;
 #[cfg(target_os = "linux")]
 mod spawn;
 
-pub use calls::*;
-pub(crate) use hooks::*;
-pub(crate) use keeper::*;
-pub(crate) use limits::*;
+use std::io;
+
+pub(crate) use hooks::{
+    daemonize, isolate, open_terminal, reset_signals, set_limit_in_child, take_terminal,
+};
+pub(crate) use keeper::{fork_keeper, is_keeper};
+pub(crate) use limits::SoftLimit;
+pub use process::group_of;
+pub(crate) use process::{Spawned, at_exit, ended_child, exists, session_of, wait_and_reap};
+pub(crate) use signals::block_signals;
+pub use signals::{is_ignored, raise_uncaught};
+#[cfg_attr(not(feature = "broker"), allow(unused_imports))]
+pub(crate) use socket::{Credentials, peer};
 #[cfg(target_os = "linux")]
-pub(crate) use pidfd::*;
-pub use signals::*;
+pub(crate) use {
+    keeper::{become_keeper, before_main},
+    limits::{set_soft_limit_of, soft_limit},
+    pidfd::{PidfdReceiver, pidfd_exit_status, pidfd_signal_group},
+    process::signal_main_thread,
+    spawn::{Isolation, Spawn},
+};
+
+/// Turns the -1 with which a C function fails into the error in `errno`. It is async-signal-safe.
+fn checked<T: PartialEq + From<i8>>(result: T) -> io::Result<T> {
+    if result == T::from(-1) { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// The error in `errno`, in the form in which rustix gives errors.
 #[cfg(target_os = "linux")]
-pub(crate) use spawn::{Leads, Spawn};
+fn last_errno() -> rustix::io::Errno {
+    use rustix::io::Errno;
+
+    Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::NOSYS)
+}

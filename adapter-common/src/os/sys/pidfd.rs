@@ -1,4 +1,5 @@
-//! The calls on pidfds that rustix lacks.
+//! The uses of pidfds that rustix lacks. A pidfd is a descriptor that refers to one process, and never
+//! to a later process with the same pid.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -7,82 +8,115 @@ use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 
-use rustix::io::Errno;
+use rustix::ioctl::{Opcode, opcode};
 use rustix::net;
-use rustix::process::{PidfdFlags, Signal, getpid};
+use rustix::process::{PidfdFlags, Signal, getpid, pidfd_open};
 
-use super::calls::checked;
+use super::{checked, last_errno};
 
-/// Signals the group that the pidfd's process founded, even after that process was reaped, and
-/// never a later group of the same number. With `None`, only checks that it has members.
+/// The kernel's `struct pidfd_info`, in its first version.
+#[derive(Default)]
+#[repr(C)]
+struct PidfdInfo {
+    /// Which fields are asked for, and on return, which are filled in.
+    mask: u64,
+    cgroup: u64,
+    ids: [u32; 11],
+    exit_code: i32,
+}
+
+// These are from `linux/pidfd.h`.
+const PIDFD_SIGNAL_PROCESS_GROUP: libc::c_uint = 1 << 2;
+const PIDFD_INFO_EXIT: u64 = 1 << 3;
+const PIDFD_GET_INFO: Opcode = opcode::read_write::<PidfdInfo>(0xFF, 11);
+
+/// The room that a socket message needs to carry one descriptor.
+const ROOM_FOR_A_DESCRIPTOR: usize = rustix::cmsg_space!(ScmRights(1));
+
+/// Signals the group that the pidfd's process founded, or with `None` only checks that it has members.
+///
+/// This works even after that process was reaped, and never reaches a later group with the same id. It
+/// needs Linux 6.9.
 pub(crate) fn pidfd_signal_group(
     pidfd: BorrowedFd<'_>,
     signal: Option<Signal>,
 ) -> rustix::io::Result<()> {
-    const PIDFD_SIGNAL_PROCESS_GROUP: libc::c_uint = 1 << 2;
-    let (fd, signal) = (pidfd.as_raw_fd(), signal.map_or(0, |signal| signal.as_raw()));
-    let (call, info) = (libc::SYS_pidfd_send_signal, std::ptr::null::<libc::siginfo_t>());
-    // SAFETY: the one pointer may be null. rustix's wrapper takes no flags.
-    let sent =
-        checked(unsafe { libc::syscall(call, fd, signal, info, PIDFD_SIGNAL_PROCESS_GROUP) });
-    sent.map(drop).map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::NOSYS))
+    let signal_number = match signal {
+        Some(signal) => signal.as_raw(),
+        None => 0,
+    };
+    let no_info = std::ptr::null::<libc::siginfo_t>();
+    // SAFETY: the only pointer is null, which the system call allows.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_pidfd_send_signal,
+            pidfd.as_raw_fd(),
+            signal_number,
+            no_info,
+            PIDFD_SIGNAL_PROCESS_GROUP,
+        )
+    };
+    if result == -1 { Err(last_errno()) } else { Ok(()) }
 }
 
-/// How the pidfd's process ended, whoever has reaped it. `None` until someone has. Before Linux 6.15,
-/// it fails instead of telling.
+/// How the pidfd's process ended, whoever has reaped it. It is `None` until someone has.
+///
+/// Before Linux 6.15, this fails once the process is reaped.
 pub(crate) fn pidfd_exit_status(pidfd: BorrowedFd<'_>) -> io::Result<Option<ExitStatus>> {
-    /// The kernel's `struct pidfd_info`, in its first version.
-    #[derive(Default)]
-    #[repr(C)]
-    struct Info {
-        mask: u64,
-        cgroup: u64,
-        ids: [u32; 11],
-        exit_code: i32,
-    }
-    const PIDFD_INFO_EXIT: u64 = 1 << 3;
-    const PIDFD_GET_INFO: rustix::ioctl::Opcode =
-        rustix::ioctl::opcode::read_write::<Info>(0xFF, 11);
-    let mut info = Info { mask: PIDFD_INFO_EXIT, ..Info::default() };
-    // SAFETY: the request has the size of `info` in it, and the kernel writes no more.
+    let mut info = PidfdInfo { mask: PIDFD_INFO_EXIT, ..PidfdInfo::default() };
+    // SAFETY: the request's number includes the size of `info`, and the kernel writes no more.
     checked(unsafe { libc::ioctl(pidfd.as_raw_fd(), PIDFD_GET_INFO as _, &raw mut info) })?;
+
     if info.mask & PIDFD_INFO_EXIT == 0 {
         return Ok(None);
     }
     Ok(Some(ExitStatus::from_raw(info.exit_code)))
 }
 
-/// A socket on which a command's process sends a pidfd for itself, before it calls `exec`.
-pub(crate) struct PidfdFromChild(UnixDatagram);
+/// Receives the pidfd that a command's child opens for itself, before it calls `exec`.
+pub(crate) struct PidfdReceiver {
+    socket: UnixDatagram,
+}
 
-impl PidfdFromChild {
-    pub(crate) fn ask(command: &mut Command) -> io::Result<Self> {
-        let (ours, theirs) = UnixDatagram::pair()?;
-        let send = move || {
-            if let Ok(pidfd) = rustix::process::pidfd_open(getpid(), PidfdFlags::empty()) {
-                let descriptors = [pidfd.as_fd()];
-                let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-                let mut control = net::SendAncillaryBuffer::new(&mut space);
-                control.push(net::SendAncillaryMessage::ScmRights(&descriptors));
-                // Without it the program still runs, and only its exit status may be lost.
-                let _ = net::sendmsg(&theirs, &[], &mut control, net::SendFlags::empty());
-            }
+impl PidfdReceiver {
+    /// Adds a hook to `command` that sends the pidfd.
+    pub(crate) fn install(command: &mut Command) -> io::Result<Self> {
+        let (host_end, child_end) = UnixDatagram::pair()?;
+        let hook = move || {
+            #[expect(
+                clippy::let_underscore_must_use,
+                reason = "the program must still run, at worst with its exit status lost"
+            )]
+            let _ = send_own_pidfd(&child_end);
             Ok(())
         };
-        // SAFETY: the hook makes only async-signal-safe calls, and does not allocate.
-        unsafe { command.pre_exec(send) };
-        Ok(Self(ours))
+        // SAFETY: the hook is async-signal-safe.
+        unsafe { command.pre_exec(hook) };
+        Ok(Self { socket: host_end })
     }
 
-    /// For after the command has been spawned.
+    /// Takes the pidfd, after the command has been spawned. It is `None` if the child sent none.
     pub(crate) fn receive(self) -> Option<OwnedFd> {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut control = net::RecvAncillaryBuffer::new(&mut space);
+        let mut room = [MaybeUninit::uninit(); ROOM_FOR_A_DESCRIPTOR];
+        let mut control = net::RecvAncillaryBuffer::new(&mut room);
         let flags = net::RecvFlags::DONTWAIT | net::RecvFlags::CMSG_CLOEXEC;
-        net::recvmsg(&self.0, &mut [], &mut control, flags).ok()?;
+        net::recvmsg(&self.socket, &mut [], &mut control, flags).ok()?;
+
         match control.drain().next()? {
             net::RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
             _ => None,
         }
     }
+}
+
+/// Opens a pidfd for this process, and sends it in an empty message. It is async-signal-safe.
+fn send_own_pidfd(socket: &UnixDatagram) -> rustix::io::Result<()> {
+    let pidfd = pidfd_open(getpid(), PidfdFlags::empty())?;
+    let descriptors = [pidfd.as_fd()];
+
+    let mut room = [MaybeUninit::uninit(); ROOM_FOR_A_DESCRIPTOR];
+    let mut control = net::SendAncillaryBuffer::new(&mut room);
+    control.push(net::SendAncillaryMessage::ScmRights(&descriptors));
+    net::sendmsg(socket, &[], &mut control, net::SendFlags::empty())?;
+    Ok(())
 }

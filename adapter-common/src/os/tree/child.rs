@@ -1,4 +1,8 @@
-//! `Child`: the process that a run started, its group and its exit status.
+//! [`Child`]: the process that a run has started or adopted, with its group and its exit status.
+//!
+//! A runtime supplies only readiness here. `tokio::process` and `async-process` reap a child when they
+//! like, after which its pid and its group's id can be reused. So the run decides when to reap, and
+//! keeps the pidfd through which it signals the group.
 
 use std::io;
 use std::net::Shutdown;
@@ -10,15 +14,24 @@ use std::sync::Mutex;
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, getpid, waitid};
 
-use super::reaping::{Awaited, Ended};
-use crate::os::sys;
+use super::System;
+use super::pids::{from_number, signal_pid};
+use super::reaping::{UnreapedChild, WaitResult};
+use crate::os::sys::{self, Spawned};
 use crate::os::threads;
-use crate::os::tree::system::{System, signal_pid};
 use crate::runtime::{ForeignChild, Io};
 use crate::sync::lock;
 
-/// A run's child. The driver reaps it and the sweeper signals it, each under one short lock, so
-/// that no signal follows the reaping.
+/// A pid that no process has, for an adopted child that its runtime has already reaped.
+const UNUSED_PID: Pid = Pid::from_raw(i32::MAX).expect("the number is positive");
+
+/// A run's child, which the run and the thread of its tree's driver share.
+///
+/// # Invariants
+///
+/// - The child's pid is never signalled after the child is reaped. Reaping and signalling happen under
+///   the same lock.
+/// - The child's group is never signalled again once it was found empty after the reaping.
 pub(super) struct Child {
     pid: Pid,
     system: &'static dyn System,
@@ -26,133 +39,182 @@ pub(super) struct Child {
 }
 
 struct ChildState {
-    /// `None` once it is reaped.
-    awaited: Option<Awaited>,
+    /// The duty to reap the child. It is `None` once the child is reaped, or the run has closed.
+    unreaped: Option<UnreapedChild>,
+    /// How the child ended, once it is reaped and if the system has told.
     status: Option<ExitStatus>,
     pidfd: Option<OwnedFd>,
-    /// False once the group was seen empty: its number may then be another's.
-    has_group: bool,
+    /// Whether a process group with the child's id, if there is one, is known to be the run's.
+    owns_group: bool,
 }
 
 impl Child {
-    /// Takes charge of a process that has just started.
-    pub(super) fn new(pid: Pid, pidfd: Option<OwnedFd>, system: &'static dyn System) -> Self {
-        let pidfd = pidfd.or_else(|| system.pidfd(pid));
-        let awaited = Some(Awaited::new(pid, None));
-        let state = ChildState { awaited, status: None, pidfd, has_group: true };
+    /// Takes charge of a process that we have just started.
+    pub(super) fn new(spawned: Spawned, system: &'static dyn System) -> Self {
+        let pid = spawned.pid;
+        let state = ChildState {
+            pidfd: spawned.pidfd.or_else(|| system.pidfd(pid)),
+            unreaped: Some(UnreapedChild::new(pid, None)),
+            status: None,
+            owns_group: true,
+        };
         Self { pid, system, state: Mutex::new(state) }
     }
 
-    /// Takes charge of a runtime's child. One that is reaped already gets a pid that no process has.
+    /// Takes charge of a child that a runtime has started. It is reaped through the runtime's handle.
     pub(super) fn adopt(mut handle: Box<dyn ForeignChild>, system: &'static dyn System) -> Self {
-        const NONE: Pid = Pid::from_raw(i32::MAX).unwrap();
-        let pid = handle.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)).unwrap_or(NONE);
-        // Its number names no group unless it leads one, and we could have joined that.
-        let has_group = pid != NONE && sys::group_of(getpid()) != Some(pid);
-        let awaited = Some(Awaited::new(pid, Some(handle)));
-        let state = ChildState { awaited, status: None, pidfd: system.pidfd(pid), has_group };
+        let pid = handle.id().and_then(from_number).unwrap_or(UNUSED_PID);
+        // If the host has joined the child's group, a signal to that group would hit the host.
+        let host_is_in_group = sys::group_of(getpid()) == Some(pid);
+        let state = ChildState {
+            unreaped: Some(UnreapedChild::new(pid, Some(handle))),
+            status: None,
+            pidfd: system.pidfd(pid),
+            owns_group: pid != UNUSED_PID && !host_is_in_group,
+        };
         Self { pid, system, state: Mutex::new(state) }
-    }
-
-    /// A descriptor that becomes readable when the child exits.
-    pub(super) fn watch<I: Io>(&self) -> io::Result<I> {
-        let copy = lock(&self.state).pidfd.as_ref().map(OwnedFd::try_clone).transpose()?;
-        match copy.map(I::for_reading) {
-            Some(Ok(pidfd)) => Ok(pidfd),
-            _ => I::new(watch_from_a_thread(self.pid)?),
-        }
     }
 
     pub(super) fn pid(&self) -> Pid {
         self.pid
     }
 
+    /// How the child ended. It is `None` until the child is reaped, or if the status was lost.
     pub(super) fn status(&self) -> Option<ExitStatus> {
         lock(&self.state).status
     }
 
-    /// Reaps the child if it has ended, and tells whether it has.
-    pub(super) fn reap(&self) -> bool {
-        lock(&self.state).reap(self.system)
+    /// Registers with the runtime a descriptor that becomes readable when the child exits.
+    pub(super) fn watch_exit<I: Io>(&self) -> io::Result<I> {
+        let pidfd = match &lock(&self.state).pidfd {
+            Some(pidfd) => Some(pidfd.try_clone()?),
+            None => None,
+        };
+        if let Some(pidfd) = pidfd
+            && let Ok(watch) = I::for_reading(pidfd)
+        {
+            return Ok(watch);
+        }
+        // There is no pidfd, or the reactor cannot watch one.
+        I::new(watch_exit_from_a_thread(self.pid)?)
     }
 
-    /// Whether the child or another process has not ended.
-    pub(super) fn is_alive(&self, pid: Pid) -> bool {
-        if pid == self.pid { !self.reap() } else { self.system.is_alive(pid) }
+    /// Reaps the child if it has ended, and returns whether it has.
+    pub(super) fn try_reap(&self) -> bool {
+        lock(&self.state).try_reap(self.system)
     }
 
-    /// Signals the child, unless it has been reaped.
+    /// Signals the child, unless it has ended. Returns whether it was signalled.
     pub(super) fn signal(&self, signal: Signal) -> bool {
         let mut state = lock(&self.state);
-        !state.reap(self.system) && signal_pid(self.pid, signal)
+        let has_ended = state.try_reap(self.system);
+        if has_ended {
+            return false;
+        }
+        signal_pid(self.pid, signal)
     }
 
-    /// Signals the child's group, or the child alone if it leads none. False if neither is there.
-    pub(super) fn signal_job(&self, signal: Signal) -> bool {
-        self.signal_group(Some(signal)) || self.signal(signal)
+    /// Signals the child's group, or the child alone if it leads none. Returns whether either exists.
+    pub(super) fn signal_group_or_child(&self, signal: Signal) -> bool {
+        let group_exists = self.signal_group(Some(signal));
+        if group_exists {
+            return true;
+        }
+        self.signal(signal)
     }
 
-    /// Signals the child's group, or with `None` only asks. False if it has no members.
+    /// Signals the child's group, and returns whether it has members. With `None` it only checks.
     ///
-    /// Without a pidfd for the group, asking often after the child is reaped is what keeps a signal
-    /// from reaching a later group of the same number.
+    /// Some systems cannot signal a group through a pidfd. There, a later group with the same id is
+    /// protected only by calling this often after the reaping, so that the group is seen to be empty.
     pub(super) fn signal_group(&self, signal: Option<Signal>) -> bool {
         let mut state = lock(&self.state);
-        let pidfd = state.pidfd.as_ref().map(OwnedFd::as_fd);
-        let answers = state.has_group
-            && self.system.signal_group(self.pid, pidfd, signal) != Err(Errno::SRCH);
-        if !answers && state.awaited.is_none() {
-            state.has_group = false;
+        if !state.owns_group {
+            return false;
         }
-        answers
+
+        let pidfd = state.pidfd.as_ref().map(OwnedFd::as_fd);
+        let result = self.system.signal_group(self.pid, pidfd, signal);
+        let has_members = result != Err(Errno::SRCH);
+        // Until the child is reaped, its pid keeps the group's id from being reused.
+        if !has_members && state.unreaped.is_none() {
+            state.owns_group = false;
+        }
+        has_members
     }
 
-    /// Lets go of the group and the descriptor.
-    pub(super) fn release(&self) {
+    /// Gives up the group and the pidfd. A child that is still alive is reaped whenever it ends.
+    pub(super) fn close(&self) {
         let mut state = lock(&self.state);
-        state.reap(self.system);
-        state.has_group = false;
+        state.try_reap(self.system);
+        state.owns_group = false;
         state.pidfd = None;
-        if let Some(survivor) = state.awaited.take() {
-            // It is reaped whenever it does end. Without a thread, it stays a zombie then.
-            let _ = threads::spawn("unwedge-wait", || survivor.wait());
+
+        let Some(survivor) = state.unreaped.take() else { return };
+        let waiter = threads::spawn("unwedge-wait", || survivor.wait());
+        drop(state);
+        if let Err(error) = waiter {
+            tracing::debug!(%error, "no thread waits for a surviving child, which stays a zombie");
         }
     }
 }
 
 impl ChildState {
-    fn reap(&mut self, system: &dyn System) -> bool {
-        let Some(awaited) = &mut self.awaited else { return true };
-        self.status = match awaited.try_wait() {
-            None => return false,
-            Some(Ended::Reaped(status)) => Some(status),
-            Some(Ended::ReapedElsewhere) => {
-                self.pidfd.as_ref().and_then(|pidfd| system.lost_status(pidfd.as_fd()))
+    /// Reaps the child if it has ended, and returns whether it has.
+    fn try_reap(&mut self, system: &dyn System) -> bool {
+        let Some(unreaped) = &mut self.unreaped else { return true };
+        match unreaped.try_wait() {
+            WaitResult::StillAlive => return false,
+            WaitResult::Reaped(status) => self.status = Some(status),
+            WaitResult::ReapedElsewhere => {
+                if let Some(pidfd) = &self.pidfd {
+                    self.status = system.recover_status(pidfd.as_fd());
+                }
             }
-        };
-        self.awaited = None;
+        }
+        self.unreaped = None;
         true
     }
 }
 
-/// A socket that a thread shuts when the child exits, for systems that have no pidfd.
-fn watch_from_a_thread(child: Pid) -> io::Result<OwnedFd> {
-    let (ours, theirs) = UnixStream::pair()?;
+/// Returns a socket that becomes readable when the child exits, as a thread then shuts its other end.
+fn watch_exit_from_a_thread(child: Pid) -> io::Result<OwnedFd> {
+    let (watched_end, thread_end) = UnixStream::pair()?;
     threads::spawn("unwedge-wait", move || {
-        // macOS tells of a stop even if it was not asked. So every system is, and behaves alike.
-        let wait = |options| retry_on_intr(|| waitid(WaitId::Pid(child), options));
-        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
-        while wait(peek | WaitIdOptions::STOPPED).is_ok() {
-            // gVisor passes a stop off as an exit, but only to one who has asked for stops.
-            match wait(peek | WaitIdOptions::NOHANG) {
-                Ok(Some(change)) if change.stopped() => {}
-                Ok(None) => {}
-                Ok(Some(_)) | Err(_) => break,
-            }
-            // Takes the news of the stop, so that the next wait blocks.
-            let _ = wait(WaitIdOptions::STOPPED | WaitIdOptions::NOHANG);
+        block_until_exit(child);
+        // Closing would not be enough, as a `fork` of the host may hold a copy of this end.
+        if let Err(error) = thread_end.shutdown(Shutdown::Both) {
+            tracing::debug!(%error, "cannot announce a child's exit; its run has finished");
         }
-        let _ = theirs.shutdown(Shutdown::Both);
     })?;
-    Ok(ours.into())
+    Ok(watched_end.into())
+}
+
+/// Blocks until a child has exited, and leaves it unreaped.
+///
+/// macOS reports that a child has stopped even when asked only for exits. So that all systems take the
+/// same path, this asks for stops too, and skips them.
+fn block_until_exit(child: Pid) {
+    let wait = |options| retry_on_intr(|| waitid(WaitId::Pid(child), options));
+    let peek_at_exit = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+    loop {
+        // `waitid` fails only if the child has already been reaped.
+        if wait(peek_at_exit | WaitIdOptions::STOPPED).is_err() {
+            return;
+        }
+
+        // gVisor reports a stop as an exit when asked for stops, so ask again without them.
+        match wait(peek_at_exit | WaitIdOptions::NOHANG) {
+            Ok(Some(change)) if change.stopped() => {}
+            Ok(None) => {}
+            Ok(Some(_)) | Err(_) => return,
+        }
+
+        // Consume the report of the stop, so that the next wait blocks.
+        #[expect(
+            clippy::let_underscore_must_use,
+            reason = "this fails only if the child has exited, which the next wait shows"
+        )]
+        let _ = wait(WaitIdOptions::STOPPED | WaitIdOptions::NOHANG);
+    }
 }

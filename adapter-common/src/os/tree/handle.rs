@@ -1,45 +1,57 @@
-//! `TreeHandle`: a way to a run's processes from outside its driver.
+//! [`TreeHandle`]: access to a run's processes from outside the run, also after it has finished.
 
 use std::time::Duration;
 
-use unwedge_core::run::internal::{Order, Since};
+use unwedge_core::run::internal::{Since, TreeCommand};
 
-use super::TIME_TO_DIE;
-use super::keeper::{self, Record};
-use super::sweeper::Sweeper;
+use super::driver::{SIGKILL_TIMEOUT, TreeDriver};
+use super::keeper;
+use super::record::RunRecord;
 
-/// Internal: finds a run's processes as its keeper would. It holds nothing open, and each method may
-/// block.
+/// How long [`TreeHandle::is_empty`] waits for the two scans that must agree that a tree is empty.
+const CONFIRM_TIMEOUT: Duration = Duration::from_millis(20);
+
+/// Internal: finds a run's processes in the way that its keeper would.
+///
+/// The handle holds nothing open, and each of its methods may block. *Jobs* are the leftovers that a
+/// finished run has kept, and that the keeper still ends if the host dies.
 #[derive(Clone, Copy, Debug)]
-pub struct TreeHandle(pub(super) Record);
+pub struct TreeHandle {
+    record: RunRecord,
+}
 
 impl TreeHandle {
-    /// The processor time of the run's processes, and of the children that they have reaped. `None` if
-    /// the system does not tell.
+    pub(super) fn new(record: RunRecord) -> Self {
+        Self { record }
+    }
+
+    /// The processor time of the run's processes, and of the children that they have reaped. It is
+    /// `None` if the system does not tell.
     pub fn cpu_time(self) -> Option<Duration> {
-        let mut view = self.0.system.get().view(self.0.origin);
-        let mut processes = view.scan(Since::Start);
+        let mut view = self.record.system.get().view(self.record.origin);
+        let mut processes = view.started_since(Since::RunStart);
         processes.retain(|process| process.is_marked);
         view.cpu_time(&processes)
     }
 
-    /// Whether none of the jobs that a finished run has kept is left.
+    /// Whether all of the run's jobs have ended.
     pub fn is_empty(self) -> bool {
-        /// It takes two looks to be sure.
-        const TIME_TO_LOOK: Duration = Duration::from_millis(20);
-        let mut sweeper = [Sweeper::of_record(self.0)];
-        Sweeper::order_all(&mut sweeper, Order::List, TIME_TO_LOOK);
-        sweeper[0].is_empty()
+        let mut driver = TreeDriver::for_record(self.record);
+        // This is the one command that scans the tree and sends no signal.
+        driver.execute(TreeCommand::List, CONFIRM_TIMEOUT);
+        driver.is_empty()
     }
 
-    /// Ends those jobs, as a timeout would.
+    /// Sends SIGTERM to the run's jobs, and SIGKILL to those that outlast the grace.
     pub fn end(self, grace: Duration) {
-        Sweeper::of_record(self.0).end(grace, TIME_TO_DIE);
+        TreeDriver::for_record(self.record).terminate_then_kill(grace, SIGKILL_TIMEOUT);
     }
 
-    /// Tells the keeper that those jobs are gone. Their group's number may then pass to a stranger,
-    /// so this must follow soon.
+    /// Tells the keeper to forget the run.
+    ///
+    /// Do this soon after the jobs have ended. The id of their process group may then pass to an
+    /// unrelated group, which the keeper must not kill.
     pub fn release(self) {
-        keeper::forget(self.0.origin.mark);
+        keeper::unregister(self.record.origin.mark);
     }
 }

@@ -1,10 +1,17 @@
-//! `Handoff`: all that passes between a run's driver and the thread that sweeps its processes.
+//! [`Handoff`]: all that passes between a run and the worker that scans and signals its processes.
 //!
-//! The loom tests compile this very file. It keeps two invariants:
+//! The run is on the runtime and must not block. The worker reads `/proc`, and may block for long. So
+//! the run only queues requests and reads the status that the worker has last published, under a lock
+//! that the worker never holds while it works.
 //!
-//! - From a request until the worker has carried it out, the findings are busy and not empty. So the
-//!   driver never acts on what was found before it asked.
-//! - Each request is carried out, in order, also if the driver closes meanwhile.
+//! The loom tests compile this very file, so it imports only the clock and the locks from this crate.
+//!
+//! # Invariants
+//!
+//! - From a request until the worker has carried it out, the status is busy and not empty. So the run
+//!   never acts on what the worker found before the request.
+//! - The worker carries out every request, one at a time and in order, even if the run closes the
+//!   hand-off meanwhile.
 
 use std::collections::VecDeque;
 use std::sync::PoisonError;
@@ -13,169 +20,210 @@ use std::time::Duration;
 
 use unwedge_core::Instant;
 use unwedge_core::run::Reach;
-use unwedge_core::run::internal::{Account, Order};
+use unwedge_core::run::internal::{TreeCommand, TreeReport};
 
 use crate::clock::real_now;
 use crate::sync::{Condvar, Mutex, MutexGuard, lock};
 
-/// What a worker is asked for.
+/// What a run asks of its worker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Request {
-    /// Look now, and go on looking until none is left.
+pub(super) enum TreeRequest {
+    /// Scan the tree now, and go on scanning until it is empty.
     Watch,
-    Order(Order),
+    Command(TreeCommand),
+    /// End a pause.
     Resume,
 }
 
-/// How a tree stands.
+/// The state of a process tree, as far as its run needs to know.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Status {
-    /// Whether a request is not yet carried out.
+pub(crate) struct TreeStatus {
+    /// Whether some request is not yet carried out.
     pub(crate) busy: bool,
+    /// Whether none of the run's processes is left.
     pub(crate) empty: bool,
+    /// Whether the run has passed its memory limit.
     pub(crate) over_memory: bool,
 }
 
-/// The side that may block.
-pub(super) trait Worker {
-    /// Begins a request, which is for the processes within `reach`. It is not busy.
-    fn take(&mut self, request: Request, reach: Reach);
-
-    /// Does what is due, and tells when more is.
-    fn turn(&mut self) -> Option<Instant>;
-
-    fn status(&self) -> Status;
-
-    fn account(&self) -> Account;
+impl TreeStatus {
+    /// This status, corrected for a request that the worker has not begun.
+    fn with_queued_request(self) -> Self {
+        Self { busy: true, empty: false, ..self }
+    }
 }
 
+/// The side of a hand-off that may block. It is a `TreeDriver`, except in the loom tests.
+pub(super) trait Worker {
+    /// Begins a request for the processes within `reach`. The worker is not busy when this is called.
+    fn begin(&mut self, request: TreeRequest, reach: Reach);
+
+    /// Does the work that is due, and returns when more is. `None` means not before another request.
+    fn run_turn(&mut self) -> Option<Instant>;
+
+    fn status(&self) -> TreeStatus;
+
+    fn report(&self) -> TreeReport;
+}
+
+/// A worker, and the state that it shares with its run.
 pub(super) struct Handoff<W> {
-    /// Locked only by whoever gives it its turns, so nobody waits for that.
+    /// Only the thread that runs the worker takes this lock, so nobody ever waits for it.
     worker: Mutex<W>,
-    state: Mutex<State>,
+    shared: Mutex<Shared>,
+    /// Notified at each request, at each change of the status, and at the close.
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct State {
-    requests: VecDeque<(Request, Reach)>,
-    status: Status,
-    account: Account,
-    driver: Option<Waker>,
-    closed: bool,
+struct Shared {
+    /// The requests that the worker has not begun, each with the run's reach when it was made.
+    requests: VecDeque<(TreeRequest, Reach)>,
+    status: TreeStatus,
+    /// The worker's report as of its latest turn.
+    report: TreeReport,
+    /// Wakes the run's task at the next change of the status.
+    waker: Option<Waker>,
+    /// Whether the run has finished, and so will make no more requests.
+    is_closed: bool,
 }
 
-/// The driver's side. None of it waits for the worker, but for [`Self::wait`].
+/// The run's side. Only [`Self::block_until`] waits for the worker.
+///
+/// Wakers are dropped outside the lock. Dropping a waker can drop its task, and with it a run, which
+/// would then take the lock again.
 impl<W: Worker> Handoff<W> {
     pub(super) fn new(worker: W) -> Self {
-        let state = Mutex::new(State::default());
-        Self { worker: Mutex::new(worker), state, changed: Condvar::new() }
+        Self {
+            worker: Mutex::new(worker),
+            shared: Mutex::new(Shared::default()),
+            changed: Condvar::new(),
+        }
     }
 
-    pub(super) fn request(&self, request: Request, reach: Reach) {
-        let mut state = lock(&self.state);
-        state.requests.push_back((request, reach));
-        state.status.busy = true;
-        state.status.empty = false;
-        drop(state);
+    /// Queues a request for the processes within `reach`.
+    pub(super) fn request(&self, request: TreeRequest, reach: Reach) {
+        let mut shared = lock(&self.shared);
+        debug_assert!(!shared.is_closed, "the worker's thread may have ended");
+        shared.requests.push_back((request, reach));
+        shared.status = shared.status.with_queued_request();
+        drop(shared);
+
         self.changed.notify_all();
     }
 
-    /// `waker` is woken when this next changes.
-    pub(super) fn poll(&self, waker: &Waker) -> Status {
-        let mut state = lock(&self.state);
-        let replaced = state.driver.replace(waker.clone());
-        let status = state.status;
-        // Dropping a waker may drop a task, and its run with it.
-        drop(state);
-        drop(replaced);
+    /// Returns the status, and has `waker` woken when that next changes.
+    pub(super) fn poll_status(&self, waker: &Waker) -> TreeStatus {
+        let mut shared = lock(&self.shared);
+        let old_waker = shared.waker.replace(waker.clone());
+        let status = shared.status;
+        debug_assert!(shared.requests.is_empty() || status.busy, "a queued request is not shown");
+        drop(shared);
+
+        drop(old_waker);
         status
     }
 
-    /// Blocks until `is_done` holds or the time has come, and tells whether it holds.
-    pub(super) fn wait(&self, until: Instant, is_done: impl Fn(Status) -> bool) -> bool {
-        let mut state = lock(&self.state);
-        while !is_done(state.status) {
-            if real_now() >= until {
+    /// Blocks until the status meets a condition, and returns whether it did before the deadline.
+    pub(super) fn block_until(&self, deadline: Instant, condition: fn(TreeStatus) -> bool) -> bool {
+        let mut shared = lock(&self.shared);
+        while !condition(shared.status) {
+            if real_now() >= deadline {
                 return false;
             }
-            state = self.sleep(state, Some(until));
+            shared = self.wait_for_change(shared, Some(deadline));
         }
         true
     }
 
-    /// Gives the latest account. The worker's thread ends once it has carried out all requests.
-    pub(super) fn close(&self) -> Account {
-        let mut state = lock(&self.state);
-        state.closed = true;
-        let account = std::mem::take(&mut state.account);
-        let driver = state.driver.take();
-        drop(state);
-        drop(driver);
+    /// Returns the latest report. The worker's thread ends once it has carried out all requests.
+    pub(super) fn close(&self) -> TreeReport {
+        let mut shared = lock(&self.shared);
+        shared.is_closed = true;
+        let report = std::mem::take(&mut shared.report);
+        let waker = shared.waker.take();
+        drop(shared);
+
+        drop(waker);
         self.changed.notify_all();
-        account
+        report
     }
 }
 
 /// The worker's side.
 impl<W: Worker> Handoff<W> {
-    /// Gives the worker its turns, until the driver has closed and nothing is left to do.
-    pub(super) fn work(&self) {
+    /// Runs the worker on this thread, until the hand-off is closed and all requests are carried out.
+    pub(super) fn run_worker(&self) {
         loop {
-            let due = self.turn();
-            let is_busy = lock(&self.worker).status().busy;
-            let state = lock(&self.state);
-            if !is_busy && !state.requests.is_empty() {
+            let next_turn = self.run_one_turn();
+            let is_idle = !lock(&self.worker).status().busy;
+
+            let shared = lock(&self.shared);
+            if is_idle && !shared.requests.is_empty() {
                 continue;
             }
-            if !is_busy && state.closed {
+            if is_idle && shared.is_closed {
                 return;
             }
-            drop(self.sleep(state, due));
+            drop(self.wait_for_change(shared, next_turn));
         }
     }
 
-    /// Gives the worker one request and one turn, and tells when its next is due.
-    pub(super) fn turn(&self) -> Option<Instant> {
+    /// Gives the worker the next request if it is idle, lets it work, and publishes what it has found.
+    /// Returns when its next turn is due.
+    pub(super) fn run_one_turn(&self) -> Option<Instant> {
         let mut worker = lock(&self.worker);
         if !worker.status().busy {
-            let next = lock(&self.state).requests.pop_front();
-            if let Some((request, reach)) = next {
-                worker.take(request, reach);
+            let next_request = lock(&self.shared).requests.pop_front();
+            if let Some((request, reach)) = next_request {
+                worker.begin(request, reach);
             }
         }
-        let mut due = worker.turn();
+        let mut next_turn = worker.run_turn();
         let mut status = worker.status();
-        let account = worker.account();
+        let report = worker.report();
         drop(worker);
 
-        let mut state = lock(&self.state);
-        if !state.requests.is_empty() {
+        let mut shared = lock(&self.shared);
+        if !shared.requests.is_empty() {
             if !status.busy {
-                due = Some(Instant::ZERO);
+                // The worker is free to begin the next request at once.
+                next_turn = Some(Instant::ZERO);
             }
-            status.busy = true;
-            status.empty = false;
+            status = status.with_queued_request();
         }
-        state.account = account;
-        if status != state.status {
-            state.status = status;
-            let driver = state.driver.take();
-            drop(state);
-            self.changed.notify_all();
-            if let Some(driver) = driver {
-                driver.wake();
-            }
-        }
-        due
+        shared.report = report;
+        self.publish_status(shared, status);
+        next_turn
     }
 
-    fn sleep<'a>(
+    /// Stores a status and unlocks. If the status has changed, it then wakes whoever waits for that.
+    fn publish_status(&self, mut shared: MutexGuard<'_, Shared>, status: TreeStatus) {
+        if status == shared.status {
+            return;
+        }
+        shared.status = status;
+        let waker = shared.waker.take();
+        drop(shared);
+
+        self.changed.notify_all();
+        if let Some(waker) = waker {
+            waker.wake();
+        }
+    }
+
+    /// Unlocks until `changed` is notified or the deadline passes, and then locks again.
+    fn wait_for_change<'a>(
         &self,
-        state: MutexGuard<'a, State>,
-        until: Option<Instant>,
-    ) -> MutexGuard<'a, State> {
-        let span = until.map_or(Duration::MAX, |until| until.duration_since(real_now()));
-        self.changed.wait_timeout(state, span).unwrap_or_else(PoisonError::into_inner).0
+        shared: MutexGuard<'a, Shared>,
+        deadline: Option<Instant>,
+    ) -> MutexGuard<'a, Shared> {
+        let timeout = match deadline {
+            Some(deadline) => deadline.duration_since(real_now()),
+            None => Duration::MAX,
+        };
+        let (shared, _timed_out) =
+            self.changed.wait_timeout(shared, timeout).unwrap_or_else(PoisonError::into_inner);
+        shared
     }
 }

@@ -1,40 +1,39 @@
-//! `Kept`: the processes that a finished run has left running, as a way to end them later.
+//! [`Kept`]: the processes that a finished run has left running, so that they can be ended later.
 
 use std::time::Duration;
 
-use unwedge_core::run::Reach;
-use unwedge_core::run::internal::{Account, Order, Process, Roots};
+use unwedge_core::run::internal::{Process, TreeCommand, TreeReport};
 
-use super::TIME_TO_DIE;
+use super::driver::{SIGKILL_TIMEOUT, TreeDriver};
 use super::handoff::Worker;
-use super::keeper::Record;
-use super::sweeper::{Leader, Sweeper};
-use crate::os::tree::system::{Origin, SystemKind};
+use super::record::RunRecord;
 
-/// It holds nothing open. The run's mark and the processes' start times outlast any reuse of a pid.
+/// The processes that a finished run has left running.
+///
+/// This holds nothing open. It stays safe to use however late, since it knows the processes only by
+/// the run's mark and by their start times, which a reused pid does not share.
 #[derive(Clone, Debug)]
 pub(crate) struct Kept {
-    system: SystemKind,
-    origin: Origin,
-    known: Vec<Process>,
+    record: RunRecord,
+    processes: Vec<Process>,
 }
 
 impl Kept {
-    pub(super) fn of(record: &Record, mut known: Vec<Process>) -> Option<Self> {
-        if known.is_empty() {
+    /// Returns `None` if the run has left no process running.
+    pub(super) fn new(record: RunRecord, mut processes: Vec<Process>) -> Option<Self> {
+        if processes.is_empty() {
             return None;
         }
-        known.retain(|process| process.started.is_some());
-        Some(Self { system: record.system, origin: record.origin, known })
+        // Without its start time, a process could not be told from a later one with the same pid.
+        processes.retain(|process| process.started.is_some());
+        Some(Self { record, processes })
     }
 
-    /// Stops them and all that they have started since, as a timeout would. It blocks.
-    pub(crate) fn end(self, grace: Duration, linger: Duration) -> Account {
-        let leader = Leader::Numbers { child: None, group: None };
-        let roots = Roots { known: self.known, ..Roots::default() };
-        let mut sweeper = [Sweeper::new(self.system.get(), self.origin, leader, roots, Reach::All)];
-        sweeper[0].end(grace, linger.max(TIME_TO_DIE));
-        Sweeper::order_all(&mut sweeper, Order::List, Duration::ZERO);
-        sweeper[0].account()
+    /// Ends the processes and all that they have started since, as a timeout would. It blocks.
+    pub(crate) fn end(self, grace: Duration, linger: Duration) -> TreeReport {
+        let mut driver = TreeDriver::for_kept(self.record, self.processes);
+        driver.terminate_then_kill(grace, linger.max(SIGKILL_TIMEOUT));
+        driver.execute(TreeCommand::List, Duration::ZERO);
+        driver.report()
     }
 }

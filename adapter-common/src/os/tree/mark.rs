@@ -1,58 +1,71 @@
-//! `Mark`: a random number that every process of a run inherits, so that a daemon can be found.
+//! [`Mark`]: a random number that every process of a run inherits, so that daemons can be found.
 //!
-//! It travels in two ways. A variable works on every system, but `env -i` drops it, a process's title
-//! overwrites it, and a stranger can be given a copy. So on Linux it is also the soft value of a
-//! resource limit that limits nothing at that size, and that comes first: see `linux/limits.rs`.
+//! A mark is passed on in two ways. An environment variable works on every system. But `env -i` drops
+//! it, setting a process's title overwrites it, and a server can copy it to an unrelated process. So on
+//! Linux the mark is also the value of a resource limit, which is the better evidence: see
+//! `linux/limits.rs`.
+//!
+//! | Bits | Hold |
+//! | --- | --- |
+//! | 63 to 61 | `001`, which tells a mark from a limit that someone has set on purpose |
+//! | 60 to 12 | The random number |
+//! | 11 to 0 | Zero. In a resource limit, these bits record that the process was sent SIGTERM. |
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 use uuid::Uuid;
 
+/// The three top bits, and the value that they have in every mark.
+const PREFIX_MASK: u64 = 0b111 << 61;
+const PREFIX: u64 = 0b001 << 61;
+
+/// The number by which a run's processes are recognised.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Mark(u64);
 
 impl Mark {
-    /// It lists the marks of all the runs that a process is in, the outermost first.
+    /// The environment variable with the marks of all the runs that a process is in. They are in
+    /// hexadecimal and separated by commas, the outermost run first.
     pub(crate) const VARIABLE: &str = "UNWEDGE_MARKS";
 
-    /// The three top bits of every mark, which tell it from a limit that someone has meant.
-    const PREFIX: u64 = 1 << 61;
+    /// The low bits, which are zero in a mark and are ignored when one is read.
+    pub(super) const SPARE_BITS: u64 = 0xFFF;
 
-    /// The lowest bits are no part of a mark, so that whoever carries it has room for a note.
-    pub(crate) const NOTE: u64 = 0xFFF;
-
-    pub(crate) fn random() -> Self {
+    pub(super) fn random() -> Self {
+        // Each half of a UUID has a few fixed bits, but not in the same positions.
         let (high, low) = Uuid::new_v4().as_u64_pair();
-        Self(Self::PREFIX | ((high ^ low) >> 3 & !Self::NOTE))
+        let random_bits = (high ^ low) & !PREFIX_MASK & !Self::SPARE_BITS;
+        Self(PREFIX | random_bits)
     }
 
-    pub(crate) fn from_bits(bits: u64) -> Option<Self> {
-        if bits >> 61 == Self::PREFIX >> 61 { Some(Self(bits & !Self::NOTE)) } else { None }
+    /// The mark in a number, or `None` if the number does not have the form of a mark.
+    pub(super) fn from_bits(bits: u64) -> Option<Self> {
+        if bits & PREFIX_MASK == PREFIX { Some(Self(bits & !Self::SPARE_BITS)) } else { None }
     }
 
-    pub(crate) fn bits(self) -> u64 {
+    pub(super) fn bits(self) -> u64 {
         self.0
     }
 
-    /// The value of [`Self::VARIABLE`] for this run's child.
+    /// The value of [`Self::VARIABLE`] for this run's child: the host's marks, and then this one.
     pub(crate) fn variable(self) -> OsString {
         let mut value = std::env::var_os(Self::VARIABLE).unwrap_or_default();
         if !value.is_empty() {
             value.push(",");
         }
-        value.push(self.text());
+        value.push(self.to_hex());
         value
     }
 
-    /// Whether a value of [`Self::VARIABLE`] has this mark.
+    /// Whether a value of [`Self::VARIABLE`] lists this mark.
     #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
-    pub(crate) fn is_in(self, value: &OsStr) -> bool {
-        let text = self.text();
-        value.as_bytes().split(|byte| *byte == b',').any(|listed| listed == text.as_bytes())
+    pub(super) fn is_listed_in(self, value: &OsStr) -> bool {
+        let hex = self.to_hex();
+        value.as_bytes().split(|byte| *byte == b',').any(|listed| listed == hex.as_bytes())
     }
 
-    fn text(self) -> String {
+    fn to_hex(self) -> String {
         format!("{:x}", self.0)
     }
 }

@@ -1,87 +1,111 @@
-//! Reaping: of each run's child, and of the orphans that we adopt as PID 1 or a subreaper.
+//! Reaping this process's children: those of runs, and the orphans that it adopts as PID 1 or as a
+//! subreaper.
+//!
+//! To the system, both are just children. If a run's child were reaped as an orphan, the run would lose
+//! its exit status. So each run lists its child in [`RUN_CHILDREN`], and holds [`STARTS`] from before
+//! the child exists until it is listed.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::sync::{Mutex, RwLock};
+use std::sync::{Mutex, PoisonError, RwLock};
 
-use rustix::io::retry_on_intr;
 use rustix::process::{Pid, RawPid, WaitOptions, waitpid};
 
 use crate::os::sys;
 use crate::runtime::ForeignChild;
 use crate::sync::lock;
 
-static AWAITED: Mutex<BTreeSet<RawPid>> = Mutex::new(BTreeSet::new());
+/// The pid of each [`UnreapedChild`].
+static RUN_CHILDREN: Mutex<BTreeSet<RawPid>> = Mutex::new(BTreeSet::new());
 
-/// Shared by all who are starting a child.
+/// Locked for reading while a child is being started, and for writing while an orphan is reaped.
 static STARTS: RwLock<()> = RwLock::new(());
 
-pub(super) enum Ended {
+/// The result of an attempt to reap a child.
+pub(super) enum WaitResult {
+    StillAlive,
     Reaped(ExitStatus),
-    /// The host ignores SIGCHLD, or reaps children that are not its own.
+    /// The child is gone without a status: the host ignores SIGCHLD, or reaps every child that ends.
     ReapedElsewhere,
 }
 
-/// A child that its run will reap.
-pub(super) struct Awaited {
+/// A child that its run has yet to reap. While this exists, the child is not taken for an orphan.
+pub(super) struct UnreapedChild {
     pid: Pid,
-    /// The runtime's handle on it, through which alone it may then be reaped.
+    /// The runtime's handle on an adopted child. Such a child is reaped only through that handle.
     handle: Option<Box<dyn ForeignChild>>,
 }
 
-impl Awaited {
+impl UnreapedChild {
     pub(super) fn new(pid: Pid, handle: Option<Box<dyn ForeignChild>>) -> Self {
-        lock(&AWAITED).insert(pid.as_raw_pid());
+        lock(&RUN_CHILDREN).insert(pid.as_raw_pid());
         Self { pid, handle }
     }
 
-    /// Reaps it if it has ended.
-    pub(super) fn try_wait(&mut self) -> Option<Ended> {
+    /// Reaps the child if it has ended.
+    pub(super) fn try_wait(&mut self) -> WaitResult {
         let status = match &mut self.handle {
             Some(handle) => handle.try_wait(),
-            None => match waitpid(Some(self.pid), WaitOptions::NOHANG) {
-                Ok(ended) => Ok(ended.map(|(_, status)| ExitStatus::from_raw(status.as_raw()))),
-                Err(error) => Err(error.into()),
-            },
+            None => try_wait(self.pid),
         };
         match status {
-            Ok(None) => None,
-            Ok(Some(status)) => Some(Ended::Reaped(status)),
-            Err(_) => Some(Ended::ReapedElsewhere),
+            Ok(None) => WaitResult::StillAlive,
+            Ok(Some(status)) => WaitResult::Reaped(status),
+            Err(_) => WaitResult::ReapedElsewhere,
         }
     }
 
-    /// Waits for its end, unless a runtime will once its handle is dropped.
+    /// Blocks until the child ends, and reaps it. An adopted child is left to its runtime, which reaps
+    /// it once its handle is dropped.
     pub(super) fn wait(self) {
         if self.handle.is_none() {
-            let _ = retry_on_intr(|| waitpid(Some(self.pid), WaitOptions::empty()));
+            sys::wait_and_reap(self.pid);
         }
     }
 }
 
-impl Drop for Awaited {
+impl Drop for UnreapedChild {
     fn drop(&mut self) {
-        lock(&AWAITED).remove(&self.pid.as_raw_pid());
+        lock(&RUN_CHILDREN).remove(&self.pid.as_raw_pid());
     }
 }
 
-/// Reaps a child that has ended, unless a run waits for it, or is just starting and may be about to.
-pub(super) fn reap_orphan(pid: Pid) -> bool {
-    let Ok(_no_starts) = STARTS.try_write() else { return false };
-    !lock(&AWAITED).contains(&pid.as_raw_pid())
-        && waitpid(Some(pid), WaitOptions::NOHANG).is_ok_and(|ended| ended.is_some())
+/// Runs `start_child`, and reaps no orphan meanwhile.
+///
+/// Before it returns, `start_child` must either have waited for the child that it starts, or have made
+/// it an [`UnreapedChild`].
+pub(crate) fn starting<T>(start_child: impl FnOnce() -> T) -> T {
+    let _guard = STARTS.read().unwrap_or_else(PoisonError::into_inner);
+    start_child()
 }
 
-/// Keeps a child that `work` starts from being taken for an orphan, until `work` has waited for it or
-/// has made it [`Awaited`].
-pub(crate) fn starting<T>(work: impl FnOnce() -> T) -> T {
-    let _starting = STARTS.read();
-    work()
-}
-
-/// Reaps the children that have ended and that no run waits for. False if one that a run has yet to
-/// reap stood in the way.
+/// Reaps the children that have ended and that belong to no run.
+///
+/// The system shows only one ended child at a time. So this returns `false` if it comes to one that a
+/// run has yet to reap, or may be about to list. The caller should then try again shortly.
 pub fn reap_orphans() -> bool {
-    std::iter::from_fn(sys::ended_child).all(reap_orphan)
+    while let Some(pid) = sys::ended_child() {
+        let was_reaped = reap_orphan(pid);
+        if !was_reaped {
+            return false;
+        }
+    }
+    true
+}
+
+/// Reaps a child that has ended, unless it may belong to a run. Returns whether it was reaped.
+pub(super) fn reap_orphan(pid: Pid) -> bool {
+    let Ok(_no_child_is_starting) = STARTS.try_write() else { return false };
+    if lock(&RUN_CHILDREN).contains(&pid.as_raw_pid()) {
+        return false;
+    }
+    matches!(try_wait(pid), Ok(Some(_)))
+}
+
+/// Reaps a child of this process if it has ended, without blocking.
+fn try_wait(pid: Pid) -> io::Result<Option<ExitStatus>> {
+    let ended = waitpid(Some(pid), WaitOptions::NOHANG)?;
+    Ok(ended.map(|(_pid, status)| ExitStatus::from_raw(status.as_raw())))
 }

@@ -1,4 +1,7 @@
-//! The `System` and `View` traits: what a Unix supplies to a process tree, with portable defaults.
+//! What one Unix or another supplies to a process tree: the [`System`] and [`ProcessView`] traits.
+//!
+//! The default methods use only what every Unix has. With those, a run is just its child and the
+//! child's process group. A system that can list processes overrides them, as `linux` does.
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -6,27 +9,25 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, getpid, kill_process};
-use unwedge_core::run::internal::{self as core, Measure, Process, Since};
+use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+use unwedge_core::run::internal::{Measure, Process, Since};
 
-use super::mark::Mark;
-use crate::os::sys::{self, SoftLimit};
-
-/// What a keeper is called in a list of processes. It has no `unwedge` in it, so that `pkill unwedge`
-/// leaves it to do its work. No file can have this name, so no program gets it by chance.
-#[cfg(target_os = "linux")]
-pub(crate) const KEEPER_NAME: &std::ffi::CStr = c"run/keeper";
+use super::Mark;
+use super::pids::look_up_basic;
+use super::record::{Origin, StartTime};
+use crate::os::sys::SoftLimit;
 
 #[cfg(target_os = "linux")]
 const NATIVE: &dyn System = &super::linux::Linux;
 #[cfg(not(target_os = "linux"))]
 const NATIVE: &dyn System = &Portable;
 
-/// Which [`System`] a run uses. It is plain data, so that the keeper can be told.
+/// Which [`System`] a run uses. This is plain data, so that it can be sent to the keeper.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum SystemKind {
+    /// All that this operating system offers.
     Native,
-    /// Only what every Unix has.
+    /// Only what every Unix has. Tests choose this to run the code for other systems on Linux.
     Portable,
 }
 
@@ -39,114 +40,104 @@ impl SystemKind {
     }
 }
 
-/// A moment before a run's child started. No process of the run is older.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Start {
-    /// On the clock of a process's start time.
-    pub(crate) ticks: u64,
-    /// At most the number of forks on this machine until then, if that is known.
-    pub(crate) forks: Option<u64>,
-}
-
-/// Where a run's processes come from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Origin {
-    pub(crate) start: Start,
-    /// No process carries it if the child was adopted.
-    pub(crate) mark: Mark,
-    /// The host's session at the start. A process cannot join a session, so each other one that the
-    /// run's processes are in is the run's own.
-    pub(crate) session: Option<Pid>,
-    /// `None` until it has started.
-    pub(crate) child: Option<Pid>,
-}
-
+/// The operations that differ between systems, and that keep no state for a single run.
 pub(crate) trait System: Send + Sync {
-    /// The moment before a child starts.
-    fn now(&self) -> Start {
-        Start::default()
+    /// The present moment, for a run whose child is about to start.
+    fn now(&self) -> StartTime {
+        StartTime::default()
     }
 
-    /// The start of a child that runs already.
-    fn start_of(&self, _child: Pid) -> Start {
-        Start::default()
+    /// The start of a child that is already running.
+    fn start_of(&self, _child: Pid) -> StartTime {
+        StartTime::default()
     }
 
-    fn view(&self, origin: Origin) -> Box<dyn View> {
-        Box::new(ChildOnly(origin.child))
+    /// Opens a view of the process table for one run.
+    fn view(&self, origin: Origin) -> Box<dyn ProcessView> {
+        Box::new(ChildOnlyView { child: origin.child })
     }
 
-    /// Fails unless a view can find all of a run's processes and measure them.
-    fn require_listing(&self) -> io::Result<()> {
-        let why = "a memory limit, and ending detached processes, need Linux with /proc";
-        Err(io::Error::new(io::ErrorKind::Unsupported, why))
+    /// Whether a view can find all of a run's processes, and measure their memory.
+    fn lists_processes(&self) -> bool {
+        false
     }
 
-    /// The limit that is to carry a run's mark in its child.
+    /// The resource limit to set in a child so that it carries `mark`, if the system has one to spare.
     fn limit_for(&self, _mark: Mark) -> Option<SoftLimit> {
         None
     }
 
-    /// False only if a view is sure to find no process with the mark of a run that began `age` ago,
-    /// and whose child has been reaped. It does not block.
-    fn may_have_marked(&self, _origin: Origin, _age: Duration) -> bool {
+    /// Whether a view might find a process with the mark of a run whose child has been reaped.
+    ///
+    /// This is a quick check that does not block. It returns `false` only if it is sure.
+    fn may_have_marked(&self, _origin: Origin, _run_age: Duration) -> bool {
         false
     }
 
-    /// Whether [`Self::pidfd`] can work.
+    /// Whether the kernel lets this process open pidfds.
     #[cfg(target_os = "linux")]
     fn has_pidfds(&self) -> bool {
         false
     }
 
-    /// A descriptor that stands for this child, and becomes readable when it exits.
+    /// A pidfd for a child: a descriptor that refers to that very process even after its pid is
+    /// reused, and becomes readable when the process exits.
     fn pidfd(&self, _child: Pid) -> Option<OwnedFd> {
         None
     }
 
-    /// The status of a child that something else has reaped.
-    fn lost_status(&self, _pidfd: BorrowedFd<'_>) -> Option<ExitStatus> {
+    /// The exit status of a child that other code in the host has reaped, if the system still has it.
+    fn recover_status(&self, _pidfd: BorrowedFd<'_>) -> Option<ExitStatus> {
         None
     }
 
-    /// Signals the group that a child founded, or with `None` asks whether it has any members.
+    /// Signals a process group, or with `None` only checks that it has members. It fails with `ESRCH`
+    /// if it has none.
+    ///
+    /// `pidfd` refers to the group's founder. A system that can signal through it never reaches a
+    /// later group with the same id.
     fn signal_group(
         &self,
         group: Pid,
         _pidfd: Option<BorrowedFd<'_>>,
         signal: Option<Signal>,
     ) -> rustix::io::Result<()> {
+        // To `kill`, the group 1 is the pid -1, which means every process.
+        if group.is_init() {
+            return Err(Errno::SRCH);
+        }
         match signal {
-            // That number would mean every process.
-            _ if group.is_init() => Err(Errno::SRCH),
-            Some(signal) => rustix::process::kill_process_group(group, signal),
-            None => rustix::process::test_kill_process_group(group),
+            Some(signal) => kill_process_group(group, signal),
+            None => test_kill_process_group(group),
         }
     }
 
-    /// Whether a process has not ended. It does not block.
+    /// Whether a process has not ended. This does not block.
     fn is_alive(&self, pid: Pid) -> bool {
-        opaque(pid).is_some()
+        look_up_basic(pid).is_some()
     }
 
-    /// Gives a flooded pipe more room, if it can.
+    /// Enlarges a pipe that a child floods with output, if the system can.
     fn grow(&self, _pipe: BorrowedFd<'_>) {}
 
-    /// Drops up to `count` bytes from a pipe without copying them.
+    /// Drops up to `count` bytes from a pipe without copying them, and returns how many it dropped.
     fn discard(&self, _pipe: BorrowedFd<'_>, _count: usize) -> io::Result<usize> {
         Err(io::ErrorKind::Unsupported.into())
     }
 }
 
-/// What one run can learn of other processes. The methods are those of the core's `Processes`.
-pub(crate) trait View: Send {
+/// One run's view of the process table. Its methods may block.
+///
+/// Those without a comment of their own are described in the core's `ProcessTable`. The keeper uses
+/// views too, so they must not log, and in a keeper must take no lock but the allocator's.
+pub(crate) trait ProcessView: Send {
     fn look_up(&mut self, pid: Pid) -> Option<Process>;
 
-    fn children(&mut self, _pid: Pid) -> Vec<core::Pid> {
+    fn children(&mut self, _pid: Pid) -> Vec<Pid> {
         Vec::new()
     }
 
-    fn scan(&mut self, _since: Since) -> Vec<Process> {
+    fn started_since(&mut self, _since: Since) -> Vec<Process> {
         Vec::new()
     }
 
@@ -154,6 +145,7 @@ pub(crate) trait View: Send {
         false
     }
 
+    /// The default is the cautious answer, as a server's workers are never signalled.
     fn belongs_to_a_server(&self, _process: &Process) -> bool {
         true
     }
@@ -166,7 +158,7 @@ pub(crate) trait View: Send {
         Vec::new()
     }
 
-    /// Signals a process that this view has given.
+    /// Signals a process that this view has found. Returns whether it was signalled.
     fn signal(&self, _process: &Process, _signal: Signal) -> bool {
         false
     }
@@ -177,43 +169,23 @@ pub(crate) trait View: Send {
     }
 
     /// The bytes of memory that these processes hold together.
-    fn memory(&self, _processes: &[Process], _how: Measure) -> u64 {
+    fn memory(&self, _processes: &[Process], _measure: Measure) -> u64 {
         0
     }
 }
 
-pub(crate) struct Portable;
+/// A system with only what every Unix has.
+pub(super) struct Portable;
 
 impl System for Portable {}
 
-/// The view of a system that lists no processes.
-struct ChildOnly(Option<Pid>);
+/// The view on a system that cannot list processes. It sees only the run's child.
+struct ChildOnlyView {
+    child: Option<Pid>,
+}
 
-impl View for ChildOnly {
+impl ProcessView for ChildOnlyView {
     fn look_up(&mut self, pid: Pid) -> Option<Process> {
-        if Some(pid) == self.0 { opaque(pid) } else { None }
+        if Some(pid) == self.child { look_up_basic(pid) } else { None }
     }
-}
-
-/// All that is known of a process without `/proc`, if it exists.
-pub(crate) fn opaque(pid: Pid) -> Option<Process> {
-    if !sys::exists(pid) {
-        return None;
-    }
-    let group = sys::group_of(pid).map(to_core);
-    let session = sys::session_of(pid).map(to_core);
-    Some(Process { group, session, ..Process::unknown(to_core(pid)) })
-}
-
-/// Signals one process by its number, but never init or ourselves.
-pub(crate) fn signal_pid(pid: Pid, signal: Signal) -> bool {
-    !pid.is_init() && pid != getpid() && kill_process(pid, signal).is_ok()
-}
-
-pub(crate) fn to_core(pid: Pid) -> core::Pid {
-    core::Pid(pid.as_raw_pid().unsigned_abs())
-}
-
-pub(crate) fn from_core(pid: core::Pid) -> Option<Pid> {
-    Pid::from_raw(pid.0.try_into().ok()?)
 }

@@ -1,15 +1,31 @@
-//! The decisions about a run's processes.
+//! The decisions about a run's process tree: who belongs to it, how to signal all of it, and when it
+//! is empty. The adapter makes the system calls, behind the [`ProcessTable`] trait.
+//!
+//! | Module | Decides |
+//! | --- | --- |
+//! | `scan` | Which processes belong to the run, in one walk over the process table |
+//! | `tracker` | When to scan, when the tree is frozen and can be signalled, and when it is empty |
+//! | `memory` | When to measure the tree's memory, and how to add it up |
+//! | `process_info`, `command_line` | How a report names a process, without showing secrets |
+//! | `broker_command` | Whether a command line starts a broker |
+//!
+//! A run uses no cgroup. A cgroup may be absent or read-only, so the way without one has to be right
+//! anyway, and one way is checked better than two. Instead, each of the run's processes inherits a
+//! *mark* by which a scan finds it, and the tree is frozen before it is signalled.
 
-mod census;
+mod broker_command;
 mod command_line;
-mod containment;
 mod memory;
 mod process_info;
-mod processes;
+mod process_table;
+mod scan;
+mod tracker;
 
-pub use census::Roots;
+pub use broker_command::is_broker_command;
 pub use command_line::show_command;
-pub use containment::{Account, Containment, Order};
-pub use memory::{Measure, MemoryWatch, Usage, total_memory};
+pub use memory::{Measure, MemoryUsage, MemoryWatch, total_memory};
 pub use process_info::ProcessInfo;
-pub use processes::{Pid, Pipe, Process, Processes, Signal, Since, State};
+pub use process_table::{Pid, Pipe, Process, ProcessState, ProcessTable, Signal, Since};
+pub use scan::Roots;
+pub use tracker::{TreeCommand as Order, TreeReport as Account};
+pub use tracker::{TreeCommand, TreeReport, TreeTracker};

@@ -1,83 +1,84 @@
-//! The host's side: its keeper, and each run's `Registration` with it.
+//! The host's side of the keeper: each run's [`Registration`], and keeping a keeper process alive.
+//!
+//! The host remembers all that it has told its keeper. If someone kills or stops the keeper, the host
+//! starts another one, and tells it of every open run.
 
 use std::collections::BTreeMap;
-use std::io::{self, Read};
-use std::net::Shutdown;
+use std::io;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, Once, Weak};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
-use rustix::process::{Pid, Signal, Uid, WaitOptions, geteuid, getpid, waitpid};
+use rustix::process::{Pid, Uid, geteuid, getpid};
 
-use super::record::{Message, Record};
-use super::start::start;
-use crate::os::ipc::socket;
-use crate::os::sys;
-use crate::os::threads;
-use crate::os::tree::mark::Mark;
-use crate::os::tree::system::signal_pid;
+use super::connection::KeeperConnection;
+use super::message::Message;
+use crate::os::tree::Mark;
+use crate::os::tree::record::RunRecord;
+use crate::os::{sys, threads};
 use crate::sync::lock;
 
-/// A keeper that takes no message for this long has been stopped, and is replaced.
-const SEND_TIMEOUT: Duration = Duration::from_secs(1);
-
-/// How long the host's exit waits for the keeper's.
-const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
-
+/// The wait before a dead keeper is replaced, so that one that dies at each start cannot keep the host
+/// busy.
 const RESTART_DELAY: Duration = Duration::from_millis(10);
 
+/// The keeper that new runs register with.
 static CURRENT: Mutex<Option<Arc<Keeper>>> = Mutex::new(None);
 
-/// Starts this host's keeper, unless it has one.
-pub(in crate::os::tree) fn prepare() -> io::Result<()> {
+/// Starts this host's keeper process, unless it is running.
+pub(in crate::os::tree) fn ensure_running() -> io::Result<()> {
     let keeper = Keeper::current();
-    keeper.ensure_process(&mut lock(&keeper.state))
+    keeper.ensure_running(&mut lock(&keeper.state))
 }
 
-/// Ends a registration that was [left](Registration::leave) with the keeper.
-pub(in crate::os::tree) fn forget(mark: Mark) {
-    drop(Registration { keeper: Keeper::current(), mark });
+/// Ends a registration that was made to [persist](Registration::persist).
+pub(in crate::os::tree) fn unregister(mark: Mark) {
+    Keeper::current().send_or_warn(Message::Forget(mark));
 }
 
-/// Until this is dropped, the run ends if the host does.
+/// While this exists, the keeper kills the run if the host ends.
 pub(in crate::os::tree) struct Registration {
     keeper: Arc<Keeper>,
     mark: Mark,
 }
 
 impl Registration {
-    pub(in crate::os::tree) fn new(record: Record) -> io::Result<Self> {
+    /// Tells the keeper of a new run.
+    pub(in crate::os::tree) fn new(record: RunRecord) -> io::Result<Self> {
+        // If sending fails, dropping the registration removes the run from the host's list again.
         let registration = Self { keeper: Keeper::current(), mark: record.origin.mark };
-        registration.keeper.tell(Message::Watch(record))?;
+        registration.keeper.send(Message::Watch(record))?;
         Ok(registration)
     }
 
-    pub(in crate::os::tree) fn update(&self, record: Record) {
-        assert_eq!(record.origin.mark, self.mark);
-        self.tell(Message::Watch(record));
+    /// Tells the keeper that the run's record has changed.
+    pub(in crate::os::tree) fn update(&self, record: RunRecord) {
+        debug_assert_eq!(record.origin.mark, self.mark, "the record is another run's");
+        self.keeper.send_or_warn(Message::Watch(record));
     }
 
-    /// Lets it last until [`forget`], or the host's end.
-    pub(in crate::os::tree) fn leave(self) {
+    /// Keeps the run registered until [`unregister`], or until the host ends.
+    pub(in crate::os::tree) fn persist(self) {
         std::mem::forget(self);
-    }
-
-    fn tell(&self, message: Message) {
-        if let Err(error) = self.keeper.tell(message) {
-            warn_of_loss(&error);
-        }
     }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.tell(Message::Forget(self.mark));
+        self.keeper.send_or_warn(Message::Forget(self.mark));
     }
 }
 
+/// A host's keeper, across all the processes that serve as that keeper in turn.
+///
+/// # Invariants
+///
+/// - A connected keeper process has been sent every record in `runs`.
+/// - No keeper process is connected once the keeper is dismissed.
 struct Keeper {
+    /// The process that this keeper serves, and the user as which it was running then.
     host: Pid,
     user: Uid,
     state: Mutex<KeeperState>,
@@ -85,95 +86,116 @@ struct Keeper {
 
 #[derive(Default)]
 struct KeeperState {
-    process: Option<KeeperProcess>,
-    /// What to tell a new process, if someone kills this one.
-    runs: BTreeMap<Mark, Record>,
-    /// The host is exiting. Its other threads may still drive runs, which the keeper is ending.
+    connection: Option<KeeperConnection>,
+    /// The registered runs, for telling a replacement.
+    runs: BTreeMap<Mark, RunRecord>,
+    /// Whether the host is exiting, and has told the keeper process to end its runs. The host's other
+    /// threads may still be driving those runs, and must not start a new keeper.
     is_dismissed: bool,
 }
 
-struct KeeperProcess {
-    pid: Pid,
-    link: Arc<UnixStream>,
-}
-
 impl Keeper {
-    /// A host that has forked or changed its user needs a keeper of its own, with the same rights.
+    /// The keeper for this process and its present user.
+    ///
+    /// A host that has forked or changed its user gets a new keeper, so that a keeper always has the
+    /// right to signal what its host starts.
     fn current() -> Arc<Self> {
-        static AT_EXIT: Once = Once::new();
-        AT_EXIT.call_once(|| sys::at_exit(dismiss_current));
-        let (host, user) = (getpid(), geteuid());
+        static EXIT_HOOK: Once = Once::new();
+        EXIT_HOOK.call_once(|| sys::at_exit(dismiss_current));
+
+        let host = getpid();
+        let user = geteuid();
         let mut current = lock(&CURRENT);
-        current.take_if(|keeper| keeper.host != host || keeper.user != user);
-        let new = || Arc::new(Self { host, user, state: Mutex::default() });
-        Arc::clone(current.get_or_insert_with(new))
+        if let Some(keeper) = &*current
+            && keeper.host == host
+            && keeper.user == user
+        {
+            return Arc::clone(keeper);
+        }
+
+        let keeper = Arc::new(Self { host, user, state: Mutex::default() });
+        *current = Some(Arc::clone(&keeper));
+        keeper
     }
 
-    fn tell(self: &Arc<Self>, message: Message) -> io::Result<()> {
-        // A `fork` of the host has copies of its runs, and no say in them.
-        if self.host != getpid() {
+    /// Whether this process is a `fork` of the host. A fork has copies of the host's runs and of its
+    /// keeper, but must not act on them.
+    fn is_in_a_fork(&self) -> bool {
+        self.host != getpid()
+    }
+
+    /// Sends a message to the keeper process. If that fails, it starts a replacement.
+    fn send(self: &Arc<Self>, message: Message) -> io::Result<()> {
+        if self.is_in_a_fork() {
             return Ok(());
         }
         let mut state = lock(&self.state);
-        match message {
-            Message::Watch(record) => state.runs.insert(record.origin.mark, record),
-            Message::Forget(mark) => state.runs.remove(&mark),
-        };
-        if let Some(process) = state.process.take() {
-            match process.send(message) {
+        message.apply_to(&mut state.runs);
+
+        if let Some(connection) = state.connection.take() {
+            debug_assert!(!state.is_dismissed, "a dismissed keeper is connected");
+            match connection.send(message) {
                 Ok(()) => {
-                    state.process = Some(process);
+                    state.connection = Some(connection);
                     return Ok(());
                 }
-                Err(error) => process.discard(&error),
+                Err(error) => connection.discard(&error),
             }
         }
+
         if state.runs.is_empty() || state.is_dismissed {
             return Ok(());
         }
-        self.ensure_process(&mut state)
+        self.ensure_running(&mut state)
     }
 
-    fn ensure_process(self: &Arc<Self>, state: &mut KeeperState) -> io::Result<()> {
-        if state.process.is_some() {
+    fn send_or_warn(self: &Arc<Self>, message: Message) {
+        if let Err(error) = self.send(message) {
+            warn_of_missing_keeper(&error);
+        }
+    }
+
+    /// Starts a keeper process unless one is connected, and tells it of every registered run.
+    fn ensure_running(self: &Arc<Self>, state: &mut KeeperState) -> io::Result<()> {
+        if state.connection.is_some() {
             return Ok(());
         }
         if state.is_dismissed {
             return Err(io::Error::other("this process is exiting"));
         }
-        let process = KeeperProcess::start().map_err(|cause| {
+
+        let connection = KeeperConnection::start().map_err(|cause| {
             io::Error::new(cause.kind(), format!("cannot start the keeper process: {cause}"))
         })?;
         for record in state.runs.values() {
-            if let Err(error) = process.send(Message::Watch(*record)) {
-                process.discard(&error);
+            if let Err(error) = connection.send(Message::Watch(*record)) {
+                connection.discard(&error);
                 return Err(error);
             }
         }
-        let (keeper, link) = (Arc::downgrade(self), Arc::clone(&process.link));
-        // Without this thread, the keeper's death is noticed only with the next message.
-        let _ = threads::spawn("unwedge-keeper", move || replace_at_its_death(&keeper, &link));
-        state.process = Some(process);
+
+        let keeper = Arc::downgrade(self);
+        let socket = Arc::clone(connection.socket());
+        let watcher = threads::spawn("unwedge-keeper", move || replace_on_death(&keeper, &socket));
+        if let Err(error) = watcher {
+            tracing::debug!(%error, "the keeper's death would show only at the next message");
+        }
+        state.connection = Some(connection);
         Ok(())
     }
 
-    /// Has the keeper end the runs that are open, and reaps it. In a container whose first process
-    /// reaps nothing, it would stay a zombie.
+    /// Has the keeper process end the open runs and exit. No other is started after that.
     fn dismiss(&self) {
-        if self.host != getpid() {
+        if self.is_in_a_fork() {
             return;
         }
         let mut state = lock(&self.state);
         state.is_dismissed = true;
-        let Some(KeeperProcess { pid, link }) = state.process.take() else { return };
+        let connection = state.connection.take();
         drop(state);
-        // The empty message fails if it died earlier, when its pid may no longer be its own.
-        let has_exited = socket::send(&link, &[]).is_ok()
-            && link.set_read_timeout(Some(EXIT_TIMEOUT)).is_ok()
-            && link.shutdown(Shutdown::Write).is_ok()
-            && (&*link).read_to_end(&mut Vec::new()).is_ok();
-        if has_exited {
-            reap(pid);
+
+        if let Some(connection) = connection {
+            connection.shut_down();
         }
     }
 }
@@ -184,65 +206,44 @@ impl Drop for Keeper {
     }
 }
 
-/// Blocks until a keeper's process has ended. Unless we have dismissed it, it starts another.
-fn replace_at_its_death(keeper: &Weak<Keeper>, link: &Arc<UnixStream>) {
-    // It sends nothing, so whatever ends this wait is its end.
-    let _ = retry_on_intr(|| poll(&mut [PollFd::new(link, PollFlags::IN)], None));
-    // One that dies at each start must not keep us busy.
+/// Blocks until the keeper process at the other end of `socket` has ended, and then starts another if
+/// any run needs one.
+fn replace_on_death(keeper: &Weak<Keeper>, socket: &Arc<UnixStream>) {
+    // A keeper sends nothing, so its socket becomes readable only when it ends.
+    let wait = retry_on_intr(|| poll(&mut [PollFd::new(socket, PollFlags::IN)], None));
+    if let Err(error) = wait {
+        tracing::debug!(%error, "cannot watch the keeper, so it is taken for dead");
+    }
     std::thread::sleep(RESTART_DELAY);
+
     let Some(keeper) = keeper.upgrade() else { return };
     let mut state = lock(&keeper.state);
-    let Some(dead) = state.process.take_if(|process| Arc::ptr_eq(&process.link, link)) else {
+    // The process may have been dismissed meanwhile, or replaced when a message to it failed.
+    let is_still_connected =
+        state.connection.as_ref().is_some_and(|current| Arc::ptr_eq(current.socket(), socket));
+    if !is_still_connected {
         return;
-    };
-    dead.discard(&io::ErrorKind::BrokenPipe.into());
-    if !state.runs.is_empty()
-        && let Err(error) = keeper.ensure_process(&mut state)
-    {
-        warn_of_loss(&error);
+    }
+
+    if let Some(dead) = state.connection.take() {
+        dead.reap_if_ended();
+    }
+    if state.runs.is_empty() {
+        return;
+    }
+    if let Err(error) = keeper.ensure_running(&mut state) {
+        warn_of_missing_keeper(&error);
     }
 }
 
-fn warn_of_loss(error: &io::Error) {
+fn warn_of_missing_keeper(error: &io::Error) {
     tracing::warn!("runs would outlive this process, as it has lost its keeper: {error}");
 }
 
-impl KeeperProcess {
-    fn start() -> io::Result<Self> {
-        let (pid, link) = start()?;
-        link.set_write_timeout(Some(SEND_TIMEOUT))?;
-        Ok(Self { pid, link: Arc::new(link) })
-    }
-
-    fn send(&self, message: Message) -> io::Result<()> {
-        let bytes = message.encode();
-        let mut unsent = &bytes[..];
-        while !unsent.is_empty() {
-            let count = socket::send(&self.link, unsent)?;
-            unsent = &unsent[count..];
-        }
-        Ok(())
-    }
-
-    /// Gets rid of one that a message could not be sent to.
-    fn discard(self, why: &io::Error) {
-        if matches!(why.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) {
-            // It may have been reaped long ago, and its pid be another child's, so we do not wait.
-            let _ = waitpid(Some(self.pid), WaitOptions::NOHANG);
-        } else if signal_pid(self.pid, Signal::KILL) {
-            // It lived, and would have taken our closing for the host's death.
-            reap(self.pid);
-        }
-    }
-}
-
-fn reap(keeper: Pid) {
-    // This fails only if the host has reaped it in some other way.
-    let _ = retry_on_intr(|| waitpid(Some(keeper), WaitOptions::empty()));
-}
-
+/// Runs when this process exits.
 extern "C" fn dismiss_current() {
-    // In a `fork` of the host, a thread that is not there may hold the lock.
+    // This must not wait for the lock. In a `fork` of the host, the thread that held the lock at the
+    // time of the fork does not exist.
     if let Ok(current) = CURRENT.try_lock()
         && let Some(keeper) = &*current
     {

@@ -1,103 +1,143 @@
-//! What the keeper's own process does.
+//! What the keeper's own process does: it follows the host's messages until the host ends, and then
+//! kills the runs that are still open.
 //!
-//! It may be a `fork` of a host with threads. So nothing that it calls takes a lock, other than the
-//! allocator's.
+//! The keeper may be a `fork` of a host with threads, one of which may have held any lock at the time.
+//! So nothing that runs here may log, or take a lock other than the allocator's.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::Errno;
 use rustix::process::{Pid, chdir, getppid};
 use unwedge_core::run::Reach;
-use unwedge_core::run::internal::Order;
+use unwedge_core::run::internal::TreeCommand;
 
-use super::record::{Message, Record};
-use crate::os::tree::mark::Mark;
-use crate::os::tree::sweeper::Sweeper;
+use super::message::Message;
+use crate::os::tree::Mark;
+use crate::os::tree::driver::TreeDriver;
+use crate::os::tree::record::RunRecord;
 
-/// How often it checks that the host is still its parent, while runs are open. A `fork` of the host
-/// can keep the socket open.
+/// While runs are open, how often the keeper checks that the host is still its parent. The socket alone
+/// would not always show the host's death, since a `fork` of the host can keep it open.
 const CHECK_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 250_000_000 };
 
-/// How long it lets messages gather, so that a host with many short runs need not wake it for each.
-const GATHER: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
+/// How long the keeper lets messages gather, so that a host with many short runs need not wake it for
+/// each.
+const BATCH_DELAY: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
 
-/// What ends that early: the host's shutting its end. Elsewhere, that takes until the time is over.
+/// The event that cuts that delay short: the host has shut its end of the socket. Only Linux has one.
 #[cfg(target_os = "linux")]
-const SHUT: PollFlags = PollFlags::RDHUP;
+const HOST_SHUT_DOWN: PollFlags = PollFlags::RDHUP;
 #[cfg(not(target_os = "linux"))]
-const SHUT: PollFlags = PollFlags::empty();
+const HOST_SHUT_DOWN: PollFlags = PollFlags::empty();
 
-/// How long it goes on killing. What is left then is stuck in the kernel, or not ours to signal.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// The most messages that one read takes.
+const MESSAGES_PER_READ: usize = 64;
 
-/// Leaves the host's folder and name behind.
-pub(super) fn move_out() {
-    // It must keep no file system busy, but can do its work from anywhere.
+/// How long the keeper goes on killing. A process that is left then is stuck in the kernel, or belongs
+/// to another user.
+const KILL_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Leaves the host's working folder, so as to keep no file system busy, and drops the host's name.
+#[expect(
+    clippy::let_underscore_must_use,
+    reason = "a keeper cannot log, and does its work in any folder and under any name"
+)]
+pub(super) fn detach_from_host() {
     let _ = chdir(c"/");
-    // Under its host's name, it is only easier to kill by mistake.
     #[cfg(target_os = "linux")]
-    let _ = crate::os::tree::linux::procfs::take_the_keepers_name();
+    let _ = crate::os::tree::linux::keeper_name::rename_this_process();
 }
 
-/// Returns once the host is gone, and its runs too.
-pub(super) fn keep(link: OwnedFd, host: Pid) {
-    let mut sweepers = Vec::new();
-    for record in take_notes(&link, host).into_values() {
-        let mut sweeper = Sweeper::of_record(record);
-        sweeper.stop_group();
-        sweepers.push(sweeper);
+/// The keeper's main function. It returns once the host is gone, and the host's runs too.
+pub(super) fn run(socket: OwnedFd, host: Pid) {
+    let open_runs = follow_host(&socket, host);
+
+    let mut drivers = Vec::new();
+    for record in open_runs.into_values() {
+        let mut driver = TreeDriver::for_record(record);
+        // Scans take time, so each run's group is stopped before the first scan begins.
+        driver.stop_group();
+        drivers.push(driver);
     }
-    Sweeper::order_all(&mut sweepers, Order::Kill, PATIENCE);
+    TreeDriver::execute_on_all(&mut drivers, TreeCommand::Kill, KILL_TIMEOUT);
 }
 
-/// Gives the runs that were open when the host ended.
-fn take_notes(link: &OwnedFd, host: Pid) -> BTreeMap<Mark, Record> {
-    let mut runs = BTreeMap::new();
-    let mut exited = BTreeSet::new();
-    let mut unread = Vec::new();
-    let mut buffer = [0; 64 * Message::SIZE];
+/// Applies the host's messages until the host ends, and returns the runs that were open then.
+fn follow_host(socket: &OwnedFd, host: Pid) -> BTreeMap<Mark, RunRecord> {
+    let mut runs = OpenRuns::default();
+    let mut buffer = [0; MESSAGES_PER_READ * Message::SIZE];
     loop {
-        // Before the read, so that none of its last messages is missed.
-        let host_has_died = getppid() != Some(host);
-        match crate::runtime::recv(link.as_fd(), &mut buffer) {
-            Ok(0) => return runs,
-            Ok(count) => unread.extend_from_slice(&buffer[..count]),
-            Err(error) if Errno::from_io_error(&error) == Some(Errno::AGAIN) && !host_has_died => {
-                // Whatever ends either wait, the next read tells what has happened.
-                let _ = poll(&mut [PollFd::new(link, SHUT)], Some(&GATHER));
-                let timeout = if runs.is_empty() { None } else { Some(&CHECK_INTERVAL) };
-                if poll(&mut [PollFd::new(link, PollFlags::IN)], timeout) == Ok(0) {
-                    exited = notice_exits(&mut runs, &exited);
+        // This is checked before the read, so that none of a dead host's last messages is missed.
+        let host_is_alive = getppid() == Some(host);
+        match crate::runtime::recv(socket.as_fd(), &mut buffer) {
+            Ok(0) => break,
+            Ok(count) => runs.handle_bytes(&buffer[..count]),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock && host_is_alive => {
+                let timeout = if runs.records.is_empty() { None } else { Some(&CHECK_INTERVAL) };
+                let timed_out = wait_for_messages(socket, timeout);
+                if timed_out {
+                    runs.check_for_exited_children();
                 }
             }
-            Err(_) => return runs,
+            Err(_) => break,
         }
-        let (messages, rest) = unread.as_chunks();
-        for message in messages.iter().filter_map(Message::decode) {
-            match message {
-                Message::Watch(record) => runs.insert(record.origin.mark, record),
-                Message::Forget(mark) => runs.remove(&mark),
-            };
-        }
-        unread = rest.to_vec();
     }
+    runs.records
 }
 
-/// Spares the daemons of runs whose child has exited by itself, while a stalled host says nothing of it.
-/// It gives the runs whose child has exited, and acts on those of the check before: a child can also
-/// exit because its host is just dying.
-fn notice_exits(runs: &mut BTreeMap<Mark, Record>, exited: &BTreeSet<Mark>) -> BTreeSet<Mark> {
-    let mut exited_now = BTreeSet::new();
-    for (mark, record) in runs.iter_mut().filter(|(_, record)| record.exit_spares_daemons) {
-        if exited.contains(mark) {
-            record.reach = Reach::Attached;
+/// Blocks until the socket is readable, and returns whether the timeout passed first.
+fn wait_for_messages(socket: &OwnedFd, timeout: Option<&Timespec>) -> bool {
+    #[expect(
+        clippy::let_underscore_must_use,
+        reason = "this is only a delay, and the next read shows what has ended it"
+    )]
+    let _ = poll(&mut [PollFd::new(socket, HOST_SHUT_DOWN)], Some(&BATCH_DELAY));
+
+    let ready_count = poll(&mut [PollFd::new(socket, PollFlags::IN)], timeout);
+    ready_count == Ok(0)
+}
+
+/// What the keeper knows of its host's runs.
+#[derive(Default)]
+struct OpenRuns {
+    records: BTreeMap<Mark, RunRecord>,
+    /// The start of a message whose rest has not arrived yet.
+    unparsed: Vec<u8>,
+    /// The runs whose child had exited at the previous check.
+    exited_at_last_check: BTreeSet<Mark>,
+}
+
+impl OpenRuns {
+    fn handle_bytes(&mut self, bytes: &[u8]) {
+        self.unparsed.extend_from_slice(bytes);
+        let (messages, rest) = self.unparsed.as_chunks::<{ Message::SIZE }>();
+        for message in messages.iter().filter_map(Message::decode) {
+            message.apply_to(&mut self.records);
         }
-        if record.origin.child.is_some_and(|child| !record.system.get().is_alive(child)) {
-            exited_now.insert(*mark);
-        }
+        self.unparsed = rest.to_vec();
     }
-    exited_now
+
+    /// Spares the daemons of each run whose child has exited by itself.
+    ///
+    /// The host normally reports such an exit, but a stalled host cannot. An exit counts only at the
+    /// check after the one that saw it, because a child can also exit as its host is dying.
+    fn check_for_exited_children(&mut self) {
+        let mut exited_now = BTreeSet::new();
+        for (mark, record) in &mut self.records {
+            if !record.exit_spares_daemons {
+                continue;
+            }
+            if self.exited_at_last_check.contains(mark) {
+                record.reach = Reach::Attached;
+            }
+            let system = record.system.get();
+            if record.origin.child.is_some_and(|child| !system.is_alive(child)) {
+                exited_now.insert(*mark);
+            }
+        }
+        self.exited_at_last_check = exited_now;
+    }
 }

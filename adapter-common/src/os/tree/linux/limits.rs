@@ -1,9 +1,14 @@
 //! Marks as the soft values of resource limits.
 //!
-//! A limit is inherited through `fork`, `exec` and `setsid`, no daemon thinks of resetting it, and
-//! anyone may read it. Linux ignores two of these three, and a mark in the
-//! third allows a real-time thread 70,000 years. A run takes the first that is free, so that runs
-//! inside runs keep the marks around them. If none is, it takes over the last mark's.
+//! A limit is inherited through `fork`, `exec` and `setsid`. No daemon thinks of resetting it, and
+//! anyone may read it. Three limits can hold a mark without limiting anything: Linux ignores two of
+//! them, and a mark in the third allows a real-time thread to run for 70,000 years.
+//!
+//! A run uses the first of the three that is still unlimited in its host, so that the processes of a
+//! run inside a run keep the marks of both. If none is unlimited, the run overwrites the innermost mark.
+//!
+//! The spare bits of a process's innermost mark record that it has been sent SIGTERM. So nested runs
+//! need not know of each other to send it only once, whichever of them is stopped first.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -14,113 +19,165 @@ use rustix::process::{Pid, Resource, geteuid, getrlimit, setrlimit};
 
 use super::procfs;
 use crate::os::sys::{self, SoftLimit};
-use crate::os::tree::mark::Mark;
-use crate::os::tree::system::to_core;
+use crate::os::tree::Mark;
+use crate::os::tree::pids::to_core;
 
-/// The limits in the order in which they are taken, each with its name in `/proc/PID/limits`.
-const LIMITS: [(Resource, &str); 3] = [
-    (Resource::Locks, "Max file locks"),
-    (Resource::Rttime, "Max realtime timeout"),
-    (Resource::Rss, "Max resident set"),
+/// A resource limit that can hold a mark.
+#[derive(Clone, Copy)]
+struct Limit {
+    resource: Resource,
+    /// Its name in `/proc/PID/limits`.
+    label: &'static str,
+}
+
+const LIMIT_COUNT: usize = 3;
+
+/// The limits, in the order in which nested runs use them.
+const LIMITS: [Limit; LIMIT_COUNT] = [
+    Limit { resource: Resource::Locks, label: "Max file locks" },
+    Limit { resource: Resource::Rttime, label: "Max realtime timeout" },
+    Limit { resource: Resource::Rss, label: "Max resident set" },
 ];
 
-/// Which of them can be set. gVisor allows only the last.
-static CAN_BE_SET: LazyLock<[bool; 3]> = LazyLock::new(|| {
-    LIMITS.map(|(resource, _)| {
-        let limit = getrlimit(resource);
-        limit.maximum.is_none() && setrlimit(resource, limit).is_ok()
-    })
-});
+/// For each of [`LIMITS`], whether this process can set it to a mark. gVisor allows only the last.
+static CAN_BE_SET: LazyLock<[bool; LIMIT_COUNT]> = LazyLock::new(|| LIMITS.map(can_be_set));
+
+fn can_be_set(limit: Limit) -> bool {
+    let values = getrlimit(limit.resource);
+    let has_hard_limit = values.maximum.is_some();
+    if has_hard_limit {
+        return false;
+    }
+    // Setting the limit to its present values changes nothing, and shows whether that is allowed.
+    setrlimit(limit.resource, values).is_ok()
+}
 
 /// The limit that carries the marks of this host's runs.
 #[derive(Clone, Copy)]
 pub(super) struct Carrier {
+    /// Its index in [`LIMITS`].
     index: usize,
-    /// Whether none is free after it, so that a run inside ours takes it over.
-    is_last: bool,
+    /// Whether no other limit is free, so that a run inside one of ours would overwrite our mark.
+    may_be_overwritten: bool,
 }
 
 impl Carrier {
-    /// A limit that the user has set is never taken, so there may be none.
+    /// Chooses the limit. There may be none, as a limit that the user has set is never overwritten.
     pub(super) fn of_this_host() -> Option<Self> {
-        let values = LIMITS.map(|(resource, _)| getrlimit(resource).current);
-        let mut free = (0..LIMITS.len()).filter(|&at| CAN_BE_SET[at] && values[at].is_none());
-        if let Some(index) = free.next() {
-            return Some(Self { index, is_last: free.next().is_none() });
+        let soft_values = LIMITS.map(|limit| getrlimit(limit.resource).current);
+
+        let is_free = |index: &usize| CAN_BE_SET[*index] && soft_values[*index].is_none();
+        let mut free_indices = (0..LIMIT_COUNT).filter(is_free);
+        if let Some(index) = free_indices.next() {
+            let is_last_free = free_indices.next().is_none();
+            return Some(Self { index, may_be_overwritten: is_last_free });
         }
-        let index = values.iter().rposition(|value| value.and_then(Mark::from_bits).is_some())?;
-        Some(Self { index, is_last: true })
+
+        let innermost_mark = soft_values.iter().rposition(|value| mark_in(*value).is_some())?;
+        Some(Self { index: innermost_mark, may_be_overwritten: true })
     }
 
-    pub(super) fn with(self, mark: Mark) -> SoftLimit {
-        SoftLimit { resource: LIMITS[self.index].0, value: mark.bits() }
+    /// The limit to set in a child so that it carries `mark`.
+    pub(super) fn limit_for(self, mark: Mark) -> SoftLimit {
+        SoftLimit { resource: LIMITS[self.index].resource, value: mark.bits() }
     }
 }
 
-/// What a process's limits say of whether it is a run's.
+/// What a process's limits say about whether it carries a run's mark.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Evidence {
-    For,
-    Against,
-    /// Only its variables can tell.
-    None,
+    Marked,
+    Unmarked,
+    /// The limits lack the mark, but the process may have lost it. Only its variables can tell.
+    Inconclusive,
 }
 
-/// The soft values of those limits in one process.
+/// The soft values of [`LIMITS`] in one process.
 #[derive(Clone, Copy)]
-pub(super) struct Limits([Option<u64>; 3]);
+pub(super) struct MarkLimits {
+    pid: Pid,
+    /// A value is `None` if it could not be read as a number.
+    values: [Option<u64>; LIMIT_COUNT],
+}
 
-impl Limits {
+impl MarkLimits {
     pub(super) fn of(pid: Pid) -> Self {
-        let mut values = [None; 3];
-        for (value, (resource, _)) in values.iter_mut().zip(LIMITS) {
-            match sys::soft_limit(pid, resource) {
-                Ok(soft) => *value = Some(soft),
-                // Its ids are not all ours, as with `ssh-agent`. We may still be able to signal it.
-                Err(Errno::PERM) => return Self::listed(pid),
+        let mut values = [None; LIMIT_COUNT];
+        for (index, limit) in LIMITS.iter().enumerate() {
+            match sys::soft_limit(pid, limit.resource) {
+                Ok(value) => values[index] = Some(value),
+                // The system call is refused unless all of the process's user and group ids are ours,
+                // which those of `ssh-agent` are not. We may still be allowed to signal it.
+                Err(Errno::PERM) => return Self::read_from_proc(pid),
+                // The process is gone, or the system lacks this limit.
                 Err(_) => {}
             }
         }
-        Self(values)
+        Self { pid, values }
     }
 
-    fn listed(pid: Pid) -> Self {
+    /// The slower way to read the limits, which works for any user's process.
+    fn read_from_proc(pid: Pid) -> Self {
         let text = fs::read_to_string(format!("/proc/{pid}/limits")).unwrap_or_default();
-        Self(LIMITS.map(|(_, name)| procfs::field(&text, name)?.split(' ').next()?.parse().ok()))
+        let soft_value = |limit: Limit| {
+            let columns = procfs::field(&text, limit.label)?;
+            columns.split(' ').next()?.parse().ok()
+        };
+        Self { pid, values: LIMITS.map(soft_value) }
     }
 
-    pub(super) fn evidence(self, pid: Pid, mark: Mark, carrier: Option<Carrier>) -> Evidence {
-        let marks = self.0.map(|value| value.and_then(Mark::from_bits));
+    /// Whether the process carries the mark of a run whose host uses `carrier`.
+    pub(super) fn evidence(self, mark: Mark, carrier: Option<Carrier>) -> Evidence {
+        let marks = self.values.map(mark_in);
         if marks.contains(&Some(mark)) {
-            return Evidence::For;
+            return Evidence::Marked;
         }
-        let Some(carrier) = carrier else { return Evidence::None };
-        let may_have_lost_it = match marks[carrier.index] {
-            Some(_another) => carrier.is_last,
-            // `su` may reset all limits. Only root can read the variables that it has passed on.
-            None => {
-                geteuid().is_root()
-                    && fs::metadata(format!("/proc/{pid}")).is_ok_and(|owner| owner.uid() != 0)
-            }
+        // Without a carrier, the mark was never put into a limit.
+        let Some(carrier) = carrier else { return Evidence::Inconclusive };
+
+        let may_have_lost_mark = match marks[carrier.index] {
+            Some(_other_mark) => carrier.may_be_overwritten,
+            // `su` may reset all limits. Only root can read the variables that `su` has passed on.
+            None => geteuid().is_root() && belongs_to_an_ordinary_user(self.pid),
         };
-        if may_have_lost_it { Evidence::None } else { Evidence::Against }
+        if may_have_lost_mark { Evidence::Inconclusive } else { Evidence::Unmarked }
     }
 }
 
-/// Notes in a process that it is being sent SIGTERM. False if a run around ours, or inside it, has
-/// done so before.
+/// Records in a process's limits that it is about to be sent SIGTERM.
+///
+/// Returns `false` if that was already recorded, by a run around ours or inside it. The caller must then
+/// not send SIGTERM again.
 pub(super) fn claim_sigterm(pid: Pid) -> bool {
-    // It is made from the pid, since the process's later children inherit it.
-    let note = u64::from(to_core(pid).0) % Mark::NOTE + 1;
-    for (value, (resource, _)) in Limits::of(pid).0.into_iter().zip(LIMITS).rev() {
-        let Some(innermost) = value.and_then(Mark::from_bits) else { continue };
-        let noted = innermost.bits() | note;
-        if value == Some(noted) {
+    let values = MarkLimits::of(pid).values;
+    for (limit, value) in LIMITS.into_iter().zip(values).rev() {
+        let Some(innermost_mark) = mark_in(value) else { continue };
+
+        // Children that the process starts later inherit its limits, and must not seem to have had
+        // SIGTERM too. So the record is no plain flag, but a non-zero number made from the pid.
+        let record = u64::from(to_core(pid).0) % Mark::SPARE_BITS + 1;
+        let recorded_value = innermost_mark.bits() | record;
+        if value == Some(recorded_value) {
             return false;
         }
-        // If this fails, the worst is a second SIGTERM.
-        let _ = sys::set_soft_limit(Some(pid), SoftLimit { resource, value: noted });
-        break;
+
+        let new_limit = SoftLimit { resource: limit.resource, value: recorded_value };
+        #[expect(
+            clippy::let_underscore_must_use,
+            reason = "at worst the process gets a second SIGTERM; this module must not log"
+        )]
+        let _ = sys::set_soft_limit_of(pid, new_limit);
+        return true;
     }
     true
+}
+
+/// The mark in a limit's value, if it holds one.
+fn mark_in(value: Option<u64>) -> Option<Mark> {
+    Mark::from_bits(value?)
+}
+
+/// Whether a process is known to belong to a user other than root.
+fn belongs_to_an_ordinary_user(pid: Pid) -> bool {
+    fs::metadata(format!("/proc/{pid}")).is_ok_and(|folder| folder.uid() != 0)
 }

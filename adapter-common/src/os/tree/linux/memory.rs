@@ -1,4 +1,10 @@
-//! The memory that processes hold: what the kernel cannot drop, so no files that are on a disk.
+//! Measuring the memory that processes hold.
+//!
+//! Only memory that the kernel cannot simply drop counts: anonymous, shared and swapped pages, but not
+//! the pages of files on a disk.
+//!
+//! A memfd or a deleted file in `/dev/shm` takes memory even while no process has it mapped. So each
+//! such *memory file* that the processes hold open counts in full, and its mappings are subtracted.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -6,112 +12,208 @@ use std::os::unix::fs::MetadataExt;
 
 use rustix::fs::makedev;
 use rustix::process::Pid;
-use unwedge_core::run::internal::{Measure, Process, Usage, total_memory};
+use unwedge_core::run::internal::{Measure, MemoryUsage, Process, total_memory};
 
-use super::procfs;
-use crate::os::tree::system::from_core;
+use super::stat::Stat;
+use super::{procfs, snapshot};
+use crate::os::tree::pids::from_core;
 
-/// Files that live only in memory and have no name, by device and inode, with their sizes.
-type MemoryFiles = BTreeMap<(u64, u64), u64>;
+/// The unit of the sizes in `/proc`, which it calls `kB`.
+const KIBIBYTE: u64 = 1024;
 
-pub(super) fn of(processes: &[Process], how: Measure) -> u64 {
+/// The unit of a file's count of blocks.
+const BLOCK_SIZE: u64 = 512;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct FileId {
+    device: u64,
+    inode: u64,
+}
+
+/// The size in bytes of each memory file.
+type MemoryFiles = BTreeMap<FileId, u64>;
+
+/// The bytes of memory that these processes hold together.
+pub(super) fn measure(processes: &[Process], measure: Measure) -> u64 {
     let mut files = MemoryFiles::new();
     for pid in processes.iter().filter_map(|process| from_core(process.pid)) {
-        add_memory_files(pid, &mut files);
+        files.extend(open_memory_files(pid));
     }
-    let usages: Vec<Usage> =
-        processes.iter().filter_map(|process| usage(process, how, &files)).collect();
-    total_memory(&usages) + files.values().sum::<u64>()
+    let bytes_in_files: u64 = files.values().sum();
+
+    let usages: Vec<MemoryUsage> =
+        processes.iter().filter_map(|process| usage(process, measure, &files)).collect();
+    total_memory(&usages) + bytes_in_files
 }
 
-fn usage(process: &Process, how: Measure, files: &MemoryFiles) -> Option<Usage> {
+/// The memory of one process, or `None` if it has ended or has no memory of its own.
+fn usage(process: &Process, measure: Measure, files: &MemoryFiles) -> Option<MemoryUsage> {
     let pid = from_core(process.pid)?;
-    let (mut anonymous, mut shared) = in_a_live_thread(pid, "status", |status| {
-        match (sum(status, &["RssAnon:", "VmSwap:"]), sum(status, &["RssShmem:"])) {
-            (Some(anonymous), Some(shared)) => Some((anonymous, shared)),
-            // gVisor tells no more than this.
-            _ => Some((sum(status, &["VmRSS:"]).filter(|bytes| *bytes > 0)?, 0)),
+    let resident = read_from_a_live_thread(pid, "status", Resident::parse)?;
+    let usage = MemoryUsage {
+        pid: process.pid,
+        parent: process.parent,
+        group: process.group,
+        measured: None,
+        anonymous: resident.anonymous,
+        shared: resident.shared,
+        is_fork: false,
+        touched: 0,
+    };
+
+    match measure {
+        Measure::Resident => {
+            Some(MemoryUsage { measured: Some(resident.anonymous + resident.shared), ..usage })
         }
-    })?;
-    let mut share = Some(anonymous + shared);
-    if how == Measure::Proportional {
-        if procfs::is_vforked(pid) {
-            return None;
-        }
-        // This is hidden for a process that is not dumpable, and missing on gVisor.
-        let names = ["Pss_Anon:", "Pss_Shmem:", "SwapPss:"];
-        share = in_a_live_thread(pid, "smaps_rollup", |rollup| sum(rollup, &names));
-        // The files are counted whole, so not again where they are mapped.
-        if !files.is_empty()
-            && let Some(mapped) = in_a_live_thread(pid, "smaps", |maps| share_of_files(maps, files))
-        {
-            match &mut share {
-                Some(share) => *share = share.saturating_sub(mapped),
-                None if shared > 0 => shared = shared.saturating_sub(mapped),
-                None => anonymous = anonymous.saturating_sub(mapped),
-            }
-        }
+        Measure::Proportional => proportional_usage(pid, usage, files),
     }
-    let is_fork = share.is_none() && procfs::is_fork(pid);
-    let faults = if is_fork { procfs::Stat::of(pid)?.minor_faults } else { 0 };
-    let touched = faults * rustix::param::page_size() as u64;
-    let &Process { pid, parent, group, .. } = process;
-    Some(Usage { pid, parent, group, is_fork, touched, anonymous, shared, share })
 }
 
-/// What is written to a memfd is in no process's resident memory until it is mapped.
-fn add_memory_files(pid: Pid, files: &mut MemoryFiles) {
-    for descriptor in fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten() {
-        // The link is read first, since looking at a file can hang with its disk.
+/// Completes a process's `usage`, so that pages which it shares with others count once in all.
+fn proportional_usage(
+    pid: Pid,
+    mut usage: MemoryUsage,
+    files: &MemoryFiles,
+) -> Option<MemoryUsage> {
+    // All the pages of such a process are counted as its parent's.
+    if snapshot::is_vforked(pid) {
+        return None;
+    }
+
+    let proportional = read_from_a_live_thread(pid, "smaps_rollup", |rollup| {
+        sum_of_sizes(rollup, &["Pss_Anon:", "Pss_Shmem:", "SwapPss:"])
+    });
+    let in_memory_files = mapped_from_memory_files(pid, files);
+    if let Some(proportional) = proportional {
+        usage.measured = Some(proportional.saturating_sub(in_memory_files));
+        return Some(usage);
+    }
+
+    // `smaps_rollup` is hidden for a process that is not dumpable, and gVisor lacks it. What follows
+    // lets the core make an estimate.
+    if usage.shared > 0 {
+        usage.shared = usage.shared.saturating_sub(in_memory_files);
+    } else {
+        // Under gVisor, shared pages show as anonymous.
+        usage.anonymous = usage.anonymous.saturating_sub(in_memory_files);
+    }
+    usage.is_fork = snapshot::is_fork(pid);
+    if usage.is_fork {
+        usage.touched = Stat::of(pid)?.minor_faults * procfs::page_size();
+    }
+    Some(usage)
+}
+
+/// A process's pages in bytes, each counted in full even if others share it.
+struct Resident {
+    anonymous: u64,
+    shared: u64,
+}
+
+impl Resident {
+    /// Parses a `status` file. That of a thread which has ended gives `None`.
+    fn parse(status: &str) -> Option<Self> {
+        if let Some(anonymous) = sum_of_sizes(status, &["RssAnon:", "VmSwap:"])
+            && let Some(shared) = sum_of_sizes(status, &["RssShmem:"])
+        {
+            return Some(Self { anonymous, shared });
+        }
+
+        // gVisor gives only the total, which includes mapped files.
+        let total = sum_of_sizes(status, &["VmRSS:"])?;
+        if total > 0 { Some(Self { anonymous: total, shared: 0 }) } else { None }
+    }
+}
+
+/// The memory files that a process has open.
+fn open_memory_files(pid: Pid) -> MemoryFiles {
+    let mut files = MemoryFiles::new();
+    let Ok(descriptors) = fs::read_dir(format!("/proc/{pid}/fd")) else { return files };
+    for descriptor in descriptors.flatten() {
+        // The link's text is checked first, since asking for the size of a file on a disk can hang.
         let Ok(target) = fs::read_link(descriptor.path()) else { continue };
         let target = target.to_string_lossy();
-        let is_in_memory = target.starts_with("/memfd:")
-            || (target.starts_with("/dev/shm/") && target.ends_with(" (deleted)"));
-        if is_in_memory && let Ok(file) = fs::metadata(descriptor.path()) {
-            files.insert((file.dev(), file.ino()), file.blocks() * 512);
+        let is_memfd = target.starts_with("/memfd:");
+        let is_deleted_shm = target.starts_with("/dev/shm/") && target.ends_with(" (deleted)");
+        if !is_memfd && !is_deleted_shm {
+            continue;
+        }
+
+        if let Ok(file) = fs::metadata(descriptor.path()) {
+            let id = FileId { device: file.dev(), inode: file.ino() };
+            files.insert(id, file.blocks() * BLOCK_SIZE);
         }
     }
+    files
 }
 
-/// A process's share of the shared mappings of these files, from its `smaps`.
-fn share_of_files(maps: &str, files: &MemoryFiles) -> Option<u64> {
-    let mut share = None;
-    let mut is_counted = false;
-    for line in maps.lines() {
-        let fields: Vec<&str> = line.split_ascii_whitespace().take(5).collect();
-        match fields[..] {
-            [range, access, _offset, device, inode] if !range.ends_with(':') => {
-                let (major, minor) = device.split_once(':')?;
-                let major = u32::from_str_radix(major, 16).ok()?;
-                let minor = u32::from_str_radix(minor, 16).ok()?;
-                let file = (makedev(major, minor), inode.parse().ok()?);
-                is_counted = access.ends_with('s') && files.contains_key(&file);
+/// The bytes of a process's proportional size that lie in shared mappings of memory files.
+fn mapped_from_memory_files(pid: Pid, files: &MemoryFiles) -> u64 {
+    if files.is_empty() {
+        return 0;
+    }
+    read_from_a_live_thread(pid, "smaps", |smaps| sum_mappings_of(files, smaps)).unwrap_or(0)
+}
+
+/// Adds up the proportional sizes of the shared mappings of `files`, or gives `None` if there are none.
+///
+/// In `smaps`, each mapping has a header line, and then lines of the form `Name: SIZE kB`.
+fn sum_mappings_of(files: &MemoryFiles, smaps: &str) -> Option<u64> {
+    const HEADER_COLUMNS: usize = 5;
+
+    let mut total = None;
+    let mut mapping_counts = false;
+    for line in smaps.lines() {
+        let columns: Vec<&str> = line.split_ascii_whitespace().take(HEADER_COLUMNS).collect();
+        match columns[..] {
+            [addresses, permissions, _offset, device, inode] if !addresses.ends_with(':') => {
+                let file = FileId { device: parse_device(device)?, inode: inode.parse().ok()? };
+                let is_shared = permissions.ends_with('s');
+                mapping_counts = is_shared && files.contains_key(&file);
             }
-            ["Pss:", size, "kB"] if is_counted => {
-                *share.get_or_insert(0) += size.parse::<u64>().ok()? << 10;
+            ["Pss:", size, "kB"] if mapping_counts => {
+                let bytes = size.parse::<u64>().ok()? * KIBIBYTE;
+                total = Some(total.unwrap_or(0) + bytes);
             }
             _ => {}
         }
     }
-    share
+    total
 }
 
-/// Parses one of a process's files. A main thread that has ended shows nothing in it, while the
-/// others run on.
-fn in_a_live_thread<T>(pid: Pid, file: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
-    let read = |thread: Pid| {
-        let bytes = fs::read(format!("/proc/{pid}/task/{thread}/{file}")).ok()?;
+/// Parses a device's number from `MAJOR:MINOR` in hexadecimal.
+fn parse_device(text: &str) -> Option<u64> {
+    let (major, minor) = text.split_once(':')?;
+    let major = u32::from_str_radix(major, 16).ok()?;
+    let minor = u32::from_str_radix(minor, 16).ok()?;
+    Some(makedev(major, minor))
+}
+
+/// Reads and parses one of a process's files about memory.
+///
+/// If the main thread has ended while others run on, its files show no memory. So if `parse` finds
+/// nothing there, this tries the files of the other threads.
+fn read_from_a_live_thread<T>(
+    pid: Pid,
+    file_name: &str,
+    parse: impl Fn(&str) -> Option<T>,
+) -> Option<T> {
+    let read_from = |thread: Pid| {
+        let bytes = fs::read(format!("/proc/{pid}/task/{thread}/{file_name}")).ok()?;
         parse(&String::from_utf8_lossy(&bytes))
     };
-    read(pid).or_else(|| procfs::threads(pid).find_map(read))
+    if let Some(value) = read_from(pid) {
+        return Some(value);
+    }
+    procfs::threads(pid).into_iter().find_map(read_from)
 }
 
-/// The bytes on the lines with these names. `None` if one is missing.
-fn sum(text: &str, names: &[&str]) -> Option<u64> {
+/// Adds up the sizes on the lines with these names, in bytes. It gives `None` if a line is missing.
+fn sum_of_sizes(text: &str, names: &[&str]) -> Option<u64> {
     let mut bytes = 0;
     for name in names {
         let size = procfs::field(text, name)?.trim_end_matches("kB").trim_end();
-        bytes += size.parse::<u64>().ok()? << 10;
+        bytes += size.parse::<u64>().ok()? * KIBIBYTE;
     }
     Some(bytes)
 }

@@ -1,10 +1,26 @@
-//! What only Linux has.
+//! Process trees on Linux, with `/proc`, pidfds, and marks in resource limits.
+//!
+//! | Module | Does |
+//! | --- | --- |
+//! | [`system`], [`view`] | Implement the two traits that a system supplies |
+//! | [`procfs`], [`stat`] | Read and parse the files in `/proc` |
+//! | [`snapshot`] | Describes one process for the core |
+//! | [`search`], [`pid_order`] | Find the processes that have started since some moment |
+//! | [`limits`] | Stores a run's mark in a resource limit, and reads it back |
+//! | [`memory`] | Measures the memory of processes |
+//! | [`keeper_name`] | Gives the keeper a name of its own |
+//!
+//! A process can end at any moment, and `/proc` may hide it. So a file that cannot be read is no error
+//! here: functions return `None` or an empty list. The keeper runs this code too, so none of it logs.
 
-mod brokers;
+pub(super) mod keeper_name;
 mod limits;
 mod memory;
+mod pid_order;
 pub(crate) mod procfs;
-mod scan;
+mod search;
+mod snapshot;
+pub(super) mod stat;
 mod system;
 mod view;
 

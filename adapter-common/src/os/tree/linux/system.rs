@@ -1,78 +1,92 @@
-//! The `System` trait on Linux: pidfds, marks in limits, `/proc` and cheaper draining.
+//! [`Linux`]: the `System` trait with pidfds, marks in resource limits, and `splice`.
 
 use std::fs::File;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::process::ExitStatus;
-use std::sync::{LazyLock, OnceLock};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::pipe::{SpliceFlags, fcntl_setpipe_size, splice};
 use rustix::process::{Pid, PidfdFlags, Signal, getpid, pidfd_open};
 
-use super::limits::{Carrier, Evidence, Limits};
-use super::view::ProcView;
-use super::{procfs, scan};
+use super::limits::{Carrier, Evidence, MarkLimits};
+use super::stat::Stat;
+use super::view::LinuxView;
+use super::{pid_order, procfs, snapshot};
 use crate::os::sys::{self, SoftLimit};
-use crate::os::tree::mark::Mark;
-use crate::os::tree::system::{Origin, Portable, Start, System, View};
+use crate::os::tree::record::{Origin, StartTime};
+use crate::os::tree::system::{Portable, ProcessView};
+use crate::os::tree::{Mark, System};
 
+/// The size in bytes to which a flooded pipe grows.
 const FLOODED_PIPE_SIZE: usize = 1 << 20;
 
-pub(crate) struct Linux;
+/// How many times, and at what interval, a pidfd is asked for a status that another has reaped.
+const STATUS_ATTEMPTS: usize = 1000;
+const STATUS_INTERVAL: Duration = Duration::from_micros(100);
+
+pub(in crate::os::tree) struct Linux;
 
 impl System for Linux {
-    fn now(&self) -> Start {
-        scan::start_now()
+    fn now(&self) -> StartTime {
+        let forks = pid_order::cached_fork_count();
+        StartTime { ticks: procfs::ticks_now(), forks }
     }
 
-    /// If the child is gone, our own start is early enough.
-    fn start_of(&self, child: Pid) -> Start {
-        let stat = procfs::Stat::of(child).or_else(|| procfs::Stat::of(getpid()));
-        Start { ticks: stat.map_or(0, |stat| stat.started), forks: None }
+    fn start_of(&self, child: Pid) -> StartTime {
+        // If the child is gone, the host's own start is certainly early enough.
+        let stat = Stat::of(child).or_else(|| Stat::of(getpid()));
+        match stat {
+            Some(stat) => StartTime { ticks: stat.started, forks: None },
+            None => StartTime::default(),
+        }
     }
 
-    fn view(&self, origin: Origin) -> Box<dyn View> {
-        Box::new(ProcView::new(origin))
+    fn view(&self, origin: Origin) -> Box<dyn ProcessView> {
+        Box::new(LinuxView::new(origin))
     }
 
-    fn require_listing(&self) -> io::Result<()> {
-        if procfs::is_ours() { Ok(()) } else { Portable.require_listing() }
+    fn lists_processes(&self) -> bool {
+        procfs::shows_our_namespace()
     }
 
     fn limit_for(&self, mark: Mark) -> Option<SoftLimit> {
-        Carrier::of_this_host().map(|carrier| carrier.with(mark))
+        let carrier = Carrier::of_this_host()?;
+        Some(carrier.limit_for(mark))
     }
 
-    fn may_have_marked(&self, origin: Origin, age: Duration) -> bool {
-        let is_suspect = |pid| {
-            Limits::of(pid).evidence(pid, origin.mark, Carrier::of_this_host()) != Evidence::Against
+    fn may_have_marked(&self, origin: Origin, run_age: Duration) -> bool {
+        let Some(child) = origin.child else { return true };
+        let may_be_marked = |pid| {
+            MarkLimits::of(pid).evidence(origin.mark, Carrier::of_this_host()) != Evidence::Unmarked
         };
-        !origin.child.is_some_and(|child| scan::none_since(child, age, is_suspect))
+        !pid_order::none_started_since(child, run_age, may_be_marked)
     }
 
     fn has_pidfds(&self) -> bool {
-        // A lack of descriptors at this one moment says nothing.
-        static HAS: LazyLock<bool> = LazyLock::new(|| {
-            !matches!(pidfd_open(getpid(), PidfdFlags::empty()), Err(Errno::NOSYS | Errno::PERM))
+        static HAS_PIDFDS: LazyLock<bool> = LazyLock::new(|| {
+            // Any other error, such as a lack of descriptors, says nothing about later attempts.
+            let attempt = pidfd_open(getpid(), PidfdFlags::empty());
+            !matches!(attempt, Err(Errno::NOSYS | Errno::PERM))
         });
-        *HAS
+        *HAS_PIDFDS
     }
 
     fn pidfd(&self, child: Pid) -> Option<OwnedFd> {
         pidfd_open(child, PidfdFlags::empty()).ok()
     }
 
-    fn lost_status(&self, pidfd: BorrowedFd<'_>) -> Option<ExitStatus> {
-        // The status appears once the reaper is through with the process, a moment after `waitpid`
-        // has first denied knowing it. In that moment it can also be missing once.
+    fn recover_status(&self, pidfd: BorrowedFd<'_>) -> Option<ExitStatus> {
+        // The kernel stores the status a moment after `waitpid` first denies knowing the child. In that
+        // moment the request can also fail once. A second failure means that the kernel is too old.
         let mut has_failed = false;
-        for _ in 0..1000 {
+        for _ in 0..STATUS_ATTEMPTS {
             match sys::pidfd_exit_status(pidfd) {
                 Ok(Some(status)) => return Some(status),
-                Ok(None) => std::thread::sleep(Duration::from_micros(100)),
-                Err(_) if has_failed => break,
+                Ok(None) => std::thread::sleep(STATUS_INTERVAL),
+                Err(_) if has_failed => return None,
                 Err(_) => has_failed = true,
             }
         }
@@ -85,26 +99,33 @@ impl System for Linux {
         pidfd: Option<BorrowedFd<'_>>,
         signal: Option<Signal>,
     ) -> rustix::io::Result<()> {
-        match pidfd.map(|pidfd| sys::pidfd_signal_group(pidfd, signal)) {
-            Some(result @ (Ok(()) | Err(Errno::SRCH))) => result,
-            // Before Linux 6.9, or under a filter that forbids the call.
-            _ => Portable.signal_group(group, None, signal),
+        if let Some(pidfd) = pidfd {
+            let result = sys::pidfd_signal_group(pidfd, signal);
+            // Other errors come from a kernel before 6.9, or from a filter on system calls.
+            if matches!(result, Ok(()) | Err(Errno::SRCH)) {
+                return result;
+            }
         }
+        Portable.signal_group(group, None, signal)
     }
 
     fn is_alive(&self, pid: Pid) -> bool {
-        procfs::look_up_hidden(pid).is_some_and(|process| process.is_alive())
+        snapshot::look_up_without_proc(pid).is_some_and(|process| process.is_alive())
     }
 
     fn grow(&self, pipe: BorrowedFd<'_>) {
-        // Pipe memory is a quota per user, and the small pipe works too.
+        #[expect(
+            clippy::let_underscore_must_use,
+            reason = "each user has a quota of pipe memory, and the small pipe works too"
+        )]
         let _ = fcntl_setpipe_size(pipe, FLOODED_PIPE_SIZE);
     }
 
     fn discard(&self, pipe: BorrowedFd<'_>, count: usize) -> io::Result<usize> {
-        static NULL: OnceLock<Option<File>> = OnceLock::new();
-        let null = NULL.get_or_init(|| File::options().write(true).open("/dev/null").ok());
-        let null = null.as_ref().ok_or(io::ErrorKind::Unsupported)?;
-        Ok(splice(pipe, None, null, None, count, SpliceFlags::NONBLOCK)?)
+        static DEV_NULL: LazyLock<Option<File>> =
+            LazyLock::new(|| File::options().write(true).open("/dev/null").ok());
+
+        let dev_null = DEV_NULL.as_ref().ok_or(io::ErrorKind::Unsupported)?;
+        Ok(splice(pipe, None, dev_null, None, count, SpliceFlags::NONBLOCK)?)
     }
 }

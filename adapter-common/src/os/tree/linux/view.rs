@@ -1,4 +1,4 @@
-//! The `View` trait on Linux: what one run learns from `/proc`.
+//! [`LinuxView`]: what one run learns from `/proc`, and how it signals the processes that it finds.
 
 use std::iter::successors;
 use std::time::Duration;
@@ -7,109 +7,132 @@ use rustix::io::Errno;
 use rustix::process::{
     Pid, PidfdFlags, Signal, child_subreaper, getpid, pidfd_open, pidfd_send_signal,
 };
-use unwedge_core::run::internal::{self as core, Measure, Process, Since};
+use unwedge_core::run::internal::{Measure, Process, Since, is_broker_command};
 
-use super::limits::{self, Carrier, Evidence, Limits};
-use super::procfs::{self, Stat};
-use super::scan::{self, Position};
-use super::{brokers, memory};
+use super::limits::{self, Carrier, Evidence, MarkLimits};
+use super::pid_order::Position;
+use super::search::{Query, shared_search};
+use super::stat::Stat;
+use super::{memory, procfs, snapshot};
 use crate::os::sys;
-use crate::os::tree::mark::Mark;
-use crate::os::tree::system::{Origin, View, from_core, signal_pid, to_core};
+use crate::os::tree::Mark;
+use crate::os::tree::pids::{from_core, may_signal, signal_pid};
+use crate::os::tree::record::Origin;
+use crate::os::tree::system::ProcessView;
+use crate::process::environment::SHARED_BROKER;
 
-/// The most ancestors that are followed. They are not read in one instant, so they could loop.
-const MAX_DEPTH: usize = 4096;
+/// The most ancestors that are followed. Parents are not all read at one moment, so with reused pids
+/// they could form a loop.
+const MAX_ANCESTORS: usize = 4096;
 
-pub(super) struct ProcView {
+/// One run's view of `/proc`. Each `started_since` refreshes all fields but the origin.
+pub(super) struct LinuxView {
     origin: Origin,
-    /// As of the last scan.
+    /// The limit in which this host puts its marks.
     carrier: Option<Carrier>,
-    scanned_to: Option<Position>,
-    /// Whether `/proc` showed our pid namespace at the last scan. If not, nothing in it is read.
+    /// The position up to which searches have covered all pids.
+    searched_to: Option<Position>,
+    /// Whether `/proc` shows our pid namespace. If not, nothing in it is read.
     has_proc: bool,
+    /// Whether the latest search could see every process.
     sees_all: bool,
 }
 
-impl ProcView {
+impl LinuxView {
     pub(super) fn new(origin: Origin) -> Self {
-        Self { origin, carrier: None, scanned_to: None, has_proc: false, sees_all: false }
+        Self { origin, carrier: None, searched_to: None, has_proc: false, sees_all: false }
     }
 
-    /// Tells a process whether it has this run's mark.
-    fn with_mark(&self, process: Process, limits: Limits) -> Process {
-        let Some(pid) = from_core(process.pid) else { return process };
-        let is_marked = match limits.evidence(pid, self.origin.mark, self.carrier) {
-            Evidence::For => true,
-            Evidence::Against => false,
-            // Unlike limits, variables get copied, as by a server for its workers.
-            Evidence::None => self.has_variable(pid) && !self.belongs_to_a_server(&process),
-        };
-        Process { is_marked, ..process }
+    /// Whether a process with these limits carries the run's mark.
+    fn is_marked(&self, process: &Process, limits: MarkLimits) -> bool {
+        match limits.evidence(self.origin.mark, self.carrier) {
+            Evidence::Marked => true,
+            Evidence::Unmarked => false,
+            // Unlike limits, variables get copied: a server may give its client's to a worker.
+            Evidence::Inconclusive => {
+                self.has_mark_in_variable(process) && !self.belongs_to_a_server(process)
+            }
+        }
     }
 
-    fn has_variable(&self, pid: Pid) -> bool {
-        procfs::variable(pid, Mark::VARIABLE).is_some_and(|value| self.origin.mark.is_in(&value))
+    fn has_mark_in_variable(&self, process: &Process) -> bool {
+        let Some(pid) = from_core(process.pid) else { return false };
+        let Some(marks) = procfs::variable(pid, Mark::VARIABLE) else { return false };
+        self.origin.mark.is_listed_in(&marks)
+    }
+
+    /// The position from which to search.
+    fn search_start(&self, since: Since) -> Option<Position> {
+        // If the kernel lists no children, a scan can find a member's older children only by a search.
+        if since == Since::LastScan && self.searched_to.is_some() && procfs::lists_children() {
+            self.searched_to
+        } else {
+            Position::before_child(self.origin)
+        }
     }
 }
 
-impl View for ProcView {
+impl ProcessView for LinuxView {
     fn look_up(&mut self, pid: Pid) -> Option<Process> {
         if !self.has_proc {
-            return procfs::look_up_hidden(pid);
+            return snapshot::look_up_without_proc(pid);
         }
-        let process = procfs::look_up(pid, self.origin.start.ticks)?;
-        Some(self.with_mark(process, Limits::of(pid)))
+        let mut process = snapshot::look_up(pid, self.origin.start.ticks)?;
+        process.is_marked = self.is_marked(&process, MarkLimits::of(pid));
+        Some(process)
     }
 
-    fn children(&mut self, pid: Pid) -> Vec<core::Pid> {
-        if !self.has_proc {
-            return Vec::new();
-        }
-        procfs::children(pid).into_iter().map(to_core).collect()
+    fn children(&mut self, pid: Pid) -> Vec<Pid> {
+        if self.has_proc { procfs::children(pid) } else { Vec::new() }
     }
 
-    fn scan(&mut self, since: Since) -> Vec<Process> {
-        self.has_proc = procfs::is_ours();
-        self.sees_all = false;
+    fn started_since(&mut self, since: Since) -> Vec<Process> {
+        self.has_proc = procfs::shows_our_namespace();
         if !self.has_proc {
+            self.sees_all = false;
             return Vec::new();
         }
-        let from = match self.scanned_to {
-            Some(end) if since == Since::LastScan && procfs::lists_children() => Some(end),
-            _ => Position::before(self.origin),
-        };
-        let ticks = self.origin.start.ticks;
-        let scan = scan::shared(from, ticks);
-        self.scanned_to = scan.end.or(from);
-        // Under `hidepid`, init is hidden too.
-        self.sees_all = scan.complete && (scan.tried_each_pid || Stat::of(Pid::INIT).is_some());
+
+        let query =
+            Query { after: self.search_start(since), min_start_ticks: self.origin.start.ticks };
+        let result = shared_search(query);
+        self.searched_to = result.end.or(query.after);
+        self.sees_all = result.is_complete && (result.probed_each_pid || proc_hides_nothing());
         self.carrier = Carrier::of_this_host();
-        let found = scan.since(from, ticks).into_iter();
-        found.map(|(process, limits)| self.with_mark(process, limits)).collect()
+
+        let mut processes = Vec::new();
+        for found in result.matching(query) {
+            let is_marked = self.is_marked(&found.process, found.limits);
+            processes.push(Process { is_marked, ..found.process });
+        }
+        processes
     }
 
     fn sees_all(&self) -> bool {
         self.sees_all
     }
 
-    /// Only an ancestor of the host can adopt the run's orphans, or a host that is a subreaper.
+    /// Follows the process's ancestors up to the first that is older than the run. The process belongs
+    /// to a server unless that ancestor may have adopted it, as one of the run's orphans.
     fn belongs_to_a_server(&self, process: &Process) -> bool {
-        let ancestry = |pid| successors(pid, |&pid| procfs::parent_of(pid)).take(MAX_DEPTH);
+        // Orphans go to init or to a subreaper above them: an ancestor of the host, or the host itself.
         let host = getpid();
-        let host_adopts = host.is_init() || child_subreaper().is_ok_and(|flag| flag.is_some());
-        let mut adopters: Vec<Pid> = ancestry(procfs::parent_of(host)).collect();
-        adopters.push(Pid::INIT);
-        for ancestor in ancestry(process.parent.and_then(from_core)) {
+        let host_is_subreaper = matches!(child_subreaper(), Ok(Some(_)));
+        let host_adopts_orphans = host.is_init() || host_is_subreaper;
+        let host_ancestors: Vec<Pid> = lineage(procfs::parent_of(host)).collect();
+
+        for ancestor in lineage(process.parent.and_then(from_core)) {
             if ancestor == host {
-                return !host_adopts;
+                // Unless the host has adopted this process, it has started it for another purpose.
+                return !host_adopts_orphans;
             }
-            if adopters.contains(&ancestor) {
+            let may_have_adopted = ancestor.is_init() || host_ancestors.contains(&ancestor);
+            if may_have_adopted || Some(ancestor) == self.origin.child {
                 return false;
             }
-            if Some(ancestor) == self.origin.child {
-                return false;
-            }
-            if Stat::of(ancestor).is_some_and(|stat| stat.started < self.origin.start.ticks) {
+            let is_older_than_run =
+                Stat::of(ancestor).is_some_and(|stat| stat.started < self.origin.start.ticks);
+            if is_older_than_run {
                 return true;
             }
         }
@@ -117,43 +140,61 @@ impl View for ProcView {
     }
 
     fn is_shared_broker(&self, pid: Pid) -> bool {
-        let session = sys::session_of(pid);
-        let has_left = session.is_some()
-            && session != self.origin.child
-            && session != sys::session_of(getpid());
-        self.has_proc && has_left && brokers::is_broker(pid)
+        let Some(session) = sys::session_of(pid) else { return false };
+        let is_in_run_session =
+            Some(session) == self.origin.child || Some(session) == sys::session_of(getpid());
+        if is_in_run_session || !self.has_proc {
+            return false;
+        }
+        // A client that starts a broker sets the variable, whatever the broker's command is.
+        is_broker_command(&procfs::arguments(pid))
+            || procfs::variable(pid, SHARED_BROKER).is_some_and(|value| value == "1")
     }
 
     fn arguments(&self, pid: Pid) -> Vec<String> {
         if !self.has_proc {
             return Vec::new();
         }
-        let arguments = procfs::arguments(pid);
-        // They are missing in the midst of an `exec`.
-        if arguments.is_empty() { procfs::name(pid).into_iter().collect() } else { arguments }
+        let mut arguments = procfs::arguments(pid);
+        // A process has no arguments in the midst of an `exec`, but it always has a name.
+        if arguments.is_empty()
+            && let Some(name) = procfs::name(pid)
+        {
+            arguments.push(name);
+        }
+        arguments
     }
 
     fn signal(&self, process: &Process, signal: Signal) -> bool {
-        let is_other = |pid: &Pid| !pid.is_init() && *pid != getpid();
-        let Some(pid) = from_core(process.pid).filter(is_other) else { return false };
-        // Check after opening, so that the descriptor is known to be the process's. With none to
-        // spare, the start time cannot be read either, and it was seen only a moment ago.
-        let pidfd = pidfd_open(pid, PidfdFlags::empty());
-        let stat = if self.has_proc { Stat::of(pid) } else { None };
-        let started = stat.as_ref().map(|stat| stat.started);
-        if !process.is(&Process { started, ..*process }) {
+        let Some(pid) = from_core(process.pid) else { return false };
+        if !may_signal(pid) {
             return false;
         }
+
+        // The start time is checked after the pidfd is opened, which proves that the pidfd refers to
+        // the right process. If we are out of descriptors, both steps fail. The pid is then trusted,
+        // as the process was seen only a moment ago.
+        let pidfd = pidfd_open(pid, PidfdFlags::empty());
+        let stat = if self.has_proc { Stat::of(pid) } else { None };
+        if let Some(stat) = &stat
+            && process.started.is_some_and(|started| started != stat.started)
+        {
+            return false;
+        }
+
         if signal == Signal::TERM {
-            if !limits::claim_sigterm(pid) {
+            let is_first_sigterm = limits::claim_sigterm(pid);
+            if !is_first_sigterm {
                 return true;
             }
-            // A process that runs takes a signal on its main thread if it can, and Python's handlers
-            // rely on that. One that is stopped takes it on whichever thread wakes first.
-            if stat.is_some_and(|stat| stat.threads > 1) && procfs::main_thread_takes(pid, signal) {
+            // A running process takes a signal on its main thread if it can, and Python's handlers rely
+            // on that. A stopped process takes it on whichever thread wakes first.
+            let has_several_threads = stat.is_some_and(|stat| stat.threads > 1);
+            if has_several_threads && procfs::main_thread_accepts(pid, signal) {
                 return sys::signal_main_thread(pid, signal);
             }
         }
+
         match pidfd {
             Ok(pidfd) => pidfd_send_signal(pidfd, signal).is_ok(),
             Err(Errno::SRCH) => false,
@@ -164,11 +205,21 @@ impl View for ProcView {
     fn cpu_time(&self, processes: &[Process]) -> Option<Duration> {
         let stats = processes.iter().filter_map(|process| Stat::of(from_core(process.pid)?));
         let ticks = stats.map(|stat| stat.cpu_ticks).reduce(u64::saturating_add)?;
-        let rate = rustix::param::clock_ticks_per_second();
-        Some(Duration::from_millis(ticks.saturating_mul(1000) / rate))
+        let milliseconds = ticks.saturating_mul(1000) / procfs::ticks_per_second();
+        Some(Duration::from_millis(milliseconds))
     }
 
-    fn memory(&self, processes: &[Process], how: Measure) -> u64 {
-        memory::of(processes, how)
+    fn memory(&self, processes: &[Process], measure: Measure) -> u64 {
+        memory::measure(processes, measure)
     }
+}
+
+/// A process, its parent, that one's parent, and so on.
+fn lineage(first: Option<Pid>) -> impl Iterator<Item = Pid> {
+    successors(first, |&pid| procfs::parent_of(pid)).take(MAX_ANCESTORS)
+}
+
+/// Whether `/proc` lists every process. If `hidepid` hides any from us, it hides init too.
+fn proc_hides_nothing() -> bool {
+    Stat::of(Pid::INIT).is_some()
 }

@@ -1,0 +1,219 @@
+//! [`TreeDriver`]: runs the core's `TreeTracker` and `MemoryWatch` on the real clock and the real
+//! process table. Any of its methods may block.
+//!
+//! While a run lasts, its driver is the [`Worker`] of a hand-off. After that, and in the keeper, the
+//! caller runs a driver on its own thread with [`TreeDriver::execute`].
+//!
+//! The keeper may be a `fork` of a host with threads, so nothing here may log.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use unwedge_core::Instant;
+use unwedge_core::run::Reach;
+use unwedge_core::run::internal::{
+    MemoryWatch, Process, ProcessTable, Roots, Signal, TreeCommand, TreeReport, TreeTracker,
+};
+
+use super::child::Child;
+use super::handoff::{TreeRequest, TreeStatus, Worker};
+use super::pids::look_up_basic;
+use super::record::RunRecord;
+use super::table::{ChildRef, SystemTable};
+use crate::clock::real_now;
+
+/// How long processes get to die after SIGKILL, before they are reported as survivors.
+pub(super) const SIGKILL_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// Drives the tracker of one run's processes.
+pub(super) struct TreeDriver {
+    tracker: TreeTracker,
+    table: SystemTable,
+    /// Whether anyone waits for the tree to be empty. Until then, it is scanned only when the tracker
+    /// or the memory limit needs that.
+    awaits_empty: bool,
+    memory_limit: Option<MemoryLimit>,
+}
+
+/// The state of a run's memory limit.
+struct MemoryLimit {
+    watch: MemoryWatch,
+    next_check: Instant,
+    /// Whether any check has found the run over the limit.
+    was_exceeded: bool,
+}
+
+impl TreeDriver {
+    /// A driver for a run that is under way in this process.
+    pub(super) fn for_child(child: Arc<Child>, record: RunRecord) -> Self {
+        let roots = record.roots(record.origin.child);
+        Self::new(record, ChildRef::Handle(child), roots, record.reach)
+    }
+
+    /// A driver for a run of which only the record is at hand.
+    pub(super) fn for_record(record: RunRecord) -> Self {
+        let mut child = record.origin.child;
+        let mut group = record.origin.child;
+        if record.child_is_reaped {
+            child = None;
+            // A pid is not reused while the group with that id has members. So if some process has the
+            // child's pid now, the run's group is gone, and a group with that id is unrelated.
+            let pid_is_reused = group.is_some_and(|pid| look_up_basic(pid).is_some());
+            if pid_is_reused {
+                group = None;
+            }
+        }
+        Self::new(record, ChildRef::Ids { child, group }, record.roots(group), record.reach)
+    }
+
+    /// A driver for the processes that a finished run has left running, and for all with its mark.
+    pub(super) fn for_kept(record: RunRecord, known: Vec<Process>) -> Self {
+        // The run may have ended long ago, so the ids of its child, group and pipes are not trusted.
+        let child = ChildRef::Ids { child: None, group: None };
+        Self::new(record, child, Roots { known, ..Roots::default() }, Reach::All)
+    }
+
+    fn new(record: RunRecord, child: ChildRef, roots: Roots, reach: Reach) -> Self {
+        Self {
+            tracker: TreeTracker::new(roots, reach),
+            table: SystemTable::new(record.system.get(), record.origin, child),
+            awaits_empty: false,
+            memory_limit: None,
+        }
+    }
+
+    /// Measures the tree's memory from now on, and sets `over_memory` in the status past `bytes`.
+    pub(super) fn limit_memory(&mut self, bytes: u64) {
+        self.memory_limit = Some(MemoryLimit {
+            watch: MemoryWatch::new(bytes),
+            next_check: Instant::ZERO,
+            was_exceeded: false,
+        });
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.tracker.is_empty()
+    }
+
+    /// Sends SIGSTOP to the child's group at once, without a scan.
+    pub(super) fn stop_group(&mut self) {
+        self.table.signal_group(Some(Signal::Stop));
+    }
+
+    /// Sends SIGTERM, and SIGKILL to whatever outlasts the grace. After SIGKILL, it waits up to
+    /// `kill_timeout` for the tree to be empty.
+    pub(super) fn terminate_then_kill(&mut self, grace: Duration, kill_timeout: Duration) {
+        self.execute(TreeCommand::Terminate, grace);
+        if !self.is_empty() {
+            self.execute(TreeCommand::Kill, kill_timeout);
+        }
+    }
+
+    /// Carries out a command on this thread, and then waits up to `timeout` for the tree to be empty.
+    pub(super) fn execute(&mut self, command: TreeCommand, timeout: Duration) {
+        Self::execute_on_all(std::slice::from_mut(self), command, timeout);
+    }
+
+    /// Like [`Self::execute`], for several trees side by side.
+    pub(super) fn execute_on_all(drivers: &mut [Self], command: TreeCommand, timeout: Duration) {
+        for driver in drivers.iter_mut() {
+            driver.awaits_empty = true;
+            driver.tracker.begin(real_now(), command);
+        }
+
+        // The timeout counts from the moment at which the command has been carried out in every tree.
+        let mut deadline = None;
+        loop {
+            let mut next_turn = None;
+            for driver in drivers.iter_mut() {
+                next_turn = earliest(next_turn, driver.run_turn());
+            }
+            // Only an empty tree needs no further turn.
+            let Some(mut wake_at) = next_turn else { return };
+
+            let now = real_now();
+            if deadline.is_none() && !drivers.iter().any(|driver| driver.tracker.is_busy()) {
+                deadline = Some(now + timeout);
+            }
+            if let Some(deadline) = deadline {
+                if now >= deadline {
+                    return;
+                }
+                wake_at = wake_at.min(deadline);
+            }
+            std::thread::sleep(wake_at.duration_since(now));
+        }
+    }
+
+    /// When the tree is next to be scanned. `None` means not before another request.
+    fn next_scan(&self) -> Option<Instant> {
+        let next_step = self.tracker.poll_timeout()?;
+        // Each check of the memory needs a fresh list of the members.
+        let next_check = self.memory_limit.as_ref().map(|limit| limit.next_check);
+        if self.awaits_empty || self.tracker.needs_steps() {
+            earliest(Some(next_step), next_check)
+        } else {
+            next_check
+        }
+    }
+
+    fn check_memory_if_due(&mut self, now: Instant) {
+        let Some(limit) = &mut self.memory_limit else { return };
+        if now < limit.next_check {
+            return;
+        }
+
+        let members: Vec<Process> = self.tracker.live_members().copied().collect();
+        if limit.watch.check(|measure| self.table.memory(&members, measure)) {
+            limit.was_exceeded = true;
+        }
+        limit.next_check = limit.watch.next_check(now, real_now());
+    }
+}
+
+impl Worker for TreeDriver {
+    fn begin(&mut self, request: TreeRequest, reach: Reach) {
+        self.tracker.set_reach(reach);
+        let run_goes_on =
+            matches!(request, TreeRequest::Command(TreeCommand::Pause) | TreeRequest::Resume);
+        if !run_goes_on {
+            self.awaits_empty = true;
+        }
+
+        let now = real_now();
+        match request {
+            TreeRequest::Watch => self.tracker.schedule_step_now(now),
+            TreeRequest::Command(command) => self.tracker.begin(now, command),
+            TreeRequest::Resume => self.tracker.resume(now, &mut self.table),
+        }
+    }
+
+    fn run_turn(&mut self) -> Option<Instant> {
+        let now = real_now();
+        if self.next_scan().is_some_and(|due| now >= due) {
+            self.tracker.step(now, &mut self.table);
+        }
+        self.check_memory_if_due(now);
+        self.next_scan()
+    }
+
+    fn status(&self) -> TreeStatus {
+        TreeStatus {
+            busy: self.tracker.is_busy(),
+            empty: self.tracker.is_empty(),
+            over_memory: self.memory_limit.as_ref().is_some_and(|limit| limit.was_exceeded),
+        }
+    }
+
+    fn report(&self) -> TreeReport {
+        self.tracker.report()
+    }
+}
+
+/// The earlier of two instants, where `None` means never.
+fn earliest(first: Option<Instant>, second: Option<Instant>) -> Option<Instant> {
+    match (first, second) {
+        (Some(first), Some(second)) => Some(first.min(second)),
+        (only, None) | (None, only) => only,
+    }
+}

@@ -1,0 +1,178 @@
+//! The order in which the kernel hands out pids.
+//!
+//! Pids are handed out in turn, and wrap around at `pid_max`. So the processes that started between two
+//! moments are among the pids between the last one handed out at each moment, and no older process need
+//! be looked at. That holds only until the pids have come full circle, which the machine's count of
+//! forks lets us rule out.
+
+use std::fs;
+use std::ops::RangeInclusive;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, RawPid};
+
+use super::procfs;
+use crate::os::sys;
+use crate::os::tree::record::Origin;
+use crate::sync::lock;
+
+/// A position in the order in which pids are handed out.
+#[derive(Clone, Copy)]
+pub(super) struct Position {
+    /// The pid that was handed out last.
+    pub(super) last_pid: RawPid,
+    /// A lower bound on the number of forks on this machine until then.
+    pub(super) forks: u64,
+}
+
+impl Position {
+    /// The present position, if the system tells.
+    pub(super) fn now() -> Option<Self> {
+        // The count is read first, so that it is a lower bound.
+        let forks = fork_count()?;
+        Some(Self { last_pid: last_pid()?, forks })
+    }
+
+    /// The position just before a run's child started, if that is known.
+    pub(super) fn before_child(origin: Origin) -> Option<Self> {
+        let child = origin.child?;
+        Some(Self { last_pid: child.as_raw_pid() - 1, forks: origin.start.forks? })
+    }
+}
+
+/// The pids that were handed out between two positions.
+pub(super) struct PidWindow {
+    /// One range, or two if the pids have wrapped around.
+    ranges: Vec<RangeInclusive<RawPid>>,
+}
+
+impl PidWindow {
+    /// Returns `None` if an argument is unknown, or if the pids may have come full circle.
+    pub(super) fn between(
+        from: Option<Position>,
+        to: Option<Position>,
+        pid_max: Option<RawPid>,
+    ) -> Option<Self> {
+        let from = from?;
+        let to = to?;
+        let pid_max = pid_max?;
+
+        // The kernel skips the pids that are in use, so a full circle takes fewer than `pid_max` forks.
+        let max_forks = u64::from(pid_max.unsigned_abs() / 2);
+        let forks = to.forks.checked_sub(from.forks)?;
+        if forks >= max_forks {
+            return None;
+        }
+
+        let first = from.last_pid + 1;
+        let has_wrapped = to.last_pid < from.last_pid;
+        let ranges = if has_wrapped {
+            vec![first..=pid_max, 1..=to.last_pid]
+        } else {
+            vec![first..=to.last_pid]
+        };
+        Some(Self { ranges })
+    }
+
+    pub(super) fn contains(&self, pid: RawPid) -> bool {
+        self.ranges.iter().any(|range| range.contains(&pid))
+    }
+
+    pub(super) fn len(&self) -> RawPid {
+        self.ranges.iter().map(|range| range.end() + 1 - range.start()).sum()
+    }
+
+    /// Asks the kernel about each pid in turn, and returns those that are in use.
+    pub(super) fn probe(&self) -> Vec<Pid> {
+        self.ranges.iter().cloned().flat_map(pids_in_use).collect()
+    }
+}
+
+/// A quick check that no live process or thread newer than `child` satisfies `is_suspect`.
+///
+/// It returns `true` only if it is sure. It gives up unless the child is so recent that a handful of
+/// system calls covers every pid since.
+pub(super) fn none_started_since(
+    child: Pid,
+    child_age: Duration,
+    is_suspect: impl Fn(Pid) -> bool,
+) -> bool {
+    const MAX_PIDS: RawPid = 64;
+    /// No machine goes through all its pids in this time.
+    const MAX_AGE: Duration = Duration::from_millis(50);
+
+    if child_age > MAX_AGE {
+        return false;
+    }
+
+    // A process can fork and exit while we probe. Its child then has a later pid, so this goes on until
+    // no new pid has been handed out.
+    let mut probed_up_to = child.as_raw_pid();
+    loop {
+        let Some(last) = last_pid() else { return false };
+        if last == probed_up_to {
+            return true;
+        }
+
+        let has_wrapped = last < probed_up_to;
+        let are_too_many = last - child.as_raw_pid() > MAX_PIDS;
+        if has_wrapped || are_too_many || pids_in_use(probed_up_to + 1..=last).any(&is_suspect) {
+            return false;
+        }
+        probed_up_to = last;
+    }
+}
+
+/// The pids in a range that a process or a thread has. This also finds what `hidepid` hides in `/proc`.
+fn pids_in_use(pids: RangeInclusive<RawPid>) -> impl Iterator<Item = Pid> {
+    pids.filter_map(Pid::from_raw).filter(|&pid| sys::exists(pid))
+}
+
+/// The pid that was handed out last in our pid namespace.
+pub(super) fn last_pid() -> Option<RawPid> {
+    read_number("/proc/sys/kernel/ns_last_pid")
+}
+
+/// The number at which pids wrap around.
+pub(super) fn pid_max() -> Option<RawPid> {
+    read_number("/proc/sys/kernel/pid_max")
+}
+
+fn read_number(path: &str) -> Option<RawPid> {
+    let text = fs::read_to_string(path).ok()?;
+    text.trim().parse().ok()
+}
+
+/// A lower bound on the number of forks since boot.
+///
+/// The count is cached, because `/proc/stat` is slow to read on a large machine. An old count is safe:
+/// it only makes more forks seem to have happened since.
+pub(super) fn cached_fork_count() -> Option<u64> {
+    const MAX_AGE: Duration = Duration::from_secs(1);
+
+    struct Reading {
+        taken_at: Instant,
+        forks: Option<u64>,
+    }
+    static CACHE: Mutex<Option<Reading>> = Mutex::new(None);
+
+    let mut cache = lock(&CACHE);
+    if let Some(reading) = &*cache
+        && reading.taken_at.elapsed() <= MAX_AGE
+    {
+        return reading.forks;
+    }
+    let taken_at = Instant::now();
+    let forks = fork_count();
+    *cache = Some(Reading { taken_at, forks });
+    forks
+}
+
+/// The number of forks since boot, if the system tells.
+fn fork_count() -> Option<u64> {
+    let stat = fs::read_to_string("/proc/stat").ok()?;
+    let count: u64 = procfs::field(&stat, "processes ")?.parse().ok()?;
+    // Some sandboxes always say 0.
+    if count > 0 { Some(count) } else { None }
+}

@@ -1,0 +1,484 @@
+//! [`Tree`]: the processes of one run, from the child's start until the run finishes.
+//!
+//! A `Tree` is polled on the runtime, so it must not read the process table, which can block. It
+//! passes each request through a [`Handoff`] to a [`TreeDriver`] on a thread of its own. That thread
+//! starts with the first request. A short run that leaves nothing behind makes no request, and so
+//! costs a few system calls and no thread.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use rustix::process::{Signal, getpid};
+use unwedge_core::Instant;
+use unwedge_core::run::internal::{Pipe, TreeCommand, TreeReport};
+use unwedge_core::run::{Detached, Reach};
+
+use super::child::Child;
+use super::driver::{SIGKILL_TIMEOUT, TreeDriver};
+use super::handoff::{Handoff, TreeRequest};
+use super::keeper::{self, Registration};
+use super::pids::{from_core, to_core};
+use super::record::{Origin, RunRecord, StartTime};
+use super::{Ends, Kept, Mark, Program, SystemKind, TreeHandle, TreeStatus, starting};
+use crate::clock::real_now;
+use crate::os::{sys, threads};
+use crate::process::SpawnError;
+use crate::runtime::{ForeignChild, Interest, Io};
+
+/// How long [`Tree::close`] waits for the tree's driver to carry out the requests made so far.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The settings of a tree, whether its child is started or adopted.
+#[derive(Clone, Copy)]
+pub(crate) struct Plan {
+    pub(crate) system: SystemKind,
+    /// What becomes of daemons.
+    pub(crate) detached: Detached,
+    /// The most bytes that all the processes may hold together.
+    pub(crate) max_memory: Option<u64>,
+    /// Whether leftovers that outlive the run are still ended when the host ends.
+    pub(crate) jobs_end_with_host: bool,
+}
+
+impl Plan {
+    /// Checks that this system supports the settings, and starts the host's keeper if it has none.
+    ///
+    /// Do this before making the run's pipes: a new keeper would hold copies of them for a moment.
+    pub(crate) fn prepare(self) -> io::Result<()> {
+        let needs_listing = self.max_memory.is_some() || self.detached == Detached::Kill;
+        if needs_listing && !self.system.get().lists_processes() {
+            let message = "a memory limit, and ending detached processes, need Linux with /proc";
+            return Err(io::Error::new(io::ErrorKind::Unsupported, message));
+        }
+        keeper::ensure_running()
+    }
+
+    /// The record of a new run, with a new mark and no child yet.
+    fn new_record(self, start: StartTime, outputs: Outputs, reach: Reach) -> RunRecord {
+        let host_session = sys::session_of(getpid());
+        RunRecord {
+            system: self.system,
+            origin: Origin { start, mark: Mark::random(), host_session, child: None },
+            pipes: outputs.pipes,
+            has_terminal: outputs.is_terminal,
+            reach,
+            exit_spares_daemons: self.detached == Detached::Auto,
+            child_is_reaped: false,
+        }
+    }
+}
+
+/// Identifies a run's stdout and stderr. A process that still writes to them has not detached.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Outputs {
+    pub(crate) pipes: [Option<Pipe>; 2],
+    /// Whether the output is a terminal, whose session the child leads.
+    pub(crate) is_terminal: bool,
+}
+
+/// What is known of a tree once its run has finished.
+pub(crate) struct Ending {
+    /// How the child ended. It is `None` if the child is still alive, or its status was lost.
+    pub(crate) status: Option<ExitStatus>,
+    /// What was running, what was ended and what is left.
+    pub(crate) account: TreeReport,
+    /// The processes that were left running on purpose, if there are any.
+    pub(crate) kept: Option<Kept>,
+    /// A handle on the leftovers, if the keeper still ends them with the host.
+    pub(crate) jobs: Option<TreeHandle>,
+}
+
+/// Which thread runs the tree's driver.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum DriverThread {
+    /// None does, as the driver has had nothing to do yet.
+    NotStarted,
+    /// A thread of its own, so that a slow `/proc` holds up no runtime and no other run.
+    Dedicated,
+    /// Whichever thread polls the tree, as no new thread could be started. A fork bomb can cause that.
+    Caller,
+}
+
+/// What has been asked of the tree's driver. The first three stages come in this order.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    NoRequests,
+    /// There have been requests, but none for SIGKILL.
+    Requested,
+    KillRequested,
+    /// The child exited before any request, and is known to have left no process behind. The driver
+    /// is never needed.
+    LeftNothing,
+}
+
+/// The processes of one run. `I` is the runtime's way to wait for a descriptor.
+///
+/// # Invariants
+///
+/// - The keeper knows of a run from before its child starts, and is told of each change to `record`.
+///   So the host's death misses no process.
+/// - The driver has a thread, its own or the caller's, from the first request on.
+pub(crate) struct Tree<I> {
+    child: Arc<Child>,
+    /// Becomes readable when the child exits. It is `None` once that exit has been handled.
+    exit_watch: Option<I>,
+    /// When the child was started. It is `None` for an adopted child, which carries no mark.
+    launched_at: Option<Instant>,
+    record: RunRecord,
+    /// Makes the keeper end the run if the host dies. It is `None` once that is no longer wanted.
+    registration: Option<Registration>,
+    /// See [`Plan::jobs_end_with_host`].
+    jobs_end_with_host: bool,
+    /// Whether the registration is to outlast the run, for the sake of its leftovers.
+    stays_registered: bool,
+    handoff: Arc<Handoff<TreeDriver>>,
+    driver_thread: DriverThread,
+    stage: Stage,
+}
+
+impl<I: Io> Tree<I> {
+    /// Starts a program inside a new tree.
+    pub(crate) fn start(
+        plan: Plan,
+        reach: Reach,
+        outputs: Outputs,
+        program: Program,
+        ends: Ends,
+    ) -> Result<Self, SpawnError> {
+        let name = program.name().to_owned();
+        let spawn_error = |cause| SpawnError::Other { program: name.clone(), cause };
+        let system = plan.system.get();
+
+        let record = plan.new_record(system.now(), outputs, reach);
+        let launched_at = real_now();
+        // The keeper is told first, so that the host's death cannot miss the child at any moment.
+        let registration = Registration::new(record).map_err(spawn_error)?;
+
+        let child = starting(|| -> Result<Child, SpawnError> {
+            let spawned = program.launch(ends, record.origin.mark, system)?;
+            Ok(Child::new(spawned, system))
+        })?;
+        Self::with_child(child, plan, record, registration, Some(launched_at)).map_err(spawn_error)
+    }
+
+    /// Makes a tree around a child that is already running.
+    ///
+    /// If that fails, or if `outputs` is an error from the caller's own preparations, the child is
+    /// killed.
+    pub(crate) fn adopt(
+        plan: Plan,
+        reach: Reach,
+        outputs: io::Result<Outputs>,
+        handle: Box<dyn ForeignChild>,
+        name: &Path,
+    ) -> Result<Self, SpawnError> {
+        let spawn_error = |cause| SpawnError::Other { program: name.into(), cause };
+        let system = plan.system.get();
+        let child = Child::adopt(handle, system);
+        let kill_and_fail = |cause| {
+            child.signal_group_or_child(Signal::KILL);
+            Err(spawn_error(cause))
+        };
+
+        let outputs = match outputs {
+            Ok(outputs) => outputs,
+            Err(cause) => return kill_and_fail(cause),
+        };
+        let record = plan.new_record(system.start_of(child.pid()), outputs, reach);
+        let registration = match Registration::new(record) {
+            Ok(registration) => registration,
+            Err(cause) => return kill_and_fail(cause),
+        };
+        Self::with_child(child, plan, record, registration, None).map_err(spawn_error)
+    }
+
+    /// Builds the tree of a child that is running. If that fails, the tree is killed.
+    fn with_child(
+        child: Child,
+        plan: Plan,
+        mut record: RunRecord,
+        registration: Registration,
+        launched_at: Option<Instant>,
+    ) -> io::Result<Self> {
+        let child = Arc::new(child);
+        record.origin.child = Some(child.pid());
+        registration.update(record);
+
+        let mut driver = TreeDriver::for_child(Arc::clone(&child), record);
+        if let Some(bytes) = plan.max_memory {
+            driver.limit_memory(bytes);
+        }
+        let mut tree = Self {
+            child,
+            exit_watch: None,
+            launched_at,
+            record,
+            registration: Some(registration),
+            jobs_end_with_host: plan.jobs_end_with_host,
+            stays_registered: false,
+            handoff: Arc::new(Handoff::new(driver)),
+            driver_thread: DriverThread::NotStarted,
+            stage: Stage::NoRequests,
+        };
+
+        match tree.child.watch_exit() {
+            Ok(exit_watch) => tree.exit_watch = Some(exit_watch),
+            Err(error) => {
+                tree.abort();
+                tree.close();
+                return Err(error);
+            }
+        }
+        // Memory is measured from the start, without any request.
+        if plan.max_memory.is_some() {
+            tree.ensure_driver_thread();
+        }
+        Ok(tree)
+    }
+
+    /// The child's pid.
+    pub(crate) fn id(&self) -> u32 {
+        to_core(self.child.pid()).0
+    }
+
+    /// A handle through which other code can find the run's processes.
+    pub(crate) fn handle(&self) -> TreeHandle {
+        TreeHandle::new(self.record)
+    }
+
+    /// Ready once the runtime has heard that the child has exited. The child is then reaped.
+    pub(crate) fn poll_exit(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let Some(exit_watch) = &self.exit_watch else { return Poll::Ready(()) };
+        let try_reap = |_: BorrowedFd<'_>| {
+            if self.child.try_reap() { Ok(()) } else { Err(io::ErrorKind::WouldBlock.into()) }
+        };
+        match exit_watch.poll_io(cx, Interest::Read, try_reap) {
+            Poll::Ready(Ok(())) => Poll::Ready(()),
+            // A reactor fails only as it shuts down, and then the run is about to be dropped.
+            Poll::Ready(Err(_)) | Poll::Pending => Poll::Pending,
+        }
+    }
+
+    /// Asks the system directly whether the child has exited, and reaps it if so.
+    pub(crate) fn has_exited(&self) -> bool {
+        self.child.try_reap()
+    }
+
+    /// Notes that the child has exited, and watches the tree until it is empty.
+    ///
+    /// From now on, the tree consists of the processes within `reach`. `outputs_are_held` says whether
+    /// any process still has the run's stdout or stderr open.
+    pub(crate) fn handle_exit(&mut self, reach: Reach, outputs_are_held: bool) {
+        self.exit_watch = None;
+        self.record.reach = reach;
+        self.record.exit_spares_daemons = false;
+        self.record.child_is_reaped = true;
+
+        if self.stage == Stage::NoRequests && !outputs_are_held && !self.may_have_leftovers() {
+            self.stage = Stage::LeftNothing;
+            self.registration = None;
+            return;
+        }
+        self.update_keeper();
+        self.look();
+    }
+
+    /// Lets the leftovers outlive the run. They outlive the host too, unless the plan says otherwise.
+    pub(crate) fn disown(&mut self) {
+        if self.jobs_end_with_host {
+            self.stays_registered = true;
+        } else {
+            self.registration = None;
+        }
+    }
+
+    /// Checks again at once whether the tree is empty, and goes on checking until it is.
+    pub(crate) fn look(&mut self) {
+        self.request(TreeRequest::Watch);
+    }
+
+    /// Begins a command for all the processes. The status is busy until it has been carried out.
+    pub(crate) fn order(&mut self, command: TreeCommand) {
+        // If the child exits from here on, it has not done so by itself, so its daemons end too.
+        if command.ends_processes() && self.record.exit_spares_daemons {
+            self.record.exit_spares_daemons = false;
+            self.update_keeper();
+        }
+        self.request(TreeRequest::Command(command));
+    }
+
+    /// Ends a pause.
+    pub(crate) fn resume(&mut self) {
+        self.request(TreeRequest::Resume);
+    }
+
+    /// Sends SIGINT to the child's process group.
+    pub(crate) fn interrupt(&self) {
+        self.child.signal_group_or_child(Signal::INT);
+    }
+
+    /// Kills all the processes with no grace. The child's group gets SIGSTOP before this returns.
+    pub(crate) fn abort(&mut self) {
+        self.child.signal_group_or_child(Signal::STOP);
+        self.order(TreeCommand::Kill);
+    }
+
+    /// Returns the tree's status, and has the task woken when that changes.
+    ///
+    /// If the driver has no thread of its own, it advances only during this method. The instant that
+    /// is returned then says when to poll again.
+    pub(crate) fn poll(&self, cx: &mut Context<'_>) -> (TreeStatus, Option<Instant>) {
+        if self.stage == Stage::LeftNothing {
+            return (TreeStatus { empty: true, ..TreeStatus::default() }, None);
+        }
+        let poll_again_at = self.run_driver_if_it_has_no_thread();
+        (self.handoff.poll_status(cx.waker()), poll_again_at)
+    }
+
+    /// Whether [`Self::close`] would return without blocking.
+    pub(crate) fn closes_at_once(&self) -> bool {
+        self.stage == Stage::LeftNothing
+    }
+
+    /// Lets go of the tree, and tells what became of it.
+    ///
+    /// This blocks until earlier requests are carried out, killed processes have died, and the
+    /// processes that are left have been listed. Each of those waits has a timeout.
+    pub(crate) fn close(mut self) -> Ending {
+        let mut driver_is_stuck = false;
+        if !self.closes_at_once() {
+            driver_is_stuck = !self.block_until(REQUEST_TIMEOUT, |status| !status.busy);
+            if !driver_is_stuck {
+                self.list_what_is_left();
+            }
+        }
+
+        let mut report = self.handoff.close();
+        if driver_is_stuck && self.stage == Stage::KillRequested {
+            report = self.kill_without_the_driver(report);
+        }
+        self.child.close();
+
+        let kept = Kept::new(self.record, std::mem::take(&mut report.known));
+        let mut jobs = None;
+        if self.stays_registered
+            && let Some(registration) = self.registration.take()
+        {
+            registration.persist();
+            jobs = Some(self.handle());
+        }
+        Ending { status: self.child.status(), account: report, kept, jobs }
+    }
+
+    /// Has the driver name the processes that are left running. It blocks.
+    fn list_what_is_left(&mut self) {
+        // If either wait times out, the report simply tells what is known by then.
+        if self.stage == Stage::KillRequested {
+            self.block_until(SIGKILL_TIMEOUT, |status| status.empty);
+        }
+        self.order(TreeCommand::List);
+        self.block_until(REQUEST_TIMEOUT, |status| !status.busy);
+    }
+
+    /// Kills at least the child's group, and corrects the report's survivors.
+    ///
+    /// This is for when the driver is blocked in `/proc`, or gets no processor time. If it wakes later,
+    /// it still carries out its requests.
+    fn kill_without_the_driver(&self, mut report: TreeReport) -> TreeReport {
+        if self.child.signal_group_or_child(Signal::KILL) {
+            report.escalated = true;
+        }
+        std::thread::sleep(SIGKILL_TIMEOUT);
+
+        let system = self.record.system.get();
+        for pid in std::mem::take(&mut report.survivors) {
+            let is_child = pid.0 == self.id();
+            let is_alive = if is_child {
+                !self.child.try_reap()
+            } else {
+                from_core(pid).is_some_and(|pid| system.is_alive(pid))
+            };
+            if is_alive {
+                report.survivors.push(pid);
+            } else if !is_child {
+                report.ended += 1;
+            }
+        }
+        report
+    }
+
+    /// A quick check after the child's exit. `false` means that no process of the run is left.
+    fn may_have_leftovers(&self) -> bool {
+        let group_has_members = self.child.signal_group(None);
+        if group_has_members {
+            return true;
+        }
+        // An adopted child has no mark, so its daemons could not be found anyway.
+        let Some(launched_at) = self.launched_at else { return false };
+        let run_age = real_now().duration_since(launched_at);
+        self.record.system.get().may_have_marked(self.record.origin, run_age)
+    }
+
+    fn update_keeper(&self) {
+        if let Some(registration) = &self.registration {
+            registration.update(self.record);
+        }
+    }
+
+    /// Passes a request to the driver, unless the tree is known to be empty for good.
+    fn request(&mut self, request: TreeRequest) {
+        if self.stage == Stage::LeftNothing {
+            return;
+        }
+        if request == TreeRequest::Command(TreeCommand::Kill) {
+            self.stage = Stage::KillRequested;
+        } else if self.stage == Stage::NoRequests {
+            self.stage = Stage::Requested;
+        }
+        self.handoff.request(request, self.record.reach);
+        self.ensure_driver_thread();
+    }
+
+    fn ensure_driver_thread(&mut self) {
+        if self.driver_thread != DriverThread::NotStarted {
+            return;
+        }
+        let handoff = Arc::clone(&self.handoff);
+        self.driver_thread = match threads::spawn("unwedge-tree", move || handoff.run_worker()) {
+            Ok(()) => DriverThread::Dedicated,
+            Err(_) => DriverThread::Caller,
+        };
+    }
+
+    /// Gives the driver a turn here if it has no thread, and then returns when its next turn is due.
+    fn run_driver_if_it_has_no_thread(&self) -> Option<Instant> {
+        match self.driver_thread {
+            DriverThread::Caller => self.handoff.run_one_turn(),
+            DriverThread::NotStarted | DriverThread::Dedicated => None,
+        }
+    }
+
+    /// Blocks until the status meets a condition, and returns whether it did before the timeout.
+    fn block_until(&self, timeout: Duration, condition: fn(TreeStatus) -> bool) -> bool {
+        debug_assert!(
+            self.stage == Stage::NoRequests || self.driver_thread != DriverThread::NotStarted,
+            "nothing would carry out the requests"
+        );
+
+        let deadline = real_now() + timeout;
+        loop {
+            let next_turn = self.run_driver_if_it_has_no_thread().unwrap_or(deadline);
+            if self.handoff.block_until(next_turn.min(deadline), condition) {
+                return true;
+            }
+            if real_now() >= deadline {
+                return false;
+            }
+        }
+    }
+}
