@@ -1,4 +1,10 @@
-//! The clock and timers: the core's `Instant`, read from a runtime.
+//! Clocks and timers, in terms of the core's `Instant`.
+//!
+//! There are two clocks, which count from the same origin. Sessions and the broker follow the
+//! runtime's clock, [`now`], which a test can pause. Runs follow [`real_now`], as their children do.
+//!
+//! Whether a deadline has passed is always decided by reading a clock, and never by whether a timer
+//! has fired. A busy runtime can leave a timer pending after its time.
 
 use std::future::poll_fn;
 use std::sync::LazyLock;
@@ -10,9 +16,12 @@ use unwedge_core::Instant;
 
 use crate::runtime::Runtime;
 
+/// The moment that `Instant::ZERO` stands for: the first time that either clock was read.
 static ORIGIN: LazyLock<std::time::Instant> = LazyLock::new(std::time::Instant::now);
 
+/// The time on the runtime's clock.
 pub(crate) fn now<R: Runtime>() -> Instant {
+    // The first use sets the origin, which must come before the reading.
     let origin = *ORIGIN;
     Instant::ZERO + R::now().saturating_duration_since(origin)
 }
@@ -26,34 +35,49 @@ pub(crate) fn to_std(instant: Instant) -> std::time::Instant {
     *ORIGIN + instant.duration_since(Instant::ZERO)
 }
 
-/// The time with the wall clock's, as the protocol needs it.
+/// The time on the runtime's clock together with the date, which the protocol puts in messages.
 #[cfg(all(unix, feature = "broker"))]
 pub(crate) fn now_with_date<R: Runtime>() -> unwedge_protocol::Now {
-    let since = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    unwedge_protocol::Now { instant: now::<R>(), unix_ms: since.as_millis() as u64 }
+    let since_epoch = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    unwedge_protocol::Now { instant: now::<R>(), unix_ms: since_epoch.as_millis() as u64 }
 }
 
-/// Wakes a task at a deadline that may move.
+/// Wakes a task at a deadline on the runtime's clock. The deadline may differ from poll to poll.
 #[derive(Debug)]
-pub(crate) struct Alarm<R: Runtime>(Option<(Instant, R::Timer)>);
+pub(crate) struct Alarm<R: Runtime> {
+    armed: Option<ArmedTimer<R>>,
+}
+
+#[derive(Debug)]
+struct ArmedTimer<R: Runtime> {
+    fires_at: Instant,
+    timer: R::Timer,
+}
 
 impl<R: Runtime> Alarm<R> {
-    /// Runtimes overflow on far instants, so a far deadline is reached in steps.
-    const FARTHEST: Duration = Duration::from_secs(30 * 86_400);
+    /// Runtimes overflow on far instants, so a far deadline is reached in steps of 30 days.
+    const MAX_STEP: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
     pub(crate) const fn new() -> Self {
-        Self(None)
+        Self { armed: None }
     }
 
-    /// Wakes the task no later than `deadline`, and perhaps earlier. The caller decides expiry
-    /// from the clock, since a busy runtime can leave an elapsed timer pending.
+    /// Wakes the task no later than `deadline`, and perhaps earlier. The caller must read the clock
+    /// to know whether the deadline has passed.
     pub(crate) fn wake_by(&mut self, cx: &mut Context<'_>, now: Instant, deadline: Instant) {
-        let deadline = deadline.min(now + Self::FARTHEST);
-        // An earlier timer is kept: one needless wake-up is cheaper than moving it every time.
-        self.0.take_if(|(armed, _)| *armed > deadline || *armed <= now);
-        let (_, timer) = self.0.get_or_insert_with(|| (deadline, R::timer(to_std(deadline))));
-        if timer.poll(cx).is_ready() {
-            self.0 = None;
+        let deadline = deadline.min(now + Self::MAX_STEP);
+        let armed = match &mut self.armed {
+            // A timer that fires too early is kept: one needless wake-up is cheaper than replacing
+            // the timer each time that the deadline moves.
+            Some(armed) if now < armed.fires_at && armed.fires_at <= deadline => armed,
+            stale => {
+                stale.insert(ArmedTimer { fires_at: deadline, timer: R::timer(to_std(deadline)) })
+            }
+        };
+
+        // A timer that has already fired will wake nobody, so the task must be woken here.
+        if armed.timer.poll(cx).is_ready() {
+            self.armed = None;
             cx.waker().wake_by_ref();
         }
     }
@@ -69,7 +93,9 @@ impl<R: Runtime> Alarm<R> {
     }
 }
 
-pub(crate) async fn sleep<R: Runtime>(span: Duration) {
-    let (deadline, mut alarm) = (now::<R>() + span, Alarm::<R>::new());
+/// Waits for `duration` on the runtime's clock.
+pub(crate) async fn sleep<R: Runtime>(duration: Duration) {
+    let deadline = now::<R>() + duration;
+    let mut alarm = Alarm::<R>::new();
     poll_fn(|cx| alarm.poll_until(cx, deadline)).await;
 }

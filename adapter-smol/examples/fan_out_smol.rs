@@ -19,13 +19,16 @@ fn main() -> Result<(), Box<dyn Error>> {
         let planner = join("planner".into()).await?;
 
         // A background task waits for the sub-agents, so the planner itself can answer them.
-        let (waiting, mut agents) = (planner.background_task(), Vec::new());
+        let waiting = planner.background_task();
+        let mut agents = Vec::new();
         for number in 0..8 {
             let agent = join(format!("sub-{number}")).await?;
-            agents.push((waiting.wait_for(agent.me().id()).await?, smol::spawn(sub_agent(agent))));
+            let wait = waiting.wait_for(agent.me().id()).await?;
+            agents.push((wait, smol::spawn(sub_agent(agent))));
         }
 
-        let (count, mut questions) = (agents.len(), 0);
+        let count = agents.len();
+        let mut questions = 0;
         let answer = async {
             while let Some(question) = planner.recv().await {
                 questions += 1;
@@ -47,9 +50,13 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 async fn sub_agent(agent: Session) -> Result<(), AskError> {
-    let _turn = agent.acquire(&Pool::new("agents", 3)).await?;
-    for call in [(); 4].map(|()| smol::spawn(commit(agent.task()))) {
-        call.await?;
+    let _slot = agent.acquire(&Pool::new("agents", 3)).await?;
+    let mut tool_calls = Vec::new();
+    for _ in 0..4 {
+        tool_calls.push(smol::spawn(commit(agent.task())));
+    }
+    for tool_call in tool_calls {
+        tool_call.await?;
     }
     Ok(())
 }

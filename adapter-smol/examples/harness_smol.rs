@@ -12,11 +12,11 @@ use smol::io::BufReader;
 use smol::prelude::*;
 use unwedge_smol::{AskError, Broker, Command, Place, Session};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
-type Outcome = Result<(), Box<dyn Error + Send + Sync>>;
+type ExampleResult = Result<(), Box<dyn Error + Send + Sync>>;
 
-fn main() -> Outcome {
+fn main() -> ExampleResult {
     smol::block_on(async {
         let folder = tempfile::tempdir()?;
         let place = Place::in_folder(&folder);
@@ -41,7 +41,7 @@ fn main() -> Outcome {
     })
 }
 
-async fn help(me: Session) -> Outcome {
+async fn help(me: Session) -> ExampleResult {
     let branch = match me.ask("lead", "which branch?").await {
         Ok(reply) => reply.into_text(),
         Err(AskError::Deadlock { cycle, .. }) => {
@@ -52,24 +52,24 @@ async fn help(me: Session) -> Outcome {
     };
     let build = Command::shell("echo \"built $BRANCH\"").env("BRANCH", branch);
     // If the session is closed meanwhile, the build gets SIGTERM and time to clean up.
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     let report = build.deadline(deadline).run_until(me.closed()).await?;
     me.send("lead", format!("{} ({report})", report.stdout().text().trim())).await?;
     Ok(())
 }
 
-/// Sends each call while it reads the answers, as neither pipe holds one of 2 MB.
-async fn call_a_server() -> Outcome {
+/// Sends each request while it reads the answers, as neither pipe holds one of 2 MB.
+async fn call_a_server() -> ExampleResult {
     const SERVER: &str = "import json, sys
-for call in map(json.loads, sys.stdin):
-    print(json.dumps({'jsonrpc': '2.0', 'id': call['id'], 'result': call['params'][0].upper()}))";
+for request in map(json.loads, sys.stdin):
+    print(json.dumps({'jsonrpc': '2.0', 'id': request['id'], 'result': request['params'][0].upper()}))";
     let command = Command::new("python3").args(["-uc", SERVER]);
     let (server, mut stdin, stdout) = command.spawn_piped()?;
-    let calls = smol::spawn(async move {
+    let requests = smol::spawn(async move {
         for id in 1..=3 {
             let text = "x".repeat(2_000_000);
-            let call = json!({"jsonrpc": "2.0", "id": id, "method": "shout", "params": [text]});
-            stdin.write_all(format!("{call}\n").as_bytes()).await?;
+            let request = json!({"jsonrpc": "2.0", "id": id, "method": "shout", "params": [text]});
+            stdin.write_all(format!("{request}\n").as_bytes()).await?;
         }
         std::io::Result::Ok(())
     });
@@ -79,31 +79,31 @@ for call in map(json.loads, sys.stdin):
         let size = answer["result"].as_str().unwrap_or_default().matches('X').count();
         println!("answer {} has {size} bytes", answer["id"]);
     }
-    calls.await?;
+    requests.await?;
     println!("the server {}", server.shutdown().await);
     Ok(())
 }
 
 /// On pipes there is no echo, and the prompts come on stderr.
-async fn use_a_repl() -> Outcome {
+async fn use_a_repl() -> ExampleResult {
     let python = Command::new("python3").arg("-qiu").open_stdin().merge().spawn()?;
     let mut output = python.chunks();
-    // In short naps: Python misses a signal that comes just before a sleep begins.
+    // It sleeps in short steps, as Python misses a signal that comes just before a sleep begins.
     python
         .write("import time; x = 6\nprint('asleep'); [time.sleep(0.1) for _ in range(6000)]\n")?;
-    output.read_until("asleep", PATIENCE).await?;
+    output.read_until("asleep", TIMEOUT).await?;
     python.interrupt();
     python.write("x * 7\n")?;
     python.close_stdin();
-    print!("{}", output.read(PATIENCE, 4096).await);
+    print!("{}", output.read(TIMEOUT, 4096).await);
     Ok(())
 }
 
-async fn await_a_dev_server() -> Outcome {
+async fn await_a_dev_server() -> ExampleResult {
     let server = Command::shell("python3 -um http.server -b 127.0.0.1 0").no_timeout().spawn()?;
     let mut log = server.chunks();
-    log.read_until("(http://", PATIENCE).await?;
-    let address = log.read_until("/", PATIENCE).await?;
+    log.read_until("(http://", TIMEOUT).await?;
+    let address = log.read_until("/", TIMEOUT).await?;
     let mut page = smol::net::TcpStream::connect(address.text().trim_end_matches('/')).await?;
     page.write_all(b"HEAD / HTTP/1.0\r\n\r\n").await?;
     let status = BufReader::new(page).lines().try_next().await?.unwrap_or_default();

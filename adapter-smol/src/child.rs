@@ -4,9 +4,12 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::process::ExitStatus;
 
-use unwedge_adapter::internal::ForeignChild;
+use unwedge_adapter::internal::{ForeignChild, OutputPipes};
 
 /// Puts a child that you have spawned under the run policy, in place of `wait_with_output`.
+///
+/// The result takes the same limits as a [`Command`](crate::Command), and gives the report when it is
+/// awaited. [`Adopted`](crate::Adopted) lists the guarantees that are weaker for such a child.
 ///
 /// ```
 /// # use std::{process::Stdio, time::Duration};
@@ -26,12 +29,16 @@ struct Child(async_process::Child);
 
 impl ForeignChild for Child {
     fn id(&mut self) -> Option<u32> {
-        matches!(self.0.try_status(), Ok(None)).then(|| self.0.id())
+        // `async_process` goes on giving the pid after it has reaped the child.
+        let is_running = matches!(self.0.try_status(), Ok(None));
+        if is_running { Some(self.0.id()) } else { None }
     }
 
-    fn take_outputs(&mut self) -> [Option<io::Result<OwnedFd>>; 2] {
+    fn take_outputs(&mut self) -> io::Result<OutputPipes> {
         self.0.stdin = None;
-        [self.0.stdout.take().map(TryInto::try_into), self.0.stderr.take().map(TryInto::try_into)]
+        let stdout = self.0.stdout.take().map(OwnedFd::try_from).transpose()?;
+        let stderr = self.0.stderr.take().map(OwnedFd::try_from).transpose()?;
+        Ok(OutputPipes { stdout, stderr })
     }
 
     fn try_wait(&mut self) -> io::Result<Option<ExitStatus>> {

@@ -7,6 +7,7 @@ use std::task::{Context, Poll, ready};
 use async_io::Async;
 use unwedge_adapter::internal::{Interest, Io};
 
+/// A descriptor that smol's reactor watches.
 #[derive(Debug)]
 pub struct SmolIo(Async<OwnedFd>);
 
@@ -25,17 +26,17 @@ impl Io for SmolIo {
         &self,
         cx: &mut Context<'_>,
         interest: Interest,
-        mut op: impl FnMut(BorrowedFd<'_>) -> io::Result<T>,
+        mut operation: impl FnMut(BorrowedFd<'_>) -> io::Result<T>,
     ) -> Poll<io::Result<T>> {
         loop {
-            match op(self.as_fd()) {
+            match operation(self.as_fd()) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                 result => return Poll::Ready(result),
             }
-            ready!(match interest {
-                Interest::Read => self.0.poll_readable(cx),
-                Interest::Write => self.0.poll_writable(cx),
-            })?;
+            match interest {
+                Interest::Read => ready!(self.0.poll_readable(cx))?,
+                Interest::Write => ready!(self.0.poll_writable(cx))?,
+            }
         }
     }
 }

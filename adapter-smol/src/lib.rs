@@ -5,6 +5,9 @@
 //! assert_eq!(report.stdout().text(), "hello\n");
 //! # Ok::<(), unwedge_smol::SpawnError>(())
 //! ```
+//!
+//! This crate needs no runtime to be set up. Its futures work under any executor, so a program
+//! without one can wait for them with any `block_on`.
 #![doc = unwedge_adapter::overview!()]
 #![warn(clippy::let_underscore_must_use, clippy::unused_result_ok, clippy::unwrap_used)]
 

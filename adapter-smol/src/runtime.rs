@@ -1,10 +1,16 @@
 //! The `Runtime` trait, implemented on smol.
 
+use std::future::pending;
 use std::sync::Once;
+use std::thread;
 use std::time::Instant;
 
 use async_executor::Executor;
 use unwedge_adapter::internal::Runtime;
+
+/// Runs our background tasks. A library cannot find the executor of a smol program, so this one gets
+/// a thread of its own on first use.
+static EXECUTOR: Executor<'static> = Executor::new();
 
 /// smol's reactor, which works under any executor.
 #[derive(Clone, Debug, Default)]
@@ -19,15 +25,15 @@ impl Runtime for Smol {
         async_io::Timer::at(deadline)
     }
 
-    /// A smol program has no executor that a library can find, so ours gets a thread on first use.
     fn spawn(task: impl Future<Output = ()> + Send + 'static) {
-        static EXECUTOR: Executor<'static> = Executor::new();
         static STARTED: Once = Once::new();
-        STARTED.call_once(|| {
-            let run = || async_io::block_on(EXECUTOR.run(std::future::pending::<()>()));
-            let thread = std::thread::Builder::new().name("unwedge".into());
-            thread.spawn(run).expect("cannot start unwedge's executor thread");
-        });
+        STARTED.call_once(start_executor_thread);
         EXECUTOR.spawn(task).detach();
     }
+}
+
+fn start_executor_thread() {
+    let run_forever = || async_io::block_on(EXECUTOR.run(pending::<()>()));
+    let builder = thread::Builder::new().name("unwedge".into());
+    builder.spawn(run_forever).expect("cannot start unwedge's executor thread");
 }

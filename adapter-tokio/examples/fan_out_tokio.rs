@@ -15,7 +15,9 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let planner = hub.join("planner")?;
 
     // A background task waits for the sub-agents, so the planner itself can answer them.
-    let (waiting, mut waits, mut agents) = (planner.background_task(), Vec::new(), JoinSet::new());
+    let waiting = planner.background_task();
+    let mut waits = Vec::new();
+    let mut agents = JoinSet::new();
     for number in 0..8 {
         let agent = hub.join(format!("sub-{number}"))?;
         waits.push(waiting.wait_for(agent.me().id()).await?);
@@ -37,9 +39,15 @@ async fn main() -> Result<(), Box<dyn Error>> {
 }
 
 async fn sub_agent(agent: Session) -> Result<(), AskError> {
-    let _turn = agent.acquire(&Pool::new("agents", 3)).await?;
-    let calls = JoinSet::from_iter((0..4).map(|_| commit(agent.task())));
-    calls.join_all().await.into_iter().collect()
+    let _slot = agent.acquire(&Pool::new("agents", 3)).await?;
+    let mut tool_calls = JoinSet::new();
+    for _ in 0..4 {
+        tool_calls.spawn(commit(agent.task()));
+    }
+    for result in tool_calls.join_all().await {
+        result?;
+    }
+    Ok(())
 }
 
 /// One tool call. As it has a task of its own, it takes turns at the lock with its siblings.

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use unwedge_tokio::{AskError, Command, Hub, Message, Outcome, Session, TerminalSize};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
@@ -21,7 +21,9 @@ async fn main() -> Result<(), Box<dyn Error>> {
     for job in ["echo hello", "rm -r build", "echo broken >&2; exit 3", "sleep 60"] {
         let mut result = planner.ask("worker", job).timeout(Duration::from_secs(1)).await;
         // The worker may answer with a question of its own.
-        if let Some(question) = result.as_ref().ok().filter(|reply| reply.expects_reply()) {
+        if let Ok(question) = &result
+            && question.expects_reply()
+        {
             println!("{job}: the worker asks {:?}", question.text());
             result = planner.reply_and_ask(question, "no").await;
         }
@@ -42,8 +44,8 @@ async fn work(me: Session) -> Result<(), AskError> {
     while let Some(job) = me.recv().await {
         if job.text().starts_with("rm ") {
             // The planner waits for us, so a plain ask would be refused. Reply with the question.
-            let verdict = me.reply_and_ask(&job, "really delete?").await?;
-            me.reply(&verdict, format!("left alone, as you said {:?}", verdict.text())).await?;
+            let decision = me.reply_and_ask(&job, "really delete?").await?;
+            me.reply(&decision, format!("left alone, as you said {:?}", decision.text())).await?;
             continue;
         }
         run(&me, &job).await?;
@@ -67,20 +69,17 @@ async fn run(me: &Session, job: &Message) -> Result<(), AskError> {
 
 async fn call_a_server() -> Result<(), Box<dyn Error>> {
     const SERVER: &str = "import json, sys
-for call in map(json.loads, sys.stdin):
-    print(json.dumps({'jsonrpc': '2.0', 'id': call['id'], 'result': 'x' * call['params'][0]}))";
+for request in map(json.loads, sys.stdin):
+    print(json.dumps({'jsonrpc': '2.0', 'id': request['id'], 'result': 'x' * request['params'][0]}))";
     let command = Command::new("python3").args(["-uc", SERVER]);
     let (server, mut stdin, stdout) = command.spawn_piped()?;
     let mut answers = BufReader::new(stdout).lines();
     for id in 1..=3 {
-        let call = json!({"jsonrpc": "2.0", "id": id, "method": "fill", "params": [2_000_000]});
-        stdin.write_all(format!("{call}\n").as_bytes()).await?;
+        let request = json!({"jsonrpc": "2.0", "id": id, "method": "fill", "params": [2_000_000]});
+        stdin.write_all(format!("{request}\n").as_bytes()).await?;
         let answer: Value = answers.next_line().await?.ok_or("the server has ended")?.parse()?;
-        println!(
-            "answer {} has {} bytes",
-            answer["id"],
-            answer["result"].as_str().map_or(0, str::len)
-        );
+        let size = answer["result"].as_str().unwrap_or_default().len();
+        println!("answer {} has {size} bytes", answer["id"]);
     }
     println!("the server {}", server.shutdown().await);
     Ok(())
@@ -90,14 +89,14 @@ async fn use_a_repl() -> Result<(), Box<dyn Error>> {
     let command = Command::new("python3").arg("-q").pty(TerminalSize::default());
     let python = command.non_interactive().env("HOME", "/nonexistent").clean().spawn()?;
     let mut output = python.chunks();
-    output.read_until(">>> ", PATIENCE).await?;
-    // In short naps: Python misses a signal that comes just before a sleep begins.
+    output.read_until(">>> ", TIMEOUT).await?;
+    // It sleeps in short steps, as Python misses a signal that comes just before a sleep begins.
     python.write("x = 6; import time; print(x * 111); [time.sleep(0.1) for _ in range(6000)]\n")?;
-    output.read_until("666", PATIENCE).await?;
+    output.read_until("666", TIMEOUT).await?;
     python.interrupt();
-    print!("{}", output.read_until(">>> ", PATIENCE).await?);
+    print!("{}", output.read_until(">>> ", TIMEOUT).await?);
     python.write("x * 7\n")?;
-    println!("{}", output.read_until(">>> ", PATIENCE).await?);
+    println!("{}", output.read_until(">>> ", TIMEOUT).await?);
     python.shutdown().await;
     Ok(())
 }
@@ -106,11 +105,11 @@ async fn await_a_dev_server() -> Result<(), Box<dyn Error>> {
     let command = Command::new("python3").args(["-um", "http.server", "-b", "127.0.0.1", "0"]);
     let server = command.no_timeout().spawn()?;
     let mut log = server.chunks();
-    log.read_until(" port ", PATIENCE).await?;
-    let port: u16 = log.read_until(" ", PATIENCE).await?.text().trim().parse()?;
+    log.read_until(" port ", TIMEOUT).await?;
+    let port: u16 = log.read_until(" ", TIMEOUT).await?.text().trim().parse()?;
     let mut connection = tokio::net::TcpStream::connect(("127.0.0.1", port)).await?;
     connection.write_all(b"HEAD / HTTP/1.0\r\n\r\n").await?;
-    log.read_until("HTTP/1.0\" 200", PATIENCE).await?;
+    log.read_until("HTTP/1.0\" 200", TIMEOUT).await?;
     println!("the dev server has served a page, and is {}", server.cancel().await);
     Ok(())
 }

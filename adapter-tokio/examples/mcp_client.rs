@@ -12,7 +12,7 @@ use unwedge_tokio::Command;
 async fn main() -> Result<(), Box<dyn Error>> {
     let mut words = std::env::args_os().skip(1);
     let program = words.next().ok_or("usage: mcp_client PROGRAM [ARG]...")?;
-    // This client has one call to make. One that keeps its server would set no timeout.
+    // This client makes only one request. A client that keeps its server would set no timeout.
     let command = Command::new(program).args(words).timeout(Duration::from_secs(30));
     let (server, stdin, stdout) = command.spawn_piped()?;
 
@@ -22,7 +22,9 @@ async fn main() -> Result<(), Box<dyn Error>> {
     };
     let tools = tools.await;
     let report = server.shutdown().await;
-    print!("the server {report}\n{}", report.stderr().text());
-    tools?.iter().for_each(|tool| println!("tool: {}", tool.name));
+    print!("the server {report}\n{}", report.stderr());
+    for tool in tools? {
+        println!("tool: {}", tool.name);
+    }
     Ok(())
 }

@@ -10,12 +10,12 @@ use unwedge_tokio::{
     AskError, Broker, Command, Hub, Output, Permit, Place, Pool, Session, Settings,
 };
 
-type Outcome = Result<(), Box<dyn Error>>;
+type ExampleResult = Result<(), Box<dyn Error>>;
 
 const RING: [&str; 3] = ["planner", "coder", "reviewer"];
 
 #[tokio::main(flavor = "current_thread")]
-async fn main() -> Outcome {
+async fn main() -> ExampleResult {
     if let [name, next] = &std::env::args().skip(1).collect::<Vec<_>>()[..] {
         return agent(name, next).await;
     }
@@ -27,7 +27,7 @@ async fn main() -> Outcome {
     tool("head -c 1000000000 /dev/zero", Duration::from_secs(60)).await
 }
 
-async fn ring() -> Outcome {
+async fn ring() -> ExampleResult {
     let folder = tempfile::tempdir()?;
     let settings = Settings::from(Place::in_folder(&folder));
     let broker = tokio::spawn(Broker::bind(settings.clone()).await?.run());
@@ -51,11 +51,13 @@ async fn ring() -> Outcome {
     }
     broker.abort();
     // The broker is done with the folder once its task has been dropped.
-    let _ = broker.await;
-    Ok(())
+    match broker.await {
+        Err(error) if error.is_panic() => Err(error.into()),
+        _ => Ok(()),
+    }
 }
 
-async fn agent(name: &str, next: &str) -> Outcome {
+async fn agent(name: &str, next: &str) -> ExampleResult {
     let session = Session::connect(name).await?;
     while !session.sessions().await?.iter().any(|other| other.peer().name() == Some(next)) {
         tokio::time::sleep(Duration::from_millis(5)).await;
@@ -75,31 +77,37 @@ async fn agent(name: &str, next: &str) -> Outcome {
         }
         Err(error) => return Err(error.into()),
     }
-    if let Some(ask) = session.recv().await.filter(|message| message.expects_reply()) {
+    if let Some(ask) = session.recv().await
+        && ask.expects_reply()
+    {
         session.reply(&ask, format!("{name} is done")).await?;
     }
     session.close().await;
     Ok(())
 }
 
-async fn nested() -> Outcome {
+async fn nested() -> ExampleResult {
     println!("\nTwo parents hold both slots of a pool, and each asks a child that needs one:");
-    let (hub, pool) = (Hub::new(), Pool::new("agents", 2));
-    let (docs, tests) = (hub.join("docs")?, hub.join("tests")?);
-    let permits = (docs.acquire(&pool).await?, tests.acquire(&pool).await?);
+    let hub = Hub::new();
+    let pool = Pool::new("agents", 2);
+    let docs = hub.join("docs")?;
+    let tests = hub.join("tests")?;
+    let docs_permit = docs.acquire(&pool).await?;
+    let tests_permit = tests.acquire(&pool).await?;
     for name in ["writer", "runner"] {
         tokio::spawn(child(hub.join(name)?, pool.clone()));
     }
-    tokio::try_join!(parent(&docs, permits.0, "writer"), parent(&tests, permits.1, "runner"))?;
+    tokio::try_join!(parent(&docs, docs_permit, "writer"), parent(&tests, tests_permit, "runner"))?;
     Ok(())
 }
 
-async fn parent(session: &Session, permit: Permit, child: &str) -> Outcome {
+async fn parent(session: &Session, permit: Permit, child: &str) -> ExampleResult {
     let reply = match session.ask(child, "your part, please").await {
         Err(AskError::Failed { .. }) => {
             println!("  {} gives its slot back while it asks again", session.me());
             let (reply, permit) = permit.release_during(session.ask(child, "and now?")).await;
-            permit.and(reply)?
+            let _permit = permit?;
+            reply?
         }
         reply => reply?,
     };
@@ -121,14 +129,18 @@ async fn child(session: Session, pool: Pool) -> Result<(), AskError> {
     Ok(())
 }
 
-async fn tool(script: &str, timeout: Duration) -> Outcome {
+async fn tool(script: &str, timeout: Duration) -> ExampleResult {
     let command = Command::shell(script).timeout(timeout).grace(Duration::from_millis(500));
     let report = command.max_output(64 << 10).run().await?;
-    let show = |output: &Output| match output.is_truncated() {
-        true => format!("{} of {} bytes kept", output.bytes().len(), output.total()),
-        false => format!("{:?}", output.text()),
-    };
     println!("  $ {script}\n    {report}; back in {:.1?}", report.duration());
     println!("    stdout: {}; stderr: {}", show(report.stdout()), show(report.stderr()));
     Ok(())
+}
+
+fn show(output: &Output) -> String {
+    if !output.is_truncated() {
+        return format!("{:?}", output.text());
+    }
+    let kept = output.head().len() + output.tail().len();
+    format!("{kept} of {} bytes kept", output.total())
 }

@@ -1,12 +1,15 @@
 //! The `ForeignChild` trait, implemented on `tokio::process`.
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::process::ExitStatus;
 
-use unwedge_adapter::internal::ForeignChild;
+use tokio::process::{ChildStderr, ChildStdout};
+use unwedge_adapter::internal::{ForeignChild, OutputPipes};
 
 /// Puts a child that you have spawned under the run policy, in place of `wait_with_output`.
+///
+/// The result takes the same limits as a [`Command`](crate::Command), and gives the report when it is
+/// awaited. [`Adopted`](crate::Adopted) lists the guarantees that are weaker for such a child.
 ///
 /// ```
 /// # use std::{process::Stdio, time::Duration};
@@ -29,12 +32,11 @@ impl ForeignChild for Child {
         self.0.id()
     }
 
-    fn take_outputs(&mut self) -> [Option<io::Result<OwnedFd>>; 2] {
+    fn take_outputs(&mut self) -> io::Result<OutputPipes> {
         self.0.stdin = None;
-        [
-            self.0.stdout.take().map(|pipe| pipe.into_owned_fd()),
-            self.0.stderr.take().map(|pipe| pipe.into_owned_fd()),
-        ]
+        let stdout = self.0.stdout.take().map(ChildStdout::into_owned_fd).transpose()?;
+        let stderr = self.0.stderr.take().map(ChildStderr::into_owned_fd).transpose()?;
+        Ok(OutputPipes { stdout, stderr })
     }
 
     fn try_wait(&mut self) -> io::Result<Option<ExitStatus>> {

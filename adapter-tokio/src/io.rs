@@ -7,6 +7,7 @@ use std::task::{Context, Poll, ready};
 use tokio::io::unix::AsyncFd;
 use unwedge_adapter::internal::{Interest, Io, recv};
 
+/// A descriptor that tokio's reactor watches.
 #[derive(Debug)]
 pub struct TokioIo(AsyncFd<OwnedFd>);
 
@@ -37,14 +38,15 @@ impl Io for TokioIo {
         &self,
         cx: &mut Context<'_>,
         interest: Interest,
-        mut op: impl FnMut(BorrowedFd<'_>) -> io::Result<T>,
+        mut operation: impl FnMut(BorrowedFd<'_>) -> io::Result<T>,
     ) -> Poll<io::Result<T>> {
         loop {
-            let mut ready = ready!(match interest {
-                Interest::Read => self.0.poll_read_ready(cx),
-                Interest::Write => self.0.poll_write_ready(cx),
-            })?;
-            if let Ok(result) = ready.try_io(|_| op(self.as_fd())) {
+            let mut readiness = match interest {
+                Interest::Read => ready!(self.0.poll_read_ready(cx))?,
+                Interest::Write => ready!(self.0.poll_write_ready(cx))?,
+            };
+            // If the operation would block, `try_io` clears the readiness, and the next round waits.
+            if let Ok(result) = readiness.try_io(|_| operation(self.as_fd())) {
                 return Poll::Ready(result);
             }
         }
@@ -52,13 +54,15 @@ impl Io for TokioIo {
 
     fn poll_read(&self, cx: &mut Context<'_>, buf: &mut [u8]) -> Poll<io::Result<usize>> {
         loop {
-            let mut ready = ready!(self.0.poll_read_ready(cx))?;
-            if let Ok(result) = ready.try_io(|_| recv(self.as_fd(), buf)) {
-                if result.as_ref().is_ok_and(|count| (1..buf.len()).contains(count)) {
-                    ready.clear_ready();
-                }
-                return Poll::Ready(result);
+            let mut readiness = ready!(self.0.poll_read_ready(cx))?;
+            let Ok(result) = readiness.try_io(|_| recv(self.as_fd(), buf)) else { continue };
+            let count = result?;
+
+            // A read that did not fill the buffer has emptied the socket, so another would block.
+            if 0 < count && count < buf.len() {
+                readiness.clear_ready();
             }
+            return Poll::Ready(Ok(count));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The `Runtime` trait, implemented on tokio.
 
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::Context;
 use std::time::Instant;
 
@@ -24,9 +24,11 @@ impl Runtime for Tokio {
         tokio::time::Instant::now().into_std()
     }
 
-    /// A plain wake-up would let the task run dozens of times before sockets are looked at again.
+    /// After a plain wake-up, tokio may run the task dozens of times before it looks at sockets
+    /// again. The first poll of its `yield_now` instead schedules a wake-up for after that look.
     fn yield_now(cx: &mut Context<'_>) {
-        let _ = std::pin::pin!(tokio::task::yield_now()).poll(cx);
+        let first_poll = pin!(tokio::task::yield_now()).poll(cx);
+        debug_assert!(first_poll.is_pending(), "tokio did not yield");
     }
 
     fn spawn(task: impl Future<Output = ()> + Send + 'static) {

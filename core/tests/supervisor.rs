@@ -7,11 +7,10 @@ use unwedge_core::run::{Action, Capture, Detached, Limits, Reach, Supervisor};
 
 #[test]
 fn by_default_daemons_are_the_runs_until_its_child_exits_by_itself() {
-    use Reach::{All, Attached};
     for (detached, while_running, after_exit) in [
-        (Detached::default(), All, Attached),
-        (Detached::Keep, Attached, Attached),
-        (Detached::Kill, All, All),
+        (Detached::default(), Reach::All, Reach::Attached),
+        (Detached::Keep, Reach::Attached, Reach::Attached),
+        (Detached::Kill, Reach::All, Reach::All),
     ] {
         let running = Supervisor::new(Instant::ZERO, Limits::default().with_detached(detached));
         assert_eq!(running.reach(), while_running);

@@ -2,10 +2,7 @@
 
 streams_drained_in_turn() {
   caught_by 'TimedOut' children on_tokio::output::a_full_stderr_does_not_block_stdout
-  edit adapter-common/src/process/streams/reader.rs 'self.pipes.retain(|(stream, pipe)| {' \
-    'let first = self.pipes.first().map(|(stream, _)| *stream as usize);
-        self.pipes.retain(|(stream, pipe)| {
-            if Some(*stream as usize) != first { return true; }'
+  edit adapter-common/src/process/streams/reader.rs 'index += 1;' 'index += self.pipes.len();'
 }
 
 sigkill_skipped() {
@@ -15,5 +12,5 @@ sigkill_skipped() {
 
 pipes_not_read_at_the_finish() {
   caught_by 'output was lost' children on_tokio::leftovers::what_the_pipe_holds_is_read_even_with_no_linger
-  edit adapter-common/src/process/driver.rs 'reader.read_held();' ''
+  edit adapter-common/src/process/active_run.rs 'reader.read_remaining();' ''
 }

@@ -20,13 +20,15 @@ use crate::runtime::{ForeignChild, Runtime};
 ///
 /// - If the child shares our process group, as it does by default, that group is never signalled. On
 ///   Linux, its descendants and the holders of its pipes are still found, but no other orphans;
-///   elsewhere only the child is. `process_group(0)` mends that.
+///   elsewhere only the child is. Spawning it with `process_group(0)` avoids this.
 /// - If the runtime has reaped the child already, only its pipes lead to what it has left behind.
 /// - If something else awaits the child meanwhile, its pid could be reused just before a signal.
-/// - A stream that is not piped, or that you have taken, is not drained and puts off no idle timeout.
+/// - A stream that is not piped, or that you have taken, is not drained, and its output does not
+///   reset the idle timeout.
 #[must_use = "it does nothing until it is awaited"]
 pub struct Adopted<R> {
     child: Box<dyn ForeignChild>,
+    /// Holds the limits. Its program is never started, and only gives errors a name to show.
     options: Command<R>,
 }
 
@@ -38,7 +40,7 @@ impl<R: Runtime> Adopted<R> {
     }
 
     /// As [`Command::timeout`].
-    pub fn timeout(self, timeout: Duration) -> Self {
+    pub fn timeout(self, timeout: impl Into<Option<Duration>>) -> Self {
         Self { options: self.options.timeout(timeout), ..self }
     }
 
@@ -53,7 +55,7 @@ impl<R: Runtime> Adopted<R> {
     }
 
     /// As [`Command::idle_timeout`].
-    pub fn idle_timeout(self, silence: Duration) -> Self {
+    pub fn idle_timeout(self, silence: impl Into<Option<Duration>>) -> Self {
         Self { options: self.options.idle_timeout(silence), ..self }
     }
 
@@ -109,7 +111,7 @@ impl<R: Runtime> Adopted<R> {
 
 impl<R: Runtime> IntoFuture for Adopted<R> {
     type Output = Result<Report, SpawnError>;
-    type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
+    type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send + Sync>>;
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(self.run_until(pending::<()>()))

@@ -11,9 +11,12 @@ use unwedge_core::run::internal::{Cursor, SearchId, Transcript};
 use unwedge_core::run::{Excerpt, Piece, Stream};
 
 use super::error::ReadError;
-use super::output::{SharedOutput, Watcher};
+use super::shared_output::{SharedOutput, Watcher};
 use super::timer::Timer;
 use crate::clock::real_now;
+
+/// How much of the unread output a [`ReadError`] carries, in bytes.
+const LATEST_OUTPUT_LEN: usize = 4 << 10;
 
 /// The next part of a run's output.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,7 +30,7 @@ pub enum Chunk {
         /// The bytes.
         bytes: Vec<u8>,
     },
-    /// Bytes that fell to the cap before this reader came for them.
+    /// Bytes that were dropped because of the cap before this reader came for them.
     #[non_exhaustive]
     Missed {
         /// Where they were written.
@@ -42,36 +45,40 @@ pub enum Chunk {
 ///
 /// It reads from what the run keeps, so it never holds up the child, and buffers nothing. A reader
 /// always gets the head. One that then falls behind by more than the tail is told what it missed.
-/// Dropping any of its futures loses nothing.
+/// With [`Keep::Head`](crate::Keep::Head), it reads nothing past the cap.
+///
+/// | Method | Returns |
+/// | --- | --- |
+/// | [`next`](Self::next) | The next bytes of one stream |
+/// | [`read_some`](Self::read_some) | Text, as soon as there is any |
+/// | [`read`](Self::read) | The text that has come within a time |
+/// | [`read_until`](Self::read_until) | Text up to a prompt or another awaited text |
+///
+/// Dropping any of these futures loses nothing. A timeout is a `Duration`, or `None` for no limit.
+///
+/// # The order of the streams
+///
+/// Two pipes cannot tell the true order of writes that are close together, whereas
+/// [`merge`](crate::Command::merge) and a [terminal](crate::Command::pty) can. The order is kept for
+/// 32,768 switches between the streams. Past that, a late reader gets the middle of the output one
+/// stream after the other.
+///
+/// # Clean text
+///
+/// With [`clean`](crate::Command::clean), `next` gives whole lines. The other methods also give an
+/// unfinished line, such as a prompt. If that is then rewritten, it comes again as a new line.
+/// Readers get no `[overwritten…]` line.
 pub struct Chunks {
     watcher: Watcher,
     cursor: Cursor,
 }
 
-/// Why there is no use in waiting on.
-#[derive(Clone, Copy)]
-enum Over {
-    Run,
-    Patience,
-}
-
-/// A search in a run's transcript, which ends when this is dropped.
-struct ActiveSearch {
-    output: SharedOutput,
-    id: SearchId,
-}
-
-impl ActiveSearch {
-    fn begin(output: SharedOutput, cursor: Cursor, text: &str) -> Self {
-        let id = output.transcript(|transcript| cursor.search(transcript, text));
-        Self { output, id }
-    }
-}
-
-impl Drop for ActiveSearch {
-    fn drop(&mut self) {
-        self.output.transcript(|transcript| transcript.end_search(self.id));
-    }
+/// Whether a read can go on waiting for more output.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum WaitState {
+    CanWait,
+    TimedOut,
+    RunEnded,
 }
 
 impl Chunks {
@@ -91,27 +98,67 @@ impl Chunks {
         StreamExt::next(self).await
     }
 
-    /// Reads what is new, once `patience` has passed, `max_bytes` have come or the run has ended.
-    /// What does not fit stays for the next call. A size under 4 counts as 4.
+    /// Reads what is new as soon as there is anything, up to `max_bytes`. The excerpt is empty only
+    /// if `timeout` has passed or the run has ended first.
+    ///
+    /// What does not fit stays for the next read. A size under 4 counts as 4.
+    #[doc = example!(start)]
+    /// let job = Command::shell("echo working; sleep 60").spawn()?;
+    /// let mut output = job.chunks();
+    /// assert_eq!(output.read_some(Duration::from_secs(30), 4096).await.text(), "working\n");
+    #[doc = example!(end)]
+    pub async fn read_some(
+        &mut self,
+        timeout: impl Into<Option<Duration>>,
+        max_bytes: usize,
+    ) -> Excerpt {
+        let timeout = timeout.into().unwrap_or(Duration::MAX);
+        self.wait(timeout, |cursor, transcript, wait_state| {
+            let excerpt = cursor.read(transcript, max_bytes);
+            if excerpt.text().is_empty() && wait_state == WaitState::CanWait {
+                return Poll::Pending;
+            }
+            Poll::Ready(excerpt)
+        })
+        .await
+    }
+
+    /// Collects output until `timeout` has passed, `max_bytes` have come or the run has ended. To
+    /// return at the first output, use [`read_some`](Self::read_some).
+    ///
+    /// What does not fit stays for the next read. A size under 4 counts as 4.
     #[doc = example!(start)]
     /// let job = Command::shell("echo abcdef; sleep 60").spawn()?;
     /// let mut output = job.chunks();
     /// assert_eq!(output.read(Duration::from_secs(30), 4).await.text(), "abcd");
     /// assert_eq!(output.read(Duration::ZERO, 4096).await.text(), "ef\n");
     #[doc = example!(end)]
-    pub async fn read(&mut self, patience: Duration, max_bytes: usize) -> Excerpt {
-        self.wait(patience, |cursor, transcript, over| {
-            let is_due = over.is_some() || cursor.has(transcript, max_bytes);
-            is_due.then(|| cursor.read(transcript, max_bytes))
+    pub async fn read(
+        &mut self,
+        timeout: impl Into<Option<Duration>>,
+        max_bytes: usize,
+    ) -> Excerpt {
+        let timeout = timeout.into().unwrap_or(Duration::MAX);
+        self.wait(timeout, |cursor, transcript, wait_state| {
+            if wait_state == WaitState::CanWait && !cursor.can_fill(transcript, max_bytes) {
+                return Poll::Pending;
+            }
+            Poll::Ready(cursor.read(transcript, max_bytes))
         })
         .await
     }
 
-    /// Waits up to `patience` for a text to appear on either stream, and reads up to its end. If it
-    /// does not, nothing is read.
+    /// Waits up to `timeout` for a text to appear on either stream, and reads up to its end.
     ///
-    /// From its first poll, it sees each byte that comes, whatever the cap. Of earlier output it sees
-    /// what is still kept, and its error tells how much it missed.
+    /// From its first poll, it sees each byte that comes, whatever the cap, so a flood is drained
+    /// more slowly meanwhile. Of earlier output it sees what is still kept. The excerpt always ends
+    /// with the text, after a truncation line if the cap has dropped what came before. In clean
+    /// text, it also finds a text that is overwritten at once, if that lies within one line.
+    ///
+    /// # Errors
+    ///
+    /// If the time passes or the run ends first, nothing is read. The error has the
+    /// [latest output](ReadError::latest_output), and tells how many bytes could not be searched.
     #[doc = example!(start)]
     /// let server = Command::shell("echo starting; echo listening on 8080 >&2; sleep 60").spawn()?;
     /// server.chunks().read_until("listening on", Duration::from_secs(30)).await?;
@@ -119,37 +166,46 @@ impl Chunks {
     pub async fn read_until(
         &mut self,
         text: &str,
-        patience: Duration,
+        timeout: impl Into<Option<Duration>>,
     ) -> Result<Excerpt, ReadError> {
+        let timeout = timeout.into().unwrap_or(Duration::MAX);
         let search = ActiveSearch::begin(self.watcher.output().clone(), self.cursor, text);
-        self.wait(patience, |cursor, transcript, over| {
+        self.wait(timeout, |cursor, transcript, wait_state| {
             if let Some(excerpt) = cursor.read_until(transcript, search.id) {
-                return Some(Ok(excerpt));
+                return Poll::Ready(Ok(excerpt));
             }
+            let error = match wait_state {
+                WaitState::CanWait => return Poll::Pending,
+                WaitState::TimedOut => ReadError::timed_out(text, timeout),
+                WaitState::RunEnded => ReadError::ended(text),
+            };
             let missed = transcript.missed_by(search.id);
-            match over {
-                Some(Over::Run) => Some(Err(ReadError::Ended { text: text.into(), missed })),
-                Some(Over::Patience) => {
-                    Some(Err(ReadError::TimedOut { text: text.into(), patience, missed }))
-                }
-                None => None,
-            }
+            let latest_output = cursor.peek_latest(transcript, LATEST_OUTPUT_LEN);
+            Poll::Ready(Err(error.with_missed(missed).with_latest_output(latest_output)))
         })
         .await
     }
 
-    /// Calls `look` at each change, until it gives something.
+    /// Runs `try_read` now and after each change to the output, until it is ready. It must be ready
+    /// whenever it is given a state other than [`WaitState::CanWait`].
     async fn wait<T>(
         &mut self,
-        patience: Duration,
-        mut look: impl FnMut(&mut Cursor, &mut Transcript, Option<Over>) -> Option<T>,
+        timeout: Duration,
+        mut try_read: impl FnMut(&mut Cursor, &mut Transcript, WaitState) -> Poll<T>,
     ) -> T {
-        let (deadline, mut timer) = (real_now() + patience, Timer::default());
+        let deadline = real_now() + timeout;
+        let mut timer = Timer::default();
         poll_fn(|cx| {
-            let late = timer.poll_until(cx, deadline).is_ready().then_some(Over::Patience);
+            let has_timed_out = timer.poll_until(cx, deadline).is_ready();
             self.watcher.poll(cx, |state| {
-                let over = state.report.as_ref().map(|_| Over::Run).or(late);
-                look(&mut self.cursor, &mut state.transcript, over)
+                let wait_state = if state.is_finished() {
+                    WaitState::RunEnded
+                } else if has_timed_out {
+                    WaitState::TimedOut
+                } else {
+                    WaitState::CanWait
+                };
+                try_read(&mut self.cursor, &mut state.transcript, wait_state)
             })
         })
         .await
@@ -162,16 +218,42 @@ impl futures_lite::Stream for Chunks {
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Chunk>> {
         let Self { watcher, cursor } = self.get_mut();
         watcher.poll(cx, |state| match cursor.next(&mut state.transcript) {
-            Some((stream, Piece::Bytes(bytes))) => Some(Some(Chunk::Data { stream, bytes })),
-            Some((stream, Piece::Missed(count))) => Some(Some(Chunk::Missed { stream, count })),
-            Some(_) => unreachable!("the core is pinned to this version"),
-            None => state.report.is_some().then_some(None),
+            Some((stream, piece)) => Poll::Ready(Some(chunk_of(stream, piece))),
+            None if state.is_finished() => Poll::Ready(None),
+            None => Poll::Pending,
         })
+    }
+}
+
+fn chunk_of(stream: Stream, piece: Piece) -> Chunk {
+    match piece {
+        Piece::Bytes(bytes) => Chunk::Data { stream, bytes },
+        Piece::Missed(count) => Chunk::Missed { stream, count },
+        _ => unreachable!("the core is pinned to this version, which has no other piece"),
     }
 }
 
 impl fmt::Debug for Chunks {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Chunks").field("cursor", &self.cursor).finish_non_exhaustive()
+    }
+}
+
+/// A search in a run's transcript, which ends when this is dropped.
+struct ActiveSearch {
+    output: SharedOutput,
+    id: SearchId,
+}
+
+impl ActiveSearch {
+    fn begin(output: SharedOutput, cursor: Cursor, text: &str) -> Self {
+        let id = output.with_transcript(|transcript| cursor.search(transcript, text));
+        Self { output, id }
+    }
+}
+
+impl Drop for ActiveSearch {
+    fn drop(&mut self) {
+        self.output.with_transcript(|transcript| transcript.end_search(self.id));
     }
 }

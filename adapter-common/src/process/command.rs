@@ -8,14 +8,18 @@ use std::process::{self, Stdio};
 use std::time::{Duration, Instant};
 
 use unwedge_core::run::internal::Form;
-use unwedge_core::run::{Background, Capture, Detached, Keep, Limits, Stream};
+use unwedge_core::run::{Background, Capture, Detached, Keep, Limits};
 
+use super::TerminalSize;
 use super::environment::Inherit;
-use super::streams::{Source, TerminalSize, Wiring};
+use super::streams::{StdinSource, StdioConfig};
 use crate::os::tree::launch::Program;
 use crate::os::tree::system::SystemKind;
 use crate::runtime::Runtime;
 use crate::settings::Settings;
+
+/// The size at which a spill file stops growing, unless another is chosen: 1 GiB.
+const DEFAULT_SPILL_LIMIT: u64 = 1 << 30;
 
 /// A process to run, which will end within timeout + grace + linger and in bounded memory.
 ///
@@ -35,16 +39,21 @@ use crate::settings::Settings;
 #[must_use = "a command does nothing until it is run or spawned"]
 pub struct Command<R> {
     pub(super) program: Program,
-    /// Its timeout is the default, which the next two replace.
-    pub(super) limits: Limits,
+    /// The grace, the linger, and what becomes of leftovers and daemons. The timeout in here is only
+    /// the default, for when neither `timeout` nor `deadline` is set.
+    limits: Limits,
+    /// The timeout that the caller has set. `Duration::MAX` stands for no limit.
     timeout: Option<Duration>,
     deadline: Option<Instant>,
+    idle_timeout: Option<Duration>,
     pub(super) max_memory: Option<u64>,
+    /// The cap on each stream.
     pub(super) max_output: usize,
     pub(super) keep: Keep,
+    /// Whether raw bytes or clean text are kept.
     pub(super) form: Form,
-    pub(super) wiring: Wiring,
-    pub(super) spill: Option<PathBuf>,
+    pub(super) stdio: StdioConfig,
+    pub(super) spill_path: Option<PathBuf>,
     pub(super) spill_limit: u64,
     pub(super) system: SystemKind,
     pub(super) jobs_end_with_host: bool,
@@ -54,7 +63,7 @@ pub struct Command<R> {
 impl<R: Runtime> Command<R> {
     /// A command for `program`. A name without a slash is looked up in the child's `PATH`.
     pub fn new(program: impl AsRef<OsStr>) -> Self {
-        Self::of(Program::named(program.as_ref()))
+        Self::with_defaults(Program::named(program.as_ref()))
     }
 
     /// A command for `bash -c script`.
@@ -63,25 +72,21 @@ impl<R: Runtime> Command<R> {
         Self::new("bash").args(["-c", "--"]).arg(script)
     }
 
-    fn of(program: Program) -> Self {
+    fn with_defaults(program: Program) -> Self {
         Self {
             program,
             limits: Limits::default(),
             timeout: None,
             deadline: None,
+            idle_timeout: None,
             max_memory: None,
             jobs_end_with_host: false,
             max_output: Capture::DEFAULT_CAP,
             keep: Keep::default(),
             form: Form::Raw,
-            wiring: Wiring {
-                source: None,
-                stays_open: false,
-                stderr_to: Stream::Stderr,
-                terminal: None,
-            },
-            spill: None,
-            spill_limit: 1 << 30,
+            stdio: StdioConfig::default(),
+            spill_path: None,
+            spill_limit: DEFAULT_SPILL_LIMIT,
             system: SystemKind::Native,
             runtime: PhantomData,
         }
@@ -94,7 +99,9 @@ impl<R: Runtime> Command<R> {
 
     /// Adds arguments.
     pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
-        args.into_iter().for_each(|arg| self.program.add_arg(arg.as_ref()));
+        for arg in args {
+            self.program.add_arg(arg.as_ref());
+        }
         self
     }
 
@@ -133,7 +140,7 @@ impl<R: Runtime> Command<R> {
         self
     }
 
-    /// Passes on our whole environment, secrets included.
+    /// Passes on our whole environment, secrets included, in place of the default allowlist.
     pub fn inherit_env(mut self) -> Self {
         self.program.environment.inherit = Inherit::All;
         self
@@ -153,70 +160,112 @@ impl<R: Runtime> Command<R> {
     /// Sets the variables that turn off the editors, pagers, prompts, colour and output buffering of
     /// common tools, and passes on `CI` if we have it. What you set or withhold yourself wins, in any
     /// order.
+    ///
+    /// | Turns off | Variables |
+    /// | --- | --- |
+    /// | Buffering | `PYTHONUNBUFFERED`, `GFORTRAN_UNBUFFERED_PRECONNECTED`, `NSUnbufferedIO` |
+    /// | Pagers | `PAGER`, `MANPAGER`, and those of git, gh, jj, systemd, psql, bat, delta and aws |
+    /// | Editors | `EDITOR`, `VISUAL`, and those of gh, jj, hg, svn, cvs, p4, kubectl, sudo and systemd fail. git's accept a prepared message, or a rebase's plan, as it stands. |
+    /// | Colour | `TERM=dumb`, `NO_COLOR=1`, `CLICOLOR=0` |
+    /// | Prompts | Those of git and its credential manager, ssh, apt, pip, gh, aws, terraform, composer, corepack, Angular and CPAN |
+    ///
+    /// With [`inherit_env`](Self::inherit_env), any other `*EDITOR` becomes `false` and any `*PAGER`
+    /// becomes `cat`. Any `*ASKPASS`, forced colour and variables that name our terminal, such as
+    /// `GPG_TTY`, are withheld.
+    ///
+    /// No variable makes a C program flush each line. Only a [terminal](Self::pty) does.
     pub fn non_interactive(mut self) -> Self {
         self.program.environment.non_interactive = true;
         self
     }
 
-    /// Takes the timeout and the cap from `settings` where it has them, and leads the child to the
-    /// same broker, scope and parent session. Later calls override it.
-    pub fn settings(self, settings: &Settings) -> Self {
-        let timeout = settings.run_timeout().or(self.timeout);
-        let cap = settings.max_output().unwrap_or(self.max_output);
-        Self { timeout, ..self }.place(settings).max_output(cap)
+    /// Takes the timeout and the cap from `settings` where it has them, and sets the variables that
+    /// give the child the same broker, scope and parent session. Options set later override these.
+    pub fn settings(mut self, settings: &Settings) -> Self {
+        if let Some(timeout) = settings.run_timeout() {
+            self.timeout = Some(timeout);
+        }
+        if let Some(max_output) = settings.max_output() {
+            self.max_output = max_output;
+        }
+        self.place(settings)
     }
 
-    /// Internal: the part of [`settings`](Self::settings) that leads the child to the same broker.
+    /// Internal: as [`settings`](Self::settings), but leaves the timeout and the cap alone.
     #[doc(hidden)]
-    pub fn place(self, settings: &Settings) -> Self {
-        settings.child_vars().into_iter().fold(self, |command, (name, value)| match value {
-            Some(value) => command.env(name, value),
-            None => command.env_remove(name),
-        })
+    pub fn place(mut self, settings: &Settings) -> Self {
+        for (name, value) in settings.child_vars() {
+            self = match value {
+                Some(value) => self.env(name, value),
+                None => self.env_remove(name),
+            };
+        }
+        self
     }
 
     /// Feeds these bytes to the child's stdin, and then closes it. The child need not read them.
     pub fn stdin(mut self, bytes: impl Into<Vec<u8>>) -> Self {
-        self.wiring.source = Some(Source::Bytes(bytes.into()));
+        self.stdio.stdin = Some(StdinSource::Bytes(bytes.into()));
         self
     }
 
     /// Gives the child this file or pipe as its stdin.
+    ///
+    /// The child is then started with `fork`, which takes tens of milliseconds for each gigabyte of
+    /// this process.
     pub fn stdin_from(mut self, source: impl Into<Stdio>) -> Self {
-        self.wiring.source = Some(Source::From(source.into()));
+        self.stdio.stdin = Some(StdinSource::File(source.into()));
         self
     }
 
     /// Keeps the stdin of a child that is [spawned](Self::spawn) open, for
     /// [`Running::write`](crate::Running::write). Any [`stdin`](Self::stdin) bytes come first.
     pub fn open_stdin(mut self) -> Self {
-        self.wiring.stays_open = true;
+        self.stdio.stdin_stays_open = true;
         self
     }
 
     /// Gives the child a terminal of its own, whose output is the run's stdout.
     ///
     /// Unless the child is given other input, that is its stdin too: open if it is
-    /// [spawned](Self::spawn), and at its end if it is [run](Self::run).
+    /// [spawned](Self::spawn), and at its end if it is [run](Self::run). The child leads a Unix
+    /// session, and on Linux all of that belongs to the run, with the background jobs of a shell.
+    /// `TERM` is ours, or `xterm` if we have none.
+    ///
+    /// - Lines end in `\r\n`, and what is typed is echoed. [`clean`](Self::clean) turns the line ends
+    ///   into `\n`.
+    /// - Input from [`stdin`](Self::stdin) or a file is not typed: it is the child's stdin, as it is
+    ///   without a terminal.
+    /// - A terminal cannot be half closed. So when nobody can type, Ctrl-D is typed again and again,
+    ///   and most prompts fail at once. A program that reads raw keys gets it only three times. Any
+    ///   that were unread when it switched to raw keys reach it as NUL.
+    /// - Unless the program reads raw keys, the kernel cuts a typed line at 4,095 bytes.
+    /// - When the child exits, the kernel sends SIGHUP to its foreground job. A leftover that is to
+    ///   be kept needs `nohup`.
+    /// - No query is answered, such as one for the cursor's position.
     #[doc = example!(start)]
     /// let size = TerminalSize { rows: 50, columns: 132 };
     /// let report = Command::new("stty").arg("size").pty(size).run().await?;
     /// assert_eq!(report.stdout().text(), "50 132\r\n");
     #[doc = example!(end)]
     pub fn pty(mut self, size: TerminalSize) -> Self {
-        self.wiring.terminal = Some(size);
+        self.stdio.terminal = Some(size);
         self
     }
 
-    /// Sets the time from the start to SIGTERM. The default is 60 s, or none for
-    /// [`spawn_piped`](Self::spawn_piped).
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: Some(timeout), ..self }
+    /// Sets the time from the start to SIGTERM, or with `None` lifts that limit. The default is 60 s,
+    /// or none for [`spawn_piped`](Self::spawn_piped).
+    #[doc = example!(start)]
+    /// let configured: Option<Duration> = None;
+    /// assert_eq!(Command::new("make").timeout(configured).get_timeout(), Duration::MAX);
+    #[doc = example!(end)]
+    pub fn timeout(self, timeout: impl Into<Option<Duration>>) -> Self {
+        Self { timeout: Some(timeout.into().unwrap_or(Duration::MAX)), ..self }
     }
 
     /// Lets the child run for as long as it likes, as a server must. The other limits still hold.
     pub fn no_timeout(self) -> Self {
-        self.timeout(Duration::MAX)
+        self.timeout(None)
     }
 
     /// Lifts the default timeout, and keeps one that was set.
@@ -235,15 +284,32 @@ impl<R: Runtime> Command<R> {
         Self { deadline: Some(deadline.into()), ..self }
     }
 
-    /// The time that the child would have if it started now.
+    /// The time that the child would have if it started now. With no limit, this is `Duration::MAX`.
     pub fn get_timeout(&self) -> Duration {
-        let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        self.timeout.into_iter().chain(left).min().unwrap_or(self.limits.timeout())
+        let Some(deadline) = self.deadline else {
+            return self.timeout.unwrap_or(self.limits.timeout());
+        };
+        let until_deadline = deadline.saturating_duration_since(Instant::now());
+        until_deadline.min(self.timeout.unwrap_or(Duration::MAX))
     }
 
-    /// Also stops the child once it has printed nothing for this long.
-    pub fn idle_timeout(self, silence: Duration) -> Self {
-        Self { limits: self.limits.with_idle_timeout(silence), ..self }
+    /// The limits of a run that starts now.
+    pub(super) fn limits_from_now(&self) -> Limits {
+        let limits = self.limits.with_timeout(self.get_timeout());
+        match self.idle_timeout {
+            Some(idle_timeout) => limits.with_idle_timeout(idle_timeout),
+            None => limits,
+        }
+    }
+
+    pub(super) fn get_grace(&self) -> Duration {
+        self.limits.grace()
+    }
+
+    /// Also stops the child once it has printed nothing on either stream for this long. With `None`,
+    /// the default, there is no such limit.
+    pub fn idle_timeout(self, silence: impl Into<Option<Duration>>) -> Self {
+        Self { idle_timeout: silence.into(), ..self }
     }
 
     /// Sets the time from SIGTERM to SIGKILL. The default is 2 s.
@@ -251,7 +317,8 @@ impl<R: Runtime> Command<R> {
         Self { limits: self.limits.with_grace(grace), ..self }
     }
 
-    /// Sets how long leftovers may go on after the child has exited. The default is 500 ms.
+    /// Sets how long the run waits for *leftovers*: processes that are still there after the child's
+    /// exit, or after SIGKILL. The default is 500 ms.
     pub fn linger(self, linger: Duration) -> Self {
         Self { limits: self.limits.with_linger(linger), ..self }
     }
@@ -270,8 +337,13 @@ impl<R: Runtime> Command<R> {
     /// Kills the run once its processes together hold more than this many bytes, not counting files
     /// on a disk. The outcome is then [`MemoryExceeded`](crate::Outcome::MemoryExceeded).
     ///
-    /// Memory is measured every 10 to 100 ms, so a run can overshoot by what it allocates in that
-    /// time. This needs Linux, and no cgroup.
+    /// It counts anonymous, shared and swapped pages, and a page that several processes share only
+    /// once. A memfd or a deleted file in `/dev/shm` counts while it is open, and other files in
+    /// `tmpfs` while they are mapped. The kernel's own memory does not count.
+    ///
+    /// Memory is measured every 100 ms, and every 10 ms near the limit; less often if that would take
+    /// over a fifth of a core. A run overshoots by what it allocates in that time. This needs Linux,
+    /// and no cgroup. For a hard limit, use a cgroup.
     pub fn max_memory(self, bytes: u64) -> Self {
         Self { max_memory: Some(bytes), ..self }
     }
@@ -289,12 +361,25 @@ impl<R: Runtime> Command<R> {
 
     /// Sends stderr into stdout's pipe, which keeps the true order of the two.
     pub fn merge(mut self) -> Self {
-        self.wiring.stderr_to = Stream::Stdout;
+        self.stdio.merges_stderr = true;
         self
     }
 
     /// Keeps text as a screen would end up showing it, in place of the raw bytes: no escapes, and only
-    /// the last state of a line that was rewritten. The cap then applies to that text.
+    /// the last state of a line that was rewritten. The cap then applies to that text, so a
+    /// progress bar cannot push out the errors. A last line counts the text that was overwritten.
+    ///
+    /// - It follows `\r`, backspace, erasing, and moves of the cursor within the last 64 lines. A jump
+    ///   to a position on the screen begins a new line, and clearing the screen loses nothing. Each
+    ///   character is one cell.
+    /// - Lines that end in `\r` alone overwrite each other, so read such data without this.
+    /// - Tabs and line ends stay. Other controls become their Unicode pictures, such as `␀` and `␟`,
+    ///   or U+FFFD if they have none. So does an ESC before a character that makes no known escape.
+    ///   BEL, SO and SI are shown only between two characters of text.
+    /// - An escape that is never finished hides only the rest of its line, which is not counted.
+    /// - A line can no longer be rewritten once it has been read, or once the other stream has
+    ///   written after it. So for a live reader, a progress display of several lines leaves an old
+    ///   copy of itself behind when it starts, and each time it moves down.
     #[doc = example!(start)]
     /// let build = Command::shell(r"printf '10%%\r100%%\n\033[31mFAIL\033[0m\n'");
     /// let report = build.clean().run().await?;
@@ -304,10 +389,13 @@ impl<R: Runtime> Command<R> {
         Self { form: Form::Clean, ..self }
     }
 
-    /// Also writes both streams in full to a file that only this user can read, replacing what it
-    /// held.
+    /// Also writes the raw bytes of both streams in full to a file, in the order in which they were
+    /// read. Only this user can read the file, and what it held is replaced once the child starts.
+    ///
+    /// A link, FIFO or device is refused. If the file reaches its [limit](Self::spill_limit) or the
+    /// disk fills, the run goes on, and [`Report::spill`](crate::Report::spill) says so.
     pub fn spill(self, path: impl Into<PathBuf>) -> Self {
-        Self { spill: Some(path.into()), ..self }
+        Self { spill_path: Some(path.into()), ..self }
     }
 
     /// Sets the size at which the spill file stops growing. The default is 1 GiB.
@@ -322,8 +410,8 @@ impl<R: Runtime> Command<R> {
         self
     }
 
-    /// Internal: what [`Background::Keep`] keeps still ends with this process. The caller must look
-    /// after [`Report::jobs`](super::Report::jobs).
+    /// Internal: the leftovers that [`Background::Keep`] keeps are still ended when this process
+    /// dies. The caller must release [`Report::jobs`](super::Report::jobs) once they are gone.
     #[doc(hidden)]
     pub fn end_jobs_with_host(self) -> Self {
         Self { jobs_end_with_host: true, ..self }
@@ -346,9 +434,12 @@ impl<R: Runtime> Command<R> {
 /// Takes a command that is already set up, for instance by a sandbox. Its program, arguments,
 /// folder, user, `pre_exec` hooks and the variables that it sets all stay. Its standard streams are
 /// replaced, and the rest of its environment is the allowlist, or with [`Command::exact_env`] empty.
+///
+/// Such a command is started with `fork`, which takes tens of milliseconds for each gigabyte of this
+/// process.
 impl<R: Runtime> From<process::Command> for Command<R> {
     fn from(command: process::Command) -> Self {
-        Self::of(Program::prepared(command))
+        Self::with_defaults(Program::prepared(command))
     }
 }
 

@@ -1,9 +1,9 @@
-//! Ending later what a run has left running.
+//! `Report::end_kept`, which ends the processes that a finished run has left running.
 
 use unwedge_core::run::internal::{Form, Transcript};
 use unwedge_core::run::{Capture, Cause, Keep};
 
-use super::output::SharedOutput;
+use super::shared_output::SharedOutput;
 use super::{Outcome, Report};
 use crate::clock::real_now;
 use crate::os::threads;
@@ -13,8 +13,8 @@ impl Report {
     /// with the run's grace. A shared broker is spared, and a pid that has passed to another process
     /// is never signalled.
     ///
-    /// It gives the account of that, as of a run that was cancelled. Once first polled, it goes ahead
-    /// even if this future is dropped.
+    /// It returns a report of what it has ended, with the outcome [`Outcome::Cancelled`]. Once first
+    /// polled, it goes ahead even if this future is dropped.
     #[doc = example!(start)]
     /// # if cfg!(target_os = "linux") {
     /// let report = Command::shell("sleep 60 &").background(Background::Keep).run().await?;
@@ -23,16 +23,18 @@ impl Report {
     /// # }
     #[doc = example!(end)]
     pub async fn end_kept(&self) -> Report {
-        let (Some(kept), Some(limits)) = (self.kept_tree.clone(), self.limits) else {
-            return Report::new(Outcome::Cancelled);
-        };
+        let Some(kept) = self.kept_tree.clone() else { return Report::new(Outcome::Cancelled) };
+        let limits = self.limits.unwrap_or_default();
+
+        // Ending processes blocks, so a thread does it. The thread hands its report over as a run's
+        // driver does, through an output that stays empty.
         let output = SharedOutput::new(Transcript::new(Capture::new(0, Keep::Head), Form::Raw));
-        let publisher = output.clone();
+        let for_thread = output.clone();
         threads::finish_aside(move || {
             let started = real_now();
-            let account = kept.end(limits.grace(), limits.linger());
-            let report = Report::of(Cause::Cancel, None, account);
-            publisher.publish(report.with_duration(real_now().duration_since(started)));
+            let processes = kept.end(limits.grace(), limits.linger());
+            let report = Report::of_ending(Cause::Cancel, None, processes);
+            for_thread.publish(report.with_duration(real_now().duration_since(started)));
         });
         output.report().await
     }

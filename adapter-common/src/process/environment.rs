@@ -1,12 +1,17 @@
 //! The child's environment: the allowlist, and the non-interactive preset.
+//!
+//! The variables are built in layers, each of which overrides those before it: what is inherited
+//! from this process, a default `TERM`, the preset, and what the caller has set or withheld.
 
 use std::collections::BTreeMap;
+use std::env;
 use std::ffi::{OsStr, OsString};
 use std::process::Command;
 
 use crate::os::tree::mark::Mark;
 
-/// Set for a broker that a client starts for everyone, which no run may end.
+/// The variable that identifies a broker which a client has started for everyone. No run ends a
+/// process that has it.
 pub(crate) const SHARED_BROKER: &str = "UNWEDGE_SHARED_BROKER";
 
 /// What a child gets by default, besides the categories of the locale. None of it is a secret, and
@@ -16,7 +21,8 @@ const ALLOWED: [&str; 12] = [
     "TEMP",
 ];
 
-/// Not all of `LC_*`: ssh passes those on, so people smuggle other things in them.
+/// The locale's variables, which a child also gets by default. This is not all of `LC_*`, because ssh
+/// forwards any such name, and so people put other things in them.
 const LOCALE: [&str; 15] = [
     "LC_ALL",
     "LC_ADDRESS",
@@ -35,7 +41,7 @@ const LOCALE: [&str; 15] = [
     "LOCPATH",
 ];
 
-/// The preset. It yields to whatever the caller sets.
+/// The non-interactive preset.
 const NON_INTERACTIVE: &[(&str, &str)] = &[
     ("PAGER", "cat"),
     ("GIT_PAGER", "cat"),
@@ -44,7 +50,7 @@ const NON_INTERACTIVE: &[(&str, &str)] = &[
     ("SYSTEMD_PAGER", "cat"),
     ("EDITOR", "false"),
     ("VISUAL", "false"),
-    // Accepts a prepared message, as of a merge. git aborts on an empty one.
+    // `true` accepts a prepared message, such as a merge's. git aborts on an empty one.
     ("GIT_EDITOR", "true"),
     ("TERM", "dumb"),
     ("NO_COLOR", "1"),
@@ -53,11 +59,11 @@ const NON_INTERACTIVE: &[(&str, &str)] = &[
     ("GCM_INTERACTIVE", "never"),
     ("SSH_ASKPASS_REQUIRE", "never"),
     ("DEBIAN_FRONTEND", "noninteractive"),
-    // Most of the rest beat a tool's config file, which `EDITOR` and `PAGER` do not.
     ("PYTHONUNBUFFERED", "1"),
     ("GFORTRAN_UNBUFFERED_PRECONNECTED", "y"),
     ("NSUnbufferedIO", "YES"),
-    // Accepts the plan of a rebase as it stands.
+    // A tool's config file overrides `EDITOR` and `PAGER`, but mostly not its own variable.
+    // `true` accepts the plan of a rebase as it stands.
     ("GIT_SEQUENCE_EDITOR", "true"),
     ("CVSEDITOR", "false"),
     ("GH_EDITOR", "false"),
@@ -73,7 +79,7 @@ const NON_INTERACTIVE: &[(&str, &str)] = &[
     ("DELTA_PAGER", "cat"),
     ("JJ_PAGER", "cat"),
     ("PSQL_PAGER", "cat"),
-    // Empty, it also turns off `core.askPass` and `SSH_ASKPASS`.
+    // An empty value also turns off `core.askPass` and `SSH_ASKPASS`.
     ("GIT_ASKPASS", ""),
     ("APT_LISTCHANGES_FRONTEND", "none"),
     ("AWS_CLI_AUTO_PROMPT", "off"),
@@ -93,72 +99,124 @@ pub(crate) type Vars = BTreeMap<OsString, Option<OsString>>;
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Inherit {
     Nothing,
+    /// Only [`ALLOWED`] and [`LOCALE`].
     #[default]
     Allowlist,
     All,
 }
 
+/// The choices from which a child's variables are built.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Environment {
     pub(crate) inherit: Inherit,
+    /// Whether the [`NON_INTERACTIVE`] preset applies.
     pub(crate) non_interactive: bool,
 }
 
 impl Environment {
-    /// The variables for a command. With [`Inherit::All`] they go on top of ours.
+    /// The variables for a command. With [`Inherit::All`], these are only the changes to our own.
     pub(crate) fn vars(self, command: &Command, has_terminal: bool) -> Vars {
-        let ours = |name: &str| (name.into(), std::env::var_os(name));
-        let mut vars = match self.inherit {
-            Inherit::Nothing => Vars::new(),
-            Inherit::Allowlist => ALLOWED.into_iter().chain(LOCALE).map(ours).collect(),
-            // Any change makes std sort the variables.
-            Inherit::All => Vars::from_iter(
-                std::env::var_os(SHARED_BROKER).map(|_| (SHARED_BROKER.into(), None)),
-            ),
-        };
-        // Without it, programs that draw on a terminal refuse to start.
-        if has_terminal && self.inherit != Inherit::Nothing && std::env::var_os("TERM").is_none() {
+        let mut vars = self.inherited_vars();
+
+        // Programs that draw on a terminal refuse to start without `TERM`.
+        if has_terminal && self.inherit != Inherit::Nothing && env::var_os("TERM").is_none() {
             vars.insert("TERM".into(), Some("xterm".into()));
         }
         if self.non_interactive {
-            let inherited = (self.inherit == Inherit::All).then(std::env::vars_os);
-            vars.extend(inherited.into_iter().flatten().filter_map(|(name, value)| {
-                let replacement = replacement(&name, &value)?;
-                Some((name, replacement.map(Into::into)))
-            }));
-            let defaults = NON_INTERACTIVE.iter();
-            vars.extend(defaults.map(|(name, value)| (name.into(), Some(value.into()))));
-            // Only passed on: where it is not set, setting it would change what builds do.
-            vars.extend((self.inherit != Inherit::Nothing).then(|| ours("CI")));
+            self.apply_preset(&mut vars);
         }
-        vars.extend(command.get_envs().map(|(name, to)| (name.into(), to.map(Into::into))));
+        for (name, value) in command.get_envs() {
+            vars.insert(name.into(), value.map(OsString::from));
+        }
         vars
     }
 
-    /// Adds a run's mark to those variables. A whole environment is passed on as it is if it can be,
-    /// as the guard and `lock` stand in for their program.
-    pub(crate) fn add_mark(self, vars: &mut Vars, mark: Mark, is_in_a_limit: bool) {
+    /// Adds the variable that carries a run's mark, where it belongs. `limit_has_mark` tells whether
+    /// the child also carries the mark in one of its resource limits.
+    pub(crate) fn add_mark(self, vars: &mut Vars, mark: Mark, limit_has_mark: bool) {
         let is_wanted = match self.inherit {
             Inherit::Nothing => false,
             Inherit::Allowlist => true,
-            Inherit::All => !is_in_a_limit,
+            // `unwedge guard` and `unwedge lock` should be invisible to the program that they wrap,
+            // so a whole environment stays unchanged if the mark has another way to travel.
+            Inherit::All => !limit_has_mark,
         };
-        // Variables that were copied from another run have that run's marks.
-        if is_wanted || vars.contains_key(OsStr::new(Mark::VARIABLE)) {
+        // Variables that were copied from another run have that run's marks, which are replaced.
+        let has_copied_marks = vars.contains_key(OsStr::new(Mark::VARIABLE));
+        if is_wanted || has_copied_marks {
             vars.insert(Mark::VARIABLE.into(), Some(mark.variable()));
+        }
+    }
+
+    fn inherited_vars(self) -> Vars {
+        let mut vars = Vars::new();
+        match self.inherit {
+            Inherit::Nothing => {}
+            Inherit::Allowlist => {
+                for name in ALLOWED.into_iter().chain(LOCALE) {
+                    vars.insert(name.into(), env::var_os(name));
+                }
+            }
+            // The child must not pass for a shared broker. The variable is withheld only if we have
+            // it, because any change makes std reorder the whole environment.
+            Inherit::All => {
+                if env::var_os(SHARED_BROKER).is_some() {
+                    vars.insert(SHARED_BROKER.into(), None);
+                }
+            }
+        }
+        vars
+    }
+
+    fn apply_preset(self, vars: &mut Vars) {
+        if self.inherit == Inherit::All {
+            for (name, value) in env::vars_os() {
+                match treatment_of(&name, &value) {
+                    Treatment::PassOn => {}
+                    Treatment::Withhold => {
+                        vars.insert(name, None);
+                    }
+                    Treatment::Replace(value) => {
+                        vars.insert(name, Some(value.into()));
+                    }
+                }
+            }
+        }
+        for (name, value) in NON_INTERACTIVE {
+            vars.insert(name.into(), Some(value.into()));
+        }
+        // `CI` is passed on but never set, because setting it would change what builds do.
+        if self.inherit != Inherit::Nothing {
+            vars.insert("CI".into(), env::var_os("CI"));
         }
     }
 }
 
-/// What an inherited variable becomes, if it leads to an editor, a pager, a prompt or our terminal.
-fn replacement(name: &OsStr, value: &OsStr) -> Option<Option<&'static str>> {
-    let name = name.to_str()?.to_ascii_uppercase();
-    let is_terminal = name.ends_with("TTY") || value.as_encoded_bytes().starts_with(b"/dev/pts/");
-    match &*name {
-        "FORCE_COLOR" | "CLICOLOR_FORCE" => Some(None),
-        _ if name.ends_with("EDITOR") => Some(Some("false")),
-        _ if name.ends_with("PAGER") => Some(Some("cat")),
-        _ if name.ends_with("ASKPASS") => Some(None),
-        _ => (is_terminal && value.as_encoded_bytes().starts_with(b"/dev/")).then_some(None),
+/// What the non-interactive preset does with an inherited variable.
+enum Treatment {
+    PassOn,
+    Withhold,
+    Replace(&'static str),
+}
+
+/// Recognises the variables that force colour, or lead to an editor, a pager, a password prompt or
+/// our own terminal.
+fn treatment_of(name: &OsStr, value: &OsStr) -> Treatment {
+    let Some(name) = name.to_str() else { return Treatment::PassOn };
+    let name = name.to_ascii_uppercase();
+    if name.ends_with("EDITOR") {
+        return Treatment::Replace("false");
     }
+    if name.ends_with("PAGER") {
+        return Treatment::Replace("cat");
+    }
+
+    let value = value.as_encoded_bytes();
+    let forces_colour = name == "FORCE_COLOR" || name == "CLICOLOR_FORCE";
+    let names_terminal =
+        value.starts_with(b"/dev/pts/") || (name.ends_with("TTY") && value.starts_with(b"/dev/"));
+    if forces_colour || names_terminal || name.ends_with("ASKPASS") {
+        return Treatment::Withhold;
+    }
+    Treatment::PassOn
 }

@@ -7,6 +7,15 @@ use std::time::Duration;
 use unwedge_core::show_duration;
 
 /// Why a command did not start. What happens after the start is in its [`Report`](crate::Report).
+///
+/// Where a variant has a `cause`, that is also the error's [`source`](std::error::Error::source).
+/// The error converts to an [`io::Error`] of the same [kind](Self::kind), so `?` works in a function
+/// that returns `io::Result`.
+#[doc = example!(start)]
+/// let error = Command::new("no-such-program").run().await.unwrap_err();
+/// assert!(matches!(error, SpawnError::NotFound { .. }));
+/// assert_eq!(std::io::Error::from(error).kind(), std::io::ErrorKind::NotFound);
+#[doc = example!(end)]
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum SpawnError {
@@ -23,7 +32,8 @@ pub enum SpawnError {
     NotExecutable {
         /// The program, as it was given.
         program: PathBuf,
-        /// Why not.
+        /// The system's error.
+        #[source]
         cause: io::Error,
     },
     /// The working folder cannot be entered.
@@ -32,7 +42,8 @@ pub enum SpawnError {
     Folder {
         /// The folder.
         path: PathBuf,
-        /// Why not.
+        /// The system's error.
+        #[source]
         cause: io::Error,
     },
     /// The spill file cannot be created.
@@ -41,7 +52,8 @@ pub enum SpawnError {
     Spill {
         /// The file.
         path: PathBuf,
-        /// Why not.
+        /// The system's error.
+        #[source]
         cause: io::Error,
     },
     /// Something else, such as a lack of descriptors or a NUL in an argument.
@@ -51,11 +63,68 @@ pub enum SpawnError {
         /// The program, as it was given.
         program: PathBuf,
         /// The system's error.
+        #[source]
         cause: io::Error,
     },
 }
 
-/// Why [`Running::write`](crate::Running::write) took no input.
+impl SpawnError {
+    /// The kind of the system's error, which is what `std::process::Command` would have failed with.
+    ///
+    /// A missing folder or interpreter is also of the kind `NotFound`. Match on the variant to tell
+    /// those from a missing program.
+    pub fn kind(&self) -> io::ErrorKind {
+        match self {
+            Self::NotFound { .. } => io::ErrorKind::NotFound,
+            Self::NotExecutable { cause, .. }
+            | Self::Folder { cause, .. }
+            | Self::Spill { cause, .. }
+            | Self::Other { cause, .. } => cause.kind(),
+        }
+    }
+}
+
+/// Errors for the tests of code that handles one.
+impl SpawnError {
+    /// Builds [`Self::NotFound`].
+    #[doc = example!(start)]
+    /// let error = SpawnError::not_found("rg");
+    /// assert_eq!(error.to_string(), r#"cannot run "rg": program not found"#);
+    #[doc = example!(end)]
+    pub fn not_found(program: impl Into<PathBuf>) -> Self {
+        Self::NotFound { program: program.into() }
+    }
+
+    /// Builds [`Self::NotExecutable`].
+    pub fn not_executable(program: impl Into<PathBuf>, cause: io::Error) -> Self {
+        Self::NotExecutable { program: program.into(), cause }
+    }
+
+    /// Builds [`Self::Folder`].
+    pub fn folder(path: impl Into<PathBuf>, cause: io::Error) -> Self {
+        Self::Folder { path: path.into(), cause }
+    }
+
+    /// Builds [`Self::Spill`].
+    pub fn spill(path: impl Into<PathBuf>, cause: io::Error) -> Self {
+        Self::Spill { path: path.into(), cause }
+    }
+
+    /// Builds [`Self::Other`].
+    pub fn other(program: impl Into<PathBuf>, cause: io::Error) -> Self {
+        Self::Other { program: program.into(), cause }
+    }
+}
+
+/// Keeps the [kind](SpawnError::kind) and the message. [`io::Error::downcast`] gives the
+/// `SpawnError` back.
+impl From<SpawnError> for io::Error {
+    fn from(error: SpawnError) -> Self {
+        Self::new(error.kind(), error)
+    }
+}
+
+/// Why [`Running::write`](crate::Running::write) took no input. Tests can name its variants directly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum WriteError {
@@ -71,6 +140,12 @@ pub enum WriteError {
 }
 
 /// Why [`Chunks::read_until`](crate::Chunks::read_until) did not find its text.
+#[doc = example!(start)]
+/// let server = Command::shell("echo port 8080 is taken; exit 1").spawn()?;
+/// let error = server.chunks().read_until("listening", Duration::from_secs(30)).await.unwrap_err();
+/// assert_eq!(error.to_string(), r#"the run ended before "listening" appeared"#);
+/// assert_eq!(error.latest_output(), "port 8080 is taken\n");
+#[doc = example!(end)]
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ReadError {
@@ -78,30 +153,87 @@ pub enum ReadError {
     #[error("{}", describe_timeout(text, *patience, *missed))]
     #[non_exhaustive]
     TimedOut {
-        /// The text.
+        /// The text that was waited for.
         text: String,
         /// How long it was waited for.
         patience: Duration,
         /// How many bytes could not be searched because of the cap. The text may have been in them.
         missed: u64,
+        /// See [`ReadError::latest_output`].
+        latest_output: String,
     },
     /// The run ended first.
     #[error("{}", describe_end(text, *missed))]
     #[non_exhaustive]
     Ended {
-        /// The text.
+        /// The text that was waited for.
         text: String,
         /// How many bytes could not be searched because of the cap. The text may have been in them.
         missed: u64,
+        /// See [`ReadError::latest_output`].
+        latest_output: String,
     },
 }
 
-fn describe_timeout(text: &str, patience: Duration, missed: u64) -> String {
-    let patience = show_duration(patience);
-    if missed == 0 {
-        return format!("{text:?} did not appear within {patience}");
+impl ReadError {
+    /// What the child printed in place of the text: the last 4 KiB of the output that the reader has
+    /// not read, with both streams in their order. It often shows the reason, such as an error
+    /// message or an unexpected prompt.
+    ///
+    /// This output stays unread. It is not part of the error's message, since it may hold secrets.
+    pub fn latest_output(&self) -> &str {
+        match self {
+            Self::TimedOut { latest_output, .. } | Self::Ended { latest_output, .. } => {
+                latest_output
+            }
+        }
     }
-    format!("{text:?} was not seen within {patience}, but {}", describe_missed(missed))
+}
+
+/// Errors for the tests of code that handles one.
+impl ReadError {
+    /// Builds [`Self::TimedOut`], with no output and nothing missed.
+    #[doc = example!(start)]
+    /// let error = ReadError::timed_out("$ ", Duration::from_secs(5)).with_latest_output("Password: ");
+    /// assert_eq!(error.latest_output(), "Password: ");
+    #[doc = example!(end)]
+    pub fn timed_out(text: impl Into<String>, timeout: Duration) -> Self {
+        Self::TimedOut {
+            text: text.into(),
+            patience: timeout,
+            missed: 0,
+            latest_output: String::new(),
+        }
+    }
+
+    /// Builds [`Self::Ended`], with no output and nothing missed.
+    pub fn ended(text: impl Into<String>) -> Self {
+        Self::Ended { text: text.into(), missed: 0, latest_output: String::new() }
+    }
+
+    /// Sets the [latest output](Self::latest_output).
+    #[must_use]
+    pub fn with_latest_output(mut self, output: impl Into<String>) -> Self {
+        let (Self::TimedOut { latest_output, .. } | Self::Ended { latest_output, .. }) = &mut self;
+        *latest_output = output.into();
+        self
+    }
+
+    /// Sets how many bytes could not be searched because of the cap.
+    #[must_use]
+    pub fn with_missed(mut self, count: u64) -> Self {
+        let (Self::TimedOut { missed, .. } | Self::Ended { missed, .. }) = &mut self;
+        *missed = count;
+        self
+    }
+}
+
+fn describe_timeout(text: &str, timeout: Duration, missed: u64) -> String {
+    let timeout = show_duration(timeout);
+    if missed == 0 {
+        return format!("{text:?} did not appear within {timeout}");
+    }
+    format!("{text:?} was not seen within {timeout}, but {}", describe_missed(missed))
 }
 
 fn describe_end(text: &str, missed: u64) -> String {

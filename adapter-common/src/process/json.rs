@@ -1,11 +1,13 @@
 //! How a report serialises: as the object that `unwedge run --json` prints.
+//!
+//! The structs here define that object: their field names are part of the stable interface.
 
 use std::borrow::Cow;
 
 use serde::{Serialize, Serializer};
 use unwedge_core::run::{Output, ProcessInfo};
 
-use super::{Outcome, Report};
+use super::{Outcome, Report, Spill};
 
 #[derive(Serialize)]
 struct ReportFields<'a> {
@@ -27,8 +29,15 @@ struct ReportFields<'a> {
 #[derive(Serialize)]
 struct StreamFields {
     text: String,
+    /// All that was written, kept or not.
     bytes: u64,
     truncated: bool,
+}
+
+impl StreamFields {
+    fn of(output: &Output) -> Self {
+        Self { text: output.text(), bytes: output.total(), truncated: output.is_truncated() }
+    }
 }
 
 #[derive(Serialize)]
@@ -52,31 +61,32 @@ struct SpillFields<'a> {
     error: Option<&'a str>,
 }
 
+impl<'a> SpillFields<'a> {
+    fn of(spill: &'a Spill) -> Self {
+        Self {
+            path: spill.path().to_string_lossy(),
+            bytes: spill.written(),
+            truncated: spill.is_truncated(),
+            error: spill.error(),
+        }
+    }
+}
+
 impl Serialize for Report {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let stream = |output: &Output| StreamFields {
-            text: output.text(),
-            bytes: output.total(),
-            truncated: output.is_truncated(),
-        };
         let fields = ReportFields {
             outcome: self.outcome(),
             code: self.code(),
             signal: self.signal(),
             escalated: self.escalated(),
             duration_ms: self.duration().as_millis().try_into().unwrap_or(u64::MAX),
-            stdout: stream(self.stdout()),
-            stderr: stream(self.stderr()),
+            stdout: StreamFields::of(self.stdout()),
+            stderr: StreamFields::of(self.stderr()),
             descendants_ended: self.descendants_ended(),
             survivors: self.survivors(),
             running: self.running().iter().map(ProcessFields::of).collect(),
             kept: self.kept().iter().map(ProcessFields::of).collect(),
-            spill: self.spill().map(|spill| SpillFields {
-                path: spill.path().to_string_lossy(),
-                bytes: spill.written(),
-                truncated: spill.is_truncated(),
-                error: spill.error(),
-            }),
+            spill: self.spill().map(SpillFields::of),
         };
         fields.serialize(serializer)
     }

@@ -1,6 +1,5 @@
 //! `Report`, the result of a run.
 
-use std::fmt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::Arc;
@@ -8,7 +7,6 @@ use std::time::Duration;
 
 use unwedge_core::run::internal::Account;
 use unwedge_core::run::{Capture, Cause, Keep, Limits, Output, ProcessInfo};
-use unwedge_core::{Inert, show_duration};
 
 use super::Spill;
 use crate::os::tree::{Kept, TreeHandle};
@@ -26,34 +24,39 @@ pub enum Outcome {
     TimedOut,
     /// It was stopped after printing nothing for the idle timeout.
     IdleTimedOut,
-    /// It was stopped at the caller's wish, or because its runtime shut down.
+    /// It was stopped because the caller cancelled it, or because its runtime shut down.
     Cancelled,
     /// It was killed because its processes together passed the memory limit.
     MemoryExceeded,
 }
 
-/// The account of a run. It displays as one line, such as `timed out after 5s`.
+/// How a run ended, with its output. It displays as one line, such as `timed out after 5s`.
 ///
 /// With `{:#}`, the line also names what was [running](Self::running) and what was
 /// [kept](Self::kept). With the `serde` feature, it serialises as the object that
 /// `unwedge run --json` prints.
+#[doc = example!(start)]
+/// let report = Command::shell("echo no such target >&2; exit 2").run().await?;
+/// assert_eq!(format!("make {report}: {}", report.stderr()), "make exited with code 2: no such target\n");
+#[doc = example!(end)]
 #[derive(Clone, Debug)]
 pub struct Report {
     pub(super) outcome: Outcome,
     pub(super) code: Option<i32>,
     pub(super) signal: Option<i32>,
-    /// `None` if there was no run.
+    /// The run's limits. `None` if no child was started, as in a report that a test has built.
     pub(super) limits: Option<Limits>,
     pub(super) max_memory: Option<u64>,
     pub(super) escalated: bool,
     pub(super) duration: Duration,
+    // Each waiter gets a clone of the report, so the outputs are shared.
     pub(super) stdout: Arc<Output>,
     pub(super) stderr: Arc<Output>,
     pub(super) running: Vec<ProcessInfo>,
-    pub(super) ended: usize,
+    pub(super) descendants_ended: usize,
     pub(super) survivors: Vec<u32>,
     pub(super) kept: Vec<ProcessInfo>,
-    /// The way to those.
+    /// What [`Self::end_kept`] needs to find the kept processes again.
     pub(super) kept_tree: Option<Kept>,
     pub(super) jobs: Option<TreeHandle>,
     pub(super) silent_for: Option<Duration>,
@@ -61,8 +64,10 @@ pub struct Report {
 }
 
 impl Report {
-    pub(super) fn of(cause: Cause, status: Option<ExitStatus>, account: Account) -> Self {
-        let (code, signal) = status.map_or((None, None), |status| (status.code(), status.signal()));
+    /// A report of how the child and the other processes ended, with no output or times yet.
+    pub(super) fn of_ending(cause: Cause, status: Option<ExitStatus>, processes: Account) -> Self {
+        let code = status.and_then(|status| status.code());
+        let signal = status.and_then(|status| status.signal());
         let outcome = match cause {
             Cause::Exit if signal.is_some() => Outcome::Signaled,
             Cause::Exit => Outcome::Exited,
@@ -70,16 +75,16 @@ impl Report {
             Cause::Idle => Outcome::IdleTimedOut,
             Cause::Memory => Outcome::MemoryExceeded,
             Cause::Cancel => Outcome::Cancelled,
-            _ => unreachable!("the core is pinned to this version"),
+            _ => unreachable!("the core is pinned to this version, which has no other cause"),
         };
         Self {
             code,
             signal,
-            escalated: account.escalated,
-            running: account.running,
-            ended: account.ended,
-            survivors: account.survivors.into_iter().map(|pid| pid.0).collect(),
-            kept: account.kept,
+            escalated: processes.escalated,
+            running: processes.running,
+            descendants_ended: processes.ended,
+            survivors: processes.survivors.into_iter().map(|pid| pid.0).collect(),
+            kept: processes.kept,
             ..Self::new(outcome)
         }
     }
@@ -140,14 +145,14 @@ impl Report {
     }
 
     /// What was alive when the run had to be stopped, the innermost first, and at most 32. Without
-    /// Linux's `/proc`, only the child is known.
+    /// Linux's `/proc`, only the child is known. A pipeline that hangs often shows nothing else.
     pub fn running(&self) -> &[ProcessInfo] {
         &self.running
     }
 
     /// How many processes besides the child were ended. They are counted only on Linux.
     pub fn descendants_ended(&self) -> usize {
-        self.ended
+        self.descendants_ended
     }
 
     /// The pids that outlasted SIGKILL, such as those of another user's processes.
@@ -173,7 +178,8 @@ impl Report {
     /// A report with this outcome, no status and no output.
     #[doc = example!(start)]
     /// let report = Report::new(Outcome::Exited).with_code(1).with_stderr("no such file\n");
-    /// assert_eq!((report.success(), &*report.to_string()), (false, "exited with code 1"));
+    /// assert!(!report.success());
+    /// assert_eq!(report.to_string(), "exited with code 1");
     #[doc = example!(end)]
     pub fn new(outcome: Outcome) -> Self {
         Self {
@@ -187,7 +193,7 @@ impl Report {
             stdout: Arc::default(),
             stderr: Arc::default(),
             running: Vec::new(),
-            ended: 0,
+            descendants_ended: 0,
             survivors: Vec::new(),
             kept: Vec::new(),
             kept_tree: None,
@@ -247,8 +253,8 @@ impl Report {
 
     /// Sets how many processes besides the child were ended.
     #[must_use]
-    pub fn with_descendants_ended(self, ended: usize) -> Self {
-        Self { ended, ..self }
+    pub fn with_descendants_ended(self, count: usize) -> Self {
+        Self { descendants_ended: count, ..self }
     }
 
     /// Sets the pids that outlasted SIGKILL.
@@ -258,98 +264,9 @@ impl Report {
     }
 }
 
+/// What a run with the default cap would keep of these bytes.
 fn captured(bytes: &[u8]) -> Arc<Output> {
     let mut capture = Capture::new(Capture::DEFAULT_CAP, Keep::default());
     capture.push(bytes);
     capture.output().into()
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let limit = |of: fn(Limits) -> Option<Duration>| {
-            show_duration(self.limits.and_then(of).unwrap_or(self.duration))
-        };
-        match (self.outcome, self.code, self.signal) {
-            (Outcome::TimedOut, ..) => {
-                write!(f, "timed out after {}", limit(|it| Some(it.timeout())))
-            }
-            (Outcome::IdleTimedOut, ..) => {
-                write!(f, "timed out after {} without output", limit(|it| it.idle_timeout()))
-            }
-            (Outcome::Cancelled, ..) => write!(f, "cancelled after {}", limit(|_| None)),
-            (Outcome::MemoryExceeded, ..) => match self.max_memory {
-                Some(limit) => write!(f, "exceeded its memory limit of {}", show_size(limit)),
-                None => write!(f, "exceeded its memory limit"),
-            },
-            (_, Some(code), _) => write!(f, "exited with code {code}"),
-            (_, _, Some(signal)) => write!(f, "killed by signal {signal}"),
-            _ => write!(f, "exited with an unknown status"),
-        }?;
-        match (self.outcome, self.ended) {
-            (Outcome::Exited | Outcome::Signaled, 1) => write!(f, "; ended 1 leftover process")?,
-            (Outcome::Exited | Outcome::Signaled, count @ 2..) => {
-                write!(f, "; ended {count} leftover processes")?;
-            }
-            _ => {}
-        }
-        if self.escalated && self.outcome != Outcome::MemoryExceeded {
-            write!(f, "; SIGKILL was needed")?;
-        }
-        if !self.survivors.is_empty() {
-            write!(f, "; could not end the pids {:?}", self.survivors)?;
-        }
-        if f.alternate() {
-            write_list(f, "; it was running ", self.culprits())?;
-            let name = |kept: &ProcessInfo| format!("{} ({})", kept.pid(), kept.command());
-            return write_list(f, "; left running: ", self.kept.iter().map(name).collect());
-        }
-        match self.kept.len() {
-            0 => Ok(()),
-            1 => write!(f, "; left 1 process running"),
-            count => write!(f, "; left {count} processes running"),
-        }
-    }
-}
-
-impl Report {
-    /// The commands that the run may have been held up by. A shell with children is only waiting for
-    /// them, but any other parent may be busy itself: `sleep 9 & tail -f log` makes `tail` the parent.
-    fn culprits(&self) -> Vec<String> {
-        const SHELLS: [&str; 7] = ["ash", "bash", "dash", "fish", "ksh", "sh", "zsh"];
-        let mut commands = Vec::new();
-        for process in &self.running {
-            let command = process.command().to_owned();
-            let program = command.split(' ').next().unwrap_or_default();
-            let is_shell = SHELLS.contains(&program.rsplit(['/', '-']).next().unwrap_or_default());
-            if (process.is_innermost() || !is_shell) && !commands.contains(&command) {
-                commands.push(command);
-            }
-        }
-        commands
-    }
-}
-
-/// Writes the first few of these after a lead, if there are any.
-fn write_list(f: &mut fmt::Formatter<'_>, lead: &str, items: Vec<String>) -> fmt::Result {
-    const MAX_NAMED: usize = 3;
-    for (index, item) in items.iter().take(MAX_NAMED).enumerate() {
-        write!(f, "{}{}", if index == 0 { lead } else { ", " }, Inert(item))?;
-    }
-    if items.len() > MAX_NAMED {
-        write!(f, " and more")?;
-    }
-    Ok(())
-}
-
-/// A size in the largest unit that it is a whole number of.
-fn show_size(bytes: u64) -> String {
-    let units = [
-        ("GiB", 1 << 30),
-        ("GB", 1_000_000_000),
-        ("MiB", 1 << 20),
-        ("MB", 1_000_000),
-        ("KiB", 1 << 10),
-    ];
-    let whole = units.into_iter().find(|(_, unit)| bytes >= *unit && bytes.is_multiple_of(*unit));
-    whole.map_or_else(|| format!("{bytes} bytes"), |(name, unit)| format!("{}{name}", bytes / unit))
 }

@@ -1,4 +1,4 @@
-//! Running a `Command`, in place or in the background behind a `Running`.
+//! Running a `Command`, either in the caller's task or in the background behind a `Running`.
 
 use std::fmt;
 use std::future::{pending, poll_fn};
@@ -8,12 +8,13 @@ use std::time::Duration;
 use futures_lite::future::{or, poll_once};
 use unwedge_core::run::{Output, Stream};
 
-use super::control::Control;
+use super::active_run::ActiveRun;
 use super::driver::RunDriver;
-use super::output::SharedOutput;
-use super::streams::{PipedStdin, PipedStdout, Streams, TerminalSize};
+use super::shared_driver::SharedDriver;
+use super::shared_output::SharedOutput;
+use super::streams::{PipedStdin, PipedStdout};
 use super::timer::Timer;
-use super::{Chunks, Command, Outcome, Report, SpawnError, TreeHandle, WriteError};
+use super::{Chunks, Command, Outcome, Report, SpawnError, TerminalSize, TreeHandle, WriteError};
 use crate::clock;
 use crate::runtime::Runtime;
 
@@ -24,7 +25,8 @@ impl<R: Runtime> Command<R> {
     /// processes with no grace and no report; [`run_until`](Self::run_until) gives both.
     #[doc = example!(start)]
     /// let report = Command::new("tr").args(["a-z", "A-Z"]).stdin("hello").run().await?;
-    /// assert_eq!((report.code(), &*report.stdout().text()), (Some(0), "HELLO"));
+    /// assert!(report.success());
+    /// assert_eq!(report.stdout().text(), "HELLO");
     #[doc = example!(end)]
     pub async fn run(self) -> Result<Report, SpawnError> {
         self.run_until(pending::<()>()).await
@@ -46,20 +48,30 @@ impl<R: Runtime> Command<R> {
         if poll_once(&mut cancel).await.is_some() {
             return Ok(Report::new(Outcome::Cancelled));
         }
-        // Nobody could write to it.
-        self.wiring.stays_open = false;
-        Ok(RunDriver::start(self)?.drive(cancel).await)
+        // Without a `Running` handle, nobody could write to an open stdin or close it.
+        self.stdio.stdin_stays_open = false;
+        let driver = RunDriver::start(self)?;
+        Ok(driver.drive(cancel).await)
     }
 
-    /// Starts the command, and supervises it in a background task.
+    /// Starts the command, and supervises it in a background task. The timeout still applies, so a
+    /// child that is meant to last needs [`no_timeout`](Self::no_timeout).
     ///
     /// # Panics
     ///
     /// On tokio, outside a runtime that has I/O and time enabled.
+    #[doc = example!(start)]
+    /// let job = Command::shell("echo done").spawn()?;
+    /// assert_eq!(job.wait().await.stdout().text(), "done\n");
+    #[doc = example!(end)]
     pub fn spawn(mut self) -> Result<Running<R>, SpawnError> {
-        self.wiring.stays_open |= self.wiring.terminal.is_some() && self.wiring.source.is_none();
-        let grace = self.limits.grace();
-        RunDriver::start(self).map(|driver| Running::new(driver, grace))
+        // A terminal is there to be typed on, unless the child has other input.
+        if self.stdio.terminal.is_some() && self.stdio.stdin.is_none() {
+            self.stdio.stdin_stays_open = true;
+        }
+        let grace = self.get_grace();
+        let driver = RunDriver::start(self)?;
+        Ok(Running::new(driver, grace))
     }
 
     /// As [`spawn`](Self::spawn), but its stdin and stdout are yours, as lossless streams. Stderr is
@@ -67,6 +79,9 @@ impl<R: Runtime> Command<R> {
     /// is never [cleaned](Self::clean).
     ///
     /// It has no time limit unless you set one, since it is meant for a server.
+    ///
+    /// As with any pipes, a child that answers while you are still writing can block you both, and
+    /// only a timeout or a cancel ends that. So read and write at the same time.
     #[doc = example!(start)]
     /// use futures_lite::{AsyncReadExt, AsyncWriteExt}; // or tokio's
     ///
@@ -74,13 +89,15 @@ impl<R: Runtime> Command<R> {
     /// stdin.write_all(b"ping").await?;
     /// let mut answer = [0; 4];
     /// stdout.read_exact(&mut answer).await?;
-    /// assert!(&answer == b"ping" && server.shutdown().await.success());
+    /// assert_eq!(&answer, b"ping");
+    /// assert!(server.shutdown().await.success());
     #[doc = example!(end)]
     #[expect(clippy::type_complexity, reason = "callers take the three apart at once")]
     pub fn spawn_piped(self) -> Result<(Running<R>, PipedStdin<R>, PipedStdout<R>), SpawnError> {
-        let grace = self.limits.grace();
+        let grace = self.get_grace();
         let mut driver = RunDriver::start(self.open_stdin().no_default_timeout())?;
-        let (stdin, stdout) = driver.streams().expect("it has not been polled").lend();
+        let run = driver.active_run().expect("a run cannot finish before its first poll");
+        let (stdin, stdout) = run.streams().pipe_to_caller();
         Ok((Running::new(driver, grace), stdin, stdout))
     }
 }
@@ -98,15 +115,27 @@ impl<R: Runtime> Command<R> {
 #[must_use = "dropping it kills the process"]
 pub struct Running<R: Runtime> {
     id: u32,
+    /// How long [`Self::shutdown`] waits for the child to exit by itself.
     grace: Duration,
     output: SharedOutput,
-    control: Control<R>,
+    driver: SharedDriver<R>,
 }
 
 impl<R: Runtime> Running<R> {
     fn new(driver: RunDriver<R>, grace: Duration) -> Self {
-        let (id, output) = (driver.id(), driver.output().clone());
-        Self { id, grace, output, control: Control::spawn(driver) }
+        let id = driver.id();
+        let output = driver.output().clone();
+        Self { id, grace, output, driver: SharedDriver::spawn(driver) }
+    }
+
+    /// Runs `operation` on the run, and has the background task act on any change. Returns `None` if
+    /// the run has finished.
+    fn with_run<T>(&self, operation: impl FnOnce(&mut ActiveRun<R>) -> T) -> Option<T> {
+        let result = self.driver.with(|driver| {
+            let run = driver.active_run()?;
+            Some(operation(run))
+        });
+        result.flatten()
     }
 
     /// The child's pid, which is also its process group's.
@@ -114,13 +143,13 @@ impl<R: Runtime> Running<R> {
         self.id
     }
 
-    /// Internal: the way to the run's processes, until it has finished.
+    /// Internal: a handle on the run's processes, until it has finished.
     #[doc(hidden)]
     pub fn tree(&self) -> Option<TreeHandle> {
-        self.control.tell(|driver| driver.tree()).flatten()
+        self.with_run(|run| run.tree_handle())
     }
 
-    /// Follows the output from its start. Each call gives an independent reader.
+    /// Follows the output from its start. Each reader is independent of the others.
     pub fn chunks(&self) -> Chunks {
         Chunks::new(self.output.clone())
     }
@@ -138,35 +167,39 @@ impl<R: Runtime> Running<R> {
     /// Gives the child more input, if it has an [open stdin](Command::open_stdin) or a
     /// [terminal](Command::pty). It takes all of the bytes or none, and never waits: what the child is not
     /// ready for is queued. A [`PipedStdin`] writes to the same pipe, so use only one of the two.
+    ///
+    /// # Errors
+    ///
+    /// If stdin is not open, or while 1 MiB of earlier input is still queued.
     #[doc = example!(start)]
     /// let shell = Command::new("sh").open_stdin().spawn()?;
     /// shell.write("echo $((6 * 7))\n")?;
     /// assert_eq!(shell.chunks().read_until("\n", Duration::from_secs(30)).await?.text(), "42\n");
     #[doc = example!(end)]
     pub fn write(&self, bytes: impl AsRef<[u8]>) -> Result<(), WriteError> {
-        self.with_streams(|streams| streams.write(bytes.as_ref()))
-            .unwrap_or(Err(WriteError::Closed))
+        let written = self.with_run(|run| run.streams().write(bytes.as_ref()));
+        written.unwrap_or(Err(WriteError::Closed))
     }
 
     /// Ends the child's input, after what was written. On a terminal, it types Ctrl-D from then on.
     pub fn close_stdin(&self) {
-        self.with_streams(Streams::end_input);
+        self.with_run(|run| run.streams().close_input_when_flushed());
     }
 
     /// Does what Ctrl-C does: SIGINT to the child's group, or to the foreground job of its terminal,
     /// which also drops unread input. A program that reads raw keys gets the key. The run goes on,
     /// unless the child ends.
     pub fn interrupt(&self) {
-        self.control.tell(RunDriver::interrupt);
+        self.with_run(ActiveRun::interrupt);
     }
 
     /// Changes the size of the child's terminal, if it has one. Its foreground job gets SIGWINCH.
     pub fn resize(&self, size: TerminalSize) {
-        self.with_streams(|streams| streams.terminal().map(|terminal| terminal.resize(size)));
-    }
-
-    fn with_streams<T>(&self, work: impl FnOnce(&Streams<R>) -> T) -> Option<T> {
-        self.control.tell(|driver| driver.streams().map(|streams| work(streams))).flatten()
+        self.with_run(|run| {
+            if let Some(terminal) = run.streams().terminal() {
+                terminal.resize(size);
+            }
+        });
     }
 
     /// Whether the report is ready.
@@ -179,22 +212,28 @@ impl<R: Runtime> Running<R> {
         self.output.report().await
     }
 
-    /// Waits for at most `patience`, on the real clock. On `None` the run goes on.
-    pub async fn wait_for(&self, patience: Duration) -> Option<Report> {
-        let (deadline, mut timer) = (clock::real_now() + patience, Timer::default());
-        let late = poll_fn(|cx| timer.poll_until(cx, deadline).map(|()| None));
-        or(async { Some(self.wait().await) }, late).await
+    /// Waits for the run's end for at most `timeout` on the real clock, or with `None` for as long as
+    /// it takes. If the time passes first, this returns `None` and the run goes on.
+    pub async fn wait_for(&self, timeout: impl Into<Option<Duration>>) -> Option<Report> {
+        let deadline = clock::real_now() + timeout.into().unwrap_or(Duration::MAX);
+        let finished = async { Some(self.wait().await) };
+        let timed_out = async {
+            let mut timer = Timer::default();
+            poll_fn(|cx| timer.poll_until(cx, deadline)).await;
+            None
+        };
+        or(finished, timed_out).await
     }
 
     /// Stops the run as a timeout would, and waits for its report. A run that was already ending
     /// keeps its own outcome. Once first polled, the cancel goes ahead even if this is dropped.
     pub async fn cancel(&self) -> Report {
-        self.control.tell(RunDriver::cancel);
+        self.with_run(ActiveRun::cancel);
         self.wait().await
     }
 
     /// Ends a server as its protocol expects: closes its stdin, gives it the grace to exit by itself,
-    /// and then [cancels](Self::cancel) it.
+    /// and then [cancels](Self::cancel) it: SIGTERM, the grace again, and SIGKILL.
     pub async fn shutdown(&self) -> Report {
         self.close_stdin();
         self.resume();
@@ -220,6 +259,9 @@ impl<R: Runtime> Running<R> {
 
     /// Stops the run's processes with SIGSTOP, and its clock with them, as for Ctrl-Z. It returns
     /// once they have stopped. A cancel or a drop still ends the run.
+    ///
+    /// A debugger in the run sees the signals, the clocks of the run's own processes go on, and
+    /// [`resume`](Self::resume) also continues a process that was stopped before the pause.
     #[doc = example!(start)]
     /// let job = Command::shell("sleep 0.2").spawn()?;
     /// job.pause().await;
@@ -227,13 +269,13 @@ impl<R: Runtime> Running<R> {
     /// assert!(job.wait().await.success());
     #[doc = example!(end)]
     pub async fn pause(&self) {
-        self.control.tell(RunDriver::pause);
-        self.output.settled().await;
+        self.with_run(ActiveRun::pause);
+        self.output.wait_while_pausing().await;
     }
 
     /// Continues a run that was [paused](Self::pause).
     pub fn resume(&self) {
-        self.control.tell(RunDriver::resume);
+        self.with_run(ActiveRun::resume);
     }
 }
 

@@ -1,22 +1,26 @@
-//! The file that takes a run's full output.
+//! The spill file, which takes a run's full output.
+//!
+//! Writing to a disk can block, so a thread of its own does it. The driver appends output to a queue
+//! in memory, and the thread takes all that is queued and writes it. While the queue is full, the
+//! driver stops reading the child's pipes. So a slow disk slows the child, and memory stays bounded.
 
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::mem;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
-use std::task::{Context, Poll, Waker};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::SpawnError;
-use crate::os::threads;
-use crate::place::private_file;
+use super::waker_slot::WakerSlot;
+use crate::os::{stdio, threads};
 use crate::sync::lock;
 
-/// The bytes that may wait for the disk before the child has to.
+/// The number of bytes at which the queue counts as full.
 const MAX_QUEUED: usize = 1 << 20;
 
-/// What went into a run's spill file.
+/// What went into a run's [spill file](crate::Command::spill).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Spill {
     path: PathBuf,
@@ -47,157 +51,177 @@ impl Spill {
     }
 }
 
-/// A spill file, which a thread of its own writes.
+/// The driver's end of a spill file. Dropping it lets the thread write what is queued, and exit.
 pub(super) struct SpillFile {
     shared: Arc<Shared>,
     /// How many more bytes the limit allows.
     room: u64,
 }
 
+/// What the driver and the writer thread share.
 struct Shared {
-    queue: Mutex<Queue>,
+    state: Mutex<State>,
+    /// Notified after each change that the other side may be blocked on.
     changed: Condvar,
 }
 
-struct Queue {
-    bytes: Vec<u8>,
-    /// Whether the child has started. Until then, the file keeps what it held.
-    begun: bool,
-    /// Whether no more will be queued, and whether no more will be written.
-    closed: bool,
-    finished: bool,
+/// # Invariants
+///
+/// - Nothing is queued before the child has started.
+/// - Nothing more is queued once the summary says that the file is truncated. So the file is always
+///   a prefix of the output.
+struct State {
+    /// The output that the thread has yet to take.
+    queue: Vec<u8>,
+    /// Until this is set, the file keeps its old content, which a failed start must not destroy.
+    child_has_started: bool,
+    /// Whether the driver has queued its last bytes.
+    is_closed: bool,
+    /// Whether the thread has written its last bytes, or has failed.
+    writer_has_exited: bool,
     summary: Spill,
-    driver: Option<Waker>,
+    /// The driver, if it waits for room in the queue.
+    driver: WakerSlot,
 }
 
 impl SpillFile {
-    /// Opens the file, but leaves what it holds until [`Self::begin`].
+    /// Opens the file and starts its thread. The file keeps its content until [`Self::begin`].
     pub(super) fn open(path: PathBuf, limit: u64) -> Result<Self, SpawnError> {
-        let summary = Spill { path: path.clone(), written: 0, truncated: false, error: None };
-        let (bytes, begun, closed, finished, driver) = Default::default();
-        let queue = Mutex::new(Queue { bytes, begun, closed, finished, summary, driver });
-        let shared = Arc::new(Shared { queue, changed: Condvar::new() });
-        let writer = Arc::clone(&shared);
-        open_private(&path)
-            .and_then(|file| threads::spawn("unwedge-spill", move || writer.write_to(file)))
-            .map_err(|cause| SpawnError::Spill { path, cause })?;
+        let cannot_spill = |cause| SpawnError::spill(&path, cause);
+        let file = stdio::spill::open(&path).map_err(cannot_spill)?;
+
+        let state = State {
+            queue: Vec::new(),
+            child_has_started: false,
+            is_closed: false,
+            writer_has_exited: false,
+            summary: Spill { path: path.clone(), written: 0, truncated: false, error: None },
+            driver: WakerSlot::default(),
+        };
+        let shared = Arc::new(Shared { state: Mutex::new(state), changed: Condvar::new() });
+        let for_thread = Arc::clone(&shared);
+        threads::spawn("unwedge-spill", move || for_thread.run_writer(file))
+            .map_err(cannot_spill)?;
         Ok(Self { shared, room: limit })
     }
 
-    /// Has the file emptied, now that the child has started.
+    /// Has the thread empty the file, now that the child has started.
     pub(super) fn begin(&self) {
-        self.shared.change(|queue| queue.begun = true);
+        self.shared.update(|state| state.child_has_started = true);
     }
 
+    /// Whether the file still takes output. It does until its limit or an error.
     pub(super) fn wants_more(&self) -> bool {
-        !lock(&self.shared.queue).summary.truncated
+        !lock(&self.shared.state).summary.truncated
     }
 
-    /// Ready while the disk keeps up.
+    /// Ready unless the queue is full.
     pub(super) fn poll_room(&self, cx: &mut Context<'_>) -> Poll<()> {
-        let mut queue = lock(&self.shared.queue);
-        if queue.bytes.len() < MAX_QUEUED {
+        let mut state = lock(&self.shared.state);
+        if state.queue.len() < MAX_QUEUED {
             return Poll::Ready(());
         }
-        queue.driver = Some(cx.waker().clone());
+        state.driver.register(cx);
         Poll::Pending
     }
 
+    /// Queues as many of the bytes as the limit allows.
     pub(super) fn write(&mut self, bytes: &[u8]) {
-        let taken = &bytes[..self.room.min(bytes.len() as u64) as usize];
-        self.room -= taken.len() as u64;
-        self.shared.change(|queue| {
-            if !queue.summary.truncated {
-                queue.bytes.extend_from_slice(taken);
-                queue.summary.truncated = taken.len() < bytes.len();
+        let allowed = self.room.min(bytes.len() as u64) as usize;
+        self.room -= allowed as u64;
+        self.shared.update(|state| {
+            debug_assert!(state.child_has_started, "output came before the child started");
+            if !state.summary.truncated {
+                state.queue.extend_from_slice(&bytes[..allowed]);
+                state.summary.truncated = allowed < bytes.len();
             }
         });
     }
 
-    /// Blocks for up to `patience` until all is written.
-    pub(super) fn close(self, patience: Duration) -> Spill {
-        let Shared { queue, changed } = &*self.shared;
-        self.shared.change(|queue| queue.closed = true);
-        let waited = changed.wait_timeout_while(lock(queue), patience, |queue| !queue.finished);
-        let mut queue = waited.unwrap_or_else(PoisonError::into_inner).0;
-        if !queue.finished {
-            queue.fail("the disk did not keep up");
+    /// Blocks for up to `timeout` until all is written, and returns what the file holds.
+    pub(super) fn close(self, timeout: Duration) -> Spill {
+        self.shared.update(|state| state.is_closed = true);
+
+        let state = lock(&self.shared.state);
+        let is_writing = |state: &mut State| !state.writer_has_exited;
+        let waited = self.shared.changed.wait_timeout_while(state, timeout, is_writing);
+        let (mut state, _timed_out) = waited.unwrap_or_else(PoisonError::into_inner);
+        if !state.writer_has_exited {
+            state.fail("the disk did not keep up".into());
         }
-        queue.summary.clone()
+        state.summary.clone()
     }
 }
 
 impl Drop for SpillFile {
     fn drop(&mut self) {
-        self.shared.change(|queue| queue.closed = true);
+        self.shared.update(|state| state.is_closed = true);
     }
 }
 
 impl Shared {
-    fn change(&self, change: impl FnOnce(&mut Queue)) {
-        change(&mut lock(&self.queue));
+    /// Changes the state, and notifies whoever is blocked on it.
+    fn update(&self, change: impl FnOnce(&mut State)) {
+        change(&mut lock(&self.state));
         self.changed.notify_all();
     }
 
-    fn write_to(&self, mut file: File) {
-        let written = self.drain(&mut file).map_err(|error| (error, file.metadata()));
-        drop(file);
-        let mut driver = None;
-        self.change(|queue| {
-            if let Err((error, found)) = written {
-                queue.summary.written = found.map_or(queue.summary.written, |found| found.len());
-                queue.fail(error);
+    /// The body of the writer thread.
+    fn run_writer(&self, mut file: File) {
+        if let Err(error) = self.write_until_closed(&mut file) {
+            // The write that failed may have put some of its bytes in the file.
+            let metadata = file.metadata();
+            let mut state = lock(&self.state);
+            if let Ok(metadata) = metadata {
+                state.summary.written = metadata.len();
             }
-            (queue.finished, driver) = (true, queue.driver.take());
-        });
-        driver.into_iter().for_each(Waker::wake);
+            state.fail(error.to_string());
+        }
+
+        // The file is closed before the report can tell anyone that it is complete.
+        drop(file);
+        self.update(|state| state.writer_has_exited = true);
+        let driver = lock(&self.state).driver.take();
+        driver.wake();
     }
 
-    fn drain(&self, file: &mut File) -> io::Result<()> {
-        let wait_until = |holds: fn(&Queue) -> bool| {
-            let is_idle = |queue: &mut Queue| !queue.closed && !holds(queue);
-            self.changed
-                .wait_while(lock(&self.queue), is_idle)
-                .unwrap_or_else(PoisonError::into_inner)
-        };
-        if wait_until(|queue| queue.begun).begun {
-            file.set_len(0)?;
+    fn write_until_closed(&self, file: &mut File) -> io::Result<()> {
+        let state = self.wait_until(|state| state.child_has_started || state.is_closed);
+        if !state.child_has_started {
+            return Ok(());
         }
+        drop(state);
+        file.set_len(0)?;
+
+        // The queue and this buffer change places in each round, so their memory is reused.
         let mut batch = Vec::new();
         loop {
-            let mut queue = wait_until(|queue| !queue.bytes.is_empty());
-            std::mem::swap(&mut queue.bytes, &mut batch);
-            let driver = queue.driver.take();
-            drop(queue);
-            driver.into_iter().for_each(Waker::wake);
+            let mut state = self.wait_until(|state| !state.queue.is_empty() || state.is_closed);
+            mem::swap(&mut state.queue, &mut batch);
+            let driver = state.driver.take();
+            drop(state);
+            driver.wake();
+
             if batch.is_empty() {
                 return Ok(());
             }
             file.write_all(&batch)?;
-            lock(&self.queue).summary.written += batch.len() as u64;
+            lock(&self.state).summary.written += batch.len() as u64;
             batch.clear();
         }
     }
+
+    fn wait_until(&self, condition: fn(&State) -> bool) -> MutexGuard<'_, State> {
+        let waited = self.changed.wait_while(lock(&self.state), |state| !condition(state));
+        waited.unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
-impl Queue {
-    fn fail(&mut self, error: impl ToString) {
-        self.bytes = Vec::new();
-        (self.summary.truncated, self.summary.error) = (true, Some(error.to_string()));
+impl State {
+    /// Gives up on the file, and drops what is queued for it.
+    fn fail(&mut self, error: String) {
+        self.queue = Vec::new();
+        self.summary.truncated = true;
+        self.summary.error = Some(error);
     }
-}
-
-/// A link could lead the output anywhere, and a FIFO or device could stall the run.
-fn open_private(path: &Path) -> io::Result<File> {
-    let irregular = || io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file");
-    if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
-        return Err(irregular());
-    }
-    let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY;
-    let file = private_file().custom_flags(flags).open(path)?;
-    if !file.metadata()?.is_file() {
-        return Err(irregular());
-    }
-    file.set_permissions(Permissions::from_mode(0o600))?;
-    Ok(file)
 }

@@ -1,72 +1,93 @@
-//! `Timer`, on the real clock. A runtime's own may be paused for a test, and a child's never is.
+//! `Timer`, which wakes a task at a time on the real clock.
+//!
+//! Runs cannot use their runtime's timers. When tokio's clock is paused for a test, it jumps ahead
+//! whenever the runtime is idle, and the runtime is idle while a child works. Every run would then
+//! time out at once. So one thread of our own serves the timers of all runs: it sleeps until the
+//! earliest deadline in a global queue, and wakes that deadline's task.
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
 
 use unwedge_core::Instant;
 
-use crate::clock;
+use crate::clock::real_now;
 use crate::os::threads;
 use crate::sync::lock;
 
-/// A deadline, and a number that tells apart those that are equal.
-type Key = (Instant, u64);
+static QUEUE: Mutex<Queue> = Mutex::new(Queue {
+    wakers: BTreeMap::new(),
+    next_serial: 0,
+    thread_owner: None,
+    thread_wakes_at: None,
+});
 
-struct Timers {
-    armed: BTreeMap<Key, Waker>,
-    count: u64,
-    /// The process that has the thread. A `fork` of it has none.
-    thread_in: Option<u32>,
-    /// When the thread wakes by itself.
-    wakes_at: Option<Instant>,
+/// Notified when a timer is armed for a time before the thread would wake by itself.
+static EARLIER_DEADLINE: Condvar = Condvar::new();
+
+/// The timers that are armed.
+///
+/// A waker is never woken or dropped while this is locked. Either could drop a task with a
+/// [`Timer`] in it, which would take the lock again.
+struct Queue {
+    wakers: BTreeMap<Key, Waker>,
+    next_serial: u64,
+    /// The pid of the process that has the thread. A `fork` copies this queue, but not the thread.
+    thread_owner: Option<u32>,
+    /// When the thread next wakes by itself. `None` if it sleeps until it is notified.
+    thread_wakes_at: Option<Instant>,
 }
 
-static TIMERS: Mutex<Timers> =
-    Mutex::new(Timers { armed: BTreeMap::new(), count: 0, thread_in: None, wakes_at: None });
-static EARLIER: Condvar = Condvar::new();
+/// A timer's position in the queue.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    deadline: Instant,
+    /// Tells apart timers with the same deadline.
+    serial: u64,
+}
 
-/// Wakes a task at a deadline that may move. One thread serves them all.
+/// Wakes a task at a deadline that may differ from poll to poll.
 #[derive(Default)]
-pub(super) struct Timer(Option<Key>);
+pub(super) struct Timer {
+    /// The key under which it was last armed. That is no longer in the queue once it has fired.
+    key: Option<Key>,
+}
 
 impl Timer {
-    /// Starts the thread, unless it runs. Every run does this first.
+    /// Starts the thread, unless this process has it already. No timer fires without it.
     pub(super) fn start_thread() -> io::Result<()> {
-        let mut timers = lock(&TIMERS);
+        let mut queue = lock(&QUEUE);
         let this_process = Some(std::process::id());
-        if timers.thread_in != this_process {
-            threads::spawn("unwedge-timer", keep_time)?;
-            timers.thread_in = this_process;
+        if queue.thread_owner != this_process {
+            threads::spawn("unwedge-timer", fire_timers)?;
+            queue.thread_owner = this_process;
         }
         Ok(())
     }
 
     /// Wakes the task no later than `deadline`, and perhaps earlier.
     pub(super) fn wake_by(&mut self, cx: &mut Context<'_>, deadline: Instant) {
-        let mut timers = lock(&TIMERS);
-        // An earlier one is kept: a needless wake-up is cheaper than moving it every time.
-        let kept = self.0.filter(|(armed, _)| *armed <= deadline);
-        if kept.and_then(|key| timers.armed.get(&key)).is_some_and(|it| it.will_wake(cx.waker())) {
+        let mut queue = lock(&QUEUE);
+
+        // A timer that fires too early is kept: one needless wake-up is cheaper than moving the
+        // timer each time that the deadline moves.
+        if let Some(key) = self.key
+            && key.deadline <= deadline
+            && queue.wakers.get(&key).is_some_and(|waker| waker.will_wake(cx.waker()))
+        {
             return;
         }
-        timers.count += 1;
-        let key = (deadline, timers.count);
-        let replaced = self.0.replace(key).and_then(|key| timers.armed.remove(&key));
-        timers.armed.insert(key, cx.waker().clone());
-        if timers.wakes_at.is_none_or(|at| deadline < at) {
-            timers.wakes_at = Some(deadline);
-            EARLIER.notify_one();
-        }
-        // Dropping a waker may drop a task, and its timers with it.
-        drop(timers);
-        drop(replaced);
+
+        let old_waker = self.key.and_then(|key| queue.wakers.remove(&key));
+        self.key = Some(queue.insert(deadline, cx.waker().clone()));
+        drop(queue);
+        drop(old_waker);
     }
 
-    /// Ready once the clock has reached `deadline`.
+    /// Ready once the real clock has reached `deadline`.
     pub(super) fn poll_until(&mut self, cx: &mut Context<'_>, deadline: Instant) -> Poll<()> {
-        if clock::real_now() >= deadline {
+        if real_now() >= deadline {
             return Poll::Ready(());
         }
         self.wake_by(cx, deadline);
@@ -76,29 +97,70 @@ impl Timer {
 
 impl Drop for Timer {
     fn drop(&mut self) {
-        drop(self.0.and_then(|key| lock(&TIMERS).armed.remove(&key)));
+        let Some(key) = self.key else { return };
+        // The lock is released at the end of this statement, before the waker is dropped.
+        let waker = lock(&QUEUE).wakers.remove(&key);
+        drop(waker);
     }
 }
 
-fn keep_time() {
-    let mut timers = lock(&TIMERS);
-    loop {
-        let now = clock::real_now();
-        if let Some(first) = timers.armed.first_entry().filter(|first| first.key().0 <= now) {
-            let waker = first.remove();
-            drop(timers);
-            waker.wake();
-            timers = lock(&TIMERS);
-            continue;
+impl Queue {
+    /// Arms a timer, and notifies the thread if it would sleep past the deadline.
+    fn insert(&mut self, deadline: Instant, waker: Waker) -> Key {
+        let key = Key { deadline, serial: self.next_serial };
+        self.next_serial += 1;
+        self.wakers.insert(key, waker);
+
+        if self.thread_wakes_at.is_none_or(|wakes_at| deadline < wakes_at) {
+            self.thread_wakes_at = Some(deadline);
+            EARLIER_DEADLINE.notify_one();
         }
-        // It sleeps on toward a deadline that was withdrawn, so that the next run need not wake it.
-        let next = timers.armed.keys().next().map(|(deadline, _)| *deadline);
-        timers.wakes_at = next.into_iter().chain(timers.wakes_at.filter(|at| *at > now)).min();
-        timers = match timers.wakes_at.map(|at| at.duration_since(now)) {
-            Some(span) => {
-                EARLIER.wait_timeout(timers, span).unwrap_or_else(PoisonError::into_inner).0
-            }
-            None => EARLIER.wait(timers).unwrap_or_else(PoisonError::into_inner),
-        };
+        key
     }
+
+    /// Removes the earliest timer if it is due.
+    fn pop_due(&mut self, now: Instant) -> Option<Waker> {
+        let earliest = self.wakers.first_entry()?;
+        if earliest.key().deadline <= now { Some(earliest.remove()) } else { None }
+    }
+
+    /// When the thread should next wake by itself.
+    ///
+    /// It keeps to a time that it had planned even if that timer has been dropped. The next run's
+    /// deadline is usually later, so that run need not notify the thread.
+    fn next_wake_up(&self, now: Instant) -> Option<Instant> {
+        let earliest = self.wakers.first_key_value().map(|(key, _)| key.deadline);
+        match (self.thread_wakes_at, earliest) {
+            (Some(planned), Some(earliest)) if planned > now => Some(planned.min(earliest)),
+            (Some(planned), None) if planned > now => Some(planned),
+            _ => earliest,
+        }
+    }
+}
+
+/// The body of the timer thread.
+fn fire_timers() {
+    let mut queue = lock(&QUEUE);
+    loop {
+        let now = real_now();
+        match queue.pop_due(now) {
+            Some(waker) => {
+                drop(queue);
+                waker.wake();
+                queue = lock(&QUEUE);
+            }
+            None => queue = sleep(queue, now),
+        }
+    }
+}
+
+/// Releases the lock until the next wake-up is due, or an earlier deadline is added.
+fn sleep(mut queue: MutexGuard<'_, Queue>, now: Instant) -> MutexGuard<'_, Queue> {
+    queue.thread_wakes_at = queue.next_wake_up(now);
+    let Some(wakes_at) = queue.thread_wakes_at else {
+        return EARLIER_DEADLINE.wait(queue).unwrap_or_else(PoisonError::into_inner);
+    };
+    let waited = EARLIER_DEADLINE.wait_timeout(queue, wakes_at.duration_since(now));
+    let (queue, _timed_out) = waited.unwrap_or_else(PoisonError::into_inner);
+    queue
 }

@@ -16,28 +16,31 @@ pub enum Interest {
     Write,
 }
 
-/// A descriptor that a reactor watches, for one waker in each direction.
+/// A descriptor that a reactor watches. It remembers only one waker for each direction, so of two
+/// tasks that wait to write, only the later one is woken.
 pub trait Io: AsFd + Debug + Send + Sync + Sized + Unpin + 'static {
     /// Registers a descriptor. The caller has made it non-blocking.
     fn new(fd: OwnedFd) -> io::Result<Self>;
 
-    /// As [`Self::new`], for [`Interest::Read`] alone. A reactor that always watches for room to write
-    /// is woken each time that a socket's peer reads.
+    /// As [`Self::new`], but only for [`Interest::Read`]. This saves wake-ups on a reactor that would
+    /// otherwise report room to write each time that a socket's peer reads.
     fn for_reading(fd: OwnedFd) -> io::Result<Self> {
         Self::new(fd)
     }
 
-    /// Makes one from [`Self::for_reading`] good for both directions. Its wakers may be lost.
+    /// Makes a descriptor from [`Self::for_reading`] usable in both directions. The reactor may forget
+    /// its wakers, so the caller must poll it again.
     fn and_writing(self) -> io::Result<Self> {
         Ok(self)
     }
 
-    /// Tries `op` until it gives something other than `WouldBlock`.
+    /// Tries a non-blocking `operation`. If that would block, this is pending, and the task is woken
+    /// once the descriptor is ready for `interest`.
     fn poll_io<T>(
         &self,
         cx: &mut Context<'_>,
         interest: Interest,
-        op: impl FnMut(BorrowedFd<'_>) -> io::Result<T>,
+        operation: impl FnMut(BorrowedFd<'_>) -> io::Result<T>,
     ) -> Poll<io::Result<T>>;
 
     /// Reads from a socket. A runtime may take a short read to mean that the stream is drained,
@@ -47,7 +50,9 @@ pub trait Io: AsFd + Debug + Send + Sync + Sized + Unpin + 'static {
     }
 }
 
-/// One read from a socket. `recv` takes a shorter way through the kernel than `read`.
+/// Reads once from a socket. `recv` takes a shorter path through the kernel than `read` does.
 pub fn recv(socket: BorrowedFd<'_>, buf: &mut [u8]) -> io::Result<usize> {
-    Ok(rustix::io::retry_on_intr(|| net::recv(socket, &mut *buf, RecvFlags::empty()))?.0)
+    let (count, _untruncated_len) =
+        rustix::io::retry_on_intr(|| net::recv(socket, &mut *buf, RecvFlags::empty()))?;
+    Ok(count)
 }

@@ -1,4 +1,9 @@
 //! The `Runtime` trait: readiness, timers and tasks from an async runtime.
+//!
+//! These three are all that a runtime supplies. In particular, it does not spawn our children.
+//! `tokio::process` and `async-process` reap a child whenever they like, after which its pid and
+//! its group's number can pass to another process. So we start children ourselves, have the runtime
+//! watch them as descriptors, and decide when to reap them.
 
 #[cfg(unix)]
 mod child;
@@ -10,16 +15,17 @@ use std::task::Context;
 use std::time::Instant;
 
 #[cfg(unix)]
-pub use child::ForeignChild;
+pub use child::{ForeignChild, OutputPipes};
 #[cfg(unix)]
 pub use io::{Interest, Io, recv};
 
-/// An async runtime.
+/// An async runtime. Each adapter implements this on an empty type, which the drivers are generic
+/// over.
 pub trait Runtime: Clone + Debug + Default + Send + Sync + Unpin + 'static {
     /// A descriptor that its reactor watches.
     #[cfg(unix)]
     type Io: Io;
-    /// Its timer.
+    /// A future that completes at a deadline.
     type Timer: Future + Debug + Send + Sync + Unpin;
 
     /// A timer that fires once, at `deadline`.

@@ -1,7 +1,20 @@
 //! `Capture`, the bounded buffer for one output stream.
+//!
+//! The cap is divided between a *head* and a *tail*. The stream's first bytes fill the head, and
+//! stay there. All later bytes pass through the tail, which keeps only the latest of them. Once the
+//! tail has dropped a byte, the stream is *truncated*, and a *gap* lies between the two:
+//!
+//! ```text
+//! offset 0      head.len()              tail_start()       total
+//!        | head |       gap (dropped)       |     tail     |
+//! ```
+//!
+//! The buffers are cut at exact byte counts. A character that is split by either edge of the gap
+//! is left out only when the bytes are read, so the result does not depend on how they were pushed.
 
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use super::{Output, utf8};
 
@@ -24,7 +37,7 @@ pub enum Keep {
 pub enum Piece {
     /// These bytes, which split no character.
     Bytes(Vec<u8>),
-    /// So many bytes that are no longer kept.
+    /// This many bytes were dropped before the reader came for them.
     Missed(u64),
 }
 
@@ -37,15 +50,24 @@ pub enum Piece {
 /// capture.push(b"abcdefgh");
 /// assert_eq!(capture.output().text(), "ab\n[truncated: 4 of 8 bytes omitted]\ngh");
 /// ```
+///
+/// # Invariants
+///
+/// - The head and the tail each stay within their share of the cap.
+/// - No byte gets past the head until the head is full.
+/// - The total counts at least the bytes that are kept.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Capture {
+    /// The stream's first bytes.
     head: Vec<u8>,
     head_cap: usize,
     /// The latest of the bytes after the head.
     tail: VecDeque<u8>,
     tail_cap: usize,
+    /// The length of the stream so far, including the bytes that were dropped.
     total: u64,
-    closed: bool,
+    /// Whether the stream has ended.
+    is_closed: bool,
 }
 
 impl Capture {
@@ -59,37 +81,53 @@ impl Capture {
             Keep::Head => 0,
             Keep::Tail => cap,
         };
-        let (head, tail) = (Vec::new(), VecDeque::new());
-        Self { head, head_cap: cap - tail_cap, tail, tail_cap, total: 0, closed: false }
+        Self {
+            head: Vec::new(),
+            head_cap: cap - tail_cap,
+            tail: VecDeque::new(),
+            tail_cap,
+            total: 0,
+            is_closed: false,
+        }
     }
 
     /// Takes the stream's next bytes.
     pub fn push(&mut self, bytes: &[u8]) {
         self.total += bytes.len() as u64;
-        let (head, rest) = bytes.split_at(bytes.len().min(self.head_cap - self.head.len()));
-        self.head.extend_from_slice(head);
-        let tail = &rest[rest.len().saturating_sub(self.tail_cap)..];
-        self.tail.drain(..(self.tail.len() + tail.len()).saturating_sub(self.tail_cap));
-        self.tail.extend(tail);
+
+        let head_room = self.head_cap - self.head.len();
+        let (for_head, rest) = bytes.split_at(bytes.len().min(head_room));
+        self.head.extend_from_slice(for_head);
+
+        let for_tail = &rest[rest.len().saturating_sub(self.tail_cap)..];
+        let overflow = (self.tail.len() + for_tail.len()).saturating_sub(self.tail_cap);
+        self.tail.drain(..overflow);
+        self.tail.extend(for_tail);
     }
 
     /// How many of the next `ready` bytes would be dropped as soon as all were pushed. The driver
     /// need not read those: it can discard them, and call [`Self::skip`].
     pub fn skippable(&self, ready: usize) -> usize {
-        if self.head.len() < self.head_cap { 0 } else { ready.saturating_sub(self.tail_cap) }
+        if self.head.len() < self.head_cap {
+            return 0;
+        }
+        ready.saturating_sub(self.tail_cap)
     }
 
     /// Counts bytes that were discarded unread, no more than [`Self::skippable`] allowed.
     pub fn skip(&mut self, count: usize) {
-        if count > 0 {
-            self.total += count as u64;
-            self.tail.clear();
+        if count == 0 {
+            return;
         }
+        debug_assert_eq!(self.head.len(), self.head_cap, "bytes of the head were skipped");
+        self.total += count as u64;
+        // The tail must be the very end of the stream, and its bytes came before the skipped ones.
+        self.tail.clear();
     }
 
-    /// Notes that nothing follows, so a reader need not wait for the rest of a character.
+    /// Notes that the stream has ended, so a reader need not wait for the rest of a character.
     pub fn close(&mut self) {
-        self.closed = true;
+        self.is_closed = true;
     }
 
     /// Whether the stream has passed the cap.
@@ -99,49 +137,57 @@ impl Capture {
 
     /// A copy of what is kept so far.
     pub fn output(&self) -> Output {
-        let (head, stub) = match self.is_truncated() {
-            true => (utf8::trim_end(&self.head), utf8::stub_len(&self.tail)),
-            false => (&self.head[..], 0),
-        };
-        Output::new(self.join(head, stub, usize::MAX), head.len(), self.total)
+        if !self.is_truncated() {
+            return Output::complete(self.copy(0..self.total));
+        }
+        let tail_start = self.tail_start() + utf8::leading_fragment_len(&self.tail) as u64;
+        let tail = self.tail_within(&(tail_start..self.total));
+        Output::truncated(utf8::trim_end(&self.head), tail, self.total)
     }
 
     /// What follows the first `offset` bytes of the stream, if anything does yet. The reader adds
     /// the piece's length to its offset.
     pub fn read(&self, offset: u64) -> Option<Piece> {
-        self.read_before(offset, u64::MAX)
+        self.read_range(offset..u64::MAX)
     }
 
-    /// As [`Self::read`], but only bytes that will start [`Self::output`] whatever follows.
+    /// As [`Self::read`], but gives only bytes that will start [`Self::output`] whatever follows.
     pub fn read_head(&self, offset: u64) -> Option<Piece> {
-        self.read_before(offset, self.head_len()).filter(|_| offset < self.head_len())
+        if offset >= self.head_end() {
+            return None;
+        }
+        self.read_range(offset..self.head_end())
     }
 
-    /// As [`Self::read`], but with no bytes from `end` on.
-    pub(super) fn read_before(&self, offset: u64, end: u64) -> Option<Piece> {
-        let join = |head, skip, end: u64| {
-            self.join(head, skip, end.saturating_sub(offset).try_into().unwrap_or(usize::MAX))
-        };
-        let mut bytes = match offset.checked_sub(self.tail_start()) {
-            Some(skip) => join(&[], usize::try_from(skip).ok()?, end),
-            None if !self.is_truncated() => join(&self.head[offset as usize..], 0, end),
-            None if offset >= self.head_len() => return self.gap(offset),
-            None => join(&self.head[offset as usize..], 0, end.min(self.head_len())),
-        };
-        let stop = offset + bytes.len() as u64;
-        if stop != self.head_len() && !(self.closed && stop == self.total) {
+    /// As [`Self::read`] from the start of `range`, but gives no bytes past its end. A gap is
+    /// always reported in full.
+    pub(super) fn read_range(&self, mut range: Range<u64>) -> Option<Piece> {
+        if self.is_truncated() && range.start < self.tail_start() {
+            if range.start >= self.head_end() {
+                return self.rest_of_gap(range.start);
+            }
+            range.end = range.end.min(self.head_end());
+        }
+
+        let mut bytes = self.copy(range.clone());
+        let end = range.start + bytes.len() as u64;
+        // Anywhere else, the next read may complete the last character, so it is held back.
+        let is_final_cut = end == self.head_end() || (self.is_closed && end == self.total);
+        if !is_final_cut {
             bytes.truncate(utf8::trim_end(&bytes).len());
         }
-        (!bytes.is_empty()).then_some(Piece::Bytes(bytes))
+
+        if bytes.is_empty() { None } else { Some(Piece::Bytes(bytes)) }
     }
 
-    /// The stream's last bytes: at most `count`, and none from before the cut. Unlike [`Self::read`],
-    /// it may split a character.
-    pub(super) fn last(&self, count: u64) -> Vec<u8> {
-        let head = if self.is_truncated() { &[] } else { &self.head[..] };
-        let kept = (head.len() + self.tail.len()) as u64;
-        let older = kept.saturating_sub(count) as usize;
-        head.iter().chain(&self.tail).skip(older).copied().collect()
+    /// The stream's last bytes: at most `count`, and none from before the gap. Unlike
+    /// [`Self::read`], this may split a character.
+    pub(super) fn last_bytes(&self, count: u64) -> Vec<u8> {
+        let mut start = self.total.saturating_sub(count);
+        if self.is_truncated() {
+            start = start.max(self.tail_start());
+        }
+        self.copy(start..self.total)
     }
 
     pub(super) fn head_cap(&self) -> u64 {
@@ -152,31 +198,59 @@ impl Capture {
         self.total
     }
 
-    /// The length of the head, without a character that it has only the start of.
-    pub(super) fn head_len(&self) -> u64 {
+    /// The offset at which the head ends, not counting an unfinished last character.
+    pub(super) fn head_end(&self) -> u64 {
         utf8::trim_end(&self.head).len() as u64
     }
 
-    /// The bytes from `offset` to the tail's first whole character, once it is known where that is.
-    fn gap(&self, offset: u64) -> Option<Piece> {
-        let stub = utf8::stub_len(&self.tail);
-        let known = self.closed || self.tail_cap == 0 || stub < self.tail.len();
-        known.then(|| Piece::Missed(self.tail_start() + stub as u64 - offset))
+    /// Internal: panics unless the type's invariants hold.
+    #[doc(hidden)]
+    pub fn assert_invariants(&self) {
+        assert!(self.head.len() <= self.head_cap, "the head has passed its cap");
+        assert!(self.tail.len() <= self.tail_cap, "the tail has passed its cap");
+        let is_all_in_head = self.total == self.head.len() as u64;
+        assert!(is_all_in_head || self.head.len() == self.head_cap, "the head was passed over");
+        assert!((self.head.len() + self.tail.len()) as u64 <= self.total, "bytes were not counted");
     }
 
+    /// The offset of the tail's first byte.
     fn tail_start(&self) -> u64 {
         self.total - self.tail.len() as u64
     }
 
-    /// `head`, then the tail without its first `skip` bytes: in all, no more than `most`.
-    fn join(&self, head: &[u8], skip: usize, mut most: usize) -> Vec<u8> {
-        let (older, newer) = self.tail.as_slices();
-        let newer = newer.get(skip.saturating_sub(older.len())..).unwrap_or_default();
-        let parts = [head, older.get(skip..).unwrap_or_default(), newer].map(|part| {
-            let len = part.len().min(most);
-            most -= len;
-            &part[..len]
-        });
-        parts.concat()
+    /// Counts the bytes from `offset` to the tail's first whole character. Returns `None` while
+    /// that character has yet to come, because the count could still grow.
+    fn rest_of_gap(&self, offset: u64) -> Option<Piece> {
+        let fragment_len = utf8::leading_fragment_len(&self.tail);
+        let has_whole_char = fragment_len < self.tail.len();
+        let may_get_whole_char = !self.is_closed && self.tail_cap > 0;
+        if !has_whole_char && may_get_whole_char {
+            return None;
+        }
+        let gap_end = self.tail_start() + fragment_len as u64;
+        Some(Piece::Missed(gap_end - offset))
     }
+
+    /// Copies the kept bytes within a range of offsets, which must not span the gap.
+    fn copy(&self, range: Range<u64>) -> Vec<u8> {
+        let head = slice_within(&self.head, 0, &range);
+        let [older, newer] = self.tail_within(&range);
+        [head, older, newer].concat()
+    }
+
+    /// The tail's bytes within a range of offsets, as the two halves of its ring buffer.
+    fn tail_within(&self, range: &Range<u64>) -> [&[u8]; 2] {
+        let (older, newer) = self.tail.as_slices();
+        let older_start = self.tail_start();
+        let newer_start = older_start + older.len() as u64;
+        [slice_within(older, older_start, range), slice_within(newer, newer_start, range)]
+    }
+}
+
+/// The part of `bytes` that lies within `range`, given that they begin at the offset `start`.
+fn slice_within<'a>(bytes: &'a [u8], start: u64, range: &Range<u64>) -> &'a [u8] {
+    let index_of = |offset: u64| offset.saturating_sub(start).min(bytes.len() as u64) as usize;
+    let from = index_of(range.start);
+    let to = index_of(range.end).max(from);
+    &bytes[from..to]
 }

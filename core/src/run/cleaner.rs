@@ -1,54 +1,106 @@
 //! `Cleaner`, which turns a stream into the text that a screen would end up showing.
+//!
+//! The bytes pass through three stages. The `vte` parser splits them into characters, controls and
+//! escapes. The [`Interpreter`] turns those into edits, and its [`Screen`](super::screen::Screen)
+//! holds the lines that are edited.
 
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::fmt;
+use core::{fmt, mem};
 
-use super::screen::Screen;
+use super::controls::Interpreter;
+use super::screen::Settle;
 use super::utf8;
 
+/// The control CAN, which makes the parser abandon an escape that it is in the middle of.
+const CANCEL: &[u8] = b"\x18";
+
+/// Cleans one stream.
 pub(super) struct Cleaner {
     parser: vte::Parser,
-    /// The start of a character. The parser loses what follows one that is split.
-    unfinished: Vec<u8>,
-    pub(super) screen: Screen,
+    interpreter: Interpreter,
+    /// The first bytes of a character whose rest has not come yet. They are held back, because the
+    /// parser loses what follows a character that is split between two of its inputs.
+    unfinished_char: Vec<u8>,
+    /// How many bytes have been pushed.
+    raw_len: u64,
 }
 
 impl Cleaner {
     pub(super) fn new() -> Self {
-        Self { parser: vte::Parser::new(), unfinished: Vec::new(), screen: Screen::new() }
+        Self {
+            parser: vte::Parser::new(),
+            interpreter: Interpreter::new(),
+            unfinished_char: Vec::new(),
+            raw_len: 0,
+        }
     }
 
-    pub(super) fn push(&mut self, bytes: &[u8]) {
-        let bytes = [&self.unfinished, bytes].concat();
-        let (whole, unfinished) = bytes.split_at(utf8::trim_end(&bytes).len());
-        self.unfinished = unfinished.into();
-        self.parse(whole);
+    /// Takes the stream's next bytes. If they would overwrite one of `awaited_texts`, that text
+    /// settles first.
+    pub(super) fn push(&mut self, bytes: &[u8], awaited_texts: Vec<Vec<char>>) {
+        self.raw_len += bytes.len() as u64;
+        self.interpreter.screen.set_awaited_texts(awaited_texts);
+
+        let bytes = [&self.unfinished_char, bytes].concat();
+        let (whole_chars, unfinished_char) = bytes.split_at(utf8::trim_end(&bytes).len());
+        self.unfinished_char = unfinished_char.to_vec();
+        self.parse(whole_chars);
     }
 
-    /// Settles all, as nothing follows.
+    /// Notes that the stream has ended, which makes all of its text final.
     pub(super) fn close(&mut self) {
-        let unfinished = core::mem::take(&mut self.unfinished);
-        self.parse(&unfinished);
-        self.screen.settle_all();
+        let unfinished_char = mem::take(&mut self.unfinished_char);
+        self.parse(&unfinished_char);
+        self.settle(Settle::Everything);
     }
 
+    /// Makes some of the text final.
+    pub(super) fn settle(&mut self, extent: Settle) {
+        self.interpreter.screen.settle(extent);
+    }
+
+    /// Takes the text that has become final since it was last taken.
+    pub(super) fn take_settled(&mut self) -> String {
+        self.interpreter.screen.take_settled()
+    }
+
+    /// The text that may still be rewritten.
+    pub(super) fn unsettled_text(&self) -> String {
+        self.interpreter.screen.unsettled_text()
+    }
+
+    pub(super) fn raw_len(&self) -> u64 {
+        self.raw_len
+    }
+
+    /// How many bytes of printed text were replaced or erased before they settled.
+    pub(super) fn overwritten(&self) -> u64 {
+        self.interpreter.screen.overwritten()
+    }
+
+    pub(super) fn assert_invariants(&self) {
+        self.interpreter.screen.assert_invariants();
+    }
+
+    /// Line ends are handled here and not by the parser, so that an escape which is never finished
+    /// hides only the rest of its line.
     fn parse(&mut self, bytes: &[u8]) {
-        for (number, line) in String::from_utf8_lossy(bytes).split('\n').enumerate() {
-            if number > 0 {
-                // CAN ends any escape, so one that is never finished hides only the rest of its line.
-                self.parser.advance(&mut Unseen, b"\x18");
-                self.screen.new_line();
+        for (index, line) in String::from_utf8_lossy(bytes).split('\n').enumerate() {
+            let follows_line_end = index > 0;
+            if follows_line_end {
+                self.parser.advance(&mut Discard, CANCEL);
+                self.interpreter.line_feed();
             }
-            self.parser.advance(&mut self.screen, line.as_bytes());
+            self.parser.advance(&mut self.interpreter, line.as_bytes());
         }
     }
 }
 
-/// Takes the screen's place for a control that the child did not write.
-struct Unseen;
+/// Ignores all that the parser reports. It receives [`CANCEL`], which the child did not write.
+struct Discard;
 
-impl vte::Perform for Unseen {}
+impl vte::Perform for Discard {}
 
 impl fmt::Debug for Cleaner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,90 +1,150 @@
-//! `Cursor`: a reader's place in a transcript, and the ways to read on from it.
+//! `Cursor`: one reader's position in a transcript, and the ways to read on from there.
+//!
+//! A cursor is only a pair of offsets. It buffers nothing and the transcript does not know of it, so
+//! a slow reader never holds up the child. If the bytes at a cursor have been dropped by the time it
+//! reads, it gets a count of what it missed.
 
-use alloc::format;
 use alloc::string::String;
-use core::fmt;
 
-use super::screen::Screen;
+use super::screen::Settle;
 use super::search::{Match, Search, SearchId};
-use super::transcript::{Offsets, STREAMS, Stream, Transcript};
-use super::{Piece, utf8};
+use super::stream::Offsets;
+use super::transcript::Transcript;
+use super::{Excerpt, Piece, Stream, utf8};
 
-/// Any character fits in this.
-const SMALLEST_READ: usize = utf8::STUB + 1;
-const UNBOUNDED: Offsets = [u64::MAX; 2];
+/// Offsets that no stream reaches, for a read that may go on to the end of both.
+const NO_END: Offsets = Offsets { stdout: u64::MAX, stderr: u64::MAX };
 
-/// A part of a run's output as text, with both streams in the order in which they were read.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Excerpt {
-    text: String,
-    missed: u64,
-}
-
-impl Excerpt {
-    /// The text, with a line at each place where some was missed, and U+FFFD for each NUL and for what
-    /// is not UTF-8.
-    pub fn text(&self) -> &str {
-        &self.text
-    }
-
-    /// How many bytes fell to the cap before they were read.
-    pub fn missed(&self) -> u64 {
-        self.missed
-    }
-
-    fn push(&mut self, piece: &Piece) {
-        match piece {
-            Piece::Bytes(bytes) => self.text += &utf8::safe_text(bytes),
-            Piece::Missed(count) => {
-                let start =
-                    if self.text.is_empty() || self.text.ends_with('\n') { "" } else { "\n" };
-                self.text += &format!("{start}[truncated: {count} bytes omitted]\n");
-                self.missed += count;
-            }
-        }
-    }
-}
-
-impl fmt::Display for Excerpt {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
-    }
-}
-
-/// A reader's place in a transcript.
+/// A reader's position in a transcript. The default is at the start.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cursor {
+    /// How much of each stream has been read or missed.
     offsets: Offsets,
+    /// Whether it stops at the end of each stream's head.
     head_only: bool,
 }
 
 impl Cursor {
-    /// One that stops at the end of each stream's head.
+    /// Makes the cursor stop at the end of each stream's head.
     pub fn head_only(self) -> Self {
         Self { head_only: true, ..self }
     }
 
     /// The next piece, if there is one yet. Of clean text, it gives only finished lines.
     pub fn next(&mut self, transcript: &mut Transcript) -> Option<(Stream, Piece)> {
-        transcript.settle(Screen::settle_lines);
-        self.take(transcript, UNBOUNDED, usize::MAX)
+        transcript.settle(Settle::FinishedLines);
+        self.advance(transcript, NO_END, usize::MAX)
     }
 
-    /// Whether a read of so many bytes would be full.
-    pub fn has(&self, transcript: &mut Transcript, count: usize) -> bool {
-        transcript.settle(Screen::settle_lines);
-        let ends = self.ends(transcript);
-        ends.iter().sum::<u64>().saturating_sub(self.offsets.iter().sum())
-            >= count.max(SMALLEST_READ) as u64
+    /// Whether enough is unread to fill a [read](Self::read) of `max_bytes`.
+    pub fn can_fill(&self, transcript: &mut Transcript, max_bytes: usize) -> bool {
+        transcript.settle(Settle::FinishedLines);
+        let ends = self.readable_ends(transcript);
+        let readable = ends.stdout + ends.stderr;
+        let unread = readable.saturating_sub(self.offsets.stdout + self.offsets.stderr);
+        unread >= max_bytes.max(utf8::MAX_CHAR_LEN) as u64
     }
 
-    /// Reads what is unread, up to so many bytes.
-    pub fn read(&mut self, transcript: &mut Transcript, most: usize) -> Excerpt {
-        if !self.has(transcript, most) {
-            transcript.settle(Screen::settle_all);
+    /// Reads what is unread, up to `max_bytes` but with room for at least one character. Of clean
+    /// text, it also gives an unfinished line if the finished ones do not fill the read.
+    pub fn read(&mut self, transcript: &mut Transcript, max_bytes: usize) -> Excerpt {
+        if !self.can_fill(transcript, max_bytes) {
+            transcript.settle(Settle::Everything);
         }
-        let (mut excerpt, mut room) = (Excerpt::default(), most.max(SMALLEST_READ));
-        while let Some((_, piece)) = self.take(transcript, UNBOUNDED, room) {
+        self.read_settled(transcript, max_bytes.max(utf8::MAX_CHAR_LEN))
+    }
+
+    /// The last `max_bytes` of the unread text, including an unfinished line of clean text. Unlike
+    /// a read, this neither moves the cursor nor makes that line final.
+    pub fn peek_latest(&self, transcript: &Transcript, max_bytes: usize) -> String {
+        let mut scratch = *self;
+        let mut unread = scratch.read_settled(transcript, usize::MAX);
+        if !self.head_only {
+            for stream in transcript.streams_by_last_write() {
+                unread.push_bytes(transcript.unsettled_text(stream).as_bytes());
+            }
+        }
+        unread.last_text(max_bytes).into()
+    }
+
+    /// Begins to search for a text from here: in what is kept, and then in each byte that comes,
+    /// until [`Transcript::end_search`]. The cursor must not move meanwhile.
+    pub fn search(self, transcript: &mut Transcript, text: &str) -> SearchId {
+        let limit = if self.head_only { transcript.head_cap() } else { u64::MAX };
+        let mut search = Search::new(text, self.offsets, limit);
+
+        // The search enforces `limit` itself, and must be told of the bytes past it too.
+        let mut scratch = Self { head_only: false, ..self };
+        while !search.is_found()
+            && let Some((stream, piece)) = scratch.next(transcript)
+        {
+            match piece {
+                Piece::Bytes(bytes) => search.scan(stream, &bytes),
+                Piece::Missed(count) => search.miss(stream, count),
+            }
+        }
+
+        // A cursor stops before an unfinished character, which may be part of the text.
+        for stream in Stream::BOTH {
+            if !search.is_found() {
+                let unseen = transcript.totals()[stream] - search.offsets()[stream];
+                let still_kept = transcript.last_bytes(stream, unseen);
+                search.miss(stream, unseen - still_kept.len() as u64);
+                search.scan(stream, &still_kept);
+            }
+        }
+        transcript.add_search(search)
+    }
+
+    /// Reads up to the end of a search's text, or returns `None` if the text has not come yet. The
+    /// excerpt ends with the text even if the transcript has since dropped it because of the cap.
+    pub fn read_until(&mut self, transcript: &Transcript, search: SearchId) -> Option<Excerpt> {
+        let search = transcript.search(search);
+        let found = search.found()?;
+        let stream = found.stream;
+        debug_assert!(self.offsets[stream] <= found.start, "the cursor moved during its search");
+
+        let mut excerpt = self.read_kept_until(transcript, found);
+
+        // Whatever the transcript no longer has of the text comes from the search's own copy.
+        if self.offsets[stream] < found.start {
+            excerpt.push_gap(found.start - self.offsets[stream]);
+            self.offsets[stream] = found.start;
+        }
+        let already_read = (self.offsets[stream] - found.start) as usize;
+        excerpt.push_bytes(&search.text().as_bytes()[already_read..]);
+        self.offsets[stream] = found.ends[stream];
+        Some(excerpt)
+    }
+
+    /// Reads up to the end of a match. If a gap covers part of the match, the match's stream is
+    /// read only up to that gap.
+    fn read_kept_until(&mut self, transcript: &Transcript, found: Match) -> Excerpt {
+        let mut excerpt = Excerpt::default();
+        let mut ends = found.ends;
+        while self.offsets[found.stream] < found.ends[found.stream] {
+            let mut moved = *self;
+            let Some((stream, piece)) = moved.advance(transcript, ends, usize::MAX) else { break };
+
+            let is_gap_over_match = stream == found.stream
+                && matches!(piece, Piece::Missed(_))
+                && moved.offsets[stream] > found.start;
+            if is_gap_over_match {
+                // Stay before the gap. The other stream may still have bytes from before the match.
+                ends[stream] = self.offsets[stream];
+            } else {
+                excerpt.push(&piece);
+                *self = moved;
+            }
+        }
+        excerpt
+    }
+
+    /// Reads up to `max_bytes` of what the transcript has captured.
+    fn read_settled(&mut self, transcript: &Transcript, max_bytes: usize) -> Excerpt {
+        let mut excerpt = Excerpt::default();
+        let mut room = max_bytes;
+        while let Some((_, piece)) = self.advance(transcript, NO_END, room) {
             if let Piece::Bytes(bytes) = &piece {
                 room -= bytes.len();
             }
@@ -93,91 +153,42 @@ impl Cursor {
         excerpt
     }
 
-    /// Begins to search for a text from here: in what is kept, and then in each byte that comes,
-    /// until [`Transcript::end_search`]. The cursor must not move meanwhile.
-    pub fn search(self, transcript: &mut Transcript, text: &str) -> SearchId {
-        let limit = if self.head_only { transcript.head_cap() } else { u64::MAX };
-        let mut search = Search::new(text, self.offsets, limit);
-        let mut ahead = Self { head_only: false, ..self };
-        while search.found.is_none()
-            && let Some((stream, piece)) = ahead.next(transcript)
-        {
-            match piece {
-                Piece::Bytes(bytes) => search.scan(stream, &bytes),
-                Piece::Missed(count) => search.miss(stream, count),
-            }
-        }
-        // A cursor stops before an unfinished character, which may be part of the text.
-        for stream in STREAMS {
-            if search.found.is_none() {
-                let behind = transcript.totals()[stream as usize] - search.offset(stream);
-                let rest = transcript.last(stream, behind);
-                search.miss(stream, behind - rest.len() as u64);
-                search.scan(stream, &rest);
-            }
-        }
-        transcript.add_search(search)
-    }
-
-    /// Reads up to the end of a search's text, if that has come. The excerpt ends with the text even
-    /// if that has fallen to the cap.
-    pub fn read_until(&mut self, transcript: &Transcript, search: SearchId) -> Option<Excerpt> {
-        let search = transcript.search(search);
-        let Match { stream, ends } = search.found?;
-        let text = search.text.as_bytes();
-        let at = stream as usize;
-        let start = ends[at] - text.len() as u64;
-        debug_assert!(self.offsets[at] <= start, "the cursor has moved during its search");
-
-        let mut excerpt = Excerpt::default();
-        let mut to = ends;
-        while self.offsets[at] < ends[at] {
-            let mut ahead = *self;
-            let Some((_, piece)) = ahead.take(transcript, to, usize::MAX) else { break };
-            let gap_hides_text = matches!(piece, Piece::Missed(_)) && ahead.offsets[at] > start;
-            if gap_hides_text && ahead.offsets[at] != self.offsets[at] {
-                // Only the other stream has more to give before the text.
-                to[at] = self.offsets[at];
-            } else {
-                excerpt.push(&piece);
-                *self = ahead;
-            }
-        }
-
-        // What the transcript no longer has of the text comes from the search.
-        if self.offsets[at] < start {
-            excerpt.push(&Piece::Missed(start - self.offsets[at]));
-            self.offsets[at] = start;
-        }
-        let already_read = (self.offsets[at] - start) as usize;
-        excerpt.push(&Piece::Bytes(text[already_read..].to_vec()));
-        self.offsets[at] = ends[at];
-        Some(excerpt)
-    }
-
-    fn ends(&self, transcript: &Transcript) -> Offsets {
+    /// How far this cursor could read in each stream now.
+    fn readable_ends(&self, transcript: &Transcript) -> Offsets {
         if self.head_only { transcript.head_ends() } else { transcript.totals() }
     }
 
-    fn take(
+    /// Moves past the earliest unread piece that lies before `ends`, and returns it. A piece of
+    /// bytes is cut to `max_bytes`.
+    fn advance(
         &mut self,
         transcript: &Transcript,
-        to: Offsets,
-        room: usize,
+        ends: Offsets,
+        max_bytes: usize,
     ) -> Option<(Stream, Piece)> {
-        let (ends, most) = (self.ends(transcript), room.saturating_add(utf8::STUB + 1) as u64);
-        let to = [0, 1].map(|at| to[at].min(ends[at]).min(self.offsets[at].saturating_add(most)));
-        let (stream, mut piece) = transcript.piece(self.offsets, to)?;
-        let len = match &mut piece {
-            Piece::Bytes(bytes) => {
-                if bytes.len() > room {
-                    bytes.truncate(utf8::trim_end(&bytes[..room]).len());
-                }
-                bytes.len() as u64
-            }
+        // Ask for one character more than fits. Otherwise a stream whose next character is too long
+        // would seem to have nothing, and later bytes of the other stream would overtake it.
+        let lookahead = max_bytes.saturating_add(utf8::MAX_CHAR_LEN) as u64;
+        let readable = self.readable_ends(transcript);
+        let ends = Offsets::from_fn(|stream| {
+            ends[stream].min(readable[stream]).min(self.offsets[stream].saturating_add(lookahead))
+        });
+
+        let (stream, mut piece) = transcript.earliest_piece(self.offsets, ends)?;
+        if let Piece::Bytes(bytes) = &mut piece
+            && bytes.len() > max_bytes
+        {
+            bytes.truncate(utf8::trim_end(&bytes[..max_bytes]).len());
+        }
+
+        let len = match &piece {
+            Piece::Bytes(bytes) => bytes.len() as u64,
             Piece::Missed(count) => *count,
         };
-        self.offsets[stream as usize] += len;
-        (len > 0).then_some((stream, piece))
+        if len == 0 {
+            return None;
+        }
+        self.offsets[stream] += len;
+        Some((stream, piece))
     }
 }

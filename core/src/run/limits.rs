@@ -2,7 +2,7 @@
 
 use core::time::Duration;
 
-/// What becomes of the processes that a child leaves behind when it exits by itself.
+/// What becomes of *leftovers*: the processes that a child leaves behind when it exits by itself.
 ///
 /// A timeout or a cancel ends them either way.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -12,6 +12,9 @@ pub enum Background {
     #[default]
     Kill,
     /// They live on, and what they print after the linger is discarded.
+    ///
+    /// A detached `cat` takes over each pipe that a leftover still holds, and ends when the leftover
+    /// does. So a dev server can go on printing after this process has exited.
     Keep,
 }
 
@@ -22,14 +25,25 @@ pub enum Background {
 pub enum Detached {
     /// It lives on, however the run ends.
     Keep,
-    /// It stays the run's, and ends as any leftover does. This needs Linux, and no privileges.
+    /// It still belongs to the run, and ends as any leftover does. This needs Linux, and no privileges.
     Kill,
     /// It ends with a run that is stopped, and lives on if the child exits by itself.
     #[default]
     Auto,
 }
 
-/// The time that a run may take: at most timeout + grace + linger.
+/// How long a run may take, and what becomes of the processes that it leaves behind.
+///
+/// A run lasts at most timeout + grace + linger. The *grace* is the time from SIGTERM to SIGKILL.
+/// The *linger* is the wait for the processes that remain after the child's exit, or after SIGKILL.
+///
+/// ```
+/// use core::time::Duration;
+/// use unwedge_core::run::Limits;
+///
+/// let limits = Limits::default().with_timeout(Duration::from_secs(5));
+/// assert_eq!(limits.timeout() + limits.grace() + limits.linger(), Duration::from_millis(7500));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Limits {
     pub(super) timeout: Duration,

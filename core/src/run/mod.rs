@@ -1,23 +1,38 @@
-//! The run policy: when to stop a process, and what to keep of its output.
+//! The run policy: when to stop a child process, and what to keep of its output.
+//!
+//! Nothing here does I/O or reads a clock. A driver reports what has happened, with the time, and
+//! carries out what it is told.
+//!
+//! | Part | Owns |
+//! | --- | --- |
+//! | [`Supervisor`] | When to signal the run and when to finish it, given its [`Limits`] |
+//! | [`Capture`] | The bounded head and tail of one stream, which end up in an [`Output`] |
+//! | `Transcript` | The capture of each stream, the order in which they were written, and the searches |
+//! | `Cleaner`, `Screen` | For clean text: a stream's escapes, and the lines that may still be rewritten |
+//! | `Cursor` | One reader's position in a transcript |
+//! | `tree` | Which processes belong to the run, the freeze, and when to measure their memory |
 
 mod capture;
 mod cleaner;
+mod controls;
 mod cursor;
+mod excerpt;
 mod limits;
 mod output;
 mod screen;
 mod search;
+mod stream;
 mod supervisor;
 mod transcript;
 mod tree;
 mod utf8;
 
 pub use capture::{Capture, Keep, Piece};
-pub use cursor::Excerpt;
+pub use excerpt::Excerpt;
 pub use limits::{Background, Detached, Limits};
 pub use output::Output;
+pub use stream::Stream;
 pub use supervisor::{Action, Cause, Reach, Supervisor};
-pub use transcript::Stream;
 pub use tree::ProcessInfo;
 
 /// Internal: the decisions about a run's processes and its readers. They may change in any release.

@@ -8,94 +8,129 @@ use core::fmt;
 
 use super::utf8;
 
-/// What was kept of one output stream.
+/// What was kept of one output stream. It displays as its [text](Self::text).
+///
+/// A stream that has passed its cap is *truncated*: only its start, the [head](Self::head), and its
+/// end, the [tail](Self::tail), are kept. Neither cut splits a UTF-8 character.
+///
+/// ```
+/// use unwedge_core::run::{Capture, Keep};
+///
+/// let mut capture = Capture::new(4, Keep::Ends);
+/// capture.push(b"abcdefgh");
+/// let output = capture.output();
+/// assert_eq!(output.to_string(), "ab\n[truncated: 4 of 8 bytes omitted]\ngh");
+/// assert_eq!(output.bytes(), b"ab\n[truncated: 4 of 8 bytes omitted]\ngh");
+/// assert_eq!([output.head(), output.tail()], [b"ab", b"gh"]);
+/// ```
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Output {
-    kept: Vec<u8>,
-    /// Where in `kept` the omitted bytes were.
-    cut: usize,
-    /// The length of what was cut from, which cleaning makes less than what was written.
-    whole: u64,
+    /// The head, followed by the truncation line and the tail if the stream is truncated.
+    bytes: Vec<u8>,
+    /// Where in `bytes` the head ends.
+    head_end: usize,
+    /// Where in `bytes` the tail begins.
+    tail_start: usize,
     total: u64,
     overwritten: u64,
 }
 
 impl Output {
-    pub(super) fn new(kept: Vec<u8>, cut: usize, total: u64) -> Self {
-        let cut = if total > kept.len() as u64 { cut } else { kept.len() };
-        Self { kept, cut, whole: total, total, overwritten: 0 }
+    /// The output of a stream that has stayed within its cap.
+    pub(super) fn complete(bytes: Vec<u8>) -> Self {
+        let len = bytes.len();
+        Self { bytes, head_end: len, tail_start: len, total: len as u64, overwritten: 0 }
     }
 
+    /// The output of a stream of `total` bytes that has passed its cap. The tail is in two parts.
+    pub(super) fn truncated(head: &[u8], [older, newer]: [&[u8]; 2], total: u64) -> Self {
+        let omitted = total - (head.len() + older.len() + newer.len()) as u64;
+        let line_break = line_break_after(head);
+        let line = format!("{line_break}[truncated: {omitted} of {total} bytes omitted]\n");
+        Self {
+            bytes: [head, line.as_bytes(), older, newer].concat(),
+            head_end: head.len(),
+            tail_start: head.len() + line.len(),
+            total,
+            overwritten: 0,
+        }
+    }
+
+    /// Records that this is the clean text of `total` raw bytes, of which cleaning lost
+    /// `overwritten` bytes of printed text.
     pub(super) fn cleaned_from(self, total: u64, overwritten: u64) -> Self {
         Self { total, overwritten, ..self }
     }
 
-    /// The kept bytes as they were written or cleaned: the head, then the tail, with no notice.
+    /// The kept bytes as they were written or cleaned, whether or not they are UTF-8.
+    ///
+    /// If the stream is [truncated](Self::is_truncated), a line such as
+    /// `[truncated: 4 of 8 bytes omitted]` stands between the head and the tail, so that the two
+    /// cannot be taken for the whole. [`head`](Self::head) and [`tail`](Self::tail) have nothing
+    /// added.
     pub fn bytes(&self) -> &[u8] {
-        &self.kept
+        &self.bytes
     }
 
-    /// The bytes before the cut, or all of them if there was none.
+    /// The exact bytes before the cut, or all of them if there was none.
     pub fn head(&self) -> &[u8] {
-        &self.kept[..self.cut]
+        &self.bytes[..self.head_end]
     }
 
-    /// The bytes after the cut.
+    /// The exact bytes after the cut, or none if there was no cut.
     pub fn tail(&self) -> &[u8] {
-        &self.kept[self.cut..]
+        &self.bytes[self.tail_start..]
     }
 
-    /// How many bytes were written, kept or not.
+    /// How many bytes were written, kept or not. For clean text, this counts the raw bytes.
     pub fn total(&self) -> u64 {
         self.total
     }
 
     /// Whether any bytes were left out because of the cap.
     pub fn is_truncated(&self) -> bool {
-        self.omitted() > 0
+        self.head_end < self.tail_start
     }
 
-    /// How many bytes of printed text were lost in cleaning, because they were overwritten or erased.
+    /// How many bytes of printed text were lost in cleaning, because they were overwritten or
+    /// erased. Colours, `\r\n`, padding with spaces and rewriting a character with itself do not
+    /// count.
     pub fn overwritten(&self) -> u64 {
         self.overwritten
     }
 
-    /// The kept bytes, with a line such as `[truncated: 4 of 8 bytes omitted]` at the cut, and one
-    /// such as `[overwritten: 3 bytes omitted]` at the end if cleaning lost any text.
+    /// As [`Self::text`], but with NUL and what is not UTF-8 left as they are.
     pub fn bytes_with_notice(&self) -> Cow<'_, [u8]> {
-        if !self.is_truncated() && self.overwritten == 0 {
-            return Cow::Borrowed(&self.kept);
+        if self.overwritten == 0 {
+            return Cow::Borrowed(&self.bytes);
         }
-        let mut bytes = self.head().to_vec();
-        if self.is_truncated() {
-            let notice = format!("[truncated: {} of {} bytes omitted]", self.omitted(), self.whole);
-            push_line(&mut bytes, &notice);
-        }
-        bytes.extend_from_slice(self.tail());
-        // It comes last, since the head may have been printed before the count was known.
-        if self.overwritten > 0 {
-            push_line(&mut bytes, &format!("[overwritten: {} bytes omitted]", self.overwritten));
-        }
-        Cow::Owned(bytes)
+        // Only clean text can be overwritten, and that is always UTF-8 without NUL.
+        Cow::Owned(self.text().into_bytes())
     }
 
-    /// Text that is safe to hand to a model: [`Self::bytes_with_notice`], with U+FFFD in place of
-    /// each NUL and of what is not UTF-8.
+    /// Text that is safe to hand to a model: [`Self::bytes`], with U+FFFD in place of each NUL and
+    /// of what is not UTF-8. If cleaning lost any text, a last line such as
+    /// `[overwritten: 3 bytes omitted]` says so.
     pub fn text(&self) -> String {
-        utf8::safe_text(&self.bytes_with_notice())
-    }
-
-    fn omitted(&self) -> u64 {
-        self.whole - self.kept.len() as u64
+        let mut text = utf8::safe_text(&self.bytes);
+        // This line comes last, since the head may have been printed before the count was known.
+        if self.overwritten > 0 {
+            let line_break = line_break_after(&self.bytes);
+            text += &format!("{line_break}[overwritten: {} bytes omitted]\n", self.overwritten);
+        }
+        text
     }
 }
 
-fn push_line(bytes: &mut Vec<u8>, line: &str) {
-    if !bytes.is_empty() && !bytes.ends_with(b"\n") {
-        bytes.push(b'\n');
+/// What must follow `bytes` so that the next text begins on a line of its own.
+pub(super) fn line_break_after(bytes: &[u8]) -> &'static str {
+    if bytes.is_empty() || bytes.ends_with(b"\n") { "" } else { "\n" }
+}
+
+impl fmt::Display for Output {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.text())
     }
-    bytes.extend_from_slice(line.as_bytes());
-    bytes.push(b'\n');
 }
 
 impl fmt::Debug for Output {

@@ -1,15 +1,17 @@
-//! `Search`: the state of one wait for a text.
+//! `Search`: the state of one wait for a text to appear in a run's output.
 //!
-//! A search lives in the transcript, which shows it each byte before the cap applies. So it does not
-//! matter how late its reader wakes. It holds no more than its text, and as much again for each
-//! stream.
+//! A search lives in the transcript, which shows it each byte before the cap can drop that byte. So
+//! the text is found however late the reader wakes. The text may be split between two writes, so
+//! the search remembers the last bytes of each stream, up to the text's length, and searches those
+//! again together with the next ones.
 
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use super::transcript::{Offsets, Stream};
+use super::Stream;
+use super::stream::{Offsets, PerStream};
 
-/// Names a search in a transcript.
+/// Identifies a search in a transcript.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SearchId(pub(super) u64);
 
@@ -17,86 +19,112 @@ pub struct SearchId(pub(super) u64);
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Match {
     pub(super) stream: Stream,
-    /// Where both streams stood when its last byte came.
+    /// The offset of the text's first byte in `stream`.
+    pub(super) start: u64,
+    /// The length of each stream when the text's last byte came.
     pub(super) ends: Offsets,
 }
 
 #[derive(Debug)]
 pub(super) struct Search {
-    pub(super) text: String,
-    pub(super) found: Option<Match>,
-    /// How many bytes went by that it could not search.
-    pub(super) missed: u64,
-    /// How far it has come in each stream.
+    text: String,
+    found: Option<Match>,
+    /// How many bytes went by that could not be searched.
+    missed: u64,
+    /// How much of each stream has been searched or missed.
     offsets: Offsets,
-    /// The offset in each stream at which its reader stops.
+    /// The offset in either stream at which the reader stops. Later bytes count as missed.
     limit: u64,
-    /// For each stream, the last bytes that were searched, in which the text may have begun.
-    overlaps: [Vec<u8>; 2],
+    /// The last bytes of each stream that were searched, in which the text may have begun.
+    overlaps: PerStream<Vec<u8>>,
 }
 
 impl Search {
+    /// A search from `offsets` up to `limit`. An empty text is found at once.
     pub(super) fn new(text: &str, offsets: Offsets, limit: u64) -> Self {
-        let mut found = None;
-        if text.is_empty() {
-            found = Some(Match { stream: Stream::Stdout, ends: offsets });
-        }
-        Self { text: text.into(), found, missed: 0, offsets, limit, overlaps: Default::default() }
+        let found = if text.is_empty() {
+            Some(Match { stream: Stream::Stdout, start: offsets.stdout, ends: offsets })
+        } else {
+            None
+        };
+        Self { text: text.into(), found, missed: 0, offsets, limit, overlaps: PerStream::default() }
     }
 
-    pub(super) fn offset(&self, stream: Stream) -> u64 {
-        self.offsets[stream as usize]
+    pub(super) fn text(&self) -> &str {
+        &self.text
     }
 
-    /// Whether it needs to see the stream's next bytes.
+    pub(super) fn found(&self) -> Option<Match> {
+        self.found
+    }
+
+    pub(super) fn is_found(&self) -> bool {
+        self.found.is_some()
+    }
+
+    pub(super) fn missed(&self) -> u64 {
+        self.missed
+    }
+
+    pub(super) fn offsets(&self) -> Offsets {
+        self.offsets
+    }
+
+    /// Whether the search needs to see the stream's next bytes.
     pub(super) fn wants(&self, stream: Stream) -> bool {
-        self.found.is_none() && self.offset(stream) < self.limit
+        !self.is_found() && self.offsets[stream] < self.limit
     }
 
     /// Searches the stream's next bytes.
     pub(super) fn scan(&mut self, stream: Stream, bytes: &[u8]) {
-        if self.found.is_some() {
+        if self.is_found() {
             return;
         }
-        let room = self.limit.saturating_sub(self.offset(stream));
-        let (wanted, beyond) = bytes.split_at(room.min(bytes.len() as u64) as usize);
-        let overlap = &mut self.overlaps[stream as usize];
-        let window = [overlap, wanted].concat();
-        if let Some(end) = end_of(&self.text, &window) {
-            self.offsets[stream as usize] += (end - overlap.len()) as u64;
-            self.found = Some(Match { stream, ends: self.offsets });
+        let room = self.limit.saturating_sub(self.offsets[stream]);
+        let (within_limit, past_limit) = bytes.split_at(room.min(bytes.len() as u64) as usize);
+
+        let overlap = &self.overlaps[stream];
+        let window = [overlap, within_limit].concat();
+        if let Some(end_in_window) = end_of_first_match(&self.text, &window) {
+            self.offsets[stream] += (end_in_window - overlap.len()) as u64;
+            let start = self.offsets[stream] - self.text.len() as u64;
+            self.found = Some(Match { stream, start, ends: self.offsets });
             return;
         }
-        *overlap = window[window.len().saturating_sub(self.text.len())..].to_vec();
-        self.offsets[stream as usize] += wanted.len() as u64;
-        self.miss(stream, beyond.len() as u64);
+
+        let overlap_start = window.len().saturating_sub(self.text.len());
+        self.overlaps[stream] = window[overlap_start..].to_vec();
+        self.offsets[stream] += within_limit.len() as u64;
+        self.miss(stream, past_limit.len() as u64);
     }
 
-    /// Passes over bytes that it cannot see.
+    /// Passes over the stream's next `count` bytes, which cannot be searched.
     pub(super) fn miss(&mut self, stream: Stream, count: u64) {
-        if count > 0 {
-            self.offsets[stream as usize] += count;
-            self.missed += count;
-            // What lies on the two sides of a gap must not make up the text.
-            self.overlaps[stream as usize].clear();
+        if count == 0 {
+            return;
         }
+        self.offsets[stream] += count;
+        self.missed += count;
+        // Bytes from the two sides of a gap must not be joined into a match.
+        self.overlaps[stream].clear();
     }
 
-    /// Whether it would find its text if these bytes came next.
+    /// Whether the text would be found if these bytes came next.
     pub(super) fn would_find(&self, stream: Stream, bytes: &[u8]) -> bool {
         if !self.wants(stream) {
             return false;
         }
-        let window = [&self.overlaps[stream as usize], bytes].concat();
-        end_of(&self.text, &window).is_some()
+        let window = [&self.overlaps[stream], bytes].concat();
+        end_of_first_match(&self.text, &window).is_some()
     }
 }
 
-/// Where the first occurrence of a text ends.
-fn end_of(text: &str, bytes: &[u8]) -> Option<usize> {
+/// The index in `bytes` just past the first occurrence of `text`.
+fn end_of_first_match(text: &str, bytes: &[u8]) -> Option<usize> {
     let text = text.as_bytes();
     debug_assert!(!text.is_empty(), "an empty text is found before any byte is searched");
-    // Comparing the first byte alone spares a call at most places.
-    let start = bytes.windows(text.len()).position(|place| place[0] == text[0] && place == text)?;
+    // Checking the first byte alone avoids a `memcmp` at most positions.
+    let is_match = |window: &[u8]| window[0] == text[0] && window == text;
+    let start = bytes.windows(text.len()).position(is_match)?;
     Some(start + text.len())
 }

@@ -1,4 +1,18 @@
 //! `Supervisor`, the state machine that decides when a run is signalled and when it is over.
+//!
+//! A run only moves forward through its phases, and each phase but the last has a deadline. That is
+//! why every run ends:
+//!
+//! | Phase | Begins when | When its deadline passes |
+//! | --- | --- | --- |
+//! | `Running` | The child starts | SIGTERM, for the timeout or the idle timeout |
+//! | `Lingering` | The child exits by itself | SIGTERM to the leftovers, or the finish if they are kept |
+//! | `Terminated` | SIGTERM is sent | SIGKILL |
+//! | `Killed` | SIGKILL is sent | The finish, whatever is still alive |
+//! | `Finished` | | |
+//!
+//! Events only shorten this path. A cancel brings SIGTERM forward, passing the memory limit skips
+//! to SIGKILL, and the run finishes as soon as none of its processes is left.
 
 use alloc::collections::VecDeque;
 
@@ -9,15 +23,15 @@ use crate::Instant;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Action {
-    /// Send SIGTERM, then SIGCONT, to them all.
+    /// Send SIGTERM, then SIGCONT, to all of the run's processes.
     Terminate,
-    /// Send SIGKILL to them all.
+    /// Send SIGKILL to all of the run's processes.
     Kill,
     /// Read what the pipes already hold, and report. No action follows.
     Finish,
 }
 
-/// What began the end of a run. The first one counts.
+/// Why a run ends. If several causes arise, the first one counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Cause {
@@ -33,7 +47,7 @@ pub enum Cause {
     Memory,
 }
 
-/// Which of the processes that a run has started are still its own, to signal and to wait for.
+/// Which of the processes that a run has started are signalled and waited for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Reach {
@@ -43,20 +57,43 @@ pub enum Reach {
     Attached,
 }
 
+/// How far a run has come. The module's comment has the order of the phases.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Phase {
-    Running { last_output: Instant },
-    Lingering { until: Instant },
-    Terminated { until: Instant },
-    Killed { until: Instant },
+    /// The child runs, and has not been signalled. The idle timeout counts from `last_output`.
+    Running {
+        last_output: Instant,
+    },
+    /// The child has exited by itself, and its leftovers have time to do so too.
+    Lingering {
+        until: Instant,
+    },
+    /// SIGTERM was sent, and the grace is running.
+    Terminated {
+        until: Instant,
+    },
+    /// SIGKILL was sent, and the processes have the linger to disappear.
+    Killed {
+        until: Instant,
+    },
     Finished,
 }
 
 /// Decides when a run is signalled and when it is over: within timeout + grace + linger, whatever
 /// its processes do.
 ///
-/// An input is noted before what is due is done, so a late timer does not turn a child that has
-/// exited or spoken into a timeout, and does not shorten the grace.
+/// Output and an exit are recorded before any deadline is checked. So if the driver runs late, a
+/// child that has exited or printed meanwhile is not timed out. The grace counts from the moment at
+/// which SIGTERM is actually ordered, so a late driver does not shorten it either.
+///
+/// # Invariants
+///
+/// - A run has a cause exactly when it is past its first phase, and the cause never changes.
+/// - A run lingers only after its child has exited by itself, and never past the timeout.
+/// - A run whose leftovers are kept is never signalled.
+/// - Each action is ordered at most once, and none follows [`Action::Finish`].
+///
+/// # Example
 ///
 /// ```
 /// use core::time::Duration;
@@ -75,11 +112,13 @@ enum Phase {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Supervisor {
     limits: Limits,
+    /// When the timeout passes.
     deadline: Instant,
     phase: Phase,
     cause: Option<Cause>,
-    exited: bool,
-    closed: bool,
+    child_has_exited: bool,
+    streams_are_closed: bool,
+    /// The actions that the driver has yet to fetch.
     actions: VecDeque<Action>,
 }
 
@@ -91,8 +130,8 @@ impl Supervisor {
             deadline: now + limits.timeout,
             phase: Phase::Running { last_output: now },
             cause: None,
-            exited: false,
-            closed: false,
+            child_has_exited: false,
+            streams_are_closed: false,
             actions: VecDeque::new(),
         }
     }
@@ -107,29 +146,29 @@ impl Supervisor {
 
     /// The last of the output streams has ended. The child may still run.
     pub fn handle_closed(&mut self, now: Instant) {
-        self.closed = true;
+        self.streams_are_closed = true;
         self.handle_timeout(now);
     }
 
     /// The child has ended. Its descendants may still run, and hold the streams.
     pub fn handle_exit(&mut self, now: Instant) {
-        self.exited = true;
+        self.child_has_exited = true;
         if let Phase::Running { .. } = self.phase {
             self.cause = Some(Cause::Exit);
-            self.phase = Phase::Lingering { until: self.deadline.min(now + self.limits.linger) };
+            self.begin_linger(now);
         }
         self.handle_timeout(now);
     }
 
     /// Leftovers are waiting for the caller to read their output, so the linger begins again.
     pub fn handle_backpressure(&mut self, now: Instant) {
-        if let Phase::Lingering { until } = &mut self.phase {
-            *until = self.deadline.min(now + self.limits.linger);
+        if let Phase::Lingering { .. } = self.phase {
+            self.begin_linger(now);
         }
         self.handle_timeout(now);
     }
 
-    /// None of the run's processes is left. It counts only while [`Self::awaits_gone`].
+    /// None of the run's processes is left. This is ignored unless [`Self::awaits_gone`].
     pub fn handle_gone(&mut self, now: Instant) {
         if self.awaits_gone() {
             self.finish();
@@ -139,42 +178,55 @@ impl Supervisor {
 
     /// The caller wants the run to end. The grace still applies.
     pub fn handle_cancel(&mut self, now: Instant) {
+        // A timeout that has already passed came first, so it is the cause.
         self.handle_timeout(now);
         match self.phase {
             Phase::Running { .. } => self.terminate(now, Cause::Cancel),
             Phase::Lingering { .. } => self.end_linger(now),
             Phase::Terminated { .. } | Phase::Killed { .. } | Phase::Finished => {}
         }
+        // With a grace of zero, SIGKILL is due at once.
         self.handle_timeout(now);
     }
 
-    /// The run's processes have passed their memory limit. They get no grace, in which they would
-    /// grow on.
+    /// The run's processes have passed their memory limit. They get no grace, because they could
+    /// go on growing during it.
     pub fn handle_memory_exceeded(&mut self, now: Instant) {
+        // A timeout that has already passed came first, so it is the cause.
         self.handle_timeout(now);
-        if !matches!(self.phase, Phase::Killed { .. } | Phase::Finished) && !self.keeps_leftovers()
-        {
-            self.cause.get_or_insert(Cause::Memory);
-            self.kill(now);
+        let is_past_sigkill = matches!(self.phase, Phase::Killed { .. } | Phase::Finished);
+        if is_past_sigkill || self.keeps_leftovers() {
+            return;
         }
+
+        if self.cause.is_none() {
+            self.cause = Some(Cause::Memory);
+        }
+        self.kill(now);
+        // With a linger of zero, the finish is due at once.
         self.handle_timeout(now);
     }
 
     /// Does what is due at `now`.
     pub fn handle_timeout(&mut self, now: Instant) {
-        let lingering = matches!(self.phase, Phase::Lingering { .. });
-        if lingering && self.closed && self.limits.background == Background::Keep {
+        // When leftovers are kept, the linger only waits for their output.
+        let is_lingering = matches!(self.phase, Phase::Lingering { .. });
+        if is_lingering && self.keeps_leftovers() && self.streams_are_closed {
             self.finish();
         }
-        while let Some(due) = self.poll_timeout().filter(|due| now >= *due) {
+
+        while let Some(due) = self.poll_timeout()
+            && due <= now
+        {
             match self.phase {
-                Phase::Running { .. } if due == self.deadline => {
-                    self.terminate(now, Cause::Timeout);
+                Phase::Running { .. } => {
+                    let cause = if due == self.deadline { Cause::Timeout } else { Cause::Idle };
+                    self.terminate(now, cause);
                 }
-                Phase::Running { .. } => self.terminate(now, Cause::Idle),
                 Phase::Lingering { .. } => self.end_linger(now),
                 Phase::Terminated { .. } => self.kill(now),
-                Phase::Killed { .. } | Phase::Finished => self.finish(),
+                Phase::Killed { .. } => self.finish(),
+                Phase::Finished => break,
             }
         }
     }
@@ -187,10 +239,10 @@ impl Supervisor {
     /// When to call [`Self::handle_timeout`]. `None` only once the run has finished.
     pub fn poll_timeout(&self) -> Option<Instant> {
         match self.phase {
-            Phase::Running { last_output } => Some(match self.limits.idle_timeout {
-                Some(idle) => self.deadline.min(last_output + idle),
-                None => self.deadline,
-            }),
+            Phase::Running { last_output } => match self.limits.idle_timeout {
+                Some(idle_timeout) => Some(self.deadline.min(last_output + idle_timeout)),
+                None => Some(self.deadline),
+            },
             Phase::Lingering { until } | Phase::Terminated { until } | Phase::Killed { until } => {
                 Some(until)
             }
@@ -202,8 +254,8 @@ impl Supervisor {
     pub fn awaits_gone(&self) -> bool {
         match self.phase {
             // An open stream may have a writer that the driver cannot see.
-            Phase::Lingering { .. } => self.closed,
-            Phase::Terminated { .. } | Phase::Killed { .. } => self.exited,
+            Phase::Lingering { .. } => self.streams_are_closed,
+            Phase::Terminated { .. } | Phase::Killed { .. } => self.child_has_exited,
             Phase::Running { .. } | Phase::Finished => false,
         }
     }
@@ -218,13 +270,32 @@ impl Supervisor {
         self.cause == Some(Cause::Exit) && self.limits.background == Background::Keep
     }
 
-    /// Whom an action is for. It changes at most once: when the child exits by itself.
+    /// Which processes an action is for. This changes at most once: when the child exits by itself.
     pub fn reach(&self) -> Reach {
         match self.limits.detached {
             Detached::Keep => Reach::Attached,
             Detached::Auto if self.cause == Some(Cause::Exit) => Reach::Attached,
             Detached::Auto | Detached::Kill => Reach::All,
         }
+    }
+
+    /// Internal: panics unless the invariants about the phase and the cause hold. The order of the
+    /// actions is for the caller to check, since it takes them out.
+    #[doc(hidden)]
+    pub fn assert_invariants(&self) {
+        let is_running = matches!(self.phase, Phase::Running { .. });
+        assert_eq!(self.cause.is_none(), is_running, "the cause does not fit the phase");
+        if let Phase::Lingering { until } = self.phase {
+            assert!(self.child_has_exited, "it lingers while the child runs");
+            assert_eq!(self.cause, Some(Cause::Exit), "it lingers after it was stopped");
+            assert!(until <= self.deadline, "it lingers past the timeout");
+        }
+        let is_signalled = matches!(self.phase, Phase::Terminated { .. } | Phase::Killed { .. });
+        assert!(!(is_signalled && self.keeps_leftovers()), "kept leftovers were signalled");
+    }
+
+    fn begin_linger(&mut self, now: Instant) {
+        self.phase = Phase::Lingering { until: self.deadline.min(now + self.limits.linger) };
     }
 
     fn end_linger(&mut self, now: Instant) {
@@ -235,17 +306,20 @@ impl Supervisor {
     }
 
     fn terminate(&mut self, now: Instant, cause: Cause) {
+        debug_assert!(self.cause.is_none_or(|first| first == cause), "the cause has changed");
         self.cause = Some(cause);
         self.actions.push_back(Action::Terminate);
         self.phase = Phase::Terminated { until: now + self.limits.grace };
     }
 
     fn kill(&mut self, now: Instant) {
+        debug_assert!(self.cause.is_some(), "a run is killed only for a cause");
         self.actions.push_back(Action::Kill);
         self.phase = Phase::Killed { until: now + self.limits.linger };
     }
 
     fn finish(&mut self) {
+        debug_assert_ne!(self.phase, Phase::Finished, "a run finishes only once");
         self.actions.push_back(Action::Finish);
         self.phase = Phase::Finished;
     }

@@ -1,26 +1,35 @@
 //! `Transcript`: what is kept of both of a run's streams, and the order in which it came.
+//!
+//! Each stream's bytes take this path:
+//!
+//! ```text
+//! push ──> Cleaner (only for clean text) ──> Capture ──> read by any number of Cursors
+//!                                       └──> each Search that is waiting
+//! ```
+//!
+//! The two captures are separate, so the order is kept beside them. A *turn* is a stretch of output
+//! from one stream. Whenever a turn ends because the other stream writes, the transcript records
+//! the length of both streams. Looking up an offset in that list gives the number of its turn, and
+//! a reader takes the unread bytes with the lowest number first.
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use super::cleaner::Cleaner;
-use super::screen::Screen;
+use super::screen::Settle;
 use super::search::{Search, SearchId};
-use super::{Capture, Output, Piece, utf8};
+use super::stream::{Offsets, PerStream};
+use super::{Capture, Output, Piece, Stream, utf8};
 
-/// One of a child's output streams.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Stream {
-    /// Standard output, and standard error too if the two are merged or are a terminal.
-    Stdout,
-    /// Standard error.
-    Stderr,
-}
+/// The most turns that are remembered.
+const MAX_TURNS: usize = 1 << 15;
 
-pub(super) const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
+/// The turns that are forgotten when there are too many: the middle quarter. Their bytes are still
+/// read, but one stream after the other.
+const FORGOTTEN_TURNS: Range<usize> = MAX_TURNS * 3 / 8..MAX_TURNS * 5 / 8;
 
 /// What a transcript keeps of a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,84 +40,90 @@ pub enum Form {
     Clean,
 }
 
-/// A place in each stream.
-pub(super) type Offsets = [u64; 2];
-
 /// What is kept of both of a run's streams, and the order in which it came.
+///
+/// # Invariants
+///
+/// - The ends of the turns never decrease in either stream, and lie within what was captured.
+/// - Each search that has not found its text has searched or missed every captured byte.
+/// - Clean text is captured as soon as it settles.
 #[derive(Debug)]
 pub struct Transcript {
-    captures: [Capture; 2],
-    /// Each with the number of bytes that it was given.
-    cleaners: Option<Box<[(Cleaner, u64); 2]>>,
-    /// The stream that was written last, and the one that was captured last.
-    written: Stream,
-    captured: Stream,
-    /// Where both stood each time that the other one was captured. Without an entry, the bytes around
-    /// it only lose their order.
-    switches: Vec<Offsets>,
-    /// Each has seen or missed all that was captured, unless it has found its text.
+    captures: PerStream<Capture>,
+    /// `None` if the raw bytes are kept.
+    cleaners: Option<Box<PerStream<Cleaner>>>,
+    /// The stream whose cleaner was written to last.
+    last_written: Stream,
+    /// The stream that was captured last, whose turn is still open.
+    current_turn: Stream,
+    /// The length of both streams at the end of each earlier turn.
+    turn_ends: Vec<Offsets>,
     searches: BTreeMap<SearchId, Search>,
-    searches_begun: u64,
+    next_search_id: u64,
+}
+
+/// The next piece of one stream, with the number of the turn in which it was written.
+struct PieceInTurn {
+    turn: usize,
+    piece: Piece,
 }
 
 impl Transcript {
-    /// Past this many switches, those in the middle are forgotten.
-    const MAX_SWITCHES: usize = 1 << 15;
-
-    /// One that keeps each stream as `capture` would.
+    /// A transcript that keeps each stream in a copy of `capture`, which must be empty.
     pub fn new(capture: Capture, form: Form) -> Self {
-        let cleaners = (form == Form::Clean).then(|| STREAMS.map(|_| (Cleaner::new(), 0)).into());
-        let (captures, first) = ([capture.clone(), capture], Stream::Stdout);
+        let cleaners = match form {
+            Form::Raw => None,
+            Form::Clean => Some(Box::new(PerStream::from_fn(|_| Cleaner::new()))),
+        };
         Self {
-            captures,
+            captures: PerStream { stdout: capture.clone(), stderr: capture },
             cleaners,
-            written: first,
-            captured: first,
-            switches: Vec::new(),
+            last_written: Stream::Stdout,
+            current_turn: Stream::Stdout,
+            turn_ends: Vec::new(),
             searches: BTreeMap::new(),
-            searches_begun: 0,
+            next_search_id: 0,
         }
     }
 
     /// Takes a stream's next bytes.
     pub fn push(&mut self, stream: Stream, bytes: &[u8]) {
         if self.cleaners.is_none() {
-            return self.capture(stream, bytes);
+            self.capture(stream, bytes);
+            return;
         }
-        let before = core::mem::replace(&mut self.written, stream);
-        if before != stream {
-            self.clean(before, |(cleaner, _)| cleaner.screen.settle_lines());
+
+        if stream != self.last_written {
+            // The other stream's finished lines came first, so they must be captured first.
+            self.with_cleaner(self.last_written, |cleaner| cleaner.settle(Settle::FinishedLines));
+            self.last_written = stream;
         }
-        let awaited = self.awaited_texts(stream);
-        self.clean(stream, |(cleaner, total)| {
-            *total += bytes.len() as u64;
-            cleaner.screen.protect(awaited);
-            cleaner.push(bytes);
-        });
-        self.search_unsettled(stream);
+        let awaited_texts = self.awaited_texts(stream);
+        self.with_cleaner(stream, |cleaner| cleaner.push(bytes, awaited_texts));
+        self.search_unsettled_text(stream);
     }
 
-    /// As [`Capture::skippable`], but none while a search waits.
+    /// As [`Capture::skippable`], but zero if a cleaner or a search must see every byte.
     pub fn skippable(&self, stream: Stream, ready: usize) -> usize {
         if self.cleaners.is_some() || self.is_searched(stream) {
             return 0;
         }
-        self.captures[stream as usize].skippable(ready)
+        self.captures[stream].skippable(ready)
     }
 
     /// As [`Capture::skip`]. A search that has begun since [`Self::skippable`] misses these bytes,
-    /// which were written before it.
+    /// which were written before it began.
     pub fn skip(&mut self, stream: Stream, count: usize) {
-        self.switch_to(stream);
-        self.captures[stream as usize].skip(count);
+        self.give_turn_to(stream);
+        self.captures[stream].skip(count);
         for search in self.searches.values_mut() {
             search.miss(stream, count as u64);
         }
     }
 
-    /// How many bytes a search could not see, since the cap had taken them.
+    /// How many bytes a search could not see, because the cap had dropped them.
     pub fn missed_by(&self, search: SearchId) -> u64 {
-        self.search(search).missed
+        self.search(search).missed()
     }
 
     /// Forgets a search, whether or not it has found its text.
@@ -117,47 +132,76 @@ impl Transcript {
         debug_assert!(ended.is_some(), "a search ends only once");
     }
 
-    /// Notes that nothing follows.
+    /// Notes that both streams have ended.
     pub fn close(&mut self) {
-        self.clean_both(Cleaner::close);
-        self.captures.iter_mut().for_each(Capture::close);
+        for stream in self.streams_by_last_write() {
+            self.with_cleaner(stream, Cleaner::close);
+            self.captures[stream].close();
+        }
     }
 
     /// Whether a stream has passed the cap.
     pub fn is_truncated(&self, stream: Stream) -> bool {
-        self.captures[stream as usize].is_truncated()
+        self.captures[stream].is_truncated()
     }
 
-    /// A copy of what is kept of a stream so far.
+    /// A copy of what is kept of a stream so far. It includes clean text that has not settled.
     pub fn output(&self, stream: Stream) -> Output {
-        let capture = &self.captures[stream as usize];
-        let Some(cleaners) = &self.cleaners else { return capture.output() };
-        let mut capture = capture.clone();
-        capture.push(self.unsettled(stream).as_bytes());
-        let (cleaner, written) = &cleaners[stream as usize];
-        capture.output().cleaned_from(*written, cleaner.screen.overwritten())
+        let Some(cleaners) = &self.cleaners else {
+            return self.captures[stream].output();
+        };
+        let cleaner = &cleaners[stream];
+        let mut capture = self.captures[stream].clone();
+        capture.push(cleaner.unsettled_text().as_bytes());
+        capture.output().cleaned_from(cleaner.raw_len(), cleaner.overwritten())
     }
 
-    /// Makes some of the clean text final, so that it can be read.
-    pub(super) fn settle(&mut self, how: fn(&mut Screen)) {
-        self.clean_both(|cleaner| how(&mut cleaner.screen));
+    /// Panics unless the invariants of the transcript and of its parts hold. This is for tests.
+    pub fn assert_invariants(&self) {
+        let totals = self.totals();
+        for stream in Stream::BOTH {
+            self.captures[stream].assert_invariants();
+            if let Some(cleaners) = &self.cleaners {
+                cleaners[stream].assert_invariants();
+            }
+            let ends = self.turn_ends.iter().map(|ends| ends[stream]);
+            assert!(ends.chain([totals[stream]]).is_sorted(), "the turns are out of order");
+        }
+        assert!(self.turn_ends.len() <= MAX_TURNS, "too many turns are remembered");
+        for search in self.searches.values() {
+            assert!(search.is_found() || search.offsets() == totals, "a search has fallen behind");
+        }
+    }
+
+    /// Makes some of the clean text final, so that it can be read. Raw bytes are final at once.
+    pub(super) fn settle(&mut self, extent: Settle) {
+        for stream in self.streams_by_last_write() {
+            self.with_cleaner(stream, |cleaner| cleaner.settle(extent));
+        }
+    }
+
+    /// Both streams, ending with the one whose cleaner was written to last.
+    pub(super) fn streams_by_last_write(&self) -> [Stream; 2] {
+        [self.last_written.other(), self.last_written]
     }
 
     /// The clean text that is not yet final.
-    fn unsettled(&self, stream: Stream) -> String {
-        let cleaners = self.cleaners.as_ref();
-        cleaners.map(|both| both[stream as usize].0.screen.unsettled()).unwrap_or_default()
+    pub(super) fn unsettled_text(&self, stream: Stream) -> String {
+        match &self.cleaners {
+            Some(cleaners) => cleaners[stream].unsettled_text(),
+            None => String::new(),
+        }
     }
 
     /// Takes over a search that has caught up with what was captured.
     pub(super) fn add_search(&mut self, search: Search) -> SearchId {
-        let has_caught_up = STREAMS.map(|stream| search.offset(stream)) == self.totals();
-        debug_assert!(has_caught_up || search.found.is_some());
-        self.searches_begun += 1;
-        let id = SearchId(self.searches_begun);
+        debug_assert!(search.is_found() || search.offsets() == self.totals());
+        let id = SearchId(self.next_search_id);
+        self.next_search_id += 1;
         self.searches.insert(id, search);
-        for stream in STREAMS {
-            self.search_unsettled(stream);
+
+        for stream in Stream::BOTH {
+            self.search_unsettled_text(stream);
         }
         id
     }
@@ -166,99 +210,112 @@ impl Transcript {
         self.searches.get(&id).expect("a search is not used after its end")
     }
 
-    /// As [`Capture::last`].
-    pub(super) fn last(&self, stream: Stream, count: u64) -> Vec<u8> {
-        self.captures[stream as usize].last(count)
+    /// As [`Capture::last_bytes`].
+    pub(super) fn last_bytes(&self, stream: Stream, count: u64) -> Vec<u8> {
+        self.captures[stream].last_bytes(count)
     }
 
-    /// The most that the head of either stream can hold.
+    /// The most that a stream's head can hold, which is the same for both.
     pub(super) fn head_cap(&self) -> u64 {
-        self.captures[0].head_cap()
+        self.captures.stdout.head_cap()
     }
 
+    /// How many bytes of each stream have been captured, kept or not.
     pub(super) fn totals(&self) -> Offsets {
-        self.captures.each_ref().map(Capture::total)
+        Offsets::from_fn(|stream| self.captures[stream].total())
     }
 
     pub(super) fn head_ends(&self) -> Offsets {
-        self.captures.each_ref().map(Capture::head_len)
+        Offsets::from_fn(|stream| self.captures[stream].head_end())
     }
 
-    /// The earliest piece that lies between these offsets.
-    pub(super) fn piece(&self, from: Offsets, to: Offsets) -> Option<(Stream, Piece)> {
-        let first = |stream: Stream| {
-            let (offset, to) = (from[stream as usize], to[stream as usize]);
-            let mut end = offset;
-            // A character that came in several parts has its place at the last of them.
-            for _ in 0..=utf8::STUB {
-                let turn = self.switches.partition_point(|at| at[stream as usize] <= end);
-                end = self.switches.get(turn).map_or(to, |at| at[stream as usize].min(to));
-                if let Some(piece) = self.captures[stream as usize].read_before(offset, end) {
-                    return Some((turn, stream, piece));
-                }
+    /// The piece that was written first, of those that lie between these offsets.
+    pub(super) fn earliest_piece(&self, from: Offsets, to: Offsets) -> Option<(Stream, Piece)> {
+        let stdout = self.first_piece(Stream::Stdout, from.stdout..to.stdout);
+        let stderr = self.first_piece(Stream::Stderr, from.stderr..to.stderr);
+        match (stdout, stderr) {
+            (Some(stdout), Some(stderr)) if stderr.turn < stdout.turn => {
+                Some((Stream::Stderr, stderr.piece))
             }
-            None
-        };
-        let open = STREAMS.into_iter().filter(|it| from[*it as usize] < to[*it as usize]);
-        open.filter_map(first).min_by_key(|(turn, ..)| *turn).map(|(_, stream, it)| (stream, it))
+            (Some(stdout), _) => Some((Stream::Stdout, stdout.piece)),
+            (None, Some(stderr)) => Some((Stream::Stderr, stderr.piece)),
+            (None, None) => None,
+        }
+    }
+
+    /// The first piece within a range of one stream. Its bytes go no further than one turn does.
+    fn first_piece(&self, stream: Stream, range: Range<u64>) -> Option<PieceInTurn> {
+        if range.is_empty() {
+            return None;
+        }
+        // A turn may hold only part of a character, which cannot be read. The character then counts
+        // as written in the turn that completes it. At worst, each of its bytes had its own turn.
+        let mut end = range.start;
+        for _ in 0..utf8::MAX_CHAR_LEN {
+            let turn = self.turn_ends.partition_point(|ends| ends[stream] <= end);
+            end = match self.turn_ends.get(turn) {
+                Some(ends) => ends[stream].min(range.end),
+                None => range.end,
+            };
+            if let Some(piece) = self.captures[stream].read_range(range.start..end) {
+                return Some(PieceInTurn { turn, piece });
+            }
+        }
+        None
     }
 
     fn is_searched(&self, stream: Stream) -> bool {
         self.searches.values().any(|search| search.wants(stream))
     }
 
+    /// The texts that searches are still waiting for on this stream.
     fn awaited_texts(&self, stream: Stream) -> Vec<Vec<char>> {
-        let mut texts = Vec::new();
-        for search in self.searches.values() {
-            if search.wants(stream) {
-                texts.push(search.text.chars().collect());
-            }
-        }
-        texts
+        let waiting = self.searches.values().filter(|search| search.wants(stream));
+        waiting.map(|search| search.text().chars().collect()).collect()
     }
 
     /// Lets the searches see clean text that is not yet final, such as a prompt. An unfinished line
-    /// settles only if it has an awaited text, or else every state of a progress bar would be kept.
-    fn search_unsettled(&mut self, stream: Stream) {
+    /// is settled only if it has an awaited text, or every state of a progress bar would be kept.
+    fn search_unsettled_text(&mut self, stream: Stream) {
         if self.cleaners.is_none() || !self.is_searched(stream) {
             return;
         }
-        self.settle(Screen::settle_lines);
-        let unsettled = self.unsettled(stream);
+        self.settle(Settle::FinishedLines);
+        let unsettled = self.unsettled_text(stream);
         if self.searches.values().any(|search| search.would_find(stream, unsettled.as_bytes())) {
-            self.settle(Screen::settle_all);
+            self.settle(Settle::Everything);
         }
     }
 
-    fn clean_both(&mut self, change: impl Fn(&mut Cleaner)) {
-        let older = STREAMS[1 - self.written as usize];
-        [older, self.written].into_iter().for_each(|it| self.clean(it, |both| change(&mut both.0)));
-    }
-
-    fn clean(&mut self, stream: Stream, change: impl FnOnce(&mut (Cleaner, u64))) {
+    /// Runs `operation` on a stream's cleaner, if it has one, and captures the text that settles.
+    fn with_cleaner(&mut self, stream: Stream, operation: impl FnOnce(&mut Cleaner)) {
         let Some(cleaners) = &mut self.cleaners else { return };
-        let entry = &mut cleaners[stream as usize];
-        change(entry);
-        let text = entry.0.screen.take_settled();
-        self.capture(stream, text.as_bytes());
+        operation(&mut cleaners[stream]);
+        let settled = cleaners[stream].take_settled();
+        self.capture(stream, settled.as_bytes());
     }
 
+    /// Adds final bytes to a stream's capture, and shows them to the searches.
     fn capture(&mut self, stream: Stream, bytes: &[u8]) {
-        if !bytes.is_empty() {
-            self.switch_to(stream);
-            self.captures[stream as usize].push(bytes);
-            for search in self.searches.values_mut() {
-                search.scan(stream, bytes);
-            }
+        if bytes.is_empty() {
+            return;
+        }
+        self.give_turn_to(stream);
+        self.captures[stream].push(bytes);
+        for search in self.searches.values_mut() {
+            search.scan(stream, bytes);
         }
     }
 
-    fn switch_to(&mut self, stream: Stream) {
-        if core::mem::replace(&mut self.captured, stream) != stream {
-            if self.switches.len() == Self::MAX_SWITCHES {
-                self.switches.drain(Self::MAX_SWITCHES * 3 / 8..Self::MAX_SWITCHES * 5 / 8);
-            }
-            self.switches.push(self.totals());
+    /// Ends the current turn, unless it already belongs to `stream`.
+    fn give_turn_to(&mut self, stream: Stream) {
+        if stream == self.current_turn {
+            return;
         }
+        if self.turn_ends.len() == MAX_TURNS {
+            self.turn_ends.drain(FORGOTTEN_TURNS);
+        }
+        self.turn_ends.push(self.totals());
+        self.current_turn = stream;
     }
 }

@@ -2,25 +2,39 @@
 
 use alloc::string::String;
 
-/// The most bytes that a cut can leave of a character.
-pub(super) const STUB: usize = 3;
+/// The length of the longest character, in bytes.
+pub(super) const MAX_CHAR_LEN: usize = 4;
 
-/// `bytes` without an unfinished character at the end.
+/// The most bytes of a character that can lie on one side of a cut through it.
+const MAX_FRAGMENT_LEN: usize = MAX_CHAR_LEN - 1;
+
+/// Returns `bytes` without the unfinished character at their end, if there is one.
 pub(super) fn trim_end(bytes: &[u8]) -> &[u8] {
-    let unfinished = |start: &usize| {
-        str::from_utf8(&bytes[*start..])
-            .is_err_and(|error| error.valid_up_to() == 0 && error.error_len().is_none())
-    };
-    let start = (bytes.len().saturating_sub(STUB)..bytes.len()).find(unfinished);
-    &bytes[..start.unwrap_or(bytes.len())]
+    let earliest_start = bytes.len().saturating_sub(MAX_FRAGMENT_LEN);
+    for start in earliest_start..bytes.len() {
+        if is_unfinished_char(&bytes[start..]) {
+            return &bytes[..start];
+        }
+    }
+    bytes
 }
 
-/// How many of the first bytes are the rest of a character that began before them.
-pub(super) fn stub_len<'a>(bytes: impl IntoIterator<Item = &'a u8>) -> usize {
-    bytes.into_iter().take(STUB).take_while(|byte| matches!(byte, 0x80..=0xBF)).count()
+/// Whether `bytes` are the start of one character, which more bytes could complete.
+fn is_unfinished_char(bytes: &[u8]) -> bool {
+    match str::from_utf8(bytes) {
+        Ok(_) => false,
+        // An error has no length if the input ended too early, as opposed to being invalid.
+        Err(error) => error.valid_up_to() == 0 && error.error_len().is_none(),
+    }
 }
 
-/// Text with U+FFFD in place of each NUL and of what is not UTF-8.
+/// Counts the bytes at the start that are the rest of a character which began before them.
+pub(super) fn leading_fragment_len<'a>(bytes: impl IntoIterator<Item = &'a u8>) -> usize {
+    let is_continuation = |byte: &&u8| matches!(byte, 0x80..=0xBF);
+    bytes.into_iter().take(MAX_FRAGMENT_LEN).take_while(is_continuation).count()
+}
+
+/// Converts bytes to text, with U+FFFD in place of each NUL and of whatever is not UTF-8.
 pub(super) fn safe_text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).replace('\0', "\u{FFFD}")
 }

@@ -20,16 +20,16 @@ fn output_of<'a>(chunks: impl IntoIterator<Item = &'a [u8]>) -> Output {
     transcript.output(Stream::Stdout)
 }
 
-/// The clean text, without notices.
+/// The clean text, without the line that counts overwritten text.
 fn clean<'a>(chunks: impl IntoIterator<Item = &'a [u8]>) -> String {
     String::from_utf8(output_of(chunks).bytes().into()).unwrap()
 }
 
-/// The number in the notice of overwritten text, or zero if there is none.
-fn noticed(output: &Output) -> usize {
+/// The number in the line that counts overwritten text, or zero if there is none.
+fn reported_lost(output: &Output) -> usize {
     let text = output.text();
-    let Some((_, notice)) = text.split_once("[overwritten: ") else { return 0 };
-    notice.strip_suffix(" bytes omitted]\n").unwrap().parse().unwrap()
+    let Some((_, line)) = text.split_once("[overwritten: ") else { return 0 };
+    line.strip_suffix(" bytes omitted]\n").unwrap().parse().unwrap()
 }
 
 #[test]
@@ -80,12 +80,12 @@ fn separators_stay_visible() {
 }
 
 #[test]
-fn no_control_character_joins_its_neighbours_unnoticed() {
+fn no_control_character_joins_its_neighbours_unreported_lost() {
     for control in ('\0'..='\u{9f}').filter(|character| character.is_control()) {
         let output = output_of([format!("12{control}34").as_bytes()]);
         let text = output.text();
         let is_separated = text.starts_with("12") && text.ends_with("34") && text != "1234";
-        assert!(is_separated || noticed(&output) > 0, "{control:?} gave {text:?}");
+        assert!(is_separated || reported_lost(&output) > 0, "{control:?} gave {text:?}");
     }
 }
 
@@ -113,18 +113,18 @@ fn each_way_to_lose_text_is_counted() {
         ("error\x1b[2J\x1b[Hnext", 0),
     ];
     for (written, lost) in cases {
-        assert_eq!(noticed(&output_of([written.as_bytes()])), lost, "{written:?}");
+        assert_eq!(reported_lost(&output_of([written.as_bytes()])), lost, "{written:?}");
     }
 }
 
 #[test]
-fn the_notice_of_overwritten_text_comes_last() {
+fn the_count_of_overwritten_text_comes_last() {
     let mut transcript = Transcript::new(Capture::new(4, Keep::Ends), Form::Clean);
     transcript.push(Stream::Stdout, b"x\rabcdefg\n");
     let output = transcript.output(Stream::Stdout);
     let text = "ab\n[truncated: 4 of 8 bytes omitted]\ng\n[overwritten: 1 bytes omitted]\n";
     assert_eq!(output.text(), text);
-    assert_eq!(output.bytes(), b"abg\n");
+    assert_eq!(output.bytes(), b"ab\n[truncated: 4 of 8 bytes omitted]\ng\n");
     assert_eq!(transcript.output(Stream::Stderr).text(), "");
     assert_eq!(output_of([&b"gone\x1b[2K"[..]]).text(), "[overwritten: 4 bytes omitted]\n");
 }
@@ -241,7 +241,7 @@ proptest! {
     #[test]
     fn chunking_changes_nothing_and_no_control_is_left(bytes in noise(), size in 1..9_usize) {
         let whole = output_of([&bytes[..]]);
-        prop_assert!(!whole.text().contains(|it: char| it.is_control() && !"\n\t".contains(it)));
+        prop_assert!(!whole.text().contains(|c: char| c.is_control() && !"\n\t".contains(c)));
         prop_assert_eq!(output_of(bytes.chunks(size)), whole);
     }
 
@@ -266,7 +266,7 @@ proptest! {
         let output = transcript.output(Stream::Stdout);
         let text = output.text();
         let lost = String::from_iter(letters.iter().filter(|letter| !text.contains(**letter)));
-        prop_assert_eq!(noticed(&output), lost.len());
+        prop_assert_eq!(reported_lost(&output), lost.len());
         prop_assert!(!lost.contains(&awaited));
     }
 
@@ -285,7 +285,9 @@ proptest! {
         let (mut transcript, mut cursor, mut read) = (transcript(), Cursor::default(), String::new());
         for chunk in bytes.chunks(size) {
             transcript.push(Stream::Stdout, chunk);
+            transcript.assert_invariants();
             read += cursor.read(&mut transcript, size).text();
+            transcript.assert_invariants();
         }
         transcript.close();
         read += cursor.read(&mut transcript, usize::MAX).text();
@@ -293,4 +295,14 @@ proptest! {
         prop_assert_eq!(read.as_bytes(), output.bytes());
         prop_assert!(output.text().starts_with(&read));
     }
+}
+
+#[test]
+fn a_peek_shows_an_unfinished_line_and_leaves_it_open() {
+    let mut transcript = transcript();
+    transcript.push(Stream::Stdout, "done\n€ 1%".as_bytes());
+    assert_eq!(Cursor::default().peek_latest(&transcript, 99), "done\n€ 1%");
+    assert_eq!(Cursor::default().peek_latest(&transcript, 5), " 1%", "no character is split");
+    transcript.push(Stream::Stdout, "\r€ 2%".as_bytes());
+    assert_eq!(transcript.output(Stream::Stdout).bytes(), "done\n€ 2%".as_bytes());
 }

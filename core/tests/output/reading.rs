@@ -38,7 +38,9 @@ fn past_the_limit_on_switches_only_the_middle_loses_its_order() {
         transcript.push(Stream::Stdout, b"o");
         transcript.push(Stream::Stderr, b"e");
     }
-    let (excerpt, ends) = (Cursor::default().read(&mut transcript, usize::MAX), "oe".repeat(6000));
+    transcript.assert_invariants();
+    let excerpt = Cursor::default().read(&mut transcript, usize::MAX);
+    let ends = "oe".repeat(6000);
     let text = excerpt.text();
     assert!(text.starts_with(&ends) && text.ends_with(&ends) && text.contains("oo"));
     assert_eq!((text.len(), text.matches('o').count()), (100_000, 50_000));
@@ -51,6 +53,7 @@ fn drain(transcript: &mut Transcript, stream: Stream, bytes: &[u8]) {
         transcript.skip(stream, unwanted);
     }
     transcript.push(stream, &bytes[unwanted..]);
+    transcript.assert_invariants();
 }
 
 #[test]
@@ -187,14 +190,14 @@ proptest! {
             return Ok(());
         };
         prop_assert!(on_stdout(&all).contains(&text));
-        let without_notices = |read: &str| read.replace("bytes", "").replace("truncated", "")
+        let without_truncation_lines = |read: &str| read.replace("bytes", "").replace("truncated", "")
             .replace(|letter| !"abéxy€".contains(letter), "");
-        let read = without_notices(excerpt.text());
+        let read = without_truncation_lines(excerpt.text());
         prop_assert!(on_stdout(&read).ends_with(&text), "{excerpt:?}");
 
         // Each byte is read once, or told as missed.
         let rest = cursor.read(&mut transcript, usize::MAX);
-        let given = read.len() + without_notices(rest.text()).len();
+        let given = read.len() + without_truncation_lines(rest.text()).len();
         prop_assert_eq!(given as u64 + excerpt.missed() + rest.missed(), all.len() as u64);
     }
 
@@ -207,7 +210,7 @@ proptest! {
             transcript.push(*stream, written.as_bytes());
             found = found.or_else(|| cursor.read_until(&transcript, search));
         }
-        let has_it = |end: &usize| all.get(..*end).is_some_and(|it| it.replace(['x', 'y', '€'], "").contains(&text));
+        let has_it = |end: &usize| all.get(..*end).is_some_and(|read| read.replace(['x', 'y', '€'], "").contains(&text));
         let end = (0..=all.len()).find(has_it);
         prop_assert_eq!(found.as_ref().map(|found| found.text()), end.map(|end| &all[..end]));
         let rest = cursor.read(&mut transcript, usize::MAX);

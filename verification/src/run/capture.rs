@@ -31,6 +31,7 @@ impl CaptureRig {
         self.shipped.skip(skippable.min(discard));
         self.shipped.push(&chunk[skippable.min(discard)..]);
         self.all.extend(chunk);
+        self.shipped.assert_invariants();
         assert_eq!(self.shipped.is_truncated(), self.all.len() > self.cap, "is_truncated");
     }
 
@@ -84,10 +85,11 @@ impl CaptureRig {
     }
 
     fn assert_cuts(&self, output: &Output) {
-        let (all, head, tail) = (&self.all, output.head(), output.tail());
+        let all = &self.all;
+        let head = output.head();
+        let tail = output.tail();
         assert_eq!(output.total(), all.len() as u64, "the total");
-        assert_eq!(output.is_truncated(), all.len() > self.cap, "the mark");
-        assert_eq!(output.bytes(), [head, tail].concat(), "the raw bytes");
+        assert_eq!(output.is_truncated(), all.len() > self.cap, "is_truncated");
         assert!(all.starts_with(head) && all.ends_with(tail), "bytes that were never written");
 
         let (head_cap, tail_cap) =
@@ -112,17 +114,19 @@ impl CaptureRig {
             if !expected.is_empty() && !expected.ends_with(b"\n") {
                 expected.push(b'\n');
             }
-            let (total, kept) = (self.all.len(), output.bytes().len());
+            let total = self.all.len();
+            let kept = output.head().len() + output.tail().len();
             expected.extend(
                 format!("[truncated: {} of {total} bytes omitted]\n", total - kept).bytes(),
             );
         }
         expected.extend(output.tail());
-        assert_eq!(*output.bytes_with_notice(), expected, "the notice");
+        assert_eq!(output.bytes(), expected, "the truncation line");
         let safe: Vec<_> = expected.split(|byte| *byte == 0).map(String::from_utf8_lossy).collect();
         assert_eq!(output.text(), safe.join("\u{FFFD}"), "the text");
     }
 
+    /// The caps of the head and of the tail.
     fn shares(&self) -> (usize, usize) {
         match self.keep {
             Keep::Head => (self.cap, 0),

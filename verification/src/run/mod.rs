@@ -33,7 +33,8 @@ pub fn play(bytes: &[u8]) {
         keep: choices & 2 != 0,
     };
     let keep = [Keep::Ends, Keep::Head, Keep::Tail][usize::from(choices >> 2) % 3];
-    let (mut run, mut capture) = (SupervisorRig::new(policy), CaptureRig::new(cap.into(), keep));
+    let mut run = SupervisorRig::new(policy);
+    let mut capture = CaptureRig::new(cap.into(), keep);
     with_counterexample(format_args!("{policy:?}"), &mut Vec::new(), |events| {
         while let Some((&[kind, size], after)) = rest.split_first_chunk() {
             rest = after;

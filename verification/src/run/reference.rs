@@ -44,10 +44,11 @@ pub enum Event {
     Advance(Ticks),
 }
 
+/// When each thing that matters happened to a run.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct History {
     pub(super) now: Ticks,
-    spoke: Ticks,
+    last_output: Ticks,
     closed: bool,
     exited: Option<Ticks>,
     terminated: Option<Ticks>,
@@ -64,7 +65,7 @@ impl History {
                 self.now += ticks;
                 return Vec::new();
             }
-            Event::Output if self.cause.is_none() => self.spoke = self.now,
+            Event::Output if self.cause.is_none() => self.last_output = self.now,
             Event::Backpressure if self.terminated.or(self.killed).is_none() && !self.finished => {
                 self.exited = self.exited.map(|_| self.now);
             }
@@ -103,8 +104,11 @@ impl History {
 
     /// When time alone brings the next action, which that is, and the cause that it would set.
     pub(super) fn next(&self, policy: Policy) -> Option<(Ticks, Action, Option<Cause>)> {
-        let silent_until = policy.idle.map(|idle| self.spoke + idle);
-        (!self.finished).then(|| match (self.killed, self.terminated, self.exited, silent_until) {
+        let silent_until = policy.idle.map(|idle| self.last_output + idle);
+        if self.finished {
+            return None;
+        }
+        Some(match (self.killed, self.terminated, self.exited, silent_until) {
             (Some(killed), ..) => (killed + policy.linger, Action::Finish, None),
             (_, Some(terminated), ..) => (terminated + policy.grace, Action::Kill, None),
             (_, _, Some(exited), _) => {

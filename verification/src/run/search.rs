@@ -36,7 +36,8 @@ pub struct Explored {
 /// # Panics
 /// With a shortest counterexample for its limits, or if some ending was never reached.
 pub fn explore(longest: Ticks, slack: Ticks) -> Explored {
-    let (mut explored, mut endings) = (Explored::default(), HashSet::new());
+    let mut explored = Explored::default();
+    let mut endings = HashSet::new();
     for policy in policies(longest) {
         let first = SupervisorRig::new(policy);
         let mut seen = HashSet::from([first.clone()]);
@@ -74,8 +75,12 @@ fn policies(longest: Ticks) -> Vec<Policy> {
     let mut all = Vec::new();
     for timeout in 0..=longest {
         for idle in (1..=longest).map(Some).chain([None]) {
-            for (grace, linger) in (0..longest * longest).map(|n| (n / longest, n % longest)) {
-                all.extend([false, true].map(|keep| Policy { timeout, idle, grace, linger, keep }));
+            for grace in 0..longest {
+                for linger in 0..longest {
+                    for keep in [false, true] {
+                        all.push(Policy { timeout, idle, grace, linger, keep });
+                    }
+                }
             }
         }
     }

@@ -35,7 +35,10 @@ impl SupervisorRig {
             .with_grace(span(policy.grace))
             .with_linger(span(policy.linger))
             .with_background(if policy.keep { Background::Keep } else { Background::Kill });
-        let limits = policy.idle.map_or(limits, |idle| limits.with_idle_timeout(span(idle)));
+        let limits = match policy.idle {
+            Some(idle) => limits.with_idle_timeout(span(idle)),
+            None => limits,
+        };
         let shipped = Supervisor::new(instant(0), limits);
         Self { policy, shipped, history: History::default(), taken: Vec::new(), lateness: 0 }
     }
@@ -60,6 +63,7 @@ impl SupervisorRig {
         let expected = self.history.record(self.policy, event);
         self.taken.extend(&actions);
         self.assert_promises();
+        self.shipped.assert_invariants();
 
         let Self { shipped, history, policy, .. } = self;
         assert_eq!(actions, expected, "the wrong actions");
@@ -81,10 +85,11 @@ impl SupervisorRig {
 
     /// These hold whatever the reference says.
     fn assert_promises(&self) {
-        use Action::{Finish, Kill, Terminate};
-        let signals = self.taken.strip_suffix(&[Finish]);
-        let in_order =
-            matches!(signals.unwrap_or(&self.taken), [] | [Terminate | Kill] | [Terminate, Kill]);
+        let signals = self.taken.strip_suffix(&[Action::Finish]);
+        let in_order = matches!(
+            signals.unwrap_or(&self.taken),
+            [] | [Action::Terminate | Action::Kill] | [Action::Terminate, Action::Kill]
+        );
         assert!(in_order, "actions out of order, or after the finish: {:?}", self.taken);
         if signals.is_some() {
             assert!(self.shipped.cause().is_some(), "it finished for no cause");
@@ -112,6 +117,10 @@ impl SupervisorRig {
 
     /// Once the run has finished: why, and after how many signals.
     pub(super) fn ending(&self) -> Option<(Cause, usize)> {
-        self.shipped.cause().filter(|_| self.history.finished).zip(self.taken.len().checked_sub(1))
+        if !self.history.finished {
+            return None;
+        }
+        let signals = self.taken.strip_suffix(&[Action::Finish])?;
+        Some((self.shipped.cause()?, signals.len()))
     }
 }

@@ -1,69 +1,161 @@
-//! Calls on our end of a pipe or of a terminal.
+//! System calls on our end of a child's pipe. They work on our side of its terminal too.
+//!
+//! Every end is made non-blocking when it is [registered](register), so no signal can interrupt a
+//! read or a write, and each fails with `WouldBlock` if it cannot go ahead.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, PipeReader};
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::process::{Command, Stdio};
 
-use rustix::buffer::Buffer;
+use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, fstat};
 use rustix::io::{Errno, ioctl_fionbio, ioctl_fionread};
+use rustix::process::Signal;
 use rustix::termios::isatty;
 use unwedge_core::run::internal::Pipe;
 
+use crate::os::sys;
+use crate::os::tree::starting;
 use crate::runtime::Io;
 
-/// Reads or writes on one pipe before other tasks, and the clock, get their turn.
-pub(crate) const TURN: usize = 4;
+/// More bytes than any terminal buffers.
+const MAX_TERMINAL_BYTES: usize = 256 << 10;
 
-/// More than a terminal holds.
-const TERMINAL_SIZE: usize = 256 << 10;
+/// Where `cat` is looked for. The last folder is for NixOS.
+const SYSTEM_PATH: &str = "/bin:/usr/bin:/run/current-system/sw/bin";
 
-pub(crate) fn register<I: Io>(end: impl Into<OwnedFd>) -> io::Result<I> {
-    let end = end.into();
+/// A new pipe for a child's stdin.
+pub(crate) struct StdinPipe {
+    pub(crate) our_end: OwnedFd,
+    pub(crate) child_end: OwnedFd,
+    /// Must be held for as long as `our_end` is written to.
+    pub(crate) sigpipe_guard: SigpipeGuard,
+}
+
+impl StdinPipe {
+    pub(crate) fn open() -> io::Result<Self> {
+        let (reader, writer) = io::pipe()?;
+        let spare_reader =
+            if sys::is_ignored(Signal::PIPE) { None } else { Some(reader.try_clone()?) };
+        Ok(Self {
+            our_end: writer.into(),
+            child_end: reader.into(),
+            sigpipe_guard: SigpipeGuard { _spare_reader: spare_reader },
+        })
+    }
+}
+
+/// Keeps a write to a pipe from killing this process once the child has closed its end.
+///
+/// Only a pipe with no reader raises SIGPIPE. So unless this process ignores that signal anyway, the
+/// guard holds a reading end, which it never reads.
+pub(crate) struct SigpipeGuard {
+    _spare_reader: Option<PipeReader>,
+}
+
+/// Opens a stdin that is always at its end.
+pub(crate) fn empty_input() -> io::Result<OwnedFd> {
+    Ok(File::open("/dev/null")?.into())
+}
+
+/// Makes an end non-blocking, and registers it with the runtime's reactor.
+pub(crate) fn register<I: Io>(end: OwnedFd) -> io::Result<I> {
     ioctl_fionbio(&end, true)?;
     I::new(end)
 }
 
+/// The identity by which a pipe or terminal is recognised among another process's open files.
+/// Returns `None` for any other kind of file.
 #[allow(clippy::unnecessary_cast, reason = "the types differ between systems")]
 pub(crate) fn id(end: BorrowedFd<'_>) -> Option<Pipe> {
-    let found = fstat(end).ok()?;
-    match FileType::from_raw_mode(found.st_mode) {
-        FileType::Fifo => Some(Pipe::Unnamed(found.st_ino as u64)),
-        FileType::CharacterDevice => Some(Pipe::Terminal(found.st_dev as u64, found.st_ino as u64)),
+    let stat = fstat(end).ok()?;
+    match FileType::from_raw_mode(stat.st_mode) {
+        FileType::Fifo => Some(Pipe::Unnamed(stat.st_ino as u64)),
+        FileType::CharacterDevice => Some(Pipe::Terminal(stat.st_dev as u64, stat.st_ino as u64)),
         _ => None,
     }
 }
 
-/// One read, which gives nothing at the end. No signal can interrupt it, as it does not block.
-pub(crate) fn read<B: Buffer<u8, Output = usize>>(
-    end: BorrowedFd<'_>,
-    buffer: B,
-) -> io::Result<usize> {
-    match rustix::io::read(end, buffer) {
-        // That is how a terminal ends on Linux.
+/// Reads once, and returns the number of bytes, which is zero at the stream's end.
+pub(crate) fn read(end: BorrowedFd<'_>, buffer: &mut [u8]) -> io::Result<usize> {
+    hangup_as_end(rustix::io::read(end, buffer))
+}
+
+/// As [`read`], but appends to `buffer` within its capacity, which saves zeroing that memory.
+pub(crate) fn read_appending(end: BorrowedFd<'_>, buffer: &mut Vec<u8>) -> io::Result<usize> {
+    hangup_as_end(rustix::io::read(end, spare_capacity(buffer)))
+}
+
+/// On Linux, reading a terminal fails with `EIO` once nobody has its other side.
+fn hangup_as_end(read: Result<usize, Errno>) -> io::Result<usize> {
+    match read {
+        Ok(count) => Ok(count),
         Err(Errno::IO) => Ok(0),
-        result => Ok(result?),
+        Err(error) => Err(error.into()),
     }
 }
 
-pub(crate) fn bytes_held(end: BorrowedFd<'_>) -> usize {
-    ioctl_fionread(end).map_or(0, |count| count as usize)
-}
-
-/// Calls `take` for what is there now, but does not chase a writer that goes on.
-pub(crate) fn take_held(end: BorrowedFd<'_>, mut take: impl FnMut() -> io::Result<usize>) {
-    // A terminal counts only the first of its buffers.
-    let mut held = if isatty(end) { TERMINAL_SIZE } else { bytes_held(end) };
-    while held > 0
-        && let Ok(count @ 1..) = take()
-    {
-        held = held.saturating_sub(count);
+/// Writes once, and returns how many of the bytes were taken.
+pub(crate) fn write(end: BorrowedFd<'_>, bytes: &[u8]) -> io::Result<usize> {
+    match rustix::io::write(end, bytes) {
+        Ok(count) => Ok(count),
+        // A full terminal asks us to try again even when nobody is left to read it.
+        Err(Errno::AGAIN) if !has_peer(end) => Err(Errno::PIPE.into()),
+        Err(error) => Err(error.into()),
     }
 }
 
-/// Whether any process still has the other end.
+/// How many bytes are waiting to be read. This is zero if the system cannot tell.
+pub(crate) fn unread_len(end: BorrowedFd<'_>) -> usize {
+    ioctl_fionread(end).unwrap_or(0) as usize
+}
+
+/// Calls `read_once` until it has read what is waiting now, or gives no more. A writer that goes on
+/// meanwhile cannot keep this from returning.
+pub(crate) fn read_buffered(end: BorrowedFd<'_>, mut read_once: impl FnMut() -> io::Result<usize>) {
+    // A terminal has several buffers in a row, and reports the length of only one.
+    let mut remaining = if isatty(end) { MAX_TERMINAL_BYTES } else { unread_len(end) };
+    while remaining > 0 {
+        match read_once() {
+            Ok(0) => return,
+            Ok(count) => remaining = remaining.saturating_sub(count),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
+            Err(error) => {
+                tracing::debug!(%error, "cannot read the last of a child's output");
+                return;
+            }
+        }
+    }
+}
+
+/// Whether any process still has the other end open. If the system cannot tell, one is assumed to.
 pub(crate) fn has_peer(end: BorrowedFd<'_>) -> bool {
-    let mut events = [PollFd::from_borrowed_fd(end, PollFlags::IN)];
-    let _ = poll(&mut events, Some(&Timespec::default()));
-    !events[0].revents().contains(PollFlags::HUP)
+    let mut polled = [PollFd::from_borrowed_fd(end, PollFlags::IN)];
+    let no_wait = Timespec::default();
+    match poll(&mut polled, Some(&no_wait)) {
+        Ok(_) => !polled[0].revents().contains(PollFlags::HUP),
+        Err(_) => true,
+    }
+}
+
+/// Starts a detached `cat` that discards all that is written to this pipe. It outlives this process,
+/// and ends when the last writer has closed the pipe.
+pub(crate) fn discard_in_background(end: BorrowedFd<'_>) -> io::Result<()> {
+    // `cat` shares this flag with us, and would fail on an empty pipe that is non-blocking.
+    ioctl_fionbio(end, false)?;
+
+    let mut cat = Command::new("cat");
+    cat.env_clear().env("PATH", SYSTEM_PATH).current_dir("/");
+    cat.stdin(end.try_clone_to_owned()?).stdout(Stdio::null()).stderr(Stdio::null());
+    sys::daemonize(&mut cat);
+
+    starting(|| {
+        // Our own child only forks `cat` and exits, so this wait is short.
+        if let Err(error) = cat.spawn()?.wait() {
+            tracing::debug!(%error, "the process that started cat was reaped elsewhere");
+        }
+        Ok(())
+    })
 }

@@ -1,20 +1,34 @@
 //! `Terminal`: our side of a child's pseudo-terminal.
+//!
+//! What we write to our side, the child receives as typed keys, and what the child prints, we read.
+//! A terminal is in one of two modes, which the child chooses. Normally the kernel edits lines and
+//! acts on Ctrl-C and Ctrl-D. A program such as an editor instead reads *raw* keys, and gets those
+//! two as plain bytes.
 
 use std::io;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags, open};
-use rustix::process::{Pid, Signal, getpid, kill_process_group};
+use rustix::process::{Signal, getpid, kill_process_group};
 use rustix::pty::{grantpt, ptsname, unlockpt};
 use rustix::termios::{
-    InputModes, LocalModes, OptionalActions, QueueSelector, SpecialCodeIndex, Winsize, tcflush,
-    tcgetattr, tcgetpgrp, tcsetattr, tcsetwinsize,
+    InputModes, LocalModes, OptionalActions, QueueSelector, SpecialCodeIndex, Termios, Winsize,
+    tcflush, tcgetattr, tcgetpgrp, tcsetattr, tcsetwinsize,
 };
 use unwedge_core::Instant;
 
 use crate::clock::real_now;
 use crate::os::sys;
+
+/// The pause between one Ctrl-D and the next begins at the first of these, and doubles up to the
+/// second.
+const FIRST_EOF_INTERVAL: Duration = Duration::from_millis(10);
+const MAX_EOF_INTERVAL: Duration = Duration::from_millis(500);
+
+/// How often in a row Ctrl-D is typed for a program that reads raw keys. A pager or an editor
+/// prints something for each key, so with no limit it would never reach its idle timeout.
+const MAX_RAW_EOFS: usize = 3;
 
 /// The size of a child's terminal. The default is 24 rows of 80 columns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -31,116 +45,152 @@ impl Default for TerminalSize {
     }
 }
 
+/// A child's pseudo-terminal.
 pub(crate) struct Terminal {
-    master: OwnedFd,
-    /// Held while the child lives, which may close all its streams and then open `/dev/tty`.
-    theirs: Option<OwnedFd>,
-    /// How often in a row the end of input was typed for a program that reads raw keys.
-    raw_ends: usize,
-    /// When to type the end of input again, and how long to wait after that.
-    next_end: Instant,
-    interval: Duration,
+    our_side: OwnedFd,
+    /// A copy of the child's side, held while the child lives. Without it, our side would reach its
+    /// end if the child closed all its streams, although the child can still open `/dev/tty`.
+    child_side: Option<OwnedFd>,
+    /// When Ctrl-D is next due, once the input has ended.
+    next_eof: Instant,
+    /// The pause after that Ctrl-D.
+    eof_interval: Duration,
+    /// How often in a row Ctrl-D was due while the program read raw keys.
+    raw_eofs: usize,
 }
 
 impl Terminal {
-    const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
-    const LONGEST_INTERVAL: Duration = Duration::from_millis(500);
-    /// A pager or an editor answers each key, and would never be idle.
-    const MAX_RAW_ENDS: usize = 3;
-
-    /// Also gives the child's side.
+    /// Opens a new terminal, and returns it together with the child's side.
     pub(crate) fn open(size: TerminalSize) -> io::Result<(Self, OwnedFd)> {
         let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let master = open(c"/dev/ptmx", flags, Mode::empty())?;
-        grantpt(&master)?;
-        unlockpt(&master)?;
-        let theirs = open(ptsname(&master, Vec::new())?, flags, Mode::empty())?;
-        let mut modes = tcgetattr(&theirs)?;
-        // A Ctrl-S in the input would stop the output for good.
-        modes.input_modes = (modes.input_modes | InputModes::IUTF8) - InputModes::IXON;
-        tcsetattr(&theirs, OptionalActions::Now, &modes)?;
+        let our_side = open(c"/dev/ptmx", flags, Mode::empty())?;
+        grantpt(&our_side)?;
+        unlockpt(&our_side)?;
+        let child_side = open(ptsname(&our_side, Vec::new())?, flags, Mode::empty())?;
+
+        let mut modes = tcgetattr(&child_side)?;
+        modes.input_modes.insert(InputModes::IUTF8);
+        // With flow control, a Ctrl-S in the input would stop the output for good.
+        modes.input_modes.remove(InputModes::IXON);
+        tcsetattr(&child_side, OptionalActions::Now, &modes)?;
+
         let terminal = Self {
-            master,
-            theirs: Some(theirs.try_clone()?),
-            raw_ends: 0,
-            next_end: Instant::ZERO,
-            interval: Self::SHORTEST_INTERVAL,
+            our_side,
+            child_side: Some(child_side.try_clone()?),
+            next_eof: Instant::ZERO,
+            eof_interval: FIRST_EOF_INTERVAL,
+            raw_eofs: 0,
         };
         terminal.resize(size);
         #[cfg(target_os = "linux")]
-        terminal.require_control_keys(&theirs, modes.special_codes[SpecialCodeIndex::VEOF])?;
-        Ok((terminal, theirs))
+        terminal.require_control_keys(&child_side, &modes)?;
+        Ok((terminal, child_side))
     }
 
-    /// Fails unless Ctrl-D ends a read. Where it does not, Ctrl-C and `/dev/tty` are missing too, and
-    /// every prompt would hang until the timeout.
+    /// Types Ctrl-D, and fails unless that ends a read on the child's side. On a system where it
+    /// does not, Ctrl-C and `/dev/tty` are missing too, and every prompt would hang.
     #[cfg(target_os = "linux")]
-    fn require_control_keys(&self, theirs: &OwnedFd, end_of_input: u8) -> io::Result<()> {
-        self.press(end_of_input);
-        rustix::io::ioctl_fionbio(theirs, true)?;
-        let read = rustix::io::read(theirs, &mut [0]);
-        rustix::io::ioctl_fionbio(theirs, false)?;
+    fn require_control_keys(&self, child_side: &OwnedFd, modes: &Termios) -> io::Result<()> {
+        self.type_key(modes.special_codes[SpecialCodeIndex::VEOF]);
+        rustix::io::ioctl_fionbio(child_side, true)?;
+        let read = rustix::io::read(child_side, &mut [0]);
+        rustix::io::ioctl_fionbio(child_side, false)?;
         if read == Ok(0) {
             return Ok(());
         }
-        let why = "this system's terminals lack Ctrl-D and job control, as in an old gVisor";
-        Err(io::Error::new(io::ErrorKind::Unsupported, why))
+        let message = "this system's terminals lack Ctrl-D and job control, as in an old gVisor";
+        Err(io::Error::new(io::ErrorKind::Unsupported, message))
     }
 
-    /// Another descriptor for it. Making one non-blocking does so for all.
+    /// Another descriptor for our side. Making one of them non-blocking does so for all.
     pub(crate) fn duplicate(&self) -> io::Result<OwnedFd> {
-        self.master.try_clone()
+        self.our_side.try_clone()
     }
 
-    pub(crate) fn resize(&self, TerminalSize { rows, columns }: TerminalSize) {
-        let size = Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
-        let _ = tcsetwinsize(&self.master, size);
+    pub(crate) fn resize(&self, size: TerminalSize) {
+        let size = Winsize { ws_row: size.rows, ws_col: size.columns, ws_xpixel: 0, ws_ypixel: 0 };
+        if let Err(error) = tcsetwinsize(&self.our_side, size) {
+            tracing::debug!(%error, "cannot resize a child's terminal");
+        }
     }
 
-    /// Lets the output end, once all others have closed it too.
-    pub(crate) fn let_go(&mut self) {
-        self.theirs = None;
+    /// Closes our copy of the child's side, so that the output ends when its last writer does.
+    pub(crate) fn close_child_side(&mut self) {
+        self.child_side = None;
     }
 
-    /// The key for Ctrl-C, if the program reads that in place of getting a signal.
-    pub(crate) fn raw_interrupt(&self) -> Option<u8> {
-        let modes = tcgetattr(&self.master).ok();
-        let modes = modes.filter(|modes| !modes.local_modes.contains(LocalModes::ISIG))?;
+    /// The byte that Ctrl-C sends, if the program reads that byte in place of getting SIGINT.
+    pub(crate) fn raw_interrupt_key(&self) -> Option<u8> {
+        let modes = self.modes()?;
+        if modes.local_modes.contains(LocalModes::ISIG) {
+            return None;
+        }
         Some(modes.special_codes[SpecialCodeIndex::VINTR])
     }
 
-    /// Discards unread input and signals the foreground job. The key would wait behind that input.
+    /// Does what the kernel does on Ctrl-C: discards unread input, and sends SIGINT to the
+    /// foreground job. The key itself would have to wait behind that input.
     pub(crate) fn interrupt(&self) {
-        let _ = self.theirs.as_ref().map(|theirs| tcflush(theirs, QueueSelector::IFlush));
-        let is_theirs = |group: &Pid| !group.is_init() && Some(*group) != sys::group_of(getpid());
-        let group = tcgetpgrp(&self.master).ok().filter(is_theirs);
-        // The key also reaches the processes of another user.
-        if group.is_none_or(|group| kill_process_group(group, Signal::INT).is_err())
-            && let Ok(modes) = tcgetattr(&self.master)
+        if let Some(child_side) = &self.child_side
+            && let Err(error) = tcflush(child_side, QueueSelector::IFlush)
         {
-            self.press(modes.special_codes[SpecialCodeIndex::VINTR]);
+            tracing::debug!(%error, "cannot discard the input of a child's terminal");
+        }
+        if self.signal_foreground_job() {
+            return;
+        }
+        // We cannot signal the processes of another user, but the key reaches them.
+        if let Some(modes) = self.modes() {
+            self.type_key(modes.special_codes[SpecialCodeIndex::VINTR]);
         }
     }
 
-    /// Types Ctrl-D if that is due, and tells when it is again. A terminal cannot be half closed, and
-    /// each Ctrl-D ends only one read.
-    pub(crate) fn end_input(&mut self) -> Instant {
+    /// Sends SIGINT to the terminal's foreground group, and returns whether that worked.
+    fn signal_foreground_job(&self) -> bool {
+        let Ok(group) = tcgetpgrp(&self.our_side) else { return false };
+        // Signalling group 1 would reach every process that we may signal.
+        let is_unsafe_target = group.is_init() || Some(group) == sys::group_of(getpid());
+        if is_unsafe_target {
+            return false;
+        }
+        kill_process_group(group, Signal::INT).is_ok()
+    }
+
+    /// Types Ctrl-D if that is due, and returns when it is due again.
+    ///
+    /// This stands in for closing the child's stdin. A terminal cannot be closed in one direction
+    /// only, and each Ctrl-D ends only one read, so it has to be typed again and again.
+    pub(crate) fn repeat_eof(&mut self) -> Instant {
         let now = real_now();
-        if now >= self.next_end {
-            if let Ok(modes) = tcgetattr(&self.master) {
-                let is_raw = !modes.local_modes.contains(LocalModes::ICANON);
-                self.raw_ends = if is_raw { self.raw_ends + 1 } else { 0 };
-                if self.raw_ends <= Self::MAX_RAW_ENDS {
-                    self.press(modes.special_codes[SpecialCodeIndex::VEOF]);
-                }
-            }
-            self.next_end = now + self.interval;
-            self.interval = Self::LONGEST_INTERVAL.min(self.interval * 2);
+        if now >= self.next_eof {
+            self.type_eof();
+            self.next_eof = now + self.eof_interval;
+            self.eof_interval = MAX_EOF_INTERVAL.min(self.eof_interval * 2);
         }
-        self.next_end
+        self.next_eof
     }
 
-    pub(crate) fn press(&self, key: u8) {
-        let _ = rustix::io::write(&self.master, &[key]);
+    fn type_eof(&mut self) {
+        let Some(modes) = self.modes() else { return };
+        if modes.local_modes.contains(LocalModes::ICANON) {
+            self.raw_eofs = 0;
+        } else {
+            self.raw_eofs += 1;
+        }
+        if self.raw_eofs <= MAX_RAW_EOFS {
+            self.type_key(modes.special_codes[SpecialCodeIndex::VEOF]);
+        }
+    }
+
+    /// Types one key. It is lost if the terminal's input is full.
+    pub(crate) fn type_key(&self, key: u8) {
+        if let Err(error) = rustix::io::write(&self.our_side, &[key]) {
+            tracing::debug!(%error, key, "cannot type on a child's terminal");
+        }
+    }
+
+    /// The settings that the child has chosen, or `None` if the terminal has hung up.
+    fn modes(&self) -> Option<Termios> {
+        tcgetattr(&self.our_side).ok()
     }
 }

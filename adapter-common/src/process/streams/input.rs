@@ -1,155 +1,187 @@
-//! The child's stdin: a queue that the driver feeds it from, and a stream that the caller writes to.
+//! Writing to the child's stdin.
+//!
+//! There are two ways in. `Running::write` never waits, so what the pipe does not take is queued,
+//! and the driver writes that later. [`PipedStdin`] has no buffer: it waits until that queue is
+//! empty and the pipe has room, and then writes to the pipe itself.
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::io::{self, PipeReader};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, ready};
 
 use futures_io::AsyncWrite;
-use rustix::io::Errno;
-use rustix::process::Signal;
 
-use crate::os::stdio::pipe::{self, TURN};
-use crate::os::sys;
+use super::MAX_IO_PER_POLL;
+use crate::os::stdio::pipe::{self, SigpipeGuard};
 use crate::process::WriteError;
+use crate::process::waker_slot::WakerSlot;
 use crate::runtime::{Interest, Io, Runtime};
 use crate::sync::lock;
 
-/// With this much waiting for the child, more is refused.
+/// With this many bytes in the queue, more input is refused.
 const MAX_QUEUED: usize = 1 << 20;
 
+/// A reference to our end of the child's stdin, which the driver shares with a [`PipedStdin`].
 #[derive(Clone)]
 pub(super) struct Input<R: Runtime>(Arc<Mutex<InputState<R>>>);
 
+/// # Invariants
+///
+/// - The queue is empty once the pipe is closed.
+/// - A pipe that is closing is closed as soon as the queue is empty.
 struct InputState<R: Runtime> {
-    /// `None` once it is closed. With a reader of our own beside it, a write cannot raise SIGPIPE.
-    pipe: Option<(R::Io, Option<PipeReader>)>,
+    /// Our end of the pipe or terminal. `None` once it is closed.
+    pipe: Option<R::Io>,
+    /// Held while the pipe is open. A terminal needs none.
+    sigpipe_guard: Option<SigpipeGuard>,
+    /// The input that the pipe has not taken yet.
     queue: VecDeque<u8>,
-    /// Whether it closes when the queue is empty.
-    is_ending: bool,
-    driver: Option<Waker>,
-    writer: Option<Waker>,
+    /// Whether new input is refused, and the pipe is to be closed once the queue is empty.
+    is_closing: bool,
+    driver: WakerSlot,
+    /// The task that waits to write to the [`PipedStdin`].
+    caller: WakerSlot,
 }
 
 impl<R: Runtime> Input<R> {
-    /// Also gives the child's end.
-    pub(super) fn to_pipe(bytes: Vec<u8>) -> io::Result<(Self, OwnedFd)> {
-        let (theirs, ours) = io::pipe()?;
-        let reader = (!sys::is_ignored(Signal::PIPE)).then(|| theirs.try_clone()).transpose()?;
-        Ok((Self::new((pipe::register(ours)?, reader), bytes.into()), theirs.into()))
+    /// An input that writes to `our_end`, beginning with `first_bytes`.
+    pub(super) fn new(
+        our_end: OwnedFd,
+        sigpipe_guard: Option<SigpipeGuard>,
+        first_bytes: Vec<u8>,
+    ) -> io::Result<Self> {
+        Ok(Self(Arc::new(Mutex::new(InputState {
+            pipe: Some(pipe::register(our_end)?),
+            sigpipe_guard,
+            queue: first_bytes.into(),
+            is_closing: false,
+            driver: WakerSlot::default(),
+            caller: WakerSlot::default(),
+        }))))
     }
 
-    pub(super) fn to_terminal(terminal: OwnedFd) -> io::Result<Self> {
-        Ok(Self::new((pipe::register(terminal)?, None), VecDeque::new()))
-    }
-
-    fn new(pipe: (R::Io, Option<PipeReader>), queue: VecDeque<u8>) -> Self {
-        let state =
-            InputState { pipe: Some(pipe), queue, is_ending: false, driver: None, writer: None };
-        Self(Arc::new(Mutex::new(state)))
-    }
-
-    /// Takes all of the bytes or none. The driver must be polled afterwards.
+    /// Takes all of the bytes or none, without waiting. The driver must be polled afterwards.
     pub(super) fn push(&self, bytes: &[u8]) -> Result<(), WriteError> {
         let mut state = lock(&self.0);
-        let pipe = state.open_pipe().ok_or(WriteError::Closed)?;
-        let sent = match state.queue.len() {
-            MAX_QUEUED.. => return Err(WriteError::Full),
-            1.. => 0,
-            // At once, so that it comes before a signal that follows.
-            0 => match write(pipe.as_fd(), bytes) {
-                Err(error) if error.kind() != io::ErrorKind::WouldBlock => {
-                    return Err(WriteError::Closed);
-                }
-                sent => sent.unwrap_or(0),
-            },
-        };
-        state.queue.extend(&bytes[sent..]);
+        let Some(pipe) = state.writable_pipe() else { return Err(WriteError::Closed) };
+        if state.queue.len() >= MAX_QUEUED {
+            return Err(WriteError::Full);
+        }
+
+        // Write at once if possible, so that the input arrives before a signal that is sent next.
+        let mut written = 0;
+        if state.queue.is_empty() {
+            match pipe::write(pipe.as_fd(), bytes) {
+                Ok(count) => written = count,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                Err(_) => return Err(WriteError::Closed),
+            }
+        }
+        state.queue.extend(&bytes[written..]);
         Ok(())
     }
 
-    /// Closes it once the queue is empty.
-    pub(super) fn end(&self) {
+    /// Refuses new input, and closes the pipe once the queue is empty.
+    pub(super) fn close_when_flushed(&self) {
         let mut state = lock(&self.0);
-        state.is_ending = true;
+        state.is_closing = true;
         if state.queue.is_empty() {
             close(state);
         }
     }
 
-    /// Drops what is queued. The driver must be polled afterwards.
-    pub(super) fn discard(&self) {
-        let mut state = lock(&self.0);
-        state.queue = VecDeque::new();
-        if state.is_ending {
-            return close(state);
-        }
-        let writer = state.writer.take();
-        drop(state);
-        writer.into_iter().for_each(Waker::wake);
-    }
-
+    /// Closes the pipe now, and drops what is queued.
     pub(super) fn close(&self) {
         close(lock(&self.0));
     }
 
-    /// Writes from the queue. Ready once it is closed.
-    pub(super) fn poll(&self, cx: &mut Context<'_>) -> Poll<()> {
+    /// Drops what is queued. The driver must be polled afterwards.
+    pub(super) fn discard_queued(&self) {
         let mut state = lock(&self.0);
-        let InputState { pipe: Some((pipe, _)), queue, is_ending, driver, writer } = &mut *state
-        else {
+        state.queue = VecDeque::new();
+        handle_empty_queue(state);
+    }
+
+    /// Writes what is queued, on the driver's behalf. Ready once the pipe is closed.
+    pub(super) fn poll_closed(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut state = lock(&self.0);
+        if state.pipe.is_none() {
+            debug_assert!(state.queue.is_empty(), "input is queued for a closed pipe");
             return Poll::Ready(());
-        };
-        driver.get_or_insert_with(|| cx.waker().clone()).clone_from(cx.waker());
-        for _ in 0..TURN {
-            if queue.is_empty() {
-                return Poll::Pending;
+        }
+        state.driver.register(cx);
+        if state.queue.is_empty() {
+            debug_assert!(!state.is_closing, "a flushed pipe was left open");
+            return Poll::Pending;
+        }
+
+        if let Err(error) = ready!(state.poll_flush(cx)) {
+            tracing::debug!(%error, "a child takes no more input");
+            close(state);
+            return Poll::Ready(());
+        }
+        let is_closing = state.is_closing;
+        handle_empty_queue(state);
+        if is_closing { Poll::Ready(()) } else { Poll::Pending }
+    }
+}
+
+impl<R: Runtime> InputState<R> {
+    /// The pipe, if it takes new input.
+    fn writable_pipe(&self) -> Option<&R::Io> {
+        if self.is_closing { None } else { self.pipe.as_ref() }
+    }
+
+    /// Writes from the queue, and is ready once that is empty.
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let Some(pipe) = &self.pipe else { return Poll::Ready(Err(broken_pipe())) };
+        for _ in 0..MAX_IO_PER_POLL {
+            let (oldest, _) = self.queue.as_slices();
+            let count = ready!(pipe.poll_io(cx, Interest::Write, |fd| pipe::write(fd, oldest)))?;
+            if count == self.queue.len() {
+                // A new queue frees the memory of the old one, which may be large.
+                self.queue = VecDeque::new();
+                return Poll::Ready(Ok(()));
             }
-            let sent = pipe.poll_io(cx, Interest::Write, |pipe| write(pipe, queue.as_slices().0));
-            match std::task::ready!(sent) {
-                Ok(count) if count < queue.len() => drop(queue.drain(..count)),
-                Ok(_) if !*is_ending => {
-                    *queue = VecDeque::new();
-                    // It may have lost its place in the reactor to the driver.
-                    let writer = writer.take();
-                    drop(state);
-                    writer.into_iter().for_each(Waker::wake);
-                    return Poll::Pending;
-                }
-                _ => {
-                    close(state);
-                    return Poll::Ready(());
-                }
-            }
+            self.queue.drain(..count);
         }
         cx.waker().wake_by_ref();
         Poll::Pending
     }
 }
 
-impl<R: Runtime> InputState<R> {
-    fn open_pipe(&self) -> Option<&R::Io> {
-        self.pipe.as_ref().filter(|_| !self.is_ending).map(|(pipe, _)| pipe)
+/// Lets whatever waited for the queue to empty go ahead: the closing, or the caller's next write.
+fn handle_empty_queue<R: Runtime>(mut state: MutexGuard<'_, InputState<R>>) {
+    if state.is_closing {
+        close(state);
+        return;
     }
-}
-
-fn close<R: Runtime>(mut state: MutexGuard<'_, InputState<R>>) {
-    let (pipe, wakers) = (state.pipe.take(), [state.driver.take(), state.writer.take()]);
-    state.queue = VecDeque::new();
+    // The reactor keeps one waker for writing, and the driver's may have replaced the caller's.
+    let caller = state.caller.take();
     drop(state);
-    drop(pipe);
-    wakers.into_iter().flatten().for_each(Waker::wake);
+    caller.wake();
 }
 
-fn write(pipe: BorrowedFd<'_>, bytes: &[u8]) -> io::Result<usize> {
-    match rustix::io::write(pipe, bytes) {
-        // A full terminal says so even when nobody is left to read it.
-        Err(Errno::AGAIN) if !pipe::has_peer(pipe) => Err(Errno::PIPE.into()),
-        result => Ok(result?),
-    }
+/// Closes the pipe, and wakes both tasks so that they notice.
+fn close<R: Runtime>(mut state: MutexGuard<'_, InputState<R>>) {
+    state.queue = VecDeque::new();
+    state.sigpipe_guard = None;
+    let pipe = state.pipe.take();
+    let driver = state.driver.take();
+    let caller = state.caller.take();
+    drop(state);
+
+    // Dropping the pipe drops the reactor's wakers, so it too must happen outside the lock.
+    drop(pipe);
+    driver.wake();
+    caller.wake();
+}
+
+fn broken_pipe() -> io::Error {
+    io::Error::new(io::ErrorKind::BrokenPipe, WriteError::Closed)
 }
 
 /// A child's stdin, from [`Command::spawn_piped`](crate::Command::spawn_piped). It implements
@@ -157,11 +189,20 @@ fn write(pipe: BorrowedFd<'_>, bytes: &[u8]) -> io::Result<usize> {
 ///
 /// A write waits while the pipe is full, and fails with `BrokenPipe` once the run has ended or is
 /// being shut down. Nothing is buffered. Closing or dropping this ends the child's input.
-pub struct PipedStdin<R: Runtime>(Option<Input<R>>);
+pub struct PipedStdin<R: Runtime> {
+    /// `None` if the child was given a file as its stdin. Every write then fails.
+    input: Option<Input<R>>,
+}
 
 impl<R: Runtime> PipedStdin<R> {
     pub(super) fn new(input: Option<Input<R>>) -> Self {
-        Self(input)
+        Self { input }
+    }
+
+    fn end_input(&self) {
+        if let Some(input) = &self.input {
+            input.close_when_flushed();
+        }
     }
 }
 
@@ -171,18 +212,18 @@ impl<R: Runtime> AsyncWrite for PipedStdin<R> {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let closed =
-            || Poll::Ready(Err(io::Error::new(io::ErrorKind::BrokenPipe, WriteError::Closed)));
-        let Some(Input(state)) = &self.0 else { return closed() };
-        let mut state = lock(state);
-        let Some(pipe) = state.open_pipe() else { return closed() };
-        if state.queue.is_empty()
-            && let sent @ Poll::Ready(_) =
-                pipe.poll_io(cx, Interest::Write, |pipe| write(pipe, bytes))
-        {
-            return sent;
+        let Some(input) = &self.input else { return Poll::Ready(Err(broken_pipe())) };
+        let mut state = lock(&input.0);
+        let Some(pipe) = state.writable_pipe() else { return Poll::Ready(Err(broken_pipe())) };
+
+        // Queued input was given earlier, so it must be written first.
+        if state.queue.is_empty() {
+            let written = pipe.poll_io(cx, Interest::Write, |fd| pipe::write(fd, bytes));
+            if written.is_ready() {
+                return written;
+            }
         }
-        state.writer.get_or_insert_with(|| cx.waker().clone()).clone_from(cx.waker());
+        state.caller.register(cx);
         Poll::Pending
     }
 
@@ -191,7 +232,7 @@ impl<R: Runtime> AsyncWrite for PipedStdin<R> {
     }
 
     fn poll_close(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.0.iter().for_each(Input::end);
+        self.end_input();
         Poll::Ready(Ok(()))
     }
 }
@@ -217,7 +258,7 @@ impl<R: Runtime> tokio::io::AsyncWrite for PipedStdin<R> {
 
 impl<R: Runtime> Drop for PipedStdin<R> {
     fn drop(&mut self) {
-        self.0.iter().for_each(Input::end);
+        self.end_input();
     }
 }
 

@@ -1,10 +1,16 @@
 //! `Streams`: our ends of a child's stdin, stdout and stderr, as pipes or as a terminal.
+//!
+//! Normally the driver does all the I/O: [`Input`] feeds the child's stdin from a queue, and
+//! [`OutputReader`] drains its stdout and stderr into the transcript.
+//!
+//! With `spawn_piped`, the caller gets [`PipedStdin`] and [`PipedStdout`], which use the pipes
+//! directly. So there is no second buffer, and no hop between tasks. The driver shares both pipes
+//! and takes them back at the finish, which is why neither stream can outlast the run.
 
 mod input;
 mod reader;
 mod stdout;
 
-use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::process::Stdio;
@@ -15,171 +21,233 @@ use unwedge_core::run::Stream;
 
 use self::input::Input;
 pub use self::input::PipedStdin;
+pub(super) use self::reader::Activity;
 use self::reader::OutputReader;
 pub use self::stdout::PipedStdout;
 use super::WriteError;
-use super::output::SharedOutput;
-use crate::os::stdio::pipe;
-use crate::os::stdio::terminal::Terminal;
-pub use crate::os::stdio::terminal::TerminalSize;
+use super::shared_output::SharedOutput;
+use crate::os::stdio::pipe::{self, StdinPipe};
+use crate::os::stdio::terminal::{Terminal, TerminalSize};
 use crate::os::tree::Outputs;
 use crate::os::tree::launch::{Ends, Stdin};
 use crate::os::tree::system::System;
-use crate::runtime::Runtime;
+use crate::runtime::{ForeignChild, Runtime};
 
-/// What the child's stdin is to give.
-pub(super) enum Source {
-    Bytes(Vec<u8>),
-    From(Stdio),
-}
+/// The most reads or writes on one pipe in one poll. After that the driver yields, so that a flood
+/// holds up neither other tasks nor the run's own deadlines.
+const MAX_IO_PER_POLL: usize = 4;
 
-/// The streams that a command asks for.
-pub(super) struct Wiring {
-    pub(super) source: Option<Source>,
-    /// Whether stdin stays open after those bytes.
-    pub(super) stays_open: bool,
-    pub(super) stderr_to: Stream,
+/// The standard streams that a command asks for.
+#[derive(Default)]
+pub(super) struct StdioConfig {
+    pub(super) stdin: Option<StdinSource>,
+    /// Whether stdin stays open for the caller to write to, after any bytes that were given.
+    pub(super) stdin_stays_open: bool,
+    /// Whether stderr goes into stdout's pipe.
+    pub(super) merges_stderr: bool,
+    /// The size of the child's terminal, if it is to have one.
     pub(super) terminal: Option<TerminalSize>,
 }
 
+/// Where a child's input comes from.
+pub(super) enum StdinSource {
+    /// We write these bytes to the child.
+    Bytes(Vec<u8>),
+    /// The child reads this file or pipe itself.
+    File(Stdio),
+}
+
+/// Our ends of a child's standard streams.
 pub(super) struct Streams<R: Runtime> {
+    /// `None` if we never write to the child.
     input: Option<Input<R>>,
-    stays_open: bool,
+    /// Whether the caller may write to `input`.
+    stdin_stays_open: bool,
+    /// Whether `input` leads to the terminal, and not to a pipe.
+    input_is_typed: bool,
     terminal: Option<Terminal>,
-    /// Whether `input` leads to the terminal.
-    is_typed: bool,
-    pub(super) outputs: Outputs,
+    /// The identities of the child's stdout and stderr.
+    output_ids: Outputs,
     pub(super) reader: OutputReader<R>,
 }
 
 impl<R: Runtime> Streams<R> {
-    /// Also gives the child's ends.
-    pub(super) fn open(
-        Wiring { source, stays_open, stderr_to, terminal }: Wiring,
-        output: SharedOutput,
-        system: &'static dyn System,
-    ) -> io::Result<(Self, Ends)> {
-        let mut streams = Self::new(output, system);
-        let mut add_pipe = |stream| {
-            let (reader, writer) = io::pipe()?;
-            streams.add_pipe(stream, reader.into()).map(|()| OwnedFd::from(writer))
-        };
-        let (stdout, stderr) = match terminal {
-            Some(size) => (streams.add_terminal(size)?, None),
-            None if stderr_to == Stream::Stdout => (add_pipe(Stream::Stdout)?, None),
-            None => (add_pipe(Stream::Stdout)?, Some(add_pipe(Stream::Stderr)?)),
-        };
-        let stderr = stderr.map_or_else(|| stdout.try_clone(), Ok)?;
-        let stdin = match source.unwrap_or(Source::Bytes(Vec::new())) {
-            Source::From(source) => Stdin::Given(source),
-            Source::Bytes(bytes) => {
-                streams.stays_open = stays_open;
-                Stdin::Ours(streams.add_input(bytes, &stdout)?)
-            }
-        };
-        Ok((streams, Ends { stdin, outputs: [stdout, stderr], is_terminal: terminal.is_some() }))
-    }
-
-    /// With no stream yet.
+    /// A set with no streams yet, to be filled by [`Self::open`] or [`Self::adopt`].
     pub(super) fn new(output: SharedOutput, system: &'static dyn System) -> Self {
         Self {
             input: None,
-            stays_open: false,
+            stdin_stays_open: false,
+            input_is_typed: false,
             terminal: None,
-            is_typed: false,
-            outputs: Outputs::default(),
+            output_ids: Outputs::default(),
             reader: OutputReader::new(output, system),
         }
     }
 
-    /// Takes the stdout and stderr of a child that runs already.
-    pub(super) fn adopt(&mut self, pipes: [Option<io::Result<OwnedFd>>; 2]) -> io::Result<Outputs> {
-        for (stream, pipe) in [Stream::Stdout, Stream::Stderr].into_iter().zip(pipes) {
-            if let Some(pipe) = pipe {
-                self.add_pipe(stream, pipe?)?;
+    /// Creates the streams for a new child, and returns the child's ends.
+    pub(super) fn open(&mut self, config: StdioConfig) -> io::Result<Ends> {
+        let is_terminal = config.terminal.is_some();
+        let stdout = match config.terminal {
+            Some(size) => self.open_terminal(size)?,
+            None => self.open_output_pipe(Stream::Stdout)?,
+        };
+        let stderr = if is_terminal || config.merges_stderr {
+            stdout.try_clone()?
+        } else {
+            self.open_output_pipe(Stream::Stderr)?
+        };
+
+        let stdin = match config.stdin.unwrap_or(StdinSource::Bytes(Vec::new())) {
+            StdinSource::File(file) => Stdin::Given(file),
+            StdinSource::Bytes(bytes) => {
+                self.stdin_stays_open = config.stdin_stays_open;
+                Stdin::Ours(self.open_stdin(bytes, &stdout)?)
             }
+        };
+        Ok(Ends { stdin, outputs: [stdout, stderr], is_terminal })
+    }
+
+    /// Takes over the output pipes of a child that runs already, and returns their identities.
+    pub(super) fn adopt(&mut self, child: &mut dyn ForeignChild) -> io::Result<Outputs> {
+        let pipes = child.take_outputs()?;
+        if let Some(stdout) = pipes.stdout {
+            self.add_output_pipe(Stream::Stdout, stdout)?;
         }
-        Ok(self.outputs)
+        if let Some(stderr) = pipes.stderr {
+            self.add_output_pipe(Stream::Stderr, stderr)?;
+        }
+        Ok(self.output_ids)
     }
 
-    fn add_pipe(&mut self, stream: Stream, pipe: OwnedFd) -> io::Result<()> {
-        self.outputs.pipes[stream as usize] = pipe::id(pipe.as_fd());
-        self.reader.add(stream, pipe)
+    /// Returns the child's end.
+    fn open_output_pipe(&mut self, stream: Stream) -> io::Result<OwnedFd> {
+        let (our_end, child_end) = io::pipe()?;
+        self.add_output_pipe(stream, our_end.into())?;
+        Ok(child_end.into())
     }
 
-    fn add_terminal(&mut self, size: TerminalSize) -> io::Result<OwnedFd> {
-        let (terminal, theirs) = Terminal::open(size)?;
-        self.outputs = Outputs { pipes: [pipe::id(theirs.as_fd()), None], is_terminal: true };
+    fn add_output_pipe(&mut self, stream: Stream, our_end: OwnedFd) -> io::Result<()> {
+        self.output_ids.pipes[stream as usize] = pipe::id(our_end.as_fd());
+        self.reader.add(stream, our_end)
+    }
+
+    /// Returns the child's side.
+    fn open_terminal(&mut self, size: TerminalSize) -> io::Result<OwnedFd> {
+        let (terminal, child_side) = Terminal::open(size)?;
+        self.output_ids =
+            Outputs { pipes: [pipe::id(child_side.as_fd()), None], is_terminal: true };
         self.reader.add(Stream::Stdout, terminal.duplicate()?)?;
         self.terminal = Some(terminal);
-        Ok(theirs)
+        Ok(child_side)
     }
 
-    /// Bytes that are given at the start go through a pipe, as a terminal would echo and edit them.
-    fn add_input(&mut self, bytes: Vec<u8>, stdout: &OwnedFd) -> io::Result<OwnedFd> {
-        let (input, theirs) = match (&self.terminal, bytes.is_empty(), self.stays_open) {
-            (Some(_), true, false) => return stdout.try_clone(),
-            (None, true, false) => return File::open("/dev/null").map(Into::into),
-            (Some(terminal), true, true) => {
-                self.is_typed = true;
-                (Input::to_terminal(terminal.duplicate()?)?, stdout.try_clone()?)
+    /// Returns the child's stdin, which gives `bytes` first. If the child has a terminal,
+    /// `child_stdout` is its side of that.
+    fn open_stdin(&mut self, bytes: Vec<u8>, child_stdout: &OwnedFd) -> io::Result<OwnedFd> {
+        // Given bytes always go through a pipe, because a terminal would echo and edit them.
+        if bytes.is_empty()
+            && let Some(terminal) = &self.terminal
+        {
+            if self.stdin_stays_open {
+                self.input = Some(Input::new(terminal.duplicate()?, None, bytes)?);
+                self.input_is_typed = true;
             }
-            _ => Input::to_pipe(bytes)?,
-        };
-        if !self.stays_open {
-            input.end();
+            return child_stdout.try_clone();
+        }
+        if bytes.is_empty() && !self.stdin_stays_open {
+            return pipe::empty_input();
+        }
+
+        let StdinPipe { our_end, child_end, sigpipe_guard } = StdinPipe::open()?;
+        let input = Input::new(our_end, Some(sigpipe_guard), bytes)?;
+        if !self.stdin_stays_open {
+            input.close_when_flushed();
         }
         self.input = Some(input);
-        Ok(theirs)
+        Ok(child_end)
     }
 
-    /// Gives stdin and stdout to the caller.
-    pub(super) fn lend(&mut self) -> (PipedStdin<R>, PipedStdout<R>) {
-        (PipedStdin::new(self.input.clone()), self.reader.lend_stdout())
-    }
-
-    pub(super) fn write(&self, bytes: &[u8]) -> Result<(), WriteError> {
-        self.input.as_ref().filter(|_| self.stays_open).ok_or(WriteError::NotOpen)?.push(bytes)
-    }
-
-    /// Ends the input, once the child has read what was written.
-    pub(super) fn end_input(&self) {
-        self.input.iter().for_each(Input::end);
-    }
-
-    /// Ends the input now.
-    pub(super) fn close_input(&self) {
-        self.input.iter().for_each(Input::close);
+    /// The identities by which the process tree recognises the holders of the child's outputs.
+    pub(super) fn output_ids(&self) -> Outputs {
+        self.output_ids
     }
 
     pub(super) fn terminal(&self) -> Option<&Terminal> {
         self.terminal.as_ref()
     }
 
-    /// Does what Ctrl-C does on the terminal. False if there is none.
-    pub(super) fn interrupt(&self) -> bool {
-        let Some(terminal) = &self.terminal else { return false };
-        let typed = self.input.as_ref().filter(|_| self.is_typed);
-        match terminal.raw_interrupt() {
-            Some(key) if typed.is_none_or(|input| input.push(&[key]).is_err()) => {
-                terminal.press(key)
-            }
-            Some(_) => {}
-            None => {
-                typed.into_iter().for_each(Input::discard);
-                terminal.interrupt();
-            }
+    /// Shares stdin and stdout with the caller. The driver stops draining stdout.
+    pub(super) fn pipe_to_caller(&mut self) -> (PipedStdin<R>, PipedStdout<R>) {
+        (PipedStdin::new(self.input.clone()), self.reader.pipe_stdout_to_caller())
+    }
+
+    /// Gives the child more input.
+    pub(super) fn write(&self, bytes: &[u8]) -> Result<(), WriteError> {
+        match &self.input {
+            Some(input) if self.stdin_stays_open => input.push(bytes),
+            _ => Err(WriteError::NotOpen),
         }
-        true
     }
 
+    /// Ends the input, once all that is queued has been written.
+    pub(super) fn close_input_when_flushed(&self) {
+        if let Some(input) = &self.input {
+            input.close_when_flushed();
+        }
+    }
+
+    /// Ends the input now, and drops what is queued.
+    pub(super) fn close_input(&self) {
+        if let Some(input) = &self.input {
+            input.close();
+        }
+    }
+
+    /// Does what Ctrl-C does on the child's terminal.
+    pub(super) fn press_ctrl_c(&self, terminal: &Terminal) {
+        let Some(key) = terminal.raw_interrupt_key() else {
+            if let Some(input) = self.typed_input() {
+                input.discard_queued();
+            }
+            terminal.interrupt();
+            return;
+        };
+
+        // The program reads the key as input, so it belongs after what was typed earlier. If the
+        // queue is full or closed, the key goes ahead of it.
+        let queued = match self.typed_input() {
+            Some(input) => input.push(&[key]),
+            None => Err(WriteError::NotOpen),
+        };
+        if queued.is_err() {
+            terminal.type_key(key);
+        }
+    }
+
+    /// The input, if it leads to the terminal.
+    fn typed_input(&self) -> Option<&Input<R>> {
+        if self.input_is_typed { self.input.as_ref() } else { None }
+    }
+
+    /// The child has exited.
     pub(super) fn handle_exit(&mut self) {
-        self.terminal.iter_mut().for_each(Terminal::let_go);
+        if let Some(terminal) = &mut self.terminal {
+            terminal.close_child_side();
+        }
     }
 
-    /// Feeds the child, and tells when to poll again, on the real clock.
+    /// Feeds the child its input. Returns the real time at which this must be called again, if any.
     pub(super) fn poll_input(&mut self, cx: &mut Context<'_>) -> Option<Instant> {
-        let is_open = self.input.as_ref().is_some_and(|input| input.poll(cx).is_pending());
-        self.terminal.as_mut().filter(|_| !(is_open && self.is_typed)).map(Terminal::end_input)
+        let input_is_open = match &self.input {
+            Some(input) => input.poll_closed(cx).is_pending(),
+            None => false,
+        };
+
+        // When nobody can type on the terminal, a prompt on it must fail, and not wait for ever.
+        let caller_can_type = input_is_open && self.input_is_typed;
+        match &mut self.terminal {
+            Some(terminal) if !caller_can_type => Some(terminal.repeat_eof()),
+            _ => None,
+        }
     }
 }

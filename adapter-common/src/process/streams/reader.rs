@@ -1,185 +1,274 @@
-//! `OutputReader`, which drains the child's stdout and stderr.
+//! `OutputReader`, which drains the child's stdout and stderr into the transcript and spill file.
+//!
+//! Both pipes are read in every poll, and to their end whatever the cap. So the child never blocks
+//! on one pipe while we wait for the other.
+//!
+//! A stream that has passed its cap is *flooded*. Most of its later bytes would only be dropped, so
+//! where the system allows, the kernel discards those without copying them to us.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::process::{Command, Stdio};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use rustix::buffer::spare_capacity;
-use rustix::io::ioctl_fionbio;
 use unwedge_core::Instant;
 use unwedge_core::run::Stream;
 use unwedge_core::run::internal::Transcript;
 
-use super::stdout::{LentStdout, PipedStdout};
-use crate::os::stdio::pipe::{self, TURN};
-use crate::os::sys;
-use crate::os::tree::starting;
+use super::MAX_IO_PER_POLL;
+use super::stdout::{PipedStdout, StdoutMonitor};
+use crate::os::stdio::pipe;
 use crate::os::tree::system::System;
-use crate::process::output::SharedOutput;
+use crate::process::shared_output::SharedOutput;
 use crate::process::spill::{Spill, SpillFile};
 use crate::runtime::{Interest, Io, Runtime};
 
+/// The most that one read takes, which is what a pipe usually holds.
 const READ_SIZE: usize = 64 << 10;
 
+/// Whether a poll found the child to be printing. The idle timeout depends on this.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Activity {
+    Output,
+    Silence,
+}
+
+/// Our ends of the child's stdout and stderr.
 pub(crate) struct OutputReader<R: Runtime> {
-    /// Those that it drains, and that have not ended.
-    pipes: Vec<(Stream, R::Io)>,
-    lent: Option<LentStdout<R>>,
+    /// The pipes that we drain. Each is removed when it reaches its end.
+    pipes: Vec<OutputPipe<R>>,
+    /// Set if the caller was given stdout to read. That pipe is then not in `pipes`.
+    piped_stdout: Option<StdoutMonitor<R>>,
     sink: Sink,
+}
+
+struct OutputPipe<R: Runtime> {
+    stream: Stream,
+    io: R::Io,
 }
 
 impl<R: Runtime> OutputReader<R> {
     pub(super) fn new(output: SharedOutput, system: &'static dyn System) -> Self {
-        let buffer = Vec::with_capacity(READ_SIZE);
-        let sink = Sink { output, system, buffer, flooded: [false; 2], spill: None };
-        Self { pipes: Vec::new(), lent: None, sink }
+        let sink = Sink {
+            output,
+            spill_file: None,
+            system,
+            buffer: Vec::with_capacity(READ_SIZE),
+            is_flooded: [false; 2],
+        };
+        Self { pipes: Vec::new(), piped_stdout: None, sink }
     }
 
-    pub(super) fn add(&mut self, stream: Stream, pipe: OwnedFd) -> io::Result<()> {
-        self.pipes.push((stream, pipe::register(pipe)?));
+    /// Adds a pipe or a terminal to drain.
+    pub(super) fn add(&mut self, stream: Stream, our_end: OwnedFd) -> io::Result<()> {
+        self.pipes.push(OutputPipe { stream, io: pipe::register(our_end)? });
         Ok(())
     }
 
-    pub(super) fn lend_stdout(&mut self) -> PipedStdout<R> {
-        let stdout = self.pipes.extract_if(.., |(stream, _)| *stream == Stream::Stdout).next();
-        let (lent, stdout) = LentStdout::new(stdout.map(|(_, pipe)| pipe));
-        self.lent = Some(lent);
-        stdout
+    /// Stops draining stdout, and returns it for the caller to read.
+    pub(super) fn pipe_stdout_to_caller(&mut self) -> PipedStdout<R> {
+        let stdout = match self.pipes.iter().position(|pipe| pipe.stream == Stream::Stdout) {
+            Some(index) => Some(self.pipes.remove(index).io),
+            None => None,
+        };
+        let (monitor, for_caller) = StdoutMonitor::new(stdout);
+        self.piped_stdout = Some(monitor);
+        for_caller
     }
 
+    /// Also writes the output to this file, in place of its old content.
     pub(crate) fn spill_to(&mut self, file: SpillFile) {
         file.begin();
-        self.sink.spill = Some(file);
+        self.sink.spill_file = Some(file);
     }
 
-    pub(crate) fn spills(&self) -> bool {
-        self.sink.spill.is_some()
+    pub(crate) fn has_spill_file(&self) -> bool {
+        self.sink.spill_file.is_some()
     }
 
-    /// Whether it has nothing to drain.
+    /// Whether every pipe that we drain has reached its end.
     pub(crate) fn is_closed(&self) -> bool {
         self.pipes.is_empty()
     }
 
-    /// Whether any process can still write, also to a stdout that is lent.
+    /// Whether any process can still write output, including to a stdout that the caller reads.
     pub(crate) fn has_writers(&self) -> bool {
-        self.pipes.iter().any(|(_, pipe)| pipe::has_peer(pipe.as_fd()))
-            || self.lent.as_ref().is_some_and(LentStdout::has_writers)
+        self.pipes.iter().any(|pipe| pipe::has_peer(pipe.io.as_fd()))
+            || self.piped_stdout.as_ref().is_some_and(StdoutMonitor::has_writers)
     }
 
-    /// Whether the pipes hold output now, whatever the runtime has heard of that.
-    pub(crate) fn has_unread(&self) -> bool {
-        self.pipes.iter().any(|(_, pipe)| pipe::bytes_held(pipe.as_fd()) > 0)
+    /// Whether a pipe that we drain holds output now, even if the runtime has not noticed yet.
+    pub(crate) fn has_unread_output(&self) -> bool {
+        self.pipes.iter().any(|pipe| pipe::unread_len(pipe.io.as_fd()) > 0)
     }
 
-    /// Whether a writer may be waiting for the caller to read a stdout that is lent.
-    pub(crate) fn is_backed_up(&self) -> bool {
-        self.lent.as_ref().is_some_and(LentStdout::is_backed_up)
+    /// Whether a writer may be blocked until the caller reads its piped stdout.
+    pub(crate) fn is_waiting_for_caller(&self) -> bool {
+        self.piped_stdout.as_ref().is_some_and(StdoutMonitor::is_waiting_for_caller)
     }
 
-    /// When a stdout that is lent last had output, on the real clock, if that is news.
-    pub(crate) fn last_lent_output(&self) -> Option<Instant> {
-        self.lent.as_ref()?.last_output()
+    /// As [`StdoutMonitor::take_last_output`], if the caller reads stdout.
+    pub(crate) fn take_last_piped_output(&self) -> Option<Instant> {
+        self.piped_stdout.as_ref()?.take_last_output()
     }
 
-    /// Takes a turn on each pipe, and tells whether the child has had anything to say.
-    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> bool {
-        let returned = self.lent.as_ref().and_then(|lent| lent.poll_returned(cx));
-        self.pipes.extend(returned.map(|pipe| (Stream::Stdout, pipe)));
-        // A slow disk holds up the child, which is no silence of its own.
-        let spill = self.sink.spill.as_ref().filter(|_| !self.is_closed());
-        if spill.is_some_and(|spill| spill.poll_room(cx).is_pending()) {
-            return true;
+    /// Reads a bounded amount from each pipe. The task is woken when there is more to read.
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Activity {
+        if let Some(monitor) = &self.piped_stdout
+            && let Some(io) = monitor.take_if_abandoned(cx)
+        {
+            self.pipes.push(OutputPipe { stream: Stream::Stdout, io });
         }
-        let mut got_bytes = false;
-        self.pipes.retain(|(stream, pipe)| {
-            for _ in 0..TURN {
-                match pipe.poll_io(cx, Interest::Read, |pipe| self.sink.take(*stream, pipe)) {
-                    Poll::Pending => return true,
-                    Poll::Ready(Ok(1..)) => got_bytes = true,
-                    Poll::Ready(Ok(0) | Err(_)) => return false,
-                }
+
+        // A child that is held up by a slow disk is not idle.
+        if !self.is_closed()
+            && let Some(file) = &self.sink.spill_file
+            && file.poll_room(cx).is_pending()
+        {
+            return Activity::Output;
+        }
+
+        let mut activity = Activity::Silence;
+        let mut index = 0;
+        while let Some(pipe) = self.pipes.get(index) {
+            let progress = pipe.drain(cx, &mut self.sink);
+            if progress.got_bytes {
+                activity = Activity::Output;
             }
-            cx.waker().wake_by_ref();
-            true
-        });
-        got_bytes
+            if progress.has_ended {
+                self.pipes.remove(index);
+            } else {
+                index += 1;
+            }
+        }
+        activity
     }
 
-    /// Reads what the pipes hold now.
-    pub(crate) fn read_held(&mut self) {
-        let recalled = self.lent.take().and_then(LentStdout::recall);
-        self.pipes.extend(recalled.map(|pipe| (Stream::Stdout, pipe)));
-        for (stream, pipe) in &self.pipes {
-            pipe::take_held(pipe.as_fd(), || self.sink.take(*stream, pipe.as_fd()));
+    /// Reads what the pipes hold now, at the finish. A piped stdout is taken back from the caller.
+    pub(crate) fn read_remaining(&mut self) {
+        if let Some(monitor) = self.piped_stdout.take()
+            && let Some(io) = monitor.take_back()
+        {
+            self.pipes.push(OutputPipe { stream: Stream::Stdout, io });
+        }
+        for pipe in &self.pipes {
+            let fd = pipe.io.as_fd();
+            pipe::read_buffered(fd, || self.sink.consume(pipe.stream, fd));
         }
     }
 
-    /// Gives each open pipe a reader that outlives the host, so that the leftovers which write to
-    /// it neither block nor die of SIGPIPE. That reader ends when they do.
-    pub(crate) fn hand_over(&mut self) {
-        for (_, pipe) in self.pipes.drain(..).filter(|(_, pipe)| pipe::has_peer(pipe.as_fd())) {
-            if let Err(error) = start_cat(pipe.as_fd()) {
+    /// Passes each pipe that still has a writer to a reader that outlives this process. The
+    /// leftovers that write to it then neither block nor die of SIGPIPE.
+    pub(crate) fn discard_later_output(&mut self) {
+        for pipe in self.pipes.drain(..) {
+            if !pipe::has_peer(pipe.io.as_fd()) {
+                continue;
+            }
+            if let Err(error) = pipe::discard_in_background(pipe.io.as_fd()) {
                 tracing::warn!("a background process may get SIGPIPE: cannot start cat: {error}");
             }
         }
     }
 
-    /// Closes the pipes, and blocks for up to `patience` until the spill file is written.
-    pub(crate) fn close(self, patience: Duration) -> Option<Spill> {
+    /// Closes the pipes and the transcript, and blocks for up to `timeout` until the spill file is
+    /// written. Returns what that file holds, if there is one.
+    pub(crate) fn close(self, timeout: Duration) -> Option<Spill> {
         drop(self.pipes);
-        self.sink.output.transcript(Transcript::close);
-        self.sink.spill.map(|file| file.close(patience))
+        self.sink.output.with_transcript(Transcript::close);
+        let file = self.sink.spill_file?;
+        Some(file.close(timeout))
     }
 }
 
-fn start_cat(pipe: BorrowedFd<'_>) -> io::Result<()> {
-    ioctl_fionbio(pipe, false)?;
-    let mut cat = Command::new("cat");
-    cat.env_clear().env("PATH", "/bin:/usr/bin:/run/current-system/sw/bin").current_dir("/");
-    cat.stdin(pipe.try_clone_to_owned()?).stdout(Stdio::null()).stderr(Stdio::null());
-    sys::daemonize(&mut cat);
-    // This waits only for the go-between, and fails only if that is already reaped.
-    starting(|| cat.spawn().map(|mut go_between| _ = go_between.wait()))
+/// What came of draining one pipe in one poll.
+struct Progress {
+    got_bytes: bool,
+    has_ended: bool,
 }
 
-/// Where the bytes go.
+impl<R: Runtime> OutputPipe<R> {
+    /// Reads until the pipe is empty or has ended, but at most [`MAX_IO_PER_POLL`] times.
+    fn drain(&self, cx: &mut Context<'_>, sink: &mut Sink) -> Progress {
+        let mut got_bytes = false;
+        for _ in 0..MAX_IO_PER_POLL {
+            match self.io.poll_io(cx, Interest::Read, |fd| sink.consume(self.stream, fd)) {
+                Poll::Pending => return Progress { got_bytes, has_ended: false },
+                Poll::Ready(Ok(0)) => return Progress { got_bytes, has_ended: true },
+                Poll::Ready(Ok(_)) => got_bytes = true,
+                Poll::Ready(Err(error)) => {
+                    tracing::debug!(%error, "cannot read a child's output");
+                    return Progress { got_bytes, has_ended: true };
+                }
+            }
+        }
+        // The pipe may hold more, and the reactor has not been asked to wake this task for that.
+        cx.waker().wake_by_ref();
+        Progress { got_bytes, has_ended: false }
+    }
+}
+
+/// Where the output goes.
 struct Sink {
     output: SharedOutput,
+    spill_file: Option<SpillFile>,
     system: &'static dyn System,
+    /// The memory for one read.
     buffer: Vec<u8>,
-    /// For each stream, whether it has passed its cap.
-    flooded: [bool; 2],
-    spill: Option<SpillFile>,
+    /// Whether each stream has passed its cap, indexed by [`Stream`].
+    is_flooded: [bool; 2],
 }
 
 impl Sink {
-    /// Takes some bytes out of a pipe, and tells how many. Zero is the stream's end.
-    fn take(&mut self, stream: Stream, pipe: BorrowedFd<'_>) -> io::Result<usize> {
-        let flooded = self.flooded[stream as usize];
-        if flooded && !self.spill.as_ref().is_some_and(SpillFile::wants_more) {
-            let held = pipe::bytes_held(pipe);
-            let unwanted = self.output.transcript(|transcript| transcript.skippable(stream, held));
-            let discarded = (unwanted > 0).then(|| self.system.discard(pipe, unwanted));
-            if let Some(Ok(count @ 1..)) = discarded {
-                self.output.transcript(|transcript| transcript.skip(stream, count));
-                return Ok(count);
+    /// Takes some bytes out of a pipe, and returns how many. Zero means that the stream has ended.
+    fn consume(&mut self, stream: Stream, fd: BorrowedFd<'_>) -> io::Result<usize> {
+        match self.discard_unwanted(stream, fd) {
+            Some(count) => Ok(count),
+            None => self.read(stream, fd),
+        }
+    }
+
+    /// Has the kernel drop the bytes in a pipe that nobody would keep or search. Returns how many it
+    /// dropped, or `None` if it dropped none.
+    fn discard_unwanted(&mut self, stream: Stream, fd: BorrowedFd<'_>) -> Option<usize> {
+        if !self.is_flooded[stream as usize] {
+            return None;
+        }
+        if self.spill_file.as_ref().is_some_and(SpillFile::wants_more) {
+            return None;
+        }
+        let unread = pipe::unread_len(fd);
+        let unwanted =
+            self.output.with_transcript(|transcript| transcript.skippable(stream, unread));
+        if unwanted == 0 {
+            return None;
+        }
+
+        match self.system.discard(fd, unwanted) {
+            // Not every system can do this, nor can any for a terminal. A plain read always works.
+            Ok(0) | Err(_) => None,
+            Ok(count) => {
+                self.output.with_transcript(|transcript| transcript.skip(stream, count));
+                Some(count)
             }
         }
+    }
+
+    /// Reads once from a pipe, into the spill file and the transcript.
+    fn read(&mut self, stream: Stream, fd: BorrowedFd<'_>) -> io::Result<usize> {
         self.buffer.clear();
-        let count = pipe::read(pipe, spare_capacity(&mut self.buffer))?;
-        if let Some(spill) = &mut self.spill {
-            spill.write(&self.buffer);
+        let count = pipe::read_appending(fd, &mut self.buffer)?;
+        if let Some(file) = &mut self.spill_file {
+            file.write(&self.buffer);
         }
-        let truncated = self.output.transcript(|transcript| {
+        let is_truncated = self.output.with_transcript(|transcript| {
             transcript.push(stream, &self.buffer);
             transcript.is_truncated(stream)
         });
-        if truncated && !flooded {
-            self.flooded[stream as usize] = true;
-            self.system.grow(pipe);
+
+        if is_truncated && !self.is_flooded[stream as usize] {
+            self.is_flooded[stream as usize] = true;
+            // With a larger pipe, a flood takes fewer system calls and wake-ups.
+            self.system.grow(fd);
         }
         Ok(count)
     }

@@ -1,4 +1,8 @@
-//! A stdout that the driver has lent to the caller.
+//! A stdout that the caller reads directly, after `spawn_piped`.
+//!
+//! The caller's [`PipedStdout`] and the driver's [`StdoutMonitor`] share the pipe. The driver does
+//! not read it, but watches it for the idle timeout and the linger. It takes the pipe back when the
+//! caller drops its end, or when the run finishes.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -6,80 +10,106 @@ use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 
 use futures_io::AsyncRead;
 use unwedge_core::Instant;
 
 use crate::clock::real_now;
 use crate::os::stdio::pipe;
+use crate::process::waker_slot::WakerSlot;
 use crate::runtime::{Interest, Io, Runtime};
 use crate::sync::lock;
 
-/// A reader cannot ask whether a pipe is full, and small writes fill only half of each page.
+/// With this many unread bytes, a pipe may be full. Its reader cannot ask whether it is, and a pipe
+/// of the usual 64 KiB can be full with far less, because small writes leave its pages part empty.
 const MAYBE_FULL: usize = 16 << 10;
 
-/// The driver's hold on it.
-pub(super) struct LentStdout<R: Runtime>(Arc<Mutex<StdoutState<R>>>);
+/// The size of each read that saves the last of the output at the finish.
+const FINAL_READ_SIZE: usize = 16 << 10;
 
 struct StdoutState<R: Runtime> {
     /// `None` once the driver has taken it back.
     pipe: Option<R::Io>,
-    /// What it held at the run's end.
-    rest: VecDeque<u8>,
+    /// What the pipe still held when the run finished, for the caller to read.
+    final_bytes: VecDeque<u8>,
+    /// The real time of the caller's latest read that gave bytes, until the driver takes note of it.
     last_read: Option<Instant>,
-    is_dropped: bool,
-    driver: Option<Waker>,
-    reader: Option<Waker>,
+    /// Whether the caller has dropped its [`PipedStdout`].
+    is_abandoned: bool,
+    driver: WakerSlot,
+    caller: WakerSlot,
 }
 
-impl<R: Runtime> LentStdout<R> {
+/// The driver's view of a stdout that the caller reads.
+pub(super) struct StdoutMonitor<R: Runtime>(Arc<Mutex<StdoutState<R>>>);
+
+impl<R: Runtime> StdoutMonitor<R> {
+    /// Shares `pipe` between the driver and the caller. Without a pipe, the stream is at its end.
     pub(super) fn new(pipe: Option<R::Io>) -> (Self, PipedStdout<R>) {
-        let (rest, last_read, is_dropped, driver, reader) = Default::default();
-        let state = StdoutState { pipe, rest, last_read, is_dropped, driver, reader };
-        let state = Arc::new(Mutex::new(state));
-        (Self(state.clone()), PipedStdout(state))
+        let state = Arc::new(Mutex::new(StdoutState {
+            pipe,
+            final_bytes: VecDeque::new(),
+            last_read: None,
+            is_abandoned: false,
+            driver: WakerSlot::default(),
+            caller: WakerSlot::default(),
+        }));
+        (Self(Arc::clone(&state)), PipedStdout(state))
     }
 
-    /// Gives the pipe back, once the caller has let go of it.
-    pub(super) fn poll_returned(&self, cx: &mut Context<'_>) -> Option<R::Io> {
+    /// Takes the pipe back if the caller has dropped its end. Otherwise the current task is woken
+    /// when that happens.
+    pub(super) fn take_if_abandoned(&self, cx: &mut Context<'_>) -> Option<R::Io> {
         let mut state = lock(&self.0);
-        state.driver.get_or_insert_with(|| cx.waker().clone()).clone_from(cx.waker());
-        if state.is_dropped { state.pipe.take() } else { None }
+        state.driver.register(cx);
+        if state.is_abandoned { state.pipe.take() } else { None }
     }
 
-    /// When the child last had something to say, if that is since the last call. To wait for a slow
-    /// reader is no silence.
-    pub(super) fn last_output(&self) -> Option<Instant> {
+    /// The real time of the child's latest output, if there has been any since this was last asked.
+    ///
+    /// Output that waits in the pipe counts as written just now: the child may be blocked by a slow
+    /// caller, and is then not idle.
+    pub(super) fn take_last_output(&self) -> Option<Instant> {
         let mut state = lock(&self.0);
-        let waits = state.pipe.as_ref().is_some_and(|pipe| pipe::bytes_held(pipe.as_fd()) > 0);
-        waits.then(real_now).or(state.last_read.take())
+        let last_read = state.last_read.take();
+        match &state.pipe {
+            Some(pipe) if pipe::unread_len(pipe.as_fd()) > 0 => Some(real_now()),
+            _ => last_read,
+        }
     }
 
+    /// Whether any process can still write to the pipe.
     pub(super) fn has_writers(&self) -> bool {
         lock(&self.0).pipe.as_ref().is_some_and(|pipe| pipe::has_peer(pipe.as_fd()))
     }
 
-    pub(super) fn is_backed_up(&self) -> bool {
-        let is_full = |pipe: &R::Io| pipe::bytes_held(pipe.as_fd()) >= MAYBE_FULL;
-        lock(&self.0).pipe.as_ref().is_some_and(is_full) && self.has_writers()
+    /// Whether a writer may be blocked until the caller reads.
+    pub(super) fn is_waiting_for_caller(&self) -> bool {
+        let state = lock(&self.0);
+        let Some(pipe) = &state.pipe else { return false };
+        pipe::unread_len(pipe.as_fd()) >= MAYBE_FULL && pipe::has_peer(pipe.as_fd())
     }
 
-    /// Takes the pipe back. The caller gets what it holds now, and then the end.
-    pub(super) fn recall(self) -> Option<R::Io> {
+    /// Takes the pipe back at the finish. The caller can still read what the pipe holds now, and
+    /// then reaches the end.
+    pub(super) fn take_back(self) -> Option<R::Io> {
         let mut state = lock(&self.0);
         let pipe = state.pipe.take()?;
-        if !state.is_dropped {
-            let mut block = [0; 16 << 10];
-            pipe::take_held(pipe.as_fd(), || {
-                let count = pipe::read(pipe.as_fd(), &mut block[..])?;
-                state.rest.extend(&block[..count]);
+        if !state.is_abandoned {
+            let mut buffer = [0; FINAL_READ_SIZE];
+            pipe::read_buffered(pipe.as_fd(), || {
+                let count = pipe::read(pipe.as_fd(), &mut buffer)?;
+                state.final_bytes.extend(&buffer[..count]);
                 Ok(count)
             });
         }
-        let (reader, _driver) = (state.reader.take(), state.driver.take());
+
+        let caller = state.caller.take();
+        // The driver's waker would keep its task's memory for as long as the caller has the stream.
+        let _driver = state.driver.take();
         drop(state);
-        reader.into_iter().for_each(Waker::wake);
+        caller.wake();
         Some(pipe)
     }
 }
@@ -89,6 +119,10 @@ impl<R: Runtime> LentStdout<R> {
 ///
 /// No byte is lost: the child waits while the pipe is full. The stream ends with the run at the latest,
 /// after all that was written until then. If this is dropped, the run drains and caps the rest.
+///
+/// The idle timeout does not end a child that waits for you to read. After the child's exit, the
+/// linger starts over for as long as 16 KiB or more are unread, so that a leftover such as `tee` can
+/// finish writing.
 pub struct PipedStdout<R: Runtime>(Arc<Mutex<StdoutState<R>>>);
 
 impl<R: Runtime> AsyncRead for PipedStdout<R> {
@@ -98,14 +132,16 @@ impl<R: Runtime> AsyncRead for PipedStdout<R> {
         buffer: &mut [u8],
     ) -> Poll<io::Result<usize>> {
         let mut state = lock(&self.0);
-        let Some(pipe) = &state.pipe else { return Poll::Ready(state.rest.read(buffer)) };
-        let read = pipe.poll_io(cx, Interest::Read, |pipe| pipe::read(pipe, &mut *buffer));
+        let Some(pipe) = &state.pipe else {
+            return Poll::Ready(state.final_bytes.read(buffer));
+        };
+
+        let read = pipe.poll_io(cx, Interest::Read, |fd| pipe::read(fd, buffer));
         match read {
-            Poll::Ready(Ok(1..)) => state.last_read = Some(real_now()),
-            Poll::Ready(_) => {}
-            Poll::Pending => {
-                state.reader.get_or_insert_with(|| cx.waker().clone()).clone_from(cx.waker())
-            }
+            Poll::Ready(Ok(0) | Err(_)) => {}
+            Poll::Ready(Ok(_)) => state.last_read = Some(real_now()),
+            // The reactor wakes this task for more output, but not if the pipe is taken back.
+            Poll::Pending => state.caller.register(cx),
         }
         read
     }
@@ -118,19 +154,23 @@ impl<R: Runtime> tokio::io::AsyncRead for PipedStdout<R> {
         cx: &mut Context<'_>,
         buffer: &mut tokio::io::ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        // Zeroing more than a pipe holds would be wasted.
-        let room = buffer.initialize_unfilled_to(buffer.remaining().min(64 << 10));
-        AsyncRead::poll_read(self, cx, room).map_ok(|count| buffer.advance(count))
+        // One read gives no more than the pipe holds, so zeroing more of the buffer would be wasted.
+        const PIPE_SIZE: usize = 64 << 10;
+        let room = buffer.initialize_unfilled_to(buffer.remaining().min(PIPE_SIZE));
+        let count = std::task::ready!(AsyncRead::poll_read(self, cx, room))?;
+        buffer.advance(count);
+        Poll::Ready(Ok(()))
     }
 }
 
 impl<R: Runtime> Drop for PipedStdout<R> {
     fn drop(&mut self) {
         let mut state = lock(&self.0);
-        state.is_dropped = true;
-        let (driver, _reader) = (state.driver.take(), state.reader.take());
+        state.is_abandoned = true;
+        let driver = state.driver.take();
+        let _caller = state.caller.take();
         drop(state);
-        driver.into_iter().for_each(Waker::wake);
+        driver.wake();
     }
 }
 

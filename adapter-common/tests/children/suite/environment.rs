@@ -54,7 +54,7 @@ fn settings_apply_and_later_calls_override_them() {
     ]);
     let command = || Command::shell("printf $UNWEDGE_SCOPE").settings(&settings);
     assert_eq!(command().get_timeout(), Duration::from_secs(9));
-    assert_eq!(run(command()).stdout().bytes(), b"tm");
+    assert_eq!(run(command()).stdout().text(), "t\n[truncated: 2 of 4 bytes omitted]\nm");
     check(&run(command().max_output(4)), Outcome::Exited, "team");
 }
 

@@ -83,6 +83,44 @@ fn a_read_ends_at_its_size_at_its_time_or_with_the_run() {
 }
 
 #[test]
+fn read_some_returns_at_the_first_output() {
+    let script = "read; printf 'abc€def'; read";
+    for command in [Command::shell(script), Command::shell(script).clean()] {
+        block_on(async {
+            let running = command.open_stdin().spawn().unwrap();
+            let mut output = running.chunks();
+            assert_eq!(output.read_some(Duration::from_millis(20), 99).await.text(), "");
+
+            running.write("\n").unwrap();
+            assert_eq!(output.read_some(None, 5).await.text(), "abc");
+            assert_eq!(output.read_some(None, 99).await.text(), "€def");
+            assert!(!running.is_finished());
+
+            running.close_stdin();
+            assert_eq!(output.read_some(None, 99).await.text(), "");
+            assert!(running.is_finished());
+        });
+    }
+}
+
+#[test]
+fn a_wait_that_fails_has_the_end_of_the_unread_output() {
+    block_on(async {
+        let script = "echo first; seq 9999; printf 'Password: '; read";
+        let running = Command::shell(script).open_stdin().clean().spawn().unwrap();
+        running.chunks().read_until("Password: ", AGES).await.unwrap();
+        let mut output = running.chunks();
+        let error = output.read_until("$ ", Duration::ZERO).await.unwrap_err();
+        assert_eq!(error.latest_output().len(), 4096);
+        assert!(error.latest_output().ends_with("9999\nPassword: "));
+
+        assert!(output.read_until("9998\n", AGES).await.unwrap().text().starts_with("first\n"));
+        let error = output.read_until("$ ", Duration::ZERO).await.unwrap_err();
+        assert_eq!(error.latest_output(), "9999\nPassword: ");
+    });
+}
+
+#[test]
 fn a_wait_that_fails_or_is_dropped_reads_nothing() {
     block_on(async {
         let running = when_ready(Command::shell("echo starting; read; echo broken").open_stdin()).await;

@@ -1,6 +1,7 @@
 // Included in a module that supplies `unwedge`, `block_on`, `NativeCommand`, `reap` and the runtime's I/O traits.
 
 mod adopting;
+mod api;
 mod cancelling;
 mod crowd;
 mod detached;

@@ -25,7 +25,7 @@ fn a_large_input_need_not_be_read() {
 
     let report = run(site.shell("cat").stdin(&*input).keep(Keep::Head));
     assert_eq!((report.success(), report.stdout().total()), (true, 10_000_000));
-    assert!(report.stdout().bytes() == &input[..1 << 20]);
+    assert!(report.stdout().head() == &input[..1 << 20]);
 }
 
 #[test]
@@ -54,7 +54,8 @@ fn bytes_that_are_discarded_unread_leave_the_ends_exact() {
         for (keep, head) in [(Keep::Ends, cap / 2), (Keep::Head, cap), (Keep::Tail, 0)] {
             let report = run(site.shell("cat all").max_output(cap).keep(keep));
             let expected = [&all[..head], &all[all.len() - (cap - head)..]].concat();
-            assert!(report.stdout().bytes() == expected.as_bytes(), "{keep:?} of {cap}");
+            let kept = [report.stdout().head(), report.stdout().tail()].concat();
+            assert!(kept == expected.as_bytes(), "{keep:?} of {cap}");
             assert_eq!(report.stdout().total(), all.len() as u64);
         }
     }

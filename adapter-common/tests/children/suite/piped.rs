@@ -27,7 +27,8 @@ fn large_answers_arrive_whole_while_stderr_is_drained_and_capped() {
         }
         let report = server.shutdown().await;
         check(&report, Outcome::Exited, "");
-        assert_eq!((report.stderr().total(), report.stderr().bytes().len()), (20 * 588_888, 100));
+        let stderr = report.stderr();
+        assert_eq!((stderr.total(), stderr.head().len() + stderr.tail().len()), (20 * 588_888, 100));
     });
 }
 

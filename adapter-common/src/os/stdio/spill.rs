@@ -1,0 +1,37 @@
+//! Opening the file that takes a run's full output.
+
+use std::fs::{File, Permissions};
+use std::io;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+use crate::place::private_file;
+
+const OWNER_ONLY: u32 = 0o600;
+
+/// Opens or creates a file for writing that only this user can read. Its content is left as it is.
+///
+/// Anything but a regular file is refused: a link could lead the output anywhere, and a FIFO or a
+/// device could stall the run.
+pub(crate) fn open(path: &Path) -> io::Result<File> {
+    // Merely opening a device can have effects, so the path is checked first.
+    if path.symlink_metadata().is_ok_and(|metadata| !metadata.is_file()) {
+        return Err(not_a_regular_file());
+    }
+
+    // The path may have been replaced since that check. These flags make opening it harmless, and
+    // the check is repeated on what was opened.
+    let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY;
+    let file = private_file().custom_flags(flags).open(path)?;
+    if !file.metadata()?.is_file() {
+        return Err(not_a_regular_file());
+    }
+
+    // A file that existed already may have been readable by others.
+    file.set_permissions(Permissions::from_mode(OWNER_ONLY))?;
+    Ok(file)
+}
+
+fn not_a_regular_file() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file")
+}

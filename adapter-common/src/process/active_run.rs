@@ -1,0 +1,336 @@
+//! `ActiveRun`: the event loop of a run that has started and not yet finished.
+//!
+//! The supervisor makes every decision. Each [poll](ActiveRun::poll) does the I/O around it:
+//!
+//! 1. It tells the supervisor what has happened: the child's exit, output, the end of the streams,
+//!    an empty process tree or too much memory.
+//! 2. It passes the supervisor's signals on to the process tree.
+//! 3. It arms a timer for the next deadline.
+//!
+//! When the supervisor says so, the run is [finished](ActiveRun::finish), which makes the report.
+
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use unwedge_core::Instant;
+use unwedge_core::run::internal::Order;
+use unwedge_core::run::{Action, Cause, Limits, Stream, Supervisor};
+
+use super::Report;
+use super::run_clock::RunClock;
+use super::shared_output::SharedOutput;
+use super::streams::{Activity, Streams};
+use super::timer::Timer;
+use crate::clock::real_now;
+use crate::os::threads;
+use crate::os::tree::{Plan, Tree, TreeHandle};
+use crate::runtime::Runtime;
+
+/// The bounds on how long the report waits for the spill file to be written.
+const MIN_SPILL_WAIT: Duration = Duration::from_secs(1);
+const MAX_SPILL_WAIT: Duration = Duration::from_secs(10);
+
+/// What a run takes from its command, whether it starts its child or adopts it.
+pub(super) struct Setup {
+    pub(super) limits: Limits,
+    pub(super) plan: Plan,
+    pub(super) output: SharedOutput,
+}
+
+/// A run that has started and not yet finished. Its times are on its own [`RunClock`], unless they
+/// are said to be real.
+///
+/// # Invariants
+///
+/// - The supervisor is told of the child's exit at most once, and likewise of the streams' end.
+/// - A run is not paused when it finishes, so no process that lives on is left stopped.
+pub(super) struct ActiveRun<R: Runtime> {
+    supervisor: Supervisor,
+    tree: Tree<R::Io>,
+    streams: Streams<R>,
+    output: SharedOutput,
+    clock: RunClock,
+    timer: Timer,
+    limits: Limits,
+    max_memory: Option<u64>,
+    /// When the child started. Both clocks showed the same time then.
+    started: Instant,
+    /// When the child last printed, or else when it started.
+    last_output: Instant,
+    /// For how long the child had printed nothing when it was first signalled.
+    silent_for: Option<Duration>,
+    child_has_exited: bool,
+    streams_are_closed: bool,
+}
+
+impl<R: Runtime> ActiveRun<R> {
+    pub(super) fn new(
+        setup: Setup,
+        started: Instant,
+        supervisor: Supervisor,
+        tree: Tree<R::Io>,
+        streams: Streams<R>,
+    ) -> Self {
+        Self {
+            supervisor,
+            tree,
+            streams,
+            output: setup.output,
+            clock: RunClock::default(),
+            timer: Timer::default(),
+            limits: setup.limits,
+            max_memory: setup.plan.max_memory,
+            started,
+            last_output: started,
+            silent_for: None,
+            child_has_exited: false,
+            streams_are_closed: false,
+        }
+    }
+
+    /// The child's pid.
+    pub(super) fn id(&self) -> u32 {
+        self.tree.id()
+    }
+
+    pub(super) fn output(&self) -> &SharedOutput {
+        &self.output
+    }
+
+    pub(super) fn streams(&mut self) -> &mut Streams<R> {
+        &mut self.streams
+    }
+
+    pub(super) fn tree_handle(&self) -> TreeHandle {
+        self.tree.handle()
+    }
+
+    /// Does what Ctrl-C does.
+    pub(super) fn interrupt(&mut self) {
+        match self.streams.terminal() {
+            Some(terminal) => self.streams.press_ctrl_c(terminal),
+            None => self.tree.interrupt(),
+        }
+    }
+
+    /// Stops the run as a timeout would.
+    pub(super) fn cancel(&mut self) {
+        self.resume();
+        let now = self.clock.now();
+        self.check_child_directly(now);
+        self.supervisor.handle_cancel(now);
+    }
+
+    /// Stops the run's clock, and begins to stop its processes.
+    pub(super) fn pause(&mut self) {
+        self.check_child_directly(self.clock.now());
+        if self.clock.is_paused() {
+            return;
+        }
+        self.clock.pause();
+
+        // Leftovers that are kept outlive this process, which might never continue them.
+        if !self.supervisor.keeps_leftovers() {
+            self.tree.order(Order::Pause);
+            self.output.begin_pausing();
+        }
+    }
+
+    /// Ends a pause, if there is one.
+    pub(super) fn resume(&mut self) {
+        if self.clock.is_paused() {
+            self.clock.resume();
+            self.tree.resume();
+        }
+    }
+
+    /// Advances the run. Once this is ready, the caller must [finish](Self::finish) it.
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let now = self.clock.now();
+        if self.supervisor.poll_timeout().is_some_and(|due| due <= now) {
+            self.check_child_directly(now);
+        }
+        if !self.child_has_exited && self.tree.poll_exit(cx).is_ready() {
+            self.handle_exit(now);
+        }
+        self.poll_output(cx, now);
+        let input_due = self.streams.poll_input(cx);
+        let mut tree_due = self.poll_tree(cx, now);
+        self.supervisor.handle_timeout(now);
+
+        while let Some(action) = self.supervisor.poll_action() {
+            match action {
+                Action::Terminate => self.send_signal(Order::Terminate, "SIGTERM", now),
+                Action::Kill => self.send_signal(Order::Kill, "SIGKILL", now),
+                Action::Finish => return Poll::Ready(()),
+                _ => unreachable!("the core is pinned to this version, which has no other action"),
+            }
+            tree_due = self.poll_tree(cx, now);
+        }
+
+        let supervisor_due =
+            self.supervisor.poll_timeout().and_then(|due| self.clock.to_real_time(due));
+        if let Some(due) = [supervisor_due, tree_due, input_due].into_iter().flatten().min() {
+            self.timer.wake_by(cx, due);
+        }
+        Poll::Pending
+    }
+
+    /// Asks the system itself whether the child has exited or printed. This must precede any
+    /// decision to stop it: the runtime knows only what its reactor last saw, and this process may
+    /// have been stalled since then.
+    fn check_child_directly(&mut self, now: Instant) {
+        if self.child_has_exited {
+            return;
+        }
+        if self.tree.has_exited() {
+            self.handle_exit(now);
+        } else if self.streams.reader.has_unread_output() {
+            self.handle_output(now);
+        }
+    }
+
+    fn handle_output(&mut self, written_at: Instant) {
+        self.last_output = self.last_output.max(written_at);
+        self.supervisor.handle_output(written_at);
+    }
+
+    fn handle_exit(&mut self, now: Instant) {
+        debug_assert!(!self.child_has_exited, "a child exits only once");
+        self.child_has_exited = true;
+        self.streams.handle_exit();
+        self.supervisor.handle_exit(now);
+
+        if self.supervisor.keeps_leftovers() {
+            // The leftovers are no longer ours, so they must not stay stopped.
+            if self.clock.is_paused() {
+                self.tree.resume();
+            }
+            self.tree.disown();
+        }
+        self.tree.handle_exit(self.supervisor.reach(), self.streams.reader.has_writers());
+    }
+
+    /// Drains the output pipes, and tells the supervisor what came of that.
+    fn poll_output(&mut self, cx: &mut Context<'_>, now: Instant) {
+        if self.child_has_exited && self.streams.reader.is_waiting_for_caller() {
+            self.supervisor.handle_backpressure(now);
+        }
+
+        let mut piped_output_at = None;
+        if self.limits.idle_timeout().is_some() {
+            piped_output_at = self.streams.reader.take_last_piped_output();
+        }
+        if self.streams.reader.poll(cx) == Activity::Output {
+            self.handle_output(now);
+            self.output.wake_watchers();
+        } else if let Some(real_time) = piped_output_at {
+            self.handle_output(self.clock.to_run_time(real_time).min(now));
+        }
+
+        if !self.streams_are_closed && self.streams.reader.is_closed() {
+            self.streams_are_closed = true;
+            self.supervisor.handle_closed(now);
+            if self.child_has_exited {
+                // The last writer has probably just exited, so the tree may now be empty.
+                self.tree.look();
+            }
+        }
+    }
+
+    /// Tells the supervisor how the process tree stands. Returns the real time at which the tree
+    /// must be polled again, if it cannot wake this task by itself.
+    fn poll_tree(&mut self, cx: &mut Context<'_>, now: Instant) -> Option<Instant> {
+        let (status, due) = self.tree.poll(cx);
+        if status.over_memory {
+            self.supervisor.handle_memory_exceeded(now);
+        }
+        if status.empty {
+            self.supervisor.handle_gone(now);
+        }
+        if !status.busy {
+            self.output.end_pausing();
+        }
+        due
+    }
+
+    fn send_signal(&mut self, signal: Order, signal_name: &str, now: Instant) {
+        if !self.child_has_exited && self.silent_for.is_none() {
+            self.silent_for = Some(now.duration_since(self.last_output));
+        }
+        tracing::info!(pid = self.tree.id(), "sending {signal_name} to a run");
+        self.tree.order(signal);
+    }
+
+    /// Kills the run's processes with no grace, and finishes it. This needs no runtime, because it
+    /// is also what happens when the runtime shuts down.
+    pub(super) fn abort(mut self) {
+        self.resume();
+        // Passing the start as the time keeps an overdue timeout from becoming the outcome.
+        self.check_child_directly(self.started);
+        self.supervisor.handle_cancel(self.started);
+
+        if !self.supervisor.keeps_leftovers() {
+            tracing::info!(pid = self.tree.id(), "sending SIGKILL to a run");
+            self.tree.abort();
+        }
+        self.finish();
+    }
+
+    /// Cleans up and publishes the report. That happens on another thread if it may block.
+    pub(super) fn finish(mut self) {
+        self.resume();
+        if self.tree.closes_at_once() && !self.streams.reader.has_spill_file() {
+            self.close_and_publish();
+        } else {
+            threads::finish_aside(|| self.close_and_publish());
+        }
+    }
+
+    fn close_and_publish(self) {
+        debug_assert!(!self.clock.is_paused(), "a run is resumed before it finishes");
+        let pid = self.tree.id();
+        let ending = self.tree.close();
+
+        // The input is closed only now that the child is gone. A child that was still running could
+        // take an input that was cut short for a complete one.
+        self.streams.close_input();
+        let mut reader = self.streams.reader;
+        reader.read_remaining();
+        if self.supervisor.keeps_leftovers() {
+            reader.discard_later_output();
+        }
+
+        let cause = self.supervisor.cause().unwrap_or(Cause::Cancel);
+        let deadline = self.started + self.limits.timeout();
+        let time_left = deadline.duration_since(self.clock.now());
+        let spill = reader.close(spill_wait(cause, time_left));
+
+        let report = Report::of_ending(cause, ending.status, ending.account);
+        if !report.survivors.is_empty() {
+            tracing::info!(pid, survivors = ?report.survivors, "processes of a run outlasted SIGKILL");
+        }
+        self.output.publish(Report {
+            limits: Some(self.limits),
+            max_memory: self.max_memory,
+            duration: real_now().duration_since(self.started),
+            stdout: self.output.snapshot(Stream::Stdout).into(),
+            stderr: self.output.snapshot(Stream::Stderr).into(),
+            spill,
+            kept_tree: ending.kept,
+            jobs: ending.jobs,
+            silent_for: self.silent_for,
+            ..report
+        });
+    }
+}
+
+/// How long the report may wait for the spill file. A child that has exited by itself leaves the
+/// rest of its timeout for that, whereas a run that was stopped should end soon.
+fn spill_wait(cause: Cause, time_left: Duration) -> Duration {
+    if cause == Cause::Exit {
+        time_left.clamp(MIN_SPILL_WAIT, MAX_SPILL_WAIT)
+    } else {
+        MIN_SPILL_WAIT
+    }
+}

@@ -1,0 +1,138 @@
+//! How a report displays: as one line, such as `timed out after 5s; SIGKILL was needed`.
+
+use std::fmt;
+
+use unwedge_core::run::ProcessInfo;
+use unwedge_core::{Inert, show_duration};
+
+use super::{Outcome, Report};
+
+/// The most processes that one list in the line names.
+const MAX_NAMED: usize = 3;
+
+const SHELLS: [&str; 7] = ["ash", "bash", "dash", "fish", "ksh", "sh", "zsh"];
+
+/// The units for a size with their lengths in bytes, from the largest down.
+const SIZE_UNITS: [(&str, u64); 5] = [
+    ("GiB", 1 << 30),
+    ("GB", 1_000_000_000),
+    ("MiB", 1 << 20),
+    ("MB", 1_000_000),
+    ("KiB", 1 << 10),
+];
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.write_outcome(f)?;
+        self.write_clean_up(f)?;
+        if f.alternate() { self.write_process_names(f) } else { self.write_kept_count(f) }
+    }
+}
+
+impl Report {
+    fn write_outcome(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // A report that a test has built has no limits, so its duration is shown in their place.
+        let timeout = self.limits.map(|limits| limits.timeout());
+        let idle_timeout = self.limits.and_then(|limits| limits.idle_timeout());
+
+        match self.outcome {
+            Outcome::Exited | Outcome::Signaled => match (self.code, self.signal) {
+                (Some(code), _) => write!(f, "exited with code {code}"),
+                (None, Some(signal)) => write!(f, "killed by signal {signal}"),
+                (None, None) => write!(f, "exited with an unknown status"),
+            },
+            Outcome::TimedOut => {
+                write!(f, "timed out after {}", show_duration(timeout.unwrap_or(self.duration)))
+            }
+            Outcome::IdleTimedOut => {
+                let silence = show_duration(idle_timeout.unwrap_or(self.duration));
+                write!(f, "timed out after {silence} without output")
+            }
+            Outcome::Cancelled => write!(f, "cancelled after {}", show_duration(self.duration)),
+            Outcome::MemoryExceeded => match self.max_memory {
+                Some(limit) => write!(f, "exceeded its memory limit of {}", show_size(limit)),
+                None => write!(f, "exceeded its memory limit"),
+            },
+        }
+    }
+
+    /// Writes what it took to end the run's processes, unless the outcome already implies it.
+    fn write_clean_up(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if matches!(self.outcome, Outcome::Exited | Outcome::Signaled) {
+            match self.descendants_ended {
+                0 => {}
+                1 => write!(f, "; ended 1 leftover process")?,
+                count => write!(f, "; ended {count} leftover processes")?,
+            }
+        }
+        if self.escalated && self.outcome != Outcome::MemoryExceeded {
+            write!(f, "; SIGKILL was needed")?;
+        }
+        if !self.survivors.is_empty() {
+            write!(f, "; could not end the pids {:?}", self.survivors)?;
+        }
+        Ok(())
+    }
+
+    fn write_kept_count(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.kept.len() {
+            0 => Ok(()),
+            1 => write!(f, "; left 1 process running"),
+            count => write!(f, "; left {count} processes running"),
+        }
+    }
+
+    fn write_process_names(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_list(f, "; it was running ", &self.busy_commands())?;
+
+        let describe = |process: &ProcessInfo| format!("{} ({})", process.pid(), process.command());
+        let kept: Vec<String> = self.kept.iter().map(describe).collect();
+        write_list(f, "; left running: ", &kept)
+    }
+
+    /// The distinct commands that may have held the run up.
+    ///
+    /// A shell with children is only waiting for them, so it is left out. Any other parent may be
+    /// busy itself: `sleep 9 & tail -f log` makes `tail` the parent of `sleep`.
+    fn busy_commands(&self) -> Vec<String> {
+        let mut commands = Vec::new();
+        for process in &self.running {
+            let command = process.command().to_owned();
+            let is_waiting_shell = is_shell(&command) && !process.is_innermost();
+            if !is_waiting_shell && !commands.contains(&command) {
+                commands.push(command);
+            }
+        }
+        commands
+    }
+}
+
+/// Whether a command line runs a shell, as `/bin/sh -c …` or the login shell `-bash` does.
+fn is_shell(command: &str) -> bool {
+    let program = command.split(' ').next().unwrap_or_default();
+    let name = program.rsplit(['/', '-']).next().unwrap_or_default();
+    SHELLS.contains(&name)
+}
+
+/// Writes `prefix` and the first few items, or nothing if there are no items.
+fn write_list(f: &mut fmt::Formatter<'_>, prefix: &str, items: &[String]) -> fmt::Result {
+    for (index, item) in items.iter().take(MAX_NAMED).enumerate() {
+        let separator = if index == 0 { prefix } else { ", " };
+        // A process chooses its own name, which must not be able to control a terminal.
+        write!(f, "{separator}{}", Inert(item))?;
+    }
+    if items.len() > MAX_NAMED {
+        write!(f, " and more")?;
+    }
+    Ok(())
+}
+
+/// Shows a size in the largest unit of which it is a whole number.
+fn show_size(bytes: u64) -> String {
+    for (name, unit) in SIZE_UNITS {
+        if bytes >= unit && bytes.is_multiple_of(unit) {
+            return format!("{}{name}", bytes / unit);
+        }
+    }
+    format!("{bytes} bytes")
+}

@@ -1,0 +1,33 @@
+//! `WakerSlot`: the waker of the one task that waits for some shared state to change.
+
+use std::mem;
+use std::task::{Context, Waker};
+
+/// Holds the waker of a waiting task, if there is one.
+///
+/// A slot lives behind a lock. Waking or dropping a waker can run code that takes the same lock. So
+/// [`take`](Self::take) the slot while the lock is held, and [`wake`](Self::wake) it afterwards.
+#[derive(Default)]
+pub(super) struct WakerSlot(Option<Waker>);
+
+impl WakerSlot {
+    /// Makes the current task the one to wake.
+    pub(super) fn register(&mut self, cx: &Context<'_>) {
+        match &mut self.0 {
+            // This does nothing if the slot already has this task's waker.
+            Some(waker) => waker.clone_from(cx.waker()),
+            None => self.0 = Some(cx.waker().clone()),
+        }
+    }
+
+    #[must_use]
+    pub(super) fn take(&mut self) -> Self {
+        mem::take(self)
+    }
+
+    pub(super) fn wake(self) {
+        if let Some(waker) = self.0 {
+            waker.wake();
+        }
+    }
+}
