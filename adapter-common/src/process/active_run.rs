@@ -123,10 +123,13 @@ impl<R: Runtime> ActiveRun<R> {
 
     /// Stops the run's clock, and begins to stop its processes.
     pub(super) fn pause(&mut self) {
-        self.check_child_directly(self.clock.now());
+        let now = self.clock.now();
+        self.check_child_directly(now);
         if self.clock.is_paused() {
             return;
         }
+        // A real time from before the pause could not be converted after it.
+        self.check_piped_stdout(now);
         self.clock.pause();
 
         // Leftovers that are kept outlive this process, which might never continue them.
@@ -190,9 +193,16 @@ impl<R: Runtime> ActiveRun<R> {
         }
     }
 
+    /// Takes note of the latest output on a stdout that the caller reads, which this task never sees.
+    fn check_piped_stdout(&mut self, now: Instant) {
+        if let Some(real_time) = self.streams.reader.take_last_piped_output() {
+            self.handle_output(self.clock.to_run_time(real_time).min(now));
+        }
+    }
+
     fn handle_output(&mut self, written_at: Instant) {
         self.last_output = self.last_output.max(written_at);
-        self.supervisor.handle_output(written_at);
+        self.supervisor.handle_output(self.last_output);
     }
 
     fn handle_exit(&mut self, now: Instant) {
@@ -217,15 +227,13 @@ impl<R: Runtime> ActiveRun<R> {
             self.supervisor.handle_backpressure(now);
         }
 
-        let mut piped_output_at = None;
-        if self.limits.idle_timeout().is_some() {
-            piped_output_at = self.streams.reader.take_last_piped_output();
-        }
         if self.streams.reader.poll(cx) == Activity::Output {
             self.handle_output(now);
             self.output.wake_watchers();
-        } else if let Some(real_time) = piped_output_at {
-            self.handle_output(self.clock.to_run_time(real_time).min(now));
+        }
+        // This takes a system call, and only the idle timeout needs it in every poll.
+        if self.limits.idle_timeout().is_some() {
+            self.check_piped_stdout(now);
         }
 
         if !self.streams_are_closed && self.streams.reader.is_closed() {
@@ -256,6 +264,7 @@ impl<R: Runtime> ActiveRun<R> {
 
     fn send_signal(&mut self, signal: Order, signal_name: &str, now: Instant) {
         if !self.child_has_exited && self.silent_for.is_none() {
+            self.check_piped_stdout(now);
             self.silent_for = Some(now.duration_since(self.last_output));
         }
         tracing::info!(pid = self.tree.id(), "sending {signal_name} to a run");

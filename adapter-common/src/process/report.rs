@@ -122,8 +122,8 @@ impl Report {
     }
 
     /// For how long it had printed nothing when it had to be stopped. `None` if the child ended by
-    /// itself. What you read through [`spawn_piped`](super::Command::spawn_piped) counts only with an
-    /// idle timeout.
+    /// itself. With [`spawn_piped`](super::Command::spawn_piped), output on stdout counts from when
+    /// you read it, and a child whose output is still unread is not silent.
     pub fn silent_for(&self) -> Option<Duration> {
         self.silent_for
     }

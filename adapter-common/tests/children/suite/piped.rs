@@ -164,3 +164,22 @@ fn it_has_no_time_limit_unless_one_is_set() {
         assert_eq!(limited.wait().await.outcome(), Outcome::TimedOut);
     });
 }
+
+#[test]
+fn silence_counts_from_the_last_output_that_the_caller_read() {
+    block_on(async {
+        let command = Command::shell("read; echo late; sleep 60");
+        let (server, mut stdin, mut stdout) = command.spawn_piped().unwrap();
+        pause(TIMEOUT).await;
+
+        let asked = std::time::Instant::now();
+        stdin.write_all(b"\n").await.unwrap();
+        stdout.read_exact(&mut [0; 5]).await.unwrap();
+        let pause_length = Duration::from_millis(100);
+        server.pause().await;
+        pause(pause_length).await;
+
+        let silent_for = server.cancel().await.silent_for().unwrap();
+        assert!(silent_for + pause_length <= asked.elapsed(), "silent for {silent_for:?}");
+    });
+}
