@@ -37,7 +37,8 @@ pub enum Outcome {
 /// `unwedge run --json` prints.
 #[doc = example!(start)]
 /// let report = Command::shell("echo no such target >&2; exit 2").run().await?;
-/// assert_eq!(format!("make {report}: {}", report.stderr()), "make exited with code 2: no such target\n");
+/// assert_eq!(report.to_string(), "exited with code 2");
+/// assert_eq!(report.stderr().to_string(), "no such target\n");
 #[doc = example!(end)]
 #[derive(Clone, Debug)]
 pub struct Report {

@@ -165,8 +165,8 @@ impl<R: Runtime> Running<R> {
     }
 
     /// Gives the child more input, if it has an [open stdin](Command::open_stdin) or a
-    /// [terminal](Command::pty). It takes all of the bytes or none, and never waits: what the child is not
-    /// ready for is queued. A [`PipedStdin`] writes to the same pipe, so use only one of the two.
+    /// [terminal](Command::pty). It takes all of the bytes or none, and never waits: what the child
+    /// is not ready for is queued. A [`PipedStdin`] writes to the same pipe, so use only one of them.
     ///
     /// # Errors
     ///
