@@ -27,7 +27,8 @@ fn large_answers_arrive_whole_while_stderr_is_drained_and_capped() {
         }
         let report = server.shutdown().await;
         check(&report, Outcome::Exited, "");
-        assert_eq!((report.stderr().total(), report.stderr().bytes().len()), (20 * 588_888, 100));
+        let stderr = report.stderr();
+        assert_eq!((stderr.total(), stderr.head().len() + stderr.tail().len()), (20 * 588_888, 100));
     });
 }
 
@@ -161,5 +162,24 @@ fn it_has_no_time_limit_unless_one_is_set() {
         assert!(report.contains(&format!(" timeout: {:?},", Duration::MAX)), "{report}");
         let (limited, _stdin, _stdout) = Command::new("cat").timeout(TIMEOUT).spawn_piped().unwrap();
         assert_eq!(limited.wait().await.outcome(), Outcome::TimedOut);
+    });
+}
+
+#[test]
+fn silence_counts_from_the_last_output_that_the_caller_read() {
+    block_on(async {
+        let command = Command::shell("read; echo late; sleep 60");
+        let (server, mut stdin, mut stdout) = command.spawn_piped().unwrap();
+        pause(TIMEOUT).await;
+
+        let asked = std::time::Instant::now();
+        stdin.write_all(b"\n").await.unwrap();
+        stdout.read_exact(&mut [0; 5]).await.unwrap();
+        let pause_length = Duration::from_millis(100);
+        server.pause().await;
+        pause(pause_length).await;
+
+        let silent_for = server.cancel().await.silent_for().unwrap();
+        assert!(silent_for + pause_length <= asked.elapsed(), "silent for {silent_for:?}");
     });
 }
