@@ -1,6 +1,11 @@
 //! Macros for the documentation that both adapters share.
 
-/// The two ends of an example, between which it runs as an async block on each runtime.
+/// The first and the last lines of a doc example that is tested on both runtimes.
+///
+/// Write `#[doc = example!(start)]`, then the example's lines, then `#[doc = example!(end)]`. The
+/// hidden lines make the example the body of a macro `on!`, which wraps it in an async block with one
+/// adapter's names imported, and then run that block on tokio and on smol. The example can use `?`,
+/// and can start a task with `$spawn`.
 macro_rules! example {
     (start) => {
         "\n```\n# macro_rules! on { ($adapter:ident, $spawn:expr) => { async { use {std::time::*, $adapter::*};"

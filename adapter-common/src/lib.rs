@@ -2,9 +2,19 @@
 //!
 //! Depend on `unwedge-tokio` or `unwedge-smol` instead: they export everything here with the
 //! runtime parameter `R` filled in.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `ask` | `Session` with its futures, and the in-process hub |
+//! | `client` | Binds the protocol's client to a socket, as a session's link to a broker |
+//! | `broker` | Binds the protocol's router to a listener and a folder |
+//! | `process` | `Command`, and the driver of a run |
+//! | `os` | All that differs between systems, and all `unsafe` code |
+//! | `runtime`, `clock` | What an async runtime has to supply: readiness, timers and tasks |
+//! | `place`, `settings` | Finding the broker's folder, and reading the environment |
 
 #![warn(clippy::let_underscore_must_use, clippy::unused_result_ok, clippy::unwrap_used)]
-// What the modules share is all in use only in a full build.
+// Some shared helpers are used only by modules that need Unix or the `broker` feature.
 #![cfg_attr(not(all(unix, feature = "broker")), allow(dead_code))]
 
 #[macro_use]
@@ -39,16 +49,15 @@ pub use {broker::Broker, broker::BrokerBuilder, client::SessionBuilder};
 pub mod api {
     pub use unwedge_core::run::{Background, Detached, Excerpt, Keep, Output, ProcessInfo, Stream};
     #[doc(inline)]
-    pub use unwedge_core::session::{AskError, Attachment, Delivery, MessageId, Undelivered};
+    pub use unwedge_core::session::{
+        AskError, Attachment, Delivery, IntoAddress, MessageId, Undelivered,
+    };
     pub use unwedge_core::{AnyEdge, Dependency, OpenAsk, Pool, PoolState};
     pub use unwedge_core::{BrokerStatus, Cycle, Edge, EdgeKind, Graph, Inert, Peer, SessionInfo};
     pub use unwedge_core::{DEFAULT_ASK_TIMEOUT, ParseError};
     pub use unwedge_core::{parse_duration, parse_size, show_duration};
 
-    pub use crate::ask::members::JoinError;
-    pub use crate::ask::message::Message;
-    pub use crate::ask::messages::Messages;
-    pub use crate::ask::taken::Taken;
+    pub use crate::ask::{JoinError, Message, Messages, Taken};
     #[cfg(unix)]
     pub use crate::process::{
         Chunk, Chunks, Outcome, ReadError, Report, SpawnError, Spill, TerminalSize, WriteError,
@@ -75,10 +84,12 @@ pub mod internal {
 
 /// Internal: exports the whole API for one runtime, so that the adapters cannot drift apart.
 ///
-/// Programs get aliases. An alias's page is bare, so rustdoc gets the generic types themselves.
+/// A program sees a type alias for each generic type, with the runtime filled in. The page that rustdoc
+/// makes for an alias is nearly empty, so rustdoc sees the generic types themselves.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! export_api {
+    // The entry point, which an adapter invokes.
     ($runtime:ty) => {
         #[doc(inline)]
         pub use $crate::api::*;
@@ -89,6 +100,7 @@ macro_rules! export_api {
         #[cfg(all(unix, feature = "broker"))]
         $crate::export_api!($runtime: Broker, BrokerBuilder, SessionBuilder);
     };
+    // Exports a list of types that are generic over the runtime.
     ($runtime:ty: $($name:ident),*) => {$(
         #[cfg(not(doc))]
         #[doc = concat!("[`unwedge_adapter::", stringify!($name), "`] on this crate's runtime.")]

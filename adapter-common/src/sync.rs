@@ -1,4 +1,7 @@
-//! Locks. The loom tests compile the hub and a run's hand-off against their own version of this module.
+//! The locks that shared state is kept under.
+//!
+//! The loom tests compile the hub and a run's hand-off against their own version of this module, in
+//! which these names are loom's types. Code that loom checks must therefore import its locks from here.
 
 #[cfg(unix)]
 pub(crate) use std::sync::Condvar;

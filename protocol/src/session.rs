@@ -1,103 +1,134 @@
 //! A session as the broker sees it: its identity, and a view of it while it is connected.
 
+use alloc::string::{String, ToString};
+
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use unwedge_core::{Peer, SessionId};
 
 use crate::ConnId;
 use crate::frame::{Dialect, Profile, field};
 use crate::limits::{self, clip};
-use crate::prelude::*;
 
 /// Who a session is, as far as addressing and mail care. It is stored on disk in this form.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Identity {
-    /// Empty for no scope.
+    /// The scope within which it sees other sessions. It is empty for no scope.
     pub(crate) scope: String,
     pub(crate) id: String,
+    /// Its name or, for a one-shot client, its label.
     pub(crate) name: Option<String>,
+    /// Whether its client has made the name up, because its user chose none.
     pub(crate) generated_name: bool,
     /// Its working folder, resolved.
     pub(crate) folder: String,
+    /// Which frames its client understands.
     #[serde(rename = "unwedge")]
     pub(crate) dialect: Dialect,
+    /// Whether it is a one-shot client, which is unlisted and has no mailbox.
     pub(crate) one_shot: bool,
 }
 
 impl Identity {
-    /// Itself, with the name that `profile` has.
-    pub(crate) fn named_as(self, profile: &Profile) -> Self {
-        let session = profile.object().unwrap_or_default();
-        let name = field::<String>(&session, "name").map(|name| clip(&name, limits::ID).into());
-        let generated_name = field(&session, "runtimeFallbackAlias").unwrap_or(false);
-        Self { name: name.ok(), generated_name, ..self }
+    /// The same identity, with the name that `profile` gives. A malformed name counts as none.
+    pub(crate) fn named_as(mut self, profile: &Profile) -> Self {
+        let fields = profile.object().unwrap_or_default();
+        self.name = match field::<String>(&fields, "name") {
+            Ok(name) => Some(clip(&name, limits::ID).into()),
+            Err(_) => None,
+        };
+        self.generated_name = field(&fields, "runtimeFallbackAlias").unwrap_or(false);
+        self
     }
 
+    /// The session as others see it.
     pub(crate) fn peer(&self) -> Peer {
         Peer::new(self.id.clone(), self.name.clone(), self.one_shot)
     }
 
+    /// Whether its client is an unwedge client, and not a pi client.
     pub(crate) fn is_ours(&self) -> bool {
         self.dialect == Dialect::Unwedge
     }
 
-    /// The name by which it can be addressed, in lower case.
+    /// The key under which its name is looked up, if it can be addressed by name.
     pub(crate) fn address(&self) -> Option<String> {
-        self.name.as_deref().filter(|name| !self.one_shot && !name.is_empty()).map(address)
+        let name = self.name.as_deref()?;
+        // A one-shot client's name is only a label.
+        if self.one_shot || name.is_empty() {
+            return None;
+        }
+        Some(address(name))
     }
 
-    /// Its chosen name and its folder, which it shares with its namesakes.
+    /// The key of its name, and its folder, if its user has chosen that name. Sessions that agree in
+    /// both count as one session under several ids, so a later one gets the mail of an earlier one.
     pub(crate) fn name_and_folder(&self) -> Option<(String, &str)> {
-        self.address().filter(|_| !self.generated_name).map(|name| (name, &*self.folder))
+        if self.generated_name {
+            return None;
+        }
+        Some((self.address()?, &self.folder))
     }
 
-    /// Whether `other` counts as this session under a new id.
+    /// Whether `other` has the same [name and folder](Self::name_and_folder).
     pub(crate) fn is_namesake(&self, other: &Self) -> bool {
-        self.name_and_folder().is_some_and(|own| Some(own) == other.name_and_folder())
+        let key = self.name_and_folder();
+        key.is_some() && key == other.name_and_folder()
     }
 }
 
-/// How a client confirms a message.
+/// The key under which a name is looked up, so that it matches in any letter case.
+pub(crate) fn address(name: &str) -> String {
+    clip(name, limits::ID).to_lowercase()
+}
+
+/// How a client confirms that it has got a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Confirms {
-    /// A stock client's mail counts as arrived once it is written.
+    /// A pi client that confirms nothing. Its mail counts as arrived once it is written to the socket.
     Never,
-    /// A stock client's receipt comes at once, and the sender's verdict waits for it.
+    /// A pi client that sends a receipt at once. The sender's delivery status waits for that receipt.
     ByReceipt,
-    /// Ours acknowledges a plain message once it is handled, and the broker keeps it until then.
+    /// An unwedge client. It acknowledges a plain message once it has handled it, and the broker keeps
+    /// the message until then.
     ByAck(Receipts),
 }
 
 impl Confirms {
-    /// Whether it is ours, and sends a receipt when it reads an ask.
+    /// Whether it is an unwedge client that sends a receipt when its user reads an ask.
     pub(crate) fn tells_reads(self) -> bool {
         self == Self::ByAck(Receipts::OnRead)
     }
 }
 
-/// When our client sends a receipt for an ask.
+/// When an unwedge client sends a receipt for an ask.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Receipts {
     Never,
+    /// When its user reads the ask, so that the graph can show which asks are unread.
     OnRead,
 }
 
-pub(crate) fn address(name: &str) -> String {
-    clip(name, limits::ID).to_lowercase()
-}
-
-/// A view of a connected session.
+/// A view of a connected session, borrowed from the roster.
 #[derive(Clone, Copy)]
 pub(crate) struct Connected<'a> {
+    /// Its id in the ledger.
     pub(crate) id: SessionId,
     pub(crate) who: &'a Identity,
     pub(crate) conn: ConnId,
+    /// What it has said about itself, as other sessions get it.
     pub(crate) profile: &'a Profile,
     pub(crate) confirms: Confirms,
-    /// Its place in the order of registering, which a replacing connection keeps.
+    /// Its position in the order of registering, by which sessions are listed. A connection that takes
+    /// over a session keeps that session's position.
     pub(crate) order: u64,
 }
 
-/// A source of ids and epochs, derived from a random seed.
+/// A source of random UUIDs, for session ids and epochs.
+///
+/// The router has no access to the system's randomness. So it starts from a random seed, and each UUID
+/// is the hash of the state before it.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Uuids(pub(crate) [u8; 16]);
 

@@ -34,7 +34,7 @@ impl Rig {
     fn with_a_wait() -> Self {
         let mut rig = Self::new();
         rig.register(OURS);
-        rig.submit(1, None, Request::Declare(Direction::For, "Bob".into()));
+        rig.submit(1, None, Request::Declare(Direction::WaitsFor, "Bob".into()));
         rig.hear(json!({"type": "wait_declared", "waitId": "p-1", "peer": {"id": "bob"}}));
         rig.client.handle_disconnected(rig.now.instant);
         rig.wait();

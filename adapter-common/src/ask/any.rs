@@ -1,15 +1,20 @@
-//! The future that drives the core's machine for asking several sessions.
+//! `AskAny`, the future that drives the core's state machine for asking several sessions.
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use unwedge_core::session::{self, AskError, Request, Requests, Response, Token};
+use unwedge_core::session::{
+    AskAny as AskAnyMachine, AskError, Request, RequestSet, Response, Token,
+};
 
+use super::NO_TIMEOUT;
+use super::actor::Actor;
 use super::message::Message;
-use super::request::{Actor, InFlight};
+use super::request::PendingRequest;
 use crate::clock::{self, Alarm};
 use crate::runtime::Runtime;
 
@@ -21,38 +26,17 @@ use crate::runtime::Runtime;
 #[derive(Debug)]
 #[must_use = "the asks are sent only when this is awaited"]
 pub struct AskAny<R: Runtime> {
-    /// Whom to ask, and what.
-    unsent: Option<(Vec<String>, String)>,
+    stage: Stage,
     timeout: Duration,
-    machine: Option<session::AskAny>,
-    open: Open<R>,
+    requests: OpenRequests<R>,
     alarm: Alarm<R>,
 }
 
 #[derive(Debug)]
-struct Open<R: Runtime> {
-    actor: Arc<Actor<R>>,
-    requests: BTreeMap<Token, InFlight<R>>,
-    waker: Waker,
-}
-
-impl<R: Runtime> Requests for Open<R> {
-    fn submit(&mut self, request: Request) -> Token {
-        let mut request = InFlight::new(&self.actor, request);
-        request.send_now();
-        let token = request.ticket.token();
-        self.requests.insert(token, request);
-        token
-    }
-
-    fn poll(&mut self, token: Token) -> Poll<Response> {
-        let request = self.requests.get_mut(&token).ok_or(AskError::Closed)?;
-        request.poll_now(&self.waker)
-    }
-
-    fn withdraw(&mut self, token: Token) {
-        self.requests.remove(&token);
-    }
+enum Stage {
+    Unsent { to: Vec<String>, text: String },
+    Running(AskAnyMachine),
+    Ended,
 }
 
 impl<R: Runtime> AskAny<R> {
@@ -62,19 +46,24 @@ impl<R: Runtime> AskAny<R> {
         text: String,
         timeout: Duration,
     ) -> Self {
-        let (actor, waker) = (actor.clone(), Waker::noop().clone());
-        let open = Open { actor, requests: BTreeMap::new(), waker };
-        Self { unsent: Some((to, text)), timeout, machine: None, open, alarm: Alarm::new() }
+        let requests = OpenRequests {
+            actor: actor.clone(),
+            by_token: BTreeMap::new(),
+            waker: Waker::noop().clone(),
+        };
+        Self { stage: Stage::Unsent { to, text }, timeout, requests, alarm: Alarm::new() }
     }
 
-    /// Sets how long to wait for an answer. It has no effect once this has been polled.
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout, ..self }
+    /// Sets how long to wait for an answer: a `Duration`, or an `Option` in which `None` is no limit.
+    /// It has no effect once this has been polled.
+    pub fn timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
+        self.timeout = timeout.into().unwrap_or(NO_TIMEOUT);
+        self
     }
 
-    /// Has it wait for as long as any of them is there. Likewise.
+    /// Has it wait for as long as any of the sessions is there. It is short for `timeout(None)`.
     pub fn no_timeout(self) -> Self {
-        self.timeout(Duration::MAX)
+        self.timeout(None)
     }
 }
 
@@ -82,19 +71,57 @@ impl<R: Runtime> Future for AskAny<R> {
     type Output = Result<Message, AskError>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let Self { unsent, timeout, machine, open, alarm } = self.get_mut();
+        let this = self.get_mut();
         let now = clock::now::<R>();
-        open.waker.clone_from(cx.waker());
-        if let Some((to, text)) = unsent.take() {
-            *machine = Some(session::AskAny::start(now, open, to, text, *timeout));
-        }
-        let running = machine.as_mut().ok_or(AskError::Closed)?;
-        let Poll::Ready(reply) = running.poll(now, open) else {
-            alarm.wake_by(cx, now, running.deadline());
+        this.requests.waker.clone_from(cx.waker());
+
+        let mut machine = match mem::replace(&mut this.stage, Stage::Ended) {
+            Stage::Unsent { to, text } => {
+                AskAnyMachine::start(now, &mut this.requests, to, text, this.timeout)
+            }
+            Stage::Running(machine) => machine,
+            Stage::Ended => return Poll::Ready(Err(AskError::Closed)),
+        };
+
+        let Poll::Ready(result) = machine.poll(now, &mut this.requests) else {
+            this.alarm.wake_by(cx, now, machine.deadline());
+            this.stage = Stage::Running(machine);
             return Poll::Pending;
         };
-        *machine = None;
-        open.requests.clear();
-        Poll::Ready(reply.map(|reply| Message::new(reply, &open.actor.link)))
+
+        // Dropping the remaining requests withdraws them.
+        this.requests.by_token.clear();
+        Poll::Ready(result.map(|reply| Message::new(reply, this.requests.actor.link())))
+    }
+}
+
+/// The requests that the machine has made.
+#[derive(Debug)]
+struct OpenRequests<R: Runtime> {
+    actor: Arc<Actor<R>>,
+    by_token: BTreeMap<Token, PendingRequest<R>>,
+    /// The waker of the latest poll of the [`AskAny`].
+    waker: Waker,
+}
+
+impl<R: Runtime> RequestSet for OpenRequests<R> {
+    fn submit(&mut self, request: Request) -> Token {
+        let mut request = PendingRequest::new(&self.actor, request);
+        request.send_now();
+        let token = request.handle.token();
+        self.by_token.insert(token, request);
+        token
+    }
+
+    fn poll(&mut self, token: Token) -> Poll<Response> {
+        match self.by_token.get_mut(&token) {
+            Some(request) => request.poll_untimed(&self.waker),
+            None => Poll::Ready(Err(AskError::Closed)),
+        }
+    }
+
+    fn withdraw(&mut self, token: Token) {
+        // Dropping a request withdraws it.
+        self.by_token.remove(&token);
     }
 }

@@ -1,117 +1,101 @@
 //! The `Link` trait, through which a session uses a hub or a broker.
 
-use std::cell::Cell;
 use std::fmt::Debug;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Poll, Waker};
 
 use unwedge_core::session::{
-    AskError, Body, Closing, LoanEnd, MessageId, Progress, Request, Requester, Response, Taking,
-    Token, Undelivered, Unread,
+    AckMode, Body, Closing, Disposition, Listener, MessageId, Progress, Request, Requester,
+    Response, Token, Undelivered, Unread,
 };
-use unwedge_core::{Instant, Peer, Pool};
+use unwedge_core::{Instant, Peer};
+
+use super::hub::HubLink;
+use super::token::ordered_token;
 
 /// Reads the clock of a session's runtime.
 pub(crate) type Clock = fn() -> Instant;
 
-/// A token that is greater than any before.
-pub(crate) fn fresh_token() -> Token {
-    Token(reserve_tokens(1))
-}
-
-/// One that is unique, but in no order across threads. It spares an atomic operation.
-#[inline]
-pub(crate) fn unordered_token() -> Token {
-    const BLOCK: u64 = 256;
-    thread_local!(static LEFT: Cell<(u64, u64)> = const { Cell::new((0, 0)) });
-    let (mut next, mut end) = LEFT.get();
-    if next == end {
-        next = reserve_tokens(BLOCK);
-        end = next + BLOCK;
-    }
-    LEFT.set((next + 1, end));
-    Token(next)
-}
-
-fn reserve_tokens(count: u64) -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(1);
-    NEXT.fetch_add(count, Ordering::Relaxed)
-}
-
-/// A session's end of a hub or of a connection. No call blocks.
+/// A session's end of a hub or of a connection to a broker.
+///
+/// No method waits for anything but a short lock. A method that takes a [`Listener`] and is pending
+/// wakes that listener once it is worth polling again. Without a listener it only looks.
 pub(crate) trait Link: Debug + Send + Sync {
+    /// The session as others see it.
     fn me(&self) -> &Peer;
 
     fn clock(&self) -> Clock;
 
-    /// For a new request.
-    fn token(&self) -> Token {
-        fresh_token()
+    /// This link, if it leads to a hub. A hub can send a reply or grant a free slot in one step,
+    /// with no request to poll, and callers use that as a fast path.
+    fn as_hub(&self) -> Option<&HubLink> {
+        None
+    }
+
+    /// A token for a new request. By default tokens grow, since a broker's client relies on their
+    /// order when it reconnects.
+    fn new_token(&self) -> Token {
+        ordered_token()
     }
 
     /// The id that others see on the message that is sent under `token`.
     fn message_id(&self, token: Token) -> MessageId;
 
-    /// Starts a request, and polls it once. It may take the text out.
+    /// Starts a request, and returns its first response if that is known at once. Otherwise that
+    /// response wakes `waker`.
+    ///
+    /// The link may move the text out of `request`, so a request is submitted only once.
     fn submit(
         &self,
         now: Instant,
-        by: Requester,
+        requester: Requester,
         request: &mut Request,
         waker: &Waker,
     ) -> Poll<Response>;
 
-    /// A shortcut for a plain reply, on a link that needs no waiting for that. It then takes the text.
-    fn reply_at_once(
-        &self,
-        _ask: &Body,
-        _failed: bool,
-        _text: &mut String,
-    ) -> Option<Result<(), AskError>> {
-        None
-    }
-
-    /// A shortcut for a slot that is free. If it succeeds, the request is open and granted.
-    fn acquire_at_once(&self, _by: Requester, _pool: &Pool) -> bool {
-        false
-    }
-
+    /// Picks up the next response to a request, or else has it wake `waker`.
     fn poll_outcome(&self, now: Instant, token: Token, waker: &Waker) -> Poll<Response>;
 
-    /// Gives up on a request, and ends its wait or its task, or gives its slot back.
+    /// Gives up on a request. That ends its wait or its task, or frees its slot.
     fn withdraw(&self, token: Token);
 
-    /// Removes an ask's edge, and keeps the request.
+    /// Removes an ask's edge from the graph, and keeps the ask open.
     fn release(&self, now: Instant, token: Token);
 
-    /// The next message, or `None` once the session has closed and none is left.
-    fn poll_recv(&self, how: Taking, listener: Option<(Token, &Waker)>) -> Poll<Option<Unread>>;
+    /// The next message, or `None` once the session has closed and no message is left.
+    fn poll_recv(&self, mode: AckMode, listener: Option<Listener<'_>>) -> Poll<Option<Unread>>;
 
     /// The oldest unread message that should wake an agent, or `None` once the session has closed.
-    fn poll_peek(&self, listener: (Token, &Waker)) -> Poll<Option<Arc<Body>>>;
+    fn poll_peek(&self, listener: Listener<'_>) -> Poll<Option<Arc<Body>>>;
 
-    fn end_loan(&self, unread: Unread, end: LoanEnd) -> Progress;
+    /// Ends an attempt to handle a message that was read with [`AckMode::Manual`].
+    fn end_loan(&self, unread: Unread, disposition: Disposition) -> Progress;
 
-    /// The next of this session's messages to be given up on, or `None` once it has closed.
-    fn poll_undelivered(&self, listener: (Token, &Waker)) -> Poll<Option<Undelivered>>;
+    /// The next of this session's messages to have bounced, or `None` once the session has closed.
+    fn poll_undelivered(&self, listener: Listener<'_>) -> Poll<Option<Undelivered>>;
 
     /// Ready once nobody waits for the answer to `ask`.
-    fn poll_unwanted(&self, ask: &Body, listener: Option<(Token, &Waker)>) -> Poll<()>;
+    fn poll_unwanted(&self, ask: &Body, listener: Option<Listener<'_>>) -> Poll<()>;
 
-    fn poll_closed(&self, stage: Closing, listener: Option<(Token, &Waker)>) -> Poll<()>;
+    /// Ready once closing the session has reached `stage`.
+    fn poll_closed(&self, stage: Closing, listener: Option<Listener<'_>>) -> Poll<()>;
 
-    fn forget_listener(&self, listener: Token);
+    /// Removes the listener with this token, whose future is being dropped.
+    fn forget_listener(&self, token: Token);
 
+    /// How many messages are in the inbox.
     fn unread(&self) -> usize;
 
+    /// Sets what lists show as the session's status.
     fn set_status(&self, status: &str);
 
-    /// Another descriptor of the lease that a broker watches for its slots, if it has one.
+    /// A duplicate descriptor of the lease that a broker watches for this session's slots, if there
+    /// is one.
     #[cfg(unix)]
     fn lease(&self) -> Option<std::os::fd::OwnedFd> {
         None
     }
 
+    /// Makes the session leave, which ends all its requests. Closing again does nothing.
     fn close(&self, now: Instant);
 }

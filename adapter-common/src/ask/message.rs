@@ -1,11 +1,13 @@
-//! `Message`.
+//! `Message`, the public view of a message that a session has received.
 
-use std::fmt;
 use std::sync::{Arc, Weak};
-use std::task::Waker;
+use std::task::{Poll, Waker};
 use std::time::Duration;
+use std::{fmt, mem};
 
-use unwedge_core::session::{Attachment, Body, MessageId, Outgoing, Recipient, Request, Requester};
+use unwedge_core::session::{
+    Attachment, Body, MessageId, Outgoing, Recipient, ReplyKind, Request, Requester,
+};
 use unwedge_core::{DEFAULT_ASK_TIMEOUT, Peer};
 
 use super::link::{Clock, Link};
@@ -17,59 +19,34 @@ use crate::clock;
 /// [`AskError::Failed`](crate::AskError::Failed) at once.
 #[derive(Clone)]
 pub struct Message {
-    /// Taken out only as this ends.
+    /// It is an `Option` only so that `drop` can move it out.
     body: Option<Arc<Body>>,
-    /// The session that it has come to, if it is an ask.
-    target: Option<(Weak<dyn Link>, Clock)>,
-}
-
-impl fmt::Debug for Message {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_tuple("Message").field(self.body()).finish()
-    }
-}
-
-impl Drop for Message {
-    #[inline]
-    fn drop(&mut self) {
-        // Of copies that are dropped at one time, exactly one gets the body.
-        if self.target.is_some()
-            && !self.body().answered.get()
-            && let Some(ask) = self.body.take().and_then(Arc::into_inner)
-            && !ask.answered.get()
-        {
-            self.fail(Arc::new(ask), "it dropped the ask unanswered");
-        }
-    }
+    /// It is `Some` exactly if the message is an ask.
+    receiver: Option<Receiver>,
 }
 
 impl Message {
+    /// Wraps a message that has come through `link`.
     #[inline]
     pub(super) fn new(body: Arc<Body>, link: &Arc<dyn Link>) -> Self {
-        let target = body.due.map(|_| (Arc::downgrade(link), link.clock()));
-        Self { body: Some(body), target }
+        let receiver = if body.is_ask() {
+            Some(Receiver { link: Arc::downgrade(link), clock: link.clock() })
+        } else {
+            None
+        };
+        Self { body: Some(body), receiver }
     }
 
     #[inline]
     pub(super) fn body(&self) -> &Arc<Body> {
-        self.body.as_ref().expect("it has not been dropped")
+        self.body.as_ref().expect("only `drop` takes the body")
     }
 
-    /// Answers with a failure, if this is an `ask` that someone still waits on.
-    #[cold]
-    pub(super) fn fail(&self, ask: Arc<Body>, reason: &str) {
-        let Some(link) = self.target.as_ref().and_then(|(link, _)| link.upgrade()) else { return };
-        let mut text = String::from(reason);
-        if link.poll_unwanted(&ask, None).is_ready()
-            || link.reply_at_once(&ask, true, &mut text).is_some()
-        {
-            return;
+    /// Answers with a failure, if this is an ask whose sender still waits.
+    pub(super) fn fail_if_ask(&self, reason: &str) {
+        if let Some(receiver) = &self.receiver {
+            receiver.fail_ask(self.body().clone(), reason);
         }
-        let by = Requester { token: link.token(), task: None };
-        let reply = Outgoing::new(Recipient::Asker { ask, failed: true }, text, None);
-        // Once submitted it goes out, and nobody is left to hear its verdict.
-        let _ = link.submit(link.clock()(), by, &mut Request::Send(reply), Waker::noop());
-        link.withdraw(by.token);
     }
 
     /// Its id.
@@ -89,10 +66,12 @@ impl Message {
 
     /// Its text, without a copy if this is the only one.
     pub fn into_text(mut self) -> String {
-        match self.body.as_mut().and_then(Arc::get_mut) {
-            Some(body) => std::mem::take(&mut body.text),
-            None => self.text().into(),
+        if let Some(shared) = &mut self.body
+            && let Some(body) = Arc::get_mut(shared)
+        {
+            return mem::take(&mut body.text);
         }
+        self.text().into()
     }
 
     /// The files and snippets that a pi session attached.
@@ -102,19 +81,23 @@ impl Message {
 
     /// Whether it is an ask, whose sender waits for a reply.
     pub fn expects_reply(&self) -> bool {
-        self.body().due.is_some()
+        self.body().is_ask()
     }
 
-    /// How long its asker will still wait, if it is an ask.
+    /// How long its asker will still wait, or `None` if it is not an ask.
+    ///
+    /// A `timeout` method accepts this as it is, and takes `None` for no limit. To leave time for
+    /// answering, use [`remaining_less`](Self::remaining_less).
     pub fn remaining(&self) -> Option<Duration> {
-        let (due, (_, clock)) = self.body().due.zip(self.target.as_ref())?;
-        Some(due.duration_since(clock()))
+        let deadline = self.body().deadline?;
+        let clock = self.receiver.as_ref()?.clock;
+        Some(deadline.duration_since(clock()))
     }
 
     /// When the asker stops waiting, if it is an ask. It is on the runtime's clock, which paused
     /// tokio time moves away from the real one; [`remaining`](Self::remaining) is right on both.
     pub fn deadline(&self) -> Option<std::time::Instant> {
-        self.body().due.map(clock::to_std)
+        self.body().deadline.map(clock::to_std)
     }
 
     /// The timeout for a step of the work on this ask: what [remains](Self::remaining), less a
@@ -128,7 +111,10 @@ impl Message {
     /// # }
     /// ```
     pub fn remaining_less(&self, margin: Duration) -> Duration {
-        self.remaining().map_or(DEFAULT_ASK_TIMEOUT, |left| left.saturating_sub(margin))
+        match self.remaining() {
+            Some(remaining) => remaining.saturating_sub(margin),
+            None => DEFAULT_ASK_TIMEOUT,
+        }
     }
 
     /// The ask that it answers, if it is a reply.
@@ -149,5 +135,61 @@ impl Message {
     /// Whether an idle agent should be woken for it. Its sender can say no.
     pub fn should_wake(&self) -> bool {
         !self.body().no_wake
+    }
+}
+
+impl fmt::Debug for Message {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_tuple("Message").field(self.body()).finish()
+    }
+}
+
+/// Fails an ask whose last copy is dropped unanswered.
+impl Drop for Message {
+    #[inline]
+    fn drop(&mut self) {
+        let Some(receiver) = &self.receiver else { return };
+        if self.body().answered.get() {
+            return;
+        }
+
+        // Even if several threads drop their copies at once, exactly one gets the body here.
+        let Some(shared) = self.body.take() else { return };
+        let Some(ask) = Arc::into_inner(shared) else { return };
+        // Another copy may have been answered and dropped since the check above.
+        if !ask.answered.get() {
+            receiver.fail_ask(Arc::new(ask), "it dropped the ask unanswered");
+        }
+    }
+}
+
+/// The session that an ask has come to.
+#[derive(Clone)]
+struct Receiver {
+    /// It is weak, so that a message which is kept around does not keep the session's state alive.
+    link: Weak<dyn Link>,
+    clock: Clock,
+}
+
+impl Receiver {
+    /// Answers `ask` with a failure, if its sender still waits.
+    ///
+    /// This runs in `drop`, so it cannot await the reply's delivery status or return an error.
+    #[cold]
+    fn fail_ask(&self, ask: Arc<Body>, reason: &str) {
+        let Some(link) = self.link.upgrade() else { return };
+        if link.poll_unwanted(&ask, None).is_ready() {
+            return;
+        }
+
+        let to = Recipient::Asker { ask, kind: ReplyKind::Failure };
+        let mut reply = Request::Send(Outgoing::new(to, reason.into(), None));
+        let requester = Requester { token: link.new_token(), task: None };
+        match link.submit((self.clock)(), requester, &mut reply, Waker::noop()) {
+            Poll::Ready(Ok(_)) => {}
+            Poll::Ready(Err(error)) => tracing::debug!("cannot fail an unanswered ask: {error}"),
+            // The reply goes out all the same. Withdrawing only discards its delivery status.
+            Poll::Pending => link.withdraw(requester.token),
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The future of a slot, and the permit that holds it.
+//! `Acquire`, the future of a slot, and `Permit`, which holds the slot.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -7,55 +7,67 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use unwedge_core::Pool;
-use unwedge_core::session::{Answer, AskError, Request, failure};
+use unwedge_core::session::{Answer, AskError, Request, into_error};
 
-use super::request::{Actor, InFlight, Ticket};
+use super::NO_TIMEOUT;
+use super::actor::Actor;
+use super::request::{PendingRequest, RequestHandle};
 use crate::runtime::Runtime;
 
 /// A claim on a slot, from [`Session::acquire`](crate::Session::acquire): a future of the permit.
 ///
-/// It joins the queue when it is first polled. Dropping it leaves the queue, or gives back a slot
-/// that has come meanwhile.
+/// It joins the queue when it is first polled. Dropping it leaves the queue, or frees a slot that has
+/// been granted meanwhile. If the broker is lost, it queues again on the next connection, within the
+/// same timeout.
 #[derive(Debug)]
 #[must_use = "a slot is claimed only when this is awaited"]
 pub struct Acquire<R: Runtime> {
-    /// `None` once it has ended.
-    claim: Option<(Claim<R>, Terms)>,
+    /// It is `None` once the future has completed.
+    claim: Option<Claim<R>>,
 }
 
-/// What a claim is for. It passes on to the permit, for acquiring the slot again.
+#[derive(Debug)]
+struct Claim<R: Runtime> {
+    stage: Stage<R>,
+    options: ClaimOptions,
+}
+
+#[derive(Debug)]
+enum Stage<R: Runtime> {
+    Unsent(RequestHandle<R>),
+    /// The request is boxed to keep the future small, which makes taking a free slot faster.
+    Sent(Box<PendingRequest<R>>),
+}
+
+/// What a claim is for. A permit keeps these, so that it can claim the slot again.
 #[derive(Clone, Debug)]
-pub(super) struct Terms {
+pub(super) struct ClaimOptions {
     pub(super) pool: Pool,
     pub(super) timeout: Duration,
 }
 
-#[derive(Debug)]
-enum Claim<R: Runtime> {
-    New(Ticket<R>),
-    /// Boxed, so that the way to a free slot moves little.
-    Made(Box<InFlight<R>>),
-}
-
 impl<R: Runtime> Acquire<R> {
-    pub(super) fn new(actor: &Arc<Actor<R>>, terms: Terms) -> Self {
-        Self { claim: Some((Claim::New(Ticket::new(actor)), terms)) }
+    pub(super) fn new(actor: &Arc<Actor<R>>, options: ClaimOptions) -> Self {
+        let stage = Stage::Unsent(RequestHandle::new(actor));
+        Self { claim: Some(Claim { stage, options }) }
     }
 
-    /// Sets how long to wait for the slot. It has no effect once this has been polled.
+    /// Sets how long to wait for the slot: a `Duration`, or an `Option` in which `None` is no limit.
+    /// It has no effect once this has been polled.
     ///
-    /// That includes the way to a broker and back. To wait for no holder, use
-    /// [`try_acquire`](crate::Session::try_acquire).
-    pub fn timeout(mut self, timeout: Duration) -> Self {
-        if let Some((Claim::New(_), terms)) = &mut self.claim {
-            terms.timeout = timeout;
+    /// The time includes the round trip to a broker, so a very short timeout can miss a free slot. To
+    /// take a slot only if one is free, use [`try_acquire`](crate::Session::try_acquire).
+    pub fn timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
+        if let Some(Claim { stage: Stage::Unsent(_), options }) = &mut self.claim {
+            options.timeout = timeout.into().unwrap_or(NO_TIMEOUT);
         }
         self
     }
 
-    /// Has it wait for as long as that takes. A deadlock is still refused.
+    /// Has it wait for as long as that takes. A deadlock is still refused. It is short for
+    /// `timeout(None)`.
     pub fn no_timeout(self) -> Self {
-        self.timeout(Duration::MAX)
+        self.timeout(None)
     }
 }
 
@@ -63,47 +75,74 @@ impl<R: Runtime> Future for Acquire<R> {
     type Output = Result<Permit<R>, AskError>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let Self { claim } = self.get_mut();
-        let (taken, terms) = claim.take().ok_or(AskError::Closed)?;
-        let mut request = match taken {
-            Claim::New(mut ticket) => {
-                if ticket.acquire_at_once(&terms.pool) {
-                    return Poll::Ready(Ok(Permit::new(ticket, terms)));
-                }
-                let request = Request::Acquire(terms.pool.clone(), Some(terms.timeout));
-                InFlight::with(ticket, request).into()
-            }
-            Claim::Made(request) => request,
+        let this = self.get_mut();
+        let Some(Claim { stage, options }) = this.claim.take() else {
+            return Poll::Ready(Err(AskError::Closed));
         };
-        let Poll::Ready(outcome) = request.poll_within(cx, terms.timeout) else {
-            *claim = Some((Claim::Made(request), terms));
+
+        let mut request = match stage {
+            Stage::Unsent(mut handle) => {
+                if handle.try_take_free_slot(&options.pool) {
+                    return Poll::Ready(Ok(Permit::new(handle, options)));
+                }
+                let request = Request::Acquire(options.pool.clone(), Some(options.timeout));
+                Box::new(PendingRequest::with_handle(handle, request))
+            }
+            Stage::Sent(request) => request,
+        };
+
+        let Poll::Ready(response) = request.poll_with_timeout(cx, options.timeout) else {
+            this.claim = Some(Claim { stage: Stage::Sent(request), options });
             return Poll::Pending;
         };
-        // A slot that has come and gone unseen is given back too.
-        request.ticket.keep_open();
-        Poll::Ready(match outcome {
-            Some(Ok(Answer::Granted)) => Ok(Permit::new(request.ticket, terms)),
+
+        // An error can mean that the slot was granted and lost between two polls.
+        request.handle.withdraw_on_drop();
+        Poll::Ready(match response {
+            Some(Ok(Answer::Granted)) => Ok(Permit::new(request.handle, options)),
+            // Either our own timer or the ledger's can be the first to notice the deadline.
             None | Some(Err(AskError::TimedOut { .. })) => {
-                Err(AskError::timed_out(terms.timeout, Some(terms.pool)))
+                Err(AskError::timed_out(options.timeout, Some(options.pool)))
             }
-            Some(other) => Err(failure(other)),
+            Some(other) => Err(into_error(other)),
         })
     }
 }
 
-/// One slot of a pool. It keeps its session and its task from ending, and is given back when it is
-/// dropped, or when that session is [closed](crate::Session::close).
+/// One slot of a pool. The slot is freed when this is dropped, or when its session is
+/// [closed](crate::Session::close). Until then, the permit keeps its session and its task from ending.
+///
+/// A permit outlasts a lost connection and a crash of the broker: the session reconnects and reclaims
+/// the slot. If that fails, [`lost`](Self::lost) tells.
 #[derive(Debug)]
 #[must_use = "the slot is given back when this is dropped"]
 pub struct Permit<R: Runtime> {
-    ticket: Ticket<R>,
-    terms: Terms,
-    lost: Option<Box<AskError>>,
+    handle: RequestHandle<R>,
+    options: ClaimOptions,
+    /// Why the slot was lost. The link tells that only once, and `lost` may be asked again.
+    loss: Option<Box<AskError>>,
 }
 
 impl<R: Runtime> Permit<R> {
-    pub(super) fn new(ticket: Ticket<R>, terms: Terms) -> Self {
-        Self { ticket, terms, lost: None }
+    fn new(handle: RequestHandle<R>, options: ClaimOptions) -> Self {
+        Self { handle, options, loss: None }
+    }
+
+    /// Takes a slot if one is free, and does not queue.
+    pub(super) async fn try_acquire(
+        actor: &Arc<Actor<R>>,
+        options: ClaimOptions,
+    ) -> Result<Option<Self>, AskError> {
+        let mut request = PendingRequest::new(actor, Request::Acquire(options.pool.clone(), None));
+        let response = request.prompt_response().await;
+
+        // An error can mean that the slot was granted and lost between two polls.
+        request.handle.withdraw_on_drop();
+        match response {
+            Ok(Answer::Granted) => Ok(Some(Self::new(request.handle, options))),
+            Err(AskError::TimedOut { .. }) => Ok(None),
+            other => Err(into_error(other)),
+        }
     }
 
     /// A descriptor that keeps the slot held after this process's death, for as long as another
@@ -111,18 +150,18 @@ impl<R: Runtime> Permit<R> {
     #[cfg(unix)]
     #[doc(hidden)]
     pub fn lease(&self) -> Option<std::os::fd::OwnedFd> {
-        self.ticket.link().lease()
+        self.handle.link().lease()
     }
 
     /// The pool that the slot belongs to.
     pub fn pool(&self) -> &Pool {
-        &self.terms.pool
+        &self.options.pool
     }
 
-    /// Gives the slot back, awaits `work`, and then queues for a slot again, with the same timeout.
+    /// Frees the slot, awaits `work`, and then queues for a slot again, with the same timeout.
     /// This is how to wait for a session that may need the slot.
     ///
-    /// The work's output comes back also if no slot does.
+    /// The work's output is returned even if the slot cannot be acquired again.
     #[doc = example!(start)]
     /// # let hub = Hub::new();
     /// # let (parent, child) = (hub.join("parent")?, hub.join("child")?);
@@ -141,13 +180,20 @@ impl<R: Runtime> Permit<R> {
         self,
         work: F,
     ) -> (F::Output, Result<Self, AskError>) {
-        let again = Acquire::new(self.ticket.actor(), self.terms.clone());
+        let reacquire = Acquire::new(self.handle.actor(), self.options.clone());
         drop(self);
-        (work.await, again.await)
+
+        let output = work.await;
+        let permit = reacquire.await;
+        (output, permit)
     }
 
     /// Waits until the slot is no longer this session's, and tells why: the session has closed, or
     /// the broker was lost and the slot could not be reclaimed. Race it against the work. Cancel-safe.
+    ///
+    /// A holder on the broker's machine loses its slot only if a broker refuses to give it back. A
+    /// holder elsewhere, or one that cannot write to the broker's folder, also loses it within 2.5 s
+    /// of last hearing from a broker. That leaves it half a second to stop before the slot passes on.
     pub async fn lost(&mut self) -> AskError {
         poll_fn(|cx| self.poll_lost(cx.waker())).await
     }
@@ -158,12 +204,14 @@ impl<R: Runtime> Permit<R> {
     }
 
     fn poll_lost(&mut self, waker: &Waker) -> Poll<AskError> {
-        let error = match self.lost.take() {
-            Some(error) => error,
-            None => failure(ready!(self.ticket.poll_now(waker))).into(),
-        };
-        // Its holder may be at work until it lets go, so the slot is given back only then.
-        self.ticket.keep_open();
-        Poll::Ready(AskError::clone(self.lost.insert(error)))
+        if let Some(error) = &self.loss {
+            return Poll::Ready(AskError::clone(error));
+        }
+
+        let error = into_error(ready!(self.handle.poll_untimed(waker)));
+        // The holder may go on working until it drops the permit, so the claim ends only then.
+        self.handle.withdraw_on_drop();
+        self.loss = Some(Box::new(error.clone()));
+        Poll::Ready(error)
     }
 }

@@ -1,73 +1,44 @@
-//! A request on a link. Dropping it withdraws it, so that no edge outlives its wait.
+//! A request on a link, as the future or guard that stands for it holds it.
+//!
+//! A [`PendingRequest`] submits the request when it is first polled, and waits for the first response
+//! within a timeout. A declared wait, a slot or a task lasts beyond that response. Its guard keeps
+//! only the [`RequestHandle`], which withdraws the request when it is dropped.
 
 use std::future::poll_fn;
-use std::marker::PhantomData;
 use std::mem;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use unwedge_core::session::{AskError, Outgoing, Request, Requester, Response, Token};
-use unwedge_core::{Cycle, Instant, Pool, TaskKind};
+use unwedge_core::session::{AskError, MessageId, Outgoing, Request, Requester, Response, Token};
+use unwedge_core::{Cycle, Instant, Pool};
 
+use super::actor::Actor;
 use super::link::Link;
 use crate::clock::{self, Alarm};
 use crate::runtime::Runtime;
 
-/// Who makes requests: a session, or one of its tasks. A task lasts for as long as any of these.
+/// How long to wait for a response that a working broker gives at once.
+const BROKER_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The token of one request, with the duty to withdraw that request.
+///
+/// # Invariants
+/// - `is_open` holds whenever the link has a wait, a slot or a task under `token`. So none of those
+///   outlives this handle.
 #[derive(Debug)]
-pub(super) struct Actor<R: Runtime> {
-    pub(super) link: Arc<dyn Link>,
-    task: Option<Arc<Ticket<R>>>,
-    /// Present if its requests keep the session from leaving.
-    membership: Option<Arc<Membership<R>>>,
-}
-
-/// The session leaves when this is dropped.
-#[derive(Debug)]
-struct Membership<R: Runtime>(Arc<dyn Link>, PhantomData<R>);
-
-impl<R: Runtime> Drop for Membership<R> {
-    fn drop(&mut self) {
-        self.0.close(clock::now::<R>());
-    }
-}
-
-impl<R: Runtime> Actor<R> {
-    /// A session that leaves once this, its tasks and their requests are dropped.
-    pub(super) fn session(link: Arc<dyn Link>) -> Arc<Self> {
-        let membership = Some(Arc::new(Membership(link.clone(), PhantomData)));
-        Arc::new(Self { link, task: None, membership })
-    }
-
-    /// The same session or task, for requests that are not to delay the leaving.
-    pub(super) fn without_membership(&self) -> Arc<Self> {
-        Arc::new(Self { link: self.link.clone(), task: self.task.clone(), membership: None })
-    }
-
-    /// A task of `parent`, with this one's membership. If it is refused, so is each of its requests,
-    /// which then says why.
-    pub(super) fn begin_task(&self, parent: &Arc<Self>, kind: TaskKind) -> Arc<Self> {
-        let mut request = InFlight::new(parent, Request::Task(kind));
-        let _ = request.poll_now(Waker::noop());
-        let (link, task) = (self.link.clone(), Some(Arc::new(request.ticket)));
-        Arc::new(Self { link, task, membership: self.membership.clone() })
-    }
-}
-
-/// A request's place on its link. It is all that a lasting one needs once it is admitted.
-#[derive(Debug)]
-pub(super) struct Ticket<R: Runtime> {
+pub(super) struct RequestHandle<R: Runtime> {
     actor: Arc<Actor<R>>,
     token: Token,
+    /// Whether the request has been submitted, and has had no final response.
     is_open: bool,
 }
 
-impl<R: Runtime> Ticket<R> {
+impl<R: Runtime> RequestHandle<R> {
+    /// A handle for a request that has yet to be submitted.
     #[inline]
     pub(super) fn new(actor: &Arc<Actor<R>>) -> Self {
-        let (actor, token) = (actor.clone(), actor.link.token());
-        Self { actor, token, is_open: false }
+        Self { actor: actor.clone(), token: actor.link().new_token(), is_open: false }
     }
 
     pub(super) fn actor(&self) -> &Arc<Actor<R>> {
@@ -75,188 +46,226 @@ impl<R: Runtime> Ticket<R> {
     }
 
     pub(super) fn link(&self) -> &Arc<dyn Link> {
-        &self.actor.link
-    }
-
-    #[inline]
-    fn requester(&self) -> Requester {
-        Requester { token: self.token, task: self.actor.task.as_ref().map(|task| task.token) }
-    }
-
-    /// Has it withdrawn when it is dropped, though its request has ended.
-    pub(super) fn keep_open(&mut self) {
-        self.is_open = true;
+        self.actor.link()
     }
 
     pub(super) fn token(&self) -> Token {
         self.token
     }
 
+    /// The id that others see on the request's message.
+    pub(super) fn message_id(&self) -> MessageId {
+        self.link().message_id(self.token)
+    }
+
     pub(super) fn is_open(&self) -> bool {
         self.is_open
     }
 
-    /// Takes a slot, if its link can do that without a request. Tells whether it has.
+    /// Has the request withdrawn on drop, even if it has had its final response.
+    ///
+    /// A claim needs this. After a broker's client has reported a slot as lost, it keeps the claim
+    /// until it is withdrawn, because the holder may still be at work.
+    pub(super) fn withdraw_on_drop(&mut self) {
+        self.is_open = true;
+    }
+
+    /// On a hub, takes a slot of `pool` under this handle if one is free. Returns whether it has.
     #[inline]
-    pub(super) fn acquire_at_once(&mut self, pool: &Pool) -> bool {
-        self.is_open = self.link().acquire_at_once(self.requester(), pool);
+    pub(super) fn try_take_free_slot(&mut self, pool: &Pool) -> bool {
+        debug_assert!(!self.is_open, "the handle has a request already");
+        let Some(hub) = self.link().as_hub() else { return false };
+        self.is_open = hub.try_take_free_slot(self.requester(), pool);
         self.is_open
     }
 
-    /// The next outcome, however long that takes.
-    pub(super) fn poll_now(&mut self, waker: &Waker) -> Poll<Response> {
-        self.poll(clock::now::<R>(), None, waker)
+    /// The next response, however long that takes.
+    pub(super) fn poll_untimed(&mut self, waker: &Waker) -> Poll<Response> {
+        self.poll(clock::now::<R>(), waker)
     }
 
-    /// Submits the `request`, if there is one.
     #[inline(always)]
-    fn poll(
-        &mut self,
-        now: Instant,
-        request: Option<&mut Request>,
-        waker: &Waker,
-    ) -> Poll<Response> {
-        let outcome = match request {
-            Some(request) => self.link().submit(now, self.requester(), request, waker),
-            None if self.is_open => self.link().poll_outcome(now, self.token, waker),
-            None => Poll::Ready(Err(AskError::Closed)),
-        };
-        self.is_open = match &outcome {
+    fn submit(&mut self, now: Instant, request: &mut Request, waker: &Waker) -> Poll<Response> {
+        debug_assert!(!self.is_open, "the handle has a request already");
+        let response = self.link().submit(now, self.requester(), request, waker);
+        self.observe(&response);
+        response
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, now: Instant, waker: &Waker) -> Poll<Response> {
+        if !self.is_open {
+            return Poll::Ready(Err(AskError::Closed));
+        }
+        let response = self.link().poll_outcome(now, self.token, waker);
+        self.observe(&response);
+        response
+    }
+
+    /// Notes whether the request is still open after `response`, and logs a refusal for deadlock.
+    #[inline(always)]
+    fn observe(&mut self, response: &Poll<Response>) {
+        self.is_open = match response {
             Poll::Pending => true,
             Poll::Ready(Ok(answer)) => answer.is_lasting(),
-            Poll::Ready(Err(AskError::Deadlock { cycle, .. })) => {
-                self.log_refusal(cycle);
-                false
-            }
             Poll::Ready(Err(_)) => false,
         };
-        outcome
+        if let Poll::Ready(Err(AskError::Deadlock { cycle, .. })) = response {
+            self.log_deadlock(cycle);
+        }
     }
 
     #[cold]
-    fn log_refusal(&self, cycle: &Cycle) {
+    fn log_deadlock(&self, cycle: &Cycle) {
         tracing::info!(session = %self.link().me(), %cycle, "wait refused: it would deadlock");
     }
 
     #[inline]
+    fn requester(&self) -> Requester {
+        Requester { token: self.token, task: self.actor.task_token() }
+    }
+
+    #[inline]
     fn withdraw(&mut self) {
-        if mem::take(&mut self.is_open) {
+        if self.is_open {
+            self.is_open = false;
             self.link().withdraw(self.token);
         }
     }
 }
 
-impl<R: Runtime> Drop for Ticket<R> {
+impl<R: Runtime> Drop for RequestHandle<R> {
     #[inline]
     fn drop(&mut self) {
         self.withdraw();
     }
 }
 
-/// A request until its first outcome. It is sent when it is first polled.
+/// A request until its first response. It is submitted when it is first polled.
+///
+/// # Invariants
+/// - The request is submitted at most once, as `stage` never returns to `Unsent`.
 #[derive(Debug)]
-pub(super) struct InFlight<R: Runtime> {
-    pub(super) ticket: Ticket<R>,
+pub(super) struct PendingRequest<R: Runtime> {
+    pub(super) handle: RequestHandle<R>,
     stage: Stage,
-    sent: Option<Instant>,
+    /// The time from which the request's timeout runs.
+    sent_at: Option<Instant>,
     alarm: Alarm<R>,
 }
 
 #[derive(Debug)]
 enum Stage {
     Unsent(Request),
+    /// The link has the request, or has had it.
     Sent,
-    /// The outcome came when nobody was polling.
-    Settled(Box<Response>),
+    /// [`PendingRequest::send_now`] got this response at once, and the next poll returns it.
+    Answered(Box<Response>),
 }
 
-impl<R: Runtime> InFlight<R> {
+impl<R: Runtime> PendingRequest<R> {
     #[inline]
     pub(super) fn new(actor: &Arc<Actor<R>>, request: Request) -> Self {
-        Self::with(Ticket::new(actor), request)
+        Self::with_handle(RequestHandle::new(actor), request)
     }
 
     #[inline]
-    pub(super) fn with(ticket: Ticket<R>, request: Request) -> Self {
-        Self { ticket, stage: Stage::Unsent(request), sent: None, alarm: Alarm::new() }
+    pub(super) fn with_handle(handle: RequestHandle<R>, request: Request) -> Self {
+        Self { handle, stage: Stage::Unsent(request), sent_at: None, alarm: Alarm::new() }
     }
 
-    /// The outcome of a request that a working broker answers at once.
-    pub(super) async fn answer(&mut self) -> Response {
-        poll_fn(|cx| self.poll_answer(cx)).await
-    }
-
-    pub(super) fn poll_answer(&mut self, cx: &mut Context<'_>) -> Poll<Response> {
-        const PATIENCE: Duration = Duration::from_secs(30);
-        self.poll_within(cx, PATIENCE).map(|outcome| outcome.unwrap_or(Err(AskError::BrokerLost)))
-    }
-
-    /// Its message, until that is sent.
-    pub(super) fn outgoing(&mut self) -> Option<&mut Outgoing> {
-        if let Stage::Unsent(Request::Send(outgoing)) = &mut self.stage {
-            Some(outgoing)
-        } else {
-            None
+    /// The request's message, for as long as it is unsent and so can be changed.
+    pub(super) fn unsent_message(&mut self) -> Option<&mut Outgoing> {
+        match &mut self.stage {
+            Stage::Unsent(Request::Send(outgoing)) => Some(outgoing),
+            _ => None,
         }
     }
 
-    /// Sends it with no task to wake.
+    /// Submits the request without waiting for a first poll.
     pub(super) fn send_now(&mut self) {
-        let now = *self.sent.insert(clock::now::<R>());
-        if let Poll::Ready(outcome) = self.poll(now, Waker::noop()) {
-            self.stage = Stage::Settled(Box::new(outcome));
+        debug_assert!(matches!(self.stage, Stage::Unsent(_)), "the request was sent before");
+        let now = clock::now::<R>();
+        self.sent_at = Some(now);
+        if let Poll::Ready(response) = self.poll(now, Waker::noop()) {
+            self.stage = Stage::Answered(Box::new(response));
         }
     }
 
-    /// Our own clock decides when to give up, so that a frozen broker cannot hold us.
+    /// Awaits a response that a working broker gives at once.
+    pub(super) async fn prompt_response(&mut self) -> Response {
+        poll_fn(|cx| self.poll_prompt_response(cx)).await
+    }
+
+    /// Polls for a response that a working broker gives at once. A broker that takes longer than
+    /// [`BROKER_TIMEOUT`] counts as lost.
+    pub(super) fn poll_prompt_response(&mut self, cx: &mut Context<'_>) -> Poll<Response> {
+        let response = ready!(self.poll_with_timeout(cx, BROKER_TIMEOUT));
+        Poll::Ready(response.unwrap_or(Err(AskError::BrokerLost)))
+    }
+
+    /// Polls for the response. If there is none within `timeout` of the sending, this withdraws the
+    /// request and gives `None`.
+    ///
+    /// The timeout runs on this process's clock, so it fires even if the broker is frozen.
     #[inline]
-    pub(super) fn poll_within(
+    pub(super) fn poll_with_timeout(
         &mut self,
         cx: &mut Context<'_>,
-        limit: Duration,
+        timeout: Duration,
     ) -> Poll<Option<Response>> {
-        let fresh = self.sent.is_none();
-        // An outcome that is there already needs no look at the clock.
-        let sent = *self.sent.get_or_insert_with(clock::now::<R>);
-        if let Poll::Ready(outcome) = self.poll(sent, cx.waker()) {
-            return Poll::Ready(Some(outcome));
+        let is_first_poll = self.sent_at.is_none();
+        let sent_at = self.sent_at.unwrap_or_else(clock::now::<R>);
+        self.sent_at = Some(sent_at);
+
+        // Reading the clock is costly, and picking up a response that has come does not need the
+        // current time. So the link is given the time of the sending, even on a later poll.
+        if let Poll::Ready(response) = self.poll(sent_at, cx.waker()) {
+            return Poll::Ready(Some(response));
         }
-        if fresh {
-            // An answer that comes within one turn then costs no timer, which can wake a thread.
+
+        if is_first_poll {
+            // Setting a timer can wake another thread. Many responses come within one turn of the
+            // runtime, so the timer is set only on the second poll.
             R::yield_now(cx);
             return Poll::Pending;
         }
-        self.poll_deadline(cx, sent + limit)
+        self.poll_deadline(cx, sent_at + timeout)
     }
 
-    fn poll_deadline(&mut self, cx: &mut Context<'_>, due: Instant) -> Poll<Option<Response>> {
+    fn poll_deadline(&mut self, cx: &mut Context<'_>, deadline: Instant) -> Poll<Option<Response>> {
+        // The clock decides, and not the timer: a busy runtime can leave an elapsed timer pending.
         let now = clock::now::<R>();
-        if now < due {
-            self.alarm.wake_by(cx, now, due);
+        if now < deadline {
+            self.alarm.wake_by(cx, now, deadline);
             return Poll::Pending;
         }
-        if let Poll::Ready(outcome) = self.poll(now, cx.waker()) {
-            return Poll::Ready(Some(outcome));
+
+        // Given the current time, a hub expires the wait itself, unless a response has just come.
+        if let Poll::Ready(response) = self.poll(now, cx.waker()) {
+            return Poll::Ready(Some(response));
         }
-        self.ticket.withdraw();
+        self.handle.withdraw();
         Poll::Ready(None)
     }
 
-    /// The next outcome, however long that takes.
-    pub(super) fn poll_now(&mut self, waker: &Waker) -> Poll<Response> {
+    /// Polls for the next response, however long that takes.
+    pub(super) fn poll_untimed(&mut self, waker: &Waker) -> Poll<Response> {
         self.poll(clock::now::<R>(), waker)
     }
 
     #[inline(always)]
     fn poll(&mut self, now: Instant, waker: &Waker) -> Poll<Response> {
-        let outcome = match &mut self.stage {
-            Stage::Sent => return self.ticket.poll(now, None, waker),
-            Stage::Unsent(request) => self.ticket.poll(now, Some(request), waker),
-            Stage::Settled(outcome) => {
-                Poll::Ready(mem::replace(&mut **outcome, Err(AskError::Closed)))
+        // The stage is matched in place, since a `Request` is large to move.
+        let response = match &mut self.stage {
+            Stage::Sent => return self.handle.poll(now, waker),
+            Stage::Unsent(request) => self.handle.submit(now, request, waker),
+            Stage::Answered(response) => {
+                let placeholder = Err(AskError::Closed);
+                Poll::Ready(mem::replace(&mut **response, placeholder))
             }
         };
         self.stage = Stage::Sent;
-        outcome
+        response
     }
 }

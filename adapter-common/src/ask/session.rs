@@ -1,35 +1,33 @@
-//! `Session`, the API for asking, over a hub or a broker.
+//! `Session`, the API for asking and answering, over a hub or a broker.
 
 use std::future::poll_fn;
+use std::mem;
 use std::sync::Arc;
-use std::task::{Poll, Waker};
+use std::task::Poll;
 use std::time::Duration;
 
 use futures_lite::future::or;
 use unwedge_core::session::{
-    Answer, AskError, Closing, Delivery, Direction, Outgoing, Recipient, Request, Response, Taking,
-    Token, Undelivered, failure,
+    AckMode, Answer, AskError, Closing, Delivery, Direction, IntoAddress, Listener, Recipient,
+    ReplyKind, Request, Response, Token, Undelivered, Unread, into_error,
 };
 use unwedge_core::{BrokerStatus, Graph, Peer, Pool, SessionInfo, TaskKind};
+use uuid::Uuid;
 
-use super::any::AskAny;
-use super::call::Call;
-use super::future::{Ask, Sending, WaitGuard};
-use super::link::{Link, unordered_token};
-use super::message::Message;
-use super::messages::Messages;
-use super::permit::{Acquire, Permit, Terms};
-use super::request::{Actor, InFlight};
-use super::taken::Taken;
+use super::actor::Actor;
+use super::link::Link;
+use super::permit::ClaimOptions;
+use super::request::PendingRequest;
+use super::token::unordered_token;
+use super::{Acquire, Ask, AskAny, Call, Message, Messages, Permit, Sending, Taken, WaitGuard};
 use crate::clock::{self, Alarm};
 use crate::runtime::Runtime;
 
 /// An agent's handle for asking and answering, from [`Hub::join`](crate::Hub::join) or
 /// [`Session::connect`].
 ///
-/// Other sessions are named by id or by name, in any letter case; through a broker, the start of
-/// an id will do. Clones are the same session, which leaves when the last one, and its last
-/// claim on a slot, is dropped.
+/// Another session is [named](IntoAddress) by its name, by its id or by a [`Peer`]. Clones are the
+/// same session, which leaves when the last clone, and its last claim on a slot, is dropped.
 ///
 /// A session counts as doing one thing at a time. For more, give each thing a [task](Self::task).
 #[doc = example!(start)]
@@ -46,27 +44,49 @@ use crate::runtime::Runtime;
 #[doc = example!(end)]
 #[derive(Clone, Debug)]
 pub struct Session<R: Runtime> {
-    /// For claims, which keep the session from leaving and so from giving their slots away.
+    /// The actor for claims on slots. It keeps the session from leaving, which would free a slot
+    /// while its permit is still in use.
     member: Arc<Actor<R>>,
-    /// For all other requests, which end when it leaves.
+    /// The same session or task, for all other requests. These end when the session leaves.
     actor: Arc<Actor<R>>,
+    /// The timeout of asks and claims that set none.
     ask_timeout: Duration,
 }
 
 impl<R: Runtime> Session<R> {
     pub(crate) fn new(link: Arc<dyn Link>, ask_timeout: Duration) -> Self {
-        Self::of(Actor::session(link), ask_timeout)
+        Self::from_member(Actor::for_session(link), ask_timeout)
     }
 
-    fn of(member: Arc<Actor<R>>, ask_timeout: Duration) -> Self {
+    fn from_member(member: Arc<Actor<R>>, ask_timeout: Duration) -> Self {
         Self { actor: member.without_membership(), member, ask_timeout }
     }
 
+    fn link(&self) -> &Arc<dyn Link> {
+        self.actor.link()
+    }
+
+    /// This session as others see it.
+    pub fn me(&self) -> &Peer {
+        self.link().me()
+    }
+
+    /// Says what this session is doing, for [`SessionInfo::status`]. It lasts across reconnects.
+    pub fn set_status(&self, status: impl AsRef<str>) {
+        self.link().set_status(status.as_ref());
+    }
+}
+
+/// Tasks and calls.
+impl<R: Runtime> Session<R> {
     /// Begins a task that this session waits for, as for a tool call.
     ///
     /// The handle is the same session, but its asks, waits and slots are the task's own. So parallel
     /// tasks take turns at a lock, and a real deadlock through one is still refused. The task ends when
-    /// its last handle, request and permit are dropped. A task can have tasks.
+    /// its last handle, request and permit are dropped. A task can have tasks, and a session can have
+    /// 4,096 in all. Past that, each request of a new task fails with [`AskError::Limit`].
+    ///
+    /// pi-intercom's broker knows no tasks, and takes their asks for the session's.
     #[doc = example!(start)]
     /// # let hub = Hub::new();
     /// let (agent, git) = (hub.join("agent")?, Pool::lock("git"));
@@ -97,31 +117,49 @@ impl<R: Runtime> Session<R> {
     }
 
     fn begin_task(&self, kind: TaskKind) -> Self {
-        Self::of(self.member.begin_task(&self.actor, kind), self.ask_timeout)
+        let task = self.member.begin_task(&self.actor, kind);
+        Self::from_member(task, self.ask_timeout)
     }
 
-    /// This session as others see it.
-    pub fn me(&self) -> &Peer {
-        self.link().me()
+    /// Begins a [`Call`], in which the processes that this session starts can declare that it waits
+    /// for them. A hub and pi-intercom's broker have none, and give [`AskError::Unsupported`].
+    ///
+    /// It does not wait for the broker, so that a frozen broker holds up no tool. Before you give the
+    /// id to a session that is connected already, await any request, such as
+    /// [`sessions`](Self::sessions).
+    pub fn begin_call(&self) -> Result<Call<R>, AskError> {
+        self.begin_call_as(format!("{}/{}", self.me().id(), Uuid::new_v4().simple()))
     }
 
-    /// Says what this session is doing, for [`SessionInfo::status`]. It lasts across reconnects.
-    pub fn set_status(&self, status: impl AsRef<str>) {
-        self.link().set_status(status.as_ref());
+    /// As [`begin_call`](Self::begin_call), with an id that those processes can work out themselves.
+    /// While two calls have one id, nobody can declare a wait through either.
+    #[doc(hidden)]
+    pub fn begin_call_as(&self, id: impl Into<String>) -> Result<Call<R>, AskError> {
+        Call::begin(&self.actor, id.into())
     }
+}
 
+/// Asking and sending.
+impl<R: Runtime> Session<R> {
     /// Asks, and waits for the reply: 10 minutes at most, unless another timeout is set.
     ///
     /// Until then this session counts as blocked on `to`. If `to` is already waiting for it,
     /// directly or through others, the ask fails at once with [`AskError::Deadlock`].
+    ///
+    /// `to` is a name, an id or a [`Peer`]. If the broker is lost, the ask fails with
+    /// [`AskError::BrokerLost`], and so do new ones until the session has reconnected.
     #[doc = example!(start)]
     /// # let hub = Hub::new();
-    /// # let (planner, _worker) = (hub.join("planner")?, hub.join("worker")?);
+    /// # let (planner, worker) = (hub.join("planner")?, hub.join("worker")?);
     /// let ask = planner.ask("worker", "status?").timeout(Duration::from_millis(10));
     /// assert!(matches!(ask.await, Err(AskError::TimedOut { .. })));
+    ///
+    /// let question = worker.recv().await.unwrap();
+    /// let _ask_back = worker.ask(question.from(), "still there?"); // To that very session.
     #[doc = example!(end)]
-    pub fn ask(&self, to: impl Into<String>, text: impl Into<String>) -> Ask<R> {
-        self.ask_of(Recipient::Named(to.into()), text.into(), None)
+    pub fn ask(&self, to: impl IntoAddress, text: impl Into<String>) -> Ask<R> {
+        let to = Recipient::Named(to.into_address());
+        Ask::new(&self.actor, to, text.into(), self.ask_timeout, None)
     }
 
     /// Asks several sessions the same, and takes the first answer.
@@ -143,16 +181,19 @@ impl<R: Runtime> Session<R> {
     #[doc = example!(end)]
     pub fn ask_any(
         &self,
-        to: impl IntoIterator<Item = impl Into<String>>,
+        to: impl IntoIterator<Item = impl IntoAddress>,
         text: impl Into<String>,
     ) -> AskAny<R> {
-        let to = to.into_iter().map(Into::into).collect();
+        let to = to.into_iter().map(IntoAddress::into_address).collect();
         AskAny::new(&self.actor, to, text.into(), self.ask_timeout)
     }
 
     /// Sends a message that needs no reply. It is never refused for deadlock.
-    pub fn send(&self, to: impl Into<String>, text: impl Into<String>) -> Sending<R> {
-        self.send_to(Recipient::Named(to.into()), text.into())
+    ///
+    /// An unwedge broker saves the message on disk before this completes, and keeps it for up to 24
+    /// hours until its receiver has handled it. See [`Sending`] for options and an example.
+    pub fn send(&self, to: impl IntoAddress, text: impl Into<String>) -> Sending<R> {
+        Sending::new(&self.actor, Recipient::Named(to.into_address()), text.into())
     }
 
     /// The next of this session's messages that was accepted and will not be handled; `None` once
@@ -160,15 +201,30 @@ impl<R: Runtime> Session<R> {
     pub async fn undelivered(&self) -> Option<Undelivered> {
         self.listen(|listener| self.link().poll_undelivered(listener)).await
     }
+}
 
+/// Receiving and answering.
+impl<R: Runtime> Session<R> {
     /// The next message, ask or late reply; `None` once the session has closed and none is left.
     ///
     /// Cancel-safe. A message counts as handled once it has been returned from here. To decide that
-    /// yourself, use [`take`](Self::take). A broker cannot be told of one that is returned after the
-    /// session has closed, and keeps it as mail.
+    /// yourself, use [`take`](Self::take). If a message is returned after the session has closed, a
+    /// broker cannot be told, and keeps it as mail.
+    #[doc = example!(start)]
+    /// # let hub = Hub::new();
+    /// # let (planner, worker) = (hub.join("planner")?, hub.join("worker")?);
+    /// # planner.send("worker", "build it").await?;
+    /// # worker.close().await;
+    /// while let Some(message) = worker.recv().await {
+    ///     if message.expects_reply() {
+    ///         worker.reply(&message, "on it").await?;
+    ///     }
+    /// }
+    #[doc = example!(end)]
     pub async fn recv(&self) -> Option<Message> {
-        let next = self.listen(|listener| self.link().poll_recv(Taking::ForGood, Some(listener)));
-        Some(Message::new(next.await?.message, self.link()))
+        let next = self.listen(|listener| self.link().poll_recv(AckMode::Auto, Some(listener)));
+        let unread = next.await?;
+        Some(Message::new(unread.message, self.link()))
     }
 
     /// The messages as a `futures` stream.
@@ -189,13 +245,14 @@ impl<R: Runtime> Session<R> {
 
     /// The next message, if one is there already.
     pub fn try_recv(&self) -> Option<Message> {
-        let Poll::Ready(next) = self.link().poll_recv(Taking::ForGood, None) else { return None };
-        Some(Message::new(next?.message, self.link()))
+        let unread = self.try_read(AckMode::Auto)?;
+        Some(Message::new(unread.message, self.link()))
     }
 
     /// As [`recv`](Self::recv), but the message comes again unless it is acknowledged. Cancel-safe.
     ///
-    /// Once the session has closed, this leaves alone what a broker keeps as mail.
+    /// Once the session has closed, this skips the messages that a broker keeps as mail, since they
+    /// could not be acknowledged.
     #[doc = example!(start)]
     /// # let hub = Hub::new();
     /// # let (planner, worker) = (hub.join("planner")?, hub.join("worker")?);
@@ -206,14 +263,22 @@ impl<R: Runtime> Session<R> {
     /// job.ack();
     #[doc = example!(end)]
     pub async fn take(&self) -> Option<Taken> {
-        let next = self.listen(|listener| self.link().poll_recv(Taking::OnLoan, Some(listener)));
-        Some(Taken::new(self.link(), next.await?))
+        let next = self.listen(|listener| self.link().poll_recv(AckMode::Manual, Some(listener)));
+        let unread = next.await?;
+        Some(Taken::new(self.link(), unread))
     }
 
     /// As [`take`](Self::take), if a message is there already.
     pub fn try_take(&self) -> Option<Taken> {
-        let Poll::Ready(next) = self.link().poll_recv(Taking::OnLoan, None) else { return None };
-        Some(Taken::new(self.link(), next?))
+        let unread = self.try_read(AckMode::Manual)?;
+        Some(Taken::new(self.link(), unread))
+    }
+
+    fn try_read(&self, mode: AckMode) -> Option<Unread> {
+        match self.link().poll_recv(mode, None) {
+            Poll::Ready(next) => next,
+            Poll::Pending => None,
+        }
     }
 
     /// Waits for an unread message that [should wake](Message::should_wake) an idle agent, and gives
@@ -227,8 +292,8 @@ impl<R: Runtime> Session<R> {
     /// assert_eq!(worker.unread(), 2);
     #[doc = example!(end)]
     pub async fn peek_waking(&self) -> Option<Message> {
-        let next = self.listen(|listener| self.link().poll_peek(listener));
-        Some(Message::new(next.await?, self.link()))
+        let body = self.listen(|listener| self.link().poll_peek(listener)).await?;
+        Some(Message::new(body, self.link()))
     }
 
     /// How many messages are there already.
@@ -236,13 +301,16 @@ impl<R: Runtime> Session<R> {
         self.link().unread()
     }
 
-    /// Answers an ask. If the ask has ended, the answer still arrives, marked late.
+    /// Answers an ask. A reply is never refused for deadlock.
+    ///
+    /// If the ask has ended, the answer still arrives, marked late. If the asker has left, a broker
+    /// keeps the answer as mail, unless the asker was a one-shot client.
     pub async fn reply(
         &self,
         ask: &Message,
         text: impl Into<String>,
     ) -> Result<Delivery, AskError> {
-        self.answer(ask, false, text.into()).await
+        self.send_reply(ask, ReplyKind::Answer, text.into()).await
     }
 
     /// Answers an ask with a failure, which the asker gets as [`AskError::Failed`].
@@ -251,75 +319,88 @@ impl<R: Runtime> Session<R> {
         ask: &Message,
         reason: impl Into<String>,
     ) -> Result<Delivery, AskError> {
-        self.answer(ask, true, reason.into()).await
+        self.send_reply(ask, ReplyKind::Failure, reason.into()).await
+    }
+
+    async fn send_reply(
+        &self,
+        ask: &Message,
+        kind: ReplyKind,
+        text: String,
+    ) -> Result<Delivery, AskError> {
+        if let Some(hub) = self.link().as_hub() {
+            hub.reply(ask.body(), kind, text)?;
+            return Ok(Delivery::Delivered);
+        }
+        let to = Recipient::Asker { ask: ask.body().clone(), kind };
+        Sending::new(&self.actor, to, text).await
     }
 
     /// Answers an ask with a question, in one step: if the question is refused, nothing is sent.
     pub fn reply_and_ask(&self, ask: &Message, text: impl Into<String>) -> Ask<R> {
-        let to = Recipient::Asker { ask: ask.body().clone(), failed: false };
-        self.ask_of(to, text.into(), Some(Box::new(ask.clone())))
+        let to = Recipient::Asker { ask: ask.body().clone(), kind: ReplyKind::Answer };
+        Ask::new(&self.actor, to, text.into(), self.ask_timeout, Some(Box::new(ask.clone())))
     }
 
     /// Completes once nobody waits for the answer to `ask`: it was cancelled, has expired or is
     /// answered, or the broker was lost. Race it against the work, to stop early. Cancel-safe.
     pub async fn unwanted(&self, ask: &Message) {
-        let (Some(due), mut alarm) = (ask.body().due, Alarm::<R>::new()) else { return };
-        let ended = self.listen(|listener| self.link().poll_unwanted(ask.body(), Some(listener)));
-        or(ended, poll_fn(|cx| alarm.poll_until(cx, due))).await;
-    }
+        let Some(deadline) = ask.body().deadline else { return };
 
+        // A hub has no timer of its own, and pi-intercom's broker never tells that an ask has expired.
+        let mut alarm = Alarm::<R>::new();
+        let expired = poll_fn(|cx| alarm.poll_until(cx, deadline));
+        let ended = self.listen(|listener| self.link().poll_unwanted(ask.body(), Some(listener)));
+        or(ended, expired).await;
+    }
+}
+
+/// Declared waits, and slots. With pi-intercom's broker, these fail with [`AskError::Unsupported`].
+impl<R: Runtime> Session<R> {
     /// Declares that this session is blocked on `other`, as a parent is on its child, so that an
     /// ask from `other` is refused at once instead of hanging.
     ///
-    /// It fails with [`AskError::Deadlock`] if `other` is already waiting for this session.
-    pub async fn wait_for(&self, other: impl Into<String>) -> Result<WaitGuard<R>, AskError> {
-        self.declare(Request::Declare(Direction::For, other.into())).await
+    /// It fails with [`AskError::Deadlock`] if `other` is already waiting for this session. See
+    /// [`WaitGuard`] for an example.
+    pub async fn wait_for(&self, other: impl IntoAddress) -> Result<WaitGuard<R>, AskError> {
+        let wait = Request::Declare(Direction::WaitsFor, other.into_address());
+        WaitGuard::declare(&self.actor, wait).await
     }
 
-    /// Declares that `parent` is blocked on this session: `wait_for` from the child's side. Through a
-    /// task too, it is the whole session that is waited for.
-    pub async fn awaited_by(&self, parent: impl Into<String>) -> Result<WaitGuard<R>, AskError> {
-        self.declare(Request::Declare(Direction::By, parent.into())).await
+    /// Declares that `parent` is blocked on this session: `wait_for` from the child's side. Even if
+    /// this handle is a task, it is the whole session that is waited for.
+    pub async fn awaited_by(&self, parent: impl IntoAddress) -> Result<WaitGuard<R>, AskError> {
+        let wait = Request::Declare(Direction::AwaitedBy, parent.into_address());
+        WaitGuard::declare(&self.actor, wait).await
     }
 
-    /// Begins a [`Call`], in which the processes that this session starts can declare that it waits
-    /// for them. A hub and pi-intercom's broker have none, and give [`AskError::Unsupported`].
-    ///
-    /// It does not wait for the broker, so that a frozen one holds up no tool. Before you give the id to
-    /// a session that is connected already, await any request, such as [`sessions`](Self::sessions).
-    pub fn begin_call(&self) -> Result<Call<R>, AskError> {
-        self.begin_call_as(format!("{}/{}", self.me().id(), uuid::Uuid::new_v4().simple()))
-    }
-
-    /// As [`begin_call`](Self::begin_call), with an id that those processes can work out themselves.
-    /// While two calls have one id, nobody can declare a wait through either.
-    #[doc(hidden)]
-    pub fn begin_call_as(&self, id: impl Into<String>) -> Result<Call<R>, AskError> {
-        Call::begin(&self.actor, id.into())
-    }
-
-    /// Declares that the session which has this [`Call`] open is blocked on this one, until that call
-    /// ends. If it has ended, or the broker has yet to hear of it, the error is [`AskError::NotFound`].
+    /// Declares that the session which has this [`Call`] open is blocked on this session, until the
+    /// call ends. If the call has ended, or the broker has yet to hear of it, the error is
+    /// [`AskError::NotFound`].
     pub async fn awaited_by_call(&self, id: impl Into<String>) -> Result<WaitGuard<R>, AskError> {
-        self.declare(Request::Declare(Direction::ByCall, id.into())).await
+        let wait = Request::Declare(Direction::AwaitedByCall, id.into());
+        WaitGuard::declare(&self.actor, wait).await
     }
 
-    /// Declares that this session is blocked until any of `others` is done. It is refused for
-    /// deadlock only if all of them would be stuck.
+    /// Declares that this session is blocked until any of `others`, up to 1,024, is done. It is
+    /// refused for deadlock only if all of them would be stuck.
     ///
-    /// The wait ends as soon as one of them leaves. To wait on for the rest, declare it again.
+    /// The wait ends as soon as one of them leaves, because the rest could be stuck. To wait on for
+    /// the rest, declare it again.
     pub async fn wait_for_any(
         &self,
-        others: impl IntoIterator<Item = impl Into<String>>,
+        others: impl IntoIterator<Item = impl IntoAddress>,
     ) -> Result<WaitGuard<R>, AskError> {
-        self.declare(Request::DeclareAny(others.into_iter().map(Into::into).collect())).await
+        let others = others.into_iter().map(IntoAddress::into_address).collect();
+        WaitGuard::declare(&self.actor, Request::DeclareAny(others)).await
     }
 
     /// Waits for a slot of `pool`, first come, first served, and for as long as an ask would.
     ///
     /// Meanwhile this session counts as blocked. If the slot could never come, because its holders
     /// wait for this session, it fails at once with [`AskError::Deadlock`]. A session may hold
-    /// several slots, but a lock is not reentrant.
+    /// several slots, but a lock is not reentrant: parallel work takes turns through
+    /// [tasks](Self::task).
     #[doc = example!(start)]
     /// # let hub = Hub::new();
     /// # let (parent, child) = (hub.join("parent")?, hub.join("child")?);
@@ -331,54 +412,64 @@ impl<R: Runtime> Session<R> {
     /// let _permit = child.acquire(&workers).timeout(Duration::from_secs(1)).await?;
     #[doc = example!(end)]
     pub fn acquire(&self, pool: &Pool) -> Acquire<R> {
-        Acquire::new(&self.member, self.terms(pool))
+        Acquire::new(&self.member, self.claim_options(pool))
     }
 
     /// Takes a slot of `pool` if one is free, and does not wait for one.
+    ///
+    /// It fails with [`AskError::BrokerLost`] if the connection breaks meanwhile. It finds no slot in
+    /// the first 3 s of a broker that lets the holders of an earlier broker reclaim theirs.
     pub async fn try_acquire(&self, pool: &Pool) -> Result<Option<Permit<R>>, AskError> {
-        let mut request = InFlight::new(&self.member, Request::Acquire(pool.clone(), None));
-        let outcome = request.answer().await;
-        // A slot that has come and gone unseen is given back too.
-        request.ticket.keep_open();
-        match outcome {
-            Ok(Answer::Granted) => Ok(Some(Permit::new(request.ticket, self.terms(pool)))),
-            Err(AskError::TimedOut { .. }) => Ok(None),
-            other => Err(failure(other)),
-        }
+        Permit::try_acquire(&self.member, self.claim_options(pool)).await
     }
 
+    fn claim_options(&self, pool: &Pool) -> ClaimOptions {
+        ClaimOptions { pool: pool.clone(), timeout: self.ask_timeout }
+    }
+}
+
+/// Looking. Each of these fails with [`AskError::BrokerLost`] if a broker takes more than 30 s.
+impl<R: Runtime> Session<R> {
     /// The sessions that can be reached, oldest first. One-shot clients are not among them.
     pub async fn sessions(&self) -> Result<Vec<SessionInfo>, AskError> {
-        match self.request(Request::Sessions).await {
+        match self.query(Request::Sessions).await {
             Ok(Answer::Sessions(sessions)) => Ok(sessions),
-            other => Err(failure(other)),
+            other => Err(into_error(other)),
         }
     }
 
     /// Who waits for whom, now.
     pub async fn graph(&self) -> Result<Graph, AskError> {
-        match self.request(Request::Graph).await {
+        match self.query(Request::Graph).await {
             Ok(Answer::Graph(graph)) => Ok(*graph),
-            other => Err(failure(other)),
+            other => Err(into_error(other)),
         }
     }
 
     /// The broker's version, limits and counters.
     pub async fn broker_status(&self) -> Result<BrokerStatus, AskError> {
-        match self.request(Request::Status).await {
+        match self.query(Request::Status).await {
             Ok(Answer::Status(status)) => Ok(*status),
-            other => Err(failure(other)),
+            other => Err(into_error(other)),
         }
     }
 
-    /// Leaves, for every clone and task, gives back its slots, and waits up to 2 s for the broker to have seen that.
+    async fn query(&self, request: Request) -> Response {
+        PendingRequest::new(&self.actor, request).prompt_response().await
+    }
+}
+
+/// Closing.
+impl<R: Runtime> Session<R> {
+    /// Leaves, for every clone and task, and frees the session's slots. It waits up to 2 s for the
+    /// broker to have seen that.
     pub async fn close(&self) {
         self.link().close(clock::now::<R>());
         self.listen(|listener| self.link().poll_closed(Closing::Done, Some(listener))).await;
     }
 
     /// Whether the session has been closed: by `close`, with its hub, or by another
-    /// connection that took its id. One that is only reconnecting is not.
+    /// connection that took its id. A session that is only reconnecting is not closed.
     pub fn is_closed(&self) -> bool {
         self.link().poll_closed(Closing::Begun, None).is_ready()
     }
@@ -387,70 +478,29 @@ impl<R: Runtime> Session<R> {
     pub async fn closed(&self) {
         self.listen(|listener| self.link().poll_closed(Closing::Begun, Some(listener))).await;
     }
+}
 
-    fn link(&self) -> &Arc<dyn Link> {
-        &self.actor.link
-    }
+impl<R: Runtime> Session<R> {
+    /// Turns one of the link's `poll_*` methods into a future.
+    async fn listen<T>(&self, mut poll: impl FnMut(Listener<'_>) -> Poll<T>) -> T {
+        let token = unordered_token();
+        let guard = ListenerGuard { link: self.link().as_ref(), token };
+        let output = poll_fn(|cx| poll((token, cx.waker()))).await;
 
-    fn terms(&self, pool: &Pool) -> Terms {
-        Terms { pool: pool.clone(), timeout: self.ask_timeout }
-    }
-
-    async fn request(&self, request: Request) -> Response {
-        InFlight::new(&self.actor, request).answer().await
-    }
-
-    async fn answer(
-        &self,
-        ask: &Message,
-        failed: bool,
-        mut text: String,
-    ) -> Result<Delivery, AskError> {
-        let ask = ask.body();
-        match self.link().reply_at_once(ask, failed, &mut text) {
-            Some(sent) => sent.map(|()| Delivery::Delivered),
-            None => self.send_to(Recipient::Asker { ask: ask.clone(), failed }, text).await,
-        }
-    }
-
-    fn ask_of(&self, to: Recipient, text: String, answers: Option<Box<Message>>) -> Ask<R> {
-        let outgoing = Outgoing::new(to, text, Some(self.ask_timeout));
-        Ask::new(&self.actor, outgoing, self.ask_timeout, answers)
-    }
-
-    fn send_to(&self, to: Recipient, text: String) -> Sending<R> {
-        Sending(InFlight::new(&self.actor, Request::Send(Outgoing::new(to, text, None))))
-    }
-
-    async fn declare(&self, wait: Request) -> Result<WaitGuard<R>, AskError> {
-        let mut request = InFlight::new(&self.actor, wait);
-        match request.answer().await {
-            Ok(Answer::Declared(peer)) => {
-                Ok(WaitGuard { ticket: request.ticket, peers: vec![peer] })
-            }
-            Ok(Answer::DeclaredAny(peers)) if !peers.is_empty() => {
-                Ok(WaitGuard { ticket: request.ticket, peers })
-            }
-            other => Err(failure(other)),
-        }
-    }
-
-    async fn listen<T>(&self, mut poll: impl FnMut((Token, &Waker)) -> Poll<T>) -> T {
-        let listener = Listener { link: &**self.link(), token: unordered_token() };
-        let heard = poll_fn(|cx| poll((listener.token, cx.waker()))).await;
-        // Whatever made it ready has taken its waker already.
-        std::mem::forget(listener);
-        heard
+        // The event that made the future ready has removed the listener. Skipping the guard's `drop`
+        // saves taking the link's lock again, and leaks nothing, as the guard only borrows.
+        mem::forget(guard);
+        output
     }
 }
 
-/// Takes its waker out of the session's state when its future is dropped.
-struct Listener<'a> {
+/// Removes a listener from its link if the listener's future is dropped before it is ready.
+struct ListenerGuard<'a> {
     link: &'a dyn Link,
     token: Token,
 }
 
-impl Drop for Listener<'_> {
+impl Drop for ListenerGuard<'_> {
     fn drop(&mut self) {
         self.link.forget_listener(self.token);
     }

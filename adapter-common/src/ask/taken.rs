@@ -3,51 +3,62 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use unwedge_core::session::{LoanEnd, Progress, Unread};
+use unwedge_core::session::{Disposition, Progress, Unread};
 
 use super::link::Link;
 use super::message::Message;
 
 /// A message from `Session::take`, which counts as handled only once it is [acknowledged](Self::ack).
 ///
-/// If the session leaves or its process dies before that, a broker keeps a plain message as mail. If
-/// this is dropped, as by a panic, the message goes back to its place in the inbox. Each counts as a
-/// failed attempt, and after the fifth the message is set aside and its sender is told. An ask then
-/// fails with [`AskError::Failed`](crate::AskError::Failed). One that was answered needs its `ack` too.
+/// Dropping it unacknowledged, as in a panic, puts the message back at its position in the inbox. If
+/// the session leaves or its process dies first, a broker keeps a plain message as mail. Either counts
+/// as a failed attempt. After the fifth, the message becomes a dead letter: the sender of a plain
+/// message is told, and an ask fails with [`AskError::Failed`](crate::AskError::Failed).
+///
+/// Answering an ask does not acknowledge it.
 #[derive(Debug)]
 #[must_use = "the message comes again unless it is acknowledged"]
 pub struct Taken {
     link: Arc<dyn Link>,
-    place: u64,
-    attempts: u32,
     message: Message,
-    end: LoanEnd,
+    /// The message's position in the inbox, in case it is requeued.
+    position: u64,
+    failed_attempts: u32,
+    /// What `drop` does with the message. The methods that consume this value only set it.
+    disposition: Disposition,
 }
 
 impl Taken {
-    pub(super) fn new(link: &Arc<dyn Link>, Unread { place, attempts, message }: Unread) -> Self {
-        let message = Message::new(message, link);
-        Self { link: link.clone(), place, attempts, message, end: LoanEnd::Failed }
+    pub(super) fn new(link: &Arc<dyn Link>, unread: Unread) -> Self {
+        Self {
+            link: link.clone(),
+            message: Message::new(unread.message, link),
+            position: unread.position,
+            failed_attempts: unread.attempts,
+            disposition: Disposition::Retry,
+        }
     }
 
-    /// Which attempt this is to handle it: 1 the first time.
+    /// Which attempt this is to handle the message: 1 the first time.
     pub fn attempt(&self) -> u32 {
-        self.attempts + 1
+        self.failed_attempts + 1
     }
 
-    /// Declares it handled. That is too late once the session has closed: it then comes again.
+    /// Declares the message handled. Once the session has closed, a broker cannot be told, and
+    /// delivers it again.
     pub fn ack(mut self) {
-        self.end = LoanEnd::Handled;
+        self.disposition = Disposition::Acknowledge;
     }
 
-    /// Returns it to its place in the inbox, as if it had never been taken.
+    /// Returns the message to its position in the inbox, as if it had never been taken.
     pub fn put_back(mut self) {
-        self.end = LoanEnd::PutBack;
+        self.disposition = Disposition::Requeue;
     }
 
-    /// Gives up on it at once, as after its last attempt.
+    /// Makes the message a dead letter at once, as after its last attempt. A broker moves mail to
+    /// `set-aside/` in its folder.
     pub fn set_aside(mut self) {
-        self.end = LoanEnd::Rejected;
+        self.disposition = Disposition::DeadLetter;
     }
 }
 
@@ -61,12 +72,18 @@ impl Deref for Taken {
 
 impl Drop for Taken {
     fn drop(&mut self) {
-        let message = self.message.body().clone();
-        let unread = Unread { place: self.place, attempts: self.attempts, message };
-        if self.link.end_loan(unread, self.end) == Progress::Rejected {
-            let (from, attempt) = (self.from(), self.attempt());
+        let unread = Unread {
+            position: self.position,
+            attempts: self.failed_attempts,
+            message: self.message.body().clone(),
+        };
+        let progress = self.link.end_loan(unread, self.disposition);
+
+        if progress == Progress::DeadLetter {
+            let from = self.from();
+            let attempt = self.attempt();
             tracing::warn!("giving up on a message from {from}, at attempt {attempt}");
-            self.message.fail(self.message.body().clone(), self.end.reason_to_give_up());
+            self.message.fail_if_ask(self.disposition.dead_letter_reason());
         }
     }
 }

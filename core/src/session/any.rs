@@ -1,7 +1,12 @@
-//! Asking several sessions, and taking the first answer.
+//! Asking several sessions the same question, and taking the first answer.
 //!
-//! The session waits for any of them, and sends each a released ask that ends that wait. If an ask
-//! fails, the rest could be stuck, so waiting on for them is a new admission.
+//! 1. The session declares a wait for any of them. If all of them would be stuck, that wait is
+//!    refused and nothing is sent.
+//! 2. Once the wait is admitted, each gets a released ask that is attached to the wait. The ledger
+//!    then ends the wait in the same step as the first of those asks. If this machine ended the wait
+//!    instead, a worker that answers and asks back at once could be refused falsely.
+//! 3. If an ask fails, the remaining sessions could all be stuck. Waiting on for them is therefore a
+//!    new wait for any, which can be refused.
 
 use alloc::string::String;
 use alloc::sync::Arc;
@@ -9,110 +14,141 @@ use alloc::vec::Vec;
 use core::task::{Poll, ready};
 use core::time::Duration;
 
-use super::{Answer, AskError, Body, Outgoing, Recipient, Request, Response, Token, failure};
+use super::{
+    Answer, AskError, Body, Outgoing, Recipient, Request, Response, Token, into_error, into_reply,
+};
 use crate::{Instant, Peer};
 
-/// The requests of one session or task.
-pub trait Requests {
-    /// Starts a request. Its outcome is there to be polled, also if it fails at once.
+/// The open requests of one [`AskAny`], as its driver keeps them.
+pub trait RequestSet {
+    /// Starts a request. Its response comes through `poll`, even if it fails at once.
     fn submit(&mut self, request: Request) -> Token;
 
-    /// A request's next outcome. If there is none yet, the machine is polled again when there is.
+    /// A request's next response. After `Pending`, the driver polls the machine when one comes.
     fn poll(&mut self, token: Token) -> Poll<Response>;
 
     /// Gives up on a request, unless it has ended.
     fn withdraw(&mut self, token: Token);
 }
 
-/// Its driver polls it after each outcome and at its deadline, and then withdraws what is still open.
+/// One `ask_any` under way.
+///
+/// The driver polls it after each response and at its deadline. Once it is ready, the driver
+/// withdraws the requests that are still open.
+///
+/// # Invariants
+/// - The asks are sent at most once, and only after a wait for any was admitted.
+/// - While the machine is pending, it has a wait or an ask whose response will move it on.
 #[derive(Clone, Debug)]
 pub struct AskAny {
-    /// Until the asks are sent.
-    text: Option<String>,
+    /// The question, until the asks are sent.
+    unsent_text: Option<String>,
     timeout: Duration,
-    due: Instant,
-    /// Absent from the end of an ask until its outcome has come.
+    deadline: Instant,
+    /// The current wait for any. It is `None` if one of the asks has ended that wait, and the
+    /// response to that ask is still on its way.
     wait: Option<Token>,
+    /// The asks that have had no response yet.
     asks: Vec<Token>,
 }
 
 type Reply = Result<Arc<Body>, AskError>;
 
 impl AskAny {
-    /// Declares the wait, which is admitted before anything is sent.
+    /// Declares the wait for any of the sessions in `to`.
     pub fn start(
         now: Instant,
-        requests: &mut impl Requests,
+        requests: &mut impl RequestSet,
         to: Vec<String>,
         text: String,
         timeout: Duration,
     ) -> Self {
-        let wait = Some(requests.submit(Request::DeclareAny(to)));
-        Self { text: Some(text), timeout, due: now + timeout, wait, asks: Vec::new() }
-    }
-
-    pub fn deadline(&self) -> Instant {
-        self.due
-    }
-
-    /// The first answer, or else the last failure.
-    pub fn poll(&mut self, now: Instant, requests: &mut impl Requests) -> Poll<Reply> {
-        let timed_out = AskError::timed_out(self.timeout, None);
-        match self.advance(now, requests) {
-            Poll::Pending if now >= self.due => Poll::Ready(Err(timed_out)),
-            Poll::Ready(Err(AskError::TimedOut { .. })) => Poll::Ready(Err(timed_out)),
-            other => other,
+        Self {
+            unsent_text: Some(text),
+            timeout,
+            deadline: now + timeout,
+            wait: Some(requests.submit(Request::DeclareAny(to))),
+            asks: Vec::new(),
         }
     }
 
-    fn advance(&mut self, now: Instant, requests: &mut impl Requests) -> Poll<Reply> {
+    /// When it times out.
+    pub fn deadline(&self) -> Instant {
+        self.deadline
+    }
+
+    /// The first answer or, if every ask fails, the last failure.
+    pub fn poll(&mut self, now: Instant, requests: &mut impl RequestSet) -> Poll<Reply> {
+        let result = self.advance(now, requests);
+        let has_timed_out = match &result {
+            Poll::Pending => now >= self.deadline,
+            Poll::Ready(reply) => matches!(reply, Err(AskError::TimedOut { .. })),
+        };
+        if has_timed_out {
+            return Poll::Ready(Err(AskError::timed_out(self.timeout, None)));
+        }
+        result
+    }
+
+    /// Handles every response that has come.
+    fn advance(&mut self, now: Instant, requests: &mut impl RequestSet) -> Poll<Reply> {
         loop {
-            // The asks come first, since the wait ends with each.
-            if let Poll::Ready(reply) = self.poll_asks(requests) {
-                let is_timeout = matches!(reply, Err(AskError::TimedOut { .. }));
-                if reply.is_ok() || is_timeout || self.asks.is_empty() {
+            // An ask that ends also ends the wait. Only the ask's response tells whether there is
+            // an answer, so the asks are looked at first.
+            if let Some(reply) = self.take_ended_ask(requests) {
+                // All the asks share one deadline, so after a timeout no other can be answered.
+                let has_timed_out = matches!(reply, Err(AskError::TimedOut { .. }));
+                if reply.is_ok() || has_timed_out || self.asks.is_empty() {
                     return Poll::Ready(reply);
                 }
-                self.wait_for_the_rest(requests);
+                self.wait_for_remaining_asks(requests);
                 continue;
             }
-            let Some(wait) = self.wait else { return Poll::Pending };
+
+            let Some(wait) = self.wait else {
+                debug_assert!(!self.asks.is_empty(), "nothing is left to wait for");
+                return Poll::Pending;
+            };
             match ready!(requests.poll(wait)) {
-                Ok(Answer::DeclaredAny(peers)) => self.send(now, requests, &peers),
+                Ok(Answer::DeclaredAny(peers)) => self.send_asks_once(now, requests, &peers),
                 Ok(Answer::Done) => self.wait = None,
                 Err(AskError::PeerLeft { .. }) if !self.asks.is_empty() => {
-                    self.wait_for_the_rest(requests);
+                    self.wait_for_remaining_asks(requests);
                 }
-                other => return Poll::Ready(Err(failure(other))),
+                other => return Poll::Ready(Err(into_error(other))),
             }
         }
     }
 
-    /// Sends the asks, unless it has.
-    fn send(&mut self, now: Instant, requests: &mut impl Requests, peers: &[Peer]) {
-        let Some(text) = self.text.take() else { return };
-        let timeout = Some(self.due.duration_since(now));
+    /// Sends the asks after the first admission. It does nothing after a later one.
+    fn send_asks_once(&mut self, now: Instant, requests: &mut impl RequestSet, peers: &[Peer]) {
+        let Some(text) = self.unsent_text.take() else { return };
+        debug_assert!(self.asks.is_empty(), "an ask was sent before its wait was admitted");
+
+        let timeout = self.deadline.duration_since(now);
         for peer in peers {
-            let ask = Outgoing::new(Recipient::Named(peer.id().into()), text.clone(), timeout);
-            let ask = Outgoing { released: true, ends: self.wait, ..ask };
+            let to = Recipient::Named(peer.id().into());
+            let mut ask = Outgoing::new(to, text.clone(), Some(timeout));
+            ask.released = true;
+            ask.attached_to = self.wait;
             self.asks.push(requests.submit(Request::Send(ask)));
         }
     }
 
-    /// Takes out an ask that has ended.
-    fn poll_asks(&mut self, requests: &mut impl Requests) -> Poll<Reply> {
-        for index in 0..self.asks.len() {
-            if let Poll::Ready(outcome) = requests.poll(self.asks[index]) {
+    /// Removes the first ask that has a response, and returns how it ended.
+    fn take_ended_ask(&mut self, requests: &mut impl RequestSet) -> Option<Reply> {
+        for (index, &ask) in self.asks.iter().enumerate() {
+            if let Poll::Ready(response) = requests.poll(ask) {
                 self.asks.remove(index);
-                return Poll::Ready(super::reply_of(outcome));
+                return Some(into_reply(response));
             }
         }
-        Poll::Pending
+        None
     }
 
-    fn wait_for_the_rest(&mut self, requests: &mut impl Requests) {
-        if let Some(old) = self.wait {
-            requests.withdraw(old);
+    fn wait_for_remaining_asks(&mut self, requests: &mut impl RequestSet) {
+        if let Some(previous) = self.wait {
+            requests.withdraw(previous);
         }
         self.wait = Some(requests.submit(Request::BlockAny(self.asks.clone())));
     }

@@ -1,34 +1,47 @@
-//! A hash map for tokens, and for the names of a hub's sessions.
+//! A fast hash map for keys that the process makes itself: tokens, and the names of a hub's sessions.
 
 use core::hash::{BuildHasherDefault, Hasher};
 
 use hashbrown::HashMap;
 
+/// A hash map for numbers or strings. It does not resist keys that are chosen to collide.
 pub type IdMap<K, V> = HashMap<K, V, BuildHasherDefault<IdHasher>>;
 
-/// Fibonacci hashing, which spreads consecutive numbers evenly. It does not resist an attacker.
+/// 2⁶⁴ divided by the golden ratio.
+const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// The high bits of a product are the best mixed. Rotating left by this much makes them the low bits.
+const ROTATION: u32 = 26;
+
+/// Fibonacci hashing: one multiplication for each word, which spreads consecutive numbers evenly.
 #[derive(Debug, Default)]
 pub struct IdHasher(u64);
 
 impl Hasher for IdHasher {
     #[inline]
     fn write(&mut self, bytes: &[u8]) {
-        let word = |chunk: &[u8]| chunk.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
-        bytes.chunks(8).for_each(|chunk| self.write_u64(word(chunk)));
+        for chunk in bytes.chunks(8) {
+            let mut word = 0;
+            for &byte in chunk {
+                word = (word << 8) | u64::from(byte);
+            }
+            self.write_u64(word);
+        }
     }
 
-    /// Only ends a string, and no key has two.
+    /// `str` hashes one extra byte after its text, to keep two strings in one key apart. No key
+    /// here has two strings, so that byte is skipped.
     #[inline]
-    fn write_u8(&mut self, _: u8) {}
+    fn write_u8(&mut self, _terminator: u8) {}
 
     #[inline]
-    fn write_u64(&mut self, number: u64) {
-        self.0 = (self.0.rotate_left(26) ^ number).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    fn write_u64(&mut self, word: u64) {
+        self.0 = (self.0.rotate_left(ROTATION) ^ word).wrapping_mul(MULTIPLIER);
     }
 
-    /// The map picks its bucket by the low bits, and the high ones are the better.
+    /// Rotates once more, since the map picks a bucket by the low bits.
     #[inline]
     fn finish(&self) -> u64 {
-        self.0.rotate_left(26)
+        self.0.rotate_left(ROTATION)
     }
 }

@@ -1,114 +1,154 @@
-//! Which session waits for a command, by what the command has inherited.
+//! Choosing a command's *parent*: the session that is blocked until the command ends.
 //!
-//! A wrong parent gets a wait refused that would have ended, and a missing one costs only a timeout.
-//! So in doubt there is none.
+//! An agent that runs `unwedge ask` in its shell tool waits for that command, so the command declares
+//! this wait on the agent's behalf. It learns who the agent is from the environment variables that
+//! it has inherited. But a command in the background inherits them too, and blocks nobody.
+//!
+//! A wrong parent gets a wait refused that would have ended, while a missing parent costs only a
+//! timeout. So in case of doubt, a command has no parent.
 
 use alloc::string::String;
 
 use crate::{EdgeKind, Graph, Peer, SessionInfo};
 
-/// How to declare the wait of the session that has started a command.
+/// The pid of the system's first process, which adopts orphans.
+const INIT_PID: u32 = 1;
+
+/// The session that has started a command, and how the command declares that session's wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Starter<'a> {
-    /// By its id.
+    /// A listed session. The wait is declared by its id.
     Listed(&'a Peer),
-    /// By the call in which it did, which may have ended.
+    /// A listed session that started the command within the call with this id. The wait is
+    /// declared through that call, which may have ended by now.
     Call(&'a str),
-    /// By this id, which may be that of a one-shot client.
+    /// An inherited id that no listed session has. It may belong to a one-shot client.
     Unlisted(&'a str),
 }
 
-/// Of the `inherited` ids and names, the first that is `listed` counts.
+/// Finds the session that has started a command.
+///
+/// `inherited` holds the ids and names from the command's environment, best first, and `call` is
+/// its `UNWEDGE_CALL`. The first of `inherited` that matches exactly one `listed` session counts.
 pub fn starter<'a>(
     listed: &'a [SessionInfo],
     inherited: &'a [String],
     call: Option<&'a str>,
 ) -> Option<Starter<'a>> {
-    let parent = inherited.iter().find_map(|wanted| find(listed, wanted).ok()?);
-    match (parent, call) {
-        (Some(_), Some(call)) => Some(Starter::Call(call)),
-        (Some(parent), None) => Some(Starter::Listed(parent)),
-        (None, _) => inherited.first().map(|id| Starter::Unlisted(id)),
+    for id_or_name in inherited {
+        if let Ok(Some(parent)) = find(listed, id_or_name) {
+            return match call {
+                Some(call) => Some(Starter::Call(call)),
+                None => Some(Starter::Listed(parent)),
+            };
+        }
     }
+    inherited.first().map(|id| Starter::Unlisted(id))
 }
 
-/// Several sessions have the name.
+/// The error of [`find`] when several sessions have the name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ambiguous;
 
-/// By id or name, but not by the start of an id, which a mere label could match by chance.
-pub fn find<'a>(listed: &'a [SessionInfo], wanted: &str) -> Result<Option<&'a Peer>, Ambiguous> {
-    let peers = || listed.iter().map(SessionInfo::peer);
-    if let Some(peer) = peers().find(|peer| peer.id() == wanted) {
+/// Finds a session by its whole id, or else by its name in any letter case.
+///
+/// Unlike a broker, this does not accept the start of an id, which a label could match by chance.
+pub fn find<'a>(
+    listed: &'a [SessionInfo],
+    id_or_name: &str,
+) -> Result<Option<&'a Peer>, Ambiguous> {
+    let peers = listed.iter().map(SessionInfo::peer);
+    if let Some(peer) = peers.clone().find(|peer| peer.id() == id_or_name) {
         return Ok(Some(peer));
     }
-    let wanted = wanted.to_lowercase();
-    let mut named =
-        peers().filter(|peer| peer.name().is_some_and(|it| it.to_lowercase() == wanted));
-    match (named.next(), named.next()) {
-        (only, None) => Ok(only),
-        _ => Err(Ambiguous),
+
+    let wanted = id_or_name.to_lowercase();
+    let mut matches =
+        peers.filter(|peer| peer.name().is_some_and(|name| name.to_lowercase() == wanted));
+    let first = matches.next();
+    if matches.next().is_some() {
+        return Err(Ambiguous);
     }
+    Ok(first)
 }
 
-/// Whether `parent` has started `agent`. Otherwise the agent's variable may have come down to a
-/// command through that parent, as through a `serve` that the agent left in the background.
+/// Whether `parent` has started `agent`, as shown by a declared wait of `parent` for `agent`.
+///
+/// A command can inherit the variables of two sessions, and the nearer one is its parent. If there is
+/// no such wait, `agent` may be the farther one: it may have left a `serve` in the background, whose
+/// handler has passed the agent's variable on.
 pub fn has_started(graph: &Graph, parent: &Peer, agent: &Peer) -> bool {
-    let mut waits = graph.edges().iter().filter(|edge| edge.kind() == EdgeKind::Wait);
-    waits.any(|edge| edge.from() == parent.id() && edge.to() == agent.id())
+    graph.edges().iter().any(|edge| {
+        edge.kind() == EdgeKind::Wait && edge.from() == parent.id() && edge.to() == agent.id()
+    })
 }
 
-/// A command, or one of its ancestors.
+/// What is known of a command's process, or of one of its ancestors.
 #[derive(Clone, Copy, Debug)]
 pub struct Process {
     pub pid: u32,
-    /// The id of its session, in the system's sense.
+    /// The id of its Unix session, as from `getsid`.
     pub sid: u32,
     /// The id of its process group.
     pub group: u32,
-    /// Whether that is the foreground group of a terminal.
+    /// Whether its process group is the foreground group of a terminal.
     pub is_in_foreground: bool,
-    /// Whether it ignores both SIGINT and SIGQUIT.
+    /// Whether it ignores both SIGINT and SIGQUIT. A shell without job control starts each `&` job
+    /// that way.
     pub ignores_keys: bool,
-    /// Whether it is a copy of its parent that has started no program, as a subshell is.
+    /// Whether it was forked and has not called `exec` since, like a subshell.
     pub is_a_fork: bool,
 }
 
 impl Process {
-    /// Whether it looks like the subshell of `(a; b) &`. bash has that ignore the keys, and not the
-    /// commands in it. A program that ignores them only while it waits in `system()` is no fork.
+    /// Whether it looks like the subshell of `(a; b) &`.
+    ///
+    /// bash makes that subshell ignore SIGINT and SIGQUIT, but not the commands inside it. A program
+    /// also ignores the two while it waits in `system()`, but such a program has called `exec`.
     pub fn is_a_jobs_subshell(self) -> bool {
         self.is_a_fork && self.ignores_keys
     }
 
-    /// Whether it is in a session or a group that `parent` would not have put it in.
-    fn is_a_stranger_to(self, parent: Process) -> bool {
+    /// Whether `parent` seems to have adopted this process as an orphan.
+    ///
+    /// A real child either shares its parent's Unix session and process group, or leads its own.
+    fn looks_adopted_by(self, parent: Process) -> bool {
         let in_foreign_session = self.sid != parent.sid && self.sid != self.pid;
-        // A shell with job control puts a pipeline in the group of its first command. If the shell
-        // waits for that group, it gives it the terminal.
         let in_foreign_group = self.group != parent.group && self.group != self.pid;
+        // The exception is a pipeline, which a shell with job control puts in the group of its first
+        // command. If the shell waits for that group, it has made it the foreground group.
         in_foreign_session || (in_foreign_group && !self.is_in_foreground)
     }
 }
 
-/// Whether nobody waits for a command. Its `ancestors` go from its parent up to the process that has
-/// set the variable in question, as far as they are known.
+/// Whether a command runs in the background, so that nobody waits for it.
+///
+/// That is the case if the command or one of its ancestors is a shell's `&` job, or an orphan.
+/// `ancestors` go from the command's parent process up to the process that has set the inherited
+/// variable. The list is empty on a system that does not tell them.
 pub fn is_in_background(command: Process, ancestors: &[Process], listed: &[SessionInfo]) -> bool {
-    // A shell without job control starts a `&` job so.
-    let mut is_in_a_job = command.ignores_keys;
-    if is_in_a_job && ancestors.is_empty() {
-        return true;
+    if ancestors.is_empty() {
+        return command.ignores_keys;
     }
-    let init_is_an_agent = listed.iter().any(|session| session.pid() == Some(1));
+
+    // In a container, the first process can be the agent itself, and so a real parent.
+    let init_is_an_agent = listed.iter().any(|session| session.pid() == Some(INIT_PID));
+    let mut looks_like_a_job = command.ignores_keys;
     let mut child = command;
     for &parent in ancestors {
-        if is_in_a_job && !parent.ignores_keys {
+        // Ignored signals are inherited. They mark a job only if some ancestor does not ignore them,
+        // since the agent itself may have been started as a job.
+        if looks_like_a_job && !parent.ignores_keys {
             return true;
         }
-        is_in_a_job |= parent.is_a_jobs_subshell();
-        // Orphans go to the first process, or to a subreaper. In a container, either may well be
-        // in their session.
-        if (parent.pid == 1 && !init_is_an_agent) || child.is_a_stranger_to(parent) {
+        if parent.is_a_jobs_subshell() {
+            looks_like_a_job = true;
+        }
+
+        // An orphan goes to the first process, or to a subreaper. In a container it may well share
+        // the Unix session of the first process, so the pid is checked too.
+        let adopted_by_init = parent.pid == INIT_PID && !init_is_an_agent;
+        if adopted_by_init || child.looks_adopted_by(parent) {
             return true;
         }
         child = parent;
@@ -131,8 +171,10 @@ mod tests {
 
     #[test]
     fn a_job_and_an_orphan_are_in_the_background() {
-        let (init, agent) = (process(1, 1, false), process(10, 5, false));
-        let (shell, tool) = (process(20, 20, false), process(30, 20, false));
+        let init = process(1, 1, false);
+        let agent = process(10, 5, false);
+        let shell = process(20, 20, false);
+        let tool = process(30, 20, false);
         let job = process(30, 20, true);
         assert!(!is_in_background(tool, &[shell, agent], &[]));
         assert!(is_in_background(job, &[shell, agent], &[]));
@@ -147,7 +189,8 @@ mod tests {
 
     #[test]
     fn an_orphan_may_be_in_the_session_of_its_adopter() {
-        let (init, subreaper) = (process(1, 1, false), process(10, 1, false));
+        let init = process(1, 1, false);
+        let subreaper = process(10, 1, false);
         let tool = process(30, 1, false);
         assert!(is_in_background(tool, &[init], &[]));
         assert!(!is_in_background(tool, &[subreaper], &[]));
@@ -159,16 +202,19 @@ mod tests {
 
     #[test]
     fn an_agent_may_be_a_job_itself_or_the_first_process() {
-        let (agent, tool) = (process(10, 5, true), process(30, 5, true));
+        let agent = process(10, 5, true);
+        let tool = process(30, 5, true);
         assert!(!is_in_background(tool, &[agent], &[]));
-        let (init, shell) = (process(1, 1, false), process(20, 20, false));
+        let init = process(1, 1, false);
+        let shell = process(20, 20, false);
         assert!(!is_in_background(shell, &[init], &[session("id", "agent", 1)]));
     }
 
     #[test]
     fn the_first_inherited_session_that_is_listed_and_unique_has_started_it() {
         let listed = [session("1", "twin", 7), session("2", "Twin", 8), session("3", "Lead", 9)];
-        let (inherited, lead) = (["gone", "twin", "lead"].map(String::from), listed[2].peer());
+        let inherited = ["gone", "twin", "lead"].map(String::from);
+        let lead = listed[2].peer();
         assert_eq!(starter(&listed, &inherited, None), Some(Starter::Listed(lead)));
         assert_eq!(starter(&listed, &inherited, Some("c")), Some(Starter::Call("c")));
         assert_eq!(starter(&listed, &inherited[..2], None), Some(Starter::Unlisted("gone")));

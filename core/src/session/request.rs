@@ -1,4 +1,8 @@
-//! What a session asks of its hub or broker, and what it is answered.
+//! What a session requests of its hub or broker, and the responses that it gets.
+//!
+//! Most requests get one response, which ends them. A declared wait and a claim on a slot can get two:
+//! a [lasting](Answer::is_lasting) answer when they are admitted or granted, and later an error if the
+//! wait or the slot ends by itself.
 
 use alloc::boxed::Box;
 use alloc::string::String;
@@ -9,91 +13,129 @@ use core::time::Duration;
 use super::{AskError, Body, Delivery};
 use crate::{BrokerStatus, Graph, Peer, Pool, SessionInfo, TaskKind};
 
-/// Names one request, or one listener. Whoever makes it chooses it, and never uses it again.
+/// Identifies one request, or one listener. It is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Token(pub u64);
 
-/// A new request's token, and that of the task which makes it, unless the session itself does.
+/// Identifies a new request, and who in the session makes it.
 #[derive(Clone, Copy, Debug)]
 pub struct Requester {
+    /// The token of the new request.
     pub token: Token,
+    /// The token of the [`Request::Task`] in which it is made. `None` stands for the session itself.
     pub task: Option<Token>,
 }
 
+/// Something that a session wants of its hub or broker.
 #[derive(Clone, Debug)]
 pub enum Request {
+    /// Sends a message. An ask gets [`Answer::Reply`], and any other message gets [`Answer::Sent`].
     Send(Outgoing),
-    /// A wait between this session and the one with this name, or that has this call open.
+    /// Declares a wait between this session and another, which is given by its name, its id or, for
+    /// [`Direction::AwaitedByCall`], its call's id. It gets [`Answer::Declared`].
     Declare(Direction, String),
-    /// A wait for any of these sessions.
+    /// Declares a wait for any of the sessions with these names or ids. It gets
+    /// [`Answer::DeclaredAny`].
     DeclareAny(Vec<String>),
-    /// A task. It stays open, with no outcome unless it is refused.
+    /// Begins a task, which lasts until the request is withdrawn. Only a refusal is a response.
     Task(TaskKind),
-    /// An awaited task with this id, by which other sessions can declare that it waits for them.
+    /// Begins an awaited task with this id, through which other sessions can declare that the task
+    /// waits for them. Only a refusal is a response.
     Call(String),
-    /// This released ask is to block again.
+    /// Makes this released ask block again. It gets [`Answer::Done`].
     Block(Token),
-    /// A wait for the end of any of these asks.
+    /// Declares a wait for the end of any of these released asks. It gets [`Answer::DeclaredAny`], or
+    /// [`Answer::Done`] if one of them has ended already.
     BlockAny(Vec<Token>),
-    /// A slot, for which it waits this long, or not at all. Without one it has timed out.
+    /// Claims a slot, and queues for this long or, with `None`, not at all. It gets
+    /// [`Answer::Granted`], or else times out.
     Acquire(Pool, Option<Duration>),
+    /// Lists the sessions.
     Sessions,
+    /// Reads the wait graph.
     Graph,
+    /// Reads the broker's status.
     Status,
 }
 
+/// A plain message, an ask or a reply that is to be sent.
 #[derive(Clone, Debug)]
 pub struct Outgoing {
     pub to: Recipient,
     pub text: String,
-    /// Present on an ask.
+    /// How long to wait for a reply. Having a timeout is what makes a message an ask.
     pub timeout: Option<Duration>,
+    /// Whether to fail where the message would not be saved on disk.
     pub durable: bool,
+    /// Whether to ask that no idle agent be woken for it.
     pub no_wake: bool,
-    /// Whether the ask does not block.
+    /// Whether the ask is released from the start, and so adds no edge to the graph.
     pub released: bool,
-    /// The wait for any that a released ask is to end, when it ends.
-    pub ends: Option<Token>,
+    /// For a released ask, the wait for any that ends when the ask does.
+    pub attached_to: Option<Token>,
 }
 
 impl Outgoing {
+    /// A message with no options set.
     #[inline]
     pub fn new(to: Recipient, text: String, timeout: Option<Duration>) -> Self {
-        Self { to, text, timeout, durable: false, no_wake: false, released: false, ends: None }
+        Self {
+            to,
+            text,
+            timeout,
+            durable: false,
+            no_wake: false,
+            released: false,
+            attached_to: None,
+        }
     }
 }
 
+/// Whom a message is for.
 #[derive(Clone, Debug)]
 pub enum Recipient {
-    /// A session's name or id.
+    /// The session with this name or id.
     Named(String),
-    /// Whoever has sent this ask, which has `failed` or is answered.
-    Asker { ask: Arc<Body>, failed: bool },
+    /// The sender of `ask`. The message is the reply to that ask.
+    Asker { ask: Arc<Body>, kind: ReplyKind },
+}
+
+/// What the text of a reply is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReplyKind {
+    Answer,
+    /// The reason why there is no answer.
+    Failure,
 }
 
 /// Which way a declared wait runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
-    /// This session or task waits for the other.
-    For,
-    /// The other waits for this session.
-    By,
-    /// The other's call waits for this session, until that call ends.
-    ByCall,
+    /// This session or task waits for the other session.
+    WaitsFor,
+    /// The other session waits for this session.
+    AwaitedBy,
+    /// A call of the other session waits for this session, until that call ends.
+    AwaitedByCall,
 }
 
+/// What a hub or a broker responds to a [`Request`].
 pub type Response = Result<Answer, AskError>;
 
+/// A successful response.
 #[derive(Clone, Debug)]
 pub enum Answer {
+    /// The reply to an ask. It may report a failure.
     Reply(Arc<Body>),
+    /// A message that is not an ask was accepted.
     Sent(Delivery),
-    /// With the other session.
+    /// A declared wait was admitted, and this is the other session.
     Declared(Peer),
-    /// With the sessions that it has named.
+    /// A wait for any was admitted, and these are its members.
     DeclaredAny(Vec<Peer>),
+    /// The claim has its slot.
     Granted,
-    /// An ask blocks again, or an ask that was to block has ended.
+    /// A released ask blocks again, or there is no need since it has ended.
     Done,
     Sessions(Vec<SessionInfo>),
     Graph(Box<Graph>),
@@ -101,27 +143,30 @@ pub enum Answer {
 }
 
 impl Answer {
-    /// Whether its request stays open, to have the end of its wait or slot as its next outcome.
+    /// Whether the request stays open after this answer, for as long as its wait or its slot lasts.
     #[inline]
     pub fn is_lasting(&self) -> bool {
         matches!(self, Self::Declared(_) | Self::DeclaredAny(_) | Self::Granted)
     }
 }
 
-/// The error for an outcome that is not the kind that the request has.
-pub fn failure(outcome: Response) -> AskError {
-    let mismatch = || AskError::Rejected { reason: "it answered another request".into() };
-    outcome.err().unwrap_or_else(mismatch)
+/// The error of a response that is not the answer which its request expects.
+pub fn into_error(response: Response) -> AskError {
+    match response {
+        Err(error) => error,
+        // Only a faulty broker gives a request the wrong kind of answer.
+        Ok(_) => AskError::rejected("it answered another request"),
+    }
 }
 
-/// An ask's outcome as its asker is to see it: a reply that reports a failure is an error.
+/// The response to an ask as its asker sees it: a reply that reports a failure is an error.
 #[inline]
-pub fn reply_of(outcome: Response) -> Result<Arc<Body>, AskError> {
-    match outcome {
+pub fn into_reply(response: Response) -> Result<Arc<Body>, AskError> {
+    match response {
         Ok(Answer::Reply(reply)) if reply.failed => {
-            Err(AskError::failed(Peer::clone(&reply.from), reply.text.clone()))
+            Err(AskError::failed(Peer::clone(&reply.from), &reply.text))
         }
         Ok(Answer::Reply(reply)) => Ok(reply),
-        other => Err(failure(other)),
+        other => Err(into_error(other)),
     }
 }

@@ -1,42 +1,44 @@
-//! The wakers that a step has set off.
+//! Wakers that are collected under a lock, and woken after it.
 
 use alloc::vec::Vec;
 use core::task::Waker;
 
-/// Wakers to be woken once the lock is released, since a waker may run any code, also when dropped.
+/// The wakers to wake once a lock is unlocked.
+///
+/// Waking a waker may run any code, and so may dropping it. That code could take the same lock. So a
+/// waker that is merely no longer needed comes here too, at the price of a spurious wake-up.
 #[derive(Clone, Debug, Default)]
 pub struct Wakes {
-    /// Nearly always there is just one, which needs no allocation.
+    /// Nearly always there is just one waker, which then needs no allocation.
     first: Option<Waker>,
+    /// Any further wakers. It is an `Option` so that the common case has no `Vec` to drop.
     rest: Option<Vec<Waker>>,
 }
 
 impl Wakes {
+    /// Adds a waker, if there is one.
     #[inline]
     pub fn push(&mut self, waker: Option<Waker>) {
-        match (&self.first, waker) {
-            (None, waker) => self.first = waker,
-            (Some(_), Some(waker)) => self.rest.get_or_insert_default().push(waker),
-            (Some(_), None) => {}
+        if self.first.is_none() {
+            self.first = waker;
+        } else if let Some(waker) = waker {
+            self.rest.get_or_insert_default().push(waker);
         }
     }
 
-    /// Stores `waker` in `place`, unless it is there already.
+    /// Makes `stored` wake the same task as `waker`, and takes over the waker that this replaces.
     #[inline]
-    pub fn store(&mut self, place: &mut Option<Waker>, waker: &Waker) {
-        if !place.as_ref().is_some_and(|old| old.will_wake(waker)) {
-            self.push(place.replace(waker.clone()));
+    pub fn store(&mut self, stored: &mut Option<Waker>, waker: &Waker) {
+        let is_up_to_date = stored.as_ref().is_some_and(|old| old.will_wake(waker));
+        if !is_up_to_date {
+            let replaced = stored.replace(waker.clone());
+            self.push(replaced);
         }
     }
 
+    /// Wakes them all. The caller must not hold the lock any more.
     #[inline(always)]
     pub fn wake(self) {
-        #[cold]
-        fn wake_all(wakers: Vec<Waker>) {
-            for waker in wakers {
-                waker.wake();
-            }
-        }
         let Self { first, rest } = self;
         if let Some(first) = first {
             first.wake();
@@ -44,5 +46,13 @@ impl Wakes {
         if let Some(rest) = rest {
             wake_all(rest);
         }
+    }
+}
+
+/// Kept out of line, so that [`Wakes::wake`] is small enough to inline everywhere.
+#[cold]
+fn wake_all(wakers: Vec<Waker>) {
+    for waker in wakers {
+        waker.wake();
     }
 }

@@ -1,55 +1,113 @@
 //! A client's claims on slots, which outlive a connection.
 //!
-//! The broker watches the lease of a holder on its own machine, so that one holds its slot whatever
-//! becomes of the connection. Any other holds it only while it hears from the broker.
+//! A pool must never have more holders than slots, so the user may believe that it has a slot only
+//! while no broker would grant that slot to another. There are two ways to be sure of that.
+//!
+//! **With a lease.** A client on the broker's machine keeps a file locked. Any broker reserves the slot
+//! for as long as that file is locked, whatever becomes of the connection. The claim goes from
+//! [`Queued`](Stage::Queued) to [`Leased`](Stage::Leased), and stays there.
+//!
+//! **With pings.** Any other client has the slot only while the broker answers its
+//! [heartbeat](super::heartbeat):
+//!
+//! ```text
+//!         grant               answer            connection lost
+//! Queued ──────→ Confirming ─────────→ Pinging ─────────────────→ Reclaiming
+//!                                         │    ←─────────────────     │
+//!                                         │    grant, then answer     │
+//!                                         └─────────→ Lost ←──────────┘
+//!                                       no answer           too late
+//! ```
+//!
+//! On a new connection, every claim is sent again: as a reclaim if the user has the slot, and otherwise
+//! to queue for the time that is left.
 
-use unwedge_core::Pool;
+use alloc::collections::BTreeMap;
+use alloc::format;
+use alloc::vec::Vec;
+
 use unwedge_core::session::{Answer, AskError, Response, TIMED_OUT, Token};
+use unwedge_core::{Instant, Pool};
 
 use super::connection::Connection;
 use super::heartbeat::{Heartbeat, Ping};
-use super::{HOLD_TIME, Outcomes, RequestIds, errors, millis};
-use crate::frame::{Acquire, ClientFrame, Code, Lease, Raw, Refusal, Text, encode};
+use super::{HOLD_TIME, Outcome, RequestIds, earliest, errors, timeout_millis};
+use crate::frame::{Acquire, BrokerFrame, ClientFrame, Code, Lease, Raw, Refusal, Text, encode};
 use crate::limits;
-use crate::prelude::*;
 
-/// Starts the `requestId` of a ping.
-const PING: &str = "ping-";
+/// A ping is a `health` frame whose `requestId` is this, followed by the ping's number.
+const PING_PREFIX: &str = "ping-";
 
+/// What the user has asked for.
 #[derive(Clone, Debug)]
-pub(super) struct Claim {
+pub(super) struct ClaimRequest {
     pub(super) pool: Pool,
+    /// The task that claims the slot, unless the session itself does.
     pub(super) task: Option<Token>,
     pub(super) lease: Option<Lease>,
-    /// When it stops waiting. Without one, it does not wait.
-    pub(super) due: Option<Instant>,
+    /// When to stop queueing. With `None`, the claim does not queue at all.
+    pub(super) deadline: Option<Instant>,
+}
+
+#[derive(Clone, Debug)]
+struct Claim {
+    request: ClaimRequest,
+    stage: Stage,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Stage {
+    /// The claim has no grant yet.
     Queued,
-    /// It has a grant, which may be an old one. An answer to this ping or a later one shows it is not.
+    /// A grant has come, but it may have been on its way for so long that the slot has passed on. An
+    /// answer to this ping, or to a later one, shows that it has not.
     Confirming(Ping),
-    /// Its user has the slot, and the broker has seen its lease.
+    /// The user has the slot, and the broker watches its lease.
     Leased,
-    /// Its user has the slot, while pings are answered.
-    Watched,
-    /// The same, but the connection was lost. By this time a broker must have granted it again, and
-    /// then have answered this ping.
-    Reclaiming(Instant, Option<Ping>),
-    /// Its user has been told that it no longer has the slot, and has yet to let go.
+    /// The user has the slot for as long as pings are answered.
+    Pinging,
+    /// The user has the slot, but the connection was lost. By `deadline`, a broker must have granted
+    /// the slot again and confirmed that. `ping` is set by the grant, as for `Confirming`.
+    Reclaiming { deadline: Instant, ping: Option<Ping> },
+    /// The user has been told that the slot is lost, but may still be at work. The claim stays until
+    /// the user withdraws it, so that the lease stays locked and the broker does not free the slot.
     Lost,
 }
 
+impl Stage {
+    /// Whether the user has yet to be given the slot.
+    fn is_waiting(self) -> bool {
+        matches!(self, Self::Queued | Self::Confirming(_))
+    }
+
+    fn needs_pings(self) -> bool {
+        matches!(self, Self::Confirming(_) | Self::Pinging | Self::Reclaiming { ping: Some(_), .. })
+    }
+
+    fn reclaim_deadline(self) -> Option<Instant> {
+        match self {
+            Self::Reclaiming { deadline, .. } => Some(deadline),
+            _ => None,
+        }
+    }
+}
+
+/// All claims of a client.
+///
+/// # Invariants
+/// - A claim gets at most one grant, and at most one error, after which it gets nothing.
+/// - If any claim is being reclaimed, `next_reclaim_check` is no later than its deadline.
+/// - The heartbeat runs while any claim depends on pings.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Claims {
     ids: RequestIds,
-    open: BTreeMap<Token, (Claim, Stage)>,
+    open: BTreeMap<Token, Claim>,
     heartbeat: Heartbeat,
-    /// No later than the earliest deadline of those that are being reclaimed.
-    reclaim_by: Option<Instant>,
+    /// When to look for reclaims that are overdue. It spares other inputs a walk over all claims.
+    next_reclaim_check: Option<Instant>,
 }
 
+/// The user's side.
 impl Claims {
     pub(super) fn new(ids: RequestIds) -> Self {
         Self { ids, ..Self::default() }
@@ -59,13 +117,13 @@ impl Claims {
         self.open.is_empty()
     }
 
-    /// Whether any is worth a new connection.
-    pub(super) fn needs_a_broker(&self) -> bool {
-        self.open.values().any(|&(_, stage)| stage != Stage::Lost)
+    pub(super) fn contains(&self, token: Token) -> bool {
+        self.open.contains_key(&token)
     }
 
-    pub(super) fn has(&self, token: Token) -> bool {
-        self.open.contains_key(&token)
+    /// Whether any claim would be sent again on a new connection.
+    pub(super) fn need_a_broker(&self) -> bool {
+        self.open.values().any(|claim| claim.stage != Stage::Lost)
     }
 
     pub(super) fn submit(
@@ -73,195 +131,283 @@ impl Claims {
         now: Instant,
         conn: &mut Connection,
         token: Token,
-        claim: Claim,
+        request: ClaimRequest,
     ) -> Result<(), AskError> {
-        conn.request(&claim.frame(now, &self.ids, token, Stage::Queued))?;
-        self.open.insert(token, (claim, Stage::Queued));
+        let claim = Claim { request, stage: Stage::Queued };
+        conn.send_request(&claim.frame(now, &self.ids, token))?;
+        self.open.insert(token, claim);
         Ok(())
     }
 
-    /// Leaves the queue, or gives the slot back.
+    /// Leaves the queue, or frees the slot.
     pub(super) fn withdraw(&mut self, conn: &mut Connection, token: Token) {
         if self.open.remove(&token).is_some() {
-            let _ = conn.send(&ClientFrame::EndWait { wait_id: self.ids.wire(token) });
+            conn.send_if_possible(&ClientFrame::EndWait { wait_id: self.ids.to_wire(token) });
+        }
+    }
+}
+
+/// The broker's frames.
+impl Claims {
+    /// Handles a frame about the claim `token`, and returns the response that it brings, if any.
+    pub(super) fn handle_frame(
+        &mut self,
+        now: Instant,
+        token: Token,
+        frame: BrokerFrame,
+    ) -> Option<Response> {
+        match frame {
+            BrokerFrame::SlotGranted { leased: true, .. } => self.handle_leased_grant(token),
+            BrokerFrame::SlotGranted { leased: false, .. } => {
+                self.start_confirming(now, token);
+                None
+            }
+            other => self.handle_refusal(token, other.into_refusal()?),
         }
     }
 
-    pub(super) fn granted(&mut self, now: Instant, token: Token, leased: bool) -> Option<Response> {
-        let (_, stage) = self.open.get_mut(&token)?;
-        let before = *stage;
-        *stage = match before {
-            Stage::Lost => Stage::Lost,
-            _ if leased => Stage::Leased,
-            Stage::Queued | Stage::Confirming(_) => Stage::Confirming(self.heartbeat.start(now)),
-            Stage::Reclaiming(due, _) => Stage::Reclaiming(due, Some(self.heartbeat.start(now))),
-            Stage::Leased | Stage::Watched => {
-                self.reclaim_by.get_or_insert(now + HOLD_TIME);
-                Stage::Reclaiming(now + HOLD_TIME, Some(self.heartbeat.start(now)))
-            }
-        };
-        (leased && before.is_waiting()).then_some(Ok(Answer::Granted))
+    /// A grant under a lease needs no confirming.
+    fn handle_leased_grant(&mut self, token: Token) -> Option<Response> {
+        let claim = self.open.get_mut(&token)?;
+        if claim.stage == Stage::Lost {
+            return None;
+        }
+        let is_first_grant = claim.stage.is_waiting();
+        claim.stage = Stage::Leased;
+        if is_first_grant { Some(Ok(Answer::Granted)) } else { None }
     }
 
-    pub(super) fn refused(&mut self, token: Token, refusal: Refusal) -> Option<Response> {
-        let (claim, stage) = self.open.get(&token)?;
-        let error = match refusal.code {
-            code if !stage.is_waiting() && code != Code::EMutualAsk => {
-                AskError::slot_lost(claim.pool.clone(), refusal.reason)
-            }
-            Code::ENoSlot => TIMED_OUT,
-            _ => errors::of_refusal("", refusal),
+    /// Handles a grant without a lease, which counts only once a later ping has been answered.
+    fn start_confirming(&mut self, now: Instant, token: Token) {
+        let Some(claim) = self.open.get_mut(&token) else { return };
+        if claim.stage == Stage::Lost {
+            return;
+        }
+
+        let ping = self.heartbeat.ping_now(now);
+        if claim.stage.is_waiting() {
+            claim.stage = Stage::Confirming(ping);
+            return;
+        }
+
+        // The user has the slot already. A claim with no deadline yet had a lease, which the new
+        // broker has not found, so from now on it depends on pings.
+        let deadline = claim.stage.reclaim_deadline().unwrap_or(now + HOLD_TIME);
+        claim.stage = Stage::Reclaiming { deadline, ping: Some(ping) };
+        self.next_reclaim_check = earliest([self.next_reclaim_check, Some(deadline)]);
+    }
+
+    fn handle_refusal(&mut self, token: Token, refusal: Refusal) -> Option<Response> {
+        let claim = self.open.get(&token)?;
+        let is_reclaim = !claim.stage.is_waiting();
+        // A reclaim that would deadlock is reported as a deadlock, so that the user gets the cycle.
+        let error = if is_reclaim && refusal.code != Code::EMutualAsk {
+            AskError::slot_lost(claim.request.pool.clone(), refusal.reason)
+        } else if refusal.code == Code::ENoSlot {
+            TIMED_OUT
+        } else {
+            errors::from_refusal(refusal, "")
         };
         self.fail(token, error)
     }
 
-    pub(super) fn fail_all(&mut self, error: &AskError) -> Outcomes {
-        self.reclaim_by = None;
-        self.heartbeat.stop(Instant::ZERO);
-        self.fail_each(|_, _| Some(error.clone()))
-    }
-
-    /// Fails each claim for which there is an error.
-    fn fail_each(&mut self, error_for: impl Fn(&Claim, Stage) -> Option<AskError>) -> Outcomes {
+    /// Handles the broker's answer to a `health` frame, which confirms the grants before that ping.
+    pub(super) fn handle_ping_answer(&mut self, now: Instant, request_id: &str) -> Vec<Outcome> {
         let mut outcomes = Vec::new();
-        for token in Vec::from_iter(self.open.keys().copied()) {
-            let (claim, stage) = &self.open[&token];
-            if let Some(error) = error_for(claim, *stage)
-                && let Some(outcome) = self.fail(token, error)
-            {
-                outcomes.push((token, outcome));
-            }
+        let Some(answered) = parse_ping(request_id) else { return outcomes };
+        let is_in_time = self.heartbeat.handle_answer(now, answered);
+        if !is_in_time {
+            return outcomes;
         }
-        outcomes
-    }
 
-    /// Gives a claim its last outcome, unless it has had that.
-    fn fail(&mut self, token: Token, error: AskError) -> Option<Response> {
-        let (_, stage) = self.open.get_mut(&token)?;
-        match *stage {
-            Stage::Lost => return None,
-            Stage::Queued | Stage::Confirming(_) => _ = self.open.remove(&token),
-            _ => *stage = Stage::Lost,
-        }
-        Some(Err(error))
-    }
-
-    /// Takes the answer to a `health`.
-    pub(super) fn pong(&mut self, now: Instant, request_id: &str) -> Outcomes {
-        let ping = request_id.strip_prefix(PING).and_then(|number| number.parse().ok()).map(Ping);
-        let Some(ping) = ping.filter(|&ping| self.heartbeat.answered(now, ping)) else {
-            return Vec::new();
-        };
-        let mut outcomes = Vec::new();
-        for (&token, (_, stage)) in &mut self.open {
-            match *stage {
-                Stage::Confirming(first) if first <= ping => {
-                    *stage = Stage::Watched;
-                    outcomes.push((token, Ok(Answer::Granted)));
+        for (&token, claim) in &mut self.open {
+            match claim.stage {
+                Stage::Confirming(ping) if ping <= answered => {
+                    claim.stage = Stage::Pinging;
+                    outcomes.push(Outcome { token, response: Ok(Answer::Granted) });
                 }
-                Stage::Reclaiming(_, Some(first)) if first <= ping => *stage = Stage::Watched,
+                Stage::Reclaiming { ping: Some(ping), .. } if ping <= answered => {
+                    claim.stage = Stage::Pinging;
+                }
                 _ => {}
             }
         }
         outcomes
     }
+}
 
-    /// Ends the claims that do not wait. The others are made again on the next connection.
-    pub(super) fn disconnected(&mut self, now: Instant) -> Outcomes {
-        let until = self.heartbeat.stop(now);
-        for (_, stage) in self.open.values_mut() {
-            *stage = match *stage {
-                Stage::Confirming(_) => Stage::Queued,
-                Stage::Watched => Stage::Reclaiming(until, None),
-                Stage::Reclaiming(due, _) => Stage::Reclaiming(due, None),
-                other => other,
+/// Connections and time.
+impl Claims {
+    /// Prepares each claim for the next connection, and fails those that may not queue.
+    pub(super) fn handle_disconnected(&mut self, now: Instant) -> Vec<Outcome> {
+        let hold_deadline = self.heartbeat.hold_deadline(now);
+        self.heartbeat.stop();
+
+        for claim in self.open.values_mut() {
+            claim.stage = match claim.stage {
+                Stage::Queued | Stage::Confirming(_) => Stage::Queued,
+                Stage::Pinging => Stage::Reclaiming { deadline: hold_deadline, ping: None },
+                Stage::Reclaiming { deadline, .. } => Stage::Reclaiming { deadline, ping: None },
+                Stage::Leased => Stage::Leased,
+                Stage::Lost => Stage::Lost,
             };
         }
-        self.reclaim_by = self.earliest_reclaim();
-        self.fail_each(|claim, stage| {
-            (stage == Stage::Queued && claim.due.is_none()).then_some(AskError::BrokerLost)
+        self.next_reclaim_check = self.earliest_reclaim_deadline();
+
+        self.fail_each(|claim| match claim.stage {
+            Stage::Queued if claim.request.deadline.is_none() => Some(AskError::BrokerLost),
+            _ => None,
         })
     }
 
-    /// Reclaims the slots, and then queues again for the others.
-    pub(super) fn reconnected(&mut self, now: Instant, conn: &mut Connection) -> Outcomes {
-        if conn.is_stock() {
+    /// Sends the claims again on a new connection.
+    pub(super) fn handle_reconnected(
+        &mut self,
+        now: Instant,
+        conn: &mut Connection,
+    ) -> Vec<Outcome> {
+        if conn.has_pi_broker() {
             return self.fail_all(&AskError::Unsupported);
         }
-        let mut claims = Vec::from_iter(self.open.iter().filter(|(_, it)| it.1 != Stage::Lost));
-        claims.sort_by_key(|(_, (_, stage))| stage.is_waiting());
-        for (&token, (claim, stage)) in claims {
-            // It has fitted in a frame before.
-            let _ = conn.send(&claim.frame(now, &self.ids, token, *stage));
+
+        let mut claims: Vec<_> =
+            self.open.iter().filter(|(_, claim)| claim.stage != Stage::Lost).collect();
+        // Reclaims go first, since a wait of this session could get a later reclaim refused.
+        claims.sort_by_key(|(_, claim)| claim.stage.is_waiting());
+        for (&token, claim) in claims {
+            conn.send_if_possible(&claim.frame(now, &self.ids, token));
         }
-        // The broker may keep slots that were given back meanwhile.
-        if let Some(lease) = self.open.values().find_map(|(claim, _)| claim.lease) {
-            let wait_ids = self.open.keys().map(|&token| self.ids.wire(token)).collect();
-            let _ = conn.send(&ClientFrame::Claims { lease, wait_ids });
+
+        // The broker reserves slots for the lease that the user may have freed meanwhile. With the
+        // full list of claims, it can tell which.
+        if let Some(lease) = self.open.values().find_map(|claim| claim.request.lease) {
+            let wait_ids = self.open.keys().map(|&token| self.ids.to_wire(token)).collect();
+            conn.send_if_possible(&ClientFrame::Claims { lease, wait_ids });
         }
         Vec::new()
     }
 
     pub(super) fn poll_timeout(&self) -> Option<Instant> {
-        self.heartbeat.poll_timeout().into_iter().chain(self.reclaim_by).min()
+        earliest([self.heartbeat.poll_timeout(), self.next_reclaim_check])
     }
 
-    /// Gives up the slots that the broker may soon give to others, and sends a ping that is due.
-    pub(super) fn handle_timeout(&mut self, now: Instant, conn: &mut Connection) -> Outcomes {
-        let mut outcomes = Vec::new();
-        let is_silent = self.heartbeat.take_overdue(now);
-        if is_silent || self.reclaim_by.is_some_and(|due| now >= due) {
-            outcomes = self.fail_each(|claim, stage| {
-                let reason = match stage {
-                    Stage::Watched if is_silent => "the broker does not answer",
-                    Stage::Reclaiming(due, _) if now >= due => "the broker was lost",
-                    _ => return None,
-                };
-                Some(AskError::slot_lost(claim.pool.clone(), reason.into()))
-            });
-            self.reclaim_by = self.earliest_reclaim();
+    pub(super) fn handle_timeout(&mut self, now: Instant, conn: &mut Connection) -> Vec<Outcome> {
+        let outcomes = self.give_up_unconfirmed_slots(now);
+        self.send_due_ping(now, conn);
+        outcomes
+    }
+
+    /// Fails the claims whose slots a broker may soon grant to others.
+    fn give_up_unconfirmed_slots(&mut self, now: Instant) -> Vec<Outcome> {
+        let is_silent = self.heartbeat.remove_overdue(now);
+        let is_check_due = self.next_reclaim_check.is_some_and(|due| now >= due);
+        if !is_silent && !is_check_due {
+            return Vec::new();
         }
-        if let Some(Ping(number)) = self.heartbeat.poll_ping(now) {
-            if self.open.values().any(|(_, stage)| stage.needs_pings()) {
-                let id = encode(&format!("{PING}{number}"));
-                let _ = conn.send(&ClientFrame::Health { request_id: Text(Raw(&id)) });
-            } else {
-                self.heartbeat.stop(now);
+
+        let outcomes = self.fail_each(|claim| {
+            let reason = match claim.stage {
+                Stage::Pinging if is_silent => "the broker does not answer",
+                Stage::Reclaiming { deadline, .. } if now >= deadline => "the broker was lost",
+                _ => return None,
+            };
+            Some(AskError::slot_lost(claim.request.pool.clone(), reason))
+        });
+        self.next_reclaim_check = self.earliest_reclaim_deadline();
+        outcomes
+    }
+
+    /// Sends a ping if one is due, or stops the heartbeat if no claim depends on it any more.
+    fn send_due_ping(&mut self, now: Instant, conn: &mut Connection) {
+        let Some(Ping(number)) = self.heartbeat.poll_ping(now) else { return };
+        if self.open.values().any(|claim| claim.stage.needs_pings()) {
+            let id = encode(&format!("{PING_PREFIX}{number}"));
+            conn.send_if_possible(&ClientFrame::Health { request_id: Text(Raw(&id)) });
+        } else {
+            self.heartbeat.stop();
+        }
+    }
+
+    fn earliest_reclaim_deadline(&self) -> Option<Instant> {
+        earliest(self.open.values().map(|claim| claim.stage.reclaim_deadline()))
+    }
+}
+
+/// Failing.
+impl Claims {
+    pub(super) fn fail_all(&mut self, error: &AskError) -> Vec<Outcome> {
+        self.next_reclaim_check = None;
+        self.heartbeat.stop();
+        self.fail_each(|_| Some(error.clone()))
+    }
+
+    /// Fails each claim for which `error_for` has an error.
+    fn fail_each(&mut self, error_for: impl Fn(&Claim) -> Option<AskError>) -> Vec<Outcome> {
+        let mut errors = Vec::new();
+        for (&token, claim) in &self.open {
+            if let Some(error) = error_for(claim) {
+                errors.push((token, error));
+            }
+        }
+
+        let mut outcomes = Vec::new();
+        for (token, error) in errors {
+            if let Some(response) = self.fail(token, error) {
+                outcomes.push(Outcome { token, response });
             }
         }
         outcomes
     }
 
-    fn earliest_reclaim(&self) -> Option<Instant> {
-        let stages = self.open.values().map(|&(_, stage)| stage);
-        stages
-            .filter_map(|it| if let Stage::Reclaiming(due, _) = it { Some(due) } else { None })
-            .min()
+    /// Ends a claim with an error, and returns that as its response unless it has failed before.
+    fn fail(&mut self, token: Token, error: AskError) -> Option<Response> {
+        let claim = self.open.get_mut(&token)?;
+        if claim.stage == Stage::Lost {
+            return None;
+        }
+        if claim.stage.is_waiting() {
+            self.open.remove(&token);
+        } else {
+            claim.stage = Stage::Lost;
+        }
+        Some(Err(error))
     }
-}
 
-impl Stage {
-    fn is_waiting(self) -> bool {
-        matches!(self, Self::Queued | Self::Confirming(_))
-    }
-
-    fn needs_pings(self) -> bool {
-        matches!(self, Self::Confirming(_) | Self::Watched | Self::Reclaiming(_, Some(_)))
+    pub(super) fn assert_invariants(&self) {
+        self.heartbeat.assert_invariants();
+        if let Some(deadline) = self.earliest_reclaim_deadline() {
+            let is_checked = self.next_reclaim_check.is_some_and(|check| check <= deadline);
+            assert!(is_checked, "a reclaim could outlast its deadline");
+        }
+        if self.open.values().any(|claim| claim.stage.needs_pings()) {
+            assert!(self.heartbeat.poll_timeout().is_some(), "a slot is held with no heartbeat");
+        }
     }
 }
 
 impl Claim {
-    fn frame(&self, now: Instant, ids: &RequestIds, token: Token, stage: Stage) -> ClientFrame<'_> {
-        let timeout = self.due.filter(|_| stage.is_waiting()).map(|due| due.duration_since(now));
+    /// The `acquire` frame: a reclaim if the user has the slot, and otherwise a new claim.
+    fn frame(&self, now: Instant, ids: &RequestIds, token: Token) -> ClientFrame<'_> {
+        let ClaimRequest { pool, task, lease, deadline } = &self.request;
+        let reclaim = !self.stage.is_waiting();
+        let timeout_ms = match deadline {
+            Some(deadline) if !reclaim => Some(timeout_millis(deadline.duration_since(now))),
+            _ => None,
+        };
         ClientFrame::Acquire(Acquire {
-            wait_id: ids.wire(token),
-            pool: self.pool.name().into(),
-            // A size that JSON cannot hold is to be refused as too large, not as malformed.
-            slots: (self.pool.slots() as u64).min(limits::HALF_EXACT),
-            timeout_ms: timeout.map(millis),
-            reclaim: !stage.is_waiting(),
-            task: self.task.map(|task| ids.wire(task)),
-            lease: self.lease,
+            wait_id: ids.to_wire(token),
+            pool: pool.name().into(),
+            // The broker is to refuse a huge size as out of bounds, and not as a malformed number.
+            slots: (pool.slots() as u64).min(limits::HALF_EXACT),
+            timeout_ms,
+            reclaim,
+            task: task.map(|task| ids.to_wire(task)),
+            lease: *lease,
         })
     }
+}
+
+fn parse_ping(request_id: &str) -> Option<Ping> {
+    let number = request_id.strip_prefix(PING_PREFIX)?.parse().ok()?;
+    Some(Ping(number))
 }

@@ -1,77 +1,115 @@
-//! What a client remembers of the messages that it gets: the asks to answer, and the mail.
+//! What a client remembers of the messages that it gets: the asks to answer, and recent mail.
 
-use unwedge_core::session::Progress;
+use alloc::collections::{BTreeMap, VecDeque};
+use alloc::string::{String, ToString};
 
-use crate::frame::ClientFrame;
-use crate::prelude::*;
+use unwedge_core::Instant;
+use unwedge_core::session::{Body, Progress};
 
-/// An ask to this session: its asker's id and its own.
-pub(super) type AskId = (String, String);
+use crate::prelude::digest;
 
-/// The asks whose answers are still wanted, with their deadlines.
+/// Identifies an incoming message. A message's id is unique only for its sender.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct MessageKey {
+    pub(super) sender_id: String,
+    pub(super) message_id: String,
+}
+
+impl MessageKey {
+    pub(super) fn of(message: &Body) -> Self {
+        Self { sender_id: message.from.id().into(), message_id: message.id.to_string() }
+    }
+}
+
+/// The asks to this session whose senders still wait for an answer.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Wanted {
-    asks: BTreeMap<AskId, Instant>,
+pub(super) struct OpenAsks {
+    deadlines: BTreeMap<MessageKey, Instant>,
+    /// The number of asks at which the expired ones are next removed.
     prune_at: usize,
 }
 
-impl Wanted {
-    pub(super) fn contains(&self, ask: &AskId) -> bool {
-        self.asks.contains_key(ask)
+impl OpenAsks {
+    /// The fewest insertions from one pruning to the next.
+    const MIN_PRUNE_INTERVAL: usize = 64;
+
+    pub(super) fn contains(&self, ask: &MessageKey) -> bool {
+        self.deadlines.contains_key(ask)
     }
 
-    pub(super) fn insert(&mut self, now: Instant, ask: AskId, due: Instant) {
-        // A stock broker never says that an ask has ended.
-        if self.asks.len() >= self.prune_at {
-            self.asks.retain(|_, due| *due > now);
-            self.prune_at = 64 + 2 * self.asks.len();
+    pub(super) fn insert(&mut self, now: Instant, ask: MessageKey, deadline: Instant) {
+        // pi-intercom's broker never says that an ask has ended, so expired asks would pile up.
+        // Pruning only after the map has doubled costs constant time for each insertion.
+        if self.deadlines.len() >= self.prune_at {
+            self.deadlines.retain(|_, deadline| *deadline > now);
+            self.prune_at = 2 * self.deadlines.len() + Self::MIN_PRUNE_INTERVAL;
         }
-        self.asks.insert(ask, due);
+        self.deadlines.insert(ask, deadline);
     }
 
-    pub(super) fn remove(&mut self, ask: &AskId) -> bool {
-        self.asks.remove(ask).is_some()
-    }
-}
-
-/// The frame that tells the broker how far a message has got.
-pub(super) fn progress_frame(progress: Progress, mail_id: u64) -> ClientFrame<'static> {
-    match progress {
-        Progress::Attempts(attempts) => ClientFrame::MailAttempts { mail_id, attempts },
-        Progress::Handled => ClientFrame::MailAck { mail_id },
-        Progress::Rejected => ClientFrame::MailReject { mail_id },
+    /// Returns whether the ask was open.
+    pub(super) fn remove(&mut self, ask: &MessageKey) -> bool {
+        self.deadlines.remove(ask).is_some()
     }
 }
 
-/// More than a broker lets a client have unacknowledged, and so more than it can send again.
-const REMEMBERED_MAIL: usize = 65_536;
+/// How much finished mail is remembered. A broker lets a client have fewer messages than this
+/// unacknowledged, and can only send those again.
+const MAX_FINISHED_MAIL: usize = 65_536;
 
-/// Recent mail. A broker sends it again on each connection, until it has heard of its end.
+/// Recent mail, for recognizing duplicates.
+///
+/// A broker sends mail again on each new connection, until it has heard that the client is done with
+/// it. The user must not get such a message twice.
 #[derive(Clone, Debug, Default)]
 pub(super) struct SeenMail {
-    /// By number. A broker whose clock went back can reuse one, so each has a digest of its id.
-    mail: BTreeMap<u64, (u64, Progress)>,
-    /// Those that have ended, oldest first.
-    ended: VecDeque<u64>,
+    by_mail_id: BTreeMap<u64, Seen>,
+    /// The mail ids that the user is done with, oldest first. Only these are ever forgotten.
+    finished: VecDeque<u64>,
+}
+
+#[derive(Clone, Debug)]
+struct Seen {
+    /// A digest of the message's own id. A broker whose clock has gone back can give a new message an
+    /// old mail id, and this tells the two apart.
+    message_digest: u64,
+    progress: Progress,
 }
 
 impl SeenMail {
-    /// Notes mail that has come, and returns its progress if it has come before.
-    pub(super) fn note(&mut self, number: u64, id: &str, attempts: u32) -> Option<Progress> {
-        let earlier = self.mail.get(&number).filter(|(own, _)| *own == digest(id)).map(|it| it.1);
-        if earlier.is_none() {
-            self.mail.insert(number, (digest(id), Progress::Attempts(attempts)));
+    /// Notes that mail has arrived. If it is a duplicate, this returns how far the user has got with
+    /// the first copy.
+    pub(super) fn note_arrival(
+        &mut self,
+        mail_id: u64,
+        message_id: &str,
+        attempts: u32,
+    ) -> Option<Progress> {
+        let message_digest = digest(message_id);
+        if let Some(seen) = self.by_mail_id.get(&mail_id)
+            && seen.message_digest == message_digest
+        {
+            return Some(seen.progress);
         }
-        earlier
+
+        let progress = Progress::Unacknowledged { attempts };
+        self.by_mail_id.insert(mail_id, Seen { message_digest, progress });
+        None
     }
 
-    pub(super) fn set(&mut self, number: u64, progress: Progress) {
-        self.mail.entry(number).and_modify(|(_, own)| *own = progress);
-        if !matches!(progress, Progress::Attempts(_)) {
-            self.ended.push_back(number);
-            if self.ended.len() > REMEMBERED_MAIL {
-                self.ended.pop_front().map(|oldest| self.mail.remove(&oldest));
-            }
+    pub(super) fn set_progress(&mut self, mail_id: u64, progress: Progress) {
+        if let Some(seen) = self.by_mail_id.get_mut(&mail_id) {
+            seen.progress = progress;
+        }
+        if !progress.is_final() {
+            return;
+        }
+
+        self.finished.push_back(mail_id);
+        if self.finished.len() > MAX_FINISHED_MAIL
+            && let Some(oldest) = self.finished.pop_front()
+        {
+            self.by_mail_id.remove(&oldest);
         }
     }
 }

@@ -150,7 +150,7 @@ impl Action {
             20 => by.map(|by| Self::BeginCall { by }),
             21..=22 if !flag => by.map(|by| Self::DeclareByCall { by, pick }),
             21..=24 => {
-                let direction = if who < 128 { Direction::For } else { Direction::By };
+                let direction = if who < 128 { Direction::WaitsFor } else { Direction::AwaitedBy };
                 by.map(|by| Self::Declare { by, other: to, direction, by_name: flag })
             }
             25..=26 => by.map(|by| Self::Read { by }),

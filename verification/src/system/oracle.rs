@@ -240,7 +240,7 @@ impl Oracle {
         let calls = self.records.iter().enumerate().rev().filter(|(_, it)| it.kind == Kind::Call);
         let (call, owner) =
             calls.map(|(call, it)| (call, it.origin.session)).take(pick % 3 + 1).last()?;
-        let number = self.record(origin, Kind::Wait(Direction::ByCall), 1 << owner);
+        let number = self.record(origin, Kind::Wait(Direction::AwaitedByCall), 1 << owner);
         self.records[number].call = Some(call);
         Some((number, call))
     }
@@ -345,7 +345,7 @@ impl Oracle {
                 assert!(!record.admitted, "admitted twice: {record:?}");
                 (record.open, record.admitted) = (true, true);
                 self.learn_target(number, &peer);
-                if kind == Kind::Wait(Direction::ByCall) {
+                if kind == Kind::Wait(Direction::AwaitedByCall) {
                     "declared by a call"
                 } else {
                     "declared"
@@ -745,7 +745,7 @@ impl Record {
             (Kind::Task(TaskKind::Background), _) => Vec::new(),
             (Kind::Task(TaskKind::Awaited) | Kind::Call, _) => vec![(actor, Actor::Task(number))],
             (_, Some(call)) => vec![(Actor::Task(call), session)],
-            (Kind::Wait(Direction::By), _) => peers.map(|peer| (peer, session)).collect(),
+            (Kind::Wait(Direction::AwaitedBy), _) => peers.map(|peer| (peer, session)).collect(),
             (Kind::Claim { pool, .. } | Kind::Slot(pool), _) => {
                 let rivals =
                     others.iter().filter(|it| it.0 != number && it.1.kind.pool() == Some(pool));
@@ -758,7 +758,7 @@ impl Record {
     /// Its edge as the graph shows it, between sessions.
     fn edge(&self) -> (Sessions, Sessions) {
         match (1 << self.origin.session, self.kind) {
-            (own, Kind::Wait(Direction::By | Direction::ByCall)) => (self.other, own),
+            (own, Kind::Wait(Direction::AwaitedBy | Direction::AwaitedByCall)) => (self.other, own),
             (own, _) => (own, self.other),
         }
     }

@@ -79,7 +79,7 @@ fn requests(state: &Simulation, mix: Mix) -> Vec<Action> {
         vec![
             Action::Ask { by, to, seconds: 2 },
             Action::Send { by, to, padding: 0 },
-            Action::Declare { by, other: to, direction: Direction::For, by_name: true },
+            Action::Declare { by, other: to, direction: Direction::WaitsFor, by_name: true },
             Action::Reply { by, and_ask: false },
             Action::Reply { by, and_ask: true },
             Action::Withdraw { by, pick: 0 },

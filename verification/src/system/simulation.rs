@@ -6,8 +6,8 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use unwedge_core::session::{
-    Answer, AskAny, Body, Direction, LoanEnd, Outgoing, Recipient, Request, Requester, Requests,
-    Response, Taking, Token,
+    AckMode, Answer, AskAny, Body, Direction, Disposition, Outgoing, Recipient, ReplyKind, Request,
+    RequestSet, Requester, Response, Token,
 };
 use unwedge_protocol::client::{Client, Config, Event, Need};
 use unwedge_protocol::frame::Lease;
@@ -129,11 +129,14 @@ impl Simulation {
     /// Carries out an action, and tells whether it did anything.
     ///
     /// # Panics
-    /// If a user sees what it should not.
+    /// If a user sees what it should not, or a client's invariant is broken.
     pub fn step(&mut self, action: Action) -> bool {
         self.oracle.tick();
         let did_anything = self.perform(action).is_some();
         self.poll_askers();
+        for process in &self.processes {
+            process.client.assert_invariants();
+        }
         did_anything
     }
 
@@ -203,7 +206,11 @@ impl Simulation {
             Action::DeclareByCall { by, pick } => {
                 let origin = self.origin(by)?;
                 let (number, call) = self.oracle.declare_by_call(origin, pick)?;
-                self.submit(origin, number, &Request::Declare(Direction::ByCall, call.to_string()));
+                self.submit(
+                    origin,
+                    number,
+                    &Request::Declare(Direction::AwaitedByCall, call.to_string()),
+                );
             }
             Action::Read { by } => self.read(by)?,
             Action::Fumble { by, times } => (0..times).try_for_each(|_| self.fumble(by))?,
@@ -215,7 +222,9 @@ impl Simulation {
                 let (timeout, answers) = (and_ask.then_some(LONG), Some(number_of(&ask)));
                 let number =
                     self.oracle.request(origin, self.kind(timeout), ask.from.id(), answers);
-                let to = Recipient::Asker { ask, failed: number.is_multiple_of(3) };
+                let kind =
+                    if number.is_multiple_of(3) { ReplyKind::Failure } else { ReplyKind::Answer };
+                let to = Recipient::Asker { ask, kind };
                 let reply = Outgoing::new(to, number.to_string(), timeout);
                 self.submit(origin, number, &Request::Send(reply));
             }
@@ -529,10 +538,10 @@ impl Simulation {
 
     fn read(&mut self, by: usize) -> Option<()> {
         let now = self.origin(by).map(|_| self.network.now())?;
-        let next = self.with_client(by, |client| client.poll_recv(now, Taking::ForGood, None));
+        let next = self.with_client(by, |client| client.poll_recv(now, AckMode::Auto, None));
         let Poll::Ready(Some(unread)) = next else { return None };
         self.oracle.read(&unread.message, unread.attempts);
-        if unread.message.due.is_some() {
+        if unread.message.is_ask() {
             self.processes[by].asked.push_back(unread.message);
         }
         Some(())
@@ -542,10 +551,10 @@ impl Simulation {
     fn fumble(&mut self, by: usize) -> Option<()> {
         let now = self.origin(by).map(|_| self.network.now())?;
         self.processes[by].client.session().0.inbox().next().filter(|it| it.message.is_mail())?;
-        let next = self.with_client(by, |client| client.poll_recv(now, Taking::OnLoan, None));
+        let next = self.with_client(by, |client| client.poll_recv(now, AckMode::Manual, None));
         let Poll::Ready(Some(unread)) = next else { return None };
         self.oracle.fumble(&unread.message);
-        self.with_client(by, |client| client.end_loan(now, unread, LoanEnd::Failed));
+        self.with_client(by, |client| client.end_loan(now, unread, Disposition::Retry));
         Some(())
     }
 
@@ -673,7 +682,7 @@ impl Simulation {
         for (number, kind) in Vec::from_iter(self.oracle.open(process)) {
             let Poll::Ready(outcome) = self.poll_outcome(process, token(number)) else { continue };
             match &outcome {
-                Ok(Answer::Reply(reply)) if reply.due.is_some() => {
+                Ok(Answer::Reply(reply)) if reply.is_ask() => {
                     self.processes[process].asked.push_back(reply.clone());
                 }
                 // It lets go of a lost slot at once.
@@ -689,8 +698,8 @@ impl Simulation {
         let Process { client, arrivals, .. } = &mut self.processes[process];
         let (session, wakes) = client.session();
         for unread in session.inbox() {
-            if unread.place > *arrivals {
-                *arrivals = unread.place;
+            if unread.position > *arrivals {
+                *arrivals = unread.position;
                 self.oracle.arrives(origin, &unread.message, unread.attempts);
             }
         }
@@ -721,7 +730,7 @@ struct Parts<'a> {
     numbers: &'a mut Vec<usize>,
 }
 
-impl Requests for Parts<'_> {
+impl RequestSet for Parts<'_> {
     fn submit(&mut self, mut request: Request) -> Token {
         let Self { simulation, origin, numbers } = self;
         let number = match &mut request {

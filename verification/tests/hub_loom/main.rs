@@ -2,14 +2,12 @@
 
 #![expect(dead_code, reason = "the included files also serve the socket client")]
 
-#[path = "../../../adapter-common/src/ask/hub.rs"]
-mod hub;
-#[path = "../../../adapter-common/src/ask/hub_state.rs"]
-mod hub_state;
-#[path = "../../../adapter-common/src/ask/link.rs"]
-mod link;
-#[path = "../../../adapter-common/src/ask/members.rs"]
-mod members;
+#[path = "../../../adapter-common/src/ask"]
+mod ask {
+    pub(crate) mod hub;
+    pub(crate) mod link;
+    pub(crate) mod token;
+}
 
 mod sync {
     pub(crate) use loom::sync::Mutex;

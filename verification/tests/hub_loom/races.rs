@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
 
-use unwedge_core::session::{Answer, AskError, Direction, Request, Response, Taking};
+use unwedge_core::session::{AckMode, Answer, AskError, Direction, Request, Response};
 
-use crate::hub::{HubLink, SharedHub};
-use crate::link::{Link, fresh_token};
+use crate::ask::hub::{HubLink, SharedHub};
+use crate::ask::link::Link;
+use crate::ask::token::ordered_token;
 use crate::rig::{START, TIMEOUT, Task, hub, model, own, spawn};
 
 fn assert_no_edge(hub: &SharedHub) {
@@ -42,7 +43,7 @@ fn ring<const N: usize>(names: [&'static str; N]) -> &'static str {
     for back in 1..N {
         let at = (refused + N - back) % N;
         let (target, (task, (token, _))) = (&links[(at + 1) % N], &asks[at]);
-        target.reply(target.inbox().unwrap()).unwrap();
+        target.answer(target.inbox().unwrap()).unwrap();
         let poll = || links[at].poll_outcome(START, *token, Waker::noop());
         assert_answered(&task.finish(Poll::Pending, poll));
     }
@@ -68,7 +69,7 @@ fn crossing_asks_on_blocking_threads() {
         let (token, sent) = me.ask(other, Waker::noop());
         match sent {
             Poll::Pending => assert_answered(&me.block_on(token)),
-            Poll::Ready(_) => me.reply(me.inbox().unwrap()).unwrap(),
+            Poll::Ready(_) => me.answer(me.inbox().unwrap()).unwrap(),
         }
         sent.is_ready()
     }
@@ -87,8 +88,8 @@ fn a_declared_wait_against_an_ask() {
     model(&["ask refused", "wait refused"], || {
         let (hub, [parent, child]) = hub(["parent", "child"]);
         let ask = spawn(&child, |child| child.ask("parent", Waker::noop()).1);
-        let declare = &mut Request::Declare(Direction::For, "child".into());
-        let wait = parent.submit(START, own(fresh_token()), declare, Waker::noop());
+        let declare = &mut Request::Declare(Direction::WaitsFor, "child".into());
+        let wait = parent.submit(START, own(ordered_token()), declare, Waker::noop());
         let race = match (wait, ask.join().unwrap()) {
             (Poll::Ready(Ok(_)), Poll::Ready(Err(AskError::Deadlock { .. }))) => "ask refused",
             (Poll::Ready(Err(AskError::Deadlock { .. })), Poll::Pending) => "wait refused",
@@ -104,7 +105,7 @@ fn reply_against_drop() {
     model(&["dropped first", "replied first"], || {
         let (hub, [a, b]) = hub(["a", "b"]);
         let (token, ask) = a.ask_and_deliver(&b, Waker::noop());
-        let replier = spawn(&b, |b| b.reply(ask));
+        let replier = spawn(&b, |b| b.answer(ask));
         a.withdraw(token);
         assert_no_edge(&hub);
         let race = if a.unread() == 0 { "dropped first" } else { "replied first" };
@@ -119,7 +120,7 @@ fn reply_against_expiry() {
     model(&["answered", "timed out"], || {
         let (hub, [a, b]) = hub(["a", "b"]);
         let (token, ask) = a.ask_and_deliver(&b, Waker::noop());
-        let replier = spawn(&b, |b| b.reply(ask));
+        let replier = spawn(&b, |b| b.answer(ask));
         let Poll::Ready(outcome) = a.poll_outcome(START + TIMEOUT, token, Waker::noop()) else {
             panic!("the ask outlived its deadline")
         };
@@ -140,7 +141,7 @@ fn reply_against_the_target_leaving() {
     model(&["answered", "left"], || {
         let ((hub, [a, b]), (task, waker)) = (hub(["a", "b"]), Task::new());
         let (token, ask) = a.ask_and_deliver(&b, &waker);
-        let (replier, leaver) = (spawn(&b, |b| b.reply(ask)), spawn(&b, |b| b.close(START)));
+        let (replier, leaver) = (spawn(&b, |b| b.answer(ask)), spawn(&b, |b| b.close(START)));
         let poll = || a.poll_outcome(START, token, &waker);
         let (first, replied, ()) = (poll(), replier.join().unwrap(), leaver.join().unwrap());
         assert_no_edge(&hub);
@@ -158,7 +159,7 @@ fn reply_against_the_asker_leaving() {
     model(&["answered", "left"], || {
         let (hub, [a, b]) = hub(["a", "b"]);
         let (token, ask) = a.ask_and_deliver(&b, Waker::noop());
-        let replier = spawn(&b, |b| b.reply(ask));
+        let replier = spawn(&b, |b| b.answer(ask));
         a.close(START);
         assert_no_edge(&hub);
         match (a.poll_outcome(START, token, Waker::noop()), replier.join().unwrap()) {
@@ -190,7 +191,7 @@ fn a_replaced_waker() {
     model(&["ready at once", "woken"], || {
         let ((_, [a, b]), (task, waker)) = (hub(["a", "b"]), Task::new());
         let (token, ask) = a.ask_and_deliver(&b, &Task::new().1);
-        let replier = spawn(&b, |b| b.reply(ask));
+        let replier = spawn(&b, |b| b.answer(ask));
         let poll = || a.poll_outcome(START, token, &waker);
         let first = poll();
         replier.join().unwrap().unwrap();
@@ -206,18 +207,18 @@ fn a_message_wakes_the_receiver_that_stays() {
         let ((_, [a, b]), (task, waker)) = (hub(["a", "b"]), Task::new());
         let asker = spawn(&a, |a| a.ask("b", Waker::noop()));
         let quitter = spawn(&b, |b| {
-            let token = fresh_token();
-            let took = b.poll_recv(Taking::ForGood, Some((token, &Task::new().1))).is_ready();
+            let token = ordered_token();
+            let took = b.poll_recv(AckMode::Auto, Some((token, &Task::new().1))).is_ready();
             b.forget_listener(token);
             took
         });
-        let listener = (fresh_token(), &waker);
-        let (first, _) = (b.poll_recv(Taking::ForGood, Some(listener)), asker.join().unwrap());
+        let listener = (ordered_token(), &waker);
+        let (first, _) = (b.poll_recv(AckMode::Auto, Some(listener)), asker.join().unwrap());
         if quitter.join().unwrap() {
             assert!(first.is_pending() && b.unread() == 0, "the message came twice");
             return "the other took it";
         }
-        assert!(task.finish(first, || b.poll_recv(Taking::ForGood, Some(listener))).is_some());
+        assert!(task.finish(first, || b.poll_recv(AckMode::Auto, Some(listener))).is_some());
         "received"
     });
 }
@@ -243,12 +244,12 @@ fn shutdown_with_waiters() {
         let ((asking, ask_waker), (reading, read_waker)) = (Task::new(), Task::new());
         let asker = spawn(&a, move |a| a.ask("b", &ask_waker));
         let reader =
-            spawn(&c, move |c| c.poll_recv(Taking::ForGood, Some((fresh_token(), &read_waker))));
+            spawn(&c, move |c| c.poll_recv(AckMode::Auto, Some((ordered_token(), &read_waker))));
         hub.close(START);
         let ((token, sent), read) = (asker.join().unwrap(), reader.join().unwrap());
         let outcome = asking.finish(sent, || a.poll_outcome(START, token, Waker::noop()));
         assert!(matches!(outcome, Err(AskError::Closed)), "{outcome:?}");
-        assert!(reading.finish(read, || c.poll_recv(Taking::ForGood, None)).is_none());
+        assert!(reading.finish(read, || c.poll_recv(AckMode::Auto, None)).is_none());
         assert_eq!(hub.graph(START), Default::default());
         if b.unread() == 0 { "never sent" } else { "sent" }
     });
@@ -266,7 +267,7 @@ fn a_waker_may_call_the_hub() {
     model(&["answered", "left"], || {
         let (hub, [a, b]) = hub(["a", "b"]);
         let (_, ask) = a.ask_and_deliver(&b, &Arc::new(Inline(hub)).into());
-        let replier = spawn(&b, |b| b.reply(ask));
+        let replier = spawn(&b, |b| b.answer(ask));
         b.close(START);
         if replier.join().unwrap().is_ok() { "answered" } else { "left" }
     });

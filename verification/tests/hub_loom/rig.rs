@@ -9,11 +9,12 @@ use std::time::Duration;
 
 use unwedge_core::Instant;
 use unwedge_core::session::{
-    AskError, Body, Outgoing, Recipient, Request, Requester, Response, Taking, Token,
+    AckMode, AskError, Body, Outgoing, Recipient, ReplyKind, Request, Requester, Response, Token,
 };
 
-use crate::hub::{HubLink, SharedHub};
-use crate::link::{Link, fresh_token};
+use crate::ask::hub::{HubLink, SharedHub};
+use crate::ask::link::Link;
+use crate::ask::token::ordered_token;
 
 pub const START: Instant = Instant::ZERO;
 pub const TIMEOUT: Duration = Duration::from_secs(1);
@@ -88,7 +89,7 @@ impl Task {
 
 impl HubLink {
     pub fn ask(&self, to: &str, waker: &Waker) -> (Token, Poll<Response>) {
-        let (token, to) = (fresh_token(), Recipient::Named(to.into()));
+        let (token, to) = (ordered_token(), Recipient::Named(to.into()));
         let outgoing = Outgoing::new(to, "question".into(), Some(TIMEOUT));
         (token, self.submit(START, own(token), &mut Request::Send(outgoing), waker))
     }
@@ -100,8 +101,8 @@ impl HubLink {
         (token, target.inbox().expect("the ask was delivered"))
     }
 
-    pub fn reply(&self, ask: Arc<Body>) -> Result<(), AskError> {
-        self.reply_at_once(&ask, false, &mut "answer".into()).expect("a reply does not wait")
+    pub fn answer(&self, ask: Arc<Body>) -> Result<(), AskError> {
+        self.reply(&ask, ReplyKind::Answer, "answer".into())
     }
 
     /// Blocks the thread, as a runtime would, until the request has its outcome.
@@ -110,7 +111,7 @@ impl HubLink {
     }
 
     pub fn inbox(&self) -> Option<Arc<Body>> {
-        match self.poll_recv(Taking::ForGood, None) {
+        match self.poll_recv(AckMode::Auto, None) {
             Poll::Ready(unread) => unread.map(|unread| unread.message),
             Poll::Pending => None,
         }

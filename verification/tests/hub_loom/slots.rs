@@ -7,8 +7,9 @@ use unwedge_core::session::{
     Answer, AskError, Outgoing, Recipient, Request, Requester, Response, Token,
 };
 
-use crate::hub::{HubLink, SharedHub};
-use crate::link::{Link, fresh_token};
+use crate::ask::hub::{HubLink, SharedHub};
+use crate::ask::link::Link;
+use crate::ask::token::ordered_token;
 use crate::rig::{START, TIMEOUT, Task, hub, model, own, spawn};
 
 impl HubLink {
@@ -22,8 +23,8 @@ impl HubLink {
         name: &str,
         waker: &Waker,
     ) -> (Token, Poll<Response>) {
-        let (by, pool) = (Requester { token: self.token(), task }, Pool::lock(name));
-        if self.acquire_at_once(by, &pool) {
+        let (by, pool) = (Requester { token: self.new_token(), task }, Pool::lock(name));
+        if self.try_take_free_slot(by, &pool) {
             return (by.token, Poll::Ready(Ok(Answer::Granted)));
         }
         (by.token, self.submit(START, by, &mut Request::Acquire(pool, Some(TIMEOUT)), waker))
@@ -126,11 +127,11 @@ fn crossing_locks() {
     });
 }
 
-fn ask_released(from: &HubLink, to: &str, ends: Option<Token>) {
+fn ask_released(from: &HubLink, to: &str, attached_to: Option<Token>) {
     let ask = Outgoing::new(Recipient::Named(to.into()), "question".into(), Some(TIMEOUT));
-    let ask = &mut Request::Send(Outgoing { released: true, ends, ..ask });
+    let ask = &mut Request::Send(Outgoing { released: true, attached_to, ..ask });
     assert!(
-        from.submit(START, own(fresh_token()), ask, Waker::noop()).is_pending(),
+        from.submit(START, own(ordered_token()), ask, Waker::noop()).is_pending(),
         "a false refusal"
     );
 }
@@ -153,11 +154,12 @@ fn the_first_answer_against_both_workers_asking_back() {
     model(&["still waiting", "answered"], || {
         let (hub, [planner, fast, slow]) = hub(["planner", "fast", "slow"]);
         let (wait, any) =
-            (fresh_token(), &mut Request::DeclareAny(vec!["fast".into(), "slow".into()]));
+            (ordered_token(), &mut Request::DeclareAny(vec!["fast".into(), "slow".into()]));
         assert!(planner.submit(START, own(wait), any, Waker::noop()).is_ready());
-        ["fast", "slow"].into_iter().for_each(|to| ask_released(&planner, to, Some(wait)));
+        ask_released(&planner, "fast", Some(wait));
+        ask_released(&planner, "slow", Some(wait));
         let first = spawn(&fast, |fast| {
-            fast.reply(fast.inbox().unwrap()).unwrap();
+            fast.answer(fast.inbox().unwrap()).unwrap();
             fast.ask("planner", Waker::noop()).1
         });
         let (second, graph) = (slow.ask("planner", Waker::noop()).1, hub.graph(START));

@@ -7,20 +7,21 @@ use unwedge_core::session::{
     Answer, AskError, Outgoing, Recipient, Request, Requester, Response, Token,
 };
 
-use crate::hub::HubLink;
-use crate::link::{Link, fresh_token};
+use crate::ask::hub::HubLink;
+use crate::ask::link::Link;
+use crate::ask::token::ordered_token;
 use crate::rig::{START, TIMEOUT, Task, hub, model, own, spawn};
 use crate::slots::claims;
 
 impl HubLink {
     fn begin(&self, kind: TaskKind) -> Token {
-        let task = fresh_token();
+        let task = ordered_token();
         let _ = self.submit(START, own(task), &mut Request::Task(kind), Waker::noop());
         task
     }
 
     fn ask_in(&self, task: Token, to: &str) -> Poll<Response> {
-        let by = Requester { token: fresh_token(), task: Some(task) };
+        let by = Requester { token: ordered_token(), task: Some(task) };
         let ask = Outgoing::new(Recipient::Named(to.into()), "question".into(), Some(TIMEOUT));
         self.submit(START, by, &mut Request::Send(ask), Waker::noop())
     }

@@ -76,7 +76,7 @@ fn after(roles: &[Role], schedule: &[Action]) -> Reached {
 /// The waiter returns first, and so its wait is not in the graph when the other asks it.
 #[test]
 fn a_wait_that_is_declared_again_can_be_refused() {
-    let wait = Action::Declare { by: 0, other: 1, direction: Direction::For, by_name: false };
+    let wait = Action::Declare { by: 0, other: 1, direction: Direction::WaitsFor, by_name: false };
     let ask = Action::Ask { by: 1, to: 0, seconds: 600 };
     let soon = Action::Time { millis: 60, timers: true };
     let restart = [Action::Crash(Crash::Kill), Action::Restart, FLOW, soon];

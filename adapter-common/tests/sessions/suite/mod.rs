@@ -9,6 +9,7 @@ use crate::support::{Served, begun, bounded, events_of, eventually};
 
 mod acknowledging;
 mod any_link;
+mod api;
 mod over_a_socket;
 mod pools;
 mod settings;
