@@ -44,10 +44,12 @@ impl Rig {
 
     fn hear(&mut self, frame: Value) {
         self.client.handle_input(self.now, &framed(frame.to_string().as_bytes()));
+        self.client.assert_invariants();
     }
 
     fn said(&mut self) -> Vec<Value> {
-        let (mut decoder, output) = (Decoder::default(), self.client.output());
+        let mut decoder = Decoder::default();
+        let output = self.client.output();
         decoder.push(output.pending());
         output.advance(output.pending().len());
         std::iter::from_fn(|| serde_json::from_slice(decoder.next_frame().unwrap()?).ok()).collect()
@@ -102,8 +104,11 @@ fn it_backs_off_and_starts_a_broker_only_after_a_pause() {
         rig.client.handle_disconnected(rig.now.instant);
         (rig.wait().as_millis(), rig.client.need() == Need::Connect { start_broker: true })
     });
-    assert_eq!(attempts.map(|it| it.0), [50, 100, 200, 400, 800, 1600, 2000, 2000]);
-    assert_eq!(attempts.map(|it| it.1), [false, false, false, true, true, true, true, true]);
+    assert_eq!(attempts.map(|(pause, _)| pause), [50, 100, 200, 400, 800, 1600, 2000, 2000]);
+    assert_eq!(
+        attempts.map(|(_, starts_broker)| starts_broker),
+        [false, false, false, true, true, true, true, true]
+    );
 }
 
 #[test]
@@ -129,7 +134,7 @@ fn the_first_connection_gives_up() {
 }
 
 #[test]
-fn a_wait_ends_if_the_next_broker_is_a_stock_one() {
+fn a_wait_ends_if_the_next_broker_is_pi_intercoms() {
     let mut rig = Rig::with_a_wait();
     rig.register(&[]);
     assert!(rig.said().is_empty());
@@ -191,7 +196,7 @@ fn a_slot_without_a_lease_is_held_while_pings_are_answered() {
 }
 
 #[test]
-fn a_stock_broker_hears_nothing_of_tasks() {
+fn pi_intercoms_broker_hears_nothing_of_tasks() {
     let mut rig = Rig::new();
     rig.register(&[]);
     rig.submit(1, None, Request::Task(TaskKind::Awaited));

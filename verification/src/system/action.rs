@@ -6,8 +6,8 @@ use unwedge_protocol::store::Lane;
 
 use crate::asks::{Mix, PoolNo};
 
-/// The ids and names of the lasting sessions, which all work in one folder. The second and third are
-/// namesakes. The last has an id that starts with the first's, and the second's id for its name.
+/// The ids and names of the lasting sessions, which all work in one folder. The second and third have
+/// the same name. The last has an id that starts with the first's, and the second's id for its name.
 pub(super) const LASTING: [(&str, &str); 4] =
     [("anna", "lead"), ("bob", "twin"), ("cleo", "twin"), ("annabel", "bob")];
 
@@ -120,24 +120,28 @@ pub(super) struct Choices {
 
 impl Action {
     /// Reads any three bytes as an action, and perhaps what usually follows it.
-    pub(super) fn decode([kind, who, detail]: [u8; 3], mix: Mix, among: &Choices) -> Vec<Self> {
-        let (who, pick, flag) = (usize::from(who), usize::from(detail), detail >= 128);
+    pub(super) fn decode([kind, subject, detail]: [u8; 3], mix: Mix, among: &Choices) -> Vec<Self> {
+        let subject = usize::from(subject);
+        let pick = usize::from(detail);
+        let flag = detail >= 128;
         // The newest of each kind are the likeliest to be of interest.
-        let recent = |all: &[usize]| all.iter().rev().nth(who % all.len().clamp(1, 6)).copied();
-        let (by, socket) = (recent(&among.processes), recent(&among.sockets));
+        let recent = |all: &[usize]| all.iter().rev().nth(subject % all.len().clamp(1, 6)).copied();
+        let by = recent(&among.processes);
+        let socket = recent(&among.sockets);
         let to = if pick % 8 < 5 { pick / 8 % LASTING.len() } else { among.sessions - 1 };
         let bytes = [1, 7, 90, 400, usize::MAX][pick % 5];
-        let (pools, tasks) = (mix != Mix::Asks, mix == Mix::Tasks);
+        let pools = mix != Mix::Asks;
+        let tasks = mix == Mix::Tasks;
         let action = match kind % 64 {
             0 | 38..=39 | 41 | 51 if tasks => {
                 let kind = if pick % 3 == 0 { TaskKind::Background } else { TaskKind::Awaited };
                 by.map(|by| Self::BeginTask { by, kind, nested: pick % 4 == 0 })
             }
             1 | 36 | 49 if tasks => by.map(|by| Self::Switch { by, pick }),
-            3 if pools => by.map(|by| Self::AskAny { by, among: [to, who / 8 % 3] }),
+            3 if pools => by.map(|by| Self::AskAny { by, among: [to, subject / 8 % 3] }),
             0 if pools => by.map(|by| Self::AskReleased { by, to }),
             1..=2 if pools => by.map(|by| Self::Block { by, pick }),
-            4 if pools => by.map(|by| Self::DeclareAny { by, among: [to, who / 8 % 3] }),
+            4 if pools => by.map(|by| Self::DeclareAny { by, among: [to, subject / 8 % 3] }),
             10..=19 | 25..=26 if pools => {
                 let seconds = [None, Some(2), Some(600), Some(600)][pick / 4 % 4];
                 by.map(|by| Self::Acquire { by, pool: pick % 3, seconds })
@@ -150,7 +154,8 @@ impl Action {
             20 => by.map(|by| Self::BeginCall { by }),
             21..=22 if !flag => by.map(|by| Self::DeclareByCall { by, pick }),
             21..=24 => {
-                let direction = if who < 128 { Direction::WaitsFor } else { Direction::AwaitedBy };
+                let direction =
+                    if subject < 128 { Direction::WaitsFor } else { Direction::AwaitedBy };
                 by.map(|by| Self::Declare { by, other: to, direction, by_name: flag })
             }
             25..=26 => by.map(|by| Self::Read { by }),
@@ -175,13 +180,13 @@ impl Action {
             58..=60 => Some(Self::Time { millis: [60, 500, 3000, 11_000][pick % 4], timers: flag }),
             _ => Some(Self::Calm),
         };
-        let piece = if who % 16 == 15 { 97 } else { usize::MAX };
-        let flow = (kind >= 64).then_some(Self::Flow { piece, fast: kind >= 128 });
+        let piece = if subject % 16 == 15 { 97 } else { usize::MAX };
+        let flow = if kind >= 64 { Some(Self::Flow { piece, fast: kind >= 128 }) } else { None };
         // Otherwise clients would seldom reconnect in the midst of other work.
-        let recovers = who % 2 == 0 && matches!(action, Some(Self::Cut(..) | Self::Crash(_)));
+        let recovers = subject % 2 == 0 && matches!(action, Some(Self::Cut(..) | Self::Crash(_)));
         let recovery = [Self::Restart, Self::Time { millis: 60, timers: true }];
         // And the disk would seldom fail just when it has mail to save.
-        let fails = who % 8 == 1 && matches!(action, Some(Self::Send { .. }));
+        let fails = subject % 8 == 1 && matches!(action, Some(Self::Send { .. }));
         let slow = Self::Flow { piece, fast: false };
         let failure =
             [slow, Self::Job { lane: Lane::Durable, fail: true }].into_iter().filter(|_| fails);

@@ -13,7 +13,8 @@ pub(super) type Edge = (Actor, Actor);
 
 /// Whether these `edges` lead back from the target of `edge` to its waiter.
 pub(super) fn closes_a_cycle(edges: &[Edge], (waiter, target): Edge) -> bool {
-    let (mut seen, mut todo) = (BTreeSet::new(), vec![target]);
+    let mut seen = BTreeSet::new();
+    let mut todo = vec![target];
     while let Some(actor) = todo.pop() {
         if seen.insert(actor) {
             todo.extend(edges.iter().filter(|edge| edge.0 == actor).map(|edge| edge.1));

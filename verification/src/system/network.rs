@@ -60,8 +60,14 @@ pub(super) struct Network {
 impl Network {
     pub(super) fn new() -> Self {
         let now = Now { instant: Instant::ZERO, unix_ms: 1_700_000_000_000 };
-        let (router, restarts, disk, sessions_file, sockets) = Default::default();
-        Self { now, router, restarts, disk, sessions_file, sockets }
+        Self {
+            now,
+            router: None,
+            restarts: 0,
+            disk: Disk::default(),
+            sessions_file: None,
+            sockets: Vec::new(),
+        }
     }
 
     pub(super) fn now(&self) -> Now {
@@ -144,7 +150,7 @@ impl Network {
             }
             _ if socket.client >= End::Shut => router.handle_eof(self.now, conn),
             Need::Shutdown if socket.broker == End::Open && !socket.is_severed => {
-                socket.broker = End::Shut
+                socket.broker = End::Shut;
             }
             Need::LastInput => router.handle_silence(self.now, conn),
             Need::Input | Need::Shutdown => return false,
@@ -190,7 +196,8 @@ impl Network {
     /// Up to `most` bytes, none at the end of the stream, or `None` if the read would block.
     pub(super) fn client_reads(&mut self, number: SocketNo, most: usize) -> Option<Vec<u8>> {
         let Socket { down, broker, .. } = &mut self.sockets[number];
-        (!down.is_empty() || *broker >= End::Shut).then(|| take(down, most))
+        let would_block = down.is_empty() && *broker == End::Open;
+        if would_block { None } else { Some(take(down, most)) }
     }
 
     pub(super) fn client_ends(&mut self, number: SocketNo, end: End) {
@@ -203,7 +210,8 @@ impl Network {
     /// The way between two ends breaks, as a tunnel does, and loses half of what it held.
     pub(super) fn cut(&mut self, number: SocketNo, noticed_by: Side) {
         let Socket { up, down, client, broker, is_severed, .. } = &mut self.sockets[number];
-        [up, down].into_iter().for_each(|bytes| bytes.truncate(bytes.len() / 2));
+        up.truncate(up.len() / 2);
+        down.truncate(down.len() / 2);
         *is_severed = true;
         if noticed_by != Side::Client {
             *client = End::Closed;
@@ -218,7 +226,8 @@ impl Network {
         let mut any = false;
         for socket in self.sockets.iter_mut().filter(|socket| socket.is_severed) {
             any |= (socket.client, socket.broker) != (End::Closed, End::Closed);
-            (socket.client, socket.broker) = (End::Closed, End::Closed);
+            socket.client = End::Closed;
+            socket.broker = End::Closed;
         }
         any
     }
@@ -226,8 +235,9 @@ impl Network {
     /// Whether the broker keeps a slot for a holder that has no connection.
     pub(super) fn keeps_a_slot(&self) -> bool {
         let status = self.router.as_ref().map(Router::broker_status);
-        status
-            .is_some_and(|it| it.counters().any(|(name, count)| name == "kept_slots" && count > 0))
+        status.is_some_and(|status| {
+            status.counters().any(|(name, count)| name == "kept_slots" && count > 0)
+        })
     }
 
     /// Panics if anything remains. Everyone left days ago.
@@ -247,7 +257,7 @@ impl Network {
             match event {
                 Event::Disk(id, job) => self.disk.start(id, job),
                 Event::Drop(conn) => {
-                    let socket = self.sockets.iter_mut().find(|it| it.conn == Some(conn));
+                    let socket = self.sockets.iter_mut().find(|socket| socket.conn == Some(conn));
                     socket.expect("a connection is dropped once").close_at_the_broker();
                 }
                 Event::Attend(_) | Event::Note(_) | Event::Idle => {}

@@ -16,7 +16,7 @@ use super::network::SocketNo;
 use super::slots::{Slots, is_remote, state_of};
 use crate::asks::assertions::nobody_stuck;
 use crate::asks::state::{members, set_of};
-use crate::asks::{Claim, POOLS, PoolNo};
+use crate::asks::{Claim, POOLS, PoolNo, State};
 
 /// The kinds of outcome that users saw.
 pub type Reached = BTreeSet<&'static str>;
@@ -83,14 +83,17 @@ struct Record {
     made: Moment,
     /// Whom its address may mean.
     other: Sessions,
+    /// The ask that it replies to.
     answers: Option<usize>,
     /// The call that it is declared through.
     call: Option<usize>,
     /// Its user is waiting for its outcome.
     open: bool,
+    /// It is an ask that does not block.
     released: bool,
     /// It is a part of an `ask_any`, which sees to it.
     is_a_part: bool,
+    /// Its user has been told that its wait was admitted, or its slot granted.
     admitted: bool,
     /// Its slot was held when its connection was replaced.
     is_reclaimed: bool,
@@ -102,7 +105,9 @@ struct Record {
     gone: Option<Moment>,
     /// Its target has tried to answer, perhaps in vain.
     unanswered: bool,
+    /// Its delivery status, if it is a message that was accepted.
     accepted: Option<Delivery>,
+    /// Its user has been told that it was refused, so it must have had no effect.
     refused: bool,
     /// The processes that it has come to, and when a user last read it.
     receivers: Vec<usize>,
@@ -112,7 +117,7 @@ struct Record {
     /// The broker has surely heard that it was read.
     settled: bool,
     /// Its sender has heard that it will not be handled.
-    told: bool,
+    bounced: bool,
     /// A broker has died since it was sent.
     crashed: bool,
 }
@@ -166,17 +171,23 @@ impl Oracle {
 
     /// The session with this id, which is added if it is new.
     pub(super) fn session(&mut self, id: &str) -> usize {
-        self.sessions.iter().position(|known| known.id == id).unwrap_or_else(|| {
-            self.sessions.push(Session { id: id.into(), steady: None });
-            self.sessions.len() - 1
-        })
+        if let Some(session) = self.sessions.iter().position(|known| known.id == id) {
+            return session;
+        }
+        self.sessions.push(Session { id: id.into(), steady: None });
+        self.sessions.len() - 1
     }
 
     /// Something has happened that may cost a session, or all of them, its connection.
     pub(super) fn disturb(&mut self, session: Option<usize>) {
-        let all = self.sessions.iter_mut().enumerate();
-        all.filter(|(number, _)| session.is_none_or(|it| it == *number))
-            .for_each(|it| it.1.steady = None);
+        match session {
+            Some(session) => self.sessions[session].steady = None,
+            None => {
+                for session in &mut self.sessions {
+                    session.steady = None;
+                }
+            }
+        }
     }
 
     pub(super) fn disk_fails(&mut self) {
@@ -185,7 +196,8 @@ impl Oracle {
 
     pub(super) fn broker_dies(&mut self, power_cut: bool) {
         for record in &mut self.records {
-            (record.crashed, record.settled) = (true, record.settled && !power_cut);
+            record.crashed = true;
+            record.settled = record.settled && !power_cut;
         }
     }
 
@@ -199,7 +211,9 @@ impl Oracle {
     ) -> usize {
         let number = self.record(origin, kind, self.meanings(address));
         self.records[number].answers = answers;
-        answers.inspect(|&ask| self.end_edge(ask, origin.socket));
+        if let Some(ask) = answers {
+            self.end_edge(ask, origin.socket);
+        }
         number
     }
 
@@ -228,7 +242,7 @@ impl Oracle {
 
     /// Whether a request is a task that has open requests, which keep it from ending.
     pub(super) fn is_in_use(&self, number: usize) -> bool {
-        self.records.iter().any(|it| it.open && it.origin.task == Some(number))
+        self.records.iter().any(|record| record.open && record.origin.task == Some(number))
     }
 
     /// Notes a wait through one of the last calls. Returns both numbers.
@@ -237,9 +251,10 @@ impl Oracle {
         origin: Origin,
         pick: usize,
     ) -> Option<(usize, usize)> {
-        let calls = self.records.iter().enumerate().rev().filter(|(_, it)| it.kind == Kind::Call);
+        let calls =
+            self.records.iter().enumerate().rev().filter(|(_, record)| record.kind == Kind::Call);
         let (call, owner) =
-            calls.map(|(call, it)| (call, it.origin.session)).take(pick % 3 + 1).last()?;
+            calls.map(|(call, record)| (call, record.origin.session)).take(pick % 3 + 1).last()?;
         let number = self.record(origin, Kind::Wait(Direction::AwaitedByCall), 1 << owner);
         self.records[number].call = Some(call);
         Some((number, call))
@@ -249,11 +264,14 @@ impl Oracle {
     pub(super) fn block(&mut self, origin: Origin, pick: usize) -> Option<(usize, usize)> {
         let asks = self.open(origin.process).map(|(number, _)| number);
         let asks =
-            Vec::from_iter(asks.filter(|&it| self.records[it].released && !self.is_a_part(it)));
+            Vec::from_iter(asks.filter(|&ask| self.records[ask].released && !self.is_a_part(ask)));
         let ask = asks[pick.checked_rem(asks.len())?];
         let record = &mut self.records[ask];
-        (record.released, record.ending, record.gone) = (false, None, None);
-        let (other, origin) = (record.other, Origin { task: record.origin.task, ..origin });
+        record.released = false;
+        record.ending = None;
+        record.gone = None;
+        let other = record.other;
+        let origin = Origin { task: record.origin.task, ..origin };
         Some((self.record(origin, Kind::Block(ask), other), ask))
     }
 
@@ -267,18 +285,22 @@ impl Oracle {
     fn meanings(&self, address: &str) -> Sessions {
         let means = |number: usize| {
             self.id(number).starts_with(address)
-                || LASTING.get(number).is_some_and(|it| it.1 == address)
+                || LASTING.get(number).is_some_and(|(_, name)| *name == address)
         };
-        let exact = self.sessions.iter().position(|it| it.id == address && it.steady.is_some());
-        set_of((0..self.sessions.len()).filter(|&it| exact.map_or(means(it), |exact| exact == it)))
+        let exact =
+            self.sessions.iter().position(|known| known.id == address && known.steady.is_some());
+        set_of((0..self.sessions.len()).filter(|&session| match exact {
+            Some(exact) => exact == session,
+            None => means(session),
+        }))
     }
 
     /// The open requests of a process.
     pub(super) fn open(&self, process: usize) -> impl Iterator<Item = (usize, Kind)> {
         let records = self.records.iter().enumerate();
         records
-            .filter(move |(_, it)| it.open && it.origin.process == process)
-            .map(|(n, it)| (n, it.kind))
+            .filter(move |(_, record)| record.open && record.origin.process == process)
+            .map(|(n, record)| (n, record.kind))
     }
 
     pub(super) fn withdraw(&mut self, number: usize, socket: Option<SocketNo>) {
@@ -289,20 +311,24 @@ impl Oracle {
 
     /// `None` if the ask is about to block again, since `Ask::block` borrows it meanwhile.
     pub(super) fn release(&mut self, number: usize, socket: Option<SocketNo>) -> Option<()> {
-        (!self.records.iter().any(|it| it.open && it.kind == Kind::Block(number))).then(|| {
-            self.records[number].released = true;
-            self.end_edge(number, socket);
-        })
+        if self.records.iter().any(|record| record.open && record.kind == Kind::Block(number)) {
+            return None;
+        }
+        self.records[number].released = true;
+        self.end_edge(number, socket);
+        Some(())
     }
 
     pub(super) fn never_blocks(&mut self, number: usize) {
-        (self.records[number].released, self.records[number].gone) = (true, Some(0));
+        self.records[number].released = true;
+        self.records[number].gone = Some(0);
     }
 
     /// A reply has been refused, or its user will never know.
     fn unanswer(&mut self, reply: usize) {
         if let Some(ask) = self.records[reply].answers {
-            (self.records[ask].ending, self.records[ask].unanswered) = (None, true);
+            self.records[ask].ending = None;
+            self.records[ask].unanswered = true;
         }
     }
 
@@ -314,8 +340,10 @@ impl Oracle {
     /// A process has a new socket, on which it declares its waits again.
     pub(super) fn reconnected(&mut self, origin: Origin) {
         self.reached.insert("reconnected");
-        for wait in
-            self.records.iter_mut().filter(|it| it.open && it.origin.process == origin.process)
+        for wait in self
+            .records
+            .iter_mut()
+            .filter(|record| record.open && record.origin.process == origin.process)
         {
             let may_last = match wait.kind {
                 Kind::Call | Kind::Task(_) | Kind::Slot(_) => true,
@@ -325,11 +353,14 @@ impl Oracle {
             };
             assert!(may_last, "it outlived its connection: {wait:?}");
             match wait.kind {
-                Kind::Claim { .. } => _ = self.reached.insert("queued again"),
+                Kind::Claim { .. } => {
+                    self.reached.insert("queued again");
+                }
                 Kind::Slot(_) => wait.is_reclaimed = true,
                 _ => {}
             }
-            (wait.origin.socket, wait.made) = (origin.socket, self.step);
+            wait.origin.socket = origin.socket;
+            wait.made = self.step;
         }
     }
 }
@@ -339,11 +370,13 @@ impl Oracle {
     pub(super) fn outcome(&mut self, now: Instant, number: usize, outcome: Response) {
         let record = &mut self.records[number];
         assert!(std::mem::take(&mut record.open), "a second outcome of {record:?}: {outcome:?}");
-        let (kind, step) = (record.kind, self.step);
+        let kind = record.kind;
+        let step = self.step;
         let seen = match (outcome, kind) {
             (Ok(Answer::Declared(peer)), Kind::Wait(_)) => {
                 assert!(!record.admitted, "admitted twice: {record:?}");
-                (record.open, record.admitted) = (true, true);
+                record.open = true;
+                record.admitted = true;
                 self.learn_target(number, &peer);
                 if kind == Kind::Wait(Direction::AwaitedByCall) {
                     "declared by a call"
@@ -353,17 +386,23 @@ impl Oracle {
             }
             (Ok(Answer::DeclaredAny(peers)), Kind::Any) => {
                 assert!(!record.admitted, "admitted twice: {record:?}");
-                (record.open, record.admitted) = (true, true);
-                self.records[number].other = set_of(peers.iter().map(|it| self.session(it.id())));
+                record.open = true;
+                record.admitted = true;
+                self.records[number].other =
+                    set_of(peers.iter().map(|peer| self.session(peer.id())));
                 "declared for any"
             }
             (Ok(Answer::Done), Kind::Block(_)) => "blocking again",
             (Ok(Answer::Done), Kind::Any) if record.is_a_part => "an ask had ended",
             (Ok(Answer::Granted), Kind::Claim { pool, .. }) => {
-                (record.open, record.admitted, record.kind) = (true, true, Kind::Slot(pool));
-                let holders =
-                    self.records.iter().filter(|it| it.open && it.kind == Kind::Slot(pool));
-                self.slots.granted(pool, holders.map(|it| it.origin.process));
+                record.open = true;
+                record.admitted = true;
+                record.kind = Kind::Slot(pool);
+                let holders = self
+                    .records
+                    .iter()
+                    .filter(|record| record.open && record.kind == Kind::Slot(pool));
+                self.slots.granted(pool, holders.map(|record| record.origin.process));
                 if self.records[number].origin.task.is_some() {
                     "granted to a task"
                 } else {
@@ -372,7 +411,9 @@ impl Oracle {
             }
             (Ok(Answer::Sent(delivery)), Kind::Message) => {
                 record.accepted = Some(delivery);
-                record.answers.inspect(|&ask| _ = self.records[ask].gone.get_or_insert(step));
+                if let Some(ask) = record.answers {
+                    self.records[ask].gone.get_or_insert(step);
+                }
                 if delivery == Delivery::Queued { "queued" } else { "delivered" }
             }
             (Ok(Answer::Reply(reply)), Kind::Ask { .. }) => {
@@ -417,50 +458,55 @@ impl Oracle {
         let Record { origin, kind, made, other, answers, admitted, .. } = self.records[number];
         // A reply is judged by all that has happened since its ask.
         let since = answers.map_or(made, |ask| self.records[ask].made);
-        let own = self.is_disturbed(1 << origin.session, since);
-        let others = other == 0 || self.is_disturbed(other, since);
+        let is_cut_off = self.is_disturbed(1 << origin.session, since);
+        let is_peer_cut_off = other == 0 || self.is_disturbed(other, since);
         let call = self.records[number].call.map(|call| &self.records[call]);
         let (seen, is_fair) = match &failure {
-            AskError::PeerLeft { .. } if call.is_some_and(|it| !it.open) => ("call ended", true),
+            AskError::PeerLeft { .. } if call.is_some_and(|call| !call.open) => {
+                ("call ended", true)
+            }
             // The broker may not have heard of it yet.
             AskError::NotFound { .. }
-                if call.is_some_and(|it| !it.open || it.heard.is_none_or(|at| at > made)) =>
+                if call.is_some_and(|call| !call.open || call.heard.is_none_or(|at| at > made)) =>
             {
                 ("no such call", true)
             }
-            AskError::BrokerLost => ("broker lost", own),
-            AskError::Closed => ("closed", own),
+            AskError::BrokerLost => ("broker lost", is_cut_off),
+            AskError::Closed => ("closed", is_cut_off),
             AskError::TimedOut { .. } => match kind {
                 Kind::Claim { pool, due: None } => {
-                    let rivals =
-                        self.possible_waits(number).filter(|it| it.1.kind.pool() == Some(pool));
+                    let rivals = self
+                        .possible_waits(number)
+                        .filter(|(_, rival)| rival.kind.pool() == Some(pool));
                     ("no slot", rivals.count() >= POOLS[pool].1 || self.slots.has_restarted())
                 }
                 _ => ("timed out", kind.due().is_some_and(|due| now >= due)),
             },
             // On the broker's machine, only a power cut takes a slot from its holder.
             AskError::SlotLost { .. } if is_remote(origin.process) => {
-                ("slot lost", own || self.slots.has_stalled)
+                ("slot lost", is_cut_off || self.slots.has_stalled)
             }
             AskError::SlotLost { .. } => ("slot lost with the power", self.slots.has_lost_power),
             // One that belongs to an `ask_any` also ends with each of its asks.
             AskError::PeerLeft { .. } if kind == Kind::Any => {
-                ("peer left", others || self.is_a_part(number))
+                ("peer left", is_peer_cut_off || self.is_a_part(number))
             }
             AskError::PeerLeft { peer, .. } => {
                 self.learn_target(number, peer);
-                ("peer left", others)
+                ("peer left", is_peer_cut_off)
             }
             AskError::Deadlock { .. } => {
                 let record = &self.records[number];
                 assert!(self.may_close_a_cycle(number), "a false refusal of {record:?}");
-                self.reached.extend(origin.task.map(|_| "a task refused"));
+                if origin.task.is_some() {
+                    self.reached.insert("a task refused");
+                }
                 (if admitted { "deadlock on declaring again" } else { "deadlock" }, true)
             }
-            AskError::NotFound { .. } => ("not found", others),
-            AskError::NotConnected { .. } => ("not connected", others),
+            AskError::NotFound { .. } => ("not found", is_peer_cut_off),
+            AskError::NotConnected { .. } => ("not connected", is_peer_cut_off),
             AskError::Ambiguous { .. } => ("ambiguous", other.count_ones() > 1),
-            AskError::NotAsked => ("not asked", own || others),
+            AskError::NotAsked => ("not asked", is_cut_off || is_peer_cut_off),
             AskError::Limit { reason, .. } if reason.contains("disk") => {
                 ("disk full", self.disk_failed)
             }
@@ -479,11 +525,12 @@ impl Oracle {
                 record.gone.get_or_insert(self.step);
             }
             // It may have been admitted on an earlier connection.
-            _ if admitted || kind.pool().is_some() && own => {
-                _ = record.gone.get_or_insert(self.step)
+            _ if admitted || kind.pool().is_some() && is_cut_off => {
+                record.gone.get_or_insert(self.step);
             }
             _ => {
-                (record.refused, record.gone) = (true, Some(0));
+                record.refused = true;
+                record.gone = Some(0);
                 assert!(record.receivers.is_empty(), "refused, and delivered: {record:?}");
                 self.unanswer(number);
             }
@@ -512,16 +559,23 @@ impl Oracle {
         let may_be_old = record.crashed && !record.receivers.is_empty();
         if !may_be_old && record.other == 1 << at.session && successors == 0 {
             // An awaited reply passes the inbox.
-            let same_way = |it: &&Record| {
-                it.origin.socket == record.origin.socket
-                    && it.other == record.other
-                    && it.answers.is_none()
+            let same_way = |later: &&Record| {
+                later.origin.socket == record.origin.socket
+                    && later.other == record.other
+                    && later.answers.is_none()
             };
             let mut later = self.records[number + 1..].iter().filter(same_way);
-            assert!(!later.any(|it| it.receivers.contains(&at.process)), "overtaken: {record:?}");
+            assert!(
+                !later.any(|later| later.receivers.contains(&at.process)),
+                "overtaken: {record:?}"
+            );
         }
-        self.reached.extend((!record.receivers.is_empty()).then_some("mail again"));
-        self.reached.extend(message.late.then_some("late reply"));
+        if !record.receivers.is_empty() {
+            self.reached.insert("mail again");
+        }
+        if message.late {
+            self.reached.insert("late reply");
+        }
         let record = &mut self.records[number];
         record.receivers.push(at.process);
         if record.kind != Kind::Message {
@@ -532,114 +586,158 @@ impl Oracle {
 
     pub(super) fn read(&mut self, message: &Body, attempts: u32) {
         self.records[number_of(message)].read = Some(self.step);
-        self.reached.extend((attempts > 0).then_some("handled at a later attempt"));
+        if attempts > 0 {
+            self.reached.insert("handled at a later attempt");
+        }
     }
 
     pub(super) fn fumble(&mut self, message: &Body) {
         self.records[number_of(message)].fumbles += 1;
     }
 
-    pub(super) fn told_of_loss(&mut self, at: Origin, number: usize) {
+    pub(super) fn bounced(&mut self, at: Origin, number: usize) {
         let record = &self.records[number];
         assert_eq!(at.session, record.origin.session, "news of another's message: {record:?}");
-        let cause = self.cause_to_give_up(record);
-        self.reached.insert(cause.unwrap_or_else(|| panic!("given up for nothing: {record:?}")));
-        self.records[number].told = true;
+        let cause = self.cause_to_bounce(record);
+        self.reached.insert(cause.unwrap_or_else(|| panic!("bounced for nothing: {record:?}")));
+        self.records[number].bounced = true;
     }
 
     /// Why the broker may be unable to keep a message.
-    fn cause_to_give_up(&self, message: &Record) -> Option<&'static str> {
-        let left = self.is_disturbed(message.other, message.made);
-        let causes = [
-            (message.fumbles >= MAX_ATTEMPTS, "set aside"),
-            (left && is_one_shot(message.other), "no mailbox"),
-        ];
-        causes.into_iter().find_map(|(applies, cause)| applies.then_some(cause))
+    fn cause_to_bounce(&self, message: &Record) -> Option<&'static str> {
+        let receiver_left = self.is_disturbed(message.other, message.made);
+        if message.fumbles >= MAX_ATTEMPTS {
+            Some("dead letter")
+        } else if receiver_left && is_one_shot(message.other) {
+            Some("no mailbox")
+        } else {
+            None
+        }
     }
 
     /// Whether an ask's target should find it wanted, unless a lost connection leaves that open.
     pub(super) fn is_wanted(&self, ask: &Body) -> Option<bool> {
         let ask = &self.records[number_of(ask)];
-        (!self.is_disturbed(ask.other | 1 << ask.origin.session, ask.made)).then_some(ask.open)
+        let both_ends = ask.other | 1 << ask.origin.session;
+        if self.is_disturbed(both_ends, ask.made) { None } else { Some(ask.open) }
     }
 
     /// Nothing is under way, and these sessions are connected.
     pub(super) fn calm(&mut self, now: Instant, connected: &[usize], graph: &Graph) {
         let present = set_of(connected.iter().copied());
-        let state = state_of(graph, |id| self.sessions.iter().position(|it| it.id == id));
+        let state = state_of(graph, |id| self.sessions.iter().position(|known| known.id == id));
         // The graph shows what a task does as its session's, and so may look stuck.
-        if !self.records.iter().any(|it| it.open && matches!(it.kind, Kind::Task(_))) {
+        if !self.records.iter().any(|record| record.open && matches!(record.kind, Kind::Task(_))) {
             nobody_stuck(&state);
         }
         self.assert_no_cycle(present);
-        let mut found = Vec::from_iter(
-            state.waits.iter().map(|it| (1 << it.from, 1 << it.to, it.deadline.is_some())),
-        );
+        self.assert_same_waits_for_any(present, &state);
+        self.assert_same_claims(now, &state);
+        self.assert_same_edges(present, &state, graph);
+        self.note_certainties(present);
+    }
 
-        let open = || self.records.iter().filter(|it| it.open);
+    fn open_records(&self) -> impl Iterator<Item = &Record> {
+        self.records.iter().filter(|record| record.open)
+    }
+
+    /// The broker has exactly the waits for any that users hold.
+    fn assert_same_waits_for_any(&self, present: Sessions, state: &State) {
         // A wait is declared again for some time, if a peer is not back.
-        let any = open().filter(|it| it.kind == Kind::Any && it.other & !present == 0);
-        let mut any = [
-            Vec::from_iter(any.map(|it| (it.origin.session, it.other))),
-            Vec::from_iter(state.any.iter().map(|it| (it.from, it.among))),
-        ];
-        any.iter_mut().for_each(|waits| waits.sort_unstable());
-        assert_eq!(any[0], any[1], "a wait for any is missing or a phantom");
-        let claim = |it: &Record| {
-            let (by, deadline) =
-                (it.origin.session, matches!(it.kind, Kind::Claim { .. }).then_some(0));
-            Some(Claim { number: 0, by, pool: it.kind.pool()?, deadline })
-        };
-        self.reached.extend(open().any(|it| it.is_reclaimed).then_some("reclaimed"));
-        self.slots.calm(now, &state, open().filter_map(claim).collect());
+        let mut held: Vec<_> = self
+            .open_records()
+            .filter(|record| record.kind == Kind::Any && record.other & !present == 0)
+            .map(|record| (record.origin.session, record.other))
+            .collect();
+        let mut in_graph: Vec<_> = state.any.iter().map(|wait| (wait.from, wait.among)).collect();
+        held.sort_unstable();
+        in_graph.sort_unstable();
+        assert_eq!(held, in_graph, "a wait for any is missing or a phantom");
+    }
 
-        let is_edge = |it: &&Record| {
-            let has_its_call = it.call.is_none_or(|call| self.records[call].open);
+    /// The broker has exactly the claims that users hold.
+    fn assert_same_claims(&mut self, now: Instant, state: &State) {
+        let mut held = Vec::new();
+        for record in self.open_records() {
+            let Some(pool) = record.kind.pool() else { continue };
+            let is_queued = matches!(record.kind, Kind::Claim { .. });
+            let deadline = if is_queued { Some(0) } else { None };
+            held.push(Claim { number: 0, by: record.origin.session, pool, deadline });
+        }
+        if self.open_records().any(|record| record.is_reclaimed) {
+            self.reached.insert("reclaimed");
+        }
+        self.slots.calm(now, state, held);
+    }
+
+    /// The broker has exactly the edges of the asks and declared waits that users hold.
+    fn assert_same_edges(&self, present: Sessions, state: &State, graph: &Graph) {
+        let is_edge = |record: &&Record| {
+            let has_its_call = record.call.is_none_or(|call| self.records[call].open);
             has_its_call
-                && !it.released
-                && !matches!(it.kind, Kind::Any | Kind::Call | Kind::Task(_))
-                && it.kind.pool().is_none()
+                && !record.released
+                && !matches!(record.kind, Kind::Any | Kind::Call | Kind::Task(_))
+                && record.kind.pool().is_none()
         };
-        let mut held = Vec::from_iter(open().filter(is_edge));
+        let mut held = Vec::from_iter(self.open_records().filter(is_edge));
+        // A request with few possible targets is matched first, so that no other takes its edge.
         held.sort_by_key(|record| record.other.count_ones());
+
+        let mut unmatched = Vec::from_iter(&state.waits);
         for record in held {
+            let is_ask = matches!(record.kind, Kind::Ask { .. });
             assert!(record.kind != Kind::Message, "no outcome of {record:?}");
-            let ((from, to), is_ask) = (record.edge(), matches!(record.kind, Kind::Ask { .. }));
             assert!(is_ask || record.admitted, "no outcome of {record:?}");
             // A wait is declared again for some time, if its peer is not back.
-            if is_ask || record.other & present != 0 {
-                let fits = |edge: &(Sessions, Sessions, bool)| {
-                    edge.0 & from != 0 && edge.1 & to != 0 && edge.2 == is_ask
-                };
-                let place = found.iter().position(fits);
-                found.remove(place.unwrap_or_else(|| {
-                    panic!("an edge is missing or a phantom: {record:?} in {graph:?}")
-                }));
+            if !is_ask && record.other & present == 0 {
+                continue;
             }
-        }
-        assert!(found.is_empty(), "an edge is missing or a phantom: {found:?} in {graph:?}");
 
-        for record in self.records.iter_mut().filter(|it| !it.open || it.released) {
+            let (from, to) = record.edge();
+            let index = unmatched.iter().position(|edge| {
+                from >> edge.from & 1 == 1
+                    && to >> edge.to & 1 == 1
+                    && edge.deadline.is_some() == is_ask
+            });
+            let Some(index) = index else {
+                panic!("an edge is missing or a phantom: {record:?} in {graph:?}")
+            };
+            unmatched.remove(index);
+        }
+        assert!(
+            unmatched.is_empty(),
+            "an edge is missing or a phantom: {unmatched:?} in {graph:?}"
+        );
+    }
+
+    /// Records what is no longer in doubt, now that the broker has handled all that was sent.
+    fn note_certainties(&mut self, present: Sessions) {
+        for record in self.records.iter_mut().filter(|record| !record.open || record.released) {
             record.gone.get_or_insert(self.step);
         }
         for number in 0..self.records.len() {
             self.records[number].heard.get_or_insert(self.step);
             let Record { read, other, .. } = self.records[number];
-            // Between namesakes, mail can move on while its acknowledgement is under way.
+            // Between the twins, mail can move on while its acknowledgement is under way.
             let heard = other & TWINS == 0 && read.is_some_and(|at| !self.is_disturbed(other, at));
             self.records[number].settled |= heard;
         }
         for (number, session) in self.sessions.iter_mut().enumerate() {
-            session.steady =
-                session.steady.or(Some(self.step)).filter(|_| present >> number & 1 == 1);
+            if present >> number & 1 == 0 {
+                session.steady = None;
+            } else if session.steady.is_none() {
+                session.steady = Some(self.step);
+            }
         }
     }
 
     /// No cycle runs through what surely blocks: asks, declared waits, awaited tasks and locks.
     fn assert_no_cycle(&self, present: Sessions) {
-        let open = Vec::from_iter(self.records.iter().enumerate().filter(|(_, it)| it.open));
-        let holders =
-            Vec::from_iter(open.iter().copied().filter(|it| matches!(it.1.kind, Kind::Slot(_))));
+        let open =
+            Vec::from_iter(self.records.iter().enumerate().filter(|(_, record)| record.open));
+        let holders = Vec::from_iter(
+            open.iter().copied().filter(|(_, record)| matches!(record.kind, Kind::Slot(_))),
+        );
         let is_sure = |record: &Record| match record.kind {
             Kind::Ask { .. } | Kind::Wait(_) => {
                 let has_its_call = record.call.is_none_or(|call| self.records[call].open);
@@ -651,42 +749,51 @@ impl Oracle {
             _ => false,
         };
         let sure = open.iter().filter(|(_, record)| is_sure(record));
-        let edges = Vec::from_iter(sure.flat_map(|&(number, it)| it.edges(number, &holders)));
+        let edges =
+            Vec::from_iter(sure.flat_map(|&(number, record)| record.edges(number, &holders)));
         let closing = edges.iter().find(|&&edge| closes_a_cycle(&edges, edge));
         assert_eq!(closing, None, "a deadlock was missed: {edges:?}");
     }
 
     /// Everyone has answered all that they were asked. If a connection has lost an ask, its asker knows.
     pub(super) fn assert_answered(&self) {
-        for ask in self.records.iter().filter(|it| it.open && matches!(it.kind, Kind::Ask { .. })) {
+        for ask in self
+            .records
+            .iter()
+            .filter(|record| record.open && matches!(record.kind, Kind::Ask { .. }))
+        {
             assert!(ask.unanswered, "no outcome of {ask:?}");
         }
     }
 
     /// The messages that were accepted, and that nobody has read.
     fn unread(&self) -> impl Iterator<Item = &Record> {
-        self.records.iter().filter(|it| it.accepted.is_some() && it.read.is_none())
+        self.records.iter().filter(|record| record.accepted.is_some() && record.read.is_none())
     }
 
     /// The lasting sessions for which mail may still be waiting.
     pub(super) fn awaiting_mail(&self) -> Vec<usize> {
         let all = self.unread().fold(0, |all, mail| all | mail.other);
-        members(all).filter(|&it| it < LASTING.len()).collect()
+        members(all).filter(|&session| session < LASTING.len()).collect()
     }
 
     /// Every lasting session has come back, and has read its inbox. This is the broker's promise.
     pub(super) fn assert_nothing_was_lost(&self) {
-        for message in self.unread().filter(|it| !it.told) {
+        for message in self.unread().filter(|record| !record.bounced) {
             let in_memory = !message.is_on_disk();
             let sender_left = self.is_disturbed(1 << message.origin.session, message.made);
             // An awaited reply is no plain message: it ends with its ask.
             let asker_left =
                 message.answers.is_some() && self.is_disturbed(message.other, message.made);
             let excused = (in_memory && (message.crashed || asker_left))
-                || (sender_left && self.cause_to_give_up(message).is_some());
+                || (sender_left && self.cause_to_bounce(message).is_some());
             assert!(excused, "accepted, and lost: {message:?}");
         }
-        assert_eq!(self.records.iter().position(|it| it.open), None, "a request is still open");
+        assert_eq!(
+            self.records.iter().position(|record| record.open),
+            None,
+            "a request is still open"
+        );
     }
 
     fn learn_target(&mut self, number: usize, peer: &Peer) {
@@ -700,8 +807,8 @@ impl Oracle {
     /// Whether any of these sessions may have lacked its connection at some time since then.
     fn is_disturbed(&self, sessions: Sessions, since: Moment) -> bool {
         let mut all = self.sessions.iter().enumerate();
-        all.any(|(number, it)| {
-            sessions >> number & 1 == 1 && it.steady.is_none_or(|from| from > since)
+        all.any(|(number, session)| {
+            sessions >> number & 1 == 1 && session.steady.is_none_or(|from| from > since)
         })
     }
 
@@ -715,13 +822,14 @@ impl Oracle {
                 || said.is_some_and(|(at, _)| at <= request.made)
         };
         let others = self.records.iter().enumerate().filter(move |&(other, _)| other != number);
-        others.filter(move |(_, it)| it.kind != Kind::Message && !has_gone(it))
+        others.filter(move |(_, record)| record.kind != Kind::Message && !has_gone(record))
     }
 
     fn may_close_a_cycle(&self, number: usize) -> bool {
         let refused = &self.records[number];
         let waits = Vec::from_iter(self.possible_waits(number).chain([(number, refused)]));
-        let edges = Vec::from_iter(waits.iter().flat_map(|&(number, it)| it.edges(number, &waits)));
+        let edges =
+            Vec::from_iter(waits.iter().flat_map(|&(number, record)| record.edges(number, &waits)));
         refused.edges(number, &waits).into_iter().any(|edge| closes_a_cycle(&edges, edge))
     }
 }
@@ -739,7 +847,8 @@ impl Record {
     /// The edges that the request with this `number` may have. A claim may wait for any of the
     /// `others` that is on its pool.
     fn edges(&self, number: usize, others: &[(usize, &Self)]) -> Vec<Edge> {
-        let (actor, session) = (self.actor(), Actor::Session(self.origin.session));
+        let actor = self.actor();
+        let session = Actor::Session(self.origin.session);
         let peers = members(self.other).map(Actor::Session);
         match (self.kind, self.call) {
             (Kind::Task(TaskKind::Background), _) => Vec::new(),
@@ -747,8 +856,9 @@ impl Record {
             (_, Some(call)) => vec![(Actor::Task(call), session)],
             (Kind::Wait(Direction::AwaitedBy), _) => peers.map(|peer| (peer, session)).collect(),
             (Kind::Claim { pool, .. } | Kind::Slot(pool), _) => {
-                let rivals =
-                    others.iter().filter(|it| it.0 != number && it.1.kind.pool() == Some(pool));
+                let rivals = others
+                    .iter()
+                    .filter(|(other, rival)| *other != number && rival.kind.pool() == Some(pool));
                 rivals.map(|(_, rival)| (actor, rival.actor())).collect()
             }
             _ => peers.map(|peer| (actor, peer)).collect(),
@@ -758,8 +868,10 @@ impl Record {
     /// Its edge as the graph shows it, between sessions.
     fn edge(&self) -> (Sessions, Sessions) {
         match (1 << self.origin.session, self.kind) {
-            (own, Kind::Wait(Direction::AwaitedBy | Direction::AwaitedByCall)) => (self.other, own),
-            (own, _) => (own, self.other),
+            (session, Kind::Wait(Direction::AwaitedBy | Direction::AwaitedByCall)) => {
+                (self.other, session)
+            }
+            (session, _) => (session, self.other),
         }
     }
 }

@@ -112,7 +112,7 @@ fn moves(state: &Simulation, mix: Mix) -> Vec<Action> {
     let bytes = choices
         .sockets
         .iter()
-        .flat_map(|&it| [Action::Up(it, usize::MAX), Action::Down(it, usize::MAX)]);
+        .flat_map(|&socket| [Action::Up(socket, usize::MAX), Action::Down(socket, usize::MAX)]);
     let connects = choices.processes.iter().map(|&process| Action::Connect(process));
     bytes.chain(connects).chain([Action::Job { lane, fail: false }]).collect()
 }

@@ -22,12 +22,17 @@ use crate::broker::lease;
 const ALL: usize = usize::MAX;
 const FLOW: Action = Action::Flow { piece: ALL, fast: true };
 const LONG: Duration = Duration::from_secs(600);
-/// The request for the graph, and the listener for losses. The oracle numbers all others.
+/// The request for the graph, and the listener for bounces. The oracle numbers all others.
 const GRAPH: Token = Token(u64::MAX);
-const LOSSES: Token = Token(u64::MAX - 1);
+const BOUNCES: Token = Token(u64::MAX - 1);
 
 fn token(number: usize) -> Token {
     Token(number as u64)
+}
+
+/// For `?` in an action that is possible only if `condition` holds.
+fn require(condition: bool) -> Option<()> {
+    if condition { Some(()) } else { None }
 }
 
 /// Reads any bytes as a schedule, plays it, and then has everything drain.
@@ -62,7 +67,7 @@ struct Process {
     /// The task in which it makes its requests.
     task: Option<usize>,
     lease: Option<Lease>,
-    /// The place of the last message to come into its inbox.
+    /// The position of the last message to come into its inbox.
     arrivals: u64,
     /// The asks that it has read and not answered.
     asked: VecDeque<Arc<Body>>,
@@ -94,11 +99,17 @@ pub struct Simulation {
 impl Simulation {
     /// A process for each role, connected and idle.
     pub fn new(roles: &[Role]) -> Self {
-        let (processes, delayed, leases) = Default::default();
-        let mut this =
-            Self { network: Network::new(), processes, delayed, leases, oracle: Oracle::new() };
+        let mut this = Self {
+            network: Network::new(),
+            processes: Vec::new(),
+            delayed: Vec::new(),
+            leases: 0,
+            oracle: Oracle::new(),
+        };
         this.network.start();
-        roles.iter().for_each(|&role| this.start(role));
+        for &role in roles {
+            this.start(role);
+        }
         this.step(Action::Calm);
         this
     }
@@ -140,6 +151,7 @@ impl Simulation {
         did_anything
     }
 
+    /// Gives `None` if the action is not possible.
     fn perform(&mut self, action: Action) -> Option<()> {
         match action {
             Action::Ask { by, to, seconds } => {
@@ -163,13 +175,16 @@ impl Simulation {
             }
             Action::AskAny { by, among } => {
                 let ids = Vec::from(among.map(|session| self.oracle.id(session).to_owned()));
-                let (origin, now, mut parts) = (self.origin(by)?, self.network.now(), Vec::new());
+                let origin = self.origin(by)?;
+                let now = self.network.now();
+                let mut parts = Vec::new();
                 let requests = &mut Parts { simulation: self, origin, numbers: &mut parts };
                 let machine = AskAny::start(now.instant, requests, ids, String::new(), LONG);
                 self.processes[by].polls.push(Polling { machine, task: origin.task, parts });
             }
             Action::Acquire { by, pool, seconds } => {
-                let (origin, timeout) = (self.origin(by)?, seconds.map(Duration::from_secs));
+                let origin = self.origin(by)?;
+                let timeout = seconds.map(Duration::from_secs);
                 let due = timeout.map(|timeout| self.network.now().instant + timeout);
                 let number = self.oracle.record(origin, Kind::Claim { pool, due }, 0);
                 self.take_a_lease(by);
@@ -181,8 +196,8 @@ impl Simulation {
             }
             Action::Declare { by, other, direction, by_name } => {
                 let name = LASTING.get(other).filter(|_| by_name).map(|(_, name)| *name);
-                let (origin, address) =
-                    (self.origin(by)?, name.unwrap_or(self.oracle.id(other)).to_owned());
+                let origin = self.origin(by)?;
+                let address = name.unwrap_or(self.oracle.id(other)).to_owned();
                 let number = self.oracle.request(origin, Kind::Wait(direction), &address, None);
                 self.submit(origin, number, &Request::Declare(direction, address));
             }
@@ -213,13 +228,19 @@ impl Simulation {
                 );
             }
             Action::Read { by } => self.read(by)?,
-            Action::Fumble { by, times } => (0..times).try_for_each(|_| self.fumble(by))?,
+            Action::Fumble { by, times } => {
+                for _ in 0..times {
+                    self.fumble(by)?;
+                }
+            }
             Action::Reply { by, and_ask } => {
                 while self.origin(by).is_some() && self.processes[by].asked.is_empty() {
                     self.read(by)?;
                 }
-                let (origin, ask) = (self.origin(by)?, self.processes[by].asked.pop_front()?);
-                let (timeout, answers) = (and_ask.then_some(LONG), Some(number_of(&ask)));
+                let origin = self.origin(by)?;
+                let ask = self.processes[by].asked.pop_front()?;
+                let timeout = if and_ask { Some(LONG) } else { None };
+                let answers = Some(number_of(&ask));
                 let number =
                     self.oracle.request(origin, self.kind(timeout), ask.from.id(), answers);
                 let kind =
@@ -264,17 +285,23 @@ impl Simulation {
                 self.network.stop(how);
             }
             Action::Restart => self.restart(),
-            Action::Up(socket, most) => self.network.broker_reads(socket, most).then_some(())?,
+            Action::Up(socket, most) => require(self.network.broker_reads(socket, most))?,
             Action::Down(socket, most) => {
                 let wrote = self.network.broker_writes(socket, most);
-                let owner = self.processes.iter().position(|it| it.socket == Some(socket));
-                (owner.is_some_and(|process| self.client_reads(process, most)) || wrote)
-                    .then_some(())?;
+                let owner =
+                    self.processes.iter().position(|process| process.socket == Some(socket));
+                let read = match owner {
+                    Some(process) => self.client_reads(process, most),
+                    None => false,
+                };
+                require(read || wrote)?;
             }
-            Action::Connect(process) => self.connect(process).then_some(())?,
+            Action::Connect(process) => require(self.connect(process))?,
             Action::Job { lane, fail } => {
-                fail.then(|| self.oracle.disk_fails());
-                self.network.finish_job(Some(lane), fail).then_some(())?;
+                if fail {
+                    self.oracle.disk_fails();
+                }
+                require(self.network.finish_job(Some(lane), fail))?;
             }
             Action::Delay(socket) => self.delayed.push(socket),
             Action::Flow { piece, fast } => self.flow(piece, fast),
@@ -307,7 +334,8 @@ impl Simulation {
         }
         self.step(Action::Calm);
         for session in self.oracle.awaiting_mail() {
-            if !self.live().iter().any(|&it| self.processes[it].session == Some(session)) {
+            if !self.live().iter().any(|&process| self.processes[process].session == Some(session))
+            {
                 self.step(Action::Start(Role::Lasting(session)));
             }
         }
@@ -317,7 +345,9 @@ impl Simulation {
         }
         self.step(FLOW);
         self.oracle.assert_nothing_was_lost();
-        self.live().into_iter().for_each(|process| _ = self.step(Action::Close(process)));
+        for process in self.live() {
+            self.step(Action::Close(process));
+        }
         self.step(FLOW);
         assert_eq!(self.live(), [0; 0], "a closed client has not ended");
         // A day for the last ask or mail to end, and one for the memory of it.
@@ -342,9 +372,11 @@ impl Simulation {
         let flow = |this: &mut Self| this.flow(ALL, true);
         self.pass(Duration::ZERO, flow);
         for _ in 0..100 {
-            let waiting =
-                self.processes.iter().filter(|it| it.alive && it.client.need() == Need::Timer);
-            let span = match waiting.filter_map(|it| it.client.poll_timeout()).min() {
+            let waiting = self
+                .processes
+                .iter()
+                .filter(|process| process.alive && process.client.need() == Need::Timer);
+            let span = match waiting.filter_map(|process| process.client.poll_timeout()).min() {
                 Some(due) => due.duration_since(self.network.now().instant),
                 None if self.network.reveal_cuts() => Duration::ZERO,
                 None if self.network.keeps_a_slot() => Duration::from_millis(500),
@@ -358,7 +390,8 @@ impl Simulation {
             self.start(Role::Lasting(0));
             self.flow(ALL, true);
         }
-        let (live, now) = (self.live(), self.network.now());
+        let live = self.live();
+        let now = self.network.now();
         let by = Requester { token: GRAPH, task: None };
         let ask = |client: &mut Client| client.submit(now, by, &Request::Graph, Waker::noop());
         assert_eq!(self.with_client(live[0], ask), Ok(()), "a client has not reconnected");
@@ -367,15 +400,14 @@ impl Simulation {
             panic!("no answer to `graph`");
         };
         let sessions =
-            live.iter().map(|&it| self.processes[it].session.expect("it has registered"));
+            live.iter().map(|&process| self.processes[process].session.expect("it has registered"));
         let sessions = Vec::from_iter(sessions);
         let is_alone = |(index, session)| !sessions[..index].contains(session);
         assert!(sessions.iter().enumerate().all(is_alone), "two processes hold one session");
         self.oracle.calm(now.instant, &sessions, &graph);
         for Process { client, asked, .. } in live.iter().map(|&process| &self.processes[process]) {
-            for (ask, wanted) in
-                asked.iter().filter_map(|it| Some((it, self.oracle.is_wanted(it)?)))
-            {
+            for ask in asked {
+                let Some(wanted) = self.oracle.is_wanted(ask) else { continue };
                 assert_eq!(client.is_wanted(ask), wanted, "wanted? {ask:?}");
             }
         }
@@ -404,8 +436,9 @@ impl Simulation {
     fn pass(&mut self, span: Duration, then: impl Fn(&mut Self)) {
         let end = self.network.now().instant + span;
         loop {
-            let timers = self.processes.iter().filter(|it| it.alive);
-            let next = timers.filter_map(|it| it.client.poll_timeout()).fold(end, Ord::min);
+            let timers = self.processes.iter().filter(|process| process.alive);
+            let next =
+                timers.filter_map(|process| process.client.poll_timeout()).fold(end, Ord::min);
             self.network.advance(next.duration_since(self.network.now().instant));
             self.fire_timers();
             then(self);
@@ -441,8 +474,8 @@ impl Simulation {
         };
         match role {
             Role::Lasting(session) => {
-                (config.id, config.name) =
-                    (LASTING[session].0.into(), Some(LASTING[session].1.into()));
+                config.id = LASTING[session].0.into();
+                config.name = Some(LASTING[session].1.into());
                 self.oracle.disturb(Some(session));
             }
             Role::OneShot => (config.id, config.one_shot) = ("ignored".into(), true),
@@ -483,12 +516,15 @@ impl Simulation {
     }
 
     fn kind(&self, timeout: Option<Duration>) -> Kind {
-        timeout.map_or(Kind::Message, |it| Kind::Ask { due: self.network.now().instant + it })
+        match timeout {
+            Some(timeout) => Kind::Ask { due: self.network.now().instant + timeout },
+            None => Kind::Message,
+        }
     }
 
     fn submit(&mut self, origin: Origin, number: usize, request: &Request) {
-        let (now, by) =
-            (self.network.now(), Requester { token: token(number), task: origin.task.map(token) });
+        let now = self.network.now();
+        let by = Requester { token: token(number), task: origin.task.map(token) };
         let client = &mut self.processes[origin.process].client;
         if let Err(error) = client.submit(now, by, request, Waker::noop()) {
             self.keep_for_its_asker(origin.process, number, &Err(error.clone()));
@@ -506,7 +542,9 @@ impl Simulation {
 
     fn withdraw(&mut self, by: usize, number: usize) {
         self.oracle.withdraw(number, self.processes[by].socket);
-        self.processes[by].task.take_if(|task| *task == number);
+        if self.processes[by].task == Some(number) {
+            self.processes[by].task = None;
+        }
         self.with_client(by, |client| client.withdraw(token(number)));
     }
 
@@ -523,7 +561,8 @@ impl Simulation {
         for process in 0..self.processes.len() {
             for mut polling in std::mem::take(&mut self.processes[process].polls) {
                 let Some(origin) = self.origin(process) else { break };
-                let (origin, now) = (Origin { task: polling.task, ..origin }, self.network.now());
+                let origin = Origin { task: polling.task, ..origin };
+                let now = self.network.now();
                 let requests = &mut Parts { simulation: self, origin, numbers: &mut polling.parts };
                 match polling.machine.poll(now.instant, requests) {
                     Poll::Pending => self.processes[process].polls.push(polling),
@@ -550,7 +589,7 @@ impl Simulation {
     /// Takes the next message, if that is mail, and fails to handle it.
     fn fumble(&mut self, by: usize) -> Option<()> {
         let now = self.origin(by).map(|_| self.network.now())?;
-        self.processes[by].client.session().0.inbox().next().filter(|it| it.message.is_mail())?;
+        require(self.processes[by].client.session().0.inbox().next()?.message.is_mail())?;
         let next = self.with_client(by, |client| client.poll_recv(now, AckMode::Manual, None));
         let Poll::Ready(Some(unread)) = next else { return None };
         self.oracle.fumble(&unread.message);
@@ -567,19 +606,23 @@ impl Simulation {
         if let Some(lease) = self.processes[number].lease {
             self.network.disk.leases.insert(lease, false);
         }
-        self.processes[number]
-            .socket
-            .take()
-            .inspect(|&it| self.network.client_ends(it, End::Closed));
+        if let Some(socket) = self.processes[number].socket.take() {
+            self.network.client_ends(socket, End::Closed);
+        }
         Some(())
     }
 
     /// Notes that something is about to happen to a process, if it is alive, and returns the time.
     fn disturb(&mut self, process: usize) -> Option<unwedge_core::Instant> {
-        let process = Some(&self.processes[process]).filter(|it| it.alive)?;
+        let process = &self.processes[process];
+        require(process.alive)?;
         match process.role {
             Role::Lasting(session) => self.oracle.disturb(Some(session)),
-            Role::OneShot => _ = process.session.inspect(|&it| self.oracle.disturb(Some(it))),
+            Role::OneShot => {
+                if let Some(session) = process.session {
+                    self.oracle.disturb(Some(session));
+                }
+            }
         }
         Some(self.network.now().instant)
     }
@@ -597,7 +640,8 @@ impl Simulation {
 /// What the adapter does.
 impl Simulation {
     fn connect(&mut self, number: usize) -> bool {
-        let (process, now) = (&mut self.processes[number], self.network.now());
+        let process = &mut self.processes[number];
+        let now = self.network.now();
         if !process.alive || !matches!(process.client.need(), Need::Connect { .. }) {
             return false;
         }
@@ -610,8 +654,9 @@ impl Simulation {
     }
 
     fn client_reads(&mut self, process: usize, most: usize) -> bool {
-        let (socket, now) = (self.processes[process].socket, self.network.now());
-        let Some(bytes) = socket.and_then(|it| self.network.client_reads(it, most)) else {
+        let socket = self.processes[process].socket;
+        let now = self.network.now();
+        let Some(bytes) = socket.and_then(|socket| self.network.client_reads(socket, most)) else {
             return false;
         };
         self.with_client(process, |client| match bytes.is_empty() {
@@ -642,7 +687,9 @@ impl Simulation {
         }
         let Process { client, socket, alive, lease, .. } = &mut self.processes[number];
         drop(client.take_wakes());
-        if let Some(spent) = lease.take_if(|_| !client.has_claims()) {
+        if !client.has_claims()
+            && let Some(spent) = lease.take()
+        {
             self.network.disk.leases.remove(&spent);
         }
         if let Some(open) = *socket {
@@ -659,7 +706,9 @@ impl Simulation {
                 _ => End::Closed,
             };
             self.network.client_ends(open, end);
-            socket.take_if(|_| end == End::Closed);
+            if end == End::Closed {
+                *socket = None;
+            }
         }
         *alive = client.need() != Need::Nothing;
         result
@@ -703,11 +752,12 @@ impl Simulation {
                 self.oracle.arrives(origin, &unread.message, unread.attempts);
             }
         }
-        while let Poll::Ready(Some(loss)) = session.poll_undelivered((LOSSES, Waker::noop()), wakes)
+        while let Poll::Ready(Some(bounce)) =
+            session.poll_undelivered((BOUNCES, Waker::noop()), wakes)
         {
-            let id = loss.id().to_string();
+            let id = bounce.id().to_string();
             let number = id.rsplit('-').next().and_then(|number| number.parse().ok());
-            self.oracle.told_of_loss(origin, number.expect("an id ends in its number"));
+            self.oracle.bounced(origin, number.expect("an id ends in its number"));
         }
         if session.is_closed() {
             let open = self.oracle.open(process).next();

@@ -1,4 +1,4 @@
-//! What the users of pools may see: by their own account, never more holders than slots.
+//! What the users of pools may see: by what they were told, never more holders than slots.
 
 use std::time::Duration;
 
@@ -48,18 +48,23 @@ impl Slots {
     /// A user has been granted a slot, and these processes now think that they hold one. The one
     /// excuse while the power stays on is that of a remote holder that was frozen.
     pub(super) fn granted(&self, pool: PoolNo, holders: impl Iterator<Item = usize>) {
-        let sure = Vec::from_iter(holders.filter(|&it| !(self.has_frozen && is_remote(it))));
+        let sure =
+            Vec::from_iter(holders.filter(|&process| !(self.has_frozen && is_remote(process))));
         let is_within = sure.len() <= POOLS[pool].1;
         assert!(is_within || self.has_lost_power, "more holders than slots: {sure:?}");
     }
 
-    /// Nothing is under way. The broker's `state` must have exactly the claims that users `hold`.
-    pub(super) fn calm(&mut self, now: Instant, state: &State, hold: Vec<Claim>) {
+    /// Nothing is under way. The broker's `state` must have exactly the claims that are `held`.
+    pub(super) fn calm(&mut self, now: Instant, state: &State, mut held: Vec<Claim>) {
         slots_add_up(state, self.restarted.is_some_and(|at| now < at + RECLAIM_TIME));
-        let mut both = [state.claims.clone(), hold];
-        both.iter_mut().for_each(|claims| claims.sort_by_key(|it| (it.pool, it.deadline, it.by)));
-        assert_eq!(both[0], both[1], "a slot is leaked, or its holder was not told of its loss");
-        (self.has_stalled, self.has_frozen, self.has_lost_power) = (false, false, false);
+        let mut in_graph = state.claims.clone();
+        for claims in [&mut in_graph, &mut held] {
+            claims.sort_by_key(|claim| (claim.pool, claim.deadline, claim.by));
+        }
+        assert_eq!(in_graph, held, "a slot is leaked, or its holder was not told of its loss");
+        self.has_stalled = false;
+        self.has_frozen = false;
+        self.has_lost_power = false;
     }
 }
 
@@ -70,8 +75,9 @@ pub(super) fn state_of(graph: &Graph, session: impl Fn(&str) -> Option<usize>) -
         session(id).unwrap_or_else(|| panic!("{id} is no known session"))
     };
     let waits = graph.edges().iter().map(|edge| {
-        let (from, to, deadline) =
-            (seat(edge.from()), seat(edge.to()), edge.remaining().map(|_| 0));
+        let from = seat(edge.from());
+        let to = seat(edge.to());
+        let deadline = edge.remaining().map(|_| 0);
         Wait { number: 0, from, to, since: 0, deadline, blocking: true }
     });
     let any = graph.any_waits().iter().map(|wait| {
@@ -79,7 +85,8 @@ pub(super) fn state_of(graph: &Graph, session: impl Fn(&str) -> Option<usize>) -
         AnyWait { number: 0, from: seat(wait.from()), among, since: 0 }
     });
     let claims = graph.pools().iter().flat_map(|state| {
-        let (pool, held) = (pool_named(state.pool().name()), state.holders().iter());
+        let pool = pool_named(state.pool().name());
+        let held = state.holders().iter();
         let all = held.map(|id| (id, None)).chain(state.queue().iter().map(|id| (id, Some(0))));
         all.map(move |(id, deadline)| Claim { number: 0, by: seat(id), pool, deadline })
     });

@@ -1,6 +1,6 @@
 //! Every interleaving of a few threads on the hub's own source files, compiled with loom's lock.
 
-#![expect(dead_code, reason = "the included files also serve the socket client")]
+#![expect(dead_code, unused_imports, reason = "the included files also serve the public API")]
 
 #[path = "../../../adapter-common/src/ask"]
 mod ask {

@@ -42,7 +42,8 @@ fn ring<const N: usize>(names: [&'static str; N]) -> &'static str {
 
     for back in 1..N {
         let at = (refused + N - back) % N;
-        let (target, (task, (token, _))) = (&links[(at + 1) % N], &asks[at]);
+        let target = &links[(at + 1) % N];
+        let (task, (token, _)) = &asks[at];
         target.answer(target.inbox().unwrap()).unwrap();
         let poll = || links[at].poll_outcome(START, *token, Waker::noop());
         assert_answered(&task.finish(Poll::Pending, poll));
@@ -139,11 +140,15 @@ fn reply_against_expiry() {
 #[test]
 fn reply_against_the_target_leaving() {
     model(&["answered", "left"], || {
-        let ((hub, [a, b]), (task, waker)) = (hub(["a", "b"]), Task::new());
+        let (hub, [a, b]) = hub(["a", "b"]);
+        let (task, waker) = Task::new();
         let (token, ask) = a.ask_and_deliver(&b, &waker);
-        let (replier, leaver) = (spawn(&b, |b| b.answer(ask)), spawn(&b, |b| b.close(START)));
+        let replier = spawn(&b, |b| b.answer(ask));
+        let leaver = spawn(&b, |b| b.close(START));
         let poll = || a.poll_outcome(START, token, &waker);
-        let (first, replied, ()) = (poll(), replier.join().unwrap(), leaver.join().unwrap());
+        let first = poll();
+        let replied = replier.join().unwrap();
+        let () = leaver.join().unwrap();
         assert_no_edge(&hub);
         assert_eq!(a.unread(), 0);
         match (task.finish(first, poll), replied) {
@@ -173,7 +178,8 @@ fn reply_against_the_asker_leaving() {
 #[test]
 fn an_ask_against_the_target_being_dropped() {
     model(&["left", "not found"], || {
-        let ((hub, [a, b]), (task, waker)) = (hub(["a", "b"]), Task::new());
+        let (hub, [a, b]) = hub(["a", "b"]);
+        let (task, waker) = Task::new();
         let dropper = loom::thread::spawn(|| drop(b));
         let (token, sent) = a.ask("b", &waker);
         dropper.join().unwrap();
@@ -189,7 +195,8 @@ fn an_ask_against_the_target_being_dropped() {
 #[test]
 fn a_replaced_waker() {
     model(&["ready at once", "woken"], || {
-        let ((_, [a, b]), (task, waker)) = (hub(["a", "b"]), Task::new());
+        let (_, [a, b]) = hub(["a", "b"]);
+        let (task, waker) = Task::new();
         let (token, ask) = a.ask_and_deliver(&b, &Task::new().1);
         let replier = spawn(&b, |b| b.answer(ask));
         let poll = || a.poll_outcome(START, token, &waker);
@@ -204,7 +211,8 @@ fn a_replaced_waker() {
 #[test]
 fn a_message_wakes_the_receiver_that_stays() {
     model(&["the other took it", "received"], || {
-        let ((_, [a, b]), (task, waker)) = (hub(["a", "b"]), Task::new());
+        let (_, [a, b]) = hub(["a", "b"]);
+        let (task, waker) = Task::new();
         let asker = spawn(&a, |a| a.ask("b", Waker::noop()));
         let quitter = spawn(&b, |b| {
             let token = ordered_token();
@@ -213,7 +221,8 @@ fn a_message_wakes_the_receiver_that_stays() {
             took
         });
         let listener = (ordered_token(), &waker);
-        let (first, _) = (b.poll_recv(AckMode::Auto, Some(listener)), asker.join().unwrap());
+        let first = b.poll_recv(AckMode::Auto, Some(listener));
+        let _ = asker.join().unwrap();
         if quitter.join().unwrap() {
             assert!(first.is_pending() && b.unread() == 0, "the message came twice");
             return "the other took it";
@@ -226,7 +235,8 @@ fn a_message_wakes_the_receiver_that_stays() {
 #[test]
 fn a_dropped_ask_wakes_whoever_works_on_it() {
     model(&["ready at once", "woken"], || {
-        let ((_, [a, b]), (task, waker)) = (hub(["a", "b"]), Task::new());
+        let (_, [a, b]) = hub(["a", "b"]);
+        let (task, waker) = Task::new();
         let (token, ask) = a.ask_and_deliver(&b, Waker::noop());
         let dropper = spawn(&a, move |a| a.withdraw(token));
         let poll = || b.poll_unwanted(&ask, Some((token, &waker)));
@@ -241,12 +251,14 @@ fn a_dropped_ask_wakes_whoever_works_on_it() {
 fn shutdown_with_waiters() {
     model(&["never sent", "sent"], || {
         let (hub, [a, b, c]) = hub(["a", "b", "c"]);
-        let ((asking, ask_waker), (reading, read_waker)) = (Task::new(), Task::new());
+        let (asking, ask_waker) = Task::new();
+        let (reading, read_waker) = Task::new();
         let asker = spawn(&a, move |a| a.ask("b", &ask_waker));
         let reader =
             spawn(&c, move |c| c.poll_recv(AckMode::Auto, Some((ordered_token(), &read_waker))));
         hub.close(START);
-        let ((token, sent), read) = (asker.join().unwrap(), reader.join().unwrap());
+        let (token, sent) = asker.join().unwrap();
+        let read = reader.join().unwrap();
         let outcome = asking.finish(sent, || a.poll_outcome(START, token, Waker::noop()));
         assert!(matches!(outcome, Err(AskError::Closed)), "{outcome:?}");
         assert!(reading.finish(read, || c.poll_recv(AckMode::Auto, None)).is_none());

@@ -23,7 +23,8 @@ pub const TIMEOUT: Duration = Duration::from_secs(1);
 /// race went, and each of `outcomes` must come up.
 pub fn model(outcomes: &[&str], scenario: fn() -> &'static str) {
     let counts = Arc::new(Mutex::new(BTreeMap::<&str, usize>::new()));
-    let (mut builder, shared) = (loom::model::Builder::new(), counts.clone());
+    let mut builder = loom::model::Builder::new();
+    let shared = counts.clone();
     builder.preemption_bound = None;
     builder.check(move || {
         let outcome = scenario();
@@ -89,7 +90,8 @@ impl Task {
 
 impl HubLink {
     pub fn ask(&self, to: &str, waker: &Waker) -> (Token, Poll<Response>) {
-        let (token, to) = (ordered_token(), Recipient::Named(to.into()));
+        let token = ordered_token();
+        let to = Recipient::Named(to.into());
         let outgoing = Outgoing::new(to, "question".into(), Some(TIMEOUT));
         (token, self.submit(START, own(token), &mut Request::Send(outgoing), waker))
     }

@@ -23,7 +23,8 @@ impl HubLink {
         name: &str,
         waker: &Waker,
     ) -> (Token, Poll<Response>) {
-        let (by, pool) = (Requester { token: self.new_token(), task }, Pool::lock(name));
+        let by = Requester { token: self.new_token(), task };
+        let pool = Pool::lock(name);
         if self.try_take_free_slot(by, &pool) {
             return (by.token, Poll::Ready(Ok(Answer::Granted)));
         }
@@ -53,8 +54,11 @@ pub fn claims(hub: &SharedHub) -> [Vec<String>; 2] {
 /// `b` is next for `a`'s lock, and `c` is behind it. `a` gives it back, while `b` goes by `leave`.
 /// Whichever is first, the lock must come to `c`.
 fn a_grant_against(leave: fn(&HubLink, Token)) -> &'static str {
-    let ((hub, [a, b, c]), (task, waker)) = (hub(["a", "b", "c"]), Task::new());
-    let (held, next, last) = (a.hold("db"), b.queue("db", Waker::noop()), c.queue("db", &waker));
+    let (hub, [a, b, c]) = hub(["a", "b", "c"]);
+    let (task, waker) = Task::new();
+    let held = a.hold("db");
+    let next = b.queue("db", Waker::noop());
+    let last = c.queue("db", &waker);
     let holder = spawn(&a, move |a| a.withdraw(held));
     leave(&b, next);
     let poll = || c.poll_outcome(START, last, &waker);
@@ -80,7 +84,8 @@ fn a_grant_against_leaving() {
 fn a_grant_against_expiry() {
     model(&["granted", "timed out"], || {
         let (hub, [a, b]) = hub(["a", "b"]);
-        let (held, next) = (a.hold("db"), b.queue("db", Waker::noop()));
+        let held = a.hold("db");
+        let next = b.queue("db", Waker::noop());
         let holder = spawn(&a, move |a| a.withdraw(held));
         let outcome = b.poll_outcome(START + TIMEOUT, next, Waker::noop());
         holder.join().unwrap();
@@ -98,7 +103,8 @@ fn a_grant_against_expiry() {
 #[test]
 fn a_new_claim_against_a_release() {
     model(&["ready at once", "woken"], || {
-        let ((hub, [a, b]), (task, waker)) = (hub(["a", "b"]), Task::new());
+        let (hub, [a, b]) = hub(["a", "b"]);
+        let (task, waker) = Task::new();
         let held = a.hold("db");
         let holder = spawn(&a, move |a| a.withdraw(held));
         let (claim, first) = b.acquire("db", &waker);
@@ -153,8 +159,8 @@ fn a_released_ask_against_its_target_asking_back() {
 fn the_first_answer_against_both_workers_asking_back() {
     model(&["still waiting", "answered"], || {
         let (hub, [planner, fast, slow]) = hub(["planner", "fast", "slow"]);
-        let (wait, any) =
-            (ordered_token(), &mut Request::DeclareAny(vec!["fast".into(), "slow".into()]));
+        let wait = ordered_token();
+        let any = &mut Request::DeclareAny(vec!["fast".into(), "slow".into()]);
         assert!(planner.submit(START, own(wait), any, Waker::noop()).is_ready());
         ask_released(&planner, "fast", Some(wait));
         ask_released(&planner, "slow", Some(wait));
@@ -162,7 +168,8 @@ fn the_first_answer_against_both_workers_asking_back() {
             fast.answer(fast.inbox().unwrap()).unwrap();
             fast.ask("planner", Waker::noop()).1
         });
-        let (second, graph) = (slow.ask("planner", Waker::noop()).1, hub.graph(START));
+        let second = slow.ask("planner", Waker::noop()).1;
+        let graph = hub.graph(START);
         assert!(second.is_pending() && first.join().unwrap().is_pending(), "a false refusal");
         if graph.any_waits().is_empty() { "answered" } else { "still waiting" }
     });

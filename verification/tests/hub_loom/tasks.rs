@@ -16,7 +16,11 @@ use crate::slots::claims;
 impl HubLink {
     fn begin(&self, kind: TaskKind) -> Token {
         let task = ordered_token();
-        let _ = self.submit(START, own(task), &mut Request::Task(kind), Waker::noop());
+        let response = self.submit(START, own(task), &mut Request::Task(kind), Waker::noop());
+        assert!(
+            matches!(response, Poll::Pending | Poll::Ready(Err(AskError::Closed))),
+            "{response:?}"
+        );
         task
     }
 
@@ -30,7 +34,8 @@ impl HubLink {
 #[test]
 fn two_tool_calls_take_turns_at_a_lock() {
     model(&["the first", "the second"], || {
-        let ((hub, [a]), (woken, waker)) = (hub(["a"]), Task::new());
+        let (hub, [a]) = hub(["a"]);
+        let (woken, waker) = Task::new();
         let call = |a: &HubLink, waker: &Waker| {
             a.acquire_in(Some(a.begin(TaskKind::Awaited)), "git", waker)
         };

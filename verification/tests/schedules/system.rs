@@ -26,7 +26,7 @@ fn long_schedules() {
         &crate::scripts::<3, _>(1000, 120, |bytes, reached| play(Mix::Asks, bytes, reached)),
         "reply, late reply, delivered, queued, mail again, declared, deadlock, timed out, \
          peer left, broker lost, closed, reconnected, not found, \
-         not connected, ambiguous, not asked, disk full, handled at a later attempt, set aside, \
+         not connected, ambiguous, not asked, disk full, handled at a later attempt, dead letter, \
          no mailbox, declared by a call, call ended, no such call",
     );
 }
@@ -69,7 +69,9 @@ fn deep_search_a_session_and_a_one_shot_client() {
 
 fn after(roles: &[Role], schedule: &[Action]) -> Reached {
     let mut simulation = Simulation::new(roles);
-    schedule.iter().for_each(|&action| assert!(simulation.step(action), "{action:?} did nothing"));
+    for &action in schedule {
+        assert!(simulation.step(action), "{action:?} did nothing");
+    }
     simulation.drain()
 }
 
@@ -86,7 +88,7 @@ fn a_wait_that_is_declared_again_can_be_refused() {
     assert_reached(&after(&TWO_SESSIONS, &schedule), "deadlock on declaring again");
 }
 
-/// The broker dies before or after its marker is written, and a rival is back before a remote holder.
+/// The broker dies before or after its held-slots file is written, and a rival is back before a remote holder.
 #[test]
 fn a_slot_is_not_granted_twice_across_a_crash() {
     let claim = |by| Action::Acquire { by, pool: 0, seconds: Some(600) };
@@ -130,8 +132,8 @@ fn a_frozen_holder_on_the_brokers_machine_keeps_its_slot_across_a_crash() {
 
 #[test]
 fn an_asker_is_told_when_its_target_returns_from_a_cut_on_its_own_side() {
-    let (ask, soon) =
-        (Action::Ask { by: 0, to: 1, seconds: 600 }, Action::Time { millis: 60, timers: true });
+    let ask = Action::Ask { by: 0, to: 1, seconds: 600 };
+    let soon = Action::Time { millis: 60, timers: true };
     let schedule = [ask, Action::Up(0, usize::MAX), Action::Cut(1, Side::Client), FLOW, soon, FLOW];
     assert_reached(&after(&TWO_SESSIONS, &schedule), "peer left");
 }

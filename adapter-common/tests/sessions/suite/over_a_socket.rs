@@ -193,7 +193,7 @@ fn scripted_broker(
 }
 
 #[test]
-fn the_deadline_is_our_own_and_a_stock_broker_hears_only_its_own_frames() {
+fn the_deadline_is_our_own_and_pi_intercoms_broker_hears_only_its_own_frames() {
     let world = World::hub();
     let broker = scripted_broker(&world, |_| vec![]);
     block_on(bounded(async {

@@ -120,8 +120,8 @@ fn a_released_ask_is_never_an_edge_for_a_target_on_another_thread() {
             block_on(async {
                 while let Some(_unanswered) = b.recv().await.filter(Message::expects_reply) {
                     b.ask("a", "back").await.expect("a false refusal");
-                }
-            })
+}
+});
         });
         for _ in 0..500 {
             let _ask = a.ask("b", "no hurry").released();

@@ -95,7 +95,8 @@ impl Client {
         next
     }
 
-    /// Ends an attempt to handle a message that was read with [`AckMode::Manual`], and tells the broker.
+    /// Ends an attempt to handle a message that was read with [`AckMode::Manual`], and tells the
+    /// broker.
     pub fn end_loan(&mut self, now: Now, unread: Unread, disposition: Disposition) -> Progress {
         let message = unread.message.clone();
         let progress = self.session.end_loan(unread, disposition, &mut self.wakes);
