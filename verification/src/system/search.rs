@@ -79,7 +79,7 @@ fn requests(state: &Simulation, mix: Mix) -> Vec<Action> {
         vec![
             Action::Ask { by, to, seconds: 2 },
             Action::Send { by, to, padding: 0 },
-            Action::Declare { by, other: to, direction: Direction::For, by_name: true },
+            Action::Declare { by, other: to, direction: Direction::WaitsFor, by_name: true },
             Action::Reply { by, and_ask: false },
             Action::Reply { by, and_ask: true },
             Action::Withdraw { by, pick: 0 },
@@ -112,7 +112,7 @@ fn moves(state: &Simulation, mix: Mix) -> Vec<Action> {
     let bytes = choices
         .sockets
         .iter()
-        .flat_map(|&it| [Action::Up(it, usize::MAX), Action::Down(it, usize::MAX)]);
+        .flat_map(|&socket| [Action::Up(socket, usize::MAX), Action::Down(socket, usize::MAX)]);
     let connects = choices.processes.iter().map(|&process| Action::Connect(process));
     bytes.chain(connects).chain([Action::Job { lane, fail: false }]).collect()
 }

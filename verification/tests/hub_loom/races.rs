@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
 
-use unwedge_core::session::{Answer, AskError, Direction, Request, Response, Taking};
+use unwedge_core::session::{AckMode, Answer, AskError, Direction, Request, Response};
 
-use crate::hub::{HubLink, SharedHub};
-use crate::link::{Link, fresh_token};
+use crate::ask::hub::{HubLink, SharedHub};
+use crate::ask::link::Link;
+use crate::ask::token::ordered_token;
 use crate::rig::{START, TIMEOUT, Task, hub, model, own, spawn};
 
 fn assert_no_edge(hub: &SharedHub) {
@@ -41,8 +42,9 @@ fn ring<const N: usize>(names: [&'static str; N]) -> &'static str {
 
     for back in 1..N {
         let at = (refused + N - back) % N;
-        let (target, (task, (token, _))) = (&links[(at + 1) % N], &asks[at]);
-        target.reply(target.inbox().unwrap()).unwrap();
+        let target = &links[(at + 1) % N];
+        let (task, (token, _)) = &asks[at];
+        target.answer(target.inbox().unwrap()).unwrap();
         let poll = || links[at].poll_outcome(START, *token, Waker::noop());
         assert_answered(&task.finish(Poll::Pending, poll));
     }
@@ -68,7 +70,7 @@ fn crossing_asks_on_blocking_threads() {
         let (token, sent) = me.ask(other, Waker::noop());
         match sent {
             Poll::Pending => assert_answered(&me.block_on(token)),
-            Poll::Ready(_) => me.reply(me.inbox().unwrap()).unwrap(),
+            Poll::Ready(_) => me.answer(me.inbox().unwrap()).unwrap(),
         }
         sent.is_ready()
     }
@@ -87,8 +89,8 @@ fn a_declared_wait_against_an_ask() {
     model(&["ask refused", "wait refused"], || {
         let (hub, [parent, child]) = hub(["parent", "child"]);
         let ask = spawn(&child, |child| child.ask("parent", Waker::noop()).1);
-        let declare = &mut Request::Declare(Direction::For, "child".into());
-        let wait = parent.submit(START, own(fresh_token()), declare, Waker::noop());
+        let declare = &mut Request::Declare(Direction::WaitsFor, "child".into());
+        let wait = parent.submit(START, own(ordered_token()), declare, Waker::noop());
         let race = match (wait, ask.join().unwrap()) {
             (Poll::Ready(Ok(_)), Poll::Ready(Err(AskError::Deadlock { .. }))) => "ask refused",
             (Poll::Ready(Err(AskError::Deadlock { .. })), Poll::Pending) => "wait refused",
@@ -104,7 +106,7 @@ fn reply_against_drop() {
     model(&["dropped first", "replied first"], || {
         let (hub, [a, b]) = hub(["a", "b"]);
         let (token, ask) = a.ask_and_deliver(&b, Waker::noop());
-        let replier = spawn(&b, |b| b.reply(ask));
+        let replier = spawn(&b, |b| b.answer(ask));
         a.withdraw(token);
         assert_no_edge(&hub);
         let race = if a.unread() == 0 { "dropped first" } else { "replied first" };
@@ -119,7 +121,7 @@ fn reply_against_expiry() {
     model(&["answered", "timed out"], || {
         let (hub, [a, b]) = hub(["a", "b"]);
         let (token, ask) = a.ask_and_deliver(&b, Waker::noop());
-        let replier = spawn(&b, |b| b.reply(ask));
+        let replier = spawn(&b, |b| b.answer(ask));
         let Poll::Ready(outcome) = a.poll_outcome(START + TIMEOUT, token, Waker::noop()) else {
             panic!("the ask outlived its deadline")
         };
@@ -138,11 +140,15 @@ fn reply_against_expiry() {
 #[test]
 fn reply_against_the_target_leaving() {
     model(&["answered", "left"], || {
-        let ((hub, [a, b]), (task, waker)) = (hub(["a", "b"]), Task::new());
+        let (hub, [a, b]) = hub(["a", "b"]);
+        let (task, waker) = Task::new();
         let (token, ask) = a.ask_and_deliver(&b, &waker);
-        let (replier, leaver) = (spawn(&b, |b| b.reply(ask)), spawn(&b, |b| b.close(START)));
+        let replier = spawn(&b, |b| b.answer(ask));
+        let leaver = spawn(&b, |b| b.close(START));
         let poll = || a.poll_outcome(START, token, &waker);
-        let (first, replied, ()) = (poll(), replier.join().unwrap(), leaver.join().unwrap());
+        let first = poll();
+        let replied = replier.join().unwrap();
+        let () = leaver.join().unwrap();
         assert_no_edge(&hub);
         assert_eq!(a.unread(), 0);
         match (task.finish(first, poll), replied) {
@@ -158,7 +164,7 @@ fn reply_against_the_asker_leaving() {
     model(&["answered", "left"], || {
         let (hub, [a, b]) = hub(["a", "b"]);
         let (token, ask) = a.ask_and_deliver(&b, Waker::noop());
-        let replier = spawn(&b, |b| b.reply(ask));
+        let replier = spawn(&b, |b| b.answer(ask));
         a.close(START);
         assert_no_edge(&hub);
         match (a.poll_outcome(START, token, Waker::noop()), replier.join().unwrap()) {
@@ -172,7 +178,8 @@ fn reply_against_the_asker_leaving() {
 #[test]
 fn an_ask_against_the_target_being_dropped() {
     model(&["left", "not found"], || {
-        let ((hub, [a, b]), (task, waker)) = (hub(["a", "b"]), Task::new());
+        let (hub, [a, b]) = hub(["a", "b"]);
+        let (task, waker) = Task::new();
         let dropper = loom::thread::spawn(|| drop(b));
         let (token, sent) = a.ask("b", &waker);
         dropper.join().unwrap();
@@ -188,9 +195,10 @@ fn an_ask_against_the_target_being_dropped() {
 #[test]
 fn a_replaced_waker() {
     model(&["ready at once", "woken"], || {
-        let ((_, [a, b]), (task, waker)) = (hub(["a", "b"]), Task::new());
+        let (_, [a, b]) = hub(["a", "b"]);
+        let (task, waker) = Task::new();
         let (token, ask) = a.ask_and_deliver(&b, &Task::new().1);
-        let replier = spawn(&b, |b| b.reply(ask));
+        let replier = spawn(&b, |b| b.answer(ask));
         let poll = || a.poll_outcome(START, token, &waker);
         let first = poll();
         replier.join().unwrap().unwrap();
@@ -203,21 +211,23 @@ fn a_replaced_waker() {
 #[test]
 fn a_message_wakes_the_receiver_that_stays() {
     model(&["the other took it", "received"], || {
-        let ((_, [a, b]), (task, waker)) = (hub(["a", "b"]), Task::new());
+        let (_, [a, b]) = hub(["a", "b"]);
+        let (task, waker) = Task::new();
         let asker = spawn(&a, |a| a.ask("b", Waker::noop()));
         let quitter = spawn(&b, |b| {
-            let token = fresh_token();
-            let took = b.poll_recv(Taking::ForGood, Some((token, &Task::new().1))).is_ready();
+            let token = ordered_token();
+            let took = b.poll_recv(AckMode::Auto, Some((token, &Task::new().1))).is_ready();
             b.forget_listener(token);
             took
         });
-        let listener = (fresh_token(), &waker);
-        let (first, _) = (b.poll_recv(Taking::ForGood, Some(listener)), asker.join().unwrap());
+        let listener = (ordered_token(), &waker);
+        let first = b.poll_recv(AckMode::Auto, Some(listener));
+        let _ = asker.join().unwrap();
         if quitter.join().unwrap() {
             assert!(first.is_pending() && b.unread() == 0, "the message came twice");
             return "the other took it";
         }
-        assert!(task.finish(first, || b.poll_recv(Taking::ForGood, Some(listener))).is_some());
+        assert!(task.finish(first, || b.poll_recv(AckMode::Auto, Some(listener))).is_some());
         "received"
     });
 }
@@ -225,7 +235,8 @@ fn a_message_wakes_the_receiver_that_stays() {
 #[test]
 fn a_dropped_ask_wakes_whoever_works_on_it() {
     model(&["ready at once", "woken"], || {
-        let ((_, [a, b]), (task, waker)) = (hub(["a", "b"]), Task::new());
+        let (_, [a, b]) = hub(["a", "b"]);
+        let (task, waker) = Task::new();
         let (token, ask) = a.ask_and_deliver(&b, Waker::noop());
         let dropper = spawn(&a, move |a| a.withdraw(token));
         let poll = || b.poll_unwanted(&ask, Some((token, &waker)));
@@ -240,15 +251,17 @@ fn a_dropped_ask_wakes_whoever_works_on_it() {
 fn shutdown_with_waiters() {
     model(&["never sent", "sent"], || {
         let (hub, [a, b, c]) = hub(["a", "b", "c"]);
-        let ((asking, ask_waker), (reading, read_waker)) = (Task::new(), Task::new());
+        let (asking, ask_waker) = Task::new();
+        let (reading, read_waker) = Task::new();
         let asker = spawn(&a, move |a| a.ask("b", &ask_waker));
         let reader =
-            spawn(&c, move |c| c.poll_recv(Taking::ForGood, Some((fresh_token(), &read_waker))));
+            spawn(&c, move |c| c.poll_recv(AckMode::Auto, Some((ordered_token(), &read_waker))));
         hub.close(START);
-        let ((token, sent), read) = (asker.join().unwrap(), reader.join().unwrap());
+        let (token, sent) = asker.join().unwrap();
+        let read = reader.join().unwrap();
         let outcome = asking.finish(sent, || a.poll_outcome(START, token, Waker::noop()));
         assert!(matches!(outcome, Err(AskError::Closed)), "{outcome:?}");
-        assert!(reading.finish(read, || c.poll_recv(Taking::ForGood, None)).is_none());
+        assert!(reading.finish(read, || c.poll_recv(AckMode::Auto, None)).is_none());
         assert_eq!(hub.graph(START), Default::default());
         if b.unread() == 0 { "never sent" } else { "sent" }
     });
@@ -266,7 +279,7 @@ fn a_waker_may_call_the_hub() {
     model(&["answered", "left"], || {
         let (hub, [a, b]) = hub(["a", "b"]);
         let (_, ask) = a.ask_and_deliver(&b, &Arc::new(Inline(hub)).into());
-        let replier = spawn(&b, |b| b.reply(ask));
+        let replier = spawn(&b, |b| b.answer(ask));
         b.close(START);
         if replier.join().unwrap().is_ok() { "answered" } else { "left" }
     });

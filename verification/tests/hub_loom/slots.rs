@@ -7,8 +7,9 @@ use unwedge_core::session::{
     Answer, AskError, Outgoing, Recipient, Request, Requester, Response, Token,
 };
 
-use crate::hub::{HubLink, SharedHub};
-use crate::link::{Link, fresh_token};
+use crate::ask::hub::{HubLink, SharedHub};
+use crate::ask::link::Link;
+use crate::ask::token::ordered_token;
 use crate::rig::{START, TIMEOUT, Task, hub, model, own, spawn};
 
 impl HubLink {
@@ -22,8 +23,9 @@ impl HubLink {
         name: &str,
         waker: &Waker,
     ) -> (Token, Poll<Response>) {
-        let (by, pool) = (Requester { token: self.token(), task }, Pool::lock(name));
-        if self.acquire_at_once(by, &pool) {
+        let by = Requester { token: self.new_token(), task };
+        let pool = Pool::lock(name);
+        if self.try_take_free_slot(by, &pool) {
             return (by.token, Poll::Ready(Ok(Answer::Granted)));
         }
         (by.token, self.submit(START, by, &mut Request::Acquire(pool, Some(TIMEOUT)), waker))
@@ -52,8 +54,11 @@ pub fn claims(hub: &SharedHub) -> [Vec<String>; 2] {
 /// `b` is next for `a`'s lock, and `c` is behind it. `a` gives it back, while `b` goes by `leave`.
 /// Whichever is first, the lock must come to `c`.
 fn a_grant_against(leave: fn(&HubLink, Token)) -> &'static str {
-    let ((hub, [a, b, c]), (task, waker)) = (hub(["a", "b", "c"]), Task::new());
-    let (held, next, last) = (a.hold("db"), b.queue("db", Waker::noop()), c.queue("db", &waker));
+    let (hub, [a, b, c]) = hub(["a", "b", "c"]);
+    let (task, waker) = Task::new();
+    let held = a.hold("db");
+    let next = b.queue("db", Waker::noop());
+    let last = c.queue("db", &waker);
     let holder = spawn(&a, move |a| a.withdraw(held));
     leave(&b, next);
     let poll = || c.poll_outcome(START, last, &waker);
@@ -79,7 +84,8 @@ fn a_grant_against_leaving() {
 fn a_grant_against_expiry() {
     model(&["granted", "timed out"], || {
         let (hub, [a, b]) = hub(["a", "b"]);
-        let (held, next) = (a.hold("db"), b.queue("db", Waker::noop()));
+        let held = a.hold("db");
+        let next = b.queue("db", Waker::noop());
         let holder = spawn(&a, move |a| a.withdraw(held));
         let outcome = b.poll_outcome(START + TIMEOUT, next, Waker::noop());
         holder.join().unwrap();
@@ -97,7 +103,8 @@ fn a_grant_against_expiry() {
 #[test]
 fn a_new_claim_against_a_release() {
     model(&["ready at once", "woken"], || {
-        let ((hub, [a, b]), (task, waker)) = (hub(["a", "b"]), Task::new());
+        let (hub, [a, b]) = hub(["a", "b"]);
+        let (task, waker) = Task::new();
         let held = a.hold("db");
         let holder = spawn(&a, move |a| a.withdraw(held));
         let (claim, first) = b.acquire("db", &waker);
@@ -126,11 +133,11 @@ fn crossing_locks() {
     });
 }
 
-fn ask_released(from: &HubLink, to: &str, ends: Option<Token>) {
+fn ask_released(from: &HubLink, to: &str, attached_to: Option<Token>) {
     let ask = Outgoing::new(Recipient::Named(to.into()), "question".into(), Some(TIMEOUT));
-    let ask = &mut Request::Send(Outgoing { released: true, ends, ..ask });
+    let ask = &mut Request::Send(Outgoing { released: true, attached_to, ..ask });
     assert!(
-        from.submit(START, own(fresh_token()), ask, Waker::noop()).is_pending(),
+        from.submit(START, own(ordered_token()), ask, Waker::noop()).is_pending(),
         "a false refusal"
     );
 }
@@ -152,15 +159,17 @@ fn a_released_ask_against_its_target_asking_back() {
 fn the_first_answer_against_both_workers_asking_back() {
     model(&["still waiting", "answered"], || {
         let (hub, [planner, fast, slow]) = hub(["planner", "fast", "slow"]);
-        let (wait, any) =
-            (fresh_token(), &mut Request::DeclareAny(vec!["fast".into(), "slow".into()]));
+        let wait = ordered_token();
+        let any = &mut Request::DeclareAny(vec!["fast".into(), "slow".into()]);
         assert!(planner.submit(START, own(wait), any, Waker::noop()).is_ready());
-        ["fast", "slow"].into_iter().for_each(|to| ask_released(&planner, to, Some(wait)));
+        ask_released(&planner, "fast", Some(wait));
+        ask_released(&planner, "slow", Some(wait));
         let first = spawn(&fast, |fast| {
-            fast.reply(fast.inbox().unwrap()).unwrap();
+            fast.answer(fast.inbox().unwrap()).unwrap();
             fast.ask("planner", Waker::noop()).1
         });
-        let (second, graph) = (slow.ask("planner", Waker::noop()).1, hub.graph(START));
+        let second = slow.ask("planner", Waker::noop()).1;
+        let graph = hub.graph(START);
         assert!(second.is_pending() && first.join().unwrap().is_pending(), "a false refusal");
         if graph.any_waits().is_empty() { "answered" } else { "still waiting" }
     });

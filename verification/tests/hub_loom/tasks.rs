@@ -7,20 +7,25 @@ use unwedge_core::session::{
     Answer, AskError, Outgoing, Recipient, Request, Requester, Response, Token,
 };
 
-use crate::hub::HubLink;
-use crate::link::{Link, fresh_token};
+use crate::ask::hub::HubLink;
+use crate::ask::link::Link;
+use crate::ask::token::ordered_token;
 use crate::rig::{START, TIMEOUT, Task, hub, model, own, spawn};
 use crate::slots::claims;
 
 impl HubLink {
     fn begin(&self, kind: TaskKind) -> Token {
-        let task = fresh_token();
-        let _ = self.submit(START, own(task), &mut Request::Task(kind), Waker::noop());
+        let task = ordered_token();
+        let response = self.submit(START, own(task), &mut Request::Task(kind), Waker::noop());
+        assert!(
+            matches!(response, Poll::Pending | Poll::Ready(Err(AskError::Closed))),
+            "{response:?}"
+        );
         task
     }
 
     fn ask_in(&self, task: Token, to: &str) -> Poll<Response> {
-        let by = Requester { token: fresh_token(), task: Some(task) };
+        let by = Requester { token: ordered_token(), task: Some(task) };
         let ask = Outgoing::new(Recipient::Named(to.into()), "question".into(), Some(TIMEOUT));
         self.submit(START, by, &mut Request::Send(ask), Waker::noop())
     }
@@ -29,7 +34,8 @@ impl HubLink {
 #[test]
 fn two_tool_calls_take_turns_at_a_lock() {
     model(&["the first", "the second"], || {
-        let ((hub, [a]), (woken, waker)) = (hub(["a"]), Task::new());
+        let (hub, [a]) = hub(["a"]);
+        let (woken, waker) = Task::new();
         let call = |a: &HubLink, waker: &Waker| {
             a.acquire_in(Some(a.begin(TaskKind::Awaited)), "git", waker)
         };
