@@ -1,36 +1,60 @@
-//! The parts of the router that a request passes through, lent for one step.
+//! The parts of the router that `Messages` and `Mailer` work on.
 
 use unwedge_core::SessionId;
 
 use super::Config;
-use super::asks::Asks;
 use super::connections::Connections;
 use super::history::History;
 use super::key::Key;
 use super::roster::Roster;
+use super::waits::Waits;
 use crate::Now;
 use crate::session::Connected;
 use crate::store::Disk;
 
-pub(super) struct Context<'a> {
-    pub(super) now: Now,
-    pub(super) config: &'a Config,
-    pub(super) roster: &'a Roster,
-    pub(super) asks: &'a mut Asks,
-    pub(super) conns: &'a mut Connections,
-    pub(super) disk: &'a mut Disk,
-    pub(super) history: &'a mut History,
+/// Parts of the router, borrowed for one operation.
+pub(crate) struct Context<'a> {
+    pub(crate) now: Now,
+    pub(crate) config: &'a Config,
+    pub(crate) roster: &'a Roster,
+    pub(crate) waits: &'a mut Waits,
+    pub(crate) conns: &'a mut Connections,
+    pub(crate) disk: &'a mut Disk,
+    pub(crate) history: &'a mut History,
 }
 
+/// Makes a `&mut Context` from a router's fields.
+///
+/// A method would borrow the whole router. This leaves `messages` and `mailer` free to be borrowed
+/// at the same time, and lets the caller keep references into the roster.
+macro_rules! context {
+    ($router:ident) => {
+        &mut $crate::broker::context::Context {
+            now: $router.now,
+            config: &$router.config,
+            roster: &$router.roster,
+            waits: &mut $router.waits,
+            conns: &mut $router.conns,
+            disk: &mut $router.disk,
+            history: &mut $router.history,
+        }
+    };
+}
+pub(crate) use context;
+
 impl<'a> Context<'a> {
-    /// A session that cannot be written to is as good as gone, though its last input is read.
-    pub(super) fn reachable(&self, session: SessionId) -> Option<Connected<'a>> {
-        self.roster.connected(session).filter(|it| self.conns.is_writable(it.conn))
+    /// A session that is connected, and can be written to.
+    ///
+    /// After a failed write a session stays connected until its remaining input has been read, but
+    /// it must be treated as gone by anyone who sends to it.
+    pub(crate) fn reachable(&self, id: SessionId) -> Option<Connected<'a>> {
+        let session = self.roster.connected(id)?;
+        if self.conns.is_writable(session.conn) { Some(session) } else { None }
     }
 
-    /// Gives a receiver the frame of a message.
-    pub(super) fn deliver(&mut self, key: &Key, to: Connected, frame: &str) {
-        self.history.route(key, to, self.roster.departures());
-        self.conns.deliver(to.conn, frame);
+    /// Queues the `message` frame of the message `key`, and notes its delivery in the history.
+    pub(crate) fn deliver(&mut self, key: &Key, receiver: Connected, frame: &str) {
+        self.history.mark_delivered(key, receiver, self.roster.departure_count());
+        self.conns.send_message(receiver.conn, frame);
     }
 }

@@ -1,170 +1,267 @@
 //! What the broker remembers of each message: for resends, receipts, cancels and late replies.
+//!
+//! A message's record is *held* while the message is an open ask or is in a mailbox. After that it
+//! is *finished*, and joins a queue from which it is forgotten after [`limits::HISTORY_TIME`], or
+//! sooner if the queue grows past [`limits::HISTORY`].
+
+use alloc::boxed::Box;
+use alloc::collections::VecDeque;
 
 use hashbrown::hash_map::Entry;
+use unwedge_core::{Instant, SessionId};
 
-use super::key::{Key, id_reused};
-use super::roster::Departures;
-use crate::frame::{Code, Message, Verdict};
+use super::key::Key;
+use super::refusals::id_reused;
+use super::roster::DepartureCount;
+use crate::frame::{Accepted, Code, Message, Refusal, Verdict};
 use crate::limits;
-use crate::prelude::*;
+use crate::prelude::{Map, digest};
 use crate::session::Connected;
 
-/// Stands for what a sender wrote. Only one sender's messages with one id are ever compared, so 64
-/// bits are plenty. It is never stored on disk.
+/// A hash of what a sender wrote, which tells a resend from another message with the same id.
+///
+/// Only one sender's messages with one id are ever compared, so 64 bits are plenty. It is never
+/// stored on disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Fingerprint(u64);
+pub(crate) struct Fingerprint(u64);
 
 impl Fingerprint {
-    pub(super) fn of(target_id: &str, message: &Message) -> Self {
+    pub(crate) fn of(target_id: &str, message: &Message) -> Self {
         let Message { content, expects_reply, reply_to, supersedes, retry_of, .. } = message;
         let content = (target_id, content.text.respelled(), content.attachments);
-        let links = (expects_reply, reply_to, supersedes, retry_of, message.origin().ok());
-        Self(digest((content, links)))
-    }
-
-    /// What to remember of this message.
-    pub(super) fn sent(self, verdict: Verdict, to: Option<SessionId>, hold: Option<Hold>) -> Sent {
-        let (is_ask, until) = (hold == Some(Hold::Ask), (Instant::ZERO, u64::MAX));
-        Sent { fingerprint: self, verdict, to, delivered: None, is_ask, hold, until }
+        let metadata = (expects_reply, reply_to, supersedes, retry_of, message.origin().ok());
+        Self(digest((content, metadata)))
     }
 }
 
-#[derive(Clone, Debug)]
-pub(super) struct Sent {
-    fingerprint: Fingerprint,
-    verdict: Verdict,
-    /// Its receiver, or the owner of the mailbox that holds it.
-    pub(super) to: Option<SessionId>,
-    /// When it went to its receiver.
-    pub(super) delivered: Option<Departures>,
-    pub(super) is_ask: bool,
-    pub(super) hold: Option<Hold>,
-    /// Once it has no hold: when it is forgotten, and its place among those that have finished.
-    until: (Instant, u64),
-}
-
-/// What keeps a message in memory.
+/// What keeps a message's record from expiring.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Hold {
-    /// It may still be answered.
+pub(crate) enum Hold {
+    /// It is an ask that can still be answered.
     Ask,
-    /// It is the mail with this number.
+    /// It is in a mailbox, as the mail with this number.
     Mail(u64),
 }
 
+/// When a finished record is forgotten.
+#[derive(Clone, Copy, Debug)]
+struct Expiry {
+    deadline: Instant,
+    /// Its position in [`History::finished`], counted from the first entry that was ever there.
+    position: u64,
+}
+
+/// What is remembered of one message.
+#[derive(Clone, Debug)]
+pub(crate) struct Record {
+    fingerprint: Fingerprint,
+    /// The delivery status that a resend gets.
+    status: Verdict,
+    /// The session that it went to, or whose mailbox holds it. A refused message has none.
+    pub(crate) receiver: Option<SessionId>,
+    /// The roster's departure count when it was queued on its receiver's connection, if it was.
+    pub(crate) delivered_at: Option<DepartureCount>,
+    pub(crate) is_ask: bool,
+    pub(crate) hold: Option<Hold>,
+    expiry: Option<Expiry>,
+}
+
+impl Record {
+    pub(crate) fn accepted(
+        fingerprint: Fingerprint,
+        status: Accepted,
+        receiver: SessionId,
+        hold: Option<Hold>,
+    ) -> Self {
+        Self {
+            fingerprint,
+            status: Ok(status),
+            receiver: Some(receiver),
+            delivered_at: None,
+            is_ask: hold == Some(Hold::Ask),
+            hold,
+            expiry: None,
+        }
+    }
+
+    pub(crate) fn refused(fingerprint: Fingerprint, refusal: Box<Refusal>) -> Self {
+        Self {
+            fingerprint,
+            status: Err(refusal),
+            receiver: None,
+            delivered_at: None,
+            is_ask: false,
+            hold: None,
+            expiry: None,
+        }
+    }
+}
+
+/// The records of recent messages.
+///
+/// # Invariants
+///
+/// - Each record has either a hold or an expiry.
+/// - A record's expiry names an entry of `finished` that has the record's key.
 #[derive(Clone, Debug, Default)]
-pub(super) struct History {
-    /// Boxed, as a table is up to half empty, and is there twice while it grows.
-    sent: Map<Key, Box<Sent>>,
-    /// The finished ones, oldest first. A key is stale here if it has finished again since.
+pub(crate) struct History {
+    /// Boxed, as a hash table is up to half empty, and is in memory twice while it grows.
+    records: Map<Key, Box<Record>>,
+    /// The finished records with their deadlines, oldest first. An entry is stale if its record has
+    /// since been replaced, forgotten or finished again.
     finished: VecDeque<(Key, Instant)>,
-    forgotten: u64,
-    /// How many messages have gone to a receiver.
-    routed: usize,
-    /// From a receiver that sends receipts and a message's id to its sender, since a receipt names only the id.
+    /// The position of the first entry of `finished`, which is how many have been removed from it.
+    first_position: u64,
+    /// The sender of each message, by its *receiver* and its id, since a receipt names only the id.
+    /// It covers only receivers that send receipts.
     senders: Map<Key, SessionId>,
+    /// How many messages have gone to a receiver.
+    delivered_count: usize,
 }
 
 impl History {
-    /// For `status`.
-    pub(super) fn counters(&self) -> [(&'static str, usize); 2] {
-        [("remembered_messages", self.sent.len()), ("messages", self.routed)]
+    /// The counters for `status`.
+    pub(crate) fn counters(&self) -> [(&'static str, usize); 2] {
+        [("remembered_messages", self.records.len()), ("messages", self.delivered_count)]
     }
 
-    pub(super) fn get(&self, now: Instant, key: &Key) -> Option<&Sent> {
-        self.sent.get(key).map(Box::as_ref).filter(|sent| sent.hold.is_some() || now < sent.until.0)
+    /// A message's record, unless it has expired.
+    pub(crate) fn get(&self, now: Instant, key: &Key) -> Option<&Record> {
+        let record = self.records.get(key)?;
+        let has_expired = record.expiry.is_some_and(|expiry| now >= expiry.deadline);
+        if has_expired { None } else { Some(record) }
     }
 
-    /// The verdict that a resend gets again, or `None` if it is to be judged afresh.
-    pub(super) fn replay(&self, now: Instant, key: &Key, content: Fingerprint) -> Option<Verdict> {
-        let sent = self.get(now, key)?;
-        match &sent.verdict {
-            _ if sent.fingerprint != content => Some(Err(id_reused())),
+    /// The delivery status for a message whose id its sender has used before. `None` means that the
+    /// message is to be handled as a new one.
+    pub(crate) fn status_of_resend(
+        &self,
+        now: Instant,
+        key: &Key,
+        fingerprint: Fingerprint,
+    ) -> Option<Verdict> {
+        let record = self.get(now, key)?;
+        if record.fingerprint != fingerprint {
+            return Some(Err(id_reused()));
+        }
+        match &record.status {
+            // These refusals invite the sender to try again.
             Err(refusal) if refusal.code == Code::ETargetRebound => None,
             Err(refusal) if refusal.code.is_unconfirmed() => None,
-            verdict => Some(verdict.clone()),
+            status => Some(status.clone()),
         }
     }
 
-    /// Remembers a verdict: while `hold` lasts, and then for a time.
-    pub(super) fn record(&mut self, now: Instant, key: &Key, sent: Sent) {
-        let is_finished = sent.hold.is_none();
-        if let Some(old) = self.sent.insert(key.clone(), Box::new(sent)) {
-            self.unroute(key, old.to);
+    /// The key of the message that `receiver` knows by this id, if `receiver` sends receipts.
+    pub(crate) fn find_received(&self, receiver: SessionId, id: &str) -> Option<Key> {
+        let received = Key::new(receiver, id);
+        let sender = *self.senders.get(&received)?;
+        Some(Key { session: sender, id: received.id })
+    }
+
+    /// Remembers a message, in place of any earlier one with its key.
+    pub(crate) fn insert(&mut self, now: Instant, key: &Key, record: Record) {
+        let is_held = record.hold.is_some();
+        if let Some(replaced) = self.records.insert(key.clone(), Box::new(record)) {
+            self.unindex_sender(key, replaced.receiver);
         }
-        if is_finished {
+        if !is_held {
             self.finish(now, key);
         }
     }
 
-    /// Sets what a resend gets from now on, unless the message has been taken back.
-    pub(super) fn set_verdict(&mut self, key: &Key, verdict: Verdict) {
-        let unknown = verdict.as_ref().is_err_and(|refusal| refusal.code.is_unconfirmed());
-        if let Some(sent) = self.sent.get_mut(key).filter(|it| it.verdict.is_ok() || !unknown) {
-            sent.verdict = verdict;
+    /// Has each resend of a message get this refusal from now on.
+    pub(crate) fn set_refusal(&mut self, key: &Key, refusal: Box<Refusal>) {
+        let Some(record) = self.records.get_mut(key) else { return };
+        // A missing receipt would allow a resend, and so must not undo a cancel.
+        if record.status.is_err() && refusal.code.is_unconfirmed() {
+            return;
         }
+        record.status = Err(refusal);
+    }
+
+    /// Notes that a message has been queued on its receiver's connection.
+    pub(crate) fn mark_delivered(&mut self, key: &Key, receiver: Connected, at: DepartureCount) {
+        self.delivered_count += 1;
+        let Some(record) = self.records.get_mut(key) else { return };
+        record.delivered_at = Some(at);
+
+        let sends_receipts = !receiver.who.is_ours() || receiver.confirms.tells_reads();
+        if sends_receipts {
+            self.senders.insert(Key { session: receiver.id, id: key.id.clone() }, key.session);
+        }
+    }
+
+    /// Notes that mail has moved to the mailbox of `new_receiver`.
+    pub(crate) fn mark_forwarded(&mut self, key: &Key, new_receiver: SessionId) {
+        let Some(record) = self.records.get_mut(key) else { return };
+        record.delivered_at = None;
+        let old_receiver = record.receiver.replace(new_receiver);
+        self.unindex_sender(key, old_receiver);
+    }
+
+    /// Ends a record's hold. From now on the message is remembered only for a time.
+    pub(crate) fn finish(&mut self, now: Instant, key: &Key) {
+        self.prune(now);
+        let Some(record) = self.records.get_mut(key) else { return };
+
+        let deadline = now + limits::HISTORY_TIME;
+        let position = self.first_position + self.finished.len() as u64;
+        record.hold = None;
+        record.expiry = Some(Expiry { deadline, position });
+        self.finished.push_back((key.clone(), deadline));
     }
 
     /// Forgets a message at once, so that a resend of it is delivered.
-    pub(super) fn forget(&mut self, key: &Key) {
-        if let Some(sent) = self.sent.remove(key) {
-            self.unroute(key, sent.to);
+    pub(crate) fn forget(&mut self, key: &Key) {
+        if let Some(record) = self.records.remove(key) {
+            self.unindex_sender(key, record.receiver);
         }
     }
 
-    /// Ends a message's hold. From now on it is remembered only for a time.
-    pub(super) fn finish(&mut self, now: Instant, key: &Key) {
-        self.prune(now);
-        let Some(sent) = self.sent.get_mut(key) else { return };
-        let due = now + limits::HISTORY_TIME;
-        (sent.hold, sent.until) = (None, (due, self.forgotten + self.finished.len() as u64));
-        self.finished.push_back((key.clone(), due));
-    }
-
-    /// Notes that a message has gone to a receiver, which may send receipts for it.
-    pub(super) fn route(&mut self, key: &Key, to: Connected, when: Departures) {
-        self.routed += 1;
-        let Some(sent) = self.sent.get_mut(key) else { return };
-        sent.delivered = Some(when);
-        if !to.who.is_ours() || to.confirms.tells_reads() {
-            self.senders.insert(Key { session: to.id, id: key.id.clone() }, key.session);
-        }
-    }
-
-    /// Notes that mail has moved to another mailbox.
-    pub(super) fn redirect(&mut self, key: &Key, to: SessionId) {
-        let Some(sent) = self.sent.get_mut(key) else { return };
-        sent.delivered = None;
-        let former = sent.to.replace(to);
-        self.unroute(key, former);
-    }
-
-    /// The message that a receiver knows by this id.
-    pub(super) fn received(&self, by: &Key) -> Option<Key> {
-        self.senders.get(by).map(|&session| Key { session, id: by.id.clone() })
-    }
-
-    /// Forgets what is too old, and more while there is too much.
-    pub(super) fn prune(&mut self, now: Instant) {
-        while let Some((key, due)) = self.finished.pop_front() {
-            if now < due && self.finished.len() + 1 < limits::HISTORY {
-                return self.finished.push_front((key, due));
+    /// Forgets the finished records that have expired, and more until there is room for another.
+    pub(crate) fn prune(&mut self, now: Instant) {
+        while let Some(&(_, deadline)) = self.finished.front() {
+            if now < deadline && self.finished.len() < limits::HISTORY {
+                return;
             }
-            if let Entry::Occupied(entry) = self.sent.entry(key)
-                && entry.get().until.1 == self.forgotten
-            {
-                let (key, sent) = entry.remove_entry();
-                self.unroute(&key, sent.to);
-            }
-            self.forgotten += 1;
+            self.forget_oldest_finished();
         }
     }
 
-    fn unroute(&mut self, key: &Key, to: Option<SessionId>) {
-        let Some(session) = to.filter(|_| !self.senders.is_empty()) else { return };
-        let received = Key { session, id: key.id.clone() };
+    fn forget_oldest_finished(&mut self) {
+        let Some((key, _)) = self.finished.pop_front() else { return };
+        let position = self.first_position;
+        self.first_position += 1;
+
+        let Entry::Occupied(entry) = self.records.entry(key) else { return };
+        let is_current = entry.get().expiry.is_some_and(|expiry| expiry.position == position);
+        if is_current {
+            let (key, record) = entry.remove_entry();
+            self.unindex_sender(&key, record.receiver);
+        }
+    }
+
+    /// Removes a message from `senders`, unless another sender's message has taken its entry.
+    fn unindex_sender(&mut self, key: &Key, receiver: Option<SessionId>) {
+        let Some(receiver) = receiver else { return };
+        // This saves the hashing on a broker whose clients send no receipts.
+        if self.senders.is_empty() {
+            return;
+        }
+        let received = Key { session: receiver, id: key.id.clone() };
         if self.senders.get(&received) == Some(&key.session) {
             self.senders.remove(&received);
+        }
+    }
+
+    pub(crate) fn assert_invariants(&self) {
+        for (key, record) in &self.records {
+            assert_ne!(record.hold.is_some(), record.expiry.is_some(), "{key:?}: {record:?}");
+            if let Some(expiry) = record.expiry {
+                let index = (expiry.position - self.first_position) as usize;
+                assert_eq!(self.finished.get(index), Some(&(key.clone(), expiry.deadline)));
+            }
         }
     }
 }

@@ -1,30 +1,30 @@
-//! How the broker names a message or a wait.
+//! How the broker names a message, a wait or a task.
 
-use crate::frame::{Code, Refusal};
-use crate::prelude::*;
+use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
 
-/// A session, and the id of one of its messages or waits.
+use unwedge_core::SessionId;
+
+/// A session, and the id that it has chosen for one of its messages, waits or tasks. The id alone
+/// is not enough, since two sessions may choose the same.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Key {
-    pub(super) session: SessionId,
-    pub(super) id: Arc<str>,
+pub(crate) struct Key {
+    pub(crate) session: SessionId,
+    pub(crate) id: Arc<str>,
 }
 
 impl Key {
-    pub(super) fn new(session: SessionId, id: &str) -> Self {
+    pub(crate) fn new(session: SessionId, id: &str) -> Self {
         Self { session, id: id.into() }
     }
 
-    /// A session's keys in a map.
-    pub(super) fn all_of<T>(
+    /// The keys in `map` that belong to `session`.
+    pub(crate) fn all_of<T>(
         session: SessionId,
         map: &BTreeMap<Self, T>,
     ) -> impl Iterator<Item = &Self> {
-        let from_its_first = map.range(Self::new(session, "")..).map(|(key, _)| key);
-        from_its_first.take_while(move |key| key.session == session)
+        // Keys sort by session first, and the empty id sorts before any other.
+        let lowest = Self::new(session, "");
+        map.range(lowest..).map(|(key, _)| key).take_while(move |key| key.session == session)
     }
-}
-
-pub(super) fn id_reused() -> Box<Refusal> {
-    Code::EMessageIdReuse.because("Message id was reused with different authored content")
 }

@@ -1,61 +1,116 @@
-//! Refusals for deadlock and at limits, as the wire has them.
+//! The refusals that several parts of the broker give, in the form that goes on the wire.
 
-use unwedge_core::{Cycle, Dependency, Ledger, Refusal as Reason};
+use alloc::boxed::Box;
+use alloc::format;
+use alloc::vec::Vec;
+
+use unwedge_core::{Cycle, Ledger, Refusal as LedgerRefusal};
 
 use super::key::Key;
 use super::roster::Roster;
 use crate::frame::{Code, Refusal, WirePeer, encode};
 use crate::limits;
-use crate::prelude::*;
 use crate::session::Connected;
 
-/// No real cycle takes this many bytes; the cut keeps a refusal within a frame.
-const ROOM: usize = limits::FRAME / 16;
+/// The most bytes that a refusal spends on a cycle's sessions, and on its dependencies. No real
+/// cycle takes this many, but a refusal must always fit in a frame.
+const MAX_CYCLE_BYTES: usize = limits::FRAME / 16;
+/// The bytes that are counted for the punctuation around each session of a cycle.
+const SEPARATOR_BYTES: usize = 4;
 
-pub(super) fn explain(reason: Reason, ledger: &Ledger<Key>, roster: &Roster) -> Box<Refusal> {
-    let code = match reason {
-        Reason::Deadlock { cycle, dependencies, .. } => {
-            return deadlock(Cycle::of(ledger, cycle, dependencies, |id| roster.peer(id)));
+pub(crate) fn not_found() -> Box<Refusal> {
+    Code::ETargetNotFound.because("Session not found")
+}
+
+pub(crate) fn disconnected() -> Box<Refusal> {
+    let reason = "Target session is not currently connected; blocking asks are not queued";
+    Code::ETargetDisconnected.because(reason)
+}
+
+pub(crate) fn id_reused() -> Box<Refusal> {
+    Code::EMessageIdReuse.because("Message id was reused with different authored content")
+}
+
+pub(crate) fn ask_ended() -> Box<Refusal> {
+    Code::EAskEnded.because("The ask has ended")
+}
+
+/// Refuses a message for a connected session that has fallen too far behind. `subject` names what is
+/// full, with its verb, as in "its backlog is".
+pub(crate) fn not_reading(
+    receiver: Connected,
+    subject: &str,
+    limit: usize,
+    unit: &str,
+) -> Box<Refusal> {
+    let peer = receiver.who.peer();
+    let reason = format!("{peer} is not reading: {subject} at the limit of {limit} {unit}");
+    Code::ETargetBusy.because(reason)
+}
+
+/// Refuses another wait of this `kind` if its session already has `count` of them, and that is the
+/// limit.
+pub(crate) fn check_session_limit(kind: &str, count: usize) -> Result<(), Box<Refusal>> {
+    if count >= limits::WAITS {
+        return Err(too_many(kind, "a session", limits::WAITS));
+    }
+    Ok(())
+}
+
+/// As [`check_session_limit`], for the `count` of all sessions together.
+pub(crate) fn check_broker_limit(kind: &str, count: usize) -> Result<(), Box<Refusal>> {
+    if count >= limits::ALL_WAITS {
+        return Err(too_many(kind, "the broker", limits::ALL_WAITS));
+    }
+    Ok(())
+}
+
+fn too_many(kind: &str, owner: &str, limit: usize) -> Box<Refusal> {
+    Code::ETargetBusy.because(format!("Too many pending {kind}: the limit for {owner} is {limit}"))
+}
+
+/// Translates the ledger's refusal for a client.
+pub(crate) fn from_ledger(
+    refusal: LedgerRefusal,
+    ledger: &Ledger<Key>,
+    roster: &Roster,
+) -> Box<Refusal> {
+    let code = match refusal {
+        LedgerRefusal::Deadlock { cycle, dependencies, .. } => {
+            let cycle = Cycle::of(ledger, cycle, dependencies, |id| roster.peer(id));
+            return deadlock(&cut_to_fit(&cycle));
         }
-        Reason::InvalidPool | Reason::OtherSize { .. } => Code::EInvalidPool,
-        Reason::NoSlot | Reason::NotPaused => Code::ENoSlot,
-        Reason::NotOpen => Code::EAskEnded,
+        LedgerRefusal::InvalidPool | LedgerRefusal::OtherSize { .. } => Code::EInvalidPool,
+        LedgerRefusal::NoSlot | LedgerRefusal::NotPaused => Code::ENoSlot,
+        LedgerRefusal::NotOpen => Code::EAskEnded,
         _ => Code::ETargetBusy,
     };
-    code.because(reason)
+    code.because(refusal)
 }
 
-fn deadlock(whole: Cycle) -> Box<Refusal> {
-    let mut room = ROOM;
-    let sessions = whole.sessions().iter().take_while(|peer| {
-        room = room.saturating_sub(peer.id().len() + peer.name().map_or(0, str::len) + 4);
-        room > 0
-    });
-    let fits = encode(&whole.dependencies()).len() <= ROOM;
-    let how = if fits { whole.dependencies() } else { &[] };
-    let cycle = Cycle::new(sessions.cloned().collect(), how.into());
-    let on_wire = |it: &Dependency| it.clone().map(|peer| Some(WirePeer::from(&peer)));
-    Box::new(Refusal {
-        cycle: Some(cycle.sessions().iter().map(Into::into).collect()),
-        dependencies: cycle.dependencies().iter().map(on_wire).collect(),
-        ..*Code::EMutualAsk.because(cycle.refusal())
-    })
+/// As many of a cycle's sessions as fit in a refusal, and its dependencies if all of those fit.
+fn cut_to_fit(cycle: &Cycle) -> Cycle {
+    let mut sessions = Vec::new();
+    let mut bytes = 0;
+    for peer in cycle.sessions() {
+        bytes += peer.id().len() + peer.name().map_or(0, str::len) + SEPARATOR_BYTES;
+        if bytes >= MAX_CYCLE_BYTES {
+            break;
+        }
+        sessions.push(peer.clone());
+    }
+
+    let dependencies_fit = encode(&cycle.dependencies()).len() <= MAX_CYCLE_BYTES;
+    let dependencies = if dependencies_fit { cycle.dependencies().to_vec() } else { Vec::new() };
+    Cycle::new(sessions, dependencies)
 }
 
-/// Whether a session with `own` waits of one kind may have another, among `all`.
-pub(super) fn check_room(kind: &str, own: usize, all: usize) -> Result<(), Box<Refusal>> {
-    let (limit, whose) = match (own >= limits::WAITS, all >= limits::ALL_WAITS) {
-        (true, _) => (limits::WAITS, "a session"),
-        (_, true) => (limits::ALL_WAITS, "the broker"),
-        _ => return Ok(()),
-    };
-    let reason = format!("Too many pending {kind}: the limit for {whose} is {limit}");
-    Err(Code::ETargetBusy.because(reason))
-}
-
-/// The refusal of a message for a connected session that has fallen too far behind.
-pub(super) fn not_reading(to: Connected, what: &str, limit: usize, unit: &str) -> Box<Refusal> {
-    let who = to.who.peer();
-    Code::ETargetBusy
-        .because(format!("{who} is not reading: {what} at the limit of {limit} {unit}"))
+fn deadlock(cycle: &Cycle) -> Box<Refusal> {
+    let mut refusal = Code::EMutualAsk.because(cycle.refusal());
+    refusal.cycle = Some(cycle.sessions().iter().map(WirePeer::from).collect());
+    for dependency in cycle.dependencies() {
+        let on_wire = dependency.clone().map(|peer| Some(WirePeer::from(&peer)));
+        refusal.dependencies.push(on_wire);
+    }
+    refusal
 }

@@ -1,9 +1,15 @@
 //! The frames that only pi's client uses: news of sessions, and the extension bus.
 
-use crate::frame::{Lenient, Malformed, Profile, Raw, decode};
-use crate::prelude::*;
+use alloc::string::String;
+use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
+
+use crate::frame::{Lenient, Malformed, Profile, Raw, decode};
+
+/// The most namespaces that one session may join.
 const MAX_NAMESPACES: usize = 32;
+const MAX_NAMESPACE_BYTES: usize = 64;
 
 /// A frame from the broker.
 #[derive(Serialize)]
@@ -44,10 +50,12 @@ pub(crate) enum PiFrame<'a> {
     },
 }
 
+/// The owner of a namespace, as its members are told it.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Ownership {
     pub(super) owner_id: String,
+    /// New for each owner, and for each connection of an owner.
     pub(super) owner_epoch: String,
 }
 
@@ -56,56 +64,70 @@ pub(crate) struct Ownership {
 #[serde(bound(deserialize = "'de: 'a"))]
 pub(super) enum BusRequest<'a> {
     #[serde(rename = "extension_capabilities_update")]
-    Join { extensions: Raw<'a> },
+    SetNamespaces { extensions: Raw<'a> },
     #[serde(rename = "extension_publish")]
-    Publish(Payload<'a>),
+    Publish(PayloadRequest<'a>),
     #[serde(rename = "extension_state_commit")]
-    Commit(Payload<'a>),
+    Commit(PayloadRequest<'a>),
 }
 
-/// What is published or committed. A bad field fails the request, and not the connection.
+/// A request to publish or to commit a payload. Its fields are lenient, because a bad one fails only
+/// the request, and does not close the connection.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Payload<'a> {
+pub(super) struct PayloadRequest<'a> {
     pub(super) namespace: Lenient<String>,
+    /// Only for publishing.
     pub(super) audience: Lenient<Audience>,
+    /// Only for publishing: refuse the request unless the owner makes it, under `owner_epoch`.
     pub(super) owner_only: Lenient<bool>,
     pub(super) owner_epoch: Lenient<String>,
+    /// Only for committing: the revision that the payload is to replace.
     pub(super) expected_revision: Lenient<u64>,
     #[serde(borrow)]
     payload: Option<Raw<'a>>,
 }
 
-impl Payload<'_> {
-    pub(super) fn within(&self, limit: usize) -> Option<String> {
-        self.payload.map(Raw::compact).filter(|payload| payload.len() <= limit)
+impl PayloadRequest<'_> {
+    /// The payload as compact JSON, unless it is missing or is longer than `max_bytes`.
+    pub(super) fn compact_payload(&self, max_bytes: usize) -> Option<String> {
+        let payload = self.payload?.compact();
+        if payload.len() <= max_bytes { Some(payload) } else { None }
     }
 }
 
+/// Who gets a published payload.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Audience {
     Owner,
+    /// Every member of the namespace.
     Capable,
 }
 
-/// A session's wish to be in a namespace.
+/// A session's request to be a member of a namespace.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Capability {
     pub(super) namespace: String,
+    /// Whether the session is willing to be the namespace's owner.
     pub(super) owner_eligible: bool,
 }
 
-pub(crate) fn capabilities(list: Raw<'_>) -> Result<Vec<Capability>, Malformed> {
-    let list: Vec<Capability> = decode(list).map_err(|_| Malformed("extensions"))?;
-    let good = list.len() <= MAX_NAMESPACES && list.iter().all(|it| is_namespace(&it.namespace));
-    good.then_some(list).ok_or(Malformed("extensions"))
+/// Reads and checks a session's list of `extensions`.
+pub(crate) fn parse_capabilities(list: Raw<'_>) -> Result<Vec<Capability>, Malformed> {
+    let capabilities: Vec<Capability> = decode(list).map_err(|_| Malformed("extensions"))?;
+    let has_valid_names = capabilities.iter().all(|entry| is_valid_namespace(&entry.namespace));
+    if capabilities.len() > MAX_NAMESPACES || !has_valid_names {
+        return Err(Malformed("extensions"));
+    }
+    Ok(capabilities)
 }
 
-pub(super) fn is_namespace(name: &str) -> bool {
-    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    name.len() <= 64
-        && name.starts_with(plain)
-        && name.chars().all(|c| plain(c) || "._/-".contains(c))
+/// Whether a name matches `[a-z0-9][a-z0-9._/-]{0,63}`.
+pub(super) fn is_valid_namespace(name: &str) -> bool {
+    let is_letter_or_digit = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    name.len() <= MAX_NAMESPACE_BYTES
+        && name.starts_with(is_letter_or_digit)
+        && name.chars().all(|c| is_letter_or_digit(c) || "._/-".contains(c))
 }

@@ -1,31 +1,47 @@
 //! The stored state of each namespace, which its owner replaces by compare-and-swap.
+//!
+//! The files are those of pi-intercom, so the state carries over between the two brokers.
+
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use serde::Serialize;
 
 use crate::frame::{Malformed, encode, field};
 use crate::limits;
-use crate::prelude::*;
+use crate::prelude::Map;
 use crate::store::{Job, RecordError, STATE_FOLDER, seal, sha256, unseal};
 
-/// A namespace within its scope, as pi-intercom names it on disk.
-pub(super) fn key(scope: &str, namespace: &str) -> String {
-    if scope.is_empty() { namespace.into() } else { encode(&["scope", &sha256(scope), namespace]) }
+/// The *key* of a namespace, which names it together with its scope, as pi-intercom does on disk.
+pub(super) fn namespace_key(scope: &str, name: &str) -> String {
+    if scope.is_empty() { name.into() } else { encode(&["scope", &sha256(scope), name]) }
 }
 
+/// One revision of a namespace's state. It serializes as the header of its file.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct State {
-    /// Its [`key`].
-    pub(super) namespace: String,
+    #[serde(rename = "namespace")]
+    pub(super) key: String,
     pub(super) revision: u64,
     pub(super) updated_at: u64,
-    /// The client's own bytes, since the hash is of those.
+    /// Compact JSON in the client's own spelling, since the file's hash is of those bytes.
     #[serde(skip)]
     pub(super) payload: String,
 }
 
+impl State {
+    fn file_contents(&self) -> String {
+        seal(self, &self.payload)
+    }
+}
+
+/// The state of all namespaces, by key.
 #[derive(Clone, Debug, Default)]
 pub(super) struct States {
     saved: Map<String, State>,
-    /// Those on their way to the disk.
+    /// The revisions that are on their way to the disk, and that no client has seen yet.
     saving: Map<String, State>,
 }
 
@@ -34,45 +50,61 @@ impl States {
         self.saved.get(key)
     }
 
+    /// The current revision, which is 0 for a namespace with no state.
     pub(super) fn revision(&self, key: &str) -> u64 {
         self.get(key).map_or(0, |state| state.revision)
     }
 
-    /// Takes back the file `name` of the state folder, or its backup.
+    /// Takes back the file `name` of the state folder, or the contents of its backup.
     pub(super) fn restore(&mut self, name: &str, contents: &[u8]) -> Result<(), RecordError> {
-        let (record, payload) = unseal(contents)?;
+        let (header, payload) = unseal(contents)?;
         let state = State {
-            namespace: field(&record, "namespace")?,
-            revision: field(&record, "revision")?,
-            updated_at: field::<f64>(&record, "updatedAt")? as u64,
+            key: field(&header, "namespace")?,
+            revision: field(&header, "revision")?,
+            updated_at: field::<f64>(&header, "updatedAt")? as u64,
             payload: payload.compact(),
         };
-        if name != file_name(&state.namespace) {
+        if name != file_name(&state.key) {
             return Err(Malformed("namespace").into());
         }
-        self.saved.insert(state.namespace.clone(), state);
+        self.saved.insert(state.key.clone(), state);
         Ok(())
     }
 
-    /// The job that stores `state`, if its revision is the next.
+    /// Returns the job that stores `state`, if its revision is the next one. The caller must report
+    /// that job's end to [`Self::finish_save`] or [`Self::abandon_save`]. The error is for the client.
     pub(super) fn begin_save(&mut self, state: State) -> Result<Job, &'static str> {
-        let key = &state.namespace;
+        let key = &state.key;
         if self.saving.contains_key(key) || state.revision != self.revision(key) + 1 {
             return Err("Revision mismatch");
         }
-        if self.get(key).is_none() && self.saved.len() + self.saving.len() >= limits::STATES {
+        let previous = self.get(key);
+        if previous.is_none() && self.saved.len() + self.saving.len() >= limits::STATES {
             return Err("Too many namespaces have state: see extension_states in `unwedge status`");
         }
-        // The backup is written from memory, so a bad file can never take a good one's place.
+
         let path = format!("{STATE_FOLDER}/{}", file_name(key));
-        let backup = self.get(key).map(|old| (format!("{path}.bak"), seal(old, &old.payload)));
-        let files = backup.into_iter().chain([(path, seal(&state, &state.payload))]).collect();
+        let mut files = Vec::new();
+        if let Some(previous) = previous {
+            // The backup is written from memory, so a corrupt file never replaces a good backup.
+            files.push((format!("{path}.bak"), previous.file_contents()));
+        }
+        files.push((path, state.file_contents()));
+
         self.saving.insert(key.clone(), state);
         Ok(Job::Save(files))
     }
 
-    pub(super) fn end_save<E>(&mut self, key: &str, result: &Result<(), E>) {
-        self.saved.extend(self.saving.remove_entry(key).filter(|_| result.is_ok()));
+    /// Makes the revision that has been saved the current one.
+    pub(super) fn finish_save(&mut self, key: &str) {
+        if let Some((key, state)) = self.saving.remove_entry(key) {
+            self.saved.insert(key, state);
+        }
+    }
+
+    /// Drops a revision that could not be saved.
+    pub(super) fn abandon_save(&mut self, key: &str) {
+        self.saving.remove(key);
     }
 }
 

@@ -2,10 +2,11 @@
 
 use serde_json::json;
 use unwedge_protocol::broker::{Config, Event};
+use unwedge_protocol::frame::Dialect;
 use unwedge_protocol::store::{Job, Lane};
 use unwedge_verification::broker::{World, lease, register, send};
 
-use crate::{MILLISECOND, Script, alone, ask, pair, send_with};
+use crate::{MILLISECOND, Script, alone, ask, counter, pair, send_with};
 
 #[test]
 fn only_the_sender_waits_for_its_mail_to_be_saved() {
@@ -16,7 +17,7 @@ fn only_the_sender_waits_for_its_mail_to_be_saved() {
     world.write_frame(a, &send("c", "behind it", ""));
     world.write_frame(c, &ask("a", "meanwhile"));
     assert_eq!(world.gists(), ["registered", "socket_delivered", "meanwhile"]);
-    world.calm();
+    world.settle();
     assert_eq!(world.gists(), ["queued", "behind it", "socket_delivered"]);
 }
 
@@ -26,9 +27,9 @@ fn mail_finds_a_recipient_that_returned_while_it_was_being_saved() {
     world.slow_disk = true;
     world.write_frame(a, &send("b", "m", ""));
     world.join("b");
-    world.finish_job(Lane::Lookup, false);
+    world.finish_job(Lane::Lookup);
     assert_eq!(world.gists(), ["registered"]);
-    world.finish_job(Lane::Durable, false);
+    world.finish_job(Lane::Durable);
     assert_eq!(world.gists(), ["m", "queued"]);
 }
 
@@ -37,13 +38,13 @@ fn a_failed_save_is_undone_before_it_is_refused() {
     let (mut world, a) = alone();
     world.slow_disk = true;
     world.write_frame(a, &send("b", "m", ""));
-    world.finish_job(Lane::Durable, true);
+    world.fail_job(Lane::Durable);
     // The file may be in place, with only its last sync failed.
     assert_eq!(world.gists(), [""; 0]);
-    world.finish_job(Lane::Durable, false);
+    world.finish_job(Lane::Durable);
     assert_eq!(world.gists(), ["E_MAILBOX_FULL"]);
     world.slow_disk = false;
-    assert_eq!(world.verdict(a, &send("b", "m", "")), "queued");
+    assert_eq!(world.status(a, &send("b", "m", "")), "queued");
     world.assert_nothing_remains();
 }
 
@@ -55,7 +56,7 @@ fn a_lookup_that_hangs_delays_a_registration_by_a_second() {
     world.pass(999 * MILLISECOND);
     assert_eq!(world.gists(), [""; 0]);
     world.pass(MILLISECOND);
-    world.finish_job(Lane::Lookup, false);
+    world.finish_job(Lane::Lookup);
     assert_eq!(world.gists(), ["registered"]);
 }
 
@@ -72,18 +73,20 @@ fn pis_files_change_before_the_caller_hears_more() {
         (a, vec![cancel, list], vec![], "sessions"),
     ];
     for (caller, frames, before, after) in steps {
-        frames.iter().for_each(|frame| world.write_frame(caller, frame));
+        for frame in &frames {
+            world.write_frame(caller, frame);
+        }
         assert_eq!(world.gists(), before);
-        world.finish_job(Lane::Hint, false);
+        world.finish_job(Lane::Hint);
         assert_eq!(world.gists(), [after]);
     }
 }
 
 #[test]
-fn the_marker_is_written_again_only_while_a_slot_is_held() {
+fn the_held_slots_file_is_written_again_only_while_a_slot_is_held() {
     let mut world = World::new(Config::default());
-    let holder = world.connect(true);
-    world.write_frame(holder, &register("holder", true));
+    let holder = world.connect(Dialect::Unwedge);
+    world.write_frame(holder, &register("holder", Dialect::Unwedge));
     let renew = |world: &mut World| {
         world.router.renew_marker();
         world.router.poll_event()
@@ -91,7 +94,10 @@ fn the_marker_is_written_again_only_while_a_slot_is_held() {
     assert!(renew(&mut world).is_none());
     world.write_frame(holder, &json!({"type": "acquire", "waitId": "w", "pool": "db", "slots": 1}));
     let job = renew(&mut world);
-    assert!(matches!(job, Some(Event::Disk(_, Job::Touch { .. }))), "the marker is not renewed");
+    assert!(
+        matches!(job, Some(Event::Disk(_, Job::Touch { .. }))),
+        "the held-slots file is not renewed"
+    );
 }
 
 /// With both on the disk, the next broker could take back the wrong one.
@@ -99,18 +105,18 @@ fn the_marker_is_written_again_only_while_a_slot_is_held() {
 fn a_slots_old_record_is_deleted_before_its_new_one_is_written() {
     let mut world = World::new(Config::default());
     let [first, _next] = ["first", "next"].map(|id| {
-        let client = world.connect(true);
-        world.write_frame(client, &register(id, true));
-        world.set_lease(lease(client), true);
+        let client = world.connect(Dialect::Unwedge);
+        world.write_frame(client, &register(id, Dialect::Unwedge));
+        world.lock_lease(lease(client));
         let mut claim = json!({"type": "acquire", "waitId": "w", "pool": "db", "slots": 1});
-        (claim["timeoutMs"], claim["lease"]) = (600_000.into(), json!(lease(client)));
+        claim["timeoutMs"] = 600_000.into();
+        claim["lease"] = json!(lease(client));
         world.write_frame(client, &claim);
         client
     });
     world.slow_disk = true;
     world.write_frame(first, &json!({"type": "end_wait", "waitId": "w"}));
-    world.finish_job(Lane::Hint, false);
+    world.finish_job(Lane::Hint);
     world.crash();
-    let status = world.router.broker_status();
-    assert_eq!(status.counters().find(|it| it.0 == "kept_slots"), Some(("kept_slots", 0)));
+    assert_eq!(counter(&world, "kept_slots"), 0);
 }

@@ -1,42 +1,44 @@
-//! Messages that the broker keeps until they are acknowledged, and those that it gives up on.
+//! Messages that the broker keeps until they are acknowledged, and those that bounce.
 
 use serde_json::json;
 use unwedge_protocol::broker::Config;
+use unwedge_protocol::frame::Dialect;
 use unwedge_protocol::store::Lane;
 use unwedge_verification::broker::{Client, World, register, send};
 
-use crate::{HOUR, Script};
+use crate::{HOUR, Script, counter};
 
 fn acking(world: &mut World, id: &str) -> Client {
-    let client = world.connect(true);
-    world.write_frame(client, &register(id, true));
+    let client = world.connect(Dialect::Unwedge);
+    world.write_frame(client, &register(id, Dialect::Unwedge));
     client
 }
 
 fn acking_pair() -> (World, Client, Client) {
     let mut world = World::new(Config::default());
-    let (a, b) = (acking(&mut world, "a"), acking(&mut world, "b"));
+    let a = acking(&mut world, "a");
+    let b = acking(&mut world, "b");
     world.heard();
     (world, a, b)
-}
-
-fn counter(world: &World, name: &str) -> u64 {
-    world.router.broker_status().counters().find(|it| it.0 == name).unwrap().1
 }
 
 #[test]
 fn a_sender_is_told_when_mail_expires_though_nothing_else_happens() {
     let (mut world, a, b) = acking_pair();
-    let stock = world.join("stock");
-    world.hang_up(b, true);
-    [a, stock].into_iter().for_each(|sender| world.write_frame(sender, &send("b", "m", "")));
+    let pi_client = world.join("stock");
+    world.close(b);
+    for sender in [a, pi_client] {
+        world.write_frame(sender, &send("b", "m", ""));
+    }
     world.heard();
     assert!(world.router.poll_timeout().is_some());
     world.pass(24 * HOUR);
-    let [(first, ours), (second, notice)] = &world.heard()[..] else { panic!() };
+    let [(first, ours), (second, system_message)] = &world.heard()[..] else { panic!() };
     assert_eq!((*first, &ours["messageId"], &ours["cause"]), (a, &json!("m"), &json!("expired")));
-    let text = notice["message"]["content"]["text"].as_str().unwrap();
-    assert!(*second == stock && text.starts_with("[broker notice]") && text.ends_with("ids: m"));
+    let text = system_message["message"]["content"]["text"].as_str().unwrap();
+    assert!(
+        *second == pi_client && text.starts_with("[broker notice]") && text.ends_with("ids: m")
+    );
     world.assert_nothing_remains();
 }
 
@@ -45,8 +47,8 @@ fn what_the_disk_will_not_take_is_refused_and_never_arrives() {
     let (mut world, a, _) = acking_pair();
     world.slow_disk = true;
     world.write_frame(a, &send("b", "m", ""));
-    world.finish_job(Lane::Durable, true);
-    world.calm();
+    world.fail_job(Lane::Durable);
+    world.settle();
     assert_eq!(world.gists(), ["E_MAILBOX_FULL"]);
     world.assert_nothing_remains();
 }
@@ -59,9 +61,10 @@ fn messages_wait_for_the_disk_together_and_survive_a_crash_in_their_order() {
         world.write_frame(a, &send("b", id, ""));
     }
     assert_eq!(world.gists(), [""; 0]);
-    world.calm();
-    let messages =
-        |world: &mut World| Vec::from_iter(world.gists().into_iter().filter(|it| it.len() == 1));
+    world.settle();
+    let messages = |world: &mut World| {
+        Vec::from_iter(world.gists().into_iter().filter(|gist| gist.len() == 1))
+    };
     assert_eq!(messages(&mut world), ["1", "2", "3"]);
     world.slow_disk = false;
     world.crash();
@@ -78,7 +81,7 @@ fn senders_wait_while_much_is_on_its_way_to_the_disk() {
         world.write_frame(sender, &send("b", "m", &"x".repeat(500_000)));
     }
     assert_eq!(counter(&world, "unsaved_messages"), 17);
-    world.calm();
+    world.settle();
     assert_eq!((counter(&world, "unsaved_messages"), counter(&world, "queued_mail")), (0, 24));
     world.assert_nothing_remains();
 }

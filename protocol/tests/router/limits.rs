@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use unwedge_protocol::broker::Config;
+use unwedge_protocol::frame::Dialect;
 use unwedge_protocol::limits;
 use unwedge_verification::broker::{Client, World, framed, register, send};
 
@@ -13,7 +14,8 @@ use crate::{MILLISECOND, Script, alone, ask, gist, pair};
 
 /// Registers one of our clients, which nobody hears about, and returns the broker's answer.
 fn enter(world: &mut World, id: usize, change: impl FnOnce(&mut Value)) -> (Client, Value) {
-    let (client, mut frame) = (world.connect(true), register(&id.to_string(), true));
+    let client = world.connect(Dialect::Unwedge);
+    let mut frame = register(&id.to_string(), Dialect::Unwedge);
     change(&mut frame);
     (client, world.answer(client, &frame))
 }
@@ -21,7 +23,8 @@ fn enter(world: &mut World, id: usize, change: impl FnOnce(&mut Value)) -> (Clie
 /// Says frames until one is refused, and returns how many were not, and the refusal.
 fn until_refused(world: &mut World, next: impl Fn(usize) -> (Client, Value)) -> (usize, String) {
     let answers = (0..).map(next).map(|(client, frame)| world.answer(client, &frame));
-    let (count, refusal) = answers.enumerate().find(|(_, it)| it["reason"].is_string()).unwrap();
+    let (count, refusal) =
+        answers.enumerate().find(|(_, answer)| answer["reason"].is_string()).unwrap();
     (count, format!("{}: {}", gist(&refusal), refusal["reason"].as_str().unwrap()))
 }
 
@@ -32,9 +35,12 @@ fn full(whose: &str, limit: &str) -> String {
 #[test]
 fn past_the_session_limit_only_a_replacement_gets_in() {
     let mut world = World::new(Config::default());
-    let mut join =
-        |id: usize| enter(&mut world, id, |it| it["scopeId"] = (id / 1000).to_string().into());
-    (0..limits::SESSIONS).for_each(|id| assert_eq!(join(id).1["type"], "registered"));
+    let mut join = |id: usize| {
+        enter(&mut world, id, |frame| frame["scopeId"] = (id / 1000).to_string().into())
+    };
+    for id in 0..limits::SESSIONS {
+        assert_eq!(join(id).1["type"], "registered");
+    }
     assert_eq!(join(0).1["type"], "registered");
     let (late, refusal) = join(limits::SESSIONS);
     assert_eq!(refusal["error"], "Too many sessions: the limit is 16384");
@@ -45,14 +51,14 @@ fn past_the_session_limit_only_a_replacement_gets_in() {
 fn a_full_mailbox_refuses_new_mail_and_evicts_none() {
     let (mut world, a) = alone();
     let c = world.join("c");
-    world.hang_up(c, true);
+    world.close(c);
     let (count, refusal) = until_refused(&mut world, |n| (a, send("b", &n.to_string(), "")));
     assert_eq!(refusal, full("a session", "4096 messages"));
-    assert_eq!(world.verdict(a, &send("c", "its own limit", "")), "queued");
+    assert_eq!(world.status(a, &send("c", "its own limit", "")), "queued");
     let b = world.join("b");
     assert_eq!(world.gists()[1..], Vec::from_iter((0..limits::MAILBOX).map(|n| n.to_string())));
-    world.hang_up(b, true);
-    assert_eq!(world.verdict(a, &send("b", &count.to_string(), "")), "queued");
+    world.close(b);
+    assert_eq!(world.status(a, &send("b", &count.to_string(), "")), "queued");
 }
 
 #[test]
@@ -62,19 +68,21 @@ fn the_longest_gone_are_forgotten_first_unless_they_have_mail() {
     for id in 10_000..=10_000 + limits::ABSENT {
         world.advance(MILLISECOND);
         let (client, _) = enter(&mut world, id, |_| ());
-        world.hang_up(client, true);
+        world.close(client);
     }
-    let verdicts = ["b", "10000", "10001"].map(|to| world.verdict(a, &send(to, to, "")));
-    assert_eq!(verdicts, ["queued", "E_TARGET_NOT_FOUND", "queued"]);
+    let statuses = ["b", "10000", "10001"].map(|to| world.status(a, &send(to, to, "")));
+    assert_eq!(statuses, ["queued", "E_TARGET_NOT_FOUND", "queued"]);
 }
 
 #[test]
-fn the_oldest_verdicts_are_forgotten_first_and_open_asks_never() {
+fn the_oldest_statuses_are_forgotten_first_and_open_asks_never() {
     let (mut world, a, _) = pair(Config::default());
     world.write_frame(a, &ask("b", "q"));
-    (0..=limits::HISTORY).for_each(|id| drop(world.answer(a, &send("b", &id.to_string(), ""))));
-    let verdicts = ["q", "2", "0"].map(|id| world.verdict(a, &send("b", id, "other")));
-    assert_eq!(verdicts, ["E_MESSAGE_ID_REUSE", "E_MESSAGE_ID_REUSE", "socket_delivered"]);
+    for id in 0..=limits::HISTORY {
+        world.answer(a, &send("b", &id.to_string(), ""));
+    }
+    let statuses = ["q", "2", "0"].map(|id| world.status(a, &send("b", id, "other")));
+    assert_eq!(statuses, ["E_MESSAGE_ID_REUSE", "E_MESSAGE_ID_REUSE", "socket_delivered"]);
 }
 
 #[test]
@@ -93,7 +101,9 @@ fn only_so_many_namespaces_have_state() {
         }));
         world.heard().remove(0).1["reason"].take()
     };
-    (0..limits::STATES).for_each(|name| assert_eq!(commit(name, 0), Value::Null));
+    for name in 0..limits::STATES {
+        assert_eq!(commit(name, 0), Value::Null);
+    }
     assert!(commit(limits::STATES, 0).as_str().unwrap().starts_with("Too many namespaces"));
     assert_eq!(commit(0, 1), Value::Null);
 }
@@ -101,8 +111,8 @@ fn only_so_many_namespaces_have_state() {
 #[test]
 fn an_unregistered_connection_that_never_reads_is_still_closed() {
     let mut world = World::new(Config::default());
-    let deaf = world.connect(false);
-    world.stall(deaf, true);
+    let deaf = world.connect(Dialect::Stock);
+    world.stall(deaf);
     let health = json!({"type": "health", "requestId": "x".repeat(1000)}).to_string();
     let count = (limits::BACKLOG + limits::OVERFLOW_PAUSE) / 1000;
     world.write(deaf, &framed(health.as_bytes()).repeat(count));
@@ -118,11 +128,11 @@ fn many_stalled_readers_share_one_allowance() {
     let text = "x".repeat(1_000_000);
     let accepted = [1, 2, 3, 4, 5, 6].map(|id| {
         let (reader, _) = enter(&mut world, id, |_| ());
-        world.stall(reader, true);
+        world.stall(reader);
         until_refused(&mut world, |n| (a, send(&id.to_string(), &format!("{id}/{n}"), &text))).0
     });
     assert_eq!(accepted, [9, 9, 9, 7, 1, 1]);
-    assert_eq!(world.verdict(a, &send("b", "a reader that keeps up", &text)), "socket_delivered");
+    assert_eq!(world.status(a, &send("b", "a reader that keeps up", &text)), "socket_delivered");
 }
 
 #[test]
@@ -136,7 +146,7 @@ fn mail_is_limited_in_bytes_and_in_all() {
         let (mut world, a) = alone();
         for id in 0..boxes {
             let (client, _) = enter(&mut world, id, |_| ());
-            world.hang_up(client, true);
+            world.close(client);
         }
         let text = "x".repeat(size);
         let mail = |n: usize| (a, send(&(n % boxes).to_string(), &n.to_string(), &text));

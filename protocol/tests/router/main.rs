@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use unwedge_protocol::broker::Config;
+use unwedge_protocol::frame::Dialect;
 use unwedge_verification::broker::{Client, World, register, send};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
@@ -19,7 +20,8 @@ const HOUR: Duration = Duration::from_secs(3600);
 /// A world with the sessions `a` and `b`, which has heard nothing yet.
 fn pair(config: Config) -> (World, Client, Client) {
     let mut world = World::new(config);
-    let (a, b) = (world.join("a"), world.join("b"));
+    let a = world.join("a");
+    let b = world.join("b");
     world.heard();
     (world, a, b)
 }
@@ -27,7 +29,7 @@ fn pair(config: Config) -> (World, Client, Client) {
 /// A world in which `a` is there and `b` has just left.
 fn alone() -> (World, Client) {
     let (mut world, a, b) = pair(Config::default());
-    world.hang_up(b, true);
+    world.close(b);
     world.heard();
     (world, a)
 }
@@ -43,7 +45,13 @@ fn ask(to: &str, id: &str) -> Value {
     send_with(to, id, "expectsReply", true)
 }
 
-/// One word for a frame: a message's id, a verdict's code or delivery, or else its type.
+fn counter(world: &World, name: &str) -> u64 {
+    let status = world.router.broker_status();
+    let (_, value) = status.counters().find(|&(found, _)| found == name).unwrap();
+    value
+}
+
+/// One word for a frame: a message's id, a status's code or delivery, or else its type.
 fn gist(frame: &Value) -> String {
     let words = [&frame["message"]["id"], &frame["code"], &frame["delivery"], &frame["type"]];
     words.into_iter().find_map(Value::as_str).unwrap().into()
@@ -56,15 +64,15 @@ trait Script {
     fn gists(&mut self) -> Vec<String>;
     /// Says a frame, and returns the last that `client` hears for it.
     fn answer(&mut self, client: Client, frame: &Value) -> Value;
-    fn verdict(&mut self, client: Client, frame: &Value) -> String {
+    fn status(&mut self, client: Client, frame: &Value) -> String {
         gist(&self.answer(client, frame))
     }
 }
 
 impl Script for World {
     fn join(&mut self, id: &str) -> Client {
-        let client = self.connect(false);
-        self.write_frame(client, &register(id, false));
+        let client = self.connect(Dialect::Stock);
+        self.write_frame(client, &register(id, Dialect::Stock));
         client
     }
 

@@ -1,13 +1,15 @@
-//! Verdicts that wait for the receipt of a pi session that has promised one.
+//! Delivery statuses that wait for the receipt of a pi session that has promised one.
 
 use serde_json::{Value, json};
 use unwedge_protocol::broker::Config;
+use unwedge_protocol::frame::Dialect;
 use unwedge_verification::broker::{Client, World, register, send};
 
 use crate::{MILLISECOND, Script, ask, send_with};
 
 fn confirming(world: &mut World, id: &str) -> Client {
-    let (client, mut frame) = (world.connect(false), register(id, false));
+    let client = world.connect(Dialect::Stock);
+    let mut frame = register(id, Dialect::Stock);
     frame["session"]["acknowledgesReceipts"] = true.into();
     world.write_frame(client, &frame);
     client
@@ -15,7 +17,8 @@ fn confirming(world: &mut World, id: &str) -> Client {
 
 fn confirming_pair() -> (World, Client, Client) {
     let mut world = World::new(Config::default());
-    let (a, b) = (confirming(&mut world, "a"), confirming(&mut world, "b"));
+    let a = confirming(&mut world, "a");
+    let b = confirming(&mut world, "b");
     assert!(!format!("{:?}", world.heard()).contains("acknowledgesReceipts"));
     (world, a, b)
 }
@@ -25,12 +28,12 @@ fn receipt(id: &str, status: &str) -> Value {
 }
 
 #[test]
-fn the_verdict_comes_with_the_first_receipt_that_confirms_and_later_frames_go_on() {
+fn the_status_comes_with_the_first_receipt_that_confirms_and_later_frames_go_on() {
     let (mut world, a, b) = confirming_pair();
     for status in ["receiver_received", "acknowledged", "queued", "injected"] {
         world.write_frame(a, &send("b", status, ""));
         assert_eq!(world.gists(), [status]);
-        assert_eq!(world.verdict(a, &send("nobody", "x", "")), "E_TARGET_NOT_FOUND");
+        assert_eq!(world.status(a, &send("nobody", "x", "")), "E_TARGET_NOT_FOUND");
         world.write_frame(a, &receipt(status, status));
         world.write_frame(b, &receipt(status, "expired"));
         assert_eq!(world.gists(), ["message_receipt"]);
@@ -43,19 +46,21 @@ fn the_verdict_comes_with_the_first_receipt_that_confirms_and_later_frames_go_on
 #[test]
 fn a_resend_is_delivered_again_only_after_an_unknown_outcome() {
     let (mut world, a, b) = confirming_pair();
-    (0..2).for_each(|_| world.write_frame(a, &send("b", "m", "")));
+    for _ in 0..2 {
+        world.write_frame(a, &send("b", "m", ""));
+    }
     world.pass(4999 * MILLISECOND);
     assert_eq!(world.gists(), ["m"]);
     world.pass(MILLISECOND);
-    let verdict = json!({
+    let status = json!({
         "type": "delivery_failed", "messageId": "m", "code": "E_RECEIPT_TIMEOUT",
         "reason": "Receiver did not confirm receipt within 5000ms",
         "delivery": "unknown", "retryable": true, "outcomeKnown": false,
     });
-    assert_eq!(world.heard(), [(a, verdict.clone()), (a, verdict)]);
+    assert_eq!(world.heard(), [(a, status.clone()), (a, status)]);
 
     world.write_frame(a, &send("b", "m", ""));
-    world.hang_up(b, true);
+    world.close(b);
     assert_eq!(world.gists(), ["m", "E_RECEIVER_DISCONNECTED"]);
     confirming(&mut world, "b");
     assert_eq!(world.gists(), ["registered"], "nothing was queued");
@@ -66,7 +71,7 @@ fn a_resend_is_delivered_again_only_after_an_unknown_outcome() {
 fn an_unconfirmed_ask_loses_its_edge_and_keeps_its_right_to_a_reply() {
     let (mut world, a, b) = confirming_pair();
     world.write_frame(a, &ask("b", "q"));
-    assert_eq!(world.verdict(b, &ask("a", "back")), "E_MUTUAL_ASK");
+    assert_eq!(world.status(b, &ask("a", "back")), "E_MUTUAL_ASK");
     world.pass(5000 * MILLISECOND);
     world.heard();
     world.write_frame(b, &ask("a", "again"));
@@ -81,7 +86,7 @@ fn a_reply_ends_its_ask_only_once_it_is_confirmed() {
     world.write_frame(a, &ask("b", "q"));
     world.write_frame(b, &receipt("q", "injected"));
     world.write_frame(b, &send_with("a", "r", "replyTo", "q"));
-    assert_eq!(world.verdict(b, &ask("a", "early")), "E_MUTUAL_ASK");
+    assert_eq!(world.status(b, &ask("a", "early")), "E_MUTUAL_ASK");
     world.write_frame(a, &receipt("r", "injected"));
     world.heard();
     world.write_frame(b, &ask("a", "in time"));
@@ -91,11 +96,11 @@ fn a_reply_ends_its_ask_only_once_it_is_confirmed() {
 #[test]
 fn mail_waits_for_no_receipt() {
     let (mut world, a, b) = confirming_pair();
-    world.hang_up(b, true);
-    assert_eq!(world.verdict(a, &send("b", "m", "")), "queued");
+    world.close(b);
+    assert_eq!(world.status(a, &send("b", "m", "")), "queued");
     let b = confirming(&mut world, "b");
     world.pass(6000 * MILLISECOND);
-    world.hang_up(b, true);
+    world.close(b);
     confirming(&mut world, "b");
     assert_eq!(world.gists(), ["registered", "m", "registered"]);
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use unwedge_core::Dependency;
+use unwedge_protocol::frame::Dialect;
 
 use super::state::{pool_named, set_of};
 use super::{AnyWait, Claim, Seat, State, Ticks, Verdict, Wait, WaitNo};
@@ -21,6 +22,7 @@ pub(super) enum Heard {
     Granted,
 }
 
+/// Who has heard what about which wait.
 pub(super) type News = (Seat, WaitNo, Heard);
 
 #[derive(Debug, Default)]
@@ -30,8 +32,13 @@ pub(super) struct Observed {
     pub(super) graph: Value,
 }
 
+/// Whether a seat runs an unwedge client, and not a pi client.
 pub(super) fn is_ours(seat: Seat) -> bool {
     seat.is_multiple_of(2)
+}
+
+pub(super) fn dialect_of(seat: Seat) -> Dialect {
+    if is_ours(seat) { Dialect::Unwedge } else { Dialect::Stock }
 }
 
 pub(super) fn seat_of(id: &Value) -> Seat {
@@ -47,27 +54,29 @@ pub(super) fn listen(world: &mut World, seats: &BTreeMap<Client, Seat>) -> Obser
     let mut observed = Observed::default();
     for (client, frame) in world.heard() {
         let mut tell = |id: &Value, heard| {
-            observed.news.extend(number(id).map(|wait| (seats[&client], wait, heard)));
+            if let Some(wait) = number(id) {
+                observed.news.push((seats[&client], wait, heard));
+            }
         };
         match text(&frame["type"]) {
             "slot_granted" => tell(&frame["waitId"], Heard::Granted),
             "delivery_failed" if frame["code"] == "E_NO_SLOT" => {
-                tell(&frame["messageId"], Heard::TimedOut)
+                tell(&frame["messageId"], Heard::TimedOut);
             }
             "delivered" | "delivery_failed" | "wait_declared" | "any_declared" => {
                 observed.verdicts.push((verdict(&frame), frame));
             }
             "graph" => observed.graph = frame,
             "ask_ended" if frame["reason"] == "timed_out" => {
-                tell(&frame["messageId"], Heard::TimedOut)
+                tell(&frame["messageId"], Heard::TimedOut);
             }
             "ask_ended" => tell(&frame["messageId"], Heard::Left),
             "wait_ended" => tell(&frame["waitId"], Heard::Left),
             "message" => {
                 let message = &frame["message"];
-                let notice = text(&message["content"]["text"]).starts_with("[broker notice]");
+                let is_system = text(&message["content"]["text"]).starts_with("[broker notice]");
                 tell(&message["id"], Heard::Asked);
-                tell(&message["replyTo"], if notice { Heard::Left } else { Heard::Reply });
+                tell(&message["replyTo"], if is_system { Heard::Left } else { Heard::Reply });
                 tell(&message["lateReplyTo"], Heard::LateReply);
                 if let Some(id) = frame.get("mailId") {
                     world.write_frame(client, &json!({"type": "mail_ack", "mailId": id}));
@@ -95,10 +104,11 @@ fn verdict(frame: &Value) -> Verdict {
 /// The sessions of a refusal's cycle, and how each waits for the next.
 pub(super) fn cycle_of(refusal: &Value) -> (Vec<Seat>, Vec<Dependency<Seat>>) {
     let seat = |peer: &Value| seat_of(&peer["id"]);
-    let how: Vec<Dependency<Value>> =
+    let dependencies: Vec<Dependency<Value>> =
         serde_json::from_value(refusal["dependencies"].clone()).expect("a refusal explains itself");
-    let how = how.into_iter().map(|it| it.map(|peer| Some(seat(&peer))));
-    (items(&refusal["cycle"]).iter().map(seat).collect(), how.collect())
+    let in_seats = |dependency: Dependency<Value>| dependency.map(|peer| Some(seat(&peer)));
+    let cycle = items(&refusal["cycle"]).iter().map(seat).collect();
+    (cycle, dependencies.into_iter().map(in_seats).collect())
 }
 
 /// What a `graph` frame shows, in the form of [`as_shown`].
@@ -130,10 +140,11 @@ pub(super) fn state_of(graph: &Value, now: Ticks) -> State {
 
 /// A state without what a graph does not show: numbers, released asks and the deadlines of claims.
 pub(super) fn as_shown(State { waits, any, claims }: &State) -> State {
-    let claim = |&it: &Claim| Claim { number: 0, deadline: it.deadline.map(|_| 0), ..it };
+    let blocking = waits.iter().filter(|wait| wait.blocking);
+    let claim = |&claim: &Claim| Claim { number: 0, deadline: claim.deadline.map(|_| 0), ..claim };
     State {
-        waits: waits.iter().filter(|it| it.blocking).map(|&it| Wait { number: 0, ..it }).collect(),
-        any: any.iter().map(|&it| AnyWait { number: 0, ..it }).collect(),
+        waits: blocking.map(|&wait| Wait { number: 0, ..wait }).collect(),
+        any: any.iter().map(|&wait| AnyWait { number: 0, ..wait }).collect(),
         claims: claims.iter().map(claim).collect(),
     }
 }

@@ -1,6 +1,6 @@
 //! The shipped router, in step with the oracle, and seen only through its frames.
 //!
-//! Even seats run our client and odd seats a stock one. Half of each kind leave by `unregister`,
+//! Even seats run an unwedge client and odd seats a pi client. Half of each kind leave by `unregister`,
 //! and the others just drop their connection, as at their death. A tick is a second.
 
 use std::collections::BTreeMap;
@@ -9,8 +9,9 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use unwedge_core::{Ending, Instant};
 use unwedge_protocol::broker::Config;
+use unwedge_protocol::frame::Dialect;
 
-use super::observed::{Heard, News, as_shown, cycle_of, is_ours, listen, state_of};
+use super::observed::{Heard, News, as_shown, cycle_of, dialect_of, is_ours, listen, state_of};
 use super::state::members;
 use super::{
     Action, Checked, Oracle, POOLS, PoolNo, Rig, Seat, Step, Ticks, Verdict, Wait, WaitNo,
@@ -18,9 +19,10 @@ use super::{
 };
 use crate::broker::{Client, World, lease, register, send};
 
-const STOCK_TIMEOUT: Ticks = 20;
-/// How long a stock asker waits for a stock target whose connection has dropped.
-const GRACE: Ticks = 3;
+/// The timeout of a pi client's asks, which name none.
+const PI_TIMEOUT: Ticks = 20;
+/// How long a pi asker waits for a pi target whose connection has dropped.
+const RECONNECT_WINDOW: Ticks = 3;
 
 /// A router with a client for each seat, and one more that asks for the graph.
 #[derive(Debug)]
@@ -35,9 +37,11 @@ pub struct RouterRig {
     declarers: Vec<Option<Seat>>,
     /// The asks whose reply would not be late, with their deadlines. These outlast the edges.
     answerable: BTreeMap<WaitNo, Ticks>,
-    graces: BTreeMap<Seat, Ticks>,
-    /// What clients should hear in this step, and on their return.
+    /// When the reconnect window of each seat ends.
+    window_ends: BTreeMap<Seat, Ticks>,
+    /// What clients should hear in this step.
     due: Vec<News>,
+    /// What disconnected clients should hear on their return.
     mail: Vec<News>,
     ended: Vec<(WaitNo, Ending)>,
     granted: Vec<WaitNo>,
@@ -45,29 +49,29 @@ pub struct RouterRig {
 
 impl Rig for RouterRig {
     fn new(seats: usize) -> Self {
-        let ask_timeout = Duration::from_secs(STOCK_TIMEOUT);
+        let ask_timeout = Duration::from_secs(PI_TIMEOUT);
         let mut world = World::new(Config { ask_timeout, ..Config::default() });
-        let observer = world.connect(true);
-        world.write_frame(observer, &register("observer", true));
-        let (oracle, clients) = (Oracle::new(seats), vec![0; seats]);
-        let (seats, sent, declarers, answerable, graces, due, mail, ended, granted) =
-            Default::default();
+        let observer = world.connect(Dialect::Unwedge);
+        world.write_frame(observer, &register("observer", Dialect::Unwedge));
+
         let mut rig = Self {
-            oracle,
+            oracle: Oracle::new(seats),
             world,
-            clients,
-            seats,
+            clients: vec![0; seats],
+            seats: BTreeMap::new(),
             observer,
-            sent,
-            declarers,
-            answerable,
-            graces,
-            due,
-            mail,
-            ended,
-            granted,
+            sent: 0,
+            declarers: Vec::new(),
+            answerable: BTreeMap::new(),
+            window_ends: BTreeMap::new(),
+            due: Vec::new(),
+            mail: Vec::new(),
+            ended: Vec::new(),
+            granted: Vec::new(),
         };
-        (0..rig.oracle.seats()).for_each(|seat| rig.connect(seat));
+        for seat in 0..seats {
+            rig.connect(seat);
+        }
         rig
     }
 
@@ -104,7 +108,8 @@ impl Rig for RouterRig {
         heard.news.sort_unstable();
         self.due.sort_unstable();
         assert_eq!(heard.news, std::mem::take(&mut self.due), "clients heard the wrong outcomes");
-        let (ended, granted) = (std::mem::take(&mut self.ended), std::mem::take(&mut self.granted));
+        let ended = std::mem::take(&mut self.ended);
+        let granted = std::mem::take(&mut self.granted);
         Checked { action, step: Step { verdict, ended, granted }, how, through_a_task: false }
     }
 
@@ -115,10 +120,10 @@ impl Rig for RouterRig {
 
 impl RouterRig {
     fn connect(&mut self, seat: Seat) {
-        self.clients[seat] = self.world.connect(is_ours(seat));
+        self.clients[seat] = self.world.connect(dialect_of(seat));
         self.seats.insert(self.clients[seat], seat);
-        self.world.set_lease(lease(self.clients[seat]), true);
-        self.write_frame(seat, &register(&seat.to_string(), is_ours(seat)));
+        self.world.lock_lease(lease(self.clients[seat]));
+        self.write_frame(seat, &register(&seat.to_string(), dialect_of(seat)));
     }
 
     fn write_frame(&mut self, seat: Seat, frame: &Value) {
@@ -129,8 +134,8 @@ impl RouterRig {
         let now = self.oracle.now();
         self.expect(Action::Timer, &[]);
         self.answerable.retain(|_, due| *due > now);
-        for (seat, _) in self.graces.clone().into_iter().filter(|&(_, end)| end <= now) {
-            self.graces.remove(&seat);
+        for (seat, _) in self.window_ends.clone().into_iter().filter(|&(_, end)| end <= now) {
+            self.window_ends.remove(&seat);
             self.expect(Action::Leave { seat }, &[]);
         }
     }
@@ -141,15 +146,19 @@ impl RouterRig {
         for &(wait, ending) in &step.ended {
             let (from, to) = self.oracle.ends(wait);
             let hearer = self.declarers[wait].unwrap_or(from);
-            self.due.extend(match ending {
-                Ending::TimedOut if is_ours(from) => Some((from, wait, Heard::TimedOut)),
-                Ending::TargetLeft if hearer == from => Some((from, wait, Heard::Left)),
-                Ending::WaiterLeft if hearer == to && to != from => Some((to, wait, Heard::Left)),
-                _ => None,
-            });
+            match ending {
+                Ending::TimedOut if is_ours(from) => self.due.push((from, wait, Heard::TimedOut)),
+                Ending::TargetLeft if hearer == from => self.due.push((from, wait, Heard::Left)),
+                Ending::WaiterLeft if hearer == to && to != from => {
+                    self.due.push((to, wait, Heard::Left));
+                }
+                _ => {}
+            }
         }
-        self.due
-            .extend(step.granted.iter().map(|&it| (self.oracle.ends(it).0, it, Heard::Granted)));
+        for &claim in &step.granted {
+            let (holder, _) = self.oracle.ends(claim);
+            self.due.push((holder, claim, Heard::Granted));
+        }
         self.granted.extend(step.granted);
         self.ended.extend(step.ended);
         step.verdict
@@ -163,7 +172,7 @@ impl RouterRig {
         match action {
             Action::Join { seat } if !present(seat) => {
                 self.connect(seat);
-                self.graces.remove(&seat);
+                self.window_ends.remove(&seat);
                 self.due.extend(self.mail.extract_if(.., |&mut (owner, ..)| owner == seat));
                 (action, self.expect(action, &[]), None)
             }
@@ -193,24 +202,28 @@ impl RouterRig {
                 (action, verdict, Some(verdict))
             }
             Action::Cancel { by, wait } if present(by) => {
-                let (from, id) = (self.oracle.ends(wait).0, wait.to_string());
-                match self.declarers[wait].filter(|_| by == from) {
-                    Some(seat) => {
-                        self.write_frame(seat, &json!({"type": "end_wait", "waitId": id}))
+                let (from, _) = self.oracle.ends(wait);
+                let id = wait.to_string();
+                match self.declarers[wait] {
+                    Some(declarer) if by == from => {
+                        self.write_frame(declarer, &json!({"type": "end_wait", "waitId": id}));
                     }
-                    None => self.write_frame(by, &json!({"type": "cancel_ask", "messageId": id})),
+                    _ => self.write_frame(by, &json!({"type": "cancel_ask", "messageId": id})),
                 }
                 self.answerable.retain(|&ask, _| (ask, by) != (wait, from));
                 (action, self.expect(action, &[]), None)
             }
             Action::AskReleased { from, to, timeout } if able(from) => {
-                let (id, ticks) = (self.oracle.admitted(), timeout);
+                let id = self.oracle.admitted();
                 let mut frame = send(&to.to_string(), &id.to_string(), "");
                 frame["message"]["expectsReply"] = true.into();
-                (frame["timeoutMs"], frame["released"]) = ((ticks * 1000).into(), true.into());
+                frame["timeoutMs"] = (timeout * 1000).into();
+                frame["released"] = true.into();
                 self.write_frame(from, &frame);
                 let verdict = self.expect(action, &[]);
-                (verdict == Verdict::Admitted).then(|| self.asked(to, id, ticks));
+                if verdict == Verdict::Admitted {
+                    self.asked(to, id, timeout);
+                }
                 (action, verdict, Some(verdict))
             }
             Action::Block { by, wait } if able(by) => {
@@ -255,18 +268,25 @@ impl RouterRig {
         pool: PoolNo,
         timeout: Option<Ticks>,
     ) -> (Action, Verdict, Option<Verdict>) {
-        let (action, number) = (Action::Acquire { by, pool, timeout }, self.oracle.admitted());
+        let action = Action::Acquire { by, pool, timeout };
+        let number = self.oracle.admitted();
         let mut frame = json!({"type": "acquire", "pool": POOLS[pool].0, "slots": POOLS[pool].1});
         frame["lease"] = json!(lease(self.clients[by]));
-        timeout.inspect(|ticks| frame["timeoutMs"] = (ticks * 1000).into());
+        if let Some(ticks) = timeout {
+            frame["timeoutMs"] = (ticks * 1000).into();
+        }
         let verdict = self.declare(by, action, frame);
-        let claims = &self.oracle.state().claims;
-        self.due.extend(match (verdict, claims.last().map(|claim| claim.deadline)) {
-            (Verdict::NoSlot, _) => Some((by, number, Heard::TimedOut)),
-            (Verdict::Admitted, Some(None)) => Some((by, number, Heard::Granted)),
-            _ => None,
-        });
-        (action, verdict, Some(verdict).filter(|&it| it == Verdict::Deadlock))
+
+        let last_claim = self.oracle.state().claims.last();
+        let is_held = last_claim.is_some_and(|claim| claim.deadline.is_none());
+        match verdict {
+            Verdict::NoSlot => self.due.push((by, number, Heard::TimedOut)),
+            Verdict::Admitted if is_held => self.due.push((by, number, Heard::Granted)),
+            _ => {}
+        }
+        // Any other result of a claim is heard as news.
+        let answer = if verdict == Verdict::Deadlock { Some(verdict) } else { None };
+        (action, verdict, answer)
     }
 
     /// Notes an ask that was admitted.
@@ -281,12 +301,12 @@ impl RouterRig {
         let replaced = matches!(action, Action::Reconnect { spare: true, .. });
         let leaves = matches!(action, Action::Leave { .. });
         let for_good = leaves && seat % 4 < 2;
-        self.world.set_lease(lease(self.clients[seat]), false);
+        self.world.unlock_lease(lease(self.clients[seat]));
         if for_good {
             self.write_frame(seat, &json!({"type": "unregister"}));
         }
         if !replaced {
-            self.world.hang_up(self.clients[seat], false);
+            self.world.shut_down(self.clients[seat]);
         }
         let inbound = self.oracle.open().iter().filter(|wait| wait.to == seat && !for_good);
         let goes_on = |wait: &&Wait| match self.declarers[wait.number] {
@@ -297,7 +317,7 @@ impl RouterRig {
         if !leaves {
             self.connect(seat);
         } else if !spared.is_empty() {
-            self.graces.insert(seat, self.oracle.now() + GRACE);
+            self.window_ends.insert(seat, self.oracle.now() + RECONNECT_WINDOW);
         }
         spared
     }
@@ -310,7 +330,7 @@ impl RouterRig {
         answers: Option<WaitNo>,
         timeout: Option<Ticks>,
     ) -> (Action, Verdict, Option<Verdict>) {
-        let timeout = timeout.map(|ticks| if is_ours(from) { ticks.max(1) } else { STOCK_TIMEOUT });
+        let timeout = timeout.map(|ticks| if is_ours(from) { ticks.max(1) } else { PI_TIMEOUT });
         let number = self.oracle.admitted();
         self.sent += 1;
         let id = timeout.map_or(format!("reply {}", self.sent), |_| number.to_string());
@@ -319,41 +339,45 @@ impl RouterRig {
         if let Some(ask) = answers {
             frame["message"]["replyTo"] = ask.to_string().into();
         }
-        if let Some(ticks) = timeout.filter(|_| is_ours(from)) {
+        if let Some(ticks) = timeout
+            && is_ours(from)
+        {
             frame["timeoutMs"] = (ticks * 1000).into();
         }
         self.write_frame(from, &frame);
 
-        let open = answers.filter(|&ask| self.oracle.open().iter().any(|wait| wait.number == ask));
+        let is_open = self.oracle.open().iter().any(|wait| Some(wait.number) == answers);
         let rightful = answers
             .is_none_or(|ask| self.declarers[ask].is_none() && self.oracle.ends(ask).1 == from);
         // On the wire, the right to reply outlasts the edge, and a late reply may still ask.
         let action = match (answers, timeout) {
             (Some(wait), None) => Action::Reply { by: from, wait },
-            (Some(wait), Some(timeout)) if open.is_some() || !rightful => {
+            (Some(wait), Some(timeout)) if is_open || !rightful => {
                 Action::ReplyAndAsk { by: from, wait, timeout }
             }
             (_, timeout) => Action::Ask { from, to, timeout: timeout.unwrap_or_default() },
         };
         let verdict = self.expect(action, &[]);
-        let told = match verdict {
+        let answer = match verdict {
             _ if !rightful => Verdict::WrongSession,
             Verdict::NotOpen => Verdict::Done,
             verdict => verdict,
         };
-        if let (Verdict::Admitted, Some(ticks)) = (told, timeout) {
+        if let (Verdict::Admitted, Some(ticks)) = (answer, timeout) {
             self.asked(to, number, ticks);
         }
-        if let (Verdict::Admitted | Verdict::Done, Some(ask)) = (told, answers) {
-            let heard = self.answerable.remove(&ask).map_or(Heard::LateReply, |_| Heard::Reply);
+        if let (Verdict::Admitted | Verdict::Done, Some(ask)) = (answer, answers) {
+            let is_on_time = self.answerable.remove(&ask).is_some();
+            let heard = if is_on_time { Heard::Reply } else { Heard::LateReply };
             let queue = if self.oracle.is_present(to) { &mut self.due } else { &mut self.mail };
             queue.push((to, ask, heard));
         }
-        (action, verdict, Some(told))
+        (action, verdict, Some(answer))
     }
 
     fn check_state(&self, graph: &Value) {
-        let (oracle, now) = (&self.oracle, self.oracle.now());
+        let oracle = &self.oracle;
+        let now = oracle.now();
         let state = state_of(graph, now);
         assertions::nobody_stuck(&state);
         assertions::slots_add_up(&state, false);
@@ -361,7 +385,7 @@ impl RouterRig {
 
         let timer = self.world.router.poll_timeout().map(|due| due.duration_since(Instant::ZERO));
         let queued = oracle.state().claims.iter().filter_map(|claim| claim.deadline.as_ref());
-        let deadlines = self.answerable.values().chain(self.graces.values()).chain(queued);
+        let deadlines = self.answerable.values().chain(self.window_ends.values()).chain(queued);
         let mut timer = timer.map(|due| due.as_secs());
         // Mail is looked over each minute.
         if !self.mail.is_empty() {

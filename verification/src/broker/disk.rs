@@ -15,13 +15,14 @@ const LIVE_PIDS: u32 = 1000;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Disk {
+    /// The jobs that have not ended, oldest first.
     jobs: Vec<(JobId, Job)>,
     files: BTreeMap<String, String>,
     /// What a power cut leaves: each file as it was last synced, also if it was deleted since.
     synced: BTreeMap<String, String>,
     /// All the mail that it has ever been given to save.
     saved: String,
-    /// Those that have a file, and whether each is locked.
+    /// The leases that have a file, and whether each is locked.
     pub(crate) leases: BTreeMap<Lease, bool>,
 }
 
@@ -33,55 +34,74 @@ impl Disk {
         self.jobs.push((id, job));
     }
 
-    /// The lane of the oldest job.
+    /// The queue of the oldest job.
     pub(crate) fn next_lane(&self) -> Option<Lane> {
         self.jobs.first().map(|(_, job)| job.lane())
     }
 
-    /// Ends the oldest job of a lane, if there is one. Only a save, the marker or a lookup
-    /// can `fail`.
-    pub(crate) fn finish(&mut self, router: &mut Router, now: Now, lane: Lane, fail: bool) {
-        let Some(oldest) = self.jobs.iter().position(|(_, job)| job.lane() == lane) else { return };
+    /// Ends the oldest job of a queue, if there is one. With `fail`, that job fails if it saves a file,
+    /// creates the held-slots file or resolves a folder.
+    pub(crate) fn finish(&mut self, router: &mut Router, now: Now, queue: Lane, fail: bool) {
+        let Some(oldest) = self.jobs.iter().position(|(_, job)| job.lane() == queue) else {
+            return;
+        };
         let (id, job) = self.jobs.remove(oldest);
-        let mut result = Ok(Done::Nothing);
-        match job {
+        let can_fail = matches!(
+            job,
             Job::Save(_) | Job::SaveMail { .. } | Job::Touch { .. } | Job::Resolve { .. }
-                if fail =>
-            {
-                result = Err("the disk is full".into())
-            }
-            Job::Save(files) => files.into_iter().for_each(|(path, text)| self.save(path, text)),
-            Job::SaveMail { name, contents } => {
-                self.save(format!("{MAIL_FOLDER}/{name}"), contents)
-            }
-            Job::LoadMail(names) => {
-                let read = |name| self.files.get(&format!("{MAIL_FOLDER}/{name}")).cloned();
-                let file = |name| read(name).map(Vec::from).ok_or("it is missing".into());
-                result = Ok(Done::Mail(names.into_iter().map(file).collect()));
-            }
-            Job::WriteHint { path, contents } => self.store(path, contents),
-            Job::Touch { path } => self.store(path, String::new()),
-            Job::Remove { path } | Job::RemoveHint { path } => _ = self.files.remove(&path),
-            Job::RecordSlot { lease, path, contents } => {
-                result = Ok(self.look_at(lease));
-                if result == Ok(Done::Alive) {
-                    self.store(path, contents);
-                }
-            }
-            Job::CheckLease(lease) => {
-                result = Ok(self.look_at(lease));
-                if result == Ok(Done::Unlocked) {
-                    self.leases.remove(&lease);
-                }
-            }
-            Job::Resolve { folder } => result = Ok(Done::Folder(folder)),
-            Job::Probe { pid, .. } if pid >= LIVE_PIDS => result = Ok(Done::Alive),
-            Job::Probe { .. } => {}
-        }
+        );
+        let result =
+            if fail && can_fail { Err("the disk is full".into()) } else { Ok(self.run(job)) };
         router.handle_done(now, id, result);
     }
 
-    fn look_at(&self, lease: Lease) -> Done {
+    fn run(&mut self, job: Job) -> Done {
+        match job {
+            Job::Save(files) => {
+                for (path, contents) in files {
+                    self.save(path, contents);
+                }
+            }
+            Job::SaveMail { name, contents } => {
+                self.save(format!("{MAIL_FOLDER}/{name}"), contents);
+            }
+            Job::LoadMail(names) => {
+                return Done::Mail(names.iter().map(|name| self.read_mail(name)).collect());
+            }
+            Job::WriteHint { path, contents } => self.store(path, contents),
+            Job::Touch { path } => self.store(path, String::new()),
+            Job::Remove { path } | Job::RemoveHint { path } => {
+                self.files.remove(&path);
+            }
+            Job::RecordSlot { lease, path, contents } => {
+                let state = self.lease_state(lease);
+                if state == Done::Alive {
+                    self.store(path, contents);
+                }
+                return state;
+            }
+            Job::CheckLease(lease) => {
+                let state = self.lease_state(lease);
+                if state == Done::Unlocked {
+                    self.leases.remove(&lease);
+                }
+                return state;
+            }
+            Job::Resolve { folder } => return Done::Folder(folder),
+            Job::Probe { pid, .. } if pid >= LIVE_PIDS => return Done::Alive,
+            Job::Probe { .. } => {}
+        }
+        Done::Nothing
+    }
+
+    fn read_mail(&self, name: &str) -> Result<Vec<u8>, String> {
+        match self.files.get(&format!("{MAIL_FOLDER}/{name}")) {
+            Some(contents) => Ok(contents.clone().into_bytes()),
+            None => Err("it is missing".into()),
+        }
+    }
+
+    fn lease_state(&self, lease: Lease) -> Done {
         match self.leases.get(&lease) {
             Some(true) => Done::Alive,
             Some(false) => Done::Unlocked,
@@ -130,7 +150,8 @@ impl Disk {
         self.saved.contains(text)
     }
 
-    /// Panics unless only extension state and what was set aside are stored, and `router` counts nothing as open.
+    /// Panics unless only extension state and dead letters are stored, and `router` counts nothing as
+    /// open.
     pub(crate) fn assert_empty(&self, router: &Router) {
         let stays =
             |path: &str| path.starts_with(STATE_FOLDER) || path.starts_with(SET_ASIDE_FOLDER);
@@ -152,11 +173,13 @@ impl Disk {
         }
     }
 
+    /// Writes a file, and syncs it.
     fn save(&mut self, path: String, contents: String) {
         self.synced.insert(path.clone(), contents.clone());
         self.store(path, contents);
     }
 
+    /// Writes a file with no sync.
     fn store(&mut self, path: String, contents: String) {
         let inside = path.split_once('/').is_some_and(|(folder, name)| {
             [MAIL_FOLDER, SET_ASIDE_FOLDER, SLOTS_FOLDER, STATE_FOLDER, ASKS_FOLDER]

@@ -6,16 +6,17 @@ mod strict;
 pub mod traffic;
 mod world;
 
-pub use disk::lease;
-pub use raw::play_raw;
-pub use world::{Client, World, framed};
-
 use serde_json::{Value, json};
+use unwedge_protocol::frame::Dialect;
 
-/// A `register` frame, from a stock client or one of ours.
-pub fn register(id: &str, ours: bool) -> Value {
+pub use self::disk::lease;
+pub use self::raw::play_raw;
+pub use self::world::{Client, World, framed};
+
+/// A `register` frame from a client of this dialect.
+pub fn register(id: &str, dialect: Dialect) -> Value {
     let session = json!({"cwd": "/", "model": "m", "pid": 1, "startedAt": 0, "lastActivity": 0});
-    let features: &[_] = if ours { &["unwedge-v1"] } else { &[] };
+    let features: &[_] = if dialect == Dialect::Unwedge { &["unwedge-v1"] } else { &[] };
     json!({"type": "register", "sessionId": id, "session": session, "features": features})
 }
 

@@ -2,10 +2,26 @@
 
 use serde::de::IgnoredAny;
 use serde_json::Value;
+use unwedge_protocol::frame::Dialect;
 
 use super::text;
 
-/// Each field as `name:type`, with `?` after the name if it may be absent. None may be `null`.
+/// The types of the frames that only an unwedge client accepts.
+const UNWEDGE_TYPES: [&str; 9] = [
+    "ask_ended",
+    "ask_withdrawn",
+    "wait_declared",
+    "wait_ended",
+    "any_declared",
+    "slot_granted",
+    "graph",
+    "status",
+    "message_lost",
+];
+
+/// The fields of a type of frame, or of an object within one. `[T` is an array of `T`.
+///
+/// Each field is `name:type`, with `?` after the name if it may be absent. None may be `null`.
 fn fields(shape: &str) -> Option<&'static str> {
     Some(match shape {
         "health_ok" => "requestId:str protocol:str version:num",
@@ -47,64 +63,67 @@ fn fields(shape: &str) -> Option<&'static str> {
     })
 }
 
+/// Whether a value has a shape, which is a type as [`fields`] writes them.
 fn fits(value: &Value, shape: &str) -> bool {
-    let field_fits = |field: &str| {
-        let (name, shape) = field.split_once(':').expect("a field has a type");
-        let found = value.get(name.trim_end_matches('?'));
-        found.map_or(name.ends_with('?'), |found| fits(found, shape))
-    };
-    match (shape, shape.strip_prefix('[')) {
-        ("str", _) => value.is_string(),
-        ("num", _) => value.is_number(),
-        ("bool", _) => value.is_boolean(),
-        (_, Some(item)) => value.as_array().is_some_and(|all| all.iter().all(|v| fits(v, item))),
-        _ => value.is_object() && fields(shape).is_some_and(|all| all.split(' ').all(field_fits)),
+    if let Some(item_shape) = shape.strip_prefix('[') {
+        return value
+            .as_array()
+            .is_some_and(|items| items.iter().all(|item| fits(item, item_shape)));
+    }
+    match shape {
+        "str" => value.is_string(),
+        "num" => value.is_number(),
+        "bool" => value.is_boolean(),
+        _ => {
+            let Some(fields) = fields(shape) else { return false };
+            value.is_object() && fields.split(' ').all(|field| has_field(value, field))
+        }
     }
 }
 
-/// Checks one frame from the broker. Only a client that has `opted_in` takes our own types.
-pub(super) fn read(bytes: &[u8], opted_in: bool) -> Value {
+fn has_field(object: &Value, field: &str) -> bool {
+    let (name, shape) = field.split_once(':').expect("a field has a type");
+    match object.get(name.trim_end_matches('?')) {
+        Some(value) => fits(value, shape),
+        None => name.ends_with('?'),
+    }
+}
+
+/// Parses and checks one frame from the broker to a client of this dialect.
+pub(super) fn read(bytes: &[u8], dialect: Dialect) -> Value {
     assert!(bytes.len() <= 1 << 20, "a frame of {} bytes", bytes.len());
     let json = std::str::from_utf8(bytes).expect("a frame is UTF-8");
     let frame: Value = serde_json::from_str(json).unwrap_or_else(|_| {
-        serde_json::from_str::<IgnoredAny>(json).unwrap_or_else(|why| panic!("{why}: {json}"));
-        serde_json::from_str(&tame(json)).unwrap_or_else(|why| panic!("{why}: {json}"))
+        serde_json::from_str::<IgnoredAny>(json).unwrap_or_else(|error| panic!("{error}: {json}"));
+        serde_json::from_str(&representable(json)).unwrap_or_else(|error| panic!("{error}: {json}"))
     });
     let kind = text(&frame["type"]);
-    let ours = [
-        "ask_ended",
-        "ask_withdrawn",
-        "wait_declared",
-        "wait_ended",
-        "any_declared",
-        "slot_granted",
-        "graph",
-        "status",
-        "message_lost",
-    ];
-    assert!(fits(&frame, kind) || (opted_in && ours.contains(&kind)), "a bad frame: {json}");
+    let is_allowed_addition = dialect == Dialect::Unwedge && UNWEDGE_TYPES.contains(&kind);
+    assert!(fits(&frame, kind) || is_allowed_addition, "a bad frame: {json}");
     assert_eq!(frame.get("ownerId").is_some(), frame.get("ownerEpoch").is_some(), "{json}");
     frame
 }
 
 /// JavaScript takes lone surrogates and numbers of any size, which a `Value` cannot hold. This
 /// keeps the shape of valid JSON, with each surrogate a private character and each number zero.
-fn tame(json: &str) -> String {
-    let (mut tamed, mut quoted, mut escaped) = (String::new(), false, false);
+fn representable(json: &str) -> String {
+    let mut output = String::new();
+    let mut quoted = false;
+    let mut escaped = false;
     for letter in json.replace("\\ud", "\\ue").replace("\\uD", "\\ue").chars() {
         match letter {
             _ if escaped => escaped = false,
             '\\' => escaped = true,
             '"' => quoted = !quoted,
             _ if quoted => {}
-            '0'..='9' | '-' | '+' | '.' | 'e' | 'E' if tamed.ends_with('0') => continue,
+            '0'..='9' | '-' | '+' | '.' | 'e' | 'E' if output.ends_with('0') => continue,
             '0'..='9' | '-' => {
-                tamed.push('0');
+                output.push('0');
                 continue;
             }
             _ => {}
         }
-        tamed.push(letter);
+        output.push(letter);
     }
-    tamed
+    output
 }

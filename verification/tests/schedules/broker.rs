@@ -4,6 +4,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use serde_json::json;
 use unwedge_protocol::broker::Config;
+use unwedge_protocol::frame::Dialect;
 use unwedge_verification::asks::{Mix, RouterRig, USUAL_CASES, play};
 use unwedge_verification::broker::{World, play_raw, register, send, traffic};
 
@@ -47,9 +48,9 @@ fn damaged_script() -> impl Strategy<Value = String> {
     let swaps = prop::collection::vec((any::<Index>(), select(values)), 0..4);
     (select(&SCRIPTS[..]), swaps).prop_map(|(script, swaps)| {
         let mut script = script.to_owned();
-        for (place, value) in swaps {
+        for (index, value) in swaps {
             let colons: Vec<_> = script.match_indices(':').map(|(at, _)| at + 1).collect();
-            let start = *place.get(&colons);
+            let start = *index.get(&colons);
             let length = script[start..].find([',', '}']).unwrap_or(0);
             script.replace_range(start..start + length, value);
         }
@@ -69,19 +70,19 @@ proptest! {
 /// Finds the longest text that is accepted. It must arrive, in a frame within the limit.
 #[test]
 fn a_message_at_the_limit_is_delivered_or_refused() {
-    for (ours, absent) in [(false, false), (true, true)] {
+    for (dialect, is_queued) in [(Dialect::Stock, false), (Dialect::Unwedge, true)] {
         let accepts = |length: usize| {
             let mut world = World::new(Config::default());
-            let [sender, mut target] = [(); 2].map(|()| world.connect(ours));
-            world.write_frame(sender, &register("sender", ours));
-            world.write_frame(target, &register("target", ours));
-            if absent {
-                world.hang_up(target, false);
+            let [sender, mut target] = [(); 2].map(|()| world.connect(dialect));
+            world.write_frame(sender, &register("sender", dialect));
+            world.write_frame(target, &register("target", dialect));
+            if is_queued {
+                world.shut_down(target);
             }
             world.write_frame(sender, &send("target", "big", &"x".repeat(length)));
-            if absent {
-                target = world.connect(ours);
-                world.write_frame(target, &register("target", ours));
+            if is_queued {
+                target = world.connect(dialect);
+                world.write_frame(target, &register("target", dialect));
             }
             let heard = world.heard();
             let count = |field, value| {

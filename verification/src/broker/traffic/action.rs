@@ -1,15 +1,16 @@
 //! What can happen in a run of traffic.
 
+use unwedge_protocol::frame::Dialect;
 use unwedge_protocol::store::Lane;
 
 /// One of four sessions in one of two scopes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Who {
+pub(super) struct Agent {
     pub(super) scope: usize,
     number: usize,
 }
 
-impl Who {
+impl Agent {
     pub(super) fn all() -> impl Iterator<Item = Self> {
         (0..8).map(|index| Self { scope: index / 4, number: index % 4 })
     }
@@ -41,9 +42,15 @@ pub(super) fn mark(scope: usize) -> &'static str {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Kind {
     #[default]
-    Stock,
-    Ours,
+    Pi,
+    Unwedge,
     OneShot,
+}
+
+impl Kind {
+    pub(super) fn dialect(self) -> Dialect {
+        if self == Self::Pi { Dialect::Stock } else { Dialect::Unwedge }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -65,7 +72,7 @@ pub(super) enum Exit {
 /// What a session does on its newest connection. `back` picks one of its recent messages.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Act {
-    Send { to: Who, style: Style },
+    Send { to: Agent, style: Style },
     Reply { back: usize },
     Resend { back: usize },
     Cancel { back: usize },
@@ -73,10 +80,11 @@ pub(super) enum Act {
     Receipt { back: usize },
     Acknowledge,
     Presence,
-    List { eligible: bool },
+    JoinNamespace { eligible: bool },
     Publish { to_owner: bool },
     Commit,
-    Stall(bool),
+    Stall,
+    Unstall,
     Leave(Exit),
 }
 
@@ -84,12 +92,12 @@ pub(super) enum Act {
 pub(super) enum Action {
     /// A new connection, which replaces any that the session has.
     Connect {
-        who: Who,
+        agent: Agent,
         kind: Kind,
         eligible: bool,
     },
     /// A session that is not connected connects first.
-    By(Who, Act),
+    By(Agent, Act),
     Job {
         lane: Lane,
         fail: bool,
@@ -100,20 +108,23 @@ pub(super) enum Action {
     },
     Crash,
     /// Every client reads and every job ends, and then all must agree.
-    Calm,
+    Settle,
 }
 
 impl Action {
-    pub(super) fn decode([what, who, detail]: [u8; 3]) -> Self {
+    pub(super) fn decode([what, agent, detail]: [u8; 3]) -> Self {
         // Most of a run is in one scope, so that its sessions meet often.
-        let who = Who { scope: usize::from(who >= 192), number: usize::from(who % 4) };
-        let (flag, pick) = (detail >= 128, usize::from(detail));
-        let (to, back) = (Who { number: pick % 4, ..who }, pick % 4 / 2 * (pick / 4 % 4));
+        let agent = Agent { scope: usize::from(agent >= 192), number: usize::from(agent % 4) };
+        let flag = detail >= 128;
+        let pick = usize::from(detail);
+        let to = Agent { number: pick % 4, ..agent };
+        // More than half of the time, this picks the latest message.
+        let back = pick % 4 / 2 * (pick / 4 % 4);
         let act = match what % 64 {
             0..=5 => {
                 let kind =
-                    [Kind::Stock, Kind::Stock, Kind::Ours, Kind::Ours, Kind::OneShot][pick % 5];
-                return Self::Connect { who, kind, eligible: flag };
+                    [Kind::Pi, Kind::Pi, Kind::Unwedge, Kind::Unwedge, Kind::OneShot][pick % 5];
+                return Self::Connect { agent, kind, eligible: flag };
             }
             6..=12 => {
                 let lane =
@@ -122,7 +133,7 @@ impl Action {
             }
             13..=14 => return Self::Seconds { count: u64::from(detail % 4) + 1, timer: flag },
             15 if flag => return Self::Crash,
-            15..=19 => return Self::Calm,
+            15..=19 => return Self::Settle,
             20..=25 => Act::Send { to, style: Style::Plain },
             26..=27 => Act::Send { to, style: Style::Durable },
             28..=34 => Act::Send { to, style: [Style::ByName, Style::Exact, Style::Ask][pick % 3] },
@@ -133,12 +144,13 @@ impl Action {
             46..=47 => Act::Receipt { back },
             48 => Act::Acknowledge,
             49 => Act::Presence,
-            50 => Act::List { eligible: flag },
+            50 => Act::JoinNamespace { eligible: flag },
             51 => Act::Publish { to_owner: flag },
             52..=54 => Act::Commit,
-            55..=57 => Act::Stall(flag),
+            55..=57 if flag => Act::Stall,
+            55..=57 => Act::Unstall,
             _ => Act::Leave([Exit::Unregister, Exit::Shutdown, Exit::Killed][pick % 3]),
         };
-        Self::By(who, act)
+        Self::By(agent, act)
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::action::{Kind, mark};
-use super::{Conn, Letter, Reached, Request, Traffic};
+use super::{Conn, Reached, Request, SentMessage, Traffic};
 use crate::broker::{Client, items, text};
 
 impl Traffic {
@@ -13,17 +13,19 @@ impl Traffic {
                 [&frame["type"], &frame["code"], &frame["delivery"], &frame["control"]["action"]];
             reached.extend(words.map(|word| text(word).to_owned()));
             let conn = &mut self.conns[client];
-            let foreign = mark(1 - conn.who.scope);
+            let foreign = mark(1 - conn.agent.scope);
             assert!(!frame.to_string().contains(foreign), "a frame crossed scopes: {frame}");
             assert!(conn.id.is_some() || frame["type"] == "registered", "a first frame: {frame}");
             match text(&frame["type"]) {
                 "registered" => conn.id = Some(text(&frame["sessionId"]).into()),
                 "sessions" => conn.view = Some(items(&frame["sessions"]).to_vec()),
                 "session_joined" | "presence_update" | "session_left" => conn.follow(&frame),
-                "delivered" | "delivery_failed" => self.verdict(client, &frame),
-                "message" => self.message(client, &frame),
+                "delivered" | "delivery_failed" => self.check_status(client, &frame),
+                "message" => self.check_message(client, &frame),
                 "message_lost" => assert_eq!(frame["cause"], "no_mailbox", "no cause: {frame}"),
-                "message_control" | "message_receipt" => self.aftermath(client, &frame),
+                "message_control" | "message_receipt" => {
+                    self.check_control_or_receipt(client, &frame);
+                }
                 "extension_owner" => conn.owner = frame,
                 "extension_message" if frame["payload"]["audience"] == "owner" => {
                     assert_eq!(frame["ownerId"].as_str(), conn.id.as_deref(), "not the owner");
@@ -32,7 +34,7 @@ impl Traffic {
                     let revision = frame["revision"].as_u64().expect("a whole number");
                     assert!(revision >= conn.revision, "the state went back: {frame}");
                     conn.revision = revision;
-                    let known = self.states.entry((conn.who.scope, revision));
+                    let known = self.states.entry((conn.agent.scope, revision));
                     let known = known.or_insert_with(|| frame["payload"].clone());
                     assert_eq!(*known, frame["payload"], "two commits of one revision");
                 }
@@ -41,80 +43,88 @@ impl Traffic {
         }
     }
 
-    /// Each request gets one verdict, in order, and a resend gets the first one again.
-    fn verdict(&mut self, client: Client, frame: &Value) {
-        let request = self.conns[client].awaited.pop_front().expect("a verdict on nothing");
+    /// Each request gets one status, in order, and a resend gets the first one again.
+    fn check_status(&mut self, client: Client, frame: &Value) {
+        let request = self.conns[client].awaited.pop_front().expect("a status on nothing");
         let (Request::Send(id) | Request::Cancel(id)) = request;
-        assert_eq!(frame["messageId"], id.to_string(), "a verdict out of order");
-        let (letter, queued) = (&mut self.letters[id], frame["delivery"] == "queued");
+        assert_eq!(frame["messageId"], id.to_string(), "a status out of order");
+        let sent = &mut self.messages[id];
+        let queued = frame["delivery"] == "queued";
         let withdrawn = match (request, frame["type"] == "delivered") {
-            (Request::Cancel(_), done) => done.then_some(id),
+            (Request::Cancel(_), true) => Some(id),
+            (Request::Cancel(_), false) => None,
             (Request::Send(_), false) => {
                 let code = text(&frame["code"]);
                 assert_ne!(code, "E_TARGET_BUSY", "no backlog is that long: {frame}");
                 let retracted = matches!(code, "E_DELIVERY_CANCELLED" | "E_DELIVERY_SUPERSEDED");
-                assert!(letter.doubted || !retracted, "nobody withdrew it: {frame}");
-                letter.refusals += usize::from(!retracted);
+                assert!(sent.retraction_tried || !retracted, "nobody withdrew it: {frame}");
+                sent.refusals += usize::from(!retracted);
                 None
             }
             (Request::Send(_), true) => {
-                let (_, first) = *letter.accepted.get_or_insert((self.step, queued));
-                assert!(queued == first, "a resend got another verdict: {frame}");
-                letter.supersedes
+                let (_, first) = *sent.accepted.get_or_insert((self.step, queued));
+                assert!(queued == first, "a resend got another status: {frame}");
+                sent.supersedes
             }
         };
         if let Some(id) = withdrawn {
-            self.letters[id].withdrawn.get_or_insert(self.step);
+            self.messages[id].withdrawn.get_or_insert(self.step);
         }
     }
 
     /// A message arrives as it was written, at the right session, once, and in order.
-    fn message(&mut self, client: Client, frame: &Value) {
-        let (conn, message) = (&self.conns[client], &frame["message"]);
+    fn check_message(&mut self, client: Client, frame: &Value) {
+        let conn = &self.conns[client];
+        let message = &frame["message"];
         let Ok(id) = text(&message["id"]).parse::<usize>() else {
-            return assert_eq!(conn.kind, Kind::Stock, "a needless notice: {frame}");
+            return assert_eq!(conn.kind, Kind::Pi, "a needless system message: {frame}");
         };
-        let letter = &self.letters[id];
-        assert_eq!(message["content"], letter.frame["message"]["content"]);
+        let sent = &self.messages[id];
+        assert_eq!(message["content"], sent.frame["message"]["content"]);
         let sender = frame["from"]["pid"].as_u64().expect("a connection") as Client;
-        assert!(self.is_same_session(sender, letter.sender), "the wrong sender: {frame}");
+        assert!(self.is_same_session(sender, sent.sender), "the wrong sender: {frame}");
         // What that very connection has not confirmed is mail like any other.
         let is_mail = message["expectsReply"] != true;
         let is_meant = |to: Client| to == client || (is_mail && !self.world.is_open(to));
-        let addressed = letter.to.may_reach(conn.who) && letter.exactly.is_none_or(is_meant);
+        let addressed = sent.to.may_reach(conn.agent) && sent.exactly.is_none_or(is_meant);
         assert!(addressed, "connection {client} got another's message: {frame}");
         // What had arrived already may come again after a crash.
-        let repeats = !letter.received_by.is_empty() && self.last_crash > letter.first_sent;
-        let is_withdrawn = letter.withdrawn.is_some_and(|at| at < conn.opened);
+        let repeats = !sent.received_by.is_empty() && self.last_crash > sent.first_sent;
+        let is_withdrawn = sent.withdrawn.is_some_and(|at| at < conn.opened);
         assert!(!is_withdrawn || repeats, "it was withdrawn: {frame}");
 
         // Mail may come again, on another connection, until its arrival is confirmed.
-        let stored = letter.kept || self.world.was_saved(&format!("#{id}#"));
-        let may_repeat = stored && !letter.confirmed && !letter.received_by.contains(&client);
-        assert!(letter.received_by.is_empty() || may_repeat, "delivered twice: {frame}");
-        for &before in conn.inbox.iter().filter(|_| !conn.who.is_twin()) {
-            assert!(!letter.precedes(id, &self.letters[before], before), "{before} overtook {id}");
+        let stored = sent.kept || self.world.was_saved(&format!("#{id}#"));
+        let may_repeat = stored && !sent.confirmed && !sent.received_by.contains(&client);
+        assert!(sent.received_by.is_empty() || may_repeat, "delivered twice: {frame}");
+        // Forwarding can put older mail behind newer.
+        if !conn.agent.is_twin() {
+            for &before in &conn.inbox {
+                let overtook = sent.precedes(id, &self.messages[before], before);
+                assert!(!overtook, "{before} overtook {id}");
+            }
         }
-        self.letters[id].kept |= frame.get("mailId").is_some();
-        self.letters[id].received_by.push(client);
+        self.messages[id].kept |= frame.get("mailId").is_some();
+        self.messages[id].received_by.push(client);
         self.conns[client].inbox.push(id);
         self.conns[client].unacknowledged.extend(frame.get("mailId").cloned());
     }
 
     /// Controls go only from a message's sender to its receiver, and receipts only the other way.
-    fn aftermath(&self, client: Client, frame: &Value) {
+    fn check_control_or_receipt(&self, client: Client, frame: &Value) {
         let from = frame["from"]["pid"].as_u64().expect("a connection") as Client;
         let (about, sender, receiver) = match frame.get("control") {
             Some(control) => (control, from, client),
             None => (&frame["receipt"], client, from),
         };
-        let letter = &self.letters[text(&about["messageId"]).parse::<usize>().expect("a letter")];
-        assert!(self.is_same_session(sender, letter.sender), "not its sender: {frame}");
-        assert!(letter.to.may_reach(self.conns[receiver].who), "not its receiver: {frame}");
+        let sent =
+            &self.messages[text(&about["messageId"]).parse::<usize>().expect("a message id")];
+        assert!(self.is_same_session(sender, sent.sender), "not its sender: {frame}");
+        assert!(sent.to.may_reach(self.conns[receiver].agent), "not its receiver: {frame}");
         // The ask of one of our clients is also cancelled when that client leaves.
-        let is_our_ask = letter.frame["message"]["expectsReply"] == true
-            && self.conns[letter.sender].kind != Kind::Stock;
-        let withdrawn = letter.doubted || is_our_ask;
+        let is_our_ask = sent.frame["message"]["expectsReply"] == true
+            && self.conns[sent.sender].kind != Kind::Pi;
+        let withdrawn = sent.retraction_tried || is_our_ask;
         assert!(withdrawn || frame.get("control").is_none(), "nobody withdrew it: {frame}");
     }
 
@@ -127,7 +137,7 @@ impl Traffic {
         }
     }
 
-    /// All is calm, and `client` has just listed the sessions. `view` is what it believed before.
+    /// Everything has settled, and `client` has just listed the sessions. `view` is what it believed before.
     pub(super) fn assert_agreement(
         &mut self,
         client: Client,
@@ -135,12 +145,12 @@ impl Traffic {
         live: &[Client],
     ) {
         let conn = &self.conns[client];
-        assert!(conn.awaited.is_empty(), "no verdict on {:?}", conn.awaited);
+        assert!(conn.awaited.is_empty(), "no status on {:?}", conn.awaited);
         let listed = conn.view.as_deref().expect("a list");
         let clients: Vec<_> =
             listed.iter().filter_map(|one| Some(one["pid"].as_u64()? as Client)).collect();
         let visible =
-            |other: &Conn| other.who.scope == conn.who.scope && other.kind != Kind::OneShot;
+            |other: &Conn| other.agent.scope == conn.agent.scope && other.kind != Kind::OneShot;
         let mut sorted = clients.clone();
         sorted.sort_unstable();
         let expected: Vec<_> =
@@ -149,7 +159,7 @@ impl Traffic {
         for (session, &other) in listed.iter().zip(&clients) {
             assert_eq!(session["status"].as_str(), self.conns[other].status.as_deref());
         }
-        if let (Some(view), Kind::Stock) = (&view, conn.kind) {
+        if let (Some(view), Kind::Pi) = (&view, conn.kind) {
             let others = |all: &[Value]| -> Vec<Value> {
                 all.iter().filter(|session| session["pid"] != client).cloned().collect()
             };
@@ -160,7 +170,7 @@ impl Traffic {
         let owner_id = owner.and_then(|owner| owner.id.as_deref());
         assert_eq!(conn.owner["ownerId"].as_str(), owner_id, "not the first eligible member");
         assert!(owner.is_none_or(|owner| owner.owner == conn.owner), "members differ on the epoch");
-        let mut revisions = self.states.keys().filter(|(scope, _)| *scope == conn.who.scope);
+        let mut revisions = self.states.keys().filter(|(scope, _)| *scope == conn.agent.scope);
         assert_eq!(
             conn.revision,
             revisions.next_back().map_or(0, |key| key.1),
@@ -169,29 +179,31 @@ impl Traffic {
 
         let own = listed.iter().find(|session| session["pid"] == client);
         let epoch = own.map(|session| text(&session["endpointEpoch"]).to_owned());
-        conn.inbox.iter().for_each(|&id| self.letters[id].confirmed = true);
+        for &id in &conn.inbox {
+            self.messages[id].confirmed = true;
+        }
         self.conns[client].epoch = epoch;
     }
 
     /// Every session has come back for its mail.
     pub(super) fn assert_nothing_was_lost(&self) {
-        for (id, letter) in self.letters.iter().enumerate() {
-            let arrived = !letter.received_by.is_empty();
-            assert!(!arrived || letter.refusals < letter.sends, "{id} was refused, and delivered");
-            let message = &letter.frame["message"];
+        for (id, sent) in self.messages.iter().enumerate() {
+            let arrived = !sent.received_by.is_empty();
+            assert!(!arrived || sent.refusals < sent.sends, "{id} was refused, and delivered");
+            let message = &sent.frame["message"];
             let is_mail = message["expectsReply"] != true && message.get("replyTo").is_none();
-            let owed = match letter.accepted {
-                Some((_, queued)) if queued || is_mail => !letter.doubted,
+            let owed = match sent.accepted {
+                Some((_, queued)) if queued || is_mail => !sent.retraction_tried,
                 // A socket that breaks takes with it what it held.
                 Some(_) => !self.world.was_undeliverable(&format!("#{id}#")),
                 None => false,
             };
-            assert!(arrived || !owed, "{id} was accepted, and lost: {letter:?}");
+            assert!(arrived || !owed, "{id} was accepted, and lost: {sent:?}");
         }
     }
 }
 
-impl Letter {
+impl SentMessage {
     /// Whether it was accepted before `other` was sent, or came before it on one connection.
     fn precedes(&self, id: usize, other: &Self, other_id: usize) -> bool {
         let in_line = self.sender == other.sender && self.sends + other.sends == 2 && id < other_id;
@@ -204,10 +216,12 @@ impl Conn {
         let Some(view) = &mut self.view else { return };
         let id = event.get("sessionId").unwrap_or(&event["session"]["id"]);
         match (view.iter().position(|known| known["id"] == *id), event.get("session")) {
-            (Some(place), Some(session)) => view[place] = session.clone(),
-            (Some(place), None) => _ = view.remove(place),
+            (Some(index), Some(session)) => view[index] = session.clone(),
+            (Some(index), None) => {
+                view.remove(index);
+            }
             (None, Some(session)) if event["type"] == "session_joined" => {
-                view.push(session.clone())
+                view.push(session.clone());
             }
             _ => panic!("news of a stranger: {event}"),
         }

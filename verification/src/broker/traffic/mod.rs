@@ -14,7 +14,7 @@ use std::time::Duration;
 use serde_json::Value;
 use unwedge_protocol::broker::Config;
 
-use self::action::{Action, Kind, Who};
+use self::action::{Action, Agent, Kind};
 use super::{Client, World};
 use crate::asks::with_counterexample;
 
@@ -30,23 +30,35 @@ pub fn play(bytes: &[u8], reached: &mut Reached) {
     const LONGEST: usize = 200;
     let Some((&setup, steps)) = bytes.split_first() else { return };
     let mut world = World::new(Config { pi: setup & 1 == 1, ..Config::default() });
-    (world.slow_disk, world.chunk) = (setup & 6 != 0, if setup & 24 == 0 { 97 } else { 4096 });
-    let (conns, letters, states, step, last_crash) = Default::default();
-    let mut traffic = Traffic { world, conns, letters, states, step, last_crash };
+    world.slow_disk = setup & 0b110 != 0;
+    world.chunk = if setup & 0b11000 == 0 { 97 } else { 4096 };
+    let mut traffic = Traffic {
+        world,
+        conns: Vec::new(),
+        messages: Vec::new(),
+        states: BTreeMap::new(),
+        step: 0,
+        last_crash: 0,
+    };
 
     let actions = steps.as_chunks().0.iter().take(LONGEST).map(|&step| Action::decode(step));
-    let fetch = Who::all().map(|who| Action::Connect { who, kind: Kind::Ours, eligible: false });
-    let ending = fetch.flat_map(|connect| [Action::Calm, connect]).chain([Action::Calm]);
-    with_counterexample(format_args!("{} sessions", Who::all().count()), &mut Vec::new(), |run| {
-        for action in actions.chain(ending) {
-            run.push(action);
-            traffic.step += 1;
-            traffic.world.advance(Duration::from_millis(25));
-            traffic.perform(action, reached);
-        }
-        traffic.assert_nothing_was_lost();
-        traffic.world.assert_nothing_remains();
-    });
+    let fetch =
+        Agent::all().map(|agent| Action::Connect { agent, kind: Kind::Unwedge, eligible: false });
+    let ending = fetch.flat_map(|connect| [Action::Settle, connect]).chain([Action::Settle]);
+    with_counterexample(
+        format_args!("{} sessions", Agent::all().count()),
+        &mut Vec::new(),
+        |run| {
+            for action in actions.chain(ending) {
+                run.push(action);
+                traffic.step += 1;
+                traffic.world.advance(Duration::from_millis(25));
+                traffic.perform(action, reached);
+            }
+            traffic.assert_nothing_was_lost();
+            traffic.world.assert_nothing_remains();
+        },
+    );
 }
 
 /// When something happened, in steps.
@@ -58,7 +70,7 @@ struct Traffic {
     /// By [`Client`].
     conns: Vec<Conn>,
     /// By message id.
-    letters: Vec<Letter>,
+    messages: Vec<SentMessage>,
     /// The payload of each revision of each scope's extension state.
     states: BTreeMap<(usize, u64), Value>,
     step: Moment,
@@ -68,7 +80,7 @@ struct Traffic {
 /// A connection, as its client knows it.
 #[derive(Debug, Default)]
 struct Conn {
-    who: Who,
+    agent: Agent,
     kind: Kind,
     opened: Moment,
     /// The id that it was given.
@@ -78,7 +90,7 @@ struct Conn {
     status: Option<String>,
     epoch: Option<String>,
     eligible: bool,
-    /// The requests that await a verdict.
+    /// The requests that await a delivery status.
     awaited: VecDeque<Request>,
     inbox: Vec<usize>,
     unacknowledged: Vec<Value>,
@@ -97,10 +109,10 @@ enum Request {
 
 /// A message, and all that is known of its fate.
 #[derive(Debug, Default)]
-struct Letter {
+struct SentMessage {
     frame: Value,
     sender: Client,
-    to: Who,
+    to: Agent,
     /// For an exact send, the connection that it is meant for.
     exactly: Option<Client>,
     supersedes: Option<usize>,
@@ -109,8 +121,9 @@ struct Letter {
     refusals: usize,
     /// When its sender first heard that it was accepted, and whether as queued.
     accepted: Option<(Moment, bool)>,
-    /// Its sender has tried to cancel or supersede it, and when it heard that it had.
-    doubted: bool,
+    /// Its sender has tried to cancel or supersede it.
+    retraction_tried: bool,
+    /// When its sender heard that it had been cancelled or superseded.
     withdrawn: Option<Moment>,
     received_by: Vec<Client>,
     /// It has come with a number to acknowledge.

@@ -1,0 +1,109 @@
+//! Checks a `register` frame, and works out who the new session is.
+
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use super::Roster;
+use crate::broker::connections::CloseReason;
+use crate::frame::{
+    Dialect, Malformed, Object, Profile, RECEIPTS_FEATURE, Register, decode, field, has_feature,
+};
+use crate::limits::{self, check_id, clip};
+use crate::pi::{Capability, parse_capabilities};
+use crate::session::{Confirms, Identity, Receipts, Uuids};
+
+/// The most bytes of a working folder that are kept and compared.
+const MAX_FOLDER_BYTES: usize = 4 * limits::ID;
+
+/// A `register` frame that has proved valid.
+#[derive(Clone, Debug)]
+pub(crate) struct Registration {
+    pub(crate) identity: Identity,
+    pub(crate) profile: Profile,
+    /// Tells this registration from the session's other ones.
+    pub(crate) epoch: String,
+    /// The namespaces of the extension bus that it joins.
+    pub(crate) extensions: Vec<Capability>,
+    pub(crate) confirms: Confirms,
+}
+
+impl Registration {
+    pub(crate) fn parse(
+        frame: &Object,
+        roster: &Roster,
+        uuids: &mut Uuids,
+    ) -> Result<Self, CloseReason> {
+        let dialect = Dialect::of(frame);
+        let register: Register = decode(frame)?;
+        let session = Object::parse(register.session.0).map_err(|_| Malformed("session"))?;
+
+        let scope = register.scope_id.as_deref().unwrap_or_default().trim();
+        let one_shot = dialect == Dialect::Unwedge && register.one_shot.0 == Some(true);
+        let id = match &register.session_id {
+            Some(id) if id.trim().is_empty() => return Err(Malformed("sessionId").into()),
+            Some(id) if !one_shot || may_resume(&register, roster, scope, id) => id.clone(),
+            _ => uuids.next(),
+        };
+        check_id("sessionId", &id).map_err(CloseReason::Limit)?;
+        check_id("scopeId", scope).map_err(CloseReason::Limit)?;
+
+        let epoch = uuids.next();
+        let mut profile = Profile::new(&session, &id, &epoch)?;
+        if one_shot && let Some(label) = &register.label {
+            profile = profile.renamed(clip(label, limits::ID))?;
+        }
+
+        let folder = normalize_folder(&field::<String>(&session, "cwd")?);
+        let unnamed =
+            Identity { scope: scope.into(), id, folder, dialect, one_shot, ..Identity::default() };
+        let identity = unnamed.named_as(&profile);
+
+        let extensions = match session.get("extensions") {
+            Some(list) => parse_capabilities(list)?,
+            None => Vec::new(),
+        };
+        let confirms = promised_confirmation(dialect, frame, &session);
+        Ok(Self { identity, profile, epoch, extensions, confirms })
+    }
+}
+
+/// Whether a one-shot client may have the `id` that it asks for, as it does after a reconnect. It
+/// must never take over an ordinary session, or that session's mailbox.
+fn may_resume(register: &Register, roster: &Roster, scope: &str, id: &str) -> bool {
+    register.resume.0 == Some(true)
+        && roster.find_by_id(scope, id).is_none_or(|known| roster.is_one_shot(known))
+}
+
+/// How a client will confirm the messages that it gets. `session` is the Session object of its
+/// `register` frame.
+fn promised_confirmation(dialect: Dialect, frame: &Object, session: &Object) -> Confirms {
+    if dialect == Dialect::Unwedge {
+        let sends_receipts = has_feature(frame, RECEIPTS_FEATURE);
+        Confirms::ByAck(if sends_receipts { Receipts::OnRead } else { Receipts::Never })
+    } else if field(session, "acknowledgesReceipts") == Ok(true) {
+        Confirms::ByReceipt
+    } else {
+        Confirms::Never
+    }
+}
+
+/// A folder's path without `.`, `..` and spare slashes. Resolving its symlinks takes a disk job.
+fn normalize_folder(cwd: &str) -> String {
+    let is_absolute = cwd.starts_with('/');
+    let mut parts = Vec::new();
+    for part in clip(cwd, MAX_FOLDER_BYTES).split('/') {
+        // A relative path keeps its leading `..`, and the root is its own parent.
+        let can_go_up = is_absolute || parts.last().is_some_and(|&last| last != "..");
+        match part {
+            "" | "." => {}
+            ".." if can_go_up => {
+                parts.pop();
+            }
+            _ => parts.push(part),
+        }
+    }
+
+    let path = parts.join("/");
+    if is_absolute { format!("/{path}") } else { path }
+}

@@ -1,0 +1,305 @@
+//! Handles one frame from a client: checks it, and gives it to the part that owns its subject.
+
+use alloc::string::{String, ToString};
+
+use unwedge_core::{Peer, SessionId};
+
+use super::pending_jobs::Continuation;
+use super::{Router, session_on};
+use crate::ConnId;
+use crate::broker::connections::{CloseReason, Pause, Phase};
+use crate::broker::context::context;
+use crate::broker::key::Key;
+use crate::broker::messages::{self, SendOutcome, SendPosition};
+use crate::broker::waits::{Departure, OtherEnd};
+use crate::frame::{
+    BeginTask, BrokerFrame, Checked, ClientFrame, DeclareWait, Decoder, Malformed, Object, Text,
+    field,
+};
+use crate::limits::check_id;
+use crate::store::JobId;
+
+/// What has become of a frame that does not close its connection.
+enum Handling {
+    Done,
+    /// Nothing has changed. The frame is to be handled again after its connection's disk jobs.
+    Deferred,
+}
+
+impl Router {
+    /// Handles a connection's next frame. Returns false if `input` has no whole frame.
+    pub(super) fn handle_next_frame(&mut self, conn: ConnId, input: &mut Decoder) -> bool {
+        let frame = match input.next_frame() {
+            Ok(Some(frame)) => frame,
+            Ok(None) => return false,
+            Err(too_long) => {
+                // The decoder has consumed nothing, so a deferred close meets this error again.
+                if self.pending_jobs.has_any(conn) {
+                    self.conns.defer_frame(conn);
+                } else {
+                    let reason = CloseReason::Limit(too_long.to_string());
+                    self.conns.close_with_reason(self.now.instant, conn, &reason);
+                }
+                return true;
+            }
+        };
+
+        let length = frame.len();
+        match self.handle_frame(conn, frame) {
+            Ok(Handling::Done) => {}
+            Err(reason) if !self.pending_jobs.has_any(conn) => {
+                self.conns.close_with_reason(self.now.instant, conn, &reason);
+            }
+            // A bad frame is deferred too, so that the frames before it get their answers.
+            Ok(Handling::Deferred) | Err(_) => {
+                input.put_back(length);
+                self.conns.defer_frame(conn);
+            }
+        }
+        true
+    }
+
+    fn handle_frame(&mut self, conn: ConnId, bytes: &[u8]) -> Result<Handling, CloseReason> {
+        let frame = Object::from_bytes(bytes)?;
+        let frame_type = field::<Text>(&frame, "type")?.decode();
+        if self.config.pi {
+            self.check_rate_limit(conn, &frame_type, &frame)?;
+        }
+
+        // Frames that were read together with mail are looked at while that mail is being saved.
+        let is_behind_mail = self.pending_jobs.has_any(conn);
+        let session = session_on(&self.conns, &self.roster, conn);
+
+        // A `send` has checks of its own, since a fault in it costs only that message.
+        if let Some(sender) = session
+            && frame_type == "send"
+        {
+            let position =
+                if is_behind_mail { SendPosition::BehindMail } else { SendPosition::First };
+            let last_job = self.disk.latest();
+            let outcome =
+                self.messages.send(context!(self), &mut self.mailer, sender, position, &frame);
+            return Ok(self.finish_send(conn, last_job, outcome));
+        }
+
+        frame.check_nesting().map_err(CloseReason::Limit)?;
+        if let Ok(request_id) = field::<Text>(&frame, "requestId") {
+            check_id("requestId", request_id.escaped()).map_err(CloseReason::Limit)?;
+        }
+        if is_behind_mail {
+            return Ok(Handling::Deferred);
+        }
+
+        match (&*frame_type, session) {
+            ("health", _) => self.answer_health(conn, &frame)?,
+            ("register", None) => self.register(conn, &frame)?,
+            (_, Some(session)) => self.handle_request(session.id, &frame)?,
+            (_, None) => return Err(Malformed("type").into()),
+        }
+        Ok(Handling::Done)
+    }
+
+    /// Applies pi-intercom's rate limit.
+    fn check_rate_limit(
+        &mut self,
+        conn: ConnId,
+        frame_type: &str,
+        frame: &Object,
+    ) -> Result<(), CloseReason> {
+        // Receipts for real messages are free. Otherwise a flood of messages would get their
+        // receiver disconnected.
+        if frame_type == "message_receipt"
+            && let Some(session) = self.conns.session(conn)
+            && let Some(receipt) = frame.get("receipt")
+            && messages::is_receipt_for_delivered_message(&self.history, session, receipt)
+        {
+            return Ok(());
+        }
+
+        let is_within_limit = self.conns.count_frame(self.now.instant, conn);
+        if !is_within_limit {
+            return Err(CloseReason::Limit("Intercom broker rate limit exceeded".into()));
+        }
+        Ok(())
+    }
+
+    /// Answers a `send`, or has its connection wait. `last_job` is the last disk job before it.
+    fn finish_send(&mut self, conn: ConnId, last_job: JobId, outcome: SendOutcome) -> Handling {
+        match outcome {
+            SendOutcome::Status(frame) => self.answer_after_jobs(conn, last_job, Some(frame)),
+            SendOutcome::AwaitingReceipt => self.answer_after_jobs(conn, last_job, None),
+            SendOutcome::Saving(job, mail) => {
+                self.pending_jobs.push_back(conn, job, Continuation::AcceptMail(mail));
+                self.conns.pause(conn, Pause::Reads);
+            }
+            SendOutcome::RetryAfterMail => return Handling::Deferred,
+            SendOutcome::RetryAfterJob(job) => {
+                self.wait_for_job(conn, job, Continuation::Answer(None));
+                return Handling::Deferred;
+            }
+        }
+        Handling::Done
+    }
+
+    fn answer_health(&mut self, conn: ConnId, frame: &Object) -> Result<(), Malformed> {
+        let request_id = field(frame, "requestId")?;
+        let answer = BrokerFrame::HealthOk { request_id, protocol: "pi-intercom", version: 1 };
+        self.conns.send(conn, &answer.encode());
+        Ok(())
+    }
+
+    /// Handles any frame from a registered session but `send` and `health`.
+    fn handle_request(&mut self, id: SessionId, frame: &Object) -> Result<(), CloseReason> {
+        let Some(session) = self.roster.connected(id) else { return Ok(()) };
+        let request = ClientFrame::decode(frame)?;
+        if request.is_addition() && !session.who.is_ours() {
+            return Err(Malformed("type").into());
+        }
+        if let Some(wait_id) = request.new_wait_id() {
+            check_id("waitId", wait_id).map_err(CloseReason::Limit)?;
+        }
+
+        let now = self.now;
+        let conn = session.conn;
+        let last_job = self.disk.latest();
+        match request {
+            // Sessions.
+            ClientFrame::Unregister => {
+                self.conns.set_phase(now.instant, conn, Phase::Unregistered);
+                self.leave(id, Departure::Unregistered);
+            }
+            ClientFrame::Presence { .. } => self.update_presence(id, frame)?,
+
+            // Messages that have been sent.
+            ClientFrame::CancelMessage { message_id } => {
+                let answer =
+                    messages::cancel(context!(self), &mut self.mailer, session, &message_id);
+                self.answer_after_jobs(conn, last_job, Some(answer));
+            }
+            ClientFrame::MessageReceipt { receipt } => {
+                self.messages.handle_receipt(context!(self), session, receipt)?;
+            }
+
+            // Asks.
+            ClientFrame::CancelAsk { message_id } => {
+                self.waits.withdraw_ask(now.instant, &self.roster, &Key::new(id, &message_id));
+                self.answer_after_jobs(conn, last_job, None);
+            }
+            ClientFrame::ReleaseAsk { message_id } => {
+                self.waits.release_ask(now.instant, &Key::new(id, &message_id));
+            }
+            ClientFrame::BlockAsk { wait_id, message_id } => {
+                let ask = Key::new(id, &message_id);
+                let result = self.waits.block_ask(now.instant, &self.roster, &ask);
+                self.conns.send(conn, &wait_declared_frame(&wait_id, &result));
+            }
+
+            // Other waits, slots and tasks.
+            ClientFrame::DeclareWait(wait) => self.declare_wait(id, &wait)?,
+            ClientFrame::DeclareAny(wait) => {
+                let answer = match self.waits.declare_any(now, &self.roster, session, &wait) {
+                    Ok(peers) => BrokerFrame::AnyDeclared { wait_id: wait.wait_id, peers },
+                    Err(refusal) => BrokerFrame::verdict(&wait.wait_id, Err(refusal)),
+                };
+                self.conns.send(conn, &answer.encode());
+            }
+            ClientFrame::Acquire(claim) => {
+                let result = self.waits.acquire(now.instant, &self.roster, session, &claim);
+                self.answer_if_refused(conn, &claim.wait_id, result);
+            }
+            ClientFrame::Claims { lease, wait_ids } => {
+                self.waits.free_unclaimed_slots(id, lease, &wait_ids);
+            }
+            ClientFrame::BeginTask(task) => self.begin_task(id, &task)?,
+            ClientFrame::BeginCall { wait_id, call } => {
+                let task = BeginTask { wait_id, task: None, background: false, call: Some(call) };
+                self.begin_task(id, &task)?;
+            }
+            ClientFrame::EndWait { wait_id } => {
+                self.waits.end_wait(now.instant, &Key::new(id, &wait_id));
+                self.answer_after_jobs(conn, last_job, None);
+            }
+
+            // Mail that has been received.
+            ClientFrame::MailAck { mail_id } => {
+                self.mailer.acknowledge(context!(self), id, mail_id);
+            }
+            ClientFrame::MailAttempts { mail_id, attempts } => {
+                self.mailer.set_attempts(context!(self), id, mail_id, attempts);
+            }
+            ClientFrame::MailReject { mail_id } => self.mailer.reject(context!(self), id, mail_id),
+            ClientFrame::Read { bytes } => {
+                self.conns.credit(conn, bytes);
+                self.mailer.deliver_more(context!(self), id);
+            }
+
+            // Views.
+            ClientFrame::List { request_id } => self.answer_list(id, request_id),
+            ClientFrame::Graph { request_id } => self.answer_graph(id, request_id),
+            ClientFrame::Status { request_id } => {
+                let status = self.broker_status();
+                self.conns.send(conn, &BrokerFrame::Status { request_id, status }.encode());
+            }
+
+            // The bus refuses any type that is not one of its own.
+            ClientFrame::Other => {
+                if let Some((job, commit)) = self.bus.handle_frame(now.unix_ms, session, frame)? {
+                    let job = self.disk.start(job);
+                    self.wait_for_job(conn, job, Continuation::FinishCommit(commit));
+                }
+            }
+
+            // A session cannot register twice, and `handle_frame` has taken the other two.
+            ClientFrame::Register(_) | ClientFrame::Send(_) | ClientFrame::Health { .. } => {
+                return Err(Malformed("type").into());
+            }
+        }
+        Ok(())
+    }
+
+    fn begin_task(&mut self, id: SessionId, task: &BeginTask) -> Result<(), CloseReason> {
+        if let Some(call) = &task.call {
+            check_id("call", call).map_err(CloseReason::Limit)?;
+        }
+        let Some(session) = self.roster.connected(id) else { return Ok(()) };
+
+        let result = self.waits.begin_task(self.now.instant, &self.roster, session, task);
+        self.answer_if_refused(session.conn, &task.wait_id, result);
+        Ok(())
+    }
+
+    fn declare_wait(&mut self, id: SessionId, wait: &DeclareWait) -> Result<(), Malformed> {
+        let Some(session) = self.roster.connected(id) else { return Ok(()) };
+        let other_end = OtherEnd::of(wait)?;
+        let result = self.waits.declare(self.now, &self.roster, session, wait, other_end);
+        self.conns.send(session.conn, &wait_declared_frame(&wait.wait_id, &result));
+
+        // A one-shot client with no label takes the name of the session that waits for it.
+        let is_unnamed_one_shot = session.who.one_shot && session.who.name.is_none();
+        let is_awaited = !matches!(other_end, OtherEnd::Awaited(_));
+        if is_unnamed_one_shot
+            && is_awaited
+            && let Ok(parent) = &result
+            && let Some(name) = parent.name()
+        {
+            self.roster.set_profile(id, session.profile.renamed(name)?);
+        }
+        Ok(())
+    }
+
+    /// Answers a request whose success has no answer of its own.
+    fn answer_if_refused(&mut self, conn: ConnId, wait_id: &str, result: Checked<()>) {
+        if let Err(refusal) = result {
+            self.conns.send(conn, &BrokerFrame::verdict(wait_id, Err(refusal)).encode());
+        }
+    }
+}
+
+/// The answer to a request for an edge. `result` has the session at the edge's other end.
+fn wait_declared_frame(wait_id: &str, result: &Checked<Peer>) -> String {
+    let frame = match result {
+        Ok(peer) => BrokerFrame::WaitDeclared { wait_id: wait_id.into(), peer: peer.into() },
+        Err(refusal) => BrokerFrame::verdict(wait_id, Err(refusal.clone())),
+    };
+    frame.encode()
+}

@@ -1,0 +1,116 @@
+//! The *reconnect window* of a session whose connection has ended.
+//!
+//! pi reconnects a second after its connection breaks, and still remembers what it was asked. So its
+//! pi askers go on waiting for a short time. If it is not back by then, or if another process comes
+//! back with its id, each of them gets a system message in its name.
+
+use alloc::collections::BTreeSet;
+use alloc::format;
+use alloc::string::String;
+use core::time::Duration;
+
+use unwedge_core::{Instant, Peer, SessionId};
+
+use super::{SystemMessage, pid_if_different};
+use crate::frame::{Profile, field};
+use crate::prelude::Map;
+use crate::session::Connected;
+
+const WINDOW_LENGTH: Duration = Duration::from_secs(3);
+
+/// What is kept of a session during its window.
+#[derive(Clone, Debug)]
+struct Window {
+    peer: Peer,
+    /// The profile that it had on the connection that has ended.
+    profile: Profile,
+    deadline: Instant,
+}
+
+/// # Invariants
+///
+/// - `deadlines` has the deadline of each window, and no other.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ReconnectWindows {
+    windows: Map<SessionId, Window>,
+    deadlines: BTreeSet<(Instant, SessionId)>,
+    /// How many system messages have been written, which makes their ids unique.
+    system_message_count: u64,
+}
+
+impl ReconnectWindows {
+    pub(crate) fn open(&mut self, now: Instant, session: Connected) {
+        let deadline = now + WINDOW_LENGTH;
+        let window =
+            Window { peer: session.who.peer(), profile: session.profile.clone(), deadline };
+        let replaced = self.windows.insert(session.id, window);
+        debug_assert!(
+            replaced.is_none(),
+            "a window has stayed open while its session was connected"
+        );
+        self.deadlines.insert((deadline, session.id));
+    }
+
+    pub(crate) fn close(&mut self, session: SessionId) {
+        if let Some(window) = self.windows.remove(&session) {
+            self.deadlines.remove(&(window.deadline, session));
+        }
+    }
+
+    pub(crate) fn is_open(&self, session: SessionId) -> bool {
+        self.windows.contains_key(&session)
+    }
+
+    /// The sessions whose window is open.
+    pub(crate) fn sessions(&self) -> impl Iterator<Item = SessionId> {
+        self.windows.keys().copied()
+    }
+
+    /// Whether a session has returned within its window, but as another process.
+    pub(crate) fn is_different_process(&self, session: Connected) -> bool {
+        let Some(window) = self.windows.get(&session.id) else { return false };
+        pid_if_different(&window.profile, session.profile).is_some()
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Instant> {
+        self.deadlines.first().map(|&(deadline, _)| deadline)
+    }
+
+    /// A session whose window has run out. The caller must [close](Self::close) it.
+    pub(crate) fn first_expired(&self, now: Instant) -> Option<SessionId> {
+        let &(deadline, session) = self.deadlines.first()?;
+        if now >= deadline { Some(session) } else { None }
+    }
+
+    /// The frame that wakes a pi asker whose `target` has left. The target's window must still be open.
+    pub(crate) fn target_left_message(
+        &mut self,
+        now_ms: u64,
+        target: SessionId,
+        ask_id: &str,
+    ) -> Option<String> {
+        let Window { peer, profile, .. } = self.windows.get(&target)?;
+        let text = format!(
+            "{peer} left before it answered. If it comes back and replies, that will arrive as a \
+             new message."
+        );
+
+        // The epoch keeps the id apart from those of other brokers.
+        let epoch: String = field(&profile.object().ok()?, "endpointEpoch").ok()?;
+        self.system_message_count += 1;
+        let id_suffix = format!("{epoch}-{}", self.system_message_count);
+
+        let message = SystemMessage {
+            from: profile,
+            id_suffix: &id_suffix,
+            text: &text,
+            reply_to: Some(ask_id),
+        };
+        message.frame(now_ms)
+    }
+
+    pub(crate) fn assert_invariants(&self) {
+        let expected = self.windows.iter().map(|(&session, window)| (window.deadline, session));
+        assert_eq!(self.deadlines, expected.collect());
+    }
+}
