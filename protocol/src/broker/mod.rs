@@ -21,16 +21,16 @@
 //! | `crate::store` | `Disk` | The disk jobs that the driver has yet to take |
 //! | `crate::pi` | `Bus` | The namespaces of pi's extensions, and their state |
 //!
-//! Every input is handled in three stages (`Router::step`). First, whatever is due expires. Then the
-//! input itself is applied. Last, the router *settles*: it passes on the events that the parts have
-//! queued, such as a frame for a waiter whose target has left.
+//! Every input is handled in three stages (`Router::step`). First, whatever is due expires. Then
+//! the input itself is applied. Last, the router *settles*: it passes on the events that the parts
+//! have queued, such as a frame for a waiter whose target has left.
 //!
 //! # The path of an ask and its reply
 //!
 //! 1. [`Router::handle_input`] splits the bytes into frames, and `router/dispatch.rs` hands the
 //!    `send` frame to `Messages::send`.
-//! 2. `messages/request.rs` checks the frame's fields. `messages/routing.rs` finds the target in the
-//!    roster, and asks the history whether this is a resend.
+//! 2. `messages/request.rs` checks the frame's fields. `messages/routing.rs` finds the target in
+//!    the roster, and asks the history whether this is a resend.
 //! 3. `messages/direct.rs` checks that the target has room, and calls `Waits::ask`. That adds the
 //!    edge to the ledger, or refuses it with the cycle, in which case nothing has changed.
 //! 4. The `message` frame is queued for the target, and the *delivery status* (`delivered` or
@@ -42,8 +42,8 @@
 //!
 //! Any message but an ask, and the reply that an asker waits for, is *mail*.
 //!
-//! 1. After steps 1 and 2 above, `messages/saving.rs` gives it to `Mailer::begin_save`, which starts
-//!    a disk job. The sender's connection waits for that job in `router/jobs.rs`.
+//! 1. After steps 1 and 2 above, `messages/saving.rs` gives it to `Mailer::begin_save`, which
+//!    starts a disk job. The sender's connection waits for that job in `router/jobs.rs`.
 //! 2. Once the file is synced, `Messages::handle_saved` gives the sender its delivery status, and
 //!    `Mailer::accept` puts the mail in its receiver's mailbox.
 //! 3. `mail/delivery.rs` sends it when the receiver is connected and has room. If it had to wait,
@@ -65,8 +65,8 @@
 //! Carry out each [`Event::Disk`] away from the sockets, in order within its job queue, and report
 //! it to [`Router::handle_done`]. Only the connection that caused it waits meanwhile.
 //!
-//! To stop, give what can still be read to [`Router::handle_last_input`], call [`Router::stop`], and
-//! finish its jobs. Then write what the sockets take, and drop them without telling the router.
+//! To stop, give what can still be read to [`Router::handle_last_input`], call [`Router::stop`],
+//! and finish its jobs. Then write what the sockets take, and drop them without telling the router.
 //! Otherwise it would tell the remaining clients that the others have left.
 
 mod connections;

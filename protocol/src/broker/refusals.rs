@@ -35,8 +35,8 @@ pub(crate) fn ask_ended() -> Box<Refusal> {
     Code::EAskEnded.because("The ask has ended")
 }
 
-/// Refuses a message for a connected session that has fallen too far behind. `subject` names what is
-/// full, with its verb, as in "its backlog is".
+/// Refuses a message for a connected session that has fallen too far behind. `subject` names what
+/// is full, with its verb, as in "its backlog is".
 pub(crate) fn not_reading(
     receiver: Connected,
     subject: &str,

@@ -94,8 +94,8 @@ impl Bus {
         self.states.restore(name, contents)
     }
 
-    /// Handles one of the bus's frames. For a valid commit it returns a job, whose result the caller
-    /// must give to [`Self::finish_commit`].
+    /// Handles one of the bus's frames. For a valid commit it returns a job, whose result the
+    /// caller must give to [`Self::finish_commit`].
     pub(crate) fn handle_frame(
         &mut self,
         now_ms: u64,
@@ -153,8 +153,8 @@ impl Bus {
         }
     }
 
-    /// Adds, replaces or removes a session's membership. Then it names the owner to all members if the
-    /// owner has changed, and otherwise only to the session, if that is a member.
+    /// Adds, replaces or removes a session's membership. Then it names the owner to all members if
+    /// the owner has changed, and otherwise only to the session, if that is a member.
     fn set_membership(&mut self, session: Connected, name: &str, member: Option<Member>) {
         let key = namespace_key(&session.who.scope, name);
         let mut namespace = self.namespaces.remove(&key).unwrap_or_default();

@@ -71,8 +71,8 @@ pub(super) enum BusRequest<'a> {
     Commit(PayloadRequest<'a>),
 }
 
-/// A request to publish or to commit a payload. Its fields are lenient, because a bad one fails only
-/// the request, and does not close the connection.
+/// A request to publish or to commit a payload. Its fields are lenient, because a bad one fails
+/// only the request, and does not close the connection.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct PayloadRequest<'a> {

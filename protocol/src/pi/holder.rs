@@ -31,7 +31,8 @@ struct Holder<'a> {
     name: Option<Text<'a>>,
 }
 
-/// The process id in the `holder`'s profile, if it is a real one and the `newcomer` does not share it.
+/// The process id in the `holder`'s profile, if it is a real one and the `newcomer` does not share
+/// it.
 pub(crate) fn pid_if_different(holder: &Profile, newcomer: &Profile) -> Option<u32> {
     let pid = pid_of(holder)?;
     if pid > 0 && pid_of(newcomer) != Some(pid) { Some(pid) } else { None }

@@ -1,5 +1,5 @@
-//! The pending-ask file that pi-intercom keeps for each open ask. Other programs read these files, and
-//! the broker never does.
+//! The pending-ask file that pi-intercom keeps for each open ask. Other programs read these files,
+//! and the broker never does.
 
 use alloc::format;
 use alloc::string::String;
@@ -50,8 +50,8 @@ impl<'a> Party<'a> {
     }
 }
 
-/// The path of an ask's file within the broker's folder. Clients choose the scope and the id, so the
-/// one is hashed and the other escaped.
+/// The path of an ask's file within the broker's folder. Clients choose the scope and the id, so
+/// the one is hashed and the other escaped.
 pub(crate) fn pending_ask_path(scope: &str, ask_id: &str) -> String {
     let prefix = if scope.is_empty() { String::new() } else { sha256(scope) + "-" };
     format!("{ASKS_FOLDER}/{prefix}{}.json", utf8_percent_encode(ask_id, ESCAPED))

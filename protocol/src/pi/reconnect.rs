@@ -1,8 +1,8 @@
 //! The *reconnect window* of a session whose connection has ended.
 //!
-//! pi reconnects a second after its connection breaks, and still remembers what it was asked. So its
-//! pi askers go on waiting for a short time. If it is not back by then, or if another process comes
-//! back with its id, each of them gets a system message in its name.
+//! pi reconnects a second after its connection breaks, and still remembers what it was asked. So
+//! its pi askers go on waiting for a short time. If it is not back by then, or if another process
+//! comes back with its id, each of them gets a system message in its name.
 
 use alloc::collections::BTreeSet;
 use alloc::format;
@@ -82,7 +82,8 @@ impl ReconnectWindows {
         if now >= deadline { Some(session) } else { None }
     }
 
-    /// The frame that wakes a pi asker whose `target` has left. The target's window must still be open.
+    /// The frame that wakes a pi asker whose `target` has left. The target's window must still be
+    /// open.
     pub(crate) fn target_left_message(
         &mut self,
         now_ms: u64,

@@ -72,7 +72,8 @@ impl States {
     }
 
     /// Returns the job that stores `state`, if its revision is the next one. The caller must report
-    /// that job's end to [`Self::finish_save`] or [`Self::abandon_save`]. The error is for the client.
+    /// that job's end to [`Self::finish_save`] or [`Self::abandon_save`]. The error is for the
+    /// client.
     pub(super) fn begin_save(&mut self, state: State) -> Result<Job, &'static str> {
         let key = &state.key;
         if self.saving.contains_key(key) || state.revision != self.revision(key) + 1 {

@@ -1,7 +1,7 @@
 //! The messages that the broker writes to pi clients.
 //!
-//! Only a message reaches pi's user, and only a reply from its target wakes a pi asker. So the broker
-//! writes its news as a message in another session's name, and marks the text as its own.
+//! Only a message reaches pi's user, and only a reply from its target wakes a pi asker. So the
+//! broker writes its news as a message in another session's name, and marks the text as its own.
 
 use alloc::format;
 use alloc::string::String;

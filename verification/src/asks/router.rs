@@ -1,7 +1,7 @@
 //! The shipped router, in step with the oracle, and seen only through its frames.
 //!
-//! Even seats run an unwedge client and odd seats a pi client. Half of each kind leave by `unregister`,
-//! and the others just drop their connection, as at their death. A tick is a second.
+//! Even seats run an unwedge client and odd seats a pi client. Half of each kind leave by
+//! `unregister`, and the others just drop their connection, as at their death. A tick is a second.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -39,8 +39,8 @@ impl Disk {
         self.jobs.first().map(|(_, job)| job.lane())
     }
 
-    /// Ends the oldest job of a queue, if there is one. With `fail`, that job fails if it saves a file,
-    /// creates the held-slots file or resolves a folder.
+    /// Ends the oldest job of a queue, if there is one. With `fail`, that job fails if it saves a
+    /// file, creates the held-slots file or resolves a folder.
     pub(crate) fn finish(&mut self, router: &mut Router, now: Now, queue: Lane, fail: bool) {
         let Some(oldest) = self.jobs.iter().position(|(_, job)| job.lane() == queue) else {
             return;
@@ -150,8 +150,8 @@ impl Disk {
         self.saved.contains(text)
     }
 
-    /// Panics unless only extension state and dead letters are stored, and `router` counts nothing as
-    /// open.
+    /// Panics unless only extension state and dead letters are stored, and `router` counts nothing
+    /// as open.
     pub(crate) fn assert_empty(&self, router: &Router) {
         let stays =
             |path: &str| path.starts_with(STATE_FOLDER) || path.starts_with(SET_ASIDE_FOLDER);

@@ -45,8 +45,8 @@ struct Socket {
 
 /// A router, its clients' sockets, its disk and its clock.
 ///
-/// Each method that acts for a client or for the disk is one *step*: it runs the router until that has
-/// nothing left to do, and then checks the router's invariants.
+/// Each method that acts for a client or for the disk is one *step*: it runs the router until that
+/// has nothing left to do, and then checks the router's invariants.
 #[derive(Debug)]
 pub struct World {
     /// The code under test.
@@ -179,7 +179,8 @@ impl World {
         self.run();
     }
 
-    /// As [`Self::finish_job`], but the job fails if it is of a kind that the simulated disk can fail.
+    /// As [`Self::finish_job`], but the job fails if it is of a kind that the simulated disk can
+    /// fail.
     pub fn fail_job(&mut self, queue: Lane) {
         self.disk.finish(&mut self.router, self.now, queue, true);
         self.run();
@@ -228,7 +229,8 @@ impl World {
         for client in 0..self.sockets.len() {
             self.close(client);
         }
-        // The last ask takes a day to end, its mail a day to expire, and then it is still remembered.
+        // The last ask takes a day to end, its mail a day to expire, and then it is still
+        // remembered.
         for _ in 0..3 {
             self.advance(Duration::from_secs(25 * 3600));
             self.fire_timer();

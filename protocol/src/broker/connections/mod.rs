@@ -9,8 +9,8 @@
 //! written. It is removed once its input has ended too, or after [`limits::CLOSE_TIME`].
 //!
 //! A connection that is late to register, or that cannot be written to, is not closed at once. Its
-//! socket may still hold frames that count, such as its `register` or its last messages. So it first
-//! gets its *last reads*, and is closed when one of those finds nothing.
+//! socket may still hold frames that count, such as its `register` or its last messages. So it
+//! first gets its *last reads*, and is closed when one of those finds nothing.
 
 mod input;
 mod output;
@@ -30,7 +30,8 @@ use crate::prelude::Map;
 use crate::store::JobId;
 use crate::{ConnId, limits};
 
-/// The most last reads. They are enough for the largest `register`, and for all that a socket holds.
+/// The most last reads. They are enough for the largest `register`, and for all that a socket
+/// holds.
 const LAST_READS: u8 = 64;
 
 /// Why the broker closes a connection.
@@ -349,7 +350,8 @@ impl Connections {
         let Some(conn) = self.open_mut(id) else { return };
         let replaced = matches!(reason, CloseReason::Replaced);
         if replaced {
-            // The session goes on with its new connection, so `close` must not report it as dropped.
+            // The session goes on with its new connection, so `close` must not report it as
+            // dropped.
             conn.phase = Phase::Unregistered;
         }
 

@@ -10,8 +10,8 @@
 //! | News that the client must get | [`Connections::notify`] | It is queued. After [`limits::OVERFLOW_CLOSE`] more bytes, the connection is closed. |
 //! | News that the client can do without | [`Connections::send_if_room`] | It is dropped. |
 //!
-//! When all backlogs together are too large, the connections that have stalled longest are *evicted*:
-//! their output is discarded, as if a write had failed.
+//! When all backlogs together are too large, the connections that have stalled longest are
+//! *evicted*: their output is discarded, as if a write had failed.
 
 use unwedge_core::SessionId;
 

@@ -62,8 +62,8 @@ impl Bounces {
         self.total += 1;
     }
 
-    /// Reports one batch to its sender, if that is connected. Returns the batch's line for the log, or
-    /// `None` if there is no batch.
+    /// Reports one batch to its sender, if that is connected. Returns the batch's line for the log,
+    /// or `None` if there is no batch.
     pub(super) fn send_next(&mut self, cx: &mut Context) -> Option<String> {
         let (group, mut batch) = self.unreported.pop_first()?;
         if batch.message_ids.len() > MAX_NAMED_MESSAGES {
@@ -80,7 +80,8 @@ impl Bounces {
         }
 
         let line = log_line(cx.roster, group, &batch);
-        // Whoever watches a receiver that kept failing on a message should learn why it has stopped.
+        // Whoever watches a receiver that kept failing on a message should learn why it has
+        // stopped.
         if group.cause == Loss::SetAside
             && let Some(receiver) = cx.roster.connected(group.receiver)
             && receiver.who.is_ours()

@@ -1,8 +1,8 @@
 //! Sends waiting mail to its receivers, and takes their acknowledgements.
 //!
 //! Sent mail stays in its mailbox until it is known to have arrived. For an unwedge client that is
-//! when it acknowledges the mail. A pi client acknowledges nothing, so its mail counts as arrived once
-//! it is written to the socket. If the connection ends first, the mail is requeued.
+//! when it acknowledges the mail. A pi client acknowledges nothing, so its mail counts as arrived
+//! once it is written to the socket. If the connection ends first, the mail is requeued.
 
 use alloc::vec::Vec;
 
@@ -34,8 +34,8 @@ enum ReadAhead {
 
 /// Sending mail.
 impl Mailer {
-    /// Sends as much of a session's waiting mail as fits, and tells whether an ask can follow. An ask
-    /// must not overtake mail.
+    /// Sends as much of a session's waiting mail as fits, and tells whether an ask can follow. An
+    /// ask must not overtake mail.
     pub(crate) fn make_room_in_inbox(
         &mut self,
         cx: &mut Context,
@@ -81,7 +81,8 @@ impl Mailer {
             }
         }
 
-        // Nothing is sent until all is forwarded, so that mail from several mailboxes keeps its order.
+        // Nothing is sent until all is forwarded, so that mail from several mailboxes keeps its
+        // order.
         for receiver in receivers {
             self.deliver_more(cx, receiver);
         }
@@ -197,8 +198,8 @@ impl Mailer {
         }
     }
 
-    /// Requeues the mail of a session whose connection has ended or been replaced. A one-shot client
-    /// keeps no mailbox, so its mail bounces.
+    /// Requeues the mail of a session whose connection has ended or been replaced. A one-shot
+    /// client keeps no mailbox, so its mail bounces.
     pub(crate) fn disconnect(&mut self, cx: &mut Context, session: SessionId) {
         let numbers = self.mailboxes.accepted(session);
         let is_one_shot = cx.roster.is_one_shot(session);

@@ -62,8 +62,8 @@ impl Mail {
         self.size as usize
     }
 
-    /// Its `message` frame. There is none if it is not loaded, or if its file has been replaced by one
-    /// that does not hold this message.
+    /// Its `message` frame. There is none if it is not loaded, or if its file has been replaced by
+    /// one that does not hold this message.
     pub(super) fn frame(&self, details: FrameDetails) -> Option<String> {
         let stored = self.contents.as_ref()?;
         let message = stored.message().ok()?;
@@ -119,7 +119,8 @@ pub(crate) struct Mailboxes {
 /// Looking mail up.
 impl Mailboxes {
     pub(super) fn new(now_ms: u64) -> Self {
-        // Numbers follow the clock, so that a broker does not reuse that of a file it could not read.
+        // Numbers follow the clock, so that a broker does not reuse that of a file it could not
+        // read.
         let next_number = now_ms.saturating_mul(NUMBERS_PER_MS).min(limits::HALF_EXACT);
         Self { next_number, ..Self::default() }
     }
@@ -199,8 +200,8 @@ impl Mailboxes {
         written.map(|(&number, _)| number).collect()
     }
 
-    /// Checks that there is room for new mail of this size. `reader` is the mailbox's owner, if that
-    /// can be reached.
+    /// Checks that there is room for new mail of this size. `reader` is the mailbox's owner, if
+    /// that can be reached.
     pub(super) fn check_room(
         &self,
         owner: SessionId,

@@ -10,10 +10,11 @@
 //! | sent | It is queued on its receiver's connection, or has been written to it. | `delivery.rs` |
 //!
 //! Accepted mail ends in one of two functions. [`Mailer::delete`] is for mail that has arrived, or
-//! that its sender has taken back. [`Mailer::bounce`] is for undeliverable mail, and tells its sender.
+//! that its sender has taken back. [`Mailer::bounce`] is for undeliverable mail, and tells its
+//! sender.
 //!
-//! Only an index stays in memory (`mailboxes.rs`). Mail that cannot be sent at once is read back from
-//! its file (`loading.rs`).
+//! Only an index stays in memory (`mailboxes.rs`). Mail that cannot be sent at once is read back
+//! from its file (`loading.rs`).
 
 mod attempts;
 mod bounces;
@@ -55,7 +56,8 @@ pub(crate) struct RestoredMail {
 ///
 /// # Invariants
 ///
-/// - The owner of each mailbox is in the roster, and is connected if any of its mail counts as sent.
+/// - The owner of each mailbox is in the roster, and is connected if any of its mail counts as
+///   sent.
 /// - Only mail that is in a mailbox has a count of attempts.
 /// - Sessions wait for a load only while another load runs.
 #[derive(Clone, Debug, Default)]
@@ -244,7 +246,8 @@ impl Mailer {
         }
     }
 
-    /// Bounces the waiting mail whose file has been deleted. `is_missing` is given each file's name.
+    /// Bounces the waiting mail whose file has been deleted. `is_missing` is given each file's
+    /// name.
     pub(crate) fn bounce_missing(&mut self, cx: &mut Context, is_missing: impl Fn(&str) -> bool) {
         for number in self.mailboxes.find_waiting(|number, _| is_missing(&file_name(number))) {
             self.bounce(cx, number, Loss::Unreadable);

@@ -60,7 +60,7 @@ impl StoredMail {
         self.from.size() + self.message.get().len()
     }
 
-    /// Its `message` frame. `message` is [`Self::message`], which each caller has parsed already.
+    /// Its `message` frame. `message` is [`Self::message()`], which each caller has parsed already.
     pub(crate) fn frame(&self, message: &Message, details: FrameDetails) -> String {
         let relayed = message.relayed(self.timing(), self.queued_at, details.now_ms);
         let frame_with = |attempts| {
@@ -73,7 +73,8 @@ impl StoredMail {
             envelope.in_dialect(details.dialect).around(&relayed)
         };
 
-        // The mail was measured without a count of attempts, so that is left out if it does not fit.
+        // The mail was measured without a count of attempts, so that is left out if it does not
+        // fit.
         if details.attempts > 0 {
             let frame = frame_with(Some(details.attempts));
             if frame.len() <= limits::FRAME {

@@ -129,8 +129,8 @@ fn open_ask(
         cx.disk.start(Job::WriteHint { path, contents });
     }
 
-    // A reply that asks in return has just ended the first ask's edge. If the reply needs a receipt,
-    // that ask stays open until then, and must not refer to the edge any more.
+    // A reply that asks in return has just ended the first ask's edge. If the reply needs a
+    // receipt, that ask stays open until then, and must not refer to the edge any more.
     if target.confirms == Confirms::ByReceipt
         && let Some(answered_ask) = &message.answered_ask
     {

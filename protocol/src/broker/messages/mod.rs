@@ -1,8 +1,8 @@
 //! The path of a message: its checks, its delivery, and what can follow it.
 //!
-//! Each `send` is answered with one *delivery status*, which is a `delivered` or a `delivery_failed`
-//! frame. Every check comes before any change, so a send that is refused or deferred delivers nothing
-//! and adds no wait.
+//! Each `send` is answered with one *delivery status*, which is a `delivered` or a
+//! `delivery_failed` frame. Every check comes before any change, so a send that is refused or
+//! deferred delivers nothing and adds no wait.
 //!
 //! | File | Job |
 //! | --- | --- |
@@ -48,8 +48,8 @@ const UNKNOWN_ID: &str = "unknown";
 pub(crate) enum SendPosition {
     /// The connection waits for no disk job.
     First,
-    /// Earlier mail from the connection is still being saved. Only more mail may go on, to share its
-    /// sync. Anything else would overtake that mail.
+    /// Earlier mail from the connection is still being saved. Only more mail may go on, to share
+    /// its sync. Anything else would overtake that mail.
     BehindMail,
 }
 

@@ -1,8 +1,8 @@
 //! Receipts, and the delivery statuses that wait for one.
 //!
-//! A receiver's receipts are passed on to the sender. A pi client can also promise to send a receipt
-//! for each message at once. A message to such a client is *unconfirmed* until that receipt comes:
-//! its sender gets no status yet, and if it is a reply, its ask stays open.
+//! A receiver's receipts are passed on to the sender. A pi client can also promise to send a
+//! receipt for each message at once. A message to such a client is *unconfirmed* until that receipt
+//! comes: its sender gets no status yet, and if it is a reply, its ask stays open.
 
 use alloc::borrow::Cow;
 use alloc::boxed::Box;
@@ -23,8 +23,8 @@ use crate::session::{Confirms, Connected};
 use crate::{ConnId, pi};
 
 impl Messages {
-    /// Accepts a message, and returns the frame of its delivery status. If its `receiver` has promised
-    /// a receipt, the acceptance waits for that, and there is no frame yet.
+    /// Accepts a message, and returns the frame of its delivery status. If its `receiver` has
+    /// promised a receipt, the acceptance waits for that, and there is no frame yet.
     pub(super) fn accept(
         &mut self,
         cx: &mut Context,
@@ -124,8 +124,8 @@ impl Messages {
     }
 }
 
-/// Whether a receipt from `receiver` is for a message that it was really given, by another session or
-/// by the broker.
+/// Whether a receipt from `receiver` is for a message that it was really given, by another session
+/// or by the broker.
 pub(crate) fn is_receipt_for_delivered_message(
     history: &History,
     receiver: SessionId,

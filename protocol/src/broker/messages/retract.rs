@@ -42,8 +42,8 @@ pub(crate) fn cancel(
     answer.encode()
 }
 
-/// Takes a message back: deletes its mail or closes its ask, has resends of it refused, and tells its
-/// receiver. Returns false if the broker neither holds the message nor can reach its receiver.
+/// Takes a message back: deletes its mail or closes its ask, has resends of it refused, and tells
+/// its receiver. Returns false if the broker neither holds the message nor can reach its receiver.
 pub(super) fn retract(
     cx: &mut Context,
     mailer: &mut Mailer,

@@ -3,8 +3,8 @@
 //! A disconnected session is remembered, so that it can be sent mail. The router forgets it later,
 //! so any look-up by [`SessionId`] can fail, and every part that holds such an id must expect that.
 //!
-//! `registration.rs` checks a `register` frame, and `resolve.rs` finds the session that a name or an
-//! id stands for.
+//! `registration.rs` checks a `register` frame, and `resolve.rs` finds the session that a name or
+//! an id stands for.
 
 mod registration;
 mod resolve;
@@ -240,7 +240,8 @@ impl Roster {
         Ok(())
     }
 
-    /// The sessions that can be sent mail after a restart. Connected ones count as leaving `now_ms`.
+    /// The sessions that can be sent mail after a restart. Connected ones count as leaving
+    /// `now_ms`.
     pub(crate) fn to_stored(&self, now_ms: u64) -> StoredRoster {
         let mut sessions = Vec::new();
         for session in self.sessions.values() {
@@ -256,8 +257,9 @@ impl Roster {
 
 /// Changing sessions.
 impl Roster {
-    /// Notes a session that an earlier broker knew as disconnected since `left_ms`, unless something
-    /// newer is known of it. After a crash, the files of mail are newer than the list of sessions.
+    /// Notes a session that an earlier broker knew as disconnected since `left_ms`, unless
+    /// something newer is known of it. After a crash, the files of mail are newer than the list of
+    /// sessions.
     pub(crate) fn restore(&mut self, id: SessionId, identity: &Identity, left_ms: u64) {
         if let Some(known) = self.sessions.get(&id)
             && (known.presence.is_some() || known.left_ms > left_ms)

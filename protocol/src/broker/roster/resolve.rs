@@ -96,8 +96,8 @@ impl Roster {
         Err(refusal)
     }
 
-    /// The connected session with exactly this id. If an `epoch` is given, the session must not have
-    /// registered again since that one.
+    /// The connected session with exactly this id. If an `epoch` is given, the session must not
+    /// have registered again since that one.
     pub(crate) fn resolve_exact(
         &self,
         scope: &str,
@@ -184,8 +184,8 @@ impl<'a> Match<'a> {
 /// The last of these disconnected sessions to leave, if all are unwedge clients with one name and
 /// folder.
 ///
-/// A command such as `unwedge serve` takes a new id at each start. Without this rule, its name would
-/// be ambiguous once it had run twice.
+/// A command such as `unwedge serve` takes a new id at each start. Without this rule, its name
+/// would be ambiguous once it had run twice.
 fn latest_of_one_command<'a>(matches: &[Match<'a>]) -> Option<Match<'a>> {
     let latest = *matches.iter().max_by_key(|found| (found.session.left_ms, found.id))?;
     let is_same_command = |found: &Match| {

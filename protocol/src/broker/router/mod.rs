@@ -1,4 +1,5 @@
-//! The router, which gives each input to the part that owns it, and passes on what that part reports.
+//! The router, which gives each input to the part that owns it, and passes on what that part
+//! reports.
 //!
 //! This file has the methods that the driver calls while the broker runs.
 //!
@@ -248,8 +249,8 @@ impl Router {
         self.conns.end_turn(conn, input);
     }
 
-    /// Logs the long waits that are still open, and saves the counts of attempts. Give the router no
-    /// more frames after this.
+    /// Logs the long waits that are still open, and saves the counts of attempts. Give the router
+    /// no more frames after this.
     pub fn stop(&mut self, now: Now) {
         self.step(now, |router| {
             router.waits.log_open_waits(now.instant, &router.roster);

@@ -69,8 +69,8 @@ impl Router {
         Ok(())
     }
 
-    /// Notes that the last broker has left the held-slots file. No slot is granted until its holders
-    /// have had time to reclaim theirs, counted from `now`.
+    /// Notes that the last broker has left the held-slots file. No slot is granted until its
+    /// holders have had time to reclaim theirs, counted from `now`.
     pub fn restore_marker(&mut self, now: Now) {
         self.waits.restore_held_slots_file(now.instant);
     }
@@ -95,7 +95,8 @@ impl Router {
         self.waits.renew_held_slots_file(&mut self.disk);
     }
 
-    /// Bounces the waiting mail whose file has been deleted. `is_missing` is given each file's name.
+    /// Bounces the waiting mail whose file has been deleted. `is_missing` is given each file's
+    /// name.
     pub fn check_mail_files(&mut self, now: Now, is_missing: impl Fn(&str) -> bool) {
         self.step(now, |router| router.mailer.bounce_missing(context!(router), is_missing));
     }

@@ -72,7 +72,8 @@ impl Router {
         self.wait_for_job(conn, job, continuation);
     }
 
-    /// Probes the process that holds a registration's id, or lets the session join if there is none.
+    /// Probes the process that holds a registration's id, or lets the session join if there is
+    /// none.
     pub(super) fn check_id_holder(&mut self, conn: ConnId, registration: Box<Registration>) {
         if !self.conns.is_open(conn) {
             return;
@@ -152,8 +153,8 @@ impl Router {
         self.await_first_mail(conn, id);
     }
 
-    /// Pauses a connection while its session's mail is being loaded, so that this mail arrives before
-    /// the answers to its next frames.
+    /// Pauses a connection while its session's mail is being loaded, so that this mail arrives
+    /// before the answers to its next frames.
     pub(super) fn await_first_mail(&mut self, conn: ConnId, session: SessionId) {
         if let Some(job) = self.mailer.load_awaited_by(session) {
             self.wait_for_job(conn, job, Continuation::AwaitFirstMail(session));

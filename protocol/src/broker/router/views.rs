@@ -11,8 +11,8 @@ use super::Router;
 use crate::frame::{BrokerFrame, Text, WirePeer, encode};
 use crate::limits;
 
-/// A `graph` frame takes no further item once it has this many bytes. The item that crosses the line
-/// can add a quarter of a frame.
+/// A `graph` frame takes no further item once it has this many bytes. The item that crosses the
+/// line can add a quarter of a frame.
 const GRAPH_FRAME_BYTES: usize = limits::FRAME / 2;
 /// A pool is sent in pieces of this many holders and as many waiters, which fit in a quarter of a
 /// frame whatever their ids.
@@ -71,7 +71,8 @@ impl Router {
         }
     }
 
-    /// The waits in a scope, with its listed sessions, and with the other sessions that are in a wait.
+    /// The waits in a scope, with its listed sessions, and with the other sessions that are in a
+    /// wait.
     fn graph_of_scope(&self, scope: &str) -> Graph {
         let mut unlisted = BTreeSet::new();
         let peer_in_scope = |actor| {

@@ -1,11 +1,11 @@
 //! The life of an ask.
 //!
-//! An ask is *open* while a reply to it counts as on time. It is *closed* by its reply, its deadline,
-//! or its asker's withdrawing it.
+//! An ask is *open* while a reply to it counts as on time. It is *closed* by its reply, its
+//! deadline, or its asker's withdrawing it.
 //!
-//! An open ask normally has a wait in the ledger. When either side disconnects, or a promised receipt
-//! fails to come, the ask is *detached*: it loses that wait, and blocks nobody, but stays open. So a
-//! target that comes back can still answer.
+//! An open ask normally has a wait in the ledger. When either side disconnects, or a promised
+//! receipt fails to come, the ask is *detached*: it loses that wait, and blocks nobody, but stays
+//! open. So a target that comes back can still answer.
 
 use alloc::string::{String, ToString};
 use core::time::Duration;
@@ -125,7 +125,8 @@ impl Waits {
         }
     }
 
-    /// Closes an ask whose answer nobody wants any more, and tells its target to stop working on it.
+    /// Closes an ask whose answer nobody wants any more, and tells its target to stop working on
+    /// it.
     pub(crate) fn withdraw_ask(&mut self, now: Instant, roster: &Roster, ask: &Key) {
         self.cancel_at_pi_target(ask);
         self.withdraw_ask_without_control(now, roster, ask);

@@ -1,5 +1,5 @@
-//! Takes the endings and grants that the ledger has queued, updates the broker's tables to match, and
-//! tells the clients.
+//! Takes the endings and grants that the ledger has queued, updates the broker's tables to match,
+//! and tells the clients.
 
 use alloc::format;
 use alloc::string::ToString;
@@ -66,7 +66,8 @@ impl Waits {
 
     /// Tells a session that `peer` has ended its declared wait or its wait for any.
     fn handle_peer_ended_wait(&mut self, roster: &Roster, key: &Key, peer: SessionId) {
-        // A parent's wait for its task is not in the index, nor is a wait whose connection has ended.
+        // A parent's wait for its task is not in the index, nor is a wait whose connection has
+        // ended.
         let was_indexed = self.index.remove(key).is_some();
         if was_indexed && let Some(peer) = roster.peer(peer) {
             let frame =

@@ -19,9 +19,9 @@ struct Entry {
 
 /// Finds a wait in the ledger by the key that its client knows.
 ///
-/// A wait's *weight* is how much it counts against the limit on all waits, beside the ledger's count
-/// of asks and declared waits. It is 0 for a declared wait, 1 for a claim, and the number of members
-/// for a wait for any.
+/// A wait's *weight* is how much it counts against the limit on all waits, beside the ledger's
+/// count of asks and declared waits. It is 0 for a declared wait, 1 for a claim, and the number of
+/// members for a wait for any.
 ///
 /// # Invariants
 ///

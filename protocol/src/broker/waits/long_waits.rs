@@ -1,7 +1,7 @@
 //! The log's lines about long waits: who waited for what, for how long, and how it ended.
 //!
-//! A wait, or the holding of a slot, gets a line if it has lasted [`limits::LONG_WAIT`]. No line has a
-//! message's text. For example:
+//! A wait, or the holding of a slot, gets a line if it has lasted [`limits::LONG_WAIT`]. No line
+//! has a message's text. For example:
 //!
 //! ```text
 //! long wait: planner asked coder, 10m: timed out

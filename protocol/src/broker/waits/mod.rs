@@ -1,8 +1,8 @@
 //! The ledger, and all that the broker keeps about the waits in it.
 //!
-//! The ledger decides which waits are admitted. [`Waits`] translates between it and the clients: from
-//! the ids that a client has chosen to the ledger's, and from the ledger's endings to frames. Each
-//! wait's tag in the ledger is the [`Key`] by which its client knows it.
+//! The ledger decides which waits are admitted. [`Waits`] translates between it and the clients:
+//! from the ids that a client has chosen to the ledger's, and from the ledger's endings to frames.
+//! Each wait's tag in the ledger is the [`Key`] by which its client knows it.
 //!
 //! | File | Job |
 //! | --- | --- |
@@ -266,8 +266,8 @@ impl Waits {
         self.reconnect_windows.is_open(session) || self.orphans.has_any_of(session)
     }
 
-    /// Removes a disconnected session from the ledger, and withdraws its asks, since it can no longer
-    /// get their answers.
+    /// Removes a disconnected session from the ledger, and withdraws its asks, since it can no
+    /// longer get their answers.
     pub(crate) fn remove_session(&mut self, now: Instant, roster: &Roster, session: SessionId) {
         debug_assert!(!self.needs_session(session), "a session that is needed is removed");
         for ask in self.asks.keys_of(session) {
@@ -374,8 +374,8 @@ impl Waits {
     }
 }
 
-/// Checks the result of a ledger command on a wait that the broker has just looked up. Such a command
-/// can fail only because the wait has ended meanwhile, which leaves nothing to do.
+/// Checks the result of a ledger command on a wait that the broker has just looked up. Such a
+/// command can fail only because the wait has ended meanwhile, which leaves nothing to do.
 fn debug_assert_done_or_ended(result: Result<(), LedgerRefusal>) {
     debug_assert!(matches!(result, Ok(()) | Err(LedgerRefusal::NotOpen)), "{result:?}");
 }

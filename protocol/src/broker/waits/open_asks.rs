@@ -33,8 +33,8 @@ pub(super) struct OpenAsk {
 /// - `detached` has exactly the asks without a wait, under their deadlines.
 #[derive(Clone, Debug, Default)]
 pub(super) struct OpenAsks {
-    /// By asker and message id. An asker's map stays when it is empty, so that its next ask need not
-    /// allocate one.
+    /// By asker and message id. An asker's map stays when it is empty, so that its next ask need
+    /// not allocate one.
     by_asker: Map<SessionId, BTreeMap<Arc<str>, OpenAsk>>,
     len: usize,
     /// The deadlines that the ledger does not keep.

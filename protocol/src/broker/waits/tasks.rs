@@ -1,9 +1,9 @@
 //! Each connection's tasks, under ids of its own choosing.
 //!
 //! A *call* is a task with a second id, by which other sessions can declare that it waits for them.
-//! The child declares that wait because the parent does not know which sessions its tool will start.
-//! The wait names the call because the child does not know when that tool returns: the ledger ends
-//! the wait in the same step as the call.
+//! The child declares that wait because the parent does not know which sessions its tool will
+//! start. The wait names the call because the child does not know when that tool returns: the
+//! ledger ends the wait in the same step as the call.
 
 use alloc::collections::BTreeMap;
 use alloc::format;

@@ -137,7 +137,8 @@ impl Traffic {
         }
     }
 
-    /// Everything has settled, and `client` has just listed the sessions. `view` is what it believed before.
+    /// Everything has settled, and `client` has just listed the sessions. `view` is what it
+    /// believed before.
     pub(super) fn assert_agreement(
         &mut self,
         client: Client,

@@ -1,8 +1,8 @@
 //! The held-slots file, which tells the next broker that slots were held when this one ended.
 //!
-//! No grant is sent before the file exists. It is empty, and names no holder: it is there for holders
-//! without a lease, who themselves tell the next broker what they had. It is not synced, since no
-//! holder could be back in time after a power cut.
+//! No grant is sent before the file exists. It is empty, and names no holder: it is there for
+//! holders without a lease, who themselves tell the next broker what they had. It is not synced,
+//! since no holder could be back in time after a power cut.
 
 use alloc::collections::VecDeque;
 use alloc::string::String;

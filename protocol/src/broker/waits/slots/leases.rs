@@ -1,9 +1,9 @@
 //! The leases that claims have named, and the record on disk of each slot that is held under one.
 //!
-//! A *lease* is a file that a client keeps locked while it has claims. The lock is the only sure sign
-//! that a holder is alive. A connection can end while its holder works on, a pid means nothing across
-//! namespaces or after reuse, and a stopped process answers no ping. The kernel's lock is right in
-//! all three cases, and it outlasts the broker.
+//! A *lease* is a file that a client keeps locked while it has claims. The lock is the only sure
+//! sign that a holder is alive. A connection can end while its holder works on, a pid means nothing
+//! across namespaces or after reuse, and a stopped process answers no ping. The kernel's lock is
+//! right in all three cases, and it outlasts the broker.
 //!
 //! A slot's *record* tells the next broker whose the slot is. It is not synced, since no lease is
 //! locked after a power cut.

@@ -92,7 +92,8 @@ impl Waits {
         self.held_slots_file.add_grant(disk, claim);
     }
 
-    /// Begins to write a granted slot's record. A grant without a lease needs none, and is sent now.
+    /// Begins to write a granted slot's record. A grant without a lease needs none, and is sent
+    /// now.
     pub(super) fn record_grant(&mut self, roster: &Roster, disk: &mut Disk, id: WaitId) {
         let Some(claim) = self.ledger.claim(id) else { return };
         let key = claim.tag();

@@ -1,12 +1,12 @@
 //! The orphaned slots: those whose holder has lost its connection, and may still be at work.
 //!
 //! A slot with a lease is freed once that lease is unlocked, which the broker checks at growing
-//! intervals. A slot without one is freed after [`RECLAIM_TIME`], in which its holder notices the lost
-//! connection and stops.
+//! intervals. A slot without one is freed after [`RECLAIM_TIME`], in which its holder notices the
+//! lost connection and stops.
 //!
-//! In the ledger, an orphaned slot is held by a *placeholder*: an actor that waits for nothing. If the
-//! session went on holding it, that session's new waits could be refused because of a slot that it no
-//! longer knows of.
+//! In the ledger, an orphaned slot is held by a *placeholder*: an actor that waits for nothing. If
+//! the session went on holding it, that session's new waits could be refused because of a slot that
+//! it no longer knows of.
 
 use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::string::String;
@@ -114,8 +114,8 @@ impl OrphanedSlots {
         self.slots.insert(key, Entry { slot, lease, deadline });
     }
 
-    /// Has a lease checked now, unless it is being watched already. A watch without slots ends after
-    /// one check.
+    /// Has a lease checked now, unless it is being watched already. A watch without slots ends
+    /// after one check.
     pub(crate) fn watch_lease(&mut self, now: Instant, lease: Lease) {
         if self.watches.contains_key(&lease) {
             return;
