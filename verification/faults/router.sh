@@ -32,8 +32,8 @@ names_leaked() {
 # Mail for a client without a mailbox must be refused, or else bounce.
 one_shot_gets_mail() {
   caught_by 'accepted, and lost' schedules system::long_schedules
-  edit protocol/src/broker/messages/routing.rs 'target.identity.one_shot && needs_mailbox' 'needs_mailbox && false'
-  edit protocol/src/broker/messages/saving.rs '!has_mailbox && cx.reachable(mail.receiver).is_none()' '!has_mailbox && false'
+  edit protocol/src/broker/messages/routing.rs 'target.identity.one_shot && needs_mailbox' 'false'
+  edit protocol/src/broker/messages/saving.rs '!has_mailbox && cx.reachable(mail.receiver).is_none()' 'false'
   edit protocol/src/broker/mail/delivery.rs 'cx.roster.is_one_shot(session);' 'false;'
 }
 
