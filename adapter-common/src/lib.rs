@@ -77,6 +77,7 @@ pub mod internal {
     #[cfg(unix)]
     pub use crate::{
         os::sys::{group_of, is_ignored, raise_uncaught},
+        os::tree::ancestry,
         place::LOG_FILE,
         process::{TreeHandle, reap_orphans},
     };

@@ -4,7 +4,6 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub(crate) use crate::os::ipc::private_file;
 use crate::os::ipc::{self, FolderOwner, Stream};
 
 /// The file in a broker's folder that it listens at.

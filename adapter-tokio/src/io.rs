@@ -30,7 +30,7 @@ impl Io for TokioIo {
         AsyncFd::with_interest(fd, tokio::io::Interest::READABLE).map(Self)
     }
 
-    fn and_writing(self) -> io::Result<Self> {
+    fn enable_writing(self) -> io::Result<Self> {
         Self::new(self.0.into_inner())
     }
 

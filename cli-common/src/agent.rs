@@ -9,9 +9,9 @@
 use unwedge_tokio::SessionInfo;
 
 /// The `model` that a session of `unwedge mcp` reports.
-pub const MODEL: &str = "unwedge mcp";
+pub const MCP_MODEL: &str = "unwedge mcp";
 /// The `model` that a session of `unwedge serve` reports.
-pub const SERVE: &str = "unwedge serve";
+pub const SERVE_MODEL: &str = "unwedge serve";
 /// How the status of an agent starts while it is blocked in the `wait` tool.
 pub const LISTENING: &str = "listening";
 
@@ -27,7 +27,8 @@ pub const SHELL_VARIABLES: &[&str] = &[CLAUDE_SOCKET, CODEX_THREAD];
 
 /// Whether a session is an agent that is blocked in the `wait` tool.
 pub fn is_listening(info: &SessionInfo) -> bool {
-    info.model() == Some(MODEL) && info.status().is_some_and(|status| status.starts_with(LISTENING))
+    info.model() == Some(MCP_MODEL)
+        && info.status().is_some_and(|status| status.starts_with(LISTENING))
 }
 
 /// The id of the call that stands for a shell in which `variable` has this `value`.

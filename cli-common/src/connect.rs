@@ -47,7 +47,7 @@ pub fn is_named(peer: &Peer, name: &str) -> bool {
 pub async fn overview(session: &Session) -> Result<(Vec<SessionInfo>, Graph), AskError> {
     let sessions = session.sessions().await?;
     let graph = match session.graph().await {
-        Ok(graph) => graph.fold_one_shots(),
+        Ok(graph) => graph.merge_one_shots(),
         Err(AskError::Unsupported) => Graph::default(),
         Err(error) => return Err(error),
     };

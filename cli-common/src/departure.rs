@@ -26,14 +26,14 @@ const HALF_CLOSED: PollFlags = PollFlags::RDHUP;
 const HALF_CLOSED: PollFlags = PollFlags::empty();
 
 /// Completes once nobody can read our stdout.
-pub async fn of_the_reader() {
+pub async fn stdout_closed() {
     while !is_closed(std::io::stdout().as_fd(), PollFlags::empty()) {
         sleep(CHECK_INTERVAL).await;
     }
 }
 
 /// Completes once nobody can write to our stdin.
-pub async fn of_the_writer() {
+pub async fn stdin_closed() {
     while !is_closed(std::io::stdin().as_fd(), HALF_CLOSED) {
         sleep(CHECK_INTERVAL).await;
     }
@@ -52,7 +52,7 @@ fn is_closed(stream: BorrowedFd<'_>, extra_events: PollFlags) -> bool {
 /// Completes once our present parent has died, if that parent is the client on our stdin or stdout.
 ///
 /// It never completes for a parent that has only started us, as the shell in `a | unwedge | b &`.
-pub fn of_the_parent() -> impl Future<Output = ()> {
+pub fn client_parent_exited() -> impl Future<Output = ()> {
     // These are read before the first poll of the future, as the parent may be dead by then.
     let parent = parent_id();
     let shared_at_first = may_share_a_stream(parent);

@@ -17,7 +17,6 @@
 #![warn(clippy::let_underscore_must_use, clippy::unused_result_ok, clippy::unwrap_used)]
 
 pub mod agent;
-pub mod ancestors;
 pub mod connect;
 pub mod departure;
 pub mod disk;

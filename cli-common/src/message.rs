@@ -5,8 +5,6 @@ use std::task::{Context, Waker};
 
 use unwedge_tokio::{AskError, Delivery, Message, Session};
 
-pub use crate::report::{describe_failure, had_leftovers};
-
 /// The size of the largest frame. No longer text can fit in a message.
 pub const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
@@ -14,7 +12,7 @@ pub const MAX_MESSAGE_BYTES: usize = 1 << 20;
 pub type Answer = Result<String, String>;
 
 /// A message's text, followed by its attachments.
-pub fn transcript(message: &Message) -> String {
+pub fn full_text(message: &Message) -> String {
     let mut text = message.text().to_owned();
     for attachment in message.attachments() {
         text.push_str("\n\n--- attachment: ");

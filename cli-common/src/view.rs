@@ -209,7 +209,7 @@ pub struct View<'a> {
 }
 
 impl<'a> View<'a> {
-    /// The view of `graph`, which should come from [`Graph::fold_one_shots`].
+    /// The view of `graph`, which should come from [`Graph::merge_one_shots`].
     pub fn of(graph: &'a Graph) -> Self {
         let sessions = graph.sessions();
         let mut view = Self { sessions, short_ids: ShortIds::of(sessions), ..Self::default() };

@@ -15,7 +15,6 @@ mod commands;
 mod exit;
 mod flags;
 mod output;
-mod shared;
 
 use std::process::ExitCode;
 
@@ -37,7 +36,7 @@ fn main() -> ExitCode {
 fn run() -> Result<(), Failure> {
     // The MCP server puts links to this executable in a tool's `PATH`, under the names of search
     // programs. Started through such a link, we execute the real program here, or get the error.
-    if let Some(error) = unwedge_mcp::tools::become_a_searcher() {
+    if let Some(error) = unwedge_mcp::tools::exec_search_program() {
         return Err(Failure::new(exit::CANNOT_EXECUTE, error));
     }
 

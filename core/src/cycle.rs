@@ -36,6 +36,16 @@ pub enum Dependency<S = Peer> {
 }
 
 impl<S> Dependency<S> {
+    /// A wait for any of these sessions, as for your own tests.
+    pub fn any(among: Vec<S>) -> Self {
+        Self::Any { among }
+    }
+
+    /// A wait for a slot of `pool`, as for your own tests.
+    pub fn slot(pool: &Pool, holders: Vec<S>) -> Self {
+        Self::Slot { pool: pool.name().into(), slots: pool.slots(), holders }
+    }
+
     /// Converts each session that it names. Those for which `convert` returns `None` are left out.
     #[doc(hidden)]
     pub fn map<U>(self, convert: impl FnMut(S) -> Option<U>) -> Dependency<U> {

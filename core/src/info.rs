@@ -10,16 +10,23 @@ use crate::Peer;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SessionInfo {
     peer: Peer,
-    cwd: Option<String>,
-    model: Option<String>,
-    status: Option<String>,
-    pid: Option<u32>,
+    details: SessionDetails,
+}
+
+/// Internal: the fields of a [`SessionInfo`], for building one.
+#[doc(hidden)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SessionDetails {
+    pub cwd: Option<String>,
+    pub model: Option<String>,
+    pub status: Option<String>,
+    pub pid: Option<u32>,
 }
 
 impl SessionInfo {
     #[doc(hidden)]
-    pub fn new(peer: Peer, [cwd, model, status]: [Option<String>; 3], pid: Option<u32>) -> Self {
-        Self { peer, cwd, model, status, pid }
+    pub fn new(peer: Peer, details: SessionDetails) -> Self {
+        Self { peer, details }
     }
 
     /// Its id and name.
@@ -29,22 +36,22 @@ impl SessionInfo {
 
     /// The folder that it works in.
     pub fn cwd(&self) -> Option<&str> {
-        self.cwd.as_deref()
+        self.details.cwd.as_deref()
     }
 
     /// Its model, or the kind of program that it is.
     pub fn model(&self) -> Option<&str> {
-        self.model.as_deref()
+        self.details.model.as_deref()
     }
 
     /// What it says that it is doing.
     pub fn status(&self) -> Option<&str> {
-        self.status.as_deref()
+        self.details.status.as_deref()
     }
 
     /// Its process id, on its own machine.
     pub fn pid(&self) -> Option<u32> {
-        self.pid
+        self.details.pid
     }
 }
 

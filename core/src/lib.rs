@@ -33,6 +33,8 @@ mod units;
 
 pub use cycle::{Cycle, Dependency};
 pub use graph::{AnyEdge, Edge, Graph, OpenAsk, PoolState};
+#[doc(hidden)]
+pub use info::SessionDetails;
 pub use info::{BrokerStatus, SessionInfo};
 pub use ledger::{
     AnyWait, Claim, EdgeKind, Ended, Ending, Ledger, LedgerEvent, MAX_MEMBERS, MAX_POOL_NAME,

@@ -14,9 +14,14 @@ pub struct Peer {
 }
 
 impl Peer {
+    /// A session with this id and name, as for an error in your own tests.
+    pub fn new(id: impl Into<String>, name: impl Into<String>) -> Self {
+        Self::from_parts(id.into(), Some(name.into()), false)
+    }
+
     /// A blank name counts as none.
     #[doc(hidden)]
-    pub fn new(id: String, name: Option<String>, one_shot: bool) -> Self {
+    pub fn from_parts(id: String, name: Option<String>, one_shot: bool) -> Self {
         Self { id, name: name.filter(|name| !name.trim().is_empty()), one_shot }
     }
 

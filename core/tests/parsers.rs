@@ -99,7 +99,7 @@ fn a_slip_suggests_the_nearest_name() {
 
 #[test]
 fn a_refusal_names_the_cycle_and_who_waits() {
-    let peer = |id: &str, name: &str| Peer::new(id.into(), Some(name.into()), false);
+    let peer = |id: &str, name: &str| Peer::new(id, name);
     let refusal =
         Cycle::new(vec![peer("1", "c"), peer("2", " "), peer("3", "b\n")], vec![]).refusal();
     assert!(refusal.starts_with("Mutual ask refused"), "{refusal}");

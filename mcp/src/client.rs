@@ -20,7 +20,7 @@ pub enum ClientKind {
 
 impl ClientKind {
     /// Identifies a client by the `clientInfo.name` that it sends.
-    pub fn named(name: &str) -> Self {
+    pub fn from_name(name: &str) -> Self {
         match name {
             "claude-code" => Self::Claude,
             "codex-mcp-client" => Self::Codex,
@@ -31,7 +31,7 @@ impl ClientKind {
     }
 
     /// Our default timeout for this client's requests. For a client that [has a timeout of its
-    /// own](Self::gives_up), ours is slightly shorter, so that the model learns why a request failed.
+    /// own](Self::has_own_timeout), ours is slightly shorter, so that the model learns why a request failed.
     pub fn timeout(self) -> Duration {
         let seconds = match self {
             Self::Opencode => 55,
@@ -45,12 +45,12 @@ impl ClientKind {
     }
 
     /// Whether the client is known to abandon a request after a timeout of its own.
-    pub fn gives_up(self) -> bool {
+    pub fn has_own_timeout(self) -> bool {
         matches!(self, Self::Codex | Self::Gemini | Self::Opencode)
     }
 
     /// The length of a line that makes the client close the connection, if it is known to have one.
-    pub fn buffer(self) -> Option<usize> {
+    pub fn max_line(self) -> Option<usize> {
         match self {
             Self::Claude => Some(16 << 20),
             Self::Gemini | Self::Opencode => Some(TYPESCRIPT_BUFFER),
@@ -65,7 +65,7 @@ impl ClientKind {
     }
 
     /// Whether the client sends a cancel for each tool call even after it has read the result.
-    pub fn cancels_what_it_has_read(self) -> bool {
+    pub fn cancels_after_result(self) -> bool {
         self == Self::Opencode
     }
 }

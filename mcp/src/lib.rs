@@ -27,8 +27,6 @@ pub mod rpc;
 pub mod secrets;
 
 #[cfg(feature = "stdio")]
-pub mod agent;
-#[cfg(feature = "stdio")]
 pub mod budget;
 #[cfg(feature = "stdio")]
 mod json;

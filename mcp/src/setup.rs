@@ -12,7 +12,7 @@ const PERMISSIONS_COMMENT: &str = "So that asks raise no dialog. Your own tools 
 
 /// The part of a client's config that goes into one file.
 #[derive(Debug)]
-pub struct Part {
+pub struct ConfigPart {
     /// The file, with `~` for the home folder.
     pub path: &'static str,
     /// A comment for the user.
@@ -20,7 +20,7 @@ pub struct Part {
     pub content: String,
 }
 
-impl Part {
+impl ConfigPart {
     /// A part whose content is `value`, as indented JSON.
     pub fn json(path: &'static str, note: &'static str, value: &Value) -> Self {
         Self { path, note, content: format!("{value:#}\n") }
@@ -30,24 +30,24 @@ impl Part {
 /// The command with which a client is to start the server.
 ///
 /// ```
-/// use unwedge_mcp::setup::Launch;
+/// use unwedge_mcp::setup::ServerCommand;
 ///
-/// let launch = Launch { program: "unwedge".into(), flags: vec!["--as=reviewer".into()] };
+/// let launch = ServerCommand { program: "unwedge".into(), flags: vec!["--as=reviewer".into()] };
 /// for part in launch.for_codex() {
 ///     println!("Add to {}:\n{}", part.path, part.content);
 /// }
 /// ```
 #[derive(Debug)]
-pub struct Launch {
+pub struct ServerCommand {
     /// The name or path of the `unwedge` program.
     pub program: String,
     /// The flags for `unwedge mcp`.
     pub flags: Vec<String>,
 }
 
-impl Launch {
+impl ServerCommand {
     /// Turns on `--wake`, and lets the messaging tools run with no permission dialog.
-    pub fn for_claude(&self) -> Vec<Part> {
+    pub fn for_claude(&self) -> Vec<ConfigPart> {
         let server =
             json!({"command": self.program, "args": self.args_with_wake(), "alwaysLoad": true});
         let config = json!({"mcpServers": {"unwedge": server}});
@@ -56,13 +56,13 @@ impl Launch {
             messaging_tools().map(|tool| format!("mcp__unwedge__{tool}")).collect();
         let settings = json!({"permissions": {"allow": allowed}});
         vec![
-            Part::json("~/.claude.json", WAKE_COMMENT, &config),
-            Part::json("~/.claude/settings.json", PERMISSIONS_COMMENT, &settings),
+            ConfigPart::json("~/.claude.json", WAKE_COMMENT, &config),
+            ConfigPart::json("~/.claude/settings.json", PERMISSIONS_COMMENT, &settings),
         ]
     }
 
     /// Turns on `--wake`, and lets the messaging tools run with no permission dialog.
-    pub fn for_codex(&self) -> Vec<Part> {
+    pub fn for_codex(&self) -> Vec<ConfigPart> {
         let program = toml::Value::from(self.program.as_str());
         let args = toml::Value::from(self.args_with_wake());
         // Codex passes a server only the variables that are listed. `codex queue` needs the first,
@@ -74,20 +74,20 @@ impl Launch {
         for tool in messaging_tools() {
             content += &format!("tools.{tool}.approval_mode = \"approve\"\n");
         }
-        vec![Part { path: "~/.codex/config.toml", note: WAKE_COMMENT, content }]
+        vec![ConfigPart { path: "~/.codex/config.toml", note: WAKE_COMMENT, content }]
     }
 
-    pub fn for_gemini(&self) -> Vec<Part> {
+    pub fn for_gemini(&self) -> Vec<ConfigPart> {
         let server = json!({"command": self.program, "args": self.args()});
         let config = json!({"mcpServers": {"unwedge": server}});
-        vec![Part::json("~/.gemini/settings.json", NO_WAKE_COMMENT, &config)]
+        vec![ConfigPart::json("~/.gemini/settings.json", NO_WAKE_COMMENT, &config)]
     }
 
-    pub fn for_opencode(&self) -> Vec<Part> {
+    pub fn for_opencode(&self) -> Vec<ConfigPart> {
         let mut command = vec![self.program.as_str()];
         command.extend(self.args());
         let config = json!({"mcp": {"unwedge": {"type": "local", "command": command}}});
-        vec![Part::json("~/.config/opencode/opencode.json", NO_WAKE_COMMENT, &config)]
+        vec![ConfigPart::json("~/.config/opencode/opencode.json", NO_WAKE_COMMENT, &config)]
     }
 
     fn args(&self) -> Vec<&str> {

@@ -19,32 +19,15 @@
 
 extern crate alloc;
 
-#[allow(missing_docs)]
 pub mod broker;
-#[allow(missing_docs)]
 pub mod client;
 pub mod frame;
 mod hash;
 pub mod limits;
 mod pi;
-mod session;
 pub mod store;
 
 use unwedge_core::Instant;
-
-/// What std would give, and the core's names for time and sessions.
-#[allow(unused_imports)]
-mod prelude {
-    pub(crate) use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
-    pub(crate) use alloc::string::{String, ToString};
-    pub(crate) use alloc::{borrow::Cow, boxed::Box, format, sync::Arc, vec::Vec};
-    pub(crate) use core::{mem, time::Duration};
-
-    pub(crate) use serde::{Deserialize, Serialize};
-    pub(crate) use unwedge_core::{Instant, Peer, SessionId};
-
-    pub(crate) use crate::hash::{Map, digest};
-}
 
 /// The time of an input, on both clocks.
 #[derive(Clone, Copy, Debug, Default)]

@@ -39,7 +39,7 @@ reported_limits! {
     SCOPE_BYTES "scope_bytes" = FRAME - 8 * ID;
     /// Disconnected sessions that can still be sent mail, not counting those with mail waiting.
     /// Past this, the one that left first is forgotten.
-    ABSENT "absent_sessions" = 8192;
+    DISCONNECTED_SESSIONS "absent_sessions" = 8192;
     /// Connections that have not registered. Past this, the oldest is closed, unless its `register`
     /// has arrived.
     UNREGISTERED "unregistered_connections" = 32;
@@ -65,7 +65,7 @@ reported_limits! {
     /// Messages in the mailbox of a disconnected session. More are refused.
     MAILBOX "mailbox_messages" = 4096;
     /// Messages in the mailbox of a connected session. More are refused.
-    OPEN_MAILBOX "connected_mailbox_messages" = 32_768;
+    CONNECTED_MAILBOX "connected_mailbox_messages" = 32_768;
     /// Bytes in one mailbox. More are refused, but see [`MAILBOX_FLOOR`].
     MAILBOX_BYTES "mailbox_bytes" = 32 * MIB;
     /// Messages in all mailboxes together. More are refused.
@@ -111,29 +111,29 @@ pub const LARGE_SESSION: usize = 4 * KIB;
 /// Look-ups of working folders that may be unfinished. Each can hang on a remote file system.
 pub const LOOKUPS: usize = 1024;
 /// Frames of one connection that are handled before the other connections get a turn.
-pub const TURN: usize = 64;
+pub const FRAMES_PER_TURN: usize = 64;
 
 /// How long a new connection has to register.
-pub(crate) const REGISTER_TIME: Duration = Duration::from_secs(1);
+pub(crate) const REGISTER_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long either end of a closing connection waits for the other end to close too.
-pub(crate) const CLOSE_TIME: Duration = Duration::from_secs(2);
+pub(crate) const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a slot without a lease stays with a holder whose connection has ended. A new broker
 /// grants nothing for as long, if slots were held when the last one ended.
 pub const RECLAIM_TIME: Duration = Duration::from_secs(3);
 /// How long a finished message is remembered. See also [`HISTORY`].
 pub(crate) const HISTORY_TIME: Duration = Duration::from_secs(3600);
 /// How long mail is kept, and how long a disconnected session is remembered.
-pub(crate) const ABSENCE: Duration = Duration::from_secs(24 * 3600);
+pub(crate) const RETENTION: Duration = Duration::from_secs(24 * 3600);
 /// A wait that lasts this long gets a line in the broker's log.
 pub const LONG_WAIT: Duration = Duration::from_secs(3);
 
 /// JavaScript represents every integer below this exactly, so integers in frames stay below it.
-pub(crate) const EXACT: u64 = 1 << 53;
-/// The bound on an integer to which another may be added, so that the sum stays below [`EXACT`].
-pub(crate) const HALF_EXACT: u64 = EXACT / 2;
+pub(crate) const JS_INTEGER_LIMIT: u64 = 1 << 53;
+/// The bound on an integer to which another may be added, so that the sum stays below [`JS_INTEGER_LIMIT`].
+pub(crate) const HALF_JS_INTEGER_LIMIT: u64 = JS_INTEGER_LIMIT / 2;
 
 /// The longest start of `text` that has at most `max_bytes` bytes and splits no character.
-pub(crate) fn clip(text: &str, max_bytes: usize) -> &str {
+pub(crate) fn truncate_to_bytes(text: &str, max_bytes: usize) -> &str {
     let mut end = max_bytes.min(text.len());
     while !text.is_char_boundary(end) {
         end -= 1;
@@ -150,8 +150,8 @@ pub(crate) fn check_id(subject: &str, id: &str) -> Result<(), String> {
 }
 
 /// Whether mail that was queued at `since_ms`, or a session that left then, has been kept for
-/// [`ABSENCE`].
+/// [`RETENTION`].
 pub(crate) fn is_expired(now_ms: u64, since_ms: u64) -> bool {
     let age_ms = now_ms.saturating_sub(since_ms);
-    u128::from(age_ms) >= ABSENCE.as_millis()
+    u128::from(age_ms) >= RETENTION.as_millis()
 }

@@ -62,7 +62,7 @@ impl Rig {
 
     fn outcome(&mut self, token: u64) -> Option<Response> {
         let (session, wakes) = self.client.session();
-        match session.poll_outcome(Token(token), Waker::noop(), wakes) {
+        match session.poll_response(Token(token), Waker::noop(), wakes) {
             Poll::Ready(outcome) => Some(outcome),
             Poll::Pending => None,
         }

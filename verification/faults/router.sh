@@ -40,7 +40,7 @@ one_shot_gets_mail() {
 mail_not_synced() {
   caught_by 'accepted, and lost' schedules system::long_schedules
   edit protocol/src/broker/mail/mod.rs 'Job::SaveMail { name, contents }' \
-    'Job::WriteHint { path: format!("mail/{name}"), contents }'
+    'Job::WriteUnsynced { path: format!("mail/{name}"), contents }'
 }
 
 sender_not_told() {
@@ -71,7 +71,7 @@ slot_not_orphaned() {
 
 lease_not_watched() {
   caught_by 'more holders than slots' schedules system::a_slot_is_not_granted_twice_after_a_cut_that_its_holder_does_not_see
-  edit protocol/src/broker/waits/slots/orphans.rs 'Ok(Done::Nothing) => {' 'Ok(Done::Nothing | Done::Alive) => {'
+  edit protocol/src/broker/waits/slots/orphans.rs 'Ok(JobOutput::Nothing) => {' 'Ok(JobOutput::Nothing | JobOutput::Alive) => {'
 }
 
 slot_not_recorded() {

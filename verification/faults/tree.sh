@@ -1,12 +1,12 @@
 # shellcheck shell=bash
 
 stop_skipped() {
-  caught_by 'was not stopped' run_policy containment::search_one_move
+  caught_by 'was not stopped' run_policy tree::search_one_move
   edit core/src/run/tree/tracker.rs 'stop_policy: self.stop_policy(now),' 'stop_policy: StopPolicy::Nobody,'
 }
 
 daemons_missed() {
-  caught_by 'was not stopped\|is taken for empty\|did not get one SIGTERM' run_policy containment::search_one_move
+  caught_by 'was not stopped\|is taken for empty\|did not get one SIGTERM' run_policy tree::search_one_move
   edit core/src/run/tree/scan.rs 'let takes_daemons = self.options.reach == Reach::All;' 'let takes_daemons = false;'
 }
 

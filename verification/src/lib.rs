@@ -2,10 +2,10 @@
 
 pub mod asks;
 pub mod broker;
-pub mod containment;
 pub mod guard;
 pub mod run;
 pub mod system;
+pub mod tree;
 
 /// Runs the README's snippet.
 #[cfg(doctest)]

@@ -97,7 +97,7 @@ impl<R: Runtime> Ask<R> {
         }
     }
 
-    /// As [`release`](Self::release), for an ask that is to block nobody from the start. It sends
+    /// As [`release`](Self::unregister), for an ask that is to block nobody from the start. It sends
     /// the ask, so the [`timeout`](Self::timeout) must come first:
     ///
     /// ```compile_fail,E0507

@@ -54,7 +54,7 @@ pub(crate) trait Link: Debug + Send + Sync {
     ) -> Poll<Response>;
 
     /// Picks up the next response to a request, or else has it wake `waker`.
-    fn poll_outcome(&self, now: Instant, token: Token, waker: &Waker) -> Poll<Response>;
+    fn poll_response(&self, now: Instant, token: Token, waker: &Waker) -> Poll<Response>;
 
     /// Gives up on a request. That ends its wait or its task, or frees its slot.
     fn withdraw(&self, token: Token);
@@ -69,7 +69,7 @@ pub(crate) trait Link: Debug + Send + Sync {
     fn poll_peek(&self, listener: Listener<'_>) -> Poll<Option<Arc<Body>>>;
 
     /// Ends an attempt to handle a message that was read with [`AckMode::Manual`].
-    fn end_loan(&self, unread: Unread, disposition: Disposition) -> Progress;
+    fn end_attempt(&self, unread: Unread, disposition: Disposition) -> Progress;
 
     /// The next of this session's messages to have bounced, or `None` once the session has closed.
     fn poll_undelivered(&self, listener: Listener<'_>) -> Poll<Option<Undelivered>>;

@@ -19,7 +19,7 @@
 //!    module comments of [`hub`] and of `unwedge_protocol::client` follow these steps.
 //! 4. The target gets a [`Message`] from [`Session::recv`], and passes it to [`Session::reply`].
 //! 5. The link stores the reply as the response to the request, and wakes the `Ask`. Its next poll
-//!    picks the reply up with `Link::poll_outcome`.
+//!    picks the reply up with `Link::poll_response`.
 
 mod actor;
 mod any;

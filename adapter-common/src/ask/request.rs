@@ -97,7 +97,7 @@ impl<R: Runtime> RequestHandle<R> {
         if !self.is_open {
             return Poll::Ready(Err(AskError::Closed));
         }
-        let response = self.link().poll_outcome(now, self.token, waker);
+        let response = self.link().poll_response(now, self.token, waker);
         self.observe(&response);
         response
     }

@@ -77,7 +77,7 @@ impl Drop for Taken {
             attempts: self.failed_attempts,
             message: self.message.body().clone(),
         };
-        let progress = self.link.end_loan(unread, self.disposition);
+        let progress = self.link.end_attempt(unread, self.disposition);
 
         if progress == Progress::DeadLetter {
             let from = self.from();

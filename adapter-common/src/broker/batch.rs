@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::{fs, io};
 
-use unwedge_protocol::store::{pack, unpack};
+use unwedge_protocol::store::{decode_batch, encode_batch};
 
 use super::files::{self, Durability, Writer};
 use crate::os::ipc;
@@ -50,7 +50,7 @@ fn save_batch(folder: &Path, writer: Writer, batch: &[MailFile<'_>]) -> io::Resu
         return writer.replace_without_folder_sync(&path, first_contents, Durability::Synced);
     }
 
-    writer.replace_without_folder_sync(&path, &pack(batch), Durability::Synced)?;
+    writer.replace_without_folder_sync(&path, &encode_batch(batch), Durability::Synced)?;
     for (name, _) in others {
         fs::hard_link(&path, folder.join(name))?;
     }
@@ -67,7 +67,7 @@ pub(super) fn read_each(
 ) {
     while let Some(name) = names.pop_first() {
         let file = files::read(&folder.join(&name));
-        let Some(mut members) = file.as_deref().ok().and_then(unpack) else {
+        let Some(mut members) = file.as_deref().ok().and_then(decode_batch) else {
             on_mail(name, file);
             continue;
         };

@@ -9,14 +9,14 @@ use std::path::Path;
 
 use unwedge_protocol::Now;
 use unwedge_protocol::broker::Router;
-use unwedge_protocol::store::{ABSENT_FILE, HANDOVER_FILE, MAIL_FOLDER};
+use unwedge_protocol::store::{HANDOVER_FILE, MAIL_FOLDER, SESSIONS_FILE};
 
 use super::files::{self, Durability, Writer};
 use super::restore;
 
 /// Leaves the folder ready for a broker that starts later.
 pub(super) fn leave_to_next_broker(folder: &Path, router: &Router, now: Now) {
-    save(Writer::Owner, &folder.join(ABSENT_FILE), &router.absent_record(now));
+    save(Writer::Owner, &folder.join(SESSIONS_FILE), &router.sessions_record(now));
     restore::remove_pending_ask_files(folder);
 }
 

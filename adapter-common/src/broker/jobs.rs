@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use unwedge_protocol::frame::Lease;
-use unwedge_protocol::store::{Done, Job, MAIL_FOLDER, lease_path};
+use unwedge_protocol::store::{Job, JobOutput, MAIL_FOLDER, lease_path};
 
 use super::batch::{self, MailFile};
 use super::files::{self, Durability, Writer};
@@ -19,29 +19,29 @@ pub(super) struct JobRunner {
 }
 
 impl JobRunner {
-    pub(super) fn run(&self, job: &Job) -> io::Result<Done> {
+    pub(super) fn run(&self, job: &Job) -> io::Result<JobOutput> {
         match job {
             Job::Save(files) => {
                 for (path, contents) in files {
                     self.replace(path, contents, Durability::Synced)?;
                 }
-                Ok(Done::Nothing)
+                Ok(JobOutput::Nothing)
             }
             Job::SaveMail { name, contents } => {
                 self.replace(&format!("{MAIL_FOLDER}/{name}"), contents, Durability::Synced)?;
-                Ok(Done::Nothing)
+                Ok(JobOutput::Nothing)
             }
-            Job::WriteHint { path, contents } => {
+            Job::WriteUnsynced { path, contents } => {
                 self.replace(path, contents, Durability::Unsynced)?;
-                Ok(Done::Nothing)
+                Ok(JobOutput::Nothing)
             }
             Job::Touch { path } => {
                 self.change(path, |path| ipc::private_file().open(path))?;
-                Ok(Done::Nothing)
+                Ok(JobOutput::Nothing)
             }
-            Job::Remove { path } | Job::RemoveHint { path } => {
+            Job::Remove { path } | Job::RemoveUnsynced { path } => {
                 self.change(path, files::remove)?;
-                Ok(Done::Nothing)
+                Ok(JobOutput::Nothing)
             }
             Job::RecordSlot { lease, path, contents } => {
                 let state = ipc::lease_state(&self.folder.join(lease_path(*lease)))?;
@@ -55,13 +55,15 @@ impl JobRunner {
             Job::Resolve { folder } => {
                 let real_path = fs::canonicalize(folder)?;
                 match real_path.into_os_string().into_string() {
-                    Ok(real_path) => Ok(Done::Folder(real_path)),
-                    Err(_not_utf8) => Ok(Done::Nothing),
+                    Ok(real_path) => Ok(JobOutput::Folder(real_path)),
+                    Err(_not_utf8) => Ok(JobOutput::Nothing),
                 }
             }
-            Job::Probe { pid, peer } => {
-                Ok(if ipc::is_client_alive(*pid, *peer) { Done::Alive } else { Done::Nothing })
-            }
+            Job::Probe { pid, peer } => Ok(if ipc::is_client_alive(*pid, *peer) {
+                JobOutput::Alive
+            } else {
+                JobOutput::Nothing
+            }),
         }
     }
 
@@ -88,7 +90,7 @@ impl JobRunner {
         result
     }
 
-    fn load_mail(&self, names: &[String]) -> Done {
+    fn load_mail(&self, names: &[String]) -> JobOutput {
         let mail_folder = self.folder.join(MAIL_FOLDER);
 
         let mut loaded = BTreeMap::new();
@@ -106,7 +108,7 @@ impl JobRunner {
                 in_order.push(contents);
             }
         }
-        Done::Mail(in_order)
+        JobOutput::Mail(in_order)
     }
 }
 
@@ -120,10 +122,10 @@ pub(super) fn check_lease(folder: &Path, lease: Lease) -> io::Result<LeaseState>
     Ok(state)
 }
 
-fn lease_result(state: LeaseState) -> Done {
+fn lease_result(state: LeaseState) -> JobOutput {
     match state {
-        LeaseState::Locked => Done::Alive,
-        LeaseState::Unlocked => Done::Unlocked,
-        LeaseState::Missing => Done::Nothing,
+        LeaseState::Locked => JobOutput::Alive,
+        LeaseState::Unlocked => JobOutput::Unlocked,
+        LeaseState::Missing => JobOutput::Nothing,
     }
 }

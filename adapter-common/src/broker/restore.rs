@@ -10,8 +10,8 @@ use unwedge_protocol::Now;
 use unwedge_protocol::broker::Router;
 use unwedge_protocol::frame::Lease;
 use unwedge_protocol::store::{
-    ABSENT_FILE, ASKS_FOLDER, ATTEMPTS_FILE, HANDOVER_FILE, MAIL_FOLDER, MARKER_FILE, RecordError,
-    SLOTS_FOLDER, STATE_FOLDER,
+    ATTEMPTS_FILE, HANDOVER_FILE, HELD_SLOTS_FILE, MAIL_FOLDER, PENDING_ASKS_FOLDER, RecordError,
+    SESSIONS_FILE, SLOTS_FOLDER, STATE_FOLDER,
 };
 
 use super::files::{self, Writer};
@@ -31,7 +31,7 @@ enum Restored {
 
 /// Restores a whole folder into a new router, in the order that the router needs.
 pub(super) fn restore_folder<R: Runtime>(folder: &Path, router: &mut Router) {
-    restore_file(&folder.join(ABSENT_FILE), |contents| router.restore_absent(contents));
+    restore_file(&folder.join(SESSIONS_FILE), |contents| router.restore_sessions(contents));
 
     // All mail is restored, so a list of the mail that was handed over adds nothing.
     files::try_remove(&folder.join(HANDOVER_FILE));
@@ -51,7 +51,7 @@ pub(super) fn restore_folder<R: Runtime>(folder: &Path, router: &mut Router) {
     // restoring much mail takes a while.
     restore_slots(folder, router, clock::now_with_date::<R>());
     if has_held_slots_file(folder) {
-        router.restore_marker(clock::now_with_date::<R>());
+        router.restore_held_slots_file(clock::now_with_date::<R>());
     }
 }
 
@@ -129,12 +129,12 @@ pub(super) fn create_slots_folder(folder: &Path) {
 
 /// Whether the folder says that slots are held. In doubt it does, which only delays new grants.
 pub(super) fn has_held_slots_file(folder: &Path) -> bool {
-    folder.join(MARKER_FILE).try_exists().unwrap_or(true)
+    folder.join(HELD_SLOTS_FILE).try_exists().unwrap_or(true)
 }
 
 /// Removes all pending-ask files, since no ask outlives its broker.
 pub(super) fn remove_pending_ask_files(folder: &Path) {
-    let asks_folder = folder.join(ASKS_FOLDER);
+    let asks_folder = folder.join(PENDING_ASKS_FOLDER);
     for name in files::json_file_names(&asks_folder) {
         files::try_remove(&asks_folder.join(name));
     }

@@ -120,7 +120,7 @@ impl<R: Runtime> Server<R> {
                 Event::Attend(id) => self.sockets.write(&mut self.router, now, id),
                 Event::Drop(id) => self.sockets.close(id),
                 Event::Disk(id, job) => self.workers.start(id, job),
-                Event::Note(note) => tracing::info!("{note}"),
+                Event::Log(note) => tracing::info!("{note}"),
                 Event::Idle => return ControlFlow::Break(Exit::Idle),
             }
         }
@@ -168,7 +168,7 @@ impl<R: Runtime> Server<R> {
         let folder = self.folder_lock.folder();
         restore::create_slots_folder(folder);
         if !restore::has_held_slots_file(folder) {
-            self.router.renew_marker();
+            self.router.renew_held_slots_file();
         }
         handover::take_over_mail(folder, &mut self.router, now);
         ControlFlow::Continue(())
@@ -234,7 +234,7 @@ impl<R: Runtime> Server<R> {
                         self.workers.start(id, job);
                         has_started_job = true;
                     }
-                    Event::Note(note) => tracing::info!("{note}"),
+                    Event::Log(note) => tracing::info!("{note}"),
                     // `stop_router` writes to all sockets, and closes them, in one step of its own.
                     Event::Attend(_) | Event::Drop(_) | Event::Idle => {}
                 }

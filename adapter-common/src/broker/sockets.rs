@@ -130,7 +130,7 @@ impl<R: Runtime> Sockets<R> {
     /// Has the reactor watch a socket for room from now on, and goes on writing to it.
     fn watch_for_room(&mut self, router: &mut Router, now: Now, id: ConnId) {
         let Some(socket) = self.sockets.remove(&id) else { return };
-        let Ok(connection) = socket.connection.and_writing() else {
+        let Ok(connection) = socket.connection.enable_writing() else {
             // That has closed the socket.
             router.handle_write_error(id);
             router.handle_eof(now, id);

@@ -8,7 +8,7 @@ use std::task::Waker;
 use std::thread::{self, JoinHandle};
 use std::{io, iter, mem};
 
-use unwedge_protocol::store::{Done, Job, JobId, JobResult, Lane};
+use unwedge_protocol::store::{Job, JobId, JobOutput, JobQueue, JobResult};
 
 use super::files::Writer;
 use super::jobs::JobRunner;
@@ -17,7 +17,7 @@ use crate::sync::lock;
 /// Runs disk jobs away from the broker's task. Each job gets exactly one result.
 #[derive(Debug)]
 pub(super) struct Workers {
-    threads: BTreeMap<Lane, Worker>,
+    threads: BTreeMap<JobQueue, Worker>,
     /// Each new thread gets a copy.
     runner: JobRunner,
     results: Arc<Results>,
@@ -60,7 +60,7 @@ impl Workers {
     }
 
     fn send(&mut self, id: JobId, job: Job) -> io::Result<()> {
-        let worker = match self.threads.entry(job.lane()) {
+        let worker = match self.threads.entry(job.queue()) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
                 entry.insert(Worker::spawn(self.runner.clone(), Arc::clone(&self.results))?)
@@ -78,7 +78,7 @@ impl Workers {
         for (queue, worker) in mem::take(&mut self.threads) {
             drop(worker.jobs);
             // A look-up may hang, and a broker that is stopping has no use for its result.
-            if queue == Lane::Lookup {
+            if queue == JobQueue::Lookup {
                 continue;
             }
             if let Err(_panic) = worker.thread.join() {
@@ -108,7 +108,7 @@ fn run_jobs(runner: &JobRunner, jobs: Vec<(JobId, Job)>, results: &Results) {
     let is_mail_saved = try_save_mail_together(runner, &jobs);
     for (id, job) in jobs {
         let result = match job {
-            Job::SaveMail { .. } if is_mail_saved => Ok(Done::Nothing),
+            Job::SaveMail { .. } if is_mail_saved => Ok(JobOutput::Nothing),
             job => runner.run(&job),
         };
         results.push(id, result);
@@ -138,7 +138,7 @@ fn try_save_mail_together(runner: &JobRunner, jobs: &[(JobId, Job)]) -> bool {
 }
 
 impl Results {
-    fn push(&self, id: JobId, result: io::Result<Done>) {
+    fn push(&self, id: JobId, result: io::Result<JobOutput>) {
         lock(&self.finished).push((id, result.map_err(|error| error.to_string())));
         self.waker.wake_by_ref();
     }

@@ -114,8 +114,10 @@ impl<R: Runtime> SessionBuilder<R> {
 
     /// The timeout of its asks and claims, unless they set one. The default is
     /// [`Settings::ask_timeout`], or else 10 minutes.
-    pub fn ask_timeout(self, timeout: Duration) -> Self {
-        Self { ask_timeout: Some(timeout), ..self }
+    ///
+    /// `None` is no limit.
+    pub fn ask_timeout(self, timeout: impl Into<Option<Duration>>) -> Self {
+        Self { ask_timeout: Some(timeout.into().unwrap_or(Duration::MAX)), ..self }
     }
 
     /// Starts a broker with this command whenever none answers, usually `"unwedge"` and

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use unwedge_core::session::{
-    Body, Closing, LoanEnd, MessageId, Progress, Request, Requester, Response, SessionState,
-    Taking, Token, Undelivered, Unread, Wakes,
+    AckMode, Body, Closing, Disposition, MessageId, Progress, Request, Requester, Response,
+    SessionState, Token, Undelivered, Unread, Wakes,
 };
 use unwedge_core::{Instant, Peer};
 use unwedge_protocol::client::Need;
@@ -73,8 +73,8 @@ impl<R: Runtime> Link for BrokerLink<R> {
         })
     }
 
-    fn poll_outcome(&self, _: Instant, token: Token, waker: &Waker) -> Poll<Response> {
-        self.update_session(|session, wakes| session.poll_outcome(token, waker, wakes))
+    fn poll_response(&self, _: Instant, token: Token, waker: &Waker) -> Poll<Response> {
+        self.update_session(|session, wakes| session.poll_response(token, waker, wakes))
     }
 
     fn withdraw(&self, token: Token) {
@@ -85,7 +85,7 @@ impl<R: Runtime> Link for BrokerLink<R> {
         self.state.update(|state, _| state.client.release(token));
     }
 
-    fn poll_recv(&self, mode: Taking, listener: Option<(Token, &Waker)>) -> Poll<Option<Unread>> {
+    fn poll_recv(&self, mode: AckMode, listener: Option<(Token, &Waker)>) -> Poll<Option<Unread>> {
         let now = clock::now_with_date::<R>();
         self.state.update(|state, wakes| {
             // The driver stops reading while the inbox is full, and this call makes room.
@@ -101,9 +101,9 @@ impl<R: Runtime> Link for BrokerLink<R> {
         self.update_session(|session, wakes| session.poll_peek(listener, wakes))
     }
 
-    fn end_loan(&self, unread: Unread, end: LoanEnd) -> Progress {
+    fn end_attempt(&self, unread: Unread, end: Disposition) -> Progress {
         let now = clock::now_with_date::<R>();
-        self.state.update(|state, _| state.client.end_loan(now, unread, end))
+        self.state.update(|state, _| state.client.end_attempt(now, unread, end))
     }
 
     fn poll_undelivered(&self, listener: (Token, &Waker)) -> Poll<Option<Undelivered>> {

@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 use crate::os::sys;
 use crate::sync::lock;
 
-/// How long this process's exit waits for the work that [`finish_aside`] has begun.
+/// How long this process's exit waits for the work that [`spawn_and_await_at_exit`] has begun.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(6);
 
 /// How often the exit checks whether that work is done.
 const EXIT_POLL_INTERVAL: Duration = Duration::from_micros(200);
 
-/// How many pieces of work [`finish_aside`] has begun and not finished.
+/// How many pieces of work [`spawn_and_await_at_exit`] has begun and not finished.
 static UNFINISHED: AtomicUsize = AtomicUsize::new(0);
 
 /// Starts a detached thread that blocks all signals.
@@ -33,7 +33,7 @@ pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Res
 /// Does `work` on a new thread, which this process's exit waits for.
 ///
 /// If no thread can be started, as during a fork bomb, it does the work on the calling thread.
-pub(crate) fn finish_aside(work: impl FnOnce() + Send + 'static) {
+pub(crate) fn spawn_and_await_at_exit(work: impl FnOnce() + Send + 'static) {
     static EXIT_HOOK: Once = Once::new();
     EXIT_HOOK.call_once(|| sys::at_exit(wait_for_unfinished_work));
     UNFINISHED.fetch_add(1, Ordering::SeqCst);

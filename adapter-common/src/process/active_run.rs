@@ -13,7 +13,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use unwedge_core::Instant;
-use unwedge_core::run::internal::Order;
+use unwedge_core::run::internal::TreeCommand;
 use unwedge_core::run::{Action, Cause, Limits, Stream, Supervisor};
 
 use super::Report;
@@ -23,7 +23,7 @@ use super::streams::{Activity, Streams};
 use super::timer::Timer;
 use crate::clock::real_now;
 use crate::os::threads;
-use crate::os::tree::{Plan, Tree, TreeHandle};
+use crate::os::tree::{Tree, TreeHandle, TreeOptions};
 use crate::runtime::Runtime;
 
 /// The bounds on how long the report waits for the spill file to be written.
@@ -33,7 +33,7 @@ const MAX_SPILL_WAIT: Duration = Duration::from_secs(10);
 /// What a run takes from its command, whether it starts its child or adopts it.
 pub(super) struct Setup {
     pub(super) limits: Limits,
-    pub(super) plan: Plan,
+    pub(super) plan: TreeOptions,
     pub(super) output: SharedOutput,
 }
 
@@ -134,7 +134,7 @@ impl<R: Runtime> ActiveRun<R> {
 
         // Leftovers that are kept outlive this process, which might never continue them.
         if !self.supervisor.keeps_leftovers() {
-            self.tree.order(Order::Pause);
+            self.tree.begin(TreeCommand::Pause);
             self.output.begin_pausing();
         }
     }
@@ -163,8 +163,8 @@ impl<R: Runtime> ActiveRun<R> {
 
         while let Some(action) = self.supervisor.poll_action() {
             match action {
-                Action::Terminate => self.send_signal(Order::Terminate, "SIGTERM", now),
-                Action::Kill => self.send_signal(Order::Kill, "SIGKILL", now),
+                Action::Terminate => self.send_signal(TreeCommand::Terminate, "SIGTERM", now),
+                Action::Kill => self.send_signal(TreeCommand::Kill, "SIGKILL", now),
                 Action::Finish => return Poll::Ready(()),
                 _ => unreachable!("the core is pinned to this version, which has no other action"),
             }
@@ -216,7 +216,7 @@ impl<R: Runtime> ActiveRun<R> {
             if self.clock.is_paused() {
                 self.tree.resume();
             }
-            self.tree.disown();
+            self.tree.keep_leftovers();
         }
         self.tree.handle_exit(self.supervisor.reach(), self.streams.reader.has_writers());
     }
@@ -241,7 +241,7 @@ impl<R: Runtime> ActiveRun<R> {
             self.supervisor.handle_closed(now);
             if self.child_has_exited {
                 // The last writer has probably just exited, so the tree may now be empty.
-                self.tree.look();
+                self.tree.watch_until_empty();
             }
         }
     }
@@ -249,7 +249,7 @@ impl<R: Runtime> ActiveRun<R> {
     /// Tells the supervisor how the process tree stands. Returns the real time at which the tree
     /// must be polled again, if it cannot wake this task by itself.
     fn poll_tree(&mut self, cx: &mut Context<'_>, now: Instant) -> Option<Instant> {
-        let (status, due) = self.tree.poll(cx);
+        let (status, due) = self.tree.poll_status(cx);
         if status.over_memory {
             self.supervisor.handle_memory_exceeded(now);
         }
@@ -262,13 +262,13 @@ impl<R: Runtime> ActiveRun<R> {
         due
     }
 
-    fn send_signal(&mut self, signal: Order, signal_name: &str, now: Instant) {
+    fn send_signal(&mut self, signal: TreeCommand, signal_name: &str, now: Instant) {
         if !self.child_has_exited && self.silent_for.is_none() {
             self.check_piped_stdout(now);
             self.silent_for = Some(now.duration_since(self.last_output));
         }
         tracing::info!(pid = self.tree.id(), "sending {signal_name} to a run");
-        self.tree.order(signal);
+        self.tree.begin(signal);
     }
 
     /// Kills the run's processes with no grace, and finishes it. This needs no runtime, because it
@@ -292,7 +292,7 @@ impl<R: Runtime> ActiveRun<R> {
         if self.tree.closes_at_once() && !self.streams.reader.has_spill_file() {
             self.close_and_publish();
         } else {
-            threads::finish_aside(|| self.close_and_publish());
+            threads::spawn_and_await_at_exit(|| self.close_and_publish());
         }
     }
 
@@ -315,7 +315,7 @@ impl<R: Runtime> ActiveRun<R> {
         let time_left = deadline.duration_since(self.clock.now());
         let spill = reader.close(spill_wait(cause, time_left));
 
-        let report = Report::of_ending(cause, ending.status, ending.account);
+        let report = Report::of_ending(cause, ending.status, ending.report);
         if !report.survivors.is_empty() {
             tracing::info!(pid, survivors = ?report.survivors, "processes of a run outlasted SIGKILL");
         }

@@ -13,8 +13,8 @@ use unwedge_core::run::{Background, Capture, Detached, Keep, Limits};
 use super::TerminalSize;
 use super::environment::Inherit;
 use super::streams::{StdinSource, StdioConfig};
-use crate::os::tree::launch::Program;
-use crate::os::tree::system::SystemKind;
+use crate::os::tree::Program;
+use crate::os::tree::SystemKind;
 use crate::runtime::Runtime;
 use crate::settings::Settings;
 
@@ -419,7 +419,7 @@ impl<R: Runtime> Command<R> {
 
     /// Internal: gives the child the inode of its stdin in this variable.
     #[doc(hidden)]
-    pub fn name_stdin_in(mut self, variable: &'static str) -> Self {
+    pub fn stdin_inode_variable(mut self, variable: &'static str) -> Self {
         self.program.stdin_variable = Some(variable);
         self
     }

@@ -15,7 +15,7 @@ use super::streams::Streams;
 use super::timer::Timer;
 use super::{Command, Report, SpawnError};
 use crate::clock::real_now;
-use crate::os::tree::{Plan, Tree};
+use crate::os::tree::{Tree, TreeOptions};
 use crate::runtime::{ForeignChild, Runtime};
 
 /// Owns one run, which advances whenever the driver is polled. Dropping the driver before the run
@@ -137,7 +137,7 @@ impl<R: Runtime> Drop for RunDriver<R> {
 
 fn setup_for<R: Runtime>(command: &Command<R>) -> Setup {
     let limits = command.limits_from_now();
-    let plan = Plan {
+    let plan = TreeOptions {
         system: command.system,
         detached: limits.detached(),
         max_memory: command.max_memory,
@@ -149,7 +149,7 @@ fn setup_for<R: Runtime>(command: &Command<R>) -> Setup {
 }
 
 /// Starts the helpers that all runs share, and fails if this system cannot carry out the plan.
-fn prepare(plan: Plan) -> io::Result<()> {
+fn prepare(plan: TreeOptions) -> io::Result<()> {
     // The plan starts the keeper. That is quickest while this process has no threads, so the
     // timer's thread comes second.
     plan.prepare()?;

@@ -26,11 +26,11 @@ impl Report {
         let Some(kept) = self.kept_tree.clone() else { return Report::new(Outcome::Cancelled) };
         let limits = self.limits.unwrap_or_default();
 
-        // Ending processes blocks, so a thread does it. The thread hands its report over as a run's
+        // TreeOutcome processes blocks, so a thread does it. The thread hands its report over as a run's
         // driver does, through an output that stays empty.
         let output = SharedOutput::new(Transcript::new(Capture::new(0, Keep::Head), Form::Raw));
         let for_thread = output.clone();
-        threads::finish_aside(move || {
+        threads::spawn_and_await_at_exit(move || {
             let started = real_now();
             let processes = kept.end(limits.grace(), limits.linger());
             let report = Report::of_ending(Cause::Cancel, None, processes);

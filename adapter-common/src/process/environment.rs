@@ -8,7 +8,7 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::process::Command;
 
-use crate::os::tree::mark::Mark;
+use crate::os::tree::Mark;
 
 /// The variable that identifies a broker which a client has started for everyone. No run ends a
 /// process that has it.

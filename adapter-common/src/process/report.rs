@@ -5,11 +5,11 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
-use unwedge_core::run::internal::Account;
+use unwedge_core::run::internal::TreeReport;
 use unwedge_core::run::{Capture, Cause, Keep, Limits, Output, ProcessInfo};
 
 use super::Spill;
-use crate::os::tree::{Kept, TreeHandle};
+use crate::os::tree::{KeptProcesses, TreeHandle};
 
 /// How a run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -58,7 +58,7 @@ pub struct Report {
     pub(super) survivors: Vec<u32>,
     pub(super) kept: Vec<ProcessInfo>,
     /// What [`Self::end_kept`] needs to find the kept processes again.
-    pub(super) kept_tree: Option<Kept>,
+    pub(super) kept_tree: Option<KeptProcesses>,
     pub(super) jobs: Option<TreeHandle>,
     pub(super) silent_for: Option<Duration>,
     pub(super) spill: Option<Spill>,
@@ -66,7 +66,11 @@ pub struct Report {
 
 impl Report {
     /// A report of how the child and the other processes ended, with no output or times yet.
-    pub(super) fn of_ending(cause: Cause, status: Option<ExitStatus>, processes: Account) -> Self {
+    pub(super) fn of_ending(
+        cause: Cause,
+        status: Option<ExitStatus>,
+        processes: TreeReport,
+    ) -> Self {
         let code = status.and_then(|status| status.code());
         let signal = status.and_then(|status| status.signal());
         let outcome = match cause {

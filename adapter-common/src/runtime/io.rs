@@ -30,7 +30,7 @@ pub trait Io: AsFd + Debug + Send + Sync + Sized + Unpin + 'static {
 
     /// Makes a descriptor from [`Self::for_reading`] usable in both directions. The reactor may forget
     /// its wakers, so the caller must poll it again.
-    fn and_writing(self) -> io::Result<Self> {
+    fn enable_writing(self) -> io::Result<Self> {
         Ok(self)
     }
 

@@ -9,10 +9,10 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
+use unwedge_adapter::internal::ancestry::{ancestors, environment, this_process};
 use unwedge_adapter::internal::parents::{self as rules, Process};
 use unwedge_tokio::SessionInfo;
 
-use crate::ancestors::{ancestors, environment, this_process};
 use crate::{disk, signals};
 
 /// How long reading the ancestors may take.
@@ -36,19 +36,19 @@ struct Chain {
 /// Whether we are a background job of `origin`. `listed` has the broker's sessions.
 pub(super) async fn is_in_background(origin: Origin, listed: &[SessionInfo]) -> bool {
     // What counts is how we were started, and not the handlers that we have installed since.
-    let ignores_keys = signals::started_ignoring_keys();
+    let ignores_sigint_and_sigquit = signals::started_ignoring_keys();
 
     let chain = disk::within(READ_TIMEOUT, move || read_chain(origin)).await.flatten();
     let Some(Chain { command, ancestors }) = chain else {
         // Without `/proc`, we can look only at ourselves.
-        return ignores_keys;
+        return ignores_sigint_and_sigquit;
     };
-    rules::is_in_background(Process { ignores_keys, ..command }, &ancestors, listed)
+    rules::is_in_background(Process { ignores_sigint_and_sigquit, ..command }, &ancestors, listed)
 }
 
 fn read_chain(origin: Origin) -> Option<Chain> {
     let command = this_process()?;
-    let ancestors: Vec<Process> = ancestors().collect();
+    let ancestors = ancestors();
 
     let origin_index = match origin {
         Origin::Session { pid } => index_of_session(&ancestors, pid),
@@ -90,7 +90,7 @@ fn index_of_setter(ancestors: &[Process], inherited: impl Fn(u32) -> bool) -> us
 /// A subshell has the pid of a new process, but shows the variables that its shell was started with.
 /// So if the subshell of a `&` job is at `origin_index`, the real origin is the shell above it.
 fn up_to_origin(mut ancestors: Vec<Process>, mut origin_index: usize) -> Vec<Process> {
-    while ancestors.get(origin_index).is_some_and(|ancestor| ancestor.is_a_jobs_subshell()) {
+    while ancestors.get(origin_index).is_some_and(|ancestor| ancestor.is_job_subshell()) {
         origin_index += 1;
     }
     ancestors.truncate(origin_index + 1);
@@ -108,8 +108,8 @@ mod tests {
             sid: 1,
             group: 1,
             is_in_foreground: false,
-            ignores_keys: false,
-            is_a_fork: false,
+            ignores_sigint_and_sigquit: false,
+            is_forked_without_exec: false,
         };
         [30, 20, 10].map(|pid| Process { pid, ..this }).to_vec()
     }
@@ -140,7 +140,11 @@ mod tests {
     #[test]
     fn the_chain_goes_on_from_a_jobs_subshell_to_its_shell() {
         let mut ancestors = three_ancestors();
-        ancestors[0] = Process { is_a_fork: true, ignores_keys: true, ..ancestors[0] };
+        ancestors[0] = Process {
+            is_forked_without_exec: true,
+            ignores_sigint_and_sigquit: true,
+            ..ancestors[0]
+        };
         assert_eq!(pids(&up_to_origin(ancestors, 0)), [30, 20]);
     }
 }

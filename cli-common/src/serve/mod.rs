@@ -28,7 +28,7 @@ use unwedge_tokio::{
 };
 
 use self::decide::{Decider, Decision};
-use crate::message::{is_wanted, reply_to_fit, transcript};
+use crate::message::{full_text, is_wanted, reply_to_fit};
 use crate::signals::JobControl;
 use crate::{agent, clip, escape_controls};
 
@@ -82,7 +82,7 @@ pub async fn connect(settings: &Settings, name: &str) -> Result<Session, Connect
     // `UNWEDGE_ASK_TIMEOUT`, and so from warning about a value that does not matter.
     crate::connect::session(settings)
         .name(name)
-        .model(agent::SERVE)
+        .model(agent::SERVE_MODEL)
         .read_receipts()
         .ask_timeout(Duration::ZERO)
         .connect()
@@ -308,7 +308,7 @@ impl Server<'_> {
         call: Option<&Call>,
     ) -> Result<Rc<Running>, SpawnError> {
         let mut command = (self.handler)()
-            .stdin(transcript(message))
+            .stdin(full_text(message))
             .env("UNWEDGE_FROM", clip(&message.from().to_string(), MAX_SENDER_CHARS))
             .env("UNWEDGE_ATTEMPT", message.attempt().to_string())
             .env("UNWEDGE_SESSION", self.session.me().id());

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use unwedge_cli_common::escape_controls;
-use unwedge_cli_common::message::{MAX_MESSAGE_BYTES, transcript};
+use unwedge_cli_common::message::{MAX_MESSAGE_BYTES, full_text};
 use unwedge_cli_common::one_shot::{Deadline, OneShot};
 use unwedge_cli_common::signals::StopSignals;
 use unwedge_tokio::{AskError, Delivery, Inert, Message, Settings};
@@ -224,7 +224,7 @@ fn print_as_json(result: Result<Success, Failure>) -> Result<(), Failure> {
         Ok(Success::Replied(reply)) => json!({
             "outcome": "replied",
             "from": json::peer(reply.from()),
-            "text": transcript(&reply),
+            "text": full_text(&reply),
         }),
         Ok(Success::Sent(Delivery::Queued)) => json!({"outcome": "queued"}),
         Ok(Success::Sent(_)) => json!({"outcome": "delivered"}),
@@ -239,7 +239,7 @@ fn print_as_json(result: Result<Success, Failure>) -> Result<(), Failure> {
 fn print_as_text(success: Success, to: &str) -> Result<(), Failure> {
     match success {
         Success::Replied(reply) => {
-            let mut text = transcript(&reply);
+            let mut text = full_text(&reply);
             if io::stdout().is_terminal() {
                 text = escape_controls(&text);
             }

@@ -3,15 +3,16 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
+use unwedge_cli_common::signals::StopSignals;
 use unwedge_mcp::budget::Budget;
 use unwedge_mcp::relay::{self, GuardError, LastServer, Options, StartError};
 use unwedge_mcp::secrets::Secrets;
 use unwedge_tokio::{Command, Keep, parse_duration};
 
 use super::program::{DaemonFate, command_of};
-use crate::shared::exit::{self, Failure};
-use crate::shared::signals::StopSignals;
-use crate::shared::{flags, log};
+use crate::exit::{self, Failure};
+use crate::flags;
+use crate::output::stderr;
 
 const AFTER_HELP: &str = "\
 Put it before a server's command in your client's config. The server gets our whole environment.
@@ -74,18 +75,15 @@ pub async fn run(args: GuardArgs) -> Result<(), Failure> {
         max_answer: args.max_answer,
         result_budget: args.result_budget,
         secrets: Secrets::of_this_process(&args.words),
-        write_stderr: log::relay_or_drop,
+        write_stderr: stderr::relay_or_drop,
     };
 
     // If a signal stops the guard, that decides the exit code, however the server then ends.
     let mut signal_exit_code = None;
-    let stop = async { signal_exit_code = Some(signals.next().await) };
+    let stop = async { signal_exit_code = Some(exit::of_signal(signals.recv().await)) };
     let last_server = relay::serve(options, stop).await.map_err(to_failure)?;
 
-    match signal_exit_code.unwrap_or(exit_code(&last_server)) {
-        0 => Ok(()),
-        code => Err(Failure::quiet(code)),
-    }
+    exit::with_code(signal_exit_code.unwrap_or(exit_code(&last_server)))
 }
 
 /// A server that exited by itself passes on its own exit code. If the guard had to stop the server,
@@ -119,7 +117,7 @@ impl GuardArgs {
             .inherit_env()
             .no_timeout()
             .keep(Keep::Tail)
-            .max_output(log::MAX_UNWRITTEN)
+            .max_output(stderr::MAX_UNWRITTEN)
             .grace(self.grace)
             .detached(self.detached.into());
         match self.max_memory {

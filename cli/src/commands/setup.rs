@@ -4,7 +4,7 @@ use std::path::Path;
 
 use clap::{Arg, ArgMatches, Args, Command};
 use serde_json::{Value, json};
-use unwedge_mcp::setup::{Launch, Part};
+use unwedge_mcp::setup::{ConfigPart, ServerCommand};
 use unwedge_tokio::Settings;
 
 use super::mcp::McpArgs;
@@ -55,7 +55,7 @@ pub fn run(args: &SetupArgs, settings: &Settings) -> Result<(), Failure> {
     flags.extend(scope_flags(settings, &given));
     flags.extend(with_absolute_paths(&args.flags)?);
 
-    let launch = Launch { program: program()?, flags };
+    let launch = ServerCommand { program: program()?, flags };
     let parts = match args.client {
         Client::Claude => launch.for_claude(),
         Client::Codex => launch.for_codex(),
@@ -173,17 +173,21 @@ fn path_as_text(path: &Path) -> Result<String, Failure> {
     }
 }
 
-fn pi_config(program: &str) -> Part {
+fn pi_config(program: &str) -> ConfigPart {
     let config = json!({"brokerCommand": program, "brokerArgs": ["broker", "--pi"]});
-    Part::json("~/.pi/agent/intercom/config.json", "It needs the pi-intercom extension.", &config)
+    ConfigPart::json(
+        "~/.pi/agent/intercom/config.json",
+        "It needs the pi-intercom extension.",
+        &config,
+    )
 }
 
-fn part_as_json(part: &Part) -> Value {
+fn part_as_json(part: &ConfigPart) -> Value {
     json!({"path": part.path, "content": part.content})
 }
 
 /// The content, under comments with its path and its note.
-fn part_as_text(part: &Part) -> String {
+fn part_as_text(part: &ConfigPart) -> String {
     let mut text = format!("# In {}\n", part.path);
     for line in part.note.lines() {
         text += &format!("# {line}\n");

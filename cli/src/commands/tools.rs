@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use unwedge_mcp::tools::{Broken, Catalog, Served, Source, serve_as_child};
+use unwedge_mcp::tools::{Broken, Catalog, Served, Source, validate_stdin};
 use unwedge_tokio::Inert;
 
 use crate::exit::{self, Failure};
@@ -40,7 +40,7 @@ pub async fn run(command: ToolsCommand) -> Result<(), Failure> {
     match command {
         ToolsCommand::Check(args) => output::off_thread(move || check(&args)).await,
         ToolsCommand::Validate => {
-            let is_valid = serve_as_child().map_err(Failure::other)?;
+            let is_valid = validate_stdin().map_err(Failure::other)?;
             if is_valid { Ok(()) } else { Err(Failure::quiet(exit::ERROR)) }
         }
     }

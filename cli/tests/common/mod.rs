@@ -15,9 +15,9 @@ use tempfile::TempDir;
 pub const UNWEDGE: &str = env!("CARGO_BIN_EXE_unwedge");
 
 /// How long a test waits for something that should happen at once, on a loaded machine.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TEST_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Polls until `probe` gives a value, and panics with `what` after [`PATIENCE`].
+/// Polls until `probe` gives a value, and panics with `what` after [`TEST_TIMEOUT`].
 #[track_caller]
 pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
@@ -25,7 +25,7 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         if let Some(value) = probe() {
             return value;
         }
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(start.elapsed() < TEST_TIMEOUT, "gave up waiting until {what}");
         thread::sleep(
             (start.elapsed() / 8).clamp(Duration::from_millis(2), Duration::from_millis(100)),
         );
@@ -130,7 +130,7 @@ impl Process {
         kill_process(Pid::from_child(&self.0), signal).unwrap();
     }
 
-    /// Waits for the exit, for at most [`PATIENCE`].
+    /// Waits for the exit, for at most [`TEST_TIMEOUT`].
     #[track_caller]
     pub fn finish(&mut self) -> ExitStatus {
         eventually("the process ends", || self.try_wait().unwrap())

@@ -9,7 +9,7 @@ use std::thread;
 
 use serde_json::{Value, json};
 
-use crate::common::{PATIENCE, Process, Sandbox};
+use crate::common::{Process, Sandbox, TEST_TIMEOUT};
 use crate::with;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -177,7 +177,7 @@ impl Client {
             if let Some(at) = self.seen.iter().position(&wanted) {
                 return self.seen.remove(at);
             }
-            let Ok(line) = self.lines.recv_timeout(PATIENCE) else {
+            let Ok(line) = self.lines.recv_timeout(TEST_TIMEOUT) else {
                 panic!("it did not come; stdout: {:?}, stderr: {}", self.seen, self.stderr());
             };
             let message: Value = serde_json::from_str(&line).unwrap();

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::common::PATIENCE;
+use crate::common::TEST_TIMEOUT;
 use crate::pattern::{check, merged};
 use crate::strict::{self, MAX_FRAME};
 
@@ -54,8 +54,8 @@ pub fn bulk(bytes: usize) -> Value {
 impl Client {
     pub fn connect(socket: &Path) -> Self {
         let stream = UnixStream::connect(socket).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream.set_write_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
+        stream.set_write_timeout(Some(TEST_TIMEOUT)).unwrap();
         let (stream, inbox) = (BufReader::new(stream), VecDeque::new());
         Self { stream, inbox, registered: false, opted_in: false, raw: String::new() }
     }

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::asks::pending_on;
 use crate::client::{Client, bulk, framed, send};
-use crate::common::{PATIENCE, Sandbox, UNWEDGE, eventually};
+use crate::common::{Sandbox, TEST_TIMEOUT, UNWEDGE, eventually};
 use crate::extensions::{commit, owner, result};
 use crate::pattern::{Verdict, merged};
 use crate::rig::{Rig, sessions, sessions_on, tree};
@@ -47,7 +47,7 @@ fn sigkill_at_random_moments_loses_no_queued_mail() {
             let (sender, progress) = (rig.join(id), progress.clone());
             thread::spawn(move || post_until_killed(sender, &format!("{id}{round:02}"), progress))
         });
-        (0..=random(20)).for_each(|_| verdicts.recv_timeout(PATIENCE).unwrap());
+        (0..=random(20)).for_each(|_| verdicts.recv_timeout(TEST_TIMEOUT).unwrap());
         thread::sleep(Duration::from_micros(random(3000)));
         rig.restart(Signal::KILL);
         queued.extend(senders.into_iter().flat_map(|sender| sender.join().unwrap()));

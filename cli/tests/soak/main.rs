@@ -17,7 +17,7 @@ use fastrand::Rng;
 use rustix::process::Signal;
 use unwedge_tokio::{AskError, MessageId, Place, Session};
 
-use self::common::{PATIENCE, Process, Sandbox};
+use self::common::{Process, Sandbox, TEST_TIMEOUT};
 
 const WORKERS: usize = 3;
 const HANDLER: &str = r#"read -r number && echo "$number" >>"$0.log""#;
@@ -123,7 +123,7 @@ async fn settle(sender: &Session) -> Vec<MessageId> {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     };
-    tokio::time::timeout(3 * PATIENCE, drained).await.expect("messages stay with the broker");
+    tokio::time::timeout(3 * TEST_TIMEOUT, drained).await.expect("messages stay with the broker");
     sender.close().await;
     let mut told = Vec::new();
     while let Some(news) = sender.undelivered().await {

@@ -14,7 +14,7 @@ impl Graph {
     /// A one-shot client is merged into its parents, which are those with a declared wait for it. Its
     /// own waits become those of each parent, and its claims those of the first.
     #[doc(hidden)]
-    pub fn fold_one_shots(&self) -> Self {
+    pub fn merge_one_shots(&self) -> Self {
         let clients = MergedClients::find(self);
         let mut merged = Self::default();
 

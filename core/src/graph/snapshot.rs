@@ -123,7 +123,7 @@ impl<T, F: FnMut(SessionId) -> Option<Peer>> Snapshot<'_, T, F> {
 
         let id = format!("task{}@{}", actor.serial(), peer.id());
         let name = peer.name().map(String::from);
-        self.background_tasks.insert(actor, Peer::new(id.clone(), name, true));
+        self.background_tasks.insert(actor, Peer::from_parts(id.clone(), name, true));
         Some(id)
     }
 }

@@ -287,12 +287,11 @@ impl<'a, T> Stuck<'a, T> {
     fn describe(&self, target: Target<'_>) -> Dependency<SessionId> {
         match target {
             Target::Session(_, kind) => kind.into(),
-            Target::AnyOf(members) => Dependency::Any { among: members.to_vec() },
-            Target::Slot(pool) => Dependency::Slot {
-                pool: pool.name().into(),
-                slots: pool.slots(),
-                holders: self.view.pools.held(pool).into_iter().map(Claim::session).collect(),
-            },
+            Target::AnyOf(members) => Dependency::any(members.to_vec()),
+            Target::Slot(pool) => {
+                let holders = self.view.pools.held(pool).into_iter().map(Claim::session);
+                Dependency::slot(pool, holders.collect())
+            }
         }
     }
 }

@@ -31,13 +31,6 @@ impl SessionId {
         self.0.serial()
     }
 
-    /// A small number for a table, which is used again once the session has left.
-    #[doc(hidden)]
-    #[inline]
-    pub fn place(self) -> usize {
-        self.index()
-    }
-
     /// Its slab index: a small number for a table, which is used again once the session has left.
     #[doc(hidden)]
     #[inline]

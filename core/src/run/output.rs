@@ -1,6 +1,5 @@
 //! `Output`, the kept bytes of a stream and their text.
 
-use alloc::borrow::Cow;
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -97,15 +96,6 @@ impl Output {
     /// count.
     pub fn overwritten(&self) -> u64 {
         self.overwritten
-    }
-
-    /// As [`Self::text`], but with NUL and what is not UTF-8 left as they are.
-    pub fn bytes_with_notice(&self) -> Cow<'_, [u8]> {
-        if self.overwritten == 0 {
-            return Cow::Borrowed(&self.bytes);
-        }
-        // Only clean text can be overwritten, and that is always UTF-8 without NUL.
-        Cow::Owned(self.text().into_bytes())
     }
 
     /// Text that is safe to hand to a model: [`Self::bytes`], with U+FFFD in place of each NUL and

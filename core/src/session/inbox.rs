@@ -128,7 +128,7 @@ impl Inbox {
     }
 
     /// Ends an attempt to handle a message, and requeues the message if it is to come again.
-    pub(super) fn end_loan(&mut self, mut unread: Unread, disposition: Disposition) -> Progress {
+    pub(super) fn end_attempt(&mut self, mut unread: Unread, disposition: Disposition) -> Progress {
         match disposition {
             Disposition::Acknowledge => return Progress::Acknowledged,
             Disposition::DeadLetter => return Progress::DeadLetter,

@@ -31,7 +31,6 @@ pub use address::IntoAddress;
 pub use any::{AskAny, RequestSet};
 pub use error::{AskError, TIMED_OUT};
 pub use id_map::IdMap;
-pub use inbox::{AckMode as Taking, Disposition as LoanEnd};
 pub use inbox::{AckMode, Disposition, MAX_UNREAD, MAX_UNREAD_BYTES, Progress, Unread};
 pub use listeners::{Listener, Topic};
 pub use message::{

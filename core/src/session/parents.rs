@@ -95,9 +95,9 @@ pub struct Process {
     pub is_in_foreground: bool,
     /// Whether it ignores both SIGINT and SIGQUIT. A shell without job control starts each `&` job
     /// that way.
-    pub ignores_keys: bool,
+    pub ignores_sigint_and_sigquit: bool,
     /// Whether it was forked and has not called `exec` since, like a subshell.
-    pub is_a_fork: bool,
+    pub is_forked_without_exec: bool,
 }
 
 impl Process {
@@ -105,8 +105,8 @@ impl Process {
     ///
     /// bash makes that subshell ignore SIGINT and SIGQUIT, but not the commands inside it. A program
     /// also ignores the two while it waits in `system()`, but such a program has called `exec`.
-    pub fn is_a_jobs_subshell(self) -> bool {
-        self.is_a_fork && self.ignores_keys
+    pub fn is_job_subshell(self) -> bool {
+        self.is_forked_without_exec && self.ignores_sigint_and_sigquit
     }
 
     /// Whether `parent` seems to have adopted this process as an orphan.
@@ -128,20 +128,20 @@ impl Process {
 /// variable. The list is empty on a system that does not tell them.
 pub fn is_in_background(command: Process, ancestors: &[Process], listed: &[SessionInfo]) -> bool {
     if ancestors.is_empty() {
-        return command.ignores_keys;
+        return command.ignores_sigint_and_sigquit;
     }
 
     // In a container, the first process can be the agent itself, and so a real parent.
     let init_is_an_agent = listed.iter().any(|session| session.pid() == Some(INIT_PID));
-    let mut looks_like_a_job = command.ignores_keys;
+    let mut looks_like_a_job = command.ignores_sigint_and_sigquit;
     let mut child = command;
     for &parent in ancestors {
         // Ignored signals are inherited. They mark a job only if some ancestor does not ignore them,
         // since the agent itself may have been started as a job.
-        if looks_like_a_job && !parent.ignores_keys {
+        if looks_like_a_job && !parent.ignores_sigint_and_sigquit {
             return true;
         }
-        if parent.is_a_jobs_subshell() {
+        if parent.is_job_subshell() {
             looks_like_a_job = true;
         }
 
@@ -160,13 +160,20 @@ pub fn is_in_background(command: Process, ancestors: &[Process], listed: &[Sessi
 mod tests {
     use super::*;
 
-    fn process(pid: u32, sid: u32, ignores_keys: bool) -> Process {
-        Process { pid, sid, group: sid, is_in_foreground: false, ignores_keys, is_a_fork: false }
+    fn process(pid: u32, sid: u32, ignores_sigint_and_sigquit: bool) -> Process {
+        Process {
+            pid,
+            sid,
+            group: sid,
+            is_in_foreground: false,
+            ignores_sigint_and_sigquit,
+            is_forked_without_exec: false,
+        }
     }
 
     fn session(id: &str, name: &str, pid: u32) -> SessionInfo {
-        let peer = Peer::new(id.into(), Some(name.into()), false);
-        SessionInfo::new(peer, [None, None, None], Some(pid))
+        let details = crate::SessionDetails { pid: Some(pid), ..Default::default() };
+        SessionInfo::new(Peer::new(id, name), details)
     }
 
     #[test]
@@ -180,7 +187,7 @@ mod tests {
         assert!(is_in_background(job, &[shell, agent], &[]));
         let in_system = process(25, 20, true);
         assert!(!is_in_background(tool, &[in_system, shell, agent], &[]));
-        let subshell = Process { is_a_fork: true, ..in_system };
+        let subshell = Process { is_forked_without_exec: true, ..in_system };
         assert!(is_in_background(tool, &[subshell, shell, agent], &[]));
         assert!(is_in_background(tool, &[init], &[]));
         assert!(is_in_background(tool, &[agent], &[]), "the agent has adopted it");

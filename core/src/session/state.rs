@@ -2,7 +2,7 @@
 //!
 //! The hub or client [opens](SessionState::open) each request here, and later
 //! [settles](SessionState::settle) it with a response. The request's future
-//! [polls](SessionState::poll_outcome) for that response, or [withdraws](SessionState::withdraw) the
+//! [polls](SessionState::poll_response) for that response, or [withdraws](SessionState::withdraw) the
 //! request when it is dropped. Messages that answer no open ask are
 //! [delivered](SessionState::deliver) to the inbox, where futures [poll](SessionState::poll_recv) for
 //! them.
@@ -101,7 +101,7 @@ impl<T> SessionState<T> {
     /// Picks up a request's response, or else has the response wake `waker`. The request is
     /// forgotten once its final response has been picked up.
     #[inline]
-    pub fn poll_outcome(
+    pub fn poll_response(
         &mut self,
         token: Token,
         waker: &Waker,
@@ -199,13 +199,13 @@ impl<T> SessionState<T> {
     }
 
     /// Ends an attempt to handle a message that was read with [`AckMode::Manual`].
-    pub fn end_loan(
+    pub fn end_attempt(
         &mut self,
         unread: Unread,
         disposition: Disposition,
         wakes: &mut Wakes,
     ) -> Progress {
-        let progress = self.inbox.end_loan(unread, disposition);
+        let progress = self.inbox.end_attempt(unread, disposition);
         let is_requeued = !progress.is_final();
         if is_requeued {
             self.listeners.notify(Topic::Inbox, wakes);

@@ -42,7 +42,7 @@ impl Config {
         let has_default_timeout = self.timeout.is_none();
         Limits {
             timeout: self.timeout.unwrap_or(client.timeout()),
-            timeout_includes_startup: has_default_timeout && client.gives_up(),
+            timeout_includes_startup: has_default_timeout && client.has_own_timeout(),
             client_may_time_out_first: !has_default_timeout || client == ClientKind::Other,
             max_time: self.max_time,
             // Some clients allow less time for a start. They then disconnect by themselves, and
@@ -58,7 +58,7 @@ impl Config {
     fn default_max_answer(&self, client: ClientKind) -> usize {
         let client_buffer = match client {
             ClientKind::Other if self.client_is_javascript => Some(TYPESCRIPT_BUFFER),
-            _ => client.buffer(),
+            _ => client.max_line(),
         };
         match client_buffer {
             Some(size) => size - CLIENT_READ_SIZE,

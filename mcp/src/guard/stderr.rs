@@ -188,5 +188,5 @@ fn clean_text(output: &[u8]) -> String {
     let mut transcript = Transcript::new(Capture::new(4 * RETAINED, Keep::Head), Form::Clean);
     transcript.push(Stream::Stderr, output);
     transcript.close();
-    String::from_utf8_lossy(transcript.output(Stream::Stderr).bytes()).into_owned()
+    String::from_utf8_lossy(transcript.output(Stream::Stderr).head()).into_owned()
 }

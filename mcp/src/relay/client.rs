@@ -107,7 +107,7 @@ impl Client {
         };
 
         let mut departure_watchers = JoinSet::new();
-        departure_watchers.spawn(departure::of_the_reader());
+        departure_watchers.spawn(departure::stdout_closed());
         Ok(Self {
             stdin: Some(stdin),
             stdout: Some(stdout),
@@ -116,7 +116,7 @@ impl Client {
             truncator,
             departure_watchers,
             is_watching_parent: false,
-            stdin_hangup: Some(Box::pin(departure::of_the_writer())),
+            stdin_hangup: Some(Box::pin(departure::stdin_closed())),
             original_stdin_flags,
             original_stdout_flags,
         })
@@ -140,7 +140,7 @@ impl Client {
         // time the client writes, such a wrapper has exited.
         if !self.is_watching_parent {
             self.is_watching_parent = true;
-            self.departure_watchers.spawn(departure::of_the_parent());
+            self.departure_watchers.spawn(departure::client_parent_exited());
         }
         Poll::Ready(())
     }

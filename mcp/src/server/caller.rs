@@ -27,7 +27,7 @@ impl Caller {
     }
 
     pub fn client(&self) -> ClientKind {
-        ClientKind::named(&self.program)
+        ClientKind::from_name(&self.program)
     }
 }
 

@@ -42,9 +42,9 @@ pub use self::catalog::{Broken, Catalog, Served};
 pub use self::definition::{Definition, Stdin};
 pub use self::error::ToolError;
 pub use self::handler::Handler;
-pub use self::schema::{Validator, serve_as_child};
+pub use self::schema::{Validator, validate_stdin};
 pub(crate) use self::search_shims::SearchShims;
-pub use self::search_shims::become_a_searcher;
+pub use self::search_shims::exec_search_program;
 pub use self::source::{ChangeCheck, Source};
 pub use self::store::Registered;
 

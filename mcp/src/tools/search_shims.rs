@@ -64,7 +64,7 @@ impl SearchShims {
 
     /// Makes `command` find the shims.
     pub fn apply(self, command: Command) -> Command {
-        command.env("PATH", self.path_variable).name_stdin_in(PIPE_VARIABLE)
+        command.env("PATH", self.path_variable).stdin_inode_variable(PIPE_VARIABLE)
     }
 }
 
@@ -73,7 +73,7 @@ impl SearchShims {
 ///
 /// Returns `None` if the process was started in the usual way, and an error if the real program
 /// cannot be run.
-pub fn become_a_searcher() -> Option<io::Error> {
+pub fn exec_search_program() -> Option<io::Error> {
     let mut command_line = env::args_os();
     let started_as = PathBuf::from(command_line.next()?);
     let name = SEARCH_PROGRAMS

@@ -9,8 +9,8 @@ use super::key::Key;
 use super::roster::Roster;
 use super::waits::Waits;
 use crate::Now;
-use crate::session::Connected;
-use crate::store::Disk;
+use crate::broker::identity::Connected;
+use crate::store::DiskJobs;
 
 /// Parts of the router, borrowed for one operation.
 pub(crate) struct Context<'a> {
@@ -19,7 +19,7 @@ pub(crate) struct Context<'a> {
     pub(crate) roster: &'a Roster,
     pub(crate) waits: &'a mut Waits,
     pub(crate) conns: &'a mut Connections,
-    pub(crate) disk: &'a mut Disk,
+    pub(crate) disk: &'a mut DiskJobs,
     pub(crate) history: &'a mut History,
 }
 

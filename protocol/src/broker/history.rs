@@ -13,10 +13,10 @@ use unwedge_core::{Instant, SessionId};
 use super::key::Key;
 use super::refusals::id_reused;
 use super::roster::DepartureCount;
-use crate::frame::{Accepted, Code, Message, Refusal, Verdict};
+use crate::broker::identity::Connected;
+use crate::frame::{Accepted, Code, DeliveryStatus, Message, Refusal};
+use crate::hash::{Map, digest};
 use crate::limits;
-use crate::prelude::{Map, digest};
-use crate::session::Connected;
 
 /// A hash of what a sender wrote, which tells a resend from another message with the same id.
 ///
@@ -56,7 +56,7 @@ struct Expiry {
 pub(crate) struct Record {
     fingerprint: Fingerprint,
     /// The delivery status that a resend gets.
-    status: Verdict,
+    status: DeliveryStatus,
     /// The session that it went to, or whose mailbox holds it. A refused message has none.
     pub(crate) receiver: Option<SessionId>,
     /// The roster's departure count when it was queued on its receiver's connection, if it was.
@@ -139,7 +139,7 @@ impl History {
         now: Instant,
         key: &Key,
         fingerprint: Fingerprint,
-    ) -> Option<Verdict> {
+    ) -> Option<DeliveryStatus> {
         let record = self.get(now, key)?;
         if record.fingerprint != fingerprint {
             return Some(Err(id_reused()));
@@ -186,7 +186,8 @@ impl History {
         let Some(record) = self.records.get_mut(key) else { return };
         record.delivered_at = Some(at);
 
-        let sends_receipts = !receiver.who.is_ours() || receiver.confirms.tells_reads();
+        let sends_receipts =
+            !receiver.identity.is_unwedge_client() || receiver.confirms.sends_read_receipts();
         if sends_receipts {
             self.senders.insert(Key { session: receiver.id, id: key.id.clone() }, key.session);
         }

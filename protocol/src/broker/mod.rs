@@ -18,7 +18,7 @@
 //! | `waits` | `Waits` | The ledger, with the asks, other waits, tasks and slots that are in it |
 //! | `mail` | `Mailer` | Each plain message, until it is acknowledged or proves undeliverable |
 //! | `router` | `PendingJobs` | What each connection does next, once its disk jobs are done |
-//! | `crate::store` | `Disk` | The disk jobs that the driver has yet to take |
+//! | `crate::store` | `DiskJobs` | The disk jobs that the driver has yet to take |
 //! | `crate::pi` | `Bus` | The namespaces of pi's extensions, and their state |
 //!
 //! Every input is handled in three stages (`Router::step`). First, whatever is due expires. Then
@@ -72,6 +72,7 @@
 mod connections;
 mod context;
 mod history;
+pub(crate) mod identity;
 mod key;
 mod mail;
 mod messages;
@@ -132,7 +133,7 @@ pub enum Event {
     /// Carry out a job on disk.
     Disk(JobId, Job),
     /// Write this line to the log.
-    Note(String),
+    Log(String),
     /// No session has been connected for [`Config::idle_exit`].
     Idle,
 }

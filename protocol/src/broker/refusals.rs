@@ -8,9 +8,9 @@ use unwedge_core::{Cycle, Ledger, Refusal as LedgerRefusal};
 
 use super::key::Key;
 use super::roster::Roster;
+use crate::broker::identity::Connected;
 use crate::frame::{Code, Refusal, WirePeer, encode};
 use crate::limits;
-use crate::session::Connected;
 
 /// The most bytes that a refusal spends on a cycle's sessions, and on its dependencies. No real
 /// cycle takes this many, but a refusal must always fit in a frame.
@@ -19,20 +19,20 @@ const MAX_CYCLE_BYTES: usize = limits::FRAME / 16;
 const SEPARATOR_BYTES: usize = 4;
 
 pub(crate) fn not_found() -> Box<Refusal> {
-    Code::ETargetNotFound.because("Session not found")
+    Code::ETargetNotFound.with_reason("Session not found")
 }
 
 pub(crate) fn disconnected() -> Box<Refusal> {
     let reason = "Target session is not currently connected; blocking asks are not queued";
-    Code::ETargetDisconnected.because(reason)
+    Code::ETargetDisconnected.with_reason(reason)
 }
 
 pub(crate) fn id_reused() -> Box<Refusal> {
-    Code::EMessageIdReuse.because("Message id was reused with different authored content")
+    Code::EMessageIdReuse.with_reason("Message id was reused with different authored content")
 }
 
 pub(crate) fn ask_ended() -> Box<Refusal> {
-    Code::EAskEnded.because("The ask has ended")
+    Code::EAskEnded.with_reason("The ask has ended")
 }
 
 /// Refuses a message for a connected session that has fallen too far behind. `subject` names what
@@ -43,9 +43,9 @@ pub(crate) fn not_reading(
     limit: usize,
     unit: &str,
 ) -> Box<Refusal> {
-    let peer = receiver.who.peer();
+    let peer = receiver.identity.peer();
     let reason = format!("{peer} is not reading: {subject} at the limit of {limit} {unit}");
-    Code::ETargetBusy.because(reason)
+    Code::ETargetBusy.with_reason(reason)
 }
 
 /// Refuses another wait of this `kind` if its session already has `count` of them, and that is the
@@ -66,7 +66,8 @@ pub(crate) fn check_broker_limit(kind: &str, count: usize) -> Result<(), Box<Ref
 }
 
 fn too_many(kind: &str, owner: &str, limit: usize) -> Box<Refusal> {
-    Code::ETargetBusy.because(format!("Too many pending {kind}: the limit for {owner} is {limit}"))
+    Code::ETargetBusy
+        .with_reason(format!("Too many pending {kind}: the limit for {owner} is {limit}"))
 }
 
 /// Translates the ledger's refusal for a client.
@@ -85,7 +86,7 @@ pub(crate) fn from_ledger(
         LedgerRefusal::NotOpen => Code::EAskEnded,
         _ => Code::ETargetBusy,
     };
-    code.because(refusal)
+    code.with_reason(refusal)
 }
 
 /// As many of a cycle's sessions as fit in a refusal, and its dependencies if all of those fit.
@@ -106,7 +107,7 @@ fn cut_to_fit(cycle: &Cycle) -> Cycle {
 }
 
 fn deadlock(cycle: &Cycle) -> Box<Refusal> {
-    let mut refusal = Code::EMutualAsk.because(cycle.refusal());
+    let mut refusal = Code::EMutualAsk.with_reason(cycle.refusal());
     refusal.cycle = Some(cycle.sessions().iter().map(WirePeer::from).collect());
     for dependency in cycle.dependencies() {
         let on_wire = dependency.clone().map(|peer| Some(WirePeer::from(&peer)));

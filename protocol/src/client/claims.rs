@@ -398,7 +398,7 @@ impl Claim {
             wait_id: ids.to_wire(token),
             pool: pool.name().into(),
             // The broker is to refuse a huge size as out of bounds, and not as a malformed number.
-            slots: (pool.slots() as u64).min(limits::HALF_EXACT),
+            slots: (pool.slots() as u64).min(limits::HALF_JS_INTEGER_LIMIT),
             timeout_ms,
             reclaim,
             task: task.map(|task| ids.to_wire(task)),

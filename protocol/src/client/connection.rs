@@ -16,7 +16,7 @@ use unwedge_core::session::{Arrival, AskError};
 
 use super::{CONNECT_TIME, Need, earliest};
 use crate::frame::{ClientFrame, Dialect, Outbox, TooLong};
-use crate::limits::{CLOSE_TIME, FRAME};
+use crate::limits::{CLOSE_TIMEOUT, FRAME};
 
 /// Past this many unsent bytes, new requests are refused. It bounds the memory that a broker can cost
 /// us by not reading.
@@ -104,7 +104,7 @@ impl Connection {
 
     /// Whether the client is registered with pi-intercom's broker.
     pub(super) fn has_pi_broker(&self) -> bool {
-        self.phase == Phase::Registered(Dialect::Stock)
+        self.phase == Phase::Registered(Dialect::Pi)
     }
 
     pub(super) fn need(&self) -> Need {
@@ -198,7 +198,7 @@ impl Connection {
         match self.phase {
             Phase::Registered(_) => {
                 self.phase = Phase::Closing;
-                self.deadline = Some(now + CLOSE_TIME);
+                self.deadline = Some(now + CLOSE_TIMEOUT);
             }
             Phase::Closing => {}
             _ => self.end(),
@@ -243,7 +243,7 @@ impl Connection {
     pub(super) fn send(&mut self, frame: &ClientFrame) -> Result<(), AskError> {
         match self.phase {
             // pi-intercom's broker hangs up on a frame that it does not know.
-            Phase::Registered(Dialect::Stock) if frame.is_addition() => Err(AskError::Unsupported),
+            Phase::Registered(Dialect::Pi) if frame.is_addition() => Err(AskError::Unsupported),
             Phase::Registered(_) => self.outbox.push(&frame.encode()).map_err(too_large),
             Phase::Closing | Phase::Ended => Err(AskError::Closed),
             Phase::BackingOff { .. } | Phase::Connecting | Phase::Registering => {

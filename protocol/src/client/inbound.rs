@@ -6,7 +6,7 @@ use alloc::string::{String, ToString};
 use unwedge_core::Instant;
 use unwedge_core::session::{Body, Progress};
 
-use crate::prelude::digest;
+use crate::hash::digest;
 
 /// Identifies an incoming message. A message's id is unique only for its sender.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

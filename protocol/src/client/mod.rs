@@ -79,6 +79,7 @@ pub struct Config {
     pub cwd: String,
     /// What lists show as its model.
     pub model: String,
+    /// The id of its process.
     pub pid: u32,
     /// When it started, in milliseconds since the Unix epoch.
     pub started_ms: u64,
@@ -94,9 +95,11 @@ pub struct Config {
 /// What the driver is to do about a socket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Need {
-    /// Connect, and call `handle_connected` or `handle_disconnected`. With `start_broker`, start a
-    /// broker if none answers and the driver knows how.
-    Connect { start_broker: bool },
+    /// Connect, and call `handle_connected` or `handle_disconnected`.
+    Connect {
+        /// Whether to start a broker if none answers, provided that the driver knows how.
+        start_broker: bool,
+    },
     /// Read, and call `handle_input` or `handle_disconnected`.
     Input,
     /// All is written: shut down the write side, and go on as for `Input`.
@@ -123,7 +126,9 @@ pub enum ConnectFailure {
 /// Something for the log.
 #[derive(Clone, Debug)]
 pub enum Event {
+    /// The session is registered again, after a lost connection.
     Reconnected,
+    /// Something has gone wrong that no request reports.
     Warning(String),
 }
 
@@ -164,7 +169,7 @@ impl RequestIds {
 fn timeout_millis(timeout: Duration) -> u64 {
     const NANOS_PER_MILLI: u128 = 1_000_000;
     let millis = timeout.as_nanos().div_ceil(NANOS_PER_MILLI);
-    millis.clamp(1, limits::HALF_EXACT.into()) as u64
+    millis.clamp(1, limits::HALF_JS_INTEGER_LIMIT.into()) as u64
 }
 
 /// The earliest of the deadlines that are set.

@@ -113,7 +113,7 @@ tagged_frames! {
             /// Its receiver.
             to: WirePeer,
             /// The cause, for programs.
-            cause: Lenient<Loss>,
+            cause: Lenient<BounceCause>,
             /// The cause, for people to read.
             reason: String,
         },
@@ -249,7 +249,7 @@ pub struct Envelope<'a> {
     /// Whether the sender is a one-shot client.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub one_shot: bool,
-    /// A [`Message`](super::Message). Serde writes `{}` here, and `Envelope::around` fills that
+    /// A [`Message`](super::Message). Serde writes `{}` here, and `Envelope::encode_with` fills that
     /// in. To find it, that method relies on all later fields being numbers.
     #[serde(borrow, serialize_with = "empty_object")]
     pub message: Raw<'a>,
@@ -282,7 +282,7 @@ impl<'a> Envelope<'a> {
     pub(crate) fn in_dialect(self, dialect: Dialect) -> Self {
         match dialect {
             Dialect::Unwedge => self,
-            Dialect::Stock => {
+            Dialect::Pi => {
                 Self { one_shot: false, timeout_ms: None, mail_id: None, attempts: None, ..self }
             }
         }
@@ -292,7 +292,7 @@ impl<'a> Envelope<'a> {
     ///
     /// The message is spliced in as text. Serde would check its syntax again, which was measured at
     /// a fifth of the broker's work.
-    pub(crate) fn around(self, message: &str) -> String {
+    pub(crate) fn encode_with(self, message: &str) -> String {
         debug_assert!(message.starts_with('{') && message.ends_with('}'));
         let message_fields = &message[1..message.len() - 1];
 
@@ -328,7 +328,7 @@ pub enum Delivery {
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, thiserror::Error,
 )]
 #[serde(rename_all = "snake_case")]
-pub enum Loss {
+pub enum BounceCause {
     /// It has been kept for as long as mail is.
     #[error("nobody took it within 24 hours")]
     Expired,
@@ -402,6 +402,6 @@ impl From<&Peer> for WirePeer {
 
 impl From<WirePeer> for Peer {
     fn from(peer: WirePeer) -> Self {
-        Self::new(peer.id, peer.name, peer.one_shot)
+        Self::from_parts(peer.id, peer.name, peer.one_shot)
     }
 }

@@ -48,7 +48,7 @@ tagged_frames! {
             status: Option<Text<'a>>,
         },
         /// Sends a message. The answer is its delivery status: `delivered` or `delivery_failed`.
-        Send(Send<'a>),
+        Send(SendFrame<'a>),
         /// Ends one of the session's asks. There is no answer.
         CancelAsk {
             /// The ask's id.
@@ -212,7 +212,7 @@ pub struct Register<'a> {
 /// from the frame's text.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Send<'a> {
+pub struct SendFrame<'a> {
     /// The receiver: its id, its name, or the start of its id.
     #[serde(borrow)]
     pub to: Cow<'a, str>,

@@ -35,7 +35,7 @@ use serde_json::value::RawValue;
 
 use super::json::{Malformed, Raw, Text};
 use super::object::Object;
-use crate::limits::EXACT;
+use crate::limits::JS_INTEGER_LIMIT;
 
 type Result<T> = core::result::Result<T, Malformed>;
 
@@ -130,7 +130,7 @@ fn visit_array<'a, V: Visitor<'a>>(json: &'a str, visitor: V) -> Result<V::Value
 /// JavaScript has one type of number, an `f64`. A number counts as an integer here if it is whole,
 /// not negative, and small enough to be exact, however it is spelled.
 fn visit_number<'a, V: Visitor<'a>>(json: &str, visitor: V) -> Result<V::Value> {
-    // Any integer with at most this many digits is below `EXACT`.
+    // Any integer with at most this many digits is below `JS_INTEGER_LIMIT`.
     const ALWAYS_EXACT_DIGITS: usize = 15;
 
     // This is the usual case, and is faster than parsing a float.
@@ -140,7 +140,7 @@ fn visit_number<'a, V: Visitor<'a>>(json: &str, visitor: V) -> Result<V::Value> 
 
     let number: f64 = json.parse().map_err(unnamed)?;
     let integer = number as u64;
-    if integer as f64 == number && integer < EXACT {
+    if integer as f64 == number && integer < JS_INTEGER_LIMIT {
         visitor.visit_u64(integer)
     } else if number.is_finite() {
         visitor.visit_f64(number)

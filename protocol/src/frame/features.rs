@@ -20,9 +20,9 @@ pub const TASKS_FEATURE: &str = "unwedge-tasks-v1";
 pub const RECEIPTS_FEATURE: &str = "unwedge-receipts-v1";
 
 /// What the broker lists to a pi client.
-pub(crate) const STOCK_FEATURES: &[&str] = &["extension-bus-v1", "exact-send-v1", FEATURE];
+pub(crate) const PI_FEATURES: &[&str] = &["extension-bus-v1", "exact-send-v1", FEATURE];
 /// What the broker lists to a client that has asked for our additions.
-pub(crate) const OUR_FEATURES: &[&str] = &[
+pub(crate) const UNWEDGE_FEATURES: &[&str] = &[
     "extension-bus-v1",
     "exact-send-v1",
     FEATURE,
@@ -46,7 +46,7 @@ pub(crate) fn has_feature(frame: &Object<'_>, feature: &str) -> bool {
 pub enum Dialect {
     /// Only pi-intercom's frames. It disconnects on any other.
     #[default]
-    Stock,
+    Pi,
     /// Our additions too.
     Unwedge,
 }
@@ -60,7 +60,7 @@ impl Dialect {
 
 impl From<bool> for Dialect {
     fn from(is_unwedge: bool) -> Self {
-        if is_unwedge { Self::Unwedge } else { Self::Stock }
+        if is_unwedge { Self::Unwedge } else { Self::Pi }
     }
 }
 

@@ -27,14 +27,14 @@ mod stream;
 mod tagged;
 
 pub use self::broker::{
-    AskEnding, BrokerFrame, Control, ControlAction, Delivery, Envelope, Loss, WirePeer,
+    AskEnding, BounceCause, BrokerFrame, Control, ControlAction, Delivery, Envelope, WirePeer,
 };
 pub use self::client::{
-    Acquire, BeginTask, ClientFrame, DeclareAny, DeclareWait, Lease, Register, Send,
+    Acquire, BeginTask, ClientFrame, DeclareAny, DeclareWait, Lease, Register, SendFrame,
 };
 pub use self::deserializer::{decode, field};
 pub use self::features::{Dialect, FEATURE, RECEIPTS_FEATURE, TASKS_FEATURE};
-pub(crate) use self::features::{OUR_FEATURES, STOCK_FEATURES, has_feature};
+pub(crate) use self::features::{PI_FEATURES, UNWEDGE_FEATURES, has_feature};
 pub use self::json::{Lenient, Malformed, Raw, Text, encode};
 pub(crate) use self::message::Timing;
 pub use self::message::{
@@ -42,6 +42,6 @@ pub use self::message::{
 };
 pub use self::object::Object;
 pub use self::profile::{NewSession, Profile};
-pub(crate) use self::refusal::{Accepted, Verdict};
+pub(crate) use self::refusal::{Accepted, DeliveryStatus};
 pub use self::refusal::{Checked, Code, Refusal};
 pub use self::stream::{Decoder, Outbox, TooLong};

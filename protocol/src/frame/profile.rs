@@ -12,7 +12,7 @@ use alloc::vec::Vec;
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
-use unwedge_core::{Peer, SessionInfo};
+use unwedge_core::{Peer, SessionDetails, SessionInfo};
 
 use super::deserializer::{decode, field};
 use super::json::{Malformed, Raw, Text, encode};
@@ -94,9 +94,14 @@ impl Profile {
     /// The parts that our client shows to its user. Only the id has to be there.
     pub(crate) fn info(&self, one_shot: bool) -> Result<SessionInfo, Malformed> {
         let session = self.object()?;
-        let peer = Peer::new(field(&session, "id")?, field(&session, "name").ok(), one_shot);
-        let texts = ["cwd", "model", "status"].map(|name| field(&session, name).ok());
-        Ok(SessionInfo::new(peer, texts, field(&session, "pid").ok()))
+        let peer = Peer::from_parts(field(&session, "id")?, field(&session, "name").ok(), one_shot);
+        let details = SessionDetails {
+            cwd: field(&session, "cwd").ok(),
+            model: field(&session, "model").ok(),
+            status: field(&session, "status").ok(),
+            pid: field(&session, "pid").ok(),
+        };
+        Ok(SessionInfo::new(peer, details))
     }
 
     /// The profile's fields. This fails only for a profile from a file or from another broker.

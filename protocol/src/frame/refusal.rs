@@ -12,13 +12,13 @@ use unwedge_core::{Cycle, Dependency, Peer};
 use super::broker::{BrokerFrame, Delivery, WirePeer};
 use super::json::Malformed;
 use super::message::Timing;
-use crate::limits::{self, clip};
+use crate::limits::{self, truncate_to_bytes};
 
 /// The result of a request that the broker may refuse. A refusal is large and rare, so it is boxed.
 pub type Checked<T> = Result<T, Box<Refusal>>;
 
 /// The delivery status of a `send`.
-pub(crate) type Verdict = Checked<Accepted>;
+pub(crate) type DeliveryStatus = Checked<Accepted>;
 
 /// What a `delivered` frame says.
 #[derive(Clone, Copy, Debug)]
@@ -62,7 +62,7 @@ impl Refusal {
 
 impl From<Malformed> for Box<Refusal> {
     fn from(malformed: Malformed) -> Self {
-        Code::EInvalidMessage.because(format!("Invalid message format: {malformed}"))
+        Code::EInvalidMessage.with_reason(format!("Invalid message format: {malformed}"))
     }
 }
 
@@ -130,7 +130,7 @@ impl Code {
     }
 
     /// A refusal with this code and reason, and no further details.
-    pub(crate) fn because(self, reason: impl ToString) -> Box<Refusal> {
+    pub(crate) fn with_reason(self, reason: impl ToString) -> Box<Refusal> {
         Box::new(Refusal {
             code: self,
             reason: reason.to_string(),
@@ -145,10 +145,10 @@ impl Code {
 
 impl<'a> BrokerFrame<'a> {
     /// The `delivered` or `delivery_failed` frame for the message or request with this id.
-    pub(crate) fn verdict(id: &'a str, status: Verdict) -> Self {
+    pub(crate) fn delivery_status(id: &'a str, status: DeliveryStatus) -> Self {
         // An id that is refused for its length can fill a frame by itself. Escaping makes text at
         // most six times as long, so an eighth of a frame leaves room for the rest of the answer.
-        let message_id = Cow::Borrowed(clip(id, limits::FRAME / 8));
+        let message_id = Cow::Borrowed(truncate_to_bytes(id, limits::FRAME / 8));
         match status {
             Ok(accepted) => Self::delivered(message_id, accepted),
             Err(refusal) => Self::delivery_failed(message_id, *refusal),

@@ -16,10 +16,10 @@ use super::frame::{
 };
 use super::state::{State, States, namespace_key};
 use crate::ConnId;
+use crate::broker::identity::{Connected, UuidSource};
 use crate::frame::{BrokerFrame, Malformed, Object, Raw, decode, encode};
-use crate::limits::{self, clip};
-use crate::prelude::Map;
-use crate::session::{Connected, Uuids};
+use crate::hash::Map;
+use crate::limits::{self, truncate_to_bytes};
 use crate::store::{Job, JobResult, RecordError};
 
 const MAX_MESSAGE_BYTES: usize = 16 << 10;
@@ -74,14 +74,14 @@ pub(crate) struct Bus {
     joined: Map<u64, BTreeSet<String>>,
     states: States,
     /// The source of owners' epochs.
-    epochs: Uuids,
+    epochs: UuidSource,
     output: VecDeque<(ConnId, Arc<str>)>,
 }
 
 impl Bus {
     pub(crate) fn new(seed: [u8; 16]) -> Self {
         // The seed is inverted, or the epochs would repeat the ids that the router derives from it.
-        Self { epochs: Uuids(seed.map(|byte| !byte)), ..Self::default() }
+        Self { epochs: UuidSource(seed.map(|byte| !byte)), ..Self::default() }
     }
 
     /// The next frame to send, with its receiver.
@@ -112,9 +112,12 @@ impl Bus {
             },
             BusRequest::Commit(request) => {
                 // Even the refusal of an invalid name repeats that name, so it is cut to fit.
-                let name = clip(request.namespace.0.as_deref().unwrap_or_default(), limits::ID);
+                let name = truncate_to_bytes(
+                    request.namespace.0.as_deref().unwrap_or_default(),
+                    limits::ID,
+                );
                 let commit =
-                    Commit { key: namespace_key(&session.who.scope, name), name: name.into() };
+                    Commit { key: namespace_key(&session.identity.scope, name), name: name.into() };
                 match self.begin_commit(now_ms, session, &request) {
                     Ok(job) => return Ok(Some((job, commit))),
                     Err(reason) => self.send_commit_result(session.conn, &commit, Err(reason)),
@@ -143,9 +146,9 @@ impl Bus {
             let is_eligible =
                 capabilities.iter().any(|entry| entry.namespace == *name && entry.owner_eligible);
             let member =
-                Member { conn: session.conn, session_id: session.who.id.clone(), is_eligible };
+                Member { conn: session.conn, session_id: session.identity.id.clone(), is_eligible };
             self.set_membership(session, name, Some(member));
-            self.send_state(&[session.conn], &namespace_key(&session.who.scope, name), name);
+            self.send_state(&[session.conn], &namespace_key(&session.identity.scope, name), name);
         }
 
         if !names.is_empty() {
@@ -156,7 +159,7 @@ impl Bus {
     /// Adds, replaces or removes a session's membership. Then it names the owner to all members if
     /// the owner has changed, and otherwise only to the session, if that is a member.
     fn set_membership(&mut self, session: Connected, name: &str, member: Option<Member>) {
-        let key = namespace_key(&session.who.scope, name);
+        let key = namespace_key(&session.identity.scope, name);
         let mut namespace = self.namespaces.remove(&key).unwrap_or_default();
         match member {
             Some(member) => namespace.members.insert(session.order, member),
@@ -201,7 +204,7 @@ impl Bus {
         let frame = encode(&PiFrame::ExtensionMessage {
             namespace: name,
             owner: namespace.ownership(),
-            from_session_id: &sender.who.id,
+            from_session_id: &sender.identity.id,
             payload: Raw(&payload),
         });
         Ok(Publication { audience, frame })
@@ -222,7 +225,7 @@ impl Bus {
         self.joined_namespace(session, name)?.owner()?.check(session, epoch)?;
 
         self.states.begin_save(State {
-            key: namespace_key(&session.who.scope, name),
+            key: namespace_key(&session.identity.scope, name),
             revision: expected_revision.saturating_add(1),
             updated_at: now_ms,
             payload,
@@ -262,7 +265,7 @@ impl Bus {
     }
 
     fn joined_namespace(&self, session: Connected, name: &str) -> Result<&Namespace, Reason> {
-        match self.namespaces.get(&namespace_key(&session.who.scope, name)) {
+        match self.namespaces.get(&namespace_key(&session.identity.scope, name)) {
             Some(namespace) if namespace.members.contains_key(&session.order) => Ok(namespace),
             _ => Err("Sender does not have capability for this namespace"),
         }
@@ -332,7 +335,7 @@ impl Namespace {
     }
 
     /// Chooses the owner anew after a change of members, and returns whether it has changed.
-    fn update_owner(&mut self, epochs: &mut Uuids) -> bool {
+    fn update_owner(&mut self, epochs: &mut UuidSource) -> bool {
         if self.has_right_owner() {
             return false;
         }

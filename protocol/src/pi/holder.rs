@@ -9,7 +9,7 @@ use alloc::string::String;
 use serde::Serialize;
 
 use crate::frame::{Profile, Text, encode, field};
-use crate::limits::{self, clip};
+use crate::limits::{self, truncate_to_bytes};
 
 /// The most bytes of the holder's folder that the error's text repeats.
 const MAX_FOLDER_BYTES: usize = 4 * limits::ID;
@@ -53,7 +53,7 @@ pub(crate) fn session_held_frame(holder: &Profile) -> Option<String> {
     let name = field(&session, "name").ok();
 
     let folder = cwd.decode();
-    let folder = clip(&folder, MAX_FOLDER_BYTES);
+    let folder = truncate_to_bytes(&folder, MAX_FOLDER_BYTES);
     Some(encode(&SessionHeld {
         r#type: "error",
         code: "E_SESSION_HELD",

@@ -8,9 +8,9 @@ use core::time::Duration;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 
+use crate::broker::identity::Identity;
 use crate::frame::{Message, Text, encode};
-use crate::session::Identity;
-use crate::store::{ASKS_FOLDER, sha256};
+use crate::store::{PENDING_ASKS_FOLDER, sha256};
 
 /// What JavaScript's `encodeURIComponent` escapes.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
@@ -54,7 +54,7 @@ impl<'a> Party<'a> {
 /// the one is hashed and the other escaped.
 pub(crate) fn pending_ask_path(scope: &str, ask_id: &str) -> String {
     let prefix = if scope.is_empty() { String::new() } else { sha256(scope) + "-" };
-    format!("{ASKS_FOLDER}/{prefix}{}.json", utf8_percent_encode(ask_id, ESCAPED))
+    format!("{PENDING_ASKS_FOLDER}/{prefix}{}.json", utf8_percent_encode(ask_id, ESCAPED))
 }
 
 pub(crate) fn pending_ask_contents(

@@ -12,9 +12,9 @@ use core::time::Duration;
 use unwedge_core::{Instant, Peer, SessionId};
 
 use super::{SystemMessage, pid_if_different};
+use crate::broker::identity::Connected;
 use crate::frame::{Profile, field};
-use crate::prelude::Map;
-use crate::session::Connected;
+use crate::hash::Map;
 
 const WINDOW_LENGTH: Duration = Duration::from_secs(3);
 
@@ -42,7 +42,7 @@ impl ReconnectWindows {
     pub(crate) fn open(&mut self, now: Instant, session: Connected) {
         let deadline = now + WINDOW_LENGTH;
         let window =
-            Window { peer: session.who.peer(), profile: session.profile.clone(), deadline };
+            Window { peer: session.identity.peer(), profile: session.profile.clone(), deadline };
         let replaced = self.windows.insert(session.id, window);
         debug_assert!(
             replaced.is_none(),

@@ -9,8 +9,8 @@ use alloc::vec::Vec;
 use serde::Serialize;
 
 use crate::frame::{Malformed, encode, field};
+use crate::hash::Map;
 use crate::limits;
-use crate::prelude::Map;
 use crate::store::{Job, RecordError, STATE_FOLDER, seal, sha256, unseal};
 
 /// The *key* of a namespace, which names it together with its scope, as pi-intercom does on disk.

@@ -39,6 +39,6 @@ impl SystemMessage<'_> {
         // It is parsed and relayed like any message, to get the broker's timestamps.
         let message = Message::parse(Raw(&json)).ok()?;
         let relayed = message.relayed(Timing::OnTime, now_ms, now_ms);
-        Some(Envelope::new(self.from).around(&relayed))
+        Some(Envelope::new(self.from).encode_with(&relayed))
     }
 }

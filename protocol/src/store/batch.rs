@@ -20,7 +20,7 @@ use crate::frame::encode;
 const START: &str = r#"{"formatVersion":2,"pack":"#;
 
 /// The contents of a batch file that holds these files, each given as its name and its JSON.
-pub fn pack(files: &[(&str, &str)]) -> String {
+pub fn encode_batch(files: &[(&str, &str)]) -> String {
     let mut batch = String::from(START);
     batch.push('{');
     for (index, (name, contents)) in files.iter().enumerate() {
@@ -34,7 +34,7 @@ pub fn pack(files: &[(&str, &str)]) -> String {
 }
 
 /// The files in a batch file, by name. Returns `None` for any other file, and for a damaged one.
-pub fn unpack(contents: &[u8]) -> Option<BTreeMap<String, Vec<u8>>> {
+pub fn decode_batch(contents: &[u8]) -> Option<BTreeMap<String, Vec<u8>>> {
     let members = contents.strip_prefix(START.as_bytes())?.strip_suffix(b"}")?;
     let members: BTreeMap<String, &RawValue> = serde_json::from_slice(members).ok()?;
     Some(members.into_iter().map(|(name, file)| (name, file.get().into())).collect())

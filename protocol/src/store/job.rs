@@ -1,4 +1,4 @@
-//! Disk jobs: the work that the router leaves to its driver, because it could block.
+//! DiskJobs jobs: the work that the router leaves to its driver, because it could block.
 
 use alloc::collections::VecDeque;
 use alloc::string::String;
@@ -23,7 +23,7 @@ pub enum Job {
         /// The stored message.
         contents: String,
     },
-    /// Read the files of the mail folder that have these names. Gives [`Done::Mail`].
+    /// Read the files of the mail folder that have these names. Gives [`JobOutput::Mail`].
     LoadMail(Vec<String>),
     /// Delete a file that `Save` or `SaveMail` has written.
     Remove {
@@ -31,7 +31,7 @@ pub enum Job {
         path: String,
     },
     /// Replace a file that need not survive a power cut: atomically, but with no sync.
-    WriteHint {
+    WriteUnsynced {
         /// The file.
         path: String,
         /// Its new contents.
@@ -44,7 +44,7 @@ pub enum Job {
     },
     /// Delete a file that was written with no sync. Unlike `Remove`, this runs in the same queue
     /// as that write, and so after it.
-    RemoveHint {
+    RemoveUnsynced {
         /// The file.
         path: String,
     },
@@ -58,16 +58,16 @@ pub enum Job {
         /// The record.
         contents: String,
     },
-    /// Find out whether a lease is locked, and delete its file if it is not. Gives [`Done::Alive`],
-    /// [`Done::Unlocked`], or [`Done::Nothing`] if there is no such file.
+    /// Find out whether a lease is locked, and delete its file if it is not. Gives [`JobOutput::Alive`],
+    /// [`JobOutput::Unlocked`], or [`JobOutput::Nothing`] if there is no such file.
     CheckLease(Lease),
-    /// Follow the symbolic links in a session's working folder. Gives [`Done::Folder`], or
-    /// [`Done::Nothing`] if the real path is not UTF-8.
+    /// Follow the symbolic links in a session's working folder. Gives [`JobOutput::Folder`], or
+    /// [`JobOutput::Nothing`] if the real path is not UTF-8.
     Resolve {
         /// An absolute path, which may lead anywhere.
         folder: String,
     },
-    /// Find out whether a session's process lives. Gives [`Done::Alive`] or [`Done::Nothing`].
+    /// Find out whether a session's process lives. Gives [`JobOutput::Alive`] or [`JobOutput::Nothing`].
     Probe {
         /// The process id that the session has registered with.
         pid: u32,
@@ -78,17 +78,17 @@ pub enum Job {
 
 impl Job {
     /// The queue that this job runs in.
-    pub fn lane(&self) -> Lane {
+    pub fn queue(&self) -> JobQueue {
         match self {
-            Self::Save(_) | Self::SaveMail { .. } | Self::Remove { .. } => Lane::Durable,
-            Self::WriteHint { .. }
+            Self::Save(_) | Self::SaveMail { .. } | Self::Remove { .. } => JobQueue::Durable,
+            Self::WriteUnsynced { .. }
             | Self::Touch { .. }
-            | Self::RemoveHint { .. }
+            | Self::RemoveUnsynced { .. }
             | Self::RecordSlot { .. }
             | Self::CheckLease(_)
-            | Self::Probe { .. } => Lane::Hint,
-            Self::LoadMail(_) => Lane::Load,
-            Self::Resolve { .. } => Lane::Lookup,
+            | Self::Probe { .. } => JobQueue::Quick,
+            Self::LoadMail(_) => JobQueue::Load,
+            Self::Resolve { .. } => JobQueue::Lookup,
         }
     }
 }
@@ -96,11 +96,11 @@ impl Job {
 /// A job queue. The driver runs each queue's jobs in order, and must not let a slow queue hold up
 /// another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Lane {
+pub enum JobQueue {
     /// Writes that wait for the disk to sync, and the deletion of their files.
     Durable,
     /// Quick jobs, which wait for no sync.
-    Hint,
+    Quick,
     /// Reads of mail.
     Load,
     /// Look-ups outside the broker's folder, which may hang on a remote file system.
@@ -109,7 +109,7 @@ pub enum Lane {
 
 /// What a job has found.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Done {
+pub enum JobOutput {
     /// The job only writes, or what it looked for is not there.
     Nothing,
     /// The real path of a folder.
@@ -123,16 +123,16 @@ pub enum Done {
 }
 
 /// What a job has found, or the text of the system's error.
-pub type JobResult = Result<Done, String>;
+pub type JobResult = Result<JobOutput, String>;
 
 /// The jobs that the router has started, and that its driver has yet to take.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Disk {
+pub(crate) struct DiskJobs {
     queue: VecDeque<(JobId, Job)>,
     latest: JobId,
 }
 
-impl Disk {
+impl DiskJobs {
     /// Queues a job for the driver. Its result will come with the id that this returns.
     pub(crate) fn start(&mut self, job: Job) -> JobId {
         self.latest.0 += 1;

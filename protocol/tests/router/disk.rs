@@ -3,7 +3,7 @@
 use serde_json::json;
 use unwedge_protocol::broker::{Config, Event};
 use unwedge_protocol::frame::Dialect;
-use unwedge_protocol::store::{Job, Lane};
+use unwedge_protocol::store::{Job, JobQueue};
 use unwedge_verification::broker::{World, lease, register, send};
 
 use crate::{MILLISECOND, Script, alone, ask, counter, pair, send_with};
@@ -27,9 +27,9 @@ fn mail_finds_a_recipient_that_returned_while_it_was_being_saved() {
     world.slow_disk = true;
     world.write_frame(a, &send("b", "m", ""));
     world.join("b");
-    world.finish_job(Lane::Lookup);
+    world.finish_job(JobQueue::Lookup);
     assert_eq!(world.gists(), ["registered"]);
-    world.finish_job(Lane::Durable);
+    world.finish_job(JobQueue::Durable);
     assert_eq!(world.gists(), ["m", "queued"]);
 }
 
@@ -38,10 +38,10 @@ fn a_failed_save_is_undone_before_it_is_refused() {
     let (mut world, a) = alone();
     world.slow_disk = true;
     world.write_frame(a, &send("b", "m", ""));
-    world.fail_job(Lane::Durable);
+    world.fail_job(JobQueue::Durable);
     // The file may be in place, with only its last sync failed.
     assert_eq!(world.gists(), [""; 0]);
-    world.finish_job(Lane::Durable);
+    world.finish_job(JobQueue::Durable);
     assert_eq!(world.gists(), ["E_MAILBOX_FULL"]);
     world.slow_disk = false;
     assert_eq!(world.status(a, &send("b", "m", "")), "queued");
@@ -56,7 +56,7 @@ fn a_lookup_that_hangs_delays_a_registration_by_a_second() {
     world.pass(999 * MILLISECOND);
     assert_eq!(world.gists(), [""; 0]);
     world.pass(MILLISECOND);
-    world.finish_job(Lane::Lookup);
+    world.finish_job(JobQueue::Lookup);
     assert_eq!(world.gists(), ["registered"]);
 }
 
@@ -77,7 +77,7 @@ fn pis_files_change_before_the_caller_hears_more() {
             world.write_frame(caller, frame);
         }
         assert_eq!(world.gists(), before);
-        world.finish_job(Lane::Hint);
+        world.finish_job(JobQueue::Quick);
         assert_eq!(world.gists(), [after]);
     }
 }
@@ -88,7 +88,7 @@ fn the_held_slots_file_is_written_again_only_while_a_slot_is_held() {
     let holder = world.connect(Dialect::Unwedge);
     world.write_frame(holder, &register("holder", Dialect::Unwedge));
     let renew = |world: &mut World| {
-        world.router.renew_marker();
+        world.router.renew_held_slots_file();
         world.router.poll_event()
     };
     assert!(renew(&mut world).is_none());
@@ -116,7 +116,7 @@ fn a_slots_old_record_is_deleted_before_its_new_one_is_written() {
     });
     world.slow_disk = true;
     world.write_frame(first, &json!({"type": "end_wait", "waitId": "w"}));
-    world.finish_job(Lane::Hint);
+    world.finish_job(JobQueue::Quick);
     world.crash();
     assert_eq!(counter(&world, "kept_slots"), 0);
 }

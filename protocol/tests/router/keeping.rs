@@ -3,7 +3,7 @@
 use serde_json::json;
 use unwedge_protocol::broker::Config;
 use unwedge_protocol::frame::Dialect;
-use unwedge_protocol::store::Lane;
+use unwedge_protocol::store::JobQueue;
 use unwedge_verification::broker::{Client, World, register, send};
 
 use crate::{HOUR, Script, counter};
@@ -47,7 +47,7 @@ fn what_the_disk_will_not_take_is_refused_and_never_arrives() {
     let (mut world, a, _) = acking_pair();
     world.slow_disk = true;
     world.write_frame(a, &send("b", "m", ""));
-    world.fail_job(Lane::Durable);
+    world.fail_job(JobQueue::Durable);
     world.settle();
     assert_eq!(world.gists(), ["E_MAILBOX_FULL"]);
     world.assert_nothing_remains();

@@ -65,7 +65,7 @@ fn a_full_mailbox_refuses_new_mail_and_evicts_none() {
 fn the_longest_gone_are_forgotten_first_unless_they_have_mail() {
     let (mut world, a) = alone();
     world.write_frame(a, &send("b", "m", ""));
-    for id in 10_000..=10_000 + limits::ABSENT {
+    for id in 10_000..=10_000 + limits::DISCONNECTED_SESSIONS {
         world.advance(MILLISECOND);
         let (client, _) = enter(&mut world, id, |_| ());
         world.close(client);
@@ -111,7 +111,7 @@ fn only_so_many_namespaces_have_state() {
 #[test]
 fn an_unregistered_connection_that_never_reads_is_still_closed() {
     let mut world = World::new(Config::default());
-    let deaf = world.connect(Dialect::Stock);
+    let deaf = world.connect(Dialect::Pi);
     world.stall(deaf);
     let health = json!({"type": "health", "requestId": "x".repeat(1000)}).to_string();
     let count = (limits::BACKLOG + limits::OVERFLOW_PAUSE) / 1000;

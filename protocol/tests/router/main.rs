@@ -71,8 +71,8 @@ trait Script {
 
 impl Script for World {
     fn join(&mut self, id: &str) -> Client {
-        let client = self.connect(Dialect::Stock);
-        self.write_frame(client, &register(id, Dialect::Stock));
+        let client = self.connect(Dialect::Pi);
+        self.write_frame(client, &register(id, Dialect::Pi));
         client
     }
 

@@ -8,8 +8,8 @@ use unwedge_verification::broker::{Client, World, register, send};
 use crate::{MILLISECOND, Script, ask, send_with};
 
 fn confirming(world: &mut World, id: &str) -> Client {
-    let client = world.connect(Dialect::Stock);
-    let mut frame = register(id, Dialect::Stock);
+    let client = world.connect(Dialect::Pi);
+    let mut frame = register(id, Dialect::Pi);
     frame["session"]["acknowledgesReceipts"] = true.into();
     world.write_frame(client, &frame);
     client

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use unwedge_protocol::broker::Config;
 use unwedge_protocol::frame::Dialect;
-use unwedge_protocol::store::Lane;
+use unwedge_protocol::store::JobQueue;
 use unwedge_verification::broker::{Client, World, register, send};
 
 fn join(world: &mut World, id: &str, name: &str, dialect: Dialect) -> Client {
@@ -11,7 +11,7 @@ fn join(world: &mut World, id: &str, name: &str, dialect: Dialect) -> Client {
     let mut frame = register(id, dialect);
     frame["session"]["name"] = name.into();
     world.write_frame(client, &frame);
-    world.finish_job(Lane::Lookup);
+    world.finish_job(JobQueue::Lookup);
     client
 }
 
@@ -23,7 +23,7 @@ fn arrivals(world: &mut World) -> Vec<Value> {
 #[test]
 fn a_session_outlasts_the_leaving_of_another_with_its_name() {
     let mut world = World::new(Config::default());
-    let other = join(&mut world, "other", "other", Dialect::Stock);
+    let other = join(&mut world, "other", "other", Dialect::Pi);
     let [first, second] =
         ["first", "second"].map(|id| join(&mut world, id, "twin", Dialect::Unwedge));
     world.write_frame(first, &send("other", "once", ""));
@@ -40,32 +40,32 @@ fn a_session_outlasts_the_leaving_of_another_with_its_name() {
 fn mail_is_forwarded_once_a_second_candidate_is_replaced_under_another_name() {
     let mut world = World::new(Config::default());
     let [sender, owner] = [("sender", "sender"), ("owner", "twin")]
-        .map(|(id, name)| join(&mut world, id, name, Dialect::Stock));
-    let _twins = ["heir", "rival"].map(|id| join(&mut world, id, "twin", Dialect::Stock));
+        .map(|(id, name)| join(&mut world, id, name, Dialect::Pi));
+    let _twins = ["heir", "rival"].map(|id| join(&mut world, id, "twin", Dialect::Pi));
     world.shut_down(owner);
     world.write_frame(sender, &send("owner", "mail", ""));
     assert!(arrivals(&mut world).is_empty());
-    join(&mut world, "rival", "renamed", Dialect::Stock);
+    join(&mut world, "rival", "renamed", Dialect::Pi);
     assert_eq!(arrivals(&mut world), ["mail"]);
 }
 
 #[test]
 fn a_resend_that_reached_the_disk_before_a_crash_arrives_once() {
     let mut world = World::new(Config::default());
-    let target = join(&mut world, "target", "target", Dialect::Stock);
+    let target = join(&mut world, "target", "target", Dialect::Pi);
     world.shut_down(target);
     world.slow_disk = true;
     for _ in 0..2 {
-        let sender = join(&mut world, "sender", "sender", Dialect::Stock);
+        let sender = join(&mut world, "sender", "sender", Dialect::Pi);
         world.write_frame(sender, &send("target", "once", ""));
     }
     for _ in 0..2 {
-        world.finish_job(Lane::Durable);
+        world.finish_job(JobQueue::Durable);
     }
     world.crash();
 
     world.slow_disk = false;
-    join(&mut world, "target", "target", Dialect::Stock);
+    join(&mut world, "target", "target", Dialect::Pi);
     assert_eq!(arrivals(&mut world), ["once"]);
     world.assert_nothing_remains();
 }

@@ -33,12 +33,12 @@ pub(super) struct Observed {
 }
 
 /// Whether a seat runs an unwedge client, and not a pi client.
-pub(super) fn is_ours(seat: Seat) -> bool {
+pub(super) fn is_unwedge_client(seat: Seat) -> bool {
     seat.is_multiple_of(2)
 }
 
 pub(super) fn dialect_of(seat: Seat) -> Dialect {
-    if is_ours(seat) { Dialect::Unwedge } else { Dialect::Stock }
+    if is_unwedge_client(seat) { Dialect::Unwedge } else { Dialect::Pi }
 }
 
 pub(super) fn seat_of(id: &Value) -> Seat {

@@ -11,7 +11,9 @@ use unwedge_core::{Ending, Instant};
 use unwedge_protocol::broker::Config;
 use unwedge_protocol::frame::Dialect;
 
-use super::observed::{Heard, News, as_shown, cycle_of, dialect_of, is_ours, listen, state_of};
+use super::observed::{
+    Heard, News, as_shown, cycle_of, dialect_of, is_unwedge_client, listen, state_of,
+};
 use super::state::members;
 use super::{
     Action, Checked, Oracle, POOLS, PoolNo, Rig, Seat, Step, Ticks, Verdict, Wait, WaitNo,
@@ -147,7 +149,9 @@ impl RouterRig {
             let (from, to) = self.oracle.ends(wait);
             let hearer = self.declarers[wait].unwrap_or(from);
             match ending {
-                Ending::TimedOut if is_ours(from) => self.due.push((from, wait, Heard::TimedOut)),
+                Ending::TimedOut if is_unwedge_client(from) => {
+                    self.due.push((from, wait, Heard::TimedOut));
+                }
                 Ending::TargetLeft if hearer == from => self.due.push((from, wait, Heard::Left)),
                 Ending::WaiterLeft if hearer == to && to != from => {
                     self.due.push((to, wait, Heard::Left));
@@ -168,7 +172,7 @@ impl RouterRig {
     /// on it, and the verdict that a frame should bring.
     fn perform(&mut self, action: Action) -> (Action, Verdict, Option<Verdict>) {
         let present = |seat| self.oracle.is_present(seat);
-        let able = |seat| present(seat) && is_ours(seat);
+        let able = |seat| present(seat) && is_unwedge_client(seat);
         match action {
             Action::Join { seat } if !present(seat) => {
                 self.connect(seat);
@@ -311,7 +315,7 @@ impl RouterRig {
         let inbound = self.oracle.open().iter().filter(|wait| wait.to == seat && !for_good);
         let goes_on = |wait: &&Wait| match self.declarers[wait.number] {
             Some(declarer) => replaced && declarer != seat,
-            None => !replaced && !is_ours(seat) && !is_ours(wait.from),
+            None => !replaced && !is_unwedge_client(seat) && !is_unwedge_client(wait.from),
         };
         let spared: Vec<_> = inbound.filter(goes_on).map(|wait| wait.number).collect();
         if !leaves {
@@ -330,7 +334,8 @@ impl RouterRig {
         answers: Option<WaitNo>,
         timeout: Option<Ticks>,
     ) -> (Action, Verdict, Option<Verdict>) {
-        let timeout = timeout.map(|ticks| if is_ours(from) { ticks.max(1) } else { PI_TIMEOUT });
+        let timeout =
+            timeout.map(|ticks| if is_unwedge_client(from) { ticks.max(1) } else { PI_TIMEOUT });
         let number = self.oracle.admitted();
         self.sent += 1;
         let id = timeout.map_or(format!("reply {}", self.sent), |_| number.to_string());
@@ -340,7 +345,7 @@ impl RouterRig {
             frame["message"]["replyTo"] = ask.to_string().into();
         }
         if let Some(ticks) = timeout
-            && is_ours(from)
+            && is_unwedge_client(from)
         {
             frame["timeoutMs"] = (ticks * 1000).into();
         }

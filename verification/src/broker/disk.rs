@@ -6,8 +6,8 @@ use unwedge_protocol::Now;
 use unwedge_protocol::broker::{Config, Router};
 use unwedge_protocol::frame::Lease;
 use unwedge_protocol::store::{
-    ASKS_FOLDER, ATTEMPTS_FILE, Done, Job, JobId, Lane, MAIL_FOLDER, MARKER_FILE, SET_ASIDE_FOLDER,
-    SLOTS_FOLDER, STATE_FOLDER,
+    ATTEMPTS_FILE, DEAD_LETTER_FOLDER, HELD_SLOTS_FILE, Job, JobId, JobOutput, JobQueue,
+    MAIL_FOLDER, PENDING_ASKS_FOLDER, SLOTS_FOLDER, STATE_FOLDER,
 };
 
 /// Processes from this id on are alive.
@@ -35,14 +35,14 @@ impl Disk {
     }
 
     /// The queue of the oldest job.
-    pub(crate) fn next_lane(&self) -> Option<Lane> {
-        self.jobs.first().map(|(_, job)| job.lane())
+    pub(crate) fn next_queue(&self) -> Option<JobQueue> {
+        self.jobs.first().map(|(_, job)| job.queue())
     }
 
     /// Ends the oldest job of a queue, if there is one. With `fail`, that job fails if it saves a
     /// file, creates the held-slots file or resolves a folder.
-    pub(crate) fn finish(&mut self, router: &mut Router, now: Now, queue: Lane, fail: bool) {
-        let Some(oldest) = self.jobs.iter().position(|(_, job)| job.lane() == queue) else {
+    pub(crate) fn finish(&mut self, router: &mut Router, now: Now, queue: JobQueue, fail: bool) {
+        let Some(oldest) = self.jobs.iter().position(|(_, job)| job.queue() == queue) else {
             return;
         };
         let (id, job) = self.jobs.remove(oldest);
@@ -55,7 +55,7 @@ impl Disk {
         router.handle_done(now, id, result);
     }
 
-    fn run(&mut self, job: Job) -> Done {
+    fn run(&mut self, job: Job) -> JobOutput {
         match job {
             Job::Save(files) => {
                 for (path, contents) in files {
@@ -66,32 +66,32 @@ impl Disk {
                 self.save(format!("{MAIL_FOLDER}/{name}"), contents);
             }
             Job::LoadMail(names) => {
-                return Done::Mail(names.iter().map(|name| self.read_mail(name)).collect());
+                return JobOutput::Mail(names.iter().map(|name| self.read_mail(name)).collect());
             }
-            Job::WriteHint { path, contents } => self.store(path, contents),
+            Job::WriteUnsynced { path, contents } => self.store(path, contents),
             Job::Touch { path } => self.store(path, String::new()),
-            Job::Remove { path } | Job::RemoveHint { path } => {
+            Job::Remove { path } | Job::RemoveUnsynced { path } => {
                 self.files.remove(&path);
             }
             Job::RecordSlot { lease, path, contents } => {
                 let state = self.lease_state(lease);
-                if state == Done::Alive {
+                if state == JobOutput::Alive {
                     self.store(path, contents);
                 }
                 return state;
             }
             Job::CheckLease(lease) => {
                 let state = self.lease_state(lease);
-                if state == Done::Unlocked {
+                if state == JobOutput::Unlocked {
                     self.leases.remove(&lease);
                 }
                 return state;
             }
-            Job::Resolve { folder } => return Done::Folder(folder),
-            Job::Probe { pid, .. } if pid >= LIVE_PIDS => return Done::Alive,
+            Job::Resolve { folder } => return JobOutput::Folder(folder),
+            Job::Probe { pid, .. } if pid >= LIVE_PIDS => return JobOutput::Alive,
             Job::Probe { .. } => {}
         }
-        Done::Nothing
+        JobOutput::Nothing
     }
 
     fn read_mail(&self, name: &str) -> Result<Vec<u8>, String> {
@@ -101,18 +101,18 @@ impl Disk {
         }
     }
 
-    fn lease_state(&self, lease: Lease) -> Done {
+    fn lease_state(&self, lease: Lease) -> JobOutput {
         match self.leases.get(&lease) {
-            Some(true) => Done::Alive,
-            Some(false) => Done::Unlocked,
-            None => Done::Nothing,
+            Some(true) => JobOutput::Alive,
+            Some(false) => JobOutput::Unlocked,
+            None => JobOutput::Nothing,
         }
     }
 
     /// The broker is killed, with its jobs undone.
     pub(crate) fn kill(&mut self) {
         self.jobs.clear();
-        self.files.retain(|path, _| !path.starts_with(ASKS_FOLDER));
+        self.files.retain(|path, _| !path.starts_with(PENDING_ASKS_FOLDER));
     }
 
     /// As [`Self::kill`], and what was not synced is undone too.
@@ -125,7 +125,7 @@ impl Disk {
     pub(crate) fn router(&self, now: Now, config: Config, sessions: Option<&str>) -> Router {
         let mut router = Router::new(now, config);
         if let Some(sessions) = sessions {
-            assert_eq!(router.restore_absent(sessions.as_bytes()), Ok(()), "{sessions}");
+            assert_eq!(router.restore_sessions(sessions.as_bytes()), Ok(()), "{sessions}");
         }
         for (path, contents) in self.files.iter().filter(|(path, _)| !path.ends_with(".bak")) {
             let restored = match path.split_once('/') {
@@ -139,8 +139,8 @@ impl Disk {
         if let Some(attempts) = self.files.get(ATTEMPTS_FILE) {
             assert_eq!(router.restore_attempts(attempts.as_bytes()), Ok(()), "{attempts}");
         }
-        if self.files.contains_key(MARKER_FILE) {
-            router.restore_marker(now);
+        if self.files.contains_key(HELD_SLOTS_FILE) {
+            router.restore_held_slots_file(now);
         }
         router
     }
@@ -154,7 +154,7 @@ impl Disk {
     /// as open.
     pub(crate) fn assert_empty(&self, router: &Router) {
         let stays =
-            |path: &str| path.starts_with(STATE_FOLDER) || path.starts_with(SET_ASIDE_FOLDER);
+            |path: &str| path.starts_with(STATE_FOLDER) || path.starts_with(DEAD_LETTER_FOLDER);
         let stray = self.files.keys().find(|path| !stays(path));
         assert_eq!(stray, None, "a file remains");
         let status = router.broker_status();
@@ -182,13 +182,13 @@ impl Disk {
     /// Writes a file with no sync.
     fn store(&mut self, path: String, contents: String) {
         let inside = path.split_once('/').is_some_and(|(folder, name)| {
-            [MAIL_FOLDER, SET_ASIDE_FOLDER, SLOTS_FOLDER, STATE_FOLDER, ASKS_FOLDER]
+            [MAIL_FOLDER, DEAD_LETTER_FOLDER, SLOTS_FOLDER, STATE_FOLDER, PENDING_ASKS_FOLDER]
                 .contains(&folder)
                 && !name.contains(['/', '\0'])
                 && name.contains(".json")
         });
         assert!(
-            inside || [ATTEMPTS_FILE, MARKER_FILE].contains(&&*path),
+            inside || [ATTEMPTS_FILE, HELD_SLOTS_FILE].contains(&&*path),
             "a client has chosen the path {path:?}"
         );
         self.files.insert(path, contents);

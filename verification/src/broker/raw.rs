@@ -6,11 +6,12 @@ use std::time::Duration;
 use serde_json::json;
 use unwedge_protocol::broker::Config;
 use unwedge_protocol::frame::Dialect;
-use unwedge_protocol::store::Lane;
+use unwedge_protocol::store::JobQueue;
 
 use super::{Client, World, framed, items, register};
 
-const JOB_QUEUES: [Lane; 4] = [Lane::Lookup, Lane::Durable, Lane::Hint, Lane::Load];
+const JOB_QUEUES: [JobQueue; 4] =
+    [JobQueue::Lookup, JobQueue::Durable, JobQueue::Quick, JobQueue::Load];
 
 /// Plays a script. Each line is a client's number, a letter that says what it does, and any bytes:
 ///
@@ -93,9 +94,9 @@ pub fn play_raw(script: &[u8]) {
 
 /// Registers a pi client in a scope of its own.
 fn connect_bystander(world: &mut World, scope: &str) -> Client {
-    let mut frame = register("a", Dialect::Stock);
+    let mut frame = register("a", Dialect::Pi);
     frame["scopeId"] = scope.into();
-    let bystander = world.connect(Dialect::Stock);
+    let bystander = world.connect(Dialect::Pi);
     world.write_frame(bystander, &frame);
     world.settle();
     world.heard();

@@ -10,7 +10,7 @@ use serde_json::Value;
 use unwedge_core::Instant;
 use unwedge_protocol::broker::{Config, Event, Need, Router};
 use unwedge_protocol::frame::{Dialect, Lease};
-use unwedge_protocol::store::Lane;
+use unwedge_protocol::store::JobQueue;
 use unwedge_protocol::{ConnId, Now};
 
 use super::disk::Disk;
@@ -174,14 +174,14 @@ impl World {
     }
 
     /// The oldest job of a queue ends, if there is one.
-    pub fn finish_job(&mut self, queue: Lane) {
+    pub fn finish_job(&mut self, queue: JobQueue) {
         self.disk.finish(&mut self.router, self.now, queue, false);
         self.run();
     }
 
     /// As [`Self::finish_job`], but the job fails if it is of a kind that the simulated disk can
     /// fail.
-    pub fn fail_job(&mut self, queue: Lane) {
+    pub fn fail_job(&mut self, queue: JobQueue) {
         self.disk.finish(&mut self.router, self.now, queue, true);
         self.run();
     }
@@ -274,7 +274,7 @@ impl World {
             while let Some(event) = self.router.poll_event() {
                 self.handle_event(event);
             }
-            match self.disk.next_lane() {
+            match self.disk.next_queue() {
                 Some(queue) if !self.slow_disk => {
                     self.disk.finish(&mut self.router, self.now, queue, false);
                 }
@@ -295,7 +295,7 @@ impl World {
                 self.sockets[client].conn = None;
             }
             Event::Disk(id, job) => self.disk.start(id, job),
-            Event::Note(_) | Event::Idle => {}
+            Event::Log(_) | Event::Idle => {}
         }
     }
 

@@ -2,7 +2,7 @@
 
 use unwedge_core::TaskKind;
 use unwedge_core::session::Direction;
-use unwedge_protocol::store::Lane;
+use unwedge_protocol::store::JobQueue;
 
 use crate::asks::{Mix, PoolNo};
 
@@ -100,7 +100,7 @@ pub enum Action {
     /// A process connects, if it wants to.
     Connect(usize),
     /// A job on disk ends, or fails.
-    Job { lane: Lane, fail: bool },
+    Job { queue: JobQueue, fail: bool },
     /// `Flow` leaves a socket's input unread, until all is `Calm`.
     Delay(usize),
     /// Bytes move, in pieces of this size, until none can. Jobs end too if the disk is `fast`.
@@ -146,7 +146,7 @@ impl Action {
                 let seconds = [None, Some(2), Some(600), Some(600)][pick / 4 % 4];
                 by.map(|by| Self::Acquire { by, pool: pick % 3, seconds })
             }
-            54 if pools => Some(Self::Job { lane: Lane::Hint, fail: flag }),
+            54 if pools => Some(Self::Job { queue: JobQueue::Quick, fail: flag }),
             55 if pools => Some(Self::Crash([Crash::Clean, Crash::Kill][pick % 2])),
             0..=9 => by.map(|by| Self::Ask { by, to, seconds: if flag { 2 } else { 600 } }),
             10..=11 => by.map(|by| Self::Fumble { by, times: [1, 2, 5, 6][pick % 4] }),
@@ -173,8 +173,10 @@ impl Action {
             51..=52 => socket.map(|socket| Self::Down(socket, bytes)),
             53 => by.map(Self::Connect),
             54..=55 => {
-                let lane = [Lane::Durable, Lane::Durable, Lane::Lookup, Lane::Load][pick % 4];
-                Some(Self::Job { lane, fail: flag })
+                let queue =
+                    [JobQueue::Durable, JobQueue::Durable, JobQueue::Lookup, JobQueue::Load]
+                        [pick % 4];
+                Some(Self::Job { queue, fail: flag })
             }
             56..=57 => socket.map(Self::Delay),
             58..=60 => Some(Self::Time { millis: [60, 500, 3000, 11_000][pick % 4], timers: flag }),
@@ -188,8 +190,9 @@ impl Action {
         // And the disk would seldom fail just when it has mail to save.
         let fails = subject % 8 == 1 && matches!(action, Some(Self::Send { .. }));
         let slow = Self::Flow { piece, fast: false };
-        let failure =
-            [slow, Self::Job { lane: Lane::Durable, fail: true }].into_iter().filter(|_| fails);
+        let failure = [slow, Self::Job { queue: JobQueue::Durable, fail: true }]
+            .into_iter()
+            .filter(|_| fails);
         action
             .into_iter()
             .chain(failure)

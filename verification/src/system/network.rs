@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use unwedge_core::Instant;
 use unwedge_protocol::broker::{Config, Event, Need, Router};
-use unwedge_protocol::store::Lane;
+use unwedge_protocol::store::JobQueue;
 use unwedge_protocol::{ConnId, Now};
 
 use super::action::{Crash, Side};
@@ -96,7 +96,7 @@ impl Network {
         }
         let Some(router) = self.router.take() else { return };
         match how {
-            Crash::Clean => self.sessions_file = Some(router.absent_record(self.now)),
+            Crash::Clean => self.sessions_file = Some(router.sessions_record(self.now)),
             Crash::Kill => self.disk.kill(),
             Crash::PowerCut => self.disk.cut_power(),
         }
@@ -123,12 +123,12 @@ impl Network {
         self.with_router(|router, now| router.handle_timeout(now));
     }
 
-    /// Ends the oldest job, or the oldest of a lane. False if there is none at all.
-    pub(super) fn finish_job(&mut self, lane: Option<Lane>, fail: bool) -> bool {
-        let (Some(router), Some(next)) = (&mut self.router, self.disk.next_lane()) else {
+    /// Ends the oldest job, or the oldest of a queue. False if there is none at all.
+    pub(super) fn finish_job(&mut self, queue: Option<JobQueue>, fail: bool) -> bool {
+        let (Some(router), Some(next)) = (&mut self.router, self.disk.next_queue()) else {
             return false;
         };
-        self.disk.finish(router, self.now, lane.unwrap_or(next), fail);
+        self.disk.finish(router, self.now, queue.unwrap_or(next), fail);
         self.with_router(|_, _| {});
         true
     }
@@ -240,6 +240,12 @@ impl Network {
         })
     }
 
+    pub(super) fn assert_invariants(&self) {
+        if let Some(router) = &self.router {
+            router.assert_invariants();
+        }
+    }
+
     /// Panics if anything remains. Everyone left days ago.
     pub(super) fn assert_empty(&self) {
         let router = self.router.as_ref().expect("a broker is running");
@@ -260,7 +266,7 @@ impl Network {
                     let socket = self.sockets.iter_mut().find(|socket| socket.conn == Some(conn));
                     socket.expect("a connection is dropped once").close_at_the_broker();
                 }
-                Event::Attend(_) | Event::Note(_) | Event::Idle => {}
+                Event::Attend(_) | Event::Log(_) | Event::Idle => {}
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Every schedule of a few steps, for two clients.
 
 use unwedge_core::session::Direction;
-use unwedge_protocol::store::Lane;
+use unwedge_protocol::store::JobQueue;
 
 use super::action::{Action, Crash, Role, Side};
 use super::oracle::Reached;
@@ -107,12 +107,12 @@ fn faults(mix: Mix) -> Vec<Action> {
 }
 
 fn moves(state: &Simulation, mix: Mix) -> Vec<Action> {
-    let lane = if mix == Mix::Pools { Lane::Hint } else { Lane::Durable };
+    let queue = if mix == Mix::Pools { JobQueue::Quick } else { JobQueue::Durable };
     let choices = state.choices();
     let bytes = choices
         .sockets
         .iter()
         .flat_map(|&socket| [Action::Up(socket, usize::MAX), Action::Down(socket, usize::MAX)]);
     let connects = choices.processes.iter().map(|&process| Action::Connect(process));
-    bytes.chain(connects).chain([Action::Job { lane, fail: false }]).collect()
+    bytes.chain(connects).chain([Action::Job { queue, fail: false }]).collect()
 }

@@ -148,6 +148,7 @@ impl Simulation {
         for process in &self.processes {
             process.client.assert_invariants();
         }
+        self.network.assert_invariants();
         did_anything
     }
 
@@ -297,11 +298,11 @@ impl Simulation {
                 require(read || wrote)?;
             }
             Action::Connect(process) => require(self.connect(process))?,
-            Action::Job { lane, fail } => {
+            Action::Job { queue, fail } => {
                 if fail {
                     self.oracle.disk_fails();
                 }
-                require(self.network.finish_job(Some(lane), fail))?;
+                require(self.network.finish_job(Some(queue), fail))?;
             }
             Action::Delay(socket) => self.delayed.push(socket),
             Action::Flow { piece, fast } => self.flow(piece, fast),
@@ -396,7 +397,7 @@ impl Simulation {
         let ask = |client: &mut Client| client.submit(now, by, &Request::Graph, Waker::noop());
         assert_eq!(self.with_client(live[0], ask), Ok(()), "a client has not reconnected");
         self.flow(ALL, true);
-        let Poll::Ready(Ok(Answer::Graph(graph))) = self.poll_outcome(live[0], GRAPH) else {
+        let Poll::Ready(Ok(Answer::Graph(graph))) = self.poll_response(live[0], GRAPH) else {
             panic!("no answer to `graph`");
         };
         let sessions =
@@ -593,7 +594,7 @@ impl Simulation {
         let next = self.with_client(by, |client| client.poll_recv(now, AckMode::Manual, None));
         let Poll::Ready(Some(unread)) = next else { return None };
         self.oracle.fumble(&unread.message);
-        self.with_client(by, |client| client.end_loan(now, unread, Disposition::Retry));
+        self.with_client(by, |client| client.end_attempt(now, unread, Disposition::Retry));
         Some(())
     }
 
@@ -714,9 +715,9 @@ impl Simulation {
         result
     }
 
-    fn poll_outcome(&mut self, process: usize, token: Token) -> Poll<Response> {
+    fn poll_response(&mut self, process: usize, token: Token) -> Poll<Response> {
         let (session, wakes) = self.processes[process].client.session();
-        session.poll_outcome(token, Waker::noop(), wakes)
+        session.poll_response(token, Waker::noop(), wakes)
     }
 
     /// Shows the oracle all that a user can see and has not seen.
@@ -729,7 +730,7 @@ impl Simulation {
             }
         }
         for (number, kind) in Vec::from_iter(self.oracle.open(process)) {
-            let Poll::Ready(outcome) = self.poll_outcome(process, token(number)) else { continue };
+            let Poll::Ready(outcome) = self.poll_response(process, token(number)) else { continue };
             match &outcome {
                 Ok(Answer::Reply(reply)) if reply.is_ask() => {
                     self.processes[process].asked.push_back(reply.clone());

@@ -45,7 +45,7 @@ fn ring<const N: usize>(names: [&'static str; N]) -> &'static str {
         let target = &links[(at + 1) % N];
         let (task, (token, _)) = &asks[at];
         target.answer(target.inbox().unwrap()).unwrap();
-        let poll = || links[at].poll_outcome(START, *token, Waker::noop());
+        let poll = || links[at].poll_response(START, *token, Waker::noop());
         assert_answered(&task.finish(Poll::Pending, poll));
     }
     assert!(links.iter().all(|link| link.unread() == 0), "a refused ask was delivered");
@@ -122,7 +122,7 @@ fn reply_against_expiry() {
         let (hub, [a, b]) = hub(["a", "b"]);
         let (token, ask) = a.ask_and_deliver(&b, Waker::noop());
         let replier = spawn(&b, |b| b.answer(ask));
-        let Poll::Ready(outcome) = a.poll_outcome(START + TIMEOUT, token, Waker::noop()) else {
+        let Poll::Ready(outcome) = a.poll_response(START + TIMEOUT, token, Waker::noop()) else {
             panic!("the ask outlived its deadline")
         };
         replier.join().unwrap().unwrap();
@@ -145,7 +145,7 @@ fn reply_against_the_target_leaving() {
         let (token, ask) = a.ask_and_deliver(&b, &waker);
         let replier = spawn(&b, |b| b.answer(ask));
         let leaver = spawn(&b, |b| b.close(START));
-        let poll = || a.poll_outcome(START, token, &waker);
+        let poll = || a.poll_response(START, token, &waker);
         let first = poll();
         let replied = replier.join().unwrap();
         let () = leaver.join().unwrap();
@@ -167,7 +167,7 @@ fn reply_against_the_asker_leaving() {
         let replier = spawn(&b, |b| b.answer(ask));
         a.close(START);
         assert_no_edge(&hub);
-        match (a.poll_outcome(START, token, Waker::noop()), replier.join().unwrap()) {
+        match (a.poll_response(START, token, Waker::noop()), replier.join().unwrap()) {
             (Poll::Ready(Ok(Answer::Reply(_))), Ok(_)) => "answered",
             (Poll::Ready(Err(AskError::Closed)), Err(AskError::NotConnected { .. })) => "left",
             both => panic!("the two sides disagree: {both:?}"),
@@ -184,7 +184,7 @@ fn an_ask_against_the_target_being_dropped() {
         let (token, sent) = a.ask("b", &waker);
         dropper.join().unwrap();
         assert_no_edge(&hub);
-        match task.finish(sent, || a.poll_outcome(START, token, &waker)) {
+        match task.finish(sent, || a.poll_response(START, token, &waker)) {
             Err(AskError::PeerLeft { .. }) => "left",
             Err(AskError::NotFound { .. }) => "not found",
             other => panic!("{other:?}"),
@@ -199,7 +199,7 @@ fn a_replaced_waker() {
         let (task, waker) = Task::new();
         let (token, ask) = a.ask_and_deliver(&b, &Task::new().1);
         let replier = spawn(&b, |b| b.answer(ask));
-        let poll = || a.poll_outcome(START, token, &waker);
+        let poll = || a.poll_response(START, token, &waker);
         let first = poll();
         replier.join().unwrap().unwrap();
         let race = if first.is_ready() { "ready at once" } else { "woken" };
@@ -259,7 +259,7 @@ fn shutdown_with_waiters() {
         hub.close(START);
         let (token, sent) = asker.join().unwrap();
         let read = reader.join().unwrap();
-        let outcome = asking.finish(sent, || a.poll_outcome(START, token, Waker::noop()));
+        let outcome = asking.finish(sent, || a.poll_response(START, token, Waker::noop()));
         assert!(matches!(outcome, Err(AskError::Closed)), "{outcome:?}");
         assert!(reading.finish(read, || c.poll_recv(AckMode::Auto, None)).is_none());
         assert_eq!(hub.graph(START), Default::default());

@@ -109,7 +109,7 @@ impl HubLink {
 
     /// Blocks the thread, as a runtime would, until the request has its outcome.
     pub fn block_on(&self, token: Token) -> Response {
-        loom::future::block_on(poll_fn(|cx| self.poll_outcome(START, token, cx.waker())))
+        loom::future::block_on(poll_fn(|cx| self.poll_response(START, token, cx.waker())))
     }
 
     pub fn inbox(&self) -> Option<Arc<Body>> {

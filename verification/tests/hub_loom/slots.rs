@@ -61,7 +61,7 @@ fn a_grant_against(leave: fn(&HubLink, Token)) -> &'static str {
     let last = c.queue("db", &waker);
     let holder = spawn(&a, move |a| a.withdraw(held));
     leave(&b, next);
-    let poll = || c.poll_outcome(START, last, &waker);
+    let poll = || c.poll_response(START, last, &waker);
     let first = poll();
     holder.join().unwrap();
     assert_eq!(claims(&hub), [vec!["id-c"], vec![]], "a slot is leaked");
@@ -87,7 +87,7 @@ fn a_grant_against_expiry() {
         let held = a.hold("db");
         let next = b.queue("db", Waker::noop());
         let holder = spawn(&a, move |a| a.withdraw(held));
-        let outcome = b.poll_outcome(START + TIMEOUT, next, Waker::noop());
+        let outcome = b.poll_response(START + TIMEOUT, next, Waker::noop());
         holder.join().unwrap();
         match (outcome, claims(&hub).concat()) {
             (Poll::Ready(Ok(Answer::Granted)), claims) if claims == ["id-b"] => "granted",
@@ -111,7 +111,7 @@ fn a_new_claim_against_a_release() {
         holder.join().unwrap();
         let race = if first.is_ready() { "ready at once" } else { "woken" };
         assert!(matches!(
-            task.finish(first, || b.poll_outcome(START, claim, &waker)),
+            task.finish(first, || b.poll_response(START, claim, &waker)),
             Ok(Answer::Granted)
         ));
         assert_eq!(claims(&hub), [vec!["id-b"], vec![]]);

@@ -47,7 +47,7 @@ fn two_tool_calls_take_turns_at_a_lock() {
             both => panic!("a false refusal, or two holders: {both:?}"),
         };
         a.withdraw(holder);
-        let granted = woken.finish(Poll::Pending, || a.poll_outcome(START, next, &waker));
+        let granted = woken.finish(Poll::Pending, || a.poll_response(START, next, &waker));
         assert!(matches!(granted, Ok(Answer::Granted)));
         assert_eq!(claims(&hub), [vec!["id-a"], vec![]]);
         race

@@ -1,8 +1,8 @@
 //! The core's run policy on fake time: every order of events, and any chunking of the output.
 
-mod containment;
 #[path = "../../../core/tests/seeded/mod.rs"]
 mod seeded;
+mod tree;
 
 use proptest::collection::vec;
 use proptest::prelude::*;

@@ -70,7 +70,7 @@ proptest! {
 /// Finds the longest text that is accepted. It must arrive, in a frame within the limit.
 #[test]
 fn a_message_at_the_limit_is_delivered_or_refused() {
-    for (dialect, is_queued) in [(Dialect::Stock, false), (Dialect::Unwedge, true)] {
+    for (dialect, is_queued) in [(Dialect::Pi, false), (Dialect::Unwedge, true)] {
         let accepts = |length: usize| {
             let mut world = World::new(Config::default());
             let [sender, mut target] = [(); 2].map(|()| world.connect(dialect));

@@ -1,7 +1,7 @@
 //! The clients and the router together.
 
 use unwedge_core::session::Direction;
-use unwedge_protocol::store::Lane;
+use unwedge_protocol::store::JobQueue;
 use unwedge_verification::asks::Mix;
 use unwedge_verification::system::{
     Action, Budget, Crash, Reached, Role, Side, Simulation, explore, play,
@@ -11,7 +11,7 @@ use crate::assert_reached;
 
 const TWO_SESSIONS: [Role; 2] = [Role::Lasting(0), Role::Lasting(1)];
 const WITH_A_ONE_SHOT: [Role; 2] = [Role::Lasting(0), Role::OneShot];
-const LOOKUP: Action = Action::Job { lane: Lane::Lookup, fail: false };
+const LOOKUP: Action = Action::Job { queue: JobQueue::Lookup, fail: false };
 const FLOW: Action = Action::Flow { piece: usize::MAX, fast: true };
 
 fn search(roles: [Role; 2], budget: Budget, wanted: &str) {

@@ -55,7 +55,7 @@ impl Members {
         self.names.insert(name.to_lowercase(), id);
         self.names.insert(peer.id().into(), id);
 
-        let index = id.place();
+        let index = id.index();
         if self.by_index.len() <= index {
             self.by_index.resize_with(index + 1, || None);
         }
@@ -90,12 +90,12 @@ impl Members {
     /// Removes a session that has left.
     pub(super) fn remove(&mut self, id: SessionId) -> Option<Member> {
         debug_assert!(!self.is_present(id), "a session is removed before it has left");
-        self.by_index.get_mut(id.place())?.take()
+        self.by_index.get_mut(id.index())?.take()
     }
 
     /// Looks up an id that may be stale, such as that of a message's sender.
     pub(super) fn get(&self, id: SessionId) -> Option<&Member> {
-        let member = self.by_index.get(id.place())?.as_ref()?;
+        let member = self.by_index.get(id.index())?.as_ref()?;
         if member.id == id { Some(member) } else { None }
     }
 
@@ -148,7 +148,7 @@ impl Members {
     pub(super) fn assert_invariants(&self) {
         for (index, entry) in self.by_index.iter().enumerate() {
             if let Some(member) = entry {
-                assert_eq!(member.id.place(), index, "a member is stored at the wrong index");
+                assert_eq!(member.id.index(), index, "a member is stored at the wrong index");
                 member.session.assert_invariants();
             }
         }
@@ -170,14 +170,14 @@ impl Index<SessionId> for Members {
 
     #[inline]
     fn index(&self, id: SessionId) -> &Member {
-        self.by_index[id.place()].as_ref().expect(STILL_A_MEMBER)
+        self.by_index[id.index()].as_ref().expect(STILL_A_MEMBER)
     }
 }
 
 impl IndexMut<SessionId> for Members {
     #[inline]
     fn index_mut(&mut self, id: SessionId) -> &mut Member {
-        self.by_index[id.place()].as_mut().expect(STILL_A_MEMBER)
+        self.by_index[id.index()].as_mut().expect(STILL_A_MEMBER)
     }
 }
 

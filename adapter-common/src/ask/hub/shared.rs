@@ -37,7 +37,7 @@ impl SharedHub {
         name: &str,
         clock: Clock,
     ) -> Result<HubLink, JoinError> {
-        let peer = Arc::new(Peer::new(id, Some(name.trim().to_owned()), false));
+        let peer = Arc::new(Peer::from_parts(id, Some(name.trim().to_owned()), false));
         let session = self.with_state(|state, _| state.join(&peer))?;
         Ok(HubLink { hub: self.clone(), session, peer, clock })
     }
@@ -175,9 +175,9 @@ impl Link for HubLink {
         self.hub.with_ledger(now, |state, wakes| state.submit(submission, request, wakes))
     }
 
-    fn poll_outcome(&self, now: Instant, token: Token, waker: &Waker) -> Poll<Response> {
+    fn poll_response(&self, now: Instant, token: Token, waker: &Waker) -> Poll<Response> {
         self.hub.with_ledger(now, |state, wakes| {
-            state.session(self.session).poll_outcome(token, waker, wakes)
+            state.session(self.session).poll_response(token, waker, wakes)
         })
     }
 
@@ -199,10 +199,10 @@ impl Link for HubLink {
         self.with_session(|session, wakes| session.poll_peek(listener, wakes))
     }
 
-    fn end_loan(&self, unread: Unread, disposition: Disposition) -> Progress {
+    fn end_attempt(&self, unread: Unread, disposition: Disposition) -> Progress {
         let message = unread.message.clone();
         self.hub.with_state(|state, wakes| {
-            let progress = state.session(self.session).end_loan(unread, disposition, wakes);
+            let progress = state.session(self.session).end_attempt(unread, disposition, wakes);
             if progress == Progress::DeadLetter {
                 state.bounce(&message, self.session, disposition.dead_letter_reason(), wakes);
             }

@@ -9,8 +9,8 @@ use unwedge_core::session::{
     Answer, AskError, RawId, Request, Response, SessionState, TIMED_OUT, Token, Topic, Wakes,
 };
 use unwedge_core::{
-    Cycle, Ended, Ending, Graph, Instant, Ledger, LedgerEvent, Peer, Refusal, SessionId,
-    SessionInfo, WaitId,
+    Cycle, Ended, Ending, Graph, Instant, Ledger, LedgerEvent, Peer, Refusal, SessionDetails,
+    SessionId, SessionInfo, WaitId,
 };
 
 use super::members::{JoinError, LedgerEntry, Member, Members};
@@ -134,8 +134,8 @@ impl HubState {
         let mut infos = Vec::new();
         for member in self.members.present() {
             // A hub's session has no model, working folder or pid.
-            let texts = [None, None, member.status.clone()];
-            infos.push(SessionInfo::new(Peer::clone(&member.peer), texts, None));
+            let details = SessionDetails { status: member.status.clone(), ..Default::default() };
+            infos.push(SessionInfo::new(Peer::clone(&member.peer), details));
         }
         infos
     }

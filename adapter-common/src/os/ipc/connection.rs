@@ -78,15 +78,15 @@ impl<R: Runtime> Connection<R> {
     }
 
     /// Has the reactor watch `stream` for input only, which saves a wake-up each time that the peer
-    /// reads. [`Self::poll_write`] must not be called before [`Self::and_writing`].
+    /// reads. [`Self::poll_write`] must not be called before [`Self::enable_writing`].
     pub(crate) fn for_reading(stream: Stream) -> io::Result<Self> {
         R::Io::for_reading(stream.0).map(Self)
     }
 
     /// Has the reactor watch for room to write too. It may forget a wake-up that
     /// [`Self::poll_read`] has arranged. After an error, the connection is closed.
-    pub(crate) fn and_writing(self) -> io::Result<Self> {
-        self.0.and_writing().map(Self)
+    pub(crate) fn enable_writing(self) -> io::Result<Self> {
+        self.0.enable_writing().map(Self)
     }
 
     pub(crate) fn poll_read(

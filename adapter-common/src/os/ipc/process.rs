@@ -7,8 +7,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
 use crate::os::sys;
-#[cfg(target_os = "linux")]
-use crate::os::tree::linux::procfs::parent_of;
+use crate::os::tree::ancestry::parent_of;
 
 /// Starts a process that has no tie to this one. It is not our child, is outside our session and
 /// terminal, and has none of our descriptors but the three standard streams that `command` names.
@@ -47,9 +46,4 @@ pub(crate) fn is_client_alive(claimed_pid: u32, peer_pid: Option<u32>) -> bool {
 /// `None` for 0, and for a number too large to be a process id.
 fn to_pid(number: u32) -> Option<Pid> {
     Pid::from_raw(i32::try_from(number).ok()?)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn parent_of(_: Pid) -> Option<Pid> {
-    None
 }

@@ -17,7 +17,7 @@ use rustix::termios::isatty;
 use unwedge_core::run::internal::Pipe;
 
 use crate::os::sys;
-use crate::os::tree::starting;
+use crate::os::tree::without_reaping_orphans;
 use crate::runtime::Io;
 
 /// More bytes than any terminal buffers.
@@ -151,7 +151,7 @@ pub(crate) fn discard_in_background(end: BorrowedFd<'_>) -> io::Result<()> {
     cat.stdin(end.try_clone_to_owned()?).stdout(Stdio::null()).stderr(Stdio::null());
     sys::daemonize(&mut cat);
 
-    starting(|| {
+    without_reaping_orphans(|| {
         // Our own child only forks `cat` and exits, so this wait is short.
         if let Err(error) = cat.spawn()?.wait() {
             tracing::debug!(%error, "the process that started cat was reaped elsewhere");

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
-use crate::place::private_file;
+use crate::os::ipc::private_file;
 
 const OWNER_ONLY: u32 = 0o600;
 

@@ -29,7 +29,7 @@ pub(crate) use process::{Spawned, at_exit, ended_child, exists, session_of, wait
 pub(crate) use signals::block_signals;
 pub use signals::{is_ignored, raise_uncaught};
 #[cfg_attr(not(feature = "broker"), allow(unused_imports))]
-pub(crate) use socket::{Credentials, peer};
+pub(crate) use socket::peer;
 #[cfg(target_os = "linux")]
 pub(crate) use {
     keeper::{become_keeper, before_main},

@@ -68,8 +68,8 @@ fn describe(pid: Pid) -> Option<Description> {
         sid: id_or_zero(stat.session),
         group: id_or_zero(stat.group),
         is_in_foreground: stat.is_in_foreground,
-        ignores_keys: stat.ignores(Signal::INT) && stat.ignores(Signal::QUIT),
-        is_a_fork: stat.has_fork_flag(),
+        ignores_sigint_and_sigquit: stat.ignores(Signal::INT) && stat.ignores(Signal::QUIT),
+        is_forked_without_exec: stat.has_fork_flag(),
     };
     Some(Description { process, parent: stat.parent })
 }

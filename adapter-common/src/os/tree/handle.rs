@@ -51,7 +51,7 @@ impl TreeHandle {
     ///
     /// Do this soon after the jobs have ended. The id of their process group may then pass to an
     /// unrelated group, which the keeper must not kill.
-    pub fn release(self) {
+    pub fn unregister(self) {
         keeper::unregister(self.record.origin.mark);
     }
 }

@@ -1,4 +1,4 @@
-//! [`Kept`]: the processes that a finished run has left running, so that they can be ended later.
+//! [`KeptProcesses`]: the processes that a finished run has left running, so that they can be ended later.
 
 use std::time::Duration;
 
@@ -13,12 +13,12 @@ use super::record::RunRecord;
 /// This holds nothing open. It stays safe to use however late, since it knows the processes only by
 /// the run's mark and by their start times, which a reused pid does not share.
 #[derive(Clone, Debug)]
-pub(crate) struct Kept {
+pub(crate) struct KeptProcesses {
     record: RunRecord,
     processes: Vec<Process>,
 }
 
-impl Kept {
+impl KeptProcesses {
     /// Returns `None` if the run has left no process running.
     pub(super) fn new(record: RunRecord, mut processes: Vec<Process>) -> Option<Self> {
         if processes.is_empty() {

@@ -20,7 +20,7 @@ use crate::process::SpawnError;
 use crate::process::environment::{Inherit, Vars};
 
 /// The child's ends of its standard streams.
-pub(crate) struct Ends {
+pub(crate) struct ChildStreams {
     pub(crate) stdin: super::Stdin,
     /// Its stdout and its stderr.
     pub(crate) outputs: [OwnedFd; 2],
@@ -31,14 +31,14 @@ pub(crate) struct Ends {
 /// The child's stdin.
 pub(crate) enum Stdin {
     /// A descriptor that the run has opened.
-    Ours(OwnedFd),
+    Descriptor(OwnedFd),
     /// What the caller has supplied. Only std can get at its descriptor.
-    Given(Stdio),
+    Supplied(Stdio),
 }
 
 /// What a child gets besides its command, in either way of starting it.
 struct ChildSetup {
-    ends: Ends,
+    ends: ChildStreams,
     vars: Vars,
     /// The resource limit that carries the run's mark.
     mark_limit: Option<SoftLimit>,
@@ -53,7 +53,7 @@ impl Program {
     /// The child leads a new process group, unless it is attached to the host's terminal.
     pub(super) fn launch(
         mut self,
-        ends: Ends,
+        ends: ChildStreams,
         mark: Mark,
         system: &'static dyn System,
     ) -> Result<Spawned, SpawnError> {
@@ -79,7 +79,7 @@ impl Program {
     /// Tells the child the inode of its stdin, if the caller has asked for that.
     fn set_stdin_variable(&mut self, stdin: &Stdin) -> io::Result<()> {
         if let Some(variable) = self.stdin_variable
-            && let Stdin::Ours(stdin) = stdin
+            && let Stdin::Descriptor(stdin) = stdin
         {
             let inode = rustix::fs::fstat(stdin)?.st_ino;
             self.command.env(variable, inode.to_string());
@@ -96,7 +96,7 @@ impl Program {
     ) -> io::Result<Spawned> {
         #[cfg(target_os = "linux")]
         if !self.attached
-            && let Stdin::Ours(stdin) = &setup.ends.stdin
+            && let Stdin::Descriptor(stdin) = &setup.ends.stdin
         {
             return self.spawn_without_fork(file, stdin, &setup, system);
         }
@@ -212,10 +212,10 @@ impl Program {
         }
     }
 
-    fn set_streams(&mut self, ends: Ends) {
+    fn set_streams(&mut self, ends: ChildStreams) {
         let stdin = match ends.stdin {
-            Stdin::Ours(descriptor) => Stdio::from(descriptor),
-            Stdin::Given(stdio) => stdio,
+            Stdin::Descriptor(descriptor) => Stdio::from(descriptor),
+            Stdin::Supplied(stdio) => stdio,
         };
         let [stdout, stderr] = ends.outputs;
         self.command.stdin(stdin).stdout(stdout).stderr(stderr);

@@ -7,14 +7,14 @@
 //!
 //! | To | Use |
 //! | --- | --- |
-//! | Start a child inside a new tree | [`Plan::prepare`], then [`Tree::start`] with a [`Program`] |
+//! | Start a child inside a new tree | [`TreeOptions::prepare`], then [`Tree::start`] with a [`Program`] |
 //! | Hear of the child's exit | [`Tree::poll_exit`], then [`Tree::handle_exit`] |
-//! | Signal all its processes | [`Tree::order`], [`Tree::resume`], [`Tree::abort`] |
-//! | Tell when it is empty | [`Tree::poll`] |
+//! | Signal all its processes | [`Tree::begin`], [`Tree::resume`], [`Tree::abort`] |
+//! | Tell when it is empty | [`Tree::poll_status`] |
 //! | List what is left | [`Tree::close`] |
-//! | End what is left, after the run | [`Kept`], [`TreeHandle`] |
+//! | End what is left, after the run | [`KeptProcesses`], [`TreeHandle`] |
 //!
-//! Three things concern the host as a whole: [`reap_orphans`], [`starting`] and [`ancestry`].
+//! Three things concern the host as a whole: [`reap_orphans`], [`without_reaping_orphans`] and [`ancestry`].
 //!
 //! # How it works on Unix
 //!
@@ -35,7 +35,6 @@
 //!
 //! Another Unix, such as macOS, only has to implement the two traits in [`system`].
 
-#[expect(dead_code)]
 pub mod ancestry;
 mod child;
 mod driver;
@@ -43,25 +42,25 @@ mod handle;
 mod handoff;
 mod keeper;
 mod kept;
-pub(crate) mod launch;
+mod launch;
 #[cfg(target_os = "linux")]
-pub(crate) mod linux;
-pub(crate) mod mark;
+mod linux;
+mod mark;
 mod pids;
 mod program;
 mod reaping;
 mod record;
 mod run;
-pub(crate) mod system;
+mod system;
 mod table;
 
 pub use self::handle::TreeHandle;
 pub(crate) use self::handoff::TreeStatus;
-pub(crate) use self::kept::Kept;
-pub(crate) use self::launch::{Ends, Stdin};
+pub(crate) use self::kept::KeptProcesses;
+pub(crate) use self::launch::{ChildStreams, Stdin};
 pub(crate) use self::mark::Mark;
 pub(crate) use self::program::Program;
 pub use self::reaping::reap_orphans;
-pub(crate) use self::reaping::starting;
-pub(crate) use self::run::{Ending, Outputs, Plan, Tree};
+pub(crate) use self::reaping::without_reaping_orphans;
+pub(crate) use self::run::{OutputIds, Tree, TreeOptions};
 pub(crate) use self::system::{System, SystemKind};

@@ -76,7 +76,7 @@ impl Drop for UnreapedChild {
 ///
 /// Before it returns, `start_child` must either have waited for the child that it starts, or have made
 /// it an [`UnreapedChild`].
-pub(crate) fn starting<T>(start_child: impl FnOnce() -> T) -> T {
+pub(crate) fn without_reaping_orphans<T>(start_child: impl FnOnce() -> T) -> T {
     let _guard = STARTS.read().unwrap_or_else(PoisonError::into_inner);
     start_child()
 }

@@ -24,7 +24,10 @@ use super::handoff::{Handoff, TreeRequest};
 use super::keeper::{self, Registration};
 use super::pids::{from_core, to_core};
 use super::record::{Origin, RunRecord, StartTime};
-use super::{Ends, Kept, Mark, Program, SystemKind, TreeHandle, TreeStatus, starting};
+use super::{
+    ChildStreams, KeptProcesses, Mark, Program, SystemKind, TreeHandle, TreeStatus,
+    without_reaping_orphans,
+};
 use crate::clock::real_now;
 use crate::os::{sys, threads};
 use crate::process::SpawnError;
@@ -35,7 +38,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The settings of a tree, whether its child is started or adopted.
 #[derive(Clone, Copy)]
-pub(crate) struct Plan {
+pub(crate) struct TreeOptions {
     pub(crate) system: SystemKind,
     /// What becomes of daemons.
     pub(crate) detached: Detached,
@@ -45,7 +48,7 @@ pub(crate) struct Plan {
     pub(crate) jobs_end_with_host: bool,
 }
 
-impl Plan {
+impl TreeOptions {
     /// Checks that this system supports the settings, and starts the host's keeper if it has none.
     ///
     /// Do this before making the run's pipes: a new keeper would hold copies of them for a moment.
@@ -59,7 +62,7 @@ impl Plan {
     }
 
     /// The record of a new run, with a new mark and no child yet.
-    fn new_record(self, start: StartTime, outputs: Outputs, reach: Reach) -> RunRecord {
+    fn new_record(self, start: StartTime, outputs: OutputIds, reach: Reach) -> RunRecord {
         let host_session = sys::session_of(getpid());
         RunRecord {
             system: self.system,
@@ -75,20 +78,20 @@ impl Plan {
 
 /// Identifies a run's stdout and stderr. A process that still writes to them has not detached.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Outputs {
+pub(crate) struct OutputIds {
     pub(crate) pipes: [Option<Pipe>; 2],
     /// Whether the output is a terminal, whose session the child leads.
     pub(crate) is_terminal: bool,
 }
 
 /// What is known of a tree once its run has finished.
-pub(crate) struct Ending {
+pub(crate) struct TreeOutcome {
     /// How the child ended. It is `None` if the child is still alive, or its status was lost.
     pub(crate) status: Option<ExitStatus>,
     /// What was running, what was ended and what is left.
-    pub(crate) account: TreeReport,
+    pub(crate) report: TreeReport,
     /// The processes that were left running on purpose, if there are any.
-    pub(crate) kept: Option<Kept>,
+    pub(crate) kept: Option<KeptProcesses>,
     /// A handle on the leftovers, if the keeper still ends them with the host.
     pub(crate) jobs: Option<TreeHandle>,
 }
@@ -132,7 +135,7 @@ pub(crate) struct Tree<I> {
     record: RunRecord,
     /// Makes the keeper end the run if the host dies. It is `None` once that is no longer wanted.
     registration: Option<Registration>,
-    /// See [`Plan::jobs_end_with_host`].
+    /// See [`TreeOptions::jobs_end_with_host`].
     jobs_end_with_host: bool,
     /// Whether the registration is to outlast the run, for the sake of its leftovers.
     stays_registered: bool,
@@ -144,11 +147,11 @@ pub(crate) struct Tree<I> {
 impl<I: Io> Tree<I> {
     /// Starts a program inside a new tree.
     pub(crate) fn start(
-        plan: Plan,
+        plan: TreeOptions,
         reach: Reach,
-        outputs: Outputs,
+        outputs: OutputIds,
         program: Program,
-        ends: Ends,
+        ends: ChildStreams,
     ) -> Result<Self, SpawnError> {
         let name = program.name().to_owned();
         let spawn_error = |cause| SpawnError::Other { program: name.clone(), cause };
@@ -159,7 +162,7 @@ impl<I: Io> Tree<I> {
         // The keeper is told first, so that the host's death cannot miss the child at any moment.
         let registration = Registration::new(record).map_err(spawn_error)?;
 
-        let child = starting(|| -> Result<Child, SpawnError> {
+        let child = without_reaping_orphans(|| -> Result<Child, SpawnError> {
             let spawned = program.launch(ends, record.origin.mark, system)?;
             Ok(Child::new(spawned, system))
         })?;
@@ -171,9 +174,9 @@ impl<I: Io> Tree<I> {
     /// If that fails, or if `outputs` is an error from the caller's own preparations, the child is
     /// killed.
     pub(crate) fn adopt(
-        plan: Plan,
+        plan: TreeOptions,
         reach: Reach,
-        outputs: io::Result<Outputs>,
+        outputs: io::Result<OutputIds>,
         handle: Box<dyn ForeignChild>,
         name: &Path,
     ) -> Result<Self, SpawnError> {
@@ -200,7 +203,7 @@ impl<I: Io> Tree<I> {
     /// Builds the tree of a child that is running. If that fails, the tree is killed.
     fn with_child(
         child: Child,
-        plan: Plan,
+        plan: TreeOptions,
         mut record: RunRecord,
         registration: Registration,
         launched_at: Option<Instant>,
@@ -285,11 +288,11 @@ impl<I: Io> Tree<I> {
             return;
         }
         self.update_keeper();
-        self.look();
+        self.watch_until_empty();
     }
 
     /// Lets the leftovers outlive the run. They outlive the host too, unless the plan says otherwise.
-    pub(crate) fn disown(&mut self) {
+    pub(crate) fn keep_leftovers(&mut self) {
         if self.jobs_end_with_host {
             self.stays_registered = true;
         } else {
@@ -298,12 +301,12 @@ impl<I: Io> Tree<I> {
     }
 
     /// Checks again at once whether the tree is empty, and goes on checking until it is.
-    pub(crate) fn look(&mut self) {
+    pub(crate) fn watch_until_empty(&mut self) {
         self.request(TreeRequest::Watch);
     }
 
     /// Begins a command for all the processes. The status is busy until it has been carried out.
-    pub(crate) fn order(&mut self, command: TreeCommand) {
+    pub(crate) fn begin(&mut self, command: TreeCommand) {
         // If the child exits from here on, it has not done so by itself, so its daemons end too.
         if command.ends_processes() && self.record.exit_spares_daemons {
             self.record.exit_spares_daemons = false;
@@ -325,14 +328,14 @@ impl<I: Io> Tree<I> {
     /// Kills all the processes with no grace. The child's group gets SIGSTOP before this returns.
     pub(crate) fn abort(&mut self) {
         self.child.signal_group_or_child(Signal::STOP);
-        self.order(TreeCommand::Kill);
+        self.begin(TreeCommand::Kill);
     }
 
     /// Returns the tree's status, and has the task woken when that changes.
     ///
     /// If the driver has no thread of its own, it advances only during this method. The instant that
     /// is returned then says when to poll again.
-    pub(crate) fn poll(&self, cx: &mut Context<'_>) -> (TreeStatus, Option<Instant>) {
+    pub(crate) fn poll_status(&self, cx: &mut Context<'_>) -> (TreeStatus, Option<Instant>) {
         if self.stage == Stage::LeftNothing {
             return (TreeStatus { empty: true, ..TreeStatus::default() }, None);
         }
@@ -349,7 +352,7 @@ impl<I: Io> Tree<I> {
     ///
     /// This blocks until earlier requests are carried out, killed processes have died, and the
     /// processes that are left have been listed. Each of those waits has a timeout.
-    pub(crate) fn close(mut self) -> Ending {
+    pub(crate) fn close(mut self) -> TreeOutcome {
         let mut driver_is_stuck = false;
         if !self.closes_at_once() {
             driver_is_stuck = !self.block_until(REQUEST_TIMEOUT, |status| !status.busy);
@@ -364,7 +367,7 @@ impl<I: Io> Tree<I> {
         }
         self.child.close();
 
-        let kept = Kept::new(self.record, std::mem::take(&mut report.known));
+        let kept = KeptProcesses::new(self.record, std::mem::take(&mut report.known));
         let mut jobs = None;
         if self.stays_registered
             && let Some(registration) = self.registration.take()
@@ -372,7 +375,7 @@ impl<I: Io> Tree<I> {
             registration.persist();
             jobs = Some(self.handle());
         }
-        Ending { status: self.child.status(), account: report, kept, jobs }
+        TreeOutcome { status: self.child.status(), report, kept, jobs }
     }
 
     /// Has the driver name the processes that are left running. It blocks.
@@ -381,7 +384,7 @@ impl<I: Io> Tree<I> {
         if self.stage == Stage::KillRequested {
             self.block_until(SIGKILL_TIMEOUT, |status| status.empty);
         }
-        self.order(TreeCommand::List);
+        self.begin(TreeCommand::List);
         self.block_until(REQUEST_TIMEOUT, |status| !status.busy);
     }
 

@@ -28,9 +28,9 @@ use super::WriteError;
 use super::shared_output::SharedOutput;
 use crate::os::stdio::pipe::{self, StdinPipe};
 use crate::os::stdio::terminal::{Terminal, TerminalSize};
-use crate::os::tree::Outputs;
-use crate::os::tree::launch::{Ends, Stdin};
-use crate::os::tree::system::System;
+use crate::os::tree::OutputIds;
+use crate::os::tree::System;
+use crate::os::tree::{ChildStreams, Stdin};
 use crate::runtime::{ForeignChild, Runtime};
 
 /// The most reads or writes on one pipe in one poll. After that the driver yields, so that a flood
@@ -67,7 +67,7 @@ pub(super) struct Streams<R: Runtime> {
     input_is_typed: bool,
     terminal: Option<Terminal>,
     /// The identities of the child's stdout and stderr.
-    output_ids: Outputs,
+    output_ids: OutputIds,
     pub(super) reader: OutputReader<R>,
 }
 
@@ -79,13 +79,13 @@ impl<R: Runtime> Streams<R> {
             stdin_stays_open: false,
             input_is_typed: false,
             terminal: None,
-            output_ids: Outputs::default(),
+            output_ids: OutputIds::default(),
             reader: OutputReader::new(output, system),
         }
     }
 
     /// Creates the streams for a new child, and returns the child's ends.
-    pub(super) fn open(&mut self, config: StdioConfig) -> io::Result<Ends> {
+    pub(super) fn open(&mut self, config: StdioConfig) -> io::Result<ChildStreams> {
         let is_terminal = config.terminal.is_some();
         let stdout = match config.terminal {
             Some(size) => self.open_terminal(size)?,
@@ -98,17 +98,17 @@ impl<R: Runtime> Streams<R> {
         };
 
         let stdin = match config.stdin.unwrap_or(StdinSource::Bytes(Vec::new())) {
-            StdinSource::File(file) => Stdin::Given(file),
+            StdinSource::File(file) => Stdin::Supplied(file),
             StdinSource::Bytes(bytes) => {
                 self.stdin_stays_open = config.stdin_stays_open;
-                Stdin::Ours(self.open_stdin(bytes, &stdout)?)
+                Stdin::Descriptor(self.open_stdin(bytes, &stdout)?)
             }
         };
-        Ok(Ends { stdin, outputs: [stdout, stderr], is_terminal })
+        Ok(ChildStreams { stdin, outputs: [stdout, stderr], is_terminal })
     }
 
     /// Takes over the output pipes of a child that runs already, and returns their identities.
-    pub(super) fn adopt(&mut self, child: &mut dyn ForeignChild) -> io::Result<Outputs> {
+    pub(super) fn adopt(&mut self, child: &mut dyn ForeignChild) -> io::Result<OutputIds> {
         let pipes = child.take_outputs()?;
         if let Some(stdout) = pipes.stdout {
             self.add_output_pipe(Stream::Stdout, stdout)?;
@@ -135,7 +135,7 @@ impl<R: Runtime> Streams<R> {
     fn open_terminal(&mut self, size: TerminalSize) -> io::Result<OwnedFd> {
         let (terminal, child_side) = Terminal::open(size)?;
         self.output_ids =
-            Outputs { pipes: [pipe::id(child_side.as_fd()), None], is_terminal: true };
+            OutputIds { pipes: [pipe::id(child_side.as_fd()), None], is_terminal: true };
         self.reader.add(Stream::Stdout, terminal.duplicate()?)?;
         self.terminal = Some(terminal);
         Ok(child_side)
@@ -168,7 +168,7 @@ impl<R: Runtime> Streams<R> {
     }
 
     /// The identities by which the process tree recognises the holders of the child's outputs.
-    pub(super) fn output_ids(&self) -> Outputs {
+    pub(super) fn output_ids(&self) -> OutputIds {
         self.output_ids
     }
 

@@ -18,7 +18,7 @@ use unwedge_core::run::internal::Transcript;
 use super::MAX_IO_PER_POLL;
 use super::stdout::{PipedStdout, StdoutMonitor};
 use crate::os::stdio::pipe;
-use crate::os::tree::system::System;
+use crate::os::tree::System;
 use crate::process::shared_output::SharedOutput;
 use crate::process::spill::{Spill, SpillFile};
 use crate::runtime::{Interest, Io, Runtime};

@@ -131,6 +131,9 @@ fn the_errors_that_a_test_builds_equal_the_real_ones() {
         assert_eq!(misspelt, AskError::not_found("workr", Some("worker".into())));
 
         let (ask, question) = pending(&a, &b).await;
+        let peers = [&b, &a].map(|it| Peer::new(it.me().id(), it.me().to_string()));
+        let cycle = Cycle::new(peers.into(), vec![Dependency::Ask; 2]);
+        assert_eq!(b.ask("planner", "?").await.unwrap_err(), AskError::deadlock(cycle));
         b.fail(&question, "no").await.unwrap();
         assert_eq!(ask.await.unwrap_err(), AskError::failed(b.me().clone(), "no"));
 

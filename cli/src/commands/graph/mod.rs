@@ -179,7 +179,7 @@ impl Snapshot {
 
     /// JSON shows one-shot clients as they are. The other formats merge them into their parents.
     fn render(&self, format: Format) -> String {
-        let merged = || self.graph.fold_one_shots();
+        let merged = || self.graph.merge_one_shots();
         match format {
             Format::Json => format!("{}\n", self.to_json()),
             Format::Tree => tree::draw(&View::of(&merged()), &self.sessions),

@@ -146,7 +146,7 @@ impl RunArgs {
 
     /// Completes once the run is of no use to the process `caller`, which has started us.
     async fn output_unwanted(&self, caller: u32) {
-        departure::of_the_reader().await;
+        departure::stdout_closed().await;
 
         // A caller that lives may want the work done and only the start of the text, as with
         // `| head -1`. JSON comes only at the end, so its reader has given up on the whole run.

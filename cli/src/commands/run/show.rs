@@ -2,6 +2,7 @@
 //!
 //! All writes happen on other threads, so a reader that stalls cannot delay the run's timeout.
 
+use std::borrow::Cow;
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::LazyLock;
@@ -10,7 +11,7 @@ use std::time::Duration;
 use rustix::fs::fstat;
 use tokio::task::spawn_blocking;
 use unwedge_cli_common::report::had_leftovers;
-use unwedge_tokio::{Chunk, Outcome, Report, Running, Stream};
+use unwedge_tokio::{Chunk, Outcome, Output, Report, Running, Stream};
 
 use crate::output::{stderr, write_unbuffered};
 
@@ -48,9 +49,9 @@ pub async fn as_text(running: &Running, timeout: Duration) -> io::Result<()> {
     }
 
     let report = running.wait().await;
-    write_stdout(report.stdout().bytes_with_notice()[stdout_shown..].to_vec()).await?;
+    write_stdout(printable(report.stdout())[stdout_shown..].to_vec()).await?;
 
-    let programs_stderr = report.stderr().bytes_with_notice();
+    let programs_stderr = printable(report.stderr());
     let remarks = remarks(&report);
     let mut rest = programs_stderr[stderr_shown..].to_vec();
     let ends_mid_line = programs_stderr.last().is_some_and(|&byte| byte != b'\n');
@@ -115,4 +116,13 @@ async fn write_stderr(bytes: Vec<u8>) -> io::Result<()> {
         tracing::debug!("cannot write to stderr: {error}");
     }
     Ok(())
+}
+
+/// What is printed of a stream: its bytes, and a last line if `--clean` has lost any text.
+fn printable(output: &Output) -> Cow<'_, [u8]> {
+    if output.overwritten() == 0 {
+        return Cow::Borrowed(output.bytes());
+    }
+    // Only clean text can be overwritten. That is UTF-8 without NUL, so `text` alters no byte.
+    Cow::Owned(output.text().into_bytes())
 }

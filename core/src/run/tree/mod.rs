@@ -27,5 +27,4 @@ pub use memory::{Measure, MemoryUsage, MemoryWatch, total_memory};
 pub use process_info::ProcessInfo;
 pub use process_table::{Pid, Pipe, Process, ProcessState, ProcessTable, Signal, Since};
 pub use scan::Roots;
-pub use tracker::{TreeCommand as Order, TreeReport as Account};
 pub use tracker::{TreeCommand, TreeReport, TreeTracker};

@@ -115,7 +115,7 @@ impl Guard {
         let client_info = rpc::object(params.get("clientInfo").or(meta.get(CLIENT_INFO)));
         let Some(name) = client_info.get("name").and_then(rpc::string) else { return };
 
-        let client = ClientKind::named(&name);
+        let client = ClientKind::from_name(&name);
         self.client = Some(client);
         self.limits = self.config.limits_for(client);
     }

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout_at};
+use unwedge_cli_common::agent;
 use unwedge_cli_common::connect;
 use unwedge_tokio::{ConnectError, Session, Settings, WaitGuard};
 
 use super::name::{DefaultName, Name};
-use crate::agent;
 
 /// The pause after finding no broker at the socket, which costs nothing to try again.
 const SHORT_RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -119,7 +119,7 @@ impl BrokerLink {
         ask_timeout: Option<Duration>,
     ) -> Result<Session, ConnectError> {
         let mut builder =
-            connect::session(&self.settings).id(&self.id).name(name).model(agent::MODEL);
+            connect::session(&self.settings).id(&self.id).name(name).model(agent::MCP_MODEL);
         if let Some(timeout) = ask_timeout {
             builder = builder.ask_timeout(timeout);
         }

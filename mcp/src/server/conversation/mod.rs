@@ -141,9 +141,7 @@ impl Conversation {
     /// Handles the client's cancel of `request`, which may belong to another conversation.
     pub fn handle_cancel(&self, request: &RequestId) {
         let meaning = match &*self.caller.borrow() {
-            Some(caller) if caller.client().cancels_what_it_has_read() => {
-                CancelMeaning::ResultWasRead
-            }
+            Some(caller) if caller.client().cancels_after_result() => CancelMeaning::ResultWasRead,
             _ => CancelMeaning::ResultIsDropped,
         };
         self.messaging.handle_cancel(request, meaning);

@@ -14,12 +14,12 @@
 use std::time::Duration;
 
 use tokio::time::sleep;
-use unwedge_cli_common::ancestors::{ancestors, environment};
+use unwedge_adapter::internal::ancestry::{ancestors, environment};
+use unwedge_cli_common::agent::{self, CLAUDE_SOCKET, CODEX_THREAD};
 use unwedge_cli_common::disk;
 use unwedge_tokio::{Session, Settings};
 
 use super::status::Status;
-use crate::agent::{self, CLAUDE_SOCKET, CODEX_THREAD};
 use crate::client::ClientKind;
 use crate::server::caller::{Caller, CallerWatch};
 
@@ -41,7 +41,7 @@ pub async fn inherited_call_id(settings: &Settings) -> Option<String> {
 }
 
 fn call_id_of_ancestors() -> Option<String> {
-    let environments = ancestors().filter_map(|process| environment(process.pid));
+    let environments = ancestors().into_iter().filter_map(|process| environment(process.pid));
     let nearest = environments.map(Settings::from_vars).find(names_a_parent)?;
     nearest.call()
 }

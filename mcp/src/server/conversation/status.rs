@@ -6,16 +6,15 @@
 use std::collections::BTreeSet;
 
 use tokio::sync::watch;
+use unwedge_cli_common::agent::LISTENING;
 use unwedge_cli_common::clip;
 use unwedge_tokio::Session;
-
-use crate::agent::LISTENING;
 
 /// The most characters in a status.
 const MAX_LENGTH: usize = 200;
 
 /// One part of a status. Items are shown in the order of these variants, and
-/// [`is_listening`](crate::agent::is_listening) relies on `Listening` coming first.
+/// [`is_listening`](unwedge_cli_common::agent::is_listening) relies on `Listening` coming first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum StatusItem {
     /// The agent blocks in the `wait` tool.

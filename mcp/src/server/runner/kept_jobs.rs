@@ -38,7 +38,7 @@ async fn watch(tree: TreeHandle, stop: CancellationToken) {
         let is_empty = spawn_blocking(move || tree.is_empty()).await.unwrap_or(false);
         if is_empty {
             // The keeper need not watch over this tree any longer.
-            tree.release();
+            tree.unregister();
             return;
         }
     }

@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use tempfile::{NamedTempFile, TempPath};
 use tokio_util::sync::CancellationToken;
+use unwedge_cli_common::agent::CLAUDE_TOKEN;
 use unwedge_cli_common::limits::RunLimits;
 use unwedge_tokio::{Command, Running, TerminalSize};
 
 use super::tool_run::ToolRun;
-use crate::agent::CLAUDE_TOKEN;
 use crate::spills::MAX_FILE_BYTES;
 use crate::tools::{Handler, SearchShims, Stdin};
 

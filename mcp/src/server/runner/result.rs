@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use unwedge_cli_common::message::{describe_failure, had_leftovers};
+use unwedge_cli_common::report::{describe_failure, had_leftovers};
 use unwedge_tokio::{Inert, Outcome, Output, Report, show_duration};
 
 use crate::budget::{keep_ends, share, weight};

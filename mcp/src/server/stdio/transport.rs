@@ -40,7 +40,7 @@ impl StdioTransport {
     /// Starts to read stdin. The transport cancels `hung_up` when stdin ends, when stdout cannot be
     /// written, or when the client's process has died.
     pub fn open(hung_up: CancellationToken, conversations: Arc<Conversations>) -> io::Result<Self> {
-        hang_up_after(departure::of_the_reader(), hung_up.clone());
+        hang_up_after(departure::stdout_closed(), hung_up.clone());
         Ok(Self {
             inputs: input::read_stdin()?,
             unreceived: VecDeque::new(),
@@ -83,7 +83,7 @@ impl StdioTransport {
     fn watch_parent(&mut self) {
         if !self.is_watching_parent {
             self.is_watching_parent = true;
-            hang_up_after(departure::of_the_parent(), self.hung_up.clone());
+            hang_up_after(departure::client_parent_exited(), self.hung_up.clone());
         }
     }
 

@@ -108,7 +108,7 @@ fn reason_for_failure(report: &Report) -> ToolError {
 
 /// Does the work of `unwedge tools validate`: reads a schema and arguments from stdin, and prints
 /// what is wrong with them. Returns whether all is well.
-pub fn serve_as_child() -> io::Result<bool> {
+pub fn validate_stdin() -> io::Result<bool> {
     let input = io::read_to_string(io::stdin())?;
     let (schema, arguments) = input.split_once('\n').unwrap_or((&input, ""));
 

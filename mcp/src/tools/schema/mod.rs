@@ -26,7 +26,7 @@ use tokio::runtime::Handle;
 use unwedge_cli_common::clip;
 
 use self::child::Compiled;
-pub use self::child::serve_as_child;
+pub use self::child::validate_stdin;
 pub use self::validator::Validator;
 use super::MAX_SHOWN_KEY;
 use super::arguments::Arguments;

@@ -6,7 +6,7 @@
 //! # Closing
 //!
 //! A connection that the broker closes stays in [`Phase::Closing`] while its queued output is
-//! written. It is removed once its input has ended too, or after [`limits::CLOSE_TIME`].
+//! written. It is removed once its input has ended too, or after [`limits::CLOSE_TIMEOUT`].
 //!
 //! A connection that is late to register, or that cannot be written to, is not closed at once. Its
 //! socket may still hold frames that count, such as its `register` or its last messages. So it
@@ -25,8 +25,8 @@ use unwedge_core::{Instant, SessionId};
 pub(crate) use self::input::Pause;
 use super::Event;
 use crate::frame::{BrokerFrame, Decoder, Dialect, Malformed, Outbox};
+use crate::hash::Map;
 use crate::pi::RateLimit;
-use crate::prelude::Map;
 use crate::store::JobId;
 use crate::{ConnId, limits};
 
@@ -81,9 +81,9 @@ impl Phase {
     /// How long a connection may stay in this phase.
     fn deadline(self, now: Instant) -> Option<Instant> {
         match self {
-            Self::Unregistered | Self::Registering(_) => Some(now + limits::REGISTER_TIME),
+            Self::Unregistered | Self::Registering(_) => Some(now + limits::REGISTER_TIMEOUT),
             Self::Registered(_) => None,
-            Self::Closing | Self::InputEnded => Some(now + limits::CLOSE_TIME),
+            Self::Closing | Self::InputEnded => Some(now + limits::CLOSE_TIMEOUT),
         }
     }
 }
@@ -358,7 +358,7 @@ impl Connections {
         if reason.is_sent_to(conn.dialect) {
             self.send(id, &BrokerFrame::Error { error: reason.to_string(), replaced }.encode());
         }
-        self.events.push_back(Event::Note(format!("connection closed: {reason}")));
+        self.events.push_back(Event::Log(format!("connection closed: {reason}")));
         self.close(now, id);
     }
 

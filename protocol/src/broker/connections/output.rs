@@ -184,7 +184,7 @@ impl Connections {
 
     fn evict(&mut self, id: ConnId) {
         let note = "connection dropped: it has stopped reading, and the total backlog is full";
-        self.events.push_back(Event::Note(note.into()));
+        self.events.push_back(Event::Log(note.into()));
         self.handle_write_error(id);
         self.attend(id);
     }

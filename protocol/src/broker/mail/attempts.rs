@@ -13,7 +13,7 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 
 use super::mailboxes::Mailboxes;
-use crate::store::{self, ATTEMPTS_FILE, Disk, Job, RecordError};
+use crate::store::{self, ATTEMPTS_FILE, DiskJobs, Job, RecordError};
 
 /// The payload of `attempts.json`.
 #[derive(Serialize, Deserialize)]
@@ -33,7 +33,7 @@ impl Attempts {
     /// Takes back the file's counts, for the mail that is still in `mailboxes`.
     pub(super) fn restore(
         &mut self,
-        disk: &mut Disk,
+        disk: &mut DiskJobs,
         contents: &[u8],
         mailboxes: &Mailboxes,
     ) -> Result<(), RecordError> {
@@ -67,7 +67,7 @@ impl Attempts {
     }
 
     /// Sets a count in memory. Only [`Self::save`] stores it.
-    pub(super) fn set(&mut self, disk: &mut Disk, number: u64, count: u32) {
+    pub(super) fn set(&mut self, disk: &mut DiskJobs, number: u64, count: u32) {
         if count == 0 {
             self.counts.remove(&number);
             self.delete_file_if_empty(disk);
@@ -76,13 +76,13 @@ impl Attempts {
         }
     }
 
-    pub(super) fn save(&mut self, disk: &mut Disk) {
+    pub(super) fn save(&mut self, disk: &mut DiskJobs) {
         let contents = store::write(&StoredAttempts { attempts: Cow::Borrowed(&self.counts) });
         disk.start(Job::Save(Vec::from([(ATTEMPTS_FILE.into(), contents)])));
         self.has_file = true;
     }
 
-    fn delete_file_if_empty(&mut self, disk: &mut Disk) {
+    fn delete_file_if_empty(&mut self, disk: &mut DiskJobs) {
         if self.has_file && self.counts.is_empty() {
             disk.start(Job::Remove { path: ATTEMPTS_FILE.into() });
             self.has_file = false;

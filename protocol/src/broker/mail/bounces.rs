@@ -14,10 +14,12 @@ use unwedge_core::{Inert, SessionId};
 use super::mailboxes::Mail;
 use crate::ConnId;
 use crate::broker::context::Context;
+use crate::broker::identity::Identity;
 use crate::broker::roster::Roster;
-use crate::frame::{BrokerFrame, Lenient, Loss, NewSession, Object, Profile, WirePeer, encode};
+use crate::frame::{
+    BounceCause, BrokerFrame, Lenient, NewSession, Object, Profile, WirePeer, encode,
+};
 use crate::pi::SystemMessage;
-use crate::session::Identity;
 
 /// The most messages that one system message, or one line of the log, names.
 const MAX_NAMED_MESSAGES: usize = 64;
@@ -27,7 +29,7 @@ const MAX_NAMED_MESSAGES: usize = 64;
 struct Group {
     sender: SessionId,
     receiver: SessionId,
-    cause: Loss,
+    cause: BounceCause,
 }
 
 /// The bounces of one group.
@@ -52,7 +54,7 @@ impl Bounces {
         self.total
     }
 
-    pub(super) fn add(&mut self, roster: &Roster, mail: Mail, cause: Loss) {
+    pub(super) fn add(&mut self, roster: &Roster, mail: Mail, cause: BounceCause) {
         let group = Group { sender: mail.key.session, receiver: mail.owner, cause };
         let batch = self.unreported.entry(group).or_insert_with(|| Batch {
             receiver: roster.identity(mail.owner).cloned().unwrap_or_default(),
@@ -72,7 +74,7 @@ impl Bounces {
         }
 
         if let Some(sender) = cx.roster.connected(group.sender) {
-            if sender.who.is_ours() {
+            if sender.identity.is_unwedge_client() {
                 send_message_lost_frames(cx, sender.conn, &batch, group.cause);
             } else {
                 self.send_system_message(cx, sender.conn, &batch, group.cause);
@@ -82,9 +84,9 @@ impl Bounces {
         let line = log_line(cx.roster, group, &batch);
         // Whoever watches a receiver that kept failing on a message should learn why it has
         // stopped.
-        if group.cause == Loss::SetAside
+        if group.cause == BounceCause::SetAside
             && let Some(receiver) = cx.roster.connected(group.receiver)
-            && receiver.who.is_ours()
+            && receiver.identity.is_unwedge_client()
         {
             cx.conns.notify(receiver.conn, &BrokerFrame::error(&line).encode());
         }
@@ -92,7 +94,13 @@ impl Bounces {
     }
 
     /// Tells a pi client, which knows no `message_lost`, by a message in the receiver's name.
-    fn send_system_message(&mut self, cx: &mut Context, conn: ConnId, batch: &Batch, cause: Loss) {
+    fn send_system_message(
+        &mut self,
+        cx: &mut Context,
+        conn: ConnId,
+        batch: &Batch,
+        cause: BounceCause,
+    ) {
         self.system_message_count += 1;
         let Some(from) = minimal_profile(&batch.receiver) else { return };
         let text = format!(
@@ -111,7 +119,7 @@ impl Bounces {
     }
 }
 
-fn send_message_lost_frames(cx: &mut Context, conn: ConnId, batch: &Batch, cause: Loss) {
+fn send_message_lost_frames(cx: &mut Context, conn: ConnId, batch: &Batch, cause: BounceCause) {
     let receiver = batch.receiver.peer();
     for message_id in &batch.message_ids {
         let frame = BrokerFrame::MessageLost {

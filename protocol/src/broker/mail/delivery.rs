@@ -10,9 +10,9 @@ use unwedge_core::{MAX_ATTEMPTS, SessionId};
 
 use super::{FrameDetails, Mailer};
 use crate::broker::context::Context;
-use crate::frame::Loss;
+use crate::broker::identity::Connected;
+use crate::frame::BounceCause;
 use crate::limits::{self, is_expired};
-use crate::session::Connected;
 use crate::store::JobId;
 
 /// Whether a connected session can be given an ask now.
@@ -117,7 +117,7 @@ impl Mailer {
         while !self.is_stopped && cx.conns.has_room_in_inbox(receiver.conn) {
             let Some((number, mail)) = self.mailboxes.waiting(receiver.id).next() else { return };
             if is_expired(now_ms, mail.queued_at) {
-                self.bounce(cx, number, Loss::Expired);
+                self.bounce(cx, number, BounceCause::Expired);
                 continue;
             }
 
@@ -136,9 +136,10 @@ impl Mailer {
                 continue;
             }
 
-            let details = FrameDetails { number, attempts, now_ms, dialect: receiver.who.dialect };
+            let details =
+                FrameDetails { number, attempts, now_ms, dialect: receiver.identity.dialect };
             let Some(frame) = mail.frame(details) else {
-                self.bounce(cx, number, Loss::Unreadable);
+                self.bounce(cx, number, BounceCause::Unreadable);
                 continue;
             };
             cx.deliver(&mail.key, receiver, &frame);
@@ -158,7 +159,7 @@ impl Mailer {
     /// After a write to a session, deletes the mail that has reached a pi client, and sends more.
     pub(crate) fn handle_written(&mut self, cx: &mut Context, session: SessionId) {
         if let Some(receiver) = cx.roster.connected(session)
-            && !receiver.who.is_ours()
+            && !receiver.identity.is_unwedge_client()
         {
             let written_bytes = cx.conns.written_bytes(receiver.conn);
             for number in self.mailboxes.written(session, written_bytes) {
@@ -205,7 +206,7 @@ impl Mailer {
         let is_one_shot = cx.roster.is_one_shot(session);
         for &number in &numbers {
             if is_one_shot {
-                self.bounce(cx, number, Loss::NoMailbox);
+                self.bounce(cx, number, BounceCause::NoMailbox);
             } else {
                 self.mailboxes.mark_waiting(number);
             }
@@ -223,7 +224,11 @@ impl Mailer {
         let owners: Vec<_> = self.mailboxes.owners().collect();
         for owner in owners {
             // A pi client's mail stays sent, so that it is deleted if the last write takes it.
-            if cx.roster.connected(owner).is_some_and(|session| session.who.is_ours()) {
+            if cx
+                .roster
+                .connected(owner)
+                .is_some_and(|session| session.identity.is_unwedge_client())
+            {
                 self.disconnect(cx, owner);
             }
         }

@@ -9,9 +9,9 @@ use unwedge_core::SessionId;
 
 use super::{Mailer, StoredMail, file_name};
 use crate::broker::context::Context;
-use crate::frame::Loss;
+use crate::frame::BounceCause;
 use crate::limits;
-use crate::store::{Disk, Done, Job, JobId, JobResult};
+use crate::store::{DiskJobs, Job, JobId, JobOutput, JobResult};
 
 /// A job that reads some of one session's mail.
 #[derive(Clone, Debug)]
@@ -34,14 +34,14 @@ impl Mailer {
     }
 
     /// Has a session's next mail loaded in its turn, and then sent.
-    pub(super) fn request_load(&mut self, disk: &mut Disk, owner: SessionId) {
+    pub(super) fn request_load(&mut self, disk: &mut DiskJobs, owner: SessionId) {
         if self.load_awaited_by(owner).is_none() {
             self.load_queue.push_back(owner);
             self.start_next_load(disk);
         }
     }
 
-    fn start_next_load(&mut self, disk: &mut Disk) {
+    fn start_next_load(&mut self, disk: &mut DiskJobs) {
         while self.running_load.is_none()
             && let Some(owner) = self.load_queue.pop_front()
         {
@@ -74,7 +74,7 @@ impl Mailer {
     pub(super) fn finish_load(&mut self, cx: &mut Context, result: JobResult) {
         let Some(load) = self.running_load.take() else { return };
         let files = match result {
-            Ok(Done::Mail(files)) => files,
+            Ok(JobOutput::Mail(files)) => files,
             _ => Vec::new(),
         };
 
@@ -85,7 +85,7 @@ impl Mailer {
             {
                 self.mailboxes.load(number, stored);
             } else {
-                self.bounce(cx, number, Loss::Unreadable);
+                self.bounce(cx, number, BounceCause::Unreadable);
             }
         }
 

@@ -9,12 +9,12 @@ use alloc::vec::Vec;
 use unwedge_core::SessionId;
 
 use super::stored::{FrameDetails, StoredMail};
+use crate::broker::identity::Connected;
 use crate::broker::key::Key;
 use crate::broker::refusals::not_reading;
 use crate::frame::{Checked, Code, Refusal};
+use crate::hash::{Map, digest};
 use crate::limits;
-use crate::prelude::{Map, digest};
-use crate::session::Connected;
 
 /// How many numbers there are for the mail of each millisecond.
 const NUMBERS_PER_MS: u64 = 1000;
@@ -53,9 +53,12 @@ impl Mail {
     /// Whether its sender had the id of `session`, or its name and folder. `session` must have a
     /// chosen name, or it would match every sender that had none.
     pub(super) fn is_from(&self, session: Connected) -> bool {
-        debug_assert!(session.who.name_and_folder().is_some(), "the session has no chosen name");
-        self.sender_id_hash == digest(&session.who.id)
-            || self.sender_name_and_folder_hash == digest(session.who.name_and_folder())
+        debug_assert!(
+            session.identity.name_and_folder().is_some(),
+            "the session has no chosen name"
+        );
+        self.sender_id_hash == digest(&session.identity.id)
+            || self.sender_name_and_folder_hash == digest(session.identity.name_and_folder())
     }
 
     pub(super) fn size(&self) -> usize {
@@ -121,7 +124,7 @@ impl Mailboxes {
     pub(super) fn new(now_ms: u64) -> Self {
         // Numbers follow the clock, so that a broker does not reuse that of a file it could not
         // read.
-        let next_number = now_ms.saturating_mul(NUMBERS_PER_MS).min(limits::HALF_EXACT);
+        let next_number = now_ms.saturating_mul(NUMBERS_PER_MS).min(limits::HALF_JS_INTEGER_LIMIT);
         Self { next_number, ..Self::default() }
     }
 
@@ -211,11 +214,11 @@ impl Mailboxes {
         let usage = self.by_owner.get(&owner).map(|mailbox| mailbox.usage).unwrap_or_default();
         let is_over_bytes = usage.bytes + size > limits::MAILBOX_BYTES;
         if let Some(reader) = reader {
-            if usage.count >= limits::OPEN_MAILBOX {
+            if usage.count >= limits::CONNECTED_MAILBOX {
                 return Err(not_reading(
                     reader,
                     "its mailbox is",
-                    limits::OPEN_MAILBOX,
+                    limits::CONNECTED_MAILBOX,
                     "messages",
                 ));
             }
@@ -363,5 +366,5 @@ impl Mailboxes {
 
 fn mailbox_full(owner: &str, limit: usize, unit: &str) -> Box<Refusal> {
     let reason = format!("Mailbox is full: the limit for {owner} is {limit} {unit}");
-    Code::EMailboxFull.because(reason)
+    Code::EMailboxFull.with_reason(reason)
 }

@@ -40,9 +40,11 @@ use super::context::Context;
 use super::history::{Fingerprint, Hold, Record};
 use super::key::Key;
 use super::roster::Roster;
-use crate::frame::{Accepted, Checked, Delivery, Loss, Malformed};
+use crate::frame::{Accepted, BounceCause, Checked, Delivery, Malformed};
 use crate::limits::{self, is_expired};
-use crate::store::{self, Disk, Done, Job, JobId, JobResult, RecordError, SET_ASIDE_FOLDER};
+use crate::store::{
+    self, DEAD_LETTER_FOLDER, DiskJobs, Job, JobId, JobOutput, JobResult, RecordError,
+};
 
 /// Mail that an earlier broker has stored.
 pub(crate) struct RestoredMail {
@@ -163,7 +165,7 @@ impl Mailer {
         self.mailboxes.mark_saved(number);
         self.mailboxes.unload(number);
         if is_for_one_shot {
-            self.bounce(cx, number, Loss::NoMailbox);
+            self.bounce(cx, number, BounceCause::NoMailbox);
         }
         Ok(())
     }
@@ -189,7 +191,7 @@ impl Mailer {
     ) -> JobResult {
         if self.is_running_load(job) {
             self.finish_load(cx, result);
-            return Ok(Done::Nothing);
+            return Ok(JobOutput::Nothing);
         }
 
         if self.last_save == Some(job) {
@@ -215,15 +217,15 @@ impl Mailer {
     }
 
     /// Removes undeliverable mail, and has its sender told.
-    fn bounce(&mut self, cx: &mut Context, number: u64, cause: Loss) {
+    fn bounce(&mut self, cx: &mut Context, number: u64, cause: BounceCause) {
         let Some(mail) = self.remove(cx.disk, number) else { return };
         cx.history.forget(&mail.key);
         match cause {
-            Loss::Expired | Loss::NoMailbox => delete_file(cx.disk, number),
+            BounceCause::Expired | BounceCause::NoMailbox => delete_file(cx.disk, number),
             // The next broker may be able to read the file.
-            Loss::Unreadable => {}
+            BounceCause::Unreadable => {}
             // The file is deleted once its copy has been saved.
-            Loss::SetAside => {}
+            BounceCause::SetAside => {}
         }
         self.bounces.add(cx.roster, mail, cause);
     }
@@ -231,18 +233,18 @@ impl Mailer {
     /// Moves mail that has been attempted too often to the folder of dead letters, and bounces it.
     fn dead_letter(&mut self, cx: &mut Context, number: u64) {
         if let Some(Mail { contents: Some(stored), .. }) = self.mailboxes.get(number) {
-            let path = format!("{SET_ASIDE_FOLDER}/{}", file_name(number));
+            let path = format!("{DEAD_LETTER_FOLDER}/{}", file_name(number));
             let job = cx.disk.start(Job::Save(Vec::from([(path, store::write(stored))])));
             self.dead_letter_jobs.insert(job, number);
         }
-        self.bounce(cx, number, Loss::SetAside);
+        self.bounce(cx, number, BounceCause::SetAside);
     }
 
     /// Bounces the waiting mail that has grown too old.
     pub(crate) fn bounce_expired(&mut self, cx: &mut Context) {
         let now_ms = cx.now.unix_ms;
         for number in self.mailboxes.find_waiting(|_, mail| is_expired(now_ms, mail.queued_at)) {
-            self.bounce(cx, number, Loss::Expired);
+            self.bounce(cx, number, BounceCause::Expired);
         }
     }
 
@@ -250,7 +252,7 @@ impl Mailer {
     /// name.
     pub(crate) fn bounce_missing(&mut self, cx: &mut Context, is_missing: impl Fn(&str) -> bool) {
         for number in self.mailboxes.find_waiting(|number, _| is_missing(&file_name(number))) {
-            self.bounce(cx, number, Loss::Unreadable);
+            self.bounce(cx, number, BounceCause::Unreadable);
         }
     }
 
@@ -260,7 +262,7 @@ impl Mailer {
     }
 
     /// Removes mail from memory, and leaves its file.
-    fn remove(&mut self, disk: &mut Disk, number: u64) -> Option<Mail> {
+    fn remove(&mut self, disk: &mut DiskJobs, number: u64) -> Option<Mail> {
         self.attempts.set(disk, number, 0);
         self.mailboxes.remove(number)
     }
@@ -279,6 +281,6 @@ impl Mailer {
     }
 }
 
-fn delete_file(disk: &mut Disk, number: u64) {
+fn delete_file(disk: &mut DiskJobs, number: u64) {
     disk.start(Job::Remove { path: stored::path(number) });
 }

@@ -7,9 +7,9 @@ use alloc::string::String;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use crate::broker::identity::Identity;
 use crate::frame::{Dialect, Envelope, Malformed, Message, Profile, Raw, Timing};
 use crate::limits;
-use crate::session::Identity;
 use crate::store::{self, MAIL_FOLDER, RecordError};
 
 /// The payload of a file of mail.
@@ -70,7 +70,7 @@ impl StoredMail {
                 attempts,
                 ..Envelope::new(&self.from)
             };
-            envelope.in_dialect(details.dialect).around(&relayed)
+            envelope.in_dialect(details.dialect).encode_with(&relayed)
         };
 
         // The mail was measured without a count of attempts, so that is left out if it does not
@@ -99,7 +99,7 @@ pub(super) fn path(number: u64) -> String {
 pub(crate) fn parse_file_name(name: &str) -> Result<u64, Malformed> {
     if let Some(digits) = name.strip_suffix(".json")
         && let Ok(number) = digits.parse()
-        && number < limits::EXACT
+        && number < limits::JS_INTEGER_LIMIT
         && file_name(number) == name
     {
         return Ok(number);

@@ -10,11 +10,11 @@ use super::routing::Addressed;
 use super::{Acceptance, Messages, SendOutcome, check_frame_size};
 use crate::broker::context::Context;
 use crate::broker::history::{Hold, Record};
+use crate::broker::identity::{Confirmation, Connected};
 use crate::broker::mail::{InboxRoom, Mailer};
 use crate::broker::refusals::not_reading;
 use crate::broker::waits::NewAsk;
 use crate::frame::{Accepted, Checked, Delivery, Envelope};
-use crate::session::{Confirms, Connected};
 use crate::store::Job;
 use crate::{limits, pi};
 
@@ -77,12 +77,12 @@ impl Messages {
 fn message_frame(now_ms: u64, message: &Addressed, receiver: Connected) -> String {
     let request = &message.request;
     let envelope = Envelope {
-        one_shot: request.sender.who.one_shot,
+        one_shot: request.sender.identity.one_shot,
         timeout_ms: request.ask.as_ref().map(|ask| ask.timeout.as_millis() as u64),
         ..Envelope::new(request.sender.profile)
     };
     let relayed = request.message.relayed(message.timing, now_ms, now_ms);
-    envelope.in_dialect(receiver.who.dialect).around(&relayed)
+    envelope.in_dialect(receiver.identity.dialect).encode_with(&relayed)
 }
 
 /// Adds an ask to the ledger, unless it would deadlock or is over a limit.
@@ -97,11 +97,11 @@ fn open_ask(
 
     let mut pending_ask_file = None;
     if cx.config.pi {
-        pending_ask_file = Some(pi::pending_ask_path(&asker.who.scope, &request.key.id));
+        pending_ask_file = Some(pi::pending_ask_path(&asker.identity.scope, &request.key.id));
     }
     // pi lists an ask until it is answered or cancelled, and an unwedge asker may give up sooner.
     let mut cancel_from = None;
-    if asker.who.is_ours() && !target.who.is_ours() {
+    if asker.identity.is_unwedge_client() && !target.identity.is_unwedge_client() {
         cancel_from = Some(asker.profile.clone());
     }
 
@@ -109,7 +109,7 @@ fn open_ask(
         key: &request.key,
         task: options.task.as_deref(),
         target: target.id,
-        target_reports_reads: target.confirms.tells_reads(),
+        target_reports_reads: target.confirms.sends_read_receipts(),
         timeout: options.timeout,
         blocking: &options.blocking,
         answered_ask: message.answered_ask.as_ref(),
@@ -121,17 +121,17 @@ fn open_ask(
     if let Some(path) = pending_ask_file {
         let contents = pi::pending_ask_contents(
             cx.now.unix_ms,
-            asker.who,
-            target.who,
+            asker.identity,
+            target.identity,
             request.message,
             options.timeout,
         );
-        cx.disk.start(Job::WriteHint { path, contents });
+        cx.disk.start(Job::WriteUnsynced { path, contents });
     }
 
     // A reply that asks in return has just ended the first ask's edge. If the reply needs a
     // receipt, that ask stays open until then, and must not refer to the edge any more.
-    if target.confirms == Confirms::ByReceipt
+    if target.confirms == Confirmation::ByReceipt
         && let Some(answered_ask) = &message.answered_ask
     {
         cx.waits.detach_ask(cx.now.instant, answered_ask);

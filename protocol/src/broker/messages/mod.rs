@@ -35,9 +35,9 @@ use self::unconfirmed::Unconfirmed;
 use super::context::Context;
 use super::key::Key;
 use super::mail::Mailer;
-use crate::frame::{Accepted, BrokerFrame, Checked, Code, Object, Verdict};
+use crate::broker::identity::Connected;
+use crate::frame::{Accepted, BrokerFrame, Checked, Code, DeliveryStatus, Object};
 use crate::limits;
-use crate::session::Connected;
 use crate::store::JobId;
 
 /// The `messageId` in the refusal of a message that is too malformed to be trusted for its id.
@@ -121,7 +121,7 @@ impl Messages {
 
 impl Acceptance {
     /// Closes the ask that the message answers, and returns the message's delivery status.
-    fn apply(&self, cx: &mut Context) -> Verdict {
+    fn apply(&self, cx: &mut Context) -> DeliveryStatus {
         if let Some(ask) = &self.answered_ask {
             cx.waits.reply(cx.now.instant, ask);
         }
@@ -129,14 +129,14 @@ impl Acceptance {
     }
 }
 
-fn status_frame(message_id: &str, status: Verdict) -> String {
-    BrokerFrame::verdict(message_id, status).encode()
+fn status_frame(message_id: &str, status: DeliveryStatus) -> String {
+    BrokerFrame::delivery_status(message_id, status).encode()
 }
 
 /// Refuses a message whose `message` frame would be too large for its receiver.
 fn check_frame_size(frame: &str) -> Checked<()> {
     if frame.len() > limits::FRAME {
-        return Err(Code::ETooLarge.because(format!(
+        return Err(Code::ETooLarge.with_reason(format!(
             "Message too large: {} bytes with the broker's fields, and the limit is {}",
             frame.len(),
             limits::FRAME

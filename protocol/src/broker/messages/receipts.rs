@@ -15,11 +15,11 @@ use super::unconfirmed::UnconfirmedMessage;
 use super::{Acceptance, Messages, current_receiver, status_frame};
 use crate::broker::context::Context;
 use crate::broker::history::History;
+use crate::broker::identity::{Confirmation, Connected};
 use crate::broker::key::Key;
 use crate::frame::{
-    BrokerFrame, Code, Malformed, Raw, Receipt, ReceiptStatus, Refusal, Verdict, decode,
+    BrokerFrame, Code, DeliveryStatus, Malformed, Raw, Receipt, ReceiptStatus, Refusal, decode,
 };
-use crate::session::{Confirms, Connected};
 use crate::{ConnId, pi};
 
 impl Messages {
@@ -34,7 +34,7 @@ impl Messages {
         acceptance: Acceptance,
     ) -> Option<String> {
         if let Some(receiver) = receiver
-            && receiver.confirms == Confirms::ByReceipt
+            && receiver.confirms == Confirmation::ByReceipt
         {
             self.unconfirmed.insert(UnconfirmedMessage {
                 key: key.clone(),
@@ -111,7 +111,7 @@ impl Messages {
         while let Some(message) = self.unconfirmed.take_overdue(cx.now.instant) {
             let millis = cx.config.receipt_timeout.as_millis();
             let reason = format!("Receiver did not confirm receipt within {millis}ms");
-            fail_unconfirmed(cx, &message, Code::EReceiptTimeout.because(reason));
+            fail_unconfirmed(cx, &message, Code::EReceiptTimeout.with_reason(reason));
         }
     }
 
@@ -119,7 +119,7 @@ impl Messages {
     pub(crate) fn disconnect(&mut self, cx: &mut Context, receiver_conn: ConnId) {
         while let Some(message) = self.unconfirmed.take_any_sent_to(receiver_conn) {
             let reason = "Receiver disconnected before confirming receipt";
-            fail_unconfirmed(cx, &message, Code::EReceiverDisconnected.because(reason));
+            fail_unconfirmed(cx, &message, Code::EReceiverDisconnected.with_reason(reason));
         }
     }
 }
@@ -155,7 +155,7 @@ fn fail_unconfirmed(cx: &mut Context, message: &UnconfirmedMessage, refusal: Box
     send_owed_statuses(cx, message, Err(refusal));
 }
 
-fn send_owed_statuses(cx: &mut Context, message: &UnconfirmedMessage, status: Verdict) {
+fn send_owed_statuses(cx: &mut Context, message: &UnconfirmedMessage, status: DeliveryStatus) {
     // The connection may have closed, or registered as another session.
     if cx.conns.session(message.sender_conn) != Some(message.key.session) {
         return;

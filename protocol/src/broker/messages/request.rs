@@ -5,11 +5,11 @@ use alloc::string::String;
 use core::time::Duration;
 
 use crate::broker::Config;
+use crate::broker::identity::Connected;
 use crate::broker::key::Key;
 use crate::broker::waits::Blocking;
-use crate::frame::{Checked, Code, Malformed, Message, Object, Raw, Send, decode, field};
+use crate::frame::{Checked, Code, Malformed, Message, Object, Raw, SendFrame, decode, field};
 use crate::limits::check_id;
-use crate::session::Connected;
 
 /// The longest timeout of an ask. It is 140,000 years, and keeps the number exact in JavaScript.
 const MAX_TIMEOUT_MS: u64 = 1 << 52;
@@ -59,7 +59,7 @@ impl<'a> SendRequest<'a> {
         frame: &Object<'a>,
         message: &'a Message<'a>,
     ) -> Checked<Self> {
-        let send: Send = decode(frame)?;
+        let send: SendFrame = decode(frame)?;
         let timeout = match &send.timeout_ms {
             Some(millis) => parse_timeout(millis)?,
             None => config.ask_timeout,
@@ -68,10 +68,10 @@ impl<'a> SendRequest<'a> {
         let durable = send.durable.0 == Some(true);
         if durable && (message.expects_reply || message.supersedes.is_some()) {
             let reason = "A durable message cannot be an ask, nor supersede another";
-            return Err(Code::EInvalidMessage.because(reason));
+            return Err(Code::EInvalidMessage.with_reason(reason));
         }
 
-        let too_large = |reason| Code::ETooLarge.because(reason);
+        let too_large = |reason| Code::ETooLarge.with_reason(reason);
         check_id("The message id", &message.id).map_err(too_large)?;
         frame.check_nesting().map_err(too_large)?;
         let exact_target = ExactTarget::parse(frame)?;
@@ -80,7 +80,7 @@ impl<'a> SendRequest<'a> {
         if message.expects_reply {
             let mut options = AskOptions { timeout, blocking: Blocking::Blocks, task: None };
             // pi's clients know neither tasks nor released asks, so those fields are ignored.
-            if sender.who.is_ours() {
+            if sender.identity.is_unwedge_client() {
                 options.task = send.task.0;
                 if send.released.0 == Some(true) {
                     let any_wait = send.wait_id.0.map(|id| Key::new(sender.id, &id));
@@ -106,7 +106,8 @@ impl ExactTarget {
         match (non_empty_string(id), non_empty_string(epoch)) {
             (Some(id), Some(epoch)) => Ok(Some(Self { id, epoch })),
             _ => {
-                Err(Code::EInvalidTarget.because("Exact target requires an id and endpoint epoch"))
+                Err(Code::EInvalidTarget
+                    .with_reason("Exact target requires an id and endpoint epoch"))
             }
         }
     }

@@ -6,10 +6,10 @@ use alloc::string::String;
 use super::{current_receiver, status_frame};
 use crate::broker::context::Context;
 use crate::broker::history::Hold;
+use crate::broker::identity::Connected;
 use crate::broker::key::Key;
 use crate::broker::mail::Mailer;
 use crate::frame::{BrokerFrame, Code, Control, ControlAction, Lenient, Profile};
-use crate::session::Connected;
 
 /// How a sender takes a message back.
 #[derive(Clone, Copy)]
@@ -29,7 +29,7 @@ pub(crate) fn cancel(
     let is_cancelled = retract(cx, mailer, sender, &key, Retraction::Cancel);
     if !is_cancelled {
         let reason = "Message cannot be cancelled by this session";
-        return status_frame(message_id, Err(Code::ENotCancellable.because(reason)));
+        return status_frame(message_id, Err(Code::ENotCancellable.with_reason(reason)));
     }
 
     let answer = BrokerFrame::Delivered {
@@ -65,10 +65,10 @@ pub(super) fn retract(
 
     let refusal = match retraction {
         Retraction::Cancel => {
-            Code::EDeliveryCancelled.because("Message was cancelled by its sender")
+            Code::EDeliveryCancelled.with_reason("Message was cancelled by its sender")
         }
         Retraction::Supersede { .. } => {
-            Code::EDeliverySuperseded.because("Message was superseded by a later one")
+            Code::EDeliverySuperseded.with_reason("Message was superseded by a later one")
         }
     };
     cx.history.set_refusal(key, refusal);

@@ -6,13 +6,13 @@ use super::request::SendRequest;
 use super::{Messages, SendOutcome, SendPosition, current_receiver, saving, status_frame};
 use crate::broker::context::Context;
 use crate::broker::history::{Fingerprint, Record};
+use crate::broker::identity::{Confirmation, Connected};
 use crate::broker::key::Key;
 use crate::broker::mail::Mailer;
 use crate::broker::refusals::{disconnected, not_found, not_reading};
 use crate::broker::roster::Target;
 use crate::frame::{Checked, Code, Delivery, Timing};
 use crate::limits;
-use crate::session::{Confirms, Connected};
 
 /// A message that is no resend, and whose target is known.
 pub(super) struct Addressed<'a> {
@@ -45,7 +45,7 @@ impl Messages {
         // before that is refused. Any other send needs its target's id for the fingerprint.
         let (fingerprint, lookup) = match &request.exact_target {
             Some(exact) => {
-                let scope = &request.sender.who.scope;
+                let scope = &request.sender.identity.scope;
                 let lookup = cx.roster.resolve_exact(scope, &exact.id, Some(&exact.epoch));
                 (Fingerprint::of(&exact.id, request.message), lookup)
             }
@@ -108,7 +108,7 @@ impl Messages {
         if is_direct {
             self.deliver_directly(cx, mailer, &message, receiver)
         } else {
-            let owner = Target { id: receiver.id, identity: receiver.who };
+            let owner = Target { id: receiver.id, identity: receiver.identity };
             saving::begin(cx, mailer, message, owner, Delivery::SocketDelivered)
         }
     }
@@ -123,11 +123,12 @@ impl Messages {
         if let Some(superseded) = &message.superseded
             && current_receiver(cx, superseded) != Some(receiver.id)
         {
-            return Err(Code::ESupersedeTarget.because(
+            return Err(Code::ESupersedeTarget.with_reason(
                 "Supersede target does not match a previous message from this sender to this receiver",
             ));
         }
-        if receiver.confirms == Confirms::ByReceipt && self.unconfirmed.len() >= limits::UNCONFIRMED
+        if receiver.confirms == Confirmation::ByReceipt
+            && self.unconfirmed.len() >= limits::UNCONFIRMED
         {
             let subject = "the verdicts that wait for receipts are";
             return Err(not_reading(receiver, subject, limits::UNCONFIRMED, "messages"));
@@ -169,23 +170,23 @@ fn needs_current_history(request: &SendRequest) -> bool {
 fn find_target<'a>(cx: &Context<'a>, request: &SendRequest) -> Checked<Target<'a>> {
     match one_shot_asker_by_label(cx, request) {
         Some(asker) => Ok(asker),
-        None => cx.roster.resolve(cx.now.unix_ms, request.sender.who, &request.to),
+        None => cx.roster.resolve(cx.now.unix_ms, request.sender.identity, &request.to),
     }
 }
 
 /// The one-shot client that a pi client replies to, if `to` is that one's label. A label finds no
 /// session otherwise, but it is all that pi shows of the asker.
 fn one_shot_asker_by_label<'a>(cx: &Context<'a>, request: &SendRequest) -> Option<Target<'a>> {
-    if request.sender.who.is_ours() {
+    if request.sender.identity.is_unwedge_client() {
         return None;
     }
     let ask_id = request.message.reply_to.as_deref()?;
     let ask = cx.history.find_received(request.sender.id, ask_id)?;
     let asker = cx.roster.connected(ask.session)?;
 
-    let label = asker.who.name.as_ref()?;
-    if asker.who.one_shot && label.to_lowercase() == request.to.to_lowercase() {
-        return Some(Target { id: asker.id, identity: asker.who });
+    let label = asker.identity.name.as_ref()?;
+    if asker.identity.one_shot && label.to_lowercase() == request.to.to_lowercase() {
+        return Some(Target { id: asker.id, identity: asker.identity });
     }
     None
 }
@@ -197,7 +198,7 @@ fn reply_timing(cx: &Context, replier: SessionId, ask: &Key) -> Checked<Timing> 
             let is_open = record.hold.is_some();
             Ok(if is_open { Timing::OnTime } else { Timing::Late })
         }
-        _ => Err(Code::EReplyTarget.because("Reply target does not match a pending ask")),
+        _ => Err(Code::EReplyTarget.with_reason("Reply target does not match a pending ask")),
     }
 }
 
@@ -216,7 +217,7 @@ fn choose_receiver<'a>(
         return Err(not_found());
     }
     if request.message.supersedes.is_some() {
-        return Err(Code::ESupersedeTarget.because("Supersede target is not connected"));
+        return Err(Code::ESupersedeTarget.with_reason("Supersede target is not connected"));
     }
     if request.ask.is_some() {
         return Err(disconnected());

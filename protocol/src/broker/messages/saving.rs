@@ -19,7 +19,7 @@ use crate::broker::key::Key;
 use crate::broker::mail::{FrameDetails, Mailer, StoredMail};
 use crate::broker::refusals::not_found;
 use crate::broker::roster::Target;
-use crate::frame::{Accepted, Checked, Code, Delivery, Dialect, Timing, Verdict};
+use crate::frame::{Accepted, Checked, Code, Delivery, DeliveryStatus, Dialect, Timing};
 use crate::store::JobResult;
 
 /// Mail that is on its way to the disk.
@@ -50,7 +50,7 @@ pub(super) fn begin(
     let stored = StoredMail {
         queued_at: now_ms,
         to: receiver.identity.clone(),
-        sender: request.sender.who.clone(),
+        sender: request.sender.identity.clone(),
         late: timing == Timing::Late,
         from: request.sender.profile.clone(),
         message: request.message.to_owned()?,
@@ -121,10 +121,14 @@ impl Messages {
 }
 
 /// The delivery status of mail that cannot be accepted after its save, or `None` if it can.
-fn status_if_discarded(cx: &Context, mail: &SavingMail, result: JobResult) -> Option<Verdict> {
+fn status_if_discarded(
+    cx: &Context,
+    mail: &SavingMail,
+    result: JobResult,
+) -> Option<DeliveryStatus> {
     if let Err(error) = result {
         let reason = format!("The broker cannot store mail on its disk: {error}");
-        return Some(Err(Code::EMailboxFull.because(reason)));
+        return Some(Err(Code::EMailboxFull.with_reason(reason)));
     }
 
     let has_mailbox = cx.roster.identity(mail.receiver).is_some_and(|identity| !identity.one_shot);

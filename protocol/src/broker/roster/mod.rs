@@ -20,9 +20,9 @@ use unwedge_core::{Instant, Peer, SessionId};
 
 pub(crate) use self::registration::Registration;
 pub(crate) use self::resolve::Target;
+use crate::broker::identity::{Confirmation, Connected, Identity};
 use crate::frame::Profile;
-use crate::prelude::Map;
-use crate::session::{Confirms, Connected, Identity};
+use crate::hash::Map;
 use crate::{ConnId, Now, limits};
 
 /// How often others are told of `presence` frames that change nothing.
@@ -51,7 +51,7 @@ struct Presence {
     profile: Profile,
     /// Tells this registration from the session's other ones.
     epoch: String,
-    confirms: Confirms,
+    confirms: Confirmation,
     /// Its position in lists, which it keeps when a new connection replaces its old one.
     order: u64,
     /// When others were last told of its profile.
@@ -123,7 +123,7 @@ impl Roster {
         let presence = session.presence.as_ref()?;
         Some(Connected {
             id,
-            who: &session.identity,
+            identity: &session.identity,
             conn: presence.conn,
             profile: &presence.profile,
             confirms: presence.confirms,
@@ -168,8 +168,8 @@ impl Roster {
     /// clients in its scope. Unwedge clients ask for the list when they want it.
     pub(crate) fn watchers_of(&self, session: Connected) -> impl Iterator<Item = ConnId> {
         static NOBODY: BTreeSet<ConnId> = BTreeSet::new();
-        let watchers = match self.scopes.get(&session.who.scope) {
-            Some(scope) if !session.who.one_shot => &scope.watchers,
+        let watchers = match self.scopes.get(&session.identity.scope) {
+            Some(scope) if !session.identity.one_shot => &scope.watchers,
             _ => &NOBODY,
         };
         watchers.iter().copied().filter(move |&conn| conn != session.conn)
@@ -192,7 +192,10 @@ impl Roster {
 
         let mut found = Vec::new();
         for &other in scope.sessions_named(&name) {
-            if other != id && self.identity(other).is_some_and(|other| other.is_namesake(identity))
+            if other != id
+                && self
+                    .identity(other)
+                    .is_some_and(|other| other.has_same_name_and_folder(identity))
             {
                 found.push(other);
             }
@@ -221,7 +224,7 @@ impl Roster {
 
         // The list of the scope's sessions must still fit in a frame.
         let old_size = match current {
-            Some(current) if !current.who.one_shot => listed_size(current.profile),
+            Some(current) if !current.identity.one_shot => listed_size(current.profile),
             _ => 0,
         };
         let others = match self.scopes.get(&identity.scope) {
@@ -305,7 +308,7 @@ impl Roster {
     /// Replaces a connected session's profile, and with it the session's name.
     pub(crate) fn set_profile(&mut self, id: SessionId, profile: Profile) {
         let Some(mut session) = self.take(id) else { return };
-        session.identity = session.identity.named_as(&profile);
+        session.identity = session.identity.with_name_from(&profile);
         if let Some(presence) = &mut session.presence {
             presence.profile = profile;
         }
@@ -404,7 +407,7 @@ impl Scope {
         {
             self.listed.insert(presence.order, id);
             self.listed_bytes += listed_size(&presence.profile);
-            if !identity.is_ours() {
+            if !identity.is_unwedge_client() {
                 self.watchers.insert(presence.conn);
             }
         }

@@ -6,12 +6,12 @@ use alloc::vec::Vec;
 
 use super::Roster;
 use crate::broker::connections::CloseReason;
+use crate::broker::identity::{Confirmation, Identity, Receipts, UuidSource};
 use crate::frame::{
     Dialect, Malformed, Object, Profile, RECEIPTS_FEATURE, Register, decode, field, has_feature,
 };
-use crate::limits::{self, check_id, clip};
+use crate::limits::{self, check_id, truncate_to_bytes};
 use crate::pi::{Capability, parse_capabilities};
-use crate::session::{Confirms, Identity, Receipts, Uuids};
 
 /// The most bytes of a working folder that are kept and compared.
 const MAX_FOLDER_BYTES: usize = 4 * limits::ID;
@@ -25,14 +25,14 @@ pub(crate) struct Registration {
     pub(crate) epoch: String,
     /// The namespaces of the extension bus that it joins.
     pub(crate) extensions: Vec<Capability>,
-    pub(crate) confirms: Confirms,
+    pub(crate) confirms: Confirmation,
 }
 
 impl Registration {
     pub(crate) fn parse(
         frame: &Object,
         roster: &Roster,
-        uuids: &mut Uuids,
+        uuids: &mut UuidSource,
     ) -> Result<Self, CloseReason> {
         let dialect = Dialect::of(frame);
         let register: Register = decode(frame)?;
@@ -51,13 +51,13 @@ impl Registration {
         let epoch = uuids.next();
         let mut profile = Profile::new(&session, &id, &epoch)?;
         if one_shot && let Some(label) = &register.label {
-            profile = profile.renamed(clip(label, limits::ID))?;
+            profile = profile.renamed(truncate_to_bytes(label, limits::ID))?;
         }
 
         let folder = normalize_folder(&field::<String>(&session, "cwd")?);
         let unnamed =
             Identity { scope: scope.into(), id, folder, dialect, one_shot, ..Identity::default() };
-        let identity = unnamed.named_as(&profile);
+        let identity = unnamed.with_name_from(&profile);
 
         let extensions = match session.get("extensions") {
             Some(list) => parse_capabilities(list)?,
@@ -77,14 +77,14 @@ fn may_resume(register: &Register, roster: &Roster, scope: &str, id: &str) -> bo
 
 /// How a client will confirm the messages that it gets. `session` is the Session object of its
 /// `register` frame.
-fn promised_confirmation(dialect: Dialect, frame: &Object, session: &Object) -> Confirms {
+fn promised_confirmation(dialect: Dialect, frame: &Object, session: &Object) -> Confirmation {
     if dialect == Dialect::Unwedge {
         let sends_receipts = has_feature(frame, RECEIPTS_FEATURE);
-        Confirms::ByAck(if sends_receipts { Receipts::OnRead } else { Receipts::Never })
+        Confirmation::ByAck(if sends_receipts { Receipts::OnRead } else { Receipts::Never })
     } else if field(session, "acknowledgesReceipts") == Ok(true) {
-        Confirms::ByReceipt
+        Confirmation::ByReceipt
     } else {
-        Confirms::Never
+        Confirmation::Never
     }
 }
 
@@ -92,7 +92,7 @@ fn promised_confirmation(dialect: Dialect, frame: &Object, session: &Object) -> 
 fn normalize_folder(cwd: &str) -> String {
     let is_absolute = cwd.starts_with('/');
     let mut parts = Vec::new();
-    for part in clip(cwd, MAX_FOLDER_BYTES).split('/') {
+    for part in truncate_to_bytes(cwd, MAX_FOLDER_BYTES).split('/') {
         // A relative path keeps its leading `..`, and the root is its own parent.
         let can_go_up = is_absolute || parts.last().is_some_and(|&last| last != "..");
         match part {

@@ -20,10 +20,10 @@ use unwedge_core::{SessionId, closest_name};
 use uuid::Uuid;
 
 use super::{Roster, Scope, Session};
+use crate::broker::identity::{Identity, address};
 use crate::broker::refusals::not_found;
 use crate::frame::{Checked, Code, Refusal, WirePeer};
-use crate::limits::{self, clip, is_expired};
-use crate::session::{Identity, address};
+use crate::limits::{self, is_expired, truncate_to_bytes};
 
 /// The most sessions that the refusal of an ambiguous target names.
 const MAX_CANDIDATES: usize = 16;
@@ -90,7 +90,8 @@ impl Roster {
             }
         }
 
-        let names = self.listed(&sender.scope).filter_map(|session| session.who.name.as_deref());
+        let names =
+            self.listed(&sender.scope).filter_map(|session| session.identity.name.as_deref());
         let mut refusal = not_found();
         refusal.suggestion = closest_name(query, names).map(String::from);
         Err(refusal)
@@ -110,7 +111,7 @@ impl Roster {
             return Err(not_found());
         };
         if epoch.is_some_and(|epoch| epoch != presence.epoch) {
-            return Err(Code::ETargetRebound.because("Target endpoint changed before delivery"));
+            return Err(Code::ETargetRebound.with_reason("Target endpoint changed before delivery"));
         }
         Ok(Target { id, identity })
     }
@@ -139,7 +140,7 @@ impl<'a> Search<'a, '_> {
             return matches;
         }
 
-        let skips_uuids = self.query.len() < MIN_UUID_PREFIX && self.sender.is_ours();
+        let skips_uuids = self.query.len() < MIN_UUID_PREFIX && self.sender.is_unwedge_client();
         let from_query = (Bound::Included(self.query), Bound::Unbounded);
         for (text_id, &id) in self.scope.by_id.range::<str, _>(from_query) {
             if !text_id.starts_with(self.query) || matches.len() == MAX_CANDIDATES {
@@ -190,20 +191,20 @@ fn latest_of_one_command<'a>(matches: &[Match<'a>]) -> Option<Match<'a>> {
     let latest = *matches.iter().max_by_key(|found| (found.session.left_ms, found.id))?;
     let is_same_command = |found: &Match| {
         let identity = &found.session.identity;
-        identity.is_ours() && identity.is_namesake(&latest.session.identity)
+        identity.is_unwedge_client() && identity.has_same_name_and_folder(&latest.session.identity)
     };
     if matches.iter().all(is_same_command) { Some(latest) } else { None }
 }
 
 fn ambiguous(query: &str, among: Among, matches: &[Match]) -> Box<Refusal> {
-    let query = clip(query, limits::ID);
+    let query = truncate_to_bytes(query, limits::ID);
     let sessions = match among {
         Among::Connected => format!("sessions named \"{query}\" are connected"),
         Among::Disconnected => format!("disconnected sessions named \"{query}\" take mail"),
     };
     let reason = format!("Multiple {sessions}. Use the session ID instead.");
 
-    let mut refusal = Code::EAmbiguousTarget.because(reason);
+    let mut refusal = Code::EAmbiguousTarget.with_reason(reason);
     for found in matches.iter().take(MAX_CANDIDATES) {
         refusal.candidates.push(WirePeer::from(&found.session.identity.peer()));
     }

@@ -152,7 +152,7 @@ impl Router {
     fn handle_request(&mut self, id: SessionId, frame: &Object) -> Result<(), CloseReason> {
         let Some(session) = self.roster.connected(id) else { return Ok(()) };
         let request = ClientFrame::decode(frame)?;
-        if request.is_addition() && !session.who.is_ours() {
+        if request.is_addition() && !session.identity.is_unwedge_client() {
             return Err(Malformed("type").into());
         }
         if let Some(wait_id) = request.new_wait_id() {
@@ -199,7 +199,7 @@ impl Router {
             ClientFrame::DeclareAny(wait) => {
                 let answer = match self.waits.declare_any(now, &self.roster, session, &wait) {
                     Ok(peers) => BrokerFrame::AnyDeclared { wait_id: wait.wait_id, peers },
-                    Err(refusal) => BrokerFrame::verdict(&wait.wait_id, Err(refusal)),
+                    Err(refusal) => BrokerFrame::delivery_status(&wait.wait_id, Err(refusal)),
                 };
                 self.conns.send(conn, &answer.encode());
             }
@@ -275,7 +275,7 @@ impl Router {
         self.conns.send(session.conn, &wait_declared_frame(&wait.wait_id, &result));
 
         // A one-shot client with no label takes the name of the session that waits for it.
-        let is_unnamed_one_shot = session.who.one_shot && session.who.name.is_none();
+        let is_unnamed_one_shot = session.identity.one_shot && session.identity.name.is_none();
         let is_awaited = !matches!(other_end, OtherEnd::Awaited(_));
         if is_unnamed_one_shot
             && is_awaited
@@ -290,7 +290,7 @@ impl Router {
     /// Answers a request whose success has no answer of its own.
     fn answer_if_refused(&mut self, conn: ConnId, wait_id: &str, result: Checked<()>) {
         if let Err(refusal) = result {
-            self.conns.send(conn, &BrokerFrame::verdict(wait_id, Err(refusal)).encode());
+            self.conns.send(conn, &BrokerFrame::delivery_status(wait_id, Err(refusal)).encode());
         }
     }
 }
@@ -299,7 +299,7 @@ impl Router {
 fn wait_declared_frame(wait_id: &str, result: &Checked<Peer>) -> String {
     let frame = match result {
         Ok(peer) => BrokerFrame::WaitDeclared { wait_id: wait_id.into(), peer: peer.into() },
-        Err(refusal) => BrokerFrame::verdict(wait_id, Err(refusal.clone())),
+        Err(refusal) => BrokerFrame::delivery_status(wait_id, Err(refusal.clone())),
     };
     frame.encode()
 }

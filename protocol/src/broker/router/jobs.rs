@@ -12,7 +12,7 @@ use crate::ConnId;
 use crate::broker::connections::Pause;
 use crate::broker::context::context;
 use crate::broker::messages::SavingMail;
-use crate::store::{Done, JobId, JobResult};
+use crate::store::{JobId, JobOutput, JobResult};
 
 impl Router {
     /// Finishes a request, and sends its `answer` if it has one.
@@ -64,7 +64,7 @@ impl Router {
             }
             Continuation::UseResolvedFolder(mut registration) => {
                 // If the folder cannot be resolved, the path that the client gave stands.
-                if let Ok(Done::Folder(real_path)) = result {
+                if let Ok(JobOutput::Folder(real_path)) = result {
                     registration.identity.folder = real_path;
                 }
                 self.check_id_holder(conn, registration);

@@ -34,10 +34,10 @@ use super::messages::Messages;
 use super::roster::Roster;
 use super::waits::Waits;
 use super::{Config, Event, Need};
+use crate::broker::identity::{Connected, UuidSource};
 use crate::frame::{ClientFrame, Object};
 use crate::pi::Bus;
-use crate::session::{Connected, Uuids};
-use crate::store::{Disk, JobId, JobResult};
+use crate::store::{DiskJobs, JobId, JobResult};
 use crate::{ConnId, Now, limits};
 
 /// How often old mail, old history and long-gone sessions are removed.
@@ -79,7 +79,7 @@ pub struct Router {
     /// When to give [`Event::Idle`], unless a session connects first.
     idle_deadline: Option<Instant>,
     next_cleanup: Instant,
-    uuids: Uuids,
+    uuids: UuidSource,
     /// The router's own events for the driver. `disk` and `conns` queue theirs themselves.
     events: VecDeque<Event>,
     pending_jobs: PendingJobs,
@@ -93,7 +93,7 @@ pub struct Router {
     history: History,
     waits: Waits,
     mailer: Mailer,
-    disk: Disk,
+    disk: DiskJobs,
     bus: Bus,
 }
 
@@ -104,7 +104,7 @@ impl Router {
             now,
             started_at: now.instant,
             idle_deadline: config.idle_exit.map(|timeout| now.instant + timeout),
-            uuids: Uuids(config.seed),
+            uuids: UuidSource(config.seed),
             mailer: Mailer::new(now.unix_ms),
             bus: Bus::new(config.seed),
             config,
@@ -199,7 +199,7 @@ impl Router {
         self.conns.handle_write_error(conn);
     }
 
-    /// Takes bytes that were read from a connection, and handles up to [`limits::TURN`] frames.
+    /// Takes bytes that were read from a connection, and handles up to [`limits::FRAMES_PER_TURN`] frames.
     pub fn handle_input(&mut self, now: Now, conn: ConnId, bytes: &[u8]) {
         self.step(now, |router| router.take_turn(conn, bytes));
     }
@@ -229,7 +229,7 @@ impl Router {
     /// are still handled, so that the next broker does not deliver handled mail again.
     pub fn handle_last_input(&mut self, conn: ConnId, bytes: &[u8]) {
         let session = match session_on(&self.conns, &self.roster, conn) {
-            Some(session) if session.who.is_ours() => session.id,
+            Some(session) if session.identity.is_unwedge_client() => session.id,
             _ => return,
         };
         let Some(mut input) = self.conns.begin_turn(self.now.instant, conn, bytes) else { return };
@@ -269,7 +269,7 @@ impl Router {
     /// Handles a connection's frames, until it has no more, must wait, or has had its share.
     fn take_turn(&mut self, conn: ConnId, bytes: &[u8]) {
         let Some(mut input) = self.conns.begin_turn(self.now.instant, conn, bytes) else { return };
-        for _ in 0..limits::TURN {
+        for _ in 0..limits::FRAMES_PER_TURN {
             if !self.conns.may_handle_frame(conn) {
                 break;
             }

@@ -13,14 +13,14 @@ use unwedge_core::SessionId;
 use crate::ConnId;
 use crate::broker::messages::SavingMail;
 use crate::broker::roster::Registration;
+use crate::hash::Map;
 use crate::pi::Commit;
-use crate::prelude::Map;
 use crate::store::{JobId, JobResult};
 
 /// What to do for a connection once a job is done.
 #[derive(Clone, Debug)]
 pub(super) enum Continuation {
-    /// Send this frame, if there is one.
+    /// SendFrame this frame, if there is one.
     Answer(Option<String>),
     /// Go on with a registration, whose working folder the job resolves.
     UseResolvedFolder(Box<Registration>),

@@ -12,8 +12,8 @@ use crate::broker::waits::{StoredSlot, slot_record_path};
 use crate::store::{self, Job, RecordError};
 
 impl Router {
-    /// Takes back the list of sessions from [`Self::absent_record`]. Call it before restoring mail.
-    pub fn restore_absent(&mut self, contents: &[u8]) -> Result<(), RecordError> {
+    /// Takes back the list of sessions from [`Self::sessions_record`]. Call it before restoring mail.
+    pub fn restore_sessions(&mut self, contents: &[u8]) -> Result<(), RecordError> {
         let roster: StoredRoster = store::read(contents)?;
         for stored in &roster.sessions {
             self.restore_session(&stored.session, stored.left_at);
@@ -44,14 +44,14 @@ impl Router {
     }
 
     /// Takes back the record `name` of the slots folder, and deletes it if it is of no use. Call it
-    /// before [`Self::restore_marker`], after which no slot can be taken for a while.
+    /// before [`Self::restore_held_slots_file`], after which no slot can be taken for a while.
     pub fn restore_slot(
         &mut self,
         now: Now,
         name: &str,
         contents: &[u8],
     ) -> Result<(), RecordError> {
-        let remove_record = Job::RemoveHint { path: slot_record_path(name) };
+        let remove_record = Job::RemoveUnsynced { path: slot_record_path(name) };
         let slot: StoredSlot = match store::read(contents) {
             Ok(slot) => slot,
             Err(error) => {
@@ -71,7 +71,7 @@ impl Router {
 
     /// Notes that the last broker has left the held-slots file. No slot is granted until its
     /// holders have had time to reclaim theirs, counted from `now`.
-    pub fn restore_marker(&mut self, now: Now) {
+    pub fn restore_held_slots_file(&mut self, now: Now) {
         self.waits.restore_held_slots_file(now.instant);
     }
 
@@ -91,7 +91,7 @@ impl Router {
     }
 
     /// Writes the held-slots file again if it should exist, as after the folder was deleted.
-    pub fn renew_marker(&mut self) {
+    pub fn renew_held_slots_file(&mut self) {
         self.waits.renew_held_slots_file(&mut self.disk);
     }
 
@@ -107,7 +107,7 @@ impl Router {
     }
 
     /// The list of sessions to store on exit, so that the next broker takes mail for them.
-    pub fn absent_record(&self, now: Now) -> String {
+    pub fn sessions_record(&self, now: Now) -> String {
         store::write(&self.roster.to_stored(now.unix_ms))
     }
 }

@@ -17,12 +17,14 @@ use super::pending_jobs::Continuation;
 use crate::broker::Config;
 use crate::broker::connections::{CloseReason, Phase};
 use crate::broker::context::context;
+use crate::broker::identity::{Connected, Identity};
 use crate::broker::roster::{Registration, Roster};
 use crate::broker::waits::Departure;
-use crate::frame::{BrokerFrame, Dialect, Malformed, OUR_FEATURES, Object, STOCK_FEATURES, encode};
+use crate::frame::{
+    BrokerFrame, Dialect, Malformed, Object, PI_FEATURES, UNWEDGE_FEATURES, encode,
+};
 use crate::pi::{self, PiFrame};
-use crate::session::{Connected, Identity};
-use crate::store::{Done, Job, JobResult};
+use crate::store::{Job, JobOutput, JobResult};
 use crate::{ConnId, limits};
 
 /// A connected pi session that keeps its id from a new registration, if its process is alive.
@@ -33,11 +35,11 @@ struct IdHolder<'a> {
 
 impl<'a> IdHolder<'a> {
     fn find(roster: &'a Roster, config: &Config, newcomer: &Registration) -> Option<Self> {
-        if !config.pi || newcomer.identity.is_ours() {
+        if !config.pi || newcomer.identity.is_unwedge_client() {
             return None;
         }
         let session = roster.connected(roster.find(&newcomer.identity)?)?;
-        if session.who.is_ours() {
+        if session.identity.is_unwedge_client() {
             return None;
         }
         let pid = pi::pid_if_different(session.profile, &newcomer.profile)?;
@@ -101,7 +103,7 @@ impl Router {
             Some(holder) if holder.session.conn != probed => {
                 self.check_id_holder(conn, registration);
             }
-            Some(holder) if *result == Ok(Done::Alive) => {
+            Some(holder) if *result == Ok(JobOutput::Alive) => {
                 if let Some(error) = pi::session_held_frame(holder.session.profile) {
                     self.conns.send(conn, &error);
                 }
@@ -140,8 +142,10 @@ impl Router {
         let Some(session) = self.roster.connected(id) else { return };
         self.waits.connect(now, &self.roster, session);
 
-        let features = if session.who.is_ours() { OUR_FEATURES } else { STOCK_FEATURES };
-        let registered = BrokerFrame::Registered { session_id: session.who.id.clone(), features };
+        let features =
+            if session.identity.is_unwedge_client() { UNWEDGE_FEATURES } else { PI_FEATURES };
+        let registered =
+            BrokerFrame::Registered { session_id: session.identity.id.clone(), features };
         self.conns.send(conn, &registered.encode());
         let joined = encode(&PiFrame::SessionJoined { session: session.profile });
         for watcher in self.roster.watchers_of(session) {
@@ -189,14 +193,14 @@ impl Router {
         let Some(session) = self.roster.connected(id) else { return Ok(()) };
         let conn = session.conn;
         let (profile, has_changed) = session.profile.updated(frame, now.unix_ms)?;
-        if let Err(reason) = self.roster.check_room(session.who, &profile) {
+        if let Err(reason) = self.roster.check_room(session.identity, &profile) {
             self.conns.send(conn, &BrokerFrame::error(reason).encode());
             return Ok(());
         }
 
         let update = encode(&PiFrame::PresenceUpdate { session: &profile });
         let watchers: Vec<_> = self.roster.watchers_of(session).collect();
-        let is_renamed = session.who.clone().named_as(&profile) != *session.who;
+        let is_renamed = session.identity.clone().with_name_from(&profile) != *session.identity;
         if is_renamed {
             let shared_old_name = self.roster.with_same_name_and_folder(id);
             self.roster.set_profile(id, profile);
@@ -224,7 +228,7 @@ impl Router {
             self.conns.notify(conn, &frame);
         }
 
-        let left = encode(&PiFrame::SessionLeft { session_id: &session.who.id });
+        let left = encode(&PiFrame::SessionLeft { session_id: &session.identity.id });
         for watcher in self.roster.watchers_of(session) {
             self.conns.notify(watcher, &left);
         }
@@ -250,7 +254,7 @@ impl Router {
     /// Forgets the sessions that left too long ago, and further ones while there are too many.
     pub(super) fn forget_old_sessions(&mut self) {
         // Sessions with mail do not count against the limit.
-        let limit = limits::ABSENT + self.mailer.mailboxes().owners().len();
+        let limit = limits::DISCONNECTED_SESSIONS + self.mailer.mailboxes().owners().len();
         let excess = self.roster.disconnected_count().saturating_sub(limit);
 
         let mut to_forget = Vec::new();

@@ -8,7 +8,7 @@ use crate::broker::connections::Change;
 use crate::broker::context::context;
 use crate::broker::messages::{Retraction, control_frame};
 use crate::broker::waits::{Departure, WaitEvent};
-use crate::store::{Done, Job};
+use crate::store::{Job, JobOutput};
 
 impl Router {
     /// Passes on all events, and acts on all changes to connections. Each of the two can cause more
@@ -19,7 +19,7 @@ impl Router {
             match change {
                 Change::SessionDropped(session) => self.leave(session, Departure::Dropped),
                 // A hung file system must not keep a session out, so it goes on without the result.
-                Change::JobOverdue(job) => self.resume_connections(job, &Ok(Done::Nothing)),
+                Change::JobOverdue(job) => self.resume_connections(job, &Ok(JobOutput::Nothing)),
             }
             self.pass_on_events();
         }
@@ -33,7 +33,7 @@ impl Router {
         }
         self.pass_on_wait_events();
         while let Some(log_line) = self.mailer.send_next_bounce(context!(self)) {
-            self.events.push_back(Event::Note(log_line));
+            self.events.push_back(Event::Log(log_line));
         }
     }
 
@@ -45,7 +45,7 @@ impl Router {
         while let Some(event) = self.waits.poll_event(&self.roster, &mut self.disk) {
             match event {
                 WaitEvent::Frame(conn, frame) => self.conns.notify(conn, &frame),
-                WaitEvent::Log(line) => self.events.push_back(Event::Note(line)),
+                WaitEvent::Log(line) => self.events.push_back(Event::Log(line)),
                 WaitEvent::CancelAtPiTarget { target, ask_id, asker } => {
                     if let Some(target) = self.roster.connected(target) {
                         let frame =
@@ -56,7 +56,7 @@ impl Router {
                 WaitEvent::AskClosed { ask, pending_ask_file } => {
                     self.history.finish(self.now.instant, &ask);
                     if let Some(path) = pending_ask_file {
-                        self.disk.start(Job::RemoveHint { path });
+                        self.disk.start(Job::RemoveUnsynced { path });
                     }
                 }
                 WaitEvent::SlotGranted(claim) => self.waits.begin_grant(&mut self.disk, claim),

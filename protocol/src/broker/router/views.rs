@@ -38,7 +38,7 @@ impl Router {
 
     pub(super) fn answer_list(&mut self, requester: SessionId, request_id: Text) {
         let Some(requester) = self.roster.connected(requester) else { return };
-        let listed = self.roster.listed(&requester.who.scope);
+        let listed = self.roster.listed(&requester.identity.scope);
         let sessions = listed.map(|session| Cow::Borrowed(session.profile)).collect();
         self.conns.send(requester.conn, &BrokerFrame::Sessions { request_id, sessions }.encode());
     }
@@ -46,7 +46,7 @@ impl Router {
     /// Sends the wait graph. A large one takes several frames, all from the same moment.
     pub(super) fn answer_graph(&mut self, requester: SessionId, request_id: Text) {
         let Some(requester) = self.roster.connected(requester) else { return };
-        let graph = self.graph_of_scope(&requester.who.scope);
+        let graph = self.graph_of_scope(&requester.identity.scope);
 
         let mut sessions = graph.sessions().iter().map(WirePeer::from);
         let mut edges = graph.edges().iter().cloned();

@@ -7,11 +7,11 @@ use unwedge_core::{Peer, SessionId, WaitId};
 
 use super::Waits;
 use super::open_asks::OpenAsk;
+use crate::broker::identity::Connected;
 use crate::broker::key::Key;
 use crate::broker::refusals::{ask_ended, disconnected};
 use crate::broker::roster::{Roster, Target};
 use crate::frame::{Checked, Code, DeclareAny, DeclareWait, Malformed, WirePeer, encode};
-use crate::session::Connected;
 use crate::{Now, limits};
 
 /// The most bytes that the members of a wait for any may take in the answer.
@@ -54,9 +54,9 @@ impl<'a> Lookup<'a> {
     /// The session that a name or an id stands for, which must be connected.
     fn find(&self, query: &str) -> Checked<Target<'a>> {
         let target = if self.exact {
-            self.roster.resolve_exact(&self.requester.who.scope, query, None)?
+            self.roster.resolve_exact(&self.requester.identity.scope, query, None)?
         } else {
-            self.roster.resolve(self.now_ms, self.requester.who, query)?
+            self.roster.resolve(self.now_ms, self.requester.identity, query)?
         };
         if self.roster.connected(target.id).is_none() {
             return Err(disconnected());
@@ -69,7 +69,7 @@ impl<'a> Lookup<'a> {
         match self.find(query) {
             Ok(target) => Ok(target.id),
             Err(mut refusal) => {
-                refusal.target = Some(limits::clip(query, limits::ID).into());
+                refusal.target = Some(limits::truncate_to_bytes(query, limits::ID).into());
                 Err(refusal)
             }
         }
@@ -102,7 +102,7 @@ impl Waits {
                 (waiter.id, session.id, waiter.identity.peer())
             }
             OtherEnd::Call(call_id) => {
-                let call = self.tasks.find_call(&session.who.scope, call_id)?;
+                let call = self.tasks.find_call(&session.identity.scope, call_id)?;
                 let caller = roster.peer(self.ledger.session_of(call)).ok_or_else(disconnected)?;
                 (call, session.id, caller)
             }
@@ -171,7 +171,9 @@ fn distinct_peers(roster: &Roster, members: &[SessionId]) -> Checked<Vec<WirePee
     }
 
     if encode(&peers).len() > MAX_MEMBERS_BYTES {
-        return Err(Code::ETooLarge.because("The sessions' ids and names do not fit in a frame"));
+        return Err(
+            Code::ETooLarge.with_reason("The sessions' ids and names do not fit in a frame")
+        );
     }
     Ok(peers)
 }

@@ -100,8 +100,8 @@ impl Waits {
         self.detach_ask(now.instant, ask);
 
         let Some(asker) = roster.connected(ask.session) else { return };
-        match asker.who.dialect {
-            Dialect::Stock => {
+        match asker.identity.dialect {
+            Dialect::Pi => {
                 let message =
                     self.reconnect_windows.target_left_message(now.unix_ms, target, &ask.id);
                 if let Some(frame) = message {
@@ -133,16 +133,16 @@ impl Waits {
 
         let pool = claim.pool();
         let refusal = match (ending, self.ledger.size_of(pool)) {
-            (Ending::OtherSize, Some(size)) => Code::EInvalidPool.because(format!(
+            (Ending::OtherSize, Some(size)) => Code::EInvalidPool.with_reason(format!(
                 "{pool} has been reclaimed with a size of {size}, not {}",
                 pool.slots()
             )),
             (Ending::TimedOut | Ending::OtherSize, _) => {
-                Code::ENoSlot.because("no slot came in time")
+                Code::ENoSlot.with_reason("no slot came in time")
             }
             // The client has ended the claim, or has left.
             _ => return,
         };
-        self.notify(roster, key.session, &BrokerFrame::verdict(&key.id, Err(refusal)));
+        self.notify(roster, key.session, &BrokerFrame::delivery_status(&key.id, Err(refusal)));
     }
 }

@@ -9,7 +9,7 @@ use alloc::sync::Arc;
 use unwedge_core::{SessionId, WaitId};
 
 use crate::broker::key::Key;
-use crate::prelude::Map;
+use crate::hash::Map;
 
 #[derive(Clone, Copy, Debug)]
 struct Entry {

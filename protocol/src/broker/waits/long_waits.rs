@@ -19,8 +19,8 @@ use unwedge_core::{
 
 use crate::broker::key::Key;
 use crate::broker::roster::Roster;
+use crate::hash::Map;
 use crate::limits;
-use crate::prelude::Map;
 
 /// The most members of a wait for any that a line names.
 const MAX_NAMED_MEMBERS: usize = 8;

@@ -43,20 +43,20 @@ use self::tasks::Tasks;
 use super::key::Key;
 use super::refusals::{self, check_broker_limit, check_session_limit, id_reused};
 use super::roster::Roster;
+use crate::broker::identity::Connected;
 use crate::frame::{BrokerFrame, Checked, Code, Profile, Refusal};
 use crate::pi::ReconnectWindows;
-use crate::session::Connected;
-use crate::store::Disk;
+use crate::store::DiskJobs;
 use crate::{ConnId, Now};
 
 /// Something for the router to do.
 #[derive(Clone, Debug)]
 pub(crate) enum WaitEvent {
-    /// Send this frame.
+    /// SendFrame this frame.
     Frame(ConnId, String),
     /// Write this line to the log.
     Log(String),
-    /// Send a pi client the `message_control` that takes this ask off its list.
+    /// SendFrame a pi client the `message_control` that takes this ask off its list.
     CancelAtPiTarget { target: SessionId, ask_id: Arc<str>, asker: Profile },
     /// A reply to this ask is late from now on. Delete its pending-ask file, if it has one.
     AskClosed { ask: Key, pending_ask_file: Option<String> },
@@ -145,7 +145,7 @@ impl Waits {
     ///
     /// Grants go on only when no other event is queued. So the job that deletes a slot's old record
     /// starts before the job that writes its new one.
-    pub(crate) fn poll_event(&mut self, roster: &Roster, disk: &mut Disk) -> Option<WaitEvent> {
+    pub(crate) fn poll_event(&mut self, roster: &Roster, disk: &mut DiskJobs) -> Option<WaitEvent> {
         while self.events.is_empty() {
             let claim = self.held_slots_file.poll_grant()?;
             self.record_grant(roster, disk, claim);
@@ -210,7 +210,8 @@ impl Waits {
         self.tasks.remove_all(session.id);
 
         // pi comes back from a broken connection, and still knows what it was asked.
-        let may_still_answer = departure == Departure::Dropped && !session.who.is_ours();
+        let may_still_answer =
+            departure == Departure::Dropped && !session.identity.is_unwedge_client();
         let mut has_waiting_askers = false;
         self.ledger.disconnect(now.instant, session.id, |wait_on_session| {
             if wait_on_session.kind() == EdgeKind::Wait {
@@ -218,7 +219,8 @@ impl Waits {
                 return departure == Departure::Replaced;
             }
             let asker = roster.identity(wait_on_session.from());
-            let keeps_waiting = may_still_answer && asker.is_some_and(|asker| !asker.is_ours());
+            let keeps_waiting =
+                may_still_answer && asker.is_some_and(|asker| !asker.is_unwedge_client());
             has_waiting_askers |= keeps_waiting;
             keeps_waiting
         });
@@ -332,7 +334,7 @@ impl Waits {
     /// Queues a frame that only unwedge clients know, if the session is one and is connected.
     fn notify(&mut self, roster: &Roster, session: SessionId, frame: &BrokerFrame) {
         if let Some(session) = roster.connected(session)
-            && session.who.is_ours()
+            && session.identity.is_unwedge_client()
         {
             self.events.push_back(WaitEvent::Frame(session.conn, frame.encode()));
         }

@@ -9,8 +9,8 @@ use unwedge_core::{Instant, SessionId, WaitId};
 
 use crate::broker::key::Key;
 use crate::frame::Profile;
+use crate::hash::Map;
 use crate::limits;
-use crate::prelude::Map;
 
 /// An ask that can still be answered.
 #[derive(Clone, Debug)]
@@ -94,7 +94,7 @@ impl OpenAsks {
         let wait = ask.wait.take()?;
 
         // An ask with no timeout would otherwise stay for ever, with nobody waiting for it.
-        let deadline = ask.deadline.min(now + limits::ABSENCE);
+        let deadline = ask.deadline.min(now + limits::RETENTION);
         ask.deadline = deadline;
         self.detached.insert((deadline, key.clone()));
         Some(wait)

@@ -13,13 +13,13 @@ use alloc::vec::Vec;
 use unwedge_core::{Instant, SessionId, TaskKind};
 
 use super::Waits;
+use crate::broker::identity::Connected;
 use crate::broker::key::Key;
 use crate::broker::refusals::{check_broker_limit, id_reused, not_found};
 use crate::broker::roster::Roster;
 use crate::frame::{BeginTask, Checked, Code};
+use crate::hash::Map;
 use crate::limits;
-use crate::prelude::Map;
-use crate::session::Connected;
 
 impl Waits {
     /// Begins a task of a session, or of one of its tasks. [`Self::end_wait`] ends it.
@@ -45,7 +45,7 @@ impl Waits {
         let result = self.ledger.begin_task(now, parent, kind, key.clone());
         let actor = result.map_err(|refusal| self.refuse(roster, refusal))?;
 
-        let call = request.call.as_ref().map(|id| CallName::new(&session.who.scope, id));
+        let call = request.call.as_ref().map(|id| CallName::new(&session.identity.scope, id));
         self.tasks.insert(key, Task { actor, call });
         Ok(())
     }
@@ -106,7 +106,7 @@ impl Tasks {
         match self.by_key.get(&Key::new(session, task_id)) {
             Some(task) => Ok(task.actor),
             // A client does not wait for the answer to `begin_task`, which may have been a refusal.
-            None => Err(Code::ETargetBusy.because(format!(
+            None => Err(Code::ETargetBusy.with_reason(format!(
                 "The task has ended, or was over the limit of {} tasks",
                 limits::WAITS
             ))),
@@ -117,7 +117,7 @@ impl Tasks {
     pub(super) fn find_call(&self, scope: &str, id: &str) -> Checked<SessionId> {
         match self.calls.get(&CallName::new(scope, id)).map(Vec::as_slice) {
             Some(&[call]) => Ok(call),
-            Some(_) => Err(Code::EAmbiguousTarget.because("Several calls have this id")),
+            Some(_) => Err(Code::EAmbiguousTarget.with_reason("Several calls have this id")),
             None => Err(not_found()),
         }
     }

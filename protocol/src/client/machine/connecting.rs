@@ -82,7 +82,7 @@ impl Client {
         if self.joined.is_some() {
             self.events.push_back(Event::Reconnected);
         } else {
-            let me = Peer::new(session_id, self.config.name.clone(), self.config.one_shot);
+            let me = Peer::from_parts(session_id, self.config.name.clone(), self.config.one_shot);
             self.joined = Some(Ok(me));
         }
 

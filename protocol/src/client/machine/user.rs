@@ -97,9 +97,9 @@ impl Client {
 
     /// Ends an attempt to handle a message that was read with [`AckMode::Manual`], and tells the
     /// broker.
-    pub fn end_loan(&mut self, now: Now, unread: Unread, disposition: Disposition) -> Progress {
+    pub fn end_attempt(&mut self, now: Now, unread: Unread, disposition: Disposition) -> Progress {
         let message = unread.message.clone();
-        let progress = self.session.end_loan(unread, disposition, &mut self.wakes);
+        let progress = self.session.end_attempt(unread, disposition, &mut self.wakes);
         self.report_progress(&message, progress);
 
         let is_requeued = !progress.is_final();
@@ -111,7 +111,7 @@ impl Client {
 
     /// Sets what lists show as the session's status, on this connection and on later ones.
     pub fn set_status(&mut self, status: &str) {
-        let status = limits::clip(status, limits::ID);
+        let status = limits::truncate_to_bytes(status, limits::ID);
         if self.config.status.as_deref().unwrap_or_default() != status {
             self.config.status = Some(status.into());
             self.send_status();

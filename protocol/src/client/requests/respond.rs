@@ -148,7 +148,7 @@ impl OpenRequest {
     fn refused(&self, me: &Peer, mut refusal: Refusal) -> Effect {
         // pi-intercom's broker sees only cycles of two sessions, and does not name them.
         if refusal.code == Code::EMutualAsk && refusal.cycle.is_none() {
-            let other = Peer::new(self.target.clone(), None, false);
+            let other = Peer::from_parts(self.target.clone(), None, false);
             refusal.cycle = Some(vec![me.into(), (&other).into()]);
         }
 

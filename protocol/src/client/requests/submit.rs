@@ -16,7 +16,7 @@ use super::{FAILED_PREFIX, Kind, OpenRequest, Requests, declare_wait};
 use crate::client::connection::Connection;
 use crate::client::{timeout_millis, true_or_absent};
 use crate::frame::{
-    ClientFrame, Content, DeclareAny, Lenient, NewMessage, Raw, Send, Text, encode,
+    ClientFrame, Content, DeclareAny, Lenient, NewMessage, Raw, SendFrame, Text, encode,
 };
 
 impl Requests {
@@ -70,7 +70,7 @@ impl Requests {
         let route = Route::to(&outgoing.to)?;
 
         let message = encode_message(&self.ids.to_wire(requester.token), unix_ms, &route, outgoing);
-        let mut send = Send {
+        let mut send = SendFrame {
             to: route.address.into(),
             message: Raw(&message),
             durable: true_or_absent(outgoing.durable),

@@ -64,7 +64,7 @@ fn a_task_is_shown_under_its_sessions_name() {
     let (a, b) = (ledger.join(), ledger.join());
     let peer = |id| {
         let name = [(a, "a"), (b, "b")].into_iter().find(|it| it.0 == id).unwrap().1;
-        Some(Peer::new(name.to_uppercase(), Some(name.into()), false))
+        Some(Peer::new(name.to_uppercase(), name))
     };
     let outer = ledger.begin_task(NOW, a, TaskKind::Awaited, ()).unwrap();
     let inner = ledger.begin_task(NOW, outer, TaskKind::Awaited, ()).unwrap();

@@ -1,7 +1,7 @@
 //! What can happen in a run of traffic.
 
 use unwedge_protocol::frame::Dialect;
-use unwedge_protocol::store::Lane;
+use unwedge_protocol::store::JobQueue;
 
 /// One of four sessions in one of two scopes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,7 +49,7 @@ pub(super) enum Kind {
 
 impl Kind {
     pub(super) fn dialect(self) -> Dialect {
-        if self == Self::Pi { Dialect::Stock } else { Dialect::Unwedge }
+        if self == Self::Pi { Dialect::Pi } else { Dialect::Unwedge }
     }
 }
 
@@ -99,7 +99,7 @@ pub(super) enum Action {
     /// A session that is not connected connects first.
     By(Agent, Act),
     Job {
-        lane: Lane,
+        queue: JobQueue,
         fail: bool,
     },
     Seconds {
@@ -127,9 +127,14 @@ impl Action {
                 return Self::Connect { agent, kind, eligible: flag };
             }
             6..=12 => {
-                let lane =
-                    [Lane::Durable, Lane::Durable, Lane::Lookup, Lane::Hint, Lane::Load][pick % 5];
-                return Self::Job { lane, fail: detail >= 192 };
+                let queue = [
+                    JobQueue::Durable,
+                    JobQueue::Durable,
+                    JobQueue::Lookup,
+                    JobQueue::Quick,
+                    JobQueue::Load,
+                ][pick % 5];
+                return Self::Job { queue, fail: detail >= 192 };
             }
             13..=14 => return Self::Seconds { count: u64::from(detail % 4) + 1, timer: flag },
             15 if flag => return Self::Crash,

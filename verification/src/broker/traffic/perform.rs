@@ -22,8 +22,8 @@ impl Traffic {
                 };
                 self.act(client, act);
             }
-            Action::Job { lane, fail: false } => self.world.finish_job(lane),
-            Action::Job { lane, fail: true } => self.world.fail_job(lane),
+            Action::Job { queue, fail: false } => self.world.finish_job(queue),
+            Action::Job { queue, fail: true } => self.world.fail_job(queue),
             Action::Seconds { count, timer } => {
                 self.world.advance(Duration::from_secs(count));
                 if timer {

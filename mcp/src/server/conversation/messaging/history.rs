@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use unwedge_cli_common::clip;
-use unwedge_cli_common::message::{is_wanted, transcript};
+use unwedge_cli_common::message::{full_text, is_wanted};
 use unwedge_tokio::{Inert, Message, MessageId, Session, Taken, Undelivered};
 
 use super::received_asks::{ReceivedAsk, ReceivedAsks};
@@ -63,7 +63,7 @@ impl History {
         self.reply_loops.record_received(Instant::now(), message.from());
 
         let title = self.title(&message);
-        let body = transcript(&message);
+        let body = full_text(&message);
         let wake_summary =
             if message.should_wake() { Some(wording::wake_summary(&message)) } else { None };
         if !message.expects_reply() {

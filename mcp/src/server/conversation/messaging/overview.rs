@@ -1,9 +1,8 @@
 //! Describes the other sessions and their waits to a model.
 
+use unwedge_cli_common::agent::{SERVE_MODEL, is_listening};
 use unwedge_cli_common::view::{ShortIds, View};
 use unwedge_tokio::{Graph, Inert, SessionInfo};
-
-use crate::agent::{SERVE, is_listening};
 
 /// How many open asks, and how many listening agents, an empty `wait` names.
 const MAX_NAMED: usize = 10;
@@ -72,8 +71,9 @@ pub fn explain_silence(own_id: &str, sessions: &[SessionInfo], graph: &Graph) ->
     }
 
     // An `unwedge serve` only ever answers, so no message is to be expected from it.
-    let other_agents =
-        sessions.iter().filter(|info| info.peer().id() != own_id && info.model() != Some(SERVE));
+    let other_agents = sessions
+        .iter()
+        .filter(|info| info.peer().id() != own_id && info.model() != Some(SERVE_MODEL));
     let (listening, working): (Vec<_>, Vec<_>) = other_agents.partition(|info| is_listening(info));
     if listening.is_empty() {
         return lines;

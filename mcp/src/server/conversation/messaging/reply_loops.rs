@@ -88,7 +88,7 @@ mod tests {
     /// The number of the first round that gets a warning, if the agent writes to `to` and bob
     /// writes to the agent at this pace.
     fn first_warning(pace: Duration, to: &str) -> Option<u32> {
-        let bob = Peer::new("id-bob".to_owned(), Some("bob".into()), false);
+        let bob = Peer::from_parts("id-bob".to_owned(), Some("bob".into()), false);
         let mut loops = ReplyLoops::default();
         let start = Instant::now();
         for round in 1..100 {

@@ -10,10 +10,10 @@ use serde_json::json;
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio::time::timeout;
+use unwedge_cli_common::agent::{self, CLAUDE_SOCKET, CLAUDE_TOKEN};
 use unwedge_cli_common::clip;
 use unwedge_tokio::{Command, Inert};
 
-use crate::agent::{self, CLAUDE_SOCKET, CLAUDE_TOKEN};
 use crate::client::ClientKind;
 use crate::server::caller::Caller;
 use crate::server::options::{Options, Wake};

@@ -10,7 +10,7 @@ use core::mem;
 
 use unwedge_core::WaitId;
 
-use crate::store::{Disk, Job, JobId, JobResult, MARKER_FILE};
+use crate::store::{DiskJobs, HELD_SLOTS_FILE, Job, JobId, JobResult};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 enum FileState {
@@ -44,7 +44,7 @@ impl HeldSlotsFile {
     }
 
     /// Takes a new grant, which [`Self::poll_grant`] gives back once the file exists.
-    pub(super) fn add_grant(&mut self, disk: &mut Disk, claim: WaitId) {
+    pub(super) fn add_grant(&mut self, disk: &mut DiskJobs, claim: WaitId) {
         self.waiting_grants.push_back(claim);
         if self.state == FileState::Missing {
             self.create(disk);
@@ -57,16 +57,16 @@ impl HeldSlotsFile {
     }
 
     /// Deletes the file. No slot may be held, so the claims of any waiting grants have ended.
-    pub(super) fn remove(&mut self, disk: &mut Disk) {
+    pub(super) fn remove(&mut self, disk: &mut DiskJobs) {
         if self.state == FileState::Missing {
             return;
         }
         *self = Self::default();
-        disk.start(Job::RemoveHint { path: MARKER_FILE.into() });
+        disk.start(Job::RemoveUnsynced { path: HELD_SLOTS_FILE.into() });
     }
 
     /// Creates the file again, if it should exist.
-    pub(super) fn renew(&mut self, disk: &mut Disk) {
+    pub(super) fn renew(&mut self, disk: &mut DiskJobs) {
         if self.state != FileState::Missing {
             self.create(disk);
         }
@@ -94,8 +94,8 @@ impl HeldSlotsFile {
         }
     }
 
-    fn create(&mut self, disk: &mut Disk) {
-        let job = disk.start(Job::Touch { path: MARKER_FILE.into() });
+    fn create(&mut self, disk: &mut DiskJobs) {
+        let job = disk.start(Job::Touch { path: HELD_SLOTS_FILE.into() });
         self.state = FileState::Creating(job);
     }
 

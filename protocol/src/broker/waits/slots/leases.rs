@@ -15,10 +15,10 @@ use alloc::string::String;
 use serde::{Deserialize, Serialize};
 use unwedge_core::WaitId;
 
+use crate::broker::identity::Identity;
 use crate::frame::Lease;
-use crate::prelude::digest;
-use crate::session::Identity;
-use crate::store::{self, Disk, Job, JobId, SLOTS_FOLDER};
+use crate::hash::digest;
+use crate::store::{self, DiskJobs, Job, JobId, SLOTS_FOLDER};
 
 /// The payload of a slot's record.
 #[derive(Serialize, Deserialize)]
@@ -58,7 +58,7 @@ impl Leases {
 
     /// Starts the job that writes a slot's record, if its lease is locked. A slot that has been
     /// reclaimed keeps the file that it has.
-    pub(super) fn write_record(&mut self, disk: &mut Disk, claim: WaitId, record: &StoredSlot) {
+    pub(super) fn write_record(&mut self, disk: &mut DiskJobs, claim: WaitId, record: &StoredSlot) {
         let lease = record.lease;
         let path = self.record_paths.entry(claim).or_insert_with(|| {
             // A client has chosen the wait's id, so it is hashed to keep it out of the path.
@@ -75,10 +75,10 @@ impl Leases {
     }
 
     /// Forgets a claim that has ended, and deletes its record.
-    pub(super) fn remove(&mut self, disk: &mut Disk, claim: WaitId) {
+    pub(super) fn remove(&mut self, disk: &mut DiskJobs, claim: WaitId) {
         self.by_claim.remove(&claim);
         if let Some(path) = self.record_paths.remove(&claim) {
-            disk.start(Job::RemoveHint { path });
+            disk.start(Job::RemoveUnsynced { path });
         }
     }
 }

@@ -27,13 +27,13 @@ pub(crate) use self::leases::{StoredSlot, slot_record_path};
 use self::orphans::OrphanedSlot;
 pub(super) use self::orphans::OrphanedSlots;
 use super::{WaitEvent, Waits};
+use crate::broker::identity::Connected;
 use crate::broker::key::Key;
 use crate::broker::refusals::id_reused;
 use crate::broker::roster::Roster;
 use crate::frame::{Acquire, BrokerFrame, Checked, Code, Lease};
 use crate::limits;
-use crate::session::Connected;
-use crate::store::{Disk, Done, JobId, JobResult};
+use crate::store::{DiskJobs, JobId, JobOutput, JobResult};
 
 /// Claiming and granting.
 impl Waits {
@@ -50,7 +50,7 @@ impl Waits {
         let key = Key::new(session.id, &request.wait_id);
         let actor = self.actor_for(&key, request.task.as_deref())?;
         let size = usize::try_from(request.slots).unwrap_or(usize::MAX);
-        let pool = Pool::new(&request.pool, size).in_scope(&session.who.scope);
+        let pool = Pool::new(&request.pool, size).in_scope(&session.identity.scope);
 
         let orphan = self.orphans.get(&key);
         if let Some(orphan) = orphan
@@ -88,13 +88,13 @@ impl Waits {
     }
 
     /// Has a grant wait for the held-slots file. [`Self::poll_event`] then goes on with it.
-    pub(crate) fn begin_grant(&mut self, disk: &mut Disk, claim: WaitId) {
+    pub(crate) fn begin_grant(&mut self, disk: &mut DiskJobs, claim: WaitId) {
         self.held_slots_file.add_grant(disk, claim);
     }
 
     /// Begins to write a granted slot's record. A grant without a lease needs none, and is sent
     /// now.
-    pub(super) fn record_grant(&mut self, roster: &Roster, disk: &mut Disk, id: WaitId) {
+    pub(super) fn record_grant(&mut self, roster: &Roster, disk: &mut DiskJobs, id: WaitId) {
         let Some(claim) = self.ledger.claim(id) else { return };
         let key = claim.tag();
         let Some(holder) = roster.identity(key.session) else { return };
@@ -129,12 +129,12 @@ impl Waits {
         let Some(claim) = self.ledger.claim(id) else { return };
         let key = claim.tag().clone();
         self.end_wait(now, &key);
-        let refusal = Code::ETargetBusy.because(reason);
-        self.notify(roster, key.session, &BrokerFrame::verdict(&key.id, Err(refusal)));
+        let refusal = Code::ETargetBusy.with_reason(reason);
+        self.notify(roster, key.session, &BrokerFrame::delivery_status(&key.id, Err(refusal)));
     }
 
     /// Forgets the lease of a claim that has ended, and deletes its record.
-    pub(crate) fn forget_lease(&mut self, disk: &mut Disk, claim: WaitId) {
+    pub(crate) fn forget_lease(&mut self, disk: &mut DiskJobs, claim: WaitId) {
         self.leases.remove(disk, claim);
     }
 
@@ -158,7 +158,7 @@ impl Waits {
 
         if let Some(claim) = self.leases.handle_job_done(job) {
             let lease = match result {
-                Ok(Done::Alive) => LeaseStatus::Locked,
+                Ok(JobOutput::Alive) => LeaseStatus::Locked,
                 _ => LeaseStatus::NotWatched,
             };
             self.send_grant(roster, claim, lease);
@@ -212,7 +212,7 @@ impl Waits {
     }
 
     /// Starts the checks of leases that are due, and frees the slots whose holders are gone.
-    pub(crate) fn check_orphaned_slots(&mut self, now: Instant, disk: &mut Disk) {
+    pub(crate) fn check_orphaned_slots(&mut self, now: Instant, disk: &mut DiskJobs) {
         self.orphans.handle_timeout(now, disk);
         while let Some((key, slot)) = self.orphans.poll_freed() {
             self.ledger.leave(now, slot.placeholder);
@@ -258,12 +258,12 @@ impl Waits {
     }
 
     /// Writes the file again, if it should exist.
-    pub(crate) fn renew_held_slots_file(&mut self, disk: &mut Disk) {
+    pub(crate) fn renew_held_slots_file(&mut self, disk: &mut DiskJobs) {
         self.held_slots_file.renew(disk);
     }
 
     /// Deletes the file if no slot is held, and none can be reclaimed.
-    pub(crate) fn remove_unneeded_held_slots_file(&mut self, disk: &mut Disk) {
+    pub(crate) fn remove_unneeded_held_slots_file(&mut self, disk: &mut DiskJobs) {
         if !self.ledger.is_paused() && self.ledger.pools().len() == 0 {
             self.held_slots_file.remove(disk);
         }

@@ -17,9 +17,9 @@ use unwedge_core::{Instant, SessionId, WaitId};
 
 use crate::broker::key::Key;
 use crate::frame::Lease;
+use crate::hash::Map;
 use crate::limits::RECLAIM_TIME;
-use crate::prelude::Map;
-use crate::store::{Disk, Done, Job, JobId, JobResult};
+use crate::store::{DiskJobs, Job, JobId, JobOutput, JobResult};
 
 /// The interval between checks of a lease starts this short, since a holder that was killed is gone
 /// within a few of these. It doubles up to [`MAX_CHECK_INTERVAL`].
@@ -173,7 +173,7 @@ impl OrphanedSlots {
     }
 
     /// Frees the slots whose deadline has come, and starts the checks that are due.
-    pub(super) fn handle_timeout(&mut self, now: Instant, disk: &mut Disk) {
+    pub(super) fn handle_timeout(&mut self, now: Instant, disk: &mut DiskJobs) {
         while self.deadlines.first().is_some_and(|&(deadline, _)| now >= deadline)
             && let Some((_, key)) = self.deadlines.pop_first()
         {
@@ -199,13 +199,13 @@ impl OrphanedSlots {
 
         match result {
             // The holder's processes are gone.
-            Ok(Done::Unlocked) => {
+            Ok(JobOutput::Unlocked) => {
                 for key in watch.slots {
                     self.free(key);
                 }
             }
             // There is no such file: the holder has deleted it, or is on another machine.
-            Ok(Done::Nothing) => {
+            Ok(JobOutput::Nothing) => {
                 for key in watch.slots {
                     self.fall_back_to_deadline(key);
                 }

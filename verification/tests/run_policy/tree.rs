@@ -6,7 +6,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use unwedge_core::Instant;
 use unwedge_core::run::internal::{Measure, MemoryUsage, MemoryWatch, Pid, total_memory};
-use unwedge_verification::containment::{Scenario, Script, explore, play};
+use unwedge_verification::tree::{Scenario, Script, explore, play};
 
 fn search(moves: usize, wanted: impl Fn(&Scenario) -> bool) {
     let scenarios = Vec::from_iter(Scenario::all().into_iter().filter(wanted));

@@ -8,7 +8,7 @@ use unwedge_core::{Peer, SessionId};
 
 use crate::ConnId;
 use crate::frame::{Dialect, Profile, field};
-use crate::limits::{self, clip};
+use crate::limits::{self, truncate_to_bytes};
 
 /// Who a session is, as far as addressing and mail care. It is stored on disk in this form.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,10 +32,10 @@ pub(crate) struct Identity {
 
 impl Identity {
     /// The same identity, with the name that `profile` gives. A malformed name counts as none.
-    pub(crate) fn named_as(mut self, profile: &Profile) -> Self {
+    pub(crate) fn with_name_from(mut self, profile: &Profile) -> Self {
         let fields = profile.object().unwrap_or_default();
         self.name = match field::<String>(&fields, "name") {
-            Ok(name) => Some(clip(&name, limits::ID).into()),
+            Ok(name) => Some(truncate_to_bytes(&name, limits::ID).into()),
             Err(_) => None,
         };
         self.generated_name = field(&fields, "runtimeFallbackAlias").unwrap_or(false);
@@ -44,11 +44,11 @@ impl Identity {
 
     /// The session as others see it.
     pub(crate) fn peer(&self) -> Peer {
-        Peer::new(self.id.clone(), self.name.clone(), self.one_shot)
+        Peer::from_parts(self.id.clone(), self.name.clone(), self.one_shot)
     }
 
     /// Whether its client is an unwedge client, and not a pi client.
-    pub(crate) fn is_ours(&self) -> bool {
+    pub(crate) fn is_unwedge_client(&self) -> bool {
         self.dialect == Dialect::Unwedge
     }
 
@@ -72,7 +72,7 @@ impl Identity {
     }
 
     /// Whether `other` has the same [name and folder](Self::name_and_folder).
-    pub(crate) fn is_namesake(&self, other: &Self) -> bool {
+    pub(crate) fn has_same_name_and_folder(&self, other: &Self) -> bool {
         let key = self.name_and_folder();
         key.is_some() && key == other.name_and_folder()
     }
@@ -80,12 +80,12 @@ impl Identity {
 
 /// The key under which a name is looked up, so that it matches in any letter case.
 pub(crate) fn address(name: &str) -> String {
-    clip(name, limits::ID).to_lowercase()
+    truncate_to_bytes(name, limits::ID).to_lowercase()
 }
 
 /// How a client confirms that it has got a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Confirms {
+pub(crate) enum Confirmation {
     /// A pi client that confirms nothing. Its mail counts as arrived once it is written to the socket.
     Never,
     /// A pi client that sends a receipt at once. The sender's delivery status waits for that receipt.
@@ -95,9 +95,9 @@ pub(crate) enum Confirms {
     ByAck(Receipts),
 }
 
-impl Confirms {
+impl Confirmation {
     /// Whether it is an unwedge client that sends a receipt when its user reads an ask.
-    pub(crate) fn tells_reads(self) -> bool {
+    pub(crate) fn sends_read_receipts(self) -> bool {
         self == Self::ByAck(Receipts::OnRead)
     }
 }
@@ -115,11 +115,11 @@ pub(crate) enum Receipts {
 pub(crate) struct Connected<'a> {
     /// Its id in the ledger.
     pub(crate) id: SessionId,
-    pub(crate) who: &'a Identity,
+    pub(crate) identity: &'a Identity,
     pub(crate) conn: ConnId,
     /// What it has said about itself, as other sessions get it.
     pub(crate) profile: &'a Profile,
-    pub(crate) confirms: Confirms,
+    pub(crate) confirms: Confirmation,
     /// Its position in the order of registering, by which sessions are listed. A connection that takes
     /// over a session keeps that session's position.
     pub(crate) order: u64,
@@ -130,9 +130,9 @@ pub(crate) struct Connected<'a> {
 /// The router has no access to the system's randomness. So it starts from a random seed, and each UUID
 /// is the hash of the state before it.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Uuids(pub(crate) [u8; 16]);
+pub(crate) struct UuidSource(pub(crate) [u8; 16]);
 
-impl Uuids {
+impl UuidSource {
     pub(crate) fn next(&mut self) -> String {
         let hash = Sha256::digest(self.0);
         self.0.copy_from_slice(&hash[..16]);
