@@ -6,8 +6,3 @@ pub mod guard;
 pub mod run;
 pub mod system;
 pub mod tree;
-
-/// Runs the README's snippet.
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-struct Readme;

@@ -59,7 +59,7 @@ pub struct McpArgs {
     /// Start a turn in an idle Claude Code or Codex when something comes for it, which costs tokens
     #[arg(long)]
     wake: bool,
-    /// Wake any other client by running this with bash -c, with a notice on its stdin
+    /// Wake any other client by running this with bash -c, with a wake-up line on its stdin
     #[arg(long, value_name = "CODE")]
     wake_command: Option<String>,
     /// Do not count the tool or handler that has started this agent as waiting for it

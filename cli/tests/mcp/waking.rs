@@ -10,11 +10,11 @@ use crate::client::{CLAUDE, CODEX, Client, GENERATIONS};
 use crate::common::{Sandbox, eventually};
 use crate::{has, shell, with};
 
-const LOGGED: [&str; 2] = ["--wake-command", "cat >>rings"];
+const LOGGED: [&str; 2] = ["--wake-command", "cat >>wake_ups"];
 
 impl Sandbox {
-    fn rings(&self) -> Vec<String> {
-        let log = std::fs::read_to_string(self.home().join("rings")).unwrap_or_default();
+    fn wake_ups(&self) -> Vec<String> {
+        let log = std::fs::read_to_string(self.home().join("wake_ups")).unwrap_or_default();
         log.split_inclusive('\n')
             .filter_map(|line| line.strip_suffix('\n'))
             .map(Into::into)
@@ -24,10 +24,11 @@ impl Sandbox {
     /// Waits for this ring, and checks that it is the last.
     #[track_caller]
     fn ring(&self, count: usize) -> String {
-        let mut rings =
-            eventually("it rings", || Some(self.rings()).filter(|rings| rings.len() >= count));
-        assert_eq!(rings.len(), count, "{rings:?}");
-        rings.pop().unwrap()
+        let mut wake_ups = eventually("it wakes", || {
+            Some(self.wake_ups()).filter(|wake_ups| wake_ups.len() >= count)
+        });
+        assert_eq!(wake_ups.len(), count, "{wake_ups:?}");
+        wake_ups.pop().unwrap()
     }
 
     fn tell(&self, flags: &[&str]) {
@@ -52,7 +53,7 @@ fn claude_gets_a_wake_up_line_on_its_socket_and_no_tool_gets_its_token() {
         sandbox.await_count("sessions", 2);
         rogue.start("ask", letter("claude", "the private question"));
 
-        let mut rung = eventually("it rings", || listener.accept().ok()).0;
+        let mut rung = eventually("it wakes", || listener.accept().ok()).0;
         let mut text = String::new();
         rung.set_nonblocking(false).unwrap();
         rung.read_to_string(&mut text).unwrap();
@@ -85,7 +86,7 @@ fn variables_alone_choose_no_wake_up_channel() {
 #[test]
 fn each_codex_window_is_rung_by_its_thread_once_that_is_known() {
     let sandbox = Sandbox::new();
-    sandbox.script("bin/codex", "#!/bin/sh\necho \"$CODEX_HOME $*\" >>rings");
+    sandbox.script("bin/codex", "#!/bin/sh\necho \"$CODEX_HOME $*\" >>wake_ups");
     let path = format!("{}/bin:{}", sandbox.home().display(), std::env::var("PATH").unwrap());
     let mut command = sandbox.unwedge(&["mcp", "--as", "codex", "--wake"]);
     let mut codex = sandbox.agent_from(CODEX, command.env("PATH", path).env("CODEX_HOME", "there"));
@@ -146,8 +147,8 @@ fn after_twenty_rings_it_stops_and_says_so() {
         bob.run("wait").ok();
     }
     sandbox.tell(&["bob", "the last"]);
-    sandbox.await_output(&["list"], "stopped after 20 rings in 10m");
-    eventually("it warns", || bob.stderr().contains("stopped after 20 rings").then_some(()));
+    sandbox.await_output(&["list"], "stopped after 20 wake-ups in 10m");
+    eventually("it warns", || bob.stderr().contains("stopped after 20 wake-ups").then_some(()));
     has(&bob.run("wait").ok(), &["the last"]);
     sandbox.ring(20);
 }
@@ -159,7 +160,7 @@ fn a_wake_up_that_fails_or_hangs_is_reported_and_costs_nothing_else() {
         let sandbox = Sandbox::new();
         let mut bob = sandbox.agent("bob", &["--wake-command", code, "--timeout", "1s"]);
         sandbox.tell(&["bob", "hello"]);
-        sandbox.await_output(&["list"], "doorbell failed");
+        sandbox.await_output(&["list"], "last wake-up failed");
         eventually("it warns", || bob.stderr().contains(why).then_some(()));
         has(&bob.run("wait").ok(), &["hello"]);
     }

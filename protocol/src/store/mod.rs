@@ -4,6 +4,31 @@
 //! on another thread and reports a [`JobResult`].
 //!
 //! No id or name from a client ever chooses a path: it is hashed or escaped first.
+//!
+//! # Formats
+//!
+//! | Path | Holds | Version |
+//! | --- | --- | --- |
+//! | `mail/N.json` | One message. `N` has 20 digits and gives the order. Payload: `{queuedAt, to, sender, late, from, message}`. | 1 |
+//! | `mail/N.json`, as a batch file | Messages that were synced together, up to 1 MiB: `{"formatVersion":2,"pack":{NAME: FILE}}`, linked under each one's name. A name stands only for its own message, whose text stays on the disk until the last link goes. | 2 |
+//! | `set-aside/N.json` | A dead letter, as in `mail`. | 1 |
+//! | `attempts.json` | Failed attempts at mail. Payload: `{attempts: {N: count}}`. | 1 |
+//! | `slots-held` | Nothing. It is there while slots are held or may be reclaimed. It is not synced, since no holder could be back in time after a power cut. | none |
+//! | `slots/LEASE` | Nothing. A client creates, locks and deletes it, and the broker deletes one that is left unlocked. | none |
+//! | `slots/LEASE-H.json` | A slot that is held under that lease. Payload: `{lease, holder, waitId, pool, slots}`. It is not synced either. | 1 |
+//! | `handover` | The mail that a broker has left to the one that took its folder, a name on each line. | none |
+//! | `sessions.json` | Who can be sent mail after a restart. Payload: `{sessions: [{leftAt, session}]}`. It is written on exit, so a crash forgets newer sessions that no mail names. | 1 |
+//! | `extension-state/H.json`, `H.json.bak` | A namespace's state and the one before, with `namespace: K`, `revision` and `updatedAt` in the envelope. `K` is the namespace, or in a scope `["scope","<SHA-256 of the scope>","<namespace>"]`, and `H` is its SHA-256. | 1 |
+//! | `pending-asks/ID.json` | With `--pi`, each ask that can still be answered: `{askId, messageId, asker, target, question, createdAt, expiresAt}`, the parties as `{sessionId, name}`. `ID` is percent-encoded, after `<SHA-256 of the scope>-` in a scope. Not synced, and cleared at start and exit. | none |
+//!
+//! A versioned file is an envelope, `{formatVersion, payloadSha256, payload}`, and is replaced
+//! atomically. Hashes are in hex. `to`, `sender`, `holder` and `session` are `{scope, id, name,
+//! generatedName, folder, unwedge, oneShot}`; `from` is a Session. `cli/tests/golden/folder-v1` and
+//! `folder-v2` are samples.
+//!
+//! A file that cannot be read is logged at the start and costs only itself. Corrupt mail is renamed
+//! `N.json.corrupt`, mail of a newer version is left in place, and `.bak` stands in for unreadable
+//! state.
 
 mod batch;
 mod job;

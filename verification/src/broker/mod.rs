@@ -1,4 +1,23 @@
 //! The shipped router, behind a simulated driver with fake sockets, a fake disk and fake time.
+//!
+//! # Properties
+//!
+//! Sessions in two scopes share ids and names. Readers stall, connections die or are replaced, disk
+//! jobs end late or fail, and the broker crashes and restarts.
+//!
+//! | Part | Property |
+//! | --- | --- |
+//! | Frames | Each is within the limit, and has the fields and types that pi's client demands. A pi client gets none of our own types. |
+//! | Scopes | Nothing written in one scope reaches the other. |
+//! | Presence | A list holds exactly the connected sessions, and a pi client's events add up to it. |
+//! | Delivery statuses | Each send and cancel gets one, in order. A refused message is not delivered. |
+//! | Resends | An accepted message is delivered once. Only mail may come again, on another connection, until its arrival is confirmed. |
+//! | Mail | A plain message that was accepted arrives, also after a crash. Nothing that is addressed to one session overtakes an earlier message to it. |
+//! | Exact send | It reaches only the connection with that epoch, unless that leaves it unacknowledged. |
+//! | Cancel, supersede, receipts | They pass only between a message's sender and its receiver. Withdrawn mail is not delivered. |
+//! | Extension bus | All members agree on the owner, who is the first eligible one. Each revision has one payload, and survives a crash. |
+//! | Files | No id or name chooses a path, and the broker can read back what it wrote. |
+//! | Leaks | Days after everyone has left, the router is like a new one, and only extension state is on disk. |
 
 pub(crate) mod disk;
 mod raw;

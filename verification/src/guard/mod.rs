@@ -3,6 +3,22 @@
 //!
 //! A schedule is a list of `Step`s. The `Rig` acts out each step in real bytes, and the `Oracle` works
 //! out what the guard must do in return.
+//!
+//! # Properties
+//!
+//! Either side may ask, answer late or twice, cancel, reuse an id, stop reading or leave, and a
+//! server may also report progress, garble an answer, log a secret, use the processor or crash.
+//! Most schedules have short limits, and some have opencode's defaults.
+//!
+//! 1. Each request gets exactly one answer, at the tick and with the cause that the oracle expects,
+//!    and never another's. One that is cancelled gets none.
+//! 2. What the guard has no reason to change arrives byte for byte, and notifications in order.
+//! 3. No tool call reaches a server twice, before the handshake, or after we have said that it did
+//!    not. One that times out is cancelled.
+//! 4. A server is started, measured and stopped exactly when the oracle says. Each loss of state is
+//!    told once, and each subscription is repeated.
+//! 5. Once the client has left, the guard ends, with no request open and no timer set.
+//! 6. No failure quotes the secret.
 
 mod oracle;
 mod rig;

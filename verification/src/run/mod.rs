@@ -1,6 +1,15 @@
 //! Runs on fake time: the shipped supervisor and capture, each beside a naive reference.
 //!
 //! One [`Event`] type drives the exhaustive search, the property tests and the fuzzer.
+//!
+//! # Properties
+//!
+//! In every order of output, end of stream, exit, cancel, a memory limit, back-pressure and time,
+//! the supervisor agrees with a naive reference. It finishes within timeout + grace + linger, plus
+//! the lateness of its timer, and never signals after finishing. The capture agrees with its own
+//! reference at any chunking. Readers get both streams in order at any size and time, each byte
+//! given or told as missed, and a search stops at the first match. Clean text has no controls, does
+//! not depend on chunking, and leaves plain text alone.
 
 mod capture;
 mod reference;

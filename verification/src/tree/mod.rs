@@ -4,6 +4,22 @@
 //! A [`Scenario`] fixes the kind of system, the processes at the start and the driver's commands. A
 //! *schedule* says when the processes *move*, and how. `table` is the model, `kernel` shows it to the
 //! tracker, `choices` enumerates the schedules, and `rig` plays one and checks the properties.
+//!
+//! # Properties
+//!
+//! Between any two system calls, a process may fork, exit, regroup, close its pipes or become a
+//! broker, and a stranger may get a pid that has ended. The 432 scenarios combine nine trees, six
+//! scripts of commands, two of which lose the host, runs that do and do not own their daemons, and
+//! systems with and without lists of children and signals that take time.
+//!
+//! 1. All of the run's processes are stopped when SIGTERM or SIGKILL is first sent, and each gets
+//!    SIGTERM once.
+//! 2. No stranger is signalled, and no broker, inner keeper or daemon that is to be spared is
+//!    ended.
+//! 3. The run is taken for empty only when it is, and at the end it is, but for the survivors that
+//!    it names.
+//! 4. No parent can find its child stopped, unless both are to be killed, and none is left stopped.
+//! 5. Exactly those that live on are named as kept.
 
 mod choices;
 mod kernel;

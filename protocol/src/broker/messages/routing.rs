@@ -130,7 +130,7 @@ impl Messages {
         if receiver.confirms == Confirmation::ByReceipt
             && self.unconfirmed.len() >= limits::UNCONFIRMED
         {
-            let subject = "the verdicts that wait for receipts are";
+            let subject = "the sends that wait for receipts are";
             return Err(not_reading(receiver, subject, limits::UNCONFIRMED, "messages"));
         }
         Ok(())

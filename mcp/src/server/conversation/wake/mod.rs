@@ -5,8 +5,6 @@
 //! line*, which names the sender and the tool to call. A turn costs tokens, so this happens only
 //! with `--wake` or `--wake-command`.
 //!
-//! The status and the log call the way to wake an agent its "doorbell", and a wake-up a "ring".
-//!
 //! [`policy`] decides when a line may be sent, [`channel`] sends it, and [`WakeTask`] joins the
 //! two.
 
@@ -154,7 +152,7 @@ impl<'a> WakeTask<'a> {
         self.failed_status = None;
         if let Err(error) = channel.send(&text, self.options).await {
             tracing::warn!("cannot wake {}: {error}", self.session.me());
-            let problem = "doorbell failed at its last ring, so it may not wake";
+            let problem = "its last wake-up failed, so it may not wake";
             self.failed_status = Some(self.show_problem(problem.into()));
             self.policy.wake_up_failed(Instant::now());
         }
@@ -162,7 +160,7 @@ impl<'a> WakeTask<'a> {
 
     fn report_suspension(&mut self) {
         let reason =
-            format!("doorbell stopped after {MAX_WAKE_UPS} rings in {}", show_duration(WINDOW));
+            format!("waking stopped after {MAX_WAKE_UPS} wake-ups in {}", show_duration(WINDOW));
         self.suspended_status = Some(self.show_problem(format!("{reason}, so it will not wake")));
         tracing::warn!(
             "{reason}: {} will not wake until it has called `wait` by itself",
