@@ -30,12 +30,33 @@ const DEFAULT_SPILL_LIMIT: u64 = 1 << 30;
 ///
 /// A run that is stopped takes all that it started with it, daemons included. So does this process's
 /// death, for which the first run starts one small child of ours, `run/keeper`.
+///
+/// Each SIGTERM and SIGKILL is a `tracing` event at the `INFO` level.
 #[doc = example!(start)]
 /// let command = Command::shell("echo working; sleep 60").timeout(Duration::from_secs(1));
 /// let report = command.run().await?;
 /// assert_eq!(report.outcome(), Outcome::TimedOut);
 /// assert_eq!(report.stdout().text(), "working\n");
 #[doc = example!(end)]
+///
+/// # Costs
+///
+/// - Starting the child, with opening its spill file, blocks the runtime's thread. All else that
+///   can block has threads: one that keeps time, one that watches the keeper, and one or two for a
+///   run that spills, has a memory limit, is being stopped, or is searched for daemons at its end.
+/// - On Linux the child starts without `fork`, so a large host pays nothing more. `Command::from`
+///   and `stdin_from` do fork.
+/// - The search for a run's processes looks at each process that has started on the machine since
+///   the run did, in a scan that runs share. Without `/proc/sys/kernel/ns_last_pid`, or once pids
+///   may have wrapped around, it reads every process's start time.
+/// - The freeze is part of the grace, and waits up to 250 ms for a process that is stuck in the
+///   kernel. Past the bound, the report waits up to 5 s for SIGKILL to be sent, 100 ms for it to
+///   work, 100 ms for a new daemon to get its name, and 1 s for a spill file.
+/// - A run holds four file descriptors, and up to two more for each of an open stdin and a
+///   terminal. The child's exit is seen by a pidfd from Linux 5.3, and otherwise takes a thread.
+/// - On Linux, the pipe of a stream that passes its cap grows to 1 MiB until the run ends. That
+///   counts against the user's quota of pipe memory, by default 64 MiB, past which new pipes are
+///   small.
 #[must_use = "a command does nothing until it is run or spawned"]
 pub struct Command<R> {
     pub(super) program: Program,

@@ -3,6 +3,10 @@
 //! A receiver's receipts are passed on to the sender. A pi client can also promise to send a
 //! receipt for each message at once. A message to such a client is *unconfirmed* until that receipt
 //! comes: its sender gets no status yet, and if it is a reply, its ask stays open.
+//!
+//! The client promises that with `session.acknowledgesReceipts: true` in its `register`. The
+//! sender's later frames go on meanwhile, so its statuses may come out of order. Mail that is
+//! `queued` waits for no receipt.
 
 use alloc::borrow::Cow;
 use alloc::boxed::Box;

@@ -137,6 +137,8 @@ impl Waits {
             ("tasks", self.tasks.len()),
             ("pools", self.ledger.pools().len()),
             ("kept_slots", self.orphans.len()),
+            // 1 while a holder without a lease may still reclaim its slot: in the 3 s after its
+            // connection has ended, or after a new broker has started.
             ("awaiting_reclaims", usize::from(awaits_reclaims)),
         ]
     }
