@@ -10,18 +10,22 @@ use crate::os::sys;
 use crate::sync::lock;
 
 /// How long this process's exit waits for the work that [`spawn_and_await_at_exit`] has begun.
+///
+/// That work ends a run's processes. It is a little longer than the 5 s for which closing a run waits
+/// for a stuck driver, so that the SIGKILL which follows that wait is still sent.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(6);
 
-/// How often the exit checks whether that work is done.
+/// How often the exit checks whether that work is done. It is short, as a command that exits right
+/// after its run is delayed by up to this much.
 const EXIT_POLL_INTERVAL: Duration = Duration::from_micros(200);
 
 /// How many pieces of work [`spawn_and_await_at_exit`] has begun and not finished.
 static UNFINISHED: AtomicUsize = AtomicUsize::new(0);
 
-/// Starts a detached thread that blocks all signals.
+/// Starts a detached thread that blocks all signals before it begins `work`.
 ///
-/// So the thread never takes a signal that is meant for the host. And if it writes past the limit on
-/// file sizes, the write fails, where SIGXFSZ would otherwise end the process.
+/// So `work` is not interrupted by a signal that is meant for the host. And if it writes past the limit
+/// on file sizes, the write fails, where SIGXFSZ would otherwise end the process.
 pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
     thread::Builder::new().name(name.into()).spawn(|| {
         sys::block_signals();
@@ -48,8 +52,8 @@ pub(crate) fn spawn_and_await_at_exit(work: impl FnOnce() + Send + 'static) {
         UNFINISHED.fetch_sub(1, Ordering::SeqCst);
     };
 
-    let spawned = spawn("unwedge-finish", run_work.clone());
-    if spawned.is_err() {
+    if let Err(error) = spawn("unwedge-finish", run_work.clone()) {
+        tracing::debug!(%error, "no thread can be started, so the caller's thread is blocked instead");
         run_work();
     }
 }

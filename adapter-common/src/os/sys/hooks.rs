@@ -1,6 +1,9 @@
 //! Hooks for a `std::process::Command`, which run in the child between `fork` and `exec`.
 //!
 //! Each closure here, and all that it calls, must be async-signal-safe.
+//!
+//! A `Command` can come from the library's user, with settings and hooks of its own. Those take effect
+//! before ours, so the child may already lead a process group or a Unix session when our hook runs.
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
@@ -18,15 +21,15 @@ use super::process::{
 };
 use super::signals::InheritedSignals;
 
-/// Makes `command` start as a daemon: an orphan in a session of its own, which holds only its three
-/// standard streams.
+/// Makes `command` start as a daemon: an orphan in a Unix session of its own, which holds only its
+/// three standard streams. A client starts the broker in this way, for example.
 ///
 /// The child that `spawn` returns is not the daemon, but its parent, which exits at once.
 pub(crate) fn daemonize(command: &mut Command) {
     reset_signals(command);
 
     // The hook cannot allocate, so it cannot list descriptors. It tries all the low numbers, and those
-    // high numbers that are open now.
+    // high numbers that are open now. Only a high one that another thread opens meanwhile is missed.
     let mut high_descriptors = open_descriptors();
     high_descriptors.retain(|descriptor| *descriptor >= USUAL_DESCRIPTOR_LIMIT);
 
@@ -56,8 +59,9 @@ pub(crate) fn daemonize(command: &mut Command) {
 /// Makes `command` start as the leader of a process group, with no controlling terminal.
 pub(crate) fn isolate(command: &mut Command) {
     let hook = || {
-        // A new session has both properties. `setsid` fails only if the caller's own settings have
-        // already made the child a group's leader, and then only the terminal is left to give up.
+        // A new Unix session has both properties. `setsid` fails only if the child already leads a
+        // group, and then only the host's terminal is left to give up. A child that already leads a
+        // Unix session has left the host's terminal behind.
         let has_new_session = new_session().is_ok();
         if !has_new_session && !leads_session() {
             give_up_terminal();
@@ -68,14 +72,13 @@ pub(crate) fn isolate(command: &mut Command) {
     unsafe { command.pre_exec(hook) };
 }
 
-/// Makes `command` start as the leader of a session, with its stdout as the controlling terminal.
+/// Makes `command` start as the leader of a Unix session, with its stdout as the controlling terminal.
 pub(crate) fn take_terminal(command: &mut Command) {
     let hook = || {
         if !leads_session() {
             let has_new_session = new_session().is_ok();
             if !has_new_session {
-                // The caller's own settings have made the child a group's leader, which cannot found a
-                // session.
+                // The child already leads a group, and such a process cannot found a Unix session.
                 join_a_new_group()?;
                 new_session()?;
             }
@@ -115,7 +118,7 @@ pub(crate) fn open_terminal() -> rustix::io::Result<OwnedFd> {
     rustix::fs::open(c"/dev/tty", flags, Mode::empty())
 }
 
-/// This process must lead a session that has no terminal yet. It is async-signal-safe.
+/// This process must lead a Unix session that has no terminal yet. It is async-signal-safe.
 pub(super) fn make_stdout_the_controlling_terminal() -> io::Result<()> {
     // SAFETY: `TIOCSCTTY` takes an integer, and touches no memory.
     checked(unsafe { libc::ioctl(libc::STDOUT_FILENO, libc::TIOCSCTTY as _, 0) })?;
@@ -123,6 +126,8 @@ pub(super) fn make_stdout_the_controlling_terminal() -> io::Result<()> {
 }
 
 /// Detaches this process from its controlling terminal, if it has one.
+///
+/// A failure is ignored. The program can still run, and at worst is stopped if it reads the terminal.
 fn give_up_terminal() {
     if let Ok(terminal) = open_terminal() {
         // SAFETY: `TIOCNOTTY` takes no argument, and touches no memory.

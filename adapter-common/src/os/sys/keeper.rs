@@ -1,4 +1,5 @@
-//! Turning a copy of this program into a keeper: a process that runs one function, and then exits.
+//! Turning a copy of this program into a keeper: the process that ends a host's runs if the host dies.
+//! `os/tree/keeper` supplies the function that it runs.
 //!
 //! A keeper blocks all signals, and closes every descriptor but its socket to the host.
 

@@ -51,8 +51,8 @@ pub(crate) fn set_soft_limit_of(pid: Pid, limit: SoftLimit) -> rustix::io::Resul
 
 /// Sets a soft limit of this process, if it can. It is async-signal-safe.
 ///
-/// It cannot if a hook of the caller's has set a hard limit. The child must then still start, only
-/// without its mark in that limit.
+/// It cannot if the library's user has given the command a hook that sets a hard limit. The child must
+/// then still start, only without its mark in that limit.
 pub(super) fn try_set_own_soft_limit(limit: SoftLimit) {
     #[expect(clippy::let_underscore_must_use, reason = "a child cannot log before its `exec`")]
     let _ = setrlimit(limit.resource, limit.to_rlimit());

@@ -2,7 +2,7 @@
 //!
 //! Some of this runs in a child between `fork` and `exec`. Another thread of the host may have held any
 //! lock at the time of the fork, so such code must be *async-signal-safe*: it must not allocate, take a
-//! lock or log. Each function that may be used there says so.
+//! lock or log. A function may be used there only if its comment, or its module's, says so.
 
 #![allow(unsafe_code)]
 
@@ -44,7 +44,8 @@ fn checked<T: PartialEq + From<i8>>(result: T) -> io::Result<T> {
     if result == T::from(-1) { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
-/// The error in `errno`, in the form in which rustix gives errors.
+/// The error in `errno`, in the form in which rustix gives errors. Right after a system call has failed
+/// there always is one, so the default is only there for the type's sake.
 #[cfg(target_os = "linux")]
 fn last_errno() -> rustix::io::Errno {
     use rustix::io::Errno;

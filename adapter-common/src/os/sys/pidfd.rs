@@ -95,7 +95,8 @@ impl PidfdReceiver {
         Ok(Self { socket: host_end })
     }
 
-    /// Takes the pidfd, after the command has been spawned. It is `None` if the child sent none.
+    /// Takes the pidfd, after the command has been spawned. It is `None` if the child sent none, or
+    /// it cannot be received. The host then opens a pidfd itself, unless the child is already gone.
     pub(crate) fn receive(self) -> Option<OwnedFd> {
         let mut room = [MaybeUninit::uninit(); ROOM_FOR_A_DESCRIPTOR];
         let mut control = net::RecvAncillaryBuffer::new(&mut room);

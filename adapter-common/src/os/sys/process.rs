@@ -1,7 +1,7 @@
-//! Single system calls about processes, their groups and their sessions.
+//! Single system calls about processes, their groups and their Unix sessions.
 //!
 //! rustix wraps several of these, but returns a `Pid`, which cannot be 0. The kernel does answer 0, for
-//! a group or a session that lies outside our pid namespace.
+//! a group or a Unix session that lies outside our pid namespace.
 
 use std::io;
 use std::os::fd::{OwnedFd, RawFd};
@@ -37,16 +37,17 @@ pub fn group_of(pid: Pid) -> Option<Pid> {
     pid_if_positive(unsafe { libc::getpgid(pid.as_raw_pid()) })
 }
 
-/// A process's session, if the process exists and its session lies in our pid namespace. It is
+/// A process's Unix session, if the process exists and that session lies in our pid namespace. It is
 /// async-signal-safe.
 pub(crate) fn session_of(pid: Pid) -> Option<Pid> {
     // SAFETY: `getsid` takes an integer, and touches no memory.
     pid_if_positive(unsafe { libc::getsid(pid.as_raw_pid()) })
 }
 
-/// Makes this process the leader of a new session and group. It is async-signal-safe.
+/// Makes this process the leader of a new Unix session and group. It is async-signal-safe.
 ///
-/// It fails if this process already leads a group. gVisor returns 0 on success, so rustix will not do.
+/// It fails if this process already leads a group. rustix's `setsid` will not do: it takes the result
+/// for a `Pid`, which cannot be 0, and gVisor returns 0 on success.
 pub(super) fn new_session() -> io::Result<()> {
     // SAFETY: `setsid` takes no argument, and touches no memory.
     checked(unsafe { libc::setsid() })?;
@@ -54,6 +55,8 @@ pub(super) fn new_session() -> io::Result<()> {
 }
 
 /// The pid of some child that has ended, if there is one. The child stays unreaped.
+///
+/// `waitid` fails here only if this process has no children, for which `None` is the right answer.
 pub(crate) fn ended_child() -> Option<Pid> {
     let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
     // SAFETY: all zeros is a valid `siginfo_t`. `waitid` either fills it in for a child, or leaves its
@@ -76,6 +79,9 @@ pub(crate) fn wait_and_reap(child: Pid) {
 }
 
 /// Has `hook` run when this process returns from `main` or calls `exit`.
+///
+/// Registering fails only for lack of memory. That is ignored: the hooks only make the exit wait for
+/// work, and the keeper ends the open runs in any case.
 pub(crate) fn at_exit(hook: extern "C" fn()) {
     // SAFETY: the hook lives as long as this code does, and as an `extern "C"` function cannot unwind.
     unsafe { libc::atexit(hook) };

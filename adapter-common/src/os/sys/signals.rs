@@ -1,6 +1,7 @@
 //! This thread's signal mask and this process's signal actions, which rustix does not wrap.
 //!
-//! All the functions here are async-signal-safe.
+//! All the functions here are async-signal-safe. None reports an error, since these system calls fail
+//! only for a signal that cannot be changed, and such a signal is rightly left as it is.
 
 use std::{mem, ptr};
 
@@ -39,7 +40,7 @@ impl InheritedSignals {
     }
 
     /// Gives these signals their default actions, and unblocks them. Other signals stay as they are,
-    /// since a hook of the caller's may have set them on purpose.
+    /// since the library's user may have set them on purpose, in an earlier hook of the command.
     pub(super) fn reset(&self) {
         for number in 1..=LAST_SIGNAL {
             if self.ignored & (1 << number) != 0 {

@@ -27,20 +27,22 @@ use super::limits::{SoftLimit, try_set_own_soft_limit};
 use super::process::{FIRST_OTHER_DESCRIPTOR, Spawned, new_session, wait_and_reap};
 use super::signals::{block_signals, reset_all_signals, restore_mask};
 
-/// The size in bytes of the stack that the child uses until its `exec`.
+/// The size in bytes of the stack that the child uses until its `exec`. It is generous for the few
+/// system calls that the child makes.
 const STACK_SIZE: usize = 64 << 10;
 
-/// The exit code of a child that could not `exec`.
+/// The exit code of a child that could not `exec`, as in a shell. The host reads the error itself from
+/// [`ChildContext::error`].
 const EXEC_FAILED: c_int = 127;
 
 /// How far a new child is set apart from the host. In each case it leads a new process group.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Isolation {
-    /// It stays in the host's session.
+    /// It stays in the host's Unix session.
     Group,
-    /// It leads a new session, which has no controlling terminal.
+    /// It leads a new Unix session, which has no controlling terminal.
     Session,
-    /// It leads a new session, whose controlling terminal is its stdout.
+    /// It leads a new Unix session, whose controlling terminal is its stdout.
     SessionWithTerminal,
 }
 

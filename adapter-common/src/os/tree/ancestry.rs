@@ -1,4 +1,5 @@
-//! The processes above this one, from which a command infers the session that waits for it.
+//! The processes above this one, from which a one-shot client infers which of the broker's sessions
+//! has started it, and so waits for it.
 //!
 //! Only Linux tells of them so far. Elsewhere, these functions find nothing. Reading another process's
 //! variables waits for that process's page faults, so callers should allow for blocking.
@@ -12,10 +13,11 @@ use super::pids::from_number;
 #[cfg(target_os = "linux")]
 use super::{linux::procfs, linux::stat::Stat, pids::to_core};
 
-/// The most ancestors that [`ancestors`] returns.
+/// The most ancestors that [`ancestors`] returns. It is a generous guess at how many shells and wrappers
+/// can lie between an agent and a command that the agent runs.
 const MAX_GENERATIONS: usize = 16;
 
-/// This process.
+/// This process, if the system tells.
 pub fn this_process() -> Option<Process> {
     Some(describe(getpid())?.process)
 }
@@ -60,7 +62,7 @@ struct Description {
 fn describe(pid: Pid) -> Option<Description> {
     use rustix::process::Signal;
 
-    // The kernel gives 0 for a group or a session that lies outside our pid namespace.
+    // The kernel gives 0 for a group or a Unix session that lies outside our pid namespace.
     let id_or_zero = |id: Option<Pid>| id.map_or(0, |id| to_core(id).0);
     let stat = Stat::of(pid)?;
     let process = Process {

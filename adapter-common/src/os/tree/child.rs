@@ -22,16 +22,17 @@ use crate::os::threads;
 use crate::runtime::{ForeignChild, Io};
 use crate::sync::lock;
 
-/// A pid that no process has, for an adopted child that its runtime has already reaped.
+/// A pid that no process has, for an adopted child that its runtime has already reaped. Real pids
+/// are far smaller: on Linux, at most 2²².
 const UNUSED_PID: Pid = Pid::from_raw(i32::MAX).expect("the number is positive");
 
 /// A run's child, which the run and the thread of its tree's driver share.
 ///
 /// # Invariants
 ///
-/// - The child's pid is never signalled after the child is reaped. Reaping and signalling happen under
-///   the same lock.
-/// - The child's group is never signalled again once it was found empty after the reaping.
+/// - [`Self::signal`] never signals the child's pid once this type has reaped the child, as both happen
+///   under the same lock.
+/// - [`Self::signal_group`] signals nothing more once it has found the group empty after the reaping.
 pub(super) struct Child {
     pid: Pid,
     system: &'static dyn System,
@@ -99,7 +100,8 @@ impl Child {
         I::new(watch_exit_from_a_thread(self.pid)?)
     }
 
-    /// Reaps the child if it has ended, and returns whether it has.
+    /// Reaps the child if it has ended, and returns whether it has. After [`Self::close`] it returns
+    /// `true`, even if the child has survived.
     pub(super) fn try_reap(&self) -> bool {
         lock(&self.state).try_reap(self.system)
     }
@@ -125,8 +127,9 @@ impl Child {
 
     /// Signals the child's group, and returns whether it has members. With `None` it only checks.
     ///
-    /// Some systems cannot signal a group through a pidfd. There, a later group with the same id is
-    /// protected only by calling this often after the reaping, so that the group is seen to be empty.
+    /// Some systems cannot signal a group through a pidfd. There, once the child is reaped and its group
+    /// has emptied, an unrelated group could get the same id and be signalled. That is unlikely only
+    /// because each scan calls this method, which so notices the empty group soon and gives it up.
     pub(super) fn signal_group(&self, signal: Option<Signal>) -> bool {
         let mut state = lock(&self.state);
         if !state.owns_group {
@@ -198,7 +201,7 @@ fn block_until_exit(child: Pid) {
     let wait = |options| retry_on_intr(|| waitid(WaitId::Pid(child), options));
     let peek_at_exit = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
     loop {
-        // `waitid` fails only if the child has already been reaped.
+        // In this loop, `waitid` fails only if the child has already been reaped, and so has exited.
         if wait(peek_at_exit | WaitIdOptions::STOPPED).is_err() {
             return;
         }

@@ -4,7 +4,8 @@
 //! While a run lasts, its driver is the [`Worker`] of a hand-off. After that, and in the keeper, the
 //! caller runs a driver on its own thread with [`TreeDriver::execute`].
 //!
-//! The keeper may be a `fork` of a host with threads, so nothing here may log.
+//! The keeper may be a `fork` of a host with threads, one of which may have held the logger's lock. So
+//! nothing here may log.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,7 +23,8 @@ use super::record::RunRecord;
 use super::table::{ChildRef, SystemTable};
 use crate::clock::real_now;
 
-/// How long processes get to die after SIGKILL, before they are reported as survivors.
+/// How long processes get to die after SIGKILL, before they are reported as survivors. It is a guess
+/// that suits all but very large processes, and is short because the run's report waits for it.
 pub(super) const SIGKILL_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// Drives the tracker of one run's processes.

@@ -9,9 +9,13 @@ use super::keeper;
 use super::record::RunRecord;
 
 /// How long [`TreeHandle::is_empty`] waits for the two scans that must agree that a tree is empty.
+/// It is a guess. If it is too short, the answer is "not empty", and the caller asks again later.
 const CONFIRM_TIMEOUT: Duration = Duration::from_millis(20);
 
 /// Internal: finds a run's processes in the way that its keeper would.
+///
+/// The guard uses it to measure its server's processor time, and the MCP server to end what its tools
+/// have left running.
 ///
 /// The handle holds nothing open, and each of its methods may block. *Jobs* are the leftovers that a
 /// finished run has kept, and that the keeper still ends if the host dies.
@@ -37,7 +41,7 @@ impl TreeHandle {
     /// Whether all of the run's jobs have ended.
     pub fn is_empty(self) -> bool {
         let mut driver = TreeDriver::for_record(self.record);
-        // This is the one command that scans the tree and sends no signal.
+        // Only the scans matter here. `List` is the one command that sends no signal.
         driver.execute(TreeCommand::List, CONFIRM_TIMEOUT);
         driver.is_empty()
     }

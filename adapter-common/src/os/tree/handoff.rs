@@ -10,8 +10,8 @@
 //!
 //! - From a request until the worker has carried it out, the status is busy and not empty. So the run
 //!   never acts on what the worker found before the request.
-//! - The worker carries out every request, one at a time and in order, even if the run closes the
-//!   hand-off meanwhile.
+//! - The worker carries out requests one at a time and in order. [`Handoff::run_worker`] returns only
+//!   when none is left, even if the run closes the hand-off meanwhile.
 
 use std::collections::VecDeque;
 use std::sync::PoisonError;
@@ -82,7 +82,7 @@ struct Shared {
     status: TreeStatus,
     /// The worker's report as of its latest turn.
     report: TreeReport,
-    /// Wakes the run's task at the next change of the status.
+    /// Wakes the run's async task at the next change of the status.
     waker: Option<Waker>,
     /// Whether the run has finished, and so will make no more requests.
     is_closed: bool,
@@ -90,8 +90,8 @@ struct Shared {
 
 /// The run's side. Only [`Self::block_until`] waits for the worker.
 ///
-/// Wakers are dropped outside the lock. Dropping a waker can drop its task, and with it a run, which
-/// would then take the lock again.
+/// Wakers are dropped outside the lock. Dropping a waker can drop its async task, and with it a run,
+/// which would then take the lock again.
 impl<W: Worker> Handoff<W> {
     pub(super) fn new(worker: W) -> Self {
         Self {

@@ -24,12 +24,15 @@ impl KeptProcesses {
         if processes.is_empty() {
             return None;
         }
-        // Without its start time, a process could not be told from a later one with the same pid.
+        // Without its start time, a process could not be told from a later one with the same pid. Even
+        // if that leaves the list empty, the run's mark may still lead to the processes.
         processes.retain(|process| process.started.is_some());
         Some(Self { record, processes })
     }
 
     /// Ends the processes and all that they have started since, as a timeout would. It blocks.
+    ///
+    /// SIGKILL follows SIGTERM after `grace`. `linger` is how long to wait for them to die after that.
     pub(crate) fn end(self, grace: Duration, linger: Duration) -> TreeReport {
         let mut driver = TreeDriver::for_kept(self.record, self.processes);
         driver.terminate_then_kill(grace, linger.max(SIGKILL_TIMEOUT));

@@ -1,8 +1,8 @@
 //! Starting a run's child, with the run's mark, its streams and a process group of its own.
 //!
 //! There are two ways. On Linux, [`sys::Spawn`] starts the child without a `fork`, which would be slow
-//! in a large host. Otherwise std starts it: on other systems, and whenever the command has settings
-//! that only std can read.
+//! in a large host. Otherwise std starts it: on other systems, for a child that stands in for the host,
+//! and whenever the command or its stdin has settings that only std can read.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -13,15 +13,14 @@ use std::process::{Command, Stdio};
 use rustix::io::Errno;
 use rustix::process::Pid;
 
-pub(crate) use super::Program;
-use super::{Mark, System};
+use super::{Mark, Program, System};
 use crate::os::sys::{self, SoftLimit, Spawned};
 use crate::process::SpawnError;
 use crate::process::environment::{Inherit, Vars};
 
 /// The child's ends of its standard streams.
 pub(crate) struct ChildStreams {
-    pub(crate) stdin: super::Stdin,
+    pub(crate) stdin: Stdin,
     /// Its stdout and its stderr.
     pub(crate) outputs: [OwnedFd; 2],
     /// Whether the outputs are a terminal, which is to be the child's controlling terminal.
@@ -38,33 +37,35 @@ pub(crate) enum Stdin {
 
 /// What a child gets besides its command, in either way of starting it.
 struct ChildSetup {
-    ends: ChildStreams,
+    streams: ChildStreams,
     vars: Vars,
     /// The resource limit that carries the run's mark.
     mark_limit: Option<SoftLimit>,
-    /// Whether the host has a controlling terminal. If so, the child needs a session of its own, so
-    /// that it cannot prompt on that terminal.
+    /// Whether the host has a controlling terminal. If so, the child needs a Unix session of its own,
+    /// so that it cannot prompt on that terminal.
     host_has_terminal: bool,
 }
 
 impl Program {
     /// Starts the program with the run's mark, and closes the host's copies of the child's streams.
     ///
-    /// The child leads a new process group, unless it is attached to the host's terminal.
+    /// The child leads a new process group. Only one that [stands in](Self::attached) for the host may
+    /// stay in the host's group: see [`Self::set_isolation`].
     pub(super) fn launch(
         mut self,
-        ends: ChildStreams,
+        streams: ChildStreams,
         mark: Mark,
         system: &'static dyn System,
     ) -> Result<Spawned, SpawnError> {
-        self.set_stdin_variable(&ends.stdin).map_err(|cause| self.explain_failure(cause, None))?;
+        self.set_stdin_variable(&streams.stdin)
+            .map_err(|cause| self.explain_failure(cause, None))?;
 
         let mark_limit = system.limit_for(mark);
-        let mut vars = self.environment.vars(&self.command, ends.is_terminal);
+        let mut vars = self.environment.vars(&self.command, streams.is_terminal);
         self.environment.add_mark(&mut vars, mark, mark_limit.is_some());
         let file = self.find_file(&vars);
         let host_has_terminal = sys::open_terminal().is_ok();
-        let setup = ChildSetup { ends, vars, mark_limit, host_has_terminal };
+        let setup = ChildSetup { streams, vars, mark_limit, host_has_terminal };
 
         let spawned = if self.is_opaque {
             self.spawn_with_std(setup, system)
@@ -76,7 +77,8 @@ impl Program {
         spawned.map_err(|cause| self.explain_failure(cause, file.as_deref()))
     }
 
-    /// Tells the child the inode of its stdin, if the caller has asked for that.
+    /// Sets [`Self::stdin_variable`], if there is one. A stdin that the caller has supplied has no
+    /// descriptor that we can examine, so the variable then stays unset.
     fn set_stdin_variable(&mut self, stdin: &Stdin) -> io::Result<()> {
         if let Some(variable) = self.stdin_variable
             && let Stdin::Descriptor(stdin) = stdin
@@ -96,7 +98,7 @@ impl Program {
     ) -> io::Result<Spawned> {
         #[cfg(target_os = "linux")]
         if !self.attached
-            && let Stdin::Descriptor(stdin) = &setup.ends.stdin
+            && let Stdin::Descriptor(stdin) = &setup.streams.stdin
         {
             return self.spawn_without_fork(file, stdin, &setup, system);
         }
@@ -134,14 +136,14 @@ impl Program {
             }
         }
 
-        let isolation = if setup.ends.is_terminal {
+        let isolation = if setup.streams.is_terminal {
             sys::Isolation::SessionWithTerminal
         } else if setup.host_has_terminal {
             sys::Isolation::Session
         } else {
             sys::Isolation::Group
         };
-        let [stdout, stderr] = &setup.ends.outputs;
+        let [stdout, stderr] = &setup.streams.outputs;
         let spawn = sys::Spawn {
             file,
             args,
@@ -159,11 +161,11 @@ impl Program {
     fn spawn_with_std(&mut self, setup: ChildSetup, system: &dyn System) -> io::Result<Spawned> {
         self.set_isolation(&setup);
         self.set_vars(setup.vars);
-        // An attached child stands in for the host. So it keeps the host's streams, and goes on
-        // ignoring the signals that the host was started to ignore.
+        // A child that stands in for the host keeps the host's streams, and goes on ignoring the
+        // signals that the host was started to ignore.
         if !self.attached {
             sys::reset_signals(&mut self.command);
-            self.set_streams(setup.ends);
+            self.set_streams(setup.streams);
         }
         if let Some(limit) = setup.mark_limit {
             sys::set_limit_in_child(&mut self.command, limit);
@@ -182,21 +184,28 @@ impl Program {
         Ok(Spawned { pid: Pid::from_child(&child), pidfd: None })
     }
 
-    /// Chooses the process group and the session in which std starts the child.
+    /// Chooses the process group and the Unix session in which std starts the child.
     fn set_isolation(&mut self, setup: &ChildSetup) {
-        if setup.ends.is_terminal {
+        if setup.streams.is_terminal {
             sys::take_terminal(&mut self.command);
             return;
         }
 
-        // An opaque command may have a hook that calls `setsid`, which fails in the leader of a group.
-        let plain_group_will_do = !setup.host_has_terminal && !self.is_opaque;
-        if plain_group_will_do {
-            self.command.process_group(0);
-        } else if self.attached {
-            // The child stays in the host's group, as no other group may read the host's terminal.
+        // `process_group` is the quickest way, as it needs no hook. But it is wrong in two cases:
+        //
+        // - The host has a terminal. The child would keep that terminal as a background job, and be
+        //   stopped as soon as it read from it.
+        // - The command is opaque. It may have a hook that calls `setsid`, which fails in a process
+        //   that already leads a group.
+        if setup.host_has_terminal || self.is_opaque {
+            // The child gets a new Unix session instead. But a child that stands in for the host is to
+            // share the host's Unix session, with or without a terminal. Neither way suits it then, so
+            // it stays in the host's group.
+            if !self.attached {
+                sys::isolate(&mut self.command);
+            }
         } else {
-            sys::isolate(&mut self.command);
+            self.command.process_group(0);
         }
     }
 
@@ -212,12 +221,12 @@ impl Program {
         }
     }
 
-    fn set_streams(&mut self, ends: ChildStreams) {
-        let stdin = match ends.stdin {
+    fn set_streams(&mut self, streams: ChildStreams) {
+        let stdin = match streams.stdin {
             Stdin::Descriptor(descriptor) => Stdio::from(descriptor),
             Stdin::Supplied(stdio) => stdio,
         };
-        let [stdout, stderr] = ends.outputs;
+        let [stdout, stderr] = streams.outputs;
         self.command.stdin(stdin).stdout(stdout).stderr(stderr);
     }
 }

@@ -1,9 +1,9 @@
-//! [`Mark`]: a random number that every process of a run inherits, so that daemons can be found.
+//! [`Mark`]: a random number that a run's processes inherit, so that daemons can be found.
 //!
 //! A mark is passed on in two ways. An environment variable works on every system. But `env -i` drops
-//! it, setting a process's title overwrites it, and a server can copy it to an unrelated process. So on
-//! Linux the mark is also the value of a resource limit, which is the better evidence: see
-//! `linux/limits.rs`.
+//! it, setting a process's title overwrites it, and a server such as `tmux` can copy it to an unrelated
+//! process. So on Linux the mark is also the value of a resource limit, which is the better evidence:
+//! see `linux/limits.rs`.
 //!
 //! | Bits | Hold |
 //! | --- | --- |
@@ -33,7 +33,8 @@ impl Mark {
     pub(super) const SPARE_BITS: u64 = 0xFFF;
 
     pub(super) fn random() -> Self {
-        // Each half of a UUID has a few fixed bits, but not in the same positions.
+        // Each half of a UUID has a few fixed bits, but not in the same positions. So all the bits of
+        // their exclusive or are random.
         let (high, low) = Uuid::new_v4().as_u64_pair();
         let random_bits = (high ^ low) & !PREFIX_MASK & !Self::SPARE_BITS;
         Self(PREFIX | random_bits)

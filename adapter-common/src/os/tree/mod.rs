@@ -18,9 +18,10 @@
 //!
 //! # How it works on Unix
 //!
-//! Each of a run's processes inherits the run's [`Mark`]. The core's `TreeTracker` finds them by that
-//! mark and by their links to the child, freezes them and signals them. If the host dies, its
-//! [`keeper`] runs the same tracker for each run that was open.
+//! The *host* is the process that runs this library. It gives each child that it starts a [`Mark`],
+//! which the child's descendants inherit. The core's `TreeTracker` finds them by that mark and by their
+//! links to the child, freezes them and signals them. If the host dies, its [`keeper`] runs the same
+//! tracker for each run that was open.
 //!
 //! | Module | Owns |
 //! | --- | --- |

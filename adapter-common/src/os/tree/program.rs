@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use crate::process::SpawnError;
 use crate::process::environment::{Environment, Vars};
 
-/// Where programs are looked for if there is no `PATH`.
+/// Where programs are looked for if there is no `PATH`: the usual folders of the system's programs.
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// A program with its arguments, variables and working folder.
@@ -23,9 +23,13 @@ pub(crate) struct Program {
     pub(crate) command: Command,
     /// Which other variables the child gets.
     pub(crate) environment: Environment,
-    /// Whether the child gets the host's own standard streams and terminal.
+    /// Whether the child stands in for the host, as the program of `unwedge lock` does: it gets the
+    /// host's own standard streams and terminal. This has nothing to do with `Reach::Attached`.
     pub(crate) attached: bool,
     /// The name of a variable in which the child gets the inode of its stdin.
+    ///
+    /// The MCP server uses this so that `rg` in a tool can recognise the pipe with the tool's arguments,
+    /// and not search that pipe: see `mcp/src/tools/search_shims.rs`.
     pub(crate) stdin_variable: Option<&'static str>,
     /// Whether `command` may hold settings that std does not let us read back, such as hooks or a
     /// user. Only std can start such a command, and only as it is.

@@ -53,6 +53,7 @@ impl UnreapedChild {
         match status {
             Ok(None) => WaitResult::StillAlive,
             Ok(Some(status)) => WaitResult::Reaped(status),
+            // A wait that does not block fails only with `ECHILD`: the process is no longer our child.
             Err(_) => WaitResult::ReapedElsewhere,
         }
     }

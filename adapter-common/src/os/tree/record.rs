@@ -22,7 +22,7 @@ pub(super) struct RunRecord {
     /// Whether the run's daemons would be ended with it at present.
     pub(super) reach: Reach,
     /// Whether the run's daemons are to live on if the child exits now. That is so under
-    /// `Detached::Auto`, until the host has begun to stop the run.
+    /// `Detached::Auto`, until the host has begun to end the run.
     pub(super) exit_spares_daemons: bool,
     /// Whether the child has been reaped, so that its pid may have passed to another process.
     pub(super) child_is_reaped: bool,
@@ -49,8 +49,8 @@ pub(crate) struct Origin {
     pub(super) start: StartTime,
     /// The run's mark. If the child was adopted, no process carries it, and it only names the run.
     pub(super) mark: Mark,
-    /// The host's Unix session. A process can found a new session, but cannot join an existing one. So
-    /// if one of the run's processes is in any other session, all of that session belongs to the run.
+    /// The host's Unix session. A process can found a new Unix session, but cannot join an existing
+    /// one. So if one of the run's processes is in any other, all of that Unix session is the run's.
     pub(super) host_session: Option<Pid>,
     /// The child, once it has started.
     pub(super) child: Option<Pid>,
@@ -61,6 +61,7 @@ pub(crate) struct Origin {
 pub(crate) struct StartTime {
     /// The time, in the clock ticks in which the system gives a process's start time.
     pub(super) ticks: u64,
-    /// A lower bound on the number of forks on this machine until then, if one is known.
+    /// The number of forks on this machine, as read at or before that moment. `linux/pid_order.rs` uses
+    /// it to tell whether pids may have come full circle since.
     pub(super) forks: Option<u64>,
 }

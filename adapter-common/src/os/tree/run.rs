@@ -1,9 +1,9 @@
 //! [`Tree`]: the processes of one run, from the child's start until the run finishes.
 //!
-//! A `Tree` is polled on the runtime, so it must not read the process table, which can block. It
-//! passes each request through a [`Handoff`] to a [`TreeDriver`] on a thread of its own. That thread
-//! starts with the first request. A short run that leaves nothing behind makes no request, and so
-//! costs a few system calls and no thread.
+//! A `Tree` is polled on the runtime, but a scan of the process table can block. So the `Tree` passes
+//! each request through a [`Handoff`] to a [`TreeDriver`] on a thread of its own. That thread starts
+//! with the first request, or at once if the run has a memory limit. A short run that leaves nothing
+//! behind makes no request, and so costs only a few system calls.
 
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -34,6 +34,8 @@ use crate::process::SpawnError;
 use crate::runtime::{ForeignChild, Interest, Io};
 
 /// How long [`Tree::close`] waits for the tree's driver to carry out the requests made so far.
+///
+/// A request normally takes milliseconds, so this is a generous guess at when the driver is stuck.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The settings of a tree, whether its child is started or adopted.
@@ -80,7 +82,7 @@ impl TreeOptions {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct OutputIds {
     pub(crate) pipes: [Option<Pipe>; 2],
-    /// Whether the output is a terminal, whose session the child leads.
+    /// Whether the output is a terminal, whose Unix session the child leads.
     pub(crate) is_terminal: bool,
 }
 
@@ -123,8 +125,8 @@ enum Stage {
 ///
 /// # Invariants
 ///
-/// - The keeper knows of a run from before its child starts, and is told of each change to `record`.
-///   So the host's death misses no process.
+/// - While `registration` exists, the keeper has been sent the latest `record`, so that it can end the
+///   run if the host dies. [`Self::start`] registers the run even before the child exists.
 /// - The driver has a thread, its own or the caller's, from the first request on.
 pub(crate) struct Tree<I> {
     child: Arc<Child>,
@@ -147,26 +149,27 @@ pub(crate) struct Tree<I> {
 impl<I: Io> Tree<I> {
     /// Starts a program inside a new tree.
     pub(crate) fn start(
-        plan: TreeOptions,
+        options: TreeOptions,
         reach: Reach,
         outputs: OutputIds,
         program: Program,
-        ends: ChildStreams,
+        streams: ChildStreams,
     ) -> Result<Self, SpawnError> {
         let name = program.name().to_owned();
         let spawn_error = |cause| SpawnError::Other { program: name.clone(), cause };
-        let system = plan.system.get();
+        let system = options.system.get();
 
-        let record = plan.new_record(system.now(), outputs, reach);
+        let record = options.new_record(system.now(), outputs, reach);
         let launched_at = real_now();
         // The keeper is told first, so that the host's death cannot miss the child at any moment.
         let registration = Registration::new(record).map_err(spawn_error)?;
 
         let child = without_reaping_orphans(|| -> Result<Child, SpawnError> {
-            let spawned = program.launch(ends, record.origin.mark, system)?;
+            let spawned = program.launch(streams, record.origin.mark, system)?;
             Ok(Child::new(spawned, system))
         })?;
-        Self::with_child(child, plan, record, registration, Some(launched_at)).map_err(spawn_error)
+        Self::with_child(child, options, record, registration, Some(launched_at))
+            .map_err(spawn_error)
     }
 
     /// Makes a tree around a child that is already running.
@@ -174,14 +177,14 @@ impl<I: Io> Tree<I> {
     /// If that fails, or if `outputs` is an error from the caller's own preparations, the child is
     /// killed.
     pub(crate) fn adopt(
-        plan: TreeOptions,
+        options: TreeOptions,
         reach: Reach,
         outputs: io::Result<OutputIds>,
         handle: Box<dyn ForeignChild>,
         name: &Path,
     ) -> Result<Self, SpawnError> {
         let spawn_error = |cause| SpawnError::Other { program: name.into(), cause };
-        let system = plan.system.get();
+        let system = options.system.get();
         let child = Child::adopt(handle, system);
         let kill_and_fail = |cause| {
             child.signal_group_or_child(Signal::KILL);
@@ -192,18 +195,18 @@ impl<I: Io> Tree<I> {
             Ok(outputs) => outputs,
             Err(cause) => return kill_and_fail(cause),
         };
-        let record = plan.new_record(system.start_of(child.pid()), outputs, reach);
+        let record = options.new_record(system.start_of(child.pid()), outputs, reach);
         let registration = match Registration::new(record) {
             Ok(registration) => registration,
             Err(cause) => return kill_and_fail(cause),
         };
-        Self::with_child(child, plan, record, registration, None).map_err(spawn_error)
+        Self::with_child(child, options, record, registration, None).map_err(spawn_error)
     }
 
     /// Builds the tree of a child that is running. If that fails, the tree is killed.
     fn with_child(
         child: Child,
-        plan: TreeOptions,
+        options: TreeOptions,
         mut record: RunRecord,
         registration: Registration,
         launched_at: Option<Instant>,
@@ -213,7 +216,7 @@ impl<I: Io> Tree<I> {
         registration.update(record);
 
         let mut driver = TreeDriver::for_child(Arc::clone(&child), record);
-        if let Some(bytes) = plan.max_memory {
+        if let Some(bytes) = options.max_memory {
             driver.limit_memory(bytes);
         }
         let mut tree = Self {
@@ -222,7 +225,7 @@ impl<I: Io> Tree<I> {
             launched_at,
             record,
             registration: Some(registration),
-            jobs_end_with_host: plan.jobs_end_with_host,
+            jobs_end_with_host: options.jobs_end_with_host,
             stays_registered: false,
             handoff: Arc::new(Handoff::new(driver)),
             driver_thread: DriverThread::NotStarted,
@@ -238,7 +241,7 @@ impl<I: Io> Tree<I> {
             }
         }
         // Memory is measured from the start, without any request.
-        if plan.max_memory.is_some() {
+        if options.max_memory.is_some() {
             tree.ensure_driver_thread();
         }
         Ok(tree)
@@ -291,7 +294,8 @@ impl<I: Io> Tree<I> {
         self.watch_until_empty();
     }
 
-    /// Lets the leftovers outlive the run. They outlive the host too, unless the plan says otherwise.
+    /// Lets the leftovers outlive the run. They outlive the host too, unless
+    /// [`TreeOptions::jobs_end_with_host`] is set.
     pub(crate) fn keep_leftovers(&mut self) {
         if self.jobs_end_with_host {
             self.stays_registered = true;
@@ -320,7 +324,7 @@ impl<I: Io> Tree<I> {
         self.request(TreeRequest::Resume);
     }
 
-    /// Sends SIGINT to the child's process group.
+    /// Sends SIGINT to the child's process group, or to the child alone if it leads none.
     pub(crate) fn interrupt(&self) {
         self.child.signal_group_or_child(Signal::INT);
     }
@@ -331,7 +335,7 @@ impl<I: Io> Tree<I> {
         self.begin(TreeCommand::Kill);
     }
 
-    /// Returns the tree's status, and has the task woken when that changes.
+    /// Returns the tree's status, and has the async task woken when that changes.
     ///
     /// If the driver has no thread of its own, it advances only during this method. The instant that
     /// is returned then says when to poll again.
@@ -396,6 +400,7 @@ impl<I: Io> Tree<I> {
         if self.child.signal_group_or_child(Signal::KILL) {
             report.escalated = true;
         }
+        // No scan will tell when the killed processes have died, so they get the whole timeout.
         std::thread::sleep(SIGKILL_TIMEOUT);
 
         let system = self.record.system.get();
@@ -454,7 +459,10 @@ impl<I: Io> Tree<I> {
         let handoff = Arc::clone(&self.handoff);
         self.driver_thread = match threads::spawn("unwedge-tree", move || handoff.run_worker()) {
             Ok(()) => DriverThread::Dedicated,
-            Err(_) => DriverThread::Caller,
+            Err(error) => {
+                tracing::debug!(%error, "a run's processes are scanned on the runtime's own thread");
+                DriverThread::Caller
+            }
         };
     }
 

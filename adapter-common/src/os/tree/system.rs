@@ -117,10 +117,12 @@ pub(crate) trait System: Send + Sync {
         look_up_basic(pid).is_some()
     }
 
-    /// Enlarges a pipe that a child floods with output, if the system can.
+    /// Enlarges a pipe that a child floods with output, if the system can, so that the run's reader
+    /// needs fewer system calls to drain it.
     fn grow(&self, _pipe: BorrowedFd<'_>) {}
 
     /// Drops up to `count` bytes from a pipe without copying them, and returns how many it dropped.
+    /// The run's reader uses this for output that nobody will see.
     fn discard(&self, _pipe: BorrowedFd<'_>, _count: usize) -> io::Result<usize> {
         Err(io::ErrorKind::Unsupported.into())
     }
@@ -145,7 +147,8 @@ pub(crate) trait ProcessView: Send {
         false
     }
 
-    /// The default is the cautious answer, as a server's workers are never signalled.
+    /// The default is the cautious answer: with it, holding the run's pipes is not enough to get a
+    /// process signalled.
     fn belongs_to_a_server(&self, _process: &Process) -> bool {
         true
     }

@@ -1,8 +1,8 @@
 //! [`SystemTable`]: the core's `ProcessTable`, on the real system.
 //!
 //! Most methods go straight to the system's [`ProcessView`]. This module adds what is the same on
-//! every Unix: signalling the child and its group without ever hitting a reused pid, and reaping the
-//! run's orphans if they have become the host's children.
+//! every Unix: signalling the child and its group only until their ids are known to be free for reuse,
+//! and reaping the run's orphans if they have become the host's children.
 
 use std::sync::Arc;
 
@@ -129,7 +129,8 @@ impl ProcessTable for SystemTable {
     fn stop_group_of(&mut self, process: &Process) {
         let Some(session) = process.session.and_then(from_core) else { return };
         let Some(group) = process.group.and_then(from_core) else { return };
-        // A group in the host's session may hold processes that are not the run's.
+        // A group in the host's Unix session may hold processes that are not the run's. A keeper must
+        // not be stopped, as it has its own host's runs to end.
         if process.is_keeper || Some(session) == self.host_session {
             return;
         }

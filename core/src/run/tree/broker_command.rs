@@ -17,6 +17,7 @@ pub fn is_broker_command(arguments: &[String]) -> bool {
             return word == "broker";
         }
         // Each flag before the subcommand takes a value: after `=`, or else as the next word.
+        // `--help` and `--version` take none, but with those no broker starts anyway.
         if !word.contains('=') {
             words.next();
         }

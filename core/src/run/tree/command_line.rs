@@ -1,8 +1,12 @@
-//! A command line as a report shows it: without anything that could be a secret.
+//! A command line as a report shows it: without the arguments that could be secrets.
 //!
 //! Reports go to models and into logs, and no list of what secrets look like is ever complete. So
 //! this is a list of what is harmless: the program, the names of flags, common subcommands, small
-//! numbers and plain paths. Each other argument becomes `…`.
+//! numbers and plain paths. Each other argument becomes `…`. A secret that looks like one of those,
+//! such as the password `test`, is hidden only if an earlier word announces it.
+//!
+//! The lengths below are judgements: large enough for the words and flags that people usually write,
+//! and too small for most tokens and keys.
 
 use alloc::borrow::Cow;
 use alloc::format;
@@ -12,7 +16,7 @@ use alloc::vec::Vec;
 /// Stands for one or more arguments that are not shown.
 const OMITTED: &str = "…";
 
-/// The length at which a command line is cut.
+/// The length at which a command line is cut, so that a report on many processes stays short.
 const MAX_CHARS: usize = 200;
 
 /// The longest name of a long flag that is shown, and the longest word within such a name.
@@ -45,7 +49,7 @@ const COMMON_WORDS: &str = "add all apply ask audit bench broker build check che
 const EXTENSIONS: &str = "bash c cc cjs conf cpp csv go gz h html jar java js json jsx lock log lua \
     md mjs php pl py rb rs sh sql tar toml ts tsx txt xml yaml yml zip";
 
-/// An argument that contains one of these announces a secret, so the next argument is never shown.
+/// A flag or a bare word that contains one of these [announces a secret](announces_a_secret).
 const SECRET_KEYWORDS: [&str; 12] = [
     "auth", "bearer", "code", "cookie", "cred", "key", "login", "pass", "pin", "pw", "secret",
     "token",
@@ -56,7 +60,7 @@ pub fn show_command(arguments: &[String]) -> String {
     let Some((first, rest)) = arguments.split_first() else { return OMITTED.into() };
     // A process that sets its title puts its whole command line into the first argument.
     let mut words = first.split(' ').chain(rest.iter().map(String::as_str));
-    let program = words.next().unwrap_or_default();
+    let program = words.next().expect("`split` gives at least one word");
     let program_name = file_name(program);
 
     let mut shown: Vec<Cow<'_, str>> = Vec::new();
@@ -67,6 +71,7 @@ pub fn show_command(arguments: &[String]) -> String {
     // word. So once a program or a subcommand has announced a secret, only flags are shown.
     let mut shows_only_flags = announces_a_secret(program_name);
     for word in words {
+        // The argument of `sleep` is no secret however long it is, and often explains a timeout.
         let is_sleep_time = program_name == "sleep" && is_number(word, usize::MAX);
         let part = if is_sleep_time {
             word.into()
@@ -116,6 +121,7 @@ fn announces_a_secret(word: &str) -> bool {
     }
 
     let word = word.to_ascii_lowercase();
+    // `-p` is a common flag for a password, and may come last among others, as in `-up`.
     let ends_with_password_flag = word.strip_prefix('-').is_some_and(|letters| {
         !letters.starts_with('-') && letters.len() <= MAX_SHORT_FLAGS && letters.ends_with('p')
     });
@@ -140,6 +146,7 @@ fn show_flag(flag: &str) -> Cow<'_, str> {
     let are_short_flags = letters.len() <= MAX_SHORT_FLAGS
         && letters.bytes().all(|byte| byte.is_ascii_alphabetic())
         && !may_have_password;
+    // As in `head -20` or `kill -9`.
     let is_count = is_number(letters, MAX_SHORT_FLAGS);
     if are_short_flags || is_count { flag.into() } else { OMITTED.into() }
 }

@@ -34,7 +34,8 @@ pub struct MemoryUsage {
     pub shared: u64,
     /// Whether it has not called `exec` since its `fork`, so that it may share its parent's pages.
     pub is_fork: bool,
-    /// For a fork, an upper bound on the pages that it has written to, and so no longer shares.
+    /// For a fork, an estimate of the pages that it has written to, and so no longer shares. It comes
+    /// from the count of page faults, so it can be too high or too low.
     pub touched: u64,
 }
 
@@ -91,10 +92,12 @@ pub struct MemoryWatch {
 }
 
 impl MemoryWatch {
-    /// The fastest growth that the watch plans for. The next check comes when a run that grows this
-    /// fast would reach its limit.
+    /// The fastest growth that the watch plans for: 4 GiB a second, a guess at how fast one process can
+    /// fill new pages. The next check comes when a run that grows this fast would reach its limit.
     const BYTES_PER_MILLISECOND: u64 = 4 << 20;
 
+    /// The bounds on the time between checks, both guesses. The shortest keeps a run near its limit from
+    /// being measured without a break. The longest catches a run that grows faster than planned for.
     const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
     const LONGEST_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -109,9 +112,9 @@ impl MemoryWatch {
 
     /// Whether the run is over its limit. `measure_bytes` measures the whole run.
     pub fn check(&mut self, mut measure_bytes: impl FnMut(Measure) -> u64) -> bool {
-        // The cheap measure is never too low, so it settles most checks. The slow one is repeated, as
-        // it can be too high for a moment: processes are read one after another, and when one exits,
-        // its part of a shared page passes to the others.
+        // The cheap measure errs on the high side, so a run that passes it is within its limit. The
+        // slow one is repeated, as it can be too high for a moment: processes are read one after
+        // another, and when one exits, its part of a shared page passes to the others.
         for measure in [Measure::Resident, Measure::Proportional, Measure::Proportional] {
             let used = measure_bytes(measure);
             self.headroom = self.limit.saturating_sub(used);

@@ -9,9 +9,9 @@
 //! | `process_info`, `command_line` | How a report names a process, without showing secrets |
 //! | `broker_command` | Whether a command line starts a broker |
 //!
-//! A run uses no cgroup. A cgroup may be absent or read-only, so the way without one has to be right
-//! anyway, and one way is checked better than two. Instead, each of the run's processes inherits a
-//! *mark* by which a scan finds it, and the tree is frozen before it is signalled.
+//! A run uses no cgroup. A cgroup may be absent or read-only, so runs must work without one anyway,
+//! and a second mechanism would only be more to test. Instead, the run's processes inherit a *mark* by
+//! which a scan finds them, and the tree is frozen before it is signalled.
 
 mod broker_command;
 mod command_line;

@@ -4,7 +4,7 @@
 use alloc::string::String;
 use alloc::vec::Vec;
 
-/// A process's id. A process group or a session has the id of the process that founded it.
+/// A process's id. A process group or a Unix session has the id of the process that founded it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Pid(pub u32);
 
@@ -61,7 +61,8 @@ pub struct Process {
     pub state: ProcessState,
     /// Its stdout and stderr, where those are pipes or terminals.
     pub outputs: [Option<Pipe>; 2],
-    /// Whether it carries the run's mark, which every descendant of the child inherits.
+    /// Whether it carries the run's mark, which the child's descendants inherit. A child that was
+    /// adopted, and not started by the run, has no mark.
     pub is_marked: bool,
     /// Whether it has only just started and is not asleep, so that it may be about to `exec`.
     pub is_starting: bool,
@@ -110,7 +111,7 @@ impl Process {
 pub enum Since {
     /// To the start of the run.
     RunStart,
-    /// To the previous use of that method.
+    /// To the previous scan, which is when the table was last asked.
     LastScan,
 }
 

@@ -1,8 +1,8 @@
 //! [`Scan`]: one walk over the process table, which decides who belongs to a run.
 //!
 //! A process is *attached* if the run's child leads to it: as a descendant, or through a process
-//! group, the session of the run's terminal or the run's output pipes. A process that only the run's
-//! mark leads to is a *daemon*. The run's *members* are the attached processes, and with
+//! group, the Unix session of the run's terminal or the run's output pipes. A process that only the
+//! run's mark leads to is a *daemon*. The run's *members* are the attached processes, and with
 //! [`Reach::All`] its daemons too. Other daemons are *spared*, and so is a shared broker.
 //!
 //! A scan has four steps:
@@ -32,7 +32,7 @@ pub struct Roots {
     /// passed to an unrelated group.
     pub group: Option<Pid>,
     /// The child's Unix session, if the run has a terminal. A shell on a terminal puts each job in a
-    /// group of its own, so only the session leads to those jobs.
+    /// group of its own, so only the Unix session leads to those jobs.
     pub session: Option<Pid>,
     /// The run's output pipes.
     pub pipes: Vec<Pipe>,
@@ -51,7 +51,7 @@ pub(super) struct ScanOptions {
     pub(super) stop_policy: StopPolicy,
 }
 
-/// Which members a scan sends SIGSTOP to.
+/// Which members a scan sends SIGSTOP to. It leaves out keepers under any policy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum StopPolicy {
     Nobody,
@@ -115,8 +115,8 @@ impl Scan {
         self.members.iter().filter(|member| member.is_alive())
     }
 
-    /// Whether this scan found the same members as `previous`, in the same states. If so, no process
-    /// can have slipped through between the two.
+    /// Whether this scan found the same members as `previous`, in the same states. A member that
+    /// had forked or exited between the two scans would have made them differ.
     pub(super) fn confirms(&self, previous: &Self) -> bool {
         !self.member_vanished && self.states() == previous.states()
     }
@@ -320,8 +320,8 @@ impl<T: ProcessTable> Scanner<'_, T> {
 
     fn spare_broker(&mut self, broker: Process) {
         self.spare(broker);
-        // If the previous scan took the process for a member, it may have sent it SIGSTOP during the
-        // `exec` that made it a broker.
+        // Before its `exec`, a new broker looks like any other member. If the previous scan saw it then,
+        // that scan may have stopped it, which would hold up every session that needs the broker.
         if self.options.stop_policy != StopPolicy::Nobody && self.previous.has_member(&broker) {
             self.table.signal(&broker, Signal::Continue);
         }

@@ -10,7 +10,7 @@
 //! 1. Each step sends SIGSTOP to the members that it finds running.
 //! 2. The tree is frozen once two scans in a row agree, and show every member stopped. If that takes
 //!    longer than [`TreeTracker::FREEZE_TIMEOUT`], the command goes ahead anyway.
-//! 3. The signal is sent to each member. SIGTERM is followed by SIGCONT, so that they can handle it.
+//! 3. The signal is sent to the members. SIGTERM is followed by SIGCONT, so that they can handle it.
 //!
 //! The tree is *empty* once two scans in a row agree, and show no live member.
 
@@ -25,18 +25,21 @@ use crate::Instant;
 use crate::run::Reach;
 
 /// The longest that [`TreeCommand::List`] waits for a new process to `exec`. Until then, the process
-/// shows its parent's command line.
+/// shows its parent's command line. It is a guess, and short because the run's report waits for it.
 const EXEC_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// For how long after a pause SIGCONT is repeated. A parent that resumes still gets SIGCHLD for its
-/// child's stop, and some programs, such as `script`, then stop themselves.
+/// child's stop, and some programs, such as `script`, then stop themselves. A second is a generous
+/// guess at how late they do so.
 const CONTINUE_AFTER_PAUSE: Duration = Duration::from_secs(1);
 
-/// The time between steps begins at the shortest interval, and doubles up to the longest.
+/// The time between steps begins at the shortest interval, and doubles up to the longest. Both are
+/// guesses: most processes obey a signal within the shortest, and the longest bounds how late a run
+/// notices that its tree is empty.
 const SHORTEST_INTERVAL: Duration = Duration::from_micros(250);
 const LONGEST_INTERVAL: Duration = Duration::from_millis(50);
 
-/// The most processes that [`TreeReport::running`] names.
+/// The most processes that [`TreeReport::running`] names, so that a fork bomb cannot flood a report.
 const MAX_RUNNING: usize = 32;
 
 /// What to do to all of a run's processes.
@@ -105,7 +108,7 @@ struct RepeatedContinue {
 /// - An empty tree has no pending command and no live member.
 /// - SIGCONT is not repeated during a freeze or a pause, which it would undo.
 /// - No process is counted or named as signalled before the first SIGTERM or SIGKILL.
-/// - Every signal and every pause follows a freeze.
+/// - No SIGTERM, SIGKILL or pause comes before the first freeze has begun.
 /// - A scan lists each pid once, either as a member or as spared.
 #[derive(Clone, Debug)]
 pub struct TreeTracker {
@@ -139,7 +142,7 @@ pub struct TreeTracker {
 
 impl TreeTracker {
     /// The longest that a command waits for the processes to stop. A process that is stuck in the
-    /// kernel never does.
+    /// kernel may never stop. The length is a guess: a freeze normally takes a few milliseconds.
     pub const FREEZE_TIMEOUT: Duration = Duration::from_millis(250);
 
     /// A tracker for a run that has started.
@@ -424,12 +427,13 @@ impl TreeTracker {
         self.signal_members(signal, table);
     }
 
-    /// Signals every live member. Children go first, so that no parent wakes to find them stopped.
+    /// Signals the live members, except that a keeper gets SIGCONT in place of `signal`. Children go
+    /// first, so that no parent wakes to find them stopped.
     fn signal_members(&self, signal: Signal, table: &mut impl ProcessTable) {
         // Most signals go both to each member and to the child's group, which also reaches hidden
         // members. But some programs skip their clean-up at a second SIGTERM, so each process gets
-        // that in only one of the two ways. One by one is the better way if nothing is hidden, since
-        // a group's signal may be taken by any thread of a stopped process.
+        // that in only one of the two ways. One by one is the better way if nothing is hidden: the
+        // table can then aim at a process's main thread, which Python's signal handlers rely on.
         let is_sigterm = signal == Signal::Terminate;
         let signals_group = !is_sigterm || !table.sees_all();
         let skips_group_members = is_sigterm && signals_group;
@@ -490,6 +494,7 @@ impl TreeTracker {
     /// Sends SIGCONT to the spared processes that a freeze has stopped. A daemon that detached while
     /// its SIGSTOP was on the way would otherwise stay stopped for ever.
     fn continue_spared(&self, table: &mut impl ProcessTable) {
+        // Before the first freeze, this tracker has stopped nobody.
         let Some(stopped_by_others) = &self.stopped_by_others else { return };
         for process in self.stopped_spared() {
             if !stopped_by_others.contains(&process.pid) {

@@ -13,14 +13,18 @@ use rustix::process::{Pid, Signal, WaitOptions, getpid, waitpid};
 
 use super::message::Message;
 use super::process;
+#[cfg(target_os = "linux")]
+use super::reexec;
 use crate::os::ipc::socket;
 use crate::os::sys;
 use crate::os::tree::pids::signal_pid;
 
-/// A keeper that reads no message for this long has been stopped, and is replaced.
+/// If a write to the keeper blocks for this long, the keeper is taken to be stopped, and is replaced. It
+/// is a generous guess, as a keeper that runs empties its socket within milliseconds.
 const SEND_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// How long the host's exit waits for the keeper to end the open runs and exit.
+/// How long the host's exit waits for the keeper to end the open runs and exit. It is a generous
+/// guess. A keeper that needs longer carries on after the host has gone.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A keeper process, and the host's end of the socket to it.
@@ -34,13 +38,15 @@ impl KeeperConnection {
     /// Starts a keeper process.
     pub(super) fn start() -> io::Result<Self> {
         #[cfg(target_os = "linux")]
-        if super::reexec::is_better_than_fork()
-            && let Ok((pid, socket)) = super::reexec::start()
-        {
-            return Self::new(pid, socket);
+        if reexec::is_better_than_fork() {
+            match reexec::start() {
+                Ok((pid, socket)) => return Self::new(pid, socket),
+                Err(error) => {
+                    tracing::debug!(%error, "cannot run the executable again; forking the keeper");
+                }
+            }
         }
 
-        // A fork also works where running the executable again has failed.
         let (host_end, keeper_end) = UnixStream::pair()?;
         keeper_end.set_nonblocking(true)?;
         let host = getpid();
@@ -89,16 +95,16 @@ impl KeeperConnection {
 
     /// Reaps a keeper whose socket has closed.
     ///
-    /// This does not block. Other code in the host may have reaped the keeper long ago, and its pid may
-    /// now be that of another child.
+    /// This must not block: other code in the host may have reaped the keeper long ago, and its pid may
+    /// now be that of another child, which could run for hours.
     pub(super) fn reap_if_ended(self) {
         if let Err(error) = waitpid(Some(self.pid), WaitOptions::NOHANG) {
             tracing::debug!(%error, "a dead keeper was already reaped");
         }
     }
 
-    /// Has the keeper end the open runs and exit, and reaps it. Without that, it would stay a zombie in
-    /// a container whose first process reaps nothing.
+    /// Has the keeper end the open runs and exit, and reaps it. A keeper that outlived the host would
+    /// stay a zombie in a container whose first process reaps nothing.
     pub(super) fn shut_down(self) {
         // After an error, the keeper has died earlier or is still at work, and is not waited for.
         if self.close_and_await_exit().is_ok() {

@@ -21,7 +21,7 @@ use crate::os::{sys, threads};
 use crate::sync::lock;
 
 /// The wait before a dead keeper is replaced, so that one that dies at each start cannot keep the host
-/// busy.
+/// busy. It is short, because the runs have no keeper meanwhile.
 const RESTART_DELAY: Duration = Duration::from_millis(10);
 
 /// The keeper that new runs register with.
@@ -124,7 +124,8 @@ impl Keeper {
         self.host != getpid()
     }
 
-    /// Sends a message to the keeper process. If that fails, it starts a replacement.
+    /// Sends a message to the keeper process. If there is none, or sending fails, it starts a new one
+    /// for the runs that are registered.
     fn send(self: &Arc<Self>, message: Message) -> io::Result<()> {
         if self.is_in_a_fork() {
             return Ok(());
@@ -243,7 +244,8 @@ fn warn_of_missing_keeper(error: &io::Error) {
 /// Runs when this process exits.
 extern "C" fn dismiss_current() {
     // This must not wait for the lock. In a `fork` of the host, the thread that held the lock at the
-    // time of the fork does not exist.
+    // time of the fork does not exist. A keeper that is not dismissed here still ends the runs when
+    // its socket closes, only without the host waiting for that.
     if let Ok(current) = CURRENT.try_lock()
         && let Some(keeper) = &*current
     {

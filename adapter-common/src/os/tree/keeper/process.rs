@@ -20,11 +20,12 @@ use crate::os::tree::driver::TreeDriver;
 use crate::os::tree::record::RunRecord;
 
 /// While runs are open, how often the keeper checks that the host is still its parent. The socket alone
-/// would not always show the host's death, since a `fork` of the host can keep it open.
+/// would not always show the host's death, since a `fork` of the host can keep it open. The
+/// interval is a compromise between ending the runs promptly and waking an idle keeper.
 const CHECK_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 250_000_000 };
 
 /// How long the keeper lets messages gather, so that a host with many short runs need not wake it for
-/// each.
+/// each. The length is a guess.
 const BATCH_DELAY: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
 
 /// The event that cuts that delay short: the host has shut its end of the socket. Only Linux has one.
@@ -33,11 +34,11 @@ const HOST_SHUT_DOWN: PollFlags = PollFlags::RDHUP;
 #[cfg(not(target_os = "linux"))]
 const HOST_SHUT_DOWN: PollFlags = PollFlags::empty();
 
-/// The most messages that one read takes.
+/// The most messages that one read takes. Any number works, as the keeper reads until none is left.
 const MESSAGES_PER_READ: usize = 64;
 
-/// How long the keeper goes on killing. A process that is left then is stuck in the kernel, or belongs
-/// to another user.
+/// How long the keeper goes on killing, a generous guess. A process that is left then is most likely
+/// stuck in the kernel, or another user's.
 const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Leaves the host's working folder, so as to keep no file system busy, and drops the host's name.
@@ -51,7 +52,8 @@ pub(super) fn detach_from_host() {
     let _ = crate::os::tree::linux::keeper_name::rename_this_process();
 }
 
-/// The keeper's main function. It returns once the host is gone, and the host's runs too.
+/// The keeper's main function. It returns once the host is gone, and the host's runs have ended or
+/// outlasted [`KILL_TIMEOUT`].
 pub(super) fn run(socket: OwnedFd, host: Pid) {
     let open_runs = follow_host(&socket, host);
 
@@ -82,6 +84,8 @@ fn follow_host(socket: &OwnedFd, host: Pid) -> BTreeMap<Mark, RunRecord> {
                     runs.check_for_exited_children();
                 }
             }
+            // Either a dead host's messages have all been read, or the socket is broken, as after
+            // `ECONNRESET`. In both cases the host will say no more.
             Err(_) => break,
         }
     }
@@ -114,6 +118,8 @@ impl OpenRuns {
     fn handle_bytes(&mut self, bytes: &[u8]) {
         self.unparsed.extend_from_slice(bytes);
         let (messages, rest) = self.unparsed.as_chunks::<{ Message::SIZE }>();
+        // Both ends are the same program, so no message fails to decode, and a keeper could not report
+        // it if one did.
         for message in messages.iter().filter_map(Message::decode) {
             message.apply_to(&mut self.records);
         }
@@ -122,8 +128,9 @@ impl OpenRuns {
 
     /// Spares the daemons of each run whose child has exited by itself.
     ///
-    /// The host normally reports such an exit, but a stalled host cannot. An exit counts only at the
-    /// check after the one that saw it, because a child can also exit as its host is dying.
+    /// The host normally reports such an exit, but a stalled host cannot. A child can also exit because
+    /// its host is dying, and its daemons must then be killed. So an exit counts only if the host is
+    /// still there at the next check.
     fn check_for_exited_children(&mut self) {
         let mut exited_now = BTreeSet::new();
         for (mark, record) in &mut self.records {

@@ -25,10 +25,13 @@ use crate::os::tree::linux::stat::Stat;
 /// Makes this program a keeper. Its value is the host's pid.
 const HOST_VARIABLE: &str = "UNWEDGE_KEEPER_OF";
 
-/// Up to this many bytes of memory, a host with one thread is quicker to fork.
+/// Up to this many bytes of memory, a host with one thread is taken to be quicker to fork. The number
+/// is a rough guess. A host with more threads avoids a `fork` at any size, as the copy could inherit a
+/// lock that another thread holds.
 const MAX_SIZE_TO_FORK: u64 = 32 << 20;
 
-/// The longest that loading the executable and its libraries may take.
+/// The longest that loading the executable and its libraries may take, a generous guess. After that,
+/// the host forks its keeper instead.
 const LOAD_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The byte by which a new keeper tells its host that it is running.
@@ -41,6 +44,7 @@ extern "C" fn become_keeper_if_asked() {
     let Some(host) = std::env::var_os(HOST_VARIABLE) else { return };
     sys::become_keeper(|socket| {
         process::detach_from_host();
+        // Only someone other than a host can have set a value that is no pid. The keeper then exits.
         let Some(host) = host.to_str().and_then(procfs::parse_pid) else { return };
 
         let mut socket = UnixStream::from(socket);
@@ -58,8 +62,8 @@ pub(super) fn is_better_than_fork() -> bool {
     if host.threads == 1 && size <= MAX_SIZE_TO_FORK {
         return false;
     }
-    // If this crate is in a shared library, the executable lacks the function above, and running it
-    // again would start the host's `main`.
+    // If this crate is in a shared library, the executable lacks `become_keeper_if_asked`, and
+    // running it again would start the host's `main`.
     procfs::is_in_executable(BEFORE_MAIN as usize)
 }
 

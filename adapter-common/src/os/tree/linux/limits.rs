@@ -1,14 +1,15 @@
 //! Marks as the soft values of resource limits.
 //!
-//! A limit is inherited through `fork`, `exec` and `setsid`. No daemon thinks of resetting it, and
-//! anyone may read it. Three limits can hold a mark without limiting anything: Linux ignores two of
-//! them, and a mark in the third allows a real-time thread to run for 70,000 years.
+//! A limit is inherited through `fork`, `exec` and `setsid`. Few programs reset these limits, and any
+//! user can read them in `/proc`. Three limits can hold a mark without limiting anything: Linux ignores
+//! `RLIMIT_LOCKS` and `RLIMIT_RSS`, and a mark in `RLIMIT_RTTIME` allows a real-time thread to run for
+//! 70,000 years.
 //!
 //! A run uses the first of the three that is still unlimited in its host, so that the processes of a
 //! run inside a run keep the marks of both. If none is unlimited, the run overwrites the innermost mark.
 //!
 //! The spare bits of a process's innermost mark record that it has been sent SIGTERM. So nested runs
-//! need not know of each other to send it only once, whichever of them is stopped first.
+//! need not know of each other to send it only once, whichever of them is ended first.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -116,7 +117,8 @@ impl MarkLimits {
         Self { pid, values }
     }
 
-    /// The slower way to read the limits, which works for any user's process.
+    /// The slower way to read the limits, which works for any user's process. If the process is gone or
+    /// hidden, all its values are `None`.
     fn read_from_proc(pid: Pid) -> Self {
         let text = fs::read_to_string(format!("/proc/{pid}/limits")).unwrap_or_default();
         let soft_value = |limit: Limit| {
@@ -137,7 +139,8 @@ impl MarkLimits {
 
         let may_have_lost_mark = match marks[carrier.index] {
             Some(_other_mark) => carrier.may_be_overwritten,
-            // `su` may reset all limits. Only root can read the variables that `su` has passed on.
+            // `su` may reset all limits as it switches to another user. The mark is then left only in
+            // the process's variables, which a host of another user can read only if it is root.
             None => geteuid().is_root() && belongs_to_an_ordinary_user(self.pid),
         };
         if may_have_lost_mark { Evidence::Inconclusive } else { Evidence::Unmarked }
@@ -147,14 +150,16 @@ impl MarkLimits {
 /// Records in a process's limits that it is about to be sent SIGTERM.
 ///
 /// Returns `false` if that was already recorded, by a run around ours or inside it. The caller must then
-/// not send SIGTERM again.
-pub(super) fn claim_sigterm(pid: Pid) -> bool {
+/// not send SIGTERM again. A process with no mark in its limits has no room for a record, and always
+/// gives `true`.
+pub(super) fn record_first_sigterm(pid: Pid) -> bool {
     let values = MarkLimits::of(pid).values;
     for (limit, value) in LIMITS.into_iter().zip(values).rev() {
         let Some(innermost_mark) = mark_in(value) else { continue };
 
         // Children that the process starts later inherit its limits, and must not seem to have had
-        // SIGTERM too. So the record is no plain flag, but a non-zero number made from the pid.
+        // SIGTERM too. So the record is no plain flag, but a non-zero number made from the pid. One
+        // such child in 4,095 has the same number by chance, and gets only the later SIGKILL.
         let record = u64::from(to_core(pid).0) % Mark::SPARE_BITS + 1;
         let recorded_value = innermost_mark.bits() | record;
         if value == Some(recorded_value) {

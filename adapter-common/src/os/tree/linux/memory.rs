@@ -75,7 +75,7 @@ fn proportional_usage(
     mut usage: MemoryUsage,
     files: &MemoryFiles,
 ) -> Option<MemoryUsage> {
-    // All the pages of such a process are counted as its parent's.
+    // A child of `vfork` runs in its parent's memory, so its pages are counted with the parent.
     if snapshot::is_vforked(pid) {
         return None;
     }
@@ -152,6 +152,8 @@ fn mapped_from_memory_files(pid: Pid, files: &MemoryFiles) -> u64 {
     if files.is_empty() {
         return 0;
     }
+    // `None` means that no such file is mapped, or that `smaps` is hidden. If it is hidden, nothing is
+    // subtracted, and pages that are mapped from a memory file count twice.
     read_from_a_live_thread(pid, "smaps", |smaps| sum_mappings_of(files, smaps)).unwrap_or(0)
 }
 
@@ -159,6 +161,7 @@ fn mapped_from_memory_files(pid: Pid, files: &MemoryFiles) -> u64 {
 ///
 /// In `smaps`, each mapping has a header line, and then lines of the form `Name: SIZE kB`.
 fn sum_mappings_of(files: &MemoryFiles, smaps: &str) -> Option<u64> {
+    /// A header's addresses, permissions, offset, device and inode. A path may follow them.
     const HEADER_COLUMNS: usize = 5;
 
     let mut total = None;

@@ -17,7 +17,7 @@ pub(super) mod keeper_name;
 mod limits;
 mod memory;
 mod pid_order;
-pub(crate) mod procfs;
+pub(super) mod procfs;
 mod search;
 mod snapshot;
 pub(super) mod stat;

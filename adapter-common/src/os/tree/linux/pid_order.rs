@@ -2,8 +2,21 @@
 //!
 //! Pids are handed out in turn, and wrap around at `pid_max`. So the processes that started between two
 //! moments are among the pids between the last one handed out at each moment, and no older process need
-//! be looked at. That holds only until the pids have come full circle, which the machine's count of
-//! forks lets us rule out.
+//! be looked at. That holds only until the pids have come full circle.
+//!
+//! # Ruling out a full circle
+//!
+//! The kernel counts the forks on this machine, new threads included. We assume that fewer than
+//! `pid_max / 2` counted forks cannot make a full circle. Half is a generous margin, not a proof. It
+//! covers the two ways in which the count is too low:
+//!
+//! - The kernel skips the pids that are in use, so each of those shortens the circle by one fork.
+//! - The count is slow to read, so a search reads it only as it begins. The forks during the search
+//!   are not counted.
+//!
+//! If those two together come to more than half of `pid_max`, a full circle can go unnoticed, and a
+//! search then misses processes. A scan still reaches the child's descendants and its process group in
+//! other ways, but may overlook a daemon.
 
 use std::fs;
 use std::ops::RangeInclusive;
@@ -22,14 +35,15 @@ use crate::sync::lock;
 pub(super) struct Position {
     /// The pid that was handed out last.
     pub(super) last_pid: RawPid,
-    /// A lower bound on the number of forks on this machine until then.
+    /// The number of forks on this machine, as read at or before that moment.
     pub(super) forks: u64,
 }
 
 impl Position {
     /// The present position, if the system tells.
     pub(super) fn now() -> Option<Self> {
-        // The count is read first, so that it is a lower bound.
+        // The count is read first, so that a window that starts here cannot seem to have fewer forks
+        // than it has.
         let forks = fork_count()?;
         Some(Self { last_pid: last_pid()?, forks })
     }
@@ -58,7 +72,8 @@ impl PidWindow {
         let to = to?;
         let pid_max = pid_max?;
 
-        // The kernel skips the pids that are in use, so a full circle takes fewer than `pid_max` forks.
+        // An old count in `from` only makes `forks` too high, which is safe. An old count in `to` makes
+        // it too low, but is at most one search old. The module's comment says why half is the limit.
         let max_forks = u64::from(pid_max.unsigned_abs() / 2);
         let forks = to.forks.checked_sub(from.forks)?;
         if forks >= max_forks {
@@ -89,36 +104,38 @@ impl PidWindow {
     }
 }
 
-/// A quick check that no live process or thread newer than `child` satisfies `is_suspect`.
+/// Whether some process or thread that started after `child`, and still exists, may satisfy `is_match`.
 ///
-/// It returns `true` only if it is sure. It gives up unless the child is so recent that a handful of
-/// system calls covers every pid since.
-pub(super) fn none_started_since(
+/// This is a quick check, which a run makes on its runtime when its child exits. It returns `false`
+/// only after it has tried each newer pid. If that would take long, it returns `true` without trying.
+pub(super) fn newer_process_may_match(
     child: Pid,
     child_age: Duration,
-    is_suspect: impl Fn(Pid) -> bool,
+    is_match: impl Fn(Pid) -> bool,
 ) -> bool {
+    /// Each pid costs a system call or a few, so this keeps the check well below a millisecond.
     const MAX_PIDS: RawPid = 64;
-    /// No machine goes through all its pids in this time.
+    /// Stands in for the count of forks, which is too slow to read here. To go through the usual 32,768
+    /// or more pids in this time, a machine would have to fork 650,000 times a second.
     const MAX_AGE: Duration = Duration::from_millis(50);
 
     if child_age > MAX_AGE {
-        return false;
+        return true;
     }
 
     // A process can fork and exit while we probe. Its child then has a later pid, so this goes on until
     // no new pid has been handed out.
     let mut probed_up_to = child.as_raw_pid();
     loop {
-        let Some(last) = last_pid() else { return false };
+        let Some(last) = last_pid() else { return true };
         if last == probed_up_to {
-            return true;
+            return false;
         }
 
         let has_wrapped = last < probed_up_to;
         let are_too_many = last - child.as_raw_pid() > MAX_PIDS;
-        if has_wrapped || are_too_many || pids_in_use(probed_up_to + 1..=last).any(&is_suspect) {
-            return false;
+        if has_wrapped || are_too_many || pids_in_use(probed_up_to + 1..=last).any(&is_match) {
+            return true;
         }
         probed_up_to = last;
     }
@@ -129,7 +146,7 @@ fn pids_in_use(pids: RangeInclusive<RawPid>) -> impl Iterator<Item = Pid> {
     pids.filter_map(Pid::from_raw).filter(|&pid| sys::exists(pid))
 }
 
-/// The pid that was handed out last in our pid namespace.
+/// The pid that was handed out last in our pid namespace. Not every kernel tells.
 pub(super) fn last_pid() -> Option<RawPid> {
     read_number("/proc/sys/kernel/ns_last_pid")
 }
@@ -144,11 +161,12 @@ fn read_number(path: &str) -> Option<RawPid> {
     text.trim().parse().ok()
 }
 
-/// A lower bound on the number of forks since boot.
+/// A recent count of the forks since boot, for the position at which a run starts.
 ///
 /// The count is cached, because `/proc/stat` is slow to read on a large machine. An old count is safe:
 /// it only makes more forks seem to have happened since.
 pub(super) fn cached_fork_count() -> Option<u64> {
+    /// A guess. With an older count, searches would have to list all of `/proc` more often.
     const MAX_AGE: Duration = Duration::from_secs(1);
 
     struct Reading {

@@ -12,7 +12,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::stat::Stat;
 
-/// The most bytes of a command line that are read.
+/// The most bytes of a command line that are read. It is generous, as a report shows 200 characters.
 const MAX_COMMAND_LINE: usize = 4096;
 
 /// Whether `/proc` is mounted, and shows our pid namespace. If not, its pids mean nothing to us.
@@ -48,7 +48,7 @@ pub(super) fn all_pids() -> io::Result<Vec<Pid>> {
     ids_in_folder("/proc")
 }
 
-/// The ids of a process's threads.
+/// The ids of a process's threads. The list is empty if the process is gone or hidden.
 pub(super) fn threads(pid: Pid) -> Vec<Pid> {
     ids_in_folder(&format!("/proc/{pid}/task")).unwrap_or_default()
 }
@@ -70,7 +70,7 @@ pub(super) fn children(pid: Pid) -> Vec<Pid> {
     children
 }
 
-pub(crate) fn parent_of(pid: Pid) -> Option<Pid> {
+pub(super) fn parent_of(pid: Pid) -> Option<Pid> {
     Stat::of(pid)?.parent
 }
 
@@ -82,7 +82,8 @@ pub(super) fn arguments(pid: Pid) -> Vec<String> {
         return Vec::new();
     }
 
-    // The start of a secret can look harmless, so an argument that was cut must not look whole.
+    // The start of a secret can look harmless, so an argument that was cut must not look whole. A
+    // single argument is left alone: a process that sets its title may fill all the rest with NULs.
     let may_be_cut = bytes.len() == MAX_COMMAND_LINE;
     let has_several_arguments = text.contains('\0');
     if may_be_cut && has_several_arguments {

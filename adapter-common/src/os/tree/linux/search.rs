@@ -2,8 +2,8 @@
 //!
 //! A search looks only at the pids that were handed out since then, if it can tell which those are (see
 //! `pid_order`), and otherwise at all of `/proc`. Processes start while it runs, so it makes further
-//! passes over the newest pids until there are none. A process that forks and exits meanwhile is
-//! therefore never missed: its child has a later pid.
+//! passes over the newest pids until there are none. If a process forks and exits meanwhile, a later
+//! pass thus finds its child. A system that does not tell its newest pid gets a single pass.
 //!
 //! The cost grows with the activity of the whole machine. So only one search runs at a time, and all
 //! the runs that ask meanwhile share the next one.
@@ -21,10 +21,12 @@ use super::{procfs, snapshot};
 use crate::os::sys;
 use crate::sync::lock;
 
-/// Up to this many pids are probed one by one. Past that, listing `/proc` is quicker.
+/// Up to this many pids are probed one by one. Past that, listing `/proc` is taken to be quicker. The
+/// number is a rough guess, as the real threshold depends on how many processes there are.
 const MAX_PROBED_PIDS: RawPid = 1 << 15;
 
-/// The most passes of one search. On a machine that never stops forking, it ends incomplete.
+/// The most passes of one search, a generous guess. Without a limit, a search would never end on a
+/// machine that forks faster than a pass takes.
 const MAX_PASSES: usize = 64;
 
 /// Which processes a run is looking for.
@@ -49,7 +51,8 @@ pub(super) struct SearchResult {
     pid_max: Option<RawPid>,
     /// The position up to which all pids are covered, if the search is complete and the system tells.
     pub(super) end: Option<Position>,
-    /// Whether the search caught up with the newest process.
+    /// Whether the search caught up with the newest process, as far as the system tells. It has not if
+    /// it ran out of passes, or could not list `/proc`.
     pub(super) is_complete: bool,
     /// Whether the search probed each pid, and so has also found the processes that `/proc` hides.
     pub(super) probed_each_pid: bool,
@@ -88,7 +91,8 @@ static SEARCH_ENDED: Condvar = Condvar::new();
 
 /// Returns the result of a search that covers `query`, and that began after this function did.
 pub(super) fn shared_search(query: Query) -> Arc<SearchResult> {
-    // A keeper has nobody to share with. It may be a `fork` that was made while the lock was held.
+    // A keeper has one thread, and so nobody to share with. It also must not lock `QUEUE`: it may be a
+    // `fork` that was made while another thread of the host held that lock.
     if sys::is_keeper() {
         return Arc::new(search(&[query]));
     }
@@ -186,6 +190,7 @@ fn position_if_moved(previous: Option<Position>) -> Option<Position> {
     if last_pid == previous.last_pid {
         return None;
     }
-    // The earlier count of forks is still a lower bound, and a new one is slow to read.
+    // A new count of forks is slow to read, so the count from the start of the search is kept. The
+    // comment of `pid_order` explains the margin that allows for this.
     Some(Position { last_pid, forks: previous.forks })
 }

@@ -34,8 +34,8 @@ pub(super) fn look_up(pid: Pid, min_start_ticks: u64) -> Option<Process> {
     })
 }
 
-/// What can be learned of a process that `/proc` does not show: its group, its session, and whether it
-/// has ended. This does not block.
+/// What can be learned of a process that `/proc` does not show: its group, its Unix session, and
+/// whether it has ended. This does not block.
 pub(super) fn look_up_without_proc(pid: Pid) -> Option<Process> {
     let process = look_up_basic(pid)?;
     let has_ended = match pidfd_open(pid, PidfdFlags::empty()) {
@@ -47,6 +47,8 @@ pub(super) fn look_up_without_proc(pid: Pid) -> Option<Process> {
         }
         // The process is gone, or the id is that of a thread.
         Err(Errno::SRCH | Errno::INVAL | Errno::NOENT) => return None,
+        // We are out of descriptors, or the kernel has no pidfds. Taking the process for alive is the
+        // safe guess, as a run then goes on signalling it.
         Err(_) => false,
     };
     let state = if has_ended { ProcessState::Zombie } else { ProcessState::Unknown };
@@ -69,6 +71,7 @@ pub(super) fn is_fork(pid: Pid) -> bool {
 /// parent's threads is blocked. The child of a plain `fork` shows a smaller size.
 pub(super) fn is_vforked(pid: Pid) -> bool {
     /// The two sizes are not read at the same moment, so they may differ by one part in this many.
+    /// The number is a guess.
     const TOLERANCE: u64 = 16;
 
     let Some(child) = Stat::of(pid) else { return false };
@@ -115,6 +118,8 @@ fn thread_states(pid: Pid, stat: &Stat) -> Vec<ThreadState> {
 }
 
 /// Whether a process is at most half a second old and is at work, so that it may be about to `exec`.
+///
+/// Half a second is a generous guess at the time from `fork` to `exec` on a busy machine.
 fn is_starting(stat: &Stat) -> bool {
     let is_at_work = matches!(stat.state, ThreadState::Running | ThreadState::Uninterruptible);
     let age = procfs::ticks_now().saturating_sub(stat.started);

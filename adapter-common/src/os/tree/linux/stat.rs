@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal};
 use super::keeper_name::KEEPER_NAME;
 use super::procfs::{mask_has, parse_pid};
 
-/// The most of a `stat` file that is read.
+/// The most bytes of a `stat` file that are read. A real one has about 300.
 const MAX_LEN: usize = 1024;
 
 /// The kernel's flag for a process that has not called `exec` since it was forked.
@@ -127,6 +127,7 @@ impl Stat {
         let text = |field: usize| fields.get(field - field::STATE).copied();
         let number = |field: usize| text(field)?.parse::<u64>().ok();
 
+        // Old kernels lack the last fields, so those have defaults.
         let arguments_start = number(field::ARGUMENTS_START).unwrap_or(0);
         let arguments_end = number(field::ARGUMENTS_END).unwrap_or(0);
         Some(Self {

@@ -20,10 +20,11 @@ use crate::os::tree::record::{Origin, StartTime};
 use crate::os::tree::system::{Portable, ProcessView};
 use crate::os::tree::{Mark, System};
 
-/// The size in bytes to which a flooded pipe grows.
+/// The size in bytes to which a flooded pipe grows: the most that Linux allows any user by default.
 const FLOODED_PIPE_SIZE: usize = 1 << 20;
 
-/// How many times, and at what interval, a pidfd is asked for a status that another has reaped.
+/// How many times, and at what interval, a pidfd is asked for the exit status of a child that other
+/// code in the host has reaped. Together that is about 100 ms, a generous guess.
 const STATUS_ATTEMPTS: usize = 1000;
 const STATUS_INTERVAL: Duration = Duration::from_micros(100);
 
@@ -62,7 +63,7 @@ impl System for Linux {
         let may_be_marked = |pid| {
             MarkLimits::of(pid).evidence(origin.mark, Carrier::of_this_host()) != Evidence::Unmarked
         };
-        !pid_order::none_started_since(child, run_age, may_be_marked)
+        pid_order::newer_process_may_match(child, run_age, may_be_marked)
     }
 
     fn has_pidfds(&self) -> bool {
@@ -75,6 +76,7 @@ impl System for Linux {
     }
 
     fn pidfd(&self, child: Pid) -> Option<OwnedFd> {
+        // Without a pidfd, a thread watches for the child's exit, and its group is signalled by id.
         pidfd_open(child, PidfdFlags::empty()).ok()
     }
 
@@ -101,7 +103,8 @@ impl System for Linux {
     ) -> rustix::io::Result<()> {
         if let Some(pidfd) = pidfd {
             let result = sys::pidfd_signal_group(pidfd, signal);
-            // Other errors come from a kernel before 6.9, or from a filter on system calls.
+            // After any other error, as from a kernel before 6.9 or a filter on system calls, the
+            // group's id is tried instead.
             if matches!(result, Ok(()) | Err(Errno::SRCH)) {
                 return result;
             }
@@ -125,6 +128,7 @@ impl System for Linux {
         static DEV_NULL: LazyLock<Option<File>> =
             LazyLock::new(|| File::options().write(true).open("/dev/null").ok());
 
+        // Without `/dev/null`, the caller reads the bytes and drops them itself.
         let dev_null = DEV_NULL.as_ref().ok_or(io::ErrorKind::Unsupported)?;
         Ok(splice(pipe, None, dev_null, None, count, SpliceFlags::NONBLOCK)?)
     }

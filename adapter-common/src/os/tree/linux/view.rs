@@ -22,10 +22,12 @@ use crate::os::tree::system::ProcessView;
 use crate::process::environment::SHARED_BROKER;
 
 /// The most ancestors that are followed. Parents are not all read at one moment, so with reused pids
-/// they could form a loop.
+/// they could form a loop. The number only has to be far above the depth of any real tree.
 const MAX_ANCESTORS: usize = 4096;
 
-/// One run's view of `/proc`. Each `started_since` refreshes all fields but the origin.
+/// One run's view of `/proc`.
+///
+/// All fields but `origin` are set by `started_since`, with which each scan begins.
 pub(super) struct LinuxView {
     origin: Origin,
     /// The limit in which this host puts its marks.
@@ -48,7 +50,8 @@ impl LinuxView {
         match limits.evidence(self.origin.mark, self.carrier) {
             Evidence::Marked => true,
             Evidence::Unmarked => false,
-            // Unlike limits, variables get copied: a server may give its client's to a worker.
+            // Unlike limits, variables get copied: a server such as `tmux` may give the variables of
+            // one of the run's processes to a worker of its own.
             Evidence::Inconclusive => {
                 self.has_mark_in_variable(process) && !self.belongs_to_a_server(process)
             }
@@ -141,6 +144,7 @@ impl ProcessView for LinuxView {
 
     fn is_shared_broker(&self, pid: Pid) -> bool {
         let Some(session) = sys::session_of(pid) else { return false };
+        // The run's processes begin in the host's Unix session, or in one that the child has founded.
         let is_in_run_session =
             Some(session) == self.origin.child || Some(session) == sys::session_of(getpid());
         if is_in_run_session || !self.has_proc {
@@ -183,7 +187,7 @@ impl ProcessView for LinuxView {
         }
 
         if signal == Signal::TERM {
-            let is_first_sigterm = limits::claim_sigterm(pid);
+            let is_first_sigterm = limits::record_first_sigterm(pid);
             if !is_first_sigterm {
                 return true;
             }
@@ -198,6 +202,7 @@ impl ProcessView for LinuxView {
         match pidfd {
             Ok(pidfd) => pidfd_send_signal(pidfd, signal).is_ok(),
             Err(Errno::SRCH) => false,
+            // We are out of descriptors, or the kernel has no pidfds.
             Err(_) => signal_pid(pid, signal),
         }
     }
@@ -214,7 +219,7 @@ impl ProcessView for LinuxView {
     }
 }
 
-/// A process, its parent, that one's parent, and so on.
+/// A process, its parent, its grandparent, and so on.
 fn lineage(first: Option<Pid>) -> impl Iterator<Item = Pid> {
     successors(first, |&pid| procfs::parent_of(pid)).take(MAX_ANCESTORS)
 }
