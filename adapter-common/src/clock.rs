@@ -38,11 +38,12 @@ pub(crate) fn to_std(instant: Instant) -> std::time::Instant {
 /// The time on the runtime's clock together with the date, which the protocol puts in messages.
 #[cfg(all(unix, feature = "broker"))]
 pub(crate) fn now_with_date<R: Runtime>() -> unwedge_protocol::Now {
+    // A system clock that is set before 1970 gives the earliest date that a frame can carry.
     let since_epoch = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     unwedge_protocol::Now { instant: now::<R>(), unix_ms: since_epoch.as_millis() as u64 }
 }
 
-/// Wakes a task at a deadline on the runtime's clock. The deadline may differ from poll to poll.
+/// Wakes an async task at a deadline on the runtime's clock. The deadline may differ from poll to poll.
 #[derive(Debug)]
 pub(crate) struct Alarm<R: Runtime> {
     armed: Option<ArmedTimer<R>>,
@@ -55,7 +56,8 @@ struct ArmedTimer<R: Runtime> {
 }
 
 impl<R: Runtime> Alarm<R> {
-    /// Runtimes overflow on far instants, so a far deadline is reached in steps of 30 days.
+    /// Runtimes overflow on far instants, so a far deadline is reached in steps. Any step that is
+    /// long but far from overflowing would do.
     const MAX_STEP: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
     pub(crate) const fn new() -> Self {

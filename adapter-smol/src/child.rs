@@ -29,7 +29,8 @@ struct Child(async_process::Child);
 
 impl ForeignChild for Child {
     fn id(&mut self) -> Option<u32> {
-        // `async_process` goes on giving the pid after it has reaped the child.
+        // `async_process` goes on giving the pid after it has reaped the child. An error means that
+        // something else has reaped it, so its pid is no longer safe to use either.
         let is_running = matches!(self.0.try_status(), Ok(None));
         if is_running { Some(self.0.id()) } else { None }
     }

@@ -17,10 +17,9 @@ impl AsFd for TokioIo {
     }
 }
 
-#[allow(
-    deprecated,
-    reason = "AsyncFd's constructors are sound for an OwnedFd, which cannot change"
-)]
+// tokio has deprecated `AsyncFd`'s safe constructors, because a type that they wrap could close or
+// swap its descriptor while it is registered. An `OwnedFd` that we never lend mutably cannot.
+#[allow(deprecated, reason = "their replacements are unsafe")]
 impl Io for TokioIo {
     fn new(fd: OwnedFd) -> io::Result<Self> {
         AsyncFd::new(fd).map(Self)
@@ -55,6 +54,7 @@ impl Io for TokioIo {
     fn poll_read(&self, cx: &mut Context<'_>, buf: &mut [u8]) -> Poll<io::Result<usize>> {
         loop {
             let mut readiness = ready!(self.0.poll_read_ready(cx))?;
+            // As in `poll_io`, `try_io` fails only if the read would block.
             let Ok(result) = readiness.try_io(|_| recv(self.as_fd(), buf)) else { continue };
             let count = result?;
 

@@ -26,14 +26,15 @@ use crate::os::threads;
 use crate::os::tree::{Tree, TreeHandle, TreeOptions};
 use crate::runtime::Runtime;
 
-/// The bounds on how long the report waits for the spill file to be written.
+/// The bounds on how long the report waits for the spill file to be written. Both are guesses: a
+/// healthy disk needs far less than the first, and one that needs more than the second is stuck.
 const MIN_SPILL_WAIT: Duration = Duration::from_secs(1);
 const MAX_SPILL_WAIT: Duration = Duration::from_secs(10);
 
 /// What a run takes from its command, whether it starts its child or adopts it.
 pub(super) struct Setup {
     pub(super) limits: Limits,
-    pub(super) plan: TreeOptions,
+    pub(super) tree_options: TreeOptions,
     pub(super) output: SharedOutput,
 }
 
@@ -43,7 +44,7 @@ pub(super) struct Setup {
 /// # Invariants
 ///
 /// - The supervisor is told of the child's exit at most once, and likewise of the streams' end.
-/// - A run is not paused when it finishes, so no process that lives on is left stopped.
+/// - A run is not paused when it finishes, so no process that lives on is left suspended.
 pub(super) struct ActiveRun<R: Runtime> {
     supervisor: Supervisor,
     tree: Tree<R::Io>,
@@ -53,7 +54,7 @@ pub(super) struct ActiveRun<R: Runtime> {
     timer: Timer,
     limits: Limits,
     max_memory: Option<u64>,
-    /// When the child started. Both clocks showed the same time then.
+    /// When the child started. The run's clock still showed the real time then.
     started: Instant,
     /// When the child last printed, or else when it started.
     last_output: Instant,
@@ -79,7 +80,7 @@ impl<R: Runtime> ActiveRun<R> {
             clock: RunClock::default(),
             timer: Timer::default(),
             limits: setup.limits,
-            max_memory: setup.plan.max_memory,
+            max_memory: setup.tree_options.max_memory,
             started,
             last_output: started,
             silent_for: None,
@@ -121,7 +122,7 @@ impl<R: Runtime> ActiveRun<R> {
         self.supervisor.handle_cancel(now);
     }
 
-    /// Stops the run's clock, and begins to stop its processes.
+    /// Pauses the run's clock, and begins to suspend its processes with SIGSTOP.
     pub(super) fn pause(&mut self) {
         let now = self.clock.now();
         self.check_child_directly(now);
@@ -168,6 +169,7 @@ impl<R: Runtime> ActiveRun<R> {
                 Action::Finish => return Poll::Ready(()),
                 _ => unreachable!("the core is pinned to this version, which has no other action"),
             }
+            // The signal may have emptied the tree, or changed when it must be polled.
             tree_due = self.poll_tree(cx, now);
         }
 
@@ -193,7 +195,7 @@ impl<R: Runtime> ActiveRun<R> {
         }
     }
 
-    /// Takes note of the latest output on a stdout that the caller reads, which this task never sees.
+    /// Takes note of the latest output on a stdout that the caller reads, and the driver does not.
     fn check_piped_stdout(&mut self, now: Instant) {
         if let Some(real_time) = self.streams.reader.take_last_piped_output() {
             self.handle_output(self.clock.to_run_time(real_time).min(now));
@@ -212,7 +214,7 @@ impl<R: Runtime> ActiveRun<R> {
         self.supervisor.handle_exit(now);
 
         if self.supervisor.keeps_leftovers() {
-            // The leftovers are no longer ours, so they must not stay stopped.
+            // From here on the leftovers can outlive this process, which might never continue them.
             if self.clock.is_paused() {
                 self.tree.resume();
             }
@@ -231,7 +233,7 @@ impl<R: Runtime> ActiveRun<R> {
             self.handle_output(now);
             self.output.wake_watchers();
         }
-        // This takes a system call, and only the idle timeout needs it in every poll.
+        // This takes a system call, so it is done in each poll only for an idle timeout.
         if self.limits.idle_timeout().is_some() {
             self.check_piped_stdout(now);
         }
@@ -247,7 +249,7 @@ impl<R: Runtime> ActiveRun<R> {
     }
 
     /// Tells the supervisor how the process tree stands. Returns the real time at which the tree
-    /// must be polled again, if it cannot wake this task by itself.
+    /// must be polled again, if it cannot wake the driver by itself.
     fn poll_tree(&mut self, cx: &mut Context<'_>, now: Instant) -> Option<Instant> {
         let (status, due) = self.tree.poll_status(cx);
         if status.over_memory {
@@ -256,6 +258,7 @@ impl<R: Runtime> ActiveRun<R> {
         if status.empty {
             self.supervisor.handle_gone(now);
         }
+        // A tree that is not busy has carried out all its commands, including a pause.
         if !status.busy {
             self.output.end_pausing();
         }
@@ -299,10 +302,10 @@ impl<R: Runtime> ActiveRun<R> {
     fn close_and_publish(self) {
         debug_assert!(!self.clock.is_paused(), "a run is resumed before it finishes");
         let pid = self.tree.id();
-        let ending = self.tree.close();
+        let tree_outcome = self.tree.close();
 
-        // The input is closed only now that the child is gone. A child that was still running could
-        // take an input that was cut short for a complete one.
+        // The input is closed only now that the child has exited or was sent SIGKILL. A child that
+        // could still run would take an input that was cut short for a complete one.
         self.streams.close_input();
         let mut reader = self.streams.reader;
         reader.read_remaining();
@@ -310,12 +313,13 @@ impl<R: Runtime> ActiveRun<R> {
             reader.discard_later_output();
         }
 
+        debug_assert!(self.supervisor.cause().is_some(), "a run finishes only for a cause");
         let cause = self.supervisor.cause().unwrap_or(Cause::Cancel);
         let deadline = self.started + self.limits.timeout();
         let time_left = deadline.duration_since(self.clock.now());
         let spill = reader.close(spill_wait(cause, time_left));
 
-        let report = Report::of_ending(cause, ending.status, ending.report);
+        let report = Report::of_ending(cause, tree_outcome.status, tree_outcome.report);
         if !report.survivors.is_empty() {
             tracing::info!(pid, survivors = ?report.survivors, "processes of a run outlasted SIGKILL");
         }
@@ -326,8 +330,8 @@ impl<R: Runtime> ActiveRun<R> {
             stdout: self.output.snapshot(Stream::Stdout).into(),
             stderr: self.output.snapshot(Stream::Stderr).into(),
             spill,
-            kept_tree: ending.kept,
-            jobs: ending.jobs,
+            kept_tree: tree_outcome.kept,
+            jobs: tree_outcome.jobs,
             silent_for: self.silent_for,
             ..report
         });

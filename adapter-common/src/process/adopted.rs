@@ -94,7 +94,7 @@ impl<R: Runtime> Adopted<R> {
         Self { options: self.options.clean(), ..self }
     }
 
-    /// Internal: as [`Command::portable`].
+    /// Internal: for tests. As [`Command::portable`].
     #[doc(hidden)]
     pub fn portable(self) -> Self {
         Self { options: self.options.portable(), ..self }

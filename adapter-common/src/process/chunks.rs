@@ -15,7 +15,7 @@ use super::shared_output::{SharedOutput, Watcher};
 use super::timer::Timer;
 use crate::clock::real_now;
 
-/// How much of the unread output a [`ReadError`] carries, in bytes.
+/// How much of the unread output a [`ReadError`] carries, in bytes: about two screens of text.
 const LATEST_OUTPUT_LEN: usize = 4 << 10;
 
 /// The next part of a run's output.

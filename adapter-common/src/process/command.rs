@@ -13,12 +13,12 @@ use unwedge_core::run::{Background, Capture, Detached, Keep, Limits};
 use super::TerminalSize;
 use super::environment::Inherit;
 use super::streams::{StdinSource, StdioConfig};
-use crate::os::tree::Program;
-use crate::os::tree::SystemKind;
+use crate::os::tree::{Program, SystemKind};
 use crate::runtime::Runtime;
 use crate::settings::Settings;
 
-/// The size at which a spill file stops growing, unless another is chosen: 1 GiB.
+/// The size at which a spill file stops growing, unless another is chosen: 1 GiB. That is meant
+/// to hold any real log, while a child that prints for ever does not fill the disk.
 const DEFAULT_SPILL_LIMIT: u64 = 1 << 30;
 
 /// A process to run, which will end within timeout + grace + linger and in bounded memory.
@@ -28,10 +28,11 @@ const DEFAULT_SPILL_LIMIT: u64 = 1 << 30;
 /// folder. [`run`](Self::run) or [`spawn`](Self::spawn) starts it. Its limits follow the real clock,
 /// even if tokio's is paused.
 ///
-/// A run that is stopped takes all that it started with it, daemons included. So does this process's
-/// death, for which the first run starts one small child of ours, `run/keeper`.
+/// By default, a run that is stopped takes all that it started with it, on Linux even its daemons.
+/// The same happens if this process dies. For that, the first run starts a small helper process,
+/// `run/keeper`.
 ///
-/// Each SIGTERM and SIGKILL is a `tracing` event at the `INFO` level.
+/// When a run is sent SIGTERM or SIGKILL, there is a `tracing` event at the `INFO` level.
 #[doc = example!(start)]
 /// let command = Command::shell("echo working; sleep 60").timeout(Duration::from_secs(1));
 /// let report = command.run().await?;
@@ -76,7 +77,9 @@ pub struct Command<R> {
     pub(super) stdio: StdioConfig,
     pub(super) spill_path: Option<PathBuf>,
     pub(super) spill_limit: u64,
+    /// Whether the run uses what is special to this system. See [`Self::portable`].
     pub(super) system: SystemKind,
+    /// See [`Self::end_jobs_with_host`].
     pub(super) jobs_end_with_host: bool,
     runtime: PhantomData<R>,
 }
@@ -168,7 +171,7 @@ impl<R: Runtime> Command<R> {
     }
 
     /// Passes on none of our environment. The child gets exactly what is set for it, before or after
-    /// this call, or on the `std::process::Command` that this one was made from.
+    /// this, or on the `std::process::Command` that this one was made from.
     #[doc = example!(start)]
     /// let report = Command::new("env").envs([("A", "1"), ("B", "2")]).exact_env().run().await?;
     /// assert_eq!(report.stdout().text(), "A=1\nB=2\n");
@@ -212,7 +215,8 @@ impl<R: Runtime> Command<R> {
         self.place(settings)
     }
 
-    /// Internal: as [`settings`](Self::settings), but leaves the timeout and the cap alone.
+    /// Internal: for `unwedge lock`, whose program has no timeout and no cap. Sets only the variables
+    /// of [`settings`](Self::settings).
     #[doc(hidden)]
     pub fn place(mut self, settings: &Settings) -> Self {
         for (name, value) in settings.child_vars() {
@@ -370,7 +374,7 @@ impl<R: Runtime> Command<R> {
     }
 
     /// Sets how many bytes are kept of each stream. The default is 1 MiB. The rest is drained and
-    /// counted, so the child never blocks.
+    /// counted, so the cap never blocks the child.
     pub fn max_output(self, bytes: usize) -> Self {
         Self { max_output: bytes, ..self }
     }
@@ -424,28 +428,34 @@ impl<R: Runtime> Command<R> {
         Self { spill_limit: bytes, ..self }
     }
 
-    /// Internal: gives the child our own streams, and our terminal and group if we have a terminal.
+    /// Internal: for `unwedge lock`, whose program must behave as if it had been started directly.
+    /// The child inherits our stdin, stdout and stderr. If we have a terminal, the child also stays in
+    /// our process group, so that it can read that terminal and gets its Ctrl-C.
     #[doc(hidden)]
     pub fn attached(mut self) -> Self {
         self.program.attached = true;
         self
     }
 
-    /// Internal: the leftovers that [`Background::Keep`] keeps are still ended when this process
-    /// dies. The caller must release [`Report::jobs`](super::Report::jobs) once they are gone.
+    /// Internal: for `unwedge mcp`, whose tools may leave *jobs* running until the server ends. The
+    /// leftovers that [`Background::Keep`] keeps are then still ended when this process dies. Once
+    /// they are gone, the caller must `unregister` [`Report::jobs`](super::Report::jobs).
     #[doc(hidden)]
     pub fn end_jobs_with_host(self) -> Self {
         Self { jobs_end_with_host: true, ..self }
     }
 
-    /// Internal: gives the child the inode of its stdin in this variable.
+    /// Internal: for the `rg`, `ag` and `ack` shims of `unwedge mcp`. Gives the child the inode of its
+    /// stdin in this variable, so that a shim can tell the pipe with a tool's arguments from the pipe
+    /// in `git log | rg fix`.
     #[doc(hidden)]
     pub fn stdin_inode_variable(mut self, variable: &'static str) -> Self {
         self.program.stdin_variable = Some(variable);
         self
     }
 
-    /// Internal: uses only what every Unix has, so that the fallback can be tested on Linux.
+    /// Internal: for tests. Uses only what every Unix has, so that the code for other systems can be
+    /// tested on Linux.
     #[doc(hidden)]
     pub fn portable(self) -> Self {
         Self { system: SystemKind::Portable, ..self }

@@ -35,9 +35,9 @@ impl<R: Runtime> RunDriver<R> {
         let cannot_start = |cause| SpawnError::other(&name, cause);
 
         let setup = setup_for(&command);
-        prepare(setup.plan).map_err(cannot_start)?;
-        let mut streams = Streams::new(setup.output.clone(), setup.plan.system.get());
-        let child_ends = streams.open(command.stdio).map_err(cannot_start)?;
+        prepare(setup.tree_options).map_err(cannot_start)?;
+        let mut streams = Streams::new(setup.output.clone(), setup.tree_options.system.get());
+        let child_streams = streams.open(command.stdio).map_err(cannot_start)?;
         let spill_file = match command.spill_path {
             Some(path) => Some(SpillFile::open(path, command.spill_limit)?),
             None => None,
@@ -45,9 +45,14 @@ impl<R: Runtime> RunDriver<R> {
 
         let started = real_now();
         let supervisor = Supervisor::new(started, setup.limits);
-        let outputs = streams.output_ids();
-        let tree =
-            Tree::start(setup.plan, supervisor.reach(), outputs, command.program, child_ends)?;
+        let output_ids = streams.output_ids();
+        let tree = Tree::start(
+            setup.tree_options,
+            supervisor.reach(),
+            output_ids,
+            command.program,
+            child_streams,
+        )?;
         tracing::debug!(pid = tree.id(), program = ?name, "started a run");
 
         if let Some(file) = spill_file {
@@ -62,9 +67,9 @@ impl<R: Runtime> RunDriver<R> {
         mut child: Box<dyn ForeignChild>,
     ) -> Result<Self, SpawnError> {
         let setup = setup_for(&options);
-        let mut streams = Streams::new(setup.output.clone(), setup.plan.system.get());
+        let mut streams = Streams::new(setup.output.clone(), setup.tree_options.system.get());
         // An error here is passed to the tree, which kills the child before it returns the error.
-        let outputs = match prepare(setup.plan) {
+        let output_ids = match prepare(setup.tree_options) {
             Ok(()) => streams.adopt(&mut *child),
             Err(error) => Err(error),
         };
@@ -72,7 +77,7 @@ impl<R: Runtime> RunDriver<R> {
         let started = real_now();
         let supervisor = Supervisor::new(started, setup.limits);
         let name = options.program.name();
-        let tree = Tree::adopt(setup.plan, supervisor.reach(), outputs, child, name)?;
+        let tree = Tree::adopt(setup.tree_options, supervisor.reach(), output_ids, child, name)?;
         Ok(Self::new(ActiveRun::new(setup, started, supervisor, tree, streams)))
     }
 
@@ -137,7 +142,7 @@ impl<R: Runtime> Drop for RunDriver<R> {
 
 fn setup_for<R: Runtime>(command: &Command<R>) -> Setup {
     let limits = command.limits_from_now();
-    let plan = TreeOptions {
+    let tree_options = TreeOptions {
         system: command.system,
         detached: limits.detached(),
         max_memory: command.max_memory,
@@ -145,13 +150,14 @@ fn setup_for<R: Runtime>(command: &Command<R>) -> Setup {
     };
     let capture = Capture::new(command.max_output, command.keep);
     let output = SharedOutput::new(Transcript::new(capture, command.form));
-    Setup { limits, plan, output }
+    Setup { limits, tree_options, output }
 }
 
-/// Starts the helpers that all runs share, and fails if this system cannot carry out the plan.
-fn prepare(plan: TreeOptions) -> io::Result<()> {
-    // The plan starts the keeper. That is quickest while this process has no threads, so the
-    // timer's thread comes second.
-    plan.prepare()?;
+/// Starts the keeper and the timer's thread, which all runs share. Fails if this system does not
+/// support the options.
+fn prepare(tree_options: TreeOptions) -> io::Result<()> {
+    // This starts the keeper, which is quickest while this process has no threads. So the timer's
+    // thread comes second.
+    tree_options.prepare()?;
     Timer::start_thread()
 }

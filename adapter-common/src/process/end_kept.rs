@@ -24,10 +24,11 @@ impl Report {
     #[doc = example!(end)]
     pub async fn end_kept(&self) -> Report {
         let Some(kept) = self.kept_tree.clone() else { return Report::new(Outcome::Cancelled) };
+        // A report with kept processes comes from a real run, and so has its limits.
         let limits = self.limits.unwrap_or_default();
 
-        // TreeOutcome processes blocks, so a thread does it. The thread hands its report over as a run's
-        // driver does, through an output that stays empty.
+        // `KeptProcesses::end` blocks, so a thread runs it. The thread publishes its report as a run's
+        // driver does, in a `SharedOutput`, whose transcript is not used here.
         let output = SharedOutput::new(Transcript::new(Capture::new(0, Keep::Head), Form::Raw));
         let for_thread = output.clone();
         threads::spawn_and_await_at_exit(move || {

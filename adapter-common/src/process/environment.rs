@@ -62,8 +62,8 @@ const NON_INTERACTIVE: &[(&str, &str)] = &[
     ("PYTHONUNBUFFERED", "1"),
     ("GFORTRAN_UNBUFFERED_PRECONNECTED", "y"),
     ("NSUnbufferedIO", "YES"),
-    // A tool's config file overrides `EDITOR` and `PAGER`, but mostly not its own variable.
-    // `true` accepts the plan of a rebase as it stands.
+    // A tool's config file overrides `EDITOR` and `PAGER`, but mostly not the tool's own variable,
+    // so those are set too. `true` accepts the plan of a rebase as it stands.
     ("GIT_SEQUENCE_EDITOR", "true"),
     ("CVSEDITOR", "false"),
     ("GH_EDITOR", "false"),
@@ -158,7 +158,8 @@ impl Environment {
                 }
             }
             // The child must not pass for a shared broker. The variable is withheld only if we have
-            // it, because any change makes std reorder the whole environment.
+            // it, because any change makes std reorder the whole environment, which the program
+            // behind `unwedge guard` or `unwedge lock` could notice.
             Inherit::All => {
                 if env::var_os(SHARED_BROKER).is_some() {
                     vars.insert(SHARED_BROKER.into(), None);

@@ -155,7 +155,7 @@ pub enum ReadError {
     TimedOut {
         /// The text that was waited for.
         text: String,
-        /// How long it was waited for.
+        /// The timeout that was given to `read_until`.
         patience: Duration,
         /// How many bytes could not be searched because of the cap. The text may have been in them.
         missed: u64,

@@ -1,8 +1,8 @@
 //! Running a child process under the core's run policy.
 //!
 //! A [`Command`] starts a `RunDriver`, which is polled until the run has finished. `Command::run`
-//! polls the driver in the caller's task. `Command::spawn` hands it to a background task, and
-//! returns a [`Running`] that can reach it. On each poll, the driver tells the core's `Supervisor`
+//! polls the driver in the caller's async task. `Command::spawn` hands it to a background task,
+//! and returns a [`Running`] that can reach it. On each poll, the driver tells the core's `Supervisor`
 //! what the child and its pipes have done, and passes the supervisor's signals on to the process
 //! tree. At the finish it publishes a [`Report`].
 //!
@@ -15,7 +15,8 @@
 //! | `SharedDriver` | The lock through which a [`Running`] reaches the driver in its background task |
 //! | `os::tree::Tree` | All of the run's processes: starting, signalling, listing and reaping them |
 //!
-//! Nothing here depends on the operating system, except through `os::stdio` and `os::tree`.
+//! In this folder, *task* always means an async task, and *child* a child process. System calls that
+//! differ between systems are in `os`.
 
 mod active_run;
 mod adopted;

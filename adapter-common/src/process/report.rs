@@ -50,7 +50,7 @@ pub struct Report {
     pub(super) max_memory: Option<u64>,
     pub(super) escalated: bool,
     pub(super) duration: Duration,
-    // Each waiter gets a clone of the report, so the outputs are shared.
+    // Each waiter gets a clone of the report, so the outputs are shared and not copied.
     pub(super) stdout: Arc<Output>,
     pub(super) stderr: Arc<Output>,
     pub(super) running: Vec<ProcessInfo>,
@@ -133,7 +133,8 @@ impl Report {
         self.silent_for
     }
 
-    /// Internal: the leftovers that are to [end with the host](super::Command::end_jobs_with_host).
+    /// Internal: for `unwedge mcp`. A handle on the leftovers that are to
+    /// [end with this process](super::Command::end_jobs_with_host).
     #[doc(hidden)]
     pub fn jobs(&self) -> Option<TreeHandle> {
         self.jobs

@@ -23,7 +23,8 @@ impl RunClock {
         self.to_run_time(real_now())
     }
 
-    /// Converts a real time, which must be later than the last pause or resume.
+    /// Converts a real time. Only the total of the pauses is known, so a time from before the last
+    /// resume comes out too early. While the clock is paused, any time gives the start of the pause.
     pub(super) fn to_run_time(self, real_time: Instant) -> Instant {
         let real_time = self.paused_at.unwrap_or(real_time);
         let since_origin = real_time.duration_since(Instant::ZERO);

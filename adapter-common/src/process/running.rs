@@ -1,4 +1,4 @@
-//! Running a `Command`, either in the caller's task or in the background behind a `Running`.
+//! Running a `Command`, either in the caller's async task or in the background behind a `Running`.
 
 use std::fmt;
 use std::future::{pending, poll_fn};
@@ -59,7 +59,8 @@ impl<R: Runtime> Command<R> {
     ///
     /// # Panics
     ///
-    /// On tokio, outside a runtime that has I/O and time enabled.
+    /// On tokio, outside a runtime that has I/O and time enabled. On smol, if the one thread for our
+    /// background tasks cannot be started.
     #[doc = example!(start)]
     /// let job = Command::shell("echo done").spawn()?;
     /// assert_eq!(job.wait().await.stdout().text(), "done\n");
@@ -104,7 +105,8 @@ impl<R: Runtime> Command<R> {
 
 /// A run that a background task drains and times, whether or not anyone polls this handle.
 ///
-/// Dropping the handle kills the run's processes with no grace, and reaps the child.
+/// Dropping the handle before the run has finished kills its processes with no grace, and reaps the
+/// child.
 #[doc = example!(start)]
 /// let server = Command::shell("echo listening; sleep 60").spawn()?;
 /// if let Some(Chunk::Data { bytes, .. }) = server.chunks().next().await {
@@ -143,7 +145,7 @@ impl<R: Runtime> Running<R> {
         self.id
     }
 
-    /// Internal: a handle on the run's processes, until it has finished.
+    /// Internal: for `unwedge guard`. A handle on the run's processes, until the run has finished.
     #[doc(hidden)]
     pub fn tree(&self) -> Option<TreeHandle> {
         self.with_run(|run| run.tree_handle())
@@ -257,11 +259,11 @@ impl<R: Runtime> Running<R> {
         or(self.wait(), cancelled).await
     }
 
-    /// Stops the run's processes with SIGSTOP, and its clock with them, as for Ctrl-Z. It returns
-    /// once they have stopped. A cancel or a drop still ends the run.
+    /// Suspends the run's processes with SIGSTOP, and its clock with them, as for Ctrl-Z. It returns
+    /// once they are suspended. A cancel or a drop still ends the run.
     ///
     /// A debugger in the run sees the signals, the clocks of the run's own processes go on, and
-    /// [`resume`](Self::resume) also continues a process that was stopped before the pause.
+    /// [`resume`](Self::resume) also continues a process that was suspended before the pause.
     #[doc = example!(start)]
     /// let job = Command::shell("sleep 0.2").spawn()?;
     /// job.pause().await;

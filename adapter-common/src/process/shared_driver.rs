@@ -83,7 +83,8 @@ impl<R: Runtime> Drop for SharedDriver<R> {
         drop(state);
 
         task.wake();
-        // This kills the run's processes if it has not finished, so it is done outside the lock.
+        // Dropping an unfinished run wakes its readers and drops wakers, which may drop the other
+        // `SharedDriver`. That takes the lock, so we must not hold it.
         drop(driver);
     }
 }

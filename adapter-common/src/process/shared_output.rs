@@ -23,7 +23,7 @@ pub(super) struct OutputState {
     pub(super) transcript: Transcript,
     /// Set once, when the run has finished. The transcript is closed by then.
     report: Option<Report>,
-    /// Whether a pause was asked for, and some processes may not have stopped yet.
+    /// Whether a pause was asked for, and some processes may not be suspended yet.
     is_pausing: bool,
     /// The waker of each [`Watcher`] that is waiting, by the watcher's id.
     wakers: BTreeMap<u64, Waker>,
@@ -65,7 +65,7 @@ impl SharedOutput {
         }
     }
 
-    /// Notes that the run's processes are being stopped for a pause.
+    /// Notes that the run's processes are being suspended for a pause.
     pub(super) fn begin_pausing(&self) {
         lock(&self.0).is_pausing = true;
     }
@@ -99,7 +99,7 @@ impl SharedOutput {
         poll_fn(|cx| watcher.poll(cx, check)).await
     }
 
-    /// Waits until the processes of a paused run have stopped, or the run has finished.
+    /// Waits until the processes of a paused run are suspended, or the run has finished.
     pub(super) async fn wait_while_pausing(&self) {
         let watcher = Watcher::new(self.clone());
         let check = |state: &mut OutputState| {
@@ -109,7 +109,7 @@ impl SharedOutput {
     }
 }
 
-/// Lets one task wait for changes to a run's output. Dropping it removes that task's waker, so
+/// Lets one async task wait for changes to a run's output. Dropping it removes that task's waker, so
 /// waits that are abandoned do not pile up.
 pub(super) struct Watcher {
     output: SharedOutput,

@@ -17,7 +17,8 @@ use super::waker_slot::WakerSlot;
 use crate::os::{stdio, threads};
 use crate::sync::lock;
 
-/// The number of bytes at which the queue counts as full.
+/// The number of bytes at which the queue counts as full. It is a guess: enough to bridge a short
+/// stall of the disk, and no more than the default cap.
 const MAX_QUEUED: usize = 1 << 20;
 
 /// What went into a run's [spill file](crate::Command::spill).
@@ -65,6 +66,8 @@ struct Shared {
     changed: Condvar,
 }
 
+/// The queue, and how far the driver and the writer thread have come.
+///
 /// # Invariants
 ///
 /// - Nothing is queued before the child has started.
@@ -169,7 +172,8 @@ impl Shared {
     /// The body of the writer thread.
     fn run_writer(&self, mut file: File) {
         if let Err(error) = self.write_until_closed(&mut file) {
-            // The write that failed may have put some of its bytes in the file.
+            // The write that failed may have put some of its bytes in the file. If the file's length
+            // cannot be read either, the summary keeps the count from before that write.
             let metadata = file.metadata();
             let mut state = lock(&self.state);
             if let Ok(metadata) = metadata {
@@ -202,6 +206,7 @@ impl Shared {
             drop(state);
             driver.wake();
 
+            // The wait ends with an empty queue only once the driver has closed the file.
             if batch.is_empty() {
                 return Ok(());
             }

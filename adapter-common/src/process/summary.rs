@@ -7,7 +7,7 @@ use unwedge_core::{Inert, show_duration};
 
 use super::{Outcome, Report};
 
-/// The most processes that one list in the line names.
+/// The most processes that one list names, so that the report still fits on a line.
 const MAX_NAMED: usize = 3;
 
 const SHELLS: [&str; 7] = ["ash", "bash", "dash", "fish", "ksh", "sh", "zsh"];
@@ -109,8 +109,14 @@ impl Report {
 
 /// Whether a command line runs a shell, as `/bin/sh -c …` or the login shell `-bash` does.
 fn is_shell(command: &str) -> bool {
-    let program = command.split(' ').next().unwrap_or_default();
-    let name = program.rsplit(['/', '-']).next().unwrap_or_default();
+    let program = match command.split_once(' ') {
+        Some((program, _arguments)) => program,
+        None => command,
+    };
+    let name = match program.rsplit_once(['/', '-']) {
+        Some((_prefix, name)) => name,
+        None => program,
+    };
     SHELLS.contains(&name)
 }
 

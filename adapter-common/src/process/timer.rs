@@ -1,4 +1,4 @@
-//! `Timer`, which wakes a task at a time on the real clock.
+//! `Timer`, which wakes an async task at a time on the real clock.
 //!
 //! Runs cannot use their runtime's timers. When tokio's clock is paused for a test, it jumps ahead
 //! whenever the runtime is idle, and the runtime is idle while a child works. Every run would then

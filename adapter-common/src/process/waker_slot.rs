@@ -1,4 +1,4 @@
-//! `WakerSlot`: the waker of the one task that waits for some shared state to change.
+//! `WakerSlot`: the waker of the one async task that waits for some shared state to change.
 
 use std::mem;
 use std::task::{Context, Waker};
@@ -11,7 +11,8 @@ use std::task::{Context, Waker};
 pub(super) struct WakerSlot(Option<Waker>);
 
 impl WakerSlot {
-    /// Makes the current task the one to wake.
+    /// Makes the current task the one to wake. This does drop a waker under the lock, but only if
+    /// another task waited here before, as when a `PipedStdout` has moved between tasks.
     pub(super) fn register(&mut self, cx: &Context<'_>) {
         match &mut self.0 {
             // This does nothing if the slot already has this task's waker.

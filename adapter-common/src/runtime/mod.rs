@@ -1,4 +1,4 @@
-//! The `Runtime` trait: readiness, timers and tasks from an async runtime.
+//! The `Runtime` trait: readiness, timers and async tasks from a runtime.
 //!
 //! These three are all that a runtime supplies. In particular, it does not spawn our children.
 //! `tokio::process` and `async-process` reap a child whenever they like, after which its pid and

@@ -160,7 +160,7 @@ impl Capture {
     }
 
     /// As [`Self::read`] from the start of `range`, but gives no bytes past its end. A gap is
-    /// always reported in full.
+    /// reported in full, even if the range ends within it.
     pub(super) fn read_range(&self, mut range: Range<u64>) -> Option<Piece> {
         if self.is_truncated() && range.start < self.tail_start() {
             if range.start >= self.head_end() {
@@ -171,7 +171,8 @@ impl Capture {
 
         let mut bytes = self.copy(range.clone());
         let end = range.start + bytes.len() as u64;
-        // Anywhere else, the next read may complete the last character, so it is held back.
+        // An unfinished last character is left for a later read, which may have the rest of it. No
+        // rest comes at the end of a closed stream, and `head_end` has left out such a character.
         let is_final_cut = end == self.head_end() || (self.is_closed && end == self.total);
         if !is_final_cut {
             bytes.truncate(utf8::trim_end(&bytes).len());
@@ -203,7 +204,7 @@ impl Capture {
         utf8::trim_end(&self.head).len() as u64
     }
 
-    /// Internal: panics unless the type's invariants hold.
+    /// Internal: for tests. Panics unless the type's invariants hold.
     #[doc(hidden)]
     pub fn assert_invariants(&self) {
         assert!(self.head.len() <= self.head_cap, "the head has passed its cap");

@@ -1,6 +1,6 @@
 //! `Interpreter`: what each control character and escape sequence does to a [`Screen`].
 //!
-//! Only those that move the cursor or erase text have an effect. Other known escapes, such as
+//! The common ones that move the cursor or edit text have an effect. Other known escapes, such as
 //! colours, are dropped. Any other control may be a separator in data, so it is shown as a visible
 //! character: dropping it would join two fields unnoticed.
 
@@ -12,8 +12,8 @@ const SHIFT_OUT: u8 = 0x0e;
 const SHIFT_IN: u8 = 0x0f;
 const ESCAPE: char = '\x1b';
 
-/// The last bytes of the two-byte escapes that terminals know and that change no text, such as
-/// those for the keypad.
+/// The last bytes of the two-byte escapes that terminals know and that we drop, such as those that
+/// set up the keypad, or that save and restore the cursor's position.
 const IGNORED_ESCAPES: &[u8] = b"6789<=>FHNOVWZ\\cglmno|}~";
 
 /// The parameter of an erasing escape: from the cursor to the end of the line or the screen.
@@ -109,7 +109,8 @@ impl vte::Perform for Interpreter {
         action: char,
     ) {
         self.previous = Previous::NoText;
-        // These mark private escapes, such as the one that hides the cursor.
+        // The parser gives the `?` of a private escape as an intermediate. `ESC [ ? 25 l`, for
+        // instance, hides the cursor. We follow no escape that has intermediates.
         if !intermediates.is_empty() {
             return;
         }

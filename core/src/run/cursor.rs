@@ -73,7 +73,8 @@ impl Cursor {
         let limit = if self.head_only { transcript.head_cap() } else { u64::MAX };
         let mut search = Search::new(text, self.offsets, limit);
 
-        // The search enforces `limit` itself, and must be told of the bytes past it too.
+        // This reads past the head even for a reader of only the head. The search finds nothing past
+        // its limit, but has to count those bytes as missed.
         let mut scratch = Self { head_only: false, ..self };
         while !search.is_found()
             && let Some((stream, piece)) = scratch.next(transcript)
@@ -140,7 +141,7 @@ impl Cursor {
         excerpt
     }
 
-    /// Reads up to `max_bytes` of what the transcript has captured.
+    /// Reads up to `max_bytes` of what is final: raw bytes, or clean text that has settled.
     fn read_settled(&mut self, transcript: &Transcript, max_bytes: usize) -> Excerpt {
         let mut excerpt = Excerpt::default();
         let mut room = max_bytes;
@@ -185,6 +186,7 @@ impl Cursor {
             Piece::Bytes(bytes) => bytes.len() as u64,
             Piece::Missed(count) => *count,
         };
+        // The next character is longer than `max_bytes`.
         if len == 0 {
             return None;
         }

@@ -4,7 +4,7 @@ use core::time::Duration;
 
 /// What becomes of *leftovers*: the processes that a child leaves behind when it exits by itself.
 ///
-/// A timeout or a cancel ends them either way.
+/// If a timeout or a cancel comes before the child's exit, its descendants are ended either way.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Background {

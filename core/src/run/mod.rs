@@ -35,7 +35,8 @@ pub use stream::Stream;
 pub use supervisor::{Action, Cause, Reach, Supervisor};
 pub use tree::ProcessInfo;
 
-/// Internal: the decisions about a run's processes and its readers. They may change in any release.
+/// Internal: for `unwedge-adapter` and the tests. The decisions about a run's processes and its
+/// readers, which may change in any release.
 #[doc(hidden)]
 pub mod internal {
     pub use super::cursor::Cursor;

@@ -8,8 +8,9 @@
 //! the screen, and the screen remembers how much of it has settled. If the line only grows, the rest
 //! follows later. If it is rewritten, the new version settles as a line of its own.
 //!
-//! No text is lost in silence: each printed character either settles or is counted as overwritten.
-//! So every edit that replaces or removes cells takes two steps first:
+//! No text is lost in silence: apart from spaces that only pad or erase, each character that reaches
+//! the screen either settles or is counted as overwritten. So an edit that replaces or removes cells
+//! takes two steps first:
 //!
 //! 1. [`Screen::save_awaited_text`] settles everything if the edit would destroy a text that a
 //!    search is waiting for.
@@ -21,11 +22,14 @@ use alloc::vec::Vec;
 use core::ops::Range;
 use core::{iter, mem};
 
-/// The height of the screen, which limits how far up a writer can go to rewrite a line.
+/// The height of the screen, which limits how far up a writer can go to rewrite a line. It is a
+/// guess at the tallest progress display.
 const ROWS: usize = 64;
-/// The width of the screen. A longer line goes on in the next row, and is joined again in the text.
+/// The width of the screen. It bounds the screen's memory, and is far more than a real terminal has.
+/// A longer line goes on in the next row, and is joined again in the text.
 const COLUMNS: usize = 4096;
 /// The most blanks that one escape can make, so that a few bytes cannot become a flood of spaces.
+/// It is about the width of a very wide terminal.
 const MAX_BLANKS: usize = 256;
 
 /// How much of a screen to settle.
@@ -211,6 +215,7 @@ impl Screen {
 
     /// Moves down, adding lines at the bottom and scrolling others off the top as needed.
     pub(super) fn move_down(&mut self, rows: usize) {
+        // A writer that goes further down than it came up has left its display behind.
         let moves_below_display = rows > self.rows_moved_up;
         if moves_below_display {
             self.display_height = 0;
@@ -239,6 +244,8 @@ impl Screen {
         self.move_to_column(self.column + columns);
     }
 
+    /// Moves within the cursor's line, but no further than its end or column [`MAX_BLANKS`],
+    /// whichever is later.
     pub(super) fn move_to_column(&mut self, column: usize) {
         let farthest = self.lines[self.row].cells.len().max(MAX_BLANKS);
         self.column = column.min(farthest);
@@ -357,9 +364,9 @@ impl Screen {
     }
 
     /// Settles everything if a change to these cells would destroy an awaited text. Only the last
-    /// line then remains, with the cursor on it, as after any read.
+    /// line then remains, with the cursor on it.
     fn save_awaited_text(&mut self, row: usize, columns: Range<usize>) {
-        let is_at_risk = |text: &Vec<char>| self.has_unread_match(text, row, &columns);
+        let is_at_risk = |text: &Vec<char>| self.has_unsettled_match(text, row, &columns);
         if let Some(index) = self.awaited_texts.iter().position(is_at_risk) {
             // A search needs only the first occurrence.
             self.awaited_texts.swap_remove(index);
@@ -368,7 +375,7 @@ impl Screen {
     }
 
     /// Whether an occurrence of `text` that has not settled lies at least partly in these cells.
-    fn has_unread_match(&self, text: &[char], row: usize, columns: &Range<usize>) -> bool {
+    fn has_unsettled_match(&self, text: &[char], row: usize, columns: &Range<usize>) -> bool {
         let cells = &self.lines[row].cells;
         // The earliest occurrence that touches the columns has only its last character in them.
         let earliest_start = (columns.start + 1).saturating_sub(text.len());
@@ -378,7 +385,8 @@ impl Screen {
             if !candidate.iter().map(|cell| &cell.character).eq(text) {
                 continue;
             }
-            // A line editor draws its prompt again and again, which is not a new prompt.
+            // A line editor redraws its prompt as the user types. A search for the next prompt must
+            // not take such a copy for a new one.
             let has_settled = row == 0 && self.settled_prefix.starts_with(&text_of(&cells[..end]));
             if !has_settled {
                 return true;

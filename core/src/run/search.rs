@@ -1,6 +1,6 @@
 //! `Search`: the state of one wait for a text to appear in a run's output.
 //!
-//! A search lives in the transcript, which shows it each byte before the cap can drop that byte. So
+//! A search lives in the transcript, which shows it new bytes before the cap can drop them. So
 //! the text is found however late the reader wakes. The text may be split between two writes, so
 //! the search remembers the last bytes of each stream, up to the text's length, and searches those
 //! again together with the next ones.
@@ -33,7 +33,8 @@ pub(super) struct Search {
     missed: u64,
     /// How much of each stream has been searched or missed.
     offsets: Offsets,
-    /// The offset in either stream at which the reader stops. Later bytes count as missed.
+    /// The offset in either stream at which the search stops. Later bytes count as missed. This is
+    /// the size of the head for a reader of only the head, and otherwise `u64::MAX`.
     limit: u64,
     /// The last bytes of each stream that were searched, in which the text may have begun.
     overlaps: PerStream<Vec<u8>>,
@@ -109,8 +110,13 @@ impl Search {
         self.overlaps[stream].clear();
     }
 
-    /// Whether the text would be found if these bytes came next.
-    pub(super) fn would_find(&self, stream: Stream, bytes: &[u8]) -> bool {
+    /// Whether these bytes would complete the text if they came next. The transcript asks this of
+    /// clean text that has not settled, to decide whether to settle it.
+    ///
+    /// This is false once the search has reached its limit. Until then it looks at all of `bytes`,
+    /// although [`Self::scan`] finds nothing past the limit. A text that lies there is thus settled
+    /// and counted as missed, and the reader is not told that it never appeared.
+    pub(super) fn would_complete_text(&self, stream: Stream, bytes: &[u8]) -> bool {
         if !self.wants(stream) {
             return false;
         }

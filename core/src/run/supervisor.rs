@@ -11,8 +11,10 @@
 //! | `Killed` | SIGKILL is sent | The finish, whatever is still alive |
 //! | `Finished` | | |
 //!
-//! Events only shorten this path. A cancel brings SIGTERM forward, passing the memory limit skips
-//! to SIGKILL, and the run finishes as soon as none of its processes is left.
+//! Three events shorten this path. A cancel brings SIGTERM forward, passing the memory limit skips
+//! to SIGKILL, and the run finishes early once its processes are gone (see
+//! [`Supervisor::awaits_gone`]). Two events put off a deadline, but never past the timeout: output
+//! restarts the idle timeout, and backpressure restarts the linger.
 
 use alloc::collections::VecDeque;
 
@@ -53,7 +55,7 @@ pub enum Cause {
 pub enum Reach {
     /// All of them, daemons included.
     All,
-    /// Those that have not detached fully.
+    /// All but the daemons, which have [detached](Detached) fully.
     Attached,
 }
 
@@ -83,8 +85,9 @@ enum Phase {
 /// its processes do.
 ///
 /// Output and an exit are recorded before any deadline is checked. So if the driver runs late, a
-/// child that has exited or printed meanwhile is not timed out. The grace counts from the moment at
-/// which SIGTERM is actually ordered, so a late driver does not shorten it either.
+/// child that has exited meanwhile is not timed out, and one that has printed is not taken for idle.
+/// The grace counts from the moment at which SIGTERM is actually ordered, so a late driver does not
+/// shorten it.
 ///
 /// # Invariants
 ///
@@ -176,7 +179,8 @@ impl Supervisor {
         self.handle_timeout(now);
     }
 
-    /// The caller wants the run to end. The grace still applies.
+    /// The caller wants the run to end. The grace still applies, and if the child has already exited
+    /// by itself, leftovers that are to be kept live on.
     pub fn handle_cancel(&mut self, now: Instant) {
         // A timeout that has already passed came first, so it is the cause.
         self.handle_timeout(now);
@@ -279,8 +283,8 @@ impl Supervisor {
         }
     }
 
-    /// Internal: panics unless the invariants about the phase and the cause hold. The order of the
-    /// actions is for the caller to check, since it takes them out.
+    /// Internal: for tests. Panics unless the invariants about the phase and the cause hold. The
+    /// test must check the order of the actions, since they are gone once it has fetched them.
     #[doc(hidden)]
     pub fn assert_invariants(&self) {
         let is_running = matches!(self.phase, Phase::Running { .. });

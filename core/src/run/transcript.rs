@@ -24,11 +24,11 @@ use super::search::{Search, SearchId};
 use super::stream::{Offsets, PerStream};
 use super::{Capture, Output, Piece, Stream, utf8};
 
-/// The most turns that are remembered.
+/// The most turns that are remembered. At 16 bytes each they take 512 KiB, half of the default cap.
 const MAX_TURNS: usize = 1 << 15;
 
-/// The turns that are forgotten when there are too many: the middle quarter. Their bytes are still
-/// read, but one stream after the other.
+/// The turns that are forgotten when there are too many: the middle quarter, since by default the
+/// cap also keeps the two ends. A reader still gets their bytes, but one stream after the other.
 const FORGOTTEN_TURNS: Range<usize> = MAX_TURNS * 3 / 8..MAX_TURNS * 5 / 8;
 
 /// What a transcript keeps of a stream.
@@ -94,7 +94,7 @@ impl Transcript {
         }
 
         if stream != self.last_written {
-            // The other stream's finished lines came first, so they must be captured first.
+            // The other stream's finished lines were written first, so they are captured first.
             self.with_cleaner(self.last_written, |cleaner| cleaner.settle(Settle::FinishedLines));
             self.last_written = stream;
         }
@@ -275,14 +275,17 @@ impl Transcript {
     }
 
     /// Lets the searches see clean text that is not yet final, such as a prompt. An unfinished line
-    /// is settled only if it has an awaited text, or every state of a progress bar would be kept.
+    /// is settled only if it has an awaited text. If it always were, the output would keep every
+    /// state of a progress bar.
     fn search_unsettled_text(&mut self, stream: Stream) {
         if self.cleaners.is_none() || !self.is_searched(stream) {
             return;
         }
         self.settle(Settle::FinishedLines);
         let unsettled = self.unsettled_text(stream);
-        if self.searches.values().any(|search| search.would_find(stream, unsettled.as_bytes())) {
+        let is_completed =
+            |search: &Search| search.would_complete_text(stream, unsettled.as_bytes());
+        if self.searches.values().any(is_completed) {
             self.settle(Settle::Everything);
         }
     }

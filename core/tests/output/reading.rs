@@ -99,6 +99,16 @@ fn a_search_of_the_head_stays_in_it() {
 }
 
 #[test]
+fn an_awaited_prompt_past_the_head_counts_as_missed() {
+    let mut transcript = Transcript::new(Capture::new(8, Keep::Ends), Form::Clean);
+    let mut cursor = Cursor::default().head_only();
+    let search = cursor.search(&mut transcript, "> ");
+    transcript.push(Stream::Stdout, b"name> ");
+    assert_eq!(cursor.read_until(&transcript, search), None);
+    assert_eq!(transcript.missed_by(search), 2);
+}
+
+#[test]
 fn a_search_may_begin_in_the_middle_of_a_character() {
     let mut transcript = raw(99);
     let (first, second) = "a€".as_bytes().split_at(2);

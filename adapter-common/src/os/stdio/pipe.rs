@@ -20,10 +20,11 @@ use crate::os::sys;
 use crate::os::tree::without_reaping_orphans;
 use crate::runtime::Io;
 
-/// More bytes than any terminal buffers.
+/// A generous guess at the most that a terminal buffers. On Linux, that is well under half of this.
 const MAX_TERMINAL_BYTES: usize = 256 << 10;
 
-/// Where `cat` is looked for. The last folder is for NixOS.
+/// Where `cat` is looked for, so that it does not depend on this process's `PATH`. The last folder
+/// is for NixOS.
 const SYSTEM_PATH: &str = "/bin:/usr/bin:/run/current-system/sw/bin";
 
 /// A new pipe for a child's stdin.
@@ -50,7 +51,8 @@ impl StdinPipe {
 /// Keeps a write to a pipe from killing this process once the child has closed its end.
 ///
 /// Only a pipe with no reader raises SIGPIPE. So unless this process ignores that signal anyway, the
-/// guard holds a reading end, which it never reads.
+/// guard holds a reading end, which it never reads. The price is that we then cannot tell when the
+/// child has closed its stdin: the pipe just fills up.
 pub(crate) struct SigpipeGuard {
     _spare_reader: Option<PipeReader>,
 }
@@ -67,7 +69,8 @@ pub(crate) fn register<I: Io>(end: OwnedFd) -> io::Result<I> {
 }
 
 /// The identity by which a pipe or terminal is recognised among another process's open files.
-/// Returns `None` for any other kind of file.
+/// Returns `None` for any other kind of file, or if the system cannot tell. The run then has to find
+/// its processes in the other ways.
 #[allow(clippy::unnecessary_cast, reason = "the types differ between systems")]
 pub(crate) fn id(end: BorrowedFd<'_>) -> Option<Pipe> {
     let stat = fstat(end).ok()?;

@@ -21,13 +21,15 @@ use unwedge_core::Instant;
 use crate::clock::real_now;
 use crate::os::sys;
 
-/// The pause between one Ctrl-D and the next begins at the first of these, and doubles up to the
-/// second.
+/// The first pause between one Ctrl-D and the next. It is short, so that early prompts fail quickly.
 const FIRST_EOF_INTERVAL: Duration = Duration::from_millis(10);
+
+/// The pause doubles up to this, so that a long run is woken only twice a second.
 const MAX_EOF_INTERVAL: Duration = Duration::from_millis(500);
 
 /// How often in a row Ctrl-D is typed for a program that reads raw keys. A pager or an editor
-/// prints something for each key, so with no limit it would never reach its idle timeout.
+/// prints something for each key, so with no limit it would never reach its idle timeout. The
+/// number is a guess.
 const MAX_RAW_EOFS: usize = 3;
 
 /// The size of a child's terminal. The default is 24 rows of 80 columns.
@@ -139,7 +141,7 @@ impl Terminal {
         if self.signal_foreground_job() {
             return;
         }
-        // We cannot signal the processes of another user, but the key reaches them.
+        // The signal fails for the processes of another user, as under `sudo`. The key reaches them.
         if let Some(modes) = self.modes() {
             self.type_key(modes.special_codes[SpecialCodeIndex::VINTR]);
         }
@@ -148,7 +150,8 @@ impl Terminal {
     /// Sends SIGINT to the terminal's foreground group, and returns whether that worked.
     fn signal_foreground_job(&self) -> bool {
         let Ok(group) = tcgetpgrp(&self.our_side) else { return false };
-        // Signalling group 1 would reach every process that we may signal.
+        // Signalling group 1 would reach every process that we may signal, and signalling our own
+        // group would interrupt this process.
         let is_unsafe_target = group.is_init() || Some(group) == sys::group_of(getpid());
         if is_unsafe_target {
             return false;
@@ -189,7 +192,8 @@ impl Terminal {
         }
     }
 
-    /// The settings that the child has chosen, or `None` if the terminal has hung up.
+    /// The settings that the child has chosen. Reading them fails only once the terminal has hung up,
+    /// and then there is nobody to type a key for.
     fn modes(&self) -> Option<Termios> {
         tcgetattr(&self.our_side).ok()
     }

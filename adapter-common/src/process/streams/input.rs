@@ -21,13 +21,16 @@ use crate::process::waker_slot::WakerSlot;
 use crate::runtime::{Interest, Io, Runtime};
 use crate::sync::lock;
 
-/// With this many bytes in the queue, more input is refused.
+/// With this many bytes in the queue, more input is refused, so that a child which does not read
+/// cannot make the queue grow for ever. One large write can take the queue past this.
 const MAX_QUEUED: usize = 1 << 20;
 
 /// A reference to our end of the child's stdin, which the driver shares with a [`PipedStdin`].
 #[derive(Clone)]
 pub(super) struct Input<R: Runtime>(Arc<Mutex<InputState<R>>>);
 
+/// The pipe to the child's stdin, and the input that waits for room in it.
+///
 /// # Invariants
 ///
 /// - The queue is empty once the pipe is closed.
@@ -41,6 +44,7 @@ struct InputState<R: Runtime> {
     queue: VecDeque<u8>,
     /// Whether new input is refused, and the pipe is to be closed once the queue is empty.
     is_closing: bool,
+    /// The task that polls the run, which must notice when the pipe is closed.
     driver: WakerSlot,
     /// The task that waits to write to the [`PipedStdin`].
     caller: WakerSlot,
@@ -77,7 +81,10 @@ impl<R: Runtime> Input<R> {
             match pipe::write(pipe.as_fd(), bytes) {
                 Ok(count) => written = count,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                Err(_) => return Err(WriteError::Closed),
+                Err(error) => {
+                    tracing::debug!(%error, "a child takes no more input");
+                    return Err(WriteError::Closed);
+                }
             }
         }
         state.queue.extend(&bytes[written..]);
@@ -106,7 +113,7 @@ impl<R: Runtime> Input<R> {
     }
 
     /// Writes what is queued, on the driver's behalf. Ready once the pipe is closed.
-    pub(super) fn poll_closed(&self, cx: &mut Context<'_>) -> Poll<()> {
+    pub(super) fn poll_feed(&self, cx: &mut Context<'_>) -> Poll<()> {
         let mut state = lock(&self.0);
         if state.pipe.is_none() {
             debug_assert!(state.queue.is_empty(), "input is queued for a closed pipe");

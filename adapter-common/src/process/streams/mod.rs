@@ -28,13 +28,11 @@ use super::WriteError;
 use super::shared_output::SharedOutput;
 use crate::os::stdio::pipe::{self, StdinPipe};
 use crate::os::stdio::terminal::{Terminal, TerminalSize};
-use crate::os::tree::OutputIds;
-use crate::os::tree::System;
-use crate::os::tree::{ChildStreams, Stdin};
+use crate::os::tree::{ChildStreams, OutputIds, Stdin, System};
 use crate::runtime::{ForeignChild, Runtime};
 
 /// The most reads or writes on one pipe in one poll. After that the driver yields, so that a flood
-/// holds up neither other tasks nor the run's own deadlines.
+/// holds up neither other tasks nor the run's own deadlines. The number is a guess.
 const MAX_IO_PER_POLL: usize = 4;
 
 /// The standard streams that a command asks for.
@@ -119,7 +117,7 @@ impl<R: Runtime> Streams<R> {
         Ok(self.output_ids)
     }
 
-    /// Returns the child's end.
+    /// Creates the pipe for one output stream, and returns the child's end.
     fn open_output_pipe(&mut self, stream: Stream) -> io::Result<OwnedFd> {
         let (our_end, child_end) = io::pipe()?;
         self.add_output_pipe(stream, our_end.into())?;
@@ -131,7 +129,7 @@ impl<R: Runtime> Streams<R> {
         self.reader.add(stream, our_end)
     }
 
-    /// Returns the child's side.
+    /// Creates the child's terminal, whose output is the run's stdout, and returns the child's side.
     fn open_terminal(&mut self, size: TerminalSize) -> io::Result<OwnedFd> {
         let (terminal, child_side) = Terminal::open(size)?;
         self.output_ids =
@@ -142,7 +140,7 @@ impl<R: Runtime> Streams<R> {
     }
 
     /// Returns the child's stdin, which gives `bytes` first. If the child has a terminal,
-    /// `child_stdout` is its side of that.
+    /// `child_stdout` is the child's side of that terminal.
     fn open_stdin(&mut self, bytes: Vec<u8>, child_stdout: &OwnedFd) -> io::Result<OwnedFd> {
         // Given bytes always go through a pipe, because a terminal would echo and edit them.
         if bytes.is_empty()
@@ -213,8 +211,8 @@ impl<R: Runtime> Streams<R> {
             return;
         };
 
-        // The program reads the key as input, so it belongs after what was typed earlier. If the
-        // queue is full or closed, the key goes ahead of it.
+        // The program reads the key as input, so it belongs after what was typed earlier. If our
+        // queue does not take the key, or does not lead to the terminal, the key is typed directly.
         let queued = match self.typed_input() {
             Some(input) => input.push(&[key]),
             None => Err(WriteError::NotOpen),
@@ -229,7 +227,7 @@ impl<R: Runtime> Streams<R> {
         if self.input_is_typed { self.input.as_ref() } else { None }
     }
 
-    /// The child has exited.
+    /// Notes that the child has exited, so that its terminal's output can end.
     pub(super) fn handle_exit(&mut self) {
         if let Some(terminal) = &mut self.terminal {
             terminal.close_child_side();
@@ -239,7 +237,7 @@ impl<R: Runtime> Streams<R> {
     /// Feeds the child its input. Returns the real time at which this must be called again, if any.
     pub(super) fn poll_input(&mut self, cx: &mut Context<'_>) -> Option<Instant> {
         let input_is_open = match &self.input {
-            Some(input) => input.poll_closed(cx).is_pending(),
+            Some(input) => input.poll_feed(cx).is_pending(),
             None => false,
         };
 

@@ -1,7 +1,8 @@
 //! `OutputReader`, which drains the child's stdout and stderr into the transcript and spill file.
 //!
-//! Both pipes are read in every poll, and to their end whatever the cap. So the child never blocks
-//! on one pipe while we wait for the other.
+//! A poll reads from both pipes, and the cap never stops the reading. So the child does not block on
+//! one pipe while we wait for the other. Only two things can hold it up: a spill file whose disk is
+//! slow, and a caller that has taken stdout with `spawn_piped` and does not read it.
 //!
 //! A stream that has passed its cap is *flooded*. Most of its later bytes would only be dropped, so
 //! where the system allows, the kernel discards those without copying them to us.
@@ -157,7 +158,7 @@ impl<R: Runtime> OutputReader<R> {
         }
     }
 
-    /// Passes each pipe that still has a writer to a reader that outlives this process. The
+    /// Passes each pipe that still has a writer to a `cat` that outlives this process. The
     /// leftovers that write to it then neither block nor die of SIGPIPE.
     pub(crate) fn discard_later_output(&mut self) {
         for pipe in self.pipes.drain(..) {
@@ -244,7 +245,8 @@ impl Sink {
         }
 
         match self.system.discard(fd, unwanted) {
-            // Not every system can do this, nor can any for a terminal. A plain read always works.
+            // Not every system can do this, nor can any for a terminal. Nothing is lost: the plain
+            // read that follows takes the same bytes, or reports what is wrong with the pipe.
             Ok(0) | Err(_) => None,
             Ok(count) => {
                 self.output.with_transcript(|transcript| transcript.skip(stream, count));

@@ -23,11 +23,14 @@ use crate::sync::lock;
 
 /// With this many unread bytes, a pipe may be full. Its reader cannot ask whether it is, and a pipe
 /// of the usual 64 KiB can be full with far less, because small writes leave its pages part empty.
+/// At worst they fill half of each page, and this is half of that again, to be safe.
 const MAYBE_FULL: usize = 16 << 10;
 
-/// The size of each read that saves the last of the output at the finish.
+/// The size of each read that saves the last of the output at the finish. Any size would work, and
+/// this one is small enough for a buffer on the stack.
 const FINAL_READ_SIZE: usize = 16 << 10;
 
+/// What the caller's [`PipedStdout`] and the driver's [`StdoutMonitor`] share.
 struct StdoutState<R: Runtime> {
     /// `None` once the driver has taken it back.
     pipe: Option<R::Io>,
@@ -37,7 +40,9 @@ struct StdoutState<R: Runtime> {
     last_read: Option<Instant>,
     /// Whether the caller has dropped its [`PipedStdout`].
     is_abandoned: bool,
+    /// The task that polls the run, which is woken when the caller drops its end.
     driver: WakerSlot,
+    /// The task that waits to read, which is woken when the driver takes the pipe back.
     caller: WakerSlot,
 }
 
@@ -107,8 +112,9 @@ impl<R: Runtime> StdoutMonitor<R> {
 
         let caller = state.caller.take();
         // The driver's waker would keep its task's memory for as long as the caller has the stream.
-        let _driver = state.driver.take();
+        let driver = state.driver.take();
         drop(state);
+        drop(driver);
         caller.wake();
         Some(pipe)
     }
@@ -121,8 +127,8 @@ impl<R: Runtime> StdoutMonitor<R> {
 /// after all that was written until then. If this is dropped, the run drains and caps the rest.
 ///
 /// The idle timeout does not end a child that waits for you to read. After the child's exit, the
-/// linger starts over for as long as 16 KiB or more are unread, so that a leftover such as `tee` can
-/// finish writing.
+/// linger starts over for as long as 16 KiB or more are unread, though not past the timeout. So a
+/// leftover such as `tee` can finish writing.
 pub struct PipedStdout<R: Runtime>(Arc<Mutex<StdoutState<R>>>);
 
 impl<R: Runtime> AsyncRead for PipedStdout<R> {
@@ -154,7 +160,8 @@ impl<R: Runtime> tokio::io::AsyncRead for PipedStdout<R> {
         cx: &mut Context<'_>,
         buffer: &mut tokio::io::ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        // One read gives no more than the pipe holds, so zeroing more of the buffer would be wasted.
+        // One read gives no more than the pipe holds, which is usually this much. Zeroing more of the
+        // buffer would be wasted.
         const PIPE_SIZE: usize = 64 << 10;
         let room = buffer.initialize_unfilled_to(buffer.remaining().min(PIPE_SIZE));
         let count = std::task::ready!(AsyncRead::poll_read(self, cx, room))?;
@@ -168,8 +175,10 @@ impl<R: Runtime> Drop for PipedStdout<R> {
         let mut state = lock(&self.0);
         state.is_abandoned = true;
         let driver = state.driver.take();
-        let _caller = state.caller.take();
+        // The caller's waker would keep its task's memory until the run has finished.
+        let caller = state.caller.take();
         drop(state);
+        drop(caller);
         driver.wake();
     }
 }
