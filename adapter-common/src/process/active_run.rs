@@ -124,13 +124,11 @@ impl<R: Runtime> ActiveRun<R> {
 
     /// Pauses the run's clock, and begins to suspend its processes with SIGSTOP.
     pub(super) fn pause(&mut self) {
-        let now = self.clock.now();
-        self.check_child_directly(now);
+        // Earlier output is noted first, since its real time would be converted wrongly after the pause.
+        self.check_child_directly(self.clock.now());
         if self.clock.is_paused() {
             return;
         }
-        // A real time from before the pause could not be converted after it.
-        self.check_piped_stdout(now);
         self.clock.pause();
 
         // Leftovers that are kept outlive this process, which might never continue them.
@@ -192,6 +190,8 @@ impl<R: Runtime> ActiveRun<R> {
             self.handle_exit(now);
         } else if self.streams.reader.has_unread_output() {
             self.handle_output(now);
+        } else {
+            self.check_piped_stdout(now);
         }
     }
 

@@ -34,6 +34,16 @@ fn a_child_that_printed_during_a_stall_was_not_idle() {
 }
 
 #[test]
+fn a_child_that_printed_to_a_piped_stdout_during_a_stall_is_cancelled_and_not_idle() {
+    block_on(async {
+        let command = Command::shell("while printf .; do sleep 0.05; done").idle_timeout(TIMEOUT);
+        let (running, _stdin, _stdout) = command.spawn_piped().unwrap();
+        std::thread::sleep(TIMEOUT * 2);
+        assert_eq!(running.cancel().await.outcome(), Outcome::Cancelled);
+    });
+}
+
+#[test]
 fn a_cancel_comes_too_late_for_a_child_whose_exit_was_not_yet_seen() {
     block_on(async {
         let running = Command::shell("exit 3").spawn().unwrap();
