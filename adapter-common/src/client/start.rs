@@ -3,10 +3,11 @@
 //! The broker is detached, so its client gets no exit code. Its log is the only way to hear from it.
 
 use std::ffi::OsString;
+use std::fs::File;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
-use std::{fs, io};
 
 use unwedge_core::Instant;
 
@@ -92,7 +93,7 @@ impl BrokerCommand {
     fn spawn(&self, folder: &Path, log: &BrokerLog) -> io::Result<()> {
         let mut command = Command::new(self.resolve_program()?);
         command.args(&self.args);
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log.open_for_broker());
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log.as_stderr()?);
 
         command.env("UNWEDGE_DIR", folder).env_remove("UNWEDGE_SOCKET");
         // That timeout is for our own asks. As the broker's, it would cut short those of every pi
@@ -112,34 +113,63 @@ impl BrokerCommand {
     }
 }
 
-/// What is added to a broker's log from now on.
+/// The stderr of the brokers that this client starts, which it reads back to learn why they failed.
 #[derive(Debug)]
 pub(super) struct BrokerLog {
     path: PathBuf,
-    /// How many bytes earlier brokers have written.
-    start: usize,
+    /// `None` if the log cannot be opened. The brokers then start without a stderr.
+    opened: Option<OpenLog>,
+}
+
+/// The log is read through the same open file that the brokers write to, and not by its path. Any
+/// other broker, such as one that is exiting, renames a full log to `broker.log.1`.
+#[derive(Debug)]
+struct OpenLog {
+    file: File,
+    /// The file's length when it was opened. The bytes before that are from earlier brokers.
+    start: u64,
+}
+
+impl OpenLog {
+    fn open(path: &Path) -> io::Result<Self> {
+        let file = ipc::private_file().read(true).append(true).open(path)?;
+        let start = file.metadata()?.len();
+        Ok(Self { file, start })
+    }
 }
 
 impl BrokerLog {
     fn in_folder(folder: &Path) -> Self {
         let path = folder.join(LOG_FILE);
-        let start = fs::metadata(&path).map_or(0, |metadata| metadata.len() as usize);
-        Self { path, start }
-    }
-
-    /// The broker's stderr. If the log cannot be opened, the broker starts without one.
-    fn open_for_broker(&self) -> Stdio {
-        match ipc::private_file().append(true).open(&self.path) {
-            Ok(file) => file.into(),
-            Err(_) => Stdio::null(),
+        match OpenLog::open(&path) {
+            Ok(opened) => Self { path, opened: Some(opened) },
+            Err(error) => {
+                tracing::debug!("cannot open {}: {error}", path.display());
+                Self { path, opened: None }
+            }
         }
     }
 
-    /// The last line that has been added, unless it is still being written.
+    /// The stderr for one new broker.
+    fn as_stderr(&self) -> io::Result<Stdio> {
+        match &self.opened {
+            Some(log) => log.file.try_clone().map(Stdio::from),
+            None => Ok(Stdio::null()),
+        }
+    }
+
+    /// The last line that has been added since the log was opened, unless it is still being written.
     pub(super) fn last_line(&self) -> Option<String> {
-        let log = fs::read(&self.path).ok()?;
-        let added = log.get(self.start..)?.strip_suffix(b"\n")?;
-        String::from_utf8_lossy(added).lines().next_back().map(String::from)
+        let log = self.opened.as_ref()?;
+        let added = match ipc::read_from_offset(&log.file, log.start) {
+            Ok(added) => added,
+            Err(error) => {
+                tracing::debug!("cannot read {}: {error}", self.path.display());
+                return None;
+            }
+        };
+        let whole_lines = added.strip_suffix(b"\n")?;
+        String::from_utf8_lossy(whole_lines).lines().next_back().map(String::from)
     }
 
     /// Fails if the broker has logged an error that it exits with.

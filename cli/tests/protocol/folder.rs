@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Signal, geteuid};
 use serde_json::json;
+use unwedge_tokio::{Place, Session};
 
 use crate::asks::pending_on;
 use crate::client::Client;
@@ -197,4 +198,15 @@ fn a_silent_session_keeps_the_broker_from_its_idle_exit() {
     a.quiet();
     a.vanish();
     assert!(rig.broker.finish().success());
+}
+
+#[tokio::test]
+async fn a_client_learns_why_its_broker_failed_although_the_log_was_rotated() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("broker.log"), "unwedge: an earlier failure\n").unwrap();
+    let script = r#"cd "$UNWEDGE_DIR"; mv broker.log broker.log.1; echo "unwedge: no room" >&2"#;
+
+    let builder = Session::builder(Place::in_folder(&folder)).broker_command("sh", ["-c", script]);
+    let error = builder.connect().await.unwrap_err().to_string();
+    assert!(error.starts_with("cannot start a broker: no room"), "{error}");
 }

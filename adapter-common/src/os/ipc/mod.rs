@@ -11,7 +11,7 @@
 //! | Delete a file on exit, unless it has been replaced | [`OwnedFile`] |
 //! | Show that the holder of a slot lives | [`LeaseFile`], [`lease_state`] |
 //! | Learn that a folder's files are being deleted | [`FolderWatch`] |
-//! | Start a broker that outlives its client | [`spawn_detached`] |
+//! | Start a broker that outlives its client, and read its log | [`spawn_detached`], [`read_from_offset`] |
 //! | Check a process id that a client has given | [`is_client_alive`] |
 //!
 //! These are only mechanisms. When to use them, and what to do if they fail, is decided in
@@ -36,7 +36,7 @@ pub(crate) use self::connection::{
 };
 pub(crate) use self::files::{
     FolderOwner, OwnedFile, create_private_folder, create_private_folder_all, folder_owner,
-    make_folder_private, private_file, sync_folder,
+    make_folder_private, private_file, read_from_offset, sync_folder,
 };
 pub(crate) use self::lease::{LeaseFile, LeaseState, SharedLease, lease_state};
 pub(crate) use self::listener::{Listener, is_out_of_descriptors};
