@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::client::{Client, bulk, send};
 use crate::common::eventually;
-use crate::pattern::{Verdict, merged};
+use crate::pattern::{DeliveryStatus, merged};
 use crate::rig::{Rig, sessions, sessions_on};
 use crate::strict::MAX_FRAME;
 
@@ -26,8 +26,8 @@ pub fn pending_on(rig: Rig) -> (Rig, [Client; 3]) {
 }
 
 #[track_caller]
-fn deadlocks(verdict: Value) {
-    verdict.refused("E_MUTUAL_ASK", "Mutual ask refused*");
+fn deadlocks(answer: Value) {
+    answer.refused("E_MUTUAL_ASK", "Mutual ask refused*");
 }
 
 #[track_caller]

@@ -13,7 +13,7 @@ use crate::pattern::{check, merged};
 use crate::strict::{self, MAX_FRAME};
 
 const ROSTER: &[&str] = &["session_joined", "session_left", "presence_update"];
-const VERDICTS: &[&str] = &["delivered", "delivery_failed"];
+const DELIVERY_STATUSES: &[&str] = &["delivered", "delivery_failed"];
 
 pub struct Client {
     stream: BufReader<UnixStream>,
@@ -170,8 +170,8 @@ impl Client {
     }
 
     #[track_caller]
-    pub fn verdict(&mut self) -> Value {
-        self.take(VERDICTS)
+    pub fn delivery_status(&mut self) -> Value {
+        self.take(DELIVERY_STATUSES)
     }
 }
 
@@ -190,17 +190,17 @@ impl Client {
         self.take(&["health_ok"]);
     }
 
-    /// Sends a frame, and returns the verdict on it.
+    /// Sends a frame, and returns the delivery status on it.
     #[track_caller]
     pub fn submit(&mut self, frame: impl ToString) -> Value {
         self.put(frame);
-        self.verdict()
+        self.delivery_status()
     }
 
-    /// Sends all frames at once, and returns the verdicts on them.
+    /// Sends all frames at once, and returns the delivery statuses on them.
     pub fn send_all(&mut self, frames: impl Iterator<Item = Value>) -> std::vec::IntoIter<Value> {
         let count = self.put_all(frames);
-        (0..count).map(|_| self.verdict()).collect::<Vec<_>>().into_iter()
+        (0..count).map(|_| self.delivery_status()).collect::<Vec<_>>().into_iter()
     }
 
     #[track_caller]

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::pattern::{Verdict, merged};
+use crate::pattern::{DeliveryStatus, merged};
 use crate::rig::sessions;
 use crate::roster::assert_recent;
 use crate::strict::RECEIPT_STATUSES;
@@ -147,8 +147,8 @@ fn only_a_message_from_this_sender_to_this_connected_receiver_is_superseded() {
     b.gets("from another");
     b.quiet();
     c.leave();
-    let verdict = a.send_with("c", "new", json!({"supersedes": "to another"}));
-    verdict.refused("E_SUPERSEDE_TARGET", "Supersede target is not connected");
+    let answer = a.send_with("c", "new", json!({"supersedes": "to another"}));
+    answer.refused("E_SUPERSEDE_TARGET", "Supersede target is not connected");
 }
 
 #[test]

@@ -12,7 +12,7 @@ use crate::asks::pending_on;
 use crate::client::{Client, bulk, framed, send};
 use crate::common::{Sandbox, TEST_TIMEOUT, UNWEDGE, eventually};
 use crate::extensions::{commit, owner, result};
-use crate::pattern::{Verdict, merged};
+use crate::pattern::{DeliveryStatus, merged};
 use crate::rig::{Rig, sessions, sessions_on, tree};
 
 /// Sends mail, several at a time, until the broker dies. Returns the ids that it called queued.
@@ -20,12 +20,12 @@ fn post_until_killed(mut sender: Client, label: &str, progress: mpsc::Sender<()>
     let mut queued = Vec::new();
     for n in 0.. {
         let mail = send("box", &format!("{label}/{n:05}"), bulk(n * 7919 % 5000));
-        // A failure to write shows below, as the end of the verdicts.
+        // A failure to write shows below, as the end of the delivery statuses.
         let _ = sender.write(&framed(mail.to_string()));
         if n >= 3 {
-            let Some(verdict) = sender.find(|kind| kind.starts_with("deliver")) else { break };
-            queued.push(verdict["messageId"].as_str().unwrap().to_owned());
-            verdict.queued();
+            let Some(answer) = sender.find(|kind| kind.starts_with("deliver")) else { break };
+            queued.push(answer["messageId"].as_str().unwrap().to_owned());
+            answer.queued();
             progress.send(()).unwrap();
         }
     }
@@ -42,12 +42,12 @@ fn sigkill_at_random_moments_loses_no_queued_mail() {
     let (mut rig, mut queued) = (Rig::new(), Vec::new());
     rig.join("box").leave();
     for round in 0..20 {
-        let (progress, verdicts) = mpsc::channel();
+        let (progress, answers) = mpsc::channel();
         let senders = ["a", "b", "c"].map(|id| {
             let (sender, progress) = (rig.join(id), progress.clone());
             thread::spawn(move || post_until_killed(sender, &format!("{id}{round:02}"), progress))
         });
-        (0..=random(20)).for_each(|_| verdicts.recv_timeout(TEST_TIMEOUT).unwrap());
+        (0..=random(20)).for_each(|_| answers.recv_timeout(TEST_TIMEOUT).unwrap());
         thread::sleep(Duration::from_micros(random(3000)));
         rig.restart(Signal::KILL);
         queued.extend(senders.into_iter().flat_map(|sender| sender.join().unwrap()));
@@ -135,7 +135,7 @@ fn a_write_that_hangs_holds_up_only_its_own_connection() {
     b.gets("r");
     b.quiet();
     fs::read(&draft).unwrap();
-    check!(a.verdict(), {"messageId": "stuck"});
+    check!(a.delivery_status(), {"messageId": "stuck"});
     b.gets("behind it");
     eventually("the draft is gone", || (!draft.exists()).then_some(()));
 }
@@ -158,7 +158,7 @@ fn mail_and_its_name_are_synced_before_it_is_called_queued() {
     let (_rig, [mut a, mut b]) = sessions_on(Rig { broker, sandbox });
     b.leave();
     a.send("b", "m").queued();
-    let calls = eventually("the verdict is traced", || {
+    let calls = eventually("the delivery status is traced", || {
         fs::read_to_string(&log).ok().filter(|calls| calls.contains("queued"))
     });
     let mut lines = calls.lines();

@@ -16,7 +16,7 @@ use crate::asks::pending_on;
 use crate::client::Client;
 use crate::common::{Process, Sandbox, eventually};
 use crate::extensions::{commit, owner, result};
-use crate::pattern::Verdict;
+use crate::pattern::DeliveryStatus;
 use crate::rig::{PI, Rig, sessions, sessions_on, tree};
 
 const NOBODY: u32 = 65534;

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::client::{bulk, framed, register, send};
 use crate::common::eventually;
-use crate::pattern::Verdict;
+use crate::pattern::DeliveryStatus;
 use crate::rig::{Rig, sessions};
 use crate::strict::MAX_FRAME;
 
@@ -20,7 +20,7 @@ fn frames_may_be_split_or_joined_anywhere() {
         b.list();
     }
     a.write(&bytes).unwrap();
-    (0..4).for_each(|_| a.verdict().delivered());
+    (0..4).for_each(|_| a.delivery_status().delivered());
     b.gets("1");
     b.gets("2");
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::client::{Client, register, send};
 use crate::extensions::{commit, owner, result};
-use crate::pattern::{Verdict, merged};
+use crate::pattern::{DeliveryStatus, merged};
 use crate::rig::{PI, Rig, read_json, tree};
 
 const VOLATILE: &str = "ageMs remainingMs brokerReceivedAt brokerDeliveredAt endpointEpoch mailId \

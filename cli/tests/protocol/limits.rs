@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::client::{Client, bulk, register, send};
-use crate::pattern::Verdict;
+use crate::pattern::DeliveryStatus;
 use crate::rig::{Rig, raise_descriptor_limit, sessions};
 
 fn nested(depth: usize) -> String {
@@ -43,7 +43,7 @@ fn ids_and_scopes_have_1024_bytes() {
 fn a_session_has_4096_asks_out() {
     let (_rig, [mut a, mut b, mut c]) = sessions();
     let ask = |id: usize| send("b", &id.to_string(), json!({"expectsReply": true}));
-    a.send_all((0..4096).map(ask)).for_each(Verdict::delivered);
+    a.send_all((0..4096).map(ask)).for_each(DeliveryStatus::delivered);
     check!(a.ask("c", "over").refused("E_TARGET_BUSY", "*4096*"), {"retryable": true});
     c.ask("b", "its own limit").delivered();
     b.reply("a", "r", "0").delivered();
@@ -109,9 +109,9 @@ fn there_is_room_for_4096_sessions_and_1000_in_a_scope() {
 #[test]
 fn a_sender_is_told_of_a_full_backlog_and_nothing_accepted_is_lost() {
     let (_rig, [mut a, mut b]) = sessions();
-    let verdict = |n: usize| (n, a.send_with("b", &n.to_string(), bulk(500_000)));
+    let answer = |n: usize| (n, a.send_with("b", &n.to_string(), bulk(500_000)));
     let (accepted, refusal) =
-        (0..100).map(verdict).find(|(_, it)| it["type"] != "delivered").unwrap();
+        (0..100).map(answer).find(|(_, it)| it["type"] != "delivered").unwrap();
     check!(refusal.refused("E_TARGET_BUSY", "*33554432 bytes"), {"retryable": true});
     a.ask("b", "q").refused("E_TARGET_BUSY", "*8388608 bytes");
     (0..accepted).for_each(|n| drop(b.gets(&n.to_string())));

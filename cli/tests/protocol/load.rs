@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::client::{Client, bulk, framed, register, send};
 use crate::common::eventually;
 use crate::extensions::owner;
-use crate::pattern::Verdict;
+use crate::pattern::DeliveryStatus;
 use crate::rig::{Rig, raise_descriptor_limit, sessions, sessions_on};
 
 fn proc_file(rig: &Rig, name: &str) -> String {
@@ -51,8 +51,8 @@ fn a_gigabyte_offered_to_a_stalled_reader_stays_out_of_memory() {
     let frame = send("b", "%", bulk(1_000_000)).to_string();
     let mut refused = 0;
     for round in 0..megabytes {
-        let verdict = a.submit(frame.replacen('%', &round.to_string(), 1));
-        refused += usize::from(verdict["code"] == "E_TARGET_BUSY");
+        let answer = a.submit(frame.replacen('%', &round.to_string(), 1));
+        refused += usize::from(answer["code"] == "E_TARGET_BUSY");
         converse(&mut c, ("d", &mut d), round);
     }
     assert!(refused > megabytes - 36, "{refused}");
@@ -78,7 +78,7 @@ fn queue_restore_and_read(owners: usize, each: usize, bytes: usize, read_peak_mi
         rig.join(&format!("w{owner}")).leave();
         for batch in (0..each).step_by(32) {
             let frame = |number| send(&format!("w{owner}"), &id(owner, number), bulk(bytes));
-            a.send_all((batch..batch + 32).map(frame)).for_each(Verdict::queued);
+            a.send_all((batch..batch + 32).map(frame)).for_each(DeliveryStatus::queued);
         }
     }
     assert_peak_under(48, &rig);

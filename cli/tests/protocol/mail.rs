@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::client::{Client, send};
 use crate::common::eventually;
-use crate::pattern::Verdict;
+use crate::pattern::DeliveryStatus;
 use crate::rig::{Rig, sessions};
 use crate::roster::assert_recent;
 
@@ -97,9 +97,9 @@ fn mail_never_goes_back_to_its_sender_by_name() {
     a.leave();
     // Neither under its id, nor as a new session of its name and folder.
     for id in ["a", "a-again"] {
-        let mut namesake = rig.named(id, "A");
-        namesake.quiet();
-        namesake.leave();
+        let mut same_name = rig.named(id, "A");
+        same_name.quiet();
+        same_name.leave();
     }
     rig.join("b").gets("m");
 

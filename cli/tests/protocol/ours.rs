@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::client::{bulk, send};
 use crate::common::eventually;
-use crate::pattern::Verdict;
+use crate::pattern::DeliveryStatus;
 use crate::rig::{PI, Rig, sessions};
 
 #[test]
@@ -23,16 +23,16 @@ fn a_stock_client_cannot_use_our_frames() {
 
 #[test]
 fn our_clients_get_no_news_and_one_shots_make_none() {
-    let (rig, [mut stock]) = sessions();
+    let (rig, [mut pi_client]) = sessions();
     let mut ours = rig.ours("ours", json!({}));
     let mut passing = rig.ours("a", json!({"oneShot": true, "label": "label"}));
     passing.send("a", "m").delivered();
-    check!(stock.gets("m"), {"from": {"name": "label"}, "oneShot": null});
-    stock.send("label", "back").refused("E_TARGET_NOT_FOUND", "*");
-    check!(stock.list(), [{"id": "a"}, {"id": "ours"}]);
+    check!(pi_client.gets("m"), {"from": {"name": "label"}, "oneShot": null});
+    pi_client.send("label", "back").refused("E_TARGET_NOT_FOUND", "*");
+    check!(pi_client.list(), [{"id": "a"}, {"id": "ours"}]);
     passing.vanish();
-    check!(stock.news(), [{"session": {"id": "ours"}}]);
-    stock.vanish();
+    check!(pi_client.news(), [{"session": {"id": "ours"}}]);
+    pi_client.vanish();
     check!(ours.news(), []);
 }
 
@@ -58,8 +58,8 @@ fn sends_in_flight_to_a_one_shot_client_that_closes_are_refused() {
         // So the broker finds out by a failed write, while the input has not ended.
         passing.socket().shutdown(std::net::Shutdown::Read).unwrap();
         let sends = (0..600).map(|n| send(&id, &format!("{round}/{n}"), json!({})));
-        let verdicts: Vec<_> = a.send_all(sends).collect();
-        assert!(verdicts.iter().all(|verdict| verdict["delivery"] != "queued"));
+        let answers: Vec<_> = a.send_all(sends).collect();
+        assert!(answers.iter().all(|answer| answer["delivery"] != "queued"));
         a.send(&id, &format!("{round}/last")).refused("E_TARGET_NOT_FOUND", "*");
     }
     eventually("no mail is left", || rig.mail_files().is_empty().then_some(()));
@@ -110,7 +110,7 @@ fn a_broker_that_has_lost_its_folder_leaves_the_mail_that_it_still_takes_to_the_
     let mut old = std::mem::replace(&mut rig.broker, rig.sandbox.broker(&[]));
     let mut w = rig.ours("w", json!({}));
     old.signal(Signal::CONT);
-    a.verdict().queued();
+    a.delivery_status().queued();
     assert!(old.finish().success());
     w.gets("m");
 }
@@ -118,6 +118,6 @@ fn a_broker_that_has_lost_its_folder_leaves_the_mail_that_it_still_takes_to_the_
 #[test]
 fn our_clients_are_exempt_from_pis_rate_limit() {
     let rig = Rig::with(PI);
-    let verdicts = rig.ours("a", json!({})).send_all((0..2000).map(|_| json!({"type": "send"})));
-    verdicts.for_each(|verdict| drop(verdict.refused("E_INVALID_MESSAGE", "*")));
+    let answers = rig.ours("a", json!({})).send_all((0..2000).map(|_| json!({"type": "send"})));
+    answers.for_each(|answer| drop(answer.refused("E_INVALID_MESSAGE", "*")));
 }

@@ -8,15 +8,15 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::client::send;
-use crate::pattern::Verdict;
+use crate::pattern::DeliveryStatus;
 use crate::rig::{Rig, sessions};
 
 /// A broker on which `w` has been sent 500 messages at once, and has acknowledged none.
 fn with_a_batch() -> Rig {
     let (rig, [mut a]) = sessions();
     let _w = rig.ours("w", json!({}));
-    for verdict in a.send_all((0..500).map(|id| send("w", &id.to_string(), json!({})))) {
-        verdict.delivered();
+    for answer in a.send_all((0..500).map(|id| send("w", &id.to_string(), json!({})))) {
+        answer.delivered();
     }
     rig
 }

@@ -52,14 +52,14 @@ pub fn merged(base: Value, patch: Value) -> Value {
     }
 }
 
-/// Assertions on the broker's verdict on a `send`.
-pub trait Verdict: Sized {
+/// Assertions on the broker's delivery status on a `send`.
+pub trait DeliveryStatus: Sized {
     fn delivered(self);
     fn queued(self);
     fn refused(self, code: &str, reason: &str) -> Self;
 }
 
-impl Verdict for Value {
+impl DeliveryStatus for Value {
     #[track_caller]
     fn delivered(self) {
         check(self, accepted("socket_delivered"));

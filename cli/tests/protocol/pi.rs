@@ -11,7 +11,7 @@ use crate::asks::pending_on;
 use crate::client::{Client, framed};
 use crate::common::{Process, Sandbox, eventually};
 use crate::control::receipt;
-use crate::pattern::Verdict;
+use crate::pattern::DeliveryStatus;
 use crate::rig::{PI, Rig, read_json, sessions, sessions_on, sha256, tree};
 use crate::roster::assert_recent;
 

@@ -9,7 +9,7 @@ use crate::asks::pending_on;
 use crate::client::{register, send};
 use crate::common::Process;
 use crate::control::receipt;
-use crate::pattern::{Verdict, merged};
+use crate::pattern::{DeliveryStatus, merged};
 use crate::rig::{PI, Rig, sessions, sessions_on};
 
 #[test]
@@ -87,7 +87,7 @@ fn the_time_for_a_receipt_can_be_set() {
     b.gets("m");
     std::thread::sleep(Duration::from_millis(20));
     b.put(receipt("m", "injected"));
-    a.verdict().delivered();
+    a.delivery_status().delivered();
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use serde_json::json;
 
 use crate::common::{Process, UNWEDGE};
-use crate::pattern::Verdict;
+use crate::pattern::DeliveryStatus;
 use crate::rig::{PI, Rig, sessions_on};
 
 /// Its exit code, and all that it has printed.

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::client::{register, send};
 use crate::common::eventually;
-use crate::pattern::{Verdict, check, merged};
+use crate::pattern::{DeliveryStatus, check, merged};
 use crate::rig::{Rig, sessions};
 
 /// Asserts that `time` is in Unix milliseconds, and within minutes of now.

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::client::{Client, send};
-use crate::pattern::{Verdict, check, merged};
+use crate::pattern::{DeliveryStatus, check, merged};
 use crate::rig::sessions;
 use crate::roster::assert_recent;
 
@@ -59,8 +59,8 @@ fn a_send_without_a_target_or_a_message_is_refused() {
     for (patch, id) in
         [(json!({"to": 1}), "m"), (json!({"to": null}), "m"), (json!({"message": null}), "unknown")]
     {
-        let verdict = a.submit(merged(send("a", "m", json!({})), patch));
-        check!(verdict.refused("E_INVALID_MESSAGE", "*"), {"messageId": id, "retryable": false});
+        let answer = a.submit(merged(send("a", "m", json!({})), patch));
+        check!(answer.refused("E_INVALID_MESSAGE", "*"), {"messageId": id, "retryable": false});
     }
 }
 
@@ -121,9 +121,9 @@ fn connected_sessions_come_first_except_for_an_exact_id() {
 #[test]
 fn an_unknown_target_is_reported_before_a_bad_reply() {
     let (_rig, [mut a]) = sessions();
-    let verdict =
+    let answer =
         a.reply("nobody", "m", "no ask").refused("E_TARGET_NOT_FOUND", "Session not found");
-    check!(verdict, {"retryable": false});
+    check!(answer, {"retryable": false});
 }
 
 #[test]
@@ -170,8 +170,8 @@ fn an_exact_target_is_two_strings() {
     let session = a.list()[1].take();
     for field in ["targetId", "targetEpoch"] {
         for bad in [json!(null), json!(""), json!(1)] {
-            let verdict = a.submit(merged(exact(&session, "m", json!({})), json!({field: bad})));
-            verdict.refused("E_INVALID_TARGET", "Exact target requires an id and endpoint epoch");
+            let answer = a.submit(merged(exact(&session, "m", json!({})), json!({field: bad})));
+            answer.refused("E_INVALID_TARGET", "Exact target requires an id and endpoint epoch");
         }
     }
 }
@@ -183,8 +183,8 @@ fn after_a_stale_epoch_only_the_same_content_may_be_tried_again() {
     let mut b = rig.join("b");
     let fresh = a.list()[1].take();
     for _ in 0..2 {
-        let verdict = a.submit(exact(&stale, "m", json!({})));
-        check!(verdict.refused("E_TARGET_REBOUND", "Target endpoint changed before delivery"), {"retryable": true});
+        let answer = a.submit(exact(&stale, "m", json!({})));
+        check!(answer.refused("E_TARGET_REBOUND", "Target endpoint changed before delivery"), {"retryable": true});
     }
     a.submit(exact(&fresh, "m", json!({"retryOf": "x"}))).refused("E_MESSAGE_ID_REUSE", "*");
     a.submit(exact(&fresh, "m", json!({}))).delivered();
@@ -266,7 +266,7 @@ fn the_last_4096_verdicts_are_kept() {
     let (rig, [mut a]) = sessions();
     let mut b = rig.join("b");
     a.send_all((0..4096).map(|id| send("b", &id.to_string(), json!({}))))
-        .for_each(Verdict::delivered);
+        .for_each(DeliveryStatus::delivered);
     a.send("b", "0").delivered();
     (0..4096).for_each(|id| drop(b.gets(&id.to_string())));
     b.quiet();

@@ -14,10 +14,11 @@ use crate::client::Client;
 use crate::common::Sandbox;
 use crate::extensions::owner;
 use crate::golden::golden;
-use crate::pattern::Verdict;
+use crate::pattern::DeliveryStatus;
 use crate::rig::{Rig, sha256, tree};
 
-/// A home with a copy of this folder. Equal files are the names of one pack, whose links git drops.
+/// A home with a copy of this folder. Equal files are the names of one batch file, whose links git
+/// drops.
 fn copy_of(folder: &str) -> Sandbox {
     let (sandbox, source) = (Sandbox::new(), golden(folder));
     let mut first_names = HashMap::new();
@@ -72,7 +73,7 @@ fn a_folder_of_version_2_opens_whole() {
         "message": {"content": {"text": "héllo"}, "novel": [1]},
         "attempts": 2,
     });
-    // Part 3 was acknowledged, so it has no name of its own, though its pack still holds it.
+    // Part 3 was acknowledged, so it has no name of its own, though its batch file still holds it.
     for part in [1, 2, 4, 5] {
         check!(worker.gets(&format!("p{part}")), {
             "message": {"content": {"text": format!("part {part}")}}, "attempts": null,

@@ -137,9 +137,9 @@ pub fn parse(text: &str) -> Value {
 
 #[test]
 fn the_checker_rejects_what_the_real_client_rejects() {
-    let verdict = |text, registered| check(&parse(text), registered);
-    assert_eq!(verdict(r#"{"type":"delivered","messageId":"m","new":null}"#, true), Ok(()));
-    assert!(verdict(r#"{"type":"delivered","messageId":"m"}"#, false).is_err());
+    let checked = |text, registered| check(&parse(text), registered);
+    assert_eq!(checked(r#"{"type":"delivered","messageId":"m","new":null}"#, true), Ok(()));
+    assert!(checked(r#"{"type":"delivered","messageId":"m"}"#, false).is_err());
     for bad in [
         r#"{"type":"novel"}"#,
         r#"{"type":"delivered"}"#,
@@ -148,6 +148,6 @@ fn the_checker_rejects_what_the_real_client_rejects() {
         r#"{"type":"sessions","requestId":"r","sessions":[{"id":"a"}]}"#,
         r#"{"type":"extension_owner","namespace":"n","ownerId":"a"}"#,
     ] {
-        assert!(verdict(bad, true).is_err(), "{bad}");
+        assert!(checked(bad, true).is_err(), "{bad}");
     }
 }
