@@ -72,7 +72,7 @@ impl Place {
     }
 
     /// The process that listens here, even if it does not answer. For a socket that SSH forwards,
-    /// that is the `ssh`.
+    /// that is the `ssh`. `None` if nothing listens, or if its id cannot be found out.
     #[doc(hidden)]
     pub fn broker_pid(&self) -> Option<u32> {
         let from_system = match self.connect() {
@@ -88,6 +88,8 @@ impl Place {
     }
 
     /// The process id in the folder's pid file. It may be that of a broker that was killed.
+    ///
+    /// It is only shown to people, so a file that is missing or unreadable just gives `None`.
     pub(crate) fn recorded_pid(&self) -> Option<u32> {
         let text = fs::read_to_string(self.folder()?.join(PID_FILE)).ok()?;
         text.trim().parse().ok()
@@ -105,6 +107,7 @@ impl Place {
         }
     }
 
+    /// Whether a broker holds the lock file beside the socket.
     fn is_locked(&self) -> bool {
         ipc::is_locked(&self.socket.with_file_name(LOCK_FILE))
     }
@@ -156,14 +159,17 @@ pub(crate) fn found_listener(attempt: io::Result<Stream>) -> bool {
     }
 }
 
-/// A place's paths are absolute, because it is handed to children that may run in other folders.
+/// A place's paths are absolute, because it is handed to child processes that may run in other
+/// folders. If the path is empty or the working folder is gone, it stays as it is, and the error
+/// comes when the place is used.
 fn absolute(path: &Path) -> PathBuf {
     std::path::absolute(path).unwrap_or_else(|_| path.into())
 }
 
 /// Why a [`Place`] cannot be used.
 ///
-/// Variants may gain fields, so a test builds one with the function of the same name.
+/// Variants may gain fields, so other crates cannot write them as literals. To make one, as in a
+/// test, use the function of the same name.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum PlaceError {

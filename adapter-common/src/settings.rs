@@ -11,12 +11,15 @@ use unwedge_core::{parse_duration, parse_millis, parse_size};
 use crate::place::{Place, PlaceError};
 use crate::sync::lock;
 
-/// The variables that are kept. All others are dropped, so that `Debug` can show no secret.
+/// The variables that are kept. All others are dropped, so that `Debug` does not show secrets such
+/// as API keys. Phantom is an agent whose tool files we can read, so we honour its variables too.
 const KEPT_PREFIXES: [&str; 3] = ["UNWEDGE_", "PI_INTERCOM_", "PHANTOM_DYNAMIC_HANDLER_"];
 const KEPT_NAMES: [&str; 3] = ["HOME", "PI_CODING_AGENT_DIR", "PI_SESSION_ID"];
 
+/// The variables that name the scope. The first that is set counts.
 const SCOPE_VARS: [&str; 2] = ["UNWEDGE_SCOPE", "PI_INTERCOM_SCOPE_ID"];
 
+/// The shortest timeout that a variable in milliseconds can give, apart from zero.
 const MIN_TIMEOUT: Duration = Duration::from_millis(1);
 /// A shorter ask timeout is nearly always a number of seconds that was read as milliseconds.
 const MIN_ASK_TIMEOUT: Duration = Duration::from_secs(1);
@@ -144,15 +147,16 @@ impl Settings {
     /// The sessions that may have started this process, of which the first that is connected counts.
     ///
     /// That is `UNWEDGE_SESSION` alone, or else `PI_SESSION_ID` and then `PI_INTERCOM_SESSION_ID`.
-    /// The last comes second because in pi it can name a subagent that lives in the same process.
+    /// `PI_INTERCOM_SESSION_ID` comes second because it can name a subagent that lives in the same
+    /// pi process, and not the agent that ran the command.
     #[doc(hidden)]
     pub fn parent_candidates(&self) -> Vec<String> {
-        let pi_session = self.text_var("PI_SESSION_ID");
         if let Some(session) = self.text_var("UNWEDGE_SESSION") {
             return vec![session];
         }
-        let intercom_session = self.text_var("PI_INTERCOM_SESSION_ID");
 
+        let pi_session = self.text_var("PI_SESSION_ID");
+        let intercom_session = self.text_var("PI_INTERCOM_SESSION_ID");
         let mut candidates: Vec<_> = [pi_session, intercom_session].into_iter().flatten().collect();
         candidates.dedup();
         candidates
@@ -178,8 +182,8 @@ impl Settings {
     ///
     /// The default is pi-intercom's folder (`$PI_CODING_AGENT_DIR/intercom`, else
     /// `~/.pi/agent/intercom`) if that variable is set or that folder exists. Otherwise it is
-    /// `~/.local/state/unwedge`. Of those two, one whose broker is running wins, so that all agents
-    /// on a machine share one graph.
+    /// `~/.local/state/unwedge`. But if a broker is running only in the latter, that folder wins,
+    /// so that all agents on a machine share one graph.
     pub fn place(&self) -> Result<Place, PlaceError> {
         if let Some(place) = self.named_place() {
             return Ok(place);
@@ -239,7 +243,8 @@ impl Settings {
     }
 }
 
-/// A change to a child's environment: a variable's name, and its value or `None` to remove it.
+/// A change to a child process's environment: a variable's name, and its value or `None` to remove
+/// it.
 type ChildVar = (&'static str, Option<OsString>);
 
 /// Passing the settings on to a child process.
@@ -260,6 +265,8 @@ impl Settings {
 
     fn place_vars(&self) -> Vec<ChildVar> {
         let place = match self.named_place() {
+            // pi's variable also chooses a place, which a child process that does not inherit the
+            // variable would miss. With it set, `place` needs no home folder and cannot fail.
             None if self.vars.contains_key("PI_CODING_AGENT_DIR") => self.place().ok(),
             named => named,
         };
@@ -284,7 +291,8 @@ impl Settings {
         match self.parent_candidates().as_slice() {
             [] => Vec::new(),
             [parent] => vec![set("UNWEDGE_SESSION", parent)],
-            // Only a connected client can tell which of pi's two names a session, so both pass on.
+            // pi's two variables differ. Only a client that asks the broker can tell which of them
+            // names a connected session, so both are passed on.
             [first, second, ..] => {
                 vec![set("PI_SESSION_ID", first), set("PI_INTERCOM_SESSION_ID", second)]
             }

@@ -8,8 +8,8 @@ use core::hash::{BuildHasher, Hash};
 /// A hash map that needs no std.
 pub(crate) type Map<K, V> = hashbrown::HashMap<K, V, foldhash::fast::FixedState>;
 
-/// A short stand-in for a value, to compare with later values. It may differ between releases, so
-/// it must not be stored on disk.
+/// A 64-bit hash of a value, which is kept in place of the value to compare it with later ones. It
+/// may differ between releases, so a later broker must not rely on computing the same.
 pub(crate) fn digest(value: impl Hash) -> u64 {
     foldhash::quality::FixedState::default().hash_one(value)
 }

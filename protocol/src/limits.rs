@@ -1,7 +1,12 @@
 //! The limits on what a client can make the broker hold, and for how long.
 //!
-//! Each one says what it counts, and what happens past it. A connection's *backlog* is the bytes
-//! that the broker has queued for it and that its client has not yet read.
+//! Each limit says what it counts. A request that would go past it is refused, unless the limit
+//! says otherwise. A connection's *backlog* is the bytes that the broker has queued for it and that
+//! its client has not yet read.
+//!
+//! Where no reason is given for a size, it is a generous guess: a round number that ordinary use
+//! stays far below, and that still bounds the broker's memory. `docs/protocol.md` shows how much
+//! memory the broker takes at these limits.
 
 use alloc::format;
 use alloc::string::String;
@@ -35,7 +40,8 @@ reported_limits! {
     /// Connected sessions, in all scopes. A further one cannot register.
     SESSIONS "sessions" = 16_384;
     /// Bytes of JSON in the profiles of one scope's sessions. They must all fit in one `sessions`
-    /// frame, beside the request's id. Past this, a `register` or a `presence` is refused.
+    /// frame, beside the request's id, which escaping can make six times as long as [`ID`]. Past
+    /// this, a `register` or a `presence` is refused.
     SCOPE_BYTES "scope_bytes" = FRAME - 8 * ID;
     /// Disconnected sessions that can still be sent mail, not counting those with mail waiting.
     /// Past this, the one that left first is forgotten.
@@ -124,12 +130,13 @@ pub const RECLAIM_TIME: Duration = Duration::from_secs(3);
 pub(crate) const HISTORY_TIME: Duration = Duration::from_secs(3600);
 /// How long mail is kept, and how long a disconnected session is remembered.
 pub(crate) const RETENTION: Duration = Duration::from_secs(24 * 3600);
-/// A wait that lasts this long gets a line in the broker's log.
+/// A wait that lasts this long gets a line in the broker's log. Shorter waits would only be noise.
 pub const LONG_WAIT: Duration = Duration::from_secs(3);
 
 /// JavaScript represents every integer below this exactly, so integers in frames stay below it.
 pub(crate) const JS_INTEGER_LIMIT: u64 = 1 << 53;
-/// The bound on an integer to which another may be added, so that the sum stays below [`JS_INTEGER_LIMIT`].
+/// The cap on an integer that may still grow, such as a timeout to which the time is added. The sum
+/// of two such integers is still exact in JavaScript.
 pub(crate) const HALF_JS_INTEGER_LIMIT: u64 = JS_INTEGER_LIMIT / 2;
 
 /// The longest start of `text` that has at most `max_bytes` bytes and splits no character.

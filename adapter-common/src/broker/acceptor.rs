@@ -10,12 +10,15 @@ use unwedge_protocol::frame::{BrokerFrame, Outbox};
 use crate::os::ipc::{self, Connection, Listener, Stream};
 use crate::runtime::Runtime;
 
-/// Clients are accepted a few at a time. The router keeps only so many unregistered connections, so
-/// each must get a turn to be read before a crowd of newcomers can push it out.
+/// The router closes the oldest unregistered connection once it has more than 32
+/// (`limits::UNREGISTERED`). Accepting half as many at a time gives each a turn to be read before a
+/// crowd of newer ones can push it out.
 const ACCEPTS_PER_TURN: usize = 16;
-/// Descriptors that clients do not get, so that mail can still be saved and read.
+/// Descriptors that clients do not get, so that mail can still be saved and read. Four are enough
+/// for each disk thread to have a file open.
 const RESERVED_DESCRIPTORS: u64 = 4;
-/// The pause after a failure to accept, which would otherwise repeat in a busy loop.
+/// The pause after a failure to accept, which would otherwise repeat in a busy loop. Any pause that
+/// is short to a person would do.
 const RETRY_DELAY: Duration = Duration::from_millis(100);
 
 /// A client that has been let in.
@@ -26,6 +29,7 @@ pub(super) struct NewClient<R: Runtime> {
     pub(super) pid: Option<u32>,
 }
 
+/// The listener, and the pause that follows a failure to accept.
 #[derive(Debug)]
 pub(super) struct Acceptor<R: Runtime> {
     listener: Listener<R>,
@@ -87,9 +91,10 @@ impl<R: Runtime> Acceptor<R> {
     /// Deals with a failure to accept. It gives the error back if accepting has to pause.
     fn recover(&mut self, error: io::Error) -> io::Result<()> {
         if ipc::is_out_of_descriptors(&error) {
+            // If that fails too, the lack of descriptors is still the error to report.
             return self.listener.reject_with_spare(explain_lack_of_descriptors).map_err(|_| error);
         }
-        // That client gave up while it was in the queue.
+        // A client gave up while it was in the queue.
         if error.kind() == io::ErrorKind::ConnectionAborted {
             return Ok(());
         }

@@ -14,7 +14,7 @@ use super::files::{self, Durability, Writer};
 use crate::os::ipc;
 
 /// A batch file is read whole, and stays on the disk until its last message has gone, so it is kept
-/// small. A single message may be larger.
+/// to about the size of the largest message. A message that is over this gets a file to itself.
 const MAX_BATCH_BYTES: usize = 1 << 20;
 
 /// A mail file's name and contents.
@@ -59,7 +59,8 @@ fn save_batch(folder: &Path, writer: Writer, batch: &[MailFile<'_>]) -> io::Resu
 
 /// Calls `on_mail` once for each of `names`, with that message's own contents.
 ///
-/// No batch file is read twice, and only one file is in memory at a time.
+/// An intact batch file is read once for all of its messages, and only one file is in memory at a
+/// time.
 pub(super) fn read_each(
     folder: &Path,
     mut names: BTreeSet<String>,
@@ -67,6 +68,8 @@ pub(super) fn read_each(
 ) {
     while let Some(name) = names.pop_first() {
         let file = files::read(&folder.join(&name));
+        // A file that is no batch file goes to `on_mail` as it is, and so does a failure to read
+        // it.
         let Some(mut members) = file.as_deref().ok().and_then(decode_batch) else {
             on_mail(name, file);
             continue;
@@ -74,7 +77,8 @@ pub(super) fn read_each(
 
         match members.remove(&name) {
             Some(contents) => on_mail(name, Ok(contents)),
-            // The router will reject the whole batch file as corrupt mail.
+            // This batch file lacks the message that it is named after. The router is given the
+            // whole file, which it rejects as corrupt mail.
             None => on_mail(name, file),
         }
         // A batch file also holds messages that were not asked for, or that have been deleted.

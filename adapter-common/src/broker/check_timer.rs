@@ -1,7 +1,8 @@
 //! [`CheckTimer`], which says when to check that the broker's files are still there.
 //!
-//! Where the system reports changes to a folder, a check follows each change, and an idle broker
-//! never wakes. Otherwise there is a check every second.
+//! Where the system reports changes to a folder, a check follows each change, so an idle broker
+//! need not wake. Otherwise, and while the folder cannot be repaired, there is a check every
+//! second.
 
 use std::path::Path;
 use std::task::{Context, Waker};
@@ -12,8 +13,10 @@ use unwedge_core::Instant;
 use crate::os::ipc::FolderWatch;
 use crate::runtime::Runtime;
 
-/// Lets an `rm -r` finish first, which would fail if a file came back under it.
+/// A guess at how long an `rm -r` of the folder takes. That command would fail with "Directory not
+/// empty" if the broker put a file back before it had finished.
 const DELAY_AFTER_CHANGE: Duration = Duration::from_millis(100);
+/// A compromise between waking an idle broker and leaving new clients without a socket.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
@@ -30,7 +33,15 @@ impl<R: Runtime> CheckTimer<R> {
     pub(super) fn new(waker: Waker) -> Self {
         // The first `read_changes` gives the waker to the reactor.
         waker.wake_by_ref();
-        Self { watch: FolderWatch::new().ok(), waker, next_check: Some(Instant::ZERO) }
+
+        let watch = match FolderWatch::new() {
+            Ok(watch) => Some(watch),
+            Err(error) => {
+                tracing::debug!("cannot watch the folder, so it is checked each second: {error}");
+                None
+            }
+        };
+        Self { watch, waker, next_check: Some(Instant::ZERO) }
     }
 
     pub(super) fn next_check(&self) -> Option<Instant> {
@@ -57,6 +68,7 @@ impl<R: Runtime> CheckTimer<R> {
     /// replaced, so this watches whichever is at that path now.
     pub(super) fn restart(&mut self, now: Instant, folder: &Path) {
         self.next_check = None;
+        // A missing folder cannot be watched, for example. The timed check makes up for that.
         let is_watched = match &self.watch {
             Some(watch) => watch.add(folder).is_ok(),
             None => false,

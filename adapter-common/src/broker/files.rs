@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 
 use crate::os::ipc;
 
-/// No file of ours comes near this size, and a stray one must not fill the broker's memory.
+/// No file of ours comes near this size, and a stray file must not fill the broker's memory. A
+/// longer file is cut here, and so fails to parse.
 const MAX_READ_BYTES: u64 = 256 << 20;
 
 /// Whether a write must survive a power cut.
@@ -24,9 +25,10 @@ pub(super) enum Durability {
 /// at a time in any one folder, so it needs just one name for its drafts, which no other writer uses.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Writer {
-    /// The disk threads of the broker that has the folder.
+    /// The disk threads of the broker that has the folder. Two of them write drafts, but never in
+    /// the same subfolder: one has the synced files, and the other has slots and pending asks.
     Owner,
-    /// That broker's own task, which writes only the pid file.
+    /// That broker's async task, when it writes the pid file while the disk threads are running.
     PidFile,
     /// A broker that has lost the folder to another, and saves its last mail there.
     FormerOwner,
@@ -67,7 +69,8 @@ impl Writer {
         result
     }
 
-    /// The draft's name does not include the real one, which may already be as long as a name can be.
+    /// Where this writer's draft is. Its name does not include the name of the file to be replaced,
+    /// which may already be as long as a name can be.
     pub(super) fn draft_path(self, folder: &Path) -> PathBuf {
         folder.join(match self {
             Self::Owner => ".tmp",
@@ -126,27 +129,34 @@ pub(super) fn read(path: &Path) -> io::Result<Vec<u8>> {
     Ok(contents)
 }
 
+/// The names in a folder. A name that is not UTF-8 is left out, since no broker has written it.
+pub(super) fn file_names(folder: &Path) -> io::Result<Vec<String>> {
+    let mut names = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        match entry.map(|entry| entry.file_name().into_string()) {
+            Ok(Ok(name)) => names.push(name),
+            Ok(Err(_not_utf8)) => {}
+            // The names that could be read are still of use.
+            Err(error) => tracing::debug!("cannot list all of {}: {error}", folder.display()),
+        }
+    }
+    Ok(names)
+}
+
 /// The names of a folder's JSON files. `x.json` is listed also if only `x.json.bak` is left.
 pub(super) fn json_file_names(folder: &Path) -> BTreeSet<String> {
-    let mut names = BTreeSet::new();
-    let entries = match fs::read_dir(folder) {
-        Ok(entries) => entries,
+    let all_names = match file_names(folder) {
+        Ok(names) => names,
         Err(error) => {
             if error.kind() != io::ErrorKind::NotFound {
                 tracing::warn!("cannot read {}: {error}", folder.display());
             }
-            return names;
+            return BTreeSet::new();
         }
     };
 
-    for entry in entries.flatten() {
-        let Ok(name) = entry.file_name().into_string() else { continue };
-        let name = name.trim_end_matches(".bak");
-        if name.ends_with(".json") {
-            names.insert(name.to_owned());
-        }
-    }
-    names
+    let without_backup_suffix = all_names.iter().map(|name| name.trim_end_matches(".bak"));
+    without_backup_suffix.filter(|name| name.ends_with(".json")).map(String::from).collect()
 }
 
 /// Logs that a stored file cannot be used.

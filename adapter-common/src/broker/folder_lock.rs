@@ -22,7 +22,8 @@ use crate::os::ipc::{self, FileLock, Listener, OwnedFile, Stream};
 use crate::place::{LOCK_FILE, PID_FILE, Place, PlaceError, found_listener};
 use crate::runtime::Runtime;
 
-/// A new broker waits for 3 s in all for another one that is starting or stopping.
+/// A new broker waits for 3 s in all while another is starting or stopping. That is a generous
+/// guess at how long either takes, and well within the 10 s that a client waits for its broker.
 const RETRIES: u32 = 300;
 const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -77,6 +78,7 @@ impl FolderLock {
                 Renewal::Lost => {
                     return Err(BindError::already_running(folder, place.broker_pid()));
                 }
+                // `Held` needs a socket from an earlier `renew`, so it does not occur here.
                 Renewal::Contested | Renewal::Held => {}
             }
             if retries == RETRIES {
@@ -116,6 +118,7 @@ impl FolderLock {
             self.socket_file = None;
         }
         // pi-intercom's broker takes no lock, so only its socket shows that it has the folder.
+        // `Place::has_broker` would not do here, as it can take our own lock for another broker's.
         if self.socket_file.is_none() && found_listener(Stream::connect(self.place.socket())) {
             self.give_up();
             return Ok(Renewal::Lost);
@@ -141,7 +144,8 @@ impl FolderLock {
 
     /// Leaves the folder to another broker.
     fn give_up(&mut self) {
-        // That broker has written its own pid file, which could be mistaken for ours.
+        // That broker has written its own pid file, which may have been given the inode of our
+        // deleted one. Dropping `pid_file` would then delete the other broker's file.
         if let Some(pid_file) = self.pid_file.take() {
             pid_file.disown();
         }
@@ -155,8 +159,9 @@ impl FolderLock {
 
         let should_write = match &self.pid_file {
             Some(file) => !file.exists(),
-            // After a failure, this is tried again only along with a new socket. Each try changes
-            // the folder, which prompts another check, so trying at every check would never end.
+            // The file has never been written, or the last try failed. It is then written only
+            // along with a new socket. Each try changes the folder, which prompts another check of
+            // the folder, so trying at every check would never end.
             None => self.socket_file.is_none(),
         };
         if !should_write {
@@ -175,7 +180,7 @@ impl FolderLock {
     fn listen<R: Runtime>(&mut self) -> io::Result<Listener<R>> {
         debug_assert!(self.folder_lock.is_some() && self.file_lock.is_some());
 
-        // A broker that was killed has left its socket's file behind.
+        // A broker that was killed may have left its socket's file behind.
         files::remove(self.place.socket())?;
         let (listener, socket_file) = Listener::bind(self.place.socket())?;
         self.socket_file = Some(socket_file);

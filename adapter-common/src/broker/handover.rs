@@ -5,6 +5,7 @@
 //! since it started. This broker then lists its mail in the handover file, which the other notices.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::path::Path;
 
 use unwedge_protocol::Now;
@@ -32,8 +33,17 @@ pub(super) fn leave_to_running_broker(folder: &Path, router: &Router) {
 /// Gives the router the mail that another broker has left to it, if there is a handover file.
 pub(super) fn take_over_mail(folder: &Path, router: &mut Router, now: Now) {
     let path = folder.join(HANDOVER_FILE);
-    let Ok(list) = files::read(&path) else { return };
-    // A list that stayed would be taken over again at each check of the folder.
+    let list = match files::read(&path) {
+        Ok(list) => list,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return,
+        // The mail stays on the disk, where the next broker to start finds it.
+        Err(error) => {
+            tracing::debug!("cannot read {}: {error}", path.display());
+            return;
+        }
+    };
+    // If the file cannot be removed, its mail is left alone too. It would otherwise be taken over
+    // again at each check of the folder.
     if let Err(error) = files::remove(&path) {
         tracing::debug!("cannot remove {}: {error}", path.display());
         return;
@@ -42,6 +52,8 @@ pub(super) fn take_over_mail(folder: &Path, router: &mut Router, now: Now) {
     let mail_folder = folder.join(MAIL_FOLDER);
     let list = String::from_utf8_lossy(&list);
     let listed: BTreeSet<&str> = list.lines().collect();
+    // Only files that are in the mail folder count, so that a line of the list can name no other
+    // path.
     let mut names = files::json_file_names(&mail_folder);
     names.retain(|name| listed.contains(name.as_str()));
 

@@ -11,7 +11,8 @@ use super::batch::{self, MailFile};
 use super::files::{self, Durability, Writer};
 use crate::os::ipc::{self, LeaseState};
 
-/// Runs jobs in a broker's folder, on the calling thread. It logs each failure to change a file.
+/// Runs jobs in a broker's folder, on the calling thread. A failure goes back to the router as
+/// the job's result. A failure to change a file is also logged as a warning.
 #[derive(Clone, Debug)]
 pub(super) struct JobRunner {
     pub(super) folder: PathBuf,
@@ -48,9 +49,9 @@ impl JobRunner {
                 if state == LeaseState::Locked {
                     self.replace(path, contents, Durability::Unsynced)?;
                 }
-                Ok(lease_result(state))
+                Ok(lease_output(state))
             }
-            Job::CheckLease(lease) => check_lease(&self.folder, *lease).map(lease_result),
+            Job::CheckLease(lease) => check_lease(&self.folder, *lease).map(lease_output),
             Job::LoadMail(names) => Ok(self.load_mail(names)),
             Job::Resolve { folder } => {
                 let real_path = fs::canonicalize(folder)?;
@@ -102,6 +103,7 @@ impl JobRunner {
         });
 
         // The files were read batch by batch, and the router wants them in the order of `names`.
+        // `read_each` has reported every name, so each is in `loaded`.
         let mut in_order = Vec::with_capacity(names.len());
         for name in names {
             if let Some(contents) = loaded.remove(name) {
@@ -122,7 +124,7 @@ pub(super) fn check_lease(folder: &Path, lease: Lease) -> io::Result<LeaseState>
     Ok(state)
 }
 
-fn lease_result(state: LeaseState) -> JobOutput {
+fn lease_output(state: LeaseState) -> JobOutput {
     match state {
         LeaseState::Locked => JobOutput::Alive,
         LeaseState::Unlocked => JobOutput::Unlocked,

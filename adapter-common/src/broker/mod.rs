@@ -1,18 +1,17 @@
 //! The broker: the I/O for the protocol's `Router`, which makes the decisions.
 //!
-//! One task owns the router and serves every connection, so there is no lock to contend for. Only
-//! the disk has threads of its own, so that a slow write holds up just the connection that asked
-//! for it.
+//! One async task owns the router and serves every connection, so the router needs no lock. The
+//! router's disk jobs run on threads of their own, so that a slow write does not hold up that task.
 //!
 //! | Part | Owns |
 //! | --- | --- |
-//! | [`Server`] | The router, and the task's loop |
+//! | [`Server`] | The router, and the async task's loop |
 //! | [`ready::ReadyQueue`] | The list of what has woken that task |
 //! | [`acceptor::Acceptor`] | The listener, and which clients are let in |
 //! | [`sockets::Sockets`] | The clients' connections |
 //! | [`workers::Workers`] | The disk threads, which carry out the router's [`jobs`] |
 //! | [`FolderLock`] | The right to the folder: its locks, the pid file and the socket's file |
-//! | [`check_timer::CheckTimer`] | When to check that nobody has deleted those |
+//! | [`check_timer::CheckTimer`] | When to check that those files have not been deleted |
 //!
 //! [`restore`] reads the folder when a broker starts, and [`handover`] leaves it ready for the next.
 
@@ -45,7 +44,7 @@ use crate::place::Place;
 use crate::runtime::Runtime;
 use crate::settings::Settings;
 
-/// How long pi-intercom's broker goes on with no session.
+/// How long pi-intercom's broker goes on with no session. [`BrokerBuilder::pi_defaults`] copies it.
 const PI_IDLE_EXIT: Duration = Duration::from_secs(5);
 
 /// A broker that listens, and serves its clients while [`run`](Self::run) is polled.
@@ -93,14 +92,16 @@ impl<R: Runtime> Broker<R> {
         &self.place
     }
 
-    /// Serves every client, in this one task.
+    /// Serves every client, in this one async task.
     ///
     /// If its socket, lock file, pid file or whole folder is deleted, it puts them back: on Linux
-    /// after 0.1 s, and elsewhere within a second. The senders of deleted mail are told.
+    /// after 0.1 s, and elsewhere within a second. The senders of mail that went with the folder
+    /// are told. Only a broker that has no session and is waiting to exit leaves its folder
+    /// deleted.
     ///
-    /// It returns in two cases. One is [`BrokerBuilder::exit_when_idle`]. The other is that a new
-    /// broker has taken the folder before this one could put its files back. This one then hands
-    /// over the mail that still has a file, and its sessions reconnect to the new one.
+    /// It returns in two cases. The first is [`BrokerBuilder::exit_when_idle`]. The second is that
+    /// another broker has taken the folder before the deleted files could be put back. The mail
+    /// that still has a file is then handed over to that broker, and the sessions reconnect to it.
     pub async fn run(mut self) {
         poll_fn(|cx| self.server.poll(cx)).await;
     }
@@ -129,7 +130,7 @@ pub struct BrokerBuilder<R: Runtime> {
 }
 
 impl<R: Runtime> BrokerBuilder<R> {
-    /// The timeout for asks that name none, as pi's do. The default is
+    /// The timeout for asks that do not name their own, which pi's asks never do. The default is
     /// [`Settings::ask_timeout`], or else 10 minutes.
     pub fn ask_timeout(self, timeout: Duration) -> Self {
         Self { ask_timeout: Some(timeout), ..self }

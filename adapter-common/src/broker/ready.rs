@@ -1,4 +1,4 @@
-//! Tells the broker's task which of its many sources have woken it.
+//! Tells the broker's async task which of its many sources have woken it.
 //!
 //! A task's own waker says only that something is ready, so the task would have to try thousands of
 //! idle connections. Instead each source has a waker of its own, which puts that source in a queue
@@ -86,6 +86,7 @@ impl ReadyQueue {
 
 impl Wake for SourceWaker {
     fn wake(self: Arc<Self>) {
+        // If the queue is gone, so is the broker, and there is nobody to wake.
         let Some(shared) = self.queue.upgrade() else { return };
         let was_queued = self.is_queued.swap(true, Ordering::SeqCst);
         if was_queued {

@@ -33,7 +33,7 @@ enum Restored {
 pub(super) fn restore_folder<R: Runtime>(folder: &Path, router: &mut Router) {
     restore_file(&folder.join(SESSIONS_FILE), |contents| router.restore_sessions(contents));
 
-    // All mail is restored, so a list of the mail that was handed over adds nothing.
+    // A handover file names some of the mail folder's files, and all of those are about to be read.
     files::try_remove(&folder.join(HANDOVER_FILE));
     let mail_folder = folder.join(MAIL_FOLDER);
     restore_mail(&mail_folder, files::json_file_names(&mail_folder), router);
@@ -42,13 +42,14 @@ pub(super) fn restore_folder<R: Runtime>(folder: &Path, router: &mut Router) {
     let state_folder = folder.join(STATE_FOLDER);
     restore_extension_state(&state_folder, router);
 
-    // A draft that a crash has left behind was never confirmed to anyone.
+    // A crash in the middle of a write leaves a draft. No client was told that its data is saved,
+    // so the draft can go.
     files::try_remove(&Writer::Owner.draft_path(&mail_folder));
     files::try_remove(&Writer::Owner.draft_path(&state_folder));
     remove_pending_ask_files(folder);
 
-    // Holders get a fixed time to reclaim their slots. The clock is read afresh for that, since
-    // restoring much mail takes a while.
+    // Holders get `limits::RECLAIM_TIME` to reclaim their slots. The clock is read afresh for each
+    // step, so that the time which restoring has taken so far does not count against them.
     restore_slots(folder, router, clock::now_with_date::<R>());
     if has_held_slots_file(folder) {
         router.restore_held_slots_file(clock::now_with_date::<R>());
@@ -94,28 +95,28 @@ fn restore_slots(folder: &Path, router: &mut Router, now: Now) {
     remove_dead_leases(folder, &records);
 }
 
-/// Deletes the leases that dead clients have left, if they hold no slot. The router itself checks
-/// the leases that are named in `records`.
+/// Deletes the leases that dead clients have left, if they hold no slot. `records` has the file
+/// names of the slots' records, whose leases the router checks itself.
 fn remove_dead_leases(folder: &Path, records: &BTreeSet<String>) {
-    let Ok(entries) = fs::read_dir(folder.join(SLOTS_FOLDER)) else { return };
-    for entry in entries.flatten() {
-        let Ok(name) = entry.file_name().into_string() else { continue };
-
-        // A record's name starts with its lease's, so it sorts right after that.
+    // If the folder cannot be listed, that has just been logged when `records` was read from it.
+    let Ok(names) = files::file_names(&folder.join(SLOTS_FOLDER)) else { return };
+    for name in names {
+        // The records of the lease `L` are named `L-….json`, so they sort right after `L`.
         let next_record = records.range(name.clone()..).next();
         if next_record.is_some_and(|record| record.starts_with(&name)) {
             continue;
         }
+        // Any other name, such as a draft's, is no lease.
         let Ok(lease) = Lease::try_from(name) else { continue };
         if let Err(error) = jobs::check_lease(folder, lease) {
             // The next broker will try again.
-            tracing::debug!("cannot check {}: {error}", entry.path().display());
+            tracing::debug!("cannot check the lease {}: {error}", lease.0);
         }
     }
 }
 
-/// Creates the folder for leases. Clients never do that, so a client that finds this folder knows
-/// that the broker is on its own machine.
+/// Creates the folder for leases. Clients never create it, so a client whose socket leads to
+/// another machine finds no such folder beside the socket, and goes without a lease.
 pub(super) fn create_slots_folder(folder: &Path) {
     // This must not bring back a broker's folder that the user has deleted.
     if !folder.is_dir() {
@@ -127,7 +128,8 @@ pub(super) fn create_slots_folder(folder: &Path) {
     }
 }
 
-/// Whether the folder says that slots are held. In doubt it does, which only delays new grants.
+/// Whether the held-slots file exists. If that cannot be found out, the answer is yes, which only
+/// delays a new broker's first grants.
 pub(super) fn has_held_slots_file(folder: &Path) -> bool {
     folder.join(HELD_SLOTS_FILE).try_exists().unwrap_or(true)
 }

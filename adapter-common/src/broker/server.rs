@@ -1,4 +1,4 @@
-//! The broker's task. Each time that it is polled, it does one round:
+//! The broker's async task. Each time that it is polled, it does one round:
 //!
 //! 1. It handles the deadlines that have passed.
 //! 2. It gives a bounded turn to each source that is ready. For a connection, that is a read.
@@ -83,7 +83,7 @@ impl<R: Runtime> Server<R> {
             self.alarm.wake_by(cx, now.instant, earliest);
         }
         if !self.ready.try_sleep(cx.waker()) {
-            // There is more to do, but other tasks and the reactor get their turn first.
+            // There is more to do, but other async tasks and the reactor get their turn first.
             R::yield_now(cx);
         }
         Poll::Pending
@@ -120,7 +120,7 @@ impl<R: Runtime> Server<R> {
                 Event::Attend(id) => self.sockets.write(&mut self.router, now, id),
                 Event::Drop(id) => self.sockets.close(id),
                 Event::Disk(id, job) => self.workers.start(id, job),
-                Event::Log(note) => tracing::info!("{note}"),
+                Event::Log(line) => tracing::info!("{line}"),
                 Event::Idle => return ControlFlow::Break(Exit::Idle),
             }
         }
@@ -143,7 +143,7 @@ impl<R: Runtime> Server<R> {
     /// Puts back whatever has been deleted from the folder, unless another broker has taken it.
     fn repair_folder(&mut self, now: Now) -> ControlFlow<Exit> {
         self.check_timer.restart(now.instant, self.folder_lock.folder());
-        // A broker that only waits to exit lets its folder stay deleted.
+        // A broker that has no session and is waiting to exit does not bring back a deleted folder.
         if !self.router.is_idle() {
             self.folder_lock.recreate_folder();
         }
@@ -158,8 +158,13 @@ impl<R: Runtime> Server<R> {
                 self.acceptor.replace_listener(listener);
             }
             Ok(Renewal::Lost) => return ControlFlow::Break(Exit::FolderLost),
-            // The connections that the broker has go on working meanwhile.
-            Ok(Renewal::Contested) | Err(_) => {
+            // In these two cases, the open connections go on working until the next check.
+            Ok(Renewal::Contested) => {
+                self.check_timer.check_again_later(now.instant);
+                return ControlFlow::Continue(());
+            }
+            Err(error) => {
+                tracing::debug!("cannot repair the folder: {error}");
                 self.check_timer.check_again_later(now.instant);
                 return ControlFlow::Continue(());
             }
@@ -177,6 +182,7 @@ impl<R: Runtime> Server<R> {
     /// Has the router tell the senders of the mail whose files have been deleted.
     fn bounce_deleted_mail(&mut self, now: Now) {
         let mail_folder = self.folder_lock.folder().join(MAIL_FOLDER);
+        // A file that cannot be looked at may still be there, so its mail is kept.
         let is_deleted = |name: &str| matches!(mail_folder.join(name).try_exists(), Ok(false));
         self.router.check_mail_files(now, is_deleted);
     }
@@ -217,7 +223,8 @@ impl<R: Runtime> Server<R> {
         self.bounce_deleted_mail(now);
         self.sockets.flush_and_close_all(&mut self.router, now);
 
-        // Mail that has now been written to a pi client counts as acknowledged, and is deleted.
+        // pi clients do not acknowledge, so the mail just written to them counts as acknowledged.
+        // The router has started jobs to delete it.
         self.finish_all_jobs(now);
     }
 
@@ -234,7 +241,7 @@ impl<R: Runtime> Server<R> {
                         self.workers.start(id, job);
                         has_started_job = true;
                     }
-                    Event::Log(note) => tracing::info!("{note}"),
+                    Event::Log(line) => tracing::info!("{line}"),
                     // `stop_router` writes to all sockets, and closes them, in one step of its own.
                     Event::Attend(_) | Event::Drop(_) | Event::Idle => {}
                 }

@@ -13,9 +13,10 @@ use unwedge_protocol::{ConnId, Now};
 use crate::os::ipc::Connection;
 use crate::runtime::Runtime;
 
+/// The most that one read takes. It is room for many small frames, and still makes a short turn.
 const READ_BUFFER_BYTES: usize = 64 << 10;
-/// How often a stopping broker reads from one connection. That takes more bytes than a socket can
-/// hold, and still ends if the client goes on writing.
+/// How often a stopping broker reads from one connection. That comes to 1 MiB, which is more than a
+/// socket holds by default, and still ends if the client goes on writing.
 const FINAL_READS: usize = 16;
 
 /// The socket of each connection that the router knows.
@@ -81,6 +82,7 @@ impl<R: Runtime> Sockets<R> {
 
     /// Gives a turn to a connection whose waker has been woken.
     pub(super) fn serve(&mut self, router: &mut Router, now: Now, id: ConnId) {
+        // The connection may have been closed since it was woken.
         let Some(socket) = self.sockets.get_mut(&id) else { return };
         // The wake-up does not say what it was for, so both directions are tried again.
         socket.awaits_input = false;
@@ -88,8 +90,9 @@ impl<R: Runtime> Sockets<R> {
 
         let first_read = socket.read(router, now, id, &mut self.read_buffer);
         if first_read == ReadStep::Progress && router.need(id) == Need::Input {
-            // This mostly finds nothing, and so hands the waker back to the reactor. Otherwise the
-            // connection would need a whole further turn for that.
+            // The reactor takes the waker only when a read finds nothing, as this second read
+            // mostly does. Without it, the connection would need a further turn just to get back to
+            // sleep.
             socket.read(router, now, id, &mut self.read_buffer);
         }
 
@@ -103,6 +106,7 @@ impl<R: Runtime> Sockets<R> {
 
     /// Writes as much of a connection's output as its socket takes.
     pub(super) fn write(&mut self, router: &mut Router, now: Now, id: ConnId) {
+        // The socket may have been closed since the router asked for this write.
         let Some(socket) = self.sockets.get_mut(&id) else { return };
         debug_assert!(socket.is_watched_for_room || !socket.awaits_room);
 
@@ -120,6 +124,7 @@ impl<R: Runtime> Sockets<R> {
                     self.watch_for_room(router, now, id);
                     return;
                 }
+                // Whatever the error, the client cannot be written to any more.
                 Poll::Ready(Err(_)) => router.handle_write_error(id),
                 Poll::Pending => socket.awaits_room = true,
             }
@@ -129,12 +134,21 @@ impl<R: Runtime> Sockets<R> {
 
     /// Has the reactor watch a socket for room from now on, and goes on writing to it.
     fn watch_for_room(&mut self, router: &mut Router, now: Now, id: ConnId) {
-        let Some(socket) = self.sockets.remove(&id) else { return };
-        let Ok(connection) = socket.connection.enable_writing() else {
-            // That has closed the socket.
-            router.handle_write_error(id);
-            router.handle_eof(now, id);
+        // `enable_writing` takes the connection by value, so the socket leaves the map for a
+        // moment.
+        let Some(socket) = self.sockets.remove(&id) else {
+            debug_assert!(false, "`write` has just used this socket");
             return;
+        };
+        let connection = match socket.connection.enable_writing() {
+            Ok(connection) => connection,
+            // The failure has closed the socket, in both directions.
+            Err(error) => {
+                tracing::debug!("cannot watch a connection for room to write: {error}");
+                router.handle_write_error(id);
+                router.handle_eof(now, id);
+                return;
+            }
         };
 
         // The reactor may have forgotten that the socket was waiting for input.
@@ -151,6 +165,8 @@ impl<R: Runtime> Sockets<R> {
             // The router may still have frames of this connection from an earlier read.
             router.handle_last_input(id, &[]);
             for _ in 0..FINAL_READS {
+                // `WouldBlock`, any other error and the stream's end all mean that there is no
+                // more.
                 let Ok(count @ 1..) = socket.connection.try_read(&mut self.read_buffer) else {
                     break;
                 };
@@ -162,6 +178,7 @@ impl<R: Runtime> Sockets<R> {
     /// For a broker that is stopping: writes what each socket takes at once, and closes it.
     pub(super) fn flush_and_close_all(&mut self, router: &mut Router, now: Now) {
         for (id, socket) in mem::take(&mut self.sockets) {
+            // This ends when no output is left, the socket is full, or the client has gone.
             while let Ok(count @ 1..) = socket.connection.try_write(router.output(id)) {
                 router.handle_written(now, id, count);
             }
@@ -196,13 +213,15 @@ impl<R: Runtime> Socket<R> {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 router.handle_silence(now, id);
             }
+            // An error such as a reset says only that the client has gone.
             Ok(0) | Err(_) => router.handle_eof(now, id),
             Ok(count) => router.handle_input(now, id, &buffer[..count]),
         }
         ReadStep::Progress
     }
 
-    /// Ends a turn. It asks for another, unless the reactor or the router will do that.
+    /// Ends a turn, and asks for another if there is more to do at once. Otherwise the next turn
+    /// comes when the reactor sees input or room, or when the router gives `Event::Attend`.
     fn schedule(&mut self, need: Need) {
         if need == Need::Shutdown && !self.is_shut_down {
             self.is_shut_down = true;

@@ -14,7 +14,10 @@ use super::files::Writer;
 use super::jobs::JobRunner;
 use crate::sync::lock;
 
-/// Runs disk jobs away from the broker's task. Each job gets exactly one result.
+/// Runs disk jobs away from the broker's async task.
+///
+/// Each job gets one result, unless its thread panics or it is a look-up that [`Self::finish`] does
+/// not wait for.
 #[derive(Debug)]
 pub(super) struct Workers {
     threads: BTreeMap<JobQueue, Worker>,
@@ -52,7 +55,7 @@ impl Workers {
         self.runner.writer = writer;
     }
 
-    /// Queues a job. If there is no thread to be had for it, its result is that error.
+    /// Queues a job. If its thread cannot be started or has died, the job fails with that error.
     pub(super) fn start(&mut self, id: JobId, job: Job) {
         if let Err(error) = self.send(id, job) {
             self.results.push(id, Err(error));
@@ -73,7 +76,8 @@ impl Workers {
         mem::take(&mut lock(&self.results.finished))
     }
 
-    /// Ends the threads, and blocks until their jobs are done. A later job starts a new thread.
+    /// Ends the threads, and blocks until all jobs but look-ups are done. A later job starts a new
+    /// thread.
     pub(super) fn finish(&mut self) {
         for (queue, worker) in mem::take(&mut self.threads) {
             drop(worker.jobs);

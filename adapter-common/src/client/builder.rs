@@ -89,7 +89,8 @@ impl<R: Runtime> SessionBuilder<R> {
         Self { name: Some(name.into()), ..self }
     }
 
-    /// A lasting id in place of a random one. A session that is connected with it is closed.
+    /// A lasting id in place of a random one. If another session is connected with this id, the
+    /// broker closes that session. A [one-shot](Self::one_shot) client ignores this.
     pub fn id(self, id: impl Into<String>) -> Self {
         Self { id: Some(id.into()), ..self }
     }
@@ -137,7 +138,8 @@ impl<R: Runtime> SessionBuilder<R> {
         Self { broker_command: Some(command), ..self }
     }
 
-    /// Connects and registers, within 10 s. From then on, the session has a task on the runtime.
+    /// Connects and registers, within 10 s. From then on, the session has an async task on the
+    /// runtime.
     pub async fn connect(self) -> Result<Session<R>, ConnectError> {
         let id = match self.id {
             Some(id) if !self.one_shot => id,
@@ -148,6 +150,8 @@ impl<R: Runtime> SessionBuilder<R> {
             name: self.name,
             scope: self.settings.scope(),
             one_shot: self.one_shot,
+            // If the working folder has been deleted, the session still connects, with an empty
+            // one.
             cwd: std::env::current_dir().unwrap_or_default().to_string_lossy().into(),
             model: self.model,
             pid: std::process::id(),

@@ -12,6 +12,7 @@ use crate::place::Place;
 use crate::runtime::Runtime;
 
 /// The pause between two tries to connect starts at the first of these, and doubles up to the second.
+/// A new broker usually listens within a few milliseconds, so the first tries come quickly.
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
@@ -47,6 +48,8 @@ impl Connector {
         if_no_broker: IfNoBroker,
     ) -> Result<Connection<R>, ConnectError> {
         self.place.check()?;
+        // An earlier attempt may have been dropped while it waited for a broker that it had
+        // started.
         self.forget_started_broker();
 
         let mut pause = FIRST_PAUSE;
@@ -58,6 +61,7 @@ impl Connector {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 // A new broker would be just as far out of reach.
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => break result,
+                // Usually the socket is missing, or a dead broker has left it behind.
                 Err(_) => match &mut self.starter {
                     Some(starter) if if_no_broker == IfNoBroker::Start => {
                         starter.ensure_started(clock::now::<R>(), &self.place)?;
@@ -69,6 +73,8 @@ impl Connector {
             pause = (pause * 2).min(LONGEST_PAUSE);
         };
 
+        // If registering times out now, `timed_out` is to blame the broker that has accepted us,
+        // and not the start of a broker.
         self.forget_started_broker();
         result.and_then(Connection::new).map_err(|error| self.no_broker(error))
     }
@@ -86,6 +92,7 @@ impl Connector {
         self.place.folder().unwrap_or(socket_folder).into()
     }
 
+    /// The error for a socket at which nothing answers.
     pub(super) fn no_broker(&self, error: io::Error) -> ConnectError {
         ConnectError::no_broker(self.place.socket(), error)
     }

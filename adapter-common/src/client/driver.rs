@@ -1,4 +1,4 @@
-//! The task behind a session on a broker. It does all that has to wait: connecting, reading,
+//! The async task behind a session on a broker. It does all that has to wait: connecting, reading,
 //! writing what a full socket did not take, and the client's timers.
 
 use std::future::poll_fn;
@@ -17,8 +17,10 @@ use crate::clock::{self, Alarm};
 use crate::os::ipc::Connection;
 use crate::runtime::Runtime;
 
+/// Each session has its own buffer, so it is small. A larger frame just takes several reads.
 const READ_BUFFER_BYTES: usize = 16 << 10;
-/// The driver yields after this many reads, so that a flood of input cannot starve other tasks.
+/// The driver yields after this many reads, so that a flood of input cannot starve other async
+/// tasks. The number is a guess, and comes to at most 512 KiB.
 const READS_PER_POLL: usize = 32;
 
 pub(super) struct Driver<R: Runtime> {
@@ -48,7 +50,7 @@ enum Next<R: Runtime> {
 }
 
 impl<R: Runtime> Driver<R> {
-    /// Makes the first connection in the caller's task, and then goes on in a task of its own.
+    /// Makes the first connection in the caller's async task, and then spawns one of its own.
     pub(super) async fn start(
         config: Config,
         mut connector: Connector,
@@ -156,6 +158,7 @@ impl<R: Runtime> Driver<R> {
         self.state.update(|state, wakes| {
             match last_read {
                 None => {}
+                // An error such as a reset says only that the broker has gone.
                 Some(Ok(0) | Err(_)) => state.client.handle_disconnected(now.instant),
                 Some(Ok(count)) => state.client.handle_input(now, &self.read_buffer[..count]),
             }
@@ -191,8 +194,8 @@ impl<R: Runtime> Driver<R> {
     }
 }
 
-/// A runtime that shuts down drops its tasks. The client must end then too, or its user's requests
-/// would wait for a driver that is gone.
+/// A runtime that shuts down drops its async tasks. The client must end then too, or its user's
+/// requests would wait for a driver that is gone.
 impl<R: Runtime> Drop for Driver<R> {
     fn drop(&mut self) {
         self.state.update(|state, _| state.client.abort());

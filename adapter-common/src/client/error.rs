@@ -11,7 +11,8 @@ use crate::place::PlaceError;
 
 /// Why a session could not connect to a broker.
 ///
-/// Variants may gain fields, so a test builds one with the function of the same name.
+/// Variants may gain fields, so other crates cannot write them as literals. To make one, as in a
+/// test, use the function of the same name.
 ///
 /// ```
 /// # use std::error::Error; use std::io; use unwedge_tokio::ConnectError;
@@ -41,7 +42,8 @@ pub enum ConnectError {
         /// The system's error, if the command could not be run at all.
         source: Option<io::Error>,
     },
-    /// The socket accepts, but nothing answers: the broker is frozen, or its tunnel is.
+    /// The socket accepts, but nothing answers: the broker is frozen, or a tunnel to it, such as
+    /// SSH's, is.
     #[error(
         "the broker at {} did not answer within {}{}",
         socket.display(), show_duration(CONNECT_TIME), stuck_broker_advice(*pid)
@@ -53,7 +55,7 @@ pub enum ConnectError {
         /// The process that listens there, if that can be found out.
         pid: Option<u32>,
     },
-    /// The broker is of an earlier release, and would not keep this one's promises.
+    /// The broker is of an earlier release, and lacks features that this client relies on.
     #[error(
         "the broker at {} is too old for this client: stop it{}, and start this release's; a \
          command of this release does that by itself. Its mail is kept",

@@ -1,7 +1,7 @@
 //! A session's link to a broker: the I/O for the protocol's `Client`, which makes the decisions.
 //!
-//! Two sides use that `Client`, under one lock. The user's tasks submit requests, and write them to
-//! the socket themselves. A background task does all that has to wait.
+//! Two sides use that `Client`, under one lock. The user's async tasks submit requests, and write
+//! them to the socket themselves. A background async task does all that has to wait.
 //!
 //! | Part | Job |
 //! | --- | --- |

@@ -20,7 +20,8 @@ use crate::process::SHARED_BROKER;
 const FATAL_PREFIX: &str = "unwedge: ";
 
 /// How long to wait for a broker that we have started before starting another. Ours may have
-/// exited because it found the folder taken, by a broker that was itself about to exit.
+/// exited because it found the folder taken, by a broker that was itself about to exit. This is far
+/// longer than a start takes, and still allows several within a client's 10 s to connect.
 const RESTART_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Starts brokers in one folder, for a client that finds none there.
@@ -39,8 +40,8 @@ impl BrokerStarter {
         Self { command, folder: folder.into(), log: None, next_start: Instant::ZERO }
     }
 
-    /// Starts a broker at `place`, unless one that was started a moment ago may still come up. It
-    /// fails if that one has logged that it gives up.
+    /// Starts a broker at `place`, unless the last start was within [`RESTART_INTERVAL`]. It fails
+    /// if a broker that it started earlier has logged a fatal error.
     pub(super) fn ensure_started(
         &mut self,
         now: Instant,
@@ -96,8 +97,8 @@ impl BrokerCommand {
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log.as_stderr()?);
 
         command.env("UNWEDGE_DIR", folder).env_remove("UNWEDGE_SOCKET");
-        // That timeout is for our own asks. As the broker's, it would cut short those of every pi
-        // session, which name no timeout.
+        // This variable was set for this client's asks. A broker would take it as the timeout for
+        // all asks that name none, and so would cut short the asks of every pi session.
         command.env_remove("UNWEDGE_ASK_TIMEOUT");
         // If this process is part of a run, that run must not end the broker as a leftover.
         command.env(SHARED_BROKER, "1");
@@ -158,7 +159,8 @@ impl BrokerLog {
         }
     }
 
-    /// The last line that has been added since the log was opened, unless it is still being written.
+    /// The last line that has been added since the log was opened, unless it is still being
+    /// written.
     pub(super) fn last_line(&self) -> Option<String> {
         let log = self.opened.as_ref()?;
         let added = match ipc::read_from_offset(&log.file, log.start) {

@@ -2,7 +2,8 @@
 //!
 //! Whoever changes the client also writes its output to the socket, without waiting for the driver.
 //! So when a request is dropped, the broker hears of that at once, even while the runtime is
-//! shutting down and the driver will never run again.
+//! shutting down and the driver will never run again. Only what a full socket does not take is left
+//! to the driver.
 
 use std::io;
 use std::path::PathBuf;
@@ -81,6 +82,7 @@ impl<R: Runtime> SharedState<R> {
         if !state.is_congested {
             state.write_with(Connection::try_write);
             if state.is_congested {
+                // The driver has to wait for room, and write the rest.
                 wakes.push(state.driver_waker.take());
             }
         }
@@ -127,7 +129,8 @@ impl<R: Runtime> State<R> {
                 match write(connection, output.pending()) {
                     Ok(count) => output.advance(count),
                     Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
-                    // The broker has gone. The driver still reads its last frames, and then the end.
+                    // The broker has gone. The driver learns of that when it has read the broker's
+                    // last frames and comes to the end of the stream.
                     Err(_) => output.discard(),
                 }
             }
@@ -141,15 +144,23 @@ impl<R: Runtime> State<R> {
             let name = Lease(Uuid::new_v4());
             match LeaseFile::create(self.broker_folder.join(lease_path(name))) {
                 Ok(file) => self.lease = Some(HeldLease { name, file }),
-                // That is usual behind a tunnel. The client then holds its slots by heartbeats.
+                // That is usual if the socket leads to another machine. Without a lease, the client
+                // pings the broker to make sure that it still holds its slots.
                 Err(error) => tracing::debug!("cannot create a lease: {error}"),
             }
         }
         self.client.set_lease(self.lease.as_ref().map(|lease| lease.name));
     }
 
-    /// A handle on the lease for a child process, if there is a lease and a descriptor to spare.
+    /// A handle on the lease for a child process, which keeps the slots held even if this process
+    /// dies. `None` if there is no lease, or no descriptor to spare.
     pub(super) fn share_lease(&self) -> Option<SharedLease> {
-        self.lease.as_ref()?.file.share().ok()
+        match self.lease.as_ref()?.file.share() {
+            Ok(handle) => Some(handle),
+            Err(error) => {
+                tracing::debug!("cannot share a lease with a child process: {error}");
+                None
+            }
+        }
     }
 }

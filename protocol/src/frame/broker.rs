@@ -65,10 +65,11 @@ tagged_frames! {
             /// Whether the message went to a connected receiver, or was queued.
             #[serde(skip_serializing_if = "Option::is_none")]
             delivery: Option<Delivery>,
-            /// False for a `send`. pi's client expects it in every delivery status.
+            /// False for a `send`, since pi's client expects the field in every delivery status.
+            /// Left out for a `cancel_message`.
             #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
             retryable: Option<bool>,
-            /// True for a `send`. pi's client expects it in every delivery status.
+            /// True for a `send`, and present in the same cases as `retryable`.
             #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
             outcome_known: Option<bool>,
             /// `late_reply`, if the message answers an ask that has already ended.

@@ -76,8 +76,8 @@ tagged_frames! {
         DeclareAny(DeclareAny),
         /// Claims a slot. The answer is `slot_granted`, now or later.
         Acquire(Acquire),
-        /// After a reconnect, lists the claims that the client still has. The broker frees every
-        /// other orphaned slot of this lease.
+        /// After a reconnect, lists the claims that the client still has. The broker frees this
+        /// lease's orphaned slots that are not in the list.
         Claims {
             /// The client's lease.
             lease: Lease,
@@ -86,7 +86,7 @@ tagged_frames! {
         },
         /// Gives a released ask its edge again. The answer is `wait_declared`.
         BlockAsk {
-            /// Comes back in the answer. It leaves no wait that has to be ended.
+            /// Comes back in the answer. Unlike other requests, this one needs no `end_wait`.
             wait_id: String,
             /// The ask's id.
             message_id: String,

@@ -19,9 +19,11 @@ pub const TASKS_FEATURE: &str = "unwedge-tasks-v1";
 /// `queued` if it puts the ask back.
 pub const RECEIPTS_FEATURE: &str = "unwedge-receipts-v1";
 
-/// What the broker lists to a pi client.
+/// What the broker lists to a pi client. The first two are pi-intercom's own: the frames for pi's
+/// extensions, and `targetId` with `targetEpoch` in a `send`.
 pub(crate) const PI_FEATURES: &[&str] = &["extension-bus-v1", "exact-send-v1", FEATURE];
-/// What the broker lists to a client that has asked for our additions.
+/// What the broker lists to a client that has asked for our additions. Our client reads only
+/// [`FEATURE`] and [`TASKS_FEATURE`]. The three between them are for clients of earlier releases.
 pub(crate) const UNWEDGE_FEATURES: &[&str] = &[
     "extension-bus-v1",
     "exact-send-v1",
@@ -34,6 +36,7 @@ pub(crate) const UNWEDGE_FEATURES: &[&str] = &[
 
 /// Whether a `register` or a `registered` lists a feature, however malformed the rest of it is.
 pub(crate) fn has_feature(frame: &Object<'_>, feature: &str) -> bool {
+    // A list that is missing or malformed names no feature.
     let features: Vec<Lenient<String>> = field(frame, "features").unwrap_or_default();
     features.iter().any(|Lenient(name)| name.as_deref() == Some(feature))
 }
@@ -44,7 +47,7 @@ pub(crate) fn has_feature(frame: &Object<'_>, feature: &str) -> bool {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "bool", into = "bool")]
 pub enum Dialect {
-    /// Only pi-intercom's frames. It disconnects on any other.
+    /// Only pi-intercom's frames. pi's client and broker both disconnect on any other.
     #[default]
     Pi,
     /// Our additions too.

@@ -171,6 +171,7 @@ impl<'a> Text<'a> {
         if !self.escaped().contains('\\') {
             return Cow::Borrowed(self.escaped());
         }
+        // A `Text` is a valid JSON string, so parsing cannot fail. The default only avoids a panic.
         let content: Wtf8<'_> = serde_json::from_str(self.json()).unwrap_or_default();
         Cow::Owned(content.to_string_lossy())
     }
@@ -197,6 +198,8 @@ impl Wtf8<'_> {
         let mut text = String::with_capacity(self.0.len());
         for chunk in self.0.utf8_chunks() {
             text.push_str(chunk.valid());
+            // A surrogate's three bytes come as three invalid chunks, of which only the first
+            // counts.
             if chunk.invalid().first() == Some(&SURROGATE_FIRST_BYTE) {
                 text.push(char::REPLACEMENT_CHARACTER);
             }

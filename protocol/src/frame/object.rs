@@ -116,7 +116,8 @@ impl<'a> Object<'a> {
 
 /// How many `[` and `{` the text has, inside strings or not.
 fn count_opening_brackets(text: &str) -> usize {
-    // A chunk's count fits in a `u8`, which lets the compiler use vector instructions.
+    // A chunk is under 256 bytes, so its count fits in a `u8`, which lets the compiler use vector
+    // instructions.
     const CHUNK_BYTES: usize = 128;
 
     let mut total = 0;
@@ -142,6 +143,7 @@ struct Parsed<'a, T> {
 impl<'a> Parser<'a> {
     /// Reads an object that takes up the whole text.
     fn object(mut self) -> Option<Vec<Field<'a>>> {
+        // Most frames have no more fields than this, and so take one allocation.
         const USUAL_FIELDS: usize = 8;
 
         self.punctuation('{')?;

@@ -55,6 +55,8 @@ impl Profile {
             entries.push(Entry { name: field.name, value: field.read(session, None)? });
         }
         entries.push(Entry::new("endpointEpoch", &epoch));
+        // This is pi-intercom's field. It is always true, as only the broker's own user can
+        // connect.
         entries.push(Entry::new("trustedLocal", "true"));
         Self::from_json(encode(&Entries(&entries)))
     }
@@ -91,7 +93,8 @@ impl Profile {
         Ok(profile)
     }
 
-    /// The parts that our client shows to its user. Only the id has to be there.
+    /// The parts that our client shows to its user. Only the id has to be there: any other field
+    /// that is missing or has the wrong type is `None`.
     pub(crate) fn info(&self, one_shot: bool) -> Result<SessionInfo, Malformed> {
         let session = self.object()?;
         let peer = Peer::from_parts(field(&session, "id")?, field(&session, "name").ok(), one_shot);
@@ -104,7 +107,8 @@ impl Profile {
         Ok(SessionInfo::new(peer, details))
     }
 
-    /// The profile's fields. This fails only for a profile from a file or from another broker.
+    /// The profile's fields. This fails only if the profile is no JSON object, which can happen to
+    /// one that was read from a file or sent by another broker.
     pub(crate) fn object(&self) -> Result<Object<'_>, Malformed> {
         Object::parse(self.0.get())
     }

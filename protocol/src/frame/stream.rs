@@ -25,7 +25,8 @@ struct Buffer {
 }
 
 impl Buffer {
-    /// The capacity that an idle connection may keep.
+    /// The capacity that an idle connection may keep. A usual frame fits, and so takes no
+    /// allocation.
     const IDLE_CAPACITY: usize = 2048;
 
     fn unconsumed(&self) -> &[u8] {
@@ -42,6 +43,7 @@ impl Buffer {
         self.consumed = 0;
 
         // Shrinking does not wait for the buffer to be empty, as its last bytes may stay for long.
+        // Shrinking at a quarter full, and to half full, keeps the next push from growing it again.
         let is_mostly_empty = self.bytes.len() < self.bytes.capacity() / 4;
         if is_mostly_empty {
             self.bytes.shrink_to((2 * self.bytes.len()).max(Self::IDLE_CAPACITY));
@@ -107,7 +109,7 @@ impl Decoder {
 
 /// Frames that wait to be written.
 ///
-/// Their bytes are kept in chunks of a bounded size. If each backlog grew as one allocation, many of
+/// Their bytes are kept in chunks of a bounded size. If each outbox grew as one allocation, many of
 /// them growing at once would leave as much memory again in holes that the allocator cannot reuse.
 ///
 /// # Invariants
@@ -126,6 +128,7 @@ pub struct Outbox {
 }
 
 impl Outbox {
+    /// Large enough that one write carries many frames, and small beside a backlog of megabytes.
     const CHUNK_BYTES: usize = 64 << 10;
 
     /// Adds a frame.

@@ -6,7 +6,9 @@
 //! "00000000000000000002.json":{…}}}
 //! ```
 //!
-//! The driver links the file under each member's name, and a name stands only for its own member.
+//! The driver hard-links the file under each member's name, and a name stands only for its own
+//! member. So deleting a name deletes one message, whose text stays on the disk until the last name
+//! goes.
 
 use alloc::collections::BTreeMap;
 use alloc::string::String;

@@ -1,4 +1,4 @@
-//! DiskJobs jobs: the work that the router leaves to its driver, because it could block.
+//! Disk jobs: the work that the router leaves to its driver, because it could block.
 
 use alloc::collections::VecDeque;
 use alloc::string::String;
@@ -15,15 +15,17 @@ pub struct JobId(u64);
 pub enum Job {
     /// For each pair of a path and its contents, in order: replace that file atomically, and sync it.
     Save(Vec<(String, String)>),
-    /// Save a new file in the mail folder, and sync it. It may share a [batch file](super::pack)
-    /// with other mail, and so go ahead of earlier jobs of other kinds.
+    /// Save a new file in the mail folder, and sync it. It may share a
+    /// [batch file](super::encode_batch) with other mail, and so go ahead of earlier jobs of other
+    /// kinds.
     SaveMail {
         /// The file's name.
         name: String,
         /// The stored message.
         contents: String,
     },
-    /// Read the files of the mail folder that have these names. Gives [`JobOutput::Mail`].
+    /// Read the files of the mail folder that have these names. Gives [`JobOutput::Mail`]. No name
+    /// may come twice.
     LoadMail(Vec<String>),
     /// Delete a file that `Save` or `SaveMail` has written.
     Remove {
@@ -93,8 +95,8 @@ impl Job {
     }
 }
 
-/// A job queue. The driver runs each queue's jobs in order, and must not let a slow queue hold up
-/// another.
+/// A job queue. The driver runs each queue's jobs in order, apart from what [`Job::SaveMail`]
+/// allows, and must not let a slow queue hold up another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum JobQueue {
     /// Writes that wait for the disk to sync, and the deletion of their files.
@@ -140,7 +142,8 @@ impl DiskJobs {
         self.latest
     }
 
-    /// The id of the last job to be started. It shows a caller whether a step has started any.
+    /// The id of the last job to be started. By comparing it before and after a step, a caller sees
+    /// whether that step has started a job.
     pub(crate) fn latest(&self) -> JobId {
         self.latest
     }

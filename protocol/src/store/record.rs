@@ -4,7 +4,8 @@
 //! {"formatVersion":1,"payloadSha256":"…","payload":{…}}
 //! ```
 //!
-//! This is how pi-intercom stores extension state, so either broker can read the other's.
+//! This is how pi-intercom stores extension state, so its broker and ours can read each other's
+//! state. Our other JSON files use the same form, except for batch files and pending-ask files.
 
 use alloc::format;
 use alloc::string::String;
@@ -66,6 +67,7 @@ pub(crate) fn unseal(contents: &[u8]) -> Result<(Object<'_>, Raw<'_>), RecordErr
     let record = Object::from_bytes(contents)?;
     match field(&record, "formatVersion")? {
         FORMAT_VERSION => {}
+        // No release has written version 0, so that is damage and not a newer format.
         0 => return Err(Malformed("formatVersion").into()),
         // The driver takes each member out of its batch file before it comes here. A whole batch
         // file arrives only if it is damaged, or lacks the member whose name it is linked under.

@@ -16,7 +16,8 @@ use super::socket;
 use crate::os::sys;
 use crate::runtime::{Interest, Io, Runtime, recv};
 
-/// The longest path that fits in a socket's address and leaves room for the closing NUL.
+/// The longest path that fits in a socket's address and leaves room for the closing NUL. The
+/// address has 108 bytes for it on Linux, and 104 on macOS and the BSDs.
 pub(crate) const MAX_SOCKET_PATH_BYTES: usize = if cfg!(target_os = "linux") { 107 } else { 103 };
 
 /// A connection that no reactor watches.
@@ -33,21 +34,25 @@ pub(crate) struct PeerProcess {
 }
 
 impl Stream {
-    /// Connects without blocking. It fails with `WouldBlock` if the listener's queue is full.
+    /// Connects without blocking. It fails with `WouldBlock` if the listener's queue is full,
+    /// except on macOS: see [`socket::connect`].
     pub(crate) fn connect(path: &Path) -> io::Result<Self> {
         socket::connect(path).map(Self)
     }
 
+    /// Asks the system who is at the other end.
     pub(crate) fn peer(&self) -> io::Result<PeerProcess> {
         let peer = sys::peer(self.0.as_fd())?;
         let other_user = if peer.uid == geteuid().as_raw() { None } else { Some(peer.uid) };
         Ok(PeerProcess { other_user, pid: peer.pid })
     }
 
-    /// Whether this process can still open `count` more files beside this new stream.
+    /// Whether the limit on open files leaves `count` descriptor numbers above this new stream's.
     pub(crate) fn leaves_descriptors(&self, count: u64) -> bool {
+        // `None` is no limit.
         let Some(limit) = getrlimit(Resource::Nofile).current else { return true };
-        // The system gives out the lowest number that is free, so all below this one are in use.
+        // The system gives out the lowest number that is free, so all below this stream's are in
+        // use. Some higher numbers may be in use too, which this does not see.
         let in_use = self.0.as_raw_fd() as u64 + 1;
         in_use + count <= limit
     }

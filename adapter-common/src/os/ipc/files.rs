@@ -81,7 +81,8 @@ impl FileId {
         Self { device: file.dev(), inode: file.ino() }
     }
 
-    /// The id of whatever is at `path`, without following a symbolic link.
+    /// The id of whatever is at `path`, without following a symbolic link. `None` if nothing is
+    /// there, or if it cannot be looked at.
     fn at(path: &Path) -> Option<Self> {
         let metadata = fs::symlink_metadata(path).ok()?;
         Some(Self::of(&metadata))
@@ -108,7 +109,7 @@ impl OwnedFile {
     }
 
     /// Drops this without deleting anything. The system can give a deleted file's id to a new one,
-    /// so this is the only safe way once another process is known to write to that path.
+    /// so a plain drop could delete a file that another process has since put at this path.
     pub(crate) fn disown(mut self) {
         self.id = None;
     }

@@ -3,7 +3,7 @@
 //! Nothing else tells that reliably. A connection can end while its holder works on, a pid means
 //! nothing across namespaces or after reuse, and a stopped process answers no ping. The system's
 //! lock is right in all three cases, since it lasts for as long as any process has the file open.
-//! It also outlasts the broker, and can be handed to a child.
+//! It also outlasts the broker, and can be handed to a child process.
 
 use std::fs::{self, File};
 use std::io;
@@ -17,7 +17,7 @@ use super::files::private_file;
 
 /// The holder's side of a lease.
 ///
-/// Dropping it deletes the file, which ends the lease even if a child still has it open.
+/// Dropping it deletes the file, which ends the lease even if a child process still has it open.
 #[derive(Debug)]
 pub(crate) struct LeaseFile {
     path: PathBuf,
@@ -26,14 +26,14 @@ pub(crate) struct LeaseFile {
     owner_pid: u32,
 }
 
-/// A second handle on a [`LeaseFile`], which keeps it locked for a child that inherits the handle.
+/// A second handle on a [`LeaseFile`], which keeps it locked for a child process that inherits it.
 pub(crate) type SharedLease = OwnedFd;
 
 impl LeaseFile {
     /// Creates a new file in an existing folder, and locks it.
     pub(crate) fn create(path: PathBuf) -> io::Result<Self> {
         let file = private_file().create_new(true).open(&path)?;
-        // This comes before the lock, so that its `drop` deletes the file if locking fails.
+        // The value is built before locking, so that its `drop` deletes the file if locking fails.
         let lease = Self { path, file, owner_pid: std::process::id() };
         flock(&lease.file, FlockOperation::NonBlockingLockExclusive)?;
         Ok(lease)

@@ -19,7 +19,8 @@ use crate::runtime::{Interest, Io, Runtime};
 #[derive(Debug)]
 pub(crate) struct Listener<R: Runtime> {
     io: R::Io,
-    /// A descriptor that is held only so that [`Self::reject_with_spare`] can free one.
+    /// A descriptor that is held only so that [`Self::reject_with_spare`] can close it to make
+    /// room.
     spare: Option<File>,
 }
 
@@ -62,6 +63,8 @@ pub(crate) fn is_out_of_descriptors(error: &io::Error) -> bool {
     matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
 }
 
+/// `None` if no descriptor is free. A client that cannot be accepted then stays in the queue, and
+/// [`Listener::reject_with_spare`] tries again to get a spare.
 fn open_spare() -> Option<File> {
     File::open("/dev/null").ok()
 }

@@ -33,13 +33,14 @@ impl FileLock {
         let folder = File::open(path)?;
         match flock(&folder, FlockOperation::NonBlockingLockExclusive) {
             Err(Errno::WOULDBLOCK) => Ok(None),
+            // Only a folder has the excuse that it cannot be locked.
             Err(error) if !path.is_dir() => Err(error.into()),
             Ok(()) | Err(_) => Ok(Some(Self(folder))),
         }
     }
 
     /// Whether `path` still leads to what is locked. If that has been deleted or replaced, another
-    /// process can lock the same path.
+    /// process can lock the same path. If either cannot be looked at, the answer is no.
     pub(crate) fn is_on(&self, path: &Path) -> bool {
         let Ok(at_path) = fs::metadata(path) else { return false };
         self.0.metadata().is_ok_and(|locked| FileId::of(&locked) == FileId::of(&at_path))
@@ -52,7 +53,8 @@ impl Drop for FileLock {
     }
 }
 
-/// Whether someone holds a [`FileLock`] on this file. In doubt, nobody does.
+/// Whether someone holds a [`FileLock`] on this file. If the file cannot be opened or tested, the
+/// answer is no.
 pub(crate) fn is_locked(path: &Path) -> bool {
     // Without `NONBLOCK`, opening would hang if the path led to a named pipe.
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
@@ -63,8 +65,9 @@ pub(crate) fn is_locked(path: &Path) -> bool {
     attempt == Err(Errno::WOULDBLOCK)
 }
 
-/// Closing a file unlocks it only if no copy of the descriptor is left. A child of another thread
-/// has such a copy between its `fork` and its `exec`, so a lock is undone explicitly.
+/// Closing a file unlocks it only if no copy of the descriptor is left. A child process that
+/// another thread is starting has such a copy between its `fork` and its `exec`, so a lock is
+/// undone explicitly.
 fn unlock(file: impl AsFd) {
     if let Err(error) = flock(file, FlockOperation::Unlock) {
         tracing::debug!("cannot unlock a file: {error}");

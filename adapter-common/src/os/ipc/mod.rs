@@ -17,9 +17,10 @@
 //! These are only mechanisms. When to use them, and what to do if they fail, is decided in
 //! `broker`, `client` and `place`.
 //!
-//! [`socket`] is not part of the interface. It is shared only with the other modules of `os`.
+//! [`socket`] is not part of the interface. It is visible so that `os::tree` can write to a
+//! keeper without raising SIGPIPE.
 
-// Without that feature, only `Place` and the runs use this module.
+// Without the `broker` feature, only `Place` and the runs use this module.
 #![cfg_attr(not(feature = "broker"), allow(unused_imports))]
 
 mod connection;

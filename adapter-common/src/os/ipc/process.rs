@@ -1,4 +1,4 @@
-//! The processes at the two ends: starting a broker's, and checking a client's.
+//! Starting a broker's process, and checking that a client's process is alive.
 
 use std::io;
 use std::process::Command;
@@ -9,14 +9,15 @@ use rustix::process::{Pid, test_kill_process};
 use crate::os::sys;
 use crate::os::tree::ancestry::parent_of;
 
-/// Starts a process that has no tie to this one. It is not our child, is outside our session and
-/// terminal, and has none of our descriptors but the three standard streams that `command` names.
+/// Starts a process that has no tie to this one. It is not our child process, is outside our Unix
+/// session and terminal, and has none of our descriptors but the three standard streams that
+/// `command` names.
 pub(crate) fn spawn_detached(mut command: Command) -> io::Result<()> {
     // In our working folder, it would keep that file system from being unmounted.
     command.current_dir("/");
     sys::daemonize(&mut command);
 
-    // Our own child only forks the real process, and exits at once.
+    // Our own child process only forks the real process, and exits at once.
     let mut intermediate = command.spawn()?;
     if let Err(error) = intermediate.wait() {
         // If this process ignores SIGCHLD, the system has already reaped that child.
@@ -39,6 +40,7 @@ pub(crate) fn is_client_alive(claimed_pid: u32, peer_pid: Option<u32>) -> bool {
             return false;
         }
     }
+    // Process 1 lives for as long as the system does, so it need not be asked. For any other,
     // EPERM says that the process exists, and is another user's.
     claimed.is_init() || matches!(test_kill_process(claimed), Ok(()) | Err(Errno::PERM))
 }

@@ -1,5 +1,9 @@
-//! The system calls on Unix sockets. None of them blocks or raises SIGPIPE, and no socket is
-//! inherited by a program that this process starts.
+//! The system calls on Unix sockets. The sockets that are made here do not block, and are closed on
+//! `exec`, so that the programs that this process starts do not inherit them.
+//!
+//! On macOS there is a gap: the close-on-exec flag takes a second system call, and a program that
+//! another thread starts between the two does inherit the socket. The other end then sees the
+//! connection close only once that program has exited too.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -7,14 +11,15 @@ use std::path::Path;
 
 use rustix::net::{self, AddressFamily, SendFlags, SocketAddrUnix, SocketType};
 
-/// Connects, or fails with `WouldBlock` if the listener's queue is full.
+/// Connects, or fails with `WouldBlock` if the listener's queue is full. macOS gives
+/// `ConnectionRefused` for that instead, which `Place::connect` makes up for.
 pub(super) fn connect(path: &Path) -> io::Result<OwnedFd> {
     let socket = new_socket()?;
     net::connect(&socket, &SocketAddrUnix::new(path)?)?;
     Ok(socket)
 }
 
-/// Writes as much as the socket takes now. If the peer has gone, that is an error and no signal.
+/// Writes as much as the socket takes now. If the peer has gone, that is an error and no SIGPIPE.
 pub(crate) fn send(socket: impl AsFd, bytes: &[u8]) -> io::Result<usize> {
     // macOS has this flag too, though rustix does not offer it there. The usual way on macOS,
     // `SO_NOSIGPIPE`, cannot be set once the peer has closed.

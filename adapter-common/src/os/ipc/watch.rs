@@ -1,4 +1,5 @@
-//! Notification that files have been deleted from a folder, or that it has been moved.
+//! Notification that a folder's files have been deleted or renamed, or that the folder has been
+//! moved.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -23,16 +24,24 @@ impl<R: Runtime> FolderWatch<R> {
         add_folder(&self.0, path)
     }
 
-    /// Whether there have been changes since the last call. `cx` is woken for the next one.
+    /// Whether there have been changes since the last call. `cx` is woken for the next change,
+    /// unless reading fails.
     pub(crate) fn take_changes(&self, cx: &mut Context<'_>) -> bool {
-        let mut events = [0; 4096];
+        // Any size will do that fits one event, which has 16 bytes and a file name.
+        const EVENT_BUFFER_BYTES: usize = 4096;
+
+        let mut events = [0; EVENT_BUFFER_BYTES];
         let mut has_changed = false;
-        while let Poll::Ready(Ok(1..)) =
-            self.0.poll_io(cx, Interest::Read, |fd| Ok(rustix::io::read(fd, &mut events)?))
-        {
-            has_changed = true;
+        loop {
+            match self.0.poll_io(cx, Interest::Read, |fd| Ok(rustix::io::read(fd, &mut events)?)) {
+                Poll::Ready(Ok(1..)) => has_changed = true,
+                Poll::Ready(Ok(0)) | Poll::Pending => return has_changed,
+                Poll::Ready(Err(error)) => {
+                    tracing::debug!("cannot read the changes to a folder: {error}");
+                    return has_changed;
+                }
+            }
         }
-        has_changed
     }
 }
 
