@@ -3,10 +3,11 @@
 //! The broker is detached, so its client gets no exit code. Its log is the only way to hear from it.
 
 use std::ffi::OsString;
+use std::fs::File;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
-use std::{fs, io};
 
 use unwedge_core::Instant;
 
@@ -19,7 +20,8 @@ use crate::process::SHARED_BROKER;
 const FATAL_PREFIX: &str = "unwedge: ";
 
 /// How long to wait for a broker that we have started before starting another. Ours may have
-/// exited because it found the folder taken, by a broker that was itself about to exit.
+/// exited because it found the folder taken, by a broker that was itself about to exit. This is far
+/// longer than a start takes, and still allows several within a client's 10 s to connect.
 const RESTART_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Starts brokers in one folder, for a client that finds none there.
@@ -38,8 +40,8 @@ impl BrokerStarter {
         Self { command, folder: folder.into(), log: None, next_start: Instant::ZERO }
     }
 
-    /// Starts a broker at `place`, unless one that was started a moment ago may still come up. It
-    /// fails if that one has logged that it gives up.
+    /// Starts a broker at `place`, unless the last start was within [`RESTART_INTERVAL`]. It fails
+    /// if a broker that it started earlier has logged a fatal error.
     pub(super) fn ensure_started(
         &mut self,
         now: Instant,
@@ -92,11 +94,11 @@ impl BrokerCommand {
     fn spawn(&self, folder: &Path, log: &BrokerLog) -> io::Result<()> {
         let mut command = Command::new(self.resolve_program()?);
         command.args(&self.args);
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log.open_for_broker());
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log.as_stderr()?);
 
         command.env("UNWEDGE_DIR", folder).env_remove("UNWEDGE_SOCKET");
-        // That timeout is for our own asks. As the broker's, it would cut short those of every pi
-        // session, which name no timeout.
+        // This variable was set for this client's asks. A broker would take it as the timeout for
+        // all asks that name none, and so would cut short the asks of every pi session.
         command.env_remove("UNWEDGE_ASK_TIMEOUT");
         // If this process is part of a run, that run must not end the broker as a leftover.
         command.env(SHARED_BROKER, "1");
@@ -112,34 +114,64 @@ impl BrokerCommand {
     }
 }
 
-/// What is added to a broker's log from now on.
+/// The stderr of the brokers that this client starts, which it reads back to learn why they failed.
 #[derive(Debug)]
 pub(super) struct BrokerLog {
     path: PathBuf,
-    /// How many bytes earlier brokers have written.
-    start: usize,
+    /// `None` if the log cannot be opened. The brokers then start without a stderr.
+    opened: Option<OpenLog>,
+}
+
+/// The log is read through the same open file that the brokers write to, and not by its path. Any
+/// other broker, such as one that is exiting, renames a full log to `broker.log.1`.
+#[derive(Debug)]
+struct OpenLog {
+    file: File,
+    /// The file's length when it was opened. The bytes before that are from earlier brokers.
+    start: u64,
+}
+
+impl OpenLog {
+    fn open(path: &Path) -> io::Result<Self> {
+        let file = ipc::private_file().read(true).append(true).open(path)?;
+        let start = file.metadata()?.len();
+        Ok(Self { file, start })
+    }
 }
 
 impl BrokerLog {
     fn in_folder(folder: &Path) -> Self {
         let path = folder.join(LOG_FILE);
-        let start = fs::metadata(&path).map_or(0, |metadata| metadata.len() as usize);
-        Self { path, start }
-    }
-
-    /// The broker's stderr. If the log cannot be opened, the broker starts without one.
-    fn open_for_broker(&self) -> Stdio {
-        match ipc::private_file().append(true).open(&self.path) {
-            Ok(file) => file.into(),
-            Err(_) => Stdio::null(),
+        match OpenLog::open(&path) {
+            Ok(opened) => Self { path, opened: Some(opened) },
+            Err(error) => {
+                tracing::debug!("cannot open {}: {error}", path.display());
+                Self { path, opened: None }
+            }
         }
     }
 
-    /// The last line that has been added, unless it is still being written.
+    /// The stderr for one new broker.
+    fn as_stderr(&self) -> io::Result<Stdio> {
+        match &self.opened {
+            Some(log) => log.file.try_clone().map(Stdio::from),
+            None => Ok(Stdio::null()),
+        }
+    }
+
+    /// The last line that has been added since the log was opened, unless it is still being
+    /// written.
     pub(super) fn last_line(&self) -> Option<String> {
-        let log = fs::read(&self.path).ok()?;
-        let added = log.get(self.start..)?.strip_suffix(b"\n")?;
-        String::from_utf8_lossy(added).lines().next_back().map(String::from)
+        let log = self.opened.as_ref()?;
+        let added = match ipc::read_from_offset(&log.file, log.start) {
+            Ok(added) => added,
+            Err(error) => {
+                tracing::debug!("cannot read {}: {error}", self.path.display());
+                return None;
+            }
+        };
+        let whole_lines = added.strip_suffix(b"\n")?;
+        String::from_utf8_lossy(whole_lines).lines().next_back().map(String::from)
     }
 
     /// Fails if the broker has logged an error that it exits with.

@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, Metadata, OpenOptions, Permissions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::process::geteuid;
@@ -39,6 +39,15 @@ pub(crate) fn sync_folder(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }
 
+/// Reads an open file from `offset` to its end. This does not use the file's own position, which
+/// moves whenever a child process writes to its copy of the descriptor.
+pub(crate) fn read_from_offset(file: &File, offset: u64) -> io::Result<Vec<u8>> {
+    let length = file.metadata()?.len().saturating_sub(offset);
+    let mut bytes = vec![0; usize::try_from(length).map_err(io::Error::other)?];
+    file.read_exact_at(&mut bytes, offset)?;
+    Ok(bytes)
+}
+
 /// Whose a folder is.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum FolderOwner {
@@ -72,7 +81,8 @@ impl FileId {
         Self { device: file.dev(), inode: file.ino() }
     }
 
-    /// The id of whatever is at `path`, without following a symbolic link.
+    /// The id of whatever is at `path`, without following a symbolic link. `None` if nothing is
+    /// there, or if it cannot be looked at.
     fn at(path: &Path) -> Option<Self> {
         let metadata = fs::symlink_metadata(path).ok()?;
         Some(Self::of(&metadata))
@@ -99,7 +109,7 @@ impl OwnedFile {
     }
 
     /// Drops this without deleting anything. The system can give a deleted file's id to a new one,
-    /// so this is the only safe way once another process is known to write to that path.
+    /// so a plain drop could delete a file that another process has since put at this path.
     pub(crate) fn disown(mut self) {
         self.id = None;
     }
