@@ -5,11 +5,11 @@ use unwedge_core::SessionId;
 use super::Config;
 use super::connections::Connections;
 use super::history::History;
+use super::identity::Connected;
 use super::key::Key;
 use super::roster::Roster;
 use super::waits::Waits;
 use crate::Now;
-use crate::broker::identity::Connected;
 use crate::store::DiskJobs;
 
 /// Parts of the router, borrowed for one operation.
@@ -45,8 +45,8 @@ pub(crate) use context;
 impl<'a> Context<'a> {
     /// A session that is connected, and can be written to.
     ///
-    /// After a failed write a session stays connected until its remaining input has been read, but
-    /// it must be treated as gone by anyone who sends to it.
+    /// After a failed write, a session stays in the roster as connected until its remaining input
+    /// has been read. It can get no more frames, so this returns `None` for it.
     pub(crate) fn reachable(&self, id: SessionId) -> Option<Connected<'a>> {
         let session = self.roster.connected(id)?;
         if self.conns.is_writable(session.conn) { Some(session) } else { None }

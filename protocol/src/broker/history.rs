@@ -10,10 +10,10 @@ use alloc::collections::VecDeque;
 use hashbrown::hash_map::Entry;
 use unwedge_core::{Instant, SessionId};
 
+use super::identity::Connected;
 use super::key::Key;
 use super::refusals::id_reused;
 use super::roster::DepartureCount;
-use crate::broker::identity::Connected;
 use crate::frame::{Accepted, Code, DeliveryStatus, Message, Refusal};
 use crate::hash::{Map, digest};
 use crate::limits;
@@ -29,6 +29,8 @@ impl Fingerprint {
     pub(crate) fn of(target_id: &str, message: &Message) -> Self {
         let Message { content, expects_reply, reply_to, supersedes, retry_of, .. } = message;
         let content = (target_id, content.text.respelled(), content.attachments);
+        // A bad origin is refused in a `send`, so only restored mail can have one. It counts as
+        // none.
         let metadata = (expects_reply, reply_to, supersedes, retry_of, message.origin().ok());
         Self(digest((content, metadata)))
     }
@@ -97,7 +99,8 @@ impl Record {
     }
 }
 
-/// The records of recent messages.
+/// The records of recent messages. A method that changes a record does nothing if the record has
+/// been forgotten, as it can be while a receipt is awaited: a resend then counts as a new message.
 ///
 /// # Invariants
 ///
@@ -170,10 +173,11 @@ impl History {
         }
     }
 
-    /// Has each resend of a message get this refusal from now on.
+    /// Has resends of a message get this refusal from now on.
     pub(crate) fn set_refusal(&mut self, key: &Key, refusal: Box<Refusal>) {
         let Some(record) = self.records.get_mut(key) else { return };
-        // A missing receipt would allow a resend, and so must not undo a cancel.
+        // Suppose that a message is cancelled, and then its receipt fails to come. The second
+        // refusal lets a resend through (see `status_of_resend`), so it must not replace the first.
         if record.status.is_err() && refusal.code.is_unconfirmed() {
             return;
         }

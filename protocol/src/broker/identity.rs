@@ -10,6 +10,10 @@ use crate::ConnId;
 use crate::frame::{Dialect, Profile, field};
 use crate::limits::{self, truncate_to_bytes};
 
+/// The most bytes of a session's working folder that the broker keeps or repeats. It is Linux's
+/// `PATH_MAX`, so no path that a system call would accept is cut.
+pub(crate) const MAX_FOLDER_BYTES: usize = 4096;
+
 /// Who a session is, as far as addressing and mail care. It is stored on disk in this form.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -31,8 +35,9 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
-    /// The same identity, with the name that `profile` gives. A malformed name counts as none.
+    /// The same identity, with the name that `profile` gives, or with none if it gives none.
     pub(crate) fn with_name_from(mut self, profile: &Profile) -> Self {
+        // The broker has built this profile from checked fields, so a field can only be absent.
         let fields = profile.object().unwrap_or_default();
         self.name = match field::<String>(&fields, "name") {
             Ok(name) => Some(truncate_to_bytes(&name, limits::ID).into()),
@@ -52,14 +57,14 @@ impl Identity {
         self.dialect == Dialect::Unwedge
     }
 
-    /// The key under which its name is looked up, if it can be addressed by name.
-    pub(crate) fn address(&self) -> Option<String> {
+    /// The [`name_key`] of its name, if it can be addressed by name.
+    pub(crate) fn name_key(&self) -> Option<String> {
         let name = self.name.as_deref()?;
         // A one-shot client's name is only a label.
         if self.one_shot || name.is_empty() {
             return None;
         }
-        Some(address(name))
+        Some(name_key(name))
     }
 
     /// The key of its name, and its folder, if its user has chosen that name. Sessions that agree in
@@ -68,7 +73,7 @@ impl Identity {
         if self.generated_name {
             return None;
         }
-        Some((self.address()?, &self.folder))
+        Some((self.name_key()?, &self.folder))
     }
 
     /// Whether `other` has the same [name and folder](Self::name_and_folder).
@@ -79,7 +84,7 @@ impl Identity {
 }
 
 /// The key under which a name is looked up, so that it matches in any letter case.
-pub(crate) fn address(name: &str) -> String {
+pub(crate) fn name_key(name: &str) -> String {
     truncate_to_bytes(name, limits::ID).to_lowercase()
 }
 
@@ -125,7 +130,8 @@ pub(crate) struct Connected<'a> {
     pub(crate) order: u64,
 }
 
-/// A source of random UUIDs, for session ids and epochs.
+/// A source of random UUIDs, for session ids and for *epochs*. An epoch tells one registration of a
+/// session, or one owner of an extension's namespace, from the next.
 ///
 /// The router has no access to the system's randomness. So it starts from a random seed, and each UUID
 /// is the hash of the state before it.

@@ -21,9 +21,10 @@
 //! | `crate::store` | `DiskJobs` | The disk jobs that the driver has yet to take |
 //! | `crate::pi` | `Bus` | The namespaces of pi's extensions, and their state |
 //!
-//! Every input is handled in three stages (`Router::step`). First, whatever is due expires. Then
-//! the input itself is applied. Last, the router *settles*: it passes on the events that the parts
-//! have queued, such as a frame for a waiter whose target has left.
+//! An input that comes with the time, such as a read or a disk job's result, is handled in three
+//! stages (`Router::step`). First, whatever is due expires. Then the input itself is applied. Last,
+//! the router *settles*: it passes on the events that the parts have queued, such as a frame for a
+//! waiter whose target has left.
 //!
 //! # The path of an ask and its reply
 //!
@@ -40,7 +41,8 @@
 //!
 //! # The path of mail
 //!
-//! Any message but an ask, and the reply that an asker waits for, is *mail*.
+//! Asks, and the replies that an asker is waiting for, are passed on in memory. All other messages
+//! are *mail*, and so is a reply whose sender has marked it `durable`.
 //!
 //! 1. After steps 1 and 2 above, `messages/saving.rs` gives it to `Mailer::begin_save`, which
 //!    starts a disk job. The sender's connection waits for that job in `router/jobs.rs`.
@@ -63,7 +65,8 @@
 //! 2. Do what [`Router::need`] says.
 //!
 //! Carry out each [`Event::Disk`] away from the sockets, in order within its job queue, and report
-//! it to [`Router::handle_done`]. Only the connection that caused it waits meanwhile.
+//! it to [`Router::handle_done`]. Meanwhile, only the connections that need its result wait. The
+//! router does not log the failure of a job, so the driver should.
 //!
 //! To stop, give what can still be read to [`Router::handle_last_input`], call [`Router::stop`],
 //! and finish its jobs. Then write what the sockets take, and drop them without telling the router.
@@ -90,6 +93,8 @@ pub use self::router::Router;
 use crate::ConnId;
 use crate::store::{Job, JobId};
 
+/// Half of the 10 s for which pi's client waits for a delivery status, so that a pi sender learns
+/// of a missing receipt before it gives up by itself.
 const DEFAULT_RECEIPT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How a broker behaves.

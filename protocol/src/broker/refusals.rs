@@ -6,16 +6,18 @@ use alloc::vec::Vec;
 
 use unwedge_core::{Cycle, Ledger, Refusal as LedgerRefusal};
 
+use super::identity::Connected;
 use super::key::Key;
 use super::roster::Roster;
-use crate::broker::identity::Connected;
 use crate::frame::{Code, Refusal, WirePeer, encode};
 use crate::limits;
 
-/// The most bytes that a refusal spends on a cycle's sessions, and on its dependencies. No real
-/// cycle takes this many, but a refusal must always fit in a frame.
+/// The most bytes of a cycle's sessions that a refusal names, and also of its dependencies. No real
+/// cycle takes this many, but a refusal must fit in a frame. The small share leaves room for each
+/// session to appear twice, in the text and in the list, and for JSON's escapes.
 const MAX_CYCLE_BYTES: usize = limits::FRAME / 16;
-/// The bytes that are counted for the punctuation around each session of a cycle.
+/// A rough allowance for the punctuation around each session, so that short ids count for
+/// something.
 const SEPARATOR_BYTES: usize = 4;
 
 pub(crate) fn not_found() -> Box<Refusal> {
@@ -84,6 +86,8 @@ pub(crate) fn from_ledger(
         LedgerRefusal::InvalidPool | LedgerRefusal::OtherSize { .. } => Code::EInvalidPool,
         LedgerRefusal::NoSlot | LedgerRefusal::NotPaused => Code::ENoSlot,
         LedgerRefusal::NotOpen => Code::EAskEnded,
+        // The wire has no code for the rest, which are mostly the ledger's limits. The text tells
+        // the client which one it is.
         _ => Code::ETargetBusy,
     };
     code.with_reason(refusal)

@@ -1,8 +1,11 @@
 //! The extension bus, over which pi's extensions talk to their copies in other sessions.
 //!
-//! A session joins *namespaces*. A member can publish a payload to the other members. One member is
-//! the namespace's *owner*, and only it may commit the namespace's stored state. The owner is the
-//! member that has been registered longest, among those that are eligible.
+//! A session joins *namespaces*. A member can publish a payload to all members, or to the one that
+//! is the namespace's *owner*. Only the owner may commit the namespace's stored state. The owner is
+//! the member that has been registered longest, among those that have offered to be.
+//!
+//! Each new owner gets a random *epoch*, which it must repeat in its commits. So a commit that was
+//! prepared under an earlier ownership is refused.
 
 use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::format;
@@ -22,7 +25,9 @@ use crate::hash::Map;
 use crate::limits::{self, truncate_to_bytes};
 use crate::store::{Job, JobResult, RecordError};
 
+/// pi-intercom's limit on a published payload.
 const MAX_MESSAGE_BYTES: usize = 16 << 10;
+/// pi-intercom's limit on a namespace's state.
 const MAX_STATE_BYTES: usize = 64 << 10;
 
 /// Why a request has failed, in the words that its client is sent.
@@ -111,7 +116,8 @@ impl Bus {
                 Err(reason) => self.send(&[session.conn], &BrokerFrame::error(reason).encode()),
             },
             BusRequest::Commit(request) => {
-                // Even the refusal of an invalid name repeats that name, so it is cut to fit.
+                // The answer repeats the name even if that is invalid, so the name is cut to fit in
+                // a frame. A missing name is repeated as empty, and `begin_commit` refuses it.
                 let name = truncate_to_bytes(
                     request.namespace.0.as_deref().unwrap_or_default(),
                     limits::ID,
@@ -249,7 +255,8 @@ impl Bus {
         }
     }
 
-    /// The valid name of a namespace in a request, from a session that has joined any namespace.
+    /// The namespace that a request names. It is refused if that name is invalid, or if the session
+    /// is in no namespace at all, for which pi-intercom has a reason of its own.
     fn requested_name<'a>(
         &self,
         session: Connected,

@@ -1,18 +1,18 @@
 //! The rule that a live pi process keeps its session's id.
 //!
-//! A new connection normally takes over the session with its id. If one session is opened in two pi
-//! processes, each would then reconnect and evict the other without end.
+//! A new connection, the *newcomer*, normally takes the session with its id from that id's current
+//! *holder*. If one session is opened in two pi processes, each would then reconnect and evict the
+//! other without end. So the newcomer is refused while the holder's process lives.
+//! `broker/router/sessions.rs` applies the rule.
 
 use alloc::format;
 use alloc::string::String;
 
 use serde::Serialize;
 
-use crate::frame::{Profile, Text, encode, field};
-use crate::limits::{self, truncate_to_bytes};
-
-/// The most bytes of the holder's folder that the error's text repeats.
-const MAX_FOLDER_BYTES: usize = 4 * limits::ID;
+use crate::broker::identity::MAX_FOLDER_BYTES;
+use crate::frame::{Malformed, Profile, Text, encode, field};
+use crate::limits::truncate_to_bytes;
 
 /// The `error` frame for a newcomer whose id is held.
 #[derive(Serialize)]
@@ -31,30 +31,32 @@ struct Holder<'a> {
     name: Option<Text<'a>>,
 }
 
-/// The process id in the `holder`'s profile, if it is a real one and the `newcomer` does not share
-/// it.
+/// The `holder`'s process id, if the `newcomer` is another process. It is `None` also if the holder
+/// has given no usable id, such as 0, since then there is no process to check.
 pub(crate) fn pid_if_different(holder: &Profile, newcomer: &Profile) -> Option<u32> {
     let pid = pid_of(holder)?;
     if pid > 0 && pid_of(newcomer) != Some(pid) { Some(pid) } else { None }
 }
 
-/// The `pid` in a profile, unless that number cannot be a process id.
+/// The `pid` in a profile. A client may give any number there, so it is `None` for one that is
+/// negative, has a fraction, or is too large.
 fn pid_of(profile: &Profile) -> Option<u32> {
     let session = profile.object().ok()?;
     field(&session, "pid").ok()
 }
 
-/// The frame that tells a newcomer which process holds its id. There is one for any `holder` that
-/// [`pid_if_different`] has given a process id for.
-pub(crate) fn session_held_frame(holder: &Profile) -> Option<String> {
-    let session = holder.object().ok()?;
-    let pid: u32 = field(&session, "pid").ok()?;
-    let cwd: Text = field(&session, "cwd").ok()?;
+/// The frame that tells a newcomer that the process `pid` holds its id. It fails only if the
+/// `holder` has no `cwd`, without which no session can register.
+pub(crate) fn session_held_frame(holder: &Profile, pid: u32) -> Result<String, Malformed> {
+    let session = holder.object()?;
+    let cwd: Text = field(&session, "cwd")?;
+    // A session need not have a name.
     let name = field(&session, "name").ok();
 
+    // A client can make its `cwd` half a frame long, so the text repeats only the start of it.
     let folder = cwd.decode();
     let folder = truncate_to_bytes(&folder, MAX_FOLDER_BYTES);
-    Some(encode(&SessionHeld {
+    Ok(encode(&SessionHeld {
         r#type: "error",
         code: "E_SESSION_HELD",
         error: format!("Intercom session ID is held by live process {pid} in {folder}"),

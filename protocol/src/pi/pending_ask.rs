@@ -50,8 +50,8 @@ impl<'a> Party<'a> {
     }
 }
 
-/// The path of an ask's file within the broker's folder. Clients choose the scope and the id, so
-/// the one is hashed and the other escaped.
+/// The path of an ask's file within the broker's folder. Clients choose the scope and the id, which
+/// could otherwise lead out of that folder. So the scope is hashed, and the id is escaped.
 pub(crate) fn pending_ask_path(scope: &str, ask_id: &str) -> String {
     let prefix = if scope.is_empty() { String::new() } else { sha256(scope) + "-" };
     format!("{PENDING_ASKS_FOLDER}/{prefix}{}.json", utf8_percent_encode(ask_id, ESCAPED))

@@ -1,4 +1,4 @@
-//! pi-intercom's rate limit on the frames of one connection.
+//! pi-intercom's rate limit on the frames of one connection, with its numbers.
 
 use core::time::Duration;
 

@@ -16,6 +16,7 @@ use crate::broker::identity::Connected;
 use crate::frame::{Profile, field};
 use crate::hash::Map;
 
+/// The second after which pi reconnects, and a guessed margin for a busy machine.
 const WINDOW_LENGTH: Duration = Duration::from_secs(3);
 
 /// What is kept of a session during its window.
@@ -82,21 +83,26 @@ impl ReconnectWindows {
         if now >= deadline { Some(session) } else { None }
     }
 
-    /// The frame that wakes a pi asker whose `target` has left. The target's window must still be
-    /// open.
+    /// The frame that wakes a pi asker whose `target` has left. It is written from the profile in
+    /// the target's window, so the caller must keep that open until it has ended the target's asks.
     pub(crate) fn target_left_message(
         &mut self,
         now_ms: u64,
         target: SessionId,
         ask_id: &str,
     ) -> Option<String> {
-        let Window { peer, profile, .. } = self.windows.get(&target)?;
+        let Some(Window { peer, profile, .. }) = self.windows.get(&target) else {
+            debug_assert!(false, "a window was closed before its askers were told");
+            return None;
+        };
         let text = format!(
             "{peer} left before it answered. If it comes back and replies, that will arrive as a \
              new message."
         );
 
-        // The epoch keeps the id apart from those of other brokers.
+        // The count starts again with each broker, so the id also has the random epoch of the
+        // target's registration. `Profile::new` has put that in the profile, so neither step can
+        // fail.
         let epoch: String = field(&profile.object().ok()?, "endpointEpoch").ok()?;
         self.system_message_count += 1;
         let id_suffix = format!("{epoch}-{}", self.system_message_count);

@@ -1,4 +1,5 @@
-//! The stored state of each namespace, which its owner replaces by compare-and-swap.
+//! The stored state of each namespace of the extension bus (`bus.rs`). The namespace's owner
+//! replaces it by compare-and-swap on its revision number.
 //!
 //! The files are those of pi-intercom, so the state carries over between the two brokers.
 
@@ -98,9 +99,11 @@ impl States {
 
     /// Makes the revision that has been saved the current one.
     pub(super) fn finish_save(&mut self, key: &str) {
-        if let Some((key, state)) = self.saving.remove_entry(key) {
-            self.saved.insert(key, state);
-        }
+        let Some((key, state)) = self.saving.remove_entry(key) else {
+            debug_assert!(false, "a save has finished that was never begun");
+            return;
+        };
+        self.saved.insert(key, state);
     }
 
     /// Drops a revision that could not be saved.

@@ -24,7 +24,8 @@ pub(crate) struct SystemMessage<'a> {
 }
 
 impl SystemMessage<'_> {
-    /// Its `message` frame. It is `None` only if the broker cannot parse what it has just written.
+    /// Its `message` frame. It is `None` only by a bug in the broker, which a debug build panics
+    /// on.
     pub(crate) fn frame(&self, now_ms: u64) -> Option<String> {
         let id = format!("{SYSTEM_MESSAGE_ID_PREFIX}{}", self.id_suffix);
         let text = format!("{TEXT_PREFIX}{}", self.text);
@@ -37,7 +38,10 @@ impl SystemMessage<'_> {
         });
 
         // It is parsed and relayed like any message, to get the broker's timestamps.
-        let message = Message::parse(Raw(&json)).ok()?;
+        let Ok(message) = Message::parse(Raw(&json)) else {
+            debug_assert!(false, "the broker cannot parse its own message: {json}");
+            return None;
+        };
         let relayed = message.relayed(Timing::OnTime, now_ms, now_ms);
         Some(Envelope::new(self.from).encode_with(&relayed))
     }

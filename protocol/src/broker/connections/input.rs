@@ -26,7 +26,8 @@ pub(crate) enum Pause {
 impl Connection {
     /// Whether its frames must wait: for the disk, or until it has read more of its own output.
     fn frames_are_paused(&self) -> bool {
-        // Last reads go on despite an overflow. They are few, and the close has to wait for them.
+        // A connection in its last reads (see `mod.rs`) is not paused for its output. It is closed
+        // only after those reads, so a pause could keep it open for ever.
         let is_overflowing =
             self.overflow_bytes >= limits::OVERFLOW_PAUSE && self.last_reads.is_none();
         self.pause == Pause::Frames || is_overflowing
@@ -67,7 +68,8 @@ impl Connections {
     pub(crate) fn begin_turn(&mut self, now: Instant, id: ConnId, bytes: &[u8]) -> Option<Decoder> {
         let conn = self.open_mut(id)?;
 
-        // A turn without bytes counts as no read. Frames that each wait for the disk take many.
+        // Only a turn that brings bytes uses up a last read. The frames from one read can take many
+        // further turns, as when each waits for the disk, and must all be handled.
         if !bytes.is_empty()
             && let Some(reads_left) = &mut conn.last_reads
         {

@@ -10,7 +10,8 @@
 //!
 //! A connection that is late to register, or that cannot be written to, is not closed at once. Its
 //! socket may still hold frames that count, such as its `register` or its last messages. So it
-//! first gets its *last reads*, and is closed when one of those finds nothing.
+//! first gets its *last reads*, and is closed when one of those finds nothing, or after
+//! [`LAST_READS`] of them.
 
 mod input;
 mod output;
@@ -30,8 +31,9 @@ use crate::pi::RateLimit;
 use crate::store::JobId;
 use crate::{ConnId, limits};
 
-/// The most last reads. They are enough for the largest `register`, and for all that a socket
-/// holds.
+/// The most last reads, so that a client cannot keep its connection open by writing on. At the 64
+/// KiB that our driver reads at a time they make 4 MiB, a generous guess at what a socket can hold,
+/// and four times the largest `register`.
 const LAST_READS: u8 = 64;
 
 /// Why the broker closes a connection.
@@ -55,7 +57,8 @@ impl CloseReason {
         match self {
             Self::Limit(_) => true,
             Self::Malformed(_) | Self::Replaced => dialect == Dialect::Unwedge,
-            // Our client would take an error as a refusal, when it should just connect again.
+            // An unwedge client would take an error as a refusal, when it should just connect
+            // again.
             Self::RegisterTimeout => false,
             // The client has already been sent an error that names the process.
             Self::IdHeld => false,
@@ -122,8 +125,8 @@ struct Connection {
     overflow_bytes: usize,
     /// The bytes of messages that an unwedge client has been sent, and has not reported as read.
     unread_bytes: usize,
-    /// If output was left after a chance to write, the [`Connections::write_clock`] of its last
-    /// progress.
+    /// Present while it is *stalled*, which means that the driver has had a chance to write to it,
+    /// and output is left. It is the [`Connections::write_clock`] of its last progress.
     stalled_since: Option<u64>,
 
     /// The connection whose session it has taken over, until its own `registered` is written.
@@ -216,6 +219,7 @@ impl Connections {
     pub(crate) fn set_phase(&mut self, now: Instant, id: ConnId, phase: Phase) {
         let Some(conn) = self.by_id.get_mut(&id) else { return };
         conn.phase = phase;
+        // Unread messages count against a session, and a change of phase begins or ends one.
         conn.unread_bytes = 0;
         // A connection that was only late to register need not be closed any more.
         if !conn.write_failed {
@@ -300,7 +304,8 @@ impl Connections {
         }
     }
 
-    /// Acts on a connection that has been in its phase for too long.
+    /// Acts on a connection that has been in its phase for too long, or is the oldest of too many
+    /// unregistered ones.
     fn expire(&mut self, id: ConnId) {
         let Some(conn) = self.by_id.get_mut(&id) else { return };
         match conn.phase {
@@ -314,6 +319,7 @@ impl Connections {
 
     pub(crate) fn handle_eof(&mut self, now: Instant, id: ConnId) {
         self.close(now, id);
+        // `set_phase` would start the time to close anew.
         if let Some(conn) = self.by_id.get_mut(&id) {
             conn.phase = Phase::InputEnded;
         }

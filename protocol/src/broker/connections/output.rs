@@ -29,6 +29,8 @@ impl Connections {
         if !conn.is_open() || conn.write_failed {
             return;
         }
+        // Evictions normally wait for `poll_change`. One input can queue a frame for each of many
+        // connections before then, so past this higher limit a stalled connection goes at once.
         if self.total_backlog > limits::BACKLOG_CEILING && conn.stalled_since.is_some() {
             self.evict(id);
             return;
@@ -36,8 +38,10 @@ impl Connections {
 
         let old_backlog = conn.outbox.size();
         if conn.outbox.push(frame).is_err() {
-            // The frame is over the size limit, and would disconnect its receiver. Messages are
-            // measured before they get here, so it is one that can be dropped.
+            // The frame is over the size limit, and would disconnect its receiver, so it is
+            // dropped. Messages are measured before they get here. This is for a frame that relays
+            // what a client has made huge, such as a receipt that is a whole frame long before the
+            // broker adds its sender's profile.
             return;
         }
         let added = conn.outbox.size() - old_backlog;
@@ -84,7 +88,7 @@ impl Connections {
         }
     }
 
-    /// Whether no write to a connection has failed.
+    /// Whether a connection exists, and no write to it has failed.
     pub(crate) fn is_writable(&self, id: ConnId) -> bool {
         self.by_id.get(&id).is_some_and(|conn| !conn.write_failed)
     }
@@ -144,6 +148,7 @@ impl Connections {
         }
 
         let phase = conn.phase;
+        // A connection that has replaced another has now written its `registered`, or begun to.
         if conn.replaces.is_some() {
             self.finish_replacement(id);
         }

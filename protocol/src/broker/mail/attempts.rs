@@ -3,8 +3,8 @@
 //! The receiver does the counting, and reports it. If the broker counted deliveries, it would also
 //! blame all the mail that waits behind the one message that kills the receiver.
 //!
-//! The counts are stored, because the broker may exit for being idle each time that the receiver
-//! dies.
+//! The counts are stored. If the receiver is the only session, the broker exits for being idle each
+//! time that the receiver dies, and counts in memory would never reach the limit.
 
 use alloc::borrow::Cow;
 use alloc::collections::BTreeMap;

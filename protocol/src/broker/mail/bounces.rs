@@ -17,11 +17,12 @@ use crate::broker::context::Context;
 use crate::broker::identity::Identity;
 use crate::broker::roster::Roster;
 use crate::frame::{
-    BounceCause, BrokerFrame, Lenient, NewSession, Object, Profile, WirePeer, encode,
+    BounceCause, BrokerFrame, Lenient, Malformed, NewSession, Object, Profile, WirePeer, encode,
 };
 use crate::pi::SystemMessage;
 
-/// The most messages that one system message, or one line of the log, names.
+/// The most messages that one system message, or one line of the log, names. Further ones get
+/// another. This many ids of the greatest length fit in a frame with room to spare.
 const MAX_NAMED_MESSAGES: usize = 64;
 
 /// What the bounces that are reported together have in common.
@@ -57,6 +58,7 @@ impl Bounces {
     pub(super) fn add(&mut self, roster: &Roster, mail: Mail, cause: BounceCause) {
         let group = Group { sender: mail.key.session, receiver: mail.owner, cause };
         let batch = self.unreported.entry(group).or_insert_with(|| Batch {
+            // The roster has the owner of every mailbox, so the default is never used.
             receiver: roster.identity(mail.owner).cloned().unwrap_or_default(),
             message_ids: Vec::new(),
         });
@@ -82,8 +84,8 @@ impl Bounces {
         }
 
         let line = log_line(cx.roster, group, &batch);
-        // Whoever watches a receiver that kept failing on a message should learn why it has
-        // stopped.
+        // The receiver of a dead letter gets the line too, so that its user learns why a message on
+        // which it kept failing has stopped coming.
         if group.cause == BounceCause::SetAside
             && let Some(receiver) = cx.roster.connected(group.receiver)
             && receiver.identity.is_unwedge_client()
@@ -102,7 +104,10 @@ impl Bounces {
         cause: BounceCause,
     ) {
         self.system_message_count += 1;
-        let Some(from) = minimal_profile(&batch.receiver) else { return };
+        let Ok(from) = minimal_profile(&batch.receiver) else {
+            debug_assert!(false, "a minimal profile lacks a required field");
+            return;
+        };
         let text = format!(
             "a message of yours to {} was not handled, as {cause}. Message ids: {}",
             batch.receiver.peer(),
@@ -143,7 +148,7 @@ fn log_line(roster: &Roster, group: Group, batch: &Batch) -> String {
 }
 
 /// A profile for a session of which only the identity is known, with the fields that pi requires.
-fn minimal_profile(identity: &Identity) -> Option<Profile> {
+fn minimal_profile(identity: &Identity) -> Result<Profile, Malformed> {
     let session = encode(&NewSession {
         name: identity.name.clone(),
         cwd: identity.folder.clone(),
@@ -152,7 +157,8 @@ fn minimal_profile(identity: &Identity) -> Option<Profile> {
         started_at: 0,
         last_activity: 0,
     });
-    let session = Object::parse(&session).ok()?;
+    let session = Object::parse(&session)?;
+    // The profile belongs to no registration, so it has no real epoch.
     let epoch = "none";
-    Profile::new(&session, &identity.id, epoch).ok()
+    Profile::new(&session, &identity.id, epoch)
 }

@@ -15,7 +15,8 @@ use crate::frame::BounceCause;
 use crate::limits::{self, is_expired};
 use crate::store::JobId;
 
-/// Whether a connected session can be given an ask now.
+/// Whether a connected session can be given an ask now. Its *inbox* is the messages that are on
+/// their way to it, or that its client has got and its user has not yet read.
 pub(crate) enum InboxRoom {
     Available,
     /// Mail that must go first is being loaded. Check again after this job.
@@ -121,7 +122,8 @@ impl Mailer {
                 continue;
             }
 
-            // A dead letter is loaded too, since its copy is written from memory.
+            // This comes before the check of attempts, because a dead letter's copy is written from
+            // memory.
             if mail.contents.is_none() {
                 let is_busy = cx.conns.backlog(receiver.conn) >= limits::MAIL_READ;
                 if read_ahead == ReadAhead::Unlimited || !is_busy {
@@ -169,7 +171,8 @@ impl Mailer {
         self.deliver_more(cx, session);
     }
 
-    /// Deletes mail that its receiver has handled.
+    /// Deletes mail that its receiver has handled. This and the next two methods ignore a number
+    /// that is not in the receiver's mailbox, as its sender may have cancelled that mail meanwhile.
     pub(crate) fn acknowledge(&mut self, cx: &mut Context, receiver: SessionId, number: u64) {
         if self.mailboxes.is_accepted_for(receiver, number) {
             self.delete(cx, number);
@@ -192,7 +195,8 @@ impl Mailer {
     /// Makes a dead letter of mail that its receiver will never handle.
     pub(crate) fn reject(&mut self, cx: &mut Context, receiver: SessionId, number: u64) {
         if self.mailboxes.is_accepted_for(receiver, number) {
-            // `send_waiting` does the rest, once it has loaded the mail.
+            // `send_waiting` makes a dead letter of any mail with this count, once it has loaded
+            // that mail.
             self.attempts.set(cx.disk, number, MAX_ATTEMPTS);
             self.mailboxes.mark_waiting(number);
             self.deliver_more(cx, receiver);
@@ -218,16 +222,15 @@ impl Mailer {
         }
     }
 
-    /// Saves the counts of attempts, and sends no more mail.
+    /// Sends no more mail, and treats each unwedge client as disconnected, which saves its counts
+    /// of attempts.
     pub(crate) fn stop(&mut self, cx: &mut Context) {
         self.is_stopped = true;
         let owners: Vec<_> = self.mailboxes.owners().collect();
         for owner in owners {
             // A pi client's mail stays sent, so that it is deleted if the last write takes it.
-            if cx
-                .roster
-                .connected(owner)
-                .is_some_and(|session| session.identity.is_unwedge_client())
+            if let Some(session) = cx.roster.connected(owner)
+                && session.identity.is_unwedge_client()
             {
                 self.disconnect(cx, owner);
             }

@@ -73,6 +73,7 @@ impl Mailer {
     /// Sends the mail that the running load has read, and bounces what it could not read.
     pub(super) fn finish_load(&mut self, cx: &mut Context, result: JobResult) {
         let Some(load) = self.running_load.take() else { return };
+        // If the whole job has failed, no file was read, and so all its mail bounces below.
         let files = match result {
             Ok(JobOutput::Mail(files)) => files,
             _ => Vec::new(),

@@ -16,7 +16,9 @@ use crate::frame::{Checked, Code, Refusal};
 use crate::hash::{Map, digest};
 use crate::limits;
 
-/// How many numbers there are for the mail of each millisecond.
+/// A new broker starts numbering mail at the Unix time in milliseconds times this. That is above
+/// the last broker's numbers, unless it took over a million messages a second, which is far more
+/// than a broker can.
 const NUMBERS_PER_MS: u64 = 1000;
 
 /// What stays in memory of one piece of mail.
@@ -26,7 +28,8 @@ pub(crate) struct Mail {
     /// The session whose mailbox it is in.
     pub(super) owner: SessionId,
     pub(super) queued_at: u64,
-    /// Its sender may be forgotten before the mail is, and hashes are smaller than the strings.
+    /// For [`Self::is_from`], which cannot ask the roster, as the sender may have been forgotten.
+    /// Hashes take less memory than the strings.
     sender_id_hash: u64,
     sender_name_and_folder_hash: u64,
     size: u32,
@@ -65,8 +68,8 @@ impl Mail {
         self.size as usize
     }
 
-    /// Its `message` frame. There is none if it is not loaded, or if its file has been replaced by
-    /// one that does not hold this message.
+    /// Its `message` frame, or `None` if its contents are not loaded or do not hold this message,
+    /// as when someone has replaced its file. The caller then bounces it as unreadable.
     pub(super) fn frame(&self, details: FrameDetails) -> Option<String> {
         let stored = self.contents.as_ref()?;
         let message = stored.message().ok()?;
@@ -97,7 +100,8 @@ impl Usage {
 #[derive(Clone, Debug, Default)]
 struct Mailbox {
     waiting: BTreeSet<u64>,
-    /// With each, how many bytes the connection will have written in all once that mail is out.
+    /// From the number of each piece of sent mail to its end in the connection's output, counted in
+    /// bytes from the start of the connection.
     sent: BTreeMap<u64, u64>,
     /// This also counts the mail that is being saved, which is in neither list.
     usage: Usage,
@@ -122,8 +126,8 @@ pub(crate) struct Mailboxes {
 /// Looking mail up.
 impl Mailboxes {
     pub(super) fn new(now_ms: u64) -> Self {
-        // Numbers follow the clock, so that a broker does not reuse that of a file it could not
-        // read.
+        // Numbers follow the clock, so that a broker does not overwrite a file that it could not
+        // read. The cap keeps them exact in JavaScript even if the clock is absurd.
         let next_number = now_ms.saturating_mul(NUMBERS_PER_MS).min(limits::HALF_JS_INTEGER_LIMIT);
         Self { next_number, ..Self::default() }
     }
@@ -204,7 +208,8 @@ impl Mailboxes {
     }
 
     /// Checks that there is room for new mail of this size. `reader` is the mailbox's owner, if
-    /// that can be reached.
+    /// that can be reached. Such an owner's mailbox takes more messages, and being full is reported
+    /// as a passing delay, since the owner may catch up.
     pub(super) fn check_room(
         &self,
         owner: SessionId,

@@ -127,6 +127,8 @@ impl Mailer {
     pub(crate) fn accept(&mut self, cx: &mut Context, number: u64) {
         let Some(&Mail { owner, .. }) = self.mailboxes.get(number) else { return };
         self.mailboxes.mark_saved(number);
+        // The contents are still in memory, so mail that can go at once is not read back from the
+        // disk.
         self.forward_and_deliver(cx, owner, &[]);
         self.mailboxes.unload(number);
     }
@@ -150,7 +152,8 @@ impl Mailer {
         let key = Key::new(sender, &message.id);
         let fingerprint = Fingerprint::of(&stored.to.id, &message);
 
-        // The file is that of a resend, and the last broker had no time to delete it.
+        // Another file has this message already. This one is from a resend, and the last broker
+        // ended before it could delete it.
         if let Some(Ok(_)) = cx.history.status_of_resend(cx.now.instant, &key, fingerprint) {
             delete_file(cx.disk, number);
             return Ok(());
@@ -197,6 +200,8 @@ impl Mailer {
         if self.last_save == Some(job) {
             self.last_save = None;
         }
+        // If a dead letter could not be copied, its file stays in the mail folder, where the next
+        // broker finds it.
         if let Some(number) = self.dead_letter_jobs.remove(&job)
             && result.is_ok()
         {
@@ -224,18 +229,21 @@ impl Mailer {
             BounceCause::Expired | BounceCause::NoMailbox => delete_file(cx.disk, number),
             // The next broker may be able to read the file.
             BounceCause::Unreadable => {}
-            // The file is deleted once its copy has been saved.
+            // This is a dead letter. `handle_job_done` deletes the file once its copy is saved.
             BounceCause::SetAside => {}
         }
         self.bounces.add(cx.roster, mail, cause);
     }
 
     /// Moves mail that has been attempted too often to the folder of dead letters, and bounces it.
+    /// The mail must be loaded.
     fn dead_letter(&mut self, cx: &mut Context, number: u64) {
         if let Some(Mail { contents: Some(stored), .. }) = self.mailboxes.get(number) {
             let path = format!("{DEAD_LETTER_FOLDER}/{}", file_name(number));
             let job = cx.disk.start(Job::Save(Vec::from([(path, store::write(stored))])));
             self.dead_letter_jobs.insert(job, number);
+        } else {
+            debug_assert!(false, "the dead letter {number} is not loaded");
         }
         self.bounce(cx, number, BounceCause::SetAside);
     }

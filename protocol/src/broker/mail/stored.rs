@@ -73,8 +73,8 @@ impl StoredMail {
             envelope.in_dialect(details.dialect).encode_with(&relayed)
         };
 
-        // The mail was measured without a count of attempts, so that is left out if it does not
-        // fit.
+        // When the mail was accepted, its frame was checked against the limit without a count of
+        // attempts. If the count takes the frame over that limit, the mail is sent without it.
         if details.attempts > 0 {
             let frame = frame_with(Some(details.attempts));
             if frame.len() <= limits::FRAME {
@@ -85,7 +85,8 @@ impl StoredMail {
     }
 }
 
-/// The name of the file of the mail with this number. The padding makes names sort as numbers do.
+/// The name of the file of the mail with this number. It is padded to the 20 digits that a `u64`
+/// can have, so that names sort as numbers do.
 pub(crate) fn file_name(number: u64) -> String {
     format!("{number:020}.json")
 }

@@ -99,7 +99,8 @@ fn open_ask(
     if cx.config.pi {
         pending_ask_file = Some(pi::pending_ask_path(&asker.identity.scope, &request.key.id));
     }
-    // pi lists an ask until it is answered or cancelled, and an unwedge asker may give up sooner.
+    // pi shows an ask as pending until it is answered or cancelled. So when an unwedge asker gives
+    // up, the broker sends a pi target the cancel in that asker's name.
     let mut cancel_from = None;
     if asker.identity.is_unwedge_client() && !target.identity.is_unwedge_client() {
         cancel_from = Some(asker.profile.clone());
@@ -129,8 +130,9 @@ fn open_ask(
         cx.disk.start(Job::WriteUnsynced { path, contents });
     }
 
-    // A reply that asks in return has just ended the first ask's edge. If the reply needs a
-    // receipt, that ask stays open until then, and must not refer to the edge any more.
+    // This ask is also a reply, so the edge of the ask that it answers is over. If the target has
+    // promised a receipt, that earlier ask stays open until the receipt comes, and must do so
+    // without an edge.
     if target.confirms == Confirmation::ByReceipt
         && let Some(answered_ask) = &message.answered_ask
     {

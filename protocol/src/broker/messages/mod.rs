@@ -1,8 +1,8 @@
 //! The path of a message: its checks, its delivery, and what can follow it.
 //!
 //! Each `send` is answered with one *delivery status*, which is a `delivered` or a
-//! `delivery_failed` frame. Every check comes before any change, so a send that is refused or
-//! deferred delivers nothing and adds no wait.
+//! `delivery_failed` frame. A send that fails a check, or is deferred, is not delivered and adds no
+//! wait. One that fails for want of a receipt may have been delivered.
 //!
 //! | File | Job |
 //! | --- | --- |
@@ -33,9 +33,9 @@ pub(crate) use self::retract::{Retraction, cancel, control_frame};
 pub(crate) use self::saving::SavingMail;
 use self::unconfirmed::Unconfirmed;
 use super::context::Context;
+use super::identity::Connected;
 use super::key::Key;
 use super::mail::Mailer;
-use crate::broker::identity::Connected;
 use crate::frame::{Accepted, BrokerFrame, Checked, Code, DeliveryStatus, Object};
 use crate::limits;
 use crate::store::JobId;
@@ -106,8 +106,9 @@ impl Messages {
             Err(fault) => SendOutcome::Status(status_frame(UNKNOWN_ID, Err(fault.into()))),
         };
 
-        // A status must not overtake those of the earlier mail. Behind mail, only a refusal or a
-        // resend gets one at once. Neither has changed anything, so it can be handled again.
+        // A status must not overtake those of the connection's earlier mail, so it is dropped here,
+        // and the frame is handled again later. That is safe: a send behind mail gets a status at
+        // once only if it is refused or is a resend, and neither changes anything.
         if position == SendPosition::BehindMail && matches!(outcome, SendOutcome::Status(_)) {
             return SendOutcome::RetryAfterMail;
         }

@@ -89,11 +89,14 @@ impl Messages {
             send_owed_statuses(cx, &message, status);
         }
 
+        // A receipt has no answer, so one for a message that is unknown or forgotten is dropped.
         let Some(key) = cx.history.find_received(receiver.id, &message_id) else { return Ok(()) };
         if current_receiver(cx, &key) != Some(receiver.id) {
             return Ok(());
         }
 
+        // `Injected` means that the message has reached the receiver's user, and `Queued` that it
+        // has not yet. The graph shows which asks are unread.
         if matches!(status, ReceiptStatus::Queued | ReceiptStatus::Injected) {
             let is_read = status == ReceiptStatus::Injected;
             cx.waits.set_ask_read(&key, is_read);
@@ -128,8 +131,8 @@ impl Messages {
     }
 }
 
-/// Whether a receipt from `receiver` is for a message that it was really given, by another session
-/// or by the broker.
+/// Whether a receipt from `receiver` is for a message that another session has sent it, or has the
+/// id of a system message. The broker does not remember those, so it takes any such id on trust.
 pub(crate) fn is_receipt_for_delivered_message(
     history: &History,
     receiver: SessionId,

@@ -9,10 +9,11 @@ use crate::broker::identity::Connected;
 use crate::broker::key::Key;
 use crate::broker::waits::Blocking;
 use crate::frame::{Checked, Code, Malformed, Message, Object, Raw, SendFrame, decode, field};
-use crate::limits::check_id;
+use crate::limits::{HALF_JS_INTEGER_LIMIT, check_id};
 
-/// The longest timeout of an ask. It is 140,000 years, and keeps the number exact in JavaScript.
-const MAX_TIMEOUT_MS: u64 = 1 << 52;
+/// The longest timeout of an ask, about 140,000 years. Added to the present time, it still gives a
+/// number that is exact in JavaScript.
+const MAX_TIMEOUT_MS: u64 = HALF_JS_INTEGER_LIMIT;
 
 /// A `send` frame that is well-formed.
 pub(super) struct SendRequest<'a> {
@@ -29,7 +30,8 @@ pub(super) struct SendRequest<'a> {
     pub(super) ask: Option<AskOptions>,
 }
 
-/// One registration of a session, as an *exact send* names it.
+/// The target of an *exact send*, which is meant for one registration of a session, and is refused
+/// if that session has left or registered again.
 pub(super) struct ExactTarget {
     pub(super) id: String,
     pub(super) epoch: String,
@@ -113,6 +115,7 @@ impl ExactTarget {
     }
 }
 
+/// The string in `value`, or `None` if it is missing, empty or of another type.
 fn non_empty_string(value: Option<Raw>) -> Option<String> {
     let text: String = decode(value?).ok()?;
     if text.is_empty() { None } else { Some(text) }

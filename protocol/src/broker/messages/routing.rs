@@ -22,7 +22,7 @@ pub(super) struct Addressed<'a> {
     pub(super) answered_ask: Option<Key>,
     /// Whether it is a reply that its asker is still waiting for.
     pub(super) is_awaited_reply: bool,
-    /// Whether it is a reply to an ask that has been closed.
+    /// `Late` for a reply to an ask that has been closed, and otherwise `OnTime`.
     pub(super) timing: Timing,
     /// The sender's earlier message that it replaces.
     pub(super) superseded: Option<Key>,
@@ -41,8 +41,9 @@ impl Messages {
             return Ok(SendOutcome::RetryAfterMail);
         }
 
-        // An exact send has a fingerprint even if its target is gone, so its resend is recognized
-        // before that is refused. Any other send needs its target's id for the fingerprint.
+        // A fingerprint includes the target's id. An *exact send* names that id itself, so its
+        // resend can be recognized even after the target has gone, and a failed look-up is held
+        // back until then. For any other send the target must be found first.
         let (fingerprint, lookup) = match &request.exact_target {
             Some(exact) => {
                 let scope = &request.sender.identity.scope;
@@ -56,6 +57,7 @@ impl Messages {
         };
 
         if let Some(status) = cx.history.status_of_resend(now, &request.key, fingerprint) {
+            // Behind mail, this frame will be handled again, and must not be counted twice.
             if position == SendPosition::First && status.is_ok() {
                 let is_unconfirmed = self.add_resend(cx, &request.key, request.sender.conn);
                 if is_unconfirmed {
@@ -71,7 +73,8 @@ impl Messages {
                 self.route_new(cx, mailer, message, target, position)
             }
             Err(refusal) => {
-                // Only this refusal is remembered, so that a retry must have the same content.
+                // An exact send has missed its target. Unlike the refusals of other checks, this is
+                // remembered, so that a retry under the same id must have the same content.
                 cx.history.insert(now, &request.key, Record::refused(fingerprint, refusal.clone()));
                 Err(refusal)
             }
@@ -158,8 +161,9 @@ impl<'a> Addressed<'a> {
     }
 }
 
-/// Whether a send refers to an earlier message, or can be recorded as refused. Either must wait for
-/// the connection's earlier mail, which enters the history only once it is saved.
+/// Whether a send must wait for its connection's earlier mail, which enters the history only once
+/// it is saved. A reply or a superseding message looks an earlier message up in the history. An
+/// exact send writes to the history if it is refused.
 fn needs_current_history(request: &SendRequest) -> bool {
     request.exact_target.is_some()
         || request.message.reply_to.is_some()
@@ -174,8 +178,8 @@ fn find_target<'a>(cx: &Context<'a>, request: &SendRequest) -> Checked<Target<'a
     }
 }
 
-/// The one-shot client that a pi client replies to, if `to` is that one's label. A label finds no
-/// session otherwise, but it is all that pi shows of the asker.
+/// The one-shot client that a pi client replies to, if the reply's `to` is that client's label. A
+/// label normally finds no session, but it is all that pi shows of the asker.
 fn one_shot_asker_by_label<'a>(cx: &Context<'a>, request: &SendRequest) -> Option<Target<'a>> {
     if request.sender.identity.is_unwedge_client() {
         return None;
@@ -223,7 +227,8 @@ fn choose_receiver<'a>(
         return Err(disconnected());
     }
 
-    // Mail is never forwarded to its own sender.
+    // A connected session with the target's name and folder gets the mail instead, unless that
+    // session is the sender.
     match cx.roster.forwarding_target(target) {
         Some(other) if other.id != request.sender.id => Ok(cx.reachable(other.id)),
         _ => Ok(None),

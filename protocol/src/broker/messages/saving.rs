@@ -1,7 +1,8 @@
 //! Saves a plain message as mail, and accepts it once it is on the disk.
 //!
-//! Every plain message is saved before its sender gets a status, even if its receiver is connected.
-//! So there is one kind of mail, and leaving, stopping and dying need no case of their own.
+//! Mail is saved before its sender gets a status, even if its receiver is connected. So nothing has
+//! to be saved in a hurry when a receiver leaves or the broker stops, and a crash loses no mail
+//! that was accepted.
 
 use alloc::boxed::Box;
 use alloc::format;
@@ -90,6 +91,8 @@ impl Messages {
     ) -> Option<String> {
         if let Some(status) = status_if_discarded(cx, &mail, result) {
             mailer.discard_unaccepted(cx, mail.number);
+            // The message has turned out to be a resend, whose original may still wait for a
+            // receipt.
             if status.is_ok() {
                 let is_unconfirmed = self.add_resend(cx, &mail.key, mail.sender_conn);
                 if is_unconfirmed {

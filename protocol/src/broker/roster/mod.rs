@@ -20,12 +20,13 @@ use unwedge_core::{Instant, Peer, SessionId};
 
 pub(crate) use self::registration::Registration;
 pub(crate) use self::resolve::Target;
-use crate::broker::identity::{Confirmation, Connected, Identity};
+use super::identity::{Confirmation, Connected, Identity};
 use crate::frame::Profile;
 use crate::hash::Map;
 use crate::{ConnId, Now, limits};
 
-/// How often others are told of `presence` frames that change nothing.
+/// If a `presence` frame changes nothing but the time of the session's last activity, others are
+/// told at most this often. That spares them a frame for each sign of life.
 const ANNOUNCE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// How many times any session has disconnected. It serves as a clock: see
@@ -67,7 +68,7 @@ struct Scope {
     by_name: Map<String, Vec<SessionId>>,
     /// The *listed* sessions, which are connected and not one-shot, by [`Presence::order`].
     listed: BTreeMap<u64, SessionId>,
-    /// The connections of the listed sessions that are pi clients.
+    /// The connections of the listed sessions that are pi clients. See [`Roster::watchers_of`].
     watchers: BTreeSet<ConnId>,
     /// The sum of the listed sessions' [`listed_size`].
     listed_bytes: usize,
@@ -187,7 +188,7 @@ impl Roster {
     /// The other sessions in a session's scope that have its name and folder, connected or not.
     pub(crate) fn with_same_name_and_folder(&self, id: SessionId) -> Vec<SessionId> {
         let Some(identity) = self.identity(id) else { return Vec::new() };
-        let Some(name) = identity.address() else { return Vec::new() };
+        let Some(name) = identity.name_key() else { return Vec::new() };
         let Some(scope) = self.scopes.get(&identity.scope) else { return Vec::new() };
 
         let mut found = Vec::new();
@@ -232,6 +233,8 @@ impl Roster {
             _ => 0,
         };
         let size = listed_size(profile);
+        // Large profiles get only half of the room, so that a few cannot keep all others out. A
+        // profile that does not grow is let through however full the scope is.
         let is_large = size > limits::LARGE_SESSION;
         let budget = if is_large { limits::SCOPE_BYTES / 2 } else { limits::SCOPE_BYTES };
         if size > old_size && others + size > budget {
@@ -398,7 +401,7 @@ impl Scope {
     fn insert(&mut self, id: SessionId, session: &Session) {
         let identity = &session.identity;
         self.by_id.insert(identity.id.clone(), id);
-        if let Some(name) = identity.address() {
+        if let Some(name) = identity.name_key() {
             self.by_name.entry(name).or_default().push(id);
         }
 
@@ -416,7 +419,7 @@ impl Scope {
     fn remove(&mut self, id: SessionId, session: &Session) {
         let identity = &session.identity;
         self.by_id.remove(&identity.id);
-        if let Some(name) = identity.address()
+        if let Some(name) = identity.name_key()
             && let Some(ids) = self.by_name.get_mut(&name)
         {
             ids.retain(|&other| other != id);

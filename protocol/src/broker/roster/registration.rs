@@ -6,15 +6,12 @@ use alloc::vec::Vec;
 
 use super::Roster;
 use crate::broker::connections::CloseReason;
-use crate::broker::identity::{Confirmation, Identity, Receipts, UuidSource};
+use crate::broker::identity::{Confirmation, Identity, MAX_FOLDER_BYTES, Receipts, UuidSource};
 use crate::frame::{
     Dialect, Malformed, Object, Profile, RECEIPTS_FEATURE, Register, decode, field, has_feature,
 };
 use crate::limits::{self, check_id, truncate_to_bytes};
 use crate::pi::{Capability, parse_capabilities};
-
-/// The most bytes of a working folder that are kept and compared.
-const MAX_FOLDER_BYTES: usize = 4 * limits::ID;
 
 /// A `register` frame that has proved valid.
 #[derive(Clone, Debug)]

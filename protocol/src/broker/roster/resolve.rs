@@ -20,15 +20,17 @@ use unwedge_core::{SessionId, closest_name};
 use uuid::Uuid;
 
 use super::{Roster, Scope, Session};
-use crate::broker::identity::{Identity, address};
+use crate::broker::identity::{Identity, name_key};
 use crate::broker::refusals::not_found;
 use crate::frame::{Checked, Code, Refusal, WirePeer};
 use crate::limits::{self, is_expired, truncate_to_bytes};
 
-/// The most sessions that the refusal of an ambiguous target names.
+/// The most sessions that the refusal of an ambiguous target names: a guess at how many a user can
+/// choose from.
 const MAX_CANDIDATES: usize = 16;
-/// The fewest characters that an unwedge client can mean as the start of a UUID. A name such as `a`
-/// starts one random id in sixteen.
+/// The fewest characters that an unwedge client can mean as the start of a UUID. Otherwise a
+/// message for a disconnected session named `a` would go to a stranger, as one random id in sixteen
+/// starts with that. With four characters it is one in 65,536.
 const MIN_UUID_PREFIX: usize = 4;
 
 /// A session that a name or an id has led to. It may be disconnected.
@@ -77,7 +79,7 @@ impl Roster {
             return Ok(found.target());
         }
 
-        let name = address(query);
+        let name = name_key(query);
         for among in [Among::Connected, Among::Disconnected] {
             let mut matches = search.by_name(&name, among);
             if matches.is_empty() {
@@ -166,7 +168,8 @@ impl<'a> Search<'a, '_> {
         if is_among && !found.session.identity.one_shot { Some(found) } else { None }
     }
 
-    /// A session, unless it left too long ago. The router may not have forgotten such a one yet.
+    /// A session, unless it left too long ago. The router forgets such sessions only from time to
+    /// time.
     fn unexpired(&self, id: SessionId) -> Option<Match<'a>> {
         let session = self.roster.sessions.get(&id)?;
         if session.presence.is_none() && is_expired(self.now_ms, session.left_ms) {

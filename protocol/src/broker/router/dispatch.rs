@@ -83,6 +83,7 @@ impl Router {
         }
 
         frame.check_nesting().map_err(CloseReason::Limit)?;
+        // Most frames have no `requestId`. One that needs it is refused when it is decoded.
         if let Ok(request_id) = field::<Text>(&frame, "requestId") {
             check_id("requestId", request_id.escaped()).map_err(CloseReason::Limit)?;
         }
@@ -106,8 +107,8 @@ impl Router {
         frame_type: &str,
         frame: &Object,
     ) -> Result<(), CloseReason> {
-        // Receipts for real messages are free. Otherwise a flood of messages would get their
-        // receiver disconnected.
+        // A receipt for a message that the client was given does not count. pi sends receipts for
+        // each message, so a flood of messages would otherwise get their receiver disconnected.
         if frame_type == "message_receipt"
             && let Some(session) = self.conns.session(conn)
             && let Some(receipt) = frame.get("receipt")
@@ -149,9 +150,13 @@ impl Router {
     }
 
     /// Handles any frame from a registered session but `send` and `health`.
+    ///
+    /// The session `id` is connected. This method and those that it calls look it up anew, because
+    /// a `Connected` borrows the roster, and so cannot be passed along with `&mut self`.
     fn handle_request(&mut self, id: SessionId, frame: &Object) -> Result<(), CloseReason> {
         let Some(session) = self.roster.connected(id) else { return Ok(()) };
         let request = ClientFrame::decode(frame)?;
+        // A pi client may not use the frames that unwedge has added to the protocol.
         if request.is_addition() && !session.identity.is_unwedge_client() {
             return Err(Malformed("type").into());
         }
@@ -241,7 +246,7 @@ impl Router {
                 self.conns.send(conn, &BrokerFrame::Status { request_id, status }.encode());
             }
 
-            // The bus refuses any type that is not one of its own.
+            // Any other type is for the extension bus, which refuses those that it does not know.
             ClientFrame::Other => {
                 if let Some((job, commit)) = self.bus.handle_frame(now.unix_ms, session, frame)? {
                     let job = self.disk.start(job);
@@ -274,7 +279,8 @@ impl Router {
         let result = self.waits.declare(self.now, &self.roster, session, wait, other_end);
         self.conns.send(session.conn, &wait_declared_frame(&wait.wait_id, &result));
 
-        // A one-shot client with no label takes the name of the session that waits for it.
+        // A one-shot client with no label takes the name of the session that waits for it. So if an
+        // agent runs `unwedge ask`, the target sees that agent's name on the ask.
         let is_unnamed_one_shot = session.identity.one_shot && session.identity.name.is_none();
         let is_awaited = !matches!(other_end, OtherEnd::Awaited(_));
         if is_unnamed_one_shot

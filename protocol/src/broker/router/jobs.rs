@@ -1,8 +1,8 @@
 //! Has a connection wait for a disk job, and goes on with it afterwards.
 //!
-//! The disk holds up only the connection that caused the job: its later frames wait, and nobody
-//! else's do. That keeps each sender's messages in order without a queue for each pair of sessions.
-//! The one exception is further mail, which goes on meanwhile so that it shares the sync.
+//! While a connection waits for a job, its later frames wait too, and other connections go on. That
+//! keeps each sender's messages in order without a queue for each pair of sessions. If the job
+//! saves mail, further mail from the connection goes on meanwhile, so that it shares the sync.
 
 use alloc::string::String;
 
@@ -60,6 +60,8 @@ impl Router {
     fn run_continuation(&mut self, conn: ConnId, continuation: Continuation, result: JobResult) {
         match continuation {
             Continuation::Answer(answer) => {
+                // The answer stands even if the job has failed, since such a job only brings a file
+                // up to date with what has happened already.
                 self.answer_after_jobs(conn, self.disk.latest(), answer);
             }
             Continuation::UseResolvedFolder(mut registration) => {

@@ -29,18 +29,19 @@ use self::pending_jobs::PendingJobs;
 use super::connections::Connections;
 use super::context::context;
 use super::history::History;
+use super::identity::{Connected, UuidSource};
 use super::mail::Mailer;
 use super::messages::Messages;
 use super::roster::Roster;
 use super::waits::Waits;
 use super::{Config, Event, Need};
-use crate::broker::identity::{Connected, UuidSource};
 use crate::frame::{ClientFrame, Object};
 use crate::pi::Bus;
 use crate::store::{DiskJobs, JobId, JobResult};
 use crate::{ConnId, Now, limits};
 
-/// How often old mail, old history and long-gone sessions are removed.
+/// How often old mail, old history and long-gone sessions are removed. They are kept for an hour or
+/// a day, so a minute more does not matter.
 const CLEANUP_INTERVAL: Duration = Duration::from_secs(60);
 
 /// A whole broker, without I/O. [The module](super) says how to drive it.
@@ -83,8 +84,8 @@ pub struct Router {
     /// The router's own events for the driver. `disk` and `conns` queue theirs themselves.
     events: VecDeque<Event>,
     pending_jobs: PendingJobs,
-    /// The running jobs that were started for registrations. Their number is limited, as each may
-    /// hang.
+    /// The running jobs that were started for registrations. Each may hang, so no further folder is
+    /// looked up while there are [`limits::LOOKUPS`] of them.
     registration_jobs: BTreeSet<JobId>,
 
     conns: Connections,
@@ -199,7 +200,8 @@ impl Router {
         self.conns.handle_write_error(conn);
     }
 
-    /// Takes bytes that were read from a connection, and handles up to [`limits::FRAMES_PER_TURN`] frames.
+    /// Takes bytes that were read from a connection, and handles up to [`limits::FRAMES_PER_TURN`]
+    /// frames.
     pub fn handle_input(&mut self, now: Now, conn: ConnId, bytes: &[u8]) {
         self.step(now, |router| router.take_turn(conn, bytes));
     }
@@ -234,6 +236,7 @@ impl Router {
         };
         let Some(mut input) = self.conns.begin_turn(self.now.instant, conn, bytes) else { return };
 
+        // A bad frame is skipped. It would only close a connection that is about to end anyway.
         while let Ok(Some(frame)) = input.next_frame() {
             let Ok(frame) = Object::from_bytes(frame) else { continue };
             match ClientFrame::decode(&frame) {
@@ -249,8 +252,8 @@ impl Router {
         self.conns.end_turn(conn, input);
     }
 
-    /// Logs the long waits that are still open, and saves the counts of attempts. Give the router
-    /// no more frames after this.
+    /// Logs the long waits that are still open, and saves how often each piece of unacknowledged
+    /// mail has been attempted. Give the router no more frames after this.
     pub fn stop(&mut self, now: Now) {
         self.step(now, |router| {
             router.waits.log_open_waits(now.instant, &router.roster);

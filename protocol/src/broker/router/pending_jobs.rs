@@ -20,7 +20,7 @@ use crate::store::{JobId, JobResult};
 /// What to do for a connection once a job is done.
 #[derive(Clone, Debug)]
 pub(super) enum Continuation {
-    /// SendFrame this frame, if there is one.
+    /// Send this frame, if there is one.
     Answer(Option<String>),
     /// Go on with a registration, whose working folder the job resolves.
     UseResolvedFolder(Box<Registration>),
@@ -71,14 +71,17 @@ impl PendingJobs {
         self.queues.entry(conn).or_default().push_front(Entry { job, continuation, result: None });
     }
 
-    /// Notes a job's result, and returns the connections that wait for that job.
+    /// Notes a job's result, and returns the connections that wait for that job, if any do.
     pub(super) fn set_result(&mut self, job: JobId, result: &JobResult) -> Vec<ConnId> {
         let conns = self.by_job.remove(&job).unwrap_or_default();
         for conn in &conns {
-            let Some(queue) = self.queues.get_mut(conn) else { continue };
-            let waiting = queue.iter_mut().find(|entry| entry.job == job && entry.result.is_none());
-            if let Some(entry) = waiting {
+            if let Some(queue) = self.queues.get_mut(conn)
+                && let Some(entry) =
+                    queue.iter_mut().find(|entry| entry.job == job && entry.result.is_none())
+            {
                 entry.result = Some(result.clone());
+            } else {
+                debug_assert!(false, "{conn:?} is listed for a job that it does not wait for");
             }
         }
         conns

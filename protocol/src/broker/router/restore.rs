@@ -33,12 +33,14 @@ impl Router {
         let receiver = self.restore_session(&stored.to, stored.queued_at);
         let mail = RestoredMail { number, sender, receiver, stored };
         let result = self.mailer.restore(context!(self), mail);
+        // A one-shot client was added to the roster only to give the mail its key and its owner.
         self.forget_if_one_shot(sender);
         self.forget_if_one_shot(receiver);
         result.map_err(RecordError::from)
     }
 
-    /// Takes back the counts of attempts. Call it after restoring mail.
+    /// Takes back the file that counts how often each piece of mail has been attempted without
+    /// being acknowledged. Call it after restoring mail.
     pub fn restore_attempts(&mut self, contents: &[u8]) -> Result<(), RecordError> {
         self.mailer.restore_attempts(context!(self), contents)
     }

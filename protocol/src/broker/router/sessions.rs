@@ -3,7 +3,8 @@
 //! Registering takes up to three steps, and the first two may each wait for a disk job:
 //!
 //! 1. `register` checks the frame, and has the session's working folder resolved.
-//! 2. `check_id_holder` finds out whether a live pi process still has the session's id.
+//! 2. `check_id_holder` finds out whether a live pi process still has the session's id, and so
+//!    keeps it (see `pi/holder.rs`).
 //! 3. `join` connects the session, in place of any connection that has its id.
 
 use alloc::boxed::Box;
@@ -54,7 +55,9 @@ impl Router {
         self.conns.set_dialect(conn, Dialect::of(frame));
         let registration = Box::new(Registration::parse(frame, &self.roster, &mut self.uuids)?);
 
-        // The folder matters only for forwarding mail, which a one-shot client does not get.
+        // Symlinks in the folder are resolved so that two sessions in one folder match, whichever
+        // path each has given. That matters only for forwarding mail, which a one-shot client does
+        // not get. If too many look-ups hang already, the path is taken as it is.
         let identity = &registration.identity;
         let should_resolve = !identity.one_shot && identity.folder.starts_with('/');
         if should_resolve && self.registration_jobs.len() < limits::LOOKUPS {
@@ -74,8 +77,8 @@ impl Router {
         self.wait_for_job(conn, job, continuation);
     }
 
-    /// Probes the process that holds a registration's id, or lets the session join if there is
-    /// none.
+    /// If another pi process has a registration's id, starts a job that *probes* whether that
+    /// process is alive. Otherwise lets the session join.
     pub(super) fn check_id_holder(&mut self, conn: ConnId, registration: Box<Registration>) {
         if !self.conns.is_open(conn) {
             return;
@@ -104,16 +107,18 @@ impl Router {
                 self.check_id_holder(conn, registration);
             }
             Some(holder) if *result == Ok(JobOutput::Alive) => {
-                if let Some(error) = pi::session_held_frame(holder.session.profile) {
-                    self.conns.send(conn, &error);
+                match pi::session_held_frame(holder.session.profile, holder.pid) {
+                    Ok(frame) => self.conns.send(conn, &frame),
+                    Err(fault) => debug_assert!(false, "a registered profile is bad: {fault}"),
                 }
                 self.conns.close_with_reason(self.now.instant, conn, &CloseReason::IdHeld);
             }
+            // The holder has left or is dead, or the probe has failed or taken too long.
             _ => self.join(conn, *registration),
         }
     }
 
-    /// Connects a session, tells it and its watchers, and starts on its mail.
+    /// Connects a session, tells it and the pi clients in its scope, and starts on its mail.
     fn join(&mut self, conn: ConnId, mut registration: Registration) {
         let now = self.now;
         if !self.conns.is_open(conn) {
@@ -132,14 +137,18 @@ impl Router {
             self.waits.disconnect(now, &self.roster, replaced, Departure::Replaced);
         }
 
-        // The session may come back with another name or folder.
+        // The session may come back with another name or folder. That can change where mail is
+        // forwarded among the sessions that shared the old ones, so those are noted first.
         let shared_old_name = self.roster.with_same_name_and_folder(id);
         let extensions = mem::take(&mut registration.extensions);
         self.roster.connect(now, id, conn, registration);
         self.conns.set_phase(now.instant, conn, Phase::Registered(id));
         self.idle_deadline = None;
 
-        let Some(session) = self.roster.connected(id) else { return };
+        let Some(session) = self.roster.connected(id) else {
+            debug_assert!(false, "a session is not connected after `Roster::connect`");
+            return;
+        };
         self.waits.connect(now, &self.roster, session);
 
         let features =
@@ -219,7 +228,7 @@ impl Router {
         Ok(())
     }
 
-    /// Disconnects a session in every part, and tells its watchers.
+    /// Disconnects a session in every part, and tells the pi clients in its scope.
     pub(super) fn leave(&mut self, id: SessionId, departure: Departure) {
         let Some(session) = self.roster.connected(id) else { return };
         self.bus.set_namespaces(session, &[]);
@@ -253,7 +262,9 @@ impl Router {
 impl Router {
     /// Forgets the sessions that left too long ago, and further ones while there are too many.
     pub(super) fn forget_old_sessions(&mut self) {
-        // Sessions with mail do not count against the limit.
+        // A session with mail cannot be forgotten, so each mailbox raises the limit by one. The
+        // mailboxes of connected sessions do too, which saves a walk and only keeps a few more
+        // sessions.
         let limit = limits::DISCONNECTED_SESSIONS + self.mailer.mailboxes().owners().len();
         let excess = self.roster.disconnected_count().saturating_sub(limit);
 

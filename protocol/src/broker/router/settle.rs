@@ -18,7 +18,8 @@ impl Router {
         while let Some(change) = self.conns.poll_change(self.now.instant) {
             match change {
                 Change::SessionDropped(session) => self.leave(session, Departure::Dropped),
-                // A hung file system must not keep a session out, so it goes on without the result.
+                // A hung file system must not keep a session out, so its registration goes on as if
+                // the job had found nothing.
                 Change::JobOverdue(job) => self.resume_connections(job, &Ok(JobOutput::Nothing)),
             }
             self.pass_on_events();
@@ -47,6 +48,7 @@ impl Router {
                 WaitEvent::Frame(conn, frame) => self.conns.notify(conn, &frame),
                 WaitEvent::Log(line) => self.events.push_back(Event::Log(line)),
                 WaitEvent::CancelAtPiTarget { target, ask_id, asker } => {
+                    // Such a frame is not kept for a target that is away.
                     if let Some(target) = self.roster.connected(target) {
                         let frame =
                             control_frame(self.now.unix_ms, &asker, &ask_id, Retraction::Cancel);

@@ -12,10 +12,10 @@ use crate::frame::{BrokerFrame, Text, WirePeer, encode};
 use crate::limits;
 
 /// A `graph` frame takes no further item once it has this many bytes. The item that crosses the
-/// line can add a quarter of a frame.
+/// line can add a quarter of a frame, which leaves a quarter for commas and the request's id.
 const GRAPH_FRAME_BYTES: usize = limits::FRAME / 2;
-/// A pool is sent in pieces of this many holders and as many waiters, which fit in a quarter of a
-/// frame whatever their ids.
+/// A pool is sent in pieces of this many holders and as many waiters. Those 32 ids fit in a quarter
+/// of a frame even if each has 1 KiB, and JSON's escapes make it six times as long.
 const POOL_PIECE: usize = 16;
 
 impl Router {
@@ -74,6 +74,8 @@ impl Router {
     /// The waits in a scope, with its listed sessions, and with the other sessions that are in a
     /// wait.
     fn graph_of_scope(&self, scope: &str) -> Graph {
+        // One-shot clients and disconnected sessions are in no list, so they are collected as
+        // `Graph::of` comes across them.
         let mut unlisted = BTreeSet::new();
         let peer_in_scope = |actor| {
             let id = self.waits.session_shown_for(actor);

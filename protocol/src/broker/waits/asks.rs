@@ -29,11 +29,13 @@ pub(crate) struct NewAsk<'a> {
     pub(crate) target_reports_reads: bool,
     pub(crate) timeout: Duration,
     pub(crate) blocking: &'a Blocking,
-    /// The ask that this one replies to, whose edge ends in the same step.
+    /// The ask that this one replies to. If this one blocks, the two edges are swapped in one step,
+    /// so that they do not count as a cycle.
     pub(crate) answered_ask: Option<&'a Key>,
     /// The path of its pending-ask file.
     pub(crate) pending_ask_file: Option<String>,
-    /// The asker's profile, if the target needs a `message_control` when the asker gives up.
+    /// The asker's profile, if an unwedge client asks a pi client. When the asker gives up, the
+    /// target is sent a `message_control` in its name.
     pub(crate) cancel_from: Option<Profile>,
 }
 
@@ -106,7 +108,8 @@ impl Waits {
 
     /// Has the wait for any `any_wait` end when `ask` does.
     fn attach_to_any_wait(&mut self, now: Instant, actor: SessionId, ask: WaitId, any_wait: &Key) {
-        // The end of an earlier ask may have ended that wait already.
+        // A client sends its asks one by one, and the answer to the first may have ended the wait
+        // for any already. Then there is nothing to attach this ask to.
         let Some(any_wait) = self.index.get(any_wait) else { return };
         match self.ledger.attach(now, actor, ask, any_wait) {
             Ok(()) => {}
@@ -190,7 +193,8 @@ impl Waits {
         self.asks.get(ask)?.wait
     }
 
-    /// Has a pi target take an unwedge client's ask off its list. It does nothing for other asks.
+    /// Tells a pi target that an unwedge client's ask is cancelled, since pi shows each ask as
+    /// pending until then. It does nothing for other asks.
     fn cancel_at_pi_target(&mut self, ask: &Key) {
         if let Some(OpenAsk { target, cancel_from: Some(asker), .. }) = self.asks.get(ask) {
             self.events.push_back(WaitEvent::CancelAtPiTarget {

@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 use unwedge_core::{Peer, SessionId, WaitId};
 
 use super::Waits;
+use super::index::DECLARED_WAIT_WEIGHT;
 use super::open_asks::OpenAsk;
 use crate::broker::identity::Connected;
 use crate::broker::key::Key;
@@ -14,9 +15,11 @@ use crate::broker::roster::{Roster, Target};
 use crate::frame::{Checked, Code, DeclareAny, DeclareWait, Malformed, WirePeer, encode};
 use crate::{Now, limits};
 
-/// The most bytes that the members of a wait for any may take in the answer.
+/// The most bytes that the members of a wait for any may take in the answer. A `graph` frame lists
+/// their ids too, and counts on no item being over a quarter of a frame (`router/views.rs`).
 const MAX_MEMBERS_BYTES: usize = limits::FRAME / 4;
-/// How many of a request's members are passed on. One too many is enough for the ledger to refuse.
+/// How many of a request's members are passed to the ledger. This is one over its limit, so that it
+/// still refuses a request with too many, and the broker does no work for the rest.
 const MEMBERS_CONSIDERED: usize = limits::MEMBERS + 1;
 
 /// The end of a declared wait that is not the session that declares it.
@@ -64,7 +67,7 @@ impl<'a> Lookup<'a> {
         Ok(target)
     }
 
-    /// As [`Self::find`] for one of several. A refusal says which one is its cause.
+    /// As [`Self::find`], for a member of a wait for any. A refusal names that member.
     fn find_member(&self, query: &str) -> Checked<SessionId> {
         match self.find(query) {
             Ok(target) => Ok(target.id),
@@ -89,9 +92,10 @@ impl Waits {
         let key = Key::new(session.id, &request.wait_id);
         let actor = self.actor_for(&key, request.task.as_deref())?;
 
-        // Only its parent waits for a task, so a wait on the declaring side is for its session.
         let lookup =
             Lookup { roster, now_ms: now.unix_ms, requester: session, exact: request.exact };
+        // A task can wait for a session, but no other session can wait for a task. So `actor` is
+        // used only where the declaring side is the waiter.
         let (from, to, peer) = match other_end {
             OtherEnd::Awaited(query) => {
                 let awaited = lookup.find(query)?;
@@ -111,11 +115,12 @@ impl Waits {
         self.check_new_wait(&key)?;
         let result = self.ledger.declare(now.instant, from, to, key.clone());
         let wait = result.map_err(|refusal| self.refuse(roster, refusal))?;
-        self.index.insert(key, wait, 0);
+        self.index.insert(key, wait, DECLARED_WAIT_WEIGHT);
         Ok(peer)
     }
 
-    /// Admits a wait for any of some asks' targets, or else of some sessions. Returns its members.
+    /// Admits a wait for any, and returns its members. They are the targets of the request's
+    /// `asks`, or if it has none, the sessions in its `to`.
     pub(crate) fn declare_any(
         &mut self,
         now: Now,

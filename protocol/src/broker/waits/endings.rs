@@ -46,7 +46,8 @@ impl Waits {
             }
             (_, Ending::TimedOut) => self.handle_ask_timeout(now.instant, roster, key, wait.to()),
             (_, Ending::TargetLeft) => self.handle_target_left(now, roster, key, wait.to()),
-            // The asker has left. It gets the answer as mail if it comes back.
+            // The only other ending is that the asker has left. It gets the answer as mail if it
+            // comes back.
             _ => self.detach_ask(now.instant, key),
         }
     }
@@ -60,14 +61,15 @@ impl Waits {
             LedgerEvent::AnyEnded(_, _, wait, Some(member)) => {
                 self.handle_peer_ended_wait(roster, wait.tag(), member);
             }
+            // No member has ended this wait for any, so its own client has, and needs no frame.
             LedgerEvent::AnyEnded(id, _, wait, None) => self.index.remove_ended(wait.tag(), id),
         }
     }
 
     /// Tells a session that `peer` has ended its declared wait or its wait for any.
     fn handle_peer_ended_wait(&mut self, roster: &Roster, key: &Key, peer: SessionId) {
-        // A parent's wait for its task is not in the index, nor is a wait whose connection has
-        // ended.
+        // Two kinds of wait are not in the index, and have nobody to tell: a session's wait for its
+        // own task, and a wait that was made on a connection that has ended.
         let was_indexed = self.index.remove(key).is_some();
         if was_indexed && let Some(peer) = roster.peer(peer) {
             let frame =
@@ -94,6 +96,7 @@ impl Waits {
 
     /// Detaches an ask whose target has left, and wakes its asker.
     fn handle_target_left(&mut self, now: Now, roster: &Roster, ask: &Key, target: SessionId) {
+        // The ask may have been closed since the ledger queued this ending.
         if self.asks.get(ask).is_none() {
             return;
         }
@@ -119,7 +122,8 @@ impl Waits {
         }
     }
 
-    /// Forgets a claim, and refuses it if it has ended in the queue against its client's wish.
+    /// Forgets a claim. If it has left the queue without a slot, and its client did not ask for
+    /// that, the client is sent a refusal.
     fn handle_claim_ended(
         &mut self,
         roster: &Roster,

@@ -11,6 +11,10 @@ use unwedge_core::{SessionId, WaitId};
 use crate::broker::key::Key;
 use crate::hash::Map;
 
+/// The ledger's own count includes declared waits already.
+pub(super) const DECLARED_WAIT_WEIGHT: usize = 0;
+pub(super) const CLAIM_WEIGHT: usize = 1;
+
 #[derive(Clone, Copy, Debug)]
 struct Entry {
     wait: WaitId,
@@ -19,9 +23,9 @@ struct Entry {
 
 /// Finds a wait in the ledger by the key that its client knows.
 ///
-/// A wait's *weight* is how much it counts against the limit on all waits, beside the ledger's
-/// count of asks and declared waits. It is 0 for a declared wait, 1 for a claim, and the number of
-/// members for a wait for any.
+/// A wait's *weight* is what it adds to the count that `limits::ALL_WAITS` limits. That count
+/// starts from the ledger's number of asks and declared waits. A wait for any weighs as much as it
+/// has members.
 ///
 /// # Invariants
 ///
@@ -71,7 +75,8 @@ impl WaitIndex {
         Some(entry.wait)
     }
 
-    /// Removes a wait that the ledger has ended, unless its key has been given to another since.
+    /// Removes a wait that the ledger has ended, unless its client has since made a new wait under
+    /// the same key.
     pub(super) fn remove_ended(&mut self, key: &Key, wait: WaitId) {
         if self.get(key) == Some(wait) {
             self.remove(key);

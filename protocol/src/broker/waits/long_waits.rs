@@ -1,7 +1,7 @@
 //! The log's lines about long waits: who waited for what, for how long, and how it ended.
 //!
-//! A wait, or the holding of a slot, gets a line if it has lasted [`limits::LONG_WAIT`]. No line
-//! has a message's text. For example:
+//! A wait, or the holding of a slot, gets a line if it has lasted [`limits::LONG_WAIT`]. A
+//! session's wait for its own task gets none. No line has a message's text. For example:
 //!
 //! ```text
 //! long wait: planner asked coder, 10m: timed out
@@ -22,7 +22,7 @@ use crate::broker::roster::Roster;
 use crate::hash::Map;
 use crate::limits;
 
-/// The most members of a wait for any that a line names.
+/// The most members of a wait for any that a line names: a guess at what stays readable.
 const MAX_NAMED_MEMBERS: usize = 8;
 
 /// Why a line is written.
@@ -72,6 +72,7 @@ impl LongWaitLog {
     ) -> Option<String> {
         match event {
             LedgerEvent::Granted(id) => {
+                // The claim's time in the queue ends, and its time with the slot begins.
                 let queued_at = self.claim_since.insert(*id, cx.now)?;
                 cx.claim_line(cx.ledger.claim(*id)?, queued_at, Outcome::Granted)
             }
@@ -121,11 +122,13 @@ impl LogContext<'_> {
         if from == to {
             return None;
         }
-        // A one-shot client often has its parent's name, and "a waited for a" would mislead.
+        // A one-shot client, such as `unwedge ask`, often has the name of the session that ran it.
+        // The line must not read "planner waited for planner".
         let verb =
             if self.roster.is_one_shot(to) { "waited for the command of" } else { "waited for" };
         let result = match outcome {
-            // Both are normal ends. `WaiterLeft` is also how the end of the waiter's call shows.
+            // A declared wait has no reply, so these are its normal ends. The ledger reports
+            // `WaiterLeft` also when the waiter is a task, and that task has ended.
             Outcome::Ended(Ending::Cancelled | Ending::WaiterLeft) => "done",
             _ => outcome.describe(),
         };

@@ -40,10 +40,10 @@ use self::open_asks::OpenAsks;
 use self::slots::{HeldSlotsFile, Leases, OrphanedSlots};
 pub(crate) use self::slots::{StoredSlot, slot_record_path};
 use self::tasks::Tasks;
+use super::identity::Connected;
 use super::key::Key;
 use super::refusals::{self, check_broker_limit, check_session_limit, id_reused};
 use super::roster::Roster;
-use crate::broker::identity::Connected;
 use crate::frame::{BrokerFrame, Checked, Code, Profile, Refusal};
 use crate::pi::ReconnectWindows;
 use crate::store::DiskJobs;
@@ -52,11 +52,11 @@ use crate::{ConnId, Now};
 /// Something for the router to do.
 #[derive(Clone, Debug)]
 pub(crate) enum WaitEvent {
-    /// SendFrame this frame.
+    /// Send this frame.
     Frame(ConnId, String),
     /// Write this line to the log.
     Log(String),
-    /// SendFrame a pi client the `message_control` that takes this ask off its list.
+    /// Send a pi target a `message_control`, so that it stops showing this ask as pending.
     CancelAtPiTarget { target: SessionId, ask_id: Arc<str>, asker: Profile },
     /// A reply to this ask is late from now on. Delete its pending-ask file, if it has one.
     AskClosed { ask: Key, pending_ask_file: Option<String> },
@@ -122,7 +122,8 @@ impl Waits {
 
     /// The counters for `status`.
     pub(crate) fn counters(&self, now: Instant) -> [(&'static str, usize); 11] {
-        // A parent's wait for its task is counted as the task.
+        // The ledger has an edge from a session to each task that it awaits. Those edges are left
+        // out of `waits`, as `tasks` counts them.
         let is_session = |actor| self.ledger.session_of(actor) == actor;
         let edges = self.ledger.waits().filter(|(_, wait)| is_session(wait.to())).count();
         let awaits_reclaims = self.ledger.is_paused() || self.orphans.any_is_recent(now);
@@ -137,16 +138,17 @@ impl Waits {
             ("tasks", self.tasks.len()),
             ("pools", self.ledger.pools().len()),
             ("kept_slots", self.orphans.len()),
-            // 1 while a holder without a lease may still reclaim its slot: in the 3 s after its
-            // connection has ended, or after a new broker has started.
+            // 1 for `RECLAIM_TIME` after a slot was orphaned, or after this broker has found the
+            // held-slots file, as a holder may be about to return.
             ("awaiting_reclaims", usize::from(awaits_reclaims)),
         ]
     }
 
     /// The next thing for the router to do.
     ///
-    /// Grants go on only when no other event is queued. So the job that deletes a slot's old record
-    /// starts before the job that writes its new one.
+    /// Grants go on only when no other event is queued. When a slot passes from one holder to the
+    /// next, the job that deletes the old holder's record thus starts before the job that writes
+    /// the new holder's. With both on the disk, the next broker could take back the wrong one.
     pub(crate) fn poll_event(&mut self, roster: &Roster, disk: &mut DiskJobs) -> Option<WaitEvent> {
         while self.events.is_empty() {
             let claim = self.held_slots_file.poll_grant()?;
@@ -168,7 +170,7 @@ impl Waits {
     pub(crate) fn handle_timeout(&mut self, now: Now, roster: &Roster) {
         self.ledger.handle_timeout(now.instant);
         while let Some(session) = self.reconnect_windows.first_expired(now.instant) {
-            self.end_waits_on(now, roster, session);
+            self.end_asks_to(now, roster, session);
             self.reconnect_windows.close(session);
         }
         self.drain_ledger(now, roster);
@@ -195,12 +197,14 @@ impl Waits {
     pub(crate) fn connect(&mut self, now: Now, roster: &Roster, session: Connected) {
         // Another process knows nothing of the asks that have been waiting for the session.
         if self.reconnect_windows.is_different_process(session) {
-            self.end_waits_on(now, roster, session.id);
+            self.end_asks_to(now, roster, session.id);
         }
         self.reconnect_windows.close(session.id);
     }
 
-    /// Ends the waits and tasks of a session whose connection has ended, and most waits on it.
+    /// Ends the waits and tasks of a session whose connection has ended, and the waits of others
+    /// for it. Two kinds of those go on: declared waits if its connection was replaced, and the
+    /// asks of pi clients if it is a pi client that has dropped (see `pi/reconnect.rs`).
     pub(crate) fn disconnect(
         &mut self,
         now: Now,
@@ -215,6 +219,7 @@ impl Waits {
         let may_still_answer =
             departure == Departure::Dropped && !session.identity.is_unwedge_client();
         let mut has_waiting_askers = false;
+        // The closure returns whether a wait goes on.
         self.ledger.disconnect(now.instant, session.id, |wait_on_session| {
             if wait_on_session.kind() == EdgeKind::Wait {
                 // A declared wait is for the session, which goes on after a replacement.
@@ -247,7 +252,7 @@ impl Waits {
         for wait in other_waits {
             if let Some(lease) = self.leases.get(wait) {
                 // The check deletes the lease's file if its client was killed.
-                self.orphans.watch_lease(now, lease);
+                self.orphans.check_lease(now, lease);
             }
             self.cancel_in_ledger(now, wait);
         }
@@ -260,7 +265,7 @@ impl Waits {
     }
 
     /// Ends the asks that have kept waiting for a session during its reconnect window.
-    fn end_waits_on(&mut self, now: Now, roster: &Roster, session: SessionId) {
+    fn end_asks_to(&mut self, now: Now, roster: &Roster, session: SessionId) {
         self.ledger.disconnect(now.instant, session, |_| false);
         self.drain_ledger(now, roster);
     }
@@ -284,7 +289,9 @@ impl Waits {
 
 /// What all kinds of wait share.
 impl Waits {
-    /// Handles an `end_wait` frame: ends a task or any wait but an ask, or frees a slot.
+    /// Handles an `end_wait` frame: ends a task or any wait but an ask, or frees a slot. An unknown
+    /// key is no fault, since the broker may have ended or refused that wait while the frame was on
+    /// its way.
     pub(crate) fn end_wait(&mut self, now: Instant, key: &Key) {
         if let Some(wait) = self.index.remove(key) {
             self.cancel_in_ledger(now, wait);

@@ -23,7 +23,7 @@ pub(super) struct OpenAsk {
     pub(super) is_read: Option<bool>,
     /// The path of its pending-ask file.
     pub(super) pending_ask_file: Option<String>,
-    /// The asker's profile, if the target needs a `message_control` when the asker gives up.
+    /// See [`NewAsk::cancel_from`](super::NewAsk::cancel_from).
     pub(super) cancel_from: Option<Profile>,
 }
 
@@ -37,7 +37,7 @@ pub(super) struct OpenAsks {
     /// not allocate one.
     by_asker: Map<SessionId, BTreeMap<Arc<str>, OpenAsk>>,
     len: usize,
-    /// The deadlines that the ledger does not keep.
+    /// The deadlines of the detached asks. The ledger keeps those of all others.
     detached: BTreeSet<(Instant, Key)>,
 }
 
@@ -69,6 +69,8 @@ impl OpenAsks {
         self.by_asker.get_mut(&key.session)?.get_mut(&key.id)
     }
 
+    /// Notes whether an ask has been read. It does nothing if `key` is a closed ask or a plain
+    /// message, for which receipts come too.
     pub(super) fn set_read(&mut self, key: &Key, is_read: bool) {
         if let Some(ask) = self.get_mut(key) {
             ask.is_read = Some(is_read);

@@ -1,9 +1,15 @@
 //! Each connection's tasks, under ids of its own choosing.
 //!
+//! A *task* is one of several things that a session does at once, and has waits of its own. Its id
+//! must differ from those of the session's other tasks and of its waits, since one frame,
+//! `end_wait`, ends either.
+//!
 //! A *call* is a task with a second id, by which other sessions can declare that it waits for them.
-//! The child declares that wait because the parent does not know which sessions its tool will
-//! start. The wait names the call because the child does not know when that tool returns: the
-//! ledger ends the wait in the same step as the call.
+//! For example, an agent begins a call for each use of its shell tool, and gives the shell that id
+//! in `UNWEDGE_CALL`. If the shell runs `unwedge ask`, that command declares that the call waits
+//! for it. The agent could not declare this wait, as it does not know what the shell will start.
+//! The wait names the call and not the agent, so that it ends when the shell returns, even if the
+//! command goes on in the background.
 
 use alloc::collections::BTreeMap;
 use alloc::format;
@@ -31,13 +37,11 @@ impl Waits {
         request: &BeginTask,
     ) -> Checked<()> {
         let key = Key::new(session.id, &request.wait_id);
-        if self.index.get(&key).is_some() {
+        let is_id_in_use = self.index.get(&key).is_some() || self.tasks.contains(&key);
+        if is_id_in_use {
             return Err(id_reused());
         }
         let parent = self.tasks.actor(session.id, request.task.as_deref())?;
-        if self.tasks.contains(&key) {
-            return Err(id_reused());
-        }
         // The ledger applies the limit for one session.
         check_broker_limit("tasks", self.tasks.len())?;
 
@@ -51,6 +55,7 @@ impl Waits {
     }
 }
 
+/// A call's second id, which counts only within the scope of its session.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct CallName {
     scope: String,
@@ -105,7 +110,10 @@ impl Tasks {
         let Some(task_id) = task_id else { return Ok(session) };
         match self.by_key.get(&Key::new(session, task_id)) {
             Some(task) => Ok(task.actor),
-            // A client does not wait for the answer to `begin_task`, which may have been a refusal.
+            // A client uses a task without waiting to hear whether `begin_task` was refused. So
+            // this task may have been over the limit, and the broker keeps nothing that tells it
+            // from one that has ended. Both get the code for a limit, though a retry under this
+            // task will fail again.
             None => Err(Code::ETargetBusy.with_reason(format!(
                 "The task has ended, or was over the limit of {} tasks",
                 limits::WAITS

@@ -1,8 +1,10 @@
 //! The held-slots file, which tells the next broker that slots were held when this one ended.
 //!
-//! No grant is sent before the file exists. It is empty, and names no holder: it is there for
-//! holders without a lease, who themselves tell the next broker what they had. It is not synced,
-//! since no holder could be back in time after a power cut.
+//! If that broker finds the file, it grants nothing for a while, so that the holders can reconnect
+//! and reclaim their slots. So no grant is sent before the file exists.
+//!
+//! The file is empty. It is there for holders without a lease, who have no record on the disk. It
+//! is not synced, since no holder could be back in time after a power cut.
 
 use alloc::collections::VecDeque;
 use alloc::string::String;
@@ -56,7 +58,8 @@ impl HeldSlotsFile {
         if self.state == FileState::Exists { self.waiting_grants.pop_front() } else { None }
     }
 
-    /// Deletes the file. No slot may be held, so the claims of any waiting grants have ended.
+    /// Deletes the file. Call it only while no slot is held: any grants that still wait for the
+    /// file are then for claims that have ended, and are dropped.
     pub(super) fn remove(&mut self, disk: &mut DiskJobs) {
         if self.state == FileState::Missing {
             return;
@@ -65,7 +68,7 @@ impl HeldSlotsFile {
         disk.start(Job::RemoveUnsynced { path: HELD_SLOTS_FILE.into() });
     }
 
-    /// Creates the file again, if it should exist.
+    /// Creates the file again if it should exist, for when someone has deleted the broker's folder.
     pub(super) fn renew(&mut self, disk: &mut DiskJobs) {
         if self.state != FileState::Missing {
             self.create(disk);

@@ -32,6 +32,7 @@ pub(crate) struct StoredSlot {
     pub(crate) slots: usize,
 }
 
+/// The lease of each claim that has one, and where that claim's record is.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Leases {
     by_claim: BTreeMap<WaitId, Lease>,
@@ -61,7 +62,8 @@ impl Leases {
     pub(super) fn write_record(&mut self, disk: &mut DiskJobs, claim: WaitId, record: &StoredSlot) {
         let lease = record.lease;
         let path = self.record_paths.entry(claim).or_insert_with(|| {
-            // A client has chosen the wait's id, so it is hashed to keep it out of the path.
+            // A client has chosen the wait's id, so it is hashed to keep it out of the path. A
+            // later broker need not get the same hash, as it is given the file's name.
             slot_record_path(&format!("{}-{:016x}.json", lease.0, digest(&record.wait_id)))
         });
 

@@ -26,6 +26,7 @@ pub(super) use self::leases::Leases;
 pub(crate) use self::leases::{StoredSlot, slot_record_path};
 use self::orphans::OrphanedSlot;
 pub(super) use self::orphans::OrphanedSlots;
+use super::index::CLAIM_WEIGHT;
 use super::{WaitEvent, Waits};
 use crate::broker::identity::Connected;
 use crate::broker::key::Key;
@@ -49,9 +50,11 @@ impl Waits {
     ) -> Checked<()> {
         let key = Key::new(session.id, &request.wait_id);
         let actor = self.actor_for(&key, request.task.as_deref())?;
+        // The ledger refuses a size that is too large.
         let size = usize::try_from(request.slots).unwrap_or(usize::MAX);
         let pool = Pool::new(&request.pool, size).in_scope(&session.identity.scope);
 
+        // The id of an orphaned slot can be used again only for the same pool.
         let orphan = self.orphans.get(&key);
         if let Some(orphan) = orphan
             && self.ledger.claim(orphan.claim).is_some_and(|claim| *claim.pool() != pool)
@@ -63,6 +66,7 @@ impl Waits {
         let result = if let Some(orphan) = orphan {
             self.ledger.hand_over(now, orphan.claim, actor).map(|()| orphan.claim)
         } else if request.reclaim {
+            // The client says that it had this slot under an earlier broker.
             self.ledger.reclaim(now, actor, &pool, key.clone())
         } else if let Some(millis) = request.timeout_ms {
             self.ledger.acquire(now, actor, &pool, Duration::from_millis(millis), key.clone())
@@ -75,12 +79,13 @@ impl Waits {
             Some(orphan) => self.ledger.leave(now, orphan.placeholder),
             None => self.long_wait_log.add_claim(now, claim),
         }
-        self.index.insert(key, claim, 1);
+        self.index.insert(key, claim, CLAIM_WEIGHT);
         if let Some(lease) = request.lease {
             self.leases.insert(claim, lease);
         }
 
-        // The ledger reports a grant only for a claim that has been in the queue.
+        // The ledger reports a grant only for a claim that has been in the queue, so a claim that
+        // has got its slot at once is reported here.
         if self.ledger.claim(claim).is_some_and(Claim::is_held) {
             self.events.push_back(WaitEvent::SlotGranted(claim));
         }
@@ -93,7 +98,7 @@ impl Waits {
     }
 
     /// Begins to write a granted slot's record. A grant without a lease needs none, and is sent
-    /// now.
+    /// now. Nothing is done for a claim that has ended while it waited for the held-slots file.
     pub(super) fn record_grant(&mut self, roster: &Roster, disk: &mut DiskJobs, id: WaitId) {
         let Some(claim) = self.ledger.claim(id) else { return };
         let key = claim.tag();
@@ -117,6 +122,7 @@ impl Waits {
     fn send_grant(&mut self, roster: &Roster, id: WaitId, lease: LeaseStatus) {
         let Some(claim) = self.ledger.claim(id) else { return };
         let key = claim.tag();
+        // An orphaned slot is still in the ledger, but not in the index.
         if self.index.get(key).is_some() {
             let leased = lease == LeaseStatus::Locked;
             let frame = BrokerFrame::SlotGranted { wait_id: key.id.to_string(), leased };
@@ -129,6 +135,7 @@ impl Waits {
         let Some(claim) = self.ledger.claim(id) else { return };
         let key = claim.tag().clone();
         self.end_wait(now, &key);
+        // This code invites a retry, which succeeds if the disk has recovered.
         let refusal = Code::ETargetBusy.with_reason(reason);
         self.notify(roster, key.session, &BrokerFrame::delivery_status(&key.id, Err(refusal)));
     }
@@ -159,6 +166,8 @@ impl Waits {
         if let Some(claim) = self.leases.handle_job_done(job) {
             let lease = match result {
                 Ok(JobOutput::Alive) => LeaseStatus::Locked,
+                // The lease is missing or unlocked, or the record could not be written. The slot is
+                // still granted, on the terms of a holder without a lease.
                 _ => LeaseStatus::NotWatched,
             };
             self.send_grant(roster, claim, lease);
@@ -173,7 +182,7 @@ impl Waits {
 enum LeaseStatus {
     /// The broker has found it locked, and keeps the slot taken for as long as it is.
     Locked,
-    /// There is none that the broker can see, so the holder must watch its connection.
+    /// The broker cannot rely on a lease, so the holder must stop if it loses its connection.
     NotWatched,
 }
 
@@ -201,7 +210,8 @@ impl Waits {
     }
 
     /// Handles a `claims` frame, in which a session that has reconnected lists all that it still
-    /// claims under a lease. It has given its other orphaned slots back while it could not say so.
+    /// claims under a lease. Its other orphaned slots are freed: it has finished with them while it
+    /// was disconnected, and no check of its lease would show that.
     pub(crate) fn free_unclaimed_slots(
         &mut self,
         session: SessionId,

@@ -1,14 +1,14 @@
 //! The orphaned slots: those whose holder has lost its connection, and may still be at work.
 //!
-//! A slot with a lease is freed once that lease is unlocked, which the broker checks at growing
-//! intervals. A slot without one is freed after [`RECLAIM_TIME`], in which its holder notices the
-//! lost connection and stops.
+//! A slot with a lease (see `leases.rs`) is freed once that lease is unlocked, which the broker
+//! checks at growing intervals. If a slot has no lease, or the broker cannot find its file, the
+//! slot is freed after [`RECLAIM_TIME`], in which its holder notices the lost connection and stops.
 //!
 //! In the ledger, an orphaned slot is held by a *placeholder*: an actor that waits for nothing. If
 //! the session went on holding it, that session's new waits could be refused because of a slot that
 //! it no longer knows of.
 
-use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
+use alloc::collections::{BTreeMap, BTreeSet, VecDeque, btree_map};
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::time::Duration;
@@ -21,9 +21,11 @@ use crate::hash::Map;
 use crate::limits::RECLAIM_TIME;
 use crate::store::{DiskJobs, Job, JobId, JobOutput, JobResult};
 
-/// The interval between checks of a lease starts this short, since a holder that was killed is gone
-/// within a few of these. It doubles up to [`MAX_CHECK_INTERVAL`].
+/// The first interval between checks of a lease, which then doubles. It is short because a killed
+/// holder's lease is usually unlocked within milliseconds of its connection's end.
 const FIRST_CHECK_INTERVAL: Duration = Duration::from_millis(2);
+/// The longest that a slot stays taken after its lease is unlocked. It is a guess at a delay that
+/// nobody minds, for five checks a second.
 const MAX_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
 /// An orphaned slot as the ledger has it.
@@ -103,10 +105,7 @@ impl OrphanedSlots {
     ) {
         let deadline = now + RECLAIM_TIME;
         if let Some(lease) = lease {
-            self.watch_lease(now, lease);
-            if let Some(watch) = self.watches.get_mut(&lease) {
-                watch.slots.insert(key.clone());
-            }
+            self.watch(now, lease).slots.insert(key.clone());
         } else {
             self.deadlines.insert((deadline, key.clone()));
         }
@@ -114,15 +113,21 @@ impl OrphanedSlots {
         self.slots.insert(key, Entry { slot, lease, deadline });
     }
 
-    /// Has a lease checked now, unless it is being watched already. A watch without slots ends
-    /// after one check.
-    pub(crate) fn watch_lease(&mut self, now: Instant, lease: Lease) {
-        if self.watches.contains_key(&lease) {
-            return;
+    /// Has a lease checked at least once, even if no orphaned slot is held under it.
+    pub(crate) fn check_lease(&mut self, now: Instant, lease: Lease) {
+        self.watch(now, lease);
+    }
+
+    /// The watch on a lease. A new watch has its first check `now`, and ends after any check that
+    /// finds it without slots.
+    fn watch(&mut self, now: Instant, lease: Lease) -> &mut Watch {
+        match self.watches.entry(lease) {
+            btree_map::Entry::Occupied(entry) => entry.into_mut(),
+            btree_map::Entry::Vacant(entry) => {
+                self.planned_checks.insert((now, lease));
+                entry.insert(Watch { slots: BTreeSet::new(), next_interval: FIRST_CHECK_INTERVAL })
+            }
         }
-        self.planned_checks.insert((now, lease));
-        let watch = Watch { slots: BTreeSet::new(), next_interval: FIRST_CHECK_INTERVAL };
-        self.watches.insert(lease, watch);
     }
 
     /// Removes a slot. The caller must remove its placeholder from the ledger.
@@ -210,7 +215,8 @@ impl OrphanedSlots {
                     self.fall_back_to_deadline(key);
                 }
             }
-            // The lease is locked, or the check has failed and so it may be.
+            // The lease is locked, or the check has failed. Either way the holder may be at work,
+            // so its slots stay taken until a later check.
             _ => {
                 if !watch.slots.is_empty() {
                     self.planned_checks.insert((now + watch.next_interval, lease));
@@ -223,10 +229,12 @@ impl OrphanedSlots {
 
     /// Treats a slot as having had no lease from the start.
     fn fall_back_to_deadline(&mut self, key: Key) {
-        if let Some(entry) = self.slots.get_mut(&key) {
-            entry.lease = None;
-            self.deadlines.insert((entry.deadline, key));
-        }
+        let Some(entry) = self.slots.get_mut(&key) else {
+            debug_assert!(false, "a watch has a slot that is gone");
+            return;
+        };
+        entry.lease = None;
+        self.deadlines.insert((entry.deadline, key));
     }
 
     pub(crate) fn assert_invariants(&self) {
