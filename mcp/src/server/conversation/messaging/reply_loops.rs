@@ -11,10 +11,15 @@ use std::time::{Duration, Instant};
 use unwedge_cli_common::connect::is_named;
 use unwedge_tokio::Peer;
 
+/// Ten rounds in five minutes is a guess at a pace that real work seldom keeps up.
 const LOOP_ROUNDS: usize = 10;
 const WINDOW: Duration = Duration::from_secs(300);
-/// How many unanswered messages, and how many rounds, are remembered.
+/// How many unanswered messages, and how many rounds, are remembered. It only bounds the memory,
+/// and is a generous guess.
 const MAX_REMEMBERED: usize = 1024;
+/// The shortest start of a UUID that the broker takes as an address. A shorter target, such as `a`,
+/// is most likely a name, and one UUID in sixteen starts with that letter by chance.
+const MIN_ABBREVIATED_ID: usize = 4;
 
 #[derive(Debug, Default)]
 pub struct ReplyLoops {
@@ -75,10 +80,12 @@ impl ReplyLoops {
     }
 }
 
-/// Whether `to` is the name of `peer`, or the start of its id.
+/// Whether `to` is the name of `peer`, its id, or the start of that. Only the broker knows whom `to`
+/// really stood for, but a wrong guess here only adds or omits a warning.
 fn is_address_of(to: &str, peer: &Peer) -> bool {
     let to = to.trim();
-    is_named(peer, to) || (!to.is_empty() && peer.id().starts_with(to))
+    let is_abbreviated_id = to.len() >= MIN_ABBREVIATED_ID && peer.id().starts_with(to);
+    is_named(peer, to) || peer.id() == to || is_abbreviated_id
 }
 
 #[cfg(test)]
@@ -109,5 +116,6 @@ mod tests {
         assert_eq!(first_warning(quick, "id-bo"), Some(10));
         assert_eq!(first_warning(Duration::from_secs(34), "bob"), None);
         assert_eq!(first_warning(quick, "ann"), None, "bob only reports");
+        assert_eq!(first_warning(quick, "i"), None, "a name that bob's id starts with by chance");
     }
 }
