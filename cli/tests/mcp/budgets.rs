@@ -118,7 +118,12 @@ fn the_file_of_a_long_output_shows_no_secret_that_a_result_masks() {
             json!({"pty": true}),
         ),
         capped("in_the_middle", "{ seq 9000; echo db://u:hunter2@h; seq 9000; } >&2"),
-        capped("no_secret", "seq 18000 >&2"),
+        capped(
+            "coloured_in_the_middle",
+            r"{ seq 9000; printf 'API_KEY\e[1m=hunter2\n'; seq 9000; } >&2",
+        ),
+        shell("in_a_link", r"printf '\e]8;;db://u:hunter2@h\alink\n' >&2; seq 9000"),
+        capped("no_secret", r"{ printf '\e[1m'; seq 18000; } >&2"),
     ]);
     let mut command = sandbox.unwedge(&["mcp", "--tools", "tools"]);
     command.env("TMPDIR", sandbox.home()).env("MY_TOKEN", "hunter2");
@@ -132,6 +137,9 @@ fn the_file_of_a_long_output_shows_no_secret_that_a_result_masks() {
     let remark = claude.run("in_the_middle").more.concat();
     has(&remark, &["more of both ends is in"]);
     has(&saved(&remark), &["\n2000\n", "\n9000\n"]);
+
+    has(&claude.run("coloured_in_the_middle").more.concat(), &["more of both ends is in"]);
+    has(&saved(&claude.run("in_a_link").ok()), &["\n4500\n", "link"]);
 
     let remark = claude.run("no_secret").more.concat();
     assert_eq!(saved(&remark).lines().count(), 18000);

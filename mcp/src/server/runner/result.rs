@@ -63,7 +63,8 @@ pub struct FinishedRun<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SecretsFound {
     No,
-    /// The report's text has none, but it lacks some of what was printed.
+    /// The report's text has none, but it lacks some of what was printed: the middle of a long
+    /// stream, text that was overwritten, or escapes.
     NotInKeptText,
     Yes,
 }
@@ -181,9 +182,10 @@ impl<'a> FinishedRun<'a> {
 fn mask(output: &Output, secrets: &Secrets) -> (String, SecretsFound) {
     let text = output.text();
     let masked = secrets.mask(&text);
+    let has_lost_escapes = output.total() != output.bytes().len() as u64;
     let found = if masked != text {
         SecretsFound::Yes
-    } else if output.is_truncated() || output.overwritten() > 0 {
+    } else if output.is_truncated() || output.overwritten() > 0 || has_lost_escapes {
         SecretsFound::NotInKeptText
     } else {
         SecretsFound::No

@@ -1,10 +1,15 @@
 //! Provides the file that a cut result names, and keeps masked secrets out of it.
 //!
-//! The result invites the model to read that file, so the file must not show what the result masks.
-//! Usually it is the run's spill file, which has both streams as they were printed. That file
-//! cannot be masked after the fact: it mixes stderr with stdout, whose data must not change, and a
-//! terminal's escapes or the other stream may interrupt a secret in it. So if there is a secret,
-//! the spill file is deleted, and the model gets a file with the report's own masked text instead.
+//! The result invites the model to read that file, so the file should not show what the result
+//! masks. Usually it is the run's spill file, which has both streams as they were printed. That
+//! file cannot be masked after the fact: it mixes stderr with stdout, whose data must not change.
+//! So if there is a secret, the spill file is deleted, and the model gets a file with the report's
+//! own masked text instead.
+//!
+//! The report's text is only the two ends of a long stream, without its escapes. If anything was
+//! left out of a masked stream, the spill file is searched too, line by line. That search errs on
+//! the safe side, since a secret in stdout counts as well. But it misses a secret that the other
+//! stream has interrupted, or that a program has pieced together by moving its cursor across lines.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
@@ -13,6 +18,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use unwedge_cli_common::disk;
+use unwedge_core::run::internal::{Form, Transcript};
+use unwedge_core::run::{Capture, Keep, Stream};
 use unwedge_tokio::Spill;
 
 use super::Runner;
@@ -21,9 +28,11 @@ use super::result::{FinishedRun, SecretsFound};
 use crate::secrets::Secrets;
 use crate::spills::Saved;
 
-/// How long searching a spill file may take, and how long keeping it.
+/// How long searching a spill file may take, and how long keeping it. The model waits for its
+/// result meanwhile, so this is short. The exact length is a guess.
 const DISK_TIMEOUT: Duration = Duration::from_secs(2);
-/// The longest line that is searched for secrets, which bounds the memory for the search.
+/// The longest line that is searched for secrets, which bounds the memory for the search. A
+/// file with a longer line counts as having a secret. The size is a generous guess.
 const MAX_LINE_BYTES: u64 = 1 << 20;
 
 /// Saves the output of `run` beyond the run's end. A spill file that is kept is taken out of
@@ -47,6 +56,7 @@ async fn keep_spill_file(runner: &Runner, spill: &Spill, files: &mut TempFiles) 
     let Some(file) = files.spill.take() else { return Saved::Nothing };
     let spills = runner.spills.clone();
     let size = spill.written();
+    // Keeping the file may delete older ones. If that is slow, it goes on while the result is sent.
     disk::within(DISK_TIMEOUT, move || spills.keep(file, size)).await;
 
     let path = spill.path().to_owned();
@@ -85,9 +95,29 @@ fn is_free_of_secrets(path: &Path, secrets: &Secrets) -> io::Result<bool> {
 
         // A secret could straddle the pieces of a line that is too long.
         let is_too_long = length as u64 == MAX_LINE_BYTES;
-        let text = String::from_utf8_lossy(&line);
-        if is_too_long || secrets.mask(&text) != text {
+        if is_too_long || line_has_secret(&line, secrets) {
             return Ok(false);
         }
     }
+}
+
+/// Whether `line` has a secret, either as it is or as a terminal would show it. Each form can hide
+/// what the other shows: a colour escape may split `API_KEY` from `=hunter2`, and a link's escape
+/// may hold a URL with a password.
+fn line_has_secret(line: &[u8], secrets: &Secrets) -> bool {
+    let has_secret = |text: &str| secrets.mask(text) != text;
+    if has_secret(&String::from_utf8_lossy(line)) {
+        return true;
+    }
+    let has_controls = line.trim_ascii_end().iter().any(u8::is_ascii_control);
+    has_controls && has_secret(&clean(line))
+}
+
+/// The text of `line` after the same cleaning that a result for a model gets.
+fn clean(line: &[u8]) -> String {
+    let capture = Capture::new(MAX_LINE_BYTES as usize, Keep::Ends);
+    let mut transcript = Transcript::new(capture, Form::Clean);
+    transcript.push(Stream::Stderr, line);
+    transcript.close();
+    transcript.output(Stream::Stderr).text()
 }
