@@ -32,8 +32,8 @@ impl ConfigPart {
 /// ```
 /// use unwedge_mcp::setup::ServerCommand;
 ///
-/// let launch = ServerCommand { program: "unwedge".into(), flags: vec!["--as=reviewer".into()] };
-/// for part in launch.for_codex() {
+/// let server = ServerCommand { program: "unwedge".into(), flags: vec!["--as=reviewer".into()] };
+/// for part in server.for_codex() {
 ///     println!("Add to {}:\n{}", part.path, part.content);
 /// }
 /// ```
@@ -65,8 +65,8 @@ impl ServerCommand {
     pub fn for_codex(&self) -> Vec<ConfigPart> {
         let program = toml::Value::from(self.program.as_str());
         let args = toml::Value::from(self.args_with_wake());
-        // Codex passes a server only the variables that are listed. `codex queue` needs the first,
-        // and the second names the session that waits for this agent.
+        // Codex passes a server only the variables that are listed. A wake-up by `codex queue`
+        // needs `CODEX_HOME`, and `UNWEDGE_CALL` tells which session waits for this agent.
         let mut content = format!(
             "[mcp_servers.unwedge]\ncommand = {program}\nargs = {args}\n\
              env_vars = [\"CODEX_HOME\", \"UNWEDGE_CALL\"]\n"

@@ -19,12 +19,15 @@ use unwedge_cli_common::disk;
 
 use crate::budget::{keep_ends, weight};
 
-/// The most output of a tool that its spill file takes.
+/// The most output of a tool that its spill file takes. This and the next two limits keep a tool
+/// that prints without end from filling `TMPDIR`. They are generous guesses, which `docs/mcp.md`
+/// states.
 pub const MAX_FILE_BYTES: u64 = 64 << 20;
 /// The oldest files are deleted to stay within these two limits.
 const MAX_FILES: usize = 32;
 const MAX_TOTAL_BYTES: u64 = 256 << 20;
 const FOLDER_PREFIX: &str = "unwedge-output-";
+/// After this long, the disk is taken to hang, and a result goes out with no file. It is a guess.
 const DISK_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The spill files of this process. Every method that is not `async` blocks on the disk.
@@ -124,7 +127,13 @@ impl Spills {
             this.keep(file, text.len() as u64);
             Ok(path)
         };
-        disk::within(DISK_TIMEOUT, write).await?.ok()
+        match disk::within(DISK_TIMEOUT, write).await? {
+            Ok(path) => Some(path),
+            Err(error) => {
+                tracing::debug!("cannot save a long result to a file: {error}");
+                None
+            }
+        }
     }
 
     /// Removes the folder, with all files in it.
@@ -149,6 +158,7 @@ pub enum Saved {
 
 /// The line that stands for the middle of an output of `total_bytes`.
 pub fn truncation_line(total_bytes: u64, saved: &Saved) -> String {
+    // The space before the closing bracket keeps a reader from taking that for part of the path.
     let location = match saved {
         Saved::All(path) => format!("all of the output is in {}", path.display()),
         Saved::Start { path, bytes } => {
@@ -167,7 +177,8 @@ fn lock(folder: &Path) -> io::Result<File> {
     Ok(handle)
 }
 
-/// Removes the folders of this user's servers that were killed, as far as it can.
+/// Removes the folders of this user's servers that were killed, as far as it can. What cannot be
+/// listed or removed only takes up room, and the next server tries again.
 fn remove_abandoned_folders() {
     let Ok(entries) = fs::read_dir(std::env::temp_dir()) else { return };
     for entry in entries.flatten() {

@@ -20,8 +20,9 @@ mentions unread messages, and answer asks with `reply`, since the asker is block
 
 /// The entry for a built-in tool in `tools/list`.
 pub fn listing(builtin: Builtin) -> Tool {
-    let schema = input_schema(builtin).as_object().cloned().unwrap_or_default();
-    let description = builtin.get_documentation().unwrap_or_default().trim().replace('\n', " ");
+    let schema = input_schema(builtin).as_object().cloned().expect("each schema is an object");
+    let documentation = builtin.get_documentation().expect("each variant has a doc comment");
+    let description = documentation.trim().replace('\n', " ");
     let tool = Tool::new(builtin.to_string(), description, schema);
     match builtin {
         Builtin::Sessions | Builtin::ListDynamicTools => {

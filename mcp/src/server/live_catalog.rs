@@ -19,15 +19,19 @@ use tokio::time::{sleep, timeout};
 
 use crate::tools::{Catalog, ChangeCheck, Source};
 
+/// Short enough that a user who saves a tool's file sees no delay to speak of.
 const POLL_PERIOD: Duration = Duration::from_millis(500);
 /// Each file adds this much to the least time between two polls that check every file. That keeps
 /// an idle server under 1% of a core. The polls in between check only the folder.
 const FULL_POLL_PERIOD_PER_FILE: Duration = Duration::from_micros(500);
-/// With more files than this, a tool call checks only the folder and its own tool's file.
+/// With more files than this, a tool call checks only the folder and its own tool's file. Each file
+/// costs a system call or two, and the number is a guess at where that begins to slow a tool call.
 const MANY_FILES: usize = 100;
-/// The time that an editor gets from moving a file aside to having written the new one.
+/// Some editors save by renaming the old file and then writing a new one, so that its tools vanish
+/// for a moment. This is a guess at the length of that moment.
 const DEBOUNCE: Duration = Duration::from_millis(50);
-/// How long work on the disk may take before requests are served from the last scan.
+/// How long work on the disk may take before requests are served from the last scan. It is a guess
+/// at what a working disk seldom needs.
 const SCAN_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a request waits for the first scan. Codex gives a server 10 s to start.
 const FIRST_SCAN_TIMEOUT: Duration = Duration::from_secs(8);
@@ -46,7 +50,8 @@ pub struct LiveCatalog {
     latest: watch::Sender<Option<Arc<Catalog>>>,
     /// When the work on the disk that is under way began.
     busy_since: parking_lot::Mutex<Option<Instant>>,
-    /// Whether a request has been answered before the first scan, which then counts as a change.
+    /// Whether a request has been answered before the first scan had ended. The client may then
+    /// have a list without the user's tools, so it must be notified of that scan.
     has_answered_early: AtomicBool,
 }
 
@@ -67,6 +72,8 @@ impl LiveCatalog {
         catalog
     }
 
+    /// Returns only if there is no folder, or if a scan has panicked. After a panic, each request
+    /// still checks the files.
     async fn keep_polling(self: Arc<Self>) {
         let mut check = ChangeCheck::Everything;
         let mut last_full_poll = Instant::now();
@@ -127,7 +134,8 @@ impl LiveCatalog {
         self.latest.subscribe()
     }
 
-    /// Applies `change` to the folder, and then scans it. Returns `None` if there is no folder.
+    /// Applies `change` to the folder, and then scans it. Returns `None` if there is no folder,
+    /// or after a panic.
     pub async fn edit<T: Send + 'static>(
         self: &Arc<Self>,
         change: impl FnOnce(&mut Source) -> T + Send + 'static,
@@ -145,7 +153,7 @@ impl LiveCatalog {
     }
 
     /// Scans the folder if `check` finds a change. Returns the number of tool files, or `None` if
-    /// there is no folder.
+    /// there is no folder or the scan has panicked.
     async fn refresh(self: &Arc<Self>, check: ChangeCheck) -> Option<usize> {
         self.on_disk_thread(|this, source| {
             // A file that sorts earlier may have been edited to define the same name, and would
@@ -178,7 +186,13 @@ impl LiveCatalog {
             *this.busy_since.lock() = None;
             result
         });
-        thread.await.ok()
+        match thread.await {
+            Ok(result) => Some(result),
+            Err(error) => {
+                tracing::debug!("work on the tools folder has not finished: {error}");
+                None
+            }
+        }
     }
 
     /// This blocks on the disk.

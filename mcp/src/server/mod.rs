@@ -49,7 +49,8 @@ const DRAIN_TIME: Duration = Duration::from_millis(200);
 /// How long tools get between SIGTERM and SIGKILL when the server ends, and the timeout of each
 /// other step of the shutdown. Together with [`DRAIN_TIME`], the server exits within a second.
 const SHUTDOWN_GRACE: Duration = Duration::from_millis(300);
-/// How much of that time the last results get to reach the client.
+/// How much of the [`SHUTDOWN_GRACE`] the last results get to reach the client: a third, so that
+/// most of it remains for leaving the broker.
 const LAST_WRITES_TIMEOUT: Duration = Duration::from_millis(100);
 /// A longer `--block` could overflow an `Instant`.
 const MAX_BLOCK: Duration = Duration::from_secs(u32::MAX as u64);
@@ -61,7 +62,7 @@ pub enum ServeError {
     Stdio(io::Error),
     #[error("the client did not open an MCP session: {0}")]
     NotOpened(Box<ServerInitializeError>),
-    /// The task that serves requests has panicked.
+    /// The async task that serves requests has panicked.
     #[error(transparent)]
     Crashed(tokio::task::JoinError),
 }
@@ -86,7 +87,8 @@ pub async fn serve(
     mut options: Options,
     stop: impl Future,
 ) -> Result<(), ServeError> {
-    // Pinning fails if there is no home folder. Then there is no broker, but tools must still work.
+    // This makes the tools use the same broker as the server. It fails if there is no home folder.
+    // The tools must still work then, and the attempt to connect reports that error.
     if let Ok(pinned) = connect::pinned(&options.settings) {
         options.settings = pinned;
     }
@@ -122,6 +124,7 @@ pub async fn serve(
     let finish_serving = async {
         match early_result {
             Some(result) => result,
+            // The server was due to end, so requests that are still unanswered are no failure.
             None => timeout(SHUTDOWN_GRACE, serving).await.unwrap_or(Ok(())),
         }
     };
@@ -142,13 +145,14 @@ async fn serve_requests(server: Server, transport: StdioTransport) -> Result<(),
             Ok(())
         }
         Err(ServerInitializeError::Cancelled) => Ok(()),
+        // A client may start the server and leave without a word, which is no failure.
         Err(_) if hung_up.is_cancelled() => Ok(()),
         Err(error) => Err(ServeError::NotOpened(error.into())),
     }
 }
 
 /// Leaves the broker, and gives the tools' processes their grace. Whatever still runs afterwards is
-/// killed, either when the runtime drops its task or by the keeper.
+/// killed, either when the runtime drops the async task that runs it, or by the keeper.
 async fn shut_down(writes: &TaskTracker, conversations: &Conversations, runner: &Runner) {
     let leave_broker = async {
         // Finishing a write acknowledges the messages in it. If the sessions left first, the broker

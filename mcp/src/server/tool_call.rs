@@ -29,10 +29,13 @@ use crate::budget::{Budget, weight};
 use crate::tools::{Arguments, Builtin, MAX_SHOWN_NAME, Source, ToolError};
 
 /// How long a new conversation's tools wait for the broker. A tool's asks count as waits of the
-/// agent only if the agent's session has connected.
+/// agent only if the agent's session has connected. The length is a generous guess at the time that
+/// starting a broker takes.
 const CONNECT_BEFORE_RUNNING: Duration = Duration::from_secs(2);
-/// How long a change to the tools folder may take.
+/// How long a change to the tools folder may take. It allows for the 5 s wait for the folder's lock
+/// and for several scans, and is below the 60 s at which some clients give up.
 const EDIT_TIMEOUT: Duration = Duration::from_secs(30);
+/// Far below any client's timeout, and fine enough for the count of seconds that is shown.
 const PROGRESS_PERIOD: Duration = Duration::from_secs(1);
 
 /// Answers a `tools/call` of the tool `name`.
@@ -53,7 +56,8 @@ pub async fn handle(
 
     let tool_call = ToolCall {
         server,
-        // The transport passes the arguments around rmcp, to keep them as text.
+        // `stdio::parse` puts the arguments here as text, where rmcp does not parse them. If there
+        // are none here, the client has sent none.
         arguments: request.extensions.get::<Arguments>().cloned().unwrap_or_default(),
         request,
         conversation,
@@ -173,6 +177,7 @@ impl ToolCall<'_> {
     }
 
     async fn register_tool(&self, fields: Value) -> Answer {
+        // The built-in tool's schema has made sure that the name is there, and is a string.
         let name = fields["name"].as_str().unwrap_or_default().to_owned();
         let register = move |source: &mut Source| source.register(&fields);
         let registered = self.edit_tools("register", &name, register).await?;
@@ -227,6 +232,8 @@ impl ToolCall<'_> {
             let room = budget.room().saturating_sub(remarks_weight);
             text = self.server.runner.spills.fit(text, room).await;
         }
+        // The warning is left out of a result that is full or has other remarks. If the loop goes
+        // on, its next message brings another warning.
         if let Some(warning) = messaging.take_reply_loop_warning() {
             let fits = |budget: Budget| weight(&text) + weight(&warning) <= budget.room();
             if remarks.is_empty() && self.budget.is_none_or(fits) {

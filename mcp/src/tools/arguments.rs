@@ -1,7 +1,7 @@
 //! A tool call's arguments, kept as JSON text.
 //!
-//! They are never parsed into a tree of values, which takes forty times the memory, and rounds
-//! large integers.
+//! Those for a user's tool are not parsed into a tree of values, which can take forty times the
+//! memory, and rounds large integers.
 
 use std::sync::Arc;
 

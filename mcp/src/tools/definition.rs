@@ -14,6 +14,8 @@ use super::handler::Handler;
 use super::schema::{Schema, check_depth};
 use super::{MAX_SHOWN_VALUE, search_shims};
 
+/// A model reads each tool's name and description in every turn, so both are limited. The sizes are
+/// generous guesses, and `docs/tool-files.md` promises the second.
 const MAX_NAME_LENGTH: usize = 100;
 const MAX_DESCRIPTION_LENGTH: usize = 1000;
 

@@ -9,7 +9,8 @@ use unwedge_tokio::Command;
 
 use super::error::{ToolError, tool_error};
 
-/// How much of a script is read to tell whether the kernel can run it.
+/// How much of a script is read to tell whether the kernel can run it. The header of an ELF or
+/// Mach-O binary has a NUL within this many bytes, and a text file has none.
 const HEADER_BYTES: u64 = 16;
 
 /// A tool's `handler_code` or `handler_path`.

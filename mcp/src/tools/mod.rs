@@ -2,7 +2,7 @@
 //!
 //! A [`Source`] is a folder of such files, or one file. Scanning it gives a [`Catalog`] of the
 //! tools that can be served, and of the *broken* ones with their reasons. A mistake in one tool
-//! never costs another, even in the same file.
+//! leaves the others served, even those in the same file, as far as they can still be made out.
 //!
 //! ```no_run
 //! use unwedge_mcp::tools::Source;
@@ -49,9 +49,10 @@ pub use self::source::{ChangeCheck, Source};
 pub use self::store::Registered;
 
 /// How many characters of a tool's name an error quotes. A name that is invalid may have any
-/// length.
+/// length. This is a little more than the longest valid name, so that those are quoted whole.
 pub(crate) const MAX_SHOWN_NAME: usize = 120;
-/// How many characters of a field's or property's name an error quotes.
+/// How many characters of a field's or property's name an error quotes. It is a generous guess.
 const MAX_SHOWN_KEY: usize = 100;
-/// How many characters of a bad value an error quotes.
+/// How many characters of a bad value an error quotes. Good values, such as `30s` or `keep`, are
+/// far shorter.
 const MAX_SHOWN_VALUE: usize = 40;

@@ -2,7 +2,8 @@
 
 use unwedge_core::edit_distance;
 
-/// A shorter start of a field's name is not taken for an abbreviation.
+/// The least length of an abbreviation. Shorter keys would match by chance, as `en` would match
+/// `env`.
 const MIN_ABBREVIATION: usize = 4;
 
 /// The name in lower case, with no separators.
@@ -22,8 +23,8 @@ pub fn is_near_miss(key: &str, field: &str) -> bool {
 }
 
 fn is_typo(key: &str, name: &str) -> bool {
-    // One edit away from a short name such as `env` or `cwd` are real words, such as `end` and
-    // `cmd`.
+    // A longer name allows more edits. The shortest allow none, since real words such as `end` and
+    // `cmd` are one edit away from `env` and `cwd`.
     let allowed_edits = match name.len() {
         ..4 => 0,
         4..8 => 1,
@@ -45,7 +46,8 @@ fn has_two_letters_swapped(key: &[char], name: &[char]) -> bool {
     false
 }
 
-/// Whether `key` is at least the first two thirds of `name`.
+/// Whether `key` is at least the first two thirds of `name`. A shorter start is often a word of its
+/// own, as `back` is for `background`.
 fn is_abbreviation(key: &str, name: &str) -> bool {
     name.starts_with(key) && key.len() >= MIN_ABBREVIATION && key.len() * 3 >= name.len() * 2
 }

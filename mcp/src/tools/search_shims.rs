@@ -94,7 +94,7 @@ pub fn exec_search_program() -> Option<io::Error> {
 }
 
 /// Refuses shell code that names a search program by a path such as `/usr/bin/rg`, which no shim
-/// can catch.
+/// can catch. This finds only the usual form: a folder called `bin`, and a space after the name.
 pub fn check_not_bypassed(handler: &Handler) -> Result<(), ToolError> {
     let Handler::Shell(code) = handler else { return Ok(()) };
     match SEARCH_PROGRAMS.into_iter().find(|name| code.contains(&format!("/bin/{name} "))) {
@@ -116,7 +116,7 @@ fn own_program() -> io::Result<PathBuf> {
     if path.exists() {
         return Ok(path);
     }
-    // An upgrade has replaced the program's file, and only this link still leads to the old one.
+    // An upgrade has deleted the program's file. On Linux, this link still leads to the old one.
     Ok(format!("/proc/{}/exe", std::process::id()).into())
 }
 

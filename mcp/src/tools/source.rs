@@ -15,7 +15,7 @@ use super::definition::expand_home;
 use super::error::{ToolError, tool_error};
 use super::file::{self, Entry, Format};
 
-/// The coarsest timestamps of a common file system, in seconds.
+/// The coarsest timestamps of a common file system (FAT), in seconds.
 const TIMESTAMP_RESOLUTION: u64 = 2;
 
 /// A folder of tool files, or one file. In a folder, hidden files and subfolders are skipped.
@@ -44,6 +44,7 @@ impl Source {
     pub fn new(path: &Path) -> Self {
         let path = expand_home(path);
         // Scripts' paths are made from this one, and a tool may run in another working folder.
+        // If it cannot be made absolute, it cannot be read either, which the scan reports.
         let path = std::path::absolute(&path).unwrap_or(path);
         Self { path, fingerprint: None, files: BTreeMap::new() }
     }
@@ -188,6 +189,7 @@ impl ScannedFile {
 fn find_path_error(entry: &Entry) -> Option<ToolError> {
     match &entry.tool {
         Ok(tool) => tool.check_paths().err(),
+        // The tool is broken already, and its entry has the reason.
         Err(_) => None,
     }
 }
@@ -222,7 +224,7 @@ impl Fingerprint {
     }
 }
 
-/// A file with no fingerprint may always have changed.
+/// A file with no fingerprint counts as changed.
 fn is_certainly_same(old: Option<Fingerprint>, new: Option<Fingerprint>) -> bool {
     old.is_some() && old == new
 }

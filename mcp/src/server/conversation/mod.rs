@@ -11,7 +11,7 @@
 //! | [`messaging`] | The tools `sessions`, `ask`, `send`, `reply` and `wait`, and all that is unread |
 //! | [`wake`] | When an idle agent is woken, and how |
 //! | [`status`] | The status that other sessions see |
-//! | [`parents`] | The waits between the agent and the processes above and below it |
+//! | [`parents`] | The waits between the agent, its parent session and its shell commands |
 
 mod link;
 mod messaging;
@@ -57,12 +57,12 @@ pub struct Conversation {
     pub work: TaskTracker,
     /// `None` until the client has sent a request.
     caller: watch::Sender<Option<Caller>>,
-    /// Stops the background task.
+    /// Stops the async task that runs [`Self::run`].
     has_left: CancellationToken,
 }
 
 impl Conversation {
-    /// Creates a conversation, and starts the background task that connects it to the broker.
+    /// Creates a conversation, and starts the async task that connects it to the broker.
     /// Its session has the server's name, followed by `name_suffix`.
     fn open(options: Arc<Options>, name_suffix: &str, parent: ParentCall) -> Arc<Self> {
         let link = Arc::new(BrokerLink::new(options.settings.clone(), Uuid::new_v4().to_string()));
@@ -86,7 +86,7 @@ impl Conversation {
         conversation
     }
 
-    /// The background task: connects, and then does all that no tool call drives.
+    /// Connects, and then does the work that goes on between tool calls, such as waking the agent.
     async fn run(&self, options: &Options, name_suffix: String, parent: ParentCall) {
         let parent_call = match parent {
             ParentCall::Inherited => parents::inherited_call_id(&options.settings).await,

@@ -18,7 +18,8 @@ pub enum Name {
 /// A series of names such as `myrepo-3fa2`: the working folder's name, a tag, and the suffix.
 ///
 /// The tag is a hash of the folder's path, the client, and the name's position in the series. So
-/// the first window of a client in a folder always gets the same name, and so does the second.
+/// a client's first window in a folder gets the same name each time, if no other session has taken
+/// it, and so does its second window.
 #[derive(Clone, Debug)]
 pub struct DefaultName {
     /// The name of the client's program.
@@ -31,6 +32,7 @@ impl DefaultName {
     /// The first name of the series that none of `sessions` has.
     pub fn first_free(&self, sessions: &[SessionInfo]) -> String {
         let Self { client, suffix } = self;
+        // A working folder that has been deleted has no path, and gives names such as `mcp-3fa2`.
         let path = std::env::current_dir().unwrap_or_default();
         let folder = match path.file_name() {
             Some(name) => name.to_string_lossy(),

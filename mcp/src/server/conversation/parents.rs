@@ -5,11 +5,13 @@
 //! - The agent waits for the commands that it runs in its own shell, such as `unwedge ask`.
 //!   [`keep_shell_call_open`] provides the `Call` through which they declare that.
 //!
-//! In both cases the child declares the wait. The parent does not know which sessions its tool will
-//! start, and the child does not know when that tool returns. The `Call`'s id joins the two, and
-//! the broker ends the edge in the same step as the `Call`.
+//! In both cases the wait is declared by the session that is waited for, the *child*. The parent
+//! does not know which sessions its tool will start, and the child does not know when that tool
+//! returns. The `Call`'s id joins the two, and the broker ends the edge in the same step as the
+//! `Call`.
 //!
-//! A false refusal is worse than a timeout, so in doubt no wait is declared.
+//! A wait that is not real could get a harmless ask refused as a deadlock, while a wait that is
+//! missed only lets a deadlock last until its timeout. So in doubt, no wait is declared.
 
 use std::time::Duration;
 
@@ -23,9 +25,11 @@ use super::status::Status;
 use crate::client::ClientKind;
 use crate::server::caller::{Caller, CallerWatch};
 
-/// How long reading the ancestors' environments may take.
+/// How long reading the ancestors' environments may take. Reading the memory of a process that
+/// hangs on a disk can hang too. The session connects only afterwards, so this is short.
 const ANCESTORS_TIMEOUT: Duration = Duration::from_secs(1);
-/// The pause before trying again to begin the shell's `Call`.
+/// The pause before trying again to begin the shell's `Call`. A failed attempt sends nothing, so
+/// trying often costs little.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// The `UNWEDGE_CALL` with which the agent was started.
@@ -75,7 +79,8 @@ pub async fn keep_shell_call_open(session: &Session, status: &Status, mut caller
     }
 }
 
-/// `None` if the client gives its shell and its servers nothing in common, or has not yet.
+/// The id is made from a value that the client gives both to its shell and to this server: Claude
+/// Code's socket, or Codex's thread id. `None` if there is no such value, or none is known yet.
 fn shell_call_id(caller: &Caller) -> Option<String> {
     match caller.client() {
         ClientKind::Claude => {

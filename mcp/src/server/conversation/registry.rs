@@ -12,11 +12,14 @@ use super::roster::{MAX_CONVERSATIONS, Roster, RosterFull};
 use crate::server::caller::Caller;
 use crate::server::options::{Options, ParentCall};
 
-/// The bounds on the time between two checks for idle conversations.
+/// The bounds on the time between two checks for idle conversations. The lower one keeps a tiny
+/// `--forget-after` from causing a busy loop, and the upper one bounds how late a conversation
+/// leaves.
 const MIN_EXPIRY_PERIOD: Duration = Duration::from_millis(10);
 const MAX_EXPIRY_PERIOD: Duration = Duration::from_secs(60);
 /// How many times longer an idle conversation stays if the server holds unread text for it. The
 /// broker keeps mail for a session that has left, but answers and tools' results would be lost.
+/// With a `--forget-after` of an hour this makes a day, which is how long the broker keeps mail.
 const UNREAD_TIMEOUT_FACTOR: u32 = 24;
 
 /// The server's conversations.
@@ -39,6 +42,7 @@ impl Conversations {
     /// Periodically closes the conversations that have been idle for `--forget-after`.
     async fn keep_expiring(self: Arc<Self>) {
         let forget_after = self.options.forget_after;
+        // A conversation then leaves about a tenth late at most.
         let period = (forget_after / 10).clamp(MIN_EXPIRY_PERIOD, MAX_EXPIRY_PERIOD);
         let idle_timeout = |conversation: &Arc<Conversation>| {
             if conversation.messaging.has_queued_text() {

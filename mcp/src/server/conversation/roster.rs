@@ -1,4 +1,5 @@
-//! Decides which conversations a server has, and how their names end. It has no clock and no I/O.
+//! Decides which conversations a server has, and the suffixes of their names. It has no clock
+//! and no I/O.
 //!
 //! A client that shares a server among its windows gives each tool call the id of a *thread*, which
 //! stands for the window. The first thread to call takes over the *primary* conversation, which
@@ -12,8 +13,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+/// Each conversation holds a connection to the broker, so their number is limited. The limit is a
+/// generous guess at how many windows a user has open.
 pub const MAX_CONVERSATIONS: usize = 64;
-/// How many characters of a thread's id a name's suffix may have.
+/// How many characters of a thread's id a name's suffix may have. The shortest that is free is
+/// used. Four are easy to type, and twelve are the whole last group of a UUID.
 const SUFFIX_LENGTHS: std::ops::RangeInclusive<usize> = 4..=12;
 
 /// The conversations of a server, each of type `T`.
@@ -108,8 +112,8 @@ impl<T: Clone> Roster<T> {
 
     /// Removes and returns the conversations that have been idle for their `idle_timeout`.
     ///
-    /// The one that was active last always stays: if every window had closed, the client would
-    /// have ended the server.
+    /// The conversation that was active last is never removed: if every window had closed, the
+    /// client would have ended the server.
     pub fn expire(
         &mut self,
         now: Instant,

@@ -10,7 +10,8 @@ use unwedge_cli_common::agent::LISTENING;
 use unwedge_cli_common::clip;
 use unwedge_tokio::Session;
 
-/// The most characters in a status.
+/// The most characters in a status. A status is part of one line in a list of sessions, and this is
+/// a generous guess for that.
 const MAX_LENGTH: usize = 200;
 
 /// One part of a status. Items are shown in the order of these variants, and

@@ -10,12 +10,13 @@ use unwedge_adapter::internal::TreeHandle;
 
 use crate::server::SHUTDOWN_GRACE;
 
-/// How often a process tree is checked for having ended by itself.
+/// How often a process tree is checked for having ended by itself. Nobody waits for that news, so
+/// the check can be rare.
 const CHECK_PERIOD: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Default)]
 pub struct KeptJobs {
-    /// One task for each process tree.
+    /// One async task for each process tree.
     watchers: TaskTracker,
 }
 
@@ -35,6 +36,7 @@ impl KeptJobs {
 
 async fn watch(tree: TreeHandle, stop: CancellationToken) {
     while stop.run_until_cancelled(sleep(CHECK_PERIOD)).await.is_some() {
+        // If the check panics, the tree counts as alive, so that it is still ended with the server.
         let is_empty = spawn_blocking(move || tree.is_empty()).await.unwrap_or(false);
         if is_empty {
             // The keeper need not watch over this tree any longer.

@@ -79,11 +79,18 @@ fn save_if_large(arguments: &str) -> io::Result<Option<NamedTempFile>> {
 }
 
 fn create_spill_file(run: &ToolRun) -> Option<TempPath> {
-    match run.invocation.budget {
-        // If this fails, the tool still runs, and a result that is cut says that there is no file.
-        Some(_) => run.runner.spills.create().ok(),
-        // A result for a program is never cut to a budget.
-        None => None,
+    let is_for_program = run.invocation.budget.is_none();
+    if is_for_program {
+        // Its result is not cut to a budget, and so names no file.
+        return None;
+    }
+    match run.runner.spills.create() {
+        Ok(file) => Some(file),
+        // The tool still runs, and a result that is cut says that there is no file.
+        Err(error) => {
+            tracing::debug!("cannot create a spill file: {error}");
+            None
+        }
     }
 }
 

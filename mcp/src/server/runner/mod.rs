@@ -33,18 +33,19 @@ use crate::secrets::Secrets;
 use crate::spills::Spills;
 use crate::tools::{Arguments, Definition, Served};
 
-/// Some clients give up on a tool call at 60 s, and the report needs the grace and the linger on
-/// top.
+/// A tool's timeout, if nothing sets another. Some clients give up on a tool call at 60 s, and
+/// stopping the tool takes its grace and its linger on top of the timeout.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(50);
 /// If a tool's timeout is within `--block`, its tool call blocks for this much longer. The report
-/// of a timeout then comes as the tool call's result, and not through `wait`.
+/// of a timeout then comes as the tool call's result, and not through `wait`. The length is an
+/// estimate of the time that stopping a tool takes.
 const TIME_FOR_REPORT: Duration = Duration::from_secs(4);
 
 /// What the runs of all tools share.
 #[derive(Debug)]
 pub struct Runner {
     options: Arc<Options>,
-    /// The secret values in the server's environment, which results must not show.
+    /// The secret values in the server's environment, which are masked in a tool's stderr.
     secrets: Secrets,
     /// Limits how many tools run at once.
     turns: Semaphore,

@@ -14,7 +14,7 @@ use crate::spills::{Saved, truncation_line};
 use crate::tools::Served;
 
 /// A tool that timed out counts as still printing if its last output is no older than this, and
-/// came in the second half of its run.
+/// came in the second half of its run. Both are guesses, which only choose the advice to the model.
 const RECENT_OUTPUT: Duration = Duration::from_secs(5);
 
 /// What a tool returns, before it is laid out as MCP's text blocks.

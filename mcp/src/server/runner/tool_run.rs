@@ -25,11 +25,14 @@ use crate::budget::weight;
 use crate::server::conversation::{StatusItem, room_in_result};
 use crate::tools::Definition;
 
-/// The least time for launching a tool, and the most for deleting its files.
+/// The least time that launching a tool is allowed, however short the tool's timeout, and the most
+/// that a result waits for the tool's files to be deleted. It is a guess at what a working disk
+/// never needs.
 const DISK_TIMEOUT: Duration = Duration::from_secs(2);
 /// A tool shows in the session's status only after this long, or the status would flicker.
 const SHOW_IN_STATUS_AFTER: Duration = Duration::from_secs(1);
-/// A shorter delay before the start never shortens a tool's timeout.
+/// A shorter delay before the start never shortens a tool's timeout. Every tool call has some
+/// delay, and a few milliseconds are not worth a changed timeout and a remark in the result.
 const NOTABLE_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
@@ -84,6 +87,7 @@ impl ToolRun {
 
         let result = self.make_result(&report, lost_time, &mut files).await;
         if !files.is_empty() {
+            // If the disk is slow, the files are still deleted, after the result has gone out.
             disk::within(DISK_TIMEOUT, move || drop(files)).await;
         }
         drop(turn);
@@ -94,8 +98,8 @@ impl ToolRun {
         self.check_arguments().await?;
         let turn = self.wait_for_turn().await?;
 
-        // A program's tool call cannot move to the background, so the delay and the run together
-        // must stay within the time that the client waits.
+        // A program's tool call cannot move to the background. So the delay before the start and
+        // the run together must fit into the tool call's time, as `time_left` counts it.
         let mut run_timeout = self.runner.timeout_for(self.tool());
         let mut lost_time = None;
         let delay = self.invocation.arrived.elapsed();
@@ -130,6 +134,7 @@ impl ToolRun {
     async fn wait_for_turn(&self) -> Result<SemaphorePermit<'_>, String> {
         match timeout(self.time_left(), self.runner.turns.acquire()).await {
             Ok(Ok(turn)) => Ok(turn),
+            // Nothing closes the semaphore, so only the timeout leads here.
             Ok(Err(_)) | Err(_) => Err(format!(
                 "Not started: timed out in the queue, as only {} tools run at once. Call it again.",
                 self.runner.options.concurrency

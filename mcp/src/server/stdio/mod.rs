@@ -1,8 +1,9 @@
 //! JSON-RPC on stdin and stdout, as a transport for rmcp.
 //!
 //! rmcp has such a transport, but that one drops a line that it cannot parse, which leaves a tool
-//! call hanging, and takes 5 s to give up on a client that has gone. This one answers every request
-//! whose id it can find, serves batches, and tells at once when the client has gone.
+//! call hanging, and takes 5 s to give up on a client that has gone. This transport answers a
+//! damaged request if it can find its id, serves batches, and tells at once when the client has
+//! gone.
 //!
 //! | Module | Has |
 //! | --- | --- |

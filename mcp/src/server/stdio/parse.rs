@@ -20,6 +20,7 @@ use crate::json::{check_fits_a_tree, members};
 use crate::rpc::{self, BOM, Kind, Message, Outline};
 use crate::tools::Arguments;
 
+/// This and the next limit are generous guesses, which `docs/mcp.md` states.
 pub const MAX_LINE_BYTES: usize = 16 << 20;
 const MAX_BATCH_MESSAGES: usize = 1024;
 
@@ -109,6 +110,8 @@ fn parse_damaged_line(line: &[u8], error: ErrorData) -> Vec<Parsed> {
     messages
 }
 
+/// `json` has been parsed as an array already, so neither this nor [`check_batch_size`] can fail to
+/// split it into its elements.
 fn parse_batch(json: &str) -> Input {
     if let Err(reason) = check_batch_size(json) {
         let error = ErrorData::invalid_request(reason, None);

@@ -70,7 +70,8 @@ impl StdioTransport {
             match input {
                 Input::Single(Ok(message)) => return Some(message),
                 Input::Single(Err(refusal)) => {
-                    // The write is a task of its own, since rmcp may drop this future at any await.
+                    // The write is an async task of its own, since rmcp may drop this future at any
+                    // await. Nobody needs its result, as a write that fails cancels `hung_up`.
                     tokio::spawn(self.write(encode(&refusal.into_message()), Vec::new()));
                 }
                 Input::Batch(messages) => self.open_batch(messages),
@@ -78,8 +79,9 @@ impl StdioTransport {
         }
     }
 
-    /// Takes the death of the parent process as the client's hang-up from now on. This must wait
-    /// for the first input, since a wrapper that only starts the server has exited by then.
+    /// Takes the death of the parent process as the client's hang-up from now on. This waits for
+    /// the first input, because the first parent may be a wrapper that only starts the server and
+    /// exits. Such a wrapper is gone by the time that the client writes.
     fn watch_parent(&mut self) {
         if !self.is_watching_parent {
             self.is_watching_parent = true;

@@ -1,4 +1,4 @@
-//! Parses a tool file into entries, one for each tool. An error in one does not affect the others.
+//! Parses a tool file into entries, one for each tool. Each is sound or broken by itself.
 //!
 //! A TOML file holds one tool. A JSON file holds one tool, or an array of them. Each element of an
 //! array is parsed on its own, and if the array has a syntax error, [`salvage`] finds its elements.
@@ -18,7 +18,8 @@ use super::MAX_SHOWN_NAME;
 use super::definition::{self, Definition};
 use super::error::{ToolError, tool_error};
 
-/// The most tools in one file.
+/// The most tools in one file. Without a limit, a file of `[1,1,1,…]` would give millions of broken
+/// entries. The number is a generous guess.
 const MAX_ENTRIES: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,7 +83,7 @@ fn try_load(path: &Path) -> Result<Vec<Entry>, ToolError> {
         None => Err(tool_error!("its name must end in .json or .toml")),
         Some(Format::Toml) if is_blank => Err(tool_error!("the file is empty")),
         Some(Format::Toml) => Ok(vec![parse_toml(&text, folder)]),
-        // That is what `sqlite3 -json` prints for a table with no rows.
+        // `sqlite3 -json` prints nothing at all for a table with no rows, so this is no error.
         Some(Format::Json) if is_blank => Ok(Vec::new()),
         Some(Format::Json) if text.trim_start().starts_with('[') => parse_json_array(&text, folder),
         Some(Format::Json) => Ok(vec![parse_json(&text, &text, folder)]),

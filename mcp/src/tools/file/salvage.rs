@@ -13,6 +13,7 @@ pub fn find_objects(text: &str, limit: usize) -> Vec<&str> {
 
         let length;
         if from_start.starts_with('{') {
+            // If another object or a comment ends on this line, the column counts from its end.
             let column = skipped.rsplit('\n').next().unwrap_or_default().len();
             length = object_length(from_start, column);
             objects.push(&from_start[..length]);

@@ -9,6 +9,7 @@ use rustix::fs::{Mode, OFlags};
 
 use crate::tools::error::{ToolError, tool_error};
 
+/// Bounds the memory for parsing one file. It is a generous guess: room for thousands of tools.
 pub const MAX_FILE_BYTES: usize = 4 << 20;
 
 /// The file's text, with no byte order mark and with `\n` for every line ending.

@@ -1,5 +1,5 @@
-//! Compiles a costly schema, or checks arguments against one, in a child with limits on time and
-//! memory.
+//! Compiles a costly schema, or checks arguments against one, in a child process with limits on
+//! time and memory.
 //!
 //! The child is this program again, as `unwedge tools validate`.
 //!
@@ -20,14 +20,16 @@ use unwedge_tokio::{Command, Outcome, Report};
 use super::validator::{STACK_PER_LEVEL, Validator, recursion_bound};
 use crate::tools::error::{ToolError, tool_error};
 
+/// A generous guess, which still leaves a tool most of its default timeout.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
 /// This is short, since no tool of the folder is listed until the scan is over.
 const COMPILE_TIMEOUT: Duration = Duration::from_secs(1);
-/// A child's memory limit is the sum of these two, and of the stack that its schema needs.
+/// A child's memory limit is the sum of these two, and of the stack that its schema needs. Both are
+/// estimates: for the program with a compiled schema, and for the parsed input.
 const BASE_MEMORY: u64 = 96 << 20;
 const MEMORY_PER_INPUT_BYTE: u64 = 24;
 
-/// Limits how many children run at once.
+/// Limits how many child processes run at once, and so their total memory. Four is a guess.
 static TURNS: Semaphore = Semaphore::const_new(4);
 
 /// How compiling a schema has ended, if it has found no fault.
@@ -78,6 +80,8 @@ async fn run_child(
 ) -> Result<Report, ToolError> {
     let _turn = TURNS.acquire().await.expect("the semaphore is never closed");
     let input = format!("{schema}\n{arguments}");
+    // The stack of a check grows with the nesting of the arguments (see `Validator::levels_for`).
+    // This allows for a flat object. Deeper arguments draw on the rest of the limit.
     let stack = 2 * STACK_PER_LEVEL * recursion_bound(schema);
     let max_memory = BASE_MEMORY + MEMORY_PER_INPUT_BYTE * input.len() as u64 + stack as u64;
 
@@ -95,6 +99,7 @@ fn own_program() -> PathBuf {
         // This link still leads to this very program after an upgrade has replaced its file.
         return "/proc/self/exe".into();
     }
+    // If the system cannot tell the path, the program is looked up in `PATH`.
     std::env::current_exe().unwrap_or_else(|_| "unwedge".into())
 }
 

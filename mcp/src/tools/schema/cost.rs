@@ -2,16 +2,19 @@
 //!
 //! Most keywords cost time in proportion to their size and to that of the arguments. References,
 //! patterns and a few others can cost far more, and each of those counts as one or more *points*. A
-//! schema with no points is safe to use in the server's own process.
+//! schema with no points can be used in the server's own process, if the arguments are small.
 
 use serde_json::Value;
 
 use super::{all_objects, properties};
 use crate::json::Object;
 
-/// A schema with more points than this is not even compiled in the server's own process.
+/// A schema with more points than this is not even compiled in the server's own process. The number
+/// is a guess, meant to spare a usual schema, with a few patterns or references, the start of a
+/// child process.
 pub const MAX_POINTS_TO_COMPILE: usize = 8;
-/// The longest regular expression that counts as plain.
+/// The longest regular expression that counts as plain, in bytes. It is a guess that covers usual
+/// patterns, such as those for a date or a UUID.
 const MAX_PLAIN_PATTERN: usize = 128;
 const REFERENCE_KEYWORDS: [&str; 3] = ["$ref", "$dynamicRef", "$recursiveRef"];
 
@@ -48,7 +51,7 @@ fn points_of(keyword: &str, value: &Value) -> usize {
         // The argument itself is then compiled as a regular expression.
         ("format", Value::String(format)) if format == "regex" => 1,
         // Each of these compiles the keywords beside it once more, so nesting them doubles the
-        // cost.
+        // cost. With these points, the server itself compiles at most two of them.
         ("unevaluatedProperties" | "unevaluatedItems", _) => MAX_POINTS_TO_COMPILE / 2,
         _ => 0,
     }

@@ -33,12 +33,16 @@ use super::arguments::Arguments;
 use super::error::{ToolError, tool_error};
 use crate::json::{Object, depth, encode, members};
 
-/// The most levels of nesting in a tool.
+/// The most levels of nesting in a tool. It bounds the recursion over a schema, and is a generous
+/// guess.
 const MAX_DEPTH: usize = 64;
+/// Each reference adds to the stack that a check needs (see `validator::recursion_bound`), so their
+/// number is limited. The limit is a generous guess.
 const MAX_REFERENCES: usize = 1000;
 
 /// The *work* of a check is the schema's bytes times the arguments' bytes. Up to this much, the
-/// server itself finds out whether the arguments are valid.
+/// server itself finds out whether the arguments are valid. No other request is served meanwhile,
+/// so this and the next two limits are cautious guesses at what takes no noticeable time.
 const MAX_WORK_TO_VALIDATE: usize = 4 << 20;
 /// Saying what is wrong costs far more, since each error holds a copy of its path. The server does
 /// that itself only up to this much work, and this size of the arguments.
@@ -91,7 +95,8 @@ impl Schema {
             Value::Null => short_form::expand(&Object::new())?,
             _ => return Err(tool_error!("input_schema must be an object")),
         };
-        let json = Arc::new(schema.as_object().cloned().unwrap_or_default());
+        let object = schema.as_object().expect("each arm above gives an object");
+        let json = Arc::new(object.clone());
         check_properties_are_objects(&json)?;
 
         let checker = Checker::for_schema(&schema)?;
@@ -143,7 +148,8 @@ impl Schema {
                 if work <= MAX_WORK_TO_EXPLAIN && text.len() <= MAX_BYTES_TO_EXPLAIN {
                     return validator.check(text);
                 }
-                // If these arguments are not valid, the child says why.
+                // If these arguments are not valid, or cannot be checked here, the child process
+                // checks them again and says why.
                 if work <= MAX_WORK_TO_VALIDATE && validator.is_valid(text) == Ok(true) {
                     return Ok(());
                 }

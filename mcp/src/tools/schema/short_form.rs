@@ -31,6 +31,7 @@ fn is_schema_keyword(name: &str, value: &Value) -> bool {
 fn expand_argument(declaration: &Value) -> Result<Value, ToolError> {
     let type_name = match declaration {
         Value::String(word) => word,
+        // An object with no `type` allows any value, as an unknown type does.
         Value::Object(_) => declaration["type"].as_str().unwrap_or_default(),
         _ => return Err(neither_form()),
     };

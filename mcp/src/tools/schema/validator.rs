@@ -3,11 +3,11 @@
 //! The `jsonschema` crate follows nesting and references by recursion, and a stack overflow would
 //! abort the process. So deep work runs on a thread whose stack is sized for it.
 
-use std::fmt::Display;
 use std::thread;
 
 use jsonschema::ValidationError;
 use jsonschema::json::JsonText;
+use jsonschema::paths::Location;
 use serde_json::Value;
 use unwedge_cli_common::clip;
 
@@ -17,15 +17,18 @@ use crate::tools::error::{ToolError, tool_error};
 
 /// Ample stack for one level of recursion, also in a debug build.
 pub const STACK_PER_LEVEL: usize = 8 << 10;
-/// This many levels fit on the stack of any thread.
+/// This many levels take at most 256 KiB, for which the 2 MiB stack of an ordinary Rust thread has
+/// room to spare.
 const LEVELS_WITHOUT_THREAD: usize = 32;
-/// What a thread's stack has on top of the room for the recursion.
+/// What a thread's stack has on top of the room for the recursion: as much as a main thread usually
+/// gets on Linux.
 const BASE_STACK: usize = 8 << 20;
 
-/// The crate gathers all errors before it returns one. So in arguments of this size or more, only
-/// the first error is looked for.
+/// The crate's `iter_errors` gathers all errors before it returns one, and large arguments can have
+/// very many. So from this size on, which is a guess, only the first error is looked for.
 const FIRST_ERROR_ONLY_FROM: usize = 16 << 10;
-/// How many errors are shown, and how many characters of each one's path and message.
+/// How many errors are shown, and how many characters of each one's path and message. Together they
+/// keep the explanation to about 4,000 characters.
 const MAX_SHOWN_ERRORS: usize = 8;
 const MAX_SHOWN_PATH: usize = 200;
 const MAX_SHOWN_MESSAGE: usize = 300;
@@ -45,7 +48,8 @@ impl Validator {
         let compiled = with_stack_for(recursion_bound, || {
             let compiled = jsonschema::options_for().offline().build(schema);
             compiled.map_err(|error| {
-                tool_error!("input_schema is invalid: {}", describe(&error, &error))
+                let reason = with_path(error.instance_path(), &error.to_string());
+                tool_error!("input_schema is invalid: {reason}")
             })
         })?;
         Ok(Self { compiled, recursion_bound })
@@ -84,8 +88,7 @@ impl Validator {
         } else if let Err(first) = self.compiled.validate(document.root()) {
             errors.push(first);
         }
-        // A masked message does not quote the wrong value, which may be huge.
-        Ok(errors.iter().map(|error| describe(error, &error.masked())).collect())
+        Ok(errors.iter().map(describe_mismatch).collect())
     }
 
     /// The most levels of recursion in a check of `arguments`.
@@ -122,10 +125,15 @@ fn with_stack_for<T: Send>(
     })
 }
 
-/// `message`, after the path of the field that `error` is about.
-fn describe(error: &ValidationError<'_>, message: &dyn Display) -> String {
-    let message = clip(&message.to_string(), MAX_SHOWN_MESSAGE);
-    match error.instance_path().as_str().strip_prefix('/') {
+fn describe_mismatch(error: &ValidationError<'_>) -> String {
+    // The crate's `masked` message does not quote the wrong value, which may be huge.
+    with_path(error.instance_path(), &error.masked().to_string())
+}
+
+/// Puts the path of the wrong field before `message`, unless the whole document is wrong.
+fn with_path(location: &Location, message: &str) -> String {
+    let message = clip(message, MAX_SHOWN_MESSAGE);
+    match location.as_str().strip_prefix('/') {
         Some(path) => format!("{}: {message}", clip(path, MAX_SHOWN_PATH)),
         None => message,
     }

@@ -12,9 +12,11 @@ use super::reply_loops::ReplyLoops;
 use super::unread::UnreadText;
 use super::wording;
 
-/// How many of the agent's own messages are remembered.
+/// How many of the agent's own messages are remembered. It only bounds the memory, and is a
+/// generous guess.
 const MAX_SENT: usize = 1024;
-/// How many characters of each are remembered.
+/// How many characters of each message are remembered: about a line, by which the model can
+/// recognise it.
 const EXCERPT_LENGTH: usize = 80;
 
 /// The recent messages of one conversation.

@@ -45,7 +45,8 @@ pub use self::unread::{CancelMeaning, UnreadText, room_in_result};
 use super::link::BrokerLink;
 use super::status::Status;
 
-/// The least time that the broker gets to answer a request, however short `--block` is.
+/// The least time that the broker gets to answer a request, however short `--block` is. It is a
+/// generous guess, so that a busy machine does not look like a broker that hangs.
 const MIN_BROKER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The arguments of the `send` tool.

@@ -4,7 +4,8 @@ use unwedge_cli_common::agent::{SERVE_MODEL, is_listening};
 use unwedge_cli_common::view::{ShortIds, View};
 use unwedge_tokio::{Graph, Inert, SessionInfo};
 
-/// How many open asks, and how many listening agents, an empty `wait` names.
+/// How many open asks, and how many listening agents, an empty `wait` names. The number is a guess
+/// that keeps its result short.
 const MAX_NAMED: usize = 10;
 
 /// The result of the `sessions` tool: a line for each session, with the agent's own first.

@@ -13,24 +13,29 @@ use unwedge_tokio::{Message, Session};
 
 use super::wording;
 
-/// How many asks are remembered.
+/// How many asks are remembered. It only bounds the memory, and is a generous guess.
 const MAX_ASKS: usize = 1024;
-/// How many asks a list for the model shows, and how many characters of each.
+/// How many asks a list for the model shows, and how many characters of each. Together they keep a
+/// list to about half of the default budget of a result.
 const MAX_LISTED: usize = 20;
 const EXCERPT_LENGTH: usize = 200;
-/// How many characters of the session's id each `ask_id` starts with.
+/// How many characters of the session's id each `ask_id` starts with. The id is a random UUID, so
+/// two runs of the server share these by a chance of 1 in 65,536.
 const ID_PREFIX_LENGTH: usize = 4;
-/// The shortest start of a session's id that counts as naming that session.
+/// The shortest start of a session's id that counts as naming that session. It is the first group
+/// of a UUID, which a name is most unlikely to match by chance.
 const MIN_ABBREVIATED_ID: usize = 8;
 /// An agent that has made no tool call for this long is taken to be idle. An agent that is busy
-/// with other tools looks the same, which is why each ask gets only one reminder.
+/// with other tools looks the same, which is why each ask gets only one reminder. The length is a
+/// guess.
 const IDLE_AFTER: Duration = Duration::from_secs(30);
 const NO_ASKS: &str =
     "There is no ask to reply to. Call `wait` to read asks, or `send` for a message of your own.";
 
 #[derive(Debug)]
 pub struct ReceivedAsks {
-    /// Starts each `ask_id`, so that an id from before the server's restart matches nothing.
+    /// Starts each `ask_id`, so that an id which the model remembers from before the server's
+    /// restart does not name a new ask.
     id_prefix: String,
     /// The number in the latest `ask_id`.
     latest_number: u64,
@@ -85,7 +90,7 @@ impl ReceivedAsks {
 
         let mut candidates: Vec<&ReceivedAsk> = (self.asks.iter())
             .filter(|ask| ask_id.is_none_or(|ask_id| ask.ask_id == ask_id))
-            .filter(|ask| asker.is_none_or(|asker| ask.is_from(asker)))
+            .filter(|ask| asker.is_none_or(|asker| ask.matches_target(asker)))
             .collect();
         if candidates.iter().any(|ask| !ask.has_ended) {
             candidates.retain(|ask| !ask.has_ended);
@@ -127,7 +132,8 @@ impl ReceivedAsks {
         Some(IDLE_AFTER.min(least_time_left / 2))
     }
 
-    /// The summary of the oldest ask that needs a reminder. That one reminder counts for all asks.
+    /// The summary of the oldest ask that needs a reminder. All asks then count as reminded
+    /// of, since an agent that has several should not be woken for each.
     pub fn take_reminder(&mut self, session: &Session) -> Option<String> {
         let oldest = self.asks.iter().find(|ask| ask.needs_reminder(session));
         let summary = oldest.map(ReceivedAsk::wake_summary);
@@ -140,7 +146,7 @@ impl ReceivedAsks {
 
 impl ReceivedAsk {
     /// Whether the `to` argument of a `reply` fits this ask. Models also put the `ask_id` there.
-    fn is_from(&self, to: &str) -> bool {
+    fn matches_target(&self, to: &str) -> bool {
         let asker = self.message.from();
         let is_abbreviated_id = to.len() >= MIN_ABBREVIATED_ID && asker.id().starts_with(to);
         is_named(asker, to) || asker.id() == to || is_abbreviated_id || self.ask_id == to

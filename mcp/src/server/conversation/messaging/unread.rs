@@ -22,9 +22,11 @@ use unwedge_tokio::Taken;
 
 use crate::budget::{self, Budget, weight};
 
-/// A cancel that comes this soon after a result has probably crossed it on the wire.
+/// A cancel that comes this soon after a result has probably crossed it on the wire. The length is
+/// a generous guess.
 const CANCEL_WINDOW: Duration = Duration::from_secs(5);
-/// Without a budget, a result takes no further text once it has this many bytes.
+/// Without a budget, a result takes no further text once it has this many bytes. Otherwise one
+/// result would hold a whole mailbox. The size is a guess.
 const FULL_WITHOUT_BUDGET: usize = 16 << 10;
 /// Starts each part of a split text but the first.
 const CONTINUED: &str = "[continued] ";
@@ -83,7 +85,8 @@ impl UnreadText {
             return None;
         }
 
-        // Repeating a huge heading would leave no room for the body, so it is split like the body.
+        // Each part repeats the heading. A heading that takes over half of the room would crowd out
+        // the body, so it is made a part of the body instead.
         if weight(&self.heading) > room / 2 {
             self.body.insert_str(0, &mem::take(&mut self.heading));
         }
@@ -218,6 +221,7 @@ impl UnreadQueue {
         self.finish_result(request, rendered, vec![outcome])
     }
 
+    /// The next queued text, whatever its size, or else what `next_in_inbox` gives for `room`.
     fn pop(
         &mut self,
         room: usize,

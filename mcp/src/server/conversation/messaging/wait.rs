@@ -14,9 +14,11 @@ use super::{LeftUnread, Messaging, overview, wording};
 use crate::budget::{Budget, weight};
 use crate::server::conversation::status::StatusItem;
 
-/// How long a `wait` that has found nothing gives the broker to list the other sessions.
+/// How long a `wait` that has found nothing gives the broker to list the other sessions. This comes
+/// on top of `--block`, so it is short.
 const OVERVIEW_TIMEOUT: Duration = Duration::from_millis(500);
-/// An estimate of the weight of the heading that is put before a message.
+/// An estimate of the weight of the heading that is put before a message, such as `Ask from bob
+/// (ask_id 3fa2-1; …):`. If it is too low, the message only moves to the unread queue.
 const HEADING_WEIGHT: usize = 150;
 const MORE_TO_READ: &str = "\n\n[unwedge] There is more to read: call `wait` again.";
 
@@ -31,7 +33,7 @@ impl Messaging {
     /// The `wait` tool, for the tool call `request`.
     ///
     /// A newer `wait` ends this one, since a client may abandon a tool call without cancelling it,
-    /// and the messages in that call's result would be lost.
+    /// and the messages in that tool call's result would be lost.
     pub async fn wait(
         &self,
         params: WaitParams,
@@ -40,6 +42,7 @@ impl Messaging {
     ) -> Answer {
         let duration = match params.seconds.map(Duration::try_from_secs_f64) {
             Some(Ok(requested)) => requested.min(self.block),
+            // The schema refuses a negative number, so an error means one that is far too large.
             Some(Err(_)) | None => self.block,
         };
 
@@ -136,13 +139,14 @@ impl Messaging {
         Some(self.history.lock().record_unacknowledged(session, message))
     }
 
-    /// Tells the task that wakes the agent that the agent has read.
+    /// Tells the conversation's `WakeTask` that the agent has read, so that it may be woken again.
     fn announce_read(&self) {
         let left = if self.unread_count() > 0 { LeftUnread::More } else { LeftUnread::Nothing };
         self.reads.send_replace(left);
     }
 
-    /// Lines that say why nothing may have come. They are optional, so a slow broker gives none.
+    /// Lines that say why nothing may have come. They are optional, so there are none if the
+    /// broker is slow or gone.
     async fn explain_silence(&self, session: &Session) -> String {
         match timeout(OVERVIEW_TIMEOUT, connect::overview(session)).await {
             Ok(Ok((sessions, graph))) => {

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use unwedge_tokio::{AskError, Delivery, Message, show_duration};
 
-/// How many characters of a sender's name a wake-up line shows.
+/// How many characters of a sender's name a wake-up line shows: enough for a usual name, and little
+/// for smuggled instructions.
 const MAX_NAME_IN_SUMMARY: usize = 40;
 
 /// Names the sender of a message. A one-shot client's name is only a label, so the model is warned
@@ -44,6 +45,7 @@ pub fn reply_advice(deadline: Option<Instant>) -> String {
         return "the asker has stopped waiting, and a `reply` would arrive late".into();
     };
     let seconds = deadline.saturating_duration_since(Instant::now()).as_secs_f64().ceil();
+    // This fails only if rounding up has passed the longest `Duration`.
     let time_left = Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX);
     format!("answer with `reply` within {}", show_duration(time_left))
 }

@@ -18,9 +18,11 @@ use crate::client::ClientKind;
 use crate::server::caller::Caller;
 use crate::server::options::{Options, Wake};
 
+/// After these times, a wake-up counts as failed. Both are generous guesses: for one write to a
+/// local socket, and for a whole program.
 const SOCKET_TIMEOUT: Duration = Duration::from_secs(5);
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
-/// How many characters of a failed command's stderr are quoted.
+/// How many characters of a failed command's stderr the log quotes: a few lines.
 const QUOTED_STDERR: usize = 500;
 /// The variables that a `--wake-command` needs to find the agent's terminal or process.
 const TERMINAL_VARIABLES: [&str; 4] = ["TMUX", "TMUX_PANE", "TMUX_TMPDIR", "OPENCODE_PID"];

@@ -146,7 +146,8 @@ impl<'a> WakeTask<'a> {
             return;
         }
 
-        // The line has the tool's full name, since Claude would otherwise use its own messaging.
+        // The line has the tool's full name, since Claude Code would otherwise look for the message
+        // with its own tools for messaging.
         let text =
             format!("{summary} is unread. Call its wait tool, mcp__unwedge__wait, to read it.");
         self.failed_status = None;

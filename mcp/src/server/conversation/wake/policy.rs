@@ -4,8 +4,8 @@
 //!   arms it again.
 //! - A wake-up that fails is tried again, after a pause that doubles each time.
 //! - Two agents can wake each other for ever, so at most [`MAX_WAKE_UPS`] are sent in any
-//!   [`WINDOW`], reminders included. A further one *suspends* the policy, until the agent has read
-//!   by itself and the window has room.
+//!   [`WINDOW`], reminders included. A request for a further wake-up *suspends* the policy, until
+//!   the agent has read by itself and the window has room.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -14,10 +14,14 @@ use tokio::time::Instant;
 
 use crate::server::conversation::messaging::LeftUnread;
 
+/// Twenty wake-ups in ten minutes is a guess at a pace that real work seldom keeps up.
 pub const MAX_WAKE_UPS: usize = 20;
 pub const WINDOW: Duration = Duration::from_secs(600);
-/// The time that an agent gets to call `wait` again by itself, when it was told that there is more.
+/// The time that an agent gets to call `wait` again by itself, after a result has told it that more
+/// is unread. It is a generous guess at one step of a model.
 const READ_ON_PAUSE: Duration = Duration::from_secs(30);
+/// The pause after the first wake-up that fails. A failed one counts too, and at this pace retries
+/// alone do not exceed [`MAX_WAKE_UPS`].
 const FIRST_RETRY_PAUSE: Duration = Duration::from_secs(30);
 /// How often that pause is doubled at most, which makes it 64 minutes.
 const MAX_DOUBLINGS: u32 = 7;
