@@ -5,7 +5,7 @@
 /// Write `#[doc = example!(start)]`, then the example's lines, then `#[doc = example!(end)]`. The
 /// hidden lines make the example the body of a macro `on!`, which wraps it in an async block with one
 /// adapter's names imported, and then run that block on tokio and on smol. The example can use `?`,
-/// and can start a task with `$spawn`.
+/// and can start an async task with `$spawn`.
 macro_rules! example {
     (start) => {
         "\n```\n# macro_rules! on { ($adapter:ident, $spawn:expr) => { async { use {std::time::*, $adapter::*};"
@@ -27,7 +27,7 @@ macro_rules! overview {
 | --- | --- | --- |
 | Run a process that cannot hang | [`Command`], [`Running`] | Unix |
 | Talk to a server, a REPL or a terminal | [`Command::spawn_piped`], [`Command::pty`], [`Running::write`], [`Chunks`] | Unix |
-| Bound a child that you have spawned | [`adopt`] | Unix, and the default `adopt` feature |
+| Bound a child process that you have spawned | [`adopt`] | Unix, and the default `adopt` feature |
 | Ask in one process, with deadlocks refused | [`Hub`], [`Session`] | |
 | Share locks and slots, in the same graph | [`Pool`], [`Session::acquire`] | |
 | Run tool calls in parallel, or answer while waiting | [`Session::task`], [`Session::background_task`] | |

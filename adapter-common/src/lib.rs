@@ -10,7 +10,7 @@
 //! | `broker` | Binds the protocol's router to a listener and a folder |
 //! | `process` | `Command`, and the driver of a run |
 //! | `os` | All that differs between systems, and all `unsafe` code |
-//! | `runtime`, `clock` | What an async runtime has to supply: readiness, timers and tasks |
+//! | `runtime`, `clock` | What an async runtime has to supply: readiness, timers and async tasks |
 //! | `place`, `settings` | Finding the broker's folder, and reading the environment |
 
 #![warn(clippy::let_underscore_must_use, clippy::unused_result_ok, clippy::unwrap_used)]

@@ -1,7 +1,8 @@
 //! The locks that shared state is kept under.
 //!
-//! The loom tests compile the hub and a run's hand-off against their own version of this module, in
-//! which these names are loom's types. Code that loom checks must therefore import its locks from here.
+//! The loom tests compile some of this crate's files, such as the hub's, against their own version of
+//! this module, in which these names are loom's types. Those files must therefore import their locks
+//! from here.
 
 #[cfg(unix)]
 pub(crate) use std::sync::Condvar;

@@ -58,7 +58,7 @@ hub_awaits_every_task() {
 
 background_task_awaited() {
   caught_by 'a false refusal' schedules system::long_schedules_with_tasks
-  edit protocol/src/client/requests/mod.rs '*kind == TaskKind::Background;' '*kind == TaskKind::Background && false;'
+  edit protocol/src/client/requests/mod.rs 'kind == TaskKind::Background,' 'kind == TaskKind::Background && false,'
 }
 
 silence_ignored() {

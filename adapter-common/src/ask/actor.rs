@@ -40,12 +40,14 @@ impl<R: Runtime> Actor<R> {
 
     /// Begins a task, which shares this actor's membership.
     ///
-    /// `parent` is this same session or task [without membership](Self::without_membership). The
-    /// task's request holds on to it, and every ask of the task holds on to that request.
+    /// `parent` is this same session or task [without membership](Self::without_membership), and the
+    /// task's request is made in its name. Each ask of the task keeps that request alive. If the
+    /// request held a membership, such an ask would keep the session from leaving.
     pub(super) fn begin_task(&self, parent: &Arc<Self>, kind: TaskKind) -> Arc<Self> {
         let mut request = PendingRequest::new(parent, Request::Task(kind));
         if let Poll::Ready(Err(error)) = request.poll_untimed(Waker::noop()) {
-            // Each request in the task will be refused too, and tells the user why.
+            // The hub is at its limit of tasks, or the session is closed. Each request in the task
+            // will be refused for the same reason, which is how the user hears of it.
             tracing::debug!("a task could not begin: {error}");
         }
         Arc::new(Self {

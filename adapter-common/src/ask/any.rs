@@ -95,7 +95,7 @@ impl<R: Runtime> Future for AskAny<R> {
     }
 }
 
-/// The requests that the machine has made.
+/// The requests that the core's state machine has made.
 #[derive(Debug)]
 struct OpenRequests<R: Runtime> {
     actor: Arc<Actor<R>>,
@@ -116,6 +116,7 @@ impl<R: Runtime> RequestSet for OpenRequests<R> {
     fn poll(&mut self, token: Token) -> Poll<Response> {
         match self.by_token.get_mut(&token) {
             Some(request) => request.poll_untimed(&self.waker),
+            // The request has been withdrawn.
             None => Poll::Ready(Err(AskError::Closed)),
         }
     }

@@ -97,7 +97,7 @@ impl<R: Runtime> Ask<R> {
         }
     }
 
-    /// As [`release`](Self::unregister), for an ask that is to block nobody from the start. It sends
+    /// As [`release`](Self::release), for an ask that is to block nobody from the start. It sends
     /// the ask, so the [`timeout`](Self::timeout) must come first:
     ///
     /// ```compile_fail,E0507
@@ -128,7 +128,7 @@ impl<R: Runtime> Ask<R> {
             return Ok(());
         }
         let mut request = PendingRequest::new(ask.actor(), Request::Block(ask.token()));
-        match request.prompt_response().await {
+        match request.quick_response().await {
             Ok(Answer::Done) => Ok(()),
             other => Err(into_error(other)),
         }

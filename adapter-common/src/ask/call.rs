@@ -9,7 +9,8 @@ use super::actor::Actor;
 use super::request::{PendingRequest, RequestHandle};
 use crate::runtime::Runtime;
 
-/// The most bytes that a broker accepts in a call's id.
+/// The most bytes that a broker accepts in a call's id. It repeats `unwedge_protocol::limits::ID`,
+/// since that crate is linked only with the `broker` feature.
 const MAX_ID_LEN: usize = 1024;
 
 /// An awaited task that is done by the processes that a session starts, from
@@ -58,7 +59,7 @@ impl<R: Runtime> Call<R> {
         &self.id
     }
 
-    /// `UNWEDGE_SESSION` and `UNWEDGE_CALL`, for a child's environment.
+    /// `UNWEDGE_SESSION` and `UNWEDGE_CALL`, for the environment of a child process.
     pub fn vars(&self) -> [(&'static str, &str); 2] {
         [("UNWEDGE_SESSION", self.handle.link().me().id()), ("UNWEDGE_CALL", &self.id)]
     }

@@ -32,8 +32,8 @@ pub(crate) trait Link: Debug + Send + Sync {
         None
     }
 
-    /// A token for a new request. By default tokens grow, since a broker's client relies on their
-    /// order when it reconnects.
+    /// A token for a new request. By default each is greater than all that were made before it. A
+    /// broker's client relies on that to begin a task before the task's own tasks when it reconnects.
     fn new_token(&self) -> Token {
         ordered_token()
     }

@@ -177,6 +177,7 @@ impl Receiver {
     /// This runs in `drop`, so it cannot await the reply's delivery status or return an error.
     #[cold]
     fn fail_ask(&self, ask: Arc<Body>, reason: &str) {
+        // If the session is gone, its leaving has failed the ask already.
         let Some(link) = self.link.upgrade() else { return };
         if link.poll_unwanted(&ask, None).is_ready() {
             return;

@@ -8,7 +8,7 @@ use unwedge_core::session::{AckMode, Token};
 
 use super::link::Link;
 use super::message::Message;
-use super::token::ordered_token;
+use super::token::unordered_token;
 
 /// A `futures` stream of what [`Session::recv`](crate::Session::recv) would give. It does not keep the
 /// session from leaving, and ends once the session has closed and no message is left.
@@ -22,7 +22,7 @@ pub struct Messages {
 
 impl Messages {
     pub(super) fn new(link: Arc<dyn Link>) -> Self {
-        Self { link, token: ordered_token() }
+        Self { link, token: unordered_token() }
     }
 }
 

@@ -96,7 +96,8 @@ impl<R: Runtime> Future for Acquire<R> {
             return Poll::Pending;
         };
 
-        // An error can mean that the slot was granted and lost between two polls.
+        // An error can mean that the slot was granted and lost between two polls. A broker's client
+        // keeps such a claim until it is withdrawn.
         request.handle.withdraw_on_drop();
         Poll::Ready(match response {
             Some(Ok(Answer::Granted)) => Ok(Permit::new(request.handle, options)),
@@ -115,7 +116,7 @@ impl<R: Runtime> Future for Acquire<R> {
 /// A permit outlasts a lost connection and a crash of the broker: the session reconnects and reclaims
 /// the slot. If that fails, [`lost`](Self::lost) tells.
 #[derive(Debug)]
-#[must_use = "the slot is given back when this is dropped"]
+#[must_use = "the slot is freed when this is dropped"]
 pub struct Permit<R: Runtime> {
     handle: RequestHandle<R>,
     options: ClaimOptions,
@@ -134,9 +135,10 @@ impl<R: Runtime> Permit<R> {
         options: ClaimOptions,
     ) -> Result<Option<Self>, AskError> {
         let mut request = PendingRequest::new(actor, Request::Acquire(options.pool.clone(), None));
-        let response = request.prompt_response().await;
+        let response = request.quick_response().await;
 
-        // An error can mean that the slot was granted and lost between two polls.
+        // An error can mean that the slot was granted and lost between two polls. A broker's client
+        // keeps such a claim until it is withdrawn.
         request.handle.withdraw_on_drop();
         match response {
             Ok(Answer::Granted) => Ok(Some(Self::new(request.handle, options))),
@@ -146,7 +148,7 @@ impl<R: Runtime> Permit<R> {
     }
 
     /// A descriptor that keeps the slot held after this process's death, for as long as another
-    /// process has it open. Only a broker on this machine has such a thing.
+    /// process has it open. It is `None` unless the session has a lease with a broker on this machine.
     #[cfg(unix)]
     #[doc(hidden)]
     pub fn lease(&self) -> Option<std::os::fd::OwnedFd> {

@@ -18,7 +18,8 @@ use super::link::Link;
 use crate::clock::{self, Alarm};
 use crate::runtime::Runtime;
 
-/// How long to wait for a response that a working broker gives at once.
+/// How long to wait for a response that a working broker gives at once. It is a generous guess, so
+/// that a broker which is only overloaded does not count as lost.
 const BROKER_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The token of one request, with the duty to withdraw that request.
@@ -30,7 +31,8 @@ const BROKER_TIMEOUT: Duration = Duration::from_secs(30);
 pub(super) struct RequestHandle<R: Runtime> {
     actor: Arc<Actor<R>>,
     token: Token,
-    /// Whether the request has been submitted, and has had no final response.
+    /// Whether the request has been submitted, and has had no final response. For a claim,
+    /// [`withdraw_on_drop`](Self::withdraw_on_drop) sets it again after that response.
     is_open: bool,
 }
 
@@ -79,7 +81,7 @@ impl<R: Runtime> RequestHandle<R> {
         self.is_open
     }
 
-    /// The next response, however long that takes.
+    /// Polls for the next response, however long that takes. After the final one, it gives `Closed`.
     pub(super) fn poll_untimed(&mut self, waker: &Waker) -> Poll<Response> {
         self.poll(clock::now::<R>(), waker)
     }
@@ -192,14 +194,15 @@ impl<R: Runtime> PendingRequest<R> {
         }
     }
 
-    /// Awaits a response that a working broker gives at once.
-    pub(super) async fn prompt_response(&mut self) -> Response {
-        poll_fn(|cx| self.poll_prompt_response(cx)).await
+    /// Awaits a response that depends on no other session, such as the admission of a declared wait.
+    /// See [`poll_quick_response`](Self::poll_quick_response).
+    pub(super) async fn quick_response(&mut self) -> Response {
+        poll_fn(|cx| self.poll_quick_response(cx)).await
     }
 
     /// Polls for a response that a working broker gives at once. A broker that takes longer than
     /// [`BROKER_TIMEOUT`] counts as lost.
-    pub(super) fn poll_prompt_response(&mut self, cx: &mut Context<'_>) -> Poll<Response> {
+    pub(super) fn poll_quick_response(&mut self, cx: &mut Context<'_>) -> Poll<Response> {
         let response = ready!(self.poll_with_timeout(cx, BROKER_TIMEOUT));
         Poll::Ready(response.unwrap_or(Err(AskError::BrokerLost)))
     }

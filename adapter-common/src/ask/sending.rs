@@ -65,7 +65,7 @@ impl<R: Runtime> Future for Sending<R> {
     type Output = Result<Delivery, AskError>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        match ready!(self.get_mut().request.poll_prompt_response(cx)) {
+        match ready!(self.get_mut().request.poll_quick_response(cx)) {
             Ok(Answer::Sent(delivery)) => Poll::Ready(Ok(delivery)),
             other => Poll::Ready(Err(into_error(other))),
         }

@@ -46,7 +46,7 @@ use crate::runtime::Runtime;
 pub struct Session<R: Runtime> {
     /// The actor for claims on slots. It keeps the session from leaving, which would free a slot
     /// while its permit is still in use.
-    member: Arc<Actor<R>>,
+    claimant: Arc<Actor<R>>,
     /// The same session or task, for all other requests. These end when the session leaves.
     actor: Arc<Actor<R>>,
     /// The timeout of asks and claims that set none.
@@ -55,11 +55,11 @@ pub struct Session<R: Runtime> {
 
 impl<R: Runtime> Session<R> {
     pub(crate) fn new(link: Arc<dyn Link>, ask_timeout: Duration) -> Self {
-        Self::from_member(Actor::for_session(link), ask_timeout)
+        Self::from_claimant(Actor::for_session(link), ask_timeout)
     }
 
-    fn from_member(member: Arc<Actor<R>>, ask_timeout: Duration) -> Self {
-        Self { actor: member.without_membership(), member, ask_timeout }
+    fn from_claimant(claimant: Arc<Actor<R>>, ask_timeout: Duration) -> Self {
+        Self { actor: claimant.without_membership(), claimant, ask_timeout }
     }
 
     fn link(&self) -> &Arc<dyn Link> {
@@ -117,16 +117,16 @@ impl<R: Runtime> Session<R> {
     }
 
     fn begin_task(&self, kind: TaskKind) -> Self {
-        let task = self.member.begin_task(&self.actor, kind);
-        Self::from_member(task, self.ask_timeout)
+        let task = self.claimant.begin_task(&self.actor, kind);
+        Self::from_claimant(task, self.ask_timeout)
     }
 
     /// Begins a [`Call`], in which the processes that this session starts can declare that it waits
     /// for them. A hub and pi-intercom's broker have none, and give [`AskError::Unsupported`].
     ///
-    /// It does not wait for the broker, so that a frozen broker holds up no tool. Before you give the
-    /// id to a session that is connected already, await any request, such as
-    /// [`sessions`](Self::sessions).
+    /// It does not wait for the broker, so that a frozen broker holds up no tool. A session that is
+    /// connected already could therefore use the id before the broker knows it. Before you give the id
+    /// to such a session, await a round trip to the broker, such as [`sessions`](Self::sessions).
     pub fn begin_call(&self) -> Result<Call<R>, AskError> {
         self.begin_call_as(format!("{}/{}", self.me().id(), Uuid::new_v4().simple()))
     }
@@ -412,7 +412,7 @@ impl<R: Runtime> Session<R> {
     /// let _permit = child.acquire(&workers).timeout(Duration::from_secs(1)).await?;
     #[doc = example!(end)]
     pub fn acquire(&self, pool: &Pool) -> Acquire<R> {
-        Acquire::new(&self.member, self.claim_options(pool))
+        Acquire::new(&self.claimant, self.claim_options(pool))
     }
 
     /// Takes a slot of `pool` if one is free, and does not wait for one.
@@ -420,7 +420,7 @@ impl<R: Runtime> Session<R> {
     /// It fails with [`AskError::BrokerLost`] if the connection breaks meanwhile. It finds no slot in
     /// the first 3 s of a broker that lets the holders of an earlier broker reclaim theirs.
     pub async fn try_acquire(&self, pool: &Pool) -> Result<Option<Permit<R>>, AskError> {
-        Permit::try_acquire(&self.member, self.claim_options(pool)).await
+        Permit::try_acquire(&self.claimant, self.claim_options(pool)).await
     }
 
     fn claim_options(&self, pool: &Pool) -> ClaimOptions {
@@ -428,7 +428,7 @@ impl<R: Runtime> Session<R> {
     }
 }
 
-/// Looking. Each of these fails with [`AskError::BrokerLost`] if a broker takes more than 30 s.
+/// Queries. Each of these fails with [`AskError::BrokerLost`] if a broker takes more than 30 s.
 impl<R: Runtime> Session<R> {
     /// The sessions that can be reached, oldest first. One-shot clients are not among them.
     pub async fn sessions(&self) -> Result<Vec<SessionInfo>, AskError> {
@@ -455,7 +455,7 @@ impl<R: Runtime> Session<R> {
     }
 
     async fn query(&self, request: Request) -> Response {
-        PendingRequest::new(&self.actor, request).prompt_response().await
+        PendingRequest::new(&self.actor, request).quick_response().await
     }
 }
 
@@ -487,8 +487,9 @@ impl<R: Runtime> Session<R> {
         let guard = ListenerGuard { link: self.link().as_ref(), token };
         let output = poll_fn(|cx| poll((token, cx.waker()))).await;
 
-        // The event that made the future ready has removed the listener. Skipping the guard's `drop`
-        // saves taking the link's lock again, and leaks nothing, as the guard only borrows.
+        // Either the listener was never registered, or the event that woke the future has removed it.
+        // Skipping the guard's `drop` saves taking the link's lock again, and leaks nothing, as the
+        // guard only borrows.
         mem::forget(guard);
         output
     }

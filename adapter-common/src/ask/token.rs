@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use unwedge_core::session::Token;
 
-/// A token that is greater than any before it.
+/// A token that is greater than any made before it, on any thread. A broker's client needs that: see
+/// [`Link::new_token`](super::link::Link::new_token).
 pub(crate) fn ordered_token() -> Token {
     Token(reserve(1))
 }
@@ -15,6 +16,7 @@ pub(crate) fn ordered_token() -> Token {
 /// Each thread reserves a block of numbers at a time, so most tokens cost no atomic operation.
 #[inline]
 pub(crate) fn unordered_token() -> Token {
+    /// Any size will do that makes the atomic operation rare.
     const BLOCK_SIZE: u64 = 256;
 
     /// The numbers from `next` up to `end`, which this thread has reserved and not used.

@@ -36,8 +36,9 @@ impl<R: Runtime> WaitGuard<R> {
     /// Submits `wait`, which is a `Declare` or a `DeclareAny`, and awaits its admission.
     pub(super) async fn declare(actor: &Arc<Actor<R>>, wait: Request) -> Result<Self, AskError> {
         let mut request = PendingRequest::new(actor, wait);
-        let peers = match request.prompt_response().await {
+        let peers = match request.quick_response().await {
             Ok(Answer::Declared(peer)) => vec![peer],
+            // Only a faulty broker admits a wait for nobody.
             Ok(Answer::DeclaredAny(peers)) if !peers.is_empty() => peers,
             other => return Err(into_error(other)),
         };
@@ -56,7 +57,7 @@ impl<R: Runtime> WaitGuard<R> {
 
     /// Waits until the wait ends by itself, and tells why: another session left or ended its call,
     /// this session closed, or the wait was refused when it was declared again after a reconnect.
-    /// Cancel-safe.
+    /// Cancel-safe. The reason is told once: after that, this gives [`AskError::Closed`].
     pub async fn ended(&mut self) -> AskError {
         let response = poll_fn(|cx| self.handle.poll_untimed(cx.waker())).await;
         into_error(response)

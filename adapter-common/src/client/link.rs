@@ -1,13 +1,13 @@
-//! The [`Link`] through which a session uses a broker. Each method is one step of the protocol's
-//! client, taken under the lock that it shares with the driver.
+//! The [`Link`] through which a session uses a broker. Its methods pass each step on to the protocol's
+//! client, under the lock that it shares with the socket's driver.
 
 use std::fmt;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use unwedge_core::session::{
-    AckMode, Body, Closing, Disposition, MessageId, Progress, Request, Requester, Response,
-    SessionState, Token, Undelivered, Unread, Wakes,
+    AckMode, Body, Closing, Disposition, Listener, MessageId, Progress, Request, Requester,
+    Response, SessionState, Token, Undelivered, Unread, Wakes,
 };
 use unwedge_core::{Instant, Peer};
 use unwedge_protocol::client::Need;
@@ -24,7 +24,8 @@ pub(super) struct BrokerLink<R: Runtime> {
     pub(super) state: Arc<SharedState<R>>,
 }
 
-/// The `Debug` of every public handle ends up here, and must not print the session's messages.
+/// Leaves the state out, since the `Debug` output of a `Session` or an `Ask` includes its link, and
+/// must not show the session's messages.
 impl<R: Runtime> fmt::Debug for BrokerLink<R> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.debug_struct("BrokerLink").field("me", &self.me).finish_non_exhaustive()
@@ -61,6 +62,7 @@ impl<R: Runtime> Link for BrokerLink<R> {
         request: &mut Request,
         waker: &Waker,
     ) -> Poll<Response> {
+        // The caller's instant is not enough, since a message carries the wall clock's time too.
         let now = clock::now_with_date::<R>();
         self.state.update(|state, _| {
             if let Request::Acquire(..) = request {
@@ -85,10 +87,10 @@ impl<R: Runtime> Link for BrokerLink<R> {
         self.state.update(|state, _| state.client.release(token));
     }
 
-    fn poll_recv(&self, mode: AckMode, listener: Option<(Token, &Waker)>) -> Poll<Option<Unread>> {
+    fn poll_recv(&self, mode: AckMode, listener: Option<Listener<'_>>) -> Poll<Option<Unread>> {
         let now = clock::now_with_date::<R>();
         self.state.update(|state, wakes| {
-            // The driver stops reading while the inbox is full, and this call makes room.
+            // The driver stops reading while the inbox is full, and taking a message makes room.
             let (session, _) = state.client.session();
             if session.is_full() {
                 wakes.push(state.driver_waker.take());
@@ -97,20 +99,20 @@ impl<R: Runtime> Link for BrokerLink<R> {
         })
     }
 
-    fn poll_peek(&self, listener: (Token, &Waker)) -> Poll<Option<Arc<Body>>> {
+    fn poll_peek(&self, listener: Listener<'_>) -> Poll<Option<Arc<Body>>> {
         self.update_session(|session, wakes| session.poll_peek(listener, wakes))
     }
 
-    fn end_attempt(&self, unread: Unread, end: Disposition) -> Progress {
+    fn end_attempt(&self, unread: Unread, disposition: Disposition) -> Progress {
         let now = clock::now_with_date::<R>();
-        self.state.update(|state, _| state.client.end_attempt(now, unread, end))
+        self.state.update(|state, _| state.client.end_attempt(now, unread, disposition))
     }
 
-    fn poll_undelivered(&self, listener: (Token, &Waker)) -> Poll<Option<Undelivered>> {
+    fn poll_undelivered(&self, listener: Listener<'_>) -> Poll<Option<Undelivered>> {
         self.update_session(|session, wakes| session.poll_undelivered(listener, wakes))
     }
 
-    fn poll_unwanted(&self, ask: &Body, listener: Option<(Token, &Waker)>) -> Poll<()> {
+    fn poll_unwanted(&self, ask: &Body, listener: Option<Listener<'_>>) -> Poll<()> {
         self.state.update(|state, _| {
             let is_wanted = state.client.is_wanted(ask);
             let (session, wakes) = state.client.session();
@@ -118,7 +120,7 @@ impl<R: Runtime> Link for BrokerLink<R> {
         })
     }
 
-    fn poll_closed(&self, stage: Closing, listener: Option<(Token, &Waker)>) -> Poll<()> {
+    fn poll_closed(&self, stage: Closing, listener: Option<Listener<'_>>) -> Poll<()> {
         self.state.update(|state, _| {
             let has_ended = state.client.need() == Need::Nothing;
             let reached = if has_ended { Closing::Done } else { Closing::Begun };
@@ -127,8 +129,8 @@ impl<R: Runtime> Link for BrokerLink<R> {
         })
     }
 
-    fn forget_listener(&self, listener: Token) {
-        self.update_session(|session, wakes| session.forget_listener(listener, wakes));
+    fn forget_listener(&self, token: Token) {
+        self.update_session(|session, wakes| session.forget_listener(token, wakes));
     }
 
     fn unread(&self) -> usize {

@@ -3,8 +3,8 @@
 //! 1. The session declares a wait for any of them. If all of them would be stuck, that wait is
 //!    refused and nothing is sent.
 //! 2. Once the wait is admitted, each gets a released ask that is attached to the wait. The ledger
-//!    then ends the wait in the same step as the first of those asks. If this machine ended the wait
-//!    instead, a worker that answers and asks back at once could be refused falsely.
+//!    then ends the wait in the same step as the first of those asks. If [`AskAny`] ended the wait
+//!    itself, a moment later, a worker that answers and asks back at once could be refused falsely.
 //! 3. If an ask fails, the remaining sessions could all be stuck. Waiting on for them is therefore a
 //!    new wait for any, which can be refused.
 
@@ -24,7 +24,7 @@ pub trait RequestSet {
     /// Starts a request. Its response comes through `poll`, even if it fails at once.
     fn submit(&mut self, request: Request) -> Token;
 
-    /// A request's next response. After `Pending`, the driver polls the machine when one comes.
+    /// A request's next response. After `Pending`, the driver polls the `AskAny` when one comes.
     fn poll(&mut self, token: Token) -> Poll<Response>;
 
     /// Gives up on a request, unless it has ended.
@@ -38,7 +38,7 @@ pub trait RequestSet {
 ///
 /// # Invariants
 /// - The asks are sent at most once, and only after a wait for any was admitted.
-/// - While the machine is pending, it has a wait or an ask whose response will move it on.
+/// - While it is pending, it has a wait or an ask whose response will move it on.
 #[derive(Clone, Debug)]
 pub struct AskAny {
     /// The question, until the asks are sent.
@@ -111,7 +111,9 @@ impl AskAny {
             };
             match ready!(requests.poll(wait)) {
                 Ok(Answer::DeclaredAny(peers)) => self.send_asks_once(now, requests, &peers),
+                // One of the asks has ended already, and its response is on its way.
                 Ok(Answer::Done) => self.wait = None,
+                // The wait has ended together with one of the asks, whose response is on its way.
                 Err(AskError::PeerLeft { .. }) if !self.asks.is_empty() => {
                     self.wait_for_remaining_asks(requests);
                 }

@@ -4,13 +4,15 @@ use core::hash::{BuildHasherDefault, Hasher};
 
 use hashbrown::HashMap;
 
-/// A hash map for numbers or strings. It does not resist keys that are chosen to collide.
+/// A hash map whose keys are `u64`s or single strings. It does not resist keys that are chosen
+/// to collide.
 pub type IdMap<K, V> = HashMap<K, V, BuildHasherDefault<IdHasher>>;
 
 /// 2⁶⁴ divided by the golden ratio.
 const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// The high bits of a product are the best mixed. Rotating left by this much makes them the low bits.
+/// The exact amount matters little.
 const ROTATION: u32 = 26;
 
 /// Fibonacci hashing: one multiplication for each word, which spreads consecutive numbers evenly.

@@ -13,7 +13,8 @@ use alloc::sync::Arc;
 use super::Body;
 use crate::MAX_ATTEMPTS;
 
-/// The number of unread messages at which an inbox is full.
+/// The number of unread messages at which an inbox is full. Both limits are generous guesses, meant
+/// only to bound the memory of a session that has stopped reading.
 pub const MAX_UNREAD: usize = 65_536;
 /// The bytes of unread text and attachments at which an inbox is full.
 pub const MAX_UNREAD_BYTES: usize = 64 << 20;

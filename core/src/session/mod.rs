@@ -1,7 +1,7 @@
 //! Internal: the logic of a session that is the same on a hub and on a broker. It may change in any
 //! release.
 //!
-//! Whatever a session does, such as an ask or a claim on a slot, is a [`Request`] under a [`Token`].
+//! A session sends a message, declares a wait or claims a slot with a [`Request`] under a [`Token`].
 //! The hub and the broker's client take the same requests and give the same [`Response`]s, so the
 //! public `Session` is written once for both. This module does no I/O and reads no clock, which lets
 //! one simulation run the shipped sessions and clients against the shipped router. Only a request's

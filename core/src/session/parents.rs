@@ -4,8 +4,9 @@
 //! this wait on the agent's behalf. It learns who the agent is from the environment variables that
 //! it has inherited. But a command in the background inherits them too, and blocks nobody.
 //!
-//! A wrong parent gets a wait refused that would have ended, while a missing parent costs only a
-//! timeout. So in case of doubt, a command has no parent.
+//! With a wrong parent, the graph shows a free agent as blocked, and a harmless ask is refused as a
+//! deadlock. With a missing parent, a real deadlock goes unseen, which costs only a timeout. So in
+//! case of doubt, a command has no parent.
 
 use alloc::string::String;
 
@@ -22,7 +23,8 @@ pub enum Starter<'a> {
     /// A listed session that started the command within the call with this id. The wait is
     /// declared through that call, which may have ended by now.
     Call(&'a str),
-    /// An inherited id that no listed session has. It may belong to a one-shot client.
+    /// The first inherited id or name, when none of them identifies a listed session. It may be the
+    /// id of a one-shot client, such as an enclosing `unwedge lock`.
     Unlisted(&'a str),
 }
 
@@ -74,9 +76,11 @@ pub fn find<'a>(
 
 /// Whether `parent` has started `agent`, as shown by a declared wait of `parent` for `agent`.
 ///
-/// A command can inherit the variables of two sessions, and the nearer one is its parent. If there is
-/// no such wait, `agent` may be the farther one: it may have left a `serve` in the background, whose
-/// handler has passed the agent's variable on.
+/// A command can inherit the variables of two sessions: `parent`, which unwedge's own variables name,
+/// and `agent`, which a variable of an agent's shell tool names. If `parent` has started `agent`, and
+/// `agent` the command, then `agent` waits for the command. But it can be the other way round: `agent`
+/// has left an `unwedge serve` in the background, whose handler runs the command. Then `agent`'s
+/// variable has merely been passed down, and `agent` waits for nothing.
 pub fn has_started(graph: &Graph, parent: &Peer, agent: &Peer) -> bool {
     graph.edges().iter().any(|edge| {
         edge.kind() == EdgeKind::Wait && edge.from() == parent.id() && edge.to() == agent.id()
@@ -111,13 +115,13 @@ impl Process {
 
     /// Whether `parent` seems to have adopted this process as an orphan.
     ///
-    /// A real child either shares its parent's Unix session and process group, or leads its own.
+    /// A real child process either shares its parent's Unix session and process group, or leads its own.
     fn looks_adopted_by(self, parent: Process) -> bool {
-        let in_foreign_session = self.sid != parent.sid && self.sid != self.pid;
+        let in_foreign_unix_session = self.sid != parent.sid && self.sid != self.pid;
         let in_foreign_group = self.group != parent.group && self.group != self.pid;
         // The exception is a pipeline, which a shell with job control puts in the group of its first
         // command. If the shell waits for that group, it has made it the foreground group.
-        in_foreign_session || (in_foreign_group && !self.is_in_foreground)
+        in_foreign_unix_session || (in_foreign_group && !self.is_in_foreground)
     }
 }
 
@@ -125,7 +129,7 @@ impl Process {
 ///
 /// That is the case if the command or one of its ancestors is a shell's `&` job, or an orphan.
 /// `ancestors` go from the command's parent process up to the process that has set the inherited
-/// variable. The list is empty on a system that does not tell them.
+/// variable. The list is empty on a system that does not tell them. `listed` are the broker's sessions.
 pub fn is_in_background(command: Process, ancestors: &[Process], listed: &[SessionInfo]) -> bool {
     if ancestors.is_empty() {
         return command.ignores_sigint_and_sigquit;

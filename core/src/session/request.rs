@@ -37,10 +37,11 @@ pub enum Request {
     /// Declares a wait for any of the sessions with these names or ids. It gets
     /// [`Answer::DeclaredAny`].
     DeclareAny(Vec<String>),
-    /// Begins a task, which lasts until the request is withdrawn. Only a refusal is a response.
+    /// Begins a task, which lasts until the request is withdrawn. It gets no answer, only an error if
+    /// it is refused or the session closes.
     Task(TaskKind),
     /// Begins an awaited task with this id, through which other sessions can declare that the task
-    /// waits for them. Only a refusal is a response.
+    /// waits for them. Like a `Task`, it gets no answer.
     Call(String),
     /// Makes this released ask block again. It gets [`Answer::Done`].
     Block(Token),

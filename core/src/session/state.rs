@@ -99,7 +99,7 @@ impl<T> SessionState<T> {
     }
 
     /// Picks up a request's response, or else has the response wake `waker`. The request is
-    /// forgotten once its final response has been picked up.
+    /// forgotten once its final response has been picked up, and a further poll gives `Closed`.
     #[inline]
     pub fn poll_response(
         &mut self,
@@ -135,7 +135,7 @@ impl<T> SessionState<T> {
     }
 
     /// Disposes of a response that no future will pick up. A reply goes to the inbox, because its
-    /// sender has been told that it arrived.
+    /// sender has been told that it arrived. Any other response concerned only the request's future.
     fn keep_late_reply(&mut self, response: CompactResponse, wakes: &mut Wakes) {
         if let CompactResponse::Reply(mut reply) = response {
             Arc::make_mut(&mut reply).late = true;

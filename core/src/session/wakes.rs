@@ -26,7 +26,7 @@ impl Wakes {
         }
     }
 
-    /// Makes `stored` wake the same task as `waker`, and takes over the waker that this replaces.
+    /// Makes `stored` wake the same async task as `waker`, and takes over the waker that this replaces.
     #[inline]
     pub fn store(&mut self, stored: &mut Option<Waker>, waker: &Waker) {
         let is_up_to_date = stored.as_ref().is_some_and(|old| old.will_wake(waker));

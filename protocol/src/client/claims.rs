@@ -5,7 +5,8 @@
 //!
 //! **With a lease.** A client on the broker's machine keeps a file locked. Any broker reserves the slot
 //! for as long as that file is locked, whatever becomes of the connection. The claim goes from
-//! [`Queued`](Stage::Queued) to [`Leased`](Stage::Leased), and stays there.
+//! [`Queued`](Stage::Queued) to [`Leased`](Stage::Leased), and stays there unless a new broker
+//! refuses to give the slot back or cannot find the lease.
 //!
 //! **With pings.** Any other client has the slot only while the broker answers its
 //! [heartbeat](super::heartbeat):
@@ -19,8 +20,8 @@
 //!                                       no answer           too late
 //! ```
 //!
-//! On a new connection, every claim is sent again: as a reclaim if the user has the slot, and otherwise
-//! to queue for the time that is left.
+//! On a new connection, each claim that has not failed is sent again: as a reclaim if the user has the
+//! slot, and otherwise to queue for the time that is left.
 
 use alloc::collections::BTreeMap;
 use alloc::format;
@@ -95,7 +96,7 @@ impl Stage {
 /// All claims of a client.
 ///
 /// # Invariants
-/// - A claim gets at most one grant, and at most one error, after which it gets nothing.
+/// - The user hears of at most one grant for a claim, and of at most one error, which is the last word.
 /// - If any claim is being reclaimed, `next_reclaim_check` is no later than its deadline.
 /// - The heartbeat runs while any claim depends on pings.
 #[derive(Clone, Debug, Default)]
@@ -162,6 +163,7 @@ impl Claims {
                 self.start_confirming(now, token);
                 None
             }
+            // The only other frame that concerns a claim is a refusal.
             other => self.handle_refusal(token, other.into_refusal()?),
         }
     }
@@ -204,8 +206,10 @@ impl Claims {
         let error = if is_reclaim && refusal.code != Code::EMutualAsk {
             AskError::slot_lost(claim.request.pool.clone(), refusal.reason)
         } else if refusal.code == Code::ENoSlot {
+            // The claim's time in the queue is up, or it was not to queue at all.
             TIMED_OUT
         } else {
+            // A claim is addressed to no session, so there is no target to name.
             errors::from_refusal(refusal, "")
         };
         self.fail(token, error)
@@ -214,6 +218,7 @@ impl Claims {
     /// Handles the broker's answer to a `health` frame, which confirms the grants before that ping.
     pub(super) fn handle_ping_answer(&mut self, now: Instant, request_id: &str) -> Vec<Outcome> {
         let mut outcomes = Vec::new();
+        // The client sends `health` only as a ping, so any other id answers nothing of ours.
         let Some(answered) = parse_ping(request_id) else { return outcomes };
         let is_in_time = self.heartbeat.handle_answer(now, answered);
         if !is_in_time {
@@ -272,14 +277,15 @@ impl Claims {
 
         let mut claims: Vec<_> =
             self.open.iter().filter(|(_, claim)| claim.stage != Stage::Lost).collect();
-        // Reclaims go first, since a wait of this session could get a later reclaim refused.
+        // Reclaims go first. A queued claim blocks this session, and giving a slot to a blocked
+        // session can complete a deadlock, for which the broker would refuse the reclaim.
         claims.sort_by_key(|(_, claim)| claim.stage.is_waiting());
         for (&token, claim) in claims {
             conn.send_if_possible(&claim.frame(now, &self.ids, token));
         }
 
-        // The broker reserves slots for the lease that the user may have freed meanwhile. With the
-        // full list of claims, it can tell which.
+        // The broker reserves each slot that was held under the lease, even one that the user has
+        // freed while disconnected. This list of the remaining claims lets it pass such a slot on.
         if let Some(lease) = self.open.values().find_map(|claim| claim.request.lease) {
             let wait_ids = self.open.keys().map(|&token| self.ids.to_wire(token)).collect();
             conn.send_if_possible(&ClientFrame::Claims { lease, wait_ids });

@@ -19,26 +19,29 @@ use crate::frame::{ClientFrame, Dialect, Outbox, TooLong};
 use crate::limits::{CLOSE_TIMEOUT, FRAME};
 
 /// Past this many unsent bytes, new requests are refused. It bounds the memory that a broker can cost
-/// us by not reading.
+/// us by not reading. The factor is a generous guess, which lets a burst of the largest frames through.
 const MAX_UNSENT: usize = 64 * FRAME;
 
 /// Credit is returned to the broker in steps of this many bytes. A broker sends far more than that
 /// before it waits for credit.
 const CREDIT_STEP: usize = 256 << 10;
 
-/// The pause before the first attempt to reconnect. It doubles with each attempt.
+/// The pause before the first attempt to reconnect. It doubles with each attempt, up to
+/// [`MAX_BACKOFF`]. Both are guesses: a restart is noticed soon, and a long outage costs little.
 const MIN_BACKOFF: Duration = Duration::from_millis(50);
 const MAX_BACKOFF: Duration = Duration::from_secs(2);
-/// The longest pause while there is a slot to reclaim or to queue for.
+/// The longest pause while there is a slot to reclaim or to queue for. It leaves room for several
+/// attempts within the [`HOLD_TIME`](super::HOLD_TIME) in which a slot has to be reclaimed.
 const MAX_URGENT_BACKOFF: Duration = Duration::from_millis(400);
 /// A client starts a broker itself only after a pause this long. The shorter pauses before it give a
 /// broker that is being restarted the time to come back.
 const START_BROKER_BACKOFF: Duration = Duration::from_millis(400);
 
-// An urgent client must get to start a broker too.
+// Otherwise a client with a slot to reclaim would never pause long enough to start a broker.
 const _: () = assert!(START_BROKER_BACKOFF.as_millis() <= MAX_URGENT_BACKOFF.as_millis());
 
-/// The first connection is retried only after pauses from this long to this long.
+/// The first and the last pause between attempts at the first connection. Doubling gives four retries,
+/// after 1, 2, 4 and 8 ms, which is too short for a user to notice.
 const MIN_INITIAL_BACKOFF: Duration = Duration::from_millis(1);
 const MAX_INITIAL_BACKOFF: Duration = Duration::from_millis(8);
 
@@ -111,7 +114,8 @@ impl Connection {
         match self.phase {
             Phase::BackingOff { .. } => Need::Timer,
             Phase::Connecting => {
-                let start_broker = self.is_first() || self.backoff >= START_BROKER_BACKOFF;
+                let start_broker =
+                    self.has_never_registered() || self.backoff >= START_BROKER_BACKOFF;
                 Need::Connect { start_broker }
             }
             Phase::Closing if self.outbox.pending().is_empty() => Need::Shutdown,
@@ -120,8 +124,7 @@ impl Connection {
         }
     }
 
-    /// Whether the client has never been registered.
-    fn is_first(&self) -> bool {
+    fn has_never_registered(&self) -> bool {
         self.registrations == 0
     }
 
@@ -171,7 +174,7 @@ impl Connection {
     /// is to be none.
     pub(super) fn schedule_retry(&mut self, now: Instant, urgency: Urgency) -> bool {
         let doubled = 2 * self.backoff;
-        if self.is_first() {
+        if self.has_never_registered() {
             // A broker that hangs up on a new client may have been exiting or crowded, which is worth
             // a few quick attempts. Any other failure is for the user to hear of at once.
             let has_hung_up = self.phase == Phase::Registering;
@@ -217,7 +220,7 @@ impl Connection {
 
         let needs_deadline = match self.phase {
             Phase::Connecting | Phase::Registering | Phase::Closing => true,
-            Phase::BackingOff { .. } => self.is_first(),
+            Phase::BackingOff { .. } => self.has_never_registered(),
             Phase::Registered(_) | Phase::Ended => false,
         };
         assert_eq!(self.deadline.is_some(), needs_deadline, "the deadline of {:?}", self.phase);
@@ -256,7 +259,8 @@ impl Connection {
     ///
     /// Nothing is lost if such a frame cannot be sent. Without a connection, the broker has ended what
     /// the frame refers to, or is brought up to date on the next one. And pi-intercom's broker keeps
-    /// none of the state that our own frames refer to.
+    /// none of the state that unwedge's additional frames refer to. These frames hold only ids and short
+    /// fields, so they are not too large.
     #[expect(clippy::let_underscore_must_use, reason = "the doc comment explains it")]
     pub(super) fn send_if_possible(&mut self, frame: &ClientFrame) {
         let _ = self.send(frame);
@@ -269,7 +273,7 @@ impl Connection {
 
     /// Lets the broker send more, since the user is done with a message.
     pub(super) fn return_credit(&mut self, message: Arrival) {
-        // Each connection starts with full credit.
+        // Each connection starts with full credit, so a message of an earlier one owes it none.
         if message.connection != self.registrations {
             return;
         }

@@ -15,7 +15,7 @@ use unwedge_core::Instant;
 use super::{HOLD_TIME, earliest};
 use crate::limits::RECLAIM_TIME;
 
-/// The time from one ping to the next.
+/// The time from one ping to the next. It leaves the holder half a second to stop its work in.
 const INTERVAL: Duration = Duration::from_millis(500);
 
 const _: () = assert!(INTERVAL.as_millis() + HOLD_TIME.as_millis() < RECLAIM_TIME.as_millis());

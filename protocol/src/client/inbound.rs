@@ -7,6 +7,7 @@ use unwedge_core::Instant;
 use unwedge_core::session::{Body, Progress};
 
 use crate::hash::digest;
+use crate::limits;
 
 /// Identifies an incoming message. A message's id is unique only for its sender.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,7 +31,8 @@ pub(super) struct OpenAsks {
 }
 
 impl OpenAsks {
-    /// The fewest insertions from one pruning to the next.
+    /// The fewest insertions from one pruning to the next. Any small number keeps a nearly empty map
+    /// from being pruned at each insertion.
     const MIN_PRUNE_INTERVAL: usize = 64;
 
     pub(super) fn contains(&self, ask: &MessageKey) -> bool {
@@ -53,9 +55,9 @@ impl OpenAsks {
     }
 }
 
-/// How much finished mail is remembered. A broker lets a client have fewer messages than this
-/// unacknowledged, and can only send those again.
-const MAX_FINISHED_MAIL: usize = 65_536;
+/// How much finished mail is remembered. A broker can only send again the mail that it still holds,
+/// and it holds no more messages than this.
+const MAX_FINISHED_MAIL: usize = limits::ALL_MAIL;
 
 /// Recent mail, for recognizing duplicates.
 ///
@@ -97,7 +99,10 @@ impl SeenMail {
         None
     }
 
+    /// Notes how far the user has got with mail, and forgets the oldest finished mail past the limit.
     pub(super) fn set_progress(&mut self, mail_id: u64, progress: Progress) {
+        // The entry is missing only if an older message had the same mail id, and has been forgotten.
+        // At worst, the user then gets this message twice.
         if let Some(seen) = self.by_mail_id.get_mut(&mail_id) {
             seen.progress = progress;
         }

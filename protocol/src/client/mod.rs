@@ -57,7 +57,7 @@ use crate::frame::Lenient;
 use crate::limits;
 
 /// How long one attempt to reconnect may take. For the first connection, it bounds all attempts
-/// together.
+/// together. It is a generous guess, since an attempt can include starting a broker.
 pub const CONNECT_TIME: Duration = Duration::from_secs(10);
 
 /// How long a holder without a lease keeps its slot once it cannot reach the broker. That is well
@@ -165,7 +165,7 @@ impl RequestIds {
 /// A timeout as frames give it.
 ///
 /// It is rounded up, so that the broker does not end the edge while the client still waits. It is
-/// capped, so that JavaScript can hold it exactly.
+/// capped, so that a JavaScript client can add the current time to it and still hold the sum exactly.
 fn timeout_millis(timeout: Duration) -> u64 {
     const NANOS_PER_MILLI: u128 = 1_000_000;
     let millis = timeout.as_nanos().div_ceil(NANOS_PER_MILLI);

@@ -11,6 +11,10 @@ mod ask {
 
 mod sync {
     pub(crate) use loom::sync::Mutex;
+
+    pub(crate) fn lock<T>(mutex: &Mutex<T>) -> loom::sync::MutexGuard<'_, T> {
+        mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    }
 }
 
 mod races;

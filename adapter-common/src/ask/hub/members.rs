@@ -7,9 +7,10 @@ use std::sync::Arc;
 use unwedge_core::session::{AskError, IdMap, MemberId, SessionState, Wakes};
 use unwedge_core::{Peer, SessionId, WaitId, closest_name};
 
-use crate::ask::token::ordered_token;
+use crate::ask::token::unordered_token;
 
 /// How many departed sessions are remembered, so that an ask to one can say that it has left.
+/// The number is a generous guess. An ask to an older one only gets a less helpful error.
 const MAX_DEPARTED: usize = 4096;
 
 /// What an open request has in the ledger.
@@ -62,7 +63,7 @@ impl Members {
         debug_assert!(self.by_index[index].is_none(), "the ledger has reused a member's index");
         self.by_index[index] = Some(Member {
             id,
-            member_id: MemberId(ordered_token().0),
+            member_id: MemberId(unordered_token().0),
             peer,
             status: None,
             session: SessionState::default(),

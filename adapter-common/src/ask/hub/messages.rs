@@ -62,6 +62,7 @@ impl HubState {
         outgoing: &mut Outgoing,
         wakes: &mut Wakes,
     ) -> Poll<Response> {
+        // A hub has no disk to save a message on.
         if outgoing.durable {
             return Poll::Ready(Err(AskError::Unsupported));
         }
@@ -178,7 +179,8 @@ impl HubState {
         let now = submission.now;
         let tag = submission.tag();
         let admitted = match route.open_ask {
-            // The old edge and the new one form a cycle, so one command has to swap them.
+            // The answered ask's edge and the new ask's edge would form a cycle, so the ledger has to
+            // swap them in one step.
             Some(answered) => self.ledger.reply_and_ask(now, actor, answered.wait, timeout, tag),
             None => self.ledger.ask(now, actor, route.to, timeout, tag),
         };
@@ -200,6 +202,8 @@ impl HubState {
         let wait = admitted.map_err(|refusal| self.refusal_error(refusal))?;
 
         self.end_answered_ask(submission, route).expect("the route was checked under this lock");
+
+        // The wait for any may have ended already, with an earlier ask. `AskAny` then declares another.
         if let Some(token) = attached_to
             && let Some(wait_for_any) = self.wait_of(submission.session, token)
         {
@@ -266,9 +270,11 @@ impl HubState {
         wakes: &mut Wakes,
     ) {
         let Origin::Hub { sender, wait: None, .. } = message.origin else { return };
-        let undelivered = Undelivered::new(message.id.clone(), self.peer(receiver), reason.into());
-        if self.members.get(sender).is_some() {
-            self.session(sender).note_undelivered(undelivered, wakes);
+        // A sender that has been removed has no handle left on which to hear of it.
+        if self.members.get(sender).is_none() {
+            return;
         }
+        let undelivered = Undelivered::new(message.id.clone(), self.peer(receiver), reason.into());
+        self.session(sender).note_undelivered(undelivered, wakes);
     }
 }

@@ -1,8 +1,9 @@
 //! The in-process hub: a ledger and its sessions, behind one lock.
 //!
-//! Every method of a session's link is one atomic step under that lock, and tasks are woken only after
-//! it is unlocked. The hub has no task or timer of its own. Instead, each step that uses the ledger
-//! first expires what is due, so a late timer cannot cause a false refusal.
+//! A method of a session's link takes that lock at most once, so it is one atomic step. Futures are
+//! woken only after unlocking. The hub has no async task or timer of its own. Instead, each step that
+//! adds or reads a wait first expires what is due, so an asker's late timer cannot leave a stale edge
+//! that gets another ask refused.
 //!
 //! The loom tests compile these very files, and loom sees only its own locks. So all shared state must
 //! stay behind the one mutex from `crate::sync`, and nothing here may depend on a runtime.

@@ -1,7 +1,7 @@
 //! The hub's one lock, and each session's link to it.
 
 use std::fmt;
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use unwedge_core::session::{
@@ -14,7 +14,7 @@ use super::members::{JoinError, LedgerEntry};
 use super::state::{HubState, Submission};
 use crate::ask::link::{Clock, Link};
 use crate::ask::token::unordered_token;
-use crate::sync::Mutex;
+use crate::sync::{Mutex, lock};
 
 /// What all handles and sessions of one hub share.
 #[derive(Default)]
@@ -50,12 +50,11 @@ impl SharedHub {
         self.with_ledger(now, |state, wakes| state.close(now, wakes));
     }
 
-    /// Runs one step under the lock, and then wakes the tasks that the step has collected.
+    /// Runs one step under the lock, and then wakes the futures that the step has collected.
     #[inline]
     fn with_state<T>(&self, step: impl FnOnce(&mut HubState, &mut Wakes) -> T) -> T {
         let mut wakes = Wakes::default();
-        // Sessions must be able to leave even after a panic has poisoned the lock.
-        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = lock(&self.state);
         let result = step(&mut state, &mut wakes);
         // This is how the loom tests check every state that they reach.
         #[cfg(test)]

@@ -79,7 +79,8 @@ impl HubState {
     /// Ends a session's requests, its waits and the waits for it. Leaving again does nothing.
     pub(super) fn leave(&mut self, now: Instant, id: SessionId, wakes: &mut Wakes) {
         self.members.close(id, wakes);
-        // A hub's session cannot come back, so no wait for it is spared.
+        // A broker keeps some waits for a session that may reconnect. A hub's session cannot come
+        // back, so the closure keeps none.
         self.ledger.disconnect(now, id, |_| false);
     }
 
@@ -208,10 +209,9 @@ impl HubState {
     ) {
         match self.session(session).withdraw(token, wakes) {
             Some(LedgerEntry::Wait(wait)) => {
-                if let Some(waiter) = self.ledger.waiter(wait) {
-                    let cancelled = self.ledger.cancel(now, waiter, wait);
-                    cancelled.expect("a waiter can always cancel its own open wait");
-                }
+                let Some(waiter) = self.waiter(wait) else { return };
+                let cancelled = self.ledger.cancel(now, waiter, wait);
+                cancelled.expect("a waiter can always cancel its own open wait");
             }
             Some(LedgerEntry::Task(task)) => self.ledger.leave(now, task),
             None => {}
@@ -224,7 +224,7 @@ impl HubState {
         let Some(task) = submission.task else { return Ok(submission.session) };
         match self.members[submission.session].session.request_data(task) {
             Some(&LedgerEntry::Task(actor)) => Ok(actor),
-            // The task was refused, and only a limit can cause that.
+            // The task was refused. In a session that is not closed, only the limit can cause that.
             _ => Err(self.refusal_error(Refusal::TooManyTasks)),
         }
     }
@@ -242,6 +242,14 @@ impl HubState {
             LedgerEntry::Wait(wait) => Some(*wait),
             LedgerEntry::Task(_) => None,
         }
+    }
+
+    /// The session or task that waits in the `wait` of an open request. After `awaited_by`, that is
+    /// not the session that has made the request.
+    pub(super) fn waiter(&self, wait: WaitId) -> Option<SessionId> {
+        let waiter = self.ledger.waiter(wait);
+        debug_assert!(waiter.is_some(), "a request has outlived its wait");
+        waiter
     }
 
     /// The error that a user gets for a refusal of the ledger.
@@ -340,8 +348,8 @@ impl HubState {
             LedgerEvent::ClaimEnded(_, Ending::TimedOut, claim) => {
                 self.settle(*claim.tag(), Err(TIMED_OUT), wakes);
             }
-            // Either this member has left, or the ask to it has ended. In the second case only
-            // `AskAny` sees the error, and it goes by the response to that ask.
+            // Either `member` has left, or an attached ask to it has ended. Only `AskAny` attaches asks.
+            // It takes its result from the ask's own response, so no user sees a false `PeerLeft`.
             LedgerEvent::AnyEnded(_, _, wait, Some(member)) => {
                 let error = AskError::peer_left(self.peer(member));
                 self.settle(*wait.tag(), Err(error), wakes);

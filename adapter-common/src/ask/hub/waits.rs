@@ -35,6 +35,7 @@ impl HubState {
         direction: Direction,
         name: &str,
     ) -> Response {
+        // A hub has no calls.
         if direction == Direction::AwaitedByCall {
             return Err(AskError::Unsupported);
         }
@@ -72,7 +73,7 @@ impl HubState {
     /// Removes the edge of an ask, unless the ask has ended.
     pub(super) fn release(&mut self, now: Instant, session: SessionId, ask: Token) {
         let Some(wait) = self.wait_of(session, ask) else { return };
-        let Some(asker) = self.ledger.waiter(wait) else { return };
+        let Some(asker) = self.waiter(wait) else { return };
         self.ledger.release(now, asker, wait).expect("an asker can always release its open ask");
     }
 
@@ -104,12 +105,10 @@ impl HubState {
         Ok(Answer::DeclaredAny(self.peers_awaited_by(wait)))
     }
 
-    /// The members of a wait for any, each once.
+    /// The sessions that a newly admitted wait for any waits for, each once.
     fn peers_awaited_by(&self, wait: WaitId) -> Vec<Peer> {
-        match self.ledger.any_wait(wait) {
-            Some(wait) => wait.to().iter().map(|&member| self.peer(member)).collect(),
-            None => Vec::new(),
-        }
+        let wait = self.ledger.any_wait(wait).expect("the ledger has just admitted the wait");
+        wait.to().iter().map(|&session| self.peer(session)).collect()
     }
 
     /// Claims a slot. The claim queues for `timeout` or, with `None`, not at all.

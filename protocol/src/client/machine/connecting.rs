@@ -73,6 +73,7 @@ impl Client {
     /// Handles the broker's `registered`, which is `frame`.
     pub(super) fn handle_registered(&mut self, now: Instant, session_id: String, frame: &Object) {
         let dialect = Dialect::of(frame);
+        // Earlier releases of the broker are told apart by their lack of tasks.
         if dialect == Dialect::Unwedge && !has_feature(frame, TASKS_FEATURE) {
             self.reject_old_broker(now);
             return;
@@ -102,8 +103,9 @@ impl Client {
         self.connection_failed(now, ConnectFailure::TooOld);
     }
 
-    /// pi-intercom's broker ignores a one-shot client's label. The nearest thing is a name that is
-    /// marked as generated, which at least takes no other session's mail.
+    /// pi-intercom's broker ignores a one-shot client's label, so the label is sent as a name instead.
+    /// It is marked as generated, since that broker would hand a session with an ordinary name the
+    /// mail of a disconnected session with the same name.
     fn send_label_as_name(&mut self) {
         let Some(label) = &self.config.name else { return };
         self.conn.send_if_possible(&ClientFrame::Presence {
@@ -127,6 +129,9 @@ impl Client {
     }
 
     /// Handles the end of a connection, or of an attempt at one: the client retries, or ends.
+    ///
+    /// The user gets `failure` only if the client has never joined. Once it has, requests fail with
+    /// `BrokerLost` whatever the cause, and a failed attempt to reconnect is not logged.
     pub(super) fn connection_failed(&mut self, now: Instant, failure: ConnectFailure) {
         let was_registered = matches!(self.conn.phase(), Phase::Registered(_));
         let urgency = if self.claims.need_a_broker() { Urgency::Urgent } else { Urgency::Normal };

@@ -44,7 +44,7 @@ impl Client {
         }
         self.decoder = decoder;
 
-        // A grant can make a ping due at once.
+        // The grant of a slot without a lease has to be confirmed by a ping, which is due at once.
         self.handle_timeout(now.instant);
     }
 
@@ -64,6 +64,7 @@ impl Client {
         self.warn(format!("a bad frame from the broker: {fault}"));
     }
 
+    /// Gives up the connection, because its other end sends what no broker would.
     fn reject_broker(&mut self, now: Instant) {
         let reason = "what listens there does not speak the protocol";
         self.connection_failed(now, ConnectFailure::Refused(reason.into()));
@@ -114,6 +115,8 @@ impl Client {
                     self.close(now.instant);
                 }
             }
+            // A frame that names no request of ours is of no use here, such as the news that another
+            // session has joined.
             frame => {
                 if let Some(token) = self.request_named_in(&object)
                     && let Some(response) = self.handle_response(now.instant, token, frame)
@@ -161,6 +164,7 @@ impl Client {
             }
         }
 
+        // Frames get here only after registering, so the client has joined.
         let Some(Ok(me)) = &self.joined else { return None };
         self.requests.handle_frame(now, &mut self.conn, me, token, frame)
     }
@@ -270,6 +274,7 @@ fn decode_body(
         _ => &full_text,
     };
 
+    // A malformed `noWake` counts as absent. That costs a needless wake-up, and keeps the message.
     let no_wake = message.no_wake() == Ok(true);
     let reply_to = message.reply_to.or(message.late_reply_to.0);
     Ok(Body {

@@ -201,6 +201,7 @@ impl Client {
 
     /// Tells the broker how far the user has got with a message.
     fn report_progress(&mut self, message: &Body, progress: Progress) {
+        // Each message in a client's inbox has come over the wire.
         let Origin::Wire(arrival) = message.origin else { return };
         if let Some(mail_id) = arrival.mail_id {
             self.seen_mail.set_progress(mail_id, progress);
@@ -222,8 +223,8 @@ impl Client {
         self.conn.send_if_possible(&frame);
     }
 
-    /// If `message` is an ask and this client sends read receipts, tells the broker whether it is
-    /// read. In pi's words, a message that is read is `Injected`, and one that is unread is `Queued`.
+    /// If `message` is an ask and this client sends read receipts, tells an unwedge broker whether the
+    /// ask has been read. In pi's words, a read message is `Injected`, and an unread one is `Queued`.
     fn send_read_receipt(&mut self, now: Now, message: &Body, status: ReceiptStatus) {
         if !(self.config.read_receipts && self.conn.has_unwedge_broker() && message.is_ask()) {
             return;

@@ -24,8 +24,9 @@ impl Client {
     /// Starts a request. Unless it fails here, its response comes to the [`session`](Self::session),
     /// and wakes `waker`.
     ///
-    /// Each token must be greater than the last. After a reconnect, tasks begin again in the order of
-    /// their tokens, and a task has to come before its own tasks.
+    /// Requests may come in any order of their tokens, but a request's token must be greater than that
+    /// of the task in which it is made. After a reconnect, tasks begin again in the order of their
+    /// tokens, and the broker has to hear of a task before it hears of that task's own tasks.
     pub fn submit(
         &mut self,
         now: Now,
@@ -33,6 +34,8 @@ impl Client {
         request: &Request,
         waker: &Waker,
     ) -> Result<(), AskError> {
+        let follows_its_task = requester.task.is_none_or(|task| task < requester.token);
+        debug_assert!(follows_its_task, "a request's token is older than its task's");
         if self.is_closed() {
             return Err(AskError::Closed);
         }
@@ -111,6 +114,8 @@ impl Client {
 
     /// Sets what lists show as the session's status, on this connection and on later ones.
     pub fn set_status(&mut self, status: &str) {
+        // A broker refuses a status that makes its list of sessions too long for one frame. The limit
+        // on ids serves as a generous bound for one line of text.
         let status = limits::truncate_to_bytes(status, limits::ID);
         if self.config.status.as_deref().unwrap_or_default() != status {
             self.config.status = Some(status.into());
@@ -118,6 +123,7 @@ impl Client {
         }
     }
 
+    /// Tells the broker the session's status, if one has been set.
     pub(super) fn send_status(&mut self) {
         let Some(status) = &self.config.status else { return };
         let status_as_json = encode(status);

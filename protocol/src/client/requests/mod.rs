@@ -17,7 +17,7 @@ use alloc::vec::Vec;
 use core::mem;
 use core::time::Duration;
 
-use unwedge_core::session::{AskError, Body, Direction, Token};
+use unwedge_core::session::{AskError, Body, Direction, Requester, Token};
 use unwedge_core::{Graph, Instant, Peer, TaskKind};
 
 use super::connection::Connection;
@@ -28,8 +28,9 @@ use crate::frame::{BeginTask, ClientFrame, DeclareAny, DeclareWait};
 pub(super) const FAILED_PREFIX: &str = "[failed] ";
 
 /// For how long after a reconnect a wait is declared again, while its other session is not back.
+/// It is a generous guess: a client that is still running retries at least every 2 s.
 const REDECLARE_WINDOW: Duration = Duration::from_secs(30);
-/// The pause between those attempts.
+/// The pause between those attempts. It is short, since a deadlock can go unseen until one succeeds.
 const REDECLARE_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug)]
@@ -84,16 +85,11 @@ impl OpenRequest {
         Self { kind, task, target: String::new(), answered_ask: None }
     }
 
-    /// The frame that sets this request up on a connection, if it outlives connections.
-    fn setup_frame(&self, ids: &RequestIds, token: Token) -> Option<ClientFrame<'static>> {
+    /// The frame that declares this request again on a new connection, if it is an admitted wait.
+    fn redeclare_frame(&self, ids: &RequestIds, token: Token) -> Option<ClientFrame<'static>> {
         let wait_id = ids.to_wire(token);
         let task = self.task.map(|task| ids.to_wire(task));
         match &self.kind {
-            Kind::Task { kind, call_id } => {
-                let background = *kind == TaskKind::Background;
-                let call = call_id.clone();
-                Some(ClientFrame::BeginTask(BeginTask { wait_id, task, background, call }))
-            }
             Kind::Wait { direction: direction @ Direction::AwaitedByCall, .. } => {
                 let wait = declare_wait(wait_id, task, *direction, &self.target);
                 Some(ClientFrame::DeclareWait(wait))
@@ -111,6 +107,21 @@ impl OpenRequest {
             _ => None,
         }
     }
+}
+
+/// The frame that begins the task of `requester`'s token. With a `call_id`, the task is a call.
+fn begin_task_frame(
+    ids: &RequestIds,
+    requester: Requester,
+    kind: TaskKind,
+    call_id: Option<&str>,
+) -> ClientFrame<'static> {
+    ClientFrame::BeginTask(BeginTask {
+        wait_id: ids.to_wire(requester.token),
+        task: requester.task.map(|parent| ids.to_wire(parent)),
+        background: kind == TaskKind::Background,
+        call: call_id.map(String::from),
+    })
 }
 
 /// The fields of a `declare_wait` frame. `other` is a session, or the id of a call.
@@ -138,7 +149,7 @@ fn declare_wait(
 #[derive(Clone, Debug, Default)]
 pub(super) struct Requests {
     ids: RequestIds,
-    /// In the order of their tokens, so that each task comes before all that is made in it.
+    /// In the order of their tokens, so that each task comes before the requests that are made in it.
     open: BTreeMap<Token, OpenRequest>,
     /// The waits to declare again, by when. A token stays here if its request ends meanwhile.
     redeclare_queue: BTreeSet<(Instant, Token)>,
@@ -223,10 +234,12 @@ impl Requests {
     pub(super) fn handle_reconnected(&mut self, now: Instant, conn: &mut Connection) {
         self.redeclare_deadline = now + REDECLARE_WINDOW;
         for (&token, request) in &self.open {
-            if !matches!(request.kind, Kind::Task { .. }) {
-                self.redeclare_queue.insert((now, token));
-            } else if let Some(frame) = request.setup_frame(&self.ids, token) {
+            if let Kind::Task { kind, call_id } = &request.kind {
+                let requester = Requester { token, task: request.task };
+                let frame = begin_task_frame(&self.ids, requester, *kind, call_id.as_deref());
                 conn.send_if_possible(&frame);
+            } else {
+                self.redeclare_queue.insert((now, token));
             }
         }
     }
@@ -235,15 +248,16 @@ impl Requests {
         self.redeclare_queue.first().map(|&(due, _)| due)
     }
 
-    /// Declares again the waits that are due. One fails if the new broker is pi-intercom's.
+    /// Declares again the waits that are due. They fail if the new broker is pi-intercom's.
     pub(super) fn handle_timeout(&mut self, now: Instant, conn: &mut Connection) -> Vec<Outcome> {
         let mut outcomes = Vec::new();
         while let Some(&(due, token)) = self.redeclare_queue.first()
             && now >= due
         {
             self.redeclare_queue.pop_first();
+            // Since it was queued, the wait may have ended, or have become a `WaitForAsks`.
             let Some(request) = self.open.get(&token) else { continue };
-            let Some(frame) = request.setup_frame(&self.ids, token) else { continue };
+            let Some(frame) = request.redeclare_frame(&self.ids, token) else { continue };
             if let Err(error) = conn.send(&frame) {
                 self.open.remove(&token);
                 outcomes.push(Outcome { token, response: Err(error) });

@@ -37,6 +37,7 @@ impl Requests {
         token: Token,
         frame: BrokerFrame,
     ) -> Option<Response> {
+        // The user may have withdrawn the request while the frame was on its way.
         let request = self.open.get_mut(&token)?;
         let response = match request.apply(conn, me, frame) {
             Effect::None => return None,
@@ -64,11 +65,6 @@ impl OpenRequest {
                 };
                 Effect::Finished(Ok(Answer::Sent(delivery)))
             }
-            // This is the frame that refuses any request, and not only a message.
-            BrokerFrame::DeliveryFailed { .. } => match frame.into_refusal() {
-                Some(refusal) => self.refused(me, refusal),
-                None => Effect::None,
-            },
             BrokerFrame::AskEnded { peer, .. } => match peer {
                 Some(target) => Effect::Finished(Err(AskError::peer_left(target.into()))),
                 None => Effect::Finished(Err(TIMED_OUT)),
@@ -82,7 +78,9 @@ impl OpenRequest {
             BrokerFrame::WaitEnded { peer, .. } => self.wait_ended(peer.into()),
             BrokerFrame::Sessions { sessions, .. } => {
                 // One malformed profile should not hide all other sessions.
-                let infos = sessions.iter().filter_map(|profile| profile.info(false).ok());
+                // One-shot clients are not listed.
+                let is_one_shot = false;
+                let infos = sessions.iter().filter_map(|profile| profile.info(is_one_shot).ok());
                 Effect::Finished(Ok(Answer::Sessions(infos.collect())))
             }
             BrokerFrame::Graph { sessions, edges, any_waits, pools, open_asks, more, .. } => {
@@ -97,7 +95,11 @@ impl OpenRequest {
             BrokerFrame::Status { status, .. } => {
                 Effect::Finished(Ok(Answer::Status(Box::new(status))))
             }
-            _ => Effect::None,
+            // A `delivery_failed` frame is the refusal of any request, and not only of a message.
+            other => match other.into_refusal() {
+                Some(refusal) => self.refused(me, refusal),
+                None => Effect::None,
+            },
         }
     }
 
@@ -138,13 +140,15 @@ impl OpenRequest {
     fn wait_ended(&self, peer: Peer) -> Effect {
         let is_this_wait = match &self.kind {
             Kind::WaitForAny(_) | Kind::WaitForAsks => true,
-            // Otherwise it is the end of a wait through another session's call with the same id.
+            // If the ids differ, the frame is about a wait that `wait_declared` has found to be with
+            // the wrong session, and has ended itself.
             Kind::Wait { peer: expected, .. } => peer.id() == expected.id(),
             _ => false,
         };
         if is_this_wait { Effect::Finished(Err(AskError::peer_left(peer))) } else { Effect::None }
     }
 
+    /// The broker has refused the request, or has refused to declare its wait again.
     fn refused(&self, me: &Peer, mut refusal: Refusal) -> Effect {
         // pi-intercom's broker sees only cycles of two sessions, and does not name them.
         if refusal.code == Code::EMutualAsk && refusal.cycle.is_none() {
@@ -159,6 +163,7 @@ impl OpenRequest {
         match &self.kind {
             Kind::Wait { peer, .. } if is_target_missing => Effect::PeerMissing(peer.clone()),
             Kind::WaitForAny(peers) if is_target_missing => {
+                // The refusal should name the missing session. If it does not, the first stands in.
                 let named = peers.iter().find(|peer| Some(peer.id()) == refusal.target.as_deref());
                 match named.or(peers.first()) {
                     Some(peer) => Effect::PeerMissing(peer.clone()),

@@ -1,6 +1,7 @@
 //! Turning a new request into its frame.
 //!
-//! Each function queues the frame first, and returns the request's record only if that has worked.
+//! A request is recorded only if its frame could be queued. The exception is a plain task, which can
+//! begin on a later connection.
 
 use alloc::format;
 use alloc::string::{String, ToString};
@@ -12,7 +13,7 @@ use unwedge_core::session::{
 };
 use unwedge_core::{Graph, TaskKind};
 
-use super::{FAILED_PREFIX, Kind, OpenRequest, Requests, declare_wait};
+use super::{FAILED_PREFIX, Kind, OpenRequest, Requests, begin_task_frame, declare_wait};
 use crate::client::connection::Connection;
 use crate::client::{timeout_millis, true_or_absent};
 use crate::frame::{
@@ -87,6 +88,8 @@ impl Requests {
         }
         conn.send_request(&ClientFrame::Send(send))?;
 
+        // A wait for any now ends with this ask, so it is not to be declared again after a reconnect.
+        // The wait may also have ended already, which `AskAny` hears of from the wait's own response.
         if let Some(token) = outgoing.attached_to
             && let Some(wait) = self.open.get_mut(&token)
         {
@@ -111,11 +114,8 @@ impl Requests {
         requester: Requester,
         kind: TaskKind,
     ) -> OpenRequest {
-        let task = OpenRequest::new(Kind::Task { kind, call_id: None }, requester.task);
-        if let Some(frame) = task.setup_frame(&self.ids, requester.token) {
-            conn.send_if_possible(&frame);
-        }
-        task
+        conn.send_if_possible(&begin_task_frame(&self.ids, requester, kind, None));
+        OpenRequest::new(Kind::Task { kind, call_id: None }, requester.task)
     }
 
     /// Unlike a plain task, a call has to begin now, since other processes are about to look for it.
@@ -125,12 +125,9 @@ impl Requests {
         requester: Requester,
         id: &str,
     ) -> Result<OpenRequest, AskError> {
-        let kind = Kind::Task { kind: TaskKind::Awaited, call_id: Some(id.into()) };
-        let call = OpenRequest::new(kind, requester.task);
-        if let Some(frame) = call.setup_frame(&self.ids, requester.token) {
-            conn.send(&frame)?;
-        }
-        Ok(call)
+        let kind = TaskKind::Awaited;
+        conn.send(&begin_task_frame(&self.ids, requester, kind, Some(id)))?;
+        Ok(OpenRequest::new(Kind::Task { kind, call_id: Some(id.into()) }, requester.task))
     }
 
     fn declare(
