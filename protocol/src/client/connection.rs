@@ -22,8 +22,8 @@ use crate::limits::{CLOSE_TIMEOUT, FRAME};
 /// us by not reading. The factor is a generous guess, which lets a burst of the largest frames through.
 const MAX_UNSENT: usize = 64 * FRAME;
 
-/// Credit is returned to the broker in steps of this many bytes. A broker sends far more than that
-/// before it waits for credit.
+/// Credit is returned to the broker in steps of this many bytes. A broker holds messages back only
+/// once [`BACKLOG`](crate::limits::BACKLOG) bytes are unread, which is far more.
 const CREDIT_STEP: usize = 256 << 10;
 
 /// The pause before the first attempt to reconnect. It doubles with each attempt, up to
