@@ -8,8 +8,7 @@ use unwedge_tokio::{Inert, SessionInfo, Settings, show_duration};
 use crate::exit::Failure;
 use crate::output::{self, json, terminal};
 
-const HEADER: [&str; 7] =
-    ["NAME", "ID", "WAITING FOR", "ASKED BY", "STATUS", "MCP_MODEL", "FOLDER"];
+const HEADER: [&str; 7] = ["NAME", "ID", "WAITING FOR", "ASKED BY", "STATUS", "MODEL", "FOLDER"];
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  unwedge list --json | jq -r '.sessions[].name'")]

@@ -36,6 +36,8 @@ fn a_stall_shows_in_every_form() {
     assert_eq!(shape, ["slow is holding up:", "└─ lead", "   └─ user", "", "In no wait: idle"]);
     assert_eq!(tree.matches(" left").count(), 2);
     let list = sandbox.run(&["list"]).out;
+    let header: Vec<_> = list.lines().next().unwrap().split_whitespace().collect();
+    assert_eq!(header.join(" "), "NAME ID WAITING FOR ASKED BY STATUS MODEL FOLDER");
     assert!(list.lines().any(|row| row.starts_with("lead ") && row.contains(" slow (")), "{list}");
     assert!(sandbox.run(&["graph", "--dot"]).out.contains("n2 -> n0 [label=\"ask, "));
     assert!(sandbox.run(&["graph", "--mermaid"]).out.contains("n2 -->|\"ask, "));
