@@ -146,6 +146,22 @@ fn q_quits_a_watcher_and_gives_the_terminal_back() {
 }
 
 #[test]
+fn a_watcher_that_cannot_read_keys_does_not_offer_q() {
+    let (sandbox, _broker) = Sandbox::served();
+    let watch = format!("TERM=xterm RUST_MIN_STACK={IMPOSSIBLE_STACK} {UNWEDGE} graph --watch >&2");
+    let (_shell, mut screen) = on_a_terminal(&sandbox, &["sh", "-c", &watch]);
+
+    let mut shown = String::new();
+    while !shown.contains("Ctrl-C to stop") {
+        let mut bytes = [0; 4096];
+        let count = std::io::Read::read(&mut screen, &mut bytes).expect(&shown);
+        assert!(count > 0, "{shown}");
+        shown += &String::from_utf8_lossy(&bytes[..count]);
+    }
+    assert!(!shown.contains("q or"), "{shown}");
+}
+
+#[test]
 fn a_sandbox_that_denies_the_socket_is_named() {
     let (sandbox, _broker) = Sandbox::served();
     let denied = |program: &[&str]| {

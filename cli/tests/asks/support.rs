@@ -153,3 +153,6 @@ pub fn on_a_terminal(sandbox: &Sandbox, args: &[&str]) -> (Process, std::fs::Fil
     command.arg("--ctty").args(args).stdin(terminal()).stderr(terminal()).stdout(Stdio::null());
     (Process::spawn(&mut command), screen.into())
 }
+
+/// A value of `RUST_MIN_STACK` with which no thread can start, as no machine has room for its stack.
+pub const IMPOSSIBLE_STACK: &str = "1000000000000000000";

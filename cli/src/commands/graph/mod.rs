@@ -75,12 +75,12 @@ pub async fn run(args: GraphArgs, settings: &Settings) -> Result<(), Failure> {
     }
 
     let mut stop = StopSignals::listen().map_err(Failure::other)?;
-    let quit_key = CancellationToken::new();
+    let quit = CancellationToken::new();
     let watcher = Watcher { observer, settings, format };
     tokio::select! {
-        result = watcher.watch(quit_key.clone()) => result,
+        result = watcher.watch(quit.clone()) => result,
         _ = stop.recv() => Ok(()),
-        () = quit_key.cancelled() => Ok(()),
+        () = quit.cancelled() => Ok(()),
     }
 }
 
@@ -92,10 +92,10 @@ struct Watcher<'a> {
 }
 
 impl Watcher<'_> {
-    /// Returns only on an error. On a terminal, the key `q` cancels `quit_key`.
-    async fn watch(self, quit_key: CancellationToken) -> Result<(), Failure> {
+    /// Returns only on an error. On a terminal, it cancels the token `quit` when `q` is pressed.
+    async fn watch(self, quit: CancellationToken) -> Result<(), Failure> {
         if terminal::supports_escapes(io::stdout()) && self.format != Format::Json {
-            self.redraw_on(Screen::enter(quit_key)?).await
+            self.redraw_on(Screen::enter(quit)?).await
         } else {
             self.print_each_change().await
         }

@@ -23,16 +23,22 @@ const ERASE_BELOW: &str = "\x1b[J";
 
 /// The terminal's alternate screen, with no cursor and no wrapping, until this is dropped.
 pub struct Screen {
-    /// The modes to restore on stdin. `None` if we read no keys, and so have not changed them.
+    /// The modes to restore on stdin. `None` if we have not changed them.
     original_modes: Option<Termios>,
+    /// Whether a thread reads keys from stdin. Only then does the footer offer `q`.
+    reads_keys: bool,
 }
 
 impl Screen {
-    /// Switches to the alternate screen. If stdin is a terminal, the key `q` cancels `quit_key`.
-    pub fn enter(quit_key: CancellationToken) -> Result<Self, Failure> {
-        let screen = Self { original_modes: enable_single_keys() };
-        if screen.reads_keys() {
-            start_key_reader(quit_key);
+    /// Switches to the alternate screen. If keys can be read from stdin, the token `quit` is
+    /// cancelled when the user presses `q`.
+    pub fn enter(quit: CancellationToken) -> Result<Self, Failure> {
+        let mut screen = Self { original_modes: enable_single_keys(), reads_keys: false };
+        if screen.original_modes.is_some() {
+            match start_key_reader(quit) {
+                Ok(()) => screen.reads_keys = true,
+                Err(error) => tracing::debug!("cannot read keys, so only Ctrl-C stops us: {error}"),
+            }
         }
 
         output::print(format!("{ENTER_ALTERNATE_SCREEN}{HIDE_CURSOR}{WRAPPING_OFF}"))?;
@@ -53,17 +59,13 @@ impl Screen {
         }
         frame += ERASE_BELOW;
 
-        let keys = if self.reads_keys() { "q or Ctrl-C to stop" } else { "Ctrl-C to stop" };
+        let keys = if self.reads_keys { "q or Ctrl-C to stop" } else { "Ctrl-C to stop" };
         let footer = match text.lines().count().saturating_sub(max_lines) {
             0 => keys.into(),
             hidden => format!("{hidden} more lines; {keys}"),
         };
         frame += &styled(DIM, footer);
         output::print(frame)
-    }
-
-    fn reads_keys(&self) -> bool {
-        self.original_modes.is_some()
     }
 }
 
@@ -97,17 +99,17 @@ fn enable_single_keys() -> Option<Termios> {
     Some(original)
 }
 
-fn start_key_reader(quit_key: CancellationToken) {
-    let spawned = std::thread::Builder::new().name("unwedge-keys".into()).spawn(move || {
+/// Starts a thread that cancels the token `quit` when the user presses `q`.
+fn start_key_reader(quit: CancellationToken) -> io::Result<()> {
+    std::thread::Builder::new().name("unwedge-keys".into()).spawn(move || {
+        // A read fails once the terminal has gone, and then no more keys can come.
         let mut keys = io::stdin().lock().bytes();
         while let Some(Ok(key)) = keys.next() {
             if key.eq_ignore_ascii_case(&b'q') {
-                quit_key.cancel();
+                quit.cancel();
                 return;
             }
         }
-    });
-    if let Err(error) = spawned {
-        tracing::debug!("cannot read keys, so only Ctrl-C will stop us: {error}");
-    }
+    })?;
+    Ok(())
 }
