@@ -4,12 +4,16 @@
 //! first text, and takes one piece from the queue at a time. If it falls behind by
 //! [`MAX_UNWRITTEN`], further text is dropped, and a line says so. A broker can
 //! [redirect](start_writer) the queue to its log file.
+//!
+//! If the system refuses us the thread, as under a limit on processes, [`write()`] and [`flush`]
+//! write the queue themselves, for as long as stderr has room.
 
 use std::collections::VecDeque;
 use std::fmt::Display;
 use std::io;
 use std::os::fd::AsFd;
-use std::sync::Once;
+use std::sync::OnceLock;
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
@@ -38,6 +42,8 @@ pub(super) const WARNING_PREFIX: &str = "unwedge: warning: ";
 static QUEUE: Mutex<Queue> = Mutex::new(Queue::new());
 /// Notified when a piece is queued, and when one has been written.
 static QUEUE_CHANGED: Condvar = Condvar::new();
+/// The result of the one attempt to start the thread.
+static WRITER: OnceLock<io::Result<JoinHandle<()>>> = OnceLock::new();
 
 /// The text that waits for the thread.
 ///
@@ -129,15 +135,28 @@ impl Destination {
 }
 
 /// Drops an error from writing to stderr or the log, as there is nowhere left to report it.
-fn ignore_failure<T>(_result: io::Result<T>) {}
+fn ignore_failure(_result: io::Result<()>) {}
 
-/// Starts the thread, unless it is running already.
+/// Starts the thread, unless that has been tried already.
 pub fn start_writer(destination: Destination) {
-    static STARTED: Once = Once::new();
-    STARTED.call_once(|| {
+    WRITER.get_or_init(|| {
         let thread = std::thread::Builder::new().name("unwedge-log".into());
-        ignore_failure(thread.spawn(move || write_forever(destination)));
+        thread.spawn(move || write_forever(destination))
     });
+}
+
+fn writer_failed_to_start() -> bool {
+    matches!(WRITER.get(), Some(Err(_)))
+}
+
+/// Does the work of a thread that failed to start. It stops when stderr is full, so as not to block.
+fn write_without_thread() {
+    let mut queue = QUEUE.lock();
+    while stderr_has_room() {
+        let Some(piece) = queue.pieces.pop_front() else { return };
+        Destination::Stderr.write(&piece);
+        queue.finish_piece(&piece);
+    }
 }
 
 fn write_forever(mut destination: Destination) {
@@ -180,7 +199,12 @@ pub fn write(text: impl AsRef<[u8]>) {
 
     let drop_report =
         |count| format!("{WARNING_PREFIX}stderr was not read; {count} warnings are lost\n");
-    if push(text.as_ref(), drop_report) != Pushed::AtFront {
+    let pushed = push(text.as_ref(), drop_report);
+    if writer_failed_to_start() {
+        write_without_thread();
+        return;
+    }
+    if pushed != Pushed::AtFront {
         return;
     }
 
@@ -240,12 +264,20 @@ pub fn flush() {
 
 /// Like [`flush`], but a reader that has ever taken anything may pause until `allowance` is over.
 pub fn flush_allowing_pauses(allowance: Duration) {
+    if QUEUE.lock().unwritten == 0 {
+        return;
+    }
+
+    // A broker that failed early has queued its log, but has not started the thread.
+    start_writer(Destination::Stderr);
+    if writer_failed_to_start() {
+        write_without_thread();
+        return;
+    }
+
     let began = Instant::now();
     let mut queue = QUEUE.lock();
     while queue.unwritten > 0 {
-        // A broker that failed early has queued its log, but has not started the thread.
-        start_writer(Destination::Stderr);
-
         let has_stalled = QUEUE_CHANGED.wait_for(&mut queue, STALL_TIMEOUT).timed_out();
         let may_pause = queue.has_written && began.elapsed() < allowance;
         if has_stalled && !may_pause {

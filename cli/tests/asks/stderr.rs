@@ -1,4 +1,4 @@
-//! Commands whose stderr is a full pipe that nobody reads.
+//! Commands whose stderr is a full pipe that nobody reads, or that have no thread to write it.
 
 use std::io::{PipeReader, Read, Write, pipe};
 
@@ -74,4 +74,11 @@ fn a_reader_of_a_programs_stderr_may_pause() {
         reader.read_to_string(&mut text).unwrap();
         assert!(run.finish().success() && text.lines().count() == 50_000);
     }
+}
+
+#[test]
+fn an_error_is_shown_even_if_no_thread_can_start() {
+    let sandbox = Sandbox::new();
+    let mut command = sandbox.unwedge(&["--no-such-flag"]);
+    start(command.env("RUST_MIN_STACK", IMPOSSIBLE_STACK)).finish().fails(2, "--no-such-flag");
 }
