@@ -108,7 +108,7 @@ impl PlaceFlags {
 
 impl Cli {
     /// Parses the process's arguments. On a usage error, and for `--help` and `--version`, it prints
-    /// the text and returns the exit code as a quiet failure.
+    /// the text and returns the exit code in a `Failure`, even if that code is 0.
     pub fn from_env() -> Result<Self, Failure> {
         let cli = Self::try_parse().map_err(|error| print_parse_error(&error))?;
 
@@ -157,9 +157,10 @@ impl Cli {
 fn print_parse_error(error: &clap::Error) -> Failure {
     let is_usage_error = error.use_stderr();
     if !is_usage_error {
-        #[expect(clippy::let_underscore_must_use, reason = "a reader such as `head` may have left")]
-        let _ = error.print();
-        return Failure::quiet(0);
+        return match error.print() {
+            Ok(()) => Failure::quiet(0),
+            Err(error) => output::stdout_failure(error),
+        };
     }
 
     if terminal::supports_styles(std::io::stderr()) {

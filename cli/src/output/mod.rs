@@ -15,13 +15,18 @@ use serde_json::Value;
 
 use crate::exit::Failure;
 
-/// Writes to stdout. If its reader has gone, as `head` does, the error ends the command quietly and
-/// with the code 0.
+/// Writes to stdout. An error ends the command as [`stdout_failure`] says.
 pub fn print(bytes: impl AsRef<[u8]>) -> Result<(), Failure> {
-    match write_stdout(bytes.as_ref()) {
-        Ok(()) => Ok(()),
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Failure::quiet(0)),
-        Err(error) => Err(Failure::other(format_args!("cannot write to stdout: {error}"))),
+    write_stdout(bytes.as_ref()).map_err(stdout_failure)
+}
+
+/// How a failed write to stdout ends a command. If the reader has merely gone, as `head` does, the
+/// command ends quietly and with the code 0.
+pub fn stdout_failure(error: io::Error) -> Failure {
+    if error.kind() == io::ErrorKind::BrokenPipe {
+        Failure::quiet(0)
+    } else {
+        Failure::other(format_args!("cannot write to stdout: {error}"))
     }
 }
 

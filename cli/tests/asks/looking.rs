@@ -95,6 +95,14 @@ fn a_closed_pipe_ends_a_command_quietly() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn help_that_cannot_be_written_is_an_error() {
+    let sandbox = Sandbox::new();
+    let script = format!("{UNWEDGE} --help >/dev/full");
+    start(sandbox.command("sh").args(["-c", &script])).finish().fails(1, "cannot write to stdout");
+}
+
+#[test]
 fn the_command_describes_itself() {
     let sandbox = Sandbox::new();
     assert_eq!(sandbox.run(&["--version"]).out, format!("unwedge {}\n", env!("CARGO_PKG_VERSION")));
