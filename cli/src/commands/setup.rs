@@ -140,9 +140,12 @@ fn with_absolute_paths(words: &[String]) -> Result<Vec<String>, Failure> {
 
 /// A path that starts with `~` is not relative to the working folder, and stays as it is.
 fn absolute(path: &str) -> Result<String, Failure> {
+    if path.starts_with('~') {
+        return Ok(path.to_owned());
+    }
     match std::path::absolute(path) {
-        Ok(absolute) if !path.starts_with('~') => path_as_text(&absolute),
-        _ => Ok(path.to_owned()),
+        Ok(absolute) => path_as_text(&absolute),
+        Err(error) => Err(Failure::other(format_args!("cannot make {path:?} absolute: {error}"))),
     }
 }
 

@@ -103,6 +103,16 @@ fn help_that_cannot_be_written_is_an_error() {
 }
 
 #[test]
+fn setup_prints_no_relative_path_if_the_working_folder_is_gone() {
+    let sandbox = Sandbox::new();
+    let script =
+        format!("mkdir gone && cd gone && rmdir ../gone && {UNWEDGE} setup claude -- --tools mine");
+    let mut shell = sandbox.command("sh");
+    shell.args(["-c", &script]).current_dir(sandbox.home());
+    start(&mut shell).finish().fails(1, "cannot make \"mine\" absolute");
+}
+
+#[test]
 fn the_command_describes_itself() {
     let sandbox = Sandbox::new();
     assert_eq!(sandbox.run(&["--version"]).out, format!("unwedge {}\n", env!("CARGO_PKG_VERSION")));
