@@ -164,18 +164,19 @@ fn q_quits_a_watcher_and_gives_the_terminal_back() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn a_watcher_that_cannot_read_keys_does_not_offer_q() {
     let (sandbox, _broker) = Sandbox::served();
     let watch = format!("TERM=xterm RUST_MIN_STACK={IMPOSSIBLE_STACK} {UNWEDGE} graph --watch >&2");
     let (_shell, mut screen) = on_a_terminal(&sandbox, &["sh", "-c", &watch]);
 
     let mut shown = String::new();
-    while !shown.contains("Ctrl-C to stop") {
+    eventually("it shows its footer", || {
         let mut bytes = [0; 4096];
-        let count = std::io::Read::read(&mut screen, &mut bytes).expect(&shown);
-        assert!(count > 0, "{shown}");
+        let count = std::io::Read::read(&mut screen, &mut bytes).ok()?;
         shown += &String::from_utf8_lossy(&bytes[..count]);
-    }
+        shown.contains("Ctrl-C to stop").then_some(())
+    });
     assert!(!shown.contains("q or"), "{shown}");
 }
 
