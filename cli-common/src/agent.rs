@@ -17,7 +17,7 @@ pub const LISTENING: &str = "listening";
 
 /// The variable with the path of the socket on which Claude Code takes messages.
 pub const CLAUDE_SOCKET: &str = "CLAUDE_CODE_MESSAGING_SOCKET";
-/// The variable with the secret for that socket, which no child may get and no log may show.
+/// The variable with the secret for that socket, which no child process may get and no log may show.
 pub const CLAUDE_TOKEN: &str = "CLAUDE_CODE_MESSAGING_TOKEN";
 /// The variable with the id of a Codex conversation.
 pub const CODEX_THREAD: &str = "CODEX_THREAD_ID";
@@ -31,7 +31,8 @@ pub fn is_listening(info: &SessionInfo) -> bool {
         && info.status().is_some_and(|status| status.starts_with(LISTENING))
 }
 
-/// The id of the call that stands for a shell in which `variable` has this `value`.
+/// The id of the [`Call`](unwedge_tokio::Call) for an agent whose shell has this `value` in
+/// `variable`. The MCP server and the commands in that shell both compute it here.
 pub fn shell_call(variable: &str, value: &str) -> String {
     format!("{variable}={value}")
 }

@@ -1,27 +1,41 @@
 //! How the commands and the MCP server reach the broker.
 
 use unwedge_tokio::{
-    AskError, ConnectError, Graph, Peer, Session, SessionBuilder, SessionInfo, Settings,
+    AskError, Call, ConnectError, Graph, Peer, Session, SessionBuilder, SessionInfo, Settings,
 };
 
 /// The builder for a session that starts this same executable as the broker, if none answers.
 pub fn session(settings: &Settings) -> SessionBuilder {
+    // If the system cannot tell our path, as without `/proc`, `PATH` is searched for the bare name.
     let program = std::env::current_exe().unwrap_or_else(|_| "unwedge".into());
     Session::builder(settings.clone()).broker_command(program, ["broker", "--auto"])
 }
 
-/// Connects a session for queries such as `list` and `graph`. Other sessions do not see it.
+/// Connects a session for queries such as `list` and `graph`. Our broker does not list it.
 pub async fn observer(settings: &Settings) -> Result<Session, ConnectError> {
     session(settings).one_shot().connect().await
 }
 
 /// `settings` with the broker's [`Place`](unwedge_tokio::Place) set explicitly.
 ///
-/// A child that is started with the result is told which broker we use. Otherwise it would work out
-/// the default again, in an environment that may lead to another broker.
+/// A child process that is started with the result is told which broker we use. Otherwise it would
+/// work out the default again, in an environment that may lead to another broker.
 pub fn pinned(settings: &Settings) -> Result<Settings, ConnectError> {
     let place = settings.place()?;
     Ok(settings.clone().with_place(place))
+}
+
+/// Begins the [`Call`] through which a program that `session` runs can declare that `session` waits
+/// for it. `None` if the broker is away or is pi-intercom's, which is no reason not to run the
+/// program.
+pub(crate) fn try_begin_call(session: &Session) -> Option<Call> {
+    match session.begin_call() {
+        Ok(call) => Some(call),
+        Err(error) => {
+            tracing::debug!("the program runs without UNWEDGE_CALL: {error}");
+            None
+        }
+    }
 }
 
 /// Words such as `; it is pid 42`, to append to a message about a broker that does not answer.

@@ -2,7 +2,7 @@
 //!
 //! Waiting for the end of stdin is not enough. We may have stopped reading, and another child of the
 //! same parent may have inherited the pipe and keep it open. So the functions here check our streams
-//! and our parent's pid at an interval.
+//! and our parent's pid at an interval. In this file, *parent* means the parent process.
 
 use std::fs;
 use std::future::pending;
@@ -14,6 +14,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::time::sleep;
 
+/// A compromise: a departure is noticed soon, and an idle process seldom wakes.
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 /// The events with which `poll` reports that a stream's other end is closed.
@@ -45,13 +46,16 @@ fn is_closed(stream: BorrowedFd<'_>, extra_events: PollFlags) -> bool {
     let no_wait = Timespec::default();
     match poll(&mut polled, Some(&no_wait)) {
         Ok(_) => polled[0].revents().intersects(CLOSED | extra_events),
+        // A signal or a lack of memory says nothing about the stream, and the caller checks again.
         Err(_) => false,
     }
 }
 
-/// Completes once our present parent has died, if that parent is the client on our stdin or stdout.
+/// Completes once our present parent has died, if that parent is the MCP client: the process at the
+/// other end of our stdin or stdout.
 ///
 /// It never completes for a parent that has only started us, as the shell in `a | unwedge | b &`.
+/// Where `/proc` cannot tell the two apart, the parent counts as the MCP client.
 pub fn client_parent_exited() -> impl Future<Output = ()> {
     // These are read before the first poll of the future, as the parent may be dead by then.
     let parent = parent_id();
@@ -85,6 +89,8 @@ fn may_share_a_stream(pid: u32) -> bool {
         return true;
     }
 
+    // A descriptor that cannot be read has been closed meanwhile. Two processes that both have
+    // `/dev/null` open are not connected by it.
     for descriptor in descriptors.flatten() {
         let Ok(target) = fs::read_link(descriptor.path()) else { continue };
         if (target == stdin || target == stdout) && target != Path::new("/dev/null") {

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 ///
 /// The future gives `None` if the work is not done within `limit`, panics, or cannot be started. Work
 /// that is late is not interrupted, and its result is dropped. Each piece of work gets a new thread,
-/// because threads that are stuck forever would use up the runtime's blocking pool.
+/// because threads that are stuck forever would use up tokio's pool of blocking threads.
 pub fn within<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(
     limit: Duration,
     work: F,
@@ -19,7 +19,7 @@ pub fn within<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(
     let runtime = Handle::current();
 
     let spawned = std::thread::Builder::new().name("unwedge-disk".into()).spawn(move || {
-        // The work may start a run, which needs the runtime.
+        // The work may call `Command::spawn`, which needs the tokio runtime.
         let _entered = runtime.enter();
         if sender.send(work()).is_err() {
             tracing::debug!("work on the disk has finished after its caller stopped waiting");
@@ -32,7 +32,9 @@ pub fn within<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(
     async move {
         match timeout(limit, receiver).await {
             Ok(Ok(result)) => Some(result),
-            Ok(Err(_)) | Err(_) => None,
+            // The thread has panicked or failed to start. Either has been reported on stderr.
+            Ok(Err(_no_result)) => None,
+            Err(_elapsed) => None,
         }
     }
 }

@@ -11,8 +11,10 @@
 //! | We are killed | is killed by our keeper | is held until its processes are gone |
 //! | The slot is lost | is stopped, with a short grace | |
 //!
-//! The slot can outlast this process because the program's processes inherit the descriptor of our
-//! lease, as they would under `flock`. The broker keeps the slot while the lease is locked.
+//! The slot can outlast this process because of its *lease*: a file in the broker's folder that we
+//! keep locked. The program's processes inherit that descriptor, as they would under `flock`, and
+//! the broker does not free the slot while the file is locked. A holder that has no lease, such as
+//! one on another machine, cannot keep its slot after its own end.
 
 use std::io;
 use std::time::Duration;
@@ -23,11 +25,13 @@ use unwedge_tokio::{
     AskError, Background, Call, Command, Outcome, Permit, Report, Running, Session, SpawnError,
 };
 
+use crate::connect;
 use crate::one_shot::{Joined, OneShot};
 use crate::report::{shell_status, signal_status};
 use crate::signals::{self, StopSignals, receives_terminal_keys};
 
-/// The grace once the slot is lost. The broker may pass the slot on half a second after we are told.
+/// The grace once the slot is lost. The broker may pass the slot on half a second after
+/// [`Permit::lost`] completes, so this leaves 100 ms for SIGKILL to act.
 const GRACE_AFTER_LOSS: Duration = Duration::from_millis(400);
 
 /// A slot that a one-shot client has been granted.
@@ -72,7 +76,7 @@ pub async fn run_holding(
     stop: &mut StopSignals,
 ) -> Result<Ended, LockError> {
     // Through this call, an agent that the program starts can declare that we wait for it.
-    let call = slot.holder.session.begin_call().ok();
+    let call = connect::try_begin_call(&slot.holder.session);
     let running = spawn(program, &slot.holder.session, &slot.permit, call.as_ref())?;
 
     // Ctrl-\ reaches us as well as the program. We must outlive it, to hold the slot.
@@ -137,8 +141,9 @@ async fn supervise(running: &Running, stop: &mut StopSignals) -> Ended {
         }
     };
 
-    // A terminal signals only one process group, but the key was meant for all of the program.
-    if looks_ended_by_a_key(&report) && receives_terminal_keys() {
+    // On Ctrl-C or Ctrl-\, a terminal signals only its foreground process group. The user meant to
+    // stop the program's processes in other groups too.
+    if looks_interrupted_from_keyboard(&report) && receives_terminal_keys() {
         report.end_kept().await;
         return Ended { report, stop_signal, slot_stays_held: false };
     }
@@ -167,7 +172,7 @@ async fn stop_quickly(running: Running) {
 
 /// Whether the program has ended as one does on Ctrl-C or Ctrl-\: by that key's signal, or with the
 /// exit code that stands for it.
-fn looks_ended_by_a_key(report: &Report) -> bool {
+fn looks_interrupted_from_keyboard(report: &Report) -> bool {
     if report.outcome() == Outcome::Cancelled {
         return false;
     }
@@ -197,12 +202,12 @@ mod tests {
 
     #[test]
     fn a_key_shows_as_its_signal_or_as_the_matching_code() {
-        assert!(looks_ended_by_a_key(&killed_by(Signal::INT)));
-        assert!(looks_ended_by_a_key(&killed_by(Signal::QUIT)));
-        assert!(looks_ended_by_a_key(&exited(130)));
-        assert!(!looks_ended_by_a_key(&killed_by(Signal::KILL)));
-        assert!(!looks_ended_by_a_key(&exited(2)));
-        assert!(!looks_ended_by_a_key(&Report::new(Outcome::Cancelled).with_code(130)));
+        assert!(looks_interrupted_from_keyboard(&killed_by(Signal::INT)));
+        assert!(looks_interrupted_from_keyboard(&killed_by(Signal::QUIT)));
+        assert!(looks_interrupted_from_keyboard(&exited(130)));
+        assert!(!looks_interrupted_from_keyboard(&killed_by(Signal::KILL)));
+        assert!(!looks_interrupted_from_keyboard(&exited(2)));
+        assert!(!looks_interrupted_from_keyboard(&Report::new(Outcome::Cancelled).with_code(130)));
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::task::{Context, Waker};
 
 use unwedge_tokio::{AskError, Delivery, Message, Session};
 
-/// The size of the largest frame. No longer text can fit in a message.
+/// The size of the protocol's largest frame, and so an upper bound on the text of a message.
 pub const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
 /// The text of a reply or of a tool's result. `Err` marks it as a failure.
@@ -25,6 +25,7 @@ pub fn full_text(message: &Message) -> String {
 
 /// Whether the sender of `ask` still waits for the reply.
 pub fn is_wanted(session: &Session, ask: &Message) -> bool {
+    // `Session` offers only a future for this, so poll that once.
     let unwanted = pin!(session.unwanted(ask));
     unwanted.poll(&mut Context::from_waker(Waker::noop())).is_pending()
 }
@@ -32,7 +33,8 @@ pub fn is_wanted(session: &Session, ask: &Message) -> bool {
 /// Replies to `ask`. A text that is too large for a frame loses its middle.
 ///
 /// How much fits depends on JSON's escapes and on the fields that the broker adds. So this tries the
-/// whole text first, and then an eighth less each time.
+/// whole text first, and then an eighth less each time: a compromise between the number of tries and
+/// the text that is cut needlessly.
 pub async fn reply_to_fit(
     session: &Session,
     ask: &Message,

@@ -12,7 +12,7 @@ pub const fn signal_status(signal: i32) -> i32 {
     128 + signal
 }
 
-/// How the child itself ended, as a shell would show it in `$?`. `None` if that is unknown.
+/// How the run's child process ended, as a shell would show it in `$?`. `None` if that is unknown.
 pub fn shell_status(report: &Report) -> Option<i32> {
     match report.code() {
         Some(code) => Some(code),
@@ -20,7 +20,8 @@ pub fn shell_status(report: &Report) -> Option<i32> {
     }
 }
 
-/// Whether the child left processes behind that had to be ended, or that could not be.
+/// Whether the run had leftovers that it has ended, or has failed to end. Those that it has kept on
+/// purpose do not count.
 pub fn had_leftovers(report: &Report) -> bool {
     report.descendants_ended() > 0 || !report.survivors().is_empty()
 }

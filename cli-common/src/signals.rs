@@ -17,16 +17,19 @@ use tokio::signal::unix::{Signal as Listener, SignalKind};
 use unwedge_adapter::internal::{group_of, is_ignored, raise_uncaught, reap_orphans};
 use unwedge_tokio::Running;
 
-/// How soon orphans are reaped again, after a run's child that had yet to be reaped hid them.
+/// How soon to try again when [`reap_orphans`] is held up by an ended process that a run must reap
+/// itself. A run does that promptly, so this is a short guess.
 const REAP_RETRY: Duration = Duration::from_millis(5);
 
 /// Whether we were started with both SIGINT and SIGQUIT ignored, as a shell without job control
-/// starts a `&` job. Catching SIGINT destroys the evidence, so this is read before that.
-static STARTED_IGNORING_KEYS: LazyLock<bool> =
+/// starts a `&` job. A signal that is caught is no longer ignored, so [`StopSignals::listen`] reads
+/// this first.
+static STARTED_IGNORING_INT_AND_QUIT: LazyLock<bool> =
     LazyLock::new(|| is_ignored(Signal::INT) && is_ignored(Signal::QUIT));
 
-pub(crate) fn started_ignoring_keys() -> bool {
-    *STARTED_IGNORING_KEYS
+/// For `one_shot::background`, which takes it as a sign of a background job.
+pub(crate) fn started_ignoring_int_and_quit() -> bool {
+    *STARTED_IGNORING_INT_AND_QUIT
 }
 
 /// Receives SIGINT, SIGTERM and SIGHUP.
@@ -38,9 +41,10 @@ pub struct StopSignals {
 impl StopSignals {
     /// Catches the stop signals from now on, except for those that are meant to stay ignored.
     ///
-    /// Every command that runs for long calls this first, so it also sets up SIGCHLD and SIGXFSZ.
+    /// `run`, `lock`, `serve`, `mcp`, `guard` and `broker` begin with this, so it also sets up
+    /// SIGCHLD and SIGXFSZ.
     pub fn listen() -> io::Result<Self> {
-        LazyLock::force(&STARTED_IGNORING_KEYS);
+        LazyLock::force(&STARTED_IGNORING_INT_AND_QUIT);
 
         // If we inherited an ignored SIGCHLD, the kernel would throw our children's statuses away.
         let child_exits = catch(Signal::CHILD)?;
@@ -86,7 +90,7 @@ fn stays_ignored(signal: Signal) -> bool {
     }
 }
 
-/// Whether orphans become our children, as when we are the first process of a container.
+/// Whether orphaned processes become our children, as when we are the first process of a container.
 fn adopts_orphans() -> bool {
     #[cfg(target_os = "linux")]
     if let Ok(Some(_)) = rustix::process::child_subreaper() {
@@ -160,9 +164,10 @@ pub fn receives_terminal_keys() -> bool {
     File::open("/dev/tty").is_ok_and(is_foreground)
 }
 
-/// Makes `signal` harmless to this process from now on. Unlike ignoring it, that is not inherited.
+/// Makes `signal` harmless to this process from now on. It is caught and not ignored, because the
+/// programs that we start would inherit an ignored signal.
 pub(crate) fn survive(signal: Signal) -> io::Result<()> {
-    // tokio keeps its handler installed after the listener is dropped.
+    // tokio keeps its signal handler installed after the listener is dropped.
     let _listener = catch(signal)?;
     Ok(())
 }

@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use unwedge_tokio::{AnyEdge, Edge, Graph, Inert, OpenAsk, Peer, Pool, show_duration};
 
-/// The fewest characters of an id that are shown.
+/// The fewest characters of a long id that are shown: the first group of a UUID.
 const MIN_ID_CHARS: usize = 8;
 
-/// An ask with no timeout expires at the end of the clock's range, which is further off than this.
+/// An ask with more time left than this is shown as having no timeout. Such an ask really expires at
+/// the end of the clock's range, after about 584 years.
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 /// Shortens the ids of a set of sessions, so that they stay distinct.
@@ -192,13 +193,13 @@ struct SessionEntry<'a> {
 pub struct View<'a> {
     /// Every session of the graph.
     pub sessions: &'a [Peer],
-    /// Every edge.
+    /// The edges.
     pub waits: Vec<NamedEdge<'a>>,
-    /// Every open ask, the released ones included.
+    /// The open asks, the released ones included.
     pub asks: Vec<NamedAsk<'a>>,
-    /// Every wait for any of several.
+    /// The waits for any of several.
     pub any_waits: Vec<NamedAny<'a>>,
-    /// Every pool that is in use.
+    /// The pools that are in use.
     pub pools: Vec<NamedPool<'a>>,
     peers_by_id: HashMap<&'a str, &'a Peer>,
     /// By session id. A session that takes part in no wait or ask has no entry.
@@ -337,7 +338,8 @@ impl<'a> View<'a> {
         !entry.waits.is_empty() || !entry.other_waits.is_empty()
     }
 
-    /// A short name for `peer` that no other session of the graph has, with no control characters.
+    /// A short name for `peer`, with no control characters. It includes the start of the id if the
+    /// session has no name, or shares its name with another session of the graph.
     pub fn label(&self, peer: &Peer) -> String {
         let id = self.short_ids.get(peer.id());
         match peer.name() {

@@ -7,8 +7,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use unwedge_cli_common::escape_controls;
-pub use unwedge_cli_common::report::{CANNOT_EXECUTE, NOT_FOUND};
-use unwedge_cli_common::report::{shell_status, signal_status};
+use unwedge_cli_common::report::{CANNOT_EXECUTE, NOT_FOUND, shell_status, signal_status};
 use unwedge_tokio::{AskError, ConnectError, Outcome, Report, SpawnError, show_duration};
 
 use crate::output::{json, stderr};
@@ -23,7 +22,7 @@ const DEADLOCK: u8 = 3;
 const NO_SESSION: u8 = 4;
 /// The peer, the broker or a slot was lost.
 pub const LOST: u8 = 5;
-/// A timeout has passed. `timeout(1)` uses this code and the next in the same way.
+/// A timeout has passed. `timeout(1)` uses 124 and 125 as we do.
 const TIMED_OUT: u8 = 124;
 /// A command that runs a program has failed itself, as opposed to that program.
 pub const RUN_FAILED: u8 = 125;
@@ -62,7 +61,8 @@ pub fn with_code(code: u8) -> Result<(), Failure> {
     if code == 0 { Ok(()) } else { Err(Failure::quiet(code)) }
 }
 
-/// Why a command ends early.
+/// Why a command ends early, or with a code other than 0. Ending early can have the code 0, as after
+/// `--help`.
 #[derive(Debug)]
 pub struct Failure {
     code: u8,
@@ -114,8 +114,9 @@ impl Failure {
         self.with_field("note", note)
     }
 
-    /// Replaces the codes 1 and 4 with [`RUN_FAILED`]. `lock` passes on its program's exit code, so
-    /// for its own failures it uses no low codes but those for a deadlock and for a loss.
+    /// Replaces the codes 1 and 4 with [`RUN_FAILED`]. `lock` passes on its program's exit code,
+    /// and a script could not tell our 1 from the program's. Only [`DEADLOCK`] and [`LOST`] keep
+    /// their low codes, so that they mean the same as for `ask`.
     pub fn with_lock_codes(mut self) -> Self {
         if self.code == ERROR || self.code == NO_SESSION {
             self.code = RUN_FAILED;

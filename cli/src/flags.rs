@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use unwedge_cli_common::limits::RunLimits;
-pub use unwedge_cli_common::limits::{parse_memory as memory, parse_timeout as timeout};
+use unwedge_cli_common::limits::{RunLimits, parse_timeout};
 use unwedge_tokio::{parse_duration, parse_size};
 
 // The limits on a run. This is no doc comment, as clap would show that in `--help` in place of the
@@ -30,9 +29,9 @@ impl From<Limits> for RunLimits {
     }
 }
 
-/// Parses a [`timeout`], or `none` for no limit.
+/// Parses a duration that is not zero, or `none` for no limit.
 pub fn timeout_or_none(text: &str) -> Result<Duration, String> {
-    if text.trim().eq_ignore_ascii_case("none") { Ok(Duration::MAX) } else { timeout(text) }
+    if text.trim().eq_ignore_ascii_case("none") { Ok(Duration::MAX) } else { parse_timeout(text) }
 }
 
 /// Parses the name of a session or a pool.

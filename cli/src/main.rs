@@ -19,6 +19,7 @@ mod output;
 use std::process::ExitCode;
 
 use tokio::runtime::Builder;
+use unwedge_cli_common::report::CANNOT_EXECUTE;
 
 use crate::commands::Cli;
 use crate::exit::Failure;
@@ -35,9 +36,10 @@ fn main() -> ExitCode {
 
 fn run() -> Result<(), Failure> {
     // The MCP server puts links to this executable in a tool's `PATH`, under the names of search
-    // programs. Started through such a link, we execute the real program here, or get the error.
+    // programs such as `grep`. If we were started through such a link, this replaces our process
+    // with the real program, and returns an error only if that fails. Otherwise it returns `None`.
     if let Some(error) = unwedge_mcp::tools::exec_search_program() {
-        return Err(Failure::new(exit::CANNOT_EXECUTE, error));
+        return Err(Failure::new(CANNOT_EXECUTE, error));
     }
 
     let cli = Cli::from_env()?;

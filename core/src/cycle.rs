@@ -20,7 +20,7 @@ pub enum Dependency<S = Peer> {
     /// It waits for any of several. The next is one of them, and all are stuck.
     #[non_exhaustive]
     Any {
-        /// Those sessions.
+        /// The sessions of which one would be enough.
         among: Vec<S>,
     },
     /// It waits for a slot. The next holds one, or is ahead in the queue.
@@ -88,6 +88,9 @@ impl Cycle {
     ///
     /// A task or a one-shot client is merged into the parent that waits for it. So if `a` waits for its
     /// task `t`, then `t → b → a → t` becomes `a → b → a`. Any other task goes by its session's name.
+    ///
+    /// `actors` are the sessions and tasks of the refusal's cycle. One for which `peer_of_session`
+    /// gives `None` is left out, and then the result has no [`dependencies`](Self::dependencies).
     #[doc(hidden)]
     pub fn of<T>(
         ledger: &Ledger<T>,
@@ -102,7 +105,8 @@ impl Cycle {
         let mut is_merged = Vec::with_capacity(count);
         for (position, &actor) in actors.iter().enumerate() {
             let previous = (position + count - 1) % count;
-            // The wait at position 0 was refused, so it makes nobody a parent.
+            // An actor's parent is the one before it, if that has a declared wait for it. But the
+            // wait of the actor at position 0 is the refused one, which does not exist.
             let is_awaited = previous != 0 && dependencies[previous] == Dependency::Wait;
             let is_task = ledger.session_of(actor) != actor;
             let is_one_shot = peer_of(actor).is_some_and(|peer| peer.is_one_shot());
@@ -136,7 +140,8 @@ impl Cycle {
         &self.sessions
     }
 
-    /// How each of those waits for the next. It is empty if the broker does not tell.
+    /// How each of the [`sessions`](Self::sessions) waits for the next. It is empty if the broker
+    /// does not tell.
     pub fn dependencies(&self) -> &[Dependency] {
         &self.dependencies
     }
@@ -211,6 +216,7 @@ fn describe_wait(waiter: &Peer, dependency: &Dependency, next: &Peer) -> String 
 
 /// Such as `a, b, c`, and for a long list `a, …, h and 3 more`.
 fn list_names(sessions: &[Peer]) -> String {
+    // A pool may have thousands of holders, and a few names are enough for a message.
     const MAX_SHOWN: usize = 8;
 
     let shown: Vec<String> = sessions.iter().take(MAX_SHOWN).map(Peer::to_string).collect();

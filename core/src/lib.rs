@@ -5,9 +5,9 @@
 //!
 //! # Driving a state machine
 //!
-//! Each takes its inputs together with the current [`Instant`], and does what is due first. After
-//! an input, drain its `poll_*` output, then arrange to call `handle_timeout` at the instant that
-//! `poll_timeout` names. A timer that fires early, late or twice does no harm.
+//! An input that depends on the time takes the current [`Instant`], and the state machine first does
+//! what is due. After an input, drain its `poll_*` output, then arrange to call `handle_timeout` at
+//! the instant that `poll_timeout` names. A timer that fires early, late or twice does no harm.
 //!
 //! This program, `examples/embed.rs`, drives a [`Ledger`] with threads and channels:
 //!

@@ -19,7 +19,8 @@ impl Peer {
         Self::from_parts(id.into(), Some(name.into()), false)
     }
 
-    /// A blank name counts as none.
+    /// Internal: for the hub and the broker, whose sessions may be unnamed or one-shot clients. A
+    /// blank name counts as none.
     #[doc(hidden)]
     pub fn from_parts(id: String, name: Option<String>, one_shot: bool) -> Self {
         Self { id, name: name.filter(|name| !name.trim().is_empty()), one_shot }
@@ -66,7 +67,8 @@ impl Display for Inert<'_> {
     }
 }
 
-/// Unicode's line and paragraph separators, and its controls for the direction of text.
+/// Unicode's line and paragraph separators, and its controls that embed, override or isolate a
+/// direction of text.
 fn breaks_or_reorders_lines(character: char) -> bool {
     matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

@@ -2,7 +2,8 @@
 
 use alloc::vec::Vec;
 
-/// Only so many characters of a name are compared, which bounds the work for each name.
+/// Only so many characters of a name are compared, which bounds the work for each name. A name that
+/// someone types by hand is far shorter.
 const MAX_COMPARED: usize = 64;
 
 /// The name that `typed` is most likely a slip for, if any is near. Letter case is ignored.

@@ -150,7 +150,8 @@ struct Term {
 }
 
 impl Term {
-    /// How many digits after the point count.
+    /// How many digits after the point count. That is finer than a nanosecond of a day or a byte of
+    /// a TiB, and [`Self::times`] still fits in a `u128`.
     const DECIMALS: usize = 18;
     const SCALE: u128 = 10_u128.pow(Self::DECIMALS as u32);
 

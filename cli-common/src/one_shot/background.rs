@@ -15,7 +15,8 @@ use unwedge_tokio::SessionInfo;
 
 use crate::{disk, signals};
 
-/// How long reading the ancestors may take.
+/// How long reading the ancestors from `/proc` may take. Reading a process's environment waits for
+/// its page faults, and so can hang with its disk. The value is a generous guess.
 const READ_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How to recognise the origin among our ancestors.
@@ -27,7 +28,7 @@ pub(super) enum Origin {
     Session { pid: Option<u32> },
 }
 
-/// This process, and its ancestors from its parent up to the origin.
+/// This process, and its ancestors from its parent process up to the origin.
 struct Chain {
     command: Process,
     ancestors: Vec<Process>,
@@ -35,17 +36,19 @@ struct Chain {
 
 /// Whether we are a background job of `origin`. `listed` has the broker's sessions.
 pub(super) async fn is_in_background(origin: Origin, listed: &[SessionInfo]) -> bool {
-    // What counts is how we were started, and not the handlers that we have installed since.
-    let ignores_sigint_and_sigquit = signals::started_ignoring_keys();
+    // What counts is how we were started, and not the signal handlers that we have installed since.
+    let ignores_sigint_and_sigquit = signals::started_ignoring_int_and_quit();
 
     let chain = disk::within(READ_TIMEOUT, move || read_chain(origin)).await.flatten();
     let Some(Chain { command, ancestors }) = chain else {
-        // Without `/proc`, we can look only at ourselves.
+        // `/proc` is missing or hangs, so only one sign is left: a shell without job control starts
+        // its `&` jobs with these two signals ignored.
         return ignores_sigint_and_sigquit;
     };
     rules::is_in_background(Process { ignores_sigint_and_sigquit, ..command }, &ancestors, listed)
 }
 
+/// `None` if `/proc` does not describe this process.
 fn read_chain(origin: Origin) -> Option<Chain> {
     let command = this_process()?;
     let ancestors = ancestors();
@@ -54,6 +57,8 @@ fn read_chain(origin: Origin) -> Option<Chain> {
         Origin::Session { pid } => index_of_session(&ancestors, pid),
         Origin::Variable(names) => match first_variable(names) {
             Some(variable) => index_of_setter(&ancestors, |pid| was_started_with(pid, &variable)),
+            // No ancestor has passed a variable on to us, so our parent process stands for the
+            // origin.
             None => 0,
         },
     };
@@ -70,11 +75,13 @@ fn first_variable(names: &[&str]) -> Option<(OsString, OsString)> {
     None
 }
 
+/// False also if the process's environment cannot be read, as for that of another user.
 fn was_started_with(pid: u32, variable: &(OsString, OsString)) -> bool {
     environment(pid).is_some_and(|variables| variables.contains(variable))
 }
 
-/// The index of a session's process. If that is no ancestor of ours, our parent stands for it.
+/// The index of a session's process. If that is no ancestor of ours, our parent process stands for
+/// it.
 fn index_of_session(ancestors: &[Process], pid: Option<u32>) -> usize {
     ancestors.iter().position(|ancestor| Some(ancestor.pid) == pid).unwrap_or(0)
 }
@@ -87,8 +94,10 @@ fn index_of_setter(ancestors: &[Process], inherited: impl Fn(u32) -> bool) -> us
 
 /// Drops the ancestors above the origin.
 ///
-/// A subshell has the pid of a new process, but shows the variables that its shell was started with.
-/// So if the subshell of a `&` job is at `origin_index`, the real origin is the shell above it.
+/// `/proc` shows a subshell with the variables that its shell was started with, and not those that
+/// the shell has exported since. So in `export UNWEDGE_SESSION=a; (unwedge ask b hi; true) &` the
+/// subshell seems to have set the variable. If such a subshell is at `origin_index`, the real
+/// origin is the shell above it.
 fn up_to_origin(mut ancestors: Vec<Process>, mut origin_index: usize) -> Vec<Process> {
     while ancestors.get(origin_index).is_some_and(|ancestor| ancestor.is_job_subshell()) {
         origin_index += 1;

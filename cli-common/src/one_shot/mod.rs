@@ -21,7 +21,8 @@ use self::parents::{Inferred, Inherited};
 pub use self::parents::{ParentChoice, ParentSource, ParentWait, ParentWaits};
 use crate::connect;
 
-/// The most that joining and leaving may each add to a command's timeout.
+/// The most that joining and leaving may each add to a command's timeout. It is a guess: ample for a
+/// healthy broker, and hardly noticeable to a user.
 const SLACK: Duration = Duration::from_millis(250);
 
 /// A command's timeout, which covers reading its input and joining as well as the wait itself.
@@ -52,7 +53,7 @@ impl Deadline {
     }
 
     /// The timeout for the ask or the claim that follows the join. A quick join is not deducted, so
-    /// that others usually see the timeout that the user has given.
+    /// that the target of `ask --timeout 2m` is told of two minutes, and not of slightly less.
     pub fn left_to_wait(self) -> Duration {
         let deducted = self.started.elapsed().saturating_sub(SLACK);
         self.timeout.saturating_sub(deducted)
@@ -91,7 +92,7 @@ pub struct OneShot {
     /// The name that others see, from `--as`.
     label: Option<String>,
     parent: ParentChoice,
-    /// The latest session, once there is one.
+    /// `None` before the first connection. A second connection replaces the first.
     session: Option<Session>,
 }
 
@@ -115,7 +116,7 @@ impl OneShot {
     pub async fn join_to_wait(&mut self, deadline: Deadline) -> Result<Joined, JoinError> {
         match timeout(deadline.left_to_join(), self.join_with_inferred_parents()).await {
             Ok(joined) => joined,
-            Err(_) => Err(JoinError::TimedOut),
+            Err(_elapsed) => Err(JoinError::TimedOut),
         }
     }
 
@@ -130,7 +131,8 @@ impl OneShot {
             }
         };
 
-        // A background job has no parent to be shown as, so it borrows the name of its starter.
+        // Others see an unlabelled command under its parent's name. A background job has no parent,
+        // so it takes the name of the session that has started it.
         if self.label.is_none() && inferred.starter_of_job.is_some() {
             session = self.connect_as(inferred.starter_of_job.clone()).await?;
         }

@@ -7,9 +7,10 @@
 //!    command is a background job.
 //! 2. [`ParentWaits`] declares a wait for each candidate that the broker knows.
 //!
-//! A wrong parent gets a wait refused that would have ended, while a missing parent costs only a
-//! timeout. So in doubt nothing is declared, and only a parent that `--parent` names can cause an
-//! error. The rules for matching candidates to sessions are pure, in `unwedge_core::session::parents`.
+//! With a wrong parent, the broker may refuse a harmless ask as a deadlock. With a missing parent, a
+//! real deadlock still ends at its timeout. So in doubt nothing is declared, and a wait that cannot
+//! be declared is an error only if `--parent` names its session. The rules for matching candidates
+//! to sessions are pure, in `unwedge_core::session::parents`.
 
 use std::time::Duration;
 
@@ -23,7 +24,8 @@ use crate::agent;
 /// The variables that name the *starter*: the session that has started a command.
 const STARTER_VARIABLES: &[&str] = &["UNWEDGE_SESSION", "PI_SESSION_ID", "PI_INTERCOM_SESSION_ID"];
 
-/// How often we look for an enclosing `unwedge lock` that has yet to reconnect.
+/// How often we look for an enclosing `unwedge lock` that has yet to reconnect. It is a guess, short
+/// enough that the user notices no delay.
 const RECONNECT_CHECK_INTERVAL: Duration = Duration::from_millis(25);
 
 /// What a command's flags say about its parents.
@@ -65,7 +67,7 @@ struct ShellCall {
 pub(super) struct Inherited {
     /// The ids or names of possible starters. The first that is connected counts.
     pub(super) starters: Vec<String>,
-    /// The id of the call in which the starter has started the command.
+    /// From `UNWEDGE_CALL`: the id of the `Call` in which the starter has started the command.
     call: Option<String>,
     shells: Vec<ShellCall>,
 }
@@ -112,10 +114,13 @@ pub(super) async fn infer(
 
     let mut starter_of_job = None;
     if !inherited.starters.is_empty() {
-        // This is looked up for a foreground command too, for the warning about a shared name.
+        // Only a background job uses the result. But `find_first` also warns if several sessions
+        // have the starter's name, and a foreground command needs that warning too.
         let starter = find_first(&listed, &inherited.starters);
         if is_in_background(Origin::Variable(STARTER_VARIABLES), &listed).await {
             starter_of_job = starter.and_then(Peer::name).map(String::from);
+            // An agent's shell variable is dropped too, as it may have come down through the
+            // starter.
             inherited = Inherited::default();
         }
     }
@@ -225,11 +230,10 @@ impl ParentWaits {
         Ok(())
     }
 
-    /// Declares the waits of the `inferred` candidates. A candidate whose wait the broker does not
-    /// take is no parent: it may have just left, or the broker may be pi-intercom's.
+    /// Declares the waits of the `inferred` candidates. Those that the broker refuses are skipped.
     pub(super) async fn declare_inferred(&mut self, session: &Session, inferred: &Inferred) {
         if let Some(peer) = &inferred.labelled
-            && let Ok(guard) = session.awaited_by(peer.id()).await
+            && let Some(guard) = if_declared(session.awaited_by(peer.id()).await)
         {
             self.add(ParentWait { guard, source: ParentSource::Label });
         }
@@ -238,9 +242,10 @@ impl ParentWaits {
             self.add(wait);
         }
 
-        // With both a starter and a shell variable, either may be the outer one. The agent waits for
-        // us only if it is the inner one. Otherwise its variable has merely come down to us, as
-        // through an `unwedge serve` that the agent has left running in the background.
+        // If we have both a starter and an agent's shell variable, there are two cases. The starter
+        // has started the agent, which runs us in its shell: then the agent waits for us. Or the
+        // agent has started the starter, such as an `unwedge serve` in the background, whose
+        // handler we are: then we have merely inherited the variable, and the agent does not wait.
         if let Some(wait) = declare_shell_agent(session, &inferred.inherited.shells).await {
             let has_starter = !inferred.inherited.starters.is_empty();
             if !has_starter || self.any_has_started(session, wait.peer()).await {
@@ -258,8 +263,27 @@ impl ParentWaits {
 
     /// Whether the wait graph shows that one of the parents so far has started `agent`.
     async fn any_has_started(&self, session: &Session, agent: &Peer) -> bool {
-        let Ok(graph) = session.graph().await else { return false };
+        let graph = match session.graph().await {
+            Ok(graph) => graph,
+            Err(error) => {
+                tracing::debug!("cannot tell who has started {agent}, so it is no parent: {error}");
+                return false;
+            }
+        };
         self.waits.iter().any(|wait| rules::has_started(&graph, wait.peer(), agent))
+    }
+}
+
+/// The wait of an inferred candidate, if the broker has taken it. Otherwise the candidate is no
+/// parent: it may have just left, its `Call` may have ended, or the broker may be pi-intercom's. If
+/// the broker is lost, the command's own ask or claim reports that next.
+fn if_declared(result: Result<WaitGuard, AskError>) -> Option<WaitGuard> {
+    match result {
+        Ok(guard) => Some(guard),
+        Err(error) => {
+            tracing::debug!("a candidate does not count as a parent: {error}");
+            None
+        }
     }
 }
 
@@ -267,8 +291,8 @@ impl ParentWaits {
 async fn declare_starter(session: &Session, inferred: &Inferred) -> Option<ParentWait> {
     let Inherited { starters, call, .. } = &inferred.inherited;
     let guard = match rules::starter(&inferred.listed, starters, call.as_deref())? {
-        Starter::Listed(peer) => session.awaited_by(peer.id()).await.ok()?,
-        Starter::Call(call) => session.awaited_by_call(call).await.ok()?,
+        Starter::Listed(peer) => if_declared(session.awaited_by(peer.id()).await)?,
+        Starter::Call(call) => if_declared(session.awaited_by_call(call).await)?,
         Starter::Unlisted(id) => declare_enclosing_lock(session, id).await?,
     };
 
@@ -285,7 +309,7 @@ async fn declare_starter(session: &Session, inferred: &Inferred) -> Option<Paren
 async fn declare_shell_agent(session: &Session, shells: &[ShellCall]) -> Option<ParentWait> {
     let mut waits = Vec::new();
     for shell in shells {
-        if let Ok(guard) = session.awaited_by_call(&shell.id).await {
+        if let Some(guard) = if_declared(session.awaited_by_call(&shell.id).await) {
             waits.push(ParentWait { guard, source: ParentSource::ShellVariable(shell.variable) });
         }
     }
@@ -299,20 +323,31 @@ async fn declare_enclosing_lock(session: &Session, id: &str) -> Option<WaitGuard
         return None;
     }
 
-    // After a broker's crash, we may reach the new broker before the lock does. So we keep trying
-    // while the broker waits for holders to reclaim their slots, and once more after that.
+    // After a broker's crash, we may reach the new broker before the enclosing `unwedge lock` does.
+    // So we keep trying while the broker waits for holders to reclaim their slots, and once more
+    // after that.
     loop {
         match session.awaited_by(id).await {
-            Ok(guard) => return Some(guard),
             Err(AskError::NotFound { .. } | AskError::NotConnected { .. }) => {}
-            Err(_) => return None,
+            result => return if_declared(result),
         }
 
-        let status = session.broker_status().await.ok()?;
-        let awaits_reclaims = status.counters().any(|counter| counter == ("awaiting_reclaims", 1));
-        if !awaits_reclaims {
-            return session.awaited_by(id).await.ok();
+        if !broker_awaits_reclaims(session).await {
+            return if_declared(session.awaited_by(id).await);
         }
         tokio::time::sleep(RECONNECT_CHECK_INTERVAL).await;
+    }
+}
+
+/// Whether the broker is new, and still keeps slots for those who held them under the previous
+/// broker.
+async fn broker_awaits_reclaims(session: &Session) -> bool {
+    match session.broker_status().await {
+        // This counter is a flag, and so is 0 or 1.
+        Ok(status) => status.counters().any(|counter| counter == ("awaiting_reclaims", 1)),
+        Err(error) => {
+            tracing::debug!("cannot tell whether the broker awaits reclaims: {error}");
+            false
+        }
     }
 }

@@ -10,7 +10,8 @@ use crate::report::{CANNOT_EXECUTE, NOT_FOUND, describe_failure};
 pub(super) enum Decision {
     /// The handler has succeeded. Print its output, and then acknowledge the message.
     Print { output: String },
-    /// The handler has exited with an error. It has still seen the message, so acknowledge that.
+    /// The handler has exited with an error. It has seen the message all the same, so acknowledge
+    /// the message.
     Acknowledge { failure: String },
     /// A limit or a signal has killed the handler. Another attempt would most likely end in the same
     /// way, so make the message a dead letter.
@@ -20,13 +21,14 @@ pub(super) enum Decision {
     StopServing { code: u8, failure: String },
 }
 
-/// Decides what each run of one handler means.
+/// Decides what each run of one handler means, for the loop in the parent module.
 ///
 /// The handler's command may be a *launcher*, such as `env` or a shell, which exits with 126 or 127
 /// when it cannot start the real program. The real program may exit with those codes too. So they
 /// count as a launcher's failure only until the handler has been seen to run.
 #[derive(Debug, Default)]
 pub(super) struct Decider {
+    /// Whether any run so far has ended in a way that no launcher's failure explains.
     handler_has_run: bool,
 }
 
@@ -40,8 +42,10 @@ impl Decider {
         if report.success() { Ok(report.stdout().text()) } else { Err(describe(report)) }
     }
 
-    /// What to do with a plain message.
+    /// What to do with a plain message, whose handler we have not cancelled.
     pub(super) fn decide(&mut self, report: &Report) -> Decision {
+        debug_assert_ne!(report.outcome(), Outcome::Cancelled, "that message must be put back");
+
         if !self.handler_has_run
             && let Some(code) = launcher_failure(report)
         {
@@ -59,11 +63,13 @@ impl Decider {
     }
 }
 
-/// The exit code, if the run looks like that of a launcher which could not start its program.
+/// The exit code, if the run looks like that of a launcher which could not start its program. A
+/// launcher complains on stderr, so text on stdout shows that the real program has run.
 fn launcher_failure(report: &Report) -> Option<u8> {
-    let code = u8::try_from(report.code()?).ok()?;
-    let is_launcher_code = code == CANNOT_EXECUTE || code == NOT_FOUND;
-    if is_launcher_code && report.stdout().text().is_empty() { Some(code) } else { None }
+    let exit_code = report.code()?;
+    let code =
+        [CANNOT_EXECUTE, NOT_FOUND].into_iter().find(|&code| i32::from(code) == exit_code)?;
+    if report.stdout().text().is_empty() { Some(code) } else { None }
 }
 
 /// Says how the handler has failed, and which flag has set the limit that it ran into.

@@ -6,11 +6,12 @@
 //!
 //! # Invariants
 //!
-//! - A plain message is acknowledged only after its handler has exited and its output is printed.
-//!   Until then the broker keeps it, so it comes again if we are stopped or killed.
-//! - When we are told to stop, a plain message in progress is settled before the session leaves: it
-//!   is acknowledged, made a dead letter or put back. The broker would otherwise count our stop as
-//!   one of the message's failed attempts.
+//! - A plain message is acknowledged only after its handler has exited by itself, and its output, or
+//!   the warning of its failure, has been passed on. Until then the broker keeps the message, so it
+//!   comes again if we are stopped or killed.
+//! - A plain message is handled with `Server::plain_message_in_progress` locked, and a stop waits
+//!   for that lock before the session leaves. So the broker first hears what has become of the
+//!   message. It would otherwise count our stop as one of the message's failed attempts.
 
 mod decide;
 
@@ -28,19 +29,22 @@ use unwedge_tokio::{
 };
 
 use self::decide::{Decider, Decision};
+use crate::connect::try_begin_call;
 use crate::message::{full_text, is_wanted, reply_to_fit};
 use crate::signals::JobControl;
 use crate::{agent, clip, escape_controls};
 
 /// How long after a signal has killed the handler our own stop signal may still come. When a whole
-/// service is stopped, its processes are signalled one after another.
+/// service is stopped, its processes are signalled one after another. The value is a guess.
 const SIGNAL_SKEW: Duration = Duration::from_millis(250);
 
-/// Once we are told to stop, how long the reader of stdout gets to take a handler's output.
+/// Once we are told to stop, how long the reader of stdout gets to take a handler's output. It is a
+/// guess, kept short so that a stalled reader hardly delays the stop.
 const FINAL_OUTPUT_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// The most characters in `UNWEDGE_FROM`. Without a limit, a sender with a huge name could make the
-/// environment too large to start the handler with.
+/// environment too large to start the handler with. Linux allows 128 KiB for one variable, and this
+/// many characters take 64 KiB at most.
 const MAX_SENDER_CHARS: usize = 16 << 10;
 
 /// Writes a handler's output. It may block, so it is called on another thread.
@@ -119,7 +123,7 @@ pub async fn run(
         _ = stop => {}
     }
 
-    // The loop must keep running meanwhile, to stop the handler and to settle its message.
+    // The loop must keep running meanwhile, to stop the handler and to put back its message.
     let ((), result) = tokio::join!(server.stop(), serving);
 
     let unread = session.unread();
@@ -136,7 +140,7 @@ struct Server<'a> {
     jobs: &'a JobControl,
     /// Cancelled once we are told to stop.
     stopping: CancellationToken,
-    /// Locked from the start of a plain message until it is settled.
+    /// Locked from the start of a plain message until the broker is told what has become of it.
     plain_message_in_progress: Mutex<()>,
 }
 
@@ -162,8 +166,8 @@ impl Server<'_> {
     async fn stop(&self) {
         self.stopping.cancel();
 
-        let settled = self.plain_message_in_progress.lock().await;
-        drop(settled);
+        // Taking the lock only serves to wait for the end of a plain message.
+        drop(self.plain_message_in_progress.lock().await);
 
         // An ask in progress needs no such wait. Leaving wakes its asker at once, and the ask is
         // then unwanted, which stops its handler.
@@ -207,6 +211,8 @@ impl Server<'_> {
         message: Taken,
         decider: &mut Decider,
     ) -> Result<(), HandlerError> {
+        debug_assert!(self.plain_message_in_progress.try_lock().is_err(), "a stop would not wait");
+
         let report = match self.run_handler(&message, self.stopped()).await {
             Ok(report) => report,
             Err(error) => {
@@ -222,8 +228,12 @@ impl Server<'_> {
         }
 
         match decider.decide(&report) {
-            Decision::Print { output } => return self.print_and_acknowledge(message, output).await,
+            Decision::Print { output } => {
+                debug_assert!(report.success(), "the handler has not succeeded");
+                return self.print_and_acknowledge(message, output).await;
+            }
             Decision::Acknowledge { failure } => {
+                debug_assert_eq!(report.outcome(), Outcome::Exited, "the handler was killed");
                 warn_of_failure(&message, &failure);
                 message.ack();
             }
@@ -232,8 +242,9 @@ impl Server<'_> {
                 message.set_aside();
             }
             Decision::StopServing { code, failure } => {
-                // The message may be the cause. Dropping it counts one of its attempts, so that it
-                // cannot stop every later `serve` too.
+                // The exit code may have come from the real handler, because of this very message.
+                // Dropping the message requeues it too, but unlike `put_back` uses up one of its
+                // attempts. So in the end it becomes a dead letter, and stops no later `serve`.
                 drop(message);
                 return Err(HandlerError::Launcher { code, failure });
             }
@@ -291,11 +302,12 @@ impl Server<'_> {
     ) -> Result<Report, SpawnError> {
         // Through this call, commands that the handler starts declare that we wait for them. Their
         // waits end with the call, when this function returns.
-        let call = self.session.begin_call().ok();
+        let call = try_begin_call(self.session);
         let running = self.spawn_handler(message, call.as_ref())?;
         let report = running.cancel_on(cancel).await;
 
-        // The description of a failure names what was left running, but plain output cannot.
+        // The user should learn of processes that the handler has left running. The description of a
+        // failed run names them, but after a success only the handler's own output is passed on.
         if report.success() && !report.kept().is_empty() {
             tracing::warn!("the handler {report:#}");
         }

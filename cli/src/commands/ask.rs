@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use unwedge_cli_common::escape_controls;
+use unwedge_cli_common::limits::parse_timeout;
 use unwedge_cli_common::message::{MAX_MESSAGE_BYTES, full_text};
 use unwedge_cli_common::one_shot::{Deadline, OneShot};
 use unwedge_cli_common::signals::StopSignals;
@@ -15,7 +16,8 @@ use crate::exit::{self, Failure};
 use crate::flags;
 use crate::output::{self, json, progress, stderr};
 
-/// Nobody waits for a `send`, and its text may be the output of a long job.
+/// A `send` has no timeout: no session is blocked on it, and its stdin may be the output of a long
+/// job.
 const SEND_TIMEOUT: Duration = Duration::MAX;
 
 const ASK_HELP: &str = "\
@@ -42,7 +44,7 @@ pub struct AskArgs {
     #[command(flatten)]
     message: MessageArgs,
     /// How long to wait for the reply [default: 10m] [env: UNWEDGE_ASK_TIMEOUT, PI_INTERCOM_ASK_TIMEOUT_MS]
-    #[arg(long, value_name = "TIME", value_parser = flags::timeout, allow_hyphen_values = true)]
+    #[arg(long, value_name = "TIME", value_parser = parse_timeout, allow_hyphen_values = true)]
     timeout: Option<Duration>,
 }
 
@@ -77,7 +79,8 @@ struct MessageArgs {
 }
 
 /// Whether an argument starts with dashes and then white space, as a Markdown list or a diff does.
-/// Only then may the text start with a dash, so that a mistyped flag stays a usage error.
+/// Only then is clap told to accept a text that starts with a dash, other than a negative number.
+/// Otherwise a mistyped flag such as `--jsno` would be sent as the message.
 fn has_dashed_text() -> bool {
     std::env::args_os().any(|word| {
         let bytes = word.as_encoded_bytes();
@@ -122,6 +125,7 @@ async fn run_exchange(
     };
     client.close().await;
 
+    // The reader of stdout may stall, so a thread prints, and a signal can still end the command.
     let args = args.clone();
     let print =
         move || if args.json { print_as_json(result) } else { print_as_text(result?, &args.to) };
@@ -191,7 +195,7 @@ async fn message_text(args: &MessageArgs, timeout: Duration) -> Result<String, F
     }
     match tokio::time::timeout(timeout, output::off_thread(read_stdin)).await {
         Ok(text) => text,
-        Err(_) => {
+        Err(_elapsed) => {
             let advice =
                 "; with no text among its arguments, the command reads the message from there";
             Err(Failure::timed_out("stdin did not end", timeout, advice))

@@ -5,16 +5,17 @@ use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use unwedge_adapter::internal::LOG_FILE;
+use unwedge_cli_common::limits::parse_timeout;
 use unwedge_cli_common::signals::StopSignals;
 use unwedge_tokio::{BindError, Broker, Place, Settings};
 
 use crate::exit::{self, Failure};
-use crate::flags;
 use crate::output::log::LogFile;
 use crate::output::stderr::Destination;
 use crate::output::{self, stderr};
 
-/// How long a broker that a client has started outlasts its last session.
+/// How long a broker that a client has started outlasts its last session. It is a guess at the gap
+/// between a script's commands, which then need not each start a broker.
 const AUTO_IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The highest limit on open files that macOS accepts, although it reports no maximum.
@@ -30,10 +31,10 @@ Examples:
 #[command(after_help = AFTER_HELP)]
 pub struct BrokerArgs {
     /// The timeout for asks that name none [default: 10m] [env: UNWEDGE_ASK_TIMEOUT, PI_INTERCOM_ASK_TIMEOUT_MS]
-    #[arg(long, value_name = "TIME", value_parser = flags::timeout, allow_hyphen_values = true)]
+    #[arg(long, value_name = "TIME", value_parser = parse_timeout, allow_hyphen_values = true)]
     ask_timeout: Option<Duration>,
     /// Exit once no session has been connected for this long [default: never; 5s with --pi or --auto]
-    #[arg(long, value_name = "TIME", value_parser = flags::timeout, allow_hyphen_values = true)]
+    #[arg(long, value_name = "TIME", value_parser = parse_timeout, allow_hyphen_values = true)]
     exit_when_idle: Option<Duration>,
     /// Stand in for pi-intercom's broker, with its defaults
     #[arg(long)]
@@ -60,8 +61,8 @@ pub async fn run(args: BrokerArgs, settings: &Settings) -> Result<(), Failure> {
         output::print_best_effort(format!("Intercom broker started (pid: {pid})\n"));
     }
 
-    // The broker is faster as a task. Waking the main future would take extra system calls, and
-    // would poll the signals each time as well.
+    // The broker is faster as an async task of its own. Waking the future that `block_on` runs would
+    // take extra system calls, and would poll the signal listeners each time as well.
     let mut serving = tokio::spawn(broker.run());
     let ended = tokio::select! {
         ended = &mut serving => ended,
@@ -101,8 +102,9 @@ async fn bind(args: &BrokerArgs, settings: &Settings) -> Result<Broker, Failure>
     }
 }
 
-/// A broker that a client has started is detached, so it logs only to the file in its folder. One
-/// that pi has started may have a reader of its stderr, so it logs to both.
+/// With `--auto`, a client has started the broker detached, so it logs only to the file in its
+/// folder. With just `--pi`, pi may or may not read its stderr, so it logs to both. With neither,
+/// it logs to stderr. Under `--socket` the broker has no folder, and so no file.
 fn log_destination(args: &BrokerArgs, place: &Place) -> Destination {
     let file = place.folder().map(|folder| LogFile::new(folder.join(LOG_FILE)));
     match file {

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
+use unwedge_cli_common::limits::parse_memory;
 use unwedge_cli_common::signals::StopSignals;
 use unwedge_mcp::budget::Budget;
 use unwedge_mcp::relay::{self, GuardError, LastServer, Options, StartError};
@@ -46,7 +47,7 @@ pub struct GuardArgs {
     #[arg(long, value_name = "SIZE", value_parser = Budget::parse, allow_hyphen_values = true)]
     result_budget: Option<Budget>,
     /// Fail a request whose answer is longer, as that would overflow the client [default: by the client]
-    #[arg(long, value_name = "SIZE", value_parser = flags::memory, allow_hyphen_values = true)]
+    #[arg(long, value_name = "SIZE", value_parser = parse_memory, allow_hyphen_values = true)]
     max_answer: Option<u64>,
     /// Time from closing the server's stdin to SIGTERM, and from that to SIGKILL
     // Codex kills the guard 2 s after its SIGTERM. The default lets the server be gone before that.
@@ -54,7 +55,7 @@ pub struct GuardArgs {
     #[arg(value_parser = parse_duration)]
     grace: Duration,
     /// Restart the server once its processes together hold more memory than this
-    #[arg(long, value_name = "SIZE", value_parser = flags::memory, allow_hyphen_values = true)]
+    #[arg(long, value_name = "SIZE", value_parser = parse_memory, allow_hyphen_values = true)]
     max_memory: Option<u64>,
     /// What becomes of the server's daemons, such as a browser, when it ends
     #[arg(long, value_name = "FATE", default_value = DEFAULT_DETACHED, ignore_case = true)]
@@ -87,7 +88,7 @@ pub async fn run(args: GuardArgs) -> Result<(), Failure> {
 }
 
 /// A server that exited by itself passes on its own exit code. If the guard had to stop the server,
-/// that is an error only while the client was still connected.
+/// that is an error only if the guard was not shutting down anyway.
 fn exit_code(last_server: &LastServer) -> u8 {
     match last_server {
         LastServer::EndedWhileServing(report) => exit::of_run(report, exit::ERROR),
@@ -112,7 +113,8 @@ fn to_failure(error: GuardError) -> Failure {
 
 impl GuardArgs {
     fn server_command(&self) -> Command {
-        // The run captures only stderr, and holds it just until the guard has passed it on.
+        // The guard connects its own pipes to the server's stdin and stdout, so the run captures
+        // only stderr. That is passed on as it comes, so the run need keep only the latest part.
         let command = command_of(&self.words)
             .inherit_env()
             .no_timeout()

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 use unwedge_adapter::internal::raise_uncaught;
+use unwedge_cli_common::limits::parse_timeout;
 use unwedge_cli_common::lock::{self, Ended, HeldSlot, LockError};
 use unwedge_cli_common::one_shot::{Deadline, OneShot};
 use unwedge_cli_common::signals::{StopSignals, receives_terminal_keys};
@@ -41,7 +42,7 @@ pub struct LockArgs {
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     slots: u32,
     /// How long to wait for the slot [default: 10m] [env: UNWEDGE_ASK_TIMEOUT, PI_INTERCOM_ASK_TIMEOUT_MS]
-    #[arg(long, value_name = "TIME", value_parser = flags::timeout, allow_hyphen_values = true)]
+    #[arg(long, value_name = "TIME", value_parser = parse_timeout, allow_hyphen_values = true)]
     timeout: Option<Duration>,
     /// The holder's label. A connected session with this name is also its parent
     #[arg(long = "as", value_name = "NAME", value_parser = flags::name)]
@@ -56,7 +57,8 @@ pub struct LockArgs {
 pub async fn run(args: LockArgs, settings: &Settings) -> Result<(), Failure> {
     let code = join_and_run(&args, settings).await.map_err(Failure::with_lock_codes)?;
 
-    // After Ctrl-C, a shell stops its script only if the command has died of SIGINT itself.
+    // After Ctrl-C, a shell stops its script only if the command has died of SIGINT. Exiting with
+    // 130 would let the script go on, so we die of that signal ourselves.
     if code == exit::of_signal(Signal::INT) && receives_terminal_keys() {
         stderr::flush();
         raise_uncaught(Signal::INT);
@@ -93,6 +95,7 @@ async fn acquire_and_run(
     if slot_stays_held {
         stderr::inform(format_args!("the slot is held until what is left has ended: {report:#}"));
     }
+    // `of_run` uses this only if the run was cancelled, which a stop signal does.
     let cancel_code = match stop_signal {
         Some(signal) => exit::of_signal(signal),
         None => exit::RUN_FAILED,

@@ -6,6 +6,7 @@ use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use unwedge_cli_common::limits::parse_timeout;
 use unwedge_cli_common::signals::StopSignals;
 use unwedge_mcp::budget::Budget;
 use unwedge_mcp::server::{self, Mode, Options, ParentCall, Wake};
@@ -44,10 +45,10 @@ pub struct McpArgs {
     allow_register: bool,
     /// How long ask and wait block, a call may queue, and in model mode a tool runs before it goes on in the background. Keep it below the client's timeout
     #[arg(long, value_name = "TIME", default_value = "50s", allow_hyphen_values = true)]
-    #[arg(value_parser = flags::timeout)]
+    #[arg(value_parser = parse_timeout)]
     block: Duration,
     /// How long an ask stays open [default: 10m] [env: UNWEDGE_ASK_TIMEOUT, PI_INTERCOM_ASK_TIMEOUT_MS]
-    #[arg(long, value_name = "TIME", value_parser = flags::timeout, allow_hyphen_values = true)]
+    #[arg(long, value_name = "TIME", value_parser = parse_timeout, allow_hyphen_values = true)]
     ask_timeout: Option<Duration>,
     /// Whom the results are for
     #[arg(long, default_value = "auto", ignore_case = true)]
@@ -67,7 +68,7 @@ pub struct McpArgs {
     no_parent: bool,
     /// Where windows share this server, one that has made no call for this long leaves the list
     #[arg(long, value_name = "TIME", default_value = "1h", allow_hyphen_values = true)]
-    #[arg(value_parser = flags::timeout)]
+    #[arg(value_parser = parse_timeout)]
     forget_after: Duration,
     /// How many tools run at once. Further calls queue
     #[arg(long, value_name = "COUNT", default_value = "16", allow_hyphen_values = true)]

@@ -1,4 +1,5 @@
-//! The flags that name a program and set its run policy, for `run` and `serve`.
+//! The flags that name a program and set its run policy, for `run` and `serve`. `guard` and `lock`
+//! use a few of the pieces.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -6,17 +7,17 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use unwedge_cli_common::limits::RunLimits;
+use unwedge_cli_common::limits::{RunLimits, parse_memory, parse_timeout};
 use unwedge_tokio::{Background, Command, Detached, Keep, Settings, TerminalSize, parse_size};
 
-use crate::flags::{self, Limits};
+use crate::flags::Limits;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct RunFlags {
     #[command(flatten)]
     limits: Limits,
     /// Also send SIGTERM after this long without output
-    #[arg(long, value_name = "TIME", value_parser = flags::timeout, allow_hyphen_values = true)]
+    #[arg(long, value_name = "TIME", value_parser = parse_timeout, allow_hyphen_values = true)]
     idle_timeout: Option<Duration>,
     /// What becomes of leftover processes after the linger
     #[arg(long, value_name = "FATE", default_value = "kill", ignore_case = true)]
@@ -26,7 +27,7 @@ pub struct RunFlags {
     #[arg(long, value_name = "FATE", default_value = "auto", ignore_case = true)]
     detached: DaemonFate,
     /// Kill all its processes once they together hold more memory than this
-    #[arg(long, value_name = "SIZE", value_parser = flags::memory, allow_hyphen_values = true)]
+    #[arg(long, value_name = "SIZE", value_parser = parse_memory, allow_hyphen_values = true)]
     max_memory: Option<u64>,
     /// Which part to keep of a longer stream
     #[arg(long, value_name = "PART", default_value = "ends", ignore_case = true)]

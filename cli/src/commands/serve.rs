@@ -14,7 +14,8 @@ const AFTER_HELP: &str = "\
 The program gets the message on stdin, and UNWEDGE_FROM, UNWEDGE_ATTEMPT, UNWEDGE_SESSION,
 UNWEDGE_CALL, and UNWEDGE_DIR or UNWEDGE_SOCKET. For an ask, its stdout is the reply, and a failed
 run is a failed reply. A plain message stays with the broker until the program has exited and its
-stdout is printed. If the program is killed instead, the message is set aside and its sender is told.
+stdout is printed. If the program is killed instead, the message becomes a dead letter and its
+sender is told.
 
 Examples:
   unwedge serve --as shout -- tr a-z A-Z

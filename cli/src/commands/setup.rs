@@ -55,13 +55,13 @@ pub fn run(args: &SetupArgs, settings: &Settings) -> Result<(), Failure> {
     flags.extend(scope_flags(settings, &given));
     flags.extend(with_absolute_paths(&args.flags)?);
 
-    let launch = ServerCommand { program: program()?, flags };
+    let server = ServerCommand { program: program()?, flags };
     let parts = match args.client {
-        Client::Claude => launch.for_claude(),
-        Client::Codex => launch.for_codex(),
-        Client::Gemini => launch.for_gemini(),
-        Client::Opencode => launch.for_opencode(),
-        Client::Pi => vec![pi_config(&launch.program)],
+        Client::Claude => server.for_claude(),
+        Client::Codex => server.for_codex(),
+        Client::Gemini => server.for_gemini(),
+        Client::Opencode => server.for_opencode(),
+        Client::Pi => vec![pi_config(&server.program)],
     };
 
     if args.json {
@@ -87,12 +87,14 @@ fn parse_mcp_flags(flags: &[String]) -> Result<ArgMatches, Failure> {
 
 /// The flags that lead the server to the broker of `settings`, unless the `given` flags choose one.
 ///
-/// A client passes few variables on to its server. So the broker must be named, unless it is the one
-/// that the server would find with only `HOME`.
+/// An MCP client passes few variables on to its server. So the broker must be named, unless it is
+/// the one that the server would find with only `HOME`.
 fn place_flags(settings: &Settings, given: &ArgMatches) -> Result<Vec<String>, Failure> {
     if given.contains_id("dir") || given.contains_id("socket") {
         return Ok(Vec::new());
     }
+    // If our environment leads to no broker, as without `HOME`, there is none to name. The server
+    // then goes by its own environment.
     let Ok(place) = settings.place() else { return Ok(Vec::new()) };
 
     let only_home = Settings::from_vars(std::env::vars_os().filter(|(name, _)| name == "HOME"));
@@ -152,10 +154,12 @@ fn absolute(path: &str) -> Result<String, Failure> {
 /// How a config should name this executable. The bare name stays right after an upgrade, so it is
 /// used if `PATH` leads from it to this executable.
 fn program() -> Result<String, Failure> {
+    // If the system cannot tell our path, as without `/proc`, the bare name is all that we have.
     let Ok(executable) = std::env::current_exe().and_then(|path| path.canonicalize()) else {
         return Ok("unwedge".into());
     };
 
+    // `canonicalize` fails for each folder that has no such file.
     let search_path = std::env::var_os("PATH").unwrap_or_default();
     let on_path = std::env::split_paths(&search_path)
         .find_map(|folder| folder.join("unwedge").canonicalize().ok());

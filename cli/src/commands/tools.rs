@@ -22,7 +22,7 @@ pub enum ToolsCommand {
     /// List each tool's state, and fail if any is broken
     #[command(after_help = AFTER_HELP)]
     Check(CheckArgs),
-    /// Internal: the child in which the server checks what may be costly
+    /// Internal: the child process in which `mcp` does the schema checks that may be slow
     #[command(hide = true)]
     Validate,
 }

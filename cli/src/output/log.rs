@@ -13,10 +13,12 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 use super::stderr::{self, WARNING_PREFIX};
 
-/// Past this size, `broker.log` is renamed to `broker.log.1`, which replaces the previous one.
+/// Past this size, `broker.log` is renamed to `broker.log.1`, which replaces the previous one. So
+/// the log takes about 1 MiB at most.
 const MAX_FILE_BYTES: u64 = 512 << 10;
 
-/// A longer line of the broker's is cut, as it may quote a client at any length.
+/// A longer line of the broker's is cut, as it may quote a client at any length. The value is a
+/// generous guess.
 const MAX_BROKER_LINE_BYTES: usize = 4096;
 
 /// Which events are shown, and how.

@@ -62,7 +62,7 @@ pub fn write_unbuffered(stream: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<
     Ok(())
 }
 
-/// May return early, as the caller tries again anyway.
+/// Blocks until `stream` has room. It may return early, as [`write_unbuffered`] tries again anyway.
 fn wait_until_writable(stream: BorrowedFd<'_>) -> io::Result<()> {
     match poll(&mut [PollFd::new(&stream, PollFlags::OUT)], None) {
         Ok(_) | Err(Errno::AGAIN | Errno::INTR) => Ok(()),

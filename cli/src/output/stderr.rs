@@ -1,9 +1,9 @@
 //! Writes to stderr from a thread, so that a full pipe or a slow disk never stalls a command.
 //!
-//! All text for stderr goes through one queue, which keeps it in order. The thread starts with the
+//! Our text for stderr goes through one queue, which keeps it in order. The thread starts with the
 //! first text, and takes one piece from the queue at a time. If it falls behind by
-//! [`MAX_UNWRITTEN`], further text is dropped, and a line says so. A broker can
-//! [redirect](start_writer) the queue to its log file.
+//! [`MAX_UNWRITTEN`], further text is dropped, and a line says so; only [`relay`] never drops. A
+//! broker can [redirect](start_writer) the queue to its log file.
 //!
 //! If the system refuses us the thread, as under a limit on processes, [`write()`] and [`flush`]
 //! write the queue themselves, for as long as stderr has room.
@@ -22,19 +22,22 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use super::log::LogFile;
 use super::write_unbuffered;
 
-/// How many bytes may wait for the thread before further text is dropped.
+/// How many bytes may wait for the thread before further text is dropped. It is a generous guess.
 pub const MAX_UNWRITTEN: usize = 4 << 20;
 
 /// Long output is queued in pieces of this size, so that [`flush`] sees a slow reader's progress.
-/// Short lines are joined up to this size, to save system calls.
+/// Short lines are joined up to this size, to save system calls. It is Linux's `PIPE_BUF`, which a
+/// pipe that has any room takes without blocking.
 const PIECE_BYTES: usize = 4096;
 
-/// How long the reader may take nothing before [`flush`] gives up.
+/// How long the reader may take nothing before [`flush`] gives up. It is a guess, and delays the
+/// exit of a command whose stderr nobody reads.
 const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// While [`write()`] waits for its text to be written, it checks this often that stderr has room.
 const ROOM_CHECK_INTERVAL: Duration = Duration::from_millis(50);
-/// It checks at most this many times, since a file always has room, even on a disk that hangs.
+/// It checks at most this many times, since a file always has room, even on a disk that hangs. So
+/// the wait lasts 5 s at most, which is a guess at the slowest healthy disk.
 const MAX_ROOM_CHECKS: usize = 100;
 
 pub(super) const WARNING_PREFIX: &str = "unwedge: warning: ";
@@ -222,6 +225,8 @@ fn wait_until_written(timeout: Duration) -> bool {
     !waited.timed_out()
 }
 
+/// True also if `poll` fails or stderr is closed, since only a full stream is known to block a
+/// write.
 fn stderr_has_room() -> bool {
     let no_wait = Timespec::default();
     let ready_count = poll(&mut [PollFd::new(&io::stderr(), PollFlags::OUT)], Some(&no_wait));
@@ -234,20 +239,21 @@ pub(super) fn queue_log_line(line: &[u8]) {
     push(line, |count| format!("the log fell behind; {count} lines are lost\n"));
 }
 
-/// Queues a child's stderr, and never waits. Nothing is dropped, as a run's output is capped already.
+/// Queues the stderr of `unwedge run`'s program, and never waits. Nothing is dropped, as a run's
+/// output is capped already.
 pub fn relay(bytes: &[u8]) {
     start_writer(Destination::Stderr);
     QUEUE.lock().force_push(bytes);
     QUEUE_CHANGED.notify_all();
 }
 
-/// Queues the stderr of a server, which may print without end. It never waits, and drops what finds
-/// no room.
+/// Queues the stderr of `unwedge guard`'s server, which may print without end. It never waits, and
+/// drops what finds no room.
 pub fn relay_or_drop(bytes: &[u8]) {
     start_writer(Destination::Stderr);
     for piece in bytes.chunks(PIECE_BYTES) {
-        // The server may print nothing more. So a loss is reported when it begins, and not ahead of
-        // the next text.
+        // `push` reports dropped text ahead of the next text, but the server may never print again.
+        // So the warning is queued here instead, at the first drop, past the queue's limit.
         let no_later_report = |_| String::new();
         if push(piece, no_later_report) == (Pushed::Dropped { count: 1 }) {
             let report =

@@ -13,7 +13,8 @@ pub const DIM: Style = Style::new().dimmed();
 pub const WRAPPING_OFF: &str = "\x1b[?7l";
 pub const WRAPPING_ON: &str = "\x1b[?7h";
 
-/// A wider cell does not widen its column, and pushes only the rest of its own row aside.
+/// A wider cell does not widen its column, and pushes only the rest of its own row aside. So one
+/// long status or path does not stretch the whole table. The value is a matter of taste.
 const MAX_COLUMN_WIDTH: usize = 48;
 const COLUMN_GAP: usize = 2;
 

@@ -61,7 +61,8 @@ impl Graph {
     }
 
     /// The sessions, oldest first. A one-shot client or a background task is listed only while it
-    /// has a part in a wait or a claim. An awaited task never is: its waits and slots are shown as its parent's.
+    /// has a part in a wait or a claim. An awaited task is never listed: its waits and slots are
+    /// shown as its parent's.
     pub fn sessions(&self) -> &[Peer] {
         &self.sessions
     }
@@ -234,6 +235,7 @@ impl PoolState {
     #[doc(hidden)]
     pub fn pieces(&self, size: usize) -> impl Iterator<Item = Self> {
         let count = self.holders.len().max(self.queue.len()).div_ceil(size);
+        // One of the two lists may run out first, and is then empty in the remaining pieces.
         (0..count).map(move |piece| Self {
             name: self.name.clone(),
             slots: self.slots,

@@ -24,6 +24,7 @@ impl Graph {
             }
         }
         for edge in &self.edges {
+            // This is a parent's wait for a client that the merged graph no longer has.
             if clients.contains(&edge.to) {
                 continue;
             }
@@ -64,6 +65,8 @@ impl<'a> MergedClients<'a> {
     fn find(graph: &'a Graph) -> Self {
         let one_shots: BTreeSet<&str> =
             graph.sessions.iter().filter(|peer| peer.is_one_shot()).map(Peer::id).collect();
+
+        // The candidates are the one-shot clients that have something to pass on.
         let mut parents = BTreeMap::new();
         for id in waiters_and_holders(graph) {
             if one_shots.contains(id) {
@@ -71,6 +74,8 @@ impl<'a> MergedClients<'a> {
             }
         }
 
+        // Collect each candidate's parents, and drop the candidates that are waited for in other
+        // ways.
         for edge in &graph.edges {
             if edge.kind() == EdgeKind::Ask {
                 parents.remove(edge.to());
@@ -113,6 +118,8 @@ impl<'a> MergedClients<'a> {
         shown
     }
 
+    /// `None` only if merged clients are each other's parents, which a graph without cycles rules
+    /// out.
     fn first_shown_as(&self, id: &str) -> Option<String> {
         self.shown_as(id).into_iter().next()
     }

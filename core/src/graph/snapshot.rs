@@ -33,6 +33,7 @@ impl Graph {
     }
 }
 
+/// The arguments of [`Graph::of`], and what it collects on the way.
 struct Snapshot<'a, T, F> {
     now: Instant,
     ledger: &'a Ledger<T>,
@@ -77,7 +78,8 @@ impl<T, F: FnMut(SessionId) -> Option<Peer>> Snapshot<'_, T, F> {
         'pools: for (pool, claims) in self.ledger.pools() {
             let mut state = PoolState::empty(pool.name(), pool.slots());
             for claim in claims {
-                // A pool belongs to one scope, so one hidden claim hides all of it.
+                // All claims on a pool come from one scope. So if `peer_of` leaves out one claimant,
+                // the whole pool belongs to a scope that this graph must not show.
                 let Some(id) = self.shown_id(claim.session()) else { continue 'pools };
                 if claim.is_held() {
                     state.holders.push(id);

@@ -44,7 +44,7 @@ impl<T> AnyWait<T> {
     }
 }
 
-/// The open waits for any, with three indices into them. All that list waits do so oldest first.
+/// The open waits for any, with three indices into them. Each method lists waits oldest first.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct AnyWaits<T> {
     waits: BTreeMap<WaitId, AnyWait<T>>,
@@ -115,7 +115,10 @@ impl<T> AnyWaits<T> {
 
     /// Notes that the wait `id` is to end together with `ask`.
     pub(super) fn attach(&mut self, id: WaitId, ask: WaitId) {
-        let Some(wait) = self.waits.get_mut(&id) else { return };
+        let Some(wait) = self.waits.get_mut(&id) else {
+            debug_assert!(false, "an ask is attached to a wait that has ended");
+            return;
+        };
         let is_new = self.by_attached_ask.insert(ask, id);
         if is_new {
             wait.asks.push(ask);

@@ -5,7 +5,7 @@
 //! long as the origin does not finish. Three methods decide that. They agree, and the cheapest one
 //! that applies is used:
 //!
-//! 1. A wait for an idle session is safe. This is the usual case.
+//! 1. A wait for another session that has no wait and no claim is safe. This is the usual case.
 //! 2. While all waits are for single sessions, a deadlock is a cycle: see [`find_cycle`].
 //! 3. With waits for slots or for any of several, a cycle can be harmless: see [`Stuck`].
 

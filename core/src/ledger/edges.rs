@@ -60,7 +60,7 @@ impl<T> Edges<T> {
         SessionId(self.sessions.insert(serial, node))
     }
 
-    /// Removes a session whose waits, in both directions, have ended.
+    /// Removes a session whose waits, in both directions, have ended. Leaving twice does nothing.
     pub(super) fn remove_session(&mut self, session: SessionId) {
         if let Some(node) = self.sessions.remove(session.0) {
             debug_assert!(node.outgoing.is_empty(), "a wait outlives its waiter");
@@ -111,6 +111,7 @@ impl<T> Edges<T> {
         debug_assert!(self.has_session(from) && self.has_session(to), "a session has left");
 
         let id = WaitId(self.waits.insert(serial, wait));
+        // Both look-ups succeed, as asserted above. A release build must not panic if they do not.
         if let Some(waiter) = self.sessions.get_mut(from.0) {
             self.outgoing_links.push_back(&mut waiter.outgoing, id.index());
         }
@@ -123,9 +124,11 @@ impl<T> Edges<T> {
         id
     }
 
+    /// Removes a wait, if it is open.
     #[inline(always)]
     pub(super) fn remove(&mut self, id: WaitId) -> Option<Wait<T>> {
         let wait = self.waits.remove(id.0)?;
+        // A session leaves only after its waits have ended, which `remove_session` asserts.
         if let Some(waiter) = self.sessions.get_mut(wait.from.0) {
             self.outgoing_links.remove(&mut waiter.outgoing, id.index());
         }
@@ -140,9 +143,11 @@ impl<T> Edges<T> {
 
     /// Releases an open ask, or makes it block again.
     pub(super) fn set_blocking(&mut self, id: WaitId, blocking: bool) {
-        if let Some(wait) = self.waits.get_mut(id.0) {
-            wait.blocking = blocking;
-        }
+        let Some(wait) = self.waits.get_mut(id.0) else {
+            debug_assert!(false, "the ask has ended");
+            return;
+        };
+        wait.blocking = blocking;
     }
 
     pub(super) fn assert_invariants(&self) {

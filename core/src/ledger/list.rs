@@ -47,7 +47,7 @@ struct Link {
     next: usize,
 }
 
-/// The links of any number of lists, of which no two have the same index.
+/// The links of any number of lists, of which no two contain the same index.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Links {
     by_index: Uncompared<Vec<Link>>,

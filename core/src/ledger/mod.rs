@@ -1,8 +1,8 @@
 //! The ledger: the waits among sessions, kept free of deadlock. One serves both the hub and the broker.
 //!
-//! Each command first ends what has expired, so that a late timer cannot cause a false refusal. Then
-//! it checks its arguments and the limits, has [`deadlock`] judge any new wait, and only then changes
-//! anything.
+//! Each command that takes the time first ends what has expired, so that a late timer cannot cause
+//! a false refusal. Then it checks its arguments and the limits, has [`deadlock`] judge any new
+//! wait, and only then changes anything.
 //!
 //! | Modules | Job |
 //! | --- | --- |
@@ -181,7 +181,7 @@ impl<T> Ledger<T> {
         if self.session_of(task) == task {
             return None;
         }
-        // Nobody else can address a task, so a wait for it is its parent's.
+        // The hub and the broker let nobody else address a task, so a wait for it is its parent's.
         let (_, wait) = self.edges.of(task, Direction::Incoming).next()?;
         Some(wait.from)
     }
@@ -278,6 +278,7 @@ impl<T> Ledger<T> {
                 }
             }
         }
+        // Within each group, the claims end oldest first.
         queued.sort_unstable();
         held.sort_unstable();
         // The queued claims go first, or they would be granted the slots that the held ones free.
@@ -544,8 +545,8 @@ impl<T> Ledger<T> {
             return Err(Refusal::NoSlot);
         }
 
-        // The rule must see the new holder. So the claim is added on trial, and its serial number is
-        // used up only if it stays.
+        // The rule for deadlock must see the new holder. So the claim is added on trial, and its
+        // serial number is used up only if it stays.
         let id = self.pools.insert(self.next_wait, Claim::new(by, pool, None, tag));
         if let Err(refusal) = deadlock::check_open_waits(self.view(None), by) {
             self.pools.remove(id);
@@ -568,7 +569,7 @@ impl<T> Ledger<T> {
             return Err(Refusal::TooManyClaims);
         }
 
-        // The rule must see the new holder, so the slot is passed on trial.
+        // The rule for deadlock must see the new holder, so the slot is passed on trial.
         self.pools.transfer(claim, to);
         // A session that waits for nothing can finish, however many now depend on it.
         let is_blocked = self.view(None).targets_of(to).next().is_some();
@@ -582,7 +583,7 @@ impl<T> Ledger<T> {
     /// Ends the asks and the queued claims whose deadline has come, and then a pause that is over.
     #[inline]
     pub fn handle_timeout(&mut self, now: Instant) {
-        // Every command comes through here, so the usual case is kept to three comparisons.
+        // Nearly every command comes through here, so the usual case is kept to three comparisons.
         if expired(self.edges.next_deadline(), now).is_some()
             || expired(self.pools.next_deadline(), now).is_some()
             || self.is_paused()
@@ -669,7 +670,7 @@ impl<T> Ledger<T> {
         })
     }
 
-    /// The size with which the pool of this name is in use.
+    /// The number of slots with which the pool of this name is in use. `None` if it is not in use.
     pub fn size_of(&self, pool: &Pool) -> Option<usize> {
         self.pools.in_use(pool).map(Pool::slots)
     }
@@ -684,8 +685,9 @@ impl<T> Ledger<T> {
         self.edges.sessions()
     }
 
-    /// Panics if an invariant is broken. It walks the whole ledger, so it is for tests. That nobody is
-    /// stuck is left to their oracle, which does not share the ledger's rule.
+    /// Panics if an invariant is broken. It walks the whole ledger, so it is for tests. It does not
+    /// check that nobody is stuck: the tests in `verification/ledger` do that, by a method of their
+    /// own.
     #[doc(hidden)]
     pub fn assert_invariants(&self) {
         self.edges.assert_invariants();

@@ -183,6 +183,7 @@ impl<T> Pools<T> {
 
     /// Whether anyone waits for a slot of any pool.
     pub(super) fn has_queued_claims(&self) -> bool {
+        // Exactly the queued claims have deadlines.
         self.deadlines.len() > 0
     }
 
@@ -264,6 +265,8 @@ impl<T> Pools<T> {
             if pool_claims.held.is_empty() && pool_claims.queue.is_empty() {
                 self.by_pool.remove(&claim.pool.key);
             }
+        } else {
+            debug_assert!(false, "a claim is in no pool");
         }
         self.session_links.remove(&mut self.by_session.0[claim.session.index()], id.index());
         if !claim.is_held() {
@@ -272,16 +275,20 @@ impl<T> Pools<T> {
         Some(claim)
     }
 
-    /// Makes a claim another session's.
+    /// Makes an open claim another session's.
     pub(super) fn transfer(&mut self, id: WaitId, to: SessionId) {
-        let Some(claim) = self.claims.get_mut(id.0) else { return };
+        let Some(claim) = self.claims.get_mut(id.0) else {
+            debug_assert!(false, "the claim has ended");
+            return;
+        };
         self.session_links.remove(&mut self.by_session.0[claim.session.index()], id.index());
         claim.session = to;
         let new_list = entry_or_grow(&mut self.by_session.0, to.index(), List::EMPTY);
         self.session_links.push_back(new_list, id.index());
     }
 
-    /// Grants the first claim in the queue of `pool`, if there is one, and a free slot for it.
+    /// Grants the first claim in the queue of `pool`, if the pool has a free slot and grants are not
+    /// paused.
     pub(super) fn grant_next(&mut self, pool: &Pool) -> Option<WaitId> {
         if !self.has_queued_claims() || self.paused_until.is_some() {
             return None;

@@ -2,7 +2,7 @@
 //!
 //! A [`Key`] holds an index into the vector, and a serial number that is never reused. So a look-up
 //! is an index and a comparison, and a stale key finds nothing, even if its index is in use again.
-//! Nothing allocates once the slab has reached its size, and each change takes constant time.
+//! Nothing allocates once the slab has reached its size, and each change then takes constant time.
 
 use alloc::vec::Vec;
 use core::fmt;
@@ -19,7 +19,7 @@ pub(super) struct Key {
 }
 
 impl Key {
-    /// A key for a value that is stored elsewhere. No slab has it.
+    /// A key that no slab has, for a wait for any, as those are stored in a map.
     #[inline]
     pub(super) const fn without_index(serial: u64) -> Self {
         Self { serial, index: Uncompared(usize::MAX) }

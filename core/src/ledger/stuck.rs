@@ -29,7 +29,8 @@ use crate::{Dependency, Pool};
 pub(super) struct Stuck<'a, T> {
     view: View<'a, T>,
     origin: SessionId,
-    /// Each stuck session, with the number of its unmet waits. The origin stays, whatever its number.
+    /// Each stuck session, with the number of its unmet waits. The origin is never removed, even if
+    /// its number is zero.
     sessions: BTreeMap<SessionId, usize>,
     /// The waits for any whose members are all stuck.
     unmet_any_waits: BTreeSet<WaitId>,
@@ -168,7 +169,10 @@ impl<'a, T> Stuck<'a, T> {
             }
         }
         for (id, claim) in self.view.pools.of(session) {
-            let Some(on_pool) = self.pools.get_mut(&*claim.pool().key) else { continue };
+            let Some(on_pool) = self.pools.get_mut(&*claim.pool().key) else {
+                debug_assert!(false, "a dependent's claim was not counted");
+                continue;
+            };
             let was_served = on_pool.served.remove(&id).is_some();
             debug_assert!(was_served, "a session with a starved claim cannot finish");
             if let Some((next_claim, waiter)) = on_pool.starved.pop_front() {
@@ -210,7 +214,10 @@ impl<'a, T> Stuck<'a, T> {
             }
         }
         for (id, claim) in self.view.pools.of(session) {
-            let Some(on_pool) = self.pools.get(&*claim.pool().key) else { continue };
+            let Some(on_pool) = self.pools.get(&*claim.pool().key) else {
+                debug_assert!(false, "a stuck session's claim was not counted");
+                continue;
+            };
             if !on_pool.served.contains_key(&id) {
                 unmet.push(Target::Slot(claim.pool()));
             }
@@ -220,8 +227,10 @@ impl<'a, T> Stuck<'a, T> {
 
     /// Refuses these unmet waits of the origin, naming a shortest cycle through one of them.
     ///
-    /// It searches breadth-first along unmet waits until one leads back to the origin. One must: a
-    /// group that is stuck on nothing but itself would have been stuck before.
+    /// It searches breadth-first along unmet waits until one leads back to the origin. Such a wait
+    /// exists, as sessions that are stuck only on each other would have been stuck before this
+    /// change. So the result is `Ok` only if that invariant is broken, and then the origin is not
+    /// to blame.
     pub(super) fn refuse(&self, unmet: Vec<Target<'a>>) -> Result<(), Refusal> {
         let mut todo = VecDeque::new();
         for target in unmet {

@@ -1,8 +1,9 @@
 //! Which session each task belongs to.
 //!
-//! The ledger needs that only to end a task with its session, and to let a task reply for its
-//! session. In all else a task is a node like any session. Even its parent's wait for it is an
-//! ordinary declared wait, so the rule for deadlock has no case for tasks.
+//! The ledger needs that to end a task with its session, to let a task reply for its session, and to
+//! count and name a session's tasks. In all else a task is a node like any session. Even its
+//! parent's wait for it is an ordinary declared wait, so the rule for deadlock has no case for
+//! tasks.
 
 use alloc::collections::BTreeMap;
 
@@ -55,6 +56,7 @@ impl Tasks {
         self.by_session.insert(session, task);
     }
 
+    /// Given a session, or a task that has ended, it does nothing.
     pub(super) fn remove(&mut self, task: SessionId) {
         if let Some(session) = self.sessions.remove(&task) {
             self.by_session.remove(session, task);

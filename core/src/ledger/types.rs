@@ -7,6 +7,9 @@ use super::pools::Claim;
 use super::slab::Key;
 use crate::{Dependency, Instant, Pool};
 
+// These limits bound the memory and the work that one client can cause. The values are generous
+// guesses, far above what agents need.
+
 /// The most asks and declared waits that one session may have open. It may have as many waits for
 /// any, as many claims on slots, and as many tasks.
 pub const MAX_WAITS: usize = 4096;
@@ -44,7 +47,8 @@ impl SessionId {
 pub struct WaitId(pub(super) Key);
 
 impl WaitId {
-    /// Its index in the slab of asks and declared waits, or in that of claims.
+    /// Its index in the slab of asks and declared waits, or in that of claims. A wait for any has
+    /// none.
     #[inline]
     pub(super) fn index(self) -> usize {
         self.0.index()
@@ -200,7 +204,8 @@ pub enum Ending {
     OtherSize,
 }
 
-/// Why the ledger refused a command. A refused command changes nothing.
+/// Why the ledger refused a command. A refused command changes nothing, except that it too first
+/// ends the waits that have expired.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {
@@ -210,7 +215,7 @@ pub enum Refusal {
     Deadlock {
         /// The waiter, its target, and so on to the session that waits for the waiter.
         cycle: Vec<SessionId>,
-        /// How each of those waits for the next.
+        /// How each session of `cycle` waits for the next.
         dependencies: Vec<Dependency<SessionId>>,
     },
     /// The waiter has [`MAX_WAITS`] open already.

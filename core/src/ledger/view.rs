@@ -111,7 +111,8 @@ impl<'a, T> View<'a, T> {
                     .entry(&claim.pool().key)
                     .or_insert_with(|| self.pools.queue(claim.pool()).rev().peekable());
                 while let Some(&(queued_id, queued)) = queue.peek() {
-                    // A holder is ahead of the whole queue, and a queued claim of the newer ones.
+                    // The whole queue is behind a holder. Only newer claims are behind a queued
+                    // claim.
                     if !claim.is_held() && queued_id < id {
                         break;
                     }

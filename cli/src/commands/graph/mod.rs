@@ -19,7 +19,7 @@ use self::screen::Screen;
 use crate::exit::Failure;
 use crate::output::{self, json, terminal};
 
-/// How often `--watch` fetches the graph.
+/// How often `--watch` fetches the graph. This is often enough to look live.
 const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
 
 const AFTER_HELP: &str = "\
@@ -124,7 +124,7 @@ impl Watcher<'_> {
         }
     }
 
-    /// The next snapshot. If the broker is lost, this connects again, which starts a new broker.
+    /// The next snapshot. If the broker is lost, this connects again, which may start a new broker.
     async fn fetch(&mut self) -> Result<Snapshot, Failure> {
         loop {
             match Snapshot::fetch(&self.observer, self.format).await {
@@ -150,7 +150,14 @@ impl Snapshot {
     async fn fetch(observer: &Session, format: Format) -> Result<Self, AskError> {
         let graph = observer.graph().await?;
         let sessions = match format {
-            Format::Tree | Format::Json => observer.sessions().await.unwrap_or_default(),
+            Format::Tree | Format::Json => match observer.sessions().await {
+                Ok(sessions) => sessions,
+                // The broker may have gone since it sent the graph, which is still worth showing.
+                Err(error) => {
+                    tracing::debug!("the graph is shown without the sessions' details: {error}");
+                    Vec::new()
+                }
+            },
             // A picture has no room for the details.
             Format::Dot | Format::Mermaid => Vec::new(),
         };

@@ -49,6 +49,7 @@ impl Screen {
     pub fn show(&self, text: &str) -> Result<(), Failure> {
         let max_lines = match tcgetwinsize(io::stdout()) {
             Ok(size) if size.ws_row > 0 => usize::from(size.ws_row) - 1,
+            // The terminal does not tell its height.
             _ => usize::MAX,
         };
 
@@ -91,9 +92,11 @@ fn enable_single_keys() -> Option<Termios> {
         return None;
     }
 
+    // If either system call fails, the modes are unchanged, and the footer offers only Ctrl-C.
     let original = tcgetattr(io::stdin()).ok()?;
     let mut modes = original.clone();
     modes.local_modes.remove(LocalModes::ICANON | LocalModes::ECHO);
+    // A read returns as soon as it has one byte.
     modes.special_codes[SpecialCodeIndex::VMIN] = 1;
     tcsetattr(io::stdin(), OptionalActions::Now, &modes).ok()?;
     Some(original)

@@ -8,7 +8,7 @@
 //! ```
 //!
 //! There is one tree for each session that holds up others and does not wait itself, and one for each
-//! pool. The released asks follow, and last the sessions that are in no tree.
+//! pool. The released asks follow, and last the sessions that take part in no wait.
 
 use std::collections::{HashMap, HashSet};
 use std::slice;
@@ -19,7 +19,8 @@ use unwedge_tokio::{Inert, Peer, SessionInfo};
 
 use crate::output::terminal::{BOLD, DIM, styled};
 
-/// Deeper levels are not indented further, so that a long chain takes linear space.
+/// Deeper levels are not indented further, so that a long chain takes linear space. At three columns
+/// each, this many levels nearly fill a terminal of 80 columns.
 const MAX_INDENT_LEVELS: usize = 24;
 
 /// `sessions` adds each session's status, and may be empty.
@@ -73,6 +74,8 @@ impl<'a> Drawing<'a> {
     }
 
     fn add_pool_tree(&mut self, pool: &NamedPool<'a>) {
+        // A pool has a queue and no holder only after a restart, while the new broker gives the
+        // former holders time to reclaim their slots.
         let state = if pool.holders.is_empty() {
             "kept for the last broker's holders".into()
         } else {
@@ -147,7 +150,8 @@ impl<'a> Drawing<'a> {
         self.add_line("");
     }
 
-    /// Names the agents that are blocked in MCP's `wait`, or else says so if nobody waits at all.
+    /// Names the agents that are blocked in the MCP tool `wait`, or else says so if nobody waits at
+    /// all.
     fn add_listeners(&mut self) {
         let view = self.view;
         let listeners: Vec<&Peer> =

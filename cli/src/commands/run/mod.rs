@@ -24,7 +24,8 @@ use crate::output;
 /// ended the program.
 const READER_GONE: u8 = exit::of_signal(Signal::PIPE);
 
-/// After a cancelled run has ended, how long the reader of stdout gets to take the last output.
+/// After a cancelled run has ended, how long the reader of stdout gets to take the last output. It
+/// is a guess: ample for a reader that works, and a short delay if the reader has stalled.
 const FINAL_OUTPUT_TIMEOUT: Duration = Duration::from_secs(1);
 
 const AFTER_HELP: &str = "\
@@ -121,6 +122,7 @@ async fn supervise(
 async fn finish(running: &Running, shown: io::Result<()>, cancel_code: u8) -> Result<(), Failure> {
     let report = running.cancel().await;
 
+    // A reader that has left, as `head` does, is no failure of ours.
     if let Err(error) = shown
         && error.kind() != io::ErrorKind::BrokenPipe
     {
@@ -148,8 +150,9 @@ impl RunArgs {
     async fn output_unwanted(&self, caller: u32) {
         departure::stdout_closed().await;
 
-        // A caller that lives may want the work done and only the start of the text, as with
-        // `| head -1`. JSON comes only at the end, so its reader has given up on the whole run.
+        // With `| head -1`, the shell still wants the program to finish, so a closed stdout is not
+        // enough: the caller must have died too. But JSON comes only at the end, so a reader that
+        // leaves before it has given up on the whole run.
         if !self.json {
             departure::parent_exited(caller).await;
         }

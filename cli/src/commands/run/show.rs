@@ -1,6 +1,6 @@
 //! Writes a run's output to our own streams.
 //!
-//! All writes happen on other threads, so a reader that stalls cannot delay the run's timeout.
+//! The writes happen on other threads, so a reader that stalls cannot delay the run's timeout.
 
 use std::borrow::Cow;
 use std::io;
@@ -15,7 +15,8 @@ use unwedge_tokio::{Chunk, Outcome, Output, Report, Running, Stream};
 
 use crate::output::{stderr, write_unbuffered};
 
-/// Whether stdout and stderr are the same file, as after `2>&1`.
+/// Whether stdout and stderr are the same file, as after `2>&1`. A stream that cannot be examined
+/// counts as separate.
 static STREAMS_ARE_ONE_FILE: LazyLock<bool> = LazyLock::new(|| {
     let Ok(stdout) = fstat(io::stdout()) else { return false };
     let Ok(stderr) = fstat(io::stderr()) else { return false };
@@ -48,6 +49,7 @@ pub async fn as_text(running: &Running, timeout: Duration) -> io::Result<()> {
         }
     }
 
+    // What has been shown of each stream is the start of what the report has.
     let report = running.wait().await;
     write_stdout(printable(report.stdout())[stdout_shown..].to_vec()).await?;
 
@@ -69,7 +71,8 @@ pub async fn as_text(running: &Running, timeout: Duration) -> io::Result<()> {
     Ok(())
 }
 
-/// Our own lines about the run. There are none for a program that exited and left nothing behind.
+/// Our own lines about the run. There are none if the program has exited and left nothing behind,
+/// unless the spill file is incomplete.
 fn remarks(report: &Report) -> String {
     let mut remarks = String::new();
 
@@ -123,6 +126,7 @@ fn printable(output: &Output) -> Cow<'_, [u8]> {
     if output.overwritten() == 0 {
         return Cow::Borrowed(output.bytes());
     }
-    // Only clean text can be overwritten. That is UTF-8 without NUL, so `text` alters no byte.
+    // `Output::text` adds that line, and replaces NUL and invalid UTF-8. Text is overwritten only
+    // under `--clean`, whose output has neither, so the bytes that were shown already still match.
     Cow::Owned(output.text().into_bytes())
 }

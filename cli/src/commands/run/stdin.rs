@@ -1,9 +1,10 @@
-//! Opens the child's stdin, as `--stdin` names it.
+//! Opens the stdin of the program that `unwedge run` starts, as `--stdin` names it.
 //!
-//! The child gets a plain file, or our own stdin, directly. In two cases it gets a pipe instead, which
-//! a thread of ours fills:
+//! The program gets a plain file, or our own stdin, directly. In two cases it gets a pipe instead,
+//! which a thread of ours fills:
 //!
-//! - Our stdin is a terminal, which must stay out of the child's reach.
+//! - The path is `-`, and our stdin is a terminal. The program is not in the terminal's foreground,
+//!   and must not be able to change its modes.
 //! - The path is a FIFO or a device. Opening that could block before the run's timeout has started.
 
 use std::fs::File;
@@ -29,7 +30,8 @@ pub fn open(path: &Path) -> io::Result<Stdio> {
         return Ok(File::open(path)?.into());
     }
 
-    // The thread's failure to open the file would come too late to keep the program from starting.
+    // The relay thread opens the path only while the program is starting. Checking the permission
+    // here lets the usual mistake fail the command, before the program runs with an empty input.
     access(path, Access::READ_OK)?;
     let path = path.to_owned();
     relay(move || File::open(path))
@@ -51,8 +53,9 @@ fn open_and_copy<S: Read>(
     open: impl FnOnce() -> io::Result<S>,
     pipe: &mut PipeWriter,
 ) -> io::Result<()> {
-    // Hiding the source's type keeps `io::copy` from using `splice`, which would lock the pipe while
-    // it waits for input.
+    // Given a `File` or `Stdin`, `io::copy` uses Linux's `splice`, which can hold the pipe's kernel
+    // lock while it waits for the source. The program would then hang when it reads or closes its
+    // stdin, and not even SIGKILL would end it. Behind `dyn Read`, plain reads and writes are used.
     let source: &mut dyn Read = &mut open()?;
     io::copy(source, pipe)?;
     Ok(())
