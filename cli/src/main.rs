@@ -36,7 +36,7 @@ fn main() -> ExitCode {
 
 fn run() -> Result<(), Failure> {
     // The MCP server puts links to this executable in a tool's `PATH`, under the names of search
-    // programs such as `grep`. If we were started through such a link, this replaces our process
+    // programs such as `rg`. If we were started through such a link, this replaces our process
     // with the real program, and returns an error only if that fails. Otherwise it returns `None`.
     if let Some(error) = unwedge_mcp::tools::exec_search_program() {
         return Err(Failure::new(CANNOT_EXECUTE, error));
