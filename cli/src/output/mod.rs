@@ -15,13 +15,18 @@ use serde_json::Value;
 
 use crate::exit::Failure;
 
-/// Writes to stdout. If its reader has gone, as `head` does, the error ends the command quietly and
-/// with the code 0.
+/// Writes to stdout. An error ends the command as [`stdout_failure`] says.
 pub fn print(bytes: impl AsRef<[u8]>) -> Result<(), Failure> {
-    match write_stdout(bytes.as_ref()) {
-        Ok(()) => Ok(()),
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Failure::quiet(0)),
-        Err(error) => Err(Failure::other(format_args!("cannot write to stdout: {error}"))),
+    write_stdout(bytes.as_ref()).map_err(stdout_failure)
+}
+
+/// How a failed write to stdout ends a command. If the reader has merely gone, as `head` does, the
+/// command ends quietly and with the code 0.
+pub fn stdout_failure(error: io::Error) -> Failure {
+    if error.kind() == io::ErrorKind::BrokenPipe {
+        Failure::quiet(0)
+    } else {
+        Failure::other(format_args!("cannot write to stdout: {error}"))
     }
 }
 
@@ -57,7 +62,7 @@ pub fn write_unbuffered(stream: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<
     Ok(())
 }
 
-/// May return early, as the caller tries again anyway.
+/// Blocks until `stream` has room. It may return early, as [`write_unbuffered`] tries again anyway.
 fn wait_until_writable(stream: BorrowedFd<'_>) -> io::Result<()> {
     match poll(&mut [PollFd::new(&stream, PollFlags::OUT)], None) {
         Ok(_) | Err(Errno::AGAIN | Errno::INTR) => Ok(()),

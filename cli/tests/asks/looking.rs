@@ -36,6 +36,8 @@ fn a_stall_shows_in_every_form() {
     assert_eq!(shape, ["slow is holding up:", "└─ lead", "   └─ user", "", "In no wait: idle"]);
     assert_eq!(tree.matches(" left").count(), 2);
     let list = sandbox.run(&["list"]).out;
+    let header: Vec<_> = list.lines().next().unwrap().split_whitespace().collect();
+    assert_eq!(header.join(" "), "NAME ID WAITING FOR ASKED BY STATUS MODEL FOLDER");
     assert!(list.lines().any(|row| row.starts_with("lead ") && row.contains(" slow (")), "{list}");
     assert!(sandbox.run(&["graph", "--dot"]).out.contains("n2 -> n0 [label=\"ask, "));
     assert!(sandbox.run(&["graph", "--mermaid"]).out.contains("n2 -->|\"ask, "));
@@ -93,6 +95,24 @@ fn a_closed_pipe_ends_a_command_quietly() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn help_that_cannot_be_written_is_an_error() {
+    let sandbox = Sandbox::new();
+    let script = format!("{UNWEDGE} --help >/dev/full");
+    start(sandbox.command("sh").args(["-c", &script])).finish().fails(1, "cannot write to stdout");
+}
+
+#[test]
+fn setup_prints_no_relative_path_if_the_working_folder_is_gone() {
+    let sandbox = Sandbox::new();
+    let script =
+        format!("mkdir gone && cd gone && rmdir ../gone && {UNWEDGE} setup claude -- --tools mine");
+    let mut shell = sandbox.command("sh");
+    shell.args(["-c", &script]).current_dir(sandbox.home());
+    start(&mut shell).finish().fails(1, "cannot make \"mine\" absolute");
+}
+
+#[test]
 fn the_command_describes_itself() {
     let sandbox = Sandbox::new();
     assert_eq!(sandbox.run(&["--version"]).out, format!("unwedge {}\n", env!("CARGO_PKG_VERSION")));
@@ -141,6 +161,23 @@ fn q_quits_a_watcher_and_gives_the_terminal_back() {
         || std::fs::read_to_string(sandbox.home().join("code")).ok().filter(|it| !it.is_empty());
     assert_eq!(eventually("it quits", code), "0\n");
     assert!(echoes(&screen));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_watcher_that_cannot_read_keys_does_not_offer_q() {
+    let (sandbox, _broker) = Sandbox::served();
+    let watch = format!("TERM=xterm RUST_MIN_STACK={IMPOSSIBLE_STACK} {UNWEDGE} graph --watch >&2");
+    let (_shell, mut screen) = on_a_terminal(&sandbox, &["sh", "-c", &watch]);
+
+    let mut shown = String::new();
+    eventually("it shows its footer", || {
+        let mut bytes = [0; 4096];
+        let count = std::io::Read::read(&mut screen, &mut bytes).ok()?;
+        shown += &String::from_utf8_lossy(&bytes[..count]);
+        shown.contains("Ctrl-C to stop").then_some(())
+    });
+    assert!(!shown.contains("q or"), "{shown}");
 }
 
 #[test]

@@ -19,7 +19,7 @@ use self::screen::Screen;
 use crate::exit::Failure;
 use crate::output::{self, json, terminal};
 
-/// How often `--watch` fetches the graph.
+/// How often `--watch` fetches the graph. This is often enough to look live.
 const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
 
 const AFTER_HELP: &str = "\
@@ -75,12 +75,12 @@ pub async fn run(args: GraphArgs, settings: &Settings) -> Result<(), Failure> {
     }
 
     let mut stop = StopSignals::listen().map_err(Failure::other)?;
-    let quit_key = CancellationToken::new();
+    let quit = CancellationToken::new();
     let watcher = Watcher { observer, settings, format };
     tokio::select! {
-        result = watcher.watch(quit_key.clone()) => result,
+        result = watcher.watch(quit.clone()) => result,
         _ = stop.recv() => Ok(()),
-        () = quit_key.cancelled() => Ok(()),
+        () = quit.cancelled() => Ok(()),
     }
 }
 
@@ -92,10 +92,10 @@ struct Watcher<'a> {
 }
 
 impl Watcher<'_> {
-    /// Returns only on an error. On a terminal, the key `q` cancels `quit_key`.
-    async fn watch(self, quit_key: CancellationToken) -> Result<(), Failure> {
+    /// Returns only on an error. On a terminal, it cancels the token `quit` when `q` is pressed.
+    async fn watch(self, quit: CancellationToken) -> Result<(), Failure> {
         if terminal::supports_escapes(io::stdout()) && self.format != Format::Json {
-            self.redraw_on(Screen::enter(quit_key)?).await
+            self.redraw_on(Screen::enter(quit)?).await
         } else {
             self.print_each_change().await
         }
@@ -124,7 +124,7 @@ impl Watcher<'_> {
         }
     }
 
-    /// The next snapshot. If the broker is lost, this connects again, which starts a new broker.
+    /// The next snapshot. If the broker is lost, this connects again, which may start a new broker.
     async fn fetch(&mut self) -> Result<Snapshot, Failure> {
         loop {
             match Snapshot::fetch(&self.observer, self.format).await {
@@ -150,7 +150,14 @@ impl Snapshot {
     async fn fetch(observer: &Session, format: Format) -> Result<Self, AskError> {
         let graph = observer.graph().await?;
         let sessions = match format {
-            Format::Tree | Format::Json => observer.sessions().await.unwrap_or_default(),
+            Format::Tree | Format::Json => match observer.sessions().await {
+                Ok(sessions) => sessions,
+                // The broker may have gone since it sent the graph, which is still worth showing.
+                Err(error) => {
+                    tracing::debug!("the graph is shown without the sessions' details: {error}");
+                    Vec::new()
+                }
+            },
             // A picture has no room for the details.
             Format::Dot | Format::Mermaid => Vec::new(),
         };

@@ -23,16 +23,22 @@ const ERASE_BELOW: &str = "\x1b[J";
 
 /// The terminal's alternate screen, with no cursor and no wrapping, until this is dropped.
 pub struct Screen {
-    /// The modes to restore on stdin. `None` if we read no keys, and so have not changed them.
+    /// The modes to restore on stdin. `None` if we have not changed them.
     original_modes: Option<Termios>,
+    /// Whether a thread reads keys from stdin. Only then does the footer offer `q`.
+    reads_keys: bool,
 }
 
 impl Screen {
-    /// Switches to the alternate screen. If stdin is a terminal, the key `q` cancels `quit_key`.
-    pub fn enter(quit_key: CancellationToken) -> Result<Self, Failure> {
-        let screen = Self { original_modes: enable_single_keys() };
-        if screen.reads_keys() {
-            start_key_reader(quit_key);
+    /// Switches to the alternate screen. If keys can be read from stdin, the token `quit` is
+    /// cancelled when the user presses `q`.
+    pub fn enter(quit: CancellationToken) -> Result<Self, Failure> {
+        let mut screen = Self { original_modes: enable_single_keys(), reads_keys: false };
+        if screen.original_modes.is_some() {
+            match start_key_reader(quit) {
+                Ok(()) => screen.reads_keys = true,
+                Err(error) => tracing::debug!("cannot read keys, so only Ctrl-C stops us: {error}"),
+            }
         }
 
         output::print(format!("{ENTER_ALTERNATE_SCREEN}{HIDE_CURSOR}{WRAPPING_OFF}"))?;
@@ -43,6 +49,7 @@ impl Screen {
     pub fn show(&self, text: &str) -> Result<(), Failure> {
         let max_lines = match tcgetwinsize(io::stdout()) {
             Ok(size) if size.ws_row > 0 => usize::from(size.ws_row) - 1,
+            // The terminal does not tell its height.
             _ => usize::MAX,
         };
 
@@ -53,17 +60,13 @@ impl Screen {
         }
         frame += ERASE_BELOW;
 
-        let keys = if self.reads_keys() { "q or Ctrl-C to stop" } else { "Ctrl-C to stop" };
+        let keys = if self.reads_keys { "q or Ctrl-C to stop" } else { "Ctrl-C to stop" };
         let footer = match text.lines().count().saturating_sub(max_lines) {
             0 => keys.into(),
             hidden => format!("{hidden} more lines; {keys}"),
         };
         frame += &styled(DIM, footer);
         output::print(frame)
-    }
-
-    fn reads_keys(&self) -> bool {
-        self.original_modes.is_some()
     }
 }
 
@@ -89,25 +92,27 @@ fn enable_single_keys() -> Option<Termios> {
         return None;
     }
 
+    // If either system call fails, the modes are unchanged, and the footer offers only Ctrl-C.
     let original = tcgetattr(io::stdin()).ok()?;
     let mut modes = original.clone();
     modes.local_modes.remove(LocalModes::ICANON | LocalModes::ECHO);
+    // A read returns as soon as it has one byte.
     modes.special_codes[SpecialCodeIndex::VMIN] = 1;
     tcsetattr(io::stdin(), OptionalActions::Now, &modes).ok()?;
     Some(original)
 }
 
-fn start_key_reader(quit_key: CancellationToken) {
-    let spawned = std::thread::Builder::new().name("unwedge-keys".into()).spawn(move || {
+/// Starts a thread that cancels the token `quit` when the user presses `q`.
+fn start_key_reader(quit: CancellationToken) -> io::Result<()> {
+    std::thread::Builder::new().name("unwedge-keys".into()).spawn(move || {
+        // A read fails once the terminal has gone, and then no more keys can come.
         let mut keys = io::stdin().lock().bytes();
         while let Some(Ok(key)) = keys.next() {
             if key.eq_ignore_ascii_case(&b'q') {
-                quit_key.cancel();
+                quit.cancel();
                 return;
             }
         }
-    });
-    if let Err(error) = spawned {
-        tracing::debug!("cannot read keys, so only Ctrl-C will stop us: {error}");
-    }
+    })?;
+    Ok(())
 }
