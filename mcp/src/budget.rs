@@ -10,9 +10,10 @@ use unwedge_tokio::parse_size;
 pub struct Budget(usize);
 
 impl Budget {
+    /// A guess at the least that leaves some text beside [`Self::RESERVED`] and a truncation line.
     const MIN: u64 = 1000;
-    /// The part of a budget that is left for the count of unread messages, and for whatever a client
-    /// puts around the blocks.
+    /// The part of a budget that the text may not use. It is a guess at enough for the count of unread
+    /// messages that `unwedge mcp` adds to a result, and for what a client puts around the text.
     const RESERVED: usize = 250;
 
     /// Parses a size such as `10kB`, which must be at least 1000 bytes. The error is for the user.
@@ -30,7 +31,8 @@ impl Budget {
     }
 }
 
-/// The length of `text` in bytes once it is escaped as a JSON string, without the quotes.
+/// The length of `text` in bytes once it is escaped as a JSON string, without the quotes. A backspace
+/// or a form feed counts with its longest escape.
 pub fn weight(text: &str) -> usize {
     text.chars().map(char_weight).sum()
 }

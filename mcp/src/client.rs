@@ -1,6 +1,6 @@
 //! The MCP clients that we know, with the limits and quirks of each.
 //!
-//! `docs/mcp.md` says how these were measured.
+//! "The clients' own limits" in `docs/mcp.md` says where these figures come from.
 
 use core::time::Duration;
 
@@ -31,14 +31,18 @@ impl ClientKind {
     }
 
     /// Our default timeout for this client's requests. For a client that [has a timeout of its
-    /// own](Self::has_own_timeout), ours is slightly shorter, so that the model learns why a request failed.
+    /// own](Self::has_own_timeout), ours is slightly shorter, so that the model learns why a request
+    /// failed.
     pub fn timeout(self) -> Duration {
         let seconds = match self {
+            // These three give up after 60, 300 and 600 seconds.
             Self::Opencode => 55,
             Self::Codex => 290,
             Self::Gemini => 590,
-            // Claude Code does not abandon a slow tool call, but moves it to the background.
+            // Claude Code does not abandon a slow tool call, but moves it to the background. So this
+            // is only a generous guess at the longest tool call.
             Self::Claude => 600,
+            // A guess: twice the default of the MCP SDKs, which a client may well have raised.
             Self::Other => 120,
         };
         Duration::from_secs(seconds)

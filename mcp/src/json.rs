@@ -10,9 +10,11 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 pub use unwedge_protocol::frame::encode;
 
-/// The most values in JSON that we parse into a tree.
+/// The most values in JSON that we parse into a tree. It is a generous guess at what a real message
+/// holds, and keeps a tree to some megabytes beyond its strings.
 const MAX_TREE_VALUES: usize = 100_000;
 
+/// A JSON object that has been parsed into a tree.
 pub type Object = serde_json::Map<String, Value>;
 
 /// The content of a string, or the JSON of any other value.
@@ -23,7 +25,8 @@ pub fn as_text(value: &Value) -> String {
     }
 }
 
-/// The tokens of JSON text, up to its first syntax error.
+/// The tokens of JSON text, up to its first syntax error. The error is not reported, since the text
+/// is only measured here. Whoever goes on to parse it finds the error.
 fn events(json: &str) -> impl Iterator<Item = JsonEvent<'_>> {
     SliceJsonParser::new(json.as_bytes()).map_while(Result::ok)
 }

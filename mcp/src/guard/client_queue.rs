@@ -5,9 +5,9 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use super::Limits;
 use super::client_requests::ClientRequest;
 use super::compose::{self, ErrorCode, FailureFormat};
+use super::config::Limits;
 use super::lists::ListSet;
 use super::request_table::OpenRequest;
 
@@ -34,9 +34,11 @@ pub(super) struct FailedRequest {
 pub(super) struct ClientQueue {
     lines: VecDeque<ToClient>,
     queued_bytes: usize,
-    /// With more bytes than this in the queue, the server is not read. It is 1 MiB outside tests.
+    /// With more bytes than this in the queue, the server is not read. Outside tests it is 1 MiB, a
+    /// guess at enough to ride out a short pause in the client's reading.
     backed_up_above: usize,
-    /// With more bytes than this, the client is not read either. It is 128 MiB outside tests.
+    /// With more bytes than this, the client is not read either. It is twice the longest line, so
+    /// that one such line from the server does not fill the queue.
     full_above: usize,
 }
 
@@ -59,8 +61,8 @@ impl ClientQueue {
         self.queued_bytes > self.backed_up_above
     }
 
-    /// Whether the client should not be read. Only the guard's own responses can fill the queue this
-    /// far, when a client keeps sending requests that fail, and never reads.
+    /// Whether the client should not be read. This bounds the guard's own responses, which pile up if
+    /// a client keeps sending requests that fail, and never reads.
     pub(super) fn is_full(&self) -> bool {
         self.queued_bytes > self.full_above
     }

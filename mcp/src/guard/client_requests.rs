@@ -1,8 +1,8 @@
 //! The client's open requests, and their deadlines.
 //!
 //! A request has two deadlines. `--max-time` counts from its arrival. `--timeout` counts from its
-//! *last activity*, which is its arrival or its latest `notifications/progress`. A subscription is
-//! meant to stay open, so it has neither.
+//! *last activity*, which is its arrival or its latest `notifications/progress`. A *subscription*
+//! (`subscriptions/listen`) is meant to stay open, so it has neither.
 //!
 //! A progress notification names no request, but the *progress token* that the client put into one.
 //! The server may use a token after its request has closed, in two cases:
@@ -19,18 +19,20 @@ use alloc::vec::Vec;
 use unwedge_core::Instant;
 use unwedge_protocol::frame::Raw;
 
+use super::HashMap;
 use super::clock::{Clock, ServerTime};
 use super::compose::{FailureFormat, Revision};
+use super::config::Limits;
 use super::handshake::Opening;
 use super::lists::ListSet;
 use super::request_table::{OpenRequest, RequestNumber, RequestTable};
 use super::server_queue::LineNumber;
-use super::{HashMap, Limits};
 use crate::rpc::{self, Framing, Id, Message, PROTOCOL_VERSION};
 
 /// The method that opens a subscription.
 pub(super) const LISTEN: &str = "subscriptions/listen";
-/// How many progress tokens are remembered for abandoned requests, and how many for MCP tasks.
+/// How many progress tokens are remembered for abandoned requests, and how many for MCP tasks. It
+/// is a generous guess. Progress under a forgotten token is still forwarded, but counts for nothing.
 const MAX_REMEMBERED_TOKENS: usize = 256;
 
 /// What the guard records about a request from the client.
@@ -51,7 +53,7 @@ pub(super) struct ClientRequest {
     pub(super) subscription: Option<Subscription>,
     progress_token: Option<Id>,
     /// For `tasks/result`, the id of the MCP task that it waits for.
-    awaited_task: Option<Id>,
+    awaited_mcp_task: Option<Id>,
     /// When the request arrived or last had progress. `None` for a subscription.
     last_activity: Option<ServerTime>,
 }
@@ -87,16 +89,17 @@ impl ClientRequest {
             opening: None,
             subscription: None,
             progress_token: meta.get("progressToken").map(Id::of),
-            awaited_task: None,
+            awaited_mcp_task: None,
             last_activity: Some(now),
         };
         match &*message.method {
-            // A tool call with a `task` expects the state of a task in response, not a tool result.
+            // With the parameter `task`, the client asks for an MCP task. It then expects that
+            // task's state in response, not a tool result.
             "tools/call" if params.get("task").is_none() => {
                 request.tool = params.get("name").and_then(rpc::string).map(String::from);
                 request.failure_format = FailureFormat::ToolResult(revision);
             }
-            "tasks/result" => request.awaited_task = params.get("taskId").map(Id::of),
+            "tasks/result" => request.awaited_mcp_task = params.get("taskId").map(Id::of),
             LISTEN => {
                 let params = message.params_text().into();
                 request.subscription = Some(Subscription { params, acknowledged: None });
@@ -117,10 +120,11 @@ impl ClientRequest {
     }
 
     /// Whether a cancel that comes now may be the client's own timeout, and not a person's change of
-    /// mind. The threshold is two fifths of our timeout, just under the SDKs' default of 60 s when
-    /// ours is the default of 2 min.
+    /// mind.
     pub(super) fn may_have_timed_out_at_client(&self, now: ServerTime, limits: &Limits) -> bool {
         let Some(last_activity) = self.last_activity else { return false };
+        // With our default of 2 min this is 48 s, safely below the 60 s at which the MCP SDKs time
+        // out. For another `--timeout`, the same share is only a guess.
         let threshold = limits.timeout / 5 * 2;
         limits.client_may_time_out_first && last_activity + threshold <= now
     }
@@ -168,14 +172,14 @@ struct AbandonedToken {
 
 /// The progress token of a request to which the server responded with an MCP task.
 #[derive(Debug)]
-struct TaskToken {
+struct McpTaskToken {
     token: Id,
-    task: Id,
+    mcp_task: Id,
 }
 
 /// # Invariants
 /// - `by_last_activity` lists exactly the open requests that are no subscriptions.
-/// - `by_awaited_task` lists exactly the open requests that wait for a task.
+/// - `by_awaited_mcp_task` lists exactly the open requests that wait for an MCP task.
 /// - Each entry of `by_progress_token` names an open request with that token.
 #[derive(Debug)]
 pub(super) struct ClientRequests {
@@ -184,11 +188,11 @@ pub(super) struct ClientRequests {
     by_last_activity: BTreeSet<(ServerTime, RequestNumber)>,
     /// If several open requests share a token, only the newest is listed.
     by_progress_token: HashMap<Id, RequestNumber>,
-    by_awaited_task: BTreeSet<(Id, RequestNumber)>,
+    by_awaited_mcp_task: BTreeSet<(Id, RequestNumber)>,
     /// The oldest first.
     abandoned_tokens: VecDeque<AbandonedToken>,
     /// The oldest first.
-    task_tokens: VecDeque<TaskToken>,
+    mcp_task_tokens: VecDeque<McpTaskToken>,
 }
 
 impl ClientRequests {
@@ -197,9 +201,9 @@ impl ClientRequests {
             table: RequestTable::new(max_open),
             by_last_activity: BTreeSet::new(),
             by_progress_token: HashMap::default(),
-            by_awaited_task: BTreeSet::new(),
+            by_awaited_mcp_task: BTreeSet::new(),
             abandoned_tokens: VecDeque::new(),
-            task_tokens: VecDeque::new(),
+            mcp_task_tokens: VecDeque::new(),
         }
     }
 
@@ -247,11 +251,11 @@ impl ClientRequests {
         if let Some(token) = &request.data.progress_token {
             // A client may reuse a token, which from now on means the new request.
             self.abandoned_tokens.retain(|earlier| earlier.token != *token);
-            self.task_tokens.retain(|earlier| earlier.token != *token);
+            self.mcp_task_tokens.retain(|earlier| earlier.token != *token);
             self.by_progress_token.insert(token.clone(), request.number);
         }
-        if let Some(task) = &request.data.awaited_task {
-            self.by_awaited_task.insert((task.clone(), request.number));
+        if let Some(task) = &request.data.awaited_mcp_task {
+            self.by_awaited_mcp_task.insert((task.clone(), request.number));
         }
         request
     }
@@ -268,10 +272,16 @@ impl ClientRequests {
         {
             self.by_progress_token.remove(token);
         }
-        if let Some(task) = &request.data.awaited_task {
-            self.by_awaited_task.remove(&(task.clone(), number));
+        if let Some(task) = &request.data.awaited_mcp_task {
+            self.by_awaited_mcp_task.remove(&(task.clone(), number));
         }
         Some(request)
+    }
+
+    /// [Removes](Self::remove) the oldest request.
+    pub(super) fn remove_oldest(&mut self) -> Option<OpenRequest<ClientRequest>> {
+        let oldest = self.table.iter().next()?.number;
+        self.remove(oldest)
     }
 
     /// [Removes](Self::remove) the request that the client knows by `id`.
@@ -299,8 +309,9 @@ impl ClientRequests {
     }
 
     /// If the `result` of a request announces an MCP task, ties the request's progress token to it.
-    pub(super) fn record_task(&mut self, request: &ClientRequest, result: Raw<'_>) {
-        // A plain tool call cannot become a task, so its result, which may be large, is not parsed.
+    pub(super) fn record_mcp_task(&mut self, request: &ClientRequest, result: Raw<'_>) {
+        // `tool` is set only for a tool call that did not ask for an MCP task. Its result may be
+        // large, and need not be parsed.
         if request.tool.is_some() {
             return;
         }
@@ -308,8 +319,8 @@ impl ClientRequests {
 
         let task = rpc::object(rpc::object(result).get("task"));
         if let Some(task_id) = task.get("taskId") {
-            let entry = TaskToken { token: token.clone(), task: Id::of(task_id) };
-            remember_token(&mut self.task_tokens, entry);
+            let entry = McpTaskToken { token: token.clone(), mcp_task: Id::of(task_id) };
+            remember_token(&mut self.mcp_task_tokens, entry);
         }
     }
 
@@ -322,7 +333,7 @@ impl ClientRequests {
     pub(super) fn forget_closed(&mut self) {
         self.table.forget_abandoned();
         self.abandoned_tokens.clear();
-        self.task_tokens.clear();
+        self.mcp_task_tokens.clear();
     }
 
     /// Handles a progress notification: restarts the `--timeout` of each request that it counts for.
@@ -334,9 +345,12 @@ impl ClientRequests {
         }
 
         for number in requests {
-            if let Some(request) = self.table.get_mut(number)
-                && let Some(last_activity) = &mut request.data.last_activity
-            {
+            let Some(request) = self.table.get_mut(number) else {
+                debug_assert!(false, "the indexes list only open requests");
+                continue;
+            };
+            // A subscription has no `--timeout` to restart.
+            if let Some(last_activity) = &mut request.data.last_activity {
                 self.by_last_activity.remove(&(*last_activity, number));
                 *last_activity = clock.server;
                 self.by_last_activity.insert((*last_activity, number));
@@ -345,16 +359,17 @@ impl ClientRequests {
         ProgressEffect { shows_work: true, should_forward: true }
     }
 
-    /// The open request that has this progress token, and those that wait for a task that has it.
+    /// The open request that has this progress token, and those that wait for an MCP task with it.
     fn requests_for_token(&self, token: &Id) -> Vec<RequestNumber> {
         let mut requests = Vec::new();
         if let Some(&number) = self.by_progress_token.get(token) {
             requests.push(number);
         }
-        if let Some(entry) = self.task_tokens.iter().find(|entry| entry.token == *token) {
-            let first = (entry.task.clone(), RequestNumber::MIN);
-            let last = (entry.task.clone(), RequestNumber::MAX);
-            requests.extend(self.by_awaited_task.range(first..=last).map(|(_, number)| *number));
+        if let Some(entry) = self.mcp_task_tokens.iter().find(|entry| entry.token == *token) {
+            let first = (entry.mcp_task.clone(), RequestNumber::MIN);
+            let last = (entry.mcp_task.clone(), RequestNumber::MAX);
+            requests
+                .extend(self.by_awaited_mcp_task.range(first..=last).map(|(_, number)| *number));
         }
         requests
     }
@@ -391,7 +406,8 @@ impl ClientRequests {
         }
     }
 
-    /// The earliest deadline that `--timeout` sets. `None` while that timeout is not running.
+    /// The earliest deadline that `--timeout` sets. `None` while that timeout stands still, because
+    /// server time is paused or the requests wait for a server to become ready.
     fn next_timeout(
         &self,
         clock: Clock,
@@ -412,18 +428,18 @@ impl ClientRequests {
         self.table.assert_invariants();
 
         let mut by_last_activity = BTreeSet::new();
-        let mut by_awaited_task = BTreeSet::new();
+        let mut by_awaited_mcp_task = BTreeSet::new();
         for request in self.table.iter() {
             assert_eq!(request.data.last_activity.is_none(), request.data.is_subscription());
             if let Some(last_activity) = request.data.last_activity {
                 by_last_activity.insert((last_activity, request.number));
             }
-            if let Some(task) = &request.data.awaited_task {
-                by_awaited_task.insert((task.clone(), request.number));
+            if let Some(task) = &request.data.awaited_mcp_task {
+                by_awaited_mcp_task.insert((task.clone(), request.number));
             }
         }
         assert_eq!(self.by_last_activity, by_last_activity);
-        assert_eq!(self.by_awaited_task, by_awaited_task);
+        assert_eq!(self.by_awaited_mcp_task, by_awaited_mcp_task);
 
         for (token, &number) in &self.by_progress_token {
             let request = self.table.get(number).expect("a token names a closed request");

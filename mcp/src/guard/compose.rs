@@ -1,4 +1,4 @@
-//! Builds the JSON of the messages that the guard itself sends. None ends with a line feed.
+//! Builds the JSON of the messages that the guard itself sends, without a line feed.
 
 use alloc::format;
 use alloc::string::String;
@@ -28,6 +28,7 @@ pub(super) enum ErrorCode {
     OverLimit,
     /// The server has ended, or none is running.
     NoServer,
+    /// The request has reached `--timeout` or `--max-time`.
     TimedOut,
 }
 
@@ -88,7 +89,7 @@ fn failed_tool_result(id: &str, revision: Revision, text: &str) -> String {
     format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{result}}}"#)
 }
 
-/// A request. `params` is JSON.
+/// A request. `params` is JSON, and `method` must need no escaping.
 pub(super) fn request(Id(id): &Id, method: &str, params: &str) -> String {
     format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":{params}}}"#)
 }

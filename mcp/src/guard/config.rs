@@ -6,7 +6,8 @@ use crate::client::{ClientKind, TYPESCRIPT_BUFFER};
 use crate::rpc::MAX_BATCH;
 
 /// The margin between the longest line that we send and the size of the client's buffer. The read
-/// that completes a line may also bring this many bytes of the following lines into that buffer.
+/// that completes a line may also bring some of the following lines into that buffer. This is a
+/// generous guess at the size of one read.
 const CLIENT_READ_SIZE: usize = 256 << 10;
 
 /// The settings of a guard. A limit that is `None` gets a default that suits the client.
@@ -14,7 +15,8 @@ const CLIENT_READ_SIZE: usize = 256 << 10;
 pub struct Config {
     /// How long a client request may go without a response or a report of progress.
     pub timeout: Option<Duration>,
-    /// How long a request in either direction may be open, whatever its progress.
+    /// How long a request in either direction may be open, whatever its progress. A subscription is
+    /// exempt from this and from `timeout`.
     pub max_time: Duration,
     /// How long a server may take over its first response, counted from its first request.
     pub startup_timeout: Option<Duration>,
@@ -35,7 +37,10 @@ pub struct Config {
 }
 
 impl Config {
+    /// A generous guess: four times the longest line that Claude Code accepts. A tool result may be
+    /// longer than the client accepts, and still fit once it is truncated to a budget.
     pub const MAX_LINE: usize = 64 << 20;
+    /// Enough for all the requests of the largest batch.
     pub const MAX_OPEN: usize = MAX_BATCH;
 
     pub(super) fn limits_for(&self, client: ClientKind) -> Limits {
@@ -43,6 +48,7 @@ impl Config {
         Limits {
             timeout: self.timeout.unwrap_or(client.timeout()),
             timeout_includes_startup: has_default_timeout && client.has_own_timeout(),
+            // Only our default for a known client is chosen to expire before that client's timeout.
             client_may_time_out_first: !has_default_timeout || client == ClientKind::Other,
             max_time: self.max_time,
             // Some clients allow less time for a start. They then disconnect by themselves, and
@@ -71,8 +77,9 @@ impl Config {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Limits {
     pub(super) timeout: Duration,
-    /// Whether `timeout` also runs while a request waits for a server to start. It does if it must
-    /// expire before the client's own timeout, which does not pause for a restart.
+    /// Whether `timeout` also runs while a request waits for a server to start. It does if it is our
+    /// default for a client with a timeout of its own. Ours must then expire first, and the client's
+    /// does not pause for a restart.
     pub(super) timeout_includes_startup: bool,
     /// Whether the client's own timeout may be shorter than `timeout`.
     pub(super) client_may_time_out_first: bool,

@@ -13,11 +13,14 @@ use unwedge_core::Instant;
 
 use crate::rpc::{Id, Kind};
 
+/// A guess at how soon a server sends a message after it has logged it. A real message that shared
+/// its line reaches the client this much later.
 const DELAY: Duration = Duration::from_millis(250);
-/// While more messages than this are deferred, the oldest is due at once.
+/// While more messages than this are deferred, the oldest is due at once. That bounds memory if a
+/// server prints before each of many messages. The number is a guess.
 const MAX_DEFERRED: usize = 16;
 
-/// What two messages have in common if one supersedes the other.
+/// A message on a line of its own supersedes a deferred message with an equal key.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum MessageKey {
     Request(Id),

@@ -1,8 +1,8 @@
 //! Records how the client opened the connection, so that the guard can replay that to a new server.
 //!
-//! A client sends `initialize` only once, and does not know of restarts. So each new server gets the
-//! client's `initialize` from the guard. The client's own messages wait until the server has responded
-//! to that, and has been sent `notifications/initialized`.
+//! A client sends `initialize` only once, and does not know of restarts. So once that request has
+//! succeeded, the guard sends a copy to each new server. The client's own messages wait until the
+//! server has accepted the copy, and has been sent `notifications/initialized` again.
 //!
 //! From revision 2026-07-28 on there is no handshake, and nothing has to wait. A new server gets
 //! `server/discover` all the same: the response shows that it has started, however slow its first
@@ -53,7 +53,8 @@ struct Initialized {
 pub(super) struct Handshake {
     /// `None` until a request that opens the connection has succeeded.
     opening: Option<Opening>,
-    /// The lists for which a server has declared to the client that it announces changes.
+    /// The lists for which the result of `initialize` has promised the client `list_changed`
+    /// notifications.
     announced_lists: ListSet,
     initialized: Option<Initialized>,
     /// The id of the replayed `initialize`, until the new server has responded to it.
@@ -65,7 +66,7 @@ impl Handshake {
         self.opening.as_ref()
     }
 
-    /// The client's revision. Until an `initialize` has succeeded, it is taken to need none.
+    /// The client's revision. It counts as stateless until an `initialize` has succeeded.
     pub(super) fn revision(&self) -> Revision {
         match self.opening {
             Some(Opening::Initialize { .. }) => Revision::Handshake,
@@ -73,8 +74,10 @@ impl Handshake {
         }
     }
 
-    /// The opening to [record](Self::record_opening) should this client request succeed. There is
-    /// one for each `initialize`, and for any request that names its revision while none is recorded.
+    /// The opening to [record](Self::record_opening) should this client request succeed.
+    ///
+    /// An `initialize` is its own opening. A stateless client sends none, so until an opening is
+    /// recorded, any request with a revision in its `_meta` yields a `server/discover`.
     pub(super) fn opening_for(&self, request: &Message<'_>) -> Option<Opening> {
         if request.method == "initialize" {
             return Some(Opening::Initialize { params: request.params_text().into() });
@@ -104,6 +107,7 @@ impl Handshake {
                 self.opening = Some(opening);
             }
             Opening::Discover { .. } => {
+                // Another request may have opened the connection while this request was open.
                 if self.opening.is_none() {
                     self.opening = Some(opening);
                 }
@@ -116,7 +120,8 @@ impl Handshake {
         self.initialized = Some(Initialized { line, text: notification.text.into() });
     }
 
-    /// Notes that the opening was queued for a new server, under `id`.
+    /// Notes that the opening was queued for a new server, under `id`. Only `initialize` makes the
+    /// client's messages wait, so the id of a `server/discover` is not stored.
     pub(super) fn begin_replay(&mut self, id: Id) {
         if self.revision() == Revision::Handshake {
             self.replay_id = Some(id);

@@ -13,7 +13,8 @@
 //! | State | Deadline | Then |
 //! | --- | --- | --- |
 //! | It has had no request | none | |
-//! | It has not yet responded | half of `--startup-timeout`, and all of it | Ping it; stop it |
+//! | It has not yet responded | half of `--startup-timeout`, or 15 s if that is less | Ping it |
+//! | It has still not responded | `--startup-timeout` | Stop it |
 //! | It has responded | that of its [`Liveness`] probe, if one is under way | Ping or measure it |
 //! | It is expected to exit | `--grace` | Stop it |
 //! | It is being stopped | none | |
@@ -26,11 +27,13 @@ use core::time::Duration;
 
 use unwedge_core::{Instant, show_duration};
 
+use super::Action;
 use super::clock::{Clock, ServerTime};
+use super::config::Limits;
 use super::liveness::{Liveness, ProbeStep};
-use super::{Action, Limits};
 
-/// The delay before each restart in a row. After one more failure, the guard gives up.
+/// The delay before each restart in a row. After one more failure, the guard gives up. The first
+/// restart is immediate, so that a single crash costs little. The other delays are a guess.
 const BACKOFF: [Duration; 5] = [
     Duration::ZERO,
     Duration::from_millis(500),
@@ -39,8 +42,11 @@ const BACKOFF: [Duration; 5] = [
     Duration::from_secs(4),
 ];
 /// A server that has run this long resets the backoff, as does one that returns a tool result.
+/// It is a guess at how long shows that the server does not simply fail as it starts.
 const STABLE_UPTIME: Duration = Duration::from_secs(60);
-/// A starting server is pinged after half of `--startup-timeout`, but no later than this.
+/// A starting server is pinged after half of `--startup-timeout`, but no later than this. Its
+/// response makes it ready, and for some clients `--timeout` only runs from then on. The time is a
+/// guess.
 const MAX_STARTUP_PING_DELAY: Duration = Duration::from_secs(15);
 
 #[derive(Debug)]
@@ -249,6 +255,7 @@ impl Lifecycle {
         self.close_stdin();
     }
 
+    /// Gives the server until `deadline` to exit by itself, unless it is being ended already.
     fn expect_exit(&mut self, deadline: Instant, cause: String) {
         if let Some(server) = self.server_mut()
             && server.termination.is_none()
@@ -304,7 +311,7 @@ impl Lifecycle {
         };
         let was_ready = matches!(server.readiness, Readiness::Ready { .. });
 
-        // A server that hung in its start is not stable, however long it hung.
+        // A server that was sent a request and never responded is not stable, however long it ran.
         let hung_in_start = matches!(server.readiness, Readiness::Starting { .. });
         if !hung_in_start && now.duration_since(server.started) >= STABLE_UPTIME {
             self.reset_backoff();
@@ -357,6 +364,7 @@ impl Lifecycle {
             return None;
         }
         match server.readiness {
+            // Such a server has no deadline, so the check above has returned.
             Readiness::AwaitingRequest => None,
             Readiness::Starting { since, was_pinged: false } => {
                 server.readiness = Readiness::Starting { since, was_pinged: true };

@@ -1,7 +1,7 @@
 //! The lists that a server offers: its tools, prompts and resources.
 //!
-//! A new server may offer other ones than the last. So after a restart, the guard tells the client
-//! that each list has changed for which the client expects such notifications.
+//! After a restart these lists may differ, as when the server was updated meanwhile. So the guard
+//! sends the client a `list_changed` notification for each list for which it expects those.
 
 use alloc::format;
 

@@ -9,26 +9,31 @@
 //! - Output and real use of the CPU are *signs of life*. A server that does one thing at a time can
 //!   give no others. Each sign spares the server for one `--timeout`, but only until the request that
 //!   started the probe has reached `--max-time`.
-//! - From the second measurement on, a server that is not spared is to be stopped. The exception is a
-//!   probe that a mere cancel started, which never stops a server while other requests are open.
+//! - From the second measurement on, a server that is not spared is found [`Unresponsive`].
+//!
+//! A cancel, or a full queue to the server, also starts a probe, with a delayed ping. The server may
+//! then have missed no request, and `machine/health.rs` does not stop it while requests are open.
 
 use core::fmt;
 use core::time::Duration;
 
 use unwedge_core::Instant;
 
-use super::Limits;
 use super::clock::{Clock, ServerTime};
+use super::config::Limits;
 
-/// After this many missed requests in a row, a response to a ping no longer ends a probe.
+/// After this many missed requests in a row, a response to a ping no longer ends a probe. It is a
+/// guess at how many can no longer be put down to a few slow tool calls.
 const MAX_MISSES: u32 = 3;
-/// The interval between measurements is `--timeout`, clamped to these bounds.
+/// The interval between measurements is `--timeout`, clamped to these bounds. They are guesses: the
+/// server needs time to respond to the ping, but a frozen one should be replaced soon.
 const MIN_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_INTERVAL: Duration = Duration::from_secs(10);
 /// A server is busy if it uses at least 1/20 of a core. The timers of an idle runtime use far less.
 const BUSY_DIVISOR: u32 = 20;
 /// Output that comes this soon after we wrote to the server may only be a log of that input, and is no
-/// sign of life. If a quarter of `--timeout` is shorter, that applies instead.
+/// sign of life. If a quarter of `--timeout` is shorter, that applies instead, so that a short
+/// timeout still leaves time in which output counts. Both sizes are guesses.
 const MAX_ECHO_DELAY: Duration = Duration::from_secs(1);
 
 /// The evidence on one server, from its first response on.
@@ -41,6 +46,7 @@ pub(super) struct Liveness {
     last_miss: Instant,
     /// When we last wrote to the server.
     last_input: Option<Instant>,
+    /// When the server last wrote output that was no echo, or was found busy.
     last_sign_of_life: Option<ServerTime>,
 }
 
@@ -171,7 +177,7 @@ impl Liveness {
         Some(step)
     }
 
-    /// Takes a measurement, schedules the next, and returns a finding if the server is unresponsive.
+    /// Records a measurement, schedules the next, and returns a finding if the server is unresponsive.
     pub(super) fn record_sample(
         &mut self,
         clock: Clock,
@@ -209,7 +215,7 @@ impl Liveness {
 }
 
 impl Unresponsive {
-    /// Whether any request has timed out. If not, a cancel or a full queue started the probe.
+    /// Whether the server has missed a request since it last did any work.
     pub(super) fn has_missed_requests(self) -> bool {
         self.misses > 0
     }

@@ -1,11 +1,12 @@
 //! The decisions of `unwedge guard`, which stands between an MCP client and a stdio server.
 //!
-//! The guard makes sure that each request gets exactly one response, and replaces a server that has
-//! died or is frozen. [`Guard`] is a state machine with no I/O and no clock of its own. The module
-//! `relay` is its driver.
+//! The guard makes sure that a client's request gets exactly one response, unless it is cancelled or
+//! its id cannot be read. It also replaces a server that has died or is frozen. [`Guard`] is a state
+//! machine with no I/O and no clock of its own. The module `relay` is its driver.
 //!
 //! Requests go both ways. A *client request* goes from the client to the server, as a tool call does.
-//! A *server request* goes from the server to the client, as an elicitation does.
+//! A *server request* goes from the server to the client, as an *elicitation* does, with which a
+//! server has the client put a question to a person.
 //!
 //! `Guard` gives each input to the part that owns the state:
 //!
@@ -42,7 +43,6 @@ mod tool_list;
 
 pub use self::client_queue::ToClient;
 pub use self::config::Config;
-use self::config::Limits;
 pub use self::machine::Guard;
 
 /// A hash map with a fixed seed, since a random one would need I/O. That is safe here, because both

@@ -6,7 +6,8 @@
 //! The exception is an id under which the receiver may still respond to an earlier request. For
 //! example, request 7 times out, the guard responds to it, and the client uses 7 again. The second
 //! request then travels under an *alias* such as `"unwedge-1"`, so that a late response to the first
-//! cannot be taken for its response.
+//! cannot be taken for its response. To bound memory, only the latest such ids are remembered: as
+//! many as there may be open requests.
 
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::format;
@@ -131,7 +132,7 @@ impl<T> RequestTable<T> {
         if let Some(status) = self.receiver_ids.get(&id) {
             return Some(*status);
         }
-        // Some peers respond to request 7 with the id "7".
+        // Some receivers respond to request 7 with the id "7".
         self.receiver_ids.get(&id.as_number()?).copied()
     }
 
@@ -172,6 +173,7 @@ impl<T> RequestTable<T> {
         let sender_id = sender_id.0.into();
         let request =
             OpenRequest { number, sender_id, receiver_id, is_aliased, arrived: now, data };
+        // The number is new, so this always inserts. Unlike `insert`, it returns the new value.
         self.requests.entry(number).or_insert(request)
     }
 

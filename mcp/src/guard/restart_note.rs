@@ -16,10 +16,12 @@ use super::tool_list;
 use crate::client::ClientKind;
 use crate::rpc::{self, Message, ToolResult};
 
-/// A client may truncate a longer result, or move it to a file, so that the model misses the note.
-/// The note is then added to the next result too.
+/// A client may truncate a result with more bytes than this, or move it to a file, so that the model
+/// misses the note. The note is then added to the next result too. About 10 kB is the least that a
+/// known client shows: see "The clients' own limits" in `docs/mcp.md`.
 const MAX_SURELY_SHOWN: usize = 10_000;
 /// The most names in [`RestartNote::strict_tools`]. Once that is full, every tool counts as strict.
+/// The number is a generous guess, which only bounds memory.
 const MAX_STRICT_TOOLS: usize = 10_000;
 
 #[derive(Debug, Default)]
@@ -42,6 +44,7 @@ impl RestartNote {
     /// Learns from a result of `tools/list` which tools are strict.
     pub(super) fn record_tool_list(&mut self, result: Raw<'_>) {
         for tool in tool_list::tools(result) {
+            // A tool with no name cannot be called.
             let Some(name) = tool.get("name").and_then(rpc::string) else { continue };
             if tool_list::allows_extra_members(&tool) {
                 self.strict_tools.remove(&*name);
@@ -78,7 +81,8 @@ impl RestartNote {
         Some(result.message_with(&blocks, structured.as_deref()))
     }
 
-    /// Whether the tool's `outputSchema` may forbid an extra member.
+    /// Whether the tool's `outputSchema` may forbid an extra member. An unknown tool may be any of
+    /// the server's tools, so it counts as strict if any of those does.
     fn is_strict(&self, tool: Option<&str>) -> bool {
         let Some(name) = tool else { return !self.strict_tools.is_empty() };
         self.strict_tools.contains(name) || self.strict_tools.len() == MAX_STRICT_TOOLS

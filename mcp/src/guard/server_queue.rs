@@ -5,14 +5,14 @@
 //!
 //! The queue outlives each server. A line that was sent may still be in the pipe when the server ends,
 //! so the latest sent lines are retained. The driver reports how many bytes were left in the pipe, and
-//! each line that lies wholly within those is queued again for the next server. A line of which the
-//! server has read even one byte is never repeated.
+//! each retained line that lies wholly within those is queued again for the next server. A line of
+//! which the server has read even one byte is not.
 
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use super::Limits;
+use super::config::Limits;
 use crate::rpc::{Batch, Forward, Message};
 
 /// Numbers the lines in the order in which they were first queued. It is never reused.
@@ -34,7 +34,7 @@ struct SentLine {
 #[derive(Debug)]
 pub(super) struct ServerQueue {
     /// Bytes that are written before any unsent line, and only to the running server: the rest of a
-    /// partly written line, and the messages of a replayed handshake.
+    /// partly written line, the messages of a replayed handshake, and responses during that replay.
     priority: VecDeque<u8>,
     unsent: BTreeMap<LineNumber, Vec<u8>>,
     unsent_bytes: usize,
@@ -46,10 +46,13 @@ pub(super) struct ServerQueue {
     /// The bytes written so far, to all servers together.
     total_written: u64,
 
+    /// With more bytes or more lines than these, the queue is [full](Self::is_full).
     max_bytes: usize,
     max_lines: usize,
-    /// More bytes than a pipe holds by default. It is 256 KiB outside tests.
-    pipe_capacity: u64,
+    /// A sent line is retained until this many bytes have been written from its start on. Outside
+    /// tests it is 256 KiB, four times what a pipe usually holds. If a pipe holds even more, an older
+    /// line counts as read, so that its request fails when the server ends.
+    retained_bytes: u64,
 }
 
 impl ServerQueue {
@@ -63,10 +66,10 @@ impl ServerQueue {
             recently_sent: VecDeque::new(),
             total_written: 0,
             max_bytes: limits.max_line,
-            // The queue fills well before the limit on open requests is reached, so that a client
-            // that writes fast is slowed down, and not refused.
+            // A quarter, so that with one request in each line the queue fills well before the limit
+            // on open requests. A client that writes fast is then slowed down, and not refused.
             max_lines: limits.max_open / 4,
-            pipe_capacity: limits.max_line as u64 / 256,
+            retained_bytes: limits.max_line as u64 / 256,
         }
     }
 
@@ -140,14 +143,14 @@ impl ServerQueue {
         } else if let Some((number, bytes)) = self.unsent.pop_first() {
             self.unsent_bytes -= bytes.len();
             self.first_unsent = LineNumber(number.0 + 1);
+            // The rest of the line is of use only to the server that has got its start.
             self.priority = bytes[count..].to_vec().into();
             self.recently_sent.push_back(SentLine { number, offset: self.total_written, bytes });
         }
         self.total_written += count as u64;
 
-        // The server must have begun to read any line that starts more than a full pipe ago.
-        let surely_read = self.total_written.saturating_sub(self.pipe_capacity);
-        while self.recently_sent.front().is_some_and(|line| line.offset < surely_read) {
+        let retained_from = self.total_written.saturating_sub(self.retained_bytes);
+        while self.recently_sent.front().is_some_and(|line| line.offset < retained_from) {
             self.recently_sent.pop_front();
         }
     }

@@ -1,9 +1,9 @@
 //! The server's open requests to the client, and whether one of them waits for a person.
 //!
 //! While a person is to respond, [server time](super::clock) is paused. Stdio does not say which tool
-//! call caused such a request, so the pause holds for all client requests. It ends with the response,
-//! or once each client request that could have been the cause is closed, since a client that cancels
-//! a tool call may never respond to that tool call's elicitation.
+//! call caused such a request, so the pause holds for all client requests. It ends when the server's
+//! request is closed. It also ends once each client request that could have been the cause is closed,
+//! since a client that cancels a tool call may never respond to that tool call's elicitation.
 
 use alloc::collections::BTreeSet;
 use alloc::string::String;
@@ -12,12 +12,12 @@ use core::time::Duration;
 use unwedge_core::Instant;
 use unwedge_protocol::frame::Raw;
 
-use super::Limits;
+use super::config::Limits;
 use super::request_table::{OpenRequest, RequestNumber, RequestTable};
 
 /// The methods that wait for a person. MCP has a person approve each request for sampling.
 const INTERACTIVE_METHODS: [&str; 2] = ["elicitation/create", "sampling/createMessage"];
-/// How many characters of a method's name are stored.
+/// How many characters of a method's name are stored. MCP's own names are far shorter.
 const MAX_METHOD_LENGTH: usize = 100;
 
 /// What the guard records about a request from the server.
@@ -34,7 +34,7 @@ pub(super) struct ServerRequest {
 enum Pause {
     /// While this client request, or an earlier one, is open. Any of those may be the cause.
     WhileOpenUpTo(RequestNumber),
-    /// Until the response. The request came while no client request was open, as for a login.
+    /// Until the server request is closed. It came while no client request was open, as for a login.
     Unconditional,
 }
 
@@ -69,10 +69,12 @@ impl ServerRequests {
         method: &str,
         newest_client_request: Option<RequestNumber>,
     ) -> &OpenRequest<ServerRequest> {
-        let pause = match newest_client_request {
-            _ if !INTERACTIVE_METHODS.contains(&method) => None,
-            Some(newest) => Some(Pause::WhileOpenUpTo(newest)),
-            None => Some(Pause::Unconditional),
+        let pause = if !INTERACTIVE_METHODS.contains(&method) {
+            None
+        } else if let Some(newest) = newest_client_request {
+            Some(Pause::WhileOpenUpTo(newest))
+        } else {
+            Some(Pause::Unconditional)
         };
         let method = method.chars().take(MAX_METHOD_LENGTH).collect();
 
@@ -110,17 +112,22 @@ impl ServerRequests {
         Some(request)
     }
 
-    /// Whether the server may be waiting for a person, either on behalf of `client_request` or on
-    /// behalf of no client request.
-    pub(super) fn is_waiting_for_person(&self, client_request: Option<RequestNumber>) -> bool {
-        let Some((longest_pause, _)) = self.pauses.last() else { return false };
-        match *longest_pause {
-            Pause::WhileOpenUpTo(newest) => client_request.is_some_and(|number| number <= newest),
-            Pause::Unconditional => true,
+    /// Whether the server may have to wait for a person before it can respond to `client_request`.
+    pub(super) fn may_wait_for_person_on(&self, client_request: RequestNumber) -> bool {
+        match self.pauses.last() {
+            Some(&(Pause::WhileOpenUpTo(newest), _)) => client_request <= newest,
+            Some((Pause::Unconditional, _)) => true,
+            None => false,
         }
     }
 
-    /// The method of the oldest request on which the server may be blocked. Pings do not count.
+    /// Whether the server waits for a person for a reason of its own, such as a login.
+    pub(super) fn has_unconditional_pause(&self) -> bool {
+        matches!(self.pauses.last(), Some((Pause::Unconditional, _)))
+    }
+
+    /// The method of the oldest request on which the server may be blocked. A server goes on working
+    /// while its ping is open, so pings do not count.
     pub(super) fn oldest_blocking_method(&self) -> Option<&str> {
         let mut methods = self.table.iter().map(|request| request.data.method.as_str());
         methods.find(|method| *method != "ping")

@@ -17,13 +17,15 @@ use unwedge_core::run::{Capture, Keep, Stream};
 
 use crate::secrets::Secrets;
 
-/// The most bytes in an excerpt.
+/// The most bytes in an excerpt: a guess at enough for a stack trace, without crowding the context of
+/// the model that reads it.
 const MAX_EXCERPT: usize = 2000;
 /// How many of the latest bytes are retained, at least. It is far more than an excerpt, so that a
 /// secret is masked as a whole before the excerpt's cut can split it.
 const RETAINED: usize = 16 << 10;
 /// How many characters of a stray line on stdout are retained. Such a line may be a long response that
-/// a crash has cut off, and must not push the cause of the crash out of the excerpt.
+/// a crash has cut off, and must not push the cause of the crash out of the excerpt. So it gets only
+/// a small share.
 const MAX_STRAY_LINE: usize = MAX_EXCERPT / 5;
 
 /// The bytes of one read from the server.
@@ -168,13 +170,13 @@ fn start_of_line(retained: &[u8], offset: usize) -> usize {
     if let Some(line_feed) = memchr::memrchr(b'\n', &retained[..offset]) {
         return line_feed + 1;
     }
-    let nothing_was_dropped = retained.len() < RETAINED;
-    if nothing_was_dropped {
+    // Chunks are dropped only while `RETAINED` bytes remain, so shorter output is complete.
+    if retained.len() < RETAINED {
         return 0;
     }
 
-    // The start of the first line is lost, so a secret in what remains might not be recognised. Skip
-    // that line or, if it is very long, enough of it to be past any such secret.
+    // The start of the first line may be lost, so a secret in what remains might not be recognised.
+    // Skip that line, but at most half of the output: a guess at more than a secret's length.
     let safe_distance = RETAINED / 2;
     match memchr::memchr(b'\n', &retained[..safe_distance]) {
         Some(line_feed) => line_feed + 1,
@@ -184,7 +186,8 @@ fn start_of_line(retained: &[u8], offset: usize) -> usize {
 
 /// Output as a terminal would show it: without escape sequences, or lines that were overwritten.
 fn clean_text(output: &[u8]) -> String {
-    // The capacity is well above the most output that is ever retained, so nothing is dropped.
+    // The retained output is under `2 * RETAINED` bytes. Twice that capacity leaves a wide margin, so
+    // that the transcript need not cut it.
     let mut transcript = Transcript::new(Capture::new(4 * RETAINED, Keep::Head), Form::Clean);
     transcript.push(Stream::Stderr, output);
     transcript.close();

@@ -12,11 +12,12 @@ use unwedge_protocol::frame::{Object, Raw};
 use crate::rpc::{self, Message};
 
 const OUTPUT_SCHEMA: &str = "outputSchema";
-/// The keywords of JSON Schema that put no condition on members that the schema does not name.
+/// The usual keywords of JSON Schema that put no condition on members that the schema does not name.
 const PERMISSIVE_KEYWORDS: [&str; 8] =
     ["$defs", "$schema", "definitions", "description", "properties", "required", "title", "type"];
 
-/// The definition of each tool in a result of `tools/list`.
+/// The definition of each tool in a result of `tools/list`. A malformed result has none, and is
+/// forwarded as it is, for the client to reject.
 pub(super) fn tools(result: Raw<'_>) -> Vec<Object<'_>> {
     let Some(Raw(array)) = rpc::object(result).get("tools") else { return Vec::new() };
     let definitions = rpc::elements(array).unwrap_or_default();

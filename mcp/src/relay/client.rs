@@ -29,9 +29,10 @@ pub struct Client {
     write_state: WriteState,
     /// `None` if results have no budget.
     truncator: Option<Truncator>,
-    /// Tasks that each complete on a sign that the client has gone. The end of stdin is not enough,
-    /// since another child of the client may hold that stream open.
+    /// Async tasks that each complete on a sign that the client has gone. The end of stdin is not
+    /// enough, since another child process of the client may hold that stream open.
     departure_watchers: JoinSet<()>,
+    /// Whether `departure_watchers` includes one for our parent process.
     is_watching_parent: bool,
     /// Completes once stdin has no writer left, and is `None` from then on.
     stdin_hangup: Option<BoxFuture<()>>,
@@ -131,13 +132,16 @@ impl Client {
     pub fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<()> {
         let Some(stdin) = &mut self.stdin else { return Poll::Pending };
         let result = ready!(stdin.as_mut().poll_read(cx, buffer));
+        if let Err(error) = &result {
+            tracing::debug!("cannot read from the client: {error}");
+        }
         if result.is_err() || buffer.filled().is_empty() {
             self.stdin = None;
             return Poll::Ready(());
         }
 
-        // Our first parent may be a wrapper that only starts us, and whose exit means nothing. By the
-        // time the client writes, such a wrapper has exited.
+        // The parent process is watched only from the client's first write on. Before that it may be
+        // a wrapper that only starts us, and whose exit does not mean that the client has gone.
         if !self.is_watching_parent {
             self.is_watching_parent = true;
             self.departure_watchers.spawn(departure::client_parent_exited());
@@ -157,6 +161,7 @@ impl Client {
     /// Is ready once stdin has ended, the client has closed its end of stdout, or the client has died.
     pub fn poll_gone(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if self.stdin.is_some() && self.stdout.is_some() {
+            // The set is not empty until a watcher has ended, and one that has ended is all it takes.
             ready!(self.departure_watchers.poll_join_next(cx));
         }
         Poll::Ready(())
@@ -190,18 +195,25 @@ impl Client {
             }
             (WriteState::Writing { bytes, written }, Some(stdout)) => {
                 match ready!(stdout.as_mut().poll_write(cx, &bytes[*written..])) {
-                    Ok(0) | Err(_) => self.stdout = None,
+                    Ok(0) => self.abandon_stdout(&io::ErrorKind::WriteZero.into()),
                     Ok(count) => *written += count,
+                    Err(error) => self.abandon_stdout(&error),
                 }
             }
             (WriteState::Flushing, Some(stdout)) => {
-                if ready!(stdout.as_mut().poll_flush(cx)).is_err() {
-                    self.stdout = None;
+                if let Err(error) = ready!(stdout.as_mut().poll_flush(cx)) {
+                    self.abandon_stdout(&error);
                 }
                 self.write_state = WriteState::Idle;
             }
         }
         Poll::Ready(())
+    }
+
+    /// Stops writing after a failure. The client then counts as [gone](Self::poll_gone).
+    fn abandon_stdout(&mut self, error: &io::Error) {
+        tracing::debug!("cannot write to the client: {error}");
+        self.stdout = None;
     }
 
     fn begin_line(&mut self, guard: &mut Guard, now: Instant, next: ToClient) {

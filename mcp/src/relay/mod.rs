@@ -2,9 +2,9 @@
 //!
 //! | Part | Owns |
 //! | --- | --- |
-//! | `Relay` | The state machine, and the one task that moves bytes between it and both peers |
+//! | `Relay` | The state machine, and the one async task that moves bytes between it and both peers |
 //! | `Client` | Our stdin and stdout, and the line that is being written |
-//! | `Server` | One run of the server, and our ends of its streams |
+//! | `Server` | The run of one server, and our ends of its streams |
 //! | `Truncator` | Truncating tool results to `--result-budget` |
 //! | `Timer` | The clock and the timer |
 
@@ -32,7 +32,8 @@ use crate::guard::Config;
 use crate::secrets::Secrets;
 use crate::spills::Spills;
 
-/// How long the guard waits at its exit for the files of truncated results to be deleted.
+/// How long the guard waits at its exit for the files of truncated results to be deleted. It is a
+/// guess at far more than a working disk needs.
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Which server to guard, and how. A limit that is `None` gets a default that suits the client.
@@ -66,7 +67,7 @@ impl Options<'_> {
             grace: self.grace,
             max_answer: self.max_answer.map(|size| size.try_into().unwrap_or(usize::MAX)),
             has_budget: self.result_budget.is_some(),
-            // Node and Bun give their children sockets for stdio, where others give them pipes.
+            // Node and Bun give a child process sockets for stdio, where others give it pipes.
             client_is_javascript: client.is_stdout_a_socket(),
             max_line: Config::MAX_LINE,
             max_open: Config::MAX_OPEN,
@@ -143,6 +144,7 @@ pub async fn serve(
     let outcome = poll_fn(|cx| relay.poll(cx)).await;
 
     if may_create_files {
+        // If this times out, a later process removes the files: see `spills.rs`.
         disk::within(CLEANUP_TIMEOUT, move || spills.remove()).await;
     }
     outcome.map_err(GuardError::FirstStart)

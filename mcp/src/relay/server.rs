@@ -1,4 +1,4 @@
-//! One run of the server, and our ends of its three streams.
+//! The run of one server, and our ends of its three streams.
 
 use std::io::{self, PipeReader};
 use std::pin::{Pin, pin};
@@ -12,6 +12,7 @@ use unwedge_cli_common::disk;
 use unwedge_tokio::{Chunk, Chunks, Command, PipedStdout, Report, Running, SpawnError};
 
 /// Reading `/proc` can block. If a measurement takes longer than this, the CPU time counts as unknown.
+/// It is a guess at far more than a measurement normally takes.
 const MEASUREMENT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Why a server could not be started.
@@ -106,6 +107,9 @@ impl Server {
     pub fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<()> {
         let Some(stdout) = &mut self.stdout else { return Poll::Pending };
         let result = ready!(Pin::new(stdout).poll_read(cx, buffer));
+        if let Err(error) = &result {
+            tracing::debug!("cannot read from the server: {error}");
+        }
         if result.is_err() || buffer.filled().is_empty() {
             self.stdout = None;
         }

@@ -1,9 +1,9 @@
-//! The one task that moves bytes between the client, the guard's state machine and the server.
+//! The one async task that moves bytes between the client, the guard's state machine and the server.
 //!
-//! The task works in rounds. Each round carries out the guard's actions, polls the four streams,
-//! and only then looks at the timer, so that a response that has already come is never timed out.
-//! Each `poll_*` step here is ready if it has made progress. The task sleeps after a round in which
-//! no step has.
+//! It works in rounds. Each round carries out the guard's actions, and polls four streams: our stdin
+//! and stdout, and the server's. Only then does it look at the timer, so that a response that it can
+//! read in that round is not timed out. Each `poll_*` step here is ready if it has made progress. The
+//! async task sleeps after a round in which no step has.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -20,10 +20,12 @@ use super::{LastServer, Options};
 use crate::guard::{Action, Guard};
 
 /// After the last server has ended, the guard exits without writing its remaining lines if the client
-/// reads nothing for this long.
+/// reads nothing for this long. It is a guess at when a client has stopped reading for good.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
-/// After this many rounds the task yields, so that other tasks, such as the server's run, get a turn.
+/// After this many rounds the relay yields, so that other async tasks, such as the one that drives the
+/// server's run, get a turn. The number is a guess.
 const MAX_ROUNDS: usize = 16;
+/// As much as a pipe usually holds, so that one read can empty it.
 const READ_BUFFER_SIZE: usize = 64 << 10;
 
 /// A future that completes when the guard is told to stop, as by a signal.
@@ -79,8 +81,8 @@ impl<'a> Relay<'a> {
             self.perform_actions()?;
 
             let mut made_progress = self.poll_streams(cx).is_ready();
-            // Polling for the rare events would be a good part of the cost of a request. So that is
-            // done only before the task sleeps or yields.
+            // The server's end, its stderr and a shutdown are rare, and polling for them in each round
+            // would be a good part of the cost of a request. So that waits until we sleep or yield.
             if !made_progress || round == MAX_ROUNDS {
                 made_progress |= self.poll_server_events(cx).is_ready();
                 made_progress |= self.poll_shutdown(cx).is_ready();
@@ -173,6 +175,7 @@ impl<'a> Relay<'a> {
             return Poll::Pending;
         }
         let now = self.timer.now();
+        // One step is progress. After that, write as much more as the client takes.
         ready!(self.client.poll_write_step(cx, &mut self.guard, now));
         while self.client.poll_write_step(cx, &mut self.guard, now).is_ready() {}
 

@@ -8,10 +8,10 @@ use tokio::time::{Sleep, sleep};
 use unwedge_core::Instant;
 
 /// If the timer fires later than this after its deadline, the guard was probably suspended, as by
-/// Ctrl-Z in the client's terminal.
+/// Ctrl-Z in the client's terminal. It is a guess at more than a busy machine delays a timer.
 const SUSPENSION_THRESHOLD: Duration = Duration::from_secs(1);
 /// After a suspension the timer waits this much longer. That gives the guard time to read the
-/// responses that came meanwhile, before it would fail their requests.
+/// responses that came meanwhile, before it would fail their requests. The length is a guess.
 const CATCH_UP_DELAY: Duration = Duration::from_millis(200);
 
 #[derive(Debug)]

@@ -1,8 +1,9 @@
 //! Truncates tool results to `--result-budget`.
 //!
-//! The text blocks of a result that is over the budget are joined into the first. That keeps both ends
-//! of the text, and names a private file with all of it. Other blocks, such as images, are never cut,
-//! and do not count. A short last text block stays as it is, since it may be the guard's restart note.
+//! The text blocks of a result that is over the budget are joined into the first. The joined text is
+//! cut to its two ends, and a line between them names a private file with all of it. Other blocks,
+//! such as images, are never cut, and do not count. A last text block that takes at most half of the
+//! room is not joined or cut, since it may be the guard's restart note.
 //!
 //! Some clients show `structuredContent` in place of the blocks, so that has the same budget. If it is
 //! over the budget, one of two things happens:
@@ -20,9 +21,11 @@ use crate::budget::{Budget, weight};
 use crate::rpc::{self, Batch, ToolResult};
 use crate::spills::Spills;
 
-/// With more copies than this in `structuredContent`, each would have too little room.
+/// With more copies than this in `structuredContent`, each would have too little room. With two,
+/// each still gets at least a quarter.
 const MAX_COPIES: usize = 2;
-/// A member with at most this many bytes never counts as a copy. Truncating it would gain nothing.
+/// A member with at most this many bytes never counts as a copy. It is a rough guess at the size
+/// of the truncation line, below which truncating would gain nothing.
 const MAX_SHORT_MEMBER: usize = 100;
 
 #[derive(Clone, Debug)]
@@ -37,7 +40,7 @@ enum StructuredPlan<'a> {
     /// It is missing, or is within the budget.
     Keep,
     /// Truncate each of `copies`, which are slices of `json`, to `room_per_copy`.
-    TruncateCopies { json: &'a str, copies: Vec<&'a str>, room_per_copy: usize },
+    TruncateCopies { json: &'a str, copies: Vec<Text<'a>>, room_per_copy: usize },
     /// Remove it, and add its `json` to the text.
     MoveToText { json: &'a str },
 }
@@ -51,9 +54,10 @@ impl<'a> StructuredPlan<'a> {
         }
 
         let copies = find_copies(json, texts);
-        let size_of_copies: usize = copies.iter().map(|copy| copy.len()).sum();
+        let size_of_copies: usize = copies.iter().map(|Text(Raw(copy))| copy.len()).sum();
         let size_of_rest = json.len() - size_of_copies;
-        if copies.is_empty() || copies.len() > MAX_COPIES || size_of_rest > room / 2 {
+        // The other members are not cut, and must leave the copies at least half of the room.
+        if !(1..=MAX_COPIES).contains(&copies.len()) || size_of_rest > room / 2 {
             return Self::MoveToText { json };
         }
         let room_per_copy = (room - size_of_rest) / copies.len();
@@ -66,10 +70,13 @@ impl Truncator {
         Self { budget, spills }
     }
 
-    /// Returns `line` with each of its tool results within the budget.
+    /// Returns `line` with the text of each of its tool results within the budget.
     pub async fn truncate_line(self, line: Vec<u8>) -> Vec<u8> {
         let text = String::from_utf8_lossy(&line);
-        let Some(batch) = Batch::parse(&text) else { return line };
+        let Some(batch) = Batch::parse(&text) else {
+            debug_assert!(false, "only lines that parse are queued for the client");
+            return line;
+        };
 
         let mut edits = Vec::new();
         for message in &batch.messages {
@@ -131,16 +138,17 @@ impl Truncator {
     }
 
     /// Returns the `json` of a `structuredContent`, with each of its `copies` truncated like `text`.
-    async fn truncate_copies(&self, json: &str, copies: &[&str], text: &JoinedText) -> String {
+    async fn truncate_copies(&self, json: &str, copies: &[Text<'_>], text: &JoinedText) -> String {
         let mut edits = Vec::new();
         for &copy in copies {
-            let Some(content) = rpc::string(Raw(copy)) else { continue };
+            let content = copy.decode();
             let truncated = if content == text.whole {
                 text.truncated.clone()
             } else {
                 self.spills.fit(content.into_owned(), text.room).await
             };
-            edits.push((copy, encode(&truncated)));
+            let Text(Raw(copy_json)) = copy;
+            edits.push((copy_json, encode(&truncated)));
         }
         rpc::splice(json, edits)
     }
@@ -158,14 +166,15 @@ fn decode_texts<'a>(blocks: &[&'a str]) -> Vec<Cow<'a, str>> {
     blocks.iter().filter_map(|block| ToolResult::text_of(block)).map(Text::decode).collect()
 }
 
-/// The JSON of each long member of the object `json` that is a string equal to one of `texts`.
-fn find_copies<'a>(json: &'a str, texts: &[Cow<'_, str>]) -> Vec<&'a str> {
+/// Each long member of the object `json` that is a string equal to one of `texts`.
+fn find_copies<'a>(json: &'a str, texts: &[Cow<'_, str>]) -> Vec<Text<'a>> {
     let mut copies = Vec::new();
     for (_name, value) in rpc::object(Raw(json)).fields() {
         if value.0.len() > MAX_SHORT_MEMBER
-            && rpc::string(value).is_some_and(|content| texts.contains(&content))
+            && let Ok(string) = Text::try_from(value)
+            && texts.contains(&string.decode())
         {
-            copies.push(value.0);
+            copies.push(string);
         }
     }
     copies
@@ -176,8 +185,8 @@ fn is_equal_ignoring_whitespace(first: &str, second: &str) -> bool {
     first.bytes().filter(is_visible).eq(second.bytes().filter(is_visible))
 }
 
-/// Replaces the first `count` text blocks by one with `new_text`. That block has the position and the
-/// other members, such as annotations, of the first. If `count` is zero, it is added at the front.
+/// Replaces the first `count` text blocks by one with `new_text`. The new block takes over the first
+/// block's position and other members, such as annotations. If `count` is zero, it is added at the front.
 fn replace_first_texts<'a>(
     blocks: Vec<&'a str>,
     count: usize,

@@ -10,7 +10,7 @@ use unwedge_protocol::frame::Raw;
 use super::{BOM, Message, elements, object};
 
 /// The most messages in one line. A parsed message takes some hundred bytes, however short its text,
-/// so the limit on a line's length is not enough to bound memory.
+/// so the limit on a line's length is not enough to bound memory. The number is a generous guess.
 pub const MAX_BATCH: usize = 16 << 10;
 
 /// How a line holds its messages. Responses must be framed as their requests were.

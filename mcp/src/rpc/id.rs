@@ -4,7 +4,7 @@ use alloc::string::{String, ToString};
 
 use unwedge_protocol::frame::{Raw, Text};
 
-/// A request id, a progress token or a task id, as canonical JSON text.
+/// A request id, a progress token or the id of an MCP task, as canonical JSON text.
 ///
 /// A peer parses an id and writes it out again, so it may return `1` for `1.0`, or `"é"` for
 /// `"\u00e9"`. Such spellings give equal `Id`s.

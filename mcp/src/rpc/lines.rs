@@ -45,14 +45,15 @@ impl Lines {
     /// has no line feed, all of it is buffered and the result is `None`.
     pub fn next(&mut self, input: &mut &[u8]) -> Option<Line> {
         let Some(line_feed) = memchr::memchr(b'\n', input) else {
-            self.check_limit(input.len());
+            self.switch_to_outline_if_too_long(input.len());
             self.append(mem::take(input));
             return None;
         };
 
         let (end_of_line, rest) = input.split_at(line_feed + 1);
         *input = rest;
-        self.check_limit(line_feed);
+        // The line feed does not count towards the limit.
+        self.switch_to_outline_if_too_long(end_of_line.len() - 1);
         self.append(end_of_line);
 
         match self.outline.take() {
@@ -68,7 +69,7 @@ impl Lines {
     }
 
     /// Switches from the buffer to an outline, if `additional` bytes would exceed the limit.
-    fn check_limit(&mut self, additional: usize) {
+    fn switch_to_outline_if_too_long(&mut self, additional: usize) {
         if self.outline.is_none() && self.buffer.len() + additional > self.limit {
             let mut outline = Outline::default();
             outline.push(&mem::take(&mut self.buffer));

@@ -7,7 +7,8 @@ use unwedge_protocol::frame::{Object, Raw};
 
 use super::{object, splice, string};
 
-/// What a message is, judged by its members. Each `Raw` is the message's id.
+/// What a message is, judged by its members. Each `Raw` is the message's id. An id counts only if it
+/// is a string or a number, and a method only if it is a string.
 #[derive(Clone, Copy, Debug)]
 pub enum Kind<'a> {
     /// It has a method and an id.

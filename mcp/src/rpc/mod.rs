@@ -2,7 +2,7 @@
 //!
 //! [`Lines`] splits a stream into lines. A line parses as a [`Batch`] of one or more [`Message`]s.
 //! Nothing is parsed into a tree of values: a message is a slice of its line, and an edit is a
-//! [`splice`] of that text. So every byte that is not edited stays as its sender wrote it.
+//! [`splice`] of that text. So a value that is not edited keeps the spelling that its sender gave it.
 //!
 //! A line that does not parse may still have a peer waiting on it. [`recover`] finds whole messages
 //! in such a line, and [`Outline`] finds the id of a message that is broken or too long.

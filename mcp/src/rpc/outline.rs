@@ -16,9 +16,11 @@ use alloc::vec::Vec;
 
 use super::Batch;
 
-/// Input is ignored once the outline has this many bytes.
+/// Input is ignored once the outline has this many bytes. That bounds memory, and leaves 256 bytes for
+/// each message of the largest batch.
 const MAX_SIZE: usize = 4 << 20;
-/// A string with more bytes than this is copied as an empty string.
+/// A string with more bytes than this is copied as an empty string. It is a generous guess at the
+/// length of an id or a method.
 const MAX_STRING: usize = 1 << 10;
 
 /// Builds a copy of a line in which each object or array inside a message is empty.

@@ -14,7 +14,7 @@ use serde::de::IgnoredAny;
 use super::Message;
 
 /// The search gives up once it has parsed this many times the length of the line. Without a limit,
-/// deeply nested objects would take quadratic time.
+/// deeply nested objects would take quadratic time. The number is a generous guess.
 const MAX_PASSES: usize = 16;
 /// The members with which a message can begin.
 const MESSAGE_MEMBERS: [&str; 6] = ["jsonrpc", "id", "method", "params", "result", "error"];
@@ -28,7 +28,7 @@ pub struct Recovered<'a> {
     pub rest: &'a str,
 }
 
-/// Finds the whole messages at both ends of `line`. Returns `None` if there are none.
+/// Finds the whole messages at both ends of `line`. Returns `None` if it finds none.
 ///
 /// ```
 /// let message = r#"{"jsonrpc":"2.0","id":7,"result":{}}"#;
@@ -80,6 +80,7 @@ impl Search {
 
     /// The messages at the end of `text`, and what precedes them. `text` must not start with one.
     fn trailing_messages<'a>(&mut self, text: &'a str) -> Option<Recovered<'a>> {
+        // The caller has already tried offset 0.
         for start in message_starts(text).filter(|&start| start > 0) {
             let found = self.leading_messages(&text[start..]);
             if found.rest.is_empty() {

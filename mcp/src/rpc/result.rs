@@ -19,7 +19,7 @@ pub struct ToolResult<'a> {
     /// The text of the whole message that holds the result.
     message: &'a str,
     members: Object<'a>,
-    is_in_task: bool,
+    is_nested_in_mcp_task: bool,
 }
 
 impl<'a> ToolResult<'a> {
@@ -30,18 +30,19 @@ impl<'a> ToolResult<'a> {
             Some(result) => object(result),
             None => message.params(),
         };
-        let is_in_task = payload.get("taskId").is_some();
-        let members = if is_in_task { object(payload.get("result")) } else { payload };
+        let is_nested_in_mcp_task = payload.get("taskId").is_some();
+        let members = if is_nested_in_mcp_task { object(payload.get("result")) } else { payload };
 
         if members.get(CONTENT).is_none() && members.get(STRUCTURED_CONTENT).is_none() {
             return None;
         }
-        Some(Self { message: message.text, members, is_in_task })
+        Some(Self { message: message.text, members, is_nested_in_mcp_task })
     }
 
-    /// Whether the result is nested in the state of an MCP task.
-    pub fn is_in_task(&self) -> bool {
-        self.is_in_task
+    /// Whether the result is nested in the state of an MCP task, as in `{"taskId":"t","result":{…}}`.
+    /// An MCP task is a request that the server runs in the background, while the client polls it.
+    pub fn is_nested_in_mcp_task(&self) -> bool {
+        self.is_nested_in_mcp_task
     }
 
     /// The JSON of each block of `content`.

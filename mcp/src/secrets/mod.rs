@@ -5,6 +5,8 @@
 //! - By its value. [`Secrets`] holds the values of the program's environment variables and flags that
 //!   have a secret name, such as `GH_TOKEN`, and masks them wherever they appear.
 //! - By the text around it, as in `postgres://user:…@host`, `Bearer …` or `API_KEY=…`.
+//!
+//! Both are heuristics, so a secret with an unusual name or in an unusual place is not masked.
 
 mod names;
 mod patterns;
@@ -17,7 +19,8 @@ use self::names::is_secret_name;
 use self::patterns::find_secrets;
 
 const MASK: &str = "***";
-/// A shorter value, such as `1`, is a switch and no secret. Masking it would garble unrelated text.
+/// A shorter value, such as `1` or `off`, is taken for a switch. Masking it would garble unrelated
+/// text.
 const MIN_VALUE_LENGTH: usize = 4;
 /// Longer values that are switches all the same.
 const SWITCHES: [&str; 3] = ["true", "false", "none"];
@@ -36,8 +39,8 @@ pub struct Secrets {
 }
 
 impl Secrets {
-    /// Collects the secrets in our own environment, which a child inherits, and in the child's
-    /// `arguments`.
+    /// Collects the secrets in our own environment, which a child process inherits, and in that
+    /// process's `arguments`.
     #[cfg(feature = "stdio")]
     pub fn of_this_process(arguments: &[std::ffi::OsString]) -> Self {
         let mut secrets = Self::default();

@@ -15,7 +15,8 @@ use super::names::is_secret_name;
 
 /// What follows the scheme of a URL: plain, and as some JSON encoders escape it.
 const SCHEME_SEPARATORS: [&str; 2] = ["://", r":\/\/"];
-/// A longer user name in a URL is taken for a token, as in `https://ghp_…@github.com`.
+/// A longer user name in a URL is taken for a token, as in `https://ghp_…@github.com`. The length is
+/// a guess at what divides the names of people from tokens.
 const MAX_USER_LENGTH: usize = 15;
 const QUOTES: [char; 2] = ['"', '\''];
 /// The signs that assign a value to a name.
@@ -59,6 +60,8 @@ fn secret_after<'a>(word: &str, rest: &'a str) -> Option<&'a str> {
     if word.eq_ignore_ascii_case("bearer") {
         return bearer_token(rest);
     }
+    // This cheap test spares many words the look at their name. A quote, which may be escaped, or a
+    // space can come before the `=` or `:`.
     let may_be_assignment = rest.starts_with(['=', ':', ' ', '"', '\'', '\\']);
     if may_be_assignment && is_secret_name(word) {
         return assigned_value(word, rest);
@@ -75,9 +78,11 @@ fn secret_in_url(text: &str) -> Option<&str> {
     // A password may hold any character, even `@` and `/`, so the login runs up to the last `@`.
     let (login, _host) = leading_url(text).rsplit_once('@')?;
     let user = prefix_while(login, |character| !matches!(character, ':' | '/'));
+    // A long name with `@` or `.` is more likely an email address or a host.
     let user_is_token = user.len() > MAX_USER_LENGTH && !user.contains(['@', '.']);
 
     let Some(password) = login[user.len()..].strip_prefix(':') else {
+        // If the login goes on after a `/`, the `@` is in the path, and `user` is really the host.
         return if user_is_token && user == login { Some(user) } else { None };
     };
 
@@ -126,6 +131,7 @@ fn assigned_value<'a>(name: &str, rest: &'a str) -> Option<&'a str> {
     }
 
     // With no quotes, this may be prose or code, as in `unexpected token: else` or `let key = 5`.
+    // So it must look like a shell variable, as `key=…` and `KEY = …` do, or like a header.
     let is_variable = rest.starts_with('=') || !name.contains(char::is_lowercase);
     if !is_variable && !is_header_or_setting(name) {
         return None;

@@ -111,7 +111,7 @@ impl Guard {
     fn identify_client(&mut self, request: &Message<'_>) {
         let params = request.params();
         let meta = rpc::object(params.get("_meta"));
-        // `initialize` has the first of these. Revisions with no handshake have the second.
+        // `initialize` has a parameter for this. Revisions with no handshake put it into `_meta`.
         let client_info = rpc::object(params.get("clientInfo").or(meta.get(CLIENT_INFO)));
         let Some(name) = client_info.get("name").and_then(rpc::string) else { return };
 
@@ -146,11 +146,13 @@ impl Guard {
         }
         self.client_requests.abandon(&request, AbandonReason::Cancelled, &self.limits);
 
-        // If the client always cancels before our timeout, no request ever times out here. So a
-        // cancel also counts against the server, or a frozen one would never be replaced.
+        // If the client always cancels before our timeout, no request ever times out here, and a
+        // frozen server would never be replaced. So a late cancel counts as a timeout.
         if request.data.may_have_timed_out_at_client(self.clock.server, &self.limits) {
             self.record_missed_request(request.arrived);
         }
+        // Even an early cancel may be of a request that hung. The server gets one more `--timeout`
+        // to show that it works, before it is pinged.
         if !request.data.is_subscription() {
             self.start_probe(self.limits.timeout, request.arrived);
         }

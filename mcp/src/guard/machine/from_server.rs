@@ -88,10 +88,12 @@ impl Guard {
                 has_tool_result: message.method == "notifications/tasks",
             },
             Kind::Response(Some(id)) => self.handle_server_response(message, id),
+            // An error about a line that the server could not read. It closes no request.
             Kind::Response(None) => {
                 self.record_server_response();
                 Handled::without_tool_result(Forward::Unchanged)
             }
+            // These come here only in an array with a valid message. The client can judge them.
             Kind::Incomplete(_) | Kind::Other => Handled::without_tool_result(Forward::Unchanged),
         }
     }
@@ -170,6 +172,7 @@ impl Guard {
                 self.restart_note.clear();
                 None
             }
+            // Without its schema no tool is strict, so the restart note has nothing to record.
             "tools/list" if self.config.has_budget => tool_list::remove_output_schemas(response),
             "tools/list" => {
                 self.restart_note.record_tool_list(result);
@@ -177,7 +180,7 @@ impl Guard {
             }
             method if returns_tool_result(method) => {
                 self.lifecycle.reset_backoff();
-                self.client_requests.record_task(request, result);
+                self.client_requests.record_mcp_task(request, result);
                 let client = self.client.unwrap_or(ClientKind::Other);
                 self.restart_note.add_to(response, request.tool.as_deref(), client)
             }
@@ -260,9 +263,12 @@ impl Guard {
         // A subscription gets no response while it lasts, so its acknowledgement counts as one.
         self.record_server_response();
 
-        if let Some(request) = self.client_requests.get_mut(number)
-            && let Some(subscription) = &mut request.data.subscription
-        {
+        let Some(request) = self.client_requests.get_mut(number) else {
+            debug_assert!(false, "the caller has just found the request");
+            return;
+        };
+        // If a faulty server acknowledges another kind of request, there is nothing to record.
+        if let Some(subscription) = &mut request.data.subscription {
             let notifications = rpc::object(params.get("notifications"));
             subscription.acknowledged = Some(ListSet::from_acknowledgement(&notifications));
         }

@@ -1,6 +1,8 @@
 //! Gathers the evidence on whether the server is frozen, and sends the pings that test it.
 //!
-//! The rules that judge the evidence are in [`liveness`](crate::guard::liveness).
+//! The rules that judge the evidence are in [`liveness`](crate::guard::liveness). Only a server that is
+//! ready, and is not being ended, has a `Liveness`. Evidence on any other is dropped, since its fate
+//! is up to a deadline in [`lifecycle`](crate::guard::lifecycle).
 
 use alloc::format;
 use core::time::Duration;
@@ -63,8 +65,8 @@ impl Guard {
             return;
         };
 
-        // A cancel alone must not cost another request its result. If the server is really frozen,
-        // that request will time out, and count as a miss.
+        // A probe that no timeout has confirmed, as after a cancel, must not cost the open requests
+        // their results. If the server is really frozen, they will time out, and count as a miss.
         let has_open_requests = self.client_requests.oldest_timed().is_some();
         if !finding.has_missed_requests() && has_open_requests {
             return;

@@ -86,7 +86,7 @@ impl Guard {
     }
 
     /// Fails each request that a defective line from the client makes or responds to, and returns
-    /// how many those were.
+    /// how many those were. If even the outline does not parse, no id is known, and none fails.
     fn fail_by_client_outline(&mut self, outline: &str, defect: Defect) -> usize {
         let Some(batch) = Batch::parse(outline) else { return 0 };
 
@@ -137,9 +137,9 @@ impl Guard {
 
 /// What a line from the server holds, when it is not valid JSON-RPC as a whole.
 enum MalformedLine<'a> {
-    /// Whole messages that a server could have sent, beside other text.
+    /// Whole messages that seem to be the server's own, beside other text.
     WithMessages(Recovered<'a>),
-    /// A log line that quotes a message that no server would send.
+    /// A log line that quotes a message, such as one from the client.
     QuotedMessage,
     /// Nothing but one object or array, which may be a message that is broken.
     BrokenJson { outline: String },
@@ -150,7 +150,7 @@ enum MalformedLine<'a> {
 impl<'a> MalformedLine<'a> {
     fn classify(line: &'a str) -> Self {
         if let Some(recovered) = rpc::recover(line) {
-            return if recovered.messages.iter().all(|message| could_come_from_server(message)) {
+            return if recovered.messages.iter().all(|message| seems_to_be_from_server(message)) {
                 Self::WithMessages(recovered)
             } else {
                 Self::QuotedMessage
@@ -161,7 +161,8 @@ impl<'a> MalformedLine<'a> {
     }
 }
 
-/// Lines from the server. Whatever is not forwarded of them goes to stderr.
+/// Lines from the server. Text that holds no message for the client goes to stderr, unless its line
+/// was too long to be stored.
 impl Guard {
     pub(super) fn handle_too_long_server_line(&mut self, outline: &str) {
         let defect = Defect::TooLong { limit: self.limits.max_line };
@@ -191,8 +192,8 @@ impl Guard {
     /// Handles what a server that has ended left behind: a last line with no line feed, and its
     /// deferred messages.
     ///
-    /// Whole messages are forwarded. A broken response is ignored, since its request is about to fail
-    /// with the server's exit status, which is the better explanation.
+    /// Whole messages are forwarded. A response that is broken or too long is ignored, since its
+    /// request is about to fail with the server's exit status, which is the better explanation.
     pub(super) fn read_last_server_output(&mut self) {
         let mut ending = self.server_lines.ending();
         if let Some(Line::Whole(line)) = self.server_lines.next(&mut ending)
@@ -255,7 +256,8 @@ impl Guard {
         debug_assert!(handled.is_ok(), "`rpc::recover` returns only whole messages");
     }
 
-    /// Fails each request that a defective line from the server makes or responds to.
+    /// Fails each request that a defective line from the server makes or responds to. If even the
+    /// outline does not parse, no id is known, and the request is left to its timeout.
     fn fail_by_server_outline(&mut self, outline: &str, defect: Defect) {
         let Some(batch) = Batch::parse(outline) else { return };
 
@@ -267,6 +269,7 @@ impl Guard {
                     self.reject_server_request(id.0, defect.code(), &reason);
                 }
                 Kind::Response(Some(id)) | Kind::Incomplete(id) => {
+                    // A defective response still shows that the server is alive.
                     self.record_server_response();
                     if let Some(request) = self.remove_sent_request(id) {
                         self.record_server_work();
@@ -286,8 +289,10 @@ fn message_key(json: &str) -> Option<MessageKey> {
     MessageKey::of(Message::parse(json)?.kind)
 }
 
-/// False for a message that a server can only be quoting in its log, such as one from its client.
-fn could_come_from_server(json: &str) -> bool {
+/// Guesses whether a message beside other text is the server's own, and not a quote in its log of a
+/// message from its client or from another service. Both peers send pings and cancels, and those are
+/// taken for quotes.
+fn seems_to_be_from_server(json: &str) -> bool {
     const SERVER_REQUESTS: [&str; 3] =
         ["elicitation/create", "roots/list", "sampling/createMessage"];
     const CLIENT_NOTIFICATIONS: [&str; 3] =

@@ -24,10 +24,12 @@ use core::time::Duration;
 
 use unwedge_core::Instant;
 
+use super::Action;
 use super::client_queue::{ClientQueue, FailedRequest, ToClient};
 use super::client_requests::{ClientRequest, ClientRequests};
 use super::clock::Clock;
 use super::compose::{self, ErrorCode, FailureFormat};
+use super::config::{Config, Limits};
 use super::deferred::DeferredMessages;
 use super::handshake::Handshake;
 use super::lifecycle::Lifecycle;
@@ -36,7 +38,6 @@ use super::restart_note::RestartNote;
 use super::server_queue::ServerQueue;
 use super::server_requests::ServerRequests;
 use super::stderr::StderrLog;
-use super::{Action, Config, Limits};
 use crate::client::ClientKind;
 use crate::rpc::{Id, Kind, Lines, Message};
 use crate::secrets::Secrets;
@@ -44,7 +45,8 @@ use crate::secrets::Secrets;
 /// Ends the reason for a failure, if no server can have acted on the request.
 const NOT_SENT: &str = "The request did not reach it.";
 
-/// Stands between an MCP client and its server, so that each request gets exactly one response.
+/// Stands between an MCP client and its server, and responds to the client's requests in the server's
+/// place when that cannot. See [the module](crate::guard).
 ///
 /// After each input, the driver drains the `poll_*` methods and [`to_server`](Self::to_server). A
 /// request times out only in [`handle_timeout`](Self::handle_timeout), so a driver that is late can
@@ -152,6 +154,7 @@ impl Guard {
     /// then the end of its stdin, and has [`Config::grace`] to exit.
     pub fn client_closed(&mut self, now: Instant) {
         self.clock.advance(now);
+        // The client's last line may lack its line feed.
         self.read_client(self.client_lines.ending());
         self.shut_down();
         self.after_input();
@@ -230,9 +233,7 @@ impl Guard {
 
     /// Updates the state that depends on several parts, and that any input may therefore affect.
     fn after_input(&mut self) {
-        let oldest_request = self.client_requests.oldest_timed().map(|request| request.number);
-        let is_waiting_for_person = self.server_requests.is_waiting_for_person(oldest_request);
-        self.clock.is_paused = is_waiting_for_person || self.client_queue.is_backed_up();
+        self.clock.is_paused = self.is_waiting_for_person() || self.client_queue.is_backed_up();
 
         // While the server's queue is full, the client is not read, so no request can arrive whose
         // timeout would expose a frozen server. The full queue is therefore treated like a request.
@@ -246,6 +247,15 @@ impl Guard {
 
         if self.lifecycle.is_shutting_down() && self.server_queue.is_empty() {
             self.lifecycle.close_stdin();
+        }
+    }
+
+    /// Whether the server waits for a person in a way that pauses server time.
+    fn is_waiting_for_person(&self) -> bool {
+        match self.client_requests.oldest_timed() {
+            // A pause that covers any open request also covers the oldest.
+            Some(oldest) => self.server_requests.may_wait_for_person_on(oldest.number),
+            None => self.server_requests.has_unconditional_pause(),
         }
     }
 }
@@ -297,7 +307,7 @@ impl Guard {
     }
 
     /// Returns the bytes to write to the client for `line`: the line itself or, if that is longer
-    /// than [`Config::max_answer`], any number of shorter lines that replace it.
+    /// than [`Config::max_answer`], the lines that replace it, which may be none.
     pub fn limit_size(&mut self, now: Instant, line: Vec<u8>) -> Vec<u8> {
         if line.len() <= self.limits.max_answer {
             return line;

@@ -1,6 +1,6 @@
-//! Keeps each line to the client within `--max-answer`.
+//! Splits or replaces a line to the client that is longer than `--max-answer`.
 //!
-//! A longer line would overflow the client's buffer, and make it close the connection for good. It is
+//! Such a line would overflow the client's buffer, and make it close the connection for good. It is
 //! better to fail the one request. This check comes last, after the driver has truncated tool results
 //! to their budget, since that may already have made the line short enough.
 
@@ -49,7 +49,7 @@ impl Guard {
                     "The server's answer {problem}. The server has handled the request. \
                      Ask for less at once."
                 );
-                let format = self.failure_format_replacing(message);
+                let format = self.expected_failure_format(message);
                 Some(compose::failure(id.0, format, ErrorCode::OverLimit, &reason))
             }
             Kind::Request(id) => {
@@ -60,16 +60,22 @@ impl Guard {
                 }
                 None
             }
+            // No request waits for these, so the warning is enough.
             Kind::Response(None) | Kind::Notification | Kind::Incomplete(_) | Kind::Other => None,
         }
     }
 
-    /// The request of `response` is already closed, so only the response shows what the client expects.
-    fn failure_format_replacing(&self, response: &Message<'_>) -> FailureFormat {
+    /// The format in which the client expects to learn that the request behind `response` has failed.
+    ///
+    /// That request was closed when the response was queued, and its record is gone. So the format is
+    /// inferred from the response. A tool result is replaced by a failed tool result, which the model
+    /// gets to read. But the response to `tasks/get` is the state of an MCP task, with the tool result
+    /// nested inside. The client would reject a bare tool result there, so it gets a JSON-RPC error.
+    fn expected_failure_format(&self, response: &Message<'_>) -> FailureFormat {
         let revision = self.handshake.revision();
         match ToolResult::in_message(response) {
-            Some(result) if !result.is_in_task() => FailureFormat::ToolResult(revision),
-            _ => FailureFormat::Error(revision),
+            Some(result) if !result.is_nested_in_mcp_task() => FailureFormat::ToolResult(revision),
+            Some(_) | None => FailureFormat::Error(revision),
         }
     }
 }

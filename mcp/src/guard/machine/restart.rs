@@ -27,7 +27,7 @@ use crate::rpc::{CANCELLED, Id, Kind, Message};
 /// Part of the reason for a failure, if the server had begun to read the request.
 const NOT_REPEATED: &str = "The request may have taken effect, and is not repeated.";
 /// What a server writes this shortly before it ends may be the cause. So it is quoted even to a
-/// request that arrived later.
+/// request that arrived later. The length is a guess.
 const FINAL_OUTPUT_WINDOW: Duration = Duration::from_secs(1);
 
 impl Guard {
@@ -63,13 +63,12 @@ impl Guard {
     /// Begins the guard's exit. If no server is running, the requests that wait for one fail now.
     pub(super) fn shut_down(&mut self) {
         self.lifecycle.shut_down(self.clock.real, &self.limits);
+        // While a server runs there is no refusal, and the server may still respond.
         let Some(refusal) = self.lifecycle.refusal() else { return };
 
         let mut failed = Vec::new();
-        for number in self.client_requests.numbers() {
-            if let Some(request) = self.client_requests.remove(number) {
-                failed.push(FailedRequest { request, reason: format!("{refusal} {NOT_SENT}") });
-            }
+        while let Some(request) = self.client_requests.remove_oldest() {
+            failed.push(FailedRequest { request, reason: format!("{refusal} {NOT_SENT}") });
         }
         self.client_queue.push_failures(&failed, ErrorCode::NoServer, "");
     }
@@ -78,6 +77,7 @@ impl Guard {
     pub(super) fn handle_server_exit(&mut self, status: &str) {
         let excerpt = self.stderr.excerpt(self.start_of_exit_excerpt());
         let Some(exit) = self.lifecycle.server_ended(self.clock.real, status, &excerpt) else {
+            // No server was running, so nothing depended on one.
             return;
         };
         self.stderr.clear_recent();
@@ -99,8 +99,9 @@ impl Guard {
         self.drop_stale_queued_messages();
     }
 
-    /// From when on the stderr of the ending server is quoted: from the arrival of the oldest open
-    /// request, but at least its final output. For a server that never became ready, all of it is.
+    /// The time from which the stderr of a server that has ended is quoted. That is the arrival of the
+    /// oldest open request or the start of [`FINAL_OUTPUT_WINDOW`], whichever is earlier. If the server
+    /// never became ready, any of its stderr may say why.
     fn start_of_exit_excerpt(&self) -> Instant {
         if self.lifecycle.ready_since().is_none() {
             return Instant::ZERO;
@@ -113,7 +114,8 @@ impl Guard {
         }
     }
 
-    /// Tells the user on stderr, and the model in the next tool result.
+    /// Reports a server's end to the user on stderr, unless the guard is exiting anyway, and to the
+    /// model in the next tool result.
     fn announce_exit(&mut self, exit: &ServerExit) {
         let ServerExit { cause, was_ready, next_step } = exit;
         if *next_step != NextStep::Exit {
@@ -138,6 +140,7 @@ impl Guard {
 
         if let NextStep::RestartAfter(_) = exit.next_step {
             if let Some(lists) = request.data.subscribed_lists() {
+                // If the server never became ready, the client has fetched no list from it.
                 if exit.was_ready {
                     self.client_queue.push_lists_changed(lists, Some(&request.sender_id));
                 }
@@ -166,6 +169,8 @@ impl Guard {
             request.data.line = self.server_queue.next_number();
             let message = compose::request(&request.receiver_id, LISTEN, &subscription.params);
             self.server_queue.push_message(message);
+        } else {
+            debug_assert!(false, "only an open subscription is replayed");
         }
     }
 

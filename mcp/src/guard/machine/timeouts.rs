@@ -40,6 +40,8 @@ impl Guard {
             failed.push(self.time_out_client_request(request, deadline.limit, &explanation));
         }
 
+        // The probe spares a busy server until `--max-time` after this arrival. The server may be
+        // busy with any of the requests, so the latest arrival counts.
         if let Some(latest_arrival) = failed.iter().map(|failure| failure.request.arrived).max() {
             self.start_probe(Duration::ZERO, latest_arrival);
         }
@@ -74,7 +76,7 @@ impl Guard {
         let cause = format!("The request timed out: there was {exceeded}.{explanation}");
 
         // The server is not to blame for a request on which it waits for a person.
-        if !self.server_requests.is_waiting_for_person(Some(request.number)) {
+        if !self.server_requests.may_wait_for_person_on(request.number) {
             self.record_missed_request(request.arrived);
         }
 
