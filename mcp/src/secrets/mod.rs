@@ -52,9 +52,14 @@ impl Secrets {
         let mut preceding_flag = String::new();
         for argument in arguments {
             let argument = argument.to_string_lossy();
-            secrets.add(&preceding_flag, &argument);
-            preceding_flag =
-                if argument.starts_with("--") { argument.into() } else { String::new() };
+            // A private key starts with `-----BEGIN`, and is no flag.
+            let is_flag = argument.starts_with("--") && !argument.starts_with("---");
+
+            // In `--auth --verbose` and in `--token=abcd x`, the second word is not the flag's value.
+            let name = if is_flag { "" } else { &preceding_flag };
+            secrets.add(name, &argument);
+            let may_take_value = is_flag && !argument.contains('=');
+            preceding_flag = if may_take_value { argument.into() } else { String::new() };
         }
         secrets
     }
@@ -62,9 +67,7 @@ impl Secrets {
     /// Records what is secret in the value of a variable or a flag: all of it if `name` is a secret
     /// name, and in any case the parts that look like secrets, such as the password in a URL.
     pub fn add(&mut self, name: &str, value: &str) {
-        // In `--token=abcd x` and in `--auth --verbose`, the second word is not the flag's value.
-        let is_value_of_name = !name.contains('=') && !value.starts_with("--");
-        if is_value_of_name && is_secret_name(name) {
+        if is_secret_name(name) {
             // Each line counts by itself, since a program may print only part of a private key.
             for line in value.lines() {
                 self.add_value(line.trim());

@@ -42,6 +42,20 @@ fn quoted_stderr_has_no_secret_and_no_old_line() {
 }
 
 #[test]
+fn a_private_key_is_masked_though_it_starts_like_a_flag() {
+    let key = |body| format!("-----BEGIN KEY-----\n{body}\n-----END KEY-----");
+    let sandbox = Sandbox::new();
+    let mut command = sandbox.guard_command(&[]);
+    command.args(["--auth", "--verbose", "--private-key", &key("MIIflag")]);
+    command.env("TLS_KEY", key("MIIvariable"));
+    let mut client = sandbox.mcp_from(Generation::Handshake, &mut command);
+
+    let words = "cannot use MIIflag or MIIvariable; try --verbose";
+    let crashed = client.call("crash", json!({"words": words})).error();
+    has(&crashed, &["cannot use *** or ***; try --verbose"]);
+}
+
+#[test]
 fn the_restart_note_is_in_structured_content_unless_the_client_might_reject_that() {
     let result = json!({"content": [], "structuredContent": {"n": 1}});
     for (name, tool, is_inside) in [
