@@ -33,7 +33,13 @@ impl<'a> ToolResult<'a> {
         let is_nested_in_mcp_task = payload.get("taskId").is_some();
         let members = if is_nested_in_mcp_task { object(payload.get("result")) } else { payload };
 
-        if members.get(CONTENT).is_none() && members.get(STRUCTURED_CONTENT).is_none() {
+        let is_tool_result = match members.get(CONTENT) {
+            // Some servers write an empty array as `null`. Any other `content` is invalid, and an edit
+            // would overwrite it.
+            Some(Raw(content)) => content.starts_with('[') || content == "null",
+            None => members.get(STRUCTURED_CONTENT).is_some(),
+        };
+        if !is_tool_result {
             return None;
         }
         Some(Self { message: message.text, members, is_nested_in_mcp_task })
@@ -45,7 +51,7 @@ impl<'a> ToolResult<'a> {
         self.is_nested_in_mcp_task
     }
 
-    /// The JSON of each block of `content`.
+    /// The JSON of each block of `content`. There are none if that is missing or null.
     pub fn blocks(&self) -> Vec<&'a str> {
         let Some(Raw(array)) = self.members.get(CONTENT) else { return Vec::new() };
         elements(array).unwrap_or_default()

@@ -78,6 +78,16 @@ fn the_restart_note_is_in_structured_content_unless_the_client_might_reject_that
 }
 
 #[test]
+fn the_restart_note_does_not_overwrite_content_that_is_no_array() {
+    let sandbox = Sandbox::new();
+    let mut client = sandbox.guard(&[]);
+    client.run("crash").error();
+    let invalid = json!({"content": "plain text"});
+    assert_eq!(result_of(&mut client, "give", &invalid), invalid);
+    has(&client.run("count").more[0], &["restarted"]);
+}
+
+#[test]
 fn the_restart_note_comes_again_after_a_result_that_a_client_may_cut() {
     let sandbox = Sandbox::new();
     let mut client = sandbox.guard(&[]);
