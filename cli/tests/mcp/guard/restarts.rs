@@ -138,6 +138,16 @@ fn a_server_that_hangs_as_it_starts_fails_the_handshake_and_is_ended() {
 }
 
 #[test]
+fn a_handshake_that_times_out_is_not_said_to_be_cancelled() {
+    let sandbox = Sandbox::new();
+    let mut command = sandbox.unwedge(&["guard", "--max-time", "1s", "--", "sleep", "600"]);
+    let mut client = sandbox.start(Generation::Handshake, "test", &mut command);
+    let error = client.request("initialize", handshake())["error"].to_string();
+    has(&error, &["no answer within 1s (--max-time)"]);
+    assert!(!error.contains("cancel"), "{error}");
+}
+
+#[test]
 fn a_slow_first_call_is_no_slow_start() {
     let sandbox = Sandbox::new();
     let mut command = sandbox.guard_command(&["--startup-timeout", "6s", "--max-time", "7s"]);

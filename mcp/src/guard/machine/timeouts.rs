@@ -13,7 +13,7 @@ use crate::guard::client_requests::{AbandonReason, ClientRequest, Deadline, Time
 use crate::guard::compose::{self, ErrorCode};
 use crate::guard::request_table::OpenRequest;
 
-/// Ends the reason for a timeout, if the server has got the request.
+/// Ends the reason for a timeout, if the server has got the request and is sent a cancel.
 const CANCEL_SENT: &str = "It was told to cancel, but the request may still take effect.";
 
 impl Guard {
@@ -86,9 +86,10 @@ impl Guard {
         }
         self.client_requests.abandon(&request, AbandonReason::Failed, &self.limits);
         // MCP forbids cancelling `initialize`.
-        if request.data.method != "initialize" {
-            self.server_queue.push_message(compose::cancel(&request.receiver_id, &cause));
+        if request.data.method == "initialize" {
+            return FailedRequest { request, reason: cause };
         }
+        self.server_queue.push_message(compose::cancel(&request.receiver_id, &cause));
         FailedRequest { request, reason: format!("{cause} {CANCEL_SENT}") }
     }
 
