@@ -5,6 +5,8 @@
 //! - By its value. [`Secrets`] holds the values of the program's environment variables and flags that
 //!   have a secret name, such as `GH_TOKEN`, and masks them wherever they appear.
 //! - By the text around it, as in `postgres://user:…@host`, `Bearer …` or `API_KEY=…`.
+//!
+//! Both are heuristics, so a secret with an unusual name or in an unusual place is not masked.
 
 mod names;
 mod patterns;
@@ -17,7 +19,8 @@ use self::names::is_secret_name;
 use self::patterns::find_secrets;
 
 const MASK: &str = "***";
-/// A shorter value, such as `1`, is a switch and no secret. Masking it would garble unrelated text.
+/// A shorter value, such as `1` or `off`, is taken for a switch. Masking it would garble unrelated
+/// text.
 const MIN_VALUE_LENGTH: usize = 4;
 /// Longer values that are switches all the same.
 const SWITCHES: [&str; 3] = ["true", "false", "none"];
@@ -36,8 +39,8 @@ pub struct Secrets {
 }
 
 impl Secrets {
-    /// Collects the secrets in our own environment, which a child inherits, and in the child's
-    /// `arguments`.
+    /// Collects the secrets in our own environment, which a child process inherits, and in that
+    /// process's `arguments`.
     #[cfg(feature = "stdio")]
     pub fn of_this_process(arguments: &[std::ffi::OsString]) -> Self {
         let mut secrets = Self::default();
@@ -49,9 +52,14 @@ impl Secrets {
         let mut preceding_flag = String::new();
         for argument in arguments {
             let argument = argument.to_string_lossy();
-            secrets.add(&preceding_flag, &argument);
-            preceding_flag =
-                if argument.starts_with("--") { argument.into() } else { String::new() };
+            // A private key starts with `-----BEGIN`, and is no flag.
+            let is_flag = argument.starts_with("--") && !argument.starts_with("---");
+
+            // In `--auth --verbose` and in `--token=abcd x`, the second word is not the flag's value.
+            let name = if is_flag { "" } else { &preceding_flag };
+            secrets.add(name, &argument);
+            let may_take_value = is_flag && !argument.contains('=');
+            preceding_flag = if may_take_value { argument.into() } else { String::new() };
         }
         secrets
     }
@@ -59,9 +67,7 @@ impl Secrets {
     /// Records what is secret in the value of a variable or a flag: all of it if `name` is a secret
     /// name, and in any case the parts that look like secrets, such as the password in a URL.
     pub fn add(&mut self, name: &str, value: &str) {
-        // In `--token=abcd x` and in `--auth --verbose`, the second word is not the flag's value.
-        let is_value_of_name = !name.contains('=') && !value.starts_with("--");
-        if is_value_of_name && is_secret_name(name) {
+        if is_secret_name(name) {
             // Each line counts by itself, since a program may print only part of a private key.
             for line in value.lines() {
                 self.add_value(line.trim());

@@ -13,7 +13,7 @@ use crate::guard::client_requests::{AbandonReason, ClientRequest, Deadline, Time
 use crate::guard::compose::{self, ErrorCode};
 use crate::guard::request_table::OpenRequest;
 
-/// Ends the reason for a timeout, if the server has got the request.
+/// Ends the reason for a timeout, if the server has got the request and is sent a cancel.
 const CANCEL_SENT: &str = "It was told to cancel, but the request may still take effect.";
 
 impl Guard {
@@ -40,6 +40,8 @@ impl Guard {
             failed.push(self.time_out_client_request(request, deadline.limit, &explanation));
         }
 
+        // The probe spares a busy server until `--max-time` after this arrival. The server may be
+        // busy with any of the requests, so the latest arrival counts.
         if let Some(latest_arrival) = failed.iter().map(|failure| failure.request.arrived).max() {
             self.start_probe(Duration::ZERO, latest_arrival);
         }
@@ -74,7 +76,7 @@ impl Guard {
         let cause = format!("The request timed out: there was {exceeded}.{explanation}");
 
         // The server is not to blame for a request on which it waits for a person.
-        if !self.server_requests.is_waiting_for_person(Some(request.number)) {
+        if !self.server_requests.may_wait_for_person_on(request.number) {
             self.record_missed_request(request.arrived);
         }
 
@@ -84,9 +86,10 @@ impl Guard {
         }
         self.client_requests.abandon(&request, AbandonReason::Failed, &self.limits);
         // MCP forbids cancelling `initialize`.
-        if request.data.method != "initialize" {
-            self.server_queue.push_message(compose::cancel(&request.receiver_id, &cause));
+        if request.data.method == "initialize" {
+            return FailedRequest { request, reason: cause };
         }
+        self.server_queue.push_message(compose::cancel(&request.receiver_id, &cause));
         FailedRequest { request, reason: format!("{cause} {CANCEL_SENT}") }
     }
 
