@@ -119,7 +119,7 @@ fn spawn(
     }
 
     let mut command = program
-        .attached()
+        .inherit_stdio()
         .inherit_env()
         .no_timeout()
         .background(Background::Keep)

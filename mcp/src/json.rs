@@ -8,7 +8,6 @@ use serde::Deserializer;
 use serde::de::{MapAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
-pub use unwedge_protocol::frame::encode;
 
 /// The most values in JSON that we parse into a tree. It is a generous guess at what a real message
 /// holds, and keeps a tree to some megabytes beyond its strings.

@@ -212,13 +212,13 @@ impl<R: Runtime> Command<R> {
         if let Some(max_output) = settings.max_output() {
             self.max_output = max_output;
         }
-        self.place(settings)
+        self.pass_settings(settings)
     }
 
     /// Internal: for `unwedge lock`, whose program has no timeout and no cap. Sets only the variables
     /// of [`settings`](Self::settings).
     #[doc(hidden)]
-    pub fn place(mut self, settings: &Settings) -> Self {
+    pub fn pass_settings(mut self, settings: &Settings) -> Self {
         for (name, value) in settings.child_vars() {
             self = match value {
                 Some(value) => self.env(name, value),
@@ -432,8 +432,8 @@ impl<R: Runtime> Command<R> {
     /// The child inherits our stdin, stdout and stderr. If we have a terminal, the child also stays in
     /// our process group, so that it can read that terminal and gets its Ctrl-C.
     #[doc(hidden)]
-    pub fn attached(mut self) -> Self {
-        self.program.attached = true;
+    pub fn inherit_stdio(mut self) -> Self {
+        self.program.inherits_stdio = true;
         self
     }
 

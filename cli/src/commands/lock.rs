@@ -88,7 +88,7 @@ async fn acquire_and_run(
         signal = stop.recv() => return Ok(exit::of_signal(signal)),
     };
 
-    let program = command_of(&args.words).place(settings);
+    let program = command_of(&args.words).pass_settings(settings);
     let Ended { report, stop_signal, slot_stays_held } =
         lock::run_holding(slot, client, program, &mut stop).await.map_err(program_failure)?;
 

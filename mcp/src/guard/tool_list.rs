@@ -3,7 +3,6 @@
 //! A client may check a result's `structuredContent` against the tool's `outputSchema`, and reject a
 //! result that does not fit. That matters wherever the guard edits a result.
 
-use alloc::collections::BTreeMap;
 use alloc::string::String;
 use alloc::vec::Vec;
 
@@ -44,12 +43,8 @@ pub(super) fn remove_output_schemas(response: &str) -> Option<String> {
 
     let mut edits = Vec::new();
     for tool in tools(result) {
-        if tool.get(OUTPUT_SCHEMA).is_some()
-            && let Some(name) = tool.get("name")
-        {
-            // `Object::edit` needs at least one member to add, so `name` is removed and added again.
-            let added = BTreeMap::from([("name", name)]);
-            edits.push((tool.text(), tool.edit(&["name", OUTPUT_SCHEMA], &added)));
+        if tool.get(OUTPUT_SCHEMA).is_some() {
+            edits.push((tool.text(), tool.without(OUTPUT_SCHEMA)));
         }
     }
     if edits.is_empty() { None } else { Some(rpc::splice(response, edits)) }

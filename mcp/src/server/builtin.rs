@@ -8,8 +8,9 @@ use rmcp::model::{Tool, ToolAnnotations};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use strum::EnumMessage;
+use unwedge_protocol::frame::encode;
 
-use crate::json::{check_fits_a_tree, encode, members};
+use crate::json::{check_fits_a_tree, members};
 use crate::tools::{Arguments, Builtin, Validator};
 
 /// What the client tells its model about this server.

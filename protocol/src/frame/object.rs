@@ -83,6 +83,17 @@ impl<'a> Object<'a> {
         edited
     }
 
+    /// The JSON of this object without any field that has this name.
+    pub fn without(&self, name: &str) -> String {
+        let mut kept = Vec::new();
+        for field in &self.fields {
+            if !field.has_name(name) {
+                kept.push(format!("{}:{}", field.name_json, field.value.0));
+            }
+        }
+        format!("{{{}}}", kept.join(","))
+    }
+
     /// Checks a frame against [`NESTING`]. The error is for the client.
     pub(crate) fn check_nesting(&self) -> Result<(), String> {
         if self.nests_deeper_than(NESTING) {

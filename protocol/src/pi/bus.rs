@@ -25,9 +25,9 @@ use crate::hash::Map;
 use crate::limits::{self, truncate_to_bytes};
 use crate::store::{Job, JobResult, RecordError};
 
-/// pi-intercom's limit on a published payload.
+/// The most bytes in a published payload.
 const MAX_MESSAGE_BYTES: usize = 16 << 10;
-/// pi-intercom's limit on a namespace's state.
+/// The most bytes in a namespace's state.
 const MAX_STATE_BYTES: usize = 64 << 10;
 
 /// Why a request has failed, in the words that its client is sent.

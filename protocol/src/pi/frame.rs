@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::frame::{Lenient, Malformed, Profile, Raw, decode};
 
-/// pi-intercom's limit on the namespaces that one session may join.
+/// The most namespaces that one session may join.
 const MAX_NAMESPACES: usize = 32;
-/// The length that pi-intercom's pattern for names allows. See [`is_valid_namespace`].
+/// The most bytes in a namespace's name. See [`is_valid_namespace`].
 const MAX_NAMESPACE_BYTES: usize = 64;
 
 /// A frame from the broker.

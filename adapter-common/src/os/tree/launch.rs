@@ -49,7 +49,7 @@ struct ChildSetup {
 impl Program {
     /// Starts the program with the run's mark, and closes the host's copies of the child's streams.
     ///
-    /// The child leads a new process group. Only one that [stands in](Self::attached) for the host may
+    /// The child leads a new process group. Only one that [stands in](Self::inherit_stdio) for the host may
     /// stay in the host's group: see [`Self::set_isolation`].
     pub(super) fn launch(
         mut self,
@@ -97,7 +97,7 @@ impl Program {
         system: &dyn System,
     ) -> io::Result<Spawned> {
         #[cfg(target_os = "linux")]
-        if !self.attached
+        if !self.inherits_stdio
             && let Stdin::Descriptor(stdin) = &setup.streams.stdin
         {
             return self.spawn_without_fork(file, stdin, &setup, system);
@@ -163,7 +163,7 @@ impl Program {
         self.set_vars(setup.vars);
         // A child that stands in for the host keeps the host's streams, and goes on ignoring the
         // signals that the host was started to ignore.
-        if !self.attached {
+        if !self.inherits_stdio {
             sys::reset_signals(&mut self.command);
             self.set_streams(setup.streams);
         }
@@ -201,7 +201,7 @@ impl Program {
             // The child gets a new Unix session instead. But a child that stands in for the host is to
             // share the host's Unix session, with or without a terminal. Neither way suits it then, so
             // it stays in the host's group.
-            if !self.attached {
+            if !self.inherits_stdio {
                 sys::isolate(&mut self.command);
             }
         } else {

@@ -25,7 +25,7 @@ pub(crate) struct Program {
     pub(crate) environment: Environment,
     /// Whether the child stands in for the host, as the program of `unwedge lock` does: it gets the
     /// host's own standard streams and terminal. This has nothing to do with `Reach::Attached`.
-    pub(crate) attached: bool,
+    pub(crate) inherits_stdio: bool,
     /// The name of a variable in which the child gets the inode of its stdin.
     ///
     /// The MCP server uses this so that `rg` in a tool can recognise the pipe with the tool's arguments,
@@ -48,7 +48,7 @@ impl Program {
             name: command.get_program().into(),
             command,
             environment: Environment::default(),
-            attached: false,
+            inherits_stdio: false,
             stdin_variable: None,
             is_opaque: true,
         }

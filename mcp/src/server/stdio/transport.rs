@@ -15,12 +15,12 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use unwedge_cli_common::departure;
+use unwedge_protocol::frame::encode;
 
 use super::batches::{Batches, Member};
 use super::output::Output;
 use super::parse::{Input, Parsed};
 use super::{Incoming, Outgoing, input};
-use crate::json::encode;
 use crate::server::conversation::Conversations;
 
 pub struct StdioTransport {

@@ -24,6 +24,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
 use unwedge_cli_common::clip;
+use unwedge_protocol::frame::encode;
 
 use self::child::Compiled;
 pub use self::child::validate_stdin;
@@ -31,7 +32,7 @@ pub use self::validator::Validator;
 use super::MAX_SHOWN_KEY;
 use super::arguments::Arguments;
 use super::error::{ToolError, tool_error};
-use crate::json::{Object, depth, encode, members};
+use crate::json::{Object, depth, members};
 
 /// The most levels of nesting in a tool. It bounds the recursion over a schema, and is a generous
 /// guess.
