@@ -4,6 +4,7 @@ use std::io::Write;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -68,6 +69,32 @@ fn a_frozen_broker_holds_up_neither_tools_nor_the_exit() {
     ends_promptly(&mut joined, None);
     ends_promptly(&mut knocking, None);
     await_death(&pids);
+}
+
+#[test]
+fn a_client_that_writes_and_never_reads_is_held_back() {
+    const LINES: usize = 200;
+    let sandbox = Sandbox::new();
+    let mut command = sandbox.unwedge(&["mcp"]);
+    let mut server = Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
+    let mut stdin = server.stdin.take().unwrap();
+    let opening = json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": handshake()});
+    writeln!(stdin, "{opening}").unwrap();
+
+    // Each answer repeats the id of 1 MiB.
+    let id = "x".repeat(1 << 20);
+    let lines = (0..LINES).map(|n| format!(r#"{{"jsonrpc":"2.0","id":"{n}{id}","method":"ping"}}"#));
+    let flood = lines.collect::<Vec<_>>().join("\n").into_bytes();
+    rustix::io::ioctl_fionbio(&stdin, true).unwrap();
+    let silence = Timespec { tv_sec: 2, tv_nsec: 0 };
+    let mut written = 0;
+    while poll(&mut [PollFd::new(&stdin, PollFlags::OUT)], Some(&silence)).unwrap() > 0 {
+        written += stdin.write(&flood[written..]).unwrap();
+        assert!(written < flood.len() / 2, "the server reads on");
+    }
+
+    drop(stdin);
+    assert!(server.finish().success());
 }
 
 #[test]

@@ -26,7 +26,7 @@ fn read_to_end(mut source: impl BufRead, inputs: &mpsc::Sender<Input>) -> io::Re
         let bytes_read = buffer.len();
         let is_at_end = bytes_read == 0;
 
-        // A last line may lack its line feed, which `ending` supplies.
+        // A last line may lack its line feed, which `Lines::ending` supplies.
         let mut unread = if is_at_end { lines.ending() } else { buffer };
         while let Some(line) = lines.next(&mut unread) {
             for input in parse_line(line) {

@@ -64,6 +64,13 @@ impl StdioTransport {
             if let Some(message) = self.unreceived.pop_front() {
                 return Some(message);
             }
+            // A client that writes and does not read is held back here, or its answers would pile
+            // up. Once it has closed stdin, the pipe holds little more, and its end must be seen.
+            tokio::select! {
+                biased;
+                () = self.output.wait_for_room() => {}
+                () = departure::stdin_closed() => {}
+            }
             let input = self.inputs.recv().await?;
             self.watch_parent();
 
@@ -112,6 +119,22 @@ impl StdioTransport {
         self.write_complete_batches();
     }
 
+    /// Queues `message`, and returns the future of its write. An answer to a request of a batch is
+    /// kept until that batch is complete, and gives `None`.
+    fn write_or_keep_for_batch(
+        &mut self,
+        message: Outgoing,
+    ) -> Option<impl Future<Output = io::Result<()>> + use<>> {
+        let Some(request) = answered_request(&message) else {
+            return Some(self.write(encode(&message), Vec::new()));
+        };
+        if let Some(answer) = self.batches.keep_or_return(&request, message) {
+            return Some(self.write(encode(&answer), vec![request]));
+        }
+        self.write_complete_batches();
+        None
+    }
+
     fn write_complete_batches(&mut self) {
         for answers in self.batches.take_complete() {
             let requests = answers.iter().filter_map(answered_request).collect();
@@ -149,15 +172,7 @@ impl Transport<RoleServer> for StdioTransport {
     type Error = io::Error;
 
     fn send(&mut self, message: Outgoing) -> impl Future<Output = io::Result<()>> + Send + 'static {
-        let mut written = None;
-        match answered_request(&message) {
-            Some(request) => match self.batches.keep_or_return(&request, message) {
-                Some(answer) => written = Some(self.write(encode(&answer), vec![request])),
-                None => self.write_complete_batches(),
-            },
-            None => written = Some(self.write(encode(&message), Vec::new())),
-        }
-
+        let written = self.write_or_keep_for_batch(message);
         async {
             match written {
                 Some(written) => written.await,

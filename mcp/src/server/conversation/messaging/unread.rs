@@ -8,10 +8,11 @@
 //! So the queue remembers which texts each recent result has carried:
 //!
 //! 1. `fill_wait_result` or `fill_ask_result` moves texts from the queue into a result.
-//! 2. `result_sent`: the transport has the result. A cancel is heeded for [`CANCEL_WINDOW`] more.
+//! 2. `result_sent`: the transport has queued the result. A cancel is heeded for [`CANCEL_WINDOW`] more.
 //! 3. `result_written`: the client has the result, so the messages in it are acknowledged.
 //!
-//! At any of these steps, `handle_cancel` may put the texts back at the front of the queue.
+//! At any of these steps, `handle_cancel` may put the texts back in the queue, in the order in
+//! which they were first taken, and ahead of those that no result has carried yet.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -37,6 +38,7 @@ const GOES_ON: &str =
 /// The [`weight`] that the texts in one result may have: their size when written as JSON.
 pub fn room_in_result(budget: Option<Budget>) -> usize {
     match budget {
+        // `Budget::MIN` is far more than `GOES_ON`.
         Some(budget) => budget.room() - weight(GOES_ON),
         None => usize::MAX,
     }
@@ -54,6 +56,8 @@ pub struct UnreadText {
     wake_summary: Option<String>,
     /// The message to acknowledge once the client has this text. Only the last part holds it.
     unacknowledged: Option<Taken>,
+    /// How many texts had gone into results before this one first did. `None` until then.
+    turn: Option<u64>,
 }
 
 impl UnreadText {
@@ -65,6 +69,7 @@ impl UnreadText {
             has_next_part: false,
             wake_summary,
             unacknowledged: None,
+            turn: None,
         }
     }
 
@@ -90,6 +95,7 @@ impl UnreadText {
         if weight(&self.heading) > room / 2 {
             self.body.insert_str(0, &mem::take(&mut self.heading));
         }
+        // `Budget::MIN` makes half of any room far more than `CONTINUED`, so this cannot underflow.
         let room_for_body = room - weight(CONTINUED) - weight(&self.heading);
         let fitting_length = budget::head(&self.body, room_for_body).len();
         if fitting_length == self.body.len() {
@@ -103,6 +109,7 @@ impl UnreadText {
             has_next_part: self.has_next_part,
             wake_summary: self.wake_summary.clone(),
             unacknowledged: self.unacknowledged.take(),
+            turn: self.turn,
         };
         self.has_next_part = true;
         Some(rest)
@@ -146,6 +153,8 @@ pub struct UnreadQueue {
     /// slow tools, bounces, the rest of a split text, and the texts of dropped results.
     queue: VecDeque<UnreadText>,
     recent_results: Vec<RecentResult>,
+    /// The `turn` of the next text that goes into a result for the first time.
+    next_turn: u64,
 }
 
 #[derive(Debug)]
@@ -245,8 +254,14 @@ impl UnreadQueue {
         &mut self,
         request: &RequestId,
         mut rendered: String,
-        texts: Vec<UnreadText>,
+        mut texts: Vec<UnreadText>,
     ) -> FilledResult {
+        for text in &mut texts {
+            if text.turn.is_none() {
+                text.turn = Some(self.next_turn);
+                self.next_turn += 1;
+            }
+        }
         let has_next_part = ends_with_split_text(&texts);
         if has_next_part {
             rendered += GOES_ON;
@@ -285,7 +300,7 @@ impl UnreadQueue {
         };
         for result in self.recent_results.extract_if(.., is_lost) {
             for text in result.texts.into_iter().rev() {
-                self.queue.push_front(text);
+                requeue(&mut self.queue, text);
             }
         }
     }
@@ -308,6 +323,17 @@ impl UnreadQueue {
     }
 }
 
+/// Puts the text of a dropped result back, right after the last requeued text that had an earlier
+/// turn. So the parts of a text stay in order, whichever of their results is cancelled first.
+fn requeue(queue: &mut VecDeque<UnreadText>, text: UnreadText) {
+    let had_earlier_turn = |other: &UnreadText| other.turn.is_some() && other.turn < text.turn;
+    let position = match queue.iter().rposition(had_earlier_turn) {
+        Some(earlier) => earlier + 1,
+        None => 0,
+    };
+    queue.insert(position, text);
+}
+
 fn ends_with_split_text(texts: &[UnreadText]) -> bool {
     texts.last().is_some_and(|text| text.has_next_part)
 }
@@ -317,7 +343,7 @@ mod tests {
     use super::*;
     use crate::budget::tests::random_text;
 
-    /// Texts come, and results are read, dropped or cancelled after reading, in any order.
+    /// Texts come at random, and each result is read, dropped, or cancelled after it was read.
     #[test]
     fn every_text_is_read_once_whole_and_in_order_and_each_result_fits() {
         for seed in 0..400 {
@@ -364,6 +390,26 @@ mod tests {
                 }
             }
             assert_eq!(read, given);
+        }
+    }
+
+    #[test]
+    fn the_parts_of_dropped_results_come_again_in_order() {
+        for cancels in [[0, 1, 2], [2, 1, 0], [1, 0, 2], [0, 2, 1]] {
+            let mut unread = UnreadQueue::default();
+            let budget = Budget::parse("1000").ok();
+            let body = (0..1000).map(|number| format!("{number} ")).collect();
+            unread.push(UnreadText::new("head ".into(), body, None));
+            let read = |unread: &mut UnreadQueue, id| {
+                unread.fill_wait_result(&RequestId::Number(id), budget, |_| None).unwrap().text
+            };
+
+            let first_time = [0, 1, 2].map(|id| read(&mut unread, id));
+            for id in cancels {
+                let request = RequestId::Number(id);
+                unread.handle_cancel(Instant::now(), &request, CancelMeaning::ResultIsDropped);
+            }
+            assert_eq!([3, 4, 5].map(|id| read(&mut unread, id)), first_time);
         }
     }
 
