@@ -31,6 +31,7 @@ pub(crate) fn real_now() -> Instant {
     Instant::ZERO + ORIGIN.elapsed()
 }
 
+/// Converts a time on either clock to the type that a runtime's timers take.
 pub(crate) fn to_std(instant: Instant) -> std::time::Instant {
     *ORIGIN + instant.duration_since(Instant::ZERO)
 }
@@ -56,8 +57,9 @@ struct ArmedTimer<R: Runtime> {
 }
 
 impl<R: Runtime> Alarm<R> {
-    /// Runtimes overflow on far instants, so a far deadline is reached in steps. Any step that is
-    /// long but far from overflowing would do.
+    /// The longest that one timer is set for. A deadline can be centuries away, as with no timeout,
+    /// and a runtime's timer can overflow on that. So a far deadline is reached in steps. The 30 days
+    /// are arbitrary.
     const MAX_STEP: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
     pub(crate) const fn new() -> Self {

@@ -59,6 +59,8 @@ impl Io for TokioIo {
             let count = result?;
 
             // A read that did not fill the buffer has emptied the socket, so another would block.
+            // Clearing the readiness saves that system call. Zero bytes mean the stream's end, where
+            // no read blocks.
             if 0 < count && count < buf.len() {
                 readiness.clear_ready();
             }

@@ -116,6 +116,7 @@ impl<R: Runtime> ActiveRun<R> {
 
     /// Stops the run as a timeout would.
     pub(super) fn cancel(&mut self) {
+        // The grace is counted on the run's clock, so it would never end during a pause.
         self.resume();
         let now = self.clock.now();
         self.check_child_directly(now);
@@ -124,14 +125,16 @@ impl<R: Runtime> ActiveRun<R> {
 
     /// Pauses the run's clock, and begins to suspend its processes with SIGSTOP.
     pub(super) fn pause(&mut self) {
-        // Earlier output is noted first, since its real time would be converted wrongly after the pause.
+        // A piped stdout records the real time of its last output. That must be converted before the
+        // pause: `RunClock::to_run_time` would later subtract this pause from it too.
         self.check_child_directly(self.clock.now());
         if self.clock.is_paused() {
             return;
         }
         self.clock.pause();
 
-        // Leftovers that are kept outlive this process, which might never continue them.
+        // Leftovers that `Background::Keep` keeps are not suspended. They outlive this process, so if
+        // it died during the pause, nobody would ever send them SIGCONT.
         if !self.supervisor.keeps_leftovers() {
             self.tree.begin(TreeCommand::Pause);
             self.output.begin_pausing();
@@ -198,11 +201,14 @@ impl<R: Runtime> ActiveRun<R> {
     /// Takes note of the latest output on a stdout that the caller reads, and the driver does not.
     fn check_piped_stdout(&mut self, now: Instant) {
         if let Some(real_time) = self.streams.reader.take_last_piped_output() {
+            // The output can be later than `now`, which the caller read a moment ago. The supervisor
+            // must not be given a time after `now`, or its time would then run backwards.
             self.handle_output(self.clock.to_run_time(real_time).min(now));
         }
     }
 
     fn handle_output(&mut self, written_at: Instant) {
+        // Output on a piped stdout is noted late, and so can be older than what stderr last gave.
         self.last_output = self.last_output.max(written_at);
         self.supervisor.handle_output(self.last_output);
     }
@@ -214,7 +220,8 @@ impl<R: Runtime> ActiveRun<R> {
         self.supervisor.handle_exit(now);
 
         if self.supervisor.keeps_leftovers() {
-            // From here on the leftovers can outlive this process, which might never continue them.
+            // As in `pause`, leftovers that are kept must not stay suspended. Only the processes are
+            // continued: the run's clock stays paused until the caller resumes it.
             if self.clock.is_paused() {
                 self.tree.resume();
             }
@@ -225,6 +232,8 @@ impl<R: Runtime> ActiveRun<R> {
 
     /// Drains the output pipes, and tells the supervisor what came of that.
     fn poll_output(&mut self, cx: &mut Context<'_>, now: Instant) {
+        // A leftover, such as `tee`, may be blocked only because the caller is slow to read its piped
+        // stdout. Ending it would lose output, so the supervisor extends the linger.
         if self.child_has_exited && self.streams.reader.is_waiting_for_caller() {
             self.supervisor.handle_backpressure(now);
         }
@@ -233,7 +242,7 @@ impl<R: Runtime> ActiveRun<R> {
             self.handle_output(now);
             self.output.wake_watchers();
         }
-        // This takes a system call, so it is done in each poll only for an idle timeout.
+        // This check takes a system call, and only an idle timeout needs its result in every poll.
         if self.limits.idle_timeout().is_some() {
             self.check_piped_stdout(now);
         }
@@ -266,6 +275,8 @@ impl<R: Runtime> ActiveRun<R> {
     }
 
     fn send_signal(&mut self, signal: TreeCommand, signal_name: &str, now: Instant) {
+        // `Report::silent_for` is measured at the first signal, and only if that stops the child
+        // itself, as opposed to its leftovers.
         if !self.child_has_exited && self.silent_for.is_none() {
             self.check_piped_stdout(now);
             self.silent_for = Some(now.duration_since(self.last_output));
@@ -278,7 +289,8 @@ impl<R: Runtime> ActiveRun<R> {
     /// is also what happens when the runtime shuts down.
     pub(super) fn abort(mut self) {
         self.resume();
-        // Passing the start as the time keeps an overdue timeout from becoming the outcome.
+        // The supervisor is given the run's start as the time, at which no later deadline is due. So
+        // a run that is dropped is reported as cancelled, even if its timeout has passed unnoticed.
         self.check_child_directly(self.started);
         self.supervisor.handle_cancel(self.started);
 
@@ -289,7 +301,8 @@ impl<R: Runtime> ActiveRun<R> {
         self.finish();
     }
 
-    /// Cleans up and publishes the report. That happens on another thread if it may block.
+    /// Cleans up and publishes the report. Waiting for processes to die or for the spill file to be
+    /// written would block the runtime's thread, so in those cases another thread does this.
     pub(super) fn finish(mut self) {
         self.resume();
         if self.tree.closes_at_once() && !self.streams.reader.has_spill_file() {

@@ -12,7 +12,7 @@ use super::{Command, Report, SpawnError};
 use crate::runtime::{ForeignChild, Runtime};
 
 /// A child that you have spawned, from `adopt`. Awaiting it stands in for `wait_with_output`: it closes
-/// the child's stdin, drains its pipes, and gives the [`Report`] within the bound.
+/// the child's stdin, drains its pipes, and gives the [`Report`] within timeout + grace + linger.
 ///
 /// The limits and their defaults are [`Command`]'s, counted from the first poll. From then on, dropping
 /// the future kills the child. Its daemons that detach fully are neither ended nor named, and the
@@ -21,7 +21,8 @@ use crate::runtime::{ForeignChild, Runtime};
 /// - If the child shares our process group, as it does by default, that group is never signalled. On
 ///   Linux, its descendants and the holders of its pipes are still found, but no other orphans;
 ///   elsewhere only the child is. Spawning it with `process_group(0)` avoids this.
-/// - If the runtime has reaped the child already, only its pipes lead to what it has left behind.
+/// - If the runtime has reaped the child already, its pid is lost. Its leftovers are then found only
+///   if they hold its output pipes.
 /// - If something else awaits the child meanwhile, its pid could be reused just before a signal.
 /// - A stream that is not piped, or that you have taken, is not drained, and its output does not
 ///   reset the idle timeout.

@@ -43,9 +43,11 @@ pub enum Chunk {
 /// Follows both streams of a run from their start, in the order in which they were read, and ends
 /// when the run has. It is also a `futures` stream.
 ///
-/// It reads from what the run keeps, so it never holds up the child, and buffers nothing. A reader
-/// always gets the head. One that then falls behind by more than the tail is told what it missed.
-/// With [`Keep::Head`](crate::Keep::Head), it reads nothing past the cap.
+/// It reads from what the run keeps, so it never holds up the child, and buffers nothing. The run
+/// keeps each stream's first bytes, the *head*, and its latest bytes, the *tail*: see
+/// [`Keep`](crate::Keep). A reader always gets the head. A reader that then falls behind by more than
+/// the tail is told what it missed. [`Keep::Head`](crate::Keep::Head) keeps no tail, so all bytes
+/// past the cap are missed.
 ///
 /// | Method | Returns |
 /// | --- | --- |
@@ -66,8 +68,11 @@ pub enum Chunk {
 /// # Clean text
 ///
 /// With [`clean`](crate::Command::clean), `next` gives whole lines. The other methods also give an
-/// unfinished line, such as a prompt. If that is then rewritten, it comes again as a new line.
-/// Readers get no `[overwritten…]` line.
+/// unfinished line, such as a prompt. If the child then rewrites that line, its new state comes as a
+/// line of its own.
+///
+/// [`Output::text`](crate::Output::text) ends with a line such as `[overwritten: 3 bytes omitted]` if
+/// the child has written over some of its text. This reader gives no such line.
 pub struct Chunks {
     watcher: Watcher,
     cursor: Cursor,
@@ -101,7 +106,8 @@ impl Chunks {
     /// Reads what is new as soon as there is anything, up to `max_bytes`. The excerpt is empty only
     /// if `timeout` has passed or the run has ended first.
     ///
-    /// What does not fit stays for the next read. A size under 4 counts as 4.
+    /// What does not fit stays for the next read. A read never splits a UTF-8 character, and one can
+    /// take 4 bytes, so a smaller `max_bytes` is raised to 4.
     #[doc = example!(start)]
     /// let job = Command::shell("echo working; sleep 60").spawn()?;
     /// let mut output = job.chunks();
@@ -126,7 +132,8 @@ impl Chunks {
     /// Collects output until `timeout` has passed, `max_bytes` have come or the run has ended. To
     /// return at the first output, use [`read_some`](Self::read_some).
     ///
-    /// What does not fit stays for the next read. A size under 4 counts as 4.
+    /// What does not fit stays for the next read. A read never splits a UTF-8 character, and one can
+    /// take 4 bytes, so a smaller `max_bytes` is raised to 4.
     #[doc = example!(start)]
     /// let job = Command::shell("echo abcdef; sleep 60").spawn()?;
     /// let mut output = job.chunks();
@@ -150,10 +157,15 @@ impl Chunks {
 
     /// Waits up to `timeout` for a text to appear on either stream, and reads up to its end.
     ///
-    /// From its first poll, it sees each byte that comes, whatever the cap, so a flood is drained
-    /// more slowly meanwhile. Of earlier output it sees what is still kept. The excerpt always ends
-    /// with the text, after a truncation line if the cap has dropped what came before. In clean
-    /// text, it also finds a text that is overwritten at once, if that lies within one line.
+    /// It searches the unread output that the run still keeps and then, from its first poll, each new
+    /// byte before the cap can drop it. (A flood of output is therefore drained more slowly
+    /// meanwhile.) The excerpt always ends with the text, after a truncation line if the cap has
+    /// dropped what came before.
+    ///
+    /// With [`clean`](crate::Command::clean), a child can print the text and write over it before this
+    /// task next runs, as `printf 'ready\rbusy!'` does to `ready`. If this was already waiting, the
+    /// text is still found, and both states of the line are kept. That holds only for a text within
+    /// one line: a text with a `\n` in it can be missed when it is written over.
     ///
     /// # Errors
     ///
@@ -193,6 +205,7 @@ impl Chunks {
         timeout: Duration,
         mut try_read: impl FnMut(&mut Cursor, &mut Transcript, WaitState) -> Poll<T>,
     ) -> T {
+        // The sum saturates, so `Duration::MAX` gives a deadline that is never reached.
         let deadline = real_now() + timeout;
         let mut timer = Timer::default();
         poll_fn(|cx| {

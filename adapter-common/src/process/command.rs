@@ -50,9 +50,11 @@ const DEFAULT_SPILL_LIMIT: u64 = 1 << 30;
 /// - The search for a run's processes looks at each process that has started on the machine since
 ///   the run did, in a scan that runs share. Without `/proc/sys/kernel/ns_last_pid`, or once pids
 ///   may have wrapped around, it reads every process's start time.
-/// - The freeze is part of the grace, and waits up to 250 ms for a process that is stuck in the
-///   kernel. Past the bound, the report waits up to 5 s for SIGKILL to be sent, 100 ms for it to
-///   work, 100 ms for a new daemon to get its name, and 1 s for a spill file.
+/// - Before a run is signalled, its processes are *frozen* with SIGSTOP, so that none can start
+///   another unseen. That is part of the grace, and waits up to 250 ms for a process that is stuck in
+///   the kernel.
+/// - The report can come later than timeout + grace + linger. It waits up to 5 s for SIGKILL to be
+///   sent, 100 ms for it to work, 100 ms for a new daemon to get its name, and 1 s for a spill file.
 /// - A run holds four file descriptors, and up to two more for each of an open stdin and a
 ///   terminal. The child's exit is seen by a pidfd from Linux 5.3, and otherwise takes a thread.
 /// - On Linux, the pipe of a stream that passes its cap grows to 1 MiB until the run ends. That
@@ -252,18 +254,19 @@ impl<R: Runtime> Command<R> {
 
     /// Gives the child a terminal of its own, whose output is the run's stdout.
     ///
-    /// Unless the child is given other input, that is its stdin too: open if it is
-    /// [spawned](Self::spawn), and at its end if it is [run](Self::run). The child leads a Unix
-    /// session, and on Linux all of that belongs to the run, with the background jobs of a shell.
-    /// `TERM` is ours, or `xterm` if we have none.
+    /// Unless the child is given other input, the terminal is its stdin too. You can type on it if the
+    /// child is [spawned](Self::spawn), whereas a child that is [run](Self::run) finds its input at an
+    /// end. The child leads a Unix session. On Linux every process in that session belongs to the run,
+    /// including a shell's background jobs. `TERM` is ours, or `xterm` if we have none.
     ///
     /// - Lines end in `\r\n`, and what is typed is echoed. [`clean`](Self::clean) turns the line ends
     ///   into `\n`.
     /// - Input from [`stdin`](Self::stdin) or a file is not typed: it is the child's stdin, as it is
     ///   without a terminal.
-    /// - A terminal cannot be half closed. So when nobody can type, Ctrl-D is typed again and again,
-    ///   and most prompts fail at once. A program that reads raw keys gets it only three times. Any
-    ///   that were unread when it switched to raw keys reach it as NUL.
+    /// - A terminal's input cannot be closed while its output stays open. So when nobody can type,
+    ///   Ctrl-D is typed again and again, and most prompts fail at once. A program that reads *raw*
+    ///   keys one by one, as an editor does, gets Ctrl-D only three times in a row. Each Ctrl-D that
+    ///   was still unread when the program switched to raw keys reaches it as a NUL byte.
     /// - Unless the program reads raw keys, the kernel cuts a typed line at 4,095 bytes.
     /// - When the child exits, the kernel sends SIGHUP to its foreground job. A leftover that is to
     ///   be kept needs `nohup`.
@@ -402,9 +405,10 @@ impl<R: Runtime> Command<R> {
     ///   or U+FFFD if they have none. So does an ESC before a character that makes no known escape.
     ///   BEL, SO and SI are shown only between two characters of text.
     /// - An escape that is never finished hides only the rest of its line, which is not counted.
-    /// - A line can no longer be rewritten once it has been read, or once the other stream has
-    ///   written after it. So for a live reader, a progress display of several lines leaves an old
-    ///   copy of itself behind when it starts, and each time it moves down.
+    /// - A line can no longer be rewritten once a [`Chunks`](crate::Chunks) has read it, or once the
+    ///   other stream has written after it. Lines are held back from such a reader only after the
+    ///   child has moved the cursor up to redraw them. So with a live reader, a progress display of
+    ///   several lines leaves an old copy of itself behind when it starts, and each time it moves down.
     #[doc = example!(start)]
     /// let build = Command::shell(r"printf '10%%\r100%%\n\033[31mFAIL\033[0m\n'");
     /// let report = build.clean().run().await?;
@@ -445,9 +449,12 @@ impl<R: Runtime> Command<R> {
         Self { jobs_end_with_host: true, ..self }
     }
 
-    /// Internal: for the `rg`, `ag` and `ack` shims of `unwedge mcp`. Gives the child the inode of its
-    /// stdin in this variable, so that a shim can tell the pipe with a tool's arguments from the pipe
-    /// in `git log | rg fix`.
+    /// Internal: for `mcp/src/tools/search_shims.rs`. Gives the child the inode of its stdin in this
+    /// variable.
+    ///
+    /// `unwedge mcp` pipes a tool's arguments to its stdin, and `rg` with no path searches a piped
+    /// stdin in place of the folder. By the inode, a wrapper around `rg` tells that pipe from one that
+    /// is meant to be searched, as in `git log | rg fix`.
     #[doc(hidden)]
     pub fn stdin_inode_variable(mut self, variable: &'static str) -> Self {
         self.program.stdin_variable = Some(variable);

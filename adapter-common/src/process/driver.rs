@@ -103,6 +103,7 @@ impl<R: Runtime> RunDriver<R> {
     pub(super) async fn drive(mut self, mut cancel: Pin<&mut impl Future>) -> Report {
         let mut is_cancelled = false;
         poll_fn(|cx| {
+            // The run is polled first, so one that has just finished is not reported as cancelled.
             if self.poll(cx).is_ready() {
                 return Poll::Ready(());
             }
@@ -156,8 +157,9 @@ fn setup_for<R: Runtime>(command: &Command<R>) -> Setup {
 /// Starts the keeper and the timer's thread, which all runs share. Fails if this system does not
 /// support the options.
 fn prepare(tree_options: TreeOptions) -> io::Result<()> {
-    // This starts the keeper, which is quickest while this process has no threads. So the timer's
-    // thread comes second.
+    // This starts the keeper. A small host with only one thread does that with a quick `fork`. On
+    // Linux, any other runs its executable again: see `os/tree/keeper/reexec.rs`. So the timer's
+    // thread is started second.
     tree_options.prepare()?;
     Timer::start_thread()
 }

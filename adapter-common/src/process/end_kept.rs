@@ -23,6 +23,7 @@ impl Report {
     /// # }
     #[doc = example!(end)]
     pub async fn end_kept(&self) -> Report {
+        // If nothing was kept, the report is of a cancel that has ended no process.
         let Some(kept) = self.kept_tree.clone() else { return Report::new(Outcome::Cancelled) };
         // A report with kept processes comes from a real run, and so has its limits.
         let limits = self.limits.unwrap_or_default();

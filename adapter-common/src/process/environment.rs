@@ -41,7 +41,8 @@ const LOCALE: [&str; 15] = [
     "LOCPATH",
 ];
 
-/// The non-interactive preset.
+/// The non-interactive preset. As an editor, the program `false` fails at once, and `true` succeeds
+/// and leaves the file unchanged. As a pager, `cat` just prints.
 const NON_INTERACTIVE: &[(&str, &str)] = &[
     ("PAGER", "cat"),
     ("GIT_PAGER", "cat"),
@@ -74,12 +75,14 @@ const NON_INTERACTIVE: &[(&str, &str)] = &[
     ("SUDO_EDITOR", "false"),
     ("SVN_EDITOR", "false"),
     ("SYSTEMD_EDITOR", "false"),
+    // For aws, an empty value means no pager.
     ("AWS_PAGER", ""),
     ("BAT_PAGER", "cat"),
     ("DELTA_PAGER", "cat"),
     ("JJ_PAGER", "cat"),
     ("PSQL_PAGER", "cat"),
-    // An empty value also turns off `core.askPass` and `SSH_ASKPASS`.
+    // This names git's program for asking passwords. If it is empty, git runs none, not even the one
+    // in its `core.askPass` setting or in `SSH_ASKPASS`.
     ("GIT_ASKPASS", ""),
     ("APT_LISTCHANGES_FRONTEND", "none"),
     ("AWS_CLI_AUTO_PROMPT", "off"),
@@ -132,16 +135,18 @@ impl Environment {
     }
 
     /// Adds the variable that carries a run's mark, where it belongs. `limit_has_mark` tells whether
-    /// the child also carries the mark in one of its resource limits.
+    /// the child also carries the mark in one of its resource limits, as `os/tree/mark.rs` explains.
     pub(crate) fn add_mark(self, vars: &mut Vars, mark: Mark, limit_has_mark: bool) {
         let is_wanted = match self.inherit {
+            // `exact_env` promises the child only what the caller has set.
             Inherit::Nothing => false,
             Inherit::Allowlist => true,
             // `unwedge guard` and `unwedge lock` should be invisible to the program that they wrap,
             // so a whole environment stays unchanged if the mark has another way to travel.
             Inherit::All => !limit_has_mark,
         };
-        // Variables that were copied from another run have that run's marks, which are replaced.
+        // A caller that copies a whole environment, as with `envs(env::vars())`, may set the variable
+        // itself. That value lacks this run's mark, so it is replaced.
         let has_copied_marks = vars.contains_key(OsStr::new(Mark::VARIABLE));
         if is_wanted || has_copied_marks {
             vars.insert(Mark::VARIABLE.into(), Some(mark.variable()));
@@ -203,7 +208,9 @@ enum Treatment {
 /// Recognises the variables that force colour, or lead to an editor, a pager, a password prompt or
 /// our own terminal.
 fn treatment_of(name: &OsStr, value: &OsStr) -> Treatment {
+    // The names that tools read are ASCII, so a name that is not UTF-8 is none of them.
     let Some(name) = name.to_str() else { return Treatment::PassOn };
+    // Case is ignored, so that a name such as `npm_config_editor` counts too.
     let name = name.to_ascii_uppercase();
     if name.ends_with("EDITOR") {
         return Treatment::Replace("false");

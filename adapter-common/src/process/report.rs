@@ -104,9 +104,9 @@ impl Report {
         self.outcome() == Outcome::Exited && self.code() == Some(0)
     }
 
-    /// The child's exit code, also after a timeout or a cancel. `None` if a signal ended it, if it
-    /// survived, or if something else in this process reaped it on a system other than Linux 6.15 or
-    /// later.
+    /// The child's exit code, also after a timeout or a cancel. `None` if a signal ended it, or if it
+    /// survived. It is also `None` if other code in this process has reaped the child, except from
+    /// Linux 6.15, which keeps the status for us.
     pub fn code(&self) -> Option<i32> {
         self.code
     }
@@ -150,8 +150,9 @@ impl Report {
         &self.stderr
     }
 
-    /// What was alive when the run had to be stopped, the innermost first, and at most 32. Without
-    /// Linux's `/proc`, only the child is known. A pipeline that hangs often shows nothing else.
+    /// What was alive when the run had to be stopped: at most 32 processes, those without children
+    /// first. Without Linux's `/proc`, only the child is known. When a pipeline such as `make | tail`
+    /// hangs, it has often printed nothing, and this list is the only clue.
     pub fn running(&self) -> &[ProcessInfo] {
         &self.running
     }

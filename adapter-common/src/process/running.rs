@@ -238,6 +238,7 @@ impl<R: Runtime> Running<R> {
     /// and then [cancels](Self::cancel) it: SIGTERM, the grace again, and SIGKILL.
     pub async fn shutdown(&self) -> Report {
         self.close_stdin();
+        // A child that is paused could not exit by itself.
         self.resume();
         match self.wait_for(self.grace).await {
             Some(report) => report,
@@ -262,8 +263,9 @@ impl<R: Runtime> Running<R> {
     /// Suspends the run's processes with SIGSTOP, and its clock with them, as for Ctrl-Z. It returns
     /// once they are suspended. A cancel or a drop still ends the run.
     ///
-    /// A debugger in the run sees the signals, the clocks of the run's own processes go on, and
-    /// [`resume`](Self::resume) also continues a process that was suspended before the pause.
+    /// The run's processes can notice a pause: their own clocks go on, and a debugger among them sees
+    /// its target stop. [`resume`](Self::resume) continues all of them, even one that something else
+    /// had suspended before the pause.
     #[doc = example!(start)]
     /// let job = Command::shell("sleep 0.2").spawn()?;
     /// job.pause().await;

@@ -21,6 +21,7 @@ struct Shared<R: Runtime> {
     state: Mutex<State<R>>,
     /// Set while the handle waits for the lock, to make the task stand back. A task that drains a
     /// flood of output could otherwise take the lock again and again, and starve the handle.
+    /// The flag only makes the lock fairer: nothing is unsafe if it is stale.
     handle_is_waiting: AtomicBool,
 }
 

@@ -12,7 +12,8 @@ const MAX_NAMED: usize = 3;
 
 const SHELLS: [&str; 7] = ["ash", "bash", "dash", "fish", "ksh", "sh", "zsh"];
 
-/// The units for a size with their lengths in bytes, from the largest down.
+/// The units for a size with their lengths in bytes, from the largest down. Both kinds are here so
+/// that a limit of `500MB` or of `512MiB` is shown as it was given.
 const SIZE_UNITS: [(&str, u64); 5] = [
     ("GiB", 1 << 30),
     ("GB", 1_000_000_000),
@@ -56,7 +57,8 @@ impl Report {
         }
     }
 
-    /// Writes what it took to end the run's processes, unless the outcome already implies it.
+    /// Writes what it took to end the run's processes, unless the outcome already implies it: a run
+    /// that is stopped always ends its descendants, and a memory limit always uses SIGKILL.
     fn write_clean_up(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if matches!(self.outcome, Outcome::Exited | Outcome::Signaled) {
             match self.descendants_ended {

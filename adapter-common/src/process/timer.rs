@@ -55,7 +55,8 @@ pub(super) struct Timer {
 }
 
 impl Timer {
-    /// Starts the thread, unless this process has it already. No timer fires without it.
+    /// Starts the thread, unless this process has it already. No timer fires without it, so
+    /// `RunDriver` calls this before each run, and timers are used only for runs that have started.
     pub(super) fn start_thread() -> io::Result<()> {
         let mut queue = lock(&QUEUE);
         let this_process = Some(std::process::id());
@@ -126,8 +127,9 @@ impl Queue {
 
     /// When the thread should next wake by itself.
     ///
-    /// It keeps to a time that it had planned even if that timer has been dropped. The next run's
-    /// deadline is usually later, so that run need not notify the thread.
+    /// The thread keeps a wake-up that it had planned, even if the timer for it has been dropped. That
+    /// saves work when short runs follow each other: the next run's deadline is usually later than
+    /// the planned wake-up, so [`Self::insert`] need not notify the thread.
     fn next_wake_up(&self, now: Instant) -> Option<Instant> {
         let earliest = self.wakers.first_key_value().map(|(key, _)| key.deadline);
         match (self.thread_wakes_at, earliest) {

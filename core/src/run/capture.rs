@@ -122,6 +122,7 @@ impl Capture {
         debug_assert_eq!(self.head.len(), self.head_cap, "bytes of the head were skipped");
         self.total += count as u64;
         // The tail must be the very end of the stream, and its bytes came before the skipped ones.
+        // `skippable` leaves a tail's worth of bytes unread, which will fill it again.
         self.tail.clear();
     }
 
@@ -171,8 +172,11 @@ impl Capture {
 
         let mut bytes = self.copy(range.clone());
         let end = range.start + bytes.len() as u64;
-        // An unfinished last character is left for a later read, which may have the rest of it. No
-        // rest comes at the end of a closed stream, and `head_end` has left out such a character.
+        // An unfinished last character is left for a later read, which may have the rest of it. In
+        // two cases the bytes are given as they are, or the reader could never get past them:
+        // - At the end of a closed stream, no rest will come.
+        // - `head_end` is already before any unfinished character. What still looks like one there is
+        //   invalid UTF-8.
         let is_final_cut = end == self.head_end() || (self.is_closed && end == self.total);
         if !is_final_cut {
             bytes.truncate(utf8::trim_end(&bytes).len());
@@ -224,6 +228,8 @@ impl Capture {
     fn rest_of_gap(&self, offset: u64) -> Option<Piece> {
         let fragment_len = utf8::leading_fragment_len(&self.tail);
         let has_whole_char = fragment_len < self.tail.len();
+        // With no tail, as under `Keep::Head`, no character will ever come. The gap so far is then
+        // reported at once, and again each time that it has grown.
         let may_get_whole_char = !self.is_closed && self.tail_cap > 0;
         if !has_whole_char && may_get_whole_char {
             return None;

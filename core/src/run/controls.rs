@@ -25,8 +25,9 @@ const ERASE_ALL: usize = 2;
 
 /// What came just before the next character.
 ///
-/// BEL, SO and SI are mostly meant for the terminal, but can also separate fields. So they are shown
-/// only with text on both sides, and are held back until the second side is known.
+/// BEL rings a terminal's bell, and SO and SI (shift out and in) switch its character set. They are
+/// mostly meant for the terminal, but can also separate fields in data. So they are shown only with
+/// text on both sides, and are held back until the second side is known.
 #[derive(Clone, Copy, Debug)]
 enum Previous {
     /// Nothing, a line end, a move of the cursor or an escape.
@@ -67,7 +68,7 @@ impl Interpreter {
         match self.previous {
             Previous::NoText => return,
             Previous::Text => {}
-            // Two in a row may enclose an empty field.
+            // Two such controls in a row may enclose an empty field, so the first is shown.
             Previous::HeldControl(earlier) => self.screen.write(picture_of(earlier)),
         }
         self.previous = Previous::HeldControl(control);
@@ -76,6 +77,7 @@ impl Interpreter {
 
 impl vte::Perform for Interpreter {
     fn print(&mut self, character: char) {
+        // The parser gives most controls to `execute`, but DEL comes here.
         if character.is_control() {
             self.write_text(picture_of(character));
         } else {
@@ -100,7 +102,8 @@ impl vte::Perform for Interpreter {
         }
     }
 
-    /// Handles an escape of the form `ESC [ parameters action`.
+    /// Handles an escape of the form `ESC [ parameters action`, which ECMA-48 defines. For example,
+    /// `ESC [ 2 A` moves the cursor up two rows.
     fn csi_dispatch(
         &mut self,
         params: &vte::Params,
@@ -109,8 +112,8 @@ impl vte::Perform for Interpreter {
         action: char,
     ) {
         self.previous = Previous::NoText;
-        // The parser gives the `?` of a private escape as an intermediate. `ESC [ ? 25 l`, for
-        // instance, hides the cursor. We follow no escape that has intermediates.
+        // *Intermediates* are punctuation that gives an action another meaning, such as the `?` in
+        // `ESC [ ? 25 l`, which hides the cursor. We follow no such escape, so it is dropped.
         if !intermediates.is_empty() {
             return;
         }
@@ -132,6 +135,7 @@ impl vte::Perform for Interpreter {
                 screen.move_to_column(0);
                 screen.move_up(count);
             }
+            // An escape counts columns from one, and the screen from zero.
             'G' => screen.move_to_column(count - 1),
             // A jump to a row and a column. We do not know which line is the screen's top row, so
             // this begins a new line, where it can overwrite nothing.
@@ -147,6 +151,7 @@ impl vte::Perform for Interpreter {
             'X' => screen.erase(screen.column()..screen.column() + count),
             'P' => screen.delete(count),
             '@' => screen.insert_blanks(count),
+            // The rest, such as `m` for colours, are dropped and leave the text as it is.
             _ => {}
         }
     }
@@ -181,7 +186,7 @@ fn parameter(params: &vte::Params, index: usize) -> usize {
 
 /// A visible character that stands for a control, such as `␀` for NUL.
 fn picture_of(control: char) -> char {
-    /// The start of the Unicode block that has the C0 controls' pictures, in their order.
+    /// The start of the Unicode block that has pictures of the controls 0x00 to 0x1f ("C0").
     const CONTROL_PICTURES: u32 = 0x2400;
     const DELETE: char = '\x7f';
     const NEXT_LINE: char = '\u{85}';

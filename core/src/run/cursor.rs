@@ -45,8 +45,9 @@ impl Cursor {
         unread >= max_bytes.max(utf8::MAX_CHAR_LEN) as u64
     }
 
-    /// Reads what is unread, up to `max_bytes` but with room for at least one character. Of clean
-    /// text, it also gives an unfinished line if the finished ones do not fill the read.
+    /// Reads what is unread, up to `max_bytes`. That is raised to the length of the longest UTF-8
+    /// character, or a read might never get past one. Of clean text, it also gives an unfinished line
+    /// if the finished ones do not fill the read.
     pub fn read(&mut self, transcript: &mut Transcript, max_bytes: usize) -> Excerpt {
         if !self.can_fill(transcript, max_bytes) {
             transcript.settle(Settle::Everything);
@@ -73,8 +74,9 @@ impl Cursor {
         let limit = if self.head_only { transcript.head_cap() } else { u64::MAX };
         let mut search = Search::new(text, self.offsets, limit);
 
-        // This reads past the head even for a reader of only the head. The search finds nothing past
-        // its limit, but has to count those bytes as missed.
+        // `Transcript::add_search` needs a search that has searched or missed every byte so far. So
+        // even for a `head_only` cursor, this goes through all of them. `limit` makes the search count
+        // those past the head as missed.
         let mut scratch = Self { head_only: false, ..self };
         while !search.is_found()
             && let Some((stream, piece)) = scratch.next(transcript)
@@ -85,7 +87,8 @@ impl Cursor {
             }
         }
 
-        // A cursor stops before an unfinished character, which may be part of the text.
+        // If a stream ends in the middle of a UTF-8 character, `next` has held those last bytes back.
+        // They may be part of the text, so the search gets them here.
         for stream in Stream::BOTH {
             if !search.is_found() {
                 let unseen = transcript.totals()[stream] - search.offsets()[stream];
@@ -107,7 +110,9 @@ impl Cursor {
 
         let mut excerpt = self.read_kept_until(transcript, found);
 
-        // Whatever the transcript no longer has of the text comes from the search's own copy.
+        // If the cap has dropped some of the text, the cursor has stopped short of its end. Any bytes
+        // before the text then count as missed, and the rest of the text comes from the search's own
+        // copy. Otherwise all of the text is already read, and nothing is added.
         if self.offsets[stream] < found.start {
             excerpt.push_gap(found.start - self.offsets[stream]);
             self.offsets[stream] = found.start;

@@ -19,7 +19,8 @@ pub enum Background {
 }
 
 /// What becomes of a daemon that has detached fully: it is orphaned, has left the child's group,
-/// and has let go of the run's pipes. A broker that was started for everyone is always spared.
+/// and has let go of the run's pipes. An unwedge broker that a client in the run has started on
+/// demand is always spared, because other sessions share it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Detached {

@@ -103,7 +103,8 @@ impl Output {
     /// `[overwritten: 3 bytes omitted]` says so.
     pub fn text(&self) -> String {
         let mut text = utf8::safe_text(&self.bytes);
-        // This line comes last, since the head may have been printed before the count was known.
+        // This line comes last because `unwedge run` prints the head while the child still runs,
+        // before the count is known.
         if self.overwritten > 0 {
             let line_break = line_break_after(&self.bytes);
             text += &format!("{line_break}[overwritten: {} bytes omitted]\n", self.overwritten);

@@ -120,6 +120,7 @@ impl Screen {
 
     /// The text that settling everything would give.
     pub(super) fn unsettled_text(&self) -> String {
+        // `settled` starts out empty: `Transcript::with_cleaner` takes it after each change.
         let mut copy = self.clone();
         copy.settle(Settle::Everything);
         copy.settled
@@ -128,6 +129,8 @@ impl Screen {
     pub(super) fn settle(&mut self, extent: Settle) {
         match extent {
             Settle::FinishedLines => {
+                // The last line is never finished. The `display_height` lines above it stay too, as
+                // the writer will probably go up to redraw them, and so do any from the cursor down.
                 let lines_above_display = self.last_row().saturating_sub(self.display_height);
                 self.scroll_off(lines_above_display.min(self.row));
             }
@@ -193,7 +196,8 @@ impl Screen {
         }
     }
 
-    /// Whether the first line's `text` is empty, or has already settled but for spaces at the end.
+    /// Whether the first line's `text` need not settle, because it was erased and is empty, or is what
+    /// has already settled less some spaces at the end, as `$` is after `$ `.
     fn adds_nothing(&self, text: &str) -> bool {
         match self.settled_prefix.strip_prefix(text) {
             Some(rest) => text.is_empty() || rest.trim().is_empty(),
@@ -222,6 +226,7 @@ impl Screen {
         }
         self.rows_moved_up = self.rows_moved_up.saturating_sub(rows);
 
+        // As with `MAX_BLANKS`, a few bytes must not become a flood of empty lines.
         self.row += rows.min(ROWS);
         if self.row >= self.lines.len() {
             self.lines.resize_with(self.row + 1, Line::default);
@@ -229,7 +234,8 @@ impl Screen {
         self.scroll_off(self.lines.len().saturating_sub(ROWS));
     }
 
-    /// Moves up, but no further than the first line that has not settled.
+    /// Moves up, but no further than the first line that has not settled. The whole distance still
+    /// counts towards `display_height`, so that those lines are held back for the next redraw.
     pub(super) fn move_up(&mut self, rows: usize) {
         self.rows_moved_up = ROWS.min(self.rows_moved_up + rows);
         self.display_height = self.display_height.max(self.rows_moved_up);
@@ -296,6 +302,7 @@ impl Screen {
     /// Extends the cursor's line with blanks up to the cursor, and then with `character`.
     fn append_cell(&mut self, character: char) {
         let cells = &mut self.lines[self.row].cells;
+        // The cursor can be far past the line's end, if it has moved up or down from a longer line.
         self.column = self.column.min(cells.len() + MAX_BLANKS);
         cells.resize(self.column, BLANK);
 
@@ -320,7 +327,7 @@ impl Screen {
 
     /// Erases the rest of the cursor's line, and removes the lines below it.
     pub(super) fn erase_to_bottom(&mut self) {
-        // Saving a text removes lines, so the height is checked again in each round.
+        // `save_awaited_text` can remove lines, so the height is checked again in each round.
         let mut row = self.row + 1;
         while row < self.lines.len() {
             self.save_awaited_text(row, 0..COLUMNS);
@@ -368,7 +375,7 @@ impl Screen {
     fn save_awaited_text(&mut self, row: usize, columns: Range<usize>) {
         let is_at_risk = |text: &Vec<char>| self.has_unsettled_match(text, row, &columns);
         if let Some(index) = self.awaited_texts.iter().position(is_at_risk) {
-            // A search needs only the first occurrence.
+            // A search ends at the first occurrence of its text, so later ones need no saving.
             self.awaited_texts.swap_remove(index);
             self.settle(Settle::Everything);
         }
@@ -385,8 +392,9 @@ impl Screen {
             if !candidate.iter().map(|cell| &cell.character).eq(text) {
                 continue;
             }
-            // A line editor redraws its prompt as the user types. A search for the next prompt must
-            // not take such a copy for a new one.
+            // An occurrence within `settled_prefix` needs no saving, as readers have it already. This
+            // matters when a shell redraws its line, prompt included, as the user types: a search for
+            // the next prompt must not take the redrawn one for a new one.
             let has_settled = row == 0 && self.settled_prefix.starts_with(&text_of(&cells[..end]));
             if !has_settled {
                 return true;

@@ -113,9 +113,10 @@ impl Search {
     /// Whether these bytes would complete the text if they came next. The transcript asks this of
     /// clean text that has not settled, to decide whether to settle it.
     ///
-    /// This is false once the search has reached its limit. Until then it looks at all of `bytes`,
-    /// although [`Self::scan`] finds nothing past the limit. A text that lies there is thus settled
-    /// and counted as missed, and the reader is not told that it never appeared.
+    /// This is false once the search has reached its `limit`. Until then it looks at all of `bytes`,
+    /// even those past the limit, where [`Self::scan`] finds nothing. If the text is among those, the
+    /// transcript settles them, and `scan` counts them as missed. The reader's error then says that
+    /// output was missed because of the cap, and does not claim that the text never appeared.
     pub(super) fn would_complete_text(&self, stream: Stream, bytes: &[u8]) -> bool {
         if !self.wants(stream) {
             return false;

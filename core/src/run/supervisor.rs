@@ -14,7 +14,8 @@
 //! Three events shorten this path. A cancel brings SIGTERM forward, passing the memory limit skips
 //! to SIGKILL, and the run finishes early once its processes are gone (see
 //! [`Supervisor::awaits_gone`]). Two events put off a deadline, but never past the timeout: output
-//! restarts the idle timeout, and backpressure restarts the linger.
+//! restarts the idle timeout, and a caller that is slow to read the leftovers' output restarts the
+//! linger.
 
 use alloc::collections::VecDeque;
 
@@ -257,8 +258,10 @@ impl Supervisor {
     /// Whether [`Self::handle_gone`] would finish the run, so that it pays to look for processes.
     pub fn awaits_gone(&self) -> bool {
         match self.phase {
-            // An open stream may have a writer that the driver cannot see.
+            // While a stream is open, some process can still write to it, even if the driver's scan
+            // has found none. Its output gets the rest of the linger.
             Phase::Lingering { .. } => self.streams_are_closed,
+            // The report needs the child's exit status, so the exit must have been seen first.
             Phase::Terminated { .. } | Phase::Killed { .. } => self.child_has_exited,
             Phase::Running { .. } | Phase::Finished => false,
         }

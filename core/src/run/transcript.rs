@@ -111,8 +111,9 @@ impl Transcript {
         self.captures[stream].skippable(ready)
     }
 
-    /// As [`Capture::skip`]. A search that has begun since [`Self::skippable`] misses these bytes,
-    /// which were written before it began.
+    /// As [`Capture::skip`]. The driver discards the bytes between [`Self::skippable`] and this, without
+    /// holding its lock on the transcript. A search that has begun meanwhile misses them, just as it
+    /// misses anything else that the cap had dropped before it began.
     pub fn skip(&mut self, stream: Stream, count: usize) {
         self.give_turn_to(stream);
         self.captures[stream].skip(count);

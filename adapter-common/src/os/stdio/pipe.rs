@@ -69,8 +69,8 @@ pub(crate) fn register<I: Io>(end: OwnedFd) -> io::Result<I> {
 }
 
 /// The identity by which a pipe or terminal is recognised among another process's open files.
-/// Returns `None` for any other kind of file, or if the system cannot tell. The run then has to find
-/// its processes in the other ways.
+/// Returns `None` for any other kind of file, or if the system cannot tell. The run's processes are
+/// then still found by their parent, group or mark, but not by holding this output.
 #[allow(clippy::unnecessary_cast, reason = "the types differ between systems")]
 pub(crate) fn id(end: BorrowedFd<'_>) -> Option<Pipe> {
     let stat = fstat(end).ok()?;
@@ -104,13 +104,16 @@ fn hangup_as_end(read: Result<usize, Errno>) -> io::Result<usize> {
 pub(crate) fn write(end: BorrowedFd<'_>, bytes: &[u8]) -> io::Result<usize> {
     match rustix::io::write(end, bytes) {
         Ok(count) => Ok(count),
-        // A full terminal asks us to try again even when nobody is left to read it.
+        // A pipe with no reader fails with `EPIPE`, but a full terminal with no reader goes on
+        // giving `EAGAIN`. It is made to fail as a pipe does, or the writer would wait for ever.
         Err(Errno::AGAIN) if !has_peer(end) => Err(Errno::PIPE.into()),
         Err(error) => Err(error.into()),
     }
 }
 
-/// How many bytes are waiting to be read. This is zero if the system cannot tell.
+/// How many bytes are waiting to be read. This is zero if the system cannot tell, which a pipe or
+/// a live terminal always can. Callers then take the stream for empty: no bytes are skipped, and
+/// the child counts as silent until a read gives bytes.
 pub(crate) fn unread_len(end: BorrowedFd<'_>) -> usize {
     ioctl_fionread(end).unwrap_or(0) as usize
 }
@@ -118,7 +121,8 @@ pub(crate) fn unread_len(end: BorrowedFd<'_>) -> usize {
 /// Calls `read_once` until it has read what is waiting now, or gives no more. A writer that goes on
 /// meanwhile cannot keep this from returning.
 pub(crate) fn read_buffered(end: BorrowedFd<'_>, mut read_once: impl FnMut() -> io::Result<usize>) {
-    // A terminal has several buffers in a row, and reports the length of only one.
+    // A terminal's output passes through several buffers in the kernel, and `unread_len` counts only
+    // the last. So a terminal is read until it is empty, up to the most that it could have held.
     let mut remaining = if isatty(end) { MAX_TERMINAL_BYTES } else { unread_len(end) };
     while remaining > 0 {
         match read_once() {
@@ -133,7 +137,8 @@ pub(crate) fn read_buffered(end: BorrowedFd<'_>, mut read_once: impl FnMut() -> 
     }
 }
 
-/// Whether any process still has the other end open. If the system cannot tell, one is assumed to.
+/// Whether any process still has the other end of an output pipe or a terminal open. If the system
+/// cannot tell, one is assumed to, so that a leftover is looked for rather than overlooked.
 pub(crate) fn has_peer(end: BorrowedFd<'_>) -> bool {
     let mut polled = [PollFd::from_borrowed_fd(end, PollFlags::IN)];
     let no_wait = Timespec::default();

@@ -71,8 +71,9 @@ impl Terminal {
         let child_side = open(ptsname(&our_side, Vec::new())?, flags, Mode::empty())?;
 
         let mut modes = tcgetattr(&child_side)?;
+        // This makes a typed backspace erase a whole UTF-8 character, and not just its last byte.
         modes.input_modes.insert(InputModes::IUTF8);
-        // With flow control, a Ctrl-S in the input would stop the output for good.
+        // With flow control (`IXON`), a Ctrl-S in the input would stop all output until a Ctrl-Q.
         modes.input_modes.remove(InputModes::IXON);
         tcsetattr(&child_side, OptionalActions::Now, &modes)?;
 
@@ -90,7 +91,8 @@ impl Terminal {
     }
 
     /// Types Ctrl-D, and fails unless that ends a read on the child's side. On a system where it
-    /// does not, Ctrl-C and `/dev/tty` are missing too, and every prompt would hang.
+    /// does not, Ctrl-C and `/dev/tty` are missing too, and every prompt would hang. Old versions of
+    /// gVisor, a sandbox that imitates Linux, are such a system.
     #[cfg(target_os = "linux")]
     fn require_control_keys(&self, child_side: &OwnedFd, modes: &Termios) -> io::Result<()> {
         self.type_key(modes.special_codes[SpecialCodeIndex::VEOF]);
@@ -124,6 +126,7 @@ impl Terminal {
     /// The byte that Ctrl-C sends, if the program reads that byte in place of getting SIGINT.
     pub(crate) fn raw_interrupt_key(&self) -> Option<u8> {
         let modes = self.modes()?;
+        // `ISIG` is set while the kernel turns Ctrl-C into SIGINT.
         if modes.local_modes.contains(LocalModes::ISIG) {
             return None;
         }
@@ -131,7 +134,7 @@ impl Terminal {
     }
 
     /// Does what the kernel does on Ctrl-C: discards unread input, and sends SIGINT to the
-    /// foreground job. The key itself would have to wait behind that input.
+    /// foreground job. Just typing the key would not do, as it is lost if the input is full.
     pub(crate) fn interrupt(&self) {
         if let Some(child_side) = &self.child_side
             && let Err(error) = tcflush(child_side, QueueSelector::IFlush)
@@ -150,8 +153,8 @@ impl Terminal {
     /// Sends SIGINT to the terminal's foreground group, and returns whether that worked.
     fn signal_foreground_job(&self) -> bool {
         let Ok(group) = tcgetpgrp(&self.our_side) else { return false };
-        // Signalling group 1 would reach every process that we may signal, and signalling our own
-        // group would interrupt this process.
+        // Signalling group 1 is `kill(-1, …)`, which means every process that we may signal.
+        // Signalling our own group would interrupt this process.
         let is_unsafe_target = group.is_init() || Some(group) == sys::group_of(getpid());
         if is_unsafe_target {
             return false;
@@ -175,6 +178,7 @@ impl Terminal {
 
     fn type_eof(&mut self) {
         let Some(modes) = self.modes() else { return };
+        // `ICANON` is set while the kernel edits lines, and clear while the program reads raw keys.
         if modes.local_modes.contains(LocalModes::ICANON) {
             self.raw_eofs = 0;
         } else {

@@ -38,7 +38,7 @@ pub(super) struct Input<R: Runtime>(Arc<Mutex<InputState<R>>>);
 struct InputState<R: Runtime> {
     /// Our end of the pipe or terminal. `None` once it is closed.
     pipe: Option<R::Io>,
-    /// Held while the pipe is open. A terminal needs none.
+    /// Held while the pipe is open. `None` for a terminal, where a write never raises SIGPIPE.
     sigpipe_guard: Option<SigpipeGuard>,
     /// The input that the pipe has not taken yet.
     queue: VecDeque<u8>,
@@ -75,12 +75,14 @@ impl<R: Runtime> Input<R> {
             return Err(WriteError::Full);
         }
 
-        // Write at once if possible, so that the input arrives before a signal that is sent next.
+        // Write at once if possible. If the caller next calls `Running::interrupt`, which also acts at
+        // once, the input then reaches the child before the signal does.
         let mut written = 0;
         if state.queue.is_empty() {
             match pipe::write(pipe.as_fd(), bytes) {
                 Ok(count) => written = count,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                // In practice this is `BrokenPipe`: the child has closed its stdin, or has exited.
                 Err(error) => {
                     tracing::debug!(%error, "a child takes no more input");
                     return Err(WriteError::Closed);
@@ -125,6 +127,8 @@ impl<R: Runtime> Input<R> {
             return Poll::Pending;
         }
 
+        // A child need not read all of its input, as `head` does not. So a failed write is no error
+        // of the run: the rest of the queue is dropped, and later writes get `WriteError::Closed`.
         if let Err(error) = ready!(state.poll_flush(cx)) {
             tracing::debug!(%error, "a child takes no more input");
             close(state);
@@ -155,6 +159,7 @@ impl<R: Runtime> InputState<R> {
             }
             self.queue.drain(..count);
         }
+        // The pipe may have more room, and the reactor has not been asked to wake this task for that.
         cx.waker().wake_by_ref();
         Poll::Pending
     }
@@ -166,7 +171,8 @@ fn handle_empty_queue<R: Runtime>(mut state: MutexGuard<'_, InputState<R>>) {
         close(state);
         return;
     }
-    // The reactor keeps one waker for writing, and the driver's may have replaced the caller's.
+    // A task that waits in `PipedStdin::poll_write` cannot rely on the reactor to wake it. The reactor
+    // keeps only one waker for writing, and `poll_flush` may have put the driver's there.
     let caller = state.caller.take();
     drop(state);
     caller.wake();

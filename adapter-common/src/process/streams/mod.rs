@@ -95,6 +95,8 @@ impl<R: Runtime> Streams<R> {
             self.open_output_pipe(Stream::Stderr)?
         };
 
+        // Giving no input is the same as giving no bytes. We cannot add to a file that the child
+        // reads itself, so `stdin_stays_open` is ignored for one.
         let stdin = match config.stdin.unwrap_or(StdinSource::Bytes(Vec::new())) {
             StdinSource::File(file) => Stdin::Supplied(file),
             StdinSource::Bytes(bytes) => {
@@ -125,6 +127,7 @@ impl<R: Runtime> Streams<R> {
     }
 
     fn add_output_pipe(&mut self, stream: Stream, our_end: OwnedFd) -> io::Result<()> {
+        // `pipes` has stdout first and stderr second, which is the order of `Stream`'s variants.
         self.output_ids.pipes[stream as usize] = pipe::id(our_end.as_fd());
         self.reader.add(stream, our_end)
     }
@@ -142,7 +145,8 @@ impl<R: Runtime> Streams<R> {
     /// Returns the child's stdin, which gives `bytes` first. If the child has a terminal,
     /// `child_stdout` is the child's side of that terminal.
     fn open_stdin(&mut self, bytes: Vec<u8>, child_stdout: &OwnedFd) -> io::Result<OwnedFd> {
-        // Given bytes always go through a pipe, because a terminal would echo and edit them.
+        // A terminal is the child's stdin only if no bytes are given, because it would echo and edit
+        // them. If the caller is not to type on it, it gets no `input`, and `poll_input` types Ctrl-D.
         if bytes.is_empty()
             && let Some(terminal) = &self.terminal
         {
@@ -179,7 +183,8 @@ impl<R: Runtime> Streams<R> {
         (PipedStdin::new(self.input.clone()), self.reader.pipe_stdout_to_caller())
     }
 
-    /// Gives the child more input.
+    /// Gives the child more input. This is refused if `input` exists only to feed the bytes that were
+    /// given to `Command::stdin`.
     pub(super) fn write(&self, bytes: &[u8]) -> Result<(), WriteError> {
         match &self.input {
             Some(input) if self.stdin_stays_open => input.push(bytes),
@@ -211,8 +216,8 @@ impl<R: Runtime> Streams<R> {
             return;
         };
 
-        // The program reads the key as input, so it belongs after what was typed earlier. If our
-        // queue does not take the key, or does not lead to the terminal, the key is typed directly.
+        // The program reads raw keys, so Ctrl-C is plain input, and belongs after what was typed
+        // earlier. If our queue is full or closed, or leads to a pipe, the key is typed directly.
         let queued = match self.typed_input() {
             Some(input) => input.push(&[key]),
             None => Err(WriteError::NotOpen),
@@ -236,6 +241,7 @@ impl<R: Runtime> Streams<R> {
 
     /// Feeds the child its input. Returns the real time at which this must be called again, if any.
     pub(super) fn poll_input(&mut self, cx: &mut Context<'_>) -> Option<Instant> {
+        // `poll_feed` is ready only once the input is closed.
         let input_is_open = match &self.input {
             Some(input) => input.poll_feed(cx).is_pending(),
             None => false,

@@ -115,13 +115,15 @@ impl<R: Runtime> OutputReader<R> {
 
     /// Reads a bounded amount from each pipe. The task is woken when there is more to read.
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Activity {
+        // If the caller has dropped its `PipedStdout`, we drain that pipe, or the child would block.
         if let Some(monitor) = &self.piped_stdout
             && let Some(io) = monitor.take_if_abandoned(cx)
         {
             self.pipes.push(OutputPipe { stream: Stream::Stdout, io });
         }
 
-        // A child that is held up by a slow disk is not idle.
+        // While the spill file's queue is full, nothing is read, and the child may block on its pipe.
+        // That silence is our doing, so it is reported as output, which restarts the idle timeout.
         if !self.is_closed()
             && let Some(file) = &self.sink.spill_file
             && file.poll_room(cx).is_pending()
@@ -196,6 +198,11 @@ impl<R: Runtime> OutputPipe<R> {
                 Poll::Pending => return Progress { got_bytes, has_ended: false },
                 Poll::Ready(Ok(0)) => return Progress { got_bytes, has_ended: true },
                 Poll::Ready(Ok(_)) => got_bytes = true,
+                // The errors that a sound pipe gives do not get here: `poll_io` waits on `WouldBlock`,
+                // and `pipe::read_appending` gives zero for a terminal's hang-up. What remains, such
+                // as a reactor that has shut down, would only recur if the read were retried. A run
+                // that has started always ends in a report, so the stream ends here. The report then
+                // has the output up to this point, and only the log tells of the error.
                 Poll::Ready(Err(error)) => {
                     tracing::debug!(%error, "cannot read a child's output");
                     return Progress { got_bytes, has_ended: true };
@@ -215,7 +222,7 @@ struct Sink {
     system: &'static dyn System,
     /// The memory for one read.
     buffer: Vec<u8>,
-    /// Whether each stream has passed its cap, indexed by [`Stream`].
+    /// Whether each stream has passed its cap, indexed by `stream as usize`: stdout, then stderr.
     is_flooded: [bool; 2],
 }
 
@@ -245,8 +252,8 @@ impl Sink {
         }
 
         match self.system.discard(fd, unwanted) {
-            // Not every system can do this, nor can any for a terminal. Nothing is lost: the plain
-            // read that follows takes the same bytes, or reports what is wrong with the pipe.
+            // Discarding fails on some systems, and always for a terminal. Nothing is lost: `consume`
+            // then does a plain read, which takes the same bytes or reports what is wrong.
             Ok(0) | Err(_) => None,
             Ok(count) => {
                 self.output.with_transcript(|transcript| transcript.skip(stream, count));

@@ -21,9 +21,10 @@ use crate::process::waker_slot::WakerSlot;
 use crate::runtime::{Interest, Io, Runtime};
 use crate::sync::lock;
 
-/// With this many unread bytes, a pipe may be full. Its reader cannot ask whether it is, and a pipe
-/// of the usual 64 KiB can be full with far less, because small writes leave its pages part empty.
-/// At worst they fill half of each page, and this is half of that again, to be safe.
+/// With this many unread bytes, a pipe may be full, and its writer blocked. A reader cannot ask
+/// whether a pipe is full, only how many bytes it holds. A pipe usually has 16 pages of 4 KiB, but a
+/// small write that does not fit in the rest of a page begins a new one. So writes of just over
+/// 2 KiB fill the pipe at about 32 KiB. This is half of that, to be safe.
 const MAYBE_FULL: usize = 16 << 10;
 
 /// The size of each read that saves the last of the output at the finish. Any size would work, and
