@@ -77,6 +77,7 @@ impl Place {
     pub fn broker_pid(&self) -> Option<u32> {
         let from_system = match self.connect() {
             Ok(stream) => stream.peer().ok()?.pid,
+            // A broker listens, but its queue is full. Only the pid file can name it then.
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
             Err(_) => return None,
         };

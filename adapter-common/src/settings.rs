@@ -19,7 +19,7 @@ const KEPT_NAMES: [&str; 3] = ["HOME", "PI_CODING_AGENT_DIR", "PI_SESSION_ID"];
 /// The variables that name the scope. The first that is set counts.
 const SCOPE_VARS: [&str; 2] = ["UNWEDGE_SCOPE", "PI_INTERCOM_SCOPE_ID"];
 
-/// The shortest timeout that a variable in milliseconds can give, apart from zero.
+/// The minimum for most timeouts. Its purpose is to make a variable that is set to 0 count as bad.
 const MIN_TIMEOUT: Duration = Duration::from_millis(1);
 /// A shorter ask timeout is nearly always a number of seconds that was read as milliseconds.
 const MIN_ASK_TIMEOUT: Duration = Duration::from_secs(1);
@@ -168,7 +168,8 @@ impl Settings {
         let session = self.text_var("UNWEDGE_SESSION");
         let call = self.text_var("UNWEDGE_CALL")?;
 
-        // A call's id starts with its session's id and a slash.
+        // `Session::begin_call` makes ids of the form `<session id>/<random>`. An id with no slash
+        // does not say whose call it is, and is kept.
         if let Some(session) = session
             && let Some((call_session, _)) = call.rsplit_once('/')
             && call_session != session
@@ -376,5 +377,6 @@ fn parse_output_size(text: &str) -> Result<usize, String> {
     if bytes == 0 {
         return Err("it must be at least 1 byte".into());
     }
+    // On a 32-bit system, a size that does not fit is more than a run could ever keep.
     Ok(usize::try_from(bytes).unwrap_or(usize::MAX))
 }

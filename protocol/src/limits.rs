@@ -35,7 +35,8 @@ reported_limits! {
     /// refused, and any other frame that is deeper closes its connection.
     NESTING "nesting" = 100;
     /// Bytes in a scope, or in the id of a session, message, wait or request. A longer one is
-    /// treated like a frame that nests too deep. Names are compared up to this length.
+    /// treated like a frame that nests too deep. A session's name may be longer, but only this many
+    /// of its bytes are compared.
     ID "id_bytes" = KIB;
     /// Connected sessions, in all scopes. A further one cannot register.
     SESSIONS "sessions" = 16_384;

@@ -6,16 +6,17 @@ use std::time::Duration;
 
 use unwedge_core::Instant;
 use unwedge_protocol::frame::{BrokerFrame, Outbox};
+use unwedge_protocol::limits;
 
 use crate::os::ipc::{self, Connection, Listener, Stream};
 use crate::runtime::Runtime;
 
-/// The router closes the oldest unregistered connection once it has more than 32
-/// (`limits::UNREGISTERED`). Accepting half as many at a time gives each a turn to be read before a
+/// The router closes the oldest unregistered connection once it has more than
+/// [`limits::UNREGISTERED`]. Accepting half as many at a time gives each a turn to be read before a
 /// crowd of newer ones can push it out.
-const ACCEPTS_PER_TURN: usize = 16;
-/// Descriptors that clients do not get, so that mail can still be saved and read. Four are enough
-/// for each disk thread to have a file open.
+const ACCEPTS_PER_TURN: usize = limits::UNREGISTERED / 2;
+/// Descriptors that clients do not get, so that mail can still be saved and read. That is one for
+/// the disk thread of each of the four `JobQueue`s.
 const RESERVED_DESCRIPTORS: u64 = 4;
 /// The pause after a failure to accept, which would otherwise repeat in a busy loop. Any pause that
 /// is short to a person would do.

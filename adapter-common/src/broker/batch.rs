@@ -46,6 +46,7 @@ fn next_batch_len(mail: &[MailFile<'_>]) -> usize {
 fn save_batch(folder: &Path, writer: Writer, batch: &[MailFile<'_>]) -> io::Result<()> {
     let [(first_name, first_contents), others @ ..] = batch else { return Ok(()) };
     let path = folder.join(first_name);
+    // A single message has no sync to share, and is stored as a plain mail file.
     if others.is_empty() {
         return writer.replace_without_folder_sync(&path, first_contents, Durability::Synced);
     }

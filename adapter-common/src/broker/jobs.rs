@@ -110,6 +110,7 @@ impl JobRunner {
                 in_order.push(contents);
             }
         }
+        debug_assert_eq!(in_order.len(), names.len(), "a name came twice in `Job::LoadMail`");
         JobOutput::Mail(in_order)
     }
 }

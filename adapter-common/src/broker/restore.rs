@@ -29,7 +29,10 @@ enum Restored {
     Skipped,
 }
 
-/// Restores a whole folder into a new router, in the order that the router needs.
+/// Restores a whole folder into a new router.
+///
+/// The router's `restore_` methods need this order: sessions before mail, mail before its counts of
+/// attempts, and slots before the held-slots file.
 pub(super) fn restore_folder<R: Runtime>(folder: &Path, router: &mut Router) {
     restore_file(&folder.join(SESSIONS_FILE), |contents| router.restore_sessions(contents));
 

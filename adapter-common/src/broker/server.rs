@@ -152,6 +152,7 @@ impl<R: Runtime> Server<R> {
             Ok(Renewal::Held) => {}
             Ok(Renewal::NewListener(listener)) => {
                 tracing::warn!("its socket was deleted; listening again");
+                // The whole folder may have been deleted along with the socket.
                 self.bounce_deleted_mail(now);
                 // Clients may have connected to the old listener before its file was deleted.
                 self.accept_clients(now);
@@ -172,6 +173,7 @@ impl<R: Runtime> Server<R> {
 
         let folder = self.folder_lock.folder();
         restore::create_slots_folder(folder);
+        // The router knows whether the held-slots file should exist, and writes it only if so.
         if !restore::has_held_slots_file(folder) {
             self.router.renew_held_slots_file();
         }
@@ -179,7 +181,7 @@ impl<R: Runtime> Server<R> {
         ControlFlow::Continue(())
     }
 
-    /// Has the router tell the senders of the mail whose files have been deleted.
+    /// Has the router bounce each message whose mail file has been deleted.
     fn bounce_deleted_mail(&mut self, now: Now) {
         let mail_folder = self.folder_lock.folder().join(MAIL_FOLDER);
         // A file that cannot be looked at may still be there, so its mail is kept.
@@ -193,6 +195,7 @@ impl<R: Runtime> Server<R> {
         let now = clock::now_with_date::<R>();
         self.folder_lock.remove_socket();
         if !self.folder_lock.is_held() {
+            // Another broker may be writing in the folder, so our last writes use another draft name.
             self.workers.set_writer(Writer::FormerOwner);
         }
 

@@ -88,6 +88,7 @@ impl Connector {
     /// The folder in which the broker keeps its files. If only the socket is known, this is the
     /// socket's folder, which is right unless the socket leads to another machine.
     pub(super) fn likely_folder(&self) -> PathBuf {
+        // Only a path such as `/` has no parent. Nothing can connect there, so any folder will do.
         let socket_folder = self.place.socket().parent().unwrap_or(Path::new("/"));
         self.place.folder().unwrap_or(socket_folder).into()
     }

@@ -65,7 +65,7 @@ impl<R: Runtime> Driver<R> {
         };
         driver.run(&mut connector, Until::Registered).await;
 
-        match state.update(|state, _| state.client.joined().cloned()) {
+        match state.update_and_write(|state, _| state.client.joined().cloned()) {
             Some(Ok(me)) => {
                 R::spawn(async move { driver.run(&mut connector, Until::Ended).await });
                 Ok(Arc::new(BrokerLink { me, state }))
@@ -73,8 +73,10 @@ impl<R: Runtime> Driver<R> {
             Some(Err(ConnectFailure::Refused(reason))) => Err(ConnectError::refused(reason)),
             Some(Err(ConnectFailure::TooOld)) => Err(connector.too_old()),
             Some(Err(ConnectFailure::Unresponsive)) => Err(connector.timed_out()),
+            // `None` is a client that has ended with no result, and so has reached no broker either.
             Some(Err(ConnectFailure::Unreachable)) | None => match driver.connect_error.take() {
                 Some(error) => Err(error),
+                // Connecting has worked, so the connection was lost before the answer to `register`.
                 None => Err(connector.no_broker(io::Error::other("it closed the connection"))),
             },
         }
@@ -109,14 +111,15 @@ impl<R: Runtime> Driver<R> {
         let now = clock::now_with_date::<R>();
         match result {
             Ok(connection) => {
-                self.state.update(|state, _| {
+                self.state.update_and_write(|state, _| {
                     state.connection = Some(Arc::new(connection));
                     state.client.handle_connected(now);
                 });
                 self.connect_error = None;
             }
             Err(error) => {
-                self.state.update(|state, _| state.client.handle_disconnected(now.instant));
+                self.state
+                    .update_and_write(|state, _| state.client.handle_disconnected(now.instant));
                 tracing::debug!("cannot connect: {error}");
                 self.connect_error = Some(error);
             }
@@ -155,7 +158,7 @@ impl<R: Runtime> Driver<R> {
         condition: impl Fn(&Client) -> bool,
     ) -> Next<R> {
         let now = clock::now_with_date::<R>();
-        self.state.update(|state, wakes| {
+        self.state.update_and_write(|state, wakes| {
             match last_read {
                 None => {}
                 // An error such as a reset says only that the broker has gone.
@@ -181,11 +184,12 @@ impl<R: Runtime> Driver<R> {
                 return Next::Return(need);
             }
             // Our broker stops sending long before the inbox is full. pi-intercom's does not, so
-            // the driver stops reading until the user has made room.
+            // the driver stops reading until the user has made room. A closed session reads on
+            // regardless, to see the broker close its end.
             let (session, _) = state.client.session();
-            let has_room = session.is_closed() || !session.is_full();
+            let should_read = session.is_closed() || !session.is_full();
             match &state.connection {
-                Some(connection) if has_room && state.needs_connection() => {
+                Some(connection) if should_read && state.needs_connection() => {
                     Next::Read(Arc::clone(connection))
                 }
                 _ => Next::Sleep,
@@ -198,6 +202,6 @@ impl<R: Runtime> Driver<R> {
 /// requests would wait for a driver that is gone.
 impl<R: Runtime> Drop for Driver<R> {
     fn drop(&mut self) {
-        self.state.update(|state, _| state.client.abort());
+        self.state.update_and_write(|state, _| state.client.abort());
     }
 }

@@ -35,7 +35,7 @@ impl<R: Runtime> fmt::Debug for BrokerLink<R> {
 impl<R: Runtime> BrokerLink<R> {
     /// Uses the session's open requests or its inbox, in a way that the broker need not hear of.
     fn update_session<T>(&self, change: impl FnOnce(&mut SessionState<()>, &mut Wakes) -> T) -> T {
-        self.state.update(|state, _| {
+        self.state.update_and_write(|state, _| {
             let (session, wakes) = state.client.session();
             change(session, wakes)
         })
@@ -52,7 +52,7 @@ impl<R: Runtime> Link for BrokerLink<R> {
     }
 
     fn message_id(&self, token: Token) -> MessageId {
-        self.state.update(|state, _| state.client.message_id(token))
+        self.state.update_and_write(|state, _| state.client.message_id(token))
     }
 
     fn submit(
@@ -64,7 +64,7 @@ impl<R: Runtime> Link for BrokerLink<R> {
     ) -> Poll<Response> {
         // The caller's instant is not enough, since a message carries the wall clock's time too.
         let now = clock::now_with_date::<R>();
-        self.state.update(|state, _| {
+        self.state.update_and_write(|state, _| {
             if let Request::Acquire(..) = request {
                 state.ensure_lease();
             }
@@ -80,16 +80,16 @@ impl<R: Runtime> Link for BrokerLink<R> {
     }
 
     fn withdraw(&self, token: Token) {
-        self.state.update(|state, _| state.client.withdraw(token));
+        self.state.update_and_write(|state, _| state.client.withdraw(token));
     }
 
     fn release(&self, _: Instant, token: Token) {
-        self.state.update(|state, _| state.client.release(token));
+        self.state.update_and_write(|state, _| state.client.release(token));
     }
 
     fn poll_recv(&self, mode: AckMode, listener: Option<Listener<'_>>) -> Poll<Option<Unread>> {
         let now = clock::now_with_date::<R>();
-        self.state.update(|state, wakes| {
+        self.state.update_and_write(|state, wakes| {
             // The driver stops reading while the inbox is full, and taking a message makes room.
             let (session, _) = state.client.session();
             if session.is_full() {
@@ -105,7 +105,7 @@ impl<R: Runtime> Link for BrokerLink<R> {
 
     fn end_attempt(&self, unread: Unread, disposition: Disposition) -> Progress {
         let now = clock::now_with_date::<R>();
-        self.state.update(|state, _| state.client.end_attempt(now, unread, disposition))
+        self.state.update_and_write(|state, _| state.client.end_attempt(now, unread, disposition))
     }
 
     fn poll_undelivered(&self, listener: Listener<'_>) -> Poll<Option<Undelivered>> {
@@ -113,7 +113,7 @@ impl<R: Runtime> Link for BrokerLink<R> {
     }
 
     fn poll_unwanted(&self, ask: &Body, listener: Option<Listener<'_>>) -> Poll<()> {
-        self.state.update(|state, _| {
+        self.state.update_and_write(|state, _| {
             let is_wanted = state.client.is_wanted(ask);
             let (session, wakes) = state.client.session();
             session.poll_ending(!is_wanted, listener, wakes)
@@ -121,7 +121,8 @@ impl<R: Runtime> Link for BrokerLink<R> {
     }
 
     fn poll_closed(&self, stage: Closing, listener: Option<Listener<'_>>) -> Poll<()> {
-        self.state.update(|state, _| {
+        self.state.update_and_write(|state, _| {
+            // `reached` counts only once the session is closed, which `session.poll_closed` checks.
             let has_ended = state.client.need() == Need::Nothing;
             let reached = if has_ended { Closing::Done } else { Closing::Begun };
             let (session, wakes) = state.client.session();
@@ -138,15 +139,15 @@ impl<R: Runtime> Link for BrokerLink<R> {
     }
 
     fn lease(&self) -> Option<SharedLease> {
-        self.state.update(|state, _| state.share_lease())
+        self.state.update_and_write(|state, _| state.share_lease())
     }
 
     fn set_status(&self, status: &str) {
-        self.state.update(|state, _| state.client.set_status(status));
+        self.state.update_and_write(|state, _| state.client.set_status(status));
     }
 
     fn close(&self, now: Instant) {
-        self.state.update(|state, wakes| {
+        self.state.update_and_write(|state, wakes| {
             state.client.close(now);
             // The driver has to shut the socket down, and to set a timer for the broker's answer.
             wakes.push(state.driver_waker.take());

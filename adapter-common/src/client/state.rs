@@ -66,11 +66,15 @@ impl<R: Runtime> SharedState<R> {
         }))
     }
 
-    /// Runs `change` under the lock, and then does the I/O that the client asks for as a result.
+    /// Runs `change` under the lock, and then writes the client's output to the socket, as far as
+    /// that goes without blocking. It also lets go of a socket or a lease that is no longer needed.
     ///
     /// The wakers that `change` adds to its second argument are woken after unlocking, since a
     /// waker may run any code, including code that takes this lock.
-    pub(super) fn update<T>(&self, change: impl FnOnce(&mut State<R>, &mut Wakes) -> T) -> T {
+    pub(super) fn update_and_write<T>(
+        &self,
+        change: impl FnOnce(&mut State<R>, &mut Wakes) -> T,
+    ) -> T {
         let mut wakes = Wakes::default();
         let mut state = lock(&self.0);
         let result = change(&mut state, &mut wakes);
@@ -122,6 +126,7 @@ impl<R: Runtime> State<R> {
         });
     }
 
+    /// Writes the client's output through `write`, and sets `is_congested` if some is left.
     fn write_with(&mut self, mut write: impl FnMut(&Connection<R>, &[u8]) -> io::Result<usize>) {
         let output = self.client.output();
         if let Some(connection) = &self.connection {

@@ -21,6 +21,7 @@ tagged_frames! {
     ///
     /// `MessageLost`, and the variants from `AskEnded` to `Status`, are our additions to
     /// pi-intercom's protocol. A field with `skip_deserializing` is one that our client never reads.
+    /// Nor does it use the [`Lenient`] ones, so a value that it does not know does no harm there.
     pub enum BrokerFrame<'a> {
         /// Answers `health`.
         HealthOk {
@@ -35,7 +36,8 @@ tagged_frames! {
         Registered {
             /// The session's id.
             session_id: String,
-            /// The broker's features. Our client reads the list leniently, from the frame's text.
+            /// The broker's features. Our client looks one up in the frame's text, with
+            /// `has_feature` in `features.rs`.
             #[serde(skip_deserializing)]
             features: &'static [&'static str],
         },
@@ -72,7 +74,8 @@ tagged_frames! {
             /// True for a `send`, and present in the same cases as `retryable`.
             #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
             outcome_known: Option<bool>,
-            /// `late_reply`, if the message answers an ask that has already ended.
+            /// `late_reply`, if the message answers an ask that has already ended. The name is
+            /// pi-intercom's: the reply is "demoted" to an ordinary message.
             #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
             demoted: Option<&'static str>,
         },
@@ -113,7 +116,7 @@ tagged_frames! {
             message_id: String,
             /// Its receiver.
             to: WirePeer,
-            /// The cause, for programs.
+            /// The cause, for programs. Our client shows only `reason`.
             cause: Lenient<BounceCause>,
             /// The cause, for people to read.
             reason: String,
@@ -136,7 +139,7 @@ tagged_frames! {
         AskEnded {
             /// The ask's id.
             message_id: String,
-            /// Why it has ended.
+            /// Why it has ended. Our client tells that from whether there is a `peer`.
             reason: Lenient<AskEnding>,
             /// The target, if that has left.
             #[serde(skip_serializing_if = "Option::is_none")]
@@ -345,6 +348,9 @@ pub enum BounceCause {
 }
 
 /// What a sender has done to a message that was already delivered.
+///
+/// Our client needs only `message_id`, and treats that message as withdrawn whatever the `action`.
+/// So `action` and `timestamp` are [`Lenient`].
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Control {

@@ -93,7 +93,8 @@ tagged_frames! {
         },
         /// Begins a task. Only a refusal is answered.
         BeginTask(BeginTask),
-        /// The same as a `BeginTask` with only these two fields.
+        /// The same as a `BeginTask` with only these two fields. Only clients of earlier releases
+        /// send it.
         BeginCall {
             /// Names the task.
             wait_id: String,
@@ -111,9 +112,9 @@ tagged_frames! {
             /// From the message's [`Envelope`](super::Envelope).
             mail_id: u64,
         },
-        /// Says that the client is about to handle a message. The receiver does the counting,
-        /// because a count of deliveries would also blame the mail that waits behind a message
-        /// that crashes it.
+        /// Says that the client is about to handle a message, which becomes a dead letter after too
+        /// many attempts. The broker cannot just count deliveries: if one message crashes its
+        /// receiver each time, the mail behind it is delivered as often, and is never looked at.
         MailAttempts {
             /// From the message's [`Envelope`](super::Envelope).
             mail_id: u64,
@@ -180,6 +181,9 @@ impl ClientFrame<'_> {
 }
 
 /// The fields of a `register`.
+///
+/// `one_shot` and `resume` are our additions, and mean nothing from a pi client. They are [`Lenient`]
+/// so that such a client can register whatever it has under those names. Only `true` turns them on.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Register<'a> {
@@ -192,8 +196,8 @@ pub struct Register<'a> {
     /// The fields of the session's [`Profile`](super::Profile).
     #[serde(borrow)]
     pub session: Raw<'a>,
-    /// The client's features. This field is only written: the broker reads the list leniently,
-    /// from the frame's text.
+    /// The client's features. This field is only written: the broker looks a feature up in the
+    /// frame's text, with `has_feature` in `features.rs`.
     #[serde(skip_deserializing)]
     pub features: &'static [&'static str],
     /// Whether this is a one-shot client, which gets a new id, is unlisted and has no mailbox.
@@ -203,13 +207,19 @@ pub struct Register<'a> {
     /// session that is not one-shot.
     #[serde(skip_serializing_if = "Lenient::is_none")]
     pub resume: Lenient<bool>,
-    /// The name on a one-shot client's messages.
+    /// The name on a one-shot client's messages. For any other client it is unused, but must still
+    /// be a string.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
 }
 
 /// The fields of a `send`. pi's client may add `targetId` and `targetEpoch`, which the broker reads
 /// from the frame's text.
+///
+/// `to` and `message` are pi-intercom's fields, and are strict. The rest are our additions, which
+/// pi-intercom's broker ignores. Four of those are [`Lenient`], so that our broker also delivers a
+/// pi client's message whatever it has under those names. `timeout_ms` is the exception: it has
+/// always been checked, for every client, and what the broker accepts is kept stable.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SendFrame<'a> {
@@ -218,19 +228,25 @@ pub struct SendFrame<'a> {
     pub to: Cow<'a, str>,
     /// A [`Message`](super::Message).
     pub message: Raw<'a>,
-    /// An ask's own timeout. Without one, the broker's applies.
+    /// An ask's own timeout. Without one, the broker's applies. Anything but a positive number has
+    /// the `send` refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout_ms: Option<serde_json::Number>,
-    /// Has the message refused unless it can be kept as mail.
+    /// If `true`, the message is refused unless it can be kept as mail. With any other value, of
+    /// any type, it is sent as usual.
     #[serde(skip_serializing_if = "Lenient::is_none")]
     pub durable: Lenient<bool>,
-    /// Makes an ask start without an edge.
+    /// If `true`, an ask starts without an edge. With any other value, or from a pi client, it
+    /// blocks its asker as usual.
     #[serde(skip_serializing_if = "Lenient::is_none")]
     pub released: Lenient<bool>,
-    /// The wait for any that is to end when this ask does.
+    /// With `released`, the wait for any that is to end when this ask does. A value that is no
+    /// string names none.
     #[serde(skip_serializing_if = "Lenient::is_none")]
     pub wait_id: Lenient<String>,
-    /// The `wait_id` of the task that asks. Without one, the session itself does.
+    /// The `wait_id` of the task that asks. If this is missing, is no string or is from a pi client,
+    /// the session itself asks. In [`Acquire`] and the other frames that pi's client never sends,
+    /// `task` is strict.
     #[serde(skip_serializing_if = "Lenient::is_none")]
     pub task: Lenient<String>,
 }

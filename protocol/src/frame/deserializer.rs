@@ -81,6 +81,7 @@ impl<'a> Deserializer<'a> for Raw<'a> {
         if type_name == "Raw" {
             return visitor.visit_newtype_struct(BorrowedStrDeserializer::new(json));
         }
+        // This lets `serde_json` recognize a `RawValue`, such as the one in a `Profile`.
         serde_json::Deserializer::from_str(json)
             .deserialize_newtype_struct(type_name, visitor)
             .map_err(unnamed)
@@ -139,12 +140,14 @@ fn visit_number<'a, V: Visitor<'a>>(json: &str, visitor: V) -> Result<V::Value> 
     }
 
     let number: f64 = json.parse().map_err(unnamed)?;
+    // The cast drops a fraction and turns a negative number into 0, so neither survives the way back.
     let integer = number as u64;
     if integer as f64 == number && integer < JS_INTEGER_LIMIT {
         visitor.visit_u64(integer)
     } else if number.is_finite() {
         visitor.visit_f64(number)
     } else {
+        // A number such as `1e999` is valid JSON, but too large for an `f64`.
         Err(Malformed::UNNAMED)
     }
 }

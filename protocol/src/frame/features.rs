@@ -15,19 +15,26 @@ use super::object::Object;
 pub const FEATURE: &str = "unwedge-v1";
 /// The newest feature of our broker. An unwedge broker without it is too old for our client.
 pub const TASKS_FEATURE: &str = "unwedge-tasks-v1";
-/// A client's promise to send a receipt for each ask: `injected` when it reads the ask, and
-/// `queued` if it puts the ask back.
+/// A client's promise to send a receipt when its user reads an ask, so that the graph can show which
+/// asks are unread. That receipt's status is `injected`, which is pi's word for a message that has
+/// been put into the agent's conversation. If the user requeues the ask, a `queued` receipt follows.
 pub const RECEIPTS_FEATURE: &str = "unwedge-receipts-v1";
 
-/// What the broker lists to a pi client. The first two are pi-intercom's own: the frames for pi's
-/// extensions, and `targetId` with `targetEpoch` in a `send`.
-pub(crate) const PI_FEATURES: &[&str] = &["extension-bus-v1", "exact-send-v1", FEATURE];
-/// What the broker lists to a client that has asked for our additions. Our client reads only
-/// [`FEATURE`] and [`TASKS_FEATURE`]. The three between them are for clients of earlier releases.
+/// pi-intercom's feature for the frames by which pi's extensions share events and state.
+const EXTENSION_BUS_FEATURE: &str = "extension-bus-v1";
+/// pi-intercom's feature for a `send` that names one registration of its receiver, with `targetId`
+/// and `targetEpoch`.
+const EXACT_SEND_FEATURE: &str = "exact-send-v1";
+
+/// What the broker lists to a pi client.
+pub(crate) const PI_FEATURES: &[&str] = &[EXTENSION_BUS_FEATURE, EXACT_SEND_FEATURE, FEATURE];
+/// What the broker lists to a client that has asked for our additions.
 pub(crate) const UNWEDGE_FEATURES: &[&str] = &[
-    "extension-bus-v1",
-    "exact-send-v1",
+    EXTENSION_BUS_FEATURE,
+    EXACT_SEND_FEATURE,
     FEATURE,
+    // Clients of earlier releases look for these three before they use acknowledgements, pools and
+    // calls. This release's client does not, as a broker with `TASKS_FEATURE` has all of those.
     "unwedge-ack-v1",
     "unwedge-pools-v1",
     "unwedge-calls-v1",
@@ -36,7 +43,8 @@ pub(crate) const UNWEDGE_FEATURES: &[&str] = &[
 
 /// Whether a `register` or a `registered` lists a feature, however malformed the rest of it is.
 pub(crate) fn has_feature(frame: &Object<'_>, feature: &str) -> bool {
-    // A list that is missing or malformed names no feature.
+    // The list is optional. One that is missing or malformed names no feature, which leaves its
+    // sender with pi-intercom's frames. An item that is no string does not hide the others.
     let features: Vec<Lenient<String>> = field(frame, "features").unwrap_or_default();
     features.iter().any(|Lenient(name)| name.as_deref() == Some(feature))
 }

@@ -53,8 +53,19 @@ impl de::Error for Malformed {
     }
 }
 
-/// A field that is `None` if it is missing or has the wrong type. A plain `Option` of the wrong
-/// type makes its whole frame malformed.
+/// A field that is `None` if it is missing or cannot be read as a `T`. So `"durable": "yes"` is the
+/// same as no `durable`, and its sender is not told.
+///
+/// The default is strict: a plain `Option` of the wrong type makes its whole frame malformed. A field
+/// is lenient only where its frame should still be acted on, which is in three cases:
+///
+/// - We have added the field to one of pi-intercom's frames, as with `durable` in a `send`.
+///   pi-intercom's broker ignores such a field, so a pi client that has put anything else under that
+///   name is not refused by ours either. See [`SendFrame`](super::SendFrame) for the exception.
+/// - Our client does not use the field, as with the `cause` of a bounce. A value that it does not
+///   know, perhaps from a later broker, must not cost it the rest of the frame.
+/// - The code that uses the field checks it, and has its own answer to a bad one. See
+///   `PayloadRequest` in `pi/frame.rs`.
 #[derive(Clone, Debug, Serialize)]
 #[serde(transparent)]
 pub struct Lenient<T>(pub Option<T>);

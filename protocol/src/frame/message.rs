@@ -67,9 +67,11 @@ pub struct Message<'a> {
     pub supersedes: Option<String>,
     /// The id of an earlier message that it repeats. The broker only passes this on.
     pub retry_of: Option<String>,
-    /// The broker puts this in place of `reply_to` if the ask has already ended.
+    /// The broker puts this in place of `reply_to` if the ask has already ended. It is lenient
+    /// because whatever a sender has put here is dropped when the message is relayed.
     pub late_reply_to: Lenient<String>,
-    /// Whether it is a reply that reports a failure.
+    /// Whether it is a reply that reports a failure. This is our addition, which pi's client does
+    /// not check, so a value of another type need not be refused. It counts as false.
     pub failed: Lenient<bool>,
 
     // Mail that an earlier release has stored may have these three in any shape, and must still be
@@ -86,6 +88,7 @@ impl<'a> Message<'a> {
         let object = Object::parse(json.0).map_err(|_| Malformed("message"))?;
         let mut message: Self = decode(&object)?;
         message.object = object;
+        // `decode` has left the attachments as text. They are read here only to check them.
         message.attachments()?;
 
         // To a JavaScript client, an empty id is no id.
@@ -149,6 +152,8 @@ impl<'a> Message<'a> {
 pub(crate) enum Timing {
     /// It answers an open ask, or is no reply.
     OnTime,
+    /// It is relayed with `lateReplyTo` in place of `replyTo`, so that its receiver takes it as an
+    /// ordinary message.
     Late,
 }
 
@@ -206,6 +211,7 @@ impl CrossMachine {
         }
     }
 
+    /// Whether these three fields have the only values that pi's client accepts.
     fn is_known_to_pi(&self) -> bool {
         self.r#type == "ssh-relay" && self.version == 1 && self.trust == "ssh-asserted"
     }

@@ -87,6 +87,8 @@ impl Profile {
 
     /// The same profile under another name.
     pub(crate) fn renamed(&self, name: &str) -> Result<Self, Malformed> {
+        // This acts as a `presence` with only a name. Giving the old `lastActivity` as the present
+        // time keeps that field, since the session itself has done nothing.
         let presence = encode(&Entries(&[Entry::new("name", &encode(name))]));
         let last_activity: f64 = field(&self.object()?, "lastActivity")?;
         let (profile, _) = self.updated(&Object::parse(&presence)?, last_activity as u64)?;
@@ -94,7 +96,8 @@ impl Profile {
     }
 
     /// The parts that our client shows to its user. Only the id has to be there: any other field
-    /// that is missing or has the wrong type is `None`.
+    /// that is missing or has the wrong type is `None`. Those only describe the session, and are no
+    /// reason to drop its message.
     pub(crate) fn info(&self, one_shot: bool) -> Result<SessionInfo, Malformed> {
         let session = self.object()?;
         let peer = Peer::from_parts(field(&session, "id")?, field(&session, "name").ok(), one_shot);

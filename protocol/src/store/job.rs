@@ -25,7 +25,7 @@ pub enum Job {
         contents: String,
     },
     /// Read the files of the mail folder that have these names. Gives [`JobOutput::Mail`]. No name
-    /// may come twice.
+    /// may come twice, because the router pairs names and results by position.
     LoadMail(Vec<String>),
     /// Delete a file that `Save` or `SaveMail` has written.
     Remove {

@@ -17,6 +17,7 @@ use sha2::{Digest, Sha256};
 use super::batch::is_batch;
 use crate::frame::{Malformed, Object, Raw, encode, field};
 
+/// Version 2 is taken by batch files (see `batch.rs`), which have another form.
 const FORMAT_VERSION: u64 = 1;
 
 /// Why a stored file cannot be restored.
@@ -43,7 +44,8 @@ struct Record<'a, H> {
 
 /// The contents of a file that stores `payload`.
 pub(crate) fn write(payload: &impl Serialize) -> String {
-    seal((), &encode(payload))
+    let no_header = ();
+    seal(no_header, &encode(payload))
 }
 
 /// The payload of a file that [`write()`] has made.

@@ -33,8 +33,10 @@ impl FileLock {
         let folder = File::open(path)?;
         match flock(&folder, FlockOperation::NonBlockingLockExclusive) {
             Err(Errno::WOULDBLOCK) => Ok(None),
-            // Only a folder has the excuse that it cannot be locked.
+            // `path` has been deleted, or replaced by a file, so this is a real failure.
             Err(error) if !path.is_dir() => Err(error.into()),
+            // Any other error is taken to mean that this file system cannot lock folders. The
+            // broker then relies on its lock file, from `try_file`.
             Ok(()) | Err(_) => Ok(Some(Self(folder))),
         }
     }
