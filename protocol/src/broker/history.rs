@@ -28,9 +28,10 @@ pub(crate) struct Fingerprint(u64);
 impl Fingerprint {
     pub(crate) fn of(target_id: &str, message: &Message) -> Self {
         let Message { content, expects_reply, reply_to, supersedes, retry_of, .. } = message;
+        // `respelled` makes the text hash the same whichever JSON escapes its sender chose.
         let content = (target_id, content.text.respelled(), content.attachments);
-        // A bad origin is refused in a `send`, so only restored mail can have one. It counts as
-        // none.
+        // A malformed origin is refused in a `send`, so only restored mail can have one. It is
+        // hashed as `None`, and so matches no new message.
         let metadata = (expects_reply, reply_to, supersedes, retry_of, message.origin().ok());
         Self(digest((content, metadata)))
     }
@@ -148,7 +149,8 @@ impl History {
             return Some(Err(id_reused()));
         }
         match &record.status {
-            // These refusals invite the sender to try again.
+            // These refusals invite the sender to try again: the target had registered anew, or its
+            // promised receipt did not come.
             Err(refusal) if refusal.code == Code::ETargetRebound => None,
             Err(refusal) if refusal.code.is_unconfirmed() => None,
             status => Some(status.clone()),

@@ -43,6 +43,7 @@ impl Identity {
             Ok(name) => Some(truncate_to_bytes(&name, limits::ID).into()),
             Err(_) => None,
         };
+        // `runtimeFallbackAlias` is pi's flag for a name that the user did not choose.
         self.generated_name = field(&fields, "runtimeFallbackAlias").unwrap_or(false);
         self
     }

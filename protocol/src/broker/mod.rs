@@ -36,8 +36,8 @@
 //!    edge to the ledger, or refuses it with the cycle, in which case nothing has changed.
 //! 4. The `message` frame is queued for the target, and the *delivery status* (`delivered` or
 //!    `delivery_failed`) for the asker.
-//! 5. The reply is a `send` with `replyTo`, and takes the same path back. In step 3, `Waits::reply`
-//!    ends the edge.
+//! 5. The reply is a `send` with `replyTo`, and takes the same path back. In step 3,
+//!    `Acceptance::close_answered_ask` closes the ask and ends its edge.
 //!
 //! # The path of mail
 //!

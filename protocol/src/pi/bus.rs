@@ -25,9 +25,9 @@ use crate::hash::Map;
 use crate::limits::{self, truncate_to_bytes};
 use crate::store::{Job, JobResult, RecordError};
 
-/// The most bytes in a published payload.
+/// The most bytes in a published payload. The refusal in `prepare_publication` names this size.
 const MAX_MESSAGE_BYTES: usize = 16 << 10;
-/// The most bytes in a namespace's state.
+/// The most bytes in a namespace's state. The refusal in `begin_commit` names this size.
 const MAX_STATE_BYTES: usize = 64 << 10;
 
 /// Why a request has failed, in the words that its client is sent.
@@ -232,6 +232,7 @@ impl Bus {
 
         self.states.begin_save(State {
             key: namespace_key(&session.identity.scope, name),
+            // `begin_save` refuses this unless it is the revision after the current one.
             revision: expected_revision.saturating_add(1),
             updated_at: now_ms,
             payload,

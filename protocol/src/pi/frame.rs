@@ -72,8 +72,9 @@ pub(super) enum BusRequest<'a> {
     Commit(PayloadRequest<'a>),
 }
 
-/// A request to publish or to commit a payload. Its fields are lenient, because a bad one fails
-/// only the request, and does not close the connection.
+/// A request to publish or to commit a payload. A bad field must fail only the request, and not
+/// close the connection. So a field of the wrong type is read as absent, and `bus.rs` refuses the
+/// request if it needs that field. `ownerOnly` is optional, and absent means false.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct PayloadRequest<'a> {

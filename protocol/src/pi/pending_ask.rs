@@ -29,6 +29,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
 #[serde(rename_all = "camelCase")]
 struct PendingAsk<'a> {
     ask_id: &'a str,
+    /// The same as `ask_id`. pi-intercom's format has both.
     message_id: &'a str,
     asker: Party<'a>,
     target: Party<'a>,

@@ -62,6 +62,7 @@ impl States {
         let state = State {
             key: field(&header, "namespace")?,
             revision: field(&header, "revision")?,
+            // pi-intercom may have written this file, and its times may have fractions.
             updated_at: field::<f64>(&header, "updatedAt")? as u64,
             payload: payload.compact(),
         };
@@ -77,6 +78,7 @@ impl States {
     /// client.
     pub(super) fn begin_save(&mut self, state: State) -> Result<Job, &'static str> {
         let key = &state.key;
+        // A commit that is still being saved has taken the next revision already.
         if self.saving.contains_key(key) || state.revision != self.revision(key) + 1 {
             return Err("Revision mismatch");
         }

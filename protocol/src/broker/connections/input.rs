@@ -38,6 +38,7 @@ impl Connection {
             return Need::Nothing;
         }
         if self.phase == Phase::Closing {
+            // A closing connection is still read, only to discard its input and to see its end.
             let may_shut_down = self.outbox.pending().is_empty() && !self.awaits_replacement;
             return if may_shut_down { Need::Shutdown } else { Need::Input };
         }

@@ -56,6 +56,7 @@ impl CloseReason {
     fn is_sent_to(&self, dialect: Dialect) -> bool {
         match self {
             Self::Limit(_) => true,
+            // These two errors are among unwedge's additions to pi-intercom's protocol.
             Self::Malformed(_) | Self::Replaced => dialect == Dialect::Unwedge,
             // An unwedge client would take an error as a refusal, when it should just connect
             // again.
@@ -219,7 +220,7 @@ impl Connections {
     pub(crate) fn set_phase(&mut self, now: Instant, id: ConnId, phase: Phase) {
         let Some(conn) = self.by_id.get_mut(&id) else { return };
         conn.phase = phase;
-        // Unread messages count against a session, and a change of phase begins or ends one.
+        // Only a registered session has unread messages, and each registration starts with none.
         conn.unread_bytes = 0;
         // A connection that was only late to register need not be closed any more.
         if !conn.write_failed {
@@ -311,6 +312,7 @@ impl Connections {
         match conn.phase {
             Phase::Unregistered => conn.begin_last_reads(),
             Phase::Registering(job) => self.changes.push_back(Change::JobOverdue(job)),
+            // This phase has no deadline.
             Phase::Registered(_) => {}
             Phase::Closing | Phase::InputEnded => self.remove(id),
         }
@@ -319,7 +321,8 @@ impl Connections {
 
     pub(crate) fn handle_eof(&mut self, now: Instant, id: ConnId) {
         self.close(now, id);
-        // `set_phase` would start the time to close anew.
+        // The phase is set directly, to keep the deadline that `Closing` has. `set_phase` would
+        // start a new one.
         if let Some(conn) = self.by_id.get_mut(&id) {
             conn.phase = Phase::InputEnded;
         }
@@ -331,6 +334,7 @@ impl Connections {
     /// pi's client must read `registered` on the new connection before it sees the old one end, so
     /// the old one is not shut down until then.
     pub(crate) fn replace(&mut self, now: Instant, old: ConnId, new: ConnId) {
+        // If `new` cannot be written to, its `registered` never goes out, and `old` must not wait.
         let new_is_writable = self.is_writable(new);
         if let Some(conn) = self.by_id.get_mut(&old) {
             conn.awaits_replacement = new_is_writable;

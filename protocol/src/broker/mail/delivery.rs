@@ -54,6 +54,7 @@ impl Mailer {
         }
         match self.load_awaited_by(receiver.id) {
             Some(job) => InboxRoom::UnknownUntil(job),
+            // Mail still waits and no load will send it, as when the broker is stopping.
             None => InboxRoom::Full,
         }
     }
@@ -95,6 +96,7 @@ impl Mailer {
         let mut numbers = Vec::new();
         for (number, mail) in self.mailboxes.waiting(owner) {
             // A session that restarts under a new id must not get what it sent to its old one.
+            // `receiver` has a chosen name, as `is_from` needs, since mail is forwarded by name.
             if !mail.is_from(receiver) {
                 cx.history.mark_forwarded(&mail.key, receiver.id);
                 numbers.push(number);
@@ -122,9 +124,11 @@ impl Mailer {
                 continue;
             }
 
-            // This comes before the check of attempts, because a dead letter's copy is written from
-            // memory.
+            // Mail is loaded even if it has had too many attempts, because `dead_letter` below
+            // writes its copy from memory.
             if mail.contents.is_none() {
+                // A busy connection needs no load yet: `handle_written` comes back here as its
+                // output drains.
                 let is_busy = cx.conns.backlog(receiver.conn) >= limits::MAIL_READ;
                 if read_ahead == ReadAhead::Unlimited || !is_busy {
                     self.request_load(cx.disk, receiver.id);
@@ -151,7 +155,8 @@ impl Mailer {
                 return;
             }
             let backlog = cx.conns.backlog(receiver.conn) as u64;
-            self.mailboxes.mark_sent(number, cx.conns.written_bytes(receiver.conn) + backlog);
+            let end_of_frame = cx.conns.written_bytes(receiver.conn) + backlog;
+            self.mailboxes.mark_sent(number, end_of_frame);
         }
     }
 }
@@ -228,7 +233,8 @@ impl Mailer {
         self.is_stopped = true;
         let owners: Vec<_> = self.mailboxes.owners().collect();
         for owner in owners {
-            // A pi client's mail stays sent, so that it is deleted if the last write takes it.
+            // A pi client's mail stays sent. If the driver's final write gets it out,
+            // `handle_written` deletes it.
             if let Some(session) = cx.roster.connected(owner)
                 && session.identity.is_unwedge_client()
             {

@@ -79,6 +79,7 @@ impl Mailer {
             _ => Vec::new(),
         };
 
+        // `JobOutput::Mail` has one entry for each name, in the order of `load.numbers`.
         let mut files = files.into_iter();
         for &number in &load.numbers {
             if let Some(Ok(file)) = files.next()

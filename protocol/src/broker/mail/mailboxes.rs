@@ -208,8 +208,8 @@ impl Mailboxes {
     }
 
     /// Checks that there is room for new mail of this size. `reader` is the mailbox's owner, if
-    /// that can be reached. Such an owner's mailbox takes more messages, and being full is reported
-    /// as a passing delay, since the owner may catch up.
+    /// that can be reached. Such an owner may catch up, so its mailbox takes more messages, and a
+    /// full one gives the retryable `E_TARGET_BUSY`, not `E_MAILBOX_FULL`.
     pub(super) fn check_room(
         &self,
         owner: SessionId,
@@ -234,6 +234,8 @@ impl Mailboxes {
             if usage.count >= limits::MAILBOX {
                 return Err(mailbox_full("a session", limits::MAILBOX, "messages"));
             }
+            // pi-intercom's broker takes this many messages whatever their size, so this one does
+            // too.
             if is_over_bytes && usage.count >= limits::MAILBOX_FLOOR {
                 return Err(mailbox_full("a session", limits::MAILBOX_BYTES, "bytes"));
             }

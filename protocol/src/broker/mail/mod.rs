@@ -224,6 +224,7 @@ impl Mailer {
     /// Removes undeliverable mail, and has its sender told.
     fn bounce(&mut self, cx: &mut Context, number: u64, cause: BounceCause) {
         let Some(mail) = self.remove(cx.disk, number) else { return };
+        // If the sender reacts by sending the message again, that must not count as a resend.
         cx.history.forget(&mail.key);
         match cause {
             BounceCause::Expired | BounceCause::NoMailbox => delete_file(cx.disk, number),

@@ -7,7 +7,7 @@ use alloc::string::String;
 use super::request::AskOptions;
 use super::retract::{Retraction, retract};
 use super::routing::Addressed;
-use super::{Acceptance, Messages, SendOutcome, check_frame_size};
+use super::{Acceptance, Messages, SendOutcome, check_frame_size, status_frame};
 use crate::broker::context::Context;
 use crate::broker::history::{Hold, Record};
 use crate::broker::identity::{Confirmation, Connected};
@@ -19,6 +19,8 @@ use crate::store::Job;
 use crate::{limits, pi};
 
 impl Messages {
+    /// Queues a message for `receiver`. An ask adds an edge to the ledger. A reply ends one, at
+    /// once or when the receiver's promised receipt comes.
     pub(super) fn deliver_directly(
         &mut self,
         cx: &mut Context,
@@ -33,7 +35,8 @@ impl Messages {
         let room = if !message.is_awaited_reply {
             mailer.make_room_in_inbox(cx, receiver)
         } else if cx.conns.has_room(receiver.conn) {
-            // An awaited reply goes to the waiting asker, and so passes any mail in the inbox.
+            // An awaited reply goes straight to the waiting asker and not into its inbox. So it may
+            // overtake mail, and needs room only on the connection.
             InboxRoom::Available
         } else {
             InboxRoom::Full
@@ -46,7 +49,7 @@ impl Messages {
             }
         }
 
-        // This is the last step that can refuse the message.
+        // Opening an ask is the last step that can refuse the message, so no edge has to be undone.
         let mut hold = None;
         if let Some(options) = &request.ask {
             open_ask(cx, message, options, receiver)?;
@@ -55,8 +58,15 @@ impl Messages {
 
         let status = Accepted { delivery: Delivery::SocketDelivered, timing: message.timing };
         let acceptance = Acceptance { status, answered_ask: message.answered_ask.clone() };
-        let status_frame =
-            self.accept(cx, &request.key, request.sender.conn, Some(receiver), acceptance);
+        let outcome = if receiver.confirms == Confirmation::ByReceipt {
+            self.await_receipt(cx, &request.key, request.sender.conn, receiver, acceptance);
+            SendOutcome::AwaitingReceipt
+        } else {
+            // This is where a reply ends its asker's edge.
+            acceptance.close_answered_ask(cx);
+            SendOutcome::Status(status_frame(&request.key.id, Ok(status)))
+        };
+
         if let Some(superseded) = &message.superseded {
             let retraction = Retraction::Supersede { new_id: &request.key.id };
             retract(cx, mailer, request.sender, superseded, retraction);
@@ -65,11 +75,7 @@ impl Messages {
         let record = Record::accepted(message.fingerprint, status, receiver.id, hold);
         cx.history.insert(cx.now.instant, &request.key, record);
         cx.deliver(&request.key, receiver, &frame);
-
-        match status_frame {
-            Some(frame) => Ok(SendOutcome::Status(frame)),
-            None => Ok(SendOutcome::AwaitingReceipt),
-        }
+        Ok(outcome)
     }
 }
 
@@ -130,9 +136,9 @@ fn open_ask(
         cx.disk.start(Job::WriteUnsynced { path, contents });
     }
 
-    // This ask is also a reply, so the edge of the ask that it answers is over. If the target has
-    // promised a receipt, that earlier ask stays open until the receipt comes, and must do so
-    // without an edge.
+    // A message can be both a reply and a new ask: B answers A, and asks back. A no longer waits
+    // then. But if A has promised a receipt, `deliver_directly` leaves A's ask open until that
+    // comes, so the edge of A's ask is removed here.
     if target.confirms == Confirmation::ByReceipt
         && let Some(answered_ask) = &message.answered_ask
     {

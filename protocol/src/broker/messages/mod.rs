@@ -67,7 +67,9 @@ pub(crate) enum SendOutcome {
     RetryAfterJob(JobId),
 }
 
-/// What takes effect once a message counts as accepted.
+/// What takes effect once a message counts as accepted: its sender gets a status, and if it is a
+/// reply, its ask is closed. That is at once, unless the receiver has promised a receipt
+/// (`receipts.rs`).
 #[derive(Clone, Debug)]
 struct Acceptance {
     /// The delivery status for its sender.
@@ -121,12 +123,11 @@ impl Messages {
 }
 
 impl Acceptance {
-    /// Closes the ask that the message answers, and returns the message's delivery status.
-    fn apply(&self, cx: &mut Context) -> DeliveryStatus {
+    /// If the message is a reply, closes the ask that it answers, which ends the asker's edge.
+    fn close_answered_ask(&self, cx: &mut Context) {
         if let Some(ask) = &self.answered_ask {
-            cx.waits.reply(cx.now.instant, ask);
+            cx.waits.close_ask_by_reply(cx.now.instant, ask);
         }
-        Ok(self.status)
     }
 }
 

@@ -11,7 +11,6 @@
 use alloc::borrow::Cow;
 use alloc::boxed::Box;
 use alloc::format;
-use alloc::string::String;
 
 use unwedge_core::{Instant, SessionId};
 
@@ -19,7 +18,7 @@ use super::unconfirmed::UnconfirmedMessage;
 use super::{Acceptance, Messages, current_receiver, status_frame};
 use crate::broker::context::Context;
 use crate::broker::history::History;
-use crate::broker::identity::{Confirmation, Connected};
+use crate::broker::identity::Connected;
 use crate::broker::key::Key;
 use crate::frame::{
     BrokerFrame, Code, DeliveryStatus, Malformed, Raw, Receipt, ReceiptStatus, Refusal, decode,
@@ -27,32 +26,24 @@ use crate::frame::{
 use crate::{ConnId, pi};
 
 impl Messages {
-    /// Accepts a message, and returns the frame of its delivery status. If its `receiver` has
-    /// promised a receipt, the acceptance waits for that, and there is no frame yet.
-    pub(super) fn accept(
+    /// Puts off a message's `acceptance` until its receiver sends the receipt that it has promised.
+    /// [`Self::handle_receipt`] then closes the answered ask, and sends the delivery status.
+    pub(super) fn await_receipt(
         &mut self,
-        cx: &mut Context,
+        cx: &Context,
         key: &Key,
         sender_conn: ConnId,
-        receiver: Option<Connected>,
+        receiver: Connected,
         acceptance: Acceptance,
-    ) -> Option<String> {
-        if let Some(receiver) = receiver
-            && receiver.confirms == Confirmation::ByReceipt
-        {
-            self.unconfirmed.insert(UnconfirmedMessage {
-                key: key.clone(),
-                receiver_conn: receiver.conn,
-                deadline: cx.now.instant + cx.config.receipt_timeout,
-                sender_conn,
-                statuses_owed: 1,
-                acceptance,
-            });
-            return None;
-        }
-
-        let status = acceptance.apply(cx);
-        Some(status_frame(&key.id, status))
+    ) {
+        self.unconfirmed.insert(UnconfirmedMessage {
+            key: key.clone(),
+            receiver_conn: receiver.conn,
+            deadline: cx.now.instant + cx.config.receipt_timeout,
+            sender_conn,
+            statuses_owed: 1,
+            acceptance,
+        });
     }
 
     /// Has a resend on `sender_conn` wait for the receipt of the original message, if that is still
@@ -85,8 +76,8 @@ impl Messages {
         if confirms_delivery(status)
             && let Some(message) = self.unconfirmed.take_oldest_with_id(receiver.conn, &message_id)
         {
-            let status = message.acceptance.apply(cx);
-            send_owed_statuses(cx, &message, status);
+            message.acceptance.close_answered_ask(cx);
+            send_owed_statuses(cx, &message, Ok(message.acceptance.status));
         }
 
         // A receipt has no answer, so one for a message that is unknown or forgotten is dropped.

@@ -11,8 +11,9 @@ use crate::broker::waits::Blocking;
 use crate::frame::{Checked, Code, Malformed, Message, Object, Raw, SendFrame, decode, field};
 use crate::limits::{HALF_JS_INTEGER_LIMIT, check_id};
 
-/// The longest timeout of an ask, about 140,000 years. Added to the present time, it still gives a
-/// number that is exact in JavaScript.
+/// The cap on an ask's `timeoutMs`. The broker passes that number on to the target, and adds it to
+/// the time in a pending-ask file, and both results must be exact in JavaScript. The cap shortens
+/// no real wait, since an `Instant` saturates long before, after 584 years.
 const MAX_TIMEOUT_MS: u64 = HALF_JS_INTEGER_LIMIT;
 
 /// A `send` frame that is well-formed.
@@ -47,7 +48,9 @@ pub(super) struct AskOptions {
 /// The message in a `send` frame.
 pub(super) fn parse_message<'a>(frame: &Object<'a>) -> Result<Message<'a>, Malformed> {
     let message = Message::parse(field(frame, "message")?)?;
-    // `Message::parse` leaves these unchecked, since stored mail may have them in any shape.
+    // `Message::parse` does not check `noWake`, `provenance` or `crossMachine`, since it also reads
+    // stored mail, which may have them in any shape. A new message is refused if one is malformed,
+    // so these two calls are made only for their errors.
     message.no_wake()?;
     message.origin()?;
     Ok(message)
@@ -55,6 +58,11 @@ pub(super) fn parse_message<'a>(frame: &Object<'a>) -> Result<Message<'a>, Malfo
 
 impl<'a> SendRequest<'a> {
     /// Checks the rest of a `send` frame, whose `message` is from [`parse_message`].
+    ///
+    /// A `to` or `timeoutMs` of the wrong type is refused. But [`SendFrame`] reads `durable`,
+    /// `released`, `waitId` and `task` as absent if they have the wrong type: `"durable": "yes"`
+    /// sends an ordinary message. Nothing relies on that difference. Those four are unwedge's own
+    /// fields, and its client writes them from the same struct, so always with the right type.
     pub(super) fn parse(
         config: &Config,
         sender: Connected<'a>,
@@ -68,6 +76,8 @@ impl<'a> SendRequest<'a> {
         };
 
         let durable = send.durable.0 == Some(true);
+        // A durable message must be able to wait for a disconnected receiver. An ask and a
+        // superseding message both need a connected one (`choose_receiver` in `routing.rs`).
         if durable && (message.expects_reply || message.supersedes.is_some()) {
             let reason = "A durable message cannot be an ask, nor supersede another";
             return Err(Code::EInvalidMessage.with_reason(reason));

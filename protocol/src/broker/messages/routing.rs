@@ -102,6 +102,7 @@ impl Messages {
             return saving::begin(cx, mailer, message, target, Delivery::Queued);
         };
 
+        // An ask and an awaited reply skip the disk, unless the reply is marked `durable`.
         let is_direct = request.ask.is_some() || (message.is_awaited_reply && !request.durable);
         if is_direct && position == SendPosition::BehindMail {
             return Ok(SendOutcome::RetryAfterMail);
@@ -199,6 +200,7 @@ fn one_shot_asker_by_label<'a>(cx: &Context<'a>, request: &SendRequest) -> Optio
 fn reply_timing(cx: &Context, replier: SessionId, ask: &Key) -> Checked<Timing> {
     match cx.history.get(cx.now.instant, ask) {
         Some(record) if record.is_ask && record.receiver == Some(replier) => {
+            // An ask's record is held for as long as the ask is open (see `history.rs`).
             let is_open = record.hold.is_some();
             Ok(if is_open { Timing::OnTime } else { Timing::Late })
         }
@@ -217,6 +219,9 @@ fn choose_receiver<'a>(
         return Ok(Some(receiver));
     }
 
+    // The target is away, and three kinds of message cannot wait for it. An exact send is for one
+    // registration. A message can be superseded only until its receiver leaves. An ask is never
+    // saved.
     if request.exact_target.is_some() {
         return Err(not_found());
     }

@@ -16,6 +16,7 @@ use super::{Acceptance, Messages, SendOutcome, check_frame_size, status_frame};
 use crate::ConnId;
 use crate::broker::context::Context;
 use crate::broker::history::{Fingerprint, Hold, Record};
+use crate::broker::identity::Confirmation;
 use crate::broker::key::Key;
 use crate::broker::mail::{FrameDetails, Mailer, StoredMail};
 use crate::broker::refusals::not_found;
@@ -58,6 +59,7 @@ pub(super) fn begin(
     };
 
     // Any client may get this mail in the end, so it is measured in the dialect with more fields.
+    // `begin_save` below gives the mail this same number.
     let number = mailer.mailboxes().next_number();
     let details = FrameDetails { number, attempts: 0, now_ms, dialect: Dialect::Unwedge };
     check_frame_size(&stored.frame(request.message, details))?;
@@ -108,7 +110,16 @@ impl Messages {
             Delivery::SocketDelivered => cx.reachable(mail.receiver),
             _ => None,
         };
-        let frame = self.accept(cx, &mail.key, mail.sender_conn, receiver, mail.acceptance);
+        let frame = if let Some(receiver) = receiver
+            && receiver.confirms == Confirmation::ByReceipt
+        {
+            self.await_receipt(cx, &mail.key, mail.sender_conn, receiver, mail.acceptance);
+            None
+        } else {
+            mail.acceptance.close_answered_ask(cx);
+            Some(status_frame(&mail.key.id, Ok(status)))
+        };
+
         if let Some(superseded) = &mail.superseded
             && let Some(sender) = cx.roster.connected(mail.key.session)
         {
@@ -134,6 +145,8 @@ fn status_if_discarded(
         return Some(Err(Code::EMailboxFull.with_reason(reason)));
     }
 
+    // Mail for a one-shot client can be delivered only on its present connection, which may have
+    // ended during the save.
     let has_mailbox = cx.roster.identity(mail.receiver).is_some_and(|identity| !identity.one_shot);
     if !has_mailbox && cx.reachable(mail.receiver).is_none() {
         return Some(Err(not_found()));

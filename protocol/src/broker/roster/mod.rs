@@ -293,6 +293,7 @@ impl Roster {
         self.registration_count += 1;
         let mut order = self.registration_count;
         let mut last_departure = DepartureCount::default();
+        // Replacing a connection is no departure, and keeps the session's position in lists.
         if let Some(old) = self.take(id) {
             last_departure = old.last_departure;
             if let Some(old_presence) = old.presence {

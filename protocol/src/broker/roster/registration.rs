@@ -36,7 +36,10 @@ impl Registration {
         let session = Object::parse(register.session.0).map_err(|_| Malformed("session"))?;
 
         let scope = register.scope_id.as_deref().unwrap_or_default().trim();
+        // `oneShot` and `resume` are unwedge's own fields. A value of the wrong type counts as
+        // absent, as in a `send` (see `SendRequest::parse`).
         let one_shot = dialect == Dialect::Unwedge && register.one_shot.0 == Some(true);
+        // A one-shot client gets a new id, whichever it asks for, unless it is reconnecting.
         let id = match &register.session_id {
             Some(id) if id.trim().is_empty() => return Err(Malformed("sessionId").into()),
             Some(id) if !one_shot || may_resume(&register, roster, scope, id) => id.clone(),

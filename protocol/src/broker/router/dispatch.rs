@@ -50,7 +50,8 @@ impl Router {
             Err(reason) if !self.pending_jobs.has_any(conn) => {
                 self.conns.close_with_reason(self.now.instant, conn, &reason);
             }
-            // A bad frame is deferred too, so that the frames before it get their answers.
+            // A bad frame is deferred too while earlier frames wait for the disk, so that those get
+            // their answers. It fails again when it is retried, and then closes the connection.
             Ok(Handling::Deferred) | Err(_) => {
                 input.put_back(length);
                 self.conns.defer_frame(conn);
@@ -66,7 +67,8 @@ impl Router {
             self.check_rate_limit(conn, &frame_type, &frame)?;
         }
 
-        // Frames that were read together with mail are looked at while that mail is being saved.
+        // Any job but a save of mail stops a connection's frames (`wait_for_job`). So if a job is
+        // pending here, it saves mail that was read together with this frame.
         let is_behind_mail = self.pending_jobs.has_any(conn);
         let session = session_on(&self.conns, &self.roster, conn);
 
@@ -95,6 +97,7 @@ impl Router {
             ("health", _) => self.answer_health(conn, &frame)?,
             ("register", None) => self.register(conn, &frame)?,
             (_, Some(session)) => self.handle_request(session.id, &frame)?,
+            // No other type may come before `register`.
             (_, None) => return Err(Malformed("type").into()),
         }
         Ok(Handling::Done)
@@ -135,6 +138,7 @@ impl Router {
             }
             SendOutcome::RetryAfterMail => return Handling::Deferred,
             SendOutcome::RetryAfterJob(job) => {
+                // There is nothing to answer yet. The job's end only resumes the connection.
                 self.wait_for_job(conn, job, Continuation::Answer(None));
                 return Handling::Deferred;
             }
@@ -282,9 +286,8 @@ impl Router {
         // A one-shot client with no label takes the name of the session that waits for it. So if an
         // agent runs `unwedge ask`, the target sees that agent's name on the ask.
         let is_unnamed_one_shot = session.identity.one_shot && session.identity.name.is_none();
-        let is_awaited = !matches!(other_end, OtherEnd::Awaited(_));
         if is_unnamed_one_shot
-            && is_awaited
+            && other_end.waits_for_declarer()
             && let Ok(parent) = &result
             && let Some(name) = parent.name()
         {

@@ -18,8 +18,9 @@ impl Router {
     /// Finishes a request, and sends its `answer` if it has one.
     ///
     /// `last_job` is the last disk job from before the request. If the request has started any job
-    /// since, the connection first waits for the latest. So a client that gets the answer, or the
-    /// answer to its next request, finds the files as that answer implies.
+    /// since, the connection first waits for the latest. For example, an asker gets its delivery
+    /// status only once its pending-ask file is written. Jobs keep their order only within one
+    /// `JobQueue`, so an earlier job in another queue may still be running.
     pub(super) fn answer_after_jobs(
         &mut self,
         conn: ConnId,
@@ -61,7 +62,8 @@ impl Router {
         match continuation {
             Continuation::Answer(answer) => {
                 // The answer stands even if the job has failed, since such a job only brings a file
-                // up to date with what has happened already.
+                // up to date with what has happened already. It is sent now, unless events that are
+                // still queued start yet another job.
                 self.answer_after_jobs(conn, self.disk.latest(), answer);
             }
             Continuation::UseResolvedFolder(mut registration) => {

@@ -187,7 +187,8 @@ impl Router {
         self.conns.output(conn)
     }
 
-    /// Notes that the first `count` bytes of [`Self::output`] were written.
+    /// Notes that the first `count` bytes of [`Self::output`] were written. `count` must not be
+    /// more than that output's length.
     pub fn handle_written(&mut self, now: Now, conn: ConnId, count: usize) {
         let Some(session) = self.conns.handle_written(conn, count) else { return };
         if self.mailer.mailboxes().has_mail(session) {
@@ -230,13 +231,15 @@ impl Router {
     /// Takes bytes that were read as the broker stops. Only acknowledgements and counts of attempts
     /// are still handled, so that the next broker does not deliver handled mail again.
     pub fn handle_last_input(&mut self, conn: ConnId, bytes: &[u8]) {
+        // Only unwedge clients send those two frames.
         let session = match session_on(&self.conns, &self.roster, conn) {
             Some(session) if session.identity.is_unwedge_client() => session.id,
             _ => return,
         };
         let Some(mut input) = self.conns.begin_turn(self.now.instant, conn, bytes) else { return };
 
-        // A bad frame is skipped. It would only close a connection that is about to end anyway.
+        // A malformed frame is skipped, and one that is too long ends the loop. Either would only
+        // close a connection that is about to end anyway.
         while let Ok(Some(frame)) = input.next_frame() {
             let Ok(frame) = Object::from_bytes(frame) else { continue };
             match ClientFrame::decode(&frame) {

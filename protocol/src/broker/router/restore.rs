@@ -29,6 +29,8 @@ impl Router {
             return Ok(());
         }
 
+        // After a crash, the list of sessions may lack these two. They then count as having left
+        // when the mail was queued.
         let sender = self.restore_session(&stored.sender, stored.queued_at);
         let receiver = self.restore_session(&stored.to, stored.queued_at);
         let mail = RestoredMail { number, sender, receiver, stored };

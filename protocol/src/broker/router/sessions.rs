@@ -36,6 +36,8 @@ struct IdHolder<'a> {
 
 impl<'a> IdHolder<'a> {
     fn find(roster: &'a Roster, config: &Config, newcomer: &Registration) -> Option<Self> {
+        // The rule is for two pi processes that would evict each other without end. An unwedge
+        // client is told when it has been replaced, and does not reconnect.
         if !config.pi || newcomer.identity.is_unwedge_client() {
             return None;
         }
@@ -269,6 +271,7 @@ impl Router {
         let excess = self.roster.disconnected_count().saturating_sub(limit);
 
         let mut to_forget = Vec::new();
+        // The longest gone come first, so the first session that may stay ends the search.
         for (left_ms, id) in self.roster.disconnected() {
             if self.must_remember(id) {
                 continue;

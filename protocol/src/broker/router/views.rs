@@ -12,7 +12,8 @@ use crate::frame::{BrokerFrame, Text, WirePeer, encode};
 use crate::limits;
 
 /// A `graph` frame takes no further item once it has this many bytes. The item that crosses the
-/// line can add a quarter of a frame, which leaves a quarter for commas and the request's id.
+/// line can add a quarter of a frame (see [`POOL_PIECE`], and `MAX_MEMBERS_BYTES` in
+/// `waits/declared.rs`). That leaves a quarter for commas and the request's id.
 const GRAPH_FRAME_BYTES: usize = limits::FRAME / 2;
 /// A pool is sent in pieces of this many holders and as many waiters. Those 32 ids fit in a quarter
 /// of a frame even if each has 1 KiB, and JSON's escapes make it six times as long.
@@ -62,6 +63,8 @@ impl Router {
                 any_waits: budget.take_from(&mut any_waits),
                 pools: budget.take_from(&mut pools),
                 open_asks: budget.take_from(&mut open_asks),
+                // Fields are evaluated in order, so this sees what the lists above have left. If
+                // the last item has spent the budget, an empty frame follows.
                 more: budget.is_spent(),
             };
             self.conns.send(requester.conn, &frame.encode());

@@ -119,11 +119,13 @@ impl Waits {
         }
     }
 
-    /// Notes a reply, which closes its ask unless it is late.
-    pub(crate) fn reply(&mut self, now: Instant, ask: &Key) {
+    /// Closes an ask that has been answered, and ends its edge. A late reply finds its ask closed
+    /// already, and is only counted.
+    pub(crate) fn close_ask_by_reply(&mut self, now: Instant, ask: &Key) {
         self.totals.replies += 1;
         if let Some(ClosedAsk { target, wait: Some(wait) }) = self.close_ask(ask) {
-            // If the reply asks in return, admitting that ask has ended this wait already.
+            // If the reply is also a blocking ask, `Self::ask` has ended this wait already, with
+            // `Ledger::reply_and_ask`.
             debug_assert_done_or_ended(self.ledger.reply(now, target, wait));
         }
     }

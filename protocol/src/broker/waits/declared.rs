@@ -18,15 +18,15 @@ use crate::{Now, limits};
 /// The most bytes that the members of a wait for any may take in the answer. A `graph` frame lists
 /// their ids too, and counts on no item being over a quarter of a frame (`router/views.rs`).
 const MAX_MEMBERS_BYTES: usize = limits::FRAME / 4;
-/// How many of a request's members are passed to the ledger. This is one over its limit, so that it
-/// still refuses a request with too many, and the broker does no work for the rest.
+/// How many of a request's members are passed to the ledger. This is one over the ledger's limit,
+/// so that the ledger still refuses a request with too many, without being given them all.
 const MEMBERS_CONSIDERED: usize = limits::MEMBERS + 1;
 
 /// The end of a declared wait that is not the session that declares it.
 #[derive(Clone, Copy)]
 pub(crate) enum OtherEnd<'a> {
     /// The declaring session waits for the session with this name or id.
-    Awaited(&'a str),
+    Target(&'a str),
     /// The session with this name or id waits for the declaring session.
     Waiter(&'a str),
     /// The call with this id waits for the declaring session.
@@ -36,11 +36,16 @@ pub(crate) enum OtherEnd<'a> {
 impl<'a> OtherEnd<'a> {
     pub(crate) fn of(wait: &'a DeclareWait) -> Result<Self, Malformed> {
         match (&wait.to, &wait.from, &wait.call) {
-            (Some(to), None, None) => Ok(Self::Awaited(to)),
+            (Some(to), None, None) => Ok(Self::Target(to)),
             (None, Some(from), None) => Ok(Self::Waiter(from)),
             (None, None, Some(call)) => Ok(Self::Call(call)),
             _ => Err(Malformed("to, from or call")),
         }
+    }
+
+    /// Whether this end is the one that waits, and the declaring session is its target.
+    pub(crate) fn waits_for_declarer(self) -> bool {
+        matches!(self, Self::Waiter(_) | Self::Call(_))
     }
 }
 
@@ -97,7 +102,7 @@ impl Waits {
         // A task can wait for a session, but no other session can wait for a task. So `actor` is
         // used only where the declaring side is the waiter.
         let (from, to, peer) = match other_end {
-            OtherEnd::Awaited(query) => {
+            OtherEnd::Target(query) => {
                 let awaited = lookup.find(query)?;
                 (actor, awaited.id, awaited.identity.peer())
             }

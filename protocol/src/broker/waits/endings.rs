@@ -141,6 +141,8 @@ impl Waits {
                 "{pool} has been reclaimed with a size of {size}, not {}",
                 pool.slots()
             )),
+            // `OtherSize` gets here if the pool has since fallen out of use, and has no size to
+            // name.
             (Ending::TimedOut | Ending::OtherSize, _) => {
                 Code::ENoSlot.with_reason("no slot came in time")
             }

@@ -11,8 +11,10 @@ use unwedge_core::{SessionId, WaitId};
 use crate::broker::key::Key;
 use crate::hash::Map;
 
-/// The ledger's own count includes declared waits already.
+/// A declared wait weighs nothing here, because `Waits::check_new_wait` adds the total weight to
+/// the ledger's count of edges, which includes declared waits already.
 pub(super) const DECLARED_WAIT_WEIGHT: usize = 0;
+/// A claim on a slot is no edge, so it is counted here.
 pub(super) const CLAIM_WEIGHT: usize = 1;
 
 #[derive(Clone, Copy, Debug)]

@@ -225,6 +225,8 @@ impl Waits {
                 // A declared wait is for the session, which goes on after a replacement.
                 return departure == Departure::Replaced;
             }
+            // The roster does not know an asker that is a task. Only unwedge clients have tasks,
+            // and their asks do not keep waiting.
             let asker = roster.identity(wait_on_session.from());
             let keeps_waiting =
                 may_still_answer && asker.is_some_and(|asker| !asker.is_unwedge_client());
@@ -266,6 +268,7 @@ impl Waits {
 
     /// Ends the asks that have kept waiting for a session during its reconnect window.
     fn end_asks_to(&mut self, now: Now, roster: &Roster, session: SessionId) {
+        // The closure returns whether a wait goes on, and none does.
         self.ledger.disconnect(now.instant, session, |_| false);
         self.drain_ledger(now, roster);
     }

@@ -274,6 +274,8 @@ impl Waits {
 
     /// Deletes the file if no slot is held, and none can be reclaimed.
     pub(crate) fn remove_unneeded_held_slots_file(&mut self, disk: &mut DiskJobs) {
+        // The ledger lists a pool only while it has claims, and is paused while slots can be
+        // reclaimed.
         if !self.ledger.is_paused() && self.ledger.pools().len() == 0 {
             self.held_slots_file.remove(disk);
         }

@@ -24,8 +24,8 @@ use crate::store::{DiskJobs, Job, JobId, JobOutput, JobResult};
 /// The first interval between checks of a lease, which then doubles. It is short because a killed
 /// holder's lease is usually unlocked within milliseconds of its connection's end.
 const FIRST_CHECK_INTERVAL: Duration = Duration::from_millis(2);
-/// The longest that a slot stays taken after its lease is unlocked. It is a guess at a delay that
-/// nobody minds, for five checks a second.
+/// The longest interval between checks, and so about how long a slot can stay taken after its lease
+/// is unlocked. It is a guess at a delay that nobody minds, for five checks a second.
 const MAX_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
 /// An orphaned slot as the ledger has it.
@@ -113,7 +113,8 @@ impl OrphanedSlots {
         self.slots.insert(key, Entry { slot, lease, deadline });
     }
 
-    /// Has a lease checked at least once, even if no orphaned slot is held under it.
+    /// Has a lease checked at least once, even if no orphaned slot is held under it. The check
+    /// deletes the lease's file if that is unlocked, which cleans up after a killed client.
     pub(crate) fn check_lease(&mut self, now: Instant, lease: Lease) {
         self.watch(now, lease);
     }
