@@ -48,10 +48,13 @@ pub struct ServerCommand {
 impl ServerCommand {
     /// Turns on `--wake`, and lets the messaging tools run with no permission dialog.
     pub fn for_claude(&self) -> Vec<ConfigPart> {
+        // `alwaysLoad` has Claude Code show the tools to its model from the start, not only once
+        // the model has searched for them.
         let server =
             json!({"command": self.program, "args": self.args_with_wake(), "alwaysLoad": true});
         let config = json!({"mcpServers": {"unwedge": server}});
 
+        // Claude Code calls a server's tool `mcp__SERVER__TOOL`.
         let allowed: Value =
             messaging_tools().map(|tool| format!("mcp__unwedge__{tool}")).collect();
         let settings = json!({"permissions": {"allow": allowed}});
@@ -77,12 +80,14 @@ impl ServerCommand {
         vec![ConfigPart { path: "~/.codex/config.toml", note: WAKE_COMMENT, content }]
     }
 
+    /// Leaves out `--wake`, which works only for Claude Code and Codex.
     pub fn for_gemini(&self) -> Vec<ConfigPart> {
         let server = json!({"command": self.program, "args": self.args()});
         let config = json!({"mcpServers": {"unwedge": server}});
         vec![ConfigPart::json("~/.gemini/settings.json", NO_WAKE_COMMENT, &config)]
     }
 
+    /// Leaves out `--wake`, which works only for Claude Code and Codex.
     pub fn for_opencode(&self) -> Vec<ConfigPart> {
         let mut command = vec![self.program.as_str()];
         command.extend(self.args());
@@ -99,6 +104,7 @@ impl ServerCommand {
     fn args_with_wake(&self) -> Vec<&str> {
         let mut args = self.args();
         if !args.contains(&"--wake") {
+            // The flag goes right after the subcommand `mcp`.
             args.insert(1, "--wake");
         }
         args

@@ -73,7 +73,8 @@ impl Spills {
     }
 
     /// Calls `create` with the folder. If that fails, it is tried once more in a new folder, since
-    /// a cleaner of `TMPDIR` may have removed the old one.
+    /// a cleaner of `TMPDIR` may have removed the old one. Whatever is left of the old folder is
+    /// then removed, with the files that earlier results have named.
     fn create_in_folder<T>(&self, create: impl Fn(&Path) -> io::Result<T>) -> io::Result<T> {
         // A thread that hangs on the disk may hold this lock for ever.
         let mut current = self.folder.try_lock_for(DISK_TIMEOUT).ok_or(io::ErrorKind::TimedOut)?;
@@ -98,6 +99,7 @@ impl Spills {
         let mut kept = self.kept.lock();
         kept.push_back(KeptFile { _path: file, size });
         while kept.len() > MAX_FILES || total_bytes(&kept) > MAX_TOTAL_BYTES {
+            // This deletes the oldest file.
             kept.pop_front();
         }
     }
@@ -151,7 +153,8 @@ pub enum Saved {
         path: PathBuf,
         bytes: u64,
     },
-    /// Both ends, at greater length than in the result.
+    /// Only the two ends that the run's report has kept, which are longer than those in the result.
+    /// `server::runner::saved_output` saves these if the whole output may hold a secret.
     Ends(PathBuf),
     Nothing,
 }

@@ -46,18 +46,22 @@ pub fn parse_arguments<T: DeserializeOwned>(
     let schema = input_schema(builtin);
 
     let mut given = match builtin {
-        // Unknown arguments are kept, so that the checks of a definition can find a misspelt
-        // setting.
+        // Unknown arguments are kept, so that `Fields::check_names` can refuse a misspelt setting
+        // such as `timout`.
         Builtin::RegisterTool => {
             check_fits_a_tree(arguments.text()).map_err(|reason| invalid(&reason))?;
             members(arguments.text(), |_| true)
         }
+        // The other tools ignore unknown arguments, so those are dropped unparsed.
         _ => members(arguments.text(), |name| schema["properties"].get(name).is_some()),
     };
     // Models send `null` for an argument that they mean to omit.
     given.retain(|_, value| value.get() != "null");
 
-    // The object that `run_tool` passes on may be huge, and the schema of its own tool checks it.
+    // The `arguments` object that `run_tool` passes on may be huge, and the schema of the tool that
+    // gets it will check it. So it is left out of this check. An `arguments` that is no object
+    // stays in, to be refused. `check_fits_a_tree` limits the number of values in the rest, and so
+    // the memory for parsing it.
     let mut to_check = given.clone();
     to_check.retain(|name, value| name != "arguments" || !value.get().starts_with('{'));
     let to_check = encode(&to_check);

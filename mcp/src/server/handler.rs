@@ -104,8 +104,8 @@ impl ServerHandler for Server {
     ) -> Result<ListToolsResult, ErrorData> {
         // In revision 2026-07-28, this may be the client's first request.
         self.identify_client(Caller::of(&request).program);
-        // If the first scan is slow, the client gets only the built-in tools, and a notification
-        // later.
+        // If the first scan of the tools folder is slow, the client gets only the built-in tools.
+        // `LiveCatalog` remembers that, and has the client notified when the scan has ended.
         let catalog = self.catalog.current().await.unwrap_or_default();
 
         let builtins = Builtin::iter().filter(|tool| self.offers(*tool));
@@ -146,7 +146,8 @@ impl Server {
     }
 
     /// Runs `work`, but drops it and returns `None` as soon as the client has cancelled `request`
-    /// or has hung up.
+    /// or has hung up. `request.ct` is rmcp's token for a cancel, and is also cancelled when the
+    /// server stops.
     pub async fn unless_abandoned<T>(
         &self,
         request: &RequestContext<RoleServer>,
@@ -166,6 +167,7 @@ impl Server {
         self.conversations.wait_for_first_attempt(CONNECT_BEFORE_OPENING).await;
     }
 
+    /// Tells each conversation the name of the client's program. Only a tool call names a thread.
     fn identify_client(&self, program: String) {
         let caller = Caller { program, thread: None };
         self.conversations.visit_all(|conversation| conversation.identify(&caller));

@@ -111,8 +111,8 @@ impl LiveCatalog {
         check: ChangeCheck,
     ) -> Result<Arc<Catalog>, NotScannedYet> {
         let limit = if self.latest.borrow().is_some() {
-            // If the disk hangs already, each new request does not wait for the whole timeout
-            // again.
+            // The timeout counts from the start of the work that is under way, if there is any. So
+            // while the disk hangs, each new request does not wait for the whole timeout again.
             let busy_for = self.busy_since.lock().map(|since| since.elapsed()).unwrap_or_default();
             SCAN_TIMEOUT.saturating_sub(busy_for)
         } else {
@@ -156,8 +156,9 @@ impl LiveCatalog {
     /// there is no folder or the scan has panicked.
     async fn refresh(self: &Arc<Self>, check: ChangeCheck) -> Option<usize> {
         self.on_disk_thread(|this, source| {
-            // A file that sorts earlier may have been edited to define the same name, and would
-            // win. So every file is checked while that is cheap.
+            // If two files define a tool with one name, the file that sorts first wins. So an edit
+            // to another file can change which tool a tool call means, and every file is checked
+            // while that is cheap.
             let check = match check {
                 ChangeCheck::FolderAndFile(_) if source.file_count() <= MANY_FILES => {
                     ChangeCheck::Everything
@@ -208,6 +209,8 @@ impl LiveCatalog {
         }
 
         let new = Arc::new(new);
+        // The new catalog is always stored. What the closure returns decides only whether the
+        // receivers of `changes` wake, and so whether the client is notified.
         self.latest.send_if_modified(|latest| {
             *latest = Some(new.clone());
             match &old {

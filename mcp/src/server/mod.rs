@@ -46,8 +46,9 @@ use crate::tools::Source;
 /// How long tool calls may go on after stdin has ended, so that requests which were piped in get
 /// their results.
 const DRAIN_TIME: Duration = Duration::from_millis(200);
-/// How long tools get between SIGTERM and SIGKILL when the server ends, and the timeout of each
-/// other step of the shutdown. Together with [`DRAIN_TIME`], the server exits within a second.
+/// How long tools get between SIGTERM and SIGKILL when the server ends. It is also the timeout of
+/// each of the two steps at the end of [`serve`]: [`shut_down`], and removing the spill files. With
+/// [`DRAIN_TIME`] that makes 800 ms, so the server exits within a second.
 const SHUTDOWN_GRACE: Duration = Duration::from_millis(300);
 /// How much of the [`SHUTDOWN_GRACE`] the last results get to reach the client: a third, so that
 /// most of it remains for leaving the broker.
@@ -87,8 +88,9 @@ pub async fn serve(
     mut options: Options,
     stop: impl Future,
 ) -> Result<(), ServeError> {
-    // This makes the tools use the same broker as the server. It fails if there is no home folder.
-    // The tools must still work then, and the attempt to connect reports that error.
+    // `pinned` writes the broker's folder into the settings, which the tools inherit, so that they
+    // use the same broker as the server. It fails if there is no home folder. The tools must still
+    // work then, and the attempt to connect reports that error.
     if let Ok(pinned) = connect::pinned(&options.settings) {
         options.settings = pinned;
     }
@@ -120,6 +122,7 @@ pub async fn serve(
         _ = stop => None,
     };
 
+    // This stops every tool, and also ends `serving`, which watches the same token.
     runner.stop.cancel();
     let finish_serving = async {
         match early_result {

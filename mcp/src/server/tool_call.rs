@@ -49,9 +49,9 @@ pub async fn handle(
         Ok(conversation) => conversation,
         Err(reason) => return Ok(CallToolResult::error(vec![ContentBlock::text(reason)])),
     };
-    // These keep the conversation from expiring, and the agent from being reminded as if it were
-    // idle.
+    // While this token lives, the conversation counts as busy, and does not expire.
     let _work = conversation.work.token();
+    // While this guard lives, the agent does not count as idle, and is not reminded of an ask.
     let _in_progress = conversation.messaging.begin_tool_call();
 
     let tool_call = ToolCall {
@@ -113,6 +113,8 @@ impl ToolCall<'_> {
     async fn call_user_tool(&self, name: &str, arguments: Arguments) -> Option<ToolResult> {
         let arrived = Instant::now();
         let connecting = self.conversation.link.wait_for_first_attempt(CONNECT_BEFORE_RUNNING);
+        // The tool runs whether or not the broker has answered. If a cancel has ended that wait,
+        // `Runner::run` sees the same cancel below.
         let (catalog, _) = tokio::join!(
             self.server.catalog.current_for_tool(name),
             self.request.ct.run_until_cancelled(connecting),
@@ -232,8 +234,8 @@ impl ToolCall<'_> {
             let room = budget.room().saturating_sub(remarks_weight);
             text = self.server.runner.spills.fit(text, room).await;
         }
-        // The warning is left out of a result that is full or has other remarks. If the loop goes
-        // on, its next message brings another warning.
+        // The warning that two agents keep answering each other is left out of a result that is
+        // full or has other remarks. If they go on, their next message brings another warning.
         if let Some(warning) = messaging.take_reply_loop_warning() {
             let fits = |budget: Budget| weight(&text) + weight(&warning) <= budget.room();
             if remarks.is_empty() && self.budget.is_none_or(fits) {
@@ -241,6 +243,8 @@ impl ToolCall<'_> {
             }
         }
 
+        // A result's text never has a NUL. `Output::text` has replaced those in a tool's output,
+        // and this does the same for other text, such as a message from another session.
         let mut blocks = vec![ContentBlock::text(text.replace('\0', "\u{fffd}"))];
         if let Some(line) = messaging.unread_count_line() {
             blocks.push(ContentBlock::text(line));

@@ -1,7 +1,7 @@
 //! A tool call's arguments, kept as JSON text.
 //!
-//! Those for a user's tool are not parsed into a tree of values, which can take forty times the
-//! memory, and rounds large integers.
+//! The arguments for a user's tool are not parsed into a `serde_json::Value`, which can take forty
+//! times the memory, and rounds large integers.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ pub struct Arguments(Arc<String>);
 
 impl Arguments {
     /// Compacts `object`, which must be a JSON object. This fails for JSON that a tool's own parser
-    /// would be likely to refuse.
+    /// would be likely to refuse: a number such as `1e999`, or more than `MAX_DEPTH` levels.
     pub fn new(object: &RawValue) -> Result<Self, ToolError> {
         let mut compact = WriterJsonSerializer::new(Vec::with_capacity(object.get().len()));
         let mut depth = 0;

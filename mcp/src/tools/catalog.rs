@@ -63,6 +63,7 @@ impl Catalog {
                 && one.description == other.description
                 && one.schema.json() == other.schema.json()
         };
+        // Both maps are sorted by name, so equal lists pair up by position.
         let mut pairs = self.served.values().zip(other.served.values());
         self.served.len() == other.served.len()
             && pairs.all(|(one, other)| is_listed_alike(&one.tool, &other.tool))
@@ -113,6 +114,7 @@ impl Broken {
 
 impl fmt::Display for Origin {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // `Inert` escapes control characters, which a terminal would otherwise act on.
         Inert(&self.file.to_string_lossy()).fmt(out)?;
         if let Some(index) = self.index {
             write!(out, " (entry {})", index + 1)?;

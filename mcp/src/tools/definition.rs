@@ -15,7 +15,8 @@ use super::schema::{Schema, check_depth};
 use super::{MAX_SHOWN_VALUE, search_shims};
 
 /// A model reads each tool's name and description in every turn, so both are limited. The sizes are
-/// generous guesses, and `docs/tool-files.md` promises the second.
+/// generous guesses, and `docs/tool-files.md` promises the second. `ToolRun::make_result` relies on
+/// a name being far shorter than the least budget of a result.
 const MAX_NAME_LENGTH: usize = 100;
 const MAX_DESCRIPTION_LENGTH: usize = 1000;
 
@@ -89,6 +90,7 @@ impl Definition {
         let description = parse_description(fields)?;
         let stdin = fields.choice("stdin", STDIN_CHOICES)?;
         let handler = parse_handler(fields, folder)?;
+        // Only a tool that leaves `stdin` unset relies on the shims for `rg`, `ag` and `ack`.
         if stdin.is_none() {
             search_shims::check_not_bypassed(&handler)?;
         }
@@ -211,7 +213,8 @@ fn parse_env(fields: Fields<'_>) -> Result<Vec<String>, ToolError> {
     let mut names = Vec::new();
     for item in items {
         match item.as_str() {
-            // This also refuses an assignment, and several names in one string.
+            // This also refuses `"KEY=value"`, and several names in one string such as `"A, B"`. No
+            // variable has such a name, so nothing would be passed on.
             Some(name) if !name.is_empty() && !name.contains(['=', '\0', ' ', ',']) => {
                 names.push(name.to_owned());
             }

@@ -127,6 +127,9 @@ impl<'a> Fields<'a> {
             self.check_not_given_twice(field)?;
         }
 
+        // A key is taken for a misspelling only of a field that is absent: beside a real `timeout`,
+        // a `timeout_ms` is just an unused field. So is a key with a blank value, which sets
+        // nothing.
         let absent_fields: Vec<_> =
             all_fields().filter(|field| self.get(field).is_none()).collect();
         for (key, value) in self.unknown_members() {

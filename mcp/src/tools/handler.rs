@@ -68,7 +68,8 @@ impl Handler {
 /// The interpreter for the extension of `path`.
 fn interpreter(path: &Path) -> Option<Command> {
     match path.extension()?.to_ascii_lowercase().to_str()? {
-        // The empty file name stops bun from loading a `.env`.
+        // By default, bun loads variables from a `.env` file in the working folder. `--env-file=`
+        // with no file name turns that off.
         "ts" | "mts" | "cts" | "tsx" | "js" | "mjs" | "cjs" | "jsx" => {
             Some(Command::new("bun").args(["--env-file=", "run"]))
         }
@@ -89,7 +90,8 @@ fn runs_directly(path: &Path) -> bool {
     }
     match read_header(path) {
         Ok(header) => header.starts_with(b"#!") || header.contains(&0),
-        // An interpreter could not read it either, but a binary needs only the right to execute it.
+        // A file that cannot be read is of no use to an interpreter. It may still be a binary,
+        // which the kernel runs with only the right to execute it.
         Err(_) => true,
     }
 }

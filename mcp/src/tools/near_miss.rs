@@ -23,8 +23,9 @@ pub fn is_near_miss(key: &str, field: &str) -> bool {
 }
 
 fn is_typo(key: &str, name: &str) -> bool {
-    // A longer name allows more edits. The shortest allow none, since real words such as `end` and
-    // `cmd` are one edit away from `env` and `cwd`.
+    // A longer name allows more edits. Names of three letters allow none, since real words such as
+    // `end` and `cmd` are one edit away from `env` and `cwd`. Swapping two neighbours, as in `evn`,
+    // counts as a typo at any length.
     let allowed_edits = match name.len() {
         ..4 => 0,
         4..8 => 1,
@@ -52,7 +53,8 @@ fn is_abbreviation(key: &str, name: &str) -> bool {
     name.starts_with(key) && key.len() >= MIN_ABBREVIATION && key.len() * 3 >= name.len() * 2
 }
 
-/// How other names for a limit begin, normalized. A unit may follow.
+/// The normalized beginnings of keys that mean the limit `field`. Anything may follow, so `maxmem`
+/// covers both `max_mem` and `max_memory_mb`.
 fn stems(field: &str) -> &'static [&'static str] {
     match field {
         "timeout" => &["maxtime", "timelimit", "timeout"],

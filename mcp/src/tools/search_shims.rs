@@ -117,6 +117,7 @@ fn own_program() -> io::Result<PathBuf> {
         return Ok(path);
     }
     // An upgrade has deleted the program's file. On Linux, this link still leads to the old one.
+    // `/proc/self` would not do, since it is a tool's process that follows the link.
     Ok(format!("/proc/{}/exe", std::process::id()).into())
 }
 

@@ -100,7 +100,9 @@ impl Source {
                 self.files.get(path).is_some_and(|file| file.is_unchanged(path))
             }
             ChangeCheck::Everything => {
-                // A network file system may cache a folder's timestamps until the folder is listed.
+                // The folder's fingerprint should have shown a file that was added. But a network
+                // file system may cache a folder's timestamps until the folder is listed, so the
+                // files are counted too.
                 let has_same_count =
                     self.list_files().is_ok_and(|paths| paths.len() == self.files.len());
                 has_same_count && self.files.iter().all(|(path, file)| file.is_unchanged(path))
@@ -154,6 +156,8 @@ impl ScannedFile {
             _ => file::load(path),
         };
 
+        // An error such as a lack of descriptors can pass while the file stays the same. With no
+        // fingerprint, the next scan reads the file again.
         let is_transient =
             |entry: &Entry| entry.tool.as_ref().is_err_and(|error| error.is_transient);
         if entries.iter().any(is_transient) {

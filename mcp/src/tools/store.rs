@@ -61,6 +61,7 @@ impl Source {
             write_file(&file, &json)?;
             return Ok(Registered { file, has_replaced: false });
         };
+        // Tools are saved only as JSON, which cannot go into a `.toml` file.
         if Format::of(&origin.file) == Some(Format::Toml) {
             return Err(tool_error!(
                 "it is defined in {origin}; edit that file, or unregister it first"

@@ -88,6 +88,8 @@ impl BrokerLink {
         if let Some(call) = parent_call {
             match session.awaited_by_call(call).await {
                 Ok(wait) => parent_wait = Some(wait),
+                // For example, the parent's `Call` has ended already. The session works all the
+                // same.
                 Err(error) => tracing::debug!("cannot declare the parent's wait: {error}"),
             }
         }
@@ -123,6 +125,7 @@ impl BrokerLink {
         if let Some(timeout) = ask_timeout {
             builder = builder.ask_timeout(timeout);
         }
+        // Read receipts let `unwedge graph` show which asks the agent has not read yet.
         builder.read_receipts().connect().await
     }
 
@@ -140,8 +143,9 @@ impl BrokerLink {
             let chosen = name.first_free(&sessions);
             let session = self.register(&chosen, ask_timeout).await?;
 
-            // Another window may have chosen the same name just now. The first to register keeps
-            // it.
+            // Another window may have chosen the same name just now. The broker lists sessions
+            // oldest first, so both agree that the first in the list keeps the name. The other
+            // tries again with the next free name.
             sessions = session.sessions().await.unwrap_or_default();
             let first = sessions.iter().find(|info| connect::is_named(info.peer(), &chosen));
             if first.is_none_or(|info| info.peer().id() == self.id) {
@@ -151,7 +155,8 @@ impl BrokerLink {
         }
     }
 
-    /// Waits until the first attempt to connect has ended, or this link is `max_age` old.
+    /// Waits until the first attempt to connect has ended, or this link is `max_age` old. The time
+    /// counts from the link's creation, so that a broker that hangs delays only the first requests.
     pub async fn wait_for_first_attempt(&self, max_age: Duration) {
         let mut states = self.state.subscribe();
         let attempted = states.wait_for(|state| !matches!(state, State::Connecting));

@@ -99,6 +99,8 @@ impl Conversation {
                 Name::Default(DefaultName { client, suffix: name_suffix })
             }
         };
+        // `connected` also holds the parent's wait for this session, so it must live as long as the
+        // work below.
         let connected = self.link.connect(&name, options.ask_timeout, parent_call).await;
 
         let session = &connected.session;
@@ -125,6 +127,8 @@ impl Conversation {
     }
 
     /// Records who is calling. Once a request has named a thread, later requests change nothing.
+    /// Otherwise a request that names none, such as `tools/list`, would erase the thread that is
+    /// needed to wake a Codex window.
     pub fn identify(&self, caller: &Caller) {
         self.caller.send_if_modified(|recorded| {
             let is_new = match recorded {

@@ -64,6 +64,8 @@ impl Conversations {
     /// The caller's conversation, which is opened if it is new. The error is for the model.
     pub fn find_or_open(&self, caller: &Caller) -> Result<Arc<Conversation>, String> {
         let thread = caller.thread.as_deref();
+        // Only the conversation from start-up inherits the server's parent. Nothing shows that the
+        // parent waits for a later window too, and in doubt no wait is declared (see `parents`).
         let open =
             |suffix: &str| Conversation::open(self.options.clone(), suffix, ParentCall::None);
         let found = self.roster.lock().find_or_open(Instant::now(), thread, is_busy, open);
@@ -80,7 +82,8 @@ impl Conversations {
         Ok(found.conversation)
     }
 
-    /// As `BrokerLink::wait_for_first_attempt`, for the oldest conversation.
+    /// Waits until the oldest conversation has made its first attempt to connect to the broker, but
+    /// only until that conversation is `max_age` old.
     pub async fn wait_for_first_attempt(&self, max_age: Duration) {
         let oldest = self.roster.lock().iter().next().cloned();
         if let Some(oldest) = oldest {

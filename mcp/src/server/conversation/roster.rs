@@ -79,6 +79,8 @@ impl<T: Clone> Roster<T> {
         is_busy: impl Fn(&T) -> bool,
         open: impl FnOnce(&str) -> T,
     ) -> Result<Found<T>, RosterFull> {
+        // The first thread to call takes over the primary conversation. That entry is kept under
+        // the thread `None`, so from here on `None` stands for the primary thread too.
         if self.primary_thread.is_none() {
             self.primary_thread = thread.map(str::to_owned);
         }
@@ -144,8 +146,9 @@ impl<T: Clone> Roster<T> {
         Ok(self.entries.remove(index).conversation)
     }
 
-    /// A suffix that no conversation has. It is made from the end of the thread's id, since
-    /// Codex's ids begin with the time. If all those are taken, it is a number.
+    /// A suffix that no conversation has. It is made from the end of the thread's id, since Codex's
+    /// ids begin with the time, and so begin alike. If each length of that is taken, the suffix is
+    /// a number. Letter case is ignored, as it is when a session is addressed by name.
     fn free_suffix(&self, thread: &str) -> String {
         let is_free = |suffix: &String| {
             !self.entries.iter().any(|entry| entry.suffix.eq_ignore_ascii_case(suffix))

@@ -60,10 +60,13 @@ pub fn launch(
 
     command = set_output(command, run, &files);
     command = set_environment(command, run);
+    // `set_limits` applies `--timeout`. The `timeout` for this run comes after that, to override
+    // it.
     command = set_limits(command, run).timeout(timeout);
     command = pass_arguments(command, run, &files);
 
     let running = command.spawn().map_err(|error| format!("{}: {error}", tool.name))?;
+    // A tool that reads its stdin finds the end right after the arguments, and so does not hang.
     running.close_stdin();
     Ok(Launched { running, files })
 }
@@ -118,7 +121,9 @@ fn set_environment(mut command: Command, run: &ToolRun) -> Command {
         command = command.pass_env(name);
     }
 
-    // These come last, so that a tool's `env` cannot override them.
+    // These come last, so that a tool's `env` cannot override them. `CLAUDE_TOKEN` is the secret
+    // for sending messages to Claude Code, which no tool may get. The rest tells an `unwedge`
+    // command in the tool which broker to use, and who waits for it.
     command = command
         .env_remove(CLAUDE_TOKEN)
         .settings(&run.runner.options.settings)
@@ -153,7 +158,8 @@ fn pass_arguments(mut command: Command, run: &ToolRun, files: &TempFiles) -> Com
     match run.tool().stdin {
         Some(Stdin::None) => command,
         Some(Stdin::Arguments) => command.stdin(arguments),
-        // The tool's author may not know that stdin holds the arguments.
+        // The tool's author may not know that stdin holds the arguments, and may run `rg`, which
+        // would search them. `tools::search_shims` prevents that.
         None => add_search_shims(command, run).stdin(arguments),
     }
 }

@@ -107,6 +107,8 @@ impl Runner {
         tokio::select! {
             biased;
             () = cancel.cancelled() => {
+                // The agent has stopped waiting for the tool, though stopping the tool may take a
+                // while.
                 drop(call);
                 run.stop.cancel();
                 result.await
@@ -166,7 +168,8 @@ fn success_heading(tool: &str) -> String {
     format!("The tool {tool} has finished:\n")
 }
 
-/// The line before a failed result that comes through `wait`. It is the longer of the two.
+/// The line before a failed result that comes through `wait`. It must be at least as long as
+/// [`success_heading`], since `ToolRun::make_result` leaves room for this one in either case.
 fn failure_heading(tool: &str) -> String {
     format!("The tool {tool} has failed. Its result:\n")
 }

@@ -100,7 +100,8 @@ impl<'a> FinishedRun<'a> {
     /// The result within `room`. A stream that is too long for its share loses its middle, in place
     /// of which a line says where the output is `saved`.
     pub fn cut_result(&self, room: usize, saved: &Saved) -> ToolResult {
-        // An empty stream would get no label, so the labels are weighed around one character each.
+        // Measure what a result has besides the streams: how the run ended, and labels such as
+        // `stderr:`. An empty stream would get no label, so a dot stands in for each stream.
         let frame = self.result_with(&[".".into(), ".".into()]);
         let room_for_streams = room.saturating_sub(weight(&frame.joined()));
 
@@ -127,6 +128,8 @@ impl<'a> FinishedRun<'a> {
         if !stderr.trim().is_empty() {
             remarks.push(format!("[unwedge] stderr:\n{}", stderr.trim_end()));
         }
+        // `had_leftovers` is about processes that the run has had to end, and `kept` about those
+        // that it has let live. `{report:#}` says how the run ended, and names those processes.
         if had_leftovers(report) {
             let advice = "Leftovers live on only if the tool has background = \"keep\".";
             remarks.push(format!("[unwedge] {subject} {report:#}. {advice}"));
@@ -182,6 +185,8 @@ impl<'a> FinishedRun<'a> {
 fn mask(output: &Output, secrets: &Secrets) -> (String, SecretsFound) {
     let text = output.text();
     let masked = secrets.mask(&text);
+    // `total` counts the bytes that were printed. For a model, `bytes` has been cleaned of a
+    // terminal's escape sequences, and one of those may have held a secret.
     let has_lost_escapes = output.total() != output.bytes().len() as u64;
     let found = if masked != text {
         SecretsFound::Yes

@@ -6,10 +6,11 @@
 //! So if there is a secret, the spill file is deleted, and the model gets a file with the report's
 //! own masked text instead.
 //!
-//! The report's text is only the two ends of a long stream, without its escapes. If anything was
-//! left out of a masked stream, the spill file is searched too, line by line. That search errs on
-//! the safe side, since a secret in stdout counts as well. But it misses a secret that the other
-//! stream has interrupted, or that a program has pieced together by moving its cursor across lines.
+//! Masking sees only the report's text, which lacks the middle of a long stream, and a terminal's
+//! escape sequences. If anything was left out of a masked stream, the spill file is searched too,
+//! line by line. That search errs on the safe side, since a secret in stdout counts as well. But it
+//! misses a secret in whose middle the other stream has written, or that a program has pieced
+//! together by moving its cursor across lines.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
@@ -38,6 +39,7 @@ const MAX_LINE_BYTES: u64 = 1 << 20;
 /// Saves the output of `run` beyond the run's end. A spill file that is kept is taken out of
 /// `files`.
 pub async fn save_output(runner: &Runner, run: &FinishedRun<'_>, files: &mut TempFiles) -> Saved {
+    // There is no spill file if `launch` could not create one, and then no other file is tried.
     let Some(spill) = run.report.spill() else { return Saved::Nothing };
     let is_spill_safe = match run.secrets_found {
         SecretsFound::Yes => false,

@@ -81,6 +81,7 @@ impl ToolRun {
         let Started { launched: Launched { running, mut files }, lost_time, turn } = started?;
 
         let report = running.cancel_on(self.stop.cancelled()).await;
+        // These are the processes that a tool with `background = "keep"` has left running.
         if let Some(jobs) = report.jobs() {
             self.runner.kept_jobs.add(jobs, self.runner.stop.clone());
         }
@@ -98,8 +99,9 @@ impl ToolRun {
         self.check_arguments().await?;
         let turn = self.wait_for_turn().await?;
 
-        // A program's tool call cannot move to the background. So the delay before the start and
-        // the run together must fit into the tool call's time, as `time_left` counts it.
+        // A model's tool call moves to the background when its time is up, but a program's blocks
+        // until the tool ends. So for a program, the delay before the start and the run together
+        // must fit into the tool call's time, as `time_left` counts it.
         let mut run_timeout = self.runner.timeout_for(self.tool());
         let mut lost_time = None;
         let delay = self.invocation.arrived.elapsed();
@@ -166,6 +168,8 @@ impl ToolRun {
         files: &mut TempFiles,
     ) -> ToolResult {
         let name = &self.tool().name;
+        // A failure may be due to the shortened timeout, so its text then begins with the delay, as
+        // in "build queued for 20s, then timed out".
         let subject = match lost_time {
             Some(delay) if !report.success() => {
                 format!("{name} queued for {}, then", show_duration(delay))
@@ -176,7 +180,10 @@ impl ToolRun {
 
         let whole = run.whole_result();
         let Some(budget) = self.invocation.budget else { return whole };
-        // The result may come through `wait`, below a heading, and must then fit in one part.
+        // If the tool has moved to the background, its result comes through `wait`, below a
+        // heading, and should then not have to be split. The subtraction is safe: the least
+        // `Budget` leaves over 600 bytes of room, and the heading is one short line with a name of
+        // at most 100.
         let room = room_in_result(Some(budget)) - weight(&failure_heading(name));
         if weight(&whole.joined()) <= room {
             return whole;

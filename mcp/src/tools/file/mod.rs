@@ -83,7 +83,8 @@ fn try_load(path: &Path) -> Result<Vec<Entry>, ToolError> {
         None => Err(tool_error!("its name must end in .json or .toml")),
         Some(Format::Toml) if is_blank => Err(tool_error!("the file is empty")),
         Some(Format::Toml) => Ok(vec![parse_toml(&text, folder)]),
-        // `sqlite3 -json` prints nothing at all for a table with no rows, so this is no error.
+        // Tools may be exported from a database with `sqlite3 -json`, which prints nothing at all
+        // for a table with no rows. So a blank JSON file is no error.
         Some(Format::Json) if is_blank => Ok(Vec::new()),
         Some(Format::Json) if text.trim_start().starts_with('[') => parse_json_array(&text, folder),
         Some(Format::Json) => Ok(vec![parse_json(&text, &text, folder)]),
@@ -116,7 +117,8 @@ fn parse_json_array(text: &str, folder: &Path) -> Result<Vec<Entry>, ToolError> 
     for (index, element) in elements.iter().enumerate() {
         entries.push(Entry { index: Some(index), ..parse_json(text, element, folder) });
     }
-    // An error between the elements, such as a missing comma, shows in none of their entries.
+    // If an element has a syntax error, its own entry reports that. If none has, the array's error
+    // lies between the elements, as a missing comma does, and needs an entry of its own.
     if let Some(error) = array_error
         && elements.iter().all(|element| is_json(element))
     {

@@ -13,7 +13,9 @@ pub fn find_objects(text: &str, limit: usize) -> Vec<&str> {
 
         let length;
         if from_start.starts_with('{') {
-            // If another object or a comment ends on this line, the column counts from its end.
+            // The column of the brace. `skipped` starts after the previous object or comment, so if
+            // that has ended on this same line, the column comes out too low. `object_length` then
+            // only has fewer lines that it can take for the next tool.
             let column = skipped.rsplit('\n').next().unwrap_or_default().len();
             length = object_length(from_start, column);
             objects.push(&from_start[..length]);

@@ -5,6 +5,7 @@ use crate::tools::error::{ToolError, tool_error};
 use crate::tools::schema;
 
 pub fn in_toml(text: &str, error: &toml::de::Error) -> ToolError {
+    // An error that has no position is reported at the start of the file.
     let offset = error.span().map_or(0, |span| span.start);
     describe(Format::Toml, text, offset, error.message())
 }
@@ -17,10 +18,12 @@ pub fn in_json(file_text: &str, part: &str, error: &serde_json::Error) -> ToolEr
         Some((cause, _position)) => cause,
         None => &message,
     };
+    // The parser's own limit on nesting is above that for a tool, so the author is told the latter.
     if cause == "recursion limit exceeded" {
         return schema::too_deep();
     }
 
+    // Turn the parser's line and column in `part`, which count from 1, into an offset in the file.
     let part_start = part.as_ptr().addr() - file_text.as_ptr().addr();
     let earlier_lines = part.split_inclusive('\n').take(error.line().saturating_sub(1));
     let line_start = part_start + earlier_lines.map(str::len).sum::<usize>();

@@ -35,7 +35,8 @@ pub fn read(path: &Path) -> Result<String, ToolError> {
         return Err(tool_error!("line {line} is not valid {encoding}; save the file as UTF-8"));
     }
 
-    // A carriage return in a TOML string would otherwise reach bash as part of a word.
+    // `decode` has removed only the first byte order mark, if there are several. Carriage returns
+    // go too, since one in a TOML string would reach bash as part of a word.
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 

@@ -22,7 +22,8 @@ use crate::tools::error::{ToolError, tool_error};
 
 /// A generous guess, which still leaves a tool most of its default timeout.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
-/// This is short, since no tool of the folder is listed until the scan is over.
+/// This is short, since the scan of the tools folder waits for the child, and no tool is listed
+/// until the scan is over.
 const COMPILE_TIMEOUT: Duration = Duration::from_secs(1);
 /// A child's memory limit is the sum of these two, and of the stack that its schema needs. Both are
 /// estimates: for the program with a compiled schema, and for the parsed input.
@@ -63,6 +64,9 @@ pub async fn check(schema: &Value, arguments: &str) -> Result<(), ToolError> {
         _ => return Err(reason_for_failure(&report)),
     };
 
+    // The child has reached a limit. If it had printed its empty line by then (see
+    // `print_failure`), it had found a mismatch, and was only working out the reason. In these
+    // errors, "they" are the arguments: the caller puts "Invalid arguments for TOOL: " in front.
     let are_known_invalid = report.stdout().total() > 0;
     if are_known_invalid {
         Err(tool_error!(
@@ -80,8 +84,9 @@ async fn run_child(
 ) -> Result<Report, ToolError> {
     let _turn = TURNS.acquire().await.expect("the semaphore is never closed");
     let input = format!("{schema}\n{arguments}");
-    // The stack of a check grows with the nesting of the arguments (see `Validator::levels_for`).
-    // This allows for a flat object. Deeper arguments draw on the rest of the limit.
+    // `Validator::levels_for` multiplies the schema's bound by the depth of the arguments plus one,
+    // which makes 2 for an object with nothing nested in it. Deeper arguments need more stack,
+    // which comes out of the rest of the memory limit.
     let stack = 2 * STACK_PER_LEVEL * recursion_bound(schema);
     let max_memory = BASE_MEMORY + MEMORY_PER_INPUT_BYTE * input.len() as u64 + stack as u64;
 

@@ -50,17 +50,20 @@ fn points_of(keyword: &str, value: &Value) -> usize {
         ("uniqueItems", Value::Bool(true)) => 1,
         // The argument itself is then compiled as a regular expression.
         ("format", Value::String(format)) if format == "regex" => 1,
-        // Each of these compiles the keywords beside it once more, so nesting them doubles the
-        // cost. With these points, the server itself compiles at most two of them.
+        // For each of these, the `jsonschema` crate compiles the keywords beside it once more, so
+        // each level of nesting doubles the cost. At half the limit each, the server itself
+        // compiles a schema with at most two of them.
         ("unevaluatedProperties" | "unevaluatedItems", _) => MAX_POINTS_TO_COMPILE / 2,
         _ => 0,
     }
 }
 
-/// The regex engine limits the size of a plain pattern's program. Flags, look-arounds,
-/// back-references and Unicode's classes get around that limit, so a pattern with any of them is
-/// compiled in a child.
+/// The regex engine limits how large a plain pattern may grow when it is compiled. Flags such as
+/// `(?i)`, look-arounds such as `(?=a)`, back-references (`\1`, `\k`, `\g`) and Unicode's classes
+/// (`\p{L}`) get around that limit. So a pattern with any of them gets enough points to be compiled
+/// in a child. A pattern that only looks as if it had one costs a needless child, and no more.
 fn pattern_points(pattern: &str) -> usize {
+    // `(?:` only opens a group, and is harmless.
     let has_flag_or_look_around = pattern.replace("(?:", "").contains("(?");
     let mut escapes = pattern.split('\\').skip(1);
     let has_class_or_back_reference = escapes

@@ -11,8 +11,8 @@ use crate::tools::error::{ToolError, tool_error};
 use crate::tools::fields::SETTINGS;
 use crate::tools::near_miss::is_near_miss;
 
-/// The keywords whose members have names of the author's choice. An argument may be called
-/// `timeout`.
+/// The keywords whose members have names of the author's choice. Those names are not compared with
+/// the settings, since an argument may well be called `timeout`.
 const KEYWORDS_WITH_NAMES: [&str; 7] = [
     "$defs",
     "definitions",
@@ -24,7 +24,7 @@ const KEYWORDS_WITH_NAMES: [&str; 7] = [
 ];
 /// The keywords that hold data, and no schemas.
 const KEYWORDS_WITH_DATA: [&str; 4] = ["const", "default", "enum", "examples"];
-/// The words that settings have as their values.
+/// The words that settings have as their values, as in `background = "keep"`. None is a type.
 const SETTING_WORDS: [&str; 9] =
     ["arguments", "auto", "false", "keep", "kill", "no", "none", "true", "yes"];
 
@@ -58,6 +58,7 @@ fn find_in_keyword(keyword: &str, value: &Value) -> Option<&'static str> {
     if KEYWORDS_WITH_NAMES.contains(&keyword) {
         return value.as_object()?.values().find_map(find_in_schema);
     }
+    // By convention, a keyword that starts with `x-` is the author's own, and may hold anything.
     let is_extension = keyword.starts_with("x-");
     if is_extension || KEYWORDS_WITH_DATA.contains(&keyword) {
         return None;

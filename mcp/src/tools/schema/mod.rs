@@ -45,8 +45,9 @@ const MAX_REFERENCES: usize = 1000;
 /// server itself finds out whether the arguments are valid. No other request is served meanwhile,
 /// so this and the next two limits are cautious guesses at what takes no noticeable time.
 const MAX_WORK_TO_VALIDATE: usize = 4 << 20;
-/// Saying what is wrong costs far more, since each error holds a copy of its path. The server does
-/// that itself only up to this much work, and this size of the arguments.
+/// Saying what is wrong with invalid arguments costs far more, since each of the validator's errors
+/// holds a copy of the path to the wrong field. The server does that itself only up to this much
+/// work, and this size of the arguments.
 const MAX_WORK_TO_EXPLAIN: usize = 256 << 10;
 const MAX_BYTES_TO_EXPLAIN: usize = 2 << 10;
 
@@ -109,8 +110,9 @@ impl Schema {
         &self.json
     }
 
-    /// The names of the arguments that may hold anything, as after a mistyped word in the short
-    /// form.
+    /// The names of the arguments whose schema is empty, and so accepts any value. `unwedge tools
+    /// check` lists them, since a mistyped word in the short form has that effect. An argument
+    /// that has a description is not among them, even if it has no type.
     pub fn untyped(&self) -> Vec<String> {
         let untyped = properties(&self.json).filter(|(_, schema)| **schema == json!({}));
         untyped.map(|(name, _)| clip(name, MAX_SHOWN_KEY)).collect()
@@ -160,8 +162,10 @@ impl Schema {
         child::check(&Value::Object(Object::clone(&self.json)), text).await
     }
 
-    /// Reduces `arguments` to what a flat schema can tell apart: only the members that it names,
-    /// with each string, array and object emptied.
+    /// Reduces `arguments` to what a flat schema can tell apart: only the members that the schema
+    /// names, with each string, array and object emptied. So `{"path": "/a/b", "extra": 1}` becomes
+    /// `{"path":""}`, and huge arguments are cheap to check. A number stays as it is, since its
+    /// value decides whether it is an `integer`.
     fn skeleton_of(&self, arguments: &str) -> String {
         let mut names: BTreeSet<&str> = properties(&self.json).map(|(name, _)| &**name).collect();
         if let Some(Value::Array(required)) = self.json.get("required") {
@@ -190,6 +194,7 @@ impl Checker {
             return Err(tool_error!("input_schema has more than {MAX_REFERENCES} references"));
         }
 
+        // See the module `cost` for what points are.
         let points = references + cost::keyword_points(schema);
         if points > cost::MAX_POINTS_TO_COMPILE {
             return match Handle::current().block_on(child::compile(schema))? {
@@ -198,6 +203,8 @@ impl Checker {
             };
         }
 
+        // A schema with a few points is cheap to compile, which finds its mistakes now. A check
+        // against it may still take any time, so its validator is not kept.
         let validator = Validator::new(schema)?;
         if points > 0 {
             Ok(Self::Unbounded)
@@ -223,8 +230,8 @@ fn is_full_form(input_schema: &Value) -> bool {
     input_schema["type"] == "object"
 }
 
-/// `true` is a valid schema for a property, but the TypeScript SDK rejects the whole list of tools
-/// because of it.
+/// JSON Schema allows `true` as the schema of a property. But a client that is built on MCP's
+/// TypeScript SDK then rejects the server's whole list of tools, so such a tool must not be served.
 fn check_properties_are_objects(schema: &Object) -> Result<(), ToolError> {
     match properties(schema).find(|(_, property)| !property.is_object()) {
         Some((name, _)) => Err(tool_error!(

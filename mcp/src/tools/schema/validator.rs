@@ -91,7 +91,8 @@ impl Validator {
         Ok(errors.iter().map(describe_mismatch).collect())
     }
 
-    /// The most levels of recursion in a check of `arguments`.
+    /// The most levels of recursion in a check of `arguments`: the schema's bound for each array or
+    /// object on the way down, and once more for the innermost value.
     fn levels_for(&self, arguments: &str) -> usize {
         self.recursion_bound * (depth(arguments) + 1)
     }

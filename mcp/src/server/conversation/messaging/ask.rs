@@ -74,6 +74,8 @@ impl Messaging {
         heading: Heading,
     ) -> String {
         let result = self.unread.lock().fill_ask_result(request, budget, outcome, heading);
+        // The rest of the outcome is unread now, and the result says so. Telling the `WakeTask`
+        // gives the agent time to call `wait` by itself, before it is woken for that rest.
         if result.has_next_part {
             self.reads.send_replace(LeftUnread::More);
         }

@@ -83,7 +83,7 @@ pub struct Messaging {
     work: TaskTracker,
     /// How long `ask` and `wait` block.
     block: Duration,
-    /// Whoever needs both locks takes `unread` first.
+    /// Whoever needs both this lock and that of `history` takes this one first.
     unread: Mutex<UnreadQueue>,
     history: Mutex<History>,
     /// Signalled when `unread` may have gained a text.

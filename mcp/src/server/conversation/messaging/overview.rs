@@ -10,6 +10,7 @@ const MAX_NAMED: usize = 10;
 
 /// The result of the `sessions` tool: a line for each session, with the agent's own first.
 pub fn list_sessions(own_id: &str, mut sessions: Vec<SessionInfo>, graph: &Graph) -> String {
+    // `false` sorts first, and the others keep their order.
     sessions.sort_by_key(|info| info.peer().id() != own_id);
     let view = View::of(graph);
     let short_ids = ShortIds::of(sessions.iter().map(SessionInfo::peer));
@@ -23,7 +24,8 @@ pub fn list_sessions(own_id: &str, mut sessions: Vec<SessionInfo>, graph: &Graph
         parts.extend(describe_waits(&view, peer.id()));
         lines.push(parts.join(", "));
     }
-    if sessions.len() < 2 {
+    let is_alone = sessions.len() <= 1;
+    if is_alone {
         lines.push("No other session is connected.".into());
     }
     lines.join("\n")

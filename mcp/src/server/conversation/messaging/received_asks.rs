@@ -48,7 +48,8 @@ pub struct ReceivedAsk {
     pub ask_id: String,
     pub message: Message,
     /// Whether its sender had stopped waiting by the agent's latest `wait`. This is not kept
-    /// current, so that the meaning of a `reply` cannot change while the model writes it.
+    /// current. If it were, a `reply` with no `ask_id` that the model writes for this ask could go
+    /// to another one, just because this one has timed out meanwhile (see [`ReceivedAsks::find`]).
     has_ended: bool,
     was_reminded: bool,
 }
@@ -62,6 +63,8 @@ impl ReceivedAsks {
     /// Adds an ask, and returns its `ask_id`.
     pub fn add(&mut self, session: &Session, message: Message) -> String {
         if self.asks.len() == MAX_ASKS {
+            // Forget the oldest ask that has ended, or the oldest of all if every sender still
+            // waits.
             let oldest_ended = self.asks.iter().position(|ask| ask.has_ended);
             self.asks.remove(oldest_ended.unwrap_or(0));
         }
@@ -124,8 +127,9 @@ impl ReceivedAsks {
         if open.is_empty() { None } else { Some(list(&open)) }
     }
 
-    /// How long the agent may stay idle before it is reminded, if any ask needs a reminder. The
-    /// reminder leaves the agent at least half of the time that each ask has now.
+    /// How long the agent may stay idle before it is reminded, or `None` if no ask needs a
+    /// reminder. The delay is at most half of the time that the most urgent ask has left, so that
+    /// the agent can still answer.
     pub fn reminder_delay(&self, session: &Session) -> Option<Duration> {
         let asks = self.asks.iter().filter(|ask| ask.needs_reminder(session));
         let least_time_left = asks.map(|ask| ask.message.remaining_less(Duration::ZERO)).min()?;

@@ -28,7 +28,8 @@ pub struct ReplyLoops {
     unanswered: VecDeque<String>,
     /// The oldest first.
     rounds: VecDeque<Round>,
-    /// The other end of the latest message, if the agent has had a round with it.
+    /// The peer that [`Self::take_warning`] is to check, and then clears: the one whose message has
+    /// just ended a round, or to whom the agent has just written after an earlier round.
     latest_peer: Option<Peer>,
 }
 

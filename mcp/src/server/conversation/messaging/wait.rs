@@ -17,8 +17,9 @@ use crate::server::conversation::status::StatusItem;
 /// How long a `wait` that has found nothing gives the broker to list the other sessions. This comes
 /// on top of `--block`, so it is short.
 const OVERVIEW_TIMEOUT: Duration = Duration::from_millis(500);
-/// An estimate of the weight of the heading that is put before a message, such as `Ask from bob
-/// (ask_id 3fa2-1; …):`. If it is too low, the message only moves to the unread queue.
+/// An estimate of the [`weight`] of the heading that is put before a message, such as `Ask from bob
+/// (ask_id 3fa2-1; …):`. If it is too low, a message may leave the inbox and then not fit into the
+/// result. That message waits in the unread queue for the next result.
 const HEADING_WEIGHT: usize = 150;
 const MORE_TO_READ: &str = "\n\n[unwedge] There is more to read: call `wait` again.";
 
@@ -46,6 +47,7 @@ impl Messaging {
             Some(Err(_)) | None => self.block,
         };
 
+        // The signal ends an older `wait`. This one subscribes afterwards, so as not to end itself.
         self.wait_started.send_replace(());
         let mut newer_wait = self.wait_started.subscribe();
         tokio::select! {
@@ -98,6 +100,7 @@ impl Messaging {
         if let Some(text) = self.read_available(&session, request, budget) {
             return Ok(text);
         }
+        // Even a `wait` that has found nothing counts as a read, so the agent may be woken again.
         self.announce_read();
         let next_step = match self.history.lock().received_asks.list_open() {
             Some(asks) => format!("Still waiting for your `reply`:{asks}"),
@@ -121,8 +124,9 @@ impl Messaging {
         let result = self.unread.lock().fill_wait_result(request, budget, next_in_inbox)?;
         self.announce_read();
 
-        // A later block of the result counts the unread messages too, but some clients drop a block
-        // that follows a large one.
+        // `ToolCall::lay_out` adds a count of the unread messages as a separate block, but some
+        // clients drop a block that follows a large one. So a model is also told in the text
+        // itself, unless that already ends by asking it to fetch the next part.
         if budget.is_some() && !result.has_next_part && self.unread_count() > 0 {
             return Some(result.text + MORE_TO_READ);
         }

@@ -61,6 +61,8 @@ pub fn delivery_status(delivery: Delivery, to: &dyn Display) -> String {
 /// The error, followed by what a model should do about it.
 pub fn error_with_advice(error: &AskError) -> String {
     let advice = match error {
+        // A cycle with one session means that the agent would wait for itself. There is then no ask
+        // to answer first, so the error gets no advice.
         AskError::Deadlock { cycle, .. } if cycle.sessions().len() > 1 => {
             "Nothing was sent. Call `wait` to read what you were asked, answer it with `reply`, and \
              only then ask again. If no ask is there, finish your work, or use `send`."

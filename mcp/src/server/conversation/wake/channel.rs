@@ -97,6 +97,8 @@ impl WakeChannel {
     }
 }
 
+/// Claude Code's socket takes one JSON object on each line: the secret from its environment, if it
+/// has set one, and then a message, which it treats as the user's. It sends no receipt.
 async fn send_to_claude(socket: &str, line: &str) -> io::Result<()> {
     let mut frames = String::new();
     if let Some(token) = agent::variable(CLAUDE_TOKEN) {
@@ -131,6 +133,7 @@ fn wake_command(code: &str, thread: Option<&str>, line: String, options: &Option
     if let Some(thread) = thread {
         command = command.env("UNWEDGE_THREAD", thread);
     }
+    // The limits for tools apply here too, so `--timeout` overrides `COMMAND_TIMEOUT`.
     options.limits.apply(command)
 }
 

@@ -117,10 +117,12 @@ impl<'a> WakeTask<'a> {
                 Some(armed_from) => sleep_until(armed_from).await,
                 None => pending().await,
             }
+            // The policy is armed, so a suspension is over, and the status stops showing it.
             self.suspended_status = None;
             self.messaging.next_unread(self.session).await
         };
         let unanswered = async {
+            // `WakePolicy::count_reminder` requires room in the window.
             if let Some(full_until) = self.policy.window_full_until() {
                 sleep_until(full_until).await;
             }

@@ -20,8 +20,8 @@ pub const WINDOW: Duration = Duration::from_secs(600);
 /// The time that an agent gets to call `wait` again by itself, after a result has told it that more
 /// is unread. It is a generous guess at one step of a model.
 const READ_ON_PAUSE: Duration = Duration::from_secs(30);
-/// The pause after the first wake-up that fails. A failed one counts too, and at this pace retries
-/// alone do not exceed [`MAX_WAKE_UPS`].
+/// The pause after the first wake-up that fails. A failed wake-up counts towards [`MAX_WAKE_UPS`]
+/// too, and at this pace retries alone do not exceed that.
 const FIRST_RETRY_PAUSE: Duration = Duration::from_secs(30);
 /// How often that pause is doubled at most, which makes it 64 minutes.
 const MAX_DOUBLINGS: u32 = 7;
@@ -60,7 +60,8 @@ impl WakePolicy {
         self.armed_from
     }
 
-    /// When the window will have room again, if the latest wake-up or reminder has filled it.
+    /// When the window has room again, if the latest wake-up or reminder has filled it. That time
+    /// may have passed already.
     pub fn window_full_until(&self) -> Option<Instant> {
         if self.recent.len() < MAX_WAKE_UPS {
             return None;
@@ -103,6 +104,7 @@ impl WakePolicy {
             LeftUnread::Nothing => now,
             LeftUnread::More => now + READ_ON_PAUSE,
         };
+        // Arming a suspended policy before the window has room would only suspend it again.
         if self.is_suspended
             && let Some(full_until) = self.window_full_until()
         {
