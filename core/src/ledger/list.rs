@@ -59,7 +59,7 @@ impl Links {
     }
 
     /// Adds `index`, which is in none of this table's lists, to the end of `list`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn push_back(&mut self, list: &mut List, index: usize) {
         let links = &mut self.by_index.0;
         let link = Link { previous: list.last.0, next: NONE };
@@ -75,7 +75,7 @@ impl Links {
     }
 
     /// Takes `index` out of `list`, which must have it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove(&mut self, list: &mut List, index: usize) {
         let links = &mut self.by_index.0;
         let Link { previous, next } = links[index];
