@@ -11,8 +11,9 @@ use crate::sync::lock;
 
 /// How long this process's exit waits for the work that [`spawn_and_await_at_exit`] has begun.
 ///
-/// That work ends a run's processes. It is a little longer than the 5 s for which closing a run waits
-/// for a stuck driver, so that the SIGKILL which follows that wait is still sent.
+/// That work ends a run's processes. If the thread that scans them is stuck, `Tree::close` first waits
+/// 5 s for it (`REQUEST_TIMEOUT` in `tree/run.rs`), and then sends SIGKILL itself. This timeout is a
+/// little longer, so that the SIGKILL is still sent.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(6);
 
 /// How often the exit checks whether that work is done. It is short, as a command that exits right

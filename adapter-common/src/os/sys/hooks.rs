@@ -59,9 +59,9 @@ pub(crate) fn daemonize(command: &mut Command) {
 /// Makes `command` start as the leader of a process group, with no controlling terminal.
 pub(crate) fn isolate(command: &mut Command) {
     let hook = || {
-        // A new Unix session has both properties. `setsid` fails only if the child already leads a
-        // group, and then only the host's terminal is left to give up. A child that already leads a
-        // Unix session has left the host's terminal behind.
+        // A new Unix session gives both. `setsid` fails only if the child already leads a group, so that
+        // just the terminal is left to deal with. If the child leads a Unix session too, it has already
+        // left the host's terminal. If not, it gives that terminal up.
         let has_new_session = new_session().is_ok();
         if !has_new_session && !leads_session() {
             give_up_terminal();

@@ -87,8 +87,9 @@ fn run_and_exit(socket: OwnedFd, keeper_main: impl FnOnce(OwnedFd)) -> ! {
 
 /// Defines a static through which the loader calls `$function` before `main`.
 ///
-/// The section's number is the earliest priority that programs may use, so the function also runs
-/// before the program's own constructors.
+/// The loader calls each function that is listed in an `.init_array` section, lowest number first. 101 is
+/// the lowest that programs may use, so the function also runs before the program's ordinary
+/// constructors.
 #[cfg(target_os = "linux")]
 macro_rules! before_main {
     ($name:ident, $function:path) => {

@@ -4,7 +4,8 @@
 use rustix::process::Pid;
 use rustix::process::{Resource, Rlimit, setrlimit};
 
-/// A soft value for a resource limit that has no hard value.
+/// A soft value for a resource limit. Setting it also sets the hard value to unlimited, so it is only for
+/// limits whose hard value already is.
 #[derive(Clone, Copy)]
 pub(crate) struct SoftLimit {
     pub(crate) resource: Resource,

@@ -47,7 +47,7 @@ pub(crate) fn session_of(pid: Pid) -> Option<Pid> {
 /// Makes this process the leader of a new Unix session and group. It is async-signal-safe.
 ///
 /// It fails if this process already leads a group. rustix's `setsid` will not do: it takes the result
-/// for a `Pid`, which cannot be 0, and gVisor returns 0 on success.
+/// for a `Pid`, which cannot be 0, and the gVisor sandbox returns 0 on success.
 pub(super) fn new_session() -> io::Result<()> {
     // SAFETY: `setsid` takes no argument, and touches no memory.
     checked(unsafe { libc::setsid() })?;

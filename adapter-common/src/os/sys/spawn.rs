@@ -95,7 +95,7 @@ impl Spawn<'_> {
 
         let pidfd_flag = if self.wants_pidfd { libc::CLONE_PIDFD } else { 0 };
         let spawned = match clone_child(&mut context, pidfd_flag) {
-            // Some emulators refuse the flag for a pidfd.
+            // Some emulators refuse the flag for a pidfd. The caller then tries to open one afterwards.
             Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
                 clone_child(&mut context, 0)?
             }

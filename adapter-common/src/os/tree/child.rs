@@ -44,6 +44,7 @@ struct ChildState {
     unreaped: Option<UnreapedChild>,
     /// How the child ended, once it is reaped and if the system has told.
     status: Option<ExitStatus>,
+    /// A descriptor that refers to this very process even after its pid is reused. Only Linux has one.
     pidfd: Option<OwnedFd>,
     /// Whether a process group with the child's id, if there is one, is known to be the run's.
     owns_group: bool,
@@ -127,9 +128,10 @@ impl Child {
 
     /// Signals the child's group, and returns whether it has members. With `None` it only checks.
     ///
-    /// Some systems cannot signal a group through a pidfd. There, once the child is reaped and its group
-    /// has emptied, an unrelated group could get the same id and be signalled. That is unlikely only
-    /// because each scan calls this method, which so notices the empty group soon and gives it up.
+    /// Some systems cannot signal a group through a pidfd, but only by its id. There, once the child is
+    /// reaped and its group has emptied, an unrelated group could get that id and be signalled. The risk
+    /// is small: each scan calls this method, so it soon finds the group empty, and then never uses the
+    /// id again.
     pub(super) fn signal_group(&self, signal: Option<Signal>) -> bool {
         let mut state = lock(&self.state);
         if !state.owns_group {
@@ -138,6 +140,7 @@ impl Child {
 
         let pidfd = state.pidfd.as_ref().map(OwnedFd::as_fd);
         let result = self.system.signal_group(self.pid, pidfd, signal);
+        // Another error, such as `EPERM`, means that the group has members whom we may not signal.
         let has_members = result != Err(Errno::SRCH);
         // Until the child is reaped, its pid keeps the group's id from being reused.
         if !has_members && state.unreaped.is_none() {
@@ -206,7 +209,8 @@ fn block_until_exit(child: Pid) {
             return;
         }
 
-        // gVisor reports a stop as an exit when asked for stops, so ask again without them.
+        // The gVisor sandbox reports a stop as an exit when asked for stops, so ask again without them.
+        // A stop, or nothing at all, then means that the child is still alive.
         match wait(peek_at_exit | WaitIdOptions::NOHANG) {
             Ok(Some(change)) if change.stopped() => {}
             Ok(None) => {}

@@ -4,6 +4,8 @@
 //! While a run lasts, its driver is the [`Worker`] of a hand-off. After that, and in the keeper, the
 //! caller runs a driver on its own thread with [`TreeDriver::execute`].
 //!
+//! A [`Reach`] tells the tracker whether to signal and wait for the run's daemons too.
+//!
 //! The keeper may be a `fork` of a host with threads, one of which may have held the logger's lock. So
 //! nothing here may log.
 
@@ -71,6 +73,7 @@ impl TreeDriver {
     /// A driver for the processes that a finished run has left running, and for all with its mark.
     pub(super) fn for_kept(record: RunRecord, known: Vec<Process>) -> Self {
         // The run may have ended long ago, so the ids of its child, group and pipes are not trusted.
+        // The caller wants all the kept processes ended, so the reach includes daemons.
         let child = ChildRef::Ids { child: None, group: None };
         Self::new(record, child, Roots { known, ..Roots::default() }, Reach::All)
     }
@@ -84,7 +87,8 @@ impl TreeDriver {
         }
     }
 
-    /// Measures the tree's memory from now on, and sets `over_memory` in the status past `bytes`.
+    /// Measures the tree's memory from now on, and sets `over_memory` in the status once that is
+    /// more than `bytes`.
     pub(super) fn limit_memory(&mut self, bytes: u64) {
         self.memory_limit = Some(MemoryLimit {
             watch: MemoryWatch::new(bytes),
@@ -176,6 +180,8 @@ impl TreeDriver {
 impl Worker for TreeDriver {
     fn begin(&mut self, request: TreeRequest, reach: Reach) {
         self.tracker.set_reach(reach);
+        // Every other request comes after the child's exit or ends the run, which then waits for the
+        // tree to empty.
         let run_goes_on =
             matches!(request, TreeRequest::Command(TreeCommand::Pause) | TreeRequest::Resume);
         if !run_goes_on {

@@ -29,8 +29,8 @@ impl TreeHandle {
         Self { record }
     }
 
-    /// The processor time of the run's processes, and of the children that they have reaped. It is
-    /// `None` if the system does not tell.
+    /// The processor time of the processes that carry the run's mark, and of the children that they have
+    /// reaped. It is `None` if no such process is found, as on a system that cannot list processes.
     pub fn cpu_time(self) -> Option<Duration> {
         let mut view = self.record.system.get().view(self.record.origin);
         let mut processes = view.started_since(Since::RunStart);

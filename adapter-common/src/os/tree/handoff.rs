@@ -4,7 +4,11 @@
 //! the run only queues requests and reads the status that the worker has last published, under a lock
 //! that the worker never holds while it works.
 //!
-//! The loom tests compile this very file, so it imports only the clock and the locks from this crate.
+//! Each request comes with a [`Reach`], which says whether it applies to the run's daemons too. That can
+//! change during a run: by default daemons are left alone once the child has exited by itself.
+//!
+//! The loom tests, which try this code under many interleavings of its threads, compile this very file.
+//! So it imports only the clock and the locks from this crate.
 //!
 //! # Invariants
 //!
@@ -187,7 +191,7 @@ impl<W: Worker> Handoff<W> {
         let mut shared = lock(&self.shared);
         if !shared.requests.is_empty() {
             if !status.busy {
-                // The worker is free to begin the next request at once.
+                // The worker is free to begin the next request, so its next turn is already due.
                 next_turn = Some(Instant::ZERO);
             }
             status = status.with_queued_request();

@@ -32,7 +32,8 @@ impl KeptProcesses {
 
     /// Ends the processes and all that they have started since, as a timeout would. It blocks.
     ///
-    /// SIGKILL follows SIGTERM after `grace`. `linger` is how long to wait for them to die after that.
+    /// SIGKILL follows SIGTERM after `grace`. After that, it waits for them to die for `linger`, but for
+    /// no less than [`SIGKILL_TIMEOUT`], so that a linger of zero does not report the dying as survivors.
     pub(crate) fn end(self, grace: Duration, linger: Duration) -> TreeReport {
         let mut driver = TreeDriver::for_kept(self.record, self.processes);
         driver.terminate_then_kill(grace, linger.max(SIGKILL_TIMEOUT));

@@ -1,8 +1,12 @@
 //! Starting a run's child, with the run's mark, its streams and a process group of its own.
 //!
 //! There are two ways. On Linux, [`sys::Spawn`] starts the child without a `fork`, which would be slow
-//! in a large host. Otherwise std starts it: on other systems, for a child that stands in for the host,
-//! and whenever the command or its stdin has settings that only std can read.
+//! in a large host. Otherwise std starts it, which is so in these cases:
+//!
+//! - The system is not Linux.
+//! - The child *stands in* for the host: it gets the host's own streams, as under `unwedge lock`.
+//! - The command is *opaque*: it may have settings that only std can read, such as a `pre_exec` hook.
+//! - The caller has supplied the stdin, whose descriptor only std can get at.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -49,8 +53,8 @@ struct ChildSetup {
 impl Program {
     /// Starts the program with the run's mark, and closes the host's copies of the child's streams.
     ///
-    /// The child leads a new process group. Only one that [stands in](Self::inherit_stdio) for the host may
-    /// stay in the host's group: see [`Self::set_isolation`].
+    /// The child leads a new process group. Only one that [stands in](Self::inherits_stdio) for the
+    /// host may stay in the host's group: see [`Self::set_isolation`].
     pub(super) fn launch(
         mut self,
         streams: ChildStreams,
@@ -68,6 +72,7 @@ impl Program {
         let setup = ChildSetup { streams, vars, mark_limit, host_has_terminal };
 
         let spawned = if self.is_opaque {
+            // std looks for the program itself, so `file` serves only to explain a failure.
             self.spawn_with_std(setup, system)
         } else if let Some(file) = &file {
             self.spawn_file(file, setup, system)

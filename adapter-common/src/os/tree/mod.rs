@@ -23,6 +23,10 @@
 //! links to the child, freezes them and signals them. If the host dies, its [`keeper`] runs the same
 //! tracker for each run that was open.
 //!
+//! A *daemon* is a descendant that has detached fully, so that only the mark leads to it. The `Reach`
+//! that many functions here take says whether daemons are signalled and waited for with the other
+//! processes (`Reach::All`), or are left alone (`Reach::Attached`).
+//!
 //! | Module | Owns |
 //! | --- | --- |
 //! | [`run`] | A `Tree`: the parts below, from the child's start until the run finishes |

@@ -1,5 +1,5 @@
 //! Reaping this process's children: those of runs, and the orphans that it adopts as PID 1 or as a
-//! subreaper.
+//! subreaper (a process that has asked Linux to make it the parent of its orphaned descendants).
 //!
 //! To the system, both are just children. If a run's child were reaped as an orphan, the run would lose
 //! its exit status. So each run lists its child in [`RUN_CHILDREN`], and holds [`STARTS`] from before

@@ -19,10 +19,12 @@ pub(super) struct RunRecord {
     pub(super) pipes: [Option<Pipe>; 2],
     /// Whether the child leads a Unix session with a terminal of its own.
     pub(super) has_terminal: bool,
-    /// Whether the run's daemons would be ended with it at present.
+    /// Whether ending the run now would end its daemons too ([`Reach::All`]), or leave them alone
+    /// ([`Reach::Attached`]).
     pub(super) reach: Reach,
-    /// Whether the run's daemons are to live on if the child exits now. That is so under
-    /// `Detached::Auto`, until the host has begun to end the run.
+    /// Whether `reach` is to become [`Reach::Attached`] if the child exits now. That is so under
+    /// `Detached::Auto`, until the host has handled the exit or begun to end the run. The keeper uses
+    /// this to make the change itself when the host is stalled.
     pub(super) exit_spares_daemons: bool,
     /// Whether the child has been reaped, so that its pid may have passed to another process.
     pub(super) child_is_reaped: bool,

@@ -4,6 +4,10 @@
 //! each request through a [`Handoff`] to a [`TreeDriver`] on a thread of its own. That thread starts
 //! with the first request, or at once if the run has a memory limit. A short run that leaves nothing
 //! behind makes no request, and so costs only a few system calls.
+//!
+//! The run's [`Reach`] says whether its daemons, which have detached fully, are signalled and waited for
+//! with its other processes. The run's supervisor chooses it from the [`Detached`] setting, once at the
+//! start and again at the child's exit.
 
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -36,6 +40,7 @@ use crate::runtime::{ForeignChild, Interest, Io};
 /// How long [`Tree::close`] waits for the tree's driver to carry out the requests made so far.
 ///
 /// A request normally takes milliseconds, so this is a generous guess at when the driver is stuck.
+/// `EXIT_TIMEOUT` in `os/threads.rs` must stay longer than this.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The settings of a tree, whether its child is started or adopted.
@@ -46,14 +51,15 @@ pub(crate) struct TreeOptions {
     pub(crate) detached: Detached,
     /// The most bytes that all the processes may hold together.
     pub(crate) max_memory: Option<u64>,
-    /// Whether leftovers that outlive the run are still ended when the host ends.
+    /// Whether *jobs*, the leftovers that outlive the run, are still ended when the host ends.
     pub(crate) jobs_end_with_host: bool,
 }
 
 impl TreeOptions {
     /// Checks that this system supports the settings, and starts the host's keeper if it has none.
     ///
-    /// Do this before making the run's pipes: a new keeper would hold copies of them for a moment.
+    /// Do this before making the run's pipes. A new keeper would hold copies of them for a moment, and a
+    /// run whose child exits in that moment would seem to have left a process behind.
     pub(crate) fn prepare(self) -> io::Result<()> {
         let needs_listing = self.max_memory.is_some() || self.detached == Detached::Kill;
         if needs_listing && !self.system.get().lists_processes() {
@@ -282,6 +288,7 @@ impl<I: Io> Tree<I> {
     pub(crate) fn handle_exit(&mut self, reach: Reach, outputs_are_held: bool) {
         self.exit_watch = None;
         self.record.reach = reach;
+        // `reach` already allows for the exit, so the keeper has no change left to make.
         self.record.exit_spares_daemons = false;
         self.record.child_is_reaped = true;
 
@@ -311,7 +318,8 @@ impl<I: Io> Tree<I> {
 
     /// Begins a command for all the processes. The status is busy until it has been carried out.
     pub(crate) fn begin(&mut self, command: TreeCommand) {
-        // If the child exits from here on, it has not done so by itself, so its daemons end too.
+        // From here on, the child's exit is our doing. The keeper must not take it for an exit by itself,
+        // after which it would spare the run's daemons.
         if command.ends_processes() && self.record.exit_spares_daemons {
             self.record.exit_spares_daemons = false;
             self.update_keeper();
@@ -329,7 +337,10 @@ impl<I: Io> Tree<I> {
         self.child.signal_group_or_child(Signal::INT);
     }
 
-    /// Kills all the processes with no grace. The child's group gets SIGSTOP before this returns.
+    /// Kills all the processes with no grace.
+    ///
+    /// The driver sends SIGKILL only after its scans. So that the child's group does no more work until
+    /// then, it gets SIGSTOP before this returns.
     pub(crate) fn abort(&mut self) {
         self.child.signal_group_or_child(Signal::STOP);
         self.begin(TreeCommand::Kill);
@@ -414,6 +425,7 @@ impl<I: Io> Tree<I> {
             if is_alive {
                 report.survivors.push(pid);
             } else if !is_child {
+                // `ended` counts only the processes besides the child.
                 report.ended += 1;
             }
         }

@@ -162,6 +162,8 @@ pub(crate) trait ProcessView: Send {
     }
 
     /// Signals a process that this view has found. Returns whether it was signalled.
+    ///
+    /// The default view finds only the child, and `SystemTable::signal` signals that one itself.
     fn signal(&self, _process: &Process, _signal: Signal) -> bool {
         false
     }
@@ -172,6 +174,9 @@ pub(crate) trait ProcessView: Send {
     }
 
     /// The bytes of memory that these processes hold together.
+    ///
+    /// No run acts on the default, as `TreeOptions::prepare` refuses a memory limit on a system that
+    /// does not [list processes](System::lists_processes).
     fn memory(&self, _processes: &[Process], _measure: Measure) -> u64 {
         0
     }

@@ -70,7 +70,8 @@ impl ProcessTable for SystemTable {
         let process = self.view.look_up(pid)?;
 
         // A host that is PID 1 adopts the run's orphans, and may not know that it must reap them. A
-        // keeper has no children, and must not take the locks that reaping needs.
+        // keeper has no children, and must not take the locks that reaping needs. If the parent is
+        // unknown, trying is harmless, since reaping fails for a process that is not our child.
         let may_be_our_child = process.parent.is_none_or(|parent| parent == to_core(getpid()));
         if !process.is_alive() && may_be_our_child && !sys::is_keeper() {
             let was_reaped = reap_orphan(pid);
@@ -153,6 +154,7 @@ impl ProcessTable for SystemTable {
                     *group = None;
                     return false;
                 }
+                // Another error, such as `EPERM`, means members whom we may not signal.
                 true
             }
         }

@@ -3,7 +3,11 @@
 //! Reports go to models and into logs, and no list of what secrets look like is ever complete. So
 //! this is a list of what is harmless: the program, the names of flags, common subcommands, small
 //! numbers and plain paths. Each other argument becomes `…`. A secret that looks like one of those,
-//! such as the password `test`, is hidden only if an earlier word announces it.
+//! such as the password `test`, is hidden only if an earlier word announces it, as
+//! `--password` does.
+//!
+//! No argument that ends in `…` counts as harmless. The adapter relies on that: it adds `…` to an
+//! argument of which it has read only the start (see `arguments` in its `linux/procfs.rs`).
 //!
 //! The lengths below are judgements: large enough for the words and flags that people usually write,
 //! and too small for most tokens and keys.
@@ -58,7 +62,8 @@ const SECRET_KEYWORDS: [&str; 12] = [
 /// Shows a program and those of its arguments that are clearly harmless, cut at 200 characters.
 pub fn show_command(arguments: &[String]) -> String {
     let Some((first, rest)) = arguments.split_first() else { return OMITTED.into() };
-    // A process that sets its title puts its whole command line into the first argument.
+    // A process can overwrite its arguments with a *title*, as `npm` does with `npm run build`. All the
+    // words of a title arrive in the first argument.
     let mut words = first.split(' ').chain(rest.iter().map(String::as_str));
     let program = words.next().expect("`split` gives at least one word");
     let program_name = file_name(program);
@@ -114,6 +119,7 @@ fn is_plain_program(word: &str) -> bool {
 
 /// Whether the argument after `word` is likely to be a secret, as after `--password`, `-p` or `auth`.
 fn announces_a_secret(word: &str) -> bool {
+    // A file such as `auth.py` announces nothing. Nor does `--token=abc`, whose secret is inside it.
     let is_file = !is_flag(word) && word.contains(['/', '.']);
     let has_its_value = word.contains(['=', ' ']);
     if is_file || has_its_value {

@@ -28,7 +28,7 @@ pub struct MemoryUsage {
     /// What the process adds to the total, if the system tells. When this is `None`,
     /// [`total_memory`] estimates it from the fields below.
     pub measured: Option<u64>,
-    /// Its anonymous pages, each counted in full.
+    /// Its anonymous pages, such as its heap and stack, each counted in full.
     pub anonymous: u64,
     /// Its pages of shared memory, each counted in full.
     pub shared: u64,
@@ -74,6 +74,7 @@ pub fn total_memory(processes: &[MemoryUsage]) -> u64 {
             // share more with its parent than the parent has.
             total += inherited.saturating_sub(parent.anonymous);
         } else {
+            // The parent has exited, so nobody has counted the inherited pages yet.
             let largest = largest_orphan_by_group.entry(usage.group).or_default();
             *largest = inherited.max(*largest);
         }
@@ -112,9 +113,9 @@ impl MemoryWatch {
 
     /// Whether the run is over its limit. `measure_bytes` measures the whole run.
     pub fn check(&mut self, mut measure_bytes: impl FnMut(Measure) -> u64) -> bool {
-        // The cheap measure errs on the high side, so a run that passes it is within its limit. The
-        // slow one is repeated, as it can be too high for a moment: processes are read one after
-        // another, and when one exits, its part of a shared page passes to the others.
+        // The cheap measure errs on the high side, so if it is within the limit, the run is too. The slow
+        // one is taken twice, as it can be too high for a moment: if one of two processes that share a
+        // page exits after it was read, the page counts half for that one and in full for the other.
         for measure in [Measure::Resident, Measure::Proportional, Measure::Proportional] {
             let used = measure_bytes(measure);
             self.headroom = self.limit.saturating_sub(used);

@@ -122,7 +122,8 @@ pub trait ProcessTable {
     /// The run's child, until it is reaped.
     fn child(&mut self) -> Option<Pid>;
 
-    /// The process that has this id now.
+    /// The process that has this id now. The table may answer `None` for one that cannot be the run's,
+    /// such as one that is older than the run.
     fn look_up(&mut self, pid: Pid) -> Option<Process>;
 
     /// A process's children. The list is empty on a system that does not list children.
@@ -131,7 +132,10 @@ pub trait ProcessTable {
     /// The processes that have started since a moment, whether or not they belong to the run.
     ///
     /// The list may include others that started during the run. On a system that does not list
-    /// children, it must include all of those.
+    /// children, it must include every process that started during the run.
+    ///
+    /// Each scan calls this before it looks up any process. The table for Linux relies on that, and
+    /// checks only here whether it can use `/proc`.
     fn started_since(&mut self, since: Since) -> Vec<Process>;
 
     /// Whether the system hid no process from the last [`Self::started_since`].
@@ -145,13 +149,16 @@ pub trait ProcessTable {
     fn is_shared_broker(&mut self, pid: Pid) -> bool;
 
     /// A process's arguments, with its program first. The list is empty if they cannot be read.
+    ///
+    /// Of a very long command line only the start is given. The last argument may then have `…` added,
+    /// so that [`show_command`](super::show_command) does not take a fragment for a harmless word.
     fn arguments(&mut self, pid: Pid) -> Vec<String>;
 
     /// Signals a process, unless its id has passed to another. Returns whether it was signalled.
     fn signal(&mut self, process: &Process, signal: Signal) -> bool;
 
-    /// Sends SIGSTOP to the group that a marked process was in a moment ago, unless that group could
-    /// hold a process that is not the run's.
+    /// Sends SIGSTOP to the group in this snapshot of a marked process, even if the process has ended
+    /// since. It does nothing if that group could hold a process that is not the run's.
     fn stop_group_of(&mut self, process: &Process);
 
     /// Signals the child's process group, and returns whether that group has any members. With

@@ -2,8 +2,9 @@
 //!
 //! A process is *attached* if the run's child leads to it: as a descendant, or through a process
 //! group, the Unix session of the run's terminal or the run's output pipes. A process that only the
-//! run's mark leads to is a *daemon*. The run's *members* are the attached processes, and with
-//! [`Reach::All`] its daemons too. Other daemons are *spared*, and so is a shared broker.
+//! run's mark leads to is a *daemon*. The run's *members* are the processes that it signals and
+//! waits for, and its [`Reach`] says which those are: only the attached ones, or with [`Reach::All`] the
+//! daemons too. A daemon that is no member is *spared*, and so is a shared broker.
 //!
 //! A scan has four steps:
 //!
@@ -13,7 +14,8 @@
 //!    further candidates, so repeat this until it adds nobody.
 //! 4. Record the marked candidates that remain as spared.
 //!
-//! During a freeze, the scan sends SIGSTOP to each member before it lists that member's children.
+//! During a *freeze*, in which the tracker stops the whole tree so that it cannot fork, the scan also
+//! sends SIGSTOP to the members as it comes to them: see [`StopPolicy`].
 //!
 //! Processes fork and exit while the walk goes on, so a single scan can miss some. A result can be
 //! trusted only once the next scan [confirms](Scan::confirms) it.
@@ -40,11 +42,24 @@ pub struct Roots {
     pub known: Vec<Process>,
 }
 
+impl Roots {
+    /// Whether a process is the run's child, whose pid is also the id of its group.
+    pub(super) fn is_child(&self, process: &Process) -> bool {
+        Some(process.pid) == self.group
+    }
+
+    /// Whether a process is known to be in the child's process group.
+    pub(super) fn is_in_child_group(&self, process: &Process) -> bool {
+        self.group.is_some() && process.group == self.group
+    }
+}
+
 /// How to take one scan.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct ScanOptions {
     /// How far back to look for candidates.
     pub(super) since: Since,
+    /// Whether daemons are members.
     pub(super) reach: Reach,
     /// Whether the previous scan's members stay members, even if they have detached since.
     pub(super) keeps_members: bool,
@@ -146,6 +161,7 @@ impl Source<'_> {
     fn matches(self, current: &Process) -> bool {
         match self {
             Self::RunChild => true,
+            // If the system hides the parent, the list of children is the only evidence, and is trusted.
             Self::ChildOf(parent) => current.parent.is_none_or(|pid| pid == parent),
             Self::Snapshot(earlier) => earlier.is_same_as(current),
         }
@@ -178,6 +194,8 @@ impl<T: ProcessTable> Scanner<'_, T> {
             self.add_subtree(child, Source::RunChild);
         }
         for known in &self.roots.known {
+            // A known process may have ended long ago. `add_subtree` would count it as a vanished member
+            // in every scan, and then no scan could confirm another.
             if self.refresh(known).is_some() {
                 self.add_subtree(known.pid, Source::Snapshot(known));
             }
@@ -227,7 +245,8 @@ impl<T: ProcessTable> Scanner<'_, T> {
 
     /// Records as spared the candidates that carry the run's mark, but are not members.
     fn spare_daemons(&mut self, candidates: Vec<Process>) {
-        // A process can be in the list twice. Going backwards keeps its newer snapshot.
+        // A process can be in the list twice: from `started_since`, and then with a newer snapshot from
+        // `revisit_previous_scan`. `spare` keeps the first that it gets, so this goes backwards.
         for candidate in candidates.into_iter().rev() {
             if candidate.is_marked {
                 self.spare(candidate);
@@ -284,6 +303,8 @@ impl<T: ProcessTable> Scanner<'_, T> {
             return;
         }
 
+        // A freeze does not wait for what will never show as stopped: a process that we may not signal,
+        // or one whose state is unknown.
         let was_signalled = self.table.signal(process, Signal::Stop);
         if was_signalled && process.state == ProcessState::Running {
             self.scan.still_running.insert(process.pid);
@@ -361,16 +382,20 @@ impl<T: ProcessTable> Scanner<'_, T> {
         if !process.is_keeper {
             return false;
         }
-        // The host was one of the run's processes, so a parent without the mark has adopted the keeper.
+        // The keeper's host was one of the run's processes, and so had the mark. A parent without the
+        // mark, or one too old to be looked up, has therefore adopted the keeper, as init does.
         let parent = process.parent.and_then(|pid| self.table.look_up(pid));
         !parent.is_some_and(|parent| parent.is_marked)
     }
 
     /// Whether a process is a broker that has detached from the run.
+    ///
+    /// A broker that is still attached, as in `unwedge run -- unwedge broker`, is an ordinary member.
     fn is_shared_broker(&mut self, process: &Process) -> bool {
-        let is_child = Some(process.pid) == self.roots.group;
-        let is_in_child_group = process.group.is_some() && process.group == self.roots.group;
-        if is_child || is_in_child_group || self.holds_run_pipes(process) {
+        let is_attached = self.roots.is_child(process)
+            || self.roots.is_in_child_group(process)
+            || self.holds_run_pipes(process);
+        if is_attached {
             return false;
         }
         self.table.is_shared_broker(process.pid)
@@ -378,6 +403,7 @@ impl<T: ProcessTable> Scanner<'_, T> {
 
     /// Whether a process group is the child's, or is led by another member.
     fn is_run_group(&self, group: Pid) -> bool {
+        // Once the child's group has emptied, its id can pass to an unrelated group.
         let is_child_group = self.scan.group_exists && Some(group) == self.roots.group;
         is_child_group || self.is_member(group)
     }

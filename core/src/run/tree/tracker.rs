@@ -1,6 +1,9 @@
 //! [`TreeTracker`]: the state machine that signals all of a run's processes, tells when none is left,
 //! and names those that stay.
 //!
+//! The processes that it signals and waits for are the run's *members*. The run's [`Reach`] says whether
+//! its daemons, which have detached fully, are members too. If not, they are *spared*.
+//!
 //! The tracker works in *steps*, each of which takes one [`Scan`] and acts on it. Nothing announces
 //! that a process has stopped or that a group has emptied, so steps come at growing intervals.
 //!
@@ -73,7 +76,7 @@ pub struct TreeReport {
     pub running: Vec<ProcessInfo>,
     /// How many processes besides the child have ended since that signal.
     pub ended: usize,
-    /// The members that are still alive after a command to end them.
+    /// The members that are still alive, once a command to end them has begun.
     pub survivors: Vec<Pid>,
     /// Whether SIGKILL found anything to kill.
     pub escalated: bool,
@@ -113,6 +116,7 @@ struct RepeatedContinue {
 #[derive(Clone, Debug)]
 pub struct TreeTracker {
     roots: Roots,
+    /// Whether daemons count as members.
     reach: Reach,
     /// The latest scan.
     scan: Scan,
@@ -126,8 +130,8 @@ pub struct TreeTracker {
     last_signal: Option<Signal>,
     is_paused: bool,
     repeated_continue: Option<RepeatedContinue>,
-    /// The spared processes that were already stopped when the first freeze began. Someone else has
-    /// stopped them, so they get no SIGCONT. It is `None` before the first freeze.
+    /// The spared processes that the last scan before the first freeze, if there was such a scan, found
+    /// stopped. Someone else has stopped them, so they get no SIGCONT. It is `None` before that freeze.
     stopped_by_others: Option<BTreeSet<Pid>>,
 
     /// The members, other than the child and keepers, that were alive at or after the first signal.
@@ -182,6 +186,7 @@ impl TreeTracker {
         } else {
             self.pending = Some(PendingCommand { command, deadline: now + EXEC_TIMEOUT });
         }
+        // Even a tree that was empty needs steps again, to carry out the command.
         self.is_empty = false;
         self.schedule_step_now(now);
     }
@@ -225,7 +230,8 @@ impl TreeTracker {
                 if command == TreeCommand::Kill && !no_member_left {
                     self.report.escalated = true;
                 }
-                self.schedule_step_now(now);
+                // The command is likely to change the tree soon.
+                self.interval = SHORTEST_INTERVAL;
             }
         }
 
@@ -270,6 +276,8 @@ impl TreeTracker {
 
     /// What the tracker has found and done so far.
     pub fn report(&self) -> TreeReport {
+        // A run can finish while the freeze before its first signal is still under way. Its members must
+        // not then be missing from the report.
         let is_about_to_signal =
             self.pending.is_some_and(|pending| pending.command.ends_processes());
         let survivors: BTreeSet<Pid> = if self.last_signal.is_some() || is_about_to_signal {
@@ -332,7 +340,8 @@ impl TreeTracker {
 
     /// Replaces the latest scan with a new one, and returns whether the two agree.
     fn rescan(&mut self, now: Instant, table: &mut impl ProcessTable) -> bool {
-        // A process may leave the run by detaching, but only until a freeze has first scanned it.
+        // A member that detaches, as with `setsid`, normally stops being a member. But once a freeze has
+        // seen it, it may have been stopped or signalled, so the tracker must go on looking after it.
         let freeze_has_scanned = self.is_freezing() && !self.scan_is_stale;
         let options = ScanOptions {
             since: if self.scan_is_stale { Since::RunStart } else { Since::LastScan },
@@ -353,12 +362,13 @@ impl TreeTracker {
         match self.pending {
             Some(PendingCommand { command: TreeCommand::Kill, .. }) => StopPolicy::Everybody,
             Some(PendingCommand { command, deadline }) if command.needs_freeze() => {
-                // These processes will run again, so it is best that no parent sees its child stop.
-                // But only a signal to the whole group catches processes that fork and exit over and
-                // over, so the second half of the time is spent on that.
+                // After SIGTERM or a pause these processes run again, so it is best that no parent sees
+                // its child stop. But only a signal to the whole group catches processes that fork and
+                // exit over and over. So if half of the timeout has not been enough, that is tried.
                 let is_in_second_half = now + Self::FREEZE_TIMEOUT / 2 >= deadline;
                 if is_in_second_half { StopPolicy::Everybody } else { StopPolicy::ParentsFirst }
             }
+            // A process that turns up during a pause, or after SIGKILL, must not go on running either.
             _ if self.is_paused || self.last_signal == Some(Signal::Kill) => StopPolicy::Everybody,
             _ => StopPolicy::Nobody,
         }
@@ -369,8 +379,8 @@ impl TreeTracker {
         if !self.scan.group_exists {
             return false;
         }
-        // A zombie is enough to keep the group in existence. That rules out a hidden member only if
-        // the system hides nothing.
+        // The group exists, so something is in it. That may be just a zombie that the scan has found, but
+        // only on a system that hides no process can we be sure that there is nothing else.
         let has_visible_member =
             self.scan.members.iter().any(|member| member.group == self.roots.group);
         !(has_visible_member && table.sees_all())
@@ -381,6 +391,8 @@ impl TreeTracker {
         if command.needs_freeze() {
             return self.scan.still_running.is_empty();
         }
+        // A list waits for new processes to show their own command lines. It also waits for another scan
+        // if a daemon has just ended, since that daemon may have left a child that is not yet found.
         let may_exec_soon = self.left_running().iter().any(|process| process.is_starting);
         !may_exec_soon && !self.scan.spared_vanished
     }
@@ -399,7 +411,7 @@ impl TreeTracker {
         match command {
             TreeCommand::Terminate => {
                 self.send_ending_signal(Signal::Terminate, table);
-                // A process that stopped again could not handle its SIGTERM, so this never expires.
+                // A stopped process cannot handle its SIGTERM, so SIGCONT is repeated with no time limit.
                 self.continue_members(now, Duration::MAX, table);
             }
             TreeCommand::Kill => self.send_ending_signal(Signal::Kill, table),
@@ -431,20 +443,24 @@ impl TreeTracker {
     /// first, so that no parent wakes to find them stopped.
     fn signal_members(&self, signal: Signal, table: &mut impl ProcessTable) {
         // Most signals go both to each member and to the child's group, which also reaches hidden
-        // members. But some programs skip their clean-up at a second SIGTERM, so each process gets
-        // that in only one of the two ways. One by one is the better way if nothing is hidden: the
-        // table can then aim at a process's main thread, which Python's signal handlers rely on.
+        // members. But some programs skip their clean-up at a second SIGTERM, so a member of that group
+        // gets SIGTERM in only one way:
+        //
+        // - One by one, if the system hides no process. The table can then aim at a process's main
+        //   thread, which is the only one on which Python runs its signal handlers.
+        // - Otherwise through the group.
         let is_sigterm = signal == Signal::Terminate;
         let signals_group = !is_sigterm || !table.sees_all();
         let skips_group_members = is_sigterm && signals_group;
 
         for process in self.scan.live_members().rev() {
-            let is_in_child_group = process.group.is_some() && process.group == self.roots.group;
+            let is_left_to_group_signal =
+                skips_group_members && self.roots.is_in_child_group(process);
             if process.is_keeper {
                 // A keeper must live on to end its host's runs, and exits by itself after that. A
                 // freeze may have stopped it before it could be recognised as a keeper.
                 table.signal(process, Signal::Continue);
-            } else if !(skips_group_members && is_in_child_group) {
+            } else if !is_left_to_group_signal {
                 table.signal(process, signal);
             }
         }
@@ -453,10 +469,11 @@ impl TreeTracker {
         }
     }
 
+    /// Notes the members that count for [`TreeReport::ended`] once they are gone. The report tells of the
+    /// child's end separately, and a keeper is only a helper of another member.
     fn record_signalled(&mut self) {
         for process in self.scan.live_members() {
-            let is_child = Some(process.pid) == self.roots.group;
-            if !is_child && !process.is_keeper {
+            if !self.roots.is_child(process) && !process.is_keeper {
                 self.signalled.insert(process.pid);
             }
         }

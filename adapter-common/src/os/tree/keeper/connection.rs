@@ -48,6 +48,7 @@ impl KeeperConnection {
         }
 
         let (host_end, keeper_end) = UnixStream::pair()?;
+        // The keeper's loop in `process` needs reads that do not block.
         keeper_end.set_nonblocking(true)?;
         let host = getpid();
         let pid = sys::fork_keeper(keeper_end.into(), |socket| {
@@ -113,7 +114,8 @@ impl KeeperConnection {
     }
 
     fn close_and_await_exit(&self) -> io::Result<()> {
-        // Sending nothing fails if the keeper has died earlier. Its pid may then have been reused.
+        // An empty write fails if the keeper has died earlier. Other code in the host may then have
+        // reaped it, and its pid may be another child's, for which the caller must not wait.
         socket::send(&self.socket, &[])?;
         self.socket.set_read_timeout(Some(EXIT_TIMEOUT))?;
         self.socket.shutdown(Shutdown::Write)?;

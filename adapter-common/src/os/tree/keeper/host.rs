@@ -61,6 +61,7 @@ impl Registration {
 
     /// Keeps the run registered until [`unregister`], or until the host ends.
     pub(in crate::os::tree) fn persist(self) {
+        // This skips `Drop`, which would tell the keeper to forget the run.
         std::mem::forget(self);
     }
 }
@@ -201,6 +202,7 @@ impl Keeper {
     }
 }
 
+/// A keeper is dropped once [`Keeper::current`] has replaced it, and its last registration has ended.
 impl Drop for Keeper {
     fn drop(&mut self) {
         self.dismiss();

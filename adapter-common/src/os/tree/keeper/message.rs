@@ -32,8 +32,10 @@ mod word {
 mod flag {
     /// Set in a `Watch` message, and clear in a `Forget` message.
     pub(super) const WATCH: u64 = 1 << 0;
+    /// Set for `SystemKind::Portable`, and clear for `SystemKind::Native`.
     pub(super) const PORTABLE: u64 = 1 << 1;
     pub(super) const HAS_TERMINAL: u64 = 1 << 2;
+    /// Set if the run's daemons end with it (`Reach::All`), and clear if not (`Reach::Attached`).
     pub(super) const REACH_ALL: u64 = 1 << 3;
     pub(super) const CHILD_IS_REAPED: u64 = 1 << 4;
     pub(super) const EXIT_SPARES_DAEMONS: u64 = 1 << 5;

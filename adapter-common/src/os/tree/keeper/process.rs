@@ -68,6 +68,8 @@ pub(super) fn run(socket: OwnedFd, host: Pid) {
 }
 
 /// Applies the host's messages until the host ends, and returns the runs that were open then.
+///
+/// The host has made `socket` non-blocking, so a read that finds no message fails with `WouldBlock`.
 fn follow_host(socket: &OwnedFd, host: Pid) -> BTreeMap<Mark, RunRecord> {
     let mut runs = OpenRuns::default();
     let mut buffer = [0; MESSAGES_PER_READ * Message::SIZE];
@@ -78,6 +80,7 @@ fn follow_host(socket: &OwnedFd, host: Pid) -> BTreeMap<Mark, RunRecord> {
             Ok(0) => break,
             Ok(count) => runs.handle_bytes(&buffer[..count]),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock && host_is_alive => {
+                // With no open run, the host's death would leave nothing to kill, so no check is needed.
                 let timeout = if runs.records.is_empty() { None } else { Some(&CHECK_INTERVAL) };
                 let timed_out = wait_for_messages(socket, timeout);
                 if timed_out {
@@ -92,7 +95,8 @@ fn follow_host(socket: &OwnedFd, host: Pid) -> BTreeMap<Mark, RunRecord> {
     runs.records
 }
 
-/// Blocks until the socket is readable, and returns whether the timeout passed first.
+/// Waits out [`BATCH_DELAY`], and then blocks until the socket is readable. Returns whether the timeout
+/// passed first. A failed wait gives `false`, after which the caller simply reads again.
 fn wait_for_messages(socket: &OwnedFd, timeout: Option<&Timespec>) -> bool {
     #[expect(
         clippy::let_underscore_must_use,
@@ -126,11 +130,12 @@ impl OpenRuns {
         self.unparsed = rest.to_vec();
     }
 
-    /// Spares the daemons of each run whose child has exited by itself.
+    /// Spares the daemons of each run whose child has exited by itself. It does so by setting the run's
+    /// [`Reach`], which says whether daemons are killed with the run, to [`Reach::Attached`].
     ///
     /// The host normally reports such an exit, but a stalled host cannot. A child can also exit because
     /// its host is dying, and its daemons must then be killed. So an exit counts only if the host is
-    /// still there at the next check.
+    /// still there at the next check, which is at least [`CHECK_INTERVAL`] later.
     fn check_for_exited_children(&mut self) {
         let mut exited_now = BTreeSet::new();
         for (mark, record) in &mut self.records {

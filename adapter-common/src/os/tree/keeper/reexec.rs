@@ -44,11 +44,12 @@ extern "C" fn become_keeper_if_asked() {
     let Some(host) = std::env::var_os(HOST_VARIABLE) else { return };
     sys::become_keeper(|socket| {
         process::detach_from_host();
-        // Only someone other than a host can have set a value that is no pid. The keeper then exits.
+        // A host always sets its pid. Any other value was set by someone else, and the process exits.
         let Some(host) = host.to_str().and_then(procfs::parse_pid) else { return };
 
         let mut socket = UnixStream::from(socket);
-        // The write fails if the host has died, which it then did before it had any run.
+        // The write fails if the host has died. A host sends no run before it has read `READY`, so this
+        // keeper would then know of nothing to kill.
         if socket.write_all(&READY).is_ok() {
             process::run(socket.into(), host);
         }
@@ -57,6 +58,7 @@ extern "C" fn become_keeper_if_asked() {
 
 /// Whether this host can start its keeper by running its executable again, and should.
 pub(super) fn is_better_than_fork() -> bool {
+    // Without `/proc`, there is no `/proc/self/exe` to run either.
     let Some(host) = Stat::of(getpid()) else { return false };
     let size = host.resident_pages * procfs::page_size();
     if host.threads == 1 && size <= MAX_SIZE_TO_FORK {
@@ -70,6 +72,7 @@ pub(super) fn is_better_than_fork() -> bool {
 /// Starts a keeper, and returns its pid and the host's end of its socket.
 pub(super) fn start() -> io::Result<(Pid, UnixStream)> {
     let (mut host_end, keeper_end) = UnixStream::pair()?;
+    // The keeper's loop in `process` needs reads that do not block.
     keeper_end.set_nonblocking(true)?;
     host_end.set_read_timeout(Some(LOAD_TIMEOUT))?;
 

@@ -8,8 +8,9 @@
 //! A run uses the first of the three that is still unlimited in its host, so that the processes of a
 //! run inside a run keep the marks of both. If none is unlimited, the run overwrites the innermost mark.
 //!
-//! The spare bits of a process's innermost mark record that it has been sent SIGTERM. So nested runs
-//! need not know of each other to send it only once, whichever of them is ended first.
+//! A process in nested runs could get SIGTERM from each of them, and some programs skip their clean-up
+//! at a second one. So the first run to send it records that in the process itself, in the low bits that
+//! its innermost mark leaves spare: see [`record_first_sigterm`].
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -40,11 +41,14 @@ const LIMITS: [Limit; LIMIT_COUNT] = [
     Limit { resource: Resource::Rss, label: "Max resident set" },
 ];
 
-/// For each of [`LIMITS`], whether this process can set it to a mark. gVisor allows only the last.
+/// For each of [`LIMITS`], whether this process can set it to a mark. The gVisor sandbox allows only
+/// the last.
 static CAN_BE_SET: LazyLock<[bool; LIMIT_COUNT]> = LazyLock::new(|| LIMITS.map(can_be_set));
 
 fn can_be_set(limit: Limit) -> bool {
     let values = getrlimit(limit.resource);
+    // Setting a mark also sets the hard limit to unlimited (see `SoftLimit`), which must not undo one
+    // that the user has set.
     let has_hard_limit = values.maximum.is_some();
     if has_hard_limit {
         return false;
@@ -74,6 +78,7 @@ impl Carrier {
             return Some(Self { index, may_be_overwritten: is_last_free });
         }
 
+        // Nested runs fill the limits in order, so the last mark is that of the innermost run.
         let innermost_mark = soft_values.iter().rposition(|value| mark_in(*value).is_some())?;
         Some(Self { index: innermost_mark, may_be_overwritten: true })
     }
@@ -97,7 +102,7 @@ pub(super) enum Evidence {
 #[derive(Clone, Copy)]
 pub(super) struct MarkLimits {
     pid: Pid,
-    /// A value is `None` if it could not be read as a number.
+    /// The values, in the order of [`LIMITS`]. One that could not be read as a number is `None`.
     values: [Option<u64>; LIMIT_COUNT],
 }
 
@@ -138,6 +143,7 @@ impl MarkLimits {
         let Some(carrier) = carrier else { return Evidence::Inconclusive };
 
         let may_have_lost_mark = match marks[carrier.index] {
+            // The other mark is that of an unrelated run, unless a run inside ours had no free limit.
             Some(_other_mark) => carrier.may_be_overwritten,
             // `su` may reset all limits as it switches to another user. The mark is then left only in
             // the process's variables, which a host of another user can read only if it is root.

@@ -3,8 +3,12 @@
 //! Only memory that the kernel cannot simply drop counts: anonymous, shared and swapped pages, but not
 //! the pages of files on a disk.
 //!
-//! A memfd or a deleted file in `/dev/shm` takes memory even while no process has it mapped. So each
-//! such *memory file* that the processes hold open counts in full, and its mappings are subtracted.
+//! A file from `memfd_create`, or a deleted file in `/dev/shm`, takes memory even while no process has it
+//! mapped. So each such *memory file* that the processes hold open counts in full. The proportional
+//! measure then subtracts its mappings, so as not to count them twice. The resident measure is allowed
+//! to be too high, and skips that slow step.
+//!
+//! A process's *proportional* size, `Pss` in `/proc`, counts a page that n processes share as 1/n.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -89,8 +93,8 @@ fn proportional_usage(
         return Some(usage);
     }
 
-    // `smaps_rollup` is hidden for a process that is not dumpable, and gVisor lacks it. What follows
-    // lets the core make an estimate.
+    // `smaps_rollup` is hidden for a process that forbids inspection, as `ssh-agent` does, and the gVisor
+    // sandbox lacks it. What follows fills in the fields from which `total_memory` makes an estimate.
     if usage.shared > 0 {
         usage.shared = usage.shared.saturating_sub(in_memory_files);
     } else {
@@ -99,6 +103,7 @@ fn proportional_usage(
     }
     usage.is_fork = snapshot::is_fork(pid);
     if usage.is_fork {
+        // A fork takes one minor page fault for each page that it copies from its parent on a write.
         usage.touched = Stat::of(pid)?.minor_faults * procfs::page_size();
     }
     Some(usage)
@@ -119,13 +124,14 @@ impl Resident {
             return Some(Self { anonymous, shared });
         }
 
-        // gVisor gives only the total, which includes mapped files.
+        // gVisor gives only the total, which includes mapped files. A total of 0 is taken to mean that
+        // this thread has ended.
         let total = sum_of_sizes(status, &["VmRSS:"])?;
         if total > 0 { Some(Self { anonymous: total, shared: 0 }) } else { None }
     }
 }
 
-/// The memory files that a process has open.
+/// The memory files that a process has open. None are counted if its descriptors are hidden from us.
 fn open_memory_files(pid: Pid) -> MemoryFiles {
     let mut files = MemoryFiles::new();
     let Ok(descriptors) = fs::read_dir(format!("/proc/{pid}/fd")) else { return files };

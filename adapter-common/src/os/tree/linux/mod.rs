@@ -12,6 +12,9 @@
 //!
 //! A process can end at any moment, and `/proc` may hide it. So a file that cannot be read is no error
 //! here: functions return `None` or an empty list. The keeper runs this code too, so none of it logs.
+//!
+//! Two things limit what `/proc` tells. Its mount option `hidepid` hides other users' processes. And
+//! gVisor, a sandbox for containers that imitates Linux, leaves out some files and fields.
 
 pub(super) mod keeper_name;
 mod limits;

@@ -72,8 +72,9 @@ impl PidWindow {
         let to = to?;
         let pid_max = pid_max?;
 
-        // An old count in `from` only makes `forks` too high, which is safe. An old count in `to` makes
-        // it too low, but is at most one search old. The module's comment says why half is the limit.
+        // The count in `from` may be older than its position. That makes `forks` too high, which is safe.
+        // The count in `to` was read as the search began, so `forks` lacks the forks during the search.
+        // Allowing only half of `pid_max` leaves room for those: see the module's comment.
         let max_forks = u64::from(pid_max.unsigned_abs() / 2);
         let forks = to.forks.checked_sub(from.forks)?;
         if forks >= max_forks {
@@ -141,7 +142,8 @@ pub(super) fn newer_process_may_match(
     }
 }
 
-/// The pids in a range that a process or a thread has. This also finds what `hidepid` hides in `/proc`.
+/// The pids in a range that a process or a thread has. This also finds other users' processes where
+/// `/proc` hides them.
 fn pids_in_use(pids: RangeInclusive<RawPid>) -> impl Iterator<Item = Pid> {
     pids.filter_map(Pid::from_raw).filter(|&pid| sys::exists(pid))
 }

@@ -59,7 +59,8 @@ fn ids_in_folder(folder: &str) -> io::Result<Vec<Pid>> {
     Ok(entries.filter_map(|entry| parse_pid(entry.file_name().to_str()?)).collect())
 }
 
-/// A process's children. The list is exact only while the process is stopped.
+/// A process's children. The list is exact only while the process is stopped, and is empty on a kernel
+/// that does not [list children](lists_children).
 pub(super) fn children(pid: Pid) -> Vec<Pid> {
     let mut children = Vec::new();
     for thread in threads(pid) {
@@ -74,7 +75,14 @@ pub(super) fn parent_of(pid: Pid) -> Option<Pid> {
     Stat::of(pid)?.parent
 }
 
-/// A process's arguments, with its program first. A very long command line is cut.
+/// A process's arguments, with its program first. The list is empty if they cannot be read.
+///
+/// Only the first [`MAX_COMMAND_LINE`] bytes are read. If the command line fills them and has several
+/// arguments, the last one may be incomplete, and gets `…` added to its end.
+///
+/// That is for the core's `show_command`, which keeps secrets out of a run's report by showing only
+/// arguments that look harmless. It would hide the token `4711f3a9`, but would show the fragment `4711`
+/// as a small number. `4711…` is no number, known word or plain path, and so is hidden too.
 pub(super) fn arguments(pid: Pid) -> Vec<String> {
     let Ok(bytes) = read_command_line(pid) else { return Vec::new() };
     let mut text = String::from_utf8_lossy(&bytes).trim_end_matches('\0').to_owned();
@@ -82,8 +90,10 @@ pub(super) fn arguments(pid: Pid) -> Vec<String> {
         return Vec::new();
     }
 
-    // The start of a secret can look harmless, so an argument that was cut must not look whole. A
-    // single argument is left alone: a process that sets its title may fill all the rest with NULs.
+    // A lone argument gets no `…`, as it is usually a whole *title*: a text that a process has written
+    // over its arguments, such as `npm test`. The rest of their space is then filled with NULs, so even
+    // a short title can fill the buffer, and `…` would hide its last word for no reason. The price is
+    // that a title which really is longer than the buffer is cut without a sign.
     let may_be_cut = bytes.len() == MAX_COMMAND_LINE;
     let has_several_arguments = text.contains('\0');
     if may_be_cut && has_several_arguments {
@@ -128,7 +138,8 @@ fn parse_environ(environ: &[u8]) -> impl Iterator<Item = (&OsStr, &OsStr)> {
     })
 }
 
-/// Whether a process's main thread is known to be alive, and not to block a signal.
+/// Whether a process's main thread is known to be alive, and not to block a signal. If its status cannot
+/// be read, the answer is `false`, and the caller signals the process as a whole.
 pub(super) fn main_thread_accepts(pid: Pid, signal: Signal) -> bool {
     let Ok(status) = fs::read(format!("/proc/{pid}/status")) else { return false };
     let status = String::from_utf8_lossy(&status);
@@ -136,6 +147,7 @@ pub(super) fn main_thread_accepts(pid: Pid, signal: Signal) -> bool {
     let Some(blocked) = field(&status, "SigBlk:") else { return false };
     let Ok(blocked) = u128::from_str_radix(blocked, 16) else { return false };
 
+    // `Z` stands for a zombie, and `X` for a thread that is being removed.
     let has_ended = state.starts_with(['Z', 'X']);
     !has_ended && !mask_has(blocked, signal)
 }

@@ -59,7 +59,10 @@ pub(super) struct SearchResult {
 }
 
 impl SearchResult {
-    /// The processes that match one of the search's queries.
+    /// The processes that match `query`, which must be one of those that the search was made for.
+    ///
+    /// A process is left out only if it is known not to match. One too many is harmless, as a scan
+    /// checks each for a link to its run.
     pub(super) fn matching(&self, query: Query) -> Vec<Found> {
         let window = PidWindow::between(query.after, self.end, self.pid_max);
         let mut matches = Vec::new();

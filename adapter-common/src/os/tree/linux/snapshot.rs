@@ -14,6 +14,9 @@ use crate::os::tree::pids::{look_up_basic, to_core};
 
 /// The process with this pid, unless it started before the time `min_start_ticks`.
 ///
+/// Threads take their ids from the same numbers as processes. The id of any thread but a process's main
+/// thread gives `None`.
+///
 /// `is_marked` is always `false` in the result, since that depends on the run that asks.
 pub(super) fn look_up(pid: Pid, min_start_ticks: u64) -> Option<Process> {
     let Some(stat) = Stat::of(pid) else { return look_up_without_proc(pid) };
@@ -61,7 +64,7 @@ pub(super) fn is_fork(pid: Pid) -> bool {
     if stat.flags != 0 {
         return stat.has_fork_flag();
     }
-    // gVisor shows no flags. There, a fork is recognised by having its parent's arguments.
+    // The gVisor sandbox shows no flags. There, a fork is recognised by having its parent's arguments.
     stat.parent.is_some_and(|parent| procfs::arguments(parent) == procfs::arguments(pid))
 }
 
@@ -92,6 +95,7 @@ fn process_state(pid: Pid, stat: &Stat) -> ProcessState {
         ThreadState::Running | ThreadState::Sleeping => return ProcessState::Running,
         // If there are other threads, they may still run although the main thread has ended.
         ThreadState::Ended if stat.threads <= 1 => return ProcessState::Zombie,
+        // Otherwise the main thread's state is not enough, and each thread is looked at.
         _ => {}
     }
 
@@ -102,6 +106,7 @@ fn process_state(pid: Pid, stat: &Stat) -> ProcessState {
     }
 
     // A thread in `vfork` cannot stop until its child has called `exec`, and a freeze stops that child.
+    // `Unknown` keeps the freeze from waiting in vain for such a parent.
     let all_are_blocked = active.iter().all(|state| *state == ThreadState::Uninterruptible);
     if all_are_blocked && procfs::children(pid).into_iter().any(is_vforked) {
         return ProcessState::Unknown;

@@ -72,7 +72,7 @@ pub(in crate::os::tree) struct Stat {
     pub(in crate::os::tree) session: Option<Pid>,
     /// Whether its group is the foreground group of its terminal.
     pub(in crate::os::tree) is_in_foreground: bool,
-    /// The kernel's `PF_*` flags. Under gVisor they are always 0.
+    /// The kernel's `PF_*` flags. In the gVisor sandbox they are always 0.
     pub(super) flags: u64,
     /// How many pages it has touched for the first time, or copied on a write.
     pub(super) minor_faults: u64,
@@ -124,6 +124,7 @@ impl Stat {
         let after_name = str::from_utf8(&line[close + 1..]).ok()?;
 
         let fields: Vec<&str> = after_name.split_ascii_whitespace().collect();
+        // `fields` begins with the state, which is the first field after the name.
         let text = |field: usize| fields.get(field - field::STATE).copied();
         let number = |field: usize| text(field)?.parse::<u64>().ok();
 
@@ -144,7 +145,8 @@ impl Stat {
             started: number(field::START_TIME)?,
             resident_pages: number(field::RESIDENT_PAGES)?,
             ignored_signals: number(field::IGNORED_SIGNALS).unwrap_or(0),
-            // Only the end of a whole process sends a signal to its parent.
+            // This field is the signal that the parent gets at the exit, usually SIGCHLD. The exit of a
+            // secondary thread sends none, which the kernel shows as -1.
             is_secondary_thread: text(field::EXIT_SIGNAL) == Some("-1"),
             argument_addresses: arguments_start..arguments_end,
         })

@@ -37,7 +37,8 @@ impl System for Linux {
     }
 
     fn start_of(&self, child: Pid) -> StartTime {
-        // If the child is gone, the host's own start is certainly early enough.
+        // If the child is gone, the host's own start is certainly early enough. Nobody counted the forks
+        // when the child started, so a search back to that moment has to list all of `/proc`.
         let stat = Stat::of(child).or_else(|| Stat::of(getpid()));
         match stat {
             Some(stat) => StartTime { ticks: stat.started, forks: None },
@@ -59,6 +60,7 @@ impl System for Linux {
     }
 
     fn may_have_marked(&self, origin: Origin, run_age: Duration) -> bool {
+        // Without the child's pid there is no telling which pids are newer, so nothing is sure.
         let Some(child) = origin.child else { return true };
         let may_be_marked = |pid| {
             MarkLimits::of(pid).evidence(origin.mark, Carrier::of_this_host()) != Evidence::Unmarked

@@ -27,7 +27,8 @@ const MAX_ANCESTORS: usize = 4096;
 
 /// One run's view of `/proc`.
 ///
-/// All fields but `origin` are set by `started_since`, with which each scan begins.
+/// All fields but `origin` are set by `started_since`, which each scan calls before it looks up any
+/// process. Until then, the view acts as if there were no `/proc`.
 pub(super) struct LinuxView {
     origin: Origin,
     /// The limit in which this host puts its marks.
@@ -99,6 +100,7 @@ impl ProcessView for LinuxView {
         let query =
             Query { after: self.search_start(since), min_start_ticks: self.origin.start.ticks };
         let result = shared_search(query);
+        // If this search cannot tell how far it got, the next one starts from the same position again.
         self.searched_to = result.end.or(query.after);
         self.sees_all = result.is_complete && (result.probed_each_pid || proc_hides_nothing());
         self.carrier = Carrier::of_this_host();
@@ -118,7 +120,8 @@ impl ProcessView for LinuxView {
     /// Follows the process's ancestors up to the first that is older than the run. The process belongs
     /// to a server unless that ancestor may have adopted it, as one of the run's orphans.
     fn belongs_to_a_server(&self, process: &Process) -> bool {
-        // Orphans go to init or to a subreaper above them: an ancestor of the host, or the host itself.
+        // An orphan becomes the child of init, or of its nearest ancestor that has asked to adopt orphans
+        // (a *subreaper*). For the run's orphans, that may be the host or any of the host's ancestors.
         let host = getpid();
         let host_is_subreaper = matches!(child_subreaper(), Ok(Some(_)));
         let host_adopts_orphans = host.is_init() || host_is_subreaper;
@@ -126,7 +129,8 @@ impl ProcessView for LinuxView {
 
         for ancestor in lineage(process.parent.and_then(from_core)) {
             if ancestor == host {
-                // Unless the host has adopted this process, it has started it for another purpose.
+                // The line leads to the host without passing the run's child. So the host has either
+                // adopted one of the run's orphans, or started this process apart from the run.
                 return !host_adopts_orphans;
             }
             let may_have_adopted = ancestor.is_init() || host_ancestors.contains(&ancestor);
@@ -139,6 +143,7 @@ impl ProcessView for LinuxView {
                 return true;
             }
         }
+        // The line broke off at a process that is gone or hidden, and no server was found.
         false
     }
 
@@ -189,10 +194,12 @@ impl ProcessView for LinuxView {
         if signal == Signal::TERM {
             let is_first_sigterm = limits::record_first_sigterm(pid);
             if !is_first_sigterm {
+                // A run around or inside ours has already sent it, so the process counts as signalled.
                 return true;
             }
-            // A running process takes a signal on its main thread if it can, and Python's handlers rely
-            // on that. A stopped process takes it on whichever thread wakes first.
+            // A running process takes a signal on its main thread if it can. But the freeze has stopped
+            // this one, so it would take it on whichever thread wakes first. Python runs handlers only on
+            // its main thread, which would then sleep on in its system call. So that thread is aimed at.
             let has_several_threads = stat.is_some_and(|stat| stat.threads > 1);
             if has_several_threads && procfs::main_thread_accepts(pid, signal) {
                 return sys::signal_main_thread(pid, signal);
@@ -224,7 +231,8 @@ fn lineage(first: Option<Pid>) -> impl Iterator<Item = Pid> {
     successors(first, |&pid| procfs::parent_of(pid)).take(MAX_ANCESTORS)
 }
 
-/// Whether `/proc` lists every process. If `hidepid` hides any from us, it hides init too.
+/// Whether `/proc` lists every process. If its mount option `hidepid` hides other users' processes from
+/// us, it hides init too.
 fn proc_hides_nothing() -> bool {
     Stat::of(Pid::INIT).is_some()
 }
