@@ -142,7 +142,7 @@ impl Watcher<'_> {
 /// The broker's state at one moment.
 struct Snapshot {
     graph: Graph,
-    /// Adds details, such as each session's status. The graph can be shown without them.
+    /// What the graph does not tell: each session's status, and so whether it is listening.
     sessions: Vec<SessionInfo>,
 }
 
@@ -150,9 +150,12 @@ impl Snapshot {
     async fn fetch(observer: &Session, format: Format) -> Result<Self, AskError> {
         let graph = observer.graph().await?;
         let sessions = match format {
-            Format::Tree | Format::Json => match observer.sessions().await {
+            // An empty list in place of an error would tell a script that nobody is `listening`.
+            Format::Json => observer.sessions().await?,
+            Format::Tree => match observer.sessions().await {
                 Ok(sessions) => sessions,
-                // The broker may have gone since it sent the graph, which is still worth showing.
+                // The broker may have gone since it sent the graph, which is still worth showing
+                // to a person. The tree then lacks the statuses and the line about listeners.
                 Err(error) => {
                     tracing::debug!("the graph is shown without the sessions' details: {error}");
                     Vec::new()
