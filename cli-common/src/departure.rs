@@ -84,7 +84,8 @@ fn may_share_a_stream(pid: u32) -> bool {
     let Ok(stdout) = fs::read_link("/proc/self/fd/1") else { return true };
     let Ok(descriptors) = fs::read_dir(format!("/proc/{pid}/fd")) else { return true };
 
-    // Both ends of a pipe have the same name in `/proc`, but the two ends of a socket do not.
+    // Both ends of a pipe have the same name in `/proc`, but the two ends of a socket do not. So
+    // the comparison below could not find the other end of a socket, and rules nothing out.
     if stdin.to_string_lossy().starts_with("socket:") {
         return true;
     }

@@ -30,6 +30,7 @@ impl RunLimits {
             command = command.linger(linger);
         }
         if let Some(cap) = self.max_output {
+            // On a 32-bit system, a cap beyond the address space is the same as the largest one.
             command = command.max_output(cap.try_into().unwrap_or(usize::MAX));
         }
         command

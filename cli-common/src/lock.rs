@@ -87,6 +87,7 @@ pub async fn run_holding(
     }
 
     let ended = tokio::select! {
+        // If the program has ended by the time that the slot is lost, its result counts.
         biased;
         ended = supervise(&running, stop) => ended,
         reason = slot.permit.lost() => {
@@ -173,6 +174,7 @@ async fn stop_quickly(running: Running) {
 /// Whether the program has ended as one does on Ctrl-C or Ctrl-\: by that key's signal, or with the
 /// exit code that stands for it.
 fn looks_interrupted_from_keyboard(report: &Report) -> bool {
+    // We have stopped this run ourselves, whatever status the program then chose.
     if report.outcome() == Outcome::Cancelled {
         return false;
     }

@@ -17,8 +17,9 @@ use tokio::signal::unix::{Signal as Listener, SignalKind};
 use unwedge_adapter::internal::{group_of, is_ignored, raise_uncaught, reap_orphans};
 use unwedge_tokio::Running;
 
-/// How soon to try again when [`reap_orphans`] is held up by an ended process that a run must reap
-/// itself. A run does that promptly, so this is a short guess.
+/// How soon to call [`reap_orphans`] again after it has stopped short. The system shows one ended
+/// child at a time, so a child that its own run must reap hides the orphans behind it. A run reaps
+/// promptly, so this is a short guess.
 const REAP_RETRY: Duration = Duration::from_millis(5);
 
 /// Whether we were started with both SIGINT and SIGQUIT ignored, as a shell without job control
@@ -41,8 +42,8 @@ pub struct StopSignals {
 impl StopSignals {
     /// Catches the stop signals from now on, except for those that are meant to stay ignored.
     ///
-    /// `run`, `lock`, `serve`, `mcp`, `guard` and `broker` begin with this, so it also sets up
-    /// SIGCHLD and SIGXFSZ.
+    /// Each command that runs a user's program, and the broker, calls this early on. So it is also
+    /// where SIGCHLD and SIGXFSZ are set up.
     pub fn listen() -> io::Result<Self> {
         LazyLock::force(&STARTED_IGNORING_INT_AND_QUIT);
 
@@ -101,6 +102,7 @@ fn adopts_orphans() -> bool {
 
 async fn keep_reaping_orphans(mut child_exits: Listener) {
     loop {
+        // `false` means that it could not finish: see `REAP_RETRY`.
         while !reap_orphans() {
             tokio::time::sleep(REAP_RETRY).await;
         }
@@ -118,6 +120,7 @@ impl JobControl {
     /// Runs `work`, and handles Ctrl-Z meanwhile. It fails if SIGTSTP cannot be caught.
     pub async fn during<T>(work: impl AsyncFnOnce(&Self) -> T) -> io::Result<T> {
         let jobs = Self { current_run: RefCell::default() };
+        // Whoever started us has turned Ctrl-Z off, and catching the signal would turn it on again.
         if is_ignored(Signal::TSTP) {
             return Ok(work(&jobs).await);
         }

@@ -10,8 +10,8 @@ pub fn clip(text: &str, max_chars: usize) -> String {
     }
 }
 
-/// Escapes every control character but line breaks and tabs, so that `text` cannot send commands
-/// to a terminal. A final line break is dropped.
+/// Escapes every control character but line breaks and tabs, so that `text` cannot send commands to
+/// a terminal. `\r\n` becomes `\n`, and a final line break is dropped.
 pub fn escape_controls(text: &str) -> String {
     let lines: Vec<String> = text.lines().map(escape_line).collect();
     lines.join("\n")

@@ -7,13 +7,14 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Duration;
 
-use unwedge_tokio::{AnyEdge, Edge, Graph, Inert, OpenAsk, Peer, Pool, show_duration};
+use unwedge_tokio::{AnyEdge, Edge, EdgeKind, Graph, Inert, OpenAsk, Peer, Pool, show_duration};
 
 /// The fewest characters of a long id that are shown: the first group of a UUID.
 const MIN_ID_CHARS: usize = 8;
 
-/// An ask with more time left than this is shown as having no timeout. Such an ask really expires at
-/// the end of the clock's range, after about 584 years.
+/// An ask with more time left than this is shown as having no timeout. The ledger gives every ask a
+/// deadline, so an ask without a timeout has one at the end of the clock's range, some 584 years
+/// away.
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 /// Shortens the ids of a set of sessions, so that they stay distinct.
@@ -188,7 +189,10 @@ struct SessionEntry<'a> {
     asks_received: Vec<NamedAsk<'a>>,
 }
 
-/// A wait graph with its ids resolved. It leaves out whatever refers to an unknown session.
+/// A wait graph with its ids resolved.
+///
+/// A graph should list each session that it refers to, but one that came from a broker has not been
+/// checked. So a wait or a claim of an unlisted id is left out, and the rest is still shown.
 #[derive(Debug, Default)]
 pub struct View<'a> {
     /// Every session of the graph.
@@ -210,7 +214,8 @@ pub struct View<'a> {
 }
 
 impl<'a> View<'a> {
-    /// The view of `graph`, which should come from [`Graph::merge_one_shots`].
+    /// The view of `graph`. To show a one-shot client's waits as its parent's, pass the result of
+    /// [`Graph::merge_one_shots`].
     pub fn of(graph: &'a Graph) -> Self {
         let sessions = graph.sessions();
         let mut view = Self { sessions, short_ids: ShortIds::of(sessions), ..Self::default() };
@@ -229,12 +234,17 @@ impl<'a> View<'a> {
     }
 
     fn add_edges(&mut self, graph: &'a Graph) {
-        // Only the list of open asks says whether an ask has been read. The asks in it that are not
-        // released match the edges that have a deadline, in the same order.
+        // Only an `OpenAsk` says whether an ask has been read, and no id links it to its edge. They
+        // are paired by position, as `Graph::open_asks` promises: the nth ask that is not released
+        // is the nth edge of the kind `Ask`. So `next` is called even for an edge that is skipped.
         let mut blocking_asks = graph.open_asks().iter().filter(|ask| !ask.is_released());
 
         for edge in graph.edges() {
-            let ask = if edge.remaining().is_some() { blocking_asks.next() } else { None };
+            let ask = if edge.kind() == EdgeKind::Ask { blocking_asks.next() } else { None };
+            debug_assert!(
+                ask.is_none_or(|ask| ask.from() == edge.from() && ask.to() == edge.to()),
+                "the open asks are not in the order of their edges"
+            );
             let Some(from) = self.peer(edge.from()) else { continue };
             let Some(to) = self.peer(edge.to()) else { continue };
 

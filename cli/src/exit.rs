@@ -49,6 +49,8 @@ pub fn of_run(report: &Report, cancel_code: u8) -> u8 {
         Outcome::Cancelled => cancel_code,
         // As if the kernel had killed the program for a lack of memory.
         Outcome::MemoryExceeded => of_signal(Signal::KILL),
+        // The program's own status. If that is unknown or no exit code, it must not read as
+        // success.
         _ => match shell_status(report) {
             Some(status) => u8::try_from(status).unwrap_or(RUN_FAILED),
             None => RUN_FAILED,

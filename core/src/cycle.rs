@@ -36,12 +36,12 @@ pub enum Dependency<S = Peer> {
 }
 
 impl<S> Dependency<S> {
-    /// A wait for any of these sessions, as for your own tests.
+    /// Builds a [`Self::Any`], which other crates, such as your tests, cannot write as a literal.
     pub fn any(among: Vec<S>) -> Self {
         Self::Any { among }
     }
 
-    /// A wait for a slot of `pool`, as for your own tests.
+    /// Builds a [`Self::Slot`], which other crates, such as your tests, cannot write as a literal.
     pub fn slot(pool: &Pool, holders: Vec<S>) -> Self {
         Self::Slot { pool: pool.name().into(), slots: pool.slots(), holders }
     }
@@ -71,12 +71,16 @@ impl<S> Dependency<S> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cycle {
     sessions: Vec<Peer>,
+    /// Either empty, or paired with `sessions` by position.
     dependencies: Vec<Dependency>,
 }
 
 impl Cycle {
-    /// A cycle of these sessions, as for your own tests. `dependencies` tells how each waits for the
-    /// next, and is ignored unless it has one item for each session.
+    /// A cycle of these sessions, such as one to put in an error in your own tests.
+    ///
+    /// `dependencies[i]` tells how `sessions[i]` waits for the next. Lists of different lengths
+    /// cannot be paired, so then the dependencies are dropped, and the cycle is still worth
+    /// reporting.
     pub fn new(sessions: Vec<Peer>, mut dependencies: Vec<Dependency>) -> Self {
         if dependencies.len() != sessions.len() {
             dependencies.clear();
@@ -105,16 +109,18 @@ impl Cycle {
         let mut is_merged = Vec::with_capacity(count);
         for (position, &actor) in actors.iter().enumerate() {
             let previous = (position + count - 1) % count;
-            // An actor's parent is the one before it, if that has a declared wait for it. But the
-            // wait of the actor at position 0 is the refused one, which does not exist.
+            // The previous actor is this one's parent if it has a declared wait for this one. The
+            // wait at position 0 does not count: it has just been refused, so it makes nobody a
+            // parent.
             let is_awaited = previous != 0 && dependencies[previous] == Dependency::Wait;
             let is_task = ledger.session_of(actor) != actor;
             let is_one_shot = peer_of(actor).is_some_and(|peer| peer.is_one_shot());
             is_merged.push(is_awaited && (is_task || is_one_shot));
         }
 
-        // If the refused actor is merged, the cycle starts with the parent that is shown for it: the
-        // nearest one before it, round the cycle, that is not merged.
+        // If the refused actor is merged, the cycle starts with the parent that is shown for it:
+        // the nearest one before it, round the cycle, that is not merged. There is one, as the
+        // target of the refused wait is never merged.
         let start = if is_merged.first() == Some(&true) {
             is_merged.iter().rposition(|&merged| !merged).unwrap_or(0)
         } else {
@@ -150,6 +156,8 @@ impl Cycle {
     #[doc(hidden)]
     pub fn refusal(&self) -> String {
         let is_for_slot = self.dependencies.first().is_some_and(Dependency::is_for_slot);
+        // "Mutual ask refused" is how pi-intercom's broker words its refusal, and scripts match on
+        // that. So it also stands for a declared wait, a wait for any, and a cycle of any length.
         let refused = if is_for_slot { "Slot" } else { "Mutual ask" };
         let mut text = format!("{refused} refused: it would deadlock ({self}). ");
 
@@ -206,6 +214,7 @@ fn describe_wait(waiter: &Peer, dependency: &Dependency, next: &Peer) -> String 
             if !holders.is_empty() {
                 text += &format!(", held by {}", list_names(holders));
             }
+            // If `next` holds no slot, it is ahead of the waiter in the queue.
             if !holders.contains(next) {
                 text += &format!(", behind {next}");
             }
@@ -214,7 +223,7 @@ fn describe_wait(waiter: &Peer, dependency: &Dependency, next: &Peer) -> String 
     }
 }
 
-/// Such as `a, b, c`, and for a long list `a, …, h and 3 more`.
+/// Such as `a, b, c`. A long list ends like `g, h and 3 more`.
 fn list_names(sessions: &[Peer]) -> String {
     // A pool may have thousands of holders, and a few names are enough for a message.
     const MAX_SHOWN: usize = 8;

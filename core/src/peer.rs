@@ -14,9 +14,10 @@ pub struct Peer {
 }
 
 impl Peer {
-    /// A session with this id and name, as for an error in your own tests.
+    /// A session with this id and name, such as one to put in an error in your own tests.
     pub fn new(id: impl Into<String>, name: impl Into<String>) -> Self {
-        Self::from_parts(id.into(), Some(name.into()), false)
+        let one_shot = false;
+        Self::from_parts(id.into(), Some(name.into()), one_shot)
     }
 
     /// Internal: for the hub and the broker, whose sessions may be unnamed or one-shot clients. A

@@ -3,7 +3,8 @@
 use core::ops::Add;
 use core::time::Duration;
 
-/// A point on the caller's monotonic clock. Arithmetic saturates.
+/// A point on the caller's monotonic clock. Arithmetic saturates, about 584 years after
+/// [`Self::ZERO`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Instant(
     /// Nanoseconds since [`Self::ZERO`].

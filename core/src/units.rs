@@ -58,7 +58,8 @@ pub fn parse_size(text: &str) -> Result<u64, ParseError> {
     read_size(text).map_err(|reason| ParseError { reason, examples: "4096, 64k or 1MiB" })
 }
 
-/// Writes a duration short enough for a message, in a form that [`parse_duration`] reads.
+/// Writes a duration short enough for a message, in a form that [`parse_duration`] reads. It rounds
+/// down, as in `250ms`, `1.5s`, `2m5s` and `1h30m`.
 pub fn show_duration(span: Duration) -> String {
     let seconds = span.as_secs();
     let millis = span.subsec_millis();
@@ -113,10 +114,12 @@ fn nanos_in(unit: &str) -> Result<u128, Reason> {
 
 fn read_size(text: &str) -> Result<u64, Reason> {
     let (term, rest) = Term::read(text)?;
+    // A size has only one term, so all that follows the number counts as its unit, as in `1k500`.
     if !rest.is_empty() {
         return Err(Reason::Unit(term.unit + rest));
     }
     let unit = bytes_in(&term.unit)?;
+    // `1.5` bytes can only be a mistake, while `0.1k` is a fair size, and is rounded down to 102.
     if unit == 1 && term.fraction != 0 {
         return Err(Reason::Fraction);
     }

@@ -22,6 +22,8 @@ use super::background::{Origin, is_in_background};
 use crate::agent;
 
 /// The variables that name the *starter*: the session that has started a command.
+/// `Settings::parent_candidates` reads their values. The names are needed here to find the ancestor
+/// that has set one.
 const STARTER_VARIABLES: &[&str] = &["UNWEDGE_SESSION", "PI_SESSION_ID", "PI_INTERCOM_SESSION_ID"];
 
 /// How often we look for an enclosing `unwedge lock` that has yet to reconnect. It is a guess, short
@@ -155,7 +157,7 @@ pub(super) async fn starter_name(
     }
 
     // An enclosing `unwedge lock` is in no list. The only way to learn its name is to declare its
-    // wait for a moment.
+    // wait for a moment. It sets `UNWEDGE_SESSION`, whose value is the first of the `starters`.
     if let Some(id) = starters.first()
         && let Some(wait) = declare_enclosing_lock(session, id).await
     {
@@ -324,8 +326,8 @@ async fn declare_enclosing_lock(session: &Session, id: &str) -> Option<WaitGuard
     }
 
     // After a broker's crash, we may reach the new broker before the enclosing `unwedge lock` does.
-    // So we keep trying while the broker waits for holders to reclaim their slots, and once more
-    // after that.
+    // So we keep trying while the broker waits for holders to reclaim their slots. We try once more
+    // after that, as the lock may have come back between our two queries.
     loop {
         match session.awaited_by(id).await {
             Err(AskError::NotFound { .. } | AskError::NotConnected { .. }) => {}

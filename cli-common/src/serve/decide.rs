@@ -33,7 +33,8 @@ pub(super) struct Decider {
 }
 
 impl Decider {
-    /// The reply to an ask.
+    /// The reply to an ask. Here a launcher's failure does not stop the serving: the asker is told
+    /// of it, so nothing is lost unnoticed.
     pub(super) fn answer(&mut self, report: &Report) -> Answer {
         if launcher_failure(report).is_none() {
             self.handler_has_run = true;

@@ -196,6 +196,7 @@ impl Server<'_> {
         }
 
         let answer = match self.run_handler(ask, self.session.unwanted(ask)).await {
+            // The ask became unwanted while the handler ran, so nobody is left to reply to.
             Ok(report) if report.outcome() == Outcome::Cancelled => return,
             Ok(report) => decider.answer(&report),
             Err(error) => Err(error.to_string()),

@@ -244,6 +244,7 @@ fn print_as_text(success: Success, to: &str) -> Result<(), Failure> {
     match success {
         Success::Replied(reply) => {
             let mut text = full_text(&reply);
+            // Another session's text must not drive the terminal. A pipe gets the text unescaped.
             if io::stdout().is_terminal() {
                 text = escape_controls(&text);
             }

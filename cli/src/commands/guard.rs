@@ -87,8 +87,8 @@ pub async fn run(args: GuardArgs) -> Result<(), Failure> {
     exit::with_code(signal_exit_code.unwrap_or(exit_code(&last_server)))
 }
 
-/// A server that exited by itself passes on its own exit code. If the guard had to stop the server,
-/// that is an error only if the guard was not shutting down anyway.
+/// A server that exited by itself passes on its own exit code. The second argument of `of_run` is
+/// for a server that the guard had to stop: that is an error while serving, but normal at shutdown.
 fn exit_code(last_server: &LastServer) -> u8 {
     match last_server {
         LastServer::EndedWhileServing(report) => exit::of_run(report, exit::ERROR),
@@ -114,7 +114,8 @@ fn to_failure(error: GuardError) -> Failure {
 impl GuardArgs {
     fn server_command(&self) -> Command {
         // The guard connects its own pipes to the server's stdin and stdout, so the run captures
-        // only stderr. That is passed on as it comes, so the run need keep only the latest part.
+        // only stderr. The guard passes that on as it comes, so the run need keep only the latest
+        // part, and no more than our queue for stderr can take.
         let command = command_of(&self.words)
             .inherit_env()
             .no_timeout()

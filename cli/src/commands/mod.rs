@@ -1,6 +1,10 @@
 //! The command line, with a module for each subcommand.
 //!
 //! clap turns the doc comments of the argument types into `--help`, so those are written for users.
+//!
+//! Two of clap's settings recur. `allow_hyphen_values` lets a value such as `-5s` reach our parser,
+//! which says that it cannot be negative, where clap would report an unknown flag.
+//! `args_override_self` lets a flag be repeated, and the last one counts.
 
 mod ask;
 mod broker;
@@ -174,6 +178,7 @@ fn print_parse_error(error: &clap::Error) -> Failure {
 /// `run` and `lock` pass on their program's exit code, so their own usage errors need a code that a
 /// program is unlikely to have.
 fn usage_error_code() -> u8 {
+    // clap's error does not name the subcommand, so parse again, this time ignoring the mistake.
     let Ok(matches) = Cli::command().ignore_errors(true).try_get_matches() else {
         return exit::USAGE;
     };

@@ -34,6 +34,7 @@ pub struct ServeArgs {
 
 pub async fn run(args: ServeArgs, settings: &Settings) -> Result<(), Failure> {
     let served = JobControl::during(async |jobs| join_and_serve(&args, settings, jobs).await);
+    // The outer error is `JobControl`'s own. The inner result is the command's.
     served.await.map_err(Failure::other)?
 }
 

@@ -40,6 +40,8 @@ pub async fn run(command: ToolsCommand) -> Result<(), Failure> {
     match command {
         ToolsCommand::Check(args) => output::off_thread(move || check(&args)).await,
         ToolsCommand::Validate => {
+            // `validate_stdin` prints what is wrong. `mcp/src/tools/schema/child.rs` reads that
+            // only if we exit with 1.
             let is_valid = validate_stdin().map_err(Failure::other)?;
             if is_valid { Ok(()) } else { Err(Failure::quiet(exit::ERROR)) }
         }

@@ -46,6 +46,7 @@ pub fn install(style: LogStyle) {
         LogStyle::Command => Level::WARN,
         LogStyle::Broker => Level::INFO,
     };
+    // A target is matched by its start, so this covers `unwedge_mcp` and the rest.
     let our_crates = Targets::new().with_target("unwedge", level);
 
     tracing_subscriber::registry().with(formatter).with(our_crates).init();

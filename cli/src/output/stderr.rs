@@ -36,8 +36,10 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// While [`write()`] waits for its text to be written, it checks this often that stderr has room.
 const ROOM_CHECK_INTERVAL: Duration = Duration::from_millis(50);
-/// It checks at most this many times, since a file always has room, even on a disk that hangs. So
-/// the wait lasts 5 s at most, which is a guess at the slowest healthy disk.
+
+/// [`write()`] checks for room at most this many times, since a file always has room, even on a
+/// disk that hangs. So its wait lasts about 5 s at most, which is a guess at the slowest healthy
+/// disk.
 const MAX_ROOM_CHECKS: usize = 100;
 
 pub(super) const WARNING_PREFIX: &str = "unwedge: warning: ";
@@ -207,6 +209,7 @@ pub fn write(text: impl AsRef<[u8]>) {
         write_without_thread();
         return;
     }
+    // Earlier text is still unwritten, so stderr is not keeping up, and waiting could stall us.
     if pushed != Pushed::AtFront {
         return;
     }
@@ -252,8 +255,9 @@ pub fn relay(bytes: &[u8]) {
 pub fn relay_or_drop(bytes: &[u8]) {
     start_writer(Destination::Stderr);
     for piece in bytes.chunks(PIECE_BYTES) {
-        // `push` reports dropped text ahead of the next text, but the server may never print again.
-        // So the warning is queued here instead, at the first drop, past the queue's limit.
+        // `push` would report the drop only along with the next text that fits, but the server may
+        // never print again. So that report is left empty, and at the first drop in a row a warning
+        // goes through `relay`, which ignores the queue's limit.
         let no_later_report = |_| String::new();
         if push(piece, no_later_report) == (Pushed::Dropped { count: 1 }) {
             let report =
@@ -268,7 +272,9 @@ pub fn flush() {
     flush_allowing_pauses(Duration::ZERO);
 }
 
-/// Like [`flush`], but a reader that has ever taken anything may pause until `allowance` is over.
+/// Like [`flush`], but a stall does not end the wait until `allowance` is over. That spares a slow
+/// reader, such as a pager. If not one piece has ever been written, stderr was full from the start,
+/// and gets no allowance.
 pub fn flush_allowing_pauses(allowance: Duration) {
     if QUEUE.lock().unwritten == 0 {
         return;

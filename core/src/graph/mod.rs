@@ -18,6 +18,7 @@ use crate::{EdgeKind, Peer, Pool};
 pub struct Graph {
     sessions: Vec<Peer>,
     edges: Vec<Edge>,
+    // The next three lists may be missing from a graph that an earlier version has serialized.
     #[cfg_attr(feature = "serde", serde(default))]
     any_waits: Vec<AnyEdge>,
     #[cfg_attr(feature = "serde", serde(default))]
@@ -60,14 +61,15 @@ impl Graph {
         self
     }
 
-    /// The sessions, oldest first. A one-shot client or a background task is listed only while it
-    /// has a part in a wait or a claim. An awaited task is never listed: its waits and slots are
-    /// shown as its parent's.
+    /// The connected sessions, oldest first. After them come the one-shot clients, disconnected
+    /// sessions and background tasks that have a part in a wait or a claim. An awaited task is
+    /// never listed: its waits and slots are shown as its parent's.
     pub fn sessions(&self) -> &[Peer] {
         &self.sessions
     }
 
-    /// The edges, oldest first.
+    /// The edges, oldest first. Each that is an ask is also among the
+    /// [`open_asks`](Self::open_asks).
     pub fn edges(&self) -> &[Edge] {
         &self.edges
     }
@@ -84,6 +86,9 @@ impl Graph {
 
     /// The asks whose answers are still wanted, oldest first. Unlike the edges, they include those
     /// that are released.
+    ///
+    /// Those that are not released match the [edges](Self::edges) of the kind [`EdgeKind::Ask`] one
+    /// for one, in the same order. That is how to find whether an edge's ask has been read.
     pub fn open_asks(&self) -> &[OpenAsk] {
         &self.open_asks
     }

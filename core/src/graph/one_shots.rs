@@ -13,6 +13,10 @@ impl Graph {
     ///
     /// A one-shot client is merged into its parents, which are those with a declared wait for it. Its
     /// own waits become those of each parent, and its claims those of the first.
+    ///
+    /// The edges and the open asks still match by position, as [`Self::open_asks`] promises: both
+    /// keep their order, an ask is repeated for the same parents in both, and no ask's target is
+    /// merged away.
     #[doc(hidden)]
     pub fn merge_one_shots(&self) -> Self {
         let clients = MergedClients::find(self);
@@ -74,8 +78,8 @@ impl<'a> MergedClients<'a> {
             }
         }
 
-        // Collect each candidate's parents, and drop the candidates that are waited for in other
-        // ways.
+        // Collect each candidate's parents. Drop a candidate that is the target of an ask or a
+        // member of a wait for any, since that wait would then lead nowhere.
         for edge in &graph.edges {
             if edge.kind() == EdgeKind::Ask {
                 parents.remove(edge.to());
@@ -118,8 +122,8 @@ impl<'a> MergedClients<'a> {
         shown
     }
 
-    /// `None` only if merged clients are each other's parents, which a graph without cycles rules
-    /// out.
+    /// A slot is shown under one parent only, or it would look like several slots. `None` only if
+    /// merged clients are each other's parents, which a graph without cycles rules out.
     fn first_shown_as(&self, id: &str) -> Option<String> {
         self.shown_as(id).into_iter().next()
     }

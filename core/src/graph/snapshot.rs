@@ -43,12 +43,15 @@ struct Snapshot<'a, T, F> {
 }
 
 impl<T, F: FnMut(SessionId) -> Option<Peer>> Snapshot<'_, T, F> {
+    /// This and [`Self::open_asks`] must list the blocking asks in the same order, and leave out
+    /// the same ones: see [`Graph::open_asks`]. No ask has a task as its target.
     fn edges(&mut self) -> Vec<Edge> {
         let mut edges = Vec::new();
         for (_, wait) in self.ledger.waits() {
-            // An awaited task is shown as its parent, so the wait for it would be a loop.
-            let is_for_own_task = self.ledger.parent_of(wait.to()).is_some();
-            if !wait.is_blocking() || is_for_own_task {
+            // Only its parent waits for an awaited task. The graph shows that task under the
+            // parent's id, so this edge would lead from the parent to itself.
+            let target_is_awaited_task = self.ledger.parent_of(wait.to()).is_some();
+            if !wait.is_blocking() || target_is_awaited_task {
                 continue;
             }
             let Some(from) = self.shown_id(wait.from()) else { continue };
@@ -92,6 +95,7 @@ impl<T, F: FnMut(SessionId) -> Option<Peer>> Snapshot<'_, T, F> {
         pools
     }
 
+    /// In the ledger's order, like [`Self::edges`], as readers pair the two lists by position.
     fn open_asks(&mut self, is_read: impl Fn(&Wait<T>) -> Option<bool>) -> Vec<OpenAsk> {
         let mut open_asks = Vec::new();
         for (_, wait) in self.ledger.waits() {
@@ -114,6 +118,7 @@ impl<T, F: FnMut(SessionId) -> Option<Peer>> Snapshot<'_, T, F> {
     /// The id under which the graph shows a session or a task, or `None` if it is left out. A
     /// background task gets an id of its own, and is noted for the graph's list of sessions.
     fn shown_id(&mut self, mut actor: SessionId) -> Option<String> {
+        // Climb through the awaited tasks, to a session or a background task.
         while let Some(parent) = self.ledger.parent_of(actor) {
             actor = parent;
         }
@@ -125,7 +130,10 @@ impl<T, F: FnMut(SessionId) -> Option<Peer>> Snapshot<'_, T, F> {
 
         let id = format!("task{}@{}", actor.serial(), peer.id());
         let name = peer.name().map(String::from);
-        self.background_tasks.insert(actor, Peer::from_parts(id.clone(), name, true));
+        // Like a one-shot client, the task is in no list of sessions, and its name is only a label.
+        // `Peer::is_one_shot` stands for both.
+        let is_one_shot = true;
+        self.background_tasks.insert(actor, Peer::from_parts(id.clone(), name, is_one_shot));
         Some(id)
     }
 }

@@ -70,6 +70,7 @@ fn search<'a, T>(view: View<'a, T>, origin: SessionId, target: Target<'a>) -> Re
             }
             return stuck.refuse(vec![target]);
         }
+        // Only "no" settles it. After "maybe", the next rounds go on until `dependents` fits.
         if let Ok(false) = view.may_depend_on(target, origin, Budget(steps)) {
             return Ok(());
         }

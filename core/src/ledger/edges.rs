@@ -87,8 +87,8 @@ impl<T> Edges<T> {
         Adjacent { waits: &self.waits, indices }
     }
 
-    /// How `from` waits for `to`, given that it does. If it has both a declared wait and an ask, the
-    /// declared wait is named.
+    /// How `from` waits for `to`, given that it does. If it has both a declared wait and an ask,
+    /// the declared wait is named, since `Cycle::of` recognises a parent by that.
     pub(super) fn kind_between(&self, from: SessionId, to: SessionId) -> EdgeKind {
         for (_, wait) in self.of(from, Direction::Outgoing) {
             if wait.to == to && wait.kind == EdgeKind::Wait {

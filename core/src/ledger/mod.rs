@@ -1,6 +1,6 @@
 //! The ledger: the waits among sessions, kept free of deadlock. One serves both the hub and the broker.
 //!
-//! Each command that takes the time first ends what has expired, so that a late timer cannot cause
+//! Each command that is given `now` first ends what has expired, so that a late timer cannot cause
 //! a false refusal. Then it checks its arguments and the limits, has [`deadlock`] judge any new
 //! wait, and only then changes anything.
 //!
@@ -181,7 +181,8 @@ impl<T> Ledger<T> {
         if self.session_of(task) == task {
             return None;
         }
-        // The hub and the broker let nobody else address a task, so a wait for it is its parent's.
+        // The hub and the broker let nobody else address a task. So the only wait for it is the one
+        // that `begin_task` gave its parent, and a background task has none.
         let (_, wait) = self.edges.of(task, Direction::Incoming).next()?;
         Some(wait.from)
     }
@@ -360,7 +361,7 @@ impl<T> Ledger<T> {
         if self.waiter(wait).ok_or(Refusal::NotOpen)? != by {
             return Err(Refusal::WrongSession);
         }
-        // The id is of one of the three kinds, so two of these do nothing.
+        // All kinds of wait take their ids from one counter, so just one of these finds the id.
         self.end_wait(wait, Ending::Cancelled);
         self.end_any_wait(wait, Ending::Cancelled, None);
         self.end_claim(wait, Ending::Cancelled);
@@ -416,11 +417,13 @@ impl<T> Ledger<T> {
         Ok(id)
     }
 
-    /// Ties the wait `any` to `ask`: when the ask ends, the wait ends in the same step and the same way.
+    /// Ties the wait `any` to `ask`: when the ask ends, the wait ends in the same step and the same
+    /// way.
     ///
     /// To ask several sessions for the first answer, declare a wait for any of them, and attach a
-    /// released ask to each. If the caller ended the wait itself after the first reply, a session that
-    /// replies and at once asks back could be refused falsely.
+    /// released ask to each. Without the tie, the wait would last from the first reply until the
+    /// caller cancelled it. A session that replied and at once asked back could then be refused,
+    /// because of a wait that is in truth over.
     pub fn attach(
         &mut self,
         now: Instant,
@@ -515,10 +518,13 @@ impl<T> Ledger<T> {
         self.pools.set_paused_until(Some(until));
     }
 
-    /// Takes a slot ahead of the queue, while grants are paused. It is refused if it would deadlock.
+    /// Takes a slot ahead of the queue, while grants are paused. It is refused if it would
+    /// deadlock.
     ///
-    /// If the pool has no holder yet, and its queue has given it another size, the claims in that
-    /// queue end with [`Ending::OtherSize`].
+    /// A newcomer may have queued for the pool during the pause, and given it another size. `by`
+    /// has held its slot since before the restart, so its size counts, and the queued claims end
+    /// with [`Ending::OtherSize`]. But if another holder has reclaimed a slot already, that
+    /// holder's size counts, and `by` is refused.
     pub fn reclaim(
         &mut self,
         now: Instant,
@@ -556,8 +562,9 @@ impl<T> Ledger<T> {
         Ok(id)
     }
 
-    /// Passes a slot that is held to the session `to`, ahead of the pool's queue. It is refused if it
-    /// would deadlock.
+    /// Passes a slot that is held to the session `to`, ahead of the pool's queue. It is refused if
+    /// it would deadlock. The broker uses this to keep a slot taken while its holder is
+    /// disconnected.
     pub fn hand_over(&mut self, now: Instant, claim: WaitId, to: SessionId) -> Result<(), Refusal> {
         self.handle_timeout(now);
         self.check_known(to)?;
@@ -584,6 +591,7 @@ impl<T> Ledger<T> {
     #[inline]
     pub fn handle_timeout(&mut self, now: Instant) {
         // Nearly every command comes through here, so the usual case is kept to three comparisons.
+        // A pause is rare, so it is left to `expire` to check whether the pause is over.
         if expired(self.edges.next_deadline(), now).is_some()
             || expired(self.pools.next_deadline(), now).is_some()
             || self.is_paused()
@@ -807,7 +815,8 @@ impl<T> Ledger<T> {
         self.events.push_back(LedgerEvent::AnyEnded(id, ending, wait, member));
     }
 
-    /// Ends a claim, if `id` is an open one, and passes its slot on.
+    /// Ends a claim, if `id` is an open one, and passes its slot on. The `Granted` event of the
+    /// next holder comes before this claim's `ClaimEnded`.
     fn end_claim(&mut self, id: WaitId, ending: Ending) {
         let Some(claim) = self.pools.remove(id) else { return };
         self.grant_free_slots(claim.pool());

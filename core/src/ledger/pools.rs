@@ -27,6 +27,7 @@ pub struct Claim<T> {
 }
 
 impl<T> Claim<T> {
+    /// A claim that is queued until `deadline`, or that is held from the start if that is `None`.
     pub(super) fn new(session: SessionId, pool: &Pool, deadline: Option<Instant>, tag: T) -> Self {
         Self { session, pool: pool.clone(), deadline, tag }
     }
@@ -120,7 +121,8 @@ impl<T> Pools<T> {
         self.by_pool.get(&pool.key).map(|claims| self.pool_of(claims))
     }
 
-    /// Every claim on a pool has the same description of it, so this takes the first one's.
+    /// [`Self::check_claim`] makes all claims on a pool agree on its size, so this takes the `Pool`
+    /// of the first.
     fn pool_of(&self, claims: &PoolClaims) -> &Pool {
         let first = claims.held.first().or(claims.queue.first());
         let (_, claim) = self.claims.at(first.expect("a pool is removed with its last claim"));
@@ -131,8 +133,8 @@ impl<T> Pools<T> {
         self.claims.get(id.0)
     }
 
-    /// The claims of `session`, held or queued. It must not have left, since its slab index could
-    /// then be another's.
+    /// The claims of `session`, held or queued. The caller must know that the session has not left:
+    /// its slab index could then be a newer session's, whose claims this would list.
     pub(super) fn of(
         &self,
         session: SessionId,
@@ -290,6 +292,7 @@ impl<T> Pools<T> {
     /// Grants the first claim in the queue of `pool`, if the pool has a free slot and grants are not
     /// paused.
     pub(super) fn grant_next(&mut self, pool: &Pool) -> Option<WaitId> {
+        // The first test only saves the look-up below, in the usual case that nobody waits.
         if !self.has_queued_claims() || self.paused_until.is_some() {
             return None;
         }

@@ -19,7 +19,7 @@ pub(super) struct Key {
 }
 
 impl Key {
-    /// A key that no slab has, for a wait for any, as those are stored in a map.
+    /// A key that no slab has. It is the id of a wait for any, which is stored in a map instead.
     #[inline]
     pub(super) const fn without_index(serial: u64) -> Self {
         Self { serial, index: Uncompared(usize::MAX) }

@@ -7,7 +7,8 @@ use core::hash::{Hash, Hasher};
 /// A value that is equal to every other, so that derived traits ignore the field that holds it.
 ///
 /// The ledger wraps slab indices in this. Which index a wait gets depends on the order in which
-/// earlier waits have ended, and two ledgers with the same waits must be equal regardless.
+/// earlier waits have ended. Two ledgers with the same waits must be equal regardless, so that the
+/// model checks in `verification/ledger` recognise a state that they have visited.
 #[derive(Clone, Copy)]
 pub(super) struct Uncompared<T>(pub(super) T);
 

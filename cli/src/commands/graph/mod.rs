@@ -94,6 +94,8 @@ struct Watcher<'a> {
 impl Watcher<'_> {
     /// Returns only on an error. On a terminal, it cancels the token `quit` when `q` is pressed.
     async fn watch(self, quit: CancellationToken) -> Result<(), Failure> {
+        // JSON is one long line, which the screen would cut off at the terminal's edge. So even on
+        // a terminal it is printed as for a pipe, with a new line for each change.
         if terminal::supports_escapes(io::stdout()) && self.format != Format::Json {
             self.redraw_on(Screen::enter(quit)?).await
         } else {
@@ -116,6 +118,7 @@ impl Watcher<'_> {
             let is_unchanged =
                 printed.as_ref().is_some_and(|old| old.equals_but_for_times(&snapshot));
             if !is_unchanged {
+                // The reader may stall, so a thread prints, and a signal can still stop us.
                 let text = snapshot.render(self.format);
                 output::off_thread(move || output::print(text)).await?;
                 printed = Some(snapshot);
@@ -131,6 +134,8 @@ impl Watcher<'_> {
                 Ok(snapshot) => return Ok(snapshot),
                 Err(AskError::BrokerLost | AskError::Closed) => {
                     self.observer = connect::observer(self.settings).await?;
+                    // Without a pause, a broker that accepts each connection and then drops it
+                    // would have us reconnect in a busy loop.
                     sleep(REFRESH_INTERVAL).await;
                 }
                 Err(error) => return Err(error.into()),
@@ -167,6 +172,7 @@ impl Snapshot {
         Ok(Self { graph, sessions })
     }
 
+    /// Ages and remaining times differ in each snapshot, so they do not count as a change.
     fn equals_but_for_times(&self, other: &Self) -> bool {
         let same_edges = lists_match(self.graph.edges(), other.graph.edges(), |a, b| {
             a.from() == b.from() && a.to() == b.to() && a.kind() == b.kind()
@@ -187,7 +193,8 @@ impl Snapshot {
             && self.sessions == other.sessions
     }
 
-    /// JSON shows one-shot clients as they are. The other formats merge them into their parents.
+    /// JSON is for scripts, and lists a one-shot client as the broker does. The other formats are
+    /// for people, and show its waits as its parent's: see `Graph::merge_one_shots`.
     fn render(&self, format: Format) -> String {
         let merged = || self.graph.merge_one_shots();
         match format {

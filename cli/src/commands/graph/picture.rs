@@ -46,6 +46,8 @@ pub fn dot(view: &View<'_>) -> String {
     let mut out = "digraph waits {\n  rankdir=LR;\n  node [shape=box, style=rounded];\n".to_owned();
 
     for (number, node) in picture.nodes.iter().enumerate() {
+        // In a quoted label, Graphviz reads both backslash escapes and HTML entities such as
+        // `&lt;`.
         let label = node.label.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;");
         let shape = match node.kind {
             NodeKind::Session => "",

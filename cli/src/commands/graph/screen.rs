@@ -48,6 +48,7 @@ impl Screen {
     /// Shows as much of `text` as fits above a footer.
     pub fn show(&self, text: &str) -> Result<(), Failure> {
         let max_lines = match tcgetwinsize(io::stdout()) {
+            // The last row is the footer's.
             Ok(size) if size.ws_row > 0 => usize::from(size.ws_row) - 1,
             // The terminal does not tell its height.
             _ => usize::MAX,

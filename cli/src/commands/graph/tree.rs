@@ -121,8 +121,9 @@ impl<'a> Drawing<'a> {
         let status = self.status(root)?;
         let mut line = format!("{}'s status is {}.", self.view.label(root), Inert(status));
 
-        // pi's subagents run in their parent's process, and nobody declares the parent's wait for
-        // them. So a waiter in the root's own process may be a deadlock that the graph cannot show.
+        // A pi agent runs its subagents inside its own process and waits for them, but declares no
+        // such wait. So if a waiter has the root's pid, it may be a subagent that has asked its
+        // blocked parent: a deadlock that the graph cannot show.
         let waiters = self.view.waiters_on(root.id());
         if let Some(pid) = self.pid(root)
             && let Some(waiter) = waiters.iter().find(|waiter| self.pid(waiter.from) == Some(pid))
@@ -150,8 +151,8 @@ impl<'a> Drawing<'a> {
         self.add_line("");
     }
 
-    /// Names the agents that are blocked in the MCP tool `wait`, or else says so if nobody waits at
-    /// all.
+    /// Names the agents that are blocked in the MCP tool `wait`. If there is none, and no other
+    /// wait or open ask either, it adds "Nobody is waiting."
     fn add_listeners(&mut self) {
         let view = self.view;
         let listeners: Vec<&Peer> =

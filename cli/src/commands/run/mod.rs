@@ -57,6 +57,7 @@ pub struct RunArgs {
 
 pub async fn run(args: RunArgs, settings: &Settings) -> Result<(), Failure> {
     let ran = JobControl::during(async |jobs| start_and_show(&args, settings, jobs).await);
+    // The outer error is `JobControl`'s own. The inner result is the command's.
     ran.await.map_err(|error| Failure::new(exit::RUN_FAILED, error))?
 }
 
@@ -65,6 +66,7 @@ async fn start_and_show(
     settings: &Settings,
     jobs: &JobControl,
 ) -> Result<(), Failure> {
+    // Read first, as we get another parent process once the caller has died.
     let caller = parent_id();
     let mut stop = StopSignals::listen().map_err(|error| {
         args.report_not_started(exit::RUN_FAILED, format_args!("cannot catch signals: {error}"))
@@ -162,6 +164,8 @@ impl RunArgs {
     /// has all the keys of a report.
     fn report_not_started(&self, code: u8, cause: impl Display) -> Failure {
         if self.json {
+            // An empty report supplies the keys. No `Outcome` means "not started", so that is
+            // replaced.
             let mut object = json!(Report::new(Outcome::Exited));
             object["outcome"] = json!("spawn_failed");
             object["error"] = json!(cause.to_string());

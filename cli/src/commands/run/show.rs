@@ -39,6 +39,7 @@ pub async fn as_text(running: &Running, timeout: Duration) -> io::Result<()> {
     let mut stdout_shown = 0;
     let mut stderr_shown = 0;
     let mut heads = running.chunks().head_only();
+    // The cap drops nothing from a head, so no `Chunk::Missed` comes to end this loop early.
     while let Some(Chunk::Data { stream, bytes, .. }) = heads.next().await {
         if stream == Stream::Stdout {
             stdout_shown += bytes.len();
@@ -121,7 +122,8 @@ async fn write_stderr(bytes: Vec<u8>) -> io::Result<()> {
     Ok(())
 }
 
-/// What is printed of a stream: its bytes, and a last line if `--clean` has lost any text.
+/// What is printed of a stream: its bytes. If `--clean` has dropped text that the program
+/// overwrote, such as the old states of a progress bar, a last line says so.
 fn printable(output: &Output) -> Cow<'_, [u8]> {
     if output.overwritten() == 0 {
         return Cow::Borrowed(output.bytes());
