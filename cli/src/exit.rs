@@ -172,7 +172,7 @@ impl From<AskError> for Failure {
             }
             // The lines after the first list the candidates, which have their own field in JSON.
             AskError::Ambiguous { candidates, .. } => failure(NO_SESSION, "ambiguous")
-                .with_field("error", escaped.lines().next())
+                .with_field("error", text.lines().next())
                 .with_field("candidates", json::peers(candidates)),
             AskError::NotConnected { .. } => failure(NO_SESSION, "not_connected"),
             AskError::Unconfirmed { .. } => failure(LOST, "unconfirmed"),
