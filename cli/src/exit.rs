@@ -49,6 +49,8 @@ pub fn of_run(report: &Report, cancel_code: u8) -> u8 {
         Outcome::Cancelled => cancel_code,
         // As if the kernel had killed the program for a lack of memory.
         Outcome::MemoryExceeded => of_signal(Signal::KILL),
+        // The program's own status. If that is unknown or no exit code, it must not read as
+        // success.
         _ => match shell_status(report) {
             Some(status) => u8::try_from(status).unwrap_or(RUN_FAILED),
             None => RUN_FAILED,
@@ -170,7 +172,7 @@ impl From<AskError> for Failure {
             }
             // The lines after the first list the candidates, which have their own field in JSON.
             AskError::Ambiguous { candidates, .. } => failure(NO_SESSION, "ambiguous")
-                .with_field("error", escaped.lines().next())
+                .with_field("error", text.lines().next())
                 .with_field("candidates", json::peers(candidates)),
             AskError::NotConnected { .. } => failure(NO_SESSION, "not_connected"),
             AskError::Unconfirmed { .. } => failure(LOST, "unconfirmed"),

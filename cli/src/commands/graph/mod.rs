@@ -94,6 +94,8 @@ struct Watcher<'a> {
 impl Watcher<'_> {
     /// Returns only on an error. On a terminal, it cancels the token `quit` when `q` is pressed.
     async fn watch(self, quit: CancellationToken) -> Result<(), Failure> {
+        // JSON is one long line, which the screen would cut off at the terminal's edge. So even on
+        // a terminal it is printed as for a pipe, with a new line for each change.
         if terminal::supports_escapes(io::stdout()) && self.format != Format::Json {
             self.redraw_on(Screen::enter(quit)?).await
         } else {
@@ -116,6 +118,7 @@ impl Watcher<'_> {
             let is_unchanged =
                 printed.as_ref().is_some_and(|old| old.equals_but_for_times(&snapshot));
             if !is_unchanged {
+                // The reader may stall, so a thread prints, and a signal can still stop us.
                 let text = snapshot.render(self.format);
                 output::off_thread(move || output::print(text)).await?;
                 printed = Some(snapshot);
@@ -131,6 +134,8 @@ impl Watcher<'_> {
                 Ok(snapshot) => return Ok(snapshot),
                 Err(AskError::BrokerLost | AskError::Closed) => {
                     self.observer = connect::observer(self.settings).await?;
+                    // Without a pause, a broker that accepts each connection and then drops it
+                    // would have us reconnect in a busy loop.
                     sleep(REFRESH_INTERVAL).await;
                 }
                 Err(error) => return Err(error.into()),
@@ -142,7 +147,7 @@ impl Watcher<'_> {
 /// The broker's state at one moment.
 struct Snapshot {
     graph: Graph,
-    /// Adds details, such as each session's status. The graph can be shown without them.
+    /// What the graph does not tell: each session's status, and so whether it is listening.
     sessions: Vec<SessionInfo>,
 }
 
@@ -150,9 +155,12 @@ impl Snapshot {
     async fn fetch(observer: &Session, format: Format) -> Result<Self, AskError> {
         let graph = observer.graph().await?;
         let sessions = match format {
-            Format::Tree | Format::Json => match observer.sessions().await {
+            // An empty list in place of an error would tell a script that nobody is `listening`.
+            Format::Json => observer.sessions().await?,
+            Format::Tree => match observer.sessions().await {
                 Ok(sessions) => sessions,
-                // The broker may have gone since it sent the graph, which is still worth showing.
+                // The broker may have gone since it sent the graph, which is still worth showing
+                // to a person. The tree then lacks the statuses and the line about listeners.
                 Err(error) => {
                     tracing::debug!("the graph is shown without the sessions' details: {error}");
                     Vec::new()
@@ -164,6 +172,7 @@ impl Snapshot {
         Ok(Self { graph, sessions })
     }
 
+    /// Ages and remaining times differ in each snapshot, so they do not count as a change.
     fn equals_but_for_times(&self, other: &Self) -> bool {
         let same_edges = lists_match(self.graph.edges(), other.graph.edges(), |a, b| {
             a.from() == b.from() && a.to() == b.to() && a.kind() == b.kind()
@@ -184,7 +193,8 @@ impl Snapshot {
             && self.sessions == other.sessions
     }
 
-    /// JSON shows one-shot clients as they are. The other formats merge them into their parents.
+    /// JSON is for scripts, and lists a one-shot client as the broker does. The other formats are
+    /// for people, and show its waits as its parent's: see `Graph::merge_one_shots`.
     fn render(&self, format: Format) -> String {
         let merged = || self.graph.merge_one_shots();
         match format {
