@@ -45,6 +45,7 @@ impl<R: Runtime> Actor<R> {
     /// request held a membership, such an ask would keep the session from leaving.
     pub(super) fn begin_task(&self, parent: &Arc<Self>, kind: TaskKind) -> Arc<Self> {
         let mut request = PendingRequest::new(parent, Request::Task(kind));
+        // The first poll submits the request. A task that has begun stays `Pending` while it lasts.
         if let Poll::Ready(Err(error)) = request.poll_untimed(Waker::noop()) {
             // The hub is at its limit of tasks, or the session is closed. Each request in the task
             // will be refused for the same reason, which is how the user hears of it.

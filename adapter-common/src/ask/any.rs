@@ -80,6 +80,7 @@ impl<R: Runtime> Future for AskAny<R> {
                 AskAnyMachine::start(now, &mut this.requests, to, text, this.timeout)
             }
             Stage::Running(machine) => machine,
+            // The future has been polled again after it completed.
             Stage::Ended => return Poll::Ready(Err(AskError::Closed)),
         };
 

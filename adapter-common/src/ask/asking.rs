@@ -35,6 +35,9 @@ pub struct Ask<R: Runtime> {
     timeout: Duration,
     /// For `reply_and_ask`, a copy of the ask that this one answers. An ask fails when its last copy
     /// is dropped unanswered, and this copy prevents that until the answer has gone out.
+    ///
+    /// It must be declared after `request`, which shares the ask's body until it is sent. If this
+    /// `Ask` is dropped unsent, the copy is then the body's last owner, and fails the ask.
     answered_ask: Option<Box<Message>>,
 }
 

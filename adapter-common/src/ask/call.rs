@@ -46,7 +46,9 @@ impl<R: Runtime> Call<R> {
             return Err(AskError::too_large(reason));
         }
 
-        // A call gets a response only if it is refused, so there is no admission to wait for.
+        // A call gets a response only if it is refused, so there is no admission to wait for. This
+        // one poll submits it, and catches what the link refuses itself, as when it has no broker.
+        // If the broker refuses it later, that shows as `NotFound` from `awaited_by_call`.
         let mut request = PendingRequest::new(actor, Request::Call(id.clone()));
         match request.poll_untimed(Waker::noop()) {
             Poll::Pending => Ok(Self { handle: request.handle, id }),

@@ -21,20 +21,20 @@ use crate::clock;
 pub struct Message {
     /// It is an `Option` only so that `drop` can move it out.
     body: Option<Arc<Body>>,
-    /// It is `Some` exactly if the message is an ask.
-    receiver: Option<Receiver>,
+    /// The session that was asked. It is `Some` exactly if the message is an ask.
+    target: Option<AskTarget>,
 }
 
 impl Message {
     /// Wraps a message that has come through `link`.
     #[inline]
     pub(super) fn new(body: Arc<Body>, link: &Arc<dyn Link>) -> Self {
-        let receiver = if body.is_ask() {
-            Some(Receiver { link: Arc::downgrade(link), clock: link.clock() })
+        let target = if body.is_ask() {
+            Some(AskTarget { link: Arc::downgrade(link), clock: link.clock() })
         } else {
             None
         };
-        Self { body: Some(body), receiver }
+        Self { body: Some(body), target }
     }
 
     #[inline]
@@ -44,8 +44,8 @@ impl Message {
 
     /// Answers with a failure, if this is an ask whose sender still waits.
     pub(super) fn fail_if_ask(&self, reason: &str) {
-        if let Some(receiver) = &self.receiver {
-            receiver.fail_ask(self.body().clone(), reason);
+        if let Some(target) = &self.target {
+            target.fail_ask(self.body().clone(), reason);
         }
     }
 
@@ -64,7 +64,11 @@ impl Message {
         &self.body().text
     }
 
-    /// Its text, without a copy if this is the only one.
+    /// Its text, which is moved out if this is the last copy of the message, and otherwise cloned.
+    ///
+    /// This drops the message. So if it is the last copy of an unanswered ask, the asker gets
+    /// [`AskError::Failed`](crate::AskError::Failed). To read an ask and then answer it, use
+    /// [`text`](Self::text).
     pub fn into_text(mut self) -> String {
         if let Some(shared) = &mut self.body
             && let Some(body) = Arc::get_mut(shared)
@@ -90,7 +94,7 @@ impl Message {
     /// answering, use [`remaining_less`](Self::remaining_less).
     pub fn remaining(&self) -> Option<Duration> {
         let deadline = self.body().deadline?;
-        let clock = self.receiver.as_ref()?.clock;
+        let clock = self.target.as_ref()?.clock;
         Some(deadline.duration_since(clock()))
     }
 
@@ -148,30 +152,35 @@ impl fmt::Debug for Message {
 impl Drop for Message {
     #[inline]
     fn drop(&mut self) {
-        let Some(receiver) = &self.receiver else { return };
+        let Some(target) = &self.target else { return };
         if self.body().answered.get() {
             return;
         }
 
-        // Even if several threads drop their copies at once, exactly one gets the body here.
+        // `Arc::into_inner` gives the body only to its last owner, even if several threads drop
+        // their copies at once. Two kinds of owner are not a `Message`, and fail nothing:
+        // - The inbox, after `peek_waking` or a requeue. The ask is still to be read from there.
+        // - A reply that has yet to be sent. Its future keeps a `Message` for longer than the body:
+        //   `Session::send_reply` borrows one, and an `Ask` has its `answered_ask`.
         let Some(shared) = self.body.take() else { return };
         let Some(ask) = Arc::into_inner(shared) else { return };
         // Another copy may have been answered and dropped since the check above.
         if !ask.answered.get() {
-            receiver.fail_ask(Arc::new(ask), "it dropped the ask unanswered");
+            target.fail_ask(Arc::new(ask), "it dropped the ask unanswered");
         }
     }
 }
 
-/// The session that an ask has come to.
+/// What an ask needs of the session that it has come to: the link through which to fail the ask,
+/// and the clock on which its deadline is measured.
 #[derive(Clone)]
-struct Receiver {
+struct AskTarget {
     /// It is weak, so that a message which is kept around does not keep the session's state alive.
     link: Weak<dyn Link>,
     clock: Clock,
 }
 
-impl Receiver {
+impl AskTarget {
     /// Answers `ask` with a failure, if its sender still waits.
     ///
     /// This runs in `drop`, so it cannot await the reply's delivery status or return an error.
@@ -179,7 +188,8 @@ impl Receiver {
     fn fail_ask(&self, ask: Arc<Body>, reason: &str) {
         // If the session is gone, its leaving has failed the ask already.
         let Some(link) = self.link.upgrade() else { return };
-        if link.poll_unwanted(&ask, None).is_ready() {
+        let has_ended = link.poll_unwanted(&ask, None).is_ready();
+        if has_ended {
             return;
         }
 

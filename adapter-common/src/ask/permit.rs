@@ -77,6 +77,7 @@ impl<R: Runtime> Future for Acquire<R> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
         let Some(Claim { stage, options }) = this.claim.take() else {
+            // The future has been polled again after it completed.
             return Poll::Ready(Err(AskError::Closed));
         };
 
@@ -142,6 +143,7 @@ impl<R: Runtime> Permit<R> {
         request.handle.withdraw_on_drop();
         match response {
             Ok(Answer::Granted) => Ok(Some(Self::new(request.handle, options))),
+            // Both links report "no slot is free" as a timeout: see `Request::Acquire`.
             Err(AskError::TimedOut { .. }) => Ok(None),
             other => Err(into_error(other)),
         }
@@ -193,9 +195,10 @@ impl<R: Runtime> Permit<R> {
     /// Waits until the slot is no longer this session's, and tells why: the session has closed, or
     /// the broker was lost and the slot could not be reclaimed. Race it against the work. Cancel-safe.
     ///
-    /// A holder on the broker's machine loses its slot only if a broker refuses to give it back. A
-    /// holder elsewhere, or one that cannot write to the broker's folder, also loses it within 2.5 s
-    /// of last hearing from a broker. That leaves it half a second to stop before the slot passes on.
+    /// A holder on the broker's machine keeps its slot while there is no broker, and loses it if the
+    /// next broker does not give it back. A holder elsewhere, or one that cannot write to the broker's
+    /// folder, also loses it within 2.5 s of last hearing from a broker. A broker reserves the slot
+    /// for 3 s, which leaves such a holder half a second to stop before the slot passes on.
     pub async fn lost(&mut self) -> AskError {
         poll_fn(|cx| self.poll_lost(cx.waker())).await
     }

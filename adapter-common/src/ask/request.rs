@@ -222,7 +222,9 @@ impl<R: Runtime> PendingRequest<R> {
         self.sent_at = Some(sent_at);
 
         // Reading the clock is costly, and picking up a response that has come does not need the
-        // current time. So the link is given the time of the sending, even on a later poll.
+        // current time. So the link is given the time of the sending, even on a later poll. A hub
+        // uses that time only to expire waits, so an old one just expires fewer. `poll_deadline`
+        // polls again with the current time once this request is due.
         if let Poll::Ready(response) = self.poll(sent_at, cx.waker()) {
             return Poll::Ready(Some(response));
         }

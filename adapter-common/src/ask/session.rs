@@ -344,6 +344,8 @@ impl<R: Runtime> Session<R> {
 
     /// Completes once nobody waits for the answer to `ask`: it was cancelled, has expired or is
     /// answered, or the broker was lost. Race it against the work, to stop early. Cancel-safe.
+    ///
+    /// For a message that is not an ask, it completes at once.
     pub async fn unwanted(&self, ask: &Message) {
         let Some(deadline) = ask.body().deadline else { return };
 

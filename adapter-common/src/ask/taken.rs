@@ -83,6 +83,7 @@ impl Drop for Taken {
             let from = self.from();
             let attempt = self.attempt();
             tracing::warn!("giving up on a message from {from}, at attempt {attempt}");
+            // For a plain message, the hub or the broker tells the sender, through `end_attempt`.
             self.message.fail_if_ask(self.disposition.dead_letter_reason());
         }
     }

@@ -85,6 +85,7 @@ impl AskAny {
             Poll::Ready(reply) => matches!(reply, Err(AskError::TimedOut { .. })),
         };
         if has_timed_out {
+            // An ask's own `TimedOut` is the placeholder `TIMED_OUT`, which lacks the duration.
             return Poll::Ready(Err(AskError::timed_out(self.timeout, None)));
         }
         result
@@ -114,6 +115,8 @@ impl AskAny {
                 // One of the asks has ended already, and its response is on its way.
                 Ok(Answer::Done) => self.wait = None,
                 // The wait has ended together with one of the asks, whose response is on its way.
+                // The hub and the client report that as `PeerLeft`, even if the ask was answered.
+                // The new wait still includes the ended ask, so it is answered with `Done`.
                 Err(AskError::PeerLeft { .. }) if !self.asks.is_empty() => {
                     self.wait_for_remaining_asks(requests);
                 }
@@ -148,6 +151,7 @@ impl AskAny {
         None
     }
 
+    /// Replaces the current wait with one for any of the asks that have had no response yet.
     fn wait_for_remaining_asks(&mut self, requests: &mut impl RequestSet) {
         if let Some(previous) = self.wait {
             requests.withdraw(previous);

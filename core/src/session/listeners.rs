@@ -22,6 +22,9 @@ pub enum Topic {
 
 /// The listeners of one session. Each is woken once, and registers again if it goes on waiting.
 ///
+/// A waker that is replaced or removed is handed to the [`Wakes`] too, since it must not be dropped
+/// under the caller's lock.
+///
 /// # Invariants
 /// - No two entries have the same token.
 #[derive(Clone, Debug, Default)]

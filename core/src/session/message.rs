@@ -49,7 +49,8 @@ pub struct Body {
     pub no_wake: bool,
     /// When its sender stops waiting for a reply. Exactly the asks have a deadline.
     pub deadline: Option<Instant>,
-    /// Whether a reply to this ask has gone out, and has not been refused.
+    /// Whether a reply to this ask has gone out, and has not been refused. The hub or the client
+    /// sets it, so that dropping the public `Message` does not fail an ask that has its answer.
     pub answered: SharedFlag,
     pub origin: Origin,
 }

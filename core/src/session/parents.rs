@@ -32,6 +32,7 @@ pub enum Starter<'a> {
 ///
 /// `inherited` holds the ids and names from the command's environment, best first, and `call` is
 /// its `UNWEDGE_CALL`. The first of `inherited` that matches exactly one `listed` session counts.
+/// A name that several sessions have is skipped, as a wrong parent is worse than none.
 pub fn starter<'a>(
     listed: &'a [SessionInfo],
     inherited: &'a [String],
@@ -54,7 +55,8 @@ pub struct Ambiguous;
 
 /// Finds a session by its whole id, or else by its name in any letter case.
 ///
-/// Unlike a broker, this does not accept the start of an id, which a label could match by chance.
+/// Unlike a broker, this does not accept the start of an id. An inherited name such as "db" may
+/// belong to no listed session, and must not match a stranger whose id happens to start with "db".
 pub fn find<'a>(
     listed: &'a [SessionInfo],
     id_or_name: &str,
@@ -132,6 +134,7 @@ impl Process {
 /// variable. The list is empty on a system that does not tell them. `listed` are the broker's sessions.
 pub fn is_in_background(command: Process, ancestors: &[Process], listed: &[SessionInfo]) -> bool {
     if ancestors.is_empty() {
+        // With nothing to compare against, take the ignored signals for the sign of an `&` job.
         return command.ignores_sigint_and_sigquit;
     }
 
@@ -149,8 +152,10 @@ pub fn is_in_background(command: Process, ancestors: &[Process], listed: &[Sessi
             looks_like_a_job = true;
         }
 
-        // An orphan goes to the first process, or to a subreaper. In a container it may well share
-        // the Unix session of the first process, so the pid is checked too.
+        // An orphan is adopted by the first process, or by a subreaper: a process that has asked
+        // Linux for the orphans among its descendants. In a container, an orphan may well share the
+        // Unix session and group of the first process. `looks_adopted_by` misses that, so the pid is
+        // checked too.
         let adopted_by_init = parent.pid == INIT_PID && !init_is_an_agent;
         if adopted_by_init || child.looks_adopted_by(parent) {
             return true;

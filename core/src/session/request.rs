@@ -49,7 +49,7 @@ pub enum Request {
     /// [`Answer::Done`] if one of them has ended already.
     BlockAny(Vec<Token>),
     /// Claims a slot, and queues for this long or, with `None`, not at all. It gets
-    /// [`Answer::Granted`], or else times out.
+    /// [`Answer::Granted`], or else times out. With `None`, it times out at once if no slot is free.
     Acquire(Pool, Option<Duration>),
     /// Lists the sessions.
     Sessions,

@@ -139,7 +139,8 @@ impl<T> SessionState<T> {
     fn keep_late_reply(&mut self, response: CompactResponse, wakes: &mut Wakes) {
         if let CompactResponse::Reply(mut reply) = response {
             Arc::make_mut(&mut reply).late = true;
-            self.deliver(reply, 0, wakes);
+            let failed_attempts = 0;
+            self.deliver(reply, failed_attempts, wakes);
         }
     }
 }
@@ -163,7 +164,8 @@ impl<T> SessionState<T> {
         wakes: &mut Wakes,
     ) -> Poll<Option<Unread>> {
         // A closed session cannot acknowledge mail, so the broker will deliver that again. Handing
-        // it out here as well would have it handled twice.
+        // it out here as well would have it handled twice. `AckMode::Auto` does hand it out, since
+        // `Session::recv` promises to give what is left after closing, and warns of the duplicate.
         let skips_mail = self.closed && mode == AckMode::Manual;
         while let Some(unread) = self.inbox.pop() {
             if skips_mail && unread.message.is_mail() {

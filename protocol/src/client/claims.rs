@@ -176,6 +176,7 @@ impl Claims {
         }
         let is_first_grant = claim.stage.is_waiting();
         claim.stage = Stage::Leased;
+        // A later grant answers a reclaim, and the user has had the slot all along.
         if is_first_grant { Some(Ok(Answer::Granted)) } else { None }
     }
 
@@ -222,6 +223,7 @@ impl Claims {
         let Some(answered) = parse_ping(request_id) else { return outcomes };
         let is_in_time = self.heartbeat.handle_answer(now, answered);
         if !is_in_time {
+            // Like an old grant, an old answer does not show that the slot is still ours.
             return outcomes;
         }
 
@@ -259,6 +261,7 @@ impl Claims {
         }
         self.next_reclaim_check = self.earliest_reclaim_deadline();
 
+        // A claim with no deadline is a `try_acquire`, which does not wait for the next connection.
         self.fail_each(|claim| match claim.stage {
             Stage::Queued if claim.request.deadline.is_none() => Some(AskError::BrokerLost),
             _ => None,
@@ -271,6 +274,7 @@ impl Claims {
         now: Instant,
         conn: &mut Connection,
     ) -> Vec<Outcome> {
+        // pi-intercom's broker has no slots.
         if conn.has_pi_broker() {
             return self.fail_all(&AskError::Unsupported);
         }
@@ -279,6 +283,7 @@ impl Claims {
             self.open.iter().filter(|(_, claim)| claim.stage != Stage::Lost).collect();
         // Reclaims go first. A queued claim blocks this session, and giving a slot to a blocked
         // session can complete a deadlock, for which the broker would refuse the reclaim.
+        // (`false` sorts before `true`.)
         claims.sort_by_key(|(_, claim)| claim.stage.is_waiting());
         for (&token, claim) in claims {
             conn.send_if_possible(&claim.frame(now, &self.ids, token));

@@ -173,6 +173,7 @@ impl Connection {
     /// Plans the next attempt, after a lost connection or a failed attempt. Returns `false` if there
     /// is to be none.
     pub(super) fn schedule_retry(&mut self, now: Instant, urgency: Urgency) -> bool {
+        // `backoff` is zero before the first pause, so each branch raises this to its minimum.
         let doubled = 2 * self.backoff;
         if self.has_never_registered() {
             // A broker that hangs up on a new client may have been exiting or crowded, which is worth
@@ -271,7 +272,8 @@ impl Connection {
         Arrival { connection: self.registrations, size, mail_id }
     }
 
-    /// Lets the broker send more, since the user is done with a message.
+    /// Lets the broker send more, since the user is done with a message. The broker counts the bytes
+    /// of the messages that it has sent as unread, until a `read` frame gives them back as *credit*.
     pub(super) fn return_credit(&mut self, message: Arrival) {
         // Each connection starts with full credit, so a message of an earlier one owes it none.
         if message.connection != self.registrations {

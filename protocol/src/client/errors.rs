@@ -8,6 +8,7 @@ use crate::frame::{Code, Refusal};
 /// The error for a refusal. `target` is the other session as the request has named it, for a refusal
 /// that does not name one itself.
 pub(super) fn from_refusal(refusal: Refusal, target: &str) -> AskError {
+    // This is pi-intercom's code for two sessions that ask each other. We use it for any deadlock.
     if refusal.code == Code::EMutualAsk {
         return AskError::deadlock(refusal.to_cycle());
     }

@@ -166,6 +166,7 @@ impl RequestIds {
 ///
 /// It is rounded up, so that the broker does not end the edge while the client still waits. It is
 /// capped, so that a JavaScript client can add the current time to it and still hold the sum exactly.
+/// It is at least 1, since a broker takes an ask's timeout of 0 for a malformed frame.
 fn timeout_millis(timeout: Duration) -> u64 {
     const NANOS_PER_MILLI: u128 = 1_000_000;
     let millis = timeout.as_nanos().div_ceil(NANOS_PER_MILLI);

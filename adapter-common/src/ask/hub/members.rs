@@ -25,6 +25,7 @@ pub(super) enum LedgerEntry {
 #[derive(Debug)]
 pub(super) struct Member {
     pub(super) id: SessionId,
+    /// Unlike `id`, this is unique among the sessions of all hubs in the process.
     pub(super) member_id: MemberId,
     pub(super) peer: Arc<Peer>,
     pub(super) status: Option<String>,
@@ -127,6 +128,7 @@ impl Members {
         }
     }
 
+    /// The slow path of [`find`](Self::find), which also works out the error.
     fn find_ignoring_case(&self, name: &str) -> Result<SessionId, AskError> {
         let key = name.trim().to_lowercase();
         if let Some(&id) = self.names.get(&key) {

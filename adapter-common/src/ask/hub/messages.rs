@@ -128,6 +128,7 @@ impl HubState {
         ask: &'a Body,
         kind: ReplyKind,
     ) -> Result<Route<'a>, AskError> {
+        // A user can pass any message: a plain one, one from a broker, or an ask to another session.
         let Origin::Hub { sender, wait: Some(wait), receiver } = ask.origin else {
             return Err(AskError::NotAsked);
         };
@@ -136,6 +137,7 @@ impl HubState {
         }
 
         let open_ask = self.ledger.get(wait).map(|open| OpenAsk { wait, token: open.tag().token });
+        // A late reply goes to the asker's inbox, so the asker must still be there.
         if open_ask.is_none() && !self.members.is_present(sender) {
             return Err(AskError::not_connected(ask.from.to_string()));
         }
@@ -201,6 +203,8 @@ impl HubState {
         let admitted = self.ledger.ask_released(now, actor, route.to, timeout, submission.tag());
         let wait = admitted.map_err(|refusal| self.refusal_error(refusal))?;
 
+        // This comes second so that a refusal above leaves the answered ask open. A released ask has
+        // no edge, so unlike in `admit_ask`, the two asks cannot form a cycle meanwhile.
         self.end_answered_ask(submission, route).expect("the route was checked under this lock");
 
         // The wait for any may have ended already, with an earlier ask. `AskAny` then declares another.
@@ -250,7 +254,10 @@ impl HubState {
 
         match route.open_ask {
             Some(ask) => receiver.session.settle(ask.token, Ok(Answer::Reply(message)), wakes),
-            None => receiver.session.deliver(message, 0, wakes),
+            None => {
+                let failed_attempts = 0;
+                receiver.session.deliver(message, failed_attempts, wakes);
+            }
         }
     }
 

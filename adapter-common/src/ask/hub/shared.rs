@@ -37,7 +37,7 @@ impl SharedHub {
         name: &str,
         clock: Clock,
     ) -> Result<HubLink, JoinError> {
-        let peer = Arc::new(Peer::from_parts(id, Some(name.trim().to_owned()), false));
+        let peer = Arc::new(Peer::new(id, name.trim()));
         let session = self.with_state(|state, _| state.join(&peer))?;
         Ok(HubLink { hub: self.clone(), session, peer, clock })
     }
@@ -120,7 +120,8 @@ impl HubLink {
     /// As [`SharedHub::with_ledger`], for a step that sets no deadline.
     ///
     /// Such a step needs the time only to expire other waits. Reading the clock costs about as much as
-    /// the step itself, so it is skipped if no wait has a deadline.
+    /// the step itself, so it is skipped if no wait has a deadline. The step then gets
+    /// `Instant::ZERO`. That is harmless, as the ledger has nothing to compare it with.
     #[inline]
     fn with_ledger_lazy_clock<T>(
         &self,

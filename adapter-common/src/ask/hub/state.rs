@@ -10,7 +10,7 @@ use unwedge_core::session::{
 };
 use unwedge_core::{
     Cycle, Ended, Ending, Graph, Instant, Ledger, LedgerEvent, Peer, Refusal, SessionDetails,
-    SessionId, SessionInfo, WaitId,
+    SessionId, SessionInfo, Wait, WaitId,
 };
 
 use super::members::{JoinError, LedgerEntry, Member, Members};
@@ -63,6 +63,7 @@ pub(super) struct HubState {
 /// Sessions.
 impl HubState {
     pub(super) fn join(&mut self, peer: &Arc<Peer>) -> Result<SessionId, JoinError> {
+        // `Peer::new` turns a blank name into none.
         let name = peer.name().ok_or(JoinError::BlankName)?;
         if self.closed {
             return Err(JoinError::Closed);
@@ -150,12 +151,9 @@ impl HubState {
             }
         }
 
-        let graph = Graph::of(
-            now,
-            &self.ledger,
-            |id| Some(self.peer(id)),
-            |ask| Some(!unread_tokens.contains(&ask.tag().token)),
-        );
+        let peer_of = |id| Some(self.peer(id));
+        let is_read = |ask: &Wait<RequestTag>| Some(!unread_tokens.contains(&ask.tag().token));
+        let graph = Graph::of(now, &self.ledger, peer_of, is_read);
         graph.with_sessions(self.members.present().iter().map(|member| Peer::clone(&member.peer)))
     }
 
@@ -331,6 +329,7 @@ impl HubState {
             // After `awaited_by`, it is the target that holds the request.
             Ending::WaiterLeft => AskError::peer_left(self.peer(wait.from())),
             Ending::TargetLeft => AskError::peer_left(self.peer(wait.to())),
+            // The caller has left out replies and cancellations, and `OtherSize` ends only claims.
             _ => TIMED_OUT,
         };
         self.settle(*wait.tag(), Err(error), wakes);
@@ -348,8 +347,9 @@ impl HubState {
             LedgerEvent::ClaimEnded(_, Ending::TimedOut, claim) => {
                 self.settle(*claim.tag(), Err(TIMED_OUT), wakes);
             }
-            // Either `member` has left, or an attached ask to it has ended. Only `AskAny` attaches asks.
-            // It takes its result from the ask's own response, so no user sees a false `PeerLeft`.
+            // Either `member` has left, or an attached ask to it has ended, perhaps with a reply. In
+            // the second case `PeerLeft` is untrue, but no user sees it: only `AskAny` attaches asks,
+            // and `AskAny::advance` takes this error as the cue to look at the ask's own response.
             LedgerEvent::AnyEnded(_, _, wait, Some(member)) => {
                 let error = AskError::peer_left(self.peer(member));
                 self.settle(*wait.tag(), Err(error), wakes);

@@ -124,7 +124,7 @@ impl Client {
         self.requests.handle_reconnected(now, &mut self.conn);
         let outcomes = self.claims.handle_reconnected(now, &mut self.conn);
         self.settle(outcomes);
-        // This declares the waits, which are now due.
+        // `Requests::handle_reconnected` has only made the waits due. This declares them.
         self.handle_timeout(now);
     }
 
@@ -152,8 +152,11 @@ impl Client {
         self.abort();
     }
 
+    /// Whether another attempt could be of use. `Connection::schedule_retry` may still decline it.
     fn wants_retry(&self, failure: &ConnectFailure) -> bool {
         if self.joined.is_none() {
+            // A refusal or an old broker would be the same again, and `Unresponsive` means that the
+            // time for all attempts is up.
             return *failure == ConnectFailure::Unreachable;
         }
         if self.is_closed() {

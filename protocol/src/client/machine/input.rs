@@ -90,6 +90,8 @@ impl Client {
         let object = Object::from_bytes(bytes)?;
         match BrokerFrame::decode(&object)? {
             BrokerFrame::Message(envelope) => self.handle_message(now, &envelope, bytes.len())?,
+            // The sender has cancelled a message, or has replaced it with one that comes next.
+            // Either way the old one is withdrawn, so `control.action` does not matter.
             BrokerFrame::MessageControl { from, control } => {
                 let sender_id = field(&from.object()?, "id")?;
                 self.handle_withdrawal(MessageKey { sender_id, message_id: control.message_id });
@@ -133,6 +135,7 @@ impl Client {
 impl Client {
     /// The token of the request that a frame is about, if it names one of this client's.
     fn request_named_in(&self, frame: &Object) -> Option<Token> {
+        // Each kind of frame has only some of these fields, so a missing one is no error.
         for name in REQUEST_ID_FIELDS {
             if let Ok(id) = field::<String>(frame, name)
                 && let Some(token) = self.requests.ids().parse(&id)
@@ -183,12 +186,14 @@ impl Client {
         let from = envelope.from.info(envelope.one_shot)?.peer().clone();
         let message = Message::parse(envelope.message)?;
         let arrival = self.conn.arrival(size, envelope.mail_id);
+        // Only mail can have had earlier receivers. Without the field, this is the first attempt.
         let attempts = envelope.attempts.unwrap_or(0);
 
         if let Some(mail_id) = envelope.mail_id
             && let Some(progress) = self.seen_mail.note_arrival(mail_id, &message.id, attempts)
         {
-            // The mail is a duplicate. The broker may have missed our last report of its progress.
+            // The mail is a duplicate, which the user does not get. If we have got further with it
+            // than the broker's count of attempts shows, the broker has missed our last report.
             if progress != (Progress::Unacknowledged { attempts }) {
                 self.send_progress(mail_id, progress);
             }
@@ -244,12 +249,14 @@ impl Client {
             !message.is_ask() && message.from.id() == key.sender_id && message.id == id
         });
         if let Some(unread) = removed {
+            // Nobody will read it, so return its credit, and have the broker drop it if it is mail.
             self.report_progress(&unread.message, Progress::Acknowledged);
         }
     }
 }
 
-/// How long the sender waits, if the message is an ask. pi-intercom's broker does not tell.
+/// How long the sender waits, if the message is an ask. pi-intercom's broker does not tell, so there
+/// we assume the default.
 fn ask_timeout(envelope: &Envelope) -> Duration {
     envelope.timeout_ms.map_or(DEFAULT_ASK_TIMEOUT, Duration::from_millis)
 }
@@ -267,7 +274,10 @@ fn decode_body(
         attachments.push(Attachment::new(file.name.decode().into(), file.content.decode().into()));
     }
 
+    // `failed` is our addition, and pi's clients leave it out. A value that is no boolean counts as
+    // absent too, so the asker still gets the text, as an ordinary reply.
     let failed = message.failed.0 == Some(true);
+    // `encode_message` adds the prefix for receivers that do not know `failed`. Ours need none.
     let full_text = message.content.text.decode();
     let text = match full_text.strip_prefix(FAILED_PREFIX) {
         Some(reason) if failed => reason,
@@ -276,6 +286,7 @@ fn decode_body(
 
     // A malformed `noWake` counts as absent. That costs a needless wake-up, and keeps the message.
     let no_wake = message.no_wake() == Ok(true);
+    // If the ask had ended, the broker has moved its id from `replyTo` to `lateReplyTo`.
     let reply_to = message.reply_to.or(message.late_reply_to.0);
     Ok(Body {
         id: message_id_from_wire(&message.id),

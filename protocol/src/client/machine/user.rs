@@ -63,6 +63,7 @@ impl Client {
         if let Some(ask) = self.requests.take_answered_ask(token) {
             self.end_incoming_ask(&MessageKey::of(&ask));
         }
+        // At most one of these two knows the token, and the other does nothing.
         self.requests.withdraw(&mut self.conn, token);
         self.claims.withdraw(&mut self.conn, token);
     }
@@ -117,6 +118,7 @@ impl Client {
         // A broker refuses a status that makes its list of sessions too long for one frame. The limit
         // on ids serves as a generous bound for one line of text.
         let status = limits::truncate_to_bytes(status, limits::ID);
+        // An unchanged status is not sent again, and having none counts as having an empty one.
         if self.config.status.as_deref().unwrap_or_default() != status {
             self.config.status = Some(status.into());
             self.send_status();

@@ -90,6 +90,8 @@ impl OpenRequest {
         let wait_id = ids.to_wire(token);
         let task = self.task.map(|task| ids.to_wire(task));
         match &self.kind {
+            // This wait names a call, by the id in `target`. `wait_declared` then checks that the
+            // call is still the same session's.
             Kind::Wait { direction: direction @ Direction::AwaitedByCall, .. } => {
                 let wait = declare_wait(wait_id, task, *direction, &self.target);
                 Some(ClientFrame::DeclareWait(wait))
@@ -239,6 +241,7 @@ impl Requests {
                 let frame = begin_task_frame(&self.ids, requester, *kind, call_id.as_deref());
                 conn.send_if_possible(&frame);
             } else {
+                // Besides tasks, only admitted waits have outlived the last connection.
                 self.redeclare_queue.insert((now, token));
             }
         }

@@ -61,10 +61,13 @@ impl OpenRequest {
             BrokerFrame::Delivered { delivery, .. } if self.kind == Kind::Message => {
                 let delivery = match delivery {
                     Some(frame::Delivery::Queued) => Delivery::Queued,
+                    // The frame itself says that the message was accepted. Its optional field only
+                    // tells whether the message has to wait for its receiver.
                     _ => Delivery::Delivered,
                 };
                 Effect::Finished(Ok(Answer::Sent(delivery)))
             }
+            // The frame names the target only if that has left. Otherwise the deadline has passed.
             BrokerFrame::AskEnded { peer, .. } => match peer {
                 Some(target) => Effect::Finished(Err(AskError::peer_left(target.into()))),
                 None => Effect::Finished(Err(TIMED_OUT)),
@@ -77,13 +80,14 @@ impl OpenRequest {
             }
             BrokerFrame::WaitEnded { peer, .. } => self.wait_ended(peer.into()),
             BrokerFrame::Sessions { sessions, .. } => {
-                // One malformed profile should not hide all other sessions.
                 // One-shot clients are not listed.
                 let is_one_shot = false;
+                // A malformed profile is left out, so that it does not hide all other sessions.
                 let infos = sessions.iter().filter_map(|profile| profile.info(is_one_shot).ok());
                 Effect::Finished(Ok(Answer::Sessions(infos.collect())))
             }
             BrokerFrame::Graph { sessions, edges, any_waits, pools, open_asks, more, .. } => {
+                // Only a faulty broker sends a graph for another kind of request, which then waits on.
                 let Kind::Query(graph) = &mut self.kind else { return Effect::None };
                 let sessions = sessions.into_iter().map(Peer::from).collect();
                 graph.append(sessions, edges, any_waits, pools, open_asks);
@@ -106,6 +110,7 @@ impl OpenRequest {
     /// The broker has admitted a wait between this session and `peer`.
     fn wait_declared(&mut self, conn: &mut Connection, wait_id: String, peer: Peer) -> Effect {
         match &self.kind {
+            // The broker answers `block_ask` with this frame too.
             Kind::Block => Effect::Finished(Ok(Answer::Done)),
             &Kind::Declaring(direction) => {
                 self.kind = Kind::Wait { direction, peer: peer.clone() };
@@ -152,10 +157,14 @@ impl OpenRequest {
     fn refused(&self, me: &Peer, mut refusal: Refusal) -> Effect {
         // pi-intercom's broker sees only cycles of two sessions, and does not name them.
         if refusal.code == Code::EMutualAsk && refusal.cycle.is_none() {
-            let other = Peer::from_parts(self.target.clone(), None, false);
+            // All that we know of the other session is how the user has named it.
+            let is_one_shot = false;
+            let other = Peer::from_parts(self.target.clone(), None, is_one_shot);
             refusal.cycle = Some(vec![me.into(), (&other).into()]);
         }
 
+        // An admitted wait is refused only when it is declared again after a reconnect. These codes
+        // then mean that its other session, or that session's call, may just not be back yet.
         let is_target_missing = matches!(
             refusal.code,
             Code::ETargetNotFound | Code::ETargetDisconnected | Code::EAmbiguousTarget
@@ -167,6 +176,7 @@ impl OpenRequest {
                 let named = peers.iter().find(|peer| Some(peer.id()) == refusal.target.as_deref());
                 match named.or(peers.first()) {
                     Some(peer) => Effect::PeerMissing(peer.clone()),
+                    // Only a faulty broker has admitted a wait for nobody.
                     None => Effect::None,
                 }
             }
