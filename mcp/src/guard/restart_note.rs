@@ -16,6 +16,8 @@ use super::tool_list;
 use crate::client::ClientKind;
 use crate::rpc::{self, Message, ToolResult};
 
+/// The name of the note in a `structuredContent`.
+const NOTE_MEMBER: &str = "unwedge";
 /// A client may truncate a result with more bytes than this, or move it to a file, so that the model
 /// misses the note. The note is then added to the next result too. About 10 kB is the least that a
 /// known client shows: see "The clients' own limits" in `docs/mcp.md`.
@@ -89,9 +91,17 @@ impl RestartNote {
     }
 }
 
-/// Returns the JSON of a `structuredContent` with the note as its first member.
+/// Returns the JSON of a `structuredContent` with the note as its first member, named `unwedge`.
+///
+/// If there is a member of that name already, the JSON is returned as it is. That member is either
+/// the note of another guard behind this one, which also says that state was lost, or is the tool's
+/// own data, which must not be overwritten.
 fn add_to_structured_content(json: &str, note: &str, client: ClientKind) -> String {
-    let member = format!(r#""unwedge":{}"#, encode(note));
+    if rpc::object(Raw(json)).get(NOTE_MEMBER).is_some() {
+        return json.into();
+    }
+
+    let member = format!(r#""{NOTE_MEMBER}":{}"#, encode(note));
     match json.strip_prefix('{') {
         Some(rest) if rest.trim_ascii() == "}" => format!("{{{member}}}"),
         Some(rest) => format!("{{{member},{rest}"),
@@ -99,5 +109,17 @@ fn add_to_structured_content(json: &str, note: &str, client: ClientKind) -> Stri
         // only for a client whose model would otherwise miss the note.
         None if client.shows_structured_content() => format!(r#"{{{member},"result":{json}}}"#),
         None => json.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_guard_does_not_repeat_the_member() {
+        let inner = add_to_structured_content(r#"{"n":1}"#, "inner", ClientKind::Claude);
+        assert_eq!(inner, r#"{"unwedge":"inner","n":1}"#);
+        assert_eq!(add_to_structured_content(&inner, "outer", ClientKind::Claude), inner);
     }
 }
