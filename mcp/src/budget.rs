@@ -27,12 +27,14 @@ impl Budget {
 
     /// The weight that the text of a result may have.
     pub fn room(self) -> usize {
+        // `parse` accepts no budget below `MIN`, which is more than `RESERVED`.
         self.0 - Self::RESERVED
     }
 }
 
 /// The length of `text` in bytes once it is escaped as a JSON string, without the quotes. A backspace
-/// or a form feed counts with its longest escape.
+/// or a form feed counts as the six bytes of `\u0008`, although an encoder may write the shorter `\b`
+/// or `\f`.
 pub fn weight(text: &str) -> usize {
     text.chars().map(char_weight).sum()
 }
@@ -89,6 +91,7 @@ fn tail(text: &str, room: usize) -> &str {
 }
 
 /// Shortens a text that does not fit in `room` to its two ends, with `truncation_line` between them.
+/// That line is never cut, so the result fits only if `room` has space for it and two line feeds.
 pub fn keep_ends(text: &str, room: usize, truncation_line: &str) -> String {
     let room_for_each = room.saturating_sub(weight(truncation_line) + weight("\n\n")) / 2;
     let head = head(text, room_for_each);

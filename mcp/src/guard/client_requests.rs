@@ -223,19 +223,19 @@ impl ClientRequests {
         self.table.iter().map(|request| request.number).collect()
     }
 
-    /// The open requests that have deadlines, the oldest first. That is all but the subscriptions.
-    fn timed(&self) -> impl DoubleEndedIterator<Item = &OpenRequest<ClientRequest>> {
+    /// The open requests other than subscriptions, the oldest first. Only these have deadlines.
+    fn non_subscriptions(&self) -> impl DoubleEndedIterator<Item = &OpenRequest<ClientRequest>> {
         self.table.iter().filter(|request| !request.data.is_subscription())
     }
 
     /// The oldest open request that is no subscription.
-    pub(super) fn oldest_timed(&self) -> Option<&OpenRequest<ClientRequest>> {
-        self.timed().next()
+    pub(super) fn oldest_non_subscription(&self) -> Option<&OpenRequest<ClientRequest>> {
+        self.non_subscriptions().next()
     }
 
     /// The newest open request that is no subscription.
-    pub(super) fn newest_timed(&self) -> Option<&OpenRequest<ClientRequest>> {
-        self.timed().next_back()
+    pub(super) fn newest_non_subscription(&self) -> Option<&OpenRequest<ClientRequest>> {
+        self.non_subscriptions().next_back()
     }
 
     pub(super) fn insert(
@@ -379,7 +379,8 @@ impl ClientRequests {
         match self.abandoned_tokens.iter().find(|entry| entry.token == *token) {
             Some(abandoned) => ProgressEffect {
                 shows_work: now < abandoned.max_time_deadline,
-                // Once we have responded to a request, the client expects no progress on it.
+                // Once we have responded to a request, the client expects no progress on it. After its
+                // own cancel it does, since progress can cross a cancel without the guard too.
                 should_forward: abandoned.reason != AbandonReason::Failed,
             },
             None => ProgressEffect { shows_work: false, should_forward: true },
@@ -394,7 +395,7 @@ impl ClientRequests {
         ready_since: Option<ServerTime>,
         limits: &Limits,
     ) -> Option<Deadline> {
-        let oldest = self.oldest_timed()?;
+        let oldest = self.oldest_non_subscription()?;
         let max_time = Deadline {
             due: oldest.arrived + limits.max_time,
             request: oldest.number,
@@ -418,6 +419,7 @@ impl ClientRequests {
         let counted_from = if limits.timeout_includes_startup {
             last_activity
         } else {
+            // The time that a request has waited for a server to become ready does not count.
             last_activity.max(ready_since?)
         };
         let due = clock.real_deadline(counted_from + limits.timeout)?;

@@ -31,6 +31,7 @@ pub(super) struct Clock {
 }
 
 impl Clock {
+    /// Moves both clocks on to `now`. An earlier `now` moves neither, as `duration_since` is then zero.
     pub(super) fn advance(&mut self, now: Instant) {
         if !self.is_paused {
             self.server = self.server + now.duration_since(self.real);

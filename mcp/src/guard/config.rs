@@ -51,8 +51,9 @@ impl Config {
             // Only our default for a known client is chosen to expire before that client's timeout.
             client_may_time_out_first: !has_default_timeout || client == ClientKind::Other,
             max_time: self.max_time,
-            // Some clients allow less time for a start. They then disconnect by themselves, and
-            // their users can raise that limit without also having to raise ours.
+            // Some clients allow a server less time than this for its start, and then disconnect by
+            // themselves. Our default does not copy those limits, so a user who raises the client's
+            // limit need not raise `--startup-timeout` too.
             startup_timeout: self.startup_timeout.unwrap_or(client.timeout()),
             grace: self.grace,
             max_answer: self.max_answer.unwrap_or(self.default_max_answer(client)),
@@ -67,6 +68,7 @@ impl Config {
             _ => client.max_line(),
         };
         match client_buffer {
+            // Each buffer in `client.rs` has at least 10 MiB, far more than this margin.
             Some(size) => size - CLIENT_READ_SIZE,
             None => usize::MAX,
         }

@@ -66,7 +66,8 @@ impl Handshake {
         self.opening.as_ref()
     }
 
-    /// The client's revision. It counts as stateless until an `initialize` has succeeded.
+    /// The client's revision. A successful `initialize` is what marks the older revisions, so until
+    /// then the client counts as stateless.
     pub(super) fn revision(&self) -> Revision {
         match self.opening {
             Some(Opening::Initialize { .. }) => Revision::Handshake,
@@ -103,6 +104,7 @@ impl Handshake {
         match opening {
             Opening::Initialize { .. } => {
                 let capabilities = rpc::object(rpc::object(result).get("capabilities"));
+                // If the client initializes twice, it may rely on the promises of either result.
                 self.announced_lists.add_all(ListSet::from_capabilities(&capabilities));
                 self.opening = Some(opening);
             }

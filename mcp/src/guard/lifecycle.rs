@@ -8,6 +8,9 @@
 //!             the server ends
 //! ```
 //!
+//! A shutdown during `Backoff` leads straight to `Finished`. A server is *ready* from its first
+//! response on. If `initialize` is replayed to it, only the acceptance of that counts.
+//!
 //! A running server has at most one deadline, which depends on its state:
 //!
 //! | State | Deadline | Then |
@@ -45,8 +48,8 @@ const BACKOFF: [Duration; 5] = [
 /// It is a guess at how long shows that the server does not simply fail as it starts.
 const STABLE_UPTIME: Duration = Duration::from_secs(60);
 /// A starting server is pinged after half of `--startup-timeout`, but no later than this. Its
-/// response makes it ready, and for some clients `--timeout` only runs from then on. The time is a
-/// guess.
+/// response makes it ready, and `--timeout` only runs from then on, unless
+/// [`Limits::timeout_includes_startup`] is set. The time is a guess.
 const MAX_STARTUP_PING_DELAY: Duration = Duration::from_secs(15);
 
 #[derive(Debug)]
@@ -105,7 +108,7 @@ pub(super) enum PingReason {
 pub(super) struct ServerExit {
     /// A sentence for the client.
     pub(super) cause: String,
-    /// Whether the server had sent any response.
+    /// Whether the server had become ready.
     pub(super) was_ready: bool,
     pub(super) next_step: NextStep,
 }

@@ -10,6 +10,7 @@ use unwedge_protocol::frame::{Object, Raw};
 use crate::rpc;
 
 const LIST_NAMES: [&str; 3] = ["tools", "prompts", "resources"];
+/// Only this value promises notifications. MCP lets a server omit the flag to say no.
 const JSON_TRUE: Raw<'static> = Raw("true");
 
 /// A subset of a server's lists.

@@ -76,7 +76,8 @@ struct CpuSample {
 }
 
 impl CpuSample {
-    /// Whether the server was busy between `earlier` and this sample.
+    /// Whether the server was busy between `earlier` and this sample. An unknown CPU time is no sign
+    /// of work, or a frozen server would be spared wherever the system does not report it.
     fn is_busy_since(self, earlier: Self) -> bool {
         let Some(before) = earlier.cpu_time else { return false };
         let Some(after) = self.cpu_time else { return false };
@@ -130,6 +131,7 @@ impl Liveness {
     /// A request has timed out. Requests that were open together count as one miss, since they may
     /// share one cause.
     pub(super) fn record_miss(&mut self, now: Instant, request_arrived: Instant) {
+        // A request that arrived before the last miss was open together with the one that missed.
         if request_arrived >= self.last_miss {
             self.misses = self.misses.saturating_add(1);
             self.last_miss = now;

@@ -1,12 +1,17 @@
 //! The decisions of `unwedge guard`, which stands between an MCP client and a stdio server.
 //!
-//! The guard makes sure that a client's request gets exactly one response, unless it is cancelled or
-//! its id cannot be read. It also replaces a server that has died or is frozen. [`Guard`] is a state
-//! machine with no I/O and no clock of its own. The module `relay` is its driver.
+//! The guard responds in the server's place to a request that the server does not respond to in time,
+//! and drops a response that is late or is a repeat. It also replaces a server that has died or is
+//! frozen. [`Guard`] is a state machine with no I/O and no clock of its own. The module `relay` is its
+//! driver.
 //!
 //! Requests go both ways. A *client request* goes from the client to the server, as a tool call does.
 //! A *server request* goes from the server to the client, as an *elicitation* does, with which a
 //! server has the client put a question to a person.
+//!
+//! Two more terms of MCP recur. A *subscription* is a client request that stays open, so that the
+//! server can send notifications on it. An *MCP task* is a tool call that the server runs in the
+//! background: it responds at once with a task id, with which the client later fetches the result.
 //!
 //! `Guard` gives each input to the part that owns the state:
 //!

@@ -30,7 +30,7 @@ const MAX_STRICT_TOOLS: usize = 10_000;
 pub(super) struct RestartNote {
     /// The note that the model has yet to see.
     pending: Option<String>,
-    /// The tools whose `outputSchema` may forbid an extra member.
+    /// The *strict* tools: those whose `outputSchema` may forbid an extra member.
     strict_tools: BTreeSet<String>,
 }
 
@@ -70,13 +70,17 @@ impl RestartNote {
         let mut blocks: Vec<Cow<'_, str>> = result.blocks().into_iter().map(Cow::from).collect();
         blocks.push(rpc::text_block(note).into());
 
-        let may_reject_extra_member = self.is_strict(tool) && !client.shows_structured_content();
+        // The clients that show `structuredContent` are known not to check it against the tool's
+        // `outputSchema`. Any other client may.
+        let may_check_schema = !client.shows_structured_content();
+        let may_reject_extra_member = may_check_schema && self.is_strict(tool);
         let structured = match result.structured() {
             Some(Raw(json)) if may_reject_extra_member => Some(json.into()),
             Some(Raw(json)) => Some(add_to_structured_content(json, note, client)),
             None => None,
         };
 
+        // After a longer result the note stays pending, since the client may cut it off.
         if response.len() <= MAX_SURELY_SHOWN {
             self.clear();
         }

@@ -78,6 +78,9 @@ impl ServerQueue {
         self.next_number
     }
 
+    /// Whether the line's first byte has been written to a server's pipe.
+    /// [`requeue_unread`](Self::requeue_unread) makes this false again for a line that the server had
+    /// not begun to read. For a line that was removed from the queue, the result means nothing.
     pub(super) fn is_sent(&self, line: LineNumber) -> bool {
         line < self.first_unsent
     }
@@ -133,7 +136,8 @@ impl ServerQueue {
         if front.is_empty() { None } else { Some(front) }
     }
 
-    /// Records that the first `count` bytes of [`peek`](Self::peek) have been written.
+    /// Records that the first `count` bytes of [`peek`](Self::peek) have been written. That also
+    /// covers [`peek_priority`](Self::peek_priority), whose bytes `peek` returns first.
     pub(super) fn advance(&mut self, count: usize) {
         if count == 0 {
             return;
@@ -156,7 +160,8 @@ impl ServerQueue {
     }
 
     /// Keeps only those messages of an unsent line for which `keep` is true. A line that is left with
-    /// none is removed, and a line that is no JSON stays as it is.
+    /// none is removed. A line that is no JSON holds no open request, and stays for the server to
+    /// reject.
     pub(super) fn retain_in_line(
         &mut self,
         number: LineNumber,
@@ -187,6 +192,9 @@ impl ServerQueue {
 
     /// Handles the end of a server that left `unread_bytes` in its pipe: queues again each line that
     /// it had not begun to read, and discards what was meant for that server only.
+    ///
+    /// Until the next write, [`is_sent`](Self::is_sent) then tells whether a server may have read any
+    /// of a line. `machine/restart.rs` relies on that to decide which requests fail.
     pub(super) fn requeue_unread(&mut self, unread_bytes: u64) {
         let total_read = self.total_written.saturating_sub(unread_bytes);
         while let Some(line) = self.recently_sent.pop_front() {

@@ -34,7 +34,8 @@ pub(super) struct ServerRequest {
 enum Pause {
     /// While this client request, or an earlier one, is open. Any of those may be the cause.
     WhileOpenUpTo(RequestNumber),
-    /// Until the server request is closed. It came while no client request was open, as for a login.
+    /// Until the server request is closed. It came while no client request but subscriptions was open,
+    /// so the server has a reason of its own, such as a login.
     Unconditional,
 }
 

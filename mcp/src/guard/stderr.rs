@@ -170,13 +170,15 @@ fn start_of_line(retained: &[u8], offset: usize) -> usize {
     if let Some(line_feed) = memchr::memrchr(b'\n', &retained[..offset]) {
         return line_feed + 1;
     }
-    // Chunks are dropped only while `RETAINED` bytes remain, so shorter output is complete.
+    // `StderrLog` drops no output until it holds `RETAINED` bytes. With fewer, the first line still
+    // has its start.
     if retained.len() < RETAINED {
         return 0;
     }
 
     // The start of the first line may be lost, so a secret in what remains might not be recognised.
-    // Skip that line, but at most half of the output: a guess at more than a secret's length.
+    // So skip that line. If it is very long, skip only half of `RETAINED`, which is a guess at more
+    // than a secret's length.
     let safe_distance = RETAINED / 2;
     match memchr::memchr(b'\n', &retained[..safe_distance]) {
         Some(line_feed) => line_feed + 1,
@@ -186,8 +188,9 @@ fn start_of_line(retained: &[u8], offset: usize) -> usize {
 
 /// Output as a terminal would show it: without escape sequences, or lines that were overwritten.
 fn clean_text(output: &[u8]) -> String {
-    // The retained output is under `2 * RETAINED` bytes. Twice that capacity leaves a wide margin, so
-    // that the transcript need not cut it.
+    // The retained output is under `2 * RETAINED` bytes: its oldest chunk has at most `RETAINED`, and
+    // the others have fewer together. Twice that capacity leaves a wide margin, so that the transcript
+    // need not cut it.
     let mut transcript = Transcript::new(Capture::new(4 * RETAINED, Keep::Head), Form::Clean);
     transcript.push(Stream::Stderr, output);
     transcript.close();

@@ -24,6 +24,7 @@ pub(super) fn tools(result: Raw<'_>) -> Vec<Object<'_>> {
 }
 
 /// Whether a tool's output schema, if it has one, certainly allows members that it does not name.
+/// The schema is not evaluated, so any other keyword, such as `allOf`, counts as forbidding them.
 pub(super) fn allows_extra_members(tool: &Object<'_>) -> bool {
     let schema = rpc::object(tool.get(OUTPUT_SCHEMA));
     schema.fields().all(|(keyword, value)| is_permissive(keyword, value))
@@ -31,6 +32,7 @@ pub(super) fn allows_extra_members(tool: &Object<'_>) -> bool {
 
 fn is_permissive(keyword: &[u8], Raw(value): Raw<'_>) -> bool {
     if keyword == b"additionalProperties" {
+        // These are the usual spellings of the schema that every value fits.
         return matches!(value, "true" | "{}");
     }
     PERMISSIVE_KEYWORDS.iter().any(|permissive| permissive.as_bytes() == keyword)

@@ -161,7 +161,8 @@ impl Client {
     /// Is ready once stdin has ended, the client has closed its end of stdout, or the client has died.
     pub fn poll_gone(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if self.stdin.is_some() && self.stdout.is_some() {
-            // The set is not empty until a watcher has ended, and one that has ended is all it takes.
+            // This is ready as soon as any watcher has ended. It would also be ready for an empty set,
+            // but `open` spawns a watcher, which leaves the set only by ending.
             ready!(self.departure_watchers.poll_join_next(cx));
         }
         Poll::Ready(())

@@ -60,6 +60,8 @@ impl Server {
     /// Begins to measure the CPU time of all of the server's processes, on another thread.
     pub fn start_measurement(&mut self) {
         let tree = self.running.tree();
+        // The result is `None` if the run has no process tree, if the system reports no CPU time, or if
+        // the measurement times out. `Liveness::record_sample` treats all three as unknown.
         let cpu_time = disk::within(MEASUREMENT_TIMEOUT, move || tree?.cpu_time());
         self.measurement = Some(Box::pin(async { cpu_time.await.flatten() }));
     }
@@ -141,6 +143,7 @@ impl Server {
     /// The report of the run, once that has finished and all of its output has been read.
     pub fn report(&self) -> Option<Report> {
         if self.is_finished() && self.stdout.is_none() {
+            // The run has finished, so this is ready at its first poll.
             poll_once(self.running.wait())
         } else {
             None

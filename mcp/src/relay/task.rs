@@ -92,6 +92,7 @@ impl<'a> Relay<'a> {
             }
 
             if let Phase::Flushing { deadline } = self.phase {
+                // If the guard had another line, this round would have taken it, which is progress.
                 let is_flushed = !made_progress && !self.client.is_writing();
                 if is_flushed || self.timer.now() >= deadline {
                     // `Guard::new` asks for a server at once, and `Action::Exit` follows its end.
@@ -201,6 +202,7 @@ impl<'a> Relay<'a> {
 
         let mut buffer = ReadBuf::new(&mut self.read_buffer);
         ready!(self.client.poll_read(cx, &mut buffer));
+        // At the end of stdin there are no bytes. `poll_shutdown` then tells the guard of that end.
         self.guard.handle_client(self.timer.now(), buffer.filled());
         Poll::Ready(())
     }

@@ -51,6 +51,8 @@ impl Timer {
         }
         ready!(self.sleep.as_mut().poll(cx));
 
+        // If the extra wait is pending, a later poll resumes at the `ready!` above. The flag then keeps
+        // that poll, which is later still, from starting another wait.
         if !self.is_catching_up && self.now().duration_since(deadline) > SUSPENSION_THRESHOLD {
             self.is_catching_up = true;
             self.sleep.as_mut().reset(tokio::time::Instant::now() + CATCH_UP_DELAY);

@@ -10,7 +10,8 @@
 //!
 //! - Often it is large only because a member repeats a text block, as in `{"content":"…"}`. Then that
 //!   *copy* is truncated like the text.
-//! - Otherwise no cut would leave its data true. It is removed, and its JSON joins the text.
+//! - Otherwise it is removed, and its JSON joins the text. Cutting it in place would falsify its data:
+//!   an array that has lost elements still looks complete.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -101,6 +102,7 @@ impl Truncator {
             return None;
         }
 
+        // A short last text may be the restart note, so it keeps its own block, and is not cut.
         let mut text_room = room;
         if let Some(short_last_text) = texts.pop_if(|last| weight(last) <= room / 2) {
             text_room -= weight(&short_last_text);

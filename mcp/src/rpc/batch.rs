@@ -24,6 +24,7 @@ pub enum Framing {
 
 impl Framing {
     /// Joins messages into the text of a line, with no line feed. `None` if there are no messages.
+    /// For `Single`, there must be at most one.
     pub fn join(self, mut messages: Vec<String>) -> Option<String> {
         match self {
             Self::Single => messages.pop(),
@@ -43,7 +44,8 @@ pub enum Forward {
 }
 
 impl Forward {
-    /// The edited text if there is one, and otherwise `original`.
+    /// The edited text if there is one, and otherwise `original`. It does not tell whether the text is
+    /// to be forwarded at all.
     pub fn text_or<'a>(&'a self, original: &'a str) -> &'a str {
         match self {
             Self::Edited(text) => text,

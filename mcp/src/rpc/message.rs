@@ -89,7 +89,8 @@ impl<'a> Message<'a> {
         }
     }
 
-    /// The result of a successful response. `"result": null` counts as no result.
+    /// The result of a successful response. Every result in MCP is an object, so `"result": null`, as
+    /// beside an `error`, counts as no result.
     pub fn result(&self) -> Option<Raw<'a>> {
         match self.members.get("result")? {
             Raw("null") => None,

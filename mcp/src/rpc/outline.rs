@@ -69,6 +69,7 @@ impl Outline {
     }
 
     fn scan_inside_string(&mut self, string: OpenString, byte: u8) {
+        // Of a nested string nothing is copied, so only one at the top level can be too long.
         let is_too_long = self.output.len() - string.start > MAX_STRING;
 
         if byte == b'"' && !string.is_escaped {
@@ -101,7 +102,10 @@ impl Outline {
             }
             b'{' => self.open_bracket(b'{', b'}'),
             b']' | b'}' => {
+                // A broken line may close more brackets than it has opened.
                 self.depth = self.depth.saturating_sub(1);
+                // This pops a closer only if the opening bracket was copied. The brackets that were
+                // not copied are deeper than all of `closers`.
                 self.closers.truncate(self.depth);
                 self.copy(byte);
             }
@@ -145,7 +149,8 @@ impl Outline {
         }
         self.output.extend(self.closers.iter().rev());
 
-        // A cut between a name and its value still leaves invalid JSON. Drop that last member.
+        // A cut before a member's value, as in `{"id":7,"params":`, still leaves invalid JSON. So drop
+        // what follows the last comma: that member or, in a batch, its whole message.
         if let Some(last_comma) = self.last_comma
             && let Some(&outermost_closer) = self.closers.first()
             && Batch::parse(&String::from_utf8_lossy(&self.output)).is_none()

@@ -28,6 +28,7 @@ impl<'a> ToolResult<'a> {
     pub fn in_message(message: &Message<'a>) -> Option<Self> {
         let payload = match message.result() {
             Some(result) => object(result),
+            // A notification carries the state of an MCP task as its parameters.
             None => message.params(),
         };
         let is_nested_in_mcp_task = payload.get("taskId").is_some();

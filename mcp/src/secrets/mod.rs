@@ -56,6 +56,7 @@ impl Secrets {
             let is_flag = argument.starts_with("--") && !argument.starts_with("---");
 
             // In `--auth --verbose` and in `--token=abcd x`, the second word is not the flag's value.
+            // With an empty name, `add` still finds what looks like a secret, as in `--token=abcd`.
             let name = if is_flag { "" } else { &preceding_flag };
             secrets.add(name, &argument);
             let may_take_value = is_flag && !argument.contains('=');

@@ -27,6 +27,8 @@ pub(super) fn is_secret_name(name: &str) -> bool {
         || words(&name).any(is_secret_word)
 }
 
+/// The runs of letters in `name`. A change of case starts no new word, which is why `apikey` is among
+/// [`SECRET_SUFFIXES`].
 fn words(name: &str) -> impl DoubleEndedIterator<Item = &str> {
     name.split(|character: char| !character.is_ascii_alphabetic())
 }

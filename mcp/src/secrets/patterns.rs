@@ -91,6 +91,7 @@ fn secret_in_url(text: &str) -> Option<&str> {
     if !port.is_empty() && password[port.len()..].starts_with('/') {
         return None;
     }
+    // In `https://ghp_…:x@github.com` the token is the user name, so the whole login is masked.
     if user_is_token { Some(login) } else { Some(password) }
 }
 

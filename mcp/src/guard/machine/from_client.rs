@@ -38,6 +38,7 @@ impl Guard {
         if self.lifecycle.refusal().is_some() {
             return;
         }
+        // The line gets the number that `handle_client_batch` has recorded for its messages.
         if let Some(line) = forward.apply(line) {
             self.server_queue.push(line);
         }
@@ -76,6 +77,7 @@ impl Guard {
             }
             Kind::Notification => Ok(self.handle_client_notification(message)),
             Kind::Response(Some(id)) => Ok(self.handle_client_response(message, id)),
+            // With no id, these open and close no request. The server can judge them.
             Kind::Response(None) | Kind::Other => Ok(Forward::Unchanged),
         }
     }
@@ -132,6 +134,8 @@ impl Guard {
     }
 
     fn handle_client_cancel(&mut self, message: &Message<'_>) -> Forward {
+        // A cancel that names no open request, as when it crosses the response, changes nothing here.
+        // The server gets it, as it would without the guard.
         let Some(id) = message.params().get("requestId") else { return Forward::Unchanged };
         let Some(request) = self.client_requests.remove_by_sender_id(id) else {
             return Forward::Unchanged;
@@ -152,7 +156,8 @@ impl Guard {
             self.record_missed_request(request.arrived);
         }
         // Even an early cancel may be of a request that hung. The server gets one more `--timeout`
-        // to show that it works, before it is pinged.
+        // to show that it works, before it is pinged. A subscription is meant to stay open until it is
+        // cancelled, so its cancel suggests no hang.
         if !request.data.is_subscription() {
             self.start_probe(self.limits.timeout, request.arrived);
         }

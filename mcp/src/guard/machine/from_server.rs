@@ -42,6 +42,7 @@ impl Guard {
                     if let Err(NotJsonRpc(line)) = self.handle_server_line(line) {
                         self.handle_malformed_server_line(&line);
                     }
+                    // This line may have taken the deferred messages over their limit.
                     self.process_due_deferred();
                 }
                 Line::TooLong(outline) => self.handle_too_long_server_line(&outline),
@@ -57,6 +58,7 @@ impl Guard {
             line.drain(..BOM.len());
         }
         let text = String::from_utf8_lossy(&line);
+        // JSON with no whole message in it, such as a line of a JSON log, is not for the client.
         let batch = match Batch::parse(&text) {
             Some(batch) if batch.messages.iter().any(Message::is_whole) => batch,
             _ => return Err(NotJsonRpc(line)),
@@ -104,7 +106,7 @@ impl Guard {
             self.reject_server_request(id.0, ErrorCode::OverLimit, &reason);
             return Forward::Dropped;
         }
-        let newest = self.client_requests.newest_timed().map(|request| request.number);
+        let newest = self.client_requests.newest_non_subscription().map(|request| request.number);
         let request = self.server_requests.insert(self.clock.real, id, &message.method, newest);
         request.translate_for_receiver(message, id)
     }
@@ -139,6 +141,7 @@ impl Guard {
             return Handled::without_tool_result(Forward::Dropped);
         };
 
+        // A server can respond to pings after its workers have hung, so that shows no work.
         if request.data.method == "ping" {
             self.record_server_response();
         } else {
@@ -172,13 +175,15 @@ impl Guard {
                 self.restart_note.clear();
                 None
             }
-            // Without its schema no tool is strict, so the restart note has nothing to record.
+            // With a budget the client sees no output schemas, so none can make it reject the restart
+            // note. Without a budget, `RestartNote` has to learn which schemas might.
             "tools/list" if self.config.has_budget => tool_list::remove_output_schemas(response),
             "tools/list" => {
                 self.restart_note.record_tool_list(result);
                 None
             }
             method if returns_tool_result(method) => {
+                // The server has shown that it works, so earlier crashes no longer count against it.
                 self.lifecycle.reset_backoff();
                 self.client_requests.record_mcp_task(request, result);
                 let client = self.client.unwrap_or(ClientKind::Other);
@@ -191,6 +196,8 @@ impl Guard {
     /// Handles a response that is late, is a repeat, or is to one of the guard's own requests. It is
     /// not forwarded, but shows that the server is alive.
     fn handle_unmatched_response(&mut self, response: &Message<'_>, id: Raw<'_>) {
+        // The table still knows the ids of the guard's own requests, and of those that timed out or
+        // were cancelled. A response to one of those is expected, and needs no warning.
         if self.client_requests.table().status(id).is_none() {
             self.stderr.warn(&format!("Dropped an answer to {}, which is not open.", Inert(id.0)));
         }
@@ -275,6 +282,8 @@ impl Guard {
     }
 
     /// A server sends a cancel to withdraw a request of its own, or to end a client's subscription.
+    /// The cancel does not say which. If `id` fits both, it is taken for the former, which is the
+    /// usual meaning of a cancel.
     fn handle_server_cancel(&mut self, message: &Message<'_>, id: Raw<'_>) -> Forward {
         if let Some(number) = self.server_requests.table().find_by_sender_id(id)
             && let Some(request) = self.server_requests.abandon(number)

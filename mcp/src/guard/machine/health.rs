@@ -65,9 +65,10 @@ impl Guard {
             return;
         };
 
-        // A probe that no timeout has confirmed, as after a cancel, must not cost the open requests
-        // their results. If the server is really frozen, they will time out, and count as a miss.
-        let has_open_requests = self.client_requests.oldest_timed().is_some();
+        // A probe can start with no request having timed out, as after a cancel. Stopping the server
+        // then would fail open requests that may yet succeed. If it is really frozen, they will time
+        // out, and a later measurement stops it. Subscriptions do not count: they never time out.
+        let has_open_requests = self.client_requests.oldest_non_subscription().is_some();
         if !finding.has_missed_requests() && has_open_requests {
             return;
         }
@@ -78,8 +79,9 @@ impl Guard {
     pub(super) fn handle_server_deadline(&mut self) {
         let Some(reason) = self.lifecycle.handle_deadline(self.clock, &self.limits) else { return };
 
-        // A ping during the start tells a slow first request from a hung server. A handshake is never
-        // slow by nature, and some servers exit if anything else comes before it has finished.
+        // The ping during a start is to tell a slow first tool call from a hung server. A request that
+        // opens the connection has no reason to be slow, so it needs no such ping. And some servers
+        // exit if anything else comes before their handshake has finished.
         if reason == PingReason::Startup && self.is_opening_connection() {
             return;
         }

@@ -65,6 +65,7 @@ impl Guard {
         if rpc::is_oversized_batch(line) {
             let reason = format!("A batch may have {MAX_BATCH} messages.");
             let format = FailureFormat::Error(self.handshake.revision());
+            // In JSON-RPC, an error about a whole batch has the id `null`.
             let response = compose::failure("null", format, ErrorCode::OverLimit, &reason);
             self.client_queue.push_message(response);
             return Forward::Dropped;
@@ -94,6 +95,7 @@ impl Guard {
         let mut failed_count = 0;
         for message in &batch.messages {
             match message.kind {
+                // A client mostly sends requests, so a message with only an id is taken for one.
                 Kind::Request(id) | Kind::Incomplete(id) => {
                     // The client may have broken off a request and written it again in full. Then the
                     // id is open, and must get only the server's response.
@@ -126,6 +128,8 @@ impl Guard {
         id: Raw<'_>,
         defect: Defect,
     ) -> String {
+        // An outline has empty `params`. So, unlike `ClientRequest::new`, this cannot read the
+        // request's revision, or see whether a tool call asks for an MCP task.
         let revision = self.handshake.revision();
         let format = match &*outline.method {
             "tools/call" => FailureFormat::ToolResult(revision),
@@ -174,7 +178,7 @@ impl Guard {
         let text = String::from_utf8_lossy(line);
         match MalformedLine::classify(&text) {
             MalformedLine::WithMessages(recovered) => {
-                self.accept_recovered(&recovered);
+                self.defer_or_forward_recovered(&recovered);
                 self.defer_broken_response(recovered.rest);
             }
             MalformedLine::QuotedMessage => self.stderr.push_stray_line(self.clock.real, line),
@@ -200,7 +204,9 @@ impl Guard {
             && let Err(NotJsonRpc(line)) = self.handle_server_line(line)
         {
             match MalformedLine::classify(&String::from_utf8_lossy(&line)) {
-                MalformedLine::WithMessages(recovered) => self.accept_recovered(&recovered),
+                MalformedLine::WithMessages(recovered) => {
+                    self.defer_or_forward_recovered(&recovered)
+                }
                 _ => self.stderr.push_stray_line(self.clock.real, &line),
             }
         }
@@ -212,8 +218,9 @@ impl Guard {
         }
     }
 
-    /// Defers each recovered message that has an id, forwards the others, and logs the remaining text.
-    fn accept_recovered(&mut self, recovered: &Recovered<'_>) {
+    /// Defers each recovered message that has an id, and logs the remaining text. A message with no id
+    /// is forwarded at once, since no later message could be matched to it.
+    fn defer_or_forward_recovered(&mut self, recovered: &Recovered<'_>) {
         let now = self.clock.real;
         for &text in &recovered.messages {
             match message_key(text) {
@@ -262,17 +269,20 @@ impl Guard {
         let Some(batch) = Batch::parse(outline) else { return };
 
         let mut failed = Vec::new();
+        // A line of a JSON log may have an `id` too, and must not fail the request with that id.
         for message in batch.messages.iter().filter(|message| message.is_json_rpc()) {
             match message.kind {
                 Kind::Request(id) => {
                     let reason = format!("The request {defect}.");
                     self.reject_server_request(id.0, defect.code(), &reason);
                 }
+                // A server mostly sends responses, so a message with only an id is taken for one.
                 Kind::Response(Some(id)) | Kind::Incomplete(id) => {
                     // A defective response still shows that the server is alive.
                     self.record_server_response();
                     if let Some(request) = self.remove_sent_request(id) {
                         self.record_server_work();
+                        // The server may yet write the response again in full, under the same id.
                         self.client_requests.abandon(&request, AbandonReason::Failed, &self.limits);
                         let reason = format!("The server's answer {defect}.");
                         failed.push(FailedRequest { request, reason });
@@ -305,7 +315,8 @@ fn seems_to_be_from_server(json: &str) -> bool {
         Kind::Request(_) => SERVER_REQUESTS.contains(&&*message.method),
         Kind::Notification => !CLIENT_NOTIFICATIONS.contains(&&*message.method),
         Kind::Response(_) | Kind::Incomplete(_) | Kind::Other => {
-            // An error response could come from anyone.
+            // Nothing in an error response tells who sent it. It is taken for the server's, and is
+            // still discarded if a response with its id comes on a line of its own in time.
             let Some(result) = message.result() else { return true };
             // Every result in MCP is an object, so any other belongs to a different protocol.
             let is_object = result.0.starts_with('{');

@@ -95,7 +95,8 @@ pub struct Guard {
     config: Config,
     /// `None` until the client has given its name.
     client: Option<ClientKind>,
-    /// The limits for `client`, or for an unknown client until then.
+    /// The limits for `client`, or for an unknown client until then. The parts below are built
+    /// before the client is known, so they copy only limits that are the same for all clients.
     limits: Limits,
     clock: Clock,
 
@@ -214,8 +215,7 @@ impl Guard {
     pub fn server_ended(&mut self, now: Instant, status: &str, unread_bytes: u64) {
         self.clock.advance(now);
         self.read_last_server_output();
-        self.server_queue.requeue_unread(unread_bytes);
-        self.handle_server_exit(status);
+        self.handle_server_exit(status, unread_bytes);
         self.start_server_if_due();
         self.after_input();
     }
@@ -241,6 +241,7 @@ impl Guard {
         if is_queue_full {
             self.start_probe(self.limits.timeout, self.clock.real);
         }
+        // This starts the `--startup-timeout` of a new server, once it has something to respond to.
         if is_queue_full || !self.client_requests.table().is_empty() {
             self.lifecycle.record_request(self.clock.server);
         }
@@ -252,8 +253,9 @@ impl Guard {
 
     /// Whether the server waits for a person in a way that pauses server time.
     fn is_waiting_for_person(&self) -> bool {
-        match self.client_requests.oldest_timed() {
-            // A pause that covers any open request also covers the oldest.
+        match self.client_requests.oldest_non_subscription() {
+            // The server's question to a person holds up each client request that arrived before it.
+            // So if it holds up any open request, it holds up the oldest.
             Some(oldest) => self.server_requests.may_wait_for_person_on(oldest.number),
             None => self.server_requests.has_unconditional_pause(),
         }

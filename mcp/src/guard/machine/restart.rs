@@ -63,7 +63,8 @@ impl Guard {
     /// Begins the guard's exit. If no server is running, the requests that wait for one fail now.
     pub(super) fn shut_down(&mut self) {
         self.lifecycle.shut_down(self.clock.real, &self.limits);
-        // While a server runs there is no refusal, and the server may still respond.
+        // `refusal` is `None` while a server runs. That server may still respond, and
+        // `handle_server_exit` fails whatever it leaves open.
         let Some(refusal) = self.lifecycle.refusal() else { return };
 
         let mut failed = Vec::new();
@@ -73,8 +74,13 @@ impl Guard {
         self.client_queue.push_failures(&failed, ErrorCode::NoServer, "");
     }
 
-    /// Settles all that depended on the server that has ended. `status` says how it ended.
-    pub(super) fn handle_server_exit(&mut self, status: &str) {
+    /// Settles all that depended on the server that has ended. `status` says how it ended, and
+    /// `unread_bytes` is how many bytes it left in the pipe to its stdin.
+    pub(super) fn handle_server_exit(&mut self, status: &str, unread_bytes: u64) {
+        // This must come before `carry_over_or_fail`. After it, a line counts as sent only if the
+        // server had begun to read it, and not if it merely lay in the pipe.
+        self.server_queue.requeue_unread(unread_bytes);
+
         let excerpt = self.stderr.excerpt(self.start_of_exit_excerpt());
         let Some(exit) = self.lifecycle.server_ended(self.clock.real, status, &excerpt) else {
             // No server was running, so nothing depended on one.
@@ -83,6 +89,7 @@ impl Guard {
         self.stderr.clear_recent();
         self.announce_exit(&exit);
 
+        // The server's own requests are withdrawn, since nobody is left to take their responses.
         while let Some(request) = self.server_requests.abandon_oldest() {
             self.client_queue.push_message(compose::cancel(&request.receiver_id, &exit.cause));
         }
@@ -100,15 +107,16 @@ impl Guard {
     }
 
     /// The time from which the stderr of a server that has ended is quoted. That is the arrival of the
-    /// oldest open request or the start of [`FINAL_OUTPUT_WINDOW`], whichever is earlier. If the server
-    /// never became ready, any of its stderr may say why.
+    /// oldest open request or the start of [`FINAL_OUTPUT_WINDOW`], whichever is earlier. Subscriptions
+    /// do not count, since they are meant to stay open. If the server never became ready, all of its
+    /// stderr counts, as any of it may say why.
     fn start_of_exit_excerpt(&self) -> Instant {
         if self.lifecycle.ready_since().is_none() {
             return Instant::ZERO;
         }
         let elapsed = self.clock.real.duration_since(Instant::ZERO);
         let final_output_start = Instant::ZERO + elapsed.saturating_sub(FINAL_OUTPUT_WINDOW);
-        match self.client_requests.oldest_timed() {
+        match self.client_requests.oldest_non_subscription() {
             Some(oldest) => oldest.arrived.min(final_output_start),
             None => final_output_start,
         }
@@ -136,26 +144,51 @@ impl Guard {
         exit: &ServerExit,
     ) -> Option<FailedRequest> {
         let request = self.client_requests.table().get(number)?;
-        let was_sent = self.server_queue.is_sent(request.data.line);
+        // `handle_server_exit` has queued the unread lines again, so those do not count as sent.
+        let had_begun_to_read = self.server_queue.is_sent(request.data.line);
+        let delivery = if had_begun_to_read { NOT_REPEATED } else { NOT_SENT };
 
-        if let NextStep::RestartAfter(_) = exit.next_step {
-            if let Some(lists) = request.data.subscribed_lists() {
-                // If the server never became ready, the client has fetched no list from it.
-                if exit.was_ready {
-                    self.client_queue.push_lists_changed(lists, Some(&request.sender_id));
-                }
-                if was_sent {
-                    self.replay_subscription(number);
-                }
-                return None;
-            }
-            if !was_sent && exit.was_ready {
-                return None;
-            }
+        // Rule 1: no further server will start.
+        if matches!(exit.next_step, NextStep::GiveUp | NextStep::Exit) {
+            return self.close_as_failed(number, exit, delivery);
         }
 
+        // Rule 2: an acknowledged subscription stays open.
+        if let Some(lists) = request.data.subscribed_lists() {
+            // If the server never became ready, the client has fetched no list from it.
+            if exit.was_ready {
+                self.client_queue.push_lists_changed(lists, Some(&request.sender_id));
+            }
+            // If the line is unread, it is a replay from an earlier restart, and is still queued.
+            if had_begun_to_read {
+                self.replay_subscription(number);
+            }
+            return None;
+        }
+
+        // Rule 3: the request may have had effects.
+        if had_begun_to_read {
+            return self.close_as_failed(number, exit, delivery);
+        }
+
+        // Rule 4: the server failed to start.
+        if !exit.was_ready {
+            return self.close_as_failed(number, exit, delivery);
+        }
+
+        // Rule 5: the request's line stays queued for the next server.
+        None
+    }
+
+    /// Closes an open request, and words its failure. `delivery` is the sentence that tells the client
+    /// whether the request reached the server.
+    fn close_as_failed(
+        &mut self,
+        number: RequestNumber,
+        exit: &ServerExit,
+        delivery: &str,
+    ) -> Option<FailedRequest> {
         let request = self.client_requests.remove(number)?;
-        let delivery = if was_sent { NOT_REPEATED } else { NOT_SENT };
         let reason = format!("{} {delivery} {}", exit.cause, exit.next_step);
         Some(FailedRequest { request, reason })
     }

@@ -80,6 +80,7 @@ impl Guard {
             self.record_missed_request(request.arrived);
         }
 
+        // A request that is still queued is never sent, so it needs no cancel.
         if self.server_queue.is_queued(request.data.line) {
             self.remove_from_server_queue(&request);
             return FailedRequest { request, reason: format!("{cause} {NOT_SENT}") };
