@@ -60,7 +60,7 @@ impl Server {
     /// Begins to measure the CPU time of all of the server's processes, on another thread.
     pub fn start_measurement(&mut self) {
         let tree = self.running.tree();
-        // The result is `None` if the run has no process tree, if the system reports no CPU time, or if
+        // The result is `None` if the run has finished, if the system reports no CPU time, or if
         // the measurement times out. `Liveness::record_sample` treats all three as unknown.
         let cpu_time = disk::within(MEASUREMENT_TIMEOUT, move || tree?.cpu_time());
         self.measurement = Some(Box::pin(async { cpu_time.await.flatten() }));

@@ -205,7 +205,7 @@ impl Guard {
         {
             match MalformedLine::classify(&String::from_utf8_lossy(&line)) {
                 MalformedLine::WithMessages(recovered) => {
-                    self.defer_or_forward_recovered(&recovered)
+                    self.defer_or_forward_recovered(&recovered);
                 }
                 _ => self.stderr.push_stray_line(self.clock.real, &line),
             }
