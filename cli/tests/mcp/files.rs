@@ -235,10 +235,11 @@ fn damaged_or_unmarked_utf16_is_refused_and_not_patched() {
 
 #[test]
 fn the_plain_report_shows_a_mistyped_word_in_the_short_form() {
-    let schema = json!({"input_schema": {"count": "number", "path": "strng"}});
+    let size = json!({"type": "integer", "description": "d"});
+    let schema = json!({"input_schema": {"count": "number", "path": "strng", "size": size}});
     let sandbox = Sandbox::with_tools(&[with(shell("t", "true"), schema)]);
     let output = sandbox.unwedge(&["tools", "check", "tools"]).output().unwrap();
-    has(&String::from_utf8(output.stdout).unwrap(), &["(any type: path)", "1 ok\n"]);
+    has(&String::from_utf8(output.stdout).unwrap(), &["(any type: path, size)", "1 ok\n"]);
 }
 
 #[test]

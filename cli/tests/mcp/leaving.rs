@@ -83,7 +83,8 @@ fn a_client_that_writes_and_never_reads_is_held_back() {
 
     // Each answer repeats the id of 1 MiB.
     let id = "x".repeat(1 << 20);
-    let lines = (0..LINES).map(|n| format!(r#"{{"jsonrpc":"2.0","id":"{n}{id}","method":"ping"}}"#));
+    let lines =
+        (0..LINES).map(|n| format!(r#"{{"jsonrpc":"2.0","id":"{n}{id}","method":"ping"}}"#));
     let flood = lines.collect::<Vec<_>>().join("\n").into_bytes();
     rustix::io::ioctl_fionbio(&stdin, true).unwrap();
     let silence = Timespec { tv_sec: 2, tv_nsec: 0 };

@@ -43,6 +43,14 @@ fn it_shows_no_secret_from_a_command_line_and_alters_no_output() {
 }
 
 #[test]
+fn a_title_that_is_cut_in_a_secret_does_not_show_its_start() {
+    // The 4,096 bytes that are read end after `4711`.
+    let script = r#"(exec -a "tool $(printf '%%%.0s' {1..4086}) 4711f3a9" sleep 60) & wait"#;
+    let report = block_on(cancel_once_running(&Site::new(), script, &["sleep"]));
+    assert_eq!(report.running()[0].command(), "tool …");
+}
+
+#[test]
 fn the_list_and_each_command_are_bounded() {
     let script = r#"for i in {1..40}; do (exec -a "$i$(printf 'é%.0s' {1..999})" sleep 60) & done; wait"#;
     let report = block_on(cancel_once_running(&Site::new(), script, &["sleep"; 40]));

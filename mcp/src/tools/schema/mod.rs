@@ -21,7 +21,7 @@ mod validator;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::runtime::Handle;
 use unwedge_cli_common::clip;
 use unwedge_protocol::frame::encode;
@@ -110,11 +110,13 @@ impl Schema {
         &self.json
     }
 
-    /// The names of the arguments whose schema is empty, and so accepts any value. `unwedge tools
-    /// check` lists them, since a mistyped word in the short form has that effect. An argument
-    /// that has a description is not among them, even if it has no type.
+    /// The names of the arguments whose schema has at most a description, and so accepts any value.
+    /// `unwedge tools check` lists them, since a mistyped word in the short form has that effect.
     pub fn untyped(&self) -> Vec<String> {
-        let untyped = properties(&self.json).filter(|(_, schema)| **schema == json!({}));
+        let accepts_any_value = |schema: &Value| {
+            schema.as_object().is_some_and(|schema| schema.keys().all(|key| key == "description"))
+        };
+        let untyped = properties(&self.json).filter(|(_, schema)| accepts_any_value(schema));
         untyped.map(|(name, _)| clip(name, MAX_SHOWN_KEY)).collect()
     }
 

@@ -59,10 +59,8 @@ pub(super) fn parse_message<'a>(frame: &Object<'a>) -> Result<Message<'a>, Malfo
 impl<'a> SendRequest<'a> {
     /// Checks the rest of a `send` frame, whose `message` is from [`parse_message`].
     ///
-    /// A `to` or `timeoutMs` of the wrong type is refused. But [`SendFrame`] reads `durable`,
-    /// `released`, `waitId` and `task` as absent if they have the wrong type: `"durable": "yes"`
-    /// sends an ordinary message. Nothing relies on that difference. Those four are unwedge's own
-    /// fields, and its client writes them from the same struct, so always with the right type.
+    /// A `to` or `timeoutMs` of the wrong type is refused. `durable`, `released`, `waitId` and `task`
+    /// count as absent if they have the wrong type, for the reason given at [`SendFrame`].
     pub(super) fn parse(
         config: &Config,
         sender: Connected<'a>,

@@ -77,8 +77,8 @@ pub(super) fn parent_of(pid: Pid) -> Option<Pid> {
 
 /// A process's arguments, with its program first. The list is empty if they cannot be read.
 ///
-/// Only the first [`MAX_COMMAND_LINE`] bytes are read. If the command line fills them and has several
-/// arguments, the last one may be incomplete, and gets `…` added to its end.
+/// Only the first [`MAX_COMMAND_LINE`] bytes are read. If they end in the middle of an argument, that
+/// argument gets `…` added to its end.
 ///
 /// That is for the core's `show_command`, which keeps secrets out of a run's report by showing only
 /// arguments that look harmless. It would hide the token `4711f3a9`, but would show the fragment `4711`
@@ -90,13 +90,10 @@ pub(super) fn arguments(pid: Pid) -> Vec<String> {
         return Vec::new();
     }
 
-    // A lone argument gets no `…`, as it is usually a whole *title*: a text that a process has written
-    // over its arguments, such as `npm test`. The rest of their space is then filled with NULs, so even
-    // a short title can fill the buffer, and `…` would hide its last word for no reason. The price is
-    // that a title which really is longer than the buffer is cut without a sign.
-    let may_be_cut = bytes.len() == MAX_COMMAND_LINE;
-    let has_several_arguments = text.contains('\0');
-    if may_be_cut && has_several_arguments {
+    // Each whole argument ends in a NUL. So does a *title* such as `npm test`, which a process has
+    // written over its arguments and padded with NULs, even if the padding fills the buffer.
+    let is_cut = bytes.len() == MAX_COMMAND_LINE && bytes.last() != Some(&0);
+    if is_cut {
         text.push('…');
     }
     text.split('\0').map(String::from).collect()
