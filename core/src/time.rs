@@ -1,6 +1,6 @@
 //! `Instant`, the time that callers pass to the state machines.
 
-use core::ops::Add;
+use core::ops::{Add, Sub};
 use core::time::Duration;
 
 /// A point on the caller's monotonic clock. Arithmetic saturates, about 584 years after
@@ -27,5 +27,13 @@ impl Add<Duration> for Instant {
     #[inline]
     fn add(self, span: Duration) -> Self {
         Self(self.0.saturating_add(u64::try_from(span.as_nanos()).unwrap_or(u64::MAX)))
+    }
+}
+
+impl Sub<Duration> for Instant {
+    type Output = Self;
+
+    fn sub(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub(u64::try_from(span.as_nanos()).unwrap_or(u64::MAX)))
     }
 }

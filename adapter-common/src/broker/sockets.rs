@@ -198,7 +198,7 @@ impl<R: Runtime> Socket<R> {
             }
             // The router is about to close a connection that it has not heard from. The reactor's
             // view can be out of date, so the socket itself is asked.
-            Need::LastInput => self.connection.try_read(buffer),
+            Need::SilenceCheck => self.connection.try_read(buffer),
             Need::Input | Need::Shutdown => {
                 let mut cx = Context::from_waker(&self.waker);
                 let Poll::Ready(result) = self.connection.poll_read(&mut cx, buffer) else {
@@ -231,7 +231,7 @@ impl<R: Runtime> Socket<R> {
         let wants_turn = match need {
             Need::Nothing => false,
             Need::Input | Need::Shutdown => !self.awaits_input,
-            Need::Turn | Need::LastInput => true,
+            Need::Turn | Need::SilenceCheck => true,
         };
         if wants_turn {
             self.waker.wake_by_ref();

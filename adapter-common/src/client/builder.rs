@@ -38,8 +38,8 @@ impl<R: Runtime> Session<R> {
     /// It also declares its waits again, trying for up to 30 s while the other side is not back.
     /// Such a wait is for the same id as before, and never for a newcomer with that name.
     ///
-    /// An ask's timeout runs on this process's clock, so it fires even if the broker is frozen.
-    /// Other requests give up after 30 s.
+    /// The timeout of an ask or an acquire runs on this process's clock, so it fires even if the
+    /// broker is frozen. A request that takes no timeout gives up after 30 s.
     pub async fn connect(name: impl Into<String>) -> Result<Self, ConnectError> {
         Self::builder(Settings::from_env()).name(name).connect().await
     }

@@ -84,7 +84,7 @@ impl SpawnError {
     }
 }
 
-/// Errors for the tests of code that handles one.
+/// Constructors. They are public so that you can test code that handles these errors.
 impl SpawnError {
     /// Builds [`Self::NotFound`].
     #[doc = example!(start)]
@@ -157,7 +157,8 @@ pub enum ReadError {
         text: String,
         /// The timeout that was given to `read_until`.
         patience: Duration,
-        /// How many bytes could not be searched because of the cap. The text may have been in them.
+        /// How many bytes were dropped to keep within `max_output` before they could be searched.
+        /// The text may have been in them.
         missed: u64,
         /// See [`ReadError::latest_output`].
         latest_output: String,
@@ -168,7 +169,8 @@ pub enum ReadError {
     Ended {
         /// The text that was waited for.
         text: String,
-        /// How many bytes could not be searched because of the cap. The text may have been in them.
+        /// How many bytes were dropped to keep within `max_output` before they could be searched.
+        /// The text may have been in them.
         missed: u64,
         /// See [`ReadError::latest_output`].
         latest_output: String,

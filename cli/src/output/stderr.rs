@@ -60,6 +60,8 @@ struct Queue {
     unwritten: usize,
     /// How many texts have been dropped since the last one that was queued.
     dropped: usize,
+    /// Whether the last piece of a guarded server's stderr was dropped.
+    is_dropping_relayed: bool,
     /// Whether the thread has ever finished a piece.
     has_written: bool,
 }
@@ -71,8 +73,8 @@ enum Pushed {
     AtFront,
     /// It waits behind other text.
     Behind,
-    /// The queue is full. `count` texts in a row have been dropped, this one included.
-    Dropped { count: usize },
+    /// The queue is full.
+    Dropped,
 }
 
 /// Makes the line that reports a number of dropped texts, which precedes the next that is queued.
@@ -80,14 +82,20 @@ type DropReport = fn(usize) -> String;
 
 impl Queue {
     const fn new() -> Self {
-        Self { pieces: VecDeque::new(), unwritten: 0, dropped: 0, has_written: false }
+        Self {
+            pieces: VecDeque::new(),
+            unwritten: 0,
+            dropped: 0,
+            is_dropping_relayed: false,
+            has_written: false,
+        }
     }
 
     /// Queues `text` in one piece, unless the queue is full.
     fn push(&mut self, text: &[u8], drop_report: DropReport) -> Pushed {
         if self.unwritten >= MAX_UNWRITTEN {
             self.dropped += 1;
-            return Pushed::Dropped { count: self.dropped };
+            return Pushed::Dropped;
         }
         let pushed = if self.unwritten == 0 { Pushed::AtFront } else { Pushed::Behind };
 
@@ -97,13 +105,30 @@ impl Queue {
             self.dropped = 0;
         }
         piece.extend_from_slice(text);
+        self.append(piece);
+        pushed
+    }
 
+    /// Queues a piece of a guarded server's stderr, unless the queue is full. The server may never
+    /// print again, so a loss is reported as it begins, and not ahead of the next piece that fits.
+    fn push_relayed(&mut self, piece: &[u8]) {
+        let is_full = self.unwritten >= MAX_UNWRITTEN;
+        if !is_full {
+            self.append(piece.to_vec());
+        } else if !self.is_dropping_relayed {
+            let report =
+                format!("\n{WARNING_PREFIX}stderr has fallen behind; some of it is lost\n");
+            self.append(report.into_bytes());
+        }
+        self.is_dropping_relayed = is_full;
+    }
+
+    fn append(&mut self, piece: Vec<u8>) {
         self.unwritten += piece.len();
         match self.pieces.back_mut() {
             Some(last) if last.len() + piece.len() <= PIECE_BYTES => last.extend(piece),
             _ => self.pieces.push_back(piece),
         }
-        pushed
     }
 
     /// Queues `bytes`, even if the queue is full.
@@ -186,7 +211,7 @@ fn take_piece() -> Vec<u8> {
 
 fn push(text: &[u8], drop_report: DropReport) -> Pushed {
     let pushed = QUEUE.lock().push(text, drop_report);
-    if !matches!(pushed, Pushed::Dropped { .. }) {
+    if pushed != Pushed::Dropped {
         QUEUE_CHANGED.notify_all();
     }
     pushed
@@ -255,15 +280,8 @@ pub fn relay(bytes: &[u8]) {
 pub fn relay_or_drop(bytes: &[u8]) {
     start_writer(Destination::Stderr);
     for piece in bytes.chunks(PIECE_BYTES) {
-        // `push` would report the drop only along with the next text that fits, but the server may
-        // never print again. So that report is left empty, and at the first drop in a row a warning
-        // goes through `relay`, which ignores the queue's limit.
-        let no_later_report = |_| String::new();
-        if push(piece, no_later_report) == (Pushed::Dropped { count: 1 }) {
-            let report =
-                format!("\n{WARNING_PREFIX}stderr has fallen behind; some of it is lost\n");
-            relay(report.as_bytes());
-        }
+        QUEUE.lock().push_relayed(piece);
+        QUEUE_CHANGED.notify_all();
     }
 }
 
@@ -319,13 +337,26 @@ mod tests {
     fn what_a_full_queue_drops_is_reported_once_there_is_room() {
         let mut queue = Queue::new();
         queue.force_push(&vec![b'.'; MAX_UNWRITTEN]);
-        assert_eq!(queue.push(b"one", report), Pushed::Dropped { count: 1 });
-        assert_eq!(queue.push(b"two", report), Pushed::Dropped { count: 2 });
+        assert_eq!(queue.push(b"one", report), Pushed::Dropped);
+        assert_eq!(queue.push(b"two", report), Pushed::Dropped);
 
         while let Some(piece) = queue.pieces.pop_front() {
             queue.finish_piece(&piece);
         }
         assert_eq!(queue.push(b"three", report), Pushed::AtFront);
         assert_eq!(queue.pieces, [b"[2 lost]three"]);
+    }
+
+    #[test]
+    fn a_servers_loss_is_reported_once_even_after_a_warning_was_dropped() {
+        let mut queue = Queue::new();
+        queue.force_push(&vec![b'.'; MAX_UNWRITTEN]);
+        assert_eq!(queue.push(b"warning", report), Pushed::Dropped);
+        queue.push_relayed(b"one");
+        queue.push_relayed(b"two");
+
+        let queued = String::from_utf8(queue.pieces.into_iter().flatten().collect()).unwrap();
+        let report = format!("\n{WARNING_PREFIX}stderr has fallen behind; some of it is lost\n");
+        assert_eq!(queued.trim_start_matches('.'), report);
     }
 }

@@ -149,7 +149,7 @@ pub enum Need {
     /// Read when the socket is ready, and call [`Router::handle_input`] or [`Router::handle_eof`].
     Input,
     /// As `Input`, but read now. If nothing is there, call [`Router::handle_silence`].
-    LastInput,
+    SilenceCheck,
     /// It has frames left over. Give other connections a turn, then call [`Router::handle_input`]
     /// with no bytes.
     Turn,

@@ -33,8 +33,9 @@ const MAX_BACKOFF: Duration = Duration::from_secs(2);
 /// The longest pause while there is a slot to reclaim or to queue for. It leaves room for several
 /// attempts within the [`HOLD_TIME`](super::HOLD_TIME) in which a slot has to be reclaimed.
 const MAX_URGENT_BACKOFF: Duration = Duration::from_millis(400);
-/// A client starts a broker itself only after a pause this long. The shorter pauses before it give a
-/// broker that is being restarted the time to come back.
+/// A client that has lost its broker starts one itself only after a pause this long. The shorter
+/// pauses before it give a broker that is being restarted the time to come back. On its first
+/// connection, a client starts one at once.
 const START_BROKER_BACKOFF: Duration = Duration::from_millis(400);
 
 // Otherwise a client with a slot to reclaim would never pause long enough to start a broker.
@@ -160,7 +161,8 @@ impl Connection {
         self.outbox.push(&frame.encode())
     }
 
-    /// Notes that the broker has accepted the registration, and resets the backoff and the credit.
+    /// Notes that the broker has accepted the registration. All else starts afresh: the backoff, the
+    /// credit, the deadline, and the outbox, which has held nothing but the `register` frame.
     pub(super) fn handle_registered(&mut self, dialect: Dialect) {
         debug_assert_eq!(self.phase, Phase::Registering);
         *self = Self {

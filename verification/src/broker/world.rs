@@ -321,7 +321,7 @@ impl World {
                 _ if socket.is_shut_down => self.router.handle_eof(self.now, conn),
                 // A client closes its side when it reads the end of the broker's.
                 Need::Shutdown => socket.is_shut_down = true,
-                Need::LastInput => self.router.handle_silence(self.now, conn),
+                Need::SilenceCheck => self.router.handle_silence(self.now, conn),
                 Need::Input => return,
             }
         }

@@ -152,7 +152,7 @@ impl Network {
             Need::Shutdown if socket.broker == End::Open && !socket.is_severed => {
                 socket.broker = End::Shut;
             }
-            Need::LastInput => router.handle_silence(self.now, conn),
+            Need::SilenceCheck => router.handle_silence(self.now, conn),
             Need::Input | Need::Shutdown => return false,
         }
         self.with_router(|_, _| {});

@@ -58,7 +58,8 @@ pub fn is_ignored(signal: Signal) -> bool {
 
 /// Has a signal take its default effect on this process, even if a handler is installed.
 ///
-/// For a signal that stops the process, this returns once the process is continued.
+/// The calling thread must not block the signal. For a signal that stops the process, this returns
+/// once the process is continued.
 pub fn raise_uncaught(signal: Signal) {
     let old_action = swap_action(signal.as_raw(), Some(&default_action()));
     // SAFETY: `raise` takes an integer, and with the default action runs no handler.

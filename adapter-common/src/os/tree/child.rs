@@ -158,6 +158,7 @@ impl Child {
 
         let Some(survivor) = state.unreaped.take() else { return };
         let waiter = threads::spawn("unwedge-wait", || survivor.wait());
+        // Logging runs the user's subscriber, which must not be called under our lock.
         drop(state);
         if let Err(error) = waiter {
             tracing::debug!(%error, "no thread waits for a surviving child, which stays a zombie");

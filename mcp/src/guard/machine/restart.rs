@@ -77,8 +77,8 @@ impl Guard {
     /// Settles all that depended on the server that has ended. `status` says how it ended, and
     /// `unread_bytes` is how many bytes it left in the pipe to its stdin.
     pub(super) fn handle_server_exit(&mut self, status: &str, unread_bytes: u64) {
-        // This must come before `carry_over_or_fail`. After it, a line counts as sent only if the
-        // server had begun to read it, and not if it merely lay in the pipe.
+        // `requeue_unread` takes back the lines that merely lay in the pipe. From here on, a line
+        // counts as sent only if the server had begun to read it, which `carry_over_or_fail` needs.
         self.server_queue.requeue_unread(unread_bytes);
 
         let excerpt = self.stderr.excerpt(self.start_of_exit_excerpt());
@@ -114,8 +114,7 @@ impl Guard {
         if self.lifecycle.ready_since().is_none() {
             return Instant::ZERO;
         }
-        let elapsed = self.clock.real.duration_since(Instant::ZERO);
-        let final_output_start = Instant::ZERO + elapsed.saturating_sub(FINAL_OUTPUT_WINDOW);
+        let final_output_start = self.clock.real - FINAL_OUTPUT_WINDOW;
         match self.client_requests.oldest_non_subscription() {
             Some(oldest) => oldest.arrived.min(final_output_start),
             None => final_output_start,

@@ -20,7 +20,7 @@ const LONG_RETRY_PAUSE: Duration = Duration::from_secs(30);
 
 /// A session that may not have connected yet.
 #[derive(Debug)]
-pub struct BrokerLink {
+pub struct BrokerAccess {
     /// The session's id. It is chosen here, since tools are given it even if no broker answers.
     id: String,
     settings: Settings,
@@ -40,7 +40,7 @@ enum State {
     Connected(Session),
 }
 
-/// The result of [`BrokerLink::connect`].
+/// The result of [`BrokerAccess::connect`].
 #[derive(Debug)]
 pub struct Connected {
     pub session: Session,
@@ -48,7 +48,7 @@ pub struct Connected {
     _parent_wait: Option<WaitGuard>,
 }
 
-impl BrokerLink {
+impl BrokerAccess {
     pub fn new(settings: Settings, id: String) -> Self {
         Self {
             id,

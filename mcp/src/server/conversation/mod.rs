@@ -32,7 +32,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
-use self::link::BrokerLink;
+use self::link::BrokerAccess;
 use self::messaging::{CancelMeaning, Messaging};
 pub use self::messaging::{UnreadText, room_in_result};
 use self::name::{DefaultName, Name};
@@ -50,7 +50,7 @@ const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 /// One agent's session, with all that the server keeps for that agent.
 #[derive(Debug)]
 pub struct Conversation {
-    pub link: Arc<BrokerLink>,
+    pub link: Arc<BrokerAccess>,
     pub messaging: Arc<Messaging>,
     pub status: Status,
     /// Tracks the agent's tool calls, its released asks, and its tools in the background.
@@ -58,14 +58,15 @@ pub struct Conversation {
     /// `None` until the client has sent a request.
     caller: watch::Sender<Option<Caller>>,
     /// Stops the async task that runs [`Self::run`].
-    has_left: CancellationToken,
+    stop_running: CancellationToken,
 }
 
 impl Conversation {
     /// Creates a conversation, and starts the async task that connects it to the broker.
     /// Its session has the server's name, followed by `name_suffix`.
     fn open(options: Arc<Options>, name_suffix: &str, parent: ParentCall) -> Arc<Self> {
-        let link = Arc::new(BrokerLink::new(options.settings.clone(), Uuid::new_v4().to_string()));
+        let link =
+            Arc::new(BrokerAccess::new(options.settings.clone(), Uuid::new_v4().to_string()));
         let status = Status::default();
         let work = TaskTracker::new();
         let messaging = Messaging::new(link.clone(), status.clone(), work.clone(), options.block);
@@ -75,13 +76,13 @@ impl Conversation {
             status,
             work,
             caller: watch::Sender::new(None),
-            has_left: CancellationToken::new(),
+            stop_running: CancellationToken::new(),
         });
 
         let this = conversation.clone();
         let name_suffix = name_suffix.to_owned();
         tokio::spawn(async move {
-            this.has_left.run_until_cancelled(this.run(&options, name_suffix, parent)).await;
+            this.stop_running.run_until_cancelled(this.run(&options, name_suffix, parent)).await;
         });
         conversation
     }
@@ -126,9 +127,9 @@ impl Conversation {
         }
     }
 
-    /// Records who is calling. Once a request has named a thread, later requests change nothing.
-    /// Otherwise a request that names none, such as `tools/list`, would erase the thread that is
-    /// needed to wake a Codex window.
+    /// Records who is calling. Once a request has given the id of a Codex window (its `threadId`),
+    /// later requests change nothing. Otherwise one without an id, such as `tools/list`, would erase
+    /// the id that is needed to wake that window.
     pub fn identify(&self, caller: &Caller) {
         self.caller.send_if_modified(|recorded| {
             let is_new = match recorded {
@@ -158,7 +159,7 @@ impl Conversation {
 
     /// Leaves the broker, and waits for the conversation's work to end.
     async fn leave(self: Arc<Self>) {
-        self.has_left.cancel();
+        self.stop_running.cancel();
         self.work.close();
         tokio::join!(self.link.close(), self.work.wait());
     }

@@ -50,7 +50,7 @@ impl Connection {
         } else if self.pause == Pause::Reads {
             Need::Nothing
         } else if self.last_reads.is_some() {
-            Need::LastInput
+            Need::SilenceCheck
         } else {
             Need::Input
         }
@@ -99,7 +99,7 @@ impl Connections {
 
     /// Notes that a read has found nothing, which ends a connection's last reads.
     pub(crate) fn handle_silence(&mut self, now: Instant, id: ConnId) {
-        if self.need(id) == Need::LastInput {
+        if self.need(id) == Need::SilenceCheck {
             self.close_after_last_reads(now, id);
         }
     }

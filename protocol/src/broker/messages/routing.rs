@@ -57,7 +57,8 @@ impl Messages {
         };
 
         if let Some(status) = cx.history.status_of_resend(now, &request.key, fingerprint) {
-            // Behind mail, this frame will be handled again, and must not be counted twice.
+            // Behind mail, `Messages::send` discards this status and has the frame handled again, so
+            // it must not be counted yet.
             if position == SendPosition::First && status.is_ok() {
                 let is_unconfirmed = self.add_resend(cx, &request.key, request.sender.conn);
                 if is_unconfirmed {
@@ -73,8 +74,11 @@ impl Messages {
                 self.route_new(cx, mailer, message, target, position)
             }
             Err(refusal) => {
-                // An exact send has missed its target. Unlike the refusals of other checks, this is
-                // remembered, so that a retry under the same id must have the same content.
+                // An exact send has missed its target. No other refusal is remembered. This one is,
+                // because it can invite a retry under the same id, with the target's new epoch
+                // (`E_TARGET_REBOUND`). The protocol allows that only for the same content, and the
+                // record lets a retry with other content be refused as a reused id. pi's client is
+                // the only one that makes exact sends.
                 cx.history.insert(now, &request.key, Record::refused(fingerprint, refusal.clone()));
                 Err(refusal)
             }
@@ -93,7 +97,11 @@ impl Messages {
         let request = &message.request;
         let receiver = choose_receiver(cx, request, target.id)?;
 
-        // A one-shot client has no mailbox, and is forgotten as soon as its connection ends.
+        // A one-shot client is forgotten as soon as its connection ends, so no mail can wait for it.
+        // While it is connected, plain mail is saved and sent to it like any other, and bounces if
+        // it leaves without acknowledging. But `durable` asks that the mail outlast a disconnect,
+        // which cannot be promised. That gets the same answer as mail for a one-shot client that has
+        // left: there is no mailbox at this address.
         let needs_mailbox = request.durable || receiver.is_none();
         if target.identity.one_shot && needs_mailbox {
             return Err(not_found());

@@ -67,8 +67,9 @@ impl Router {
             self.check_rate_limit(conn, &frame_type, &frame)?;
         }
 
-        // Any job but a save of mail stops a connection's frames (`wait_for_job`). So if a job is
-        // pending here, it saves mail that was read together with this frame.
+        // A frame is *behind mail* if earlier mail from its connection is still being saved. Saving
+        // mail is the only disk job that lets later frames come this far, so that they can share its
+        // sync (see `jobs.rs`). So any job that is pending here is such a save.
         let is_behind_mail = self.pending_jobs.has_any(conn);
         let session = session_on(&self.conns, &self.roster, conn);
 
@@ -158,7 +159,10 @@ impl Router {
     /// The session `id` is connected. This method and those that it calls look it up anew, because
     /// a `Connected` borrows the roster, and so cannot be passed along with `&mut self`.
     fn handle_request(&mut self, id: SessionId, frame: &Object) -> Result<(), CloseReason> {
-        let Some(session) = self.roster.connected(id) else { return Ok(()) };
+        let Some(session) = self.roster.connected(id) else {
+            debug_assert!(false, "a request has come from a session that is not connected");
+            return Ok(());
+        };
         let request = ClientFrame::decode(frame)?;
         // A pi client may not use the frames that unwedge has added to the protocol.
         if request.is_addition() && !session.identity.is_unwedge_client() {
@@ -170,6 +174,12 @@ impl Router {
 
         let now = self.now;
         let conn = session.conn;
+        // Some requests end something that has a file: `CancelAsk` a pending-ask file, `EndWait` the
+        // record of a slot, and `CancelMessage` mail. Their connection waits for that file to go
+        // (`answer_after_jobs`), even if there is nothing to answer. So once the client has any
+        // later answer, a restarted broker or a reader of the folder no longer finds what it has
+        // ended. `MailAck` and its like do not wait: one comes for every message, and the worst that
+        // a crash can do is to deliver that message again, which is allowed.
         let last_job = self.disk.latest();
         match request {
             // Sessions.
@@ -270,7 +280,10 @@ impl Router {
         if let Some(call) = &task.call {
             check_id("call", call).map_err(CloseReason::Limit)?;
         }
-        let Some(session) = self.roster.connected(id) else { return Ok(()) };
+        let Some(session) = self.roster.connected(id) else {
+            debug_assert!(false, "a request has come from a session that is not connected");
+            return Ok(());
+        };
 
         let result = self.waits.begin_task(self.now.instant, &self.roster, session, task);
         self.answer_if_refused(session.conn, &task.wait_id, result);
@@ -278,7 +291,10 @@ impl Router {
     }
 
     fn declare_wait(&mut self, id: SessionId, wait: &DeclareWait) -> Result<(), Malformed> {
-        let Some(session) = self.roster.connected(id) else { return Ok(()) };
+        let Some(session) = self.roster.connected(id) else {
+            debug_assert!(false, "a request has come from a session that is not connected");
+            return Ok(());
+        };
         let other_end = OtherEnd::of(wait)?;
         let result = self.waits.declare(self.now, &self.roster, session, wait, other_end);
         self.conns.send(session.conn, &wait_declared_frame(&wait.wait_id, &result));

@@ -207,7 +207,7 @@ impl Router {
         self.step(now, |router| router.take_turn(conn, bytes));
     }
 
-    /// Notes that a read for [`Need::LastInput`] found nothing.
+    /// Notes that a read for [`Need::SilenceCheck`] found nothing.
     pub fn handle_silence(&mut self, now: Now, conn: ConnId) {
         self.step(now, |router| router.conns.handle_silence(now.instant, conn));
     }

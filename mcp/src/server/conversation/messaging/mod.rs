@@ -42,7 +42,7 @@ use unwedge_tokio::{AskError, Inert, Session};
 use self::history::History;
 use self::unread::UnreadQueue;
 pub use self::unread::{CancelMeaning, UnreadText, room_in_result};
-use super::link::BrokerLink;
+use super::link::BrokerAccess;
 use super::status::Status;
 
 /// The least time that the broker gets to answer a request, however short `--block` is. It is a
@@ -77,7 +77,7 @@ pub enum LeftUnread {
 /// The messaging tools of one conversation.
 #[derive(Debug)]
 pub struct Messaging {
-    link: Arc<BrokerLink>,
+    link: Arc<BrokerAccess>,
     status: Status,
     /// The conversation's work, to which each released ask is added.
     work: TaskTracker,
@@ -98,7 +98,12 @@ pub struct Messaging {
 }
 
 impl Messaging {
-    pub fn new(link: Arc<BrokerLink>, status: Status, work: TaskTracker, block: Duration) -> Self {
+    pub fn new(
+        link: Arc<BrokerAccess>,
+        status: Status,
+        work: TaskTracker,
+        block: Duration,
+    ) -> Self {
         Self {
             history: Mutex::new(History::new(link.id())),
             link,

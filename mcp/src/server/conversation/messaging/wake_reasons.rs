@@ -38,6 +38,8 @@ impl Messaging {
                 summary = self.next_queued_summary() => summary,
                 message = session.peek_waking() => wording::wake_summary(&message?),
             };
+            // Each `wait` holds a receiver of `wait_started` for as long as it blocks. So `closed`,
+            // which completes when no receiver is left, means that it has ended.
             let is_wait_in_progress = self.wait_started.receiver_count() > 0;
             if !is_wait_in_progress {
                 return Some(summary);
