@@ -208,28 +208,27 @@ impl<T> Ledger<T> {
             return;
         }
         let tasks: Vec<SessionId> = self.tasks.of(session).collect();
-        let mut actors = tasks.clone();
-        actors.push(session);
+        let actors = tasks.iter().copied().chain([session]);
 
         // Waits for any go first, so that each ends because of the leaving, and not because an ask
         // that is attached to it has ended.
-        self.end_any_waits_of(&actors);
-        self.end_waits_of(&actors, session, spare);
-        self.end_claims_of(&actors);
+        self.end_any_waits_of(actors.clone());
+        self.end_waits_of(actors.clone(), session, spare);
+        self.end_claims_of(actors);
         for task in tasks {
             self.remove_actor(task);
         }
     }
 
     /// Ends the waits for any that `actors` have, and then those in which they are members.
-    fn end_any_waits_of(&mut self, actors: &[SessionId]) {
-        for &actor in actors {
+    fn end_any_waits_of(&mut self, actors: impl Iterator<Item = SessionId> + Clone) {
+        for actor in actors.clone() {
             let ids: Vec<WaitId> = self.any_waits.of_waiter(actor).map(|(id, _)| id).collect();
             for id in ids {
                 self.end_any_wait(id, Ending::WaiterLeft, None);
             }
         }
-        for &actor in actors {
+        for actor in actors {
             let ids: Vec<WaitId> = self.any_waits.with_member(actor).map(|(id, _)| id).collect();
             for id in ids {
                 self.end_any_wait(id, Ending::TargetLeft, Some(actor));
@@ -241,13 +240,13 @@ impl<T> Ledger<T> {
     /// keep a wait for `session`, but none for a task.
     fn end_waits_of(
         &mut self,
-        actors: &[SessionId],
+        actors: impl Iterator<Item = SessionId>,
         session: SessionId,
         mut spare: impl FnMut(&Wait<T>) -> bool,
     ) {
         let mut outgoing = Vec::new();
         let mut incoming = Vec::new();
-        for &actor in actors {
+        for actor in actors {
             for (id, _) in self.edges.of(actor, Direction::Outgoing) {
                 outgoing.push(id);
             }
@@ -267,10 +266,10 @@ impl<T> Ledger<T> {
         }
     }
 
-    fn end_claims_of(&mut self, actors: &[SessionId]) {
+    fn end_claims_of(&mut self, actors: impl Iterator<Item = SessionId>) {
         let mut queued = Vec::new();
         let mut held = Vec::new();
-        for &actor in actors {
+        for actor in actors {
             for (id, claim) in self.pools.of(actor) {
                 if claim.is_held() {
                     held.push(id);

@@ -88,7 +88,7 @@ impl<T> Slab<T> {
         Key { serial, index: Uncompared(index) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove(&mut self, key: Key) -> Option<T> {
         let stored = self.entries.get_mut(key.index())?;
         if stored.as_ref()?.serial != key.serial {
