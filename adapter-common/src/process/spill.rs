@@ -12,6 +12,8 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use unwedge_core::run::Stream;
+
 use super::SpawnError;
 use super::waker_slot::WakerSlot;
 use crate::os::{stdio, threads};
@@ -28,6 +30,7 @@ pub struct Spill {
     written: u64,
     truncated: bool,
     error: Option<String>,
+    has_mixed_lines: bool,
 }
 
 impl Spill {
@@ -50,6 +53,12 @@ impl Spill {
     pub fn error(&self) -> Option<&str> {
         self.error.as_deref()
     }
+
+    /// Whether one stream has written in the middle of the other's line. If not, each line of the file
+    /// is a whole line of stdout or of stderr, and a search line by line misses nothing.
+    pub fn has_mixed_lines(&self) -> bool {
+        self.has_mixed_lines
+    }
 }
 
 /// The driver's end of a spill file. Dropping it lets the thread write what is queued, and exit.
@@ -57,6 +66,8 @@ pub(super) struct SpillFile {
     shared: Arc<Shared>,
     /// How many more bytes the limit allows.
     room: u64,
+    /// The stream that has written last, if it has not finished its line.
+    unfinished_line: Option<Stream>,
 }
 
 /// What the driver and the writer thread share.
@@ -98,14 +109,20 @@ impl SpillFile {
             child_has_started: false,
             is_closed: false,
             writer_has_exited: false,
-            summary: Spill { path: path.clone(), written: 0, truncated: false, error: None },
+            summary: Spill {
+                path: path.clone(),
+                written: 0,
+                truncated: false,
+                error: None,
+                has_mixed_lines: false,
+            },
             driver: WakerSlot::default(),
         };
         let shared = Arc::new(Shared { state: Mutex::new(state), changed: Condvar::new() });
         let for_thread = Arc::clone(&shared);
         threads::spawn("unwedge-spill", move || for_thread.run_writer(file))
             .map_err(cannot_spill)?;
-        Ok(Self { shared, room: limit })
+        Ok(Self { shared, room: limit, unfinished_line: None })
     }
 
     /// Has the thread empty the file, now that the child has started.
@@ -129,7 +146,11 @@ impl SpillFile {
     }
 
     /// Queues as many of the bytes as the limit allows.
-    pub(super) fn write(&mut self, bytes: &[u8]) {
+    pub(super) fn write(&mut self, stream: Stream, bytes: &[u8]) {
+        let Some(&last_byte) = bytes.last() else { return };
+        let interrupts_line = self.unfinished_line.is_some_and(|writer| writer != stream);
+        self.unfinished_line = if last_byte == b'\n' { None } else { Some(stream) };
+
         let allowed = self.room.min(bytes.len() as u64) as usize;
         self.room -= allowed as u64;
         self.shared.update(|state| {
@@ -137,6 +158,7 @@ impl SpillFile {
             if !state.summary.truncated {
                 state.queue.extend_from_slice(&bytes[..allowed]);
                 state.summary.truncated = allowed < bytes.len();
+                state.summary.has_mixed_lines |= interrupts_line;
             }
         });
     }

@@ -122,6 +122,12 @@ fn the_file_of_a_long_output_shows_no_secret_that_a_result_masks() {
             "coloured_in_the_middle",
             r"{ seq 9000; printf 'API_KEY\e[1m=hunter2\n'; seq 9000; } >&2",
         ),
+        // Each pause lets the server read one piece, so that stdout lands inside the secret.
+        capped(
+            "interrupted",
+            "seq 9000 >&2; printf db://u:hun >&2; sleep 0.2; echo; sleep 0.2
+             { echo ter2@h; seq 9000; } >&2",
+        ),
         shell("in_a_link", r"printf '\e]8;;db://u:hunter2@h\alink\n' >&2; seq 9000"),
         capped("no_secret", r"{ printf '\e[1m'; seq 18000; } >&2"),
     ]);
@@ -139,6 +145,7 @@ fn the_file_of_a_long_output_shows_no_secret_that_a_result_masks() {
     has(&saved(&remark), &["\n2000\n", "\n9000\n"]);
 
     has(&claude.run("coloured_in_the_middle").more.concat(), &["more of both ends is in"]);
+    assert!(!saved(&claude.run("interrupted").more.concat()).contains("ter2"));
     has(&saved(&claude.run("in_a_link").ok()), &["\n4500\n", "link"]);
 
     let remark = claude.run("no_secret").more.concat();

@@ -267,7 +267,7 @@ impl Sink {
         self.buffer.clear();
         let count = pipe::read_appending(fd, &mut self.buffer)?;
         if let Some(file) = &mut self.spill_file {
-            file.write(&self.buffer);
+            file.write(stream, &self.buffer);
         }
         let is_truncated = self.output.with_transcript(|transcript| {
             transcript.push(stream, &self.buffer);

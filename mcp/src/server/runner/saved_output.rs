@@ -8,9 +8,8 @@
 //!
 //! Masking sees only the report's text, which lacks the middle of a long stream, and a terminal's
 //! escape sequences. If anything was left out of a masked stream, the spill file is searched too,
-//! line by line. That search errs on the safe side, since a secret in stdout counts as well. But it
-//! misses a secret in whose middle the other stream has written, or that a program has pieced
-//! together by moving its cursor across lines.
+//! line by line. That search errs on the safe side: a secret in stdout counts as well, and so does a
+//! file in which the streams have mixed within a line, as that may have split a secret in two.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
@@ -78,6 +77,9 @@ async fn save_masked_text(runner: &Runner, run: &FinishedRun<'_>) -> Saved {
 
 /// A file that cannot be searched to its end in time counts as having a secret.
 async fn is_spill_free_of_secrets(spill: &Spill, secrets: &Secrets) -> bool {
+    if spill.has_mixed_lines() {
+        return false;
+    }
     let path = spill.path().to_owned();
     let secrets = secrets.clone();
     let searched = disk::within(DISK_TIMEOUT, move || is_free_of_secrets(&path, &secrets)).await;
