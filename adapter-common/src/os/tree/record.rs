@@ -63,7 +63,7 @@ pub(crate) struct Origin {
 pub(crate) struct StartTime {
     /// The time, in the clock ticks in which the system gives a process's start time.
     pub(super) ticks: u64,
-    /// The number of forks on this machine, as read at or before that moment. `linux/pid_order.rs` uses
-    /// it to tell whether pids may have come full circle since.
-    pub(super) forks: Option<u64>,
+    /// How many pids this machine had handed out and freed again, as read at or before that moment.
+    /// `linux/pid_order.rs` uses it to tell whether pids may have come full circle since.
+    pub(super) freed_pids: Option<u64>,
 }

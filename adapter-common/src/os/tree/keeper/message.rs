@@ -20,7 +20,7 @@ mod word {
     pub(super) const HOST_SESSION: usize = 2;
     pub(super) const CHILD: usize = 3;
     pub(super) const START_TICKS: usize = 4;
-    pub(super) const START_FORKS: usize = 5;
+    pub(super) const START_FREED_PIDS: usize = 5;
     pub(super) const STDOUT_DEVICE: usize = 6;
     pub(super) const STDOUT_INODE: usize = 7;
     pub(super) const STDERR_DEVICE: usize = 8;
@@ -98,7 +98,7 @@ fn encode_record(record: &RunRecord) -> Words {
     words[word::HOST_SESSION] = encode_pid(origin.host_session);
     words[word::CHILD] = encode_pid(origin.child);
     words[word::START_TICKS] = origin.start.ticks;
-    words[word::START_FORKS] = origin.start.forks.unwrap_or(0);
+    words[word::START_FREED_PIDS] = origin.start.freed_pids.unwrap_or(0);
 
     let [stdout, stderr] = record.pipes.map(EncodedPipe::new);
     words[word::STDOUT_DEVICE] = stdout.device;
@@ -119,12 +119,12 @@ fn encode_flags(record: &RunRecord) -> u64 {
 }
 
 fn decode_record(mark: Mark, words: &Words) -> RunRecord {
-    let forks = match words[word::START_FORKS] {
+    let freed_pids = match words[word::START_FREED_PIDS] {
         0 => None,
         count => Some(count),
     };
     let origin = Origin {
-        start: StartTime { ticks: words[word::START_TICKS], forks },
+        start: StartTime { ticks: words[word::START_TICKS], freed_pids },
         mark,
         host_session: decode_pid(words[word::HOST_SESSION]),
         child: decode_pid(words[word::CHILD]),

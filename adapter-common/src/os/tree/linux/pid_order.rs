@@ -6,17 +6,13 @@
 //!
 //! # Ruling out a full circle
 //!
-//! The kernel counts the forks on this machine, new threads included. We assume that fewer than
-//! `pid_max / 2` counted forks cannot make a full circle. Half is a generous margin, not a proof. It
-//! covers the two ways in which the count is too low:
+//! The kernel skips the pids that are in use. So to come full circle from some moment, each pid must
+//! have been in use at that moment, or been handed out since. The kernel counts the forks on this
+//! machine, new threads included, and the threads that exist. From those counts we know at least how many
+//! forks had *freed* their pid again by a moment. All other forks up to a later moment may be part of
+//! the circle, and if they are fewer than `pid_max / 2`, it is not full.
 //!
-//! - The kernel skips the pids that are in use, so each of those shortens the circle by one fork.
-//! - The count is slow to read, so a search reads it only as it begins. The forks during the search
-//!   are not counted.
-//!
-//! If those two together come to more than half of `pid_max`, a full circle can go unnoticed, and a
-//! search then misses processes. A scan still reaches the child's descendants and its process group in
-//! other ways, but may overlook a daemon.
+//! The other half is a margin for the forks during a search, as the count is too slow to read twice.
 
 use std::fs;
 use std::ops::RangeInclusive;
@@ -35,8 +31,10 @@ use crate::sync::lock;
 pub(super) struct Position {
     /// The pid that was handed out last.
     pub(super) last_pid: RawPid,
-    /// The number of forks on this machine, as read at or before that moment.
-    pub(super) forks: u64,
+    /// The count of freed pids, as read at or before that moment.
+    pub(super) freed_pids: u64,
+    /// The count of forks, which was read with `freed_pids`. Only the end of a window needs it.
+    pub(super) forks: Option<u64>,
 }
 
 impl Position {
@@ -45,13 +43,15 @@ impl Position {
         // The count is read first, so that a window that starts here cannot seem to have fewer forks
         // than it has.
         let forks = fork_count()?;
-        Some(Self { last_pid: last_pid()?, forks })
+        let freed_pids = freed_pids(forks)?;
+        Some(Self { last_pid: last_pid()?, freed_pids, forks: Some(forks) })
     }
 
     /// The position just before a run's child started, if that is known.
     pub(super) fn before_child(origin: Origin) -> Option<Self> {
         let child = origin.child?;
-        Some(Self { last_pid: child.as_raw_pid() - 1, forks: origin.start.forks? })
+        let freed_pids = origin.start.freed_pids?;
+        Some(Self { last_pid: child.as_raw_pid() - 1, freed_pids, forks: None })
     }
 }
 
@@ -72,12 +72,8 @@ impl PidWindow {
         let to = to?;
         let pid_max = pid_max?;
 
-        // The count in `from` may be older than its position. That makes `forks` too high, which is safe.
-        // The count in `to` was read as the search began, so `forks` lacks the forks during the search.
-        // Allowing only half of `pid_max` leaves room for those: see the module's comment.
-        let max_forks = u64::from(pid_max.unsigned_abs() / 2);
-        let forks = to.forks.checked_sub(from.forks)?;
-        if forks >= max_forks {
+        let used_pids = to.forks?.checked_sub(from.freed_pids)?;
+        if used_pids >= u64::from(pid_max.unsigned_abs() / 2) {
             return None;
         }
 
@@ -163,17 +159,17 @@ fn read_number(path: &str) -> Option<RawPid> {
     text.trim().parse().ok()
 }
 
-/// A recent count of the forks since boot, for the position at which a run starts.
+/// A recent count of the freed pids, for the position at which a run starts.
 ///
 /// The count is cached, because `/proc/stat` is slow to read on a large machine. An old count is safe:
-/// it only makes more forks seem to have happened since.
-pub(super) fn cached_fork_count() -> Option<u64> {
+/// it only makes more pids seem to have been used since.
+pub(super) fn cached_freed_pids() -> Option<u64> {
     /// A guess. With an older count, searches would have to list all of `/proc` more often.
     const MAX_AGE: Duration = Duration::from_secs(1);
 
     struct Reading {
         taken_at: Instant,
-        forks: Option<u64>,
+        freed_pids: Option<u64>,
     }
     static CACHE: Mutex<Option<Reading>> = Mutex::new(None);
 
@@ -181,12 +177,24 @@ pub(super) fn cached_fork_count() -> Option<u64> {
     if let Some(reading) = &*cache
         && reading.taken_at.elapsed() <= MAX_AGE
     {
-        return reading.forks;
+        return reading.freed_pids;
     }
     let taken_at = Instant::now();
-    let forks = fork_count();
-    *cache = Some(Reading { taken_at, forks });
-    forks
+    let freed_pids = fork_count().and_then(freed_pids);
+    *cache = Some(Reading { taken_at, freed_pids });
+    freed_pids
+}
+
+/// At least how many of the `forks` that were just counted have given their pid back by now.
+fn freed_pids(forks: u64) -> Option<u64> {
+    /// Its own, and those of its process group and its Unix session, whose leaders may have exited.
+    const MAX_PIDS_PER_THREAD: u64 = 3;
+
+    // The fourth field is the runnable threads, a slash, and all threads.
+    let load = fs::read_to_string("/proc/loadavg").ok()?;
+    let (_runnable, threads) = load.split(' ').nth(3)?.split_once('/')?;
+    let threads: u64 = threads.parse().ok()?;
+    Some(forks.saturating_sub(threads * MAX_PIDS_PER_THREAD))
 }
 
 /// The number of forks since boot, if the system tells.
@@ -195,4 +203,20 @@ fn fork_count() -> Option<u64> {
     let count: u64 = procfs::field(&stat, "processes ")?.parse().ok()?;
     // Some sandboxes always say 0.
     if count > 0 { Some(count) } else { None }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pids_in_use_shorten_the_circle() {
+        let window_after_100_forks = |pids_in_use: u64| {
+            let from = Position { last_pid: 500, freed_pids: 9000 - pids_in_use, forks: None };
+            let to = Position { last_pid: 510, freed_pids: 0, forks: Some(9100) };
+            PidWindow::between(Some(from), Some(to), Some(1000))
+        };
+        assert_eq!(window_after_100_forks(50).map(|window| window.len()), Some(10));
+        assert!(window_after_100_forks(910).is_none());
+    }
 }

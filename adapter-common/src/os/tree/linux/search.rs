@@ -195,5 +195,5 @@ fn position_if_moved(previous: Option<Position>) -> Option<Position> {
     }
     // A new count of forks is slow to read, so the count from the start of the search is kept. The
     // comment of `pid_order` explains the margin that allows for this.
-    Some(Position { last_pid, forks: previous.forks })
+    Some(Position { last_pid, ..previous })
 }

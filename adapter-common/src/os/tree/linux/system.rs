@@ -32,8 +32,8 @@ pub(in crate::os::tree) struct Linux;
 
 impl System for Linux {
     fn now(&self) -> StartTime {
-        let forks = pid_order::cached_fork_count();
-        StartTime { ticks: procfs::ticks_now(), forks }
+        let freed_pids = pid_order::cached_freed_pids();
+        StartTime { ticks: procfs::ticks_now(), freed_pids }
     }
 
     fn start_of(&self, child: Pid) -> StartTime {
@@ -41,7 +41,7 @@ impl System for Linux {
         // when the child started, so a search back to that moment has to list all of `/proc`.
         let stat = Stat::of(child).or_else(|| Stat::of(getpid()));
         match stat {
-            Some(stat) => StartTime { ticks: stat.started, forks: None },
+            Some(stat) => StartTime { ticks: stat.started, freed_pids: None },
             None => StartTime::default(),
         }
     }
