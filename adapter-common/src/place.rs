@@ -88,6 +88,11 @@ impl Place {
         }
     }
 
+    /// The process that listens here, if the system itself names it.
+    pub(crate) fn listener_pid(&self) -> Option<u32> {
+        self.connect().ok()?.peer().ok()?.pid
+    }
+
     /// The process id in the folder's pid file. It may be that of a broker that was killed.
     ///
     /// It is only shown to people, so a file that is missing or unreadable just gives `None`.

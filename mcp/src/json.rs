@@ -62,7 +62,8 @@ pub fn depth(json: &str) -> usize {
 
 /// The members of a JSON object whose names are wanted, each still as text.
 ///
-/// Of two members with the same name, the last counts. Text that is no valid object has no members.
+/// Of two members with the same name, the last counts. Text that does not begin with a valid object has
+/// no members. What follows the object is not looked at.
 pub fn members(object: &str, is_wanted: impl Fn(&str) -> bool) -> BTreeMap<String, &RawValue> {
     let mut parser = serde_json::Deserializer::from_str(object);
     parser.deserialize_map(MemberFilter { is_wanted }).unwrap_or_default()

@@ -103,7 +103,7 @@ impl Connector {
         // The message tells the user to kill this pid. The socket's listener may be a tunnel, and
         // the pid file may be stale, so a pid is given only if the two agree.
         let pid = match self.place.recorded_pid() {
-            Some(pid) if self.place.broker_pid() == Some(pid) => Some(pid),
+            Some(pid) if self.place.listener_pid() == Some(pid) => Some(pid),
             _ => None,
         };
         ConnectError::too_old(self.place.socket(), pid)

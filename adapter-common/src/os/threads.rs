@@ -1,10 +1,10 @@
 //! Threads for the work that must not hold up a runtime.
 
 use std::io;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Once};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{process, thread};
 
 use crate::os::sys;
 use crate::sync::lock;
@@ -22,6 +22,9 @@ const EXIT_POLL_INTERVAL: Duration = Duration::from_micros(200);
 
 /// How many pieces of work [`spawn_and_await_at_exit`] has begun and not finished.
 static UNFINISHED: AtomicUsize = AtomicUsize::new(0);
+
+/// The pid of the process whose threads do that work. A `fork` copies the count, but not the threads.
+static WORKING_PROCESS: AtomicU32 = AtomicU32::new(0);
 
 /// Starts a detached thread that blocks all signals before it begins `work`.
 ///
@@ -41,6 +44,7 @@ pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Res
 pub(crate) fn spawn_and_await_at_exit(work: impl FnOnce() + Send + 'static) {
     static EXIT_HOOK: Once = Once::new();
     EXIT_HOOK.call_once(|| sys::at_exit(wait_for_unfinished_work));
+    WORKING_PROCESS.store(process::id(), Ordering::SeqCst);
     UNFINISHED.fetch_add(1, Ordering::SeqCst);
 
     // A spawn that fails drops its closure. The work is shared, so that it can still be done then.
@@ -64,6 +68,9 @@ pub(crate) fn spawn_and_await_at_exit(work: impl FnOnce() + Send + 'static) {
 /// It polls and takes no lock. It also runs when a `fork` of this process exits, and in a fork a lock
 /// may be held by a thread that was not copied.
 extern "C" fn wait_for_unfinished_work() {
+    if WORKING_PROCESS.load(Ordering::SeqCst) != process::id() {
+        return;
+    }
     let start = Instant::now();
     while UNFINISHED.load(Ordering::SeqCst) > 0 && start.elapsed() < EXIT_TIMEOUT {
         thread::sleep(EXIT_POLL_INTERVAL);

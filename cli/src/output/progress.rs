@@ -62,7 +62,8 @@ impl StatusLine {
 
 impl Drop for StatusLine {
     fn drop(&mut self) {
-        if self.is_shown {
+        // If we have moved to the background since, the line is the shell's prompt by now.
+        if self.is_shown && is_foreground(io::stderr()) {
             stderr::write(ERASE_LINE);
         }
     }

@@ -1,8 +1,10 @@
 //! The ledger: the waits among sessions, kept free of deadlock. One serves both the hub and the broker.
 //!
 //! Each command that is given `now` first ends what has expired, so that a late timer cannot cause
-//! a false refusal. Then it checks its arguments and the limits, has [`deadlock`] judge any new
-//! wait, and only then changes anything.
+//! a false refusal. Then it makes all its checks, and only then changes anything.
+//!
+//! An ask or a declared wait that would both deadlock and pass [`MAX_WAITS`] is refused for the
+//! deadlock. The other refusal would invite a retry, which could not succeed.
 //!
 //! | Modules | Job |
 //! | --- | --- |

@@ -33,6 +33,10 @@ pub enum Starter<'a> {
 /// `inherited` holds the ids and names from the command's environment, best first, and `call` is
 /// its `UNWEDGE_CALL`. The first of `inherited` that matches exactly one `listed` session counts.
 /// A name that several sessions have is skipped, as a wrong parent is worse than none.
+///
+/// A command has a `call` only if it was started within a call of the session that it inherits. That
+/// call then stands for the session, because it knows more: an agent whose tool has moved to the
+/// background is still listed, but its call has ended, and it waits no longer.
 pub fn starter<'a>(
     listed: &'a [SessionInfo],
     inherited: &'a [String],

@@ -46,11 +46,15 @@ impl RestartNote {
     /// Learns from a result of `tools/list` which tools are strict.
     pub(super) fn record_tool_list(&mut self, result: Raw<'_>) {
         for tool in tool_list::tools(result) {
+            // A full set must stay full, as it also stands for the tools that it had no room for.
+            if self.strict_tools.len() == MAX_STRICT_TOOLS {
+                return;
+            }
             // A tool with no name cannot be called.
             let Some(name) = tool.get("name").and_then(rpc::string) else { continue };
             if tool_list::allows_extra_members(&tool) {
                 self.strict_tools.remove(&*name);
-            } else if self.strict_tools.len() < MAX_STRICT_TOOLS {
+            } else {
                 self.strict_tools.insert(name.into());
             }
         }
@@ -81,10 +85,11 @@ impl RestartNote {
         };
 
         // After a longer result the note stays pending, since the client may cut it off.
-        if response.len() <= MAX_SURELY_SHOWN {
+        let with_note = result.message_with(&blocks, structured.as_deref());
+        if with_note.len() <= MAX_SURELY_SHOWN {
             self.clear();
         }
-        Some(result.message_with(&blocks, structured.as_deref()))
+        Some(with_note)
     }
 
     /// Whether the tool's `outputSchema` may forbid an extra member. An unknown tool may be any of

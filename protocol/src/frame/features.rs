@@ -26,7 +26,9 @@ const EXTENSION_BUS_FEATURE: &str = "extension-bus-v1";
 /// and `targetEpoch`.
 const EXACT_SEND_FEATURE: &str = "exact-send-v1";
 
-/// What the broker lists to a pi client.
+/// What the broker lists to a pi client. [`FEATURE`] is there so that a client can tell which of the
+/// two brokers it has reached before it asks for anything. pi ignores a feature that it does not know,
+/// and only the client's own list decides which frames it is sent.
 pub(crate) const PI_FEATURES: &[&str] = &[EXTENSION_BUS_FEATURE, EXACT_SEND_FEATURE, FEATURE];
 /// What the broker lists to a client that has asked for our additions.
 pub(crate) const UNWEDGE_FEATURES: &[&str] = &[

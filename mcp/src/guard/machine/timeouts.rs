@@ -40,6 +40,9 @@ impl Guard {
             failed.push(self.time_out_client_request(request, deadline.limit, &explanation));
         }
 
+        // Every timeout starts a probe, even one that is not the server's fault. A probe is only a
+        // ping and a measurement, and a frozen server can hide behind a person who does not answer.
+        //
         // The probe spares a busy server until `--max-time` after this arrival. The server may be
         // busy with any of the requests, so the latest arrival counts.
         if let Some(latest_arrival) = failed.iter().map(|failure| failure.request.arrived).max() {

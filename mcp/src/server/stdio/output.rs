@@ -54,13 +54,8 @@ impl Output {
         let (on_written, written) = oneshot::channel();
         let line = QueuedLine { text: line + "\n", on_written };
         self.backlog.send_modify(|size| *size += line.size());
-        let queued = self.queue.send(line);
-        let queued =
-            queued.map_err(|_| io::Error::other("the thread that writes stdout has ended"));
-        async {
-            queued?;
-            written.await.map_err(io::Error::other)?
-        }
+        self.queue.send(line).expect("the thread runs until `self` is dropped");
+        async { written.await.map_err(io::Error::other)? }
     }
 }
 

@@ -105,7 +105,7 @@ impl ReceivedAsks {
                 let all: Vec<_> = self.asks.iter().collect();
                 Err(format!("No such ask. You can reply to:{}", list(&all)))
             }
-            _ => Err(format!("Several asks are open, so give an ask_id:{}", list(&candidates))),
+            _ => Err(format!("Several asks match, so give an ask_id:{}", list(&candidates))),
         }
     }
 
