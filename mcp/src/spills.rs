@@ -194,6 +194,9 @@ fn remove_abandoned_folders() {
 }
 
 fn is_abandoned(entry: &DirEntry) -> bool {
+    /// Far longer than a server takes from making its folder to locking it.
+    const TIME_TO_LOCK: Duration = Duration::from_secs(60);
+
     if !entry.file_name().as_encoded_bytes().starts_with(FOLDER_PREFIX.as_bytes()) {
         return false;
     }
@@ -202,8 +205,10 @@ fn is_abandoned(entry: &DirEntry) -> bool {
         return false;
     }
 
-    // An empty folder may belong to a server that has just made it, and is about to lock it.
+    // A new, empty folder may belong to a server that has just made it, and is about to lock it.
     let path = entry.path();
     let has_files = fs::read_dir(&path).is_ok_and(|mut files| files.next().is_some());
-    has_files && lock(&path).is_ok()
+    let changed = entry.metadata().and_then(|metadata| metadata.modified());
+    let is_old = changed.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > TIME_TO_LOCK));
+    (has_files || is_old) && lock(&path).is_ok()
 }

@@ -11,7 +11,7 @@ use std::process::Command;
 use crate::os::tree::Mark;
 
 /// The variable that identifies a broker which a client has started for everyone. No run ends a
-/// process that has it.
+/// process in which it is `1`, once that has left the run's Unix session.
 pub(crate) const SHARED_BROKER: &str = "UNWEDGE_SHARED_BROKER";
 
 /// What a child gets by default, besides the categories of the locale. None of it is a secret, and
@@ -147,7 +147,7 @@ impl Environment {
         };
         // A caller that copies a whole environment, as with `envs(env::vars())`, may set the variable
         // itself. That value lacks this run's mark, so it is replaced.
-        let has_copied_marks = vars.contains_key(OsStr::new(Mark::VARIABLE));
+        let has_copied_marks = vars.get(OsStr::new(Mark::VARIABLE)).is_some_and(Option::is_some);
         if is_wanted || has_copied_marks {
             vars.insert(Mark::VARIABLE.into(), Some(mark.variable()));
         }
@@ -212,10 +212,11 @@ fn treatment_of(name: &OsStr, value: &OsStr) -> Treatment {
     let Some(name) = name.to_str() else { return Treatment::PassOn };
     // Case is ignored, so that a name such as `npm_config_editor` counts too.
     let name = name.to_ascii_uppercase();
-    if name.ends_with("EDITOR") {
+    // The underscore spares a name such as `CREDITOR`. The preset itself lists those like `HGEDITOR`.
+    if name.ends_with("_EDITOR") {
         return Treatment::Replace("false");
     }
-    if name.ends_with("PAGER") {
+    if name.ends_with("_PAGER") {
         return Treatment::Replace("cat");
     }
 

@@ -35,7 +35,7 @@ pub enum Detached {
 
 /// How long a run may take, and what becomes of the processes that it leaves behind.
 ///
-/// A run lasts at most timeout + grace + linger. The *grace* is the time from SIGTERM to SIGKILL.
+/// A run is told to finish within timeout + grace + linger. The *grace* is the time from SIGTERM to SIGKILL.
 /// The *linger* is the wait for the processes that remain after the child's exit, or after SIGKILL.
 ///
 /// ```

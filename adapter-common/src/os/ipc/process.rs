@@ -31,6 +31,9 @@ pub(crate) fn spawn_detached(mut command: Command) -> io::Result<()> {
 /// `peer_pid` is the process at the other end of the client's connection, if the system tells.
 /// `claimed_pid` then counts only if it is that process or a child of it, since an id that has come
 /// through a tunnel from another machine means nothing on this one.
+///
+/// pi gives its own pid. A child is allowed for a wrapper that connects on behalf of the agent that it has
+/// started. Further descendants are not, since a tunnel's `sshd` may have a whole login below it.
 pub(crate) fn is_client_alive(claimed_pid: u32, peer_pid: Option<u32>) -> bool {
     let Some(claimed) = to_pid(claimed_pid) else { return false };
 

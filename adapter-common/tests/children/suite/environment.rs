@@ -97,7 +97,7 @@ fn the_preset_beats_the_editors_pagers_and_prompts_that_git_is_configured_with()
 #[test]
 fn the_preset_passes_on_ci_and_disarms_what_is_inherited() {
     if let Some(mut host) = support::host(module_path!(), "the_preset_passes_on_ci_and_disarms_what_is_inherited") {
-        host.envs([("FOO_EDITOR", "vim"), ("FOO_PAGER", "less"), ("GPG_TTY", "/dev/pts/1")]);
+        host.envs([("FOO_EDITOR", "vim"), ("FOO_PAGER", "less"), ("CREDITOR", "bank"), ("GPG_TTY", "/dev/pts/1")]);
         support::assert_passes(host.env("SUDO_ASKPASS", "ask").env("CI", "true"));
         return support::assert_passes(host.env_remove("CI"));
     }
@@ -106,4 +106,10 @@ fn the_preset_passes_on_ci_and_disarms_what_is_inherited() {
     let command = || Command::shell(script).non_interactive();
     check(&run(command()), Outcome::Exited, &format!("{ci} - - - -\n"));
     check(&run(command().inherit_env()), Outcome::Exited, &format!("{ci} false cat - -\n"));
+    check(&run(Command::shell("echo $CREDITOR").non_interactive().inherit_env()), Outcome::Exited, "bank\n");
+}
+
+#[test]
+fn withholding_the_marks_does_not_set_them() {
+    check(&run(Command::new("env").exact_env().env_remove("UNWEDGE_MARKS")), Outcome::Exited, "");
 }

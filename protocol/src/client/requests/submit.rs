@@ -126,7 +126,7 @@ impl Requests {
         id: &str,
     ) -> Result<OpenRequest, AskError> {
         let kind = TaskKind::Awaited;
-        conn.send(&begin_task_frame(&self.ids, requester, kind, Some(id)))?;
+        conn.send_request(&begin_task_frame(&self.ids, requester, kind, Some(id)))?;
         Ok(OpenRequest::new(Kind::Task { kind, call_id: Some(id.into()) }, requester.task))
     }
 

@@ -78,6 +78,7 @@ impl Messaging {
         // gives the agent time to call `wait` by itself, before it is woken for that rest.
         if result.has_next_part {
             self.reads.send_replace(LeftUnread::More);
+            self.unread_added.send_replace(());
         }
         result.text
     }
