@@ -26,6 +26,8 @@ macro_rules! overview {
 | To | Start at | Needs |
 | --- | --- | --- |
 | Run a process that cannot hang | [`Command`], [`Running`] | Unix |
+| Keep a folder and variables between commands | [`Shell`] | Unix |
+| Find out why a process is stuck | [`Report::diagnosis`], [`Running::why`], [`why`] | Linux |
 | Talk to a server, a REPL or a terminal | [`Command::spawn_piped`], [`Command::pty`], [`Running::write`], [`Chunks`] | Unix |
 | Bound a child process that you have spawned | [`adopt`] | Unix, and the default `adopt` feature |
 | Ask in one process, with deadlocks refused | [`Hub`], [`Session`] | |

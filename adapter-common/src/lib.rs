@@ -40,7 +40,7 @@ mod sync;
 pub use api::*;
 pub use ask::{Acquire, Ask, AskAny, Call, Hub, Permit, Released, Sending, Session, WaitGuard};
 #[cfg(unix)]
-pub use process::{Adopted, Command, PipedStdin, PipedStdout, Running};
+pub use process::{Adopted, Command, PipedStdin, PipedStdout, Running, Shell};
 #[cfg(all(unix, feature = "broker"))]
 pub use {broker::Broker, broker::BrokerBuilder, client::SessionBuilder};
 
@@ -48,6 +48,7 @@ pub use {broker::Broker, broker::BrokerBuilder, client::SessionBuilder};
 #[doc(hidden)]
 pub mod api {
     pub use unwedge_core::run::{Background, Detached, Excerpt, Keep, Output, ProcessInfo, Stream};
+    pub use unwedge_core::run::{Diagnosis, WaitKind, WaitingFor};
     #[doc(inline)]
     pub use unwedge_core::session::{
         AskError, Attachment, Delivery, IntoAddress, MessageId, Undelivered,
@@ -60,7 +61,7 @@ pub mod api {
     pub use crate::ask::{JoinError, Message, Messages, Taken};
     #[cfg(unix)]
     pub use crate::process::{
-        Chunk, Chunks, Outcome, ReadError, Report, SpawnError, Spill, TerminalSize, WriteError,
+        Chunk, Chunks, Outcome, ReadError, Report, SpawnError, Spill, TerminalSize, WriteError, why,
     };
     #[cfg(all(unix, feature = "broker"))]
     pub use crate::{broker::BindError, client::ConnectError};
@@ -79,7 +80,7 @@ pub mod internal {
         os::sys::{group_of, is_ignored, raise_uncaught},
         os::tree::ancestry,
         place::LOG_FILE,
-        process::{TreeHandle, reap_orphans},
+        process::{Jobs, TreeHandle, reap_orphans, why_without_system_calls},
     };
 }
 
@@ -97,7 +98,7 @@ macro_rules! export_api {
 
         $crate::export_api!($runtime: Acquire, Ask, AskAny, Call, Hub, Permit, Released, Sending, Session, WaitGuard);
         #[cfg(unix)]
-        $crate::export_api!($runtime: Adopted, Command, PipedStdin, PipedStdout, Running);
+        $crate::export_api!($runtime: Adopted, Command, PipedStdin, PipedStdout, Running, Shell);
         #[cfg(all(unix, feature = "broker"))]
         $crate::export_api!($runtime: Broker, BrokerBuilder, SessionBuilder);
     };

@@ -34,6 +34,7 @@ fn main() {
     command(&mut group(&mut criterion, "command", 20));
     round_trip(&mut group(&mut criterion, "round-trip", 20), &tokio);
     stop(&mut group(&mut criterion, "stop", 10), &tokio);
+    why(&mut group(&mut criterion, "why", 10), &tokio);
     if is_first_round() {
         drain(&mut group(&mut criterion, "drain", 10), &tokio);
     }
@@ -171,6 +172,29 @@ fn stop(group: &mut Group<'_>, tokio: &Runtime) {
         group.bench_function(name, |timer| {
             crowd.get_or_insert_with(|| Crowd::of(others));
             timer.iter_custom(|count| (0..count).map(|_| tokio.block_on(start_and_stop())).sum());
+        });
+    }
+}
+
+/// The time that a diagnosis of a hundred processes takes. Each kind of tree needs other work.
+fn why(group: &mut Group<'_>, tokio: &Runtime) {
+    let trees = [
+        ("sleepers", "for i in {1..99}; do sleep 600 & done"),
+        ("pipeline", &format!("sleep 600{} &", " | cat".repeat(98))),
+        (
+            "locks-and-a-spinner",
+            "for i in {1..97}; do flock \"$0\" sleep 600 & done; while :; do :; done &",
+        ),
+    ];
+    for (name, script) in trees {
+        group.bench_function(name, |timer| {
+            let lock = tempfile::NamedTempFile::new().unwrap();
+            let tree = unwedge_tokio::Command::shell(format!("{script}\nsleep 0.5; echo; wait"))
+                .arg(lock.path());
+            let running = tokio.block_on(async { tree.no_timeout().spawn() }).unwrap();
+            tokio.block_on(running.chunks().next());
+            timer.iter(|| assert_eq!(tokio.block_on(running.why()).processes().len(), 100));
+            tokio.block_on(running.cancel());
         });
     }
 }

@@ -28,9 +28,9 @@ pub fn had_leftovers(report: &Report) -> bool {
 
 /// Says how the run of `subject`, such as "the handler", has failed, and quotes what it printed.
 ///
-/// The caller passes the text of stdout and stderr, so that it can shorten them first.
-pub fn describe_failure(subject: &str, report: &Report, [stdout, stderr]: &[String; 2]) -> String {
-    let mut description = format!("{subject} {report:#}");
+/// The caller passes the report's line and the text of its streams, so that it can mask or shorten them.
+pub fn describe_failure(subject: &str, ending: &str, [stdout, stderr]: &[String; 2]) -> String {
+    let mut description = format!("{subject} {ending}");
     for (name, text) in [("stderr", stderr), ("stdout", stdout)] {
         if !text.trim().is_empty() {
             description += &format!("\n{name}:\n{}", text.trim_end_matches(['\n', '\r']));

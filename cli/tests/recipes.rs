@@ -1,7 +1,8 @@
 //! Runs each `console` block of the README and the docs, and compares what it prints.
 //!
 //! In a block, a command follows `$ `, and goes on in lines that begin with `> `. All other lines
-//! are the expected output, from stdout and stderr together, in which `…` stands for any text.
+//! are the expected output, from stdout and stderr together, in which `…` stands for any text. So do
+//! the [`EXAMPLE_VALUES`], which make a page easier to read.
 
 mod common;
 
@@ -9,6 +10,9 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use common::{Process, Sandbox, UNWEDGE};
+
+/// Pids, the home folder, and a time that depends on how late a timer fires.
+const EXAMPLE_VALUES: [&str; 4] = ["4242", "4243", "/home/you", "for 1s;"];
 
 #[derive(Default)]
 struct Recipe {
@@ -68,6 +72,8 @@ fn each_recipe_prints_what_its_page_shows() {
     for page in pages() {
         for Recipe { script, expected } in recipes_in(&fs::read_to_string(&page).unwrap()) {
             let actual = run(&script);
+            let expected =
+                EXAMPLE_VALUES.iter().fold(expected, |text, value| text.replace(value, "…"));
             assert!(matches(&expected, &actual), "{}:\n{script}printed:\n{actual}", page.display());
             count += 1;
         }

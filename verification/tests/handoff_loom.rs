@@ -14,7 +14,7 @@ use std::time::Duration;
 use loom::sync::Arc;
 use unwedge_core::Instant;
 use unwedge_core::run::Reach;
-use unwedge_core::run::internal::{TreeCommand, TreeReport};
+use unwedge_core::run::internal::{Circumstances, Tense, TreeCommand, TreeReport};
 
 mod sync {
     pub(crate) use loom::sync::{Condvar, Mutex, MutexGuard};
@@ -97,7 +97,12 @@ fn a_driver_is_woken_and_never_sees_what_was_found_before_it_asked() {
 
 #[test]
 fn a_request_wakes_a_worker_that_has_gone_to_sleep() {
-    model(&[TERMINATE, TreeRequest::Resume], |handoff, _| {
+    const SERVER: Circumstances =
+        Circumstances { prompt: None, serves_stdin: true, tense: Tense::Past };
+    static EXPECTED: [TreeRequest; 3] =
+        [TreeRequest::Diagnose(SERVER), TERMINATE, TreeRequest::Resume];
+    model(&EXPECTED, |handoff, _| {
+        handoff.request(TreeRequest::Diagnose(SERVER), Reach::All);
         handoff.request(TERMINATE, Reach::All);
         wait_until_empty(handoff);
         handoff.request(TreeRequest::Resume, Reach::All);

@@ -1,8 +1,11 @@
 //! Threads for the work that must not hold up a runtime.
 
+use std::future::poll_fn;
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Once};
+use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 use std::{process, thread};
 
@@ -47,6 +50,50 @@ pub(crate) fn spawn_and_await_at_exit(work: impl FnOnce() + Send + 'static) {
     WORKING_PROCESS.store(process::id(), Ordering::SeqCst);
     UNFINISHED.fetch_add(1, Ordering::SeqCst);
 
+    spawn_or_run_here("unwedge-finish", || {
+        work();
+        UNFINISHED.fetch_sub(1, Ordering::SeqCst);
+    });
+}
+
+/// Does `work` on a new thread, and gives its result. The work goes ahead even if the future is dropped.
+///
+/// If no thread can be started, it does the work on the calling thread.
+pub(crate) fn unblock<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> impl Future<Output = T> + Send + Sync {
+    struct Slot<T> {
+        result: Option<thread::Result<T>>,
+        waker: Option<Waker>,
+    }
+
+    let slot = Arc::new(Mutex::new(Slot { result: None, waker: None }));
+    let for_thread = Arc::clone(&slot);
+    spawn_or_run_here("unwedge-work", move || {
+        let result = catch_unwind(AssertUnwindSafe(work));
+        let mut slot = lock(&for_thread);
+        slot.result = Some(result);
+        let waker = slot.waker.take();
+        drop(slot);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
+    });
+
+    poll_fn(move |cx| {
+        let mut slot = lock(&slot);
+        match slot.result.take() {
+            Some(Ok(value)) => Poll::Ready(value),
+            Some(Err(panic)) => resume_unwind(panic),
+            None => {
+                slot.waker = Some(cx.waker().clone());
+                Poll::Pending
+            }
+        }
+    })
+}
+
+fn spawn_or_run_here(name: &str, work: impl FnOnce() + Send + 'static) {
     // A spawn that fails drops its closure. The work is shared, so that it can still be done then.
     let shared_work = Arc::new(Mutex::new(Some(work)));
     let run_work = move || {
@@ -54,10 +101,9 @@ pub(crate) fn spawn_and_await_at_exit(work: impl FnOnce() + Send + 'static) {
         if let Some(work) = work {
             work();
         }
-        UNFINISHED.fetch_sub(1, Ordering::SeqCst);
     };
 
-    if let Err(error) = spawn("unwedge-finish", run_work.clone()) {
+    if let Err(error) = spawn(name, run_work.clone()) {
         tracing::debug!(%error, "no thread can be started, so the caller's thread is blocked instead");
         run_work();
     }

@@ -13,12 +13,13 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use unwedge_core::Instant;
-use unwedge_core::run::internal::TreeCommand;
+use unwedge_core::run::internal::{Circumstances, Tense, TreeCommand, find_prompt};
 use unwedge_core::run::{Action, Cause, Limits, Stream, Supervisor};
 
 use super::Report;
 use super::run_clock::RunClock;
 use super::shared_output::SharedOutput;
+use super::shell::ShellRun;
 use super::streams::{Activity, Streams};
 use super::timer::Timer;
 use crate::clock::real_now;
@@ -36,6 +37,7 @@ pub(super) struct Setup {
     pub(super) limits: Limits,
     pub(super) tree_options: TreeOptions,
     pub(super) output: SharedOutput,
+    pub(super) shell: Option<ShellRun>,
 }
 
 /// A run that has started and not yet finished. Its times are on its own [`RunClock`], unless they
@@ -50,6 +52,7 @@ pub(super) struct ActiveRun<R: Runtime> {
     tree: Tree<R::Io>,
     streams: Streams<R>,
     output: SharedOutput,
+    shell: Option<ShellRun>,
     clock: RunClock,
     timer: Timer,
     limits: Limits,
@@ -58,7 +61,7 @@ pub(super) struct ActiveRun<R: Runtime> {
     started: Instant,
     /// When the child last printed, or else when it started.
     last_output: Instant,
-    /// For how long the child had printed nothing when it was first signalled.
+    /// For how long the child had printed nothing when it was first signalled, if it was.
     silent_for: Option<Duration>,
     child_has_exited: bool,
     streams_are_closed: bool,
@@ -77,6 +80,7 @@ impl<R: Runtime> ActiveRun<R> {
             tree,
             streams,
             output: setup.output,
+            shell: setup.shell,
             clock: RunClock::default(),
             timer: Timer::default(),
             limits: setup.limits,
@@ -104,6 +108,18 @@ impl<R: Runtime> ActiveRun<R> {
 
     pub(super) fn tree_handle(&self) -> TreeHandle {
         self.tree.handle()
+    }
+
+    /// What a diagnosis needs to know besides the state of the processes.
+    pub(super) fn circumstances(&self, tense: Tense) -> Circumstances {
+        // A child whose pipes the caller has taken speaks a protocol, and prints no prompts.
+        let serves_stdin = self.streams.reader.has_piped_stdout();
+        let prompt = if serves_stdin {
+            None
+        } else {
+            self.output.with_transcript(|output| find_prompt(output))
+        };
+        Circumstances { prompt, serves_stdin, tense }
     }
 
     /// Does what Ctrl-C does.
@@ -275,11 +291,14 @@ impl<R: Runtime> ActiveRun<R> {
     }
 
     fn send_signal(&mut self, signal: TreeCommand, signal_name: &str, now: Instant) {
-        // `Report::silent_for` is measured at the first signal, and only if that stops the child
-        // itself, as opposed to its leftovers.
+        // The silence and the diagnosis are taken at the first signal, and only if that stops the child
+        // itself, as opposed to its leftovers. SIGKILL must not be delayed, as it is for a run that grows.
         if !self.child_has_exited && self.silent_for.is_none() {
             self.check_piped_stdout(now);
             self.silent_for = Some(now.duration_since(self.last_output));
+            if signal == TreeCommand::Terminate {
+                self.tree.diagnose(self.circumstances(Tense::Past));
+            }
         }
         tracing::info!(pid = self.tree.id(), "sending {signal_name} to a run");
         self.tree.begin(signal);
@@ -301,19 +320,23 @@ impl<R: Runtime> ActiveRun<R> {
         self.finish();
     }
 
-    /// Cleans up and publishes the report. Waiting for processes to die or for the spill file to be
-    /// written would block the runtime's thread, so in those cases another thread does this.
+    /// Cleans up and publishes the report. Waiting for processes to die or for the disk
+    /// would block the runtime's thread, so in those cases another thread does this.
     pub(super) fn finish(mut self) {
         self.resume();
-        if self.tree.closes_at_once() && !self.streams.reader.has_spill_file() {
+        let uses_disk = self.streams.reader.has_spill_file() || self.shell.is_some();
+        if self.tree.closes_at_once() && !uses_disk {
             self.close_and_publish();
         } else {
             threads::spawn_and_await_at_exit(|| self.close_and_publish());
         }
     }
 
-    fn close_and_publish(self) {
+    fn close_and_publish(mut self) {
         debug_assert!(!self.clock.is_paused(), "a run is resumed before it finishes");
+        let now = self.clock.now();
+        self.check_piped_stdout(now);
+        let silent_for = self.silent_for.unwrap_or(now.duration_since(self.last_output));
         let pid = self.tree.id();
         let tree_outcome = self.tree.close();
 
@@ -336,7 +359,7 @@ impl<R: Runtime> ActiveRun<R> {
         if !report.survivors.is_empty() {
             tracing::info!(pid, survivors = ?report.survivors, "processes of a run outlasted SIGKILL");
         }
-        self.output.publish(Report {
+        let mut report = Report {
             limits: Some(self.limits),
             max_memory: self.max_memory,
             duration: real_now().duration_since(self.started),
@@ -345,9 +368,13 @@ impl<R: Runtime> ActiveRun<R> {
             spill,
             kept_tree: tree_outcome.kept,
             jobs: tree_outcome.jobs,
-            silent_for: self.silent_for,
+            silent_for,
             ..report
-        });
+        };
+        if let Some(shell) = self.shell {
+            report.shell_was_updated = Some(shell.finish(&report));
+        }
+        self.output.publish(report);
     }
 }
 

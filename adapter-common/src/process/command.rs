@@ -12,6 +12,7 @@ use unwedge_core::run::{Background, Capture, Detached, Keep, Limits};
 
 use super::TerminalSize;
 use super::environment::Inherit;
+use super::shell::ShellCommand;
 use super::streams::{StdinSource, StdioConfig};
 use crate::os::tree::{Program, SystemKind};
 use crate::runtime::Runtime;
@@ -50,6 +51,8 @@ const DEFAULT_SPILL_LIMIT: u64 = 1 << 30;
 /// - The search for a run's processes looks at each process that has started on the machine since
 ///   the run did, in a scan that runs share. Without `/proc/sys/kernel/ns_last_pid`, or once pids
 ///   may have wrapped around, it reads every process's start time.
+/// - Before a timeout or a cancel stops a run, it is [diagnosed](crate::Report::diagnosis). That is part
+///   of the grace, and takes a few milliseconds, or about 20 if a process is at work.
 /// - Before a run is signalled, its processes are *frozen* with SIGSTOP, so that none can start
 ///   another unseen. That is part of the grace, and waits up to 250 ms for a process that is stuck in
 ///   the kernel.
@@ -83,6 +86,8 @@ pub struct Command<R> {
     pub(super) system: SystemKind,
     /// See [`Self::end_jobs_with_host`].
     pub(super) jobs_end_with_host: bool,
+    /// Set if this is a command of a [`Shell`](super::Shell).
+    pub(super) shell: Option<Box<ShellCommand>>,
     runtime: PhantomData<R>,
 }
 
@@ -114,6 +119,7 @@ impl<R: Runtime> Command<R> {
             spill_path: None,
             spill_limit: DEFAULT_SPILL_LIMIT,
             system: SystemKind::Native,
+            shell: None,
             runtime: PhantomData,
         }
     }
@@ -195,7 +201,7 @@ impl<R: Runtime> Command<R> {
     /// | Colour | `TERM=dumb`, `NO_COLOR=1`, `CLICOLOR=0` |
     /// | Prompts | Those of git and its credential manager, ssh, apt, pip, gh, aws, terraform, composer, corepack, Angular and CPAN |
     ///
-    /// With [`inherit_env`](Self::inherit_env), any other `*EDITOR` becomes `false` and any `*PAGER`
+    /// With [`inherit_env`](Self::inherit_env), any other `*_EDITOR` becomes `false` and any `*_PAGER`
     /// becomes `cat`. Any `*ASKPASS`, forced colour and variables that name our terminal, such as
     /// `GPG_TTY`, are withheld.
     ///
@@ -442,8 +448,8 @@ impl<R: Runtime> Command<R> {
     }
 
     /// Internal: for `unwedge mcp`, whose tools may leave *jobs* running until the server ends. The
-    /// leftovers that [`Background::Keep`] keeps are then still ended when this process dies. Once
-    /// they are gone, the caller must `unregister` [`Report::jobs`](super::Report::jobs).
+    /// leftovers that [`Background::Keep`] keeps are then still ended when this process dies. The
+    /// caller must add [`Report::jobs`](super::Report::jobs) to its `Jobs`.
     #[doc(hidden)]
     pub fn end_jobs_with_host(self) -> Self {
         Self { jobs_end_with_host: true, ..self }

@@ -30,12 +30,15 @@ pub(super) struct RunDriver<R: Runtime> {
 
 impl<R: Runtime> RunDriver<R> {
     /// Starts the command's program.
-    pub(super) fn start(command: Command<R>) -> Result<Self, SpawnError> {
+    pub(super) fn start(mut command: Command<R>) -> Result<Self, SpawnError> {
         let name = command.program.name().to_owned();
         let cannot_start = |cause| SpawnError::other(&name, cause);
 
-        let setup = setup_for(&command);
+        let mut setup = setup_for(&command);
         prepare(setup.tree_options).map_err(cannot_start)?;
+        if let Some(shell) = command.shell {
+            setup.shell = Some(shell.prepare(&mut command.program).map_err(cannot_start)?);
+        }
         let mut streams = Streams::new(setup.output.clone(), setup.tree_options.system.get());
         let child_streams = streams.open(command.stdio).map_err(cannot_start)?;
         let spill_file = match command.spill_path {
@@ -151,7 +154,7 @@ fn setup_for<R: Runtime>(command: &Command<R>) -> Setup {
     };
     let capture = Capture::new(command.max_output, command.keep);
     let output = SharedOutput::new(Transcript::new(capture, command.form));
-    Setup { limits, tree_options, output }
+    Setup { limits, tree_options, output, shell: None }
 }
 
 /// Starts the keeper and the timer's thread, which all runs share. Fails if this system does not

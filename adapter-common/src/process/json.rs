@@ -3,6 +3,7 @@
 //! The structs here define that object: their field names are part of the stable interface.
 
 use std::borrow::Cow;
+use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 use unwedge_core::run::{Output, ProcessInfo};
@@ -16,12 +17,15 @@ struct ReportFields<'a> {
     signal: Option<i32>,
     escalated: bool,
     duration_ms: u64,
+    silent_ms: u64,
     stdout: StreamFields,
     stderr: StreamFields,
     descendants_ended: usize,
     survivors: &'a [u32],
-    running: Vec<ProcessFields<'a>>,
-    kept: Vec<ProcessFields<'a>>,
+    running: &'a [ProcessInfo],
+    kept: Vec<KeptFields<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    shell_was_updated: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     spill: Option<SpillFields<'a>>,
 }
@@ -41,12 +45,12 @@ impl StreamFields {
 }
 
 #[derive(Serialize)]
-struct ProcessFields<'a> {
+struct KeptFields<'a> {
     pid: u32,
     command: &'a str,
 }
 
-impl<'a> ProcessFields<'a> {
+impl<'a> KeptFields<'a> {
     fn of(process: &'a ProcessInfo) -> Self {
         Self { pid: process.pid(), command: process.command() }
     }
@@ -79,15 +83,21 @@ impl Serialize for Report {
             code: self.code(),
             signal: self.signal(),
             escalated: self.escalated(),
-            duration_ms: self.duration().as_millis().try_into().unwrap_or(u64::MAX),
+            duration_ms: millis(self.duration()),
+            silent_ms: millis(self.silent_for()),
             stdout: StreamFields::of(self.stdout()),
             stderr: StreamFields::of(self.stderr()),
             descendants_ended: self.descendants_ended(),
             survivors: self.survivors(),
-            running: self.running().iter().map(ProcessFields::of).collect(),
-            kept: self.kept().iter().map(ProcessFields::of).collect(),
+            running: self.running(),
+            kept: self.kept().iter().map(KeptFields::of).collect(),
+            shell_was_updated: self.shell_was_updated(),
             spill: self.spill().map(SpillFields::of),
         };
         fields.serialize(serializer)
     }
+}
+
+fn millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
 }

@@ -13,6 +13,7 @@
 //! | `Streams` | Our ends of the child's pipes or terminal, and the spill file |
 //! | `SharedOutput` | The transcript and the report, for any number of readers such as [`Chunks`] |
 //! | `SharedDriver` | The lock through which a [`Running`] reaches the driver in its background task |
+//! | [`Shell`] | The state and the jobs that outlast each of its commands |
 //! | `os::tree::Tree` | All of the run's processes: starting, signalling, listing and reaping them |
 //!
 //! In this folder, *task* always means an async task, and *child* a child process. System calls that
@@ -33,11 +34,13 @@ mod run_clock;
 mod running;
 mod shared_driver;
 mod shared_output;
+mod shell;
 mod spill;
 mod streams;
 mod summary;
 mod timer;
 mod waker_slot;
+mod why;
 
 pub use adopted::Adopted;
 pub use chunks::{Chunk, Chunks};
@@ -47,8 +50,10 @@ pub(crate) use environment::SHARED_BROKER;
 pub use error::{ReadError, SpawnError, WriteError};
 pub use report::{Outcome, Report};
 pub use running::Running;
+pub use shell::Shell;
 pub use spill::Spill;
 pub use streams::{PipedStdin, PipedStdout};
+pub use why::{why, why_without_system_calls};
 
 pub use crate::os::stdio::terminal::TerminalSize;
-pub use crate::os::tree::{TreeHandle, reap_orphans};
+pub use crate::os::tree::{Jobs, TreeHandle, reap_orphans};

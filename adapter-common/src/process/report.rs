@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use unwedge_core::run::internal::TreeReport;
-use unwedge_core::run::{Capture, Cause, Keep, Limits, Output, ProcessInfo};
+use unwedge_core::run::{Capture, Cause, Diagnosis, Keep, Limits, Output, ProcessInfo};
 
 use super::Spill;
 use crate::os::tree::{KeptProcesses, TreeHandle};
@@ -32,7 +32,7 @@ pub enum Outcome {
 
 /// How a run ended, with its output. It displays as one line, such as `timed out after 5s`.
 ///
-/// With `{:#}`, the line also names what was [running](Self::running) and what was
+/// With `{:#}`, the line also has the [diagnosis](Self::diagnosis), and names what was
 /// [kept](Self::kept). With the `serde` feature, it serialises as the object that
 /// `unwedge run --json` prints.
 #[doc = example!(start)]
@@ -53,14 +53,16 @@ pub struct Report {
     // Each waiter gets a clone of the report, so the outputs are shared and not copied.
     pub(super) stdout: Arc<Output>,
     pub(super) stderr: Arc<Output>,
-    pub(super) running: Vec<ProcessInfo>,
+    /// Its processes are those that were running.
+    pub(super) diagnosis: Diagnosis,
     pub(super) descendants_ended: usize,
     pub(super) survivors: Vec<u32>,
     pub(super) kept: Vec<ProcessInfo>,
     /// What [`Self::end_kept`] needs to find the kept processes again.
     pub(super) kept_tree: Option<KeptProcesses>,
     pub(super) jobs: Option<TreeHandle>,
-    pub(super) silent_for: Option<Duration>,
+    pub(super) silent_for: Duration,
+    pub(super) shell_was_updated: Option<bool>,
     pub(super) spill: Option<Spill>,
 }
 
@@ -86,7 +88,7 @@ impl Report {
             code,
             signal,
             escalated: processes.escalated,
-            running: processes.running,
+            diagnosis: processes.diagnosis.with_processes(processes.running),
             descendants_ended: processes.ended,
             survivors: processes.survivors.into_iter().map(|pid| pid.0).collect(),
             kept: processes.kept,
@@ -126,11 +128,17 @@ impl Report {
         self.duration
     }
 
-    /// For how long it had printed nothing when it had to be stopped. `None` if the child ended by
-    /// itself. With [`spawn_piped`](super::Command::spawn_piped), output on stdout counts from when
-    /// you read it, and a child whose output is still unread is not silent.
-    pub fn silent_for(&self) -> Option<Duration> {
+    /// For how long it had printed nothing when it had to be stopped, or else when it finished. With
+    /// [`spawn_piped`](super::Command::spawn_piped), output on stdout counts from when you read it, and a
+    /// child whose output is still unread is not silent.
+    pub fn silent_for(&self) -> Duration {
         self.silent_for
+    }
+
+    /// For a command of a [`Shell`](super::Shell), whether the shell has taken over what the command did to
+    /// its folder, variables and functions. `None` for any other command.
+    pub fn shell_was_updated(&self) -> Option<bool> {
+        self.shell_was_updated
     }
 
     /// Internal: for `unwedge mcp`. A handle on the leftovers that are to
@@ -150,11 +158,16 @@ impl Report {
         &self.stderr
     }
 
-    /// What was alive when the run had to be stopped: at most 32 processes, those without children
-    /// first. Without Linux's `/proc`, only the child is known. When a pipeline such as `make | tail`
-    /// hangs, it has often printed nothing, and this list is the only clue.
+    /// What was alive when the run had to be stopped: at most 32 processes, first those that held up the
+    /// others, and then those without children. Without Linux's `/proc`, only the child is known.
     pub fn running(&self) -> &[ProcessInfo] {
-        &self.running
+        self.diagnosis.processes()
+    }
+
+    /// What those processes were waiting for, if a timeout or a cancel stopped the child. When a pipeline
+    /// such as `make | tail` hangs, it has often printed nothing, and this is the only clue.
+    pub fn diagnosis(&self) -> &Diagnosis {
+        &self.diagnosis
     }
 
     /// How many processes besides the child were ended. They are counted only on Linux.
@@ -199,13 +212,14 @@ impl Report {
             duration: Duration::ZERO,
             stdout: Arc::default(),
             stderr: Arc::default(),
-            running: Vec::new(),
+            diagnosis: Diagnosis::default(),
             descendants_ended: 0,
             survivors: Vec::new(),
             kept: Vec::new(),
             kept_tree: None,
             jobs: None,
-            silent_for: None,
+            silent_for: Duration::ZERO,
+            shell_was_updated: None,
             spill: None,
         }
     }
@@ -234,6 +248,12 @@ impl Report {
         Self { duration, ..self }
     }
 
+    /// Sets for how long it had printed nothing.
+    #[must_use]
+    pub fn with_silent_for(self, silent_for: Duration) -> Self {
+        Self { silent_for, ..self }
+    }
+
     /// Sets what was written to stdout. It is cut as by the default cap.
     #[must_use]
     pub fn with_stdout(self, bytes: impl AsRef<[u8]>) -> Self {
@@ -249,7 +269,10 @@ impl Report {
     /// Sets what was alive when the run had to be stopped.
     #[must_use]
     pub fn with_running(self, running: impl IntoIterator<Item = ProcessInfo>) -> Self {
-        Self { running: running.into_iter().collect(), ..self }
+        Self {
+            diagnosis: Diagnosis::default().with_processes(running.into_iter().collect()),
+            ..self
+        }
     }
 
     /// Sets what was left running. [`end_kept`](Self::end_kept) then signals nothing.

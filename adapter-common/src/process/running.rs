@@ -132,7 +132,7 @@ impl<R: Runtime> Running<R> {
 
     /// Runs `operation` on the run, and has the background task act on any change. Returns `None` if
     /// the run has finished.
-    fn with_run<T>(&self, operation: impl FnOnce(&mut ActiveRun<R>) -> T) -> Option<T> {
+    pub(super) fn with_run<T>(&self, operation: impl FnOnce(&mut ActiveRun<R>) -> T) -> Option<T> {
         let result = self.driver.with(|driver| {
             let run = driver.active_run()?;
             Some(operation(run))

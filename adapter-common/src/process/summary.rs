@@ -1,6 +1,7 @@
 //! How a report displays: as one line, such as `timed out after 5s; SIGKILL was needed`.
 
 use std::fmt;
+use std::time::Duration;
 
 use unwedge_core::run::ProcessInfo;
 use unwedge_core::{Inert, show_duration};
@@ -10,7 +11,8 @@ use super::{Outcome, Report};
 /// The most processes that one list names, so that the report still fits on a line.
 const MAX_NAMED: usize = 3;
 
-const SHELLS: [&str; 7] = ["ash", "bash", "dash", "fish", "ksh", "sh", "zsh"];
+/// A shorter silence before a stop is not worth telling: the child may well have been making progress.
+const NOTABLE_SILENCE: Duration = Duration::from_secs(1);
 
 /// The units for a size with their lengths in bytes, from the largest down. Both kinds are here so
 /// that a limit of `500MB` or of `512MiB` is shown as it was given.
@@ -25,8 +27,19 @@ const SIZE_UNITS: [(&str, u64); 5] = [
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.write_outcome(f)?;
+        if f.alternate() {
+            self.write_silence(f)?;
+        }
         self.write_clean_up(f)?;
-        if f.alternate() { self.write_process_names(f) } else { self.write_kept_count(f) }
+        if f.alternate() {
+            self.write_processes(f)?;
+        } else {
+            self.write_kept_count(f)?;
+        }
+        if self.shell_was_updated == Some(false) {
+            write!(f, "; the shell is as it was before the command")?;
+        }
+        Ok(())
     }
 }
 
@@ -57,6 +70,14 @@ impl Report {
         }
     }
 
+    fn write_silence(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let was_cut_short = matches!(self.outcome, Outcome::TimedOut | Outcome::Cancelled);
+        if was_cut_short && self.silent_for >= NOTABLE_SILENCE {
+            write!(f, ", silent for {}", show_duration(self.silent_for))?;
+        }
+        Ok(())
+    }
+
     /// Writes what it took to end the run's processes, unless the outcome already implies it: a run
     /// that is stopped always ends its descendants, and a memory limit always uses SIGKILL.
     fn write_clean_up(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -84,42 +105,16 @@ impl Report {
         }
     }
 
-    fn write_process_names(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write_list(f, "; it was running ", &self.busy_commands())?;
+    fn write_processes(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let diagnosis = self.diagnosis.to_string();
+        if !diagnosis.is_empty() {
+            write!(f, "; {diagnosis}")?;
+        }
 
         let describe = |process: &ProcessInfo| format!("{} ({})", process.pid(), process.command());
         let kept: Vec<String> = self.kept.iter().map(describe).collect();
         write_list(f, "; left running: ", &kept)
     }
-
-    /// The distinct commands that may have held the run up.
-    ///
-    /// A shell with children is only waiting for them, so it is left out. Any other parent may be
-    /// busy itself: `sleep 9 & tail -f log` makes `tail` the parent of `sleep`.
-    fn busy_commands(&self) -> Vec<String> {
-        let mut commands = Vec::new();
-        for process in &self.running {
-            let command = process.command().to_owned();
-            let is_waiting_shell = is_shell(&command) && !process.is_innermost();
-            if !is_waiting_shell && !commands.contains(&command) {
-                commands.push(command);
-            }
-        }
-        commands
-    }
-}
-
-/// Whether a command line runs a shell, as `/bin/sh -c …` or the login shell `-bash` does.
-fn is_shell(command: &str) -> bool {
-    let program = match command.split_once(' ') {
-        Some((program, _arguments)) => program,
-        None => command,
-    };
-    let name = match program.rsplit_once(['/', '-']) {
-        Some((_prefix, name)) => name,
-        None => program,
-    };
-    SHELLS.contains(&name)
 }
 
 /// Writes `prefix` and the first few items, or nothing if there are no items.

@@ -4,6 +4,7 @@
 #![cfg(target_os = "linux")]
 #![allow(clippy::duplicate_mod)]
 
+mod stuck;
 mod support;
 
 #[path = "suite"]

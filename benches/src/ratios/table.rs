@@ -32,6 +32,7 @@ const fn row(work: &'static str, id: &'static str, measure: Measure, target: Tar
 }
 
 const MIB: Measure = Alone(1_048_576.0, " MiB");
+const MILLIS: Measure = Alone(1e6, " ms");
 const STD: Measure = Cost("spawn/std", "std");
 const SMALL_STD: Measure = Cost("large-host/std-while-small", "std from a small host");
 const LOOP: Measure = Speed("drain/read-loop", "8 KiB reads");
@@ -61,6 +62,9 @@ pub const ROWS: &[Row] = &[
     row("1 GiB through a piped `cat`, peak resident memory", "piped/peak", MIB, AtMost(16.0)),
     row("`unwedge run -- /bin/true`", "command/unwedge", Cost("command/timeout", "`timeout`"), AtMost(2.5)),
     row("Stop 48 runs among 3,000 processes", "stop/in-a-crowd", Cost("stop/alone", "among none"), AtMost(1.2)),
+    row("Diagnose 100 sleepers", "why/sleepers", MILLIS, AtMost(50.0)),
+    row("Diagnose a pipeline of 100", "why/pipeline", MILLIS, AtMost(50.0)),
+    row("Diagnose 100 with a lock and a spinner", "why/locks-and-a-spinner", MILLIS, AtMost(50.0)),
     row("A round trip through a piped child", "round-trip/unwedge", Cost("round-trip/tokio", "`tokio::process`"), AtMost(1.15)),
     row("A call through `guard`", "guard/guard", Cost("guard/relay", "a bare relay"), AtMost(1.3)),
     row("A call through `guard`", "guard/guard", Cost("guard/direct", "nothing between"), Target::None),

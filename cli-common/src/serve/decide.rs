@@ -76,7 +76,7 @@ fn launcher_failure(report: &Report) -> Option<u8> {
 /// Says how the handler has failed, and which flag has set the limit that it ran into.
 fn describe(report: &Report) -> String {
     let streams = [report.stdout().text(), report.stderr().text()];
-    let failure = describe_failure("the handler", report, &streams);
+    let failure = describe_failure("the handler", &format!("{report:#}"), &streams);
 
     let flag = match report.outcome() {
         Outcome::TimedOut => "--timeout",

@@ -20,6 +20,7 @@ mod serve;
 mod setup;
 mod status;
 mod tools;
+mod why;
 
 use std::path::PathBuf;
 
@@ -47,6 +48,8 @@ pub struct Cli {
 enum Subcommand {
     /// Run a program, with limits on its time and output
     Run(Box<run::RunArgs>),
+    /// Say what a process and its descendants are waiting for
+    Why(why::WhyArgs),
     /// Ask a session, and print its reply. An ask that would deadlock is refused at once
     Ask(ask::AskArgs),
     /// Send a session a message, without waiting
@@ -136,6 +139,7 @@ impl Cli {
         let settings = self.place.settings();
         match self.command {
             Subcommand::Run(args) => run::run(*args, &settings).await,
+            Subcommand::Why(args) => why::run(args).await,
             Subcommand::Ask(args) => ask::ask(args, &settings).await,
             Subcommand::Send(args) => ask::send(args, &settings).await,
             Subcommand::Lock(args) => lock::run(args, &settings).await,

@@ -72,6 +72,7 @@ fn a_failed_run_is_a_failed_reply_with_the_reason() {
         sandbox.serve_with("hangs", &["--timeout", "3s"], "printf '\\033[2Jworking' >&2; sleep 60");
     let ran = sandbox.run(&["ask", "hangs", "go"]);
     ran.fails(1, "timed out after 3s");
+    assert!(!cfg!(target_os = "linux") || ran.err.contains("sleep 60 (sleeping)"), "{ran:?}");
     assert!(ran.err.contains("working") && !ran.err.contains('\x1b'), "{ran:?}");
 
     let missing = sandbox.start(&["serve", "--as", "missing", "--", "no-such-program"]);

@@ -269,3 +269,24 @@ fn a_request_after_half_of_another_is_served_and_that_one_is_refused() {
     assert!(client.expect(|message| message["id"] == 71)["result"]["tools"].is_array());
     assert_eq!(client.expect(|message| message["id"] == 70)["error"]["code"], -32700);
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_timeout_says_what_the_tool_was_waiting_for() {
+    let (reader, _writer) = std::io::pipe().unwrap();
+    let silent =
+        format!("/proc/{}/fd/{}", std::process::id(), std::os::fd::AsRawFd::as_raw_fd(&reader));
+    let timed = |name, code: &str| with(shell(name, code), json!({"timeout": "1s"}));
+    let sandbox = Sandbox::with_tools(&[
+        timed("knotted", "flock $HOME/db flock $HOME/db true"),
+        timed("spinning", "while :; do :; done"),
+        timed("asking", &format!("printf 'API_KEY=hunter2 ok? ' >&2; read < {silent}")),
+    ]);
+    let mut client = sandbox.mcp(TOOLS);
+
+    let knotted = client.run("knotted").error();
+    has(&knotted, &["deadlock: ", "/db, held by"]);
+    assert!(!knotted.contains("more time"), "{knotted}");
+    has(&client.run("spinning").error(), &["was working, with", "slow or in an endless loop"]);
+    has(&client.run("asking").error(), &["on stdin", r#"after printing "API_KEY=*** ok?""#]);
+}

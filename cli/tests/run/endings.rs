@@ -13,12 +13,17 @@ fn what_the_code_cannot_say_is_said_on_stderr() {
     let site = Site::new();
     let cases = [
         ("", "kill -9 $$", 137, "killed by signal 9"),
-        ("--timeout 800ms", "sleep 60", 124, "timed out after 800ms; it was running sleep 60"),
+        (
+            "--timeout 800ms",
+            "sleep 60",
+            124,
+            "timed out after 800ms; it was running sleep 60 (sleeping)",
+        ),
         (
             "--idle-timeout .8",
             "sleep 60",
             124,
-            "timed out after 800ms without output; it was running sleep 60",
+            "timed out after 800ms without output; it was running sleep 60 (sleeping)",
         ),
         (
             "--linger 800ms",
@@ -77,10 +82,17 @@ fn the_json_matches_its_golden_file() {
     let lines = children.into_iter().map(Ran::of).map(|ran| {
         let mut object = ran.json();
         assert!(object["duration_ms"].is_u64() && ran.stdout.lines().count() == 1);
+        assert!(object["silent_ms"].is_u64());
         object["duration_ms"] = 0.into();
+        object["silent_ms"] = 0.into();
         for process in object["running"].as_array_mut().unwrap() {
             assert!(process["pid"].is_u64());
             process["pid"] = 0.into();
+            // What a process was waiting for depends on the moment.
+            for key in ["kind", "detail"] {
+                assert!(process["waiting_for"][key].is_string());
+                process["waiting_for"][key] = "".into();
+            }
         }
         format!("{} {object}\n", ran.code)
     });

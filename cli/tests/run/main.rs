@@ -6,6 +6,8 @@ mod signals;
 mod streams;
 #[cfg(target_os = "linux")]
 mod trees;
+#[cfg(target_os = "linux")]
+mod why;
 
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;

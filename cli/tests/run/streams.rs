@@ -45,14 +45,8 @@ fn stdin_is_empty_unless_it_is_named() {
            mkfifo fifo; (sleep .1; echo fifo >fifo) & "$0" run --stdin fifo -- cat
            "$0" run --stdin fifo --timeout 100ms -- cat"#,
     );
-    assert_eq!(
-        ran,
-        Ran::new(
-            124,
-            "piped\nfile\nfifo\n",
-            "unwedge: timed out after 100ms; it was running cat\n"
-        )
-    );
+    assert_eq!((ran.code, &*ran.stdout), (124, "piped\nfile\nfifo\n"));
+    assert!(ran.stderr.starts_with("unwedge: timed out after 100ms; "), "{ran:?}");
 }
 
 #[test]

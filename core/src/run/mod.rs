@@ -11,16 +11,20 @@
 //! | `Cleaner`, `Screen` | For clean text: a stream's escapes, and the lines that may still be rewritten |
 //! | `Cursor` | One reader's position in a transcript |
 //! | `tree` | Which processes belong to the run, the freeze, and when to measure their memory |
+//! | `diagnosis` | What those processes are waiting for |
+//! | `shell` | What a persistent shell carries from one run to the next |
 
 mod capture;
 mod cleaner;
 mod controls;
 mod cursor;
+mod diagnosis;
 mod excerpt;
 mod limits;
 mod output;
 mod screen;
 mod search;
+mod shell;
 mod stream;
 mod supervisor;
 mod transcript;
@@ -28,6 +32,7 @@ mod tree;
 mod utf8;
 
 pub use capture::{Capture, Keep, Piece};
+pub use diagnosis::{Diagnosis, WaitKind, WaitingFor};
 pub use excerpt::Excerpt;
 pub use limits::{Background, Detached, Limits};
 pub use output::Output;
@@ -40,7 +45,9 @@ pub use tree::ProcessInfo;
 #[doc(hidden)]
 pub mod internal {
     pub use super::cursor::Cursor;
+    pub use super::diagnosis::{Circumstances, Tense, diagnose, find_prompt, snapshot};
     pub use super::search::SearchId;
+    pub use super::shell::{IncompleteDump, Item, ShellState};
     pub use super::transcript::{Form, Transcript};
     pub use super::tree::*;
 }

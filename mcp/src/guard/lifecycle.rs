@@ -305,11 +305,12 @@ impl Lifecycle {
         &mut self,
         now: Instant,
         status: &str,
+        diagnosis: &str,
         stderr_excerpt: &str,
     ) -> Option<ServerExit> {
         let server = self.server()?;
         let cause = match &server.termination {
-            Some(Termination::Forced { cause }) => cause.clone(),
+            Some(Termination::Forced { cause }) => format!("{cause}{diagnosis}"),
             Some(Termination::Expected { .. }) | None => format!("The server has ended: {status}."),
         };
         let was_ready = matches!(server.readiness, Readiness::Ready { .. });

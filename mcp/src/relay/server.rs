@@ -2,18 +2,23 @@
 
 use std::io::{self, PipeReader};
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use futures_core::Stream;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::unix::pipe;
+use tokio::time::timeout;
 use unwedge_cli_common::disk;
-use unwedge_tokio::{Chunk, Chunks, Command, PipedStdout, Report, Running, SpawnError};
+use unwedge_tokio::{Chunk, Chunks, Command, Diagnosis, PipedStdout, Report, Running, SpawnError};
 
 /// Reading `/proc` can block. If a measurement takes longer than this, the CPU time counts as unknown.
 /// It is a guess at far more than a measurement normally takes.
 const MEASUREMENT_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The longest that the error for a timeout waits for a diagnosis, which normally takes milliseconds.
+const DIAGNOSIS_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// Why a server could not be started.
 #[derive(Debug, thiserror::Error)]
@@ -25,7 +30,7 @@ pub enum StartError {
 }
 
 pub struct Server {
-    running: Running,
+    running: Arc<Running>,
     /// The writing end of the server's stdin. `None` once we have closed it.
     stdin: Option<pipe::Sender>,
     /// A duplicate of the reading end of the server's stdin. We never read from it, but after the
@@ -37,6 +42,8 @@ pub struct Server {
     stderr: Option<Chunks>,
     /// The measurement of CPU time that is under way.
     measurement: Option<Pin<Box<dyn Future<Output = Option<Duration>>>>>,
+    /// The diagnosis that is under way.
+    diagnosis: Option<Pin<Box<dyn Future<Output = Diagnosis>>>>,
 }
 
 impl Server {
@@ -48,12 +55,13 @@ impl Server {
         let (running, _unused_stdin, stdout) = command.spawn_piped()?;
         let stderr = running.chunks();
         Ok(Self {
-            running,
+            running: Arc::new(running),
             stdin: Some(stdin),
             stdin_reader,
             stdout: Some(stdout),
             stderr: Some(stderr),
             measurement: None,
+            diagnosis: None,
         })
     }
 
@@ -72,6 +80,30 @@ impl Server {
         let cpu_time = ready!(measurement.as_mut().poll(cx));
         self.measurement = None;
         Poll::Ready(cpu_time)
+    }
+
+    /// Finds out what the server's processes are waiting for. The first poll begins that.
+    pub fn poll_diagnosis(&mut self, cx: &mut Context<'_>) -> Poll<Diagnosis> {
+        let mut diagnosis = self.diagnosis.take().unwrap_or_else(|| {
+            let running = Arc::clone(&self.running);
+            Box::pin(
+                async move { timeout(DIAGNOSIS_TIMEOUT, running.why()).await.unwrap_or_default() },
+            )
+        });
+        let result = diagnosis.as_mut().poll(cx);
+        if result.is_pending() {
+            self.diagnosis = Some(diagnosis);
+        }
+        result
+    }
+
+    pub fn is_diagnosing(&self) -> bool {
+        self.diagnosis.is_some()
+    }
+
+    /// Drops a diagnosis that is under way, as it would be out of date when one is next wanted.
+    pub fn abandon_diagnosis(&mut self) {
+        self.diagnosis = None;
     }
 
     pub fn close_stdin(&mut self) {

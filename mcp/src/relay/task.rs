@@ -226,6 +226,9 @@ impl<'a> Relay<'a> {
         if let Poll::Ready(cpu_time) = server.poll_cpu_time(cx) {
             self.guard.handle_cpu_time(self.timer.now(), cpu_time);
         } else if let Some(report) = server.report() {
+            if report.diagnosis().has_cause() {
+                self.guard.set_diagnosis(report.diagnosis().to_string());
+            }
             self.guard.server_ended(self.timer.now(), &report.to_string(), server.unread_bytes());
             self.server = None;
             self.last_server = Some(if self.phase == Phase::Serving {
@@ -260,9 +263,25 @@ impl<'a> Relay<'a> {
     }
 
     fn poll_guard_timeout(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let Some(deadline) = self.guard.poll_timeout() else { return Poll::Pending };
-        ready!(self.timer.poll_until(cx, deadline));
-        self.guard.handle_timeout(self.timer.now());
+        // The timer is ready only once for each deadline, and has been if a diagnosis is under way.
+        if !self.server.as_ref().is_some_and(Server::is_diagnosing) {
+            let Some(deadline) = self.guard.poll_timeout() else { return Poll::Pending };
+            ready!(self.timer.poll_until(cx, deadline));
+        }
+
+        let now = self.timer.now();
+        if let Some(server) = &mut self.server {
+            if self.guard.has_overdue_request(now) {
+                // The streams go on meanwhile, so the response may yet come and spare the request.
+                let diagnosis = ready!(server.poll_diagnosis(cx));
+                if diagnosis.has_cause() {
+                    self.guard.set_diagnosis(diagnosis.to_string());
+                }
+            } else {
+                server.abandon_diagnosis();
+            }
+        }
+        self.guard.handle_timeout(now);
         Poll::Ready(())
     }
 }

@@ -167,7 +167,7 @@ async fn shut_down(writes: &TaskTracker, conversations: &Conversations, runner: 
         conversations.leave_all().await;
     };
 
-    let all_ended = async { tokio::join!(leave_broker, runner.kept_jobs.wait_for_all()) };
+    let all_ended = async { tokio::join!(leave_broker, runner.kept_jobs.end(SHUTDOWN_GRACE)) };
     if timeout(SHUTDOWN_GRACE, all_ended).await.is_err() {
         tracing::debug!("exiting before all tools have ended");
     }

@@ -13,16 +13,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use unwedge_core::Instant;
-use unwedge_core::run::Reach;
 use unwedge_core::run::internal::{
-    MemoryWatch, Process, ProcessTable, Roots, Signal, TreeCommand, TreeReport, TreeTracker,
+    Circumstances, MemoryWatch, Process, ProcessTable, Roots, Signal, TreeCommand, TreeReport,
+    TreeTracker,
 };
+use unwedge_core::run::{Diagnosis, Reach};
 
 use super::child::Child;
 use super::handoff::{TreeRequest, TreeStatus, Worker};
 use super::pids::look_up_basic;
 use super::record::RunRecord;
+use super::system::Effort;
 use super::table::{ChildRef, SystemTable};
+use super::why::diagnose_members;
 use crate::clock::real_now;
 
 /// How long processes get to die after SIGKILL, before they are reported as survivors. It is a guess
@@ -101,6 +104,12 @@ impl TreeDriver {
         self.tracker.is_empty()
     }
 
+    /// Scans the tree, and finds out what its members are waiting for.
+    pub(super) fn diagnose(&mut self, circumstances: &Circumstances, effort: Effort) -> Diagnosis {
+        self.tracker.step(real_now(), &mut self.table);
+        diagnose_members(self.table.system(), self.tracker.live_members(), circumstances, effort)
+    }
+
     /// Sends SIGSTOP to the child's group at once, without a scan.
     pub(super) fn stop_group(&mut self) {
         self.table.signal_group(Some(Signal::Stop));
@@ -109,9 +118,20 @@ impl TreeDriver {
     /// Sends SIGTERM, and SIGKILL to whatever outlasts the grace. After SIGKILL, it waits up to
     /// `kill_timeout` for the tree to be empty.
     pub(super) fn terminate_then_kill(&mut self, grace: Duration, kill_timeout: Duration) {
-        self.execute(TreeCommand::Terminate, grace);
-        if !self.is_empty() {
-            self.execute(TreeCommand::Kill, kill_timeout);
+        Self::terminate_then_kill_all(std::slice::from_mut(self), grace, kill_timeout);
+    }
+
+    /// Like [`Self::terminate_then_kill`], for several trees side by side.
+    pub(super) fn terminate_then_kill_all(
+        drivers: &mut [Self],
+        grace: Duration,
+        kill_timeout: Duration,
+    ) {
+        Self::execute_on_all(drivers, TreeCommand::Terminate, grace);
+        for driver in drivers {
+            if !driver.is_empty() {
+                driver.execute(TreeCommand::Kill, kill_timeout);
+            }
         }
     }
 
@@ -191,6 +211,10 @@ impl Worker for TreeDriver {
         let now = real_now();
         match request {
             TreeRequest::Watch => self.tracker.schedule_step_now(now),
+            TreeRequest::Diagnose(circumstances) => {
+                let diagnosis = self.diagnose(&circumstances, Effort::BEFORE_A_STOP);
+                self.tracker.set_diagnosis(diagnosis);
+            }
             TreeRequest::Command(command) => self.tracker.begin(now, command),
             TreeRequest::Resume => self.tracker.resume(now, &mut self.table),
         }

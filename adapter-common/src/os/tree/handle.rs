@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use unwedge_core::run::internal::{Since, TreeCommand};
+use unwedge_core::run::Diagnosis;
+use unwedge_core::run::internal::{Circumstances, Since, TreeCommand};
 
 use super::driver::{SIGKILL_TIMEOUT, TreeDriver};
-use super::keeper;
 use super::record::RunRecord;
+use super::{Effort, keeper};
 
 /// How long [`TreeHandle::is_empty`] waits for the two scans that must agree that a tree is empty.
 /// It is a guess. If it is too short, the answer is "not empty", and the caller asks again later.
@@ -14,12 +15,12 @@ const CONFIRM_TIMEOUT: Duration = Duration::from_millis(20);
 
 /// Internal: finds a run's processes in the way that its keeper would.
 ///
-/// The guard uses it to measure its server's processor time, and the MCP server to end what its tools
-/// have left running.
+/// The guard uses it to measure its server's processor time, and [`Jobs`](super::Jobs) to end what
+/// runs have left running.
 ///
 /// The handle holds nothing open, and each of its methods may block. *Jobs* are the leftovers that a
 /// finished run has kept, and that the keeper still ends if the host dies.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TreeHandle {
     record: RunRecord,
 }
@@ -38,24 +39,34 @@ impl TreeHandle {
         view.cpu_time(&processes)
     }
 
+    /// What the run's processes are waiting for.
+    pub(crate) fn diagnose(self, circumstances: &Circumstances) -> Diagnosis {
+        TreeDriver::for_record(self.record).diagnose(circumstances, Effort::ON_DEMAND)
+    }
+
     /// Whether all of the run's jobs have ended.
-    pub fn is_empty(self) -> bool {
+    pub(super) fn is_empty(self) -> bool {
         let mut driver = TreeDriver::for_record(self.record);
         // Only the scans matter here. `List` is the one command that sends no signal.
         driver.execute(TreeCommand::List, CONFIRM_TIMEOUT);
         driver.is_empty()
     }
 
-    /// Sends SIGTERM to the run's jobs, and SIGKILL to those that outlast the grace.
-    pub fn end(self, grace: Duration) {
-        TreeDriver::for_record(self.record).terminate_then_kill(grace, SIGKILL_TIMEOUT);
+    /// Sends SIGTERM to the jobs of these runs, and SIGKILL to those that outlast the grace.
+    pub(super) fn end_all(trees: &[Self], grace: Duration) {
+        let mut drivers: Vec<_> =
+            trees.iter().map(|tree| TreeDriver::for_record(tree.record)).collect();
+        TreeDriver::terminate_then_kill_all(&mut drivers, grace, SIGKILL_TIMEOUT);
+        for tree in trees {
+            tree.unregister();
+        }
     }
 
     /// Tells the keeper to forget the run.
     ///
     /// Do this soon after the jobs have ended. The id of their process group may then pass to an
     /// unrelated group, which the keeper must not kill.
-    pub fn unregister(self) {
+    pub(super) fn unregister(self) {
         keeper::unregister(self.record.origin.mark);
     }
 }

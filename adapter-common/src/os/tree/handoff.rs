@@ -24,16 +24,18 @@ use std::time::Duration;
 
 use unwedge_core::Instant;
 use unwedge_core::run::Reach;
-use unwedge_core::run::internal::{TreeCommand, TreeReport};
+use unwedge_core::run::internal::{Circumstances, TreeCommand, TreeReport};
 
 use crate::clock::real_now;
 use crate::sync::{Condvar, Mutex, MutexGuard, lock};
 
 /// What a run asks of its worker.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum TreeRequest {
     /// Scan the tree now, and go on scanning until it is empty.
     Watch,
+    /// Find out what the processes are waiting for, as they are about to be stopped.
+    Diagnose(Circumstances),
     Command(TreeCommand),
     /// End a pause.
     Resume,

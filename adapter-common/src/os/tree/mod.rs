@@ -10,9 +10,10 @@
 //! | Start a child inside a new tree | [`TreeOptions::prepare`], then [`Tree::start`] with a [`Program`] |
 //! | Hear of the child's exit | [`Tree::poll_exit`], then [`Tree::handle_exit`] |
 //! | Signal all its processes | [`Tree::begin`], [`Tree::resume`], [`Tree::abort`] |
+//! | Tell what they are waiting for | [`Tree::diagnose`], [`TreeHandle`], [`diagnose_descendants`] |
 //! | Tell when it is empty | [`Tree::poll_status`] |
 //! | List what is left | [`Tree::close`] |
-//! | End what is left, after the run | [`KeptProcesses`], [`TreeHandle`] |
+//! | End what is left, after the run | [`KeptProcesses`], [`Jobs`] |
 //!
 //! Three things concern the host as a whole: [`reap_orphans`], [`without_reaping_orphans`] and [`ancestry`].
 //!
@@ -34,6 +35,7 @@
 //! | [`child`], [`reaping`] | The child's pid, process group and exit status, under one lock |
 //! | [`record`], [`mark`] | The plain data by which a run's processes can be found |
 //! | [`driver`], [`table`] | The tracker's steps, against the real process table. They may block. |
+//! | [`why`] | The taking of a diagnosis |
 //! | [`handoff`] | All that passes between the run and the thread that takes those steps |
 //! | [`keeper`] | The process that outlives the host, and ends the host's runs |
 //! | [`system`], `linux` | What differs between one Unix and another |
@@ -45,6 +47,7 @@ mod child;
 mod driver;
 mod handle;
 mod handoff;
+mod jobs;
 mod keeper;
 mod kept;
 mod launch;
@@ -58,9 +61,11 @@ mod record;
 mod run;
 mod system;
 mod table;
+mod why;
 
 pub use self::handle::TreeHandle;
 pub(crate) use self::handoff::TreeStatus;
+pub use self::jobs::Jobs;
 pub(crate) use self::kept::KeptProcesses;
 pub(crate) use self::launch::{ChildStreams, Stdin};
 pub(crate) use self::mark::Mark;
@@ -68,4 +73,5 @@ pub(crate) use self::program::Program;
 pub use self::reaping::reap_orphans;
 pub(crate) use self::reaping::without_reaping_orphans;
 pub(crate) use self::run::{OutputIds, Tree, TreeOptions};
-pub(crate) use self::system::{System, SystemKind};
+pub(crate) use self::system::{Effort, System, SystemKind};
+pub(crate) use self::why::diagnose_descendants;

@@ -63,6 +63,22 @@ impl Program {
         self.command.arg(arg);
     }
 
+    /// Puts arguments before those that the program has. All else that std lets us read back stays.
+    pub(crate) fn prepend_args(&mut self, args: &[&OsStr]) {
+        let mut command = Command::new(self.command.get_program());
+        command.args(args).args(self.command.get_args());
+        if let Some(folder) = self.command.get_current_dir() {
+            command.current_dir(folder);
+        }
+        for (name, value) in self.command.get_envs() {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        self.command = command;
+    }
+
     pub(crate) fn name(&self) -> &Path {
         &self.name
     }

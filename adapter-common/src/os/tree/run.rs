@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use rustix::process::{Signal, getpid};
 use unwedge_core::Instant;
-use unwedge_core::run::internal::{Pipe, TreeCommand, TreeReport};
+use unwedge_core::run::internal::{Circumstances, Pipe, TreeCommand, TreeReport};
 use unwedge_core::run::{Detached, Reach};
 
 use super::child::Child;
@@ -314,6 +314,16 @@ impl<I: Io> Tree<I> {
     /// Checks again at once whether the tree is empty, and goes on checking until it is.
     pub(crate) fn watch_until_empty(&mut self) {
         self.request(TreeRequest::Watch);
+    }
+
+    /// Has the report say what the processes are waiting for now. It must come before the command that
+    /// stops them.
+    pub(crate) fn diagnose(&mut self, circumstances: Circumstances) {
+        // If no thread can be started, the diagnosis would block the runtime, and let a fork bomb grow.
+        self.ensure_driver_thread();
+        if self.driver_thread == DriverThread::Dedicated {
+            self.request(TreeRequest::Diagnose(circumstances));
+        }
     }
 
     /// Begins a command for all the processes. The status is busy until it has been carried out.

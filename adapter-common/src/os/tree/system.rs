@@ -10,7 +10,8 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
-use unwedge_core::run::internal::{Measure, Process, Since};
+use unwedge_core::run::internal::snapshot::{Observed, Role, Snapshot};
+use unwedge_core::run::internal::{Measure, Process, Since, show_process};
 
 use super::Mark;
 use super::pids::look_up_basic;
@@ -40,6 +41,15 @@ impl SystemKind {
     }
 }
 
+/// How far [`System::observe`] may go.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Effort {
+    /// The processor time after which it looks at no further thread, and searches no further process.
+    pub(crate) cpu_time: Duration,
+    /// Only tests turn this off, to stand in for a system that hides what system call a thread is in.
+    pub(crate) reads_system_calls: bool,
+}
+
 /// The operations that differ between systems, and that keep no state for a single run.
 pub(crate) trait System: Send + Sync {
     /// The present moment, for a run whose child is about to start.
@@ -60,6 +70,25 @@ pub(crate) trait System: Send + Sync {
     /// Whether a view can find all of a run's processes, and measure their memory.
     fn lists_processes(&self) -> bool {
         false
+    }
+
+    /// What these live processes are waiting for, and the processes to which that leads. It may block.
+    fn observe(&self, members: &[Process], _effort: Effort) -> Snapshot {
+        let unseen = |member: &Process| Observed {
+            pid: member.pid,
+            parent: member.parent,
+            command: show_process(member.pid, &[]),
+            role: Role::Member,
+            cpu: None,
+            threads: Vec::new(),
+        };
+        Snapshot { processes: members.iter().map(unseen).collect(), is_partial: true }
+    }
+
+    /// Any process of this user with its descendants, or nothing if it does not exist. It may block.
+    fn with_descendants(&self, _root: Pid) -> io::Result<Vec<Process>> {
+        let message = "finding what a process waits for needs Linux with /proc";
+        Err(io::Error::new(io::ErrorKind::Unsupported, message))
     }
 
     /// The resource limit to set in a child so that it carries `mark`, if the system has one to spare.

@@ -41,6 +41,10 @@ impl SystemTable {
         Self { system, view: system.view(origin), host_session: origin.host_session, child }
     }
 
+    pub(super) fn system(&self) -> &'static dyn System {
+        self.system
+    }
+
     /// The bytes of memory that these processes hold together.
     pub(super) fn memory(&self, processes: &[Process], measure: Measure) -> u64 {
         self.view.memory(processes, measure)

@@ -87,6 +87,10 @@ impl<R: Runtime> OutputReader<R> {
         self.sink.spill_file.is_some()
     }
 
+    pub(crate) fn has_piped_stdout(&self) -> bool {
+        self.piped_stdout.is_some()
+    }
+
     /// Whether every pipe that we drain has reached its end.
     pub(crate) fn is_closed(&self) -> bool {
         self.pipes.is_empty()

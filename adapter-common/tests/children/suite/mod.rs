@@ -17,6 +17,7 @@ mod output;
 mod piped;
 mod random_trees;
 mod reports;
+mod shell;
 mod signals;
 mod stalls;
 mod starting;

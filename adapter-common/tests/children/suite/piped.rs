@@ -179,7 +179,7 @@ fn silence_counts_from_the_last_output_that_the_caller_read() {
         server.pause().await;
         pause(pause_length).await;
 
-        let silent_for = server.cancel().await.silent_for().unwrap();
+        let silent_for = server.cancel().await.silent_for();
         assert!(silent_for + pause_length <= asked.elapsed(), "silent for {silent_for:?}");
     });
 }

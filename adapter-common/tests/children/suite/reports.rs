@@ -8,6 +8,8 @@ async fn cancel_once_running(site: &Site, script: &str, programs: &[&str]) -> Re
     let names = || site.processes().into_iter().flat_map(name);
     let count = || names().filter(|it| programs.contains(&it.trim_end())).count();
     eventually("all have started", || count() == programs.len());
+    let is_asleep = |pid| std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| stat.contains(") S "));
+    eventually("all have settled", || site.processes().into_iter().all(is_asleep));
     running.cancel().await
 }
 
@@ -17,14 +19,14 @@ fn it_names_what_a_pipeline_waited_for() {
     let report = block_on(cancel_once_running(&Site::new(), script, &["sleep", "tail"]));
     assert_eq!((report.running().len(), report.running()[0].command()), (4, "sleep 15"));
     assert!(report.running()[0].is_innermost() && !report.running()[3].is_innermost());
-    assert!(format!("{report:#}").contains("; it was running sleep 15, "), "{report:#}");
+    assert!(format!("{report:#}").contains("; it was running sleep 15 (sleeping), tail -5"), "{report:#}");
 }
 
 #[test]
 fn it_names_a_parent_that_is_busy_itself() {
     let script = "sleep 301 & echo a; tail -f /dev/null";
     let report = block_on(cancel_once_running(&Site::new(), script, &["sleep", "tail"]));
-    assert!(format!("{report:#}").ends_with("it was running sleep 301, tail -f /dev/null"), "{report:#}");
+    assert!(format!("{report:#}").replace(" (sleeping)", "").ends_with("it was running sleep 301, tail -f /dev/null"), "{report:#}");
 }
 
 #[test]
@@ -56,13 +58,14 @@ fn the_list_and_each_command_are_bounded() {
     let report = block_on(cancel_once_running(&Site::new(), script, &["sleep"; 40]));
     assert_eq!((report.running().len(), report.descendants_ended()), (32, 40));
     assert!(report.running().iter().all(|process| process.command().chars().count() == 201));
-    assert!(format!("{report:#}").ends_with("… and more"), "{report:#}");
+    assert!(format!("{report:#}").replace(" (sleeping)", "").ends_with("… and more"), "{report:#}");
 }
 
 #[test]
 fn one_that_was_built_serialises_as_a_real_one() {
     let real = run(Command::shell("echo out; echo err >&2; exit 3"));
     let built = Report::new(Outcome::Exited).with_code(3).with_duration(real.duration());
+    let built = built.with_silent_for(real.silent_for());
     let built = built.with_stdout("out\n").with_stderr("err\n");
     let [real, built] = [real, built].map(|report| serde_json::to_value(report).unwrap());
     assert_eq!((&real, &real["running"]), (&built, &serde_json::json!([])));

@@ -152,3 +152,26 @@ fn an_answer_that_would_overflow_the_client_fails_only_its_call() {
     let answer = BufReader::new(ours).lines().next().unwrap().unwrap();
     assert!(answer.contains("--max-answer"));
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_timeout_says_what_the_server_is_waiting_for() {
+    let sandbox = Sandbox::new();
+    let lock = fs::File::create(sandbox.home().join("db")).unwrap();
+    rustix::fs::flock(&lock, rustix::fs::FlockOperation::LockExclusive).unwrap();
+    let held = format!("/db, held by {} (", std::process::id());
+
+    let mut client = sandbox.guard(&["--timeout", "1s"]);
+    has(&client.run("locked").error(), &["timed out", "is waiting for a lock on ", &held]);
+
+    sandbox.run_at_server_start("locked(None)");
+    let mut command = sandbox.guard_command(&["--startup-timeout", "2s"]);
+    let mut server = Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
+    writeln!(
+        server.stdin.as_mut().unwrap(),
+        r#"{{"jsonrpc":"2.0","id":1,"method":"initialize","params":{{}}}}"#
+    )
+    .unwrap();
+    let answer = BufReader::new(server.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    has(&answer, &["waiting for a lock on ", &held]);
+}

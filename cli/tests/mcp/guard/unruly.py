@@ -4,6 +4,7 @@ It appends its pid to `starts`, and each line that it reads to `got`. The file `
 is one, is Python code that it runs as it starts.
 """
 
+import fcntl
 import json
 import os
 import queue
@@ -44,6 +45,11 @@ def count(request):
 
 def hang(request):
     print("still thinking", file=sys.stderr, flush=True)
+
+
+def locked(request):
+    with open("db") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
 
 
 def late(request):

@@ -47,7 +47,7 @@ const COMMON_WORDS: &str = "add all apply ask audit bench broker build check che
     exec fetch fmt format generate get guard http.server infinity init install lint list lock log \
     logs make mcp merge migrate mod nextest package pip plan preview publish pull push pytest \
     rebase release remove restart run runserver send serve server show start status stop sync \
-    test tests typecheck unittest up update upgrade venv verify vet watch";
+    test tests typecheck unittest up update upgrade venv verify vet watch why";
 
 /// An argument that ends in one of these extensions is taken for the name of a file.
 const EXTENSIONS: &str = "bash c cc cjs conf cpp csv go gz h html jar java js json jsx lock log lua \

@@ -24,7 +24,7 @@ mod tracker;
 pub use broker_command::is_broker_command;
 pub use command_line::show_command;
 pub use memory::{Measure, MemoryUsage, MemoryWatch, total_memory};
-pub use process_info::ProcessInfo;
+pub use process_info::{ProcessInfo, show_process};
 pub use process_table::{Pid, Pipe, Process, ProcessState, ProcessTable, Signal, Since};
 pub use scan::Roots;
 pub use tracker::{TreeCommand, TreeReport, TreeTracker};

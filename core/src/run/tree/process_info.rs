@@ -7,6 +7,7 @@ use alloc::vec::Vec;
 
 use super::command_line::show_command;
 use super::process_table::{Pid, Process, ProcessTable};
+use crate::run::{Diagnosis, WaitingFor};
 
 /// A process that was alive when its run had to be stopped, or that the run has left running.
 ///
@@ -18,16 +19,29 @@ use super::process_table::{Pid, Process, ProcessTable};
 /// assert_eq!(process.command(), "sleep 99");
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct ProcessInfo {
     pid: u32,
     command: String,
+    #[cfg_attr(feature = "serde", serde(skip))]
     innermost: bool,
+    waiting_for: WaitingFor,
 }
 
 impl ProcessInfo {
     /// Describes a process that has no children. It is for building a report in a test.
     pub fn new(pid: u32, command: impl Into<String>) -> Self {
-        Self { pid, command: command.into(), innermost: true }
+        Self { pid, command: command.into(), innermost: true, waiting_for: WaitingFor::default() }
+    }
+
+    /// Sets what the process is waiting for.
+    #[must_use]
+    pub fn with_waiting_for(self, waiting_for: WaitingFor) -> Self {
+        Self { waiting_for, ..self }
+    }
+
+    pub(in crate::run) fn with_innermost(self, innermost: bool) -> Self {
+        Self { innermost, ..self }
     }
 
     /// The process's id.
@@ -54,12 +68,20 @@ impl ProcessInfo {
         self.innermost
     }
 
-    /// Describes up to `max_count` of these live processes, those without children first.
+    /// What the process was waiting for. It is unknown unless the run was stopped by a timeout or a
+    /// cancel, or was asked why.
+    pub fn waiting_for(&self) -> &WaitingFor {
+        &self.waiting_for
+    }
+
+    /// Describes up to `max_count` of these live processes: first those that the diagnosis has found to
+    /// hold up the others, and then those without children.
     ///
     /// Keepers are left out: a keeper is only a helper of another process in the list.
     pub(super) fn describe_all<'a>(
         processes: impl IntoIterator<Item = &'a Process>,
         max_count: usize,
+        diagnosis: &Diagnosis,
         table: &mut impl ProcessTable,
     ) -> Vec<Self> {
         let mut processes: Vec<&Process> =
@@ -67,17 +89,23 @@ impl ProcessInfo {
         let parents: BTreeSet<Pid> =
             processes.iter().filter_map(|process| process.parent).collect();
         let has_children = |process: &Process| parents.contains(&process.pid);
-        processes.sort_by_key(|process| has_children(process));
+        processes.sort_by_key(|process| (diagnosis.rank(process.pid), has_children(process)));
         processes.truncate(max_count);
 
         let mut described = Vec::new();
         for process in processes {
-            let pid = process.pid.0;
-            let arguments = table.arguments(process.pid);
-            let command =
-                if arguments.is_empty() { format!("pid {pid}") } else { show_command(&arguments) };
-            described.push(Self { pid, command, innermost: !has_children(process) });
+            described.push(Self {
+                pid: process.pid.0,
+                command: show_process(process.pid, &table.arguments(process.pid)),
+                innermost: !has_children(process),
+                waiting_for: diagnosis.waiting_for(process.pid),
+            });
         }
         described
     }
+}
+
+/// The [command](ProcessInfo::command) of a process with these arguments, which may be unknown.
+pub fn show_process(pid: Pid, arguments: &[String]) -> String {
+    if arguments.is_empty() { format!("pid {}", pid.0) } else { show_command(arguments) }
 }

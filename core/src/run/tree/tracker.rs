@@ -25,7 +25,7 @@ use super::process_info::ProcessInfo;
 use super::process_table::{Pid, Process, ProcessState, ProcessTable, Signal, Since};
 use super::scan::{Roots, Scan, ScanOptions, StopPolicy};
 use crate::Instant;
-use crate::run::Reach;
+use crate::run::{Diagnosis, Reach};
 
 /// The longest that [`TreeCommand::List`] waits for a new process to `exec`. Until then, the process
 /// shows its parent's command line. It is a guess, and short because the run's report waits for it.
@@ -74,6 +74,8 @@ impl TreeCommand {
 pub struct TreeReport {
     /// The members that were alive at the first SIGTERM or SIGKILL.
     pub running: Vec<ProcessInfo>,
+    /// What the members were waiting for before that signal, if the tracker was told.
+    pub diagnosis: Diagnosis,
     /// How many processes besides the child have ended since that signal.
     pub ended: usize,
     /// The members that are still alive, once a command to end them has begun.
@@ -172,6 +174,12 @@ impl TreeTracker {
     /// Sets whether daemons count as members from now on.
     pub fn set_reach(&mut self, reach: Reach) {
         self.reach = reach;
+    }
+
+    /// Records what the members are waiting for. That must be found out before a freeze, which
+    /// interrupts their waits.
+    pub fn set_diagnosis(&mut self, diagnosis: Diagnosis) {
+        self.report.diagnosis = diagnosis;
     }
 
     /// Begins a command, which later steps carry out. The tracker must not be busy.
@@ -422,7 +430,8 @@ impl TreeTracker {
             }
             TreeCommand::List => {
                 let processes = self.left_running();
-                self.report.kept = ProcessInfo::describe_all(&processes, usize::MAX, table);
+                self.report.kept =
+                    ProcessInfo::describe_all(&processes, usize::MAX, &Diagnosis::default(), table);
                 self.report.known = processes;
             }
         }
@@ -431,8 +440,12 @@ impl TreeTracker {
     /// Sends SIGTERM or SIGKILL to every member. The first time, it names them in the report.
     fn send_ending_signal(&mut self, signal: Signal, table: &mut impl ProcessTable) {
         if self.last_signal.is_none() {
-            self.report.running =
-                ProcessInfo::describe_all(self.live_members(), MAX_RUNNING, table);
+            self.report.running = ProcessInfo::describe_all(
+                self.live_members(),
+                MAX_RUNNING,
+                &self.report.diagnosis,
+                table,
+            );
         }
         self.last_signal = Some(signal);
         self.is_paused = false;

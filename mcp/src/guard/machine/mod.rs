@@ -115,6 +115,8 @@ pub struct Guard {
     server_queue: ServerQueue,
     client_queue: ClientQueue,
     stderr: StderrLog,
+    /// What the server's processes are waiting for, from the driver, for the very next input.
+    diagnosis: Option<String>,
 }
 
 /// The inputs. Each first advances the clock, and ends with `after_input`.
@@ -139,6 +141,7 @@ impl Guard {
             server_queue: ServerQueue::new(&limits),
             client_queue: ClientQueue::new(&limits),
             stderr: StderrLog::new(secrets),
+            diagnosis: None,
         };
         guard.handle_timeout(now);
         guard
@@ -220,6 +223,18 @@ impl Guard {
         self.after_input();
     }
 
+    /// Takes a clause that says what the server's processes are waiting for. If the next input times out a
+    /// request, or is the end of a server that was stopped, the errors have it.
+    pub fn set_diagnosis(&mut self, diagnosis: String) {
+        self.diagnosis = Some(diagnosis);
+    }
+
+    /// Whether [`handle_timeout`](Self::handle_timeout) would time out a request now, so that a
+    /// [diagnosis](Self::set_diagnosis) is worth taking first.
+    pub fn has_overdue_request(&self, now: Instant) -> bool {
+        self.next_client_deadline().is_some_and(|deadline| deadline.due <= now)
+    }
+
     /// Does all that is due. Call it at [`poll_timeout`](Self::poll_timeout); earlier does no harm.
     pub fn handle_timeout(&mut self, now: Instant) {
         self.clock.advance(now);
@@ -233,6 +248,7 @@ impl Guard {
 
     /// Updates the state that depends on several parts, and that any input may therefore affect.
     fn after_input(&mut self) {
+        self.diagnosis = None;
         self.clock.is_paused = self.is_waiting_for_person() || self.client_queue.is_backed_up();
 
         // While the server's queue is full, the client is not read, so no request can arrive whose
@@ -248,6 +264,14 @@ impl Guard {
 
         if self.lifecycle.is_shutting_down() && self.server_queue.is_empty() {
             self.lifecycle.close_stdin();
+        }
+    }
+
+    /// The diagnosis as a sentence with a space before it, or nothing.
+    fn diagnosis_sentence(&self) -> String {
+        match &self.diagnosis {
+            Some(diagnosis) => format!(" At that moment: {diagnosis}."),
+            None => String::new(),
         }
     }
 

@@ -82,7 +82,9 @@ impl Guard {
         self.server_queue.requeue_unread(unread_bytes);
 
         let excerpt = self.stderr.excerpt(self.start_of_exit_excerpt());
-        let Some(exit) = self.lifecycle.server_ended(self.clock.real, status, &excerpt) else {
+        let diagnosis = self.diagnosis_sentence();
+        let Some(exit) = self.lifecycle.server_ended(self.clock.real, status, &diagnosis, &excerpt)
+        else {
             // No server was running, so nothing depended on one.
             return;
         };

@@ -64,7 +64,7 @@ impl Guard {
                 Inert(method)
             ));
         }
-        explanation
+        explanation + &self.diagnosis_sentence()
     }
 
     /// Withdraws a removed request from the server, and words its failure.

@@ -7,9 +7,7 @@
 //! | [`launch`] | The start of the tool's process, with its arguments, variables and limits |
 //! | [`result`] | The run's report, in words for the model |
 //! | [`saved_output`] | The file with the output that did not fit into the result |
-//! | [`kept_jobs`] | The processes that tools have left running on purpose |
 
-mod kept_jobs;
 mod launch;
 mod result;
 mod saved_output;
@@ -21,9 +19,9 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
+use unwedge_adapter::internal::Jobs;
 use unwedge_tokio::{Call, show_duration};
 
-use self::kept_jobs::KeptJobs;
 pub use self::result::ToolResult;
 use self::tool_run::ToolRun;
 use super::conversation::{Conversation, UnreadText};
@@ -50,7 +48,8 @@ pub struct Runner {
     /// Limits how many tools run at once.
     turns: Semaphore,
     pub spills: Arc<Spills>,
-    pub kept_jobs: KeptJobs,
+    /// What tools with `background = "keep"` have left running. It ends with the server.
+    pub kept_jobs: Jobs,
     /// Cancelling this stops every tool, those in the background too.
     pub stop: CancellationToken,
 }
@@ -74,7 +73,7 @@ impl Runner {
             options,
             secrets: Secrets::of_this_process(&[]),
             spills: Arc::default(),
-            kept_jobs: KeptJobs::default(),
+            kept_jobs: Jobs::default(),
             stop: CancellationToken::new(),
         }
     }

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use unwedge_cli_common::report::{describe_failure, had_leftovers};
-use unwedge_tokio::{Inert, Outcome, Output, Report, show_duration};
+use unwedge_tokio::{Inert, Outcome, Output, Report, WaitKind, show_duration};
 
 use crate::budget::{keep_ends, share, weight};
 use crate::secrets::Secrets;
@@ -56,6 +56,8 @@ pub struct FinishedRun<'a> {
     pub report: &'a Report,
     /// The text of stdout and of stderr, with secrets masked.
     streams: [String; 2],
+    /// The report's line, with secrets masked: it may quote a prompt from stderr.
+    ending: String,
     pub secrets_found: SecretsFound,
 }
 
@@ -82,7 +84,8 @@ impl<'a> FinishedRun<'a> {
         } else {
             report.stdout().text()
         };
-        Self { served, subject, report, streams: [stdout, stderr], secrets_found }
+        let ending = secrets.mask(&format!("{report:#}"));
+        Self { served, subject, report, streams: [stdout, stderr], ending, secrets_found }
     }
 
     /// The text of stdout and then that of stderr, masked as in a result.
@@ -114,9 +117,9 @@ impl<'a> FinishedRun<'a> {
     }
 
     fn result_with(&self, streams: &[String; 2]) -> ToolResult {
-        let Self { subject, report, .. } = self;
+        let Self { subject, report, ending, .. } = self;
         if !report.success() {
-            let mut text = describe_failure(subject, report, streams);
+            let mut text = describe_failure(subject, ending, streams);
             if let Some(advice) = self.advice_on_limit() {
                 text += &format!("\n\n[unwedge] {advice}");
             }
@@ -129,12 +132,12 @@ impl<'a> FinishedRun<'a> {
             remarks.push(format!("[unwedge] stderr:\n{}", stderr.trim_end()));
         }
         // `had_leftovers` is about processes that the run has had to end, and `kept` about those
-        // that it has let live. `{report:#}` says how the run ended, and names those processes.
+        // that it has let live. `ending` says how the run ended, and names those processes.
         if had_leftovers(report) {
             let advice = "Leftovers live on only if the tool has background = \"keep\".";
-            remarks.push(format!("[unwedge] {subject} {report:#}. {advice}"));
+            remarks.push(format!("[unwedge] {subject} {ending}. {advice}"));
         } else if !report.kept().is_empty() {
-            remarks.push(format!("[unwedge] {subject} {report:#}."));
+            remarks.push(format!("[unwedge] {subject} {ending}."));
         }
 
         // Other white space can carry meaning, as in the first column of `git status --short`.
@@ -150,26 +153,34 @@ impl<'a> FinishedRun<'a> {
             Outcome::MemoryExceeded => {
                 Some(format!("If it needs more, raise `max_memory` in {file}."))
             }
+            // More time is of no use then.
+            Outcome::TimedOut if self.report.diagnosis().is_deadlock() => None,
             Outcome::TimedOut => {
-                let diagnosis = self.diagnose_timeout(self.report.silent_for()?);
+                let outlook = self.outlook();
                 let remedy = match self.served.tool.timeout {
                     Some(_) => format!("raise `timeout` in {file}"),
                     None => {
                         format!("set `timeout` in {file}, or raise `--timeout` of `unwedge mcp`")
                     }
                 };
-                Some(format!("{diagnosis} If it needs more time, {remedy}."))
+                Some(format!("{outlook} If it needs more time, {remedy}."))
             }
             _ => None,
         }
     }
 
-    /// Says whether a tool that timed out was stuck or only slow, going by its output.
-    fn diagnose_timeout(&self, silent_for: Duration) -> String {
+    /// Says whether a tool that timed out was stuck or only slow, going by its diagnosis and its output.
+    fn outlook(&self) -> String {
         const MAY_BE_STUCK: &str =
             "so it may be stuck, and the same call is likely to time out again.";
 
         let report = self.report;
+        let silent_for = report.silent_for();
+        let leading_kind = report.running().first().map(|process| process.waiting_for().kind());
+        if leading_kind == Some(WaitKind::Cpu) {
+            return "It was still working, so it is either slow or in an endless loop.".into();
+        }
+
         if report.stdout().total() + report.stderr().total() == 0 {
             format!("It had printed nothing, {MAY_BE_STUCK}")
         } else if silent_for <= RECENT_OUTPUT.min(report.duration() / 2) {

@@ -83,7 +83,7 @@ impl ToolRun {
         let report = running.cancel_on(self.stop.cancelled()).await;
         // These are the processes that a tool with `background = "keep"` has left running.
         if let Some(jobs) = report.jobs() {
-            self.runner.kept_jobs.add(jobs, self.runner.stop.clone());
+            self.runner.kept_jobs.add(jobs);
         }
 
         let result = self.make_result(&report, lost_time, &mut files).await;

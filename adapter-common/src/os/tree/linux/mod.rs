@@ -8,6 +8,7 @@
 //! | [`search`], [`pid_order`] | Find the processes that have started since some moment |
 //! | [`limits`] | Stores a run's mark in a resource limit, and reads it back |
 //! | [`memory`] | Measures the memory of processes |
+//! | [`waits`] | Finds what processes are waiting for |
 //! | [`keeper_name`] | Gives the keeper a name of its own |
 //!
 //! A process can end at any moment, and `/proc` may hide it. So a file that cannot be read is no error
@@ -26,5 +27,6 @@ mod snapshot;
 pub(super) mod stat;
 mod system;
 mod view;
+mod waits;
 
 pub(super) use system::Linux;

@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::time::Duration;
 
 use rustix::process::{Pid, RawPid, Signal, getpid};
 use rustix::time::{ClockId, clock_gettime};
@@ -36,6 +37,10 @@ pub(super) fn ticks_now() -> u64 {
 
 pub(super) fn ticks_per_second() -> u64 {
     rustix::param::clock_ticks_per_second()
+}
+
+pub(super) fn ticks_to_time(ticks: u64) -> Duration {
+    Duration::from_millis(ticks.saturating_mul(1000) / ticks_per_second())
 }
 
 /// The size of a page of memory, in bytes.
@@ -106,10 +111,15 @@ fn read_command_line(pid: Pid) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// The short name that the kernel has for a process.
-pub(super) fn name(pid: Pid) -> Option<String> {
-    let name = fs::read(format!("/proc/{pid}/comm")).ok()?;
-    Some(String::from_utf8_lossy(&name).trim_end().into())
+/// Like [`arguments`]. But a process has none in the midst of an `exec`, and its short name then stands in.
+pub(super) fn arguments_or_name(pid: Pid) -> Vec<String> {
+    let mut arguments = arguments(pid);
+    if arguments.is_empty()
+        && let Ok(name) = fs::read(format!("/proc/{pid}/comm"))
+    {
+        arguments.push(String::from_utf8_lossy(&name).trim_end().into());
+    }
+    arguments
 }
 
 /// The names and values of the variables that a process was started with.

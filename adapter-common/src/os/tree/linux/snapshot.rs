@@ -1,7 +1,8 @@
 //! Describing one process for the core: above all, whether it can still fork.
 
-use std::fs;
+use std::collections::{HashMap, VecDeque};
 use std::os::unix::fs::MetadataExt;
+use std::{fs, io};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
@@ -58,6 +59,25 @@ pub(super) fn look_up_without_proc(pid: Pid) -> Option<Process> {
     Some(Process { state, ..process })
 }
 
+/// A live process and its live descendants, parents first.
+pub(super) fn with_descendants(root: Pid) -> io::Result<Vec<Process>> {
+    // Not every kernel lists a process's children, but each process names its parent.
+    let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
+    for pid in procfs::all_pids()? {
+        if let Some(parent) = procfs::parent_of(pid) {
+            children.entry(parent).or_default().push(pid);
+        }
+    }
+
+    let mut tree = Vec::new();
+    let mut queue = VecDeque::from([root]);
+    while let Some(pid) = queue.pop_front() {
+        tree.extend(look_up(pid, 0).filter(Process::is_alive));
+        queue.extend(children.remove(&pid).unwrap_or_default());
+    }
+    Ok(tree)
+}
+
 /// Whether a process has not called `exec` since it was forked.
 pub(super) fn is_fork(pid: Pid) -> bool {
     let Some(stat) = Stat::of(pid) else { return false };
@@ -93,8 +113,7 @@ pub(super) fn is_vforked(pid: Pid) -> bool {
 fn process_state(pid: Pid, stat: &Stat) -> ProcessState {
     match stat.state {
         ThreadState::Running | ThreadState::Sleeping => return ProcessState::Running,
-        // If there are other threads, they may still run although the main thread has ended.
-        ThreadState::Ended if stat.threads <= 1 => return ProcessState::Zombie,
+        _ if stat.has_ended() => return ProcessState::Zombie,
         // Otherwise the main thread's state is not enough, and each thread is looked at.
         _ => {}
     }

@@ -26,6 +26,7 @@ mod field {
     pub(super) const MINOR_FAULTS: usize = 10;
     /// The user and system time of the process, and of the children that it has reaped.
     pub(super) const CPU_TIMES: [usize; 4] = [14, 15, 16, 17];
+    pub(super) const OWN_CPU_TIMES: [usize; 2] = [14, 15];
     pub(super) const THREADS: usize = 20;
     pub(super) const START_TIME: usize = 22;
     pub(super) const RESIDENT_PAGES: usize = 24;
@@ -78,6 +79,8 @@ pub(in crate::os::tree) struct Stat {
     pub(super) minor_faults: u64,
     /// Its processor time, with that of the children that it has reaped.
     pub(super) cpu_ticks: u64,
+    /// Its processor time without theirs.
+    pub(super) own_cpu_ticks: u64,
     pub(in crate::os::tree) threads: u64,
     /// Its start time, in clock ticks since boot.
     pub(super) started: u64,
@@ -103,6 +106,11 @@ impl Stat {
     /// Whether the kernel says that the process has not called `exec` since it was forked.
     pub(in crate::os::tree) fn has_fork_flag(&self) -> bool {
         self.flags & PF_FORKNOEXEC != 0
+    }
+
+    /// Whether the whole process has ended. Other threads may go on after the main thread's end.
+    pub(super) fn has_ended(&self) -> bool {
+        self.state == ThreadState::Ended && self.threads <= 1
     }
 
     pub(in crate::os::tree) fn ignores(&self, signal: Signal) -> bool {
@@ -141,6 +149,7 @@ impl Stat {
             flags: number(field::FLAGS)?,
             minor_faults: number(field::MINOR_FAULTS)?,
             cpu_ticks: field::CPU_TIMES.into_iter().filter_map(number).sum(),
+            own_cpu_ticks: field::OWN_CPU_TIMES.into_iter().filter_map(number).sum(),
             threads: number(field::THREADS)?,
             started: number(field::START_TIME)?,
             resident_pages: number(field::RESIDENT_PAGES)?,

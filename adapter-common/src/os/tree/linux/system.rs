@@ -9,15 +9,17 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::pipe::{SpliceFlags, fcntl_setpipe_size, splice};
-use rustix::process::{Pid, PidfdFlags, Signal, getpid, pidfd_open};
+use rustix::process::{Pid, PidfdFlags, Signal, getpid, pidfd_open, test_kill_process};
+use unwedge_core::run::internal::Process;
+use unwedge_core::run::internal::snapshot::Snapshot;
 
 use super::limits::{Carrier, Evidence, MarkLimits};
 use super::stat::Stat;
 use super::view::LinuxView;
-use super::{pid_order, procfs, snapshot};
+use super::{pid_order, procfs, snapshot, waits};
 use crate::os::sys::{self, SoftLimit};
 use crate::os::tree::record::{Origin, StartTime};
-use crate::os::tree::system::{Portable, ProcessView};
+use crate::os::tree::system::{Effort, Portable, ProcessView};
 use crate::os::tree::{Mark, System};
 
 /// The size in bytes to which a flooded pipe grows: the most that Linux allows any user by default.
@@ -52,6 +54,26 @@ impl System for Linux {
 
     fn lists_processes(&self) -> bool {
         procfs::shows_our_namespace()
+    }
+
+    fn observe(&self, members: &[Process], effort: Effort) -> Snapshot {
+        if self.lists_processes() {
+            waits::observe(members, effort)
+        } else {
+            Portable.observe(members, effort)
+        }
+    }
+
+    fn with_descendants(&self, root: Pid) -> io::Result<Vec<Process>> {
+        if !self.lists_processes() {
+            return Portable.with_descendants(root);
+        }
+        // Signal 0 is not sent. It only checks that the process is this user's, or that we are root.
+        if test_kill_process(root) == Err(Errno::PERM) {
+            let message = format!("the process {root} belongs to another user");
+            return Err(io::Error::new(io::ErrorKind::PermissionDenied, message));
+        }
+        snapshot::with_descendants(root)
     }
 
     fn limit_for(&self, mark: Mark) -> Option<SoftLimit> {

@@ -161,17 +161,7 @@ impl ProcessView for LinuxView {
     }
 
     fn arguments(&self, pid: Pid) -> Vec<String> {
-        if !self.has_proc {
-            return Vec::new();
-        }
-        let mut arguments = procfs::arguments(pid);
-        // A process has no arguments in the midst of an `exec`, but it always has a name.
-        if arguments.is_empty()
-            && let Some(name) = procfs::name(pid)
-        {
-            arguments.push(name);
-        }
-        arguments
+        if self.has_proc { procfs::arguments_or_name(pid) } else { Vec::new() }
     }
 
     fn signal(&self, process: &Process, signal: Signal) -> bool {
@@ -217,8 +207,7 @@ impl ProcessView for LinuxView {
     fn cpu_time(&self, processes: &[Process]) -> Option<Duration> {
         let stats = processes.iter().filter_map(|process| Stat::of(from_core(process.pid)?));
         let ticks = stats.map(|stat| stat.cpu_ticks).reduce(u64::saturating_add)?;
-        let milliseconds = ticks.saturating_mul(1000) / procfs::ticks_per_second();
-        Some(Duration::from_millis(milliseconds))
+        Some(procfs::ticks_to_time(ticks))
     }
 
     fn memory(&self, processes: &[Process], measure: Measure) -> u64 {

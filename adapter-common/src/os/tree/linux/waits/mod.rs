@@ -1,0 +1,351 @@
+//! Takes the core's [`Snapshot`] of what processes are waiting for, from `/proc`.
+//!
+//! It needs no privileges, attaches to no process and sends no signal.
+//!
+//! | Module | Finds |
+//! | --- | --- |
+//! | this one | Which processes to look at, and how far each thread has come between two looks |
+//! | [`system_call`] | A thread's activity, from the system call in which it is blocked |
+//! | [`wait_channel`] | The same with less detail, where the system call is hidden |
+//! | [`descriptors`] | What a descriptor refers to |
+//! | [`open_files`] | Who has a given pipe or file open |
+//! | [`locks`] | Who holds the lock that a process waits for |
+//! | [`sockets`], [`sock_diag`] | The addresses and peers of sockets |
+
+mod descriptors;
+mod locks;
+mod open_files;
+mod sock_diag;
+mod sockets;
+mod system_call;
+mod wait_channel;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::fs::File;
+use std::io::Read;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, getpid};
+use rustix::time::{ClockId, clock_gettime};
+use unwedge_core::run::internal::snapshot::{
+    Activity, CpuUse, Descriptor, Direction, Observed, Progress, Role, Snapshot, Thread, Timeout,
+};
+use unwedge_core::run::internal::{self as core, Process, show_process};
+
+use self::locks::Locks;
+use self::open_files::OpenFiles;
+use self::sockets::Sockets;
+use self::system_call::SystemCall;
+use super::procfs;
+use super::stat::{Stat, ThreadState};
+use crate::os::tree::pids::{from_core, to_core};
+use crate::os::tree::system::Effort;
+
+/// The least time between the two looks at a thread that was running. It is more than one of the ticks in
+/// which a kernel counts processor time, and well within the 50 ms by which a stop may be delayed.
+const CONFIRMATION_TIME: Duration = Duration::from_millis(15);
+
+/// The most processes outside the tree that are looked at. The chain to a culprit is rarely a tenth as long.
+const MAX_OUTSIDERS: usize = 64;
+
+/// The most bytes that are read of any file. A table of 7,000 sockets or 20,000 locks fits.
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+/// Looks at `members`, and at the processes that they wait for.
+pub(super) fn observe(members: &[Process], effort: Effort) -> Snapshot {
+    let pids: Vec<Pid> = members.iter().filter_map(|member| from_core(member.pid)).collect();
+    let budget = Budget::new(effort.cpu_time);
+    let mut survey = Survey {
+        inspector: Inspector {
+            open_files: OpenFiles::new(pids.clone(), budget),
+            sockets: Sockets::default(),
+            locks: Locks::default(),
+        },
+        budget,
+        reads_system_calls: effort.reads_system_calls,
+        snapshot: Snapshot::default(),
+        listed: members.iter().map(|member| member.pid).collect(),
+        first_looks: Vec::new(),
+    };
+
+    for member in members {
+        survey.add(member.pid, member.parent, Role::Member);
+    }
+    survey.add_outsiders();
+    survey.look_again();
+    survey.add_writers_of_stdin();
+    survey.snapshot.is_partial |= survey.inspector.open_files.is_partial();
+    survey.snapshot
+}
+
+/// A limit on this thread's processor time.
+///
+/// It bounds the work, and not the time on the clock: a machine that is too busy to run this thread would
+/// be just as slow to stop the run, and cutting the snapshot short would gain nothing.
+#[derive(Clone, Copy)]
+struct Budget {
+    ends_at: Duration,
+}
+
+impl Budget {
+    fn new(cpu_time: Duration) -> Self {
+        Self { ends_at: read_clock(ClockId::ThreadCPUTime) + cpu_time }
+    }
+
+    fn is_spent(self) -> bool {
+        read_clock(ClockId::ThreadCPUTime) >= self.ends_at
+    }
+}
+
+/// The tables that are read at most once for a whole snapshot.
+struct Inspector {
+    open_files: OpenFiles,
+    sockets: Sockets,
+    locks: Locks,
+}
+
+/// A snapshot in the making.
+struct Survey {
+    inspector: Inspector,
+    budget: Budget,
+    reads_system_calls: bool,
+    snapshot: Snapshot,
+    /// The pids that are in the snapshot, or are about to be.
+    listed: BTreeSet<core::Pid>,
+    /// One for each thread in the snapshot, in the same order.
+    first_looks: Vec<FirstLook>,
+}
+
+/// What the second look at a thread is compared with.
+struct FirstLook {
+    thread: ThreadId,
+    taken_at: Instant,
+    cpu_time: Option<Duration>,
+}
+
+#[derive(Clone, Copy)]
+struct ThreadId {
+    process: Pid,
+    id: Pid,
+}
+
+impl Survey {
+    /// Lists a process, and takes the first look at its threads.
+    fn add(&mut self, core_pid: core::Pid, parent: Option<core::Pid>, role: Role) {
+        let mut process = Observed {
+            pid: core_pid,
+            parent,
+            command: show_process(core_pid, &[]),
+            role,
+            cpu: None,
+            threads: Vec::new(),
+        };
+        if self.budget.is_spent() {
+            self.snapshot.is_partial = true;
+        } else if let Some(pid) = from_core(core_pid) {
+            process.command = show_process(core_pid, &procfs::arguments_or_name(pid));
+            if role != Role::Observer {
+                process.cpu = Stat::of(pid).map(|stat| cpu_use(&stat));
+                process.threads = self.look_at_threads(pid);
+            }
+        }
+        self.snapshot.processes.push(process);
+    }
+
+    /// Returns all of a process's threads, or none if the budget runs out among them.
+    fn look_at_threads(&mut self, process: Pid) -> Vec<Thread> {
+        let mut threads = Vec::new();
+        let mut first_looks = Vec::new();
+        for id in procfs::threads(process) {
+            if self.budget.is_spent() {
+                self.snapshot.is_partial = true;
+                return Vec::new();
+            }
+            let thread = ThreadId { process, id };
+            let look = FirstLook { thread, taken_at: Instant::now(), cpu_time: thread.cpu_time() };
+            if let Some((activity, timeout)) = self.activity_of(thread) {
+                let progress = Progress::default();
+                threads.push(Thread { is_main: thread.is_main(), activity, timeout, progress });
+                first_looks.push(look);
+            }
+        }
+        self.first_looks.extend(first_looks);
+        threads
+    }
+
+    /// Returns `None` if the thread has ended.
+    fn activity_of(&mut self, thread: ThreadId) -> Option<(Activity, Timeout)> {
+        let activity = match thread.state()? {
+            ThreadState::Sleeping => return Some(self.activity_of_sleeper(thread)),
+            ThreadState::Uninterruptible => wait_channel::uninterruptible_activity(thread),
+            ThreadState::Running => Activity::Running,
+            ThreadState::Stopped => Activity::Stopped,
+            ThreadState::Other => Activity::Unknown,
+            ThreadState::Ended => return None,
+        };
+        Some((activity, Timeout::Unknown))
+    }
+
+    fn activity_of_sleeper(&mut self, thread: ThreadId) -> (Activity, Timeout) {
+        if self.reads_system_calls
+            && let Some(call) = SystemCall::of(thread)
+            && let Some(found) = call.activity(&mut self.inspector)
+        {
+            return found;
+        }
+        wait_channel::activity(thread, &mut self.inspector)
+    }
+
+    /// Adds each process that a listed one waits for, with its descendants.
+    fn add_outsiders(&mut self) {
+        let mut queue: VecDeque<core::Pid> =
+            self.snapshot.processes.iter().flat_map(awaited_by).collect();
+        let mut count = 0;
+        while let Some(core_pid) = queue.pop_front() {
+            if self.listed.contains(&core_pid) {
+                continue;
+            }
+            let Some(pid) = from_core(core_pid) else { continue };
+            let Some(stat) = Stat::of(pid) else { continue };
+            if stat.is_keeper || stat.has_ended() {
+                continue;
+            }
+            if count == MAX_OUTSIDERS {
+                self.snapshot.is_partial = true;
+                return;
+            }
+
+            count += 1;
+            self.listed.insert(core_pid);
+            self.add(core_pid, stat.parent.map(to_core), role_of_stranger(pid));
+            if pid != getpid() {
+                queue.extend(self.snapshot.processes.last().into_iter().flat_map(awaited_by));
+                queue.extend(procfs::children(pid).into_iter().map(to_core));
+            }
+        }
+    }
+
+    /// Lists the processes that feed a stdin, only so that they can be named. Nobody follows a wait for
+    /// input, since it usually leads to the very harness that is asking.
+    fn add_writers_of_stdin(&mut self) {
+        let mut writers: Vec<core::Pid> = Vec::new();
+        for thread in self.snapshot.processes.iter().flat_map(|process| &process.threads) {
+            for descriptor in thread.activity.descriptors() {
+                if let Descriptor::Pipe(end) = descriptor {
+                    writers.extend(&end.peers);
+                }
+            }
+        }
+        writers.retain(|&pid| self.listed.insert(pid));
+
+        for core_pid in writers.into_iter().take(MAX_OUTSIDERS) {
+            let Some(pid) = from_core(core_pid) else { continue };
+            self.snapshot.processes.push(Observed {
+                pid: core_pid,
+                parent: None,
+                command: show_process(core_pid, &procfs::arguments_or_name(pid)),
+                role: role_of_stranger(pid),
+                cpu: None,
+                threads: Vec::new(),
+            });
+        }
+    }
+
+    /// Fills in each thread's progress. This waits only if some thread was not asleep.
+    fn look_again(&mut self) {
+        let mut threads: Vec<&mut Thread> =
+            self.snapshot.processes.iter_mut().flat_map(|process| &mut process.threads).collect();
+        debug_assert_eq!(threads.len(), self.first_looks.len(), "each thread has had one look");
+
+        let mut looks = threads.iter().zip(&self.first_looks);
+        if let Some((_, latest)) = looks.rfind(|(thread, _)| fleeting_state(thread).is_some()) {
+            std::thread::sleep(CONFIRMATION_TIME.saturating_sub(latest.taken_at.elapsed()));
+        }
+
+        for (thread, first) in threads.iter_mut().zip(&self.first_looks) {
+            let cpu_time = match (first.cpu_time, first.thread.cpu_time()) {
+                (Some(before), Some(after)) => after.checked_sub(before),
+                _ => None,
+            };
+            let is_still_at_it =
+                fleeting_state(thread).is_some_and(|state| first.thread.state() == Some(state));
+            thread.progress =
+                Progress { interval: first.taken_at.elapsed(), cpu_time, is_still_at_it };
+        }
+    }
+}
+
+/// The state in which a thread was at the first look, if that says nothing until a second look agrees.
+fn fleeting_state(thread: &Thread) -> Option<ThreadState> {
+    match thread.activity {
+        Activity::Running => Some(ThreadState::Running),
+        Activity::Uninterruptible => Some(ThreadState::Uninterruptible),
+        _ => None,
+    }
+}
+
+fn role_of_stranger(pid: Pid) -> Role {
+    if pid == getpid() { Role::Observer } else { Role::Outsider }
+}
+
+/// The processes that a process's threads name in their waits, except for the writers of its stdin.
+fn awaited_by(process: &Observed) -> Vec<core::Pid> {
+    let mut pids = Vec::new();
+    for thread in &process.threads {
+        match &thread.activity {
+            Activity::Lock(lock) => pids.extend(lock.holder),
+            Activity::Child(child) => pids.extend(child),
+            _ => {}
+        }
+        for descriptor in thread.activity.descriptors() {
+            if let Descriptor::Pipe(end) = descriptor
+                && !(end.is_stdin && end.fifo.is_none() && end.direction == Direction::Read)
+            {
+                pids.extend(&end.peers);
+            }
+        }
+    }
+    pids
+}
+
+fn cpu_use(stat: &Stat) -> CpuUse {
+    let age = procfs::ticks_now().saturating_sub(stat.started);
+    CpuUse { used: procfs::ticks_to_time(stat.own_cpu_ticks), age: procfs::ticks_to_time(age) }
+}
+
+impl ThreadId {
+    fn is_main(self) -> bool {
+        self.id == self.process
+    }
+
+    /// The content of one of the thread's files in `/proc`.
+    fn read(self, name: &str) -> Option<String> {
+        read_text(&format!("/proc/{}/task/{}/{name}", self.process, self.id))
+    }
+
+    fn state(self) -> Option<ThreadState> {
+        Some(Stat::of_thread(self.process, self.id)?.state)
+    }
+
+    /// The time for which the thread has run. Unlike the ticks in `stat`, it grows at each wake-up.
+    fn cpu_time(self) -> Option<Duration> {
+        let nanoseconds = self.read("schedstat")?.split(' ').next()?.parse().ok()?;
+        // A kernel that keeps no such count says 0.
+        if nanoseconds == 0 { None } else { Some(Duration::from_nanos(nanoseconds)) }
+    }
+}
+
+/// The first [`MAX_FILE_BYTES`] of a file.
+fn read_text(path: &str) -> Option<String> {
+    /// Room for most of these files, so that each takes a single read and one more for its end.
+    const USUAL_SIZE: usize = 512;
+
+    let mut bytes = Vec::with_capacity(USUAL_SIZE);
+    File::open(path).ok()?.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn read_clock(clock: ClockId) -> Duration {
+    // Only a real-time clock that is set before 1970 is negative.
+    Duration::try_from(clock_gettime(clock)).unwrap_or_default()
+}
