@@ -132,8 +132,8 @@ pub struct TreeTracker {
     last_signal: Option<Signal>,
     is_paused: bool,
     repeated_continue: Option<RepeatedContinue>,
-    /// The spared processes that the last scan before the first freeze, if there was such a scan, found
-    /// stopped. Someone else has stopped them, so they get no SIGCONT. It is `None` before that freeze.
+    /// The spared processes that were already stopped when the first freeze began, as far as any scan had
+    /// shown. Someone else has stopped them, so they get no SIGCONT. It is `None` until that freeze.
     stopped_by_others: Option<BTreeSet<Pid>>,
 
     /// The members, other than the child and keepers, that were alive at or after the first signal.
@@ -205,7 +205,10 @@ impl TreeTracker {
 
         if self.is_paused {
             self.is_paused = false;
-            self.continue_members(now, CONTINUE_AFTER_PAUSE, table);
+            // After SIGTERM, the repetition had no limit before the pause, and must have none now.
+            let period =
+                if self.last_signal.is_some() { Duration::MAX } else { CONTINUE_AFTER_PAUSE };
+            self.continue_members(now, period, table);
         }
     }
 

@@ -42,8 +42,8 @@ impl Messages {
         }
 
         // A fingerprint includes the target's id. An *exact send* names that id itself, so its
-        // resend can be recognized even after the target has gone, and a failed look-up is held
-        // back until then. For any other send the target must be found first.
+        // resend can be recognized even after the target has gone. A failed look-up therefore counts
+        // only once the history below has shown that this is no resend. For any other send the target must be found first.
         let (fingerprint, lookup) = match &request.exact_target {
             Some(exact) => {
                 let scope = &request.sender.identity.scope;

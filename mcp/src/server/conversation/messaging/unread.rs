@@ -2,7 +2,7 @@
 //! clock.
 //!
 //! A result takes as many texts as fit into the budget. A text that is too long for one result is
-//! split, and its rest comes first in the next.
+//! split, and its rest comes before any text that no result has carried yet.
 //!
 //! A result can still be lost on its way: the client may cancel the tool call and drop the result.
 //! So the queue remembers which texts each recent result has carried:
@@ -98,9 +98,7 @@ impl UnreadText {
         // `Budget::MIN` makes half of any room far more than `CONTINUED`, so this cannot underflow.
         let room_for_body = room - weight(CONTINUED) - weight(&self.heading);
         let fitting_length = budget::head(&self.body, room_for_body).len();
-        if fitting_length == self.body.len() {
-            return None;
-        }
+        debug_assert!(fitting_length < self.body.len(), "the whole text did not fit");
 
         let rest = Self {
             heading: self.heading.clone(),
@@ -242,11 +240,16 @@ impl UnreadQueue {
         }
     }
 
-    /// Cuts `text` to the size of one result, and puts its rest at the front of the queue.
+    /// Cuts `text` to the size of one result, and queues its rest.
     fn cut_to_fit(&mut self, text: &mut UnreadText, budget: Option<Budget>) {
-        if let Some(rest) = text.split_off(room_in_result(budget)) {
-            self.queue.push_front(rest);
-        }
+        let Some(rest) = text.split_off(room_in_result(budget)) else { return };
+        // The texts that have had a turn stay ahead of all others, which `requeue` relies on. Only the
+        // outcome of an ask, which bypasses the queue, can be new while such texts are waiting.
+        let position = match rest.turn {
+            Some(_) => 0,
+            None => self.queue.iter().take_while(|queued| queued.turn.is_some()).count(),
+        };
+        self.queue.insert(position, rest);
     }
 
     /// Remembers that the result of `request` carries `texts`, which read as `rendered`.
@@ -342,6 +345,24 @@ fn ends_with_split_text(texts: &[UnreadText]) -> bool {
 mod tests {
     use super::*;
     use crate::budget::tests::random_text;
+
+    #[test]
+    fn the_parts_of_a_cancelled_asks_outcome_stay_in_order_behind_a_requeued_text() {
+        let budget = Some(Budget::parse("1000").unwrap());
+        let text = |body: String| UnreadText::new(String::new(), body, None);
+        let [wait, ask] = [1, 2].map(RequestId::Number);
+        let mut unread = UnreadQueue::default();
+
+        unread.push(text("x".into()));
+        unread.fill_wait_result(&wait, budget, |_| None).unwrap();
+        unread.handle_cancel(Instant::now(), &wait, CancelMeaning::ResultIsDropped);
+        let outcome = format!("a{}", "b".repeat(1000));
+        unread.fill_ask_result(&ask, budget, text(outcome.clone()), Heading::Omit);
+        unread.handle_cancel(Instant::now(), &ask, CancelMeaning::ResultIsDropped);
+
+        let bodies: String = unread.queue.iter().map(|text| text.body.as_str()).collect();
+        assert_eq!(bodies, format!("x{outcome}"));
+    }
 
     /// Texts come at random, and each result is read, dropped, or cancelled after it was read.
     #[test]
