@@ -29,7 +29,13 @@ fn lock(holder: u32) -> Activity {
 
 fn pipe(peers: impl IntoIterator<Item = u32>, is_stdin: bool) -> Descriptor {
     let peers = peers.into_iter().map(Pid).collect();
-    Descriptor::Pipe(PipeEnd { fifo: None, direction: Direction::Read, is_stdin, peers })
+    Descriptor::Pipe(PipeEnd {
+        fifo: None,
+        direction: Direction::Read,
+        is_stdin,
+        peers,
+        has_all_peers: true,
+    })
 }
 
 fn judge(processes: impl Into<Vec<Observed>>) -> Diagnosis {
@@ -151,6 +157,13 @@ fn a_prompt_is_a_whole_unfinished_line() {
     assert_eq!(prompt(999, &"x".repeat(301), ""), None);
     assert_eq!(prompt(8, "API_KEY=hunter2", ""), None, "its start is lost");
     assert_eq!(prompt(8, "a long line\nOk?", "").as_deref(), Some("Ok?"));
+
+    for form in [Form::Raw, Form::Clean] {
+        let mut transcript = Transcript::new(Capture::new(999, Keep::Ends), form);
+        transcript.push(Stream::Stderr, b"45%");
+        transcript.push(Stream::Stdout, b"Name: ");
+        assert_eq!(find_prompt(&transcript).as_deref(), Some("Name:"));
+    }
 }
 
 proptest! {

@@ -47,8 +47,8 @@ const MAX_STATE_BYTES: u64 = 16 << 20;
 ///   `umask` last, up to 16 MiB in all. So `source .venv/bin/activate` works.
 /// - Options of `set`, traps, `ulimit`, open descriptors and `$?` hold only for one command. So a `set -e`
 ///   cannot end later ones.
-/// - `exit` ends only the command. If it is called inside a function, the command's changes to variables
-///   are dropped.
+/// - `exit` ends only the command. If bash exits inside a function, by `exit` or `set -e`, the
+///   command's changes to variables are dropped.
 /// - A command that replaces bash with `exec`, or that exits early after setting its own `EXIT` trap,
 ///   changes nothing. [`Report::shell_was_updated`] tells.
 /// - If the shell's folder is gone, the next command fails without being run, and the shell goes back to

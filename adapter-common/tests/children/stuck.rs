@@ -261,7 +261,9 @@ fn node_waits_for_a_silent_server() {
 #[test]
 fn python_reads_a_silent_socket_on_a_thread() {
     let code = "threading.Thread(target=socket.create_connection(silent).recv, args=[1]).start()";
-    python(code, Network).saying("data from 127.0.0.1:").check();
+    python(code, Network)
+        .saying("blocked, with another thread waiting for data from 127.0.0.1:")
+        .check();
 }
 
 #[test]
@@ -467,6 +469,43 @@ fn a_client_with_a_listener_is_not_called_a_server() {
     let code = "net.createServer().listen(0, '127.0.0.1');
         net.connect(process.env.SILENT, '127.0.0.1').write('hi', () => console.log('ready'))";
     node(code, Unknown).check();
+}
+
+#[test]
+fn a_server_on_a_helper_thread_does_not_hide_the_main_threads_wait() {
+    let code =
+        "threading.Thread(target=socket.create_server(('127.0.0.1', 0)).accept).start(); input()";
+    python(code, Input).with(Command::open_stdin).check();
+}
+
+#[test]
+fn a_read_with_a_timeout_is_in_no_deadlock() {
+    let code = "ours, theirs = socket.socketpair()
+ours.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack('ll', 600, 0))
+subprocess.Popen('cat', stdin=theirs); theirs.close(); ours.recv(1)";
+    assert!(
+        !python(code, Pipe).saying("(cat)").only_by_system_call().check().diagnosis().is_deadlock()
+    );
+}
+
+#[test]
+fn a_forked_worker_is_in_no_deadlock_while_its_parent_can_feed_it() {
+    let code = "reader, writer = os.pipe()
+if os.fork(): time.sleep(600)
+print(os.getpid()); os.read(reader, 1)";
+    let case = python(code, Pipe);
+    let running = case.command.spawn().unwrap();
+    let worker = smol::block_on(running.chunks().read_until("\n", AGES))
+        .unwrap()
+        .text()
+        .trim()
+        .parse()
+        .unwrap();
+    let names_parent = |diagnosis: &Diagnosis| {
+        assert!(!diagnosis.is_deadlock(), "{diagnosis}");
+        diagnosis.to_string().contains(&format!("is with {} (", running.id()))
+    };
+    until(&running, || smol::block_on(unwedge_smol::why(worker)).unwrap(), names_parent);
 }
 
 #[test]

@@ -86,6 +86,11 @@ impl Transcript {
         }
     }
 
+    /// The stream whose bytes have come last.
+    pub(super) fn latest_stream(&self) -> Stream {
+        if self.cleaners.is_some() { self.last_written } else { self.current_turn }
+    }
+
     /// Takes a stream's next bytes.
     pub fn push(&mut self, stream: Stream, bytes: &[u8]) {
         if self.cleaners.is_none() {

@@ -46,6 +46,9 @@ impl SystemKind {
 pub(crate) struct Effort {
     /// The processor time after which it looks at no further thread, and searches no further process.
     pub(crate) cpu_time: Duration,
+    /// Whether it looks for the holders of each pipe among all processes. That is needed unless the members
+    /// are a whole run: the other end may be with the parent of the first member.
+    pub(crate) searches_everyone: bool,
     /// Only tests turn this off, to stand in for a system that hides what system call a thread is in.
     pub(crate) reads_system_calls: bool,
 }

@@ -16,12 +16,18 @@ use super::system::{Effort, System};
 impl Effort {
     /// For a run that is about to be stopped, which must not be delayed by more than 50 ms. The second
     /// look at each thread, and the wait before it, come on top of this time.
-    pub(super) const BEFORE_A_STOP: Self =
-        Self { cpu_time: Duration::from_millis(20), reads_system_calls: true };
+    pub(super) const BEFORE_A_STOP: Self = Self {
+        cpu_time: Duration::from_millis(20),
+        searches_everyone: false,
+        reads_system_calls: true,
+    };
 
     /// For someone who has asked, and would rather wait than get half an answer.
-    pub(crate) const ON_DEMAND: Self =
-        Self { cpu_time: Duration::from_millis(500), reads_system_calls: true };
+    pub(crate) const ON_DEMAND: Self = Self {
+        cpu_time: Duration::from_millis(500),
+        searches_everyone: true,
+        reads_system_calls: true,
+    };
 }
 
 /// Diagnoses these live processes.

@@ -89,6 +89,11 @@ fn each_way_of_ending_has_its_own_code() {
         ("last=exec; exec true", 0, "trap"),
         ("last=syntax\nif then", 2, "syntax"),
         ("set -C; exec >/dev/null 2>&1; last=closed", 0, "closed"),
+        ("a-b() { :; }; set -o posix; last=posix", 0, "posix"),
+        ("getopts a o -a; a-b; [[ ! -o posix ]] && shopt -q expand_aliases && last=plain", 0, "plain"),
+        ("getopts b o -b; last=$o", 0, "b"),
+        ("IFS=0; last=zero; true", 0, "zero"),
+        ("readonly IFS; last=fixed", 0, "fixed"),
         ("PATH=; cd() { :; }; printf() { :; }; declare() { :; }; last=shadowed", 0, "shadowed"),
         ("last=still", 0, "still"),
     ];

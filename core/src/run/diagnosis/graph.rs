@@ -74,6 +74,11 @@ impl<'a> WaitGraph<'a> {
         self.reason(pid).kind()
     }
 
+    /// See [`Judgement::is_of_a_helper`].
+    pub(super) fn is_wait_of_a_helper(&self, pid: Pid) -> bool {
+        self.nodes.get(&pid).is_some_and(|node| node.judgement.is_of_a_helper)
+    }
+
     pub(super) fn children(&self, pid: Pid) -> &[Pid] {
         self.children.get(&pid).map_or(&[], Vec::as_slice)
     }

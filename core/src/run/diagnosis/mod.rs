@@ -38,7 +38,7 @@ const MAX_SHOWN: usize = 3;
 const SHELLS: [&str; 7] = ["ash", "bash", "dash", "fish", "ksh", "sh", "zsh"];
 
 /// The kind of thing that a process is waiting for. The order is that in which causes are told: those
-/// that are least likely to pass by themselves come first.
+/// that are most likely to be the trouble come first. A server is often only a bystander.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
@@ -51,14 +51,14 @@ pub enum WaitKind {
     Stopped,
     /// A peer on a socket.
     Network,
-    /// Connections. It is a server, and will not exit by itself.
-    Listening,
     /// The process at the other end of a pipe or a FIFO.
     Pipe,
     /// A disk or another device.
     Disk,
     /// Nothing: it is working.
     Cpu,
+    /// Connections. It is a server, and will not exit by itself.
+    Listening,
     /// The passing of time.
     Sleep,
     /// The exit of a child process.
@@ -249,8 +249,8 @@ impl Diagnosis {
     }
 
     fn is_worth_naming(&self, process: &ProcessInfo) -> bool {
-        // A shell with children is only waiting for them. Any other parent may be busy itself:
-        // `sleep 9 & tail -f log` makes `tail` the parent of `sleep`.
+        // A shell with children is only waiting for them. Any other parent may be busy itself. In
+        // `sleep 9 & tail -f log`, bash replaces itself with `tail`, which so becomes the parent of `sleep`.
         if is_shell(process.command()) && !process.is_innermost() {
             return false;
         }
@@ -289,9 +289,9 @@ fn is_shell(command: &str) -> bool {
         Some((program, _arguments)) => program,
         None => command,
     };
-    let name = match program.rsplit_once(['/', '-']) {
-        Some((_prefix, name)) => name,
-        None => program,
+    let name = match program.rsplit_once('/') {
+        Some((_folder, name)) => name,
+        None => program.trim_start_matches('-'),
     };
     SHELLS.contains(&name)
 }

@@ -6,6 +6,7 @@
 //!
 //! 1. A lock wins, as nobody asks for one in passing.
 //! 2. A listener wins over all that a server has on the side, such as its clients and its console.
+//!    But a helper thread's listener does not count if the main thread has a wait of its own.
 //! 3. A child wins over the pipes from which its output is read.
 //! 4. Otherwise all candidates must be of one kind. If they are not, the reason is unknown.
 
@@ -84,8 +85,10 @@ impl Reason {
 
     /// Whether only the [awaited](Self::awaited) processes can end the wait. Anyone may open a FIFO.
     fn depends_only_on_awaited(&self) -> bool {
-        let is_fifo = matches!(self, Self::Pipe(PipeEnd { fifo: Some(_), .. }));
-        !is_fifo && !self.awaited().is_empty()
+        match self {
+            Self::Pipe(end) if end.fifo.is_some() || !end.has_all_peers => false,
+            _ => !self.awaited().is_empty(),
+        }
     }
 }
 
@@ -95,6 +98,9 @@ pub(super) struct Judgement {
     /// All the processes that could wake it, if it is certain that nothing else will. Only such a process
     /// can be part of a deadlock.
     pub(super) woken_only_by: Option<BTreeSet<Pid>>,
+    /// Whether the reason is that of a helper thread, while the main thread is parked. Nothing tells whether
+    /// the main thread is waiting for that helper, or on an unrelated mutex.
+    pub(super) is_of_a_helper: bool,
 }
 
 /// One process, with what its judgement needs to know of the others.
@@ -110,19 +116,26 @@ impl Subject<'_> {
     pub(super) fn judge(&self) -> Judgement {
         let threads = &self.process.threads;
         if threads.iter().any(|thread| is_working(thread, self.process.cpu)) {
-            return Judgement { reason: Reason::Cpu, woken_only_by: None };
+            return Judgement { reason: Reason::Cpu, woken_only_by: None, is_of_a_helper: false };
         }
         if threads.iter().any(|thread| thread.activity == Activity::Stopped) {
-            return Judgement { reason: Reason::Stopped, woken_only_by: None };
+            return Judgement {
+                reason: Reason::Stopped,
+                woken_only_by: None,
+                is_of_a_helper: false,
+            };
         }
 
-        let mut candidates = Vec::new();
+        let mut of_main_thread = Vec::new();
+        let mut of_helpers = Vec::new();
         for thread in threads {
-            candidates.extend(self.candidates_of(thread));
+            let list = if thread.is_main { &mut of_main_thread } else { &mut of_helpers };
+            list.extend(self.candidates_of(thread));
         }
-        if candidates.is_empty() && self.awaits_sigchld() {
-            candidates.push(Reason::Child(self.children.into()));
+        if of_main_thread.is_empty() && of_helpers.is_empty() && self.awaits_sigchld() {
+            of_main_thread.push(Reason::Child(self.children.into()));
         }
+        let mut candidates = [&of_main_thread[..], &of_helpers].concat();
 
         let is_certain = threads.iter().all(is_blocked_for_good)
             && !candidates.is_empty()
@@ -130,10 +143,20 @@ impl Subject<'_> {
         let wakers = candidates.iter().flat_map(Reason::awaited).copied().collect();
         let woken_only_by = if is_certain { Some(wakers) } else { None };
 
+        // A test may run a server on the side, and be stuck on something else. A main thread that only
+        // sleeps may equally be keeping such a server alive.
+        if of_main_thread.iter().any(|reason| *reason != Reason::Sleep) {
+            candidates.retain(|reason| !is_serving(reason) || of_main_thread.contains(reason));
+        }
         if self.serves_stdin {
             self.drop_stdin_unless_alone(&mut candidates);
         }
-        Judgement { reason: choose(candidates), woken_only_by }
+
+        // Go and tokio run their event loop on any thread, so that says nothing about the main one.
+        let has_event_loop =
+            threads.iter().any(|thread| matches!(thread.activity, Activity::EventLoop(_)));
+        let is_of_a_helper = of_main_thread.is_empty() && !has_event_loop;
+        Judgement { reason: choose(candidates), woken_only_by, is_of_a_helper }
     }
 
     fn candidates_of(&self, thread: &Thread) -> Vec<Reason> {
@@ -287,6 +310,13 @@ fn is_usual_for_a_server(reason: &Reason) -> bool {
         Reason::Lock(_) | Reason::OpenFifo(_) | Reason::Disk | Reason::Sleep => false,
         _ => true,
     }
+}
+
+fn is_serving(reason: &Reason) -> bool {
+    matches!(
+        reason,
+        Reason::Listening(_) | Reason::Network(Connection { stage: Stage::Accepted, .. })
+    )
 }
 
 fn reads_pipe(reason: &Reason) -> bool {

@@ -15,7 +15,7 @@ use crate::run::tree::Pid;
 pub struct Snapshot {
     /// Each pid is listed once. A wait may name a pid that is not listed.
     pub processes: Vec<Observed>,
-    /// Whether a limit has cut the search short, so that a child or the holder of a pipe may be missing.
+    /// Whether a limit has cut the search short, so that some process may have children that are not listed.
     pub is_partial: bool,
 }
 
@@ -174,6 +174,8 @@ pub struct PipeEnd {
     pub is_stdin: bool,
     /// The processes that have the other end.
     pub peers: Vec<Pid>,
+    /// Whether the search for those has covered every process that could have it.
+    pub has_all_peers: bool,
 }
 
 /// A socket that is connected, or is connecting.

@@ -75,6 +75,15 @@ impl Wording<'_> {
 
     /// The phrase for `pid`, in which `others` are named as the processes that it waits for.
     fn phrase(&self, pid: Pid, others: &[Pid]) -> String {
+        let phrase = self.bare_phrase(pid, others);
+        if self.graph.is_wait_of_a_helper(pid) && !phrase.is_empty() {
+            format!("blocked, with another thread {phrase}")
+        } else {
+            phrase
+        }
+    }
+
+    fn bare_phrase(&self, pid: Pid, others: &[Pid]) -> String {
         match self.graph.reason(pid) {
             Reason::Lock(lock) => {
                 let holder = self.list(", held by ", others);

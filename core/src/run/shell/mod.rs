@@ -22,11 +22,12 @@ use core::fmt;
 
 const PRELUDE: &str = include_str!("prelude.sh");
 
-/// The variables that bash changes by itself, and those that belong to one process or one run.
+/// The variables that bash changes by itself, that belong to one process or one run, or that stand for an
+/// option of `set`.
 const TRANSIENT_VARIABLES: &str = "_ BASHOPTS BASHPID BASH_ALIASES BASH_ARGC BASH_ARGV BASH_ARGV0 \
     BASH_CMDS BASH_COMMAND BASH_LINENO BASH_MONOSECONDS BASH_REMATCH BASH_SOURCE BASH_SUBSHELL \
-    BASH_TRAPSIG BASH_XTRACEFD DIRSTACK EPOCHREALTIME EPOCHSECONDS FUNCNAME GROUPS HISTCMD LINENO \
-    PIPESTATUS PWD RANDOM SECONDS SHELLOPTS SRANDOM UNWEDGE_MARKS";
+    BASH_TRAPSIG BASH_XTRACEFD COPROC COPROC_PID DIRSTACK EPOCHREALTIME EPOCHSECONDS FUNCNAME GROUPS \
+    HISTCMD LINENO OPTIND PIPESTATUS POSIXLY_CORRECT PWD RANDOM SECONDS SHELLOPTS SRANDOM UNWEDGE_MARKS";
 
 /// A part of a shell's state. Items are restored in this order: the folder comes before `OLDPWD`, and the
 /// functions before the aliases, which would be expanded in them a second time.
@@ -69,7 +70,7 @@ pub struct IncompleteDump;
 impl ShellState {
     /// The script for `bash -c`, whose `$1` is the private folder. It is a single line, so that the line
     /// numbers in bash's errors are those of the command.
-    pub const MAIN: &str = r#". "$1/start"; __unwedge_begin; builtin eval -- "$__unwedge_command"; { __unwedge_status=$?; builtin set +x; } 2>/dev/null; __unwedge_finish $__unwedge_status"#;
+    pub const MAIN: &str = r#". "$1/start"; __unwedge_begin; builtin eval -- "$__unwedge_command"; { __unwedge_status=$?; builtin set +x; } 2>/dev/null; __unwedge_finish "$__unwedge_status""#;
 
     /// The names of the files in the private folder.
     pub const START_FILE: &str = "start";
@@ -105,57 +106,49 @@ impl ShellState {
     /// Takes over what a command has changed, given the dumps from before and after it. On an error, the
     /// state stays as it was.
     pub fn apply(&mut self, before: &[u8], after: &[u8]) -> Result<(), IncompleteDump> {
-        let before = Dump::parse(before)?;
-        let after = Dump::parse(after)?;
+        let before = parse_dump(before)?;
+        let after = parse_dump(after)?;
 
-        for (item, &code) in &after.items {
-            if before.items.get(item) != Some(&code) {
+        for (item, &code) in &after {
+            if before.get(item) != Some(&code) {
                 self.changes.insert(item.clone(), code.into());
             }
         }
-        if after.has_variables {
-            // Only a variable can be missing from a dump.
-            for item in before.items.keys().filter(|item| !after.items.contains_key(item)) {
-                self.changes.insert(item.clone(), Vec::new());
+        // Bash always has variables. So a dump with none has left them out, and says nothing about them.
+        let is_variable = |item: &&Item| matches!(item, Item::Variable(_));
+        if after.keys().any(|item| is_variable(&item)) {
+            for item in before.keys().filter(is_variable) {
+                if !after.contains_key(item) {
+                    self.changes.insert(item.clone(), Vec::new());
+                }
             }
         }
         Ok(())
     }
 }
 
-struct Dump<'a> {
-    items: BTreeMap<Item, &'a [u8]>,
-    /// `false` if bash could not tell the global variables, and so has dumped none.
-    has_variables: bool,
-}
-
-impl<'a> Dump<'a> {
-    fn parse(bytes: &'a [u8]) -> Result<Self, IncompleteDump> {
-        let mut dump = Self { items: BTreeMap::new(), has_variables: true };
-        // The first field is the nothing before the first NUL.
-        let mut fields = bytes.split(|&byte| byte == 0).skip(1);
-        while let (Some(name), Some(code)) = (fields.next(), fields.next()) {
-            let item = match name {
-                b"folder" => Item::Folder,
-                b"stack" => Item::Stack,
-                b"functions" => Item::Functions,
-                b"options" => Item::Options,
-                b"umask" => Item::Umask,
-                b"aliases" => Item::Aliases,
-                b"no variables" => {
-                    dump.has_variables = false;
-                    continue;
-                }
-                b"end" => return Ok(dump),
-                _ => match lasting_variable(name) {
-                    Some(variable) if !code.is_empty() => Item::Variable(variable.into()),
-                    _ => continue,
-                },
-            };
-            dump.items.insert(item, code);
-        }
-        Err(IncompleteDump)
+/// The code for each item in a dump.
+fn parse_dump(dump: &[u8]) -> Result<BTreeMap<Item, &[u8]>, IncompleteDump> {
+    let mut items = BTreeMap::new();
+    // The first field is the nothing before the first NUL.
+    let mut fields = dump.split(|&byte| byte == 0).skip(1);
+    while let (Some(name), Some(code)) = (fields.next(), fields.next()) {
+        let item = match name {
+            b"folder" => Item::Folder,
+            b"stack" => Item::Stack,
+            b"functions" => Item::Functions,
+            b"options" => Item::Options,
+            b"umask" => Item::Umask,
+            b"aliases" => Item::Aliases,
+            b"end" => return Ok(items),
+            _ => match lasting_variable(name) {
+                Some(variable) if !code.is_empty() => Item::Variable(variable.into()),
+                _ => continue,
+            },
+        };
+        items.insert(item, code);
     }
+    Err(IncompleteDump)
 }
 
 /// The variable that a record is for, unless that is transient or is the prelude's own.

@@ -14,11 +14,13 @@ __unwedge_item() {
 }
 
 __unwedge_dump_variables() {
-  builtin local __unwedge_name __unwedge_value
+  builtin local __unwedge_name
   # This list also has the variables that are declared and not yet set. In older versions of bash, the
   # lines of a long value come out as names too. Such a name gets an empty record, which is skipped.
   builtin declare -p >|"$__unwedge_files/names"
-  while IFS='=' builtin read -r __unwedge_name __unwedge_value; do
+  while builtin read -r __unwedge_name; do
+    # A line is like `declare -x NAME="value"`.
+    __unwedge_name=${__unwedge_name%%=*}
     __unwedge_name=${__unwedge_name##* }
     __unwedge_item "variable $__unwedge_name"
     builtin declare -p -- "$__unwedge_name"
@@ -39,18 +41,17 @@ __unwedge_dump_folders() {
 __unwedge_dump() {
   {
     __unwedge_dump_folders
-    # After an `exit` inside a function, that function's local variables look like global ones.
-    if [[ ${__unwedge_function-} ]]; then
-      __unwedge_item 'no variables'
-    else
-      __unwedge_dump_variables
-    fi
+    # When bash exits inside a function, that function's local variables look like global ones.
+    [[ ${__unwedge_is_in_function-} ]] || __unwedge_dump_variables
     __unwedge_item functions
     builtin declare -f
     __unwedge_item aliases
     builtin alias -p
-    __unwedge_item options
-    builtin shopt -p
+    # `set -o posix` holds only for its command, and so must the options that it has changed.
+    if [[ ! ${__unwedge_was_posix-} ]]; then
+      __unwedge_item options
+      builtin shopt -p
+    fi
     __unwedge_item umask
     builtin umask -p
     __unwedge_item end
@@ -82,7 +83,14 @@ __unwedge_save() {
   # A subshell that is killed just as it starts can still have the trap.
   if [[ ${BASHPID-$$} == "$$" && ! ${__unwedge_is_saved-} ]]; then
     __unwedge_is_saved=1
-    __unwedge_function=${FUNCNAME[1]#__unwedge_finish}
+    # The EXIT trap runs on top of whatever function called `exit`, so that one is our caller.
+    if [[ ${FUNCNAME[1]-} && ${FUNCNAME[1]} != __unwedge_finish ]]; then
+      __unwedge_is_in_function=1
+    fi
+    if [[ -o posix ]]; then
+      __unwedge_was_posix=1
+      builtin set +o posix
+    fi
     __unwedge_dump after
   fi
 }

@@ -5,7 +5,7 @@ use std::os::fd::RawFd;
 use rustix::process::Pid;
 use unwedge_core::run::internal::snapshot::{Descriptor, Direction, PipeEnd};
 
-use super::open_files::{self, OpenFile};
+use super::open_files::{Holders, OpenFile};
 use super::sockets::Socket;
 use super::{Inspector, read_text};
 use crate::os::tree::linux::procfs;
@@ -87,7 +87,8 @@ impl Inspector {
                 Socket::Known(descriptor) => Some(descriptor),
                 Socket::Paired { peer_inode } => {
                     let holders =
-                        self.open_files.find(&format!("socket:[{peer_inode}]"), |_| true)?;
+                        self.open_files
+                            .find(process, &format!("socket:[{peer_inode}]"), |_| true)?;
                     Some(pipe_end(&file, watch.direction.unwrap_or(Direction::Read), &holders))
                 }
             };
@@ -106,7 +107,7 @@ impl Inspector {
             Direction::Read => Direction::Write,
             Direction::Write => Direction::Read,
         };
-        let holders = self.open_files.find(&file.link, |other| other.allows(opposite))?;
+        let holders = self.open_files.find(process, &file.link, |other| other.allows(opposite))?;
         Some(pipe_end(&file, direction, &holders))
     }
 }
@@ -130,13 +131,14 @@ fn is_terminal(link: &str) -> bool {
     is_pseudo_terminal || link.starts_with("/dev/tty") || link == "/dev/console"
 }
 
-fn pipe_end(file: &OpenFile, direction: Direction, holders: &[OpenFile]) -> Descriptor {
+fn pipe_end(file: &OpenFile, direction: Direction, holders: &Holders) -> Descriptor {
     let stdin = OpenFile::of(file.process, libc::STDIN_FILENO);
     Descriptor::Pipe(PipeEnd {
         fifo: if file.has_path() { Some(file.link.clone()) } else { None },
         direction,
         // Node and Go often read a duplicate of their stdin.
         is_stdin: stdin.is_some_and(|stdin| stdin.link == file.link),
-        peers: open_files::processes_of(holders).into_iter().map(to_core).collect(),
+        peers: holders.processes().into_iter().map(to_core).collect(),
+        has_all_peers: holders.are_all,
     })
 }

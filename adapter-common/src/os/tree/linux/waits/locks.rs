@@ -124,7 +124,7 @@ fn find_holder(held: &Entry, waiting: &OpenFile, open_files: &mut OpenFiles) -> 
     {
         return Some(taker);
     }
-    Some(open_files.find(&waiting.link, shows_lock)?.first()?.process)
+    Some(open_files.find(waiting.process, &waiting.link, shows_lock)?.files.first()?.process)
 }
 
 fn holds(file: &OpenFile, lock: &Entry) -> bool {

@@ -53,11 +53,12 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// Looks at `members`, and at the processes that they wait for.
 pub(super) fn observe(members: &[Process], effort: Effort) -> Snapshot {
-    let pids: Vec<Pid> = members.iter().filter_map(|member| from_core(member.pid)).collect();
+    let pids = members.iter().filter_map(|member| from_core(member.pid));
+    let run_members = if effort.searches_everyone { Vec::new() } else { pids.collect() };
     let budget = Budget::new(effort.cpu_time);
     let mut survey = Survey {
         inspector: Inspector {
-            open_files: OpenFiles::new(pids.clone(), budget),
+            open_files: OpenFiles::new(run_members, budget),
             sockets: Sockets::default(),
             locks: Locks::default(),
         },
@@ -74,7 +75,6 @@ pub(super) fn observe(members: &[Process], effort: Effort) -> Snapshot {
     survey.add_outsiders();
     survey.look_again();
     survey.add_writers_of_stdin();
-    survey.snapshot.is_partial |= survey.inspector.open_files.is_partial();
     survey.snapshot
 }
 
@@ -140,9 +140,9 @@ impl Survey {
             cpu: None,
             threads: Vec::new(),
         };
-        if self.budget.is_spent() {
-            self.snapshot.is_partial = true;
-        } else if let Some(pid) = from_core(core_pid) {
+        if !self.budget.is_spent()
+            && let Some(pid) = from_core(core_pid)
+        {
             process.command = show_process(core_pid, &procfs::arguments_or_name(pid));
             if role != Role::Observer {
                 process.cpu = Stat::of(pid).map(|stat| cpu_use(&stat));
@@ -158,7 +158,6 @@ impl Survey {
         let mut first_looks = Vec::new();
         for id in procfs::threads(process) {
             if self.budget.is_spent() {
-                self.snapshot.is_partial = true;
                 return Vec::new();
             }
             let thread = ThreadId { process, id };

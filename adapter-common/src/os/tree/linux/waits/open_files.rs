@@ -1,8 +1,9 @@
 //! [`OpenFiles`]: which processes have a given pipe, socket or file open.
 //!
 //! The kernel has no index for that, so one is built from the links in each `/proc/PID/fd`. For a whole
-//! machine that takes tens of milliseconds. So the search widens in stages, and stops at the first that
-//! finds anyone: the tree's members and this process, and then all others.
+//! machine that takes tens of milliseconds, which is too long before a stop. But what a run's process has
+//! open was either made within the run, or handed in by its host. So such a search first tries the run's
+//! members and this process, and goes on to all others only if it finds nobody.
 
 use std::collections::HashMap;
 use std::fs;
@@ -79,40 +80,51 @@ impl OpenFile {
     }
 }
 
-/// The distinct processes that have these files, in the order in which they first appear.
-pub(super) fn processes_of(files: &[OpenFile]) -> Vec<Pid> {
-    // The files of one process are always next to each other.
-    let mut processes: Vec<Pid> = files.iter().map(|file| file.process).collect();
-    processes.dedup();
-    processes
-}
-
 pub(super) struct OpenFiles {
-    /// The processes of the search's first stage, until that has been indexed.
+    /// The members and this process, if a search may stop at those.
     nearby: Vec<Pid>,
-    has_indexed_all: bool,
+    /// Once the index has been tried for all of `nearby`, whether the budget was enough.
+    has_nearby: Option<bool>,
+    /// The same for all processes.
+    has_everyone: Option<bool>,
     by_process: HashMap<Pid, Vec<OpenFile>>,
     by_link: HashMap<String, Vec<OpenFile>>,
     budget: Budget,
-    is_partial: bool,
+    /// Whether some process has had too many descriptors to index.
+    has_skipped_descriptors: bool,
+}
+
+/// The result of [`OpenFiles::find`].
+pub(super) struct Holders {
+    pub(super) files: Vec<OpenFile>,
+    /// Whether no limit has cut the search short.
+    pub(super) are_all: bool,
+}
+
+impl Holders {
+    /// The distinct processes, in the order in which they first appear.
+    pub(super) fn processes(&self) -> Vec<Pid> {
+        // The files of one process are always next to each other.
+        let mut processes: Vec<Pid> = self.files.iter().map(|file| file.process).collect();
+        processes.dedup();
+        processes
+    }
 }
 
 impl OpenFiles {
-    pub(super) fn new(mut members: Vec<Pid>, budget: Budget) -> Self {
-        members.push(getpid());
+    /// `run_members` is empty if every search is to cover all processes.
+    pub(super) fn new(run_members: Vec<Pid>, budget: Budget) -> Self {
+        let mut nearby = run_members;
+        nearby.push(getpid());
         Self {
-            nearby: members,
-            has_indexed_all: false,
+            nearby,
+            has_nearby: None,
+            has_everyone: None,
             by_process: HashMap::new(),
             by_link: HashMap::new(),
             budget,
-            is_partial: false,
+            has_skipped_descriptors: false,
         }
-    }
-
-    /// Whether a limit has kept some descriptors out of the index.
-    pub(super) fn is_partial(&self) -> bool {
-        self.is_partial
     }
 
     /// A process's descriptors. The list is empty if they are hidden from us.
@@ -135,29 +147,37 @@ impl OpenFiles {
         pipes.into_iter().map(|file| file.fd).collect()
     }
 
-    /// The descriptors with this link that are wanted, from the first stage that has any. Returns `None`
-    /// if the budget ran out before the first stage was complete.
+    /// Searches for the wanted descriptors with this link, on behalf of the process `asker`. Returns `None`
+    /// if the budget ran out before even the members were searched.
     pub(super) fn find(
         &mut self,
+        asker: Pid,
         link: &str,
         is_wanted: impl Fn(&OpenFile) -> bool,
-    ) -> Option<Vec<OpenFile>> {
-        if !self.index_all(&self.nearby.clone()) {
-            return None;
+    ) -> Option<Holders> {
+        if self.nearby.contains(&asker) {
+            if self.has_nearby.is_none() {
+                self.has_nearby = Some(self.index_all(&self.nearby.clone()));
+            }
+            if self.has_nearby == Some(false) {
+                return None;
+            }
+            let files = self.look_up(link, &is_wanted);
+            if !files.is_empty() {
+                return Some(Holders { files, are_all: !self.has_skipped_descriptors });
+            }
         }
-        self.nearby.clear();
 
-        let mut found = self.look_up(link, &is_wanted);
-        if found.is_empty() && !self.has_indexed_all {
-            self.has_indexed_all = true;
+        if self.has_everyone.is_none() {
             // The newest processes are the most likely to be involved, in case the budget runs out.
             let mut everyone = procfs::all_pids().unwrap_or_default();
             everyone.reverse();
-            self.index_all(&everyone);
-            found = self.look_up(link, &is_wanted);
-            found.sort_by_key(|file| file.process.as_raw_pid());
+            self.has_everyone = Some(self.index_all(&everyone));
         }
-        Some(found)
+        let mut files = self.look_up(link, &is_wanted);
+        files.sort_by_key(|file| file.process.as_raw_pid());
+        let are_all = self.has_everyone == Some(true) && !self.has_skipped_descriptors;
+        Some(Holders { files, are_all })
     }
 
     fn look_up(&self, link: &str, is_wanted: impl Fn(&OpenFile) -> bool) -> Vec<OpenFile> {
@@ -169,7 +189,6 @@ impl OpenFiles {
     fn index_all(&mut self, processes: &[Pid]) -> bool {
         for &process in processes {
             if self.budget.is_spent() {
-                self.is_partial = true;
                 return false;
             }
             self.of(process);
@@ -181,7 +200,7 @@ impl OpenFiles {
         let mut files = Vec::new();
         for entry in fs::read_dir(format!("/proc/{process}/fd")).into_iter().flatten().flatten() {
             if files.len() == MAX_PER_PROCESS {
-                self.is_partial = true;
+                self.has_skipped_descriptors = true;
                 break;
             }
             if let Ok(fd) = entry.file_name().to_string_lossy().parse()

@@ -114,14 +114,14 @@ fn describe_unix(inode: u32, direction: Option<Direction>) -> Option<Socket> {
         return Some(Socket::Known(Descriptor::Listener(socket.name?)));
     }
 
-    // A server's end has the name of its listener, and a client's end usually has none. The server's end
-    // gets its inode only when it is accepted.
-    let (peer, stage) = match (socket.name, socket.peer_inode?) {
-        (Some(name), _) => (format!("a client of {name}"), Stage::Accepted),
-        (None, 0) => ("a Unix socket".into(), Stage::Connecting),
-        (None, peer_inode) => match sock_diag::unix_socket(peer_inode)?.name {
-            Some(name) => (name, Stage::Open),
-            None => return Some(Socket::Paired { peer_inode }),
+    let (peer, stage) = match socket.peer_inode? {
+        // The server's end gets its inode only when it is accepted.
+        0 => ("a Unix socket, whose server has not accepted it".into(), Stage::Connecting),
+        // The server's end has the name of its listener, and the client's end usually has none.
+        peer_inode => match (socket.name, sock_diag::unix_socket(peer_inode)?.name) {
+            (_, Some(peer_name)) => (peer_name, Stage::Open),
+            (Some(name), None) => (format!("a client of {name}"), Stage::Accepted),
+            (None, None) => return Some(Socket::Paired { peer_inode }),
         },
     };
     let direction = direction.unwrap_or(Direction::Read);

@@ -17,6 +17,7 @@ use unwedge_core::run::internal::snapshot::{Activity, Direction, Timeout};
 
 use super::descriptors::{MAX_WATCHED, Watch};
 use super::locks::LockRequest;
+use super::open_files::OpenFile;
 use super::{Inspector, ThreadId, read_clock, wait_channel};
 
 /// The system call in which a thread is blocked.
@@ -55,7 +56,12 @@ impl SystemCall {
         let process = self.thread.process;
         let mut transfer = |direction| {
             let descriptor = inspector.describe(process, Watch::new(self.int(0), direction));
-            (Activity::Transfer(descriptor), Timeout::Never)
+            // A socket can have a timeout of its own, which nothing shows.
+            let is_pipe = OpenFile::of(process, self.int(0)).is_some_and(|file| file.is_pipe());
+            (
+                Activity::Transfer(descriptor),
+                if is_pipe { Timeout::Never } else { Timeout::Unknown },
+            )
         };
 
         let found = match self.number {

@@ -92,7 +92,13 @@ fn pipe_activity(thread: ThreadId, direction: Direction, inspector: &mut Inspect
         // A helper thread may be reading a pipe of its own process, which is no wait at all.
         _ if !thread.is_main() => Activity::Unknown,
         _ => {
-            let end = PipeEnd { fifo: None, direction, is_stdin: false, peers: Vec::new() };
+            let end = PipeEnd {
+                fifo: None,
+                direction,
+                is_stdin: false,
+                peers: Vec::new(),
+                has_all_peers: false,
+            };
             Activity::Transfer(Descriptor::Pipe(end))
         }
     }
