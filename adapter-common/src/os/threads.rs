@@ -47,12 +47,19 @@ pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Res
 pub(crate) fn spawn_and_await_at_exit(work: impl FnOnce() + Send + 'static) {
     static EXIT_HOOK: Once = Once::new();
     EXIT_HOOK.call_once(|| sys::at_exit(wait_for_unfinished_work));
-    WORKING_PROCESS.store(process::id(), Ordering::SeqCst);
+    let previous = WORKING_PROCESS.swap(process::id(), Ordering::SeqCst);
+    if previous != 0 && previous != process::id() {
+        // This is a fork, and the work that is counted so far was its parent's.
+        UNFINISHED.store(0, Ordering::SeqCst);
+    }
     UNFINISHED.fetch_add(1, Ordering::SeqCst);
 
     spawn_or_run_here("unwedge-finish", || {
-        work();
+        let result = catch_unwind(AssertUnwindSafe(work));
         UNFINISHED.fetch_sub(1, Ordering::SeqCst);
+        if let Err(panic) = result {
+            resume_unwind(panic);
+        }
     });
 }
 

@@ -94,10 +94,11 @@ impl Wording<'_> {
             }
             Reason::Terminal => format!("waiting for input on the terminal{}", self.prompt()),
             Reason::Stdin(writers) => {
-                let is_stranger = |pid: &Pid| {
+                // The observer is usually the run's host, which the reader need not be told of.
+                let is_outsider = |pid: &Pid| {
                     self.graph.process(*pid).is_some_and(|writer| writer.role == Role::Outsider)
                 };
-                let writers: Vec<Pid> = writers.iter().copied().filter(is_stranger).collect();
+                let writers: Vec<Pid> = writers.iter().copied().filter(is_outsider).collect();
                 let writers = self.list(" from ", &writers);
                 format!("waiting for input on stdin{writers}{}", self.prompt())
             }

@@ -58,6 +58,8 @@ impl Router {
         let remove_record = Job::RemoveUnsynced { path: slot_record_path(name) };
         let slot: StoredSlot = match store::read(contents) {
             Ok(slot) => slot,
+            // A later release has written it, and can still use it.
+            Err(error @ RecordError::Newer { .. }) => return Err(error),
             Err(error) => {
                 self.disk.start(remove_record);
                 return Err(error);

@@ -69,6 +69,9 @@ pub(super) fn observe(members: &[Process], effort: Effort) -> Snapshot {
         first_looks: Vec::new(),
     };
 
+    // Those that are running come first, so that the time before their second look passes meanwhile.
+    let mut members = members.to_vec();
+    members.sort_by_cached_key(|member| !is_running(member.pid));
     for member in members {
         survey.add(member.pid, member.parent, Role::Member);
     }
@@ -281,6 +284,10 @@ fn fleeting_state(thread: &Thread) -> Option<ThreadState> {
         Activity::Uninterruptible => Some(ThreadState::Uninterruptible),
         _ => None,
     }
+}
+
+fn is_running(pid: core::Pid) -> bool {
+    from_core(pid).and_then(Stat::of).is_some_and(|stat| stat.state == ThreadState::Running)
 }
 
 fn role_of_stranger(pid: Pid) -> Role {
