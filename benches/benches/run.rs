@@ -35,6 +35,7 @@ fn main() {
     round_trip(&mut group(&mut criterion, "round-trip", 20), &tokio);
     stop(&mut group(&mut criterion, "stop", 10), &tokio);
     why(&mut group(&mut criterion, "why", 10), &tokio);
+    shell(&mut group(&mut criterion, "shell", 10), &tokio);
     if is_first_round() {
         drain(&mut group(&mut criterion, "drain", 10), &tokio);
     }
@@ -174,6 +175,17 @@ fn stop(group: &mut Group<'_>, tokio: &Runtime) {
             timer.iter_custom(|count| (0..count).map(|_| tokio.block_on(start_and_stop())).sum());
         });
     }
+}
+
+/// What it costs to restore and to save a shell's state.
+fn shell(group: &mut Group<'_>, tokio: &Runtime) {
+    let shell = unwedge_tokio::Shell::new();
+    bench_async(group, "persistent", Some(tokio), async || {
+        shell.command("count=$((count + 1))").run().await.unwrap().success()
+    });
+    bench_async(group, "plain", Some(tokio), async || {
+        unwedge_tokio::Command::shell("count=$((count + 1))").run().await.unwrap().success()
+    });
 }
 
 /// The time that a diagnosis of a hundred processes takes. Each kind of tree needs other work.

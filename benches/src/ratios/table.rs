@@ -62,6 +62,7 @@ pub const ROWS: &[Row] = &[
     row("1 GiB through a piped `cat`, peak resident memory", "piped/peak", MIB, AtMost(16.0)),
     row("`unwedge run -- /bin/true`", "command/unwedge", Cost("command/timeout", "`timeout`"), AtMost(2.5)),
     row("Stop 48 runs among 3,000 processes", "stop/in-a-crowd", Cost("stop/alone", "among none"), AtMost(1.2)),
+    row("A command of a `Shell`", "shell/persistent", Cost("shell/plain", "`bash -c`"), Target::None),
     row("Diagnose 100 sleepers", "why/sleepers", MILLIS, AtMost(50.0)),
     row("Diagnose a pipeline of 100", "why/pipeline", MILLIS, AtMost(50.0)),
     row("Diagnose 100 with a lock and a spinner", "why/locks-and-a-spinner", MILLIS, AtMost(50.0)),

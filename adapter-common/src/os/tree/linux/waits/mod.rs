@@ -147,19 +147,22 @@ impl Survey {
             && let Some(pid) = from_core(core_pid)
         {
             process.command = show_process(core_pid, &procfs::arguments_or_name(pid));
-            if role != Role::Observer {
-                process.cpu = Stat::of(pid).map(|stat| cpu_use(&stat));
-                process.threads = self.look_at_threads(pid);
+            if role != Role::Observer
+                && let Some(stat) = Stat::of(pid)
+            {
+                let ids = if stat.threads == 1 { vec![pid] } else { procfs::threads(pid) };
+                process.cpu = Some(cpu_use(&stat));
+                process.threads = self.look_at_threads(pid, ids);
             }
         }
         self.snapshot.processes.push(process);
     }
 
     /// Returns all of a process's threads, or none if the budget runs out among them.
-    fn look_at_threads(&mut self, process: Pid) -> Vec<Thread> {
+    fn look_at_threads(&mut self, process: Pid, ids: Vec<Pid>) -> Vec<Thread> {
         let mut threads = Vec::new();
         let mut first_looks = Vec::new();
-        for id in procfs::threads(process) {
+        for id in ids {
             if self.budget.is_spent() {
                 return Vec::new();
             }

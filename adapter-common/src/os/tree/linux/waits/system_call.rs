@@ -71,7 +71,9 @@ impl SystemCall {
             libc::SYS_write | libc::SYS_writev | libc::SYS_sendto | libc::SYS_sendmsg => {
                 transfer(Direction::Write)
             }
-            libc::SYS_accept4 | libc::SYS_accept => transfer(Direction::Read),
+            libc::SYS_accept4 => transfer(Direction::Read),
+            #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+            libc::SYS_accept => transfer(Direction::Read),
             libc::SYS_connect => transfer(Direction::Write),
 
             libc::SYS_ppoll => (self.poll(inspector)?, self.timeout_by_pointer(2)),
