@@ -43,6 +43,7 @@ impl SystemKind {
 
 /// How far [`System::observe`] may go.
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux has much to look at"))]
 pub(crate) struct Effort {
     /// The processor time after which it looks at no further thread, and searches no further process.
     pub(crate) cpu_time: Duration,
