@@ -87,7 +87,7 @@ describe("unwedge mcp", { concurrency: true, timeout: 85_000 }, () => {
       call(ann, "wait"),
     ]);
     assert.ok(run.isError);
-    assert.match(text(run), /timed out after 50s; SIGKILL was needed[^]*started/);
+    assert.match(text(run), /timed out after 50s, silent for [^;]*; SIGKILL was needed[^]*started/);
     assert.match(text(ask), /within 50s.*through `wait`/);
     assert.match(text(wait), /No messages within 50s/);
     await call(bob, "wait");
