@@ -144,6 +144,12 @@ fn the_line_leads_with_the_cause_and_follows_it_out_of_the_tree() {
 }
 
 #[test]
+fn with_no_evidence_a_child_comes_before_its_parent() {
+    let child = Observed { parent: Some(Pid(1)), ..process(2, []) };
+    assert_eq!(judge([process(1, []), child]).to_string(), "it was running p2, p1");
+}
+
+#[test]
 fn a_prompt_is_a_whole_unfinished_line() {
     let prompt = |cap, stdout: &str, stderr: &str| {
         let mut transcript = Transcript::new(Capture::new(cap, Keep::Ends), Form::Raw);

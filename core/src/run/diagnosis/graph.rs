@@ -87,7 +87,8 @@ impl<'a> WaitGraph<'a> {
         self.deadlocked.contains(&pid)
     }
 
-    /// The members that hold up the others: deadlocked ones first, and then by their kind of wait.
+    /// The members that hold up the others: deadlocked ones first, and then by their kind of wait. Within a
+    /// kind, those without children come first, as a parent may only be waiting for them.
     pub(super) fn causes(&self) -> Vec<Pid> {
         let is_plain_cause = |pid: Pid| self.is_plain_cause(pid);
         let mut causes = Vec::new();
@@ -100,7 +101,9 @@ impl<'a> WaitGraph<'a> {
                 causes.push(pid);
             }
         }
-        causes.sort_by_key(|&pid| (!self.is_deadlocked(pid), self.kind(pid)));
+        causes.sort_by_key(|&pid| {
+            (!self.is_deadlocked(pid), self.kind(pid), !self.children(pid).is_empty())
+        });
         causes
     }
 
