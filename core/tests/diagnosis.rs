@@ -73,6 +73,11 @@ fn evidence_for_two_kinds_gives_neither_unless_one_is_a_lock() {
     assert_eq!(kind([thread(terminal()), helper(Activity::Unknown)]), WaitKind::Unknown);
     assert_eq!(kind([thread(Activity::Sleep(None)), helper(terminal())]), WaitKind::Unknown);
     assert_eq!(kind([thread(terminal()), helper(lock(2))]), WaitKind::Lock);
+    assert_eq!(
+        kind([thread(terminal()), helper(Activity::Running)]),
+        WaitKind::Unknown,
+        "it may be starved"
+    );
 }
 
 #[test]
@@ -104,11 +109,16 @@ fn a_cycle_is_a_deadlock_only_if_nothing_else_can_end_it() {
 
     let mut has_run = thread(lock(1));
     has_run.progress.cpu_time = Some(Duration::from_micros(1));
+    let mut is_woken = thread(lock(1));
+    is_woken.progress.is_still_at_it = false;
     let has_timeout = Thread { timeout: Timeout::Set, ..helper(Activity::Parked) };
     let has_timer = helper(Activity::EventLoop(vec![Descriptor::Timer]));
-    for threads in
-        [vec![has_run], vec![thread(lock(1)), has_timeout], vec![thread(lock(1)), has_timer]]
-    {
+    for threads in [
+        vec![has_run],
+        vec![is_woken],
+        vec![thread(lock(1)), has_timeout],
+        vec![thread(lock(1)), has_timer],
+    ] {
         let diagnosis = judge(cycle_with(threads));
         assert!(
             !diagnosis.is_deadlock()

@@ -18,17 +18,11 @@ use core::time::Duration;
 
 use super::WaitKind;
 use super::snapshot::{
-    Activity, Connection, CpuUse, Descriptor, Direction, Lock, Observed, PipeEnd, Progress, Stage,
-    Thread, Timeout,
+    Activity, Connection, Descriptor, Direction, Lock, Observed, PipeEnd, Progress, Stage, Thread,
+    Timeout,
 };
 use crate::run::tree::Pid;
 
-/// A thread that is ready to run at both looks is working if it has used this much time between them.
-/// With less, it may only have woken for a moment on a machine that is too busy to let it run.
-const MIN_WORK: Duration = Duration::from_millis(1);
-/// Such a thread is also working, however little it was let run, if its process has spent at least one part
-/// in this many of its life on a processor. The number is a guess: an idle program stays far below it.
-const WORKERS_SHARE: u32 = 5;
 /// The shortest interval over which a thread's share of a core means anything. Kernels count processor
 /// time in ticks of up to this length.
 const MIN_INTERVAL: Duration = Duration::from_millis(10);
@@ -115,7 +109,7 @@ pub(super) struct Subject<'a> {
 impl Subject<'_> {
     pub(super) fn judge(&self) -> Judgement {
         let threads = &self.process.threads;
-        if threads.iter().any(|thread| is_working(thread, self.process.cpu)) {
+        if threads.iter().any(is_working) {
             return Judgement { reason: Reason::Cpu, woken_only_by: None, is_of_a_helper: false };
         }
         if threads.iter().any(|thread| thread.activity == Activity::Stopped) {
@@ -174,7 +168,10 @@ impl Subject<'_> {
             Activity::Uninterruptible if thread.progress.is_still_at_it => Reason::Disk,
             Activity::Parked | Activity::Signal => return Vec::new(),
             // Runtimes have helper threads that sleep and wake all the time, whatever the program does.
-            Activity::Sleep(_) | Activity::Running if !thread.is_main => return Vec::new(),
+            Activity::Sleep(_) if !thread.is_main => return Vec::new(),
+            Activity::Running if !thread.is_main && !thread.progress.is_still_at_it => {
+                return Vec::new();
+            }
             Activity::Sleep(length) => {
                 let is_long = length.is_some_and(|length| length >= LONG_SLEEP);
                 if is_long || self.children.is_empty() { Reason::Sleep } else { Reason::Unknown }
@@ -345,20 +342,20 @@ fn is_idle_connection(descriptor: &Descriptor, thread: &Thread) -> bool {
         && !has_something_outstanding(connection)
 }
 
-fn is_working(thread: &Thread, process_cpu: Option<CpuUse>) -> bool {
+fn is_working(thread: &Thread) -> bool {
     let Progress { interval, cpu_time, is_still_at_it } = thread.progress;
     let has_run_throughout = thread.activity == Activity::Running && is_still_at_it;
     let Some(cpu_time) = cpu_time else { return has_run_throughout };
 
     let has_used_half_a_core = interval >= MIN_INTERVAL && cpu_time * 2 >= interval;
-    let is_known_worker = process_cpu.is_some_and(|cpu| cpu.used * WORKERS_SHARE >= cpu.age);
-    has_used_half_a_core || (has_run_throughout && (cpu_time >= MIN_WORK || is_known_worker))
+    has_used_half_a_core || (has_run_throughout && cpu_time >= Progress::MIN_WORK)
 }
 
-/// Whether a thread has not run between the two looks, and has no timer that would make it run.
+/// Whether a thread has not been woken between the two looks, and has no timer that would make it run.
 fn is_blocked_for_good(thread: &Thread) -> bool {
     thread.timeout == Timeout::Never
         && thread.progress.cpu_time == Some(Duration::ZERO)
+        && thread.progress.is_still_at_it
         && !thread.activity.descriptors().contains(&Descriptor::Timer)
         && !matches!(thread.activity, Activity::Running | Activity::Sleep(_) | Activity::Signal)
 }

@@ -2,7 +2,7 @@
 //!
 //! Processes cannot all be looked at in one instant. So a system looks at each thread twice: first at all
 //! of them, for their [`Activity`], and then at all of them again, for their [`Progress`]. The threads
-//! that have not run in between were all blocked at the same time.
+//! that have not been woken in between were all blocked at the same time.
 
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -61,7 +61,7 @@ pub struct CpuUse {
 pub struct Thread {
     /// Whether it is the thread with which the process began.
     pub is_main: bool,
-    /// What it was doing at the first look.
+    /// What it was doing at the first look, or at the second if it was only awake for a moment at the first.
     pub activity: Activity,
     /// Whether that activity ends by itself.
     pub timeout: Timeout,
@@ -76,9 +76,15 @@ pub struct Progress {
     pub interval: Duration,
     /// The processor time that it used, if the system tells.
     pub cpu_time: Option<Duration>,
-    /// Whether it was still running, or still blocked in the kernel. It matters only for
-    /// [`Activity::Running`] and [`Activity::Uninterruptible`], which are often over in microseconds.
+    /// Whether it was in the same state at the second look: running, asleep or uninterruptible. On a busy
+    /// machine, a thread that has been woken may not have used any processor time yet.
     pub is_still_at_it: bool,
+}
+
+impl Progress {
+    /// A thread that is ready to run at both looks is working if it has used this much time between them.
+    /// With less, it may only have woken for a moment on a machine that is too busy to let it run.
+    pub const MIN_WORK: Duration = Duration::from_millis(1);
 }
 
 /// Whether a blocking system call has a time limit.

@@ -7,7 +7,7 @@ use unwedge_core::run::internal::snapshot::{Descriptor, Direction, PipeEnd};
 
 use super::open_files::{Holders, OpenFile};
 use super::sockets::Socket;
-use super::{Inspector, read_text};
+use super::{Inspector, read_text, sock_diag};
 use crate::os::tree::linux::procfs;
 use crate::os::tree::pids::to_core;
 
@@ -64,7 +64,32 @@ impl Inspector {
         if watches.len() > MAX_WATCHED {
             return None;
         }
-        Some(watches.iter().map(|&watch| self.describe(process, watch)).collect())
+        let mut descriptors = Vec::new();
+        for &watch in watches {
+            let is_wake_up = self.is_self_pipe(process, watch).unwrap_or(false);
+            descriptors.push(if is_wake_up {
+                Descriptor::WakeUp
+            } else {
+                self.describe(process, watch)
+            });
+        }
+        Some(descriptors)
+    }
+
+    /// Whether a loop reads a pipe or a socket pair whose other end its own process has. Nearly every loop
+    /// wakes itself that way, so this spares most snapshots a search among other processes.
+    fn is_self_pipe(&mut self, process: Pid, watch: Watch) -> Option<bool> {
+        let file = OpenFile::of(process, watch.fd)?;
+        if watch.direction == Some(Direction::Write) || !file.allows(Direction::Read) {
+            return Some(false);
+        }
+        let other_end = match file.socket_inode() {
+            Some(inode) => format!("socket:[{}]", sock_diag::unix_socket(inode)?.peer_inode?),
+            None if file.link.starts_with("pipe:") => file.link,
+            None => return Some(false),
+        };
+        let is_other_end = |own: &OpenFile| own.link == other_end && own.allows(Direction::Write);
+        Some(self.open_files.of(process).iter().any(is_other_end))
     }
 
     pub(super) fn describe(&mut self, process: Pid, watch: Watch) -> Descriptor {

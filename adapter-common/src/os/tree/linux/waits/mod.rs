@@ -24,6 +24,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::fs::File;
 use std::io::Read;
 use std::time::{Duration, Instant};
+use std::{mem, thread};
 
 use rustix::process::{Pid, getpid};
 use rustix::time::{ClockId, clock_gettime};
@@ -44,6 +45,11 @@ use crate::os::tree::system::Effort;
 /// The least time between the two looks at a thread that was running. It is more than one of the ticks in
 /// which a kernel counts processor time, and well within the 50 ms by which a stop may be delayed.
 const CONFIRMATION_TIME: Duration = Duration::from_millis(15);
+
+/// On a busy machine, a thread that is ready may not be let run in that time, and nothing then tells work
+/// from a brief wake-up. The second look waits for its turn up to this long after the first, in steps.
+const MAX_CONFIRMATION_TIME: Duration = Duration::from_millis(35);
+const CONFIRMATION_STEP: Duration = Duration::from_millis(2);
 
 /// The most processes outside the tree that are looked at. The chain to a culprit is rarely a tenth as long.
 const MAX_OUTSIDERS: usize = 64;
@@ -124,6 +130,8 @@ struct FirstLook {
     thread: ThreadId,
     taken_at: Instant,
     cpu_time: Option<Duration>,
+    /// The thread's state, if that says nothing until a second look agrees.
+    fleeting_state: Option<ThreadState>,
 }
 
 #[derive(Clone, Copy)]
@@ -167,11 +175,13 @@ impl Survey {
                 return Vec::new();
             }
             let thread = ThreadId { process, id };
-            let look = FirstLook { thread, taken_at: Instant::now(), cpu_time: thread.cpu_time() };
+            let taken_at = Instant::now();
+            let cpu_time = thread.cpu_time();
             if let Some((activity, timeout)) = self.activity_of(thread) {
+                let fleeting_state = fleeting_state(&activity);
+                first_looks.push(FirstLook { thread, taken_at, cpu_time, fleeting_state });
                 let progress = Progress::default();
                 threads.push(Thread { is_main: thread.is_main(), activity, timeout, progress });
-                first_looks.push(look);
             }
         }
         self.first_looks.extend(first_looks);
@@ -198,7 +208,13 @@ impl Survey {
         {
             return found;
         }
-        wait_channel::activity(thread, &mut self.inspector)
+        match wait_channel::activity(thread, &mut self.inspector) {
+            // It has woken since its state was read.
+            (Activity::Unknown, timeout) if thread.state() == Some(ThreadState::Running) => {
+                (Activity::Running, timeout)
+            }
+            found => found,
+        }
     }
 
     /// Adds each process that a listed one waits for, with its descendants.
@@ -256,33 +272,81 @@ impl Survey {
         }
     }
 
-    /// Fills in each thread's progress. This waits only if some thread was not asleep.
+    /// Fills in each thread's progress.
     fn look_again(&mut self) {
-        let mut threads: Vec<&mut Thread> =
-            self.snapshot.processes.iter_mut().flat_map(|process| &mut process.threads).collect();
-        debug_assert_eq!(threads.len(), self.first_looks.len(), "each thread has had one look");
-
-        let mut looks = threads.iter().zip(&self.first_looks);
-        if let Some((_, latest)) = looks.rfind(|(thread, _)| fleeting_state(thread).is_some()) {
-            std::thread::sleep(CONFIRMATION_TIME.saturating_sub(latest.taken_at.elapsed()));
+        let mut processes = mem::take(&mut self.snapshot.processes);
+        let first_looks = mem::take(&mut self.first_looks);
+        for first in &first_looks {
+            first.wait_until_telling();
         }
 
-        for (thread, first) in threads.iter_mut().zip(&self.first_looks) {
-            let cpu_time = match (first.cpu_time, first.thread.cpu_time()) {
-                (Some(before), Some(after)) => after.checked_sub(before),
-                _ => None,
-            };
-            let is_still_at_it =
-                fleeting_state(thread).is_some_and(|state| first.thread.state() == Some(state));
-            thread.progress =
-                Progress { interval: first.taken_at.elapsed(), cpu_time, is_still_at_it };
+        let mut remaining = &first_looks[..];
+        for process in &mut processes {
+            let (looks, later) = remaining.split_at(process.threads.len());
+            remaining = later;
+            for (thread, first) in process.threads.iter_mut().zip(looks) {
+                thread.progress = first.progress();
+            }
+            self.retry_if_caught_awake(&mut process.threads, looks);
+        }
+        self.snapshot.processes = processes;
+    }
+
+    /// Many programs wake now and then during a wait. If a process was caught just then, and all its threads
+    /// are asleep again, this finds out anew what they are doing.
+    fn retry_if_caught_awake(&mut self, threads: &mut [Thread], looks: &[FirstLook]) {
+        let was_awake = |thread: &Thread| {
+            let has_run = thread.progress.cpu_time != Some(Duration::ZERO);
+            has_run && matches!(thread.activity, Activity::Running | Activity::Unknown)
+        };
+        let is_asleep = |look: &FirstLook| look.thread.state() == Some(ThreadState::Sleeping);
+        if !threads.iter().any(was_awake) || self.budget.is_spent() || !looks.iter().all(is_asleep)
+        {
+            return;
+        }
+        // A thread that has been started since the first look may be the one that matters.
+        if procfs::threads(looks[0].thread.process).len() != looks.len() {
+            return;
+        }
+        for (thread, look) in threads.iter_mut().zip(looks) {
+            (thread.activity, thread.timeout) = self.activity_of_sleeper(look.thread);
         }
     }
 }
 
-/// The state in which a thread was at the first look, if that says nothing until a second look agrees.
-fn fleeting_state(thread: &Thread) -> Option<ThreadState> {
-    match thread.activity {
+impl FirstLook {
+    /// Waits until a second look would tell something. For a thread that was asleep, that is at once.
+    fn wait_until_telling(&self) {
+        let Some(state) = self.fleeting_state else { return };
+        thread::sleep(CONFIRMATION_TIME.saturating_sub(self.taken_at.elapsed()));
+        while state == ThreadState::Running
+            && self.taken_at.elapsed() < MAX_CONFIRMATION_TIME
+            && self.cpu_time_since().is_some_and(|time| time < Progress::MIN_WORK)
+            && self.thread.state() == Some(state)
+        {
+            thread::sleep(CONFIRMATION_STEP);
+        }
+    }
+
+    /// Takes the second look.
+    fn progress(&self) -> Progress {
+        // The state is read first. A thread that is asleep then, and has still not run, was never woken.
+        let earlier_state = self.fleeting_state.unwrap_or(ThreadState::Sleeping);
+        let is_still_at_it = self.thread.state() == Some(earlier_state);
+        Progress {
+            interval: self.taken_at.elapsed(),
+            cpu_time: self.cpu_time_since(),
+            is_still_at_it,
+        }
+    }
+
+    fn cpu_time_since(&self) -> Option<Duration> {
+        self.thread.cpu_time()?.checked_sub(self.cpu_time?)
+    }
+}
+
+fn fleeting_state(activity: &Activity) -> Option<ThreadState> {
+    match activity {
         Activity::Running => Some(ThreadState::Running),
         Activity::Uninterruptible => Some(ThreadState::Uninterruptible),
         _ => None,
