@@ -4,24 +4,22 @@
 //! gives it back, and the jobs that commands leave running.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fmt, process};
 
-use tempfile::TempDir;
 use unwedge_core::run::internal::{Item, ShellState};
 use unwedge_core::run::{Background, Limits};
 
 use super::{Command, Outcome, Report};
-use crate::os::tree::{Jobs, Program};
+use crate::os::tree::{Jobs, PrivateFolder, Program};
 use crate::runtime::Runtime;
 use crate::sync::lock;
 
-/// The most bytes in a dump of a shell's state. That of a shell with `nvm` and `conda` has under 1 MiB.
+/// The most bytes in a dump of a shell's state. It bounds what a command can make its host hold.
 const MAX_STATE_BYTES: u64 = 16 << 20;
 
 /// A bash whose folder, variables and functions last from one command to the next.
@@ -47,10 +45,9 @@ const MAX_STATE_BYTES: u64 = 16 << 20;
 ///   `umask` last, up to 16 MiB in all. So `source .venv/bin/activate` works.
 /// - Options of `set`, traps, `ulimit`, open descriptors and `$?` hold only for one command. So a `set -e`
 ///   cannot end later ones.
-/// - `exit` ends only the command. If bash exits inside a function, by `exit` or `set -e`, the
-///   command's changes to variables are dropped.
-/// - A command that replaces bash with `exec`, or that exits early after setting its own `EXIT` trap,
-///   changes nothing. [`Report::shell_was_updated`] tells.
+/// - `exit` ends only the command.
+/// - A command changes nothing if it replaces bash with `exec`, exits inside a function, or exits early
+///   after setting its own `EXIT` trap. Its report says so, as does [`Report::shell_was_updated`].
 /// - If the shell's folder is gone, the next command fails without being run, and the shell goes back to
 ///   its first folder.
 /// - Commands may run at once. Each starts from the state at that moment, and its changes count when it ends.
@@ -187,9 +184,7 @@ impl ShellCommand {
         let overridden = Surroundings::of(&program.command).overrides_of(&self.defaults);
         let start_script = lock(&self.shell.state).start_script(script, &overridden);
 
-        let mut builder = tempfile::Builder::new();
-        let folder = builder.prefix("unwedge-shell-").permissions(Permissions::from_mode(0o700));
-        let folder = folder.tempdir()?;
+        let folder = PrivateFolder::new("unwedge-shell-")?;
         fs::write(folder.path().join(ShellState::START_FILE), start_script)?;
 
         // The argument after the script is `$0`.
@@ -202,7 +197,7 @@ impl ShellCommand {
 /// A shell's command that has started. Dropping this deletes its files.
 pub(super) struct ShellRun {
     shell: Arc<Shared>,
-    folder: TempDir,
+    folder: PrivateFolder,
 }
 
 impl ShellRun {
@@ -218,7 +213,10 @@ impl ShellRun {
         }
         match (self.read(ShellState::BEFORE_FILE), self.read(ShellState::AFTER_FILE)) {
             (Ok(before), Ok(after)) => lock(&self.shell.state).apply(&before, &after).is_ok(),
-            _ => false,
+            (Err(error), _) | (_, Err(error)) => {
+                tracing::debug!(%error, "a command has left no dump of its shell's state");
+                false
+            }
         }
     }
 

@@ -14,6 +14,7 @@
 //! | Tell when it is empty | [`Tree::poll_status`] |
 //! | List what is left | [`Tree::close`] |
 //! | End what is left, after the run | [`KeptProcesses`], [`Jobs`] |
+//! | Give it files that cannot outlast the host | [`PrivateFolder`] |
 //!
 //! Three things concern the host as a whole: [`reap_orphans`], [`without_reaping_orphans`] and [`ancestry`].
 //!
@@ -55,6 +56,7 @@ mod launch;
 mod linux;
 mod mark;
 mod pids;
+mod private_folder;
 mod program;
 mod reaping;
 mod record;
@@ -69,6 +71,7 @@ pub use self::jobs::Jobs;
 pub(crate) use self::kept::KeptProcesses;
 pub(crate) use self::launch::{ChildStreams, Stdin};
 pub(crate) use self::mark::Mark;
+pub(crate) use self::private_folder::PrivateFolder;
 pub(crate) use self::program::Program;
 pub use self::reaping::reap_orphans;
 pub(crate) use self::reaping::without_reaping_orphans;

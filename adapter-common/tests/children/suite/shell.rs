@@ -85,8 +85,6 @@ fn each_way_of_ending_has_its_own_code() {
         ("set -eu; last=errexit; false; last=no", 1, "errexit"),
         ("false; last=after_errexit; echo $unset", 0, "after_errexit"),
         ("trap 'exit 4' EXIT; last=trap", 4, "trap"),
-        ("die() { local last=local; exit 5; }; die", 5, "trap"),
-        ("last=exec; exec true", 0, "trap"),
         ("last=syntax\nif then", 2, "syntax"),
         ("set -C; exec >/dev/null 2>&1; last=closed", 0, "closed"),
         ("a-b() { :; }; set -o posix; last=posix", 0, "posix"),
@@ -100,8 +98,20 @@ fn each_way_of_ending_has_its_own_code() {
     for (script, code, last) in cases {
         let report = run(shell.command(script));
         assert_eq!(report.code(), Some(code), "{script}: {report:?}");
-        assert_eq!(report.shell_was_updated(), Some(!script.contains("exec true")), "{script}");
+        assert_eq!(report.shell_was_updated(), Some(true), "{script}");
         assert_eq!(ok(&shell, "echo $last"), format!("{last}\n"), "{script}");
+    }
+}
+
+#[test]
+fn a_command_whose_changes_cannot_all_be_saved_changes_nothing_and_says_so() {
+    let shell = Shell::new();
+    ok(&shell, "cd /usr; last=first");
+    for ending in ["die() { local last=local; exit 5; }; die", "exec false", "trap : EXIT; exit 5"] {
+        let report = run(shell.command(format!("cd /; last=second; {ending}")));
+        assert_eq!(report.shell_was_updated(), Some(false), "{ending}");
+        assert!(report.to_string().ends_with("the shell is as it was before the command"), "{report}");
+        assert_eq!(ok(&shell, "echo $PWD $last"), "/usr first\n", "{ending}");
     }
 }
 
@@ -195,12 +205,15 @@ fn jobs_end_with_the_host_which_leaves_no_file() {
         fs::create_dir(site.path("tmp")).unwrap();
         let output = host.current_dir(site.path("")).env("TMPDIR", site.path("tmp")).output().unwrap();
         assert!(String::from_utf8_lossy(&output.stdout).contains("kept 1"), "{output:?}");
+        assert_eq!(output.status.code(), None, "{output:?}");
         eventually("the job ends", || site.processes().is_empty());
-        assert_eq!(fs::read_dir(site.path("tmp")).unwrap().count(), 0);
+        eventually("the files are gone", || fs::read_dir(site.path("tmp")).unwrap().count() == 0);
         return;
     }
     let shell = Shell::new();
     let report = run(shell.command("secret=1; sleep 60 &").linger(Duration::ZERO));
     println!("kept {}", report.kept().len());
-    rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL).unwrap();
+    // The host dies during a command, whose folder holds the secret.
+    run(shell.command(r#"grep -rq secret=.1 "$TMPDIR" && kill -KILL $PPID; sleep 60"#));
+    unreachable!("the command has killed this process");
 }

@@ -114,13 +114,10 @@ impl ShellState {
                 self.changes.insert(item.clone(), code.into());
             }
         }
-        // Bash always has variables. So a dump with none has left them out, and says nothing about them.
-        let is_variable = |item: &&Item| matches!(item, Item::Variable(_));
-        if after.keys().any(|item| is_variable(&item)) {
-            for item in before.keys().filter(is_variable) {
-                if !after.contains_key(item) {
-                    self.changes.insert(item.clone(), Vec::new());
-                }
+        // A variable that is missing has been unset.
+        for item in before.keys() {
+            if matches!(item, Item::Variable(_)) && !after.contains_key(item) {
+                self.changes.insert(item.clone(), Vec::new());
             }
         }
         Ok(())

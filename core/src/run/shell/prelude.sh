@@ -41,8 +41,7 @@ __unwedge_dump_folders() {
 __unwedge_dump() {
   {
     __unwedge_dump_folders
-    # When bash exits inside a function, that function's local variables look like global ones.
-    [[ ${__unwedge_is_in_function-} ]] || __unwedge_dump_variables
+    __unwedge_dump_variables
     __unwedge_item functions
     builtin declare -f
     __unwedge_item aliases
@@ -83,9 +82,10 @@ __unwedge_save() {
   # A subshell that is killed just as it starts can still have the trap.
   if [[ ${BASHPID-$$} == "$$" && ! ${__unwedge_is_saved-} ]]; then
     __unwedge_is_saved=1
-    # The EXIT trap runs on top of whatever function called `exit`, so that one is our caller.
+    # The EXIT trap runs on top of whatever function called `exit`, so that one is our caller. Its local
+    # variables then look like global ones, and no dump is better than a wrong one.
     if [[ ${FUNCNAME[1]-} && ${FUNCNAME[1]} != __unwedge_finish ]]; then
-      __unwedge_is_in_function=1
+      builtin return
     fi
     if [[ -o posix ]]; then
       __unwedge_was_posix=1

@@ -67,7 +67,7 @@ impl KeeperConnection {
         &self.socket
     }
 
-    pub(super) fn send(&self, message: Message) -> io::Result<()> {
+    pub(super) fn send(&self, message: &Message) -> io::Result<()> {
         let bytes = message.encode();
         let mut unsent = bytes.as_slice();
         while !unsent.is_empty() {

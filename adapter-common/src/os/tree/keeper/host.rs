@@ -1,11 +1,11 @@
 //! The host's side of the keeper: each run's [`Registration`], and keeping a keeper process alive.
 //!
 //! The host remembers all that it has told its keeper. If someone kills or stops the keeper, the host
-//! starts another one, and tells it of every open run.
+//! starts another one, and tells it all of that again.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::sync::{Arc, Mutex, Once, Weak};
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use rustix::io::retry_on_intr;
 use rustix::process::{Pid, Uid, geteuid, getpid};
 
 use super::connection::KeeperConnection;
-use super::message::Message;
+use super::message::{Duties, Message};
 use crate::os::tree::Mark;
 use crate::os::tree::record::RunRecord;
 use crate::os::{sys, threads};
@@ -38,7 +38,7 @@ pub(in crate::os::tree) fn unregister(mark: Mark) {
     Keeper::current().send_or_warn(Message::Forget(mark));
 }
 
-/// While this exists, the keeper kills the run if the host ends.
+/// While this exists, the keeper kills the run, or deletes the folder, if the host ends.
 pub(in crate::os::tree) struct Registration {
     keeper: Arc<Keeper>,
     mark: Mark,
@@ -47,9 +47,20 @@ pub(in crate::os::tree) struct Registration {
 impl Registration {
     /// Tells the keeper of a new run.
     pub(in crate::os::tree) fn new(record: RunRecord) -> io::Result<Self> {
-        // If sending fails, dropping the registration removes the run from the host's list again.
-        let registration = Self { keeper: Keeper::current(), mark: record.origin.mark };
-        registration.keeper.send(Message::Watch(record))?;
+        Self::register(record.origin.mark, Message::Watch(record))
+    }
+
+    /// Tells the keeper of a folder. The path must be absolute.
+    pub(in crate::os::tree) fn of_folder(path: &Path) -> io::Result<Self> {
+        debug_assert!(path.is_absolute(), "the keeper has another working folder");
+        let mark = Mark::random();
+        Self::register(mark, Message::Folder(mark, path.into()))
+    }
+
+    fn register(mark: Mark, message: Message) -> io::Result<Self> {
+        // If sending fails, dropping the registration removes the duty from the host's list again.
+        let registration = Self { keeper: Keeper::current(), mark };
+        registration.keeper.send(&message)?;
         Ok(registration)
     }
 
@@ -76,7 +87,7 @@ impl Drop for Registration {
 ///
 /// # Invariants
 ///
-/// - A connected keeper process has been sent every record in `runs`.
+/// - A connected keeper process has been told of all the `duties`.
 /// - No keeper process is connected once the keeper is dismissed.
 struct Keeper {
     /// The process that this keeper serves, and the user as which it was running then.
@@ -88,8 +99,8 @@ struct Keeper {
 #[derive(Default)]
 struct KeeperState {
     connection: Option<KeeperConnection>,
-    /// The registered runs, for telling a replacement.
-    runs: BTreeMap<Mark, RunRecord>,
+    /// What is registered, for telling a replacement.
+    duties: Duties,
     /// Whether the host is exiting, and has told the keeper process to end its runs. The host's other
     /// threads may still be driving those runs, and must not start a new keeper.
     is_dismissed: bool,
@@ -126,13 +137,13 @@ impl Keeper {
     }
 
     /// Sends a message to the keeper process. If there is none, or sending fails, it starts a new one
-    /// for the runs that are registered.
-    fn send(self: &Arc<Self>, message: Message) -> io::Result<()> {
+    /// for what is registered.
+    fn send(self: &Arc<Self>, message: &Message) -> io::Result<()> {
         if self.is_in_a_fork() {
             return Ok(());
         }
         let mut state = lock(&self.state);
-        message.apply_to(&mut state.runs);
+        state.duties.apply(message);
 
         if let Some(connection) = state.connection.take() {
             debug_assert!(!state.is_dismissed, "a dismissed keeper is connected");
@@ -145,19 +156,19 @@ impl Keeper {
             }
         }
 
-        if state.runs.is_empty() || state.is_dismissed {
+        if state.duties.is_empty() || state.is_dismissed {
             return Ok(());
         }
         self.ensure_running(&mut state)
     }
 
     fn send_or_warn(self: &Arc<Self>, message: Message) {
-        if let Err(error) = self.send(message) {
+        if let Err(error) = self.send(&message) {
             warn_of_missing_keeper(&error);
         }
     }
 
-    /// Starts a keeper process unless one is connected, and tells it of every registered run.
+    /// Starts a keeper process unless one is connected, and tells it of all that is registered.
     fn ensure_running(self: &Arc<Self>, state: &mut KeeperState) -> io::Result<()> {
         if state.connection.is_some() {
             return Ok(());
@@ -169,8 +180,8 @@ impl Keeper {
         let connection = KeeperConnection::start().map_err(|cause| {
             io::Error::new(cause.kind(), format!("cannot start the keeper process: {cause}"))
         })?;
-        for record in state.runs.values() {
-            if let Err(error) = connection.send(Message::Watch(*record)) {
+        for message in state.duties.messages() {
+            if let Err(error) = connection.send(&message) {
                 connection.discard(&error);
                 return Err(error);
             }
@@ -231,7 +242,7 @@ fn replace_on_death(keeper: &Weak<Keeper>, socket: &Arc<UnixStream>) {
     if let Some(dead) = state.connection.take() {
         dead.reap_if_ended();
     }
-    if state.runs.is_empty() {
+    if state.duties.is_empty() {
         return;
     }
     if let Err(error) = keeper.ensure_running(&mut state) {

@@ -1,9 +1,12 @@
 //! [`Message`]: what a host tells its keeper, and how that is encoded.
 //!
 //! Both ends are the same program, so the format needs no version. A message is a fixed number of
-//! 64-bit words in this machine's byte order. A value that is absent is 0.
+//! 64-bit words in this machine's byte order, and then a path if it has one. A value that is absent is 0.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use rustix::process::Pid;
 use unwedge_core::run::Reach;
@@ -25,12 +28,13 @@ mod word {
     pub(super) const STDOUT_INODE: usize = 7;
     pub(super) const STDERR_DEVICE: usize = 8;
     pub(super) const STDERR_INODE: usize = 9;
-    pub(super) const COUNT: usize = 10;
+    pub(super) const PATH_LENGTH: usize = 10;
+    pub(super) const COUNT: usize = 11;
 }
 
 /// The bits of the flags word.
 mod flag {
-    /// Set in a `Watch` message, and clear in a `Forget` message.
+    /// Set only in a `Watch` message.
     pub(super) const WATCH: u64 = 1 << 0;
     /// Set for `SystemKind::Portable`, and clear for `SystemKind::Native`.
     pub(super) const PORTABLE: u64 = 1 << 1;
@@ -44,48 +48,89 @@ mod flag {
 type Words = [u64; word::COUNT];
 
 /// What a host tells its keeper.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Message {
     /// There is a new run, or a run's record has changed.
     Watch(RunRecord),
-    /// The run with this mark is no longer to be ended with the host.
+    /// This folder is to be deleted when the host ends. The mark serves only to name it in `Forget`.
+    Folder(Mark, PathBuf),
+    /// The run or the folder with this mark is no longer the keeper's concern.
     Forget(Mark),
 }
 
-impl Message {
-    /// The length of every encoded message, in bytes.
-    pub(super) const SIZE: usize = size_of::<Words>();
+/// What a keeper is to clean up when its host ends. The host and the keeper each keep this list.
+#[derive(Default)]
+pub(super) struct Duties {
+    pub(super) runs: BTreeMap<Mark, RunRecord>,
+    pub(super) folders: BTreeMap<Mark, PathBuf>,
+}
 
-    /// Updates a list of open runs. The host and the keeper each keep one.
-    pub(super) fn apply_to(self, runs: &mut BTreeMap<Mark, RunRecord>) {
-        match self {
-            Self::Watch(record) => runs.insert(record.origin.mark, record),
-            Self::Forget(mark) => runs.remove(&mark),
-        };
+impl Duties {
+    pub(super) fn is_empty(&self) -> bool {
+        self.runs.is_empty() && self.folders.is_empty()
     }
 
-    pub(super) fn encode(self) -> Vec<u8> {
-        let words = match self {
-            Self::Watch(record) => encode_record(&record),
-            Self::Forget(mark) => {
-                let mut words = Words::default();
-                words[word::MARK] = mark.bits();
-                words
+    pub(super) fn apply(&mut self, message: &Message) {
+        match message {
+            Message::Watch(record) => {
+                self.runs.insert(record.origin.mark, *record);
             }
-        };
-        words.into_iter().flat_map(u64::to_ne_bytes).collect()
+            Message::Folder(mark, path) => {
+                self.folders.insert(*mark, path.clone());
+            }
+            Message::Forget(mark) => {
+                self.runs.remove(mark);
+                self.folders.remove(mark);
+            }
+        }
     }
 
-    /// Returns `None` for bytes that no host can have sent.
-    pub(super) fn decode(bytes: &[u8; Self::SIZE]) -> Option<Self> {
-        let (chunks, _) = bytes.as_chunks();
-        let words: Words = std::array::from_fn(|index| u64::from_ne_bytes(chunks[index]));
+    /// The messages that give a new keeper these duties.
+    pub(super) fn messages(&self) -> impl Iterator<Item = Message> {
+        let runs = self.runs.values().map(|record| Message::Watch(*record));
+        let folders = self.folders.iter().map(|(mark, path)| Message::Folder(*mark, path.clone()));
+        runs.chain(folders)
+    }
+}
 
-        let mark = Mark::from_bits(words[word::MARK])?;
-        if words[word::FLAGS] & flag::WATCH == 0 {
-            return Some(Self::Forget(mark));
+impl Message {
+    /// The length of a message without its path, in bytes.
+    pub(super) const HEADER_SIZE: usize = size_of::<Words>();
+
+    pub(super) fn encode(&self) -> Vec<u8> {
+        let mut words = Words::default();
+        let mut path: &[u8] = &[];
+        match self {
+            Self::Watch(record) => words = encode_record(record),
+            Self::Folder(mark, folder) => {
+                path = folder.as_os_str().as_bytes();
+                words[word::MARK] = mark.bits();
+                words[word::PATH_LENGTH] = path.len() as u64;
+            }
+            Self::Forget(mark) => words[word::MARK] = mark.bits(),
         }
-        Some(Self::Watch(decode_record(mark, &words)))
+        words.into_iter().flat_map(u64::to_ne_bytes).chain(path.iter().copied()).collect()
+    }
+
+    /// Returns the first message in `bytes`, and the bytes after it. It is `None` until all of that message
+    /// has arrived.
+    pub(super) fn decode(bytes: &[u8]) -> Option<(Self, &[u8])> {
+        let (header, rest) = bytes.split_first_chunk::<{ Self::HEADER_SIZE }>()?;
+        let (chunks, _) = header.as_chunks();
+        let words: Words = std::array::from_fn(|index| u64::from_ne_bytes(chunks[index]));
+        let (path, rest) =
+            rest.split_at_checked(usize::try_from(words[word::PATH_LENGTH]).ok()?)?;
+
+        // Both ends are the same program, so the mark is always valid.
+        let mark = Mark::from_bits(words[word::MARK])?;
+        let message = if words[word::FLAGS] & flag::WATCH != 0 {
+            Self::Watch(decode_record(mark, &words))
+        } else if path.is_empty() {
+            Self::Forget(mark)
+        } else {
+            Self::Folder(mark, OsStr::from_bytes(path).into())
+        };
+        Some((message, rest))
     }
 }
 

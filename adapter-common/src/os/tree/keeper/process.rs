@@ -1,23 +1,22 @@
 //! What the keeper's own process does: it follows the host's messages until the host ends, and then
-//! kills the runs that are still open.
+//! kills the runs that are still open, and deletes the host's temporary folders.
 //!
 //! The keeper may be a `fork` of a host with threads, one of which may have held any lock at the time.
 //! So nothing that runs here may log, or take a lock other than the allocator's.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::io;
+use std::collections::BTreeSet;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
+use std::{fs, io};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, chdir, getppid};
 use unwedge_core::run::Reach;
 use unwedge_core::run::internal::TreeCommand;
 
-use super::message::Message;
+use super::message::{Duties, Message};
 use crate::os::tree::Mark;
 use crate::os::tree::driver::TreeDriver;
-use crate::os::tree::record::RunRecord;
 
 /// While runs are open, how often the keeper checks that the host is still its parent. The socket alone
 /// would not always show the host's death, since a `fork` of the host can keep it open. The
@@ -55,36 +54,45 @@ pub(super) fn detach_from_host() {
 /// The keeper's main function. It returns once the host is gone, and the host's runs have ended or
 /// outlasted [`KILL_TIMEOUT`].
 pub(super) fn run(socket: OwnedFd, host: Pid) {
-    let open_runs = follow_host(&socket, host);
+    let duties = follow_host(&socket, host);
 
     let mut drivers = Vec::new();
-    for record in open_runs.into_values() {
+    for record in duties.runs.into_values() {
         let mut driver = TreeDriver::for_record(record);
         // Scans take time, so each run's group is stopped before the first scan begins.
         driver.stop_group();
         drivers.push(driver);
     }
     TreeDriver::execute_on_all(&mut drivers, TreeCommand::Kill, KILL_TIMEOUT);
+
+    // This comes last, when no run is left that could write there again.
+    for folder in duties.folders.into_values() {
+        #[expect(
+            clippy::let_underscore_must_use,
+            reason = "a keeper has nobody to tell of a failure"
+        )]
+        let _ = fs::remove_dir_all(folder);
+    }
 }
 
-/// Applies the host's messages until the host ends, and returns the runs that were open then.
+/// Applies the host's messages until the host ends, and returns the duties that were left then.
 ///
 /// The host has made `socket` non-blocking, so a read that finds no message fails with `WouldBlock`.
-fn follow_host(socket: &OwnedFd, host: Pid) -> BTreeMap<Mark, RunRecord> {
-    let mut runs = OpenRuns::default();
-    let mut buffer = [0; MESSAGES_PER_READ * Message::SIZE];
+fn follow_host(socket: &OwnedFd, host: Pid) -> Duties {
+    let mut state = KeeperState::default();
+    let mut buffer = [0; MESSAGES_PER_READ * Message::HEADER_SIZE];
     loop {
         // This is checked before the read, so that none of a dead host's last messages is missed.
         let host_is_alive = getppid() == Some(host);
         match crate::runtime::recv(socket.as_fd(), &mut buffer) {
             Ok(0) => break,
-            Ok(count) => runs.handle_bytes(&buffer[..count]),
+            Ok(count) => state.handle_bytes(&buffer[..count]),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock && host_is_alive => {
-                // With no open run, the host's death would leave nothing to kill, so no check is needed.
-                let timeout = if runs.records.is_empty() { None } else { Some(&CHECK_INTERVAL) };
+                // With no duty, the host's death would leave nothing to do, so no check is needed.
+                let timeout = if state.duties.is_empty() { None } else { Some(&CHECK_INTERVAL) };
                 let timed_out = wait_for_messages(socket, timeout);
                 if timed_out {
-                    runs.check_for_exited_children();
+                    state.check_for_exited_children();
                 }
             }
             // Either a dead host's messages have all been read, or the socket is broken, as after
@@ -92,7 +100,7 @@ fn follow_host(socket: &OwnedFd, host: Pid) -> BTreeMap<Mark, RunRecord> {
             Err(_) => break,
         }
     }
-    runs.records
+    state.duties
 }
 
 /// Waits out [`BATCH_DELAY`], and then blocks until the socket is readable. Returns whether the timeout
@@ -108,24 +116,23 @@ fn wait_for_messages(socket: &OwnedFd, timeout: Option<&Timespec>) -> bool {
     ready_count == Ok(0)
 }
 
-/// What the keeper knows of its host's runs.
+/// What the keeper knows of its host.
 #[derive(Default)]
-struct OpenRuns {
-    records: BTreeMap<Mark, RunRecord>,
+struct KeeperState {
+    duties: Duties,
     /// The start of a message whose rest has not arrived yet.
     unparsed: Vec<u8>,
     /// The runs whose child had exited at the previous check.
     exited_at_last_check: BTreeSet<Mark>,
 }
 
-impl OpenRuns {
+impl KeeperState {
     fn handle_bytes(&mut self, bytes: &[u8]) {
         self.unparsed.extend_from_slice(bytes);
-        let (messages, rest) = self.unparsed.as_chunks::<{ Message::SIZE }>();
-        // Both ends are the same program, so no message fails to decode, and a keeper could not report
-        // it if one did.
-        for message in messages.iter().filter_map(Message::decode) {
-            message.apply_to(&mut self.records);
+        let mut rest = &self.unparsed[..];
+        while let Some((message, later)) = Message::decode(rest) {
+            self.duties.apply(&message);
+            rest = later;
         }
         self.unparsed = rest.to_vec();
     }
@@ -138,7 +145,7 @@ impl OpenRuns {
     /// still there at the next check, which is at least [`CHECK_INTERVAL`] later.
     fn check_for_exited_children(&mut self) {
         let mut exited_now = BTreeSet::new();
-        for (mark, record) in &mut self.records {
+        for (mark, record) in &mut self.duties.runs {
             if !record.exit_spares_daemons {
                 continue;
             }
