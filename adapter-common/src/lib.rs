@@ -36,6 +36,8 @@ mod runtime;
 #[cfg(unix)]
 mod settings;
 mod sync;
+#[cfg(unix)]
+mod waker_slot;
 
 pub use api::*;
 pub use ask::{Acquire, Ask, AskAny, Call, Hub, Permit, Released, Sending, Session, WaitGuard};

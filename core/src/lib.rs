@@ -22,6 +22,7 @@ mod cycle;
 mod graph;
 mod info;
 mod ledger;
+mod list;
 mod peer;
 mod pool;
 pub mod run;
@@ -40,6 +41,8 @@ pub use ledger::{
     AnyWait, Claim, EdgeKind, Ended, Ending, Ledger, LedgerEvent, MAX_MEMBERS, MAX_POOL_NAME,
     MAX_POOLS, MAX_QUEUE, MAX_SLOTS, MAX_WAITS, Refusal, SessionId, TaskKind, Wait, WaitId,
 };
+#[doc(hidden)]
+pub use list::{MAX_SHOWN, show_first_few};
 pub use peer::{Inert, Peer};
 pub use pool::Pool;
 #[doc(hidden)]

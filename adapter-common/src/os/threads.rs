@@ -5,12 +5,13 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Once};
-use std::task::{Poll, Waker};
+use std::task::Poll;
 use std::time::{Duration, Instant};
 use std::{process, thread};
 
 use crate::os::sys;
 use crate::sync::lock;
+use crate::waker_slot::WakerSlot;
 
 /// How long this process's exit waits for the work that [`spawn_and_await_at_exit`] has begun.
 ///
@@ -71,10 +72,10 @@ pub(crate) fn unblock<T: Send + 'static>(
 ) -> impl Future<Output = T> + Send + Sync {
     struct Slot<T> {
         result: Option<thread::Result<T>>,
-        waker: Option<Waker>,
+        waker: WakerSlot,
     }
 
-    let slot = Arc::new(Mutex::new(Slot { result: None, waker: None }));
+    let slot = Arc::new(Mutex::new(Slot { result: None, waker: WakerSlot::default() }));
     let for_thread = Arc::clone(&slot);
     spawn_or_run_here("unwedge-work", move || {
         let result = catch_unwind(AssertUnwindSafe(work));
@@ -82,9 +83,7 @@ pub(crate) fn unblock<T: Send + 'static>(
         slot.result = Some(result);
         let waker = slot.waker.take();
         drop(slot);
-        if let Some(waker) = waker {
-            waker.wake();
-        }
+        waker.wake();
     });
 
     poll_fn(move |cx| {
@@ -93,7 +92,7 @@ pub(crate) fn unblock<T: Send + 'static>(
             Some(Ok(value)) => Poll::Ready(value),
             Some(Err(panic)) => resume_unwind(panic),
             None => {
-                slot.waker = Some(cx.waker().clone());
+                slot.waker.register(cx);
                 Poll::Pending
             }
         }

@@ -39,7 +39,6 @@ mod spill;
 mod streams;
 mod summary;
 mod timer;
-mod waker_slot;
 mod why;
 
 pub use adopted::Adopted;

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll};
 
 use super::driver::RunDriver;
-use super::waker_slot::WakerSlot;
 use crate::runtime::Runtime;
 use crate::sync::lock;
+use crate::waker_slot::WakerSlot;
 
 /// A reference to a driver behind a lock. There are exactly two: the `Running` handle has one, and
 /// the background task has the other.

@@ -15,9 +15,9 @@ use std::time::Duration;
 use unwedge_core::run::Stream;
 
 use super::SpawnError;
-use super::waker_slot::WakerSlot;
 use crate::os::{stdio, threads};
 use crate::sync::lock;
+use crate::waker_slot::WakerSlot;
 
 /// The number of bytes at which the queue counts as full. It is a guess: enough to bridge a short
 /// stall of the disk, and no more than the default cap.

@@ -4,12 +4,9 @@ use std::fmt;
 use std::time::Duration;
 
 use unwedge_core::run::ProcessInfo;
-use unwedge_core::{Inert, show_duration};
+use unwedge_core::{Inert, show_duration, show_first_few};
 
 use super::{Outcome, Report};
-
-/// The most processes that one list names, so that the report still fits on a line.
-const MAX_NAMED: usize = 3;
 
 /// A shorter silence before a stop is not worth telling: the child may well have been making progress.
 const NOTABLE_SILENCE: Duration = Duration::from_secs(1);
@@ -111,23 +108,14 @@ impl Report {
             write!(f, "; {diagnosis}")?;
         }
 
-        let describe = |process: &ProcessInfo| format!("{} ({})", process.pid(), process.command());
-        let kept: Vec<String> = self.kept.iter().map(describe).collect();
-        write_list(f, "; left running: ", &kept)
+        if !self.kept.is_empty() {
+            // A process chooses its own name, which must not be able to control a terminal.
+            let name =
+                |process: &ProcessInfo| format!("{} ({})", process.pid(), Inert(process.command()));
+            write!(f, "; left running: {}", show_first_few(self.kept.iter().map(name)))?;
+        }
+        Ok(())
     }
-}
-
-/// Writes `prefix` and the first few items, or nothing if there are no items.
-fn write_list(f: &mut fmt::Formatter<'_>, prefix: &str, items: &[String]) -> fmt::Result {
-    for (index, item) in items.iter().take(MAX_NAMED).enumerate() {
-        let separator = if index == 0 { prefix } else { ", " };
-        // A process chooses its own name, which must not be able to control a terminal.
-        write!(f, "{separator}{}", Inert(item))?;
-    }
-    if items.len() > MAX_NAMED {
-        write!(f, " and more")?;
-    }
-    Ok(())
 }
 
 /// Shows a size in the largest unit of which it is a whole number.

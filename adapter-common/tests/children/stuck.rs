@@ -525,3 +525,21 @@ fn a_files_name_cannot_control_a_terminal() {
     let case = case(r"mkfifo $'a\e[2J\nb'; exec cat $'a\e[2J\nb'", "cat", Pipe);
     case.saying(r"FIFO a\u{1b}[2J\nb").check();
 }
+
+#[test]
+fn a_process_that_hides_from_its_user_shows_only_its_work() {
+    let hide = "import ctypes; ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)";
+    python(&format!("{hide}\nwhile True: pass"), Cpu).check();
+    // Nothing is hidden from root.
+    let kind = if rustix::process::geteuid().is_root() { Input } else { Unknown };
+    python(&format!("{hide}; input('ready')"), kind).with(Command::open_stdin).check();
+}
+
+#[test]
+fn a_tree_that_is_too_large_for_the_budget_is_still_diagnosed_in_part() {
+    let script = "for _ in {1..1500}; do sleep 600 & done; echo ready; wait";
+    let running = Command::shell(script).timeout(AGES).spawn().unwrap();
+    smol::block_on(running.chunks().read_until("ready", AGES)).unwrap();
+    let report = smol::block_on(running.cancel());
+    assert!(report.diagnosis().has_cause(), "{report:#}");
+}

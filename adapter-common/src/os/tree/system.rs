@@ -78,13 +78,8 @@ pub(crate) trait System: Send + Sync {
 
     /// What these live processes are waiting for, and the processes to which that leads. It may block.
     fn observe(&self, members: &[Process], _effort: Effort) -> Snapshot {
-        let unseen = |member: &Process| Observed {
-            pid: member.pid,
-            parent: member.parent,
-            command: show_process(member.pid, &[]),
-            role: Role::Member,
-            cpu: None,
-            threads: Vec::new(),
+        let unseen = |member: &Process| {
+            Observed::new(member.pid, member.parent, show_process(member.pid, &[]), Role::Member)
         };
         Snapshot { processes: members.iter().map(unseen).collect(), is_partial: true }
     }

@@ -17,9 +17,9 @@ use futures_io::AsyncWrite;
 use super::MAX_IO_PER_POLL;
 use crate::os::stdio::pipe::{self, SigpipeGuard};
 use crate::process::WriteError;
-use crate::process::waker_slot::WakerSlot;
 use crate::runtime::{Interest, Io, Runtime};
 use crate::sync::lock;
+use crate::waker_slot::WakerSlot;
 
 /// With this many bytes in the queue, more input is refused, so that a child which does not read
 /// cannot make the queue grow for ever. One large write can take the queue past this.

@@ -17,9 +17,9 @@ use unwedge_core::Instant;
 
 use crate::clock::real_now;
 use crate::os::stdio::pipe;
-use crate::process::waker_slot::WakerSlot;
 use crate::runtime::{Interest, Io, Runtime};
 use crate::sync::lock;
+use crate::waker_slot::WakerSlot;
 
 /// With this many unread bytes, a pipe may be full, and its writer blocked. A reader cannot ask
 /// whether a pipe is full, only how many bytes it holds. A pipe usually has 16 pages of 4 KiB, but a

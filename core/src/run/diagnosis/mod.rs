@@ -18,7 +18,7 @@ mod reason;
 pub mod snapshot;
 mod wording;
 
-use alloc::collections::BTreeSet;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
@@ -30,10 +30,7 @@ use self::snapshot::{Role, Snapshot};
 use self::wording::Wording;
 use super::ProcessInfo;
 use super::tree::Pid;
-use crate::Inert;
-
-/// The most findings, and the most other processes, that a diagnosis displays. It must fit on a line.
-const MAX_SHOWN: usize = 3;
+use crate::{Inert, MAX_SHOWN, show_first_few};
 
 const SHELLS: [&str; 7] = ["ash", "bash", "dash", "fish", "ksh", "sh", "zsh"];
 
@@ -120,8 +117,8 @@ impl WaitingFor {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Diagnosis {
     processes: Vec<ProcessInfo>,
-    /// The processes that hold up the others, the most telling first.
-    causes: Vec<Pid>,
+    /// The processes that hold up the others, each with its rank. The most telling has 0.
+    causes: BTreeMap<Pid, usize>,
     /// A clause for each cause of which there is more to say than that it sleeps.
     findings: Vec<String>,
     /// The processes that the findings name.
@@ -167,8 +164,8 @@ pub fn diagnose(snapshot: &Snapshot, circumstances: &Circumstances) -> Diagnosis
     let wording = Wording { graph: &graph, circumstances };
     let mut diagnosis = Diagnosis { tense: circumstances.tense, ..Diagnosis::default() };
 
-    for cause in graph.causes() {
-        diagnosis.causes.push(cause);
+    for (rank, cause) in graph.causes().into_iter().enumerate() {
+        diagnosis.causes.insert(cause, rank);
         let is_worth_a_finding = !matches!(graph.kind(cause), WaitKind::Sleep | WaitKind::Unknown);
         if is_worth_a_finding && !diagnosis.explained.contains(&cause) {
             let chain = graph.chain_from(cause);
@@ -182,16 +179,17 @@ pub fn diagnose(snapshot: &Snapshot, circumstances: &Circumstances) -> Diagnosis
         }
     }
 
+    let mut processes = Vec::new();
     for process in &snapshot.processes {
         if process.role == Role::Member {
             let pid = process.pid;
             let waiting_for = WaitingFor { kind: graph.kind(pid), detail: wording.detail(pid) };
             let info = ProcessInfo::new(pid.0, &process.command).with_waiting_for(waiting_for);
-            diagnosis.processes.push(info.with_innermost(graph.children(pid).is_empty()));
+            processes.push(info.with_innermost(graph.children(pid).is_empty()));
         }
     }
-    let mut processes = core::mem::take(&mut diagnosis.processes);
-    processes.sort_by_key(|process| (diagnosis.rank(Pid(process.pid())), !process.is_innermost()));
+    processes
+        .sort_by_key(|process| diagnosis.sort_key(Pid(process.pid()), !process.is_innermost()));
     diagnosis.with_processes(processes)
 }
 
@@ -220,9 +218,9 @@ impl Diagnosis {
         Self { processes, ..self }
     }
 
-    /// A key by which the causes sort first, in their order.
-    pub(super) fn rank(&self, pid: Pid) -> usize {
-        self.causes.iter().position(|&cause| cause == pid).unwrap_or(usize::MAX)
+    /// A key by which the causes sort first, in their order, and then the processes without children.
+    pub(super) fn sort_key(&self, pid: Pid, has_children: bool) -> impl Ord + use<> {
+        (self.causes.get(&pid).copied().unwrap_or(usize::MAX), has_children)
     }
 
     pub(super) fn waiting_for(&self, pid: Pid) -> WaitingFor {
@@ -232,7 +230,7 @@ impl Diagnosis {
         }
     }
 
-    /// The distinct commands that may hold the tree up, besides those in the findings.
+    /// The first few distinct commands that may hold the tree up, besides those in the findings.
     fn other_commands(&self) -> Vec<String> {
         let mut commands = Vec::new();
         for process in &self.processes {
@@ -243,6 +241,9 @@ impl Diagnosis {
             }
             if self.is_worth_naming(process) && !commands.contains(&command) {
                 commands.push(command);
+            }
+            if commands.len() > MAX_SHOWN {
+                break;
             }
         }
         commands
@@ -256,7 +257,8 @@ impl Diagnosis {
         }
         // Beside a finding, the processes that merely wait for it would be noise.
         let pid = Pid(process.pid());
-        self.findings.is_empty() || (self.causes.contains(&pid) && !self.explained.contains(&pid))
+        self.findings.is_empty()
+            || (self.causes.contains_key(&pid) && !self.explained.contains(&pid))
     }
 }
 
@@ -267,13 +269,11 @@ impl fmt::Display for Diagnosis {
             clauses.push("and more".into());
         }
 
-        let mut others = self.other_commands();
+        let others = self.other_commands();
         if !others.is_empty() {
-            let more = if others.len() > MAX_SHOWN { " and more" } else { "" };
-            others.truncate(MAX_SHOWN);
             let also = if self.findings.is_empty() { "" } else { " also" };
             let verb = self.tense.verb();
-            clauses.push(format!("it {verb}{also} running {}{more}", others.join(", ")));
+            clauses.push(format!("it {verb}{also} running {}", show_first_few(others)));
         }
         f.write_str(&clauses.join("; "))
     }

@@ -97,6 +97,12 @@ pub(super) struct Judgement {
     pub(super) is_of_a_helper: bool,
 }
 
+impl Judgement {
+    fn without_a_wait(reason: Reason) -> Self {
+        Self { reason, woken_only_by: None, is_of_a_helper: false }
+    }
+}
+
 /// One process, with what its judgement needs to know of the others.
 pub(super) struct Subject<'a> {
     pub(super) process: &'a Observed,
@@ -110,14 +116,10 @@ impl Subject<'_> {
     pub(super) fn judge(&self) -> Judgement {
         let threads = &self.process.threads;
         if threads.iter().any(is_working) {
-            return Judgement { reason: Reason::Cpu, woken_only_by: None, is_of_a_helper: false };
+            return Judgement::without_a_wait(Reason::Cpu);
         }
         if threads.iter().any(|thread| thread.activity == Activity::Stopped) {
-            return Judgement {
-                reason: Reason::Stopped,
-                woken_only_by: None,
-                is_of_a_helper: false,
-            };
+            return Judgement::without_a_wait(Reason::Stopped);
         }
 
         let mut of_main_thread = Vec::new();
@@ -130,12 +132,7 @@ impl Subject<'_> {
             of_main_thread.push(Reason::Child(self.children.into()));
         }
         let mut candidates = [&of_main_thread[..], &of_helpers].concat();
-
-        let is_certain = threads.iter().all(is_blocked_for_good)
-            && !candidates.is_empty()
-            && candidates.iter().all(Reason::depends_only_on_awaited);
-        let wakers = candidates.iter().flat_map(Reason::awaited).copied().collect();
-        let woken_only_by = if is_certain { Some(wakers) } else { None };
+        let woken_only_by = self.only_wakers(&candidates);
 
         // A test may run a server on the side, and be stuck on something else. A main thread that only
         // sleeps may equally be keeping such a server alive.
@@ -151,6 +148,17 @@ impl Subject<'_> {
             threads.iter().any(|thread| matches!(thread.activity, Activity::EventLoop(_)));
         let is_of_a_helper = of_main_thread.is_empty() && !has_event_loop;
         Judgement { reason: choose(candidates), woken_only_by, is_of_a_helper }
+    }
+
+    /// See [`Judgement::woken_only_by`].
+    fn only_wakers(&self, candidates: &[Reason]) -> Option<BTreeSet<Pid>> {
+        let is_certain = self.process.threads.iter().all(is_blocked_for_good)
+            && !candidates.is_empty()
+            && candidates.iter().all(Reason::depends_only_on_awaited);
+        if !is_certain {
+            return None;
+        }
+        Some(candidates.iter().flat_map(Reason::awaited).copied().collect())
     }
 
     fn candidates_of(&self, thread: &Thread) -> Vec<Reason> {
@@ -224,10 +232,7 @@ impl Subject<'_> {
     /// Whether a pipe is the input of the whole tree, and not a link in one of its pipelines.
     fn is_input(&self, end: &PipeEnd) -> bool {
         let is_fed_from_outside = !end.peers.iter().any(|peer| self.members.contains(peer));
-        end.is_stdin
-            && end.direction == Direction::Read
-            && end.fifo.is_none()
-            && is_fed_from_outside
+        end.reads_stdin() && is_fed_from_outside
     }
 
     /// Whether a descriptor is only a means by which the process wakes itself.

@@ -36,6 +36,13 @@ pub struct Observed {
     pub threads: Vec<Thread>,
 }
 
+impl Observed {
+    /// A process whose threads have not been looked at.
+    pub fn new(pid: Pid, parent: Option<Pid>, command: String, role: Role) -> Self {
+        Self { pid, parent, command, role, cpu: None, threads: Vec::new() }
+    }
+}
+
 /// How a process relates to the tree that is diagnosed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -182,6 +189,13 @@ pub struct PipeEnd {
     pub peers: Vec<Pid>,
     /// Whether the search for those has covered every process that could have it.
     pub has_all_peers: bool,
+}
+
+impl PipeEnd {
+    /// Whether the thread waits to read its stdin, and that is no FIFO, whose path would tell more.
+    pub fn reads_stdin(&self) -> bool {
+        self.is_stdin && self.direction == Direction::Read && self.fifo.is_none()
+    }
 }
 
 /// A socket that is connected, or is connecting.

@@ -14,10 +14,8 @@ use super::reason::Reason;
 use super::snapshot::{Connection, CpuUse, Direction, PipeEnd, Role, Stage};
 use super::{Circumstances, WaitKind};
 use crate::run::tree::Pid;
-use crate::{Inert, show_duration};
+use crate::{Inert, show_duration, show_first_few};
 
-/// The most processes that one phrase names.
-const MAX_NAMED: usize = 3;
 /// The most phrases in one finding. A deadlock of three locks, each taken by `flock`, needs six.
 const MAX_PHRASES: usize = 7;
 
@@ -158,9 +156,7 @@ impl Wording<'_> {
         if pids.is_empty() {
             return String::new();
         }
-        let names: Vec<String> = pids.iter().take(MAX_NAMED).map(|&pid| self.name(pid)).collect();
-        let more = if pids.len() > MAX_NAMED { " and more" } else { "" };
-        format!("{prefix}{}{more}", names.join(", "))
+        format!("{prefix}{}", show_first_few(pids.iter().map(|&pid| self.name(pid))))
     }
 
     /// A process's pid, and its command if that is known.

@@ -89,7 +89,7 @@ impl ProcessInfo {
         let parents: BTreeSet<Pid> =
             processes.iter().filter_map(|process| process.parent).collect();
         let has_children = |process: &Process| parents.contains(&process.pid);
-        processes.sort_by_key(|process| (diagnosis.rank(process.pid), has_children(process)));
+        processes.sort_by_key(|process| diagnosis.sort_key(process.pid, has_children(process)));
         processes.truncate(max_count);
 
         let mut described = Vec::new();

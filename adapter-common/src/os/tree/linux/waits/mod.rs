@@ -20,7 +20,7 @@ mod sockets;
 mod system_call;
 mod wait_channel;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::File;
 use std::io::Read;
 use std::time::{Duration, Instant};
@@ -29,7 +29,7 @@ use std::{mem, thread};
 use rustix::process::{Pid, getpid};
 use rustix::time::{ClockId, clock_gettime};
 use unwedge_core::run::internal::snapshot::{
-    Activity, CpuUse, Descriptor, Direction, Observed, Progress, Role, Snapshot, Thread, Timeout,
+    Activity, CpuUse, Descriptor, Observed, Progress, Role, Snapshot, Thread, Timeout,
 };
 use unwedge_core::run::internal::{self as core, Process, show_process};
 
@@ -72,12 +72,14 @@ pub(super) fn observe(members: &[Process], effort: Effort) -> Snapshot {
         reads_system_calls: effort.reads_system_calls,
         snapshot: Snapshot::default(),
         listed: members.iter().map(|member| member.pid).collect(),
-        first_looks: Vec::new(),
+        first_looks: BTreeMap::new(),
     };
 
-    // Those that are running come first, so that the time before their second look passes meanwhile.
+    // Those that are running come first, so that the time before their second look passes meanwhile. In a
+    // large tree, finding them must leave most of the budget for the looks.
+    let sort_budget = Budget::new(effort.cpu_time / 4);
     let mut members = members.to_vec();
-    members.sort_by_cached_key(|member| !is_running(member.pid));
+    members.sort_by_cached_key(|member| sort_budget.is_spent() || !is_running(member.pid));
     for member in members {
         survey.add(member.pid, member.parent, Role::Member);
     }
@@ -121,8 +123,8 @@ struct Survey {
     snapshot: Snapshot,
     /// The pids that are in the snapshot, or are about to be.
     listed: BTreeSet<core::Pid>,
-    /// One for each thread in the snapshot, in the same order.
-    first_looks: Vec<FirstLook>,
+    /// For each process in the snapshot, one for each of its threads, in their order.
+    first_looks: BTreeMap<core::Pid, Vec<FirstLook>>,
 }
 
 /// What the second look at a thread is compared with.
@@ -143,14 +145,7 @@ struct ThreadId {
 impl Survey {
     /// Lists a process, and takes the first look at its threads.
     fn add(&mut self, core_pid: core::Pid, parent: Option<core::Pid>, role: Role) {
-        let mut process = Observed {
-            pid: core_pid,
-            parent,
-            command: show_process(core_pid, &[]),
-            role,
-            cpu: None,
-            threads: Vec::new(),
-        };
+        let mut process = Observed::new(core_pid, parent, show_process(core_pid, &[]), role);
         if !self.budget.is_spent()
             && let Some(pid) = from_core(core_pid)
         {
@@ -184,7 +179,7 @@ impl Survey {
                 threads.push(Thread { is_main: thread.is_main(), activity, timeout, progress });
             }
         }
-        self.first_looks.extend(first_looks);
+        self.first_looks.insert(to_core(process), first_looks);
         threads
     }
 
@@ -261,14 +256,13 @@ impl Survey {
 
         for core_pid in writers.into_iter().take(MAX_OUTSIDERS) {
             let Some(pid) = from_core(core_pid) else { continue };
-            self.snapshot.processes.push(Observed {
-                pid: core_pid,
-                parent: None,
-                command: show_process(core_pid, &procfs::arguments_or_name(pid)),
-                role: role_of_stranger(pid),
-                cpu: None,
-                threads: Vec::new(),
-            });
+            let command = show_process(core_pid, &procfs::arguments_or_name(pid));
+            self.snapshot.processes.push(Observed::new(
+                core_pid,
+                None,
+                command,
+                role_of_stranger(pid),
+            ));
         }
     }
 
@@ -276,14 +270,12 @@ impl Survey {
     fn look_again(&mut self) {
         let mut processes = mem::take(&mut self.snapshot.processes);
         let first_looks = mem::take(&mut self.first_looks);
-        for first in &first_looks {
+        for first in first_looks.values().flatten() {
             first.wait_until_telling();
         }
 
-        let mut remaining = &first_looks[..];
         for process in &mut processes {
-            let (looks, later) = remaining.split_at(process.threads.len());
-            remaining = later;
+            let Some(looks) = first_looks.get(&process.pid) else { continue };
             for (thread, first) in process.threads.iter_mut().zip(looks) {
                 thread.progress = first.progress();
             }
@@ -372,7 +364,7 @@ fn awaited_by(process: &Observed) -> Vec<core::Pid> {
         }
         for descriptor in thread.activity.descriptors() {
             if let Descriptor::Pipe(end) = descriptor
-                && !(end.is_stdin && end.fifo.is_none() && end.direction == Direction::Read)
+                && !end.reads_stdin()
             {
                 pids.extend(&end.peers);
             }
