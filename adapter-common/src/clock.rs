@@ -27,7 +27,7 @@ pub(crate) fn now<R: Runtime>() -> Instant {
 }
 
 /// The time on a clock that no test can pause.
-pub(crate) fn real_now() -> Instant {
+pub fn real_now() -> Instant {
     Instant::ZERO + ORIGIN.elapsed()
 }
 

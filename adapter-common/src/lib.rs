@@ -55,7 +55,7 @@ pub mod api {
     pub use unwedge_core::session::{
         AskError, Attachment, Delivery, IntoAddress, MessageId, Undelivered,
     };
-    pub use unwedge_core::{AnyEdge, Dependency, OpenAsk, Pool, PoolState};
+    pub use unwedge_core::{Activity, ActivityKind, AnyEdge, Dependency, OpenAsk, Pool, PoolState};
     pub use unwedge_core::{BrokerStatus, Cycle, Edge, EdgeKind, Graph, Inert, Peer, SessionInfo};
     pub use unwedge_core::{DEFAULT_ASK_TIMEOUT, ParseError};
     pub use unwedge_core::{parse_duration, parse_size, show_duration};
@@ -74,14 +74,16 @@ pub mod api {
 /// Internal: how our own crates reach each other. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use unwedge_core::session::parents;
+    pub use unwedge_core::session::{ActivityReport, Subject, parents};
 
+    pub use crate::clock::real_now;
     pub use crate::runtime::*;
     #[cfg(unix)]
     pub use crate::{
-        os::sys::{group_of, is_ignored, raise_uncaught},
-        os::tree::ancestry,
+        os::sys::{fork_into_new_session, group_of, is_ignored, raise_uncaught},
+        os::tree::{PrivateFolder, ancestry},
         place::LOG_FILE,
+        process::environment::agent_shell_variables,
         process::{Jobs, TreeHandle, reap_orphans, why_without_system_calls},
     };
 }

@@ -22,7 +22,15 @@ pub const CLAUDE_TOKEN: &str = "CLAUDE_CODE_MESSAGING_TOKEN";
 /// The variable with the id of a Codex conversation.
 pub const CODEX_THREAD: &str = "CODEX_THREAD_ID";
 
-/// The variables which show that a process runs in an agent's shell.
+/// The variable with the pid of opencode, which its MCP servers and its shell both get.
+pub const OPENCODE_PID: &str = "OPENCODE_PID";
+
+/// The variables that name the *starter*: the session that has started a command.
+pub const STARTER_VARIABLES: &[&str] =
+    &["UNWEDGE_SESSION", "PI_SESSION_ID", "PI_INTERCOM_SESSION_ID"];
+
+/// The variables which show that a process runs in an agent's shell, and that the agent waits for it.
+/// [`OPENCODE_PID`] is not among them, as one opencode runs several conversations at once.
 pub const SHELL_VARIABLES: &[&str] = &[CLAUDE_SOCKET, CODEX_THREAD];
 
 /// Whether a session is an agent that is blocked in the `wait` tool.
@@ -35,6 +43,12 @@ pub fn is_listening(info: &SessionInfo) -> bool {
 /// `variable`. The MCP server and the commands in that shell both compute it here.
 pub fn shell_call(variable: &str, value: &str) -> String {
     format!("{variable}={value}")
+}
+
+/// The names and values of our variables that tell in which agent's shell we run.
+pub fn identifying_variables() -> impl Iterator<Item = (&'static str, String)> {
+    let names = [STARTER_VARIABLES, SHELL_VARIABLES, &[OPENCODE_PID]].concat();
+    names.into_iter().filter_map(|name| Some((name, variable(name)?)))
 }
 
 /// The value of an environment variable, unless it is unset, empty or not UTF-8.

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::time::sleep;
+use unwedge_adapter::internal::ancestry;
 
 /// A compromise: a departure is noticed soon, and an idle process seldom wakes.
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
@@ -74,6 +75,14 @@ pub fn client_parent_exited() -> impl Future<Output = ()> {
 /// Completes once the process `parent` is no longer our parent.
 pub async fn parent_exited(parent: u32) {
     while parent_id() == parent {
+        sleep(CHECK_INTERVAL).await;
+    }
+}
+
+/// Completes once the process `pid`, which need not be our parent, has ended.
+pub async fn process_ended(pid: u32) {
+    // A pid is not reused within so short a time, and if it were, this would only complete late.
+    while ancestry::is_alive(pid) {
         sleep(CHECK_INTERVAL).await;
     }
 }

@@ -8,6 +8,7 @@
 //! | [`one_shot`] | How `ask`, `send` and `lock` join the broker, and which sessions wait for them |
 //! | [`lock`] | How long `unwedge lock` holds its slot, and when it stops its program |
 //! | [`serve`] | What `unwedge serve` does with a message once its handler has ended |
+//! | [`activity`] | What the broker is told of shell commands and of a lock's program, and when |
 //! | [`signals`] | Which signals stop or pause a command |
 //!
 //! The other modules are helpers, most of which the MCP crate uses too.
@@ -16,6 +17,7 @@
 
 #![warn(clippy::let_underscore_must_use, clippy::unused_result_ok, clippy::unwrap_used)]
 
+pub mod activity;
 pub mod agent;
 pub mod connect;
 pub mod departure;

@@ -22,13 +22,14 @@ use std::time::Duration;
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::Signal;
 use unwedge_tokio::{
-    AskError, Background, Call, Command, Outcome, Permit, Report, Running, Session, SpawnError,
+    AskError, Background, Call, Command, Outcome, Permit, Pool, Report, Running, Session,
+    SpawnError,
 };
 
-use crate::connect;
 use crate::one_shot::{Joined, OneShot};
 use crate::report::{shell_status, signal_status};
 use crate::signals::{self, StopSignals, receives_terminal_keys};
+use crate::{activity, connect};
 
 /// The grace once the slot is lost. The broker may pass the slot on half a second after
 /// [`Permit::lost`] completes, so this leaves 100 ms for SIGKILL to act.
@@ -41,6 +42,8 @@ pub struct HeldSlot {
     pub permit: Permit,
     /// The client that holds the slot.
     pub holder: Joined,
+    /// The slot's pool.
+    pub pool: Pool,
 }
 
 /// How the program has ended.
@@ -65,7 +68,8 @@ pub enum LockError {
     SlotLost(AskError),
 }
 
-/// Runs `program` with our own streams and environment, and with no timeout.
+/// Runs `program` with our own streams and environment, and with no timeout. The graph has it
+/// `shown_as` that text.
 ///
 /// `slot` is the one that `client` has acquired. It is freed on return, unless
 /// [`Ended::slot_stays_held`] says otherwise.
@@ -73,6 +77,7 @@ pub async fn run_holding(
     mut slot: HeldSlot,
     client: &mut OneShot,
     program: Command,
+    shown_as: &str,
     stop: &mut StopSignals,
 ) -> Result<Ended, LockError> {
     // Through this call, an agent that the program starts can declare that we wait for it.
@@ -94,6 +99,7 @@ pub async fn run_holding(
             stop_quickly(running).await;
             return Err(LockError::SlotLost(reason));
         }
+        never = activity::show_slot_holder(&slot.holder.session, slot.pool.name(), shown_as) => match never {},
     };
 
     if ended.slot_stays_held {

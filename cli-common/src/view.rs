@@ -7,7 +7,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Duration;
 
-use unwedge_tokio::{AnyEdge, Edge, EdgeKind, Graph, Inert, OpenAsk, Peer, Pool, show_duration};
+use unwedge_tokio::{
+    Activity, ActivityKind, AnyEdge, Edge, EdgeKind, Graph, Inert, OpenAsk, Peer, Pool,
+    show_duration,
+};
 
 /// The fewest characters of a long id that are shown: the first group of a UUID.
 const MIN_ID_CHARS: usize = 8;
@@ -114,10 +117,24 @@ pub fn read_suffix(is_read: Option<bool>) -> &'static str {
 }
 
 /// Shows a second or more in whole seconds, as fractions would only flicker under `graph --watch`.
-fn show_roughly(duration: Duration) -> String {
+pub fn show_roughly(duration: Duration) -> String {
     match duration.as_secs() {
         0 => show_duration(duration),
         seconds => show_duration(Duration::from_secs(seconds)),
+    }
+}
+
+/// Such as `waiting for permission to use Bash (12s)`, or `in a shell command (5m): make is working`.
+pub fn describe_activity(activity: &Activity) -> String {
+    let age = show_roughly(activity.age());
+    let text = Inert(activity.text());
+    match activity.kind() {
+        ActivityKind::Permission if activity.text().is_empty() => {
+            format!("waiting for permission ({age})")
+        }
+        ActivityKind::Permission => format!("waiting for permission to use {text} ({age})"),
+        _ if activity.text().is_empty() => format!("in a shell command ({age})"),
+        _ => format!("in a shell command ({age}): {text}"),
     }
 }
 
@@ -146,6 +163,8 @@ pub struct NamedPool<'a> {
     pub holders: Vec<&'a Peer>,
     /// The sessions that wait for a slot, in order.
     pub queue: Vec<&'a Peer>,
+    /// The programs that run with its slots, as far as their holders have said.
+    programs: Vec<&'a Activity>,
 }
 
 impl<'a> NamedPool<'a> {
@@ -187,6 +206,8 @@ struct SessionEntry<'a> {
     waiters: Vec<Waiter<'a>>,
     asks_sent: Vec<NamedAsk<'a>>,
     asks_received: Vec<NamedAsk<'a>>,
+    /// Its shell commands, and its wait for permission.
+    activities: Vec<&'a Activity>,
 }
 
 /// A wait graph with its ids resolved.
@@ -206,7 +227,7 @@ pub struct View<'a> {
     /// The pools that are in use.
     pub pools: Vec<NamedPool<'a>>,
     peers_by_id: HashMap<&'a str, &'a Peer>,
-    /// By session id. A session that takes part in no wait or ask has no entry.
+    /// By session id. A session that takes part in no wait, ask or activity has no entry.
     entries: HashMap<&'a str, SessionEntry<'a>>,
     /// How many sessions have each name.
     name_counts: HashMap<&'a str, usize>,
@@ -230,6 +251,7 @@ impl<'a> View<'a> {
         view.add_asks(graph);
         view.add_any_waits(graph);
         view.add_pools(graph);
+        view.add_activities(graph);
         view
     }
 
@@ -281,18 +303,42 @@ impl<'a> View<'a> {
         }
     }
 
+    fn add_activities(&mut self, graph: &'a Graph) {
+        for activity in graph.activities() {
+            if activity.kind() != ActivityKind::Slot
+                && let Some(peer) = self.peer(activity.session())
+            {
+                self.entry(peer).activities.push(activity);
+            }
+        }
+    }
+
     fn add_pools(&mut self, graph: &'a Graph) {
+        let mut programs_by_pool: HashMap<&str, Vec<&Activity>> = HashMap::new();
+        for activity in graph.activities() {
+            if let Some(pool) = activity.pool() {
+                programs_by_pool.entry(pool).or_default().push(activity);
+            }
+        }
+
         for state in graph.pools() {
             let pool = state.pool();
+            let programs = programs_by_pool.remove(pool.name()).unwrap_or_default();
             let queue = self.peers(state.queue());
             for waiter in &queue {
                 self.entry(waiter).other_waits.push(pool.to_string());
             }
-            self.pools.push(NamedPool { pool, holders: self.peers(state.holders()), queue });
+            self.pools.push(NamedPool {
+                pool,
+                holders: self.peers(state.holders()),
+                queue,
+                programs,
+            });
         }
     }
 
-    fn peer(&self, id: &str) -> Option<&'a Peer> {
+    /// The session with this id.
+    pub fn peer(&self, id: &str) -> Option<&'a Peer> {
         self.peers_by_id.get(id).copied()
     }
 
@@ -332,6 +378,11 @@ impl<'a> View<'a> {
         self.list(id, |entry| &entry.asks_received).iter()
     }
 
+    /// The shell commands of the session with this id, and its wait for permission.
+    pub fn activities_of(&self, id: &str) -> impl Iterator<Item = &'a Activity> {
+        self.list(id, |entry| &entry.activities).iter().copied()
+    }
+
     /// The open asks that block nobody.
     pub fn released_asks(&self) -> impl Iterator<Item = &NamedAsk<'a>> {
         self.asks.iter().filter(|named| named.ask.is_released())
@@ -364,6 +415,25 @@ impl<'a> View<'a> {
     pub fn labels(&self, peers: &[&Peer]) -> String {
         let labels: Vec<String> = peers.iter().map(|peer| self.label(peer)).collect();
         labels.join(", ")
+    }
+
+    /// The labels of a pool's holders, each with its program if that is known, as in `coder (git push)`.
+    pub fn holders_of(&self, pool: &NamedPool<'_>) -> String {
+        let mut programs: HashMap<&str, Vec<&str>> = HashMap::new();
+        for program in &pool.programs {
+            programs.entry(program.session()).or_default().push(program.text());
+        }
+
+        let mut holders = Vec::new();
+        for holder in &pool.holders {
+            match programs.get_mut(holder.id()).and_then(Vec::pop) {
+                Some(command) => {
+                    holders.push(format!("{} ({})", self.label(holder), Inert(command)));
+                }
+                None => holders.push(self.label(holder)),
+            }
+        }
+        holders.join(", ")
     }
 
     fn is_shared_name(&self, name: &str) -> bool {

@@ -1,6 +1,7 @@
 //! How a command ends: its exit code, and the message and JSON for each error.
 
 use std::fmt::Display;
+use std::io;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -23,7 +24,7 @@ const NO_SESSION: u8 = 4;
 /// The peer, the broker or a slot was lost.
 pub const LOST: u8 = 5;
 /// A timeout has passed. `timeout(1)` uses 124 and 125 as we do.
-const TIMED_OUT: u8 = 124;
+pub const TIMED_OUT: u8 = 124;
 /// A command that runs a program has failed itself, as opposed to that program.
 pub const RUN_FAILED: u8 = 125;
 
@@ -139,6 +140,12 @@ impl Failure {
     }
 }
 
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::other(error)
+    }
+}
+
 impl From<ConnectError> for Failure {
     fn from(error: ConnectError) -> Self {
         match error {
@@ -183,6 +190,7 @@ impl From<AskError> for Failure {
             AskError::Failed { peer, reason, .. } => failure(ERROR, "failed")
                 .with_field("from", json::peer(peer))
                 .with_field("text", json!(reason)),
+            AskError::Cancelled => failure(ERROR, "cancelled"),
             AskError::TimedOut { .. } => failure(TIMED_OUT, "timed_out"),
             _ => failure(ERROR, "error"),
         }

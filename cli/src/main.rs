@@ -16,6 +16,7 @@ mod exit;
 mod flags;
 mod output;
 
+use std::io;
 use std::process::ExitCode;
 
 use tokio::runtime::Builder;
@@ -23,7 +24,7 @@ use unwedge_cli_common::report::CANNOT_EXECUTE;
 
 use crate::commands::Cli;
 use crate::exit::Failure;
-use crate::output::{log, stderr};
+use crate::output::stderr;
 
 fn main() -> ExitCode {
     let code = match run() {
@@ -42,11 +43,13 @@ fn run() -> Result<(), Failure> {
         return Err(Failure::new(CANNOT_EXECUTE, error));
     }
 
-    let cli = Cli::from_env()?;
-    log::install(cli.log_style());
+    Cli::from_env()?.run()
+}
 
-    let runtime = Builder::new_current_thread().enable_all().build().map_err(Failure::other)?;
-    let result = runtime.block_on(cli.run());
+/// Runs a command's work on a new runtime.
+fn block_on<T, E: From<io::Error>>(work: impl Future<Output = Result<T, E>>) -> Result<T, E> {
+    let runtime = Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(work);
     // A thread that is blocked on stdin or stdout must not hold up the exit.
     runtime.shutdown_background();
     result

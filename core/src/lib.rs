@@ -33,7 +33,7 @@ mod time;
 mod units;
 
 pub use cycle::{Cycle, Dependency};
-pub use graph::{AnyEdge, Edge, Graph, OpenAsk, PoolState};
+pub use graph::{Activity, ActivityKind, AnyEdge, Edge, Graph, OpenAsk, PoolState};
 #[doc(hidden)]
 pub use info::SessionDetails;
 pub use info::{BrokerStatus, SessionInfo};

@@ -35,7 +35,6 @@ pub mod relay;
 #[cfg(feature = "stdio")]
 pub mod server;
 #[cfg(feature = "stdio")]
-pub mod setup;
 #[cfg(feature = "stdio")]
 mod spills;
 #[cfg(feature = "stdio")]

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use futures_lite::future::or;
 use unwedge_core::session::{
-    AckMode, Answer, AskError, Closing, Delivery, Direction, IntoAddress, Listener, Recipient,
-    ReplyKind, Request, Response, Token, Undelivered, Unread, into_error,
+    AckMode, ActivityReport, Answer, AskError, Closing, Delivery, Direction, IntoAddress, Listener,
+    Recipient, ReplyKind, Request, Response, Token, Undelivered, Unread, into_error,
 };
 use unwedge_core::{BrokerStatus, Graph, Peer, Pool, SessionInfo, TaskKind};
 use uuid::Uuid;
@@ -454,6 +454,20 @@ impl<R: Runtime> Session<R> {
             Ok(Answer::Status(status)) => Ok(*status),
             other => Err(into_error(other)),
         }
+    }
+
+    /// Internal: for `unwedge shell`, `lock` and the hooks. Tells the broker what a session is doing.
+    #[doc(hidden)]
+    pub async fn report_activity(&self, report: ActivityReport) -> Result<(), AskError> {
+        self.query(Request::Report(Box::new(report))).await?;
+        Ok(())
+    }
+
+    /// Internal: for `unwedge cancel`. Fails the asks and the waits for slots of the session with this id.
+    #[doc(hidden)]
+    pub async fn cancel_waits_of(&self, id: &str) -> Result<(), AskError> {
+        self.query(Request::CancelWaitsOf(id.into())).await?;
+        Ok(())
     }
 
     async fn query(&self, request: Request) -> Response {

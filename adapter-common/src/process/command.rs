@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fmt;
 use std::marker::PhantomData;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::{self, Stdio};
 use std::time::{Duration, Instant};
@@ -11,10 +12,10 @@ use unwedge_core::run::internal::Form;
 use unwedge_core::run::{Background, Capture, Detached, Keep, Limits};
 
 use super::TerminalSize;
-use super::environment::Inherit;
+use super::environment::{Inherit, Preset};
 use super::shell::ShellCommand;
 use super::streams::{StdinSource, StdioConfig};
-use crate::os::tree::{Program, SystemKind};
+use crate::os::tree::{ChildStreams, Program, Stdin, SystemKind};
 use crate::runtime::Runtime;
 use crate::settings::Settings;
 
@@ -207,7 +208,7 @@ impl<R: Runtime> Command<R> {
     ///
     /// No variable makes a C program flush each line. Only a [terminal](Self::pty) does.
     pub fn non_interactive(mut self) -> Self {
-        self.program.environment.non_interactive = true;
+        self.program.environment.preset = Some(Preset::Full);
         self
     }
 
@@ -445,6 +446,23 @@ impl<R: Runtime> Command<R> {
     pub fn inherit_stdio(mut self) -> Self {
         self.program.inherits_stdio = true;
         self
+    }
+
+    /// Internal: for `unwedge shell`, which copies the output itself, for longer than the run lasts. The child
+    /// gets this stdin, and these pipes as its stdout and stderr. The report then has no output.
+    #[doc(hidden)]
+    pub fn streams(mut self, stdin: OwnedFd, outputs: [OwnedFd; 2]) -> Self {
+        let stdin = Stdin::Descriptor(stdin);
+        self.stdio.supplied = Some(ChildStreams { stdin, outputs, is_terminal: false });
+        self
+    }
+
+    /// Internal: for `unwedge shell`. Passes on our whole environment, with the part of the
+    /// [`non_interactive`](Self::non_interactive) preset that makes no working command fail.
+    #[doc(hidden)]
+    pub fn agent_shell_env(mut self) -> Self {
+        self.program.environment.preset = Some(Preset::AgentShell);
+        self.inherit_env()
     }
 
     /// Internal: for `unwedge mcp`, whose tools may leave *jobs* running until the server ends. The

@@ -95,6 +95,34 @@ const NON_INTERACTIVE: &[(&str, &str)] = &[
     ("TF_INPUT", "0"),
 ];
 
+/// The variables of the preset that [`Preset::AgentShell`] leaves as they are.
+const NOT_FOR_AN_AGENTS_SHELL: [&str; 4] = [
+    // `tput` and `clear` fail on a dumb terminal, and start-up files often stop at one.
+    "TERM",
+    // These would turn off the ways in which a person is asked for a password outside the terminal.
+    "GCM_INTERACTIVE",
+    "GIT_ASKPASS",
+    "SSH_ASKPASS_REQUIRE",
+];
+
+/// [`Preset::AgentShell`] withholds this variable, which would override `git -c sequence.editor=…`. Without
+/// either, git uses `GIT_EDITOR`.
+const SEQUENCE_EDITOR: &str = "GIT_SEQUENCE_EDITOR";
+
+/// Internal: the variables that the commands in an agent's own shell get.
+pub fn agent_shell_variables() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let is_set = |name: &str| name != SEQUENCE_EDITOR && !NOT_FOR_AN_AGENTS_SHELL.contains(&name);
+    NON_INTERACTIVE.iter().copied().filter(move |(name, _)| is_set(name))
+}
+
+/// Which form of the non-interactive preset a child gets.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Preset {
+    Full,
+    /// For commands that must work as they would without us. Their means of getting a password stay.
+    AgentShell,
+}
+
 /// Variables to set, or with `None` to withhold.
 pub(crate) type Vars = BTreeMap<OsString, Option<OsString>>;
 
@@ -112,8 +140,7 @@ pub(crate) enum Inherit {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Environment {
     pub(crate) inherit: Inherit,
-    /// Whether the [`NON_INTERACTIVE`] preset applies.
-    pub(crate) non_interactive: bool,
+    pub(crate) preset: Option<Preset>,
 }
 
 impl Environment {
@@ -125,8 +152,8 @@ impl Environment {
         if has_terminal && self.inherit != Inherit::Nothing && env::var_os("TERM").is_none() {
             vars.insert("TERM".into(), Some("xterm".into()));
         }
-        if self.non_interactive {
-            self.apply_preset(&mut vars);
+        if let Some(preset) = self.preset {
+            self.apply_preset(preset, &mut vars);
         }
         for (name, value) in command.get_envs() {
             vars.insert(name.into(), value.map(OsString::from));
@@ -174,10 +201,10 @@ impl Environment {
         vars
     }
 
-    fn apply_preset(self, vars: &mut Vars) {
+    fn apply_preset(self, preset: Preset, vars: &mut Vars) {
         if self.inherit == Inherit::All {
             for (name, value) in env::vars_os() {
-                match treatment_of(&name, &value) {
+                match treatment_of(preset, &name, &value) {
                     Treatment::PassOn => {}
                     Treatment::Withhold => {
                         vars.insert(name, None);
@@ -188,8 +215,13 @@ impl Environment {
                 }
             }
         }
-        for (name, value) in NON_INTERACTIVE {
-            vars.insert(name.into(), Some(value.into()));
+        let entry = |(name, value): (&str, &str)| (name.into(), Some(value.into()));
+        match preset {
+            Preset::Full => vars.extend(NON_INTERACTIVE.iter().copied().map(entry)),
+            Preset::AgentShell => {
+                vars.extend(agent_shell_variables().map(entry));
+                vars.insert(SEQUENCE_EDITOR.into(), None);
+            }
         }
         // `CI` is passed on but never set, because setting it would change what builds do.
         if self.inherit != Inherit::Nothing {
@@ -207,7 +239,7 @@ enum Treatment {
 
 /// Recognises the variables that force colour, or lead to an editor, a pager, a password prompt or
 /// our own terminal.
-fn treatment_of(name: &OsStr, value: &OsStr) -> Treatment {
+fn treatment_of(preset: Preset, name: &OsStr, value: &OsStr) -> Treatment {
     // The names that tools read are ASCII, so a name that is not UTF-8 is none of them.
     let Some(name) = name.to_str() else { return Treatment::PassOn };
     // Case is ignored, so that a name such as `npm_config_editor` counts too.
@@ -224,7 +256,8 @@ fn treatment_of(name: &OsStr, value: &OsStr) -> Treatment {
     let forces_colour = name == "FORCE_COLOR" || name == "CLICOLOR_FORCE";
     let names_terminal =
         value.starts_with(b"/dev/pts/") || (name.ends_with("TTY") && value.starts_with(b"/dev/"));
-    if forces_colour || names_terminal || name.ends_with("ASKPASS") {
+    let leads_to_a_prompt = names_terminal || name.ends_with("ASKPASS");
+    if forces_colour || (leads_to_a_prompt && preset == Preset::Full) {
         return Treatment::Withhold;
     }
     Treatment::PassOn

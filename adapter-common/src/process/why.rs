@@ -23,7 +23,17 @@ impl<R: Runtime> Running<R> {
     /// }
     #[doc = example!(end)]
     pub async fn why(&self) -> Diagnosis {
-        let question = self.with_run(|run| (run.tree_handle(), run.circumstances(Tense::Present)));
+        self.why_in(Tense::Present).await
+    }
+
+    /// Internal: for `unwedge shell`. As [`why`](Self::why), worded for a run that is about to be stopped.
+    #[doc(hidden)]
+    pub async fn why_before_a_stop(&self) -> Diagnosis {
+        self.why_in(Tense::Past).await
+    }
+
+    async fn why_in(&self, tense: Tense) -> Diagnosis {
+        let question = self.with_run(|run| (run.tree_handle(), run.circumstances(tense)));
         let Some((tree, circumstances)) = question else { return Diagnosis::default() };
         threads::unblock(move || tree.diagnose(&circumstances)).await
     }

@@ -65,6 +65,13 @@ fn read_chain(origin: Origin) -> Option<Chain> {
     Some(Chain { command, ancestors: up_to_origin(ancestors, origin_index) })
 }
 
+/// How many generations above our parent process the ancestor is that has set one of our variables. It may
+/// block.
+pub(crate) fn distance_to_setter(name: &str, value: &str) -> usize {
+    let variable = (name.into(), value.into());
+    index_of_setter(&ancestors(), |pid| was_started_with(pid, &variable))
+}
+
 /// The name and value of the first of these variables that is in our environment.
 fn first_variable(names: &[&str]) -> Option<(OsString, OsString)> {
     for name in names {

@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 use tokio::time::timeout;
 use unwedge_tokio::{AskError, ConnectError, DEFAULT_ASK_TIMEOUT, Session, Settings};
 
+pub(crate) use self::background::distance_to_setter;
 use self::parents::{Inferred, Inherited};
 pub use self::parents::{ParentChoice, ParentSource, ParentWait, ParentWaits};
 use crate::connect;

@@ -21,11 +21,6 @@ use uuid::Uuid;
 use super::background::{Origin, is_in_background};
 use crate::agent;
 
-/// The variables that name the *starter*: the session that has started a command.
-/// `Settings::parent_candidates` reads their values. The names are needed here to find the ancestor
-/// that has set one.
-const STARTER_VARIABLES: &[&str] = &["UNWEDGE_SESSION", "PI_SESSION_ID", "PI_INTERCOM_SESSION_ID"];
-
 /// How often we look for an enclosing `unwedge lock` that has yet to reconnect. It is a guess, short
 /// enough that the user notices no delay.
 const RECONNECT_CHECK_INTERVAL: Duration = Duration::from_millis(25);
@@ -119,7 +114,7 @@ pub(super) async fn infer(
         // Only a background job uses the result. But `find_first` also warns if several sessions
         // have the starter's name, and a foreground command needs that warning too.
         let starter = find_first(&listed, &inherited.starters);
-        if is_in_background(Origin::Variable(STARTER_VARIABLES), &listed).await {
+        if is_in_background(Origin::Variable(agent::STARTER_VARIABLES), &listed).await {
             starter_of_job = starter.and_then(Peer::name).map(String::from);
             // An agent's shell variable is dropped too, as it may have come down through the
             // starter.

@@ -1,9 +1,9 @@
 //! `unwedge list`: the sessions, and what each is waiting for.
 
 use serde_json::{Value, json};
-use unwedge_cli_common::view::{ShortIds, View, read_suffix};
+use unwedge_cli_common::view::{ShortIds, View, describe_activity, read_suffix, show_roughly};
 use unwedge_cli_common::{agent, connect};
-use unwedge_tokio::{Inert, SessionInfo, Settings, show_duration};
+use unwedge_tokio::{ActivityKind, Inert, SessionInfo, Settings, show_duration};
 
 use crate::exit::Failure;
 use crate::output::{self, json, terminal};
@@ -53,6 +53,7 @@ fn as_json(info: &SessionInfo, view: &View<'_>) -> Value {
         "waiting_for": waiting_for,
         "listening": agent::is_listening(info),
         "asked_by": asked_by,
+        "activities": view.activities_of(id).map(json::activity).collect::<Value>(),
     })
 }
 
@@ -72,7 +73,15 @@ fn as_table(sessions: &[SessionInfo], view: &View<'_>) -> String {
             cell(info.cwd()),
         ]);
     }
-    terminal::table(&rows)
+
+    // What a command waits for is too long for a cell.
+    let mut text = terminal::table(&rows);
+    for info in sessions {
+        for activity in view.activities_of(info.peer().id()) {
+            text += &format!("{} is {}\n", view.label(info.peer()), describe_activity(activity));
+        }
+    }
+    text
 }
 
 /// `text` with its control characters escaped, or a dash if there is none.
@@ -90,6 +99,11 @@ fn waiting_for(view: &View<'_>, id: &str) -> String {
         waits.push(format!("{} ({})", view.label(wait.to), show_duration(wait.edge.age())));
     }
     waits.extend(view.other_waits_of(id));
+    for activity in view.activities_of(id) {
+        let what =
+            if activity.kind() == ActivityKind::Permission { "permission" } else { "its shell" };
+        waits.push(format!("{what} ({})", show_roughly(activity.age())));
+    }
     waits.join(", ")
 }
 

@@ -10,6 +10,7 @@ use unwedge_cli_common::lock::{self, Ended, HeldSlot, LockError};
 use unwedge_cli_common::one_shot::{Deadline, OneShot};
 use unwedge_cli_common::signals::{StopSignals, receives_terminal_keys};
 use unwedge_cli_common::{connect, escape_controls};
+use unwedge_core::run::internal::show_command;
 use unwedge_tokio::{AskError, Pool, Settings};
 
 use super::one_shot::{ParentFlags, join_failure, wait_failure};
@@ -89,8 +90,11 @@ async fn acquire_and_run(
     };
 
     let program = command_of(&args.words).pass_settings(settings);
+    let words: Vec<String> = args.words.iter().map(|word| word.to_string_lossy().into()).collect();
     let Ended { report, stop_signal, slot_stays_held } =
-        lock::run_holding(slot, client, program, &mut stop).await.map_err(program_failure)?;
+        lock::run_holding(slot, client, program, &show_command(&words), &mut stop)
+            .await
+            .map_err(program_failure)?;
 
     if slot_stays_held {
         stderr::inform(format_args!("the slot is held until what is left has ended: {report:#}"));
@@ -118,7 +122,7 @@ async fn acquire(
     let time_left = deadline.left_to_wait();
     let claim = holder.session.acquire(&pool).timeout(time_left);
     match progress::while_waiting(&pool.to_string(), time_left, claim).await {
-        Ok(permit) => Ok(HeldSlot { permit, holder }),
+        Ok(permit) => Ok(HeldSlot { permit, holder, pool }),
         Err(AskError::TimedOut { .. }) => {
             let advice = "; `unwedge graph` shows who holds it";
             Err(Failure::timed_out(&format!("no slot of {pool}"), timeout, advice))

@@ -8,8 +8,11 @@
 
 mod ask;
 mod broker;
+mod cancel;
 mod graph;
 mod guard;
+mod hook;
+mod inbox;
 mod list;
 mod lock;
 mod mcp;
@@ -18,6 +21,7 @@ mod program;
 mod run;
 mod serve;
 mod setup;
+mod shell;
 mod status;
 mod tools;
 mod why;
@@ -29,7 +33,7 @@ use clap::{CommandFactory, Parser};
 use unwedge_tokio::{Place, Settings};
 
 use crate::exit::{self, Failure};
-use crate::output::log::LogStyle;
+use crate::output::log::{self, LogStyle};
 use crate::output::{self, stderr, terminal};
 
 /// Keeps AI agents from hanging: on each other, or on a tool.
@@ -50,6 +54,8 @@ enum Subcommand {
     Run(Box<run::RunArgs>),
     /// Say what a process and its descendants are waiting for
     Why(why::WhyArgs),
+    /// Stand in for the shell of an agent's built-in tool, so that its commands neither hang nor leak
+    Shell(shell::ShellArgs),
     /// Ask a session, and print its reply. An ask that would deadlock is refused at once
     Ask(ask::AskArgs),
     /// Send a session a message, without waiting
@@ -58,6 +64,10 @@ enum Subcommand {
     Lock(lock::LockArgs),
     /// Be a session that runs a program for each message
     Serve(Box<serve::ServeArgs>),
+    /// Answer the agents' asks yourself, and hear when one waits for permission
+    Inbox(inbox::InboxArgs),
+    /// End a session's asks and its waits for slots
+    Cancel(cancel::CancelArgs),
     /// List the sessions, and what each is waiting for
     List(list::ListArgs),
     /// Show who waits for whom
@@ -68,8 +78,11 @@ enum Subcommand {
     Mcp(Box<mcp::McpArgs>),
     /// Run a stdio MCP server so that it cannot hang its client, and restart it if it dies
     Guard(guard::GuardArgs),
-    /// Print the config that connects a client, and where it goes
+    /// Set up Claude Code, Codex, Gemini CLI, opencode or pi, or print the config for that
     Setup(setup::SetupArgs),
+    /// Be the hook that `setup` gives a client
+    #[command(hide = true)]
+    Hook(hook::HookArgs),
     /// Work with the tool files that `mcp` serves
     #[command(subcommand)]
     Tools(tools::ToolsCommand),
@@ -128,16 +141,28 @@ impl Cli {
         Ok(cli)
     }
 
-    pub fn log_style(&self) -> LogStyle {
-        match self.command {
-            Subcommand::Broker(_) => LogStyle::Broker,
-            _ => LogStyle::Command,
-        }
-    }
-
-    pub async fn run(self) -> Result<(), Failure> {
+    pub fn run(self) -> Result<(), Failure> {
         let settings = self.place.settings();
         match self.command {
+            // These two log nothing, as their stderr goes to an agent.
+            Subcommand::Shell(args) => return shell::run(&args, &settings),
+            Subcommand::Hook(args) => {
+                hook::run(&args, &settings);
+                return Ok(());
+            }
+            Subcommand::Broker(_) => log::install(LogStyle::Broker),
+            _ => log::install(LogStyle::Command),
+        }
+        crate::block_on(self.command.run(settings))
+    }
+}
+
+impl Subcommand {
+    async fn run(self, settings: Settings) -> Result<(), Failure> {
+        match self {
+            Subcommand::Shell(_) | Subcommand::Hook(_) => unreachable!("`Cli::run` has run these"),
+            Subcommand::Inbox(args) => inbox::run(args, &settings).await,
+            Subcommand::Cancel(args) => cancel::run(args, &settings).await,
             Subcommand::Run(args) => run::run(*args, &settings).await,
             Subcommand::Why(args) => why::run(args).await,
             Subcommand::Ask(args) => ask::ask(args, &settings).await,
@@ -150,11 +175,11 @@ impl Cli {
             Subcommand::Mcp(args) => mcp::run(*args, &settings).await,
             Subcommand::Guard(args) => guard::run(args).await,
             Subcommand::Tools(command) => tools::run(command).await,
-            Subcommand::Setup(args) => setup::run(&args, &settings),
+            Subcommand::Setup(args) => setup::run(&args, &settings).await,
             Subcommand::Broker(args) => broker::run(args, &settings).await,
             Subcommand::Completions { shell } => {
                 let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Self::command(), "unwedge", &mut script);
+                clap_complete::generate(shell, &mut Cli::command(), "unwedge", &mut script);
                 output::print(script)
             }
         }
@@ -164,6 +189,11 @@ impl Cli {
 /// Prints a usage error, or the text for `--help` or `--version`, which clap also gives as an error.
 fn print_parse_error(error: &clap::Error) -> Failure {
     let is_usage_error = error.use_stderr();
+    let subcommand = attempted_subcommand();
+    // To a client, a hook's code 2 means that the tool call is denied.
+    if is_usage_error && subcommand.as_deref() == Some("hook") {
+        return Failure::quiet(0);
+    }
     if !is_usage_error {
         return match error.print() {
             Ok(()) => Failure::quiet(0),
@@ -176,18 +206,15 @@ fn print_parse_error(error: &clap::Error) -> Failure {
     } else {
         stderr::write(error.render().to_string());
     }
-    Failure::quiet(usage_error_code())
+    match subcommand.as_deref() {
+        // These pass on their program's exit code, so they need one that a program is unlikely to have.
+        Some("run" | "lock" | "shell") => Failure::quiet(exit::RUN_FAILED),
+        _ => Failure::quiet(exit::USAGE),
+    }
 }
 
-/// `run` and `lock` pass on their program's exit code, so their own usage errors need a code that a
-/// program is unlikely to have.
-fn usage_error_code() -> u8 {
-    // clap's error does not name the subcommand, so parse again, this time ignoring the mistake.
-    let Ok(matches) = Cli::command().ignore_errors(true).try_get_matches() else {
-        return exit::USAGE;
-    };
-    match matches.subcommand_name() {
-        Some("run" | "lock") => exit::RUN_FAILED,
-        _ => exit::USAGE,
-    }
+/// clap's error does not name the subcommand, so this parses again, and ignores the mistake.
+fn attempted_subcommand() -> Option<String> {
+    let matches = Cli::command().ignore_errors(true).try_get_matches().ok()?;
+    matches.subcommand_name().map(String::from)
 }

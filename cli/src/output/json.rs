@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use unwedge_tokio::{Edge, EdgeKind, OpenAsk, Peer};
+use unwedge_tokio::{Activity, Edge, EdgeKind, OpenAsk, Peer};
 
 pub fn peer(peer: &Peer) -> Value {
     json!({"id": peer.id(), "name": peer.name()})
@@ -29,6 +29,16 @@ pub fn open_ask(ask: &OpenAsk) -> Value {
         "read": ask.is_read(),
         "age_ms": millis(ask.age()),
         "remaining_ms": millis(ask.remaining()),
+    })
+}
+
+pub fn activity(activity: &Activity) -> Value {
+    json!({
+        "session": activity.session(),
+        "kind": activity.kind(),
+        "text": activity.text(),
+        "pool": activity.pool(),
+        "age_ms": millis(activity.age()),
     })
 }
 

@@ -10,6 +10,7 @@ use std::io::{self, Write};
 use std::os::fd::BorrowedFd;
 
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::fstat;
 use rustix::io::Errno;
 use serde_json::Value;
 
@@ -47,6 +48,14 @@ pub fn write_stdout(bytes: &[u8]) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
     stdout.write_all(bytes)?;
     stdout.flush()
+}
+
+/// Whether stdout and stderr are the same file, as after `2>&1`. A stream that cannot be examined
+/// counts as separate.
+pub fn streams_are_one_file() -> bool {
+    let Ok(stdout) = fstat(io::stdout()) else { return false };
+    let Ok(stderr) = fstat(io::stderr()) else { return false };
+    stdout.st_dev == stderr.st_dev && stdout.st_ino == stderr.st_ino
 }
 
 /// Writes all of `bytes`. Unlike std's streams, this takes no lock, and copes with a stream that our

@@ -13,8 +13,8 @@ pub const DIM: Style = Style::new().dimmed();
 pub const WRAPPING_OFF: &str = "\x1b[?7l";
 pub const WRAPPING_ON: &str = "\x1b[?7h";
 
-/// A wider cell does not widen its column, and pushes only the rest of its own row aside. So one
-/// long status or path does not stretch the whole table. The value is a matter of taste.
+/// A wider cell is cut, except in the last column. So one long name or status neither stretches the
+/// table, nor pushes its own row aside. The value is a matter of taste.
 const MAX_COLUMN_WIDTH: usize = 48;
 const COLUMN_GAP: usize = 2;
 
@@ -36,17 +36,17 @@ pub fn styled(style: Style, text: impl Display) -> String {
 
 /// A line for each row, with the cells in aligned columns.
 pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
+    let mut rows = rows.to_vec();
     let mut widths = [0; N];
-    for row in rows {
-        for (cell, width) in row.iter().zip(&mut widths) {
-            if cell.width() <= MAX_COLUMN_WIDTH {
-                *width = cell.width().max(*width);
-            }
+    for row in &mut rows {
+        for (cell, width) in row.iter_mut().zip(&mut widths).take(N - 1) {
+            fit_to_column(cell);
+            *width = cell.width().max(*width);
         }
     }
 
     let mut table = String::new();
-    for row in rows {
+    for row in &rows {
         let mut line = String::new();
         for (cell, width) in row.iter().zip(widths) {
             // `format!` would pad by characters, of which some take two columns and some none.
@@ -58,4 +58,17 @@ pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
         table.push('\n');
     }
     table
+}
+
+/// Cuts a cell that is too wide, and ends it with `…`.
+fn fit_to_column(cell: &mut String) {
+    if cell.width() <= MAX_COLUMN_WIDTH {
+        return;
+    }
+    // This first cut bounds the work of the loop, and allows for characters that have no width.
+    *cell = cell.chars().take(4 * MAX_COLUMN_WIDTH).collect();
+    while cell.width() >= MAX_COLUMN_WIDTH {
+        cell.pop();
+    }
+    cell.push('…');
 }

@@ -1,12 +1,15 @@
 //! A snapshot of who waits for whom.
 
+mod activity;
 mod one_shots;
 mod snapshot;
 
+use alloc::collections::BTreeSet;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+pub use self::activity::{Activity, ActivityKind};
 use crate::{EdgeKind, Peer, Pool};
 
 /// The wait graph at one moment. Each id in it is that of one of its sessions.
@@ -18,13 +21,15 @@ use crate::{EdgeKind, Peer, Pool};
 pub struct Graph {
     sessions: Vec<Peer>,
     edges: Vec<Edge>,
-    // The next three lists may be missing from a graph that an earlier version has serialized.
+    // The next four lists may be missing from a graph that an earlier version has serialized.
     #[cfg_attr(feature = "serde", serde(default))]
     any_waits: Vec<AnyEdge>,
     #[cfg_attr(feature = "serde", serde(default))]
     pools: Vec<PoolState>,
     #[cfg_attr(feature = "serde", serde(default))]
     open_asks: Vec<OpenAsk>,
+    #[cfg_attr(feature = "serde", serde(default))]
+    activities: Vec<Activity>,
 }
 
 impl Graph {
@@ -38,7 +43,9 @@ impl Graph {
         any_waits: Vec<AnyEdge>,
         pools: Vec<PoolState>,
         open_asks: Vec<OpenAsk>,
+        activities: Vec<Activity>,
     ) {
+        self.activities.extend(activities);
         self.open_asks.extend(open_asks);
         self.sessions.extend(sessions);
         self.edges.extend(edges);
@@ -58,6 +65,15 @@ impl Graph {
     #[doc(hidden)]
     pub fn with_sessions(mut self, sessions: impl IntoIterator<Item = Peer>) -> Self {
         self.sessions.splice(..0, sessions);
+        self
+    }
+
+    /// This graph, with those of the `activities` that are about its sessions.
+    #[doc(hidden)]
+    pub fn with_activities(mut self, activities: impl IntoIterator<Item = Activity>) -> Self {
+        let ids: BTreeSet<&str> = self.sessions.iter().map(Peer::id).collect();
+        let is_known = |activity: &Activity| ids.contains(activity.session());
+        self.activities = activities.into_iter().filter(is_known).collect();
         self
     }
 
@@ -91,6 +107,11 @@ impl Graph {
     /// for one, in the same order. That is how to find whether an edge's ask has been read.
     pub fn open_asks(&self) -> &[OpenAsk] {
         &self.open_asks
+    }
+
+    /// What sessions are doing besides their waits, such as running a shell command. A hub has none.
+    pub fn activities(&self) -> &[Activity] {
+        &self.activities
     }
 }
 

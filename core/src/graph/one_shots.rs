@@ -12,7 +12,7 @@ impl Graph {
     /// The graph as people think of it: an `unwedge ask` in an agent's tool is that agent asking.
     ///
     /// A one-shot client is merged into its parents, which are those with a declared wait for it. Its
-    /// own waits become those of each parent, and its claims those of the first.
+    /// own waits become those of each parent, and its claims and activities those of the first.
     ///
     /// The edges and the open asks still match by position, as [`Self::open_asks`] promises: both
     /// keep their order, an ask is repeated for the same parents in both, and no ask's target is
@@ -53,8 +53,40 @@ impl Graph {
                 ..PoolState::empty(&pool.name, pool.slots)
             });
         }
+        for activity in &self.activities {
+            if let Some(session) = clients.first_shown_as(activity.session()) {
+                let mut activity = activity.clone();
+                activity.session = session;
+                merged.activities.push(activity);
+            }
+        }
         merged
     }
+
+    /// This id, and those of the one-shot clients that the session waits for, directly or through each
+    /// other. A person takes the waits of them all for that session's.
+    #[doc(hidden)]
+    pub fn with_one_shots_of<'a>(&'a self, id: &'a str) -> BTreeSet<&'a str> {
+        let one_shots = one_shot_ids(self);
+        let mut children: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+        for edge in &self.edges {
+            if edge.kind() == EdgeKind::Wait && one_shots.contains(edge.to()) {
+                children.entry(edge.from()).or_default().push(edge.to());
+            }
+        }
+
+        let mut found = BTreeSet::new();
+        let mut todo = vec![id];
+        while let Some(id) = todo.pop() {
+            found.insert(id);
+            todo.extend(children.remove(id).unwrap_or_default());
+        }
+        found
+    }
+}
+
+fn one_shot_ids(graph: &Graph) -> BTreeSet<&str> {
+    graph.sessions.iter().filter(|peer| peer.is_one_shot()).map(Peer::id).collect()
 }
 
 /// The one-shot clients that are merged into their parents.
@@ -67,8 +99,7 @@ impl<'a> MergedClients<'a> {
     /// A client is merged only if the picture loses nothing by that. So it must have a wait or a claim
     /// to pass on, and nobody may wait for it except through a declared wait.
     fn find(graph: &'a Graph) -> Self {
-        let one_shots: BTreeSet<&str> =
-            graph.sessions.iter().filter(|peer| peer.is_one_shot()).map(Peer::id).collect();
+        let one_shots = one_shot_ids(graph);
 
         // The candidates are the one-shot clients that have something to pass on.
         let mut parents = BTreeMap::new();

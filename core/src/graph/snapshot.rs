@@ -29,7 +29,7 @@ impl Graph {
         let pools = snapshot.pools();
         let open_asks = snapshot.open_asks(is_read);
         let sessions = snapshot.background_tasks.into_values().collect();
-        Self { sessions, edges, any_waits, pools, open_asks }
+        Self { sessions, edges, any_waits, pools, open_asks, activities: Vec::new() }
     }
 }
 

@@ -13,6 +13,7 @@
 //! | `tree` | Which processes belong to the run, the freeze, and when to measure their memory |
 //! | `diagnosis` | What those processes are waiting for |
 //! | `shell` | What a persistent shell carries from one run to the next |
+//! | `Thinner`, `StallWatch` | For an agent's own shell: what passes of a flood, and when a quiet command is explained |
 
 mod capture;
 mod cleaner;
@@ -25,8 +26,10 @@ mod output;
 mod screen;
 mod search;
 mod shell;
+mod stall;
 mod stream;
 mod supervisor;
+mod thinner;
 mod transcript;
 mod tree;
 mod utf8;
@@ -48,6 +51,8 @@ pub mod internal {
     pub use super::diagnosis::{Circumstances, Tense, diagnose, find_prompt, snapshot};
     pub use super::search::SearchId;
     pub use super::shell::{IncompleteDump, Item, ShellState};
+    pub use super::stall::{StallAction, StallWatch};
+    pub use super::thinner::Thinner;
     pub use super::transcript::{Form, Transcript};
     pub use super::tree::*;
 }

@@ -87,6 +87,9 @@ pub enum AskError {
         /// The text of its reply, unchanged.
         reason: String,
     },
+    /// A person has ended the ask or the wait for a slot, with `unwedge cancel`.
+    #[error("a person cancelled this wait")]
+    Cancelled,
     /// The message is not an ask that this session may answer.
     #[error("the message is not an ask to this session, so it takes no reply")]
     NotAsked,

@@ -38,8 +38,8 @@ pub use message::{
     Undelivered,
 };
 pub use request::{
-    Answer, Direction, Outgoing, Recipient, ReplyKind, Request, Requester, Response, Token,
-    into_error, into_reply,
+    ActivityReport, Answer, Direction, Outgoing, Recipient, ReplyKind, Request, Requester,
+    Response, Subject, Token, into_error, into_reply,
 };
 pub use state::{Closing, SessionState};
 pub use wakes::Wakes;

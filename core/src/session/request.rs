@@ -11,7 +11,7 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use super::{AskError, Body, Delivery};
-use crate::{BrokerStatus, Graph, Peer, Pool, SessionInfo, TaskKind};
+use crate::{ActivityKind, BrokerStatus, Graph, Peer, Pool, SessionInfo, TaskKind};
 
 /// Identifies one request, or one listener. It is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -57,6 +57,38 @@ pub enum Request {
     Graph,
     /// Reads the broker's status.
     Status,
+    /// Tells a broker what a session is doing. It gets [`Answer::Done`].
+    Report(Box<ActivityReport>),
+    /// Has a broker end the asks and queued claims of the session with this id, in a person's name. It
+    /// gets [`Answer::Done`].
+    CancelWaitsOf(String),
+}
+
+/// News of an [`Activity`](crate::Activity). It replaces the reporter's earlier one.
+#[derive(Clone, Debug)]
+pub struct ActivityReport {
+    pub subject: Subject,
+    /// `None` says only that the subject goes on, and so no longer waits for permission.
+    pub kind: Option<ActivityKind>,
+    pub text: String,
+    pub pool: Option<String>,
+    pub age: Duration,
+}
+
+impl ActivityReport {
+    /// A report of something that begins now.
+    pub fn new(subject: Subject, kind: Option<ActivityKind>, text: String) -> Self {
+        Self { subject, kind, text, pool: None, age: Duration::ZERO }
+    }
+}
+
+/// Whom an [`ActivityReport`] is about.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Subject {
+    /// The session with this name or whole id.
+    Session(String),
+    /// The session that has the call with this id open.
+    Call(String),
 }
 
 /// A plain message, an ask or a reply that is to be sent.
@@ -136,7 +168,7 @@ pub enum Answer {
     DeclaredAny(Vec<Peer>),
     /// The claim has its slot.
     Granted,
-    /// A released ask blocks again, or there is no need since it has ended.
+    /// The request has been carried out, or there is no need since its ask has ended.
     Done,
     Sessions(Vec<SessionInfo>),
     Graph(Box<Graph>),

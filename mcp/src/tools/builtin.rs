@@ -40,4 +40,9 @@ impl Builtin {
     pub fn is_messaging(self) -> bool {
         matches!(self, Self::Sessions | Self::Ask | Self::Send | Self::Reply | Self::Wait)
     }
+
+    /// The tools for asks and messages.
+    pub fn messaging() -> impl Iterator<Item = Self> {
+        <Self as strum::IntoEnumIterator>::iter().filter(|tool| tool.is_messaging())
+    }
 }

@@ -16,6 +16,7 @@
 //! | `messages` | `Messages` | The checks of a `send`, and the delivery statuses that wait for a receipt |
 //! | `history` | `History` | What became of recent messages, for resends, receipts and replies |
 //! | `waits` | `Waits` | The ledger, with the asks, other waits, tasks and slots that are in it |
+//! | `activities` | `Activities` | What sessions are doing besides their waits, which is only shown |
 //! | `mail` | `Mailer` | Each plain message, until it is acknowledged or proves undeliverable |
 //! | `router` | `PendingJobs` | What each connection does next, once its disk jobs are done |
 //! | `crate::store` | `DiskJobs` | The disk jobs that the driver has yet to take |
@@ -72,6 +73,7 @@
 //! and finish its jobs. Then write what the sockets take, and drop them without telling the router.
 //! Otherwise it would tell the remaining clients that the others have left.
 
+mod activities;
 mod connections;
 mod context;
 mod history;

@@ -20,6 +20,7 @@ pub(super) fn from_refusal(refusal: Refusal, target: &str) -> AskError {
             AskError::ambiguous(name, refusal.candidates.into_iter().map(Peer::from).collect())
         }
         Code::ETargetDisconnected => AskError::not_connected(name),
+        Code::ECancelled => AskError::Cancelled,
         Code::EReplyTarget => AskError::NotAsked,
         Code::EInvalidPool => AskError::invalid_pool(refusal.reason),
         Code::ETooLarge => AskError::too_large(refusal.reason),

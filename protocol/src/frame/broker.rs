@@ -8,7 +8,7 @@ use core::ops::Not;
 use serde::de::{self, DeserializeOwned};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use unwedge_core::{AnyEdge, BrokerStatus, Dependency, Edge, OpenAsk, Peer, PoolState};
+use unwedge_core::{Activity, AnyEdge, BrokerStatus, Dependency, Edge, OpenAsk, Peer, PoolState};
 
 use super::features::Dialect;
 use super::json::{Lenient, Raw, Text};
@@ -60,7 +60,7 @@ tagged_frames! {
         },
         /// Delivers a message.
         Message(Envelope<'a>),
-        /// Says that a `send` was accepted, or that a `cancel_message` has worked.
+        /// Says that a `send` was accepted, or that a request such as `cancel_message` has worked.
         Delivered {
             /// The message's id.
             message_id: Cow<'a, str>,
@@ -68,7 +68,7 @@ tagged_frames! {
             #[serde(skip_serializing_if = "Option::is_none")]
             delivery: Option<Delivery>,
             /// False for a `send`, since pi's client expects the field in every delivery status.
-            /// Left out for a `cancel_message`.
+            /// Left out for any other request.
             #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
             retryable: Option<bool>,
             /// True for a `send`, and present in the same cases as `retryable`.
@@ -200,6 +200,10 @@ tagged_frames! {
             /// Every open ask, released ones included.
             #[serde(default, skip_serializing_if = "Vec::is_empty")]
             open_asks: Vec<OpenAsk>,
+            /// What the sessions are doing besides.
+            #[serde(default, skip_serializing_if = "Vec::is_empty")]
+            #[serde(deserialize_with = "list_or_empty")]
+            activities: Vec<Activity>,
             /// Whether another frame of this graph follows.
             more: bool,
         },

@@ -10,6 +10,7 @@ use alloc::vec::Vec;
 use core::ops::Not;
 
 use serde::{Deserialize, Serialize};
+use unwedge_core::ActivityKind;
 use uuid::Uuid;
 
 use super::json::{Lenient, Malformed, Raw, Text};
@@ -18,7 +19,7 @@ use super::tagged::tagged_frames;
 tagged_frames! {
     /// A frame from a client. Only `Health` and `Register` may come before it has registered.
     ///
-    /// The variants from `ReleaseAsk` to `Status` are our additions to pi-intercom's protocol.
+    /// The variants from `ReleaseAsk` to `CancelWaits` are our additions to pi-intercom's protocol.
     pub enum ClientFrame<'a> {
         /// Joins as a session. The answer is `registered`, and then the session's mail.
         Register(Register<'a>),
@@ -141,6 +142,17 @@ tagged_frames! {
         Status {
             /// Comes back in the answer.
             request_id: Text<'a>,
+        },
+        /// Says what a session is doing besides its waits. The answer is `delivered` or
+        /// `delivery_failed`.
+        SetActivity(SetActivity<'a>),
+        /// Ends a session's asks and its waits for slots, each of which it is told has failed with
+        /// `E_CANCELLED`. The answer is `delivered` or `delivery_failed`.
+        CancelWaits {
+            /// Comes back as the answer's `message_id`.
+            request_id: Text<'a>,
+            /// The session's whole id.
+            session: String,
         },
         /// A frame that only pi's client sends, or one of an unknown type.
         #[serde(other)]
@@ -335,6 +347,34 @@ pub struct Acquire {
     /// The client's lease, if it is on the broker's machine.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lease: Option<Lease>,
+}
+
+/// The fields of a `set_activity`. It needs exactly one of `session` and `call`. Longer texts than
+/// [`limits::ID`](crate::limits::ID) are cut.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SetActivity<'a> {
+    /// Comes back as the answer's `message_id`.
+    #[serde(borrow)]
+    pub request_id: Text<'a>,
+    /// The name or whole id of the session that it is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session: Option<String>,
+    /// The id of a call of the session that it is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub call: Option<String>,
+    /// Without a kind, the frame says only that the session no longer waits for permission.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<ActivityKind>,
+    /// What the kind calls for.
+    #[serde(default)]
+    pub text: String,
+    /// For the kind `slot`, the pool's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
+    /// How long the activity has gone on.
+    #[serde(default)]
+    pub age_ms: u64,
 }
 
 /// The name of a file in the broker's folder, which a client keeps locked for as long as it has

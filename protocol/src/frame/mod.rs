@@ -31,6 +31,7 @@ pub use self::broker::{
 };
 pub use self::client::{
     Acquire, BeginTask, ClientFrame, DeclareAny, DeclareWait, Lease, Register, SendFrame,
+    SetActivity,
 };
 pub use self::deserializer::{decode, field};
 pub use self::features::{Dialect, FEATURE, RECEIPTS_FEATURE, TASKS_FEATURE};

@@ -113,6 +113,8 @@ pub enum Code {
     ENoSlot,
     /// An ask that the request names has ended.
     EAskEnded,
+    /// A person has ended the ask or the claim.
+    ECancelled,
     /// The broker gave no code, or one that a later release has added.
     #[serde(other)]
     Unknown,
@@ -152,6 +154,20 @@ impl<'a> BrokerFrame<'a> {
         match status {
             Ok(accepted) => Self::delivered(message_id, accepted),
             Err(refusal) => Self::delivery_failed(message_id, *refusal),
+        }
+    }
+
+    /// The answer to a request that is no `send`, and has no result but that it has worked.
+    pub(crate) fn done(id: &'a str, result: Checked<()>) -> Self {
+        match result {
+            Ok(()) => Self::Delivered {
+                message_id: Cow::Borrowed(id),
+                delivery: None,
+                retryable: None,
+                outcome_known: None,
+                demoted: None,
+            },
+            Err(refusal) => Self::delivery_status(id, Err(refusal)),
         }
     }
 

@@ -99,21 +99,27 @@ impl ReconnectWindows {
             "{peer} left before it answered. If it comes back and replies, that will arrive as a \
              new message."
         );
+        let profile = profile.clone();
+        self.system_reply(now_ms, &profile, ask_id, &text)
+    }
 
+    /// The frame that wakes a pi asker with a system message, in the name of the ask's `target`.
+    pub(crate) fn system_reply(
+        &mut self,
+        now_ms: u64,
+        target: &Profile,
+        ask_id: &str,
+        text: &str,
+    ) -> Option<String> {
         // The count starts again with each broker, so the id also has the random epoch of the
         // target's registration. `Profile::new` has put that in the profile, so neither step can
         // fail.
-        let epoch: String = field(&profile.object().ok()?, "endpointEpoch").ok()?;
+        let epoch: String = field(&target.object().ok()?, "endpointEpoch").ok()?;
         self.system_message_count += 1;
         let id_suffix = format!("{epoch}-{}", self.system_message_count);
 
-        let message = SystemMessage {
-            from: profile,
-            id_suffix: &id_suffix,
-            text: &text,
-            reply_to: Some(ask_id),
-        };
-        message.frame(now_ms)
+        SystemMessage { from: target, id_suffix: &id_suffix, text, reply_to: Some(ask_id) }
+            .frame(now_ms)
     }
 
     pub(crate) fn assert_invariants(&self) {

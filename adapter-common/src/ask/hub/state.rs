@@ -193,7 +193,9 @@ impl HubState {
             Request::BlockAny(asks) => Poll::Ready(self.block_any(submission, asks)),
             Request::Sessions => Poll::Ready(Ok(Answer::Sessions(self.session_infos()))),
             Request::Graph => Poll::Ready(Ok(Answer::Graph(Box::new(self.graph(submission.now))))),
-            Request::Status | Request::Call(_) => Poll::Ready(Err(AskError::Unsupported)),
+            Request::Status | Request::Call(_) | Request::Report(_) | Request::CancelWaitsOf(_) => {
+                Poll::Ready(Err(AskError::Unsupported))
+            }
         }
     }
 

@@ -24,8 +24,8 @@ pub(crate) use hooks::{
 };
 pub(crate) use keeper::{fork_keeper, is_keeper};
 pub(crate) use limits::SoftLimit;
-pub use process::group_of;
 pub(crate) use process::{Spawned, at_exit, ended_child, exists, session_of, wait_and_reap};
+pub use process::{fork_into_new_session, group_of};
 pub(crate) use signals::block_signals;
 pub use signals::{is_ignored, raise_uncaught};
 #[cfg_attr(not(feature = "broker"), allow(unused_imports))]

@@ -54,6 +54,19 @@ pub(super) fn new_session() -> io::Result<()> {
     Ok(())
 }
 
+/// Copies this process. Returns the copy's pid in the original, and `None` in the copy, which leads a new
+/// Unix session.
+///
+/// This process must have only one thread. Otherwise the copy could wait for ever for a lock.
+pub fn fork_into_new_session() -> io::Result<Option<Pid>> {
+    // SAFETY: the copy has its own memory, and with a single thread no state in that is half changed.
+    let copy = Pid::from_raw(checked(unsafe { libc::fork() })?);
+    if copy.is_none() {
+        new_session().expect("a new process leads no group");
+    }
+    Ok(copy)
+}
+
 /// The pid of some child that has ended, if there is one. The child stays unreaped.
 ///
 /// `waitid` fails here only if this process has no children, for which `None` is the right answer.

@@ -9,6 +9,7 @@ use std::ffi::OsString;
 use rustix::process::{Pid, getpid};
 use unwedge_core::session::parents::Process;
 
+use super::SystemKind;
 use super::pids::from_number;
 #[cfg(target_os = "linux")]
 use super::{linux::procfs, linux::stat::Stat, pids::to_core};
@@ -46,6 +47,12 @@ pub fn environment(pid: u32) -> Option<Vec<(OsString, OsString)>> {
 #[cfg(not(target_os = "linux"))]
 pub fn environment(_pid: u32) -> Option<Vec<(OsString, OsString)>> {
     None
+}
+
+/// Whether a process has not ended. One that lies outside our pid namespace, and so has the pid 0, counts
+/// as alive. This does not block.
+pub fn is_alive(pid: u32) -> bool {
+    from_number(pid).is_none_or(|pid| SystemKind::Native.get().is_alive(pid))
 }
 
 /// A process's parent, if the system tells.

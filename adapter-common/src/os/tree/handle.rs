@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use unwedge_core::run::Diagnosis;
-use unwedge_core::run::internal::{Circumstances, Since, TreeCommand};
+use unwedge_core::run::internal::{Circumstances, Since, Tense, TreeCommand};
+use unwedge_core::run::{Diagnosis, Reach};
 
 use super::driver::{SIGKILL_TIMEOUT, TreeDriver};
 use super::record::RunRecord;
 use super::{Effort, keeper};
+use crate::os::threads;
 
 /// How long [`TreeHandle::is_empty`] waits for the two scans that must agree that a tree is empty.
 /// It is a guess. If it is too short, the answer is "not empty", and the caller asks again later.
@@ -18,7 +19,7 @@ const CONFIRM_TIMEOUT: Duration = Duration::from_millis(20);
 /// The guard uses it to measure its server's processor time, and [`Jobs`](super::Jobs) to end what
 /// runs have left running.
 ///
-/// The handle holds nothing open, and each of its methods may block. *Jobs* are the leftovers that a
+/// The handle holds nothing open, and its methods may block. *Jobs* are the leftovers that a
 /// finished run has kept, and that the keeper still ends if the host dies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TreeHandle {
@@ -42,6 +43,18 @@ impl TreeHandle {
     /// What the run's processes are waiting for.
     pub(crate) fn diagnose(self, circumstances: &Circumstances) -> Diagnosis {
         TreeDriver::for_record(self.record).diagnose(circumstances, Effort::ON_DEMAND)
+    }
+
+    /// What the run's processes, or its jobs, are waiting for now. This does not block.
+    pub async fn why(self) -> Diagnosis {
+        let circumstances = Circumstances { tense: Tense::Present, ..Circumstances::default() };
+        threads::unblock(move || self.diagnose(&circumstances)).await
+    }
+
+    /// A handle on the same run that leaves out its daemons.
+    #[must_use]
+    pub fn without_daemons(self) -> Self {
+        Self { record: RunRecord { reach: Reach::Attached, ..self.record } }
     }
 
     /// Whether all of the run's jobs have ended.

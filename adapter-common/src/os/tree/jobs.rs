@@ -12,7 +12,7 @@ use crate::sync::lock;
 /// be forgotten before the id of its process group can pass to a stranger.
 const CHECK_PERIOD: Duration = Duration::from_secs(2);
 
-/// Internal: the jobs of a `Shell`, or of the tools of `unwedge mcp`. If this process dies before it has
+/// Internal: the jobs of a `Shell`, of `unwedge shell`, or of the tools of `unwedge mcp`. If this process dies before it has
 /// ended them, its keeper does.
 #[derive(Clone, Debug, Default)]
 pub struct Jobs(Arc<Mutex<State>>);
@@ -39,6 +39,11 @@ impl Jobs {
             // If no thread can be started now, the next run's jobs try again.
             state.is_watched = threads::spawn("unwedge-jobs", move || jobs.watch()).is_ok();
         }
+    }
+
+    /// Whether all jobs are known to have ended. That news can be 2 s late.
+    pub fn is_empty(&self) -> bool {
+        lock(&self.0).trees.is_empty()
     }
 
     /// Sends SIGTERM to all jobs, and SIGKILL to those that outlast the grace. That goes ahead on a thread,

@@ -71,7 +71,7 @@ pub use self::jobs::Jobs;
 pub(crate) use self::kept::KeptProcesses;
 pub(crate) use self::launch::{ChildStreams, Stdin};
 pub(crate) use self::mark::Mark;
-pub(crate) use self::private_folder::PrivateFolder;
+pub use self::private_folder::PrivateFolder;
 pub(crate) use self::program::Program;
 pub use self::reaping::reap_orphans;
 pub(crate) use self::reaping::without_reaping_orphans;

@@ -45,6 +45,8 @@ pub(super) struct StdioConfig {
     pub(super) merges_stderr: bool,
     /// The size of the child's terminal, if it is to have one.
     pub(super) terminal: Option<TerminalSize>,
+    /// The child's streams, if the caller has made them itself. The other fields are then ignored.
+    pub(super) supplied: Option<ChildStreams>,
 }
 
 /// Where a child's input comes from.
@@ -84,6 +86,11 @@ impl<R: Runtime> Streams<R> {
 
     /// Creates the streams for a new child, and returns the child's ends.
     pub(super) fn open(&mut self, config: StdioConfig) -> io::Result<ChildStreams> {
+        if let Some(streams) = config.supplied {
+            self.output_ids.pipes = streams.outputs.each_ref().map(|end| pipe::id(end.as_fd()));
+            return Ok(streams);
+        }
+
         let is_terminal = config.terminal.is_some();
         let stdout = match config.terminal {
             Some(size) => self.open_terminal(size)?,

@@ -184,8 +184,13 @@ impl Snapshot {
         let same_asks = lists_match(self.graph.open_asks(), other.graph.open_asks(), |a, b| {
             a.from() == b.from() && a.to() == b.to() && a.is_read() == b.is_read()
         });
+        let same_activities =
+            lists_match(self.graph.activities(), other.graph.activities(), |a, b| {
+                a.session() == b.session() && a.kind() == b.kind() && a.text() == b.text()
+            });
 
         same_edges
+            && same_activities
             && same_any_waits
             && same_asks
             && self.graph.sessions() == other.graph.sessions()
@@ -214,6 +219,7 @@ impl Snapshot {
             "pools": graph.pools().iter().map(pool_as_json).collect::<Value>(),
             "any_waits": graph.any_waits().iter().map(any_wait_as_json).collect::<Value>(),
             "open_asks": graph.open_asks().iter().map(json::open_ask).collect::<Value>(),
+            "activities": graph.activities().iter().map(json::activity).collect::<Value>(),
             "listening": listening.map(|info| info.peer().id()).collect::<Value>(),
         })
     }

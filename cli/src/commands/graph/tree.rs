@@ -8,13 +8,14 @@
 //! ```
 //!
 //! There is one tree for each session that holds up others and does not wait itself, and one for each
-//! pool. The released asks follow, and last the sessions that take part in no wait.
+//! pool. The released asks follow, then what agents are doing in their shells or waiting to be allowed, and
+//! last the sessions that take part in no wait.
 
 use std::collections::{HashMap, HashSet};
 use std::slice;
 
 use unwedge_cli_common::agent;
-use unwedge_cli_common::view::{NamedPool, View, Waiter};
+use unwedge_cli_common::view::{NamedPool, View, Waiter, describe_activity};
 use unwedge_tokio::{Inert, Peer, SessionInfo};
 
 use crate::output::terminal::{BOLD, DIM, styled};
@@ -41,6 +42,7 @@ pub fn draw(view: &View<'_>, sessions: &[SessionInfo]) -> String {
         drawing.add_pool_tree(pool);
     }
     drawing.add_released_asks();
+    drawing.add_activities();
     drawing.add_listeners();
     drawing.add_idle_sessions();
 
@@ -79,7 +81,7 @@ impl<'a> Drawing<'a> {
         let state = if pool.holders.is_empty() {
             "kept for the last broker's holders".into()
         } else {
-            format!("held by {}", self.view.labels(&pool.holders))
+            format!("held by {}", self.view.holders_of(pool))
         };
         let ending = if pool.queue.is_empty() { "." } else { ", and is holding up:" };
 
@@ -151,13 +153,23 @@ impl<'a> Drawing<'a> {
         self.add_line("");
     }
 
+    fn add_activities(&mut self) {
+        let view = self.view;
+        for peer in view.sessions {
+            for activity in view.activities_of(peer.id()) {
+                let label = styled(BOLD, view.label(peer));
+                self.add_line(&format!("{label} is {}", describe_activity(activity)));
+            }
+        }
+    }
+
     /// Names the agents that are blocked in the MCP tool `wait`. If there is none, and no other
-    /// wait or open ask either, it adds "Nobody is waiting."
+    /// wait, activity or open ask either, it adds "Nobody is waiting."
     fn add_listeners(&mut self) {
         let view = self.view;
         let listeners: Vec<&Peer> =
             view.sessions.iter().filter(|peer| self.is_listening(peer)).collect();
-        let anyone_waits = view.sessions.iter().any(|peer| view.is_waiting(peer.id()));
+        let anyone_waits = view.sessions.iter().any(|peer| self.is_occupied(peer));
 
         if !listeners.is_empty() {
             self.add_line(&format!("Listening for messages: {}", view.labels(&listeners)));
@@ -171,7 +183,7 @@ impl<'a> Drawing<'a> {
         let view = self.view;
         let mut labels = Vec::new();
         for peer in view.sessions {
-            let is_in_a_wait = view.is_waiting(peer.id()) || !view.waiters_on(peer.id()).is_empty();
+            let is_in_a_wait = self.is_occupied(peer) || !view.waiters_on(peer.id()).is_empty();
             if is_in_a_wait || self.is_listening(peer) {
                 continue;
             }
@@ -184,6 +196,10 @@ impl<'a> Drawing<'a> {
         if !labels.is_empty() {
             self.add_line(&styled(DIM, format!("In no wait: {}", labels.join(", "))));
         }
+    }
+
+    fn is_occupied(&self, peer: &Peer) -> bool {
+        self.view.is_waiting(peer.id()) || self.view.activities_of(peer.id()).next().is_some()
     }
 
     fn has_released_asks(&self) -> bool {

@@ -8,20 +8,13 @@ use std::os::fd::AsFd;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use rustix::fs::fstat;
 use tokio::task::spawn_blocking;
 use unwedge_cli_common::report::had_leftovers;
 use unwedge_tokio::{Chunk, Outcome, Output, Report, Running, Stream};
 
-use crate::output::{stderr, write_unbuffered};
+use crate::output::{stderr, streams_are_one_file, write_unbuffered};
 
-/// Whether stdout and stderr are the same file, as after `2>&1`. A stream that cannot be examined
-/// counts as separate.
-static STREAMS_ARE_ONE_FILE: LazyLock<bool> = LazyLock::new(|| {
-    let Ok(stdout) = fstat(io::stdout()) else { return false };
-    let Ok(stderr) = fstat(io::stderr()) else { return false };
-    stdout.st_dev == stderr.st_dev && stdout.st_ino == stderr.st_ino
-});
+static STREAMS_ARE_ONE_FILE: LazyLock<bool> = LazyLock::new(streams_are_one_file);
 
 /// Waits for the report, and prints it as one JSON object.
 pub async fn as_json(running: &Running) -> io::Result<()> {

@@ -33,6 +33,7 @@ use super::tree::Pid;
 use crate::{Inert, MAX_SHOWN, show_first_few};
 
 const SHELLS: [&str; 7] = ["ash", "bash", "dash", "fish", "ksh", "sh", "zsh"];
+const TIME_LIMITERS: [&str; 3] = ["gtimeout", "timelimit", "timeout"];
 
 /// The kind of thing that a process is waiting for. The order is that in which causes are told: those
 /// that are most likely to be the trouble come first. A server is often only a bystander.
@@ -124,6 +125,7 @@ pub struct Diagnosis {
     /// The processes that the findings name.
     explained: BTreeSet<Pid>,
     is_deadlock: bool,
+    cannot_end_by_itself: bool,
     tense: Tense,
 }
 
@@ -179,6 +181,8 @@ pub fn diagnose(snapshot: &Snapshot, circumstances: &Circumstances) -> Diagnosis
         }
     }
 
+    diagnosis.cannot_end_by_itself = cannot_end_by_itself(snapshot, &graph, &diagnosis.causes);
+
     let mut processes = Vec::new();
     for process in &snapshot.processes {
         if process.role == Role::Member {
@@ -191,6 +195,23 @@ pub fn diagnose(snapshot: &Snapshot, circumstances: &Circumstances) -> Diagnosis
     processes
         .sort_by_key(|process| diagnosis.sort_key(Pid(process.pid()), !process.is_innermost()));
     diagnosis.with_processes(processes)
+}
+
+/// Whether each cause only listens, waits for input or is deadlocked.
+fn cannot_end_by_itself(
+    snapshot: &Snapshot,
+    graph: &WaitGraph<'_>,
+    causes: &BTreeMap<Pid, usize>,
+) -> bool {
+    let is_endless = |&cause: &Pid| {
+        graph.is_deadlocked(cause)
+            || matches!(graph.kind(cause), WaitKind::Listening | WaitKind::Input)
+    };
+    // Such a program seems only to wait for its child, as its alarm does not show.
+    let has_time_limit = snapshot.processes.iter().any(|process| {
+        process.role == Role::Member && TIME_LIMITERS.contains(&program_name(&process.command))
+    });
+    !causes.is_empty() && causes.keys().all(is_endless) && !has_time_limit
 }
 
 impl Diagnosis {
@@ -209,6 +230,12 @@ impl Diagnosis {
     /// Whether anything is known of what holds the processes up.
     pub fn has_cause(&self) -> bool {
         !self.findings.is_empty() || self.processes.iter().any(is_sleeping)
+    }
+
+    /// Internal: whether all that holds the processes up is listening, a wait for input, or a deadlock.
+    #[doc(hidden)]
+    pub fn cannot_end_by_itself(&self) -> bool {
+        self.cannot_end_by_itself
     }
 
     /// Internal: the same findings with another list of processes, such as one that was made later.
@@ -252,7 +279,7 @@ impl Diagnosis {
     fn is_worth_naming(&self, process: &ProcessInfo) -> bool {
         // A shell with children is only waiting for them. Any other parent may be busy itself. In
         // `sleep 9 & tail -f log`, bash replaces itself with `tail`, which so becomes the parent of `sleep`.
-        if is_shell(process.command()) && !process.is_innermost() {
+        if SHELLS.contains(&program_name(process.command())) && !process.is_innermost() {
             return false;
         }
         // Beside a finding, the processes that merely wait for it would be noise.
@@ -283,15 +310,14 @@ fn is_sleeping(process: &ProcessInfo) -> bool {
     process.waiting_for().kind == WaitKind::Sleep
 }
 
-/// Whether a command line runs a shell, as `/bin/sh -c …` or the login shell `-bash` does.
-fn is_shell(command: &str) -> bool {
+/// The program that a command line runs: `sh` for `/bin/sh -c …`, and `bash` for the login shell `-bash`.
+fn program_name(command: &str) -> &str {
     let program = match command.split_once(' ') {
         Some((program, _arguments)) => program,
         None => command,
     };
-    let name = match program.rsplit_once('/') {
+    match program.rsplit_once('/') {
         Some((_folder, name)) => name,
         None => program.trim_start_matches('-'),
-    };
-    SHELLS.contains(&name)
+    }
 }

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 use unwedge_adapter::internal::ancestry::{ancestors, environment};
-use unwedge_cli_common::agent::{self, CLAUDE_SOCKET, CODEX_THREAD};
+use unwedge_cli_common::agent::{self, CLAUDE_SOCKET, CODEX_THREAD, OPENCODE_PID};
 use unwedge_cli_common::disk;
 use unwedge_tokio::{Session, Settings};
 
@@ -54,7 +54,7 @@ fn names_a_parent(settings: &Settings) -> bool {
     settings.call().is_some() || settings.parent().is_some()
 }
 
-/// Keeps open the `Call` that commands in the agent's shell name as their parent. [`agent`]
+/// Keeps open the `Call` that commands in the agent's shell name as their parent, and report through. [`agent`]
 /// explains how they know its id. This never returns.
 pub async fn keep_shell_call_open(session: &Session, status: &Status, mut callers: CallerWatch) {
     let id = loop {
@@ -80,7 +80,7 @@ pub async fn keep_shell_call_open(session: &Session, status: &Status, mut caller
 }
 
 /// The id is made from a value that the client gives both to its shell and to this server: Claude
-/// Code's socket, or Codex's thread id. `None` if there is no such value, or none is known yet.
+/// Code's socket, Codex's thread id or opencode's pid. `None` if there is no such value, or none is known yet.
 fn shell_call_id(caller: &Caller) -> Option<String> {
     match caller.client() {
         ClientKind::Claude => {
@@ -88,6 +88,9 @@ fn shell_call_id(caller: &Caller) -> Option<String> {
             Some(agent::shell_call(CLAUDE_SOCKET, &socket))
         }
         ClientKind::Codex => Some(agent::shell_call(CODEX_THREAD, caller.thread.as_ref()?)),
+        ClientKind::Opencode => {
+            Some(agent::shell_call(OPENCODE_PID, &agent::variable(OPENCODE_PID)?))
+        }
         _ => None,
     }
 }

@@ -32,14 +32,7 @@ pub(crate) fn cancel(
         return status_frame(message_id, Err(Code::ENotCancellable.with_reason(reason)));
     }
 
-    let answer = BrokerFrame::Delivered {
-        message_id: message_id.into(),
-        delivery: None,
-        retryable: None,
-        outcome_known: None,
-        demoted: None,
-    };
-    answer.encode()
+    BrokerFrame::done(message_id, Ok(())).encode()
 }
 
 /// Takes a message back: deletes its mail or closes its ask, has resends of it refused, and tells

@@ -99,6 +99,21 @@ impl Roster {
         Err(refusal)
     }
 
+    /// The connected session with this name or whole id. Unlike [`Self::resolve`], this is for a query that
+    /// was merely inherited, which must not match a stranger by the start of its id.
+    pub(crate) fn resolve_whole(
+        &self,
+        now_ms: u64,
+        sender: &Identity,
+        query: &str,
+    ) -> Checked<SessionId> {
+        let Target { id, identity } = self.resolve(now_ms, sender, query)?;
+        let has_name =
+            identity.name.as_deref().is_some_and(|name| name_key(name) == name_key(query));
+        let is_match = identity.id == query || has_name;
+        if is_match && self.connected(id).is_some() { Ok(id) } else { Err(not_found()) }
+    }
+
     /// The connected session with exactly this id. If an `epoch` is given, the session must not
     /// have registered again since that one.
     pub(crate) fn resolve_exact(

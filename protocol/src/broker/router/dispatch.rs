@@ -11,10 +11,11 @@ use crate::broker::connections::{CloseReason, Pause, Phase};
 use crate::broker::context::context;
 use crate::broker::key::Key;
 use crate::broker::messages::{self, SendOutcome, SendPosition};
+use crate::broker::refusals::not_found;
 use crate::broker::waits::{Departure, OtherEnd};
 use crate::frame::{
-    BeginTask, BrokerFrame, Checked, ClientFrame, DeclareWait, Decoder, Malformed, Object, Text,
-    field,
+    BeginTask, BrokerFrame, Checked, ClientFrame, DeclareWait, Decoder, Malformed, Object,
+    SetActivity, Text, field,
 };
 use crate::limits::check_id;
 use crate::store::JobId;
@@ -77,6 +78,7 @@ impl Router {
         if let Some(sender) = session
             && frame_type == "send"
         {
+            self.activities.note_sign_of_life(sender.id);
             let position =
                 if is_behind_mail { SendPosition::BehindMail } else { SendPosition::First };
             let last_job = self.disk.latest();
@@ -172,6 +174,11 @@ impl Router {
             check_id("waitId", wait_id).map_err(CloseReason::Limit)?;
         }
 
+        // Like a `send`, these two come of an agent's tool calls. A client sends others by itself.
+        if matches!(request, ClientFrame::Presence { .. } | ClientFrame::List { .. }) {
+            self.activities.note_sign_of_life(id);
+        }
+
         let now = self.now;
         let conn = session.conn;
         // Some requests end something that has a file: `CancelAsk` a pending-ask file, `EndWait` the
@@ -188,6 +195,7 @@ impl Router {
                 self.leave(id, Departure::Unregistered);
             }
             ClientFrame::Presence { .. } => self.update_presence(id, frame)?,
+            ClientFrame::SetActivity(report) => self.set_activity(id, &report)?,
 
             // Messages that have been sent.
             ClientFrame::CancelMessage { message_id } => {
@@ -238,6 +246,10 @@ impl Router {
                 self.waits.end_wait(now.instant, &Key::new(id, &wait_id));
                 self.answer_after_jobs(conn, last_job, None);
             }
+            ClientFrame::CancelWaits { request_id, session: target } => {
+                let result = self.cancel_waits(id, &target);
+                self.conns.send(conn, &BrokerFrame::done(&request_id.decode(), result).encode());
+            }
 
             // Mail that has been received.
             ClientFrame::MailAck { mail_id } => {
@@ -273,6 +285,35 @@ impl Router {
                 return Err(Malformed("type").into());
             }
         }
+        Ok(())
+    }
+
+    fn set_activity(&mut self, id: SessionId, report: &SetActivity) -> Result<(), Malformed> {
+        let Some(reporter) = self.roster.connected(id) else {
+            debug_assert!(false, "a request has come from a session that is not connected");
+            return Ok(());
+        };
+        let subject = match (&report.session, &report.call) {
+            (Some(name), None) => {
+                self.roster.resolve_whole(self.now.unix_ms, reporter.identity, name)
+            }
+            (None, Some(call)) => self.waits.session_of_call(&reporter.identity.scope, call),
+            _ => return Err(Malformed("session or call")),
+        };
+        if let Ok(subject) = subject {
+            self.activities.set(self.now.instant, id, subject, report);
+        }
+        let answer = BrokerFrame::done(&report.request_id.decode(), subject.map(drop)).encode();
+        self.conns.send(reporter.conn, &answer);
+        Ok(())
+    }
+
+    /// Cancels the waits of the session with the id `target`, which must be in the requester's scope.
+    fn cancel_waits(&mut self, requester: SessionId, target: &str) -> Checked<()> {
+        let scope = &self.roster.identity(requester).ok_or_else(not_found)?.scope;
+        let target = self.roster.resolve_exact(scope, target, None)?;
+        let target = self.roster.connected(target.id).ok_or_else(not_found)?;
+        self.waits.cancel_waits_of(self.now, &self.roster, target);
         Ok(())
     }
 

@@ -26,6 +26,7 @@ use core::time::Duration;
 use unwedge_core::Instant;
 
 use self::pending_jobs::PendingJobs;
+use super::activities::Activities;
 use super::connections::Connections;
 use super::context::context;
 use super::history::History;
@@ -93,6 +94,7 @@ pub struct Router {
     messages: Messages,
     history: History,
     waits: Waits,
+    activities: Activities,
     mailer: Mailer,
     disk: DiskJobs,
     bus: Bus,
@@ -298,6 +300,7 @@ impl Router {
         self.messages.assert_invariants();
         self.history.assert_invariants();
         self.waits.assert_invariants(&self.roster);
+        self.activities.assert_invariants(&self.roster);
         self.mailer.assert_invariants(&self.roster);
         self.pending_jobs.assert_invariants();
         self.bus.assert_invariants();

@@ -246,6 +246,7 @@ impl Router {
 
         self.messages.disconnect(context!(self), session.conn);
         self.waits.disconnect(self.now, &self.roster, session, departure);
+        self.activities.disconnect(id);
         self.mailer.disconnect(context!(self), id);
         self.roster.disconnect(self.now.unix_ms, id);
         self.pass_on_events();

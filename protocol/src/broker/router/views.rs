@@ -54,6 +54,7 @@ impl Router {
         let mut any_waits = graph.any_waits().iter().cloned();
         let mut pools = graph.pools().iter().flat_map(|pool| pool.pieces(POOL_PIECE));
         let mut open_asks = graph.open_asks().iter().cloned();
+        let mut activities = graph.activities().iter().cloned();
         loop {
             let mut budget = FrameBudget { bytes_left: GRAPH_FRAME_BYTES };
             let frame = BrokerFrame::Graph {
@@ -63,6 +64,7 @@ impl Router {
                 any_waits: budget.take_from(&mut any_waits),
                 pools: budget.take_from(&mut pools),
                 open_asks: budget.take_from(&mut open_asks),
+                activities: budget.take_from(&mut activities),
                 // Fields are evaluated in order, so this sees what the lists above have left. If
                 // the last item has spent the budget, an empty frame follows.
                 more: budget.is_spent(),
@@ -96,7 +98,8 @@ impl Router {
         });
 
         let ids = self.roster.listed(scope).map(|session| session.id).chain(unlisted);
-        graph.with_sessions(ids.filter_map(|id| self.roster.peer(id)))
+        let graph = graph.with_sessions(ids.filter_map(|id| self.roster.peer(id)));
+        graph.with_activities(self.activities.in_scope(self.now.instant, &self.roster, scope))
     }
 }
 

@@ -49,6 +49,11 @@ impl WaitIndex {
         self.by_session.get(&session).map_or(0, BTreeMap::len)
     }
 
+    pub(super) fn waits_of(&self, session: SessionId) -> impl Iterator<Item = WaitId> {
+        let entries = self.by_session.get(&session).into_iter().flat_map(BTreeMap::values);
+        entries.map(|entry| entry.wait)
+    }
+
     pub(super) fn total_weight(&self) -> usize {
         self.total_weight
     }

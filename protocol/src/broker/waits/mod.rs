@@ -12,9 +12,11 @@
 //! | `index.rs` | The table of the waits that are no asks |
 //! | `tasks.rs` | Tasks and calls |
 //! | `endings.rs` | Telling clients of the waits that the ledger has ended |
+//! | `cancelling.rs` | Ending a session's waits for a person |
 //! | `long_waits.rs` | The log's lines about long waits |
 
 mod asks;
+mod cancelling;
 mod declared;
 mod endings;
 mod index;

@@ -53,6 +53,11 @@ impl Waits {
         self.tasks.insert(key, Task { actor, call });
         Ok(())
     }
+
+    /// The session that has the call with this id open.
+    pub(crate) fn session_of_call(&self, scope: &str, id: &str) -> Checked<SessionId> {
+        Ok(self.ledger.session_of(self.tasks.find_call(scope, id)?))
+    }
 }
 
 /// A call's second id, which counts only within the scope of its session.

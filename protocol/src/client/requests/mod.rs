@@ -72,6 +72,8 @@ enum Kind {
     /// A request for the sessions, the status or the graph. The graph comes in pages, which are
     /// gathered here.
     Query(Graph),
+    /// A report or a cancel, which the broker only confirms.
+    Command,
 }
 
 impl Kind {
@@ -200,7 +202,7 @@ impl Requests {
         let Some(request) = self.open.remove(&token) else { return };
         let frame = match request.kind {
             // The broker keeps nothing for these.
-            Kind::Message | Kind::Block | Kind::Query(_) => return,
+            Kind::Message | Kind::Block | Kind::Query(_) | Kind::Command => return,
             Kind::Ask => ClientFrame::CancelAsk { message_id: self.ids.to_wire(token) },
             Kind::Task { .. }
             | Kind::Declaring(_)

@@ -67,6 +67,9 @@ impl OpenRequest {
                 };
                 Effect::Finished(Ok(Answer::Sent(delivery)))
             }
+            BrokerFrame::Delivered { .. } if self.kind == Kind::Command => {
+                Effect::Finished(Ok(Answer::Done))
+            }
             // The frame names the target only if that has left. Otherwise the deadline has passed.
             BrokerFrame::AskEnded { peer, .. } => match peer {
                 Some(target) => Effect::Finished(Err(AskError::peer_left(target.into()))),
@@ -86,11 +89,20 @@ impl OpenRequest {
                 let infos = sessions.iter().filter_map(|profile| profile.info(is_one_shot).ok());
                 Effect::Finished(Ok(Answer::Sessions(infos.collect())))
             }
-            BrokerFrame::Graph { sessions, edges, any_waits, pools, open_asks, more, .. } => {
+            BrokerFrame::Graph {
+                sessions,
+                edges,
+                any_waits,
+                pools,
+                open_asks,
+                activities,
+                more,
+                ..
+            } => {
                 // Only a faulty broker sends a graph for another kind of request, which then waits on.
                 let Kind::Query(graph) = &mut self.kind else { return Effect::None };
                 let sessions = sessions.into_iter().map(Peer::from).collect();
-                graph.append(sessions, edges, any_waits, pools, open_asks);
+                graph.append(sessions, edges, any_waits, pools, open_asks, activities);
                 if more {
                     return Effect::None;
                 }

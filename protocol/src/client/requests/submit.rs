@@ -9,7 +9,8 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use unwedge_core::session::{
-    AskError, Body, Direction, Outgoing, RawId, Recipient, ReplyKind, Request, Requester, Token,
+    ActivityReport, AskError, Body, Direction, Outgoing, RawId, Recipient, ReplyKind, Request,
+    Requester, Subject, Token,
 };
 use unwedge_core::{Graph, TaskKind};
 
@@ -17,7 +18,8 @@ use super::{FAILED_PREFIX, Kind, OpenRequest, Requests, begin_task_frame, declar
 use crate::client::connection::Connection;
 use crate::client::{timeout_millis, true_or_absent};
 use crate::frame::{
-    ClientFrame, Content, DeclareAny, Lenient, NewMessage, Raw, SendFrame, Text, encode,
+    ClientFrame, Content, DeclareAny, Lenient, NewMessage, Raw, SendFrame, SetActivity, Text,
+    encode,
 };
 
 impl Requests {
@@ -48,6 +50,8 @@ impl Requests {
             Request::Status => {
                 self.query(conn, requester, |request_id| ClientFrame::Status { request_id })?
             }
+            Request::Report(report) => self.report(conn, requester, report)?,
+            Request::CancelWaitsOf(session) => self.cancel_waits(conn, requester, session)?,
             Request::Acquire(..) => {
                 debug_assert!(false, "`Client::submit` gives claims to `Claims`");
                 return Err(AskError::Unsupported);
@@ -201,6 +205,45 @@ impl Requests {
         let id_as_json = encode(&self.ids.to_wire(requester.token));
         conn.send_request(&make_frame(Text(Raw(&id_as_json))))?;
         Ok(OpenRequest::new(Kind::Query(Graph::default()), requester.task))
+    }
+
+    fn report(
+        &self,
+        conn: &mut Connection,
+        requester: Requester,
+        report: &ActivityReport,
+    ) -> Result<OpenRequest, AskError> {
+        let id_as_json = encode(&self.ids.to_wire(requester.token));
+        let mut frame = SetActivity {
+            request_id: Text(Raw(&id_as_json)),
+            session: None,
+            call: None,
+            kind: report.kind,
+            text: report.text.clone(),
+            pool: report.pool.clone(),
+            age_ms: report.age.as_millis() as u64,
+        };
+        match &report.subject {
+            Subject::Session(name) => frame.session = Some(name.clone()),
+            Subject::Call(id) => frame.call = Some(id.clone()),
+        }
+        conn.send_request(&ClientFrame::SetActivity(frame))?;
+        Ok(OpenRequest::new(Kind::Command, requester.task))
+    }
+
+    fn cancel_waits(
+        &self,
+        conn: &mut Connection,
+        requester: Requester,
+        session: &str,
+    ) -> Result<OpenRequest, AskError> {
+        let id_as_json = encode(&self.ids.to_wire(requester.token));
+        let request_id = Text(Raw(&id_as_json));
+        conn.send_request(&ClientFrame::CancelWaits { request_id, session: session.into() })?;
+
+        let mut request = OpenRequest::new(Kind::Command, requester.task);
+        request.target = session.into();
+        Ok(request)
     }
 
     /// The id on the wire of the task that makes a request, unless the session itself makes it.

@@ -1,7 +1,7 @@
 //! Describes the other sessions and their waits to a model.
 
 use unwedge_cli_common::agent::{SERVE_MODEL, is_listening};
-use unwedge_cli_common::view::{ShortIds, View};
+use unwedge_cli_common::view::{ShortIds, View, describe_activity};
 use unwedge_tokio::{Graph, Inert, SessionInfo};
 
 /// How many open asks, and how many listening agents, an empty `wait` names. The number is a guess
@@ -46,7 +46,7 @@ fn describe_properties(info: &SessionInfo) -> Vec<String> {
 
 /// What the session with this id waits for, and the open asks from and to it.
 fn describe_waits(view: &View<'_>, id: &str) -> Vec<String> {
-    let mut parts = Vec::new();
+    let mut parts: Vec<String> = view.activities_of(id).map(describe_activity).collect();
     for wait in view.waits_of(id) {
         parts.push(format!("waiting for {} ({})", view.label(wait.to), wait.summary()));
     }

@@ -71,6 +71,9 @@ pub fn error_with_advice(error: &AskError) -> String {
             "Call `sessions` to see who is connected."
         }
         AskError::TimedOut { .. } => "Go on without it. A late answer would come through `wait`.",
+        AskError::Cancelled => {
+            "Do not ask this again. Go on without it, or tell the user what you need."
+        }
         AskError::BrokerLost => "The server reconnects by itself; try again in a moment.",
         AskError::TooLarge { .. } => "Write it to a file, and send the path.",
         _ => return error.to_string(),

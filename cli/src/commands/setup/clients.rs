@@ -1,0 +1,374 @@
+//! What each client needs, and in which of its files.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use clap::ValueEnum;
+use serde_json::{Value, json};
+use unwedge_adapter::internal::agent_shell_variables;
+use unwedge_cli_common::agent;
+use unwedge_mcp::tools::Builtin;
+
+use super::edits::{Change, Edit, NAME, child, command_line};
+use super::files::Home;
+use super::launcher::{self, Launcher};
+use super::program::Program;
+use super::server::{ServerFlags, place_flags_in};
+use super::workspace::Workspace;
+use crate::commands::hook::PERMISSION_EVENT;
+use crate::exit::Failure;
+
+const WAKE_NOTE: &str =
+    "--wake starts a turn when a message comes, which costs tokens. Leave it out if you prefer.";
+const NO_WAKE_NOTE: &str = "An idle agent is woken only if you add a --wake-command.";
+const PERMISSIONS_NOTE: &str = "So that asks raise no dialog. Your own tools still do.";
+const PI_NOTE: &str = "It needs the pi-intercom extension.";
+
+/// The events, besides a permission dialog, that have a hook. Each shows that the dialog has gone.
+const CLAUDE_EVENTS: [&str; 5] =
+    ["PreToolUse", "PostToolUse", "PostToolUseFailure", "UserPromptSubmit", "Stop"];
+const CODEX_EVENTS: [&str; 5] =
+    ["PreToolUse", "PostToolUse", "Interrupt", "UserPromptSubmit", "Stop"];
+
+/// opencode reads all of these, and each overrides those before it.
+const OPENCODE_FILES: [&str; 3] = ["config.json", "opencode.json", "opencode.jsonc"];
+
+/// pi has no time limit of its own, so a command that cannot end is handed back after this long.
+const PI_HAND_BACK: &str = "--hand-back=30s";
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub(super) enum Client {
+    Claude,
+    Codex,
+    Gemini,
+    Opencode,
+    Pi,
+}
+
+impl fmt::Display for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Claude => "Claude Code",
+            Self::Codex => "Codex",
+            Self::Gemini => "Gemini CLI",
+            Self::Opencode => "opencode",
+            Self::Pi => "pi",
+        })
+    }
+}
+
+/// The edits to one file that serve one purpose.
+#[derive(Debug)]
+pub(super) struct Part {
+    pub(super) path: PathBuf,
+    pub(super) purpose: String,
+    /// A comment for the user, if the part is printed.
+    pub(super) note: &'static str,
+    pub(super) edits: Vec<Edit>,
+}
+
+impl Part {
+    fn new(path: PathBuf, purpose: impl Into<String>, edits: Vec<Edit>) -> Self {
+        Self { path, purpose: purpose.into(), note: "", edits }
+    }
+
+    fn with_note(self, note: &'static str) -> Self {
+        Self { note, ..self }
+    }
+}
+
+/// All that a client is to have.
+#[derive(Debug)]
+pub(super) struct Plan {
+    pub(super) parts: Vec<Part>,
+    pub(super) program: String,
+    /// The executable that is to be copied to `program`.
+    pub(super) copy_of: Option<PathBuf>,
+    pub(super) launcher: Option<Launcher>,
+    /// The arguments of the MCP server, which pi does not have.
+    pub(super) server_args: Option<Vec<String>>,
+}
+
+impl Client {
+    /// Its name on our command line.
+    pub(super) fn name(self) -> String {
+        self.to_possible_value().expect("none is skipped").get_name().into()
+    }
+
+    pub(super) fn next_step(self) -> String {
+        match self {
+            Self::Codex => "Restart Codex. It asks you once to trust the hooks.".into(),
+            Self::Pi => "Restart pi. Asks also need its pi-intercom extension.".into(),
+            _ => format!("Restart {self}."),
+        }
+    }
+
+    /// What a client needs for asks alone, with a part for each file.
+    pub(super) fn parts_for_asks(
+        self,
+        home: &Home,
+        program: &str,
+        flags: &ServerFlags,
+    ) -> Vec<Part> {
+        self.ask_parts(home, program, &flags.args(None, self.can_be_woken()))
+    }
+
+    /// Servers that we have guarded stay so, even without `guard`.
+    pub(super) fn plan(
+        self,
+        home: &Home,
+        program: &Program,
+        flags: &ServerFlags,
+        guard: bool,
+        workspace: &mut Workspace<'_>,
+    ) -> Result<Plan, Failure> {
+        let Program { path: program, copy_of } = program;
+        let mut server_args = None;
+        if let Some(table) = self.server_table() {
+            let entry =
+                workspace.config(&self.server_file(home))?.document.get(&keys([table, NAME]));
+            let present = entry.and_then(command_line);
+            server_args =
+                Some(flags.args(present.as_ref().map(|words| &words[1..]), self.can_be_woken()));
+        }
+        let mut parts = self.ask_parts(home, program, server_args.as_deref().unwrap_or_default());
+
+        let place = server_args.as_deref().map(place_flags_in).unwrap_or_default();
+        let command = |words: &[&str]| {
+            let words = words.iter().map(|&word| word.to_owned());
+            Vec::from_iter([program.clone()].into_iter().chain(words).chain(place.clone()))
+        };
+
+        let mut launcher = None;
+        if let Some((path, setting)) = self.shell_setting(home) {
+            let mut chosen = None;
+            for file in self.files_like(&path) {
+                chosen = workspace.config(&file)?.users_value(&setting).or(chosen);
+            }
+            let shell = launcher::find_shell(&self.shell_candidates(home, chosen))?;
+            let words: &[&str] =
+                if self == Self::Pi { &["shell", PI_HAND_BACK] } else { &["shell"] };
+            let new = Launcher::new(workspace.own_folder(), &shell, &command(words))?;
+            parts.push(Part::new(path, "the shell", vec![Edit::Set(setting, json!(new.path))]));
+            launcher = Some(new);
+        }
+
+        let hook = command(&["hook", &self.name()]);
+        let folder = self.folder(home);
+        if self == Self::Claude {
+            parts.push(hooks(folder.join("settings.json"), &hook, &CLAUDE_EVENTS));
+        } else if self == Self::Codex {
+            parts.push(codex_variables(self.server_file(home)));
+            parts.push(hooks(folder.join("hooks.json"), &hook, &CODEX_EVENTS));
+        }
+
+        parts.extend(self.guard_parts(home, program, guard, workspace)?);
+        Ok(Plan {
+            parts,
+            program: program.clone(),
+            copy_of: copy_of.clone(),
+            launcher,
+            server_args,
+        })
+    }
+
+    fn can_be_woken(self) -> bool {
+        matches!(self, Self::Claude | Self::Codex)
+    }
+
+    fn folder(self, home: &Home) -> PathBuf {
+        match self {
+            Self::Claude => home.folder("CLAUDE_CONFIG_DIR", ".claude"),
+            Self::Codex => home.folder("CODEX_HOME", ".codex"),
+            Self::Gemini => home.folder("GEMINI_CLI_HOME", "").join(".gemini"),
+            Self::Opencode => home.folder("XDG_CONFIG_HOME", ".config").join("opencode"),
+            Self::Pi => home.folder("PI_CODING_AGENT_DIR", ".pi/agent"),
+        }
+    }
+
+    /// The file that names our server, or for pi our broker.
+    fn server_file(self, home: &Home) -> PathBuf {
+        let folder = self.folder(home);
+        match self {
+            Self::Claude => home.folder("CLAUDE_CONFIG_DIR", "").join(".claude.json"),
+            Self::Codex => folder.join("config.toml"),
+            Self::Gemini => folder.join("settings.json"),
+            Self::Opencode if folder.join("opencode.jsonc").exists() => {
+                folder.join("opencode.jsonc")
+            }
+            Self::Opencode => folder.join("opencode.json"),
+            Self::Pi => folder.join("intercom/config.json"),
+        }
+    }
+
+    /// The files that can have the same settings as the one at `path`, which is the last.
+    fn files_like(self, path: &Path) -> Vec<PathBuf> {
+        if self == Self::Opencode {
+            OPENCODE_FILES.iter().map(|name| path.with_file_name(name)).collect()
+        } else {
+            vec![path.into()]
+        }
+    }
+
+    fn server_table(self) -> Option<&'static str> {
+        match self {
+            Self::Claude | Self::Gemini => Some("mcpServers"),
+            Self::Codex => Some("mcp_servers"),
+            Self::Opencode => Some("mcp"),
+            Self::Pi => None,
+        }
+    }
+
+    fn ask_parts(self, home: &Home, program: &str, args: &[String]) -> Vec<Part> {
+        let path = self.server_file(home);
+        let Some(table) = self.server_table() else {
+            let edits = vec![
+                Edit::Set(keys(["brokerCommand"]), json!(program)),
+                Edit::Set(keys(["brokerArgs"]), json!(["broker", "--pi"])),
+            ];
+            return vec![Part::new(path, "the broker", edits).with_note(PI_NOTE)];
+        };
+
+        let field = |name: &str| keys([table, NAME, name]);
+        let mut edits = if self == Self::Opencode {
+            let words = [&[program.into()], args].concat();
+            vec![
+                Edit::Set(field("type"), json!("local")),
+                Edit::Set(field("command"), json!(words)),
+            ]
+        } else {
+            vec![Edit::Set(field("command"), json!(program)), Edit::Set(field("args"), json!(args))]
+        };
+        let mut permissions = Vec::new();
+        if self == Self::Claude {
+            // Claude Code then shows the tools to its model from the start, not only after a search.
+            edits.push(Edit::Default(field("alwaysLoad"), json!(true)));
+            let allow = |tool| {
+                Edit::Add(keys(["permissions", "allow"]), json!(format!("mcp__{NAME}__{tool}")))
+            };
+            let settings = self.folder(home).join("settings.json");
+            let part =
+                Part::new(settings, "permission to ask", Builtin::messaging().map(allow).collect());
+            permissions.push(part.with_note(PERMISSIONS_NOTE));
+        } else if self == Self::Codex {
+            // Codex passes a server only the variables that are listed. A wake-up by `codex queue` needs
+            // `CODEX_HOME`, and `UNWEDGE_CALL` tells which session waits for this agent.
+            edits.extend(
+                ["CODEX_HOME", "UNWEDGE_CALL"]
+                    .map(|name| Edit::Add(field("env_vars"), json!(name))),
+            );
+            for tool in Builtin::messaging() {
+                let approval = keys([table, NAME, "tools", &tool.to_string(), "approval_mode"]);
+                edits.push(Edit::Default(approval, json!("approve")));
+            }
+        }
+
+        let note = if self.can_be_woken() { WAKE_NOTE } else { NO_WAKE_NOTE };
+        [Part::new(path, "the MCP server", edits).with_note(note)]
+            .into_iter()
+            .chain(permissions)
+            .collect()
+    }
+
+    /// The file and the keys that name the client's shell. Only a hook that rewrites each command could get
+    /// into the shell of Codex or Gemini CLI, and that would defeat their permission rules.
+    fn shell_setting(self, home: &Home) -> Option<(PathBuf, Vec<String>)> {
+        let settings = self.folder(home).join("settings.json");
+        match self {
+            Self::Claude => Some((settings, keys(["env", "CLAUDE_CODE_SHELL"]))),
+            Self::Opencode => Some((self.server_file(home), keys(["shell"]))),
+            Self::Pi => Some((settings, keys(["shellPath"]))),
+            Self::Codex | Self::Gemini => None,
+        }
+    }
+
+    /// The shells that the client would try without us, in its order. `chosen` is from its settings.
+    fn shell_candidates(self, home: &Home, chosen: Option<Value>) -> Vec<String> {
+        let chosen =
+            chosen.as_ref().and_then(Value::as_str).map(|shell| match shell.strip_prefix("~/") {
+                Some(rest) => home.path().join(rest).to_string_lossy().into(),
+                None => shell.to_owned(),
+            });
+        let login_shell = agent::variable("SHELL");
+        let (preferred, usual) = match self {
+            Self::Claude => {
+                let mut shells = vec![chosen, agent::variable("CLAUDE_CODE_SHELL"), login_shell];
+                shells.retain(|shell| {
+                    shell.as_ref().is_some_and(|it| it.contains("bash") || it.contains("zsh"))
+                });
+                (shells, ["zsh", "/bin/zsh", "bash", "/bin/bash"].as_slice())
+            }
+            Self::Opencode => {
+                let mut shells = vec![chosen, login_shell];
+                shells.retain(|shell| {
+                    shell
+                        .as_ref()
+                        .map(Path::new)
+                        .is_some_and(|it| !it.ends_with("fish") && !it.ends_with("nu"))
+                });
+                let macos: &[&str] = &["/bin/zsh"];
+                (shells, if cfg!(target_os = "macos") { macos } else { &["bash", "/bin/sh"] })
+            }
+            _ => (vec![chosen], ["/bin/bash", "bash", "sh"].as_slice()),
+        };
+        preferred.into_iter().flatten().chain(usual.iter().map(|&shell| shell.into())).collect()
+    }
+
+    fn guard_parts(
+        self,
+        home: &Home,
+        program: &str,
+        guard_all: bool,
+        workspace: &mut Workspace<'_>,
+    ) -> Result<Vec<Part>, Failure> {
+        let Some(table) = self.server_table() else { return Ok(Vec::new()) };
+        let mut parts = Vec::new();
+        for path in self.files_like(&self.server_file(home)) {
+            let config = workspace.config(&path)?;
+            let members = |keys: &[String]| match config.document.get(keys) {
+                Some(Value::Object(members)) => {
+                    members.keys().map(|key| child(keys, key)).collect()
+                }
+                _ => Vec::new(),
+            };
+
+            // `claude mcp add` puts a server under its project, by default.
+            let mut servers = members(&keys([table]));
+            for project in members(&keys(["projects"])) {
+                servers.extend(members(&child(&project, table)));
+            }
+            for server in servers {
+                let is_its_guard = |change: &Change| matches!(change, Change::Guard { keys, .. } if *keys == server);
+                let name = server.last().expect("it is a member");
+                if name != NAME && (guard_all || config.changes.iter().any(is_its_guard)) {
+                    let purpose = format!("the guard for {name:?}");
+                    parts.push(Part::new(
+                        path.clone(),
+                        purpose,
+                        vec![Edit::Guard(server, program.into())],
+                    ));
+                }
+            }
+        }
+        Ok(parts)
+    }
+}
+
+fn hooks(path: PathBuf, command: &[String], events: &[&str]) -> Part {
+    // If the program has gone, the shell's complaint and its exit code must not reach the client either.
+    let command = format!("{} 2>/dev/null || true", launcher::join(command));
+    let group = json!({"hooks": [{"type": "command", "command": command}]});
+    let add = |event: &&str| Edit::Add(keys(["hooks", event]), group.clone());
+    Part::new(path, "the status hooks", [PERMISSION_EVENT].iter().chain(events).map(add).collect())
+}
+
+fn codex_variables(path: PathBuf) -> Part {
+    let set = |(name, value)| {
+        Edit::Default(keys(["shell_environment_policy", "set", name]), json!(value))
+    };
+    Part::new(path, "the shell's variables", agent_shell_variables().map(set).collect())
+}
+
+fn keys<const N: usize>(keys: [&str; N]) -> Vec<String> {
+    keys.map(String::from).into()
+}

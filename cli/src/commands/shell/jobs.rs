@@ -1,0 +1,206 @@
+//! The worker, once the client has its result: it looks after what the command has left running.
+//!
+//! A *job* is a leftover that has not detached as a daemon. Jobs end with the agent. Until then, what they
+//! print goes to a private file, which also lasts as long as the agent does.
+
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use unwedge_adapter::internal::{Jobs, PrivateFolder};
+use unwedge_core::run::Limits;
+use unwedge_core::show_first_few;
+use unwedge_tokio::{Inert, ProcessInfo, Report, Running};
+
+use super::front::{Front, Instruction};
+use super::relay::{Relays, Sink};
+use crate::exit;
+
+/// How often we check whether the jobs have ended by themselves. Nobody waits for that news.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// What a command has left behind, which may be nothing.
+pub(super) struct Leftovers {
+    exit_code: u8,
+    /// What the agent is told about them.
+    message: Option<String>,
+    jobs: Jobs,
+    /// The command itself, if it was handed back.
+    running: Option<Running>,
+    relays: Relays,
+}
+
+impl Leftovers {
+    pub(super) async fn of_exited(report: &Report, relays: Relays) -> Self {
+        let jobs = Jobs::default();
+        let mut message = None;
+        // The report's own list has the daemons too, and is from before the linger.
+        if let Some(tree) = report.jobs() {
+            let diagnosis = tree.why().await;
+            if !diagnosis.processes().is_empty() {
+                let name = |job: &ProcessInfo| format!("{} ({})", job.pid(), Inert(job.command()));
+                let names = show_first_few(diagnosis.processes().iter().map(name));
+                message = Some(format!("left running until the agent ends: {names}"));
+                jobs.add(tree);
+            }
+        }
+        Self {
+            exit_code: exit::of_run(report, exit::RUN_FAILED),
+            message,
+            jobs,
+            running: None,
+            relays,
+        }
+    }
+
+    pub(super) fn of_handed_back(running: Running, reason: &str, relays: Relays) -> Self {
+        let pid = running.id();
+        let message = format!(
+            "{reason}. The command goes on as pid {pid} until the agent ends, or until `kill -- -{pid}`"
+        );
+        Self {
+            exit_code: exit::TIMED_OUT,
+            message: Some(message),
+            jobs: Jobs::default(),
+            running: Some(running),
+            relays,
+        }
+    }
+
+    /// Lets the front exit. It then returns once the agent is done, or nothing is left that it could want.
+    pub(super) async fn look_after(
+        mut self,
+        front: &Front,
+        stderr: Rc<Sink>,
+        agent_is_done: impl Future,
+    ) {
+        if self.message.is_none() && !self.relays.are_open() {
+            front.tell(Instruction::Exit(self.exit_code));
+            return;
+        }
+
+        // If there can be no file, as on a full disk, the jobs still go on, and their output is dropped.
+        let has_output = self.relays.are_open() || self.running.is_some();
+        let log = if has_output { Log::create().ok() } else { None };
+        let mut agent_is_done = pin!(agent_is_done);
+        let tell_and_serve = async {
+            self.tell_agent(&stderr, log.as_ref()).await;
+            // The client may be waiting for its streams to close.
+            drop(stderr);
+            let sink = self.let_go_of_client(log.as_ref());
+            front.tell(Instruction::ExitWithoutMe(self.exit_code));
+
+            match sink {
+                Ok(sink) => self.serve(&sink).await,
+                Err(error) => tracing::debug!("the jobs cannot be looked after: {error}"),
+            }
+            // The agent may yet read why its job has ended.
+            if log.as_ref().is_some_and(Log::has_content) {
+                std::future::pending::<()>().await;
+            }
+        };
+        tokio::select! {
+            () = tell_and_serve => {}
+            _ = &mut agent_is_done => front.tell(Instruction::Exit(self.exit_code)),
+        }
+        self.end().await;
+    }
+
+    async fn tell_agent(&self, stderr: &Sink, log: Option<&Log>) {
+        let Some(message) = &self.message else { return };
+        match log {
+            Some(log) => {
+                let path = log.path().display().to_string();
+                stderr.say(&format!("{message}. Further output goes to {}", Inert(&path))).await;
+            }
+            None => stderr.say(message).await,
+        }
+    }
+
+    /// Closes our copies of the client's streams, and leaves its folder. Returns where output goes instead.
+    fn let_go_of_client(&mut self, log: Option<&Log>) -> io::Result<Rc<Sink>> {
+        let null = File::options().read(true).write(true).open("/dev/null")?;
+        dup2_stdin(&null)?;
+        dup2_stdout(&null)?;
+        dup2_stderr(&null)?;
+        std::env::set_current_dir("/")?;
+
+        let file = match log {
+            Some(log) => log.file.try_clone()?,
+            None => null,
+        };
+        let sink = Sink::new(file.into());
+        self.relays.redirect(&sink);
+        Ok(sink)
+    }
+
+    /// Copies the jobs' output, until they have all ended.
+    async fn serve(&mut self, sink: &Sink) {
+        let wait_for_command = async {
+            let Some(running) = &self.running else { return };
+            let report = running.wait().await;
+            if let Some(tree) = report.jobs() {
+                self.jobs.add(tree);
+            }
+            sink.say(&format!("the command has ended: {report}")).await;
+        };
+        let never = CancellationToken::new();
+        tokio::join!(self.relays.copy(&never), wait_for_command);
+
+        while !self.jobs.is_empty() {
+            sleep(CHECK_INTERVAL).await;
+        }
+    }
+
+    /// Ends the jobs. They may print while they clean up, so their output is still taken.
+    async fn end(mut self) {
+        if let Some(tree) = self.running.as_ref().and_then(Running::tree) {
+            self.jobs.add(tree.without_daemons());
+        }
+
+        let have_ended = CancellationToken::new();
+        let ending = async {
+            self.jobs.end(Limits::default().grace()).await;
+            // Dropping a run that has yet to see its child's exit would kill its daemons.
+            if let Some(running) = &self.running {
+                running.wait_for(Limits::default().linger()).await;
+            }
+            have_ended.cancel();
+        };
+        tokio::select! {
+            () = ending => {}
+            () = async { self.relays.copy(&have_ended).await; std::future::pending().await } => {}
+        }
+    }
+}
+
+/// The file for the jobs' output. Dropping this deletes it.
+struct Log {
+    folder: PrivateFolder,
+    file: File,
+}
+
+impl Log {
+    const NAME: &str = "output";
+
+    fn create() -> io::Result<Self> {
+        let folder = PrivateFolder::new("unwedge-job-")?;
+        let file =
+            File::options().create_new(true).append(true).open(folder.path().join(Self::NAME))?;
+        Ok(Self { folder, file })
+    }
+
+    fn path(&self) -> PathBuf {
+        self.folder.path().join(Self::NAME)
+    }
+
+    fn has_content(&self) -> bool {
+        self.file.metadata().is_ok_and(|metadata| metadata.len() > 0)
+    }
+}
