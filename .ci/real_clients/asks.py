@@ -72,7 +72,6 @@ def check_permission(site: Site, client: str) -> None:
     line = f"{client} is waiting for permission"
     site.until("the graph shows the dialog", lambda: line in site.run("unwedge", "graph"))
     site.until("the inbox tells of the dialog", lambda: line in site.screen("inbox"))
-    site.tmux("send-keys", "-t", client, "Enter")
     site.finish(client)
     assert (site.project / f"{client}-was-allowed").exists()
     assert line not in site.run("unwedge", "graph")

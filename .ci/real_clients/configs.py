@@ -23,7 +23,7 @@ def write_users_files(site: Site) -> None:
         {"hasCompletedOnboarding": True, "customApiKeyResponses": {"approved": [KEY[-20:]]}}
         | {"projects": {str(site.project): {"hasTrustDialogAccepted": True}}, "mcpServers": servers},
     )
-    permissions = {"allow": ALLOWED, "ask": ["Bash(touch:*)"], "deny": ["Bash(rm:*)"]}
+    permissions = {"defaultMode": "default", "allow": ALLOWED, "ask": ["Bash(touch:*)"], "deny": ["Bash(rm:*)"]}
     site.write(".claude/settings.json", {"permissions": permissions})
 
     approvals = "".join(f'tools.{tool}.approval_mode = "approve"\n' for tool in MOODY_TOOLS)

@@ -30,6 +30,11 @@ def run(site: Site, client: str, command: str, timeout: int | None = None) -> st
     return site.do(client, shell(client, command, timeout))[0]
 
 
+def start_tree(site: Site, client: str) -> None:
+    site.begin(client, shell(client, TREE))
+    site.approve_until(client, "the command runs", lambda: site.count("sleep 900") == 3)
+
+
 def check_codex_variables(site: Site) -> None:
     result = run(site, "codex", "echo editor=$GIT_EDITOR")
     assert "editor=true" in result, result
@@ -62,8 +67,7 @@ def check_commands(site: Site, client: str) -> None:
 
 def check_stops(site: Site, client: str) -> None:
     """Nothing of a running command is left after Esc, or after the client's own timeout."""
-    site.begin(client, shell(client, TREE))
-    site.until("the command runs", lambda: site.count("sleep 900") == 3)
+    start_tree(site, client)
     # pi has a session only with its pi-intercom extension.
     if client != "pi":
         shown = re.compile(rf"{client} is in a shell command \(\d+s\): .*sleep")
@@ -79,7 +83,7 @@ def check_stops(site: Site, client: str) -> None:
     # At its timeout, Claude Code moves a command to the background. pi kills the shell outright.
     if client != "claude":
         result = run(site, client, TREE, timeout=3)
-        assert client == "pi" or "was sleeping" in result, result
+        assert client == "pi" or "sleep 9003 (sleeping)" in result, result
         site.until("the timeout has ended the command", lambda: site.count("sleep 900") == 0)
         print(f"ok: in {client}, nothing of a command is left after its timeout.")
 
@@ -115,8 +119,7 @@ def check_agents_end(site: Site, client: str, is_killed: bool) -> None:
     assert "status 200" in result, result
 
     if is_killed:
-        site.begin(client, shell(client, TREE))
-        site.until("the command runs", lambda: site.count("sleep 900") == 3)
+        start_tree(site, client)
         os.kill(site.pid_of(client), signal.SIGKILL)
     else:
         site.type(client, "/quit" if client == "pi" else "/exit")
@@ -141,8 +144,7 @@ def check_deny_rule(site: Site, is_sandboxed: bool) -> None:
     assert ("Read-only file system" in outside) == is_sandboxed and "hello from a function" in outside, outside
     assert "empty commit message" in commit and "project/sub" in folder, (commit, folder)
 
-    site.begin("claude", shell("claude", TREE))
-    site.until("the command runs", lambda: site.count("sleep 900") == 3)
+    start_tree(site, "claude")
     os.kill(site.pid_of("claude"), signal.SIGKILL)
     site.until("the command has ended", lambda: site.count("sleep 900") == 0)
     print(f"ok: a deny rule still denies in Claude Code, with its sandbox {'on' if is_sandboxed else 'off'}.")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -57,13 +58,14 @@ class Site:
     def screen(self, window: str) -> str:
         return self.tmux("capture-pane", "-p", "-t", window)
 
-    def until(self, what: str, holds: Callable[[], object]) -> None:
+    def until(self, what: str, holds: Callable[[], object], meanwhile: Callable[[], None] = lambda: None) -> None:
         end = time.monotonic() + TIMEOUT
         while not holds():
             if time.monotonic() > end:
                 screens = "\n".join(self.screen(name) for name in self.tmux("ls", "-F", "#S").split())
                 processes = "\n".join(f"{pid} {command[:150]}" for pid, command in self.processes().items())
                 sys.exit(f"gave up waiting until {what}\n{screens}\n{processes}\n{self.run('unwedge', 'list')}")
+            meanwhile()
             time.sleep(0.1)
 
     def open(self, window: str, *words: str) -> None:
@@ -95,8 +97,17 @@ class Site:
         """Has a client's model make these calls, one after the other."""
         self.type(client, script(list(calls)))
 
+    def approve_until(self, client: str, what: str, holds: Callable[[], object]) -> None:
+        """Says yes to each dialog meanwhile. Claude Code raises one for any `&`, and ignores the first keys."""
+
+        def approve() -> None:
+            if re.search("Do you want to proceed|Would you like to run", self.screen(client)):
+                self.tmux("send-keys", "-t", client, "Enter")
+
+        self.until(what, holds, meanwhile=approve)
+
     def finish(self, client: str) -> Turn:
-        self.until(f"{client} ends its turn", lambda: Model.finished[client])
+        self.approve_until(client, f"{client} ends its turn", lambda: Model.finished[client])
         return Model.finished[client].pop(0)
 
     def do(self, client: str, *calls: Call) -> list[str]:
