@@ -32,6 +32,7 @@ fn main() {
     let mut criterion = unwedge_benches::criterion();
     spawn(&mut group(&mut criterion, "spawn", 20), &tokio, "/bin/true");
     command(&mut group(&mut criterion, "command", 20));
+    agent_shell(&mut group(&mut criterion, "agent-shell", 20));
     round_trip(&mut group(&mut criterion, "round-trip", 20), &tokio);
     stop(&mut group(&mut criterion, "stop", 10), &tokio);
     why(&mut group(&mut criterion, "why", 10), &tokio);
@@ -233,6 +234,20 @@ fn command(group: &mut Group<'_>) {
     let unwedge = binary();
     bench(group, "timeout", || succeeds(plain("/usr/bin/timeout").args(["60", "/bin/true"])));
     bench(group, "unwedge", || succeeds(plain(&unwedge).args(["run", "--", "/bin/true"])));
+}
+
+/// A command as pi runs it, in bash and through the launcher that `unwedge setup` writes.
+fn agent_shell(group: &mut Group<'_>) {
+    let home = tempfile::tempdir().unwrap();
+    let mut setup = plain(binary());
+    assert!(succeeds(setup.args(["setup", "pi", "--write"]).env("HOME", home.path())));
+
+    let launcher = home.path().join(".local/share/unwedge/setup/pi/bash");
+    for (name, shell) in [("bash", "/bin/bash".into()), ("launcher", launcher)] {
+        let mut command = plain(shell);
+        command.args(["-c", "echo hello"]);
+        bench(group, name, || command.output().unwrap().stdout == b"hello\n");
+    }
 }
 
 fn piped(tokio: &Runtime) {

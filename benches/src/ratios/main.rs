@@ -100,6 +100,9 @@ fn cells(row: &Row, results: &Path) -> Option<String> {
     let (figures, result, unit) = match row.measure {
         Measure::Cost(peer, name) => ratio(peer, name, |ours, theirs| ours / theirs, "× the time")?,
         Measure::Speed(peer, name) => ratio(peer, name, |ours, theirs| theirs / ours, "× as fast")?,
+        Measure::Extra(peer, name) => {
+            ratio(peer, name, |ours, theirs| (ours - theirs) / 1e6, " ms more")?
+        }
         Measure::Alone(scale, unit) => (" | ".into(), ours / scale, unit),
     };
     let missed = |met| if met { "" } else { ", **missed**" };

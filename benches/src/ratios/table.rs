@@ -1,7 +1,7 @@
 //! The figures to show, and their targets. An id is criterion's `group/name`, or one given to
 //! `unwedge_benches::record`.
 
-use Measure::{Alone, Cost, Speed};
+use Measure::{Alone, Cost, Extra, Speed};
 use Target::{AtLeast, AtMost};
 
 pub struct Row {
@@ -16,6 +16,8 @@ pub enum Measure {
     Cost(&'static str, &'static str),
     /// The peer's time over ours.
     Speed(&'static str, &'static str),
+    /// Our time less that of a peer, in milliseconds.
+    Extra(&'static str, &'static str),
     /// The figure itself, divided by a scale and followed by a unit.
     Alone(f64, &'static str),
 }
@@ -62,6 +64,7 @@ pub const ROWS: &[Row] = &[
     row("1 GiB through a piped `cat`, peak resident memory", "piped/peak", MIB, AtMost(16.0)),
     row("`unwedge run -- /bin/true`", "command/unwedge", Cost("command/timeout", "`timeout`"), AtMost(2.5)),
     row("Stop 48 runs among 3,000 processes", "stop/in-a-crowd", Cost("stop/alone", "among none"), AtMost(1.2)),
+    row("A command through `unwedge shell`", "agent-shell/launcher", Extra("agent-shell/bash", "`bash -c`"), AtMost(5.0)),
     row("A command of a `Shell`", "shell/persistent", Cost("shell/plain", "`bash -c`"), Target::None),
     row("Diagnose 100 sleepers", "why/sleepers", MILLIS, AtMost(50.0)),
     row("Diagnose a pipeline of 100", "why/pipeline", MILLIS, AtMost(50.0)),

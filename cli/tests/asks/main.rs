@@ -9,6 +9,7 @@ mod healing;
 mod keeping;
 mod locking;
 mod looking;
+mod person;
 mod progress;
 mod serving;
 mod stderr;

@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod activities;
 mod asks;
 mod budgets;
 mod calls;
@@ -12,6 +13,7 @@ mod examples;
 mod files;
 mod folder;
 mod guard;
+mod installing;
 mod keeping;
 mod leaving;
 mod parents;

@@ -1,4 +1,4 @@
-//! `unwedge setup`. `.ci/clients` tries two of its configs with the real clients.
+//! What `unwedge setup` prints.
 
 use serde_json::Value;
 

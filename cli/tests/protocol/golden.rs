@@ -168,6 +168,12 @@ fn conversation() -> String {
     talk.write("e", json!({"type": "begin_task", "waitId": "t2"}));
     talk.write("e", merged(ask("alpha", "q4"), json!({"task": "t2"})));
     talk.write("d", json!({"type": "graph", "requestId": "g2"}));
+
+    let activity =
+        json!({"session": "beta", "kind": "shell", "text": "make is working", "ageMs": 1});
+    talk.write("d", merged(json!({"type": "set_activity", "requestId": "a1"}), activity));
+    talk.write("d", json!({"type": "cancel_waits", "requestId": "x1", "session": "beta"}));
+    talk.write("d", json!({"type": "graph", "requestId": "g3"}));
     talk.text
 }
 

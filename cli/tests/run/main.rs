@@ -2,6 +2,8 @@
 
 mod endings;
 mod flags;
+#[cfg(target_os = "linux")]
+mod shell;
 mod signals;
 mod streams;
 #[cfg(target_os = "linux")]

@@ -10,13 +10,13 @@ use super::*;
 const DAEMON: &str = "setsid -f env -i sh -c 'echo $$; exec sleep 60 >&- 2>&-' | cat";
 
 /// A process's state as `ps` gives it, or nothing once it has ended.
-fn state(pid: &str) -> String {
+pub fn state(pid: &str) -> String {
     let ps = Command::new("ps").args(["-o", "stat=", "-p", pid.trim()]).output().unwrap();
     let state = String::from_utf8(ps.stdout).unwrap();
     if state.starts_with('Z') { String::new() } else { state }
 }
 
-fn signal(child: &Child, signal: Signal) {
+pub fn signal(child: &Child, signal: Signal) {
     kill_process(Pid::from_child(child), signal).unwrap();
 }
 
@@ -24,7 +24,7 @@ fn pid(text: &str) -> Pid {
     Pid::from_raw(text.trim().parse().unwrap()).unwrap()
 }
 
-fn end(text: &str) {
+pub fn end(text: &str) {
     kill_process(pid(text), Signal::KILL).unwrap();
 }
 

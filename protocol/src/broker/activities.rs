@@ -20,6 +20,9 @@ use super::roster::Roster;
 use crate::frame::SetActivity;
 use crate::limits::{self, truncate_to_bytes};
 
+/// About 35 years. An age goes on growing, and clients refuse a graph with a number past 2^53.
+const MAX_AGE_MS: u64 = 1 << 40;
+
 #[derive(Clone, Debug)]
 struct Entry {
     /// The session that the activity is about.
@@ -71,7 +74,7 @@ impl Activities {
             text: bounded(&report.text),
             pool: report.pool.as_deref().map(bounded),
             reported_at: now,
-            age_then: Duration::from_millis(report.age_ms),
+            age_then: Duration::from_millis(report.age_ms.min(MAX_AGE_MS)),
         };
 
         if kind == ActivityKind::Permission {

@@ -4,6 +4,7 @@ mod disk;
 mod hours;
 mod keeping;
 mod limits;
+mod person;
 mod receipts;
 mod regressions;
 

@@ -153,17 +153,18 @@ impl Editor<'_> {
             }
             return splice(text, end..end, &member);
         };
+        let trailing_comma = container.comma_after(text, container.members.len() - 1);
         if !starts_its_line(text, last.start) {
-            return splice(
-                text,
-                last.end..last.end,
-                &format!(", {}", self.render(key, value, None)),
-            );
+            let member = self.render(key, value, None);
+            return match trailing_comma {
+                Some(comma) => splice(text, comma..comma + 1, &format!(", {member},")),
+                None => splice(text, last.end..last.end, &format!(", {member}")),
+            };
         }
 
         let margin = indent_at(text, last.start);
         let member = format!("{line_break}{margin}{}", self.render(key, value, Some(margin)));
-        match container.comma_after(text, container.members.len() - 1) {
+        match trailing_comma {
             Some(_) => splice(text, end..end, &format!("{member},")),
             None => splice(&splice(text, end..end, &member), last.end..last.end, ","),
         }
@@ -192,7 +193,7 @@ impl Editor<'_> {
         let space_after = text.len() - text[end..].trim_start().len();
         let previous_end =
             if index == 0 { container.inside.start } else { container.members[index - 1].end };
-        let would_join_a_comment = has_line_comment(&text[previous_end..member.start])
+        let would_join_a_comment = has_line_comment(last_line(&text[previous_end..space_before]))
             && !text[end..space_after].contains('\n');
         let cut = if index == 0
             && container.members.get(1).is_some_and(|next| next.start == space_after)

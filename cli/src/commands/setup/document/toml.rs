@@ -82,6 +82,14 @@ fn insert(document: &mut DocumentMut, keys: &Keys, value: &Value) -> Option<()> 
 
     // A new header goes at the very end, so that no comment is parted from the lines above it.
     let mut item = nested(value, keys.len())?;
+    // Dotted keys would need a header for their parent, which an undo would leave behind.
+    let parent = find(document, parent_keys)?.as_table()?;
+    if let Item::Table(table) = &mut item
+        && parent.is_implicit()
+        && !parent.is_dotted()
+    {
+        table.set_dotted(false);
+    }
     if let Some(header) = first_header(&mut item) {
         let mut last_position = 0;
         for_each_header(document, |table| {
