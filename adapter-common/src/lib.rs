@@ -81,7 +81,7 @@ pub mod internal {
     #[cfg(unix)]
     pub use crate::{
         os::sys::{fork_into_new_session, group_of, is_ignored, raise_uncaught},
-        os::tree::{PrivateFolder, ancestry},
+        os::tree::{PrivateFolder, ancestry, replace_command_line},
         place::LOG_FILE,
         process::environment::agent_shell_variables,
         process::{Jobs, TreeHandle, reap_orphans, why_without_system_calls},

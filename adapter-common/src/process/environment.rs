@@ -244,6 +244,15 @@ fn treatment_of(preset: Preset, name: &OsStr, value: &OsStr) -> Treatment {
     let Some(name) = name.to_str() else { return Treatment::PassOn };
     // Case is ignored, so that a name such as `npm_config_editor` counts too.
     let name = name.to_ascii_uppercase();
+    let value = value.as_encoded_bytes();
+    if name == "FORCE_COLOR" || name == "CLICOLOR_FORCE" {
+        return Treatment::Withhold;
+    }
+    // The rest are guesses from a name, which could change an application's own setting.
+    if preset == Preset::AgentShell {
+        return Treatment::PassOn;
+    }
+
     // The underscore spares a name such as `CREDITOR`. The preset itself lists those like `HGEDITOR`.
     if name.ends_with("_EDITOR") {
         return Treatment::Replace("false");
@@ -252,12 +261,9 @@ fn treatment_of(preset: Preset, name: &OsStr, value: &OsStr) -> Treatment {
         return Treatment::Replace("cat");
     }
 
-    let value = value.as_encoded_bytes();
-    let forces_colour = name == "FORCE_COLOR" || name == "CLICOLOR_FORCE";
     let names_terminal =
         value.starts_with(b"/dev/pts/") || (name.ends_with("TTY") && value.starts_with(b"/dev/"));
-    let leads_to_a_prompt = names_terminal || name.ends_with("ASKPASS");
-    if forces_colour || (leads_to_a_prompt && preset == Preset::Full) {
+    if names_terminal || name.ends_with("ASKPASS") {
         return Treatment::Withhold;
     }
     Treatment::PassOn

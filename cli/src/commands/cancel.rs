@@ -54,11 +54,13 @@ pub async fn run(args: CancelArgs, settings: &Settings) -> Result<(), Failure> {
 /// The session that `query` names. Unlike a broker, this also finds a one-shot client by its label, as
 /// that is how the graph shows it.
 fn find<'a>(graph: &'a Graph, query: &str) -> Result<&'a Peer, AskError> {
-    let rules: [&dyn Fn(&Peer) -> bool; 4] = [
+    let rules: [&dyn Fn(&Peer) -> bool; 5] = [
         &|peer| peer.id() == query,
         // A one-shot client takes the name of the session that waits for it, which is the one meant.
         &|peer| connect::is_named(peer, query) && !peer.is_one_shot(),
         &|peer| connect::is_named(peer, query),
+        // An `unwedge lock` with no name is shown as `pid 42`.
+        &|peer| connect::is_named(peer, &format!("pid {query}")),
         &|peer| query.chars().count() >= MIN_ID_CHARS && peer.id().starts_with(query),
     ];
     for rule in rules {

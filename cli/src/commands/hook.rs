@@ -35,10 +35,8 @@ enum Client {
 #[derive(Deserialize)]
 struct Event {
     hook_event_name: String,
-    #[serde(default)]
-    session_id: String,
-    #[serde(default)]
-    tool_name: String,
+    session_id: Option<String>,
+    tool_name: Option<String>,
 }
 
 pub fn run(args: &HookArgs, settings: &Settings) {
@@ -53,14 +51,15 @@ async fn report(client: Client, settings: &Settings) -> Option<()> {
     let event = disk::within(TIMEOUT, read_event).await??;
     let call = match client {
         Client::Claude => agent::shell_call(CLAUDE_SOCKET, &agent::variable(CLAUDE_SOCKET)?),
-        Client::Codex => agent::shell_call(CODEX_THREAD, &event.session_id),
+        Client::Codex => agent::shell_call(CODEX_THREAD, &event.session_id?),
     };
 
     let kind = match event.hook_event_name.as_str() {
         PERMISSION_EVENT => Some(ActivityKind::Permission),
         _ => None,
     };
-    let report = ActivityReport::new(Subject::Call(call), kind, event.tool_name);
+    let report =
+        ActivityReport::new(Subject::Call(call), kind, event.tool_name.unwrap_or_default());
     activity::report_once(settings, report).await;
     Some(())
 }

@@ -161,8 +161,9 @@ fn pools_show_in_every_form() {
     let (pool, sessions) = (&graph["pools"][0], graph["sessions"].as_array().unwrap());
     assert_eq!((&pool["name"], &pool["slots"]), (&json!("builds"), &json!(2)));
     assert!(sessions.iter().any(|it| it["id"] == pool["holders"][1] && it["name"] == "two"));
-    let tree = sandbox.run(&["graph"]).out;
-    let top = "pool \"builds\" (2 of 2 slots) is held by one, two, and is holding up:";
+    let top = "pool \"builds\" (2 of 2 slots) is held by one (bash -c …), two (bash -c …), and is holding up:";
+    let tree =
+        eventually(top, || Some(sandbox.run(&["graph"]).out).filter(|tree| tree.contains(top)));
     let shape: Vec<_> = tree.lines().map(|line| line.split("  ask, ").next().unwrap()).collect();
     assert_eq!(
         shape,

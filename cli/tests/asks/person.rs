@@ -94,14 +94,17 @@ fn in_a_terminal_a_line_answers_only_the_ask_that_it_was_begun_for() {
     sandbox.send(&["human", "one"]);
     see("\x07");
     drop(first);
-    sandbox.await_edges(2);
-    sandbox.send(&["human", "two"]);
     see("\x07");
     press(" it\r");
     see("[1] Dropped");
     see("not sent");
     see("Now answering [2] b");
 
+    // No event marks the end of the time that a person gets to see a drop.
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    press("oops\x03");
+    see("oops");
+    see("\x1b[?2004h");
     press("\r");
     see("Now answering [3] c");
     press("\x1b[200~two\nlines\x1b[201~\r");

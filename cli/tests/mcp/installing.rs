@@ -218,7 +218,7 @@ fn a_file_that_cannot_be_used_stops_it_with_no_file_changed() {
 }
 
 #[test]
-fn each_clients_variable_moves_its_files() {
+fn each_clients_variable_moves_its_files_to_a_profile_of_their_own() {
     let cases = [
         ("claude", "CLAUDE_CONFIG_DIR", ".claude.json"),
         ("codex", "CODEX_HOME", "hooks.json"),
@@ -231,7 +231,8 @@ fn each_clients_variable_moves_its_files() {
         let before = user.tree();
         expect(0, user.command(&format!("{client} --write")).env(variable, user.path("moved")));
         has(&user.read(&format!("moved/{file}")), &["unwedge"]);
-        user.setup(&format!("{client} --undo"));
+        has(&user.setup(&format!("{client} --undo")), &["nothing to undo"]);
+        expect(0, user.command(&format!("{client} --undo")).env(variable, user.path("moved")));
         assert_eq!(user.tree(), before);
     }
 }
@@ -306,4 +307,43 @@ fn a_program_in_a_cache_is_copied_and_a_later_home_for_it_takes_over() {
     );
     user.setup("claude --undo");
     assert_eq!(user.read(".claude.json"), before);
+}
+
+#[test]
+fn an_undo_deletes_no_launcher_that_a_config_still_names() {
+    let user = User::new();
+    user.setup("pi --write");
+    // As on a second machine with the same dotfiles.
+    fs::remove_dir_all(user.path(".local")).unwrap();
+    user.setup("pi --write");
+    has(&user.setup("pi --undo"), &["settings.json still names it"]);
+    assert!(
+        Path::new(user.json(".pi/agent/settings.json")["shellPath"].as_str().unwrap()).exists()
+    );
+}
+
+#[test]
+fn a_setting_that_turns_our_part_off_fails_the_check() {
+    let user = User::new();
+    user.write(
+        ".claude/settings.json",
+        r#"{"disableAllHooks": true, "permissions": {"deny": ["mcp__unwedge"]}}"#,
+    );
+    user.write(".codex/config.toml", "[mcp_servers.unwedge]\nenabled = false\n");
+    for (client, settings) in
+        [("claude", &["`disableAllHooks`", "`permissions.deny`"][..]), ("codex", &["`enabled`"])]
+    {
+        has(&user.setup(&format!("{client} --write")), settings);
+        has(&expect(1, &mut user.command(&format!("{client} --check"))), settings);
+    }
+}
+
+#[test]
+fn our_parts_move_to_a_file_that_overrides_the_first() {
+    let user = User::new();
+    user.setup("opencode --write -- --as bob");
+    user.write(".config/opencode/opencode.jsonc", "{}");
+    user.setup("opencode --write");
+    assert_eq!(user.read(".config/opencode/opencode.json"), "{}\n");
+    has(&user.read(".config/opencode/opencode.jsonc"), &["\"bob\"", "\"shell\""]);
 }

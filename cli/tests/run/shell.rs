@@ -45,18 +45,20 @@ fn a_working_command_works_as_in_the_real_shell() {
     let scripts = [
         "echo out; echo err >&2; exit 7",
         "cat; printf 'no line feed'; printf '\\033[1m\\r\\0'",
-        "echo $PWD $SECRET_TOKEN $GIT_ASKPASS $SSH_ASKPASS $TERM $SHLVL $0; umask; ulimit -n",
-        "yes | head -1; echo ${PIPESTATUS[0]}; trap",
+        "echo $PWD $NEW_EDITOR $SECRET_TOKEN $GIT_ASKPASS $SSH_ASKPASS $TERM $SHLVL $0; umask; ulimit -n",
+        "yes | head -1; echo ${PIPESTATUS[0]}",
         "exec > >(tr a-z A-Z); echo through a filter",
         "echo a >/dev/stdout; echo b >/dev/stderr",
+        "exec > >(for i in 1 2 3 4 5 6; do read -r line; echo $line; sleep 0.1; done); seq 6",
+        "pgrep -f a-server-that-is-not-running",
         "seq 200000",
         "no-such-program",
         "",
     ];
     for script in scripts {
         let run = |command: &mut Command| {
-            let variables =
-                ["SECRET_TOKEN", "GIT_ASKPASS", "SSH_ASKPASS", "TERM"].map(|name| (name, name));
+            let variables = ["NEW_EDITOR", "SECRET_TOKEN", "GIT_ASKPASS", "SSH_ASKPASS", "TERM"]
+                .map(|name| (name, name));
             let mut child = command.envs(variables).stdin(Stdio::piped()).spawn().unwrap();
             let _ = child.stdin.take().unwrap().write_all(b"input\n");
             Ran::of(child)
@@ -80,6 +82,19 @@ fn without_a_command_it_is_the_real_shell_and_a_missing_one_is_named() {
 }
 
 #[test]
+fn output_that_cannot_be_written_is_a_failure() {
+    let ran = Site::new().around("$0 shell -- -c 'echo hi' >/dev/full");
+    assert!(ran.code == 1 && ran.stderr.contains("No space left"), "{ran:?}");
+}
+
+#[test]
+fn where_no_thread_can_start_it_is_the_real_shell() {
+    let mut command = shell(&Site::new(), "", "echo hi");
+    let ran = finish(command.current_dir("/").env("RUST_MIN_STACK", "1000000000000000000"));
+    assert_eq!(ran, Ran::new(0, "hi\n", ""));
+}
+
+#[test]
 fn an_editor_does_not_open_but_one_that_the_command_scripts_does() {
     let site = Site::new();
     let git = "git -c user.name=a -c user.email=b";
@@ -100,7 +115,7 @@ fn all_that_a_command_started_ends_however_it_is_interrupted() {
         kill_process_group(Pid::from_child(&child), stop).unwrap();
         let output = child.wait_with_output().unwrap();
         let said = String::from_utf8(output.stderr).unwrap();
-        assert!(said.starts_with("unwedge: stopped by signal") && said.contains("sleep"), "{said}");
+        assert!(said.starts_with("unwedge: stopped ") && said.contains("sleep"), "{said}");
         assert_eq!(output.status.code(), (stop != Signal::KILL).then_some(128 + stop.as_raw()));
         await_end_of(&site, "pids");
     }

@@ -78,3 +78,12 @@ pub(crate) use self::reaping::without_reaping_orphans;
 pub(crate) use self::run::{OutputIds, Tree, TreeOptions};
 pub(crate) use self::system::{Effort, System, SystemKind};
 pub(crate) use self::why::diagnose_descendants;
+
+/// Internal: makes `title` all that other processes see of this one's command line. Nothing may read its
+/// arguments afterwards.
+pub fn replace_command_line(title: &[u8]) -> std::io::Result<()> {
+    #[cfg(target_os = "linux")]
+    return linux::keeper_name::overwrite_arguments(title);
+    #[cfg(not(target_os = "linux"))]
+    Err(std::io::Error::other(format!("this system cannot show {} instead", title.escape_ascii())))
+}

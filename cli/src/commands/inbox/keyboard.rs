@@ -1,5 +1,6 @@
 //! Reads the person's answers from stdin, on a thread.
 
+use std::cell::Cell;
 use std::io::{self, BufRead};
 
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
@@ -89,10 +90,16 @@ fn read_lines(sender: &Sender<Input>) -> io::Result<()> {
 fn edit_lines(sender: &Sender<Input>) -> io::Result<()> {
     let config = Config::builder().auto_add_history(true).build();
     let mut editor = Editor::with_history(config, MemHistory::new()).map_err(io::Error::other)?;
-    editor.set_helper(Some(DraftWatch(sender.clone())));
+    editor.set_helper(Some(DraftWatch { sender: sender.clone(), has_text: Cell::new(false) }));
     loop {
         let line = match editor.readline(PROMPT) {
             Ok(line) => line,
+            // Ctrl-C first clears the line, so that a slip does not fail all open asks.
+            Err(ReadlineError::Interrupted)
+                if editor.helper().is_some_and(|draft| draft.has_text.get()) =>
+            {
+                continue;
+            }
             Err(ReadlineError::Eof | ReadlineError::Interrupted) => return Ok(()),
             Err(error) => return Err(io::Error::other(error)),
         };
@@ -103,13 +110,17 @@ fn edit_lines(sender: &Sender<Input>) -> io::Result<()> {
 }
 
 /// The editor asks for a hint after each change, which is how we learn of a draft.
-struct DraftWatch(Sender<Input>);
+struct DraftWatch {
+    sender: Sender<Input>,
+    has_text: Cell<bool>,
+}
 
 impl Hinter for DraftWatch {
     type Hint = String;
 
     fn hint(&self, line: &str, _position: usize, _context: &Context<'_>) -> Option<String> {
-        send(&self.0, Input::Draft { is_empty: line.is_empty() });
+        self.has_text.set(!line.is_empty());
+        send(&self.sender, Input::Draft { is_empty: line.is_empty() });
         None
     }
 }

@@ -9,8 +9,9 @@ mod queue;
 
 use std::io::{self, IsTerminal};
 use std::pin::pin;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use rustix::termios::tcgetwinsize;
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::task::JoinSet;
 use unwedge_cli_common::message::{full_text, is_wanted};
@@ -26,11 +27,15 @@ use crate::output::stderr;
 use crate::output::terminal::{self, BOLD, DIM, styled};
 use crate::{flags, output};
 
+const BAR: &str = "  │ ";
 const BELL: &str = "\x07";
 const ERASE_LINE: &str = "\r\x1b[K";
 
 /// How much of an ask is repeated when its turn comes.
 const REMINDER_CHARS: usize = 60;
+/// How much of a name is shown, so that a long one cannot wrap, and of an id.
+const NAME_CHARS: usize = 40;
+const ID_CHARS: usize = 8;
 
 const AFTER_HELP: &str = "\
 Each line that you type answers the oldest ask. In a terminal, an empty line moves on to the next
@@ -134,7 +139,7 @@ impl<'a> Inbox<'a> {
                 Some(Ok(number)) = self.endings.join_next() => self.drop_ask(number),
                 input = keyboard.next(), if self.early_line.is_none() => match input {
                     None => return Ok(()),
-                    Some(Input::Draft { is_empty }) => self.queue.note_draft(is_empty),
+                    Some(Input::Draft { is_empty }) => self.queue.note_draft(Instant::now(), is_empty),
                     Some(Input::Line(line)) if self.is_terminal => self.enter(line).await,
                     Some(Input::Line(line)) => self.early_line = Some(line),
                     Some(Input::Failed(error)) => {
@@ -158,7 +163,7 @@ impl<'a> Inbox<'a> {
     }
 
     fn receive(&mut self, message: Taken) {
-        let from = message.from().to_string();
+        let from = sender_of(&message);
         let text = full_text(&message);
         if message.should_wake() {
             self.ring();
@@ -182,13 +187,26 @@ impl<'a> Inbox<'a> {
             self.say(&styled(BOLD, format!("{from} says:")));
             self.unshown.push(message);
         }
-        for line in escape_controls(&text).lines() {
-            self.say(&format!("{} {line}", styled(DIM, "  │")));
+        self.quote(&text);
+    }
+
+    /// Shows an agent's text. The terminal must not wrap it, as the next row would have no bar.
+    fn quote(&mut self, text: &str) {
+        let columns = tcgetwinsize(io::stdout()).map_or(0, |size| usize::from(size.ws_col));
+        let width = columns.checked_sub(BAR.chars().count() + 1).filter(|&width| width > 0);
+        for line in escape_controls(text).lines() {
+            let line = line.replace('\t', "    ");
+            for row in textwrap::wrap(&line, width.unwrap_or(usize::MAX)) {
+                self.say(&format!("{}{row}", styled(DIM, BAR)));
+            }
         }
     }
 
     fn drop_ask(&mut self, number: Number) {
-        if let Some(ask) = self.queue.remove(number) {
+        if let Some(ask) = self.queue.drop_ask(number) {
+            if self.queue.has_draft() {
+                self.ring();
+            }
             self.say_dropped(number, &ask);
         }
     }
@@ -199,17 +217,17 @@ impl<'a> Inbox<'a> {
             self.queue.skip();
             return;
         }
-        match self.queue.answer() {
+        match self.queue.answer(Instant::now()) {
             Some((number, ask)) => self.reply(number, &ask, line).await,
             None => self.say(
-                "That line was not sent, as no ask was waiting for it. The Up key brings it back.",
+                "That line was not sent, as its ask has ended or there was none. The Up key brings it back.",
             ),
         }
     }
 
     async fn use_early_line(&mut self) {
         while self.early_line.is_some()
-            && let Some((number, ask)) = self.queue.answer()
+            && let Some((number, ask)) = self.queue.answer(Instant::now())
         {
             if !is_wanted(self.session, &ask) {
                 self.say_dropped(number, &ask);
@@ -220,7 +238,7 @@ impl<'a> Inbox<'a> {
     }
 
     async fn reply(&mut self, number: Number, ask: &Message, text: String) {
-        let from = ask.from();
+        let from = sender_of(ask);
         match self.session.reply(ask, text).await {
             Ok(_) => self.say(&styled(DIM, format!("[{number}] Answered {from}."))),
             Err(error) => {
@@ -235,7 +253,7 @@ impl<'a> Inbox<'a> {
     }
 
     fn say_dropped(&mut self, number: Number, ask: &Message) {
-        self.say(&format!("[{number}] Dropped: {} no longer waits.", ask.from()));
+        self.say(&format!("[{number}] Dropped: {} no longer waits.", sender_of(ask)));
     }
 
     fn say(&mut self, line: &str) {
@@ -260,6 +278,7 @@ impl<'a> Inbox<'a> {
 
         let news = std::mem::take(&mut self.news);
         output::print(if self.is_terminal { format!("{ERASE_LINE}{news}{PROMPT}") } else { news })?;
+        self.queue.note_shown(Instant::now());
         for message in self.unshown.drain(..) {
             message.ack();
         }
@@ -275,17 +294,23 @@ impl<'a> Inbox<'a> {
         }
 
         self.announced = Some(*number);
-        let start = clip(ask.text(), REMINDER_CHARS);
-        let mut line =
-            format!("Now answering [{number}] {}{}: {}", ask.from(), time_left(ask), Inert(&start));
+        let start =
+            clip(ask.text().trim_start().lines().next().unwrap_or_default(), REMINDER_CHARS);
+        let mut line = format!("Now answering [{number}] {}{}.", sender_of(ask), time_left(ask));
         if self.queue.len() > 1 {
-            line += &styled(
-                DIM,
-                format!("\n{} more. An empty line skips to the next.", self.queue.len() - 1),
-            );
+            line +=
+                &styled(DIM, format!(" An empty line skips to the next of {}.", self.queue.len()));
         }
         self.say(&line);
+        self.quote(&start);
     }
+}
+
+fn sender_of(message: &Message) -> String {
+    let from = message.from();
+    let shown =
+        from.name().map_or_else(|| clip(from.id(), ID_CHARS), |name| clip(name, NAME_CHARS));
+    Inert(&shown).to_string()
 }
 
 fn time_left(ask: &Message) -> String {

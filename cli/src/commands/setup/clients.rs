@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use unwedge_adapter::internal::agent_shell_variables;
 use unwedge_cli_common::agent;
 use unwedge_mcp::tools::Builtin;
 
-use super::edits::{Change, Edit, NAME, child, command_line};
+use super::edits::{Change, Edit, NAME, child};
 use super::files::Home;
+use super::guarding::command_line;
 use super::launcher::{self, Launcher};
 use super::program::Program;
 use super::server::{ServerFlags, place_flags_in};
@@ -87,12 +89,28 @@ pub(super) struct Plan {
     pub(super) launcher: Option<Launcher>,
     /// The arguments of the MCP server, which pi does not have.
     pub(super) server_args: Option<Vec<String>>,
+    /// A line for each setting of the user's that turns a part of ours off. We leave those alone.
+    pub(super) obstacles: Vec<String>,
 }
 
 impl Client {
     /// Its name on our command line.
     pub(super) fn name(self) -> String {
         self.to_possible_value().expect("none is skipped").get_name().into()
+    }
+
+    /// The name of our folder for this client. Each profile, with its own config folder, has another.
+    pub(super) fn profile_name(self, home: &Home) -> String {
+        let folder = self.folder(home);
+        if folder == self.folder(&home.ignoring_variables()) {
+            return self.name();
+        }
+        let digest = Sha256::digest(folder.components().as_path().as_os_str().as_encoded_bytes());
+        format!(
+            "{}-{:08x}",
+            self.name(),
+            u32::from_be_bytes([digest[0], digest[1], digest[2], digest[3]])
+        )
     }
 
     pub(super) fn next_step(self) -> String {
@@ -123,13 +141,10 @@ impl Client {
         workspace: &mut Workspace<'_>,
     ) -> Result<Plan, Failure> {
         let Program { path: program, copy_of } = program;
+        let entry = self.present_entry(home, workspace)?;
         let mut server_args = None;
-        if let Some(table) = self.server_table() {
-            let entry =
-                workspace.config(&self.server_file(home))?.document.get(&keys([table, NAME]));
-            let present = entry.and_then(command_line);
-            server_args =
-                Some(flags.args(present.as_ref().map(|words| &words[1..]), self.can_be_woken()));
+        if self.server_table().is_some() {
+            server_args = Some(flags.args(command_line(&entry).as_deref(), self.can_be_woken()));
         }
         let mut parts = self.ask_parts(home, program, server_args.as_deref().unwrap_or_default());
 
@@ -169,7 +184,51 @@ impl Client {
             copy_of: copy_of.clone(),
             launcher,
             server_args,
+            obstacles: self.obstacles(home, &entry, workspace)?,
         })
+    }
+
+    /// Our entry among the client's servers as it is now, or null.
+    fn present_entry(self, home: &Home, workspace: &mut Workspace<'_>) -> Result<Value, Failure> {
+        let mut entry = Value::Null;
+        let Some(table) = self.server_table() else { return Ok(entry) };
+        for file in self.files_like(&self.server_file(home)) {
+            if let Some(found) = workspace.config(&file)?.document.get(&keys([table, NAME])) {
+                entry = found.clone();
+            }
+        }
+        Ok(entry)
+    }
+
+    fn obstacles(
+        self,
+        home: &Home,
+        entry: &Value,
+        workspace: &mut Workspace<'_>,
+    ) -> Result<Vec<String>, Failure> {
+        let mut obstacles = Vec::new();
+        if entry["enabled"] == false {
+            obstacles.push(format!(
+                "`enabled` turns the MCP server off, in {}",
+                home.show(&self.server_file(home))
+            ));
+        }
+        if self == Self::Claude {
+            let path = self.folder(home).join("settings.json");
+            let settings = workspace.config(&path)?.document.get(&[]).expect("it has a root");
+            if settings["disableAllHooks"] == true {
+                obstacles.push(format!(
+                    "`disableAllHooks` turns the status hooks off, in {}",
+                    home.show(&path)
+                ));
+            }
+            let mut rules = settings["permissions"]["deny"].as_array().into_iter().flatten();
+            if rules.any(|rule| rule == "mcp__unwedge" || rule == "mcp__unwedge__*") {
+                obstacles
+                    .push(format!("`permissions.deny` denies all asks, in {}", home.show(&path)));
+            }
+        }
+        Ok(obstacles)
     }
 
     fn can_be_woken(self) -> bool {
@@ -201,7 +260,7 @@ impl Client {
         }
     }
 
-    /// The files that can have the same settings as the one at `path`, which is the last.
+    /// The files that can have the same settings as the one at `path`. Each overrides those before it.
     fn files_like(self, path: &Path) -> Vec<PathBuf> {
         if self == Self::Opencode {
             OPENCODE_FILES.iter().map(|name| path.with_file_name(name)).collect()
@@ -357,8 +416,7 @@ impl Client {
 fn hooks(path: PathBuf, command: &[String], events: &[&str]) -> Part {
     // If the program has gone, the shell's complaint and its exit code must not reach the client either.
     let command = format!("{} 2>/dev/null || true", launcher::join(command));
-    let group = json!({"hooks": [{"type": "command", "command": command}]});
-    let add = |event: &&str| Edit::Add(keys(["hooks", event]), group.clone());
+    let add = |event: &&str| Edit::Hook(keys(["hooks", event]), command.clone());
     Part::new(path, "the status hooks", [PERMISSION_EVENT].iter().chain(events).map(add).collect())
 }
 

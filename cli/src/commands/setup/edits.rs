@@ -3,8 +3,6 @@
 //! A client rewrites its files, and so does its user. So nothing is undone from a copy of the file. Each
 //! [`Change`] is looked for in the file as it is by then, and one that is no longer ours is left alone.
 
-use std::path::Path;
-
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -21,52 +19,69 @@ pub(super) enum Edit {
     Default(Vec<String>, Value),
     /// The array has this item.
     Add(Vec<String>, Value),
+    /// This event's array has a group with a hook that runs this command.
+    Hook(Vec<String>, String),
     /// The server with this entry runs behind the guard of this program.
     Guard(Vec<String>, String),
+}
+
+impl Edit {
+    fn keys(&self) -> &Keys {
+        let (Self::Set(keys, _)
+        | Self::Default(keys, _)
+        | Self::Add(keys, _)
+        | Self::Hook(keys, _)
+        | Self::Guard(keys, _)) = self;
+        keys
+    }
 }
 
 /// Something that we have done to a config. These are stored, so their form must stay readable.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "change", rename_all = "snake_case")]
 pub(super) enum Change {
-    /// `before` is the text of the value that was replaced.
-    Set {
-        keys: Vec<String>,
-        value: Value,
-        before: Option<String>,
-    },
-    Add {
-        keys: Vec<String>,
-        item: Value,
-    },
-    /// We have made an object or an array, or have filled one that was empty and had the text `before`.
-    Fill {
-        keys: Vec<String>,
-        before: Option<String>,
-    },
-    /// `before` is the text of the server's `command`, if that is a string.
-    Guard {
-        keys: Vec<String>,
-        program: String,
-        before: Option<String>,
-    },
+    /// We have set a value. `before` is the text of the one that it replaced.
+    Set { keys: Vec<String>, value: Value, before: Option<String> },
+    /// We have added an item to an array.
+    Add { keys: Vec<String>, item: Value },
+    /// We have added a hook for an event.
+    Hook { keys: Vec<String>, command: String },
+    /// We have guarded a server. `before` is the text of its `command`, if that is a string.
+    Guard { keys: Vec<String>, program: String, before: Option<String> },
+    /// We have made an object or an array.
+    Create { keys: Vec<String> },
+    /// We have put the first member into one, which had the text `before`.
+    Fill { keys: Vec<String>, before: String },
 }
 
 impl Change {
     fn is_needed_by(&self, edit: &Edit) -> bool {
+        let wanted = edit.keys();
         match (self, edit) {
-            (Self::Set { keys, .. }, Edit::Set(wanted, _) | Edit::Default(wanted, _)) => {
-                keys == wanted
-            }
-            (Self::Add { keys, item }, Edit::Add(wanted, wanted_item)) => {
+            (Self::Set { keys, .. }, Edit::Set(..) | Edit::Default(..))
+            | (Self::Guard { keys, .. }, Edit::Guard(..)) => keys == wanted,
+            (Self::Add { keys, item }, Edit::Add(_, wanted_item)) => {
                 keys == wanted && item == wanted_item
             }
-            (Self::Guard { keys, program, .. }, Edit::Guard(wanted, wanted_program)) => {
-                keys == wanted && program == wanted_program
+            (Self::Hook { keys, command }, Edit::Hook(_, wanted_command)) => {
+                keys == wanted && command == wanted_command
+            }
+            // A guard's changes are inside the entry that it names.
+            (Self::Create { keys } | Self::Fill { keys, .. }, _) => {
+                wanted.starts_with(keys) || keys.starts_with(wanted)
             }
             _ => false,
         }
     }
+}
+
+/// Where an undo has met something that the user has done since.
+#[derive(Debug, PartialEq)]
+pub(super) enum Conflict {
+    /// They have changed this value of ours, and it stays.
+    Kept(Vec<String>),
+    /// They have added this to our server's entry, and it has gone with that.
+    Dropped(Vec<String>),
 }
 
 /// A config, and the changes that we have made to it, oldest first.
@@ -84,6 +99,7 @@ impl Config {
             Edit::Default(keys, _) if self.users_value(keys).is_some() => Ok(()),
             Edit::Default(keys, value) => self.set(keys, value),
             Edit::Add(keys, item) => self.add(keys, item),
+            Edit::Hook(keys, command) => self.add_hook(keys, command),
             Edit::Guard(keys, program) => self.guard(keys, program),
         }
     }
@@ -92,9 +108,7 @@ impl Config {
     pub(super) fn revert_unneeded(&mut self, edits: &[&Edit]) -> Result<(), DocumentError> {
         for index in (0..self.changes.len()).rev() {
             let change = &self.changes[index];
-            if !matches!(change, Change::Fill { .. })
-                && !edits.iter().any(|edit| change.is_needed_by(edit))
-            {
+            if !edits.iter().any(|edit| change.is_needed_by(edit)) {
                 let change = self.changes.remove(index);
                 self.revert(&change)?;
             }
@@ -102,19 +116,27 @@ impl Config {
         Ok(())
     }
 
-    /// Takes back all changes. Returns the keys of the values that stay, as someone has changed them since.
-    pub(super) fn revert_all(&mut self) -> Result<Vec<Vec<String>>, DocumentError> {
-        let mut kept = Vec::new();
+    pub(super) fn revert_all(&mut self) -> Result<Vec<Conflict>, DocumentError> {
+        let mut conflicts = Vec::new();
         while let Some(change) = self.changes.pop() {
-            if let Change::Set { keys, value, .. } = &change
-                && self.document.get(keys) != Some(value)
-            {
-                kept.push(keys.clone());
+            match &change {
+                Change::Set { keys, value, .. } if self.document.get(keys) != Some(value) => {
+                    conflicts.push(Conflict::Kept(keys.clone()));
+                }
+                Change::Create { keys } if is_our_entry(keys) => {
+                    let members =
+                        self.document.get(keys).and_then(Value::as_object).into_iter().flatten();
+                    conflicts.extend(members.map(|(key, _)| Conflict::Dropped(child(keys, key))));
+                }
+                _ => {}
             }
             self.revert(&change)?;
         }
-        kept.retain(|keys| self.document.get(keys).is_some());
-        Ok(kept)
+        conflicts.retain(|conflict| match conflict {
+            Conflict::Kept(keys) => self.document.get(keys).is_some(),
+            Conflict::Dropped(_) => true,
+        });
+        Ok(conflicts)
     }
 
     /// The value as it would be without us. If we have replaced it, it is known only in JSON.
@@ -153,7 +175,7 @@ impl Config {
         if is_there {
             self.document.edit(keys, Operation::Set(value))?;
         } else {
-            self.insert(keys, value.clone())?;
+            self.insert(keys, value)?;
         }
         self.changes.push(Change::Set { keys: keys.into(), value: value.clone(), before });
         Ok(())
@@ -163,34 +185,39 @@ impl Config {
         if self.array(keys)?.contains(item) {
             return Ok(());
         }
-        self.put_in_array(keys, item, Operation::Append(item))?;
+        self.put_in_array(keys, std::slice::from_ref(item), Operation::Append(item))?;
         self.record(Change::Add { keys: keys.into(), item: item.clone() });
         Ok(())
     }
 
-    /// Puts `PROGRAM guard --` before the server's words. Those stay where they are, with their comments.
-    fn guard(&mut self, server: &Keys, program: &str) -> Result<(), DocumentError> {
-        if !self.document.get(server).is_some_and(can_be_guarded) {
+    fn add_hook(&mut self, event: &Keys, command: &str) -> Result<(), DocumentError> {
+        if self.find_hook(event, command).is_some() {
             return Ok(());
         }
-
-        let command_keys = child(server, "command");
-        let mut words = vec![json!(program), json!("guard"), json!("--")];
-        let mut array_keys = command_keys.clone();
-        let mut before = None;
-        if let Some(command @ Value::String(_)) = self.document.get(&command_keys) {
-            words.push(command.clone());
-            array_keys = child(server, "args");
-            before = self.document.source(&command_keys);
-            self.document.edit(&command_keys, Operation::Set(&words.remove(0)))?;
-        }
-
-        self.array(&array_keys)?;
-        for word in words.iter().rev() {
-            self.put_in_array(&array_keys, word, Operation::Prepend(word))?;
-        }
-        self.record(Change::Guard { keys: server.into(), program: program.into(), before });
+        let group = json!({"hooks": [{"type": "command", "command": command}]});
+        self.put_in_array(event, std::slice::from_ref(&group), Operation::Append(&group))?;
+        self.record(Change::Hook { keys: event.into(), command: command.into() });
         Ok(())
+    }
+
+    /// The indices of a hook's group, and of the hook in that. The user may have added to either.
+    fn find_hook(&self, event: &Keys, command: &str) -> Option<(usize, usize)> {
+        self.array(event).ok()?.iter().enumerate().find_map(|(index, group)| {
+            Some((
+                index,
+                group["hooks"].as_array()?.iter().position(|hook| hook["command"] == command)?,
+            ))
+        })
+    }
+
+    fn remove_hook(&mut self, event: &Keys, command: &str) -> Result<(), DocumentError> {
+        let Some((group, hook)) = self.find_hook(event, command) else { return Ok(()) };
+        let hooks = child(&child(event, &group.to_string()), "hooks");
+        if self.array(&hooks)?.len() == 1 {
+            self.document.edit(event, Operation::RemoveItem(group))
+        } else {
+            self.document.edit(&hooks, Operation::RemoveItem(hook))
+        }
     }
 
     /// An array's items, of which there are none if it is missing.
@@ -202,51 +229,51 @@ impl Config {
         }
     }
 
-    /// Does `operation`, or if the array is missing, makes it with `item`.
-    fn put_in_array(
+    /// Does `operation`, or if the array is missing, makes it with `items`.
+    pub(super) fn put_in_array(
         &mut self,
         keys: &Keys,
-        item: &Value,
+        items: &[Value],
         operation: Operation<'_>,
     ) -> Result<(), DocumentError> {
         if self.document.get(keys).is_none() {
-            self.insert(keys, json!([item]))?;
-            self.record(Change::Fill { keys: keys.into(), before: None });
+            self.insert(keys, &json!(items))?;
+            self.record(Change::Create { keys: keys.into() });
             return Ok(());
         }
-        self.record_if_empty(keys);
+        if self.array(keys)?.is_empty() {
+            self.record_fill(keys);
+        }
         self.document.edit(keys, operation)
     }
 
     /// Adds a value that is missing, with any of its parents that are.
-    fn insert(&mut self, keys: &Keys, mut value: Value) -> Result<(), DocumentError> {
-        let mut depth = keys.len();
-        while self.document.get(&keys[..depth - 1]).is_none() {
+    fn insert(&mut self, keys: &Keys, value: &Value) -> Result<(), DocumentError> {
+        let mut depth = keys.len() - 1;
+        while self.document.get(&keys[..depth]).is_none() {
             depth -= 1;
-            value = json!({&keys[depth]: value});
         }
-        let parent = &keys[..depth - 1];
-        if !self.document.get(parent).is_some_and(Value::is_object) {
-            return Err(DocumentError::wrong_type(parent, "an object"));
+        let parent = &keys[..depth];
+        match self.document.get(parent) {
+            Some(Value::Object(members)) if members.is_empty() => self.record_fill(parent),
+            Some(Value::Object(_)) => {}
+            _ => return Err(DocumentError::wrong_type(parent, "an object")),
         }
 
-        self.record_if_empty(parent);
-        for made in depth..keys.len() {
-            self.record(Change::Fill { keys: keys[..made].into(), before: None });
+        for missing in depth + 1..keys.len() {
+            self.record(Change::Create { keys: keys[..missing].into() });
         }
-        self.document.edit(&keys[..depth], Operation::Set(&value))
+        self.document.edit(keys, Operation::Set(value))
     }
 
-    fn record_if_empty(&mut self, keys: &Keys) {
-        if self.document.get(keys).is_some_and(is_empty)
-            && let Some(source) = self.document.source(keys)
-        {
-            self.record(Change::Fill { keys: keys.into(), before: Some(source) });
+    fn record_fill(&mut self, keys: &Keys) {
+        if let Some(before) = self.document.source(keys) {
+            self.record(Change::Fill { keys: keys.into(), before });
         }
     }
 
     /// It is there already if the user has taken it out by hand, and we have made it again.
-    fn record(&mut self, change: Change) {
+    pub(super) fn record(&mut self, change: Change) {
         if !self.changes.contains(&change) {
             self.changes.push(change);
         }
@@ -264,80 +291,42 @@ impl Config {
                     None => Ok(()),
                 }
             }
-            Change::Fill { keys, before } => self.unfill(keys, before.as_deref()),
+            Change::Hook { keys, command } => self.remove_hook(keys, command),
+            // Whatever the user has added to our own entry would be a server with no command.
+            Change::Create { keys }
+                if self.is_bare(keys)
+                    || (is_our_entry(keys) && self.document.get(keys).is_some()) =>
+            {
+                self.document.edit(keys, Operation::Remove)
+            }
+            Change::Fill { keys, before } if self.differs_only_in_space(keys, before) => {
+                self.document.edit(keys, Operation::Restore(before))
+            }
+            Change::Create { .. } | Change::Fill { .. } => Ok(()),
             Change::Guard { keys, program, before } => {
                 self.unguard(keys, program, before.as_deref())
             }
         }
     }
 
-    fn unfill(&mut self, keys: &Keys, before: Option<&str>) -> Result<(), DocumentError> {
-        let Some(value) = self.document.get(keys) else { return Ok(()) };
-        let content = without_space(&self.document.source(keys).unwrap_or_default());
-        let is_bare = is_empty(value) && matches!(content.as_str(), "" | "{}" | "[]");
-        match before {
-            Some(before) if content == without_space(before) || (is_bare && before.is_empty()) => {
-                self.document.edit(keys, Operation::Restore(before))
-            }
-            // Whatever the user has added to our own entry would be a server with no command.
-            None if is_bare || keys.last().is_some_and(|key| key == NAME) => {
-                self.document.edit(keys, Operation::Remove)
-            }
-            _ => Ok(()),
-        }
+    /// Whether an object or an array has neither members nor comments.
+    fn is_bare(&self, keys: &Keys) -> bool {
+        let source = without_space(&self.document.source(keys).unwrap_or_default());
+        self.document.get(keys).is_some_and(is_empty) && matches!(source.as_str(), "" | "{}" | "[]")
     }
 
-    /// Takes out all up to the `--`, which may include flags that the user has given the guard.
-    fn unguard(
-        &mut self,
-        server: &Keys,
-        program: &str,
-        before: Option<&str>,
-    ) -> Result<(), DocumentError> {
-        let Some(words) = self.document.get(server).and_then(command_line) else { return Ok(()) };
-        let Some(dashes) = words.iter().position(|&word| word == "--") else { return Ok(()) };
-        let Some(&command) = words.get(dashes + 1) else { return Ok(()) };
-        if words[0] != program || words[1] != "guard" {
-            return Ok(());
+    /// The whole of a blank file has no text, and is an empty object.
+    fn differs_only_in_space(&self, keys: &Keys, before: &str) -> bool {
+        match self.document.source(keys) {
+            Some(_) if before.is_empty() => self.is_bare(keys),
+            Some(source) => without_space(&source) == without_space(before),
+            None => false,
         }
-
-        let command = command.clone();
-        let command_keys = child(server, "command");
-        let mut array_keys = command_keys.clone();
-        if self.document.get(&command_keys).is_some_and(Value::is_string) {
-            array_keys = child(server, "args");
-            // The old text has the user's way of quoting, but they may have changed the command since.
-            if let Some(before) = before {
-                self.document.edit(&command_keys, Operation::Restore(before))?;
-            }
-            if self.document.get(&command_keys) != Some(&command) {
-                self.document.edit(&command_keys, Operation::Set(&command))?;
-            }
-        }
-        for _ in 0..=dashes {
-            self.document.edit(&array_keys, Operation::RemoveItem(0))?;
-        }
-        Ok(())
     }
 }
 
-/// A server's program and arguments. opencode has them all in `command`. A remote server has none.
-pub(super) fn command_line(server: &Value) -> Option<Vec<&Value>> {
-    match &server["command"] {
-        Value::Array(words) if !words.is_empty() => Some(words.iter().collect()),
-        command @ Value::String(_) => Some(
-            [command].into_iter().chain(server["args"].as_array().into_iter().flatten()).collect(),
-        ),
-        _ => None,
-    }
-}
-
-/// Whether a server is started by its client, and not through our program already.
-fn can_be_guarded(server: &Value) -> bool {
-    let program = command_line(server).and_then(|words| words[0].as_str());
-    program.is_some_and(|program| Path::new(program).file_name().is_some_and(|name| name != NAME))
-        && server["args"][0] != "guard"
-        && server["command"][1] != "guard"
+fn is_our_entry(keys: &Keys) -> bool {
+    keys.last().is_some_and(|key| key == NAME)
 }
 
 pub(super) fn child(keys: &Keys, key: &str) -> Vec<String> {

@@ -20,36 +20,51 @@ const MAX_LINKS: usize = 40;
 
 /// The user's home folder.
 #[derive(Debug)]
-pub(super) struct Home(PathBuf);
+pub(super) struct Home {
+    path: PathBuf,
+    /// Whether a client's variable can move its folder.
+    heeds_variables: bool,
+}
 
 impl Home {
     pub(super) fn find() -> Result<Self, Failure> {
         let home = std::env::home_dir().filter(|home| home.is_absolute());
-        home.map(Self).ok_or_else(|| Failure::other("set HOME to your home folder's absolute path"))
+        home.map(Self::at)
+            .ok_or_else(|| Failure::other("set HOME to your home folder's absolute path"))
     }
 
     /// For showing paths, which needs no real home.
     pub(super) fn or_tilde() -> Self {
-        Self::find().unwrap_or_else(|_| Self("~".into()))
+        Self::find().unwrap_or_else(|_| Self::at("~".into()))
+    }
+
+    fn at(path: PathBuf) -> Self {
+        Self { path, heeds_variables: true }
+    }
+
+    pub(super) fn ignoring_variables(&self) -> Self {
+        Self { path: self.path.clone(), heeds_variables: false }
     }
 
     pub(super) fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
     /// The folder that `variable` names, or else the `usual` one in this home.
     pub(super) fn folder(&self, variable: &str, usual: &str) -> PathBuf {
-        let named = std::env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let Some(named) = named else { return self.0.join(usual) };
+        let named = std::env::var_os(variable)
+            .filter(|value| self.heeds_variables && !value.is_empty())
+            .map(PathBuf::from);
+        let Some(named) = named else { return self.path.join(usual) };
         match named.strip_prefix("~") {
-            Ok(rest) => self.0.join(rest),
+            Ok(rest) => self.path.join(rest),
             Err(_) => std::path::absolute(&named).unwrap_or(named),
         }
     }
 
     /// `path` with `~` for this home.
     pub(super) fn show(&self, path: &Path) -> String {
-        let short = path.strip_prefix(&self.0).map(|rest| Path::new("~").join(rest));
+        let short = path.strip_prefix(&self.path).map(|rest| Path::new("~").join(rest));
         Inert(&short.as_deref().unwrap_or(path).to_string_lossy()).to_string()
     }
 }

@@ -4,7 +4,7 @@
 //! | --- | --- |
 //! | [`clients`] | What each client needs, and in which of its files |
 //! | [`server`], [`launcher`], [`program`] | The server's arguments, the shell's launcher, and our own path |
-//! | [`edits`], [`document`] | Changing the text of a config, and changing it back |
+//! | [`edits`], [`guarding`], [`document`] | Changing the text of a config, and changing it back |
 //! | [`workspace`], [`files`] | Reading and writing the files, with the record of our changes |
 //! | [`trial`] | Trying what was set up |
 
@@ -12,6 +12,7 @@ mod clients;
 mod document;
 mod edits;
 mod files;
+mod guarding;
 mod launcher;
 mod program;
 mod server;
@@ -31,7 +32,7 @@ use self::program::Program;
 use self::server::ServerFlags;
 use self::workspace::Workspace;
 use crate::exit::{self, Failure};
-use crate::output;
+use crate::output::{self, stderr};
 
 const AFTER_HELP: &str = "\
 With no flag it changes no file, and prints the config for asks alone. --write also protects the
@@ -92,10 +93,13 @@ pub async fn run(args: &SetupArgs, settings: &Settings) -> Result<(), Failure> {
     let plan = client.plan(&home, &program, &flags, args.guard, &mut workspace)?;
     let differences = workspace.apply(&plan)?;
     if args.check {
-        return check(args, &plan, &differences).await;
+        return check(client, &plan, &differences).await;
     }
 
     workspace.save(&plan)?;
+    for obstacle in &plan.obstacles {
+        stderr::inform(obstacle);
+    }
     if differences.is_empty() {
         return output::print(format!("{client} is set up already, so nothing has changed.\n"));
     }
@@ -120,7 +124,7 @@ fn undo(mut workspace: Workspace<'_>, client: Client) -> Result<(), Failure> {
 }
 
 async fn check(
-    args: &SetupArgs,
+    client: Client,
     plan: &Plan,
     differences: &[workspace::Difference],
 ) -> Result<(), Failure> {
@@ -130,17 +134,15 @@ async fn check(
     }
     // What is not there cannot be tried.
     if !differences.is_empty() {
-        let guard = if args.guard { " --guard" } else { "" };
         output::print(format!(
-            "{text}To mend it: unwedge setup {} --write{guard}\n",
-            args.client.name()
+            "{text}Each is absent or out of date. To mend that, give --write in place of --check.\n"
         ))?;
         return exit::with_code(exit::ERROR);
     }
 
     let mut code = 0;
-    text += &format!("ok: {}'s files have our parts\n", args.client);
-    for result in trial::run(plan).await {
+    text += &format!("ok: {client}'s files have our parts\n");
+    for result in plan.obstacles.iter().cloned().map(Err).chain(trial::run(plan).await) {
         match result {
             Ok(line) => text += &format!("ok: {line}\n"),
             Err(line) => {

@@ -34,12 +34,7 @@ impl ServerFlags {
     /// `--tools` among them. Only a broker or scope that the user has chosen since is added.
     pub(super) fn args(&self, present: Option<&[&Value]>, can_wake: bool) -> Vec<String> {
         if self.given.is_empty()
-            && let Some(present) = present
-            && let Some(words) = present
-                .iter()
-                .map(|word| word.as_str().map(String::from))
-                .collect::<Option<Vec<_>>>()
-            && words.first().is_some_and(|subcommand| subcommand == "mcp")
+            && let Some(words) = present.and_then(from_subcommand_on)
         {
             let names_a_place = !place_flags_in(&words).is_empty();
             return if names_a_place { words } else { [words, self.implied.clone()].concat() };
@@ -51,6 +46,12 @@ impl ServerFlags {
         }
         [args, self.implied.clone(), self.given.clone()].concat()
     }
+}
+
+/// A server's command line from `mcp` on. Words such as `npx -y` may come before the program.
+fn from_subcommand_on(words: &[&Value]) -> Option<Vec<String>> {
+    let start = words.iter().position(|&word| word == "mcp")?;
+    words[start..].iter().map(|word| word.as_str().map(String::from)).collect()
 }
 
 /// Those of a server's arguments that the shell and the hooks need too, to report to its broker.

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::document::{Document, Format};
-use super::edits::{Config, Edit};
+use super::edits::{Config, Conflict, Edit};
 
 fn keys(path: &str) -> Vec<String> {
     path.split('.').map(String::from).collect()
@@ -41,13 +41,13 @@ fn check_round_trip(format: Format, text: &str) -> String {
     let edited = config.document.text().to_owned();
     assert_eq!(config.document.get(&keys("env.set.SHELL")), Some(&json!("ours")), "{edited}");
     assert_eq!(edited.matches("note").count(), text.matches("note").count(), "{edited}");
-    if text.contains("\r\n") {
+    if text.contains("\r\n") && !text.replace("\r\n", "").contains('\n') {
         assert_eq!(edited.matches('\n').count(), edited.matches("\r\n").count(), "{edited:?}");
     }
 
     apply_all(&mut config);
     assert_eq!(config.document.text(), edited);
-    assert_eq!(config.revert_all().unwrap(), Vec::<Vec<String>>::new());
+    assert_eq!(config.revert_all().unwrap(), []);
     assert_eq!(config.document.text(), text, "by way of:\n{edited}");
     edited
 }
@@ -100,12 +100,21 @@ fn toml_keeps_its_style() {
         "s = { other = { command = 'npx' } }\nenv = { set = { SHELL = 'theirs' }, allow = ['a'] }\n",
         "[env]\nallow = [\n  'a',\n]\nset = { A = '1' }\n",
         "[env]\n",
+        "\u{feff}",
+        "\n\n",
+        "[s.other]\ncommand = 'npx'\nargs = [\n  # 'note',\n]\n",
+        "tui.a = 1\nmodel = 'x'\ntui.b = 2\n['p'.\"/a\"]\n[p.\"/b\"]\n",
+        "  [s.other]\n  env.A = '1'\n  command = 'npx'\n  env.B = [\n2\n]",
+        "[env]\nset.A = '1'\nz = 1\n",
+        "env = { set.A = '1', z = 1 }\ns = {}\n",
+        "env.set = { }\n",
         "[env]\nx = 1\n[env.set]\nSHELL   =   'theirs'   # note\n",
         "[s.unwedge]\ncommand = 'unwedge'\n\n[s.unwedge.tools.send]\nmode = 'prompt'\n",
     ];
     for text in texts {
         check_round_trip(Format::Toml, text);
         check_round_trip(Format::Toml, &text.replace('\n', "\r\n"));
+        check_round_trip(Format::Toml, &text.replacen('\n', "\r\n", 1));
     }
 }
 
@@ -118,16 +127,20 @@ fn an_undo_leaves_what_the_user_has_done_since() {
     edited = edited
         .replace("\"guard\",", "\"guard\", \"--timeout=5s\",")
         .replace("\"two\"", "\"two\", 'three'");
-    edited = edited.replace("[s.unwedge]\n", "[s.unwedge]\ncwd = '/'\n") + "[later]\n";
+    edited = edited.replace("[s.unwedge]\n", "[s.unwedge]\ncwd = '/' # my\n# own\n") + "[later]\n";
     config.document = Document::parse(Format::Toml, edited).unwrap();
 
-    assert_eq!(config.revert_all().unwrap(), [keys("env.set.SHELL")]);
+    assert_eq!(
+        config.revert_all().unwrap(),
+        [Conflict::Kept(keys("env.set.SHELL")), Conflict::Dropped(keys("s.unwedge.cwd"))]
+    );
     let left = json!({
         "s": {"other": {"command": "npx", "args": ["v2"]}},
         "env": {"allow": ["three"], "set": {"SHELL": "mine"}},
         "later": {},
     });
     assert_eq!(config.document.get(&[]), Some(&left));
+    assert!(config.document.text().contains("# my\n# own\n"), "{}", config.document.text());
     assert!(config.document.text().contains("['v2']\n# note\n"), "{}", config.document.text());
 }
 
@@ -147,6 +160,36 @@ fn a_new_value_of_ours_keeps_the_record_of_the_users() {
     }
     config.revert_all().unwrap();
     assert_eq!(config.document.text(), text);
+}
+
+#[test]
+fn our_hook_is_found_in_a_group_that_the_user_has_added_to() {
+    let edit = Edit::Hook(keys("hooks.Stop"), "ours".into());
+    let mut config = open(Format::Json, "{}");
+    config.apply(&edit).unwrap();
+    let with = |hooks: Value| json!({"hooks": {"Stop": [{"matcher": "", "hooks": hooks}]}});
+    let text = with(json!([{"command": "ours", "timeout": 5}, {"command": "theirs"}])).to_string();
+    config.document = Document::parse(Format::Json, text.clone()).unwrap();
+
+    config.apply(&edit).unwrap();
+    assert_eq!(config.document.text(), text);
+    config.revert_all().unwrap();
+    assert_eq!(config.document.get(&[]), Some(&with(json!([{"command": "theirs"}]))));
+}
+
+#[test]
+fn a_guard_keeps_the_users_flags_when_the_program_moves() {
+    for text in [r#"{"s": {"command": "npx"}}"#, r#"{"s": {"command": ["npx"]}}"#] {
+        let mut config = open(Format::Json, text);
+        config.apply(&Edit::Guard(keys("s"), "/old/unwedge".into())).unwrap();
+        let edited = config.document.text().replace("\"guard\",", "\"guard\", \"--timeout=5s\",");
+        config.document = Document::parse(Format::Json, edited.clone()).unwrap();
+
+        config.apply(&Edit::Guard(keys("s"), "/new/unwedge".into())).unwrap();
+        assert_eq!(config.document.text(), edited.replace("/old/", "/new/"));
+        config.revert_all().unwrap();
+        assert_eq!(config.document.text(), text);
+    }
 }
 
 #[test]

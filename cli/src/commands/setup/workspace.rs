@@ -12,7 +12,7 @@ use unwedge_tokio::Inert;
 
 use super::clients::{Client, Plan};
 use super::document::{Document, Format};
-use super::edits::{Change, Config, Edit};
+use super::edits::{Change, Config, Conflict, Edit};
 use super::files::{self, Home, Replacement, file_error, follow_links, is_executable};
 use crate::exit::Failure;
 
@@ -75,8 +75,10 @@ pub(super) struct Workspace<'a> {
 
 impl<'a> Workspace<'a> {
     pub(super) fn open(home: &'a Home, client: Client) -> Result<Self, Failure> {
-        let own_folder =
-            home.folder("XDG_DATA_HOME", ".local/share").join(OWN_FOLDERS).join(client.name());
+        let own_folder = home
+            .folder("XDG_DATA_HOME", ".local/share")
+            .join(OWN_FOLDERS)
+            .join(client.profile_name(home));
         let path = own_folder.join(RECORD_FILE);
         let record_text = files::read(&path).map_err(|error| unusable(&path, error))?;
         let record = match &record_text {
@@ -133,7 +135,7 @@ impl<'a> Workspace<'a> {
                 for edit in &part.edits {
                     config.apply(edit).map_err(|error| unusable(path, error))?;
                 }
-                if config.document.text() != text_before {
+                if config.document.text() != text_before && !purposes.contains(&part.purpose) {
                     purposes.push(part.purpose.clone());
                 }
             }
@@ -171,9 +173,8 @@ impl<'a> Workspace<'a> {
             if file.has_changed(path) {
                 self.record.created.extend(missing_ancestors(&follow_links(path)));
             }
-            if !file.config.changes.is_empty() {
-                self.record.changes.insert(path.clone(), file.config.changes.clone());
-            }
+            // Even with no change, an undo must see whether the file names our folder.
+            self.record.changes.insert(path.clone(), file.config.changes.clone());
         }
 
         // In this order, no crash leaves a change that is not recorded, or a config that names a missing file.
@@ -199,11 +200,16 @@ impl<'a> Workspace<'a> {
         let mut notes = String::new();
         for path in Vec::from_iter(self.record.changes.keys().cloned()) {
             let shown = self.home.show(&path);
-            for keys in self.config(&path)?.revert_all().map_err(|error| unusable(&path, error))? {
-                notes += &format!(
-                    "Left `{}` in {shown}, as it has been changed since.\n",
-                    Inert(&keys.join("."))
-                );
+            for conflict in
+                self.config(&path)?.revert_all().map_err(|error| unusable(&path, error))?
+            {
+                let (verb, keys, reason) = match conflict {
+                    Conflict::Kept(keys) => ("Left", keys, "it has been changed since"),
+                    Conflict::Dropped(keys) => {
+                        ("Also removed", keys, "it was in our server's entry")
+                    }
+                };
+                notes += &format!("{verb} `{}` in {shown}, as {reason}.\n", Inert(&keys.join(".")));
             }
         }
         self.prepare_configs()?.into_iter().try_for_each(Replacement::commit)?;
@@ -220,9 +226,25 @@ impl<'a> Workspace<'a> {
             }
         }
 
+        Ok(lines + &self.remove_own_folder()? + &notes)
+    }
+
+    /// Returns a line that tells of it. If a config still needs a program in the folder, as a guarded server
+    /// that was renamed does, only the record goes.
+    fn remove_own_folder(&self) -> Result<String, Failure> {
+        let shown = self.home.show(&self.own_folder);
+        let prefix = self.own_folder.join("");
+        let names_us =
+            |file: &OpenFile| file.config.document.text().contains(&*prefix.to_string_lossy());
+        if let Some((path, _)) = self.files.iter().find(|(_, file)| names_us(file)) {
+            let record = self.own_folder.join(RECORD_FILE);
+            fs::remove_file(&record).map_err(|error| file_error(&record, error))?;
+            let file = self.home.show(path);
+            return Ok(format!("Left {shown}, as {file} still names it. Take that out by hand.\n"));
+        }
+
         fs::remove_dir_all(&self.own_folder)
             .map_err(|error| file_error(&self.own_folder, error))?;
-        lines += &format!("Removed {}.\n", self.home.show(&self.own_folder));
         // Another client's set-up may have made the two above our own. Inner folders come first.
         let shared = self.own_folder.ancestors().skip(1).take(2);
         for folder in shared.chain(self.record.created.iter().rev().map(PathBuf::as_path)) {
@@ -230,7 +252,7 @@ impl<'a> Workspace<'a> {
                 tracing::debug!("{folder:?} is in use, or is no folder: {error}");
             }
         }
-        Ok(lines + &notes)
+        Ok(format!("Removed {shown}.\n"))
     }
 
     fn prepare_configs(&self) -> Result<Vec<Replacement>, Failure> {

@@ -1,29 +1,29 @@
 //! The worker, once the client has its result: it looks after what the command has left running.
 //!
 //! A *job* is a leftover that has not detached as a daemon. Jobs end with the agent. Until then, what they
-//! print goes to a private file, which also lasts as long as the agent does.
+//! print goes to a private file, which outlasts them for a while.
 
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
-use std::pin::pin;
-use std::rc::Rc;
 use std::time::Duration;
 
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use tokio::time::sleep;
-use tokio_util::sync::CancellationToken;
 use unwedge_adapter::internal::{Jobs, PrivateFolder};
 use unwedge_core::run::Limits;
 use unwedge_core::show_first_few;
 use unwedge_tokio::{Inert, ProcessInfo, Report, Running};
 
 use super::front::{Front, Instruction};
-use super::relay::{Relays, Sink};
+use super::relay::Relays;
 use crate::exit;
 
 /// How often we check whether the jobs have ended by themselves. Nobody waits for that news.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How long the jobs' output is kept after their end. The agent may yet want to read why they have ended.
+const LOG_LIFETIME: Duration = Duration::from_secs(3600);
 
 /// What a command has left behind, which may be nothing.
 pub(super) struct Leftovers {
@@ -74,12 +74,12 @@ impl Leftovers {
     }
 
     /// Lets the front exit. It then returns once the agent is done, or nothing is left that it could want.
-    pub(super) async fn look_after(
-        mut self,
-        front: &Front,
-        stderr: Rc<Sink>,
-        agent_is_done: impl Future,
-    ) {
+    pub(super) async fn look_after(mut self, front: &Front, agent_is_done: impl Future) {
+        // The command's own write has succeeded, so it cannot have told of this.
+        if let Some(error) = self.relays.write_error() {
+            self.relays.stderr().say(&format!("cannot write the command's output: {error}")).await;
+            self.exit_code = self.exit_code.max(exit::ERROR);
+        }
         if self.message.is_none() && !self.relays.are_open() {
             front.tell(Instruction::Exit(self.exit_code));
             return;
@@ -88,71 +88,56 @@ impl Leftovers {
         // If there can be no file, as on a full disk, the jobs still go on, and their output is dropped.
         let has_output = self.relays.are_open() || self.running.is_some();
         let log = if has_output { Log::create().ok() } else { None };
-        let mut agent_is_done = pin!(agent_is_done);
         let tell_and_serve = async {
-            self.tell_agent(&stderr, log.as_ref()).await;
-            // The client may be waiting for its streams to close.
-            drop(stderr);
-            let sink = self.let_go_of_client(log.as_ref());
+            self.tell_agent(log.as_ref()).await;
+            if let Err(error) = self.let_go_of_client(log.as_ref()) {
+                tracing::debug!("the client may wait for the jobs: {error}");
+            }
             front.tell(Instruction::ExitWithoutMe(self.exit_code));
 
-            match sink {
-                Ok(sink) => self.serve(&sink).await,
-                Err(error) => tracing::debug!("the jobs cannot be looked after: {error}"),
-            }
-            // The agent may yet read why its job has ended.
+            self.serve().await;
             if log.as_ref().is_some_and(Log::has_content) {
-                std::future::pending::<()>().await;
+                sleep(LOG_LIFETIME).await;
             }
         };
         tokio::select! {
             () = tell_and_serve => {}
-            _ = &mut agent_is_done => front.tell(Instruction::Exit(self.exit_code)),
+            _ = agent_is_done => front.tell(Instruction::Exit(self.exit_code)),
         }
         self.end().await;
     }
 
-    async fn tell_agent(&self, stderr: &Sink, log: Option<&Log>) {
-        let Some(message) = &self.message else { return };
-        match log {
-            Some(log) => {
-                let path = log.path().display().to_string();
-                stderr.say(&format!("{message}. Further output goes to {}", Inert(&path))).await;
-            }
-            None => stderr.say(message).await,
+    async fn tell_agent(&self, log: Option<&Log>) {
+        let Some(mut message) = self.message.clone() else { return };
+        if let Some(log) = log {
+            message +=
+                &format!(". Further output goes to {}", Inert(&log.path().to_string_lossy()));
         }
+        self.relays.stderr().say(&message).await;
     }
 
-    /// Closes our copies of the client's streams, and leaves its folder. Returns where output goes instead.
-    fn let_go_of_client(&mut self, log: Option<&Log>) -> io::Result<Rc<Sink>> {
+    /// Closes our copies of the client's streams, as it may be waiting for that, and leaves its folder.
+    fn let_go_of_client(&mut self, log: Option<&Log>) -> io::Result<()> {
         let null = File::options().read(true).write(true).open("/dev/null")?;
         dup2_stdin(&null)?;
         dup2_stdout(&null)?;
         dup2_stderr(&null)?;
-        std::env::set_current_dir("/")?;
-
-        let file = match log {
-            Some(log) => log.file.try_clone()?,
-            None => null,
-        };
-        let sink = Sink::new(file.into());
-        self.relays.redirect(&sink);
-        Ok(sink)
+        self.relays.redirect(log.map_or(&null, |log| &log.file).try_clone()?.into());
+        std::env::set_current_dir("/")
     }
 
     /// Copies the jobs' output, until they have all ended.
-    async fn serve(&mut self, sink: &Sink) {
-        let wait_for_command = async {
-            let Some(running) = &self.running else { return };
-            let report = running.wait().await;
+    async fn serve(&mut self) {
+        if let Some(running) = &self.running {
+            let report = self.relays.copy_during(running.wait()).await;
             if let Some(tree) = report.jobs() {
                 self.jobs.add(tree);
             }
-            sink.say(&format!("the command has ended: {report}")).await;
-        };
-        let never = CancellationToken::new();
-        tokio::join!(self.relays.copy(&never), wait_for_command);
+            self.relays.flush().await;
+            self.relays.stderr().say(&format!("the command has ended: {report}")).await;
+        }
 
+        self.relays.copy().await;
         while !self.jobs.is_empty() {
             sleep(CHECK_INTERVAL).await;
         }
@@ -163,19 +148,10 @@ impl Leftovers {
         if let Some(tree) = self.running.as_ref().and_then(Running::tree) {
             self.jobs.add(tree.without_daemons());
         }
-
-        let have_ended = CancellationToken::new();
-        let ending = async {
-            self.jobs.end(Limits::default().grace()).await;
-            // Dropping a run that has yet to see its child's exit would kill its daemons.
-            if let Some(running) = &self.running {
-                running.wait_for(Limits::default().linger()).await;
-            }
-            have_ended.cancel();
-        };
-        tokio::select! {
-            () = ending => {}
-            () = async { self.relays.copy(&have_ended).await; std::future::pending().await } => {}
+        self.relays.copy_during(self.jobs.end(Limits::default().grace())).await;
+        // Dropping a run that has yet to see its child's exit would kill its daemons.
+        if let Some(running) = &self.running {
+            running.wait_for(Limits::default().linger()).await;
         }
     }
 }

@@ -6,7 +6,7 @@
 //! | Process | Module | Does |
 //! | --- | --- | --- |
 //! | The *front* is the client's child | [`front`] | Passes signals on, and exits when the worker says so |
-//! | The *worker* is a fork of the front | [`worker`], [`relay`] | Runs the real shell, and copies its output |
+//! | The *worker* is a fork of the front | [`worker`], [`relay`], [`sink`] | Runs the real shell, and copies its output |
 //! | | [`jobs`] | Then stays for as long as the command's jobs need it |
 //!
 //! The worker stays a descendant of the client while the command runs, as `unwedge ask` finds its parent
@@ -15,6 +15,7 @@
 mod front;
 mod jobs;
 mod relay;
+mod sink;
 mod worker;
 
 use std::ffi::OsString;
@@ -24,7 +25,7 @@ use std::os::unix::process::{CommandExt, parent_id};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use unwedge_adapter::internal::fork_into_new_session;
+use unwedge_adapter::internal::{fork_into_new_session, replace_command_line};
 use unwedge_cli_common::agent;
 use unwedge_cli_common::report::{CANNOT_EXECUTE, NOT_FOUND};
 use unwedge_tokio::{Settings, parse_size};
@@ -93,6 +94,11 @@ pub fn run(args: &ShellArgs, settings: &Settings) -> Result<(), Failure> {
 
 /// Returns in the front, and also in the worker, whose own exit code is of no interest.
 fn fork_and_supervise(args: &ShellArgs, settings: &Settings) -> io::Result<Instruction> {
+    // Otherwise `pgrep -f vite` would find us, by the very command that holds those words.
+    if let Err(error) = replace_command_line(b"unwedge shell") {
+        tracing::debug!("our command line stays as it is: {error}");
+    }
+
     let caller = parent_id();
     let (front_end, worker_end) = UnixStream::pair()?;
     match fork_into_new_session()? {

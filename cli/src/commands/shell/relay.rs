@@ -6,87 +6,51 @@
 use std::cell::Cell;
 use std::future::pending;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use rustix::io::ioctl_fionread;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
-use tokio::task::spawn_blocking;
 use tokio::time::sleep;
-use tokio_util::sync::CancellationToken;
 use unwedge_adapter::internal::real_now;
 use unwedge_core::Instant;
 use unwedge_core::run::internal::Thinner;
 
-use crate::output::write_unbuffered;
+use super::sink::Sink;
+use crate::output::streams_are_one_file;
 
 /// The most that one read takes, which is what a pipe usually holds.
 const READ_SIZE: usize = 64 << 10;
 
-/// A stream or a file that takes a command's output, and our own lines.
-pub(super) struct Sink {
-    file: Arc<OwnedFd>,
-    /// Whether the last byte that was written is no line feed.
-    is_mid_line: Cell<bool>,
-}
-
-impl Sink {
-    pub(super) fn new(file: OwnedFd) -> Rc<Self> {
-        Rc::new(Self { file: Arc::new(file), is_mid_line: Cell::new(false) })
-    }
-
-    /// Writes `unwedge: TEXT` on a line of its own.
-    pub(super) async fn say(&self, text: &str) {
-        let line_feed = if self.is_mid_line.get() { "\n" } else { "" };
-        if let Err(error) = self.write(format!("{line_feed}unwedge: {text}\n").into()).await {
-            tracing::debug!("cannot write a line of our own: {error}");
-        }
-    }
-
-    /// Waits for the reader, however slow it is. A thread does the writing, so that we still see signals.
-    async fn write(&self, bytes: Vec<u8>) -> io::Result<()> {
-        let Some(&last) = bytes.last() else { return Ok(()) };
-        self.is_mid_line.set(last != b'\n');
-        let file = Arc::clone(&self.file);
-        spawn_blocking(move || write_unbuffered(file.as_fd(), &bytes)).await?
-    }
-}
-
 /// The command's stdout and stderr.
 pub(super) struct Relays {
-    /// The second has no pipe if both streams share the first.
-    streams: [Relay; 2],
+    /// `None` if our two streams are one file. The command's then share a pipe, which keeps their true order.
+    stdout: Option<Relay>,
+    stderr: Relay,
     cap: u64,
     last_output: Rc<Cell<Instant>>,
 }
 
 impl Relays {
-    /// Returns the relays, and the command's stdout and stderr. If the two sinks are one, the streams share
-    /// a pipe, which keeps their true order.
-    pub(super) fn open(
-        [stdout, stderr]: [&Rc<Sink>; 2],
-        cap: u64,
-    ) -> io::Result<(Self, [OwnedFd; 2])> {
-        let relay = |pipe: Option<Receiver>, sink: &Rc<Sink>| Relay {
-            pipe,
-            sink: Rc::clone(sink),
-            thinner: Thinner::new(cap),
-        };
-
-        let (reader, stdout_end) = io::pipe()?;
-        let first = relay(Some(Receiver::from_owned_fd(reader.into())?), stdout);
-        let (second, stderr_end) = if Rc::ptr_eq(stdout, stderr) {
-            (relay(None, stderr), stdout_end.try_clone()?)
+    /// Returns the relays to our own streams, and the command's stdout and stderr.
+    pub(super) fn open(cap: u64) -> io::Result<(Self, [OwnedFd; 2])> {
+        let (stderr, stderr_end) = Relay::open(Sink::new(io::stderr())?, cap)?;
+        let (stdout, stdout_end) = if streams_are_one_file() {
+            (None, stderr_end.try_clone()?)
         } else {
-            let (reader, writer) = io::pipe()?;
-            (relay(Some(Receiver::from_owned_fd(reader.into())?), stderr), writer)
+            let (relay, end) = Relay::open(Sink::new(io::stdout())?, cap)?;
+            (Some(relay), end)
         };
+        let relays = Self { stdout, stderr, cap, last_output: Rc::new(Cell::new(real_now())) };
+        Ok((relays, [stdout_end, stderr_end]))
+    }
 
-        let relays =
-            Self { streams: [first, second], cap, last_output: Rc::new(Cell::new(real_now())) };
-        Ok((relays, [stdout_end.into(), stderr_end.into()]))
+    /// Where our own lines go.
+    pub(super) fn stderr(&self) -> Rc<Sink> {
+        Rc::clone(&self.stderr.sink)
     }
 
     /// A handle on the time of the latest output, or else of the start.
@@ -96,21 +60,52 @@ impl Relays {
 
     /// Whether some process can still write.
     pub(super) fn are_open(&self) -> bool {
-        self.streams.iter().any(|relay| relay.pipe.is_some())
+        self.stdout.iter().chain([&self.stderr]).any(|relay| relay.pipe.is_some())
     }
 
-    /// Sends all further output to `sink`, under a new cap.
-    pub(super) fn redirect(&mut self, sink: &Rc<Sink>) {
-        for relay in &mut self.streams {
-            relay.sink = Rc::clone(sink);
+    /// Why some output is lost, as on a full disk. A reader that has gone is no such loss.
+    pub(super) fn write_error(&self) -> Option<&io::Error> {
+        let mut errors =
+            self.stdout.iter().chain([&self.stderr]).filter_map(|relay| relay.sink.first_error());
+        errors.find(|error| error.kind() != io::ErrorKind::BrokenPipe)
+    }
+
+    /// Sends all further output to `file`, under a new cap.
+    pub(super) fn redirect(&mut self, file: OwnedFd) {
+        let file = Arc::new(file);
+        for relay in self.stdout.iter_mut().chain([&mut self.stderr]) {
+            relay.sink.redirect(&file);
             relay.thinner = Thinner::new(self.cap);
         }
     }
 
-    /// Copies until both streams have ended. After `stop`, it copies only what has been written by then.
-    pub(super) async fn copy(&mut self, stop: &CancellationToken) {
-        let [first, second] = &mut self.streams;
-        tokio::join!(first.copy(stop, &self.last_output), second.copy(stop, &self.last_output));
+    /// Copies until both streams have ended. Cancel-safe.
+    pub(super) async fn copy(&mut self) {
+        let stdout = async {
+            if let Some(relay) = &mut self.stdout {
+                relay.copy(&self.last_output).await;
+            }
+        };
+        tokio::join!(stdout, self.stderr.copy(&self.last_output));
+    }
+
+    pub(super) async fn copy_during<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
+        tokio::select! {
+            biased;
+            result = &mut work => result,
+            () = self.copy() => work.await,
+        }
+    }
+
+    /// Copies all that the command has written so far, and waits until our reader has taken it.
+    pub(super) async fn flush(&mut self) {
+        let stdout = async {
+            if let Some(relay) = &mut self.stdout {
+                relay.flush().await;
+            }
+        };
+        tokio::join!(stdout, self.stderr.flush());
     }
 }
 
@@ -122,43 +117,60 @@ struct Relay {
 }
 
 impl Relay {
-    async fn copy(&mut self, stop: &CancellationToken, last_output: &Cell<Instant>) {
+    fn open(sink: Rc<Sink>, cap: u64) -> io::Result<(Self, OwnedFd)> {
+        let (reader, writer) = io::pipe()?;
+        let pipe = Some(Receiver::from_owned_fd(reader.into())?);
+        Ok((Self { pipe, sink, thinner: Thinner::new(cap) }, writer.into()))
+    }
+
+    async fn copy(&mut self, last_output: &Cell<Instant>) {
         let mut buffer = Vec::with_capacity(READ_SIZE);
         while let Some(pipe) = &mut self.pipe {
             buffer.clear();
-            tokio::select! {
-                // A flood is always ready, and must not keep out the other two.
+            let bytes = tokio::select! {
+                // A flood is always ready, and must not keep out the timer.
                 biased;
-                () = stop.cancelled() => {
-                    self.copy_unread().await;
-                    break;
-                }
-                () = sleep_until(self.thinner.poll_timeout()) => {
-                    let excerpt = self.thinner.take_excerpt(real_now());
-                    self.write(excerpt).await;
-                }
+                () = sleep_until(self.thinner.poll_timeout()) => self.thinner.take_excerpt(real_now()),
                 read = pipe.read_buf(&mut buffer) => match read {
-                    Ok(0) | Err(_) => self.pipe = None,
+                    Ok(0) | Err(_) => {
+                        self.pipe = None;
+                        self.thinner.take_last_excerpt()
+                    }
                     Ok(_) => {
                         last_output.set(real_now());
-                        self.pass_on(&buffer).await;
+                        self.thinner.push(real_now(), &buffer).to_vec()
                     }
                 },
+            };
+            if !bytes.is_empty() {
+                self.sink.write(bytes).await;
+            }
+            // The command then gets SIGPIPE, as it would have without us.
+            if self
+                .sink
+                .first_error()
+                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+            {
+                self.pipe = None;
             }
         }
-
-        let excerpt = self.thinner.take_last_excerpt();
-        self.write(excerpt).await;
     }
 
-    /// Copies what the pipe holds now, and notes whether it has ended. This asks the system and not the
+    async fn flush(&mut self) {
+        let unread = self.take_unread();
+        let mut bytes = self.thinner.push(real_now(), &unread).to_vec();
+        bytes.extend(self.thinner.take_last_excerpt());
+        self.sink.write(bytes).await;
+    }
+
+    /// Reads what the pipe holds now, and notes whether it has ended. This asks the system and not the
     /// runtime, whose readiness can be out of date.
-    async fn copy_unread(&mut self) {
-        let Some(pipe) = &self.pipe else { return };
+    fn take_unread(&mut self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        let Some(pipe) = &self.pipe else { return bytes };
         let unread = ioctl_fionread(pipe).unwrap_or(0) as usize;
 
         // One read empties a pipe. A second, for one more byte, tells an empty pipe from an ended one.
-        let mut bytes = Vec::new();
         for size in [unread, 1] {
             let mut buffer = vec![0; size];
             match rustix::io::read(pipe, &mut buffer) {
@@ -170,21 +182,7 @@ impl Relay {
                 Err(_) => break,
             }
         }
-        self.pass_on(&bytes).await;
-    }
-
-    async fn pass_on(&mut self, bytes: &[u8]) {
-        let passed = self.thinner.push(real_now(), bytes).to_vec();
-        self.write(passed).await;
-    }
-
-    async fn write(&mut self, bytes: Vec<u8>) {
-        match self.sink.write(bytes).await {
-            Ok(()) => {}
-            // The command then gets SIGPIPE, as it would have without us.
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => self.pipe = None,
-            Err(error) => tracing::debug!("a command's output is lost: {error}"),
-        }
+        bytes
     }
 }
 

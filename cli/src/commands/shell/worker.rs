@@ -9,30 +9,29 @@
 use std::cell::Cell;
 use std::io;
 use std::os::fd::AsFd;
-use std::pin::pin;
-use std::rc::Rc;
 use std::time::Duration;
 
 use rustix::process::Signal;
 use tokio::time::{sleep, timeout};
-use tokio_util::sync::CancellationToken;
 use unwedge_adapter::internal::real_now;
 use unwedge_cli_common::signals::StopSignals;
 use unwedge_cli_common::view::show_roughly;
 use unwedge_cli_common::{activity, departure, disk};
 use unwedge_core::Instant;
 use unwedge_core::run::internal::{StallAction, StallWatch};
-use unwedge_tokio::{Background, Command, Report, Running, Settings};
+use unwedge_tokio::{Background, Command, Report, Running, Settings, WaitKind};
 
 use super::front::{Front, Instruction};
 use super::jobs::Leftovers;
-use super::relay::{Relays, Sink, sleep_until};
+use super::relay::{Relays, sleep_until};
+use super::sink::Sink;
 use super::{SUPERVISED_FOR, ShellArgs, agent_identity};
 use crate::exit;
-use crate::output::streams_are_one_file;
 
-/// How long output may still come after the command's exit, as from the `tee` in `exec > >(tee log)`.
-const LINGER: Duration = Duration::from_millis(250);
+/// Output may still come after the command's exit, as from the `tee` in `exec > >(tee log)`. We wait for it
+/// a period at a time, for as long as the leftovers print or work, but for no more than so many periods.
+const LINGER_PERIOD: Duration = Duration::from_millis(250);
+const MAX_LINGER_PERIODS: usize = 8;
 
 /// A client may signal a command's processes one by one. So after a signal has ended the command, ours may
 /// take this long to follow. The value is a guess.
@@ -41,11 +40,13 @@ const SIGNAL_SKEW: Duration = Duration::from_millis(250);
 /// Once we are to stop, how long each of a diagnosis and the last output may hold that up.
 const STOP_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// How the client's wait for the command ends, unless it is interrupted.
+/// How the client's wait for the command ends.
 enum Ending {
     Exited(Box<Report>),
     /// The command goes on as a job, for this reason.
     HandedBack(String),
+    /// By this signal, or else by the death of the front or of its caller.
+    Interrupted(Option<Signal>),
 }
 
 /// Runs the command, and then its jobs. It fails only if the command has not started.
@@ -56,29 +57,27 @@ pub(super) async fn run(
     caller: u32,
 ) -> io::Result<()> {
     let mut stop = StopSignals::listen()?;
-    let stderr = Sink::new(io::stderr().as_fd().try_clone_to_owned()?);
-    let stdout = if streams_are_one_file() {
-        Rc::clone(&stderr)
-    } else {
-        Sink::new(io::stdout().as_fd().try_clone_to_owned()?)
-    };
-    let (mut relays, running) = start(args, [&stdout, &stderr])?;
-    drop(stdout);
-
+    let (mut relays, running) = start(args)?;
+    let stderr = relays.stderr();
     let shell =
         Supervised { args, settings, running: &running, stderr: &stderr, started: real_now() };
-    let interruption = async {
-        tokio::select! {
-            signal = stop.recv() => signal,
-            () = front.died() => Signal::KILL,
-            () = departure::process_ended(caller) => Signal::HUP,
-        }
+
+    let ending = tokio::select! {
+        biased;
+        signal = stop.recv() => Ending::Interrupted(Some(signal)),
+        () = front.died() => Ending::Interrupted(None),
+        () = departure::process_ended(caller) => Ending::Interrupted(None),
+        ending = shell.wait(&mut relays) => ending,
     };
-    let leftovers = match shell.supervise(&mut relays, interruption).await {
-        Ok(Ending::Exited(report)) => Leftovers::of_exited(&report, relays).await,
-        Ok(Ending::HandedBack(reason)) => Leftovers::of_handed_back(running, &reason, relays),
-        Err(signal) => {
-            front.tell(Instruction::Exit(exit::of_signal(signal)));
+    let leftovers = match ending {
+        Ending::Exited(report) => Leftovers::of_exited(&report, relays).await,
+        Ending::HandedBack(reason) => Leftovers::of_handed_back(running, &reason, relays),
+        Ending::Interrupted(signal) => {
+            relays.copy_during(shell.stop(signal)).await;
+            if timeout(STOP_TIMEOUT, relays.flush()).await.is_err() {
+                tracing::debug!("nobody reads the command's last output");
+            }
+            front.tell(Instruction::Exit(exit::of_signal(signal.unwrap_or(Signal::HUP))));
             return Ok(());
         }
     };
@@ -89,12 +88,12 @@ pub(super) async fn run(
             () = departure::process_ended(caller) => {}
         }
     };
-    leftovers.look_after(front, stderr, agent_is_done).await;
+    leftovers.look_after(front, agent_is_done).await;
     Ok(())
 }
 
-fn start(args: &ShellArgs, sinks: [&Rc<Sink>; 2]) -> io::Result<(Relays, Running)> {
-    let (relays, outputs) = Relays::open(sinks, args.max_output)?;
+fn start(args: &ShellArgs) -> io::Result<(Relays, Running)> {
+    let (relays, outputs) = Relays::open(args.max_output)?;
     let running = Command::new(&args.shell)
         .args(&args.words)
         .streams(io::stdin().as_fd().try_clone_to_owned()?, outputs)
@@ -118,70 +117,33 @@ struct Supervised<'a> {
 }
 
 impl Supervised<'_> {
-    /// Copies the command's output until the client is to go on. If `interruption` completes first, this
-    /// ends all of the command's processes, and returns that signal.
-    async fn supervise(
-        &self,
-        relays: &mut Relays,
-        interruption: impl Future<Output = Signal>,
-    ) -> Result<Ending, Signal> {
+    /// Copies the command's output until the client is to go on.
+    async fn wait(&self, relays: &mut Relays) -> Ending {
         let last_output = relays.last_output();
-        // Either side cancels this: the copying once the streams have ended, and the wait once it is over.
-        let output_is_over = CancellationToken::new();
-        let mut copying = pin!(async {
-            relays.copy(&output_is_over).await;
-            output_is_over.cancel();
-        });
         let waiting = async {
-            let ending = self.wait(&last_output, &output_is_over).await;
-            output_is_over.cancel();
-            ending
+            tokio::select! {
+                biased;
+                report = self.running.wait() => Ending::Exited(Box::new(report)),
+                reason = self.watch_for_stalls(&last_output) => Ending::HandedBack(reason),
+                never = activity::show_shell_command(self.settings, self.running) => match never {},
+            }
         };
+        let ending = relays.copy_during(waiting).await;
 
-        let mut is_copied = false;
-        let signal = tokio::select! {
-            biased;
-            signal = interruption => signal,
-            ((), ending) = async {
-                tokio::join!(async { copying.as_mut().await; is_copied = true; }, waiting)
-            } => return Ok(ending),
-        };
-
-        // The command may print while it is being stopped, so the copying goes on meanwhile.
-        let mut stopping = pin!(self.stop(signal));
-        tokio::select! {
-            () = &mut copying, if !is_copied => stopping.await,
-            () = &mut stopping => {
-                output_is_over.cancel();
-                if !is_copied && timeout(STOP_TIMEOUT, copying).await.is_err() {
-                    tracing::debug!("nobody reads the command's last output");
-                }
+        if let Ending::Exited(report) = &ending {
+            // A shell gives such a code if a signal has ended it, or the program that it was running.
+            let was_signalled = exit::of_run(report, 0) > 128;
+            if was_signalled && !report.kept().is_empty() {
+                sleep(SIGNAL_SKEW).await;
+            }
+            tokio::select! {
+                biased;
+                () = relays.copy() => {}
+                () = linger(report, &last_output) => {}
             }
         }
-        Err(signal)
-    }
-
-    async fn wait(
-        &self,
-        last_output: &Cell<Instant>,
-        output_is_over: &CancellationToken,
-    ) -> Ending {
-        let report = tokio::select! {
-            biased;
-            report = self.running.wait() => report,
-            reason = self.watch_for_stalls(last_output) => return Ending::HandedBack(reason),
-            never = activity::show_shell_command(self.settings, self.running) => match never {},
-        };
-
-        // A shell gives such a code if a signal has ended it, or the program that it was running.
-        let was_signalled = exit::of_run(&report, 0) > 128;
-        if was_signalled && !report.kept().is_empty() {
-            sleep(SIGNAL_SKEW).await;
-        }
-        if timeout(LINGER, output_is_over.cancelled()).await.is_err() {
-            tracing::debug!("a job holds the command's output");
-        }
-        Ending::Exited(Box::new(report))
+        relays.flush().await;
+        ending
     }
 
     /// Explains each long silence. It returns only to hand the command back, with the reason.
@@ -212,11 +174,12 @@ impl Supervised<'_> {
     }
 
     /// Says what the command is waiting for, and ends all that it has started.
-    async fn stop(&self, signal: Signal) {
+    async fn stop(&self, signal: Option<Signal>) {
         // The line comes first, as a client may follow its signal with SIGKILL before the grace is over.
         let explain = async {
             let age = show_roughly(real_now().duration_since(self.started));
-            let mut line = format!("stopped by signal {} after {age}", signal.as_raw());
+            let cause = signal.map(|signal| format!(" by signal {}", signal.as_raw()));
+            let mut line = format!("stopped{} after {age}", cause.unwrap_or_default());
             let diagnosis = self.running.why_before_a_stop().await;
             if !diagnosis.processes().is_empty() {
                 line += &format!("; {diagnosis}");
@@ -229,5 +192,21 @@ impl Supervised<'_> {
 
         // If the command had exited already, the cancel has left its jobs and daemons running.
         self.running.cancel().await.end_kept().await;
+    }
+}
+
+/// Completes once it is no longer worth waiting for the output of what a command has left running.
+async fn linger(report: &Report, last_output: &Cell<Instant>) {
+    for _ in 0..MAX_LINGER_PERIODS {
+        let output_before = last_output.get();
+        sleep(LINGER_PERIOD).await;
+        if last_output.get() != output_before {
+            continue;
+        }
+        let Some(jobs) = report.jobs() else { return };
+        if !jobs.why().await.processes().iter().any(|job| job.waiting_for().kind() == WaitKind::Cpu)
+        {
+            return;
+        }
     }
 }

@@ -18,13 +18,17 @@ pub(in crate::os::tree) const KEEPER_NAME: &CStr = c"run/keeper";
 /// The name also overwrites this process's arguments, so nothing may read those afterwards.
 pub(in crate::os::tree) fn rename_this_process() -> io::Result<()> {
     rustix::thread::set_name(KEEPER_NAME)?;
+    overwrite_arguments(KEEPER_NAME.to_bytes())
+}
 
+/// Makes `title` all that lists of processes show of this process's command line.
+pub(in crate::os::tree) fn overwrite_arguments(title: &[u8]) -> io::Result<()> {
     let stat = Stat::of(getpid()).ok_or(io::ErrorKind::NotFound)?;
     let addresses = stat.argument_addresses;
     let room = addresses.end.saturating_sub(addresses.start) as usize;
 
     // The last byte must stay NUL, or the kernel shows the environment as part of the command line.
-    let mut title = KEEPER_NAME.to_bytes().to_vec();
+    let mut title = title.to_vec();
     title.truncate(room.saturating_sub(1));
     title.resize(room, 0);
 

@@ -1,17 +1,17 @@
 //! Edits JSON with comments. The parser tells where each value is, and only that part of the text is
-//! replaced. Taking out a member that was added gives the old text back, byte for byte.
+//! replaced.
 
 use std::ops::Range;
 
 use jsonc_parser::ast::Value as Node;
 use jsonc_parser::common::Ranged;
 use jsonc_parser::errors::ParseError;
-use jsonc_parser::tokens::Token;
-use jsonc_parser::{CollectOptions, ParseOptions, Scanner, ScannerOptions, parse_to_ast};
+use jsonc_parser::{CollectOptions, ParseOptions, parse_to_ast};
 use serde::Serialize;
 use serde_json::ser::PrettyFormatter;
 use serde_json::{Serializer, Value, json};
 
+use super::layout::{List, indent_at, last_line, line_break_of, splice};
 use super::{DocumentError, Keys, Operation};
 
 /// No client reads more than comments and trailing commas, so anything else is a mistake to report.
@@ -50,37 +50,50 @@ pub(super) fn source(text: &str, keys: &Keys) -> Option<String> {
 pub(super) fn edit(text: &str, keys: &Keys, operation: Operation<'_>) -> Option<String> {
     let masked = mask_lone_surrogates(text);
     let Some(root) = root_of(&masked).ok()? else {
-        let ends_in_comment = has_line_comment(last_line(text));
-        let line_break = if ends_in_comment { line_break_of(text) } else { "" };
+        let line_break = if last_line(text).contains("//") { line_break_of(text) } else { "" };
         return edit(&format!("{text}{line_break}{{}}"), keys, operation);
     };
 
-    let indent = match Container::of(&root)?.members.first() {
-        Some(first) if starts_its_line(text, first.start) => indent_at(text, first.start),
-        _ => DEFAULT_INDENT,
+    let indent = list_of(text, &root)?.first_indent().unwrap_or(DEFAULT_INDENT);
+    let render = |value: &Value, margin: Option<&str>| match margin {
+        Some(margin) => {
+            pretty(value, indent).replace('\n', &format!("{}{margin}", line_break_of(text)))
+        }
+        None => value.to_string(),
     };
-    let editor = Editor { text, indent, line_break: line_break_of(text) };
     let node = find(&root, keys);
 
     Some(match (operation, node) {
         (Operation::Restore(source), _) => splice(text, span(node?), source),
         (Operation::Set(value), Some(node)) => {
-            let old = span(node);
-            let margin = text[old.clone()].contains('\n').then(|| indent_at(text, old.start));
-            splice(text, old, &editor.render(None, value, margin))
+            let is_spread = text[span(node)].contains('\n');
+            let margin = if is_spread { Some(indent_at(text, node.start())) } else { None };
+            splice(text, span(node), &render(value, margin))
         }
         (Operation::Set(value), None) => {
-            let (key, parent) = keys.split_last()?;
-            editor.append(&Container::of(find(&root, parent)?)?, Some(key), value)
+            // The missing parents go around the value.
+            let mut value = value.clone();
+            let mut depth = keys.len() - 1;
+            while find(&root, &keys[..depth]).is_none() {
+                value = json!({&keys[depth]: value});
+                depth -= 1;
+            }
+            let member = |margin: Option<&str>| {
+                format!("{}: {}", json!(keys[depth]), render(&value, margin))
+            };
+            list_of(text, find(&root, &keys[..depth])?)?.append(Some(indent), member)
         }
         (Operation::Remove, _) => {
-            let parent = Container::of(find(&root, keys.split_last()?.1)?)?;
-            let end = node?.end();
-            editor.remove(&parent, parent.members.iter().position(|member| member.end == end)?)
+            let parent = list_of(text, find(&root, keys.split_last()?.1)?)?;
+            parent.remove(parent.index_of_member_ending_at(node?.end())?)
         }
-        (Operation::Append(item), _) => editor.append(&Container::of(node?)?, None, item),
-        (Operation::Prepend(item), _) => editor.prepend(&Container::of(node?)?, item),
-        (Operation::RemoveItem(index), _) => editor.remove(&Container::of(node?)?, index),
+        (Operation::Append(item), _) => {
+            list_of(text, node?)?.append(Some(indent), |margin| render(item, margin))
+        }
+        (Operation::Prepend(items), _) => {
+            list_of(text, node?)?.prepend(&Vec::from_iter(items.iter().map(Value::to_string)))
+        }
+        (Operation::RemoveItem(index), _) => list_of(text, node?)?.remove(index),
     })
 }
 
@@ -92,177 +105,35 @@ fn root_of(text: &str) -> Result<Option<Node<'_>>, ParseError> {
 fn find<'a, 'text>(root: &'a Node<'text>, keys: &Keys) -> Option<&'a Node<'text>> {
     let mut node = root;
     for key in keys {
-        let properties = &node.as_object()?.properties;
-        node = &properties.iter().rfind(|property| property.name.as_str() == key)?.value;
+        node = match node {
+            Node::Object(object) => {
+                &object.properties.iter().rfind(|property| property.name.as_str() == key)?.value
+            }
+            Node::Array(array) => array.elements.get(key.parse::<usize>().ok()?)?,
+            _ => return None,
+        };
     }
     Some(node)
 }
 
-/// Where the parts of an object or an array are.
-struct Container {
-    /// All between the brackets.
-    inside: Range<usize>,
-    /// The items, or the keys with their values.
-    members: Vec<Range<usize>>,
+fn list_of<'a>(text: &'a str, node: &Node<'_>) -> Option<List<'a>> {
+    let ends = match node {
+        Node::Object(object) => object.properties.iter().map(Ranged::end).collect(),
+        Node::Array(array) => array.elements.iter().map(Ranged::end).collect(),
+        _ => return None,
+    };
+    Some(List::new(text, "//", span(node), ends))
 }
 
-impl Container {
-    fn of(node: &Node<'_>) -> Option<Self> {
-        let members = match node {
-            Node::Object(object) => object.properties.iter().map(span).collect(),
-            Node::Array(array) => array.elements.iter().map(span).collect(),
-            _ => return None,
-        };
-        Some(Self { inside: node.start() + 1..node.end() - 1, members })
-    }
-
-    /// The position of the comma that follows a member.
-    fn comma_after(&self, text: &str, index: usize) -> Option<usize> {
-        let start = self.members[index].end;
-        let mut scanner = Scanner::new(&text[start..self.inside.end], &ScannerOptions::default());
-        loop {
-            match scanner.scan().ok()?? {
-                Token::Comma => return Some(start + scanner.token_start()),
-                Token::CommentLine(_) | Token::CommentBlock(_) => {}
-                _ => return None,
-            }
-        }
-    }
-}
-
-/// A text, and the style in which it is written.
-struct Editor<'a> {
-    text: &'a str,
-    indent: &'a str,
-    line_break: &'a str,
-}
-
-impl Editor<'_> {
-    fn append(&self, container: &Container, key: Option<&str>, value: &Value) -> String {
-        let Self { text, indent, line_break } = *self;
-        // This is after any comment, so that the comment stays with the member before it.
-        let end = text[..container.inside.end].trim_end().len();
-
-        let Some(last) = container.members.last() else {
-            let outer = indent_at(text, container.inside.start);
-            let margin = format!("{outer}{indent}");
-            let mut member =
-                format!("{line_break}{margin}{}", self.render(key, value, Some(&margin)));
-            if !text[end..container.inside.end].contains('\n') {
-                member += &format!("{line_break}{outer}");
-            }
-            return splice(text, end..end, &member);
-        };
-        let trailing_comma = container.comma_after(text, container.members.len() - 1);
-        if !starts_its_line(text, last.start) {
-            let member = self.render(key, value, None);
-            return match trailing_comma {
-                Some(comma) => splice(text, comma..comma + 1, &format!(", {member},")),
-                None => splice(text, last.end..last.end, &format!(", {member}")),
-            };
-        }
-
-        let margin = indent_at(text, last.start);
-        let member = format!("{line_break}{margin}{}", self.render(key, value, Some(margin)));
-        match trailing_comma {
-            Some(_) => splice(text, end..end, &format!("{member},")),
-            None => splice(&splice(text, end..end, &member), last.end..last.end, ","),
-        }
-    }
-
-    fn prepend(&self, container: &Container, item: &Value) -> String {
-        let Some(first) = container.members.first() else {
-            return self.append(container, None, item);
-        };
-        let gap = if starts_its_line(self.text, first.start) {
-            format!("{}{}", self.line_break, indent_at(self.text, first.start))
-        } else {
-            " ".into()
-        };
-        splice(self.text, first.start..first.start, &format!("{item},{gap}"))
-    }
-
-    fn remove(&self, container: &Container, index: usize) -> String {
-        let text = self.text;
-        let member = container.members[index].clone();
-        let comma = container.comma_after(text, index);
-        let end = if comma == Some(member.end) { member.end + 1 } else { member.end };
-
-        // A member takes the space before it along, except where `prepend` would have put it after.
-        let space_before = text[..member.start].trim_end().len();
-        let space_after = text.len() - text[end..].trim_start().len();
-        let previous_end =
-            if index == 0 { container.inside.start } else { container.members[index - 1].end };
-        let would_join_a_comment = has_line_comment(last_line(&text[previous_end..space_before]))
-            && !text[end..space_after].contains('\n');
-        let cut = if index == 0
-            && container.members.get(1).is_some_and(|next| next.start == space_after)
-        {
-            member.start..space_after
-        } else if would_join_a_comment {
-            member.start..end
-        } else {
-            space_before..end
-        };
-
-        // The later part is cut first, so that the earlier one stays where it is.
-        match comma {
-            Some(comma) if comma < end => splice(text, cut, ""),
-            Some(comma) => splice(&splice(text, comma..comma + 1, ""), cut, ""),
-            None => match index
-                .checked_sub(1)
-                .and_then(|previous| container.comma_after(text, previous))
-            {
-                Some(comma) => splice(&splice(text, cut, ""), comma..comma + 1, ""),
-                None => splice(text, cut, ""),
-            },
-        }
-    }
-
-    /// Writes a member on one line, or with a `margin` on several.
-    fn render(&self, key: Option<&str>, value: &Value, margin: Option<&str>) -> String {
-        let key = key.map(|key| format!("{}: ", Value::from(key))).unwrap_or_default();
-        let Some(margin) = margin else { return format!("{key}{value}") };
-
-        let mut bytes = Vec::new();
-        let formatter = PrettyFormatter::with_indent(self.indent.as_bytes());
-        value
-            .serialize(&mut Serializer::with_formatter(&mut bytes, formatter))
-            .expect("it is JSON");
-        key + &String::from_utf8_lossy(&bytes)
-            .replace('\n', &format!("{}{margin}", self.line_break))
-    }
-}
-
-fn span(node: &impl Ranged) -> Range<usize> {
+fn span(node: &Node<'_>) -> Range<usize> {
     node.start()..node.end()
 }
 
-fn splice(text: &str, range: Range<usize>, replacement: &str) -> String {
-    [&text[..range.start], replacement, &text[range.end..]].concat()
-}
-
-fn line_break_of(text: &str) -> &'static str {
-    if text.contains("\r\n") { "\r\n" } else { "\n" }
-}
-
-fn last_line(text: &str) -> &str {
-    text.rsplit('\n').next().unwrap_or_default()
-}
-
-/// The white space that begins the line with this position.
-fn indent_at(text: &str, position: usize) -> &str {
-    let line = last_line(&text[..position]);
-    &line[..line.len() - line.trim_start().len()]
-}
-
-fn starts_its_line(text: &str, position: usize) -> bool {
-    last_line(&text[..position]).trim().is_empty()
-}
-
-/// `gap` must hold no value, as a string could have slashes too.
-fn has_line_comment(gap: &str) -> bool {
-    gap.contains("//")
+fn pretty(value: &Value, indent: &str) -> String {
+    let mut bytes = Vec::new();
+    let formatter = PrettyFormatter::with_indent(indent.as_bytes());
+    value.serialize(&mut Serializer::with_formatter(&mut bytes, formatter)).expect("it is JSON");
+    String::from_utf8(bytes).expect("JSON is UTF-8")
 }
 
 /// JavaScript writes half of an emoji as an escape such as `\ud83d`, and Claude Code stores prompts that it

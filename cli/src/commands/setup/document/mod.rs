@@ -1,14 +1,17 @@
 //! [`Document`]: the text of a config file, with edits that leave all else in it as it is.
 
 mod json;
+mod layout;
 mod toml;
 
 use std::path::Path;
 
 use serde_json::Value;
 
-/// The keys that lead from the top of a document to a value.
+/// The keys that lead from the top of a document to a value. In JSON, an index is a key too.
 pub(super) type Keys = [String];
+
+const BYTE_ORDER_MARK: char = '\u{feff}';
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Format {
@@ -38,14 +41,14 @@ impl Format {
 /// What to do to one value.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Operation<'a> {
-    /// Replaces the value, or adds it to its parent, which must be an object.
+    /// Replaces the value, or adds it with any parents that are missing.
     Set(&'a Value),
     /// Replaces the value with a text that [`Document::source`] has given.
     Restore(&'a str),
     Remove,
     /// These three need an array.
     Append(&'a Value),
-    Prepend(&'a Value),
+    Prepend(&'a [Value]),
     RemoveItem(usize),
 }
 
@@ -99,7 +102,10 @@ impl Document {
     }
 
     pub(super) fn get(&self, keys: &Keys) -> Option<&Value> {
-        keys.iter().try_fold(&self.value, |value, key| value.get(key))
+        keys.iter().try_fold(&self.value, |value, key| match value {
+            Value::Array(items) => items.get(key.parse::<usize>().ok()?),
+            _ => value.get(key),
+        })
     }
 
     /// A value as it is written. A table of TOML has no such text, unless it is inline.
@@ -116,12 +122,14 @@ impl Document {
         keys: &Keys,
         operation: Operation<'_>,
     ) -> Result<(), DocumentError> {
+        let body = self.text.trim_start_matches(BYTE_ORDER_MARK);
+        let mark = &self.text[..self.text.len() - body.len()];
         let text = match self.format {
-            Format::Json => json::edit(&self.text, keys, operation),
-            Format::Toml => toml::edit(&self.text, keys, operation),
+            Format::Json => json::edit(body, keys, operation),
+            Format::Toml => toml::edit(body, keys, operation),
         };
         let text = text.ok_or_else(|| DocumentError::wrong_type(keys, "a plain value"))?;
-        *self = Self::parse(self.format, text)?;
+        *self = Self::parse(self.format, format!("{mark}{text}"))?;
         Ok(())
     }
 }

@@ -1,12 +1,16 @@
-//! Edits TOML, through a parser that keeps comments and layout.
+//! Edits TOML. The parser tells where each part is, and only that part of the text is replaced. Having the
+//! parser write the file instead would reorder dotted keys, and change line breaks and quotes.
+
+use std::ops::Range;
 
 use serde_json::Value;
-use toml_edit::visit_mut::{VisitMut, visit_table_mut};
-use toml_edit::{Array, DocumentMut, InlineTable, Item, RawString, Table};
+use toml_edit::{Array, Document, Item, Key, Table};
 
+use super::layout::{List, indent_at, insert, last_line, line_break_of, splice};
 use super::{DocumentError, Keys, Operation};
 
-const BYTE_ORDER_MARK: &str = "\u{feff}";
+/// A new header has this many keys, as in Codex's own docs. Deeper ones are dotted.
+const HEADER_KEYS: usize = 2;
 
 pub(super) fn parse(text: &str) -> Result<Value, DocumentError> {
     toml::from_str(text).map_err(|error: toml::de::Error| {
@@ -15,198 +19,168 @@ pub(super) fn parse(text: &str) -> Result<Value, DocumentError> {
 }
 
 pub(super) fn source(text: &str, keys: &Keys) -> Option<String> {
-    let mut document: DocumentMut = text.parse().ok()?;
-    let mut value = find(&mut document, keys)?.as_value()?.clone();
-    value.decor_mut().clear();
-    Some(value.to_string())
+    let document = Document::parse(text).ok()?;
+    Some(text[span_of_value(find(&document, keys)?)?].into())
 }
 
 /// `None` if the operation does not fit the text.
 pub(super) fn edit(text: &str, keys: &Keys, operation: Operation<'_>) -> Option<String> {
-    let mut document: DocumentMut = text.parse().ok()?;
-    match operation {
-        Operation::Set(value) => match find(&mut document, keys) {
-            Some(item) => replace(item.as_value_mut()?, inline(value)?),
-            None => insert(&mut document, keys, value)?,
-        },
-        Operation::Restore(source) => {
-            replace(find(&mut document, keys)?.as_value_mut()?, source.parse().ok()?);
+    let document = Document::parse(text).ok()?;
+    let item = find(&document, keys);
+    Some(match (operation, item) {
+        (Operation::Set(value), None) => add(&document, keys, value)?,
+        (Operation::Set(value), Some(item)) => {
+            splice(text, span_of_value(item)?, &convert(value)?.to_string())
         }
-        Operation::Remove => remove(&mut document, keys)?,
-        Operation::Append(item) => find(&mut document, keys)?.as_array_mut()?.push(inline(item)?),
-        Operation::Prepend(item) => {
-            prepend(find(&mut document, keys)?.as_array_mut()?, inline(item)?);
+        (Operation::Restore(source), _) => splice(text, span_of_value(item?)?, source),
+        (Operation::Remove, _) => remove(text, keys)?,
+        (Operation::Append(value), _) => {
+            let value = convert(value)?;
+            list_of(text, item?)?.append(None, |_| value.to_string())
         }
-        Operation::RemoveItem(index) => {
-            remove_item(find(&mut document, keys)?.as_array_mut()?, index);
+        (Operation::Prepend(values), _) => {
+            let items: Option<Vec<String>> =
+                values.iter().map(|value| Some(convert(value)?.to_string())).collect();
+            list_of(text, item?)?.prepend(&items?)
         }
-    }
-    Some(in_style_of(text, document.to_string()))
-}
-
-/// Puts back what the parser does not keep: a byte order mark, `\r\n`, and the lack of a final line break.
-fn in_style_of(old: &str, mut new: String) -> String {
-    let content = old.trim_start_matches(BYTE_ORDER_MARK);
-    if !content.is_empty() && !content.ends_with('\n') && new.ends_with('\n') {
-        new.pop();
-    }
-    if old.contains("\r\n") {
-        new = new.replace("\r\n", "\n").replace('\n', "\r\n");
-    }
-    if old.starts_with(BYTE_ORDER_MARK) {
-        new.insert_str(0, BYTE_ORDER_MARK);
-    }
-    new
-}
-
-fn find<'a>(document: &'a mut DocumentMut, keys: &Keys) -> Option<&'a mut Item> {
-    let mut item = document.as_item_mut();
-    for key in keys {
-        item = item.as_table_like_mut()?.get_mut(key)?;
-    }
-    Some(item)
-}
-
-/// Keeps the space and the comment around the old value.
-fn replace(old: &mut toml_edit::Value, mut new: toml_edit::Value) {
-    *new.decor_mut() = old.decor().clone();
-    *old = new;
-}
-
-fn insert(document: &mut DocumentMut, keys: &Keys, value: &Value) -> Option<()> {
-    let (key, parent_keys) = keys.split_last()?;
-    if let Some(parent) = find(document, parent_keys)?.as_inline_table_mut() {
-        parent.insert(key, inline(value)?);
-        return Some(());
-    }
-
-    // A new header goes at the very end, so that no comment is parted from the lines above it.
-    let mut item = nested(value, keys.len())?;
-    // Dotted keys would need a header for their parent, which an undo would leave behind.
-    let parent = find(document, parent_keys)?.as_table()?;
-    if let Item::Table(table) = &mut item
-        && parent.is_implicit()
-        && !parent.is_dotted()
-    {
-        table.set_dotted(false);
-    }
-    if let Some(header) = first_header(&mut item) {
-        let mut last_position = 0;
-        for_each_header(document, |table| {
-            last_position = last_position.max(table.position().unwrap_or(0));
-        });
-        let comments = text_of(Some(document.trailing()));
-        let is_first = document.to_string().is_empty();
-        let line_break = if comments.is_empty() || comments.ends_with('\n') { "" } else { "\n" };
-        header.decor_mut().set_prefix(if is_first {
-            String::new()
-        } else {
-            format!("{comments}{line_break}\n")
-        });
-        header.set_position(Some(last_position + 1));
-        document.set_trailing("");
-    }
-    find(document, parent_keys)?.as_table_mut()?.insert(key, item);
-    Some(())
-}
-
-/// Writes objects as Codex's own docs do: `[first.second]`, and deeper ones as dotted keys.
-fn nested(value: &Value, depth: usize) -> Option<Item> {
-    let Value::Object(members) = value else { return Some(Item::Value(inline(value)?)) };
-    let mut table = Table::new();
-    table.set_implicit(depth == 1);
-    table.set_dotted(depth > 2);
-    for (key, member) in members {
-        table.insert(key, nested(member, depth + 1)?);
-    }
-    Some(Item::Table(table))
-}
-
-fn first_header(item: &mut Item) -> Option<&mut Table> {
-    let table = item.as_table_mut().filter(|table| !table.is_dotted())?;
-    if table.is_implicit() { first_header(table.iter_mut().next()?.1) } else { Some(table) }
-}
-
-fn inline(value: &Value) -> Option<toml_edit::Value> {
-    Some(match value {
-        Value::String(text) => text.into(),
-        Value::Bool(flag) => (*flag).into(),
-        Value::Array(items) => items.iter().map(inline).collect::<Option<Array>>()?.into(),
-        Value::Object(members) => {
-            let mut table = InlineTable::new();
-            for (key, member) in members {
-                table.insert(key, inline(member)?);
-            }
-            table.into()
-        }
-        Value::Number(_) | Value::Null => return None,
+        (Operation::RemoveItem(index), _) => list_of(text, item?)?.remove(index),
     })
 }
 
-fn remove(document: &mut DocumentMut, keys: &Keys) -> Option<()> {
-    let (key, parent) = keys.split_last()?;
-    let removed = find(document, parent)?.as_table_like_mut()?.remove(key)?;
-    let Item::Table(removed) = removed else { return Some(()) };
-    let Some(position) = removed.position() else { return Some(()) };
+fn find<'a>(document: &'a Document<&str>, keys: &Keys) -> Option<&'a Item> {
+    keys.iter().try_fold(document.as_item(), |item, key| item.get(key))
+}
 
-    // The comments above a header are not ours, so they go to whatever follows. The empty line is ours.
-    let above = text_of(removed.decor().prefix());
-    let comments = above.strip_suffix('\n').filter(|rest| rest.is_empty() || rest.ends_with('\n'));
-    let comments = comments.unwrap_or(&above);
-    let mut later_positions = Vec::new();
-    for_each_header(document, |table| {
-        later_positions.extend(table.position().filter(|&at| at > position));
-    });
+/// Whether a table is there only through dotted keys, and so has no text of its own.
+fn is_dotted(item: &Item) -> bool {
+    item.as_table_like().is_some_and(|table| table.is_dotted())
+}
 
-    let Some(next) = later_positions.into_iter().min() else {
-        document.set_trailing(format!("{comments}{}", text_of(Some(document.trailing()))));
-        return Some(());
+fn span_of_value(item: &Item) -> Option<Range<usize>> {
+    if item.is_value() && !is_dotted(item) { item.span() } else { None }
+}
+
+fn list_of<'a>(text: &'a str, item: &Item) -> Option<List<'a>> {
+    let members: Vec<&toml_edit::Value> = match item.as_array() {
+        Some(array) => array.iter().collect(),
+        None => item.as_inline_table()?.get_values().into_iter().map(|(_, value)| value).collect(),
     };
-    for_each_header(document, |table| {
-        if table.position() == Some(next) {
-            let own = text_of(table.decor().prefix());
-            table.decor_mut().set_prefix(format!("{comments}{own}"));
+    let ends = members.iter().filter_map(|member| Some(member.span()?.end)).collect();
+    Some(List::new(text, "#", item.span()?, ends))
+}
+
+/// The nearest table above `keys` that is there and is not dotted, with the number of its keys.
+fn owner_of<'a>(document: &'a Document<&str>, keys: &Keys) -> Option<(&'a Item, usize)> {
+    let mut ancestors =
+        (0..keys.len()).rev().filter_map(|depth| Some((find(document, &keys[..depth])?, depth)));
+    ancestors.find(|(item, _)| !is_dotted(item))
+}
+
+/// Only strings and arrays of them are ever written.
+fn convert(value: &Value) -> Option<toml_edit::Value> {
+    match value {
+        Value::String(text) => Some(text.into()),
+        Value::Array(items) => Some(items.iter().map(convert).collect::<Option<Array>>()?.into()),
+        _ => None,
+    }
+}
+
+fn dotted(keys: &Keys) -> String {
+    let written: Vec<String> = keys.iter().map(|key| Key::new(key).to_string()).collect();
+    written.join(".")
+}
+
+fn add(document: &Document<&str>, keys: &Keys, value: &Value) -> Option<String> {
+    let text = document.raw();
+    let line_break = line_break_of(text);
+    let value = convert(value)?;
+    let assignment = |depth: usize| format!("{} = {value}", dotted(&keys[depth..]));
+
+    let (owner, depth) = owner_of(document, keys)?;
+    let Some(table) = owner.as_table() else {
+        return Some(list_of(text, owner)?.append(None, |_| assignment(depth)));
+    };
+
+    // No header may name a table that is there through dotted keys.
+    let header_keys = HEADER_KEYS.max(depth + 1).min(keys.len() - 1);
+    let is_taken = header_keys <= depth || find(document, &keys[..header_keys]).is_some();
+    if !table.is_implicit() && (is_taken || depth >= HEADER_KEYS) {
+        let last = spans_in(table).pop()?;
+        let line = format!("{line_break}{}{}", indent_at(text, last.start), assignment(depth));
+        return Some(insert(text, end_of_line(text, last.end), &line));
+    }
+
+    // A new header goes at the very end, so that no comment is parted from the lines above it.
+    let section =
+        format!("[{}]{line_break}{}", dotted(&keys[..header_keys]), assignment(header_keys));
+    if text.is_empty() {
+        return Some(section + line_break);
+    }
+    Some(insert(
+        text,
+        without_line_break(text).len(),
+        &format!("{line_break}{line_break}{section}"),
+    ))
+}
+
+/// Where the header of a table begins, if it has one, and its values, in the order of the text.
+fn spans_in(table: &Table) -> Vec<Range<usize>> {
+    let header = table.span().map(|span| span.start..span.start);
+    let mut spans = Vec::from_iter(
+        table.get_values().into_iter().filter_map(|(_, value)| value.span()).chain(header),
+    );
+    spans.sort_by_key(|span| span.start);
+    spans
+}
+
+/// Takes out a value or a table, one line at a time, since a table's lines need not be together.
+fn remove(text: &str, keys: &Keys) -> Option<String> {
+    let mut text = text.to_owned();
+    loop {
+        let document = Document::parse(text.as_str()).ok()?;
+        let Some(mut item) = find(&document, keys) else { return Some(text) };
+        let mut inner_keys = keys.to_vec();
+        while span_of_value(item).is_none()
+            && let Some((key, inner)) = item.as_table_like()?.iter().next()
+        {
+            inner_keys.push(key.into());
+            item = inner;
         }
-    });
-    Some(())
-}
 
-/// The new item takes the space and comments before the old first one, and [`remove_item`] gives them back.
-fn prepend(array: &mut Array, mut item: toml_edit::Value) {
-    if let Some(first) = array.get_mut(0) {
-        let before = text_of(first.decor().prefix());
-        let gap = before.rfind('\n').map_or(" ", |line_feed| &before[line_feed..]);
-        first.decor_mut().set_prefix(gap);
-        item.decor_mut().set_prefix(before.as_str());
-    }
-    array.insert_formatted(0, item);
-}
-
-fn remove_item(array: &mut Array, index: usize) {
-    let removed = array.remove(index);
-    if index == 0
-        && let Some(first) = array.get_mut(0)
-    {
-        first.decor_mut().set_prefix(text_of(removed.decor().prefix()));
+        let span = item.span()?;
+        let (owner, _) = owner_of(&document, &inner_keys)?;
+        text = if owner.is_inline_table() {
+            let list = list_of(&text, owner)?;
+            list.remove(list.index_of_member_ending_at(span.end)?)
+        } else {
+            remove_line(&text, span, item.is_table())
+        };
     }
 }
 
-/// A raw string keeps its `\r`, which the parser drops only as it writes.
-fn text_of(raw: Option<&RawString>) -> String {
-    raw.and_then(RawString::as_str).unwrap_or_default().replace('\r', "")
-}
-
-fn for_each_header(document: &mut DocumentMut, visit: impl FnMut(&mut Table)) {
-    struct Visitor<F>(F);
-
-    impl<F: FnMut(&mut Table)> VisitMut for Visitor<F> {
-        fn visit_table_mut(&mut self, table: &mut Table) {
-            if !table.is_implicit() && !table.is_dotted() {
-                (self.0)(table);
-            }
-            visit_table_mut(self, table);
-        }
+/// Takes out the line of a value or a header, but for any comment. A header takes the empty line above it.
+fn remove_line(text: &str, span: Range<usize>, is_header: bool) -> String {
+    let start = span.start - last_line(&text[..span.start]).len();
+    let end = end_of_line(text, span.end);
+    if let Some(comment) = text[span.end..end].find('#') {
+        return splice(text, start..span.end + comment, "");
+    }
+    if start == 0 {
+        return text[end..].split_once('\n').map_or("", |(_, rest)| rest).into();
     }
 
-    Visitor(visit).visit_document_mut(document);
+    let mut before = without_line_break(&text[..start]);
+    if is_header {
+        before = without_line_break(before);
+    }
+    splice(text, before.len()..end, "")
+}
+
+/// Where the line break of the line with this position begins.
+fn end_of_line(text: &str, position: usize) -> usize {
+    text[position..].find(['\r', '\n']).map_or(text.len(), |length| position + length)
+}
+
+fn without_line_break(text: &str) -> &str {
+    text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(text)
 }
