@@ -6,13 +6,14 @@ import re
 import signal
 import socket
 import subprocess
+from pathlib import Path
 
 from .model import Call
 from .site import Site
 
 SERVER = "python3 -u -m http.server --bind 127.0.0.1"
-# A process in the command's group, one in a session of its own, and a daemon.
-TREE = "(setsid sleep 9001 &); setsid sleep 9002 & sleep 9003"
+# A process in the command's group, one in a session of its own, and a daemon that ignores SIGTERM.
+TREE = "(trap '' TERM; setsid sleep 9001 &); setsid sleep 9002 & sleep 9003"
 
 
 def shell(client: str, command: str, timeout: int | None = None) -> Call:
@@ -59,10 +60,17 @@ def check_commands(site: Site, client: str) -> None:
 
     assert site.count("sleep 9010") == site.count("sh -c while echo tick") == 1
     # Each client saves a long output in a file.
-    floods = [path for path in site.home.rglob("*") if path.is_file() and not path.is_symlink()]
-    floods = [path for path in floods if path.stat().st_size > 1 << 20 and path.read_bytes().startswith(b"y\ny\n")]
-    assert floods and all(path.stat().st_size < 17 << 20 for path in floods), floods
+    floods = [size for path in site.home.rglob("*") if (size := size_if_flood(path))]
+    assert floods and max(floods) < 17 << 20, floods
     print(f"ok: in {client}, an editor, a prompt, background jobs and a flood all return.")
+
+
+def size_if_flood(path: Path) -> int | None:
+    try:
+        size = path.lstat().st_size
+        return size if size > 1 << 20 and path.read_bytes().startswith(b"y\ny\n") else None
+    except FileNotFoundError:
+        return None
 
 
 def check_stops(site: Site, client: str) -> None:

@@ -11,7 +11,7 @@ use super::*;
 
 /// Writes the pids of a child, of a child in its own session, and of a daemon. Then it waits.
 const TREE: &str = "sleep 600 & echo $! >pids; setsid sleep 600 & echo $! >>pids
-    (setsid sleep 600 & echo $! >>pids); touch ready; wait";
+    (trap '' TERM; setsid sleep 600 & echo $! >>pids); touch ready; wait";
 
 fn shell(site: &Site, flags: &str, script: &str) -> Command {
     let mut command = site.command(env!("CARGO_BIN_EXE_unwedge"));

@@ -37,8 +37,9 @@ const MAX_LINGER_PERIODS: usize = 8;
 /// take this long to follow. The value is a guess.
 const SIGNAL_SKEW: Duration = Duration::from_millis(250);
 
-/// Once we are to stop, how long each of a diagnosis and the last output may hold that up.
-const STOP_TIMEOUT: Duration = Duration::from_secs(1);
+/// Once we are to stop, how long each of a diagnosis, the command's grace and its last output may take.
+/// Claude Code kills us and our keeper 1.5 s after its SIGTERM, so the first two must be over by then.
+const STOP_TIMEOUT: Duration = Duration::from_millis(600);
 
 /// How the client's wait for the command ends.
 enum Ending {
@@ -100,6 +101,7 @@ fn start(args: &ShellArgs) -> io::Result<(Relays, Running)> {
         .agent_shell_env()
         .env(SUPERVISED_FOR, agent_identity())
         .no_timeout()
+        .grace(STOP_TIMEOUT)
         .background(Background::Keep)
         .end_jobs_with_host()
         .spawn()
