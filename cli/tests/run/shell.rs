@@ -88,9 +88,9 @@ fn output_that_cannot_be_written_is_a_failure() {
 }
 
 #[test]
-fn where_no_thread_can_start_it_is_the_real_shell() {
-    let mut command = shell(&Site::new(), "", "echo hi");
-    let ran = finish(command.current_dir("/").env("RUST_MIN_STACK", "1000000000000000000"));
+fn a_command_works_where_no_thread_can_start() {
+    let site = Site::new();
+    let ran = finish(shell(&site, "", "echo hi").env("RUST_MIN_STACK", "1000000000000000000"));
     assert_eq!(ran, Ran::new(0, "hi\n", ""));
 }
 

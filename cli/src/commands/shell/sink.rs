@@ -1,6 +1,6 @@
 //! [`Sink`]: a stream or a file that takes a command's output, and our own lines.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
@@ -13,34 +13,38 @@ use crate::output::write_unbuffered;
 struct Write {
     file: Arc<OwnedFd>,
     bytes: Vec<u8>,
+    first_error: Arc<OnceLock<io::Error>>,
     /// Dropping this tells that the write is over.
     _done: oneshot::Sender<()>,
+}
+
+impl Write {
+    fn perform(self) {
+        if let Err(error) = write_unbuffered(self.file.as_fd(), &self.bytes) {
+            self.first_error.get_or_init(|| error);
+        }
+    }
 }
 
 /// A thread does the writing, so that we still see signals while a reader is slow.
 pub(super) struct Sink {
     file: RefCell<Arc<OwnedFd>>,
-    writes: mpsc::Sender<Write>,
+    /// The thread starts with the first bytes. Before the command's start, it would slow that of the keeper.
+    /// It cannot start if the command has used up this user's processes.
+    thread: OnceCell<io::Result<mpsc::Sender<Write>>>,
     first_error: Arc<OnceLock<io::Error>>,
     /// Whether the last byte that was written is no line feed.
     is_mid_line: Cell<bool>,
 }
 
 impl Sink {
-    /// The thread starts now, as the command may use up all that this user can start.
     pub(super) fn new(stream: impl AsFd) -> io::Result<Rc<Self>> {
-        let file = RefCell::new(Arc::new(stream.as_fd().try_clone_to_owned()?));
-        let (writes, queue) = mpsc::channel::<Write>();
-        let first_error = Arc::new(OnceLock::new());
-        let errors = Arc::clone(&first_error);
-        std::thread::Builder::new().name("unwedge-output".into()).spawn(move || {
-            for write in queue {
-                if let Err(error) = write_unbuffered(write.file.as_fd(), &write.bytes) {
-                    errors.get_or_init(|| error);
-                }
-            }
-        })?;
-        Ok(Rc::new(Self { file, writes, first_error, is_mid_line: Cell::new(false) }))
+        Ok(Rc::new(Self {
+            file: RefCell::new(Arc::new(stream.as_fd().try_clone_to_owned()?)),
+            thread: OnceCell::new(),
+            first_error: Arc::default(),
+            is_mid_line: Cell::new(false),
+        }))
     }
 
     /// Closes the present file, and has all later writes go to another.
@@ -62,12 +66,29 @@ impl Sink {
     /// Completes once these bytes and all earlier ones are written. They are written even if this future is
     /// dropped after its first poll.
     pub(super) async fn write(&self, bytes: Vec<u8>) {
-        if let Some(&last) = bytes.last() {
-            self.is_mid_line.set(last != b'\n');
+        match bytes.last() {
+            Some(&last) => self.is_mid_line.set(last != b'\n'),
+            None if self.thread.get().is_none() => return,
+            None => {}
         }
+
         let (done, is_done) = oneshot::channel();
-        let write = Write { file: Arc::clone(&self.file.borrow()), bytes, _done: done };
-        self.writes.send(write).expect("the thread outlives its sender");
+        let file = Arc::clone(&self.file.borrow());
+        let write = Write { file, bytes, first_error: Arc::clone(&self.first_error), _done: done };
+        match self.thread.get_or_init(start_thread) {
+            Ok(thread) => thread.send(write).expect("the thread outlives its sender"),
+            Err(_) => write.perform(),
+        }
         is_done.await.expect_err("nothing is ever sent");
     }
+}
+
+fn start_thread() -> io::Result<mpsc::Sender<Write>> {
+    let (sender, writes) = mpsc::channel::<Write>();
+    std::thread::Builder::new().name("unwedge-output".into()).spawn(move || {
+        for write in writes {
+            write.perform();
+        }
+    })?;
+    Ok(sender)
 }
