@@ -49,7 +49,7 @@ fn a_working_command_works_as_in_the_real_shell() {
         "yes | head -1; echo ${PIPESTATUS[0]}",
         "exec > >(tr a-z A-Z); echo through a filter",
         "echo a >/dev/stdout; echo b >/dev/stderr",
-        "exec > >(for i in 1 2 3 4 5 6; do read -r line; echo $line; sleep 0.1; done); seq 6",
+        "exec > >(for i in {1..8}; do read -r line; sleep 0.05; echo $line; done); seq 8",
         "pgrep -f a-server-that-is-not-running",
         "seq 200000",
         "no-such-program",

@@ -31,7 +31,7 @@ const MAX_CONTINUATION_BYTES: usize = 3;
 /// # Invariants
 ///
 /// - Each byte is passed on, or is held back, or is counted in a truncation line. Order is kept.
-/// - Bytes are held back exactly while an excerpt is due, and at most twice [`LAST_EXCERPT_BYTES`] of them.
+/// - Bytes are held back exactly while an excerpt is due, and at most two last excerpts of them.
 #[derive(Clone, Debug)]
 pub struct Thinner {
     cap: u64,

@@ -55,6 +55,15 @@ pub fn is_alive(pid: u32) -> bool {
     from_number(pid).is_none_or(|pid| SystemKind::Native.get().is_alive(pid))
 }
 
+/// Whether a process has ended, or is known to be in the middle of its exit. It closes its pipes then.
+pub fn is_exiting(pid: u32) -> bool {
+    #[cfg(target_os = "linux")]
+    if from_number(pid).and_then(Stat::of).is_some_and(|stat| stat.is_exiting()) {
+        return true;
+    }
+    !is_alive(pid)
+}
+
 /// A process's parent, if the system tells.
 pub(crate) fn parent_of(pid: Pid) -> Option<Pid> {
     describe(pid)?.parent

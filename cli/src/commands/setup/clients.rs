@@ -156,11 +156,7 @@ impl Client {
 
         let mut launcher = None;
         if let Some((path, setting)) = self.shell_setting(home) {
-            let mut chosen = None;
-            for file in self.files_like(&path) {
-                chosen = workspace.config(&file)?.users_value(&setting).or(chosen);
-            }
-            let shell = launcher::find_shell(&self.shell_candidates(home, chosen))?;
+            let shell = self.real_shell(home, &path, &setting, workspace)?;
             let words: &[&str] =
                 if self == Self::Pi { &["shell", PI_HAND_BACK] } else { &["shell"] };
             let new = Launcher::new(workspace.own_folder(), &shell, &command(words))?;
@@ -339,6 +335,21 @@ impl Client {
             Self::Pi => Some((settings, keys(["shellPath"]))),
             Self::Codex | Self::Gemini => None,
         }
+    }
+
+    /// The shell that the client would use without us, given the file and the keys of its setting.
+    fn real_shell(
+        self,
+        home: &Home,
+        path: &Path,
+        setting: &[String],
+        workspace: &mut Workspace<'_>,
+    ) -> Result<PathBuf, Failure> {
+        let mut chosen = None;
+        for file in self.files_like(path) {
+            chosen = workspace.config(&file)?.users_value(setting).or(chosen);
+        }
+        launcher::find_shell(&self.shell_candidates(home, chosen))
     }
 
     /// The shells that the client would try without us, in its order. `chosen` is from its settings.

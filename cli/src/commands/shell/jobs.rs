@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use tokio::time::sleep;
-use unwedge_adapter::internal::{Jobs, PrivateFolder};
+use unwedge_adapter::internal::{Jobs, PrivateFolder, ancestry};
 use unwedge_core::run::Limits;
 use unwedge_core::show_first_few;
 use unwedge_tokio::{Inert, ProcessInfo, Report, Running};
@@ -42,10 +42,12 @@ impl Leftovers {
         let mut message = None;
         // The report's own list has the daemons too, and is from before the linger.
         if let Some(tree) = report.jobs() {
-            let diagnosis = tree.why().await;
-            if !diagnosis.processes().is_empty() {
+            let mut processes = tree.why().await.processes().to_vec();
+            // The linger ends when a filter closes its pipe, which is just before that has gone.
+            processes.retain(|process| !ancestry::is_exiting(process.pid()));
+            if !processes.is_empty() {
                 let name = |job: &ProcessInfo| format!("{} ({})", job.pid(), Inert(job.command()));
-                let names = show_first_few(diagnosis.processes().iter().map(name));
+                let names = show_first_few(processes.iter().map(name));
                 message = Some(format!("left running until the agent ends: {names}"));
                 jobs.add(tree);
             }

@@ -15,6 +15,9 @@ const MAX_LEN: usize = 1024;
 /// The kernel's flag for a process that has not called `exec` since it was forked.
 const PF_FORKNOEXEC: u64 = 0x40;
 
+/// The flag of a thread that has begun to exit.
+const PF_EXITING: u64 = 0x4;
+
 /// The numbers that proc(5) gives to the fields.
 mod field {
     pub(super) const STATE: usize = 3;
@@ -106,6 +109,11 @@ impl Stat {
     /// Whether the kernel says that the process has not called `exec` since it was forked.
     pub(in crate::os::tree) fn has_fork_flag(&self) -> bool {
         self.flags & PF_FORKNOEXEC != 0
+    }
+
+    /// Whether its last thread has begun to exit.
+    pub(in crate::os::tree) fn is_exiting(&self) -> bool {
+        self.flags & PF_EXITING != 0 && self.threads <= 1
     }
 
     /// Whether the whole process has ended. Other threads may go on after the main thread's end.
