@@ -50,7 +50,6 @@ fn a_working_command_works_as_in_the_real_shell() {
         "exec > >(tr a-z A-Z); echo through a filter",
         "echo a >/dev/stdout; echo b >/dev/stderr",
         "exec > >(for i in {1..8}; do read -r line; sleep 0.05; echo $line; done); seq 8",
-        "pgrep -f a-server-that-is-not-running",
         "seq 200000",
         "no-such-program",
         "",
@@ -79,6 +78,12 @@ fn without_a_command_it_is_the_real_shell_and_a_missing_one_is_named() {
     assert_eq!(site.around("echo 'echo ${GIT_EDITOR-plain}' | $0 shell").stdout, "plain\n");
     let ran = finish(&mut shell(&site, "--shell /no/shell", "true"));
     assert!(ran.code == 127 && ran.stderr.contains("/no/shell"), "{ran:?}");
+}
+
+#[test]
+fn a_search_for_command_lines_does_not_find_the_shell() {
+    let ran = finish(&mut shell(&Site::new(), "", "pgrep -f a-server-that-is-not-running"));
+    assert_eq!(ran, Ran::new(1, "", ""));
 }
 
 #[test]
@@ -138,6 +143,7 @@ fn a_job_lasts_as_long_as_the_agent_and_a_daemon_longer() {
     let script = "(until [ -e go ]; do sleep 0.02; done; echo later; exec sleep 600) & echo $! >job
         setsid -f sh -c 'echo $$ >daemon; exec sleep 600' >/dev/null 2>&1; until [ -s daemon ]; do :; done; exit 3";
     let mut agent = agent(&site, "", script);
+    site.wait_for("said");
     assert_eq!(first_line(&mut agent), "3\n");
     let said = read(&site, "said");
     assert!(said.contains(&format!("{} (", read(&site, "job").trim())), "{said}");
@@ -187,6 +193,7 @@ open('pid', 'w').write(str(os.getpid())); open('port', 'w').write(str(server.get
 while True: server.accept()[0].sendall(b'served')";
     fs::write(site.path("server.py"), server).unwrap();
     let mut agent = agent(&site, flags, "python3 server.py");
+    site.wait_for("said");
     assert_eq!(first_line(&mut agent), "124\n");
     let said = read(&site, "said");
     assert!(
