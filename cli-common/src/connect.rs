@@ -1,5 +1,7 @@
 //! How the commands and the MCP server reach the broker.
 
+use std::time::Duration;
+
 use unwedge_tokio::{
     AskError, Call, ConnectError, Graph, Peer, Session, SessionBuilder, SessionInfo, Settings,
 };
@@ -14,6 +16,23 @@ pub fn session(settings: &Settings) -> SessionBuilder {
 /// Connects a session for queries such as `list` and `graph`. Our broker does not list it.
 pub async fn observer(settings: &Settings) -> Result<Session, ConnectError> {
     session(settings).one_shot().connect().await
+}
+
+/// Connects a session that only answers, and tells each asker when its ask has been read.
+pub async fn answerer(
+    settings: &Settings,
+    name: &str,
+    model: &str,
+) -> Result<Session, ConnectError> {
+    // The session never asks. Giving it a timeout keeps the builder from reading
+    // `UNWEDGE_ASK_TIMEOUT`, and so from warning about a value that does not matter.
+    session(settings)
+        .name(name)
+        .model(model)
+        .read_receipts()
+        .ask_timeout(Duration::ZERO)
+        .connect()
+        .await
 }
 
 /// `settings` with the broker's [`Place`](unwedge_tokio::Place) set explicitly.

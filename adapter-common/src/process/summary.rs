@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use unwedge_core::run::ProcessInfo;
-use unwedge_core::{Inert, show_duration, show_first_few};
+use unwedge_core::show_duration;
 
 use super::{Outcome, Report};
 
@@ -109,10 +109,7 @@ impl Report {
         }
 
         if !self.kept.is_empty() {
-            // A process chooses its own name, which must not be able to control a terminal.
-            let name =
-                |process: &ProcessInfo| format!("{} ({})", process.pid(), Inert(process.command()));
-            write!(f, "; left running: {}", show_first_few(self.kept.iter().map(name)))?;
+            write!(f, "; left running: {}", ProcessInfo::show_list(&self.kept))?;
         }
         Ok(())
     }

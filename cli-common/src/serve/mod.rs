@@ -82,15 +82,7 @@ pub enum HandlerError {
 
 /// Joins the broker as a session that [`run`] can serve.
 pub async fn connect(settings: &Settings, name: &str) -> Result<Session, ConnectError> {
-    // The session never asks. Giving it a timeout keeps the builder from reading
-    // `UNWEDGE_ASK_TIMEOUT`, and so from warning about a value that does not matter.
-    crate::connect::session(settings)
-        .name(name)
-        .model(agent::SERVE_MODEL)
-        .read_receipts()
-        .ask_timeout(Duration::ZERO)
-        .connect()
-        .await
+    crate::connect::answerer(settings, name, agent::SERVE_MODEL).await
 }
 
 /// Serves messages until `stop` completes, and then closes `session`.

@@ -66,12 +66,11 @@ fn find<'a>(graph: &'a Graph, query: &str) -> Result<&'a Peer, AskError> {
     for rule in rules {
         let matches: Vec<&Peer> = graph.sessions().iter().filter(|peer| rule(peer)).collect();
         // Of a command and those that it runs under its own name, the outermost is meant.
-        let covers_all = |peer: &&&Peer| {
+        for &peer in &matches {
             let family = graph.with_one_shots_of(peer.id());
-            matches.iter().all(|other| family.contains(other.id()))
-        };
-        if let Some(peer) = matches.iter().find(covers_all) {
-            return Ok(peer);
+            if matches.iter().all(|other| family.contains(other.id())) {
+                return Ok(peer);
+            }
         }
         if !matches.is_empty() {
             return Err(AskError::ambiguous(query, matches.into_iter().cloned().collect()));

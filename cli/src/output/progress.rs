@@ -9,9 +9,7 @@ use unwedge_cli_common::signals::is_foreground;
 use unwedge_tokio::{Inert, show_duration};
 
 use super::stderr;
-use super::terminal::{self, WRAPPING_OFF, WRAPPING_ON};
-
-const ERASE_LINE: &str = "\r\x1b[K";
+use super::terminal::{self, ERASE_LINE, WRAPPING_OFF, WRAPPING_ON};
 
 /// Awaits `wait`. If stderr is a terminal, a line there shows meanwhile for how long we have waited
 /// for `target`, and how much of `timeout` is left.

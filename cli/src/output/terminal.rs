@@ -10,6 +10,7 @@ use unicode_width::UnicodeWidthStr;
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
 
+pub const ERASE_LINE: &str = "\r\x1b[K";
 pub const WRAPPING_OFF: &str = "\x1b[?7l";
 pub const WRAPPING_ON: &str = "\x1b[?7h";
 

@@ -12,8 +12,8 @@ use crate::sync::lock;
 /// be forgotten before the id of its process group can pass to a stranger.
 const CHECK_PERIOD: Duration = Duration::from_secs(2);
 
-/// Internal: the jobs of a `Shell`, of `unwedge shell`, or of the tools of `unwedge mcp`. If this process dies before it has
-/// ended them, its keeper does.
+/// Internal: the jobs of a `Shell`, of `unwedge shell`, or of the tools of `unwedge mcp`. If this process
+/// dies before it has ended them, its keeper does.
 #[derive(Clone, Debug, Default)]
 pub struct Jobs(Arc<Mutex<State>>);
 

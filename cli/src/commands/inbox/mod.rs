@@ -9,14 +9,14 @@ mod queue;
 
 use std::io::{self, IsTerminal};
 use std::pin::pin;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rustix::termios::tcgetwinsize;
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::task::JoinSet;
 use unwedge_cli_common::message::{full_text, is_wanted};
 use unwedge_cli_common::signals::StopSignals;
-use unwedge_cli_common::view::show_roughly;
+use unwedge_cli_common::view::{ShortIds, show_roughly};
 use unwedge_cli_common::{clip, connect, escape_controls};
 use unwedge_tokio::{Inert, Message, Session, Settings, Taken};
 
@@ -24,18 +24,16 @@ use self::keyboard::{Input, Keyboard, PROMPT};
 use self::queue::{Number, Queue};
 use crate::exit::{self, Failure};
 use crate::output::stderr;
-use crate::output::terminal::{self, BOLD, DIM, styled};
+use crate::output::terminal::{self, BOLD, DIM, ERASE_LINE, styled};
 use crate::{flags, output};
 
 const BAR: &str = "  │ ";
 const BELL: &str = "\x07";
-const ERASE_LINE: &str = "\r\x1b[K";
 
 /// How much of an ask is repeated when its turn comes.
 const REMINDER_CHARS: usize = 60;
-/// How much of a name is shown, so that a long one cannot wrap, and of an id.
+/// How much of a name is shown, so that a long one cannot wrap.
 const NAME_CHARS: usize = 40;
-const ID_CHARS: usize = 8;
 
 const AFTER_HELP: &str = "\
 Each line that you type answers the oldest ask. In a terminal, an empty line moves on to the next
@@ -88,15 +86,12 @@ pub async fn run(args: InboxArgs, settings: &Settings) -> Result<(), Failure> {
 async fn join(settings: &Settings, name: &str) -> Result<Session, Failure> {
     // With two of one name, no ask would reach either.
     let observer = connect::observer(settings).await?;
-    let is_namesake = |peer| connect::is_named(peer, name) && peer.id() != observer.me().id();
-    if observer.sessions().await?.iter().any(|info| is_namesake(info.peer())) {
+    if observer.sessions().await?.iter().any(|info| connect::is_named(info.peer(), name)) {
         let cause = format!("{name:?} is connected already; choose another name with --as");
         return Err(Failure::other(cause));
     }
 
-    // The session never asks, so the builder need not read `UNWEDGE_ASK_TIMEOUT`.
-    let builder = connect::session(settings).name(name).model("person").ask_timeout(Duration::ZERO);
-    Ok(builder.read_receipts().connect().await?)
+    Ok(connect::answerer(settings, name, "person").await?)
 }
 
 struct Inbox<'a> {
@@ -308,9 +303,10 @@ impl<'a> Inbox<'a> {
 
 fn sender_of(message: &Message) -> String {
     let from = message.from();
-    let shown =
-        from.name().map_or_else(|| clip(from.id(), ID_CHARS), |name| clip(name, NAME_CHARS));
-    Inert(&shown).to_string()
+    match from.name() {
+        Some(name) => Inert(&clip(name, NAME_CHARS)).to_string(),
+        None => ShortIds::of([from]).get(from.id()),
+    }
 }
 
 fn time_left(ask: &Message) -> String {

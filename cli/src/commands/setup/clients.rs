@@ -83,9 +83,7 @@ impl Part {
 #[derive(Debug)]
 pub(super) struct Plan {
     pub(super) parts: Vec<Part>,
-    pub(super) program: String,
-    /// The executable that is to be copied to `program`.
-    pub(super) copy_of: Option<PathBuf>,
+    pub(super) program: Program,
     pub(super) launcher: Option<Launcher>,
     /// The arguments of the MCP server, which pi does not have.
     pub(super) server_args: Option<Vec<String>>,
@@ -135,23 +133,25 @@ impl Client {
     pub(super) fn plan(
         self,
         home: &Home,
-        program: &Program,
+        program: Program,
         flags: &ServerFlags,
         guard: bool,
         workspace: &mut Workspace<'_>,
     ) -> Result<Plan, Failure> {
-        let Program { path: program, copy_of } = program;
         let entry = self.present_entry(home, workspace)?;
         let mut server_args = None;
         if self.server_table().is_some() {
             server_args = Some(flags.args(command_line(&entry).as_deref(), self.can_be_woken()));
         }
-        let mut parts = self.ask_parts(home, program, server_args.as_deref().unwrap_or_default());
+        let mut parts =
+            self.ask_parts(home, &program.path, server_args.as_deref().unwrap_or_default());
 
         let place = server_args.as_deref().map(place_flags_in).unwrap_or_default();
         let command = |words: &[&str]| {
-            let words = words.iter().map(|&word| word.to_owned());
-            Vec::from_iter([program.clone()].into_iter().chain(words).chain(place.clone()))
+            let mut command = vec![program.path.clone()];
+            command.extend(words.iter().map(|&word| word.to_owned()));
+            command.extend_from_slice(&place);
+            command
         };
 
         let mut launcher = None;
@@ -173,11 +173,10 @@ impl Client {
             parts.push(hooks(folder.join("hooks.json"), &hook, &CODEX_EVENTS));
         }
 
-        parts.extend(self.guard_parts(home, program, guard, workspace)?);
+        parts.extend(self.guard_parts(home, &program.path, guard, workspace)?);
         Ok(Plan {
             parts,
-            program: program.clone(),
-            copy_of: copy_of.clone(),
+            program,
             launcher,
             server_args,
             obstacles: self.obstacles(home, &entry, workspace)?,
@@ -294,7 +293,7 @@ impl Client {
         } else {
             vec![Edit::Set(field("command"), json!(program)), Edit::Set(field("args"), json!(args))]
         };
-        let mut permissions = Vec::new();
+        let mut permissions = None;
         if self == Self::Claude {
             // Claude Code then shows the tools to its model from the start, not only after a search.
             edits.push(Edit::Default(field("alwaysLoad"), json!(true)));
@@ -304,7 +303,7 @@ impl Client {
             let settings = self.folder(home).join("settings.json");
             let part =
                 Part::new(settings, "permission to ask", Builtin::messaging().map(allow).collect());
-            permissions.push(part.with_note(PERMISSIONS_NOTE));
+            permissions = Some(part.with_note(PERMISSIONS_NOTE));
         } else if self == Self::Codex {
             // Codex passes a server only the variables that are listed. A wake-up by `codex queue` needs
             // `CODEX_HOME`, and `UNWEDGE_CALL` tells which session waits for this agent.
@@ -319,10 +318,9 @@ impl Client {
         }
 
         let note = if self.can_be_woken() { WAKE_NOTE } else { NO_WAKE_NOTE };
-        [Part::new(path, "the MCP server", edits).with_note(note)]
-            .into_iter()
-            .chain(permissions)
-            .collect()
+        let mut parts = vec![Part::new(path, "the MCP server", edits).with_note(note)];
+        parts.extend(permissions);
+        parts
     }
 
     /// The file and the keys that name the client's shell. Only a hook that rewrites each command could get
@@ -354,34 +352,32 @@ impl Client {
 
     /// The shells that the client would try without us, in its order. `chosen` is from its settings.
     fn shell_candidates(self, home: &Home, chosen: Option<Value>) -> Vec<String> {
-        let chosen =
-            chosen.as_ref().and_then(Value::as_str).map(|shell| match shell.strip_prefix("~/") {
-                Some(rest) => home.path().join(rest).to_string_lossy().into(),
-                None => shell.to_owned(),
-            });
-        let login_shell = agent::variable("SHELL");
-        let (preferred, usual) = match self {
+        let mut shells = Vec::new();
+        if let Some(Value::String(shell)) = chosen {
+            match shell.strip_prefix("~/") {
+                Some(rest) => shells.push(home.path().join(rest).to_string_lossy().into()),
+                None => shells.push(shell),
+            }
+        }
+
+        let usual: &[&str] = match self {
             Self::Claude => {
-                let mut shells = vec![chosen, agent::variable("CLAUDE_CODE_SHELL"), login_shell];
-                shells.retain(|shell| {
-                    shell.as_ref().is_some_and(|it| it.contains("bash") || it.contains("zsh"))
-                });
-                (shells, ["zsh", "/bin/zsh", "bash", "/bin/bash"].as_slice())
+                shells.extend(agent::variable("CLAUDE_CODE_SHELL"));
+                shells.extend(agent::variable("SHELL"));
+                shells.retain(|shell| shell.contains("bash") || shell.contains("zsh"));
+                &["zsh", "/bin/zsh", "bash", "/bin/bash"]
             }
             Self::Opencode => {
-                let mut shells = vec![chosen, login_shell];
+                shells.extend(agent::variable("SHELL"));
                 shells.retain(|shell| {
-                    shell
-                        .as_ref()
-                        .map(Path::new)
-                        .is_some_and(|it| !it.ends_with("fish") && !it.ends_with("nu"))
+                    !Path::new(shell).ends_with("fish") && !Path::new(shell).ends_with("nu")
                 });
-                let macos: &[&str] = &["/bin/zsh"];
-                (shells, if cfg!(target_os = "macos") { macos } else { &["bash", "/bin/sh"] })
+                if cfg!(target_os = "macos") { &["/bin/zsh"] } else { &["bash", "/bin/sh"] }
             }
-            _ => (vec![chosen], ["/bin/bash", "bash", "sh"].as_slice()),
+            _ => &["/bin/bash", "bash", "sh"],
         };
-        preferred.into_iter().flatten().chain(usual.iter().map(|&shell| shell.into())).collect()
+        shells.extend(usual.iter().map(|&shell| shell.to_owned()));
+        shells
     }
 
     fn guard_parts(

@@ -90,13 +90,13 @@ pub async fn run(args: &SetupArgs, settings: &Settings) -> Result<(), Failure> {
     }
 
     let program = Program::find(&home, workspace.own_folder())?;
-    let plan = client.plan(&home, &program, &flags, args.guard, &mut workspace)?;
+    let plan = client.plan(&home, program, &flags, args.guard, &mut workspace)?;
     let differences = workspace.apply(&plan)?;
     if args.check {
         return check(client, &plan, &differences).await;
     }
 
-    workspace.save(&plan)?;
+    workspace.save()?;
     for obstacle in &plan.obstacles {
         stderr::inform(obstacle);
     }
@@ -142,7 +142,7 @@ async fn check(
 
     let mut code = 0;
     text += &format!("ok: {client}'s files have our parts\n");
-    for result in plan.obstacles.iter().cloned().map(Err).chain(trial::run(plan).await) {
+    for result in trial::run(plan).await {
         match result {
             Ok(line) => text += &format!("ok: {line}\n"),
             Err(line) => {

@@ -17,11 +17,14 @@ type Finding = Result<String, String>;
 
 pub(super) async fn run(plan: &Plan) -> Vec<Finding> {
     let mut findings = Vec::new();
+    for obstacle in &plan.obstacles {
+        findings.push(Err(obstacle.clone()));
+    }
     if let Some(launcher) = &plan.launcher {
         findings.push(try_shell(&launcher.path).await);
     }
     if let Some(args) = &plan.server_args {
-        findings.push(try_server(&plan.program, args).await);
+        findings.push(try_server(&plan.program.path, args).await);
     }
     findings
 }

@@ -71,6 +71,8 @@ pub(super) struct Workspace<'a> {
     /// The changes to the files that are open are in those files, and not here.
     record: Record,
     files: BTreeMap<PathBuf, OpenFile>,
+    /// The programs in our folder that [`Self::apply`] has found missing or out of date.
+    outdated: Vec<OwnFile>,
 }
 
 impl<'a> Workspace<'a> {
@@ -88,7 +90,14 @@ impl<'a> Workspace<'a> {
         if record.version > RECORD_VERSION {
             return Err(unusable(&path, "a later version of unwedge has written it"));
         }
-        Ok(Self { home, own_folder, record_text, record, files: BTreeMap::new() })
+        Ok(Self {
+            home,
+            own_folder,
+            record_text,
+            record,
+            files: BTreeMap::new(),
+            outdated: Vec::new(),
+        })
     }
 
     pub(super) fn own_folder(&self) -> &Path {
@@ -154,10 +163,11 @@ impl<'a> Workspace<'a> {
             }
         }
 
-        for OwnFile { path, purpose, .. } in outdated_own_files(plan)? {
-            let purposes = vec![purpose.into()];
+        self.outdated = outdated_own_files(plan)?;
+        for file in &self.outdated {
+            let purposes = vec![file.purpose.into()];
             differences.push(Difference {
-                file: self.home.show(&path),
+                file: self.home.show(&file.path),
                 purposes,
                 replaced: Vec::new(),
             });
@@ -166,7 +176,7 @@ impl<'a> Workspace<'a> {
     }
 
     /// Puts on disk what [`Self::apply`] has made.
-    pub(super) fn save(mut self, plan: &Plan) -> Result<(), Failure> {
+    pub(super) fn save(mut self) -> Result<(), Failure> {
         let record_path = self.own_folder.join(RECORD_FILE);
         self.record.created.extend(missing_ancestors(&self.own_folder));
         for (path, file) in &self.files {
@@ -184,7 +194,7 @@ impl<'a> Workspace<'a> {
         if self.record_text.as_ref() != Some(&record_text) {
             replacements.push(prepare(&record_path, record_text.as_bytes(), PRIVATE_MODE)?);
         }
-        for file in outdated_own_files(plan)? {
+        for file in &self.outdated {
             // A file that has lost its mode must not pass that on.
             if file.path.exists() && !is_executable(&file.path) {
                 fs::remove_file(&file.path).map_err(|error| unusable(&file.path, error))?;
@@ -272,6 +282,7 @@ impl<'a> Workspace<'a> {
 }
 
 /// A program in our own folder.
+#[derive(Debug)]
 struct OwnFile {
     path: PathBuf,
     purpose: &'static str,
@@ -280,10 +291,10 @@ struct OwnFile {
 
 fn outdated_own_files(plan: &Plan) -> Result<Vec<OwnFile>, Failure> {
     let mut own_files = Vec::new();
-    if let Some(executable) = &plan.copy_of {
+    if let Some(executable) = &plan.program.copy_of {
         let content = fs::read(executable).map_err(|error| unusable(executable, error))?;
         let purpose = "a copy of this program, as its own folder may not last";
-        own_files.push(OwnFile { path: plan.program.clone().into(), purpose, content });
+        own_files.push(OwnFile { path: plan.program.path.clone().into(), purpose, content });
     }
     if let Some(launcher) = &plan.launcher {
         let content = launcher.script.clone().into();

@@ -12,7 +12,6 @@ use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use tokio::time::sleep;
 use unwedge_adapter::internal::{Jobs, PrivateFolder, ancestry};
 use unwedge_core::run::Limits;
-use unwedge_core::show_first_few;
 use unwedge_tokio::{Inert, ProcessInfo, Report, Running};
 
 use super::front::{Front, Instruction};
@@ -46,8 +45,7 @@ impl Leftovers {
             // The linger ends when a filter closes its pipe, which is just before that has gone.
             processes.retain(|process| !ancestry::is_exiting(process.pid()));
             if !processes.is_empty() {
-                let name = |job: &ProcessInfo| format!("{} ({})", job.pid(), Inert(job.command()));
-                let names = show_first_few(processes.iter().map(name));
+                let names = ProcessInfo::show_list(&processes);
                 message = Some(format!("left running until the agent ends: {names}"));
                 jobs.add(tree);
             }

@@ -29,8 +29,10 @@ impl Write {
 /// A thread does the writing, so that we still see signals while a reader is slow.
 pub(super) struct Sink {
     file: RefCell<Arc<OwnedFd>>,
-    /// The thread starts with the first bytes. Before the command's start, it would slow that of the keeper.
-    /// It cannot start if the command has used up this user's processes.
+    /// The thread starts with the first bytes, and not before the command does. A process that already has
+    /// threads cannot fork its keeper, and the other way to start one takes about 2 ms more.
+    ///
+    /// If the command has used up this user's processes, this holds the error, and `write` does the writing.
     thread: OnceCell<io::Result<mpsc::Sender<Write>>>,
     first_error: Arc<OnceLock<io::Error>>,
     /// Whether the last byte that was written is no line feed.

@@ -41,6 +41,9 @@ const SIGNAL_SKEW: Duration = Duration::from_millis(250);
 /// Claude Code kills us and our keeper 1.5 s after its SIGTERM, so the first two must be over by then.
 const STOP_TIMEOUT: Duration = Duration::from_millis(600);
 
+/// How long a reading of the command's processor time may take. It can hang with a disk.
+const SAMPLE_TIMEOUT: Duration = Duration::from_millis(600);
+
 /// How the client's wait for the command ends.
 enum Ending {
     Exited(Box<Report>),
@@ -172,7 +175,7 @@ impl Supervised<'_> {
     /// `None` if the system does not tell.
     async fn cpu_time(&self) -> Option<Duration> {
         let tree = self.running.tree()?;
-        disk::within(STOP_TIMEOUT, move || tree.cpu_time()).await?
+        disk::within(SAMPLE_TIMEOUT, move || tree.cpu_time()).await?
     }
 
     /// Says what the command is waiting for, and ends all that it has started.

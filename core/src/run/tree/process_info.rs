@@ -8,6 +8,7 @@ use alloc::vec::Vec;
 use super::command_line::show_command;
 use super::process_table::{Pid, Process, ProcessTable};
 use crate::run::{Diagnosis, WaitingFor};
+use crate::{Inert, show_first_few};
 
 /// A process that was alive when its run had to be stopped, or that the run has left running.
 ///
@@ -102,6 +103,14 @@ impl ProcessInfo {
             });
         }
         described
+    }
+
+    /// Internal: names the first few of these processes, as in `42 (sleep 9), 43 (vite)`.
+    #[doc(hidden)]
+    pub fn show_list(processes: &[Self]) -> String {
+        // A process chooses its own name, which must not be able to control a terminal.
+        let name = |process: &Self| format!("{} ({})", process.pid(), Inert(process.command()));
+        show_first_few(processes.iter().map(name))
     }
 }
 

@@ -202,9 +202,18 @@ impl Requests {
         requester: Requester,
         make_frame: fn(Text<'_>) -> ClientFrame<'_>,
     ) -> Result<OpenRequest, AskError> {
-        let id_as_json = encode(&self.ids.to_wire(requester.token));
-        conn.send_request(&make_frame(Text(Raw(&id_as_json))))?;
+        self.send_with_request_id(conn, requester, make_frame)?;
         Ok(OpenRequest::new(Kind::Query(Graph::default()), requester.task))
+    }
+
+    fn send_with_request_id(
+        &self,
+        conn: &mut Connection,
+        requester: Requester,
+        make_frame: impl FnOnce(Text<'_>) -> ClientFrame<'_>,
+    ) -> Result<(), AskError> {
+        let id_as_json = encode(&self.ids.to_wire(requester.token));
+        conn.send_request(&make_frame(Text(Raw(&id_as_json))))
     }
 
     fn report(
@@ -213,21 +222,21 @@ impl Requests {
         requester: Requester,
         report: &ActivityReport,
     ) -> Result<OpenRequest, AskError> {
-        let id_as_json = encode(&self.ids.to_wire(requester.token));
-        let mut frame = SetActivity {
-            request_id: Text(Raw(&id_as_json)),
-            session: None,
-            call: None,
-            kind: report.kind,
-            text: report.text.clone(),
-            pool: report.pool.clone(),
-            age_ms: report.age.as_millis() as u64,
+        let (session, call) = match &report.subject {
+            Subject::Session(name) => (Some(name.clone()), None),
+            Subject::Call(id) => (None, Some(id.clone())),
         };
-        match &report.subject {
-            Subject::Session(name) => frame.session = Some(name.clone()),
-            Subject::Call(id) => frame.call = Some(id.clone()),
-        }
-        conn.send_request(&ClientFrame::SetActivity(frame))?;
+        self.send_with_request_id(conn, requester, |request_id| {
+            ClientFrame::SetActivity(SetActivity {
+                request_id,
+                session,
+                call,
+                kind: report.kind,
+                text: report.text.clone(),
+                pool: report.pool.clone(),
+                age_ms: report.age.as_millis() as u64,
+            })
+        })?;
         Ok(OpenRequest::new(Kind::Command, requester.task))
     }
 
@@ -237,9 +246,10 @@ impl Requests {
         requester: Requester,
         session: &str,
     ) -> Result<OpenRequest, AskError> {
-        let id_as_json = encode(&self.ids.to_wire(requester.token));
-        let request_id = Text(Raw(&id_as_json));
-        conn.send_request(&ClientFrame::CancelWaits { request_id, session: session.into() })?;
+        self.send_with_request_id(conn, requester, |request_id| ClientFrame::CancelWaits {
+            request_id,
+            session: session.into(),
+        })?;
 
         let mut request = OpenRequest::new(Kind::Command, requester.task);
         request.target = session.into();

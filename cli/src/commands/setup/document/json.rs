@@ -42,7 +42,9 @@ pub(super) fn source(text: &str, keys: &Keys) -> Option<String> {
     let masked = mask_lone_surrogates(text);
     match root_of(&masked).ok()? {
         Some(root) => Some(text[span(find(&root, keys)?)].into()),
-        None => keys.is_empty().then(String::new),
+        // The root of a blank file is an empty object that has no text.
+        None if keys.is_empty() => Some(String::new()),
+        None => None,
     }
 }
 
