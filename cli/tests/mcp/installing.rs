@@ -347,3 +347,18 @@ fn our_parts_move_to_a_file_that_overrides_the_first() {
     assert_eq!(user.read(".config/opencode/opencode.json"), "{}\n");
     has(&user.read(".config/opencode/opencode.jsonc"), &["\"bob\"", "\"shell\""]);
 }
+
+#[test]
+fn an_undo_keeps_a_private_copy_of_what_the_user_has_added_to_our_entry() {
+    let user = User::new();
+    user.setup("gemini --write");
+    let mut settings = user.json(".gemini/settings.json");
+    settings["mcpServers"]["unwedge"]["env"] = json!({"API_KEY": "only-here"});
+    user.write(".gemini/settings.json", &settings.to_string());
+
+    let said = user.setup("gemini --undo");
+    assert!(said.contains("`mcpServers.unwedge.env`") && !said.contains("only-here"), "{said}");
+    let copy = said.split("is in ~/").nth(1).unwrap().split(".\n").next().unwrap();
+    assert_eq!(user.json(copy), settings);
+    assert_eq!(fs::metadata(user.path(copy)).unwrap().mode() & 0o777, 0o600);
+}

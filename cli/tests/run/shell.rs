@@ -159,6 +159,15 @@ fn a_job_lasts_as_long_as_the_agent_and_a_daemon_longer() {
 }
 
 #[test]
+fn the_agent_is_told_if_a_jobs_output_cannot_be_kept() {
+    let site = Site::new();
+    let client = r#"TMPDIR=/no/folder "$0" shell -- -c 'sleep 600 & echo $! >job'; :"#;
+    let ran = site.around(client);
+    assert!(ran.stderr.contains("Further output is dropped: "), "{ran:?}");
+    await_end_of(&site, "job");
+}
+
+#[test]
 fn a_flood_is_thinned_and_keeps_its_end() {
     let ran = finish(&mut shell(&Site::new(), "--max-output 10kB", "seq 3000000"));
     assert!(ran.code == 0 && ran.stdout.len() < 500_000, "{} bytes", ran.stdout.len());

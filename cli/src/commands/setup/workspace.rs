@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -210,9 +211,10 @@ impl<'a> Workspace<'a> {
         let mut notes = String::new();
         for path in Vec::from_iter(self.record.changes.keys().cloned()) {
             let shown = self.home.show(&path);
-            for conflict in
-                self.config(&path)?.revert_all().map_err(|error| unusable(&path, error))?
-            {
+            let config = self.config(&path)?;
+            let text_before = config.document.text().to_owned();
+            let conflicts = config.revert_all().map_err(|error| unusable(&path, error))?;
+            for conflict in &conflicts {
                 let (verb, keys, reason) = match conflict {
                     Conflict::Kept(keys) => ("Left", keys, "it has been changed since"),
                     Conflict::Dropped(keys) => {
@@ -220,6 +222,10 @@ impl<'a> Workspace<'a> {
                     }
                 };
                 notes += &format!("{verb} `{}` in {shown}, as {reason}.\n", Inert(&keys.join(".")));
+            }
+            if conflicts.iter().any(|conflict| matches!(conflict, Conflict::Dropped(_))) {
+                let copy = self.keep_copy(&text_before).map_err(|error| unusable(&path, error))?;
+                notes += &format!("{shown} as it was is in {}.\n", self.home.show(&copy));
             }
         }
         self.prepare_configs()?.into_iter().try_for_each(Replacement::commit)?;
@@ -237,6 +243,15 @@ impl<'a> Workspace<'a> {
         }
 
         Ok(lines + &self.remove_own_folder()? + &notes)
+    }
+
+    /// Saves a config's text beside our folder, in a new file that only this user can read.
+    fn keep_copy(&self, text: &str) -> io::Result<PathBuf> {
+        let folder = self.own_folder.parent().expect("it is in `OWN_FOLDERS`");
+        let mut copy = tempfile::Builder::new().prefix("before-undo-").tempfile_in(folder)?;
+        copy.write_all(text.as_bytes())?;
+        copy.as_file().sync_all()?;
+        Ok(copy.keep()?.1)
     }
 
     /// Returns a line that tells of it. If a config still needs a program in the folder, as a guarded server

@@ -85,11 +85,12 @@ impl Leftovers {
             return;
         }
 
-        // If there can be no file, as on a full disk, the jobs still go on, and their output is dropped.
         let has_output = self.relays.are_open() || self.running.is_some();
-        let log = if has_output { Log::create().ok() } else { None };
+        let log = if has_output { self.create_log() } else { None };
         let tell_and_serve = async {
-            self.tell_agent(log.as_ref()).await;
+            if let Some(message) = &self.message {
+                self.relays.stderr().say(message).await;
+            }
             if let Err(error) = self.let_go_of_client(log.as_ref()) {
                 tracing::debug!("the client may wait for the jobs: {error}");
             }
@@ -107,13 +108,19 @@ impl Leftovers {
         self.end().await;
     }
 
-    async fn tell_agent(&self, log: Option<&Log>) {
-        let Some(mut message) = self.message.clone() else { return };
-        if let Some(log) = log {
-            message +=
-                &format!(". Further output goes to {}", Inert(&log.path().to_string_lossy()));
+    /// Adds to the message where further output goes. If there can be no file, as on a full disk, the jobs
+    /// still go on.
+    fn create_log(&mut self) -> Option<Log> {
+        let log = Log::create();
+        if let Some(message) = &mut self.message {
+            *message += &match &log {
+                Ok(log) => {
+                    format!(". Further output goes to {}", Inert(&log.path().to_string_lossy()))
+                }
+                Err(error) => format!(". Further output is dropped: {}", Inert(&error.to_string())),
+            };
         }
-        self.relays.stderr().say(&message).await;
+        log.ok()
     }
 
     /// Closes our copies of the client's streams, as it may be waiting for that, and leaves its folder.
