@@ -59,7 +59,7 @@ pub(crate) trait Link: Debug + Send + Sync {
     /// Gives up on a request. That ends its wait or its task, or frees its slot.
     fn withdraw(&self, token: Token);
 
-    /// Removes an ask's edge from the graph, and keeps the ask open.
+    /// Removes the edge of an ask, or of the wait for a task, and keeps that ask or task open.
     fn release(&self, now: Instant, token: Token);
 
     /// The next message, or `None` once the session has closed and no message is left.

@@ -116,6 +116,23 @@ impl<R: Runtime> Session<R> {
         self.begin_task(TaskKind::Background)
     }
 
+    /// Makes this task a [background task](Self::background_task) from now on, for when its session
+    /// has turned to something else. If this handle is the session itself, it does nothing.
+    #[doc = example!(start)]
+    /// # let hub = Hub::new();
+    /// # let (planner, child) = (hub.join("planner")?, hub.join("child")?);
+    /// let task = planner.task();
+    /// let _waiting = task.wait_for("child").await?;
+    /// assert!(matches!(child.wait_for("planner").await, Err(AskError::Deadlock { .. })));
+    /// task.detach();
+    /// let _admitted = child.wait_for("planner").await?;
+    #[doc = example!(end)]
+    pub fn detach(&self) {
+        if let Some(task) = self.actor.task_token() {
+            self.link().release(clock::now::<R>(), task);
+        }
+    }
+
     fn begin_task(&self, kind: TaskKind) -> Self {
         let task = self.claimant.begin_task(&self.actor, kind);
         Self::from_claimant(task, self.ask_timeout)

@@ -172,6 +172,20 @@ impl<T> Ledger<T> {
         Ok(task)
     }
 
+    /// Makes an awaited task a background task: its parent's wait for it ends as cancelled, and so does
+    /// any other ask or declared wait that has it as the target. Given a session, it does nothing.
+    pub fn detach_task(&mut self, now: Instant, task: SessionId) {
+        self.handle_timeout(now);
+        if self.session_of(task) == task {
+            return;
+        }
+        let waits: Vec<WaitId> =
+            self.edges.of(task, Direction::Incoming).map(|(id, _)| id).collect();
+        for id in waits {
+            self.end_wait(id, Ending::Cancelled);
+        }
+    }
+
     /// The session that a task belongs to. Given a session, it returns that session.
     #[inline]
     pub fn session_of(&self, actor: SessionId) -> SessionId {

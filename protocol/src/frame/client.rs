@@ -94,6 +94,11 @@ tagged_frames! {
         },
         /// Begins a task. Only a refusal is answered.
         BeginTask(BeginTask),
+        /// Makes an awaited task a background task. There is no answer.
+        DetachTask {
+            /// The id under which it was begun.
+            wait_id: String,
+        },
         /// The same as a `BeginTask` with only these two fields. Only clients of earlier releases
         /// send it.
         BeginCall {

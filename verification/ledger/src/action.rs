@@ -33,6 +33,8 @@ pub enum Action {
     BeginTask { seat: Seat, parent: Seat, kind: TaskKind },
     /// A slot becomes another's.
     HandOver { claim: WaitNo, to: Seat },
+    /// If the seat has an awaited task, its parent waits for it no more.
+    Detach { seat: Seat },
     /// The session or task leaves for good.
     Leave { seat: Seat },
     /// The session gets a new connection. With `spare`, the waits on it go on.
@@ -88,6 +90,9 @@ impl Action {
         if kind % 4 == 0 {
             let claim = choose(&oracle.state().claims, first)?.number;
             return Some(Self::HandOver { claim, to: other });
+        }
+        if kind % 16 == 3 {
+            return Some(Self::Detach { seat: other });
         }
         let empty = Vec::from_iter((0..oracle.seats()).filter(|&seat| !oracle.is_present(seat)));
         let Some(&seat) = choose(&empty, first) else { return Some(Self::Leave { seat: other }) };

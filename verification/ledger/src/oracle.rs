@@ -114,6 +114,8 @@ impl Oracle {
                     return self.begin(parent, seat, None, true);
                 }
             }
+            Action::Detach { seat } if self.session_of(seat) == seat => {}
+            Action::Detach { seat } => self.end(Ending::Cancelled, |wait| wait.to == seat),
             Action::HandOver { claim, to } => {
                 self.all_present(1 << to)?;
                 let is_it = |it: &Claim| it.number == claim && it.deadline.is_none();

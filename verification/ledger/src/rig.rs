@@ -136,6 +136,7 @@ impl LedgerRig {
                 return Ok(ledger.waits().find(|(_, wait)| wait.to() == id).map(|(id, _)| id));
             }
             Action::Join { .. } | Action::BeginTask { .. } | Action::Advance { .. } => {}
+            Action::Detach { seat } => ledger.detach_task(now, sessions[seat]),
             Action::HandOver { claim, to } => ledger.hand_over(now, waits[claim], sessions[to])?,
             Action::Leave { seat } => ledger.leave(now, sessions[seat]),
             Action::Reconnect { seat, spare } => ledger.disconnect(now, sessions[seat], |_| spare),

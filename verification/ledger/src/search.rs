@@ -147,6 +147,7 @@ impl Bounds {
                 let begin = |kind| Action::BeginTask { seat, parent: by, kind };
                 actions.extend([TaskKind::Awaited, TaskKind::Background].map(begin));
             }
+            actions.push(Action::Detach { seat: by });
             let claims = state.oracle().state().claims.iter();
             actions.extend(claims.map(|claim| Action::HandOver { claim: claim.number, to: by }));
         }

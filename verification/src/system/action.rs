@@ -65,6 +65,8 @@ pub enum Action {
     AskAny { by: usize, among: [usize; 2] },
     /// It begins a task, of the session or `nested` in its present one, and makes its next requests there.
     BeginTask { by: usize, kind: TaskKind, nested: bool },
+    /// It moves its present task to the background.
+    Detach { by: usize },
     /// It makes its next requests in another of its tasks, or in none.
     Switch { by: usize, pick: usize },
     /// It begins a call.
@@ -137,6 +139,7 @@ impl Action {
                 let kind = if pick % 3 == 0 { TaskKind::Background } else { TaskKind::Awaited };
                 by.map(|by| Self::BeginTask { by, kind, nested: pick % 4 == 0 })
             }
+            49 if tasks && pick % 2 == 0 => by.map(|by| Self::Detach { by }),
             1 | 36 | 49 if tasks => by.map(|by| Self::Switch { by, pick }),
             3 if pools => by.map(|by| Self::AskAny { by, among: [to, subject / 8 % 3] }),
             0 if pools => by.map(|by| Self::AskReleased { by, to }),

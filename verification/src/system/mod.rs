@@ -9,7 +9,7 @@
 //!
 //! | Kind | Actions |
 //! | --- | --- |
-//! | Users | Ask, ask several, send, declare a wait by name, id or call, begin a call, begin a task and work in it, read, take and fail to acknowledge, reply, reply and ask, drop a request, release, ask without blocking, block again, wait for any, acquire |
+//! | Users | Ask, ask several, send, declare a wait by name, id or call, begin a call, begin a task, work in it and detach it, read, take and fail to acknowledge, reply, reply and ask, drop a request, release, ask without blocking, block again, wait for any, acquire |
 //! | Bytes | Split, delayed, or still read after a write to their sender has failed |
 //! | Clients | One-shot or lasting, with shared names and with ids that look like names; with a lease or remote; closed, killed, frozen, taken over, or cut off on one side or on both |
 //! | Broker | Stopped, killed, or without power, which undoes what was not synced; disk jobs that end late or fail; late timers |

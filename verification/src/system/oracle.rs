@@ -89,7 +89,7 @@ struct Record {
     call: Option<usize>,
     /// Its user is waiting for its outcome.
     open: bool,
-    /// It is an ask that does not block.
+    /// It is an ask that does not block, or a task that has been detached.
     released: bool,
     /// It is a part of an `ask_any`, which sees to it.
     is_a_part: bool,
@@ -745,7 +745,7 @@ impl Oracle {
                 is_one && has_its_call && !record.released
             }
             Kind::Claim { pool, .. } => POOLS[pool].1 == 1,
-            Kind::Task(_) | Kind::Call => true,
+            Kind::Task(_) | Kind::Call => !record.released,
             _ => false,
         };
         let sure = open.iter().filter(|(_, record)| is_sure(record));

@@ -209,6 +209,12 @@ impl Simulation {
                 self.processes[by].task = Some(number);
                 self.submit(origin, number, &Request::Task(kind));
             }
+            Action::Detach { by } => {
+                let origin = self.origin(by)?;
+                let task = origin.task?;
+                self.oracle.release(task, origin.socket)?;
+                self.with_client(by, |client| client.release(token(task)));
+            }
             Action::Switch { by, pick } => {
                 let tasks = self.oracle.open(by).filter(|(_, kind)| matches!(kind, Kind::Task(_)));
                 let choices = Vec::from_iter(tasks.map(|(number, _)| Some(number)).chain([None]));

@@ -70,11 +70,17 @@ impl HubState {
         Ok(Answer::DeclaredAny(self.peers_awaited_by(wait)))
     }
 
-    /// Removes the edge of an ask, unless the ask has ended.
-    pub(super) fn release(&mut self, now: Instant, session: SessionId, ask: Token) {
-        let Some(wait) = self.wait_of(session, ask) else { return };
-        let Some(asker) = self.waiter(wait) else { return };
-        self.ledger.release(now, asker, wait).expect("an asker can always release its open ask");
+    /// Removes the edge of an ask, or of the wait for a task, unless that has ended.
+    pub(super) fn release(&mut self, now: Instant, session: SessionId, token: Token) {
+        match self.members[session].session.request_data(token) {
+            Some(&LedgerEntry::Wait(ask)) => {
+                let Some(asker) = self.waiter(ask) else { return };
+                let released = self.ledger.release(now, asker, ask);
+                released.expect("an asker can always release its open ask");
+            }
+            Some(&LedgerEntry::Task(task)) => self.ledger.detach_task(now, task),
+            None => {}
+        }
     }
 
     /// Gives a released ask its edge again, unless the ask has ended.

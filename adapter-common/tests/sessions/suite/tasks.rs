@@ -95,10 +95,31 @@ fn a_task_begun_while_the_broker_is_lost_works_on_the_next() {
         let [a, b] = world.join(["a", "b"]).await;
         world.broker = None;
         eventually(async || a.sessions().await.is_err()).await;
-        let task = a.background_task().task();
+        let outer = a.task();
+        let task = outer.task();
+        outer.detach();
         world.broker = Some(serve(world.folder.path()));
         eventually(async || a.sessions().await.is_ok() && b.sessions().await.is_ok()).await;
         let _wait = task.wait_for("b").await.unwrap();
         let _asked = pending(&b, &a).await;
+    });
+}
+
+#[test]
+fn a_detached_task_keeps_its_waits_and_blocks_its_session_no_more() {
+    everywhere(async |world| {
+        let ([planner, child], lock) = (world.join(["planner", "child"]).await, Pool::lock("db"));
+        let task = planner.task();
+        let _permit = task.acquire(&lock).await.unwrap();
+        let _wait = task.wait_for("child").await.unwrap();
+        planner.detach();
+        planner.sessions().await.unwrap();
+        assert_eq!(cycle(child.ask("planner", "?").await), "child → planner → child");
+
+        task.detach();
+        task.detach();
+        planner.sessions().await.unwrap();
+        assert_eq!(cycle(child.acquire(&lock).await), "child → planner → child");
+        let _asked = pending(&child, &planner).await;
     });
 }

@@ -238,6 +238,9 @@ impl Router {
                 self.waits.free_unclaimed_slots(id, lease, &wait_ids);
             }
             ClientFrame::BeginTask(task) => self.begin_task(id, &task)?,
+            ClientFrame::DetachTask { wait_id } => {
+                self.waits.detach_task(now.instant, &Key::new(id, &wait_id));
+            }
             ClientFrame::BeginCall { wait_id, call } => {
                 let task = BeginTask { wait_id, task: None, background: false, call: Some(call) };
                 self.begin_task(id, &task)?;

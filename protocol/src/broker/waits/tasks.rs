@@ -54,6 +54,13 @@ impl Waits {
         Ok(())
     }
 
+    /// Makes an awaited task a background task. An unknown key is that of a task which was refused.
+    pub(crate) fn detach_task(&mut self, now: Instant, key: &Key) {
+        if let Some(task) = self.tasks.by_key.get(key) {
+            self.ledger.detach_task(now, task.actor);
+        }
+    }
+
     /// The session that has the call with this id open.
     pub(crate) fn session_of_call(&self, scope: &str, id: &str) -> Checked<SessionId> {
         Ok(self.ledger.session_of(self.tasks.find_call(scope, id)?))

@@ -68,7 +68,7 @@ impl Client {
         self.claims.withdraw(&mut self.conn, token);
     }
 
-    /// Removes an ask's edge from the graph, and keeps the ask open.
+    /// Removes the edge of an ask, or of the wait for a task, and keeps that ask or task open.
     pub fn release(&mut self, token: Token) {
         self.requests.release(&mut self.conn, token);
     }

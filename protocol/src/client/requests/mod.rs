@@ -190,10 +190,18 @@ impl Requests {
         self.open.get_mut(&token)?.answered_ask.take()
     }
 
-    /// Tells the broker that an ask no longer blocks, unless the ask has ended.
-    pub(super) fn release(&self, conn: &mut Connection, token: Token) {
-        if self.is_open_ask(token) {
-            conn.send_if_possible(&ClientFrame::ReleaseAsk { message_id: self.ids.to_wire(token) });
+    /// Tells the broker that an ask or a task no longer blocks, unless it has ended.
+    pub(super) fn release(&mut self, conn: &mut Connection, token: Token) {
+        let Some(request) = self.open.get_mut(&token) else { return };
+        let id = self.ids.to_wire(token);
+        match &mut request.kind {
+            Kind::Ask => conn.send_if_possible(&ClientFrame::ReleaseAsk { message_id: id }),
+            Kind::Task { kind: kind @ TaskKind::Awaited, .. } => {
+                // After a reconnect, it begins as a background task.
+                *kind = TaskKind::Background;
+                conn.send_if_possible(&ClientFrame::DetachTask { wait_id: id });
+            }
+            _ => {}
         }
     }
 
