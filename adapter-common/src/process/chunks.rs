@@ -246,6 +246,13 @@ fn chunk_of(stream: Stream, piece: Piece) -> Chunk {
     }
 }
 
+/// A clone reads on from the same place, by itself.
+impl Clone for Chunks {
+    fn clone(&self) -> Self {
+        Self { watcher: Watcher::new(self.watcher.output().clone()), cursor: self.cursor }
+    }
+}
+
 impl fmt::Debug for Chunks {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Chunks").field("cursor", &self.cursor).finish_non_exhaustive()

@@ -12,7 +12,7 @@ use unwedge_core::run::internal::Form;
 use unwedge_core::run::{Background, Capture, Detached, Keep, Limits};
 
 use super::TerminalSize;
-use super::environment::{Inherit, Preset};
+use super::environment::{HostVars, Inherit, Preset};
 use super::shell::ShellCommand;
 use super::streams::{StdinSource, StdioConfig};
 use crate::os::tree::{ChildStreams, Program, Stdin, SystemKind};
@@ -140,12 +140,18 @@ impl<R: Runtime> Command<R> {
 
     /// Sets the child's working folder. A relative program is then relative to it.
     pub fn current_dir(mut self, folder: impl AsRef<Path>) -> Self {
+        if let Some(shell) = &mut self.shell {
+            shell.override_folder();
+        }
         self.program.command.current_dir(folder);
         self
     }
 
     /// Sets a variable for the child.
     pub fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
+        if let Some(shell) = &mut self.shell {
+            shell.override_variable(name.as_ref());
+        }
         self.program.command.env(name, value);
         self
     }
@@ -155,13 +161,15 @@ impl<R: Runtime> Command<R> {
         mut self,
         vars: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>,
     ) -> Self {
-        self.program.command.envs(vars);
+        for (name, value) in vars {
+            self = self.env(name, value);
+        }
         self
     }
 
     /// Passes one of our variables on to the child, if it is set.
     pub fn pass_env(self, name: impl AsRef<OsStr>) -> Self {
-        match std::env::var_os(&name) {
+        match self.program.environment.host_var(name.as_ref()) {
             Some(value) => self.env(name, value),
             None => self,
         }
@@ -169,6 +177,9 @@ impl<R: Runtime> Command<R> {
 
     /// Withholds a variable that the child would otherwise get.
     pub fn env_remove(mut self, name: impl AsRef<OsStr>) -> Self {
+        if let Some(shell) = &mut self.shell {
+            shell.override_variable(name.as_ref());
+        }
         self.program.command.env_remove(name);
         self
     }
@@ -463,6 +474,14 @@ impl<R: Runtime> Command<R> {
     pub fn agent_shell_env(mut self) -> Self {
         self.program.environment.preset = Some(Preset::AgentShell);
         self.inherit_env()
+    }
+
+    /// Internal: for `unwedge bridge`, which runs programs for another process. What the child would get
+    /// from our environment, it gets from this one.
+    #[doc(hidden)]
+    pub fn host_env(mut self, vars: HostVars) -> Self {
+        self.program.environment.host = Some(vars);
+        self
     }
 
     /// Internal: for `unwedge mcp`, whose tools may leave *jobs* running until the server ends. The

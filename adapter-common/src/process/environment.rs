@@ -6,7 +6,9 @@
 use std::collections::BTreeMap;
 use std::env;
 use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Arc;
 
 use crate::os::tree::Mark;
 
@@ -126,6 +128,9 @@ pub(crate) enum Preset {
 /// Variables to set, or with `None` to withhold.
 pub(crate) type Vars = BTreeMap<OsString, Option<OsString>>;
 
+/// Internal: the environment of a process for which this one runs programs.
+pub type HostVars = Arc<BTreeMap<OsString, OsString>>;
+
 /// How much of our environment a child gets, besides what is set for it.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Inherit {
@@ -137,19 +142,45 @@ pub(crate) enum Inherit {
 }
 
 /// The choices from which a child's variables are built.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub(crate) struct Environment {
     pub(crate) inherit: Inherit,
     pub(crate) preset: Option<Preset>,
+    /// If set, it stands in for this process's environment.
+    pub(crate) host: Option<HostVars>,
 }
 
 impl Environment {
+    pub(crate) fn host_var(&self, name: impl AsRef<OsStr>) -> Option<OsString> {
+        match &self.host {
+            Some(host) => host.get(name.as_ref()).cloned(),
+            None => env::var_os(name),
+        }
+    }
+
+    fn host_vars(&self) -> Vec<(OsString, OsString)> {
+        match &self.host {
+            Some(host) => host.iter().map(|(name, value)| (name.clone(), value.clone())).collect(),
+            None => env::vars_os().collect(),
+        }
+    }
+
+    /// The host's folder for temporary files.
+    pub(crate) fn temp_dir(&self) -> PathBuf {
+        match self.host_var("TMPDIR") {
+            Some(folder) => folder.into(),
+            // Without the variable, only ours could have been set, and that is out of date.
+            None if env::var_os("TMPDIR").is_some() => "/tmp".into(),
+            None => env::temp_dir(),
+        }
+    }
+
     /// The variables for a command. With [`Inherit::All`], these are only the changes to our own.
-    pub(crate) fn vars(self, command: &Command, has_terminal: bool) -> Vars {
+    pub(crate) fn vars(&self, command: &Command, has_terminal: bool) -> Vars {
         let mut vars = self.inherited_vars();
 
         // Programs that draw on a terminal refuse to start without `TERM`.
-        if has_terminal && self.inherit != Inherit::Nothing && env::var_os("TERM").is_none() {
+        if has_terminal && self.inherit != Inherit::Nothing && self.host_var("TERM").is_none() {
             vars.insert("TERM".into(), Some("xterm".into()));
         }
         if let Some(preset) = self.preset {
@@ -163,7 +194,7 @@ impl Environment {
 
     /// Adds the variable that carries a run's mark, where it belongs. `limit_has_mark` tells whether
     /// the child also carries the mark in one of its resource limits, as `os/tree/mark.rs` explains.
-    pub(crate) fn add_mark(self, vars: &mut Vars, mark: Mark, limit_has_mark: bool) {
+    pub(crate) fn add_mark(&self, vars: &mut Vars, mark: Mark, limit_has_mark: bool) {
         let is_wanted = match self.inherit {
             // `exact_env` promises the child only what the caller has set.
             Inherit::Nothing => false,
@@ -180,20 +211,26 @@ impl Environment {
         }
     }
 
-    fn inherited_vars(self) -> Vars {
+    fn inherited_vars(&self) -> Vars {
         let mut vars = Vars::new();
         match self.inherit {
             Inherit::Nothing => {}
             Inherit::Allowlist => {
                 for name in ALLOWED.into_iter().chain(LOCALE) {
-                    vars.insert(name.into(), env::var_os(name));
+                    vars.insert(name.into(), self.host_var(name));
                 }
             }
-            // The child must not pass for a shared broker. The variable is withheld only if we have
-            // it, because any change makes std reorder the whole environment, which the program
-            // behind `unwedge guard` or `unwedge lock` could notice.
             Inherit::All => {
-                if env::var_os(SHARED_BROKER).is_some() {
+                if self.host.is_some() {
+                    vars.extend(env::vars_os().map(|(name, _)| (name, None)));
+                    vars.extend(
+                        self.host_vars().into_iter().map(|(name, value)| (name, Some(value))),
+                    );
+                }
+                // The child must not pass for a shared broker. The variable is withheld only if we have
+                // it, because any change makes std reorder the whole environment, which the program
+                // behind `unwedge guard` or `unwedge lock` could notice.
+                if self.host_var(SHARED_BROKER).is_some() {
                     vars.insert(SHARED_BROKER.into(), None);
                 }
             }
@@ -201,9 +238,9 @@ impl Environment {
         vars
     }
 
-    fn apply_preset(self, preset: Preset, vars: &mut Vars) {
+    fn apply_preset(&self, preset: Preset, vars: &mut Vars) {
         if self.inherit == Inherit::All {
-            for (name, value) in env::vars_os() {
+            for (name, value) in self.host_vars() {
                 match treatment_of(preset, &name, &value) {
                     Treatment::PassOn => {}
                     Treatment::Withhold => {
@@ -225,7 +262,7 @@ impl Environment {
         }
         // `CI` is passed on but never set, because setting it would change what builds do.
         if self.inherit != Inherit::Nothing {
-            vars.insert("CI".into(), env::var_os("CI"));
+            vars.insert("CI".into(), self.host_var("CI"));
         }
     }
 }

@@ -4,12 +4,11 @@
 //! gives it back, and the jobs that commands leave running.
 
 use std::ffi::{OsStr, OsString};
+use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
-use std::{fmt, process};
 
 use unwedge_core::run::internal::{Item, ShellState};
 use unwedge_core::run::{Background, Limits};
@@ -101,7 +100,7 @@ impl<R: Runtime> Shell<R> {
         command.shell = Some(Box::new(ShellCommand {
             shell: Arc::clone(&self.shared),
             script: script.as_ref().into(),
-            defaults: Surroundings::of(&command.program.command),
+            overridden: Vec::new(),
         }));
         command
     }
@@ -138,53 +137,28 @@ impl<R> fmt::Debug for Shell<R> {
 pub(super) struct ShellCommand {
     shell: Arc<Shared>,
     script: OsString,
-    /// What the shell has set on the command, as opposed to what the caller has set since.
-    defaults: Surroundings,
-}
-
-/// The folder that is set on a command, and the variables that are set or removed.
-struct Surroundings {
-    folder: Option<PathBuf>,
-    variables: Vec<(OsString, Option<OsString>)>,
-}
-
-impl Surroundings {
-    fn of(command: &process::Command) -> Self {
-        let variables =
-            command.get_envs().map(|(name, value)| (name.into(), value.map(OsString::from)));
-        Self {
-            folder: command.get_current_dir().map(PathBuf::from),
-            variables: variables.collect(),
-        }
-    }
-
-    /// The items that differ from `defaults`.
-    fn overrides_of(&self, defaults: &Self) -> Vec<Item> {
-        let mut items = Vec::new();
-        if self.folder != defaults.folder {
-            items.push(Item::Folder);
-        }
-        for variable in &self.variables {
-            if !defaults.variables.contains(variable) {
-                let (name, _value) = variable;
-                items.push(Item::Variable(name.to_string_lossy().into()));
-            }
-        }
-        items
-    }
+    /// What the caller has set for this command alone, in place of the shell's own.
+    overridden: Vec<Item>,
 }
 
 impl ShellCommand {
+    pub(super) fn override_folder(&mut self) {
+        self.overridden.push(Item::Folder);
+    }
+
+    pub(super) fn override_variable(&mut self, name: &OsStr) {
+        self.overridden.push(Item::Variable(name.to_string_lossy().into()));
+    }
+
     /// Writes the shell's present state to a private folder, and has `program` run the script in it.
     pub(super) fn prepare(self, program: &mut Program) -> io::Result<ShellRun> {
         let script = self.script.as_encoded_bytes();
         if script.contains(&0) {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "the script has a NUL byte"));
         }
-        let overridden = Surroundings::of(&program.command).overrides_of(&self.defaults);
-        let start_script = lock(&self.shell.state).start_script(script, &overridden);
+        let start_script = lock(&self.shell.state).start_script(script, &self.overridden);
 
-        let folder = PrivateFolder::new("unwedge-shell-")?;
+        let folder = PrivateFolder::new_in(&program.environment.temp_dir(), "unwedge-shell-")?;
         fs::write(folder.path().join(ShellState::START_FILE), start_script)?;
 
         // The argument after the script is `$0`.

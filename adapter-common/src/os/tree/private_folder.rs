@@ -20,8 +20,13 @@ pub struct PrivateFolder {
 impl PrivateFolder {
     /// Makes an empty folder under `TMPDIR`, whose name begins with `prefix`.
     pub fn new(prefix: &str) -> io::Result<Self> {
+        Self::new_in(&std::env::temp_dir(), prefix)
+    }
+
+    pub(crate) fn new_in(parent: &Path, prefix: &str) -> io::Result<Self> {
         let mut builder = tempfile::Builder::new();
-        let folder = builder.prefix(prefix).permissions(Permissions::from_mode(0o700)).tempdir()?;
+        let folder =
+            builder.prefix(prefix).permissions(Permissions::from_mode(0o700)).tempdir_in(parent)?;
         Ok(Self { _registration: Registration::of_folder(folder.path())?, folder })
     }
 

@@ -138,6 +138,11 @@ fn what_is_set_for_one_command_wins_and_does_not_last() {
     check(&run(once.non_interactive()), Outcome::Exited, "/ once 1\n");
     assert_eq!(ok(&shell, "echo $PWD $mode $extra $PAGER"), "/usr shell\n");
 
+    // Also if the shell had started with the same.
+    ok(&shell, "TMPDIR=second");
+    let as_at_first = shell.command("[ $PWD != /usr ] && echo $TMPDIR").current_dir(site.path("")).env("TMPDIR", "first");
+    check(&run(as_at_first), Outcome::Exited, "first\n");
+
     let capped = run(shell.command("seq 1000").max_output(8));
     assert!(capped.stdout().is_truncated() && ok(&shell, "seq 1000").lines().count() == 1000);
 }
