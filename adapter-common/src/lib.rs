@@ -74,7 +74,7 @@ pub mod api {
 /// Internal: how our own crates reach each other. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use unwedge_core::session::{ActivityReport, Subject, parents};
+    pub use unwedge_core::session::{ActivityReport, Subject, nesting, parents};
 
     pub use crate::clock::real_now;
     pub use crate::runtime::*;
@@ -83,7 +83,7 @@ pub mod internal {
         os::sys::{fork_into_new_session, group_of, is_ignored, raise_uncaught},
         os::tree::{PrivateFolder, ancestry, replace_command_line},
         place::LOG_FILE,
-        process::environment::agent_shell_variables,
+        process::environment::{HostVars, agent_shell_variables},
         process::{Jobs, TreeHandle, reap_orphans, why_without_system_calls},
     };
 }

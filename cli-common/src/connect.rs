@@ -47,7 +47,7 @@ pub fn pinned(settings: &Settings) -> Result<Settings, ConnectError> {
 /// Begins the [`Call`] through which a program that `session` runs can declare that `session` waits
 /// for it. `None` if the broker is away or is pi-intercom's, which is no reason not to run the
 /// program.
-pub(crate) fn try_begin_call(session: &Session) -> Option<Call> {
+pub fn try_begin_call(session: &Session) -> Option<Call> {
     match session.begin_call() {
         Ok(call) => Some(call),
         Err(error) => {

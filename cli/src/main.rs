@@ -7,7 +7,7 @@
 //! | `output` | Writing to stdout and stderr |
 //! | `exit` | Exit codes, and the message and JSON for each error |
 //!
-//! What a command decides is in `unwedge-cli-common` and `unwedge-mcp`.
+//! What a command decides is in `unwedge-cli-common`, `unwedge-mcp` and `unwedge-bridge`.
 
 #![warn(clippy::let_underscore_must_use, clippy::unused_result_ok, clippy::unwrap_used)]
 

@@ -51,6 +51,7 @@ impl<R: Runtime> Session<R> {
             name: None,
             id: None,
             model: "unwedge".into(),
+            pid: std::process::id(),
             one_shot: false,
             read_receipts: false,
             ask_timeout: None,
@@ -75,6 +76,7 @@ pub struct SessionBuilder<R: Runtime> {
     name: Option<String>,
     id: Option<String>,
     model: String,
+    pid: u32,
     one_shot: bool,
     read_receipts: bool,
     ask_timeout: Option<Duration>,
@@ -98,6 +100,12 @@ impl<R: Runtime> SessionBuilder<R> {
     /// What lists show as its model.
     pub fn model(self, model: impl Into<String>) -> Self {
         Self { model: model.into(), ..self }
+    }
+
+    /// Internal: for `unwedge bridge`. The process that lists show for it, in place of this one.
+    #[doc(hidden)]
+    pub fn pid(self, pid: u32) -> Self {
+        Self { pid, ..self }
     }
 
     /// Makes it a one-shot client, like `unwedge ask`. It is in nobody's list, its name is only a
@@ -154,7 +162,7 @@ impl<R: Runtime> SessionBuilder<R> {
             // one.
             cwd: std::env::current_dir().unwrap_or_default().to_string_lossy().into(),
             model: self.model,
-            pid: std::process::id(),
+            pid: self.pid,
             started_ms: clock::now_with_date::<R>().unix_ms,
             status: None,
             read_receipts: self.read_receipts,

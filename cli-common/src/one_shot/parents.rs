@@ -284,13 +284,24 @@ fn if_declared(result: Result<WaitGuard, AskError>) -> Option<WaitGuard> {
     }
 }
 
+/// Declares the wait of a one-shot client. Its call comes first, since a task of that client may hold a slot
+/// for it, as in a Python or TypeScript program.
+async fn declare_unlisted(session: &Session, id: &str, call: Option<&str>) -> Option<WaitGuard> {
+    if let Some(call) = call
+        && let Some(guard) = if_declared(session.awaited_by_call(call).await)
+    {
+        return Some(guard);
+    }
+    declare_enclosing_lock(session, id).await
+}
+
 /// Declares the starter's wait, unless the call in which it has started us has ended.
 async fn declare_starter(session: &Session, inferred: &Inferred) -> Option<ParentWait> {
     let Inherited { starters, call, .. } = &inferred.inherited;
     let guard = match rules::starter(&inferred.listed, starters, call.as_deref())? {
         Starter::Listed(peer) => if_declared(session.awaited_by(peer.id()).await)?,
         Starter::Call(call) => if_declared(session.awaited_by_call(call).await)?,
-        Starter::Unlisted(id) => declare_enclosing_lock(session, id).await?,
+        Starter::Unlisted(id) => declare_unlisted(session, id, call.as_deref()).await?,
     };
 
     let source = if guard.peer().is_one_shot() {

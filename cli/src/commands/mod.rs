@@ -7,6 +7,7 @@
 //! `args_override_self` lets a flag be repeated, and the last one counts.
 
 mod ask;
+mod bridge;
 mod broker;
 mod cancel;
 mod graph;
@@ -83,6 +84,9 @@ enum Subcommand {
     /// Be the hook that `setup` gives a client
     #[command(hide = true)]
     Hook(hook::HookArgs),
+    /// Serve the Python or TypeScript package that has started this process
+    #[command(hide = true)]
+    Bridge(bridge::BridgeArgs),
     /// Work with the tool files that `mcp` serves
     #[command(subcommand)]
     Tools(tools::ToolsCommand),
@@ -176,6 +180,7 @@ impl Subcommand {
             Subcommand::Guard(args) => guard::run(args).await,
             Subcommand::Tools(command) => tools::run(command).await,
             Subcommand::Setup(args) => setup::run(&args, &settings).await,
+            Subcommand::Bridge(args) => bridge::run(&args).await,
             Subcommand::Broker(args) => broker::run(args, &settings).await,
             Subcommand::Completions { shell } => {
                 let mut script = Vec::new();

@@ -13,6 +13,7 @@
 //! | `Inbox` | That session's unread messages, and the attempts to handle each |
 //! | `Listeners` | The wakers of the futures that wait for a message, or for something to end |
 //! | [`AskAny`] | The requests that make up one `ask_any` |
+//! | [`nesting`] | The waits that are inferred from how a Python or TypeScript program nests its work |
 //! | [`parents`] | The choice of the session that waits for a command |
 
 mod address;
@@ -22,6 +23,7 @@ mod id_map;
 mod inbox;
 mod listeners;
 mod message;
+pub mod nesting;
 pub mod parents;
 mod request;
 mod state;

@@ -1,0 +1,67 @@
+//! [`Host`]: the host's folder and environment. Ours are those that it had when it started us, so it
+//! tells us of any change before a request that depends on them.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use unwedge_adapter::internal::HostVars;
+use unwedge_tokio::{Settings, SpawnError};
+
+use crate::request::Bytes;
+
+#[derive(Deserialize)]
+pub struct HostParams {
+    /// `None` if the folder has been deleted.
+    cwd: Option<Bytes>,
+    /// Each variable as `NAME=VALUE`, with a NUL between them.
+    env: Bytes,
+}
+
+#[derive(Clone, Default)]
+pub struct Host {
+    folder: Option<PathBuf>,
+    pub vars: HostVars,
+    pub settings: Settings,
+}
+
+impl Host {
+    /// Also enters the host's folder, since the library resolves a broker's path against ours, and tells
+    /// ours to the broker.
+    pub fn enter(params: HostParams) -> Self {
+        let folder = params.cwd.map(|cwd| PathBuf::from(cwd.into_os_string()));
+        if let Some(folder) = &folder
+            && let Err(error) = std::env::set_current_dir(folder)
+        {
+            // A run names its folder itself, and so fails with the cause.
+            tracing::debug!(%error, "cannot enter the host's folder");
+        }
+
+        let mut vars = BTreeMap::<OsString, OsString>::new();
+        for entry in params.env.0.split(|&byte| byte == 0) {
+            if let Some(equals) = entry.iter().position(|&byte| byte == b'=') {
+                let name = OsStr::from_bytes(&entry[..equals]);
+                vars.insert(name.into(), OsStr::from_bytes(&entry[equals + 1..]).into());
+            }
+        }
+        Self { folder, settings: Settings::from_vars(&vars), vars: Arc::new(vars) }
+    }
+
+    /// The absolute form of a path that the host has given, or with `None` the host's own folder.
+    pub fn resolve(&self, path: Option<Bytes>) -> Result<PathBuf, SpawnError> {
+        let path = path.map(|path| PathBuf::from(path.into_os_string()));
+        match (&self.folder, path) {
+            (_, Some(path)) if path.is_absolute() => Ok(path),
+            (Some(folder), Some(path)) => Ok(folder.join(path)),
+            (Some(folder), None) => Ok(folder.clone()),
+            (None, _) => {
+                let cause = io::Error::new(io::ErrorKind::NotFound, "it has been deleted");
+                Err(SpawnError::folder(".", cause))
+            }
+        }
+    }
+}
