@@ -134,7 +134,7 @@ impl Hub {
 
     pub async fn close_session(&self, member: &Member) {
         self.members.borrow_mut().remove(&member.id);
-        member.session.close().await;
+        member.end().await;
     }
 
     pub async fn close(&self) {
@@ -145,10 +145,10 @@ impl Hub {
         let members: Vec<_> = self.members.take().into_values().chain(root).collect();
         // The first poll leaves. So all have left, even if the host does not wait for the rest.
         for member in &members {
-            poll_once(member.session.close()).await;
+            poll_once(member.end()).await;
         }
         for member in &members {
-            member.session.close().await;
+            member.end().await;
         }
     }
 

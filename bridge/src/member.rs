@@ -1,13 +1,14 @@
 //! [`Member`]: a host's session. It gives each wait a task, as the session's [`Nesting`] decides.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use serde_json::Value;
 use tokio::sync::{Mutex, Notify};
-use unwedge_adapter::internal::nesting::{Context, Id, Nesting, Receiver, WaitKind};
+use tokio_util::sync::CancellationToken;
+use unwedge_adapter::internal::nesting::{Block, Context, Id, Nesting, Receiver, WaitKind};
 use unwedge_tokio::{Message, Session, Taken, Undelivered};
 
 use crate::answer;
@@ -20,6 +21,11 @@ pub struct Member {
     pub id: Id,
     pub session: Session,
     nesting: RefCell<Nesting<Task>>,
+    /// Cancelled once the host has ended the session, which may leave later.
+    ended: CancellationToken,
+    /// How many slots its tasks have. It does not leave before they are closed, since that would pass them on while
+    /// they are in use.
+    slots_of_tasks: Cell<usize>,
     /// The replies that had come when their asks were cancelled. They are received before the inbox.
     late_replies: RefCell<VecDeque<Message>>,
     has_late_reply: Notify,
@@ -40,10 +46,39 @@ impl Member {
             id,
             session,
             nesting: RefCell::new(Nesting::new(id)),
+            ended: CancellationToken::new(),
+            slots_of_tasks: Cell::new(0),
             late_replies: RefCell::default(),
             has_late_reply: Notify::new(),
             unread_bounce: Arc::default(),
         }
+    }
+
+    /// Fails its open requests, and has it leave unless a task has a slot.
+    pub async fn end(&self) {
+        self.ended.cancel();
+        if self.slots_of_tasks.get() == 0 {
+            self.session.close().await;
+        }
+    }
+
+    /// Counts a slot that was granted in `context`, unless it is for the session's own body, and so ends with that.
+    pub fn count_slot(self: &Rc<Self>, context: &Context) -> Option<TaskSlot> {
+        if let None | Some(Block::Session(_)) = context.blocks.last() {
+            return None;
+        }
+        self.slots_of_tasks.set(self.slots_of_tasks.get() + 1);
+        Some(TaskSlot(Rc::clone(self)))
+    }
+
+    pub async fn unless_ended<T, E>(
+        &self,
+        request: impl Future<Output = std::result::Result<T, E>>,
+    ) -> Result<T>
+    where
+        Error: From<E>,
+    {
+        Ok(self.ended.run_until_cancelled(request).await.ok_or(Error::Closed("session"))??)
     }
 
     pub fn has_holder(&self, context: &Context) -> bool {
@@ -208,6 +243,20 @@ pub struct Holding {
 impl Drop for Holding {
     fn drop(&mut self) {
         self.member.nesting.borrow_mut().end_holding(self.id, &self.context);
+    }
+}
+
+/// Keeps a session from leaving until it is dropped.
+pub struct TaskSlot(Rc<Member>);
+
+impl Drop for TaskSlot {
+    fn drop(&mut self) {
+        let member = Rc::clone(&self.0);
+        member.slots_of_tasks.set(member.slots_of_tasks.get() - 1);
+        if member.ended.is_cancelled() {
+            // Its first step leaves, and the rest only waits for the broker to have seen that.
+            drop(Job::start(async move { member.end().await }));
+        }
     }
 }
 

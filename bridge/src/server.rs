@@ -224,7 +224,7 @@ impl Server {
                     Some(timeout) => wait.task().ask(&to, &text).timeout(timeout).await,
                     None => wait.task().ask(&to, &text).await,
                 };
-                let reply = hub.judge(&member, ask).await?;
+                let reply = member.unless_ended(hub.judge(&member, ask)).await?;
                 return Ok(self.deliver(id, &member, member.receive_reply(reply), context));
             }
             Request::AskAny { session, to, text, timeout, context } => {
@@ -235,7 +235,12 @@ impl Server {
                 if let Some(timeout) = timeout.get() {
                     ask = ask.timeout(timeout);
                 }
-                return Ok(self.deliver(id, &member, member.receive_reply(ask.await?), context));
+                return Ok(self.deliver(
+                    id,
+                    &member,
+                    member.receive_reply(member.unless_ended(ask).await?),
+                    context,
+                ));
             }
             Request::Send { session, to, text } => {
                 let (_, member) = self.session(session)?;
@@ -254,7 +259,12 @@ impl Server {
             }
             Request::Recv { session, context } => {
                 let (_, member) = self.session(session)?;
-                return Ok(self.deliver(id, &member, member.receive(id).await?, context));
+                return Ok(self.deliver(
+                    id,
+                    &member,
+                    member.unless_ended(member.receive(id)).await?,
+                    context,
+                ));
             }
             Request::BeginLoop { session, context } => {
                 let receiving =
@@ -262,7 +272,8 @@ impl Server {
                 self.keep(id, Thing::Loop { _receiving: receiving });
             }
             Request::Undelivered { session } => {
-                return Ok(self.provisional(id, self.session(session)?.1.read_bounce().await?));
+                let (_, member) = self.session(session)?;
+                return Ok(self.provisional(id, member.unless_ended(member.read_bounce()).await?));
             }
             Request::Reply { ask: ask_id, text } => {
                 let ask = self.ask(ask_id)?;
@@ -284,9 +295,9 @@ impl Server {
             Request::Acquire { hub, pool, slots, timeout, context } => {
                 let hub = self.hub(hub)?;
                 let member = self.enclosing_member(&hub, &context).await?;
-                let claim =
-                    Claim { id, hub, member, pool: Pool::new(pool, slots), timeout, context };
-                self.keep(id, Thing::Slot(Slot::acquire(claim).await?));
+                let pool = Pool::new(pool, slots);
+                let claim = Claim { id, hub, member: Rc::clone(&member), pool, timeout, context };
+                self.keep(id, Thing::Slot(member.unless_ended(Slot::acquire(claim)).await?));
             }
             Request::Release { slot } => {
                 self.keep(id, Thing::Release { _release: self.slot(slot)?.release().await? });

@@ -5,6 +5,7 @@
 
 use std::future::pending;
 use std::rc::Rc;
+use std::time::Duration;
 
 use tokio::sync::watch;
 use unwedge_adapter::internal::nesting::{Context, Id, WaitKind};
@@ -12,7 +13,7 @@ use unwedge_tokio::{AskError, Permit, Pool};
 
 use crate::hub::Hub;
 use crate::job::Job;
-use crate::member::{Holding, Member, Task};
+use crate::member::{Holding, Member, Task, TaskSlot};
 use crate::request::Timeout;
 
 /// The slot is freed when this is dropped.
@@ -22,6 +23,7 @@ pub struct Slot {
     task: Task,
     holding: Option<Holding>,
     _holder: Option<Job>,
+    _counted: Option<TaskSlot>,
 }
 
 /// A view of a slot that does not keep it held.
@@ -56,10 +58,10 @@ pub struct Claim {
 }
 
 impl Claim {
-    async fn acquire(&self, task: &Task) -> Result<Permit, AskError> {
+    async fn acquire(&self, task: &Task, timeout: Option<Duration>) -> Result<Permit, AskError> {
         let wait =
             self.member.begin_wait_in(task.clone(), self.id, WaitKind::Explicit, &self.context);
-        let acquire = async || match self.timeout.get() {
+        let acquire = async || match timeout {
             None => wait.task().acquire(&self.pool).await,
             // A broker's answer would come too late for a timeout of zero, even with a slot free.
             Some(timeout) if timeout.is_zero() => {
@@ -75,12 +77,13 @@ impl Claim {
 impl Slot {
     pub async fn acquire(claim: Claim) -> Result<Self, AskError> {
         let task = claim.member.begin_task(&claim.context);
-        let permit = claim.acquire(&task).await?;
+        let permit = claim.acquire(&task, claim.timeout.get()).await?;
 
+        let counted = claim.member.count_slot(&claim.context);
         let claim = Rc::new(claim);
         let state = watch::Sender::new(State { releases: 0, stage: Stage::Held });
         let holder = Job::start(hold(Rc::clone(&claim), task.clone(), permit, state.clone()));
-        Ok(Self { state, claim, task, holding: None, _holder: holder })
+        Ok(Self { state, claim, task, holding: None, _holder: holder, _counted: counted })
     }
 
     /// Notes that the host has heard of the grant. What it has begun before is not done under this slot.
@@ -96,6 +99,10 @@ impl Slot {
     /// Frees the slot, and fails if it had been lost before.
     pub fn close(self) -> Result<(), AskError> {
         match &self.state.borrow().stage {
+            Stage::Lost(AskError::Closed) => Err(AskError::slot_lost(
+                self.claim.pool.clone(),
+                "its session or its hub was closed",
+            )),
             Stage::Lost(error) => Err(error.clone()),
             _ => Ok(()),
         }
@@ -162,6 +169,9 @@ async fn hold(claim: Rc<Claim>, task: Task, permit: Permit, state: watch::Sender
     let released = || until(&state, |state| (state.releases > 0).then_some(()));
     let wanted = || until(&state, |state| (state.releases == 0).then_some(()));
 
+    // One who would not queue for a first slot has to queue for getting it back.
+    let timeout = claim.timeout.get().filter(|timeout| !timeout.is_zero());
+
     let mut permit = Some(permit);
     loop {
         match permit.take() {
@@ -182,7 +192,7 @@ async fn hold(claim: Rc<Claim>, task: Task, permit: Permit, state: watch::Sender
         tokio::select! {
             biased;
             () = released() => {}
-            result = claim.acquire(&task) => match result {
+            result = claim.acquire(&task, timeout) => match result {
                 Ok(granted) => {
                     permit = Some(granted);
                     enter(Stage::Held);

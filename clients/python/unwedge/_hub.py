@@ -82,7 +82,7 @@ class Hub:
         return Graph(tuple(edges), tuple(map(_pool_of, graph["pools"])))
 
     async def aclose(self) -> None:
-        """Closes all its sessions, and frees their slots."""
+        """Ends all its sessions. On a broker, a slot that is still in use stays held until its block ends."""
         with _bridge.lock:
             self._is_closed = True
         if self._handle:

@@ -3,9 +3,15 @@
 /** Many calls may share one signal, and Node warns of a leak from its eleventh listener on. So each has just one. */
 const callbacks = new WeakMap<AbortSignal, Set<() => void>>();
 
+/** As for `fetch`, `null` is no signal. */
+export function checkSignal(signal: AbortSignal | undefined): void {
+  if (signal && typeof signal.addEventListener !== "function") throw new TypeError("signal must be an AbortSignal");
+}
+
 /** Has `callback` called when `signal` is aborted, until the returned function is called. */
 export function onAbort(signal: AbortSignal | undefined, callback: () => void): () => void {
-  if (signal === undefined) return () => {};
+  checkSignal(signal);
+  if (!signal) return () => {};
   const ours = callbacks.get(signal) ?? listenTo(signal);
   ours.add(callback);
   return () => ours.delete(callback);

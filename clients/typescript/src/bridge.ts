@@ -6,7 +6,7 @@ import { createRequire } from "node:module";
 import type { Socket } from "node:net";
 import process from "node:process";
 
-import { onAbort } from "./abort.js";
+import { checkSignal, onAbort } from "./abort.js";
 import { AbortError, BridgeError, InvalidError, type WireError, errorOf } from "./errors.js";
 
 const VERSION = "0.1.1";
@@ -40,9 +40,9 @@ export function binaryPath(): string {
   }
 }
 
-export function toWire(data: string | Uint8Array): string {
+export function toWire(data: string | Uint8Array, name = "an argument"): string {
   if (typeof data !== "string" && !ArrayBuffer.isView(data)) {
-    throw new TypeError(`expected a string or bytes, and got ${data === null ? "null" : typeof data}`);
+    throw new TypeError(`${name} must be a string or bytes, and got ${data === null ? "null" : typeof data}`);
   }
   const bytes =
     typeof data === "string" ? Buffer.from(data) : Buffer.from(data.buffer, data.byteOffset, data.byteLength);
@@ -104,10 +104,17 @@ export class Bridge {
     if (this.#child.pid === undefined) return;
     for (const stream of [this.#child.stdin, this.#child.stdout]) (stream as Partial<Socket> | null)?.unref?.();
     this.#keepAliveWhileBusy();
+
+    // Deno leaves the pipes of a worker open after its end.
+    const stop = (): void => void this.#child.stdin?.destroy();
+    process.once("exit", stop);
+    this.#child.once("exit", () => process.off("exit", stop));
   }
 
   /** If `signal` is aborted, the request is given up, and what that may have made or read is undone. */
   async call<T>(method: string, params: object, signal?: AbortSignal, id = newId()): Promise<T> {
+    // This comes first, since a request that has been sent must be given up.
+    checkSignal(signal);
     if (signal?.aborted) throw new AbortError(signal);
     if (this.failure !== undefined) throw new BridgeError(this.failure, "bridge_lost");
 

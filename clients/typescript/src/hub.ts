@@ -103,7 +103,7 @@ export class Hub implements AsyncDisposable {
     return this.#call("graph");
   }
 
-  /** Closes all its sessions, and frees their slots. */
+  /** Ends all its sessions. On a broker, a slot that a task still uses stays held until it is closed. */
   async close(): Promise<void> {
     this.#isClosed = true;
     await (await this.#opening?.handle)?.close();

@@ -13,6 +13,7 @@
  * @module
  */
 
+/// <reference lib="es2022.error" preserve="true" />
 /// <reference lib="esnext.disposable" preserve="true" />
 
 export { binaryPath } from "./bridge.js";

@@ -1,5 +1,7 @@
 // The options of a run and of a wait.
 
+import { inspect } from "node:util";
+
 import { toWire } from "./bridge.js";
 import { InvalidError } from "./errors.js";
 
@@ -76,7 +78,11 @@ const RUN_OPTIONS: { [Name in keyof SentOptions]-?: [string, Converter<NonNullab
   cwd: ["cwd", toWire],
   env: [
     "env",
-    (env) => Object.entries(env).map(([name, text]) => [toWire(name), text === undefined ? null : toWire(text)]),
+    (env) =>
+      Object.entries(env).map(([name, text]) => [
+        toWire(name),
+        text === undefined ? null : toWire(text, `env.${name}`),
+      ]),
   ],
   inheritEnv: ["inherit_env", same],
   nonInteractive: ["non_interactive", same],
@@ -102,6 +108,12 @@ export function runOptionsToWire(options: RunOptions): Record<string, unknown> {
   return wire;
 }
 
+/** The signal of a call that has no other option. */
+export function signalOf(options: Abortable): AbortSignal | undefined {
+  checkNames(options, ["signal"]);
+  return options.signal;
+}
+
 /** The timeout of a wait, if it has its own. */
 export function timeoutToWire(options: WaitOptions): { timeout?: number | null } {
   checkNames(options, ["timeoutMs", "signal"]);
@@ -110,6 +122,7 @@ export function timeoutToWire(options: WaitOptions): { timeout?: number | null }
 
 /** JavaScript would take `timeout` for `timeoutMs` in silence, and wait for the default. */
 export function checkNames(options: object, known: readonly string[]): void {
+  if (options instanceof AbortSignal) throw new TypeError("a signal is given as { signal }");
   for (const name of Object.keys(options)) {
     if (!known.includes(name)) throw new TypeError(`"${name}" is no option here; they are ${known.join(", ")}`);
   }
@@ -117,7 +130,7 @@ export function checkNames(options: object, known: readonly string[]): void {
 
 function toSeconds(milliseconds: number, name: string): number | null {
   if (typeof milliseconds !== "number" || !(milliseconds >= 0)) {
-    throw new InvalidError(`${name} must be a number of zero or more, and is ${milliseconds}`, "invalid");
+    throw new InvalidError(`${name} must be a number of zero or more, and is ${inspect(milliseconds)}`, "invalid");
   }
   return milliseconds === Infinity ? null : milliseconds / 1000;
 }

@@ -3,7 +3,7 @@
 import type { Handle } from "./bridge.js";
 import { context, task } from "./context.js";
 import { BridgeError, SlotLostError } from "./errors.js";
-import { type Abortable, type WaitOptions, timeoutToWire } from "./options.js";
+import { type Abortable, type WaitOptions, signalOf, timeoutToWire } from "./options.js";
 
 /** One slot of a pool, which is held until it is closed. */
 export class Slot implements AsyncDisposable {
@@ -35,8 +35,8 @@ export class Slot implements AsyncDisposable {
   }
 
   /** Throws once the slot is no longer held for good, as after a broker's loss. Race it against the work. */
-  lost(options: Abortable = {}): Promise<never> {
-    return this.#handle.bridge.call("lost", { slot: this.#handle.id }, options.signal);
+  async lost(options: Abortable = {}): Promise<never> {
+    return await this.#handle.bridge.call("lost", { slot: this.#handle.id }, signalOf(options));
   }
 
   /** Frees the slot. It throws `SlotLostError` if the slot was lost meanwhile. */
@@ -67,7 +67,8 @@ export class Pool {
   }
 
   /**
-   * Takes a slot for the enclosing session or task, all of whose later work then counts as done under that slot. For
+   * Takes a slot for the enclosing session or task, all of whose later work then counts as done under that slot. A
+   * session's own slot ends with it. For
    * work that runs beside other work, use `run`.
    *
    * It waits 10 minutes by default, and throws `DeadlockError` at once if no slot could ever come.

@@ -2,7 +2,7 @@
 
 import { onAbort } from "./abort.js";
 import { type Handle, fromWire, toWire } from "./bridge.js";
-import { type Abortable, type WaitOptions, timeoutToWire } from "./options.js";
+import { type Abortable, type WaitOptions, signalOf, timeoutToWire } from "./options.js";
 import { type Report, type WireReport, reportOf, textOf } from "./report.js";
 
 /** The next part of a child's output. No character is split between two chunks. */
@@ -41,7 +41,7 @@ abstract class Child implements AsyncDisposable {
 
   /** Gives it more input. That needs `openStdin` or `pty`, unless it is piped. An abort never cuts it short. */
   async write(data: string | Uint8Array, options: Abortable = {}): Promise<void> {
-    await this.call("write", { data: toWire(data) }, options.signal);
+    await this.call("write", { data: toWire(data) }, signalOf(options));
   }
 
   /** Ends its input, after what was written. */
@@ -60,8 +60,8 @@ abstract class Child implements AsyncDisposable {
   }
 
   /** Waits for its end. Aborting this leaves it running. After `close`, this gives the report at once. */
-  wait(options: Abortable = {}): Promise<Report> {
-    return this.#report("wait", options.signal);
+  async wait(options: Abortable = {}): Promise<Report> {
+    return await this.#report("wait", signalOf(options));
   }
 
   /** Stops it as a timeout would. */
@@ -140,11 +140,11 @@ export class PipedProcess extends Child {
 
   /** The next bytes of its stdout, as soon as there are any, or none at its end. */
   async read(options: Abortable = {}): Promise<Uint8Array> {
-    return fromWire(await this.consume("read_pipe", { line: false }, options.signal));
+    return fromWire(await this.consume("read_pipe", { line: false }, signalOf(options)));
   }
 
   /** The next line of its stdout with its end, of up to 64 MiB, or no bytes at the end of stdout. */
   async readLine(options: Abortable = {}): Promise<Uint8Array> {
-    return fromWire(await this.consume("read_pipe", { line: true }, options.signal));
+    return fromWire(await this.consume("read_pipe", { line: true }, signalOf(options)));
   }
 }

@@ -105,7 +105,7 @@ async function runOn(bridge: Bridge, params: object, signal: AbortSignal | undef
 
 function paramsOfCommand(program: string, args: readonly string[], options: RunOptions): object {
   if (!Array.isArray(args)) throw new TypeError('the arguments are an array, as in run("git", ["status"], options)');
-  return paramsOf({ words: [program, ...args].map(toWire) }, runOptionsToWire(options));
+  return paramsOf({ words: [program, ...args].map((word) => toWire(word)) }, runOptionsToWire(options));
 }
 
 function paramsOf(program: object, options: object): object {

@@ -3,7 +3,7 @@
 import type { Handle } from "./bridge.js";
 import { context } from "./context.js";
 import { ClosedError, type Peer } from "./errors.js";
-import { type Abortable, type WaitOptions, timeoutToWire } from "./options.js";
+import { type Abortable, type WaitOptions, signalOf, timeoutToWire } from "./options.js";
 
 /** A file or a snippet from a pi session. */
 export interface Attachment {
@@ -67,7 +67,7 @@ export class Message {
 
   /** Resolves once nobody waits for the answer. Race it against the work, to stop early. */
   async unwanted(options: Abortable = {}): Promise<void> {
-    await this.#handle.bridge.call("unwanted", { ask: this.#handle.id }, options.signal);
+    await this.#handle.bridge.call("unwanted", { ask: this.#handle.id }, signalOf(options));
   }
 }
 
@@ -98,19 +98,19 @@ export class Session {
 
   /** Sends a message that needs no reply. */
   async send(to: Address, text: string, options: Abortable = {}): Promise<Sent> {
-    return await this.#handle.bridge.call("send", this.#params({ to: addressOf(to), text }), options.signal);
+    return await this.#handle.bridge.call("send", this.#params({ to: addressOf(to), text }), signalOf(options));
   }
 
   /** The next message, ask or late reply. If this is aborted, that message stays unread. */
   async recv(options: Abortable = {}): Promise<Message> {
-    return new Message(...(await this.#handle.bridge.take<WireMessage>("recv", this.#params(), options.signal)));
+    return new Message(...(await this.#handle.bridge.take<WireMessage>("recv", this.#params(), signalOf(options))));
   }
 
   /** Receives until the session closes. Meanwhile it counts as able to answer, unless the loop itself waits. */
   async *messages(options: Abortable = {}): AsyncGenerator<Message, void> {
     let loop: Handle | undefined;
     try {
-      [loop] = await this.#handle.bridge.open("begin_loop", this.#params(), options.signal);
+      [loop] = await this.#handle.bridge.open("begin_loop", this.#params(), signalOf(options));
       for (;;) yield await this.recv(options);
     } catch (error) {
       if (!(error instanceof ClosedError)) throw error;
@@ -125,7 +125,7 @@ export class Session {
 
   /** Waits for the next of this session's messages to bounce. */
   async undelivered(options: Abortable = {}): Promise<Undelivered> {
-    const [, bounce] = await this.#handle.bridge.take<Undelivered>("undelivered", this.#params(), options.signal);
+    const [, bounce] = await this.#handle.bridge.take<Undelivered>("undelivered", this.#params(), signalOf(options));
     return bounce;
   }
 

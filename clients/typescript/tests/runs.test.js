@@ -1,7 +1,9 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
+import { once } from "node:events";
 import fs from "node:fs";
 import process from "node:process";
+import { Worker } from "node:worker_threads";
 
 import * as unwedge from "unwedge";
 import { Shell, run, spawn, spawnPiped } from "unwedge";
@@ -56,10 +58,12 @@ test("a run has the present folder and variables", async (folder) => {
 test("bad input names its cause", async () => {
   await assert.rejects(run("no-such-program"), { name: "SpawnError", code: "program_not_found" });
   await assert.rejects(run("true", { timeoutMs: 1 }), /arguments are an array/);
-  await assert.rejects(run("echo", [1]), /got number/);
+  await assert.rejects(run("echo", [1]), /an argument must be a string/);
   await assert.rejects(run("true", [], { timeout: 1 }), /"timeout" is no option/);
   await assert.rejects(run("true", [], { timeoutMs: NaN }), unwedge.InvalidError);
   await assert.rejects(run("true", [], { maxOutput: Infinity }), /cannot be Infinity/);
+  await assert.rejects(run("true", [], { env: { A: 1 } }), /env.A must be a string/);
+  await assert.rejects(run("true", [], { signal: new AbortController() }), /must be an AbortSignal/);
   await assert.rejects(run("true", [], { keep: "middle" }), /keep: .*`head`/);
 });
 
@@ -182,7 +186,6 @@ test("a missing command is an error", async () => {
 });
 
 test("a worker thread has runs of its own, which end with it", async () => {
-  const { Worker } = await import("node:worker_threads");
   const script = `import { run } from "${import.meta.resolve("unwedge")}";
     await run("bash", ["-c", ${JSON.stringify(TREE)}], { cwd: ${JSON.stringify(process.cwd())} });`;
   fs.writeFileSync("worker.mjs", script);
@@ -190,5 +193,17 @@ test("a worker thread has runs of its own, which end with it", async () => {
   const pid = await treePid();
   assert.equal(await text("echo beside"), "beside\n");
   await worker.terminate();
+  await eventually(() => isGone(pid));
+});
+
+test("a worker thread that ends by itself leaves nothing", async () => {
+  const script = `import fs from "node:fs";
+    import { spawn } from "${import.meta.resolve("unwedge")}";
+    fs.writeFileSync("pid.new", String((await spawn("sleep", ["600"])).pid));
+    fs.renameSync("pid.new", "pid");`;
+  fs.writeFileSync("finishing.mjs", script);
+  const exited = once(new Worker("./finishing.mjs"), "exit");
+  const pid = await treePid();
+  await exited;
   await eventually(() => isGone(pid));
 });

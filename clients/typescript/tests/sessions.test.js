@@ -37,6 +37,9 @@ everywhere("asks and messages", (hub) =>
       await assert.rejects(a.ask("nobody", "?"), unwedge.NoSessionError);
       await assert.rejects(a.ask("b", "?", { timeoutMs: 10 }), unwedge.WaitTimeoutError);
       await assert.rejects(a.ask("b", "?", { timeout: 10 }), TypeError);
+      await assert.rejects(b.recv({ timeoutMs: 10 }), TypeError);
+      await assert.rejects(b.recv(controller.signal), TypeError);
+      await assert.rejects(b.recv({ signal: controller }), TypeError);
       await assert.rejects(b.waitingFor("a", assert.fail), DeadlockError);
     }),
   ),
@@ -131,6 +134,39 @@ everywhere("an abort withdraws a claim, and does not wait for a released slot", 
   const lost = assert.rejects(slot.lost(), unwedge.ClosedError);
   await slot.close();
   await lost;
+});
+
+everywhere("a task keeps its slot after its session's end, and the session's own slot ends with it", async (hub) => {
+  const [isHeld, mayEnd] = [event(), event()];
+  let straggler, receiving;
+  await hub.session("agent", async (me) => {
+    straggler = hub.lock("git").run(() => (isHeld.set(), mayEnd));
+    receiving = assert.rejects(me.recv(), unwedge.ClosedError);
+    await isHeld;
+  });
+  await receiving;
+  const next = hub.lock("git").run(() => "next", { signal: null });
+  await untilQueued(hub, 1);
+  mayEnd.set("first");
+  assert.deepEqual(await Promise.all([straggler, next]), ["first", "next"]);
+  await eventually(async () => (await hub.sessions()).length === 0);
+
+  const forgotten = await hub.session("agent", () => hub.lock("git").acquire());
+  await hub.lock("git").run(() => assert.rejects(forgotten.close(), unwedge.SlotLostError));
+});
+
+everywhere("a holder has its slot again after an inner call's abort", async (hub) => {
+  const lock = hub.lock("git");
+  const slot = await lock.acquire({ timeoutMs: 0 });
+  let rival;
+  const aborted = slot.releaseDuring(async () => {
+    rival = await lock.acquire();
+    await unwedge.run("true", [], { signal: AbortSignal.abort() });
+  });
+  await untilQueued(hub, 1);
+  await Promise.all([rival.close(), assert.rejects(aborted, unwedge.AbortError)]);
+  assert.equal((await hub.graph()).pools[0].holders.length, 1);
+  await slot.close();
 });
 
 everywhere("a child may ask its parent if that is receiving, or does not wait for it", (hub) =>
