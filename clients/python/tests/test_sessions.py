@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import sys
 
 import pytest
 from support import eventually, names, until_graph, until_queued
@@ -392,6 +393,19 @@ async def test_a_cycle_through_a_tool_is_refused(broker):
     for session in (lambda: hub.session("agent"), contextlib.nullcontext):
         async with unwedge.connect() as hub, session(), hub.lock("git").slot():
             assert (await unwedge.run([unwedge.binary_path(), "lock", "git", "--", "true"])).code == 3
+
+
+async def test_a_program_that_a_session_runs_is_its_child(broker):
+    script = """
+import asyncio, unwedge
+async def main():
+    async with unwedge.connect() as hub, hub.session("child") as me:
+        await me.ask("agent", "?")
+asyncio.run(main())
+"""
+    async with unwedge.connect() as hub, hub.session("agent"):
+        report = await unwedge.run([sys.executable, "-c", script], inherit_env=True)
+    assert "(child → agent → child)" in report.stderr.text
 
 
 async def test_mail_waits_for_a_session_and_a_slot_outlasts_the_broker(broker):
