@@ -186,10 +186,11 @@ async def test_stalled_streams_hold_up_no_other():
         await writing
 
 
-async def cancel_once_answered(read):
+async def cancel_once_answered(read, turns_until_sent=1):
     """Cancels a read whose answer has come, before its caller can have it."""
     task = asyncio.create_task(read)
-    await asyncio.sleep(0)
+    for _ in range(turns_until_sent):
+        await asyncio.sleep(0)
     # Answers come in order, and this blocks the loop.
     unwedge.run_sync(["true"])
     task.cancel()
@@ -223,7 +224,7 @@ async def test_a_cancel_that_crosses_its_answer_loses_nothing():
             late = await a.recv()
             assert (late.text, late.late) == ("crossed", True)
 
-        await cancel_once_answered(hub.lock("git").slot().__aenter__())
+        await cancel_once_answered(hub.lock("git").slot().__aenter__(), turns_until_sent=3)
         assert (await hub.graph()).pools == ()
 
 

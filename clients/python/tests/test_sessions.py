@@ -270,6 +270,20 @@ async def test_blocks_may_end_out_of_order_or_in_another_task(hub):
         assert names(caught.value.cycle) == ["agent"]
 
 
+async def test_a_break_from_a_generator_frees_its_slot_for_the_next_claim(hub):
+    async def stream():
+        async with hub.session("stream"), hub.lock("model").slot():
+            yield "first"
+            yield "second"
+
+    seen = []
+    for _ in range(2):
+        async for word in stream():
+            seen.append(word)
+            break
+    assert seen == ["first", "first"]
+
+
 async def test_servers_with_a_task_for_each_message_are_never_refused(hub):
     async def handle(me, other, message):
         await message.reply((await me.ask(other, "leaf")).text if message.text == "forward" else "done")

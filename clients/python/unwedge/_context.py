@@ -52,6 +52,16 @@ def block(kind: Literal["session", "task", "background"], id: int) -> Iterator[N
             entry.clear()
 
 
+async def catch_up() -> None:
+    """Lets what the caller has just set going take its first step, so that a wait is not refused over old news.
+
+    After `create_task(serve(me))`, the session is about to receive, which takes one turn of the loop. After a `break`
+    from a generator that holds a slot, that slot is about to be freed, which takes two.
+    """
+    await asyncio.sleep(0)
+    await asyncio.sleep(0)
+
+
 def enter_own_block() -> None:
     """Sets what this asyncio task does from now on, and the tasks that it creates, apart from earlier tasks."""
     own = {"task": _thread_id() or new_id()}

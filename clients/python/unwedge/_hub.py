@@ -54,6 +54,7 @@ class Hub:
 
         With `background`, nobody waits for it. On a broker, an `id` lets it get its mail again after a restart.
         """
+        await _context.catch_up()
         hub = self._open()
         with _context.background() if background else contextlib.nullcontext():
             params = {"hub": hub.id, "name": name, "session_id": id, "context": _context.context()}

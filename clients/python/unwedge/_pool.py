@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from typing import NoReturn
 
 from ._bridge import Handle, new_id
-from ._context import block, context
+from ._context import block, catch_up, context
 from ._errors import BridgeError, SlotLostError
 from ._options import Timeout, timeout_to_wire
 
@@ -108,6 +108,7 @@ class Pool:
         It waits 10 minutes by default, and raises `DeadlockError` at once if no slot could ever come. The block's
         end raises `SlotLostError` if the slot was lost meanwhile.
         """
+        await catch_up()
         hub = self._hub()
         with block("task", new_id()):
             params = {"hub": hub.id, "pool": self.name, "slots": self.slots, "context": context()}

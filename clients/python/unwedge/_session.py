@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import weakref
 from collections.abc import AsyncIterator, Iterable
@@ -10,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ._bridge import Handle, Json
-from ._context import context, enter_own_block
+from ._context import catch_up, context, enter_own_block
 from ._errors import ClosedError, Peer
 from ._options import Timeout, timeout_to_wire
 
@@ -76,7 +75,7 @@ class Session:
 
     async def ask(self, to: Address, text: str, *, timeout: Timeout = ...) -> Message:
         """Asks, and waits for the reply: 10 minutes by default. A wait that would deadlock raises `DeadlockError`."""
-        await _let_new_tasks_start()
+        await catch_up()
         params = self._params(to=_address(to), text=text, **timeout_to_wire(timeout))
         return _message_of(*await self._handle.bridge.take("ask", params))
 
@@ -84,7 +83,7 @@ class Session:
         """Asks several, and takes the first answer. It is refused only if all of them would be stuck."""
         if isinstance(to, str):
             raise TypeError("ask_any takes a list of sessions")
-        await _let_new_tasks_start()
+        await catch_up()
         params = self._params(to=[_address(one) for one in to], text=text, **timeout_to_wire(timeout))
         return _message_of(*await self._handle.bridge.take("ask_any", params))
 
@@ -115,7 +114,7 @@ class Session:
     @contextlib.asynccontextmanager
     async def waiting_for(self, other: Address) -> AsyncIterator[None]:
         """Declares a wait that is not inferred, such as one for an HTTP call that `other` serves."""
-        await _let_new_tasks_start()
+        await catch_up()
         wait, _ = await self._handle.bridge.open("wait_for", self._params(other=_address(other)))
         try:
             yield
@@ -137,11 +136,6 @@ def _address(session: Address) -> str:
     if isinstance(session, Session):
         return session.peer.id
     return session.id if isinstance(session, Peer) else session
-
-
-async def _let_new_tasks_start() -> None:
-    """After `create_task(serve(me))`, the session must be seen to receive before its next wait is judged."""
-    await asyncio.sleep(0)
 
 
 def _message_of(handle: Handle, wire: Json) -> Message:
