@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
+pub use unwedge_cli_common::json::{peer, peers};
 use unwedge_tokio::{
     Chunk, Delivery, EdgeKind, Graph, Message, Output, Peer, Report, Stream, Undelivered,
 };
@@ -41,14 +42,6 @@ pub fn chunk(chunk: &Chunk) -> Value {
     };
     let stream = if *stream == Stream::Stdout { "stdout" } else { "stderr" };
     json!({"stream": stream, "data": bytes(data), "missed": missed})
-}
-
-pub fn peer(peer: &Peer) -> Value {
-    json!({"id": peer.id(), "name": peer.name()})
-}
-
-pub fn peers<'a>(peers: impl IntoIterator<Item = &'a Peer>) -> Value {
-    peers.into_iter().map(peer).collect()
 }
 
 pub fn message(message: &Message, is_late: bool) -> Value {

@@ -1,6 +1,7 @@
 //! The options of a run, and the `Command` or `Shell` that they make.
 
 use serde::Deserialize;
+use unwedge_cli_common::limits::RunLimits;
 use unwedge_tokio::{Background, Command, Detached, Keep, Shell, TerminalSize};
 
 use crate::error::{Error, Result};
@@ -33,38 +34,15 @@ pub struct RunOptions {
     grace: Timeout,
     linger: Timeout,
     max_memory: Option<u64>,
-    background: Option<Fate>,
-    detached: Option<DaemonFate>,
+    background: Option<Background>,
+    detached: Option<Detached>,
 
-    max_output: Option<usize>,
-    keep: Option<KeptPart>,
+    max_output: Option<u64>,
+    keep: Option<Keep>,
     merge: bool,
     clean: bool,
     spill: Option<Bytes>,
     spill_limit: Option<u64>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Fate {
-    Kill,
-    Keep,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum DaemonFate {
-    Auto,
-    Kill,
-    Keep,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum KeptPart {
-    Ends,
-    Head,
-    Tail,
 }
 
 /// The command for a program and its arguments, as if the host started it. It is left to
@@ -148,44 +126,28 @@ impl RunOptions {
     }
 
     fn apply_limits(&self, mut command: Command) -> Command {
-        if let Some(timeout) = self.timeout.get() {
-            command = command.timeout(timeout);
-        }
-        if let Some(grace) = self.grace.get() {
-            command = command.grace(grace);
-        }
-        if let Some(linger) = self.linger.get() {
-            command = command.linger(linger);
-        }
+        let limits = RunLimits {
+            timeout: self.timeout.get(),
+            grace: self.grace.get(),
+            linger: self.linger.get(),
+            max_output: self.max_output,
+        };
+        command = limits.apply(command);
         if let Some(bytes) = self.max_memory {
             command = command.max_memory(bytes);
         }
-        if let Some(fate) = &self.background {
-            command = command.background(match fate {
-                Fate::Kill => Background::Kill,
-                Fate::Keep => Background::Keep,
-            });
+        if let Some(background) = self.background {
+            command = command.background(background);
         }
-        if let Some(fate) = &self.detached {
-            command = command.detached(match fate {
-                DaemonFate::Auto => Detached::Auto,
-                DaemonFate::Kill => Detached::Kill,
-                DaemonFate::Keep => Detached::Keep,
-            });
+        if let Some(detached) = self.detached {
+            command = command.detached(detached);
         }
         command.idle_timeout(self.idle_timeout.get())
     }
 
     fn apply_output(&self, mut command: Command, host: &Host) -> Result<Command> {
-        if let Some(bytes) = self.max_output {
-            command = command.max_output(bytes);
-        }
-        if let Some(part) = &self.keep {
-            command = command.keep(match part {
-                KeptPart::Ends => Keep::Ends,
-                KeptPart::Head => Keep::Head,
-                KeptPart::Tail => Keep::Tail,
-            });
+        if let Some(keep) = self.keep {
+            command = command.keep(keep);
         }
         if self.merge {
             command = command.merge();

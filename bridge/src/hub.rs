@@ -67,6 +67,7 @@ impl Hub {
         Ok(Rc::clone(root.insert(Rc::new(Member::new(self.id, session)))))
     }
 
+    /// The root, unless there is none yet or it is still connecting.
     pub fn connected_root(&self) -> Option<Rc<Member>> {
         self.root.try_lock().ok()?.clone()
     }

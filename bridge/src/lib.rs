@@ -42,25 +42,28 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::parent_id;
 use std::rc::Rc;
 
-use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::io::ioctl_fionbio;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::unix::pipe;
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::task::LocalSet;
-use unwedge_cli_common::departure;
 use unwedge_cli_common::signals::StopSignals;
+use unwedge_cli_common::{departure, descriptors};
 
 use crate::server::Server;
 
 /// The size of a pipe's buffer, and so the most that one read can give.
 const READ_SIZE: usize = 64 << 10;
 
+/// A run takes more descriptors here than the host's own child would, and each session on a broker takes one.
+/// Runs inherit the limit, and some programs loop up to it, so it is not raised as far as it could be.
+const MAX_OPEN_FILES: u64 = 10_240;
+
 /// Serves the parent process on stdin and stdout until it has gone, and then ends all that it had begun.
 pub async fn serve() -> io::Result<()> {
     let host = parent_id();
     let mut stop = StopSignals::listen()?;
-    raise_descriptor_limit();
+    descriptors::raise_limit(MAX_OPEN_FILES);
     // Node gives its children sockets in place of pipes, and these types work on both.
     let stdin = pipe::Receiver::from_owned_fd_unchecked(non_blocking(io::stdin().as_fd())?)?;
     let stdout = pipe::Sender::from_owned_fd_unchecked(non_blocking(io::stdout().as_fd())?)?;
@@ -86,21 +89,8 @@ pub async fn serve() -> io::Result<()> {
     }
 }
 
-/// A run takes more descriptors here than the host's own child would, and each session on a broker takes one.
-fn raise_descriptor_limit() {
-    // Runs inherit the limit, and some programs loop up to it, so it is not raised as far as it could be.
-    const WANTED: u64 = 10_240;
-    let limit = getrlimit(Resource::Nofile);
-    let wanted = limit.maximum.unwrap_or(WANTED).min(WANTED);
-    if limit.current.is_some_and(|current| current < wanted)
-        && let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit })
-    {
-        tracing::debug!(%error, "cannot raise the limit on descriptors");
-    }
-}
-
 fn non_blocking(stream: BorrowedFd<'_>) -> io::Result<OwnedFd> {
-    fcntl_setfl(stream, fcntl_getfl(stream)? | OFlags::NONBLOCK)?;
+    ioctl_fionbio(stream, true)?;
     stream.try_clone_to_owned()
 }
 

@@ -71,6 +71,7 @@ impl Member {
         Some(TaskSlot(Rc::clone(self)))
     }
 
+    /// Gives up `request` if the host ends the session first.
     pub async fn unless_ended<T, E>(
         &self,
         request: impl Future<Output = std::result::Result<T, E>>,
@@ -78,7 +79,10 @@ impl Member {
     where
         Error: From<E>,
     {
-        Ok(self.ended.run_until_cancelled(request).await.ok_or(Error::Closed("session"))??)
+        match self.ended.run_until_cancelled(request).await {
+            Some(result) => Ok(result?),
+            None => Err(Error::Closed("session")),
+        }
     }
 
     pub fn has_holder(&self, context: &Context) -> bool {
@@ -145,6 +149,7 @@ impl Member {
         Ok(received)
     }
 
+    /// If the ask is cancelled before the host has its reply, that becomes a late one.
     pub fn receive_reply(self: &Rc<Self>, reply: Message) -> Received {
         let member = Rc::clone(self);
         let message = reply.clone();

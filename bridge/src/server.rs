@@ -13,6 +13,7 @@ use unwedge_adapter::internal::nesting::{Context, Id, Receiver, WaitKind};
 use unwedge_cli_common::connect::try_begin_call;
 use unwedge_tokio::{Chunks, Command, Pool, Shell, TerminalSize, WaitGuard};
 
+use crate::command::RunOptions;
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::hub::{Hub, ParentWait};
@@ -95,6 +96,9 @@ impl Server {
             };
             if wants_answer {
                 server.answer(id, result);
+            } else if let Err(error) = result {
+                // Such as a `close` of a slot that was lost, which nobody waits to hear of.
+                tracing::debug!(%error, "a notification has failed");
             }
             drop(server.jobs.borrow_mut().remove(&id));
         });
@@ -122,6 +126,7 @@ impl Server {
         let mut things = self.things.take();
         things.retain(|_, thing| !matches!(thing, Thing::Process(_) | Thing::Shell(_)));
         drop(self.receipts.take());
+        drop(things);
     }
 
     /// A notification is a job like any other. Its id counts down from the top, which no host reaches.
@@ -235,12 +240,8 @@ impl Server {
                 if let Some(timeout) = timeout.get() {
                     ask = ask.timeout(timeout);
                 }
-                return Ok(self.deliver(
-                    id,
-                    &member,
-                    member.receive_reply(member.unless_ended(ask).await?),
-                    context,
-                ));
+                let reply = member.unless_ended(ask).await?;
+                return Ok(self.deliver(id, &member, member.receive_reply(reply), context));
             }
             Request::Send { session, to, text } => {
                 let (_, member) = self.session(session)?;
@@ -259,12 +260,8 @@ impl Server {
             }
             Request::Recv { session, context } => {
                 let (_, member) = self.session(session)?;
-                return Ok(self.deliver(
-                    id,
-                    &member,
-                    member.unless_ended(member.receive(id)).await?,
-                    context,
-                ));
+                let received = member.unless_ended(member.receive(id)).await?;
+                return Ok(self.deliver(id, &member, received, context));
             }
             Request::BeginLoop { session, context } => {
                 let receiving =
@@ -286,6 +283,7 @@ impl Server {
                 self.remove(ask_id);
             }
             Request::Unwanted { ask } => {
+                // Nobody waits for the answer to a plain message, or to an ask that has been answered.
                 if let Ok(ask) = self.ask(ask) {
                     ask.session.unwanted(&ask.message).await;
                 }
@@ -304,9 +302,12 @@ impl Server {
             }
             Request::Regain { slot, timeout } => {
                 let slot = self.slot(slot)?;
-                let regained =
-                    tokio::time::timeout(timeout.get().unwrap_or(Duration::MAX), slot.regained());
-                return Ok(regained.await.ok().transpose()?.is_some().into());
+                let timeout = timeout.get().unwrap_or(Duration::MAX);
+                return match tokio::time::timeout(timeout, slot.regained()).await {
+                    Ok(Ok(())) => Ok(true.into()),
+                    Ok(Err(error)) => Err(error.into()),
+                    Err(_elapsed) => Ok(false.into()),
+                };
             }
             Request::Lost { slot } => return Err(self.slot(slot)?.lost().await.into()),
         }
@@ -322,7 +323,7 @@ impl Server {
 
     async fn close(&self, id: Id) -> Result<Value> {
         let job = self.jobs.borrow_mut().remove(&id);
-        // Only the host's own cancel leads here, after which it waits for no answer.
+        // A request that is given up gets no answer, since the host has stopped waiting for one.
         drop(job);
         self.settle(id, Settlement::PutBack);
 
@@ -352,15 +353,14 @@ impl Server {
 /// Runs.
 impl Server {
     async fn run(&self, id: Id, start: Start) -> Result<Value> {
-        let (mut command, context) = self.command(start)?;
+        let Start { program, options, context } = start;
+        let on_broker = self.member_on_a_broker(&context);
+        let mut command = self.command(program, options, on_broker.as_ref())?;
 
         // Through a call, an `unwedge ask` or an agent in the run declares that the session waits for it.
-        let mut call = None;
-        if let Some((_, member)) = self.member_on_a_broker(&context) {
-            let wait = member.begin_wait(id, WaitKind::Inferred, &context);
-            call = try_begin_call(wait.task()).map(|call| (call, wait));
-        }
-        if let Some((call, _)) = &call {
+        let wait = on_broker.map(|(_, member)| member.begin_wait(id, WaitKind::Inferred, &context));
+        let call = wait.as_ref().and_then(|wait| try_begin_call(wait.task()));
+        if let Some(call) = &call {
             command = command.envs(call.vars());
         }
 
@@ -372,15 +372,21 @@ impl Server {
     }
 
     fn spawn(&self, id: Id, start: Start, spawn: fn(Command) -> Result<Process>) -> Result<Value> {
-        let (command, _) = self.command(start)?;
+        let on_broker = self.member_on_a_broker(&start.context);
+        let command = self.command(start.program, start.options, on_broker.as_ref())?;
         let process = spawn(command)?;
         let pid = process.running.id();
         self.keep(id, Thing::Process(Rc::new(process)));
         Ok(pid.into())
     }
 
-    fn command(&self, start: Start) -> Result<(Command, Context)> {
-        let Start { program, options, context } = start;
+    /// If the run is made `on_broker`, it is led to that same broker.
+    fn command(
+        &self,
+        program: Program,
+        options: RunOptions,
+        on_broker: Option<&(Rc<Hub>, Rc<Member>)>,
+    ) -> Result<Command> {
         let host = self.host.borrow();
         let mut command = match program {
             Program::Words(words) => command::of_words(words, &options, &host)?,
@@ -389,12 +395,12 @@ impl Server {
                 _ => return Err(Error::Closed("shell")),
             },
         };
-        if let Some((hub, _)) = self.member_on_a_broker(&context)
+        if let Some((hub, _)) = on_broker
             && let Some(settings) = hub.broker_settings()
         {
             command = command.pass_settings(settings);
         }
-        Ok((options.apply(command, &host)?, context))
+        options.apply(command, &host)
     }
 
     fn cancel(&self, id: Id) {

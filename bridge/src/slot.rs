@@ -21,8 +21,11 @@ pub struct Slot {
     state: watch::Sender<State>,
     claim: Rc<Claim>,
     task: Task,
+    /// From the host's `ack` on, this has its later work count as done under the slot.
     holding: Option<Holding>,
+    /// It runs [`hold`], which owns the permit.
     _holder: Option<Job>,
+    /// This keeps the session from leaving, and so is dropped after the permit.
     _counted: Option<TaskSlot>,
 }
 
@@ -89,7 +92,9 @@ impl Slot {
     /// Notes that the host has heard of the grant. What it has begun before is not done under this slot.
     pub fn acknowledge(&mut self) {
         let Claim { id, member, context, .. } = &*self.claim;
-        self.holding.get_or_insert_with(|| member.begin_holding(*id, context, &self.task));
+        if self.holding.is_none() {
+            self.holding = Some(member.begin_holding(*id, context, &self.task));
+        }
     }
 
     pub fn watch(&self) -> SlotWatch {

@@ -3,8 +3,8 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use unwedge_adapter::internal::LOG_FILE;
+use unwedge_cli_common::descriptors;
 use unwedge_cli_common::limits::parse_timeout;
 use unwedge_cli_common::signals::StopSignals;
 use unwedge_tokio::{BindError, Broker, Place, Settings};
@@ -17,9 +17,6 @@ use crate::output::{self, stderr};
 /// How long a broker that a client has started outlasts its last session. It is a guess at the gap
 /// between a script's commands, which then need not each start a broker.
 const AUTO_IDLE_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// The highest limit on open files that macOS accepts, although it reports no maximum.
-const MACOS_MAX_OPEN_FILES: u64 = 10_240;
 
 const AFTER_HELP: &str = r#"The other commands start a broker when they need one, so this is for services and for pi.
 
@@ -49,7 +46,8 @@ pub struct BrokerArgs {
 
 pub async fn run(args: BrokerArgs, settings: &Settings) -> Result<(), Failure> {
     let mut stop = StopSignals::listen().map_err(Failure::other)?;
-    raise_descriptor_limit();
+    // Each session takes a descriptor.
+    descriptors::raise_limit(u64::MAX);
 
     let broker = bind(&args, settings).await?;
     stderr::start_writer(log_destination(&args, broker.place()));
@@ -112,14 +110,5 @@ fn log_destination(args: &BrokerArgs, place: &Place) -> Destination {
         None if args.auto => Destination::Nowhere,
         Some(file) if args.pi => Destination::StderrAndFile(file),
         _ => Destination::Stderr,
-    }
-}
-
-/// Each session takes a descriptor, and the usual soft limit is only 1,024.
-fn raise_descriptor_limit() {
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    let current = Some(maximum.unwrap_or(MACOS_MAX_OPEN_FILES));
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current, maximum }) {
-        tracing::debug!("cannot raise the limit on open files: {error}");
     }
 }

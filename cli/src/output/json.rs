@@ -3,15 +3,8 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use unwedge_tokio::{Activity, Edge, EdgeKind, OpenAsk, Peer};
-
-pub fn peer(peer: &Peer) -> Value {
-    json!({"id": peer.id(), "name": peer.name()})
-}
-
-pub fn peers(peers: &[Peer]) -> Value {
-    peers.iter().map(peer).collect()
-}
+pub use unwedge_cli_common::json::{peer, peers};
+use unwedge_tokio::{Activity, Edge, EdgeKind, OpenAsk};
 
 /// Adds an edge's kind and times to `object`, which already names the edge's sessions.
 pub fn with_edge_details(mut object: Value, edge: &Edge) -> Value {

@@ -285,7 +285,8 @@ def _result_of(answer: Json) -> Any:
     return answer["result"]
 
 
-# It guards the start of a bridge or a hub, and the news of a changed host. A fork waits for it, and so copies none half made.
+# It guards starting a bridge, opening a hub, and telling a bridge of a new folder or environment. A fork waits for
+# it, and so copies none of those half done.
 lock = threading.RLock()
 _bridges: list[Bridge] = []
 

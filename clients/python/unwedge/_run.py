@@ -15,7 +15,7 @@ from ._report import Report, report_of
 
 
 async def run(command: Sequence[StrOrPath], **options: Unpack[RunOptions]) -> Report:
-    """Runs a program with its arguments. A timeout or a failing exit code is a report, and only `SpawnError` is raised.
+    """Runs a program with its arguments. A timeout or a failing exit code is a report, and no error.
 
     If this is cancelled, all that the program has started is stopped before the cancel goes on.
     """

@@ -68,8 +68,7 @@ export class Pool {
 
   /**
    * Takes a slot for the enclosing session or task, all of whose later work then counts as done under that slot. A
-   * session's own slot ends with it. For
-   * work that runs beside other work, use `run`.
+   * session's own slot ends with it. For work that runs beside other work, use `run`.
    *
    * It waits 10 minutes by default, and throws `DeadlockError` at once if no slot could ever come.
    */

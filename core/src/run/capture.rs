@@ -20,6 +20,7 @@ use super::{Output, utf8};
 
 /// Which part of a stream is kept when it passes its cap.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Deserialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Keep {
     /// The start and the end, half of the cap each.

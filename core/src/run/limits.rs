@@ -6,6 +6,7 @@ use core::time::Duration;
 ///
 /// If a timeout or a cancel comes before the child's exit, its descendants are ended either way.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Deserialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Background {
     /// They are ended after the linger.
@@ -22,6 +23,7 @@ pub enum Background {
 /// and has let go of the run's pipes. An unwedge broker that a client in the run has started on
 /// demand is always spared, because other sessions share it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Deserialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Detached {
     /// It lives on, however the run ends.
