@@ -135,6 +135,16 @@ def test_many_runs_fit_under_the_usual_limit_on_descriptors():
     assert output_of(script) == "True\n"
 
 
+def test_a_run_has_the_present_umask():
+    script = """
+        import os
+        for mask in (0o022, 0o077):
+            os.umask(mask)
+            print(unwedge.run_sync(["sh", "-c", "umask"]).stdout)
+    """
+    assert output_of(script).split() == ["0022", "0077"]
+
+
 def test_a_host_that_ignores_sigchld_still_gets_exit_codes():
     script = """
         import signal

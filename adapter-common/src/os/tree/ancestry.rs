@@ -49,6 +49,15 @@ pub fn environment(_pid: u32) -> Option<Vec<(OsString, OsString)>> {
     None
 }
 
+/// Gives this process the present umask of another, if the system tells that.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+pub fn copy_umask_of(pid: u32) {
+    #[cfg(target_os = "linux")]
+    if let Some(mask) = from_number(pid).and_then(procfs::umask) {
+        rustix::process::umask(rustix::fs::Mode::from_raw_mode(mask));
+    }
+}
+
 /// Whether a process has not ended. One that lies outside our pid namespace, and so has the pid 0, counts
 /// as alive. This does not block.
 pub fn is_alive(pid: u32) -> bool {

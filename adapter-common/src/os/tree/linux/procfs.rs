@@ -187,6 +187,13 @@ fn mapped_addresses(line: &str) -> Option<Range<usize>> {
     Some(start..end)
 }
 
+/// A process's umask, which Linux tells from 4.7 on.
+pub(crate) fn umask(pid: Pid) -> Option<u32> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    u32::from_str_radix(field(&status, "Umask:")?.trim(), 8).ok()
+}
+
 /// The rest of the line that begins with `name`, in a file such as `status`.
 pub(super) fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     text.lines().find_map(|line| line.strip_prefix(name)).map(str::trim)
