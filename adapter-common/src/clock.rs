@@ -37,7 +37,7 @@ pub(crate) fn to_std(instant: Instant) -> std::time::Instant {
 }
 
 /// The time on the runtime's clock together with the date, which the protocol puts in messages.
-#[cfg(all(unix, feature = "broker"))]
+#[cfg(feature = "broker")]
 pub(crate) fn now_with_date<R: Runtime>() -> unwedge_protocol::Now {
     // A system clock that is set before 1970 gives the earliest date that a frame can carry.
     let since_epoch = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();

@@ -25,15 +25,15 @@ macro_rules! overview {
         "
 | To | Start at | Needs |
 | --- | --- | --- |
-| Run a process that cannot hang | [`Command`], [`Running`] | Unix |
+| Run a process that cannot hang | [`Command`], [`Running`] | |
 | Keep a folder and variables between commands | [`Shell`] | Unix |
-| Find out why a process is stuck | [`Report::diagnosis`], [`Running::why`], [`why`] | Linux |
-| Talk to a server, a REPL or a terminal | [`Command::spawn_piped`], [`Command::pty`], [`Running::write`], [`Chunks`] | Unix |
+| Find out why a process is stuck | [`Report::diagnosis`], [`Running::why`], [`why`] | Linux; macOS tells less |
+| Talk to a server, a REPL or a terminal | [`Command::spawn_piped`], [`Command::pty`], [`Running::write`], [`Chunks`] | Unix for a terminal |
 | Bound a child process that you have spawned | [`adopt`] | Unix, and the default `adopt` feature |
 | Ask in one process, with deadlocks refused | [`Hub`], [`Session`] | |
 | Share locks and slots, in the same graph | [`Pool`], [`Session::acquire`] | |
 | Run tool calls in parallel, or answer while waiting | [`Session::task`], [`Session::background_task`] | |
-| Ask between processes | [`Session::connect`], [`Broker`] | Unix, and the default `broker` feature |
+| Ask between processes | [`Session::connect`], [`Broker`] | The default `broker` feature |
 
 These pages show a parameter `R`, the runtime. This crate fills it in: write `Session`, not
 `Session<R>`. Their examples run in an async function, with this crate's names imported."

@@ -14,36 +14,32 @@
 //! | `place`, `settings` | Finding the broker's folder, and reading the environment |
 
 #![warn(clippy::let_underscore_must_use, clippy::unused_result_ok, clippy::unwrap_used)]
-// Some shared helpers are used only by modules that need Unix or the `broker` feature.
-#![cfg_attr(not(all(unix, feature = "broker")), allow(dead_code))]
+// Some shared helpers are used only by modules that need the `broker` feature.
+#![cfg_attr(not(feature = "broker"), allow(dead_code))]
 
 #[macro_use]
 mod docs;
 
 mod ask;
-#[cfg(all(unix, feature = "broker"))]
+#[cfg(feature = "broker")]
 mod broker;
-#[cfg(all(unix, feature = "broker"))]
+#[cfg(feature = "broker")]
 mod client;
 mod clock;
-#[cfg(unix)]
 mod os;
-#[cfg(unix)]
 mod place;
-#[cfg(unix)]
 mod process;
 mod runtime;
-#[cfg(unix)]
 mod settings;
 mod sync;
-#[cfg(unix)]
 mod waker_slot;
 
 pub use api::*;
 pub use ask::{Acquire, Ask, AskAny, Call, Hub, Permit, Released, Sending, Session, WaitGuard};
 #[cfg(unix)]
-pub use process::{Adopted, Command, PipedStdin, PipedStdout, Running, Shell};
-#[cfg(all(unix, feature = "broker"))]
+pub use process::Adopted;
+pub use process::{Command, PipedStdin, PipedStdout, Running, Shell};
+#[cfg(feature = "broker")]
 pub use {broker::Broker, broker::BrokerBuilder, client::SessionBuilder};
 
 /// The items that have no runtime parameter, which each adapter exports as they are.
@@ -61,13 +57,11 @@ pub mod api {
     pub use unwedge_core::{parse_duration, parse_size, show_duration};
 
     pub use crate::ask::{JoinError, Message, Messages, Taken};
-    #[cfg(unix)]
     pub use crate::process::{
         Chunk, Chunks, Outcome, ReadError, Report, SpawnError, Spill, TerminalSize, WriteError, why,
     };
-    #[cfg(all(unix, feature = "broker"))]
+    #[cfg(feature = "broker")]
     pub use crate::{broker::BindError, client::ConnectError};
-    #[cfg(unix)]
     pub use crate::{place::Place, place::PlaceError, settings::Settings};
 }
 
@@ -77,14 +71,27 @@ pub mod internal {
     pub use unwedge_core::session::{ActivityReport, Subject, nesting, parents};
 
     pub use crate::clock::real_now;
-    pub use crate::runtime::*;
+    #[cfg(windows)]
+    pub use crate::os::{
+        stdio::console_text,
+        stdio::pipe::{Pipe, open_input},
+        sys::{console, copy_access_list, is_peer_gone, unread_len_of},
+    };
     #[cfg(unix)]
+    pub use crate::os::{
+        sys::{fork_into_new_session, group_of, is_ignored, raise_uncaught},
+        tree::{adopts_orphans, reap_orphans, replace_command_line},
+    };
+    pub use crate::runtime::*;
     pub use crate::{
-        os::sys::{fork_into_new_session, group_of, is_ignored, raise_uncaught},
-        os::tree::{PrivateFolder, ancestry, replace_command_line},
+        os::ipc::{FileId, FileLock, make_inheritable, open_without_waiting, private_file, recv},
+        os::ipc::{create_private_temp_folder, is_own_folder, sync_folder},
+        os::stdio::pipe::identity as pipe_identity,
+        os::tree::{PrivateFolder, ancestry, executable_at, is_executable},
         place::LOG_FILE,
-        process::environment::{HostVars, agent_shell_variables},
-        process::{Jobs, TreeHandle, reap_orphans, why_without_system_calls},
+        process::environment::{HostVars, VarName, agent_shell_variables},
+        process::{Jobs, TreeHandle, why_without_system_calls},
+        settings::HOME,
     };
 }
 
@@ -102,8 +109,9 @@ macro_rules! export_api {
 
         $crate::export_api!($runtime: Acquire, Ask, AskAny, Call, Hub, Permit, Released, Sending, Session, WaitGuard);
         #[cfg(unix)]
-        $crate::export_api!($runtime: Adopted, Command, PipedStdin, PipedStdout, Running, Shell);
-        #[cfg(all(unix, feature = "broker"))]
+        $crate::export_api!($runtime: Adopted);
+        $crate::export_api!($runtime: Command, PipedStdin, PipedStdout, Running, Shell);
+        #[cfg(feature = "broker")]
         $crate::export_api!($runtime: Broker, BrokerBuilder, SessionBuilder);
     };
     // Exports a list of types that are generic over the runtime.

@@ -6,8 +6,6 @@ use std::path::{Path, PathBuf};
 
 use crate::os::ipc::{self, FolderOwner, Stream};
 
-/// The file in a broker's folder that it listens at.
-const SOCKET_FILE: &str = "broker.sock";
 /// The file in a broker's folder that it keeps locked.
 pub(crate) const LOCK_FILE: &str = "broker.lock";
 /// The file in a broker's folder that has its process id.
@@ -25,6 +23,7 @@ const NAMED: &str = "it was named";
 /// ```
 /// # use std::path::Path; use unwedge_tokio::Place;
 /// let local = Place::in_folder("/home/me/agents");
+/// # #[cfg(unix)]
 /// assert_eq!(local.socket(), Path::new("/home/me/agents/broker.sock"));
 ///
 /// let forwarded_by_ssh = Place::at_socket("/home/me/.unwedge.sock");
@@ -44,7 +43,7 @@ impl Place {
     /// and makes it private, with mode 0700.
     pub fn in_folder(folder: impl AsRef<Path>) -> Self {
         let folder = absolute(folder.as_ref());
-        Self { socket: folder.join(SOCKET_FILE), folder: Some(folder), reason: NAMED }
+        Self { socket: ipc::socket_of(&folder), folder: Some(folder), reason: NAMED }
     }
 
     /// The broker behind `socket`, perhaps on another machine. No broker is ever started there.
@@ -57,7 +56,7 @@ impl Place {
         self.folder.as_deref()
     }
 
-    /// The broker's socket.
+    /// The broker's socket. On Windows it is a named pipe, whose name is made from the folder's path.
     pub fn socket(&self) -> &Path {
         &self.socket
     }
@@ -138,7 +137,7 @@ impl Place {
         if !metadata.is_dir() {
             return Err(PlaceError::io(folder, io::ErrorKind::NotADirectory.into()));
         }
-        match ipc::folder_owner(&metadata) {
+        match ipc::folder_owner(folder).map_err(|error| PlaceError::io(folder, error))? {
             FolderOwner::ThisUser => Ok(()),
             FolderOwner::OtherUser { uid } => Err(PlaceError::not_owned(folder, uid)),
             FolderOwner::Shared => Err(PlaceError::shared(folder)),
@@ -180,7 +179,10 @@ fn absolute(path: &Path) -> PathBuf {
 #[non_exhaustive]
 pub enum PlaceError {
     /// There is no home folder to hold the default one.
-    #[error("cannot find the home folder; set HOME, or name the broker's folder in UNWEDGE_DIR")]
+    #[error(
+        "cannot find the home folder; set {}, or name the broker's folder in UNWEDGE_DIR",
+        crate::settings::HOME
+    )]
     NoHome,
     /// The path does not fit in a Unix socket address.
     #[error(

@@ -14,7 +14,10 @@ use crate::sync::lock;
 /// The variables that are kept. All others are dropped, so that `Debug` does not show secrets such
 /// as API keys. Phantom is an agent whose tool files we can read, so we honour its variables too.
 const KEPT_PREFIXES: [&str; 3] = ["UNWEDGE_", "PI_INTERCOM_", "PHANTOM_DYNAMIC_HANDLER_"];
-const KEPT_NAMES: [&str; 3] = ["HOME", "PI_CODING_AGENT_DIR", "PI_SESSION_ID"];
+const KEPT_NAMES: [&str; 3] = [HOME, "PI_CODING_AGENT_DIR", "PI_SESSION_ID"];
+
+/// Internal: the variable with the user's home folder. Some shells on Windows set `HOME` too, but pi does not heed it.
+pub const HOME: &str = if cfg!(windows) { "USERPROFILE" } else { "HOME" };
 
 /// The variables that name the scope. The first that is set counts.
 const SCOPE_VARS: [&str; 2] = ["UNWEDGE_SCOPE", "PI_INTERCOM_SCOPE_ID"];
@@ -65,6 +68,7 @@ impl Settings {
         let mut settings = Self::default();
         for (name, value) in vars {
             let Some(name) = name.as_ref().to_str() else { continue };
+            let name = if cfg!(windows) { &name.to_uppercase() } else { name };
             let value = value.as_ref();
 
             let is_kept = KEPT_NAMES.contains(&name)
@@ -312,7 +316,7 @@ fn remove(name: &'static str) -> ChildVar {
 /// Reading one variable. Each of these gives `None` if it is unset or bad.
 impl Settings {
     fn home(&self) -> Option<&Path> {
-        self.vars.get("HOME").map(Path::new)
+        self.vars.get(HOME).map(Path::new)
     }
 
     /// Expands a leading `~`, since config files set variables without a shell to do that.

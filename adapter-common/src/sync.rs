@@ -4,10 +4,8 @@
 //! this module, in which these names are loom's types. Those files must therefore import their locks
 //! from here.
 
-#[cfg(unix)]
-pub(crate) use std::sync::Condvar;
 use std::sync::PoisonError;
-pub(crate) use std::sync::{Mutex, MutexGuard};
+pub(crate) use std::sync::{Condvar, Mutex, MutexGuard};
 
 /// Takes a lock, even one that a panic has poisoned: clean-up must still run.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

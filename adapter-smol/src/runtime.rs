@@ -19,6 +19,8 @@ pub struct Smol;
 impl Runtime for Smol {
     #[cfg(unix)]
     type Io = crate::io::SmolIo;
+    #[cfg(windows)]
+    type Io = unwedge_adapter::internal::Pipe;
     type Timer = async_io::Timer;
 
     fn timer(deadline: Instant) -> Self::Timer {

@@ -14,6 +14,8 @@ pub struct Tokio;
 impl Runtime for Tokio {
     #[cfg(unix)]
     type Io = crate::io::TokioIo;
+    #[cfg(windows)]
+    type Io = unwedge_adapter::internal::Pipe;
     type Timer = Pin<Box<Sleep>>;
 
     fn timer(deadline: Instant) -> Self::Timer {

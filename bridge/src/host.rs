@@ -2,14 +2,12 @@
 //! tells us of any change before a request that depends on them.
 
 use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::Deserialize;
-use unwedge_adapter::internal::HostVars;
+use unwedge_adapter::internal::{HostVars, VarName};
 use unwedge_tokio::{Settings, SpawnError};
 
 use crate::request::Bytes;
@@ -41,14 +39,15 @@ impl Host {
             tracing::debug!(%error, "cannot enter the host's folder");
         }
 
-        let mut vars = BTreeMap::<OsString, OsString>::new();
+        let mut vars = BTreeMap::new();
         for entry in params.env.0.split(|&byte| byte == 0) {
             if let Some(equals) = entry.iter().position(|&byte| byte == b'=') {
-                let name = OsStr::from_bytes(&entry[..equals]);
-                vars.insert(name.into(), OsStr::from_bytes(&entry[equals + 1..]).into());
+                let name = Bytes(entry[..equals].into()).into_os_string();
+                vars.insert(VarName(name), Bytes(entry[equals + 1..].into()).into_os_string());
             }
         }
-        Self { folder, settings: Settings::from_vars(&vars), vars: Arc::new(vars) }
+        let settings = Settings::from_vars(vars.iter().map(|(name, value)| (&name.0, value)));
+        Self { folder, settings, vars: Arc::new(vars) }
     }
 
     /// The absolute form of a path that the host has given, or with `None` the host's own folder.

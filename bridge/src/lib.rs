@@ -38,16 +38,14 @@ mod server;
 mod slot;
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::process::parent_id;
 use std::rc::Rc;
 
-use rustix::io::ioctl_fionbio;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::net::unix::pipe;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::task::LocalSet;
+use unwedge_adapter::internal::ancestry::parent_id;
 use unwedge_cli_common::signals::StopSignals;
+use unwedge_cli_common::stdio::AsyncStdio;
 use unwedge_cli_common::{departure, descriptors};
 
 use crate::server::Server;
@@ -64,9 +62,7 @@ pub async fn serve() -> io::Result<()> {
     let host = parent_id();
     let mut stop = StopSignals::listen()?;
     descriptors::raise_limit(MAX_OPEN_FILES);
-    // Node gives its children sockets in place of pipes, and these types work on both.
-    let stdin = pipe::Receiver::from_owned_fd_unchecked(non_blocking(io::stdin().as_fd())?)?;
-    let stdout = pipe::Sender::from_owned_fd_unchecked(non_blocking(io::stdout().as_fd())?)?;
+    let AsyncStdio { stdin, stdout, flags: _flags, .. } = AsyncStdio::open()?;
 
     // The queue is bounded by the host, as it has one line for each open request.
     let (answers, queue) = mpsc::unbounded_channel();
@@ -89,16 +85,11 @@ pub async fn serve() -> io::Result<()> {
     }
 }
 
-fn non_blocking(stream: BorrowedFd<'_>) -> io::Result<OwnedFd> {
-    ioctl_fionbio(stream, true)?;
-    stream.try_clone_to_owned()
-}
-
 fn is_hangup(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset)
 }
 
-async fn read_requests(stdin: pipe::Receiver, server: &Rc<Server>) -> io::Result<()> {
+async fn read_requests(stdin: impl AsyncRead + Unpin, server: &Rc<Server>) -> io::Result<()> {
     let mut stdin = BufReader::with_capacity(READ_SIZE, stdin);
     loop {
         let mut line = Vec::new();
@@ -112,11 +103,12 @@ async fn read_requests(stdin: pipe::Receiver, server: &Rc<Server>) -> io::Result
 }
 
 async fn write_answers(
-    mut stdout: pipe::Sender,
+    mut stdout: impl AsyncWrite + Unpin,
     mut queue: UnboundedReceiver<String>,
 ) -> io::Result<()> {
     while let Some(line) = queue.recv().await {
         stdout.write_all(line.as_bytes()).await?;
+        stdout.flush().await?;
     }
     Ok(())
 }

@@ -1,7 +1,6 @@
 //! What a host can request. Times are in seconds.
 
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -216,8 +215,15 @@ pub struct BrokerChoice {
 pub struct Bytes(pub Vec<u8>);
 
 impl Bytes {
+    #[cfg(unix)]
     pub fn into_os_string(self) -> OsString {
-        OsString::from_vec(self.0)
+        std::os::unix::ffi::OsStringExt::from_vec(self.0)
+    }
+
+    /// Names and arguments are text on Windows, which the host sends in UTF-8.
+    #[cfg(windows)]
+    pub fn into_os_string(self) -> OsString {
+        String::from_utf8_lossy(&self.0).into_owned().into()
     }
 }
 

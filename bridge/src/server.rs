@@ -9,7 +9,6 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio_util::sync::CancellationToken;
-use unwedge_adapter::internal::ancestry;
 use unwedge_adapter::internal::nesting::{Context, Id, Receiver, WaitKind};
 use unwedge_cli_common::connect::try_begin_call;
 use unwedge_tokio::{Chunks, Command, Pool, Shell, TerminalSize, WaitGuard};
@@ -389,7 +388,8 @@ impl Server {
         on_broker: Option<&(Rc<Hub>, Rc<Member>)>,
     ) -> Result<Command> {
         // The host cannot tell us its umask, since reading that changes it for all its threads.
-        ancestry::copy_umask_of(self.host_pid);
+        #[cfg(unix)]
+        unwedge_adapter::internal::ancestry::copy_umask_of(self.host_pid);
 
         let host = self.host.borrow();
         let mut command = match program {

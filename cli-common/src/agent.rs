@@ -33,6 +33,10 @@ pub const STARTER_VARIABLES: &[&str] =
 /// [`OPENCODE_PID`] is not among them, as one opencode runs several conversations at once.
 pub const SHELL_VARIABLES: &[&str] = &[CLAUDE_SOCKET, CODEX_THREAD];
 
+/// Tells a command which agent's shell it is supervised for. Claude Code's sandbox starts the same shell
+/// again inside a command, and that one must then be just the real shell.
+pub const SUPERVISED_FOR: &str = "UNWEDGE_SHELL_FOR";
+
 /// Whether a session is an agent that is blocked in the `wait` tool.
 pub fn is_listening(info: &SessionInfo) -> bool {
     info.model() == Some(MCP_MODEL)

@@ -4,51 +4,28 @@
 //! same parent may have inherited the pipe and keep it open. So the functions here check our streams
 //! and our parent's pid at an interval. In this file, *parent* means the parent process.
 
-use std::fs;
 use std::future::pending;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::process::parent_id;
-use std::path::Path;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::time::sleep;
-use unwedge_adapter::internal::ancestry;
+use unwedge_adapter::internal::ancestry::{self, parent_id};
+
+use crate::stdio::{is_stdin_closed, is_stdout_closed, may_share_a_stream};
 
 /// A compromise: a departure is noticed soon, and an idle process seldom wakes.
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
-/// The events with which `poll` reports that a stream's other end is closed.
-const CLOSED: PollFlags = PollFlags::ERR.union(PollFlags::HUP);
-
-/// The event with which `poll` reports that a socket's other end has shut down only its writing.
-#[cfg(target_os = "linux")]
-const HALF_CLOSED: PollFlags = PollFlags::RDHUP;
-#[cfg(not(target_os = "linux"))]
-const HALF_CLOSED: PollFlags = PollFlags::empty();
-
 /// Completes once nobody can read our stdout.
 pub async fn stdout_closed() {
-    while !is_closed(std::io::stdout().as_fd(), PollFlags::empty()) {
+    while !is_stdout_closed().await {
         sleep(CHECK_INTERVAL).await;
     }
 }
 
 /// Completes once nobody can write to our stdin.
 pub async fn stdin_closed() {
-    while !is_closed(std::io::stdin().as_fd(), HALF_CLOSED) {
+    while !is_stdin_closed().await {
         sleep(CHECK_INTERVAL).await;
-    }
-}
-
-/// Whether `stream` reports [`CLOSED`], which `poll` does unasked, or one of the `extra_events`.
-fn is_closed(stream: BorrowedFd<'_>, extra_events: PollFlags) -> bool {
-    let mut polled = [PollFd::new(&stream, extra_events)];
-    let no_wait = Timespec::default();
-    match poll(&mut polled, Some(&no_wait)) {
-        Ok(_) => polled[0].revents().intersects(CLOSED | extra_events),
-        // A signal or a lack of memory says nothing about the stream, and the caller checks again.
-        Err(_) => false,
     }
 }
 
@@ -85,27 +62,4 @@ pub async fn process_ended(pid: u32) {
     while ancestry::is_alive(pid) {
         sleep(CHECK_INTERVAL).await;
     }
-}
-
-/// Whether a process holds an end of our stdin or stdout, or `/proc` cannot rule that out.
-fn may_share_a_stream(pid: u32) -> bool {
-    let Ok(stdin) = fs::read_link("/proc/self/fd/0") else { return true };
-    let Ok(stdout) = fs::read_link("/proc/self/fd/1") else { return true };
-    let Ok(descriptors) = fs::read_dir(format!("/proc/{pid}/fd")) else { return true };
-
-    // Both ends of a pipe have the same name in `/proc`, but the two ends of a socket do not. So
-    // the comparison below could not find the other end of a socket, and rules nothing out.
-    if stdin.to_string_lossy().starts_with("socket:") {
-        return true;
-    }
-
-    // A descriptor that cannot be read has been closed meanwhile. Two processes that both have
-    // `/dev/null` open are not connected by it.
-    for descriptor in descriptors.flatten() {
-        let Ok(target) = fs::read_link(descriptor.path()) else { continue };
-        if (target == stdin || target == stdout) && target != Path::new("/dev/null") {
-            return true;
-        }
-    }
-    false
 }

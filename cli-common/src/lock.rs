@@ -19,16 +19,15 @@
 use std::io;
 use std::time::Duration;
 
-use rustix::io::{FdFlags, fcntl_setfd};
-use rustix::process::Signal;
+use unwedge_adapter::internal::make_inheritable;
 use unwedge_tokio::{
     AskError, Background, Call, Command, Outcome, Permit, Pool, Report, Running, Session,
     SpawnError,
 };
 
 use crate::one_shot::{Joined, OneShot};
-use crate::report::{shell_status, signal_status};
-use crate::signals::{self, StopSignals, receives_terminal_keys};
+use crate::report::shell_status;
+use crate::signals::{self, Signal, StopSignals, receives_terminal_keys};
 use crate::{activity, connect};
 
 /// The grace once the slot is lost. The broker may pass the slot on half a second after
@@ -86,7 +85,7 @@ pub async fn run_holding(
 
     // Ctrl-\ reaches us as well as the program. We must outlive it, to hold the slot.
     if receives_terminal_keys()
-        && let Err(error) = signals::survive(Signal::QUIT)
+        && let Err(error) = signals::survive_quit_key()
     {
         tracing::debug!("cannot catch SIGQUIT: {error}");
     }
@@ -120,9 +119,7 @@ fn spawn(
     // This copy of the descriptor must stay open until the program has inherited it.
     let lease = permit.lease();
     if let Some(lease) = &lease {
-        let without_close_on_exec = FdFlags::empty();
-        fcntl_setfd(lease, without_close_on_exec)
-            .map_err(|errno| LockError::Lease(errno.into()))?;
+        make_inheritable(lease).map_err(LockError::Lease)?;
     }
 
     let mut command = program
@@ -184,8 +181,7 @@ fn looks_interrupted_from_keyboard(report: &Report) -> bool {
     if report.outcome() == Outcome::Cancelled {
         return false;
     }
-    let Some(status) = shell_status(report) else { return false };
-    status == signal_status(Signal::INT.as_raw()) || status == signal_status(Signal::QUIT.as_raw())
+    shell_status(report).is_some_and(signals::is_status_of_a_key)
 }
 
 /// Whether the program's leftovers may be in the middle of the work that the slot protects. A program
@@ -211,6 +207,7 @@ mod tests {
     #[test]
     fn a_key_shows_as_its_signal_or_as_the_matching_code() {
         assert!(looks_interrupted_from_keyboard(&killed_by(Signal::INT)));
+        #[cfg(unix)]
         assert!(looks_interrupted_from_keyboard(&killed_by(Signal::QUIT)));
         assert!(looks_interrupted_from_keyboard(&exited(130)));
         assert!(!looks_interrupted_from_keyboard(&killed_by(Signal::KILL)));

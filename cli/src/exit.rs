@@ -2,13 +2,12 @@
 
 use std::fmt::Display;
 use std::io;
-use std::process::ExitCode;
 use std::time::Duration;
 
-use rustix::process::Signal;
 use serde_json::{Value, json};
 use unwedge_cli_common::escape_controls;
 use unwedge_cli_common::report::{CANNOT_EXECUTE, NOT_FOUND, shell_status, signal_status};
+use unwedge_cli_common::signals::Signal;
 use unwedge_tokio::{AskError, ConnectError, Outcome, Report, SpawnError, show_duration};
 
 use crate::output::{json, stderr};
@@ -44,31 +43,31 @@ pub fn not_started(error: &SpawnError) -> u8 {
 
 /// The code for a run that has ended. Only the caller knows why a run was cancelled, so it gives the
 /// code for that case.
-pub fn of_run(report: &Report, cancel_code: u8) -> u8 {
+pub fn of_run(report: &Report, cancel_code: u8) -> i32 {
     match report.outcome() {
-        Outcome::TimedOut | Outcome::IdleTimedOut => TIMED_OUT,
-        Outcome::Cancelled => cancel_code,
+        Outcome::TimedOut | Outcome::IdleTimedOut => TIMED_OUT.into(),
+        Outcome::Cancelled => cancel_code.into(),
         // As if the kernel had killed the program for a lack of memory.
-        Outcome::MemoryExceeded => of_signal(Signal::KILL),
-        // The program's own status. If that is unknown or no exit code, it must not read as
+        Outcome::MemoryExceeded => of_signal(Signal::KILL).into(),
+        // The program's own status, which on Windows has 32 bits. If that is unknown, it must not read as
         // success.
-        _ => match shell_status(report) {
-            Some(status) => u8::try_from(status).unwrap_or(RUN_FAILED),
-            None => RUN_FAILED,
-        },
+        _ => shell_status(report).unwrap_or(RUN_FAILED.into()),
     }
 }
 
 /// The result with which a command exits with `code`, and prints nothing more.
-pub fn with_code(code: u8) -> Result<(), Failure> {
-    if code == 0 { Ok(()) } else { Err(Failure::quiet(code)) }
+pub fn with_code(code: impl Into<i32>) -> Result<(), Failure> {
+    match code.into() {
+        0 => Ok(()),
+        code => Err(Failure { code, ..Failure::quiet(0) }),
+    }
 }
 
 /// Why a command ends early, or with a code other than 0. Ending early can have the code 0, as after
 /// `--help`.
 #[derive(Debug)]
 pub struct Failure {
-    code: u8,
+    code: i32,
     /// The text for stderr, if any.
     message: Option<String>,
     /// The object that `ask --json` and `send --json` print.
@@ -78,7 +77,7 @@ pub struct Failure {
 impl Failure {
     pub fn new(code: u8, cause: impl Display) -> Self {
         let json = json!({"outcome": "error", "error": cause.to_string()});
-        Self { code, message: Some(format!("unwedge: {cause}")), json }
+        Self { code: code.into(), message: Some(format!("unwedge: {cause}")), json }
     }
 
     /// A failure with the general code, [`ERROR`].
@@ -88,7 +87,7 @@ impl Failure {
 
     /// A failure that prints nothing.
     pub fn quiet(code: u8) -> Self {
-        Self { code, message: None, json: Value::Null }
+        Self { code: code.into(), message: None, json: Value::Null }
     }
 
     /// A failure that reads like `timed out: no reply within 10m`, followed by `advice`.
@@ -121,8 +120,8 @@ impl Failure {
     /// and a script could not tell our 1 from the program's. Only [`DEADLOCK`] and [`LOST`] keep
     /// their low codes, so that they mean the same as for `ask`.
     pub fn with_lock_codes(mut self) -> Self {
-        if self.code == ERROR || self.code == NO_SESSION {
-            self.code = RUN_FAILED;
+        if [ERROR, NO_SESSION].map(i32::from).contains(&self.code) {
+            self.code = RUN_FAILED.into();
         }
         self
     }
@@ -132,11 +131,11 @@ impl Failure {
     }
 
     /// Prints the message, and returns the exit code.
-    pub fn report(self) -> ExitCode {
+    pub fn report(self) -> i32 {
         if let Some(message) = self.message {
             stderr::write(message + "\n");
         }
-        self.code.into()
+        self.code
     }
 }
 

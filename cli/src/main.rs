@@ -28,11 +28,12 @@ use crate::output::stderr;
 
 fn main() -> ExitCode {
     let code = match run() {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(()) => 0,
         Err(failure) => failure.report(),
     };
     stderr::flush();
-    code
+    // On Windows, only returning runs the library's exit hooks, and only `exit` takes a code above 255.
+    u8::try_from(code).map_or_else(|_| std::process::exit(code), ExitCode::from)
 }
 
 fn run() -> Result<(), Failure> {

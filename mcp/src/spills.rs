@@ -5,16 +5,15 @@
 //! left by a server that was killed, and the next server removes it.
 
 use std::collections::VecDeque;
-use std::fs::{self, DirEntry, File, Permissions};
+use std::fs::{self, DirEntry};
 use std::io;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustix::fs::{FlockOperation, flock};
 use tempfile::{Builder, TempDir, TempPath};
+use unwedge_adapter::internal::{FileLock, create_private_temp_folder, is_own_folder};
 use unwedge_cli_common::disk;
 
 use crate::budget::{keep_ends, weight};
@@ -41,8 +40,9 @@ pub struct Spills {
 /// Dropping this removes the folder.
 #[derive(Debug)]
 struct LockedFolder {
+    /// This is dropped first, since on Windows it is a file in the folder.
+    _lock: FileLock,
     folder: TempDir,
-    _lock: File,
 }
 
 /// Dropping this deletes the file.
@@ -85,8 +85,7 @@ impl Spills {
         }
 
         remove_abandoned_folders();
-        let private = Permissions::from_mode(0o700);
-        let folder = Builder::new().prefix(FOLDER_PREFIX).permissions(private).tempdir()?;
+        let folder = create_private_temp_folder(&std::env::temp_dir(), FOLDER_PREFIX)?;
         let new = current.insert(LockedFolder { _lock: lock(folder.path())?, folder });
         create(new.folder.path())
     }
@@ -174,10 +173,8 @@ pub fn truncation_line(total_bytes: u64, saved: &Saved) -> String {
 }
 
 /// Locks `folder` until the result is dropped. It fails if another process has the lock.
-fn lock(folder: &Path) -> io::Result<File> {
-    let handle = File::open(folder)?;
-    flock(&handle, FlockOperation::NonBlockingLockExclusive)?;
-    Ok(handle)
+fn lock(folder: &Path) -> io::Result<FileLock> {
+    FileLock::try_folder(folder)?.ok_or(io::ErrorKind::WouldBlock.into())
 }
 
 /// Removes the folders of this user's servers that were killed, as far as it can. What cannot be
@@ -200,13 +197,12 @@ fn is_abandoned(entry: &DirEntry) -> bool {
     if !entry.file_name().as_encoded_bytes().starts_with(FOLDER_PREFIX.as_bytes()) {
         return false;
     }
-    let user = rustix::process::geteuid().as_raw();
-    if !entry.metadata().is_ok_and(|metadata| metadata.is_dir() && metadata.uid() == user) {
+    let path = entry.path();
+    if !is_own_folder(&path) {
         return false;
     }
 
     // A new, empty folder may belong to a server that has just made it, and is about to lock it.
-    let path = entry.path();
     let has_files = fs::read_dir(&path).is_ok_and(|mut files| files.next().is_some());
     let changed = entry.metadata().and_then(|metadata| metadata.modified());
     let is_old = changed.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > TIME_TO_LOCK));

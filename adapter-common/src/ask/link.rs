@@ -91,8 +91,7 @@ pub(crate) trait Link: Debug + Send + Sync {
 
     /// A duplicate descriptor of the lease that a broker watches for this session's slots, if there
     /// is one.
-    #[cfg(unix)]
-    fn lease(&self) -> Option<std::os::fd::OwnedFd> {
+    fn lease(&self) -> Option<crate::os::Handle> {
         None
     }
 

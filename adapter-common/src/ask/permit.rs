@@ -151,9 +151,8 @@ impl<R: Runtime> Permit<R> {
 
     /// A descriptor that keeps the slot held after this process's death, for as long as another
     /// process has it open. It is `None` unless the session has a lease with a broker on this machine.
-    #[cfg(unix)]
     #[doc(hidden)]
-    pub fn lease(&self) -> Option<std::os::fd::OwnedFd> {
+    pub fn lease(&self) -> Option<crate::os::Handle> {
         self.handle.link().lease()
     }
 

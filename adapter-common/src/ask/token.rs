@@ -25,7 +25,10 @@ pub(crate) fn unordered_token() -> Token {
         next: u64,
         end: u64,
     }
-    thread_local!(static BLOCK: Cell<Block> = const { Cell::new(Block { next: 0, end: 0 }) });
+    thread_local! {
+        #[allow(clippy::missing_const_for_thread_local, reason = "it is const, which clippy misses for MinGW")]
+        static BLOCK: Cell<Block> = const { Cell::new(Block { next: 0, end: 0 }) };
+    }
 
     let mut block = BLOCK.get();
     if block.next == block.end {

@@ -16,9 +16,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::error::BindError;
-use super::files::{self, Durability, Writer};
+use super::files::{Durability, Writer};
 use crate::clock;
-use crate::os::ipc::{self, FileLock, Listener, OwnedFile, Stream};
+use crate::os::ipc::{self, FileLock, Listener, OwnedFile, SocketFile, Stream};
 use crate::place::{LOCK_FILE, PID_FILE, Place, PlaceError, found_listener};
 use crate::runtime::Runtime;
 
@@ -38,7 +38,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 pub(super) struct FolderLock {
     place: Place,
     folder: PathBuf,
-    socket_file: Option<OwnedFile>,
+    socket_file: Option<SocketFile>,
     pid_file: Option<OwnedFile>,
     file_lock: Option<FileLock>,
     folder_lock: Option<FileLock>,
@@ -180,8 +180,6 @@ impl FolderLock {
     fn listen<R: Runtime>(&mut self) -> io::Result<Listener<R>> {
         debug_assert!(self.folder_lock.is_some() && self.file_lock.is_some());
 
-        // A broker that was killed may have left its socket's file behind.
-        files::remove(self.place.socket())?;
         let (listener, socket_file) = Listener::bind(self.place.socket())?;
         self.socket_file = Some(socket_file);
         Ok(listener)

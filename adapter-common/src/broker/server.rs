@@ -148,8 +148,11 @@ impl<R: Runtime> Server<R> {
             self.folder_lock.recreate_folder();
         }
 
+        let was_held = self.folder_lock.is_held();
         match self.folder_lock.renew() {
-            Ok(Renewal::Held) => {}
+            Ok(Renewal::Held) if was_held => {}
+            // The folder is a new one. A named pipe outlasts that, as it is no file.
+            Ok(Renewal::Held) => self.bounce_deleted_mail(now),
             Ok(Renewal::NewListener(listener)) => {
                 tracing::warn!("its socket was deleted; listening again");
                 // The whole folder may have been deleted along with the socket.

@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
 
 use unwedge_core::Instant;
@@ -94,7 +94,6 @@ impl BrokerCommand {
     fn spawn(&self, folder: &Path, log: &BrokerLog) -> io::Result<()> {
         let mut command = Command::new(self.resolve_program()?);
         command.args(&self.args);
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log.as_stderr()?);
 
         command.env("UNWEDGE_DIR", folder).env_remove("UNWEDGE_SOCKET");
         // This variable was set for this client's asks. A broker would take it as the timeout for
@@ -103,7 +102,7 @@ impl BrokerCommand {
         // If this process is part of a run, that run must not end the broker as a leftover.
         command.env(SHARED_BROKER, "1");
 
-        ipc::spawn_detached(command)
+        ipc::spawn_detached(command, log.as_stderr()?)
     }
 
     /// The broker starts in another working folder, so a relative path is made absolute first. A
@@ -152,11 +151,8 @@ impl BrokerLog {
     }
 
     /// The stderr for one new broker.
-    fn as_stderr(&self) -> io::Result<Stdio> {
-        match &self.opened {
-            Some(log) => log.file.try_clone().map(Stdio::from),
-            None => Ok(Stdio::null()),
-        }
+    fn as_stderr(&self) -> io::Result<Option<File>> {
+        self.opened.as_ref().map(|log| log.file.try_clone()).transpose()
     }
 
     /// The last line that has been added since the log was opened, unless it is still being

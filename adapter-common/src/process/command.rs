@@ -3,7 +3,6 @@
 use std::ffi::OsStr;
 use std::fmt;
 use std::marker::PhantomData;
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::{self, Stdio};
 use std::time::{Duration, Instant};
@@ -15,7 +14,7 @@ use super::TerminalSize;
 use super::environment::{HostVars, Inherit, Preset};
 use super::shell::ShellCommand;
 use super::streams::{StdinSource, StdioConfig};
-use crate::os::tree::{ChildStreams, Program, Stdin, SystemKind};
+use crate::os::tree::{Program, SystemKind};
 use crate::runtime::Runtime;
 use crate::settings::Settings;
 
@@ -100,8 +99,7 @@ impl<R: Runtime> Command<R> {
 
     /// A command for `bash -c script`.
     pub fn shell(script: impl AsRef<OsStr>) -> Self {
-        // Without `--`, a script that begins with `-` or `+` would be taken for options.
-        Self::new("bash").args(["-c", "--"]).arg(script)
+        Self::with_defaults(Program::bash(script.as_ref()))
     }
 
     fn with_defaults(program: Program) -> Self {
@@ -462,7 +460,10 @@ impl<R: Runtime> Command<R> {
     /// Internal: for `unwedge shell`, which copies the output itself, for longer than the run lasts. The child
     /// gets this stdin, and these pipes as its stdout and stderr. The report then has no output.
     #[doc(hidden)]
-    pub fn streams(mut self, stdin: OwnedFd, outputs: [OwnedFd; 2]) -> Self {
+    #[cfg(unix)]
+    pub fn streams(mut self, stdin: crate::os::Handle, outputs: [crate::os::Handle; 2]) -> Self {
+        use crate::os::tree::{ChildStreams, Stdin};
+
         let stdin = Stdin::Descriptor(stdin);
         self.stdio.supplied = Some(ChildStreams { stdin, outputs, is_terminal: false });
         self
@@ -507,6 +508,7 @@ impl<R: Runtime> Command<R> {
     /// Internal: for tests. Uses only what every Unix has, so that the code for other systems can be
     /// tested on Linux.
     #[doc(hidden)]
+    #[cfg(unix)]
     pub fn portable(self) -> Self {
         Self { system: SystemKind::Portable, ..self }
     }

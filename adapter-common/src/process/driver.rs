@@ -15,8 +15,9 @@ use super::streams::Streams;
 use super::timer::Timer;
 use super::{Command, Report, SpawnError};
 use crate::clock::real_now;
+use crate::os::stdio::CODE_PAGE;
 use crate::os::tree::{Tree, TreeOptions};
-use crate::runtime::{ForeignChild, Runtime};
+use crate::runtime::Runtime;
 
 /// Owns one run, which advances whenever the driver is polled. Dropping the driver before the run
 /// has finished kills its processes. Either way, a report is published in [`Self::output`].
@@ -39,7 +40,7 @@ impl<R: Runtime> RunDriver<R> {
         if let Some(shell) = command.shell {
             setup.shell = Some(shell.prepare(&mut command.program).map_err(cannot_start)?);
         }
-        let mut streams = Streams::new(setup.output.clone(), setup.tree_options.system.get());
+        let mut streams = Streams::new(setup.output.clone(), setup.tree_options.system);
         let child_streams = streams.open(command.stdio).map_err(cannot_start)?;
         let spill_file = match command.spill_path {
             Some(path) => Some(SpillFile::open(path, command.spill_limit)?),
@@ -65,12 +66,13 @@ impl<R: Runtime> RunDriver<R> {
     }
 
     /// Takes charge of a child that runs already. Only the limits of `options` are used.
+    #[cfg(unix)]
     pub(super) fn adopt(
         options: Command<R>,
-        mut child: Box<dyn ForeignChild>,
+        mut child: Box<dyn crate::runtime::ForeignChild>,
     ) -> Result<Self, SpawnError> {
         let setup = setup_for(&options);
-        let mut streams = Streams::new(setup.output.clone(), setup.tree_options.system.get());
+        let mut streams = Streams::new(setup.output.clone(), setup.tree_options.system);
         // An error here is passed to the tree, which kills the child before it returns the error.
         let output_ids = match prepare(setup.tree_options) {
             Ok(()) => streams.adopt(&mut *child),
@@ -153,7 +155,8 @@ fn setup_for<R: Runtime>(command: &Command<R>) -> Setup {
         jobs_end_with_host: command.jobs_end_with_host,
     };
     let capture = Capture::new(command.max_output, command.keep);
-    let output = SharedOutput::new(Transcript::new(capture, command.form));
+    let output =
+        SharedOutput::new(Transcript::new(capture, command.form).with_code_page(CODE_PAGE));
     Setup { limits, tree_options, output, shell: None }
 }
 
@@ -161,7 +164,7 @@ fn setup_for<R: Runtime>(command: &Command<R>) -> Setup {
 /// support the options.
 fn prepare(tree_options: TreeOptions) -> io::Result<()> {
     // This starts the keeper. A small host with only one thread does that with a quick `fork`. On
-    // Linux, any other runs its executable again: see `os/tree/keeper/reexec.rs`. So the timer's
+    // Linux, any other runs its executable again: see `os/unix/tree/keeper/reexec.rs`. So the timer's
     // thread is started second.
     tree_options.prepare()?;
     Timer::start_thread()

@@ -3,6 +3,7 @@
 //! The variables are built in layers, each of which overrides those before it: what is inherited
 //! from this process, a default `TERM`, the preset, and what the caller has set or withheld.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -10,6 +11,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
 
+#[cfg(unix)]
 use crate::os::tree::Mark;
 
 /// The variable that identifies a broker which a client has started for everyone. No run ends a
@@ -22,6 +24,35 @@ const ALLOWED: [&str; 12] = [
     "PATH", "HOME", "USER", "LOGNAME", "TERM", "LANG", "LANGUAGE", "TZ", "TZDIR", "TMPDIR", "TMP",
     "TEMP",
 ];
+
+/// What a child on Windows also gets by default: where programs and the user's folders are, and what kind of
+/// machine this is.
+const ALLOWED_ON_WINDOWS: [&str; 21] = [
+    "ALLUSERSPROFILE",
+    "APPDATA",
+    "CommonProgramFiles",
+    "CommonProgramFiles(x86)",
+    "ComSpec",
+    "HOMEDRIVE",
+    "HOMEPATH",
+    "LOCALAPPDATA",
+    "NUMBER_OF_PROCESSORS",
+    "OS",
+    "PATHEXT",
+    "PROCESSOR_ARCHITECTURE",
+    "ProgramData",
+    "ProgramFiles",
+    "ProgramFiles(x86)",
+    "ProgramW6432",
+    "SystemDrive",
+    "USERDOMAIN",
+    "USERNAME",
+    "USERPROFILE",
+    "windir",
+];
+
+/// What a child on Windows gets even with [`Inherit::Nothing`]. Without it, sockets and much else fail.
+const NEEDED_ON_WINDOWS: &str = "SystemRoot";
 
 /// The locale's variables, which a child also gets by default. This is not all of `LC_*`, because ssh
 /// forwards any such name, and so people put other things in them.
@@ -126,10 +157,44 @@ pub(crate) enum Preset {
 }
 
 /// Variables to set, or with `None` to withhold.
-pub(crate) type Vars = BTreeMap<OsString, Option<OsString>>;
+pub(crate) type Vars = BTreeMap<VarName, Option<OsString>>;
+
+/// Internal: a variable's name. On Windows, letter case does not count.
+#[derive(Clone, Debug)]
+pub struct VarName(pub OsString);
+
+impl Ord for VarName {
+    fn cmp(&self, other: &Self) -> Ordering {
+        if cfg!(windows) {
+            self.0.to_ascii_uppercase().cmp(&other.0.to_ascii_uppercase())
+        } else {
+            self.0.cmp(&other.0)
+        }
+    }
+}
+
+impl PartialOrd for VarName {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for VarName {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for VarName {}
+
+impl From<&str> for VarName {
+    fn from(name: &str) -> Self {
+        Self(name.into())
+    }
+}
 
 /// Internal: the environment of a process for which this one runs programs.
-pub type HostVars = Arc<BTreeMap<OsString, OsString>>;
+pub type HostVars = Arc<BTreeMap<VarName, OsString>>;
 
 /// How much of our environment a child gets, besides what is set for it.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -153,15 +218,15 @@ pub(crate) struct Environment {
 impl Environment {
     pub(crate) fn host_var(&self, name: impl AsRef<OsStr>) -> Option<OsString> {
         match &self.host {
-            Some(host) => host.get(name.as_ref()).cloned(),
+            Some(host) => host.get(&VarName(name.as_ref().into())).cloned(),
             None => env::var_os(name),
         }
     }
 
-    fn host_vars(&self) -> Vec<(OsString, OsString)> {
+    fn host_vars(&self) -> Vec<(VarName, OsString)> {
         match &self.host {
             Some(host) => host.iter().map(|(name, value)| (name.clone(), value.clone())).collect(),
-            None => env::vars_os().collect(),
+            None => env::vars_os().map(|(name, value)| (VarName(name), value)).collect(),
         }
     }
 
@@ -178,6 +243,9 @@ impl Environment {
     /// The variables for a command. With [`Inherit::All`], these are only the changes to our own.
     pub(crate) fn vars(&self, command: &Command, has_terminal: bool) -> Vars {
         let mut vars = self.inherited_vars();
+        if cfg!(windows) {
+            vars.insert(NEEDED_ON_WINDOWS.into(), env::var_os(NEEDED_ON_WINDOWS));
+        }
 
         // Programs that draw on a terminal refuse to start without `TERM`.
         if has_terminal && self.inherit != Inherit::Nothing && self.host_var("TERM").is_none() {
@@ -187,13 +255,14 @@ impl Environment {
             self.apply_preset(preset, &mut vars);
         }
         for (name, value) in command.get_envs() {
-            vars.insert(name.into(), value.map(OsString::from));
+            vars.insert(VarName(name.into()), value.map(OsString::from));
         }
         vars
     }
 
     /// Adds the variable that carries a run's mark, where it belongs. `limit_has_mark` tells whether
     /// the child also carries the mark in one of its resource limits, as `os/tree/mark.rs` explains.
+    #[cfg(unix)]
     pub(crate) fn add_mark(&self, vars: &mut Vars, mark: Mark, limit_has_mark: bool) {
         let is_wanted = match self.inherit {
             // `exact_env` promises the child only what the caller has set.
@@ -205,7 +274,7 @@ impl Environment {
         };
         // A caller that copies a whole environment, as with `envs(env::vars())`, may set the variable
         // itself. That value lacks this run's mark, so it is replaced.
-        let has_copied_marks = vars.get(OsStr::new(Mark::VARIABLE)).is_some_and(Option::is_some);
+        let has_copied_marks = vars.get(&Mark::VARIABLE.into()).is_some_and(Option::is_some);
         if is_wanted || has_copied_marks {
             vars.insert(Mark::VARIABLE.into(), Some(mark.variable()));
         }
@@ -219,10 +288,13 @@ impl Environment {
                 for name in ALLOWED.into_iter().chain(LOCALE) {
                     vars.insert(name.into(), self.host_var(name));
                 }
+                if cfg!(windows) {
+                    vars.extend(ALLOWED_ON_WINDOWS.map(|name| (name.into(), self.host_var(name))));
+                }
             }
             Inherit::All => {
                 if self.host.is_some() {
-                    vars.extend(env::vars_os().map(|(name, _)| (name, None)));
+                    vars.extend(env::vars_os().map(|(name, _)| (VarName(name), None)));
                     vars.extend(
                         self.host_vars().into_iter().map(|(name, value)| (name, Some(value))),
                     );
@@ -241,7 +313,7 @@ impl Environment {
     fn apply_preset(&self, preset: Preset, vars: &mut Vars) {
         if self.inherit == Inherit::All {
             for (name, value) in self.host_vars() {
-                match treatment_of(preset, &name, &value) {
+                match treatment_of(preset, &name.0, &value) {
                     Treatment::PassOn => {}
                     Treatment::Withhold => {
                         vars.insert(name, None);

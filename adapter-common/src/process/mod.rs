@@ -20,6 +20,7 @@
 //! differ between systems are in `os`.
 
 mod active_run;
+#[cfg(unix)]
 mod adopted;
 mod chunks;
 mod command;
@@ -41,6 +42,7 @@ mod summary;
 mod timer;
 mod why;
 
+#[cfg(unix)]
 pub use adopted::Adopted;
 pub use chunks::{Chunk, Chunks};
 pub use command::Command;
@@ -54,5 +56,5 @@ pub use spill::Spill;
 pub use streams::{PipedStdin, PipedStdout};
 pub use why::{why, why_without_system_calls};
 
-pub use crate::os::stdio::terminal::TerminalSize;
-pub use crate::os::tree::{Jobs, TreeHandle, reap_orphans};
+pub use crate::os::stdio::TerminalSize;
+pub use crate::os::tree::{Jobs, TreeHandle};

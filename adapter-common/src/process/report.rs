@@ -1,6 +1,5 @@
 //! `Report`, the result of a run.
 
-use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +8,7 @@ use unwedge_core::run::internal::TreeReport;
 use unwedge_core::run::{Capture, Cause, Diagnosis, Keep, Limits, Output, ProcessInfo};
 
 use super::Spill;
-use crate::os::tree::{KeptProcesses, TreeHandle};
+use crate::os::tree::{KeptProcesses, TreeHandle, signal_of};
 
 /// How a run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -74,7 +73,7 @@ impl Report {
         processes: TreeReport,
     ) -> Self {
         let code = status.and_then(|status| status.code());
-        let signal = status.and_then(|status| status.signal());
+        let signal = status.and_then(signal_of);
         let outcome = match cause {
             Cause::Exit if signal.is_some() => Outcome::Signaled,
             Cause::Exit => Outcome::Exited,

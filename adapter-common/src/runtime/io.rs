@@ -2,10 +2,10 @@
 
 use std::fmt::Debug;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::task::{Context, Poll};
 
-use rustix::net::{self, RecvFlags};
+use crate::os::ipc::recv;
+use crate::os::{AsEnd, End, OwnedEnd};
 
 /// The direction of an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,13 +18,13 @@ pub enum Interest {
 
 /// A descriptor that a reactor watches. It remembers only one waker for each direction, so of two
 /// tasks that wait to write, only the later one is woken.
-pub trait Io: AsFd + Debug + Send + Sync + Sized + Unpin + 'static {
+pub trait Io: AsEnd + Debug + Send + Sync + Sized + Unpin + 'static {
     /// Registers a descriptor. The caller has made it non-blocking.
-    fn new(fd: OwnedFd) -> io::Result<Self>;
+    fn new(fd: OwnedEnd) -> io::Result<Self>;
 
     /// As [`Self::new`], but only for [`Interest::Read`]. This saves wake-ups on a reactor that would
     /// otherwise report room to write each time that a socket's peer reads.
-    fn for_reading(fd: OwnedFd) -> io::Result<Self> {
+    fn for_reading(fd: OwnedEnd) -> io::Result<Self> {
         Self::new(fd)
     }
 
@@ -40,7 +40,7 @@ pub trait Io: AsFd + Debug + Send + Sync + Sized + Unpin + 'static {
         &self,
         cx: &mut Context<'_>,
         interest: Interest,
-        operation: impl FnMut(BorrowedFd<'_>) -> io::Result<T>,
+        operation: impl FnMut(End<'_>) -> io::Result<T>,
     ) -> Poll<io::Result<T>>;
 
     /// Reads from a socket. A runtime may take a short read to mean that the stream is drained,
@@ -48,11 +48,4 @@ pub trait Io: AsFd + Debug + Send + Sync + Sized + Unpin + 'static {
     fn poll_read(&self, cx: &mut Context<'_>, buf: &mut [u8]) -> Poll<io::Result<usize>> {
         self.poll_io(cx, Interest::Read, |fd| recv(fd, buf))
     }
-}
-
-/// Reads once from a socket. `recv` takes a shorter path through the kernel than `read` does.
-pub fn recv(socket: BorrowedFd<'_>, buf: &mut [u8]) -> io::Result<usize> {
-    let (count, _untruncated_len) =
-        rustix::io::retry_on_intr(|| net::recv(socket, &mut *buf, RecvFlags::empty()))?;
-    Ok(count)
 }

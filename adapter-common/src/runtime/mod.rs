@@ -7,7 +7,6 @@
 
 #[cfg(unix)]
 mod child;
-#[cfg(unix)]
 mod io;
 
 use std::fmt::Debug;
@@ -16,14 +15,12 @@ use std::time::Instant;
 
 #[cfg(unix)]
 pub use child::{ForeignChild, OutputPipes};
-#[cfg(unix)]
-pub use io::{Interest, Io, recv};
+pub use io::{Interest, Io};
 
 /// An async runtime. Each adapter implements this on an empty type, which the drivers are generic
 /// over.
 pub trait Runtime: Clone + Debug + Default + Send + Sync + Unpin + 'static {
-    /// A descriptor that its reactor watches.
-    #[cfg(unix)]
+    /// A descriptor that its reactor watches. On Windows this is our own `Pipe`, which needs no reactor.
     type Io: Io;
     /// A future that completes at a deadline.
     type Timer: Future + Debug + Send + Sync + Unpin;

@@ -84,16 +84,16 @@ pub async fn run(args: GuardArgs) -> Result<(), Failure> {
     let stop = async { signal_exit_code = Some(exit::of_signal(signals.recv().await)) };
     let last_server = relay::serve(options, stop).await.map_err(to_failure)?;
 
-    exit::with_code(signal_exit_code.unwrap_or(exit_code(&last_server)))
+    exit::with_code(signal_exit_code.map_or(exit_code(&last_server), i32::from))
 }
 
 /// A server that exited by itself passes on its own exit code. The second argument of `of_run` is
 /// for a server that the guard had to stop: that is an error while serving, but normal at shutdown.
-fn exit_code(last_server: &LastServer) -> u8 {
+fn exit_code(last_server: &LastServer) -> i32 {
     match last_server {
         LastServer::EndedWhileServing(report) => exit::of_run(report, exit::ERROR),
         LastServer::EndedDuringShutdown(report) => exit::of_run(report, 0),
-        LastServer::NotStarted(error) => start_exit_code(error),
+        LastServer::NotStarted(error) => start_exit_code(error).into(),
     }
 }
 

@@ -3,12 +3,10 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use rustix::process::Signal;
-use unwedge_adapter::internal::raise_uncaught;
 use unwedge_cli_common::limits::parse_timeout;
 use unwedge_cli_common::lock::{self, Ended, HeldSlot, LockError};
 use unwedge_cli_common::one_shot::{Deadline, OneShot};
-use unwedge_cli_common::signals::{StopSignals, receives_terminal_keys};
+use unwedge_cli_common::signals::{Signal, StopSignals, die_of_ctrl_c, receives_terminal_keys};
 use unwedge_cli_common::{connect, escape_controls};
 use unwedge_core::run::internal::show_command;
 use unwedge_tokio::{AskError, Pool, Settings};
@@ -58,17 +56,15 @@ pub struct LockArgs {
 pub async fn run(args: LockArgs, settings: &Settings) -> Result<(), Failure> {
     let code = join_and_run(&args, settings).await.map_err(Failure::with_lock_codes)?;
 
-    // After Ctrl-C, a shell stops its script only if the command has died of SIGINT. Exiting with
-    // 130 would let the script go on, so we die of that signal ourselves.
-    if code == exit::of_signal(Signal::INT) && receives_terminal_keys() {
+    if code == i32::from(exit::of_signal(Signal::INT)) && receives_terminal_keys() {
         stderr::flush();
-        raise_uncaught(Signal::INT);
+        die_of_ctrl_c();
     }
     exit::with_code(code)
 }
 
 /// Returns the exit code, after leaving the broker.
-async fn join_and_run(args: &LockArgs, settings: &Settings) -> Result<u8, Failure> {
+async fn join_and_run(args: &LockArgs, settings: &Settings) -> Result<i32, Failure> {
     let settings = connect::pinned(settings)?;
     let mut client = OneShot::new(settings.clone(), args.label.clone(), args.parent.choice())
         .with_pid_as_default_label();
@@ -82,11 +78,11 @@ async fn acquire_and_run(
     args: &LockArgs,
     client: &mut OneShot,
     settings: &Settings,
-) -> Result<u8, Failure> {
+) -> Result<i32, Failure> {
     let mut stop = StopSignals::listen().map_err(Failure::other)?;
     let slot = tokio::select! {
         slot = acquire(args, client, settings) => slot?,
-        signal = stop.recv() => return Ok(exit::of_signal(signal)),
+        signal = stop.recv() => return Ok(exit::of_signal(signal).into()),
     };
 
     let program = command_of(&args.words).pass_settings(settings);

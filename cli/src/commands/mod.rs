@@ -22,6 +22,7 @@ mod program;
 mod run;
 mod serve;
 mod setup;
+#[cfg(unix)]
 mod shell;
 mod status;
 mod tools;
@@ -56,7 +57,12 @@ enum Subcommand {
     /// Say what a process and its descendants are waiting for
     Why(why::WhyArgs),
     /// Stand in for the shell of an agent's built-in tool, so that its commands neither hang nor leak
+    #[cfg(unix)]
     Shell(shell::ShellArgs),
+    /// Stand in for an agent's shell. This needs Unix
+    #[cfg(windows)]
+    #[command(hide = true)]
+    Shell(Ignored),
     /// Ask a session, and print its reply. An ask that would deadlock is refused at once
     Ask(ask::AskArgs),
     /// Send a session a message, without waiting
@@ -98,6 +104,13 @@ enum Subcommand {
         /// The shell
         shell: clap_complete::Shell,
     },
+}
+
+#[cfg(windows)]
+#[derive(Debug, clap::Args)]
+struct Ignored {
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    _words: Vec<std::ffi::OsString>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -149,7 +162,13 @@ impl Cli {
         let settings = self.place.settings();
         match self.command {
             // These two log nothing, as their stderr goes to an agent.
+            #[cfg(unix)]
             Subcommand::Shell(args) => return shell::run(&args, &settings),
+            #[cfg(windows)]
+            Subcommand::Shell(_) => {
+                let cause = "`unwedge shell` needs Unix; `unwedge run` bounds a command here";
+                return Err(Failure::new(exit::RUN_FAILED, cause));
+            }
             Subcommand::Hook(args) => {
                 hook::run(&args, &settings);
                 return Ok(());

@@ -1,12 +1,12 @@
 //! The flags that name a program and set its run policy, for `run` and `serve`. `guard` and `lock`
 //! use a few of the pieces.
 
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap_lex::OsStrExt;
 use unwedge_cli_common::limits::{RunLimits, parse_memory, parse_timeout};
 use unwedge_tokio::{Background, Command, Detached, Keep, Settings, TerminalSize, parse_size};
 
@@ -126,12 +126,8 @@ struct Variable {
 
 /// Parses `NAME` or `NAME=VALUE`.
 fn parse_variable(text: OsString) -> Result<Variable, &'static str> {
-    let bytes = text.as_bytes();
-    let variable = match bytes.iter().position(|&byte| byte == b'=') {
-        Some(equals) => Variable {
-            name: OsStr::from_bytes(&bytes[..equals]).to_owned(),
-            value: Some(OsStr::from_bytes(&bytes[equals + 1..]).to_owned()),
-        },
+    let variable = match text.split_once("=") {
+        Some((name, value)) => Variable { name: name.into(), value: Some(value.into()) },
         None => Variable { name: text, value: None },
     };
 

@@ -1,8 +1,7 @@
 //! Formats `tracing` events for the queue in [`stderr`], and keeps the broker's log file.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 
 use tracing::Level;
@@ -10,6 +9,7 @@ use tracing_subscriber::Layer;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
+use unwedge_adapter::internal::{FileId, private_file};
 
 use super::stderr::{self, WARNING_PREFIX};
 
@@ -88,8 +88,8 @@ impl LogFile {
 
     pub(super) fn append(&mut self, text: &[u8]) -> io::Result<()> {
         let mut file = match self.file.take() {
-            Some(file) if is_still_linked(&file) => file,
-            _ => OpenOptions::new().append(true).create(true).mode(0o600).open(&self.path)?,
+            Some(file) if FileId::of(&file) == FileId::at(&self.path) => file,
+            _ => private_file().append(true).open(&self.path)?,
         };
         file.write_all(text)?;
 
@@ -100,8 +100,4 @@ impl LogFile {
         }
         Ok(())
     }
-}
-
-fn is_still_linked(file: &File) -> bool {
-    file.metadata().is_ok_and(|metadata| metadata.nlink() > 0)
 }

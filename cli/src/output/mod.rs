@@ -7,11 +7,7 @@ pub mod stderr;
 pub mod terminal;
 
 use std::io::{self, Write};
-use std::os::fd::BorrowedFd;
 
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::fs::fstat;
-use rustix::io::Errno;
 use serde_json::Value;
 
 use crate::exit::Failure;
@@ -48,35 +44,6 @@ pub fn write_stdout(bytes: &[u8]) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
     stdout.write_all(bytes)?;
     stdout.flush()
-}
-
-/// Whether stdout and stderr are the same file, as after `2>&1`. A stream that cannot be examined
-/// counts as separate.
-pub fn streams_are_one_file() -> bool {
-    let Ok(stdout) = fstat(io::stdout()) else { return false };
-    let Ok(stderr) = fstat(io::stderr()) else { return false };
-    stdout.st_dev == stderr.st_dev && stdout.st_ino == stderr.st_ino
-}
-
-/// Writes all of `bytes`. Unlike std's streams, this takes no lock, and copes with a stream that our
-/// parent has left non-blocking.
-pub fn write_unbuffered(stream: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
-    while !bytes.is_empty() {
-        match rustix::io::write(stream, bytes) {
-            Ok(count) => bytes = &bytes[count..],
-            Err(Errno::AGAIN | Errno::INTR) => wait_until_writable(stream)?,
-            Err(error) => return Err(error.into()),
-        }
-    }
-    Ok(())
-}
-
-/// Blocks until `stream` has room. It may return early, as [`write_unbuffered`] tries again anyway.
-fn wait_until_writable(stream: BorrowedFd<'_>) -> io::Result<()> {
-    match poll(&mut [PollFd::new(&stream, PollFlags::OUT)], None) {
-        Ok(_) | Err(Errno::AGAIN | Errno::INTR) => Ok(()),
-        Err(error) => Err(error.into()),
-    }
 }
 
 /// Runs blocking I/O on another thread, so that we still handle signals while a stream has stalled.

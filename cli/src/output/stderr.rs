@@ -11,16 +11,14 @@
 use std::collections::VecDeque;
 use std::fmt::Display;
 use std::io;
-use std::os::fd::AsFd;
 use std::sync::OnceLock;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use unwedge_cli_common::stdio::{stderr_has_room, write_unbuffered};
 
 use super::log::LogFile;
-use super::write_unbuffered;
 
 /// How many bytes may wait for the thread before further text is dropped. It is a generous guess.
 pub const MAX_UNWRITTEN: usize = 4 << 20;
@@ -159,7 +157,7 @@ impl Destination {
             ignore_failure(file.append(piece));
         }
         if let Self::Stderr | Self::StderrAndFile(_) = self {
-            ignore_failure(write_unbuffered(io::stderr().as_fd(), piece));
+            ignore_failure(write_unbuffered(io::stderr(), piece));
         }
     }
 }
@@ -251,14 +249,6 @@ fn wait_until_written(timeout: Duration) -> bool {
     let mut queue = QUEUE.lock();
     let waited = QUEUE_CHANGED.wait_while_for(&mut queue, |queue| queue.unwritten > 0, timeout);
     !waited.timed_out()
-}
-
-/// True also if `poll` fails or stderr is closed, since only a full stream is known to block a
-/// write.
-fn stderr_has_room() -> bool {
-    let no_wait = Timespec::default();
-    let ready_count = poll(&mut [PollFd::new(&io::stderr(), PollFlags::OUT)], Some(&no_wait));
-    ready_count != Ok(0)
 }
 
 /// Queues a line of the broker's log, and never waits. It does not start the thread, so that early

@@ -1,11 +1,12 @@
 //! Text for a terminal: escape sequences, styles and tables.
 
 use std::fmt::Display;
-use std::io::{self, IsTerminal};
+use std::io;
 use std::sync::LazyLock;
 
 use anstyle::Style;
 use unicode_width::UnicodeWidthStr;
+use unwedge_cli_common::terminal::{Stream, enable_escapes};
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -20,13 +21,21 @@ const MAX_COLUMN_WIDTH: usize = 48;
 const COLUMN_GAP: usize = 2;
 
 /// Whether `stream` is a terminal that understands escape sequences.
-pub fn supports_escapes(stream: impl IsTerminal) -> bool {
-    stream.is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+pub fn supports_escapes(stream: impl Stream) -> bool {
+    stream.is_terminal()
+        && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+        && enable_escapes(stream)
 }
 
 /// Whether `stream` understands escape sequences, and `NO_COLOR` does not turn styles off.
-pub fn supports_styles(stream: impl IsTerminal) -> bool {
+pub fn supports_styles(stream: impl Stream) -> bool {
     supports_escapes(stream) && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+/// The columns and rows of the terminal on stdout, if it tells them.
+pub fn size() -> Option<(usize, usize)> {
+    let (columns, rows) = terminal_size::terminal_size_of(io::stdout())?;
+    Some((columns.0.into(), rows.0.into()))
 }
 
 /// `text` in this style, if stdout supports styles.

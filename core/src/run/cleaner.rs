@@ -8,9 +8,9 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::{fmt, mem};
 
+use super::code_page::{self, CodePage};
 use super::controls::Interpreter;
 use super::screen::Settle;
-use super::utf8;
 
 /// The control CAN, which makes the parser abandon an escape that it is in the middle of.
 const CANCEL: &[u8] = b"\x18";
@@ -24,6 +24,7 @@ pub(super) struct Cleaner {
     unfinished_char: Vec<u8>,
     /// How many bytes have been pushed.
     raw_len: u64,
+    pub(super) code_page: Option<CodePage>,
 }
 
 impl Cleaner {
@@ -33,6 +34,7 @@ impl Cleaner {
             interpreter: Interpreter::new(),
             unfinished_char: Vec::new(),
             raw_len: 0,
+            code_page: None,
         }
     }
 
@@ -43,7 +45,8 @@ impl Cleaner {
         self.interpreter.screen.set_awaited_texts(awaited_texts);
 
         let bytes = [&self.unfinished_char, bytes].concat();
-        let (whole_chars, unfinished_char) = bytes.split_at(utf8::trim_end(&bytes).len());
+        let whole_len = code_page::trim_end(&bytes, self.code_page).len();
+        let (whole_chars, unfinished_char) = bytes.split_at(whole_len);
         self.unfinished_char = unfinished_char.to_vec();
         self.parse(whole_chars);
     }
@@ -86,7 +89,7 @@ impl Cleaner {
     /// Line ends are handled here and not by the parser, so that an escape which is never finished
     /// hides only the rest of its line.
     fn parse(&mut self, bytes: &[u8]) {
-        for (index, line) in String::from_utf8_lossy(bytes).split('\n').enumerate() {
+        for (index, line) in code_page::decode(bytes, self.code_page).split('\n').enumerate() {
             let follows_line_end = index > 0;
             if follows_line_end {
                 self.parser.advance(&mut Discard, CANCEL);

@@ -62,7 +62,10 @@ impl Cursor {
         let mut unread = scratch.read_settled(transcript, usize::MAX);
         if !self.head_only {
             for stream in transcript.streams_by_last_write() {
-                unread.push_bytes(transcript.unsettled_text(stream).as_bytes());
+                unread.push_bytes(
+                    transcript.unsettled_text(stream).as_bytes(),
+                    transcript.code_page(),
+                );
             }
         }
         unread.last_text(max_bytes).into()
@@ -118,7 +121,7 @@ impl Cursor {
             self.offsets[stream] = found.start;
         }
         let already_read = (self.offsets[stream] - found.start) as usize;
-        excerpt.push_bytes(&search.text().as_bytes()[already_read..]);
+        excerpt.push_bytes(&search.text().as_bytes()[already_read..], None);
         self.offsets[stream] = found.ends[stream];
         Some(excerpt)
     }
@@ -139,7 +142,7 @@ impl Cursor {
                 // Stay before the gap. The other stream may still have bytes from before the match.
                 ends[stream] = self.offsets[stream];
             } else {
-                excerpt.push(&piece);
+                excerpt.push(&piece, transcript.code_page());
                 *self = moved;
             }
         }
@@ -154,7 +157,7 @@ impl Cursor {
             if let Piece::Bytes(bytes) = &piece {
                 room -= bytes.len();
             }
-            excerpt.push(&piece);
+            excerpt.push(&piece, transcript.code_page());
         }
         excerpt
     }

@@ -4,6 +4,7 @@ use alloc::format;
 use alloc::string::String;
 use core::fmt;
 
+use super::code_page::{CodePage, safe_text};
 use super::output::line_break_after;
 use super::{Piece, utf8};
 
@@ -27,15 +28,15 @@ impl Excerpt {
         self.missed
     }
 
-    pub(super) fn push(&mut self, piece: &Piece) {
+    pub(super) fn push(&mut self, piece: &Piece, code_page: Option<CodePage>) {
         match piece {
-            Piece::Bytes(bytes) => self.push_bytes(bytes),
+            Piece::Bytes(bytes) => self.push_bytes(bytes, code_page),
             Piece::Missed(count) => self.push_gap(*count),
         }
     }
 
-    pub(super) fn push_bytes(&mut self, bytes: &[u8]) {
-        self.text += &utf8::safe_text(bytes);
+    pub(super) fn push_bytes(&mut self, bytes: &[u8], code_page: Option<CodePage>) {
+        self.text += &safe_text(bytes, code_page);
     }
 
     /// Adds the truncation line for `count` missed bytes.

@@ -17,6 +17,7 @@
 
 mod capture;
 mod cleaner;
+mod code_page;
 mod controls;
 mod cursor;
 mod diagnosis;
@@ -32,6 +33,7 @@ mod supervisor;
 mod thinner;
 mod transcript;
 mod tree;
+mod typed_line;
 mod utf8;
 
 pub use capture::{Capture, Keep, Piece};
@@ -47,6 +49,7 @@ pub use tree::ProcessInfo;
 /// readers, which may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use super::code_page::{CodePage, decode};
     pub use super::cursor::Cursor;
     pub use super::diagnosis::{Circumstances, Tense, diagnose, find_prompt, snapshot};
     pub use super::search::SearchId;
@@ -55,4 +58,5 @@ pub mod internal {
     pub use super::thinner::Thinner;
     pub use super::transcript::{Form, Transcript};
     pub use super::tree::*;
+    pub use super::typed_line::TypedLine;
 }

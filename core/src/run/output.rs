@@ -5,7 +5,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::fmt;
 
-use super::utf8;
+use super::code_page::{CodePage, safe_text};
 
 /// What was kept of one output stream. It displays as its [text](Self::text).
 ///
@@ -32,13 +32,22 @@ pub struct Output {
     tail_start: usize,
     total: u64,
     overwritten: u64,
+    /// The text of `bytes`, if that has taken a code page.
+    decoded: Option<String>,
 }
 
 impl Output {
     /// The output of a stream that has stayed within its cap.
     pub(super) fn complete(bytes: Vec<u8>) -> Self {
         let len = bytes.len();
-        Self { bytes, head_end: len, tail_start: len, total: len as u64, overwritten: 0 }
+        Self {
+            bytes,
+            head_end: len,
+            tail_start: len,
+            total: len as u64,
+            overwritten: 0,
+            decoded: None,
+        }
     }
 
     /// The output of a stream of `total` bytes that has passed its cap. The tail is in two parts.
@@ -52,6 +61,7 @@ impl Output {
             tail_start: head.len() + line.len(),
             total,
             overwritten: 0,
+            decoded: None,
         }
     }
 
@@ -59,6 +69,13 @@ impl Output {
     /// `overwritten` bytes of printed text.
     pub(super) fn cleaned_from(self, total: u64, overwritten: u64) -> Self {
         Self { total, overwritten, ..self }
+    }
+
+    pub(super) fn with_code_page(self, code_page: Option<CodePage>) -> Self {
+        if code_page.is_none() || str::from_utf8(&self.bytes).is_ok() {
+            return self;
+        }
+        Self { decoded: Some(safe_text(&self.bytes, code_page)), ..self }
     }
 
     /// The kept bytes as they were written or cleaned, whether or not they are UTF-8.
@@ -101,8 +118,10 @@ impl Output {
     /// Text that is safe to hand to a model: [`Self::bytes`], with U+FFFD in place of each NUL and
     /// of what is not UTF-8. If cleaning lost any text, a last line such as
     /// `[overwritten: 3 bytes omitted]` says so.
+    ///
+    /// On Windows, a line that is not UTF-8 is read in the console's code page.
     pub fn text(&self) -> String {
-        let mut text = utf8::safe_text(&self.bytes);
+        let mut text = self.decoded.clone().unwrap_or_else(|| safe_text(&self.bytes, None));
         // This line comes last because `unwedge run` prints the head while the child still runs,
         // before the count is known.
         if self.overwritten > 0 {

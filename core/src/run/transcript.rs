@@ -19,6 +19,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use super::cleaner::Cleaner;
+use super::code_page::CodePage;
 use super::screen::Settle;
 use super::search::{Search, SearchId};
 use super::stream::{Offsets, PerStream};
@@ -60,6 +61,7 @@ pub struct Transcript {
     turn_ends: Vec<Offsets>,
     searches: BTreeMap<SearchId, Search>,
     next_search_id: u64,
+    code_page: Option<CodePage>,
 }
 
 /// The next piece of one stream, with the number of the turn in which it was written.
@@ -83,7 +85,22 @@ impl Transcript {
             turn_ends: Vec::new(),
             searches: BTreeMap::new(),
             next_search_id: 0,
+            code_page: None,
         }
+    }
+
+    /// Sets how the lines that are not UTF-8 become text. Raw bytes are still kept as they are.
+    #[must_use]
+    pub fn with_code_page(mut self, code_page: Option<CodePage>) -> Self {
+        if let Some(cleaners) = &mut self.cleaners {
+            cleaners.stdout.code_page = code_page;
+            cleaners.stderr.code_page = code_page;
+        }
+        Self { code_page, ..self }
+    }
+
+    pub(super) fn code_page(&self) -> Option<CodePage> {
+        self.code_page
     }
 
     /// The stream whose bytes have come last.
@@ -154,7 +171,7 @@ impl Transcript {
     /// A copy of what is kept of a stream so far. It includes clean text that has not settled.
     pub fn output(&self, stream: Stream) -> Output {
         let Some(cleaners) = &self.cleaners else {
-            return self.captures[stream].output();
+            return self.captures[stream].output().with_code_page(self.code_page);
         };
         let cleaner = &cleaners[stream];
         let mut capture = self.captures[stream].clone();

@@ -1,7 +1,5 @@
 //! Cutting bytes that may be UTF-8 without splitting a character.
 
-use alloc::string::String;
-
 /// The length of the longest character, in bytes.
 pub(super) const MAX_CHAR_LEN: usize = 4;
 
@@ -32,9 +30,4 @@ fn is_unfinished_char(bytes: &[u8]) -> bool {
 pub(super) fn leading_fragment_len<'a>(bytes: impl IntoIterator<Item = &'a u8>) -> usize {
     let is_continuation = |byte: &&u8| matches!(byte, 0x80..=0xBF);
     bytes.into_iter().take(MAX_FRAGMENT_LEN).take_while(is_continuation).count()
-}
-
-/// Converts bytes to text, with U+FFFD in place of each NUL and of whatever is not UTF-8.
-pub(super) fn safe_text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).replace('\0', "\u{FFFD}")
 }

@@ -1,18 +1,13 @@
 //! The connection to the client: our own stdin and stdout.
 
-use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::FileTypeExt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::UnixStream;
-use tokio::net::unix::pipe;
 use tokio::task::JoinSet;
 use unwedge_cli_common::departure;
+use unwedge_cli_common::stdio::{AsyncStdio, OriginalFlags};
 use unwedge_core::Instant;
 
 use super::truncate::Truncator;
@@ -36,10 +31,7 @@ pub struct Client {
     is_watching_parent: bool,
     /// Completes once stdin has no writer left, and is `None` from then on.
     stdin_hangup: Option<BoxFuture<()>>,
-    /// The file status flags to restore when this is dropped. We make both streams non-blocking, but
-    /// other processes may share them, and go on using them after us.
-    original_stdin_flags: OFlags,
-    original_stdout_flags: OFlags,
+    _flags: OriginalFlags,
 }
 
 /// How far the current line for the client has got.
@@ -63,50 +55,9 @@ impl WriteState {
     }
 }
 
-/// What kind of file stdin or stdout is. The runtime can poll a pipe or a socket directly, which is
-/// faster than tokio's own stdio, where each read and write goes through another thread.
-enum StdioKind {
-    Pipe(File),
-    Socket(UnixStream),
-    /// A regular file or a terminal.
-    Other,
-}
-
-impl StdioKind {
-    /// The returned pipe or socket is a duplicate of `fd`.
-    fn of(fd: BorrowedFd<'_>) -> io::Result<Self> {
-        let duplicate = File::from(fd.try_clone_to_owned()?);
-        let file_type = duplicate.metadata()?.file_type();
-        if file_type.is_socket() {
-            let socket = std::os::unix::net::UnixStream::from(OwnedFd::from(duplicate));
-            socket.set_nonblocking(true)?;
-            Ok(Self::Socket(UnixStream::from_std(socket)?))
-        } else if file_type.is_fifo() {
-            Ok(Self::Pipe(duplicate))
-        } else {
-            Ok(Self::Other)
-        }
-    }
-}
-
 impl Client {
     pub fn open(truncator: Option<Truncator>) -> io::Result<Self> {
-        let original_stdin_flags = fcntl_getfl(io::stdin())?;
-        let original_stdout_flags = fcntl_getfl(io::stdout())?;
-
-        let stdin: Pin<Box<dyn AsyncRead>> = match StdioKind::of(io::stdin().as_fd())? {
-            StdioKind::Pipe(file) => Box::pin(pipe::Receiver::from_file(file)?),
-            StdioKind::Socket(socket) => Box::pin(socket),
-            StdioKind::Other => Box::pin(tokio::io::stdin()),
-        };
-        let stdout_kind = StdioKind::of(io::stdout().as_fd())?;
-        let is_stdout_a_socket = matches!(stdout_kind, StdioKind::Socket(_));
-        let stdout: Pin<Box<dyn AsyncWrite>> = match stdout_kind {
-            StdioKind::Pipe(file) => Box::pin(pipe::Sender::from_file(file)?),
-            StdioKind::Socket(socket) => Box::pin(socket),
-            StdioKind::Other => Box::pin(tokio::io::stdout()),
-        };
-
+        let AsyncStdio { stdin, stdout, is_stdout_a_socket, flags } = AsyncStdio::open()?;
         let mut departure_watchers = JoinSet::new();
         departure_watchers.spawn(departure::stdout_closed());
         Ok(Self {
@@ -118,8 +69,7 @@ impl Client {
             departure_watchers,
             is_watching_parent: false,
             stdin_hangup: Some(Box::pin(departure::stdin_closed())),
-            original_stdin_flags,
-            original_stdout_flags,
+            _flags: flags,
         })
     }
 
@@ -224,16 +174,5 @@ impl Client {
             }
             _ => WriteState::writing(guard, now, next.line),
         };
-    }
-}
-
-impl Drop for Client {
-    fn drop(&mut self) {
-        if let Err(error) = fcntl_setfl(io::stdin(), self.original_stdin_flags) {
-            tracing::debug!("cannot restore the flags of stdin: {error}");
-        }
-        if let Err(error) = fcntl_setfl(io::stdout(), self.original_stdout_flags) {
-            tracing::debug!("cannot restore the flags of stdout: {error}");
-        }
     }
 }

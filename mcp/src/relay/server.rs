@@ -1,16 +1,16 @@
 //! The run of one server, and our ends of its three streams.
 
-use std::io::{self, PipeReader};
+use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use futures_core::Stream;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::unix::pipe;
+use tokio::io::{AsyncRead, ReadBuf};
 use tokio::time::timeout;
 use unwedge_cli_common::disk;
+use unwedge_cli_common::stdio::{InputReader, InputWriter, input_pipe};
 use unwedge_tokio::{Chunk, Chunks, Command, Diagnosis, PipedStdout, Report, Running, SpawnError};
 
 /// Reading `/proc` can block. If a measurement takes longer than this, the CPU time counts as unknown.
@@ -32,10 +32,10 @@ pub enum StartError {
 pub struct Server {
     running: Arc<Running>,
     /// The writing end of the server's stdin. `None` once we have closed it.
-    stdin: Option<pipe::Sender>,
+    stdin: Option<InputWriter>,
     /// A duplicate of the reading end of the server's stdin. We never read from it, but after the
     /// server's end it tells how many bytes the server left unread.
-    stdin_reader: PipeReader,
+    stdin_reader: InputReader,
     /// `None` after its end.
     stdout: Option<PipedStdout>,
     /// `None` after its end, which comes only once the whole run has finished.
@@ -48,10 +48,8 @@ pub struct Server {
 
 impl Server {
     pub fn start(command: Command) -> Result<Self, StartError> {
-        let (stdin_reader, stdin_writer) = io::pipe()?;
-        let stdin = pipe::Sender::from_owned_fd(stdin_writer.into())?;
-
-        let command = command.stdin_from(stdin_reader.try_clone()?);
+        let (stdin, stdin_reader) = input_pipe()?;
+        let command = command.stdin_from(stdin_reader.for_child()?);
         let (running, _unused_stdin, stdout) = command.spawn_piped()?;
         let stderr = running.chunks();
         Ok(Self {
@@ -113,7 +111,7 @@ impl Server {
     /// How many bytes are in the pipe to the server's stdin.
     pub fn unread_bytes(&self) -> u64 {
         // Zero is the safe guess: each request then counts as read, and none is repeated.
-        rustix::io::ioctl_fionread(&self.stdin_reader).unwrap_or(0)
+        self.stdin_reader.unread_len().unwrap_or(0)
     }
 
     /// Begins to end the server's processes. [`report`](Self::report) tells when they are gone.
@@ -125,7 +123,7 @@ impl Server {
     /// Writes to the server's stdin, and returns how many of the bytes were written.
     pub fn poll_write(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<usize> {
         let Some(stdin) = &mut self.stdin else { return Poll::Pending };
-        match ready!(Pin::new(stdin).poll_write(cx, bytes)) {
+        match ready!(stdin.poll_write(cx, bytes)) {
             Ok(count) => Poll::Ready(count),
             // `stdin_reader` keeps the pipe from breaking, so no error is expected. After one, the
             // server gets no input, and the guard's timeouts deal with it like a frozen one.

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Access, access};
+use unwedge_adapter::internal::is_executable;
 use unwedge_tokio::Command;
 
 use super::error::{ToolError, tool_error};
@@ -26,8 +26,9 @@ pub enum Handler {
 }
 
 impl Handler {
-    /// Linux refuses to start a program with an argument or a variable of this many bytes.
-    pub const MAX_EXEC_STRING: usize = 128 << 10;
+    /// Linux refuses to start a program with an argument or a variable of this many bytes, and Windows
+    /// has a lower limit.
+    pub const MAX_EXEC_STRING: usize = if cfg!(windows) { 32_000 } else { 128 << 10 };
 
     /// Checks that the script, if this is one, is there and can be run.
     pub fn check(&self) -> Result<(), ToolError> {
@@ -73,14 +74,10 @@ fn interpreter(path: &Path) -> Option<Command> {
         "ts" | "mts" | "cts" | "tsx" | "js" | "mjs" | "cjs" | "jsx" => {
             Some(Command::new("bun").args(["--env-file=", "run"]))
         }
-        "py" => Some(Command::new("python3")),
+        "py" => Some(Command::new(if cfg!(windows) { "python" } else { "python3" })),
         "sh" => Some(Command::new("bash")),
         _ => None,
     }
-}
-
-pub fn is_executable(path: &Path) -> bool {
-    access(path, Access::EXEC_OK).is_ok()
 }
 
 /// Whether the kernel can run the file: it is executable, and has a `#!` line or is a binary.

@@ -8,25 +8,24 @@
 //! So the tool's `PATH` begins with a folder of *shims*: symbolic links with those names, which
 //! lead to `unwedge` itself. When it is started through a shim, `unwedge` replaces itself with the
 //! real program. It takes away stdin only if that is the very pipe with the arguments, so
-//! `git log | rg fix` works as usual.
+//! `git log | rg fix` works as usual. On Windows a shim is a copy, which waits for the real program.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::symlink;
-use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
+use unwedge_adapter::internal::{executable_at, pipe_identity};
 use unwedge_tokio::Command;
 
 use super::error::{ToolError, tool_error};
-use super::handler::{Handler, is_executable};
+use super::handler::Handler;
 use crate::spills::Spills;
 
 const SEARCH_PROGRAMS: [&str; 3] = ["rg", "ag", "ack"];
 const SHIM_FOLDER: &str = "unwedge-searchers";
-/// The variable that tells a shim the inode of the pipe with the arguments.
+/// The variable that tells a shim the identity of the pipe with the arguments.
 const PIPE_VARIABLE: &str = "UNWEDGE_ARGUMENTS_PIPE";
 
 /// A folder of shims, ready for a tool.
@@ -49,7 +48,7 @@ impl SearchShims {
         let folder = spills.subfolder(SHIM_FOLDER)?;
         let target = own_program()?;
         for name in installed {
-            if let Err(error) = symlink(&target, folder.join(name))
+            if let Err(error) = make_shim(&target, &folder.join(name))
                 && error.kind() != ErrorKind::AlreadyExists
             {
                 return Err(error);
@@ -78,7 +77,7 @@ pub fn exec_search_program() -> Option<io::Error> {
     let started_as = PathBuf::from(command_line.next()?);
     let name = SEARCH_PROGRAMS
         .into_iter()
-        .find(|name| started_as.file_name() == Some(OsStr::new(name)))?;
+        .find(|name| started_as.file_stem() == Some(OsStr::new(name)))?;
     let Some(real_program) = find_real_program(name) else {
         return Some(io::Error::new(ErrorKind::NotFound, format!("{name} is not in PATH")));
     };
@@ -90,7 +89,38 @@ pub fn exec_search_program() -> Option<io::Error> {
     if is_stdin_the_arguments_pipe() && !asks_for_stdin {
         command.stdin(Stdio::null());
     }
-    Some(command.exec())
+    Some(exec(command))
+}
+
+#[cfg(unix)]
+fn make_shim(target: &Path, shim: &Path) -> io::Result<()> {
+    std::os::unix::fs::symlink(target, shim)
+}
+
+/// A symbolic link would need a privilege.
+#[cfg(windows)]
+fn make_shim(target: &Path, shim: &Path) -> io::Result<()> {
+    let shim = shim.with_extension("exe");
+    if shim.exists() {
+        return Ok(());
+    }
+    // Another tool may start meanwhile, and must not find half of a program.
+    let draft = tempfile::NamedTempFile::new_in(shim.with_file_name(""))?.into_temp_path();
+    std::fs::copy(target, &draft)?;
+    Ok(draft.persist_noclobber(shim)?)
+}
+
+#[cfg(unix)]
+fn exec(mut command: std::process::Command) -> io::Error {
+    std::os::unix::process::CommandExt::exec(&mut command)
+}
+
+#[cfg(windows)]
+fn exec(mut command: std::process::Command) -> io::Error {
+    match command.status() {
+        Ok(status) => std::process::exit(status.code().expect("every process here has one")),
+        Err(error) => error,
+    }
 }
 
 /// Refuses shell code that names a search program by a path such as `/usr/bin/rg`, which no shim
@@ -107,8 +137,8 @@ pub fn check_not_bypassed(handler: &Handler) -> Result<(), ToolError> {
 }
 
 fn is_stdin_the_arguments_pipe() -> bool {
-    let Ok(stdin) = rustix::fs::fstat(io::stdin()) else { return false };
-    env::var(PIPE_VARIABLE).is_ok_and(|inode| inode == stdin.st_ino.to_string())
+    let Ok(stdin) = pipe_identity(io::stdin()) else { return false };
+    env::var(PIPE_VARIABLE).is_ok_and(|identity| identity == stdin)
 }
 
 fn own_program() -> io::Result<PathBuf> {
@@ -130,6 +160,6 @@ fn path_folders() -> Vec<PathBuf> {
 
 /// Searches `PATH`, but skips all shims, also those of a server in whose tool this server runs.
 fn find_real_program(name: &str) -> Option<PathBuf> {
-    let folders = path_folders().into_iter().filter(|folder| !folder.ends_with(SHIM_FOLDER));
-    folders.map(|folder| folder.join(name)).find(|path| is_executable(path) && path.is_file())
+    let mut folders = path_folders().into_iter().filter(|folder| !folder.ends_with(SHIM_FOLDER));
+    folders.find_map(|folder| executable_at(&folder.join(name)))
 }

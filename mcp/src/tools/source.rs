@@ -5,10 +5,11 @@
 //! when its script is deleted, so the paths that it names are checked each time.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 use std::{fs, io, mem};
+
+use unwedge_adapter::internal::FileId;
 
 use super::catalog::{Broken, Catalog, Origin};
 use super::definition::expand_home;
@@ -201,12 +202,10 @@ fn find_path_error(entry: &Entry) -> Option<ToolError> {
 /// Metadata that changes whenever a file does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Fingerprint {
-    device: u64,
-    inode: u64,
+    file: FileId,
     size: u64,
-    /// The `ctime`, which unlike the `mtime` cannot be set back.
-    changed_seconds: i64,
-    changed_nanoseconds: i64,
+    /// The time since 1970 of its last change.
+    changed: Duration,
 }
 
 impl Fingerprint {
@@ -214,18 +213,26 @@ impl Fingerprint {
     /// get the same timestamp.
     fn of(path: &Path) -> Option<Self> {
         let metadata = fs::metadata(path).ok()?;
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).ok()?.as_secs().cast_signed();
-        if now.abs_diff(metadata.ctime()) <= TIMESTAMP_RESOLUTION {
+        let changed = change_time(&metadata)?;
+        if UNIX_EPOCH.elapsed().ok()?.as_secs().abs_diff(changed.as_secs()) <= TIMESTAMP_RESOLUTION
+        {
             return None;
         }
-        Some(Self {
-            device: metadata.dev(),
-            inode: metadata.ino(),
-            size: metadata.len(),
-            changed_seconds: metadata.ctime(),
-            changed_nanoseconds: metadata.ctime_nsec(),
-        })
+        Some(Self { file: FileId::at(path)?, size: metadata.len(), changed })
     }
+}
+
+/// The `ctime`, which unlike the `mtime` cannot be set back.
+#[cfg(unix)]
+fn change_time(metadata: &fs::Metadata) -> Option<Duration> {
+    use std::os::unix::fs::MetadataExt;
+
+    Some(Duration::new(metadata.ctime().try_into().ok()?, metadata.ctime_nsec().try_into().ok()?))
+}
+
+#[cfg(windows)]
+fn change_time(metadata: &fs::Metadata) -> Option<Duration> {
+    metadata.modified().ok()?.duration_since(UNIX_EPOCH).ok()
 }
 
 /// A file with no fingerprint counts as changed.

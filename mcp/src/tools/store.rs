@@ -9,15 +9,14 @@
 //!   lose what its author has written.
 //! - If a tool's file is a symbolic link, the link is replaced or removed, and not its target.
 
-use std::fs::{self, File};
+use std::fs::{self};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::fs::{FlockOperation, flock};
-use rustix::io::Errno;
 use serde_json::Value;
 use tempfile::NamedTempFile;
+use unwedge_adapter::internal::{FileLock, sync_folder};
 
 use super::catalog::{Broken, Catalog, Origin};
 use super::definition::{Definition, unchecked_name};
@@ -30,10 +29,6 @@ use super::source::Source;
 /// a generous guess at the time that another server needs for a scan and a write.
 const LOCK_ATTEMPTS: usize = 500;
 const LOCK_RETRY_PAUSE: Duration = Duration::from_millis(10);
-/// The errors with which `flock` says that a file system cannot lock a folder, as some network file
-/// systems do. NFS gives `EBADF` for a descriptor that is not open for writing.
-const NO_LOCKS_ERRORS: [Errno; 6] =
-    [Errno::NOLCK, Errno::NOTSUP, Errno::OPNOTSUPP, Errno::NOSYS, Errno::INVAL, Errno::BADF];
 
 /// The result of [`Source::register`].
 #[derive(Debug)]
@@ -201,21 +196,15 @@ fn write_atomically(path: &Path, content: &str) -> io::Result<()> {
     draft.as_file().sync_all()?;
 
     draft.persist(path)?;
-    File::open(folder)?.sync_all()
+    sync_folder(folder)
 }
 
 /// Keeps other servers from changing `folder`, until the result is dropped.
-fn lock_folder(folder: &Path) -> Result<File, ToolError> {
-    let handle = File::open(folder).map_err(|error| cannot_change(folder, &error))?;
+fn lock_folder(folder: &Path) -> Result<FileLock, ToolError> {
     for _ in 0..LOCK_ATTEMPTS {
-        match flock(&handle, FlockOperation::NonBlockingLockExclusive) {
-            Ok(()) => return Ok(handle),
-            Err(Errno::WOULDBLOCK) => std::thread::sleep(LOCK_RETRY_PAUSE),
-            Err(error) if NO_LOCKS_ERRORS.contains(&error) => {
-                tracing::debug!("changing {} without a lock: {error}", folder.display());
-                return Ok(handle);
-            }
-            Err(error) => return Err(cannot_change(folder, &error.into())),
+        match FileLock::try_folder(folder).map_err(|error| cannot_change(folder, &error))? {
+            Some(lock) => return Ok(lock),
+            None => std::thread::sleep(LOCK_RETRY_PAUSE),
         }
     }
     Err(tool_error!("another process keeps {} locked; try again", folder.display()))

@@ -7,13 +7,10 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{FlockOperation, flock};
-use rustix::io::Errno;
-
-use super::files::private_file;
+use super::native::lock::{create_locked, is_held};
+use crate::os::Handle;
 
 /// The holder's side of a lease.
 ///
@@ -27,20 +24,16 @@ pub(crate) struct LeaseFile {
 }
 
 /// A second handle on a [`LeaseFile`], which keeps it locked for a child process that inherits it.
-pub(crate) type SharedLease = OwnedFd;
+pub(crate) type SharedLease = Handle;
 
 impl LeaseFile {
     /// Creates a new file in an existing folder, and locks it.
     pub(crate) fn create(path: PathBuf) -> io::Result<Self> {
-        let file = private_file().create_new(true).open(&path)?;
-        // The value is built before locking, so that its `drop` deletes the file if locking fails.
-        let lease = Self { path, file, owner_pid: std::process::id() };
-        flock(&lease.file, FlockOperation::NonBlockingLockExclusive)?;
-        Ok(lease)
+        Ok(Self { file: create_locked(&path)?, path, owner_pid: std::process::id() })
     }
 
     pub(crate) fn share(&self) -> io::Result<SharedLease> {
-        self.file.try_clone().map(OwnedFd::from)
+        self.file.try_clone().map(Handle::from)
     }
 }
 
@@ -69,14 +62,10 @@ pub(crate) enum LeaseState {
 
 /// Looks at the lease whose file is at `path`.
 pub(crate) fn lease_state(path: &Path) -> io::Result<LeaseState> {
-    let file = match File::open(path) {
-        Ok(file) => file,
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(LeaseState::Missing),
-        Err(error) => return Err(error),
-    };
-    match flock(&file, FlockOperation::NonBlockingLockShared) {
-        Ok(()) => Ok(LeaseState::Unlocked),
-        Err(Errno::WOULDBLOCK) => Ok(LeaseState::Locked),
-        Err(error) => Err(error.into()),
+    match is_held(path) {
+        Ok(true) => Ok(LeaseState::Locked),
+        Ok(false) => Ok(LeaseState::Unlocked),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(LeaseState::Missing),
+        Err(error) => Err(error),
     }
 }

@@ -1,9 +1,9 @@
-//! What a broker and its clients need from the system. The items below are the whole interface:
-//! this version uses Unix sockets and `flock`, and one for Windows could use named pipes.
+//! What a broker and its clients need from the system. The items below are the whole interface. A *socket*
+//! is a Unix socket, or on Windows a named pipe.
 //!
 //! | To | Use |
 //! | --- | --- |
-//! | Listen at a path, and accept clients | [`Listener`] |
+//! | Listen at a path, and accept clients | [`socket_of`], [`Listener`] |
 //! | Connect, and learn who is at the other end | [`Stream`] |
 //! | Read and write on a runtime | [`Connection`] |
 //! | Admit one broker to a folder | [`FileLock`], [`is_locked`] |
@@ -16,9 +16,6 @@
 //!
 //! These are only mechanisms. When to use them, and what to do if they fail, is decided in
 //! `broker`, `client` and `place`.
-//!
-//! [`socket`] is not part of the interface. It is visible so that `os::tree` can write to a
-//! keeper without raising SIGPIPE.
 
 // Without the `broker` feature, only `Place` and the runs use this module.
 #![cfg_attr(not(feature = "broker"), allow(unused_imports))]
@@ -26,21 +23,23 @@
 mod connection;
 mod files;
 mod lease;
-mod listener;
-mod lock;
-mod process;
-pub(crate) mod socket;
-mod watch;
 
-pub(crate) use self::connection::{
-    Connection, MAX_SOCKET_PATH_BYTES, Stream, is_denied_by_sandbox,
-};
-pub(crate) use self::files::{
-    FolderOwner, OwnedFile, create_private_folder, create_private_folder_all, folder_owner,
-    make_folder_private, private_file, read_from_offset, sync_folder,
-};
+pub(crate) use self::connection::{Connection, PeerProcess, Stream};
+pub(crate) use self::files::{FolderOwner, OwnedFile, read_from_offset};
 pub(crate) use self::lease::{LeaseFile, LeaseState, SharedLease, lease_state};
-pub(crate) use self::listener::{Listener, is_out_of_descriptors};
-pub(crate) use self::lock::{FileLock, is_locked};
-pub(crate) use self::process::{is_client_alive, spawn_detached};
-pub(crate) use self::watch::FolderWatch;
+pub use self::native::files::{
+    FileId, create_private_temp_folder, is_own_folder, open_without_waiting, private_file,
+    sync_folder,
+};
+pub(crate) use self::native::files::{
+    create_private_folder, create_private_folder_all, folder_owner, make_folder_private,
+};
+pub(crate) use self::native::listener::{Listener, SocketFile, is_out_of_descriptors};
+pub(crate) use self::native::lock::is_locked;
+pub use self::native::lock::{FileLock, make_inheritable};
+pub(crate) use self::native::process::spawn_detached;
+pub use self::native::socket::recv;
+pub(crate) use self::native::socket::{MAX_SOCKET_PATH_BYTES, is_denied_by_sandbox, socket_of};
+pub(crate) use self::native::watch::FolderWatch;
+use super::native::ipc as native;
+pub(crate) use super::tree::ancestry::is_client_alive;

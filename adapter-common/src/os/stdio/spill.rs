@@ -1,13 +1,10 @@
 //! Opening the file that takes a run's full output.
 
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
-use crate::os::ipc::private_file;
-
-const OWNER_ONLY: u32 = 0o600;
+use crate::os::native::ipc::files::{make_file_private, open_to_overwrite};
 
 /// Opens or creates a file for writing that only this user can read. Its content is left as it is.
 ///
@@ -19,16 +16,14 @@ pub(crate) fn open(path: &Path) -> io::Result<File> {
         return Err(not_a_regular_file());
     }
 
-    // The path may have been replaced since that check. These flags make opening it harmless, and
-    // the check is repeated on what was opened.
-    let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY;
-    let file = private_file().custom_flags(flags).open(path)?;
+    // The path may have been replaced since that check, so it is repeated on what was opened.
+    let file = open_to_overwrite(path)?;
     if !file.metadata()?.is_file() {
         return Err(not_a_regular_file());
     }
 
     // A file that existed already may have been readable by others.
-    file.set_permissions(Permissions::from_mode(OWNER_ONLY))?;
+    make_file_private(&file, path)?;
     Ok(file)
 }
 

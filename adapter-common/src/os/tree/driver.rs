@@ -14,27 +14,25 @@ use std::time::Duration;
 
 use unwedge_core::Instant;
 use unwedge_core::run::internal::{
-    Circumstances, MemoryWatch, Process, ProcessTable, Roots, Signal, TreeCommand, TreeReport,
-    TreeTracker,
+    Circumstances, MemoryWatch, Process, Roots, TreeCommand, TreeReport, TreeTracker,
 };
 use unwedge_core::run::{Diagnosis, Reach};
 
-use super::child::Child;
 use super::handoff::{TreeRequest, TreeStatus, Worker};
-use super::pids::look_up_basic;
+use super::native::{Child, SystemTable};
 use super::record::RunRecord;
-use super::system::Effort;
-use super::table::{ChildRef, SystemTable};
 use super::why::diagnose_members;
+use super::{Effort, SystemKind};
 use crate::clock::real_now;
 
 /// How long processes get to die after SIGKILL, before they are reported as survivors. It is a guess
 /// that suits all but very large processes, and is short because the run's report waits for it.
-pub(super) const SIGKILL_TIMEOUT: Duration = Duration::from_millis(100);
+pub(crate) const SIGKILL_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// Drives the tracker of one run's processes.
-pub(super) struct TreeDriver {
+pub(crate) struct TreeDriver {
     tracker: TreeTracker,
+    system: SystemKind,
     table: SystemTable,
     /// Whether anyone waits for the tree to be empty. Until then, it is scanned only when the tracker
     /// or the memory limit needs that.
@@ -52,47 +50,35 @@ struct MemoryLimit {
 
 impl TreeDriver {
     /// A driver for a run that is under way in this process.
-    pub(super) fn for_child(child: Arc<Child>, record: RunRecord) -> Self {
-        let roots = record.roots(record.origin.child);
-        Self::new(record, ChildRef::Handle(child), roots, record.reach)
+    pub(crate) fn for_child(child: Arc<Child>, record: RunRecord) -> Self {
+        Self::for_table(record, SystemTable::for_child(child, record))
     }
 
     /// A driver for a run of which only the record is at hand.
-    pub(super) fn for_record(record: RunRecord) -> Self {
-        let mut child = record.origin.child;
-        let mut group = record.origin.child;
-        if record.child_is_reaped {
-            child = None;
-            // A pid is not reused while the group with that id has members. So if some process has the
-            // child's pid now, the run's group is gone, and a group with that id is unrelated.
-            let pid_is_reused = group.is_some_and(|pid| look_up_basic(pid).is_some());
-            if pid_is_reused {
-                group = None;
-            }
-        }
-        Self::new(record, ChildRef::Ids { child, group }, record.roots(group), record.reach)
+    pub(crate) fn for_record(record: RunRecord) -> Self {
+        Self::for_table(record, SystemTable::for_record(record))
     }
 
     /// A driver for the processes that a finished run has left running, and for all with its mark.
-    pub(super) fn for_kept(record: RunRecord, known: Vec<Process>) -> Self {
+    pub(crate) fn for_kept(record: RunRecord, known: Vec<Process>) -> Self {
         // The run may have ended long ago, so the ids of its child, group and pipes are not trusted.
         // The caller wants all the kept processes ended, so the reach includes daemons.
-        let child = ChildRef::Ids { child: None, group: None };
-        Self::new(record, child, Roots { known, ..Roots::default() }, Reach::All)
+        let tracker = TreeTracker::new(Roots { known, ..Roots::default() }, Reach::All);
+        Self::new(record.system, SystemTable::for_mark(record), tracker)
     }
 
-    fn new(record: RunRecord, child: ChildRef, roots: Roots, reach: Reach) -> Self {
-        Self {
-            tracker: TreeTracker::new(roots, reach),
-            table: SystemTable::new(record.system.get(), record.origin, child),
-            awaits_empty: false,
-            memory_limit: None,
-        }
+    fn for_table(record: RunRecord, table: SystemTable) -> Self {
+        let tracker = TreeTracker::new(record.roots(table.group()), record.reach);
+        Self::new(record.system, table, tracker)
+    }
+
+    fn new(system: SystemKind, table: SystemTable, tracker: TreeTracker) -> Self {
+        Self { tracker, system, table, awaits_empty: false, memory_limit: None }
     }
 
     /// Measures the tree's memory from now on, and sets `over_memory` in the status once that is
     /// more than `bytes`.
-    pub(super) fn limit_memory(&mut self, bytes: u64) {
+    pub(crate) fn limit_memory(&mut self, bytes: u64) {
         self.memory_limit = Some(MemoryLimit {
             watch: MemoryWatch::new(bytes),
             next_check: Instant::ZERO,
@@ -100,29 +86,32 @@ impl TreeDriver {
         });
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.tracker.is_empty()
     }
 
     /// Scans the tree, and finds out what its members are waiting for.
-    pub(super) fn diagnose(&mut self, circumstances: &Circumstances, effort: Effort) -> Diagnosis {
+    pub(crate) fn diagnose(&mut self, circumstances: &Circumstances, effort: Effort) -> Diagnosis {
         self.tracker.step(real_now(), &mut self.table);
-        diagnose_members(self.table.system(), self.tracker.live_members(), circumstances, effort)
+        diagnose_members(self.system, self.tracker.live_members(), circumstances, effort)
     }
 
     /// Sends SIGSTOP to the child's group at once, without a scan.
-    pub(super) fn stop_group(&mut self) {
+    #[cfg(unix)]
+    pub(crate) fn stop_group(&mut self) {
+        use unwedge_core::run::internal::{ProcessTable, Signal};
+
         self.table.signal_group(Some(Signal::Stop));
     }
 
     /// Sends SIGTERM, and SIGKILL to whatever outlasts the grace. After SIGKILL, it waits up to
     /// `kill_timeout` for the tree to be empty.
-    pub(super) fn terminate_then_kill(&mut self, grace: Duration, kill_timeout: Duration) {
+    pub(crate) fn terminate_then_kill(&mut self, grace: Duration, kill_timeout: Duration) {
         Self::terminate_then_kill_all(std::slice::from_mut(self), grace, kill_timeout);
     }
 
     /// Like [`Self::terminate_then_kill`], for several trees side by side.
-    pub(super) fn terminate_then_kill_all(
+    pub(crate) fn terminate_then_kill_all(
         drivers: &mut [Self],
         grace: Duration,
         kill_timeout: Duration,
@@ -136,12 +125,12 @@ impl TreeDriver {
     }
 
     /// Carries out a command on this thread, and then waits up to `timeout` for the tree to be empty.
-    pub(super) fn execute(&mut self, command: TreeCommand, timeout: Duration) {
+    pub(crate) fn execute(&mut self, command: TreeCommand, timeout: Duration) {
         Self::execute_on_all(std::slice::from_mut(self), command, timeout);
     }
 
     /// Like [`Self::execute`], for several trees side by side.
-    pub(super) fn execute_on_all(drivers: &mut [Self], command: TreeCommand, timeout: Duration) {
+    pub(crate) fn execute_on_all(drivers: &mut [Self], command: TreeCommand, timeout: Duration) {
         for driver in drivers.iter_mut() {
             driver.awaits_empty = true;
             driver.tracker.begin(real_now(), command);

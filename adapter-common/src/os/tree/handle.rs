@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use unwedge_core::run::internal::{Circumstances, Since, Tense, TreeCommand};
+use unwedge_core::run::internal::{Circumstances, Tense, TreeCommand};
 use unwedge_core::run::{Diagnosis, Reach};
 
+use super::Effort;
 use super::driver::{SIGKILL_TIMEOUT, TreeDriver};
+use super::native::{SystemTable, keeper};
 use super::record::RunRecord;
-use super::{Effort, keeper};
 use crate::os::threads;
 
 /// How long [`TreeHandle::is_empty`] waits for the two scans that must agree that a tree is empty.
@@ -34,10 +35,7 @@ impl TreeHandle {
     /// The processor time of the processes that carry the run's mark, and of the children that they have
     /// reaped. It is `None` if no such process is found, as on a system that cannot list processes.
     pub fn cpu_time(self) -> Option<Duration> {
-        let mut view = self.record.system.get().view(self.record.origin);
-        let mut processes = view.started_since(Since::RunStart);
-        processes.retain(|process| process.is_marked);
-        view.cpu_time(&processes)
+        SystemTable::for_mark(self.record).cpu_time()
     }
 
     /// What the run's processes are waiting for.

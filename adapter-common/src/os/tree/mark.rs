@@ -3,7 +3,8 @@
 //! A mark is passed on in two ways. An environment variable works on every system. But `env -i` drops
 //! it, setting a process's title overwrites it, and a server such as `tmux` can copy it to an unrelated
 //! process. So on Linux the mark is also the value of a resource limit, which is the better evidence:
-//! see `linux/limits.rs`.
+//! see `linux/limits.rs`. On macOS an open file does that job: see `listing/tag.rs`. Windows needs
+//! neither, and a mark there only names the run's job object.
 //!
 //! | Bits | Hold |
 //! | --- | --- |
@@ -11,8 +12,9 @@
 //! | 60 to 12 | The random number |
 //! | 11 to 0 | Zero. In a resource limit, these bits record that the process was sent SIGTERM. |
 
+#![cfg_attr(not(any(target_os = "linux", target_os = "macos")), allow(dead_code))]
+
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 
 use uuid::Uuid;
 
@@ -30,9 +32,9 @@ impl Mark {
     pub(crate) const VARIABLE: &str = "UNWEDGE_MARKS";
 
     /// The low bits, which are zero in a mark and are ignored when one is read.
-    pub(super) const SPARE_BITS: u64 = 0xFFF;
+    pub(crate) const SPARE_BITS: u64 = 0xFFF;
 
-    pub(super) fn random() -> Self {
+    pub(crate) fn random() -> Self {
         // Each half of a UUID has a few fixed bits, but not in the same positions. So all the bits of
         // their exclusive or are random.
         let (high, low) = Uuid::new_v4().as_u64_pair();
@@ -41,11 +43,11 @@ impl Mark {
     }
 
     /// The mark in a number, or `None` if the number does not have the form of a mark.
-    pub(super) fn from_bits(bits: u64) -> Option<Self> {
+    pub(crate) fn from_bits(bits: u64) -> Option<Self> {
         if bits & PREFIX_MASK == PREFIX { Some(Self(bits & !Self::SPARE_BITS)) } else { None }
     }
 
-    pub(super) fn bits(self) -> u64 {
+    pub(crate) fn bits(self) -> u64 {
         self.0
     }
 
@@ -60,10 +62,9 @@ impl Mark {
     }
 
     /// Whether a value of [`Self::VARIABLE`] lists this mark.
-    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
-    pub(super) fn is_listed_in(self, value: &OsStr) -> bool {
+    pub(crate) fn is_listed_in(self, value: &OsStr) -> bool {
         let hex = self.to_hex();
-        value.as_bytes().split(|byte| *byte == b',').any(|listed| listed == hex.as_bytes())
+        value.as_encoded_bytes().split(|byte| *byte == b',').any(|listed| listed == hex.as_bytes())
     }
 
     fn to_hex(self) -> String {

@@ -1,19 +1,32 @@
-//! [`Program`]: what a run is to start. This module finds the program's file, and explains why it
-//! cannot be started. The `launch` module starts it.
+//! [`Program`]: what a run is to start. Each system's `lookup` finds its file, and its `launch` starts it.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
-use rustix::fs::{Access, access};
-use rustix::io::Errno;
-
+use super::native::lookup;
+use crate::os::Handle;
+use crate::os::stdio::pipe;
 use crate::process::SpawnError;
-use crate::process::environment::{Environment, Vars};
+use crate::process::environment::{Environment, Inherit, Vars};
 
-/// Where programs are looked for if there is no `PATH`: the usual folders of the system's programs.
-const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+/// The child's ends of its standard streams.
+pub(crate) struct ChildStreams {
+    pub(crate) stdin: Stdin,
+    /// Its stdout and its stderr.
+    pub(crate) outputs: [Handle; 2],
+    /// Whether the outputs are a terminal, which is to be the child's controlling terminal.
+    pub(crate) is_terminal: bool,
+}
+
+/// The child's stdin.
+pub(crate) enum Stdin {
+    /// A descriptor that the run has opened.
+    Descriptor(Handle),
+    /// What the caller has supplied. Only std can get at its descriptor.
+    Supplied(Stdio),
+}
 
 /// A program with its arguments, variables and working folder.
 pub(crate) struct Program {
@@ -26,20 +39,24 @@ pub(crate) struct Program {
     /// Whether the child stands in for the host, as the program of `unwedge lock` does: it gets the
     /// host's own standard streams and terminal. This has nothing to do with `Reach::Attached`.
     pub(crate) inherits_stdio: bool,
-    /// The name of a variable in which the child gets the inode of its stdin.
+    /// The name of a variable in which the child gets the identity of its stdin.
     ///
     /// The MCP server uses this so that `rg` in a tool can recognise the pipe with the tool's arguments,
     /// and not search that pipe: see `mcp/src/tools/search_shims.rs`.
     pub(crate) stdin_variable: Option<&'static str>,
     /// Whether `command` may hold settings that std does not let us read back, such as hooks or a
     /// user. Only std can start such a command, and only as it is.
-    pub(super) is_opaque: bool,
+    pub(crate) is_opaque: bool,
 }
 
 impl Program {
     /// A program by its name or path.
     pub(crate) fn named(name: &OsStr) -> Self {
         Self { is_opaque: false, ..Self::prepared(Command::new(name)) }
+    }
+
+    pub(crate) fn bash(script: &OsStr) -> Self {
+        lookup::bash(script)
     }
 
     /// A command that the caller has set up.
@@ -83,87 +100,98 @@ impl Program {
         &self.name
     }
 
-    /// Finds the program's file, in the `PATH` of a child with these variables. A relative result is
-    /// relative to the child's working folder.
-    ///
-    /// If no file of that name is executable, it returns one that is not, so that the error will be
-    /// about that file's permissions.
-    pub(super) fn find_file(&self, vars: &Vars) -> Option<PathBuf> {
-        if self.name.as_os_str().as_encoded_bytes().contains(&b'/') {
-            return Some(self.name.clone());
-        }
-
-        let path_variable = match vars.get(OsStr::new("PATH")) {
+    /// The `PATH` of a child with these variables, or another of its variables by which programs are found.
+    pub(crate) fn search_variable(vars: &Vars, name: &str) -> Option<OsString> {
+        match vars.get(&name.into()) {
             Some(value_for_child) => value_for_child.clone(),
-            None => std::env::var_os("PATH"),
-        };
-        let search_path = path_variable.as_deref().unwrap_or(OsStr::new(DEFAULT_PATH));
+            None => std::env::var_os(name),
+        }
+    }
 
-        let mut first_unusable = None;
-        for folder in std::env::split_paths(search_path) {
-            // An empty entry means the working folder. Starting from `.` gives even that path a slash,
-            // so that nothing looks for it in `PATH` again.
-            let file = Path::new(".").join(folder).join(&self.name);
-            let file_for_host = self.path_for_host(&file);
-            if !file_for_host.is_file() {
-                continue;
-            }
-            if access(&file_for_host, Access::EXEC_OK).is_ok() {
-                return Some(file);
-            }
-            if first_unusable.is_none() {
-                first_unusable = Some(file);
+    /// Sets [`Self::stdin_variable`], if there is one. A stdin that the caller has supplied has no
+    /// descriptor that we can examine, so the variable then stays unset.
+    pub(crate) fn set_stdin_variable(&mut self, stdin: &Stdin) -> io::Result<()> {
+        if let Some(variable) = self.stdin_variable
+            && let Stdin::Descriptor(stdin) = stdin
+        {
+            self.command.env(variable, pipe::identity(stdin)?);
+        }
+        Ok(())
+    }
+
+    /// All the variables of a child that gets `vars`.
+    #[cfg(any(target_os = "linux", windows))]
+    pub(crate) fn all_vars(&self, vars: &Vars) -> Vec<(OsString, OsString)> {
+        let mut all = Vec::new();
+        if self.environment.inherit == Inherit::All {
+            for (name, value) in std::env::vars_os() {
+                let name = crate::process::environment::VarName(name);
+                if !vars.contains_key(&name) {
+                    all.push((name.0, value));
+                }
             }
         }
-        first_unusable
+        for (name, value) in vars {
+            if let Some(value) = value {
+                all.push((name.0.clone(), value.clone()));
+            }
+        }
+        all
+    }
+
+    /// Makes the command name the very file that was found, so that std looks for no other.
+    pub(crate) fn replace_file(&mut self, file: &Path) {
+        let mut command = Command::new(file);
+        command.args(self.command.get_args());
+        if let Some(folder) = self.command.get_current_dir() {
+            command.current_dir(folder);
+        }
+        self.command = command;
+    }
+
+    pub(crate) fn set_vars(&mut self, vars: Vars) {
+        if self.environment.inherit != Inherit::All {
+            self.command.env_clear();
+        }
+        for (name, value) in vars {
+            match value {
+                Some(value) => self.command.env(name.0, value),
+                None => self.command.env_remove(name.0),
+            };
+        }
+    }
+
+    pub(crate) fn set_streams(&mut self, streams: ChildStreams) {
+        let stdin = match streams.stdin {
+            Stdin::Descriptor(descriptor) => Stdio::from(descriptor),
+            Stdin::Supplied(stdio) => stdio,
+        };
+        let [stdout, stderr] = streams.outputs;
+        self.command.stdin(stdin).stdout(stdout).stderr(stderr);
     }
 
     /// Turns a failure to start into an error that names the real cause. `file` is the result of
-    /// [`Self::find_file`].
+    /// [`lookup::find_file`].
     ///
     /// The system gives the same few errors for the working folder, the program and its interpreter,
     /// so this looks at each.
-    pub(super) fn explain_failure(&self, cause: io::Error, file: Option<&Path>) -> SpawnError {
+    pub(crate) fn explain_failure(&self, cause: io::Error, file: Option<&Path>) -> SpawnError {
         if let Some(folder) = self.command.get_current_dir()
-            && let Err(cause) = check_can_enter(folder)
+            && let Err(cause) = lookup::check_can_enter(folder)
         {
             return SpawnError::Folder { path: folder.into(), cause };
         }
 
         let program = self.name.clone();
         let file = file.map(|file| self.path_for_host(file));
-        let file_exists = file.as_deref().is_some_and(Path::exists);
-        let is_folder = file.as_deref().is_some_and(Path::is_dir);
-
-        let explanation = match Errno::from_io_error(&cause) {
-            Some(Errno::NOENT | Errno::NOTDIR) if !file_exists => {
-                return SpawnError::NotFound { program };
-            }
-            Some(Errno::NOENT) => {
-                "its interpreter is missing; check its #! line, also for a Windows line end"
-            }
-            Some(Errno::ACCESS) if is_folder => "it is a directory",
-            Some(Errno::NOEXEC) => "it is no program for this system, and has no #! line",
-            Some(Errno::ACCESS | Errno::TXTBSY | Errno::LOOP | Errno::TOOBIG) => {
-                return SpawnError::NotExecutable { program, cause };
-            }
-            _ => return SpawnError::Other { program, cause },
-        };
-        SpawnError::NotExecutable { program, cause: io::Error::new(cause.kind(), explanation) }
+        lookup::blame_file(program, file.as_deref(), cause)
     }
 
     /// The path by which the host reaches a file that is relative to the child's working folder.
-    fn path_for_host(&self, file: &Path) -> PathBuf {
+    pub(crate) fn path_for_host(&self, file: &Path) -> PathBuf {
         match self.command.get_current_dir() {
             Some(folder) => folder.join(file),
             None => file.into(),
         }
     }
-}
-
-/// Fails with the error that `chdir` would give for this folder.
-fn check_can_enter(folder: &Path) -> io::Result<()> {
-    // Adding `/.` makes the check fail for a file. An empty path must stay empty, and so fail too.
-    let inside = if folder.as_os_str().is_empty() { folder.into() } else { folder.join(".") };
-    Ok(access(inside, Access::EXEC_OK)?)
 }

@@ -10,32 +10,26 @@
 //! start and again at the child's exit.
 
 use std::io;
-use std::os::fd::BorrowedFd;
-use std::path::Path;
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use rustix::process::{Signal, getpid};
 use unwedge_core::Instant;
-use unwedge_core::run::internal::{Circumstances, Pipe, TreeCommand, TreeReport};
+use unwedge_core::run::internal::{Circumstances, Pipe, Signal, TreeCommand, TreeReport};
 use unwedge_core::run::{Detached, Reach};
 
-use super::child::Child;
 use super::driver::{SIGKILL_TIMEOUT, TreeDriver};
 use super::handoff::{Handoff, TreeRequest};
-use super::keeper::{self, Registration};
-use super::pids::{from_core, to_core};
-use super::record::{Origin, RunRecord, StartTime};
-use super::{
-    ChildStreams, KeptProcesses, Mark, Program, SystemKind, TreeHandle, TreeStatus,
-    without_reaping_orphans,
-};
+use super::native::keeper::{self, Registration};
+use super::native::pids::{from_core, to_core};
+use super::native::{Child, ExitWatch, Origin};
+use super::record::RunRecord;
+use super::{ChildStreams, KeptProcesses, Program, SystemKind, TreeHandle, TreeStatus};
 use crate::clock::real_now;
-use crate::os::{sys, threads};
+use crate::os::threads;
 use crate::process::SpawnError;
-use crate::runtime::{ForeignChild, Interest, Io};
+use crate::runtime::Io;
 
 /// How long [`Tree::close`] waits for the tree's driver to carry out the requests made so far.
 ///
@@ -63,18 +57,18 @@ impl TreeOptions {
     pub(crate) fn prepare(self) -> io::Result<()> {
         let needs_listing = self.max_memory.is_some() || self.detached == Detached::Kill;
         if needs_listing && !self.system.get().lists_processes() {
-            let message = "a memory limit, and ending detached processes, need Linux with /proc";
+            let message = "a memory limit, and ending detached processes, need to list processes, which this \
+                 system does not allow";
             return Err(io::Error::new(io::ErrorKind::Unsupported, message));
         }
         keeper::ensure_running()
     }
 
     /// The record of a new run, with a new mark and no child yet.
-    fn new_record(self, start: StartTime, outputs: OutputIds, reach: Reach) -> RunRecord {
-        let host_session = sys::session_of(getpid());
+    fn new_record(self, origin: Origin, outputs: OutputIds, reach: Reach) -> RunRecord {
         RunRecord {
             system: self.system,
-            origin: Origin { start, mark: Mark::random(), host_session, child: None },
+            origin,
             pipes: outputs.pipes,
             has_terminal: outputs.is_terminal,
             reach,
@@ -136,8 +130,8 @@ enum Stage {
 /// - The driver has a thread, its own or the caller's, from the first request on.
 pub(crate) struct Tree<I> {
     child: Arc<Child>,
-    /// Becomes readable when the child exits. It is `None` once that exit has been handled.
-    exit_watch: Option<I>,
+    /// Tells when the child exits. It is `None` once that exit has been handled.
+    exit_watch: Option<ExitWatch<I>>,
     /// When the child was started. It is `None` for an adopted child, which carries no mark.
     launched_at: Option<Instant>,
     record: RunRecord,
@@ -163,17 +157,13 @@ impl<I: Io> Tree<I> {
     ) -> Result<Self, SpawnError> {
         let name = program.name().to_owned();
         let spawn_error = |cause| SpawnError::Other { program: name.clone(), cause };
-        let system = options.system.get();
 
-        let record = options.new_record(system.now(), outputs, reach);
+        let record = options.new_record(Origin::now(options.system), outputs, reach);
         let launched_at = real_now();
         // The keeper is told first, so that the host's death cannot miss the child at any moment.
         let registration = Registration::new(record).map_err(spawn_error)?;
 
-        let child = without_reaping_orphans(|| -> Result<Child, SpawnError> {
-            let spawned = program.launch(streams, record.origin.mark, system)?;
-            Ok(Child::new(spawned, system))
-        })?;
+        let child = program.launch(streams, record.origin.mark, options.system)?;
         Self::with_child(child, options, record, registration, Some(launched_at))
             .map_err(spawn_error)
     }
@@ -182,18 +172,18 @@ impl<I: Io> Tree<I> {
     ///
     /// If that fails, or if `outputs` is an error from the caller's own preparations, the child is
     /// killed.
+    #[cfg(unix)]
     pub(crate) fn adopt(
         options: TreeOptions,
         reach: Reach,
         outputs: io::Result<OutputIds>,
-        handle: Box<dyn ForeignChild>,
-        name: &Path,
+        handle: Box<dyn crate::runtime::ForeignChild>,
+        name: &std::path::Path,
     ) -> Result<Self, SpawnError> {
         let spawn_error = |cause| SpawnError::Other { program: name.into(), cause };
-        let system = options.system.get();
-        let child = Child::adopt(handle, system);
+        let child = Child::adopt(handle, options.system.get());
         let kill_and_fail = |cause| {
-            child.signal_group_or_child(Signal::KILL);
+            child.signal_without_a_scan(Signal::Kill);
             Err(spawn_error(cause))
         };
 
@@ -201,7 +191,8 @@ impl<I: Io> Tree<I> {
             Ok(outputs) => outputs,
             Err(cause) => return kill_and_fail(cause),
         };
-        let record = options.new_record(system.start_of(child.pid()), outputs, reach);
+        let origin = Origin::of_running(child.pid(), options.system);
+        let record = options.new_record(origin, outputs, reach);
         let registration = match Registration::new(record) {
             Ok(registration) => registration,
             Err(cause) => return kill_and_fail(cause),
@@ -218,7 +209,7 @@ impl<I: Io> Tree<I> {
         launched_at: Option<Instant>,
     ) -> io::Result<Self> {
         let child = Arc::new(child);
-        record.origin.child = Some(child.pid());
+        record.origin.set_child(child.pid(), options.system);
         registration.update(record);
 
         let mut driver = TreeDriver::for_child(Arc::clone(&child), record);
@@ -265,14 +256,9 @@ impl<I: Io> Tree<I> {
 
     /// Ready once the runtime has heard that the child has exited. The child is then reaped.
     pub(crate) fn poll_exit(&self, cx: &mut Context<'_>) -> Poll<()> {
-        let Some(exit_watch) = &self.exit_watch else { return Poll::Ready(()) };
-        let try_reap = |_: BorrowedFd<'_>| {
-            if self.child.try_reap() { Ok(()) } else { Err(io::ErrorKind::WouldBlock.into()) }
-        };
-        match exit_watch.poll_io(cx, Interest::Read, try_reap) {
-            Poll::Ready(Ok(())) => Poll::Ready(()),
-            // A reactor fails only as it shuts down, and then the run is about to be dropped.
-            Poll::Ready(Err(_)) | Poll::Pending => Poll::Pending,
+        match &self.exit_watch {
+            Some(exit_watch) => exit_watch.poll(cx, &self.child),
+            None => Poll::Ready(()),
         }
     }
 
@@ -344,7 +330,7 @@ impl<I: Io> Tree<I> {
 
     /// Sends SIGINT to the child's process group, or to the child alone if it leads none.
     pub(crate) fn interrupt(&self) {
-        self.child.signal_group_or_child(Signal::INT);
+        self.child.interrupt();
     }
 
     /// Kills all the processes with no grace.
@@ -352,7 +338,7 @@ impl<I: Io> Tree<I> {
     /// The driver sends SIGKILL only after its scans. So that the child's group does no more work until
     /// then, it gets SIGSTOP before this returns.
     pub(crate) fn abort(&mut self) {
-        self.child.signal_group_or_child(Signal::STOP);
+        self.child.signal_without_a_scan(Signal::Stop);
         self.begin(TreeCommand::Kill);
     }
 
@@ -397,6 +383,11 @@ impl<I: Io> Tree<I> {
         if self.stays_registered
             && let Some(registration) = self.registration.take()
         {
+            // The run is about to close its pipes, and so free their ids.
+            if self.record.system.get().reuses_pipe_ids() {
+                self.record.pipes = [None; 2];
+                registration.update(self.record);
+            }
             registration.persist();
             jobs = Some(self.handle());
         }
@@ -418,7 +409,7 @@ impl<I: Io> Tree<I> {
     /// This is for when the driver is blocked in `/proc`, or gets no processor time. If it wakes later,
     /// it still carries out its requests.
     fn kill_without_the_driver(&self, mut report: TreeReport) -> TreeReport {
-        if self.child.signal_group_or_child(Signal::KILL) {
+        if self.child.signal_without_a_scan(Signal::Kill) {
             report.escalated = true;
         }
         // No scan will tell when the killed processes have died, so they get the whole timeout.
@@ -444,8 +435,7 @@ impl<I: Io> Tree<I> {
 
     /// A quick check after the child's exit. `false` means that no process of the run is left.
     fn may_have_leftovers(&self) -> bool {
-        let group_has_members = self.child.signal_group(None);
-        if group_has_members {
+        if self.child.group_has_members() {
             return true;
         }
         // An adopted child has no mark, so its daemons could not be found anyway.

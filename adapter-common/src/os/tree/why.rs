@@ -5,13 +5,25 @@
 use std::io;
 use std::time::Duration;
 
-use rustix::process::getpid;
 use unwedge_core::run::Diagnosis;
-use unwedge_core::run::internal::{Circumstances, Process, Tense, diagnose};
+use unwedge_core::run::internal::snapshot::{Observed, Role, Snapshot};
+use unwedge_core::run::internal::{Circumstances, Process, Tense, diagnose, show_process};
 
 use super::SystemKind;
-use super::pids::{from_number, to_core};
-use super::system::{Effort, System};
+use super::native::pids::from_number;
+
+/// How far a system may go to find out what processes are waiting for.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux has much to look at"))]
+pub(crate) struct Effort {
+    /// The processor time after which it looks at no further thread, and searches no further process.
+    pub(crate) cpu_time: Duration,
+    /// Whether it looks for the holders of each pipe among all processes. That is needed unless the members
+    /// are a whole run: the other end may be with the parent of the first member.
+    pub(crate) searches_everyone: bool,
+    /// Only tests turn this off, to stand in for a system that hides what system call a thread is in.
+    pub(crate) reads_system_calls: bool,
+}
 
 impl Effort {
     /// For a run that is about to be stopped, which must not be delayed by more than 50 ms. The second
@@ -32,23 +44,23 @@ impl Effort {
 
 /// Diagnoses these live processes.
 pub(super) fn diagnose_members<'a>(
-    system: &dyn System,
+    system: SystemKind,
     members: impl Iterator<Item = &'a Process>,
     circumstances: &Circumstances,
     effort: Effort,
 ) -> Diagnosis {
     // A keeper is only a helper of another member. And we are among the members if we were asked about
     // one of our own ancestors.
-    let is_subject = |member: &&Process| !member.is_keeper && member.pid != to_core(getpid());
+    let is_subject = |member: &&Process| !member.is_keeper && member.pid.0 != std::process::id();
     let members: Vec<Process> = members.filter(is_subject).copied().collect();
-    diagnose(&system.observe(&members, effort), circumstances)
+    diagnose(&system.get().observe(&members, effort), circumstances)
 }
 
 /// Diagnoses any process of this user, with its descendants.
 pub(crate) fn diagnose_descendants(pid: u32, effort: Effort) -> io::Result<Diagnosis> {
     let root = from_number(pid).ok_or_else(|| no_such_process(pid))?;
-    let system = SystemKind::Native.get();
-    let tree = system.with_descendants(root)?;
+    let system = SystemKind::Native;
+    let tree = system.get().with_descendants(root)?;
     if tree.is_empty() {
         return Err(no_such_process(pid));
     }
@@ -58,4 +70,12 @@ pub(crate) fn diagnose_descendants(pid: u32, effort: Effort) -> io::Result<Diagn
 
 fn no_such_process(pid: u32) -> io::Error {
     io::Error::new(io::ErrorKind::NotFound, format!("no live process has the pid {pid}"))
+}
+
+/// The snapshot of a system that does not tell what processes are doing.
+pub(crate) fn unobserved(members: &[Process]) -> Snapshot {
+    let unseen = |member: &Process| {
+        Observed::new(member.pid, member.parent, show_process(member.pid, &[]), Role::Member)
+    };
+    Snapshot { processes: members.iter().map(unseen).collect(), is_partial: true }
 }

@@ -7,7 +7,6 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll, ready};
@@ -16,6 +15,8 @@ use futures_io::AsyncWrite;
 
 use super::MAX_IO_PER_POLL;
 use crate::os::stdio::pipe::{self, SigpipeGuard};
+use crate::os::stdio::terminal::Typist;
+use crate::os::{AsEnd, End, OwnedEnd};
 use crate::process::WriteError;
 use crate::runtime::{Interest, Io, Runtime};
 use crate::sync::lock;
@@ -36,10 +37,8 @@ pub(super) struct Input<R: Runtime>(Arc<Mutex<InputState<R>>>);
 /// - The queue is empty once the pipe is closed.
 /// - A pipe that is closing is closed as soon as the queue is empty.
 struct InputState<R: Runtime> {
-    /// Our end of the pipe or terminal. `None` once it is closed.
-    pipe: Option<R::Io>,
-    /// Held while the pipe is open. `None` for a terminal, where a write never raises SIGPIPE.
-    sigpipe_guard: Option<SigpipeGuard>,
+    /// `None` once it is closed.
+    pipe: Option<Writer<R>>,
     /// The input that the pipe has not taken yet.
     queue: VecDeque<u8>,
     /// Whether new input is refused, and the pipe is to be closed once the queue is empty.
@@ -50,16 +49,42 @@ struct InputState<R: Runtime> {
     caller: WakerSlot,
 }
 
+/// Our end of the pipe or terminal.
+struct Writer<R: Runtime> {
+    io: R::Io,
+    target: Target,
+}
+
+/// What the input leads to.
+pub(super) enum Target {
+    Pipe { _guard: SigpipeGuard },
+    Terminal(Typist),
+}
+
+impl Target {
+    fn write(&mut self, end: End<'_>, bytes: &[u8]) -> io::Result<usize> {
+        match self {
+            Self::Pipe { .. } => pipe::write(end, bytes),
+            Self::Terminal(typist) => typist.write(end, bytes),
+        }
+    }
+}
+
+impl<R: Runtime> Writer<R> {
+    fn try_write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.target.write(self.io.as_end(), bytes)
+    }
+
+    fn poll_write(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.io.poll_io(cx, Interest::Write, |end| self.target.write(end, bytes))
+    }
+}
+
 impl<R: Runtime> Input<R> {
     /// An input that writes to `our_end`, beginning with `first_bytes`.
-    pub(super) fn new(
-        our_end: OwnedFd,
-        sigpipe_guard: Option<SigpipeGuard>,
-        first_bytes: Vec<u8>,
-    ) -> io::Result<Self> {
+    pub(super) fn new(our_end: OwnedEnd, target: Target, first_bytes: Vec<u8>) -> io::Result<Self> {
         Ok(Self(Arc::new(Mutex::new(InputState {
-            pipe: Some(pipe::register(our_end)?),
-            sigpipe_guard,
+            pipe: Some(Writer { io: pipe::register(our_end)?, target }),
             queue: first_bytes.into(),
             is_closing: false,
             driver: WakerSlot::default(),
@@ -70,16 +95,17 @@ impl<R: Runtime> Input<R> {
     /// Takes all of the bytes or none, without waiting. The driver must be polled afterwards.
     pub(super) fn push(&self, bytes: &[u8]) -> Result<(), WriteError> {
         let mut state = lock(&self.0);
+        let queued = state.queue.len();
         let Some(pipe) = state.writable_pipe() else { return Err(WriteError::Closed) };
-        if state.queue.len() >= MAX_QUEUED {
+        if queued >= MAX_QUEUED {
             return Err(WriteError::Full);
         }
 
         // Write at once if possible. If the caller next calls `Running::interrupt`, which also acts at
         // once, the input then reaches the child before the signal does.
         let mut written = 0;
-        if state.queue.is_empty() {
-            match pipe::write(pipe.as_fd(), bytes) {
+        if queued == 0 {
+            match pipe.try_write(bytes) {
                 Ok(count) => written = count,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                 // In practice this is `BrokenPipe`: the child has closed its stdin, or has exited.
@@ -142,16 +168,16 @@ impl<R: Runtime> Input<R> {
 
 impl<R: Runtime> InputState<R> {
     /// The pipe, if it takes new input.
-    fn writable_pipe(&self) -> Option<&R::Io> {
-        if self.is_closing { None } else { self.pipe.as_ref() }
+    fn writable_pipe(&mut self) -> Option<&mut Writer<R>> {
+        if self.is_closing { None } else { self.pipe.as_mut() }
     }
 
     /// Writes from the queue, and is ready once that is empty.
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let Some(pipe) = &self.pipe else { return Poll::Ready(Err(broken_pipe())) };
+        let Some(pipe) = &mut self.pipe else { return Poll::Ready(Err(broken_pipe())) };
         for _ in 0..MAX_IO_PER_POLL {
             let (oldest, _) = self.queue.as_slices();
-            let count = ready!(pipe.poll_io(cx, Interest::Write, |fd| pipe::write(fd, oldest)))?;
+            let count = ready!(pipe.poll_write(cx, oldest))?;
             if count == self.queue.len() {
                 // A new queue frees the memory of the old one, which may be large.
                 self.queue = VecDeque::new();
@@ -181,7 +207,6 @@ fn handle_empty_queue<R: Runtime>(mut state: MutexGuard<'_, InputState<R>>) {
 /// Closes the pipe, and wakes both tasks so that they notice.
 fn close<R: Runtime>(mut state: MutexGuard<'_, InputState<R>>) {
     state.queue = VecDeque::new();
-    state.sigpipe_guard = None;
     let pipe = state.pipe.take();
     let driver = state.driver.take();
     let caller = state.caller.take();
@@ -227,11 +252,12 @@ impl<R: Runtime> AsyncWrite for PipedStdin<R> {
     ) -> Poll<io::Result<usize>> {
         let Some(input) = &self.input else { return Poll::Ready(Err(broken_pipe())) };
         let mut state = lock(&input.0);
+        let has_queue = !state.queue.is_empty();
         let Some(pipe) = state.writable_pipe() else { return Poll::Ready(Err(broken_pipe())) };
 
         // Queued input was given earlier, so it must be written first.
-        if state.queue.is_empty() {
-            let written = pipe.poll_io(cx, Interest::Write, |fd| pipe::write(fd, bytes));
+        if !has_queue {
+            let written = pipe.poll_write(cx, bytes);
             if written.is_ready() {
                 return written;
             }

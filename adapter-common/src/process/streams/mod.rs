@@ -12,24 +12,25 @@ mod reader;
 mod stdout;
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
 use std::process::Stdio;
 use std::task::Context;
 
 use unwedge_core::Instant;
 use unwedge_core::run::Stream;
 
-use self::input::Input;
 pub use self::input::PipedStdin;
+use self::input::{Input, Target};
 pub(super) use self::reader::Activity;
 use self::reader::OutputReader;
 pub use self::stdout::PipedStdout;
 use super::WriteError;
 use super::shared_output::SharedOutput;
+use crate::os::stdio::TerminalSize;
 use crate::os::stdio::pipe::{self, StdinPipe};
-use crate::os::stdio::terminal::{Terminal, TerminalSize};
-use crate::os::tree::{ChildStreams, OutputIds, Stdin, System};
-use crate::runtime::{ForeignChild, Runtime};
+use crate::os::stdio::terminal::Terminal;
+use crate::os::tree::{ChildStreams, OutputIds, Stdin, SystemKind};
+use crate::os::{AsEnd, Handle, OwnedEnd};
+use crate::runtime::Runtime;
 
 /// The most reads or writes on one pipe in one poll. After that the driver yields, so that a flood
 /// holds up neither other tasks nor the run's own deadlines. The number is a guess.
@@ -46,6 +47,7 @@ pub(super) struct StdioConfig {
     /// The size of the child's terminal, if it is to have one.
     pub(super) terminal: Option<TerminalSize>,
     /// The child's streams, if the caller has made them itself. The other fields are then ignored.
+    #[cfg(unix)]
     pub(super) supplied: Option<ChildStreams>,
 }
 
@@ -73,7 +75,7 @@ pub(super) struct Streams<R: Runtime> {
 
 impl<R: Runtime> Streams<R> {
     /// A set with no streams yet, to be filled by [`Self::open`] or [`Self::adopt`].
-    pub(super) fn new(output: SharedOutput, system: &'static dyn System) -> Self {
+    pub(super) fn new(output: SharedOutput, system: SystemKind) -> Self {
         Self {
             input: None,
             stdin_stays_open: false,
@@ -86,8 +88,13 @@ impl<R: Runtime> Streams<R> {
 
     /// Creates the streams for a new child, and returns the child's ends.
     pub(super) fn open(&mut self, config: StdioConfig) -> io::Result<ChildStreams> {
+        #[cfg(unix)]
         if let Some(streams) = config.supplied {
-            self.output_ids.pipes = streams.outputs.each_ref().map(|end| pipe::id(end.as_fd()));
+            // We do not hold these pipes open, so their ids may pass on while the run lasts.
+            if !self.reader.system().get().reuses_pipe_ids() {
+                self.output_ids.pipes =
+                    streams.outputs.each_ref().map(|end| pipe::id(end.as_end()));
+            }
             return Ok(streams);
         }
 
@@ -115,7 +122,11 @@ impl<R: Runtime> Streams<R> {
     }
 
     /// Takes over the output pipes of a child that runs already, and returns their identities.
-    pub(super) fn adopt(&mut self, child: &mut dyn ForeignChild) -> io::Result<OutputIds> {
+    #[cfg(unix)]
+    pub(super) fn adopt(
+        &mut self,
+        child: &mut dyn crate::runtime::ForeignChild,
+    ) -> io::Result<OutputIds> {
         let pipes = child.take_outputs()?;
         if let Some(stdout) = pipes.stdout {
             self.add_output_pipe(Stream::Stdout, stdout)?;
@@ -127,23 +138,22 @@ impl<R: Runtime> Streams<R> {
     }
 
     /// Creates the pipe for one output stream, and returns the child's end.
-    fn open_output_pipe(&mut self, stream: Stream) -> io::Result<OwnedFd> {
-        let (our_end, child_end) = io::pipe()?;
-        self.add_output_pipe(stream, our_end.into())?;
-        Ok(child_end.into())
+    fn open_output_pipe(&mut self, stream: Stream) -> io::Result<Handle> {
+        let (our_end, child_end) = pipe::open_output()?;
+        self.add_output_pipe(stream, our_end)?;
+        Ok(child_end)
     }
 
-    fn add_output_pipe(&mut self, stream: Stream, our_end: OwnedFd) -> io::Result<()> {
+    fn add_output_pipe(&mut self, stream: Stream, our_end: OwnedEnd) -> io::Result<()> {
         // `pipes` has stdout first and stderr second, which is the order of `Stream`'s variants.
-        self.output_ids.pipes[stream as usize] = pipe::id(our_end.as_fd());
+        self.output_ids.pipes[stream as usize] = pipe::id(our_end.as_end());
         self.reader.add(stream, our_end)
     }
 
     /// Creates the child's terminal, whose output is the run's stdout, and returns the child's side.
-    fn open_terminal(&mut self, size: TerminalSize) -> io::Result<OwnedFd> {
+    fn open_terminal(&mut self, size: TerminalSize) -> io::Result<Handle> {
         let (terminal, child_side) = Terminal::open(size)?;
-        self.output_ids =
-            OutputIds { pipes: [pipe::id(child_side.as_fd()), None], is_terminal: true };
+        self.output_ids = OutputIds { pipes: [terminal.id(), None], is_terminal: true };
         self.reader.add(Stream::Stdout, terminal.duplicate()?)?;
         self.terminal = Some(terminal);
         Ok(child_side)
@@ -151,14 +161,15 @@ impl<R: Runtime> Streams<R> {
 
     /// Returns the child's stdin, which gives `bytes` first. If the child has a terminal,
     /// `child_stdout` is the child's side of that terminal.
-    fn open_stdin(&mut self, bytes: Vec<u8>, child_stdout: &OwnedFd) -> io::Result<OwnedFd> {
+    fn open_stdin(&mut self, bytes: Vec<u8>, child_stdout: &Handle) -> io::Result<Handle> {
         // A terminal is the child's stdin only if no bytes are given, because it would echo and edit
         // them. If the caller is not to type on it, it gets no `input`, and `poll_input` types Ctrl-D.
         if bytes.is_empty()
             && let Some(terminal) = &self.terminal
         {
             if self.stdin_stays_open {
-                self.input = Some(Input::new(terminal.duplicate()?, None, bytes)?);
+                let (our_side, typist) = terminal.typist()?;
+                self.input = Some(Input::new(our_side, Target::Terminal(typist), bytes)?);
                 self.input_is_typed = true;
             }
             return child_stdout.try_clone();
@@ -168,7 +179,7 @@ impl<R: Runtime> Streams<R> {
         }
 
         let StdinPipe { our_end, child_end, sigpipe_guard } = StdinPipe::open()?;
-        let input = Input::new(our_end, Some(sigpipe_guard), bytes)?;
+        let input = Input::new(our_end, Target::Pipe { _guard: sigpipe_guard }, bytes)?;
         if !self.stdin_stays_open {
             input.close_when_flushed();
         }

@@ -8,7 +8,6 @@
 //! where the system allows, the kernel discards those without copying them to us.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -18,8 +17,9 @@ use unwedge_core::run::internal::Transcript;
 
 use super::MAX_IO_PER_POLL;
 use super::stdout::{PipedStdout, StdoutMonitor};
-use crate::os::stdio::pipe;
-use crate::os::tree::System;
+use crate::os::stdio::{pipe, read_buffered};
+use crate::os::tree::SystemKind;
+use crate::os::{AsEnd, End, OwnedEnd};
 use crate::process::shared_output::SharedOutput;
 use crate::process::spill::{Spill, SpillFile};
 use crate::runtime::{Interest, Io, Runtime};
@@ -38,6 +38,8 @@ pub(crate) enum Activity {
 pub(crate) struct OutputReader<R: Runtime> {
     /// The pipes that we drain. Each is removed when it reaches its end.
     pipes: Vec<OutputPipe<R>>,
+    /// Those that have ended. They stay open while the run lasts, so that no other pipe gets their ids.
+    ended_pipes: Vec<OutputPipe<R>>,
     /// Set if the caller was given stdout to read. That pipe is then not in `pipes`.
     piped_stdout: Option<StdoutMonitor<R>>,
     sink: Sink,
@@ -49,7 +51,7 @@ struct OutputPipe<R: Runtime> {
 }
 
 impl<R: Runtime> OutputReader<R> {
-    pub(super) fn new(output: SharedOutput, system: &'static dyn System) -> Self {
+    pub(super) fn new(output: SharedOutput, system: SystemKind) -> Self {
         let sink = Sink {
             output,
             spill_file: None,
@@ -57,11 +59,16 @@ impl<R: Runtime> OutputReader<R> {
             buffer: Vec::with_capacity(READ_SIZE),
             is_flooded: [false; 2],
         };
-        Self { pipes: Vec::new(), piped_stdout: None, sink }
+        Self { pipes: Vec::new(), ended_pipes: Vec::new(), piped_stdout: None, sink }
+    }
+
+    #[cfg(unix)]
+    pub(super) fn system(&self) -> SystemKind {
+        self.sink.system
     }
 
     /// Adds a pipe or a terminal to drain.
-    pub(super) fn add(&mut self, stream: Stream, our_end: OwnedFd) -> io::Result<()> {
+    pub(super) fn add(&mut self, stream: Stream, our_end: OwnedEnd) -> io::Result<()> {
         self.pipes.push(OutputPipe { stream, io: pipe::register(our_end)? });
         Ok(())
     }
@@ -98,13 +105,13 @@ impl<R: Runtime> OutputReader<R> {
 
     /// Whether any process can still write output, including to a stdout that the caller reads.
     pub(crate) fn has_writers(&self) -> bool {
-        self.pipes.iter().any(|pipe| pipe::has_peer(pipe.io.as_fd()))
+        self.pipes.iter().any(|pipe| pipe::has_peer(pipe.io.as_end()))
             || self.piped_stdout.as_ref().is_some_and(StdoutMonitor::has_writers)
     }
 
     /// Whether a pipe that we drain holds output now, even if the runtime has not noticed yet.
     pub(crate) fn has_unread_output(&self) -> bool {
-        self.pipes.iter().any(|pipe| pipe::unread_len(pipe.io.as_fd()) > 0)
+        self.pipes.iter().any(|pipe| pipe::unread_len(pipe.io.as_end()) > 0)
     }
 
     /// Whether a writer may be blocked until the caller reads its piped stdout.
@@ -143,7 +150,7 @@ impl<R: Runtime> OutputReader<R> {
                 activity = Activity::Output;
             }
             if progress.has_ended {
-                self.pipes.remove(index);
+                self.ended_pipes.push(self.pipes.remove(index));
             } else {
                 index += 1;
             }
@@ -159,8 +166,8 @@ impl<R: Runtime> OutputReader<R> {
             self.pipes.push(OutputPipe { stream: Stream::Stdout, io });
         }
         for pipe in &self.pipes {
-            let fd = pipe.io.as_fd();
-            pipe::read_buffered(fd, || self.sink.consume(pipe.stream, fd));
+            let fd = pipe.io.as_end();
+            read_buffered(fd, || self.sink.consume(pipe.stream, fd));
         }
     }
 
@@ -168,10 +175,10 @@ impl<R: Runtime> OutputReader<R> {
     /// leftovers that write to it then neither block nor die of SIGPIPE.
     pub(crate) fn discard_later_output(&mut self) {
         for pipe in self.pipes.drain(..) {
-            if !pipe::has_peer(pipe.io.as_fd()) {
+            if !pipe::has_peer(pipe.io.as_end()) {
                 continue;
             }
-            if let Err(error) = pipe::discard_in_background(pipe.io.as_fd()) {
+            if let Err(error) = pipe::discard_in_background(pipe.io.as_end()) {
                 tracing::warn!("a background process may get SIGPIPE: cannot start cat: {error}");
             }
         }
@@ -181,6 +188,7 @@ impl<R: Runtime> OutputReader<R> {
     /// written. Returns what that file holds, if there is one.
     pub(crate) fn close(self, timeout: Duration) -> Option<Spill> {
         drop(self.pipes);
+        drop(self.ended_pipes);
         self.sink.output.with_transcript(Transcript::close);
         let file = self.sink.spill_file?;
         Some(file.close(timeout))
@@ -223,7 +231,7 @@ impl<R: Runtime> OutputPipe<R> {
 struct Sink {
     output: SharedOutput,
     spill_file: Option<SpillFile>,
-    system: &'static dyn System,
+    system: SystemKind,
     /// The memory for one read.
     buffer: Vec<u8>,
     /// Whether each stream has passed its cap, indexed by `stream as usize`: stdout, then stderr.
@@ -232,7 +240,7 @@ struct Sink {
 
 impl Sink {
     /// Takes some bytes out of a pipe, and returns how many. Zero means that the stream has ended.
-    fn consume(&mut self, stream: Stream, fd: BorrowedFd<'_>) -> io::Result<usize> {
+    fn consume(&mut self, stream: Stream, fd: End<'_>) -> io::Result<usize> {
         match self.discard_unwanted(stream, fd) {
             Some(count) => Ok(count),
             None => self.read(stream, fd),
@@ -241,7 +249,7 @@ impl Sink {
 
     /// Has the kernel drop the bytes in a pipe that nobody would keep or search. Returns how many it
     /// dropped, or `None` if it dropped none.
-    fn discard_unwanted(&mut self, stream: Stream, fd: BorrowedFd<'_>) -> Option<usize> {
+    fn discard_unwanted(&mut self, stream: Stream, fd: End<'_>) -> Option<usize> {
         if !self.is_flooded[stream as usize] {
             return None;
         }
@@ -255,7 +263,7 @@ impl Sink {
             return None;
         }
 
-        match self.system.discard(fd, unwanted) {
+        match self.system.get().discard(fd, unwanted) {
             // Discarding fails on some systems, and always for a terminal. Nothing is lost: `consume`
             // then does a plain read, which takes the same bytes or reports what is wrong.
             Ok(0) | Err(_) => None,
@@ -267,7 +275,7 @@ impl Sink {
     }
 
     /// Reads once from a pipe, into the spill file and the transcript.
-    fn read(&mut self, stream: Stream, fd: BorrowedFd<'_>) -> io::Result<usize> {
+    fn read(&mut self, stream: Stream, fd: End<'_>) -> io::Result<usize> {
         self.buffer.clear();
         let count = pipe::read_appending(fd, &mut self.buffer)?;
         if let Some(file) = &mut self.spill_file {
@@ -281,7 +289,7 @@ impl Sink {
         if is_truncated && !self.is_flooded[stream as usize] {
             self.is_flooded[stream as usize] = true;
             // With a larger pipe, a flood takes fewer system calls and wake-ups.
-            self.system.grow(fd);
+            self.system.get().grow(fd);
         }
         Ok(count)
     }

@@ -7,7 +7,6 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::io::{self, Read};
-use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
@@ -16,7 +15,8 @@ use futures_io::AsyncRead;
 use unwedge_core::Instant;
 
 use crate::clock::real_now;
-use crate::os::stdio::pipe;
+use crate::os::AsEnd;
+use crate::os::stdio::{pipe, read_buffered};
 use crate::runtime::{Interest, Io, Runtime};
 use crate::sync::lock;
 use crate::waker_slot::WakerSlot;
@@ -80,21 +80,21 @@ impl<R: Runtime> StdoutMonitor<R> {
         let mut state = lock(&self.0);
         let last_read = state.last_read.take();
         match &state.pipe {
-            Some(pipe) if pipe::unread_len(pipe.as_fd()) > 0 => Some(real_now()),
+            Some(pipe) if pipe::unread_len(pipe.as_end()) > 0 => Some(real_now()),
             _ => last_read,
         }
     }
 
     /// Whether any process can still write to the pipe.
     pub(super) fn has_writers(&self) -> bool {
-        lock(&self.0).pipe.as_ref().is_some_and(|pipe| pipe::has_peer(pipe.as_fd()))
+        lock(&self.0).pipe.as_ref().is_some_and(|pipe| pipe::has_peer(pipe.as_end()))
     }
 
     /// Whether a writer may be blocked until the caller reads.
     pub(super) fn is_waiting_for_caller(&self) -> bool {
         let state = lock(&self.0);
         let Some(pipe) = &state.pipe else { return false };
-        pipe::unread_len(pipe.as_fd()) >= MAYBE_FULL && pipe::has_peer(pipe.as_fd())
+        pipe::unread_len(pipe.as_end()) >= MAYBE_FULL && pipe::has_peer(pipe.as_end())
     }
 
     /// Takes the pipe back at the finish. The caller can still read what the pipe holds now, and
@@ -104,8 +104,8 @@ impl<R: Runtime> StdoutMonitor<R> {
         let pipe = state.pipe.take()?;
         if !state.is_abandoned {
             let mut buffer = [0; FINAL_READ_SIZE];
-            pipe::read_buffered(pipe.as_fd(), || {
-                let count = pipe::read(pipe.as_fd(), &mut buffer)?;
+            read_buffered(pipe.as_end(), || {
+                let count = pipe::read(pipe.as_end(), &mut buffer)?;
                 state.final_bytes.extend(&buffer[..count]);
                 Ok(count)
             });

@@ -1,4 +1,4 @@
-//! The code that other Unix systems use, run on Linux.
+//! The code for a system that does not list its processes, such as a BSD or a strict sandbox.
 
 use super::*;
 
@@ -52,10 +52,10 @@ fn a_stop_is_not_taken_for_the_exit() {
 }
 
 #[test]
-fn what_needs_linux_is_refused() {
+fn what_needs_a_list_of_processes_is_refused() {
     let command = || Command::new("true").portable();
     for command in [command().max_memory(1 << 30), command().detached(Detached::Kill)] {
         let refusal = block_on(command.run()).unwrap_err().to_string();
-        assert!(refusal.contains("need Linux"), "{refusal}");
+        assert!(refusal.contains("need to list processes"), "{refusal}");
     }
 }

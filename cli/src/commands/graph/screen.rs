@@ -2,16 +2,12 @@
 
 use std::io::{self, Read};
 
-use rustix::termios::{
-    LocalModes, OptionalActions, SpecialCodeIndex, Termios, tcgetattr, tcgetpgrp, tcgetwinsize,
-    tcsetattr,
-};
 use tokio_util::sync::CancellationToken;
-use unwedge_cli_common::signals::is_foreground;
+use unwedge_cli_common::terminal::SavedModes;
 
 use crate::exit::Failure;
 use crate::output;
-use crate::output::terminal::{DIM, WRAPPING_OFF, WRAPPING_ON, styled};
+use crate::output::terminal::{self, DIM, WRAPPING_OFF, WRAPPING_ON, styled};
 
 const ENTER_ALTERNATE_SCREEN: &str = "\x1b[?1049h";
 const LEAVE_ALTERNATE_SCREEN: &str = "\x1b[?1049l";
@@ -24,7 +20,7 @@ const ERASE_BELOW: &str = "\x1b[J";
 /// The terminal's alternate screen, with no cursor and no wrapping, until this is dropped.
 pub struct Screen {
     /// The modes to restore on stdin. `None` if we have not changed them.
-    original_modes: Option<Termios>,
+    original_modes: Option<SavedModes>,
     /// Whether a thread reads keys from stdin. Only then does the footer offer `q`.
     reads_keys: bool,
 }
@@ -33,7 +29,8 @@ impl Screen {
     /// Switches to the alternate screen. If keys can be read from stdin, the token `quit` is
     /// cancelled when the user presses `q`.
     pub fn enter(quit: CancellationToken) -> Result<Self, Failure> {
-        let mut screen = Self { original_modes: enable_single_keys(), reads_keys: false };
+        let mut screen =
+            Self { original_modes: SavedModes::enable_single_keys(), reads_keys: false };
         if screen.original_modes.is_some() {
             match start_key_reader(quit) {
                 Ok(()) => screen.reads_keys = true,
@@ -47,11 +44,11 @@ impl Screen {
 
     /// Shows as much of `text` as fits above a footer.
     pub fn show(&self, text: &str) -> Result<(), Failure> {
-        let max_lines = match tcgetwinsize(io::stdout()) {
+        let max_lines = match terminal::size() {
             // The last row is the footer's.
-            Ok(size) if size.ws_row > 0 => usize::from(size.ws_row) - 1,
+            Some((_, rows)) => rows - 1,
             // The terminal does not tell its height.
-            _ => usize::MAX,
+            None => usize::MAX,
         };
 
         // Each line replaces the old one, since clearing the whole screen first would flicker.
@@ -74,33 +71,7 @@ impl Screen {
 impl Drop for Screen {
     fn drop(&mut self) {
         output::print_best_effort(format!("{WRAPPING_ON}{SHOW_CURSOR}{LEAVE_ALTERNATE_SCREEN}"));
-
-        if let Some(modes) = &self.original_modes
-            && let Err(error) = tcsetattr(io::stdin(), OptionalActions::Now, modes)
-        {
-            tracing::debug!("cannot restore the terminal's modes: {error}");
-        }
     }
-}
-
-/// Has stdin give each key at once and without echo. Returns the modes that it had, or `None` if it
-/// is no terminal that we may change.
-fn enable_single_keys() -> Option<Termios> {
-    // The system stops a background job that changes its controlling terminal. Any other terminal
-    // reports no foreground group to us, and is safe to change.
-    let is_controlling_terminal = tcgetpgrp(io::stdin()).is_ok();
-    if is_controlling_terminal && !is_foreground(io::stdin()) {
-        return None;
-    }
-
-    // If either system call fails, the modes are unchanged, and the footer offers only Ctrl-C.
-    let original = tcgetattr(io::stdin()).ok()?;
-    let mut modes = original.clone();
-    modes.local_modes.remove(LocalModes::ICANON | LocalModes::ECHO);
-    // A read returns as soon as it has one byte.
-    modes.special_codes[SpecialCodeIndex::VMIN] = 1;
-    tcsetattr(io::stdin(), OptionalActions::Now, &modes).ok()?;
-    Some(original)
 }
 
 /// Starts a thread that cancels the token `quit` when the user presses `q`.

@@ -3,7 +3,6 @@
 use std::cell::Cell;
 use std::io::{self, BufRead};
 
-use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
 use rustyline::completion::Completer;
 use rustyline::error::ReadlineError;
 use rustyline::highlight::Highlighter;
@@ -12,6 +11,7 @@ use rustyline::history::MemHistory;
 use rustyline::validate::Validator;
 use rustyline::{Config, Context, Editor, Helper};
 use tokio::sync::mpsc::{Receiver, Sender, channel};
+use unwedge_cli_common::terminal::SavedModes;
 
 use crate::output;
 
@@ -32,13 +32,13 @@ pub(super) enum Input {
 pub(super) struct Keyboard {
     inputs: Receiver<Input>,
     /// The editor's thread may be blocked in a read when we exit, and so cannot restore these itself.
-    terminal_modes: Option<Termios>,
+    terminal_modes: Option<SavedModes>,
 }
 
 impl Keyboard {
     /// Reads from a terminal, with a line editor.
     pub(super) fn of_terminal() -> io::Result<Self> {
-        let terminal_modes = Some(tcgetattr(io::stdin())?);
+        let terminal_modes = Some(SavedModes::save()?);
         Ok(Self { inputs: spawn(edit_lines)?, terminal_modes })
     }
 
@@ -54,10 +54,8 @@ impl Keyboard {
 
 impl Drop for Keyboard {
     fn drop(&mut self) {
-        let Some(modes) = &self.terminal_modes else { return };
-        output::print_best_effort(BRACKETED_PASTE_OFF);
-        if let Err(error) = tcsetattr(io::stdin(), OptionalActions::Now, modes) {
-            tracing::debug!("the terminal has gone: {error}");
+        if self.terminal_modes.is_some() {
+            output::print_best_effort(BRACKETED_PASTE_OFF);
         }
     }
 }

@@ -11,7 +11,6 @@ use std::io::{self, IsTerminal};
 use std::pin::pin;
 use std::time::Instant;
 
-use rustix::termios::tcgetwinsize;
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::task::JoinSet;
 use unwedge_cli_common::message::{full_text, is_wanted};
@@ -187,7 +186,7 @@ impl<'a> Inbox<'a> {
 
     /// Shows an agent's text. The terminal must not wrap it, as the next row would have no bar.
     fn quote(&mut self, text: &str) {
-        let columns = tcgetwinsize(io::stdout()).map_or(0, |size| usize::from(size.ws_col));
+        let columns = output::terminal::size().map_or(0, |(columns, _)| columns);
         let width = columns.checked_sub(BAR.chars().count() + 1).filter(|&width| width > 0);
         for line in escape_controls(text).lines() {
             let line = line.replace('\t', "    ");

@@ -5,15 +5,14 @@ mod stdin;
 
 use std::fmt::Display;
 use std::io;
-use std::os::unix::process::parent_id;
 use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
 
-use rustix::process::Signal;
 use serde_json::json;
+use unwedge_adapter::internal::ancestry::parent_id;
 use unwedge_cli_common::departure;
-use unwedge_cli_common::signals::{JobControl, StopSignals};
+use unwedge_cli_common::signals::{JobControl, Signal, StopSignals};
 use unwedge_tokio::{Command, Outcome, Report, Running, Settings};
 
 use super::program::RunFlags;

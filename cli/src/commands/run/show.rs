@@ -4,15 +4,15 @@
 
 use std::borrow::Cow;
 use std::io;
-use std::os::fd::AsFd;
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use tokio::task::spawn_blocking;
 use unwedge_cli_common::report::had_leftovers;
+use unwedge_cli_common::stdio::{streams_are_one_file, write_unbuffered};
 use unwedge_tokio::{Chunk, Outcome, Output, Report, Running, Stream};
 
-use crate::output::{stderr, streams_are_one_file, write_unbuffered};
+use crate::output::stderr;
 
 static STREAMS_ARE_ONE_FILE: LazyLock<bool> = LazyLock::new(streams_are_one_file);
 
@@ -93,7 +93,7 @@ async fn write_stdout(bytes: Vec<u8>) -> io::Result<()> {
     if bytes.is_empty() {
         return Ok(());
     }
-    spawn_blocking(move || write_unbuffered(io::stdout().as_fd(), &bytes)).await?
+    spawn_blocking(move || write_unbuffered(io::stdout(), &bytes)).await?
 }
 
 /// Only queues the bytes, so that stdout flows even if nobody reads stderr. But if both streams are
@@ -107,7 +107,7 @@ async fn write_stderr(bytes: Vec<u8>) -> io::Result<()> {
         return Ok(());
     }
 
-    let written = spawn_blocking(move || write_unbuffered(io::stderr().as_fd(), &bytes)).await?;
+    let written = spawn_blocking(move || write_unbuffered(io::stderr(), &bytes)).await?;
     if let Err(error) = written {
         // Losing the reader of stderr is no reason to stop the program.
         tracing::debug!("cannot write to stderr: {error}");

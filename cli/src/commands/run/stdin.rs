@@ -12,8 +12,6 @@ use std::io::{self, IsTerminal, PipeWriter, Read};
 use std::path::Path;
 use std::process::Stdio;
 
-use rustix::fs::{Access, access};
-
 pub fn open(path: &Path) -> io::Result<Stdio> {
     if path == Path::new("-") {
         if io::stdin().is_terminal() {
@@ -32,7 +30,8 @@ pub fn open(path: &Path) -> io::Result<Stdio> {
 
     // The relay thread opens the path only while the program is starting. Checking the permission
     // here lets the usual mistake fail the command, before the program runs with an empty input.
-    access(path, Access::READ_OK)?;
+    #[cfg(unix)]
+    rustix::fs::access(path, rustix::fs::Access::READ_OK)?;
     let path = path.to_owned();
     relay(move || File::open(path))
 }

@@ -24,6 +24,8 @@ const WAKE_NOTE: &str =
     "--wake starts a turn when a message comes, which costs tokens. Leave it out if you prefer.";
 const NO_WAKE_NOTE: &str = "An idle agent is woken only if you add a --wake-command.";
 const PERMISSIONS_NOTE: &str = "So that asks raise no dialog. Your own tools still do.";
+const NO_HOOKS: &str = "the status hooks are left out, as the path of unwedge or of its broker has a space or \
+    punctuation, which the shells of Windows quote in different ways";
 const PI_NOTE: &str = "It needs the pi-intercom extension.";
 
 /// The events, besides a permission dialog, that have a hook. Each shows that the dialog has gone.
@@ -164,23 +166,28 @@ impl Client {
             launcher = Some(new);
         }
 
-        let hook = command(&["hook", &self.name()]);
-        let folder = self.folder(home);
-        if self == Self::Claude {
-            parts.push(hooks(folder.join("settings.json"), &hook, &CLAUDE_EVENTS));
-        } else if self == Self::Codex {
+        if self == Self::Codex {
             parts.push(codex_variables(self.server_file(home)));
-            parts.push(hooks(folder.join("hooks.json"), &hook, &CODEX_EVENTS));
+        }
+        let mut obstacles = self.obstacles(home, &entry, workspace)?;
+        if let Some((file, events)) = self.hook_events() {
+            match hook_line(&command(&["hook", &self.name()])) {
+                Some(line) => parts.push(hooks(self.folder(home).join(file), &line, events)),
+                None => obstacles.push(NO_HOOKS.into()),
+            }
         }
 
         parts.extend(self.guard_parts(home, &program.path, guard, workspace)?);
-        Ok(Plan {
-            parts,
-            program,
-            launcher,
-            server_args,
-            obstacles: self.obstacles(home, &entry, workspace)?,
-        })
+        Ok(Plan { parts, program, launcher, server_args, obstacles })
+    }
+
+    /// The name of the file with its hooks, and the events that get one.
+    fn hook_events(self) -> Option<(&'static str, &'static [&'static str])> {
+        match self {
+            Self::Claude => Some(("settings.json", &CLAUDE_EVENTS)),
+            Self::Codex => Some(("hooks.json", &CODEX_EVENTS)),
+            Self::Gemini | Self::Opencode | Self::Pi => None,
+        }
     }
 
     /// Our entry among the client's servers as it is now, or null.
@@ -328,6 +335,8 @@ impl Client {
     fn shell_setting(self, home: &Home) -> Option<(PathBuf, Vec<String>)> {
         let settings = self.folder(home).join("settings.json");
         match self {
+            // `unwedge shell` needs Unix.
+            _ if cfg!(windows) => None,
             Self::Claude => Some((settings, keys(["env", "CLAUDE_CODE_SHELL"]))),
             Self::Opencode => Some((self.server_file(home), keys(["shell"]))),
             Self::Pi => Some((settings, keys(["shellPath"]))),
@@ -420,10 +429,22 @@ impl Client {
     }
 }
 
-fn hooks(path: PathBuf, command: &[String], events: &[&str]) -> Part {
-    // If the program has gone, the shell's complaint and its exit code must not reach the client either.
-    let command = format!("{} 2>/dev/null || true", launcher::join(command));
-    let add = |event: &&str| Edit::Hook(keys(["hooks", event]), command.clone());
+/// A hook's command, as a line for the client's shell.
+///
+/// On Windows that shell may be bash, PowerShell or `cmd`. No way of quoting suits all three, so there is a line
+/// only if no word needs any.
+fn hook_line(command: &[String]) -> Option<String> {
+    if !cfg!(windows) {
+        // If the program has gone, the shell's complaint and its exit code must not reach the client either.
+        return Some(format!("{} 2>/dev/null || true", launcher::join(command)));
+    }
+    let words: Vec<String> = command.iter().map(|word| word.replace('\\', "/")).collect();
+    let is_plain = |character: char| character.is_alphanumeric() || "/:._-~".contains(character);
+    if words.iter().all(|word| word.chars().all(is_plain)) { Some(words.join(" ")) } else { None }
+}
+
+fn hooks(path: PathBuf, line: &str, events: &[&str]) -> Part {
+    let add = |event: &&str| Edit::Hook(keys(["hooks", event]), line.into());
     Part::new(path, "the status hooks", [PERMISSION_EVENT].iter().chain(events).map(add).collect())
 }
 

@@ -3,11 +3,11 @@
 use std::fmt::Display;
 use std::fs;
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Access, access};
 use tempfile::NamedTempFile;
+use unwedge_adapter::internal::HOME;
+pub(super) use unwedge_adapter::internal::is_executable;
 use unwedge_tokio::Inert;
 
 use crate::exit::Failure;
@@ -29,8 +29,9 @@ pub(super) struct Home {
 impl Home {
     pub(super) fn find() -> Result<Self, Failure> {
         let home = std::env::home_dir().filter(|home| home.is_absolute());
-        home.map(Self::at)
-            .ok_or_else(|| Failure::other("set HOME to your home folder's absolute path"))
+        home.map(Self::at).ok_or_else(|| {
+            Failure::other(format_args!("set {HOME} to your home folder's absolute path"))
+        })
     }
 
     /// For showing paths, which needs no real home.
@@ -98,10 +99,6 @@ pub(super) fn read(path: &Path) -> io::Result<Option<String>> {
     fs::read_to_string(path).map(Some)
 }
 
-pub(super) fn is_executable(path: &Path) -> bool {
-    path.is_file() && access(path, Access::EXEC_OK).is_ok()
-}
-
 /// Where a chain of symbolic links ends, even if nothing is there yet.
 pub(super) fn follow_links(path: &Path) -> PathBuf {
     let mut path = path.to_owned();
@@ -129,17 +126,8 @@ impl Replacement {
 
         let mut content = tempfile::Builder::new().prefix(".unwedge-").tempfile_in(folder)?;
         content.write_all(bytes)?;
-        let file = content.as_file();
-        let mut permissions = fs::Permissions::from_mode(new_mode);
-        if let Ok(old) = fs::metadata(&target) {
-            let new = file.metadata()?;
-            if (new.uid(), new.gid()) != (old.uid(), old.gid()) {
-                fchown(file, Some(old.uid()), Some(old.gid()))?;
-            }
-            permissions = old.permissions();
-        }
-        file.set_permissions(permissions)?;
-        file.sync_all()?;
+        copy_permissions(&target, &content, new_mode)?;
+        content.as_file().sync_all()?;
         Ok(Self { content, target })
     }
 
@@ -149,4 +137,28 @@ impl Replacement {
             Err(error) => Err(file_error(&self.target, error.error)),
         }
     }
+}
+
+#[cfg(unix)]
+fn copy_permissions(target: &Path, content: &NamedTempFile, new_mode: u32) -> io::Result<()> {
+    use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+
+    let file = content.as_file();
+    let Ok(old) = fs::metadata(target) else {
+        return file.set_permissions(fs::Permissions::from_mode(new_mode));
+    };
+    let new = file.metadata()?;
+    if (new.uid(), new.gid()) != (old.uid(), old.gid()) {
+        fchown(file, Some(old.uid()), Some(old.gid()))?;
+    }
+    file.set_permissions(old.permissions())
+}
+
+/// A new file has the access list of its folder. The old one may have had another.
+#[cfg(windows)]
+fn copy_permissions(target: &Path, content: &NamedTempFile, _new_mode: u32) -> io::Result<()> {
+    if target.exists() {
+        unwedge_adapter::internal::copy_access_list(target, content.path())?;
+    }
+    Ok(())
 }

@@ -9,13 +9,15 @@ use serde_json::{Value, json};
 
 use super::document::{DocumentError, Keys, Operation};
 use super::edits::{Change, Config, NAME, child};
+use super::program::file_name;
 
 impl Config {
     pub(super) fn guard(&mut self, server: &Keys, program: &str) -> Result<(), DocumentError> {
         self.renew_guard(server, program)?;
         let Some(words) = self.document.get(server).and_then(command_line) else { return Ok(()) };
         let Some(command) = words[0].as_str() else { return Ok(()) };
-        if Path::new(command).ends_with(NAME) || command == program {
+        let is_us = Path::new(command).ends_with(NAME) || Path::new(command).ends_with(file_name());
+        if is_us || command == program {
             return Ok(());
         }
 

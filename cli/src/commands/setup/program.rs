@@ -22,7 +22,11 @@ impl Program {
         let executable =
             executable().ok_or_else(|| Failure::other("cannot find this program's own file"))?;
         let as_started = env::args_os().next().and_then(|word| std::path::absolute(word).ok());
-        let candidates = on_search_path().into_iter().chain(as_started).chain([executable.clone()]);
+        let mut candidates = on_search_path();
+        candidates.extend(as_started);
+        // On Windows, a resolved path has a prefix that few programs know.
+        candidates.extend(env::current_exe());
+        candidates.push(executable.clone());
 
         for candidate in candidates {
             let is_us = candidate.canonicalize().is_ok_and(|file| file == executable);
@@ -30,7 +34,7 @@ impl Program {
                 return Ok(Self { path: path_as_text(&candidate)?, copy_of: None });
             }
         }
-        Ok(Self { path: path_as_text(&own_folder.join(NAME))?, copy_of: Some(executable) })
+        Ok(Self { path: path_as_text(&own_folder.join(file_name()))?, copy_of: Some(executable) })
     }
 }
 
@@ -39,7 +43,15 @@ pub(super) fn short_name() -> Result<String, Failure> {
     // If the system cannot tell our path, as without `/proc`, the bare name is all that we have.
     let Some(executable) = executable() else { return Ok(NAME.into()) };
     let first = on_search_path().iter().find_map(|candidate| candidate.canonicalize().ok());
-    if first.as_ref() == Some(&executable) { Ok(NAME.into()) } else { path_as_text(&executable) }
+    if first.as_ref() == Some(&executable) {
+        Ok(NAME.into())
+    } else {
+        path_as_text(&env::current_exe()?)
+    }
+}
+
+pub(super) fn file_name() -> String {
+    format!("{NAME}{}", env::consts::EXE_SUFFIX)
 }
 
 fn executable() -> Option<PathBuf> {
@@ -47,7 +59,7 @@ fn executable() -> Option<PathBuf> {
 }
 
 fn on_search_path() -> Vec<PathBuf> {
-    search_path().into_iter().map(|folder| folder.join(NAME)).collect()
+    search_path().into_iter().map(|folder| folder.join(file_name())).collect()
 }
 
 pub(super) fn search_path() -> Vec<PathBuf> {

@@ -85,7 +85,9 @@ fn place_flags(settings: &Settings, given: &ArgMatches) -> Result<Vec<String>, F
     // then goes by its own environment.
     let Ok(place) = settings.place() else { return Ok(Vec::new()) };
 
-    let only_home = Settings::from_vars(std::env::vars_os().filter(|(name, _)| name == "HOME"));
+    let only_home = Settings::from_vars(
+        std::env::vars_os().filter(|(name, _)| name == unwedge_adapter::internal::HOME),
+    );
     if only_home.place().is_ok_and(|default| default.socket() == place.socket()) {
         return Ok(Vec::new());
     }

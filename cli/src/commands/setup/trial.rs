@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use unwedge_cli_common::agent::SUPERVISED_FOR;
 use unwedge_cli_common::escape_controls;
 use unwedge_tokio::{Command, Report};
 
 use super::clients::Plan;
-use crate::commands::shell::SUPERVISED_FOR;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 

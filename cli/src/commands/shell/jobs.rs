@@ -51,7 +51,9 @@ impl Leftovers {
             }
         }
         Self {
-            exit_code: exit::of_run(report, exit::RUN_FAILED),
+            exit_code: exit::of_run(report, exit::RUN_FAILED)
+                .try_into()
+                .unwrap_or(exit::RUN_FAILED),
             message,
             jobs,
             running: None,

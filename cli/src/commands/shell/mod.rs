@@ -27,16 +27,13 @@ use std::time::Duration;
 
 use unwedge_adapter::internal::{fork_into_new_session, replace_command_line};
 use unwedge_cli_common::agent;
+use unwedge_cli_common::agent::SUPERVISED_FOR;
 use unwedge_cli_common::report::{CANNOT_EXECUTE, NOT_FOUND};
 use unwedge_tokio::{Settings, parse_size};
 
 use self::front::{Front, Instruction};
 use crate::exit::{self, Failure};
 use crate::flags::timeout_or_none;
-
-/// Tells a command which agent's shell it is supervised for. Claude Code's sandbox starts the same shell
-/// again inside a command, and that one must then be just the real shell.
-pub const SUPERVISED_FOR: &str = "UNWEDGE_SHELL_FOR";
 
 const AFTER_HELP: &str = "\
 `unwedge setup CLIENT --write` makes this a client's shell. The command has the caller's stdin,

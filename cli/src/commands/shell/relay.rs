@@ -16,11 +16,11 @@ use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 use tokio::time::sleep;
 use unwedge_adapter::internal::real_now;
+use unwedge_cli_common::stdio::streams_are_one_file;
 use unwedge_core::Instant;
 use unwedge_core::run::internal::Thinner;
 
 use super::sink::Sink;
-use crate::output::streams_are_one_file;
 
 /// The most that one read takes, which is what a pipe usually holds.
 const READ_SIZE: usize = 64 << 10;

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock, mpsc};
 
 use tokio::sync::oneshot;
 
-use crate::output::write_unbuffered;
+use unwedge_cli_common::stdio::write_unbuffered;
 
 struct Write {
     file: Arc<OwnedFd>,

@@ -14,6 +14,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 use tokio::time::{sleep, timeout};
 use unwedge_adapter::internal::real_now;
+use unwedge_cli_common::agent::SUPERVISED_FOR;
 use unwedge_cli_common::signals::StopSignals;
 use unwedge_cli_common::view::show_roughly;
 use unwedge_cli_common::{activity, departure, disk};
@@ -25,7 +26,7 @@ use super::front::{Front, Instruction};
 use super::jobs::Leftovers;
 use super::relay::{Relays, sleep_until};
 use super::sink::Sink;
-use super::{SUPERVISED_FOR, ShellArgs, agent_identity};
+use super::{ShellArgs, agent_identity};
 use crate::exit;
 
 /// Output may still come after the command's exit, as from the `tee` in `exec > >(tee log)`. We wait for it

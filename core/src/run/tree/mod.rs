@@ -8,6 +8,7 @@
 //! | `memory` | When to measure the tree's memory, and how to add it up |
 //! | `process_info`, `command_line` | How a report names a process, without showing secrets |
 //! | `broker_command` | Whether a command line starts a broker |
+//! | `windows_line` | How arguments become one text on Windows |
 //!
 //! A run uses no cgroup. A cgroup may be absent or read-only, so runs must work without one anyway,
 //! and a second mechanism would only be more to test. Instead, the run's processes inherit a *mark* by
@@ -20,6 +21,7 @@ mod process_info;
 mod process_table;
 mod scan;
 mod tracker;
+pub mod windows_line;
 
 pub use broker_command::is_broker_command;
 pub use command_line::show_command;

@@ -1,11 +1,10 @@
 //! Reads a tool file as text, from UTF-8, or from UTF-16 with a byte order mark.
 
-use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
 use encoding_rs::UTF_8;
-use rustix::fs::{Mode, OFlags};
+use unwedge_adapter::internal::open_without_waiting;
 
 use crate::tools::error::{ToolError, tool_error};
 
@@ -42,9 +41,7 @@ pub fn read(path: &Path) -> Result<String, ToolError> {
 
 /// Reads at most one byte more than the limit, which is enough to tell that a file is too large.
 fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
-    // Without `NONBLOCK`, opening a FIFO would wait for a writer.
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    let file = open_without_waiting(path)?;
     if !file.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }

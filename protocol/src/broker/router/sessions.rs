@@ -61,7 +61,9 @@ impl Router {
         // path each has given. That matters only for forwarding mail, which a one-shot client does
         // not get. If too many look-ups hang already, the path is taken as it is.
         let identity = &registration.identity;
-        let should_resolve = !identity.one_shot && identity.folder.starts_with('/');
+        let is_absolute =
+            matches!(identity.folder.as_bytes(), [b'/', ..] | [_, b':', b'\\' | b'/', ..]);
+        let should_resolve = !identity.one_shot && is_absolute;
         if should_resolve && self.registration_jobs.len() < limits::LOOKUPS {
             let job = Job::Resolve { folder: identity.folder.clone() };
             self.start_registration_job(conn, job, Continuation::UseResolvedFolder(registration));

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
-use tokio::net::UnixStream;
 use tokio::time::timeout;
 use unwedge_cli_common::agent::{self, CLAUDE_SOCKET, CLAUDE_TOKEN};
 use unwedge_cli_common::clip;
@@ -107,7 +106,9 @@ async fn send_to_claude(socket: &str, line: &str) -> io::Result<()> {
     let message = json!({"type": "user", "message": {"role": "user", "content": line}});
     frames += &format!("{message}\n");
 
-    let write = async { UnixStream::connect(socket).await?.write_all(frames.as_bytes()).await };
+    let write = async {
+        unwedge_cli_common::stdio::connect(socket).await?.write_all(frames.as_bytes()).await
+    };
     timeout(SOCKET_TIMEOUT, write).await?
 }
 
