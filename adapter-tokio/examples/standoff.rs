@@ -1,9 +1,10 @@
 //! Both promises: three agents ask in a ring, nested agents would starve a pool, and three tools
 //! misbehave.
 //!
-//! The agents of the ring are this same program, started again with their own name and their neighbour's.
+//! The agents of the ring and the tools are this same program, started again with other arguments.
 
 use std::error::Error;
+use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use unwedge_tokio::{
@@ -14,17 +15,23 @@ type ExampleResult = Result<(), Box<dyn Error>>;
 
 const RING: [&str; 3] = ["planner", "coder", "reviewer"];
 
+const FILLS_STDERR: &str = "fills stderr before it answers";
+const IGNORES_SIGTERM: &str = "will not stop when it is asked to";
+const FLOODS: &str = "prints a gigabyte";
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExampleResult {
-    if let [name, next] = &std::env::args().skip(1).collect::<Vec<_>>()[..] {
-        return agent(name, next).await;
+    match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
+        [name, next] => return agent(name, next).await,
+        [fault] => return misbehave(fault).await,
+        _ => {}
     }
     ring().await?;
     nested().await?;
     println!("\nThree tools that would hang a naive runner, with a cap of 64 KiB a stream:");
-    tool("head -c 5000000 /dev/zero >&2; echo ok", Duration::from_secs(60)).await?;
-    tool("trap '' TERM; echo stubborn; sleep 60", Duration::from_millis(500)).await?;
-    tool("head -c 1000000000 /dev/zero", Duration::from_secs(60)).await
+    tool(FILLS_STDERR, Duration::from_secs(60)).await?;
+    tool(IGNORES_SIGTERM, Duration::from_secs(1)).await?;
+    tool(FLOODS, Duration::from_secs(60)).await
 }
 
 async fn ring() -> ExampleResult {
@@ -129,10 +136,38 @@ async fn child(session: Session, pool: Pool) -> Result<(), AskError> {
     Ok(())
 }
 
-async fn tool(script: &str, timeout: Duration) -> ExampleResult {
-    let command = Command::shell(script).timeout(timeout).grace(Duration::from_millis(500));
-    let report = command.max_output(64 << 10).run().await?;
-    println!("  $ {script}\n    {report}; back in {:.1?}", report.duration());
+async fn misbehave(fault: &str) -> ExampleResult {
+    let lines = [b'\n'; 100_000];
+    match fault {
+        FILLS_STDERR => {
+            for _ in 0..50 {
+                io::stderr().write_all(&lines)?;
+            }
+            println!("ok");
+        }
+        IGNORES_SIGTERM => {
+            #[cfg(unix)]
+            let _ignored =
+                tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
+            #[cfg(windows)]
+            let _ignored = tokio::signal::windows::ctrl_break()?;
+            println!("stubborn");
+            tokio::time::sleep(Duration::from_secs(60)).await;
+        }
+        FLOODS => {
+            for _ in 0..10_000 {
+                io::stdout().write_all(&lines)?;
+            }
+        }
+        _ => return Err("this example takes no arguments".into()),
+    }
+    Ok(())
+}
+
+async fn tool(fault: &str, timeout: Duration) -> ExampleResult {
+    let command = Command::new(std::env::current_exe()?).arg(fault).max_output(64 << 10);
+    let report = command.timeout(timeout).grace(Duration::from_millis(500)).run().await?;
+    println!("  One {fault}:\n    {report}; back in {:.1?}", report.duration());
     println!("    stdout: {}; stderr: {}", show(report.stdout()), show(report.stderr()));
     Ok(())
 }

@@ -24,8 +24,9 @@ Examples:
   unwedge guard -- npx -y @modelcontextprotocol/server-filesystem ~/notes
   unwedge guard --timeout 10m --max-memory 2GiB --result-budget 20kB -- uvx mcp-server-git";
 
-/// The default of `--detached`. Only on Linux can the guard find a server's daemons to kill them.
-const DEFAULT_DETACHED: &str = if cfg!(target_os = "linux") { "kill" } else { "auto" };
+/// The default of `--detached`. On other systems, the guard cannot find a server's daemons to kill them.
+const DEFAULT_DETACHED: &str =
+    if cfg!(any(target_os = "linux", target_os = "macos", windows)) { "kill" } else { "auto" };
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = AFTER_HELP, args_override_self = true)]

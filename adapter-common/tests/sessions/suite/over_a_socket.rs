@@ -1,7 +1,7 @@
 //! What only a broker has: mail, reconnecting, one-shot clients and scopes.
 
-use std::io::{Read, Write};
-use std::os::unix::net::UnixListener;
+#[cfg(unix)]
+use std::{io::Read, io::Write, os::unix::net::UnixListener};
 
 use super::*;
 
@@ -154,7 +154,8 @@ fn the_library_starts_no_broker_unless_told_and_a_folder_has_only_one() {
         assert!(matches!(world.builder().connect().await, Err(ConnectError::NoBroker { .. })));
         let missing =
             world.builder().broker_command("/no/such/program", ["broker"]).connect().await;
-        assert!(missing.unwrap_err().to_string().contains("/no/such/program: No such file"));
+        let cause = if cfg!(windows) { "entity not found" } else { "No such file" };
+        assert!(missing.unwrap_err().to_string().contains(&format!("/no/such/program: {cause}")));
         let idle = Broker::builder(place).exit_when_idle(Duration::from_millis(1));
         idle.bind().await.unwrap().run().await;
         assert!(!world.folder.path().join("broker.sock").exists());
@@ -163,6 +164,7 @@ fn the_library_starts_no_broker_unless_told_and_a_folder_has_only_one() {
 
 /// A stock broker that registers one client, says `then` once that has sent anything, and after
 /// that is frozen. It returns all that it was sent.
+#[cfg(unix)]
 fn scripted_broker(
     world: &World,
     then: fn(&str) -> Vec<String>,
@@ -193,6 +195,7 @@ fn scripted_broker(
 }
 
 #[test]
+#[cfg(unix)]
 fn the_deadline_is_our_own_and_pi_intercoms_broker_hears_only_its_own_frames() {
     let world = World::hub();
     let broker = scripted_broker(&world, |_| vec![]);
@@ -210,6 +213,7 @@ fn the_deadline_is_our_own_and_pi_intercoms_broker_hears_only_its_own_frames() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_reply_that_overtakes_the_verdict_is_kept() {
     let world = World::hub();
     let broker = scripted_broker(&world, |id| {
@@ -233,6 +237,7 @@ fn a_reply_that_overtakes_the_verdict_is_kept() {
 
 /// On macOS, a broker whose queue of connections is full refuses them, as a dead one does.
 #[test]
+#[cfg(unix)]
 fn a_socket_that_refuses_while_the_lock_is_held_has_a_broker() {
     let folder = tempfile::tempdir().unwrap();
     let (place, path) = (Place::in_folder(folder.path()), |name| folder.path().join(name));

@@ -196,9 +196,14 @@ fn a_slot_that_was_given_back_while_no_broker_ran_is_free_and_the_other_is_not()
 fn a_holder_without_a_lease_is_told_if_no_broker_comes_back() {
     with_a_broker(async |world| {
         // As at the far end of a tunnel, the socket is not in the broker's folder.
+        let socket = Place::in_folder(&world.folder).socket().to_owned();
+        #[cfg(unix)]
         let elsewhere = tempfile::tempdir().unwrap();
-        let socket = elsewhere.path().join("broker.sock");
-        std::os::unix::fs::symlink(world.folder.path().join("broker.sock"), &socket).unwrap();
+        #[cfg(unix)]
+        let socket = {
+            std::os::unix::fs::symlink(socket, elsewhere.path().join("broker.sock")).unwrap();
+            elsewhere.path().join("broker.sock")
+        };
         let a = Session::builder(Place::at_socket(socket)).connect().await.unwrap();
         let mut permit = a.acquire(&Pool::lock("db")).await.unwrap();
         world.broker = None;

@@ -41,7 +41,7 @@ fn the_default_folder_is_where_other_agents_are() {
     let (own, pi) =
         (home.path().join(".local/state/unwedge"), home.path().join(".pi/agent/intercom"));
     let folder = |extra: &[(&str, &str)]| {
-        let vars = extra.iter().copied().chain([("HOME", home.path().to_str().unwrap())]);
+        let vars = extra.iter().copied().chain([(if cfg!(windows) { "UserProfile" } else { "HOME" }, home.path().to_str().unwrap())]);
         Settings::from_vars(vars).place().unwrap().folder().map(Path::to_owned)
     };
     assert_eq!(folder(&[]).unwrap(), own);
@@ -52,7 +52,7 @@ fn the_default_folder_is_where_other_agents_are() {
     assert_eq!(folder(&[]).unwrap(), own);
     let _pi_broker = serve(&pi);
     assert_eq!(folder(&[]).unwrap(), pi);
-    assert_eq!(folder(&[("UNWEDGE_DIR", "/d")]).unwrap(), Path::new("/d"));
+    assert_eq!(folder(&[("UNWEDGE_DIR", "/d")]).unwrap(), std::path::absolute("/d").unwrap());
     assert_eq!(folder(&[("UNWEDGE_DIR", "/d"), ("UNWEDGE_SOCKET", "/s")]), None);
     assert!(matches!(Settings::default().place(), Err(PlaceError::NoHome)));
 }

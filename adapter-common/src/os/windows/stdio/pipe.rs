@@ -75,11 +75,11 @@ pub(crate) fn read(end: &Pipe, buffer: &mut [u8]) -> io::Result<usize> {
 }
 
 pub(crate) fn read_appending(end: &Pipe, buffer: &mut Vec<u8>) -> io::Result<usize> {
-    let start = buffer.len();
-    buffer.resize(buffer.capacity(), 0);
-    let result = end.read(&mut buffer[start..]);
-    buffer.truncate(start + *result.as_ref().unwrap_or(&0));
-    result
+    let mut bytes = [0; sys::BUFFER_BYTES];
+    let room = bytes.len().min(buffer.capacity() - buffer.len());
+    let count = end.read(&mut bytes[..room])?;
+    buffer.extend_from_slice(&bytes[..count]);
+    Ok(count)
 }
 
 pub(crate) fn write(end: &Pipe, bytes: &[u8]) -> io::Result<usize> {

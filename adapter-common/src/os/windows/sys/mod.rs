@@ -23,7 +23,7 @@ use windows_sys::core::BOOL;
 
 pub(crate) use self::file::{file_id, name_of, set_inheritable};
 pub(crate) use self::job::JobObject;
-pub(crate) use self::named_pipe::{Access, create_pipe, peer_pid};
+pub(crate) use self::named_pipe::{Access, BUFFER_BYTES, create_pipe, peer_pid};
 pub use self::named_pipe::{is_peer_gone, unread_len_of};
 pub use self::pipe::Pipe;
 pub(crate) use self::process::Process;

@@ -24,7 +24,7 @@ use super::security::PrivateDescriptor;
 use super::{Pipe, checked, checked_status, owned, size_u32, to_wide_string};
 
 /// What a pipe holds in each direction. It is the usual size on Unix.
-pub(super) const BUFFER_BYTES: usize = 64 << 10;
+pub(crate) const BUFFER_BYTES: usize = 64 << 10;
 
 /// What a new pipe is for.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -16,9 +16,9 @@ use windows_sys::Win32::System::Diagnostics::Debug::ReadProcessMemory;
 use windows_sys::Win32::System::ProcessStatus::{K32GetProcessMemoryInfo, PROCESS_MEMORY_COUNTERS};
 use windows_sys::Win32::System::Threading::{
     GetExitCodeProcess, GetProcessId, GetProcessTimes, INFINITE, OpenProcess, PEB,
-    PROCESS_BASIC_INFORMATION, PROCESS_QUERY_LIMITED_INFORMATION, PROCESS_SUSPEND_RESUME,
-    PROCESS_SYNCHRONIZE, PROCESS_TERMINATE, PROCESS_VM_READ, QueryFullProcessImageNameW,
-    RTL_USER_PROCESS_PARAMETERS, TerminateProcess, WaitForSingleObject,
+    PROCESS_BASIC_INFORMATION, PROCESS_QUERY_INFORMATION, PROCESS_QUERY_LIMITED_INFORMATION,
+    PROCESS_SUSPEND_RESUME, PROCESS_SYNCHRONIZE, PROCESS_TERMINATE, PROCESS_VM_READ,
+    QueryFullProcessImageNameW, RTL_USER_PROCESS_PARAMETERS, TerminateProcess, WaitForSingleObject,
 };
 
 use super::{checked, checked_status, owned, size_u32};
@@ -46,15 +46,16 @@ pub(super) fn ticks_to_time(ticks: u64) -> Duration {
 pub(crate) struct Process(pub(super) OwnedHandle);
 
 impl Process {
-    /// Opens a process with all the rights that the methods below need. If those are denied, as for an
-    /// elevated process, it can still be asked about.
+    /// Opens a process with all the rights that the methods below need. One that guards its memory, as a
+    /// password manager does, can usually still be ended, and an elevated one can still be asked about.
     pub(crate) fn open(pid: u32) -> io::Result<Self> {
         const ASK: u32 = PROCESS_QUERY_LIMITED_INFORMATION | PROCESS_SYNCHRONIZE;
-        const CONTROL: u32 = PROCESS_TERMINATE | PROCESS_SUSPEND_RESUME | PROCESS_VM_READ;
+        const END: u32 = ASK | PROCESS_TERMINATE;
+        const ALL: u32 = END | PROCESS_QUERY_INFORMATION | PROCESS_SUSPEND_RESUME | PROCESS_VM_READ;
 
         // SAFETY: it takes only integers.
         let open = |rights| unsafe { owned(OpenProcess(rights, 0, pid)) }.map(Self);
-        open(ASK | CONTROL).or_else(|_| open(ASK))
+        open(ALL).or_else(|_| open(END)).or_else(|_| open(ASK))
     }
 
     pub(super) fn raw(&self) -> HANDLE {
