@@ -29,9 +29,9 @@ const DEFAULT_SPILL_LIMIT: u64 = 1 << 30;
 /// folder. [`run`](Self::run) or [`spawn`](Self::spawn) starts it. Its limits follow the real clock,
 /// even if tokio's is paused.
 ///
-/// By default, a run that is stopped takes all that it started with it, on Linux even its daemons.
-/// The same happens if this process dies. For that, the first run starts a small helper process,
-/// `run/keeper`.
+/// By default, a run that is stopped takes all that it started with it, even its daemons.
+/// The same happens if this process dies. For that, the first run on Unix starts a small helper
+/// process, `run/keeper`. On Windows a run is a job object, and Ctrl-Break stands for SIGTERM.
 ///
 /// When a run is sent SIGTERM or SIGKILL, there is a `tracing` event at the `INFO` level.
 #[doc = example!(start)]
@@ -92,12 +92,13 @@ pub struct Command<R> {
 }
 
 impl<R: Runtime> Command<R> {
-    /// A command for `program`. A name without a slash is looked up in the child's `PATH`.
+    /// A command for `program`. A name without a slash is looked up in the child's `PATH`. On Windows it
+    /// may lack an ending from `PATHEXT`, and may be a batch file, whose arguments stay text.
     pub fn new(program: impl AsRef<OsStr>) -> Self {
         Self::with_defaults(Program::named(program.as_ref()))
     }
 
-    /// A command for `bash -c script`.
+    /// A command for `bash -c script`. On Windows, that is the bash of Git for Windows.
     pub fn shell(script: impl AsRef<OsStr>) -> Self {
         Self::with_defaults(Program::bash(script.as_ref()))
     }
@@ -383,11 +384,12 @@ impl<R: Runtime> Command<R> {
     ///
     /// It counts anonymous, shared and swapped pages, and a page that several processes share only
     /// once. A memfd or a deleted file in `/dev/shm` counts while it is open, and other files in
-    /// `tmpfs` while they are mapped. The kernel's own memory does not count.
+    /// `tmpfs` while they are mapped. The kernel's own memory does not count. On macOS it counts the
+    /// physical footprint instead, and on Windows committed private bytes.
     ///
     /// Memory is measured every 100 ms, and every 10 ms near the limit; less often if that would take
-    /// over a fifth of a core. A run overshoots by what it allocates in that time. This needs Linux,
-    /// and no cgroup. For a hard limit, use a cgroup.
+    /// over a fifth of a core. A run overshoots by what it allocates in that time. This needs no
+    /// cgroup. For a hard limit, use a cgroup.
     pub fn max_memory(self, bytes: u64) -> Self {
         Self { max_memory: Some(bytes), ..self }
     }

@@ -169,7 +169,7 @@ impl Report {
         &self.diagnosis
     }
 
-    /// How many processes besides the child were ended. They are counted only on Linux.
+    /// How many processes besides the child were ended.
     pub fn descendants_ended(&self) -> usize {
         self.descendants_ended
     }
@@ -180,8 +180,7 @@ impl Report {
     }
 
     /// What was left running on purpose: daemons, a shared broker, and leftovers under
-    /// [`Background::Keep`](crate::Background::Keep). [`end_kept`](Self::end_kept) ends them. They
-    /// are known only on Linux.
+    /// [`Background::Keep`](crate::Background::Keep). [`end_kept`](Self::end_kept) ends them.
     pub fn kept(&self) -> &[ProcessInfo] {
         &self.kept
     }

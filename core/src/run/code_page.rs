@@ -64,7 +64,7 @@ mod tests {
                 [] => return text,
                 [0x81, rest @ ..] => ('ü', rest),
                 [0x83, 0x5C, rest @ ..] => ('ソ', rest),
-                [ascii @ ..0x80, rest @ ..] => (char::from(*ascii), rest),
+                [ascii @ ..=0x7F, rest @ ..] => (char::from(*ascii), rest),
                 [_, rest @ ..] => ('?', rest),
             };
             text.push(character);

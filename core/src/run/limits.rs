@@ -28,7 +28,7 @@ pub enum Background {
 pub enum Detached {
     /// It lives on, however the run ends.
     Keep,
-    /// It still belongs to the run, and ends as any leftover does. This needs Linux, and no privileges.
+    /// It still belongs to the run, and ends as any leftover does. This needs no privileges.
     Kill,
     /// It ends with a run that is stopped, and lives on if the child exits by itself.
     #[default]

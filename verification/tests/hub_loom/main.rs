@@ -9,6 +9,11 @@ mod ask {
     pub(crate) mod token;
 }
 
+mod os {
+    /// A lease, which no hub has.
+    pub(crate) enum Handle {}
+}
+
 mod sync {
     pub(crate) use loom::sync::Mutex;
 
