@@ -190,7 +190,7 @@ impl<R: Runtime> Running<R> {
 
     /// Does what Ctrl-C does: SIGINT to the child's group, or to the foreground job of its terminal,
     /// which also drops unread input. A program that reads raw keys gets the key. The run goes on,
-    /// unless the child ends.
+    /// unless the child ends. On Windows it is Ctrl-Break, and a child on another console is ended.
     pub fn interrupt(&self) {
         self.with_run(ActiveRun::interrupt);
     }
