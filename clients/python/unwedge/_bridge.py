@@ -7,7 +7,6 @@ import itertools
 import json
 import os
 import queue
-import subprocess
 import sys
 import threading
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ._errors import BridgeError, error_of
+from ._system import COMMAND_PATHS, around_fork, current_user, get_interruptibly, start_apart
 
 VERSION = "0.1.1"
 
@@ -27,7 +27,8 @@ new_id = itertools.count(1).__next__
 # The requests that depend on this process's folder and environment.
 _NEED_THE_HOST = frozenset(["run", "spawn", "spawn_piped", "open_shell", "open_hub", "open_session"])
 # The dict behind `os.environ`. Going through that mapping for each run would add a tenth to a short run's time.
-_environment: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
+# It holds bytes on Unix, and text on Windows.
+_environment: dict[bytes | str, bytes | str] = os.environ._data  # type: ignore[attr-defined]
 
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
@@ -36,10 +37,11 @@ def binary_path() -> Path:
     """The `unwedge` command that came with this package, or the one that `UNWEDGE_BINARY` names."""
     if chosen := os.environ.get("UNWEDGE_BINARY"):
         return Path(chosen)
-    # An installer puts it in PREFIX/bin, and us in PREFIX/lib/python3.N/site-packages or in PREFIX itself.
+    # An installer puts us at most as deep as PREFIX/lib/python3.N/site-packages.
     for prefix in Path(__file__).absolute().parents[1:5]:
-        if (prefix / "bin/unwedge").is_file():
-            return prefix / "bin/unwedge"
+        for path in COMMAND_PATHS:
+            if (prefix / path).is_file():
+                return prefix / path
     raise BridgeError(f"no unwedge command is installed with {Path(__file__).parent}; name one in UNWEDGE_BINARY")
 
 
@@ -57,22 +59,20 @@ class Bridge:
     def __init__(self) -> None:
         command = [str(binary_path()), "bridge", VERSION]
         try:
-            # In its own session it misses Ctrl-C, which is for this program to act on.
-            self._process = subprocess.Popen(
-                command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
-            )
+            # It must miss Ctrl-C, which is for this program to act on.
+            self._process = start_apart(command)
         except OSError as error:
             raise BridgeError(f"cannot start {command[0]}: {error}") from error
         assert self._process.stdin and self._process.stdout
         self._stdin, self._stdout = self._process.stdin, self._process.stdout
 
-        self.user = (os.geteuid(), os.getegid())
+        self.user = current_user()
         # Why it can no longer be used, if so.
         self.failure: str | None = None
         # This queue, unlike others, may be written to by a finalizer or a signal handler.
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._waiting: dict[int, Callable[[Json], None]] = {}
-        self._known_host: tuple[bytes | None, dict[bytes, bytes]] | None = None
+        self._known_host: tuple[bytes | None, dict[bytes | str, bytes | str]] | None = None
         threading.Thread(target=self._write, name="unwedge-writer", daemon=True).start()
         threading.Thread(target=self._read, name="unwedge-reader", daemon=True).start()
 
@@ -88,7 +88,7 @@ class Bridge:
     def call_sync(self, method: str, params: Json, request: int | None = None) -> Any:
         request = request or new_id()
         try:
-            return _result_of(self._send_from_thread(request, method, params).get())
+            return _result_of(get_interruptibly(self._send_from_thread(request, method, params)))
         except BaseException:
             self.give_up(request)
             raise
@@ -124,12 +124,12 @@ class Bridge:
         try:
             answers = self._send_from_thread(request, "run", params)
             try:
-                answer = answers.get()
+                answer = get_interruptibly(answers)
             except KeyboardInterrupt:
                 self.notify("cancel", {"id": request})
                 # The interrupt may have come just after the answer was taken.
                 if request in self._waiting:
-                    answers.get()
+                    get_interruptibly(answers)
                 raise
             return _result_of(answer)
         except BaseException:
@@ -204,13 +204,13 @@ class Bridge:
             if (cwd, _environment) == self._known_host:
                 return
             variables = _environment.copy()
-            env = to_wire(b"\0".join(map(b"=".join, variables.items())))
+            env = to_wire(b"\0".join(os.fsencode(name) + b"=" + os.fsencode(text) for name, text in variables.items()))
             self.notify("set_host", {"cwd": cwd and to_wire(cwd), "env": env})
             self._known_host = (cwd, variables)
 
     def _write(self) -> None:
-        # If the child has died, the reader tells.
-        with contextlib.suppress(BrokenPipeError), self._stdin:
+        # If the child has died, the reader tells. On Windows, the error for that may be EINVAL.
+        with contextlib.suppress(OSError), self._stdin:
             while line := self._outbox.get():
                 rest = memoryview(line)
                 while rest:
@@ -294,7 +294,7 @@ _bridges: list[Bridge] = []
 def current() -> Bridge:
     """The bridge for new work, which is started if there is none."""
     # A program that drops its privileges must not go on running tools with the old ones.
-    user = (os.geteuid(), os.getegid())
+    user = current_user()
     with lock:
         _bridges[:] = [bridge for bridge in _bridges if bridge.failure is None]
         for bridge in _bridges:
@@ -310,4 +310,4 @@ def _after_fork_in_child() -> None:
     lock.release()
 
 
-os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=_after_fork_in_child)
+around_fork(before=lock.acquire, parent=lock.release, child=_after_fork_in_child)

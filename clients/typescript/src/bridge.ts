@@ -2,6 +2,7 @@
 
 import { Buffer } from "node:buffer";
 import { type ChildProcess, spawn } from "node:child_process";
+import { writeSync } from "node:fs";
 import { createRequire } from "node:module";
 import type { Socket } from "node:net";
 import process from "node:process";
@@ -10,6 +11,7 @@ import { checkSignal, onAbort } from "./abort.js";
 import { AbortError, BridgeError, InvalidError, type WireError, errorOf } from "./errors.js";
 
 const VERSION = "0.1.1";
+const IS_WINDOWS = process.platform === "win32";
 
 /** The requests that depend on this process's folder and environment. */
 const NEED_THE_HOST = new Set(["run", "spawn", "spawn_piped", "open_shell", "open_hub", "open_session"]);
@@ -33,7 +35,7 @@ export function binaryPath(): string {
   if (process.env.UNWEDGE_BINARY) return process.env.UNWEDGE_BINARY;
   const name = `@unwedge/${process.platform}-${process.arch}`;
   try {
-    return createRequire(import.meta.url).resolve(`${name}/bin/unwedge`);
+    return createRequire(import.meta.url).resolve(`${name}/bin/unwedge${IS_WINDOWS ? ".exe" : ""}`);
   } catch (cause) {
     const message = `the package ${name}, with the unwedge command, is not installed; or name one in UNWEDGE_BINARY`;
     throw new BridgeError(message, "bridge_lost", { cause });
@@ -77,6 +79,22 @@ function currentUser(): string {
   return `${process.geteuid?.()}:${process.getegid?.()}`;
 }
 
+/** Starts a child on pipes, where it misses Ctrl-C: in a session of its own, or with a hidden console of its own. */
+function startApart(program: string, args: string[]): ChildProcess {
+  if (!IS_WINDOWS) return spawn(program, args, { stdio: ["pipe", "pipe", "inherit"], detached: true });
+
+  // A detached child would have no console at all, and one that inherits a stream would share ours.
+  const child = spawn(program, args, { stdio: "pipe", windowsHide: true });
+  child.stderr?.on("data", (data: Uint8Array) => {
+    try {
+      writeSync(2, data);
+    } catch {
+      // A program with windows has no stderr.
+    }
+  });
+  return child;
+}
+
 export class Bridge {
   readonly user = currentUser();
   /** Why it can no longer be used, if so. */
@@ -89,8 +107,8 @@ export class Bridge {
 
   constructor() {
     const program = binaryPath();
-    // In its own session it misses Ctrl-C, which is for this program to act on.
-    this.#child = spawn(program, ["bridge", VERSION], { stdio: ["pipe", "pipe", "inherit"], detached: true });
+    // Ctrl-C is for this program to act on.
+    this.#child = startApart(program, ["bridge", VERSION]);
     this.#child.on("error", (error) => this.#fail(`cannot start ${program}: ${error.message}`));
     this.#child.on("exit", (code, signal) => {
       const ending = signal ? `was killed by ${signal}` : `exited with code ${code}`;
@@ -102,7 +120,8 @@ export class Bridge {
 
     // Deno throws if a child that has failed to start is referenced or unreferenced.
     if (this.#child.pid === undefined) return;
-    for (const stream of [this.#child.stdin, this.#child.stdout]) (stream as Partial<Socket> | null)?.unref?.();
+    const { stdin, stdout, stderr } = this.#child;
+    for (const stream of [stdin, stdout, stderr]) (stream as Partial<Socket> | null)?.unref?.();
     this.#keepAliveWhileBusy();
 
     // Deno leaves the pipes of a worker open after its end.
