@@ -2,6 +2,8 @@ import asyncio
 import inspect
 import os
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 from support import PATIENCE, eventually_sync
@@ -20,22 +22,33 @@ def pytest_pyfunc_call(pyfuncitem):
     return True
 
 
+@pytest.fixture
+def tmp_path():
+    """pytest's own is too long for a socket on macOS. On Windows, a folder that a process is in cannot be deleted."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        yield Path(folder).resolve()
+
+
 @pytest.fixture(autouse=True)
 def private_home(tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.startswith(("CLAUDE_", "CODEX_", "PI_", "UNWEDGE_")) and name != "UNWEDGE_BINARY":
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))
     monkeypatch.setenv("UNWEDGE_DIR", str(tmp_path / "b"))
     monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture
 def broker(tmp_path):
-    with subprocess.Popen([unwedge.binary_path(), "broker"], stderr=subprocess.DEVNULL) as process:
-        eventually_sync((tmp_path / "b/broker.sock").exists)
-        yield process
-        process.kill()
+    log = tmp_path / "broker.log"
+    with log.open("wb") as stderr, subprocess.Popen([unwedge.binary_path(), "broker"], stderr=stderr) as process:
+        try:
+            eventually_sync(lambda: b"listens on" in log.read_bytes())
+            yield process
+        finally:
+            process.kill()
 
 
 @pytest.fixture(params=["hub", "broker"])

@@ -4,35 +4,70 @@ import asyncio
 import os
 import signal
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
-from support import PATIENCE, TREE, bridge_pid, eventually, eventually_sync, is_gone, output_of, python, tree_pid
+from support import (
+    CAT,
+    IS_WINDOWS,
+    PATIENCE,
+    PRINT_PARENT,
+    TREE,
+    TRUE,
+    bridge_pid,
+    eventually,
+    eventually_sync,
+    is_gone,
+    needs_unix,
+    output_of,
+    program,
+    python,
+    tree_pid,
+    write_script,
+)
 
 import unwedge
 
+# How a host tells of a bridge that was killed. Windows has only the exit code that the killer gives.
+KILLED = "exited with code" if IS_WINDOWS else "killed by signal 9"
+
 
 def test_an_idle_host_exits_in_silence_and_its_bridge_follows():
-    pid = int(output_of("print(unwedge.run_sync(['sh', '-c', 'echo $PPID']).stdout)"))
+    pid = int(output_of(f"print(unwedge.run_sync({PRINT_PARENT}).stdout)"))
     eventually_sync(lambda: is_gone(pid))
 
 
-@pytest.mark.parametrize("call", [f"unwedge.run_sync({TREE})", f"asyncio.run(unwedge.run({TREE}))"])
+@pytest.mark.parametrize("call", ["unwedge.run_sync({})", "asyncio.run(unwedge.run({}))"])
 def test_ctrl_c_ends_the_tree_and_spares_the_bridge(call):
+    # A terminal signals the host's group. A console tells all that are attached to it, so the bridge must not be.
     script = f"""
-        import asyncio, signal
+        import asyncio, ctypes, os, signal, sys, threading, time
+        def press_ctrl_c():
+            while not os.path.exists("pid"):
+                time.sleep(0.005)
+            if os.name == "nt":
+                attached = (ctypes.c_ulong * 16)()
+                ctypes.windll.kernel32.GetConsoleProcessList(attached, len(attached))
+                signal.raise_signal(signal.SIGINT)
+                assert os.getpid() in attached and int(bridge) not in attached
+            else:
+                os.killpg(os.getpid(), signal.SIGINT)
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        shell = unwedge.Shell()
+        bridge = unwedge.run_sync({PRINT_PARENT}).stdout.text
+        threading.Thread(target=press_ctrl_c).start()
         try:
-            {call}
+            {call.format(TREE)}
         except KeyboardInterrupt:
-            print(shell.run_sync("ps -o stat= -p $(cat pid) | grep -v Z || echo gone").stdout, end="")
+            print("interrupted", flush=True)
+        sys.stdin.read()
+        print(unwedge.run_sync({PRINT_PARENT}).stdout.text == bridge)
     """
-    with python(script, start_new_session=True) as host:
-        tree_pid()
-        os.killpg(host.pid, signal.SIGINT)
-        assert host.communicate(timeout=PATIENCE) == ("gone\n", "")
+    apart = {"creationflags": subprocess.CREATE_NO_WINDOW} if IS_WINDOWS else {"start_new_session": True}
+    with python(script, stdin=subprocess.PIPE, **apart) as host:
+        assert host.stdout.readline() == "interrupted\n"
+        assert is_gone(tree_pid())
+        assert host.communicate(timeout=PATIENCE) == ("True\n", "")
 
 
 def test_a_killed_host_leaves_no_run_and_no_slot_even_if_its_fork_lives(broker):
@@ -41,7 +76,7 @@ def test_a_killed_host_leaves_no_run_and_no_slot_even_if_its_fork_lives(broker):
         warnings.simplefilter("ignore", DeprecationWarning)
         async def main():
             async with unwedge.connect() as hub, hub.session("host"), hub.lock("git").slot():
-                if os.fork() == 0:
+                if hasattr(os, "fork") and os.fork() == 0:
                     sys.stdin.read()
                     os._exit(0)
                 await unwedge.run({TREE})
@@ -50,10 +85,11 @@ def test_a_killed_host_leaves_no_run_and_no_slot_even_if_its_fork_lives(broker):
     with python(script, stdin=subprocess.PIPE) as host:
         pid = tree_pid()
         host.kill()
-        assert unwedge.run_sync([unwedge.binary_path(), "lock", "git", "--", "true"], timeout=PATIENCE).success
+        assert unwedge.run_sync([unwedge.binary_path(), "lock", "git", "--", *TRUE], timeout=PATIENCE).success
         eventually_sync(lambda: is_gone(pid))
 
 
+@needs_unix("fork")
 def test_a_fork_gets_its_own_bridge_and_leaves_its_parents_alone():
     script = """
         import asyncio, os, sys, warnings
@@ -83,35 +119,38 @@ def test_threads_and_their_loops_share_a_hub():
     async def locked(number):
         async with hub.session(f"thread {number}"), hub.lock("one").slot():
             inside.append(number)
-            text = (await unwedge.run(["echo", str(number)])).stdout.text
+            text = (await unwedge.run(program(f"print({number})"))).stdout.text
             assert inside.pop() == number and not inside
             return int(text)
 
     def work(number):
-        return int(unwedge.run_sync(["cat"], stdin=str(asyncio.run(locked(number)))).stdout.text)
+        return int(unwedge.run_sync(CAT, stdin=str(asyncio.run(locked(number)))).stdout.text)
 
     with ThreadPoolExecutor(8) as threads:
         assert list(threads.map(work, range(40))) == list(range(40))
 
 
 async def test_a_dead_bridge_fails_its_calls_and_the_next_call_starts_another():
-    hub, shell, first = unwedge.Hub(), unwedge.Shell(), bridge_pid()
+    hub, first = unwedge.Hub(), bridge_pid()
+    shell = None if IS_WINDOWS else unwedge.Shell()
     with pytest.raises(unwedge.SlotLostError):
         async with hub.session("a"), hub.lock("git").slot():
             running = asyncio.create_task(unwedge.run(TREE))
             pid = await asyncio.to_thread(tree_pid)
-            os.kill(first, signal.SIGKILL)
-            with pytest.raises(unwedge.BridgeError, match="killed by signal 9"):
+            os.kill(first, signal.SIGTERM if IS_WINDOWS else signal.SIGKILL)
+            with pytest.raises(unwedge.BridgeError, match=KILLED):
                 await running
     await eventually(lambda: is_gone(pid))
 
     assert bridge_pid() != first
     async with hub.session("a"), hub.lock("git").slot():
         pass
-    with pytest.raises(unwedge.BridgeError):
-        await shell.run("true")
+    if shell:
+        with pytest.raises(unwedge.BridgeError):
+            await shell.run("true")
 
 
+@needs_unix("Shell")
 def test_a_shell_that_is_closed_as_the_interpreter_exits_does_not_hang_it():
     script = """
         def commands():
@@ -123,6 +162,7 @@ def test_a_shell_that_is_closed_as_the_interpreter_exits_does_not_hang_it():
     assert output_of(script) == "hi\n"
 
 
+@needs_unix("limit on descriptors")
 def test_many_runs_fit_under_the_usual_limit_on_descriptors():
     script = """
         import asyncio, resource
@@ -135,6 +175,7 @@ def test_many_runs_fit_under_the_usual_limit_on_descriptors():
     assert output_of(script) == "True\n"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells another process's umask")
 def test_a_run_has_the_present_umask():
     script = """
         import os
@@ -145,6 +186,7 @@ def test_a_run_has_the_present_umask():
     assert output_of(script).split() == ["0022", "0077"]
 
 
+@needs_unix("SIGCHLD")
 def test_a_host_that_ignores_sigchld_still_gets_exit_codes():
     script = """
         import signal
@@ -154,7 +196,7 @@ def test_a_host_that_ignores_sigchld_still_gets_exit_codes():
     assert output_of(script) == "7\n"
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can change its user")
+@pytest.mark.skipif(IS_WINDOWS or os.geteuid() != 0, reason="only root can change its user")
 def test_a_host_that_drops_its_privileges_runs_nothing_with_the_old_ones():
     script = """
         import os, shutil, tempfile
@@ -170,19 +212,16 @@ def test_a_host_that_drops_its_privileges_runs_nothing_with_the_old_ones():
 
 
 @pytest.mark.parametrize(
-    ("program", "words"),
+    ("scripts", "words"),
     [
         (None, "cannot start"),
-        ("echo not JSON; exec cat", "killed by signal 9"),
-        ('exec "$REAL" bridge 0.0.0', "cannot serve a package of version 0.0.0"),
+        (("echo not JSON; exec cat", "echo not JSON& set /p a=& set /p b=& set /p c="), KILLED),
+        (('exec "$REAL" bridge 0.0.0', '"%REAL%" bridge 0.0.0'), "cannot serve a package of version 0.0.0"),
     ],
 )
-def test_a_wrong_command_is_an_error(program, words, monkeypatch):
-    if program:
-        Path("wrong").write_text(f"#!/bin/sh\n{program}")
-        Path("wrong").chmod(0o755)
+def test_a_wrong_command_is_an_error(scripts, words, monkeypatch):
     monkeypatch.setenv("REAL", str(unwedge.binary_path()))
-    monkeypatch.setenv("UNWEDGE_BINARY", os.path.abspath("wrong"))
-    with python("unwedge.run_sync(['true'])") as host:
+    monkeypatch.setenv("UNWEDGE_BINARY", str(write_script("wrong", *scripts)) if scripts else os.path.abspath("wrong"))
+    with python(f"unwedge.run_sync({TRUE})") as host:
         _, stderr = host.communicate(timeout=PATIENCE)
     assert "BridgeError" in stderr and words in stderr

@@ -6,7 +6,7 @@ import gc
 import sys
 
 import pytest
-from support import eventually, names, until_graph, until_queued
+from support import TRUE, eventually, names, until_graph, until_queued
 
 import unwedge
 
@@ -406,7 +406,7 @@ async def test_a_cycle_through_a_tool_is_refused(broker):
         assert report.code == 3 and "deadlock" in report.stderr.text
     for session in (lambda: hub.session("agent"), contextlib.nullcontext):
         async with unwedge.connect() as hub, session(), hub.lock("git").slot():
-            assert (await unwedge.run([unwedge.binary_path(), "lock", "git", "--", "true"])).code == 3
+            assert (await unwedge.run([unwedge.binary_path(), "lock", "git", "--", *TRUE])).code == 3
 
 
 async def test_a_program_that_a_session_runs_is_its_child(broker):
@@ -418,7 +418,7 @@ async def main():
 asyncio.run(main())
 """
     async with unwedge.connect() as hub, hub.session("agent"):
-        report = await unwedge.run([sys.executable, "-c", script], inherit_env=True)
+        report = await unwedge.run([sys.executable, "-X", "utf8", "-c", script], inherit_env=True)
     assert "(child → agent → child)" in report.stderr.text
 
 

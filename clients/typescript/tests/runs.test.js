@@ -2,94 +2,129 @@ import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { once } from "node:events";
 import fs from "node:fs";
+import path from "node:path";
 import process from "node:process";
 import { Worker } from "node:worker_threads";
 
 import * as unwedge from "unwedge";
 import { Shell, run, spawn, spawnPiped } from "unwedge";
 
-import { TREE, eventually, host, isGone, test, treePid } from "./support.js";
+import {
+  HAS_GRACE,
+  IS_WINDOWS,
+  SLEEP,
+  TREE,
+  TRUE,
+  eventually,
+  host,
+  isGone,
+  program,
+  test,
+  treePid,
+  unixTest,
+} from "./support.js";
 
 const ALL_BYTES = Uint8Array.from({ length: 256 }, (_, byte) => byte);
-const text = async (script, options) => (await run("sh", ["-c", script], options)).stdout.text;
+const CAT = "process.stdin.pipe(process.stdout)";
+const text = async (script, options) => (await run(...program(script), options)).stdout.text;
+const seq = (last) => `for (let number = 1; number <= ${last}; number++) console.log("%d", number)`;
+const bridgePid = async () => Number(await text("console.log('%d', process.ppid)"));
+/** A command as the arguments of a call, in source code. */
+const source = (command) => `...${JSON.stringify(command)}`;
 
 test("a failure is a report, and bytes are lossless", async () => {
-  const report = await run("sh", ["-c", 'cat; printf %s "$0" >&2; exit 3', "\uFEFFé $(x)"], { stdin: ALL_BYTES });
+  const argument = '\uFEFFé🙂 $(x) %OS% "a\\" \\';
+  const script = `${CAT}; process.stderr.write(process.argv[1]); process.exitCode = 3`;
+  const report = await run(...program(script, argument), { stdin: ALL_BYTES });
   assert.deepEqual([report.outcome, report.code, report.success], ["exited", 3, false]);
   assert.deepEqual([...report.stdout.data], [...ALL_BYTES]);
   assert.equal(report.stdout.text, `\uFFFD${Buffer.from(ALL_BYTES.subarray(1, 128))}${"\uFFFD".repeat(128)}`);
-  assert.equal(report.stderr.text, "\uFEFFé $(x)");
+  assert.equal(report.stderr.text, argument);
 });
 
 test("a timeout has the output so far and a diagnosis", async () => {
-  const report = await run("sh", ["-c", "echo working; exec sleep 600"], { idleTimeoutMs: 2000, timeoutMs: Infinity });
+  const script = "console.log('working'); setTimeout(() => {}, 600_000)";
+  const report = await run(...program(script), { idleTimeoutMs: 3000, timeoutMs: Infinity });
   assert.deepEqual([report.outcome, report.stdout.text], ["idle_timed_out", "working\n"]);
-  assert.equal(report.running[0].waitingFor.kind, "sleep");
-  assert.match(report.summary, /sleep 600/);
-  assert.ok(report.silentMs >= 2000 && report.durationMs >= report.silentMs);
-  assert.equal((await run("sleep", ["600"], { timeoutMs: 10 })).outcome, "timed_out");
+  if (process.platform === "linux") assert.equal(typeof report.running[0].waitingFor.kind, "string");
+  assert.match(report.summary, /node/);
+  assert.ok(report.silentMs >= 3000 && report.durationMs >= report.silentMs);
+  assert.equal((await run(...SLEEP, { timeoutMs: 10 })).outcome, "timed_out");
 });
 
 test("each option reaches the run", async () => {
-  assert.equal(await text("seq 100", { maxOutput: 4, keep: "tail" }), "[truncated: 288 of 292 bytes omitted]\n100\n");
-  assert.equal(await text("echo a >&2", { merge: true, cwd: undefined }), "a\n");
-  assert.equal(await text("printf '10\\r99\\n'", { clean: true }), "99\n[overwritten: 2 bytes omitted]\n");
-  assert.equal(await text("echo $PAGER", { nonInteractive: true }), "cat\n");
-  assert.equal(await text("test -t 1 && echo yes", { pty: true }), "yes\r\n");
-  assert.equal((await run("seq", ["3"], { spill: "log", spillLimit: 4 })).spill.truncated, true);
+  assert.equal(await text(seq(100), { maxOutput: 4, keep: "tail" }), "[truncated: 288 of 292 bytes omitted]\n100\n");
+  assert.equal(await text("console.error('a')", { merge: true, cwd: undefined }), "a\n");
+  assert.equal(await text("console.log('10\\r99')", { clean: true }), "99\n[overwritten: 2 bytes omitted]\n");
+  assert.equal(await text("console.log(process.env.PAGER)", { nonInteractive: true }), "cat\n");
+  assert.equal((await run(...program(seq(3)), { spill: "log", spillLimit: 4 })).spill.truncated, true);
   assert.equal(fs.readFileSync("log", "utf8"), "1\n2\n");
-  const hoard = await run("sh", ["-c", "head -c 1G /dev/zero | tail"], { maxMemory: 20 << 20 });
-  assert.equal(hoard.outcome, "memory_exceeded");
-  assert.equal((await run("sh", ["-c", "sleep 1 &"], { background: "keep", lingerMs: 0 })).descendantsEnded, 0);
+  const hoard = program("setTimeout(() => {}, 600_000, Buffer.alloc(100 << 20, 'x'))");
+  assert.equal((await run(...hoard, { maxMemory: 50 << 20 })).outcome, "memory_exceeded");
+  const brief = source(program("setTimeout(() => {}, 1000)"));
+  const leave = program(`child_process.spawn(${brief}, { stdio: "inherit" }).unref()`);
+  assert.equal((await run(...leave, { background: "keep", lingerMs: 0 })).descendantsEnded, 0);
 });
 
 test("a run has the present folder and variables", async (folder) => {
-  const seen = async (options) => (await text("echo $PWD $TZDIR $SECRET $MINE", options)).trim();
-  fs.mkdirSync("a/b", { recursive: true });
-  Object.assign(process.env, { TZDIR: "first", SECRET: "s" });
-  assert.equal(await seen(), `${folder} first`);
-  process.chdir("a");
+  const script = "const { TZDIR, SECRET, MINE } = process.env; console.log([process.cwd(), TZDIR, SECRET, MINE].join())";
+  const seen = async (options) => (await text(script, options)).trim().split(",").filter(Boolean);
+  fs.mkdirSync("ж/b", { recursive: true });
+  Object.assign(process.env, { TZDIR: "first", SECRET: "ß🙂" });
+  assert.deepEqual(await seen(), [folder, "first"]);
+  process.chdir("ж");
   delete process.env.TZDIR;
-  assert.equal(await seen({ cwd: "b", env: { MINE: "m" } }), `${folder}/a/b m`);
-  assert.equal(await seen({ inheritEnv: true }), `${folder}/a s`);
-  assert.equal(await seen({ inheritEnv: true, env: { SECRET: undefined } }), `${folder}/a`);
+  const inner = path.join(folder, "ж");
+  assert.deepEqual(await seen({ cwd: "b", env: { MINE: "é" } }), [path.join(inner, "b"), "é"]);
+  assert.deepEqual(await seen({ inheritEnv: true }), [inner, "ß🙂"]);
+  assert.deepEqual(await seen({ inheritEnv: true, env: { [IS_WINDOWS ? "secret" : "SECRET"]: undefined } }), [inner]);
 });
+
+test(
+  "what Windows lacks is an error",
+  async () => {
+    await assert.rejects(run(...TRUE, { pty: true }), /Windows/);
+    await assert.rejects(async () => (await Shell.open()).run("true"), /needs Unix/);
+  },
+  !IS_WINDOWS && "Unix has all of these",
+);
 
 test("bad input names its cause", async () => {
   await assert.rejects(run("no-such-program"), { name: "SpawnError", code: "program_not_found" });
   await assert.rejects(run("true", { timeoutMs: 1 }), /arguments are an array/);
   await assert.rejects(run("echo", [1]), /an argument must be a string/);
-  await assert.rejects(run("true", [], { timeout: 1 }), /"timeout" is no option/);
-  await assert.rejects(run("true", [], { timeoutMs: NaN }), unwedge.InvalidError);
-  await assert.rejects(run("true", [], { maxOutput: Infinity }), /cannot be Infinity/);
-  await assert.rejects(run("true", [], { env: { A: 1 } }), /env.A must be a string/);
-  await assert.rejects(run("true", [], { signal: new AbortController() }), /must be an AbortSignal/);
-  await assert.rejects(run("true", [], { keep: "middle" }), /keep: .*`head`/);
+  await assert.rejects(run(...TRUE, { timeout: 1 }), /"timeout" is no option/);
+  await assert.rejects(run(...TRUE, { timeoutMs: NaN }), unwedge.InvalidError);
+  await assert.rejects(run(...TRUE, { maxOutput: Infinity }), /cannot be Infinity/);
+  await assert.rejects(run(...TRUE, { env: { A: 1 } }), /env.A must be a string/);
+  await assert.rejects(run(...TRUE, { signal: new AbortController() }), /must be an AbortSignal/);
+  await assert.rejects(run(...TRUE, { keep: "middle" }), /keep: .*`head`/);
 });
 
 test("an abort throws once the tree has had its grace and is gone", async () => {
   const controller = new AbortController();
-  const running = run("bash", ["-c", `trap 'echo cleaned; exit' TERM; ${TREE}`], { signal: controller.signal });
+  const running = run(...TREE, { signal: controller.signal });
   const pid = await treePid();
   controller.abort("enough");
   const error = await running.catch((thrown) => thrown);
-  assert.deepEqual([error.name, error.cause, error.report.stdout.text], ["AbortError", "enough", "cleaned\n"]);
+  assert.deepEqual([error.name, error.cause, error.report.outcome], ["AbortError", "enough", "cancelled"]);
+  if (HAS_GRACE) assert.equal(error.report.stdout.text, "cleaned\n");
   assert.ok(isGone(pid));
 
-  await assert.rejects(run("touch", ["started"], { signal: controller.signal }), unwedge.AbortError);
+  await assert.rejects(run(...program("fs.mkdirSync('started')"), { signal: controller.signal }), unwedge.AbortError);
   assert.ok(!fs.existsSync("started"));
 });
 
 test("live output and typing", async () => {
-  const child = await spawn("sh", [], { openStdin: true });
-  await child.write("echo one; echo two\n");
+  const child = await spawn(...program("readline.createInterface(process.stdin).on('line', eval)"), { openStdin: true });
+  await child.write("console.log('one'); console.log('two')\n");
   assert.equal(await child.readUntil("one\n"), "one\n");
   await assert.rejects(child.readUntil("never", { timeoutMs: 10 }), (error) => "two\n".startsWith(error.latestOutput));
   assert.equal(await child.readUntil("\n"), "two\n");
   assert.equal(await child.read({ timeoutMs: 0 }), "");
-  await eventually(async () => /input/.test(await child.why()));
+  await eventually(async () => /node/.test(await child.why()));
 
-  await child.write("echo three >&2\n");
+  await child.write("console.error('three')\n");
   await child.closeStdin();
   const chunks = [];
   for await (const chunk of child) chunks.push([chunk.stream, chunk.text]);
@@ -98,20 +133,25 @@ test("live output and typing", async () => {
   assert.ok((await child.wait()).success);
 });
 
-test("a terminal is resized and interrupted, and its signal stops a spawned child", async () => {
-  const controller = new AbortController();
+unixTest("terminals", "a terminal is resized and interrupted", async () => {
   const script = "trap 'stty size' INT; echo ready; while :; do sleep 600; done";
-  const child = await spawn("bash", ["-c", script], { pty: true, signal: controller.signal });
+  const child = await spawn("bash", ["-c", script], { pty: true });
   await child.readUntil("ready");
   await child.resize({ rows: 7, columns: 9 });
   while (!(await child.read({ timeoutMs: 100 })).includes("7 9")) await child.interrupt();
+  await child.close();
+});
+
+test("its signal stops a spawned child", async () => {
+  const controller = new AbortController();
+  const child = await spawn(...SLEEP, { signal: controller.signal });
   controller.abort();
   assert.equal((await child.wait()).outcome, "cancelled");
 });
 
 test("a piped child is lossless, also when a read is aborted", async () => {
   const data = Buffer.concat(Array(20_000).fill(ALL_BYTES));
-  const child = await spawnPiped("cat");
+  const child = await spawnPiped(...program(CAT));
   const writing = child.write(data).then(() => child.closeStdin());
 
   const parts = [await child.readLine()];
@@ -119,7 +159,7 @@ test("a piped child is lossless, also when a read is aborted", async () => {
   const aborted = child.read({ signal: controller.signal });
   controller.abort();
   await assert.rejects(aborted, unwedge.AbortError);
-  assert.equal(await text("echo not held up"), "not held up\n");
+  assert.equal(await text("console.log('not held up')"), "not held up\n");
 
   for await (const part of child) parts.push(part);
   await writing;
@@ -127,7 +167,7 @@ test("a piped child is lossless, also when a read is aborted", async () => {
   await child.close();
 });
 
-test("a shell keeps its state through a timeout, and ends its jobs", async () => {
+unixTest("Shell", "a shell keeps its state through a timeout, and ends its jobs", async () => {
   const shell = await Shell.open({ env: { MODE: "first" }, merge: true });
   const started = await shell.run("cd /usr; MODE+=,second; sleep 600 >/dev/null 2>&1 & echo $!", { lingerMs: 0 });
   assert.equal((await shell.run("cd /; sleep 600", { timeoutMs: 50 })).shellWasUpdated, false);
@@ -143,9 +183,9 @@ test("a shell keeps its state through a timeout, and ends its jobs", async () =>
 test("an idle host exits in silence, which ends what it has spawned", async () => {
   const { output } = host(`
     const { signal } = new AbortController();
-    await Promise.all(Array.from({ length: 20 }, () => unwedge.run("true", [], { signal })));
+    await Promise.all(Array.from({ length: 20 }, () => unwedge.run(${source(TRUE)}, { signal })));
     await (await unwedge.Hub.open()).lock("git").acquire();
-    console.log(String((await unwedge.spawn("sleep", ["600"])).pid));
+    console.log(String((await unwedge.spawn(${source(SLEEP)})).pid));
   `);
   const { code, text: pid } = await output;
   assert.match(`${code} ${pid}`, /^0 \d+\n$/);
@@ -153,7 +193,7 @@ test("an idle host exits in silence, which ends what it has spawned", async () =
 });
 
 test("a killed host leaves no run", async () => {
-  const { child, output } = host(`await unwedge.run("bash", ["-c", ${JSON.stringify(TREE)}]);`);
+  const { child, output } = host(`await unwedge.run(${source(TREE)});`);
   const pid = await treePid();
   child.kill("SIGKILL");
   await output;
@@ -161,24 +201,25 @@ test("a killed host leaves no run", async () => {
 });
 
 test("a dead bridge fails its calls, and the next call starts another", async () => {
-  const bridge = Number(await text("echo $PPID"));
+  const bridge = await bridgePid();
   assert.ok(bridge > 1);
   const hub = await unwedge.Hub.open();
   const slot = await hub.lock("git").acquire();
-  const running = run("bash", ["-c", TREE]);
+  const running = run(...TREE);
   const pid = await treePid();
   process.kill(bridge, "SIGKILL");
-  await assert.rejects(running, { name: "BridgeError", message: /killed by SIGKILL/ });
+  await assert.rejects(running, { name: "BridgeError", message: IS_WINDOWS ? /exited with code/ : /killed by SIGKILL/ });
   await assert.rejects(slot.close(), unwedge.SlotLostError);
   await eventually(() => isGone(pid));
 
-  assert.notEqual(Number(await text("echo $PPID")), bridge);
+  assert.notEqual(await bridgePid(), bridge);
   assert.equal(await hub.lock("git").run(() => "held"), "held");
 });
 
 test("a missing command is an error", async () => {
   const { output } = host(`
-    import process from "node:process";
+    import path from "node:path";
+import process from "node:process";
     process.env.UNWEDGE_BINARY = "/no/such/unwedge";
     await unwedge.run("true").catch((error) => console.log(error.name, error.message));
   `);
@@ -187,11 +228,11 @@ test("a missing command is an error", async () => {
 
 test("a worker thread has runs of its own, which end with it", async () => {
   const script = `import { run } from "${import.meta.resolve("unwedge")}";
-    await run("bash", ["-c", ${JSON.stringify(TREE)}], { cwd: ${JSON.stringify(process.cwd())} });`;
+    await run(${source(TREE)}, { cwd: ${JSON.stringify(process.cwd())} });`;
   fs.writeFileSync("worker.mjs", script);
   const worker = new Worker("./worker.mjs");
   const pid = await treePid();
-  assert.equal(await text("echo beside"), "beside\n");
+  assert.equal(await text("console.log('beside')"), "beside\n");
   await worker.terminate();
   await eventually(() => isGone(pid));
 });
@@ -199,7 +240,7 @@ test("a worker thread has runs of its own, which end with it", async () => {
 test("a worker thread that ends by itself leaves nothing", async () => {
   const script = `import fs from "node:fs";
     import { spawn } from "${import.meta.resolve("unwedge")}";
-    fs.writeFileSync("pid.new", String((await spawn("sleep", ["600"])).pid));
+    fs.writeFileSync("pid.new", String((await spawn(${source(SLEEP)})).pid));
     fs.renameSync("pid.new", "pid");`;
   fs.writeFileSync("finishing.mjs", script);
   const exited = once(new Worker("./finishing.mjs"), "exit");

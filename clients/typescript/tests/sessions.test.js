@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import * as unwedge from "unwedge";
 import { DeadlockError, Hub, task } from "unwedge";
 
-import { eventually, everywhere, names, test, untilQueued } from "./support.js";
+import { TRUE, eventually, everywhere, names, test, untilQueued } from "./support.js";
 
 function event() {
   let set;
@@ -161,7 +161,7 @@ everywhere("a holder has its slot again after an inner call's abort", async (hub
   let rival;
   const aborted = slot.releaseDuring(async () => {
     rival = await lock.acquire();
-    await unwedge.run("true", [], { signal: AbortSignal.abort() });
+    await unwedge.run(...TRUE, { signal: AbortSignal.abort() });
   });
   await untilQueued(hub, 1);
   await Promise.all([rival.close(), assert.rejects(aborted, unwedge.AbortError)]);
