@@ -67,7 +67,7 @@ test("each option reaches the run", async () => {
 });
 
 test("a run has the present folder and variables", async (folder) => {
-  const script = "const { TZDIR, SECRET, MINE } = process.env; console.log([process.cwd(), TZDIR, SECRET, MINE].join())";
+  const script = "const { env } = process; console.log([process.cwd(), env.TZDIR, env.SECRET, env.MINE].join())";
   const seen = async (options) => (await text(script, options)).trim().split(",").filter(Boolean);
   fs.mkdirSync("ж/b", { recursive: true });
   Object.assign(process.env, { TZDIR: "first", SECRET: "ß🙂" });
@@ -116,7 +116,8 @@ test("an abort throws once the tree has had its grace and is gone", async () => 
 });
 
 test("live output and typing", async () => {
-  const child = await spawn(...program("readline.createInterface(process.stdin).on('line', eval)"), { openStdin: true });
+  const repl = program("readline.createInterface(process.stdin).on('line', eval)");
+  const child = await spawn(...repl, { openStdin: true });
   await child.write("console.log('one'); console.log('two')\n");
   assert.equal(await child.readUntil("one\n"), "one\n");
   await assert.rejects(child.readUntil("never", { timeoutMs: 10 }), (error) => "two\n".startsWith(error.latestOutput));
@@ -208,7 +209,8 @@ test("a dead bridge fails its calls, and the next call starts another", async ()
   const running = run(...TREE);
   const pid = await treePid();
   process.kill(bridge, "SIGKILL");
-  await assert.rejects(running, { name: "BridgeError", message: IS_WINDOWS ? /exited with code/ : /killed by SIGKILL/ });
+  const message = IS_WINDOWS ? /exited with code/ : /killed by SIGKILL/;
+  await assert.rejects(running, { name: "BridgeError", message });
   await assert.rejects(slot.close(), unwedge.SlotLostError);
   await eventually(() => isGone(pid));
 
