@@ -12,20 +12,35 @@ permissions:
 jobs:
   build:
     strategy:
+      fail-fast: false
       matrix:
         include:
           - { runner: ubuntu-latest, platform: linux-x64 }
           - { runner: ubuntu-24.04-arm, platform: linux-arm64 }
+          - { runner: macos-15, platform: darwin-arm64 }
+          - { runner: macos-15-intel, platform: darwin-x64 }
+          - { runner: windows-latest, platform: win32-x64 }
     runs-on: ${{ matrix.runner }}
-    timeout-minutes: 45
+    timeout-minutes: 60
+    defaults:
+      run:
+        shell: bash
     steps:
+      - name: Check files out as they are, also on Windows
+        run: git config --global core.autocrlf false && git config --global core.symlinks true
       - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: '3.11'
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 22
       - name: Check that the tag is this version
         if: github.ref_type == 'tag'
         run: test "$GITHUB_REF_NAME" = "v$(jq -r .version clients/typescript/package.json)"
       - run: rustup toolchain install 1.95.0 --profile minimal
       - run: rustup default 1.95.0
-      - run: packaging/build --for-registry
+      - run: python packaging/build --for-registry
       - run: clients/test --packages
       - uses: actions/upload-artifact@v4
         with:
