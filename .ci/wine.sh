@@ -5,7 +5,9 @@ source .ci/conda.sh
 WINDOWS=x86_64-pc-windows-gnu
 wine=/usr/lib/wine/wine64
 gcc=x86_64-w64-mingw32-gcc
-[[ -x $wine ]] && command -v $gcc >/dev/null || .ci/apt wine64 gcc-mingw-w64-x86-64-win32
+if [[ ! -x $wine ]] || ! command -v $gcc >/dev/null; then
+  .ci/apt wine64 gcc-mingw-w64-x86-64-win32
+fi
 use_cross_rust
 
 # conda-forge has no std for this target, so cargo builds it. That leaves out the two start-up objects.

@@ -31,6 +31,14 @@ jobs:
       - run: rustup default 1.95.0
       - run: brew install ripgrep
       - run: cargo test --locked --workspace --no-fail-fast
+      - uses: actions/setup-python@v5
+        with:
+          python-version: '3.11'
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 22
+      - run: clients/test
+        shell: bash
 
   windows:
     runs-on: windows-latest
@@ -40,6 +48,14 @@ jobs:
       - run: rustup toolchain install 1.95.0 --profile minimal
       - run: rustup default 1.95.0
       - run: .ci/windows
+        shell: bash
+      - uses: actions/setup-python@v5
+        with:
+          python-version: '3.11'
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 22
+      - run: clients/test
         shell: bash
 
   oldest-rust:

@@ -51,6 +51,8 @@ pub struct Settings {
     place: Option<Place>,
     /// From [`Self::with_scope`]. It beats the variables, even if it is blank.
     scope: Option<String>,
+    /// From [`Self::with_working_folder`].
+    working_folder: Option<PathBuf>,
     /// The bad variables that have been warned of. Clones share this, so that each warning comes once.
     warned: Arc<Mutex<BTreeSet<String>>>,
 }
@@ -85,6 +87,19 @@ impl Settings {
     #[must_use]
     pub fn with_place(self, place: Place) -> Self {
         Self { place: Some(place), ..self }
+    }
+
+    /// Internal: for `unwedge bridge`. The folder that relative paths start from and that sessions
+    /// report, in place of this process's own.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_working_folder(self, folder: PathBuf) -> Self {
+        Self { working_folder: Some(folder), ..self }
+    }
+
+    /// It is empty if the folder has been deleted.
+    pub(crate) fn working_folder(&self) -> PathBuf {
+        self.working_folder.clone().unwrap_or_else(|| std::env::current_dir().unwrap_or_default())
     }
 
     /// Overrides the [scope](Self::scope), as `--scope` does. A blank one means none.
@@ -327,7 +342,10 @@ impl Settings {
         {
             return Some(home.join(below_home));
         }
-        Some(path.into())
+        match &self.working_folder {
+            Some(folder) => Some(folder.join(path)),
+            None => Some(path.into()),
+        }
     }
 
     fn text_var(&self, name: &str) -> Option<String> {

@@ -28,17 +28,8 @@ pub struct Host {
 }
 
 impl Host {
-    /// Also enters the host's folder, since the library resolves a broker's path against ours, and tells
-    /// ours to the broker.
-    pub fn enter(params: HostParams) -> Self {
+    pub fn new(params: HostParams) -> Self {
         let folder = params.cwd.map(|cwd| PathBuf::from(cwd.into_os_string()));
-        if let Some(folder) = &folder
-            && let Err(error) = std::env::set_current_dir(folder)
-        {
-            // A run names its folder itself, and so fails with the cause.
-            tracing::debug!(%error, "cannot enter the host's folder");
-        }
-
         let mut vars = BTreeMap::new();
         for entry in params.env.0.split(|&byte| byte == 0) {
             if let Some(equals) = entry.iter().position(|&byte| byte == b'=') {
@@ -46,7 +37,8 @@ impl Host {
                 vars.insert(VarName(name), Bytes(entry[equals + 1..].into()).into_os_string());
             }
         }
-        let settings = Settings::from_vars(vars.iter().map(|(name, value)| (&name.0, value)));
+        let settings = Settings::from_vars(vars.iter().map(|(name, value)| (&name.0, value)))
+            .with_working_folder(folder.clone().unwrap_or_default());
         Self { folder, settings, vars: Arc::new(vars) }
     }
 

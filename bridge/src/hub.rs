@@ -40,7 +40,7 @@ pub struct ParentWait {
 impl Hub {
     pub fn new(id: Id, host_pid: u32, host: &Host, broker: Option<BrokerChoice>) -> Result<Self> {
         let venue = match broker {
-            Some(choice) => Venue::Broker(settings_of(choice, host.settings.clone())?),
+            Some(choice) => Venue::Broker(settings_of(choice, host)?),
             None => Venue::Local(unwedge_tokio::Hub::new()),
         };
         Ok(Self { id, host_pid, venue, root: Mutex::default(), members: RefCell::default() })
@@ -189,16 +189,17 @@ impl Hub {
     }
 }
 
-fn settings_of(choice: BrokerChoice, mut settings: Settings) -> Result<Settings> {
+fn settings_of(choice: BrokerChoice, host: &Host) -> Result<Settings> {
+    let mut settings = host.settings.clone();
     match (choice.dir, choice.socket) {
         (Some(_), Some(_)) => {
             return Err(Error::Invalid("give a broker's dir or its socket, not both".into()));
         }
-        (Some(folder), None) => {
-            settings = settings.with_place(Place::in_folder(folder.into_os_string()));
+        (folder @ Some(_), None) => {
+            settings = settings.with_place(Place::in_folder(host.resolve(folder)?));
         }
-        (None, Some(socket)) => {
-            settings = settings.with_place(Place::at_socket(socket.into_os_string()));
+        (None, socket @ Some(_)) => {
+            settings = settings.with_place(Place::at_socket(host.resolve(socket)?));
         }
         (None, None) => {}
     }

@@ -61,6 +61,8 @@ const MAX_OPEN_FILES: u64 = 10_240;
 pub async fn serve() -> io::Result<()> {
     let host = parent_id();
     let mut stop = StopSignals::listen()?;
+    // The host may leave its folder and delete it, which Windows refuses while anyone is in there.
+    std::env::set_current_dir("/")?;
     descriptors::raise_limit(MAX_OPEN_FILES);
     let AsyncStdio { stdin, stdout, flags: _flags, .. } = AsyncStdio::open()?;
 

@@ -141,7 +141,7 @@ impl Server {
             Request::Ack { id } => self.acknowledge(id),
             Request::Cancel { id } => self.cancel(id),
 
-            Request::SetHost(params) => *self.host.borrow_mut() = Host::enter(params),
+            Request::SetHost(params) => *self.host.borrow_mut() = Host::new(params),
 
             // Runs.
             Request::Run(start) => return self.run(id, *start).await,

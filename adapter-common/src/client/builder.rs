@@ -158,9 +158,7 @@ impl<R: Runtime> SessionBuilder<R> {
             name: self.name,
             scope: self.settings.scope(),
             one_shot: self.one_shot,
-            // If the working folder has been deleted, the session still connects, with an empty
-            // one.
-            cwd: std::env::current_dir().unwrap_or_default().to_string_lossy().into(),
+            cwd: self.settings.working_folder().to_string_lossy().into(),
             model: self.model,
             pid: self.pid,
             started_ms: clock::now_with_date::<R>().unix_ms,

@@ -107,6 +107,15 @@ def test_a_deleted_folder_fails_only_the_runs_that_need_it(tmp_path, monkeypatch
         unwedge.run_sync(TRUE)
 
 
+def test_a_folder_that_the_host_has_left_can_be_deleted(tmp_path, monkeypatch):
+    os.mkdir("a")
+    monkeypatch.chdir("a")
+    assert unwedge.run_sync(TRUE).success
+    monkeypatch.chdir(tmp_path)
+    os.rmdir("a")
+    assert os.listdir() == []
+
+
 @pytest.mark.skipif(not IS_WINDOWS, reason="Unix has all of these")
 async def test_what_windows_lacks_is_an_error():
     with pytest.raises(unwedge.UnwedgeError, match="Windows"):

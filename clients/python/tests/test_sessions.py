@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import gc
+import json
+import os
 import sys
 
 import pytest
@@ -437,6 +439,14 @@ async def test_mail_waits_for_a_session_and_a_slot_outlasts_the_broker(broker):
                     if [names(pool.holders) for pool in (await hub.graph()).pools] == [["reader"]]:
                         break
                 await asyncio.sleep(0.01)
+
+
+async def test_a_relative_broker_folder_starts_from_the_hosts(broker, monkeypatch):
+    monkeypatch.setenv("UNWEDGE_DIR", "b")
+    async with unwedge.connect() as by_variable, unwedge.connect(dir="b") as by_argument:
+        async with by_variable.session("first"), by_argument.session("second"):
+            report = await unwedge.run([unwedge.binary_path(), "list", "--json"], cwd=os.sep)
+    assert report.stdout.text.count(json.dumps(os.getcwd())) == 2
 
 
 async def test_a_missing_broker_is_told_at_once():
