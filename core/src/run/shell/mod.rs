@@ -111,7 +111,9 @@ impl ShellState {
 
         for (item, &code) in &after {
             if before.get(item) != Some(&code) {
-                self.changes.insert(item.clone(), code.into());
+                let is_variable = matches!(item, Item::Variable(_));
+                let code = if is_variable { unescape_line_feeds(code) } else { code.into() };
+                self.changes.insert(item.clone(), code);
             }
         }
         // A variable that is missing has been unset.
@@ -157,8 +159,40 @@ fn lasting_variable(record_name: &[u8]) -> Option<&str> {
     if is_identifier && !is_transient { Some(name) } else { None }
 }
 
+/// Bash 3.2, which macOS has, prints a backslash before each line feed in a variable's value, and would drop
+/// both on reading them back. Later versions never print that pair.
+fn unescape_line_feeds(code: &[u8]) -> Vec<u8> {
+    let mut result = Vec::with_capacity(code.len());
+    let mut is_escaped = false;
+    for &byte in code {
+        if is_escaped && byte == b'\n' {
+            result.pop();
+        }
+        result.push(byte);
+        is_escaped = !is_escaped && byte == b'\\';
+    }
+    result
+}
+
 /// `text` as one word for bash, in single quotes.
 fn quote(text: &[u8]) -> Vec<u8> {
     let pieces: Vec<&[u8]> = text.split(|&byte| byte == b'\'').collect();
     [b"'", &pieces.join(&br"'\''"[..])[..], b"'"].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_feed_lasts_however_bash_has_printed_it() {
+        // The value is `a`, a line feed, `b`, a backslash and a line feed.
+        let restored = "declare -- x=\"a\nb\\\\\n\"\n";
+        for printed in [restored, "declare -- x=\"a\\\nb\\\\\\\n\"\n"] {
+            let after = ["\0variable x\0", printed, "\0end\0"].concat();
+            let mut state = ShellState::default();
+            state.apply(b"\0end\0", after.as_bytes()).unwrap();
+            assert_eq!(state.changes[&Item::Variable("x".into())], restored.as_bytes());
+        }
+    }
 }
