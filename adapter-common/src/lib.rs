@@ -80,7 +80,7 @@ pub mod internal {
     #[cfg(unix)]
     pub use crate::os::{
         sys::{fork_into_new_session, group_of, is_ignored, raise_uncaught},
-        tree::{adopts_orphans, reap_orphans, replace_command_line},
+        tree::{HAS_LINUX_AIDS, adopts_orphans, reap_orphans, replace_command_line},
     };
     pub use crate::runtime::*;
     pub use crate::{

@@ -273,7 +273,7 @@ impl<R: Runtime> Command<R> {
     ///
     /// Unless the child is given other input, the terminal is its stdin too. You can type on it if the
     /// child is [spawned](Self::spawn), whereas a child that is [run](Self::run) finds its input at an
-    /// end. The child leads a Unix session. On Linux every process in that session belongs to the run,
+    /// end. The child leads a Unix session. Every process in that session belongs to the run,
     /// including a shell's background jobs. `TERM` is ours, or `xterm` if we have none.
     ///
     /// - Lines end in `\r\n`, and what is typed is echoed. [`clean`](Self::clean) turns the line ends
@@ -284,9 +284,10 @@ impl<R: Runtime> Command<R> {
     ///   Ctrl-D is typed again and again, and most prompts fail at once. A program that reads *raw*
     ///   keys one by one, as an editor does, gets Ctrl-D only three times in a row. Each Ctrl-D that
     ///   was still unread when the program switched to raw keys reaches it as a NUL byte.
-    /// - Unless the program reads raw keys, the kernel cuts a typed line at 4,095 bytes.
+    /// - A typed line of any length arrives whole. Unless the program reads raw keys, a long one comes
+    ///   in pieces of 4,000 bytes, or 1,000 on macOS, and a backspace cannot erase an earlier piece.
     /// - When the child exits, the kernel sends SIGHUP to its foreground job. A leftover that is to
-    ///   be kept needs `nohup`.
+    ///   be kept needs `nohup`. On macOS, it also loses the terminal.
     /// - No query is answered, such as one for the cursor's position.
     #[doc = example!(start)]
     /// let size = TerminalSize { rows: 50, columns: 132 };

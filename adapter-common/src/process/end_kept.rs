@@ -16,7 +16,7 @@ impl Report {
     /// It returns a report of what it has ended, with the outcome [`Outcome::Cancelled`]. Once first
     /// polled, it goes ahead even if this future is dropped.
     #[doc = example!(start)]
-    /// # if cfg!(target_os = "linux") {
+    /// # if cfg!(any(target_os = "linux", target_os = "macos")) {
     /// let report = Command::shell("sleep 60 &").background(Background::Keep).run().await?;
     /// assert_eq!(report.kept()[0].command(), "sleep 60");
     /// assert_eq!(report.end_kept().await.descendants_ended(), 1);

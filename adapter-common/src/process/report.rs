@@ -158,7 +158,7 @@ impl Report {
     }
 
     /// What was alive when the run had to be stopped: at most 32 processes, first those that held up the
-    /// others, and then those without children. Without Linux's `/proc`, only the child is known.
+    /// others, and then those without children. With no list of processes, only the child is known.
     pub fn running(&self) -> &[ProcessInfo] {
         self.diagnosis.processes()
     }

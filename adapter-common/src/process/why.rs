@@ -14,7 +14,7 @@ impl<R: Runtime> Running<R> {
     /// Finds out what the run's processes are waiting for. It sends no signal, and the run goes on.
     ///
     /// This usually takes a few milliseconds, or about 20 if a process is at work. Once the run has
-    /// finished, the diagnosis is empty. Without Linux's `/proc`, each kind is unknown.
+    /// finished, the diagnosis is empty. macOS tells only which processes are working or stopped.
     #[doc = example!(start)]
     /// let job = Command::shell("printf 'Name: '; read name").open_stdin().spawn()?;
     /// if job.wait_for(Duration::from_millis(100)).await.is_none() {
@@ -44,9 +44,9 @@ impl<R: Runtime> Running<R> {
 ///
 /// # Errors
 ///
-/// If there is no such process, if it is another user's, or on a system without Linux's `/proc`.
+/// If there is no such process, if it is another user's, or on a system that does not list its processes.
 #[doc = example!(start)]
-/// # if cfg!(target_os = "linux") {
+/// # if cfg!(any(target_os = "linux", target_os = "macos")) {
 /// let job = Command::shell("sleep 60").spawn()?;
 /// for process in why(job.id()).await?.processes() {
 ///     println!("{}: {}", process.command(), process.waiting_for().detail());

@@ -57,9 +57,9 @@ pub(crate) use self::kept::KeptProcesses;
 pub(crate) use self::mark::Mark;
 pub use self::native::PrivateFolder;
 pub use self::native::lookup::{executable_at, is_executable};
-pub(crate) use self::native::{SystemKind, signal_of};
 #[cfg(unix)]
-pub use self::native::{adopts_orphans, reap_orphans, replace_command_line};
+pub use self::native::{HAS_LINUX_AIDS, adopts_orphans, reap_orphans, replace_command_line};
+pub(crate) use self::native::{SystemKind, signal_of};
 pub(crate) use self::program::{ChildStreams, Program, Stdin};
 pub(crate) use self::run::{OutputIds, Tree, TreeOptions};
 pub(super) use self::why::unobserved;

@@ -16,6 +16,9 @@ pub(crate) struct RunRecord {
     pub(crate) origin: Origin,
     /// The run's stdout and stderr.
     pub(crate) pipes: [Option<Pipe>; 2],
+    /// Whether the ids in `pipes` may have passed to other pipes. Holding one then counts only together
+    /// with the run's mark.
+    pub(crate) pipe_ids_are_free: bool,
     /// Whether the child leads a Unix session with a terminal of its own.
     pub(crate) has_terminal: bool,
     /// Whether ending the run now would end its daemons too ([`Reach::All`]), or leave them alone

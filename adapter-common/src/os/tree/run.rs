@@ -74,6 +74,7 @@ impl TreeOptions {
             reach,
             exit_spares_daemons: self.detached == Detached::Auto,
             child_is_reaped: false,
+            pipe_ids_are_free: false,
         }
     }
 }
@@ -385,7 +386,7 @@ impl<I: Io> Tree<I> {
         {
             // The run is about to close its pipes, and so free their ids.
             if self.record.system.get().reuses_pipe_ids() {
-                self.record.pipes = [None; 2];
+                self.record.pipe_ids_are_free = true;
                 registration.update(self.record);
             }
             registration.persist();

@@ -1,7 +1,7 @@
 //! Reads the process table of macOS, for `tree/listing`. It decides nothing.
 //!
 //! A process can end at any moment, so a call that fails gives `None` or an empty list. The names and
-//! numbers that libc lacks are from `sys/proc_info.h` and `sys/proc_info_private.h`.
+//! numbers that libc lacks are from `sys/proc_info.h`, `sys/proc_info_private.h` and `sys/sysctl.h`.
 
 use std::mem::MaybeUninit;
 use std::os::fd::RawFd;
@@ -9,10 +9,11 @@ use std::time::Duration;
 use std::{io, ptr};
 
 use libc::{c_int, c_void};
-use rustix::process::Pid;
+use rustix::process::{Pid, Signal};
 use unwedge_core::run::internal::{Pipe, ProcessState};
 
 use crate::os::unix::tree::listing::{Entry, UniqueIds, Usage};
+pub(crate) use crate::os::unix::tree::pids::signal_pid as signal;
 
 const PROC_PIDUNIQIDENTIFIERINFO: c_int = 17;
 const PROC_PIDFDVNODEINFO: c_int = 1;
@@ -59,6 +60,15 @@ struct PipeFdInfo {
     _rest: [u32; 2],
 }
 
+/// A `kinfo_proc`, with the field `kp_proc.p_sigignore`.
+#[repr(C)]
+struct KernelInfo {
+    _before: [u64; 29],
+    ignored_signals: u32,
+    _after: [u32; 103],
+}
+
+const _: () = assert!(size_of::<KernelInfo>() == 648);
 const _: () = assert!(size_of::<UniqueIdInfo>() == 56 && size_of::<PipeFdInfo>() == 184);
 
 // libc has deprecated its own declarations of these two.
@@ -130,6 +140,19 @@ pub(crate) fn is_in_foreground(pid: Pid) -> bool {
     info.is_some_and(|info| info.e_tpgid == info.pbi_pgid)
 }
 
+pub(crate) fn ignores(pid: Pid, signal: Signal) -> bool {
+    let mut name = [libc::CTL_KERN, libc::KERN_PROC, libc::KERN_PROC_PID, pid.as_raw_pid()];
+    // SAFETY: the type holds only integers, `name` has four numbers, and the call writes at most `size` bytes.
+    let info: Option<KernelInfo> = unsafe {
+        read(|to, size| {
+            let mut size = size as usize;
+            let result = libc::sysctl(name.as_mut_ptr(), 4, to, &mut size, ptr::null_mut(), 0);
+            if result == 0 { size as c_int } else { 0 }
+        })
+    };
+    info.is_some_and(|info| info.ignored_signals >> (signal.as_raw() - 1) & 1 == 1)
+}
+
 pub(crate) fn unique_ids(pid: Pid) -> Option<UniqueIds> {
     // SAFETY: this flavour fills in this type.
     let info: UniqueIdInfo = unsafe { pid_info(pid, PROC_PIDUNIQIDENTIFIERINFO) }?;
@@ -138,11 +161,12 @@ pub(crate) fn unique_ids(pid: Pid) -> Option<UniqueIds> {
 
 /// A process's arguments and variables, in the form that `Invocation::parse` reads.
 pub(crate) fn invocation(pid: Pid) -> Option<Vec<u8>> {
-    /// The most that a program can be started with. A buffer that is too small gets the wrong end.
-    const ARG_MAX: usize = 1 << 20;
+    // A buffer that is too small gets the wrong end, and one that is too large is refused.
+    // SAFETY: `sysconf` takes an integer, and touches no memory.
+    let max_size = usize::try_from(unsafe { libc::sysconf(libc::_SC_ARG_MAX) }).ok()?;
 
     let mut name = [libc::CTL_KERN, libc::KERN_PROCARGS2, pid.as_raw_pid()];
-    let mut bytes = vec![0_u8; ARG_MAX];
+    let mut bytes = vec![0_u8; max_size];
     let mut size = bytes.len();
     // SAFETY: `name` has three numbers, and the call writes at most `size` bytes.
     let result = unsafe {

@@ -27,6 +27,8 @@ pub(crate) use hooks::{
 };
 pub(crate) use keeper::{fork_keeper, is_keeper};
 pub(crate) use limits::SoftLimit;
+#[cfg(target_os = "macos")]
+pub(crate) use process::overwrite_arguments;
 pub(crate) use process::{Spawned, at_exit, ended_child, exists, session_of, wait_and_reap};
 pub use process::{fork_into_new_session, group_of};
 pub(crate) use signals::block_signals;

@@ -24,6 +24,35 @@ pub(crate) struct Spawned {
     pub(crate) pidfd: Option<OwnedFd>,
 }
 
+/// Writes `title` over this process's arguments, from where lists of processes read its command line.
+///
+/// This process must have one thread, and nothing may read its arguments afterwards.
+#[cfg(target_os = "macos")]
+pub(crate) fn overwrite_arguments(title: &[u8]) -> io::Result<()> {
+    // SAFETY: the loader has set both variables before `main`, to a list and its length.
+    let arguments =
+        unsafe { std::slice::from_raw_parts(*libc::_NSGetArgv(), *libc::_NSGetArgc() as usize) };
+    let start =
+        arguments.first().filter(|first| !first.is_null()).ok_or(io::ErrorKind::NotFound)?;
+
+    // The kernel lays the strings end to end. One that lies elsewhere is the program's own.
+    let mut room = 0;
+    for &argument in arguments {
+        if argument != start.wrapping_add(room) {
+            break;
+        }
+        // SAFETY: each argument ends in a NUL.
+        room += unsafe { libc::strlen(argument) } + 1;
+    }
+
+    // SAFETY: these bytes are the strings that were just measured, and no other thread reads them.
+    let bytes = unsafe { std::slice::from_raw_parts_mut(start.cast::<u8>(), room) };
+    let length = title.len().min(room - 1);
+    bytes.fill(0);
+    bytes[..length].copy_from_slice(&title[..length]);
+    Ok(())
+}
+
 /// Whether a process or a thread has this id, whichever user it belongs to.
 pub(crate) fn exists(pid: Pid) -> bool {
     // SAFETY: `getpgid` takes an integer, and touches no memory.

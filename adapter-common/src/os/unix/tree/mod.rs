@@ -42,6 +42,7 @@ pub(crate) use self::origin::Origin;
 pub use self::private_folder::PrivateFolder;
 pub(crate) use self::reaping::without_reaping_orphans;
 pub use self::reaping::{adopts_orphans, reap_orphans};
+pub use self::system::HAS_LINUX_AIDS;
 use self::system::System;
 pub(crate) use self::system::SystemKind;
 pub(crate) use self::table::SystemTable;
@@ -57,6 +58,8 @@ pub(crate) fn signal_of(status: ExitStatus) -> Option<i32> {
 pub fn replace_command_line(title: &[u8]) -> std::io::Result<()> {
     #[cfg(target_os = "linux")]
     return linux::keeper_name::overwrite_arguments(title);
-    #[cfg(not(target_os = "linux"))]
+    #[cfg(target_os = "macos")]
+    return crate::os::sys::overwrite_arguments(title);
+    #[cfg(not(any(target_os = "linux", target_os = "macos")))]
     Err(std::io::Error::other(format!("this system cannot show {} instead", title.escape_ascii())))
 }

@@ -33,6 +33,10 @@ const NATIVE: &dyn System = &super::listing::Listing;
 #[cfg(not(any(target_os = "linux", target_os = "macos")))]
 const NATIVE: &dyn System = &Portable;
 
+/// Internal: for tests. Whether runs use what only Linux has: pidfds, marks in limits, and `/proc`'s account
+/// of what a process waits for.
+pub const HAS_LINUX_AIDS: bool = cfg!(all(target_os = "linux", not(feature = "like-macos")));
+
 /// Which [`System`] a run uses. This is plain data, so that it can be sent to the keeper.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum SystemKind {

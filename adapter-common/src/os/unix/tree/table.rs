@@ -34,6 +34,8 @@ pub(crate) struct SystemTable {
     view: Box<dyn ProcessView>,
     /// See `Origin::host_session`.
     host_session: Option<Pid>,
+    /// See `RunRecord::pipe_ids_are_free`.
+    pipe_ids_are_free: bool,
     child: ChildRef,
 }
 
@@ -67,7 +69,13 @@ impl SystemTable {
     fn new(record: RunRecord, child: ChildRef) -> Self {
         let system = record.system.get();
         let view = system.view(record.origin);
-        Self { system, view, host_session: record.origin.host_session, child }
+        Self {
+            system,
+            view,
+            host_session: record.origin.host_session,
+            pipe_ids_are_free: record.pipe_ids_are_free,
+            child,
+        }
     }
 
     /// The id of the child's group, unless that may have passed to another group.
@@ -140,7 +148,8 @@ impl ProcessTable for SystemTable {
     }
 
     fn belongs_to_a_server(&mut self, process: &Process) -> bool {
-        self.view.belongs_to_a_server(process)
+        let may_hold_another_pipe = self.pipe_ids_are_free && !process.is_marked;
+        may_hold_another_pipe || self.view.belongs_to_a_server(process)
     }
 
     fn is_shared_broker(&mut self, pid: core::Pid) -> bool {

@@ -45,6 +45,7 @@ mod flag {
     pub(super) const REACH_ALL: u64 = 1 << 3;
     pub(super) const CHILD_IS_REAPED: u64 = 1 << 4;
     pub(super) const EXIT_SPARES_DAEMONS: u64 = 1 << 5;
+    pub(super) const PIPE_IDS_ARE_FREE: u64 = 1 << 6;
 }
 
 type Words = [u64; word::COUNT];
@@ -162,6 +163,7 @@ fn encode_flags(record: &RunRecord) -> u64 {
         | bit_if(record.system == SystemKind::Portable, flag::PORTABLE)
         | bit_if(record.has_terminal, flag::HAS_TERMINAL)
         | bit_if(record.reach == Reach::All, flag::REACH_ALL)
+        | bit_if(record.pipe_ids_are_free, flag::PIPE_IDS_ARE_FREE)
         | bit_if(record.child_is_reaped, flag::CHILD_IS_REAPED)
         | bit_if(record.exit_spares_daemons, flag::EXIT_SPARES_DAEMONS)
 }
@@ -186,6 +188,7 @@ fn decode_record(mark: Mark, words: &Words) -> RunRecord {
         system: if is_set(flag::PORTABLE) { SystemKind::Portable } else { SystemKind::Native },
         origin,
         pipes: [stdout.decode(), stderr.decode()],
+        pipe_ids_are_free: is_set(flag::PIPE_IDS_ARE_FREE),
         has_terminal: is_set(flag::HAS_TERMINAL),
         reach: if is_set(flag::REACH_ALL) { Reach::All } else { Reach::Attached },
         exit_spares_daemons: is_set(flag::EXIT_SPARES_DAEMONS),

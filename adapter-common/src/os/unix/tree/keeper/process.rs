@@ -49,6 +49,8 @@ pub(super) fn detach_from_host() {
     let _ = chdir(c"/");
     #[cfg(target_os = "linux")]
     let _ = crate::os::unix::tree::linux::keeper_name::rename_this_process();
+    #[cfg(target_os = "macos")]
+    let _ = crate::os::sys::overwrite_arguments(b"run/keeper");
     SystemKind::Native.get().show_as_keeper();
 }
 

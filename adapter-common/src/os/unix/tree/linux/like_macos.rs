@@ -8,13 +8,14 @@ use std::os::fd::RawFd;
 use std::time::Duration;
 use std::{fs, io};
 
-use rustix::process::{Pid, test_kill_process};
+use rustix::process::{Pid, Signal, test_kill_process};
 use unwedge_core::run::internal::{Measure, Pipe, Process};
 
 use super::stat::{Stat, ThreadState};
 use super::{memory, procfs, snapshot};
+use crate::os::sys;
 use crate::os::unix::tree::listing::{Entry, UniqueIds, Usage};
-use crate::os::unix::tree::pids::to_core;
+use crate::os::unix::tree::pids::{signal_pid, to_core};
 
 pub(crate) fn now() -> u64 {
     procfs::ticks_now()
@@ -65,6 +66,10 @@ pub(crate) fn is_in_foreground(pid: Pid) -> bool {
     Stat::of(pid).is_some_and(|stat| stat.is_in_foreground)
 }
 
+pub(crate) fn ignores(pid: Pid, signal: Signal) -> bool {
+    Stat::of(pid).is_some_and(|stat| stat.ignores(signal))
+}
+
 pub(crate) fn unique_ids(pid: Pid) -> Option<UniqueIds> {
     /// No pid has more bits.
     const PID_BITS: u32 = 22;
@@ -106,4 +111,12 @@ pub(crate) fn inherited_file_offsets(pid: Pid, lowest: RawFd) -> Vec<u64> {
 
 pub(crate) fn pipe_at(pid: Pid, descriptor: RawFd) -> Option<Pipe> {
     snapshot::pipe_at(pid, descriptor)
+}
+
+/// macOS gives a signal to the first thread that does not block it, even in a stopped process.
+pub(crate) fn signal(pid: Pid, signal: Signal) -> bool {
+    if signal == Signal::TERM && procfs::main_thread_accepts(pid, signal) {
+        return sys::signal_main_thread(pid, signal);
+    }
+    signal_pid(pid, signal)
 }

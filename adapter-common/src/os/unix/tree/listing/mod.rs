@@ -3,7 +3,8 @@
 //! | Module | Does |
 //! | --- | --- |
 //! | [`reader`] | Reads the process table. This is all that is only for macOS. |
-//! | [`view`] | Finds a run's processes in the list |
+//! | [`search`] | Lists the processes that have started lately, for several runs at once |
+//! | [`view`] | Finds a run's processes among those |
 //! | [`tag`] | Carries a run's mark in an open file |
 //! | [`observe`] | Tells which processes are working or stopped |
 //!
@@ -13,6 +14,7 @@
 //! A sandbox may deny the list. A run is then only its child and the child's group.
 
 mod observe;
+mod search;
 mod tag;
 mod view;
 
@@ -27,6 +29,8 @@ use unwedge_core::run::internal::snapshot::Snapshot;
 use unwedge_core::run::internal::{Process, ProcessState};
 use unwedge_core::session::parents;
 
+use self::search::Found;
+use self::tag::Tags;
 use self::view::ListingView;
 use super::Mark;
 #[cfg(target_os = "linux")]
@@ -114,35 +118,6 @@ impl Invocation {
     }
 }
 
-/// The process with this pid, unless it is known to have started before `min_start`. Only a view can tell
-/// whether it is marked.
-fn look_up(pid: Pid, min_start: u64) -> Option<Process> {
-    let started = reader::usage(pid).map(|usage| usage.started);
-    if started.is_some_and(|started| started < min_start) {
-        return None;
-    }
-    let entry = reader::entry(pid)?;
-    let process = Process {
-        started,
-        parent: entry.parent.map(to_core),
-        group: entry.group.map(to_core),
-        session: sys::session_of(pid).map(to_core),
-        state: entry.state,
-        ..Process::unknown(to_core(pid))
-    };
-    // No more is told of another user's process.
-    let Some(started) = started else { return Some(process) };
-
-    let is_keeper = tag::is_keeper(pid);
-    let is_new = reader::ticks_to_time(reader::now().saturating_sub(started)) < TIME_TO_EXEC;
-    Some(Process {
-        outputs: [libc::STDOUT_FILENO, libc::STDERR_FILENO].map(|fd| reader::pipe_at(pid, fd)),
-        is_starting: is_new && !is_keeper && reader::is_running(pid),
-        is_keeper,
-        ..process
-    })
-}
-
 pub(super) struct Listing;
 
 impl System for Listing {
@@ -174,25 +149,32 @@ impl System for Listing {
     }
 
     fn look_up(&self, pid: Pid) -> Option<Process> {
-        look_up(pid, 0)
+        Some(Found::at(pid, 0)?.process)
     }
 
     fn describe(&self, pid: Pid) -> Option<Description> {
         let id_or_zero = |id: Option<Pid>| id.map_or(0, |id| to_core(id).0);
         let entry = reader::entry(pid)?;
+        let ignores = |signal| reader::ignores(pid, signal);
         let process = parents::Process {
             pid: to_core(pid).0,
             sid: id_or_zero(sys::session_of(pid)),
             group: id_or_zero(entry.group),
             is_in_foreground: reader::is_in_foreground(pid),
-            ignores_sigint_and_sigquit: false,
+            ignores_sigint_and_sigquit: ignores(Signal::INT) && ignores(Signal::QUIT),
             is_forked_without_exec: !entry.has_called_exec,
         };
         Some(Description { process, parent: entry.parent.map(|parent| to_core(parent).0) })
     }
 
+    /// Callers ask about our ancestors, to find the one that has set a variable. Inside a run that is
+    /// mostly the host, so a shell that hides its variables there is taken to have passed on ours.
     fn environment(&self, pid: Pid) -> Option<Vec<(OsString, OsString)>> {
-        Some(Invocation::of(pid).variables).filter(|variables| !variables.is_empty())
+        let variables = Invocation::of(pid).variables;
+        if !variables.is_empty() {
+            return Some(variables);
+        }
+        if Tags::of(pid).show_a_run() { Some(std::env::vars_os().collect()) } else { None }
     }
 
     fn is_exiting(&self, pid: Pid) -> bool {
@@ -281,7 +263,7 @@ mod tests {
         let mut sleep = std::process::Command::new("sleep");
         let mut child = sleep.arg("60").stdout(child_end).spawn().unwrap();
         let pid = Pid::from_child(&child);
-        let process = look_up(pid, before);
+        let process = Found::at(pid, before).map(|found| found.process);
         let ids = [pid, getpid()].map(reader::unique_ids);
         let is_listed = reader::all_pids().unwrap().contains(&pid);
         child.kill().unwrap();
@@ -293,6 +275,10 @@ mod tests {
         assert_eq!(ids[0].unwrap().parent, ids[1].unwrap().own);
         assert!(process.outputs[0].is_some());
         assert_eq!(Invocation::of(getpid()).arguments, std::env::args().collect::<Vec<_>>());
+        // Every Rust program ignores SIGPIPE.
+        assert!(
+            reader::ignores(getpid(), Signal::PIPE) && !reader::ignores(getpid(), Signal::KILL)
+        );
         assert!(reader::memory(getpid()) > 0 && reader::is_running(getpid()));
         assert_eq!(process.outputs[0], reader::pipe_at(getpid(), output.as_raw_fd()));
     }

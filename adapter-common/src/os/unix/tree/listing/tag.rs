@@ -24,7 +24,7 @@ const LOWEST_DESCRIPTOR: RawFd = 100;
 /// file systems allow.
 const FIRST_OFFSET: u64 = 1 << 42;
 
-/// The offset that shows a keeper, which on macOS cannot change its name.
+/// The offset that shows a keeper, whose name is not to be trusted: any process can take any title.
 const KEEPER_OFFSET: u64 = FIRST_OFFSET;
 
 fn offset_of(mark: Mark) -> u64 {
@@ -52,11 +52,25 @@ fn open(offset: u64) -> Option<OwnedFd> {
     fcntl_dupfd_cloexec(file, LOWEST_DESCRIPTOR).ok()
 }
 
-/// A tag that is closed on `exec` does not count. Any new child of the host has a copy of that for a moment.
-pub(super) fn has(pid: Pid, mark: Mark) -> bool {
-    reader::inherited_file_offsets(pid, LOWEST_DESCRIPTOR).contains(&offset_of(mark))
-}
+/// The offsets of a process's open files that may be tags.
+#[derive(Default)]
+pub(super) struct Tags(Vec<u64>);
 
-pub(super) fn is_keeper(pid: Pid) -> bool {
-    reader::inherited_file_offsets(pid, LOWEST_DESCRIPTOR).contains(&KEEPER_OFFSET)
+impl Tags {
+    /// A tag that is closed on `exec` does not count. Any new child of the host has a copy of that for a moment.
+    pub(super) fn of(pid: Pid) -> Self {
+        Self(reader::inherited_file_offsets(pid, LOWEST_DESCRIPTOR))
+    }
+
+    pub(super) fn have(&self, mark: Mark) -> bool {
+        self.0.contains(&offset_of(mark))
+    }
+
+    pub(super) fn show_a_run(&self) -> bool {
+        self.0.iter().any(|offset| (KEEPER_OFFSET + 1..FIRST_OFFSET * 2).contains(offset))
+    }
+
+    pub(super) fn show_a_keeper(&self) -> bool {
+        self.0.contains(&KEEPER_OFFSET)
+    }
 }

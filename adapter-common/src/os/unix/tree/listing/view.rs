@@ -1,6 +1,6 @@
 //! [`ListingView`]: finds a run's processes in the list of all.
 //!
-//! A process is marked if it has the run's [tag], if a marked process has started it, or if it has the mark
+//! A process is marked if it has the run's [tag](super::tag), if a marked process has started it, or if it has the mark
 //! in its variables. Each of those can be lost, but a daemon seldom loses all three.
 
 use std::collections::BTreeSet;
@@ -9,17 +9,13 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal};
 use unwedge_core::run::internal::{Measure, Process, Since, is_broker_command};
 
-use super::{Invocation, look_up, reader, tag};
-use crate::os::tree::Mark;
+use super::search::{self, Found};
+use super::{Invocation, UniqueIds, reader};
 use crate::os::unix::tree::Origin;
 use crate::os::unix::tree::outsiders::{self, Ancestor};
-use crate::os::unix::tree::pids::{from_core, look_up_basic, signal_pid};
+use crate::os::unix::tree::pids::{from_core, look_up_basic};
 use crate::os::unix::tree::system::ProcessView;
 use crate::process::environment::SHARED_BROKER;
-
-/// The most times that one scan lists the processes, a generous guess. Without a limit, it would never end on
-/// a machine that forks faster than that.
-const MAX_PASSES: usize = 64;
 
 pub(super) struct ListingView {
     origin: Origin,
@@ -37,30 +33,23 @@ impl ListingView {
         Self { origin, marked, has_list: false, sees_all: false }
     }
 
-    fn is_marked(&mut self, pid: Pid, process: &Process) -> bool {
-        let ids = reader::unique_ids(pid);
-        let is_known = ids
-            .is_some_and(|ids| self.marked.contains(&ids.own) || self.marked.contains(&ids.parent));
-        let is_marked = is_known || self.carries_mark(pid, process);
-        if is_marked && let Some(ids) = ids {
+    /// The process as this run sees it.
+    fn judge(&mut self, found: &Found) -> Process {
+        let is_known =
+            |ids: UniqueIds| self.marked.contains(&ids.own) || self.marked.contains(&ids.parent);
+        let is_marked = found.ids.is_some_and(is_known) || self.carries_mark(found);
+        if is_marked && let Some(ids) = found.ids {
             self.marked.insert(ids.own);
         }
-        is_marked
+        Process { is_marked, ..found.process }
     }
 
-    fn carries_mark(&self, pid: Pid, process: &Process) -> bool {
-        let is_another_users = process.started.is_none();
-        if is_another_users {
-            return false;
-        }
-        if tag::has(pid, self.origin.mark) {
+    fn carries_mark(&self, found: &Found) -> bool {
+        if found.tags.have(self.origin.mark) {
             return true;
         }
         // A server such as `tmux` may give the variables of one of the run's processes to its own worker.
-        let invocation = Invocation::of(pid);
-        let marks = invocation.variable(Mark::VARIABLE);
-        marks.is_some_and(|marks| self.origin.mark.is_listed_in(marks))
-            && !self.belongs_to_a_server(process)
+        found.has_in_its_variables(self.origin.mark) && !self.belongs_to_a_server(&found.process)
     }
 }
 
@@ -69,37 +58,18 @@ impl ProcessView for ListingView {
         if !self.has_list {
             return look_up_basic(pid);
         }
-        let process = look_up(pid, self.origin.start.ticks)?;
-        Some(Process { is_marked: self.is_marked(pid, &process), ..process })
+        Some(self.judge(&Found::at(pid, self.origin.start.ticks)?))
     }
 
-    /// The system lists no children, so each scan goes back to the run's start. If a process forks and exits
-    /// meanwhile, a later pass finds its child.
+    /// The system lists no children, so each scan goes back to the run's start.
     fn started_since(&mut self, _since: Since) -> Vec<Process> {
-        let mut seen = BTreeSet::new();
-        let mut found = Vec::new();
-        self.has_list = false;
-        self.sees_all = false;
-        for _ in 0..MAX_PASSES {
-            let Ok(mut pids) = reader::all_pids() else { break };
-            self.has_list = true;
-            pids.retain(|pid| seen.insert(pid.as_raw_pid()));
-            if pids.is_empty() {
-                self.sees_all = true;
-                break;
-            }
-            // Newer processes mostly have higher pids, and may be gone soonest.
-            pids.sort_by_key(|pid| std::cmp::Reverse(pid.as_raw_pid()));
-            found.extend(pids.into_iter().filter_map(|pid| look_up(pid, self.origin.start.ticks)));
-        }
+        let min_start = self.origin.start.ticks;
+        let result = search::started_since(min_start);
+        self.has_list = result.has_list;
+        self.sees_all = result.is_complete;
 
-        // Parents come first, so that they pass the mark on, and so that a freeze stops them first.
-        found.sort_by_key(|process| (process.started, process.pid));
-        for process in &mut found {
-            process.is_marked =
-                from_core(process.pid).is_some_and(|pid| self.is_marked(pid, process));
-        }
-        found
+        let is_recent = |found: &&Found| found.process.started.is_none_or(|at| at >= min_start);
+        result.found.iter().filter(is_recent).map(|found| self.judge(found)).collect()
     }
 
     fn sees_all(&self) -> bool {
@@ -129,7 +99,14 @@ impl ProcessView for ListingView {
     fn signal(&self, process: &Process, signal: Signal) -> bool {
         let Some(pid) = from_core(process.pid) else { return false };
         let is_same = reader::usage(pid).map(|usage| usage.started) == process.started;
-        is_same && signal_pid(pid, signal)
+        let was_signalled = is_same && reader::signal(pid, signal);
+        // On macOS, SIGTERM can end a process even while it is stopped. If that one leads a group in which
+        // another is still stopped, the kernel sends the group SIGHUP, and nobody gets to clean up. Children
+        // are signalled before their parents, so with this none is still stopped by then.
+        if was_signalled && signal == Signal::TERM {
+            reader::signal(pid, Signal::CONT);
+        }
+        was_signalled
     }
 
     fn cpu_time(&self, processes: &[Process]) -> Option<Duration> {
