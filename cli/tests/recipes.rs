@@ -4,15 +4,20 @@
 //! are the expected output, from stdout and stderr together, in which `…` stands for any text. So do
 //! the [`EXAMPLE_VALUES`], which make a page easier to read.
 
+#![cfg(unix)]
+
 mod common;
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use common::{Process, Sandbox, UNWEDGE};
+use common::{HAS_LINUX_AIDS, Process, Sandbox, UNWEDGE};
 
 /// Pids, the home folder, and a time that depends on how late a timer fires.
 const EXAMPLE_VALUES: [&str; 4] = ["4242", "4243", "/home/you", "for 1s;"];
+
+/// A recipe with one of these shows what a sleeping process waits for, which only Linux tells.
+const LINUX_DIAGNOSES: [&str; 3] = ["waiting for", "waiting to", "(sleeping)"];
 
 #[derive(Default)]
 struct Recipe {
@@ -71,6 +76,9 @@ fn each_recipe_prints_what_its_page_shows() {
     let mut count = 0;
     for page in pages() {
         for Recipe { script, expected } in recipes_in(&fs::read_to_string(&page).unwrap()) {
+            if !HAS_LINUX_AIDS && LINUX_DIAGNOSES.iter().any(|words| expected.contains(words)) {
+                continue;
+            }
             let actual = run(&script);
             let expected =
                 EXAMPLE_VALUES.iter().fold(expected, |text, value| text.replace(value, "…"));

@@ -1,9 +1,11 @@
 //! Badly behaved children, as real processes. One suite, compiled once for each runtime.
 
-// The tests find their processes in `/proc`.
-#![cfg(target_os = "linux")]
+#![cfg(unix)]
 #![allow(clippy::duplicate_mod)]
 
+mod listing;
+mod processes;
+#[cfg(all(target_os = "linux", not(feature = "like-macos")))]
 mod stuck;
 mod support;
 

@@ -6,6 +6,9 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, getpid, kill_process};
+pub use unwedge_adapter::internal::HAS_LINUX_AIDS;
+
+use crate::processes::native;
 
 /// Long enough for a shell to set its traps on a busy machine.
 pub const TIMEOUT: Duration = Duration::from_millis(800);
@@ -26,10 +29,7 @@ impl Site {
 
     /// The live processes that work in this folder.
     pub fn processes(&self) -> Vec<Pid> {
-        let here = self.path("");
-        let is_here =
-            |pid: &Pid| fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|to| to == here);
-        all_processes().filter(is_here).collect()
+        native::working_in(&self.path(""))
     }
 
     #[track_caller]
@@ -93,54 +93,59 @@ pub fn assert_passes(host: &mut Command) {
 }
 
 pub fn open_descriptors() -> usize {
-    fs::read_dir("/proc/self/fd").unwrap().count()
+    fs::read_dir("/dev/fd").unwrap().count()
 }
 
 /// Whether this process has no child but its keeper, dead or alive.
 pub fn is_childless() -> bool {
-    children_of(getpid()).into_iter().all(is_keeper)
+    native::children_of(getpid()).into_iter().all(is_keeper)
 }
 
 pub fn keeper_of(host: Pid) -> Option<Pid> {
-    children_of(host).into_iter().find(|&child| is_keeper(child) && is_alive(child))
+    native::children_of(host).into_iter().find(|&child| is_keeper(child) && is_alive(child))
 }
+
+pub const KEEPER_NAME: &str = "run/keeper";
 
 fn is_keeper(pid: Pid) -> bool {
-    status(pid, "Name:").is_some_and(|name| name == "run/keeper")
-}
-
-fn children_of(parent: Pid) -> Vec<Pid> {
-    let is_child = |pid: &Pid| status(*pid, "PPid:") == Some(parent.to_string());
-    all_processes().filter(is_child).collect()
-}
-
-fn all_processes() -> impl Iterator<Item = Pid> {
-    let names = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.file_name());
-    names.filter_map(|name| Pid::from_raw(name.to_str()?.parse().ok()?))
+    native::name(pid).is_some_and(|name| name == KEEPER_NAME)
 }
 
 /// Whether it has not been reaped.
 pub fn exists(pid: Pid) -> bool {
-    status(pid, "State:").is_some()
+    native::state(pid).is_some()
 }
 
 pub fn is_alive(pid: Pid) -> bool {
-    status(pid, "State:").is_some_and(|state| !state.starts_with(['Z', 'X']))
+    native::state(pid).is_some_and(|state| !matches!(state, 'Z' | 'X'))
 }
 
-pub fn ignores_sigchld() -> bool {
-    let ignored = u64::from_str_radix(&status(getpid(), "SigIgn:").unwrap(), 16).unwrap();
-    ignored >> (Signal::CHILD.as_raw() - 1) & 1 == 1
+pub fn is_asleep(pid: Pid) -> bool {
+    matches!(native::state(pid), Some('S' | 'I'))
 }
 
-pub fn linux_is_at_least(major: u32, minor: u32) -> bool {
+pub fn pid(text: &str) -> Pid {
+    Pid::from_raw(text.trim().parse().unwrap()).unwrap()
+}
+
+/// Whether a pidfd tells how a child has ended, after someone else has reaped it.
+pub fn keeps_a_reaped_childs_status() -> bool {
     let Ok(release) = fs::read_to_string("/proc/sys/kernel/osrelease") else { return false };
     let numbers = release.split(['.', '-']).take(2).map(|number| number.parse::<u32>().unwrap());
-    numbers.ge([major, minor])
+    HAS_LINUX_AIDS && numbers.ge([6, 15])
 }
 
-fn status(pid: Pid, field: &str) -> Option<String> {
-    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    Some(status.lines().find_map(|line| line.strip_prefix(field))?.trim().into())
+/// Whether bash is older than version 4, as that of macOS is.
+pub fn has_old_bash() -> bool {
+    Command::new("bash").args(["-c", "((BASH_VERSINFO < 4))"]).status().unwrap().success()
+}
+
+/// With `IDLE` set, this is a program that makes the file `up` and sleeps. Its variables show, whereas macOS
+/// hides those of its own programs.
+#[test]
+fn idles() {
+    if std::env::var_os("IDLE").is_some() {
+        fs::write("up", "").unwrap();
+        std::thread::sleep(AGES * 3);
+    }
 }

@@ -4,6 +4,8 @@
 //! `UNWEDGE_SOAK_SEED` and `UNWEDGE_SOAK_KILLS` choose another run, or a longer one. The seed fixes
 //! every choice, but not the order in which the system runs the processes.
 
+#![cfg(unix)]
+
 mod agent;
 
 use std::collections::BTreeMap;

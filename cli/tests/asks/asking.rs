@@ -136,12 +136,13 @@ fn the_timeout_covers_a_stdin_that_never_ends() {
 
 /// `b` waits for `a`, whose tool asks `b` in turn.
 #[test]
-#[cfg(target_os = "linux")]
 fn an_ask_in_the_background_is_not_its_parents_wait() {
     let ask = "$U ask b hi >>log 2>&1";
     // This one starts only once the shell that has started it is gone.
+    let [perl, flag, code] = WITH_DEFAULT_SIGNALS;
     let orphan = format!(
-        r#"env --default-signal bash -c 'env --default-signal bash -c "while [ -d /proc/$$ ]; do sleep 0.02; done; exec {ask}" &'"#
+        r#"reset() {{ exec {perl} {flag} '{code}' "$@"; }}; export -f reset
+        (reset bash -c 'reset bash -c "while kill -0 $$ 2>&-; do sleep 0.02; done; exec {ask}" &')"#
     );
     let named = "$U ask b hi --parent a >>log 2>&1 &".into();
     let cases = [

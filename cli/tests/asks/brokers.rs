@@ -182,7 +182,6 @@ fn the_log_of_a_started_broker_is_bounded() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn a_broker_that_a_run_started_outlives_it_when_other_daemons_do_not() {
     let sandbox = Sandbox::new();
     let script = r#"(setsid sleep 60 >/dev/null 2>&1 &); "$0" send nobody hi; "$0" status --json"#;

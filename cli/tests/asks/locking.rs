@@ -57,10 +57,18 @@ fn until(file: &str) -> String {
     format!("until [ -e ~/{file} ]; do sleep 0.02; done")
 }
 
-#[cfg(target_os = "linux")]
 fn is_running(pid: &str) -> bool {
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat"));
-    stat.is_ok_and(|stat| !stat.contains(") Z "))
+    !state(pid).is_empty()
+}
+
+/// A script that fails if the process still has its files open.
+fn has_ended(pid: &str) -> String {
+    let pid = pid.trim();
+    if cfg!(target_os = "linux") {
+        format!("[ ! -e /proc/{pid}/fd/1 ]")
+    } else {
+        format!("! ps -o stat= -p {pid} | grep -qv '[ZE]'")
+    }
 }
 
 #[test]
@@ -262,7 +270,6 @@ fn a_holder_on_this_machine_keeps_its_slot_when_its_connection_is_cut() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn a_remote_holder_stops_when_its_connection_goes_silent_and_only_then_does_its_slot_pass_on() {
     let (sandbox, _broker) = Sandbox::served();
     let socket = sandbox.home().join("tunnel.sock");
@@ -278,14 +285,13 @@ fn a_remote_holder_stops_when_its_connection_goes_silent_and_only_then_does_its_
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn the_next_holder_comes_only_after_all_that_a_killed_one_had_started() {
     let (sandbox, _broker) = Sandbox::served();
     let child = "bash -c 'echo $$ >~/child; exec sleep 600'";
     for script in [format!("timeout 600 {child}; :"), format!("set -m; {child} & wait")] {
         let mut holder = sandbox.lock(&["db"], &script);
         let pid = sandbox.await_lines("child", 1);
-        let next = sandbox.lock(&["db"], &format!("[ ! -e /proc/{}/fd/1 ]", pid.trim()));
+        let next = sandbox.lock(&["db"], &has_ended(&pid));
         sandbox.await_claims(1, 1);
         holder.0.signal(Signal::KILL);
         assert_eq!(next.finish().code, 0, "{script}");
@@ -295,19 +301,21 @@ fn the_next_holder_comes_only_after_all_that_a_killed_one_had_started() {
 
 #[test]
 fn a_job_in_the_background_holds_nothing_and_is_not_waited_for() {
-    let (sandbox, _broker) = Sandbox::served();
-    let job = "($U lock db -- true; echo $? >>~/codes) &";
-    let outer = sandbox.lock(&["db"], &format!("{job} {}", until("go")));
-    eventually("it waits, or is refused", || {
-        let waits = sandbox.graph()["pools"][0]["queue"].as_array().is_some_and(|it| it.len() == 1);
-        (waits || sandbox.home().join("codes").exists()).then_some(())
-    });
-    sandbox.touch("go");
-    assert_eq!((outer.finish().code, &*sandbox.await_lines("codes", 1)), (0, "0\n"));
+    let work = "$U lock db -- true; echo $? >>~/codes";
+    for job in [format!("({work}) &"), format!("bash -c '{work}' &")] {
+        let (sandbox, _broker) = Sandbox::served();
+        let outer = sandbox.lock(&["db"], &format!("{job} {}", until("go")));
+        eventually("it waits, or is refused", || {
+            let waits =
+                sandbox.graph()["pools"][0]["queue"].as_array().is_some_and(|it| it.len() == 1);
+            (waits || sandbox.home().join("codes").exists()).then_some(())
+        });
+        sandbox.touch("go");
+        assert_eq!((outer.finish().code, &*sandbox.await_lines("codes", 1)), (0, "0\n"));
+    }
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn the_program_does_not_outlive_the_slot() {
     let (sandbox, mut broker) = Sandbox::served();
     let socket = sandbox.socket();
@@ -331,11 +339,13 @@ fn the_program_does_not_outlive_the_slot() {
 
     let mut killed = sandbox.lock(&flags, LINGERS);
     let running = pids(1);
-    eventually("it has taken charge of the group", || {
-        let open = std::fs::read_dir(format!("/proc/{}/fd", killed.0.id())).unwrap().flatten();
-        open.flat_map(|fd| std::fs::read_link(fd.path()))
-            .find(|it| it.to_string_lossy().contains("pidfd"))
-    });
+    if crate::common::HAS_LINUX_AIDS {
+        eventually("it has taken charge of the group", || {
+            let open = std::fs::read_dir(format!("/proc/{}/fd", killed.0.id())).unwrap().flatten();
+            open.flat_map(|fd| std::fs::read_link(fd.path()))
+                .find(|it| it.to_string_lossy().contains("pidfd"))
+        });
+    }
     killed.0.signal(Signal::KILL);
     eventually("the program ends", || (!is_running(&running[0])).then_some(()));
     eventually("its child ends", || (!is_running(&running[1])).then_some(()));
@@ -352,14 +362,14 @@ fn the_program_does_not_outlive_the_slot() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn on_a_terminal_the_program_reads_it_gets_ctrl_c_and_dies_with_us() {
     use std::io::Write;
 
     let (sandbox, _broker) = Sandbox::served();
     let script = "trap 'echo caught >>~/log' INT; echo $$ >>~/log
         while :; do read -r line </dev/tty && echo $line >>~/log; done";
-    let args = ["env", "--default-signal=INT", UNWEDGE, "lock", "db", "--", "bash", "-c", script];
+    let args =
+        [&WITH_DEFAULT_SIGNALS[..], &[UNWEDGE, "lock", "db", "--", "bash", "-c", script]].concat();
     let (mut lock, mut keys) = on_a_terminal(&sandbox, &args);
     let pid = sandbox.await_lines("log", 1);
     keys.write_all(b"typed\n").unwrap();
@@ -374,14 +384,13 @@ fn on_a_terminal_the_program_reads_it_gets_ctrl_c_and_dies_with_us() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn ctrl_c_ends_the_script_around_it() {
     use std::io::Write;
     use std::os::unix::process::ExitStatusExt;
 
     let (sandbox, _broker) = Sandbox::served();
     let script = "$0 lock db -- bash -c 'echo >~/held; exec sleep 600'; exit 0";
-    let shell = ["env", "--default-signal=INT", "bash", "-c", script, UNWEDGE];
+    let shell = [&WITH_DEFAULT_SIGNALS[..], &["bash", "-c", script, UNWEDGE]].concat();
     let (mut shell, mut keys) = on_a_terminal(&sandbox, &shell);
     sandbox.await_lines("held", 1);
     keys.write_all(b"\x03").unwrap();
@@ -389,23 +398,22 @@ fn ctrl_c_ends_the_script_around_it() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn ctrl_c_ends_a_child_in_another_group_before_the_slot_passes_on() {
     use std::io::Write;
 
     let (sandbox, _broker) = Sandbox::served();
     let script = "timeout 600 bash -c 'echo $$ >~/child; exec sleep 600' & wait";
-    let args = ["env", "--default-signal=INT", UNWEDGE, "lock", "db", "--", "bash", "-c", script];
+    let args =
+        [&WITH_DEFAULT_SIGNALS[..], &[UNWEDGE, "lock", "db", "--", "bash", "-c", script]].concat();
     let (_lock, mut keys) = on_a_terminal(&sandbox, &args);
     let pid = sandbox.await_lines("child", 1);
-    let next = sandbox.lock(&["db"], &format!("[ ! -e /proc/{}/fd/1 ]", pid.trim()));
+    let next = sandbox.lock(&["db"], &has_ended(&pid));
     sandbox.await_claims(1, 1);
     keys.write_all(b"\x03").unwrap();
     assert_eq!(next.finish().code, 0);
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn what_a_killed_program_has_started_holds_the_slot_until_it_ends() {
     let (sandbox, _broker) = Sandbox::served();
     let script = format!("({}) & kill -KILL $$", until("go"));

@@ -1,5 +1,7 @@
 //! `ask`, `send`, `lock`, `serve`, `list`, `graph` and `status`, as a user runs them.
 
+#![cfg(unix)]
+
 #[path = "../common/mod.rs"]
 mod common;
 

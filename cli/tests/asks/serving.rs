@@ -72,7 +72,7 @@ fn a_failed_run_is_a_failed_reply_with_the_reason() {
         sandbox.serve_with("hangs", &["--timeout", "3s"], "printf '\\033[2Jworking' >&2; sleep 60");
     let ran = sandbox.run(&["ask", "hangs", "go"]);
     ran.fails(1, "timed out after 3s");
-    assert!(!cfg!(target_os = "linux") || ran.err.contains("sleep 60 (sleeping)"), "{ran:?}");
+    assert!(ran.err.contains(&format!("sleep 60{SLEEPING}")), "{ran:?}");
     assert!(ran.err.contains("working") && !ran.err.contains('\x1b'), "{ran:?}");
 
     let missing = sandbox.start(&["serve", "--as", "missing", "--", "no-such-program"]);
@@ -139,7 +139,6 @@ fn a_server_whose_stderr_is_not_read_still_answers_and_stops() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn sigkill_ends_a_handlers_other_groups_and_daemons() {
     let (sandbox, _broker) = Sandbox::served();
     let script = "set -m; sleep 600 & echo $!,$(setsid sleep 600 >&- 2>&- & echo $!) >pids; wait";

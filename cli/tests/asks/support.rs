@@ -3,7 +3,9 @@ use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
-pub use crate::common::{Process, Sandbox, UNWEDGE, eventually};
+pub use crate::common::{
+    Process, SLEEPING, Sandbox, UNWEDGE, WITH_DEFAULT_SIGNALS, eventually, state,
+};
 
 #[derive(Debug)]
 pub struct Ran {
@@ -140,17 +142,19 @@ pub fn matches_golden(name: &str, mut actual: Value) {
 }
 
 /// Runs `args` in a session of its own on a new terminal, and returns that terminal's screen.
-#[cfg(target_os = "linux")]
 pub fn on_a_terminal(sandbox: &Sandbox, args: &[&str]) -> (Process, std::fs::File) {
-    use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+    use rustix::fs::{Mode, OFlags, open};
+    use rustix::pty::{grantpt, ptsname, unlockpt};
 
-    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let screen = openpt(flags).unwrap();
+    let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let screen = open("/dev/ptmx", flags, Mode::empty()).unwrap();
+    grantpt(&screen).unwrap();
     unlockpt(&screen).unwrap();
-    rustix::io::ioctl_fionbio(&screen, true).unwrap();
-    let terminal = || ioctl_tiocgptpeer(&screen, flags).unwrap();
+    let terminal = || open(ptsname(&screen, Vec::new()).unwrap(), flags, Mode::empty()).unwrap();
     let mut command = sandbox.command("setsid");
     command.arg("--ctty").args(args).stdin(terminal()).stderr(terminal()).stdout(Stdio::null());
+    // macOS allows this only once the other side is open.
+    rustix::io::ioctl_fionbio(&screen, true).unwrap();
     (Process::spawn(&mut command), screen.into())
 }
 

@@ -10,12 +10,29 @@ use std::{env, fs, ops, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
+#[allow(unused_imports, reason = "each test binary uses its own part")]
+pub use unwedge_adapter::internal::HAS_LINUX_AIDS;
 
 /// The binary under test.
 pub const UNWEDGE: &str = env!("CARGO_BIN_EXE_unwedge");
 
 /// How long a test waits for something that should happen at once, on a loaded machine.
 pub const TEST_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// What a diagnosis says after the command of a process that sleeps.
+pub const SLEEPING: &str = if HAS_LINUX_AIDS { " (sleeping)" } else { "" };
+
+/// Runs the words that follow it with no signal ignored, as the tests may have been started under `nohup` or
+/// as a background job.
+pub const WITH_DEFAULT_SIGNALS: [&str; 3] =
+    ["perl", "-e", "$SIG{$_} = q(DEFAULT) for qw(HUP INT QUIT TERM); exec @ARGV"];
+
+/// A process's state as `ps` gives it, or nothing once it has ended. An orphan may stay a zombie in a container.
+pub fn state(pid: &str) -> String {
+    let ps = Command::new("ps").args(["-o", "stat=", "-p", pid.trim()]).output().unwrap();
+    let state = String::from_utf8(ps.stdout).unwrap().trim().to_owned();
+    if state.starts_with('Z') { String::new() } else { state }
+}
 
 /// Polls until `probe` gives a value, and panics with `what` after [`TEST_TIMEOUT`].
 #[track_caller]
@@ -40,7 +57,9 @@ pub struct Sandbox {
 impl Sandbox {
     pub fn new() -> Self {
         // Not `TMPDIR`, which can be too long for a socket's path.
-        Self { home: tempfile::Builder::new().prefix("unwedge-").tempdir_in("/tmp").unwrap() }
+        // On macOS, `/tmp` is a link, and a command would see another name for its working folder.
+        let parent = fs::canonicalize("/tmp").unwrap();
+        Self { home: tempfile::Builder::new().prefix("unwedge-").tempdir_in(parent).unwrap() }
     }
 
     /// `HOME`, and the working folder of commands.

@@ -224,16 +224,12 @@ fn stderr_and_ended_leftovers_come_after_stdout_and_the_count() {
     for mode in ["raw", "model"] {
         let mut claude = model(&sandbox, &["--mode", mode]);
         let result = claude.run("server");
-        if cfg!(target_os = "linux") {
-            has(&result.more.concat(), &["ended 1 leftover process", "sleep 600", "background"]);
-        }
+        has(&result.more.concat(), &["ended 1 leftover process", "sleep 600", "background"]);
         await_death(&result.ok());
         let result = claude.run("kept");
         let remarks = result.more.concat();
         let pid = result.ok();
-        if cfg!(target_os = "linux") {
-            has(&remarks, &[&format!("left running: {pid} (sleep 600)")]);
-        }
+        has(&remarks, &[&format!("left running: {pid} (sleep 600)")]);
         assert!(sandbox.command("kill").arg(pid).status().unwrap().success());
 
         sandbox.agent("ann", &[]).call("send", letter("claude", "hello")).ok();
@@ -289,7 +285,5 @@ fn a_tool_chooses_its_stdin_terminal_and_memory() {
         ["none", "screen", "both"].map(|tool| client.run(tool).ok()),
         [".{}", "pipe screen {}.{}", "tty screen .{}"]
     );
-    if cfg!(target_os = "linux") {
-        has(&client.run("hog").error(), &["memory limit"]);
-    }
+    has(&client.run("hog").error(), &["memory limit"]);
 }

@@ -149,7 +149,6 @@ fn it_leaves_when_its_stdout_is_closed_before_any_request() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn sigkill_ends_a_tools_other_groups_and_daemons() {
     let code = "set -m; sleep 600 & echo $! $(setsid sleep 600 >&- 2>&- & echo $!) >pids; wait";
     let sandbox = Sandbox::with_tools(&[shell("spreads", code)]);

@@ -1,5 +1,7 @@
 //! `unwedge mcp`, `guard` and `tools check`, driven as a client would: JSON-RPC over stdio.
 
+#![cfg(unix)]
+
 #[path = "../common/mod.rs"]
 mod common;
 
@@ -29,7 +31,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use self::common::{Sandbox, eventually};
+use self::common::{Sandbox, eventually, state};
 
 /// Panics unless the text holds each of the pieces.
 #[track_caller]
@@ -104,13 +106,10 @@ impl Sandbox {
     }
 }
 
-/// Waits until none of these processes runs. An orphan may stay a zombie in a container.
+/// Waits until none of these processes runs.
 #[track_caller]
 fn await_death(pids: &str) {
     for pid in pids.split_whitespace() {
-        eventually("the process is gone", || {
-            let ps = std::process::Command::new("ps").args(["-o", "stat=", "-p", pid]).output();
-            matches!(ps.unwrap().stdout.trim_ascii(), [] | [b'Z', ..]).then_some(())
-        });
+        eventually("the process is gone", || state(pid).is_empty().then_some(()));
     }
 }

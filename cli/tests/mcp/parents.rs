@@ -55,7 +55,9 @@ fn starting(sandbox: &Sandbox, code: &str, flags: &[&str]) -> Client {
 fn a_tools_agent_is_awaited_until_the_call_ends_though_it_lives_on() {
     // As Codex does, the second keeps our variables from its server.
     let scrubbed = "env -u UNWEDGE_SESSION -u UNWEDGE_CALL";
-    for launcher in ["", scrubbed].into_iter().take(if cfg!(target_os = "linux") { 2 } else { 1 }) {
+    // Here a shell stands for Codex, and macOS hides the variables of its shells.
+    let count = if crate::common::HAS_LINUX_AIDS { 2 } else { 1 };
+    for launcher in ["", scrubbed].into_iter().take(count) {
         let sandbox = Sandbox::new();
         let mut parent = starting(&sandbox, &child(&sandbox, launcher, ""), &[]);
         let call = parent.start("start", json!({}));

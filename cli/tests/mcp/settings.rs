@@ -6,7 +6,7 @@ use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process};
 use serde_json::json;
 
 use crate::client::Generation;
-use crate::common::{Sandbox, eventually};
+use crate::common::{Sandbox, eventually, state};
 use crate::files::{check, column};
 use crate::{await_death, has, shell, with};
 
@@ -107,7 +107,6 @@ fn rg_searches_the_folder_and_not_the_arguments_or_its_tool_is_refused() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn a_kept_job_ends_with_the_server_and_a_daemon_only_if_its_tool_says_so() {
     let job = "(trap '' TERM; echo >ready; exec sleep 600) & echo $!";
     let daemon = "setsid sh -c 'echo $$; exec sleep 600 >/dev/null 2>&1' </dev/null & sleep 0.1";
@@ -137,7 +136,7 @@ fn a_kept_job_ends_with_the_server_and_a_daemon_only_if_its_tool_says_so() {
         client.process.finish();
         await_death(&format!("{job} {doomed}"));
         for pid in [daemon, kept_daemon] {
-            has(&fs::read_to_string(format!("/proc/{pid}/stat")).unwrap(), &["(sleep) S"]);
+            assert!(state(&pid).starts_with(['S', 'I']), "{pid} is not asleep");
             kill_process(Pid::from_raw(pid.parse().unwrap()).unwrap(), Signal::KILL).unwrap();
         }
     }

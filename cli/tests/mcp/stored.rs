@@ -67,12 +67,10 @@ fn tools_of_version_2_are_served_whole() {
     let sandbox = Sandbox::new();
     let names = ["hoard", "leave_behind", "no_stdin", "on_terminal"];
     let mut client = serve(&sandbox, "tools-v2", &names);
-    if cfg!(target_os = "linux") {
-        has(&client.run("hoard").error(), &["memory limit"]);
-    }
+    has(&client.run("hoard").error(), &["memory limit"]);
     assert_eq!(client.run("leave_behind").ok(), "started");
     fs::write(sandbox.home().join("go"), "").unwrap();
     assert_eq!(sandbox.line_in("left"), "alive");
-    assert_eq!(client.call("no_stdin", json!({"text": "unseen"})).ok(), "0");
+    assert_eq!(client.call("no_stdin", json!({"text": "unseen"})).ok().trim(), "0");
     assert_eq!(client.run("on_terminal").ok(), "terminal");
 }

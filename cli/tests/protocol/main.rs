@@ -1,5 +1,7 @@
 //! The broker's side of the wire protocol, checked from outside with a strict client.
 
+#![cfg(unix)]
+
 #[macro_use]
 mod pattern;
 mod client;

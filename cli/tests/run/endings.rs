@@ -17,13 +17,13 @@ fn what_the_code_cannot_say_is_said_on_stderr() {
             "--timeout 800ms",
             "sleep 60",
             124,
-            "timed out after 800ms; it was running sleep 60 (sleeping)",
+            &format!("timed out after 800ms; it was running sleep 60{SLEEPING}"),
         ),
         (
             "--idle-timeout .8",
             "sleep 60",
             124,
-            "timed out after 800ms without output; it was running sleep 60 (sleeping)",
+            &format!("timed out after 800ms without output; it was running sleep 60{SLEEPING}"),
         ),
         (
             "--linger 800ms",

@@ -1,14 +1,16 @@
 //! `unwedge run`, as a script would use it.
 
+#![cfg(unix)]
+
+#[path = "../common/mod.rs"]
+mod common;
+
 mod endings;
 mod flags;
-#[cfg(target_os = "linux")]
 mod shell;
 mod signals;
 mod streams;
-#[cfg(target_os = "linux")]
 mod trees;
-#[cfg(target_os = "linux")]
 mod why;
 
 use std::io::{BufRead, BufReader};
@@ -17,6 +19,8 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
+
+use self::common::{HAS_LINUX_AIDS, SLEEPING, WITH_DEFAULT_SIGNALS, state};
 
 /// A private home and working folder.
 struct Site(tempfile::TempDir);
@@ -39,7 +43,8 @@ impl Site {
 
     fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command.env_clear().env("PATH", "/usr/bin:/bin").env("HOME", self.0.path());
+        let path = concat!("/usr/bin:/bin:", env!("CARGO_MANIFEST_DIR"), "/../.ci/stand-ins");
+        command.env_clear().env("PATH", path).env("HOME", self.0.path());
         command.current_dir(self.0.path());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command

@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::trees::{end, signal, state};
+use super::trees::{end, signal};
 use super::*;
 
 /// Writes the pids of a child, of a child in its own session, and of a daemon. Then it waits.
@@ -87,6 +87,7 @@ fn a_search_for_command_lines_does_not_find_the_shell() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn output_that_cannot_be_written_is_a_failure() {
     let ran = Site::new().around("$0 shell -- -c 'echo hi' >/dev/full");
     assert!(ran.code == 1 && ran.stderr.contains("No space left"), "{ran:?}");
@@ -169,7 +170,8 @@ fn the_agent_is_told_if_a_jobs_output_cannot_be_kept() {
 
 #[test]
 fn a_flood_is_thinned_and_keeps_its_end() {
-    let ran = finish(&mut shell(&Site::new(), "--max-output 10kB", "seq 3000000"));
+    let ran =
+        finish(&mut shell(&Site::new(), "--max-output 10kB", "perl -le 'print for 1..3000000'"));
     assert!(ran.code == 0 && ran.stdout.len() < 500_000, "{} bytes", ran.stdout.len());
     assert!(ran.stdout.starts_with("1\n2\n") && ran.stdout.ends_with("\n2999999\n3000000\n"));
     assert!(ran.stdout.contains("bytes omitted]\n"));
@@ -182,16 +184,17 @@ fn a_quiet_command_is_explained_once_and_goes_on() {
     let mut child = command.stdin(Stdio::piped()).spawn().unwrap();
     let mut said = String::new();
     BufReader::with_capacity(1, child.stderr.as_mut().unwrap()).read_line(&mut said).unwrap();
-    assert!(
-        said.starts_with("unwedge: no output or work for ") && said.contains("input"),
-        "{said}"
-    );
+    let cause = if HAS_LINUX_AIDS { "input" } else { "it is running bash" };
+    assert!(said.starts_with("unwedge: no output or work for ") && said.contains(cause), "{said}");
     child.stdin.take().unwrap().write_all(b"done\n").unwrap();
     assert_eq!(Ran::of(child), Ran::new(0, "done\n", ""));
 }
 
 #[test]
 fn only_a_command_that_cannot_end_is_handed_back() {
+    if !HAS_LINUX_AIDS {
+        return eprintln!("skipped: only Linux tells that a process waits for connections");
+    }
     let site = Site::new();
     let flags = "--hand-back 200ms --explain-after none";
     assert_eq!(finish(&mut shell(&site, flags, "sleep 1; echo slept")), Ran::new(0, "slept\n", ""));

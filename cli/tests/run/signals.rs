@@ -11,9 +11,8 @@ fn a_signal_to_the_command_is_a_cancel_with_the_usual_grace() {
     for (signal, code) in [(Signal::INT, 130), (Signal::TERM, 143), (Signal::HUP, 129)] {
         let site = Site::new();
         let script = "trap 'echo bye; exit' TERM; (echo ready; exec sleep 60) & wait";
-        // The tests may have been started under `nohup`, or as a background job.
-        let mut command = site.command("env");
-        command.args(["--default-signal", env!("CARGO_BIN_EXE_unwedge")]);
+        let mut command = site.command(WITH_DEFAULT_SIGNALS[0]);
+        command.args(&WITH_DEFAULT_SIGNALS[1..]).arg(env!("CARGO_BIN_EXE_unwedge"));
         let mut child = command.args(["run", "--", "bash", "-c", script]).spawn().unwrap();
         assert_eq!(first_line(&mut child), "ready\n");
         kill_process(Pid::from_child(&child), signal).unwrap();

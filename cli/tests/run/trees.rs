@@ -9,13 +9,6 @@ use super::*;
 /// It prints the pid of a daemon that has dropped its variables.
 const DAEMON: &str = "setsid -f env -i sh -c 'echo $$; exec sleep 60 >&- 2>&-' | cat";
 
-/// A process's state as `ps` gives it, or nothing once it has ended.
-pub fn state(pid: &str) -> String {
-    let ps = Command::new("ps").args(["-o", "stat=", "-p", pid.trim()]).output().unwrap();
-    let state = String::from_utf8(ps.stdout).unwrap();
-    if state.starts_with('Z') { String::new() } else { state }
-}
-
 pub fn signal(child: &Child, signal: Signal) {
     kill_process(Pid::from_child(child), signal).unwrap();
 }
@@ -29,7 +22,7 @@ pub fn end(text: &str) {
 }
 
 fn keeper_of(command: &Child) -> String {
-    let arguments = ["-x", "run/keeper", "-P", &command.id().to_string()];
+    let arguments = ["-f", "^run/keeper", "-P", &command.id().to_string()];
     let find = || Command::new("pgrep").args(arguments).output().unwrap().stdout;
     eventually("the keeper has its name", || !find().is_empty());
     String::from_utf8(find()).unwrap().trim().into()
@@ -85,7 +78,7 @@ fn it_stops_when_its_caller_has_died_and_nobody_will_read_the_report() {
         let script =
             format!(r#"x=$("$0" run {flags} -- bash -c 'echo $$ >p; mv p pid; exec sleep 60'; :)"#);
         // The shell in between is the command's parent, and the outer one its reader.
-        let script = script.replace("x=$(", "x=$(echo $BASHPID >parent; ");
+        let script = script.replace("x=$(", "x=$(sh -c 'echo $PPID' >parent; ");
         let mut caller = site.command("bash");
         let mut caller =
             caller.args(["-c", &script, env!("CARGO_BIN_EXE_unwedge")]).spawn().unwrap();
@@ -128,6 +121,9 @@ fn a_command_that_was_stalled_gives_the_programs_own_outcome() {
 
 #[test]
 fn in_a_run_inside_a_run_each_process_gets_sigterm_once() {
+    if !HAS_LINUX_AIDS {
+        return eprintln!("skipped: only Linux can record in a process that it has had SIGTERM");
+    }
     // Whichever of the two is stopped first, and with one more between them.
     for (depth, target) in [(1, "outer"), (2, "outer"), (1, "both")] {
         let site = Site::new();
@@ -196,10 +192,10 @@ fn the_keeper_has_none_of_the_commands_name_or_arguments() {
     let site = Site::new();
     let mut child = site.bash("", "echo; exec sleep 60").spawn().unwrap();
     first_line(&mut child);
-    let arguments = format!("/proc/{}/cmdline", keeper_of(&child));
-    eventually("it has its own title", || {
-        std::fs::read_to_string(&arguments).unwrap().trim_end_matches('\0') == "run/keeper"
-    });
+    let keeper = keeper_of(&child);
+    let show = |column| finish(site.command("ps").args(["-o", column, "-p", &keeper])).stdout;
+    assert_eq!(show("args=").trim(), "run/keeper");
+    assert_eq!(show("comm=").trim(), "run/keeper");
     signal(&child, Signal::TERM);
     child.wait().unwrap();
 }

@@ -8,6 +8,9 @@ fn why(site: &Site, args: &[&str]) -> Ran {
 
 #[test]
 fn a_timeout_and_why_both_name_the_holder_of_a_lock() {
+    if !HAS_LINUX_AIDS {
+        return eprintln!("skipped: only Linux tells what a sleeping process waits for");
+    }
     let site = Site::new();
     let mut holder = site.command("flock");
     let mut holder = holder
@@ -44,6 +47,18 @@ fn a_timeout_and_why_both_name_the_holder_of_a_lock() {
     // Neither has been disturbed.
     drop(holder.stdin.take());
     assert!(holder.wait().unwrap().success() && waiter.wait().unwrap().success());
+}
+
+#[test]
+fn why_tells_of_a_process_that_works_and_of_one_that_is_stopped() {
+    let site = Site::new();
+    for (script, kind) in [("while :; do :; done", "cpu"), ("kill -STOP $$", "stopped")] {
+        let process = common::Process::spawn(site.command("bash").args(["-c", script]));
+        eventually(&format!("its kind is {kind}"), || {
+            let object = why(&site, &["--json", &process.id().to_string()]).json();
+            object["processes"][0]["waiting_for"]["kind"] == kind
+        });
+    }
 }
 
 #[test]

@@ -12,7 +12,9 @@ fn leaves_nothing(test: &str, work: impl AsyncFnOnce(&Site)) {
         return support::assert_passes(&mut host);
     }
     let limit = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
+    // macOS allows no more, whatever its hard limit says.
+    let most = if cfg!(target_os = "macos") { Some(10_240) } else { limit.maximum };
+    setrlimit(Resource::Nofile, Rlimit { current: most, ..limit }).unwrap();
     let site = Site::new();
     block_on(async {
         // The first run opens what all later ones share.
@@ -95,10 +97,13 @@ fn running_out_of_descriptors_spares_nobody() {
 
 #[test]
 fn runs_time_out_on_time_among_thousands_of_other_processes() {
+    // A small Mac lets one user have about 1,300 processes.
+    const COUNT: usize = if cfg!(target_os = "macos") { 400 } else { 3000 };
+
     let (site, elsewhere) = (Site::new(), Site::new());
     block_on(async {
-        let crowd = "for (1..3000) { fork // die or exit !sleep 600 } syswrite STDOUT, 1; sleep 600";
-        let crowd = Command::new("perl").args(["-e", crowd]).current_dir(elsewhere.path(""));
+        let crowd = format!("for (1..{COUNT}) {{ fork // die or exit !sleep 600 }} syswrite STDOUT, 1; sleep 600");
+        let crowd = Command::new("perl").args(["-e", &crowd]).current_dir(elsewhere.path(""));
         let crowd = when_ready(crowd.no_timeout().grace(AGES)).await;
         let timeout = Duration::from_secs(2);
         let command = || site.shell("(setsid sleep 60 &); sleep 60").timeout(timeout).grace(AGES);
@@ -108,6 +113,6 @@ fn runs_time_out_on_time_among_thousands_of_other_processes() {
             assert!(report.duration() < timeout + Duration::from_secs(3), "{report:?}");
         }
         site.assert_empty();
-        assert_eq!(crowd.cancel().await.descendants_ended(), 3000);
+        assert_eq!(crowd.cancel().await.descendants_ended(), COUNT);
     });
 }

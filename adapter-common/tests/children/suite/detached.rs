@@ -5,8 +5,18 @@ use super::*;
 /// `daemon [ENV_ARG]...` returns once a daemon has detached, and is `sleep`.
 pub(super) const DAEMON: &str = r#"daemon() {
         local pid=$(setsid env "$@" sleep 60 >/dev/null 2>&1 & echo $!)
-        until [ "$(</proc/$pid/comm)" = sleep ]; do :; done
+        local name
+        until [ "$name" = sleep ]; do
+            { read name </proc/$pid/comm || read name < <(ps -o ucomm= -p $pid); } 2>/dev/null
+        done
     }"#;
+
+/// A script that returns once a daemon is up that passes for a shared broker.
+pub(super) fn broker() -> String {
+    let program = std::env::current_exe().unwrap();
+    let idler = format!("IDLE=1 '{}' --exact support::idles", program.display());
+    format!("(setsid env UNWEDGE_SHARED_BROKER=1 {idler} >/dev/null 2>&1 &); until [ -e up ]; do :; done")
+}
 
 const LINGER: Duration = Duration::from_millis(50);
 
@@ -71,7 +81,11 @@ fn a_daemon_is_found_without_its_variables() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn a_daemon_is_found_by_its_variables_where_the_limits_are_taken() {
+    if !HAS_LINUX_AIDS {
+        return eprintln!("skipped: the mark is in no limit");
+    }
     let name = "a_daemon_is_found_by_its_variables_where_the_limits_are_taken";
     if let Some(host) = support::host(module_path!(), name) {
         let limited = ["bash", "-c", r#"ulimit -x 99 -R 999999 -m 9999999; exec "$0" "$@""#];
@@ -84,7 +98,11 @@ fn a_daemon_is_found_by_its_variables_where_the_limits_are_taken() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn a_daemon_that_has_changed_its_ids_is_found() {
+    if !HAS_LINUX_AIDS {
+        return eprintln!("skipped: the mark is in no limit");
+    }
     use rustix::fs::{Gid, Uid};
 
     if !rustix::process::geteuid().is_root() {
@@ -167,7 +185,7 @@ fn ending_the_leftovers_of_a_run_that_exited_spares_its_daemon() {
 fn a_daemon_that_was_stopped_on_purpose_is_not_continued() {
     let site = Site::new();
     let script = "pid=$(setsid bash -c 'kill -STOP $$; touch continued' >&- 2>&- & echo $!)
-        until grep -q stopped /proc/$pid/status; do :; done; sleep 60 &";
+        until ps -o stat= -p $pid | grep -q T; do :; done; sleep 60 &";
     let report = run(site.shell(script).linger(LINGER));
     assert_names_what_is_left(&report, &site, 1);
     assert!(!site.path("continued").exists());
@@ -205,7 +223,7 @@ fn a_process_with_a_copy_of_the_runs_variables_is_not_the_runs() {
 
 #[test]
 fn a_shared_broker_is_spared_and_named() {
-    let daemons = "daemon UNWEDGE_SHARED_BROKER=1; daemon; echo ready";
+    let daemons = &format!("{}; daemon; echo ready", broker());
     let site = Site::new();
     let report = run(with_daemons(&site, daemons).detached(Detached::Kill).linger(LINGER));
     assert_eq!((report.outcome(), report.descendants_ended()), (Outcome::Exited, 1));

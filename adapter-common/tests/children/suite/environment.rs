@@ -28,10 +28,11 @@ fn the_locale_time_zone_user_and_temporary_folder_pass_on() {
     let name = "the_locale_time_zone_user_and_temporary_folder_pass_on";
     if let Some(host) = support::host(module_path!(), name) {
         let mut host = support::with_no_other_variables(&host);
-        host.envs([("LC_ALL", "C.UTF-8"), ("TZ", "XYZ-3"), ("USER", "ann"), ("LOGNAME", "ann")]);
+        let locale = if cfg!(target_os = "macos") { "en_US.UTF-8" } else { "C.UTF-8" };
+        host.envs([("LC_ALL", locale), ("TZ", "XYZ-3"), ("USER", "ann"), ("LOGNAME", "ann")]);
         return support::assert_passes(host.envs([("TMPDIR", "/var/tmp"), ("LC_TOKEN", "secret")]));
     }
-    let script = "printf é | wc -m; date +%Z; echo $USER $LOGNAME $TMPDIR $LC_TOKEN";
+    let script = "echo $(printf é | wc -m); date +%Z; echo $USER $LOGNAME $TMPDIR $LC_TOKEN";
     check(&run(Command::shell(script)), Outcome::Exited, "1\nXYZ\nann ann /var/tmp\n");
 }
 

@@ -46,7 +46,7 @@ fn dropping_kills_the_group() {
 /// As on macOS, the thread's `waitid` also returns for a stop.
 #[test]
 fn a_stop_is_not_taken_for_the_exit() {
-    let script = "(until grep -q stopped /proc/$$/status; do :; done; sleep 0.1; kill -CONT $$) &
+    let script = "(until ps -o stat= -p $$ | grep -q T; do :; done; sleep 0.1; kill -CONT $$) &
         kill -STOP $$; echo continued";
     check(&run(Site::new().shell(script).portable()), Outcome::Exited, "continued\n");
 }

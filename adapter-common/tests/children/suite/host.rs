@@ -3,7 +3,8 @@
 use std::fs::File;
 use std::os::unix::process::CommandExt;
 
-use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+use rustix::fs::{Mode, OFlags, open};
+use rustix::pty::{grantpt, ptsname, unlockpt};
 use rustix::termios::tcgetattr;
 
 use super::*;
@@ -11,14 +12,19 @@ use super::*;
 #[test]
 fn the_child_has_no_terminal() {
     if let Some(mut host) = support::host(module_path!(), "the_child_has_no_terminal") {
-        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-        let screen = openpt(flags).unwrap();
+        let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let screen = open("/dev/ptmx", flags, Mode::empty()).unwrap();
+        grantpt(&screen).unwrap();
         unlockpt(&screen).unwrap();
-        let terminal = ioctl_tiocgptpeer(&screen, flags).unwrap();
+        let terminal = open(ptsname(&screen, Vec::new()).unwrap(), flags, Mode::empty()).unwrap();
         let modes = tcgetattr(&terminal).unwrap().local_modes;
         support::assert_passes(host.stdin(terminal.try_clone().unwrap()));
-        assert_eq!(tcgetattr(&terminal).unwrap().local_modes, modes);
-        return assert_eq!(rustix::io::ioctl_fionread(&screen), Ok(0));
+        // macOS revokes a terminal when the leader of its Unix session exits.
+        if cfg!(target_os = "linux") {
+            assert_eq!(tcgetattr(&terminal).unwrap().local_modes, modes);
+            assert_eq!(rustix::io::ioctl_fionread(&screen), Ok(0));
+        }
+        return;
     }
     rustix::process::setsid().unwrap();
     rustix::process::ioctl_tiocsctty(std::io::stdin()).unwrap();
@@ -63,6 +69,7 @@ fn a_kept_leftover_outlives_the_host() {
 
 /// As in a container whose first process is the host, and reaps no orphans.
 #[test]
+#[cfg(target_os = "linux")]
 fn unreaped_orphans_do_not_count_as_alive() {
     if let Some(mut host) = support::host(module_path!(), "unreaped_orphans_do_not_count_as_alive")
     {
@@ -78,6 +85,7 @@ fn unreaped_orphans_do_not_count_as_alive() {
 
 /// As under `nsenter`, or an init that makes no session: our group and session both read as 0.
 #[test]
+#[cfg(target_os = "linux")]
 fn a_host_whose_session_began_outside_its_pid_namespace() {
     let name = "a_host_whose_session_began_outside_its_pid_namespace";
     if let Some(host) = support::host(module_path!(), name) {
@@ -99,6 +107,7 @@ fn a_host_whose_session_began_outside_its_pid_namespace() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn a_child_that_we_may_not_signal_is_reported_as_a_survivor() {
     if !rustix::process::geteuid().is_root() {
         return eprintln!("skipped: only root can start a process that it then may not signal");
@@ -117,7 +126,11 @@ fn a_child_that_we_may_not_signal_is_reported_as_a_survivor() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn a_member_that_proc_hides_is_still_killed() {
+    if !HAS_LINUX_AIDS {
+        return eprintln!("skipped: only `/proc` can hide a process");
+    }
     use rustix::fs::{Gid, Uid};
 
     let name = "a_member_that_proc_hides_is_still_killed";

@@ -35,7 +35,7 @@ fn python_is_interrupted_and_goes_on() {
 
 #[test]
 fn closing_ends_the_input_after_what_was_written() {
-    for command in both_ways(|| Command::shell("wc -c; wc -c").timeout(AGES)) {
+    for command in both_ways(|| Command::shell("echo $(wc -c); echo $(wc -c)").timeout(AGES)) {
         block_on(async {
             let running = command.spawn().unwrap();
             running.write("line\n".repeat(30_000) + "unfinished").unwrap();

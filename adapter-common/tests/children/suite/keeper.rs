@@ -5,7 +5,7 @@ use std::process::{Child, Stdio};
 
 use rustix::process::{Pid, Signal, getpid, kill_process, kill_process_group};
 
-use super::detached::DAEMON;
+use super::detached::{DAEMON, broker};
 use super::*;
 
 /// Processes in the child's group, in others, in other sessions, and fully detached.
@@ -29,9 +29,15 @@ fn start(mut host: std::process::Command, site: &Site) -> Child {
     host
 }
 
+/// A keeper that is forked takes its name only once it runs.
+fn await_keeper_of(host: Pid) -> Pid {
+    eventually("it has a keeper", || support::keeper_of(host).is_some());
+    support::keeper_of(host).unwrap()
+}
+
 /// Kills the host with its whole group, and waits until its keeper has done its work.
 fn kill(mut host: Child) {
-    let keeper = support::keeper_of(Pid::from_child(&host)).expect("it has a keeper");
+    let keeper = await_keeper_of(Pid::from_child(&host));
     kill_process_group(Pid::from_child(&host), Signal::KILL).unwrap();
     host.wait().unwrap();
     eventually("the keeper has exited", || !support::is_alive(keeper));
@@ -87,7 +93,7 @@ fn wanted_daemons_and_the_broker_outlive_the_host() {
         return block_on(async {
             script("daemon").run().await.unwrap();
             let _keeps = when_ready(script("daemon; echo; sleep 600").detached(Detached::Keep)).await;
-            let _shares = when_ready(script("daemon UNWEDGE_SHARED_BROKER=1; echo; sleep 600")).await;
+            let _shares = when_ready(script(&format!("{}; echo; sleep 600", broker()))).await;
             // Its child has exited, and the run is waiting for a leftover.
             let lingers = when_ready(script("daemon; sleep 600 & echo").linger(AGES)).await;
             while support::exists(Pid::from_raw(lingers.id() as i32).unwrap()) {
@@ -100,8 +106,10 @@ fn wanted_daemons_and_the_broker_outlive_the_host() {
     };
     let site = Site::new();
     kill(start(host, &site));
-    let arguments = |pid| std::fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap();
-    assert_eq!(Vec::from_iter(site.processes().into_iter().map(arguments)), ["sleep\x0060\0"; 4]);
+    let left = site.processes().into_iter().filter_map(native::command_line);
+    let (brokers, daemons): (Vec<_>, Vec<_>) = left.partition(|line| line.ends_with("support::idles"));
+    assert_eq!(daemons, ["sleep 60"; 3]);
+    assert_eq!(brokers.len(), 1);
 }
 
 #[test]
@@ -110,7 +118,7 @@ fn a_keeper_that_was_killed_is_replaced_and_told_of_every_run() {
     let Some(host) = support::host(module_path!(), name) else {
         return block_on(async {
             let _running = when_ready(tree()).await;
-            let keeper = support::keeper_of(getpid()).unwrap();
+            let keeper = await_keeper_of(getpid());
             kill_process(keeper, Signal::KILL).unwrap();
             eventually("it is dead", || !support::is_alive(keeper));
             eventually("it is replaced", || support::keeper_of(getpid()).is_some());
@@ -131,7 +139,7 @@ fn a_keeper_that_is_stopped_holds_up_no_run_for_long() {
         return support::assert_passes(&mut host);
     }
     assert!(run(Command::new("true")).success());
-    let first = support::keeper_of(getpid()).unwrap();
+    let first = await_keeper_of(getpid());
     kill_process(first, Signal::STOP).unwrap();
     let start = std::time::Instant::now();
     while support::keeper_of(getpid()) == Some(first) {
@@ -141,7 +149,11 @@ fn a_keeper_that_is_stopped_holds_up_no_run_for_long() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn the_keeper_holds_none_of_the_hosts_memory_or_descriptors() {
+    if !HAS_LINUX_AIDS {
+        return eprintln!("skipped: the keeper is a fork of its host");
+    }
     let name = "the_keeper_holds_none_of_the_hosts_memory_or_descriptors";
     if let Some(mut host) = support::host(module_path!(), name) {
         return support::assert_passes(&mut host);
@@ -149,7 +161,7 @@ fn the_keeper_holds_none_of_the_hosts_memory_or_descriptors() {
     let _ballast = std::hint::black_box(vec![1_u8; 200 << 20]);
     let (_reader, _writer) = rustix::pipe::pipe().unwrap();
     assert!(run(Command::new("true")).success());
-    let keeper = support::keeper_of(getpid()).unwrap();
+    let keeper = await_keeper_of(getpid());
     assert_eq!(std::fs::read_dir(format!("/proc/{keeper}/fd")).unwrap().count(), 1);
     let pages = std::fs::read_to_string(format!("/proc/{keeper}/statm")).unwrap();
     let resident: usize = pages.split(' ').nth(1).unwrap().parse().unwrap();

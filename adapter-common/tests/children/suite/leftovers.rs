@@ -40,6 +40,7 @@ fn a_leftover_that_prints_for_ever_cannot_stretch_the_linger() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn what_the_pipe_holds_is_read_even_with_no_linger() {
     let site = Site::new();
     // 1031 is F_SETPIPE_SZ. The pipe then holds more than the driver reads in one turn.

@@ -35,6 +35,7 @@ threading.Thread(target=hold).start(); ctypes.CDLL(None).pthread_exit(None)";
     check(&run(command.timeout(AGES)), Outcome::MemoryExceeded, "");
 }
 
+#[cfg(target_os = "linux")]
 fn python(script: &str) -> Command {
     let prelude = "import ctypes, mmap, os, time\nMIB = b'x' * (1 << 20)\n";
     Command::new("python3").args(["-c", &format!("{prelude}{script}")]).max_memory(100 << 20).timeout(AGES)
@@ -49,7 +50,11 @@ fn a_daemons_memory_counts() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn a_file_that_lives_only_in_memory_counts_once() {
+    if !HAS_LINUX_AIDS {
+        return eprintln!("skipped: only Linux has such files");
+    }
     let fill = |mib| format!("file = os.memfd_create('m')\nfor _ in range({mib}): os.write(file, MIB)\n");
     check(&run(python(&format!("{}time.sleep(60)", fill(400)))), Outcome::MemoryExceeded, "");
     let share = "view = mmap.mmap(file, 0); os.fork(); view.find(b'y'); time.sleep(1)";
@@ -58,7 +63,11 @@ fn a_file_that_lives_only_in_memory_counts_once() {
 
 /// Root can read the shares of every process, so this needs a host that is someone else.
 #[test]
+#[cfg(target_os = "linux")]
 fn processes_that_hide_their_shares_are_stopped_only_for_what_they_cannot_share() {
+    if !HAS_LINUX_AIDS {
+        return eprintln!("skipped: only Linux lets a process hide its shares");
+    }
     let name = "processes_that_hide_their_shares_are_stopped_only_for_what_they_cannot_share";
     if let Some(mut host) = support::host(module_path!(), name) {
         return support::assert_passes(host.env("PATH", "/usr/bin:/bin").current_dir("/"));

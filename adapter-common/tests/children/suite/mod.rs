@@ -27,7 +27,8 @@ mod terminal;
 use std::time::Duration;
 
 use self::unwedge::*;
-use crate::support::{self, AGES, Site, TIMEOUT, eventually, pause};
+use crate::processes::native;
+use crate::support::{self, AGES, HAS_LINUX_AIDS, Site, TIMEOUT, eventually, pause};
 
 trait Shell {
     fn shell(&self, script: &str) -> Command;

@@ -38,7 +38,7 @@ fn a_file_can_be_stdin() {
 
 #[test]
 fn the_end_of_a_long_output_is_kept_and_the_total_is_exact() {
-    let report = run(Site::new().shell("seq 9999999; echo FAILED; exit 1"));
+    let report = run(Site::new().shell("perl -le 'print for 1..9999999'; echo FAILED; exit 1"));
     let (stdout, text) = (report.stdout(), report.stdout().text());
     assert_eq!((report.code(), stdout.total()), (Some(1), 78_888_895));
     assert_eq!((stdout.head().len(), stdout.tail().len()), (1 << 19, 1 << 19));

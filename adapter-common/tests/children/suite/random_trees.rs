@@ -39,7 +39,9 @@ impl Tree {
             };
             writeln!(body, "{step}").unwrap();
         }
-        let ends = ["exit", "wait", "exec sleep 60", "kill -STOP $BASHPID; sleep 60"];
+        // Bash 3.2 has no `BASHPID`.
+        let stop = "kill -STOP ${BASHPID:-$(exec bash -c 'echo $PPID')}; sleep 60";
+        let ends = ["exit", "wait", "exec sleep 60", stop];
         let deaf = "trap '' TERM HUP; echo deaf; exec sleep 60";
         let end = if self.rng.u32(..8) == 0 { deaf } else { self.rng.choice(ends).unwrap() };
         self.functions += 1;
@@ -99,7 +101,8 @@ async fn stop_a_tree(seed: u64) -> Report {
     assert_eq!(site.processes(), [], "processes survived, with {case}\n{report:?}");
     let is_ours = |process: &ProcessInfo| {
         let program = process.command().split(' ').next().unwrap();
-        ["bash", "env", "sleep", "setsid", "timeout"].contains(&program)
+        // The stand-ins for `setsid` and `timeout` are in Perl.
+        ["bash", "env", "sleep", "setsid", "timeout", "perl"].contains(&program)
     };
     let is_cut = report.running().len() == 32;
     let is_true = report.outcome() == outcome

@@ -4,12 +4,10 @@ use super::*;
 
 async fn cancel_once_running(site: &Site, script: &str, programs: &[&str]) -> Report {
     let running = site.shell(script).spawn().unwrap();
-    let name = |pid| std::fs::read_to_string(format!("/proc/{pid}/comm"));
-    let names = || site.processes().into_iter().flat_map(name);
-    let count = || names().filter(|it| programs.contains(&it.trim_end())).count();
+    let names = || site.processes().into_iter().filter_map(native::name);
+    let count = || names().filter(|it| programs.contains(&it.as_str())).count();
     eventually("all have started", || count() == programs.len());
-    let is_asleep = |pid| std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| stat.contains(") S "));
-    eventually("all have settled", || site.processes().into_iter().all(is_asleep));
+    eventually("all have settled", || site.processes().into_iter().all(support::is_asleep));
     running.cancel().await
 }
 
@@ -17,9 +15,16 @@ async fn cancel_once_running(site: &Site, script: &str, programs: &[&str]) -> Re
 fn it_names_what_a_pipeline_waited_for() {
     let script = "(echo 'port taken'; sleep 15; :) | tail -5";
     let report = block_on(cancel_once_running(&Site::new(), script, &["sleep", "tail"]));
-    assert_eq!((report.running().len(), report.running()[0].command()), (4, "sleep 15"));
+    assert_eq!(report.running().len(), 4);
     assert!(report.running()[0].is_innermost() && !report.running()[3].is_innermost());
-    assert!(format!("{report:#}").contains("; it was running sleep 15 (sleeping), tail -5"), "{report:#}");
+    let told = format!("{report:#}");
+    if HAS_LINUX_AIDS {
+        assert_eq!(report.running()[0].command(), "sleep 15");
+        assert!(told.contains("; it was running sleep 15 (sleeping), tail -5"), "{told}");
+    } else {
+        // Nothing tells which of the two waits for the other.
+        assert!(told.contains("; it was running ") && told.contains("sleep 15") && told.contains("tail -5"), "{told}");
+    }
 }
 
 #[test]
@@ -49,7 +54,8 @@ fn a_title_that_is_cut_in_a_secret_does_not_show_its_start() {
     // The 4,096 bytes that are read end after `4711`.
     let script = r#"(exec -a "tool $(printf '%%%.0s' {1..4086}) 4711f3a9" sleep 60) & wait"#;
     let report = block_on(cancel_once_running(&Site::new(), script, &["sleep"]));
-    assert_eq!(report.running()[0].command(), "tool …");
+    // macOS gives all of a command line.
+    assert_eq!(report.running()[0].command(), if HAS_LINUX_AIDS { "tool …" } else { "tool … 60" });
 }
 
 #[test]

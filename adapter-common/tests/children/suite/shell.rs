@@ -25,7 +25,7 @@ fn each_kind_of_state_lasts() {
     let shell = shell_in(&site);
     let changes = r#"mkdir -p "it's here/"$'a\nb'; pushd "it's here" >/dev/null; cd $'a\nb'
         plain=$'one\ndeclare -x two="$(touch pwned)"\377'; export exported=2 TMPDIR=second; export -n PATH
-        list=(a 'b c'); declare -A map=([k]=v) empty; declare -i number=6; readonly fixed=7; unset HOME
+        list=(a 'b c'); declare -i number=6; readonly fixed=7; unset HOME
         shopt -s extglob nullglob; umask 027; alias ll='echo long'; IFS=:"#;
     ok(&shell, changes);
     ok(&shell, "pick() { case $1 in @(a|b)) ll;; esac; }; export -f pick");
@@ -34,8 +34,8 @@ fn each_kind_of_state_lasts() {
     let cases = [
         (r#"echo "${PWD##*/} ${OLDPWD##*/}""#, "a\nb it's here\n"),
         (r#"printf %q "$plain""#, r#"$'one\ndeclare -x two="$(touch pwned)"\377'"#),
-        ("/usr/bin/env | /bin/grep -E '^(plain|exported|PATH|HOME|TMPDIR)=' | sort", "TMPDIR=second\nexported=2\n"),
-        (r#"empty[x]=1; number+=1; echo "${list[*]} ${map[k]} ${!empty[@]} $number""#, "a:b c v x 7\n"),
+        ("/usr/bin/env | /usr/bin/grep -E '^(plain|exported|PATH|HOME|TMPDIR)=' | sort", "TMPDIR=second\nexported=2\n"),
+        (r#"number+=1; echo "${list[*]} $number""#, "a:b c 7\n"),
         ("(fixed=8) 2>/dev/null || echo $fixed ${HOME-unset} ${two-unset}", "7 unset unset\n"),
         ("ll; bash -O extglob -c 'pick b'", "long\nlong\n"),
         ("umask; echo none*; shopt -q extglob || echo off", "0027\n\noff\n"),
@@ -43,6 +43,10 @@ fn each_kind_of_state_lasts() {
     ];
     for (script, printed) in cases {
         assert_eq!(ok(&shell, script), printed, "{script}");
+    }
+    if !support::has_old_bash() {
+        ok(&shell, "declare -A map=([k]=v) empty");
+        assert_eq!(ok(&shell, "empty[x]=1; echo ${map[k]} ${!empty[@]}"), "v x\n");
     }
     ok(&shell, "unset -f pick; unalias ll; unset exported");
     assert_eq!(ok(&shell, "type pick ll 2>/dev/null; echo ${exported-gone}"), "gone\n");
@@ -79,13 +83,15 @@ fn no_timeout_leaves_it_unusable() {
 fn each_way_of_ending_has_its_own_code() {
     let site = Site::new();
     let shell = shell_in(&site);
+    let syntax_error = run(Command::shell("eval 'if then'")).code().unwrap();
+    assert!(syntax_error == 2 || support::has_old_bash());
     let cases = [
         ("last=false; false", 1, "false"),
         ("last=exit; exit 3", 3, "exit"),
         ("set -eu; last=errexit; false; last=no", 1, "errexit"),
         ("false; last=after_errexit; echo $unset", 0, "after_errexit"),
         ("trap 'exit 4' EXIT; last=trap", 4, "trap"),
-        ("last=syntax\nif then", 2, "syntax"),
+        ("last=syntax\nif then", syntax_error, "syntax"),
         ("set -C; exec >/dev/null 2>&1; last=closed", 0, "closed"),
         ("a-b() { :; }; set -o posix; last=posix", 0, "posix"),
         ("getopts a o -a; a-b; [[ ! -o posix ]] && shopt -q expand_aliases && last=plain", 0, "plain"),
@@ -120,10 +126,11 @@ fn a_command_sees_nothing_of_the_machinery() {
     let shell = Shell::new();
     let report = run(shell.command("echo $# $0\nno-such-program"));
     assert_eq!(report.stdout().text(), "0 bash\n");
-    assert_eq!(report.stderr().text(), "bash: line 2: no-such-program: command not found\n");
+    let line = if support::has_old_bash() { 1 } else { 2 };
+    assert_eq!(report.stderr().text(), format!("bash: line {line}: no-such-program: command not found\n"));
     assert_eq!(run(shell.command("set -x; : one")).stderr().text(), "++ : one\n");
     assert_eq!(run(shell.command("cat; echo $1").arg("two").stdin("one ")).stdout().text(), "one two\n");
-    assert_eq!(ok(&shell, &format!("wc -c <<< {}", "x".repeat(300_000))), "300001\n");
+    assert_eq!(ok(&shell, &format!("echo $(wc -c <<< {})", "x".repeat(300_000))), "300001\n");
 
     let error = block_on(shell.command("echo \0").run()).unwrap_err();
     assert!(error.to_string().contains("NUL"), "{error}");

@@ -3,6 +3,7 @@
 use super::*;
 
 #[test]
+#[cfg(target_os = "linux")]
 fn the_child_has_no_signal_blocked_or_ignored() {
     if let Some(host) = support::host(module_path!(), "the_child_has_no_signal_blocked_or_ignored") {
         let deaf = "use POSIX; sigprocmask SIG_BLOCK, POSIX::SigSet->new(SIGTERM, SIGUSR1);
@@ -18,6 +19,20 @@ fn the_child_has_no_signal_blocked_or_ignored() {
         let masks = masks.lines().map(|line| u64::from_str_radix(&line[8..], 16).unwrap());
         // glibc keeps signals 32 and 33 for itself.
         assert_eq!(Vec::from_iter(masks.map(|mask| mask & !(3 << 31))), [0, 0]);
+    }
+}
+
+#[test]
+fn a_signal_that_the_host_blocks_or_ignores_ends_the_child() {
+    use rustix::process::Signal;
+
+    if let Some(host) = support::host(module_path!(), "a_signal_that_the_host_blocks_or_ignores_ends_the_child") {
+        let deaf = "use POSIX; sigprocmask SIG_BLOCK, POSIX::SigSet->new(SIGUSR1); $SIG{HUP} = 'IGNORE'; exec @ARGV";
+        return support::assert_passes(&mut support::wrapped(&["perl", "-e", deaf], &host));
+    }
+    for (name, signal) in [("USR1", Signal::USR1), ("HUP", Signal::HUP)] {
+        let report = run(Command::new("perl").args(["-e", "kill shift, $$; sleep 5", name]));
+        assert_eq!(report.signal(), Some(signal.as_raw()));
     }
 }
 

@@ -1,7 +1,7 @@
 //! A true outcome, whatever holds up the host and whoever else reaps its children.
 
 use futures_lite::future::poll_once;
-use rustix::process::{Pid, WaitOptions, wait};
+use rustix::process::{Pid, Signal, WaitOptions, wait};
 
 use super::detached::DAEMON;
 use super::*;
@@ -19,7 +19,7 @@ async fn stalled(site: &Site, command: Command, span: Duration) -> Report {
 #[test]
 fn a_child_that_exited_during_a_stall_keeps_its_outcome_and_its_daemon() {
     let site = Site::new();
-    let script = format!("{DAEMON}; daemon; echo ok; (while kill -0 $$ && ! grep -q zombie /proc/$$/status; do :; done; touch done) >&- 2>&- & exit 3");
+    let script = format!("{DAEMON}; daemon; echo ok; (while kill -0 $$ && ! ps -o stat= -p $$ | grep -q Z; do :; done; touch done) >&- 2>&- & exit 3");
     let report = block_on(stalled(&site, site.shell(&script).timeout(TIMEOUT), TIMEOUT));
     check(&report, Outcome::Exited, "ok\n");
     assert_eq!((report.code(), report.kept().len()), (Some(3), 1), "{report:?}");
@@ -54,39 +54,43 @@ fn a_cancel_comes_too_late_for_a_child_whose_exit_was_not_yet_seen() {
     });
 }
 
+fn ignores_sigchld() -> bool {
+    unwedge_adapter::internal::is_ignored(Signal::CHILD)
+}
+
 fn assert_each_status_is_known() {
     for code in 0..100 {
         let script = format!("exit {code}");
         let mut prepared = std::process::Command::new("sh");
         prepared.args(["-c", &script]);
         let mut commands = vec![Command::new("sh").args(["-c", &script])];
-        if support::ignores_sigchld() {
+        if ignores_sigchld() {
             commands.push(prepared.into());
         }
         for command in commands {
             assert_eq!(run(command).code(), Some(code));
         }
     }
-    assert_eq!(run(Command::shell("kill -USR1 $$")).signal(), Some(10));
+    assert_eq!(run(Command::shell("kill -USR1 $$")).signal(), Some(Signal::USR1.as_raw()));
 }
 
 #[test]
 fn a_host_that_ignores_sigchld_gets_the_status() {
-    if !support::linux_is_at_least(6, 15) {
-        return eprintln!("skipped: this kernel keeps no status for a pidfd");
+    if !support::keeps_a_reaped_childs_status() {
+        return eprintln!("skipped: this system keeps no status of a reaped child");
     }
     if let Some(host) = support::host(module_path!(), "a_host_that_ignores_sigchld_gets_the_status") {
         let deaf = ["bash", "-c", r#"trap '' CHLD; exec "$0" "$@""#];
         return support::assert_passes(&mut support::wrapped(&deaf, &host));
     }
-    assert!(support::ignores_sigchld());
+    assert!(ignores_sigchld());
     assert_each_status_is_known();
 }
 
 #[test]
 fn a_host_that_reaps_every_child_gets_the_status() {
-    if !support::linux_is_at_least(6, 15) {
-        return eprintln!("skipped: this kernel keeps no status for a pidfd");
+    if !support::keeps_a_reaped_childs_status() {
+        return eprintln!("skipped: this system keeps no status of a reaped child");
     }
     if let Some(mut host) = support::host(module_path!(), "a_host_that_reaps_every_child_gets_the_status") {
         return support::assert_passes(&mut host);

@@ -195,8 +195,9 @@ start(lambda: leave(signal.sigwait([signal.SIGTERM])))";
                 let running = when_ready(Command::new("python3").args(["-c", &script])).await;
                 // Python itself misses a signal that comes just before it goes to sleep.
                 let stat = format!("/proc/{}/wchan", running.id());
-                eventually("it sleeps", || {
-                    std::fs::read_to_string(&stat).is_ok_and(|place| !place.contains("futex") && place != "0")
+                eventually("it sleeps", || match std::fs::read_to_string(&stat) {
+                    Ok(place) => !place.contains("futex") && place != "0",
+                    Err(_) => support::is_asleep(support::pid(&running.id().to_string())),
                 });
                 running.cancel().await
             });
@@ -224,6 +225,7 @@ fn the_processes_of_a_run_inside_the_run_end_too() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn a_server_that_was_handed_the_pipes_keeps_its_worker() {
     let (site, elsewhere) = (Site::new(), Site::new());
     let serve = "until [ -s pid ]; do sleep 0.01; done

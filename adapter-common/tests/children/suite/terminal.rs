@@ -45,8 +45,23 @@ fn with_nobody_to_type_every_read_meets_the_end() {
 #[test]
 fn input_that_is_given_at_the_start_is_neither_echoed_nor_edited() {
     let site = Site::new();
-    let command = on_a_terminal(&site, "wc -c").stdin("\x03".repeat(9999));
+    let command = on_a_terminal(&site, "echo $(wc -c)").stdin("\x03".repeat(9999));
     check(&run(command), Outcome::Exited, "9999\r\n");
+}
+
+#[test]
+fn a_long_typed_line_arrives_whole() {
+    let site = Site::new();
+    // Some lengths end right at the end of a piece.
+    let text: String = [100_000, 1000, 4000, 4001, 0].map(|length| "x".repeat(length) + "\n").concat();
+    block_on(async {
+        let running = when_ready(on_a_terminal(&site, "stty -echo; echo ready; cat >typed")).await;
+        running.write(text.clone()).unwrap();
+        running.close_stdin();
+        check(&running.wait().await, Outcome::Exited, "ready\r\n");
+    });
+    let typed = std::fs::read_to_string(site.path("typed")).unwrap();
+    assert!(typed == text, "{} of {} bytes", typed.len(), text.len());
 }
 
 #[test]
@@ -67,7 +82,9 @@ fn jobs_and_orphans_that_hold_it_are_ended() {
     site.assert_empty();
 }
 
+/// macOS takes a terminal from everyone when the leader of its Unix session exits.
 #[test]
+#[cfg(target_os = "linux")]
 fn a_kept_leftover_can_go_on_printing() {
     let site = Site::new();
     let script = "trap '' HUP; (until [ -e go ]; do sleep 0.02; done; seq 99999 && touch alive) &";
@@ -83,14 +100,14 @@ fn an_interrupt_reaches_only_the_foreground_job_and_a_raw_reader_gets_the_key() 
     block_on(async {
         let script = "set -m; trap 'echo shell' INT
             perl -le '$SIG{INT} = sub { exit }; print q(job); sleep 1 for 1..60'
-            stty raw -echo; echo raw; head -c 1 | od -An -tu1";
+            stty raw -echo; echo raw; echo $(head -c 1 | od -An -tu1)";
         let running = on_a_terminal(&site, script).spawn().unwrap();
         let mut output = running.chunks();
         for awaited in ["job", "raw"] {
             output.read_until(awaited, AGES).await.unwrap();
             running.interrupt();
         }
-        check(&running.wait().await, Outcome::Exited, "job\r\nraw\n   3\n");
+        check(&running.wait().await, Outcome::Exited, "job\r\nraw\n3\n");
     });
 }
 
@@ -118,7 +135,7 @@ fn a_job_of_a_shell_is_a_leftover() {
 #[test]
 fn a_program_that_answers_each_key_still_becomes_idle() {
     let site = Site::new();
-    let command = on_a_terminal(&site, "stty raw; exec od -v -w1").idle_timeout(TIMEOUT);
+    let command = on_a_terminal(&site, "stty raw; exec perl -e 'syswrite STDOUT, ord while sysread STDIN, $_, 1'").idle_timeout(TIMEOUT);
     assert_eq!(run(command).outcome(), Outcome::IdleTimedOut);
 }
 

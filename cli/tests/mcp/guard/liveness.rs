@@ -28,7 +28,6 @@ fn with_no_flag_opencode_is_answered_in_time_and_a_start_may_be_slow() {
 
 /// Each blocks the server's only thread, so that it answers no ping.
 #[test]
-#[cfg(target_os = "linux")]
 fn a_server_that_computes_or_prints_is_spared() {
     std::thread::scope(|scope| {
         for work in ["compute", "compute in a child", "print"] {
@@ -48,7 +47,6 @@ fn a_server_that_computes_or_prints_is_spared() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn neither_an_idle_child_nor_work_past_the_most_time_spares_it() {
     for (work, flags, cause) in [
         ("wait for a child", ["--max-time", "10m"], "frozen"),
@@ -64,7 +62,6 @@ fn neither_an_idle_child_nor_work_past_the_most_time_spares_it() {
 
 /// Where the system does not tell of the processor, it gets one more timeout.
 #[test]
-#[cfg(target_os = "linux")]
 fn a_frozen_server_is_replaced_before_a_second_call_could_time_out() {
     let sandbox = Sandbox::new();
     let mut client = sandbox.guard(&["--timeout", "14s"]);

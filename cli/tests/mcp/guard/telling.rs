@@ -9,7 +9,7 @@ use std::process::Stdio;
 use serde_json::{Value, json};
 
 use crate::client::{CLAUDE, CODEX, Client, Generation};
-use crate::common::{Process, Sandbox, eventually};
+use crate::common::{HAS_LINUX_AIDS, Process, Sandbox, eventually};
 use crate::has;
 
 /// The result of a call that the server answers with this.
@@ -154,8 +154,10 @@ fn an_answer_that_would_overflow_the_client_fails_only_its_call() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn a_timeout_says_what_the_server_is_waiting_for() {
+    if !HAS_LINUX_AIDS {
+        return eprintln!("skipped: only Linux tells what a sleeping process waits for");
+    }
     let sandbox = Sandbox::new();
     let lock = fs::File::create(sandbox.home().join("db")).unwrap();
     rustix::fs::flock(&lock, rustix::fs::FlockOperation::LockExclusive).unwrap();

@@ -149,7 +149,8 @@ def getenv(request, name):
 def breed(request):
     """Leaves a child, a child in a session of its own and a daemon, none of which heeds SIGTERM."""
     code = "trap '' TERM; exec >/dev/null 2>&1; sleep 600 & echo $! >>brood; setsid sleep 600 & echo $! >>brood"
-    subprocess.run(["sh", "-c", code], check=True)
+    # On macOS, only an inherited descriptor leads to an orphan that is one of the system's own programs.
+    subprocess.run(["sh", "-c", code], check=True, close_fds=False)
     daemon = subprocess.Popen(["sleep", "600"], start_new_session=True)
     note("brood", f"{daemon.pid} {os.getpid()}")
     say(request, "bred")
