@@ -146,7 +146,6 @@ fn wide_and_combining_characters_keep_the_columns() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn q_quits_a_watcher_and_gives_the_terminal_back() {
     use rustix::termios::{LocalModes, tcgetattr};
 
@@ -164,7 +163,6 @@ fn q_quits_a_watcher_and_gives_the_terminal_back() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn a_watcher_that_cannot_read_keys_does_not_offer_q() {
     let (sandbox, _broker) = Sandbox::served();
     let watch = format!("TERM=xterm RUST_MIN_STACK={IMPOSSIBLE_STACK} {UNWEDGE} graph --watch >&2");

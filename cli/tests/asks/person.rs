@@ -60,7 +60,6 @@ fn an_agents_text_stays_text_and_a_message_is_shown_once() {
     assert!(!inbox.printed("out").contains("boss"));
 }
 
-#[cfg(target_os = "linux")]
 #[test]
 fn in_a_terminal_a_line_answers_only_the_ask_that_it_was_begun_for() {
     use std::io::Read;

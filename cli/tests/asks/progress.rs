@@ -1,7 +1,5 @@
 //! The line that a waiting ask shows on a terminal.
 
-#![cfg(target_os = "linux")]
-
 use std::fs::File;
 use std::io::Read;
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use crate::client::Generation;
@@ -170,6 +170,8 @@ fn a_tools_stderr_holds_no_secret_and_its_stdout_stays() {
 #[test]
 #[cfg(target_os = "linux")]
 fn a_file_that_could_not_be_read_is_read_again() {
+    use rustix::process::{Resource, Rlimit};
+
     let sandbox = Sandbox::with_tools(&[shell("old", "true")]);
     let file = sandbox.home().join("tools/all.json");
     let mut client = sandbox.mcp(&["--tools", file.to_str().unwrap(), "--socket", "none"]);

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::client::{Client, bulk, register, send};
 use crate::pattern::DeliveryStatus;
-use crate::rig::{Rig, raise_descriptor_limit, sessions};
+use crate::rig::{Rig, sessions};
 
 fn nested(depth: usize) -> String {
     "[".repeat(depth) + &"]".repeat(depth)
@@ -84,9 +84,11 @@ fn a_scopes_list_never_outgrows_a_frame() {
     a.quiet();
 }
 
+/// macOS refuses connections while 128 wait to be accepted, and these clients do not try again.
 #[test]
+#[cfg(target_os = "linux")]
 fn there_is_room_for_4096_sessions_and_1000_in_a_scope() {
-    raise_descriptor_limit();
+    crate::rig::raise_descriptor_limit();
     let rig = Rig::after("ulimit -S -n 256", &[]);
     let mut first = rig.join("first");
     // Of the size that pi's are.

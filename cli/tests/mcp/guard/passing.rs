@@ -38,7 +38,7 @@ fn each_byte_passes_both_ways_also_between_files() {
 #[test]
 fn requests_that_are_piped_in_get_their_answers_and_the_servers_exit_code() {
     let sandbox = Sandbox::new();
-    let server = r#"sed -u 's/"method":"m"/"result":{}/'; exit 7"#;
+    let server = r#"perl -pe '$| = 1; s/"method":"m"/"result":{}/'; exit 7"#;
     let mut command = sandbox.unwedge(&["guard", "--grace", "1m", "sh", "-c", server]);
     let mut guard = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     // More than can be open at once, and the last has no line feed.
