@@ -121,7 +121,8 @@ fn large_host(group: &mut Group<'_>, tokio: &Runtime) {
 
 /// For good, since closing it would hang this process up.
 fn take_a_terminal() {
-    let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
+    let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
+    rustix::io::fcntl_setfd(&master, rustix::io::FdFlags::CLOEXEC).unwrap();
     grantpt(&master).and_then(|()| unlockpt(&master)).unwrap();
     let name = ptsname(&master, Vec::new()).unwrap();
     std::mem::forget((File::open(name.to_str().unwrap()).unwrap(), master));

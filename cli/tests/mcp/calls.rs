@@ -7,7 +7,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::client::{GENERATIONS, Generation};
-use crate::common::{HAS_LINUX_AIDS, Sandbox};
+use crate::common::Sandbox;
 use crate::{await_death, has, shell, with};
 
 const TOOLS: &[&str] = &["--tools", "tools"];
@@ -273,7 +273,7 @@ fn a_request_after_half_of_another_is_served_and_that_one_is_refused() {
 #[test]
 #[cfg(target_os = "linux")]
 fn a_timeout_says_what_the_tool_was_waiting_for() {
-    if !HAS_LINUX_AIDS {
+    if !crate::common::HAS_LINUX_AIDS {
         return eprintln!("skipped: only Linux tells what a sleeping process waits for");
     }
     let (reader, _writer) = std::io::pipe().unwrap();

@@ -6,7 +6,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use crate::client::Generation;
-use crate::common::{Sandbox, eventually, state};
+use crate::common::{Sandbox, state};
 use crate::files::{check, column};
 use crate::{await_death, has, shell, with};
 
@@ -171,6 +171,8 @@ fn a_tools_stderr_holds_no_secret_and_its_stdout_stays() {
 #[cfg(target_os = "linux")]
 fn a_file_that_could_not_be_read_is_read_again() {
     use rustix::process::{Resource, Rlimit};
+
+    use crate::common::eventually;
 
     let sandbox = Sandbox::with_tools(&[shell("old", "true")]);
     let file = sandbox.home().join("tools/all.json");

@@ -18,19 +18,16 @@ impl Client {
         999
     }
 
-    #[cfg(target_os = "linux")]
-    fn peak_mib(&self) -> u64 {
+    /// Only Linux tells another process's peak.
+    #[track_caller]
+    fn assert_peak_is_under(&self, mib: u64) {
+        if !cfg!(target_os = "linux") {
+            return;
+        }
         let status = fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
-        status
-            .split_once("VmHWM:")
-            .unwrap()
-            .1
-            .split_whitespace()
-            .next()
-            .unwrap()
-            .parse::<u64>()
-            .unwrap()
-            >> 10
+        let kib = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
+        let peak = kib.parse::<u64>().unwrap() >> 10;
+        assert!(peak < mib, "{peak} MiB");
     }
 }
 
@@ -59,7 +56,6 @@ fn nested(levels: usize, leaf: Value) -> Value {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn a_check_that_explodes_is_an_error_and_nothing_of_it_runs_on() {
     let sandbox = Sandbox::with_tools(&[recursive(), shell("quick", "echo quick")]);
     let _broker = sandbox.broker(&[]);
@@ -72,14 +68,13 @@ fn a_check_that_explodes_is_an_error_and_nothing_of_it_runs_on() {
     eventually("no check runs on", || {
         children(&sandbox, client.process.id()).is_empty().then_some(())
     });
-    assert!(client.peak_mib() < 200);
+    client.assert_peak_is_under(200);
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn a_huge_array_costs_a_small_multiple_of_its_size() {
     let sandbox = Sandbox::with_tools(&[with(
-        shell("count", "wc -c"),
+        shell("count", "echo $(wc -c)"),
         json!({"input_schema": {"q": "string"}}),
     )]);
     let mut client = sandbox.mcp(&["--tools", "tools", "--allow-register"]);
@@ -94,7 +89,7 @@ fn a_huge_array_costs_a_small_multiple_of_its_size() {
     client.write(format!(r#"{{"jsonrpc": "2.0", "id": 998, "method": "ping", "params": {{"_meta": {{"a": {array}}}}}}}"#));
     has(&client.expect(|message| message["id"] == 998)["error"].to_string(), &["values"]);
     // As a tree, it alone would take more.
-    assert!(client.peak_mib() < 70, "{} MiB", client.peak_mib());
+    client.assert_peak_is_under(70);
 }
 
 #[test]
@@ -154,6 +149,7 @@ fn it_leaves_when_the_client_dies_though_a_sibling_holds_its_pipes() {
     await_death(&sandbox.line_in("pid"));
 }
 
+/// Only `/proc` tells whether a parent holds the other ends of the streams.
 #[test]
 #[cfg(target_os = "linux")]
 fn it_outlives_a_shell_that_has_only_started_it() {
@@ -246,7 +242,6 @@ fn a_disk_that_hangs_holds_up_only_the_tools_on_it() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn neither_many_long_errors_nor_a_costly_pattern_burden_the_server() {
     let tool = |name, more| {
         with(
@@ -276,5 +271,5 @@ fn neither_many_long_errors_nor_a_costly_pattern_burden_the_server() {
         &client.call("errors", json!({"k".repeat(20_000): vec![json!({}); 6600]})).error(),
         &["required"],
     );
-    assert!(client.peak_mib() < 150, "{} MiB", client.peak_mib());
+    client.assert_peak_is_under(150);
 }

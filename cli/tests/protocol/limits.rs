@@ -1,6 +1,6 @@
 //! What a client can grow, and the refusal at each limit.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::client::{Client, bulk, register, send};
 use crate::pattern::DeliveryStatus;
@@ -101,7 +101,7 @@ fn there_is_room_for_4096_sessions_and_1000_in_a_scope() {
     for client in &mut all {
         client.take(&["registered"]);
     }
-    let count = |list: Value| list.as_array().unwrap().len();
+    let count = |list: serde_json::Value| list.as_array().unwrap().len();
     assert_eq!((count(first.news()), count(first.list())), (999, 1000));
     first.send(&format!("{:036}", 998), "m").delivered();
     all[998].gets("m");
