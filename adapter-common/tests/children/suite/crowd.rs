@@ -97,8 +97,8 @@ fn running_out_of_descriptors_spares_nobody() {
 
 #[test]
 fn runs_time_out_on_time_among_thousands_of_other_processes() {
-    // A small Mac lets one user have about 1,300 processes.
-    const COUNT: usize = if cfg!(target_os = "macos") { 400 } else { 3000 };
+    // A small Mac lets one user have about 1,300 processes, and each search there looks at all of them.
+    const COUNT: usize = if HAS_LINUX_AIDS { 3000 } else { 400 };
 
     let (site, elsewhere) = (Site::new(), Site::new());
     block_on(async {

@@ -102,7 +102,7 @@ async fn stop_a_tree(seed: u64) -> Report {
     let is_ours = |process: &ProcessInfo| {
         let program = process.command().split(' ').next().unwrap();
         // The stand-ins for `setsid` and `timeout` are in Perl.
-        ["bash", "env", "sleep", "setsid", "timeout", "perl"].contains(&program)
+        ["bash", "env", "sleep", "setsid", "timeout"].contains(&program) || program.starts_with("/usr/bin/perl")
     };
     let is_cut = report.running().len() == 32;
     let is_true = report.outcome() == outcome
