@@ -41,7 +41,7 @@ fn stdin_is_closed_and_both_streams_are_drained_and_capped() {
 fn its_tree_is_ended_and_our_own_group_is_never_signalled() {
     for group in [Group::Ours, Group::Own] {
         let (site, elsewhere) = (Site::new(), Site::new());
-        let script = "(sleep 60 &); (trap '' TERM; touch ready; exec sleep 60) >&- 2>&- & wait";
+        let script = "(sleep 60 &); (trap '' TERM HUP; touch ready; exec sleep 60) >&- 2>&- & wait";
         block_on(async {
             let child = native_command(&site, script, group).spawn().unwrap();
             let _sibling = native_command(&elsewhere, "exec sleep 60", Group::Ours).spawn().unwrap();

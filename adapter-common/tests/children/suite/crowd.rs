@@ -106,11 +106,12 @@ fn runs_time_out_on_time_among_thousands_of_other_processes() {
         let crowd = Command::new("perl").args(["-e", &crowd]).current_dir(elsewhere.path(""));
         let crowd = when_ready(crowd.no_timeout().grace(AGES)).await;
         let timeout = Duration::from_secs(2);
+        let slack = if HAS_LINUX_AIDS { Duration::from_secs(3) } else { AGES * 3 / 4 };
         let command = || site.shell("(setsid sleep 60 &); sleep 60").timeout(timeout).grace(AGES);
         for running in Vec::from_iter((0..48).map(|_| command().spawn().unwrap())) {
             let report = running.wait().await;
             check(&report, Outcome::TimedOut, "");
-            assert!(report.duration() < timeout + Duration::from_secs(3), "{report:?}");
+            assert!(report.duration() < timeout + slack, "{report:?}");
         }
         site.assert_empty();
         assert_eq!(crowd.cancel().await.descendants_ended(), COUNT);

@@ -38,7 +38,8 @@ fn a_trap_gets_to_clean_up_and_the_run_has_still_timed_out() {
 fn the_leaders_death_does_not_spare_the_rest() {
     for redirect in ["", ">/dev/null 2>&1"] {
         let site = Site::new();
-        let script = format!("(trap '' TERM; echo ready; exec sleep 60 {redirect}) & wait");
+        // A leader that is slow to die does so during the freeze for SIGKILL, and the kernel hangs up its group.
+        let script = format!("(trap '' TERM HUP; echo ready; exec sleep 60 {redirect}) & wait");
         let command = site.shell(&script).grace(Duration::from_millis(100));
         let report = block_on(async { when_ready(command).await.cancel().await });
         check(&report, Outcome::Cancelled, "ready\n");
