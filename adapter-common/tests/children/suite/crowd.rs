@@ -12,7 +12,9 @@ fn leaves_nothing(test: &str, work: impl AsyncFnOnce(&Site)) {
         return support::assert_passes(&mut host);
     }
     let limit = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
+    // macOS allows no more, whatever its hard limit says.
+    let most = if cfg!(target_os = "macos") { Some(10_240) } else { limit.maximum };
+    setrlimit(Resource::Nofile, Rlimit { current: most, ..limit }).unwrap();
     let site = Site::new();
     block_on(async {
         // The first run opens what all later ones share.
@@ -95,19 +97,23 @@ fn running_out_of_descriptors_spares_nobody() {
 
 #[test]
 fn runs_time_out_on_time_among_thousands_of_other_processes() {
+    // A small Mac lets one user have about 1,300 processes, and each search there looks at all of them.
+    const COUNT: usize = if HAS_LINUX_AIDS { 3000 } else { 400 };
+
     let (site, elsewhere) = (Site::new(), Site::new());
     block_on(async {
-        let crowd = "for (1..3000) { fork // die or exit !sleep 600 } syswrite STDOUT, 1; sleep 600";
-        let crowd = Command::new("perl").args(["-e", crowd]).current_dir(elsewhere.path(""));
+        let crowd = format!("for (1..{COUNT}) {{ fork // die or exit !sleep 600 }} syswrite STDOUT, 1; sleep 600");
+        let crowd = Command::new("perl").args(["-e", &crowd]).current_dir(elsewhere.path(""));
         let crowd = when_ready(crowd.no_timeout().grace(AGES)).await;
         let timeout = Duration::from_secs(2);
+        let slack = if HAS_LINUX_AIDS { Duration::from_secs(3) } else { AGES * 3 / 4 };
         let command = || site.shell("(setsid sleep 60 &); sleep 60").timeout(timeout).grace(AGES);
         for running in Vec::from_iter((0..48).map(|_| command().spawn().unwrap())) {
             let report = running.wait().await;
             check(&report, Outcome::TimedOut, "");
-            assert!(report.duration() < timeout + Duration::from_secs(3), "{report:?}");
+            assert!(report.duration() < timeout + slack, "{report:?}");
         }
         site.assert_empty();
-        assert_eq!(crowd.cancel().await.descendants_ended(), 3000);
+        assert_eq!(crowd.cancel().await.descendants_ended(), COUNT);
     });
 }
