@@ -30,7 +30,9 @@ jobs:
       - run: rustup toolchain install 1.95.0 --profile minimal
       - run: rustup default 1.95.0
       - run: brew install ripgrep
-      - run: cargo test --locked --workspace --no-fail-fast
+      - run: echo "$PWD/.ci/stand-ins" >>"$GITHUB_PATH"
+      - run: ulimit -n 10240 && cargo test --locked --workspace --no-fail-fast
+      - run: .ci/examples
       - uses: actions/setup-python@v5
         with:
           python-version: '3.11'
