@@ -14,6 +14,6 @@ from_conda() {
 
 # Puts a Rust first on the PATH that has std for the other platforms, so that rustup need not fetch those.
 use_cross_rust() {
-  from_conda rust {rust,rust-src,rust-std-{aarch64-unknown-linux-gnu,{aarch64,x86_64}-apple-darwin}}=1.94.0
+  from_conda rust {rust,rust-src,rust-std-{aarch64-unknown-linux-gnu,{aarch64,x86_64}-apple-darwin,x86_64-pc-windows-msvc}}=1.94.0
   PATH=$tools/rust/bin:$PATH
 }

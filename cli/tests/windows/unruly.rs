@@ -65,10 +65,10 @@ mod steps {
                 io::stdout().write_all(&bytes.collect::<Vec<_>>()).unwrap();
             }
             "flood" => {
-                _ = io::copy(&mut io::repeat(b'x').take(number()), &mut io::stdout()).unwrap()
+                _ = io::copy(&mut io::repeat(b'x').take(number()), &mut io::stdout()).unwrap();
             }
             "flood-stderr" => {
-                _ = io::copy(&mut io::repeat(b'x').take(number()), &mut io::stderr()).unwrap()
+                _ = io::copy(&mut io::repeat(b'x').take(number()), &mut io::stderr()).unwrap();
             }
             "cat" => {
                 let mut buffer = [0; 8192];

@@ -443,9 +443,13 @@ async def test_mail_waits_for_a_session_and_a_slot_outlasts_the_broker(broker):
 
 async def test_a_relative_broker_folder_starts_from_the_hosts(broker, monkeypatch):
     monkeypatch.setenv("UNWEDGE_DIR", "b")
-    async with unwedge.connect() as by_variable, unwedge.connect(dir="b") as by_argument:
-        async with by_variable.session("first"), by_argument.session("second"):
-            report = await unwedge.run([unwedge.binary_path(), "list", "--json"], cwd=os.sep)
+    async with (
+        unwedge.connect() as by_variable,
+        unwedge.connect(dir="b") as by_argument,
+        by_variable.session("first"),
+        by_argument.session("second"),
+    ):
+        report = await unwedge.run([unwedge.binary_path(), "list", "--json"], cwd=os.sep)
     assert report.stdout.text.count(json.dumps(os.getcwd())) == 2
 
 
