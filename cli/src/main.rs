@@ -33,7 +33,10 @@ fn main() -> ExitCode {
     };
     stderr::flush();
     // On Windows, only returning runs the library's exit hooks, and only `exit` takes a code above 255.
-    u8::try_from(code).map_or_else(|_| std::process::exit(code), ExitCode::from)
+    match u8::try_from(code) {
+        Ok(code) => ExitCode::from(code),
+        Err(_) => std::process::exit(code),
+    }
 }
 
 fn run() -> Result<(), Failure> {

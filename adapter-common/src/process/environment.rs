@@ -261,7 +261,7 @@ impl Environment {
     }
 
     /// Adds the variable that carries a run's mark, where it belongs. `limit_has_mark` tells whether
-    /// the child also carries the mark in one of its resource limits, as `os/unix/tree/mark.rs` explains.
+    /// the child also carries the mark in one of its resource limits, as `os/tree/mark.rs` explains.
     #[cfg(unix)]
     pub(crate) fn add_mark(&self, vars: &mut Vars, mark: Mark, limit_has_mark: bool) {
         let is_wanted = match self.inherit {

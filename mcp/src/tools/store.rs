@@ -9,7 +9,7 @@
 //!   lose what its author has written.
 //! - If a tool's file is a symbolic link, the link is replaced or removed, and not its target.
 
-use std::fs::{self};
+use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;

@@ -62,9 +62,10 @@ fn folders_with_bash(path: Vec<PathBuf>) -> Vec<PathBuf> {
         if name.eq_ignore_ascii_case("System32") || name.eq_ignore_ascii_case("WindowsApps") {
             continue;
         }
-        let beside_git = folder.join("git.exe").is_file().then(|| folder.with_file_name("bin"));
-        folders.push(folder);
-        folders.extend(beside_git);
+        folders.push(folder.clone());
+        if folder.join("git.exe").is_file() {
+            folders.push(folder.with_file_name("bin"));
+        }
     }
     folders
 }
