@@ -8,6 +8,8 @@
 //! 1. A wait for another session that has no wait and no claim is safe. This is the usual case.
 //! 2. While all waits are for single sessions, a deadlock is a cycle: see [`find_cycle`].
 //! 3. With waits for slots or for any of several, a cycle can be harmless: see [`Stuck`].
+//!
+//! `verification/proof` proves the rule on a model, and compares this code with that.
 
 use alloc::vec;
 use alloc::vec::Vec;

@@ -38,6 +38,7 @@
 mod action;
 pub mod assertions;
 mod oracle;
+pub mod proved;
 mod rig;
 mod schedule;
 mod search;

@@ -95,6 +95,16 @@ impl LedgerRig {
         self.retired.len()
     }
 
+    /// Gives the action to the ledger, and judges nothing. The oracle only keeps track of the seats.
+    pub(super) fn step_unjudged(&mut self, action: Action) -> Verdict {
+        let result = self.command(action);
+        self.oracle.apply(action);
+        if let Ok(Some(id)) = result {
+            self.waits.push(id);
+        }
+        verdict(&result)
+    }
+
     /// Adds to the waits that have `ended`, and returns the claims that were granted.
     fn take_events(&mut self, action: Action, ended: &mut Vec<(WaitNo, Ending)>) -> Vec<WaitNo> {
         let mut granted = Vec::new();
@@ -187,8 +197,9 @@ impl LedgerRig {
         Ok(None)
     }
 
-    fn check_state(&self) {
-        let Self { oracle, ledger, .. } = self;
+    /// The waits that the ledger has open.
+    pub(super) fn state(&self) -> State {
+        let ledger = &self.ledger;
         let describe = |(_, wait): (WaitId, &unwedge_core::Wait<WaitNo>)| Wait {
             number: *wait.tag(),
             from: self.seat(wait.from()),
@@ -214,7 +225,12 @@ impl LedgerRig {
             deadline: claim.deadline().map(ticks),
         });
         let waits = ledger.waits().map(describe).collect();
-        let state = State { waits, any: any.collect(), claims: claims.collect() };
+        State { waits, any: any.collect(), claims: claims.collect() }
+    }
+
+    fn check_state(&self) {
+        let Self { oracle, ledger, .. } = self;
+        let state = self.state();
         assertions::nobody_stuck(&state);
         assertions::slots_add_up(&state, oracle.is_paused());
         assertions::same_state(&state, oracle.state());

@@ -2,6 +2,7 @@
 
 mod asks;
 mod pools;
+mod proved;
 #[path = "../../../tests/schedules/random.rs"]
 mod random;
 mod slab_indices;
