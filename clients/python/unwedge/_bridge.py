@@ -16,7 +16,7 @@ from typing import Any
 from ._errors import BridgeError, error_of
 from ._system import COMMAND_PATHS, around_fork, current_user, get_interruptibly, start_apart
 
-VERSION = "0.1.1"
+VERSION = "0.2.0"
 
 Json = dict[str, Any]
 StrOrPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]

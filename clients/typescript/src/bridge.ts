@@ -10,7 +10,7 @@ import process from "node:process";
 import { checkSignal, onAbort } from "./abort.js";
 import { AbortError, BridgeError, InvalidError, type WireError, errorOf } from "./errors.js";
 
-const VERSION = "0.1.1";
+const VERSION = "0.2.0";
 const IS_WINDOWS = process.platform === "win32";
 
 /** The requests that depend on this process's folder and environment. */
