@@ -142,6 +142,27 @@ const NOT_FOR_AN_AGENTS_SHELL: [&str; 4] = [
 /// either, git uses `GIT_EDITOR`.
 const SEQUENCE_EDITOR: &str = "GIT_SEQUENCE_EDITOR";
 
+/// What `GIT_EDITOR` is for a command that [chooses an editor](chooses_an_editor). git prefers that
+/// variable to every other choice, so the preset's `true` would skip the command's editor and report
+/// success. This is shell code, to which git appends the file. It runs the first of `-c core.editor`,
+/// `EDITOR` and `VISUAL` that is not the preset's, and never the editor of a config file.
+const CHOSEN_GIT_EDITOR: &str = r#"edit() { for editor in "$(git config --show-scope core.editor | sed -n 's/^command.//p')" "$EDITOR" "$VISUAL"; do case $editor in '' | false) ;; *) eval "$editor"' "$@"'; return;; esac; done; }; edit"#;
+
+/// Whether a command's words or variables set an editor, as `EDITOR=./reword git commit` does.
+///
+/// [`CHOSEN_GIT_EDITOR`] cannot serve all commands, since a shell's start-up files may set `EDITOR` too, to
+/// one that needs a person.
+fn chooses_an_editor(command: &Command) -> bool {
+    let in_words = command.get_args().any(|word| {
+        let word = word.to_string_lossy();
+        ["EDITOR=", "VISUAL=", ".editor="].iter().any(|sign| word.contains(sign))
+    });
+    let in_variables = command.get_envs().any(|(name, value)| {
+        value.is_some() && ["EDITOR", "VISUAL", "GIT_EDITOR"].iter().any(|editor| name == *editor)
+    });
+    in_words || in_variables
+}
+
 /// Internal: the variables that the commands in an agent's own shell get.
 pub fn agent_shell_variables() -> impl Iterator<Item = (&'static str, &'static str)> {
     let is_set = |name: &str| name != SEQUENCE_EDITOR && !NOT_FOR_AN_AGENTS_SHELL.contains(&name);
@@ -253,6 +274,12 @@ impl Environment {
         }
         if let Some(preset) = self.preset {
             self.apply_preset(preset, &mut vars);
+            if chooses_an_editor(command) {
+                vars.insert("GIT_EDITOR".into(), Some(CHOSEN_GIT_EDITOR.into()));
+                // These would override the command's choice too.
+                vars.insert(SEQUENCE_EDITOR.into(), None);
+                vars.insert("VISUAL".into(), None);
+            }
         }
         for (name, value) in command.get_envs() {
             vars.insert(VarName(name.into()), value.map(OsString::from));

@@ -113,6 +113,25 @@ fn an_editor_does_not_open_but_one_that_the_command_scripts_does() {
 }
 
 #[test]
+fn git_runs_the_editor_that_a_command_chooses_and_never_its_configured_one() {
+    let site = Site::new();
+    let start = "git init -q; git config user.name a; git config user.email b
+        git config core.editor 'sleep 600; :'; git commit -q --allow-empty -m old";
+    let amend = "commit -q --amend --allow-empty";
+    for (choice, subject) in [
+        ("EDITOR='echo new >' git", "new\n"),
+        ("VISUAL='echo new >' git", "new\n"),
+        ("GIT_EDITOR='echo new >' git", "new\n"),
+        ("git -c core.editor='echo new >'", "new\n"),
+        ("OTHER_EDITOR=vi git", "old\n"),
+    ] {
+        let script = format!("{start}; {choice} {amend}; git log -1 --format=%s");
+        let ran = finish(shell(&site, "", &script).env("VISUAL", "sleep 600; :"));
+        assert_eq!(ran, Ran::new(0, subject, ""), "{choice}");
+    }
+}
+
+#[test]
 fn all_that_a_command_started_ends_however_it_is_interrupted() {
     for stop in [Signal::TERM, Signal::INT, Signal::HUP, Signal::KILL] {
         let site = Site::new();

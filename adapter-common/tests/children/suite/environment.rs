@@ -96,6 +96,17 @@ fn the_preset_beats_the_editors_pagers_and_prompts_that_git_is_configured_with()
 }
 
 #[test]
+fn git_runs_the_callers_editor_under_the_preset() {
+    let site = Site::new();
+    let script = "set -e; git init -q; git config user.name a; git config user.email a@example.com
+        git commit -q --allow-empty -m old; git commit -q --amend --allow-empty; git rebase -qi --root";
+    let command = site.shell(script).env("HOME", site.path("")).env("EDITOR", "echo >>edited").non_interactive();
+    assert!(run(command).success());
+    let edited = std::fs::read_to_string(site.path("edited")).unwrap();
+    assert!(edited.contains("COMMIT_EDITMSG") && edited.contains("git-rebase-todo"), "{edited}");
+}
+
+#[test]
 fn the_preset_passes_on_ci_and_disarms_what_is_inherited() {
     if let Some(mut host) = support::host(module_path!(), "the_preset_passes_on_ci_and_disarms_what_is_inherited") {
         host.envs([("FOO_EDITOR", "vim"), ("FOO_PAGER", "less"), ("CREDITOR", "bank"), ("GPG_TTY", "/dev/pts/1")]);
