@@ -27,6 +27,7 @@ use super::handshake::Opening;
 use super::lists::ListSet;
 use super::request_table::{OpenRequest, RequestNumber, RequestTable};
 use super::server_queue::LineNumber;
+use super::settings::Setting;
 use crate::rpc::{self, Framing, Id, Message, PROTOCOL_VERSION};
 
 /// The method that opens a subscription.
@@ -49,6 +50,8 @@ pub(super) struct ClientRequest {
     pub(super) framing: Framing,
     /// If the request may open the connection, what to replay to later servers should it succeed.
     pub(super) opening: Option<Opening>,
+    /// Likewise, what the request sets on the server.
+    pub(super) setting: Option<Setting>,
     /// `Some` for `subscriptions/listen`.
     pub(super) subscription: Option<Subscription>,
     progress_token: Option<Id>,
@@ -87,6 +90,7 @@ impl ClientRequest {
             line,
             framing,
             opening: None,
+            setting: Setting::of(message),
             subscription: None,
             progress_token: meta.get("progressToken").map(Id::of),
             awaited_mcp_task: None,

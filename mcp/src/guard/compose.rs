@@ -110,3 +110,10 @@ pub(super) fn list_changed(list: &str, subscription_id: Option<&str>) -> String 
     };
     format!(r#"{{"jsonrpc":"2.0","method":"notifications/{list}/list_changed"{params}}}"#)
 }
+
+/// The notification that a resource may have changed. `uri` is JSON.
+pub(super) fn resource_updated(uri: &str) -> String {
+    format!(
+        r#"{{"jsonrpc":"2.0","method":"notifications/resources/updated","params":{{"uri":{uri}}}}}"#
+    )
+}

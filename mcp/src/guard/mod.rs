@@ -43,6 +43,7 @@ mod request_table;
 mod restart_note;
 mod server_queue;
 mod server_requests;
+mod settings;
 mod stderr;
 mod tool_list;
 

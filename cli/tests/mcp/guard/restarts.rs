@@ -81,6 +81,33 @@ fn with_no_handshake_a_subscription_is_told_and_repeated() {
 }
 
 #[test]
+fn the_log_level_and_the_resources_that_are_followed_outlast_a_restart() {
+    let sandbox = Sandbox::new();
+    let mut client = sandbox.guard(&[]);
+    for (method, params) in [
+        ("logging/setLevel", json!({"level": "info"})),
+        ("logging/setLevel", json!({"level": "debug"})),
+        ("resources/subscribe", json!({"uri": "a"})),
+        ("resources/subscribe", json!({"uri": "b"})),
+        ("resources/subscribe", json!({"uri": "bad"})),
+        ("resources/unsubscribe", json!({"uri": "a"})),
+    ] {
+        let id = client.begin(method, params);
+        client.expect(|message| message["id"] == id);
+    }
+    client.run("crash").error();
+    assert_eq!(client.notice("notifications/resources/updated")["params"], json!({"uri": "b"}));
+    is_fresh(&mut client, "code 3");
+
+    let repeated = |method, before| {
+        Vec::from_iter(sandbox.got(method)[before..].iter().map(|got| got["params"].clone()))
+    };
+    assert_eq!(repeated("logging/setLevel", 2), [json!({"level": "debug"})]);
+    assert_eq!(repeated("resources/subscribe", 3), [json!({"uri": "b"})]);
+    assert!(client.seen.iter().all(|message| message["id"].is_null()), "{:?}", client.seen);
+}
+
+#[test]
 fn the_answer_to_a_dead_servers_question_is_not_given_to_the_next() {
     let sandbox = Sandbox::new();
     let mut client = sandbox.guard(&[]);

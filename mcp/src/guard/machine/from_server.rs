@@ -14,6 +14,7 @@ use crate::guard::client_requests::{AbandonReason, ClientRequest};
 use crate::guard::compose::{ErrorCode, SUBSCRIPTION_ID};
 use crate::guard::lists::ListSet;
 use crate::guard::request_table::{OpenRequest, RequestNumber};
+use crate::guard::settings::{MAX_URI_BYTES, Settings, TooManyUris};
 use crate::guard::tool_list;
 use crate::rpc::{self, BOM, Batch, CANCELLED, Forward, Kind, Line, Message};
 
@@ -153,6 +154,13 @@ impl Guard {
         if let Some(opening) = request.data.opening.take() {
             self.handshake.record_opening(opening, result);
         }
+        if let Some(setting) = request.data.setting.take()
+            && let Err(TooManyUris) = self.settings.record(setting)
+        {
+            self.stderr.warn(&format!(
+                "A subscription will not outlast a restart: the URIs are over {MAX_URI_BYTES} bytes."
+            ));
+        }
         let text = forward.text_or(response.text);
         let forward = match self.handle_result(&request.data, result, text) {
             Some(edited) => Forward::Edited(edited),
@@ -173,6 +181,7 @@ impl Guard {
             "initialize" => {
                 // A client that starts afresh expects no earlier state.
                 self.restart_note.clear();
+                self.settings = Settings::default();
                 None
             }
             // With a budget the client sees no output schemas, so none can make it reject the restart

@@ -37,6 +37,7 @@ use super::request_table::OpenRequest;
 use super::restart_note::RestartNote;
 use super::server_queue::ServerQueue;
 use super::server_requests::ServerRequests;
+use super::settings::Settings;
 use super::stderr::StderrLog;
 use crate::client::ClientKind;
 use crate::rpc::{Id, Kind, Lines, Message};
@@ -102,6 +103,7 @@ pub struct Guard {
 
     lifecycle: Lifecycle,
     handshake: Handshake,
+    settings: Settings,
     restart_note: RestartNote,
 
     client_requests: ClientRequests,
@@ -132,6 +134,7 @@ impl Guard {
             clock: Clock::default(),
             lifecycle: Lifecycle::new(now),
             handshake: Handshake::default(),
+            settings: Settings::default(),
             restart_note: RestartNote::default(),
             client_requests: ClientRequests::new(limits.max_open),
             server_requests: ServerRequests::new(&limits),

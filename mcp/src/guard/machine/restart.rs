@@ -57,7 +57,19 @@ impl Guard {
         }
         let lists = self.handshake.finish_replay(&mut self.server_queue);
         self.client_queue.push_lists_changed(lists, None);
+        self.replay_settings();
         self.record_server_response();
+    }
+
+    fn replay_settings(&mut self) {
+        for (method, params) in self.settings.requests() {
+            let id = self.client_requests.reserve_id();
+            self.server_queue.push_priority(&compose::request(&id, method, &params));
+        }
+        // Nobody has watched these since the last server ended.
+        for uri in self.settings.uris() {
+            self.client_queue.push_message(compose::resource_updated(uri));
+        }
     }
 
     /// Begins the guard's exit. If no server is running, the requests that wait for one fail now.
