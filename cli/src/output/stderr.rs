@@ -60,8 +60,6 @@ struct Queue {
     dropped: usize,
     /// Whether the last piece of a guarded server's stderr was dropped.
     is_dropping_relayed: bool,
-    /// Whether the thread has ever finished a piece.
-    has_written: bool,
 }
 
 /// What has become of a text that was offered to the queue.
@@ -80,13 +78,7 @@ type DropReport = fn(usize) -> String;
 
 impl Queue {
     const fn new() -> Self {
-        Self {
-            pieces: VecDeque::new(),
-            unwritten: 0,
-            dropped: 0,
-            is_dropping_relayed: false,
-            has_written: false,
-        }
+        Self { pieces: VecDeque::new(), unwritten: 0, dropped: 0, is_dropping_relayed: false }
     }
 
     /// Queues `text` in one piece, unless the queue is full.
@@ -139,7 +131,6 @@ impl Queue {
     fn finish_piece(&mut self, piece: &[u8]) {
         debug_assert!(piece.len() <= self.unwritten);
         self.unwritten -= piece.len();
-        self.has_written = true;
     }
 }
 
@@ -281,8 +272,7 @@ pub fn flush() {
 }
 
 /// Like [`flush`], but a stall does not end the wait until `allowance` is over. That spares a slow
-/// reader, such as a pager. If not one piece has ever been written, stderr was full from the start,
-/// and gets no allowance.
+/// reader, such as a pager.
 pub fn flush_allowing_pauses(allowance: Duration) {
     if QUEUE.lock().unwritten == 0 {
         return;
@@ -299,8 +289,7 @@ pub fn flush_allowing_pauses(allowance: Duration) {
     let mut queue = QUEUE.lock();
     while queue.unwritten > 0 {
         let has_stalled = QUEUE_CHANGED.wait_for(&mut queue, STALL_TIMEOUT).timed_out();
-        let may_pause = queue.has_written && began.elapsed() < allowance;
-        if has_stalled && !may_pause {
+        if has_stalled && began.elapsed() >= allowance {
             return;
         }
     }

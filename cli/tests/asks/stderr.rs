@@ -37,7 +37,7 @@ fn serve_and_ask_work_and_stop() {
 fn failures_keep_their_exit_codes() {
     let (sandbox, _broker) = Sandbox::served();
     let cases: [(&[&str], i32); 6] = [
-        (&["run", "--timeout", "1h", "--", "bash", "-c", "echo x >&2; exit 7"], 7),
+        (&["run", "--timeout", "5s", "--", "bash", "-c", "echo x >&2; exit 7"], 7),
         (&["ask", "nobody", "x"], 4),
         (&["--no-such-flag"], 2),
         (&["broker"], 1),
@@ -57,6 +57,33 @@ fn run_passes_stdout_on_and_stops() {
     assert_eq!(sandbox.await_lines("out", 1), "out\n");
     run.signal(Signal::TERM);
     assert_eq!(run.finish().code(), Some(143));
+}
+
+#[test]
+fn a_programs_stderr_is_whole_for_a_caller_that_reads_stdout_first() {
+    let sandbox = Sandbox::new();
+    let ((mut stdout, stdout_end), (mut stderr, stderr_end)) = (pipe().unwrap(), pipe().unwrap());
+    let mut command =
+        sandbox.unwedge(&["run", "--timeout", "10s", "--", "bash", "-c", "seq 50000 >&2"]);
+    let mut run = Process::spawn(command.stdout(stdout_end).stderr(stderr_end));
+    drop(command);
+    let mut text = String::new();
+    stdout.read_to_string(&mut text).unwrap();
+    stderr.read_to_string(&mut text).unwrap();
+    assert!(run.finish().success() && text.lines().count() == 50_000);
+}
+
+#[test]
+fn a_programs_stderr_waits_for_a_reader_that_is_behind_from_the_start() {
+    let sandbox = Sandbox::new();
+    let script = "echo late >&2; echo out";
+    let (mut run, mut stderr) = start_stuck(&sandbox, &["run", "--", "bash", "-c", script]);
+    sandbox.await_lines("out", 1);
+    // Longer than a command waits for the reader of its own warnings.
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    let mut text = String::new();
+    stderr.read_to_string(&mut text).unwrap();
+    assert!(run.finish().success() && text.ends_with(".late\n"));
 }
 
 #[test]

@@ -75,6 +75,11 @@ pub fn streams_are_one_file() -> bool {
     stdout.st_dev == stderr.st_dev && stdout.st_ino == stderr.st_ino
 }
 
+/// Lets the reader of our stdout see its end. Whatever is written later is dropped.
+pub fn end_stdout() -> io::Result<()> {
+    Ok(rustix::stdio::dup2_stdout(File::options().write(true).open("/dev/null")?)?)
+}
+
 /// Writes all of `bytes`. Unlike std's streams, this takes no lock, and copes with a stream that our
 /// parent has left non-blocking.
 pub fn write_unbuffered(stream: impl AsFd, mut bytes: &[u8]) -> io::Result<()> {

@@ -15,6 +15,7 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::windows::named_pipe::ClientOptions;
 use tokio::task::spawn_blocking;
+pub use unwedge_adapter::internal::end_stdout;
 use unwedge_adapter::internal::{
     Pipe, console_text, is_peer_gone, open_input, pipe_identity, unread_len_of,
 };

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::task::spawn_blocking;
 use unwedge_cli_common::report::had_leftovers;
-use unwedge_cli_common::stdio::{streams_are_one_file, write_unbuffered};
+use unwedge_cli_common::stdio::{end_stdout, streams_are_one_file, write_unbuffered};
 use unwedge_tokio::{Chunk, Outcome, Output, Report, Running, Stream};
 
 use crate::output::stderr;
@@ -58,6 +58,10 @@ pub async fn as_text(running: &Running, timeout: Duration) -> io::Result<()> {
     write_stderr(rest).await?;
 
     if !programs_stderr.is_empty() {
+        // A caller may read stderr only once stdout has ended.
+        if let Err(error) = end_stdout() {
+            tracing::debug!("cannot close stdout: {error}");
+        }
         // A slow reader of stderr gets the part of the timeout that the program has not used.
         let time_left = timeout.saturating_sub(report.duration());
         spawn_blocking(move || stderr::flush_allowing_pauses(time_left)).await?;
