@@ -75,7 +75,7 @@ pub mod internal {
     pub use crate::os::{
         stdio::console_text,
         stdio::pipe::{Pipe, open_input},
-        sys::{console, copy_access_list, is_peer_gone, unread_len_of},
+        sys::{console, copy_access_list, end_stdout, is_peer_gone, unread_len_of},
     };
     #[cfg(unix)]
     pub use crate::os::{
@@ -84,7 +84,10 @@ pub mod internal {
     };
     pub use crate::runtime::*;
     pub use crate::{
-        os::ipc::{FileId, FileLock, make_inheritable, open_without_waiting, private_file, recv},
+        os::ipc::{
+            FileId, FileLock, change_time, has_hard_links, make_inheritable, open_without_waiting,
+            private_file, recv,
+        },
         os::ipc::{create_private_temp_folder, is_own_folder, sync_folder},
         os::stdio::pipe::identity as pipe_identity,
         os::tree::{PrivateFolder, ancestry, executable_at, is_executable},

@@ -203,6 +203,19 @@ fn links_and_modes_stay() {
 }
 
 #[test]
+fn a_hard_link_stays() {
+    let user = User::new();
+    user.write(".claude/settings.json", "{}");
+    fs::hard_link(user.path(".claude/settings.json"), user.path("dotfile")).unwrap();
+    let before = user.tree();
+
+    user.setup("claude --write");
+    has(&user.read("dotfile"), &["CLAUDE_CODE_SHELL"]);
+    user.setup("claude --undo");
+    assert_eq!(user.tree(), before);
+}
+
+#[test]
 fn a_file_that_cannot_be_used_stops_it_with_no_file_changed() {
     for (text, cause) in [
         ("{\n  \"a\": oops\n}", "line 2, column 8"),

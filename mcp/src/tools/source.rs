@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 use std::{fs, io, mem};
 
-use unwedge_adapter::internal::FileId;
+use unwedge_adapter::internal::{FileId, change_time};
 
 use super::catalog::{Broken, Catalog, Origin};
 use super::definition::expand_home;
@@ -213,26 +213,13 @@ impl Fingerprint {
     /// get the same timestamp.
     fn of(path: &Path) -> Option<Self> {
         let metadata = fs::metadata(path).ok()?;
-        let changed = change_time(&metadata)?;
+        let changed = change_time(path, &metadata)?;
         if UNIX_EPOCH.elapsed().ok()?.as_secs().abs_diff(changed.as_secs()) <= TIMESTAMP_RESOLUTION
         {
             return None;
         }
         Some(Self { file: FileId::at(path)?, size: metadata.len(), changed })
     }
-}
-
-/// The `ctime`, which unlike the `mtime` cannot be set back.
-#[cfg(unix)]
-fn change_time(metadata: &fs::Metadata) -> Option<Duration> {
-    use std::os::unix::fs::MetadataExt;
-
-    Some(Duration::new(metadata.ctime().try_into().ok()?, metadata.ctime_nsec().try_into().ok()?))
-}
-
-#[cfg(windows)]
-fn change_time(metadata: &fs::Metadata) -> Option<Duration> {
-    metadata.modified().ok()?.duration_since(UNIX_EPOCH).ok()
 }
 
 /// A file with no fingerprint counts as changed.

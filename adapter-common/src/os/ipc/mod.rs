@@ -28,8 +28,8 @@ pub(crate) use self::connection::{Connection, PeerProcess, Stream};
 pub(crate) use self::files::{FolderOwner, OwnedFile, read_from_offset};
 pub(crate) use self::lease::{LeaseFile, LeaseState, SharedLease, lease_state};
 pub use self::native::files::{
-    FileId, create_private_temp_folder, is_own_folder, open_without_waiting, private_file,
-    sync_folder,
+    FileId, change_time, create_private_temp_folder, has_hard_links, is_own_folder,
+    open_without_waiting, private_file, sync_folder,
 };
 pub(crate) use self::native::files::{
     create_private_folder, create_private_folder_all, folder_owner, make_folder_private,

@@ -1,13 +1,13 @@
 //! Finds, reads and replaces the user's files.
 
 use std::fmt::Display;
-use std::fs;
-use std::io::{self, Write};
+use std::fs::{self, File};
+use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
-use unwedge_adapter::internal::HOME;
 pub(super) use unwedge_adapter::internal::is_executable;
+use unwedge_adapter::internal::{HOME, has_hard_links};
 use unwedge_tokio::Inert;
 
 use crate::exit::Failure;
@@ -115,6 +115,8 @@ pub(super) fn follow_links(path: &Path) -> PathBuf {
 pub(super) struct Replacement {
     content: NamedTempFile,
     target: PathBuf,
+    /// The target, open for writing, if it has hard links. A rename would leave those with the old content.
+    linked: Option<File>,
 }
 
 impl Replacement {
@@ -128,15 +130,36 @@ impl Replacement {
         content.write_all(bytes)?;
         copy_permissions(&target, &content, new_mode)?;
         content.as_file().sync_all()?;
-        Ok(Self { content, target })
+
+        let mut linked = None;
+        if has_hard_links(&target) {
+            linked = Some(File::options().write(true).open(&target)?);
+        }
+        Ok(Self { content, target, linked })
     }
 
     pub(super) fn commit(self) -> Result<(), Failure> {
-        match self.content.persist(&self.target) {
-            Ok(_) => Ok(()),
-            Err(error) => Err(file_error(&self.target, error.error)),
-        }
+        let Self { mut content, target, linked } = self;
+        let Some(file) = linked else {
+            return match content.persist(&target) {
+                Ok(_) => Ok(()),
+                Err(error) => Err(file_error(&target, error.error)),
+            };
+        };
+
+        // Writing in place can stop halfway, so the whole new content then stays beside it.
+        let Err(error) = overwrite(file, content.as_file_mut()) else { return Ok(()) };
+        content.disable_cleanup(true);
+        let spare = content.path().display();
+        Err(file_error(&target, format_args!("{error}; its new content is in {spare}")))
     }
+}
+
+fn overwrite(mut file: File, content: &mut File) -> io::Result<()> {
+    content.rewind()?;
+    let length = io::copy(content, &mut file)?;
+    file.set_len(length)?;
+    file.sync_all()
 }
 
 #[cfg(unix)]

@@ -4,6 +4,7 @@ use std::fs::{self, DirBuilder, File, Metadata, OpenOptions, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
+use std::time::Duration;
 
 use rustix::process::geteuid;
 use tempfile::TempDir;
@@ -105,4 +106,14 @@ impl FileId {
     pub fn at(path: &Path) -> Option<Self> {
         Some(Self::from_metadata(&fs::metadata(path).ok()?))
     }
+}
+
+/// The time since 1970 of a file's last change. Unlike its modification time, that cannot be set back.
+pub fn change_time(_path: &Path, file: &Metadata) -> Option<Duration> {
+    Some(Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec().try_into().ok()?))
+}
+
+/// Whether a file is known to have more than one name.
+pub fn has_hard_links(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|file| file.nlink() > 1)
 }

@@ -1,10 +1,11 @@
 //! Files and folders that only their owner can use, and telling a file from its replacement.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File, Metadata, OpenOptions};
 use std::io;
 use std::os::windows::fs::{FileExt, OpenOptionsExt};
 use std::os::windows::io::AsHandle;
 use std::path::Path;
+use std::time::Duration;
 
 use tempfile::TempDir;
 use windows_sys::Win32::Storage::FileSystem::{
@@ -115,4 +116,21 @@ impl FileId {
     pub fn at(path: &Path) -> Option<Self> {
         Self::of(&open_to_ask(path).ok()?)
     }
+}
+
+/// The time since 1970 of a file's last change. Unlike its modification time, a copy does not set that back.
+pub fn change_time(path: &Path, _file: &Metadata) -> Option<Duration> {
+    /// Windows counts in steps of 100 ns, from 1601.
+    const STEPS_TO_1970: i64 = 116_444_736_000_000_000;
+
+    let steps = sys::change_time(open_to_ask(path).ok()?.as_handle()).ok()?;
+    let steps = u64::try_from(steps.checked_sub(STEPS_TO_1970)?).ok()?;
+    Some(Duration::from_nanos(steps.checked_mul(100)?))
+}
+
+/// Whether a file is known to have more than one name.
+pub fn has_hard_links(path: &Path) -> bool {
+    open_to_ask(path)
+        .and_then(|file| sys::link_count(file.as_handle()))
+        .is_ok_and(|count| count > 1)
 }

@@ -21,7 +21,8 @@ use windows_sys::Win32::Foundation::{
 };
 use windows_sys::core::BOOL;
 
-pub(crate) use self::file::{file_id, name_of, set_inheritable};
+pub use self::file::end_stdout;
+pub(crate) use self::file::{change_time, file_id, link_count, name_of, set_inheritable};
 pub(crate) use self::job::JobObject;
 pub(crate) use self::named_pipe::{Access, BUFFER_BYTES, create_pipe, peer_pid};
 pub use self::named_pipe::{is_peer_gone, unread_len_of};
