@@ -202,6 +202,34 @@ fn links_and_modes_stay() {
     assert_eq!(user.tree(), before);
 }
 
+/// Never change `golden/setup-v3`: it is what `setup claude --write --guard` of 0.2.0 has left with users.
+#[test]
+fn a_set_up_of_the_release_still_runs_commands_and_can_be_undone() {
+    const LAUNCHER: &str = ".local/share/unwedge/setup/claude/bash";
+    let user = User::new();
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/mcp/golden/setup-v3");
+    for (name, path) in [
+        ("claude.json", ".claude.json"),
+        ("settings.json", ".claude/settings.json"),
+        ("changes.json", ".local/share/unwedge/setup/claude/changes.json"),
+        ("launcher", LAUNCHER),
+    ] {
+        let text = fs::read_to_string(fixture.join(name)).unwrap();
+        user.write(path, &text.replace("@HOME@", user.0.home().to_str().unwrap()));
+    }
+
+    let mut launcher = user.0.command("bash");
+    assert_eq!(expect(0, launcher.arg(user.path(LAUNCHER)).args(["-c", "echo $PAGER"])), "cat\n");
+    user.setup("claude --undo");
+    let notes = json!({"command": "notes-server", "args": ["--all"]});
+    assert_eq!(user.json(".claude.json"), json!({"mcpServers": {"notes": notes}}));
+    assert_eq!(
+        user.json(".claude/settings.json"),
+        json!({"env": {"CLAUDE_CODE_SHELL": "/bin/bash"}})
+    );
+    assert!(!user.path(LAUNCHER).exists());
+}
+
 #[test]
 fn a_hard_link_stays() {
     let user = User::new();

@@ -11,7 +11,7 @@ use crate::has;
 
 /// The `mcp` crate checks each client's limits on fake time.
 #[test]
-#[ignore = "it takes a minute, so `.ci/full patience` runs it"]
+#[ignore = "it takes a minute, so `.ci/full timeouts` runs it"]
 fn with_no_flag_opencode_is_answered_in_time_and_a_start_may_be_slow() {
     let hanging = Sandbox::new();
     let mut opencode =
