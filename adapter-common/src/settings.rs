@@ -11,6 +11,10 @@ use unwedge_core::{parse_duration, parse_millis, parse_size};
 use crate::place::{Place, PlaceError};
 use crate::sync::lock;
 
+/// The two default folders of a broker, within the home folder.
+const OWN_FOLDER: &str = ".local/state/unwedge";
+const PI_FOLDER: &str = ".pi/agent/intercom";
+
 /// The variables that are kept. All others are dropped, so that `Debug` does not show secrets such
 /// as API keys. Phantom is an agent whose tool files we can read, so we honour its variables too.
 const KEPT_PREFIXES: [&str; 3] = ["UNWEDGE_", "PI_INTERCOM_", "PHANTOM_DYNAMIC_HANDLER_"];
@@ -228,6 +232,12 @@ impl Settings {
         self.named_place().or_else(|| self.pi_default_place()).ok_or(PlaceError::NoHome)
     }
 
+    /// Our own default folder, if `folder` is the one that takes its place for all of this user's agents.
+    pub(crate) fn folder_displaced_by(&self, folder: &Path) -> Option<PathBuf> {
+        let home = self.home()?;
+        if folder == home.join(PI_FOLDER) { Some(home.join(OWN_FOLDER)) } else { None }
+    }
+
     /// The place that the caller or one of our own variables names.
     fn named_place(&self) -> Option<Place> {
         if let Some(place) = &self.place {
@@ -241,7 +251,7 @@ impl Settings {
     }
 
     fn unwedge_default_place(&self) -> Option<Place> {
-        let folder = self.home()?.join(".local/state/unwedge");
+        let folder = self.home()?.join(OWN_FOLDER);
         Some(Place::in_folder(folder).with_reason("it is the default"))
     }
 
@@ -250,7 +260,7 @@ impl Settings {
             let place = Place::in_folder(agent_folder.join("intercom"));
             return Some(place.with_reason("PI_CODING_AGENT_DIR is set"));
         }
-        let place = Place::in_folder(self.home()?.join(".pi/agent/intercom"));
+        let place = Place::in_folder(self.home()?.join(PI_FOLDER));
         Some(place.with_reason("it is pi-intercom's folder"))
     }
 

@@ -3,6 +3,8 @@
 //! Usually the next broker starts later, and reads the whole folder. But if this broker's socket and
 //! locks were deleted, another may be running there already, and has missed the mail that was saved
 //! since it started. This broker then lists its mail in the handover file, which the other notices.
+//!
+//! The next broker may also have another folder, as the default one moves once pi-intercom's exists.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -13,7 +15,9 @@ use unwedge_protocol::broker::Router;
 use unwedge_protocol::store::{HANDOVER_FILE, MAIL_FOLDER, SESSIONS_FILE};
 
 use super::files::{self, Durability, Writer};
-use super::restore;
+use super::{batch, restore};
+use crate::os::ipc::FileLock;
+use crate::place::LOCK_FILE;
 
 /// Leaves the folder ready for a broker that starts later.
 pub(super) fn leave_to_next_broker(folder: &Path, router: &Router, now: Now) {
@@ -59,6 +63,34 @@ pub(super) fn take_over_mail(folder: &Path, router: &mut Router, now: Now) {
 
     restore::restore_mail(&mail_folder, names, router);
     router.handle_restored(now);
+}
+
+/// Moves the mail of a `former` default folder to `folder`, which the caller has locked and is about to
+/// restore. Nobody would look for it there again. It does nothing while a broker runs there.
+pub(super) fn fetch_mail_from(former: &Path, folder: &Path) {
+    let (source, target) = (former.join(MAIL_FOLDER), folder.join(MAIL_FOLDER));
+    if files::json_file_names(&source).is_empty() {
+        return;
+    }
+    // If the two are one folder, through a link, the caller has this lock.
+    let Ok(Some(_lock)) = FileLock::try_file(&former.join(LOCK_FILE)) else { return };
+
+    batch::read_each(&source, files::json_file_names(&source), |name, contents| {
+        let (from, to) = (source.join(&name), target.join(&name));
+        if let Err(error) = contents.and_then(|contents| move_mail(&from, &to, &contents)) {
+            tracing::warn!("cannot move {} to this folder: {error}", from.display());
+        }
+    });
+}
+
+/// The old file goes last, so that a crash loses nothing. Names follow the clock, so they keep the order.
+fn move_mail(from: &Path, to: &Path, contents: &[u8]) -> io::Result<()> {
+    if to.try_exists()? && files::read(to)? != contents {
+        return Err(io::ErrorKind::AlreadyExists.into());
+    }
+    let text = str::from_utf8(contents).map_err(io::Error::other)?;
+    Writer::Owner.replace(to, text, Durability::Synced)?;
+    files::remove(from)
 }
 
 fn save(writer: Writer, path: &Path, contents: &str) {

@@ -156,6 +156,9 @@ impl<R: Runtime> BrokerBuilder<R> {
 
         place.prepare()?;
         let (lock, listener) = FolderLock::acquire::<R>(&place, folder).await?;
+        if let Some(former) = self.settings.folder_displaced_by(folder) {
+            handover::fetch_mail_from(&former, folder);
+        }
 
         let mut router = Router::new(clock::now_with_date::<R>(), config);
         restore::restore_folder::<R>(folder, &mut router);

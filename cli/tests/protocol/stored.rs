@@ -6,12 +6,14 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::path::Path;
+use std::process::Stdio;
 
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::client::Client;
-use crate::common::Sandbox;
+use crate::common::{Process, Sandbox, eventually};
 use crate::extensions::owner;
 use crate::golden::golden;
 use crate::pattern::DeliveryStatus;
@@ -104,4 +106,31 @@ fn the_backup_of_each_version_stands_in_for_its_state() {
         let rig = Rig::inside(sandbox, &[]);
         owner(&rig, "").0.expect(json!({"revision": 1, "payload": {"step": 1}}));
     }
+}
+
+#[test]
+fn mail_follows_the_default_folder_once_pis_exists() {
+    let sandbox = copy_of("folder-v2");
+    let (former, pis) =
+        (sandbox.home().join(".local/state/unwedge"), sandbox.home().join(".pi/agent/intercom"));
+    fs::create_dir_all(former.parent().unwrap()).unwrap();
+    fs::rename(sandbox.dir(), &former).unwrap();
+    let queued_mail = |folder: &Path| {
+        let mut broker = sandbox.unwedge(&["broker"]);
+        let broker = Process::spawn(broker.env("UNWEDGE_DIR", folder).stderr(Stdio::null()));
+        let count = eventually("the broker answers", || {
+            let mut status = sandbox.unwedge(&["status", "--json", "--socket"]);
+            let status =
+                status.arg(folder.join("broker.sock")).env_remove("UNWEDGE_DIR").output().unwrap();
+            serde_json::from_slice::<Value>(&status.stdout).ok()?["counters"]["queued_mail"]
+                .as_u64()
+        });
+        (broker, count)
+    };
+
+    let (running, count) = queued_mail(&former);
+    assert_eq!((count, queued_mail(&pis).1), (7, 0), "a running broker keeps its mail");
+    drop(running);
+    assert_eq!(queued_mail(&sandbox.home().join("other")).1, 0);
+    assert_eq!((queued_mail(&pis).1, queued_mail(&former).1), (7, 0));
 }
