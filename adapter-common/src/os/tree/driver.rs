@@ -25,9 +25,9 @@ use super::why::diagnose_members;
 use super::{Effort, SystemKind};
 use crate::clock::real_now;
 
-/// How long processes get to die after SIGKILL, before they are reported as survivors. It is a guess
-/// that suits all but very large processes, and is short because the run's report waits for it.
-pub(crate) const SIGKILL_TIMEOUT: Duration = Duration::from_millis(100);
+/// How long processes get to die after SIGKILL, before they are reported as survivors. A large process
+/// or a busy machine can need most of it. The report waits this long only if one really is left.
+pub(crate) const SIGKILL_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Drives the tracker of one run's processes.
 pub(crate) struct TreeDriver {

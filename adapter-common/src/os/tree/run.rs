@@ -413,8 +413,8 @@ impl<I: Io> Tree<I> {
         if self.child.signal_without_a_scan(Signal::Kill) {
             report.escalated = true;
         }
-        // No scan will tell when the killed processes have died, so they get the whole timeout.
-        std::thread::sleep(SIGKILL_TIMEOUT);
+        // No scan will tell when the killed processes have died, so they get a time that is enough for most.
+        std::thread::sleep(Duration::from_millis(100));
 
         let system = self.record.system.get();
         for pid in std::mem::take(&mut report.survivors) {

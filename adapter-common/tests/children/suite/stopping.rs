@@ -113,8 +113,7 @@ fn no_grace_and_no_linger_still_give_the_true_end() {
     let command = command.grace(Duration::ZERO).linger(Duration::ZERO);
     let report = block_on(async { when_ready(command).await.cancel().await });
     assert_eq!((report.outcome(), report.escalated()), (Outcome::Cancelled, true));
-    // Only a machine too busy to let it die in the last moment leaves a survivor, and says so.
-    assert!(report.signal() == Some(9) || !report.survivors().is_empty(), "{report:?}");
+    assert_eq!((report.signal(), report.survivors()), (Some(9), &[][..]));
     eventually("they are dead", || site.processes().is_empty());
 }
 
