@@ -1,7 +1,9 @@
 //! Why a request fails. A client chooses the class of its error by the `code` in the error's data.
 
 use serde_json::{Value, json};
-use unwedge_tokio::{AskError, ConnectError, JoinError, ReadError, SpawnError, WriteError};
+use unwedge_tokio::{
+    AskError, ConnectError, Dependency, JoinError, ReadError, SpawnError, WriteError,
+};
 
 use crate::answer;
 
@@ -52,7 +54,21 @@ impl Error {
 
     pub fn to_json(&self) -> Value {
         let code = if let Self::Invalid(_) = self { INVALID_PARAMS } else { SERVER_ERROR };
-        json!({"code": code, "message": self.to_string(), "data": self.data()})
+        json!({"code": code, "message": self.message(), "data": self.data()})
+    }
+
+    /// A wait that was inferred from the user's blocks may be none, so a refusal says how to tell us.
+    fn message(&self) -> String {
+        if let Self::Ask(AskError::Deadlock { cycle, .. }) = self
+            && let [Dependency::Ask, .., Dependency::Wait] = cycle.dependencies()
+            && let Some(parent) = cycle.sessions().last()
+        {
+            return format!(
+                "{self} If {parent} does not await this work, start it in the background, or have \
+                 {parent} receive first."
+            );
+        }
+        self.to_string()
     }
 
     fn data(&self) -> Value {

@@ -24,7 +24,7 @@ use crate::place::PlaceError;
 #[non_exhaustive]
 pub enum ConnectError {
     /// Nothing serves the socket, and no broker was to be started.
-    #[error("no broker answers at {}: {error}{}", socket.display(), sandbox_advice(error))]
+    #[error("no broker answers at {}: {error}{}", socket.display(), no_broker_advice(error))]
     #[non_exhaustive]
     NoBroker {
         /// The socket's path.
@@ -121,11 +121,11 @@ fn kill_advice(pid: Option<u32>) -> String {
     }
 }
 
-fn sandbox_advice(error: &io::Error) -> &'static str {
+fn no_broker_advice(error: &io::Error) -> &'static str {
     if ipc::is_denied_by_sandbox(error) {
         "; a sandbox denies this process the socket. Use the tools of `unwedge mcp`, which runs \
          outside it, or allow the sandbox to use Unix sockets"
     } else {
-        ""
+        "; `unwedge broker` runs one"
     }
 }

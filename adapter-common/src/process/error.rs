@@ -1,7 +1,7 @@
 //! The errors of starting a command, and of talking to its child.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use unwedge_core::show_duration;
@@ -20,7 +20,7 @@ use unwedge_core::show_duration;
 #[non_exhaustive]
 pub enum SpawnError {
     /// There is no such program. A shell would exit with 127.
-    #[error("cannot run {program:?}: program not found")]
+    #[error("cannot run {program:?}: program not found{}", script_advice(program))]
     #[non_exhaustive]
     NotFound {
         /// The program, as it was given.
@@ -66,6 +66,17 @@ pub enum SpawnError {
         #[source]
         cause: io::Error,
     },
+}
+
+/// A name with spaces that is no path was probably meant as a command line.
+fn script_advice(program: &Path) -> &'static str {
+    let name = program.to_string_lossy();
+    let first_word = name.split(' ').next().unwrap_or_default();
+    if name.contains(' ') && !first_word.contains(['/', '\\']) {
+        "; give its arguments apart, or run a script with bash -c"
+    } else {
+        ""
+    }
 }
 
 impl SpawnError {

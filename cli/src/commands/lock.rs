@@ -53,7 +53,20 @@ pub struct LockArgs {
     words: Vec<OsString>,
 }
 
+impl LockArgs {
+    /// clap takes the first word after `--` for the name if there is none before, so that
+    /// `lock -- sudo make` would run `make`. Only a name that looks like a flag belongs there.
+    fn lacks_name(&self) -> bool {
+        let after_dashes = std::env::args_os().skip_while(|word| word != "--").skip(1);
+        after_dashes.count() > self.words.len() && !self.name.starts_with('-')
+    }
+}
+
 pub async fn run(args: LockArgs, settings: &Settings) -> Result<(), Failure> {
+    if args.lacks_name() {
+        let cause = "the lock needs a name: unwedge lock <NAME> -- <PROGRAM> [ARG]...";
+        return Err(Failure::new(exit::RUN_FAILED, cause));
+    }
     let code = join_and_run(&args, settings).await.map_err(Failure::with_lock_codes)?;
 
     if code == i32::from(exit::of_signal(Signal::INT)) && receives_terminal_keys() {

@@ -423,3 +423,11 @@ fn what_a_killed_program_has_started_holds_the_slot_until_it_ends() {
     sandbox.touch("go");
     assert_eq!(next.finish().code, 0);
 }
+
+#[test]
+fn a_program_is_not_taken_for_a_missing_name() {
+    let (sandbox, _broker) = Sandbox::served();
+    sandbox.run(&["lock", "--", "echo", "true"]).fails(125, "needs a name");
+    assert_eq!(sandbox.run(&["lock", "db", "echo", "a", "--", "b"]).out, "a -- b\n");
+    assert_eq!(sandbox.run(&["lock", "--", "-db", "echo", "a"]).out, "a\n");
+}

@@ -164,6 +164,19 @@ fn it_grants_only_asking_guards_only_local_servers_and_keeps_the_users_choices()
 }
 
 #[test]
+fn waking_can_be_left_out_and_then_stays_out() {
+    let wakes = |user: &User| user.read(".claude.json").contains("--wake");
+    let (user, newcomer) = (User::new(), User::new());
+    user.setup("claude --write");
+    assert!(wakes(&user));
+    for user in [user, newcomer] {
+        user.setup("claude --write --no-wake");
+        user.setup("claude --write");
+        assert!(!wakes(&user));
+    }
+}
+
+#[test]
 fn the_servers_flags_stay_until_others_are_given() {
     let user = User::new();
     user.write(

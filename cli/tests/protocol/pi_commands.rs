@@ -87,8 +87,5 @@ fn the_graph_shows_a_parents_status_and_the_process_that_it_shares() {
     let mut child = rig.join_with("child", json!({"session": {"pid": 4242}}));
     child.ask("parent", "q").delivered();
     let (_, graph) = run(&mut rig.sandbox.unwedge(&["graph"]));
-    assert!(
-        graph.contains("status is tool:subagent. It shares process 4242 with child"),
-        "{graph}"
-    );
+    assert!(graph.contains("status: tool:subagent. It shares process 4242 with child"), "{graph}");
 }

@@ -314,6 +314,7 @@ async def test_a_child_may_not_ask_a_parent_that_waits_for_it(hub):
         with pytest.raises(unwedge.DeadlockError) as caught:
             await asyncio.gather(child_asks(hub))
         assert names(caught.value.cycle) == ["child", "parent"]
+        assert ". If parent does not await this work, start it in the background" in str(caught.value)
 
         task = asyncio.create_task(child_asks(hub, background=True))
         await until_graph(hub, lambda graph: [edge.kind for edge in graph.edges] == ["ask"])

@@ -43,6 +43,8 @@ fn each_failure_to_start_names_its_own_cause() {
     let cases = [
         (here("no-such-program"), r#"cannot run "no-such-program": program not found"#),
         (here("./missing"), r#"cannot run "./missing": program not found"#),
+        (here("./my tool"), r#"cannot run "./my tool": program not found"#),
+        (here("ls /tmp"), r#"cannot run "ls /tmp": program not found; give its arguments apart, or run a script with bash -c"#),
         (here(""), r#"cannot run "": program not found"#),
         (here("./plain"), r#"cannot execute "./plain": Permission denied"#),
         (here("plain").env("PATH", "."), r#"cannot execute "plain": Permission denied"#),

@@ -121,7 +121,7 @@ impl<'a> Drawing<'a> {
     /// What the session at the top of a tree says that it is doing.
     fn status_line(&self, root: &Peer) -> Option<String> {
         let status = self.status(root)?;
-        let mut line = format!("{}'s status is {}.", self.view.label(root), Inert(status));
+        let mut line = format!("{}'s status: {}.", self.view.label(root), Inert(status));
 
         // A pi agent runs its subagents inside its own process and waits for them, but declares no
         // such wait. So if a waiter has the root's pid, it may be a subagent that has asked its

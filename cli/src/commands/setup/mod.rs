@@ -55,6 +55,9 @@ pub struct SetupArgs {
     /// With --write or --check: also put `unwedge guard` before the client's other stdio servers
     #[arg(long, requires = "planning")]
     guard: bool,
+    /// Do not have a message start a turn in an idle Claude Code or Codex, which costs tokens
+    #[arg(long, conflicts_with = "undo")]
+    no_wake: bool,
     /// Take out what --write has put in, and nothing else
     #[arg(long, group = "action", conflicts_with = "flags")]
     undo: bool,
@@ -75,7 +78,7 @@ pub async fn run(args: &SetupArgs, settings: &Settings) -> Result<(), Failure> {
         let cause = "pi uses our broker and no MCP server, so it takes no flags";
         return Err(Failure::new(exit::USAGE, cause));
     }
-    let flags = ServerFlags::new(&args.flags, settings)?;
+    let flags = ServerFlags::new(&args.flags, args.no_wake, settings)?;
     if !(args.write || args.undo || args.check) {
         return print(
             &client.parts_for_asks(&Home::or_tilde(), &program::short_name()?, &flags),

@@ -21,27 +21,35 @@ pub(super) struct ServerFlags {
     implied: Vec<String>,
     /// Those after `--`.
     given: Vec<String>,
+    no_wake: bool,
 }
 
 impl ServerFlags {
-    pub(super) fn new(given: &[String], settings: &Settings) -> Result<Self, Failure> {
+    pub(super) fn new(
+        given: &[String],
+        no_wake: bool,
+        settings: &Settings,
+    ) -> Result<Self, Failure> {
         let matches = parse_mcp_flags(given)?;
         let implied = [place_flags(settings, &matches)?, scope_flags(settings, &matches)].concat();
-        Ok(Self { implied, given: with_absolute_paths(given)? })
+        Ok(Self { implied, given: with_absolute_paths(given)?, no_wake })
     }
 
     /// The server's arguments. If no flags were given, the `present` ones stay, with the user's `--as` and
     /// `--tools` among them. Only a broker or scope that the user has chosen since is added.
     pub(super) fn args(&self, present: Option<&[&Value]>, can_wake: bool) -> Vec<String> {
         if self.given.is_empty()
-            && let Some(words) = present.and_then(from_subcommand_on)
+            && let Some(mut words) = present.and_then(from_subcommand_on)
         {
+            if self.no_wake {
+                words.retain(|word| word != "--wake");
+            }
             let names_a_place = !place_flags_in(&words).is_empty();
             return if names_a_place { words } else { [words, self.implied.clone()].concat() };
         }
 
         let mut args = vec!["mcp".into()];
-        if can_wake && !self.given.iter().any(|flag| flag == "--wake") {
+        if can_wake && !self.no_wake && !self.given.iter().any(|flag| flag == "--wake") {
             args.push("--wake".into());
         }
         [args, self.implied.clone(), self.given.clone()].concat()
@@ -70,7 +78,9 @@ fn parse_mcp_flags(flags: &[String]) -> Result<ArgMatches, Failure> {
         .arg(Arg::new("scope").long("scope"));
 
     let matches = command.try_get_matches_from(flags);
-    matches.map_err(|error| Failure::new(exit::USAGE, error.to_string().trim_end()))
+    matches.map_err(|error| {
+        Failure::new(exit::USAGE, error.to_string().trim_start_matches("error: ").trim_end())
+    })
 }
 
 /// The flags that lead the server to the broker of `settings`, unless the `given` flags choose one.
