@@ -4,7 +4,10 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use unwedge_core::session::{Answer, AskError, Direction, Request, Requester, Response, Token};
+use unwedge_core::session::{
+    Answer, AskError, Direction, Outgoing, Recipient, ReplyKind, Request, Requester, Response,
+    Token,
+};
 use unwedge_core::{Instant, Pool, TaskKind};
 use unwedge_protocol::Now;
 use unwedge_protocol::client::{CONNECT_TIME, Client, Config, ConnectFailure, Need};
@@ -219,4 +222,60 @@ fn a_holder_with_a_lease_gives_up_only_for_a_broker_that_cannot_know_of_it() {
     assert!(rig.outcome(1).is_none());
     rig.register(&["unwedge-v1"]);
     assert!(matches!(rig.outcome(1), Some(Err(AskError::BrokerLost))));
+}
+
+fn message(to: Recipient, timeout: Option<Duration>) -> Request {
+    Request::Send(Outgoing::new(to, "text".into(), timeout))
+}
+
+fn ask_bob() -> Request {
+    message(Recipient::Named("bob".into()), Some(Duration::from_secs(60)))
+}
+
+/// The frame in which bob's message arrives, with this field set.
+fn from_bob(field: &str, value: impl Into<Value>) -> Value {
+    let bob =
+        json!({"id": "bob", "cwd": "/", "model": "m", "pid": 1, "startedAt": 0, "lastActivity": 0});
+    let message =
+        json!({"id": "b-1", "timestamp": 0, "content": {"text": "hi"}, field: value.into()});
+    json!({"type": "message", "from": bob, "message": message})
+}
+
+#[test]
+fn an_ask_is_quiet_and_gets_its_reply_whether_or_not_the_broker_knows_that() {
+    for broker_knows_quiet in [true, false] {
+        let mut rig = Rig::new();
+        rig.register(OURS);
+        rig.submit(1, None, ask_bob());
+        assert_eq!(rig.said()[0]["quiet"], true);
+        if !broker_knows_quiet {
+            rig.hear(json!({"type": "delivered", "messageId": "p-1"}));
+        }
+        assert!(rig.outcome(1).is_none());
+        rig.hear(from_bob("replyTo", "p-1"));
+        assert!(matches!(rig.outcome(1), Some(Ok(Answer::Reply(_)))));
+    }
+}
+
+#[test]
+fn nothing_is_quiet_whose_status_matters_nor_anything_for_pi_intercoms_broker() {
+    let mut rig = Rig::new();
+    rig.register(OURS);
+    rig.hear(from_bob("expectsReply", true));
+    let ask = rig.client.session().0.inbox().next().unwrap().message.clone();
+    let asker = Recipient::Asker { ask, kind: ReplyKind::Answer };
+    rig.submit(1, None, message(Recipient::Named("bob".into()), None));
+    rig.submit(2, None, message(asker.clone(), None));
+    rig.submit(3, None, message(asker, Some(Duration::from_secs(60))));
+    let mut frames = rig.said();
+
+    let mut rig = Rig::new();
+    rig.register(&[]);
+    rig.submit(1, None, ask_bob());
+    frames.extend(rig.said());
+
+    assert_eq!(frames.len(), 4);
+    for frame in frames {
+        assert_eq!(frame.get("quiet"), None, "{frame}");
+    }
 }

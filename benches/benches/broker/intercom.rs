@@ -93,17 +93,19 @@ impl Broker {
         started.elapsed() / (senders * each)
     }
 
-    /// One ask and its reply for each call.
+    /// One ask and its reply for each call, in the frames that a `Session` sends by default.
     pub fn pair(&self) -> impl FnMut() + use<> {
         let (mut asker, mut echo) = (self.join("asker", ""), self.join("echo", ""));
         move || {
-            asker.send("echo", json!({"expectsReply": true}));
+            let mut frame = asker.send_frame("echo", json!({"expectsReply": true}));
+            frame["timeoutMs"] = 600_000.into();
+            frame["quiet"] = true.into();
+            asker.write(&frame);
             let ask = echo.read("message");
             echo.send(
                 ask["from"]["id"].as_str().unwrap(),
                 json!({"replyTo": ask["message"]["id"]}),
             );
-            asker.read("delivered");
             asker.read("message");
             echo.read("delivered");
         }
@@ -117,12 +119,17 @@ pub struct Client {
 }
 
 impl Client {
-    fn send(&mut self, to: &str, mut message: Value) {
+    fn send(&mut self, to: &str, message: Value) {
+        let frame = self.send_frame(to, message);
+        self.write(&frame);
+    }
+
+    fn send_frame(&mut self, to: &str, mut message: Value) -> Value {
         self.sent += 1;
         message["id"] = format!("{:036}", self.sent).into();
         message["timestamp"] = 1_800_000_000_000_u64.into();
         message["content"] = json!({"text": TEXT});
-        self.write(&json!({"type": "send", "to": to, "message": message}));
+        json!({"type": "send", "to": to, "message": message})
     }
 
     fn write(&mut self, frame: &Value) {

@@ -234,7 +234,7 @@ pub struct Register<'a> {
 /// from the frame's text.
 ///
 /// `to` and `message` are pi-intercom's fields, and are strict. The rest are our additions, which
-/// pi-intercom's broker ignores. Four of those are [`Lenient`], so that our broker also delivers a
+/// pi-intercom's broker ignores. Five of those are [`Lenient`], so that our broker also delivers a
 /// pi client's message whatever it has under those names. `timeout_ms` is the exception: it has
 /// always been checked, for every client, and what the broker accepts is kept stable.
 #[derive(Debug, Serialize, Deserialize)]
@@ -266,6 +266,11 @@ pub struct SendFrame<'a> {
     /// `task` is strict.
     #[serde(skip_serializing_if = "Lenient::is_none")]
     pub task: Lenient<String>,
+    /// If `true`, the broker may leave out the `delivered` of an ask, whose outcome says as much. A
+    /// refusal still comes. The flag is ignored for any other message, and from a pi client. It needs
+    /// no feature, since a broker that does not know it just sends the `delivered`.
+    #[serde(skip_serializing_if = "Lenient::is_none")]
+    pub quiet: Lenient<bool>,
 }
 
 /// The fields of a `begin_task`. The task lasts until its `end_wait` or the connection's end, and

@@ -5,6 +5,7 @@ mod hours;
 mod keeping;
 mod limits;
 mod person;
+mod quiet;
 mod receipts;
 mod regressions;
 

@@ -35,7 +35,7 @@ fn traffic_of_every_kind() {
     let wanted = "queued socket_delivered cancel supersede message_receipt presence_update \
         session_left extension_message extension_state E_AMBIGUOUS_TARGET E_DELIVERY_CANCELLED \
         E_DELIVERY_SUPERSEDED E_MAILBOX_FULL E_MUTUAL_ASK E_SUPERSEDE_TARGET \
-        E_TARGET_DISCONNECTED E_TARGET_NOT_FOUND E_TARGET_REBOUND";
+        E_TARGET_DISCONNECTED E_TARGET_NOT_FOUND E_TARGET_REBOUND quiet";
     for word in wanted.split(' ') {
         assert!(reached.contains(word), "no client heard {word}");
     }

@@ -64,7 +64,11 @@ impl Messages {
         } else {
             // This is where a reply ends its asker's edge.
             acceptance.close_answered_ask(cx);
-            SendOutcome::Status(status_frame(&request.key.id, Ok(status)))
+            if request.ask.as_ref().is_some_and(|ask| ask.is_quiet) {
+                SendOutcome::Quiet
+            } else {
+                SendOutcome::Status(status_frame(&request.key.id, Ok(status)))
+            }
         };
 
         if let Some(superseded) = &message.superseded {

@@ -2,7 +2,8 @@
 //!
 //! Each `send` is answered with one *delivery status*, which is a `delivered` or a
 //! `delivery_failed` frame. A send that fails a check, or is deferred, is not delivered and adds no
-//! wait. One that fails for want of a receipt may have been delivered.
+//! wait. One that fails for want of a receipt may have been delivered. The one exception is a `quiet`
+//! ask, which gets no status if it is passed on at once. That saves a write, and wakes nobody.
 //!
 //! | File | Job |
 //! | --- | --- |
@@ -57,6 +58,8 @@ pub(crate) enum SendPosition {
 pub(crate) enum SendOutcome {
     /// This is the frame of its delivery status.
     Status(String),
+    /// It is an ask that is delivered, and its sender wants no status for that.
+    Quiet,
     /// It is delivered, and its status will be sent when its receiver's receipt comes.
     AwaitingReceipt,
     /// It is mail that this job saves. [`Messages::handle_saved`] then gives its status.

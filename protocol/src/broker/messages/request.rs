@@ -43,6 +43,8 @@ pub(super) struct AskOptions {
     pub(super) blocking: Blocking,
     /// The id of the sender's task that asks, if it is not the session itself.
     pub(super) task: Option<String>,
+    /// Whether the asker can do without a `delivered`.
+    pub(super) is_quiet: bool,
 }
 
 /// The message in a `send` frame.
@@ -59,8 +61,8 @@ pub(super) fn parse_message<'a>(frame: &Object<'a>) -> Result<Message<'a>, Malfo
 impl<'a> SendRequest<'a> {
     /// Checks the rest of a `send` frame, whose `message` is from [`parse_message`].
     ///
-    /// A `to` or `timeoutMs` of the wrong type is refused. `durable`, `released`, `waitId` and `task`
-    /// count as absent if they have the wrong type, for the reason given at [`SendFrame`].
+    /// A `to` or `timeoutMs` of the wrong type is refused. `durable`, `released`, `waitId`, `task` and
+    /// `quiet` count as absent if they have the wrong type, for the reason given at [`SendFrame`].
     pub(super) fn parse(
         config: &Config,
         sender: Connected<'a>,
@@ -88,10 +90,12 @@ impl<'a> SendRequest<'a> {
 
         let mut ask = None;
         if message.expects_reply {
-            let mut options = AskOptions { timeout, blocking: Blocking::Blocks, task: None };
-            // pi's clients know neither tasks nor released asks, so those fields are ignored.
+            let mut options =
+                AskOptions { timeout, blocking: Blocking::Blocks, task: None, is_quiet: false };
+            // pi's clients know none of these fields, so theirs are ignored.
             if sender.identity.is_unwedge_client() {
                 options.task = send.task.0;
+                options.is_quiet = send.quiet.0 == Some(true);
                 if send.released.0 == Some(true) {
                     let any_wait = send.wait_id.0.map(|id| Key::new(sender.id, &id));
                     options.blocking = Blocking::Released { any_wait };

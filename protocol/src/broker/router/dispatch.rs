@@ -134,7 +134,9 @@ impl Router {
     fn finish_send(&mut self, conn: ConnId, last_job: JobId, outcome: SendOutcome) -> Handling {
         match outcome {
             SendOutcome::Status(frame) => self.answer_after_jobs(conn, last_job, Some(frame)),
-            SendOutcome::AwaitingReceipt => self.answer_after_jobs(conn, last_job, None),
+            SendOutcome::Quiet | SendOutcome::AwaitingReceipt => {
+                self.answer_after_jobs(conn, last_job, None);
+            }
             SendOutcome::Saving(job, mail) => {
                 self.pending_jobs.push_back(conn, job, Continuation::AcceptMail(mail));
                 self.conns.pause(conn, Pause::Reads);

@@ -57,7 +57,7 @@ impl Requests {
 impl OpenRequest {
     fn apply(&mut self, conn: &mut Connection, me: &Peer, frame: BrokerFrame) -> Effect {
         match frame {
-            // An ask gets this frame too, and goes on waiting for its reply.
+            // An ask can get this frame too, and goes on waiting for its reply.
             BrokerFrame::Delivered { delivery, .. } if self.kind == Kind::Message => {
                 let delivery = match delivery {
                     Some(frame::Delivery::Queued) => Delivery::Queued,

@@ -83,12 +83,15 @@ impl Requests {
             timeout_ms: None,
             released: Lenient(None),
             task: Lenient(None),
+            quiet: Lenient(None),
         };
         // pi-intercom's broker knows none of these fields, and the message works without them.
         if conn.has_unwedge_broker() {
             send.timeout_ms = outgoing.timeout.map(|timeout| timeout_millis(timeout).into());
             send.released = true_or_absent(outgoing.released);
             send.task = Lenient(self.task_id(requester));
+            // An ask has no use for its `delivered`, unless that tells that it has answered another.
+            send.quiet = true_or_absent(outgoing.timeout.is_some() && route.answered_ask.is_none());
         }
         conn.send_request(&ClientFrame::Send(send))?;
 

@@ -60,6 +60,7 @@ pub(super) enum Style {
     Exact,
     Durable,
     Ask,
+    QuietAsk,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -141,6 +142,7 @@ impl Action {
             15..=19 => return Self::Settle,
             20..=25 => Act::Send { to, style: Style::Plain },
             26..=27 => Act::Send { to, style: Style::Durable },
+            28..=34 if pick % 3 == 2 && flag => Act::Send { to, style: Style::QuietAsk },
             28..=34 => Act::Send { to, style: [Style::ByName, Style::Exact, Style::Ask][pick % 3] },
             35..=37 => Act::Reply { back },
             38..=41 => Act::Resend { back },

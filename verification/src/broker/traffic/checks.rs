@@ -1,6 +1,6 @@
 //! What the clients may hear.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::action::{Kind, mark};
 use super::{Conn, Reached, Request, SentMessage, Traffic};
@@ -21,6 +21,7 @@ impl Traffic {
                 "sessions" => conn.view = Some(items(&frame["sessions"]).to_vec()),
                 "session_joined" | "presence_update" | "session_left" => conn.follow(&frame),
                 "delivered" | "delivery_failed" => self.check_status(client, &frame),
+                "health_ok" => self.check_quiet_ask(client, reached),
                 "message" => self.check_message(client, &frame),
                 "message_lost" => assert_eq!(frame["cause"], "no_mailbox", "no cause: {frame}"),
                 "message_control" | "message_receipt" => {
@@ -43,16 +44,30 @@ impl Traffic {
         }
     }
 
+    /// A quiet ask that has had no status by the next answer counts as accepted.
+    fn check_quiet_ask(&mut self, client: Client, reached: &mut Reached) {
+        if let Some(&Request::Send(id)) = self.conns[client].awaited.front() {
+            assert_eq!(self.messages[id].frame["quiet"], true, "no status on {id}");
+            assert_ne!(self.conns[client].kind, Kind::Pi, "no status for a pi client on {id}");
+            self.check_status(client, &json!({"type": "delivered", "messageId": id.to_string()}));
+            reached.insert("quiet".into());
+        }
+        let request = self.conns[client].awaited.pop_front();
+        assert!(matches!(request, Some(Request::Health)), "an answer out of order");
+    }
+
     /// Each request gets one status, in order, and a resend gets the first one again.
     fn check_status(&mut self, client: Client, frame: &Value) {
         let request = self.conns[client].awaited.pop_front().expect("a status on nothing");
-        let (Request::Send(id) | Request::Cancel(id)) = request;
+        let (Request::Send(id) | Request::Cancel(id)) = request else {
+            panic!("a second status on a quiet ask: {frame}");
+        };
         assert_eq!(frame["messageId"], id.to_string(), "a status out of order");
         let sent = &mut self.messages[id];
         let queued = frame["delivery"] == "queued";
         let withdrawn = match (request, frame["type"] == "delivered") {
             (Request::Cancel(_), true) => Some(id),
-            (Request::Cancel(_), false) => None,
+            (Request::Cancel(_), false) | (Request::Health, _) => None,
             (Request::Send(_), false) => {
                 let code = text(&frame["code"]);
                 assert_ne!(code, "E_TARGET_BUSY", "no backlog is that long: {frame}");

@@ -105,6 +105,8 @@ struct Conn {
 enum Request {
     Send(usize),
     Cancel(usize),
+    /// It follows each quiet ask, and its answer shows that the ask has been handled.
+    Health,
 }
 
 /// A message, and all that is known of its fate.

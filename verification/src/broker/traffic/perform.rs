@@ -180,6 +180,10 @@ impl Traffic {
             Style::ByName => sent.frame["to"] = sent.to.name().to_uppercase().into(),
             Style::Durable => sent.frame["durable"] = true.into(),
             Style::Ask => sent.frame["message"]["expectsReply"] = true.into(),
+            Style::QuietAsk => {
+                sent.frame["message"]["expectsReply"] = true.into();
+                sent.frame["quiet"] = true.into();
+            }
             Style::Exact => {
                 let known = |conn: &Conn| conn.agent == sent.to && conn.epoch.is_some();
                 let Some(client) = self.conns.iter().rposition(known) else { return };
@@ -204,6 +208,10 @@ impl Traffic {
         self.messages[id].sends += 1;
         self.conns[client].awaited.push_back(Request::Send(id));
         self.world.write_frame(client, &self.messages[id].frame);
+        if self.messages[id].frame["quiet"] == true {
+            self.conns[client].awaited.push_back(Request::Health);
+            self.world.write_frame(client, &json!({"type": "health", "requestId": "quiet"}));
+        }
     }
 }
 
