@@ -40,6 +40,7 @@ const SMALL_STD: Measure = Cost("large-host/std-while-small", "std from a small 
 const LOOP: Measure = Speed("drain/read-loop", "8 KiB reads");
 const PIPELINE: Measure = Speed("drain/timeout-tail", "`timeout` into `tail`");
 const NATS: Measure = Cost("broker/nats", "nats-server");
+const RELAY: Measure = Cost("broker/relay", "a bare relay");
 const NONE_PENDING: Measure = Cost("broker/0", "none pending");
 
 #[rustfmt::skip]
@@ -62,7 +63,7 @@ pub const ROWS: &[Row] = &[
     row("Drain 4 GiB, `unwedge run`", "drain/command", PIPELINE, AtLeast(1.5)),
     row("Drain 4 GiB, peak resident memory", "drain/command-peak", MIB, AtMost(12.0)),
     row("1 GiB through a piped `cat`, peak resident memory", "piped/peak", MIB, AtMost(16.0)),
-    row("`unwedge run -- /bin/true`", "command/unwedge", Cost("command/timeout", "`timeout`"), AtMost(2.5)),
+    row("`unwedge run -- /bin/true`", "command/unwedge", Cost("command/timeout", "`timeout`"), AtMost(1.8)),
     row("Stop 48 runs among 3,000 processes", "stop/in-a-crowd", Cost("stop/alone", "among none"), AtMost(1.2)),
     row("A command through `unwedge shell`", "agent-shell/launcher", Extra("agent-shell/bash", "`bash -c`"), AtMost(5.0)),
     row("A command of a `Shell`", "shell/persistent", Cost("shell/plain", "`bash -c`"), Target::None),
@@ -74,20 +75,20 @@ pub const ROWS: &[Row] = &[
     row("A call through `guard`", "guard/guard", Cost("guard/direct", "nothing between"), Target::None),
     row("An MCP call, 10,000 tool files", "tool-files/10000", Cost("tool-files/1", "one file"), AtMost(1.5)),
     row("Idle MCP server, 10,000 tool files", "tool-files/idle", Alone(0.01, "% of a core"), AtMost(1.0)),
-    row("Broker CPU for an ask and its reply", "broker/0", NATS, AtMost(0.3)),
-    row("The same, a bare relay", "broker/relay", NATS, Target::None),
+    row("Broker CPU for an ask and its reply", "broker/0", RELAY, AtMost(1.4)),
+    row("Broker CPU for an ask and its reply", "broker/0", NATS, Target::None),
     row("Broker CPU, 1,000 asks pending", "broker/1000", NONE_PENDING, AtMost(1.3)),
     row("Broker CPU, 100,000 asks pending", "broker/100000", NONE_PENDING, AtMost(1.3)),
     row("Broker CPU for a chain of 3,000 lock waits", "lock-chain/3000", Cost("lock-chain/300", "300"), AtMost(20.0)),
     row("A synced message, with 32 senders", "mail/32", Speed("mail/1", "with one"), AtLeast(5.0)),
-    row("Idle broker, resident memory", "idle/resident", MIB, AtMost(8.0)),
+    row("Idle broker, resident memory", "idle/resident", MIB, AtMost(5.0)),
     row("Idle broker, each of 4,000 sessions", "idle/each-session", Alone(1024.0, " KiB"), AtMost(16.0)),
     row("Idle broker, in 10 s", "idle/wake-ups", Alone(1.0, " wake-ups"), AtMost(0.0)),
     row("Hub, one thread", "one-thread/hub", Cost("one-thread/channel", "a bare channel"), AtMost(2.5)),
-    row("Hub, one thread", "one-thread/hub", Cost("one-thread/rsactor", "rsactor"), AtMost(1.0)),
+    row("Hub, one thread", "one-thread/hub", Cost("one-thread/rsactor", "rsactor"), AtMost(0.9)),
     row("Hub, two threads", "two-threads/hub", Cost("two-threads/channel", "a bare channel"), AtMost(2.5)),
-    row("Hub, two threads", "two-threads/hub", Cost("two-threads/rsactor", "rsactor"), AtMost(1.0)),
-    row("Acquire and release on the hub", "pool/hub", Cost("pool/semaphore", "tokio's `Semaphore`"), AtMost(5.0)),
+    row("Hub, two threads", "two-threads/hub", Cost("two-threads/rsactor", "rsactor"), AtMost(0.9)),
+    row("Acquire and release on the hub", "pool/hub", Cost("pool/semaphore", "tokio's `Semaphore`"), AtMost(3.0)),
     row("The same in a task of its own", "pool/task", Cost("pool/hub", "without"), Target::None),
     row("Build and drain a queue of 10,000", "pool/queue-10000", Cost("pool/queue-1000", "1,000"), AtMost(20.0)),
     row("Ledger, admit and end, 10 edges", "ledger/10", Cost("released/10", "0.1.0"), AtMost(0.5)),
