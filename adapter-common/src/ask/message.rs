@@ -19,7 +19,7 @@ use crate::clock;
 /// [`AskError::Failed`](crate::AskError::Failed) at once.
 #[derive(Clone)]
 pub struct Message {
-    /// It is an `Option` only so that `drop` can move it out.
+    /// It is an `Option` only so that `drop` and `into_text` can move it out.
     body: Option<Arc<Body>>,
     /// The session that was asked. It is `Some` exactly if the message is an ask.
     target: Option<AskTarget>,
@@ -39,7 +39,7 @@ impl Message {
 
     #[inline]
     pub(super) fn body(&self) -> &Arc<Body> {
-        self.body.as_ref().expect("only `drop` takes the body")
+        self.body.as_ref().expect("the body is taken only as the message ends")
     }
 
     /// Answers with a failure, if this is an ask whose sender still waits.
@@ -70,6 +70,15 @@ impl Message {
     /// [`AskError::Failed`](crate::AskError::Failed). To read an ask and then answer it, use
     /// [`text`](Self::text).
     pub fn into_text(mut self) -> String {
+        // Only an ask needs its body in `drop`. Taking any other apart saves an atomic operation.
+        if self.target.is_none()
+            && let Some(shared) = self.body.take()
+        {
+            return match Arc::try_unwrap(shared) {
+                Ok(body) => body.text,
+                Err(shared) => shared.text.clone(),
+            };
+        }
         if let Some(shared) = &mut self.body
             && let Some(body) = Arc::get_mut(shared)
         {

@@ -211,7 +211,7 @@ impl<R: Runtime> PendingRequest<R> {
     /// request and gives `None`.
     ///
     /// The timeout runs on this process's clock, so it fires even if the broker is frozen.
-    #[inline]
+    #[inline(always)]
     pub(super) fn poll_with_timeout(
         &mut self,
         cx: &mut Context<'_>,

@@ -73,7 +73,7 @@ impl<T> Slab<T> {
     }
 
     /// `serial` must be greater than that of any value in the slab.
-    #[inline]
+    #[inline(always)]
     pub(super) fn insert(&mut self, serial: u64, value: T) -> Key {
         let index = match self.free.pop() {
             Some(index) => index,

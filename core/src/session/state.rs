@@ -64,7 +64,7 @@ impl<T> Default for SessionState<T> {
 /// Requests.
 impl<T> SessionState<T> {
     /// Adds a request. Its first response wakes `waker`.
-    #[inline]
+    #[inline(always)]
     pub fn open(&mut self, token: Token, data: T, waker: Option<&Waker>) {
         debug_assert!(!self.closed, "a closed session takes no requests");
         debug_assert!(!self.requests.contains_key(&token), "a token was used twice");
@@ -100,7 +100,7 @@ impl<T> SessionState<T> {
 
     /// Picks up a request's response, or else has the response wake `waker`. The request is
     /// forgotten once its final response has been picked up, and a further poll gives `Closed`.
-    #[inline]
+    #[inline(always)]
     pub fn poll_response(
         &mut self,
         token: Token,

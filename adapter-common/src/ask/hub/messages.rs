@@ -158,7 +158,7 @@ impl HubState {
     }
 
     /// Ends the wait of the ask that a message answers, if there is such a wait.
-    #[inline]
+    #[inline(always)]
     fn end_answered_ask(
         &mut self,
         submission: Submission<'_>,
@@ -170,7 +170,7 @@ impl HubState {
     }
 
     /// Adds the edge of an ask from `actor`, unless that would deadlock.
-    #[inline]
+    #[inline(always)]
     fn admit_ask(
         &mut self,
         submission: Submission<'_>,
