@@ -178,7 +178,9 @@ def handle(message):
     elif method == "subscriptions/listen":
         meta = {"io.modelcontextprotocol/subscriptionId": message["id"]}
         send(method="notifications/subscriptions/acknowledged", params={**params, "_meta": meta})
-    elif method in ("logging/setLevel", "resources/subscribe", "resources/unsubscribe") and "bad" not in params.values():
+    elif (
+        method in ("logging/setLevel", "resources/subscribe", "resources/unsubscribe") and "bad" not in params.values()
+    ):
         send(id=message["id"], result={})
     elif method == "notifications/cancelled":
         cancels.setdefault(params["requestId"], threading.Event()).set()
