@@ -127,9 +127,9 @@ fn seeds(default_count: u64) -> std::ops::Range<u64> {
 }
 
 /// In a host: starts two trees, and dies while they run, are paused, or are being stopped.
-async fn die_among_trees(seed: u64) {
+async fn die_among_trees(seed: u64, preamble: &str) {
     let mut rng = Rng::with_seed(seed);
-    let runs = [(); 2].map(|()| Command::shell(script(&mut rng)).spawn().unwrap());
+    let runs = [(); 2].map(|()| Command::shell(format!("{preamble}{}", script(&mut rng))).spawn().unwrap());
     runs[0].wait_for(Duration::from_micros(rng.u64(..60_000))).await;
     match rng.u32(..3) {
         0 => runs[0].pause().await,
@@ -140,13 +140,13 @@ async fn die_among_trees(seed: u64) {
     rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL).unwrap();
 }
 
-#[test]
-fn nothing_outlives_its_host() {
+/// Has a host die for each seed, with `preamble` before the script of each of its trees.
+fn kill_hosts(test: &str, seeds: std::ops::Range<u64>, preamble: &str) {
     use std::os::unix::process::ExitStatusExt;
 
-    for seed in seeds(100) {
-        let Some(mut host) = support::host(module_path!(), "nothing_outlives_its_host") else {
-            return block_on(die_among_trees(seed));
+    for seed in seeds {
+        let Some(mut host) = support::host(module_path!(), test) else {
+            return block_on(die_among_trees(seed, preamble));
         };
         let site = Site::new();
         let host = host.env("UNWEDGE_TREES_SEED", seed.to_string()).current_dir(site.path(""));
@@ -154,6 +154,17 @@ fn nothing_outlives_its_host() {
         assert_eq!(output.status.signal(), Some(9), "seed {seed}: {output:?}");
         eventually(&format!("no process is left, with seed {seed}"), || site.processes().is_empty());
     }
+}
+
+#[test]
+fn nothing_outlives_its_host() {
+    kill_hosts("nothing_outlives_its_host", seeds(100), "");
+}
+
+/// The kernel hangs up an orphaned group that has a stopped member. Here that ends no process.
+#[test]
+fn no_tree_that_ignores_hangups_outlives_its_host() {
+    kill_hosts("no_tree_that_ignores_hangups_outlives_its_host", seeds(30), "trap '' HUP\n");
 }
 
 #[test]
