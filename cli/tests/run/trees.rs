@@ -55,9 +55,9 @@ fn a_daemon_ends_with_a_run_that_is_stopped_and_is_named_otherwise() {
 fn sigkill_to_the_command_ends_all_even_during_ctrl_z() {
     for is_suspended in [false, true] {
         let site = Site::new();
-        let script = format!(
-            "{DAEMON}; setsid sleep 60 & echo $!; timeout 60 sleep 60 & echo $!; set -m; sleep 60 & echo $!; wait"
-        );
+        // Each prints its pid once it has left the group: gVisor hangs up a stopped group that one leaves.
+        let job = "sh -c 'echo $$; exec sleep 60'";
+        let script = format!("{DAEMON}; setsid {job} & timeout 60 {job} & set -m; {job} & wait");
         let mut child = site.bash("", &script).process_group(0).spawn().unwrap();
         let pids = [(); 4].map(|()| first_line(&mut child));
         if is_suspended {

@@ -86,7 +86,8 @@ fn descendants_that_left_the_group_end_too() {
 fn other_runs_and_the_hosts_own_children_are_untouched() {
     let (site, elsewhere) = (Site::new(), Site::new());
     block_on(async {
-        let script = "(setsid sleep 60 &); echo ready; exec sleep 60";
+        let script = "(setsid sh -c ': >left; exec sleep 60' &); until [ -e left ]; do :; done
+            echo ready; exec sleep 60";
         let doomed = when_ready(site.shell(script)).await;
         let other = when_ready(elsewhere.shell(script)).await;
         let mut own = std::process::Command::new("sleep").arg("60").spawn().unwrap();
@@ -211,7 +212,8 @@ fn the_processes_of_a_run_inside_the_run_end_too() {
     let name = "the_processes_of_a_run_inside_the_run_end_too";
     let Some(host) = support::host(module_path!(), name) else {
         // Its host gets no time to end this orphan.
-        let script = "trap '' TERM; (setsid sleep 60 &); sleep 60 & touch ready; wait";
+        let script = "trap '' TERM; (setsid sh -c ': >left; exec sleep 60' &)
+            until [ -e left ]; do :; done; sleep 60 & : >ready; wait";
         return drop(run(Command::shell(script)));
     };
     let site = Site::new();
