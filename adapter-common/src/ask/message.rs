@@ -1,9 +1,9 @@
 //! `Message`, the public view of a message that a session has received.
 
+use std::fmt;
 use std::sync::{Arc, Weak};
 use std::task::{Poll, Waker};
 use std::time::Duration;
-use std::{fmt, mem};
 
 use unwedge_core::session::{
     Attachment, Body, MessageId, Outgoing, Recipient, ReplyKind, Request, Requester,
@@ -64,13 +64,13 @@ impl Message {
         &self.body().text
     }
 
-    /// Its text, which is moved out if this is the last copy of the message, and otherwise cloned.
+    /// Its text, which is cloned only if the message is an ask or has another copy.
     ///
     /// This drops the message. So if it is the last copy of an unanswered ask, the asker gets
     /// [`AskError::Failed`](crate::AskError::Failed). To read an ask and then answer it, use
     /// [`text`](Self::text).
     pub fn into_text(mut self) -> String {
-        // Only an ask needs its body in `drop`. Taking any other apart saves an atomic operation.
+        // `drop` needs the body of an ask, to fail it.
         if self.target.is_none()
             && let Some(shared) = self.body.take()
         {
@@ -78,11 +78,6 @@ impl Message {
                 Ok(body) => body.text,
                 Err(shared) => shared.text.clone(),
             };
-        }
-        if let Some(shared) = &mut self.body
-            && let Some(body) = Arc::get_mut(shared)
-        {
-            return mem::take(&mut body.text);
         }
         self.text().into()
     }
