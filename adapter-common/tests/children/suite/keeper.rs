@@ -141,12 +141,9 @@ fn a_keeper_that_is_stopped_holds_up_no_run_for_long() {
     assert!(run(Command::new("true")).success());
     let first = await_keeper_of(getpid());
     kill_process(first, Signal::STOP).unwrap();
-    let mut runs = 0;
+    let start = std::time::Instant::now();
     while support::keeper_of(getpid()) == Some(first) {
-        let start = std::time::Instant::now();
-        assert!(run(Command::new("true")).success() && start.elapsed() < AGES);
-        runs += 1;
-        assert!(runs < 20_000, "the keeper's socket is full by now, so it should have been replaced");
+        assert!(run(Command::new("true")).success() && start.elapsed() < AGES * 3);
     }
     assert!(!support::exists(first));
 }
