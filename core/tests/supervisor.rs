@@ -20,6 +20,10 @@ fn by_default_daemons_are_the_runs_until_its_child_exits_by_itself() {
         stopped.handle_exit(Instant::ZERO);
         assert_eq!(stopped.reach(), while_running);
 
+        let mut hung_up = running.clone();
+        hung_up.handle_hangup_in_pause(Instant::ZERO);
+        assert_eq!(hung_up.reach(), while_running);
+
         let mut exited = running;
         exited.handle_exit(Instant::ZERO);
         exited.handle_cancel(Instant::ZERO);

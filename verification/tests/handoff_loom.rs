@@ -117,6 +117,7 @@ fn the_finish_waits_for_all_commands_and_gets_their_report() {
         handoff.request(TERMINATE, Reach::All);
         handoff.request(KILL, Reach::All);
         assert!(handoff.block_until(Instant::ZERO + Duration::from_secs(1), |status| !status.busy));
+        assert!(handoff.last_turn().is_some(), "it would pass for stuck");
         assert_eq!(handoff.close().ended, 2, "an old report");
     });
 }

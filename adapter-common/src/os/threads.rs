@@ -16,7 +16,7 @@ use crate::waker_slot::WakerSlot;
 /// How long this process's exit waits for the work that [`spawn_and_await_at_exit`] has begun.
 ///
 /// That work ends a run's processes. If the thread that scans them is stuck, `Tree::close` first waits
-/// 5 s for it (`REQUEST_TIMEOUT` in `tree/run.rs`), and then sends SIGKILL itself. This timeout is a
+/// 5 s for it (`TURN_TIMEOUT` in `tree/run.rs`), and then sends SIGKILL itself. This timeout is a
 /// little longer, so that the SIGKILL is still sent.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(6);
 

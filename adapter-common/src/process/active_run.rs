@@ -160,6 +160,8 @@ impl<R: Runtime> ActiveRun<R> {
     /// Ends a pause, if there is one.
     pub(super) fn resume(&mut self) {
         if self.clock.is_paused() {
+            // A hangup during the pause must be seen as one.
+            self.check_child_directly(self.clock.now());
             self.clock.resume();
             self.tree.resume();
         }
@@ -233,7 +235,11 @@ impl<R: Runtime> ActiveRun<R> {
         debug_assert!(!self.child_has_exited, "a child exits only once");
         self.child_has_exited = true;
         self.streams.handle_exit();
-        self.supervisor.handle_exit(now);
+        if self.clock.is_paused() && self.tree.child_was_hung_up() {
+            self.supervisor.handle_hangup_in_pause(now);
+        } else {
+            self.supervisor.handle_exit(now);
+        }
 
         if self.supervisor.keeps_leftovers() {
             // As in `pause`, leftovers that are kept must not stay suspended. Only the processes are

@@ -121,6 +121,8 @@ pub struct Supervisor {
     phase: Phase,
     cause: Option<Cause>,
     child_has_exited: bool,
+    /// See [`Self::handle_hangup_in_pause`].
+    pause_ended_child: bool,
     streams_are_closed: bool,
     /// The actions that the driver has yet to fetch.
     actions: VecDeque<Action>,
@@ -135,6 +137,7 @@ impl Supervisor {
             phase: Phase::Running { last_output: now },
             cause: None,
             child_has_exited: false,
+            pause_ended_child: false,
             streams_are_closed: false,
             actions: VecDeque::new(),
         }
@@ -162,6 +165,15 @@ impl Supervisor {
             self.begin_linger(now);
         }
         self.handle_timeout(now);
+    }
+
+    /// Like [`Self::handle_exit`], for a child that died of SIGHUP while the run was paused.
+    ///
+    /// A kernel can hang up a group because it has stopped members. The child has then had no chance to
+    /// end its daemons, so they are not spared.
+    pub fn handle_hangup_in_pause(&mut self, now: Instant) {
+        self.pause_ended_child = true;
+        self.handle_exit(now);
     }
 
     /// Leftovers are waiting for the caller to read their output, so the linger begins again.
@@ -279,9 +291,10 @@ impl Supervisor {
 
     /// Which processes an action is for. This changes at most once: when the child exits by itself.
     pub fn reach(&self) -> Reach {
+        let exited_by_itself = self.cause == Some(Cause::Exit) && !self.pause_ended_child;
         match self.limits.detached {
             Detached::Keep => Reach::Attached,
-            Detached::Auto if self.cause == Some(Cause::Exit) => Reach::Attached,
+            Detached::Auto if exited_by_itself => Reach::Attached,
             Detached::Auto | Detached::Kill => Reach::All,
         }
     }

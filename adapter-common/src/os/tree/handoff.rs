@@ -88,6 +88,8 @@ struct Shared {
     status: TreeStatus,
     /// The worker's report as of its latest turn.
     report: TreeReport,
+    /// When that turn ended.
+    last_turn: Option<Instant>,
     /// Wakes the run's async task at the next change of the status.
     waker: Option<Waker>,
     /// Whether the run has finished, and so will make no more requests.
@@ -140,6 +142,11 @@ impl<W: Worker> Handoff<W> {
             shared = self.wait_for_change(shared, Some(deadline));
         }
         true
+    }
+
+    /// When the worker last finished a turn, if it has.
+    pub(super) fn last_turn(&self) -> Option<Instant> {
+        lock(&self.shared).last_turn
     }
 
     /// Returns the latest report. The worker's thread ends once it has carried out all requests.
@@ -199,6 +206,7 @@ impl<W: Worker> Handoff<W> {
             status = status.with_queued_request();
         }
         shared.report = report;
+        shared.last_turn = Some(real_now());
         self.publish_status(shared, status);
         next_turn
     }

@@ -25,17 +25,17 @@ use super::native::keeper::{self, Registration};
 use super::native::pids::{from_core, to_core};
 use super::native::{Child, ExitWatch, Origin};
 use super::record::RunRecord;
-use super::{ChildStreams, KeptProcesses, Program, SystemKind, TreeHandle, TreeStatus};
+use super::{ChildStreams, KeptProcesses, Program, SystemKind, TreeHandle, TreeStatus, signal_of};
 use crate::clock::real_now;
 use crate::os::threads;
 use crate::process::SpawnError;
 use crate::runtime::Io;
 
-/// How long [`Tree::close`] waits for the tree's driver to carry out the requests made so far.
+/// How long [`Tree::close`] waits for the tree's driver to finish a turn, which is about one scan.
 ///
-/// A request normally takes milliseconds, so this is a generous guess at when the driver is stuck.
+/// A turn normally takes milliseconds, so this is a generous guess at when the driver is stuck.
 /// `EXIT_TIMEOUT` in `os/threads.rs` must stay longer than this.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+const TURN_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The settings of a tree, whether its child is started or adopted.
 #[derive(Clone, Copy)]
@@ -268,6 +268,13 @@ impl<I: Io> Tree<I> {
         self.child.try_reap()
     }
 
+    /// Whether the child has died of SIGHUP.
+    pub(crate) fn child_was_hung_up(&self) -> bool {
+        // Its number is the same on every Unix.
+        const SIGHUP: i32 = 1;
+        self.child.status().and_then(signal_of) == Some(SIGHUP)
+    }
+
     /// Notes that the child has exited, and watches the tree until it is empty.
     ///
     /// From now on, the tree consists of the processes within `reach`. `outputs_are_held` says whether
@@ -367,7 +374,7 @@ impl<I: Io> Tree<I> {
     pub(crate) fn close(mut self) -> TreeOutcome {
         let mut driver_is_stuck = false;
         if !self.closes_at_once() {
-            driver_is_stuck = !self.block_until(REQUEST_TIMEOUT, |status| !status.busy);
+            driver_is_stuck = !self.block_until_idle();
             if !driver_is_stuck {
                 self.list_what_is_left();
             }
@@ -376,23 +383,28 @@ impl<I: Io> Tree<I> {
         let mut report = self.handoff.close();
         if driver_is_stuck && self.stage == Stage::KillRequested {
             report = self.kill_without_the_driver(report);
+            // The host may end before the driver wakes, or so much later that the child's pid is reused.
+            self.record.origin.child = None;
+            self.leave_to_keeper();
         }
         self.child.close();
 
         let kept = KeptProcesses::new(self.record, std::mem::take(&mut report.known));
         let mut jobs = None;
-        if self.stays_registered
-            && let Some(registration) = self.registration.take()
-        {
-            // The run is about to close its pipes, and so free their ids.
-            if self.record.system.get().reuses_pipe_ids() {
-                self.record.pipe_ids_are_free = true;
-                registration.update(self.record);
-            }
-            registration.persist();
+        if self.stays_registered && self.registration.is_some() {
+            self.leave_to_keeper();
             jobs = Some(self.handle());
         }
         TreeOutcome { status: self.child.status(), report, kept, jobs }
+    }
+
+    /// Keeps the run registered after its finish, so that what is left of it ends with the host.
+    fn leave_to_keeper(&mut self) {
+        let Some(registration) = self.registration.take() else { return };
+        // The run is about to close its pipes, and so free their ids.
+        self.record.pipe_ids_are_free = self.record.system.get().reuses_pipe_ids();
+        registration.update(self.record);
+        registration.persist();
     }
 
     /// Has the driver name the processes that are left running. It blocks.
@@ -402,7 +414,7 @@ impl<I: Io> Tree<I> {
             self.block_until(SIGKILL_TIMEOUT, |status| status.empty);
         }
         self.begin(TreeCommand::List);
-        self.block_until(REQUEST_TIMEOUT, |status| !status.busy);
+        self.block_until_idle();
     }
 
     /// Kills at least the child's group, and corrects the report's survivors.
@@ -485,6 +497,21 @@ impl<I: Io> Tree<I> {
             DriverThread::Caller => self.handoff.run_one_turn(),
             DriverThread::NotStarted | DriverThread::Dedicated => None,
         }
+    }
+
+    /// Blocks until the driver has carried out all requests, and returns `false` if it is stuck.
+    ///
+    /// A driver that is only slow is waited for, as the tracker gives each request a deadline.
+    fn block_until_idle(&self) -> bool {
+        let mut timeout = TURN_TIMEOUT;
+        while !self.block_until(timeout, |status| !status.busy) {
+            let Some(last_turn) = self.handoff.last_turn() else { return false };
+            timeout = (last_turn + TURN_TIMEOUT).duration_since(real_now());
+            if timeout.is_zero() {
+                return false;
+            }
+        }
+        true
     }
 
     /// Blocks until the status meets a condition, and returns whether it did before the timeout.

@@ -46,6 +46,31 @@ fn a_daemon_ends_with_a_run_that_is_stopped_unless_it_is_kept() {
 }
 
 #[test]
+fn a_hangup_spares_daemons_unless_it_comes_during_a_pause() {
+    use rustix::process::{Signal, kill_process};
+
+    for (is_paused, left) in [(true, 0), (false, 1)] {
+        let site = Site::new();
+        let command = with_daemons(&site, "daemon; echo ready; exec sleep 60").linger(LINGER);
+        let report = block_on(async {
+            let running = when_ready(command).await;
+            let child = support::pid(&running.id().to_string());
+            if is_paused {
+                running.pause().await;
+            }
+            // A kernel sends both to an orphaned group that has a stopped member.
+            kill_process(child, Signal::HUP).unwrap();
+            // On some, the first has been enough.
+            let _ = kill_process(child, Signal::CONT);
+            eventually("the child is dead", || !site.processes().contains(&child));
+            running.cancel().await
+        });
+        assert_eq!(report.signal(), Some(1), "{report:?}");
+        assert_names_what_is_left(&report, &site, left);
+    }
+}
+
+#[test]
 fn every_way_to_stop_a_run_takes_its_daemons() {
     let site = Site::new();
     let command = |rest: &str| with_daemons(&site, &format!("daemon -i; echo ready; {rest}"));

@@ -30,7 +30,7 @@ pub fn parent_id() -> u32 {
 pub(crate) struct Origin {
     /// The name of its job in the keeper.
     pub(crate) mark: Mark,
-    pub(super) child: Option<Pid>,
+    pub(crate) child: Option<Pid>,
 }
 
 impl Origin {
