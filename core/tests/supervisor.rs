@@ -52,3 +52,20 @@ fn limits_beyond_the_clock_saturate() {
     run.handle_timeout(Instant::ZERO + Duration::from_secs(100 * 365 * 86_400));
     assert_eq!(run.poll_action(), None);
 }
+
+#[test]
+fn a_late_sigterm_leaves_half_the_grace_but_cannot_put_off_sigkill_for_long() {
+    let at = |millis| Instant::ZERO + Duration::from_millis(millis);
+    let mut run = Supervisor::new(at(0), Limits::default());
+    run.handle_cancel(at(0));
+    assert_eq!(run.poll_action(), Some(Action::Terminate));
+
+    for (sent, kill) in [(1_000, 2_000), (1_500, 2_500), (4_000, 5_000), (6_900, 7_000)] {
+        run.handle_late_sigterm(at(sent));
+        run.handle_timeout(at(sent));
+        assert_eq!((run.poll_action(), run.poll_timeout()), (None, Some(at(kill))));
+    }
+    run.handle_late_sigterm(at(7_000));
+    run.handle_timeout(at(7_000));
+    assert_eq!(run.poll_action(), Some(Action::Kill));
+}

@@ -65,6 +65,8 @@ pub(super) struct ActiveRun<R: Runtime> {
     silent_for: Option<Duration>,
     child_has_exited: bool,
     streams_are_closed: bool,
+    /// Whether the tree has been told to send SIGTERM, and was not yet seen to have done so.
+    is_sending_sigterm: bool,
 }
 
 impl<R: Runtime> ActiveRun<R> {
@@ -90,6 +92,7 @@ impl<R: Runtime> ActiveRun<R> {
             silent_for: None,
             child_has_exited: false,
             streams_are_closed: false,
+            is_sending_sigterm: false,
         }
     }
 
@@ -170,6 +173,9 @@ impl<R: Runtime> ActiveRun<R> {
     /// Advances the run. Once this is ready, the caller must [finish](Self::finish) it.
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let now = self.clock.now();
+        if self.is_sending_sigterm {
+            self.supervisor.handle_late_sigterm(now);
+        }
         if self.supervisor.poll_timeout().is_some_and(|due| due <= now) {
             self.check_child_directly(now);
         }
@@ -292,6 +298,7 @@ impl<R: Runtime> ActiveRun<R> {
         // A tree that is not busy has carried out all its commands, including a pause.
         if !status.busy {
             self.output.end_pausing();
+            self.is_sending_sigterm = false;
         }
         due
     }
@@ -307,6 +314,7 @@ impl<R: Runtime> ActiveRun<R> {
             }
         }
         tracing::info!(pid = self.tree.id(), "sending {signal_name} to a run");
+        self.is_sending_sigterm = signal == TreeCommand::Terminate;
         self.tree.begin(signal);
     }
 

@@ -15,12 +15,16 @@
 //! to SIGKILL, and the run finishes early once its processes are gone (see
 //! [`Supervisor::awaits_gone`]). Two events put off a deadline, but never past the timeout: output
 //! restarts the idle timeout, and a caller that is slow to read the leftovers' output restarts the
-//! linger.
+//! linger. One puts off SIGKILL, by a few seconds at most: a SIGTERM that is slow to be sent.
 
 use alloc::collections::VecDeque;
+use core::time::Duration;
 
 use super::{Background, Detached, Limits};
 use crate::Instant;
+
+/// How long SIGKILL can be put off for a late SIGTERM. It is a guess at when the driver is stuck.
+const MAX_KILL_DELAY: Duration = Duration::from_secs(5);
 
 /// What the driver must do to a run's processes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -71,9 +75,10 @@ enum Phase {
     Lingering {
         until: Instant,
     },
-    /// SIGTERM was sent, and the grace is running.
+    /// SIGTERM was ordered, and the grace is running. It is never put off past `latest`.
     Terminated {
         until: Instant,
+        latest: Instant,
     },
     /// SIGKILL was sent, and the processes have the linger to disappear.
     Killed {
@@ -88,7 +93,7 @@ enum Phase {
 /// Output and an exit are recorded before any deadline is checked. So if the driver runs late, a
 /// child that has exited meanwhile is not timed out, and one that has printed is not taken for idle.
 /// The grace counts from the moment at which SIGTERM is actually ordered, so a late driver does not
-/// shorten it.
+/// shorten it. A driver that is slow to carry out the order can [ask for more](Self::handle_late_sigterm).
 ///
 /// # Invariants
 ///
@@ -184,6 +189,16 @@ impl Supervisor {
         self.handle_timeout(now);
     }
 
+    /// SIGTERM is still being sent, or was until now. The processes get at least half of the grace from
+    /// here, so that a slow scan does not cost them their clean-up, and a quick one changes nothing.
+    ///
+    /// Call this before any other method at `now`, as those would order a SIGKILL that is due.
+    pub fn handle_late_sigterm(&mut self, now: Instant) {
+        if let Phase::Terminated { until, latest } = &mut self.phase {
+            *until = (now + self.limits.grace / 2).clamp(*until, *latest);
+        }
+    }
+
     /// None of the run's processes is left. This is ignored unless [`Self::awaits_gone`].
     pub fn handle_gone(&mut self, now: Instant) {
         if self.awaits_gone() {
@@ -260,9 +275,9 @@ impl Supervisor {
                 Some(idle_timeout) => Some(self.deadline.min(last_output + idle_timeout)),
                 None => Some(self.deadline),
             },
-            Phase::Lingering { until } | Phase::Terminated { until } | Phase::Killed { until } => {
-                Some(until)
-            }
+            Phase::Lingering { until }
+            | Phase::Terminated { until, .. }
+            | Phase::Killed { until } => Some(until),
             Phase::Finished => None,
         }
     }
@@ -329,7 +344,8 @@ impl Supervisor {
         debug_assert!(self.cause.is_none_or(|first| first == cause), "the cause has changed");
         self.cause = Some(cause);
         self.actions.push_back(Action::Terminate);
-        self.phase = Phase::Terminated { until: now + self.limits.grace };
+        let until = now + self.limits.grace;
+        self.phase = Phase::Terminated { until, latest: until + MAX_KILL_DELAY };
     }
 
     fn kill(&mut self, now: Instant) {

@@ -108,41 +108,6 @@ fn a_host_whose_session_began_outside_its_pid_namespace() {
 
 #[test]
 #[cfg(target_os = "linux")]
-fn what_a_blocked_scan_has_missed_ends_with_the_host() {
-    if !HAS_LINUX_AIDS {
-        return eprintln!("skipped: no scan reads `/proc`");
-    }
-    // Reading the daemon's state then blocks, as it is a FIFO with no writer.
-    const BLOCK: &str = "mkfifo fifo; mount --bind fifo /proc/$(<pid)/stat";
-    let name = "what_a_blocked_scan_has_missed_ends_with_the_host";
-    if let Some(host) = support::host(module_path!(), name) {
-        let unshare = ["unshare", "--map-root-user", "--mount"];
-        let (site, probe_site) = (Site::new(), Site::new());
-        let mut probe = std::process::Command::new("bash");
-        probe.args(["-c", &format!("echo $$ >pid; {BLOCK}")]);
-        let probe = support::wrapped(&unshare, &probe).current_dir(probe_site.path("")).output();
-        if !probe.is_ok_and(|probe| probe.status.success()) {
-            return eprintln!("skipped: this user cannot mount over a file in /proc");
-        }
-        support::assert_passes(support::wrapped(&unshare, &host).current_dir(site.path("")));
-        return eventually("the daemon is gone", || site.processes().is_empty());
-    }
-    let script = format!(
-        "setsid bash -c 'echo $$ >pid; exec sleep 60' >&- 2>&- &
-        until [ -s pid ]; do :; done; {BLOCK}; echo ready; wait"
-    );
-    let command = Command::shell(script).grace(Duration::ZERO).linger(Duration::ZERO);
-    let report = block_on(async { when_ready(command).await.cancel().await });
-    assert_eq!((report.outcome(), report.escalated()), (Outcome::Cancelled, true), "{report:?}");
-
-    // The scan stays blocked, but the keeper's will not be.
-    let mut unblock = std::process::Command::new("bash");
-    unblock.args(["-c", "kill -0 $(<pid) && umount --lazy --no-canonicalize /proc/$(<pid)/stat"]);
-    assert!(unblock.status().unwrap().success());
-}
-
-#[test]
-#[cfg(target_os = "linux")]
 fn a_child_that_we_may_not_signal_is_reported_as_a_survivor() {
     if !rustix::process::geteuid().is_root() {
         return eprintln!("skipped: only root can start a process that it then may not signal");

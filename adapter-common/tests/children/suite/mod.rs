@@ -19,6 +19,8 @@ mod random_trees;
 mod reports;
 mod shell;
 mod signals;
+#[cfg(target_os = "linux")]
+mod slow_scans;
 mod stalls;
 mod starting;
 mod stopping;
