@@ -88,7 +88,7 @@ enum Phase {
 }
 
 /// Decides when a run is signalled and when it is over: within timeout + grace + linger, whatever
-/// its processes do.
+/// its processes do. Only the driver can make it later: by running late, or by being slow to send SIGTERM.
 ///
 /// Output and an exit are recorded before any deadline is checked. So if the driver runs late, a
 /// child that has exited meanwhile is not timed out, and one that has printed is not taken for idle.

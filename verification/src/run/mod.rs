@@ -4,12 +4,13 @@
 //!
 //! # Properties
 //!
-//! In every order of output, end of stream, exit, cancel, a memory limit, back-pressure and time,
-//! the supervisor agrees with a naive reference. It finishes within timeout + grace + linger, plus
-//! the lateness of its timer, and never signals after finishing. The capture agrees with its own
-//! reference at any chunking. Readers get both streams in order at any size and time, each byte
-//! given or told as missed, and a search stops at the first match. Clean text has no controls, does
-//! not depend on chunking, and leaves plain text alone.
+//! In every order of output, end of stream, exit, cancel, a memory limit, back-pressure, a late
+//! SIGTERM and time, the supervisor agrees with a naive reference. It finishes within timeout +
+//! grace + linger, plus the lateness of its timer and of SIGTERM, and never signals after finishing.
+//!
+//! The capture agrees with its own reference at any chunking. Readers get both streams in order at
+//! any size and time, each byte given or told as missed, and a search stops at the first match.
+//! Clean text has no controls, does not depend on chunking, and leaves plain text alone.
 
 mod capture;
 mod reference;
@@ -54,6 +55,7 @@ pub fn play(bytes: &[u8]) {
                 2 => Event::Backpressure,
                 3 if kind & 16 == 0 => Event::Cancel,
                 3 => Event::Memory,
+                4 if kind & 16 == 0 => Event::LateSigterm,
                 4..7 => Event::Timer,
                 7..11 => Event::Advance((size % 32).into()),
                 _ => {

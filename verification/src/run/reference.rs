@@ -38,6 +38,8 @@ pub enum Event {
     Cancel,
     /// The memory limit is passed.
     Memory,
+    /// The driver is still sending SIGTERM.
+    LateSigterm,
     /// The timer fires, on time or not.
     Timer,
     /// Time passes, and the supervisor is not told.
@@ -52,6 +54,8 @@ pub(super) struct History {
     closed: bool,
     exited: Option<Ticks>,
     terminated: Option<Ticks>,
+    /// How much longer the grace has become, for a late SIGTERM.
+    extra_grace: Ticks,
     killed: Option<Ticks>,
     pub(super) finished: bool,
     pub(super) cause: Option<Cause>,
@@ -63,6 +67,13 @@ impl History {
         match event {
             Event::Advance(ticks) => {
                 self.now += ticks;
+                return Vec::new();
+            }
+            Event::LateSigterm => {
+                // Ticks are far too short to reach the cap on this delay.
+                if let Some((kill_at, Action::Kill, _)) = self.next(policy) {
+                    self.extra_grace += (self.now + policy.grace / 2).saturating_sub(kill_at);
+                }
                 return Vec::new();
             }
             Event::Output if self.cause.is_none() => self.last_output = self.now,
@@ -110,7 +121,9 @@ impl History {
         }
         Some(match (self.killed, self.terminated, self.exited, silent_until) {
             (Some(killed), ..) => (killed + policy.linger, Action::Finish, None),
-            (_, Some(terminated), ..) => (terminated + policy.grace, Action::Kill, None),
+            (_, Some(terminated), ..) => {
+                (terminated + policy.grace + self.extra_grace, Action::Kill, None)
+            }
             (_, _, Some(exited), _) => {
                 let action = if policy.keep { Action::Finish } else { Action::Terminate };
                 (policy.timeout.min(exited + policy.linger), action, None)

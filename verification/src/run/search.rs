@@ -7,7 +7,7 @@ use unwedge_core::run::Cause;
 use super::{Event, Policy, SupervisorRig, Ticks};
 use crate::asks::with_counterexample;
 
-const EVENTS: [Event; 9] = [
+const EVENTS: [Event; 10] = [
     Event::Output,
     Event::Close,
     Event::Exit,
@@ -15,6 +15,7 @@ const EVENTS: [Event; 9] = [
     Event::Backpressure,
     Event::Cancel,
     Event::Memory,
+    Event::LateSigterm,
     Event::Timer,
     Event::Advance(1),
 ];

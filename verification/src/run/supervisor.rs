@@ -15,7 +15,8 @@ pub struct SupervisorRig {
     shipped: Supervisor,
     history: History,
     taken: Vec<Action>,
-    /// The time that passed while the timer was already due, which is not the supervisor's fault.
+    /// The time that is not the supervisor's fault: it passed while the timer was already due, or made
+    /// up for a late SIGTERM.
     lateness: Ticks,
 }
 
@@ -54,6 +55,11 @@ impl SupervisorRig {
             Event::Backpressure => self.shipped.handle_backpressure(now),
             Event::Cancel => self.shipped.handle_cancel(now),
             Event::Memory => self.shipped.handle_memory_exceeded(now),
+            Event::LateSigterm => {
+                let wait_before = self.until_due().unwrap_or(0);
+                self.shipped.handle_late_sigterm(now);
+                self.lateness += self.until_due().unwrap_or(0).saturating_sub(wait_before);
+            }
             Event::Timer => self.shipped.handle_timeout(now),
             Event::Advance(ticks) => {
                 self.lateness += self.until_due().map_or(0, |wait| ticks.saturating_sub(wait));
