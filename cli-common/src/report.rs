@@ -26,6 +26,11 @@ pub fn had_leftovers(report: &Report) -> bool {
     report.descendants_ended() > 0 || !report.survivors().is_empty()
 }
 
+/// Whether the run has left processes running on purpose, or cannot tell what it has left.
+pub fn may_have_kept_processes(report: &Report) -> bool {
+    !report.kept().is_empty() || report.is_incomplete()
+}
+
 /// Says how the run of `subject`, such as "the handler", has failed, and quotes what it printed.
 ///
 /// The caller passes the report's line and the text of its streams, so that it can mask or shorten them.

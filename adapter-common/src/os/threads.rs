@@ -17,7 +17,8 @@ use crate::waker_slot::WakerSlot;
 ///
 /// That work ends a run's processes. If the thread that scans them is stuck, `Tree::close` first waits
 /// 5 s for it (`TURN_TIMEOUT` in `tree/run.rs`), and then sends SIGKILL itself. This timeout is a
-/// little longer, so that the SIGKILL is still sent.
+/// little longer, so that the SIGKILL is still sent. A series of slow scans can take longer yet. The
+/// exit then goes ahead, and leaves the run to the keeper, with which it is still registered.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(6);
 
 /// How often the exit checks whether that work is done. It is short, as a command that exits right

@@ -24,6 +24,8 @@ struct ReportFields<'a> {
     survivors: &'a [u32],
     running: &'a [ProcessInfo],
     kept: Vec<KeptFields<'a>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    incomplete: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     shell_was_updated: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -91,6 +93,7 @@ impl Serialize for Report {
             survivors: self.survivors(),
             running: self.running(),
             kept: self.kept().iter().map(KeptFields::of).collect(),
+            incomplete: self.is_incomplete(),
             shell_was_updated: self.shell_was_updated(),
             spill: self.spill().map(SpillFields::of),
         };

@@ -57,6 +57,7 @@ pub struct Report {
     pub(super) descendants_ended: usize,
     pub(super) survivors: Vec<u32>,
     pub(super) kept: Vec<ProcessInfo>,
+    pub(super) is_incomplete: bool,
     /// What [`Self::end_kept`] needs to find the kept processes again.
     pub(super) kept_tree: Option<KeptProcesses>,
     pub(super) jobs: Option<TreeHandle>,
@@ -91,6 +92,7 @@ impl Report {
             descendants_ended: processes.ended,
             survivors: processes.survivors.into_iter().map(|pid| pid.0).collect(),
             kept: processes.kept,
+            is_incomplete: processes.is_incomplete,
             ..Self::new(outcome)
         }
     }
@@ -185,6 +187,13 @@ impl Report {
         &self.kept
     }
 
+    /// Whether the run finished while a scan of its processes was stuck, as when `/proc` blocks.
+    /// Processes may then be alive that neither [`survivors`](Self::survivors) nor [`kept`](Self::kept)
+    /// names. Those that were to be ended are killed when the scan returns, or when this process ends.
+    pub fn is_incomplete(&self) -> bool {
+        self.is_incomplete
+    }
+
     /// What went into the spill file, if there was one.
     pub fn spill(&self) -> Option<&Spill> {
         self.spill.as_ref()
@@ -214,6 +223,7 @@ impl Report {
             descendants_ended: 0,
             survivors: Vec::new(),
             kept: Vec::new(),
+            is_incomplete: false,
             kept_tree: None,
             jobs: None,
             silent_for: Duration::ZERO,
@@ -289,6 +299,12 @@ impl Report {
     #[must_use]
     pub fn with_survivors(self, pids: impl IntoIterator<Item = u32>) -> Self {
         Self { survivors: pids.into_iter().collect(), ..self }
+    }
+
+    /// Sets whether processes may be alive that the report does not name.
+    #[must_use]
+    pub fn with_incomplete(self, is_incomplete: bool) -> Self {
+        Self { is_incomplete, ..self }
     }
 }
 

@@ -33,6 +33,9 @@ impl fmt::Display for Report {
         } else {
             self.write_kept_count(f)?;
         }
+        if self.is_incomplete {
+            write!(f, "; a scan for its processes is stuck, so others may still be running")?;
+        }
         if self.shell_was_updated == Some(false) {
             write!(f, "; the shell is as it was before the command")?;
         }

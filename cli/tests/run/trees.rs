@@ -217,3 +217,34 @@ fn a_process_that_starts_in_an_inner_runs_grace_gets_the_outer_runs_sigterm() {
     child.wait().unwrap();
     assert!(site.path("term").exists());
 }
+
+#[test]
+fn a_stuck_scan_is_reported_even_if_the_child_succeeds() {
+    // The scan blocks at the job's `stat`, which is a FIFO in a mount namespace of the run's own.
+    let block = "mkfifo fifo; mount --bind fifo /proc/$(<pid)/stat";
+    let unshared = |site: &Site, script: &str| {
+        let mut unshare = site.command("unshare");
+        unshare.args(["--map-root-user", "--mount", "bash", "-c", script]);
+        unshare
+    };
+    let probe_site = Site::new();
+    let probe = unshared(&probe_site, &format!("echo $$ >pid; {block}")).output();
+    if !HAS_LINUX_AIDS || !probe.is_ok_and(|probe| probe.status.success()) {
+        return eprintln!("skipped: no scan can be made to block");
+    }
+
+    let child = format!("sleep 60 >&- 2>&- & echo $! >pid; {block}");
+    let script =
+        r#""$0" run --background keep $1 -- bash -c "$2"; code=$?; kill $(<pid); exit $code"#;
+    let runs = ["", "--json"].map(|flag| {
+        let site = Site::new();
+        let arguments = [env!("CARGO_BIN_EXE_unwedge"), flag, &child];
+        (unshared(&site, script).args(arguments).spawn().unwrap(), site)
+    });
+    let [plain, json] = runs.map(|(run, _site)| Ran::of(run));
+
+    let line =
+        "exited with code 0; a scan for its processes is stuck, so others may still be running";
+    assert_eq!(plain, Ran::new(0, "", &format!("unwedge: {line}\n")));
+    assert_eq!(json.json()["incomplete"], true);
+}

@@ -74,7 +74,8 @@ def test_each_option_reaches_the_run(tmp_path):
     hoard = unwedge.run_sync(program("hoard = b'x' * (100 << 20); time.sleep(600)"), max_memory=50 << 20)
     assert hoard.outcome == "memory_exceeded"
     leave = program("import subprocess; subprocess.Popen([sys.executable, '-ISc', 'import time; time.sleep(1)'])")
-    assert unwedge.run_sync(leave, background="keep", linger=0).descendants_ended == 0
+    left = unwedge.run_sync(leave, background="keep", linger=0)
+    assert (left.descendants_ended, left.incomplete) == (0, False)
 
 
 def test_a_run_has_the_present_folder_and_variables(tmp_path, monkeypatch):

@@ -77,6 +77,8 @@ class Report:
     descendants_ended: int
     survivors: tuple[int, ...]
     """The pids that outlasted SIGKILL."""
+    incomplete: bool
+    """Whether a scan was stuck, so that processes may be alive that are not in `kept` or `survivors`."""
     escalated: bool
     """Whether SIGKILL was needed."""
     duration_ms: int
@@ -104,6 +106,7 @@ def report_of(wire: Json) -> Report:
         kept=tuple(map(_process_of, wire["kept"])),
         descendants_ended=wire["descendants_ended"],
         survivors=tuple(wire["survivors"]),
+        incomplete=wire.get("incomplete", False),
         escalated=wire["escalated"],
         duration_ms=wire["duration_ms"],
         silent_ms=wire["silent_ms"],

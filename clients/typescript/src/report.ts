@@ -55,6 +55,8 @@ export interface Report {
   readonly descendantsEnded: number;
   /** The pids that outlasted SIGKILL. */
   readonly survivors: readonly number[];
+  /** Whether a scan was stuck, so that processes may be alive that are not in `kept` or `survivors`. */
+  readonly incomplete: boolean;
   /** Whether SIGKILL was needed. */
   readonly escalated: boolean;
   readonly durationMs: number;
@@ -70,13 +72,15 @@ interface WireOutput extends Pick<Output, "total" | "truncated"> {
   text?: string;
 }
 
-type Converted = "stdout" | "stderr" | "running" | "descendantsEnded" | "durationMs" | "silentMs" | "shellWasUpdated";
+type Converted =
+  "stdout" | "stderr" | "running" | "descendantsEnded" | "incomplete" | "durationMs" | "silentMs" | "shellWasUpdated";
 
 export interface WireReport extends Omit<Report, Converted> {
   stdout: WireOutput;
   stderr: WireOutput;
   running: (ProcessInfo & { waiting_for: WaitingFor })[];
   descendants_ended: number;
+  incomplete?: boolean;
   duration_ms: number;
   silent_ms: number;
   shell_was_updated?: boolean;
@@ -96,6 +100,7 @@ export function reportOf(wire: WireReport): Report {
     stderr: outputOf(wire.stderr),
     running: wire.running.map(({ pid, command, waiting_for }) => ({ pid, command, waitingFor: waiting_for })),
     descendantsEnded: descendants_ended,
+    incomplete: wire.incomplete ?? false,
     durationMs: duration_ms,
     silentMs: silent_ms,
     shellWasUpdated: shell_was_updated,

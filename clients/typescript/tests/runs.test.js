@@ -63,7 +63,8 @@ test("each option reaches the run", async () => {
   assert.equal((await run(...hoard, { maxMemory: 50 << 20 })).outcome, "memory_exceeded");
   const brief = source(program("setTimeout(() => {}, 1000)"));
   const leave = program(`child_process.spawn(${brief}, { stdio: "inherit" }).unref()`);
-  assert.equal((await run(...leave, { background: "keep", lingerMs: 0 })).descendantsEnded, 0);
+  const left = await run(...leave, { background: "keep", lingerMs: 0 });
+  assert.deepEqual([left.descendantsEnded, left.incomplete], [0, false]);
 });
 
 test("a run has the present folder and variables", async (folder) => {

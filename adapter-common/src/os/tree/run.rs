@@ -33,8 +33,8 @@ use crate::runtime::Io;
 
 /// How long [`Tree::close`] waits for the tree's driver to finish a turn, which is about one scan.
 ///
-/// A turn normally takes milliseconds, so this is a generous guess at when the driver is stuck.
-/// `EXIT_TIMEOUT` in `os/threads.rs` must stay longer than this.
+/// A turn normally takes milliseconds, so this is a generous guess at when the driver is stuck. It
+/// counts for each turn anew. `EXIT_TIMEOUT` in `os/threads.rs` is to outlast one such wait.
 const TURN_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The settings of a tree, whether its child is started or adopted.
@@ -372,49 +372,54 @@ impl<I: Io> Tree<I> {
     /// This blocks until earlier requests are carried out, killed processes have died, and the
     /// processes that are left have been listed. Each of those waits has a timeout.
     pub(crate) fn close(mut self) -> TreeOutcome {
-        let mut driver_is_stuck = false;
-        if !self.closes_at_once() {
-            driver_is_stuck = !self.block_until_idle();
-            if !driver_is_stuck {
-                self.list_what_is_left();
-            }
-        }
+        let driver_is_stuck = !self.closes_at_once() && !self.list_what_is_left();
 
         let mut report = self.handoff.close();
+        report.is_incomplete = driver_is_stuck;
         if driver_is_stuck && self.stage == Stage::KillRequested {
             report = self.kill_without_the_driver(report);
             // The host may end before the driver wakes, or so much later that the child's pid is reused.
             self.record.origin.child = None;
-            self.leave_to_keeper();
+            self.update_keeper();
+            if let Some(registration) = self.registration.take() {
+                self.leave_to_keeper(registration);
+            }
         }
         self.child.close();
 
         let kept = KeptProcesses::new(self.record, std::mem::take(&mut report.known));
         let mut jobs = None;
-        if self.stays_registered && self.registration.is_some() {
-            self.leave_to_keeper();
+        if self.stays_registered
+            && let Some(registration) = self.registration.take()
+        {
+            self.leave_to_keeper(registration);
             jobs = Some(self.handle());
         }
         TreeOutcome { status: self.child.status(), report, kept, jobs }
     }
 
     /// Keeps the run registered after its finish, so that what is left of it ends with the host.
-    fn leave_to_keeper(&mut self) {
-        let Some(registration) = self.registration.take() else { return };
+    fn leave_to_keeper(&mut self, registration: Registration) {
         // The run is about to close its pipes, and so free their ids.
-        self.record.pipe_ids_are_free = self.record.system.get().reuses_pipe_ids();
-        registration.update(self.record);
+        if self.record.system.get().reuses_pipe_ids() {
+            self.record.pipe_ids_are_free = true;
+            registration.update(self.record);
+        }
         registration.persist();
     }
 
-    /// Has the driver name the processes that are left running. It blocks.
-    fn list_what_is_left(&mut self) {
-        // If either wait times out, the report simply tells what is known by then.
+    /// Blocks until the driver has carried out the earlier requests, and has then named the processes
+    /// that are left running. Returns `false` if it is stuck.
+    fn list_what_is_left(&mut self) -> bool {
+        if !self.block_until_idle() {
+            return false;
+        }
         if self.stage == Stage::KillRequested {
+            // Those that outlast this wait are reported as survivors.
             self.block_until(SIGKILL_TIMEOUT, |status| status.empty);
         }
         self.begin(TreeCommand::List);
-        self.block_until_idle();
+        self.block_until_idle()
     }
 
     /// Kills at least the child's group, and corrects the report's survivors.

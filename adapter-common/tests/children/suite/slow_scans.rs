@@ -43,6 +43,7 @@ fn what_a_blocked_scan_has_missed_ends_with_the_host() {
         let command = blocking_child().grace(Duration::ZERO).linger(Duration::ZERO);
         let report = block_on(async { when_ready(command).await.cancel().await });
         assert_eq!((report.outcome(), report.escalated()), (Outcome::Cancelled, true), "{report:?}");
+        assert!(report.is_incomplete() && report.to_string().ends_with("may still be running"));
         assert!(bash(&format!("kill -0 $(<pid) && {UNBLOCK}")).status().unwrap().success());
     });
 }
@@ -59,5 +60,6 @@ fn a_scan_that_outlasts_the_grace_still_leaves_time_to_clean_up() {
         });
         assert!(unblocker.wait().unwrap().success());
         check(&report, Outcome::Cancelled, "ready\nbye\n");
+        assert!(!report.is_incomplete());
     });
 }

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use tokio::task::spawn_blocking;
-use unwedge_cli_common::report::had_leftovers;
+use unwedge_cli_common::report::{had_leftovers, may_have_kept_processes};
 use unwedge_cli_common::stdio::{end_stdout, streams_are_one_file, write_unbuffered};
 use unwedge_tokio::{Chunk, Outcome, Output, Report, Running, Stream};
 
@@ -85,7 +85,7 @@ fn remarks(report: &Report) -> String {
         );
     }
 
-    let left_processes = had_leftovers(report) || !report.kept().is_empty();
+    let left_processes = had_leftovers(report) || may_have_kept_processes(report);
     if report.outcome() != Outcome::Exited || left_processes {
         remarks += &format!("unwedge: {report:#}\n");
     }

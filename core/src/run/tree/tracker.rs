@@ -86,6 +86,8 @@ pub struct TreeReport {
     pub kept: Vec<ProcessInfo>,
     /// The same processes as in `kept`, as the [`Roots::known`] of a tracker that ends them later.
     pub known: Vec<Process>,
+    /// Whether the run finished while a scan was stuck. Its driver sets this, as the tracker cannot.
+    pub is_incomplete: bool,
 }
 
 /// A command that has begun, and waits until the tree is ready for it.

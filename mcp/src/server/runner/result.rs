@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use unwedge_cli_common::report::{describe_failure, had_leftovers};
+use unwedge_cli_common::report::{describe_failure, had_leftovers, may_have_kept_processes};
 use unwedge_tokio::{Inert, Outcome, Output, Report, WaitKind, show_duration};
 
 use crate::budget::{keep_ends, share, weight};
@@ -131,12 +131,12 @@ impl<'a> FinishedRun<'a> {
         if !stderr.trim().is_empty() {
             remarks.push(format!("[unwedge] stderr:\n{}", stderr.trim_end()));
         }
-        // `had_leftovers` is about processes that the run has had to end, and `kept` about those
-        // that it has let live. `ending` says how the run ended, and names those processes.
+        // Leftovers are processes that the run has had to end, and kept ones are those that it
+        // has let live. `ending` says how the run ended, and names those processes.
         if had_leftovers(report) {
             let advice = "Leftovers live on only if the tool has background = \"keep\".";
             remarks.push(format!("[unwedge] {subject} {ending}. {advice}"));
-        } else if !report.kept().is_empty() {
+        } else if may_have_kept_processes(report) {
             remarks.push(format!("[unwedge] {subject} {ending}."));
         }
 
