@@ -51,7 +51,7 @@ async function withClient(home, command, work) {
     await client.ping();
   } finally {
     await client.close();
-    // The SDK itself can handle a last report of progress after the result.
+    // The SDK itself can handle reports of progress after the result.
     assert.deepEqual(errors.filter((error) => !/progress notification/.test(error.message)), []);
   }
 }
@@ -106,9 +106,16 @@ async function everything({ client, note, call, ok, called }) {
   assert.match((await call("trigger-sampling-request", { prompt: "marco" })).content[0].text, /marco/);
   assert.match(JSON.stringify(await call("trigger-elicitation-request")), /Name: é/);
 
+  // `onprogress` misses the reports that the SDK reads together with the result, but the transport has them all.
   const steps = [];
-  await ok("trigger-long-running-operation", { duration: 0.6, steps: 3 }, { onprogress: (it) => steps.push(it) });
-  assert.deepEqual(steps.slice(0, 2), [1, 2].map((progress) => ({ progress, total: 3 })));
+  const receive = client.transport.onmessage;
+  client.transport.onmessage = (message) => {
+    if (message.method === "notifications/progress") steps.push(message.params);
+    receive(message);
+  };
+  await ok("trigger-long-running-operation", { duration: 0.6, steps: 3 }, { onprogress: () => {} });
+  assert.deepEqual(steps.map(({ progress, total }) => `${progress}/${total}`), ["1/3", "2/3", "3/3"]);
+  await note("progress", steps);
   const cancelled = { signal: AbortSignal.timeout(100) };
   await call("trigger-long-running-operation", { duration: 0.5, steps: 1 }, cancelled);
 
