@@ -5,6 +5,11 @@ stop_skipped() {
   edit core/src/run/tree/tracker.rs 'stop_policy: self.stop_policy(now),' 'stop_policy: StopPolicy::Nobody,'
 }
 
+slow_fork_missed() {
+  caught_by 'was not stopped\|is taken for empty\|did not get one SIGTERM' run_policy tree::search_one_move
+  edit core/src/run/tree/tracker.rs 'self.scan_is_stale || may_be_empty || may_be_ready' 'self.scan_is_stale'
+}
+
 daemons_missed() {
   caught_by 'was not stopped\|is taken for empty\|did not get one SIGTERM' run_policy tree::search_one_move
   edit core/src/run/tree/scan.rs 'let takes_daemons = self.options.reach == Reach::All;' 'let takes_daemons = false;'

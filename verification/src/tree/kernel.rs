@@ -33,6 +33,10 @@ pub(super) struct Kernel<'a> {
     pub(super) must_hide_stops: bool,
     /// How many of the table's entries `started_since` has covered.
     searched: usize,
+    /// The indices of the entries whose pids it had covered before they showed.
+    passed_over: BTreeSet<usize>,
+    /// How many entries there were when it last began at the run's start. It has missed none of those.
+    entries_at_restart: usize,
 }
 
 impl<'a> Kernel<'a> {
@@ -44,6 +48,8 @@ impl<'a> Kernel<'a> {
             members_at_signal: None,
             must_hide_stops: false,
             searched: 0,
+            passed_over: BTreeSet::new(),
+            entries_at_restart: 0,
         }
     }
 
@@ -64,6 +70,9 @@ impl<'a> Kernel<'a> {
                 continue;
             }
             let Some(parent) = self.table.find(entry.parent) else { continue };
+            if self.passed_over.contains(&parent) {
+                continue;
+            }
             let parent_runs =
                 matches!(self.table.entries[parent].life, Life::Running | Life::Stopping);
             let parent_sees_it = parent_runs && self.table.members().contains(&parent);
@@ -74,6 +83,11 @@ impl<'a> Kernel<'a> {
     fn let_processes_move(&mut self) {
         while let Some(chosen) = self.choices.pick(|| self.table.possible_moves()) {
             self.events.push(Event::Moved(chosen));
+            // A slow fork may have had its pid ever since a search came by the parent.
+            let parent_was_searched = chosen.forker().is_some_and(|index| index < self.searched);
+            if self.table.system.is_slow && parent_was_searched {
+                self.passed_over.insert(self.table.entries.len());
+            }
             self.table.make_move(chosen);
         }
     }
@@ -166,10 +180,13 @@ impl ProcessTable for Kernel<'_> {
         self.begin_system_call(Event::StartedSince(since));
         if since == Since::RunStart || !self.table.system.lists_children {
             self.searched = 0;
+            self.entries_at_restart = self.table.entries.len();
         }
         let mut found = Vec::new();
         while let Some(entry) = self.table.entries.get(self.searched) {
-            if entry.exists() {
+            let is_missed = self.searched >= self.entries_at_restart
+                && self.passed_over.contains(&self.searched);
+            if entry.exists() && !is_missed {
                 found.push(self.snapshot(self.searched));
             }
             self.searched += 1;

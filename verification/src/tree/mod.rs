@@ -10,7 +10,7 @@
 //! Between any two system calls, a process may fork, exit, regroup, close its pipes or become a
 //! broker, and a stranger may get a pid that has ended. The 432 scenarios combine nine trees, six
 //! scripts of commands, two of which lose the host, runs that do and do not own their daemons, and
-//! systems with and without lists of children and signals that take time.
+//! systems with and without lists of children, and signals and forks that take time.
 //!
 //! 1. All of the run's processes are stopped when SIGTERM or SIGKILL is first sent, and each gets
 //!    SIGTERM once.
@@ -18,7 +18,8 @@
 //!    ended.
 //! 3. The run is taken for empty only when it is, and at the end it is, but for the survivors that
 //!    it names.
-//! 4. No parent can find its child stopped, unless both are to be killed, and none is left stopped.
+//! 4. None is left stopped. No parent can find its child stopped, unless both are to be killed, or a
+//!    search has passed over the parent's pid during a slow fork.
 //! 5. Exactly those that live on are named as kept.
 
 mod choices;

@@ -19,7 +19,8 @@ pub(super) const PIPE: Pipe = Pipe::Unnamed(1);
 pub struct System {
     /// Whether it lists each process's children.
     pub lists_children: bool,
-    /// Whether SIGSTOP and SIGKILL take time. A process can then finish one move after SIGSTOP.
+    /// Whether SIGSTOP, SIGKILL and forks take time. A process can then finish one move after SIGSTOP,
+    /// and a search can pass over a pid that is handed out, but whose process does not show yet.
     pub is_slow: bool,
     /// Whether the run's daemons are its own.
     pub reach: Reach,
@@ -120,6 +121,13 @@ pub(super) struct Move {
     /// The process's index in the table.
     index: usize,
     action: Action,
+}
+
+impl Move {
+    /// The index of the process that forks, if this is a fork.
+    pub(super) fn forker(self) -> Option<usize> {
+        matches!(self.action, Action::Fork | Action::ForkAndExit).then_some(self.index)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

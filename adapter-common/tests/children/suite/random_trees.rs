@@ -98,7 +98,9 @@ async fn stop_a_tree(seed: u64) -> Report {
             return Report::new(Outcome::Cancelled);
         }
     };
-    assert_eq!(site.processes(), [], "processes survived, with {case}\n{report:?}");
+    let describe = |pid| (pid, native::state(pid), native::command_line(pid));
+    let left = Vec::from_iter(site.processes().into_iter().map(describe));
+    assert_eq!(left, [], "processes survived, with {case}\n{report:?}");
     let is_ours = |process: &ProcessInfo| {
         let program = process.command().split(' ').next().unwrap();
         // The stand-ins for `setsid` and `timeout` are in Perl.

@@ -112,6 +112,9 @@ pub enum Since {
     /// To the start of the run.
     RunStart,
     /// To the previous scan, which is when the table was last asked.
+    ///
+    /// This can miss a process whose `fork` was under way then, as a pid is handed out before its
+    /// process shows.
     LastScan,
 }
 
@@ -132,7 +135,8 @@ pub trait ProcessTable {
     /// The processes that have started since a moment, whether or not they belong to the run.
     ///
     /// The list may include others that started during the run. On a system that does not list
-    /// children, it must include every process that started during the run.
+    /// children, it must include every process that started during the run. If it misses one whose
+    /// `fork` is under way, it should include the parent, so that the scan knows of a possible change.
     ///
     /// Each scan calls this before it looks up any process. The table for Linux relies on that, and
     /// checks only here whether it can use `/proc`.

@@ -130,10 +130,12 @@ impl Scan {
         self.members.iter().filter(|member| member.is_alive())
     }
 
-    /// Whether this scan found the same members as `previous`, in the same states. A member that
-    /// had forked or exited between the two scans would have made them differ.
+    /// Whether this scan found the same members as `previous`, in the same states, and has the same ones
+    /// to wait for. A member that had forked or exited between the two scans would have made them differ.
     pub(super) fn confirms(&self, previous: &Self) -> bool {
-        !self.member_vanished && self.states() == previous.states()
+        !self.member_vanished
+            && self.states() == previous.states()
+            && self.still_running == previous.still_running
     }
 
     fn states(&self) -> BTreeMap<Pid, ProcessState> {

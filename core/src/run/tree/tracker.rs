@@ -357,7 +357,7 @@ impl TreeTracker {
         // seen it, it may have been stopped or signalled, so the tracker must go on looking after it.
         let freeze_has_scanned = self.is_freezing() && !self.scan_is_stale;
         let options = ScanOptions {
-            since: if self.scan_is_stale { Since::RunStart } else { Since::LastScan },
+            since: self.search_start(),
             reach: self.reach,
             keeps_members: freeze_has_scanned || self.is_paused || self.last_signal.is_some(),
             stop_policy: self.stop_policy(now),
@@ -368,6 +368,20 @@ impl TreeTracker {
         self.scan = scan;
         self.scan_is_stale = false;
         is_confirmed
+    }
+
+    /// How far back the next scan searches.
+    ///
+    /// Searching only the new pids is cheap, but [can miss a process](Since::LastScan). So a scan that
+    /// may confirm that the tree is empty, or ready for a command, goes back to the start of the run.
+    fn search_start(&self) -> Since {
+        let may_be_empty = self.live_members().next().is_none();
+        let may_be_ready = self.is_busy() && self.scan.still_running.is_empty();
+        if self.scan_is_stale || may_be_empty || may_be_ready {
+            Since::RunStart
+        } else {
+            Since::LastScan
+        }
     }
 
     /// Which members the next scan sends SIGSTOP to.
