@@ -95,9 +95,9 @@ impl PidWindow {
         self.ranges.iter().map(|range| range.end() + 1 - range.start()).sum()
     }
 
-    /// Asks the kernel about each pid in turn, and returns those that are in use.
-    pub(super) fn probe(&self) -> Vec<Pid> {
-        self.ranges.iter().cloned().flat_map(pids_in_use).collect()
+    /// The pids that are in use, oldest first. The kernel is asked about each only when its turn comes.
+    pub(super) fn probe(&self) -> impl Iterator<Item = Pid> {
+        self.ranges.iter().cloned().flat_map(pids_in_use)
     }
 }
 

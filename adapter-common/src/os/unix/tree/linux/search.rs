@@ -2,8 +2,8 @@
 //!
 //! A search looks only at the pids that were handed out since then, if it can tell which those are (see
 //! `pid_order`), and otherwise at all of `/proc`. Processes start while it runs, so it makes further
-//! passes over the newest pids until there are none. If a process forks and exits meanwhile, a later
-//! pass thus finds its child. A system that does not tell its newest pid gets a single pass.
+//! passes over the newest pids, within limits. If a process forks and exits meanwhile, a later pass
+//! thus finds its child. A system that does not tell its newest pid gets a single pass.
 //!
 //! The cost grows with the activity of the whole machine. So only one search runs at a time, and all
 //! the runs that ask meanwhile share the next one.
@@ -11,6 +11,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Condvar, Mutex, PoisonError, mpsc};
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, RawPid};
 use unwedge_core::run::internal::Process;
@@ -28,6 +29,10 @@ const MAX_PROBED_PIDS: RawPid = 1 << 15;
 /// The most passes of one search, a generous guess. Without a limit, a search would never end on a
 /// machine that forks faster than a pass takes.
 const MAX_PASSES: usize = 64;
+
+/// The longest that the passes after the first take together, also a guess. Looking up a process waits
+/// for its `exec`, so they are slow in a storm of forks, which goes on until the scan can stop it.
+const CATCH_UP_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// Which processes a run is looking for.
 #[derive(Clone, Copy)]
@@ -52,7 +57,7 @@ pub(super) struct SearchResult {
     /// The position up to which all pids are covered, if the search is complete and the system tells.
     pub(super) end: Option<Position>,
     /// Whether the search caught up with the newest process, as far as the system tells. It has not if
-    /// it ran out of passes, or could not list `/proc`.
+    /// it ran out of passes or time, or could not list `/proc`.
     pub(super) is_complete: bool,
     /// Whether the search probed each pid, and so has also found the processes that `/proc` hides.
     pub(super) probed_each_pid: bool,
@@ -136,16 +141,22 @@ fn search(queries: &[Query]) -> SearchResult {
     let mut found = BTreeMap::new();
     let mut is_complete = false;
     let mut probed_each_pid = true;
-    for _ in 0..MAX_PASSES {
-        let pids = match &window {
-            Some(window) if window.len() <= MAX_PROBED_PIDS => window.probe(),
+    let mut deadline = None;
+    'passes: for _ in 0..MAX_PASSES {
+        let pids: Box<dyn Iterator<Item = Pid>> = match &window {
+            // Each process is looked up before the next pid is probed. If it has gone by then, its forks
+            // are complete, and so the probes that follow find its children.
+            Some(window) if window.len() <= MAX_PROBED_PIDS => Box::new(window.probe()),
             _ => {
                 probed_each_pid = false;
                 let Ok(pids) = list_pids(window.as_ref()) else { break };
-                pids
+                Box::new(pids.into_iter())
             }
         };
         for pid in pids {
+            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                break 'passes;
+            }
             if let Some(process) = snapshot::look_up(pid, min_start_ticks) {
                 found.insert(pid.as_raw_pid(), Found { process, limits: MarkLimits::of(pid) });
             }
@@ -157,6 +168,7 @@ fn search(queries: &[Query]) -> SearchResult {
         };
         window = PidWindow::between(end, Some(new_end), pid_max);
         end = Some(new_end);
+        deadline.get_or_insert(Instant::now() + CATCH_UP_TIMEOUT);
     }
 
     let end = if is_complete { end } else { None };
